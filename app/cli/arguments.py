@@ -1,0 +1,125 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from trainway import __version__
+from trainway.errors import BadInput, suggest
+
+RUN = "a run's id, a part of it, or `latest`"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if wrong := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            choices = re.findall(r"[\w-]+", wrong[2])
+            raise BadInput(
+                f"{wrong[1]} is not a valid choice.", suggest(wrong[1], choices, most=20)
+            )
+        raise BadInput(f"{message[0].upper()}{message[1:]}.", self.format_usage().strip())
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = Parser(
+        prog="trainway", description="Takes a model from data to registry.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"trainway {__version__}")
+    parser.add_argument("--json", action="store_true", help="print one JSON value")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _add_running(commands)
+    _add_runs(commands)
+    _add_data(commands.add_parser("data", help="register and inspect datasets"))
+    _add_models(commands.add_parser("models", help="list, promote and roll back models"))
+    predict = _command(commands, "predict", "models:predict", "predict with a registered model")
+    predict.add_argument("model", metavar="MODEL", help="NAME@champion or NAME/3")
+    predict.add_argument(
+        "inputs", metavar="INPUT", nargs="+", help="a picture, or a folder of them"
+    )
+    predict.add_argument("--output", metavar="FILE", help="write a .csv, .json or .jsonl file")
+    return parser.parse_args(words or ["--help"])
+
+
+def _command(commands: Any, name: str, function: str, text: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print one JSON value")
+    parser.set_defaults(command=function)
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        dest="overrides",
+        help="change a setting",
+    )
+    parser.add_argument("--target", metavar="NAME|FILE", help="where to run")
+    parser.add_argument(
+        "--detach", action="store_true", help="print the run's id and return at once"
+    )
+
+
+def _add_running(commands: Any) -> None:
+    train = _command(commands, "train", "train:train", "train, evaluate and register a model")
+    train.add_argument("spec", metavar="SPEC", help="a spec file, or a preset such as digits")
+    _add_settings(train)
+    train.add_argument(
+        "--dry-run", action="store_true", help="check, and show what would be submitted"
+    )
+
+    up = _command(commands, "up", "servers:up", "serve Prefect, a worker and MLflow on 127.0.0.1")
+    for server, port in (("prefect", 4200), ("mlflow", 5000)):
+        up.add_argument(
+            f"--{server}-port", type=int, metavar="PORT", help=f"default: {port}, or a free one"
+        )
+
+    run = _command(commands, "run", "servers:run", "start a Prefect deployment and watch it")
+    run.add_argument("deployment", metavar="DEPLOYMENT", help="such as train-imagenette")
+    run.add_argument("--spec", metavar="SPEC", help="instead of the deployment's own")
+    _add_settings(run)
+
+
+def _add_runs(commands: Any) -> None:
+    _command(commands, "runs", "runs:runs", "list runs, newest first")
+    _command(commands, "status", "runs:status", "show a run").add_argument(
+        "run", metavar="RUN", help=RUN
+    )
+    logs = _command(commands, "logs", "runs:logs", "print a run's logs")
+    logs.add_argument("run", metavar="RUN", help=RUN)
+    logs.add_argument("-f", "--follow", action="store_true", help="go on until the run ends")
+    logs.add_argument("--rank", type=int, metavar="N", help="only this rank's")
+    _command(commands, "cancel", "runs:cancel", "stop a run").add_argument(
+        "run", metavar="RUN", help=RUN
+    )
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    register = _command(commands, "register", "data:register", "make a dataset version of a source")
+    register.add_argument("source", metavar="SOURCE", help="a folder, an archive or a URL")
+    register.add_argument("--name", required=True, help="the dataset's name")
+    register.add_argument("--label", metavar="COLUMN", help="for a table, the column to predict")
+    register.add_argument(
+        "--val-fraction", metavar="SHARE", help="held out if the source has no split"
+    )
+    _command(commands, "list", "data:list_all", "list dataset versions")
+    show = _command(commands, "show", "data:show", "show a dataset version")
+    show.add_argument("name", metavar="NAME[:VERSION]")
+
+
+def _add_models(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _command(commands, "list", "models:list_all", "list models and their versions")
+    promote = _command(commands, "promote", "models:promote", "make a version the champion")
+    promote.add_argument("name", metavar="NAME")
+    promote.add_argument("version", metavar="VERSION", type=int)
+    rollback = _command(
+        commands, "rollback", "models:rollback", "restore the champion before this one"
+    )
+    rollback.add_argument("name", metavar="NAME")

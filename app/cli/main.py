@@ -1,0 +1,50 @@
+"""The `trainway` command. Each command imports what it needs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from app.cli.arguments import parse
+from trainway.errors import TrainwayError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json = "--json" in words[: words.index("--") if "--" in words else None]
+    stdout = sys.stdout
+    if as_json:
+        sys.stdout = sys.stderr  # so that nothing a library prints can spoil the one JSON value
+    try:
+        arguments = parse(words)
+        module, _, function = arguments.command.partition(":")
+        from app.cli.output import Output
+
+        command = getattr(importlib.import_module(f"app.cli.{module}"), function)
+        return command(arguments, Output(stdout, as_json)) or 0
+    except BrokenPipeError:  # as in `trainway logs RUN | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        error = TrainwayError("Interrupted.")
+    except OSError as trouble:
+        error = TrainwayError(
+            f"{trouble.filename or 'The system reports'}: {trouble.strerror or trouble}."
+        )
+    except TrainwayError as known:
+        error = known
+    finally:
+        sys.stdout = stdout
+    print(
+        "\n".join(filter(None, [f"Error: {error.cause}".rstrip(), error.advice])), file=sys.stderr
+    )
+    if as_json:
+        print(json.dumps({"error": error.details()}, indent=1))
+    return error.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,73 @@
+"""Printing a command's result, for a program or for a person."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """Names and logs come from users' files, and must not steer the terminal."""
+    return _CONTROL.sub("", str(text))
+
+
+def _console(file: TextIO) -> Console:
+    width = None if file.isatty() else 200
+    return Console(file=file, markup=False, emoji=False, highlight=False, width=width)
+
+
+class Output:
+    def __init__(self, stdout: TextIO, as_json: bool) -> None:
+        self.stdout, self.as_json = stdout, as_json
+        self.out, self.err = _console(stdout), _console(sys.stderr)
+
+    def result(self, value: Any, show: Callable[[], object]) -> None:
+        if self.as_json:
+            print(json.dumps(value, indent=1), file=self.stdout, flush=True)
+        else:
+            show()
+
+    def line(self, text: str) -> None:
+        print(plain(text), file=self.stdout, flush=True)
+
+    def news(self, text: str) -> None:
+        style = "yellow" if text.startswith("Warning") else None
+        self.err.print(plain(text), style=style, soft_wrap=True)
+
+    def table(
+        self, columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str = ""
+    ) -> None:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for number, column in enumerate(columns):
+            table.add_column(plain(column), overflow="fold", no_wrap=number == 0)
+        for row in rows:
+            table.add_row(*("" if cell is None else plain(cell) for cell in row))
+        self.out.print(table if table.rows else empty)
+
+    def fields(self, values: dict[str, object]) -> None:
+        """Unwrapped, so that links and paths can be copied."""
+        shown = {name: str(value) for name, value in values.items() if value not in (None, "")}
+        width = max(map(len, shown)) + 2
+        for name, text in shown.items():
+            self.line(f"{name:{width}}" + text.strip().replace("\n", "\n" + " " * width))
+
+
+def when(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    hours, minutes = divmod(int(seconds) // 60, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds) % 60} s"

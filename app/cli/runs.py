@@ -1,0 +1,103 @@
+"""`runs`, `status`, `logs` and `cancel`."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+
+from app.cli.output import Output, duration, when
+from trainway.home import Home
+from trainway.runs import driver
+from trainway.runs.logs import Line, Logs
+from trainway.runs.record import ACTIVE, Record
+from trainway.runs.run import Run
+
+
+def runs(arguments: Namespace, output: Output) -> None:
+    records = sorted((run.current() for run in Run.all(Home.open())), key=lambda r: -r.created)
+    columns = "Run", "Name", "Status", "Started", "Step", "Score", "Model"
+    rows = (
+        (r.run_id, r.spec["name"], r.status, when(r.created), r.step, _score(r), _model(r))
+        for r in records
+    )
+    empty = "No runs yet. Try `trainway train digits`."
+    output.result(
+        [record.summary() for record in records], lambda: output.table(columns, rows, empty)
+    )
+
+
+def status(arguments: Namespace, output: Output) -> None:
+    show_run(Run.find(Home.open(), arguments.run), output)
+
+
+def cancel(arguments: Namespace, output: Output) -> None:
+    run = Run.find(Home.open(), arguments.run)
+    if (before := run.read().status) not in ACTIVE:
+        output.news(f"The run had already ended as {before}.")
+    driver.cancel(run)
+    show_run(run, output)
+
+
+def logs(arguments: Namespace, output: Output) -> None:
+    run = Run.find(Home.open(), arguments.run)
+    reader = Logs(run, arguments.rank)
+    lines: list[Line] = []
+    while True:
+        last = not arguments.follow or run.current().status not in ACTIVE
+        for line in reader.new_lines(last):
+            if output.as_json:
+                lines.append(line)
+            else:
+                output.line(f"[{line.source}] {line.text}")
+        if last:
+            break
+        time.sleep(run.target.poll_seconds)
+    output.result([line._asdict() for line in lines], lambda: None)
+
+
+def show_run(run: Run, output: Output) -> Record:
+    record = run.current()
+    output.result(record.summary(), lambda: output.fields(_fields(run, record)))
+    return record
+
+
+def _fields(run: Run, record: Record) -> dict[str, object]:
+    error, activity = record.error or {}, record.activity
+    stages = (
+        f"{name} {duration(stage.seconds) if stage.seconds is not None else stage.state}"
+        for name, stage in record.stages.items()
+        if stage.state != "pending"
+    )
+    samples = record.metrics and record.metrics.get("samples")
+    return {
+        "Run": record.run_id,
+        "Name": record.spec["name"],
+        "Status": record.status,
+        "Now": activity
+        and activity.label
+        + (f", {activity.done:,} of {activity.total:,}" if activity.total else ""),
+        "Stages": ", ".join(stages),
+        "Dataset": record.dataset and "{name}:{version}".format(**record.dataset),
+        "Step": record.step or None,
+        "Score": _score(record)
+        + (" on {samples:,} {split} samples".format(**record.metrics or {}) if samples else ""),
+        "Model": record.model and f"{_model(record)}. {record.model['reason']}",
+        "Report": record.metrics and run.folder / "report",
+        "MLflow": record.mlflow and record.mlflow["url"],
+        "Time": duration(record.seconds["total"]),
+        "Warnings": "\n".join(record.warnings),
+        "Failed on": None
+        if error.get("rank") is None
+        else f"rank {error['rank']}, host {error.get('host')}",
+        "Cause": error.get("cause"),
+        "Advice": error.get("advice"),
+    }
+
+
+def _score(record: Record) -> str:
+    gate = record.gate
+    return f"{gate['metric']} {gate['score']:.4f}" if gate and gate["score"] is not None else ""
+
+
+def _model(record: Record) -> str:
+    return "{name}/{version}".format(**record.model) if record.model else ""

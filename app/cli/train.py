@@ -1,0 +1,105 @@
+"""`train`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shlex
+import subprocess
+import sys
+from argparse import Namespace
+from typing import Any
+
+import yaml
+
+from app.cli.output import Output
+from app.cli.runs import show_run
+from app.cli.watch import watching
+from trainway import mlflow_store
+from trainway.errors import TrainwayError
+from trainway.home import Home
+from trainway.runs import driver
+from trainway.runs.record import ACTIVE
+from trainway.runs.run import Run, identity_of
+from trainway.runs.start import open_run
+from trainway.servers import prefect_api
+
+
+def train(arguments: Namespace, output: Output) -> int:
+    home = Home.open()
+    if arguments.dry_run:
+        from trainway.runs.preview import preview
+
+        plan = preview(home, arguments.spec, arguments.target, arguments.overrides)
+        output.result(plan, lambda: _show_plan(plan, output))
+        return 0
+    run = open_run(home, arguments.spec, arguments.target, arguments.overrides)
+    return start(run, arguments.detach, output)
+
+
+def start(run: Run, detach: bool, output: Output) -> int:
+    if detach:
+        _detach(run)
+        output.result(run.current().summary(), lambda: output.line(run.id))
+        return 0
+    output.news(f"Run {run.id}")
+    with watching(run, output):
+        drive(run)
+    exit_status = show_run(run, output).exit_status
+    return 1 if exit_status is None else exit_status
+
+
+def drive(run: Run) -> None:
+    """Call the flow in this process. How it went is in the record."""
+
+    def import_early() -> None:
+        importlib.import_module("flows.train")
+        mlflow_store.import_mlflow()
+
+    prefect_api.use_own_settings(run.home)
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # we show the record instead
+    try:
+        with prefect_api.reachable(run.home, import_early) as server:
+            from flows.hosting import connected
+            from flows.train import train as flow
+
+            with connected(*server):
+                flow(run.spec.name, run_id=run.id, return_state=True)
+    except KeyboardInterrupt:
+        driver.cancel(run)
+    except TrainwayError as error:
+        if run.read().status not in ACTIVE:
+            raise
+        driver.abandon(run, error)
+
+
+def _detach(run: Run) -> None:
+    with (run.folder / "driver.log").open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "app.cli.train", run.id],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=run.folder,
+            env={**os.environ, "TRAINWAY_HOME": str(run.home.root)},
+            start_new_session=True,
+        )
+    run.update(owner=identity_of(process.pid))
+
+
+def _show_plan(plan: dict[str, Any], output: Output) -> None:
+    sections = {
+        "The spec": yaml.safe_dump(plan["spec"], sort_keys=False, allow_unicode=True),
+        **{name: text for name, text in plan["files"].items() if not name.endswith(".json")},
+        "The runner starts": shlex.join(plan["launcher"]),
+        "Each rank runs": shlex.join(plan["program"]),
+    }
+    for title, text in sections.items():
+        output.line(f"# {title}\n{text.rstrip()}\n")
+    for warning in plan["warnings"]:
+        output.news(f"Warning: {warning}")
+    output.news("Nothing was submitted.")
+
+
+if __name__ == "__main__":
+    drive(Run(Home.open(), sys.argv[1]))

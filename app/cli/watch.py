@@ -1,0 +1,89 @@
+"""Showing work as it goes on: a bar with an ETA in a terminal, and a line now and then elsewhere."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+
+from app.cli.output import Output, duration, plain
+from trainway.runs.logs import Logs
+from trainway.runs.run import Run
+
+SECONDS_BETWEEN_LINES = 20
+
+
+class Bar:
+    """A `Progress` that shows one piece of work at a time."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.display = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TimeRemainingColumn(),
+            console=output.err,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=120,
+            redirect_stdout=False,
+            disable=not output.err.is_terminal,
+        )
+        self.label, self.printed = "", 0.0
+
+    def __enter__(self) -> Bar:
+        if not self.display.disable:
+            self.display.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self.display.disable:
+            self.display.stop()
+
+    def __call__(self, label: str, done: int, total: int | None) -> None:
+        if label != self.label:
+            for task_id in self.display.task_ids:
+                self.display.remove_task(task_id)
+            self.display.add_task(plain(label), total=total, completed=done)
+            self.label, self.printed = label, time.monotonic()
+        task = self.display.tasks[0]
+        self.display.update(task.id, completed=done, total=total)
+        if self.display.disable and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
+            share = f": {done:,} of {total:,}" if total else ""
+            left = f", about {duration(task.time_remaining)} left" if task.time_remaining else ""
+            self.output.news(f"{label}{share}{left}")
+            self.printed = time.monotonic()
+
+
+@contextmanager
+def watching(run: Run, output: Output) -> Iterator[None]:
+    """Show the run while the block goes on. It reads only the record, so any process may drive."""
+    logs, done = Logs(run, jobs=False), threading.Event()
+
+    def show() -> None:
+        with Bar(output) as bar:
+            while True:
+                last = done.wait(0.2)
+                activity = run.read().activity if run.exists() else None
+                for line in logs.new_lines():
+                    output.news(line.text)
+                if last:
+                    return
+                bar(
+                    *(activity.label, activity.done, activity.total)
+                    if activity
+                    else ("Working", 0, None)
+                )
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,68 @@
+"""Letting a flow be called like a function, with no Prefect server started beforehand."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from trainway.servers import prefect_api
+
+prefect_api.prepare_environment()
+
+from prefect import Flow, get_client  # noqa: E402
+from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId  # noqa: E402
+from prefect.events.worker import EventsWorker  # noqa: E402
+from prefect.logging.handlers import APILogWorker  # noqa: E402
+from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
+
+from tasks.stage import unconfirmed  # noqa: E402
+from trainway.errors import BadInput  # noqa: E402
+from trainway.home import Home  # noqa: E402
+from trainway.privacy import redact  # noqa: E402
+
+SETTLE_SECONDS = 10
+
+
+class HostedFlow(Flow[..., Any]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if PREFECT_API_URL.value():
+            require_server()
+            return super().__call__(*args, **kwargs)
+        with prefect_api.reachable(Home.open()) as server, connected(*server):
+            return super().__call__(*args, **kwargs)
+
+
+@contextmanager
+def connected(url: str, temporary: bool = False) -> Iterator[None]:
+    with temporary_settings({PREFECT_API_URL: url}):
+        try:
+            yield
+        finally:
+            if temporary:
+                _settle()
+
+
+def require_server() -> None:
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise BadInput(
+                f"Prefect at {redact(str(client.api_url))} does not answer: {error}.",
+                "Start it with `trainway up`, or unset PREFECT_API_URL.",
+            )
+
+
+def _settle() -> None:
+    """Task states and logs reach the server in the background, and it is about to stop."""
+    EventsWorker.drain_all()
+    APILogWorker.drain_all()
+    deadline = time.monotonic() + SETTLE_SECONDS
+    with get_client(sync_client=True) as client:
+        while unconfirmed and time.monotonic() < deadline:
+            wanted = TaskRunFilter(id=TaskRunFilterId(any_=list(unconfirmed)))
+            for task in client.read_task_runs(task_run_filter=wanted):
+                if task.state and task.state.is_final():
+                    unconfirmed.discard(task.id)
+            time.sleep(0.05)
+    unconfirmed.clear()

@@ -1,0 +1,25 @@
+# `trainway up` applies these deployments. Their runs use the installed package, so nothing is pulled.
+name: trainway
+pull: []
+
+definitions:
+  train: &train
+    entrypoint: flows.train.train
+    work_pool: {name: trainway}
+
+deployments:
+  - <<: *train
+    name: train
+    description: Train from any spec, given as a file or a preset's name.
+  - <<: *train
+    name: train-digits
+    description: The demo, on scikit-learn's digits.
+    parameters: {spec: digits}
+  - <<: *train
+    name: train-mnist
+    description: A small CNN on MNIST.
+    parameters: {spec: mnist}
+  - <<: *train
+    name: train-imagenette
+    description: ResNet-RS50 on Imagenette.
+    parameters: {spec: imagenette}

@@ -1,0 +1,94 @@
+"""Augmentation, as a function of the seed, the epoch and the sample."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch.nn.functional import interpolate
+
+from trainway.spec.model import Augment
+
+# Which of a sample's random numbers decides what.
+CROP, FLIP, COLOR, ERASE, DRAWS = slice(0, 4), 4, slice(5, 8), slice(8, 13), 13
+ASPECT = math.log(4 / 3)
+LUMA = (0.299, 0.587, 0.114)
+
+
+def draws(seed: int, epoch: int, samples: np.ndarray) -> np.ndarray:
+    """`DRAWS` numbers in [0, 1) for each sample, by SplitMix64 of a counter."""
+    start = np.random.SeedSequence([seed, epoch]).generate_state(1, np.uint64)
+    counter = samples.astype(np.uint64)[:, None] * np.uint64(DRAWS) + np.arange(
+        DRAWS, dtype=np.uint64
+    )
+    bits = start + counter * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+def random_box(height: int, width: int, min_scale: float, chance: np.ndarray) -> tuple[int, ...]:
+    """Top, left, height and width of a region with an aspect from 3:4 to 4:3."""
+    scale, shape, down, across = chance.tolist()
+    aspect = math.exp(ASPECT * (2 * shape - 1))
+    largest = min(width * width / aspect, height * height * aspect)
+    least = min(min_scale * height * width, largest)
+    area = least + scale * (largest - least)
+    tall = min(height, max(1, round(math.sqrt(area / aspect))))
+    wide = min(width, max(1, round(math.sqrt(area * aspect))))
+    return int(down * (height - tall + 1)), int(across * (width - wide + 1)), tall, wide
+
+
+def centre_box(height: int, width: int) -> tuple[int, ...]:
+    side = min(height, width)
+    return (height - side) // 2, (width - side) // 2, side, side
+
+
+def cut(
+    pictures: list[np.ndarray], size: int, augment: Augment, chance: np.ndarray
+) -> torch.Tensor:
+    """Crop, resize and flip, on bytes. The result is N x 3 x size x size, channels last."""
+    batch = np.empty((len(pictures), size, size, 3), np.uint8)
+    for slot, (pixels, own) in enumerate(zip(pictures, chance, strict=True)):
+        height, width = pixels.shape[:2]
+        top, left, tall, wide = (
+            random_box(height, width, augment.crop_min_scale, own[CROP])
+            if augment.crop
+            else centre_box(height, width)
+        )
+        region = pixels[top : top + tall, left : left + wide]
+        if (tall, wide) != (size, size):
+            planes = torch.from_numpy(np.ascontiguousarray(region))[None].permute(0, 3, 1, 2)
+            resized = interpolate(planes, (size, size), mode="bilinear", antialias=True)
+            region = resized[0].permute(1, 2, 0).numpy()
+        batch[slot] = region[:, ::-1] if augment.flip and own[FLIP] < 0.5 else region
+    return torch.from_numpy(batch).permute(0, 3, 1, 2)
+
+
+def vary_color(pixels: torch.Tensor, strength: float, chance: torch.Tensor) -> torch.Tensor:
+    """Brightness, contrast and saturation, in that order. This runs on the device."""
+    brightness, contrast, saturation = (1 + strength * (2 * chance[:, COLOR] - 1)).T[
+        ..., None, None, None
+    ]
+    pixels = (pixels * brightness).clamp_(0, 255)
+    pixels = torch.lerp(_grey(pixels).mean((2, 3), keepdim=True), pixels, contrast).clamp_(0, 255)
+    return torch.lerp(_grey(pixels), pixels, saturation).clamp_(0, 255)
+
+
+def _grey(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels[:, :1] * LUMA[0] + pixels[:, 1:2] * LUMA[1] + pixels[:, 2:] * LUMA[2]
+
+
+def erase(inputs: torch.Tensor, share: float, chance: torch.Tensor) -> torch.Tensor:
+    """Blank a rectangle, 15 to 55% of each side, in normalised pictures. This runs on the device."""
+    chosen, tall, wide, down, across = chance[:, ERASE].T[..., None]
+    line = (torch.arange(inputs.shape[-1], device=inputs.device) + 0.5) / inputs.shape[-1]
+
+    def band(length: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
+        length = 0.15 + 0.4 * length
+        start = place * (1 - length)
+        return (line >= start) & (line < start + length) & (chosen < share)
+
+    hole = band(tall, down)[:, None, :, None] & band(wide, across)[:, None, None, :]
+    return inputs.masked_fill_(hole, 0)

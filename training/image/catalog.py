@@ -1,0 +1,18 @@
+"""Answers which model names this environment knows."""
+
+from __future__ import annotations
+
+import timm
+import torchvision
+
+from training.answers import answer
+
+
+def model_names() -> list[str]:
+    classifiers = torchvision.models.list_models(torchvision.models)
+    tagged = timm.list_pretrained()
+    return [*timm.list_models(), *tagged, *(f"torchvision/{name}" for name in classifiers)]
+
+
+if __name__ == "__main__":
+    answer(model_names)

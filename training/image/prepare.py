@@ -1,0 +1,115 @@
+"""Answers a request to fetch a model's first weights and try it out, before any job is queued."""
+
+from __future__ import annotations
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from training.answers import answer
+from training.image import network
+from trainway.errors import BadInput
+from trainway.files import write_json
+from trainway.spec.model import Model
+
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+Weights = dict[str, torch.Tensor]
+
+
+def prepare(settings: dict[str, Any], classes: int, size: int, code: str | None, into: str) -> None:
+    model, file = Model.model_validate(settings), Path(into, "weights.safetensors")
+    statistics = IMAGENET
+    if model.weights:
+        save_file(_copies(_from_file(Path(model.weights))), file)
+    elif model.pretrained:
+        weights, statistics = _published(model)
+        save_file(_copies(weights), file)
+    write_json(Path(into, "statistics.json"), statistics)
+    try:
+        built = network.build(
+            model, classes, Path(code) if code else None, file if file.exists() else None
+        )
+        with torch.no_grad():
+            output = built.eval()(torch.zeros(2, 3, size, size))
+    except (
+        ImportError,
+        AttributeError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        AssertionError,
+    ) as error:
+        raise BadInput(
+            f"The model {model.name} does not run on {size}-pixel pictures: "
+            f"{type(error).__name__}: {error}.",
+            "Check model.name, model.args and train.image_size. A model of your own is called "
+            "with num_classes and model.args.",
+        ) from error
+    if getattr(output, "shape", None) != (2, classes):
+        found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
+        raise BadInput(f"For 2 pictures and {classes} classes, {model.name} returns {found}.")
+
+
+def _copies(weights: Weights) -> Weights:
+    return {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
+
+
+def _from_file(path: Path) -> Weights:
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        stored = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        OSError,
+        LookupError,
+    ) as error:
+        raise BadInput(
+            f"{path} does not hold plain weights ({type(error).__name__}).",
+            "Give a safetensors file, or one written by torch.save(model.state_dict(), …).",
+        ) from error
+    for key in ("state_dict", "model_state_dict", "model"):
+        if isinstance(stored, dict) and isinstance(stored.get(key), dict):
+            stored = stored[key]
+    tensors = stored.items() if isinstance(stored, dict) else []
+    return {
+        str(name).removeprefix("module.").removeprefix("_orig_mod."): value
+        for name, value in tensors
+        if torch.is_tensor(value)
+    }
+
+
+def _published(model: Model) -> tuple[Weights, dict[str, list[float]]]:
+    try:
+        if model.name.startswith("torchvision/"):
+            from torchvision.models import get_model, get_model_weights
+
+            name = model.name.partition("/")[2]
+            default = get_model_weights(name).DEFAULT
+            published, config = get_model(name, weights=default), vars(default.transforms())
+            if getattr(published, "transform_input", False):  # these were trained on -1 to 1
+                config = {"mean": [0.5] * 3, "std": [0.5] * 3}
+        else:
+            import timm
+
+            args: dict[str, Any] = model.args
+            published = timm.create_model(model.name, pretrained=True, **args)
+            config = published.pretrained_cfg
+    except Exception as error:  # each hub client and HTTP library has its own
+        raise BadInput(
+            f"Cannot get the pretrained weights of {model.name}: {str(error).splitlines()[0]}",
+            "Without a network, copy the weights file here and give it as model.weights.",
+        ) from error
+    return published.state_dict(), {key: list(config[key]) for key in ("mean", "std")}
+
+
+if __name__ == "__main__":
+    answer(prepare)

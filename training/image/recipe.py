@@ -1,0 +1,135 @@
+"""Image classification: samples, batches, loss and packaging."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from training.image import augment, network
+from training.image.prepare import IMAGENET
+from training.packages import write_package
+from training.recipe import Batch, Piece
+from training.watched import choose_watched
+from trainway.data.shards import Shards
+from trainway.files import read_json
+from trainway.inference import image as inference
+from trainway.spec.model import Spec
+
+# Random crops show objects larger than whole pictures do, so scoring trims the border too.
+CENTRE_SHARE = 0.9
+LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
+
+
+class Recipe:
+    def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
+        self.spec, self.train, self.inputs = spec, spec.train, inputs
+        self.shards = Shards(inputs["train"])
+        self.train_samples, self.watched_split, self.watched_samples = choose_watched(
+            self.shards.index, spec.train.early_stopping, self.shards.labels
+        )
+        self.class_weights = self._class_weights()
+        start = inputs.get("start")
+        self.statistics = read_json(start / "statistics.json") if start else IMAGENET
+        self.centre_share = CENTRE_SHARE if spec.train.augment.crop else 1.0
+
+    def _class_weights(self) -> np.ndarray:
+        classes, setting = self.shards.classes, self.train.class_weights
+        if setting == "balanced":
+            sizes = np.bincount(self.shards.labels[self.train_samples], minlength=len(classes))
+            return (sizes.mean() / sizes.clip(1)).astype(np.float32)
+        named = setting if isinstance(setting, dict) else {}
+        return np.array([named.get(label, 1) for label in classes], np.float32)
+
+    def build_model(self) -> torch.nn.Module:
+        model = self.spec.model
+        has_weights = model.pretrained or model.weights
+        weights = self.inputs["start"] / "weights.safetensors" if has_weights else None
+        built = network.build(model, len(self.shards.classes), self.inputs.get("code"), weights)
+        # Channels-last convolutions are faster, but break a user's own `x.view(len(x), -1)`.
+        self.layout = torch.contiguous_format if ":" in model.name else torch.channels_last
+        return built.to(memory_format=self.layout)  # type: ignore[call-overload]
+
+    def training_batch(self, piece: Piece) -> Batch:
+        # With mixup, each sample's partner is the one across the whole batch, on whichever rank.
+        partners = piece.batch[::-1][piece.positions] if self.train.mixup else piece.batch[:0]
+        samples = np.concatenate([piece.samples, partners])
+        chance = augment.draws(self.train.seed, piece.epoch, samples)
+        pictures = [self.shards.pixels(sample) for sample in samples]
+        labels = self.shards.labels[samples]
+        batch = {
+            "pixels": augment.cut(pictures, self.train.image_size, self.train.augment, chance),
+            "chance": torch.from_numpy(chance.astype(np.float32)),
+            "labels": torch.from_numpy(labels),
+            "weights": torch.from_numpy(self.class_weights[labels]),
+            "counts": torch.from_numpy(piece.counts),
+        }
+        if alpha := self.train.mixup:
+            mix = np.random.default_rng([self.train.seed, piece.epoch, piece.step]).beta(
+                alpha, alpha
+            )
+            batch["mix"] = torch.tensor(max(mix, 1 - mix))
+        return batch
+
+    def scoring_batch(self, piece: Piece) -> Batch:
+        framing = self.train.image_size, self.centre_share
+        pixels = np.stack(
+            [inference.centre(self.shards.picture(n), *framing) for n in piece.samples]
+        )
+        return {
+            "pixels": torch.from_numpy(pixels).permute(0, 3, 1, 2),
+            "labels": torch.from_numpy(self.shards.labels[piece.samples]),
+            "counts": torch.from_numpy(piece.counts),
+        }
+
+    def weight(self, piece: Piece) -> float:
+        return float(self.class_weights[self.shards.labels[piece.batch]].sum())
+
+    def sums(self, model: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        counts = batch["counts"]
+        logits = model(self._inputs(batch).contiguous(memory_format=self.layout)).float()
+        labels = batch["labels"].split(len(counts))
+        if "weights" in batch:
+            smoothing = self.train.label_smoothing
+            losses = [
+                weights * cross_entropy(logits, target, reduction="none", label_smoothing=smoothing)
+                for target, weights in zip(labels, batch["weights"].split(len(counts)), strict=True)
+            ]
+            loss = torch.lerp(losses[1], losses[0], batch["mix"]) if "mix" in batch else losses[0]
+        else:
+            loss = cross_entropy(logits, labels[0], reduction="none")
+        right = logits.argmax(1) == labels[0]
+        return {
+            "loss": (loss * counts).sum(),
+            "accuracy": (right * counts).sum(),
+            "count": counts.sum(),
+        }
+
+    def _inputs(self, batch: Batch) -> torch.Tensor:
+        pixels, settings, chance = batch["pixels"], self.train.augment, batch.get("chance")
+        if chance is not None and settings.color:
+            pixels = augment.vary_color(pixels, settings.color, chance)
+        inputs = inference.normalise(pixels, **self.statistics)
+        if chance is not None and settings.erase:
+            inputs = augment.erase(inputs, settings.erase, chance)
+        if "mix" in batch:
+            own, partners = inputs.chunk(2)
+            return torch.lerp(partners, own, batch["mix"])
+        return inputs
+
+    def package(self, weights: dict[str, torch.Tensor], folder: Path) -> None:
+        framing = {"size": self.train.image_size, "centre_share": self.centre_share}
+        config = {
+            "recipe": "image",
+            "name": self.spec.model.name,
+            "args": network.constructor_args(self.spec.model),
+            "classes": self.shards.classes,
+            "preprocessing": framing | self.statistics,
+        }
+        write_package(folder, weights, inference, config, LIBRARIES)
+        if "code" in self.inputs:
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(self.inputs["code"], folder / "code", ignore=ignore)

@@ -1,0 +1,149 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from training import batches
+from training.early_stopping import Best
+from training.optimization import build_optimizer, compute_dtype, learning_rate
+from training.recipe import Batch, Piece, Recipe
+from training.report import Report, diverged
+from trainway.parallel import in_threads
+from trainway.runtime.world import World
+from trainway.spec.model import Train
+
+Weights = dict[str, torch.Tensor]
+
+
+class Trainer:
+    def __init__(self, recipe: Recipe, train: Train, world: World, threads: int) -> None:
+        self.recipe, self.train, self.world, self.threads = recipe, train, world, threads
+        self.per_epoch = batches.steps_per_epoch(len(recipe.train_samples), train.batch_size)
+        self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
+        self.dtype = compute_dtype(train.precision, world.device)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(train.seed)  # the same first weights on every rank
+            self.module = recipe.build_model().to(world.device)
+        self.model: torch.nn.Module = self.module
+        if world.size > 1:
+            self.model = DistributedDataParallel(self.module, find_unused_parameters=True)
+        self.optimizer = build_optimizer(self.model, train)
+        self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
+        self.step = 0
+        self.best = Best()
+        self.best_weights: Weights = {}
+
+    def fit(self, report: Report) -> Weights:
+        """Train, and return the weights to keep."""
+        rule = self.train.early_stopping
+        while self.step < self.total:
+            epoch = self.step // self.per_epoch + 1
+            self.model.train()
+            for pieces in self._loaded(self.recipe.training_batch, self._epoch_pieces(epoch)):
+                lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
+                sums = self._step(pieces, lr)
+                self.step += 1
+                report.step(self.step, sums, pieces[0][0], self.recipe.weight(pieces[0][0]), lr)
+            report.flush()
+            scores = self._score()
+            report.epoch(epoch, self.step, self.recipe.watched_split, scores)
+            if rule and self.best.update(rule, scores[rule.metric], epoch):
+                self.best_weights = self._weights()
+            if rule and (reason := self.best.reason_to_stop(rule, epoch)):
+                report.say(f"Stopped after epoch {epoch}: {reason}.")
+                break
+        if rule:
+            report.say(f"Keeping the weights of epoch {self.best.epoch}.")
+        return self.best_weights if rule else self._weights()
+
+    def _step(self, pieces: list[tuple[Piece, Batch]], lr: float) -> dict[str, torch.Tensor]:
+        # Ranks average their gradients, so this makes the loss a mean over the whole batch.
+        scale = self.world.size / self.recipe.weight(pieces[0][0])
+        totals: dict[str, torch.Tensor] = {}
+        for number, (_, batch) in enumerate(pieces, 1):
+            quiet = getattr(self.model, "no_sync", nullcontext)
+            with nullcontext() if number == len(pieces) else quiet():
+                sums = self._sums(self.model, batch)
+                self.scaler.scale(sums["loss"] * scale).backward()
+            totals = {name: totals.get(name, 0) + value.detach() for name, value in sums.items()}
+        if self.train.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.train.clip_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return totals
+
+    def _sums(self, model: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        device = self.world.device
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+            moved = {name: part.to(device, non_blocking=True) for name, part in batch.items()}
+            return self.recipe.sums(model, moved)
+
+    @torch.no_grad()
+    def _score(self) -> dict[str, float]:
+        """The means over the watched samples, each counted once; the same on every rank."""
+        if not self.recipe.watched_split:
+            return {}
+        self.model.eval()
+        for buffer in self.module.buffers():  # batch norm's statistics differ by rank
+            torch.distributed.broadcast(buffer, 0)
+        split = batches.in_batches(self.recipe.watched_samples, self.train.batch_size)
+        totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
+        for pieces in self._loaded(self.recipe.scoring_batch, (self._pieces(b) for b in split)):
+            for _, batch in pieces:
+                for name, value in self._sums(self.module, batch).items():
+                    totals[name] = totals[name] + value
+        sums = dict(
+            zip(
+                totals, self.world.all_reduce(torch.stack([*totals.values()])).tolist(), strict=True
+            )
+        )
+        count = sums.pop("count")
+        if not math.isfinite(sums["loss"]):
+            raise diverged(f"The {self.recipe.watched_split} loss", self.step)
+        return {name: value / count for name, value in sums.items()}
+
+    def _epoch_pieces(self, epoch: int) -> Iterator[list[Piece]]:
+        train, first = self.train, (epoch - 1) * self.per_epoch
+        order = batches.epoch_batches(
+            self.recipe.train_samples, train.batch_size, train.seed, epoch
+        )
+        steps = range(self.step, min(first + self.per_epoch, self.total))
+        return (self._pieces(order[step - first], epoch, step) for step in steps)
+
+    def _pieces(self, batch: np.ndarray, epoch: int = 0, step: int = 0) -> list[Piece]:
+        share = self.world.rank, self.world.size, self.train.accumulation
+        return list(batches.pieces(batch, epoch, step, *share))
+
+    def _loaded(
+        self, load: Callable[[Piece], Batch], steps: Iterator[list[Piece]]
+    ) -> Iterator[list[tuple[Piece, Batch]]]:
+        """On an accelerator, threads load ahead. On CPUs they would only fight the step for cores."""
+        if self.world.device.type == "cpu":
+            return ([(piece, load(piece)) for piece in pieces] for pieces in steps)
+        pinned = self.world.device.type != "mps"
+
+        def load_step(pieces: list[Piece]) -> list[tuple[Piece, Batch]]:
+            return [
+                (piece, {k: v.pin_memory() if pinned else v for k, v in load(piece).items()})
+                for piece in pieces
+            ]
+
+        return in_threads(load_step, steps, self.threads, ahead=2)
+
+    def _weights(self) -> Weights:
+        # The last step's loss was computed before its update, and so cannot vouch for it.
+        if not all(parameter.isfinite().all() for parameter in self.module.parameters()):
+            raise diverged("A weight", self.step)
+        return {k: v.detach().to("cpu", copy=True) for k, v in self.module.state_dict().items()}

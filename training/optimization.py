@@ -1,0 +1,50 @@
+"""The optimizer, its learning rate, and the precision that it works in."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from trainway.spec.model import Train
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def build_optimizer(model: torch.nn.Module, train: Train) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": train.weight_decay},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    groups = [group for group in groups if group["params"]]
+    if train.optimizer == "sgd":
+        return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0)
+    return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), fused=True)
+
+
+def learning_rate(train: Train, step: int, total: int, per_epoch: int) -> float:
+    """The rate for the step after `step` finished ones. It has no state to save."""
+    one_cycle = train.schedule == "one-cycle"
+    share = train.warmup if train.warmup is not None else 0.3 if one_cycle else 0.05
+    warmup = int(share * total)
+    if step < warmup:
+        return train.lr * (_glide(1 / 25, 1, step / warmup) if one_cycle else (step + 1) / warmup)
+    if train.schedule == "step":
+        return train.lr * train.decay_factor ** (step // per_epoch // train.decay_epochs)
+    if train.schedule == "constant":
+        return train.lr
+    return train.lr * _glide(1, 0, (step - warmup) / (total - warmup))
+
+
+def _glide(start: float, end: float, share: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+
+
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return PRECISIONS[precision]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if device.type == "xpu" else torch.float32

@@ -1,0 +1,44 @@
+"""Writing a model that stands alone, and loading one through its own inference module."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from trainway.files import check_format, read_json, write_json
+
+FORMAT = 1
+
+
+def write_package(
+    folder: Path,
+    weights: dict[str, torch.Tensor],
+    inference: ModuleType,
+    config: dict[str, Any],
+    libraries: Iterable[str],
+) -> None:
+    # Copies, since safetensors refuses tensors that share memory.
+    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
+    save_file(tensors, folder / "weights.safetensors")
+    shutil.copyfile(str(inference.__file__), folder / "inference.py")
+    # A local version, like the +cpu of torch, is on no index.
+    pins = [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in libraries]
+    write_json(folder / "model.json", {"format": FORMAT, **config, "requirements": pins})
+
+
+def load_package(folder: Path, device: str) -> Any:
+    check_format(read_json(folder / "model.json"), FORMAT, "The model")
+    spec = importlib.util.spec_from_file_location("inference", folder / "inference.py")
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    # Not through the loader, which would leave bytecode in the package.
+    exec(compile((folder / "inference.py").read_bytes(), str(spec.origin), "exec"), vars(module))
+    return module.load(folder, device)

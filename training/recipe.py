@@ -1,0 +1,59 @@
+"""What the loop needs from a recipe."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from trainway.spec.model import Spec
+
+# By module, so that a job imports only its own recipe's libraries.
+RECIPES = {"image": "training.image.recipe"}
+
+Batch = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The samples of one forward pass on one rank, within the whole step."""
+
+    epoch: int
+    step: int
+    batch: np.ndarray  # all samples of the step, on all ranks
+    positions: np.ndarray  # of this piece's samples in `batch`
+    counts: np.ndarray  # 1 for each of them, or 0 where it is only padding
+
+    @property
+    def samples(self) -> np.ndarray:
+        return self.batch[self.positions]
+
+
+class Recipe(Protocol):
+    """Samples are numbers. Nothing here may depend on the rank, or on how many there are."""
+
+    train_samples: np.ndarray
+    watched_split: str | None  # scored after each epoch
+    watched_samples: np.ndarray
+
+    def build_model(self) -> torch.nn.Module: ...
+
+    def training_batch(self, piece: Piece) -> Batch: ...
+
+    def scoring_batch(self, piece: Piece) -> Batch: ...
+
+    def weight(self, piece: Piece) -> float:
+        """What the summed loss of the whole step is divided by."""
+
+    def sums(self, model: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        """`loss`, `count` and any other measures, each summed over the batch."""
+
+    def package(self, weights: dict[str, torch.Tensor], folder: Path) -> None: ...
+
+
+def load_recipe(spec: Spec, inputs: dict[str, Path]) -> Recipe:
+    return importlib.import_module(RECIPES[spec.recipe]).Recipe(spec, inputs)

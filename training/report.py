@@ -1,0 +1,82 @@
+"""What the loop tells the pipeline and the log."""
+
+from __future__ import annotations
+
+import math
+import time
+
+import torch
+
+from training.recipe import Piece
+from trainway.errors import TrainwayError
+from trainway.runtime.events import EventLog, attempt_folder
+from trainway.runtime.world import World
+
+# Reading a loss waits for the device and the other ranks, so it is done for several steps at once.
+STEPS_PER_FLUSH = 10
+
+
+def diverged(what: str, step: int) -> TrainwayError:
+    return TrainwayError(
+        f"{what} is non-finite (NaN or infinite) at step {step}.",
+        "Lower train.lr, raise train.warmup or set train.clip_norm. "
+        "In fp16, try train.precision=bf16.",
+    )
+
+
+class Report:
+    """Every rank makes the same calls, and rank 0 writes."""
+
+    def __init__(self, world: World, step: int, total: int) -> None:
+        self.world = world
+        folder = attempt_folder()
+        self.events = EventLog(folder) if folder and world.is_main else None
+        self.started = self.flushed = time.perf_counter()
+        self.pending: list[tuple[int, dict[str, torch.Tensor], float, float]] = []
+        self.samples = 0
+        self.first_step, self.total = step, total
+        self.write("start", step=step, total=total)
+
+    def write(self, kind: str, **fields: object) -> None:
+        if self.events:
+            self.events.write(kind, seconds=time.perf_counter() - self.started, **fields)
+
+    def say(self, text: str) -> None:
+        self.write("message", text=text)
+        if self.world.is_main:
+            print(text, flush=True)
+
+    def step(
+        self, step: int, sums: dict[str, torch.Tensor], piece: Piece, weight: float, lr: float
+    ) -> None:
+        self.pending.append((step, sums, weight, lr))
+        self.samples += len(piece.batch)
+        if step % STEPS_PER_FLUSH == 0 or step == self.first_step + 1:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self.pending:
+            return
+        table = torch.stack([torch.stack([*sums.values()]) for _, sums, _, _ in self.pending])
+        rows = self.world.all_reduce(table).tolist()
+        speed = self.samples / (time.perf_counter() - self.flushed)
+        for (step, names, weight, lr), row in zip(self.pending, rows, strict=True):
+            sums = dict(zip(names, row, strict=True))
+            loss, count = sums.pop("loss") / weight, sums.pop("count")
+            if not math.isfinite(loss):
+                raise diverged("The loss", step)
+            values = {"train/loss": loss, "train/lr": lr}
+            values |= {f"train/{name}": total / count for name, total in sums.items()}
+            if step == self.pending[-1][0]:
+                values["train/samples_per_second"] = speed
+            self.write("metrics", step=step, values=values)
+        if self.world.is_main:
+            print(f"step {step}/{self.total}  loss {loss:.4f}  {speed:.0f} samples/s", flush=True)
+        self.pending, self.samples, self.flushed = [], 0, time.perf_counter()
+
+    def epoch(self, epoch: int, step: int, split: str | None, scores: dict[str, float]) -> None:
+        values = {f"{split}/{name}": score for name, score in scores.items()}
+        self.write("metrics", step=step, values=values | {"epoch": epoch})
+        if values:
+            self.say("  ".join([f"Epoch {epoch}:", *(f"{k} {v:.4f}" for k, v in values.items())]))
+        self.flushed = time.perf_counter()

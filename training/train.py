@@ -1,0 +1,38 @@
+"""The training job's program."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+import torch
+
+from training.entry import run_as_rank
+from training.loop import Trainer
+from training.recipe import load_recipe
+from training.report import Report
+from trainway.runtime.job import Job
+from trainway.runtime.world import cleanup, setup
+from trainway.spec.model import Spec
+
+
+def main(job: Job) -> None:
+    spec = Spec.model_validate(job.settings["spec"])
+    inputs = {name: Path(path) for name, path in job.settings["inputs"].items()}
+    world = setup(spec.train.seed)
+    torch.backends.cudnn.benchmark = True
+    recipe = load_recipe(spec, inputs)
+    trainer = Trainer(recipe, spec.train, world, job.topology.threads)
+    report = Report(world, trainer.step, trainer.total)
+    weights = trainer.fit(report)
+    report.write("end", step=trainer.step)
+    if world.is_main:
+        folder = Path(job.folder, "output", "model")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        recipe.package(weights, folder)
+    cleanup()
+
+
+if __name__ == "__main__":
+    run_as_rank(main)

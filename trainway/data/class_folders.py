@@ -1,0 +1,75 @@
+"""Reading labels and splits from the folders that pictures lie in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from trainway.data.listing import SPLIT_NAMES
+from trainway.data.manifest import Findings, Sample
+from trainway.errors import BadInput
+
+SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"]  # Pillow cannot read the last two, which must be said and not ignored
+)
+LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg."
+
+
+def is_picture(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SUFFIXES
+
+
+def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
+    folders = {name: name.split("/")[:-1] for name in names if is_picture(name)}
+    if not folders:
+        raise BadInput("The source holds no pictures and no IDX files.", LAYOUT)
+    depth = _depth_of_branching(list(folders.values()))
+    tops = {parts[depth].lower() for parts in folders.values() if len(parts) > depth + 1}
+    splits = {SPLIT_NAMES[top] for top in tops if top in SPLIT_NAMES}
+    # A class may be called train, as in a dataset of vehicles, but then it is alone among others.
+    is_split = len(splits) > 1 or (bool(splits) and len(tops) == 1 and _only(folders, depth, tops))
+    if is_split and "train" not in splits:
+        raise BadInput(f"The source has {' and '.join(sorted(tops))}, but no train folder.", LAYOUT)
+    found = []
+    for name, parts in folders.items():
+        parts, split = parts[depth:], "train"
+        if is_split and parts:
+            split = SPLIT_NAMES.get(parts.pop(0).lower(), "")
+        if not split:
+            findings.skip(name, "not in a train, val or test folder")
+        elif not parts:
+            findings.skip(name, "not in a class folder")
+        else:
+            found.append(Sample(name, None, parts[0], split))
+    if not found:
+        raise BadInput("The source's pictures are not in class folders.", LAYOUT)
+    return _with_training_spelling(found)
+
+
+def _only(folders: dict[str, list[str]], depth: int, tops: set[str]) -> bool:
+    """Whether every other folder at this depth has a split's name too, like an unlabelled test."""
+    others = {parts[depth].lower() for parts in folders.values() if len(parts) > depth} - tops
+    return others <= set(SPLIT_NAMES)
+
+
+def _depth_of_branching(folders: list[list[str]]) -> int:
+    """How many leading folders all pictures share, down to the splits or the classes."""
+    depth = 0
+    while True:
+        here = {parts[depth] for parts in folders if len(parts) > depth}
+        deeper = any(len(parts) > depth + 1 for parts in folders)
+        if len(here) != 1 or not deeper or min(here).lower() == "train":
+            return depth
+        depth += 1
+
+
+def _with_training_spelling(found: list[Sample]) -> list[Sample]:
+    """`val/Cat` is `train/cat`, unless training has both spellings."""
+    trained = {sample.label for sample in found if sample.split == "train"}
+    spelling = {label.casefold().strip(): label for label in sorted(trained)}
+    return [
+        sample
+        if sample.label in trained
+        else sample._replace(label=spelling.get(sample.label.casefold().strip(), sample.label))
+        for sample in found
+    ]

@@ -1,0 +1,69 @@
+"""Listing a source's files, without the litter of operating systems and notebooks."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from trainway.data.manifest import Findings
+
+LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+    "t10k": "test",
+}
+
+Listing = dict[str, Path]  # by path within the source, with forward slashes
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in LITTER or name.endswith(":Zone.Identifier")
+
+
+def list_files(root: Path, findings: Findings) -> Listing:
+    return dict(sorted(_walk(root, "", frozenset([root.resolve()]), findings)))
+
+
+def _walk(
+    folder: Path, prefix: str, above: frozenset[Path], findings: Findings
+) -> Iterator[tuple[str, Path]]:
+    try:
+        entries = [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
+    except OSError as error:
+        findings.skip(prefix or ".", f"cannot be listed: {error.strerror}")
+        return
+    if prefix and not entries:
+        findings.warnings.append(f"The folder {prefix} is empty.")
+    for entry in entries:
+        path, name = Path(entry.path), prefix + _portable(entry.name)
+        if os.path.isfile(entry):
+            yield name, path
+        elif not os.path.isdir(entry):
+            findings.skip(name, "a broken link, or not a regular file")
+        elif (real := path.resolve()) in above:
+            findings.skip(name, "a link to a folder above it")
+        else:
+            yield from _walk(path, f"{name}/", above | {real}, findings)
+
+
+def _portable(name: str) -> str:
+    """macOS decomposes accents, and old archives leave names that are not UTF-8."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def unwrapped(listing: Listing) -> Listing:
+    """Without the folders that only wrap everything else, as archives have."""
+    while True:
+        tops = {name.partition("/")[0] for name in listing}
+        if len(tops) != 1 or tops & set(listing) or min(tops).lower() in SPLIT_NAMES:
+            return listing
+        listing = {name.partition("/")[2]: path for name, path in listing.items()}

@@ -1,0 +1,79 @@
+"""Turning a source into a dataset version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from trainway.data import pictures, sources, splits
+from trainway.data.listing import Listing
+from trainway.data.manifest import Findings, Manifest
+from trainway.data.store import Store, Version
+from trainway.errors import BadInput
+from trainway.files import digest_of, read_json, write_json
+from trainway.home import Home
+from trainway.progress import Progress, silent
+from trainway.spec.fields import DATASET_VERSION
+from trainway.spec.model import Data
+
+KINDS: dict[str, Callable[[Listing, Store, Findings, Progress], Manifest]] = {
+    "images": pictures.ingest,
+}
+
+
+def register(
+    home: Home, name: str, data: Data, kind: str = "images", progress: Progress = silent
+) -> Version:
+    """The version that holds this source's content, which is new only if the content is."""
+    store = Store(home)
+    if isinstance(data.source, str) and DATASET_VERSION.fullmatch(data.source):
+        return store.find(data.source)
+    findings = Findings()
+    source = sources.fetch(data.source, home / "downloads", findings, progress)
+    with home.lock(f"dataset-{name}"):
+        key = digest_of([name, kind, data.model_dump(), source.fingerprint(), vars(findings)])
+        seen = store.root / "seen" / f"{key}.json"
+        if seen.exists():
+            return Version.model_validate(read_json(seen))
+        with source.opened(home / "scratch", findings, progress) as listing:
+            manifest = KINDS[kind](listing, store, findings, progress)
+        if manifest.samples:
+            manifest = _with_held_out_split(manifest, store, name, data.val_fraction, findings)
+            findings.warnings += _missing_classes(manifest)
+        origin = data.source if isinstance(data.source, str) else " ".join(data.source)
+        version = store.publish(name, manifest, origin, findings)
+        write_json(seen, version.model_dump(mode="json"))
+        return version
+
+
+def _with_held_out_split(
+    manifest: Manifest, store: Store, name: str, fraction: float, findings: Findings
+) -> Manifest:
+    if any(sample.split != "train" for sample in manifest.samples):
+        return manifest
+    earlier = [version.digest for version in store.versions(name)]
+    samples = splits.assign(manifest, map(store.manifest, earlier), fraction)
+    share = sum(sample.split == "val" for sample in samples) / len(samples)
+    if share in (0, 1):
+        advice = "Samples keep their side from earlier versions: use a new name to split afresh."
+        raise BadInput(
+            f"No sample is left for {'training' if share else 'evaluation'}.",
+            advice if earlier else "A class needs at least two different samples.",
+        )
+    if earlier and abs(share - fraction) > 0.05:
+        findings.warnings.append(
+            f"{share:.0%} of the samples are held out, not {fraction:.0%}, because each keeps the "
+            "side that it had in earlier versions."
+        )
+    return replace(manifest, samples=samples)
+
+
+def _missing_classes(manifest: Manifest) -> list[str]:
+    present: dict[str, set[str]] = {}
+    for sample in manifest.samples:
+        present.setdefault(sample.split, set()).add(sample.label)
+    return [
+        f"{split} has no sample of {', '.join(absent)}."
+        for split, labels in sorted(present.items())
+        if (absent := [label for label in manifest.classes if label not in labels])
+    ]

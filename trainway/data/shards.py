@@ -1,0 +1,67 @@
+"""Reading packed pictures. This runs on the compute side."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from trainway.files import check_format, read_json
+from trainway.inference.image import decode
+
+FORMAT = 1
+# A height of zero marks the bytes of the original file, not pixels.
+INDEX = np.dtype(
+    [
+        ("shard", "<i4"),
+        ("offset", "<i8"),
+        ("length", "<i8"),
+        ("shape", "<i4", 3),
+        ("label", "<i4"),
+        ("split", "S5"),
+        ("draw", "<i8"),
+    ]
+)
+
+
+def shard_name(number: int) -> str:
+    return f"{number:05}.bin"
+
+
+class Shards:
+    """Memory-mapped, so ranks share one copy in the page cache."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        about = check_format(read_json(folder / "shards.json"), FORMAT, folder)
+        self.classes: list[str] = about["classes"]
+        self.index = np.load(folder / "index.npy")
+        self.labels = self.index["label"].astype(np.int64)
+        self._maps: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def ids(self) -> list[str]:
+        return read_json(self.folder / "ids.json")
+
+    def in_split(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.index["split"] == split.encode())
+
+    def pixels(self, sample: int) -> np.ndarray:
+        """Height x width x channels bytes, with one channel or three."""
+        shard, offset, length, shape = self.index[sample].item()[:4]
+        if shard not in self._maps:
+            # Copy-on-write, since torch wants arrays that it could write to.
+            self._maps[shard] = np.asarray(np.memmap(self.folder / shard_name(shard), mode="c"))
+        content = self._maps[shard][offset : offset + length]
+        return content.reshape(shape) if shape[0] else np.array(decode(content.tobytes()))
+
+    def picture(self, sample: int) -> Image.Image:
+        return to_picture(self.pixels(sample))
+
+
+def to_picture(pixels: np.ndarray) -> Image.Image:
+    grey = pixels.shape[2] == 1
+    return Image.fromarray(pixels[:, :, 0]).convert("RGB") if grey else Image.fromarray(pixels)

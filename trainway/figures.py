@@ -1,0 +1,70 @@
+"""The pictures of an evaluation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from trainway.metrics import Row, confusion
+
+MOST_CLASSES = 40
+COLUMNS, MOST_MISTAKES = 6, 24
+
+
+def confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) -> None:
+    names, table = confusion(rows, classes)
+    title = f"{len(rows):,} samples"
+    if len(names) > MOST_CLASSES:
+        errors = table.sum(0) + table.sum(1) - 2 * table.diagonal()
+        worst = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES])
+        title += f"; the {MOST_CLASSES} most confused of {len(names)} classes"
+        names, table = [names[index] for index in worst], table[np.ix_(worst, worst)]
+    side = max(4.5, 2 + 0.42 * len(names))
+    figure = Figure((side, side), layout="constrained")
+    axes = figure.subplots()
+    shares = table / table.sum(1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    labels = [_short(name) for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(range(len(names)), labels, parse_math=False)
+    axes.set(xlabel="Predicted", ylabel="True", title=title)
+    for y, x in zip(*table.nonzero(), strict=True):
+        color = "white" if shares[y, x] > 0.5 else "black"
+        axes.text(x, y, str(table[y, x]), ha="center", va="center", color=color, size=8)
+    _save(figure, path)
+
+
+def worst_mistakes(rows: Sequence[Row], picture: Callable[[str], Image.Image], path: Path) -> None:
+    wrong = [row for row in rows if row["label"] != row["prediction"]]
+    worst = sorted(wrong, key=lambda row: -row["loss"])[:MOST_MISTAKES]
+    lines = max(1, -(-len(worst) // COLUMNS))
+    figure = Figure((2 * COLUMNS, 2.4 * lines + 0.4))
+    figure.suptitle(
+        f"The {len(worst)} worst of {len(wrong):,} mistakes" if wrong else "No mistakes"
+    )
+    figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.95 / figure.get_figheight(), 0.08, 0.35)
+    for number, row in enumerate(worst, 1):
+        axes = figure.add_subplot(lines, COLUMNS, number)
+        shown = picture(row["id"])
+        shown.thumbnail((256, 256))
+        axes.imshow(shown)
+        said = f"said {_short(row['prediction'])} ({row['probability']:.0%})"
+        caption = f"{_short(row['id'].rpartition('/')[2], 30)}\nis {_short(row['label'])}\n{said}"
+        axes.set_title(caption, size=8, parse_math=False)
+        axes.set_axis_off()
+    _save(figure, path)
+
+
+def _short(text: str, most: int = 20) -> str:
+    return text if len(text) <= most else "…" + text[1 - most :]
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(path, dpi=100)

@@ -1,0 +1,86 @@
+"""Writing files so that a kill at any moment leaves the old content or the new, and digests."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainway.errors import BadInput
+
+
+def scratch_beside(path: Path) -> Path:
+    """An unused hidden name on the same file system, so that renaming it to `path` is atomic."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+    """`durable` also survives a power cut, at the price of a disk flush."""
+    scratch = scratch_beside(path)
+    try:
+        with scratch.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `folder` if the block succeeds.
+
+    The folder's name must determine its content: when another process wins the race, its copy stays.
+    """
+    scratch = scratch_beside(folder)
+    scratch.mkdir()
+    try:
+        yield scratch
+        try:
+            scratch.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_json(path: Path, value: Any, durable: bool = True) -> None:
+    write_atomically(path, json.dumps(value, indent=1), durable)
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def check_format(stored: dict[str, Any], supported: int, what: object) -> dict[str, Any]:
+    """Refuse what a newer release wrote, which this one would misread."""
+    if stored["format"] > supported:
+        raise BadInput(
+            f"{what} has format {stored['format']}, and this Trainway reads up to {supported}.",
+            "Upgrade Trainway.",
+        )
+    return stored
+
+
+def digest_of(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The modules that are copied into packaged models. Each stands alone, and imports torch lazily."""

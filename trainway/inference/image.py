@@ -1,0 +1,202 @@
+"""An image classifier: decoding, preprocessing, the network and prediction.
+
+This file is copied into each packaged model, beside `model.json` and `weights.safetensors`.
+Registration and training decode through it too, so they see the pictures that prediction sees.
+"""
+
+from __future__ import annotations
+
+import importlib
+import io
+import json
+import struct
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+if TYPE_CHECKING:
+    import pandas
+    import torch
+
+MAX_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF", "JPEG2000")
+BATCH = 64
+
+
+class Unreadable(ValueError):
+    """The bytes are not a whole picture in a known format."""
+
+
+def decode(content: bytes) -> Image.Image:
+    """The upright RGB picture that a person sees, with transparent parts on white."""
+    Image.init()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about damaged metadata, and Pillow's own size limit
+            formats = [name for name in FORMATS if name in Image.OPEN]
+            image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+    except Image.UnidentifiedImageError as error:
+        raise Unreadable("not a picture in a known format" if content else "empty file") from error
+    except Image.DecompressionBombError as error:
+        raise Unreadable(f"over the limit of {MAX_PIXELS:,} pixels") from error
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise Unreadable(str(error)) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F" or image.mode.startswith("I"):
+        # Pillow's own conversion clips deep pixels at 255, which turns them white.
+        deep = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        if image.mode == "F":
+            white = 1.0 if deep.max() <= 1 else max(255.0, float(deep.max()))
+        else:
+            white = max(65535.0, float(deep.max()))
+        grey = np.rint(deep.clip(0) * (255 / white)).astype(np.uint8)
+        if "transparency" in image.info:
+            grey[deep == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def centre(image: Image.Image, size: int, share: float) -> np.ndarray:
+    """The middle square, `share` of the shorter side wide, as `size` x `size` x 3 bytes."""
+    side = min(image.size) * share
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    box = (left, top, left + side, top + side)
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, box=box))
+
+
+def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
+    """An N x 3 x H x W batch with values up to 255, as the network takes it."""
+    import torch
+
+    shift, scale = (torch.tensor([mean, std]) * 255).to(pixels.device, non_blocking=True)
+    return (pixels - shift.view(3, 1, 1)).div_(scale.view(3, 1, 1))
+
+
+def build_network(
+    name: str, classes: int, args: dict[str, Any], code: Path | None = None
+) -> torch.nn.Module:
+    """The network with random weights."""
+    if name == "small-cnn":
+        return small_cnn(classes, **args)
+    if name.startswith("torchvision/"):
+        import torchvision
+
+        return torchvision.models.get_model(name.partition("/")[2], num_classes=classes, **args)
+    if ":" in name:
+        module, _, factory = name.partition(":")
+        with _importing_from(code, module.partition(".")[0]):
+            build: Any = reduce(getattr, factory.split("."), importlib.import_module(module))
+            return build(num_classes=classes, **args)
+    import timm
+
+    return timm.create_model(name, num_classes=classes, **args)
+
+
+def small_cnn(
+    classes: int, width: int = 16, batch_norm: bool = True, dropout: float = 0.2
+) -> torch.nn.Module:
+    """Three convolutions, for pictures of about 8 to 64 pixels."""
+    from torch import nn
+
+    def block(inputs: int, outputs: int) -> list[nn.Module]:
+        norm = nn.BatchNorm2d(outputs) if batch_norm else nn.Identity()
+        return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=not batch_norm), norm, nn.ReLU()]
+
+    return nn.Sequential(
+        *block(3, width),
+        nn.MaxPool2d(2),
+        *block(width, 2 * width),
+        nn.MaxPool2d(2),
+        *block(2 * width, 4 * width),
+        nn.AdaptiveAvgPool2d(4),
+        nn.Flatten(),
+        nn.Dropout(dropout),
+        nn.Linear(4 * width * 16, classes),
+    )
+
+
+@contextmanager
+def _importing_from(code: Path | None, package: str) -> Iterator[None]:
+    """Let the modules in `code` win over any of the same name, and then put everything back.
+
+    Two versions of one model can be loaded side by side, each with its own copy of the code.
+    """
+    if code is None or not code.is_dir():
+        yield
+        return
+    shadowed = {package, "app", "flows", "tasks", "training"}
+    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in shadowed}
+    sys.path.insert(0, str(code))
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        sys.path.remove(str(code))
+        for name, module in list(sys.modules.items()):
+            file = str(getattr(module, "__dict__", {}).get("__file__"))
+            if name.partition(".")[0] in shadowed or file.startswith(str(code)):
+                del sys.modules[name]
+        sys.modules.update(hidden)
+
+
+class Classifier:
+    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
+        from safetensors.torch import load_file
+
+        folder = Path(folder)
+        config = json.loads((folder / "model.json").read_text())
+        self.classes: list[str] = config["classes"]
+        self.preprocessing = config["preprocessing"]
+        self.device = device
+        self.network = build_network(
+            config["name"], len(self.classes), config["args"], folder / "code"
+        )
+        self.network.load_state_dict(load_file(folder / "weights.safetensors"))
+        self.network.to(device).eval()
+
+    def prepare(self, image: Image.Image) -> np.ndarray:
+        return centre(image, self.preprocessing["size"], self.preprocessing["centre_share"])
+
+    def log_probabilities(self, prepared: Sequence[np.ndarray]) -> np.ndarray:
+        """One row for each prepared picture, with a column for each class."""
+        import torch
+
+        pixels = torch.from_numpy(np.stack(prepared)).to(self.device).permute(0, 3, 1, 2)
+        inputs = normalise(pixels, self.preprocessing["mean"], self.preprocessing["std"])
+        with torch.inference_mode():
+            return self.network(inputs.contiguous()).float().log_softmax(1).cpu().numpy()
+
+    def classify(self, prepared: Sequence[np.ndarray]) -> list[tuple[str, float]]:
+        rows = self.log_probabilities(prepared) if prepared else []
+        return [(self.classes[row.argmax()], float(np.exp(row.max()))) for row in rows]
+
+    def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
+        """MLflow's entry: the column `image` holds the bytes of picture files."""
+        import pandas
+
+        files = list(frame["image"])
+        rows = []
+        for start in range(0, len(files), BATCH):
+            rows += self.classify([self.prepare(decode(f)) for f in files[start : start + BATCH]])
+        return pandas.DataFrame(rows, columns=["label", "probability"])
+
+
+load = _load_pyfunc = Classifier

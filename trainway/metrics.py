@@ -1,0 +1,63 @@
+"""Scores from per-sample results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+CALIBRATION_BINS = 15
+_LOWER_IS_BETTER = ("loss", "error", "perplexity", "mse", "rmse", "mae", "wer")
+
+Row = dict[str, Any]
+
+
+def lower_is_better(metric: str) -> bool:
+    return any(word in _LOWER_IS_BETTER for word in metric.lower().replace("/", "_").split("_"))
+
+
+def lead(metric: str, score: float, other: float) -> float:
+    """How much better `score` is than `other`."""
+    return other - score if lower_is_better(metric) else score - other
+
+
+def confusion(rows: Sequence[Row], classes: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Counts by true class and predicted class. An older model may predict further classes."""
+    seen = {row[key] for row in rows for key in ("label", "prediction")}
+    names = [*classes, *sorted(seen - set(classes))]
+    number = {name: index for index, name in enumerate(names)}
+    table = np.zeros((len(names), len(names)), np.int64)
+    np.add.at(
+        table, ([number[r["label"]] for r in rows], [number[r["prediction"]] for r in rows]), 1
+    )
+    return names, table
+
+
+CLASSIFICATION = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error", "loss")
+
+
+def classification(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+    names, table = confusion(rows, classes)
+    hits, actual, predicted = table.diagonal(), table.sum(1), table.sum(0)
+    precision, recall = hits / predicted.clip(1), hits / actual.clip(1)
+    f1 = 2 * hits / (actual + predicted).clip(1)
+    return {
+        "accuracy": float(hits.sum() / len(rows)),
+        "top5_accuracy": float(np.mean([row["in_top5"] for row in rows])),
+        "macro_f1": float(f1[actual + predicted > 0].mean()),
+        "calibration_error": _calibration_error(rows),
+        "loss": float(np.mean([row["loss"] for row in rows])),
+        "per_class": {
+            name: {"precision": float(p), "recall": float(r), "f1": float(f), "samples": int(n)}
+            for name, p, r, f, n in zip(names, precision, recall, f1, actual, strict=True)
+        },
+    }
+
+
+def _calibration_error(rows: Sequence[Row]) -> float:
+    """The mean gap between confidence and accuracy, in bins of equal width."""
+    confidence = np.array([row["probability"] for row in rows])
+    right = np.array([row["label"] == row["prediction"] for row in rows])
+    bins = (confidence * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, weights=right - confidence)).sum() / len(rows))

@@ -1,0 +1,71 @@
+"""This machine's cores, and using them."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores that this process may use, by its affinity and by every cgroup above it."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    quotas = [_text(folder / "cpu.max").split() for folder in _cgroups(root, "cpu")]
+    quotas += [
+        (_text(folder / "cpu.cfs_quota_us") + " " + _text(folder / "cpu.cfs_period_us")).split()
+        for folder in _cgroups(root, "cpu")
+    ]
+    limits = [int(q[0]) // int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()]
+    return max(1, min([cores, *limits]))
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes, under the same limits."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [_text(folder / name) for folder in _cgroups(root, "memory") for name in names]
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # version 2, or version 1
+            group = Path(path.lstrip("/"))
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def in_threads(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int | None = None,
+    ahead: int = 4,
+) -> Iterator[Result]:
+    """Like `map`, but each thread works up to `ahead` items in advance, so memory stays bounded."""
+    threads = threads or usable_cores()
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads * ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,36 @@
+"""Keeping telemetry off, and secrets out of everything that is stored."""
+
+from __future__ import annotations
+
+import os
+import re
+
+TELEMETRY_OFF = {
+    "DO_NOT_TRACK": "true",  # MLflow ignores the more usual "1"
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+_SECRET_NAME = re.compile(
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CONNECTION_STRING|(API|ACCESS|ACCOUNT|SECRET)_?KEY)$", re.I
+)
+_PASSWORD_IN_URL = re.compile(r"(?<=://)([^/@:\s]*):(?!\$\{)[^/\s]+@")
+_SIGNATURE_IN_URL = re.compile(r"([?&](?:sig|[\w-]*(?:signature|token))=)(?!\$\{)[^&#\s]+", re.I)
+
+
+def turn_telemetry_off() -> None:
+    """Call before importing Prefect or MLflow. Child processes inherit the result."""
+    for name, value in TELEMETRY_OFF.items():
+        os.environ.setdefault(name, value)
+
+
+def is_secret_name(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
+
+
+def redact(text: str) -> str:
+    """Hide the passwords and signatures of any URLs in `text`."""
+    return _SIGNATURE_IN_URL.sub(r"\1***", _PASSWORD_IN_URL.sub(r"\1:***@", text))

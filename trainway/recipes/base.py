@@ -1,0 +1,41 @@
+"""What the stages need from a recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+from trainway.home import Home
+from trainway.runs.record import Record
+from trainway.runs.run import Run
+from trainway.runtime.job import Job
+from trainway.spec.mistakes import Mistake
+from trainway.spec.model import Spec
+from trainway.targets.base import Target
+
+Scores = dict[str, Any]
+
+
+class Recipe(Protocol):
+    data_kind: str  # how its source is registered
+    needs: tuple[str, ...]  # packages that a built environment gets
+
+    def mistakes(self, spec: Spec, home: Home) -> Iterable[Mistake]: ...
+
+    def prepare(self, run: Run) -> dict[str, Path]:
+        """Get ready the folders that training reads, and refuse what would fail in the job."""
+
+    def training_job(self, home: Home, record: Record, target: Target) -> Job: ...
+
+    def evaluate(
+        self, run: Run, champion: Path | None, report: Path
+    ) -> tuple[Scores, Scores | None]:
+        """The scores of the run's model and of the `champion`, an MLflow model's folder, on the
+        same samples. Files for people go into `report`."""
+
+    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
+        """Write the run's model as an MLflow model, and return its weights' digest; or none."""
+
+    def inputs_in(self, path: str) -> list[str]:
+        """What a model is to predict on, given a file or folder."""

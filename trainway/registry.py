@@ -1,0 +1,179 @@
+"""Registered models, and which version of each is the champion."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainway import mlflow_store
+from trainway.errors import BadInput, suggest
+from trainway.files import building, digest_of
+from trainway.home import Home
+from trainway.mlflow_store import explained
+from trainway.spec.fields import NAME
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+
+CHAMPION = "champion"
+HISTORY_TAG = "trainway.champions"  # the versions that have held the alias, oldest first
+REASON_TAG = "trainway.verdict"
+HISTORY_LENGTH = 200
+REFERENCE = re.compile(rf"(?:models:/)?({NAME})(?:@([\w-]+)|[/:](\d{{1,9}}))?")
+
+
+class Registry:
+    def __init__(self, home: Home, uri: str | None = None) -> None:
+        self.home, self.uri = home, uri or mlflow_store.tracking_uri(home)
+        self.client = mlflow_store.connect(home, self.uri)
+
+    def names(self) -> list[str]:
+        with explained(self.uri):
+            return sorted(model.name for model in _all(self.client.search_registered_models))
+
+    def model(self, name: str) -> RegisteredModel | None:
+        from mlflow.exceptions import MlflowException
+
+        with explained(self.uri):
+            try:
+                return self.client.get_registered_model(name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+        return None
+
+    def versions(self, name: str) -> list[ModelVersion]:
+        """Oldest first."""
+        if not re.fullmatch(NAME, name):  # another tool's, which could not be quoted in a filter
+            return []
+        with explained(self.uri):
+            found = _all(self.client.search_model_versions, filter_string=f"name = '{name}'")
+            return sorted(found, key=lambda version: int(version.version))
+
+    def champion(self, name: str) -> int | None:
+        model = self.model(name)
+        return int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
+
+    def find(self, reference: str) -> ModelVersion:
+        """`NAME@ALIAS` or `NAME/VERSION`; `NAME` alone is its champion."""
+        match = REFERENCE.fullmatch(reference)
+        if not match:
+            raise BadInput(f"{reference} does not name a model.", "Write NAME@champion or NAME/3.")
+        name, alias, number = match[1], match[2] or CHAMPION, match[3]
+        model = self._existing(name)
+        versions = {int(version.version): version for version in self.versions(name)}
+        known = f"Its versions: {', '.join(f'{name}/{n}' for n in list(versions)[-10:]) or 'none'}."
+        if not number and alias not in model.aliases:
+            raise BadInput(f"No version of {name} is its {alias}.", known)
+        if (wanted := int(number or model.aliases[alias])) not in versions:
+            raise BadInput(f"{name} has no version {wanted}.", known)
+        return versions[wanted]
+
+    def _existing(self, name: str) -> RegisteredModel:
+        model = self.model(name) if re.fullmatch(NAME, name) else None
+        if not model:
+            advice = suggest(name, self.names()) or "`trainway train` registers one."
+            raise BadInput(f"No model is called {name}.", advice)
+        return model
+
+    def download(self, version: ModelVersion) -> Path:
+        """The MLflow model's folder, in the home's cache."""
+        from mlflow.artifacts import download_artifacts
+
+        key = digest_of([version.source, version.version, version.creation_timestamp])
+        folder = self.home / "cache" / f"model-{key[:32]}"
+        if not folder.exists():
+            with explained(self.uri), building(folder) as scratch:
+                made = download_artifacts(
+                    version.source, dst_path=str(scratch), tracking_uri=self.uri
+                )
+                if Path(made) != scratch:
+                    for path in list(Path(made).iterdir()):
+                        path.rename(scratch / path.name)
+        return folder
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        """Versions are added and the alias moves only under this lock."""
+        with self.home.lock(f"model-{name}"), explained(self.uri):
+            yield
+
+    def add(self, name: str, run_id: str, path: str, tags: Mapping[str, str]) -> int:
+        """The version for this artifact of an MLflow run; repeating the call adds nothing."""
+        if not self.model(name):
+            self.client.create_registered_model(name)
+        source = f"runs:/{run_id}/{path}"
+        for version in self.versions(name):
+            if version.source == source:
+                return int(version.version)
+        return int(self.client.create_model_version(name, source, run_id, dict(tags)).version)
+
+    def crown(self, name: str, version: int, reason: str) -> None:
+        history = [*self._history(name), version]
+        self._move(name, history[:-1] if history[-2:] == [version] * 2 else history, reason)
+
+    def promote(self, name: str, version: int) -> None:
+        self.find(f"{name}/{version}")
+        with self.locked(name):
+            if self.champion(name) != version:
+                self.crown(name, version, "Promoted by hand.")
+
+    def rollback(self, name: str) -> int:
+        """Give the alias back to the version that held it before; repeated, it goes further back."""
+        self._existing(name)
+        with self.locked(name):
+            history = self._history(name)
+            if len(history) < 2:
+                raise BadInput(
+                    f"{name} has had no earlier champion.",
+                    f"Choose one with `trainway models promote {name} VERSION`.",
+                )
+            self._move(name, history[:-1], f"Restored by rolling back from version {history[-1]}.")
+            return history[-2]
+
+    def _history(self, name: str) -> list[int]:
+        """It ends in the champion, also if the alias was moved in MLflow's own pages."""
+        alive = {int(version.version) for version in self.versions(name)}
+        history = [
+            n for n in json.loads(self._existing(name).tags.get(HISTORY_TAG, "[]")) if n in alive
+        ]
+        champion = self.champion(name)
+        return history if champion is None or history[-1:] == [champion] else [*history, champion]
+
+    def _move(self, name: str, history: list[int], reason: str) -> None:
+        self.client.set_model_version_tag(name, str(history[-1]), REASON_TAG, reason)
+        self.client.set_registered_model_alias(name, CHAMPION, str(history[-1]))
+        self.client.set_registered_model_tag(
+            name, HISTORY_TAG, json.dumps(history[-HISTORY_LENGTH:])
+        )
+
+    def describe(self, name: str) -> dict[str, Any]:
+        """A model as `--json` prints it."""
+        self._existing(name)
+        champion = self.champion(name)
+        versions = [
+            {
+                "version": int(version.version),
+                "champion": int(version.version) == champion,
+                "created": version.creation_timestamp / 1000,
+                **{
+                    key: version.tags.get(f"trainway.{key}")
+                    for key in ("run_id", "dataset", "verdict")
+                },
+                "metrics": json.loads(version.tags.get("trainway.metrics", "{}")),
+            }
+            for version in self.versions(name)
+        ]
+        return {"name": name, "champion": champion, "versions": versions}
+
+
+def _all(search: Any, **query: Any) -> Iterator[Any]:
+    page = search(**query)
+    yield from page
+    while page.token:
+        page = search(**query, page_token=page.token)
+        yield from page

@@ -1,0 +1,1 @@
+"""Runs: their record, their jobs, and who is driving them."""

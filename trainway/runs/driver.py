@@ -1,0 +1,153 @@
+"""Driving a run to its end, and cancelling it."""
+
+from __future__ import annotations
+
+import errno
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+
+from filelock import Timeout
+
+from trainway.errors import BadInput, RunCancelled, TrainwayError
+from trainway.runs.record import ACTIVE, GATE_MISSED, Stage, Status
+from trainway.runs.run import Run
+
+CANCEL_SECONDS = 60
+
+StageFunction = Callable[[Run], None]
+
+
+def stage(name: str) -> Callable[[StageFunction], StageFunction]:
+    """Record a stage's state and time, and pass over it once it has succeeded."""
+
+    def decorate(function: StageFunction) -> StageFunction:
+        @wraps(function)
+        def recorded(run: Run) -> None:
+            if run.read().stages[name].state == "succeeded":
+                return
+            run.stop_if_cancelled()
+            started = time.time()
+            with run.editing() as record:
+                record.stages[name] = Stage(state="running", started=started)
+            function(run)
+            with run.editing() as record:
+                seconds = round(time.time() - started, 2)
+                record.stages[name] = Stage(state="succeeded", started=started, seconds=seconds)
+                record.activity = None
+
+        return recorded
+
+    return decorate
+
+
+@contextmanager
+def driving(run: Run) -> Iterator[None]:
+    """Be the run's one driver, and record how the block ends.
+
+    Ctrl-C cancels the run. Anything else that ends the process leaves it, and its job, to go on.
+    """
+    from trainway.tracking import Tracking
+
+    try:
+        lock = run.driver_lock().acquire(timeout=2)
+    except Timeout:
+        raise BadInput(
+            f"Another process is driving the run {run.id}.",
+            f"Watch it with `trainway logs {run.id} -f`.",
+        ) from None
+    with lock:
+        try:
+            if run.read().status != "succeeded":
+                _reopen(run)
+                Tracking.begin(run)
+            yield
+        except KeyboardInterrupt:
+            run.request_cancel()
+            _end_cancelled(run)
+            raise RunCancelled("The run was cancelled with Ctrl-C.") from None
+        except Exception as error:
+            if run.cancel_requested:
+                _end_cancelled(run)
+                raise RunCancelled("The run was cancelled.") from None
+            _end(run, "failed", _explained(run, error))
+            raise
+        if run.read().status != "succeeded":
+            _end(run, "succeeded")
+
+
+def _reopen(run: Run) -> None:
+    """Starting a cancelled run again takes the cancellation back."""
+    if run.read().status == "cancelled":
+        run.request_cancel(False)
+    run.update(status="running", error=None, exit_status=None, owner=None)
+    run.stop_if_cancelled()
+
+
+def _explained(run: Run, error: Exception) -> TrainwayError:
+    if isinstance(error, TrainwayError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return TrainwayError(f"The disk is full: {error}.", "Free some space, and run again.")
+    log = run.folder / "traceback.log"
+    log.write_text("".join(traceback.format_exception(error)))
+    return TrainwayError(f"{type(error).__name__}: {error}", f"The traceback is in {log}.")
+
+
+def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
+    from trainway.tracking import Tracking
+
+    with run.editing() as record:
+        record.status, record.activity, record.owner = status, None, None
+        record.error = error.details() if error else None
+        record.seconds["total"] = round(time.time() - record.created, 2)
+        missed = record.gate is not None and not record.gate["passed"]
+        succeeded = GATE_MISSED if missed else 0
+        record.exit_status = (
+            succeeded if status == "succeeded" else getattr(error, "exit_status", 1)
+        )
+        for unfinished in record.stages.values():
+            if unfinished.state == "running":
+                unfinished.state = status
+    if record.mlflow:
+        try:
+            Tracking(run).finish(status)
+        except TrainwayError as trouble:
+            run.warn(f"MLflow does not know that the run has ended. {trouble.cause}")
+
+
+def _end_cancelled(run: Run) -> None:
+    from trainway.runs.jobs import stop_jobs
+
+    run.say("Cancelling.")
+    stop_jobs(run, CANCEL_SECONDS)
+    _end(run, "cancelled")
+
+
+def abandon(run: Run, error: TrainwayError) -> None:
+    """End a run whose flow could not start."""
+    with suppress(Timeout), run.driver_lock().acquire(timeout=0.1):
+        _end(run, "failed", error)
+        return
+    raise error
+
+
+def cancel(run: Run) -> None:
+    """Stop the run and its job, and wait until they have. A run that has ended stays as it is."""
+    if run.read().status not in ACTIVE:
+        return
+    run.request_cancel()
+    # A live driver notices, ends the run and lets go. Otherwise this process does it.
+    with suppress(Timeout), run.driver_lock().acquire(timeout=CANCEL_SECONDS):
+        if run.read().status in ACTIVE:
+            _end_cancelled(run)
+        return
+    from trainway.runs.jobs import stop_jobs
+
+    stop_jobs(run, CANCEL_SECONDS)
+    raise TrainwayError(
+        f"The process that drives {run.id} does not respond.",
+        "Its job is stopped, and the run ends when that process wakes or is killed.",
+    )

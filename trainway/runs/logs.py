@@ -1,0 +1,51 @@
+"""Reading what a run and its ranks have printed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trainway.runs.run import Run
+
+
+class Line(NamedTuple):
+    source: str
+    text: str
+
+
+class Logs:
+    """Each call of `new_lines` goes on where the last one stopped."""
+
+    def __init__(self, run: Run, rank: int | None = None, jobs: bool = True) -> None:
+        self.run, self.rank, self.jobs = run, rank, jobs
+        self._offsets: dict[str, int] = {}
+
+    def new_lines(self, finished: bool = False) -> Iterator[Line]:
+        """Unless the run is `finished`, a line without its end waits for the next call."""
+        if self.rank is None and self.run.log_file.exists():
+            content = self.run.log_file.read_bytes()[self._offsets.get("", 0) :]
+            yield from self._take("", "pipeline", content, finished)
+        for job, entry in self.run.read().jobs.items() if self.jobs else ():
+            sizes = self.run.target.sizes(entry.folder)
+            for name in sorted(sizes, key=lambda name: (len(name.rpartition("/")[2]), name)):
+                path, source = f"{entry.folder}/{name}", self._source(job, name)
+                if source and sizes[name] > (offset := self._offsets.get(path, 0)):
+                    yield from self._take(
+                        path, source, self.run.target.read(path, offset), finished
+                    )
+
+    def _source(self, job: str, name: str) -> str | None:
+        job = job.partition("-")[0]
+        if name == "runner.log" and self.rank is None:
+            return f"{job} launcher"
+        match = re.fullmatch(r"attempts/(\d+)/rank-(\d+)\.log", name)
+        if not match or self.rank not in (None, int(match[2])):
+            return None
+        attempt = f" attempt {int(match[1])}" if int(match[1]) > 1 else ""
+        return f"{job}{attempt} rank {match[2]}"
+
+    def _take(self, key: str, source: str, content: bytes, finished: bool) -> Iterator[Line]:
+        whole = content if finished else content[: max(map(content.rfind, (b"\n", b"\r"))) + 1]
+        self._offsets[key] = self._offsets.get(key, 0) + len(whole)
+        return (Line(source, line.decode(errors="replace")) for line in whole.splitlines())

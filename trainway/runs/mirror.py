@@ -1,0 +1,88 @@
+"""Copying a job's events to MLflow, on a thread, so that an outage only delays the copy."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from trainway.errors import TrainwayError
+from trainway.files import read_json, write_json
+from trainway.mlflow_store import MlflowDown, explained
+from trainway.tracking import PATIENCE_SECONDS, Point, Tracking
+
+BATCH = 1000
+PAUSE_SECONDS = 1
+
+
+class Mirror:
+    """It is given all events from the first, also after a restart, and sends what is new."""
+
+    def __init__(self, tracking: Tracking) -> None:
+        self.tracking = tracking
+        self._cursor = tracking.run.folder / "mirror.json"
+        self._sent: int = read_json(self._cursor)["sent"] if self._cursor.exists() else 0
+        self._seen = 0
+        self._queue: list[Point] = []
+        self._params: list[dict[str, Any]] = []
+        self._newest: dict[str, tuple[int, int]] = {}  # attempt and step, by metric
+        self._wake, self._closed = threading.Event(), False
+        self._trouble: TrainwayError | None = None
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def add(self, events: Iterable[dict[str, Any]]) -> None:
+        for event in events:
+            if event["kind"] == "params":
+                self._params.append(event["values"])
+            for name, value in event["values"].items() if event["kind"] == "metrics" else ():
+                attempt, step = self._newest.get(name, (event["attempt"], 0))
+                if attempt != event["attempt"] and event["step"] <= step:
+                    continue  # a resumed attempt repeats the steps since its checkpoint
+                self._newest[name] = event["attempt"], event["step"]
+                self._seen += 1
+                if self._seen > self._sent:
+                    self._queue.append((name, value, event["step"], event["time"]))
+
+    def _work(self) -> None:
+        while not self._closed:
+            self._wake.wait(PAUSE_SECONDS)
+            self._wake.clear()
+            try:
+                with explained(self.tracking.uri):
+                    self._send()
+            except TrainwayError as error:
+                self._trouble = error
+            else:
+                self._trouble = None
+
+    def _send(self) -> None:
+        while self._params:
+            self.tracking.send_params(self._params[0])
+            del self._params[0]
+        while batch := self._queue[:BATCH]:
+            self.tracking.send_metrics(batch)
+            self._sent += len(batch)
+            write_json(self._cursor, {"sent": self._sent}, durable=False)
+            del self._queue[: len(batch)]
+
+    def drain(self) -> None:
+        """Wait until MLflow has everything."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._queue or self._params:
+            trouble = self._trouble
+            if trouble and (not isinstance(trouble, MlflowDown) or time.monotonic() > deadline):
+                raise trouble
+            if not self._thread.is_alive():
+                self._send()  # shows the error that ended the thread
+            self.tracking.run.progress("Waiting for MLflow", 0, None)
+            if not trouble:
+                self._wake.set()
+            time.sleep(0.05)
+
+    def close(self, seconds: float = 2) -> None:
+        """Give what is left a moment, without waiting out an outage."""
+        self._closed = True
+        self._wake.set()
+        self._thread.join(seconds)

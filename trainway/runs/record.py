@@ -1,0 +1,85 @@
+"""The run record: the truth about a run."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT = 1
+STAGES = ("dataset", "environment", "compute", "training", "evaluation", "registration")
+GATE_MISSED = 3
+
+Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped"]
+ACTIVE = ("pending", "running")
+
+
+class Stage(BaseModel):
+    state: Status = "pending"
+    started: float | None = None
+    seconds: float | None = None
+
+
+class Activity(BaseModel):
+    label: str
+    done: int
+    total: int | None
+
+
+class Attempt(BaseModel):
+    job_id: str
+    state: str
+    resumed_from_step: int = 0
+
+
+class JobEntry(BaseModel):
+    """Written before the job is submitted; `id` follows."""
+
+    folder: str
+    id: str | None = None
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    run_id: str
+    created: float
+    status: Status = "pending"
+    exit_status: int | None = None
+    error: dict[str, Any] | None = None
+    spec: dict[str, Any]
+    profile: dict[str, Any]
+    library: str  # the digest of the Trainway code that its jobs run
+    owner: tuple[int, float] | None = None  # id and start time of a process about to drive it
+
+    stages: dict[str, Stage] = {name: Stage() for name in STAGES}
+    activity: Activity | None = None
+    jobs: dict[str, JobEntry] = {}
+    warnings: list[str] = []
+
+    dataset: dict[str, Any] | None = None
+    environment: dict[str, Any] | None = None
+    compute: dict[str, Any] | None = None
+    batch: dict[str, Any] | None = None  # `batch_size` and `lr` for all ranks together
+    inputs: dict[str, str] = {}  # folders of the home that the job reads
+    attempts: list[Attempt] = []
+    step: int = 0
+    metrics: dict[str, Any] | None = None
+    champion: dict[str, Any] | None = None  # the version that was scored beside this run's model
+    gate: dict[str, Any] | None = None
+    model: dict[str, Any] | None = None
+
+    mlflow: dict[str, Any] | None = None
+    prefect: dict[str, Any] | None = None
+    seconds: dict[str, float] = {"total": 0.0, "training": 0.0}
+
+    def summary(self) -> dict[str, Any]:
+        """The run as `--json` prints it."""
+        private = {"format", "spec", "profile", "library", "owner", "jobs", "inputs", "environment"}
+        shown = self.model_dump(mode="json", exclude=private)
+        environment = self.environment and {"digest": self.environment["digest"]}
+        return {
+            "run_id": self.run_id,
+            "name": self.spec["name"],
+            **shown,
+            "environment": environment,
+        }

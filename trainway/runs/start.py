@@ -1,0 +1,85 @@
+"""Checking a spec against this machine, and making a run of it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from trainway import snapshots
+from trainway.errors import BadInput
+from trainway.home import Home
+from trainway.recipes.kinds import RECIPES
+from trainway.runs.record import Record
+from trainway.runs.run import Run, identity_of, new_run_id
+from trainway.spec.fields import DATASET_VERSION, check_name
+from trainway.spec.load import PATH_KEYS, load_spec
+from trainway.spec.mistakes import Mistake, missing
+from trainway.spec.model import Spec
+from trainway.targets.profile import load_profile
+
+
+def draft(
+    home: Home, spec: str, target: str | None, overrides: Sequence[str], run_id: str
+) -> Record:
+    """The record of a run that has not been stored."""
+    checked = load_spec(spec, overrides, target, partial(_mistakes, home))
+    return Record(
+        run_id=run_id,
+        created=time.time(),
+        spec=checked.model_dump(mode="json"),
+        profile=load_profile(checked.compute.target, home).model_dump(mode="json"),
+        library=snapshots.snapshot(home, snapshots.library_files()).name,
+        owner=identity_of(),
+    )
+
+
+def open_run(
+    home: Home,
+    spec: str,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+    run_id: str | None = None,
+) -> Run:
+    """The run called `run_id` if there is one, and otherwise a new one."""
+    try:
+        run = Run(home, check_name(run_id or new_run_id()))
+    except ValueError as error:
+        raise BadInput(f"run_id = {run_id!r}: {error}") from error
+    if not run.exists():
+        run.create(draft(home, spec, target, overrides, run.id))
+    return run
+
+
+def _mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
+    settings = spec.flat()
+    for key in PATH_KEYS:
+        if key != "data.source" and (path := settings.get(key)):
+            if problem := missing(path):
+                yield Mistake(key, path, problem)
+            elif os.path.isdir(path) != key.endswith(".code"):
+                yield Mistake(key, path, f"give a {'folder' if key.endswith('.code') else 'file'}.")
+    if spec.data:
+        sources = spec.data.source if isinstance(spec.data.source, list) else [spec.data.source]
+        for source in sources:
+            if problem := _source_problem(home, source):
+                yield Mistake("data.source", source, problem)
+    try:
+        load_profile(spec.compute.target, home)
+    except BadInput as error:
+        yield Mistake("compute.target", spec.compute.target, str(error))
+    yield from RECIPES[spec.recipe].mistakes(spec, home)
+
+
+def _source_problem(home: Home, source: str) -> str | None:
+    from trainway.data.sources import problem_with
+    from trainway.data.store import Store
+
+    if not DATASET_VERSION.fullmatch(source):
+        return problem_with(source)
+    try:
+        Store(home).find(source)
+    except BadInput as error:
+        return str(error)
+    return None

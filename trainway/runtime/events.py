@@ -1,0 +1,40 @@
+"""Writing the events that the pipeline follows."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from trainway.runtime.job import ATTEMPT_VARIABLE
+
+SEGMENT_BYTES = 4 * 2**20
+
+
+def attempt_folder() -> Path | None:
+    """Where this process reports to, if it is part of a job."""
+    folder = os.environ.get(ATTEMPT_VARIABLE)
+    return Path(folder) if folder else None
+
+
+class EventLog:
+    """JSON Lines in numbered segments. No segment is reopened, since some mounts cannot append."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._open_segment()
+
+    def _open_segment(self) -> None:
+        number = len(list(self.folder.glob("events-*.jsonl"))) + 1
+        self._file = (self.folder / f"events-{number:04}.jsonl").open("xb", buffering=0)
+
+    def write(self, kind: str, **fields: Any) -> None:
+        if self._file.tell() > SEGMENT_BYTES:
+            self._file.close()
+            self._open_segment()
+        self._file.write(json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n")
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,87 @@
+"""What a job is asked to do, and the files in which it reports.
+
+job.json                          the Job
+runner.log                        output of the runner and the launcher
+attempts/0001/start.json          written when the attempt starts
+attempts/0001/exit.json           its Outcome
+attempts/0001/events-0001.jsonl   metrics and news, from rank 0
+attempts/0001/rank-0.log          a rank's output, beside its rank-0.exit.json
+output/                           what the program leaves
+"""
+
+from __future__ import annotations
+
+import enum
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainway.files import check_format, read_json
+
+FORMAT = 1
+JOB_FILE = "job.json"
+CANCEL_FILE = "cancel"
+ATTEMPT_VARIABLE = "TRAINWAY_ATTEMPT_DIR"
+
+
+class JobState(str, enum.Enum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+    TIMEOUT = "timeout"
+    LOST = "lost"  # gone, and left no record of how
+    UNKNOWN = "unknown"  # the scheduler did not answer
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (JobState.PENDING, JobState.RUNNING, JobState.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Topology:
+    nodes: int = 1
+    processes_per_node: int = 1
+    threads: int = 1
+    device: str = "cpu"
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.processes_per_node
+
+
+@dataclass(frozen=True)
+class Job:
+    """Paths are the target's."""
+
+    run_id: str
+    name: str
+    folder: str
+    python: str
+    library: str  # holds the `trainway` and `training` that travel with the job
+    program: list[str]  # what each rank runs
+    topology: Topology
+    launcher: str = "torchrun"
+    env: dict[str, str] = field(default_factory=dict)
+    seconds: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # for the program to read
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def read(cls, folder: Path) -> Job:
+        stored = check_format(read_json(folder / JOB_FILE), FORMAT, folder / JOB_FILE)
+        del stored["format"]
+        return cls(**{**stored, "topology": Topology(**stored["topology"])})
+
+
+def attempt_name(number: int) -> str:
+    return f"attempts/{number:04}"
+
+
+def attempts_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("attempts/[0-9]*"))

@@ -1,0 +1,70 @@
+"""Making sure that a job's processes end with it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """On Linux, descendants stay this process's own when their parent dies."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def dies_with_parent(number: int = signal.SIGKILL) -> Callable[[], object] | None:
+    """A `preexec_fn`: on Linux, the child gets this signal when the thread that started it ends."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def send(pid: int, number: int) -> None:
+    """Signal a process, or with a negative `pid` its group, unless it has gone."""
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses for a group of zombies
+        os.kill(pid, number)
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in _parents().items():
+        children.setdefault(parent, []).append(pid)
+    found = [os.getpid()]
+    for pid in found:
+        found += children.get(pid, [])
+    return found[1:]
+
+
+def _parents() -> dict[int, int]:
+    if sys.platform != "linux":
+        with subprocess.Popen(["ps", "-Ao", "pid=,ppid="], stdout=subprocess.PIPE) as listing:
+            rows = [line.split() for line in listing.communicate()[0].splitlines()]
+        return {int(pid): int(parent) for pid, parent in rows if int(pid) != listing.pid}
+    parents = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            stat = Path(f"/proc/{name}/stat").read_bytes()
+            parents[int(name)] = int(stat.rpartition(b")")[2].split()[1])
+    return parents
+
+
+def kill_descendants(seconds: float = 10) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := descendants()) and time.monotonic() < deadline:
+        for pid in left:
+            send(pid, signal.SIGKILL)
+        time.sleep(0.02)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass

@@ -1,0 +1,1 @@
+"""The servers that Trainway starts, all on the loopback address."""

@@ -1,0 +1,78 @@
+"""Finding a Prefect server, or starting one for as long as it is needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from trainway.home import Home
+from trainway.privacy import turn_telemetry_off
+from trainway.servers.addresses import HOST, free_port, running_servers
+from trainway.servers.service import Service
+
+
+def prepare_environment() -> None:
+    """Call before importing Prefect, which reads its settings once."""
+    turn_telemetry_off()
+    for name in ("no_proxy", "NO_PROXY"):
+        hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
+        if HOST not in hosts and hosts != "*":
+            os.environ[name] = f"{hosts},{HOST}".lstrip(",")
+
+
+def use_own_settings(home: Home) -> None:
+    """For Trainway's commands, so that no Prefect profile of the user's redirects them."""
+    prepare_environment()
+    (home / "prefect").mkdir(exist_ok=True)
+    os.environ["PREFECT_HOME"] = str(home / "prefect")
+
+
+@contextmanager
+def serving(
+    home: Home, port: int, full: bool, meanwhile: Callable[[], object]
+) -> Iterator[Service]:
+    """The home's server. Only a `full` one has pages, and runs schedules."""
+    settings = {
+        "PREFECT_HOME": str(home / "prefect"),
+        "PREFECT_SERVER_UI_ENABLED": str(full),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "prefect" / "ui"),  # not site-packages
+        # By default any web page may call the API, and the API runs code.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
+        # Leases kept in memory would crash running flows at a restart.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+    }
+    (home / "prefect").mkdir(exist_ok=True)
+    argv = [
+        sys.executable,
+        "-m",
+        "trainway.servers.prefect_main",
+        str(port),
+        "full" if full else "api",
+    ]
+    with ExitStack() as stack:
+        with home.lock("prefect-start"):  # one at a time may migrate the database
+            service = stack.enter_context(Service(home, "prefect", argv, settings))
+            meanwhile()
+            service.wait_for(f"http://{HOST}:{port}/api/health")
+        yield service
+
+
+@contextmanager
+def reachable(
+    home: Home, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[tuple[str, bool]]:
+    """The address of an API, and whether it ends with this block.
+
+    Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
+    a SIGTERM. `meanwhile` runs while a new server starts.
+    """
+    if url := os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect"):
+        yield url, False
+        return
+    port = free_port()
+    assert port
+    with serving(home, port, False, meanwhile):
+        yield f"http://{HOST}:{port}/api", True

@@ -1,0 +1,1 @@
+"""The spec: its model, and reading it from a file and overrides."""

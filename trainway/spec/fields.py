@@ -1,0 +1,94 @@
+"""Kinds of value that several settings share."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from trainway.privacy import is_secret_name, redact
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+DATASET_VERSION = re.compile(rf"({NAME}):(\d{{1,9}}|latest)")
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_UNITS = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.I)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+    )
+
+
+def check_name(text: str) -> str:
+    if not re.fullmatch(NAME, text):
+        raise ValueError(
+            "a name is up to 100 letters, digits, dots, hyphens and underscores, and starts with "
+            f"a letter or digit. Did you mean {to_name(text)}?"
+        )
+    return text
+
+
+def to_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:100] or "model"
+
+
+def seconds_in(duration: str) -> int:
+    """Read `HH:MM:SS`, `D-HH:MM:SS` or the likes of `1h30m`."""
+    match = _CLOCK.fullmatch(duration) or _UNITS.fullmatch(duration)
+    days, hours, minutes, seconds = (int(n or 0) for n in match.groups()) if match else (0, 0, 0, 0)
+    total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if not total:
+        # Slurm and PBS read 30 and 1:30 differently, so neither is guessed at.
+        raise ValueError("write a time above zero as HH:MM:SS, D-HH:MM:SS, or like 90m or 1h30m")
+    return total
+
+
+def _to_clock(value: object) -> str:
+    total = seconds_in(str(value).strip())
+    return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}"
+
+
+def _check_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a variable's name is letters, digits and underscores")
+    if is_secret_name(name):
+        raise ValueError(
+            f"a spec is stored and logged, so it holds no secrets. Export {name} in the shell "
+            "that starts the run, and the job inherits it"
+        )
+    return name
+
+
+def check_storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold a NUL character")
+    if redact(text) != text:
+        raise ValueError(
+            "a spec is stored and logged, so it holds no passwords or signatures. Keep the secret "
+            "in an environment variable; the URL in data.source can refer to it as ${NAME}"
+        )
+    return text
+
+
+def _check_label(text: str) -> str:
+    if not re.fullmatch(r"\w[\w. -]{0,199}", text) or text.startswith(("mlflow.", "trainway.")):
+        raise ValueError(
+            "use up to 200 letters, digits, spaces and . _ -, not starting with mlflow. or trainway."
+        )
+    return text
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Text = Annotated[str, AfterValidator(check_storable)]
+Duration = Annotated[str, BeforeValidator(_to_clock)]
+Variables = dict[Annotated[str, AfterValidator(_check_variable)], Text]
+TagName = Annotated[str, AfterValidator(_check_label)]

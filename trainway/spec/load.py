@@ -1,0 +1,174 @@
+"""Defaults, then the file, then overrides."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from trainway.errors import BadInput, suggest
+from trainway.home import starting_folder
+from trainway.spec import yaml_text
+from trainway.spec.fields import DATASET_VERSION, IMPORT_PATH, URL, to_name
+from trainway.spec.mistakes import Mistake, Mistakes, explain
+from trainway.spec.model import Spec
+
+PRESETS = Path(__file__).parents[2] / "deployments"
+PATH_KEYS = ("data.source", "model.weights", "model.code", "environment.requirements")
+SECTIONS = ("model", "train", "compute", "environment", "gate", "env", "tags")
+OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
+ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
+
+Tree = dict[str, Any]
+Check = Callable[[Spec], Iterable[Mistake]]
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml") if path.stem != "prefect")
+
+
+def find_spec(name: str) -> Path:
+    """The file that `name` stands for: the user's own if there is one, else a preset."""
+    path = absolute(name, starting_folder())
+    if os.path.isfile(path):
+        return path
+    if name in presets():
+        return PRESETS / f"{name}.yaml"
+    raise BadInput(f"{name} is neither a spec file nor a preset.", suggest(name, presets()))
+
+
+def load_spec(
+    name: str, overrides: Sequence[str] = (), target: str | None = None, check: Check | None = None
+) -> Spec:
+    """Read a spec and make its paths absolute, or raise all of its mistakes at once.
+
+    `check` looks for further mistakes, such as files that do not exist.
+    """
+    path = find_spec(name)
+    tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
+    for key in (*PATH_KEYS, "compute.target"):
+        if (value := get(tree, key)) is not None:
+            put(tree, key, located(key, value, path.parent))
+    chosen = [f"compute.target={target}"] if target else []
+    mistakes = list(_override(tree, [*overrides, *chosen]))
+    if IMPORT_PATH.fullmatch(str(get(tree, "model.name"))) and not get(tree, "model.code"):
+        folder = starting_folder() if path.parent == PRESETS else path.parent
+        if _holds_module(folder, get(tree, "model.name")):
+            put(tree, "model.code", str(folder))
+    return _validate(tree, name, mistakes, check)
+
+
+def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | None) -> Spec:
+    tree = {key: value for key, value in tree.items() if value is not None or key not in SECTIONS}
+    if get(tree, "model.args") is not None:
+        put(tree, "model.args", yaml_text.typed(get(tree, "model.args")))
+    if all(get(tree, key) is not None for key in ALTERNATIVES):
+        problem = f"set this or {ALTERNATIVES[0]}, not both."
+        mistakes.append(Mistake(ALTERNATIVES[1], get(tree, ALTERNATIVES[1]), problem))
+    try:
+        spec = Spec.model_validate(tree)
+    except ValidationError as error:
+        mistakes += explain(error, Spec)
+        spec = _valid_part(tree)
+    if check:
+        # A setting that was dropped as invalid has been reported already.
+        known = [mistake.key for mistake in mistakes]
+        mistakes += [m for m in check(spec) if not any(_overlap(m.key, key) for key in known)]
+    if mistakes:
+        raise Mistakes(origin, mistakes)
+    return spec
+
+
+def _overlap(key: str, other: str) -> bool:
+    return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")
+
+
+def _valid_part(tree: Tree) -> Spec:
+    """The spec with defaults in place of what is wrong, so that the rest can still be checked."""
+    while True:
+        try:
+            return Spec.model_validate({"name": "unnamed"} | tree)
+        except ValidationError as error:
+            for item in error.errors():
+                path = item["loc"][:-1] if item["type"] == "missing" else item["loc"]
+                holder, key = tree, path[0]
+                for part in path[1:]:
+                    if isinstance(holder.get(str(key)), dict) and part in holder[str(key)]:
+                        holder, key = holder[str(key)], part
+                holder.pop(str(key), None)
+
+
+def _override(tree: Tree, overrides: Sequence[str]) -> Iterator[Mistake]:
+    keys = [override.partition("=")[0].strip() for override in overrides]
+    for key, override in zip(keys, overrides, strict=True):
+        if "=" not in override or not all(key.split(".")):
+            yield Mistake("--set", override, "write it as KEY=VALUE, like train.epochs=3.")
+            continue
+        value = yaml_text.parse_value(override.partition("=")[2])
+        if key in ALTERNATIVES and value is not None and isinstance(tree.get("train"), dict):
+            for other in set(ALTERNATIVES) - set(keys):
+                tree["train"].pop(other.partition(".")[2], None)
+        put(tree, key, located(key, value, starting_folder()))
+
+
+def anchor_overrides(overrides: Sequence[str]) -> list[str]:
+    """The same overrides with absolute paths, for a process that starts in another folder."""
+    anchored = []
+    for override in overrides:
+        key, _, text = override.partition("=")
+        value = yaml_text.parse_value(text)
+        moved = located(key.strip(), value, starting_folder())
+        anchored.append(f"{key}={moved}" if isinstance(moved, str) and moved != value else override)
+    return anchored
+
+
+def located(key: str, value: Any, base: Path) -> Any:
+    """`value`, with any relative path in it made absolute."""
+    if isinstance(value, dict):
+        return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
+    if not isinstance(value, str) or not value.strip():
+        return value
+    if key == "data.source" and (URL.match(value) or DATASET_VERSION.fullmatch(value)):
+        return value
+    if key in PATH_KEYS or (key == "compute.target" and is_profile_file(value)):
+        return str(absolute(value, base))
+    return value
+
+
+def is_profile_file(target: str) -> bool:
+    return "/" in target or target.endswith((".yaml", ".yml"))
+
+
+def absolute(text: str, base: Path) -> Path:
+    if "\\" in text and not os.path.exists(base / text):
+        text = text.replace("\\", "/")  # written on Windows
+    return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+
+def _holds_module(folder: Path, import_path: str) -> bool:
+    top = import_path.partition(":")[0].partition(".")[0]
+    return os.path.isdir(folder / top) or os.path.isfile(folder / f"{top}.py")
+
+
+def _split(key: str) -> list[str]:
+    return key.split(".", 1 if key.partition(".")[0] in OPEN_SECTIONS else yaml_text.MAX_DEPTH)
+
+
+def get(tree: Any, key: str) -> Any:
+    for part in _split(key):
+        tree = tree.get(part) if isinstance(tree, dict) else None
+    return tree
+
+
+def put(tree: Tree, key: str, value: Any) -> None:
+    *sections, leaf = _split(key)
+    for part in sections:
+        if not isinstance(tree.get(part), dict):
+            # One augmentation can be turned on after `augment: false`; the others stay off.
+            off = part == "augment" and str(tree.get(part)).lower() in ("false", "off", "no")
+            tree[part] = {"crop": False, "flip": False} if off else {}
+        tree = tree[part]
+    tree[leaf] = value

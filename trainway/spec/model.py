@@ -1,0 +1,246 @@
+"""Every setting of a run, declared once."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue, PlainValidator
+
+from trainway.spec.fields import URL, Duration, Name, Section, TagName, Text, Variables
+from trainway.spec.fields import check_storable as _check_storable
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+
+_ON, _OFF = ("true", "on", "yes"), ("false", "off", "no")
+
+
+def _source(value: object) -> str | list[str]:
+    if isinstance(value, str) and value.strip():
+        return _check_storable(value)
+    if isinstance(value, list) and value and all(URL.match(str(url)) for url in value):
+        return [_check_storable(str(url)) for url in value]
+    raise ValueError("give a folder, an archive, NAME:VERSION, a URL or a list of URLs")
+
+
+def _count_or_auto(value: object) -> int | str:
+    if str(value).lower() == "auto":
+        return "auto"
+    if str(value).isdecimal() and int(str(value)) > 0:
+        return int(str(value))
+    raise ValueError("give a whole number above zero, or auto")
+
+
+def _switchable(value: object) -> object:
+    """A section that `true` turns on with its defaults, and `false` turns off."""
+    word = str(value).lower()
+    return {} if word in _ON else None if word in _OFF else value
+
+
+def _amount(default: float) -> BeforeValidator:
+    """An amount that `false` sets to zero, and `true` to a usual value."""
+    usual = dict.fromkeys(_ON, default) | dict.fromkeys(_OFF, 0.0)
+    return BeforeValidator(lambda value: usual.get(str(value).lower(), value))
+
+
+def _class_weights(value: object) -> str | dict[str, float] | None:
+    if value is None or value == "balanced":
+        return value
+    if isinstance(value, dict):
+        try:
+            weights = {str(name): float(weight) for name, weight in value.items()}
+        except (TypeError, ValueError):
+            pass
+        else:
+            if all(0 < weight < float("inf") for weight in weights.values()):
+                return weights
+    raise ValueError("give balanced, or a weight above zero by class, like {cat: 2, dog: 1}")
+
+
+CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
+
+
+class Data(Section):
+    source: Annotated[str | list[str], PlainValidator(_source)]
+    """A folder, an archive, a URL, a list of URLs, or `NAME:VERSION`."""
+    name: Name | None = None
+    """The dataset's name. Default: the spec's."""
+    label: Text | None = None
+    """For a table, the column to predict."""
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of each class that is held out when the source has no split of its own."""
+
+
+class Model(Section):
+    name: Text = "resnet18"
+    """A timm model, `torchvision/NAME`, `small-cnn`, or your own as `module:factory`."""
+    pretrained: bool = False
+    """Start from the model's published weights."""
+    weights: Text | None = None
+    """Start from this safetensors or PyTorch state-dict file."""
+    freeze_backbone: bool = False
+    """Train only the classifier."""
+    code: Text | None = None
+    """The folder that holds your own model's module. Default: beside the spec."""
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the model's constructor."""
+
+
+class Augment(Section):
+    crop: bool = True
+    """Cut a random region and resize it."""
+    crop_min_scale: Annotated[float, Field(gt=0, le=1)] = 0.35
+    """The least share of the picture's area that a crop keeps."""
+    flip: bool = True
+    """Mirror half of the pictures."""
+    color: Annotated[Share, _amount(0.3)] = 0.0
+    """How far brightness, contrast and saturation vary."""
+    erase: Annotated[Share, _amount(0.25)] = 0.0
+    """The share of pictures with a rectangle blanked out."""
+
+
+NO_AUGMENT = Augment(crop=False, flip=False)
+
+
+def _augment(value: object) -> object:
+    section = _switchable(value)
+    return NO_AUGMENT if section is None else section
+
+
+class EarlyStopping(Section):
+    metric: Literal["accuracy", "loss"] = "accuracy"
+    """What is watched after each epoch."""
+    patience: Count | None = 5
+    """Stop after this many epochs without a gain."""
+    min_delta: NonNegative = 0.0
+    """A smaller change is not a gain."""
+    target: float | None = None
+    """Stop once the metric is at least this good."""
+    fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share of `train` that is watched when the data has only one held-out split."""
+
+
+class Train(Section):
+    epochs: Count = 10
+    """Passes over the training samples."""
+    max_steps: Count | None = None
+    """End after this many optimizer steps, if that comes first."""
+    batch_size: Count = 64
+    """Samples per optimizer step, across all ranks."""
+    batch_size_per_process: Count | None = None
+    """Instead of `batch_size`: samples per optimizer step on each rank."""
+    lr: Positive = 1e-3
+    """The peak learning rate."""
+    lr_scaling: Share = 1.0
+    """With `batch_size_per_process`, `lr` is multiplied by the rank count to this power."""
+    image_size: Annotated[int, Field(ge=4, le=4096)] = 224
+    """The side of the square that the model sees."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the first weights, the order of samples and their augmentation."""
+    strategy: Literal["ddp"] = "ddp"
+    """How ranks share the model."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD uses Nesterov momentum."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or AdamW's first beta."""
+    weight_decay: NonNegative = 0.01
+    """Not applied to biases and normalisation layers."""
+    schedule: Literal["one-cycle", "cosine", "step", "constant"] = "one-cycle"
+    """How the learning rate changes."""
+    warmup: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of steps spent rising to `lr`. Default: 0.3 for one-cycle, otherwise 0.05."""
+    decay_epochs: Count = 10
+    """The step schedule lowers the rate after each this many epochs."""
+    decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """What the step schedule multiplies the rate by."""
+    augment: Annotated[Augment, BeforeValidator(_augment)] = Augment()
+    """`false` turns all of it off."""
+    class_weights: Annotated[
+        Literal["balanced"] | dict[str, float] | None, PlainValidator(_class_weights)
+    ] = None
+    """`balanced`, or a weight by class name; classes left out weigh 1."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1), _amount(0.1)] = 0.0
+    """The share of each label that is spread over all classes."""
+    mixup: Annotated[NonNegative, _amount(0.2)] = 0.0
+    """Mixup's alpha; 0 is off."""
+    clip_norm: Positive | None = None
+    """The largest norm that the gradient keeps."""
+    accumulation: Count = 1
+    """Pieces that each batch is computed in. It saves memory, and the batch stays the same."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is fp32 on CPUs; on CUDA it is bf16, or fp16 where there is no bf16."""
+    early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
+    """When set, the best epoch's weights are kept; otherwise the last."""
+
+
+class Compute(Section):
+    target: Text = "local"
+    """`local`, a profile's name, or a profile's file."""
+    nodes: Count = 1
+    """Machines to use."""
+    processes_per_node: CountOrAuto = "auto"
+    """`auto` is one per GPU; on CPUs, as many as the cores and the batch keep busy."""
+    threads: CountOrAuto = "auto"
+    """Threads for each rank. `auto` shares out the usable cores."""
+    device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
+    """`auto` takes an accelerator if there is one."""
+    launcher: Literal["torchrun"] = "torchrun"
+    """What starts the ranks."""
+    time_limit: Duration = "02:00:00"
+    """The longest that one job may run."""
+
+
+class Environment(Section):
+    requirements: Text | None = None
+    """A pip requirements file to build a venv from. Default: this interpreter."""
+    inherit: bool = False
+    """Let that venv also see this interpreter's packages, so that it need not install torch."""
+
+
+class Gate(Section):
+    metric: Text = "accuracy"
+    """What decides whether a version becomes the champion."""
+    min: float | None = None
+    """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
+
+
+class Spec(Section):
+    name: Name
+    """Names the experiment, the dataset and the model. Default: the file's name."""
+    recipe: Literal["image"] = "image"
+    """The kind of training."""
+    data: Data | None = None
+    model: Model = Model()
+    script: None = None
+    train: Train = Train()
+    compute: Compute = Compute()
+    environment: Environment = Environment()
+    gate: Gate = Gate()
+    env: Variables = Field(default_factory=dict)
+    """Environment variables for the job."""
+    tags: dict[TagName, Annotated[Text, Field(max_length=5000)]] = Field(default_factory=dict)
+    """Tags for the MLflow run and the model version."""
+    experiment: Annotated[Text, Field(min_length=1, max_length=250)] | None = None
+    """The MLflow experiment. Default: `name`."""
+    model_name: Name | None = None
+    """The registered model. Default: `name`."""
+
+    @property
+    def registered_name(self) -> str:
+        return self.model_name or self.name
+
+    def flat(self) -> dict[str, Any]:
+        """Each setting under its dotted key."""
+        return flatten(self.model_dump(mode="json"))
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

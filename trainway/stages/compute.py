@@ -1,0 +1,39 @@
+"""Stage 3: the ranks and threads that fit, and what they will read."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from trainway import topology
+from trainway.home import Home
+from trainway.recipes.kinds import RECIPES
+from trainway.runs.driver import stage
+from trainway.runs.record import Record
+from trainway.runs.run import Run
+from trainway.spec.model import Spec
+from trainway.targets.base import Target
+
+
+def size_up(home: Home, record: Record, target: Target, python: str) -> list[str]:
+    """Fill in the record's `compute` and `batch`, and return any warnings."""
+    spec = Spec.model_validate(record.spec)
+    library = target.put(home / "code" / record.library)
+    node = target.provision(spec.compute.nodes, spec.compute.device, python, library)
+    chosen, warnings = topology.choose(spec.compute, spec.train, node)
+    batch_size, lr = topology.global_batch(spec.train, chosen.ranks)
+    record.compute = asdict(chosen)
+    record.batch = {"batch_size": batch_size, "lr": lr, "batch_size_per_process": None}
+    return warnings
+
+
+@stage("compute")
+def provision_compute(run: Run) -> None:
+    record = run.read()
+    assert record.environment
+    for warning in size_up(run.home, record, run.target, record.environment["python"]):
+        run.warn(warning)
+    run.update(compute=record.compute, batch=record.batch)
+    layout = "{nodes} x {processes_per_node} ranks on {device}, {threads} threads each"
+    run.say(f"Compute: {layout.format(**record.compute or {})}.")
+    inputs = RECIPES[run.spec.recipe].prepare(run)
+    run.update(inputs={name: str(path.relative_to(run.home.root)) for name, path in inputs.items()})

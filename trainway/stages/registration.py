@@ -1,0 +1,109 @@
+"""Stage 6: a model version with its lineage, and perhaps a new champion."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainway.metrics import lead
+from trainway.recipes.kinds import RECIPES
+from trainway.registry import REASON_TAG, Registry
+from trainway.runs.driver import stage
+from trainway.runs.record import Record
+from trainway.runs.run import Run
+from trainway.stages.evaluation import headline, score_against_champion
+from trainway.tracking import Tracking
+
+
+@stage("registration")
+def register_model(run: Run) -> None:
+    tracking, name = Tracking(run), run.spec.registered_name
+    registry, lineage = Registry(run.home, tracking.uri), _lineage(run.read())
+    run.progress("Registering", 0, None)
+    tracking.tags({f"trainway.{key}": value for key, value in lineage.items()})
+    weights = _upload(run, tracking, lineage)
+    if weights is None:
+        run.say("The run left no model to register.")
+        return
+    scores = json.dumps(headline(run.read().metrics or {}))
+    own = lineage | {"weights_sha256": weights, "metrics": scores}
+    tags = run.spec.tags | {f"trainway.{key}": value for key, value in own.items()}
+
+    def add_and_judge() -> tuple[int, bool, str] | None:
+        with registry.locked(name):
+            version = registry.add(name, tracking.run_id, "model", tags)
+            record, champion = run.read(), registry.champion(name)
+            if champion == version:  # an earlier driver got this far
+                return version, True, registry.find(f"{name}/{version}").tags.get(REASON_TAG, "")
+            if champion != (record.champion or {}).get("version"):
+                return None
+            promoted, reason = judge(record)
+            if promoted:
+                registry.crown(name, version, reason)
+            else:
+                registry.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
+            return version, promoted, reason
+
+    while (outcome := tracking.patiently(add_and_judge)) is None:
+        run.say("The champion has changed since it was scored; scoring the new one.")
+        score_against_champion(run)
+    version, promoted, reason = outcome
+    model = {"name": name, "version": version, "promoted": promoted, "weights_sha256": weights}
+    run.update(model=model | {"reason": reason})
+    run.say(f"Registered {name}/{version}. {reason}")
+
+
+def judge(record: Record) -> tuple[bool, str]:
+    """Whether the run's model becomes the champion, and why."""
+    assert record.gate
+    metric, score, champion = record.gate["metric"], record.gate["score"], record.champion
+    own = f"its {metric} is " + ("unknown" if score is None else f"{score:.4f}")
+    if not record.gate["passed"]:
+        return False, f"Not promoted: {own}, which misses gate.min of {record.gate['min']:g}."
+    if champion is None:
+        return True, f"Promoted as the first champion: {own}."
+    rival = f"version {champion['version']}"
+    if score is None or champion["score"] is None:
+        advice = "`trainway models promote` overrules this."
+        return False, f"Not promoted: it and {rival} have no {metric} on the same samples. {advice}"
+    better = lead(metric, score, champion["score"]) > 0
+    compared = f"{own}, against {champion['score']:.4f} for {rival} on the same samples."
+    return better, f"{'Promoted' if better else 'Not promoted'}: {compared}"
+
+
+def _lineage(record: Record) -> dict[str, str]:
+    assert record.environment
+    lineage = {
+        "run_id": record.run_id,
+        "recipe": record.spec["recipe"],
+        "environment_digest": record.environment["digest"],
+        "code_digest": Path(record.inputs.get("code", record.library)).name,
+        "library_digest": record.library,
+    }
+    if data := record.dataset:
+        lineage |= {
+            "dataset": f"{data['name']}:{data['version']}",
+            "dataset_digest": data["digest"],
+        }
+    return lineage
+
+
+def _upload(run: Run, tracking: Tracking, lineage: dict[str, Any]) -> str | None:
+    with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
+        model, beside = Path(scratch, "artifacts", "model"), Path(scratch, "artifacts")
+        spec = run.read().spec
+        weights = RECIPES[run.spec.recipe].export(
+            run, Path(scratch, "model"), lineage | {"spec": spec}
+        )
+        beside.mkdir()
+        if weights is not None:
+            Path(scratch, "model").rename(model)
+        (beside / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+        shutil.copy(run.folder / "packages.txt", beside)
+        tracking.artifacts(beside)
+    return weights

@@ -1,0 +1,164 @@
+"""This machine as a target.
+
+A job is a process in a session of its own, so it outlives the flow. It inherits a lock on its
+folder before it starts, and the system frees that lock when it dies: that is its whole liveness,
+and no process id is ever trusted.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from trainway.ask import ask
+from trainway.environments import venv
+from trainway.environments.definition import Definition, Environment, installed_packages
+from trainway.errors import BadInput
+from trainway.files import digest_of, read_json, write_atomically
+from trainway.home import Home
+from trainway.parallel import usable_cores, usable_memory
+from trainway.progress import Progress
+from trainway.runtime.job import CANCEL_FILE, JOB_FILE, Job, JobState, attempts_in
+from trainway.targets.base import JobStatus
+from trainway.targets.profile import Profile
+from trainway.targets.script import start_runner
+from trainway.topology import Node
+
+LOCK_FILE = "runner.lock"
+GPU_DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri/render*", "/dev/dxg")
+# The flow's own Prefect run and server mean nothing to a job, which may outlive both.
+NOT_INHERITED = ("PREFECT__", "TRAINWAY_STARTING_FOLDER")
+
+
+class LocalTarget:
+    poll_seconds = 0.2
+
+    def __init__(self, profile: Profile, home: Home) -> None:
+        self.profile = profile
+        self.storage = Path(profile.storage) if profile.storage else home.root
+
+    def path(self, name: str) -> str:
+        return str(self.storage / name)
+
+    def put(self, folder: Path) -> str:
+        return str(folder)
+
+    def python_for(self, definition: Definition) -> str:
+        if definition.requirements:
+            return self.path(f"environments/{definition.digest[:32]}/bin/python")
+        return self.profile.python or sys.executable
+
+    def build_environment(self, definition: Definition, progress: Progress) -> Environment:
+        python = self.python_for(definition)
+        if definition.requirements:
+            return venv.build(definition, Path(python).parents[1], progress)
+        if python == sys.executable:
+            return Environment(
+                digest=definition.digest, python=python, packages=installed_packages()
+            )
+        program = "import json, sys; print(json.dumps([sys.version, sys.path]))"
+        try:
+            version, paths = json.loads(subprocess.check_output([python, "-I", "-c", program]))
+        except (OSError, subprocess.CalledProcessError, ValueError) as error:
+            raise BadInput(f"The profile's python, {python}, does not run: {error}") from error
+        packages = installed_packages(paths)
+        return Environment(digest=digest_of([version, packages]), python=python, packages=packages)
+
+    def provision(self, nodes: int, device: str, python: str, library: str) -> Node:
+        if nodes > 1:
+            raise BadInput(
+                f"compute.nodes is {nodes}, but a local target is one machine.",
+                "For several ranks here, set compute.processes_per_node.",
+            )
+        node = Node(usable_cores(), usable_memory())
+        # Asking torch takes seconds, and on Linux an accelerator always has a device file.
+        if device == "cpu" or (
+            sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))
+        ):
+            return node
+        found = ask(
+            "training.probe", {}, "Finding devices", python=python, env={"PYTHONPATH": library}
+        )
+        return replace(node, device=found["device"], devices=found["count"])
+
+    def render(self, job: Job) -> dict[str, str]:
+        loopback = "lo" if sys.platform == "linux" else "lo0"
+        private = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
+        lines = ["#!/bin/sh", "set -eu", "", *start_runner(replace(job, env=private | job.env))]
+        return {"job.sh": "\n".join(lines) + "\n", JOB_FILE: job.to_json()}
+
+    def submit(self, job: Job) -> str:
+        folder = Path(job.folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if running := self.find(job):
+            return running
+        with (folder / LOCK_FILE).open("w") as lock, (folder / "runner.log").open("ab") as log:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / CANCEL_FILE).unlink(missing_ok=True)
+            for name, text in self.render(job).items():
+                write_atomically(folder / name, text)
+            runner = subprocess.Popen(
+                ["/bin/sh", str(folder / "job.sh")],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)},
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+            lock.write(str(runner.pid))
+        threading.Thread(target=runner.wait, daemon=True).start()  # reaps it
+        return str(runner.pid)
+
+    def find(self, job: Job) -> str | None:
+        lock = Path(job.folder, LOCK_FILE)
+        return (lock.read_text() or "local") if _is_held(lock) else None
+
+    def status(self, folder: str, job_id: str) -> JobStatus:
+        if _is_held(Path(folder, LOCK_FILE)):
+            return JobStatus(JobState.RUNNING)
+        for attempt in attempts_in(Path(folder))[-1:]:
+            ended = (attempt / "exit.json").exists()
+            if ended and job_id in ("local", read_json(attempt / "start.json")["job_id"]):
+                return JobStatus(JobState(read_json(attempt / "exit.json")["state"]))
+        return JobStatus(JobState.LOST, "its runner ended without leaving a record")
+
+    def cancel(self, folder: str, job_id: str | None) -> None:
+        if _is_held(Path(folder, LOCK_FILE)):
+            Path(folder, CANCEL_FILE).touch()
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        for parent, _, names in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                with suppress(FileNotFoundError):  # a running job renames files
+                    found[path.relative_to(folder).as_posix()] = path.stat().st_size
+        return found
+
+    def read(self, path: str, offset: int = 0) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read()
+
+    def fetch(self, folder: str, into: Path) -> None:
+        shutil.copytree(folder, into, dirs_exist_ok=True)
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
