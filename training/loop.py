@@ -129,7 +129,7 @@ class Trainer:
     def _loaded(
         self, load: Callable[[Piece], Batch], steps: Iterator[list[Piece]]
     ) -> Iterator[list[tuple[Piece, Batch]]]:
-        """On an accelerator, threads load ahead. On CPUs they would only fight the step for cores."""
+        """Threads load ahead of an accelerator. On CPUs they would fight the step for cores."""
         if self.world.device.type == "cpu":
             return ([(piece, load(piece)) for piece in pieces] for pieces in steps)
         pinned = self.world.device.type != "mps"

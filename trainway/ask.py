@@ -15,7 +15,7 @@ from trainway.errors import BadInput, TrainwayError
 from trainway.files import read_json, write_json
 from trainway.privacy import redact
 from trainway.progress import Progress, silent
-from trainway.runtime import processes
+from trainway.runtime import brisk, processes
 from trainway.runtime.diagnosis import tail
 
 
@@ -68,7 +68,7 @@ def ask(
     with tempfile.TemporaryDirectory(prefix="trainway-") as name:
         folder = Path(name)
         write_json(folder / "request.json", request, durable=False)
-        run_logged([python, "-m", module, name], folder / "log", label, progress, env=env)
+        run_logged([*brisk.command(python, module), name], folder / "log", label, progress, env=env)
         if not (folder / "reply.json").exists():
             raise TrainwayError(f"{label} failed:\n{last_lines(folder / 'log')}")
         reply = read_json(folder / "reply.json")

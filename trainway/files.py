@@ -39,7 +39,7 @@ def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> 
 def building(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `folder` if the block succeeds.
 
-    The folder's name must determine its content: when another process wins the race, its copy stays.
+    The folder's name must determine its content: if another process wins the race, its copy stays.
     """
     scratch = scratch_beside(folder)
     scratch.mkdir()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from trainway.runtime import brisk
 from trainway.runtime.job import Job
 
 # Every rank starts in this module, which reads the program from the job's file. So no launcher
@@ -23,7 +24,7 @@ def torchrun(job: Job) -> Command:
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     size = [f"--nnodes={job.topology.nodes}", f"--nproc-per-node={job.topology.processes_per_node}"]
     return Command(
-        [job.python, "-m", "torch.distributed.run", *size, *rendezvous, "-m", RANK_MODULE]
+        [*brisk.command(job.python, "torch.distributed.run"), *size, *rendezvous, "-m", RANK_MODULE]
     )
 
 

@@ -17,7 +17,7 @@ from trainway.privacy import redact, turn_telemetry_off
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# By default, one call to a server that is down blocks for four minutes. Callers do their own waiting.
+# By default, a call to a server that is down blocks for four minutes. Callers do the waiting.
 CLIENT_SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
@@ -87,7 +87,8 @@ def explained(uri: str) -> Iterator[None]:
         if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise BadInput(
                 f"{where} refused the request as not authorised.",
-                "Set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.",
+                "Set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME "
+                "and MLFLOW_TRACKING_PASSWORD.",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri):

@@ -7,6 +7,7 @@ import json
 import shutil
 import struct
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ def save_for_mlflow(
     config = read_json(package / "model.json")
     # Named by its digest, so that models of different releases load into one process.
     module = f"inference_{file_digest(package / 'inference.py')[:12]}"
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         mlflow.pyfunc.save_model(
             str(into),
             loader_module=module,

@@ -123,7 +123,7 @@ class Registry:
                 self.crown(name, version, "Promoted by hand.")
 
     def rollback(self, name: str) -> int:
-        """Give the alias back to the version that held it before; repeated, it goes further back."""
+        """Give the alias back to the version that last held it. Each call goes further back."""
         self._existing(name)
         with self.locked(name):
             history = self._history(name)

@@ -45,10 +45,12 @@ def user_files(folder: Path, home: Home, leave_out: tuple[Path, ...] = ()) -> Fi
         top = name.partition("/")[0]
         sizes[top] = sizes.get(top, 0) + path.stat().st_size
         if len(files) > MAX_FILES or sum(sizes.values()) > MAX_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
             raise BadInput(
                 f"The code in {folder} is over the limit of {MAX_BYTES >> 20} MiB or "
-                f"{MAX_FILES:,} files. The largest part so far is {max(sizes, key=sizes.__getitem__)}.",
-                "List data and outputs in .gitignore or .trainwayignore, and give data as data.source.",
+                f"{MAX_FILES:,} files. The largest part so far is {largest}.",
+                "List data and outputs in .gitignore or .trainwayignore. "
+                "Data belongs in data.source.",
             )
     return files
 

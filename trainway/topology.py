@@ -34,7 +34,8 @@ def choose(compute: Compute, train: Train, node: Node) -> tuple[Topology, list[s
         ranks = node.devices if device != "cpu" else _auto_cpu_ranks(compute, train, node)
     if device != "cpu" and ranks > node.devices:
         raise BadInput(
-            f"compute.processes_per_node is {ranks}, but there are {node.devices} {device} devices.",
+            f"compute.processes_per_node is {ranks}, "
+            f"but there are {node.devices} {device} devices.",
             "Lower it, or set compute.device=cpu.",
         )
     threads = max(1, node.cores // ranks) if compute.threads == "auto" else compute.threads

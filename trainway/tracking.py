@@ -84,7 +84,8 @@ class Tracking:
         if found.lifecycle_stage != "active":
             raise BadInput(
                 f"The MLflow experiment {name} has been deleted.",
-                f"Set `experiment` to another name, or run `mlflow experiments restore -x {found.experiment_id}`.",
+                f"Set `experiment` to another name, or run "
+                f"`mlflow experiments restore -x {found.experiment_id}`.",
             )
         return found.experiment_id
 
@@ -117,7 +118,7 @@ class Tracking:
         self.client.log_batch(self.run_id, params=new, tags=changed, synchronous=True)
 
     def send_metrics(self, points: Iterable[Point]) -> None:
-        """Sending a point again is harmless: MLflow keeps one with the same time, step and value."""
+        """Sending a point again is harmless: MLflow keeps one of the same time, step and value."""
         from mlflow.entities import Metric
 
         metrics = [

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 
 from app.cli.arguments import parse
 from trainway.errors import TrainwayError
+from trainway.runtime import brisk
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    brisk.collect_rarely()
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     stdout = sys.stdout

@@ -1,4 +1,4 @@
-"""Showing work as it goes on: a bar with an ETA in a terminal, and a line now and then elsewhere."""
+"""Showing work as it goes on: a bar with an ETA in a terminal, elsewhere a line now and then."""
 
 from __future__ import annotations
 

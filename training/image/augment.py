@@ -81,7 +81,7 @@ def _grey(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def erase(inputs: torch.Tensor, share: float, chance: torch.Tensor) -> torch.Tensor:
-    """Blank a rectangle, 15 to 55% of each side, in normalised pictures. This runs on the device."""
+    """Blank a rectangle, 15 to 55% of each side, in normalised pictures on the device."""
     chosen, tall, wide, down, across = chance[:, ERASE].T[..., None]
     line = (torch.arange(inputs.shape[-1], device=inputs.device) + 0.5) / inputs.shape[-1]
 

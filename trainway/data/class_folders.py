@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 from trainway.data.listing import SPLIT_NAMES
 from trainway.data.manifest import Findings, Sample
 from trainway.errors import BadInput
 
-SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"]  # Pillow cannot read the last two, which must be said and not ignored
+# Pillow cannot read HEIC and HEIF, which must be said and not passed over.
+PICTURE = re.compile(
+    r"\.(jpe?g|jpe|jfif|a?png|webp|tiff?|gif|bmp|p[pgbn]m|avif|jp2|hei[cf])$", re.IGNORECASE
 )
 LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg."
 
 
 def is_picture(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in SUFFIXES
+    return bool(PICTURE.search(name))
 
 
 def samples(names: Iterable[str], findings: Findings) -> list[Sample]:

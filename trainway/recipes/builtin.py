@@ -16,6 +16,7 @@ from trainway.metrics import Row
 from trainway.runs.jobs import carry_out, folder_of, new_job
 from trainway.runs.record import Record
 from trainway.runs.run import Run
+from trainway.runtime import brisk
 from trainway.runtime.job import Job
 from trainway.targets.base import Target
 
@@ -24,7 +25,7 @@ def training_job(home: Home, record: Record, target: Target) -> Job:
     assert record.environment and record.batch
     spec = record.spec | {"train": record.spec["train"] | record.batch}
     inputs = {name: target.put(home / folder) for name, folder in record.inputs.items()}
-    program = [record.environment["python"], "-m", "training.train"]
+    program = brisk.command(record.environment["python"], "training.train")
     settings = {"spec": spec, "inputs": inputs}
     return new_job(home, record, target, "train", program=program, settings=settings)
 
@@ -52,7 +53,7 @@ def score(run: Run, data: Path, ids: list[str], champion: Path | None) -> dict[s
         record,
         target,
         f"evaluate-{digest_of([models, record.step])[:8]}",
-        program=[record.environment["python"], "-m", "training.evaluate"],
+        program=brisk.command(record.environment["python"], "training.evaluate"),
         settings={"recipe": run.spec.recipe, "models": models, "data": target.put(data)},
     )
     carry_out(run, job, lambda *_: run.progress("Evaluating", 0, None))

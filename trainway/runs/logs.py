@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from trainway.runs.run import Run
 
+# Trainway sets that flag for another reason, and users could do nothing about it.
+FALSE_ALARM = "find_unused_parameters=True was specified in DDP constructor"
+
 
 class Line(NamedTuple):
     source: str
@@ -48,4 +51,5 @@ class Logs:
     def _take(self, key: str, source: str, content: bytes, finished: bool) -> Iterator[Line]:
         whole = content if finished else content[: max(map(content.rfind, (b"\n", b"\r"))) + 1]
         self._offsets[key] = self._offsets.get(key, 0) + len(whole)
-        return (Line(source, line.decode(errors="replace")) for line in whole.splitlines())
+        lines = (line.decode(errors="replace") for line in whole.splitlines())
+        return (Line(source, line) for line in lines if FALSE_ALARM not in line)

@@ -12,6 +12,8 @@ from trainway.privacy import turn_telemetry_off
 from trainway.servers.addresses import HOST, free_port, running_servers
 from trainway.servers.service import Service
 
+LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
+
 
 def prepare_environment() -> None:
     """Call before importing Prefect, which reads its settings once."""
@@ -42,7 +44,7 @@ def serving(
         # By default any web page may call the API, and the API runs code.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
         # Leases kept in memory would crash running flows at a restart.
-        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": LEASES_ON_DISK,
     }
     (home / "prefect").mkdir(exist_ok=True)
     argv = [

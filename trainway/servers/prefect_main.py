@@ -1,19 +1,17 @@
 """Prefect's server as one process: `python -m trainway.servers.prefect_main PORT full|api`."""
 
-import gc
 import sys
 
+from trainway.runtime import brisk
 from trainway.servers.addresses import HOST
 
 
 def main(port: int, full: bool) -> None:
-    gc.disable()  # importing makes little garbage, and looking for it takes a fifth of the time
+    brisk.collect_rarely()
     import uvicorn
     from prefect.server.api.server import create_app
 
     app = create_app(ephemeral=not full, final=True)
-    gc.freeze()
-    gc.enable()
     uvicorn.run(app, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=2)
 
 

@@ -82,7 +82,8 @@ def check_storable(text: str) -> str:
 def _check_label(text: str) -> str:
     if not re.fullmatch(r"\w[\w. -]{0,199}", text) or text.startswith(("mlflow.", "trainway.")):
         raise ValueError(
-            "use up to 200 letters, digits, spaces and . _ -, not starting with mlflow. or trainway."
+            "use up to 200 letters, digits, spaces and . _ -, "
+            "and start with neither `mlflow.` nor `trainway.`"
         )
     return text
 
