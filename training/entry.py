@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Callable
 
@@ -11,11 +13,21 @@ from trainway.files import write_json
 from trainway.runtime.events import attempt_folder
 from trainway.runtime.job import Job
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and the next step faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
 
 def run_as_rank(main: Callable[[Job], None]) -> None:
     attempt = attempt_folder()
     if attempt is None:
         sys.exit("This program runs inside a job. Start one with `trainway train`.")
+    keep_freed_memory()
     try:
         main(Job.read(attempt.parents[1]))
     except TrainwayError as error:

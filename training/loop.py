@@ -96,8 +96,8 @@ class Trainer:
         if not self.recipe.watched_split:
             return {}
         self.model.eval()
-        for buffer in self.module.buffers():  # batch norm's statistics differ by rank
-            torch.distributed.broadcast(buffer, 0)
+        for buffer in self.module.buffers() if self.world.size > 1 else ():
+            torch.distributed.broadcast(buffer, 0)  # batch norm's statistics differ by rank
         split = batches.in_batches(self.recipe.watched_samples, self.train.batch_size)
         totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
         for pieces in self._loaded(self.recipe.scoring_batch, (self._pieces(b) for b in split)):

@@ -19,7 +19,7 @@ Columns = Mapping[str, str]  # MLflow's type, by name
 
 def weights_sha256(*files: Path) -> str:
     """Digests the names, types, shapes and bytes of the tensors, however the files lay them out."""
-    tensors = {}
+    tensors: dict[str, tuple[Path, int, dict[str, Any]]] = {}
     for path in files:
         with path.open("rb") as file:
             (length,) = struct.unpack("<Q", file.read(8))

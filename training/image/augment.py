@@ -22,7 +22,7 @@ def draws(seed: int, epoch: int, samples: np.ndarray) -> np.ndarray:
     counter = samples.astype(np.uint64)[:, None] * np.uint64(DRAWS) + np.arange(
         DRAWS, dtype=np.uint64
     )
-    bits = start + counter * np.uint64(0x9E3779B97F4A7C15)
+    bits: np.ndarray = start + counter * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
     return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -32,7 +33,7 @@ def build(model: Model, classes: int, code: Path | None, weights: Path | None) -
     return network
 
 
-def classifier_of(network: nn.Module) -> list[nn.Module]:
+def classifier_of(network: nn.Module) -> Sequence[nn.Module]:
     """The layers whose size follows the number of classes."""
     if callable(find := getattr(network, "get_classifier", None)):
         heads = find()

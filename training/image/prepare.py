@@ -79,10 +79,10 @@ def _from_file(path: Path) -> Weights:
     for key in ("state_dict", "model_state_dict", "model"):
         if isinstance(stored, dict) and isinstance(stored.get(key), dict):
             stored = stored[key]
-    tensors = stored.items() if isinstance(stored, dict) else []
+    tensors = stored if isinstance(stored, dict) else {}
     return {
         str(name).removeprefix("module.").removeprefix("_orig_mod."): value
-        for name, value in tensors
+        for name, value in tensors.items()
         if torch.is_tensor(value)
     }
 

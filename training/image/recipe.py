@@ -51,7 +51,7 @@ class Recipe:
         built = network.build(model, len(self.shards.classes), self.inputs.get("code"), weights)
         # Channels-last convolutions are faster, but break a user's own `x.view(len(x), -1)`.
         self.layout = torch.contiguous_format if ":" in model.name else torch.channels_last
-        return built.to(memory_format=self.layout)  # type: ignore[call-overload]
+        return built.to(memory_format=self.layout)
 
     def training_batch(self, piece: Piece) -> Batch:
         # With mixup, each sample's partner is the one across the whole batch, on whichever rank.

@@ -59,7 +59,7 @@ def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Pr
     ]
     if paths[0].is_dir():
         return Source(list_files(paths[0], findings))
-    files = {path.name: path for path in sorted(paths)}
+    files = {path.name: path for path in sorted(paths, key=lambda path: path.name)}
     if len(files) < len(paths):
         raise BadInput("Two of the URLs in data.source end in the same file name.")
     return Source(files, paths[0] if len(paths) == 1 and archives.is_archive(paths[0]) else None)

@@ -59,8 +59,8 @@ def installed_packages(paths: list[str] | None = None) -> list[str]:
     found: dict[str, str] = {}
     for package in importlib.metadata.distributions(path=paths or sys.path):
         about = package.metadata
-        if name := about.get("Name"):
-            found.setdefault(re.sub(r"[-_.]+", "-", name).lower(), about["Version"])
+        if "Name" in about:
+            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
     return [f"{name}=={version}" for name, version in sorted(found.items())]
 
 

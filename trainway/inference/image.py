@@ -185,7 +185,7 @@ class Classifier:
             return self.network(inputs.contiguous()).float().log_softmax(1).cpu().numpy()
 
     def classify(self, prepared: Sequence[np.ndarray]) -> list[tuple[str, float]]:
-        rows = self.log_probabilities(prepared) if prepared else []
+        rows = self.log_probabilities(prepared) if prepared else np.empty(0)
         return [(self.classes[row.argmax()], float(np.exp(row.max()))) for row in rows]
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:

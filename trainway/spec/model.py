@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, PlainValidator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from trainway.spec.fields import URL, Duration, Name, Section, TagName, Text, Variables
 from trainway.spec.fields import check_storable as _check_storable
@@ -173,6 +180,13 @@ class Train(Section):
     """`auto` is fp32 on CPUs; on CUDA it is bf16, or fp16 where there is no bf16."""
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
+
+    @model_serializer(mode="wrap")
+    def _without_the_unused_batch_size(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        settings = dump(self)
+        if self.batch_size_per_process:
+            settings.pop("batch_size", None)
+        return settings
 
 
 class Compute(Section):

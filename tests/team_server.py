@@ -1,0 +1,67 @@
+"""A team's MLflow: the real server, behind a gateway with a private certificate and a token."""
+
+import http.client
+import http.server
+import ssl
+import sys
+import threading
+from contextlib import contextmanager
+
+import trustme
+
+from trainway.mlflow_store import own_uri
+from trainway.servers.addresses import free_port
+from trainway.servers.service import Service
+
+TOKEN = "s3cr3t-t0ken"
+
+
+class Gateway(http.server.BaseHTTPRequestHandler):
+    def forward(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        allowed = (
+            f"Bearer {TOKEN}" == self.headers["Authorization"] or self.headers["X-API-Key"] == TOKEN
+        )
+        if self.server.down or not allowed:
+            self.send_error(503 if self.server.down else 401)
+            return
+        upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
+        upstream.request(self.command, self.path, body, dict(self.headers))
+        answer = upstream.getresponse()
+        content = answer.read()
+        self.send_response(answer.status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def team_server(home):
+    """Yields the gateway: `env` is what a client needs, and setting `down` starts an outage."""
+    port, authority = free_port(), trustme.CA()
+    authority.cert_pem.write_to_path(home / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    argv = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+    argv += ["--backend-store-uri", own_uri(home), "--artifacts-destination", str(home / "served")]
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (
+        Service(home, "mlflow", argv, settings) as mlflow,
+        http.server.ThreadingHTTPServer(("127.0.0.1", 0), Gateway) as gateway,
+    ):
+        mlflow.wait_for(f"http://127.0.0.1:{port}/health")
+        gateway.socket = context.wrap_socket(gateway.socket, server_side=True)
+        gateway.upstream, gateway.down = port, False
+        gateway.env = {
+            "MLFLOW_TRACKING_URI": f"https://127.0.0.1:{gateway.server_port}",
+            "MLFLOW_TRACKING_TOKEN": TOKEN,
+            "MLFLOW_TRACKING_SERVER_CERT_PATH": str(home / "ca.pem"),
+        }
+        threading.Thread(target=gateway.serve_forever, args=[0.05]).start()
+        yield gateway
+        gateway.shutdown()

@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
+
+from trainway import metrics
+from trainway.tables import to_csv
+
+CLASSES = list("abcd")
+
+
+def row(label, prediction, probability=0.5):
+    top5 = label != "d"
+    return {
+        "label": label,
+        "prediction": prediction,
+        "probability": probability,
+        "loss": 1,
+        "in_top5": top5,
+    }
+
+
+@given(st.lists(st.tuples(st.sampled_from(CLASSES), st.sampled_from(CLASSES)), min_size=1))
+def test_scores_match_scikit_learn(pairs):
+    scores = metrics.classification([row(*pair) for pair in pairs], CLASSES)
+    true, said = zip(*pairs, strict=True)
+    assert scores["accuracy"] == pytest.approx(accuracy_score(true, said))
+    assert scores["macro_f1"] == pytest.approx(f1_score(true, said, average="macro"))
+    assert scores["top5_accuracy"] == pytest.approx(1 - true.count("d") / len(true))
+    expected = precision_recall_fscore_support(true, said, labels=CLASSES, zero_division=0)
+    for name, values in zip(("precision", "recall", "f1", "samples"), expected, strict=True):
+        assert [scores["per_class"][label][name] for label in CLASSES] == pytest.approx(
+            list(values)
+        )
+
+
+def test_calibration_error_by_hand():
+    rows = [row("a", "a", 0.9), row("a", "b", 0.9), row("a", "a", 1.0), row("a", "a", 0.5)]
+    expected = (2 * abs(0.5 - 0.9) + 0 + abs(1 - 0.5)) / 4
+    assert metrics.classification(rows, CLASSES)["calibration_error"] == pytest.approx(expected)
+
+
+def test_lower_is_better_for_losses():
+    assert metrics.lead("val/loss", 1, 3) == metrics.lead("accuracy", 3, 1) == 2
+
+
+def test_cells_stay_text_in_a_spreadsheet():
+    rows = [{"a": "=1+1", "b": "-1", "c": -2.5, "d": "@x,y"}]
+    assert to_csv(rows).splitlines()[1] == "'=1+1,-1,-2.5,\"'@x,y\""

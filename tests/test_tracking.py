@@ -1,0 +1,107 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mlflow.utils.validation import _validate_metric_name
+
+from tests.helpers import run_stages, small
+from tests.team_server import TOKEN, team_server
+from trainway import predictions
+from trainway.errors import TrainwayError
+from trainway.runs.mirror import Mirror
+from trainway.runs.start import open_run
+from trainway.servers.addresses import free_port
+from trainway.tracking import Tracking, safe_name
+
+
+@pytest.fixture(scope="module")
+def gateway(new_home):
+    with team_server(new_home()) as server:
+        yield server
+
+
+@pytest.fixture
+def team(gateway, monkeypatch):
+    for name, value in gateway.env.items():
+        monkeypatch.setenv(name, value)
+    yield gateway
+    gateway.down = False
+
+
+def test_a_teams_server_with_a_token_and_a_private_authority(home, team, colours):
+    run = run_stages(home, "digits", small(colours, "model_name=team-colours"))
+    record = run.read()
+    assert (record.model["name"], record.model["promoted"]) == ("team-colours", True)
+    assert record.mlflow["url"].startswith(team.env["MLFLOW_TRACKING_URI"] + "/#/experiments/")
+    assert record.mlflow["url"] in run.log_file.read_text()
+    (row,) = predictions.predict(home, "team-colours@champion", [str(colours / "val/red/0.png")])
+    assert row["label"] == "red"
+    assert not [p for p in home.root.rglob("*") if p.is_file() and TOKEN.encode() in p.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "advice"),
+    [
+        ("MLFLOW_TRACKING_TOKEN", "wrong", "Set MLFLOW_TRACKING_TOKEN"),
+        ("MLFLOW_TRACKING_SERVER_CERT_PATH", None, "Set MLFLOW_TRACKING_SERVER_CERT_PATH"),
+        (
+            "MLFLOW_TRACKING_URI",
+            "http://me:hunter2@127.0.0.1:{port}",
+            "correct MLFLOW_TRACKING_URI",
+        ),
+    ],
+)
+def test_a_server_that_cannot_be_used_fails_first_and_says_why(
+    home, team, monkeypatch, name, value, advice
+):
+    monkeypatch.setenv(name, value.format(port=free_port())) if value else monkeypatch.delenv(name)
+    with pytest.raises(TrainwayError, match=advice) as caught:
+        run_stages(home, "digits")
+    assert "hunter2" not in str(caught.value)
+    assert not (home / "datasets").exists()
+
+
+def metrics(attempt, *steps):
+    return [
+        {
+            "kind": "metrics",
+            "attempt": attempt,
+            "step": step,
+            "time": 1e9 + attempt,
+            "values": {"acc@1": step},
+        }
+        for step in steps
+    ]
+
+
+def test_the_mirror_outlasts_an_outage_and_a_restart_without_doubling(home, team):
+    run = open_run(home, "digits")
+    Tracking.begin(run)
+    tracking, mirror = Tracking(run), Mirror(Tracking(run))
+    team.down = True
+    mirror.add([{"kind": "params", "values": {f"p{n}": "x" * 7000 * (n == 0) for n in range(250)}}])
+    mirror.add(metrics(1, 1, 2, 3))
+    mirror.close(seconds=30)
+    team.down = False
+    for events in (metrics(1, 1, 2, 3), metrics(1, 1, 2, 3) + metrics(2, 2, 3, 4)):
+        mirror = Mirror(tracking)
+        mirror.add(
+            [
+                {"kind": "params", "values": {f"p{n}": "x" * 7000 * (n == 0) for n in range(250)}},
+                *events,
+            ]
+        )
+        mirror.drain()
+        mirror.close()
+    assert [m.step for m in tracking.client.get_metric_history(tracking.run_id, "acc_1")] == [
+        1,
+        2,
+        3,
+        4,
+    ]
+    assert "p249" in tracking.client.get_run(tracking.run_id).data.params
+
+
+@given(st.text(max_size=300) | st.text(alphabet="a./ ", max_size=8))
+def test_mlflow_takes_every_safe_name(name):
+    assert _validate_metric_name(safe_name(name)) is None
+    assert safe_name("train/top-5 acc.") == "train/top-5 acc."
