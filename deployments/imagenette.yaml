@@ -14,3 +14,4 @@ train:
   label_smoothing: 0.1
   # One cycle gains most as it anneals, so patience must outlast the noisy middle.
   early_stopping: {metric: accuracy, patience: 10}
+compute: {time_limit: "12:00:00"}

@@ -15,6 +15,7 @@ from PIL import Image
 
 from tests.helpers import write_pictures
 from trainway.data import idx, splits
+from trainway.data.download import hub_settings
 from trainway.data.manifest import File, Manifest, Sample
 from trainway.data.packing import pack
 from trainway.data.register import register
@@ -22,6 +23,7 @@ from trainway.data.shards import Shards
 from trainway.data.store import Store
 from trainway.errors import BadInput
 from trainway.inference.image import Unreadable, decode
+from trainway.runs.start import open_run
 from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 
@@ -114,6 +116,9 @@ def test_a_class_missing_from_val_keeps_the_numbering(home, colours, tmp_path):
         (["train/a", "train/b", "test"], ["a", "b"]),
         (["train/a", "train/b", "val/a", "extra/c"], ["a", "b"]),
         (["deep/er/a", "deep/er/b/more"], ["a", "b"]),
+        (["training_set/a", "training_set/b", "test_set/a", "test_set/b"], ["a", "b"]),
+        (["train/a", "train/b", "holdout/a", "holdout/b"], "not clear which folders"),
+        (["a/train", "a/val", "b/train", "b/val"], "not clear which folders"),
         (["10", "9", "2"], ["2", "9", "10"]),
         (["a"], "not in class folders"),
         (["train/a", "val/a"], "only the class a"),
@@ -260,3 +265,25 @@ def test_damaged_bytes_decode_or_are_unreadable(kind, data):
         assert decode(bytes(content)).mode == "RGB"
     except Unreadable as error:
         assert str(error)
+
+
+def test_leaks_and_disputed_labels_draw_warnings(home, colours, tmp_path):
+    folder = shutil.copytree(colours, tmp_path / "set")
+    before = add(home, folder)
+    shutil.copy(folder / "train/red/0.png", folder / "val/blue/copy.png")
+    after = add(home, folder)
+    pair = "1, such as val/blue/copy.png and train/red/0.png."
+    assert after.warnings == [
+        f"Held-out samples that are in train too: {pair}",
+        f"Samples with two labels: {pair}",
+    ]
+    assert Store(home).trained_on(before.digest, after) == 1
+
+
+def test_without_a_network_no_run_is_started_and_the_hub_is_not_retried(home, monkeypatch):
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    with pytest.raises(BadInput, match="Cannot download"):
+        open_run(home, "digits", None, [f"data.source={nowhere}/a.tgz"])
+    assert not (home / "runs").exists()
+    monkeypatch.setenv("HF_ENDPOINT", nowhere)
+    assert hub_settings() == {"HF_HUB_OFFLINE": "1"}

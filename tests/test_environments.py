@@ -4,12 +4,13 @@ import zipfile
 import pytest
 
 from tests.helpers import run_stages, small
-from trainway import snapshots
+from trainway import predictions, snapshots
 from trainway.environments import venv
 from trainway.environments.definition import define
 from trainway.errors import BadInput
 from trainway.home import Home
 from trainway.progress import silent
+from trainway.registry import Registry
 from trainway.spec.model import Environment
 
 NETWORK = """
@@ -43,6 +44,14 @@ def test_a_run_trains_in_a_venv_that_is_then_reused(home, colours, tmp_path):
         pin if pin.startswith("my") else pin.partition("==")[0]
         for pin in (run.folder / "packages.txt").read_text().split()
     }
+    assert (
+        predictions.predict(home, "colours", [str(colours / "val/red/0.png")])[0]["label"] == "red"
+    )
+    registry = Registry(home)
+    assert (
+        "my_nets==1.0"
+        in (registry.download(registry.find("colours")) / "requirements.txt").read_text()
+    )
     calls = []
     again = run.target.build_environment(define(run.spec.environment, [], home), calls.append)
     assert (again.python, calls) == (run.read().environment["python"], [])
@@ -83,7 +92,9 @@ def test_a_snapshot_takes_what_git_would(home, tmp_path, monkeypatch):
         ".gitignore": "*.log\n",
         "code/.gitignore": "/out/\n!keep.log\n",
         **dict.fromkeys(["code/a.py", "code/keep.log", "code/sub/out/b.py"], "kept"),
-        **dict.fromkeys(["code/x.log", "code/out/c.py", "code/.env", "code/env/pyvenv.cfg"], ""),
+        **dict.fromkeys(
+            ["code/x.log", "code/out/c.py", "code/.env.local", "code/env/pyvenv.cfg"], ""
+        ),
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -43,6 +43,7 @@ def own_code(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "training").mkdir()
     (folder / "training/__init__.py").touch()
+    (folder / "private.txt").touch()
     (folder / "training/nets.py").write_text(OWN_MODEL)
     return ["model.name=training.nets:Net", f"model.code={folder}", "model.args.width=6"]
 
@@ -118,7 +119,8 @@ def test_one_mlflow_run_holds_curves_settings_and_lineage(story):
     tags = Registry(home).find("colours@champion").tags
     assert tags["trainway.dataset_digest"] == record.dataset["digest"]
     assert tags["trainway.environment_digest"] == record.environment["digest"]
-    assert (home / "code" / tags["trainway.code_digest"] / "training/nets.py").exists()
+    code = home / "code" / tags["trainway.code_digest"]
+    assert {path.name for path in code.rglob("*.*")} == {"__init__.py", "nets.py"}
     kept = {artifact.path for artifact in client.list_artifacts(tracked.info.run_id)}
     assert kept == {"model", "evaluation", "spec.yaml", "packages.txt"}
 
@@ -194,6 +196,12 @@ def test_runs_status_logs_and_data(story, command):
         (["models", "promote", "a' or name like '%", "1"], "does not name a model"),
         (["data", "show", "../x"], "No dataset"),
         (["data", "register", ".", "--name", "a b"], "Did you mean a-b?"),
+        (
+            ["train", "digits", "--set", "train.lr=0", "--set", "compute.processes_per_node=999"],
+            "2 mistakes",
+        ),
+        (["train", "digits", "--set", "model.name=nope:Net"], "no module nope"),
+        (["data", "register", "http://[", "--name", "a"], "not a valid URL"),
         (["run", "train-digits"], "trainway up"),
     ],
 )

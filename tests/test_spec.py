@@ -192,3 +192,15 @@ def test_a_resolved_spec_with_a_batch_per_process_reads_back():
 
 def test_the_reference_in_the_docs_is_current():
     assert reference.PAGE.read_text() == reference.page(), "run: python -m tests.reference"
+
+
+def test_every_key_of_the_published_interface_is_accepted():
+    spec = load(
+        "name: a\nrecipe: image\ndata: {source: a.tgz, label: null}\nscript: null\n"
+        "model: {name: resnetrs50, pretrained: false}\nenvironment: {}\n"
+        "train: {epochs: 30, max_steps: null, batch_size: 64, lr: 1e-3, image_size: 224, seed: 0,\n"
+        "  strategy: ddp, early_stopping: null, checkpoint_steps: null}\n"
+        "compute: {target: local, nodes: 1, processes_per_node: auto, launcher: torchrun,\n"
+        "  time_limit: '02:00:00'}\ngate: {metric: accuracy, min: null}"
+    )
+    assert spec.train.epochs == 30

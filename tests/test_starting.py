@@ -1,5 +1,6 @@
 """The ways to start a run, each for real."""
 
+import json
 import os
 import shutil
 import signal
@@ -86,6 +87,15 @@ def test_ctrl_c_stops_the_ranks_and_cancels_the_run(two_at_once):
     assert (result["status"], result["attempts"][0]["state"]) == ("cancelled", "cancelled")
     assert Tracking(run).client.get_run(result["mlflow"]["run_id"]).info.status == "KILLED"
     assert processes_of(home.root) == []
+
+
+def test_ctrl_c_while_starting(tmp_path):
+    process = start_cli("train", "digits", "--json", home=tmp_path / "h")
+    wait_for(lambda: (tmp_path / "h/logs/prefect.log").exists())
+    os.killpg(process.pid, signal.SIGINT)
+    out, err = process.communicate(timeout=120)
+    assert (json.loads(out)["status"], "Traceback" in err) == ("cancelled", False)
+    assert processes_of(tmp_path / "h") == []
 
 
 def test_earlier_runs_appear_in_both_servers(up, two_at_once):

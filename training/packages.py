@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.util
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,8 +30,17 @@ def write_package(
     save_file(tensors, folder / "weights.safetensors")
     shutil.copyfile(str(inference.__file__), folder / "inference.py")
     # A local version, like the +cpu of torch, is on no index.
-    pins = [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in libraries]
+    pins = [
+        f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
+        for name in sorted(libraries)
+    ]
     write_json(folder / "model.json", {"format": FORMAT, **config, "requirements": pins})
+
+
+def providers_of(modules: Collection[str]) -> set[str]:
+    """The installed packages that these modules come from."""
+    providers = importlib.metadata.packages_distributions() if modules else {}
+    return {name for module in modules for name in providers.get(module, [])} - {"trainway"}
 
 
 def load_package(folder: Path, device: str) -> Any:

@@ -44,9 +44,7 @@ def worst_mistakes(rows: Sequence[Row], picture: Callable[[str], Image.Image], p
     worst = sorted(wrong, key=lambda row: -row["loss"])[:MOST_MISTAKES]
     lines = max(1, -(-len(worst) // COLUMNS))
     figure = Figure((2 * COLUMNS, 2.4 * lines + 0.4))
-    figure.suptitle(
-        f"The {len(worst)} worst of {len(wrong):,} mistakes" if wrong else "No mistakes"
-    )
+    figure.suptitle(f"Mistakes: {len(wrong):,} of {len(rows):,}, worst first")
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.95 / figure.get_figheight(), 0.08, 0.35)
     for number, row in enumerate(worst, 1):
         axes = figure.add_subplot(lines, COLUMNS, number)
@@ -61,7 +59,7 @@ def worst_mistakes(rows: Sequence[Row], picture: Callable[[str], Image.Image], p
 
 
 def _short(text: str, most: int = 20) -> str:
-    return text if len(text) <= most else "…" + text[1 - most :]
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -55,6 +55,10 @@ def import_mlflow() -> None:
 
 @cache
 def connect(home: Home, uri: str) -> MlflowClient:
+    if "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
+        raise BadInput(
+            f"MLFLOW_TRACKING_URI is {uri}.", "A server's address starts with http:// or https://."
+        )
     import_mlflow()
     from mlflow import MlflowClient
 
@@ -76,6 +80,10 @@ def explained(uri: str) -> Iterator[None]:
 
     try:
         yield
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"MLflow needs {error.name} to reach {redact(uri)}.", "Install it with pip."
+        ) from None
     except (MlflowException, requests.RequestException) as error:
         text, where = redact(str(error)), f"MLflow at {redact(uri)}"
         if "CERTIFICATE_VERIFY_FAILED" in text or "TLS CA certificate" in text:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trainway import snapshots
 from trainway.ask import ask
 from trainway.errors import BadInput
 from trainway.files import write_atomically
@@ -14,6 +17,7 @@ from trainway.home import Home
 from trainway.packages import package_in
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
+from trainway.runs.run import Run
 from trainway.tables import to_csv
 
 FORMATS = {
@@ -39,9 +43,17 @@ def predict(
         "inputs": named,
         "cwd": str(Path.cwd()),
     }
-    rows = ask("training.predict", request, "Predicting")
+    env = {"PYTHONPATH": str(snapshots.snapshot(home, snapshots.library_files()))}
+    python = _interpreter(Run(home, version.tags.get("trainway.run_id", "")))
+    rows = ask("training.predict", request, "Predicting", python=python, env=env)
     if all("error" in row for row in rows):
         raise BadInput(f"Cannot read {rows[0]['input']}: {rows[0]['error']}.")
     if output:
         write_atomically(output, FORMATS[output.suffix.lower()](rows))
     return rows
+
+
+def _interpreter(run: Run) -> str:
+    """The one that the model was trained with, if it is here: its code may need those packages."""
+    python = (run.read().environment or {}).get("python", "") if run.exists() else ""
+    return python if os.path.exists(python) else sys.executable

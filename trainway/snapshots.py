@@ -16,10 +16,20 @@ from trainway.home import Home
 MAX_BYTES = 200 * 2**20
 MAX_FILES = 20_000
 IGNORE_FILES = (".gitignore", ".trainwayignore")
-# .env holds secrets by convention, and snapshots reach MLflow and other machines.
-NEVER = GitIgnoreSpec.from_lines(
-    [".git", "__pycache__/", "*.pyc", ".env", ".DS_Store", ".ipynb_checkpoints/", ".*_cache/"]
-)
+LITTER = [".git", "__pycache__/", "*.pyc", ".DS_Store", ".ipynb_checkpoints/", ".*_cache/"]
+# Snapshots reach MLflow and other machines.
+SECRETS = [
+    ".env*",
+    "*.pem",
+    "*.key",
+    "id_rsa*",
+    "id_ed25519*",
+    ".netrc",
+    ".ssh/",
+    ".aws/",
+    ".azure/",
+]
+NEVER = GitIgnoreSpec.from_lines([*LITTER, *SECRETS])
 
 Files = dict[str, Path]
 Rules = list[tuple[Path, GitIgnoreSpec]]
@@ -34,13 +44,17 @@ def library_files() -> Files:
     return {path.relative_to(root).as_posix(): path for path in paths}
 
 
-def user_files(folder: Path, home: Home, leave_out: tuple[Path, ...] = ()) -> Files:
+def user_files(
+    folder: Path, home: Home, leave_out: tuple[Path, ...] = (), suffix: str = ""
+) -> Files:
     """The files that git would take, without virtual environments, the home and `leave_out`."""
     files: Files = {}
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
     for path in _walk(folder, _rules_above(folder), skipped | {folder.resolve()}):
         name = path.relative_to(folder).as_posix()
+        if not name.endswith(suffix):
+            continue
         files[name] = path
         top = name.partition("/")[0]
         sizes[top] = sizes.get(top, 0) + path.stat().st_size

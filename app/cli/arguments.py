@@ -73,6 +73,10 @@ def _add_running(commands: Any) -> None:
         "--dry-run", action="store_true", help="check, and show what would be submitted"
     )
 
+    resume = _command(commands, "resume", "train:resume", "take up a run again")
+    resume.add_argument("run", metavar="RUN", help=RUN)
+    resume.add_argument("--detach", action="store_true", help="return at once")
+
     up = _command(commands, "up", "servers:up", "serve Prefect, a worker and MLflow on 127.0.0.1")
     for server, port in (("prefect", 4200), ("mlflow", 5000)):
         up.add_argument(

@@ -10,7 +10,9 @@ from rich.filesize import decimal
 from app.cli.output import Output, when
 from app.cli.watch import Bar
 from trainway.data.store import Store, Version
+from trainway.errors import BadInput
 from trainway.home import Home, starting_folder
+from trainway.spec.fields import DATASET_VERSION
 from trainway.spec.load import located
 from trainway.spec.mistakes import Mistakes, explain
 from trainway.spec.model import Data
@@ -27,6 +29,10 @@ def register(arguments: Namespace, output: Output) -> None:
         )
     except ValidationError as error:
         raise Mistakes("The command", explain(error, Data)) from None
+    if DATASET_VERSION.fullmatch(arguments.source):
+        raise BadInput(
+            f"{arguments.source} is registered already.", "Use it as a spec's data.source."
+        )
     with Bar(output) as bar:
         version = register_source(Home.open(), arguments.name, data, progress=bar)
     _show(version, output)

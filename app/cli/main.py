@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from app.cli.arguments import parse
@@ -18,10 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     stdout = sys.stdout
-    if as_json:
-        sys.stdout = sys.stderr  # so that nothing a library prints can spoil the one JSON value
     try:
         arguments = parse(words)
+        if as_json:
+            sys.stdout = sys.stderr  # so that nothing a library prints can spoil the one JSON value
         module, _, function = arguments.command.partition(":")
         from app.cli.output import Output
 
@@ -38,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except TrainwayError as known:
         error = known
+    except Exception as fault:  # noqa: BLE001 (ours, so it is shown whole; --json still gets its value)
+        traceback.print_exc()
+        error = TrainwayError(f"{type(fault).__name__}: {fault}")
     finally:
         sys.stdout = stdout
     print(

@@ -48,11 +48,15 @@ class Output:
         self, columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str = ""
     ) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for number, column in enumerate(columns):
-            table.add_column(plain(column), overflow="fold", no_wrap=number == 0)
+        for column in columns:
+            table.add_column(plain(column))
         for row in rows:
             table.add_row(*("" if cell is None else plain(cell) for cell in row))
+        # Too wide for the terminal, rows run on as they are: a cut id or path is of no use.
+        needed = self.out.measure(table, options=self.out.options.update_width(10_000)).maximum
+        width, self.out.width = self.out.width, max(self.out.width, needed)
         self.out.print(table if table.rows else empty)
+        self.out.width = width
 
     def fields(self, values: dict[str, object]) -> None:
         """Unwrapped, so that links and paths can be copied."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 
-from app.cli.output import Output, duration, when
+from app.cli.output import Output, duration
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.logs import Line, Logs
@@ -15,11 +15,8 @@ from trainway.runs.run import Run
 
 def runs(arguments: Namespace, output: Output) -> None:
     records = sorted((run.current() for run in Run.all(Home.open())), key=lambda r: -r.created)
-    columns = "Run", "Name", "Status", "Started", "Step", "Score", "Model"
-    rows = (
-        (r.run_id, r.spec["name"], r.status, when(r.created), r.step, _score(r), _model(r))
-        for r in records
-    )
+    columns = "Run", "Name", "Status", "Score", "Model"
+    rows = ((r.run_id, r.spec["name"], r.status, _score(r), _model(r)) for r in records)
     empty = "No runs yet. Try `trainway train digits`."
     output.result(
         [record.summary() for record in records], lambda: output.table(columns, rows, empty)
@@ -84,13 +81,15 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         "Model": record.model and f"{_model(record)}. {record.model['reason']}",
         "Report": record.metrics and run.folder / "report",
         "MLflow": record.mlflow and record.mlflow["url"],
-        "Time": duration(record.seconds["total"]),
+        "Time": duration(record.seconds["total"]) if record.seconds["total"] else None,
         "Warnings": "\n".join(record.warnings),
         "Failed on": None
         if error.get("rank") is None
         else f"rank {error['rank']}, host {error.get('host')}",
         "Cause": error.get("cause"),
-        "Advice": error.get("advice"),
+        "Advice": f"Nothing is driving it. Run `trainway resume {run.id}`."
+        if record.status == "interrupted"
+        else error.get("advice"),
     }
 
 

@@ -14,6 +14,7 @@ from app.cli.runs import show_run
 from app.cli.watch import watching
 from trainway.errors import BadInput, TrainwayError, suggest
 from trainway.home import Home, starting_folder
+from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run, new_run_id
 from trainway.servers import prefect_api
 from trainway.servers.addresses import running_servers
@@ -40,6 +41,12 @@ def up(arguments: Namespace, output: Output) -> None:
     with suppress(KeyboardInterrupt):
         serve(Home.open(), arguments.prefect_port, arguments.mlflow_port, ready)
     output.news("Stopped.")
+    for left in Run.all(Home.open()):
+        if left.read().status in ACTIVE:
+            ways = (
+                f"`trainway resume {left.id}` finishes it, and `trainway cancel {left.id}` stops it"
+            )
+            output.news(f"A run is unfinished, and its job goes on: {ways}.")
 
 
 def _stop_once(number: int, frame: object) -> None:
@@ -125,6 +132,8 @@ def _wait(client: SyncPrefectClient, flow_run_id: Any, started: Run, output: Out
     try:
         with watching(started, output):
             while not ((state := client.read_flow_run(flow_run_id).state) and state.is_final()):
+                if started.exists() and started.current().status == "interrupted":
+                    break
                 time.sleep(1)
     except (KeyboardInterrupt, httpx.HTTPError) as reason:
         cause = (

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from argparse import Namespace
@@ -16,7 +18,7 @@ from app.cli.output import Output
 from app.cli.runs import show_run
 from app.cli.watch import watching
 from trainway import mlflow_store
-from trainway.errors import TrainwayError
+from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE
@@ -37,6 +39,13 @@ def train(arguments: Namespace, output: Output) -> int:
     return start(run, arguments.detach, output)
 
 
+def resume(arguments: Namespace, output: Output) -> int:
+    run = Run.find(Home.open(), arguments.run)
+    if (status := run.current().status) != "interrupted":
+        raise BadInput(f"The run is {status}, and only an interrupted one can be resumed.")
+    return start(run, arguments.detach, output)
+
+
 def start(run: Run, detach: bool, output: Output) -> int:
     if detach:
         _detach(run)
@@ -54,8 +63,19 @@ def drive(run: Run) -> None:
 
     def import_early() -> None:
         importlib.import_module("flows.train")
+        run.stop_if_cancelled()
         mlflow_store.import_mlflow()
+        run.stop_if_cancelled()
 
+    presses = itertools.count(1)
+
+    def on_ctrl_c(number: int, frame: object) -> None:
+        """Only ask: an exception could land inside an import or a database transaction."""
+        run.request_cancel()
+        if next(presses) > 2:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, on_ctrl_c)
     prefect_api.use_own_settings(run.home)
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # we show the record instead
     try:
@@ -65,7 +85,7 @@ def drive(run: Run) -> None:
 
             with connected(*server):
                 flow(run.spec.name, run_id=run.id, return_state=True)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RunCancelled):
         driver.cancel(run)
     except TrainwayError as error:
         if run.read().status not in ACTIVE:

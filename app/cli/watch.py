@@ -53,10 +53,13 @@ class Bar:
             self.label, self.printed = label, time.monotonic()
         task = self.display.tasks[0]
         self.display.update(task.id, completed=done, total=total)
-        if self.display.disable and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
-            share = f": {done:,} of {total:,}" if total else ""
+        if (
+            self.display.disable
+            and total
+            and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES
+        ):
             left = f", about {duration(task.time_remaining)} left" if task.time_remaining else ""
-            self.output.news(f"{label}{share}{left}")
+            self.output.news(f"{label}: {done:,} of {total:,}{left}")
             self.printed = time.monotonic()
 
 

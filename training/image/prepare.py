@@ -29,7 +29,6 @@ def prepare(settings: dict[str, Any], classes: int, size: int, code: str | None,
     elif model.pretrained:
         weights, statistics = _published(model)
         save_file(_copies(weights), file)
-    write_json(Path(into, "statistics.json"), statistics)
     try:
         built = network.build(
             model, classes, Path(code) if code else None, file if file.exists() else None
@@ -46,10 +45,16 @@ def prepare(settings: dict[str, Any], classes: int, size: int, code: str | None,
     ) as error:
         raise BadInput(
             f"The model {model.name} does not run on {size}-pixel pictures: "
-            f"{type(error).__name__}: {error}.",
-            "Check model.name, model.args and train.image_size. A model of your own is called "
+            f"{type(error).__name__}: {str(error).rstrip('.')}.",
+            "Check model.name, model.args and train.image_size; timm's transformers need "
+            "model.args.img_size too. A model of your own is called "
             "with num_classes and model.args.",
         ) from error
+    if model.weights and (published := getattr(built, "pretrained_cfg", None)):
+        statistics = {
+            key: list(published[key]) for key in IMAGENET
+        }  # what timm trains this model on
+    write_json(Path(into, "statistics.json"), statistics)
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
         raise BadInput(f"For 2 pictures and {classes} classes, {model.name} returns {found}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from training.image import augment, network
 from training.image.prepare import IMAGENET
-from training.packages import write_package
+from training.packages import providers_of, write_package
 from training.recipe import Batch, Piece
 from training.watched import choose_watched
 from trainway.data.shards import Shards
@@ -48,7 +49,9 @@ class Recipe:
         model = self.spec.model
         has_weights = model.pretrained or model.weights
         weights = self.inputs["start"] / "weights.safetensors" if has_weights else None
+        before = set(sys.modules)
         built = network.build(model, len(self.shards.classes), self.inputs.get("code"), weights)
+        self.imported = set(sys.modules) - before if ":" in model.name else set()
         # Channels-last convolutions are faster, but break a user's own `x.view(len(x), -1)`.
         self.layout = torch.contiguous_format if ":" in model.name else torch.channels_last
         return built.to(memory_format=self.layout)
@@ -129,7 +132,9 @@ class Recipe:
             "classes": self.shards.classes,
             "preprocessing": framing | self.statistics,
         }
-        write_package(folder, weights, inference, config, LIBRARIES)
+        write_package(
+            folder, weights, inference, config, {*LIBRARIES, *providers_of(self.imported)}
+        )
         if "code" in self.inputs:
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(self.inputs["code"], folder / "code", ignore=ignore)

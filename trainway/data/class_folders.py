@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from trainway.data.listing import SPLIT_NAMES
+from trainway.data.listing import split_of_folder
 from trainway.data.manifest import Findings, Sample
 from trainway.errors import BadInput
 
@@ -26,16 +26,18 @@ def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
         raise BadInput("The source holds no pictures and no IDX files.", LAYOUT)
     depth = _depth_of_branching(list(folders.values()))
     tops = {parts[depth].lower() for parts in folders.values() if len(parts) > depth + 1}
-    splits = {SPLIT_NAMES[top] for top in tops if top in SPLIT_NAMES}
+    splits = {split_of_folder(top) for top in tops} - {None}
     # A class may be called train, as in a dataset of vehicles, but then it is alone among others.
     is_split = len(splits) > 1 or (bool(splits) and len(tops) == 1 and _only(folders, depth, tops))
     if is_split and "train" not in splits:
         raise BadInput(f"The source has {' and '.join(sorted(tops))}, but no train folder.", LAYOUT)
+    if not is_split:
+        _doubt_the_classes([parts[depth:] for parts in folders.values()], findings)
     found = []
     for name, parts in folders.items():
         parts, split = parts[depth:], "train"
         if is_split and parts:
-            split = SPLIT_NAMES.get(parts.pop(0).lower(), "")
+            split = split_of_folder(parts.pop(0)) or ""
         if not split:
             findings.skip(name, "not in a train, val or test folder")
         elif not parts:
@@ -47,10 +49,25 @@ def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
     return _with_training_spelling(found)
 
 
+def _doubt_the_classes(folders: list[list[str]], findings: Findings) -> None:
+    """Folders that all hold the same subfolders are more likely splits under unknown names."""
+    inner: dict[str, set[str]] = {}
+    for parts in filter(None, folders):
+        inner.setdefault(parts[0], set()).update(parts[1:2])
+    shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
+    if len(shared) < 2:
+        return
+    seen = f"{', '.join(sorted(inner)[:5])} each hold {', '.join(shared[:5])}"
+    advice = "Lay the pictures out as train/CLASS/ and val/CLASS/, or as CLASS/."
+    if any("train" in name.lower() for name in (*inner, *shared)):
+        raise BadInput(f"It is not clear which folders are the classes: {seen}.", advice)
+    findings.warnings.append(f"The outer folders are taken as the classes, though {seen}. {advice}")
+
+
 def _only(folders: dict[str, list[str]], depth: int, tops: set[str]) -> bool:
     """Whether every other folder at this depth has a split's name too, like an unlabelled test."""
     others = {parts[depth].lower() for parts in folders.values() if len(parts) > depth} - tops
-    return others <= set(SPLIT_NAMES)
+    return all(map(split_of_folder, others))
 
 
 def _depth_of_branching(folders: list[list[str]]) -> int:
@@ -59,7 +76,7 @@ def _depth_of_branching(folders: list[list[str]]) -> int:
     while True:
         here = {parts[depth] for parts in folders if len(parts) > depth}
         deeper = any(len(parts) > depth + 1 for parts in folders)
-        if len(here) != 1 or not deeper or min(here).lower() == "train":
+        if len(here) != 1 or not deeper or split_of_folder(min(here)) == "train":
             return depth
         depth += 1
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urldefrag, urlsplit
 
@@ -27,9 +29,8 @@ def download(address: str, cache: Path, progress: Progress) -> Path:
     checksum = re.fullmatch(r"(md5|sha256)=([0-9a-f]+)", fragment.lower())
     if fragment and not checksum:
         raise BadInput(f"{address} ends in #{fragment}.", "Write a checksum as #md5=… or #sha256=…")
-    folder = cache / digest_of(address)[:32]
-    name = PurePosixPath(unquote(urlsplit(url).path)).name.lstrip(".")[-200:] or "download"
-    file, receipt = folder / name, folder / ".receipt.json"
+    file = _place(address, cache)
+    name, receipt = file.name, file.with_name(".receipt.json")
     if checksum and file.exists():
         return file
     conditions = read_json(receipt) if receipt.exists() and file.exists() else {}
@@ -53,9 +54,44 @@ def download(address: str, cache: Path, progress: Progress) -> Path:
     return file
 
 
+def _place(address: str, cache: Path) -> Path:
+    name = PurePosixPath(unquote(urlsplit(address).path)).name.lstrip(".")[-200:]
+    return cache / digest_of(address)[:32] / (name or "download")
+
+
+def require_available(address: str, cache: Path) -> None:
+    """Fail now, before any server is started, if the download would."""
+    if not _place(address, cache).exists():
+        with _opened(urldefrag(address).url, {}):
+            pass
+
+
+def hub_settings() -> dict[str, str]:
+    """Without a network, Hugging Face's client retries for a minute before it tries its cache."""
+    try:
+        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+        if not os.environ.get("HF_HUB_OFFLINE"):
+            httpx.head(hub, timeout=5, verify=ssl.create_default_context())
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError):
+        return {"HF_HUB_OFFLINE": "1"}
+    except httpx.RequestError:
+        pass  # it is there, though slow
+    return {}
+
+
 def _fetch(
     url: str, headers: dict[str, str], into: Path, label: str, progress: Progress
 ) -> httpx.Response:
+    with _opened(url, headers) as response, into.open("wb") as file:
+        total = int(response.headers.get("content-length", 0)) or None
+        for block in response.iter_raw():
+            file.write(block)
+            progress(label, response.num_bytes_downloaded, total)
+    return response
+
+
+@contextmanager
+def _opened(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
     try:
         with httpx.stream(
             "GET",
@@ -68,12 +104,7 @@ def _fetch(
             if response.is_error:
                 status = f"{response.status_code} {response.reason_phrase}"
                 raise BadInput(f"Cannot download {url}: the server answered {status}.", LOCAL_COPY)
-            total = int(response.headers.get("content-length", 0)) or None
-            with into.open("wb") as file:
-                for block in response.iter_raw():
-                    file.write(block)
-                    progress(label, response.num_bytes_downloaded, total)
-            return response
+            yield response
     except (httpx.RequestError, httpx.InvalidURL) as error:
         reason = str(error) or type(error).__name__
         raise BadInput(

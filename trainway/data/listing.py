@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,12 +18,22 @@ SPLIT_NAMES = {
     "valid": "val",
     "validation": "val",
     "dev": "val",
+    "eval": "val",
+    "evaluation": "val",
     "test": "test",
     "testing": "test",
     "t10k": "test",
 }
 
 Listing = dict[str, Path]  # by path within the source, with forward slashes
+
+
+def split_of_folder(name: str) -> str | None:
+    """The split that a folder such as `Train`, `test_set` or `seg_train` holds."""
+    match = re.fullmatch(
+        r"(?:seg[ _-])?([a-z0-9]+?)[ _-]?(?:set|data|images|imgs|split)?", name.lower()
+    )
+    return SPLIT_NAMES.get(match[1]) if match else None
 
 
 def is_litter(name: str) -> bool:
@@ -64,6 +75,6 @@ def unwrapped(listing: Listing) -> Listing:
     """Without the folders that only wrap everything else, as archives have."""
     while True:
         tops = {name.partition("/")[0] for name in listing}
-        if len(tops) != 1 or tops & set(listing) or min(tops).lower() in SPLIT_NAMES:
+        if len(tops) != 1 or tops & set(listing) or split_of_folder(min(tops)):
             return listing
         listing = {name.partition("/")[2]: path for name, path in listing.items()}

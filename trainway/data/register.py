@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trainway.data import pictures, sources, splits
 from trainway.data.listing import Listing
-from trainway.data.manifest import Findings, Manifest
+from trainway.data.manifest import Findings, Manifest, Sample
 from trainway.data.store import Store, Version
 from trainway.errors import BadInput
 from trainway.files import digest_of, read_json, write_json
@@ -37,9 +37,13 @@ def register(
             return Version.model_validate(read_json(seen))
         with source.opened(home / "scratch", findings, progress) as listing:
             manifest = KINDS[kind](listing, store, findings, progress)
+        if data.label and manifest.kind == "images":
+            raise BadInput(
+                "Pictures take their label from their folder, so there is no label column."
+            )
         if manifest.samples:
             manifest = _with_held_out_split(manifest, store, name, data.val_fraction, findings)
-            findings.warnings += _missing_classes(manifest)
+            findings.warnings += _missing_classes(manifest) + _repeats(manifest)
         origin = data.source if isinstance(data.source, str) else " ".join(data.source)
         version = store.publish(name, manifest, origin, findings)
         write_json(seen, version.model_dump(mode="json"))
@@ -76,4 +80,19 @@ def _missing_classes(manifest: Manifest) -> list[str]:
         f"{split} has no sample of {', '.join(absent)}."
         for split, labels in sorted(present.items())
         if (absent := [label for label in manifest.classes if label not in labels])
+    ]
+
+
+def _repeats(manifest: Manifest) -> list[str]:
+    first: dict[str, Sample] = {}
+    leaked, disputed = [], []
+    for sample in sorted(manifest.samples, key=lambda sample: sample.split != "train"):
+        twin = first.setdefault(manifest.content_of(sample), sample)
+        if twin.split == "train" != sample.split:
+            leaked.append(f"{sample.id} and {twin.id}")
+        if twin.label != sample.label:
+            disputed.append(f"{sample.id} and {twin.id}")
+    kinds = {"Held-out samples that are in train too": leaked, "Samples with two labels": disputed}
+    return [
+        f"{what}: {len(pairs):,}, such as {pairs[0]}." for what, pairs in kinds.items() if pairs
     ]

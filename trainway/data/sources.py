@@ -48,6 +48,10 @@ class Source:
 def problem_with(source: str) -> str | None:
     """What can be seen to be wrong without reading or downloading anything."""
     if URL.match(source):
+        try:
+            urlsplit(source)
+        except ValueError as error:
+            return f"not a valid URL ({error})."
         known = source == DIGITS or source.lower().startswith(("http://", "https://", "file://"))
         return None if known else f"a URL starts with https:// or http://, or is {DIGITS}."
     return missing(source)

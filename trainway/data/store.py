@@ -79,6 +79,16 @@ class Store:
     def manifest(self, digest: str) -> Manifest:
         return Manifest.from_json(read_json(self.root / "manifests" / f"{digest}.json"))
 
+    def trained_on(self, earlier: str, version: Version) -> int:
+        """How many of the samples that `version` is scored on were in `train` of the digest `earlier`."""
+        if earlier == version.digest or not (self.root / "manifests" / f"{earlier}.json").exists():
+            return 0
+        old, new = self.manifest(earlier), self.manifest(version.digest)
+        seen = {old.content_of(sample) for sample in old.samples if sample.split == "train"}
+        return sum(
+            new.content_of(s) in seen for s in new.samples if s.split == version.reported_split
+        )
+
     def path_of(self, file: File) -> Path:
         return self.root / "objects" / file.sha256[:2] / file.sha256
 

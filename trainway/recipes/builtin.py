@@ -9,6 +9,7 @@ from typing import Any
 
 from trainway import packages
 from trainway.ask import ask
+from trainway.data.download import hub_settings
 from trainway.errors import TrainwayError
 from trainway.files import building, digest_of
 from trainway.home import Home
@@ -34,6 +35,7 @@ def ask_in_environment(run: Run, module: str, request: dict[str, Any], label: st
     record = run.read()
     assert record.environment
     env = run.spec.env | {"PYTHONPATH": str(run.home / "code" / record.library)}
+    env |= hub_settings() if run.spec.model.pretrained else {}
     return ask(module, request, label, run.progress, record.environment["python"], env)
 
 

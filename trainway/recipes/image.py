@@ -6,12 +6,14 @@ import importlib.metadata
 import math
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from trainway import metrics, snapshots
 from trainway.ask import ask
 from trainway.data import class_folders
+from trainway.data.archives import is_archive
 from trainway.data.listing import list_files
 from trainway.data.manifest import Findings
 from trainway.data.packing import pack
@@ -61,6 +63,11 @@ class ImageRecipe:
         if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
             problem = "accuracy runs from 0 to 1, so 90% is 0.9."
             yield Mistake("train.early_stopping.target", stopping.target, problem)
+        source = Path(str(spec.data and spec.data.source))
+        if os.path.isfile(source) and not is_archive(source):
+            yield Mistake(
+                "data.source", str(source), "give a folder of pictures, or an archive of one."
+            )
         yield from _model_mistakes(spec, home)
 
     def prepare(self, run: Run) -> dict[str, Path]:
@@ -73,11 +80,9 @@ class ImageRecipe:
             raise BadInput(cause, suggest(label, dataset.classes))
         inputs = {}
         if spec.model.code:
-            source = (
-                (Path(spec.data.source),) if spec.data and isinstance(spec.data.source, str) else ()
-            )
-            leave_out = (*source, *map(Path, filter(None, [spec.model.weights])))
-            files = snapshots.user_files(Path(spec.model.code), run.home, leave_out)
+            # The copy is published with the model, so it takes nothing but code.
+            files = snapshots.user_files(Path(spec.model.code), run.home, suffix=".py")
+            run.say(f"The model keeps a copy of the {len(files)} .py files in {spec.model.code}.")
             inputs["code"] = snapshots.snapshot(run.home, files)
         if spec.model != Model(name="small-cnn"):  # which takes any size, and needs no trial
             inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
@@ -143,6 +148,13 @@ def _model_mistakes(spec: Spec, home: Home) -> Iterator[Mistake]:
     if model.freeze_backbone and not (model.pretrained or model.weights or ":" in model.name):
         problem = "a frozen backbone needs model.pretrained or model.weights."
         yield Mistake("model.freeze_backbone", True, problem)
+    module = model.name.partition(":")[0].partition(".")[0]
+    if IMPORT_PATH.fullmatch(model.name) and not (
+        model.code or spec.environment.requirements or find_spec(module)
+    ):
+        yield Mistake(
+            "model.name", model.name, f"no module {module} lies beside the spec. Set model.code."
+        )
     # Another environment may know other names, and answers for itself once it is built.
     if (
         not own

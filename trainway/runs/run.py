@@ -127,7 +127,7 @@ class Run:
 
     def request_cancel(self, wanted: bool = True) -> None:
         if wanted:
-            write_atomically(self.folder / "cancel", "")
+            (self.folder / "cancel").touch()
         else:
             (self.folder / "cancel").unlink(missing_ok=True)
 

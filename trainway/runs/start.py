@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from trainway import snapshots
+from trainway.data.download import require_available
+from trainway.environments.definition import Definition
 from trainway.errors import BadInput
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
@@ -17,6 +20,9 @@ from trainway.spec.fields import DATASET_VERSION, check_name
 from trainway.spec.load import PATH_KEYS, load_spec
 from trainway.spec.mistakes import Mistake, missing
 from trainway.spec.model import Spec
+from trainway.stages.compute import fit
+from trainway.targets.base import Target
+from trainway.targets.kinds import open_target
 from trainway.targets.profile import load_profile
 
 
@@ -48,7 +54,11 @@ def open_run(
     except ValueError as error:
         raise BadInput(f"run_id = {run_id!r}: {error}") from error
     if not run.exists():
-        run.create(draft(home, spec, target, overrides, run.id))
+        record = draft(home, spec, target, overrides, run.id)
+        for source in _sources(Spec.model_validate(record.spec)):
+            if source.lower().startswith(("http://", "https://")):
+                require_available(source, home / "downloads")
+        run.create(record)
     return run
 
 
@@ -60,16 +70,31 @@ def _mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
                 yield Mistake(key, path, problem)
             elif os.path.isdir(path) != key.endswith(".code"):
                 yield Mistake(key, path, f"give a {'folder' if key.endswith('.code') else 'file'}.")
-    if spec.data:
-        sources = spec.data.source if isinstance(spec.data.source, list) else [spec.data.source]
-        for source in sources:
-            if problem := _source_problem(home, source):
-                yield Mistake("data.source", source, problem)
+    for source in _sources(spec):
+        if problem := _source_problem(home, source):
+            yield Mistake("data.source", source, problem)
     try:
-        load_profile(spec.compute.target, home)
+        place = open_target(load_profile(spec.compute.target, home), home)
     except BadInput as error:
         yield Mistake("compute.target", spec.compute.target, str(error))
+    else:
+        if not spec.environment.requirements:  # one that is not built cannot be asked about devices
+            yield from _size_mistakes(home, spec, place)
     yield from RECIPES[spec.recipe].mistakes(spec, home)
+
+
+def _sources(spec: Spec) -> list[str]:
+    source = spec.data.source if spec.data else []
+    return source if isinstance(source, list) else [source]
+
+
+def _size_mistakes(home: Home, spec: Spec, place: Target) -> Iterator[Mistake]:
+    library = place.put(snapshots.snapshot(home, snapshots.library_files()))
+    try:
+        fit(spec, place, place.python_for(Definition("")), library)
+    except BadInput as error:
+        key = next(iter(re.findall(r"(?:compute|train)\.\w+", str(error))), "train.strategy")
+        yield Mistake(key, spec.flat().get(key), str(error))
 
 
 def _source_problem(home: Home, source: str) -> str | None:

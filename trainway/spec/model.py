@@ -178,6 +178,7 @@ class Train(Section):
     """Pieces that each batch is computed in. It saves memory, and the batch stays the same."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is fp32 on CPUs; on CUDA it is bf16, or fp16 where there is no bf16."""
+    checkpoint_steps: None = None
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
 

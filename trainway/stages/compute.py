@@ -10,16 +10,21 @@ from trainway.recipes.kinds import RECIPES
 from trainway.runs.driver import stage
 from trainway.runs.record import Record
 from trainway.runs.run import Run
+from trainway.runtime.job import Topology
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
+
+
+def fit(spec: Spec, target: Target, python: str, library: str) -> tuple[Topology, list[str]]:
+    node = target.provision(spec.compute.nodes, spec.compute.device, python, library)
+    return topology.choose(spec.compute, spec.train, node)
 
 
 def size_up(home: Home, record: Record, target: Target, python: str) -> list[str]:
     """Fill in the record's `compute` and `batch`, and return any warnings."""
     spec = Spec.model_validate(record.spec)
     library = target.put(home / "code" / record.library)
-    node = target.provision(spec.compute.nodes, spec.compute.device, python, library)
-    chosen, warnings = topology.choose(spec.compute, spec.train, node)
+    chosen, warnings = fit(spec, target, python, library)
     batch_size, lr = topology.global_batch(spec.train, chosen.ranks)
     record.compute = asdict(chosen)
     record.batch = {"batch_size": batch_size, "lr": lr, "batch_size_per_process": None}
@@ -33,7 +38,9 @@ def provision_compute(run: Run) -> None:
     for warning in size_up(run.home, record, run.target, record.environment["python"]):
         run.warn(warning)
     run.update(compute=record.compute, batch=record.batch)
-    layout = "{nodes} x {processes_per_node} ranks on {device}, {threads} threads each"
+    layout = (
+        "device {device}, nodes {nodes}, ranks per node {processes_per_node}, threads {threads}"
+    )
     run.say(f"Compute: {layout.format(**record.compute or {})}.")
     inputs = RECIPES[run.spec.recipe].prepare(run)
     run.update(inputs={name: str(path.relative_to(run.home.root)) for name, path in inputs.items()})

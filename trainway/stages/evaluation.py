@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from trainway.data.store import Store
 from trainway.files import write_json
 from trainway.metrics import lead
 from trainway.recipes.kinds import RECIPES
@@ -29,6 +30,7 @@ def score_against_champion(run: Run) -> None:
     if number := tracking.patiently(lambda: registry.champion(name)):
         champion = {"version": number, "score": None}
         version = tracking.patiently(lambda: registry.find(f"{name}/{number}"))
+        _warn_of_overlap(run, version.tags.get("trainway.dataset_digest"))
         if version.tags.get("trainway.recipe") == run.spec.recipe:
             folder = tracking.patiently(lambda: registry.download(version))
     try:
@@ -51,6 +53,16 @@ def score_against_champion(run: Run) -> None:
 
 def headline(scores: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in scores.items() if isinstance(value, float)}
+
+
+def _warn_of_overlap(run: Run, champions_data: str | None) -> None:
+    store, own = Store(run.home), run.read().dataset
+    if own and champions_data:
+        version = store.find(f"{own['name']}:{own['version']}")
+        if count := store.trained_on(champions_data, version):
+            run.warn(
+                f"The champion trained on {count:,} of the held-out samples, which flatters it."
+            )
 
 
 def _publish(run: Run, tracking: Tracking, scores: dict[str, Any]) -> None:
