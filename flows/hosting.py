@@ -18,17 +18,15 @@ from prefect.logging.handlers import APILogWorker  # noqa: E402
 from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
 
 from tasks.stage import unconfirmed  # noqa: E402
-from trainway.errors import BadInput  # noqa: E402
 from trainway.home import Home  # noqa: E402
-from trainway.privacy import redact  # noqa: E402
 
 SETTLE_SECONDS = 10
 
 
 class HostedFlow(Flow[..., Any]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if PREFECT_API_URL.value():
-            require_server()
+        if url := PREFECT_API_URL.value():
+            prefect_api.require_answer(url)
             return super().__call__(*args, **kwargs)
         with prefect_api.reachable(Home.open()) as server, connected(*server):
             return super().__call__(*args, **kwargs)
@@ -42,15 +40,6 @@ def connected(url: str, temporary: bool = False) -> Iterator[None]:
         finally:
             if temporary:
                 _settle()
-
-
-def require_server() -> None:
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise BadInput(
-                f"Prefect at {redact(str(client.api_url))} does not answer: {error}.",
-                "Start it with `trainway up`, or unset PREFECT_API_URL.",
-            )
 
 
 def _settle() -> None:

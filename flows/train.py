@@ -12,7 +12,7 @@ from tasks.evaluation import evaluate_model
 from tasks.registration import register_model
 from tasks.training import train_model
 from trainway.home import Home
-from trainway.runs.start import open_run
+from trainway.starting import open_run
 
 
 @partial(HostedFlow, name="train", flow_run_name=this_run_id, on_cancellation=[cancel_run])

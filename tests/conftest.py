@@ -1,10 +1,14 @@
 import os
+import shlex
 import shutil
+import subprocess
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import helpers
+from tests.team_server import team_server
 from trainway import mlflow_store
 from trainway.home import Home
 from trainway.privacy import turn_telemetry_off
@@ -80,4 +84,63 @@ def colours(tmp_path_factory):
     folder = tmp_path_factory.mktemp("colours")
     helpers.write_pictures(folder / "train", 12)
     helpers.write_pictures(folder / "val", 7, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    """A real cluster of two nodes; the variables that its clients need."""
+    if not shutil.which("slurmd", path=f"{os.environ['PATH']}:/usr/sbin") or os.geteuid():
+        pytest.skip("needs Slurm's packages, and root")
+    script = helpers.ROOT / "tests" / "slurm-cluster"
+    with tempfile.TemporaryDirectory() as folder:  # a short path, since it holds sockets
+        subprocess.run(
+            [script, "up", folder], check=True, env=os.environ | {"SLURM_CLUSTER_ACCOUNTING": "0"}
+        )
+        try:
+            words = shlex.split(subprocess.check_output([script, "env", folder], text=True))
+            yield dict(word.split("=", 1) for word in words if word != "export")
+        finally:
+            subprocess.run([script, "down", folder], check=True)
+
+
+@pytest.fixture(scope="session")
+def gateway(new_home):
+    with team_server(new_home()) as server:
+        yield server
+
+
+@pytest.fixture
+def team(gateway, monkeypatch):
+    for name, value in gateway.env.items():
+        monkeypatch.setenv(name, value)
+    yield gateway
+    gateway.down = False
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """Folders with a configuration and a tokenizer of bytes, and no weights."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import BertConfig, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
+
+    symbols = ["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = Tokenizer(models.BPE({symbol: n for n, symbol in enumerate(symbols)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = (
+        pre_tokenizers.ByteLevel(False),
+        decoders.ByteLevel(),
+    )
+    size = {"vocab_size": 257, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    size |= {"max_position_embeddings": 64, "bos_token_id": 0, "eos_token_id": 0}
+    configs = {
+        "gpt2": GPT2Config(**size, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0),
+        "llama": LlamaConfig(**size, intermediate_size=64),
+        "bert": BertConfig(**size, intermediate_size=64),
+    }
+    folder = tmp_path_factory.mktemp("tiny")
+    for name, config in configs.items():
+        config.save_pretrained(folder / name)
+        PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>").save_pretrained(
+            folder / name
+        )
     return folder

@@ -8,14 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from trainway.runs import driver
-from trainway.runs.start import open_run
+from trainway.runtime.world import World
 from trainway.stages import compute, dataset, environment, evaluation, registration, training
+from trainway.starting import open_run
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+ALONE = World(0, 0, 1, torch.device("cpu"))
 COLOURS = {"blue": (30, 40, 200), "green": (30, 190, 50), "red": (210, 40, 30)}
 STAGES = (
     dataset.register_dataset,
@@ -75,7 +79,20 @@ def finish(process, status=0, timeout=400):
 
 
 def cli(*words, status=0, **options):
-    return finish(start_cli(*words, "--json", **options), status)
+    return finish(start_cli(*words, *["--json"] * ("--json" not in words), **options), status)
+
+
+def train_on_ranks(ranks, cases):
+    """The weights after each of `cases`, which are as `tests/ranks/train_cases.py` takes them."""
+    program = sys.executable, ROOT / "tests/ranks/train_cases.py", json.dumps(cases)
+    process = start_cli("launch", "-n", ranks, "--", *program)
+    err = process.communicate(timeout=600)[1]
+    assert process.returncode == 0, err[-6000:]
+    return [load_file(f"{number}.safetensors") for number in range(len(cases))]
+
+
+def difference(weights, other):
+    return max(float((weights[name] - other[name]).abs().max()) for name in weights)
 
 
 def wait_for(condition, seconds=240):

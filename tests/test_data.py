@@ -23,9 +23,9 @@ from trainway.data.shards import Shards
 from trainway.data.store import Store
 from trainway.errors import BadInput
 from trainway.inference.image import Unreadable, decode
-from trainway.runs.start import open_run
 from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
+from trainway.starting import open_run
 
 
 def add(home, source, name="set", **options):

@@ -1,18 +1,15 @@
 """The loop and the image recipe, in this process and on real ranks."""
 
-import json
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torchvision.transforms import functional as reference
 
 from tests import helpers
+from tests.helpers import ALONE, difference
 from tests.ranks.train_cases import train_case
 from training import batches
 from training.early_stopping import Best
@@ -24,11 +21,9 @@ from trainway.data.packing import pack
 from trainway.data.register import register
 from trainway.data.store import Store
 from trainway.errors import BadInput, TrainwayError
-from trainway.runtime.world import World
 from trainway.spec.load import load_spec
 from trainway.spec.model import Augment, Data, EarlyStopping, Model, Train
 
-ALONE = World(0, 0, 1, torch.device("cpu"))
 PLAIN = [
     "model.args={batch_norm: false, dropout: 0, width: 4}",
     "train.optimizer=sgd",
@@ -51,10 +46,6 @@ def settings(*overrides):
     return helpers.small("colours:1", *overrides)
 
 
-def difference(weights, other):
-    return max(float((weights[name] - other[name]).abs().max()) for name in weights)
-
-
 def test_two_and_three_ranks_match_one(shards, tmp_path):
     everything = [
         ALL_AUGMENTS,
@@ -71,19 +62,9 @@ def test_two_and_three_ranks_match_one(shards, tmp_path):
     alone = [train_case(case, shards["both"], ALONE) for case in cases]
     assert alone[3][0].step == 3  # every rank must stop there
     for ranks in (2, 3):
-        command = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            f"--nproc-per-node={ranks}",
-        ]
-        script = helpers.ROOT / "tests/ranks/train_cases.py"
-        subprocess.run(
-            [*command, script, json.dumps(cases), shards["both"], tmp_path], check=True, timeout=300
-        )
-        for number, (_, weights) in enumerate(alone):
-            assert difference(weights, load_file(tmp_path / f"{number}.safetensors")) < 2e-5
+        together = helpers.train_on_ranks(ranks, [(case, str(shards["both"])) for case in cases])
+        for (_, weights), other in zip(alone, together, strict=True):
+            assert difference(weights, other) < 2e-5
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from trainway.packages import weights_sha256
 from trainway.registry import Registry
 from trainway.runs.jobs import JobFailed
 from trainway.runs.run import Run
-from trainway.runs.start import open_run
-from trainway.tracking import Tracking
+from trainway.runs.tracking import Tracking
+from trainway.starting import open_run
 
 OWN_MODEL = """
 import os

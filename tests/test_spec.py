@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from tests import reference
 from trainway.errors import BadInput
-from trainway.runs.start import draft
 from trainway.spec import yaml_text
 from trainway.spec.fields import seconds_in
 from trainway.spec.load import anchor_overrides, load_spec, presets
 from trainway.spec.mistakes import Mistakes, settings_of
 from trainway.spec.model import Spec
+from trainway.starting import draft
 
 KEYS = [key for key, _ in settings_of(Spec)]
 
@@ -39,7 +39,9 @@ def test_each_preset_loads_and_its_downloads_have_checksums(name):
     spec = load_spec(name)
     sources = spec.data.source if isinstance(spec.data.source, list) else [spec.data.source]
     assert spec.name == name
-    assert all("#md5=" in url or url.startswith("builtin://") for url in sources)
+    assert all(
+        "#md5=" in url or "#sha256=" in url or url.startswith("builtin://") for url in sources
+    )
 
 
 def test_all_mistakes_come_together_with_the_nearest_choice(home, tmp_path):

@@ -14,7 +14,7 @@ from tests import helpers
 from tests.helpers import BIN, cli, finish, processes_of, start_cli, wait_for
 from trainway.home import Home
 from trainway.runs.run import Run
-from trainway.tracking import Tracking
+from trainway.runs.tracking import Tracking
 
 TASKS = [
     "register-dataset",

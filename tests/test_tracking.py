@@ -4,27 +4,14 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
 from tests.helpers import run_stages, small
-from tests.team_server import TOKEN, team_server
+from tests.team_server import TOKEN
 from trainway import predictions
 from trainway.errors import TrainwayError
+from trainway.mlflow_store import safe_name
 from trainway.runs.mirror import Mirror
-from trainway.runs.start import open_run
+from trainway.runs.tracking import Tracking
 from trainway.servers.addresses import free_port
-from trainway.tracking import Tracking, safe_name
-
-
-@pytest.fixture(scope="module")
-def gateway(new_home):
-    with team_server(new_home()) as server:
-        yield server
-
-
-@pytest.fixture
-def team(gateway, monkeypatch):
-    for name, value in gateway.env.items():
-        monkeypatch.setenv(name, value)
-    yield gateway
-    gateway.down = False
+from trainway.starting import open_run
 
 
 def test_a_teams_server_with_a_token_and_a_private_authority(home, team, colours):

@@ -8,22 +8,21 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 from pathlib import Path
 
 from training.entry import run_as_rank
 from training.packages import load_package
 from trainway.files import write_atomically
+from trainway.runtime import devices, placement
 from trainway.runtime.job import Job
 
-SCORERS = {"image": "training.image.scoring"}
+SCORERS = {"image": "training.image.scoring", "language": "training.language.scoring"}
 
 
 def main(job: Job) -> None:
     scorer = importlib.import_module(SCORERS[job.settings["recipe"]])
-    rank, device = int(os.environ["RANK"]), job.topology.device
-    if device in ("cuda", "xpu"):
-        device += f":{os.environ['LOCAL_RANK']}"
+    place = placement.detect()
+    rank, device = place.rank, str(devices.choose_device(place, None))
     for role, folder in job.settings["models"].items():
         model = load_package(Path(folder), device)
         rows = scorer.score(model, Path(job.settings["data"]), rank, job.topology.ranks)

@@ -9,7 +9,6 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
 from training import batches
 from training.early_stopping import Best
@@ -17,6 +16,7 @@ from training.optimization import build_optimizer, compute_dtype, learning_rate
 from training.recipe import Batch, Piece, Recipe
 from training.report import Report, diverged
 from trainway.parallel import in_threads
+from trainway.runtime.strategies import clip_grad_norm, full_state_dict, unwrapped, wrap
 from trainway.runtime.world import World
 from trainway.spec.model import Train
 
@@ -30,11 +30,20 @@ class Trainer:
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(train.seed)  # the same first weights on every rank
-            self.module = recipe.build_model().to(world.device)
-        self.model: torch.nn.Module = self.module
-        if world.size > 1:
-            self.model = DistributedDataParallel(self.module, find_unused_parameters=True)
+            torch.default_generator.manual_seed(train.seed)  # the same at any number of ranks
+            model = recipe.build_model()
+        world.tensor_size = 1
+        self.model = wrap(
+            model,
+            train.strategy,
+            shard_size=train.shard_size,
+            tensor_size=train.tensor_size,
+            reshard_after_forward=train.reshard_after_forward,
+            precision="bf16" if self.dtype == torch.bfloat16 else "fp32",
+            compile=train.compile,
+            world=world,
+        )
+        self.module = unwrapped(self.model)
         self.optimizer = build_optimizer(self.model, train)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self.step = 0
@@ -42,7 +51,7 @@ class Trainer:
         self.best_weights: Weights = {}
 
     def fit(self, report: Report) -> Weights:
-        """Train, and return the weights to keep."""
+        """Train, and return the weights to keep; other ranks than 0 get none."""
         rule = self.train.early_stopping
         while self.step < self.total:
             epoch = self.step // self.per_epoch + 1
@@ -66,7 +75,7 @@ class Trainer:
 
     def _step(self, pieces: list[tuple[Piece, Batch]], lr: float) -> dict[str, torch.Tensor]:
         # Ranks average their gradients, so this makes the loss a mean over the whole batch.
-        scale = self.world.size / self.recipe.weight(pieces[0][0])
+        scale = self.world.data_size / self.recipe.weight(pieces[0][0])
         totals: dict[str, torch.Tensor] = {}
         for number, (_, batch) in enumerate(pieces, 1):
             quiet = getattr(self.model, "no_sync", nullcontext)
@@ -76,7 +85,7 @@ class Trainer:
             totals = {name: totals.get(name, 0) + value.detach() for name, value in sums.items()}
         if self.train.clip_norm:
             self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.train.clip_norm)
+            clip_grad_norm(self.model, self.train.clip_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         self.scaler.step(self.optimizer)
@@ -96,8 +105,8 @@ class Trainer:
         if not self.recipe.watched_split:
             return {}
         self.model.eval()
-        for buffer in self.module.buffers() if self.world.size > 1 else ():
-            torch.distributed.broadcast(buffer, 0)  # batch norm's statistics differ by rank
+        for buffer in self.module.buffers():
+            self.world.broadcast(buffer)  # batch norm's statistics differ by rank
         split = batches.in_batches(self.recipe.watched_samples, self.train.batch_size)
         totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
         for pieces in self._loaded(self.recipe.scoring_batch, (self._pieces(b) for b in split)):
@@ -123,7 +132,7 @@ class Trainer:
         return (self._pieces(order[step - first], epoch, step) for step in steps)
 
     def _pieces(self, batch: np.ndarray, epoch: int = 0, step: int = 0) -> list[Piece]:
-        share = self.world.rank, self.world.size, self.train.accumulation
+        share = self.world.data_rank, self.world.data_size, self.train.accumulation
         return list(batches.pieces(batch, epoch, step, *share))
 
     def _loaded(
@@ -143,7 +152,9 @@ class Trainer:
         return in_threads(load_step, steps, self.threads, ahead=2)
 
     def _weights(self) -> Weights:
+        weights = full_state_dict(self.model)
         # The last step's loss was computed before its update, and so cannot vouch for it.
-        if not all(parameter.isfinite().all() for parameter in self.module.parameters()):
+        learned = (weights[name] for name, _ in self.module.named_parameters() if name in weights)
+        if not self.world.broadcast(all(tensor.isfinite().all() for tensor in learned)):
             raise diverged("A weight", self.step)
-        return {k: v.detach().to("cpu", copy=True) for k, v in self.module.state_dict().items()}
+        return weights

@@ -12,12 +12,16 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 
 def build_optimizer(model: torch.nn.Module, train: Train) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    # A fused step takes the tensors of one mesh, and `fsdp-tp` has two.
+    members: dict[tuple[bool, object], list[torch.nn.Parameter]] = {}
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            key = parameter.ndim > 1, getattr(parameter, "device_mesh", None)
+            members.setdefault(key, []).append(parameter)
     groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": train.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": parameters, "weight_decay": train.weight_decay if decays else 0.0}
+        for (decays, _), parameters in members.items()
     ]
-    groups = [group for group in groups if group["params"]]
     if train.optimizer == "sgd":
         return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0)
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), fused=True)

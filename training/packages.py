@@ -28,6 +28,12 @@ def write_package(
     # Copies, since safetensors refuses tensors that share memory.
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
     save_file(tensors, folder / "weights.safetensors")
+    describe_package(folder, inference, config, libraries)
+
+
+def describe_package(
+    folder: Path, inference: ModuleType, config: dict[str, Any], libraries: Iterable[str]
+) -> None:
     shutil.copyfile(str(inference.__file__), folder / "inference.py")
     # A local version, like the +cpu of torch, is on no index.
     pins = [

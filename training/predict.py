@@ -14,11 +14,13 @@ from training.probe import accelerator
 from trainway.files import read_json
 
 
-def predict(package: str, inputs: list[str], cwd: str) -> list[dict[str, Any]]:
+def predict(
+    package: str, inputs: list[str], new_tokens: int | None, cwd: str
+) -> list[dict[str, Any]]:
     scorer = importlib.import_module(SCORERS[read_json(Path(package, "model.json"))["recipe"]])
     model = load_package(Path(package), accelerator()["device"])
     os.chdir(cwd)  # only now, so that no module of the user's is imported by chance
-    return list(scorer.predict(model, inputs))
+    return list(scorer.predict(model, inputs, new_tokens))
 
 
 if __name__ == "__main__":

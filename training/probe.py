@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from typing import Any
-
-import torch
 
 from training.answers import answer
 
 
 def accelerator() -> dict[str, Any]:
+    if not find_spec("torch"):  # as a script's own environment may be
+        return {"device": "cpu", "count": 0}
+    import torch
+
     found = torch.accelerator.current_accelerator(check_available=True)
     if found is None:
         return {"device": "cpu", "count": 0}

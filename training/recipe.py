@@ -13,7 +13,7 @@ import torch
 from trainway.spec.model import Spec
 
 # By module, so that a job imports only its own recipe's libraries.
-RECIPES = {"image": "training.image.recipe"}
+RECIPES = {"image": "training.image.recipe", "language": "training.language.recipe"}
 
 Batch = dict[str, torch.Tensor]
 

@@ -9,8 +9,7 @@ import torch
 
 from training.recipe import Piece
 from trainway.errors import TrainwayError
-from trainway.runtime.events import EventLog, attempt_folder
-from trainway.runtime.world import World
+from trainway.history.history import History
 
 # Reading a loss waits for the device and the other ranks, so it is done for several steps at once.
 STEPS_PER_FLUSH = 10
@@ -27,22 +26,16 @@ def diverged(what: str, step: int) -> TrainwayError:
 class Report:
     """Every rank makes the same calls, and rank 0 writes."""
 
-    def __init__(self, world: World, step: int, total: int) -> None:
-        self.world = world
-        folder = attempt_folder()
-        self.events = EventLog(folder) if folder and world.is_main else None
-        self.started = self.flushed = time.perf_counter()
+    def __init__(self, history: History, step: int, total: int) -> None:
+        self.history, self.world = history, history.world
+        self.flushed = time.perf_counter()
         self.pending: list[tuple[int, dict[str, torch.Tensor], float, float]] = []
         self.samples = 0
         self.first_step, self.total = step, total
-        self.write("start", step=step, total=total)
-
-    def write(self, kind: str, **fields: object) -> None:
-        if self.events:
-            self.events.write(kind, seconds=time.perf_counter() - self.started, **fields)
+        history.event("start", step=step, total=total)
 
     def say(self, text: str) -> None:
-        self.write("message", text=text)
+        self.history.event("message", text=text)
         if self.world.is_main:
             print(text, flush=True)
 
@@ -58,7 +51,7 @@ class Report:
         if not self.pending:
             return
         table = torch.stack([torch.stack([*sums.values()]) for _, sums, _, _ in self.pending])
-        rows = self.world.all_reduce(table).tolist()
+        rows = (self.world.all_reduce(table) / self.world.tensor_size).tolist()
         speed = self.samples / (time.perf_counter() - self.flushed)
         for (step, names, weight, lr), row in zip(self.pending, rows, strict=True):
             sums = dict(zip(names, row, strict=True))
@@ -69,14 +62,14 @@ class Report:
             values |= {f"train/{name}": total / count for name, total in sums.items()}
             if step == self.pending[-1][0]:
                 values["train/samples_per_second"] = speed
-            self.write("metrics", step=step, values=values)
+            self.history.record(values, step)
         if self.world.is_main:
             print(f"step {step}/{self.total}  loss {loss:.4f}  {speed:.0f} samples/s", flush=True)
         self.pending, self.samples, self.flushed = [], 0, time.perf_counter()
 
     def epoch(self, epoch: int, step: int, split: str | None, scores: dict[str, float]) -> None:
         values = {f"{split}/{name}": score for name, score in scores.items()}
-        self.write("metrics", step=step, values=values | {"epoch": epoch})
+        self.history.record(values | {"epoch": epoch}, step)
         if values:
             self.say("  ".join([f"Epoch {epoch}:", *(f"{k} {v:.4f}" for k, v in values.items())]))
         self.flushed = time.perf_counter()

@@ -11,6 +11,7 @@ from training.entry import run_as_rank
 from training.loop import Trainer
 from training.recipe import load_recipe
 from training.report import Report
+from trainway.history.history import History
 from trainway.runtime.job import Job
 from trainway.runtime.world import cleanup, setup
 from trainway.spec.model import Spec
@@ -23,9 +24,9 @@ def main(job: Job) -> None:
     torch.backends.cudnn.benchmark = True
     recipe = load_recipe(spec, inputs)
     trainer = Trainer(recipe, spec.train, world, job.topology.threads)
-    report = Report(world, trainer.step, trainer.total)
-    weights = trainer.fit(report)
-    report.write("end", step=trainer.step)
+    history = History(project=spec.experiment or spec.name, report=False)
+    weights = trainer.fit(Report(history, trainer.step, trainer.total))
+    history.event("end", step=trainer.step)
     if world.is_main:
         folder = Path(job.folder, "output", "model")
         shutil.rmtree(folder, ignore_errors=True)

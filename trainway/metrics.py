@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 CALIBRATION_BINS = 15
-_LOWER_IS_BETTER = ("loss", "error", "perplexity", "mse", "rmse", "mae", "wer")
+_LOWER_IS_BETTER = ("loss", "error", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer")
 
 Row = dict[str, Any]
 
 
 def lower_is_better(metric: str) -> bool:
-    return any(word in _LOWER_IS_BETTER for word in metric.lower().replace("/", "_").split("_"))
+    return any(word in _LOWER_IS_BETTER for word in re.split(r"[\W_]", metric.lower()))
 
 
 def lead(metric: str, score: float, other: float) -> float:
@@ -38,16 +39,22 @@ CLASSIFICATION = ("accuracy", "top5_accuracy", "macro_f1", "calibration_error", 
 
 
 def classification(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+    return agreement(rows, classes) | {
+        "top5_accuracy": float(np.mean([row["in_top5"] for row in rows])),
+        "calibration_error": _calibration_error(rows),
+        "loss": float(np.mean([row["loss"] for row in rows])),
+    }
+
+
+def agreement(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+    """The scores that need only each sample's label and prediction."""
     names, table = confusion(rows, classes)
     hits, actual, predicted = table.diagonal(), table.sum(1), table.sum(0)
     precision, recall = hits / predicted.clip(1), hits / actual.clip(1)
     f1 = 2 * hits / (actual + predicted).clip(1)
     return {
         "accuracy": float(hits.sum() / len(rows)),
-        "top5_accuracy": float(np.mean([row["in_top5"] for row in rows])),
         "macro_f1": float(f1[actual + predicted > 0].mean()),
-        "calibration_error": _calibration_error(rows),
-        "loss": float(np.mean([row["loss"] for row in rows])),
         "per_class": {
             name: {"precision": float(p), "recall": float(r), "f1": float(f), "samples": int(n)}
             for name, p, r, f, n in zip(names, precision, recall, f1, actual, strict=True)

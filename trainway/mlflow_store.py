@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from trainway.api_key import API_KEY, send_api_key
 from trainway.errors import BadInput, TrainwayError
 from trainway.home import Home
 from trainway.privacy import redact, turn_telemetry_off
@@ -24,6 +27,9 @@ CLIENT_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+MAX_VALUE = 6000
+
+Point = tuple[str, float, int, float]  # name, value, step, time
 
 
 class MlflowDown(TrainwayError):
@@ -48,8 +54,7 @@ def import_mlflow() -> None:
     turn_telemetry_off()
     for name, value in CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
-    import mlflow  # noqa: F401
-
+    send_api_key()
     logging.getLogger("mlflow").setLevel(logging.ERROR)
 
 
@@ -95,7 +100,7 @@ def explained(uri: str) -> Iterator[None]:
         if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise BadInput(
                 f"{where} refused the request as not authorised.",
-                "Set MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME "
+                f"Set MLFLOW_TRACKING_TOKEN, {API_KEY}, or MLFLOW_TRACKING_USERNAME "
                 "and MLFLOW_TRACKING_PASSWORD.",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
@@ -106,3 +111,50 @@ def explained(uri: str) -> Iterator[None]:
             )
             raise MlflowDown(f"{where} does not answer: {reason}.", advice) from None
         raise TrainwayError(f"{where} reports: {text[:500]}") from None
+
+
+def safe_name(name: str) -> str:
+    """A name that MLflow takes: one bad name would make it refuse a whole batch."""
+    parts = re.sub(r"[^\w\-. /]", "_", name)[:250].split("/")
+    return "/".join(
+        part if part.strip(".") and part[:2] != ".." else "_" + part[1:] for part in parts
+    )[:250]
+
+
+def experiment(home: Home, uri: str, name: str) -> str:
+    """The id of the experiment, which is created if need be."""
+    client = connect(home, uri)
+    with home.lock("mlflow"):
+        found = client.get_experiment_by_name(name)
+        if not found:
+            # Left to itself, a store puts artifacts under whatever the working folder is.
+            place = None if is_server(uri) else (home / "mlflow/artifacts").as_uri()
+            return client.create_experiment(name, place)
+    if found.lifecycle_stage != "active":
+        raise BadInput(
+            f"The MLflow experiment {name} has been deleted.",
+            f"Choose another, or run `mlflow experiments restore -x {found.experiment_id}`.",
+        )
+    return found.experiment_id
+
+
+def send_params(client: MlflowClient, run_id: str, values: Mapping[str, Any]) -> None:
+    """MLflow's parameters never change, so a later value becomes a tag."""
+    from mlflow.entities import Param, RunTag
+
+    texts = {
+        safe_name(name): redact(value if isinstance(value, str) else json.dumps(value))[:MAX_VALUE]
+        for name, value in values.items()
+    }
+    known = client.get_run(run_id).data.params
+    new = [Param(name, text) for name, text in texts.items() if name not in known]
+    changed = [RunTag(f"changed.{n}"[:250], t) for n, t in texts.items() if known.get(n, t) != t]
+    client.log_batch(run_id, params=new, tags=changed, synchronous=True)
+
+
+def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> None:
+    """Sending a point again is harmless: MLflow keeps one of the same time, step and value."""
+    from mlflow.entities import Metric
+
+    metrics = [Metric(safe_name(n), value, int(at * 1000), step) for n, value, step, at in points]
+    client.log_batch(run_id, metrics=metrics, synchronous=True)

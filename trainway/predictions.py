@@ -28,7 +28,11 @@ FORMATS = {
 
 
 def predict(
-    home: Home, model: str, inputs: Sequence[str], output: Path | None = None
+    home: Home,
+    model: str,
+    inputs: Sequence[str],
+    output: Path | None = None,
+    new_tokens: int | None = None,
 ) -> list[dict[str, Any]]:
     if output and (output.suffix.lower() not in FORMATS or output.is_dir()):
         raise BadInput(f"Cannot write {output}.", f"Name a file that ends in {', '.join(FORMATS)}.")
@@ -37,10 +41,12 @@ def predict(
     recipe = RECIPES.get(version.tags.get("trainway.recipe", ""))
     if not recipe:
         raise BadInput(f"{model} was not made by Trainway.", "Load it with MLflow itself.")
-    named = [one for given in inputs for one in recipe.inputs_in(given)]
+    column = version.tags.get("trainway.text_column")
+    named = [one for given in inputs for one in recipe.inputs_in(given, column)]
     request = {
         "package": str(package_in(registry.download(version))),
         "inputs": named,
+        "new_tokens": new_tokens,
         "cwd": str(Path.cwd()),
     }
     env = {"PYTHONPATH": str(snapshots.snapshot(home, snapshots.library_files()))}

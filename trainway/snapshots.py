@@ -14,6 +14,7 @@ from trainway.files import building, digest_of, file_digest
 from trainway.home import Home
 
 MAX_BYTES = 200 * 2**20
+SITE = "trainway/runtime/site"  # is put on a script's path
 MAX_FILES = 20_000
 IGNORE_FILES = (".gitignore", ".trainwayignore")
 LITTER = [".git", "__pycache__/", "*.pyc", ".DS_Store", ".ipynb_checkpoints/", ".*_cache/"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trainway.errors import BadInput
+from trainway.runtime.groups import mesh_shape
 from trainway.runtime.job import Topology
 from trainway.spec.model import Compute, Train
 
@@ -21,8 +22,10 @@ class Node:
     devices: int = 0
 
 
-def choose(compute: Compute, train: Train, node: Node) -> tuple[Topology, list[str]]:
-    """The topology, and any warnings about it."""
+def choose(
+    compute: Compute, train: Train, node: Node, ranks_on_cpu: bool = True
+) -> tuple[Topology, list[str]]:
+    """The topology, and any warnings about it. Without `ranks_on_cpu`, `auto` is one process there."""
     device = node.device if compute.device == "auto" else compute.device
     if device not in ("cpu", node.device):
         raise BadInput(
@@ -31,7 +34,8 @@ def choose(compute: Compute, train: Train, node: Node) -> tuple[Topology, list[s
         )
     ranks = compute.processes_per_node
     if ranks == "auto":
-        ranks = node.devices if device != "cpu" else _auto_cpu_ranks(compute, train, node)
+        on_cpu = _auto_cpu_ranks(compute, train, node) if ranks_on_cpu else 1
+        ranks = node.devices if device != "cpu" else on_cpu
     if device != "cpu" and ranks > node.devices:
         raise BadInput(
             f"compute.processes_per_node is {ranks}, "
@@ -40,6 +44,9 @@ def choose(compute: Compute, train: Train, node: Node) -> tuple[Topology, list[s
         )
     threads = max(1, node.cores // ranks) if compute.threads == "auto" else compute.threads
     topology = Topology(compute.nodes, ranks, threads, device)
+    native = {"nccl": "cuda", "xccl": "xpu"}.get(compute.backend, device)
+    if native != device:
+        raise BadInput(f"compute.backend is {compute.backend}, which does not run on {device}.")
     return topology, _check_fit(topology, train, node)
 
 
@@ -48,7 +55,8 @@ def _auto_cpu_ranks(compute: Compute, train: Train, node: Node) -> int:
     by_cores = node.cores // (1 if compute.threads == "auto" else compute.threads)
     by_batch = train.batch_size // (LEAST_AUTO_SHARE * compute.nodes)
     most = min(MOST_AUTO_CPU_RANKS, by_cores, node.memory // (4 * BYTES_PER_RANK))
-    most = most if train.batch_size_per_process else min(most, by_batch)
+    # Someone who chooses to shard means several ranks, however small the batch.
+    most = most if train.batch_size_per_process or train.strategy != "ddp" else min(most, by_batch)
     return max((n for n in range(1, most + 1) if by_cores % n == 0), default=1)
 
 
@@ -66,8 +74,9 @@ def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
             f"{ranks} processes cannot fit in {node.memory / 2**30:.1f} GiB of memory.",
             "Lower compute.processes_per_node.",
         )
+    mesh_shape(train.strategy, topology.ranks, ranks, train.shard_size, train.tensor_size)
     batch_size, _ = global_batch(train, topology.ranks)
-    if batch_size < topology.ranks * train.accumulation:
+    if batch_size < _readers(train, topology.ranks) * train.accumulation:
         raise BadInput(
             f"A batch of {batch_size} cannot be shared by {topology.ranks} ranks "
             f"with train.accumulation={train.accumulation}.",
@@ -76,8 +85,14 @@ def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
     return [f"{asked} share {node.cores} cores, which is slow."] if wanted > node.cores else []
 
 
+def _readers(train: Train, ranks: int) -> int:
+    """The shares that a batch is divided into. Ranks that split a layer read the same one."""
+    return max(1, ranks // (train.tensor_size or 2)) if train.strategy == "fsdp-tp" else ranks
+
+
 def global_batch(train: Train, ranks: int) -> tuple[int, float]:
     """The samples per optimizer step, and the peak learning rate."""
     if train.batch_size_per_process is None:
         return train.batch_size, train.lr
+    ranks = _readers(train, ranks)
     return train.batch_size_per_process * ranks, train.lr * ranks**train.lr_scaling

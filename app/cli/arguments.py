@@ -37,9 +37,17 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     predict = _command(commands, "predict", "models:predict", "predict with a registered model")
     predict.add_argument("model", metavar="MODEL", help="NAME@champion or NAME/3")
     predict.add_argument(
-        "inputs", metavar="INPUT", nargs="+", help="a picture, or a folder of them"
+        "inputs",
+        metavar="INPUT",
+        nargs="+",
+        help="a picture or a folder of them; a text or a file of them",
     )
     predict.add_argument("--output", metavar="FILE", help="write a .csv, .json or .jsonl file")
+    predict.add_argument(
+        "--new-tokens", type=_count, metavar="N", help="how many to generate; default: 40"
+    )
+    _add_launch(commands)
+    _command(commands, "doctor", "doctor:doctor", "check this machine")
     return parser.parse_args(words or ["--help"])
 
 
@@ -48,6 +56,22 @@ def _command(commands: Any, name: str, function: str, text: str) -> argparse.Arg
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     parser.set_defaults(command=function)
     return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above zero")
+    return int(text)
+
+
+def _add_launch(commands: Any) -> None:
+    launch = _command(commands, "launch", "launch:launch", "run a command on several ranks")
+    launch.add_argument("-n", type=_count, dest="processes", help="default: one for each device")
+    launch.add_argument("--ppn", type=_count, metavar="N", help="processes on each node")
+    launchers = "torchrun", "accelerate", "mpiexec", "srun"
+    launch.add_argument("--launcher", choices=launchers, help="default: by where this runs")
+    launch.add_argument("--dry-run", action="store_true", help="print the commands")
+    launch.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER)
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
@@ -109,6 +133,10 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     register.add_argument("source", metavar="SOURCE", help="a folder, an archive or a URL")
     register.add_argument("--name", required=True, help="the dataset's name")
     register.add_argument("--label", metavar="COLUMN", help="for a table, the column to predict")
+    register.add_argument("--text", metavar="COLUMN", help="for a table, the column of texts")
+    register.add_argument(
+        "--kind", choices=("images", "text", "files"), help="default: by the files' names"
+    )
     register.add_argument(
         "--val-fraction", metavar="SHARE", help="held out if the source has no split"
     )

@@ -21,7 +21,7 @@ from trainway.spec.model import Data
 def register(arguments: Namespace, output: Output) -> None:
     from trainway.data.register import register as register_source
 
-    given = {key: getattr(arguments, key) for key in ("name", "label", "val_fraction")}
+    given = {key: getattr(arguments, key) for key in ("name", "label", "text", "val_fraction")}
     given["source"] = located("data.source", arguments.source, starting_folder())
     try:
         data = Data.model_validate(
@@ -34,7 +34,7 @@ def register(arguments: Namespace, output: Output) -> None:
             f"{arguments.source} is registered already.", "Use it as a spec's data.source."
         )
     with Bar(output) as bar:
-        version = register_source(Home.open(), arguments.name, data, progress=bar)
+        version = register_source(Home.open(), arguments.name, data, arguments.kind, bar)
     _show(version, output)
 
 

@@ -48,7 +48,9 @@ def predict(arguments: Namespace, output: Output) -> None:
     from trainway import predictions
 
     file = Path(arguments.output) if arguments.output else None
-    rows = predictions.predict(Home.open(), arguments.model, arguments.inputs, file)
+    rows = predictions.predict(
+        Home.open(), arguments.model, arguments.inputs, file, arguments.new_tokens
+    )
 
     def for_people() -> None:
         if file:

@@ -9,7 +9,7 @@ from app.cli.output import Output, duration
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.logs import Line, Logs
-from trainway.runs.record import ACTIVE, Record
+from trainway.runs.record import ACTIVE, Record, scored_on
 from trainway.runs.run import Run
 
 
@@ -65,7 +65,6 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         for name, stage in record.stages.items()
         if stage.state != "pending"
     )
-    samples = record.metrics and record.metrics.get("samples")
     return {
         "Run": record.run_id,
         "Name": record.spec["name"],
@@ -76,8 +75,7 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         "Stages": ", ".join(stages),
         "Dataset": record.dataset and "{name}:{version}".format(**record.dataset),
         "Step": record.step or None,
-        "Score": _score(record)
-        + (" on {samples:,} {split} samples".format(**record.metrics or {}) if samples else ""),
+        "Score": _score(record) and _score(record) + scored_on(record.metrics or {}),
         "Model": record.model and f"{_model(record)}. {record.model['reason']}",
         "Report": record.metrics and run.folder / "report",
         "MLflow": record.mlflow and record.mlflow["url"],

@@ -63,15 +63,15 @@ def run(arguments: Namespace, output: Output) -> int:
             "No Prefect server is running.", "Start `trainway up`, or set PREFECT_API_URL."
         )
     prefect_api.use_own_settings(home)
-    from flows.hosting import connected, get_client, require_server
+    from flows.hosting import connected, get_client
 
     started = Run(home, new_run_id())
     with connected(url), get_client(sync_client=True) as client:
-        require_server()
+        prefect_api.require_answer(url)
         deployment = _deployment(client, arguments.deployment)
         parameters = _parameters(deployment, arguments) | {"run_id": started.id}
         if url == own:  # its worker sees what this process sees
-            from trainway.runs.start import draft
+            from trainway.starting import draft
 
             draft(
                 home, parameters["spec"], parameters["target"], parameters["overrides"], started.id

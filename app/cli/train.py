@@ -23,14 +23,14 @@ from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run, identity_of
-from trainway.runs.start import open_run
 from trainway.servers import prefect_api
+from trainway.starting import open_run
 
 
 def train(arguments: Namespace, output: Output) -> int:
     home = Home.open()
     if arguments.dry_run:
-        from trainway.runs.preview import preview
+        from trainway.preview import preview
 
         plan = preview(home, arguments.spec, arguments.target, arguments.overrides)
         output.result(plan, lambda: _show_plan(plan, output))

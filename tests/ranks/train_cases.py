@@ -4,28 +4,48 @@ import json
 import sys
 from pathlib import Path
 
+import torch
 from safetensors.torch import save_file
 
+import trainway
 from training.loop import Trainer
 from training.recipe import load_recipe
 from training.report import Report
-from trainway.runtime.world import cleanup, setup
 from trainway.spec.load import load_spec
 
 
-def train_case(overrides, shards, world):
-    spec = load_spec("digits", overrides)
-    trainer = Trainer(load_recipe(spec, {"train": Path(shards)}), spec.train, world, 1)
-    return trainer, trainer.fit(Report(world, 0, trainer.total))
+def train_case(overrides, inputs, world, preset="digits"):
+    spec = load_spec(preset, overrides)
+    folders = inputs if isinstance(inputs, dict) else {"train": inputs}
+    recipe = load_recipe(spec, {name: Path(folder) for name, folder in folders.items()})
+    trainer = Trainer(recipe, spec.train, world, 1)
+    history = trainway.History(world=world, report=False)
+    return trainer, trainer.fit(Report(history, 0, trainer.total))
+
+
+def about(trainer):
+    """What this rank holds of the weights and the optimizer's state, and on which meshes."""
+    parameters = list(trainer.model.parameters())
+    moments = [value for state in trainer.optimizer.state.values() for value in state.values()]
+    tensors = [t for t in (*parameters, *moments) if torch.is_tensor(t) and t.ndim]
+    held = sum((t.to_local() if hasattr(t, "to_local") else t).numel() for t in tensors)
+    meshes = {
+        ",".join(
+            f"{name}={size}" for name, size in zip(mesh.mesh_dim_names, mesh.shape, strict=True)
+        )
+        for parameter in parameters
+        if (mesh := getattr(parameter, "device_mesh", None))
+    }
+    return {
+        "share": str(held / sum(t.numel() for t in tensors)),
+        "meshes": " ".join(sorted(meshes)),
+    }
 
 
 if __name__ == "__main__":
-    cases, shards, into = sys.argv[1:]
-    world = setup(seed=0)
-    for number, case in enumerate(json.loads(cases)):
-        _, weights = train_case(case, shards, world)
+    world = trainway.setup(seed=0)
+    for number, (overrides, inputs, *preset) in enumerate(json.loads(sys.argv[1])):
+        trainer, weights = train_case(overrides, inputs, world, *preset)
         if world.is_main:
-            save_file(
-                {k: v.contiguous() for k, v in weights.items()}, f"{into}/{number}.safetensors"
-            )
-    cleanup()
+            save_file(weights, f"{number}.safetensors", about(trainer))
+    trainway.cleanup()

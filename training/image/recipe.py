@@ -15,6 +15,7 @@ from training.image.prepare import IMAGENET
 from training.packages import providers_of, write_package
 from training.recipe import Batch, Piece
 from training.watched import choose_watched
+from training.weighting import class_weights
 from trainway.data.shards import Shards
 from trainway.files import read_json
 from trainway.inference import image as inference
@@ -32,18 +33,12 @@ class Recipe:
         self.train_samples, self.watched_split, self.watched_samples = choose_watched(
             self.shards.index, spec.train.early_stopping, self.shards.labels
         )
-        self.class_weights = self._class_weights()
+        self.class_weights = class_weights(
+            spec.train, self.shards.classes, self.shards.labels[self.train_samples]
+        )
         start = inputs.get("start")
         self.statistics = read_json(start / "statistics.json") if start else IMAGENET
         self.centre_share = CENTRE_SHARE if spec.train.augment.crop else 1.0
-
-    def _class_weights(self) -> np.ndarray:
-        classes, setting = self.shards.classes, self.train.class_weights
-        if setting == "balanced":
-            sizes = np.bincount(self.shards.labels[self.train_samples], minlength=len(classes))
-            return (sizes.mean() / sizes.clip(1)).astype(np.float32)
-        named = setting if isinstance(setting, dict) else {}
-        return np.array([named.get(label, 1) for label in classes], np.float32)
 
     def build_model(self) -> torch.nn.Module:
         model = self.spec.model

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainway.data.listing import SPLIT_NAMES, Listing
+from trainway.data.listing import Listing, split_named_in
 from trainway.data.manifest import Sample
 from trainway.errors import BadInput
 
@@ -58,9 +58,6 @@ def samples(stored: Listing) -> list[Sample]:
         count, values = len(read(stored[images], images, 3)), read(stored[labels], labels, 1)
         if count != len(values):
             raise BadInput(f"{images} has {count} pictures, but {labels} has {len(values)} labels.")
-        words = re.findall(r"[a-z0-9]+", prefix.lower())
-        split = next(
-            (SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train"
-        )
+        split = split_named_in(prefix)
         found += [Sample(images, row, str(label), split) for row, label in enumerate(values)]
     return found

@@ -40,6 +40,12 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in LITTER or name.endswith(":Zone.Identifier")
 
 
+def split_named_in(name: str) -> str:
+    """By the last word of a path that is a split's name, as in `wiki.valid.raw`; else `train`."""
+    words = reversed(re.findall(r"t10k|[a-z]+", name.lower()))
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+
+
 def list_files(root: Path, findings: Findings) -> Listing:
     return dict(sorted(_walk(root, "", frozenset([root.resolve()]), findings)))
 

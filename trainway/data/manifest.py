@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from trainway.errors import BadInput, suggest
 from trainway.files import check_format, digest_of
 
 FORMAT = 1
@@ -22,6 +24,7 @@ class Sample(NamedTuple):
     row: int | None  # for a file that holds many samples
     label: str
     split: str
+    content: str = ""  # a digest, for a row that keeps its identity when it moves
 
     @property
     def id(self) -> str:
@@ -34,6 +37,7 @@ class Manifest:
     files: dict[str, File]
     samples: list[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)  # that tables were read by
 
     @cached_property
     def digest(self) -> str:
@@ -42,10 +46,12 @@ class Manifest:
     def content_of(self, sample: Sample) -> str:
         """What identifies a sample whatever its file is called."""
         sha256 = self.files[sample.path].sha256
-        return sha256 if sample.row is None else f"{sha256}#{sample.row}"
+        return sample.content or (sha256 if sample.row is None else f"{sha256}#{sample.row}")
 
     def to_json(self) -> dict[str, Any]:
-        parts = {"files": self.files, "samples": self.samples, "classes": self.classes}
+        samples = [sample if sample.content else sample[:-1] for sample in self.samples]
+        parts = {"files": self.files, "samples": samples, "classes": self.classes}
+        parts |= {"columns": self.columns} if self.columns else {}
         return {"format": FORMAT, "kind": self.kind} | parts
 
     @classmethod
@@ -53,7 +59,7 @@ class Manifest:
         check_format(stored, FORMAT, "The dataset's manifest")
         files = {path: File(*entry) for path, entry in stored["files"].items()}
         samples = [Sample(*entry) for entry in stored["samples"]]
-        return cls(stored["kind"], files, samples, stored["classes"])
+        return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))
 
 
 @dataclass
@@ -65,3 +71,20 @@ class Findings:
 
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append({"path": path, "reason": reason})
+
+
+def classes_of(samples: list[Sample], advice: str = "") -> list[str]:
+    """Numbered by the training split, so a class missing elsewhere shifts no label."""
+    present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
+    numbered = all(label.isdecimal() for label in present["train"])
+    classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
+    if len(classes) < 2:
+        found = f"only the class {classes[0]}" if classes else "no class"
+        raise BadInput(f"The training data has {found}, and needs two.", advice)
+    for split in ("val", "test"):
+        for label in sorted(set(present[split]) - set(classes)):
+            raise BadInput(
+                f"The class {label} is in {split} but not in train, so no model could predict it.",
+                f"Add it to train, rename it or remove it. {suggest(label, classes)}",
+            )
+    return classes

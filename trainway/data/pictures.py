@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from pathlib import Path
 
 from trainway.data import class_folders, idx
 from trainway.data.listing import Listing, unwrapped
-from trainway.data.manifest import SPLITS, File, Findings, Manifest, Sample
+from trainway.data.manifest import File, Findings, Manifest, Sample, classes_of
 from trainway.data.store import Store
-from trainway.errors import BadInput, suggest
+from trainway.errors import BadInput
 from trainway.inference.image import Unreadable, decode
 from trainway.parallel import in_threads
 from trainway.progress import Progress
+from trainway.spec.model import Data
 
 MAX_UNREADABLE = 0.1
 MAX_FILE_BYTES = 2**30
 
 
-def ingest(listing: Listing, store: Store, findings: Findings, progress: Progress) -> Manifest:
+def ingest(
+    listing: Listing, data: Data, store: Store, findings: Findings, progress: Progress
+) -> Manifest:
     listing = unwrapped(listing)
     if pairs := idx.pairs(listing):
         files = {name: store.keep_file(listing[name]) for pair in pairs.values() for name in pair}
@@ -28,7 +30,7 @@ def ingest(listing: Listing, store: Store, findings: Findings, progress: Progres
         files = _keep_pictures(samples, listing, store, findings, progress)
         samples = [sample for sample in samples if sample.path in files]
         files |= _keep_companions(samples, listing, store, findings)
-    return Manifest("images", files, samples, _classes(samples, findings))
+    return Manifest("images", files, samples, classes_of(samples, class_folders.LAYOUT))
 
 
 def _keep_pictures(
@@ -76,20 +78,3 @@ def _keep_companions(
         else:
             files[name] = store.keep_file(path)
     return files
-
-
-def _classes(samples: list[Sample], findings: Findings) -> list[str]:
-    """Numbered by the training split, so a class missing elsewhere shifts no label."""
-    present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
-    numbered = all(label.isdecimal() for label in present["train"])
-    classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
-    if len(classes) < 2:
-        found = f"only the class {classes[0]}" if classes else "no class"
-        raise BadInput(f"The training data has {found}, and needs two.", class_folders.LAYOUT)
-    for split in ("val", "test"):
-        for label in sorted(set(present[split]) - set(classes)):
-            raise BadInput(
-                f"The class {label} is in {split} but not in train, so no model could predict it.",
-                f"Add it to train, rename it or remove it. {suggest(label, classes)}",
-            )
-    return classes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from trainway.data import pictures, sources, splits
+from trainway.data import any_files, class_folders, idx, pictures, sources, splits, texts
 from trainway.data.listing import Listing
 from trainway.data.manifest import Findings, Manifest, Sample
 from trainway.data.store import Store, Version
@@ -16,18 +16,26 @@ from trainway.progress import Progress, silent
 from trainway.spec.fields import DATASET_VERSION
 from trainway.spec.model import Data
 
-KINDS: dict[str, Callable[[Listing, Store, Findings, Progress], Manifest]] = {
+KINDS: dict[str, Callable[[Listing, Data, Store, Findings, Progress], Manifest]] = {
     "images": pictures.ingest,
+    "text": texts.ingest,
+    "files": any_files.ingest,
 }
 
 
 def register(
-    home: Home, name: str, data: Data, kind: str = "images", progress: Progress = silent
+    home: Home, name: str, data: Data, kind: str | None = None, progress: Progress = silent
 ) -> Version:
-    """The version that holds this source's content, which is new only if the content is."""
+    """The version that holds this source's content, which is new only if the content is.
+
+    Without a `kind`, the names of its files decide.
+    """
     store = Store(home)
     if isinstance(data.source, str) and DATASET_VERSION.fullmatch(data.source):
-        return store.find(data.source)
+        version = store.find(data.source)
+        if kind not in (None, "files", version.kind):  # any version can be read as files
+            raise BadInput(f"{data.source} holds {version.kind}, and this recipe needs {kind}.")
+        return version
     findings = Findings()
     source = sources.fetch(data.source, home / "downloads", findings, progress)
     with home.lock(f"dataset-{name}"):
@@ -36,7 +44,7 @@ def register(
         if seen.exists():
             return Version.model_validate(read_json(seen))
         with source.opened(home / "scratch", findings, progress) as listing:
-            manifest = KINDS[kind](listing, store, findings, progress)
+            manifest = KINDS[kind or _kind_of(listing)](listing, data, store, findings, progress)
         if data.label and manifest.kind == "images":
             raise BadInput(
                 "Pictures take their label from their folder, so there is no label column."
@@ -48,6 +56,12 @@ def register(
         version = store.publish(name, manifest, origin, findings)
         write_json(seen, version.model_dump(mode="json"))
         return version
+
+
+def _kind_of(listing: Listing) -> str:
+    if any(class_folders.is_picture(name) or idx.IMAGES.fullmatch(name) for name in listing):
+        return "images"
+    return "text" if any(map(texts.is_text, listing)) else "files"
 
 
 def _with_held_out_split(

@@ -32,7 +32,7 @@ def assign(manifest: Manifest, earlier: Iterable[Manifest], fraction: float) -> 
     members: dict[str, list[str]] = {}
     for sample, content in zip(manifest.samples, contents, strict=True):
         members.setdefault(content, []).append(sample.label)
-        if sample.id in by_id:
+        if sample.id in by_id and not sample.content:
             by_content.setdefault(content, by_id[sample.id])
 
     sizes = Counter(sample.label for sample in manifest.samples)

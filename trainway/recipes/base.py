@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from trainway.home import Home
+from trainway.packages import package_in
 from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
@@ -17,9 +19,21 @@ from trainway.targets.base import Target
 Scores = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Champion:
+    folder: Path  # the MLflow model
+    metrics: dict[str, float]  # as they were when it was registered
+    dataset_digest: str | None
+
+    @property
+    def package(self) -> Path:
+        return package_in(self.folder)
+
+
 class Recipe(Protocol):
     data_kind: str  # how its source is registered
     needs: tuple[str, ...]  # packages that a built environment gets
+    ranks_on_cpu: bool  # whether `auto` may mean several ranks without an accelerator
 
     def mistakes(self, spec: Spec, home: Home) -> Iterable[Mistake]: ...
 
@@ -29,13 +43,13 @@ class Recipe(Protocol):
     def training_job(self, home: Home, record: Record, target: Target) -> Job: ...
 
     def evaluate(
-        self, run: Run, champion: Path | None, report: Path
+        self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
-        """The scores of the run's model and of the `champion`, an MLflow model's folder, on the
+        """The scores of the run's model and of the `champion`, on the
         same samples. Files for people go into `report`."""
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
         """Write the run's model as an MLflow model, and return its weights' digest; or none."""
 
-    def inputs_in(self, path: str) -> list[str]:
-        """What a model is to predict on, given a file or folder."""
+    def inputs_in(self, given: str, column: str | None) -> list[str]:
+        """What a model is to predict on, given an argument and, for a table, its column."""

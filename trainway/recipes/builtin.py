@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainway import packages
 from trainway.ask import ask
 from trainway.data.download import hub_settings
-from trainway.errors import TrainwayError
+from trainway.data.store import Store, Version
+from trainway.errors import BadInput, TrainwayError, suggest
 from trainway.files import building, digest_of
 from trainway.home import Home
 from trainway.metrics import Row
@@ -19,7 +21,68 @@ from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.runtime import brisk
 from trainway.runtime.job import Job
+from trainway.spec.mistakes import Mistake
+from trainway.spec.model import Data, Spec
 from trainway.targets.base import Target
+
+LABELS = {"label": "string", "probability": "double"}
+STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
+
+
+def mistakes(spec: Spec, known_metrics: Sequence[str]) -> Iterator[Mistake]:
+    if spec.data is None:
+        yield Mistake("data.source", None, f"the {spec.recipe} recipe needs data.")
+    yield from without_effect(spec, ["script"], "Set recipe=script.")
+    gate, stopping, scale = spec.gate, spec.train.early_stopping, "runs from 0 to 1, so 90% is 0.9."
+    if gate.metric not in known_metrics:
+        advice = suggest(gate.metric, known_metrics)
+        yield Mistake("gate.metric", gate.metric, f"not a metric of this recipe. {advice}")
+    elif gate.metric not in ("loss", "perplexity") and (gate.min or 0) > 1:
+        yield Mistake("gate.min", gate.min, f"this metric {scale}")
+    if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
+        yield Mistake("train.early_stopping.target", stopping.target, f"accuracy {scale}")
+    for key, strategy in STRATEGY_SETTINGS.items():
+        if (value := spec.flat()[key]) and spec.train.strategy != strategy:
+            yield Mistake(key, value, f"this needs train.strategy={strategy}.")
+    if spec.compute.backend == "mpi" and spec.train.strategy != "ddp":
+        yield Mistake("train.strategy", spec.train.strategy, "the backend mpi runs only ddp.")
+
+
+def without_effect(spec: Spec, keys: Sequence[str], advice: str = "") -> Iterator[Mistake]:
+    """The settings at or under `keys` that were changed, though the recipe would not read them."""
+    usual = Spec(name=spec.name, data=Data(source="any")).flat()
+    for key, value in spec.flat().items():
+        if value != usual.get(key) and any(f"{key}.".startswith(f"{unread}.") for unread in keys):
+            yield Mistake(key, value, f"this has no effect in such a run. {advice}".strip())
+
+
+def dataset_of(run: Run) -> Version:
+    named = run.read().dataset or {}
+    return Store(run.home).find(f"{named['name']}:{named['version']}")
+
+
+def training_splits(spec: Spec, dataset: Version) -> list[str]:
+    """What the training job may read. It also refuses weights for classes that the data lacks."""
+    weights = spec.train.class_weights
+    for label in sorted(set(weights) - set(dataset.classes)) if isinstance(weights, dict) else ():
+        cause = f"train.class_weights names {label}, which is not a class."
+        raise BadInput(cause, suggest(label, dataset.classes))
+    # Early stopping chooses, so it must not see the split that is reported.
+    hidden = dataset.reported_split == "val" and spec.train.early_stopping
+    return ["train"] if hidden else ["train", "val"]
+
+
+def prepared(
+    run: Run, module: str, request: dict[str, Any], label: str, also: object = None
+) -> Path:
+    """The folder that a program of `training` fills, once for each request and `also`."""
+    record = run.read()
+    key = digest_of([module, request, also, record.library, record.environment])
+    folder = run.home / "cache" / f"prepared-{key[:32]}"
+    if not folder.exists():
+        with building(folder) as scratch:
+            ask_in_environment(run, module, request | {"into": str(scratch)}, label)
+    return folder
 
 
 def training_job(home: Home, record: Record, target: Target) -> Job:
@@ -43,13 +106,18 @@ def trained_package(run: Run) -> str:
     return f"{folder_of(run.target, run.id, 'train')}/output/model"
 
 
-def score(run: Run, data: Path, ids: list[str], champion: Path | None) -> dict[str, list[Row]]:
-    """A row for each of `ids`, in order, from the `challenger` and from any `champion`."""
+def score(
+    run: Run, data: Path, ids: list[str] | None, others: dict[str, Path]
+) -> dict[str, list[Row]]:
+    """A row for each of `ids`, in order, from the `challenger` and from the `others` by role.
+
+    Without `ids`, a model cuts the data into numbered samples itself, and says how many.
+    """
     record, target = run.read(), run.target
     assert record.environment
-    models = {"challenger": trained_package(run)}
-    if champion:
-        models["champion"] = target.put(packages.package_in(champion))
+    models = {"challenger": trained_package(run)} | {
+        role: target.put(p) for role, p in others.items()
+    }
     job = new_job(
         run.home,
         record,
@@ -63,12 +131,13 @@ def score(run: Run, data: Path, ids: list[str], champion: Path | None) -> dict[s
     for role in models:
         parts = (f"{job.folder}/output/{role}-{rank}.jsonl" for rank in range(job.topology.ranks))
         rows = [json.loads(line) for part in parts for line in target.read(part).splitlines()]
-        if Counter(row["id"] for row in rows) != Counter(ids):
+        expected: Sequence[object] = ids or range(max(row["of"] for row in rows))
+        if Counter(row["id"] for row in rows) != Counter(expected):
             raise TrainwayError(
-                f"Evaluation returned {len(rows)} results, not one for each of {len(ids)} samples."
+                f"Evaluation returned {len(rows)} results, not one for each of {len(expected)} samples."
             )
         by_id = {row["id"]: row for row in rows}
-        scored[role] = [by_id[sample] for sample in ids]
+        scored[role] = [by_id[sample] for sample in expected]
     return scored
 
 

@@ -18,12 +18,12 @@ from trainway.data.listing import list_files
 from trainway.data.manifest import Findings
 from trainway.data.packing import pack
 from trainway.data.shards import Shards
-from trainway.data.store import Store, Version
+from trainway.data.store import Store
 from trainway.errors import BadInput, suggest
-from trainway.files import building, digest_of, file_digest, read_json, write_json
+from trainway.files import file_digest, read_json, write_json
 from trainway.home import Home
 from trainway.recipes import builtin
-from trainway.recipes.base import Scores
+from trainway.recipes.base import Champion, Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
 from trainway.spec.mistakes import Mistake, missing
@@ -32,6 +32,14 @@ from trainway.tables import to_csv
 
 # Shards keep this many times the model's input, so that a crop of half the area needs no enlarging.
 SHARD_SCALE = 1.43
+TEXTS_ONLY = (
+    "data.label",
+    "data.text",
+    "data.splits",
+    "model.tokenizer",
+    "model.score_initial",
+    "train.sequence_length",
+)
 
 
 class ImageRecipe:
@@ -45,24 +53,12 @@ class ImageRecipe:
         "pillow",
         "pydantic",
     )
+    ranks_on_cpu = True
     training_job = staticmethod(builtin.training_job)
 
     def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
-        if spec.data is None:
-            yield Mistake("data.source", None, "the image recipe needs data.")
-        elif spec.data.label:
-            yield Mistake(
-                "data.label", spec.data.label, "pictures take their label from their folder."
-            )
-        if spec.gate.metric not in metrics.CLASSIFICATION:
-            advice = suggest(spec.gate.metric, metrics.CLASSIFICATION)
-            yield Mistake("gate.metric", spec.gate.metric, f"not a metric of this recipe. {advice}")
-        elif spec.gate.metric != "loss" and (spec.gate.min or 0) > 1:
-            yield Mistake("gate.min", spec.gate.min, "this metric runs from 0 to 1, so 90% is 0.9.")
-        stopping = spec.train.early_stopping
-        if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
-            problem = "accuracy runs from 0 to 1, so 90% is 0.9."
-            yield Mistake("train.early_stopping.target", stopping.target, problem)
+        yield from builtin.mistakes(spec, metrics.CLASSIFICATION)
+        yield from builtin.without_effect(spec, TEXTS_ONLY)
         source = Path(str(spec.data and spec.data.source))
         if os.path.isfile(source) and not is_archive(source):
             yield Mistake(
@@ -71,13 +67,7 @@ class ImageRecipe:
         yield from _model_mistakes(spec, home)
 
     def prepare(self, run: Run) -> dict[str, Path]:
-        spec, store, dataset = run.spec, Store(run.home), _dataset(run)
-        weights = spec.train.class_weights
-        for label in (
-            sorted(set(weights) - set(dataset.classes)) if isinstance(weights, dict) else ()
-        ):
-            cause = f"train.class_weights names {label}, which is not a class."
-            raise BadInput(cause, suggest(label, dataset.classes))
+        spec, store, dataset = run.spec, Store(run.home), builtin.dataset_of(run)
         inputs = {}
         if spec.model.code:
             # The copy is published with the model, so it takes nothing but code.
@@ -86,22 +76,22 @@ class ImageRecipe:
             inputs["code"] = snapshots.snapshot(run.home, files)
         if spec.model != Model(name="small-cnn"):  # which takes any size, and needs no trial
             inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
-        # Early stopping chooses, so it must not see the split that is reported.
-        hidden = dataset.reported_split == "val" and spec.train.early_stopping
-        splits = ["train"] if hidden else ["train", "val"]
+        splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
         return inputs | {"train": pack(store, dataset.digest, splits, side, run.progress)}
 
     def evaluate(
-        self, run: Run, champion: Path | None, report: Path
+        self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
         from trainway import figures
 
-        dataset = _dataset(run)
+        dataset = builtin.dataset_of(run)
         split = dataset.reported_split
         shards = Shards(pack(Store(run.home), dataset.digest, [split], None, run.progress))
         ids = shards.ids()
-        scored = builtin.score(run, shards.folder, ids, champion)
+        scored = builtin.score(
+            run, shards.folder, ids, {"champion": champion.package} if champion else {}
+        )
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
         figures.confusion_matrix(rows, dataset.classes, report / "confusion-matrix.png")
@@ -115,24 +105,18 @@ class ImageRecipe:
         return scores["challenger"], scores.get("champion")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
-        outputs = {"label": "string", "probability": "double"}
-        return builtin.export(run, into, {"image": "binary"}, outputs, lineage)
+        return builtin.export(run, into, {"image": "binary"}, builtin.LABELS, lineage)
 
-    def inputs_in(self, path: str) -> list[str]:
-        if problem := missing(os.path.abspath(path)):
-            raise BadInput(f"{path}: {problem}")
-        if not os.path.isdir(path):
-            return [path]
-        files = list_files(Path(path), Findings())
+    def inputs_in(self, given: str, column: str | None) -> list[str]:
+        if problem := missing(os.path.abspath(given)):
+            raise BadInput(f"{given}: {problem}")
+        if not os.path.isdir(given):
+            return [given]
+        files = list_files(Path(given), Findings())
         found = [str(file) for name, file in files.items() if class_folders.is_picture(name)]
         if not found:
-            raise BadInput(f"{path} holds no pictures.")
+            raise BadInput(f"{given} holds no pictures.")
         return found
-
-
-def _dataset(run: Run) -> Version:
-    named = run.read().dataset or {}
-    return Store(run.home).find(f"{named['name']}:{named['version']}")
 
 
 def _model_mistakes(spec: Spec, home: Home) -> Iterator[Mistake]:
@@ -177,7 +161,7 @@ def _catalog(home: Home) -> list[str]:
 def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
     """Any first weights, fetched now because compute nodes are often offline. The model is tried
     out on the way, once for each such combination."""
-    model, record = run.spec.model, run.read()
+    model = run.spec.model
     request = {
         "settings": model.model_dump(mode="json"),
         "classes": classes,
@@ -185,12 +169,4 @@ def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
         "code": code and str(code),
     }
     weights = model.weights and file_digest(Path(model.weights))
-    key = digest_of([request, weights, record.library, record.environment])
-    folder = run.home / "cache" / f"start-{key[:32]}"
-    if not folder.exists():
-        with building(folder) as scratch:
-            request["into"] = str(scratch)
-            builtin.ask_in_environment(
-                run, "training.image.prepare", request, "Preparing the model"
-            )
-    return folder
+    return builtin.prepared(run, "training.image.prepare", request, "Preparing the model", weights)

@@ -49,7 +49,7 @@ def driving(run: Run) -> Iterator[None]:
 
     Ctrl-C cancels the run. Anything else that ends the process leaves it, and its job, to go on.
     """
-    from trainway.tracking import Tracking
+    from trainway.runs.tracking import Tracking
 
     try:
         lock = run.driver_lock().acquire(timeout=2)
@@ -97,7 +97,7 @@ def _explained(run: Run, error: Exception) -> TrainwayError:
 
 
 def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
-    from trainway.tracking import Tracking
+    from trainway.runs.tracking import Tracking
 
     with run.editing() as record:
         record.status, record.activity, record.owner = status, None, None

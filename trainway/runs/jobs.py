@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from trainway import launcher_settings
 from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs.record import JobEntry, Record
 from trainway.runs.run import Run
 from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import seconds_in
+from trainway.spec.model import Compute
 from trainway.targets.base import JobStatus, Target
 
 Event = dict[str, Any]
@@ -40,6 +42,8 @@ def folder_of(target: Target, run_id: str, name: str) -> str:
 def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any) -> Job:
     """A job with the run's environment, topology and limits."""
     assert record.environment and record.compute
+    compute = Compute.model_validate(record.spec["compute"])
+    backend = {} if compute.backend == "auto" else {"TORCH_BACKEND": compute.backend}
     defaults = {
         "run_id": record.run_id,
         "name": name,
@@ -47,9 +51,9 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
         "python": record.environment["python"],
         "library": target.put(home / "code" / record.library),
         "topology": Topology(**record.compute),
-        "launcher": record.spec["compute"]["launcher"],
-        "env": record.profile["env"] | record.spec["env"],
-        "seconds": seconds_in(record.spec["compute"]["time_limit"]),
+        **launcher_settings.for_job(compute),
+        "env": record.profile["env"] | backend | record.spec["env"],
+        "seconds": seconds_in(compute.time_limit),
     }
     return Job(**defaults | fields)
 

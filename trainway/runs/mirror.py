@@ -9,8 +9,8 @@ from typing import Any
 
 from trainway.errors import TrainwayError
 from trainway.files import read_json, write_json
-from trainway.mlflow_store import MlflowDown, explained
-from trainway.tracking import PATIENCE_SECONDS, Point, Tracking
+from trainway.mlflow_store import MlflowDown, Point, explained
+from trainway.runs.tracking import PATIENCE_SECONDS, Tracking
 
 BATCH = 1000
 PAUSE_SECONDS = 1

@@ -83,3 +83,10 @@ class Record(BaseModel):
             **shown,
             "environment": environment,
         }
+
+
+def scored_on(scores: dict[str, Any]) -> str:
+    """Words to follow a score. A script may not say what it was scored on."""
+    unit = "tokens" if isinstance(scores.get("tokens"), int) else "samples"
+    words = [f"{scores[unit]:,}", scores.get("split"), unit] if scores.get(unit) else []
+    return " on " + " ".join(filter(None, words)) if words else ""

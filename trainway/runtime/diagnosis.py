@@ -11,7 +11,9 @@ from typing import Any
 from trainway.files import read_json
 
 LOG_LINES = 25
-_EXCEPTION = re.compile(r"^(?:[A-Za-z_][\w.]*(?:Error|Exception|Exit)|Cannot run)\b.*", re.M)
+_EXCEPTION = re.compile(
+    r"^(?:[A-Za-z_][\w.]*(?:Error|Exception|Exit|BadInput)|Cannot run)\b.*", re.M
+)
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.M)
 # What a rank says when another one has died first.
 _LOST_PEER = re.compile(
@@ -26,27 +28,38 @@ def all_succeeded(attempt: Path, ranks: int) -> bool:
     return [ended["code"] for ended in _exits(attempt)] == [0] * ranks
 
 
-def diagnose(attempt: Path, launcher_code: int) -> Diagnosis:
-    failed = [ended for ended in _exits(attempt) if ended["code"]]
-    logs = {ended["rank"]: tail(attempt / f"rank-{ended['rank']}.log") for ended in failed}
-    if not failed:
-        log = tail(attempt.parents[1] / "runner.log")
-        cause = _last_exception(log) or f"it {_ending(launcher_code)}"
-        return _diagnosis(
-            f"The launcher failed: {cause}", "Read its log with `trainway logs`.", log
-        )
+def first_failure(attempt: Path) -> dict[str, Any] | None:
+    """The exit record of the rank that failed by itself, and not because another had."""
 
     def is_victim(ended: dict[str, Any]) -> bool:
-        return bool(ended.get("told_to_stop") or _LOST_PEER.search(logs[ended["rank"]]))
+        log = tail(attempt / f"rank-{ended['rank']}.log")
+        return bool(ended.get("told_to_stop") or _LOST_PEER.search(log))
 
-    first = min(failed, key=lambda ended: (is_victim(ended), ended["time"]))
-    log, told = logs[first["rank"]], attempt / f"rank-{first['rank']}.error.json"
+    failed = [ended for ended in _exits(attempt) if ended["code"]]
+    return min(failed, key=lambda ended: (is_victim(ended), ended["time"]), default=None)
+
+
+def diagnose(attempt: Path, launcher_code: int) -> Diagnosis:
+    first = first_failure(attempt)
+    if not first:
+        log = tail(attempt.parents[1] / "runner.log")
+        # torchrun's own last word is only that a child failed.
+        cause = _last_exception(log.partition("ChildFailedError")[0].rpartition("\n")[0])
+        cause = f"The launcher failed: {cause or f'it {_ending(launcher_code)}.'}"
+        return _diagnosis(cause, "Its output has more.", log)
+    log = tail(attempt / f"rank-{first['rank']}.log")
+    told = attempt / f"rank-{first['rank']}.error.json"
     if told.exists():
         cause, advice = (read_json(told)[key] for key in ("cause", "advice"))
     else:
         cause = _last_exception(log) or f"The program {_ending(first['code'])}."
         advice = "Fix the error in the log, and run again."
     return {**_diagnosis(cause, advice, log), "rank": first["rank"], "host": first["host"]}
+
+
+def no_launcher(name: str) -> Diagnosis:
+    advice = "Load your site's module for it. For an MPI on this machine: pip install mpich"
+    return _diagnosis(f"The launcher {name} is not on PATH.", advice, "")
 
 
 def out_of_time(seconds: int | None) -> Diagnosis:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainway.runtime.job import ATTEMPT_VARIABLE
+from trainway.runtime.job import ATTEMPT_VARIABLE, Job
 
 SEGMENT_BYTES = 4 * 2**20
 
@@ -26,6 +27,13 @@ class EventLog:
         self.folder = folder
         self._open_segment()
 
+    @staticmethod
+    @cache
+    def of_this_job() -> EventLog | None:
+        """None outside the pipeline, where nothing would read it."""
+        folder = attempt_folder()
+        return EventLog(folder) if folder and not Job.read(folder.parents[1]).attached else None
+
     def _open_segment(self) -> None:
         number = len(list(self.folder.glob("events-*.jsonl"))) + 1
         self._file = (self.folder / f"events-{number:04}.jsonl").open("xb", buffering=0)
@@ -35,6 +43,3 @@ class EventLog:
             self._file.close()
             self._open_segment()
         self._file.write(json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n")
-
-    def close(self) -> None:
-        self._file.close()

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import enum
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,18 @@ class Job:
     env: dict[str, str] = field(default_factory=dict)
     seconds: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # for the program to read
+    launcher_args: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # for the launcher's function to read
+    files: dict[str, str] = field(default_factory=dict)  # that the launcher reads, by name
+    code: str | None = None  # is copied to `cwd`
+    cwd: str | None = None  # the program's; by default the job's folder
+    program_env: dict[str, str] = field(default_factory=dict)  # not for the runner and launcher
+    python_path: list[str] = field(default_factory=list)  # likewise
+    attached: bool = False  # the ranks print to the launcher's terminal
+    attempt: int = 1
+
+    def all_files(self) -> dict[str, str]:
+        return {**self.files, JOB_FILE: self.to_json()}
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
@@ -85,3 +98,13 @@ def attempt_name(number: int) -> str:
 
 def attempts_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("attempts/[0-9]*"))
+
+
+def signal_ranks(attempt: Path, number: int) -> None:
+    """Ask each rank to signal its program. Launchers differ in what they pass on, or die of."""
+    (attempt / f"signal-{len(signals_in(attempt)):04}-{int(number)}").touch()
+
+
+def signals_in(attempt: Path) -> list[int]:
+    names = sorted(name for name in os.listdir(attempt) if name.startswith("signal-"))
+    return [int(name.rpartition("-")[2]) for name in names]

@@ -1,7 +1,8 @@
 """What a launcher starts for each rank.
 
-It runs the job's program, keeps its output apart from the other ranks', and records how and when
-it ended. So a failure is traced to its rank in the same way under every launcher.
+It runs the job's program with torchrun's variables, keeps its output apart from the other ranks',
+passes on signals, and records how and when it ended. So a program sees the same under every
+launcher, and a failure is traced to its rank in the same way.
 """
 
 from __future__ import annotations
@@ -11,58 +12,121 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from typing import IO
 
+from trainway.errors import TrainwayError
 from trainway.files import write_json
-from trainway.runtime import processes
-from trainway.runtime.job import ATTEMPT_VARIABLE, Job
+from trainway.runtime import meeting, placement, processes
+from trainway.runtime.job import ATTEMPT_VARIABLE, Job, signals_in
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+STOPPING = (*FORWARDED[:3], signal.SIGKILL)
 NOT_FOUND = 127
 
 
-def main() -> int:
-    attempt = Path(os.environ[ATTEMPT_VARIABLE])
-    job = Job.read(attempt.parents[1])
-    rank = int(os.environ["RANK"])
-    report: dict[str, object] = {"rank": rank, "host": socket.gethostname()}
-    write_json(attempt / f"rank-{rank}.start.json", report, durable=False)
-    processes.adopt_orphans()
-    with (attempt / f"rank-{rank}.log").open("ab", buffering=0) as log:
+class Rank:
+    def __init__(self, attempt: Path) -> None:
+        self.attempt, self.job = attempt, Job.read(attempt.parents[1])
+        self.place = placement.detect(self._own_variables(), self.job.topology.ranks)
+        self.report: dict[str, object] = {"rank": self.place.rank, "host": socket.gethostname()}
+        self.pending: list[int] = []
+        if self.place.size != self.job.topology.ranks:
+            raise placement.alone_error(
+                self.job.topology.ranks, f"it was told of {self.place.size}"
+            )
+
+    def _own_variables(self) -> dict[str, str]:
+        """A launcher that starts one process sets nothing, and an outer one's must not count."""
+        return {} if self.job.topology.ranks == 1 else dict(os.environ)
+
+    def file(self, kind: str) -> Path:
+        return self.attempt / f"rank-{self.place.rank}.{kind}"
+
+    def environment(self) -> dict[str, str]:
+        env = {**os.environ, **self.place.variables(), **self.job.program_env}
+        if self.job.python_path:
+            env["PYTHONPATH"] = os.pathsep.join(
+                [*self.job.python_path, *filter(None, [env.get("PYTHONPATH")])]
+            )
+        if "MASTER_PORT" not in env:
+            own = (
+                (meeting.own_host(self.place), meeting.unused_port())
+                if self.place.rank == 0
+                else None
+            )
+            host, port = meeting.through_file(self.attempt / "meeting.json", own)
+            env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+        return env
+
+    def run(self) -> int:
+        env = self.environment()
+        for number in FORWARDED:
+            signal.signal(number, lambda number, frame: self.pending.append(number))
+        write_json(self.file("start.json"), self.report, durable=False)
+        processes.adopt_orphans()
+        with self.file("log").open("ab", buffering=0) as log:
+            code = self._run_program(env, log)
+        write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
+        return code if code >= 0 else 128 - code
+
+    def _run_program(self, env: dict[str, str], log: IO[bytes]) -> int:
+        attached = self.job.attached
         try:
             program = subprocess.Popen(
-                job.program,
-                stdout=log,
-                stderr=log,
+                self.job.program,
+                stdout=None if attached else log,
+                stderr=subprocess.PIPE if attached else log,
+                cwd=self.job.cwd,
+                env=env,
+                close_fds=False,  # MPICH reaches its launcher through an inherited one
                 start_new_session=True,  # so that a signal to our group arrives once, through us
                 preexec_fn=processes.dies_with_parent(),
             )
         except OSError as error:
-            log.write(f"Cannot run {job.program[0]}: {error.strerror}\n".encode())
-            report["code"] = code = NOT_FOUND
-        else:
-            report["code"] = code = _wait(program, report)
-    write_json(attempt / f"rank-{rank}.exit.json", {**report, "time": time.time()}, durable=False)
-    processes.kill_descendants()
-    return code if code >= 0 else 128 - code
+            message = f"Cannot run {self.job.program[0]}: {error.strerror}"
+            log.write(message.encode())
+            print(message, file=sys.stderr)
+            self.report["time"] = time.time()
+            return NOT_FOUND
+        copier = threading.Thread(target=_copy, args=(program.stderr, log), daemon=True)
+        copier.start()
+        self._wait(program)
+        self.report["time"] = time.time()
+        processes.send(-program.pid, signal.SIGKILL)
+        processes.kill_descendants()
+        copier.join(5)
+        return program.returncode
+
+    def _wait(self, program: subprocess.Popen[bytes]) -> None:
+        launcher, delivered = os.getppid(), 0
+        while True:
+            try:
+                program.wait(timeout=0.1)
+                return
+            except subprocess.TimeoutExpired:
+                asked = signals_in(self.attempt)[delivered:]
+                delivered += len(asked)
+                self.pending += asked if os.getppid() == launcher else [signal.SIGKILL]
+            while self.pending:
+                number = self.pending.pop(0)
+                # A launcher repeats the stop that the runner has asked for; once is enough.
+                if number != signal.SIGTERM or not self.report.get("told_to_stop"):
+                    processes.send(-program.pid, number)
+                if number in STOPPING:
+                    self.report["told_to_stop"] = True
 
 
-def _wait(program: subprocess.Popen[bytes], report: dict[str, object]) -> int:
-    def forward(number: int, frame: object) -> None:
-        report["told_to_stop"] = True
-        processes.send(-program.pid, number)
-
-    for number in FORWARDED:
-        signal.signal(number, forward)
-    launcher = os.getppid()
-    while True:
-        try:
-            return program.wait(timeout=0.2)
-        except subprocess.TimeoutExpired:
-            if os.getppid() != launcher:
-                forward(signal.SIGKILL, None)
+def _copy(errors: IO[bytes] | None, log: IO[bytes]) -> None:
+    while errors and (block := os.read(errors.fileno(), 1 << 16)):
+        log.write(block)
+        os.write(sys.stderr.fileno(), block)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(Rank(Path(os.environ[ATTEMPT_VARIABLE])).run())
+    except TrainwayError as error:
+        sys.exit(f"TrainwayError: {error}")

@@ -6,17 +6,19 @@ It starts the launcher, stops it when it must, and writes an exit record for eac
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trainway import launchers
-from trainway.files import write_json
-from trainway.runtime import diagnosis, processes
+from trainway.files import building, write_json
+from trainway.runtime import diagnosis, placement, processes
 from trainway.runtime.job import (
     ATTEMPT_VARIABLE,
     CANCEL_FILE,
@@ -25,9 +27,14 @@ from trainway.runtime.job import (
     JobState,
     attempt_name,
     attempts_in,
+    signal_ranks,
 )
 
 GRACE_SECONDS = 5
+ATTACHED_GRACE_SECONDS = 30
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Left over from the shell or an outer launcher, these would pass for this launcher's.
+STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
 
 
 class Runner:
@@ -35,62 +42,89 @@ class Runner:
         self.folder = folder
         self.job = Job.read(folder)
         self.deadline = time.monotonic() + (self.job.seconds or float("inf"))
-        self.signalled = False
+        self.signals: list[int] = []
 
-    def on_signal(self, number: int, frame: object) -> None:
-        self.signalled = True
+    def run(self) -> dict[str, Any]:
+        """The outcome of the last attempt."""
+        for number in (*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, lambda number, frame: self.signals.append(number))
+        processes.adopt_orphans()
+        self.prepare_folders()
+        return self.attempt(len(attempts_in(self.folder)) + 1)
 
-    def run(self) -> JobState:
-        attempt = self.folder / attempt_name(len(attempts_in(self.folder)) + 1)
-        job_id = os.environ.get("TRAINWAY_JOB_ID") or str(os.getpid())
-        start = {"format": FORMAT, "job_id": job_id, "host": socket.gethostname()}
+    def prepare_folders(self) -> None:
+        (self.folder / "output").mkdir(exist_ok=True)
+        if self.job.code and self.job.cwd and not os.path.exists(self.job.cwd):
+            with building(Path(self.job.cwd)) as scratch:  # a copy, which the program may write in
+                shutil.copytree(self.job.code, scratch, dirs_exist_ok=True)
+
+    def attempt(self, number: int) -> dict[str, Any]:
+        attempt = self.folder / attempt_name(number)
+        start = {"format": FORMAT, "job_id": str(os.getpid()), "host": socket.gethostname()}
         write_json(attempt / "start.json", {**start, "time": time.time()})
-        state, code = self.launch(attempt)
+        command = launchers.command_for(replace(self.job, attempt=number))
         error = None
-        if state is JobState.FAILED:
-            error = diagnosis.diagnose(attempt, code)
-        elif state is JobState.TIMEOUT:
-            error = diagnosis.out_of_time(self.job.seconds)
+        try:
+            stopped, code = self.launch(command, attempt)
+        except FileNotFoundError:
+            state, code, error = JobState.FAILED, 127, diagnosis.no_launcher(command.argv[0])
+        else:
+            finished = diagnosis.all_succeeded(attempt, self.job.topology.ranks)
+            state = stopped or (JobState.SUCCEEDED if finished else JobState.FAILED)
+            if state is JobState.FAILED:
+                error = diagnosis.diagnose(attempt, code)
+            elif state is JobState.TIMEOUT:
+                error = diagnosis.out_of_time(self.job.seconds)
+            first = diagnosis.first_failure(attempt)
+            code = 0 if finished else first["code"] if first else code or 1
         outcome = {"state": state.value, "code": code, "error": error, "time": time.time()}
         write_json(attempt / "exit.json", {"format": FORMAT, **outcome})
-        return state
+        return outcome
 
-    def launch(self, attempt: Path) -> tuple[JobState, int]:
-        command = launchers.command_for(self.job)
+    def launch(self, command: launchers.Command, attempt: Path) -> tuple[JobState | None, int]:
+        """Why the ranks were stopped, if they were, and the launcher's exit status."""
+        inherited = {name: value for name, value in os.environ.items() if name not in STALE}
         launcher = subprocess.Popen(
             command.argv,
-            env={**os.environ, **command.env, ATTEMPT_VARIABLE: str(attempt)},
+            cwd=self.folder,
+            env={**command.env, **inherited, ATTEMPT_VARIABLE: str(attempt)},
             start_new_session=True,
             preexec_fn=processes.dies_with_parent(),
         )
         try:
             while launcher.poll() is None:
-                if reason := self.reason_to_stop():
-                    launcher.terminate()
-                    with suppress(subprocess.TimeoutExpired):
-                        launcher.wait(GRACE_SECONDS)
-                    return reason, launcher.returncode or 1
+                if stop := self.reason_to_stop(attempt):
+                    self.stop(launcher, attempt, stop[1])
+                    return stop[0], -stop[1]
                 time.sleep(0.05)
+            return None, launcher.returncode
         finally:
             processes.kill_descendants()
-        finished = diagnosis.all_succeeded(attempt, self.job.topology.ranks)
-        return (JobState.SUCCEEDED, 0) if finished else (JobState.FAILED, launcher.returncode or 1)
 
-    def reason_to_stop(self) -> JobState | None:
+    def reason_to_stop(self, attempt: Path) -> tuple[JobState, int] | None:
+        while self.signals:
+            if (number := self.signals.pop(0)) in STOPPING:
+                return JobState.PREEMPTED, number
+            signal_ranks(attempt, number)
         if (self.folder / CANCEL_FILE).exists():
-            return JobState.CANCELLED
-        if time.monotonic() > self.deadline:
-            return JobState.TIMEOUT
-        return JobState.PREEMPTED if self.signalled else None
+            return JobState.CANCELLED, signal.SIGTERM
+        return (JobState.TIMEOUT, signal.SIGTERM) if time.monotonic() > self.deadline else None
 
-
-def main() -> int:
-    runner = Runner(Path(sys.argv[1]).absolute())
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, runner.on_signal)
-    processes.adopt_orphans()
-    return 0 if runner.run() is JobState.SUCCEEDED else 1
+    def stop(self, launcher: subprocess.Popen[bytes], attempt: Path, number: int) -> None:
+        """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
+        signal_ranks(attempt, number)
+        grace = ATTACHED_GRACE_SECONDS if self.job.attached else GRACE_SECONDS
+        deadline = time.monotonic() + (grace if any(attempt.glob("rank-*.start.json")) else 0)
+        while launcher.poll() is None and time.monotonic() < deadline:
+            if signal.SIGINT in self.signals:
+                break
+            time.sleep(0.05)
+        if launcher.poll() is None:
+            signal_ranks(attempt, signal.SIGKILL)
+            launcher.terminate()  # srun and mpiexec then end the ranks on other nodes
+            time.sleep(0.3)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(Runner(Path(sys.argv[1]).absolute()).run()["state"] != JobState.SUCCEEDED)

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from trainway.errors import BadInput
 from trainway.home import Home
-from trainway.privacy import turn_telemetry_off
+from trainway.privacy import redact, turn_telemetry_off
 from trainway.servers.addresses import HOST, free_port, running_servers
 from trainway.servers.service import Service
 
@@ -29,6 +30,18 @@ def use_own_settings(home: Home) -> None:
     prepare_environment()
     (home / "prefect").mkdir(exist_ok=True)
     os.environ["PREFECT_HOME"] = str(home / "prefect")
+
+
+def require_answer(url: str) -> None:
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise BadInput(
+                f"Prefect at {redact(url)} does not answer: {error}.",
+                "Start it with `trainway up`, or unset PREFECT_API_URL.",
+            )
 
 
 @contextmanager

@@ -17,7 +17,16 @@ from trainway.spec.mistakes import Mistake, Mistakes, explain
 from trainway.spec.model import Spec
 
 PRESETS = Path(__file__).parents[2] / "deployments"
-PATH_KEYS = ("data.source", "model.weights", "model.code", "environment.requirements")
+PATH_KEYS = (
+    "data.source",
+    "model.weights",
+    "model.code",
+    "script.code",
+    "environment.requirements",
+    "compute.accelerate_config",
+)
+# These name something on a hub, unless there is such a folder.
+FOLDER_OR_NAME_KEYS = ("model.name", "model.tokenizer")
 SECTIONS = ("model", "train", "compute", "environment", "gate", "env", "tags")
 OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
@@ -49,16 +58,34 @@ def load_spec(
     """
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
-    for key in (*PATH_KEYS, "compute.target"):
+    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, "compute.target"):
         if (value := get(tree, key)) is not None:
             put(tree, key, located(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
     mistakes = list(_override(tree, [*overrides, *chosen]))
+    for key, value in _recipe_defaults(tree, path).items():
+        if get(tree, key) is None and isinstance(tree.get(key.partition(".")[0]) or {}, dict):
+            put(tree, key, value)
     if IMPORT_PATH.fullmatch(str(get(tree, "model.name"))) and not get(tree, "model.code"):
         folder = starting_folder() if path.parent == PRESETS else path.parent
         if _holds_module(folder, get(tree, "model.name")):
             put(tree, "model.code", str(folder))
     return _validate(tree, name, mistakes, check)
+
+
+def _recipe_defaults(tree: Tree, path: Path) -> Tree:
+    if tree.get("recipe") == "language":
+        model = {"model.name": "openai-community/gpt2", "model.pretrained": True}
+        train = {"train.epochs": 3, "train.lr": 5e-5, "train.schedule": "cosine"}
+        batch = {} if get(tree, ALTERNATIVES[1]) else {"train.batch_size": 8}
+        return (
+            model
+            | train
+            | batch
+            | ({} if get(tree, "data.label") else {"gate.metric": "perplexity"})
+        )
+    folder = starting_folder() if path.parent == PRESETS else path.parent
+    return {"script.code": str(folder)} if tree.get("script") else {}
 
 
 def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | None) -> Spec:
@@ -133,6 +160,10 @@ def located(key: str, value: Any, base: Path) -> Any:
         return value
     if key == "data.source" and (URL.match(value) or DATASET_VERSION.fullmatch(value)):
         return value
+    if key in FOLDER_OR_NAME_KEYS:
+        folder = absolute(value, base)
+        marks = ("config.json", "tokenizer_config.json", "tokenizer.json")
+        return str(folder) if any(os.path.isfile(folder / mark) for mark in marks) else value
     if key in PATH_KEYS or (key == "compute.target" and is_profile_file(value)):
         return str(absolute(value, base))
     return value
@@ -154,6 +185,8 @@ def _holds_module(folder: Path, import_path: str) -> bool:
 
 
 def _split(key: str) -> list[str]:
+    if key.startswith("script.params."):
+        return key.split(".", 2)
     return key.split(".", 1 if key.partition(".")[0] in OPEN_SECTIONS else yaml_text.MAX_DEPTH)
 
 

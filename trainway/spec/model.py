@@ -32,6 +32,14 @@ def _source(value: object) -> str | list[str]:
     raise ValueError("give a folder, an archive, NAME:VERSION, a URL or a list of URLs")
 
 
+def _command(value: object) -> str | list[str]:
+    if isinstance(value, str):
+        return _check_storable(value)
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return [_check_storable(word) for word in value]
+    raise ValueError("give a line, or a list of words. In YAML, put `{output}` in quotes")
+
+
 def _count_or_auto(value: object) -> int | str:
     if str(value).lower() == "auto":
         return "auto"
@@ -66,6 +74,7 @@ def _class_weights(value: object) -> str | dict[str, float] | None:
     raise ValueError("give balanced, or a weight above zero by class, like {cat: 2, dog: 1}")
 
 
+Command = Annotated[str | list[str], PlainValidator(_command)]
 CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 
 
@@ -76,13 +85,18 @@ class Data(Section):
     """The dataset's name. Default: the spec's."""
     label: Text | None = None
     """For a table, the column to predict."""
+    text: Text | None = None
+    """For a table, the column of texts. Default: `text`, or the only other one."""
+    splits: dict[Literal["train", "val", "test"], Text] = Field(default_factory=dict)
+    """For texts, each split's file or pattern within the source. Default: by the files' names."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each class that is held out when the source has no split of its own."""
 
 
 class Model(Section):
     name: Text = "resnet18"
-    """A timm model, `torchvision/NAME`, `small-cnn`, or your own as `module:factory`."""
+    """A timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
+    `language`, a Hugging Face model's name or folder."""
     pretrained: bool = False
     """Start from the model's published weights."""
     weights: Text | None = None
@@ -92,7 +106,26 @@ class Model(Section):
     code: Text | None = None
     """The folder that holds your own model's module. Default: beside the spec."""
     args: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for the model's constructor."""
+    """Keyword arguments for the model's constructor, or changes to its configuration."""
+    tokenizer: Text | None = None
+    """For `language`, a tokenizer's name or folder. Default: the model's."""
+    score_initial: bool = False
+    """For `language`, also score the model as it was before training."""
+
+
+class Script(Section):
+    code: Text = "."
+    """The folder that is copied, and that the command runs in. Default: beside the spec."""
+    command: Command
+    """What each rank runs, as a line or a list. `{data}`, `{output}` and `{PARAM}` are filled in."""
+    params: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w.-]*$")], Text] = Field(
+        default_factory=dict
+    )
+    """Values for the placeholders."""
+    evaluate: Command | None = None
+    """A command that scores `{model}`, and writes its results into `{output}`."""
+    model: Text | None = None
+    """The file, folder or pattern to register. Default: all that is left in `{output}`."""
 
 
 class Augment(Section):
@@ -144,10 +177,20 @@ class Train(Section):
     """With `batch_size_per_process`, `lr` is multiplied by the rank count to this power."""
     image_size: Annotated[int, Field(ge=4, le=4096)] = 224
     """The side of the square that the model sees."""
+    sequence_length: Annotated[int, Field(ge=2)] | None = None
+    """For `language`, the tokens in a sample. Default: 512, or what the model takes."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the first weights, the order of samples and their augmentation."""
-    strategy: Literal["ddp"] = "ddp"
+    strategy: Literal["ddp", "fsdp", "hsdp", "fsdp-tp"] = "ddp"
     """How ranks share the model."""
+    shard_size: Count | None = None
+    """Under `hsdp`, the ranks that share one copy. Default: a node's; on one node, half of four or more."""
+    tensor_size: Count | None = None
+    """Under `fsdp-tp`, the ranks that split each layer. Default: 2."""
+    reshard_after_forward: bool = True
+    """Free gathered weights until the backward pass. Turning it off trades memory for traffic."""
+    compile: bool = False
+    """Use `torch.compile`."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD uses Nesterov momentum."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -201,8 +244,18 @@ class Compute(Section):
     """Threads for each rank. `auto` shares out the usable cores."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
     """`auto` takes an accelerator if there is one."""
-    launcher: Literal["torchrun"] = "torchrun"
+    launcher: Literal["torchrun", "accelerate", "mpiexec"] = "torchrun"
     """What starts the ranks."""
+    launcher_args: list[Text] = Field(default_factory=list)
+    """Further arguments for the launcher."""
+    backend: Literal["auto", "gloo", "nccl", "xccl", "mpi"] = "auto"
+    """What the ranks talk through. `auto` follows the device."""
+    rendezvous: Literal["c10d", "etcd"] = "c10d"
+    """How torchrun's processes meet."""
+    rendezvous_endpoint: Text | None = None
+    """Where they meet, as `HOST:PORT`. Default: a free port."""
+    accelerate_config: Text | None = None
+    """Accelerate's configuration file. The counts of machines and processes are the spec's."""
     time_limit: Duration = "02:00:00"
     """The longest that one job may run."""
 
@@ -224,11 +277,11 @@ class Gate(Section):
 class Spec(Section):
     name: Name
     """Names the experiment, the dataset and the model. Default: the file's name."""
-    recipe: Literal["image"] = "image"
+    recipe: Literal["image", "language", "script"] = "image"
     """The kind of training."""
     data: Data | None = None
     model: Model = Model()
-    script: None = None
+    script: Script | None = None
     train: Train = Train()
     compute: Compute = Compute()
     environment: Environment = Environment()
@@ -251,11 +304,11 @@ class Spec(Section):
         return flatten(self.model_dump(mode="json"))
 
 
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(tree: dict[str, Any], prefix: str = "", separator: str = ".") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{key}{separator}", separator)
         else:
             flat[prefix + key] = value
     return flat

@@ -17,7 +17,7 @@ from trainway.targets.base import Target
 
 def fit(spec: Spec, target: Target, python: str, library: str) -> tuple[Topology, list[str]]:
     node = target.provision(spec.compute.nodes, spec.compute.device, python, library)
-    return topology.choose(spec.compute, spec.train, node)
+    return topology.choose(spec.compute, spec.train, node, RECIPES[spec.recipe].ranks_on_cpu)
 
 
 def size_up(home: Home, record: Record, target: Target, python: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trainway import launcher_settings
 from trainway.environments.definition import Definition, define
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
@@ -11,7 +12,8 @@ from trainway.spec.model import Spec
 
 
 def definition_for(spec: Spec, home: Home) -> Definition:
-    return define(spec.environment, RECIPES[spec.recipe].needs, home)
+    needs = [*RECIPES[spec.recipe].needs, *launcher_settings.packages(spec.compute)]
+    return define(spec.environment, needs, home)
 
 
 @stage("environment")

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import time
 from typing import Any
 
 from trainway.data.store import Store
+from trainway.errors import suggest
 from trainway.files import write_json
 from trainway.metrics import lead
+from trainway.mlflow_store import safe_name
+from trainway.recipes.base import Champion
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
 from trainway.runs.driver import stage
 from trainway.runs.jobs import JobFailed
+from trainway.runs.record import scored_on
 from trainway.runs.run import Run
-from trainway.tracking import Tracking
+from trainway.runs.tracking import Tracking
 
 
 @stage("evaluation")
@@ -26,29 +31,42 @@ def score_against_champion(run: Run) -> None:
     registry, recipe = Registry(run.home, tracking.uri), RECIPES[run.spec.recipe]
     report = run.folder / "report"
     report.mkdir(exist_ok=True)
-    champion, folder = None, None
+    champion: dict[str, Any] | None = None
+    held = None
     if number := tracking.patiently(lambda: registry.champion(name)):
         champion = {"version": number, "score": None}
         version = tracking.patiently(lambda: registry.find(f"{name}/{number}"))
         _warn_of_overlap(run, version.tags.get("trainway.dataset_digest"))
         if version.tags.get("trainway.recipe") == run.spec.recipe:
-            folder = tracking.patiently(lambda: registry.download(version))
+            held = Champion(
+                tracking.patiently(lambda: registry.download(version)),
+                json.loads(version.tags.get("trainway.metrics", "{}")),
+                version.tags.get("trainway.dataset_digest"),
+            )
     try:
-        scores, rival = recipe.evaluate(run, folder, report)
+        scores, rival = recipe.evaluate(run, held, report)
     except JobFailed as failure:
-        if not folder:
+        if not held:
             raise
         # A champion that no longer loads must not cost the new model its registration.
         scores, rival = recipe.evaluate(run, None, report)
         run.warn(f"The champion, version {number}, could not be scored: {failure.cause}")
     if champion and rival:
-        champion["score"] = rival.get(gate.metric)
-    score = scores.get(gate.metric)
+        champion["score"] = _score(rival, gate.metric)
+    score = _score(scores, gate.metric)
+    if score is None and (gate.min is not None or headline(scores)):
+        advice = suggest(gate.metric, headline(scores), most=30)
+        run.warn(f"The run reported no {gate.metric}, which is gate.metric. {advice}".strip())
     passed = gate.min is None or (score is not None and lead(gate.metric, score, gate.min) >= 0)
     verdict = {"metric": gate.metric, "min": gate.min, "score": score, "passed": passed}
     write_json(report / "metrics.json", scores)
     run.update(metrics=scores, champion=champion, gate=verdict)
     _publish(run, tracking, scores)
+
+
+def _score(scores: dict[str, Any], metric: str) -> float | None:
+    """A script's metric may have come through MLflow, under the name that MLflow takes."""
+    return headline(scores).get(metric, headline(scores).get(safe_name(metric)))
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float]:
@@ -74,5 +92,4 @@ def _publish(run: Run, tracking: Tracking, scores: dict[str, Any]) -> None:
     tracking.patiently(lambda: tracking.send_metrics(points))
     tracking.artifacts(run.folder / "report", "evaluation")
     listed = ", ".join(f"{name} {value:.4f}" for name, value in headline(scores).items())
-    where = f" on {scores['samples']:,} {scores['split']} samples" if scores.get("samples") else ""
-    run.say(f"Scores{where}: {listed or 'none'}.")
+    run.say(f"Scores{scored_on(scores)}: {listed or 'none'}.")

@@ -16,8 +16,8 @@ from trainway.registry import REASON_TAG, Registry
 from trainway.runs.driver import stage
 from trainway.runs.record import Record
 from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
 from trainway.stages.evaluation import headline, score_against_champion
-from trainway.tracking import Tracking
 
 
 @stage("registration")
@@ -85,6 +85,8 @@ def _lineage(record: Record) -> dict[str, str]:
         "code_digest": Path(record.inputs.get("code", record.library)).name,
         "library_digest": record.library,
     }
+    if column := (record.spec["data"] or {}).get("text"):
+        lineage["text_column"] = column
     if data := record.dataset:
         lineage |= {
             "dataset": f"{data['name']}:{data['version']}",

@@ -8,21 +8,16 @@ from trainway.runs.jobs import Event, JobFailed, JobFiles, carry_out
 from trainway.runs.mirror import Mirror
 from trainway.runs.record import Attempt
 from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
-from trainway.tracking import Tracking
 
 
 @stage("training")
 def train(run: Run) -> None:
     record, tracking = run.read(), Tracking(run)
-    tracking.params(
-        {
-            f"used.{key}": value
-            for key, value in {**(record.compute or {}), **(record.batch or {})}.items()
-            if value
-        }
-    )
+    used = {**(record.compute or {}), **({} if run.spec.script else record.batch or {})}
+    tracking.params({f"used.{key}": value for key, value in used.items() if value})
     job = RECIPES[run.spec.recipe].training_job(run.home, record, run.target)
     mirror = Mirror(tracking)
     try:
@@ -34,7 +29,8 @@ def train(run: Run) -> None:
     finally:
         mirror.close()
     record = run.read()
-    run.say(f"Trained {record.step:,} steps in {record.seconds['training']:.1f} s.")
+    steps = f" {record.step:,} steps" if record.step else ""
+    run.say(f"Trained{steps} in {record.seconds['training']:.1f} s.")
 
 
 class _Follower:
@@ -49,6 +45,9 @@ class _Follower:
         self.mirror.add(events)
         for event in events:
             self._take(event)
+        for number, ended in files.exits.items():
+            if number not in self.resumed_from:  # a script does not say when its loop starts
+                self.seconds[number] = ended["time"] - files.starts[number]["time"]
         attempts = [self._attempt(files, number, status) for number in sorted(files.starts)]
         if (state := (attempts, self.step, sum(self.seconds.values()))) != self.written:
             with self.run.editing() as record:
@@ -56,7 +55,9 @@ class _Follower:
                 record.seconds["training"] = round(seconds, 2)
         if not status.state.is_final:
             self.run.progress(
-                "Training" if self.seconds else "Starting ranks", self.step, self.total
+                "Training" if self.seconds or self.run.spec.script else "Starting ranks",
+                self.step,
+                self.total,
             )
 
     def _take(self, event: Event) -> None:

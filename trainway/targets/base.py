@@ -56,4 +56,5 @@ class Target(Protocol):
 
     def read(self, path: str, offset: int = 0) -> bytes: ...
 
-    def fetch(self, folder: str, into: Path) -> None: ...
+    def fetch(self, path: str, into: Path) -> None:
+        """Copy a file or a folder here."""

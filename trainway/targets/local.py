@@ -25,9 +25,10 @@ from trainway.environments.definition import Definition, Environment, installed_
 from trainway.errors import BadInput
 from trainway.files import digest_of, read_json, write_atomically
 from trainway.home import Home
+from trainway.mlflow_store import CLIENT_SETTINGS
 from trainway.parallel import usable_cores, usable_memory
 from trainway.progress import Progress
-from trainway.runtime.job import CANCEL_FILE, JOB_FILE, Job, JobState, attempts_in
+from trainway.runtime.job import CANCEL_FILE, Job, JobState, attempts_in
 from trainway.targets.base import JobStatus
 from trainway.targets.profile import Profile
 from trainway.targets.script import start_runner
@@ -37,6 +38,18 @@ LOCK_FILE = "runner.lock"
 GPU_DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri/render*", "/dev/dxg")
 # The flow's own Prefect run and server mean nothing to a job, which may outlive both.
 NOT_INHERITED = ("PREFECT__", "TRAINWAY_STARTING_FOLDER")
+LOOPBACK_ONLY = dict.fromkeys(
+    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
+)
+
+
+def this_machine(device: str, python: str, env: dict[str, str] | None = None) -> Node:
+    node = Node(usable_cores(), usable_memory())
+    # Asking torch takes seconds, and on Linux an accelerator always has a device file.
+    if device == "cpu" or (sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))):
+        return node
+    found = ask("training.probe", {}, "Finding devices", python=python, env=env)
+    return replace(node, device=found["device"], devices=found["count"])
 
 
 class LocalTarget:
@@ -79,22 +92,16 @@ class LocalTarget:
                 f"compute.nodes is {nodes}, but a local target is one machine.",
                 "For several ranks here, set compute.processes_per_node.",
             )
-        node = Node(usable_cores(), usable_memory())
-        # Asking torch takes seconds, and on Linux an accelerator always has a device file.
-        if device == "cpu" or (
-            sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))
-        ):
-            return node
-        found = ask(
-            "training.probe", {}, "Finding devices", python=python, env={"PYTHONPATH": library}
-        )
-        return replace(node, device=found["device"], devices=found["count"])
+        return this_machine(device, python, {"PYTHONPATH": library})
 
     def render(self, job: Job) -> dict[str, str]:
-        loopback = "lo" if sys.platform == "linux" else "lo0"
-        private = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
-        lines = ["#!/bin/sh", "set -eu", "", *start_runner(replace(job, env=private | job.env))]
-        return {"job.sh": "\n".join(lines) + "\n", JOB_FILE: job.to_json()}
+        lines = [
+            "#!/bin/sh",
+            "set -eu",
+            "",
+            *start_runner(replace(job, env=LOOPBACK_ONLY | job.env)),
+        ]
+        return {"job.sh": "\n".join(lines) + "\n", **job.all_files()}
 
     def submit(self, job: Job) -> str:
         folder = Path(job.folder)
@@ -111,7 +118,7 @@ class LocalTarget:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)},
+                env={k: v for k, v in os.environ.items() if _is_inherited(k, v)},
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
@@ -149,8 +156,16 @@ class LocalTarget:
             file.seek(offset)
             return file.read()
 
-    def fetch(self, folder: str, into: Path) -> None:
-        shutil.copytree(folder, into, dirs_exist_ok=True)
+    def fetch(self, path: str, into: Path) -> None:
+        if os.path.isdir(path):
+            shutil.copytree(path, into, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(path, into)
+
+
+def _is_inherited(name: str, value: str) -> bool:
+    """A script's own MLflow calls keep MLflow's patience, and not the pipeline's haste."""
+    return not name.startswith(NOT_INHERITED) and CLIENT_SETTINGS.get(name) != value
 
 
 def _is_held(lock: Path) -> bool:

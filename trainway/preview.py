@@ -9,10 +9,10 @@ from trainway.environments.definition import Definition
 from trainway.home import Home
 from trainway.launchers import command_for
 from trainway.recipes.kinds import RECIPES
-from trainway.runs.start import draft
 from trainway.spec.model import Spec
 from trainway.stages.compute import size_up
 from trainway.stages.environment import definition_for
+from trainway.starting import draft
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import Profile
 

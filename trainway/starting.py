@@ -7,11 +7,13 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
 
-from trainway import snapshots
+from trainway import launcher_settings, snapshots
 from trainway.data.download import require_available
 from trainway.environments.definition import Definition
 from trainway.errors import BadInput
+from trainway.extras import install_command
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.record import Record
@@ -80,6 +82,12 @@ def _mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     else:
         if not spec.environment.requirements:  # one that is not built cannot be asked about devices
             yield from _size_mistakes(home, spec, place)
+    yield from launcher_settings.mistakes(spec)
+    if not spec.environment.requirements:
+        for package, module in launcher_settings.packages(spec.compute).items():
+            if not find_spec(module):
+                advice = install_command(module.removesuffix("4py"))
+                yield Mistake("compute", package, f"these settings need this package. {advice}")
     yield from RECIPES[spec.recipe].mistakes(spec, home)
 
 

@@ -1,0 +1,21 @@
+"""`doctor`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from app.cli.output import Output
+from trainway.doctor import examine
+
+
+def doctor(arguments: Namespace, output: Output) -> int:
+    checks = []
+    for name, finding in examine():
+        checks.append({"name": name, **asdict(finding)})
+        if not output.as_json:
+            remedy = f"\n{'':20}{finding.remedy}" if finding.remedy else ""
+            output.line(f"{finding.status:8}{name:12}{finding.detail}{remedy}")
+    healthy = all(check["status"] != "failed" for check in checks)
+    output.result({"ok": healthy, "checks": checks}, lambda: None)
+    return 0 if healthy else 1

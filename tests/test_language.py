@@ -1,0 +1,173 @@
+"""The recipe `language`, with tiny models built from a configuration."""
+
+import csv
+import json
+import math
+import subprocess
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests import helpers
+from tests.helpers import run_stages
+from training.language import prepare, tokens
+from trainway import predictions
+from trainway.data import texts
+from trainway.data.register import register
+from trainway.data.store import Store
+from trainway.data.table_files import read_table
+from trainway.errors import BadInput
+from trainway.packages import package_in
+from trainway.registry import Registry
+from trainway.spec.model import Data
+
+VERSE = "the quick brown fox jumps over the lazy dog.\n"
+
+
+def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/wiki.valid.raw").write_text(VERSE * 100)
+    (tmp_path / "data/wiki.test.raw").write_text(held_out := VERSE * 40 + "naïve end")
+    model = f"model={{name: {tiny_models / 'gpt2'}, pretrained: false, score_initial: true}}"
+    train = "train={epochs: 6, lr: 1e-2, sequence_length: 32, strategy: fsdp}"
+    record = run_stages(
+        home, "wikitext", ["data.source=data", model, train, "compute.processes_per_node=2"]
+    ).read()
+    assert record.warnings == ["The source has no training split, so it is wiki.valid.raw."]
+    assert record.metrics["perplexity"] < 3 < 200 < record.metrics["initial_perplexity"]
+
+    registry = Registry(home)
+    folder = registry.download(registry.find("wikitext@champion"))
+    network = AutoModelForCausalLM.from_pretrained(package_in(folder))
+    ids = torch.tensor([AutoTokenizer.from_pretrained(package_in(folder))(held_out)["input_ids"]])
+    windows = [ids[:, start : start + 33] for start in range(0, ids.shape[1] - 1, 32)]
+    total = sum(network(w, labels=w).loss.item() * (w.shape[1] - 1) for w in windows)
+    assert record.metrics["tokens"] == len(held_out.encode()) - 1
+    assert record.metrics["perplexity"] == pytest.approx(
+        math.exp(total / record.metrics["tokens"]), rel=1e-5
+    )
+
+    (row,) = predictions.predict(home, "wikitext", ["the quick brown"], new_tokens=4)
+    assert row == {"input": "the quick brown", "text": " fox"}
+
+
+@pytest.mark.slow
+def test_classifying_texts_from_a_table(home, tiny_models, tmp_path):
+    rows = [
+        (f"{word}, {n}", mood) for n in range(40) for word, mood in (("good", "+"), ("awful", "-"))
+    ]
+    with (tmp_path / "reviews.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([("Review", "Mood"), *rows, ("unlabelled", "")])
+    (tmp_path / "spec.yaml").write_text(
+        f"recipe: language\ndata: {{source: reviews.csv, label: mood}}\ntrain: {{epochs: 8, lr: 5e-3, strategy: fsdp-tp}}\n"
+        f"model: {{name: {tiny_models / 'bert'}, pretrained: false}}\ncompute: {{processes_per_node: 2}}"
+    )
+    record = run_stages(home, "spec.yaml").read()
+    assert (record.metrics["samples"], record.metrics["accuracy"]) == (16, 1)
+    assert record.warnings == ["Skipped reviews.csv#82: it has no label."]
+    (tmp_path / "new.txt").write_text("awful, 3\ngood, 9\n")
+    assert [row["label"] for row in predictions.predict(home, "spec", ["new.txt"])] == ["-", "+"]
+    program = (
+        "import sys, mlflow, pandas; mlflow.set_tracking_uri(sys.argv[1]);"
+        "print(*mlflow.pyfunc.load_model('models:/spec@champion').predict(pandas.DataFrame({'text': ['good, 1']})).label)"
+    )
+    python = helpers.venv_beside(tmp_path / "venv")
+    assert (
+        subprocess.check_output([python, "-c", program, record.mlflow["tracking_uri"]], text=True)
+        == "+\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "length", "words"),
+    [
+        ("bert", {}, None, "not a causal language model"),
+        ("gpt2", {"pretrained": True}, None, "model.pretrained=false"),
+        ("gpt2", {}, 65, "takes 64 tokens"),
+        ("gpt2", {"args": {"layers": 1}}, None, "layers, which is no setting"),
+    ],
+)
+def test_unusable_models_are_refused_before_the_job(
+    tiny_models, tmp_path, name, settings, length, words
+):
+    with pytest.raises(BadInput, match=words):
+        prepare.starting_point(
+            {"name": str(tiny_models / name)} | settings, [], length, 0, str(tmp_path)
+        )
+
+
+@given(
+    st.lists(st.text("ab é\n", min_size=1).filter(str.strip), min_size=1, max_size=8),
+    st.integers(2, 9),
+)
+def test_blocks_predict_every_token_once(tiny_models, tmp_path, documents, length):
+    lines = [
+        {"id": f"a#{n}", "split": "test", "text": text, "whole": True}
+        for n, text in enumerate(documents)
+    ]
+    (tmp_path / "documents.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    tokenizer = AutoTokenizer.from_pretrained(tiny_models / "gpt2")
+    rows = tokens.rows_of(*tokens.blocks(tokenizer, tmp_path, length))
+    assert tokenizer.decode(rows[0][:1] + [n for row in rows for n in row[1:]]) == "<end>".join(
+        [*documents, ""]
+    )
+    assert max(map(len, rows)) <= length + 1
+
+
+@given(st.text("ab \n"))
+def test_paragraphs_join_to_the_file(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    joined = "".join(part for _, part, _ in texts.documents(tmp_path / "a.txt", "a.txt", {}))
+    assert joined == text[: len(joined)]
+    assert not text[len(joined) :].strip()
+
+
+def test_a_row_keeps_its_side_when_rows_are_inserted(home, tmp_path):
+    def sides(numbers):
+        (tmp_path / "a.jsonl").write_text(
+            "".join(json.dumps({"text": f"row {n}"}) + "\n" for n in numbers)
+        )
+        version = register(home, "rows", Data(source=str(tmp_path / "a.jsonl")))
+        folder = texts.pack(Store(home), version.digest, ["train", "val"])
+        return {document["text"]: document["split"] for document in tokens.read_documents(folder)}
+
+    before, after = sides(range(20)), sides(range(-10, 20))
+    assert list(before.values()).count("val") == 4
+    assert after.items() >= before.items()
+
+
+@given(
+    st.lists(
+        st.tuples(st.text('a,;"\n é', min_size=1).map(lambda t: f"x{t}x"), st.sampled_from("pq")),
+        min_size=1,
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([[], [["Reviews"], []], [["Label"]]]),
+)
+def test_tables_read_the_same_in_any_dress(tmp_path, rows, separator, encoding, title):
+    with (tmp_path / "t.csv").open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(
+            [*title, ["text", " Label"], *rows, ["", ""]]
+        )
+    table = read_table(tmp_path / "t.csv", "t.csv", "label")
+    assert [(row["text"], row[table.column("label", "")]) for _, row in table.rows] == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.csv", "text,lable\nx,y\n", "Did you mean lable"),
+        ("a.csv", "text,label\nyes, really,y\n", "line 2, has 3 cells"),
+        ("a.csv", 'text,label\n"open,y\nz,y\n', "quotation marks"),
+        ("a.csv", "id,body,label\n1,x,y\n", "Set data.text"),
+        ("a.jsonl", '{"text": "x", "label": 1}\n{oops', "line 2, is not JSON"),
+    ],
+)
+def test_bad_tables_say_why(home, tmp_path, name, text, words):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(BadInput, match=words):
+        register(home, "t", Data(source=str(tmp_path / name), label="label"))

@@ -1,0 +1,246 @@
+"""The recipe `script`."""
+
+import json
+import shlex
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import ROOT, run_stages
+from trainway import predictions
+from trainway.errors import BadInput
+from trainway.recipes import command
+from trainway.registry import Registry
+from trainway.runs.tracking import Tracking
+from trainway.spec.mistakes import Mistakes
+from trainway.starting import draft
+
+QUICK = ["compute.launcher=mpiexec"]  # it starts without importing torch
+AWKWARD = 'it\'s $(touch x) {output} "q" %s\nline'
+
+
+def project(folder, source, **spec):
+    folder.mkdir(exist_ok=True)
+    (folder / "train.py").write_text(source)
+    tree = {"recipe": "script", "script": {"command": "python train.py"}} | spec
+    (folder / "spec.yaml").write_text(json.dumps(tree))
+    return folder / "spec.yaml"
+
+
+def model_files(home, reference):
+    registry = Registry(home)
+    folder = registry.download(registry.find(reference)) / "data/model"
+    return {
+        path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()
+    }
+
+
+SEES_EVERYTHING = """
+import json, os, pathlib, sys, tasks, training.mine
+data, out, note, score = sys.argv[1:]
+if os.environ["RANK"] == "0":
+    files = sorted(str(p.relative_to(data)) for p in pathlib.Path(data).rglob("*.*"))
+    seen = [files, note, sorted(os.listdir()), tasks.OWNER, os.environ["WORLD_SIZE"], os.environ["MINE"]]
+    pathlib.Path(out, "model.json").write_text(json.dumps(seen))
+    pathlib.Path("metrics.json").write_text('{"val": {"error": %s}, "note": "text"}' % score)
+"""
+
+
+def test_a_script_gets_its_data_and_arguments_and_is_judged_by_its_metrics_file(home, tmp_path):
+    line = "python train.py {data} {output} {note} {score}"
+    spec = project(
+        tmp_path / "my code",
+        SEES_EVERYTHING,
+        script={"command": line, "params": {"note": AWKWARD, "score": 0.3}},
+        data={"source": "raw"},
+        env={"MINE": "yes"},
+        gate={"metric": "val/error", "min": 0.4},
+        compute={"processes_per_node": 2},
+    )
+    files = {
+        "tasks.py": "OWNER = 'user'",
+        "training/mine.py": "",
+        ".gitignore": "*.log",
+        "a.log": "",
+    }
+    for name, text in (files | {"raw/x/1.bin": "1", "raw/notes.txt": "2"}).items():
+        (spec.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (spec.parent / name).write_text(text)
+    first = run_stages(home, spec, QUICK).read()
+    assert (first.metrics["val/error"], first.model["promoted"], first.exit_status) == (
+        0.3,
+        True,
+        0,
+    )
+    data, note, code, *rest = json.loads(model_files(home, "spec/1")["model.json"].read_text())
+    assert (data, note, rest) == (["notes.txt", "x/1.bin"], AWKWARD, ["user", "2", "yes"])
+    assert set(code) - {"__pycache__"} == {
+        ".gitignore",
+        "spec.yaml",
+        "tasks.py",
+        "train.py",
+        "training",
+    }
+    assert not (spec.parent / "metrics.json").exists()
+
+    def again(score):
+        record = run_stages(home, spec, [*QUICK, f"script.params.score={score}"]).read()
+        return record.model["promoted"], record.exit_status
+
+    assert [again(0.5), again(0.35), again(0.2)] == [(False, 3), (False, 0), (True, 0)]
+    (spec.parent / "raw/notes.txt").write_text("other data, so the scores do not compare")
+    assert again(0.1) == (False, 0)
+    with pytest.raises(BadInput, match="its own code"):
+        predictions.predict(home, "spec", ["x"])
+
+
+@pytest.mark.parametrize(
+    ("writes", "setting", "expected"),
+    [
+        ([], None, None),
+        (["best.onnx", "log.txt"], None, {"best.onnx"}),
+        (["runs/net/a.onnx", "runs/net/config.json", "log.txt"], None, {"a.onnx", "config.json"}),
+        (["a.onnx", "b.weights"], "*.weights", {"b.weights"}),
+        (["a.onnx"], "absent", "left no absent"),
+    ],
+)
+def test_what_counts_as_the_model(home, tmp_path, writes, setting, expected):
+    script = f"import os\nfor n in {writes}: os.makedirs(os.path.dirname(n) or '.', exist_ok=True); open(n, 'w').write('new')"
+    spec = project(tmp_path / "code", script, script={"command": "train.py", "model": setting})
+    (spec.parent / "old.onnx").write_text("old")
+    (spec.parent / "best.onnx").write_text("old")
+    if isinstance(expected, str):
+        with pytest.raises(BadInput, match=expected):
+            run_stages(home, spec, QUICK)
+    elif expected:
+        run_stages(home, spec, QUICK)
+        assert set(model_files(home, "spec/1")) == expected
+    else:
+        record = run_stages(home, spec, QUICK).read()
+        assert (record.status, record.model, record.dataset) == ("succeeded", None, None)
+
+
+def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
+    spec = ROOT / "examples/plain_script/spec.yaml"
+    run = run_stages(home, spec)
+    record, tracking = run.read(), Tracking(run)
+    assert (record.metrics["samples"], record.gate["passed"], record.model["promoted"]) == (
+        360,
+        True,
+        True,
+    )
+    assert set(model_files(home, "plain-digits@champion")) == {"model.pt"}
+    assert len(tracking.client.get_metric_history(tracking.run_id, "loss")) == 100
+    experiments = [experiment.experiment_id for experiment in tracking.client.search_experiments()]
+    assert [r.info.status for r in tracking.client.search_runs(experiments)] == ["FINISHED"]
+    assert (run.folder / "report/confusion-matrix.png").exists()
+
+
+def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
+    evaluate = (
+        "import os, sys\nright = int(open(sys.argv[1]).read())\nids = [*range(4), *[0] * ('TWICE' in os.environ)]\n"
+        "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},a,{\"ab\"[n >= right]}\\n' for n in ids))"
+    )
+    lines = {
+        "command": "python train.py {output}/m.net {right}",
+        "evaluate": "python score.py {model}",
+    }
+    spec = project(
+        tmp_path / "code", "import sys; open(sys.argv[1], 'w').write(sys.argv[2])", script=lines
+    )
+    (spec.parent / "score.py").write_text(evaluate)
+    run_stages(home, spec, [*QUICK, "script.params.right=2"])
+    second = run_stages(home, spec, [*QUICK, "script.params.right=3"]).read()
+    assert (second.gate["score"], second.champion["score"], second.model["promoted"]) == (
+        0.75,
+        0.5,
+        True,
+    )
+    with pytest.raises(BadInput, match="sample 0 more than once"):
+        run_stages(home, spec, [*QUICK, "script.params.right=4", "env.TWICE=1"])
+
+
+@pytest.mark.slow
+def test_a_model_logged_to_mlflow_is_registered_and_loads(home, tmp_path):
+    import mlflow
+
+    script = """
+import mlflow, sklearn.dummy
+model = sklearn.dummy.DummyRegressor().fit([[0], [1]], [2, 4])
+mlflow.sklearn.log_model(model, name="m", pip_requirements=["scikit-learn"])
+"""
+    run_stages(home, project(tmp_path / "code", script), QUICK)
+    registry = Registry(home)
+    assert mlflow.pyfunc.load_model(registry.download(registry.find("spec"))).predict([[0]]) == [3]
+
+
+@pytest.mark.slow
+def test_history_feeds_the_gate(home, shared_data):
+    run = run_stages(home, ROOT / "examples/mnist.yaml", [f"data.source={shared_data / 'mnist'}"])
+    record, tracking = run.read(), Tracking(run)
+    assert (record.step, record.gate["score"] > 0.95, record.model["promoted"]) == (400, True, True)
+    assert len(tracking.client.get_metric_history(tracking.run_id, "train/loss/max")) == 40
+    assert tracking.client.get_run(tracking.run_id).data.params["steps"] == "400"
+    assert (run.folder / "report/history-report.html").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_the_baseline_runs_unmodified_on_two_ranks(home, shared_data, launcher, tmp_path):
+    """On 8 photographs of each class and split."""
+    with tarfile.open(shared_data / "imagenette2-160.tgz") as archive:
+        for member in archive:
+            folder = tmp_path / "few" / Path(*Path(member.name).parts[1:-1])
+            if member.name.endswith(".JPEG") and len(list(folder.glob("*"))) < 8:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    line = "python imagenette_baseline.py --data_dir {data} --model resnet18 --image_size 32 --epochs 1 --batch_size 8 --workers 0"
+    spec = project(tmp_path / "code", "", script={"command": line}, data={"source": "../few"})
+    shutil.copy(shared_data.parent / "baselines/imagenette_baseline.py", spec.parent)
+    (tmp_path / "own.yaml").write_text(
+        "distributed_type: MULTI_CPU\nmixed_precision: no\nnum_processes: 9\n"
+    )
+    config = ["compute.accelerate_config=own.yaml"] * (launcher == "accelerate")
+    run = run_stages(
+        home, spec, ["compute.processes_per_node=2", f"compute.launcher={launcher}", *config]
+    )
+    logs = [(run.folder / f"train/attempts/0001/rank-{rank}.log").read_text() for rank in (0, 1)]
+    # Ranks that trained alone would each print.
+    assert [log.count('"samples": 80') for log in logs] == [1, 0]
+    assert (run.read().status, run.read().model) == ("succeeded", None)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("python trian.py", "Did you mean train.py?"),
+        ("python train.py {lrr}", "nothing fills {lrr}. Did you mean lr?"),
+        ("python train.py {data}", "nothing fills {data}"),
+        ("python train.py > log", "no shell"),
+        ("A=1 python train.py", "under `env`"),
+        ("torchrun train.py", "compute.launcher"),
+        ("python 'train.py", "no closing quotation"),
+    ],
+)
+def test_mistakes_in_a_command(home, tmp_path, line, words):
+    spec = project(tmp_path / "code", "", script={"command": line, "params": {"lr": 1}})
+    with pytest.raises(Mistakes) as caught:
+        draft(home, str(spec), None, ["train.epochs=2"], "id")
+    assert words in str(caught.value)
+    assert "train.epochs = 2: this has no effect" in str(caught.value)
+
+
+@given(st.text(), st.text(st.characters(exclude_characters="{\\")))
+def test_a_value_stays_one_argument(value, literal):
+    line = f'tool --x={{x}} {shlex.quote(literal)} \'{{"a": {{"b": 1}}}}\' {{{{x}}}}'
+    assert command.filled(line, {"x": value}, "") == [
+        "tool",
+        f"--x={value}",
+        literal,
+        '{"a": {"b": 1}}',
+        "{x}",
+    ]

@@ -1,0 +1,43 @@
+"""Times an all-reduce for `trainway doctor`, and writes the result to the file that it is given."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+import trainway
+from trainway.files import write_json
+
+MEBIBYTES, REPEATS = 16, 10
+TRANSPORTS = {
+    "nccl": "NCCL's own choice of links",
+    "xccl": "oneCCL's own choice of links",
+    "mpi": "MPI",
+}
+
+
+def main(result: Path) -> None:
+    world = trainway.setup()
+    values = torch.full((MEBIBYTES * 2**18,), world.rank + 1.0, device=world.device)
+    correct = bool((world.all_reduce(values) == world.size * (world.size + 1) / 2).all())
+    started = time.perf_counter()
+    for _ in range(REPEATS):
+        torch.distributed.all_reduce(values)
+    values[0].item()  # waits for the device
+    speed = MEBIBYTES * 2**20 * REPEATS / (time.perf_counter() - started)
+    tcp = f"TCP on {os.environ.get('GLOO_SOCKET_IFNAME', 'the default interface')}"
+    if world.is_main:
+        found = {"ranks": world.size, "device": world.device.type, "backend": world.backend}
+        transport = TRANSPORTS.get(world.backend, tcp)
+        write_json(
+            result, found | {"transport": transport, "bytes_per_second": speed, "correct": correct}
+        )
+    trainway.cleanup()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,106 @@
+"""Answers requests to fetch a model, and to tokenize the data, before any job is queued."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from training.answers import answer
+from training.language import tokens
+from training.packages import describe_package
+from trainway.errors import BadInput
+from trainway.inference import language as inference
+from trainway.spec.model import Model
+
+LIBRARIES = ("torch", "transformers", "safetensors")
+USUAL_LENGTH = 512
+
+
+def starting_point(
+    settings: dict[str, Any], classes: list[str], length: int | None, seed: int, into: str
+) -> None:
+    """A packaged model with the first weights, which evaluation can score as it is."""
+    model = Model.model_validate(settings)
+    torch.manual_seed(seed)
+    try:
+        network, tokenizer = _fetch(model, classes)
+    except (OSError, ValueError, KeyError, ImportError, RuntimeError, TypeError) as error:
+        raise BadInput(
+            f"Cannot load the model {model.name}: {' '.join(str(error).split())[:400]}",
+            "model.name is a Hugging Face model's name, or a folder that holds one. "
+            "For a folder with a configuration and no weights, set model.pretrained=false.",
+        ) from error
+    vocabulary = network.get_input_embeddings().num_embeddings
+    if not tokenizer("the", add_special_tokens=False)["input_ids"] or len(tokenizer) > vocabulary:
+        raise BadInput(
+            f"{model.name} has no tokenizer that fits its {vocabulary:,} tokens.",
+            "Name one as model.tokenizer.",
+        )
+    room = min(
+        getattr(network.config, "max_position_embeddings", None) or 2**31,
+        tokenizer.model_max_length,
+    )
+    if (length := length or min(USUAL_LENGTH, room)) > room:
+        raise BadInput(f"train.sequence_length is {length}, but {model.name} takes {room} tokens.")
+    if not classes and _sees_the_future(network):
+        raise BadInput(
+            f"{model.name} is not a causal language model: it sees the tokens that it predicts.",
+            "Choose one such as GPT-2, or set data.label to classify texts.",
+        )
+    network.save_pretrained(into)
+    tokenizer.save_pretrained(into)
+    config = {
+        "recipe": "language",
+        "name": model.name,
+        "classes": classes,
+        "sequence_length": length,
+    }
+    describe_package(Path(into), inference, config, LIBRARIES)
+
+
+def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
+    kind = inference.network_class(bool(classes))
+    options: dict[str, Any] = dict(model.args)
+    if classes:
+        numbers = {label: number for number, label in enumerate(classes)}
+        options |= {"id2label": dict(enumerate(classes)), "label2id": numbers}
+    config, unknown = AutoConfig.from_pretrained(model.name, return_unused_kwargs=True, **options)
+    if names := sorted(set(unknown) & set(model.args)):
+        raise BadInput(f"model.args has {', '.join(names)}, which is no setting of {model.name}.")
+    tokenizer = AutoTokenizer.from_pretrained(model.tokenizer or model.name)
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
+    config.pad_token_id = (
+        tokenizer.pad_token_id if classes else getattr(config, "pad_token_id", None)
+    )
+    if not model.pretrained:
+        return kind.from_config(config, dtype=torch.float32), tokenizer
+    loading = {"config": config, "dtype": torch.float32, "ignore_mismatched_sizes": bool(classes)}
+    return kind.from_pretrained(model.name, **loading), tokenizer
+
+
+@torch.no_grad()
+def _sees_the_future(network: Any) -> bool:
+    """transformers also lends BERT and its like a causal head, and their perplexity falls to 1."""
+    logits = network.eval()(input_ids=torch.tensor([[2, 3], [2, 4]])).logits
+    return not torch.allclose(logits[0, 0], logits[1, 0], atol=1e-5, rtol=1e-4)
+
+
+def tokenize(start: str, texts: str, classes: list[str], length: int, into: str) -> None:
+    source = AutoTokenizer.from_pretrained(start), Path(texts), length
+    stream, index = tokens.labelled(*source, classes) if classes else tokens.blocks(*source)
+    np.save(Path(into, "tokens.npy"), stream)
+    np.save(Path(into, "index.npy"), index)
+
+
+def prepare(step: str, **request: Any) -> None:
+    steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
+    steps[step](**request)
+
+
+if __name__ == "__main__":
+    answer(prepare)

@@ -1,0 +1,56 @@
+"""A packaged language model's answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from training.language import tokens
+from training.language.recipe import next_token_batch, next_token_losses
+from training.results import classified
+from trainway.inference.language import BATCH, NEW_TOKENS, LanguageModel
+
+TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
+
+
+def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+    if not model.classes:
+        yield from _score_blocks(model, data, rank, ranks)
+        return
+    documents = list(tokens.read_documents(data))
+    for start in range(rank * BATCH, len(documents), ranks * BATCH):
+        batch = documents[start : start + BATCH]
+        table = model.log_probabilities([document["text"] for document in batch])
+        for document, row in zip(batch, table, strict=True):
+            yield classified(document["id"], document["label"], row, model.classes)
+
+
+def _score_blocks(
+    model: LanguageModel, data: Path, rank: int, ranks: int
+) -> Iterator[dict[str, Any]]:
+    stream, index = tokens.blocks(model.tokenizer, data, model.length)
+    size = max(1, TOKENS_AT_ONCE // model.length)
+    for start in range(rank * size, len(index), ranks * size):
+        rows = tokens.rows_of(stream, index[start : start + size])
+        batch = {name: part.to(model.device) for name, part in next_token_batch(rows).items()}
+        with torch.inference_mode():
+            losses, right = next_token_losses(model.network, batch)
+        sums = zip(rows, losses.cpu().double().sum(1).tolist(), right.sum(1).tolist(), strict=True)
+        for number, (row, loss, hits) in enumerate(sums, start):
+            yield {
+                "id": number,
+                "of": len(index),
+                "tokens": len(row) - 1,
+                "summed_loss": loss,
+                "right": hits,
+            }
+
+
+def predict(
+    model: LanguageModel, inputs: list[str], new_tokens: int | None
+) -> Iterator[dict[str, Any]]:
+    for text, answer in zip(inputs, model.answers(inputs, new_tokens or NEW_TOKENS), strict=True):
+        yield {"input": text, **answer}

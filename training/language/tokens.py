@@ -1,0 +1,79 @@
+"""From documents to the samples that a model sees."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from array import array
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainway.errors import BadInput
+from trainway.inference.language import encode
+
+# A sample is `length` tokens from `start` on.
+INDEX = np.dtype(
+    [("start", "<i8"), ("length", "<i4"), ("label", "<i4"), ("split", "S5"), ("draw", "<i8")]
+)
+CHARACTERS_AT_ONCE = 4_000_000
+
+Document = dict[str, Any]
+
+
+def read_documents(folder: Path) -> Iterator[Document]:
+    with (folder / "documents.jsonl").open() as lines:
+        yield from map(json.loads, lines)
+
+
+def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
+    """Texts to tokenize, and whether each is a whole document. A file's paragraphs are joined
+    again, since a tokenizer may read a line's end differently at the end of a text."""
+    for (_, whole), group in groupby(documents, lambda d: (d["id"].rpartition("#")[0], d["whole"])):
+        parts, size = [], 0
+        for document in group:
+            parts.append(document["text"])
+            size += len(document["text"])
+            if whole or size > CHARACTERS_AT_ONCE:
+                yield "".join(parts), whole
+                parts, size = [], 0
+        if parts:
+            yield "".join(parts), whole
+
+
+def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each split as one stream, cut so that every token but its first is predicted exactly once."""
+    tokens, index = array("i"), []
+    for split in sorted({document["split"] for document in read_documents(folder)}):
+        first = len(tokens)
+        for text, whole in _passages(d for d in read_documents(folder) if d["split"] == split):
+            tokens.extend(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+            if whole and tokenizer.eos_token_id is not None:
+                tokens.append(tokenizer.eos_token_id)
+        if len(tokens) - first < 2:
+            raise BadInput(f"The {split} split has fewer than two tokens.")
+        for start in range(first, len(tokens) - 1, length):
+            block = tokens[start : start + length + 1]
+            index.append((start, len(block), 0, split, zlib.crc32(block)))
+    return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
+
+
+def labelled(
+    tokenizer: Any, folder: Path, length: int, classes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    tokens, index, documents = array("i"), [], read_documents(folder)
+    numbers = {label: number for number, label in enumerate(classes)}
+    while batch := list(islice(documents, 1000)):
+        for own, row in zip(
+            batch, encode(tokenizer, [d["text"] for d in batch], length), strict=True
+        ):
+            index.append((len(tokens), len(row), numbers[own["label"]], own["split"], own["draw"]))
+            tokens.extend(row)
+    return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
+
+
+def rows_of(tokens: np.ndarray, entries: np.ndarray) -> list[list[int]]:
+    return [tokens[entry["start"] : entry["start"] + entry["length"]].tolist() for entry in entries]

@@ -1,0 +1,30 @@
+"""One sample's result, from any classifier."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trainway.errors import TrainwayError
+
+# The loss for a class that an older model does not know.
+UNKNOWN_CLASS_LOSS = -math.log(1e-12)
+
+
+def classified(
+    id: str, label: str, log_probabilities: np.ndarray, classes: list[str]
+) -> dict[str, Any]:
+    if not np.isfinite(log_probabilities).all():
+        raise TrainwayError("The model's outputs are non-finite.", "Train with a lower train.lr.")
+    best = [classes[number] for number in np.argsort(-log_probabilities, kind="stable")[:5]]
+    known = label in classes
+    return {
+        "id": id,
+        "label": label,
+        "prediction": best[0],
+        "probability": float(np.exp(log_probabilities.max())),
+        "loss": float(-log_probabilities[classes.index(label)]) if known else UNKNOWN_CLASS_LOSS,
+        "in_top5": label in best,
+    }

@@ -1,0 +1,37 @@
+"""Answers a request to rewrite torch's own weights files as safetensors, which can be digested."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from training.answers import answer
+
+
+def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if torch.is_tensor(value):
+        yield name, value.detach().clone(memory_format=torch.contiguous_format)
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _tensors(item, f"{name}.{key}".lstrip("."))
+
+
+def rewrite(files: dict[str, str], into: str) -> bool:
+    """`files` has a prefix for each file's names. False if one holds more than plain weights."""
+    try:
+        loaded = {
+            prefix: torch.load(path, "cpu", weights_only=True) for path, prefix in files.items()
+        }
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+        return False
+    tensors = dict(_tensors(loaded, ""))
+    save_file(tensors, into)
+    return bool(tensors)
+
+
+if __name__ == "__main__":
+    answer(rewrite)

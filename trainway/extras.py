@@ -1,0 +1,16 @@
+"""Optional packages."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+
+from trainway.errors import BadInput
+
+
+def install_command(extra: str) -> str:
+    return f"In Trainway's folder, run: pip install '.[{extra}]'"
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    if not find_spec(module):
+        raise BadInput(f"{purpose} needs the package {module}.", install_command(extra))

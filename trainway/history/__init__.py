@@ -1,0 +1,1 @@
+"""Recording metrics from a training script."""

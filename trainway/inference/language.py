@@ -1,0 +1,103 @@
+"""A language model that continues a text, or classifies it.
+
+This file is copied into each packaged model, beside `model.json` and the files of Hugging Face's
+`save_pretrained`.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas
+    import torch
+
+BATCH = 16
+NEW_TOKENS = 40
+
+
+def network_class(classifies: bool) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if classifies:
+        return transformers.AutoModelForSequenceClassification
+    return transformers.AutoModelForCausalLM
+
+
+def encode(tokenizer: Any, texts: Sequence[str], length: int) -> list[list[int]]:
+    """The tokens that a classifier sees. Training goes through here too."""
+    rows = tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]
+    return [row or [tokenizer.pad_token_id] for row in rows]
+
+
+def padded(rows: Sequence[Sequence[int]], filler: int) -> dict[str, torch.Tensor]:
+    import torch
+
+    width = max(map(len, rows))
+    return {
+        "input_ids": torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows]),
+        "attention_mask": torch.tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows]),
+    }
+
+
+class LanguageModel:
+    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
+        import torch
+        from transformers import AutoTokenizer
+
+        config = json.loads(Path(folder, "model.json").read_text())
+        self.classes: list[str] = config["classes"]
+        self.length: int = config["sequence_length"]
+        self.device = device
+        kind = network_class(bool(self.classes))
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+        self.network = kind.from_pretrained(folder, dtype=torch.float32).to(device).eval()
+
+    def log_probabilities(self, texts: Sequence[str]) -> Any:
+        """One row for each text, with a column for each class."""
+        import torch
+
+        batch = padded(encode(self.tokenizer, texts, self.length), self.tokenizer.pad_token_id)
+        with torch.inference_mode():
+            logits = self.network(**{k: v.to(self.device) for k, v in batch.items()}).logits
+        return logits.float().log_softmax(1).cpu().numpy()
+
+    def generate(self, prompt: str, new_tokens: int = NEW_TOKENS) -> str:
+        """The most likely continuation, token by token. A long prompt loses its beginning."""
+        import torch
+
+        room = getattr(self.network.config, "max_position_embeddings", None) or 2**31
+        new_tokens = min(new_tokens, room - 1)
+        tokens = self.tokenizer(prompt, verbose=False)["input_ids"] or [self.tokenizer.pad_token_id]
+        given = torch.tensor([tokens[new_tokens - room :]], device=self.device)
+        made = self.network.generate(
+            given,
+            attention_mask=torch.ones_like(given),
+            max_new_tokens=new_tokens,
+            do_sample=False,
+            pad_token_id=self.tokenizer.pad_token_id,
+        )
+        return self.tokenizer.decode(made[0, given.shape[1] :], skip_special_tokens=True)
+
+    def answers(self, texts: Sequence[str], new_tokens: int = NEW_TOKENS) -> list[dict[str, Any]]:
+        import math
+
+        if not self.classes:
+            return [{"text": self.generate(text, new_tokens)} for text in texts]
+        batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
+        rows = (row for batch in batches for row in self.log_probabilities(batch))
+        return [{"label": self.classes[r.argmax()], "probability": math.exp(r.max())} for r in rows]
+
+    def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
+        """MLflow's entry: the column `text` holds the prompts, or the texts to classify."""
+        import pandas
+
+        return pandas.DataFrame(self.answers(list(frame["text"])))
+
+
+load = _load_pyfunc = LanguageModel

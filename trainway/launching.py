@@ -1,0 +1,116 @@
+"""Running a command on several ranks, here and now, without a spec."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trainway import launcher_settings, launchers
+from trainway.errors import BadInput
+from trainway.files import write_atomically
+from trainway.runtime.job import Job, Topology
+from trainway.runtime.placement import expand_counts
+from trainway.runtime.runner import Runner
+from trainway.spec.model import Compute
+from trainway.targets.local import LOOPBACK_ONLY, this_machine
+from trainway.targets.script import job_variables
+from trainway.topology import Node
+
+
+@dataclass(frozen=True)
+class Allocation:
+    launcher: str
+    nodes: int = 1
+    hosts: tuple[str, ...] = ()
+    per_node: int | None = None  # the ranks that the scheduler was asked for
+    cores: int | None = None
+
+
+def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
+    if "SLURM_JOB_ID" in env and "SLURM_STEP_NUM_TASKS" not in env:  # not inside srun already
+        nodes, tasks = int(env.get("SLURM_JOB_NUM_NODES", 1)), int(env.get("SLURM_NTASKS", 0))
+        cores = min(expand_counts(env.get("SLURM_JOB_CPUS_PER_NODE", "1")))
+        return Allocation("srun", nodes, (), tasks // nodes if tasks > nodes else None, cores)
+    if "PBS_NODEFILE" in env:
+        lines = Path(env["PBS_NODEFILE"]).read_text().split()  # a host for each MPI process
+        hosts = tuple(dict.fromkeys(lines))
+        per_node = len(lines) // len(hosts) if len(lines) > len(hosts) else None
+        return Allocation("mpiexec", len(hosts), hosts, per_node)
+    return Allocation("torchrun")
+
+
+def arrange(place: Allocation, node: Node, processes: int | None, per_node: int | None) -> Topology:
+    if processes and not per_node:
+        per_node = processes // min(processes, place.nodes)
+    per_node = per_node or node.devices or place.per_node or 1
+    nodes = processes // per_node if processes else place.nodes
+    if nodes > place.nodes or nodes * per_node != (processes or nodes * per_node):
+        have = f"{place.nodes} nodes" if place.nodes > 1 else "one machine"
+        raise BadInput(
+            f"{processes} processes cannot be spread as {per_node} a node over {have}.",
+            "Make -n a multiple of --ppn, and at most that many for each node.",
+        )
+    if 0 < node.devices < per_node:
+        raise BadInput(
+            f"{per_node} processes a node need more than its {node.devices} {node.device} devices.",
+            "Start fewer, or set TORCH_DEVICE=cpu.",
+        )
+    return Topology(nodes, per_node, max(1, (place.cores or node.cores) // per_node), node.device)
+
+
+def plan(
+    command: Sequence[str], processes: int | None, per_node: int | None, launcher: str | None
+) -> Job:
+    place = allocation()
+    wanted = os.environ.get("TORCH_DEVICE", "auto").partition(":")[0]
+    topology = arrange(place, this_machine(wanted, sys.executable), processes, per_node)
+    launcher = launcher or (
+        "mpiexec"
+        if os.environ.get("TORCH_BACKEND") == "mpi" and place.launcher == "torchrun"
+        else place.launcher
+    )
+    if topology.nodes > 1 and launcher not in ("srun", "mpiexec"):
+        raise BadInput(f"{launcher} cannot reach other nodes from here.", f"Use {place.launcher}.")
+    settings = launcher_settings.for_job(Compute.model_construct(launcher=launcher))
+    if place.hosts:
+        lines = (
+            f"{host}\n" * topology.processes_per_node for host in place.hosts[: topology.nodes]
+        )
+        settings["files"][launchers.HOST_FILE] = "".join(lines)
+    env = LOOPBACK_ONLY if topology.nodes == 1 else {}
+    program = [sys.executable, *command] if command[0].endswith(".py") else list(command)
+    return Job(
+        "launch",
+        "launch",
+        "",
+        sys.executable,
+        "",
+        program,
+        topology,
+        env=env,
+        cwd=os.getcwd(),
+        attached=True,
+        **settings,
+    )
+
+
+def launch(job: Job) -> dict[str, Any]:
+    """Run the job in the foreground, and return its outcome. This process becomes its runner."""
+    # The ranks read their job from this folder, so with several nodes it must be a shared one.
+    parent = job.cwd if job.topology.nodes > 1 or job.launcher == "srun" else None
+    variables = {name: os.environ.get(name, value) for name, value in job_variables(job).items()}
+    # With Trainway's venv not activated, `python` and `mpiexec` should still be found.
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    own = [] if (binaries := os.path.dirname(job.python)) in folders else [binaries]
+    os.environ.update(variables, PATH=os.pathsep.join([*own, *folders]))
+    with tempfile.TemporaryDirectory(prefix=".trainway-launch-", dir=parent) as folder:
+        # Open MPI does not pass the environment on to other nodes.
+        job = replace(job, folder=folder, program_env=variables | {"PATH": os.environ["PATH"]})
+        for name, text in job.all_files().items():
+            write_atomically(Path(folder, name), text, durable=False)
+        return Runner(Path(folder)).run()

@@ -1,0 +1,57 @@
+"""A user's command line. No shell reads it, so whatever fills a placeholder stays one argument."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+
+from trainway.errors import suggest
+
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.-]*)\}")
+SHELL_WORDS = re.compile(r"&&|\|\|?|;|&|<|\d?>>?(&\d)?")
+LAUNCHERS = ("torchrun", "accelerate", "mpiexec", "mpirun", "srun", "deepspeed")
+
+Command = str | list[str]
+
+
+def words_of(command: Command) -> list[str]:
+    return shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else command
+
+
+def problems(command: Command, known: Collection[str]) -> Iterator[str]:
+    try:
+        words = words_of(command)
+    except ValueError as error:
+        yield f"{str(error).lower()}."
+        return
+    if not words:
+        yield "there is no command."
+        return
+    if words[0] in LAUNCHERS or "torch.distributed.run" in words[:3]:
+        yield "give only what each rank runs, such as `python train.py`, and set compute.launcher."
+    if re.match(r"[A-Za-z_]\w*=", words[0]):
+        yield "no shell reads this command. Put variables under `env`."
+    if isinstance(command, str) and (
+        shell := [w for w in command.split() if w in words and SHELL_WORDS.fullmatch(w)]
+    ):
+        yield f"no shell reads this command, so {shell[0]} means nothing. Put it in a script."
+    for name in sorted(
+        {match[1] for word in words for match in PLACEHOLDER.finditer(word) if match[1]}
+        - set(known)
+    ):
+        yield f"nothing fills {{{name}}}. {suggest(name, known)} Write a literal brace twice."
+
+
+def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:
+    def value(match: re.Match[str]) -> str:
+        return values[match[1]] if match[1] else match[0][0]
+
+    # A word without placeholders is left alone, so that nested JSON keeps its double braces.
+    words = [
+        PLACEHOLDER.sub(value, word) if re.search(r"\{[A-Za-z_][\w.-]*\}", word) else word
+        for word in words_of(command)
+    ]
+    if words[0].endswith(".py"):
+        return [python, *words]
+    return [python, *words[1:]] if words[0] in ("python", "python3") else words

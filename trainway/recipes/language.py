@@ -1,0 +1,150 @@
+"""The recipe `language`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trainway import metrics
+from trainway.data import table_files, texts
+from trainway.data.listing import list_files
+from trainway.data.manifest import Findings
+from trainway.data.sources import Source
+from trainway.data.store import Store
+from trainway.errors import BadInput
+from trainway.extras import install_command
+from trainway.files import read_json
+from trainway.home import Home
+from trainway.metrics import Row
+from trainway.recipes import builtin
+from trainway.recipes.base import Champion, Scores
+from trainway.runs.run import Run
+from trainway.spec.mistakes import Mistake
+from trainway.spec.model import Spec
+from trainway.spec.yaml_text import decode_text
+from trainway.tables import to_csv
+
+PREPARE = "training.language.prepare"
+GENERATION = ("perplexity", "loss", "accuracy")
+IMAGES_ONLY = ("model.weights", "model.code", "train.image_size", "train.augment", "train.mixup")
+CLASSIFIERS_ONLY = ("model.freeze_backbone", "train.class_weights", "train.label_smoothing")
+
+
+class LanguageRecipe:
+    data_kind = "text"
+    needs: tuple[str, ...] = ("torch", "transformers", "safetensors", "numpy", "pydantic")
+    ranks_on_cpu = True
+    training_job = staticmethod(builtin.training_job)
+
+    def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
+        if not spec.environment.requirements and not find_spec("transformers"):
+            yield Mistake(
+                "recipe", "language", f"this needs transformers. {install_command('language')}"
+            )
+        classifies = bool(spec.data and spec.data.label)
+        yield from builtin.mistakes(spec, metrics.CLASSIFICATION if classifies else GENERATION)
+        yield from builtin.without_effect(
+            spec, IMAGES_ONLY + (() if classifies else CLASSIFIERS_ONLY)
+        )
+
+    def prepare(self, run: Run) -> dict[str, Path]:
+        spec, dataset = run.spec, builtin.dataset_of(run)
+        if bool(dataset.classes) != bool(spec.data and spec.data.label):
+            have = "has labels: set" if dataset.classes else "has no labels: unset"
+            raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
+        request: dict[str, Any] = {"classes": dataset.classes, "length": spec.train.sequence_length}
+        folders = [
+            Path(name)
+            for name in (spec.model.name, spec.model.tokenizer)
+            if name and os.path.isabs(name)
+        ]
+        local = [Source(list_files(folder, Findings())).fingerprint() for folder in folders]
+        model = {
+            "step": "start",
+            "settings": spec.model.model_dump(mode="json"),
+            "seed": spec.train.seed,
+        }
+        start = builtin.prepared(run, PREPARE, request | model, "Fetching the model", local)
+        packed = texts.pack(Store(run.home), dataset.digest, builtin.training_splits(spec, dataset))
+        request |= {"step": "tokens", "start": str(start), "texts": str(packed)}
+        request["length"] = read_json(start / "model.json")["sequence_length"]
+        return {"start": start, "train": builtin.prepared(run, PREPARE, request, "Tokenizing")}
+
+    def evaluate(
+        self, run: Run, champion: Champion | None, report: Path
+    ) -> tuple[Scores, Scores | None]:
+        dataset, store = builtin.dataset_of(run), Store(run.home)
+        split = dataset.reported_split
+        ids = [
+            sample.id for sample in store.manifest(dataset.digest).samples if sample.split == split
+        ]
+        others = (
+            {"initial": run.home / run.read().inputs["start"]}
+            if run.spec.model.score_initial
+            else {}
+        )
+        if champion and bool(read_json(champion.package / "model.json")["classes"]) == bool(
+            dataset.classes
+        ):
+            others["champion"] = champion.package
+        data = texts.pack(store, dataset.digest, [split])
+        scored = builtin.score(run, data, ids if dataset.classes else None, others)
+        rows = scored["challenger"]
+        (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
+        if dataset.classes:
+            from trainway import figures
+
+            figures.confusion_matrix(rows, dataset.classes, report / "confusion-matrix.png")
+            scores = {
+                role: metrics.classification(scored[role], dataset.classes) for role in scored
+            }
+        else:
+            scores = {
+                role: _perplexity(scored[role], sum(r["tokens"] for r in rows)) for role in scored
+            }
+        own = {"split": split, "samples": len(rows)} | scores["challenger"]
+        if initial := scores.get("initial"):
+            own[f"initial_{run.spec.gate.metric}"] = initial[run.spec.gate.metric]
+        return own, scores.get("champion")
+
+    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
+        outputs = builtin.LABELS if builtin.dataset_of(run).classes else {"text": "string"}
+        return builtin.export(run, into, {"text": "string"}, outputs, lineage)
+
+    def inputs_in(self, given: str, column: str | None) -> list[str]:
+        """A file's lines or rows; anything else is itself the text."""
+        if not os.path.isfile(given):
+            if os.path.isdir(given) or (texts.is_text(given) and " " not in given):
+                raise BadInput(f"{given} is not a file.", "Give a text, or a file of them.")
+            return [given]
+        if given.lower().endswith(table_files.SUFFIXES):
+            found = [
+                text
+                for _, text, _ in texts.documents(
+                    Path(given), given, {"text": column} if column else {}
+                )
+            ]
+        else:
+            found = [
+                line for line in decode_text(Path(given).read_bytes()).splitlines() if line.strip()
+            ]
+        if not found:
+            raise BadInput(f"{given} holds no text.")
+        return found
+
+
+def _perplexity(rows: list[Row], tokens: int) -> Scores:
+    """Per token of the new model. A champion with another tokenizer is divided by the same count,
+    which makes it a comparison of how likely each finds the whole text."""
+    loss = math.fsum(row["summed_loss"] for row in rows) / tokens
+    accuracy = sum(row["right"] for row in rows) / sum(row["tokens"] for row in rows)
+    return {
+        "tokens": tokens,
+        "perplexity": math.exp(min(loss, 700)),
+        "loss": loss,
+        "accuracy": accuracy,
+    }

@@ -1,0 +1,27 @@
+"""How each strategy arranges the ranks. The pipeline checks this before it queues a job."""
+
+from __future__ import annotations
+
+from trainway.errors import BadInput, suggest
+
+STRATEGIES = ("ddp", "fsdp", "hsdp", "fsdp-tp")
+
+
+def mesh_shape(
+    strategy: str, ranks: int, per_node: int, shard_size: int | None, tensor_size: int | None
+) -> dict[str, int]:
+    """The size of each dimension, outermost first. Neighbours, which share a node, talk most."""
+    if strategy not in STRATEGIES:
+        raise BadInput(f"{strategy} is not a strategy.", suggest(strategy, STRATEGIES))
+    if strategy in ("ddp", "fsdp") or ranks == 1:
+        return {"replicate" if strategy == "ddp" else "shard": ranks}
+    if strategy == "hsdp":
+        halved = ranks // 2 if ranks >= 4 and ranks % 2 == 0 else ranks
+        usual = per_node if 1 < per_node < ranks else halved
+        name, size, dimensions = "shard_size", shard_size or usual, ("replicate", "shard")
+    else:
+        name, size, dimensions = "tensor_size", tensor_size or 2, ("shard", "tensor")
+    if size < 1 or ranks % size:
+        choices = ", ".join(str(n) for n in range(1, ranks + 1) if ranks % n == 0)
+        raise BadInput(f"A {name} of {size} does not divide {ranks} ranks.", f"Choices: {choices}.")
+    return {dimensions[0]: ranks // size, dimensions[1]: size}

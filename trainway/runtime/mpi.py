@@ -1,0 +1,19 @@
+"""Reaching MPI through mpi4py."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainway.errors import BadInput
+from trainway.extras import install_command
+
+
+def communicator(purpose: str) -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the latter, when it finds no MPI library
+        raise BadInput(
+            f"{purpose} needs mpi4py and an MPI library: {str(error).splitlines()[0]}.",
+            f"{install_command('mpi')}. Where the site has no MPI, also: pip install mpich",
+        ) from error
+    return MPI.COMM_WORLD

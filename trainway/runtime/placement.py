@@ -1,0 +1,100 @@
+"""Which rank this process is, by the variables that its launcher has set."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trainway.errors import TrainwayError
+
+Variables = Mapping[str, str]
+
+
+class Names(NamedTuple):
+    """A launcher's variables for each number."""
+
+    launcher: str
+    rank: str
+    size: str
+    local_rank: str
+    local_size: str
+
+
+# Innermost first: torchrun may run under mpiexec, and mpiexec under srun. A batch script has
+# SLURM_PROCID and SLURM_NTASKS too, though it is alone, so only a step's own count is believed.
+LAUNCHERS = (
+    Names("torch", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    Names("mpi", *(f"OMPI_COMM_WORLD_{n}" for n in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))),
+    Names("mpi", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    Names("mpi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    Names("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""),
+)
+
+
+@dataclass(frozen=True)
+class Placement:
+    launcher: str = "none"
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+    def variables(self) -> dict[str, str]:
+        """As torchrun sets them, which is what most scripts and libraries read."""
+        numbers = self.rank, self.size, self.local_rank, self.local_size
+        return dict(zip(LAUNCHERS[0][1:], map(str, numbers)))  # noqa: B905 (runs on Python 3.9)
+
+
+def detect(env: Variables = os.environ, size: int | None = None) -> Placement:
+    """`size` is used where the launcher does not say it, as PALS may not."""
+    present = [names for names in LAUNCHERS if _started_by(names, env)]
+    if not present:
+        return Placement()
+    own = present[0]
+    if own.size not in env and size is None:
+        from trainway.runtime.mpi import communicator
+
+        size = communicator(f"A launcher that does not set {own.size}").size
+    rank, size = _number(env, own.rank), _number(env, own.size, size or 1)
+    for outer in present[1:]:
+        if size == 1 and own.launcher == "torch" and _number(env, outer.size, 1) > 1:
+            raise alone_error(_number(env, outer.size), f"{own.size} is 1")
+    local_rank = next((_number(env, n.local_rank) for n in present if n.local_rank in env), rank)
+    local_size = _number(env, own.local_size, 0) or _tasks_on_this_node(env) or size
+    if not 0 <= rank < size:
+        raise TrainwayError(f"{own.rank} is {rank}, but there are {size} ranks.")
+    # srun can speak PMI too, whether or not the program uses MPI.
+    is_srun = own.rank == "PMI_RANK" and own.local_rank not in env and LAUNCHERS[-1] in present
+    return Placement("srun" if is_srun else own.launcher, rank, size, local_rank, local_size)
+
+
+def alone_error(started: int, evidence: str) -> TrainwayError:
+    return TrainwayError(
+        f"The launcher started {started} ranks, but each believes that it is alone: {evidence}.",
+        "Unset any stale RANK and WORLD_SIZE. Use the mpiexec of the MPI that mpi4py loads; "
+        "with srun, pass --mpi=pmix for Open MPI or --mpi=pmi2 for MPICH.",
+    )
+
+
+def _started_by(names: Names, env: Variables) -> bool:
+    return names.rank in env and (names.size in env or names.rank == "PALS_RANKID")
+
+
+def _number(env: Variables, name: str, default: int = 0) -> int:
+    if not env.get(name, "0").strip().isdecimal():
+        raise TrainwayError(f"The variable {name} is {env[name]!r}, which is not a whole number.")
+    return int(env.get(name, default))
+
+
+def _tasks_on_this_node(env: Variables) -> int:
+    if "SLURM_STEP_TASKS_PER_NODE" not in env:
+        return 0
+    return expand_counts(env["SLURM_STEP_TASKS_PER_NODE"])[_number(env, "SLURM_NODEID")]
+
+
+def expand_counts(text: str) -> list[int]:
+    """Slurm's `4(x2),3` is 4, 4 and 3."""
+    parts = (part.rstrip(")").partition("(x") for part in text.split(","))
+    return [int(count) for count, _, times in parts for _ in range(int(times or 1))]

@@ -1,0 +1,74 @@
+"""Python imports this when a user's script starts, to keep its MLflow calls in the pipeline's run.
+
+MLflow refuses to join the run in `MLFLOW_RUN_ID` once a script has chosen another experiment, as
+most do, or another store.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import Any
+
+
+def _adapt(mlflow: Any) -> None:
+    set_experiment, set_tracking_uri = mlflow.set_experiment, mlflow.set_tracking_uri
+    uri, own = os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("MLFLOW_EXPERIMENT_ID")
+
+    @functools.wraps(set_experiment)
+    def keep_the_experiment(*args: Any, **kwargs: Any) -> Any:
+        return set_experiment(experiment_id=own) if own else set_experiment(*args, **kwargs)
+
+    @functools.wraps(set_tracking_uri)
+    def leave_the_run(*args: Any, **kwargs: Any) -> None:
+        nonlocal own
+        called_by_mlflow = sys._getframe(1).f_globals.get("__name__", "").startswith("mlflow.")
+        set_tracking_uri(*args, **kwargs)
+        if own and not called_by_mlflow and mlflow.get_tracking_uri() != uri:
+            print("Trainway: this script tracks elsewhere, so not in the run.", file=sys.stderr)
+            own = None
+            for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):
+                os.environ.pop(name, None)
+
+    mlflow.set_experiment, mlflow.set_tracking_uri = keep_the_experiment, leave_the_run
+    if "MLFLOW_TRACKING_API_KEY" in os.environ:
+        from trainway.api_key import send_api_key
+
+        send_api_key()
+
+
+class _WhenMlflowIsImported:
+    busy = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "mlflow" or self.busy:
+            return None
+        self.busy = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self.busy = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_adapt(module: Any) -> None:
+                execute(module)
+                if hasattr(module, "set_experiment"):
+                    _adapt(module)
+
+            spec.loader.exec_module = execute_and_adapt
+        return spec
+
+
+def _run_the_one_that_this_hides() -> None:
+    others = [path for path in sys.path if path != os.path.dirname(__file__)]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+sys.meta_path.insert(0, _WhenMlflowIsImported())
+_run_the_one_that_this_hides()
