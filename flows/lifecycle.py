@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
-from prefect import get_run_logger
+import httpx
+from prefect import get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.context import FlowRunContext
-from prefect.states import Cancelled
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed
 
 from trainway.errors import RunCancelled
 from trainway.home import Home
@@ -19,6 +23,8 @@ from trainway.runs import driver
 from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.stages.evaluation import headline
+
+LOOK_SECONDS = 2
 
 
 def run_id_of(flow_run: FlowRun) -> str:
@@ -43,10 +49,46 @@ def driven_by_this_flow(run: Run) -> Iterator[None]:
     run.listener = lambda text: logger.info("%s", text)
     try:
         with suppress(RunCancelled), driver.driving(run):
-            run.update(prefect={"flow_run_id": str(flow_run.id)})
-            yield
+            _take_over(run, flow_run)
+            with _obeying_cancellation(run, flow_run.id):
+                yield
     finally:
-        create_markdown_artifact(summary(run.read()), description=f"Run {run.id}")
+        with suppress(httpx.HTTPError):  # the record has it all, should Prefect be down
+            create_markdown_artifact(summary(run.read()), description=f"Run {run.id}")
+
+
+def _take_over(run: Run, flow_run: FlowRun) -> None:
+    """A flow run whose process was killed would stay Running in Prefect for ever."""
+    own, earlier = str(flow_run.id), (run.read().prefect or {}).get("flow_run_id")
+    run.update(prefect={"flow_run_id": own})
+    if earlier and earlier != own:
+        with get_client(sync_client=True) as client, suppress(httpx.HTTPError, ObjectNotFound):
+            if (state := client.read_flow_run(earlier).state) and not state.is_final():
+                crashed: Any = Crashed(message=f"The flow run {own} has taken over.")
+                client.set_flow_run_state(earlier, crashed, force=True)
+
+
+@contextmanager
+def _obeying_cancellation(run: Run, flow_run_id: UUID) -> Iterator[None]:
+    """Only a live worker acts on a cancellation in Prefect, and a local run has none."""
+    done, client = threading.Event(), get_client(sync_client=True)
+
+    def look() -> None:
+        with client:
+            while not done.wait(LOOK_SECONDS):
+                with suppress(httpx.HTTPError, ObjectNotFound):
+                    if is_cancelled(client.read_flow_run(flow_run_id)) and not done.is_set():
+                        run.request_cancel()
+
+    threading.Thread(target=look, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def is_cancelled(flow_run: FlowRun) -> bool:
+    return flow_run.state_type in (StateType.CANCELLING, StateType.CANCELLED)
 
 
 def result_of(run: Run) -> Any:
@@ -78,6 +120,8 @@ def summary(record: Record) -> str:
         f"| {_text(key)} | {_text(value)} |" for key, value in rows.items() if value is not None
     ]
     link = f"\n\n[Open in MLflow]({record.mlflow['url']})" if record.mlflow else ""
+    lines = "".join(f"\n    {line}" for line in (record.error or {}).get("log", []))
+    link += f"\n{lines}" if lines else ""
     return "\n".join([f"| Run | {_text(record.run_id)} |", "|---|---|", *table]) + link
 
 

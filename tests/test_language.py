@@ -36,7 +36,7 @@ def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path
     record = run_stages(
         home, "wikitext", ["data.source=data", model, train, "compute.processes_per_node=2"]
     ).read()
-    assert record.warnings == ["The source has no training split, so it is wiki.valid.raw."]
+    assert record.warnings[0] == "The source has no training split, so it is wiki.valid.raw."
     assert record.metrics["perplexity"] < 3 < 200 < record.metrics["initial_perplexity"]
 
     registry = Registry(home)

@@ -21,6 +21,7 @@ from trainway.data.packing import pack
 from trainway.data.register import register
 from trainway.data.store import Store
 from trainway.errors import BadInput, TrainwayError
+from trainway.runtime.order import epoch_batches, steps_per_epoch
 from trainway.spec.load import load_spec
 from trainway.spec.model import Augment, Data, EarlyStopping, Model, Train
 
@@ -135,8 +136,8 @@ def test_patience_counts_from_the_last_real_gain():
 
 @given(st.integers(1, 200), st.integers(1, 64), st.integers(1, 5), st.integers(1, 3))
 def test_each_sample_counts_once_an_epoch_at_any_topology(samples, batch_size, ranks, accumulation):
-    order = batches.epoch_batches(np.arange(samples), batch_size, seed=3, epoch=1)
-    assert len(order) == batches.steps_per_epoch(samples, batch_size)
+    order = epoch_batches(np.arange(samples), batch_size, seed=3, epoch=1)
+    assert len(order) == steps_per_epoch(samples, batch_size)
     assert sorted(np.concatenate(order)) == list(range(samples))
     for batch in order:
         parts = [

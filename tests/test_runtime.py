@@ -72,7 +72,8 @@ def test_each_launcher_gives_the_same_weights(command, on_gloo):
 
 
 def test_the_mpi_backend_matches_gloo_and_opens_no_port(on_gloo):
-    ranks = ranks_in(output_of(*LAUNCH, "-n", 2, "--", *PROGRAM, env={"TORCH_BACKEND": "mpi"}))
+    shared_memory = {"TORCH_BACKEND": "mpi", "UCX_TLS": "sm,self"}  # else MPI itself listens
+    ranks = ranks_in(output_of(*LAUNCH, "-n", 2, "--", *PROGRAM, env=shared_memory))
     assert (ranks[0]["backend"], ranks[0]["weights"]) == ("mpi", on_gloo[0]["weights"])
     assert [rank["ports"] for rank in ranks] == [[], []]
     assert all(rank["ports"] for rank in on_gloo)

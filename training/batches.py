@@ -1,4 +1,4 @@
-"""Which samples each step takes, and which rank computes them."""
+"""Which rank computes which samples of a batch."""
 
 from __future__ import annotations
 
@@ -7,23 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from training.recipe import Piece
-
-
-def steps_per_epoch(samples: int, batch_size: int) -> int:
-    return -(-samples // batch_size)
-
-
-def epoch_batches(samples: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
-    """Every sample once, in an order that depends only on the seed and the epoch."""
-    return in_batches(np.random.default_rng([seed, epoch]).permutation(samples), batch_size)
-
-
-def in_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    batches = np.split(order, range(batch_size, len(order), batch_size))
-    if len(batches) > 1 and len(batches[-1]) < batch_size // 2:
-        # A step on a handful of samples is noise, so the last two share theirs.
-        batches[-2:] = np.array_split(np.concatenate(batches[-2:]), 2)
-    return batches
 
 
 def pieces(

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from trainway.errors import TrainwayError
 from trainway.files import write_json
@@ -31,5 +32,6 @@ def run_as_rank(main: Callable[[Job], None]) -> None:
     try:
         main(Job.read(attempt.parents[1]))
     except TrainwayError as error:
-        write_json(attempt / f"rank-{os.environ['RANK']}.error.json", error.details())
+        with suppress(OSError):  # the runner notices a full disk by itself
+            write_json(attempt / f"rank-{os.environ['RANK']}.error.json", error.details())
         sys.exit(str(error))

@@ -6,6 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +18,12 @@ from training.early_stopping import Best
 from training.optimization import build_optimizer, compute_dtype, learning_rate
 from training.recipe import Batch, Piece, Recipe
 from training.report import Report, diverged
+from trainway.checkpoints.checkpoint import Checkpoint
 from trainway.parallel import in_threads
+from trainway.runtime import heartbeat, order
 from trainway.runtime.strategies import clip_grad_norm, full_state_dict, unwrapped, wrap
 from trainway.runtime.world import World
+from trainway.spec.fields import seconds_in
 from trainway.spec.model import Train
 
 Weights = dict[str, torch.Tensor]
@@ -26,7 +32,7 @@ Weights = dict[str, torch.Tensor]
 class Trainer:
     def __init__(self, recipe: Recipe, train: Train, world: World, threads: int) -> None:
         self.recipe, self.train, self.world, self.threads = recipe, train, world, threads
-        self.per_epoch = batches.steps_per_epoch(len(recipe.train_samples), train.batch_size)
+        self.per_epoch = order.steps_per_epoch(len(recipe.train_samples), train.batch_size)
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
         with torch.random.fork_rng(devices=[]):
@@ -46,32 +52,73 @@ class Trainer:
         self.module = unwrapped(self.model)
         self.optimizer = build_optimizer(self.model, train)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
-        self.step = 0
+        self.step = self.scored_step = 0
         self.best = Best()
         self.best_weights: Weights = {}
 
-    def fit(self, report: Report) -> Weights:
-        """Train, and return the weights to keep; other ranks than 0 get none."""
-        rule = self.train.early_stopping
-        while self.step < self.total:
-            epoch = self.step // self.per_epoch + 1
+    def fit(self, report: Report, folder: Path) -> Weights:
+        """Train on from the newest checkpoint in `folder`, and return the weights to keep; other
+        ranks than 0 get none."""
+        rule, checkpoint = self.train.early_stopping, self._restored(report, folder)
+        report.start(self.step, self.total)
+        while self.scored_step < self.total and not (reason := self._reason_to_stop()):
+            epoch = self.scored_step // self.per_epoch + 1
             self.model.train()
             for pieces in self._loaded(self.recipe.training_batch, self._epoch_pieces(epoch)):
                 lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
                 sums = self._step(pieces, lr)
                 self.step += 1
                 report.step(self.step, sums, pieces[0][0], self.recipe.weight(pieces[0][0]), lr)
+                checkpoint.step()
             report.flush()
-            scores = self._score()
+            scores, self.scored_step = self._score(), self.step
             report.epoch(epoch, self.step, self.recipe.watched_split, scores)
             if rule and self.best.update(rule, scores[rule.metric], epoch):
                 self.best_weights = self._weights()
-            if rule and (reason := self.best.reason_to_stop(rule, epoch)):
-                report.say(f"Stopped after epoch {epoch}: {reason}.")
-                break
+            if self.step < self.total:
+                checkpoint.epoch()
+        if self.step < self.total:
+            report.say(f"Stopped after epoch {self.step // self.per_epoch}: {reason}.")
         if rule:
             report.say(f"Keeping the weights of epoch {self.best.epoch}.")
-        return self.best_weights if rule else self._weights()
+        weights = self.best_weights if rule else self._weights()
+        checkpoint.save()  # so that the run can be extended
+        report.end(self.step, checkpoint.blocked_seconds)
+        checkpoint.finish()
+        return weights
+
+    def _reason_to_stop(self) -> str | None:
+        rule = self.train.early_stopping
+        return self.best.reason_to_stop(rule, self.scored_step // self.per_epoch) if rule else None
+
+    def _restored(self, report: Report, folder: Path) -> Checkpoint:
+        checkpoint = Checkpoint(
+            folder,
+            every_steps=self.train.checkpoint_steps,
+            every_seconds=seconds_in(self.train.checkpoint_interval),
+            keep=self.train.checkpoints_kept,
+            before_saving=report.flush,  # or the curves would lack the steps in between
+            world=self.world,
+            model=self.model,
+            optimizer=self.optimizer,
+            progress=self,
+        )
+        settings = [dict(group) for group in self.optimizer.param_groups]
+        self.step = checkpoint.restore()
+        for group, own in zip(self.optimizer.param_groups, settings, strict=True):
+            group.update(own)  # the spec's, which `resume` may have changed
+        return checkpoint
+
+    def state_dict(self) -> dict[str, Any]:
+        """The schedule and the position in the data follow from the step."""
+        state = {"scored_step": self.scored_step, "scaler": self.scaler.state_dict()}
+        return state | {"best": asdict(self.best), "best_weights": self.best_weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scored_step, self.best = state["scored_step"], Best(**state["best"])
+        self.best_weights = state["best_weights"] if self.world.is_main else {}
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
 
     def _step(self, pieces: list[tuple[Piece, Batch]], lr: float) -> dict[str, torch.Tensor]:
         # Ranks average their gradients, so this makes the loss a mean over the whole batch.
@@ -107,9 +154,10 @@ class Trainer:
         self.model.eval()
         for buffer in self.module.buffers():
             self.world.broadcast(buffer)  # batch norm's statistics differ by rank
-        split = batches.in_batches(self.recipe.watched_samples, self.train.batch_size)
+        split = order.in_batches(self.recipe.watched_samples, self.train.batch_size)
         totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
         for pieces in self._loaded(self.recipe.scoring_batch, (self._pieces(b) for b in split)):
+            heartbeat.beat()
             for _, batch in pieces:
                 for name, value in self._sums(self.module, batch).items():
                     totals[name] = totals[name] + value
@@ -125,11 +173,11 @@ class Trainer:
 
     def _epoch_pieces(self, epoch: int) -> Iterator[list[Piece]]:
         train, first = self.train, (epoch - 1) * self.per_epoch
-        order = batches.epoch_batches(
+        shuffled = order.epoch_batches(
             self.recipe.train_samples, train.batch_size, train.seed, epoch
         )
         steps = range(self.step, min(first + self.per_epoch, self.total))
-        return (self._pieces(order[step - first], epoch, step) for step in steps)
+        return (self._pieces(shuffled[step - first], epoch, step) for step in steps)
 
     def _pieces(self, batch: np.ndarray, epoch: int = 0, step: int = 0) -> list[Piece]:
         share = self.world.data_rank, self.world.data_size, self.train.accumulation

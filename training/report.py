@@ -10,6 +10,7 @@ import torch
 from training.recipe import Piece
 from trainway.errors import TrainwayError
 from trainway.history.history import History
+from trainway.runtime import heartbeat
 
 # Reading a loss waits for the device and the other ranks, so it is done for several steps at once.
 STEPS_PER_FLUSH = 10
@@ -26,13 +27,19 @@ def diverged(what: str, step: int) -> TrainwayError:
 class Report:
     """Every rank makes the same calls, and rank 0 writes."""
 
-    def __init__(self, history: History, step: int, total: int) -> None:
+    def __init__(self, history: History) -> None:
         self.history, self.world = history, history.world
-        self.flushed = time.perf_counter()
         self.pending: list[tuple[int, dict[str, torch.Tensor], float, float]] = []
         self.samples = 0
+
+    def start(self, step: int, total: int) -> None:
         self.first_step, self.total = step, total
-        history.event("start", step=step, total=total)
+        self.history.started = self.flushed = time.perf_counter()
+        self.history.event("start", step=step, total=total)
+        heartbeat.beat(step)
+
+    def end(self, step: int, blocked_seconds: float) -> None:
+        self.history.event("end", step=step, blocked=blocked_seconds)
 
     def say(self, text: str) -> None:
         self.history.event("message", text=text)

@@ -12,6 +12,7 @@ from training.loop import Trainer
 from training.recipe import load_recipe
 from training.report import Report
 from trainway.history.history import History
+from trainway.runtime import heartbeat, saved
 from trainway.runtime.job import Job
 from trainway.runtime.world import cleanup, setup
 from trainway.spec.model import Spec
@@ -25,13 +26,13 @@ def main(job: Job) -> None:
     recipe = load_recipe(spec, inputs)
     trainer = Trainer(recipe, spec.train, world, job.topology.threads)
     history = History(project=spec.experiment or spec.name, report=False)
-    weights = trainer.fit(Report(history, trainer.step, trainer.total))
-    history.event("end", step=trainer.step)
+    weights = trainer.fit(Report(history), Path(job.folder, saved.FOLDER))
     if world.is_main:
         folder = Path(job.folder, "output", "model")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        recipe.package(weights, folder)
+        with heartbeat.busy():
+            recipe.package(weights, folder)
     cleanup()
 
 

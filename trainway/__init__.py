@@ -9,7 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainway.checkpoints.checkpoint import Checkpoint as Checkpoint
+    from trainway.checkpoints.sampler import Sampler as Sampler
     from trainway.history.history import History as History
+    from trainway.runtime.heartbeat import busy as busy
     from trainway.runtime.log import get_logger as get_logger
     from trainway.runtime.strategies import clip_grad_norm as clip_grad_norm
     from trainway.runtime.strategies import full_state_dict as full_state_dict
@@ -24,7 +27,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
+    "checkpoints.checkpoint": ["Checkpoint"],
+    "checkpoints.sampler": ["Sampler"],
     "history.history": ["History"],
+    "runtime.heartbeat": ["busy"],
     "runtime.log": ["get_logger"],
     "runtime.strategies": ["wrap", "full_state_dict", "clip_grad_norm"],
     "runtime.world": ["World", "setup", "cleanup", "barrier", "broadcast", "all_reduce"],

@@ -8,11 +8,13 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from trainway.errors import BadInput
+
+RESERVE_BYTES = 256 * 2**10
 
 
 def scratch_beside(path: Path) -> Path:
@@ -52,6 +54,20 @@ def building(folder: Path) -> Iterator[Path]:
                 raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def is_disk_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < RESERVE_BYTES
+
+
+def hold_reserve(folder: Path) -> None:
+    """Set room aside, so that a full disk can still be reported. `free_reserve` gives it back."""
+    with suppress(OSError):
+        (folder / ".reserve").write_bytes(os.urandom(RESERVE_BYTES))  # zeros might take no room
+
+
+def free_reserve(folder: Path) -> None:
+    (folder / ".reserve").unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any, durable: bool = True) -> None:

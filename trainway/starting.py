@@ -32,7 +32,7 @@ def draft(
     home: Home, spec: str, target: str | None, overrides: Sequence[str], run_id: str
 ) -> Record:
     """The record of a run that has not been stored."""
-    checked = load_spec(spec, overrides, target, partial(_mistakes, home))
+    checked = load_spec(spec, overrides, target, partial(machine_mistakes, home))
     return Record(
         run_id=run_id,
         created=time.time(),
@@ -64,7 +64,7 @@ def open_run(
     return run
 
 
-def _mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
+def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     settings = spec.flat()
     for key in PATH_KEYS:
         if key != "data.source" and (path := settings.get(key)):

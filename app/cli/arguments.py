@@ -74,7 +74,7 @@ def _add_launch(commands: Any) -> None:
     launch.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER)
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         metavar="KEY=VALUE",
@@ -83,6 +83,10 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         dest="overrides",
         help="change a setting",
     )
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    _add_overrides(parser)
     parser.add_argument("--target", metavar="NAME|FILE", help="where to run")
     parser.add_argument(
         "--detach", action="store_true", help="print the run's id and return at once"
@@ -97,7 +101,8 @@ def _add_running(commands: Any) -> None:
         "--dry-run", action="store_true", help="check, and show what would be submitted"
     )
 
-    resume = _command(commands, "resume", "train:resume", "take up a run again")
+    resume = _command(commands, "resume", "train:resume", "take up a run again, or extend it")
+    _add_overrides(resume)
     resume.add_argument("run", metavar="RUN", help=RUN)
     resume.add_argument("--detach", action="store_true", help="return at once")
 

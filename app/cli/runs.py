@@ -8,9 +8,12 @@ from argparse import Namespace
 from app.cli.output import Output, duration
 from trainway.home import Home
 from trainway.runs import driver
+from trainway.runs.attempts import truth_about
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, scored_on
 from trainway.runs.run import Run
+
+ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 
 
 def runs(arguments: Namespace, output: Output) -> None:
@@ -40,7 +43,7 @@ def logs(arguments: Namespace, output: Output) -> None:
     reader = Logs(run, arguments.rank)
     lines: list[Line] = []
     while True:
-        last = not arguments.follow or run.current().status not in ACTIVE
+        last = not arguments.follow or not _goes_on(run)
         for line in reader.new_lines(last):
             if output.as_json:
                 lines.append(line)
@@ -52,8 +55,16 @@ def logs(arguments: Namespace, output: Output) -> None:
     output.result([line._asdict() for line in lines], lambda: None)
 
 
-def show_run(run: Run, output: Output) -> Record:
+def _goes_on(run: Run) -> bool:
     record = run.current()
+    if record.status != "interrupted":
+        return record.status in ACTIVE
+    states = (run.target.status(job.folder, job.id or "").state for job in record.jobs.values())
+    return not all(state.is_final for state in states)
+
+
+def show_run(run: Run, output: Output) -> Record:
+    record = truth_about(run)
     output.result(record.summary(), lambda: output.fields(_fields(run, record)))
     return record
 
@@ -75,6 +86,11 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         "Stages": ", ".join(stages),
         "Dataset": record.dataset and "{name}:{version}".format(**record.dataset),
         "Step": record.step or None,
+        "Attempts": "\n".join(
+            f"{number}. From step {attempt.resumed_from_step:,}: {attempt.cause or attempt.state}"
+            for number, attempt in list(enumerate(record.attempts, 1))[-ATTEMPTS_SHOWN:]
+            if len(record.attempts) > 1
+        ),
         "Score": _score(record) and _score(record) + scored_on(record.metrics or {}),
         "Model": record.model and f"{_model(record)}. {record.model['reason']}",
         "Report": record.metrics and run.folder / "report",
@@ -85,6 +101,7 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         if error.get("rank") is None
         else f"rank {error['rank']}, host {error.get('host')}",
         "Cause": error.get("cause"),
+        "Log": "\n".join(error.get("log", [])[-LOG_LINES_SHOWN:]),
         "Advice": f"Nothing is driving it. Run `trainway resume {run.id}`."
         if record.status == "interrupted"
         else error.get("advice"),

@@ -26,7 +26,18 @@ if TYPE_CHECKING:
 
 
 def up(arguments: Namespace, output: Output) -> None:
+    home = Home.open()
+    prefect_api.use_own_settings(home)
+    from flows.hosting import connected
+    from flows.recovery import Recovery
     from trainway.servers.up import serve
+
+    recovery = Recovery(home)
+
+    def attend(api: str) -> None:
+        with connected(api):
+            for run_id in recovery():
+                output.news(f"Picked up the interrupted run {run_id}.")
 
     def ready(urls: dict[str, str]) -> None:
         pages = {"Prefect": urls["prefect"].removesuffix("/api"), "MLflow": urls["mlflow"]}
@@ -39,9 +50,9 @@ def up(arguments: Namespace, output: Output) -> None:
             signal.signal(number, _stop_once)
     output.news("Starting Prefect, a worker and MLflow.")
     with suppress(KeyboardInterrupt):
-        serve(Home.open(), arguments.prefect_port, arguments.mlflow_port, ready)
+        serve(home, arguments.prefect_port, arguments.mlflow_port, ready, attend)
     output.news("Stopped.")
-    for left in Run.all(Home.open()):
+    for left in Run.all(home):
         if left.read().status in ACTIVE:
             ways = (
                 f"`trainway resume {left.id}` finishes it, and `trainway cancel {left.id}` stops it"

@@ -20,6 +20,7 @@ from app.cli.watch import watching
 from trainway import mlflow_store
 from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.home import Home
+from trainway.resuming import prepare_to_resume
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run, identity_of
@@ -41,8 +42,9 @@ def train(arguments: Namespace, output: Output) -> int:
 
 def resume(arguments: Namespace, output: Output) -> int:
     run = Run.find(Home.open(), arguments.run)
-    if (status := run.current().status) != "interrupted":
-        raise BadInput(f"The run is {status}, and only an interrupted one can be resumed.")
+    if run.current().status == "pending":
+        raise BadInput(f"The run {run.id} is being started by another process.")
+    prepare_to_resume(run, arguments.overrides)
     return start(run, arguments.detach, output)
 
 

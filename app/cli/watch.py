@@ -67,6 +67,8 @@ class Bar:
 def watching(run: Run, output: Output) -> Iterator[None]:
     """Show the run while the block goes on. It reads only the record, so any process may drive."""
     logs, done = Logs(run, jobs=False), threading.Event()
+    for _ in logs.new_lines() if run.exists() and run.read().mlflow else ():
+        pass  # a resumed run shows only what is new
 
     def show() -> None:
         with Bar(output) as bar:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from pathlib import Path
 
 import torch
@@ -14,13 +15,14 @@ from training.report import Report
 from trainway.spec.load import load_spec
 
 
-def train_case(overrides, inputs, world, preset="digits"):
+def train_case(overrides, inputs, world, preset="digits", folder=None):
     spec = load_spec(preset, overrides)
     folders = inputs if isinstance(inputs, dict) else {"train": inputs}
     recipe = load_recipe(spec, {name: Path(folder) for name, folder in folders.items()})
     trainer = Trainer(recipe, spec.train, world, 1)
     history = trainway.History(world=world, report=False)
-    return trainer, trainer.fit(Report(history, 0, trainer.total))
+    folder = folder or world.broadcast(f"checkpoints-{uuid.uuid4().hex}")
+    return trainer, trainer.fit(Report(history), Path(folder))
 
 
 def about(trainer):

@@ -19,7 +19,7 @@ from trainway.errors import BadInput
 from trainway.history import trackers as tracking
 from trainway.history.trackers import About, Entry
 from trainway.privacy import is_secret_name, redact
-from trainway.runtime import events
+from trainway.runtime import events, heartbeat
 from trainway.runtime import world as worlds
 from trainway.runtime.world import World
 
@@ -95,6 +95,7 @@ class History:
     def record(self, values: dict[str, float], step: int) -> None:
         """Like `log`, for values that are already the same on every rank."""
         self.step = step
+        heartbeat.beat(step)
         if not self.world.is_main:
             return
         entry = Entry(step, time.time(), values)
@@ -103,6 +104,13 @@ class History:
         self.event("metrics", step=step, values=values)
         for sender in self._senders:
             sender.add(entry)
+
+    def state_dict(self) -> dict[str, int]:
+        """In a `Checkpoint`, the count of steps goes on where it was."""
+        return {"step": self.step}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.step = state["step"]
 
     def event(self, kind: str, **fields: Any) -> None:
         """Tell the pipeline, if this process is part of one of its jobs."""

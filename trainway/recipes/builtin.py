@@ -122,7 +122,7 @@ def score(
         run.home,
         record,
         target,
-        f"evaluate-{digest_of([models, record.step])[:8]}",
+        f"evaluate-{digest_of([models, len(record.attempts)])[:8]}",
         program=brisk.command(record.environment["python"], "training.evaluate"),
         settings={"recipe": run.spec.recipe, "models": models, "data": target.put(data)},
     )

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
 
-from filelock import Timeout
+from filelock import AcquireReturnProxy, Timeout
 
 from trainway.errors import BadInput, RunCancelled, TrainwayError
+from trainway.files import free_reserve, hold_reserve, is_disk_full
 from trainway.runs.record import ACTIVE, GATE_MISSED, Stage, Status
 from trainway.runs.run import Run
 
@@ -43,6 +44,16 @@ def stage(name: str) -> Callable[[StageFunction], StageFunction]:
     return decorate
 
 
+def sole_driver(run: Run) -> AcquireReturnProxy:
+    try:
+        return run.driver_lock().acquire(timeout=2)
+    except Timeout:
+        raise BadInput(
+            f"Another process is driving the run {run.id}.",
+            f"Watch it with `trainway logs {run.id} -f`.",
+        ) from None
+
+
 @contextmanager
 def driving(run: Run) -> Iterator[None]:
     """Be the run's one driver, and record how the block ends.
@@ -51,14 +62,8 @@ def driving(run: Run) -> Iterator[None]:
     """
     from trainway.runs.tracking import Tracking
 
-    try:
-        lock = run.driver_lock().acquire(timeout=2)
-    except Timeout:
-        raise BadInput(
-            f"Another process is driving the run {run.id}.",
-            f"Watch it with `trainway logs {run.id} -f`.",
-        ) from None
-    with lock:
+    with sole_driver(run):
+        hold_reserve(run.folder)
         try:
             if run.read().status != "succeeded":
                 _reopen(run)
@@ -69,11 +74,15 @@ def driving(run: Run) -> Iterator[None]:
             _end_cancelled(run)
             raise RunCancelled("The run was cancelled with Ctrl-C.") from None
         except Exception as error:
+            full = is_disk_full(run.folder)
+            free_reserve(run.folder)
             if run.cancel_requested:
                 _end_cancelled(run)
                 raise RunCancelled("The run was cancelled.") from None
-            _end(run, "failed", _explained(run, error))
+            _end(run, "failed", _explained(run, error, full))
             raise
+        finally:
+            free_reserve(run.folder)
         if run.read().status != "succeeded":
             _end(run, "succeeded")
 
@@ -86,11 +95,14 @@ def _reopen(run: Run) -> None:
     run.stop_if_cancelled()
 
 
-def _explained(run: Run, error: Exception) -> TrainwayError:
-    if isinstance(error, TrainwayError):
+def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
+    if isinstance(error, TrainwayError) and not full:
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return TrainwayError(f"The disk is full: {error}.", "Free some space, and run again.")
+    if full or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        where = getattr(error, "filename", None) or run.folder
+        return TrainwayError(
+            f"The disk is full at {where}.", f"Make room, and run `trainway resume {run.id}`."
+        )
     log = run.folder / "traceback.log"
     log.write_text("".join(traceback.format_exception(error)))
     return TrainwayError(f"{type(error).__name__}: {error}", f"The traceback is in {log}.")

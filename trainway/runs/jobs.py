@@ -13,6 +13,7 @@ from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs.record import JobEntry, Record
 from trainway.runs.run import Run
+from trainway.runtime import saved
 from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.model import Compute
@@ -27,9 +28,13 @@ class JobFailed(TrainwayError):
         self.args = (diagnosis,)
         self.diagnosis = diagnosis
 
-    def __str__(self) -> str:
+    @property
+    def headline(self) -> str:
         rank, host = self.diagnosis.get("rank"), self.diagnosis.get("host")
-        return ("" if rank is None else f"Rank {rank} on {host}: ") + super().__str__()
+        return ("" if rank is None else f"Rank {rank} on {host}: ") + self.cause
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.advice}"
 
     def details(self) -> dict[str, object]:
         return super().details() | self.diagnosis
@@ -54,6 +59,8 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
         **launcher_settings.for_job(compute),
         "env": record.profile["env"] | backend | record.spec["env"],
         "seconds": seconds_in(compute.time_limit),
+        "max_restarts": compute.max_restarts,
+        "hang_seconds": compute.hang_timeout and seconds_in(compute.hang_timeout),
     }
     return Job(**defaults | fields)
 
@@ -71,80 +78,102 @@ class JobFiles:
         """The new events in order, each with its attempt's number."""
         events = []
         for name, size in sorted(self.target.sizes(self.folder).items()):
-            match = re.fullmatch(r"(\d+)/(start\.json|exit\.json|events-\d+\.jsonl)", name)
+            match = re.fullmatch(r"(\d+)/(start|exit|warning|events)(-\d+)?\.jsonl?", name)
             offset = self._offsets.get(name, 0)
             if not match or size <= offset:
                 continue
             attempt, content = int(match[1]), self.target.read(f"{self.folder}/{name}", offset)
-            if match[2].endswith(".json"):
-                (self.starts if match[2] == "start.json" else self.exits)[attempt] = json.loads(
-                    content
-                )
-            else:
+            if match[2] == "events":
                 content = content[: content.rfind(b"\n") + 1]  # a line may be half written
-                events += [json.loads(line) | {"attempt": attempt} for line in content.splitlines()]
+                lines = (line for line in content.splitlines() if b"\0" not in line)  # power cut
+                events += [json.loads(line) | {"attempt": attempt} for line in lines]
+            elif match[2] == "warning":
+                events.append(json.loads(content) | {"kind": "warning", "attempt": attempt})
+            else:
+                (self.starts if match[2] == "start" else self.exits)[attempt] = json.loads(content)
             self._offsets[name] = offset + len(content)
         return events
 
-    @property
-    def outcome(self) -> Event | None:
-        return self.exits.get(max(self.starts, default=0))
+    def outcome(self, first_attempt: int) -> Event | None:
+        """How the job that began with this attempt has ended, if it has said."""
+        ended = self.exits.get(max([first_attempt, *self.starts]))
+        return ended if ended and not ended["restarts"] else None
 
 
 Watcher = Callable[[JobFiles, list[Event], JobStatus], None]
 
 
 def carry_out(run: Run, job: Job, watch: Watcher) -> None:
-    """Return once the job has succeeded. A job that is already running is joined."""
-    files = JobFiles(run.target, job.folder)
-    events = files.poll()
-    job_id = _submit(run, job, files)
+    """Return once the job has succeeded. One that was submitted before is joined.
+
+    A job restarts its own ranks. Only one that has died as a whole is submitted again.
+    """
+    files, fruitless = JobFiles(run.target, job.folder), 0
     while True:
-        status = run.target.status(job.folder, job_id)
-        watch(files, events + files.poll(), status)
-        if status.state.is_final:
-            break
-        events = []
-        run.stop_if_cancelled()
-        time.sleep(run.target.poll_seconds)
-    outcome = files.outcome
-    if outcome and outcome["state"] == JobState.SUCCEEDED:
-        return
-    if status.state is JobState.CANCELLED:
-        run.request_cancel()
-        raise RunCancelled(f"The job {job_id} was cancelled.")
-    if outcome and outcome["error"]:
-        raise JobFailed(outcome["error"])
-    raise TrainwayError(
-        f"The job {job_id} is {status.state.value}: {status.reason or 'it was told to stop'}.",
-        f"`trainway logs {run.id}` shows its last output.",
-    )
-
-
-def _submit(run: Run, job: Job, files: JobFiles) -> str:
-    entry = run.read().jobs.get(job.name)
-    job_id = run.target.find(job) if entry else None
-    if entry and not job_id and files.outcome and files.outcome["state"] == JobState.SUCCEEDED:
-        job_id = files.starts[max(files.starts)]["job_id"]
-    if not job_id:
+        step, events = _step_saved(run, job), files.poll()
+        entry = _submit(run, job, files)
+        assert entry.id
+        while True:
+            status = run.target.status(job.folder, entry.id)
+            watch(files, events + files.poll(), status)
+            if status.state.is_final:
+                break
+            events = []
+            run.stop_if_cancelled()
+            time.sleep(run.target.poll_seconds)
+        outcome = files.outcome(entry.first_attempt)
+        if outcome and outcome["state"] == JobState.SUCCEEDED:
+            return
+        if status.state is JobState.CANCELLED:
+            run.request_cancel()
+            raise RunCancelled(f"The job {entry.id} was cancelled.")
         with run.editing() as record:
-            record.jobs[job.name] = JobEntry(folder=job.folder)
+            record.jobs[job.name].closed = True
+        if outcome and outcome["state"] != JobState.PREEMPTED:
+            raise JobFailed(outcome["error"])
+        ending = (
+            f"The job {entry.id} is {status.state.value}: {status.reason or 'it was told to stop'}."
+        )
+        fruitless = 0 if _step_saved(run, job) > step else fruitless + 1
+        if fruitless > job.max_restarts or not job.max_restarts:
+            raise TrainwayError(ending, f"`trainway logs {run.id}` shows its last output.")
+        run.say(f"{ending} Submitting it again.")
+
+
+def _step_saved(run: Run, job: Job) -> int:
+    return saved.newest_step(run.target.sizes(f"{job.folder}/{saved.FOLDER}"))
+
+
+def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
+    entry = run.read().jobs.get(job.name)
+    if entry and not entry.closed and entry.id:
+        return entry
+    # A driver may have died between submitting a job and recording its id.
+    job_id = run.target.find(job) if entry else None
+    if entry and not entry.closed and entry.first_attempt in files.starts:
+        job_id = job_id or files.starts[entry.first_attempt]["job_id"]
+    if not (entry and job_id):
+        entry = JobEntry(folder=job.folder, first_attempt=max(files.starts, default=0) + 1)
+        with run.editing() as record:
+            record.jobs[job.name] = entry
         run.stop_if_cancelled()
         job_id = run.target.submit(job)
     with run.editing() as record:
-        record.jobs[job.name].id = job_id
-    return job_id
+        entry = record.jobs[job.name] = entry.model_copy(update={"id": job_id, "closed": False})
+    return entry
 
 
 def stop_jobs(run: Run, seconds: float) -> None:
     deadline = time.monotonic() + seconds
-    for entry in run.read().jobs.values():
+    for name, entry in run.read().jobs.items():
         run.target.cancel(entry.folder, entry.id)
-        while not run.target.status(entry.folder, entry.id or "").state.is_final:
+        while not (state := run.target.status(entry.folder, entry.id or "").state).is_final:
             if time.monotonic() > deadline:
                 run.warn(f"The job {entry.id} was told to stop, and has not yet.")
                 return
             time.sleep(run.target.poll_seconds)
+        with run.editing() as record:
+            record.jobs[name].closed = state is not JobState.SUCCEEDED or entry.closed
     with run.editing() as record:
         for attempt in record.attempts:
             if not JobState(attempt.state).is_final:

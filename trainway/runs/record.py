@@ -30,6 +30,7 @@ class Attempt(BaseModel):
     job_id: str
     state: str
     resumed_from_step: int = 0
+    cause: str | None = None  # why it ended early
 
 
 class JobEntry(BaseModel):
@@ -37,6 +38,8 @@ class JobEntry(BaseModel):
 
     folder: str
     id: str | None = None
+    first_attempt: int = 1  # those before it are earlier submissions'
+    closed: bool = False  # its end has been reported, so the next driver submits anew
 
 
 class Record(BaseModel):
@@ -67,10 +70,11 @@ class Record(BaseModel):
     champion: dict[str, Any] | None = None  # the version that was scored beside this run's model
     gate: dict[str, Any] | None = None
     model: dict[str, Any] | None = None
+    earlier_models: list[dict[str, Any]] = []  # registered before the run was extended
 
     mlflow: dict[str, Any] | None = None
     prefect: dict[str, Any] | None = None
-    seconds: dict[str, float] = {"total": 0.0, "training": 0.0}
+    seconds: dict[str, float] = {"total": 0.0, "training": 0.0, "checkpoints": 0.0}
 
     def summary(self) -> dict[str, Any]:
         """The run as `--json` prints it."""

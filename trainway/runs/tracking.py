@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from trainway import mlflow_store
 from trainway.mlflow_store import MlflowDown, Point, explained, is_server
 from trainway.privacy import redact
 from trainway.runs.run import Run
 from trainway.servers.addresses import running_servers
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 RUN_TAG = "trainway.run_id"
 STATUSES = {
@@ -33,13 +36,18 @@ class Tracking:
         # The record holds no password, so the environment's address serves if it is the same store.
         if known and redact(self.uri) != known["tracking_uri"]:
             self.uri = known["tracking_uri"]
-        self.client = mlflow_store.connect(run.home, self.uri)
         self.run_id: str = known.get("run_id", "")
+
+    @property
+    def client(self) -> MlflowClient:
+        return mlflow_store.connect(self.run.home, self.uri)
 
     @classmethod
     def begin(cls, run: Run) -> None:
         """Create the MLflow run, or take up the one that an earlier driver created."""
         self, spec = cls(run), run.spec
+        if self.run_id:  # a new run fails at once without MLflow, but one under way waits
+            self.patiently(self.reopen)
         with explained(self.uri):
             experiment = mlflow_store.experiment(run.home, self.uri, spec.experiment or spec.name)
             if not self.run_id:
@@ -51,7 +59,6 @@ class Tracking:
                     else self.client.create_run(experiment, None, tags, run.id)
                 )
                 self.run_id = made.info.run_id
-            self.reopen()
         base = self.uri if is_server(self.uri) else running_servers(run.home).get("mlflow")
         page = f"/#/experiments/{experiment}/runs/{self.run_id}"
         link = redact((base or "http://127.0.0.1:5000").rstrip("/")).replace(":***@", "@") + page

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from trainway.files import read_json
+from trainway.runtime import causes
+from trainway.runtime.job import STOPPED
 
 LOG_LINES = 25
-_EXCEPTION = re.compile(
-    r"^(?:[A-Za-z_][\w.]*(?:Error|Exception|Exit|BadInput)|Cannot run)\b.*", re.M
-)
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.M)
-# What a rank says when another one has died first.
-_LOST_PEER = re.compile(
-    r"Connection (closed|reset) by peer|Broken pipe|remote process exited", re.I
+# Another attempt may well go better after these kinds,
+PASSING = ("killed", "preempted", "hang", "rendezvous", "transport")
+# and after these it gets further if the last one did.
+LIMITS = ("wall-time", "host-memory")
+CHECK_THE_NODE = (
+    "If it happens again, check that machine and who else uses it. Then resume the run."
 )
 
 Diagnosis = dict[str, Any]
@@ -25,59 +27,132 @@ Diagnosis = dict[str, Any]
 
 def all_succeeded(attempt: Path, ranks: int) -> bool:
     """The ranks' own records are the evidence, whatever the launcher's exit status was."""
-    return [ended["code"] for ended in _exits(attempt)] == [0] * ranks
+    return [ended["code"] for ended in _records(attempt, "exit")] == [0] * ranks
 
 
-def first_failure(attempt: Path) -> dict[str, Any] | None:
-    """The exit record of the rank that failed by itself, and not because another had."""
+def failures(attempt: Path) -> list[dict[str, Any]]:
+    """The exit records of the ranks that failed: first those that did so by themselves."""
+    failed = [ended for ended in _records(attempt, "exit") if ended["code"]]
+    return sorted(failed, key=lambda ended: (_is_victim(attempt, ended), ended["time"]))
 
-    def is_victim(ended: dict[str, Any]) -> bool:
-        log = tail(attempt / f"rank-{ended['rank']}.log")
-        return bool(ended.get("told_to_stop") or _LOST_PEER.search(log))
 
-    failed = [ended for ended in _exits(attempt) if ended["code"]]
-    return min(failed, key=lambda ended: (is_victim(ended), ended["time"]), default=None)
+def _is_victim(attempt: Path, ended: dict[str, Any]) -> bool:
+    log = tail(attempt / f"rank-{ended['rank']}.log")
+    obeyed = ended.get("told_to_stop") and (ended["code"] < 0 or not causes.last_exception(log))
+    return bool(obeyed or causes.lost_a_peer(log))
 
 
 def diagnose(attempt: Path, launcher_code: int) -> Diagnosis:
-    first = first_failure(attempt)
-    if not first:
-        log = tail(attempt.parents[1] / "runner.log")
-        # torchrun's own last word is only that a child failed.
-        cause = _last_exception(log.partition("ChildFailedError")[0].rpartition("\n")[0])
-        cause = f"The launcher failed: {cause or f'it {_ending(launcher_code)}.'}"
-        return _diagnosis(cause, "Its output has more.", log)
-    log = tail(attempt / f"rank-{first['rank']}.log")
-    told = attempt / f"rank-{first['rank']}.error.json"
-    if told.exists():
-        cause, advice = (read_json(told)[key] for key in ("cause", "advice"))
-    else:
-        cause = _last_exception(log) or f"The program {_ending(first['code'])}."
-        advice = "Fix the error in the log, and run again."
-    return {**_diagnosis(cause, advice, log), "rank": first["rank"], "host": first["host"]}
+    failed = failures(attempt)
+    if any(ended["code"] == STOPPED for ended in failed):
+        return preempted()
+    if failed and not _is_victim(attempt, failed[0]):
+        return _of_rank(attempt, failed[0])
+    ended = _records(attempt, "exit")
+    recorded = {record["rank"] for record in ended}
+    vanished = [
+        started for started in _records(attempt, "start") if started["rank"] not in recorded
+    ]
+    if len(vanished) > 1 and not ended and launcher_code >= 0:  # mpiexec kills all with the first
+        return _diagnosis("killed", "The ranks were killed.", CHECK_THE_NODE)
+    if vanished and launcher_code >= 0:
+        cause = "The rank vanished: it was killed, or its node was lost."
+        return _about(attempt, vanished[0], "killed", cause, CHECK_THE_NODE)
+    if failed and (early := [record for record in ended if not record["code"]]):
+        cause = "The program ended while the other ranks still waited for it."
+        return _about(attempt, early[0], "exception", cause, "Have all ranks take the same steps.")
+    if failed and launcher_code >= 0:
+        if failed[0].get("told_to_stop"):
+            return preempted()
+        cause = "The ranks lost their connection to each other."
+        return _about(attempt, failed[0], "transport", cause, CHECK_THE_NODE)
+    return _of_launcher(attempt, launcher_code)
+
+
+def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
+    log, code = tail(attempt / f"rank-{ended['rank']}.log"), ended["code"]
+    if (file := attempt / f"rank-{ended['rank']}.error.json").exists():
+        told = read_json(file)
+        known = causes.recognise(told["cause"])
+        kind = known[0].kind if known else "exception"
+        return _about(attempt, ended, kind, told["cause"], told["advice"])
+    if ended.get("out_of_memory"):
+        log = "The kernel's oom-killer ended the program."
+    if known := causes.recognise(log):
+        cause, line = known
+        return _about(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
+    if code < 0 or code - 128 in (signal.SIGKILL, signal.SIGTERM):  # a shell adds 128
+        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", CHECK_THE_NODE)
+    text = causes.last_exception(log) or f"The program {_ending(code)}."
+    return _about(attempt, ended, "exception", text, "Fix the error in the log, and run again.")
+
+
+def _of_launcher(attempt: Path, code: int) -> Diagnosis:
+    start = read_json(attempt / "start.json").get("log_offset", 0)
+    log = tail(attempt.parents[1] / "runner.log", start=start)
+    # torchrun's own last word is only that a child failed.
+    own = log.partition("ChildFailedError")[0].rpartition("\n")[0]
+    if code < 0 or "SignalException" in own or re.search(r"failed \(exitcode: -\d+\)", own):
+        what = (
+            f"The launcher {_ending(code)}." if code < 0 else "The ranks were killed at the start."
+        )
+        return _diagnosis("killed", what, CHECK_THE_NODE, log)
+    if known := causes.recognise(own):
+        cause, line = known
+        return _diagnosis(cause.kind, f"{cause.title}: {line}", cause.advice, log)
+    text = causes.last_exception(own) or f"it {_ending(code)}."
+    return _diagnosis("launcher", f"The launcher failed: {text}", "Its output has more.", log)
+
+
+def hang(attempt: Path, signs: dict[str, Any], seconds: float) -> Diagnosis:
+    file = attempt / f"rank-{signs['rank']}.stack.txt"
+    if not tail(file):  # it did not answer the signal, so its last heartbeat must do
+        lines = (
+            f'  File "{name}", line {line} in {inside}\n' for name, line, inside in signs["stack"]
+        )
+        file.write_text("At its last heartbeat (most recent call first):\n" + "".join(lines))
+    cause = f"The rank hangs: no progress for {seconds:g} seconds after step {signs['step'] or 0}."
+    advice = (
+        f"Its stack is in {file}. If it was only slow, raise compute.hang_timeout, "
+        "or put that part in `with trainway.busy():`."
+    )
+    main_thread = tail(file).strip().rpartition("\n\n")[2].splitlines()
+    return _about(attempt, signs, "hang", cause, advice) | {"log": main_thread[:LOG_LINES]}
 
 
 def no_launcher(name: str) -> Diagnosis:
     advice = "Load your site's module for it. For an MPI on this machine: pip install mpich"
-    return _diagnosis(f"The launcher {name} is not on PATH.", advice, "")
+    return _diagnosis("launcher", f"The launcher {name} is not on PATH.", advice)
 
 
 def out_of_time(seconds: int | None) -> Diagnosis:
     cause = f"The job reached its time limit of {seconds} seconds."
-    return _diagnosis(cause, "Raise compute.time_limit.", "")
+    advice = "Resume with a higher compute.time_limit. A script keeps its progress with trainway.Checkpoint."
+    return _diagnosis("wall-time", cause, advice)
 
 
-def _diagnosis(cause: str, advice: str, log: str) -> Diagnosis:
-    return {"rank": None, "cause": cause, "advice": advice, "log": log.splitlines()[-LOG_LINES:]}
+def preempted() -> Diagnosis:
+    return _diagnosis("preempted", "The job was told to stop from outside.", "Resume the run.")
 
 
-def _exits(attempt: Path) -> list[dict[str, Any]]:
-    return [read_json(path) for path in attempt.glob("rank-*.exit.json")]
+def disk_full(folder: Path) -> Diagnosis:
+    return _diagnosis(
+        "disk-full", f"The disk that holds {folder} is full.", causes.CAUSES[0].advice
+    )
 
 
-def _last_exception(log: str) -> str | None:
-    lines = _EXCEPTION.findall(log)
-    return lines[-1][:1000] if lines else None
+def _about(attempt: Path, who: dict[str, Any], kind: str, cause: str, advice: str) -> Diagnosis:
+    log = tail(attempt / f"rank-{who['rank']}.log")
+    return _diagnosis(kind, cause, advice, log) | {"rank": who["rank"], "host": who["host"]}
+
+
+def _diagnosis(kind: str, cause: str, advice: str, log: str = "") -> Diagnosis:
+    lines = [line[:1000] for line in log.splitlines()[-LOG_LINES:]]
+    return {"rank": None, "kind": kind, "cause": cause, "advice": advice, "log": lines}
+
+
+def _records(attempt: Path, kind: str) -> list[dict[str, Any]]:
+    return [read_json(path) for path in sorted(attempt.glob(f"rank-*.{kind}.json"))]
 
 
 def _ending(code: int) -> str:
@@ -86,9 +161,9 @@ def _ending(code: int) -> str:
     )
 
 
-def tail(path: Path, size: int = 32_000) -> str:
+def tail(path: Path, size: int = 32_000, start: int = 0) -> str:
     if not path.exists():
         return ""
     with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        file.seek(max(start, file.seek(0, os.SEEK_END) - size))
         return _RANK_PREFIX.sub("", file.read().decode(errors="replace"))

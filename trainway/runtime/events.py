@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import time
 from functools import cache
 from pathlib import Path
@@ -20,11 +21,18 @@ def attempt_folder() -> Path | None:
     return Path(folder) if folder else None
 
 
+def job_folder() -> Path | None:
+    """None outside the pipeline: the folder of `trainway launch` goes when it ends."""
+    attempt = attempt_folder()
+    return attempt.parents[1] if attempt and not Job.read(attempt.parents[1]).attached else None
+
+
 class EventLog:
     """JSON Lines in numbered segments. No segment is reopened, since some mounts cannot append."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._changing_segment = threading.Lock()
         self._open_segment()
 
     @staticmethod
@@ -32,14 +40,20 @@ class EventLog:
     def of_this_job() -> EventLog | None:
         """None outside the pipeline, where nothing would read it."""
         folder = attempt_folder()
-        return EventLog(folder) if folder and not Job.read(folder.parents[1]).attached else None
+        return EventLog(folder) if folder and job_folder() else None
 
     def _open_segment(self) -> None:
         number = len(list(self.folder.glob("events-*.jsonl"))) + 1
         self._file = (self.folder / f"events-{number:04}.jsonl").open("xb", buffering=0)
 
+    def make_durable(self) -> None:
+        with self._changing_segment:
+            os.fsync(self._file.fileno())
+
     def write(self, kind: str, **fields: Any) -> None:
         if self._file.tell() > SEGMENT_BYTES:
-            self._file.close()
-            self._open_segment()
+            self.make_durable()
+            with self._changing_segment:
+                self._file.close()
+                self._open_segment()
         self._file.write(json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n")

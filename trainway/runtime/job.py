@@ -6,6 +6,7 @@ attempts/0001/start.json          written when the attempt starts
 attempts/0001/exit.json           its Outcome
 attempts/0001/events-0001.jsonl   metrics and news, from rank 0
 attempts/0001/rank-0.log          a rank's output, beside its rank-0.exit.json
+checkpoints/                      shared by all attempts
 output/                           what the program leaves
 """
 
@@ -14,6 +15,7 @@ from __future__ import annotations
 import enum
 import json
 import os
+import signal
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,10 @@ FORMAT = 1
 JOB_FILE = "job.json"
 CANCEL_FILE = "cancel"
 ATTEMPT_VARIABLE = "TRAINWAY_ATTEMPT_DIR"
+# Schedulers warn of the time limit with either of the user signals.
+STOPPING_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STOPPED = 75  # the exit status of a rank that has saved on such a signal: sysexits' EX_TEMPFAIL
+DUMP_STACK = signal.SIGURG  # a program that does not catch it ignores it
 
 
 class JobState(str, enum.Enum):
@@ -78,6 +84,8 @@ class Job:
     python_path: list[str] = field(default_factory=list)  # likewise
     attached: bool = False  # the ranks print to the launcher's terminal
     attempt: int = 1
+    max_restarts: int = 0  # in a row, without a newer checkpoint
+    hang_seconds: float | None = None
 
     def all_files(self) -> dict[str, str]:
         return {**self.files, JOB_FILE: self.to_json()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,6 +35,16 @@ def send(pid: int, number: int) -> None:
     """Signal a process, or with a negative `pid` its group, unless it has gone."""
     with suppress(ProcessLookupError, PermissionError):  # macOS refuses for a group of zombies
         os.kill(pid, number)
+
+
+def out_of_memory_kills() -> int:
+    """How many processes Linux has killed for memory in this cgroup, or else on this machine."""
+    with suppress(OSError):
+        group = Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip()
+        for file in (Path(f"/sys/fs/cgroup{group}/memory.events"), Path("/proc/vmstat")):
+            if file.exists() and (count := re.search(r"^oom_kill (\d+)", file.read_text(), re.M)):
+                return int(count[1])
+    return 0
 
 
 def descendants() -> list[int]:

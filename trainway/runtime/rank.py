@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import IO
 
 from trainway.errors import TrainwayError
-from trainway.files import write_json
+from trainway.files import read_json, write_json
 from trainway.runtime import meeting, placement, processes
-from trainway.runtime.job import ATTEMPT_VARIABLE, Job, signals_in
+from trainway.runtime.job import ATTEMPT_VARIABLE, STOPPING_SIGNALS, Job, signals_in
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 STOPPING = (*FORWARDED[:3], signal.SIGKILL)
 NOT_FOUND = 127
+UNASKED_GRACE_SECONDS = 30
 
 
 class Rank:
@@ -67,8 +68,11 @@ class Rank:
             signal.signal(number, lambda number, frame: self.pending.append(number))
         write_json(self.file("start.json"), self.report, durable=False)
         processes.adopt_orphans()
+        kills = processes.out_of_memory_kills()
         with self.file("log").open("ab", buffering=0) as log:
             code = self._run_program(env, log)
+        if code == -signal.SIGKILL and not self.report.get("told_to_stop"):
+            self.report["out_of_memory"] = processes.out_of_memory_kills() > kills
         write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
         return code if code >= 0 else 128 - code
 
@@ -101,7 +105,7 @@ class Rank:
         return program.returncode
 
     def _wait(self, program: subprocess.Popen[bytes]) -> None:
-        launcher, delivered = os.getppid(), 0
+        launcher, delivered, deadline = os.getppid(), 0, float("inf")
         while True:
             try:
                 program.wait(timeout=0.1)
@@ -109,14 +113,25 @@ class Rank:
             except subprocess.TimeoutExpired:
                 asked = signals_in(self.attempt)[delivered:]
                 delivered += len(asked)
-                self.pending += asked if os.getppid() == launcher else [signal.SIGKILL]
+            if signal.SIGTERM in self.pending and not delivered:  # the runner may have died
+                deadline = min(deadline, time.monotonic() + UNASKED_GRACE_SECONDS)
+            abandoned = os.getppid() != launcher or time.monotonic() > deadline
+            self.pending += [signal.SIGKILL] if abandoned else asked
             while self.pending:
                 number = self.pending.pop(0)
                 # A launcher repeats the stop that the runner has asked for; once is enough.
                 if number != signal.SIGTERM or not self.report.get("told_to_stop"):
-                    processes.send(-program.pid, number)
+                    processes.send(self._addressee(program, number), number)
                 if number in STOPPING:
                     self.report["told_to_stop"] = True
+
+    def _addressee(self, program: subprocess.Popen[bytes], number: int) -> int:
+        """The program's whole group; but one that saves on a signal needs its workers until then."""
+        saver = self.file("saver.json")
+        saves = number in STOPPING_SIGNALS and saver.exists()
+        return (
+            pid if saves and (pid := read_json(saver)) in processes.descendants() else -program.pid
+        )
 
 
 def _copy(errors: IO[bytes] | None, log: IO[bytes]) -> None:

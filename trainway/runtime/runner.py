@@ -1,6 +1,7 @@
 """The process that looks after a job from the inside: `python -m trainway.runtime.runner FOLDER`.
 
-It starts the launcher, stops it when it must, and writes an exit record for each attempt.
+It starts the launcher, watches the ranks, starts them again after a fault that may pass, and
+writes an exit record for each attempt. So a job needs no flow attached.
 """
 
 from __future__ import annotations
@@ -12,46 +13,65 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainway import launchers
-from trainway.files import building, write_json
-from trainway.runtime import diagnosis, placement, processes
+from trainway.files import (
+    building,
+    free_reserve,
+    hold_reserve,
+    is_disk_full,
+    read_json,
+    write_json,
+)
+from trainway.runtime import diagnosis, placement, processes, saved
+from trainway.runtime.diagnosis import Diagnosis
 from trainway.runtime.job import (
     ATTEMPT_VARIABLE,
     CANCEL_FILE,
+    DUMP_STACK,
     FORMAT,
+    STOPPED,
     Job,
     JobState,
     attempt_name,
     attempts_in,
     signal_ranks,
 )
+from trainway.runtime.watchdog import Watchdog
 
-GRACE_SECONDS = 5
-ATTACHED_GRACE_SECONDS = 30
+# How long ranks get to end by themselves: when they are to save, after a cancellation, under
+# `trainway launch`, and once one of them has failed.
+SAVING_SECONDS, CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 300, 5, 30, 0.5
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Left over from the shell or an outer launcher, these would pass for this launcher's.
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
+
+Launcher = subprocess.Popen[bytes]
+Outcome = dict[str, Any]
 
 
 class Runner:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.job = Job.read(folder)
-        self.deadline = time.monotonic() + (self.job.seconds or float("inf"))
+        self.job_id = str(os.getpid())
         self.signals: list[int] = []
+        self.told_to_stop = False
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Outcome:
         """The outcome of the last attempt."""
         for number in (*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda number, frame: self.signals.append(number))
         processes.adopt_orphans()
         self.prepare_folders()
-        return self.attempt(len(attempts_in(self.folder)) + 1)
+        while (outcome := self.attempt(len(attempts_in(self.folder)) + 1))["restarts"]:
+            print(f"{outcome['error']['cause']} Starting the ranks again.", flush=True)
+        return outcome
 
     def prepare_folders(self) -> None:
         (self.folder / "output").mkdir(exist_ok=True)
@@ -59,71 +79,120 @@ class Runner:
             with building(Path(self.job.cwd)) as scratch:  # a copy, which the program may write in
                 shutil.copytree(self.job.code, scratch, dirs_exist_ok=True)
 
-    def attempt(self, number: int) -> dict[str, Any]:
-        attempt = self.folder / attempt_name(number)
-        start = {"format": FORMAT, "job_id": str(os.getpid()), "host": socket.gethostname()}
-        write_json(attempt / "start.json", {**start, "time": time.time()})
+    def attempt(self, number: int) -> Outcome:
+        attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
+        start = {"format": FORMAT, "job_id": self.job_id, "host": socket.gethostname()}
+        start |= {"step": saved.step_reached(self.folder), "time": time.time()}
+        start |= {"log_offset": log.stat().st_size if log.exists() else 0}
+        write_json(attempt / "start.json", start)
+        hold_reserve(self.folder)
         command = launchers.command_for(replace(self.job, attempt=number))
-        error = None
+        error: Diagnosis | None
         try:
-            stopped, code = self.launch(command, attempt)
+            state, code, error = self.launch(command, attempt)
         except FileNotFoundError:
             state, code, error = JobState.FAILED, 127, diagnosis.no_launcher(command.argv[0])
-        else:
-            finished = diagnosis.all_succeeded(attempt, self.job.topology.ranks)
-            state = stopped or (JobState.SUCCEEDED if finished else JobState.FAILED)
-            if state is JobState.FAILED:
-                error = diagnosis.diagnose(attempt, code)
-            elif state is JobState.TIMEOUT:
-                error = diagnosis.out_of_time(self.job.seconds)
-            first = diagnosis.first_failure(attempt)
-            code = 0 if finished else first["code"] if first else code or 1
-        outcome = {"state": state.value, "code": code, "error": error, "time": time.time()}
-        write_json(attempt / "exit.json", {"format": FORMAT, **outcome})
+        if state is JobState.FAILED and is_disk_full(self.folder):
+            error = diagnosis.disk_full(self.folder)
+        free_reserve(self.folder)
+        restarts = error is not None and self.may_restart(error)
+        outcome = {"state": state.value, "code": code, "error": error, "restarts": restarts}
+        write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
         return outcome
 
-    def launch(self, command: launchers.Command, attempt: Path) -> tuple[JobState | None, int]:
-        """Why the ranks were stopped, if they were, and the launcher's exit status."""
+    def may_restart(self, error: Diagnosis) -> bool:
+        if self.told_to_stop or not self.job.max_restarts:
+            return False
+        own = {"job_id": self.job_id, "step": saved.step_reached(self.folder)}
+        starts = (read_json(path) for path in self.folder.glob("attempts/*/start.json"))
+        fruitless = sum(own.items() <= start.items() for start in starts)
+        if error["kind"] not in diagnosis.PASSING:
+            return error["kind"] in diagnosis.LIMITS and not fruitless
+        if fruitless > self.job.max_restarts:
+            error["cause"] += f" {fruitless} attempts in a row have made no progress."
+        return fruitless <= self.job.max_restarts
+
+    def launch(
+        self, command: launchers.Command, attempt: Path
+    ) -> tuple[JobState, int, Diagnosis | None]:
         inherited = {name: value for name, value in os.environ.items() if name not in STALE}
         launcher = subprocess.Popen(
             command.argv,
             cwd=self.folder,
             env={**command.env, **inherited, ATTEMPT_VARIABLE: str(attempt)},
             start_new_session=True,
-            preexec_fn=processes.dies_with_parent(),
+            close_fds=False,  # a local job's lock stays held until the ranks have gone too
+            preexec_fn=processes.dies_with_parent(signal.SIGTERM),
         )
         try:
-            while launcher.poll() is None:
-                if stop := self.reason_to_stop(attempt):
-                    self.stop(launcher, attempt, stop[1])
-                    return stop[0], -stop[1]
-                time.sleep(0.05)
-            return None, launcher.returncode
+            state, error = self.watch(launcher, attempt)
+            code = launcher.poll() or 0
         finally:
             processes.kill_descendants()
+        if state is JobState.FAILED and not error:
+            if diagnosis.all_succeeded(attempt, self.job.topology.ranks):
+                return JobState.SUCCEEDED, 0, None
+            error = diagnosis.diagnose(attempt, code)
+            state = JobState.PREEMPTED if error["kind"] == "preempted" else state
+        elif diagnosis.all_succeeded(attempt, self.job.topology.ranks):
+            code = 0  # a script may answer a signal so, and has then not finished
+        elif not code:
+            code = -signal.SIGTERM
+        return state, next((rank["code"] for rank in diagnosis.failures(attempt)), code), error
 
-    def reason_to_stop(self, attempt: Path) -> tuple[JobState, int] | None:
-        while self.signals:
-            if (number := self.signals.pop(0)) in STOPPING:
-                return JobState.PREEMPTED, number
-            signal_ranks(attempt, number)
-        if (self.folder / CANCEL_FILE).exists():
-            return JobState.CANCELLED, signal.SIGTERM
-        return (JobState.TIMEOUT, signal.SIGTERM) if time.monotonic() > self.deadline else None
-
-    def stop(self, launcher: subprocess.Popen[bytes], attempt: Path, number: int) -> None:
-        """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
-        signal_ranks(attempt, number)
-        grace = ATTACHED_GRACE_SECONDS if self.job.attached else GRACE_SECONDS
-        deadline = time.monotonic() + (grace if any(attempt.glob("rank-*.start.json")) else 0)
-        while launcher.poll() is None and time.monotonic() < deadline:
-            if signal.SIGINT in self.signals:
+    def watch(self, launcher: Launcher, attempt: Path) -> tuple[JobState, Diagnosis | None]:
+        """Until the ranks end or must be stopped. FAILED without a diagnosis leaves it to them."""
+        job, limit = self.job, self.job.hang_seconds
+        deadline = time.monotonic() + (job.seconds or float("inf"))
+        watchdog = Watchdog(attempt, job.topology.ranks, limit) if limit else None
+        while launcher.poll() is None:
+            while self.signals:
+                if (number := self.signals.pop(0)) not in STOPPING:
+                    signal_ranks(attempt, number)
+                    continue
+                self.told_to_stop = True
+                self.stop(launcher, attempt, number, SAVING_SECONDS)
+                return JobState.PREEMPTED, None if job.attached else diagnosis.preempted()
+            if (self.folder / CANCEL_FILE).exists():
+                self.stop(launcher, attempt, signal.SIGTERM, CANCEL_SECONDS)
+                return JobState.CANCELLED, None
+            if time.monotonic() > deadline:
+                self.stop(launcher, attempt, signal.SIGTERM, SAVING_SECONDS)
+                return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds)
+            if watchdog and (signs := watchdog.hung()):
+                signal_ranks(attempt, DUMP_STACK)
+                self.stop(launcher, attempt, signal.SIGCONT, FAILING_SECONDS)
+                return JobState.FAILED, diagnosis.hang(attempt, signs, watchdog.limit)
+            if _has_failed(attempt):  # MPICH's mpiexec would leave the others waiting
+                self.stop(launcher, attempt, signal.SIGTERM, FAILING_SECONDS)
                 break
             time.sleep(0.05)
-        if launcher.poll() is None:
+        return JobState.FAILED, None
+
+    def stop(self, launcher: Launcher, attempt: Path, number: int, grace: float) -> None:
+        """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
+        with suppress(OSError):  # on a full disk
+            signal_ranks(attempt, number)
+            grace = ATTACHED_SECONDS if self.job.attached else grace
+            deadline = time.monotonic() + (grace if any(attempt.glob("rank-*.start.json")) else 0)
+            while launcher.poll() is None and time.monotonic() < deadline:
+                if signal.SIGINT in self.signals:
+                    break
+                if (self.folder / CANCEL_FILE).exists():
+                    deadline = min(deadline, time.monotonic() + CANCEL_SECONDS)
+                time.sleep(0.05)
             signal_ranks(attempt, signal.SIGKILL)
+        if launcher.poll() is None:
             launcher.terminate()  # srun and mpiexec then end the ranks on other nodes
-            time.sleep(0.3)
+            with suppress(subprocess.TimeoutExpired):
+                launcher.wait(0.3)
+            launcher.returncode = 1  # its ending is this process's doing, and explains nothing
+
+
+def _has_failed(attempt: Path) -> bool:
+    return any(
+        read_json(end)["code"] not in (0, STOPPED) for end in attempt.glob("rank-*.exit.json")
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import torch
 import torch.distributed as dist
 
 from trainway.errors import BadInput, suggest
-from trainway.runtime import devices, meeting, mpi, placement
+from trainway.runtime import devices, events, heartbeat, meeting, mpi, placement
+from trainway.runtime.job import Job
 from trainway.runtime.placement import Placement
 
 Value = TypeVar("Value")
@@ -115,8 +116,11 @@ def setup(
             os.environ.update(place.variables())  # for the libraries that only know torchrun
         rank, size = dist.get_rank(), dist.get_world_size()
         _world = World(rank, place.local_rank, size, chosen, place.local_size, backend)
+        attempt = events.attempt_folder()
+        if attempt and (limit := Job.read(attempt.parents[1]).hang_seconds):
+            heartbeat.start(attempt, rank, limit, _collectives)
     if seed is not None:
-        _seed(seed + _world.rank)
+        seed_all(seed + _world.rank)
     return _world
 
 
@@ -168,7 +172,15 @@ def _meet(place: Placement, timeout: timedelta) -> dist.Store:
     return store
 
 
-def _seed(seed: int) -> None:
+def _collectives() -> int:
+    """How many this rank has entered, where the backend counts them."""
+    try:
+        return dist.group.WORLD._get_sequence_number_for_group()  # type: ignore[union-attr]
+    except (RuntimeError, AttributeError):
+        return 0
+
+
+def seed_all(seed: int) -> None:
     random.seed(seed)
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):  # torch has imported it, if it is installed
@@ -195,10 +207,11 @@ def all_reduce(value: Any, op: str = "sum") -> Any:
 
 
 def cleanup() -> None:
-    """Finish any open `History`, and leave the other ranks. It is safe to repeat."""
+    """Finish any open `History` and `Checkpoint`, and leave the other ranks. It is safe to repeat."""
     global _world
     world, _world = _world, None
     for finish in world.at_cleanup if world else ():
         finish()
+    heartbeat.stop()
     if dist.is_initialized():
         dist.destroy_process_group()

@@ -16,6 +16,7 @@ from trainway.home import Home
 from trainway.runtime import processes
 
 START_SECONDS = 180
+MOST_RESTARTS = 3
 MAX_LOG_BYTES = 10 * 2**20
 
 
@@ -36,14 +37,20 @@ class Service:
         self.log.parent.mkdir(exist_ok=True)
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old"))
+        self.argv, self.env = argv, {**os.environ, **env}
+        self.starts: list[float] = []
+        self._start()
+
+    def _start(self) -> None:
+        self.starts.append(time.monotonic())
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                argv,
+                self.argv,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=self.log.parent,  # holds nothing that could be imported
-                env={**os.environ, **env},
+                env=self.env,
                 start_new_session=True,
                 preexec_fn=processes.dies_with_parent(signal.SIGTERM),
             )
@@ -63,6 +70,15 @@ class Service:
             raise TrainwayError(
                 f"{self.name} stopped:\n{last_lines(self.log)}\n", f"See {self.log}."
             )
+
+    def keep_alive(self) -> None:
+        """Start it again if it has died, unless it keeps dying."""
+        if self.process.poll() is None:
+            return
+        if sum(time.monotonic() - start < START_SECONDS for start in self.starts) > MOST_RESTARTS:
+            self.check()
+        processes.send(-self.process.pid, signal.SIGKILL)  # its children may hold its port
+        self._start()
 
     def wait_for(self, url: str) -> None:
         deadline = time.monotonic() + START_SECONDS

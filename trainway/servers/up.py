@@ -32,9 +32,12 @@ def serve(
     prefect_port: int | None,
     mlflow_port: int | None,
     ready: Callable[[dict[str, str]], None],
+    attend: Callable[[str], object],
 ) -> None:
-    """Serve until interrupted. A team's server that the environment names is used, not started."""
-    prefect_api.use_own_settings(home)
+    """Serve until interrupted, calling `attend` often with Prefect's address.
+
+    A team's server that the environment names is used, not started.
+    """
     with ExitStack() as stack:
         try:
             stack.enter_context(home.lock(addresses.LOCK).acquire(timeout=1))
@@ -66,7 +69,8 @@ def serve(
         while True:
             time.sleep(0.5)
             for service in services:
-                service.check()
+                service.keep_alive()
+            attend(urls["prefect"])
 
 
 def _own_port(variable: str, chosen: int | None, usual: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -71,6 +72,12 @@ def load_spec(
         if _holds_module(folder, get(tree, "model.name")):
             put(tree, "model.code", str(folder))
     return _validate(tree, name, mistakes, check)
+
+
+def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check) -> Spec:
+    """A spec that was resolved before, with further overrides."""
+    tree = copy.deepcopy(stored)
+    return _validate(tree, origin, list(_override(tree, overrides)), check)
 
 
 def _recipe_defaults(tree: Tree, path: Path) -> Tree:

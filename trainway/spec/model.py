@@ -221,7 +221,12 @@ class Train(Section):
     """Pieces that each batch is computed in. It saves memory, and the batch stays the same."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is fp32 on CPUs; on CUDA it is bf16, or fp16 where there is no bf16."""
-    checkpoint_steps: None = None
+    checkpoint_steps: Count | None = None
+    """Save a checkpoint at each multiple of this. Default: by the clock, and at each epoch's end."""
+    checkpoint_interval: Duration = "00:02:00"
+    """The time between checkpoints."""
+    checkpoints_kept: Count = 3
+    """How many of the newest stay."""
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
 
@@ -257,7 +262,11 @@ class Compute(Section):
     accelerate_config: Text | None = None
     """Accelerate's configuration file. The counts of machines and processes are the spec's."""
     time_limit: Duration = "02:00:00"
-    """The longest that one job may run."""
+    """The longest that one attempt may run. It then saves, and the next one goes on."""
+    max_restarts: Annotated[int, Field(ge=0, le=1000)] = 3
+    """How often in a row the ranks start again without a newer checkpoint. With 0, they never do."""
+    hang_timeout: Duration | None = "00:10:00"
+    """Ranks that make no progress for this long are started again."""
 
 
 class Environment(Section):

@@ -24,6 +24,11 @@ def size_up(home: Home, record: Record, target: Target, python: str) -> list[str
     """Fill in the record's `compute` and `batch`, and return any warnings."""
     spec = Spec.model_validate(record.spec)
     library = target.put(home / "code" / record.library)
+    if record.batch and (share := spec.train.batch_size_per_process):
+        # Resumed on other ranks, a run keeps the batch that its steps are counted in.
+        scale = (record.batch["batch_size"] // share) ** spec.train.lr_scaling
+        kept = record.batch | {"lr": spec.train.lr * scale}
+        spec = spec.model_copy(update={"train": spec.train.model_copy(update=kept)})
     chosen, warnings = fit(spec, target, python, library)
     batch_size, lr = topology.global_batch(spec.train, chosen.ranks)
     record.compute = asdict(chosen)
@@ -42,5 +47,7 @@ def provision_compute(run: Run) -> None:
         "device {device}, nodes {nodes}, ranks per node {processes_per_node}, threads {threads}"
     )
     run.say(f"Compute: {layout.format(**record.compute or {})}.")
+    if record.inputs and all((run.home / folder).exists() for folder in record.inputs.values()):
+        return  # a resumed run reads what it began with
     inputs = RECIPES[run.spec.recipe].prepare(run)
     run.update(inputs={name: str(path.relative_to(run.home.root)) for name, path in inputs.items()})

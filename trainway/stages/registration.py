@@ -26,7 +26,7 @@ def register_model(run: Run) -> None:
     registry, lineage = Registry(run.home, tracking.uri), _lineage(run.read())
     run.progress("Registering", 0, None)
     tracking.tags({f"trainway.{key}": value for key, value in lineage.items()})
-    weights = _upload(run, tracking, lineage)
+    weights, path = _upload(run, tracking, lineage)
     if weights is None:
         run.say("The run left no model to register.")
         return
@@ -36,7 +36,7 @@ def register_model(run: Run) -> None:
 
     def add_and_judge() -> tuple[int, bool, str] | None:
         with registry.locked(name):
-            version = registry.add(name, tracking.run_id, "model", tags)
+            version = registry.add(name, tracking.run_id, path, tags)
             record, champion = run.read(), registry.champion(name)
             if champion == version:  # an earlier driver got this far
                 return version, True, registry.find(f"{name}/{version}").tags.get(REASON_TAG, "")
@@ -95,17 +95,21 @@ def _lineage(record: Record) -> dict[str, str]:
     return lineage
 
 
-def _upload(run: Run, tracking: Tracking, lineage: dict[str, Any]) -> str | None:
+def _upload(run: Run, tracking: Tracking, lineage: dict[str, Any]) -> tuple[str | None, str]:
+    """The weights' digest, and the model's path among the run's artifacts."""
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
-        model, beside = Path(scratch, "artifacts", "model"), Path(scratch, "artifacts")
-        spec = run.read().spec
+        beside, record = Path(scratch, "artifacts"), run.read()
+        spec = record.spec
         weights = RECIPES[run.spec.recipe].export(
             run, Path(scratch, "model"), lineage | {"spec": spec}
         )
         beside.mkdir()
-        if weights is not None:
-            Path(scratch, "model").rename(model)
+        # An extended run must not overwrite the versions that it has registered already.
+        earlier = [model["weights_sha256"] for model in record.earlier_models]
+        path = "model" if earlier[:1] in ([], [weights]) else f"model-{str(weights)[:12]}"
+        if weights is not None and weights not in earlier:
+            Path(scratch, "model").rename(beside / path)
         (beside / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         shutil.copy(run.folder / "packages.txt", beside)
         tracking.artifacts(beside)
-    return weights
+    return weights, path

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import time
+
 from trainway.recipes.kinds import RECIPES
+from trainway.runs.attempts import Tally
 from trainway.runs.driver import stage
 from trainway.runs.jobs import Event, JobFailed, JobFiles, carry_out
 from trainway.runs.mirror import Mirror
-from trainway.runs.record import Attempt
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
 
 
@@ -24,7 +25,7 @@ def train(run: Run) -> None:
         carry_out(run, job, _Follower(run, mirror))
         mirror.drain()
     except JobFailed as failure:
-        run.say("\n".join([f"Training failed. {failure}", *failure.diagnosis.get("log", [])]))
+        run.say("\n".join([f"Training failed. {failure}", *failure.diagnosis["log"]]))
         raise
     finally:
         mirror.close()
@@ -35,44 +36,37 @@ def train(run: Run) -> None:
 
 class _Follower:
     def __init__(self, run: Run, mirror: Mirror) -> None:
-        self.run, self.mirror = run, mirror
-        self.step, self.total = 0, None
-        self.resumed_from: dict[int, int] = {}
-        self.seconds: dict[int, float] = {}
+        self.run, self.mirror, self.tally = run, mirror, Tally()
         self.written: object = None
+        # After a new driver has joined, the log has the earlier news already.
+        self.said = set(run.log_file.read_text(encoding="utf-8").splitlines())
 
     def __call__(self, files: JobFiles, events: list[Event], status: JobStatus) -> None:
         self.mirror.add(events)
+        news = [
+            (ended["time"], _restart(ended)) for ended in files.exits.values() if ended["restarts"]
+        ]
         for event in events:
-            self._take(event)
-        for number, ended in files.exits.items():
-            if number not in self.resumed_from:  # a script does not say when its loop starts
-                self.seconds[number] = ended["time"] - files.starts[number]["time"]
-        attempts = [self._attempt(files, number, status) for number in sorted(files.starts)]
-        if (state := (attempts, self.step, sum(self.seconds.values()))) != self.written:
+            self.tally.take(event)
+            if event["kind"] == "message":
+                news.append((event["time"], event["text"]))
+            elif event["kind"] == "warning":
+                self.run.warn(event["text"])
+        for _, text in sorted(news):
+            if text not in self.said:
+                self.said.add(text)
+                self.run.say(text)
+        state = len(files.starts), len(files.exits), status.state
+        if events or state != self.written:
             with self.run.editing() as record:
-                record.attempts, record.step, seconds = self.written = state
-                record.seconds["training"] = round(seconds, 2)
+                self.tally.fill(record, files, status)
+            self.written = state
         if not status.state.is_final:
-            self.run.progress(
-                "Training" if self.seconds or self.run.spec.script else "Starting ranks",
-                self.step,
-                self.total,
-            )
+            started = max(files.starts, default=0) in self.tally.seconds or self.run.spec.script
+            label = "Training" if started else "Starting ranks"
+            self.run.progress(label, self.tally.step, self.tally.total)
 
-    def _take(self, event: Event) -> None:
-        self.seconds[event["attempt"]] = event["seconds"]
-        self.step = event.get("step", self.step)
-        if event["kind"] == "start":
-            self.resumed_from[event["attempt"]], self.total = event["step"], event["total"]
-        elif event["kind"] == "message":
-            self.run.say(event["text"])
 
-    def _attempt(self, files: JobFiles, number: int, status: JobStatus) -> Attempt:
-        live = number == max(files.starts) and not status.state.is_final
-        unrecorded = {"state": (JobState.RUNNING if live else JobState.LOST).value}
-        return Attempt(
-            job_id=files.starts[number]["job_id"],
-            state=files.exits.get(number, unrecorded)["state"],
-            resumed_from_step=self.resumed_from.get(number, 0),
-        )
+def _restart(ended: Event) -> str:
+    at = time.strftime("%H:%M:%S", time.localtime(ended["time"]))
+    return f"{at} {JobFailed(ended['error']).headline} Starting the ranks again."

@@ -134,7 +134,9 @@ class LocalTarget:
         if _is_held(Path(folder, LOCK_FILE)):
             return JobStatus(JobState.RUNNING)
         for attempt in attempts_in(Path(folder))[-1:]:
-            ended = (attempt / "exit.json").exists()
+            ended = (attempt / "exit.json").exists() and not read_json(attempt / "exit.json")[
+                "restarts"
+            ]
             if ended and job_id in ("local", read_json(attempt / "start.json")["job_id"]):
                 return JobStatus(JobState(read_json(attempt / "exit.json")["state"]))
         return JobStatus(JobState.LOST, "its runner ended without leaving a record")

@@ -1,0 +1,1 @@
+"""Saving a training run's whole state, and going on from it exactly."""

@@ -1,0 +1,104 @@
+"""Making a run ready to go on, perhaps with other settings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from trainway.errors import BadInput
+from trainway.runs import driver
+from trainway.runs.jobs import stop_jobs
+from trainway.runs.record import STAGES, Record, Stage
+from trainway.runs.run import Run, identity_of
+from trainway.spec.load import revise
+from trainway.spec.mistakes import Mistake
+from trainway.spec.model import Spec
+from trainway.starting import machine_mistakes
+
+# What cannot change, with the reason. A key also covers those below it.
+FIXED = {
+    "the run is filed under it": ("name", "experiment", "model_name", "tags"),
+    "the checkpoint lies on the first one": ("compute.target",),
+    "the checkpoint holds another model": ("recipe", "model", "script.code"),
+    "the checkpoint holds another optimizer's state": ("train.optimizer",),
+    "the checkpoint's position is in other samples or batches": (
+        "data",
+        "train.seed",
+        "train.batch_size",
+        "train.batch_size_per_process",
+        "train.image_size",
+        "train.sequence_length",
+    ),
+    "the checkpoint's best epoch was chosen otherwise": (
+        "train.early_stopping.metric",
+        "train.early_stopping.fraction",
+    ),
+}
+AFTER_TRAINING = ("gate", "script.evaluate", "script.model")
+LENGTH = ("train.epochs", "train.max_steps")
+LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
+
+
+def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
+    """With new settings, a job that still runs saves and stops, and the stages that follow from
+    them are run again."""
+    with driver.sole_driver(run):
+        record = run.read()
+        before = Spec.model_validate(record.spec)
+        after = before
+        if overrides:
+            after = revise(record.spec, overrides, run.id, lambda new: _mistakes(run, before, new))
+        changed = _changed(before, after)
+        if record.status == "succeeded" and not any(_under(key, LONGER) for key in changed):
+            key = "script.params.NAME" if before.script else "train.epochs"
+            raise BadInput(f"The run {run.id} has finished.", f"To extend it, add --set {key}=N.")
+        retrain = not all(_under(key, AFTER_TRAINING) for key in changed)
+        if retrain:
+            stop_jobs(run, driver.CANCEL_SECONDS)
+        run.request_cancel(False)
+        with run.editing() as record:
+            record.spec = after.model_dump(mode="json")
+            record.status, record.owner, record.exit_status = "pending", identity_of(), None
+            if changed:
+                _reset(record, "environment" if retrain else "evaluation")
+    vars(run).pop("spec", None)
+    for key in changed:
+        run.say(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")
+    if set(changed) & set(LENGTH):
+        run.say("The learning rate now follows the schedule of a run of the new length.")
+
+
+def _reset(record: Record, first: str) -> None:
+    again = STAGES[STAGES.index(first) :]
+    record.stages |= {name: Stage() for name in again}
+    record.earlier_models += [record.model] if record.model else []
+    record.metrics = record.champion = record.gate = record.model = None
+    for entry in record.jobs.values() if "training" in again else ():
+        entry.closed = True
+
+
+def _changed(before: Spec, after: Spec) -> list[str]:
+    old, new = before.flat(), after.flat()
+    return [key for key in old | new if old.get(key) != new.get(key)]
+
+
+def _under(key: str, sections: Sequence[str]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def _mistakes(run: Run, before: Spec, after: Spec) -> Iterator[Mistake]:
+    old, new, step = before.flat(), after.flat(), run.read().step
+    changed = _changed(before, after)
+    for key in changed:
+        for reason, keys in FIXED.items():
+            if _under(key, keys):
+                problem = (
+                    f"this cannot change from {old.get(key)}, since {reason}. Start a new run."
+                )
+                yield Mistake(key, new.get(key), problem)
+    for key in set(changed) & set(LENGTH) if step else ():
+        if (new[key] or float("inf")) < (old[key] or float("inf")):
+            yield Mistake(key, new[key], f"the run is at step {step:,}, and can only get longer.")
+    # The run has its own copies of its data and code, whose sources may have gone since.
+    for mistake in machine_mistakes(run.home, after):
+        if not _under(mistake.key, ("data", "model", "script.code")):
+            yield mistake

@@ -1,0 +1,63 @@
+"""How far a run's training has come, from its job's files."""
+
+from __future__ import annotations
+
+from trainway.runs.jobs import Event, JobFailed, JobFiles
+from trainway.runs.record import Activity, Attempt, Record
+from trainway.runs.run import Run
+from trainway.runtime.job import JobState
+from trainway.targets.base import JobStatus
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.step, self.total = 0, None
+        self.resumed_from: dict[int, int] = {}
+        self.seconds: dict[int, float] = {}
+        self.blocked: dict[int, float] = {}
+
+    def take(self, event: Event) -> None:
+        attempt, self.step = event["attempt"], event.get("step", self.step)
+        for key, by_attempt in (("seconds", self.seconds), ("blocked", self.blocked)):
+            if key in event:
+                by_attempt[attempt] = event[key]
+        if event["kind"] == "start":
+            self.resumed_from[attempt], self.total = event["step"], event.get("total")
+
+    def fill(self, record: Record, files: JobFiles, status: JobStatus) -> None:
+        seconds = self.seconds
+        if record.spec["script"]:  # which does not say when its loop starts
+            whole = {n: ended["time"] - files.starts[n]["time"] for n, ended in files.exits.items()}
+            seconds = seconds | whole
+        record.attempts = [self._attempt(files, number, status) for number in sorted(files.starts)]
+        record.step = self.step
+        record.seconds["training"] = round(sum(seconds.values()), 2)
+        record.seconds["checkpoints"] = round(sum(self.blocked.values()), 3)
+
+    def _attempt(self, files: JobFiles, number: int, status: JobStatus) -> Attempt:
+        live = number == max(files.starts) and not status.state.is_final
+        start = files.starts[number]
+        unrecorded = JobState.RUNNING if live else JobState.LOST
+        ended = files.exits.get(number, {"state": unrecorded.value, "error": None})
+        return Attempt(
+            job_id=start["job_id"],
+            state=ended["state"],
+            resumed_from_step=self.resumed_from.get(number, int(start["step"])),
+            cause=ended["error"] and JobFailed(ended["error"]).headline,
+        )
+
+
+def truth_about(run: Run) -> Record:
+    """The record. If nothing is driving the run, what its job has done since is filled in."""
+    record = run.current()
+    entry = record.jobs.get("train")
+    if record.status != "interrupted" or record.stages["training"].state != "running" or not entry:
+        return record
+    status = run.target.status(entry.folder, entry.id or "")
+    files, tally = JobFiles(run.target, entry.folder), Tally()
+    for event in files.poll():
+        tally.take(event)
+    tally.fill(record, files, status)
+    label = f"Its job is {status.state.value}"
+    record.activity = Activity(label=label, done=tally.step, total=tally.total)
+    return record

@@ -1,0 +1,106 @@
+"""The kinds of failure that a log can show, and what to do about each."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    kind: str
+    pattern: str
+    title: str
+    advice: str
+
+
+CAUSES = (
+    Cause(
+        "disk-full",
+        r"No space left on device|Disk quota exceeded|the disk is full",
+        "The disk is full",
+        "The last good checkpoint is kept. Make room, and resume the run.",
+    ),
+    Cause(
+        "device-memory",
+        r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|Cuda failure (2 )?'out of memory'",
+        "The device is out of memory",
+        "Resume with a higher train.accumulation, train.precision=bf16 or train.strategy=fsdp. "
+        "In a script, lower the batch size.",
+    ),
+    Cause(
+        "host-memory",
+        r"\bMemoryError|_ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory"
+        r"|std::bad_alloc|Cannot allocate memory|oom[-_]kill|insufficient shared memory",
+        "The host is out of memory",
+        "Resume with fewer ranks on each node or a higher train.accumulation, or ask for more memory.",
+    ),
+    Cause(
+        "missing-package",
+        r"ModuleNotFoundError|ImportError|No module named",
+        "A package is missing",
+        "Install it, or add it to the file in environment.requirements; then resume the run.",
+    ),
+    Cause(
+        "non-finite",
+        r"non-finite|returned nan values",
+        "Training has diverged",
+        "Lower the learning rate, or clip the gradient.",
+    ),
+    Cause(
+        "rendezvous",
+        r"Rendezvous\w*Error|rendezvous failed|DistStoreError|DistNetworkError|EADDRINUSE"
+        r"|client socket has (timed out|failed)|connectFullMesh",
+        "The ranks could not meet",
+        "Check that the nodes reach each other by name, and any compute.rendezvous_endpoint. "
+        "GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME choose the network.",
+    ),
+    Cause(
+        "transport",
+        r"NCCL (error|communicator was aborted)|nccl(System|Internal|Remote|UnhandledCuda)Error"
+        r"|Watchdog caught collective operation timeout",
+        "NCCL has failed",
+        "Set env.NCCL_DEBUG=INFO for details, and check NCCL_SOCKET_IFNAME, NCCL_IB_HCA and the "
+        "node's GPUs.",
+    ),
+    Cause(
+        "transport",
+        r"UCX +(ERROR|FATAL)|pml_ucx\.c:\d+ +Error|ucp_\w+\(?\)? failed",
+        "UCX has failed",
+        "Check UCX_NET_DEVICES and UCX_TLS against `ucx_info -d`, and that `ulimit -l` is unlimited.",
+    ),
+)
+_EXCEPTION = re.compile(
+    r"^(?:[A-Za-z_][\w.]*(?:Error|Exception|Exit|BadInput)|Cannot run)\b.*", re.M
+)
+# What a rank says when another one has died first.
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|Broken pipe|remote process exited|Connection was likely closed",
+    re.I,
+)
+LAST_WORDS = 12  # lines
+
+
+def lost_a_peer(log: str) -> bool:
+    return bool(_LOST_PEER.search(_ending(log)))
+
+
+def last_exception(log: str) -> str | None:
+    lines = _EXCEPTION.findall(log)
+    return lines[-1][:1000] if lines else None
+
+
+def recognise(log: str) -> tuple[Cause, str] | None:
+    """A known cause, and the line that shows it."""
+    ending = _ending(log)
+    for cause in CAUSES:
+        for line in ending.splitlines():
+            if re.search(cause.pattern, line):
+                return cause, line.strip()[:1000]
+    return None
+
+
+def _ending(log: str) -> str:
+    """From the last exception on, so that warnings and errors that were survived do not count."""
+    found = list(_EXCEPTION.finditer(log))
+    return log[found[-1].start() :] if found else "\n".join(log.splitlines()[-LAST_WORDS:])

@@ -1,0 +1,22 @@
+"""Which samples each step takes. It depends on the seed and the epoch, and never on the ranks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def steps_per_epoch(samples: int, batch_size: int) -> int:
+    return -(-samples // batch_size)
+
+
+def epoch_batches(samples: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+    """Every sample once."""
+    return in_batches(np.random.default_rng([seed, epoch]).permutation(samples), batch_size)
+
+
+def in_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    batches = np.split(order, range(batch_size, len(order), batch_size))
+    if len(batches) > 1 and len(batches[-1]) < batch_size // 2:
+        # A step on a handful of samples is noise, so the last two share theirs.
+        batches[-2:] = np.array_split(np.concatenate(batches[-2:]), 2)
+    return batches

@@ -1,0 +1,41 @@
+"""Which checkpoints a job has. One counts once its marker is there, which is written last."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+FOLDER = "checkpoints"
+MARKER = "complete.json"
+_NAME = re.compile(r"(\d+)-step-(\d+)")
+
+
+class Saved(NamedTuple):
+    serial: int  # a step may be saved twice: before and after the epoch is scored
+    step: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.serial:06}-step-{self.step}"
+
+
+def among(names: Iterable[str]) -> list[Saved]:
+    """The checkpoints that these folders' names stand for, oldest first."""
+    return sorted(Saved(int(m[1]), int(m[2])) for name in names if (m := _NAME.fullmatch(name)))
+
+
+def complete(folder: Path) -> list[Saved]:
+    return among(marker.parent.name for marker in folder.glob(f"*/{MARKER}"))
+
+
+def newest_step(files: Iterable[str]) -> int:
+    """From the relative paths of the files in a folder of checkpoints; 0 without any."""
+    found = among(name.removesuffix(f"/{MARKER}") for name in files)
+    return found[-1].step if found else 0
+
+
+def step_reached(job_folder: Path) -> int:
+    found = complete(job_folder / FOLDER)
+    return found[-1].step if found else 0
