@@ -10,9 +10,13 @@ from hypothesis import HealthCheck, settings
 from tests import helpers
 from tests.team_server import team_server
 from trainway import mlflow_store
+from trainway.data.packing import pack
+from trainway.data.register import register
+from trainway.data.store import Store
 from trainway.home import Home
 from trainway.privacy import turn_telemetry_off
 from trainway.runtime import brisk
+from trainway.spec.model import Data
 
 brisk.collect_rarely()
 turn_telemetry_off()
@@ -85,6 +89,16 @@ def colours(tmp_path_factory):
     helpers.write_pictures(folder / "train", 12)
     helpers.write_pictures(folder / "val", 7, seed=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def shards(new_home, colours):
+    home = new_home()
+    digest = register(home, "colours", Data(source=str(colours))).digest
+    return {
+        "both": pack(Store(home), digest, ["train", "val"], 12),
+        "train": pack(Store(home), digest, ["train"], 12),
+    }
 
 
 @pytest.fixture(scope="session")

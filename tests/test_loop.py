@@ -17,13 +17,10 @@ from training.image import augment, network
 from training.image.prepare import prepare
 from training.image.recipe import Recipe
 from training.optimization import learning_rate
-from trainway.data.packing import pack
-from trainway.data.register import register
-from trainway.data.store import Store
 from trainway.errors import BadInput, TrainwayError
 from trainway.runtime.order import epoch_batches, steps_per_epoch
 from trainway.spec.load import load_spec
-from trainway.spec.model import Augment, Data, EarlyStopping, Model, Train
+from trainway.spec.model import Augment, EarlyStopping, Model, Train
 
 PLAIN = [
     "model.args={batch_norm: false, dropout: 0, width: 4}",
@@ -31,16 +28,6 @@ PLAIN = [
     "train.epochs=2",
 ]
 ALL_AUGMENTS = "train.augment={color: 0.4, erase: 0.5}"
-
-
-@pytest.fixture(scope="module")
-def shards(new_home, colours):
-    home = new_home()
-    digest = register(home, "colours", Data(source=str(colours))).digest
-    return {
-        "both": pack(Store(home), digest, ["train", "val"], 12),
-        "train": pack(Store(home), digest, ["train"], 12),
-    }
 
 
 def settings(*overrides):

@@ -172,8 +172,9 @@ def test_a_model_logged_to_mlflow_is_registered_and_loads(home, tmp_path):
 import mlflow, sklearn.dummy
 model = sklearn.dummy.DummyRegressor().fit([[0], [1]], [2, 4])
 mlflow.sklearn.log_model(model, name="m", pip_requirements=["scikit-learn"])
+mlflow.log_metric("accuracy", 0.5)
 """
-    run_stages(home, project(tmp_path / "code", script), QUICK)
+    assert run_stages(home, project(tmp_path / "code", script), QUICK).read().gate["score"] == 0.5
     registry = Registry(home)
     assert mlflow.pyfunc.load_model(registry.download(registry.find("spec"))).predict([[0]]) == [3]
 

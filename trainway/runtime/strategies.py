@@ -52,7 +52,8 @@ def wrap(
     elif world.size > 1:
         _shard(model, world, shape, tensor_plan, reshard_after_forward, precision)
     if compile:
-        model.compile()  # in place, so the names of the weights stay as they are
+        # This keeps the weights' names. So would `model.compile()`, which skips a `Sequential`.
+        unwrapped(model).forward = torch.compile(unwrapped(model).forward)
     return model
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 def _adapt(mlflow: Any) -> None:
     set_experiment, set_tracking_uri = mlflow.set_experiment, mlflow.set_tracking_uri
+    start_run, run_id = mlflow.start_run, os.environ.get("MLFLOW_RUN_ID")
     uri, own = os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("MLFLOW_EXPERIMENT_ID")
 
     @functools.wraps(set_experiment)
@@ -33,6 +34,25 @@ def _adapt(mlflow: Any) -> None:
             for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):
                 os.environ.pop(name, None)
 
+    log_model = mlflow.models.Model.log.__func__
+
+    @functools.wraps(log_model)
+    def log_within_the_run(*args: Any, **kwargs: Any) -> Any:
+        """Unlike a metric, a model that is logged outside `start_run` would belong to no run."""
+        if not own or mlflow.active_run():
+            return log_model(*args, **kwargs)
+        with mlflow.start_run():
+            return log_model(*args, **kwargs)
+
+    @functools.wraps(start_run)
+    def join_the_run(*args: Any, **kwargs: Any) -> Any:
+        """MLflow forgets the variable after one use, and the next call would make another run."""
+        if own and run_id and not mlflow.active_run():
+            os.environ["MLFLOW_RUN_ID"] = run_id
+        return start_run(*args, **kwargs)
+
+    mlflow.models.Model.log = classmethod(log_within_the_run)
+    mlflow.start_run = mlflow.tracking.fluent.start_run = join_the_run
     mlflow.set_experiment, mlflow.set_tracking_uri = keep_the_experiment, leave_the_run
     if "MLFLOW_TRACKING_API_KEY" in os.environ:
         from trainway.api_key import send_api_key

@@ -1,0 +1,94 @@
+"""Finding a run's processes, and checking what a disturbed run has left."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+
+import psutil
+import torch
+import torch.distributed.checkpoint as dcp
+
+from tests import helpers
+from trainway.registry import Registry
+from trainway.runs.tracking import Tracking
+from trainway.runtime import saved
+
+
+def role_of(process):
+    words = " ".join(process.cmdline())
+    roles = {"trainway.runtime.runner": "runner", "torch.distributed.run": "launcher"}
+    if found := next((role for mark, role in roles.items() if mark in words), None):
+        return found
+    if process.environ().get("RANK") and "trainway.runtime.rank" in words:
+        return f"wrapper {process.environ()['RANK']}"
+    return f"rank {process.environ().get('RANK')}"
+
+
+def process_of(run, role):
+    """The oldest in this role, so not a rank's own workers."""
+
+    def found():
+        for process in sorted(psutil.process_iter(), key=lambda process: process.pid):
+            with suppress(psutil.Error):
+                if process.cwd().startswith(str(run.folder)) and role_of(process) == role:
+                    return process
+
+    return helpers.wait_for(found)
+
+
+def step_saved(run):
+    return saved.step_reached(run.folder / "train")
+
+
+def after_a_new_checkpoint(run, attempt):
+    """Wait until this attempt has saved, and return that step."""
+    folder = run.folder / f"train/attempts/{attempt:04}"
+    helpers.wait_for(lambda: (folder / "rank-0.saver.json").exists())
+    before = step_saved(run)
+    return helpers.wait_for(lambda: step_saved(run) > before and step_saved(run))
+
+
+def driven_beside(run):
+    """The run's stages on a thread; a future of its record."""
+    ending = Future()
+
+    def drive():
+        try:
+            ending.set_result(helpers.drive(run).read())
+        except Exception as error:  # noqa: BLE001
+            ending.set_exception(error)
+
+    threading.Thread(target=drive, daemon=True).start()
+    return ending
+
+
+def last_state(run):
+    """The weights and the optimizer's state in the final checkpoint."""
+    folder = run.folder / "train" / saved.FOLDER
+    reader = dcp.FileSystemReader(folder / saved.complete(folder)[-1].name)
+    shapes = reader.read_metadata().state_dict_metadata
+    state = {name: torch.empty(about.size) for name, about in shapes.items()}
+    dcp.load(state, storage_reader=reader, no_dist=True)
+    return state
+
+
+def curve(run, name="train/loss"):
+    tracking = Tracking(run)
+    points = tracking.client.get_metric_history(tracking.run_id, name)
+    return sorted((point.step, point.value) for point in points)
+
+
+def counts(run):
+    """The states of its MLflow runs, and the number of its model versions."""
+    record, client = run.read(), Tracking(run).client
+    tracked = client.search_runs(
+        [record.mlflow["experiment_id"]], f"tags.`trainway.run_id` = '{run.id}'"
+    )
+    versions = Registry(run.home).versions(record.model["name"])
+    own = sum(version.tags["trainway.run_id"] == run.id for version in versions)
+    return [found.info.status for found in tracked], own
+
+
+def assert_one_of_each(run):
+    assert counts(run) == (["FINISHED"], 1)
+    assert helpers.processes_of(run.folder) == []
