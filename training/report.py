@@ -58,7 +58,8 @@ class Report:
         if not self.pending:
             return
         table = torch.stack([torch.stack([*sums.values()]) for _, sums, _, _ in self.pending])
-        rows = (self.world.all_reduce(table) / self.world.tensor_size).tolist()
+        # In doubles, the order of summing does not show, so a resumed run draws the same curve.
+        rows = (self.world.all_reduce(table.cpu().double()) / self.world.tensor_size).tolist()
         speed = self.samples / (time.perf_counter() - self.flushed)
         for (step, names, weight, lr), row in zip(self.pending, rows, strict=True):
             sums = dict(zip(names, row, strict=True))

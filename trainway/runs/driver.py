@@ -91,6 +91,12 @@ def _reopen(run: Run) -> None:
     """Starting a cancelled run again takes the cancellation back."""
     if run.read().status == "cancelled":
         run.request_cancel(False)
+    for name, entry in run.read().jobs.items() if run.read().error else ():
+        # On a full disk, the driver may have failed before it saw its job do so.
+        state = run.target.status(entry.folder, entry.id or "").state
+        if state.is_final and state != "succeeded":
+            with run.editing() as record:
+                record.jobs[name].closed = True
     run.update(status="running", error=None, exit_status=None, owner=None)
     run.stop_if_cancelled()
 
