@@ -23,8 +23,8 @@ from trainway.runtime import world as worlds
 from trainway.runtime.job import STOPPED, STOPPING_SIGNALS
 from trainway.runtime.world import World
 
-AGREE_SECONDS = 0.2  # ranks compare notes about this often,
-MOST_STEPS_UNAGREED = 20  # and at least so
+AGREE_SECONDS = 1  # ranks compare notes about this often,
+MOST_STEPS_UNAGREED = 50  # and at least so
 LEAST_SECONDS_APART = 2  # for the saves at epochs' ends
 RANDOM = "random state"
 
