@@ -96,13 +96,20 @@ def strike(run: Run, moment: str, victim: str, delay: float) -> dict[str, Any] |
 
 
 def writing(run: Run) -> Path | None:
-    newer = (f for f in unfinished_saves(run) if saved.among([f.name])[0].step > faults.step_saved(run))
+    newer = (
+        f for f in unfinished_saves(run) if saved.among([f.name])[0].step > faults.step_saved(run)
+    )
     return next(newer, None)
 
 
 def trial(home: Home, calm: Run, seed: int) -> dict[str, Any]:
-    chance, seconds = random.Random(seed), {k: v.seconds or 0 for k, v in calm.read().stages.items()}
-    moment = ["save", "checkpoint", STAGES[seed // 5 % 6], "checkpoint", STAGES[seed // 5 % 3 + 3]][seed % 5]
+    chance, seconds = (
+        random.Random(seed),
+        {k: v.seconds or 0 for k, v in calm.read().stages.items()},
+    )
+    moment = ["save", "checkpoint", STAGES[seed // 5 % 6], "checkpoint", STAGES[seed // 5 % 3 + 3]][
+        seed % 5
+    ]
     has_ranks = moment not in ("dataset", "environment", "compute", "registration")
     victim = chance.choice(VICTIMS[: 2 if moment == "save" else 4]) if has_ranks else "flow"
     span = seconds.get(moment, calm.read().seconds["training"] * 0.6)
@@ -142,7 +149,9 @@ def campaign(home: Home, runs: int, at_once: int) -> dict[str, Any]:
     return {
         "runs": len(results),
         "as_undisturbed": sum(not result["problems"] for result in results),
-        "after_a_checkpoint": sum(bool(r["saved_step"]) and r["stage"] == "training" for r in results),
+        "after_a_checkpoint": sum(
+            bool(r["saved_step"]) and r["stage"] == "training" for r in results
+        ),
         "during_a_save": sum(result["during_save"] for result in results),
         "victims": Counter(result["victim"].split()[0] for result in results),
         "stages": Counter(result["stage"] for result in results),

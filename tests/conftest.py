@@ -7,7 +7,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import helpers
+from tests import clusters, helpers
 from tests.team_server import team_server
 from trainway import mlflow_store
 from trainway.data.packing import pack
@@ -108,14 +108,24 @@ def slurm():
         pytest.skip("needs Slurm's packages, and root")
     script = helpers.ROOT / "tests" / "slurm-cluster"
     with tempfile.TemporaryDirectory() as folder:  # a short path, since it holds sockets
-        subprocess.run(
-            [script, "up", folder], check=True, env=os.environ | {"SLURM_CLUSTER_ACCOUNTING": "0"}
-        )
+        subprocess.run([script, "up", folder], check=True)
         try:
             words = shlex.split(subprocess.check_output([script, "env", folder], text=True))
             yield dict(word.split("=", 1) for word in words if word != "export")
         finally:
             subprocess.run([script, "down", folder], check=True)
+
+
+@pytest.fixture
+def on_slurm(slurm, monkeypatch):
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="session")
+def login(slurm, tmp_path_factory):
+    with clusters.sshd(tmp_path_factory.mktemp("ssh"), slurm) as served:
+        yield served
 
 
 @pytest.fixture(scope="session")

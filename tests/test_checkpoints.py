@@ -114,10 +114,11 @@ def test_another_model_is_refused_by_name():
         save_steps(2, width=3)
 
 
-def test_weights_that_have_diverged_are_not_saved():
+@pytest.mark.parametrize("value", ["nan", "inf"])
+def test_weights_that_have_diverged_are_not_saved(value):
     checkpoint, model, _ = small_checkpoint()
     checkpoint.step()
-    torch.nn.init.constant_(model.weight, float("nan"))
+    torch.nn.init.constant_(model.weight, float(value))
     checkpoint.step()
     checkpoint.finish()
     assert saved.step_reached(Path()) == 1
@@ -157,6 +158,15 @@ def test_the_sampler_skips_and_repeats_nothing(samples, batch_size, before, afte
     assert first + read(samples, batch_size, after, state)[0] == whole
     assert sorted(index for index, _ in whole) == list(range(samples))
     assert torch.equal(outer, torch.get_rng_state())
+
+
+def test_an_epoch_that_was_broken_out_of_is_not_entered_again():
+    sampler = trainway.Sampler(Drawing(20), 4, world=ALONE)
+    checkpoint = trainway.Checkpoint(sampler=sampler, world=ALONE)
+    next(iter(sampler))
+    checkpoint.epoch()
+    checkpoint.finish()
+    assert (list(sampler.epochs(3)), len(list(sampler))) == ([1, 2], 5)
 
 
 def test_the_sampler_refuses_another_batch_size():

@@ -42,6 +42,19 @@ def outcomes(program, ranks=2, launcher="mpiexec", **fields):
     ("fault", "kind", "words", "attempts"),
     [
         ("[][0]", "exception", "IndexError: list index", 1),
+        ("next(iter([]))", "exception", "StopIteration", 1),
+        (
+            "raise ConnectionResetError('Connection reset by peer')",
+            "exception",
+            "ConnectionResetError",
+            1,
+        ),
+        (
+            "print('ImportError: survived', flush=True); os.kill(os.getpid(), 9)",
+            "killed",
+            "SIGKILL",
+            3,
+        ),
         ("import absent", "missing-package", "No module named 'absent'", 1),
         ("bytearray(2**50)", "host-memory", "out of memory: MemoryError", 1),
         ("os.kill(os.getpid(), 9)", "killed", "SIGKILL. 3 attempts in a row", 3),
@@ -71,6 +84,14 @@ os._exit(1)
 """
     )
     assert (end["error"]["rank"], end["error"]["cause"]) == (1, "ValueError: bad shape")
+
+
+def test_a_script_that_answers_sigterm_with_status_0_has_not_finished():
+    program = """
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+if attempt == 1: os.kill(os.getppid(), signal.SIGTERM); time.sleep(600)
+"""
+    assert [end["state"] for end in outcomes(program, 1, "none")] == ["preempted", "succeeded"]
 
 
 def test_progress_resets_the_limit():
@@ -134,7 +155,11 @@ def test_a_hang_is_traced_to_its_rank_and_a_long_evaluation_is_none():
     hung, ended = outcomes(
         TRAINING
         + """
-if attempt == 1 and rank == 1: stuck_here()
+if attempt == 1:
+    checkpoint = trainway.Checkpoint(model=wrapped)
+    if rank == 1: stuck_here()
+    checkpoint.save()
+    checkpoint.wait()
 until = time.monotonic() + 6
 while attempt == 2 and rank == 0 and time.monotonic() < until:
     torch.nn.Sequential(model, torch.nn.Tanh())(torch.ones(300, 300))
@@ -156,7 +181,9 @@ def test_a_frozen_rank_is_named_a_slow_one_draws_a_warning_and_compiling_is_no_h
         + """
 if attempt == 1 and rank == 0: os.kill(os.getpid(), signal.SIGSTOP)
 steps(1)
-with trainway.busy(): import torch._dynamo
+with trainway.busy():
+    import ctypes, torch._dynamo
+    ctypes.PyDLL(None).sleep(6)  # it holds Python's lock
 torch.compile(lambda x: x + 1, backend=lambda graph, inputs: time.sleep(6) or graph)(torch.ones(1))
 while not world.broadcast(any(pathlib.Path("attempts").glob("*/warning-*"))):
     time.sleep(0.1 * rank)

@@ -53,7 +53,8 @@ def test_a_run_trains_in_a_venv_that_is_then_reused(home, colours, tmp_path):
         in (registry.download(registry.find("colours")) / "requirements.txt").read_text()
     )
     calls = []
-    again = run.target.build_environment(define(run.spec.environment, [], home), calls.append)
+    definition = define(run.spec.environment, [], home)
+    again = run.target.build_environment(definition, run.spec.compute, calls.append)
     assert (again.python, calls) == (run.read().environment["python"], [])
 
 

@@ -11,9 +11,13 @@ from tests.faults import after_a_new_checkpoint, curve, driven_beside, process_o
 from tests.helpers import ROOT, difference, run_stages
 from trainway.errors import BadInput, TrainwayError
 from trainway.packages import weights_sha256
+from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
 from trainway.resuming import prepare_to_resume
+from trainway.runs import driver
+from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
 from trainway.starting import open_run
 
 NOISY = [
@@ -100,6 +104,28 @@ def test_a_finished_run_is_extended_on_another_number_of_ranks(finished):
         first.model["weights_sha256"],
         record.model["weights_sha256"],
     ]
+
+
+def test_cancelling_a_run_without_a_flow_keeps_what_its_job_had_done(home, tmp_path):
+    (tmp_path / "count.py").write_text(
+        "import os, time\nfrom trainway.runtime.events import EventLog\n"
+        "for step in (1, 2, 3): EventLog.of_this_job().write('metrics', step=step, values={'n': step})\n"
+        "open('../counted', 'w'); time.sleep(600)"
+    )
+    (tmp_path / "s.yaml").write_text(
+        "recipe: script\nscript: {command: count.py}\ncompute: {launcher: mpiexec}"
+    )
+    run = open_run(home, "s.yaml")
+    Tracking.begin(run)
+    for stage in helpers.STAGES[:3]:
+        stage(run)
+    job = RECIPES["script"].training_job(home, run.read(), run.target)
+    with run.editing() as record:
+        record.jobs["train"] = JobEntry(folder=job.folder, id=run.target.submit(job))
+        record.stages["training"].state = "running"
+    helpers.wait_for((run.folder / "train/counted").exists)
+    driver.cancel(run)
+    assert (run.read().step, curve(run, "n")) == (3, [(1, 1), (2, 2), (3, 3)])
 
 
 @pytest.mark.slow

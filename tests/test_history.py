@@ -123,11 +123,17 @@ def test_a_tracker_that_hangs_holds_nothing_up(monkeypatch, capsys):
 
 
 def test_the_csv_header_grows(tmp_path):
-    tracker = trackers.Csv(trackers.About("p", {}, tmp_path))
-    for step, values in enumerate([{"a": -1e-07}, {"a": 2.0}, {"=b": 3.0}, {"c": 4.0}]):
+    for step, values in enumerate([{"a": -1e-07}, {"a": 2.0}, {"=b": 3.0}, {"time": 4.0}]):
+        tracker = trackers.Csv(trackers.About("p", {}, tmp_path))
         tracker.send([trackers.Entry(step, 0, values)])
     lines = (tmp_path / "history.csv").read_text().splitlines()
-    assert lines == ["step,time,a,'=b,c", "0,0,-1e-07,,", "1,0,2.0,,", "2,0,,3.0,", "3,0,,,4.0"]
+    assert lines == [
+        "step,time,a,'=b,metric/time",
+        "0,0,-1e-07,,",
+        "1,0,2.0,,",
+        "2,0,,3.0,",
+        "3,0,,,4.0",
+    ]
 
 
 def test_mistakes_are_named():

@@ -105,6 +105,8 @@ def test_a_script_gets_its_data_and_arguments_and_is_judged_by_its_metrics_file(
         (["best.onnx", "log.txt"], None, {"best.onnx"}),
         (["runs/net/a.onnx", "runs/net/config.json", "log.txt"], None, {"a.onnx", "config.json"}),
         (["a.onnx", "b.weights"], "*.weights", {"b.weights"}),
+        (["../output/args.json", "model.pkl"], None, {"model.pkl"}),
+        (["../output/args.json"], None, None),
         (["a.onnx"], "absent", "left no absent"),
     ],
 )
@@ -122,6 +124,27 @@ def test_what_counts_as_the_model(home, tmp_path, writes, setting, expected):
     else:
         record = run_stages(home, spec, QUICK).read()
         assert (record.status, record.model, record.dataset) == ("succeeded", None, None)
+
+
+def test_a_script_cannot_spoil_its_data_and_a_diverged_one_is_not_promoted(home, tmp_path):
+    script = """
+import os, pathlib, sys
+(file,) = pathlib.Path(sys.argv[1]).iterdir()
+assert file.read_text() == "first"
+file.chmod(0o644), file.write_text("spoilt"), file.with_name("cache").touch()
+open("model.pkl", "w"), open("metrics.json", "w").write('{"loss": NaN}')
+"""
+    spec = project(
+        tmp_path / "code", script, script={"command": "train.py {data}"}, data={"source": "raw"}
+    )
+    (spec.parent / "raw").mkdir()
+    (spec.parent / "raw/a.bin").write_text("first")
+    for _ in range(2):
+        record = run_stages(home, spec, [*QUICK, "gate.metric=loss"]).read()
+        assert (record.exit_status, record.model["reason"]) == (
+            3,
+            "Not promoted: its loss is not finite.",
+        )
 
 
 def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
@@ -143,7 +166,7 @@ def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
 def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
     evaluate = (
         "import os, sys\nright = int(open(sys.argv[1]).read())\nids = [*range(4), *[0] * ('TWICE' in os.environ)]\n"
-        "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},a,{\"ab\"[n >= right]}\\n' for n in ids))"
+        "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},1,{float(n < right)}\\n' for n in ids))"
     )
     lines = {
         "command": "python train.py {output}/m.net {right}",
@@ -169,12 +192,16 @@ def test_a_model_logged_to_mlflow_is_registered_and_loads(home, tmp_path):
     import mlflow
 
     script = """
-import mlflow, sklearn.dummy
+import mlflow, os, sklearn.dummy
+rank = int(os.environ["RANK"])
 model = sklearn.dummy.DummyRegressor().fit([[0], [1]], [2, 4])
 mlflow.sklearn.log_model(model, name="m", pip_requirements=["scikit-learn"])
-mlflow.log_metric("accuracy", 0.5)
+mlflow.log_params({"name": "mine", "seed": rank})
+mlflow.log_param("seed", 7)
+mlflow.log_metric("accuracy", 0.5 + rank, step=rank)
 """
-    assert run_stages(home, project(tmp_path / "code", script), QUICK).read().gate["score"] == 0.5
+    spec = project(tmp_path / "code", script, compute={"processes_per_node": 2})
+    assert run_stages(home, spec, QUICK).read().gate["score"] == 0.5
     registry = Registry(home)
     assert mlflow.pyfunc.load_model(registry.download(registry.find("spec"))).predict([[0]]) == [3]
 

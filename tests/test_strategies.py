@@ -1,5 +1,7 @@
 """Each strategy on real ranks, against one process."""
 
+import copy
+import pickle
 import sys
 
 import pytest
@@ -109,6 +111,13 @@ def test_tensor_parallel_ranks_must_read_the_same_samples():
         "launch", "--json", "-n", 2, "--", sys.executable, "-c", WRONG_BATCHES, status=1
     )["error"]
     assert "given different samples" in error["cause"]
+
+
+def test_a_copy_of_a_wrapped_model_uses_its_own_weights():
+    model = trainway.wrap(torch.nn.Linear(2, 1, bias=False), precision="bf16", world=ALONE)
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        torch.nn.init.zeros_(twin.weight)
+        assert twin(torch.ones(2)).item() == 0 != model(torch.ones(2)).item()
 
 
 def test_bf16_computes_in_bf16_and_keeps_fp32_weights():

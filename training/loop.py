@@ -15,7 +15,7 @@ import torch
 
 from training import batches
 from training.early_stopping import Best
-from training.optimization import build_optimizer, compute_dtype, learning_rate
+from training.optimization import build_optimizer, compute_dtype, is_native_on_cpu, learning_rate
 from training.recipe import Batch, Piece, Recipe
 from training.report import Report, diverged
 from trainway.checkpoints.checkpoint import Checkpoint
@@ -38,7 +38,6 @@ class Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(train.seed)  # the same at any number of ranks
             model = recipe.build_model()
-        world.tensor_size = 1
         self.model = wrap(
             model,
             train.strategy,
@@ -61,6 +60,10 @@ class Trainer:
         ranks than 0 get none."""
         rule, checkpoint = self.train.early_stopping, self._restored(report, folder)
         report.start(self.step, self.total)
+        if self.world.device.type == "cpu" and not is_native_on_cpu(self.dtype):
+            report.say(
+                f"Warning: this CPU emulates {self.train.precision}, which is far slower than fp32."
+            )
         while self.scored_step < self.total and not (reason := self._reason_to_stop()):
             epoch = self.scored_step // self.per_epoch + 1
             self.model.train()

@@ -52,3 +52,10 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
     return torch.bfloat16 if device.type == "xpu" else torch.float32
+
+
+def is_native_on_cpu(dtype: torch.dtype) -> bool:
+    if dtype == torch.float32 or not torch.backends.mkldnn.is_available():
+        return True
+    name = "bf16" if dtype == torch.bfloat16 else "fp16"
+    return getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()

@@ -7,11 +7,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from training.answers import answer
 from training.evaluate import SCORERS
 from training.packages import load_package
 from training.probe import accelerator
 from trainway.files import read_json
+from trainway.runtime.answers import answer
 
 
 def predict(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from training.loop import Trainer
 from training.recipe import load_recipe
 from training.report import Report
 from trainway.history.history import History
-from trainway.runtime import heartbeat, saved
+from trainway.runtime import heartbeat, saved, staging
 from trainway.runtime.job import Job
 from trainway.runtime.world import cleanup, setup
 from trainway.spec.model import Spec
@@ -21,6 +22,7 @@ from trainway.spec.model import Spec
 def main(job: Job) -> None:
     spec = Spec.model_validate(job.settings["spec"])
     inputs = {name: Path(path) for name, path in job.settings["inputs"].items()}
+    inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
     world = setup(spec.train.seed)
     torch.backends.cudnn.benchmark = True
     recipe = load_recipe(spec, inputs)

@@ -71,7 +71,10 @@ def ask(
         run_logged([*brisk.command(python, module), name], folder / "log", label, progress, env=env)
         if not (folder / "reply.json").exists():
             raise TrainwayError(f"{label} failed:\n{last_lines(folder / 'log')}")
-        reply = read_json(folder / "reply.json")
+        return reply_in(read_json(folder / "reply.json"))
+
+
+def reply_in(reply: Mapping[str, Any]) -> Any:
     if "error" in reply:
         raise BadInput(reply["error"]["cause"], reply["error"]["advice"])
     return reply["value"]

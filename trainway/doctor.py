@@ -38,8 +38,11 @@ class Finding:
     measured: dict[str, Any] = field(default_factory=dict)
 
 
-def examine() -> Iterator[tuple[str, Finding]]:
-    for name, check in CHECKS.items():
+Checks = dict[str, Callable[[], Finding]]
+
+
+def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
+    for name, check in checks.items():
         try:
             yield name, check()
         except TrainwayError as error:
@@ -73,6 +76,13 @@ def _torch() -> Finding:
 def _devices() -> Finding:
     node = this_machine("auto", sys.executable)
     detail = f"{node.cores} usable cores, {node.memory / 2**30:.0f} GiB"
+    wanted = os.environ.get("TORCH_DEVICE") or "auto"
+    if wanted.partition(":")[0].lower() not in ("auto", "cpu", node.device):
+        return Finding(
+            f"TORCH_DEVICE is {wanted}, which torch does not see",
+            "failed",
+            "Unset it, or check the driver.",
+        )
     if (
         node.device == "cpu"
         and shutil.which("nvidia-smi")
@@ -179,7 +189,10 @@ def _all_reduce() -> Finding:
         program = [*brisk.command(sys.executable, "training.all_reduce"), str(result)]
         if run_logged(_launched("--", *program), log, "All-reduce", env=env):
             return Finding(f"two ranks failed: {last_lines(log, 1)}", "failed", remedy)
-        found = read_json(result)
+        return all_reduce_finding(read_json(result), remedy)
+
+
+def all_reduce_finding(found: dict[str, Any], remedy: str) -> Finding:
     detail = "{ranks} ranks on {device}, {backend} over {transport}".format(**found)
     detail += f", {found['bytes_per_second'] / 1e9:.2f} GB/s"
     return (
@@ -189,7 +202,7 @@ def _all_reduce() -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[[], Finding]] = {
+CHECKS: Checks = {
     "torch": _torch,
     "devices": _devices,
     "mpi": _mpi,

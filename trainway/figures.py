@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -39,18 +41,20 @@ def confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) ->
     _save(figure, path)
 
 
-def worst_mistakes(rows: Sequence[Row], picture: Callable[[str], Image.Image], path: Path) -> None:
+def worst_mistakes(
+    rows: Sequence[Row], thumbnails: Callable[[list[str]], list[str]], path: Path
+) -> None:
+    """`thumbnails` gives the pictures of some ids, in base 64."""
     wrong = [row for row in rows if row["label"] != row["prediction"]]
     worst = sorted(wrong, key=lambda row: -row["loss"])[:MOST_MISTAKES]
     lines = max(1, -(-len(worst) // COLUMNS))
     figure = Figure((2 * COLUMNS, 2.4 * lines + 0.4))
     figure.suptitle(f"Mistakes: {len(wrong):,} of {len(rows):,}, worst first")
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.95 / figure.get_figheight(), 0.08, 0.35)
-    for number, row in enumerate(worst, 1):
+    pictures = thumbnails([row["id"] for row in worst])
+    for number, (row, picture) in enumerate(zip(worst, pictures, strict=True), 1):
         axes = figure.add_subplot(lines, COLUMNS, number)
-        shown = picture(row["id"])
-        shown.thumbnail((256, 256))
-        axes.imshow(shown)
+        axes.imshow(Image.open(io.BytesIO(base64.b64decode(picture))))
         said = f"said {_short(row['prediction'])} ({row['probability']:.0%})"
         caption = f"{_short(row['id'].rpartition('/')[2], 30)}\nis {_short(row['label'])}\n{said}"
         axes.set_title(caption, size=8, parse_math=False)

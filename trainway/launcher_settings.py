@@ -54,4 +54,4 @@ def mistakes(spec: Spec) -> Iterator[Mistake]:
     if compute.rendezvous == "etcd" and not compute.rendezvous_endpoint:
         yield Mistake("compute.rendezvous_endpoint", None, "etcd needs its address, as HOST:PORT.")
     if compute.backend == "mpi" and compute.launcher not in ("mpiexec", "srun"):
-        yield Mistake("compute.backend", "mpi", "this needs compute.launcher=mpiexec.")
+        yield Mistake("compute.backend", "mpi", "this needs compute.launcher=mpiexec or srun.")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from trainway.runtime import brisk
-from trainway.runtime.job import Job
+from trainway.runtime.job import Job, Topology
 
 # Every rank starts in this module, which reads the program from the job's file. So no launcher
 # ever parses or expands the user's arguments.
@@ -32,72 +32,88 @@ class Command:
     env: dict[str, str] = field(default_factory=dict)  # defaults, which the job's own override
 
 
+def tasks_per_node(launcher: str, topology: Topology) -> int:
+    """The scheduler starts each rank itself, or else one launcher on each node."""
+    return topology.processes_per_node if launcher in ("srun", "mpiexec") else 1
+
+
+def _spread(job: Job, argv: list[str]) -> list[str]:
+    """The command that runs `argv` as each task of the allocation."""
+    shape, tasks = job.topology, tasks_per_node(job.launcher, job.topology)
+    own = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
+    task = [*job.options.get("task_prefix", []), *argv]
+    if job.scheduler == "slurm" or job.launcher == "srun":
+        options = [
+            f"--nodes={shape.nodes}",
+            f"--ntasks={shape.nodes * tasks}",
+            f"--ntasks-per-node={tasks}",
+            # Since 22.05, srun does not inherit it.
+            f"--cpus-per-task={shape.processes_per_node * shape.threads // tasks}",
+            "--kill-on-bad-exit=1",
+            "--export=ALL",
+        ]
+        return ["srun", *options, *job.options.get("srun_args", []), *own, *task]
+    if job.launcher != "mpiexec" and shape.nodes == 1:
+        return task
+    # A host file with a line for each task is the one placement that every mpiexec understands.
+    hosts = ["-hostfile", HOST_FILE] if job.scheduler or HOST_FILE in job.files else []
+    return ["mpiexec", "-n", str(shape.nodes * tasks), *hosts, *own, *task]
+
+
+def _meeting_place(job: Job) -> tuple[str, str]:
+    """With port 0 the system chooses. Several nodes must all be told one, which the runner finds."""
+    if job.topology.nodes == 1:
+        return "127.0.0.1", "0"
+    return job.options.get("host", "$TRAINWAY_FIRST_HOST"), str(
+        job.options.get("port", "FREE_PORT")
+    )
+
+
 def torchrun(job: Job) -> Command:
-    # Port 0 lets the system choose one, so two jobs on a machine never clash.
     backend = "etcd-v2" if job.options.get("rendezvous") == "etcd" else "c10d"
     options = [
         f"--nnodes={job.topology.nodes}",
         f"--nproc-per-node={job.topology.processes_per_node}",
         f"--rdzv-backend={backend}",
-        f"--rdzv-endpoint={job.options.get('rendezvous_endpoint') or '127.0.0.1:0'}",
+        f"--rdzv-endpoint={job.options.get('rendezvous_endpoint') or ':'.join(_meeting_place(job))}",
         f"--rdzv-id={job.run_id}-{job.name}-{job.attempt}",
-        "--local-addr=127.0.0.1",
+        *["--local-addr=127.0.0.1"] * (job.topology.nodes == 1),
     ]
-    return Command(
-        [*brisk.command(job.python, "torch.distributed.run"), *options, *job.launcher_args, *RANK]
-    )
+    program = brisk.command(job.python, "torch.distributed.run")
+    return Command(_spread(job, [*program, *options, *job.launcher_args, *RANK]), OPEN_MPI)
 
 
 def accelerate(job: Job) -> Command:
+    (host, port), program = (
+        _meeting_place(job),
+        brisk.command(job.python, "accelerate.commands.launch"),
+    )
     options = [
         f"--config_file={ACCELERATE_CONFIG}",
         f"--num_machines={job.topology.nodes}",
         f"--num_processes={job.topology.ranks}",
-        "--main_process_port=0",
+        f"--main_process_port={port}",
     ]
+    if job.topology.nodes > 1:
+        program = [job.python, "-m", "trainway.runtime.node_rank", *program]
+        options += [f"--main_process_ip={host}", "--machine_rank={node}", "--rdzv_backend=c10d"]
     # On CPUs too, only this flag or a sharding configuration makes it start several processes.
     if job.topology.ranks > 1 and not job.options.get("accelerate_shards"):
         options.append("--multi_gpu")
-    return Command(
-        [
-            *brisk.command(job.python, "accelerate.commands.launch"),
-            *options,
-            *job.launcher_args,
-            *RANK,
-        ]
-    )
+    return Command(_spread(job, [*program, *options, *job.launcher_args, *RANK]), OPEN_MPI)
 
 
-def mpiexec(job: Job) -> Command:
-    # A host file with a line for each rank is the one placement that every mpiexec understands.
-    hosts = ["-hostfile", HOST_FILE] if HOST_FILE in job.files else []
-    options = ["-n", str(job.topology.ranks), *hosts]
-    return Command(["mpiexec", *options, *job.launcher_args, job.python, *RANK], OPEN_MPI)
-
-
-def srun(job: Job) -> Command:
-    options = [
-        f"--nodes={job.topology.nodes}",
-        f"--ntasks={job.topology.ranks}",
-        f"--ntasks-per-node={job.topology.processes_per_node}",
-        f"--cpus-per-task={job.topology.threads}",  # since 22.05, srun does not inherit it
-        "--kill-on-bad-exit=1",
-        "--export=ALL",
-    ]
-    return Command(["srun", *options, *job.launcher_args, job.python, *RANK])
-
-
-def alone(job: Job) -> Command:
-    """One process, in an environment that may have no torch."""
-    return Command([job.python, *RANK])
+def one_for_each_rank(job: Job) -> Command:
+    """Under Slurm, srun is MPI's launcher too. With `none` it is one process, which needs no torch."""
+    return Command(_spread(job, [job.python, *RANK]), OPEN_MPI)
 
 
 LAUNCHERS: dict[str, Callable[[Job], Command]] = {
     "torchrun": torchrun,
     "accelerate": accelerate,
-    "mpiexec": mpiexec,
-    "srun": srun,
-    "none": alone,
+    "mpiexec": one_for_each_rank,
+    "srun": one_for_each_rank,
+    "none": one_for_each_rank,
 }
 
 

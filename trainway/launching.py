@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -104,10 +105,15 @@ def launch(job: Job) -> dict[str, Any]:
     # The ranks read their job from this folder, so with several nodes it must be a shared one.
     parent = job.cwd if job.topology.nodes > 1 or job.launcher == "srun" else None
     variables = {name: os.environ.get(name, value) for name, value in job_variables(job).items()}
-    # With Trainway's venv not activated, `python` and `mpiexec` should still be found.
-    folders = os.environ.get("PATH", "").split(os.pathsep)
-    own = [] if (binaries := os.path.dirname(job.python)) in folders else [binaries]
-    os.environ.update(variables, PATH=os.pathsep.join([*own, *folders]))
+    # With Trainway's venv not activated, its `python` and `mpiexec` should still be found; but
+    # not before those of an environment or a module that is.
+    folders, own = os.environ.get("PATH", "").split(os.pathsep), os.path.dirname(job.python)
+    prefix = Path(shutil.which("python") or "/usr/bin/python").parents[1]
+    active = os.environ.get("LOADEDMODULES") or any(
+        (prefix / n).exists() for n in ("pyvenv.cfg", "conda-meta")
+    )
+    folders = [*folders, own] if active or own in folders else [own, *folders]
+    os.environ.update(variables, PATH=os.pathsep.join(folders))
     with tempfile.TemporaryDirectory(prefix=".trainway-launch-", dir=parent) as folder:
         # Open MPI does not pass the environment on to other nodes.
         job = replace(job, folder=folder, program_env=variables | {"PATH": os.environ["PATH"]})

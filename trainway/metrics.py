@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 
 CALIBRATION_BINS = 15
-_LOWER_IS_BETTER = ("loss", "error", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer")
+_LOWER_IS_BETTER = re.compile(
+    r"loss|error|perplexity|(?<![a-z])(err|ppl|nll|r?msl?e|s?mape|mae|wer|cer|fid|bpc|bpb|ece)(?![a-z])"
+)
 
 Row = dict[str, Any]
 
 
-def lower_is_better(metric: str) -> bool:
-    return any(word in _LOWER_IS_BETTER for word in re.split(r"[\W_]", metric.lower()))
+def lower_is_better(metric: str, direction: str = "auto") -> bool:
+    if direction != "auto":
+        return direction == "lower"
+    return bool(_LOWER_IS_BETTER.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower()))
 
 
-def lead(metric: str, score: float, other: float) -> float:
+def lead(metric: str, score: float, other: float, direction: str = "auto") -> float:
     """How much better `score` is than `other`."""
-    return other - score if lower_is_better(metric) else score - other
+    return other - score if lower_is_better(metric, direction) else score - other
 
 
 def confusion(rows: Sequence[Row], classes: Sequence[str]) -> tuple[list[str], np.ndarray]:

@@ -55,7 +55,8 @@ def import_mlflow() -> None:
     for name, value in CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
     send_api_key()
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    for name in ("mlflow", "urllib3.connectionpool"):
+        logging.getLogger(name).setLevel(logging.ERROR)
 
 
 @cache
@@ -105,7 +106,7 @@ def explained(uri: str) -> Iterator[None]:
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri):
-            reason = text.rpartition("Caused by ")[2].rpartition(">: ")[2].strip("()'\"")[:200]
+            reason = re.split(r"Caused by |>: |port=\d+\): ", text)[-1].strip("()'\"")[:200]
             advice = (
                 "Start it, correct MLFLOW_TRACKING_URI, or unset that to track on this machine."
             )

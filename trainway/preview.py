@@ -21,9 +21,10 @@ def preview(home: Home, spec: str, target: str | None, overrides: Sequence[str])
     """`RUN` stands for the run's id, and the inputs, which need the dataset, are left out."""
     record = draft(home, spec, target, overrides, "RUN")
     checked = Spec.model_validate(record.spec)
-    place = open_target(Profile.model_validate(record.profile), home)
+    place = open_target(Profile.model_validate(record.profile), home, offline=True)
     definition = definition_for(checked, home)
-    record.environment = {"digest": definition.digest, "python": place.python_for(definition)}
+    python = place.python_for(definition)
+    record.environment = {"digest": definition.digest, "python": python, "image": definition.image}
     # An environment that is not built yet cannot be asked about devices.
     warnings = size_up(home, record, place, place.python_for(Definition(definition.digest)))
     job = RECIPES[checked.recipe].training_job(home, record, place)
@@ -33,7 +34,7 @@ def preview(home: Home, spec: str, target: str | None, overrides: Sequence[str])
         "compute": record.compute,
         "batch": record.batch,
         "warnings": warnings,
-        "launcher": command_for(job).argv,
+        "launcher": command_for(place.adapt(job)).argv,
         "program": job.program,
         "files": place.render(job),
     }

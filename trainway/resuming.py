@@ -51,6 +51,10 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         if record.status == "succeeded" and not any(_under(key, LONGER) for key in changed):
             key = "script.params.NAME" if before.script else "train.epochs"
             raise BadInput(f"The run {run.id} has finished.", f"To extend it, add --set {key}=N.")
+        stopped_early = record.status == "succeeded" and record.step < (record.planned_steps or 0)
+        if stopped_early and not any(_under(key, ["train.early_stopping"]) for key in changed):
+            advice = "To extend it, also change train.early_stopping.patience or its target."
+            raise BadInput(f"The run {run.id} has stopped early, and would do so again.", advice)
         retrain = not all(_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
             stop_jobs(run, driver.CANCEL_SECONDS)

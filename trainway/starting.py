@@ -18,14 +18,15 @@ from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.record import Record
 from trainway.runs.run import Run, identity_of, new_run_id
-from trainway.spec.fields import DATASET_VERSION, check_name
+from trainway.spec.fields import DATASET_VERSION, ON_TARGET, check_name
 from trainway.spec.load import PATH_KEYS, load_spec
 from trainway.spec.mistakes import Mistake, missing
 from trainway.spec.model import Spec
 from trainway.stages.compute import fit
+from trainway.stages.environment import definition_for
 from trainway.targets.base import Target
 from trainway.targets.kinds import open_target
-from trainway.targets.profile import load_profile
+from trainway.targets.profile import Profile, load_profile
 
 
 def draft(
@@ -33,11 +34,12 @@ def draft(
 ) -> Record:
     """The record of a run that has not been stored."""
     checked = load_spec(spec, overrides, target, partial(machine_mistakes, home))
+    profile = load_profile(checked.compute.target, home)
     return Record(
         run_id=run_id,
         created=time.time(),
-        spec=checked.model_dump(mode="json"),
-        profile=load_profile(checked.compute.target, home).model_dump(mode="json"),
+        spec=profile.applied_to(checked).model_dump(mode="json"),
+        profile=profile.model_dump(mode="json"),
         library=snapshots.snapshot(home, snapshots.library_files()).name,
         owner=identity_of(),
     )
@@ -60,8 +62,19 @@ def open_run(
         for source in _sources(Spec.model_validate(record.spec)):
             if source.lower().startswith(("http://", "https://")):
                 require_available(source, home / "downloads")
+        _ask_the_target(home, record)
         run.create(record)
     return run
+
+
+def _ask_the_target(home: Home, record: Record) -> None:
+    """A request that could never run is refused before any data is read or any environment built."""
+    spec, place = (
+        Spec.model_validate(record.spec),
+        open_target(Profile.model_validate(record.profile), home),
+    )
+    if not place.is_this_machine:
+        place.provision(spec.compute, fit(spec, place, "", "")[0])
 
 
 def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
@@ -76,19 +89,44 @@ def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
         if problem := _source_problem(home, source):
             yield Mistake("data.source", source, problem)
     try:
-        place = open_target(load_profile(spec.compute.target, home), home)
+        profile = load_profile(spec.compute.target, home)
     except BadInput as error:
         yield Mistake("compute.target", spec.compute.target, str(error))
     else:
-        if not spec.environment.requirements:  # one that is not built cannot be asked about devices
+        spec, place = profile.applied_to(spec), open_target(profile, home, offline=True)
+        yield from _environment_mistakes(home, spec, place, profile)
+        if spec.compute.launcher == "srun" and profile.kind != "slurm":
+            yield Mistake("compute.launcher", "srun", "this needs a Slurm target. Use mpiexec.")
+        if spec.compute.backend == "mpi" and profile.kind == "slurm" and not profile.mpi:
+            yield Mistake(
+                "compute.backend", "mpi", "set `mpi: pmix` or `mpi: pmi2` in the profile."
+            )
+        # An environment that is not built yet cannot be asked about devices.
+        if not (spec.environment.is_own and place.is_this_machine):
             yield from _size_mistakes(home, spec, place)
     yield from launcher_settings.mistakes(spec)
-    if not spec.environment.requirements:
+    yield from RECIPES[spec.recipe].mistakes(spec, home)
+
+
+def _environment_mistakes(
+    home: Home, spec: Spec, place: Target, profile: Profile
+) -> Iterator[Mistake]:
+    forms = spec.environment.model_dump(exclude={"inherit"}, exclude_none=True)
+    key, value = next(iter(forms.items()), ("", None))
+    if len(forms) > 1:
+        yield Mistake("environment", ", ".join(forms), "give only one of these.")
+    elif forms and (key == "image" or os.path.isfile(str(value))):
+        try:
+            problem = place.refusal(definition_for(spec, home))
+        except BadInput as error:
+            problem = str(error)
+        if problem:
+            yield Mistake(f"environment.{key}", value, problem)
+    elif not (forms or profile.python or profile.ssh):
         for package, module in launcher_settings.packages(spec.compute).items():
             if not find_spec(module):
                 advice = install_command(module.removesuffix("4py"))
                 yield Mistake("compute", package, f"these settings need this package. {advice}")
-    yield from RECIPES[spec.recipe].mistakes(spec, home)
 
 
 def _sources(spec: Spec) -> list[str]:
@@ -109,6 +147,12 @@ def _source_problem(home: Home, source: str) -> str | None:
     from trainway.data.sources import problem_with
     from trainway.data.store import Store
 
+    if source.startswith(ON_TARGET):
+        return (
+            None
+            if source.startswith(f"{ON_TARGET}/")
+            else f"give a full path, as {ON_TARGET}/data/pets."
+        )
     if not DATASET_VERSION.fullmatch(source):
         return problem_with(source)
     try:

@@ -47,7 +47,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--new-tokens", type=_count, metavar="N", help="how many to generate; default: 40"
     )
     _add_launch(commands)
-    _command(commands, "doctor", "doctor:doctor", "check this machine")
+    _add_submit(commands)
+    doctor = _command(commands, "doctor", "doctor:doctor", "check this machine, or a cluster")
+    doctor.add_argument("--target", metavar="NAME|FILE", help="prove it with a small job")
+    if "--" in words and "submit" in words[:2]:  # flags may follow its script, but not its command
+        end = words.index("--")
+        return argparse.Namespace(
+            **vars(parser.parse_args(words[:end])) | {"program": words[end + 1 :]}
+        )
     return parser.parse_args(words or ["--help"])
 
 
@@ -72,6 +79,24 @@ def _add_launch(commands: Any) -> None:
     launch.add_argument("--launcher", choices=launchers, help="default: by where this runs")
     launch.add_argument("--dry-run", action="store_true", help="print the commands")
     launch.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER)
+
+
+def _add_submit(commands: Any) -> None:
+    submit = _command(commands, "submit", "submit:submit", "queue a command or a job script")
+    submit.set_defaults(program=[])
+    submit.add_argument("script", metavar="SCRIPT | -- COMMAND", nargs="?")
+    submit.add_argument("-A", "--account")
+    submit.add_argument("-N", "--nodes", type=_count)
+    submit.add_argument("-q", "--queue", help="Slurm's partition")
+    submit.add_argument("-t", "--time", help="as HH:MM:SS, or like 90m")
+    submit.add_argument("--ppn", type=_count, metavar="N", help="processes on each node")
+    submit.add_argument("--cpus", type=_count, metavar="N", help="for each process")
+    submit.add_argument("--gpus", type=_count, metavar="N", help="on each node")
+    submit.add_argument("--array", metavar="0-9%2", help="these indices, two at a time")
+    submit.add_argument("--name", help="the job's")
+    submit.add_argument("--env", metavar="FILE", help="a script to source first")
+    submit.add_argument("--scheduler", choices=("slurm", "pbs"), help="default: the one here")
+    submit.add_argument("--dry-run", action="store_true", help="print the script")
 
 
 def _add_overrides(parser: argparse.ArgumentParser) -> None:

@@ -44,17 +44,18 @@ def resume(arguments: Namespace, output: Output) -> int:
     run = Run.find(Home.open(), arguments.run)
     if run.current().status == "pending":
         raise BadInput(f"The run {run.id} is being started by another process.")
+    seen = run.log_file.stat().st_size if run.log_file.exists() else 0
     prepare_to_resume(run, arguments.overrides)
-    return start(run, arguments.detach, output)
+    return start(run, arguments.detach, output, seen)
 
 
-def start(run: Run, detach: bool, output: Output) -> int:
+def start(run: Run, detach: bool, output: Output, seen: int = 0) -> int:
     if detach:
         _detach(run)
         output.result(run.current().summary(), lambda: output.line(run.id))
         return 0
     output.news(f"Run {run.id}")
-    with watching(run, output):
+    with watching(run, output, seen):
         drive(run)
     exit_status = show_run(run, output).exit_status
     return 1 if exit_status is None else exit_status

@@ -64,11 +64,10 @@ class Bar:
 
 
 @contextmanager
-def watching(run: Run, output: Output) -> Iterator[None]:
+def watching(run: Run, output: Output, since: int = 0) -> Iterator[None]:
     """Show the run while the block goes on. It reads only the record, so any process may drive."""
     logs, done = Logs(run, jobs=False), threading.Event()
-    for _ in logs.new_lines() if run.exists() and run.read().mlflow else ():
-        pass  # a resumed run shows only what is new
+    logs.skip(since)
 
     def show() -> None:
         with Bar(output) as bar:

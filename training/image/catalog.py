@@ -5,7 +5,7 @@ from __future__ import annotations
 import timm
 import torchvision
 
-from training.answers import answer
+from trainway.runtime.answers import answer
 
 
 def model_names() -> list[str]:

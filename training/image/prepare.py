@@ -10,10 +10,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from training.answers import answer
 from training.image import network
 from trainway.errors import BadInput
 from trainway.files import write_json
+from trainway.runtime.answers import answer
 from trainway.spec.model import Model
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
-from training.answers import answer
 from training.language import tokens
 from training.packages import describe_package
 from trainway.errors import BadInput
+from trainway.files import building
 from trainway.inference import language as inference
+from trainway.runtime.answers import answer
 from trainway.spec.model import Model
 
 LIBRARIES = ("torch", "transformers", "safetensors")
@@ -97,9 +99,11 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
     np.save(Path(into, "index.npy"), index)
 
 
-def prepare(step: str, **request: Any) -> None:
+def prepare(step: str, publish: str | None = None, **request: Any) -> None:
+    """It fills the folder `into`, or makes the folder `publish`."""
     steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
-    steps[step](**request)
+    with building(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
+        steps[step](**request, into=str(into))
 
 
 if __name__ == "__main__":

@@ -47,9 +47,12 @@ def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
 def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Each split as one stream, cut so that every token but its first is predicted exactly once."""
     tokens, index = array("i"), []
+    # Where a prompt begins with a start token, as Llama's does, so must what the model learns from.
+    opening = [t for t in tokenizer("a")["input_ids"][:1] if t == tokenizer.bos_token_id]
     for split in sorted({document["split"] for document in read_documents(folder)}):
         first = len(tokens)
         for text, whole in _passages(d for d in read_documents(folder) if d["split"] == split):
+            tokens.extend(opening)
             tokens.extend(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
             if whole and tokenizer.eos_token_id is not None:
                 tokens.append(tokenizer.eos_token_id)

@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from trainway.checkpoints.sampler import Sampler
 from trainway.checkpoints.state import Snapshot, State, random_state, set_random_state
 from trainway.checkpoints.store import Store
 from trainway.files import write_json
@@ -104,6 +106,9 @@ class Checkpoint:
 
     def epoch(self) -> None:
         """Call at an epoch's end, to save there too, unless the last save was a moment ago."""
+        for other in self.state.others.values():
+            if isinstance(other, Sampler):
+                other.end_epoch()
         self._agree(False, LEAST_SECONDS_APART if self._has_saved else 0)
 
     def _agree(self, counted: bool, seconds: float) -> None:
@@ -124,13 +129,14 @@ class Checkpoint:
         if stop:
             self.wait()
             self.world.barrier()  # a launcher ends the others when the first one exits
-            self._say(f"Told to stop: saved at step {self.steps}.")
+            self._say(f"Stopped at step {self.steps}, as told.")
             sys.exit(STOPPED)
 
     def save(self) -> None:
         """Save now, in the background."""
         self.before_saving()
         started = time.monotonic()
+        self.world.barrier()  # a rank that never comes must show as a hang, and not as a long save
         self.wait()
         snapshot = self.state.take()
         snapshot.own[RANDOM] = random_state(self.world.device)
@@ -143,7 +149,8 @@ class Checkpoint:
         try:
             if self._events:
                 self._events.make_durable()  # or a power cut could leave a gap in the curves
-            self.store.write(snapshot, step)
+            if not self.store.write(snapshot, step):
+                self._say(f"Warning: step {step} is not saved, since its weights are not finite.")
         except Exception as error:  # noqa: BLE001 (the training thread raises it)
             self._writing.set_exception(error)
         else:
@@ -151,7 +158,7 @@ class Checkpoint:
 
     def wait(self) -> None:
         """Return when the last save is on disk."""
-        with heartbeat.busy():
+        with nullcontext() if self._writing.done() else heartbeat.busy():
             self._writing.result()
 
     def finish(self) -> None:

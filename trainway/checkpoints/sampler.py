@@ -90,6 +90,10 @@ class Sampler:
             yield loaded
         self.epoch, self.position = self.epoch + 1, 0
 
+    def end_epoch(self) -> None:
+        """Pass over what is left of an epoch that the script has broken out of."""
+        self.epoch, self.position = self.epoch + bool(self.position), 0
+
     def _settings(self) -> dict[str, int]:
         return {"samples": len(self.dataset), "batch_size": self.batch_size, "seed": self.seed}
 

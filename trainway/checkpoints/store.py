@@ -21,7 +21,7 @@ import torch.distributed.checkpoint as dcp
 
 from trainway.checkpoints.state import Shapes, Snapshot, Tensors
 from trainway.errors import TrainwayError
-from trainway.files import check_format, is_disk_full, read_json, write_json
+from trainway.files import check_format, digest_of, is_disk_full, read_json, write_json
 from trainway.runtime import saved
 from trainway.runtime.saved import MARKER, Saved
 from trainway.runtime.world import World
@@ -56,11 +56,11 @@ class Store:
             dist.all_gather_object(values, value, self.group)
         return values
 
-    def write(self, snapshot: Snapshot, step: int) -> None:
-        """It may run on a thread. Weights that have diverged are not worth a good checkpoint."""
+    def write(self, snapshot: Snapshot, step: int) -> bool:
+        """It may run on a thread. False if the weights have diverged, and so are not worth keeping."""
         parts = (t.to_local() if hasattr(t, "to_local") else t for t in snapshot.shared.values())
-        if any(self._from_all(any(bool(part.sum().isnan()) for part in parts))):
-            return
+        if not all(self._from_all(all(bool(part.isfinite().all()) for part in parts))):
+            return False
         self.serial += 1
         folder = self.folder / Saved(self.serial, step).name
         try:
@@ -76,8 +76,10 @@ class Store:
             )
         if self.world.is_main:
             files = {name: value for report in reports for name, value in report.items()}
-            write_json(folder / MARKER, {"format": FORMAT, "ranks": len(reports), "files": files})
+            marker = {"format": FORMAT, "ranks": len(reports), "files": files}
+            write_json(folder / MARKER, marker | {"digest": digest_of(marker)})
             self._prune()
+        return True
 
     def _write_files(self, snapshot: Snapshot, folder: Path) -> dict[str, int]:
         # Its defaults would copy ahead from a device that these tensors have left.
@@ -122,10 +124,13 @@ class Store:
 
     def _is_sound(self, folder: Path) -> bool:
         try:
-            files = check_format(read_json(folder / MARKER), FORMAT, folder)["files"]
+            marker = read_json(folder / MARKER)
+            if marker.pop("digest") != digest_of(marker):
+                return False
+            files = check_format(marker, FORMAT, folder)["files"]
             share = sorted(files)[self.world.rank :: self.world.size]
             return all(_checksum(folder / name) == files[name] for name in share)
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return False
 
     def read(self, which: Saved, room_for: Callable[[Shapes], Tensors]) -> tuple[Snapshot, bool]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import shutil
 from collections import Counter
 from datetime import datetime, timezone
@@ -14,7 +15,6 @@ from pydantic import BaseModel
 from trainway.data.manifest import SPLITS, File, Findings, Manifest
 from trainway.errors import BadInput, suggest
 from trainway.files import (
-    building,
     check_format,
     file_digest,
     read_json,
@@ -24,6 +24,7 @@ from trainway.files import (
 from trainway.home import Home
 
 FORMAT = 1
+UNTOUCHED = 10**9  # the modification time of a copy that is as it was made
 
 
 class Version(BaseModel):
@@ -89,6 +90,10 @@ class Store:
             new.content_of(s) in seen for s in new.samples if s.split == version.reported_split
         )
 
+    def has_bytes_of(self, digest: str) -> bool:
+        """A version that was registered on a cluster has only its manifest here."""
+        return all(map(self._holds, self.manifest(digest).files.values()))
+
     def path_of(self, file: File) -> Path:
         return self.root / "objects" / file.sha256[:2] / file.sha256
 
@@ -146,12 +151,20 @@ class Store:
         return version
 
     def original_layout(self, digest: str) -> Path:
-        """A folder with the version's files under their own names. They are copies, so a script
-        that writes there cannot change the version."""
+        """A folder with the version's files under their own names. They are read-only copies,
+        and whatever a script has changed there all the same is put right."""
         folder = self.home / "cache" / f"files-{digest[:32]}"
-        if not folder.exists():
-            with building(folder) as scratch:
-                for name, file in self.manifest(digest).files.items():
-                    (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(self.path_of(file), scratch / name)
+        files = {folder / name: file for name, file in self.manifest(digest).files.items()}
+        with self.home.lock(folder.name):
+            for path in {path for path in folder.rglob("*") if not path.is_dir()} - set(files):
+                path.unlink()
+            for path, file in files.items():
+                if not path.exists() or (path.stat().st_size, path.stat().st_mtime) != (
+                    file.size,
+                    UNTOUCHED,
+                ):
+                    shutil.copyfile(self.path_of(file), copy := scratch_beside(path))
+                    os.utime(copy, (UNTOUCHED, UNTOUCHED))
+                    copy.chmod(0o444)
+                    copy.replace(path)
         return folder

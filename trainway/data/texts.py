@@ -60,6 +60,11 @@ def _rows(path: Path, name: str, columns: dict[str, str]) -> Iterator[Document]:
         columns.get("text") or (others[0] if len(others) == 1 else "text"), "data.text"
     )
     for line, row in table.rows:
+        if re.match(r'\[\{"(role|content|from)": ', row[text]):
+            cause = f"In {name}, the column {text} holds chat messages, and not text."
+            raise BadInput(
+                cause, "Write each chat as one text, with the tokenizer's apply_chat_template."
+            )
         yield (line, row[text].strip(), row[label].strip()) if label else (line, row[text], "")
 
 

@@ -7,12 +7,13 @@ import platform
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from trainway import snapshots
+from trainway.environments.installed import installed_packages
 from trainway.errors import BadInput
 from trainway.files import digest_of, file_digest
 from trainway.home import Home
@@ -29,12 +30,22 @@ class Definition:
     requirements: Path | None = None  # without it, this interpreter as it is
     also: tuple[str, ...] = ()  # what Trainway needs there
     inherit: bool = False
+    conda: Path | None = None
+    image: str | None = None
+    needs: tuple[str, ...] = ()  # what a build from nothing would install
+    files: dict[str, Path] = field(default_factory=dict)  # that a build reads, from its folder
+    outside: tuple[Path, ...] = ()  # that it reads from elsewhere
+
+    @property
+    def is_built(self) -> bool:
+        return bool(self.requirements or self.conda)
 
 
 class Environment(BaseModel):
     digest: str
     python: str
     packages: list[str]
+    image: str | None = None
 
 
 def define(environment: settings.Environment, needs: Sequence[str], home: Home) -> Definition:
@@ -45,23 +56,27 @@ def define(environment: settings.Environment, needs: Sequence[str], home: Home) 
         sys.platform,
         platform.machine(),
     ]
-    if not environment.requirements:
-        return Definition(digest_of([interpreter, installed_packages()]))
-    file = Path(environment.requirements)
-    also = () if environment.inherit else tuple(_with_supported_range(name) for name in needs)
+    ranged = tuple(_with_supported_range(name) for name in dict.fromkeys(needs))
+    if environment.image:
+        return Definition(digest_of(environment.image), image=environment.image, needs=ranged)
+    if not (given := environment.requirements or environment.conda):
+        return Definition(digest_of([interpreter, installed_packages()]), needs=ranged)
+    file = Path(given)
+    read: set[Path] = set()
+    also = () if environment.inherit else ranged
     base = [sys.prefix, installed_packages()] if environment.inherit else None
-    digest = digest_of([interpreter, list(_contents(file, home, set())), also, base])
-    return Definition(digest, file, also, environment.inherit)
-
-
-def installed_packages(paths: list[str] | None = None) -> list[str]:
-    """Names and versions only, since a package's URL may hold credentials or private paths."""
-    found: dict[str, str] = {}
-    for package in importlib.metadata.distributions(path=paths or sys.path):
-        about = package.metadata
-        if "Name" in about:
-            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
-    return [f"{name}=={version}" for name, version in sorted(found.items())]
+    digest = digest_of([interpreter, list(_contents(file, home, read)), also, base])
+    folder, kind = file.parent.resolve(), "conda" if environment.conda else "requirements"
+    inside = {p.relative_to(folder).as_posix(): p for p in read if p.is_relative_to(folder)}
+    return Definition(
+        digest,
+        also=also,
+        inherit=environment.inherit,
+        needs=ranged,
+        files=inside | {file.name: file},
+        outside=tuple(sorted(read - {*inside.values(), file.resolve()})),
+        **{kind: file},  # type: ignore[arg-type]
+    )
 
 
 def _with_supported_range(name: str) -> str:
@@ -80,19 +95,23 @@ def _contents(file: Path, home: Home, seen: set[Path]) -> Iterator[str]:
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
         if not line:
             continue
-        if re.fullmatch(r"trainway\s*(\[.*\])?\s*([<>=!~].*)?", line, re.I):
+        if re.fullmatch(r"(- )?trainway\s*(\[.*\])?\s*([<>=!~].*)?", line, re.I):
             raise BadInput(
                 f"{file} lists trainway, which is on no package index.",
                 "Remove that line: Trainway travels with every job.",
             )
         yield line
+        line = line.removeprefix("- ")  # a conda file lists pip's requirements so
         if (include := _INCLUDE.fullmatch(line)) and "://" not in include[1]:
             if (included := file.parent / include[1]).resolve() not in seen:
                 yield from _contents(included, home, seen)
         elif (local := _LOCAL.fullmatch(line)) and re.search(r"^\.|/|\.whl$", local[1].strip()):
             path = file.parent / local[1].strip()
             if path.is_file():
+                seen.add(path.resolve())
                 yield file_digest(path)
             elif path.is_dir():
                 built = (path / "build", *path.rglob("*.egg-info"))  # pip leaves these there
-                yield snapshots.digest(snapshots.user_files(path, home, built))
+                files = snapshots.user_files(path, home, built)
+                seen.update(own.resolve() for own in files.values())
+                yield snapshots.digest(files)

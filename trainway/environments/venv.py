@@ -1,66 +1,36 @@
-"""Building a venv from a requirements file."""
+"""Building an environment on this machine."""
 
 from __future__ import annotations
 
 import shutil
-import site
 import sys
 from pathlib import Path
 
 from filelock import FileLock
 
 from trainway.ask import last_lines, run_logged
-from trainway.environments.definition import Definition, Environment, installed_packages
-from trainway.errors import BadInput
-from trainway.files import check_format, read_json, write_json
+from trainway.environments import prefix
+from trainway.environments.definition import Definition, Environment
+from trainway.environments.installed import installed_packages
 from trainway.progress import Progress
-
-FORMAT = 1
-LABEL = "Building the environment"
 
 
 def build(definition: Definition, folder: Path, progress: Progress) -> Environment:
-    """A venv cannot be moved, so it is built in place, and counts once its marker is written."""
-    marker = folder / "environment.json"
+    file, log = definition.conda or definition.requirements, folder.with_suffix(".log")
+    assert file
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not (marker.exists() and (folder / "bin/python").exists()):
-            shutil.rmtree(folder, ignore_errors=True)
-            write_json(
-                marker, {"format": FORMAT, "packages": _install(definition, folder, progress)}
-            )
-    packages = check_format(read_json(marker), FORMAT, marker)["packages"]
-    return Environment(
-        digest=definition.digest, python=str(folder / "bin/python"), packages=packages
-    )
-
-
-def _install(definition: Definition, folder: Path, progress: Progress) -> list[str]:
-    assert definition.requirements
-    log = folder.with_suffix(".log")
-    log.unlink(missing_ok=True)
-
-    def run(*argv: object, cwd: Path = folder.parent) -> None:
-        if run_logged([*map(str, argv)], log, LABEL, progress, cwd, {"PYTHONPATH": ""}):
-            shutil.rmtree(folder, ignore_errors=True)
-            raise BadInput(
-                f"Cannot build an environment from {definition.requirements}:\n{last_lines(log)}\n",
-                f"Correct the file and run again. The whole log is {log}.",
-            )
-
-    run(sys.executable, "-m", "venv", folder)
-    own = next(folder.glob("lib/python*/site-packages"))
-    inherited = site.getsitepackages() if definition.inherit else []
-    (own / "trainway-inherited.pth").write_text("\n".join(inherited))
-    # Relative paths in the file are relative to it; -I keeps that folder off pip's own path.
-    pip = (
-        folder / "bin/python",
-        "-I",
-        "-m",
-        "pip",
-        "install",
-        "--no-input",
-        "--disable-pip-version-check",
-    )
-    run(*pip, "-r", definition.requirements, *definition.also, cwd=definition.requirements.parent)
-    return installed_packages([str(own), *inherited])
+    with FileLock(folder.with_suffix(".turn")):
+        if not (folder / "bin/python").exists():  # as after an upgrade of the system's Python
+            (folder / prefix.MARKER).unlink(missing_ok=True)
+        if not (folder / prefix.MARKER).exists():
+            log.unlink(missing_ok=True)
+            places = map(str, (file.parent, folder, sys.executable, folder.parent / "cache"))
+            script = "\n".join(prefix.commands(definition, *places))
+            if run_logged(["bash", "-ec", script], log, prefix.LABEL, progress):
+                shutil.rmtree(folder, ignore_errors=True)
+                raise prefix.failure(definition, last_lines(log), log)
+    paths = [str(path) for path in folder.glob("lib/python*/site-packages")]
+    for inherited in folder.glob(f"lib/python*/site-packages/{prefix.INHERITED}"):
+        paths += inherited.read_text().splitlines()
+    python = str(folder / "bin/python")
+    return Environment(digest=definition.digest, python=python, packages=installed_packages(paths))

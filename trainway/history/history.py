@@ -99,8 +99,10 @@ class History:
         if not self.world.is_main:
             return
         entry = Entry(step, time.time(), values)
-        finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        self._file.write(json.dumps({**finite, "step": step, "time": entry.time}) + "\n")
+        finite = {
+            name: value if math.isfinite(value) else None for name, value in entry.row().items()
+        }
+        self._file.write(json.dumps(finite) + "\n")
         self.event("metrics", step=step, values=values)
         for sender in self._senders:
             sender.add(entry)

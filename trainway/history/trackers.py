@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import csv
 import importlib
 import os
+import re
 import sys
 import threading
 import time
@@ -29,6 +31,10 @@ class Entry(NamedTuple):
     time: float
     values: dict[str, float]
 
+    def row(self) -> dict[str, float]:
+        own = {f"metric/{k}" if k in ("step", "time") else k: v for k, v in self.values.items()}
+        return {**own, "step": self.step, "time": self.time}
+
 
 @dataclass(frozen=True)
 class About:
@@ -48,11 +54,12 @@ class Csv:
     def __init__(self, about: About) -> None:
         self.path = about.folder / "history.csv"
         self.columns: dict[str, None] = {"step": None, "time": None}
+        if self.path.exists():
+            header = next(csv.reader(self.path.read_text("utf-8").splitlines()), [])
+            self.columns |= dict.fromkeys(re.sub(r"^'(?=[=+@-])", "", name) for name in header)
 
     def send(self, entries: list[Entry]) -> None:
-        import csv
-
-        rows: list[Any] = [{**e.values, "step": e.step, "time": e.time} for e in entries]
+        rows: list[Any] = [entry.row() for entry in entries]
         columns = self.columns | dict.fromkeys(name for row in rows for name in row)
         if len(columns) > len(self.columns) or not self.path.exists():  # the header must grow
             text = self.path.read_text("utf-8") if self.path.exists() else ""
@@ -105,6 +112,7 @@ class Wandb:
     def __init__(self, about: About) -> None:
         import wandb
 
+        self.step = 0
         # Left to itself it takes over the script's output, and asks for a key on the terminal.
         settings = wandb.Settings(console="off", login_timeout=1, init_timeout=FINISH_SECONDS)
         self.run = wandb.init(
@@ -113,7 +121,9 @@ class Wandb:
 
     def send(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self.run.log(dict(entry.values), step=entry.step)
+            # W&B drops a step that goes back, as when a script counts both steps and epochs.
+            self.step = max(self.step, entry.step)
+            self.run.log({"step": entry.step, **entry.values}, step=self.step)
 
     def close(self, failed: bool) -> None:
         self.run.finish(exit_code=int(failed))
@@ -177,8 +187,11 @@ class Sender:
 
 def finish(senders: list[Sender]) -> None:
     deadline = time.monotonic() + float(os.environ.get("TRAINWAY_TRACKER_SECONDS", FINISH_SECONDS))
+    # An exception is on its way through a `finally`, or has ended the script.
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    failed = bool(error.code if isinstance(error, SystemExit) else error)
     for sender in senders:
-        sender.failed = hasattr(sys, "last_value")  # set when an exception has ended the script
+        sender.failed = failed
         sender.closing.set()
     for sender in senders:
         sender.thread.join(max(0, deadline - time.monotonic()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from trainway import packages
 from trainway.ask import ask
 from trainway.data.download import hub_settings
-from trainway.data.store import Store, Version
+from trainway.data.store import Version
 from trainway.errors import BadInput, TrainwayError, suggest
 from trainway.files import building, digest_of
 from trainway.home import Home
@@ -56,11 +57,6 @@ def without_effect(spec: Spec, keys: Sequence[str], advice: str = "") -> Iterato
             yield Mistake(key, value, f"this has no effect in such a run. {advice}".strip())
 
 
-def dataset_of(run: Run) -> Version:
-    named = run.read().dataset or {}
-    return Store(run.home).find(f"{named['name']}:{named['version']}")
-
-
 def training_splits(spec: Spec, dataset: Version) -> list[str]:
     """What the training job may read. It also refuses weights for classes that the data lacks."""
     weights = spec.train.class_weights
@@ -85,13 +81,27 @@ def prepared(
     return folder
 
 
+def prepared_on_target(run: Run, module: str, request: dict[str, Any], label: str) -> Path:
+    """Like `prepared`, for data that is only there. The request's `Path`s are put there first."""
+    record, target = run.read(), run.target
+    assert record.environment
+    there = {k: target.put(v) if isinstance(v, Path) else v for k, v in request.items()}
+    name = f"cache/prepared-{digest_of([module, there, record.library, record.environment])[:32]}"
+    if not target.sizes(target.path(name)):
+        there["publish"] = target.path(name)
+        target.ask(module, there, record.environment["python"], label, run.progress)
+    return run.home / name
+
+
 def training_job(home: Home, record: Record, target: Target) -> Job:
     assert record.environment and record.batch
     spec = record.spec | {"train": record.spec["train"] | record.batch}
     inputs = {name: target.put(home / folder) for name, folder in record.inputs.items()}
     program = brisk.command(record.environment["python"], "training.train")
     settings = {"spec": spec, "inputs": inputs}
-    return new_job(home, record, target, "train", program=program, settings=settings)
+    return new_job(
+        home, record, target, "train", program=program, settings=settings, data=inputs.get("train")
+    )
 
 
 def ask_in_environment(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
@@ -99,7 +109,9 @@ def ask_in_environment(run: Run, module: str, request: dict[str, Any], label: st
     assert record.environment
     env = run.spec.env | {"PYTHONPATH": str(run.home / "code" / record.library)}
     env |= hub_settings() if run.spec.model.pretrained else {}
-    return ask(module, request, label, run.progress, record.environment["python"], env)
+    # A cluster's interpreter may need its modules, or not be on this machine at all.
+    python = record.environment["python"] if run.target.is_this_machine else sys.executable
+    return ask(module, request, label, run.progress, python, env)
 
 
 def trained_package(run: Run) -> str:

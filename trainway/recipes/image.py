@@ -16,13 +16,10 @@ from trainway.data import class_folders
 from trainway.data.archives import is_archive
 from trainway.data.listing import list_files
 from trainway.data.manifest import Findings
-from trainway.data.packing import pack
-from trainway.data.shards import Shards
-from trainway.data.store import Store
 from trainway.errors import BadInput, suggest
 from trainway.files import file_digest, read_json, write_json
 from trainway.home import Home
-from trainway.recipes import builtin
+from trainway.recipes import builtin, data_access
 from trainway.recipes.base import Champion, Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
@@ -67,7 +64,7 @@ class ImageRecipe:
         yield from _model_mistakes(spec, home)
 
     def prepare(self, run: Run) -> dict[str, Path]:
-        spec, store, dataset = run.spec, Store(run.home), builtin.dataset_of(run)
+        spec, dataset = run.spec, data_access.dataset_of(run)
         inputs = {}
         if spec.model.code:
             # The copy is published with the model, so it takes nothing but code.
@@ -78,25 +75,28 @@ class ImageRecipe:
             inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
         splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
-        return inputs | {"train": pack(store, dataset.digest, splits, side, run.progress)}
+        return inputs | {"train": data_access.folder(run, "pack_pictures", splits, side)}
 
     def evaluate(
         self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
         from trainway import figures
 
-        dataset = builtin.dataset_of(run)
+        dataset = data_access.dataset_of(run)
         split = dataset.reported_split
-        shards = Shards(pack(Store(run.home), dataset.digest, [split], None, run.progress))
-        ids = shards.ids()
-        scored = builtin.score(
-            run, shards.folder, ids, {"champion": champion.package} if champion else {}
+        shards, ids = (
+            data_access.folder(run, "pack_pictures", [split], None),
+            data_access.ids_in(run, split),
         )
+        scored = builtin.score(run, shards, ids, {"champion": champion.package} if champion else {})
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
         figures.confusion_matrix(rows, dataset.classes, report / "confusion-matrix.png")
+        name = shards.relative_to(run.home.root).as_posix()
         figures.worst_mistakes(
-            rows, lambda id: shards.picture(ids.index(id)), report / "worst-mistakes.png"
+            rows,
+            lambda worst: data_access.chore(run, "thumbnails", name, worst),
+            report / "worst-mistakes.png",
         )
         about = {"split": split, "samples": len(ids)}
         scores = {
@@ -134,17 +134,13 @@ def _model_mistakes(spec: Spec, home: Home) -> Iterator[Mistake]:
         yield Mistake("model.freeze_backbone", True, problem)
     module = model.name.partition(":")[0].partition(".")[0]
     if IMPORT_PATH.fullmatch(model.name) and not (
-        model.code or spec.environment.requirements or find_spec(module)
+        model.code or spec.environment.is_own or find_spec(module)
     ):
         yield Mistake(
             "model.name", model.name, f"no module {module} lies beside the spec. Set model.code."
         )
     # Another environment may know other names, and answers for itself once it is built.
-    if (
-        not own
-        and not spec.environment.requirements
-        and model.name not in (names := _catalog(home))
-    ):
+    if not own and not spec.environment.is_own and model.name not in (names := _catalog(home)):
         advice = suggest(model.name, [*names, "small-cnn"])
         problem = f"not a timm model, torchvision/NAME or module:factory. {advice}"
         yield Mistake("model.name", model.name, problem.strip())

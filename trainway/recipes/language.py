@@ -14,13 +14,12 @@ from trainway.data import table_files, texts
 from trainway.data.listing import list_files
 from trainway.data.manifest import Findings
 from trainway.data.sources import Source
-from trainway.data.store import Store
 from trainway.errors import BadInput
 from trainway.extras import install_command
 from trainway.files import read_json
 from trainway.home import Home
 from trainway.metrics import Row
-from trainway.recipes import builtin
+from trainway.recipes import builtin, data_access
 from trainway.recipes.base import Champion, Scores
 from trainway.runs.run import Run
 from trainway.spec.mistakes import Mistake
@@ -41,7 +40,7 @@ class LanguageRecipe:
     training_job = staticmethod(builtin.training_job)
 
     def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
-        if not spec.environment.requirements and not find_spec("transformers"):
+        if not spec.environment.is_own and not find_spec("transformers"):
             yield Mistake(
                 "recipe", "language", f"this needs transformers. {install_command('language')}"
             )
@@ -52,7 +51,7 @@ class LanguageRecipe:
         )
 
     def prepare(self, run: Run) -> dict[str, Path]:
-        spec, dataset = run.spec, builtin.dataset_of(run)
+        spec, dataset = run.spec, data_access.dataset_of(run)
         if bool(dataset.classes) != bool(spec.data and spec.data.label):
             have = "has labels: set" if dataset.classes else "has no labels: unset"
             raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
@@ -69,19 +68,23 @@ class LanguageRecipe:
             "seed": spec.train.seed,
         }
         start = builtin.prepared(run, PREPARE, request | model, "Fetching the model", local)
-        packed = texts.pack(Store(run.home), dataset.digest, builtin.training_splits(spec, dataset))
-        request |= {"step": "tokens", "start": str(start), "texts": str(packed)}
-        request["length"] = read_json(start / "model.json")["sequence_length"]
+        packed = data_access.folder(run, "pack_texts", builtin.training_splits(spec, dataset))
+        request |= {"step": "tokens", "length": read_json(start / "model.json")["sequence_length"]}
+        if data_access.is_on_target(run):
+            request |= {"start": start, "texts": packed}
+            return {
+                "start": start,
+                "train": builtin.prepared_on_target(run, PREPARE, request, "Tokenizing"),
+            }
+        request |= {"start": str(start), "texts": str(packed)}
         return {"start": start, "train": builtin.prepared(run, PREPARE, request, "Tokenizing")}
 
     def evaluate(
         self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
-        dataset, store = builtin.dataset_of(run), Store(run.home)
+        dataset = data_access.dataset_of(run)
         split = dataset.reported_split
-        ids = [
-            sample.id for sample in store.manifest(dataset.digest).samples if sample.split == split
-        ]
+        ids = data_access.ids_in(run, split)
         others = (
             {"initial": run.home / run.read().inputs["start"]}
             if run.spec.model.score_initial
@@ -91,7 +94,7 @@ class LanguageRecipe:
             dataset.classes
         ):
             others["champion"] = champion.package
-        data = texts.pack(store, dataset.digest, [split])
+        data = data_access.folder(run, "pack_texts", [split])
         scored = builtin.score(run, data, ids if dataset.classes else None, others)
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
@@ -112,7 +115,7 @@ class LanguageRecipe:
         return own, scores.get("champion")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
-        outputs = builtin.LABELS if builtin.dataset_of(run).classes else {"text": "string"}
+        outputs = builtin.LABELS if data_access.dataset_of(run).classes else {"text": "string"}
         return builtin.export(run, into, {"text": "string"}, outputs, lineage)
 
     def inputs_in(self, given: str, column: str | None) -> list[str]:

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from trainway import snapshots
-from trainway.data.store import Store
 from trainway.errors import BadInput
 from trainway.files import digest_of
 from trainway.home import Home
-from trainway.mlflow_store import tracking_uri
+from trainway.mlflow_store import is_server, tracking_uri
 from trainway.packages import package_in
 from trainway.privacy import redact
-from trainway.recipes import builtin, command, script_results
+from trainway.recipes import builtin, command, data_access, script_model, script_results
 from trainway.recipes.base import Champion, Scores
 from trainway.runs.jobs import carry_out, folder_of, new_job
 from trainway.runs.record import Record
@@ -67,16 +66,21 @@ class ScriptRecipe:
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
         files = snapshots.user_files(Path(run.spec.script.code), run.home, data)
         inputs = {"code": snapshots.snapshot(run.home, files)}
-        if dataset := run.read().dataset:
+        if run.read().dataset:
             run.progress("Laying out the data", 0, None)
-            inputs["data"] = Store(run.home).original_layout(dataset["digest"])
+            inputs["data"] = data_access.folder(run, "lay_out")
         return inputs
 
     def training_job(self, home: Home, record: Record, target: Target) -> Job:
         job = _job(home, record, target, "train", record.spec["script"]["command"], {})
-        if not record.mlflow:
-            return job
-        known, uri = record.mlflow, record.mlflow["tracking_uri"]
+        data = target.put(home / record.inputs["data"]) if "data" in record.inputs else None
+        job = replace(
+            job, data=data, options=job.options | {"tf_config": record.spec["script"]["tf_config"]}
+        )
+        known = record.mlflow
+        if not known or not (target.is_this_machine or is_server(known["tracking_uri"])):
+            return job  # SQLite is not safe from another host
+        uri = known["tracking_uri"]
         joined = {"MLFLOW_RUN_ID": known["run_id"], "MLFLOW_EXPERIMENT_ID": known["experiment_id"]}
         if uri == tracking_uri(home) or uri != redact(
             tracking_uri(home)
@@ -98,9 +102,9 @@ class ScriptRecipe:
             # Each model's own word is comparable only if both were given the same data.
             same = champion and champion.dataset_digest == (run.read().dataset or {}).get("digest")
             return scores, champion.metrics if champion and same else None
-        model = script_results.collect_model(run, tracking)
+        model = script_model.collect_model(run, tracking)
         if model is None:
-            raise BadInput("script.evaluate has no model to score.", script_results.WHERE_MODELS_GO)
+            raise BadInput("script.evaluate has no model to score.", script_model.WHERE_MODELS_GO)
         own, ids = _evaluated(run, model, report)
         rival = None
         if champion:
@@ -114,11 +118,11 @@ class ScriptRecipe:
         return scores | own, rival
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
-        model = script_results.collect_model(run, Tracking(run))
+        model = script_model.collect_model(run, Tracking(run))
         if model is None:
             return None
-        script_results.save_for_mlflow(model, into, lineage)
-        return script_results.digest(run, model)
+        script_model.save_for_mlflow(model, into, lineage)
+        return script_model.digest(run, model)
 
     def inputs_in(self, given: str, column: str | None) -> list[str]:
         raise BadInput(
@@ -147,7 +151,9 @@ def _job(
     job = new_job(
         home, record, target, name, program=program, code=inputs.get("code"), cwd=f"{folder}/work"
     )
-    own_environment = record.spec["environment"]["requirements"] or record.profile["python"]
+    own_environment = (
+        Spec.model_validate(record.spec).environment.is_own or record.profile["python"]
+    )
     may_lack_torch = own_environment and job.topology.ranks == 1 and job.launcher == "torchrun"
     return replace(job, launcher="none") if may_lack_torch else job
 
@@ -163,7 +169,7 @@ def _evaluated(run: Run, model: Path, report: Path | None) -> tuple[Scores, set[
     alone = replace(job.topology, nodes=1, processes_per_node=1, threads=threads)
     carry_out(
         run,
-        replace(job, launcher="none", topology=alone),
+        replace(job, launcher="none", launcher_args=[], topology=alone),
         lambda *_: run.progress("Evaluating", 0, None),
     )
     return script_results.evaluated(run, job.folder, report)

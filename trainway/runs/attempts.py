@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from trainway.runs.jobs import Event, JobFailed, JobFiles
+from trainway.runs.jobs import Event, JobFailed, JobFiles, waiting_for
 from trainway.runs.record import Activity, Attempt, Record
 from trainway.runs.run import Run
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
+
+CATCH_UP_SECONDS = 20
 
 
 class Tally:
@@ -17,6 +19,8 @@ class Tally:
         self.blocked: dict[int, float] = {}
 
     def take(self, event: Event) -> None:
+        if event["kind"] == "usage":
+            return
         attempt, self.step = event["attempt"], event.get("step", self.step)
         for key, by_attempt in (("seconds", self.seconds), ("blocked", self.blocked)):
             if key in event:
@@ -30,14 +34,15 @@ class Tally:
             whole = {n: ended["time"] - files.starts[n]["time"] for n, ended in files.exits.items()}
             seconds = seconds | whole
         record.attempts = [self._attempt(files, number, status) for number in sorted(files.starts)]
-        record.step = self.step
+        record.step, record.planned_steps = self.step, self.total
         record.seconds["training"] = round(sum(seconds.values()), 2)
         record.seconds["checkpoints"] = round(sum(self.blocked.values()), 3)
 
     def _attempt(self, files: JobFiles, number: int, status: JobStatus) -> Attempt:
-        live = number == max(files.starts) and not status.state.is_final
+        live = number == max(files.starts) and status.state in (JobState.RUNNING, JobState.UNKNOWN)
         start = files.starts[number]
-        unrecorded = JobState.RUNNING if live else JobState.LOST
+        cancelled = number == max(files.starts) and status.state is JobState.CANCELLED
+        unrecorded = JobState.RUNNING if live else status.state if cancelled else JobState.LOST
         ended = files.exits.get(number, {"state": unrecorded.value, "error": None})
         return Attempt(
             job_id=start["job_id"],
@@ -45,6 +50,22 @@ class Tally:
             resumed_from_step=self.resumed_from.get(number, int(start["step"])),
             cause=ended["error"] and JobFailed(ended["error"]).headline,
         )
+
+
+def catch_up(run: Run) -> None:
+    """Take in what a stopped job has done since it was last followed."""
+    from trainway.runs.mirror import Mirror
+    from trainway.runs.tracking import Tracking
+
+    record = run.read()
+    if (entry := record.jobs.get("train")) and record.stages["training"].state == "running":
+        files, tally, mirror = JobFiles(run.target, entry.folder), Tally(), Mirror(Tracking(run))
+        mirror.add(events := files.poll())
+        for event in events:
+            tally.take(event)
+        with run.editing() as record:
+            tally.fill(record, files, JobStatus(JobState.CANCELLED))
+        mirror.close(CATCH_UP_SECONDS)
 
 
 def truth_about(run: Run) -> Record:
@@ -59,5 +80,6 @@ def truth_about(run: Run) -> Record:
         tally.take(event)
     tally.fill(record, files, status)
     label = f"Its job is {status.state.value}"
+    label = waiting_for(status) or label
     record.activity = Activity(label=label, done=tally.step, total=tally.total)
     return record

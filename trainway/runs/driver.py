@@ -137,10 +137,12 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
 
 
 def _end_cancelled(run: Run) -> None:
+    from trainway.runs.attempts import catch_up
     from trainway.runs.jobs import stop_jobs
 
     run.say("Cancelling.")
     stop_jobs(run, CANCEL_SECONDS)
+    catch_up(run)
     _end(run, "cancelled")
 
 

@@ -20,6 +20,7 @@ from trainway.spec.model import Compute
 from trainway.targets.base import JobStatus, Target
 
 Event = dict[str, Any]
+FOLLOWED = r"/(start|exit|warning|events|usage)[^/]*$"
 
 
 class JobFailed(TrainwayError):
@@ -54,6 +55,7 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
         "name": name,
         "folder": folder_of(target, record.run_id, name),
         "python": record.environment["python"],
+        "image": record.environment.get("image"),
         "library": target.put(home / "code" / record.library),
         "topology": Topology(**record.compute),
         **launcher_settings.for_job(compute),
@@ -77,13 +79,13 @@ class JobFiles:
     def poll(self) -> list[Event]:
         """The new events in order, each with its attempt's number."""
         events = []
-        for name, size in sorted(self.target.sizes(self.folder).items()):
-            match = re.fullmatch(r"(\d+)/(start|exit|warning|events)(-\d+)?\.jsonl?", name)
+        for name, size in sorted(self.target.sizes(self.folder, FOLLOWED).items()):
+            match = re.fullmatch(r"(\d+)/(start|exit|warning|events|usage)(-\d+)?\.jsonl?", name)
             offset = self._offsets.get(name, 0)
             if not match or size <= offset:
                 continue
             attempt, content = int(match[1]), self.target.read(f"{self.folder}/{name}", offset)
-            if match[2] == "events":
+            if match[2] in ("events", "usage"):
                 content = content[: content.rfind(b"\n") + 1]  # a line may be half written
                 lines = (line for line in content.splitlines() if b"\0" not in line)  # power cut
                 events += [json.loads(line) | {"attempt": attempt} for line in lines]
@@ -112,15 +114,7 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
     while True:
         step, events = _step_saved(run, job), files.poll()
         entry = _submit(run, job, files)
-        assert entry.id
-        while True:
-            status = run.target.status(job.folder, entry.id)
-            watch(files, events + files.poll(), status)
-            if status.state.is_final:
-                break
-            events = []
-            run.stop_if_cancelled()
-            time.sleep(run.target.poll_seconds)
+        status = _follow(run, entry, files, events, watch)
         outcome = files.outcome(entry.first_attempt)
         if outcome and outcome["state"] == JobState.SUCCEEDED:
             return
@@ -129,19 +123,64 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
             raise RunCancelled(f"The job {entry.id} was cancelled.")
         with run.editing() as record:
             record.jobs[job.name].closed = True
-        if outcome and outcome["state"] != JobState.PREEMPTED:
+        if outcome and outcome["state"] != JobState.PREEMPTED and outcome["error"]:
             raise JobFailed(outcome["error"])
         ending = (
             f"The job {entry.id} is {status.state.value}: {status.reason or 'it was told to stop'}."
         )
         fruitless = 0 if _step_saved(run, job) > step else fruitless + 1
-        if fruitless > job.max_restarts or not job.max_restarts:
-            raise TrainwayError(ending, f"`trainway logs {run.id}` shows its last output.")
+        # One that has failed before its runner began, as in `module load`, would only do so again.
+        hopeless = status.state is JobState.FAILED and entry.first_attempt not in files.starts
+        if hopeless or fruitless > job.max_restarts or not job.max_restarts:
+            log = _last_lines(run.target, job.folder)
+            cause = " ".join([ending, *log[-1:]]) if hopeless else ending
+            advice = f"`trainway logs {run.id}` shows its output."
+            raise JobFailed(
+                {"rank": None, "kind": "job", "cause": cause, "advice": advice, "log": log}
+            )
         run.say(f"{ending} Submitting it again.")
 
 
+def _follow(
+    run: Run, entry: JobEntry, files: JobFiles, events: list[Event], watch: Watcher
+) -> JobStatus:
+    said = ""
+    while True:
+        outcome = files.outcome(entry.first_attempt)
+        status = run.target.status(entry.folder, entry.id or "", ending=bool(outcome))
+        if status.state is JobState.UNKNOWN and outcome and outcome["state"] == JobState.SUCCEEDED:
+            status = JobStatus(JobState.SUCCEEDED)
+        watch(files, events + files.poll(), status)
+        if status.state.is_final:
+            return status
+        if waiting := waiting_for(status):
+            run.progress(waiting, 0, None)
+            if said != (reason := waiting.partition(", estimated")[0]):
+                said = reason
+                run.say(f"Job {entry.id}. {waiting}")
+        events = []
+        run.stop_if_cancelled()
+        time.sleep(run.target.poll_seconds)
+
+
+def waiting_for(status: JobStatus) -> str | None:
+    if status.state is JobState.UNKNOWN:
+        return f"The scheduler does not answer: {status.reason}"
+    return (
+        f"Queued: {status.reason or 'not yet scheduled'}"
+        if status.state is JobState.PENDING
+        else None
+    )
+
+
+def _last_lines(target: Target, folder: str) -> list[str]:
+    size = target.sizes(folder, r"/runner\.log$").get("runner.log")
+    text = target.read(f"{folder}/runner.log", max(0, size - 4000)) if size else b""
+    return text.decode(errors="replace").strip().splitlines()[-25:]
+
+
 def _step_saved(run: Run, job: Job) -> int:
-    return saved.newest_step(run.target.sizes(f"{job.folder}/{saved.FOLDER}"))
+    return saved.newest_step(run.target.sizes(f"{job.folder}/{saved.FOLDER}", saved.MARKER))
 
 
 def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
@@ -167,7 +206,7 @@ def stop_jobs(run: Run, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for name, entry in run.read().jobs.items():
         run.target.cancel(entry.folder, entry.id)
-        while not (state := run.target.status(entry.folder, entry.id or "").state).is_final:
+        while not (state := run.target.status(entry.folder, entry.id or "", True).state).is_final:
             if time.monotonic() > deadline:
                 run.warn(f"The job {entry.id} was told to stop, and has not yet.")
                 return

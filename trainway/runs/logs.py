@@ -24,6 +24,10 @@ class Logs:
         self.run, self.rank, self.jobs = run, rank, jobs
         self._offsets: dict[str, int] = {}
 
+    def skip(self, size: int) -> None:
+        """Pass over the start of the pipeline's log."""
+        self._offsets[""] = size
+
     def new_lines(self, finished: bool = False) -> Iterator[Line]:
         """Unless the run is `finished`, a line without its end waits for the next call."""
         if self.rank is None and self.run.log_file.exists():

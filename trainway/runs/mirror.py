@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,8 +23,9 @@ class Mirror:
     def __init__(self, tracking: Tracking) -> None:
         self.tracking = tracking
         self._cursor = tracking.run.folder / "mirror.json"
-        self._sent: int = read_json(self._cursor)["sent"] if self._cursor.exists() else 0
-        self._seen = 0
+        # By metric, since the order among different files' events is not repeatable.
+        self._sent: Counter[str] = Counter(read_json(self._cursor) if self._cursor.exists() else {})
+        self._seen: Counter[str] = Counter()
         self._queue: list[Point] = []
         self._params: list[dict[str, Any]] = []
         self._newest: dict[str, tuple[int, int]] = {}  # attempt and step, by metric
@@ -36,19 +38,23 @@ class Mirror:
         for event in events:
             if event["kind"] == "params":
                 self._params.append(event["values"])
-            for name, value in event["values"].items() if event["kind"] == "metrics" else ():
+            for name, value in (
+                event["values"].items() if event["kind"] in ("metrics", "usage") else ()
+            ):
                 attempt, step = self._newest.get(name, (event["attempt"], 0))
                 if attempt != event["attempt"] and event["step"] <= step:
                     continue  # a resumed attempt repeats the steps since its checkpoint
                 self._newest[name] = event["attempt"], event["step"]
-                self._seen += 1
-                if self._seen > self._sent:
+                self._seen[name] += 1
+                if self._seen[name] > self._sent[name]:
                     self._queue.append((name, value, event["step"], event["time"]))
 
     def _work(self) -> None:
-        while not self._closed:
+        last = False
+        while not last:
             self._wake.wait(PAUSE_SECONDS)
             self._wake.clear()
+            last = self._closed
             try:
                 with explained(self.tracking.uri):
                     self._send()
@@ -63,8 +69,8 @@ class Mirror:
             del self._params[0]
         while batch := self._queue[:BATCH]:
             self.tracking.send_metrics(batch)
-            self._sent += len(batch)
-            write_json(self._cursor, {"sent": self._sent}, durable=False)
+            self._sent.update(name for name, *_ in batch)
+            write_json(self._cursor, self._sent, durable=False)
             del self._queue[: len(batch)]
 
     def drain(self) -> None:

@@ -66,6 +66,7 @@ class Record(BaseModel):
     inputs: dict[str, str] = {}  # folders of the home that the job reads
     attempts: list[Attempt] = []
     step: int = 0
+    planned_steps: int | None = None
     metrics: dict[str, Any] | None = None
     champion: dict[str, Any] | None = None  # the version that was scored beside this run's model
     gate: dict[str, Any] | None = None

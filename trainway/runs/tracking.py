@@ -72,9 +72,8 @@ class Tracking:
         )
         run.say(f"MLflow: {link}" + ("" if base else " (served by `trainway up`)"))
         unused = ("model.", "train.") if spec.script else ("script",)
-        self.params(
-            {key: value for key, value in spec.flat().items() if not key.startswith(unused)}
-        )
+        prefix = "spec." if spec.script else ""  # a script may log a `name` of its own
+        self.params({prefix + k: v for k, v in spec.flat().items() if not k.startswith(unused)})
 
     def reopen(self) -> None:
         self.client.update_run(self.run_id, "RUNNING")

@@ -37,9 +37,15 @@ CAUSES = (
     ),
     Cause(
         "missing-package",
-        r"ModuleNotFoundError|ImportError|No module named",
+        r"ModuleNotFoundError|ImportError(?!: cannot import name)|No module named",
         "A package is missing",
         "Install it, or add it to the file in environment.requirements; then resume the run.",
+    ),
+    Cause(
+        "killed",
+        r"DataLoader worker \(pid.*(is killed by signal|exited unexpectedly)",
+        "A data loader's worker has died",
+        "If it happens again, use fewer workers, or ask for more memory.",
     ),
     Cause(
         "non-finite",
@@ -70,24 +76,27 @@ CAUSES = (
         "Check UCX_NET_DEVICES and UCX_TLS against `ucx_info -d`, and that `ulimit -l` is unlimited.",
     ),
 )
-_EXCEPTION = re.compile(
-    r"^(?:[A-Za-z_][\w.]*(?:Error|Exception|Exit|BadInput)|Cannot run)\b.*", re.M
-)
-# What a rank says when another one has died first.
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n|\n)*(\S.*)", re.M)
+_EXCEPTION = re.compile(r"^((?:[A-Za-z_][\w.]*(?:Error|Exception|BadInput)|Cannot run)\b.*)", re.M)
+# What torch says when another rank has died first.
 _LOST_PEER = re.compile(
-    r"Connection (closed|reset) by peer|Broken pipe|remote process exited|Connection was likely closed",
-    re.I,
+    r"(gloo|c10d|DistNetworkError).*(by peer|Broken pipe|likely closed)|by peer \[|remote process exited"
 )
-LAST_WORDS = 12  # lines
+LAST_WORDS, MOST_LINES_AFTER = 12, 40  # an exception that more lines follow was survived
 
 
 def lost_a_peer(log: str) -> bool:
     return bool(_LOST_PEER.search(_ending(log)))
 
 
+def _fatal(log: str) -> re.Match[str] | None:
+    found = [*_TRACEBACK.finditer(log), *_EXCEPTION.finditer(log)]
+    last = max(found, key=lambda match: match.start(1), default=None)
+    return last if last and log.count("\n", last.end()) <= MOST_LINES_AFTER else None
+
+
 def last_exception(log: str) -> str | None:
-    lines = _EXCEPTION.findall(log)
-    return lines[-1][:1000] if lines else None
+    return match[1][:1000] if (match := _fatal(log)) else None
 
 
 def recognise(log: str) -> tuple[Cause, str] | None:
@@ -102,5 +111,5 @@ def recognise(log: str) -> tuple[Cause, str] | None:
 
 def _ending(log: str) -> str:
     """From the last exception on, so that warnings and errors that were survived do not count."""
-    found = list(_EXCEPTION.finditer(log))
-    return log[found[-1].start() :] if found else "\n".join(log.splitlines()[-LAST_WORDS:])
+    match = _fatal(log)
+    return log[match.start(1) :] if match else "\n".join(log.splitlines()[-LAST_WORDS:])

@@ -14,10 +14,14 @@ from trainway.runtime.job import STOPPED
 
 LOG_LINES = 25
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.M)
-# Another attempt may well go better after these kinds,
-PASSING = ("killed", "preempted", "hang", "rendezvous", "transport")
-# and after these it gets further if the last one did.
-LIMITS = ("wall-time", "host-memory")
+# Another attempt may well go better after these kinds.
+PASSING = ("killed", "node-lost", "preempted", "hang", "rendezvous", "transport")
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+NEED_ANOTHER_ALLOCATION = ("wall-time", "node-lost")
+_NODE_TROUBLE = re.compile(
+    r"srun: error: .*(Node failure|Task launch .*failed|Communication connection failure"
+    r"|Application launch failed).*|.*DUE TO NODE FAILURE.*"
+)
 CHECK_THE_NODE = (
     "If it happens again, check that machine and who else uses it. Then resume the run."
 )
@@ -28,6 +32,11 @@ Diagnosis = dict[str, Any]
 def all_succeeded(attempt: Path, ranks: int) -> bool:
     """The ranks' own records are the evidence, whatever the launcher's exit status was."""
     return [ended["code"] for ended in _records(attempt, "exit")] == [0] * ranks
+
+
+def was_told_to_stop(attempt: Path) -> bool:
+    """A script may answer SIGTERM with the status 0, and has then not finished."""
+    return any(ended.get("told_to_stop") for ended in _records(attempt, "exit"))
 
 
 def failures(attempt: Path) -> list[dict[str, Any]]:
@@ -42,9 +51,11 @@ def _is_victim(attempt: Path, ended: dict[str, Any]) -> bool:
     return bool(obeyed or causes.lost_a_peer(log))
 
 
-def diagnose(attempt: Path, launcher_code: int) -> Diagnosis:
+def diagnose(attempt: Path, launcher_code: int, on_cluster: bool = False) -> Diagnosis:
     failed = failures(attempt)
-    if any(ended["code"] == STOPPED for ended in failed):
+    if any(ended["code"] == STOPPED for ended in failed) or (
+        not failed and was_told_to_stop(attempt)
+    ):
         return preempted()
     if failed and not _is_victim(attempt, failed[0]):
         return _of_rank(attempt, failed[0])
@@ -53,11 +64,16 @@ def diagnose(attempt: Path, launcher_code: int) -> Diagnosis:
     vanished = [
         started for started in _records(attempt, "start") if started["rank"] not in recorded
     ]
+    if on_cluster and vanished and ended:
+        cause = "The rank vanished: its node was lost, or it was killed."
+        return _about(attempt, vanished[0], "node-lost", cause, CHECK_THE_NODE)
     if len(vanished) > 1 and not ended and launcher_code >= 0:  # mpiexec kills all with the first
         return _diagnosis("killed", "The ranks were killed.", CHECK_THE_NODE)
     if vanished and launcher_code >= 0:
         cause = "The rank vanished: it was killed, or its node was lost."
         return _about(attempt, vanished[0], "killed", cause, CHECK_THE_NODE)
+    if any(record.get("told_to_stop") and not record["code"] for record in ended):
+        return preempted()
     if failed and (early := [record for record in ended if not record["code"]]):
         cause = "The program ended while the other ranks still waited for it."
         return _about(attempt, early[0], "exception", cause, "Have all ranks take the same steps.")
@@ -78,11 +94,14 @@ def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
         return _about(attempt, ended, kind, told["cause"], told["advice"])
     if ended.get("out_of_memory"):
         log = "The kernel's oom-killer ended the program."
+    elif -code in OUTSIDE_SIGNALS or code - 128 in OUTSIDE_SIGNALS:  # a shell adds 128
+        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", CHECK_THE_NODE)
     if known := causes.recognise(log):
         cause, line = known
         return _about(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
-    if code < 0 or code - 128 in (signal.SIGKILL, signal.SIGTERM):  # a shell adds 128
-        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", CHECK_THE_NODE)
+    if code < 0:
+        advice = "A native library has crashed. With env.PYTHONFAULTHANDLER=1, the log shows where."
+        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", advice)
     text = causes.last_exception(log) or f"The program {_ending(code)}."
     return _about(attempt, ended, "exception", text, "Fix the error in the log, and run again.")
 
@@ -92,6 +111,8 @@ def _of_launcher(attempt: Path, code: int) -> Diagnosis:
     log = tail(attempt.parents[1] / "runner.log", start=start)
     # torchrun's own last word is only that a child failed.
     own = log.partition("ChildFailedError")[0].rpartition("\n")[0]
+    if lost := _NODE_TROUBLE.search(log):
+        return _diagnosis("node-lost", f"A node does not answer: {lost[0]}", CHECK_THE_NODE, log)
     if code < 0 or "SignalException" in own or re.search(r"failed \(exitcode: -\d+\)", own):
         what = (
             f"The launcher {_ending(code)}." if code < 0 else "The ranks were killed at the start."

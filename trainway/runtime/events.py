@@ -32,7 +32,7 @@ class EventLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._changing_segment = threading.Lock()
+        self._turn = threading.Lock()
         self._open_segment()
 
     @staticmethod
@@ -47,13 +47,18 @@ class EventLog:
         self._file = (self.folder / f"events-{number:04}.jsonl").open("xb", buffering=0)
 
     def make_durable(self) -> None:
-        with self._changing_segment:
-            os.fsync(self._file.fileno())
+        with self._turn:
+            copy = os.dup(self._file.fileno())  # so that the flush holds up no writing
+        try:
+            os.fsync(copy)
+        finally:
+            os.close(copy)
 
     def write(self, kind: str, **fields: Any) -> None:
-        if self._file.tell() > SEGMENT_BYTES:
-            self.make_durable()
-            with self._changing_segment:
+        line = json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n"
+        with self._turn:
+            if self._file.tell() > SEGMENT_BYTES:
+                os.fsync(self._file.fileno())
                 self._file.close()
                 self._open_segment()
-        self._file.write(json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n")
+            self._file.write(line)

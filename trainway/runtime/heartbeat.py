@@ -23,10 +23,11 @@ WAITING = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/", "runti
 
 
 class _Signs:
-    step: int | None = None  # nothing is expected of a program until it reports a first one
+    step: int | None = None
     beats = 0
     busy = 0
     watched: threading.Event | None = None
+    excuse: Path | None = None  # a file, since the watching thread may not get to run
 
 
 def beat(step: int | None = None) -> None:
@@ -39,12 +40,18 @@ def beat(step: int | None = None) -> None:
 @contextmanager
 def busy() -> Iterator[None]:
     """However long this block takes, it is not a hang."""
+    excuse = None if _Signs.busy else _Signs.excuse
     _Signs.busy += 1
+    with suppress(OSError):
+        if excuse:
+            excuse.touch()
     try:
         yield
     finally:
         _Signs.busy -= 1
         beat()
+        if excuse:
+            excuse.unlink(missing_ok=True)
 
 
 def seconds_between(hang_seconds: float) -> float:
@@ -57,7 +64,7 @@ def start(attempt: Path, rank: int, hang_seconds: float, collectives: Callable[[
     dump = (attempt / f"rank-{rank}.stack.txt").open("a")
     faulthandler.register(DUMP_STACK, dump)
     _Signs.step, _Signs.watched = None, threading.Event()
-    file = attempt / f"rank-{rank}.heartbeat.json"
+    file, _Signs.excuse = attempt / f"rank-{rank}.heartbeat.json", attempt / f"rank-{rank}.busy"
     arguments = file, seconds_between(hang_seconds), collectives, _Signs.watched
     threading.Thread(target=_watch, args=arguments, daemon=True).start()
 
@@ -80,7 +87,7 @@ def _stack() -> list[tuple[str, int | None, str]]:
 def _watch(
     file: Path, seconds: float, collectives: Callable[[], int], done: threading.Event
 ) -> None:
-    looks = own = moves = 0
+    looks, own, moves, used = 0, 0, 0, time.process_time()
     before, written, ended = _stack(), 0.0, False
     while not ended:
         ended, stack = done.wait(LOOK_SECONDS), _stack()
@@ -91,7 +98,14 @@ def _watch(
         # A script's own long evaluation reports nothing, but is seen to pass through its model.
         computing = stack != before and any(name.endswith(FORWARD) for name, _, _ in stack)
         compiling = any(name.endswith(COMPILING) for name, _, _ in stack)
-        moves += bool(_Signs.busy or computing or compiling)
+        # Until its first step, any work of a program counts, and so does waiting for a child's.
+        used, spent = time.process_time(), used
+        working = (
+            stack != before
+            or used - spent > LOOK_SECONDS / 2
+            or stack[0][0].endswith("subprocess.py")
+        )
+        moves += bool(computing or compiling or (not _Signs.step and working and not waiting))
         before = stack
         if ended or time.monotonic() - written > seconds:
             written, entered = time.monotonic(), 0 if ended else collectives()

@@ -29,6 +29,7 @@ ATTEMPT_VARIABLE = "TRAINWAY_ATTEMPT_DIR"
 # Schedulers warn of the time limit with either of the user signals.
 STOPPING_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 STOPPED = 75  # the exit status of a rank that has saved on such a signal: sysexits' EX_TEMPFAIL
+SAVING_SECONDS = 300  # that ranks get for it
 DUMP_STACK = signal.SIGURG  # a program that does not catch it ignores it
 
 
@@ -86,6 +87,14 @@ class Job:
     attempt: int = 1
     max_restarts: int = 0  # in a row, without a newer checkpoint
     hang_seconds: float | None = None
+    scheduler: str | None = None  # whose allocation the job runs in
+    image: str | None = None
+    data: str | None = None  # the folder that is worth copying to a node's own disk
+
+    @property
+    def poll_seconds(self) -> float:
+        """Thousands of ranks may look at one shared folder."""
+        return 0.05 if not self.scheduler else min(0.1 + self.topology.ranks / 50, 5)
 
     def all_files(self) -> dict[str, str]:
         return {**self.files, JOB_FILE: self.to_json()}

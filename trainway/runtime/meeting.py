@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import socket
@@ -51,6 +52,17 @@ def through_file(file: Path, own: Address | None) -> Address:
         time.sleep(0.05)
     host, port = read_json(file)
     return host, port
+
+
+def tf_config(folder: Path, place: Placement) -> str:
+    """Every worker listens on a port of its own, and must know all the others'."""
+    own = own_host(place), unused_port()
+    through_file(folder / f"worker-{place.rank}.json", own)
+    everyone = (through_file(folder / f"worker-{rank}.json", None) for rank in range(place.size))
+    workers = [f"{host}:{port}" for host, port in everyone]
+    return json.dumps(
+        {"cluster": {"worker": workers}, "task": {"type": "worker", "index": place.rank}}
+    )
 
 
 def file_for_this_launch(place: Placement) -> Path:

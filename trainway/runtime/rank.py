@@ -19,8 +19,8 @@ from typing import IO
 
 from trainway.errors import TrainwayError
 from trainway.files import read_json, write_json
-from trainway.runtime import meeting, placement, processes
-from trainway.runtime.job import ATTEMPT_VARIABLE, STOPPING_SIGNALS, Job, signals_in
+from trainway.runtime import meeting, placement, processes, staging, usage
+from trainway.runtime.job import ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job, signals_in
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 STOPPING = (*FORWARDED[:3], signal.SIGKILL)
@@ -60,7 +60,15 @@ class Rank:
             )
             host, port = meeting.through_file(self.attempt / "meeting.json", own)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+        if self.job.options.get("tf_config"):
+            env["TF_CONFIG"] = meeting.tf_config(self.attempt, self.place)
+        if self.job.data and (disk := self.job.options.get("local_disk")):
+            env[staging.VARIABLE] = staging.staged(self.job.data, disk)
         return env
+
+    def _words(self, env: dict[str, str]) -> list[str]:
+        data, copy = self.job.data, env.get(staging.VARIABLE)
+        return [word.replace(data, copy) if data and copy else word for word in self.job.program]
 
     def run(self) -> int:
         env = self.environment()
@@ -68,6 +76,9 @@ class Rank:
             signal.signal(number, lambda number, frame: self.pending.append(number))
         write_json(self.file("start.json"), self.report, durable=False)
         processes.adopt_orphans()
+        if self.job.scheduler and self.job.name == "train" and not self.place.local_rank:
+            node = self.place.rank // self.place.local_size
+            usage.start(self.attempt, node, self.job.topology.device == "cuda")
         kills = processes.out_of_memory_kills()
         with self.file("log").open("ab", buffering=0) as log:
             code = self._run_program(env, log)
@@ -80,7 +91,7 @@ class Rank:
         attached = self.job.attached
         try:
             program = subprocess.Popen(
-                self.job.program,
+                self._words(env),
                 stdout=None if attached else log,
                 stderr=subprocess.PIPE if attached else log,
                 cwd=self.job.cwd,
@@ -108,13 +119,16 @@ class Rank:
         launcher, delivered, deadline = os.getppid(), 0, float("inf")
         while True:
             try:
-                program.wait(timeout=0.1)
+                program.wait(timeout=max(0.1, self.job.poll_seconds))
                 return
             except subprocess.TimeoutExpired:
                 asked = signals_in(self.attempt)[delivered:]
                 delivered += len(asked)
             if signal.SIGTERM in self.pending and not delivered:  # the runner may have died
-                deadline = min(deadline, time.monotonic() + UNASKED_GRACE_SECONDS)
+                grace = (
+                    SAVING_SECONDS if self.file("saver.json").exists() else UNASKED_GRACE_SECONDS
+                )
+                deadline = min(deadline, time.monotonic() + grace)
             abandoned = os.getppid() != launcher or time.monotonic() > deadline
             self.pending += [signal.SIGKILL] if abandoned else asked
             while self.pending:

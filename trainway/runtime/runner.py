@@ -27,25 +27,26 @@ from trainway.files import (
     read_json,
     write_json,
 )
-from trainway.runtime import diagnosis, placement, processes, saved
+from trainway.runtime import diagnosis, meeting, placement, processes, saved
 from trainway.runtime.diagnosis import Diagnosis
 from trainway.runtime.job import (
     ATTEMPT_VARIABLE,
     CANCEL_FILE,
     DUMP_STACK,
     FORMAT,
-    STOPPED,
+    SAVING_SECONDS,
     Job,
     JobState,
     attempt_name,
     attempts_in,
     signal_ranks,
 )
+from trainway.runtime.requeue import requeue
 from trainway.runtime.watchdog import Watchdog
 
-# How long ranks get to end by themselves: when they are to save, after a cancellation, under
-# `trainway launch`, and once one of them has failed.
-SAVING_SECONDS, CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 300, 5, 30, 0.5
+# How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
+# once one of them has failed.
+CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 5, 30, 0.5
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Left over from the shell or an outer launcher, these would pass for this launcher's.
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
@@ -55,10 +56,14 @@ Outcome = dict[str, Any]
 
 
 class Runner:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seconds_spent: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
-        self.job_id = str(os.getpid())
+        self.job_id = os.environ["TRAINWAY_JOB_ID"] if self.job.scheduler else str(os.getpid())
+        self.began, self.began_at_step = (
+            time.monotonic() - seconds_spent,
+            saved.step_reached(folder),
+        )
         self.signals: list[int] = []
         self.told_to_stop = False
 
@@ -71,6 +76,11 @@ class Runner:
         self.prepare_folders()
         while (outcome := self.attempt(len(attempts_in(self.folder)) + 1))["restarts"]:
             print(f"{outcome['error']['cause']} Starting the ranks again.", flush=True)
+            if not self.job.scheduler:  # locally, the time limit is each attempt's
+                self.began, self.began_at_step = time.monotonic(), saved.step_reached(self.folder)
+            elif outcome["error"]["kind"] in diagnosis.NEED_ANOTHER_ALLOCATION:
+                requeue(self.job.scheduler, self.job_id, self.folder, lambda: bool(self.signals))
+                break
         return outcome
 
     def prepare_folders(self) -> None:
@@ -86,7 +96,10 @@ class Runner:
         start |= {"log_offset": log.stat().st_size if log.exists() else 0}
         write_json(attempt / "start.json", start)
         hold_reserve(self.folder)
-        command = launchers.command_for(replace(self.job, attempt=number))
+        place = {"host": os.environ.get("TRAINWAY_FIRST_HOST"), "port": meeting.unused_port()}
+        command = launchers.command_for(
+            replace(self.job, attempt=number, options=self.job.options | place)
+        )
         error: Diagnosis | None
         try:
             state, code, error = self.launch(command, attempt)
@@ -101,13 +114,16 @@ class Runner:
         return outcome
 
     def may_restart(self, error: Diagnosis) -> bool:
+        self.told_to_stop |= any(number in STOPPING for number in self.signals)
         if self.told_to_stop or not self.job.max_restarts:
             return False
         own = {"job_id": self.job_id, "step": saved.step_reached(self.folder)}
         starts = (read_json(path) for path in self.folder.glob("attempts/*/start.json"))
         fruitless = sum(own.items() <= start.items() for start in starts)
+        if error["kind"] == "wall-time":
+            return saved.step_reached(self.folder) > self.began_at_step
         if error["kind"] not in diagnosis.PASSING:
-            return error["kind"] in diagnosis.LIMITS and not fruitless
+            return error["kind"] == "host-memory" and not fruitless  # it gets further each time
         if fruitless > self.job.max_restarts:
             error["cause"] += f" {fruitless} attempts in a row have made no progress."
         return fruitless <= self.job.max_restarts
@@ -130,12 +146,14 @@ class Runner:
         finally:
             processes.kill_descendants()
         if state is JobState.FAILED and not error:
-            if diagnosis.all_succeeded(attempt, self.job.topology.ranks):
+            cut_short = not self.job.attached and diagnosis.was_told_to_stop(attempt)
+            if diagnosis.all_succeeded(attempt, self.job.topology.ranks) and not cut_short:
                 return JobState.SUCCEEDED, 0, None
-            error = diagnosis.diagnose(attempt, code)
+            error = diagnosis.diagnose(attempt, code, bool(self.job.scheduler))
             state = JobState.PREEMPTED if error["kind"] == "preempted" else state
+            error = None if self.job.attached and state is JobState.PREEMPTED else error
         elif diagnosis.all_succeeded(attempt, self.job.topology.ranks):
-            code = 0  # a script may answer a signal so, and has then not finished
+            code = 0
         elif not code:
             code = -signal.SIGTERM
         return state, next((rank["code"] for rank in diagnosis.failures(attempt)), code), error
@@ -143,7 +161,9 @@ class Runner:
     def watch(self, launcher: Launcher, attempt: Path) -> tuple[JobState, Diagnosis | None]:
         """Until the ranks end or must be stopped. FAILED without a diagnosis leaves it to them."""
         job, limit = self.job, self.job.hang_seconds
-        deadline = time.monotonic() + (job.seconds or float("inf"))
+        deadline = self.began + (job.seconds or float("inf"))
+        # A scheduler kills at the limit, and its own warning may come a minute early.
+        margin = min((job.seconds or 0) / 4, SAVING_SECONDS) if job.scheduler else 0
         watchdog = Watchdog(attempt, job.topology.ranks, limit) if limit else None
         while launcher.poll() is None:
             while self.signals:
@@ -156,8 +176,8 @@ class Runner:
             if (self.folder / CANCEL_FILE).exists():
                 self.stop(launcher, attempt, signal.SIGTERM, CANCEL_SECONDS)
                 return JobState.CANCELLED, None
-            if time.monotonic() > deadline:
-                self.stop(launcher, attempt, signal.SIGTERM, SAVING_SECONDS)
+            if time.monotonic() > deadline - margin:
+                self.stop(launcher, attempt, signal.SIGTERM, 0.8 * margin or SAVING_SECONDS)
                 return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds)
             if watchdog and (signs := watchdog.hung()):
                 signal_ranks(attempt, DUMP_STACK)
@@ -166,14 +186,14 @@ class Runner:
             if _has_failed(attempt):  # MPICH's mpiexec would leave the others waiting
                 self.stop(launcher, attempt, signal.SIGTERM, FAILING_SECONDS)
                 break
-            time.sleep(0.05)
+            time.sleep(job.poll_seconds)
         return JobState.FAILED, None
 
     def stop(self, launcher: Launcher, attempt: Path, number: int, grace: float) -> None:
         """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
         with suppress(OSError):  # on a full disk
             signal_ranks(attempt, number)
-            grace = ATTACHED_SECONDS if self.job.attached else grace
+            grace = ATTACHED_SECONDS if self.job.attached else grace + 2 * self.job.poll_seconds
             deadline = time.monotonic() + (grace if any(attempt.glob("rank-*.start.json")) else 0)
             while launcher.poll() is None and time.monotonic() < deadline:
                 if signal.SIGINT in self.signals:
@@ -185,15 +205,15 @@ class Runner:
         if launcher.poll() is None:
             launcher.terminate()  # srun and mpiexec then end the ranks on other nodes
             with suppress(subprocess.TimeoutExpired):
-                launcher.wait(0.3)
+                launcher.wait(0.3 if not self.job.scheduler else 2 + self.job.poll_seconds)
             launcher.returncode = 1  # its ending is this process's doing, and explains nothing
 
 
 def _has_failed(attempt: Path) -> bool:
-    return any(
-        read_json(end)["code"] not in (0, STOPPED) for end in attempt.glob("rank-*.exit.json")
-    )
+    """Ranks that have saved together exit together, so it does no harm to count them too."""
+    return any(read_json(end)["code"] for end in attempt.glob("rank-*.exit.json"))
 
 
 if __name__ == "__main__":
-    sys.exit(Runner(Path(sys.argv[1]).absolute()).run()["state"] != JobState.SUCCEEDED)
+    runner = Runner(Path(sys.argv[1]).absolute(), *map(float, sys.argv[2:]))
+    sys.exit(runner.run()["state"] != JobState.SUCCEEDED)

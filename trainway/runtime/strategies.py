@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -18,6 +19,25 @@ from trainway.runtime.world import World
 
 PRECISIONS = ("fp32", "bf16")
 CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+
+
+class _Forward:
+    """A model's forward pass, in bf16 or compiled, with its weights' names unchanged.
+
+    A closure would tie a deep copy to the original's weights, and `Module.compile` skips a `Sequential`.
+    """
+
+    def __init__(self, forward: Any, device: str, bf16: bool, compile: bool) -> None:
+        self.__wrapped__, self.settings = forward, (device, bf16, compile)
+        self.run = torch.compile(forward) if compile else forward
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.__wrapped__, *self.settings)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        device, bf16, _ = self.settings
+        with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
+            return self.run(*args, **kwargs)
 
 
 def wrap(
@@ -43,17 +63,15 @@ def wrap(
     if precision not in PRECISIONS:
         raise BadInput(f"{precision} is not a precision.", suggest(precision, PRECISIONS))
     model = model.to(world.device)
-    if precision == "bf16":
-        model.forward = torch.autocast(world.device.type, torch.bfloat16)(model.forward)
+    world.tensor_size = 1
+    if precision == "bf16" or compile:
+        model.forward = _Forward(model.forward, world.device.type, precision == "bf16", compile)
     if world.size > 1 and strategy == "ddp":
         # Without this flag DDP reorders its buckets after the first step, and with them the order
         # of summing. A resumed run would then round differently from an undisturbed one.
         model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
     elif world.size > 1:
         _shard(model, world, shape, tensor_plan, reshard_after_forward, precision)
-    if compile:
-        # This keeps the weights' names. So would `model.compile()`, which skips a `Sequential`.
-        unwrapped(model).forward = torch.compile(unwrapped(model).forward)
     return model
 
 
@@ -70,6 +88,8 @@ def _shard(
 
     if world.backend == "mpi" and not dist.is_mpi_available():
         raise BadInput("Over mpi4py, only the strategy ddp works.", "Use the backend gloo or nccl.")
+    for name in (name for name, parameter in model.named_parameters() if not parameter.ndim):
+        raise BadInput(f"{name} is a scalar, which cannot be sharded.", "Give it the shape (1,).")
     for tensor in chain(model.parameters(), model.buffers()):
         tensor.data = tensor.data.contiguous()
         world.broadcast(tensor)  # each rank has its own seed, and so other first weights

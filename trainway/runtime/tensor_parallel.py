@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -64,7 +65,7 @@ class _Transposed(ParallelStyle):
 def parallelize(
     model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
 ) -> None:
-    parallelize_module(model, mesh, _named(plan) if plan else _automatic(model, mesh.size()))
+    parallelize_module(model, mesh, _named(plan, model) if plan else _automatic(model, mesh.size()))
     # The ranks of a group compute the unsplit layers alike, so they must drop out alike.
     seeds = world.all_gather(int(torch.randint(2**62, ())))
     torch.manual_seed(seeds[world.data_rank * world.tensor_size])
@@ -83,7 +84,13 @@ def parallelize(
     once = model.register_forward_pre_hook(require_the_same_batch, with_kwargs=True)
 
 
-def _named(plan: Mapping[str, Any]) -> Plan:
+def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
+    layers = [name for name, _ in model.named_modules()]
+    for pattern in plan:
+        if not fnmatch.filter(layers, pattern):
+            raise BadInput(
+                f"tensor_plan names {pattern}, which is no layer.", suggest(pattern, layers)
+            )
     for style in plan.values():
         if isinstance(style, str) and style not in STYLES:
             raise BadInput(f"{style} is not a way to split a layer.", suggest(style, STYLES))

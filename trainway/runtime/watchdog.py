@@ -43,7 +43,9 @@ class Watchdog:
             self.moved, self.heard = now, dict.fromkeys(self.heard, now)
         self._read(now)
         live = {rank: signs for rank, signs in self.signs.items() if not signs["ended"]}
-        if not any(signs["step"] is not None for signs in live.values()):
+        for busy in self.attempt.glob("rank-*.busy"):
+            self.moved = self.heard[int(busy.stem.partition("-")[2])] = now
+        if not live:
             self.moved = now
         self._find_slow(live)
         longest_silence = max((now - self.heard[rank] for rank in live), default=0)

@@ -24,6 +24,7 @@ PATH_KEYS = (
     "model.code",
     "script.code",
     "environment.requirements",
+    "environment.conda",
     "compute.accelerate_config",
 )
 # These name something on a hub, unless there is such a folder.

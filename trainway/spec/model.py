@@ -80,7 +80,7 @@ CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 
 class Data(Section):
     source: Annotated[str | list[str], PlainValidator(_source)]
-    """A folder, an archive, a URL, a list of URLs, or `NAME:VERSION`."""
+    """A folder, an archive, a URL, a list of URLs, `NAME:VERSION`, or `target:///PATH` on a cluster."""
     name: Name | None = None
     """The dataset's name. Default: the spec's."""
     label: Text | None = None
@@ -124,6 +124,8 @@ class Script(Section):
     """Values for the placeholders."""
     evaluate: Command | None = None
     """A command that scores `{model}`, and writes its results into `{output}`."""
+    tf_config: bool = False
+    """Give each rank TensorFlow's `TF_CONFIG`, as one of its workers."""
     model: Text | None = None
     """The file, folder or pattern to register. Default: all that is left in `{output}`."""
 
@@ -249,7 +251,7 @@ class Compute(Section):
     """Threads for each rank. `auto` shares out the usable cores."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
     """`auto` takes an accelerator if there is one."""
-    launcher: Literal["torchrun", "accelerate", "mpiexec"] = "torchrun"
+    launcher: Literal["torchrun", "accelerate", "mpiexec", "srun"] = "torchrun"
     """What starts the ranks."""
     launcher_args: list[Text] = Field(default_factory=list)
     """Further arguments for the launcher."""
@@ -274,6 +276,15 @@ class Environment(Section):
     """A pip requirements file to build a venv from. Default: this interpreter."""
     inherit: bool = False
     """Let that venv also see this interpreter's packages, so that it need not install torch."""
+    conda: Text | None = None
+    """Or a conda `environment.yml`, which micromamba, mamba or conda builds."""
+    image: Annotated[Text, Field(pattern=r"^[\w/][\w./:@#+-]*$")] | None = None
+    """Or a container image with `python3` and the recipe's packages, on a cluster."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the job's packages may differ from this interpreter's."""
+        return bool(self.requirements or self.conda or self.image)
 
 
 class Gate(Section):
@@ -281,6 +292,8 @@ class Gate(Section):
     """What decides whether a version becomes the champion."""
     min: float | None = None
     """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
+    better: Literal["auto", "higher", "lower"] = "auto"
+    """Which scores are better. `auto` is lower for names like `val_loss`, `top1_err` and `rmse`."""
 
 
 class Spec(Section):

@@ -16,7 +16,7 @@ from trainway.targets.base import Target
 
 
 def fit(spec: Spec, target: Target, python: str, library: str) -> tuple[Topology, list[str]]:
-    node = target.provision(spec.compute.nodes, spec.compute.device, python, library)
+    node = target.describe(spec.compute, python, library)
     return topology.choose(spec.compute, spec.train, node, RECIPES[spec.recipe].ranks_on_cpu)
 
 
@@ -42,12 +42,13 @@ def provision_compute(run: Run) -> None:
     assert record.environment
     for warning in size_up(run.home, record, run.target, record.environment["python"]):
         run.warn(warning)
+    run.target.provision(run.spec.compute, Topology(**record.compute or {}))
     run.update(compute=record.compute, batch=record.batch)
     layout = (
         "device {device}, nodes {nodes}, ranks per node {processes_per_node}, threads {threads}"
     )
     run.say(f"Compute: {layout.format(**record.compute or {})}.")
-    if record.inputs and all((run.home / folder).exists() for folder in record.inputs.values()):
+    if record.inputs:
         return  # a resumed run reads what it began with
     inputs = RECIPES[run.spec.recipe].prepare(run)
     run.update(inputs={name: str(path.relative_to(run.home.root)) for name, path in inputs.items()})

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from trainway.data.register import register
+from trainway.recipes.data_access import register_for
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.driver import stage
 from trainway.runs.run import Run
+from trainway.spec.fields import ON_TARGET
+from trainway.stages.environment import built_for
 
 SKIPPED_SHOWN = 10
 
@@ -15,8 +17,9 @@ def register_dataset(run: Run) -> None:
     data = run.spec.data
     if data is None:
         return
-    kind = RECIPES[run.spec.recipe].data_kind
-    version = register(run.home, data.name or run.spec.name, data, kind, run.progress)
+    if str(data.source).startswith(ON_TARGET):  # it is read there, which takes an environment
+        run.update(environment=built_for(run).model_dump(exclude={"packages"}))
+    version = register_for(run, RECIPES[run.spec.recipe].data_kind)
     run.update(dataset=version.model_dump(include={"name", "version", "digest"}))
     sizes = ", ".join(f"{count:,} {split}" for split, count in version.splits.items())
     run.say(f"Dataset {version.name}:{version.version} has {sizes or f'{version.files:,} files'}.")

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from trainway import launcher_settings
-from trainway.environments.definition import Definition, define
+from trainway.data import chores
+from trainway.environments.definition import Definition, Environment, define
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.driver import stage
 from trainway.runs.run import Run
+from trainway.spec.fields import ON_TARGET
 from trainway.spec.model import Spec
 
 
 def definition_for(spec: Spec, home: Home) -> Definition:
     needs = [*RECIPES[spec.recipe].needs, *launcher_settings.packages(spec.compute)]
-    return define(spec.environment, needs, home)
+    on_target = spec.data and str(spec.data.source).startswith(ON_TARGET)
+    return define(spec.environment, [*needs, *(chores.NEEDS if on_target else ())], home)
+
+
+def built_for(run: Run) -> Environment:
+    definition = definition_for(run.spec, run.home)
+    return run.target.build_environment(definition, run.spec.compute, run.progress)
 
 
 @stage("environment")
 def build_environment(run: Run) -> None:
-    built = run.target.build_environment(definition_for(run.spec, run.home), run.progress)
+    built = built_for(run)
     (run.folder / "packages.txt").write_text("".join(f"{pin}\n" for pin in built.packages))
     run.update(environment=built.model_dump(exclude={"packages"}))
     run.say(f"Environment {built.digest[:12]} has {len(built.packages)} packages.")

@@ -9,7 +9,7 @@ from typing import Any
 from trainway.data.store import Store
 from trainway.errors import suggest
 from trainway.files import write_json
-from trainway.metrics import lead
+from trainway.metrics import lead, lower_is_better
 from trainway.mlflow_store import safe_name
 from trainway.recipes.base import Champion
 from trainway.recipes.kinds import RECIPES
@@ -54,11 +54,15 @@ def score_against_champion(run: Run) -> None:
     if champion and rival:
         champion["score"] = _score(rival, gate.metric)
     score = _score(scores, gate.metric)
-    if score is None and (gate.min is not None or headline(scores)):
+    if score is None and gate.metric not in scores and (gate.min is not None or headline(scores)):
         advice = suggest(gate.metric, headline(scores), most=30)
         run.warn(f"The run reported no {gate.metric}, which is gate.metric. {advice}".strip())
-    passed = gate.min is None or (score is not None and lead(gate.metric, score, gate.min) >= 0)
+    passed = gate.min is None or (
+        score is not None and lead(gate.metric, score, gate.min, gate.better) >= 0
+    )
+    passed &= scores.get(gate.metric, 0) is not None  # it was reported, and is not finite
     verdict = {"metric": gate.metric, "min": gate.min, "score": score, "passed": passed}
+    verdict["better"] = "lower" if lower_is_better(gate.metric, gate.better) else "higher"
     write_json(report / "metrics.json", scores)
     run.update(metrics=scores, champion=champion, gate=verdict)
     _publish(run, tracking, scores)

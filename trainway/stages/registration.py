@@ -63,6 +63,8 @@ def judge(record: Record) -> tuple[bool, str]:
     assert record.gate
     metric, score, champion = record.gate["metric"], record.gate["score"], record.champion
     own = f"its {metric} is " + ("unknown" if score is None else f"{score:.4f}")
+    if not record.gate["passed"] and record.gate["min"] is None:
+        return False, f"Not promoted: its {metric} is not finite."
     if not record.gate["passed"]:
         return False, f"Not promoted: {own}, which misses gate.min of {record.gate['min']:g}."
     if champion is None:
@@ -71,8 +73,9 @@ def judge(record: Record) -> tuple[bool, str]:
     if score is None or champion["score"] is None:
         advice = "`trainway models promote` overrules this."
         return False, f"Not promoted: it and {rival} have no {metric} on the same samples. {advice}"
-    better = lead(metric, score, champion["score"]) > 0
-    compared = f"{own}, against {champion['score']:.4f} for {rival} on the same samples."
+    better = lead(metric, score, champion["score"], record.gate["better"]) > 0
+    compared = f"{own}, against {champion['score']:.4f} for {rival} on the same samples"
+    compared += f"; {record.gate['better']} is better."
     return better, f"{'Promoted' if better else 'Not promoted'}: {compared}"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.attempts import Tally
@@ -11,6 +12,7 @@ from trainway.runs.jobs import Event, JobFailed, JobFiles, carry_out
 from trainway.runs.mirror import Mirror
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
 
 
@@ -30,6 +32,16 @@ def train(run: Run) -> None:
     finally:
         mirror.close()
     record = run.read()
+    totals: dict[str, float] = defaultdict(float)
+    for job_id in {attempt.job_id for attempt in record.attempts}:
+        for name, value in run.target.totals(job_id).items():
+            totals[name] = (
+                max(totals[name], value) if name.startswith("peak") else totals[name] + value
+            )
+    points = [
+        (f"system/total/{name}", value, record.step, time.time()) for name, value in totals.items()
+    ]
+    tracking.patiently(lambda: tracking.send_metrics(points) if points else None)
     steps = f" {record.step:,} steps" if record.step else ""
     run.say(f"Trained{steps} in {record.seconds['training']:.1f} s.")
 
@@ -61,7 +73,7 @@ class _Follower:
             with self.run.editing() as record:
                 self.tally.fill(record, files, status)
             self.written = state
-        if not status.state.is_final:
+        if status.state is JobState.RUNNING:
             started = max(files.starts, default=0) in self.tally.seconds or self.run.spec.script
             label = "Training" if started else "Starting ranks"
             self.run.progress(label, self.tally.step, self.tally.total)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from trainway.environments.definition import Definition, Environment
 from trainway.progress import Progress
-from trainway.runtime.job import Job, JobState
+from trainway.runtime.job import Job, JobState, Topology
+from trainway.spec.model import Compute
 from trainway.topology import Node
 
 
@@ -22,6 +23,7 @@ class Target(Protocol):
     """A `str` path is on the target, and a `Path` is on this machine."""
 
     poll_seconds: float
+    is_this_machine: bool
 
     def path(self, name: str) -> str:
         """Where `name` lies in the target's storage."""
@@ -32,10 +34,24 @@ class Target(Protocol):
     def python_for(self, definition: Definition) -> str:
         """The interpreter that `build_environment` will give. It builds nothing."""
 
-    def build_environment(self, definition: Definition, progress: Progress) -> Environment: ...
+    def refusal(self, definition: Definition) -> str | None:
+        """Why this target cannot provide such an environment."""
 
-    def provision(self, nodes: int, device: str, python: str, library: str) -> Node:
-        """Make sure that this many nodes can be had, and describe one."""
+    def build_environment(
+        self, definition: Definition, compute: Compute, progress: Progress
+    ) -> Environment: ...
+
+    def describe(self, compute: Compute, python: str, library: str) -> Node:
+        """A node as a job would get it. No scheduler is asked."""
+
+    def provision(self, compute: Compute, topology: Topology) -> None:
+        """Make sure that such a job can be had."""
+
+    def ask(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
+        """Like `trainway.ask.ask`, beside the target's storage."""
+
+    def adapt(self, job: Job) -> Job:
+        """The job as it is run here."""
 
     def render(self, job: Job) -> dict[str, str]:
         """The files that `submit` writes into the job's folder, by name. Pure."""
@@ -46,13 +62,17 @@ class Target(Protocol):
     def find(self, job: Job) -> str | None:
         """The id of this job if it is queued or running, whoever submitted it."""
 
-    def status(self, folder: str, job_id: str) -> JobStatus: ...
+    def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
+        """It may be a little old, unless the job's files say that it is `ending`."""
+
+    def totals(self, job_id: str) -> dict[str, float]:
+        """What a finished job has used, if the target keeps accounts."""
 
     def cancel(self, folder: str, job_id: str | None) -> None:
         """Ask the job to stop. It may have ended, or never have been submitted."""
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        """Each file below `folder`, by its relative path; none if there is no such folder."""
+    def sizes(self, folder: str, pattern: str = "") -> dict[str, int]:
+        """Each file below `folder` that `pattern` finds, by its relative path."""
 
     def read(self, path: str, offset: int = 0) -> bytes: ...
 

@@ -6,11 +6,17 @@ from collections.abc import Callable
 
 from trainway.home import Home
 from trainway.targets.base import Target
+from trainway.targets.cluster.target import ClusterTarget
 from trainway.targets.local import LocalTarget
 from trainway.targets.profile import Profile
 
-TARGETS: dict[str, Callable[[Profile, Home], Target]] = {"local": LocalTarget}
+TARGETS: dict[str, Callable[[Profile, Home, bool], Target]] = {
+    "local": LocalTarget,
+    "slurm": ClusterTarget,
+    "pbs": ClusterTarget,
+}
 
 
-def open_target(profile: Profile, home: Home) -> Target:
-    return TARGETS[profile.kind](profile, home)
+def open_target(profile: Profile, home: Home, offline: bool = False) -> Target:
+    """One that is `offline` only names places and renders, as for a dry run."""
+    return TARGETS[profile.kind](profile, home, offline)

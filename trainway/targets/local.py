@@ -15,21 +15,24 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trainway.ask import ask
 from trainway.environments import venv
-from trainway.environments.definition import Definition, Environment, installed_packages
+from trainway.environments.definition import Definition, Environment
+from trainway.environments.installed import installed_packages
 from trainway.errors import BadInput
 from trainway.files import digest_of, read_json, write_atomically
 from trainway.home import Home
 from trainway.mlflow_store import CLIENT_SETTINGS
 from trainway.parallel import usable_cores, usable_memory
 from trainway.progress import Progress
-from trainway.runtime.job import CANCEL_FILE, Job, JobState, attempts_in
+from trainway.runtime.job import CANCEL_FILE, Job, JobState, Topology, attempts_in
+from trainway.spec.model import Compute
 from trainway.targets.base import JobStatus
+from trainway.targets.cluster import login_node
 from trainway.targets.profile import Profile
 from trainway.targets.script import start_runner
 from trainway.topology import Node
@@ -54,8 +57,9 @@ def this_machine(device: str, python: str, env: dict[str, str] | None = None) ->
 
 class LocalTarget:
     poll_seconds = 0.2
+    is_this_machine = True
 
-    def __init__(self, profile: Profile, home: Home) -> None:
+    def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
         self.profile = profile
         self.storage = Path(profile.storage) if profile.storage else home.root
 
@@ -66,13 +70,18 @@ class LocalTarget:
         return str(folder)
 
     def python_for(self, definition: Definition) -> str:
-        if definition.requirements:
+        if definition.is_built:
             return self.path(f"environments/{definition.digest[:32]}/bin/python")
         return self.profile.python or sys.executable
 
-    def build_environment(self, definition: Definition, progress: Progress) -> Environment:
+    def refusal(self, definition: Definition) -> str | None:
+        return "a local target runs no containers." if definition.image else None
+
+    def build_environment(
+        self, definition: Definition, compute: Compute, progress: Progress
+    ) -> Environment:
         python = self.python_for(definition)
-        if definition.requirements:
+        if definition.is_built:
             return venv.build(definition, Path(python).parents[1], progress)
         if python == sys.executable:
             return Environment(
@@ -86,13 +95,25 @@ class LocalTarget:
         packages = installed_packages(paths)
         return Environment(digest=digest_of([version, packages]), python=python, packages=packages)
 
-    def provision(self, nodes: int, device: str, python: str, library: str) -> Node:
-        if nodes > 1:
+    def describe(self, compute: Compute, python: str, library: str) -> Node:
+        if compute.nodes > 1:
             raise BadInput(
-                f"compute.nodes is {nodes}, but a local target is one machine.",
+                f"compute.nodes is {compute.nodes}, but a local target is one machine.",
                 "For several ranks here, set compute.processes_per_node.",
             )
-        return this_machine(device, python, {"PYTHONPATH": library})
+        return this_machine(compute.device, python, {"PYTHONPATH": library})
+
+    def provision(self, compute: Compute, topology: Topology) -> None:
+        """This machine is always there."""
+
+    def ask(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
+        return ask(module, request, label, progress, python)
+
+    def adapt(self, job: Job) -> Job:
+        return job
+
+    def totals(self, job_id: str) -> dict[str, float]:
+        return {}
 
     def render(self, job: Job) -> dict[str, str]:
         lines = [
@@ -130,7 +151,7 @@ class LocalTarget:
         lock = Path(job.folder, LOCK_FILE)
         return (lock.read_text() or "local") if _is_held(lock) else None
 
-    def status(self, folder: str, job_id: str) -> JobStatus:
+    def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
         if _is_held(Path(folder, LOCK_FILE)):
             return JobStatus(JobState.RUNNING)
         for attempt in attempts_in(Path(folder))[-1:]:
@@ -145,18 +166,10 @@ class LocalTarget:
         if _is_held(Path(folder, LOCK_FILE)):
             Path(folder, CANCEL_FILE).touch()
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        found = {}
-        for parent, _, names in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
-                with suppress(FileNotFoundError):  # a running job renames files
-                    found[path.relative_to(folder).as_posix()] = path.stat().st_size
-        return found
+    sizes = staticmethod(login_node.sizes)
 
     def read(self, path: str, offset: int = 0) -> bytes:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            return file.read()
+        return login_node.read(path, offset)
 
     def fetch(self, path: str, into: Path) -> None:
         if os.path.isdir(path):

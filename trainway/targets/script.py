@@ -18,11 +18,22 @@ def job_variables(job: Job) -> dict[str, str]:
     return variables | job.env
 
 
+def exports(job: Job) -> list[str]:
+    """An environment is used through its folders, with nothing to activate."""
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in job_variables(job).items()]
+    paths, binaries = {"PYTHONPATH": job.library}, PurePosixPath(job.python).parent
+    if binaries.is_absolute():
+        paths["PATH"] = str(binaries)
+    if binaries.parent.parent.name == "environments":  # one that Trainway has built
+        paths["LD_LIBRARY_PATH"] = str(binaries.parent / "lib")
+    return lines + [
+        f'export {name}={shlex.quote(path)}"${{{name}:+:${name}}}"' for name, path in paths.items()
+    ]
+
+
 def start_runner(job: Job) -> list[str]:
     return [
-        *(f"export {name}={shlex.quote(value)}" for name, value in job_variables(job).items()),
-        f'export PATH={shlex.quote(str(PurePosixPath(job.python).parent))}:"$PATH"',
-        f'export PYTHONPATH={shlex.quote(job.library)}"${{PYTHONPATH:+:$PYTHONPATH}}"',
+        *exports(job),
         "",
         f"cd {shlex.quote(job.folder)}",
         f"exec {shlex.quote(job.python)} -m trainway.runtime.runner .",

@@ -14,6 +14,26 @@ import sys
 from typing import Any
 
 
+def _tolerant(log: Any, own_run: str | None) -> Any:
+    """Rank 0 speaks for the run, and a restart may log a parameter again with another value."""
+
+    @functools.wraps(log)
+    def logged(client: Any, run_id: str, *args: Any, **kwargs: Any) -> Any:
+        from mlflow.exceptions import MlflowException
+
+        if run_id == own_run and os.environ.get("RANK", "0") != "0":
+            return None
+        try:
+            return log(client, run_id, *args, **kwargs)
+        except MlflowException as error:
+            if run_id != own_run or "Changing param values" not in str(error):
+                raise
+            print("Trainway: MLflow keeps a parameter's first value.", file=sys.stderr)
+            return None
+
+    return logged
+
+
 def _adapt(mlflow: Any) -> None:
     set_experiment, set_tracking_uri = mlflow.set_experiment, mlflow.set_tracking_uri
     start_run, run_id = mlflow.start_run, os.environ.get("MLFLOW_RUN_ID")
@@ -51,6 +71,8 @@ def _adapt(mlflow: Any) -> None:
             os.environ["MLFLOW_RUN_ID"] = run_id
         return start_run(*args, **kwargs)
 
+    for name in ("log_metric", "log_param", "log_batch"):
+        setattr(mlflow.MlflowClient, name, _tolerant(getattr(mlflow.MlflowClient, name), run_id))
     mlflow.models.Model.log = classmethod(log_within_the_run)
     mlflow.start_run = mlflow.tracking.fluent.start_run = join_the_run
     mlflow.set_experiment, mlflow.set_tracking_uri = keep_the_experiment, leave_the_run

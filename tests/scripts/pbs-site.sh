@@ -1,0 +1,44 @@
+#!/bin/bash
+#PBS -N RUN.train.be75
+#PBS -A my-project
+#PBS -q prod
+#PBS -l select=2:ncpus=32:mpiprocs=1:ngpus=4
+#PBS -l place=scatter
+#PBS -l walltime=02:00:00
+#PBS -r y
+#PBS -j oe
+#PBS -o pbs.log
+#PBS -l filesystems=home:eagle
+
+cd /eagle/my-project/trainway/runs/RUN/train || exit
+exec >>runner.log 2>&1
+set -eo pipefail
+# shellcheck source=/dev/null
+type module >/dev/null 2>&1 || { set +e; source /etc/profile; set -e; }
+module load mpich
+ulimit -c 0
+
+TRAINWAY_JOB_ID="$PBS_JOBID"
+TRAINWAY_FIRST_HOST=$(sed -n 1p "$PBS_NODEFILE")
+export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST
+cat "$PBS_NODEFILE" >hosts
+export OMP_NUM_THREADS=8
+export MKL_NUM_THREADS=8
+export OPENBLAS_NUM_THREADS=8
+export TORCH_DEVICE=cuda
+export PYTHONUNBUFFERED=1
+export XDG_CACHE_HOME=/eagle/my-project/trainway/cache/tools
+export MPLCONFIGDIR=/eagle/my-project/trainway/cache/tools/config
+export WANDB_CONFIG_DIR=/eagle/my-project/trainway/cache/tools/config
+export WANDB_DATA_DIR=/eagle/my-project/trainway/cache/tools/config
+export KERAS_HOME=/eagle/my-project/trainway/cache/tools/config
+export TRITON_HOME=/eagle/my-project/trainway/cache/tools/triton
+export TRITON_CACHE_DIR=/eagle/my-project/trainway/cache/tools/triton
+export CUDA_CACHE_PATH=/eagle/my-project/trainway/cache/tools/cuda
+export PYTHONDONTWRITEBYTECODE=1
+export PYTHONPATH=/eagle/my-project/trainway/code/LIBRARY"${PYTHONPATH:+:$PYTHONPATH}"
+export PATH=/soft/frameworks/bin"${PATH:+:$PATH}"
+
+# The runner watches the ranks, restarts them, and has them save before the time limit.
+# It starts: mpiexec -n 2 -hostfile hosts /soft/frameworks/bin/python -m trainway.runtime.node_rank /soft/frameworks/bin/python -m trainway.runtime.brisk accelerate.commands.launch --config_file=accelerate.json --num_machines=2 --num_processes=8 --main_process_port=FREE_PORT '--main_process_ip=$TRAINWAY_FIRST_HOST' '--machine_rank={node}' --rdzv_backend=c10d --multi_gpu -m trainway.runtime.rank
+exec /soft/frameworks/bin/python -m trainway.runtime.runner . "$SECONDS"

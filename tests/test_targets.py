@@ -1,0 +1,111 @@
+"""What every target must do. PBS is a stand-in; the others are real."""
+
+import json
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests import clusters, pbs_stand_in
+from tests.helpers import run_stages, small, wait_for
+from trainway import snapshots
+from trainway.runs.jobs import JobFiles
+from trainway.runtime.job import Job, Topology
+from trainway.targets.kinds import open_target
+from trainway.targets.profile import load_profile
+
+AWKWARD = 'it\'s "a" $(touch x) 100%j'
+
+
+@pytest.fixture
+def pbs(tmp_path, monkeypatch):
+    folder = pbs_stand_in.install(tmp_path / "pbs")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    return folder
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        "pbs",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("slurm", "ssh")),
+    ]
+)
+def target(request, home, tmp_path):
+    kind, more = request.param, {}
+    if kind == "ssh":
+        kind, more = "slurm", {"ssh": request.getfixturevalue("login")[0]}
+    elif kind != "local":
+        request.getfixturevalue({"pbs": "pbs", "slurm": "on_slurm"}[kind])
+    file = clusters.profile(kind=kind, storage=tmp_path / AWKWARD, **more)
+    return open_target(load_profile(file, home), home)
+
+
+def job_on(target, home, program, *words):
+    library = target.put(snapshots.snapshot(home, snapshots.library_files()))
+    argv = [sys.executable, "-c", program, *words]
+    folder = target.path("runs/a/job")
+    return Job("a", "job", folder, sys.executable, library, argv, Topology(), "none", seconds=120)
+
+
+def ended(target, job, job_id):
+    wait_for(lambda: target.status(job.folder, job_id, True).state.is_final)
+    return target.status(job.folder, job_id).state
+
+
+def test_a_job_runs_fails_and_is_cancelled(target, home, tmp_path):
+    text = f"{AWKWARD}\nnext"
+    program = (
+        "import json, os, sys; json.dump([sys.argv[1], os.environ['NOTE']], open('output/a', 'w'))"
+    )
+    job = replace(job_on(target, home, program, text), env={"NOTE": text})
+    assert target.find(job) is None
+    assert ended(target, job, target.submit(job)) == "succeeded"
+    assert json.loads(target.read(f"{job.folder}/output/a")) == [text, text]
+    assert target.read(f"{job.folder}/output/a", 1)[:3] == b'"it'
+    target.fetch(f"{job.folder}/output", tmp_path / "fetched")
+    assert target.sizes(f"{job.folder}/output") == {"a": (tmp_path / "fetched/a").stat().st_size}
+    assert not list(tmp_path.rglob("x"))
+
+    job = job_on(target, home, "1 / 0")
+    assert ended(target, job, target.submit(job)) == "failed"
+    (files := JobFiles(target, job.folder)).poll()
+    assert files.outcome(2)["error"]["cause"].startswith("ZeroDivisionError")
+
+    job = job_on(target, home, "import time; time.sleep(100)")
+    job_id = target.submit(job)
+    wait_for(lambda: "0003/rank-0.log" in target.sizes(f"{job.folder}/attempts"))
+    assert target.find(job) == target.submit(job) == job_id
+    target.cancel(job.folder, job_id)
+    assert ended(target, job, job_id) in ("cancelled", "failed")
+    assert target.find(job) is None
+    assert target.status(target.path("runs/a/other"), "999").state == "lost"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "mpiexec"])
+def test_the_pipeline_on_the_stand_in_for_pbs(home, pbs, colours, tmp_path, launcher):
+    site = clusters.profile(kind="pbs", storage=tmp_path / "storage", queue="workq")
+    compute = f"compute={{target: {site}, nodes: 2, launcher: {launcher}}}"
+    record = run_stages(home, "digits", small(colours, compute)).read()
+    assert (record.metrics["accuracy"], record.attempts[0].job_id[-5:]) == (1, ".pbs1")
+
+
+def test_on_pbs_a_job_that_runs_out_of_time_queues_its_successor(home, pbs, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import os, pathlib, time\n"
+        "if not os.path.exists('../checkpoints'):\n"
+        "    os.makedirs('../checkpoints/1-step-1')\n"
+        "    pathlib.Path('../checkpoints/1-step-1/complete.json').touch()\n"
+        "    time.sleep(100)\n"
+    )
+    site = open_target(
+        load_profile(clusters.profile(kind="pbs", storage=tmp_path / "s"), home), home
+    )
+    job = job_on(site, home, (tmp_path / "slow.py").read_text().replace("../", ""))
+    job = replace(job, seconds=8, max_restarts=1)
+    ended(site, job, site.submit(job))
+    (files := JobFiles(site, job.folder)).poll()
+    assert [start["job_id"] for start in files.starts.values()] == ["0.pbs1", "1.pbs1"]
+    assert files.outcome(1)["state"] == "succeeded"

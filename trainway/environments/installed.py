@@ -1,0 +1,17 @@
+"""The packages of the running interpreter. It needs only the standard library."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+import sys
+
+
+def installed_packages(paths: list[str] | None = None) -> list[str]:
+    """Names and versions only, since a package's URL may hold credentials or private paths."""
+    found: dict[str, str] = {}
+    for package in importlib.metadata.distributions(path=paths or sys.path):
+        about = package.metadata
+        if "Name" in about:
+            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
+    return [f"{name}=={version}" for name, version in sorted(found.items())]

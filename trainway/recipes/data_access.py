@@ -1,0 +1,76 @@
+"""A run's way to its dataset, whose bytes are in the home or only on the target."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from trainway.data.chores import Chores
+from trainway.data.manifest import Findings, Manifest
+from trainway.data.register import register
+from trainway.data.store import Store, Version
+from trainway.errors import BadInput
+from trainway.runs.run import Run
+from trainway.spec.fields import ON_TARGET
+
+MODULE = "trainway.data.chores"
+
+
+def register_for(run: Run, kind: str) -> Version:
+    data = run.spec.data
+    assert data
+    name, source = data.name or run.spec.name, str(data.source)
+    if not source.startswith(ON_TARGET):
+        return register(run.home, name, data, kind, run.progress)
+    there = data.model_copy(update={"source": source.removeprefix(ON_TARGET)})
+    if run.target.is_this_machine:
+        return register(run.home, name, there, kind, run.progress)
+    found = _there(run, "register", name, there.model_dump(), kind)
+    findings = Findings(found["skipped"], found["warnings"])
+    with run.home.lock(f"dataset-{name}"):
+        return Store(run.home).publish(
+            name, Manifest.from_json(found["manifest"]), source, findings
+        )
+
+
+def dataset_of(run: Run) -> Version:
+    named = run.read().dataset or {}
+    return Store(run.home).find(f"{named['name']}:{named['version']}")
+
+
+def ids_in(run: Run, split: str) -> list[str]:
+    samples = Store(run.home).manifest(dataset_of(run).digest).samples
+    return [sample.id for sample in samples if sample.split == split]
+
+
+def is_on_target(run: Run) -> bool:
+    dataset = dataset_of(run)
+    if Store(run.home).has_bytes_of(dataset.digest):
+        return False
+    if run.target.is_this_machine:
+        raise BadInput(
+            f"The files of {dataset.name}:{dataset.version} are not here, but at {dataset.source}.",
+            "Train on that target, or register a copy on this machine.",
+        )
+    return True
+
+
+def chore(run: Run, name: str, *arguments: Any) -> Any:
+    """The result of a method of `Chores`."""
+    if is_on_target(run):
+        return _there(run, name, *arguments)
+    return getattr(Chores(run.home, run.progress), name)(*arguments)
+
+
+def folder(run: Run, name: str, *arguments: Any) -> Path:
+    """A folder to `put`. For data on the target, it exists only there."""
+    return run.home / chore(run, name, dataset_of(run).digest, *arguments)
+
+
+def _there(run: Run, name: str, *arguments: Any) -> Any:
+    request = {"home": run.target.path(""), "chore": name, "arguments": arguments}
+    environment = run.read().environment
+    assert environment
+    return run.target.ask(
+        MODULE, request, environment["python"], "Working on the data there", run.progress
+    )

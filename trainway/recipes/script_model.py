@@ -1,0 +1,116 @@
+"""Finding the model among what a user's script has left, and packaging it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from trainway import packages, snapshots
+from trainway.errors import BadInput
+from trainway.files import building, digest_of
+from trainway.recipes import builtin
+from trainway.recipes.script_results import METRICS, MODEL_FILES, TORCH_FILES, written
+from trainway.runs.jobs import folder_of
+from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
+
+NOT_A_MODEL = re.compile(
+    r"\.(log|txt|csv|jsonl|png|html|md|ya?ml|toml)$|tfevents|(metrics|args|config|params|results)\.json$",
+    re.I,
+)
+WHERE_MODELS_GO = "Have the script save it in {output}, or name it as script.model."
+
+
+def _model_files(run: Run, has_logged: bool) -> tuple[str, list[str]]:
+    assert run.spec.script
+    (output, outputs), (work, others) = written(run, folder_of(run.target, run.id, "train")).items()
+    if pattern := run.spec.script.model:
+        pattern = os.path.normpath(pattern.removeprefix("{output}/"))
+        for place, names in ((output, outputs), (work, others)):
+            if matches := [
+                n for n in names if any(fnmatch(n, p) for p in (pattern, f"{pattern}/*"))
+            ]:
+                return place, matches
+        left = ", ".join([*outputs, *others][:10]) or "nothing"
+        raise BadInput(f"The script left no {pattern}, which script.model names. It left {left}.")
+    weights = [name for name in others if name.lower().endswith(MODEL_FILES)]
+    certain = any(name.lower().endswith(MODEL_FILES) for name in outputs)
+    if certain or not (weights or has_logged or all(map(NOT_A_MODEL.search, outputs))):
+        return output, [name for name in outputs if name != METRICS]
+    folders = tuple(name.rpartition("/")[0] + "/" for name in weights if "/" in name)
+    return work, [name for name in others if name in weights or name.startswith(folders)]
+
+
+def collect_model(run: Run, tracking: Tracking) -> Path | None:
+    """A folder of this machine with the script's model, or else the last that it logged to MLflow."""
+    folder = run.home / "cache" / f"left-{digest_of([run.id, len(run.read().attempts)])[:32]}"
+    if folder.exists():
+        return folder
+    outputs = tracking.patiently(lambda: tracking.client.get_run(tracking.run_id)).outputs
+    logged = (
+        [tracking.client.get_logged_model(m.model_id) for m in outputs.model_outputs]
+        if outputs
+        else []
+    )
+    place, names = _model_files(run, bool(logged))
+    if not names and not logged:
+        return None
+    with building(folder) as scratch:
+        for name in names:
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            run.target.fetch(f"{place}/{name}", scratch / name)
+        if not names:
+            from mlflow.artifacts import download_artifacts
+
+            newest = max(logged, key=lambda model: model.creation_timestamp)
+            download_artifacts(
+                newest.artifact_location, dst_path=str(scratch), tracking_uri=tracking.uri
+            )
+        while len(entries := list(scratch.iterdir())) == 1 and entries[0].is_dir():
+            wrapper = entries[0].rename(scratch / ".wrapper")
+            for path in list(wrapper.iterdir()):
+                path.rename(scratch / path.name)
+            wrapper.rmdir()
+    return folder
+
+
+def save_for_mlflow(model: Path, into: Path, lineage: dict[str, Any]) -> None:
+    """An MLflow model stays one. Other files get an `MLmodel` with their lineage and no flavour."""
+    from mlflow.models import Model
+
+    is_mlflow = (model / "MLmodel").exists()
+    shutil.copytree(model, into if is_mlflow else packages.package_in(into))
+    described = Model.load(str(into)) if is_mlflow else Model()
+    described.metadata = {**(described.metadata or {}), "lineage": lineage}
+    described.save(str(into / "MLmodel"))
+
+
+def digest(run: Run, model: Path) -> str:
+    """Of the tensors where they can be read without running the model's code, else of the files."""
+    files = {
+        path.relative_to(model).as_posix(): path
+        for path in sorted(model.rglob("*"))
+        if path.is_file()
+    }
+    if safetensors := [path for path in files.values() if path.suffix == ".safetensors"]:
+        if len({path.parent for path in safetensors}) == 1:
+            return packages.weights_sha256(*safetensors)
+    elif own := {name: path for name, path in files.items() if path.suffix in TORCH_FILES}:
+        pins = (run.folder / "packages.txt").read_text().split()
+        with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
+            into = Path(scratch, "all.safetensors")
+            request = {
+                "files": {str(p): n if len(own) > 1 else "" for n, p in own.items()},
+                "into": str(into),
+            }
+            readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}
+            if readable and builtin.ask_in_environment(
+                run, "training.tensors", request, "Digesting the weights"
+            ):
+                return packages.weights_sha256(into)
+    return snapshots.digest(files)

@@ -1,0 +1,68 @@
+"""A node's use of CPUs, memory and GPUs, as events. One rank on each node writes them."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from trainway.files import read_json
+from trainway.runtime.job import attempts_in
+
+LEAST_SECONDS, MOST_SECONDS = 2, 60  # between samples; a twentieth of the time so far
+GPU_QUERY = "--query-gpu=index,utilization.gpu,memory.used", "--format=csv,noheader,nounits"
+
+
+def start(attempt: Path, node: int, gpus: bool) -> None:
+    if Path("/proc/stat").exists():
+        threading.Thread(target=_sample, args=(attempt, node, gpus), daemon=True).start()
+
+
+def _ticks() -> tuple[int, int]:
+    """Idle, and in all."""
+    ticks = [int(n) for n in Path("/proc/stat").read_text().partition("\n")[0].split()[1:9]]
+    return ticks[3] + ticks[4], sum(ticks)
+
+
+def _memory_megabytes() -> float:
+    sizes = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    return (int(sizes["MemTotal:"]) - int(sizes["MemAvailable:"])) / 1024
+
+
+def gpu_values(printed: str) -> dict[str, float]:
+    values = {}
+    for index, *numbers in (line.split(", ") for line in printed.splitlines()):
+        for name, number in zip(("percent", "memory_megabytes"), numbers):  # noqa: B905 (Python 3.9)
+            if number.isdecimal():  # or else it is `[N/A]`
+                values[f"gpu{index}_{name}"] = float(number)
+    return values
+
+
+def _sample(attempt: Path, node: int, gpus: bool) -> None:
+    """A sample's step is its second since the first attempt, so that the curves go on."""
+    origin, started = (
+        read_json(attempts_in(attempt.parents[1])[0] / "start.json")["time"],
+        time.time(),
+    )
+    before = _ticks()
+    with suppress(OSError), (attempt / f"usage-{node}.jsonl").open("w", buffering=1) as file:
+        while True:
+            time.sleep(min(max((time.time() - started) / 20, LEAST_SECONDS), MOST_SECONDS))
+            (idle, total), now = _ticks(), time.time()
+            values = {"cpu_percent": 100 * (1 - (idle - before[0]) / max(1, total - before[1]))}
+            values["memory_megabytes"], before = _memory_megabytes(), (idle, total)
+            with suppress(OSError, subprocess.SubprocessError):
+                if gpus:
+                    query = ["nvidia-smi", *GPU_QUERY]
+                    values.update(gpu_values(subprocess.check_output(query, text=True, timeout=30)))
+            named = {f"system/node{node}/{name}": value for name, value in values.items()}
+            event = {
+                "kind": "usage",
+                "time": now,
+                "step": max(0, int(now - origin)),
+                "values": named,
+            }
+            file.write(json.dumps(event) + "\n")

@@ -1,0 +1,1 @@
+"""Slurm and PBS clusters, from a login node or over SSH."""

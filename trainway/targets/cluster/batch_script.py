@@ -1,0 +1,140 @@
+"""The batch script for a job. Pure."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trainway import launchers
+from trainway.runtime.job import Job, Topology
+from trainway.targets.cluster.scheduler import Request, Scheduler
+from trainway.targets.profile import Profile
+from trainway.targets.script import exports
+
+# Where libraries would otherwise write under the home directory, by their folder in storage.
+CACHES = {
+    "": ("XDG_CACHE_HOME",),  # pip, torch, Hugging Face, matplotlib and W&B follow it
+    "config": ("MPLCONFIGDIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR", "KERAS_HOME"),
+    "triton": ("TRITON_HOME", "TRITON_CACHE_DIR"),
+    "cuda": ("CUDA_CACHE_PATH",),
+}
+CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHEDIR"}
+
+
+def request_for(profile: Profile, name: str | None = None, **size: int | None) -> Request:
+    return Request(
+        name,
+        gpu_type=profile.gpu_type,
+        queue=profile.partition or profile.queue,
+        account=profile.account,
+        qos=profile.qos,
+        constraint=profile.constraint,
+        exclusive=profile.exclusive,
+        megabytes=profile.megabytes,
+        extra=tuple(profile.directives),
+        **size,  # type: ignore[arg-type]
+    )
+
+
+def request_of(profile: Profile, shape: Topology, launcher: str, seconds: int | None) -> Request:
+    tasks = launchers.tasks_per_node(launcher, shape)
+    return request_for(
+        profile,
+        nodes=shape.nodes,
+        tasks_per_node=tasks,
+        cpus_per_task=shape.processes_per_node * shape.threads // tasks,
+        gpus_per_node=shape.processes_per_node * (shape.device != "cpu"),
+        seconds=seconds,
+    )
+
+
+def header(scheduler: Scheduler, request: Request) -> list[str]:
+    return [
+        "#!/bin/bash",
+        *(f"{scheduler.prefix} {line}" for line in scheduler.directives(request)),
+    ]
+
+
+def set_up(profile: Profile) -> list[str]:
+    """It runs without `set -u`, which sites' own scripts seldom survive."""
+    lines = ["set -eo pipefail"]
+    if profile.modules or profile.module_purge:
+        lines += [
+            "# shellcheck source=/dev/null",
+            "type module >/dev/null 2>&1 || { set +e; source /etc/profile; set -e; }",
+            *["module purge"] * profile.module_purge,
+            *(f"module load {shlex.join(name.split())}" for name in profile.modules),
+        ]
+    if setup := (profile.setup or "").strip():
+        is_file = (
+            setup.startswith("/") and "\n" not in setup and setup.endswith(("sh", "rc", "env"))
+        )
+        lines += (
+            ["# shellcheck source=/dev/null", f"source {shlex.quote(setup)}"]
+            if is_file
+            else [setup]
+        )
+    return lines
+
+
+def cache_variables(profile: Profile) -> dict[str, str]:
+    root = f"{profile.storage}/cache/tools"
+    caches = {
+        name: f"{root}/{part}".rstrip("/") for part, names in CACHES.items() for name in names
+    }
+    if profile.container:
+        caches[CONTAINER_CACHES[profile.container]] = f"{root}/containers"
+    return caches | {"PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def for_site(profile: Profile, job: Job) -> Job:
+    """The job, with what its launcher must know of the scheduler and the container."""
+    srun = [f"--mpi={profile.mpi}"] if profile.mpi and job.launcher in ("srun", "mpiexec") else []
+    prefix: list[str] = []
+    mounts = [f"{profile.storage}:{profile.storage}", *profile.mounts]
+    if job.image and profile.container == "pyxis":
+        srun += [f"--container-image={job.image}", f"--container-mounts={','.join(mounts)}"]
+        srun += [f"--container-workdir={job.folder}", "--container-env=PYTHONPATH"]
+        srun += ["--no-container-remap-root", "--no-container-mount-home"]
+    elif job.image:
+        image = (
+            job.image
+            if job.image.startswith("/") or "://" in job.image
+            else f"docker://{job.image}"
+        )
+        prefix = ["apptainer", "exec", "--no-home", *["--nv"] * (job.topology.device == "cuda")]
+        prefix += [f"--bind={','.join(mounts)}", f"--pwd={job.folder}", image]
+    site = {"srun_args": srun, "task_prefix": prefix, "local_disk": profile.local_disk}
+    env = cache_variables(profile) | job.env
+    return replace(job, scheduler=profile.kind, env=env, options=job.options | site)
+
+
+def script(
+    scheduler: Scheduler, profile: Profile, request: Request, folder: str, body: Sequence[str]
+) -> str:
+    # Slurm expands % anywhere in the log's full path. PBS holds a job's output back until its end.
+    is_slurm = profile.kind == "slurm"
+    log = f"{folder.replace('%', '%%')}/runner.log" if is_slurm else "pbs.log"
+    own_log = [] if is_slurm else ["exec >>runner.log 2>&1"]
+    lines = [*header(scheduler, replace(request, log=log)), "", f"cd {shlex.quote(folder)} || exit"]
+    return "\n".join([*lines, *own_log, *body]) + "\n"
+
+
+def job_script(scheduler: Scheduler, profile: Profile, job: Job, name: str) -> str:
+    body = [*set_up(profile), "", *scheduler.preamble]
+    body += ["export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST"]
+    if profile.kind == "pbs":
+        body += [f'cat "$PBS_NODEFILE" >{launchers.HOST_FILE}']
+    launcher = shlex.join(launchers.command_for(job).argv).replace("\n", " ")
+    python = (profile.python or "python3") if job.image else job.python
+    body += [
+        *exports(job),
+        "",
+        "# The runner watches the ranks, restarts them, and has them save before the time limit.",
+        f"# It starts: {launcher}",
+        f'exec {shlex.quote(python)} -m trainway.runtime.runner . "$SECONDS"',
+    ]
+    request = request_of(profile, job.topology, job.launcher, job.seconds)
+    request = replace(request, name=name, requeue=True)
+    return script(scheduler, profile, request, job.folder, body)

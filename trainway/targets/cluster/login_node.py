@@ -1,0 +1,151 @@
+"""What Trainway does on a login node. Over SSH this file is sent there, and `serve` is called.
+
+So it uses only the standard library of Python 3.6, which is what some login nodes have.
+"""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+GREETING = b"trainway is listening\n"
+# A job that is submitted from inside another must not inherit that one's settings.
+OF_ANOTHER_JOB = re.compile(
+    r"SLURM_(?!CONF$|CONF_SERVER$|JWT$)|SLURMD_|SRUN_|PMIX?_|OMPI_COMM_|PBS_(JOB|NODE|ARRAY|TASK|O_)"
+    r"|TRAINWAY_(ATTEMPT|STARTING|JOB|FIRST)|PREFECT_|(LOCAL_)?(RANK|WORLD_SIZE)$|MASTER_(ADDR|PORT)$"
+)
+
+
+def run(
+    argv: "list[str]",
+    stdin: str = "",
+    cwd: "str | None" = None,
+    seconds: float = 120,
+    lock: "str | None" = None,
+) -> "tuple[int, str, str]":
+    """The exit status, the output and the errors; 124 if it timed out, and 127 if it is absent.
+
+    With a `lock`, it first waits for an earlier command whose caller may have died.
+    """
+    env = {name: value for name, value in os.environ.items() if not OF_ANOTHER_JOB.match(name)}
+    if not env.get("MLFLOW_TRACKING_URI", "http").startswith("http"):
+        del env["MLFLOW_TRACKING_URI"]  # SQLite is not safe from another host
+    with open(lock or os.devnull, "a") as held:
+        with suppress(OSError):  # Lustre may be mounted without locks
+            if lock:
+                fcntl.flock(held, fcntl.LOCK_EX)
+        try:
+            done = subprocess.run(  # noqa: UP022
+                argv,
+                input=stdin.encode(),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=cwd,
+                env=env,
+                timeout=seconds,
+                pass_fds=[held.fileno()] if lock else [],
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            return 124, "", f"{argv[0]} timed out after {seconds:g} s"
+        except (FileNotFoundError, PermissionError) as error:
+            return 127, "", f"{error.filename}: {error.strerror}"
+    return (
+        done.returncode,
+        done.stdout.decode(errors="replace"),
+        done.stderr.decode(errors="replace"),
+    )
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(path)
+
+
+def sizes(folder: str, pattern: str = "") -> "dict[str, int]":
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if re.search(pattern, path):
+                with suppress(FileNotFoundError):  # a running job renames files
+                    found[os.path.relpath(path, folder)] = os.stat(path).st_size
+    return found
+
+
+def read(path: str, offset: int = 0, length: int = -1) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def write(pieces: "list[tuple[str, int, int, int]]", content: bytes) -> None:
+    """Each piece is a path, an offset, a length and a mode. Writing it twice does no harm."""
+    start = 0
+    for path, offset, length, mode in pieces:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.seek(offset)
+            file.write(content[start : start + length])
+            file.truncate()
+        start += length
+
+
+def publish(scratch: str, folder: str) -> None:
+    """Rename, unless someone else has finished the same folder first."""
+    if not os.path.exists(folder):
+        os.makedirs(scratch, exist_ok=True)
+        os.rename(scratch, folder)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(path)
+
+
+def make_folder(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
+VERBS = {
+    verb.__name__: verb for verb in (run, exists, sizes, read, write, publish, remove, make_folder)
+}
+
+
+def send(stream: Any, header: "dict[str, Any]", content: bytes = b"") -> None:
+    """A message is a line of JSON, and then as many bytes as it says."""
+    stream.write(json.dumps(dict(header, bytes=len(content))).encode() + b"\n" + content)
+    stream.flush()
+
+
+def receive(stream: Any) -> "tuple[dict[str, Any], bytes]":
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    header = json.loads(line.decode())
+    content = stream.read(header["bytes"])
+    if len(content) < header["bytes"]:
+        raise EOFError
+    return header, content
+
+
+def serve() -> None:
+    out = sys.stdout.buffer
+    out.write(b"\n" + GREETING)  # whatever the login scripts have printed comes before it
+    out.flush()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request, content = receive(sys.stdin.buffer)
+            verb: Any = VERBS[request["verb"]]
+            try:
+                result = verb(*request["arguments"] + [content] * (verb is write))
+            except OSError as error:
+                send(out, {"error": [error.errno, error.strerror, error.filename]})
+            else:
+                send(
+                    out, {} if verb is read else {"value": result}, result if verb is read else b""
+                )

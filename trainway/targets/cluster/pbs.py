@@ -1,0 +1,198 @@
+"""PBS Professional and OpenPBS."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Collection
+from typing import Any
+
+from trainway.errors import BadInput, suggest
+from trainway.runtime.job import JobState
+from trainway.targets.base import JobStatus
+from trainway.targets.cluster.scheduler import Listed, NoAnswer, Request, bytes_in, clock
+from trainway.targets.cluster.site import Done, Site
+
+UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
+DELETED, SUCCEEDED = 91, 92  # substates
+PAST_WALLTIME = -29
+NODE_TROUBLE = (-3, -4, -5, -6, -11, -12, -14, -20, -21)  # the JOB_EXEC codes of aborts and reruns
+GONE = (35, 153)  # qstat's exit status for a finished job without history, and an unknown one
+
+
+def status_of(job: dict[str, Any]) -> JobStatus:
+    """The substate decides, since a job that was deleted may have the exit status 0."""
+    letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
+    if letter in UNFINISHED:
+        if UNFINISHED[letter] is JobState.PENDING:
+            start = job.get("estimated", {}).get("start_time")
+            parts = said or "held" * (letter == "H"), start and f"estimated start {start}"
+            said = ", ".join(filter(None, parts))
+        return JobStatus(UNFINISHED[letter], said)
+    if code == PAST_WALLTIME:
+        return JobStatus(JobState.TIMEOUT, said)
+    if code in NODE_TROUBLE:
+        return JobStatus(JobState.LOST, said)
+    endings = {DELETED: JobState.CANCELLED, SUCCEEDED: JobState.SUCCEEDED}
+    return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), said)
+
+
+def parsed(done: Done, key: str) -> dict[str, Any]:
+    """Some releases leave stray backslashes and control characters in their JSON."""
+    text = re.sub(r'\\(["\\/bfnrtu])|\\', lambda m: m[0] if m[1] else "\\\\", done.out)
+    try:
+        return json.loads(text[text.index("{") :], strict=False).get(key, {})
+    except ValueError:
+        raise NoAnswer(f"PBS gave no readable answer: {done.complaint}.") from None
+
+
+def seconds_of(text: str) -> int:
+    return sum(int(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
+
+
+def _chunk(request: Request, given: str = "1") -> str:
+    """A `select` for one kind of node, which may start from the script's own."""
+    if "+" in given:
+        raise BadInput(f"select={given} has several kinds of node.", "Change it in the script.")
+    count, *parts = given.split(":") if given[:1].isdigit() else ["1", *given.split(":")]
+    resources = dict(part.partition("=")[::2] for part in parts)
+    asked = {
+        "ncpus": (request.tasks_per_node or request.cpus_per_task) and request.cpus_per_node,
+        "mpiprocs": request.tasks_per_node,
+        "ngpus": request.gpus_per_node,  # refused where the site has not defined it
+        "mem": request.megabytes and f"{request.megabytes}mb",
+    }
+    resources |= {name: str(value) for name, value in asked.items() if value}
+    pairs = [f"{name}={value}" for name, value in resources.items()]
+    return ":".join(filter(None, [str(request.nodes or count), *pairs, request.constraint]))
+
+
+class Pbs:
+    prefix = "#PBS"
+    submit: tuple[str, ...] = ("qsub",)
+    cancel = "qdel"
+    preamble: tuple[str, ...] = (
+        'TRAINWAY_JOB_ID="$PBS_JOBID"',
+        'TRAINWAY_FIRST_HOST=$(sed -n 1p "$PBS_NODEFILE")',
+    )
+
+    def directives(self, request: Request, select: str = "1") -> list[str]:
+        if request.array and re.fullmatch(r"(\d+)-\1(\D.*)?", request.array):
+            raise BadInput("PBS refuses an array of one job.", "Leave --array out.")
+        sized = (
+            request.nodes
+            or request.tasks_per_node
+            or request.gpus_per_node
+            or request.cpus_per_task
+        )
+        values = (
+            ("-N ", request.name),
+            ("-A ", request.account),
+            ("-q ", request.queue),
+            ("-l select=", sized and _chunk(request, select)),
+            ("-l place=", sized and select == "1" and "scatter" + ":excl" * request.exclusive),
+            ("-l walltime=", request.seconds and clock(request.seconds)),
+            ("-J ", request.array),
+            ("-r ", (request.requeue or request.array) and "y"),
+            ("-j ", request.log and "oe"),
+            ("-o ", request.log),
+        )
+        return [*(f"{flag}{shlex.quote(str(v))}" for flag, v in values if v), *request.extra]
+
+    def overridden(self, words: list[str], request: Request) -> list[str]:
+        options: list[tuple[str, str]] = []
+        for word in words:
+            if word.startswith("-") or not options:
+                options.append((word[:2], word[2:]))
+            else:
+                options[-1] = options[-1][0], word
+        # One -l may list several resources.
+        options = [
+            (flag, part)
+            for flag, value in options
+            for part in (re.split(r",(?=\w+=)", value) if flag == "-l" else [value])
+        ]
+        resources = dict(value.partition("=")[::2] for flag, value in options if flag == "-l")
+        new = self.directives(request, resources.get("select", "1"))
+
+        def key(line: str) -> str:
+            return line.partition("=")[0] if line.startswith("-l") else line[:2]
+
+        old = [f"{flag} {shlex.quote(value)}" if value else flag for flag, value in options]
+        replaced = {key(line) for line in new}
+        replaced |= {"-l nodes"} if "-l select" in replaced else set()  # the two cannot be mixed
+        return [*(line for line in old if key(line) not in replaced), *new]
+
+    def job_id(self, printed: str) -> str | None:
+        found = re.findall(r"^(\d+(?:\[\])?\.[\w.-]+)\s*$", printed, re.M)
+        return found[-1] if found else None
+
+    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
+        own = site.run("sh", "-c", 'qselect -u "$(id -un)"')
+        if own.code:
+            raise NoAnswer(f"qselect failed: {own.complaint}.")
+        found = self._records(site, sorted({*ids, *own.out.split()}))
+        return [Listed(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
+
+    def _records(self, site: Site, ids: list[str]) -> dict[str, Any]:
+        if not ids:
+            return {}
+        done = site.run("qstat", "-x", "-f", "-F", "json", *ids)
+        if "not configured to maintain job history" in done.err:
+            done = site.run("qstat", "-f", "-F", "json", *ids)
+        if done.code not in (0, *GONE):
+            raise NoAnswer(f"qstat failed: {done.complaint}.")
+        return parsed(done, "Jobs")
+
+    def check(self, site: Site, request: Request) -> None:
+        done = site.run("qstat", "-Q", "-f", "-F", "json")
+        if done.code:
+            advice = "Run this on a login node, or set `ssh` in the profile."
+            raise BadInput(f"PBS does not answer: {done.complaint}.", advice)
+        queues, name = parsed(done, "Queue"), (request.queue or "").partition("@")[0]
+        if name and name not in queues:
+            raise BadInput(f"PBS has no queue {name}.", suggest(name, queues))
+        most, advice = (
+            queues.get(name, {}).get("resources_max", {}),
+            "Ask for less, or choose another queue.",
+        )
+        if "walltime" in most and (request.seconds or 0) > seconds_of(most["walltime"]):
+            asked = clock(request.seconds or 0)
+            raise BadInput(
+                f"The time limit is {asked}, but {name} allows {most['walltime']}.", advice
+            )
+        if (request.nodes or 1) > int(most.get("nodect", request.nodes or 1)):
+            cause = f"The job asks for {request.nodes} nodes, but {name} allows {most['nodect']}."
+            raise BadInput(cause, advice)
+        hosts = self._hosts(site)
+        needs = {"ncpus": request.cpus_per_node, "ngpus": request.gpus_per_node or 0}
+        fitting = sum(all(host[key] >= need for key, need in needs.items()) for host in hosts)
+        if hosts and fitting < (request.nodes or 1):
+            wanted = f"{request.nodes} nodes of {needs['ncpus']} CPUs and {needs['ngpus']} GPUs"
+            raise BadInput(
+                f"The job asks for {wanted}, but the cluster has {fitting} that fit.", advice
+            )
+
+    def _hosts(self, site: Site) -> list[dict[str, int]]:
+        """None where users may not list them. A host may be made of several virtual nodes."""
+        done = site.run("pbsnodes", "-a", "-v", "-F", "json")
+        hosts: dict[str, dict[str, int]] = {}
+        for name, node in () if done.code else parsed(done, "nodes").items():
+            has = node.get("resources_available", {})
+            host = hosts.setdefault(has.get("host", name), {"ncpus": 0, "ngpus": 0})
+            for key in host:
+                host[key] += int(has[key]) if str(has.get(key)).isdecimal() else 0
+        return list(hosts.values())
+
+    def totals(self, site: Site, job_id: str) -> dict[str, float]:
+        used = self._records(site, [job_id]).get(job_id, {}).get("resources_used")
+        if not used:
+            return {}
+        elapsed = seconds_of(used.get("walltime", "0"))
+        return {
+            "elapsed_seconds": elapsed,
+            "allocated_cpu_seconds": elapsed * int(used.get("ncpus", 0)),
+            "used_cpu_seconds": seconds_of(used.get("cput", "0")),
+            "peak_memory_megabytes": bytes_in(used.get("mem", "0")) / 2**20,
+        }

@@ -1,0 +1,116 @@
+"""Submitting to a scheduler at most once, and asking after jobs without pestering it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from trainway.errors import BadInput
+from trainway.runtime.job import JobState
+from trainway.targets.base import JobStatus
+from trainway.targets.cluster.scheduler import Listed, NoAnswer, Scheduler
+from trainway.targets.cluster.site import Site
+from trainway.targets.cluster.slurm import UNREACHABLE
+from trainway.targets.cluster.ssh import Dropped
+
+LEAST_SECONDS, MOST_SECONDS = 1, 60  # between two questions; a tenth of the time since a change
+PATIENCE_SECONDS = 600
+SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
+
+
+class Queue:
+    """One listing serves all jobs. They go by their names, which a successor keeps."""
+
+    def __init__(
+        self, scheduler: Scheduler, site: Site, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.scheduler, self.site, self.clock = scheduler, site, clock
+        self.followed: set[str] = set()
+        self.listing: list[Listed] | NoAnswer = []
+        self.asked, self.changed = float("-inf"), clock()
+        self.turn = threading.Lock()
+
+    def _jobs(self, soon: bool) -> list[Listed]:
+        with self.turn:
+            now = self.clock()
+            pause = min(max((now - self.changed) / 10, LEAST_SECONDS), MOST_SECONDS)
+            answers = isinstance(self.listing, list)
+            if now - self.asked >= (LEAST_SECONDS if soon and answers else pause):
+                before = self._states()
+                try:
+                    self.listing = self.scheduler.jobs(self.site, self.followed)
+                except NoAnswer as silence:
+                    self.listing = silence
+                self.asked = self.clock()
+                self.changed = self.changed if self._states() == before else self.asked
+            if isinstance(self.listing, NoAnswer):
+                raise self.listing.with_traceback(None)
+            return self.listing
+
+    def _states(self) -> dict[str, JobState] | None:
+        if isinstance(self.listing, NoAnswer):
+            return None
+        return {job.id: job.status.state for job in self.listing if job.id in self.followed}
+
+    def forget(self) -> None:
+        """The last listing is out of date."""
+        self.asked = float("-inf")
+
+    def status(self, name: str, job_id: str, soon: bool = False) -> JobStatus:
+        if job_id and job_id not in self.followed:
+            self.followed.add(job_id)
+            self.forget()
+        try:
+            jobs = [job for job in self._jobs(soon) if job.name == name]
+        except NoAnswer as silence:
+            return JobStatus(JobState.UNKNOWN, silence.cause)
+        live = (job.status for job in jobs if not job.status.state.is_final)
+        own = (job.status for job in jobs if job.id == job_id)
+        return next(live, None) or next(
+            own, JobStatus(JobState.LOST, "the scheduler does not know it")
+        )
+
+    def unfinished(self, name: str) -> list[str]:
+        """It waits for a scheduler that does not answer, since a guess could double a job."""
+        deadline, pause = self.clock() + PATIENCE_SECONDS, 0.5
+        while True:
+            self.forget()
+            try:
+                jobs = self._jobs(True)
+            except NoAnswer:
+                if self.clock() > deadline:
+                    raise
+                time.sleep(pause := min(2 * pause, 30))
+            else:
+                return [
+                    job.id for job in jobs if job.name == name and not job.status.state.is_final
+                ]
+
+    def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
+        """`started` gives the id of a job that has left traces since, and perhaps the queue."""
+        command, lock = [*self.scheduler.submit, "job.sh"], f"{folder}/submit.lock"
+        deadline = self.clock() + PATIENCE_SECONDS
+        while True:
+            self.site.call("run", ["true"], "", folder, 300, lock)
+            if found := next(iter(self.unfinished(name)), None) or started():
+                return found
+            with suppress(Dropped):
+                done = self.site.run_once(command, folder, lock)
+                self.forget()
+                if not done.code and (job_id := self.scheduler.job_id(done.out)):
+                    return job_id
+                unsure = (
+                    not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
+                )
+                if not unsure or self.clock() > deadline:
+                    raise BadInput(
+                        f"{command[0]} refused the job: {done.complaint}.", f"See {folder}/job.sh."
+                    )
+            time.sleep(SETTLE_SECONDS)
+
+    def cancel(self, name: str) -> None:
+        if ids := self.unfinished(name):
+            self.site.run(self.scheduler.cancel, *ids)
+            self.forget()

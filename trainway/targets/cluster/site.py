@@ -1,0 +1,118 @@
+"""Commands and files on a cluster's login node, whether that is this machine or not."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainway.errors import RunCancelled
+from trainway.privacy import redact
+from trainway.targets.cluster import login_node
+from trainway.targets.cluster.ssh import Connection
+
+BLOCK_BYTES = 8 * 2**20
+FILES_PER_BLOCK = 500
+
+Piece = tuple[str, int, int, int]
+
+
+class Done(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def complaint(self) -> str:
+        return " ".join((self.err or self.out).split())[-500:].rstrip(".")
+
+
+class Site:
+    def __init__(self, ssh: Sequence[str]) -> None:
+        self.connection = Connection.to(tuple(ssh)) if ssh else None
+
+    def call(self, verb: str, *arguments: Any) -> Any:
+        if self.connection:
+            return self.connection.call(verb, *arguments)
+        local: Any = login_node.VERBS[verb]
+        return local(*arguments)
+
+    def run(
+        self, *argv: str, stdin: str = "", cwd: str | None = None, seconds: float = 120
+    ) -> Done:
+        """A command that may safely run twice."""
+        return Done(*self.call("run", argv, stdin, cwd, seconds))
+
+    def run_once(self, argv: Sequence[str], cwd: str, lock: str | None = None) -> Done:
+        arguments = list(argv), "", cwd, 300, lock
+        if self.connection:
+            return Done(*self.connection.call("run", *arguments, repeatable=False))
+        return Done(*login_node.run(*arguments))
+
+    def run_detached(self, folder: str, waiting: Callable[[], object]) -> None:
+        """Run the folder's `job.sh` to its end, which a dropped connection does not bring about."""
+        self.call("remove", f"{folder}/ended")
+        detached = "(bash job.sh; touch ended) </dev/null >>runner.log 2>&1 & echo $$"
+        group = self.run("bash", "-c", detached, cwd=folder).out.split()[-1]
+        try:
+            while not self.call("exists", f"{folder}/ended"):
+                waiting()
+                time.sleep(0.5)
+                if self.run("bash", "-c", f"kill -0 -- -{group}").code:  # the site has killed it
+                    return
+        except (RunCancelled, KeyboardInterrupt):
+            self.run("bash", "-c", f"kill -- -{group}")
+            raise
+
+    def last_lines(self, folder: str) -> str:
+        logs = sorted(self.call("sizes", folder, r"\.log$"), reverse=True)
+        text = b"".join(self.call("read", f"{folder}/{name}") for name in logs)
+        return redact("\n".join(text.decode(errors="replace").strip().splitlines()[-12:]))
+
+    def _write(self, pieces: list[Piece], content: bytes) -> None:
+        if self.connection:
+            self.connection.call("write", pieces, content=content)
+        else:
+            login_node.write(pieces, content)
+
+    def write_texts(self, folder: str, files: Mapping[str, str]) -> None:
+        contents = {name: text.encode() for name, text in files.items()}
+        pieces = [(f"{folder}/{name}", 0, len(data), 0o644) for name, data in contents.items()]
+        self._write(pieces, b"".join(contents.values()))
+
+    def upload(self, folder: Path, to: str) -> None:
+        """It appears whole or not at all, and a copy that was cut off goes on where it was."""
+        parent, name = os.path.split(to)
+        scratch = f"{parent}/.{name}.partial"
+        pieces: list[Piece] = []
+        content = bytearray()
+        for piece, block in _blocks(folder, scratch, self.call("sizes", scratch)):
+            pieces.append(piece)
+            content += block
+            if len(content) >= BLOCK_BYTES or len(pieces) >= FILES_PER_BLOCK:
+                self._write(pieces, bytes(content))
+                pieces, content = [], bytearray()
+        self._write(pieces, bytes(content))
+        self.call("publish", scratch, to)
+
+    def download(self, path: str, into: Path) -> None:
+        inside = self.call("sizes", path)
+        for source, file in ({f"{path}/{n}": into / n for n in inside} or {path: into}).items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("wb") as copy:
+                while block := self.call("read", source, copy.tell(), BLOCK_BYTES):
+                    copy.write(block)
+
+
+def _blocks(folder: Path, to: str, there: Mapping[str, int]) -> Iterator[tuple[Piece, bytes]]:
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name, about = path.relative_to(folder).as_posix(), path.stat()
+        if there.get(name) == about.st_size or "__pycache__" in name:
+            continue
+        with path.open("rb") as file:
+            for offset in range(there.get(name, 0), about.st_size or 1, BLOCK_BYTES):
+                file.seek(offset)
+                block = file.read(BLOCK_BYTES)
+                yield (f"{to}/{name}", offset, len(block), about.st_mode & 0o777), block

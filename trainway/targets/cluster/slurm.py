@@ -1,0 +1,202 @@
+"""Slurm. Its delimited formats are read, since the JSON ones differ by release."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from trainway.errors import BadInput, suggest
+from trainway.runtime.job import JobState
+from trainway.targets.base import JobStatus
+from trainway.targets.cluster.scheduler import Listed, NoAnswer, Request, bytes_in, clock
+from trainway.targets.cluster.site import Site
+
+STATES = {
+    JobState.PENDING: "PENDING CONFIGURING REQUEUED REQUEUE_HOLD REQUEUE_FED RESV_DEL_HOLD SPECIAL_EXIT",
+    JobState.RUNNING: "RUNNING COMPLETING SUSPENDED STOPPED RESIZING SIGNALING STAGE_OUT",
+    JobState.SUCCEEDED: "COMPLETED",
+    JobState.FAILED: "FAILED OUT_OF_MEMORY LAUNCH_FAILED",
+    JobState.CANCELLED: "CANCELLED REVOKED",
+    JobState.PREEMPTED: "PREEMPTED",
+    JobState.TIMEOUT: "TIMEOUT DEADLINE",
+    JobState.LOST: "NODE_FAIL BOOT_FAIL",
+}
+SHORT = {"-A": "account", "-N": "nodes", "-p": "partition", "-t": "time", "-J": "job-name"}
+SHORT |= {"-a": "array", "-q": "qos", "-c": "cpus-per-task", "-C": "constraint", "-o": "output"}
+UNREACHABLE = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
+
+
+class Offer(NamedTuple):
+    """A node of a partition."""
+
+    cpus: int
+    megabytes: int
+    gres: str
+
+    def gpus(self, kind: str | None) -> int:
+        found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)", self.gres)
+        return sum(int(count) for own, count in found if kind in (None, own))
+
+
+def status_of(state: str, reason: str = "", start: str = "") -> JobStatus:
+    word = state.split()[0].rstrip("+")  # as in `CANCELLED by 1000`
+    known = next((own for own, words in STATES.items() if word in words.split()), JobState.UNKNOWN)
+    said = "" if reason in ("", "None") else reason
+    if known is not JobState.PENDING:
+        return JobStatus(known, f"{state} ({said})" if said else state)
+    estimate = f"estimated start {start.replace('T', ' ')}" if start[:1].isdigit() else ""
+    return JobStatus(known, ", ".join(filter(None, [said, estimate])))
+
+
+def seconds_of(text: str) -> float:
+    """`[DAYS-][HOURS:]MINUTES:SECONDS`, as Slurm prints a time."""
+    days, _, rest = text.rpartition("-")
+    parts = reversed(rest.split(":"))
+    return int(days or 0) * 86400 + sum(float(part) * 60**n for n, part in enumerate(parts))
+
+
+def _quoted(value: object) -> str:
+    """sbatch reads quotes and backslashes in a directive, and nothing else of a shell's."""
+    text = str(value)
+    return (
+        text
+        if re.fullmatch(r"[\w.,:/%@+=-]+", text)
+        else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+    )
+
+
+class Slurm:
+    prefix = "#SBATCH"
+    submit: tuple[str, ...] = ("sbatch", "--parsable")
+    cancel = "scancel"
+    preamble: tuple[str, ...] = (
+        'TRAINWAY_JOB_ID="$SLURM_JOB_ID"',
+        'TRAINWAY_FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)',
+    )
+
+    def directives(self, request: Request) -> list[str]:
+        gpus = ":".join(map(str, filter(None, ["gpu", request.gpu_type, request.gpus_per_node])))
+        values = {
+            "job-name": request.name,
+            "account": request.account,
+            "partition": request.queue,
+            "qos": request.qos,
+            "constraint": request.constraint,
+            "nodes": request.nodes,
+            "ntasks-per-node": request.tasks_per_node,
+            "cpus-per-task": request.cpus_per_task,
+            "gres": request.gpus_per_node and gpus,
+            "mem": request.megabytes and f"{request.megabytes}M",
+            "time": request.seconds and clock(request.seconds),
+            "array": request.array,
+            "output": request.log,
+        }
+        lines = [f"--{name}={_quoted(value)}" for name, value in values.items() if value]
+        lines += ["--exclusive"] * request.exclusive
+        lines += ["--requeue", "--open-mode=append"] * request.requeue
+        return [*lines, *request.extra]
+
+    def overridden(self, words: list[str], request: Request) -> list[str]:
+        new = self.directives(request)
+        names = {line[2:].partition("=")[0] for line in new}
+        options: list[list[str]] = []
+        for word in words:
+            if word.startswith("-") or not options:
+                options.append([])
+            options[-1].append(word)
+        kept = [o for o in options if SHORT.get(o[0][:2], o[0][2:].partition("=")[0]) not in names]
+        return [*(" ".join(map(_quoted, option)) for option in kept), *new]
+
+    def job_id(self, printed: str) -> str | None:
+        """A site's banner may come first, and the cluster's name after."""
+        found = re.findall(
+            r"^(?:Submitted batch job )?(\d+)(?:;[\w-]+| on cluster .*)?\s*$", printed, re.M
+        )
+        return found[-1] if found else None
+
+    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
+        queue = site.run("squeue", "--me", "--all", "--states=all", "-h", "-o", "%i|%T|%S|%r|%j")
+        if queue.code:
+            raise NoAnswer(f"squeue failed: {queue.complaint}.")
+        rows = (line.split("|", 4) for line in queue.out.splitlines() if line.count("|") >= 4)
+        listed = [
+            Listed(id, name, status_of(state, why, start)) for id, state, start, why, name in rows
+        ]
+        # A finished job leaves the queue after five minutes. Without accounting, sacct fails.
+        if gone := sorted(set(ids) - {job.id for job in listed}):
+            past = site.run("sacct", "-nPX", "-j", ",".join(gone), "-o", "JobID,State,JobName")
+            old = (line.split("|", 2) for line in past.out.splitlines() if line.count("|") >= 2)
+            ended = [Listed(id, name, status_of(state)) for id, state, name in old]
+            listed += [job for job in ended if job.status.state.is_final]
+        return listed
+
+    def check(self, site: Site, request: Request) -> None:
+        listing = site.run("sinfo", "--all", "-N", "-h", "-e", "-o", "%P|%l|%c|%m|%G")
+        if listing.code:
+            advice = "Run this on a login node, or set `ssh` in the profile."
+            raise BadInput(f"Slurm does not answer: {listing.complaint}.", advice)
+        rows = [
+            line.strip().split("|") for line in listing.out.splitlines() if line.count("|") == 4
+        ]
+        known = {row[0].rstrip("*") for row in rows}
+        default = [row[0][:-1] for row in rows if row[0].endswith("*")][:1]
+        wanted = request.queue.split(",") if request.queue else default
+        for name in sorted(set(wanted) - known):
+            raise BadInput(f"Slurm has no partition {name}.", suggest(name, known))
+        problems = [
+            _problem(request, name, [r for r in rows if r[0].rstrip("*") == name])
+            for name in wanted
+        ]
+        if problems and all(problems):
+            raise BadInput(" ".join(problems), "Ask for less, or choose another partition.")
+        # Only the controller knows the accounts, the QoS limits and the site's own rules.
+        lines = (f"{self.prefix} {line}" for line in self.directives(replace(request, log=None)))
+        trial = site.run("sbatch", "--test-only", stdin="\n".join(["#!/bin/sh", *lines, "true\n"]))
+        if (
+            trial.code
+            and not UNREACHABLE.search(trial.err)
+            and "not available now" not in trial.err
+        ):
+            asked = shlex.join(self.directives(request))
+            raise BadInput(
+                f"Slurm would refuse the job: {trial.complaint}.", f"It asks for {asked}"
+            )
+
+    def totals(self, site: Site, job_id: str) -> dict[str, float]:
+        fields = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS"
+        done = site.run("sacct", "-nPD", "-j", job_id, "-o", fields)  # -D: also before a requeue
+        rows = [line.split("|") for line in done.out.splitlines() if line.count("|") == 4]
+        whole = [row for row in rows if "." not in row[0]]
+        if not whole:
+            return {}
+        return {
+            "elapsed_seconds": sum(float(row[1] or 0) for row in whole),
+            "allocated_cpu_seconds": sum(float(row[2] or 0) for row in whole),
+            "used_cpu_seconds": sum(seconds_of(row[3] or "0") for row in whole),
+            "peak_memory_megabytes": max(bytes_in(row[4].rstrip("?")) for row in rows) / 2**20,
+        }
+
+
+def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
+    limit = rows[0][1]
+    if request.seconds and limit[:1].isdigit() and request.seconds > seconds_of(limit):
+        return f"The time limit is {clock(request.seconds)}, but {partition} allows {limit}."
+    nodes = [Offer(int(row[2].rstrip("+")), int(row[3].rstrip("+")), row[4]) for row in rows]
+    kind = f"{request.gpu_type or ''} GPUs".strip()
+    for what, asked, have in (
+        (kind, request.gpus_per_node, [node.gpus(request.gpu_type) for node in nodes]),
+        ("CPUs", request.cpus_per_node, [node.cpus for node in nodes]),
+        ("MB of memory", request.megabytes, [node.megabytes for node in nodes]),
+    ):
+        if (asked or 0) > max(have):
+            return (
+                f"The job asks for {asked} {what} a node, but {partition} has at most {max(have)}."
+            )
+        if (fitting := sum(own >= (asked or 0) for own in have)) < (request.nodes or 1):
+            return (
+                f"The job asks for {request.nodes} nodes, but {partition} has {fitting} that fit."
+            )
+    return ""
