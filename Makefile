@@ -24,7 +24,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -n 2 --dist loadfile -m 'slow and not frameworks'
+	$(BIN)/pytest -n 3 --dist loadfile -m 'slow and not frameworks'
 
 # Pins what .venv holds. CUDA's libraries are left to torch, which picks them by platform.
 constraints:

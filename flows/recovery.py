@@ -13,6 +13,7 @@ from prefect.client.schemas.objects import StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Scheduled
 
+from flows.hosting import connected
 from flows.lifecycle import is_cancelled
 from trainway.home import Home
 from trainway.runs import driver
@@ -32,7 +33,7 @@ class Recovery:
         self.pickups: Counter[tuple[str, int]] = Counter()
         self.ended: dict[str, int] = {}  # with the time of the record, which spares reading it
 
-    def __call__(self) -> list[str]:
+    def __call__(self, api: str) -> list[str]:
         """The runs that were picked up."""
         now = time.monotonic()
         if now - self.looked < LOOK_SECONDS:
@@ -42,7 +43,7 @@ class Recovery:
         self.due = {run.id: self.due.get(run.id, due) for run in interrupted}
         picked = []
         for run in interrupted:
-            with suppress(httpx.HTTPError, ObjectNotFound):
+            with connected(api), suppress(httpx.HTTPError, ObjectNotFound):
                 picked += [run.id] if self._attend(run, now) else []
         return picked
 

@@ -24,7 +24,7 @@ for name in list(os.environ):
     if name.startswith(("PREFECT_API", "MLFLOW_TRACKING", "TRAINWAY_", "WANDB_")):
         del os.environ[name]
 # Two workers and their ranks share the cores, and idle OpenMP threads spin.
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
@@ -126,6 +126,23 @@ def on_slurm(slurm, monkeypatch):
 def login(slurm, tmp_path_factory):
     with clusters.sshd(tmp_path_factory.mktemp("ssh"), slurm) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    from tests import azure_stand_in
+
+    with azure_stand_in.azure(tmp_path_factory.mktemp("azure")) as served:
+        yield served
+
+
+@pytest.fixture
+def azure(workspace, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AZURE")]:
+        monkeypatch.delenv(name)  # or they would be taken for a real credential
+    for name, value in workspace.env.items():
+        monkeypatch.setenv(name, value)
+    return workspace
 
 
 @pytest.fixture(scope="session")

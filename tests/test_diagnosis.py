@@ -94,6 +94,15 @@ if attempt == 1: os.kill(os.getppid(), signal.SIGTERM); time.sleep(600)
     assert [end["state"] for end in outcomes(program, 1, "none")] == ["preempted", "succeeded"]
 
 
+def test_a_job_stops_when_its_attempts_have_used_its_budget():
+    program = "if attempt == 1: os.kill(os.getpid(), 9)\ntime.sleep(600)"
+    ends = outcomes(program, 1, "none", budget_seconds=3)
+    assert [(end["error"]["kind"], end["restarts"]) for end in ends] == [
+        ("killed", True),
+        ("cost", False),
+    ]
+
+
 def test_progress_resets_the_limit():
     ends = outcomes("if attempt < 6: progress(); os.kill(os.getpid(), 9)", 1, "none")
     assert [end["state"] for end in ends] == ["failed"] * 5 + ["succeeded"]

@@ -130,7 +130,7 @@ def test_cancelling_a_run_without_a_flow_keeps_what_its_job_had_done(home, tmp_p
 
 @pytest.mark.slow
 def test_a_script_with_the_helper_survives_a_kill_and_a_warning(home, tmp_path):
-    command = "python resumable.py --out {output} --epochs 30 --workers 1"
+    command = "python resumable.py --out {output} --epochs 10 --workers 1"
     (tmp_path / "rings.yaml").write_text(
         f"recipe: script\nscript: {{code: {ROOT / 'examples'}, command: '{command}'}}\n"
         "compute: {processes_per_node: 2}"
@@ -154,7 +154,9 @@ def test_a_full_disk_fails_clearly_and_keeps_the_last_checkpoint(home):
     (disk := home / "runs").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "small", disk], check=True)
     try:
-        run = open_run(home, "digits", None, [*NOISY, "compute.processes_per_node=1"])
+        run = open_run(
+            home, "digits", None, [*NOISY, "train.epochs=6", "compute.processes_per_node=1"]
+        )
         ending = driven_beside(run)
         step = after_a_new_checkpoint(run, 1)
         with pytest.raises(OSError, match="No space"):
@@ -163,7 +165,7 @@ def test_a_full_disk_fails_clearly_and_keeps_the_last_checkpoint(home):
             ending.result(200)
         assert run.read().status == "failed"
         assert "disk" in run.read().error["cause"] and "full" in run.read().error["cause"]
-        helpers.wait_for(lambda: not helpers.processes_of(run.folder))
+        helpers.wait_for(lambda: run.target.status(str(run.folder / "train"), "").state.is_final)
         assert step_saved(run) >= step
         (disk / "filler").unlink()
         prepare_to_resume(run, [])

@@ -10,11 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests import clusters, helpers
 from tests.helpers import ROOT, run_stages
 from trainway import predictions
-from trainway.errors import BadInput
+from trainway.errors import BadInput, TrainwayError
 from trainway.recipes import command
 from trainway.registry import Registry
+from trainway.resuming import prepare_to_resume
+from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.mistakes import Mistakes
 from trainway.starting import draft
@@ -145,6 +148,21 @@ open("model.pkl", "w"), open("metrics.json", "w").write('{"loss": NaN}')
             3,
             "Not promoted: its loss is not finite.",
         )
+
+
+def test_a_run_shows_its_cost_and_goes_on_under_a_higher_cap(home, tmp_path):
+    spec = project(
+        tmp_path / "code",
+        "import os, time; time.sleep(600 * ('SLOW' in os.environ))",
+        env={"SLOW": "1"},
+    )
+    site = f"compute.target={clusters.profile(kind='local', price=3600)}"
+    with pytest.raises(TrainwayError, match=r"reached compute\.max_cost"):
+        run_stages(home, spec, [*QUICK, site, "compute.max_cost=2"])
+    run = Run.find(home, "latest")
+    assert (spent := run.read().cost["so_far"]) >= 1.9
+    prepare_to_resume(run, ["compute.max_cost=1000", "env={}"])
+    assert helpers.drive(run).read().cost["so_far"] > spent
 
 
 def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):

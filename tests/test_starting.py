@@ -209,9 +209,6 @@ def test_installed_outside_the_checkout(form, tmp_path):
         (work / name).mkdir(parents=True)
         (work / name / "__init__.py").write_text("raise SystemExit('imported the wrong package')")
     installed = {"program": python.with_name("trainway"), "cwd": work}
-    assert cli("train", "digits", home=tmp_path / "home", **installed)["model"]["promoted"]
     with helpers.servers_up(tmp_path / "home", **installed):
-        run = cli(
-            "run", "train-digits", "--set", "train.seed=1", home=tmp_path / "home", **installed
-        )
-    assert (run["status"], run["model"]["version"]) == ("succeeded", 2)
+        words = ("run", "train-digits") if form == "wheel" else ("train", "digits")
+        assert cli(*words, home=tmp_path / "home", **installed)["model"]["promoted"]

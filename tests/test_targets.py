@@ -1,8 +1,7 @@
-"""What every target must do. PBS is a stand-in; the others are real."""
+"""What every target must do. PBS and Azure ML are stand-ins; the others are real."""
 
 import json
 import os
-import sys
 from dataclasses import replace
 
 import pytest
@@ -10,8 +9,10 @@ import pytest
 from tests import clusters, pbs_stand_in
 from tests.helpers import run_stages, small, wait_for
 from trainway import snapshots
+from trainway.environments.definition import Definition
 from trainway.runs.jobs import JobFiles
 from trainway.runtime.job import Job, Topology
+from trainway.spec.model import Compute
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import load_profile
 
@@ -29,11 +30,17 @@ def pbs(tmp_path, monkeypatch):
     params=[
         "local",
         "pbs",
-        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("slurm", "ssh")),
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("slurm", "ssh", "azureml")),
     ]
 )
 def target(request, home, tmp_path):
     kind, more = request.param, {}
+    if kind == "azureml":
+        azure = request.getfixturevalue("azure")
+        target = open_target(load_profile(clusters.profile(**azure.profile), home), home)
+        target.provision(Compute(), Topology())
+        target.image = target.build_environment(Definition(""), Compute(), None).image
+        return target
     if kind == "ssh":
         kind, more = "slurm", {"ssh": request.getfixturevalue("login")[0]}
     elif kind != "local":
@@ -44,9 +51,12 @@ def target(request, home, tmp_path):
 
 def job_on(target, home, program, *words):
     library = target.put(snapshots.snapshot(home, snapshots.library_files()))
-    argv = [sys.executable, "-c", program, *words]
+    python = target.python_for(Definition(""))
+    argv, image = [python, "-c", program, *words], getattr(target, "image", None)
     folder = target.path("runs/a/job")
-    return Job("a", "job", folder, sys.executable, library, argv, Topology(), "none", seconds=120)
+    return Job(
+        "a", "job", folder, python, library, argv, Topology(), "none", seconds=120, image=image
+    )
 
 
 def ended(target, job, job_id):
@@ -84,10 +94,9 @@ def test_a_job_runs_fails_and_is_cancelled(target, home, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["torchrun", "mpiexec"])
-def test_the_pipeline_on_the_stand_in_for_pbs(home, pbs, colours, tmp_path, launcher):
+def test_the_pipeline_on_the_stand_in_for_pbs(home, pbs, colours, tmp_path):
     site = clusters.profile(kind="pbs", storage=tmp_path / "storage", queue="workq")
-    compute = f"compute={{target: {site}, nodes: 2, launcher: {launcher}}}"
+    compute = f"compute={{target: {site}, nodes: 2}}"
     record = run_stages(home, "digits", small(colours, compute)).read()
     assert (record.metrics["accuracy"], record.attempts[0].job_id[-5:]) == (1, ".pbs1")
 

@@ -1,10 +1,10 @@
-"""Proving a cluster's profile with a small job on two nodes."""
+"""Proving a profile: a cluster's with a small job on two nodes, and Azure ML's by asking."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from trainway import launcher_settings
 from trainway.doctor import Checks, Finding, all_reduce_finding
@@ -17,6 +17,9 @@ from trainway.runs.run import new_run_id
 from trainway.runtime import brisk
 from trainway.runtime.job import Job, Topology
 from trainway.spec import model
+from trainway.targets.azure import compute as azure_compute
+from trainway.targets.azure.target import AzureTarget
+from trainway.targets.azure.workspace import explained
 from trainway.targets.cluster.environments import await_job
 from trainway.targets.cluster.target import ClusterTarget
 from trainway.targets.profile import Profile
@@ -33,18 +36,6 @@ class _Trial:
             nodes=2, processes_per_node=1, launcher=launcher, time_limit=f"{SECONDS}s"
         )
         self.shape = Topology(2, 1, 1, self.target.describe(self.compute).device)
-        self.failed = False
-
-    def unless_failed(self, check: Callable[[], Finding]) -> Callable[[], Finding]:
-        def checked() -> Finding:
-            if self.failed:
-                return Finding("not tried", "absent", "Mend the failure above first.")
-            self.failed = True
-            finding = check()
-            self.failed = False
-            return finding
-
-        return checked
 
     def scheduler(self) -> Finding:
         self.target.provision(self.compute, self.shape)
@@ -78,7 +69,45 @@ class _Trial:
         return all_reduce_finding(json.loads(target.read(f"{folder}/result.json")), REMEDY)
 
 
+class _Workspace:
+    def __init__(self, home: Home, profile: Profile) -> None:
+        self.target, self.profile = AzureTarget(profile, home), profile
+
+    def login(self) -> Finding:
+        with explained("Signing in"):
+            next(iter(self.target.client.workspaces.list()), None)
+        return Finding(f"signed in to the subscription {self.profile.subscription}")
+
+    def workspace(self) -> Finding:
+        with explained(f"Opening the workspace {self.profile.workspace}"):
+            found = self.target.client.workspaces.get(self.profile.workspace)
+        return Finding(f"{found.name}, in {found.location}")
+
+    def storage(self) -> Finding:
+        self.target.blobs.write(f"{self.profile.storage}/doctor", b"")
+        return Finding(f"{self.profile.datastore} takes files")
+
+    def quota(self) -> Finding:
+        own = self.profile
+        exists = azure_compute.check(own, Topology(own.max_nodes))
+        cluster = f"{own.cluster} {'matches the profile' if exists else 'will be created'}"
+        return Finding(f"enough for {own.max_nodes} {own.tier} nodes of {own.size}; {cluster}")
+
+
 def site_checks(home: Home, profile: Profile) -> Checks:
-    trial = _Trial(home, profile)
-    checks = trial.scheduler, trial.storage, trial.environment, trial.all_reduce
-    return {check.__name__.replace("_", "-"): trial.unless_failed(check) for check in checks}
+    """Each builds on those before it."""
+    if profile.kind == "azureml":
+        azure = _Workspace(home, profile)
+        checks = [azure.login, azure.workspace, azure.storage, azure.quota]
+    else:
+        trial = _Trial(home, profile)
+        checks = [trial.scheduler, trial.storage, trial.environment, trial.all_reduce]
+    passed: list[Finding] = []
+
+    def in_turn(number: int) -> Finding:
+        if len(passed) < number:
+            return Finding("not tried", "absent", "Mend the failure above first.")
+        passed.append(checks[number]())
+        return passed[-1]
+
+    return {check.__name__.replace("_", "-"): partial(in_turn, n) for n, check in enumerate(checks)}

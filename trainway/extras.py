@@ -12,5 +12,6 @@ def install_command(extra: str) -> str:
 
 
 def require(module: str, extra: str, purpose: str) -> None:
-    if not find_spec(module):
+    parents = (module.rsplit(".", n)[0] for n in range(module.count("."), -1, -1))
+    if not all(map(find_spec, parents)):
         raise BadInput(f"{purpose} needs the package {module}.", install_command(extra))

@@ -34,7 +34,7 @@ class Command:
 
 def tasks_per_node(launcher: str, topology: Topology) -> int:
     """The scheduler starts each rank itself, or else one launcher on each node."""
-    return topology.processes_per_node if launcher in ("srun", "mpiexec") else 1
+    return topology.processes_per_node if launcher in ("srun", "mpiexec", "none") else 1
 
 
 def _spread(job: Job, argv: list[str]) -> list[str]:
@@ -42,6 +42,8 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
     shape, tasks = job.topology, tasks_per_node(job.launcher, job.topology)
     own = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
     task = [*job.options.get("task_prefix", []), *argv]
+    if job.options.get("agents"):  # Azure has started one for each task already
+        return task
     if job.scheduler == "slurm" or job.launcher == "srun":
         options = [
             f"--nodes={shape.nodes}",
@@ -79,6 +81,9 @@ def torchrun(job: Job) -> Command:
         f"--rdzv-id={job.run_id}-{job.name}-{job.attempt}",
         *["--local-addr=127.0.0.1"] * (job.topology.nodes == 1),
     ]
+    if job.options.get("agents") and job.topology.nodes > 1:  # rank 0 must be on the first node
+        options[2] = "--rdzv-backend=static"
+        options += [f"--node-rank={job.options.get('node', 0)}"]
     program = brisk.command(job.python, "torch.distributed.run")
     return Command(_spread(job, [*program, *options, *job.launcher_args, *RANK]), OPEN_MPI)
 
@@ -94,7 +99,13 @@ def accelerate(job: Job) -> Command:
         f"--num_processes={job.topology.ranks}",
         f"--main_process_port={port}",
     ]
-    if job.topology.nodes > 1:
+    if job.options.get("agents") and job.topology.nodes > 1:
+        options += [
+            f"--main_process_ip={host}",
+            f"--machine_rank={job.options.get('node', 0)}",
+            "--same_network",
+        ]
+    elif job.topology.nodes > 1:
         program = [job.python, "-m", "trainway.runtime.node_rank", *program]
         options += [f"--main_process_ip={host}", "--machine_rank={node}", "--rdzv_backend=c10d"]
     # On CPUs too, only this flag or a sharding configuration makes it start several processes.

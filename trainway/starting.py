@@ -18,7 +18,7 @@ from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.record import Record
 from trainway.runs.run import Run, identity_of, new_run_id
-from trainway.spec.fields import DATASET_VERSION, ON_TARGET, check_name
+from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET, check_name
 from trainway.spec.load import PATH_KEYS, load_spec
 from trainway.spec.mistakes import Mistake, missing
 from trainway.spec.model import Spec
@@ -74,7 +74,7 @@ def _ask_the_target(home: Home, record: Record) -> None:
         open_target(Profile.model_validate(record.profile), home),
     )
     if not place.is_this_machine:
-        place.provision(spec.compute, fit(spec, place, "", "")[0])
+        place.provision(spec.compute, fit(spec, place, "", "")[0], only_check=True)
 
 
 def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
@@ -95,17 +95,42 @@ def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     else:
         spec, place = profile.applied_to(spec), open_target(profile, home, offline=True)
         yield from _environment_mistakes(home, spec, place, profile)
-        if spec.compute.launcher == "srun" and profile.kind != "slurm":
-            yield Mistake("compute.launcher", "srun", "this needs a Slurm target. Use mpiexec.")
-        if spec.compute.backend == "mpi" and profile.kind == "slurm" and not profile.mpi:
-            yield Mistake(
-                "compute.backend", "mpi", "set `mpi: pmix` or `mpi: pmi2` in the profile."
-            )
+        yield from _site_mistakes(spec, profile)
         # An environment that is not built yet cannot be asked about devices.
         if not (spec.environment.is_own and place.is_this_machine):
             yield from _size_mistakes(home, spec, place)
     yield from launcher_settings.mistakes(spec)
     yield from RECIPES[spec.recipe].mistakes(spec, home)
+
+
+def _site_mistakes(spec: Spec, profile: Profile) -> Iterator[Mistake]:
+    compute, on_azure, source = (
+        spec.compute,
+        profile.kind == "azureml",
+        str(spec.data and spec.data.source),
+    )
+    if compute.launcher == "srun" and profile.kind != "slurm":
+        yield Mistake("compute.launcher", "srun", "this needs a Slurm target. Use mpiexec.")
+    if (
+        compute.launcher == "none"
+        and not on_azure
+        and (compute.nodes, compute.processes_per_node) != (1, 1)
+    ):
+        yield Mistake(
+            "compute.launcher", "none", "here this needs one node and compute.processes_per_node=1."
+        )
+    if compute.backend == "mpi" and profile.kind == "slurm" and not profile.mpi:
+        yield Mistake("compute.backend", "mpi", "set `mpi: pmix` or `mpi: pmi2` in the profile.")
+    if compute.max_cost and not profile.price:
+        yield Mistake(
+            "compute.max_cost", compute.max_cost, "this needs a `price` in the target's profile."
+        )
+    if (AZURE_ASSET.fullmatch(source) and not on_azure) or (
+        source.startswith(ON_TARGET) and on_azure
+    ):
+        yield Mistake(
+            "data.source", source, f"a {profile.kind} target cannot read this kind of source."
+        )
 
 
 def _environment_mistakes(
@@ -122,7 +147,7 @@ def _environment_mistakes(
             problem = str(error)
         if problem:
             yield Mistake(f"environment.{key}", value, problem)
-    elif not (forms or profile.python or profile.ssh):
+    elif not (forms or profile.python or profile.ssh or profile.kind == "azureml"):
         for package, module in launcher_settings.packages(spec.compute).items():
             if not find_spec(module):
                 advice = install_command(module.removesuffix("4py"))
@@ -147,6 +172,8 @@ def _source_problem(home: Home, source: str) -> str | None:
     from trainway.data.sources import problem_with
     from trainway.data.store import Store
 
+    if AZURE_ASSET.fullmatch(source):
+        return None
     if source.startswith(ON_TARGET):
         return (
             None

@@ -125,6 +125,14 @@ def _add_running(commands: Any) -> None:
     train.add_argument(
         "--dry-run", action="store_true", help="check, and show what would be submitted"
     )
+    train.add_argument(
+        "--output", metavar="DIR", help="with --dry-run, write the job's files there"
+    )
+    convert = _command(
+        commands, "convert", "convert:convert", "make a spec of an Azure ML job's YAML"
+    )
+    convert.add_argument("job", metavar="JOB.yml")
+    convert.add_argument("--output", metavar="FILE", help="default: print it")
 
     resume = _command(commands, "resume", "train:resume", "take up a run again, or extend it")
     _add_overrides(resume)

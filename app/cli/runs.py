@@ -96,6 +96,8 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         "Report": record.metrics and run.folder / "report",
         "MLflow": record.mlflow and record.mlflow["url"],
         "Time": duration(record.seconds["total"]) if record.seconds["total"] else None,
+        "Cost": record.cost and _cost(record),
+        "Job": record.job_page,
         "Warnings": "\n".join(record.warnings),
         "Failed on": None
         if error.get("rank") is None
@@ -111,6 +113,14 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
 def _score(record: Record) -> str:
     gate = record.gate
     return f"{gate['metric']} {gate['score']:.4f}" if gate and gate["score"] is not None else ""
+
+
+def _cost(record: Record) -> str:
+    cost = record.cost or {}
+    more = cost["projected"] and record.status in (*ACTIVE, "interrupted")
+    return f"{cost['so_far']:.2f}" + (
+        f" so far, and about {cost['projected']:.2f} in all" if more else ""
+    )
 
 
 def _model(record: Record) -> str:

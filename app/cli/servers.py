@@ -28,16 +28,14 @@ if TYPE_CHECKING:
 def up(arguments: Namespace, output: Output) -> None:
     home = Home.open()
     prefect_api.use_own_settings(home)
-    from flows.hosting import connected
     from flows.recovery import Recovery
     from trainway.servers.up import serve
 
     recovery = Recovery(home)
 
     def attend(api: str) -> None:
-        with connected(api):
-            for run_id in recovery():
-                output.news(f"Picked up the interrupted run {run_id}.")
+        for run_id in recovery(api):
+            output.news(f"Picked up the interrupted run {run_id}.")
 
     def ready(urls: dict[str, str]) -> None:
         pages = {"Prefect": urls["prefect"].removesuffix("/api"), "MLflow": urls["mlflow"]}

@@ -12,7 +12,7 @@ from trainway import submitting
 from trainway.errors import BadInput
 from trainway.spec.fields import check_name, seconds_in
 from trainway.targets.cluster.scheduler import Request
-from trainway.targets.profile import check_word
+from trainway.targets.cluster.settings import check_word
 
 
 def submit(arguments: Namespace, output: Output) -> None:

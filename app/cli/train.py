@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -30,10 +31,13 @@ from trainway.starting import open_run
 
 def train(arguments: Namespace, output: Output) -> int:
     home = Home.open()
+    into = arguments.output and Path(arguments.output).absolute()
+    if into and not arguments.dry_run:
+        raise BadInput("--output goes with --dry-run.")
     if arguments.dry_run:
         from trainway.preview import preview
 
-        plan = preview(home, arguments.spec, arguments.target, arguments.overrides)
+        plan = preview(home, arguments.spec, arguments.target, arguments.overrides, into)
         output.result(plan, lambda: _show_plan(plan, output))
         return 0
     run = open_run(home, arguments.spec, arguments.target, arguments.overrides)
@@ -117,6 +121,8 @@ def _show_plan(plan: dict[str, Any], output: Output) -> None:
         "The runner starts": shlex.join(plan["launcher"]),
         "Each rank runs": shlex.join(plan["program"]),
     }
+    if plan["commands"]:
+        sections = {"To submit it": "\n".join(plan["commands"])}
     for title, text in sections.items():
         output.line(f"# {title}\n{text.rstrip()}\n")
     for warning in plan["warnings"]:

@@ -32,13 +32,14 @@ class Definition:
     inherit: bool = False
     conda: Path | None = None
     image: str | None = None
+    dockerfile: Path | None = None
     needs: tuple[str, ...] = ()  # what a build from nothing would install
     files: dict[str, Path] = field(default_factory=dict)  # that a build reads, from its folder
     outside: tuple[Path, ...] = ()  # that it reads from elsewhere
 
     @property
     def is_built(self) -> bool:
-        return bool(self.requirements or self.conda)
+        return bool(self.requirements or self.conda or self.dockerfile)
 
 
 class Environment(BaseModel):
@@ -59,6 +60,10 @@ def define(environment: settings.Environment, needs: Sequence[str], home: Home) 
     ranged = tuple(_with_supported_range(name) for name in dict.fromkeys(needs))
     if environment.image:
         return Definition(digest_of(environment.image), image=environment.image, needs=ranged)
+    if environment.dockerfile:
+        file = Path(environment.dockerfile)
+        context = snapshots.user_files(file.parent, home) | {file.name: file}
+        return Definition(snapshots.digest(context), dockerfile=file, needs=ranged, files=context)
     if not (given := environment.requirements or environment.conda):
         return Definition(digest_of([interpreter, installed_packages()]), needs=ranged)
     file = Path(given)

@@ -11,7 +11,7 @@ from trainway.data.register import register
 from trainway.data.store import Store, Version
 from trainway.errors import BadInput
 from trainway.runs.run import Run
-from trainway.spec.fields import ON_TARGET
+from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 
 MODULE = "trainway.data.chores"
 
@@ -20,6 +20,9 @@ def register_for(run: Run, kind: str) -> Version:
     data = run.spec.data
     assert data
     name, source = data.name or run.spec.name, str(data.source)
+    if AZURE_ASSET.fullmatch(source):
+        run.progress(f"Downloading {source}", 0, None)
+        data = data.model_copy(update={"source": str(run.target.local_copy(source))})
     if not source.startswith(ON_TARGET):
         return register(run.home, name, data, kind, run.progress)
     there = data.model_copy(update={"source": source.removeprefix(ON_TARGET)})

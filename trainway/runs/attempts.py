@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trainway.runs import cost
 from trainway.runs.jobs import Event, JobFailed, JobFiles, waiting_for
 from trainway.runs.record import Activity, Attempt, Record
 from trainway.runs.run import Run
@@ -65,6 +66,7 @@ def catch_up(run: Run) -> None:
             tally.take(event)
         with run.editing() as record:
             tally.fill(record, files, JobStatus(JobState.CANCELLED))
+            cost.charge(record, "train", files, False)
         mirror.close(CATCH_UP_SECONDS)
 
 
@@ -79,6 +81,7 @@ def truth_about(run: Run) -> Record:
     for event in files.poll():
         tally.take(event)
     tally.fill(record, files, status)
+    cost.charge(record, "train", files, status.state is JobState.RUNNING)
     label = f"Its job is {status.state.value}"
     label = waiting_for(status) or label
     record.activity = Activity(label=label, done=tally.step, total=tally.total)

@@ -6,11 +6,13 @@ import json
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from trainway import launcher_settings
 from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
+from trainway.runs import cost
 from trainway.runs.record import JobEntry, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
@@ -74,6 +76,7 @@ class JobFiles:
         self.target, self.folder = target, f"{folder}/attempts"
         self.starts: dict[int, Event] = {}
         self.exits: dict[int, Event] = {}
+        self.last_heard: dict[int, float] = {}
         self._offsets: dict[str, int] = {}
 
     def poll(self) -> list[Event]:
@@ -94,6 +97,10 @@ class JobFiles:
             else:
                 (self.starts if match[2] == "start" else self.exits)[attempt] = json.loads(content)
             self._offsets[name] = offset + len(content)
+        for event in events:
+            self.last_heard[event["attempt"]] = max(
+                self.last_heard.get(event["attempt"], 0), event.get("time", 0)
+            )
         return events
 
     def outcome(self, first_attempt: int) -> Event | None:
@@ -114,7 +121,7 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
     while True:
         step, events = _step_saved(run, job), files.poll()
         entry = _submit(run, job, files)
-        status = _follow(run, entry, files, events, watch)
+        status = _follow(run, job.name, entry, files, events, watch)
         outcome = files.outcome(entry.first_attempt)
         if outcome and outcome["state"] == JobState.SUCCEEDED:
             return
@@ -134,7 +141,7 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
         if hopeless or fruitless > job.max_restarts or not job.max_restarts:
             log = _last_lines(run.target, job.folder)
             cause = " ".join([ending, *log[-1:]]) if hopeless else ending
-            advice = f"`trainway logs {run.id}` shows its output."
+            advice = f"{status.page or f'`trainway logs {run.id}`'} shows its output."
             raise JobFailed(
                 {"rank": None, "kind": "job", "cause": cause, "advice": advice, "log": log}
             )
@@ -142,7 +149,7 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
 
 
 def _follow(
-    run: Run, entry: JobEntry, files: JobFiles, events: list[Event], watch: Watcher
+    run: Run, name: str, entry: JobEntry, files: JobFiles, events: list[Event], watch: Watcher
 ) -> JobStatus:
     said = ""
     while True:
@@ -151,6 +158,11 @@ def _follow(
         if status.state is JobState.UNKNOWN and outcome and outcome["state"] == JobState.SUCCEEDED:
             status = JobStatus(JobState.SUCCEEDED)
         watch(files, events + files.poll(), status)
+        if (record := run.read()).profile.get("price") or status.page not in (
+            None,
+            record.job_page,
+        ):
+            _note(run, name, files, status)
         if status.state.is_final:
             return status
         if waiting := waiting_for(status):
@@ -161,6 +173,17 @@ def _follow(
         events = []
         run.stop_if_cancelled()
         time.sleep(run.target.poll_seconds)
+
+
+def _note(run: Run, name: str, files: JobFiles, status: JobStatus) -> None:
+    with run.editing() as record:
+        cost.charge(record, name, files, status.state is JobState.RUNNING)
+        is_new, record.job_page = (
+            status.page not in (None, record.job_page),
+            status.page or record.job_page,
+        )
+    if is_new:
+        run.say(f"The job's page: {status.page}")
 
 
 def waiting_for(status: JobStatus) -> str | None:
@@ -196,7 +219,9 @@ def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
         with run.editing() as record:
             record.jobs[job.name] = entry
         run.stop_if_cancelled()
-        job_id = run.target.submit(job)
+        # A trained model is always scored, so the cap stops only training.
+        budget = cost.seconds_left(record, job.topology.nodes) if job.name == "train" else None
+        job_id = run.target.submit(replace(job, budget_seconds=budget, submitted=time.time()))
     with run.editing() as record:
         entry = record.jobs[job.name] = entry.model_copy(update={"id": job_id, "closed": False})
     return entry

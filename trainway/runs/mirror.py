@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from trainway.errors import TrainwayError
@@ -70,7 +71,8 @@ class Mirror:
         while batch := self._queue[:BATCH]:
             self.tracking.send_metrics(batch)
             self._sent.update(name for name, *_ in batch)
-            write_json(self._cursor, self._sent, durable=False)
+            with suppress(OSError):  # sending again is harmless
+                write_json(self._cursor, self._sent, durable=False)
             del self._queue[: len(batch)]
 
     def drain(self) -> None:

@@ -73,13 +73,26 @@ class Record(BaseModel):
     model: dict[str, Any] | None = None
     earlier_models: list[dict[str, Any]] = []  # registered before the run was extended
 
+    node_hours: dict[str, float] = {}  # by job and attempt
+    cost: dict[str, float | None] | None = None
+    job_page: str | None = None  # the newest job's, at the target
     mlflow: dict[str, Any] | None = None
     prefect: dict[str, Any] | None = None
     seconds: dict[str, float] = {"total": 0.0, "training": 0.0, "checkpoints": 0.0}
 
     def summary(self) -> dict[str, Any]:
         """The run as `--json` prints it."""
-        private = {"format", "spec", "profile", "library", "owner", "jobs", "inputs", "environment"}
+        private = {
+            "format",
+            "spec",
+            "profile",
+            "library",
+            "owner",
+            "jobs",
+            "inputs",
+            "environment",
+            "node_hours",
+        }
         shown = self.model_dump(mode="json", exclude=private)
         environment = self.environment and {"digest": self.environment["digest"]}
         return {

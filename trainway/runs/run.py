@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -35,9 +36,9 @@ def identity_of(pid: int | None = None) -> tuple[int, float]:
 
 
 class Run:
-    def __init__(self, home: Home, run_id: str) -> None:
+    def __init__(self, home: Home, run_id: str, folder: Path | None = None) -> None:
         self.home, self.id = home, run_id
-        self.folder = home / "runs" / run_id
+        self.folder = folder or home / "runs" / run_id
         self.log_file = self.folder / "pipeline.log"
         self.listener: Callable[[str], object] | None = None  # also hears what is said
         self._reported = ("", 0.0)

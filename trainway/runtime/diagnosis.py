@@ -152,6 +152,12 @@ def out_of_time(seconds: int | None) -> Diagnosis:
     return _diagnosis("wall-time", cause, advice)
 
 
+def out_of_money() -> Diagnosis:
+    return _diagnosis(
+        "cost", "The run has reached compute.max_cost.", "Resume it with a higher one."
+    )
+
+
 def preempted() -> Diagnosis:
     return _diagnosis("preempted", "The job was told to stop from outside.", "Resume the run.")
 

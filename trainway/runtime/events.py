@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from trainway.runtime.job import ATTEMPT_VARIABLE, Job
+from trainway.runtime.publishing import publish
 
 SEGMENT_BYTES = 4 * 2**20
+PUBLISH_VARIABLE = "TRAINWAY_PUBLISH_TO"  # the lasting folder, where the job's own is a node's
 
 
 def attempt_folder() -> Path | None:
@@ -32,6 +34,7 @@ class EventLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._published: dict[Path, int] = {}
         self._turn = threading.Lock()
         self._open_segment()
 
@@ -53,6 +56,10 @@ class EventLog:
             os.fsync(copy)
         finally:
             os.close(copy)
+        if mount := os.environ.get(PUBLISH_VARIABLE):
+            for file in sorted(self.folder.glob("events-*.jsonl"))[-2:]:
+                to = Path(mount, file.relative_to(self.folder.parents[1]))
+                self._published[file] = publish(file, to, self._published.get(file, 0))
 
     def write(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n"

@@ -90,6 +90,8 @@ class Job:
     scheduler: str | None = None  # whose allocation the job runs in
     image: str | None = None
     data: str | None = None  # the folder that is worth copying to a node's own disk
+    budget_seconds: float | None = None  # for all attempts since it was `submitted`
+    submitted: float = 0
 
     @property
     def poll_seconds(self) -> float:
@@ -115,6 +117,18 @@ def attempt_name(number: int) -> str:
 
 def attempts_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("attempts/[0-9]*"))
+
+
+def seconds_spent_since(folder: Path, since: float) -> float:
+    """By the attempts that began later. One lasted until the last of its files was written."""
+    spent = 0.0
+    for attempt in attempts_in(folder):
+        began = (
+            read_json(attempt / "start.json")["time"] if (attempt / "start.json").exists() else 0
+        )
+        if began >= since:
+            spent += max(0, max(path.stat().st_mtime for path in attempt.glob("[!.]*")) - began)
+    return spent
 
 
 def signal_ranks(attempt: Path, number: int) -> None:

@@ -60,7 +60,9 @@ class Rank:
             )
             host, port = meeting.through_file(self.attempt / "meeting.json", own)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
-        if self.job.options.get("tf_config"):
+        if self.job.options.get("tf_config") and not self.job.options.get(
+            "agents"
+        ):  # Azure sets its own
             env["TF_CONFIG"] = meeting.tf_config(self.attempt, self.place)
         if self.job.data and (disk := self.job.options.get("local_disk")):
             env[staging.VARIABLE] = staging.staged(self.job.data, disk)
@@ -76,7 +78,8 @@ class Rank:
             signal.signal(number, lambda number, frame: self.pending.append(number))
         write_json(self.file("start.json"), self.report, durable=False)
         processes.adopt_orphans()
-        if self.job.scheduler and self.job.name == "train" and not self.place.local_rank:
+        on_nodes = self.job.scheduler or self.job.options.get("agents")
+        if on_nodes and self.job.name == "train" and not self.place.local_rank:
             node = self.place.rank // self.place.local_size
             usage.start(self.attempt, node, self.job.topology.device == "cuda")
         kills = processes.out_of_memory_kills()

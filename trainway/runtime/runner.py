@@ -39,6 +39,7 @@ from trainway.runtime.job import (
     JobState,
     attempt_name,
     attempts_in,
+    seconds_spent_since,
     signal_ranks,
 )
 from trainway.runtime.requeue import requeue
@@ -56,12 +57,12 @@ Outcome = dict[str, Any]
 
 
 class Runner:
-    def __init__(self, folder: Path, seconds_spent: float = 0) -> None:
+    def __init__(self, folder: Path, seconds_gone: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
         self.job_id = os.environ["TRAINWAY_JOB_ID"] if self.job.scheduler else str(os.getpid())
         self.began, self.began_at_step = (
-            time.monotonic() - seconds_spent,
+            time.monotonic() - seconds_gone,
             saved.step_reached(folder),
         )
         self.signals: list[int] = []
@@ -93,10 +94,16 @@ class Runner:
         attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
         start = {"format": FORMAT, "job_id": self.job_id, "host": socket.gethostname()}
         start |= {"step": saved.step_reached(self.folder), "time": time.time()}
-        start |= {"log_offset": log.stat().st_size if log.exists() else 0}
+        start |= {
+            "nodes": self.job.topology.nodes,
+            "log_offset": log.stat().st_size if log.exists() else 0,
+        }
         write_json(attempt / "start.json", start)
         hold_reserve(self.folder)
-        place = {"host": os.environ.get("TRAINWAY_FIRST_HOST"), "port": meeting.unused_port()}
+        place = {
+            "host": os.environ.get("TRAINWAY_FIRST_HOST", start["host"]),
+            "port": meeting.unused_port(),
+        }
         command = launchers.command_for(
             replace(self.job, attempt=number, options=self.job.options | place)
         )
@@ -109,6 +116,8 @@ class Runner:
             error = diagnosis.disk_full(self.folder)
         free_reserve(self.folder)
         restarts = error is not None and self.may_restart(error)
+        if error and restarts and not self.restarts_in_place(error):
+            state, restarts = JobState.PREEMPTED, False
         outcome = {"state": state.value, "code": code, "error": error, "restarts": restarts}
         write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
         return outcome
@@ -128,11 +137,13 @@ class Runner:
             error["cause"] += f" {fruitless} attempts in a row have made no progress."
         return fruitless <= self.job.max_restarts
 
-    def launch(
-        self, command: launchers.Command, attempt: Path
-    ) -> tuple[JobState, int, Diagnosis | None]:
+    def restarts_in_place(self, error: Diagnosis) -> bool:
+        """If not, the flow submits another job."""
+        return True
+
+    def start_launcher(self, command: launchers.Command, attempt: Path) -> Launcher:
         inherited = {name: value for name, value in os.environ.items() if name not in STALE}
-        launcher = subprocess.Popen(
+        return subprocess.Popen(
             command.argv,
             cwd=self.folder,
             env={**command.env, **inherited, ATTEMPT_VARIABLE: str(attempt)},
@@ -140,6 +151,11 @@ class Runner:
             close_fds=False,  # a local job's lock stays held until the ranks have gone too
             preexec_fn=processes.dies_with_parent(signal.SIGTERM),
         )
+
+    def launch(
+        self, command: launchers.Command, attempt: Path
+    ) -> tuple[JobState, int, Diagnosis | None]:
+        launcher = self.start_launcher(command, attempt)
         try:
             state, error = self.watch(launcher, attempt)
             code = launcher.poll() or 0
@@ -164,6 +180,14 @@ class Runner:
         deadline = self.began + (job.seconds or float("inf"))
         # A scheduler kills at the limit, and its own warning may come a minute early.
         margin = min((job.seconds or 0) / 4, SAVING_SECONDS) if job.scheduler else 0
+        spent = (
+            seconds_spent_since(self.folder, job.submitted) if job.budget_seconds is not None else 0
+        )
+        broke_at = (
+            float("inf")
+            if job.budget_seconds is None
+            else time.monotonic() + job.budget_seconds - spent
+        )
         watchdog = Watchdog(attempt, job.topology.ranks, limit) if limit else None
         while launcher.poll() is None:
             while self.signals:
@@ -179,6 +203,9 @@ class Runner:
             if time.monotonic() > deadline - margin:
                 self.stop(launcher, attempt, signal.SIGTERM, 0.8 * margin or SAVING_SECONDS)
                 return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds)
+            if time.monotonic() > broke_at:
+                self.stop(launcher, attempt, signal.SIGTERM, SAVING_SECONDS)
+                return JobState.FAILED, diagnosis.out_of_money()
             if watchdog and (signs := watchdog.hung()):
                 signal_ranks(attempt, DUMP_STACK)
                 self.stop(launcher, attempt, signal.SIGCONT, FAILING_SECONDS)

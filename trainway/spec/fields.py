@@ -13,6 +13,7 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 DATASET_VERSION = re.compile(rf"({NAME}):(\d{{1,9}}|latest)")
 URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ON_TARGET = "target://"
+AZURE_ASSET = re.compile(r"azureml:([A-Za-z0-9][\w.-]*)(?::([\w.-]+)|@latest)")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")

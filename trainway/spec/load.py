@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from trainway.errors import BadInput, suggest
 from trainway.home import starting_folder
 from trainway.spec import yaml_text
-from trainway.spec.fields import DATASET_VERSION, IMPORT_PATH, URL, to_name
+from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, IMPORT_PATH, URL, to_name
 from trainway.spec.mistakes import Mistake, Mistakes, explain
 from trainway.spec.model import Spec
 
@@ -25,6 +25,7 @@ PATH_KEYS = (
     "script.code",
     "environment.requirements",
     "environment.conda",
+    "environment.dockerfile",
     "compute.accelerate_config",
 )
 # These name something on a hub, unless there is such a folder.
@@ -166,7 +167,9 @@ def located(key: str, value: Any, base: Path) -> Any:
         return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
     if not isinstance(value, str) or not value.strip():
         return value
-    if key == "data.source" and (URL.match(value) or DATASET_VERSION.fullmatch(value)):
+    if key == "data.source" and (
+        URL.match(value) or DATASET_VERSION.fullmatch(value) or AZURE_ASSET.fullmatch(value)
+    ):
         return value
     if key in FOLDER_OR_NAME_KEYS:
         folder = absolute(value, base)

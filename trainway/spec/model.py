@@ -80,7 +80,8 @@ CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 
 class Data(Section):
     source: Annotated[str | list[str], PlainValidator(_source)]
-    """A folder, an archive, a URL, a list of URLs, `NAME:VERSION`, or `target:///PATH` on a cluster."""
+    """A folder, an archive, a URL, a list of URLs, `NAME:VERSION`,
+    `target:///PATH` on a cluster, or `azureml:NAME:VERSION`."""
     name: Name | None = None
     """The dataset's name. Default: the spec's."""
     label: Text | None = None
@@ -251,8 +252,8 @@ class Compute(Section):
     """Threads for each rank. `auto` shares out the usable cores."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
     """`auto` takes an accelerator if there is one."""
-    launcher: Literal["torchrun", "accelerate", "mpiexec", "srun"] = "torchrun"
-    """What starts the ranks."""
+    launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] = "torchrun"
+    """What starts the ranks. With `none`, Azure ML does, or there is only one."""
     launcher_args: list[Text] = Field(default_factory=list)
     """Further arguments for the launcher."""
     backend: Literal["auto", "gloo", "nccl", "xccl", "mpi"] = "auto"
@@ -267,6 +268,8 @@ class Compute(Section):
     """The longest that one attempt may run. It then saves, and the next one goes on."""
     max_restarts: Annotated[int, Field(ge=0, le=1000)] = 3
     """How often in a row the ranks start again without a newer checkpoint. With 0, they never do."""
+    max_cost: Positive | None = None
+    """Training saves and stops when the run has cost this much, by the profile's `price`."""
     hang_timeout: Duration | None = "00:10:00"
     """Ranks that make no progress for this long are started again."""
 
@@ -279,12 +282,14 @@ class Environment(Section):
     conda: Text | None = None
     """Or a conda `environment.yml`, which micromamba, mamba or conda builds."""
     image: Annotated[Text, Field(pattern=r"^[\w/][\w./:@#+-]*$")] | None = None
-    """Or a container image with `python3` and the recipe's packages, on a cluster."""
+    """Or a container image with `python3` and the recipe's packages; on Azure ML also `azureml:NAME:VERSION`."""
+    dockerfile: Text | None = None
+    """Or, on Azure ML, a Dockerfile that installs them. Its folder is the build context."""
 
     @property
     def is_own(self) -> bool:
         """Whether the job's packages may differ from this interpreter's."""
-        return bool(self.requirements or self.conda or self.image)
+        return bool(self.requirements or self.conda or self.image or self.dockerfile)
 
 
 class Gate(Section):

@@ -25,6 +25,9 @@ class Unquoted(str):
     """A scalar without quotes, which may stand for a number or a boolean."""
 
 
+yaml.SafeDumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
+
+
 def read_file(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:

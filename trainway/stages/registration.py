@@ -53,7 +53,18 @@ def register_model(run: Run) -> None:
         run.say("The champion has changed since it was scored; scoring the new one.")
         score_against_champion(run)
     version, promoted, reason = outcome
-    model = {"name": name, "version": version, "promoted": promoted, "weights_sha256": weights}
+    model: dict[str, Any] = {
+        "name": name,
+        "version": version,
+        "promoted": promoted,
+        "weights_sha256": weights,
+    }
+    if run.target.has_registry:
+        folder = tracking.patiently(lambda: registry.download(registry.find(f"{name}/{version}")))
+        model["on_target"] = run.target.register(
+            name, folder, tags | {"trainway.mlflow_version": str(version)}
+        )
+        run.say(f"Registered {model['on_target']}.")
     run.update(model=model | {"reason": reason})
     run.say(f"Registered {name}/{version}. {reason}")
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from trainway.environments.definition import Definition, Environment
+from trainway.errors import BadInput
+from trainway.files import write_atomically
 from trainway.progress import Progress
 from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.model import Compute
@@ -17,6 +20,7 @@ from trainway.topology import Node
 class JobStatus:
     state: JobState
     reason: str = ""  # in the scheduler's own words
+    page: str | None = None  # the job's, on the web
 
 
 class Target(Protocol):
@@ -24,6 +28,7 @@ class Target(Protocol):
 
     poll_seconds: float
     is_this_machine: bool
+    has_registry: bool = False
 
     def path(self, name: str) -> str:
         """Where `name` lies in the target's storage."""
@@ -33,6 +38,10 @@ class Target(Protocol):
 
     def python_for(self, definition: Definition) -> str:
         """The interpreter that `build_environment` will give. It builds nothing."""
+
+    def image_for(self, definition: Definition) -> str | None:
+        """The container that jobs will run in, if any. It builds nothing."""
+        return definition.image
 
     def refusal(self, definition: Definition) -> str | None:
         """Why this target cannot provide such an environment."""
@@ -44,17 +53,30 @@ class Target(Protocol):
     def describe(self, compute: Compute, python: str, library: str) -> Node:
         """A node as a job would get it. No scheduler is asked."""
 
-    def provision(self, compute: Compute, topology: Topology) -> None:
-        """Make sure that such a job can be had."""
+    def provision(self, compute: Compute, topology: Topology, only_check: bool = False) -> None:
+        """Make sure that such a job can be had, creating what it takes unless `only_check`."""
+        return None
 
     def ask(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
         """Like `trainway.ask.ask`, beside the target's storage."""
+        raise BadInput("This target has no login node on which to read data.")
+
+    def local_copy(self, source: str) -> Path:
+        """A data asset of the target's own, on this machine."""
+        raise BadInput(f"{source} is an asset of Azure ML, and the target is not.")
 
     def adapt(self, job: Job) -> Job:
         """The job as it is run here."""
+        return job
 
     def render(self, job: Job) -> dict[str, str]:
         """The files that `submit` writes into the job's folder, by name. Pure."""
+
+    def export(self, job: Job, definition: Definition, into: Path) -> list[str]:
+        """Write what would be submitted, and return the commands that submit it, if any can."""
+        for name, text in self.render(job).items():
+            write_atomically(into / name, text)
+        return []
 
     def submit(self, job: Job) -> str:
         """Start the job, and return its id."""
@@ -67,6 +89,11 @@ class Target(Protocol):
 
     def totals(self, job_id: str) -> dict[str, float]:
         """What a finished job has used, if the target keeps accounts."""
+        return {}
+
+    def register(self, name: str, model: Path, tags: Mapping[str, str]) -> str | None:
+        """Add an MLflow model to the target's own registry, once, and return its name there."""
+        return None
 
     def cancel(self, folder: str, job_id: str | None) -> None:
         """Ask the job to stop. It may have ended, or never have been submitted."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from trainway.home import Home
+from trainway.targets.azure.target import AzureTarget
 from trainway.targets.base import Target
 from trainway.targets.cluster.target import ClusterTarget
 from trainway.targets.local import LocalTarget
@@ -14,6 +15,7 @@ TARGETS: dict[str, Callable[[Profile, Home, bool], Target]] = {
     "local": LocalTarget,
     "slurm": ClusterTarget,
     "pbs": ClusterTarget,
+    "azureml": AzureTarget,
 }
 
 

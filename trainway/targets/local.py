@@ -17,7 +17,6 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.ask import ask
 from trainway.environments import venv
@@ -29,9 +28,9 @@ from trainway.home import Home
 from trainway.mlflow_store import CLIENT_SETTINGS
 from trainway.parallel import usable_cores, usable_memory
 from trainway.progress import Progress
-from trainway.runtime.job import CANCEL_FILE, Job, JobState, Topology, attempts_in
+from trainway.runtime.job import CANCEL_FILE, Job, JobState, attempts_in
 from trainway.spec.model import Compute
-from trainway.targets.base import JobStatus
+from trainway.targets.base import JobStatus, Target
 from trainway.targets.cluster import login_node
 from trainway.targets.profile import Profile
 from trainway.targets.script import start_runner
@@ -55,7 +54,7 @@ def this_machine(device: str, python: str, env: dict[str, str] | None = None) ->
     return replace(node, device=found["device"], devices=found["count"])
 
 
-class LocalTarget:
+class LocalTarget(Target):
     poll_seconds = 0.2
     is_this_machine = True
 
@@ -75,7 +74,8 @@ class LocalTarget:
         return self.profile.python or sys.executable
 
     def refusal(self, definition: Definition) -> str | None:
-        return "a local target runs no containers." if definition.image else None
+        in_container = definition.image or definition.dockerfile
+        return "a local target runs no containers." if in_container else None
 
     def build_environment(
         self, definition: Definition, compute: Compute, progress: Progress
@@ -102,18 +102,6 @@ class LocalTarget:
                 "For several ranks here, set compute.processes_per_node.",
             )
         return this_machine(compute.device, python, {"PYTHONPATH": library})
-
-    def provision(self, compute: Compute, topology: Topology) -> None:
-        """This machine is always there."""
-
-    def ask(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
-        return ask(module, request, label, progress, python)
-
-    def adapt(self, job: Job) -> Job:
-        return job
-
-    def totals(self, job_id: str) -> dict[str, float]:
-        return {}
 
     def render(self, job: Job) -> dict[str, str]:
         lines = [

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from trainway.errors import BadInput, suggest
 from trainway.home import Home
@@ -17,52 +16,17 @@ from trainway.spec.fields import Section, Text, Variables
 from trainway.spec.load import PRESETS, absolute, is_profile_file
 from trainway.spec.mistakes import Mistake, Mistakes, explain
 from trainway.spec.model import Compute, Count, Spec
+from trainway.targets.azure import settings as azure
+from trainway.targets.azure.settings import AzureSettings
+from trainway.targets.cluster.settings import ClusterSettings
 
 EXAMPLES = PRESETS / "targets"
-LOCAL_KEYS = {"kind", "storage", "python", "env"}
+LOCAL_KEYS = {"kind", "storage", "python", "env", "price"}
 ONLY_ON = {"qos": "slurm", "gpu_type": "slurm", "mpi": "slurm"}
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
-def check_word(text: str) -> str:
-    """Schedulers read directives by rules of their own, so only what is safe in all is let in."""
-    if not re.fullmatch(r"[\w.,:@+=&|*\[\]()/-]+", text, re.ASCII) or text.startswith("-"):
-        raise ValueError("a scheduler's names have no spaces, quotes, line breaks, $, % or #")
-    return text
-
-
-def _check_directive(text: str) -> str:
-    option = re.sub(r"^#(SBATCH|PBS)\s+", "", text.strip())
-    if not option.startswith("-") or not option.isprintable():
-        raise ValueError(
-            "give one line of options, like --reservation=course or -l filesystems=home"
-        )
-    return option
-
-
-def _check_memory(text: str) -> str:
-    if not _MEMORY.fullmatch(text):
-        raise ValueError("give a size with its unit, like 64G or 500M")
-    return text
-
-
-def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value or []
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value or []
-
-
-def _lines(value: object) -> object:
-    return "\n".join(map(str, value)) if isinstance(value, list) else value
-
-
-Word = Annotated[str, AfterValidator(check_word)]
-
-
-class Profile(Section):
-    kind: Literal["local", "slurm", "pbs"]
+class _Common(Section):
+    kind: Literal["local", "slurm", "pbs", "azureml"]
     """The kind of target."""
     storage: Text | None = None
     """The folder for jobs and environments, which a cluster's nodes share. Locally, the home by default."""
@@ -70,60 +34,21 @@ class Profile(Section):
     """An existing interpreter, for specs without an `environment`; on a cluster also what venvs are built on."""
     env: Variables = Field(default_factory=dict)
     """Environment variables for every job. The spec's win."""
-    ssh: Annotated[list[Text], BeforeValidator(_words)] = Field(default_factory=list)
-    """The login node, as `ssh` takes it, after any options. Default: this machine is one."""
-    partition: Word | None = None
-    """Where jobs queue."""
-    queue: Word | None = None
-    """PBS's word for it."""
-    account: Word | None = None
-    """What jobs are charged to."""
-    qos: Word | None = None
-    """Slurm's quality of service."""
-    constraint: Word | None = None
-    """Slurm's node features; for PBS, further resources of each chunk, like `model=rome`."""
-    exclusive: bool = False
-    """Share no node with other jobs."""
-    memory: Annotated[str, AfterValidator(_check_memory)] | None = None
-    """For each node, like `64G`."""
     cpus_per_node: Count | None = None
-    """The CPUs that a node's ranks share. Default: one for each rank, or two for each GPU."""
+    """The CPUs that a node's ranks share. Default: the Azure size's; else one for each rank, or two for each GPU."""
     gpus_per_node: Annotated[int, Field(ge=0)] = 0
     """The GPUs that a node has. A job asks for one for each rank."""
-    gpu_type: Word | None = None
-    """Slurm's name for them, like `a100`."""
     processes_per_node: Count | None = None
     """What the spec's `auto` means here."""
     threads: Count | None = None
     """What the spec's `auto` means here."""
-    launcher: Literal["torchrun", "accelerate", "mpiexec", "srun"] | None = None
+    launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] | None = None
     """For specs that name none."""
-    mpi: Word | None = None
-    """srun's `--mpi` for the launchers srun and mpiexec: `pmix` for Open MPI, `pmi2` for MPICH."""
-    directives: Annotated[
-        list[Annotated[Text, AfterValidator(_check_directive)]], BeforeValidator(_listed)
-    ] = Field(default_factory=list)
-    """Further `#SBATCH` or `#PBS` options, one for each line."""
-    module_purge: bool = False
-    """Run `module purge` first."""
-    modules: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
-    """For `module load`."""
-    setup: Annotated[Text | None, BeforeValidator(_lines)] = None
-    """Lines of bash that run after the modules, or the absolute path of a `.sh` file to source."""
-    build: Literal["login", "job"] = "login"
-    """Where environments are built."""
-    container: Literal["pyxis", "apptainer"] | None = None
-    """What runs a spec's `environment.image`."""
-    mounts: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
-    """What a container sees besides the storage, each as `OUTSIDE:INSIDE`."""
-    local_disk: Text | None = None
-    """A folder on each node, like `$TMPDIR`, to which the training data is copied first."""
+    price: Annotated[float, Field(gt=0)] | None = None
+    """Of one node for an hour, in any currency. A run then shows its cost."""
 
-    @property
-    def megabytes(self) -> int | None:
-        size = _MEMORY.fullmatch(self.memory or "")
-        return size and int(float(size[1]) * 1024 ** "MGT".index(size[2].upper()))
 
+class Profile(AzureSettings, ClusterSettings, _Common):
     def applied_to(self, spec: Spec) -> Spec:
         """The spec, with this site's choices where it has made none."""
         own = spec.compute
@@ -155,11 +80,15 @@ def load_profile(target: str, home: Home) -> Profile:
         profile = Profile.model_validate(yaml_text.read_file(path))
     except ValidationError as error:
         raise Mistakes(str(path), explain(error, Profile)) from None
+    if profile.kind == "azureml":
+        profile = _with_workspace(profile, path)
     # Over SSH, paths are the cluster's. A bare `python3` is found on the job's own PATH.
     here = ("storage", "python")[
         : 2 if "/" in (profile.python or "") or profile.kind == "local" else 1
     ]
-    paths = {key: getattr(profile, key) for key in here if not profile.ssh}
+    paths = {
+        key: getattr(profile, key) for key in here if not profile.ssh and profile.kind != "azureml"
+    }
     profile = profile.model_copy(
         update={key: str(absolute(value, path.parent)) for key, value in paths.items() if value}
     )
@@ -168,13 +97,41 @@ def load_profile(target: str, home: Home) -> Profile:
     return profile.model_copy(update={"storage": profile.storage and profile.storage.rstrip("/")})
 
 
+def _with_workspace(profile: Profile, path: Path) -> Profile:
+    named = yaml_text.read_file(absolute(profile.config, path.parent)) if profile.config else {}
+    keys = {
+        "subscription": "subscription_id",
+        "resource_group": "resource_group",
+        "workspace": "workspace_name",
+    }
+    found = {own: getattr(profile, own) or named.get(theirs) for own, theirs in keys.items()}
+    return profile.model_copy(
+        update=found | {"storage": (profile.storage or "trainway").strip("/")}
+    )
+
+
+def _keys_for(kind: str) -> set[str]:
+    if kind == "local":
+        return LOCAL_KEYS
+    if kind == "azureml":
+        return {*_Common.model_fields, *AzureSettings.model_fields} - {"python"}
+    return {
+        key
+        for key in (*_Common.model_fields, *ClusterSettings.model_fields)
+        if ONLY_ON.get(key, kind) == kind
+    }
+
+
 def _mistakes(profile: Profile) -> Iterator[Mistake]:
-    for key, value in profile.model_dump(exclude_defaults=True).items():
-        if (profile.kind == "local" and key not in LOCAL_KEYS) or ONLY_ON.get(
-            key, profile.kind
-        ) != profile.kind:
-            yield Mistake(key, value, f"this has no effect on a {profile.kind} target.")
-    if profile.kind == "local":
+    for key, value in profile.model_dump(
+        exclude_defaults=True, exclude=_keys_for(profile.kind)
+    ).items():
+        yield Mistake(key, value, f"this has no effect on a {profile.kind} target.")
+    if profile.kind == "azureml":
+        yield from azure.mistakes(profile)
+        if not re.fullmatch(r"[\w-]+(/[\w-]+)*", profile.storage or "", re.ASCII):
+            yield Mistake("storage", profile.storage, "use letters, digits, hyphens and slashes.")
+    if profile.kind in ("local", "azureml"):
         return
     storage = profile.storage or ""
     if not storage.startswith("/") or "/$" in storage:

@@ -136,5 +136,6 @@ def job_script(scheduler: Scheduler, profile: Profile, job: Job, name: str) -> s
         f'exec {shlex.quote(python)} -m trainway.runtime.runner . "$SECONDS"',
     ]
     request = request_of(profile, job.topology, job.launcher, job.seconds)
-    request = replace(request, name=name, requeue=True)
+    gpus = job.options.get("gpus", request.gpus_per_node)  # one process may count them all
+    request = replace(request, name=name, requeue=True, gpus_per_node=gpus)
     return script(scheduler, profile, request, job.folder, body)

@@ -64,11 +64,12 @@ def provide(
     with target.home.lock(f"trial-{key[:32]}"):
         if not target.site.call("exists", f"{folder}/passed"):
             program = [python, "-m", "training.survey", "found.json"]
-            shape = Topology(1, max(gpus, 1), 1, "cuda" if gpus else "cpu")
+            shape = Topology(device="cuda" if gpus else "cpu")
             job = Job("environment", "trial", folder, python, library, program, shape, "none")
             job = replace(
                 job, seconds=min(seconds, TRIAL_SECONDS), env=profile.env, image=definition.image
             )
+            job = replace(job, options={"gpus": gpus})
             _try_out(target, job, gpus, needs_torch, progress)
     found = json.loads(target.read(f"{folder}/found.json"))
     digest = (

@@ -19,7 +19,7 @@ from trainway.progress import Progress
 from trainway.runtime.job import CANCEL_FILE, Job, Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.model import Compute
-from trainway.targets.base import JobStatus
+from trainway.targets.base import JobStatus, Target
 from trainway.targets.cluster import batch_script, environments
 from trainway.targets.cluster.pbs import Pbs
 from trainway.targets.cluster.queue import Queue
@@ -38,7 +38,7 @@ def _queue(kind: str, ssh: tuple[str, ...]) -> Queue:
     return Queue(SCHEDULERS[kind], Site(ssh))
 
 
-class ClusterTarget:
+class ClusterTarget(Target):
     """Storage mirrors the home: what lies at `cache/NAME` here is put at `cache/NAME` there."""
 
     poll_seconds = 1.0
@@ -65,6 +65,8 @@ class ClusterTarget:
         return environments.resolved(self, definition)[1]
 
     def refusal(self, definition: Definition) -> str | None:
+        if definition.dockerfile or (definition.image or "").startswith("azureml:"):
+            return "only Azure ML provides this. Build the image, and name it as environment.image."
         if definition.image and not self.profile.container:
             return "an image needs `container: pyxis` or `container: apptainer` in the profile."
         if definition.outside:
@@ -104,7 +106,7 @@ class ClusterTarget:
         devices = (profile.gpus_per_node or ranks) if on_gpus else 0
         return Node(profile.cpus_per_node or ranks * threads, memory, device, devices)
 
-    def provision(self, compute: Compute, topology: Topology) -> None:
+    def provision(self, compute: Compute, topology: Topology, only_check: bool = False) -> None:
         size = topology, compute.launcher, seconds_in(compute.time_limit)
         self.scheduler.check(self.site, batch_script.request_of(self.profile, *size))
         try:

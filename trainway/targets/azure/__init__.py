@@ -1,0 +1,1 @@
+"""Azure ML. `agent`, `relay` and `studio` run inside its jobs, and need no Azure package."""

@@ -1,0 +1,268 @@
+"""What Azure starts on each node, or for each rank: `python -m ...agent OUTPUT NAME=INPUT...`.
+
+Each works in a folder on its node's own disk. The first leads: it is the job's runner, and the
+only one that publishes. Checkpoints and the program's output go straight to the mount.
+"""
+
+from __future__ import annotations
+
+import base64
+import filecmp
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainway import launchers
+from trainway.files import digest_of
+from trainway.runtime import diagnosis, meeting, processes, saved
+from trainway.runtime.events import PUBLISH_VARIABLE
+from trainway.runtime.job import Job, attempt_name, signal_ranks
+from trainway.runtime.placement import Placement
+from trainway.runtime.publishing import Publisher
+from trainway.runtime.runner import Runner
+from trainway.targets.azure import relay
+from trainway.targets.azure.studio import Studio
+
+ROOT, PYTHON = "/trainway-storage", "/trainway-python"
+JOB_VARIABLE = "TRAINWAY_PACKED_JOB"
+MOST_PUBLISH_SECONDS = 20  # a twentieth of the time so far, and at least one
+
+
+class Seat(NamedTuple):
+    number: int
+    host: str  # the leader's
+    port: int
+
+
+def seat(env: Any = os.environ) -> Seat:
+    """From the variables of each of Azure's distributions. A job of one rank has none."""
+    if "AZ_BATCH_MASTER_NODE" in env and "OMPI_COMM_WORLD_RANK" in env:
+        host, _, port = env["AZ_BATCH_MASTER_NODE"].rpartition(":")
+        return Seat(int(env["OMPI_COMM_WORLD_RANK"]), host, int(port) + 1)
+    if "TF_CONFIG" in env:
+        config = json.loads(env["TF_CONFIG"])
+        host, _, port = config["cluster"]["worker"][0].rpartition(":")
+        return Seat(config["task"]["index"], host, int(port) + 1000)  # TensorFlow's own stay free
+    return Seat(
+        int(env.get("RANK", 0)),
+        env.get("MASTER_ADDR", meeting.LOOPBACK),
+        int(env.get("MASTER_PORT", 0)),
+    )
+
+
+def unpack(mount: Path, places: list[str], folder: Path) -> Job:
+    """The job, with this node's paths, in a folder that is ready for it."""
+    text = zlib.decompress(base64.b64decode(os.environ[JOB_VARIABLE])).decode()
+    stored = json.loads(text)
+    paths = {stored["folder"]: str(folder), stored["library"]: os.getcwd(), PYTHON: sys.executable}
+    paths |= {
+        f"{ROOT}/{name}": path for name, _, path in (place.partition("=") for place in places)
+    }
+    for virtual in sorted(paths, key=len, reverse=True):
+        text = text.replace(virtual, json.dumps(paths[virtual])[1:-1])
+    (folder / "job.json").write_text(text)
+    job = Job.read(folder)
+    for name, content in job.files.items():
+        (folder / name).write_text(content)
+    for shared in ("output", saved.FOLDER):
+        (mount / shared).mkdir(parents=True, exist_ok=True)
+        (folder / shared).symlink_to(mount / shared)
+    search = os.pathsep.join(filter(None, [job.library, os.environ.get("PYTHONPATH")]))
+    os.environ.update(job.env, PYTHONPATH=search)
+    return job
+
+
+class Agent(Runner):
+    def __init__(self, folder: Path, own: Seat) -> None:
+        super().__init__(folder)
+        self.seat, self.job_id = own, os.environ.get("AZUREML_RUN_ID", self.job_id)
+        self.tasks = launchers.tasks_per_node(self.job.launcher, self.job.topology)
+        self.agents = self.job.topology.nodes * self.tasks
+        self.key = digest_of([os.environ[JOB_VARIABLE], self.job_id])
+
+    def prepare_folders(self) -> None:
+        super().prepare_folders()
+        for file in Path(self.job.cwd).rglob("*") if self.job.cwd else ():
+            with suppress(OSError), file.open("rb") as start:  # blobs keep no permissions
+                file.chmod(0o755 if start.read(2) == b"#!" else 0o644)
+
+    def start_own_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
+        node, local = divmod(self.seat.number, self.tasks)
+        place = {"host": self.seat.host, "port": port, "node": node}
+        command = launchers.command_for(
+            replace(self.job, attempt=number, options=self.job.options | place)
+        )
+        if self.job.launcher not in ("torchrun", "accelerate"):
+            own = Placement("torch", self.seat.number, self.agents, local, self.tasks).variables()
+            own |= {"MASTER_ADDR": self.seat.host, "MASTER_PORT": str(port)}
+            command = replace(command, env=command.env | own)
+        return super().start_launcher(command, self.folder / attempt_name(number))
+
+
+class Everywhere:
+    """All agents' launchers, which the runner takes for one."""
+
+    def __init__(self, own: subprocess.Popen[bytes], leader: Leader, number: int) -> None:
+        self.own, self.leader, self.number = own, leader, number
+        self.returncode: int | None = None
+        self.failing_since: float | None = None
+
+    def poll(self) -> int | None:
+        hub, others = self.leader.hub, range(1, self.leader.agents)
+        if hub.lost:  # Azure ends a job that has lost a node, so this one saves what it can
+            self.leader.signals.append(signal.SIGTERM)
+        codes = [
+            self.own.poll(),
+            *(1 if n in hub.lost else hub.ended.get((self.number, n)) for n in others),
+        ]
+        self.failing_since = self.failing_since or (time.monotonic() if any(codes) else None)
+        overdue = self.failing_since and time.monotonic() - self.failing_since > 5
+        if self.returncode is None and (None not in codes or overdue):
+            self.returncode = next(filter(None, codes), 0)
+        return self.returncode
+
+    def terminate(self) -> None:
+        self.own.terminate()
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds + 2  # for the others' last records
+        while self.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+class Leader(Agent):
+    def lead(self, mount: Path) -> bool:
+        for earlier in [
+            *mount.glob("attempts/*/start.json"),
+            *mount.glob("attempts/*/exit.json"),
+            *mount.glob("runner.log"),
+        ]:
+            (copy := self.folder / earlier.relative_to(mount)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            copy.write_bytes(earlier.read_bytes())
+        listening = meeting.LOOPBACK if self.job.topology.nodes == 1 else self.seat.host
+        self.hub = relay.Hub((listening, self.seat.port), self.folder, self.key)
+        self.mount, done = mount, threading.Event()
+        os.environ[PUBLISH_VARIABLE] = str(mount)
+        chores = Publisher(self.folder, mount), Studio(self.folder)
+        threads = [
+            threading.Thread(target=_repeat, args=(chore, done), daemon=True) for chore in chores
+        ]
+        for thread in threads:
+            thread.start()
+        deadline = time.monotonic() + relay.MEET_SECONDS
+        while len(self.hub.joined) < self.agents - 1:
+            if time.monotonic() > deadline:
+                sys.exit(f"Only {len(self.hub.joined) + 1} of {self.agents} nodes came.")
+            time.sleep(0.1)
+        outcome = self.run()
+        self.hub.order = self.hub.order | {"finished": True}
+        done.set()
+        for thread, seconds in zip(threads, (600, 60)):  # noqa: B905 (runs on Python 3.9)
+            thread.join(seconds)
+        return bool(outcome["state"] == "succeeded")
+
+    def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
+        number, port = int(attempt.name), meeting.unused_port()
+        self.hub.order = {"attempt": number, "running": True, "port": port}
+        return Everywhere(self.start_own_ranks(number, port), self, number)
+
+    def launch(self, command: launchers.Command, attempt: Path) -> Any:
+        try:
+            return super().launch(command, attempt)
+        finally:
+            self.hub.order = self.hub.order | {"running": False}
+            self._publish_what_the_script_left()
+
+    def _publish_what_the_script_left(self) -> None:
+        work = Path(self.job.cwd or self.folder / "none")
+        for file in (
+            file for file in work.rglob("*") if file.is_file() and "__pycache__" not in file.parts
+        ):
+            given, to = (
+                Path(self.job.code or work, name := file.relative_to(work)),
+                self.mount / "work" / name,
+            )
+            if not (given.is_file() and filecmp.cmp(given, file, shallow=False)):
+                to.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, to)
+
+    def restarts_in_place(self, error: diagnosis.Diagnosis) -> bool:
+        """A process that MPI has started can join it only once."""
+        return self.job.launcher != "mpiexec" or self.job.topology.ranks == 1
+
+
+class Follower(Agent):
+    def follow(self) -> None:
+        processes.adopt_orphans()
+        self.prepare_folders()
+        spoke = relay.Spoke(
+            (self.seat.host, self.seat.port), self.folder, self.key, self.seat.number
+        )
+        signal.signal(
+            signal.SIGTERM,
+            lambda *_: signal_ranks(self.folder / attempt_name(number), signal.SIGTERM),
+        )
+        number, launcher, relayed = 0, None, 0
+        with suppress(EOFError, OSError):  # the leader has gone, and with it the job
+            while not (order := spoke.exchange(number, launcher.poll() if launcher else None)).get(
+                "finished"
+            ):
+                if launcher and (order["attempt"] != number or not order["running"]):
+                    processes.kill_descendants()
+                    launcher = None
+                attempt = self.folder / attempt_name(order["attempt"])
+                if order["running"] and order["attempt"] != number:
+                    attempt.mkdir(parents=True)
+                    number, relayed = order["attempt"], 0
+                    launcher = self.start_own_ranks(number, order["port"])
+                for sent in order["signals"][relayed:] if launcher else ():
+                    signal_ranks(attempt, sent)
+                    relayed += 1
+                time.sleep(0.1)
+        processes.kill_descendants()
+
+
+def _repeat(chore: Callable[[], None], done: threading.Event) -> None:
+    started, last = time.monotonic(), False
+    while not last:
+        last = done.wait(min(max((time.monotonic() - started) / 20, 1), MOST_PUBLISH_SECONDS))
+        try:
+            chore()
+        except OSError as error:
+            print(f"Cannot write to the output: {error}", file=sys.stderr)
+
+
+def main(mount: Path, places: list[str]) -> bool:
+    folder, own = Path(tempfile.mkdtemp(prefix="trainway-")), seat()
+    unpack(mount, places, folder)
+    print(f"Trainway's agent {own.number}. The ranks' logs are in the output `job`.", flush=True)
+    log = (folder / "runner.log").open("ab")
+    azures = os.dup(2)
+    for stream in (1, 2):
+        os.dup2(log.fileno(), stream)
+    try:
+        if not own.number:
+            return Leader(folder, own).lead(mount)
+        Follower(folder, own).follow()
+        return True  # a follower that failed would make Azure end the leader before it has said why
+    finally:
+        os.dup2(azures, 2)
+        print(diagnosis.tail(folder / "runner.log"), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(not main(Path(sys.argv[1]).absolute(), sys.argv[2:]))

@@ -1,0 +1,134 @@
+"""Files in a workspace's datastore."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from trainway.errors import BadInput
+from trainway.parallel import in_threads
+from trainway.runtime.publishing import PART, PART_BYTES
+from trainway.targets.azure.workspace import AzureDown, connect, explained, if_it_exists
+from trainway.targets.profile import Profile
+
+RENEW_SECONDS = 1800  # a datastore's signature lasts an hour
+PATIENCE_SECONDS = 1800
+THREADS = 8
+
+Result = TypeVar("Result")
+
+
+class Blobs:
+    def __init__(self, profile: Profile, datastore: str) -> None:
+        self.profile, self.datastore = profile, datastore
+        self._container: Any = None
+        self._opened = 0.0
+
+    def _open(self) -> Any:
+        """With the datastore's signature if it has one to give, and otherwise as the user."""
+        from azure.core.exceptions import HttpResponseError
+        from azure.storage.blob import ContainerClient
+
+        client, credential = connect(self.profile)
+        store = client.datastores.get(self.datastore)
+        if not (
+            container := getattr(store, "container_name", None)
+            or getattr(store, "filesystem", None)
+        ):
+            raise BadInput(f"The datastore {self.datastore} is not in blob storage.")
+        try:
+            secrets = client.datastores.get(self.datastore, include_secrets=True).credentials
+        except HttpResponseError:
+            secrets = None
+        secret = getattr(secrets, "sas_token", None) or getattr(secrets, "account_key", None)
+        url = f"https://{store.account_name}.blob.{store.endpoint}"
+        return ContainerClient(url, container, secret or credential)
+
+    def _do(self, action: Callable[[Any], Result]) -> Result:
+        """Once it has been reached, an outage is waited out."""
+        deadline = time.monotonic() + (PATIENCE_SECONDS if self._container else 0)
+        while True:
+            try:
+                with explained(f"Using the datastore {self.datastore}"):
+                    if not self._container or time.monotonic() - self._opened > RENEW_SECONDS:
+                        self._container, self._opened = self._open(), time.monotonic()
+                    return action(self._container)
+            except AzureDown:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(5)
+
+    def _listing(self, folder: str) -> dict[str, int]:
+        prefix = f"{folder}/".lstrip("/")
+        found = self._do(lambda blobs: list(blobs.list_blobs(prefix, include=["metadata"])))
+        # With a hierarchical namespace, folders are listed too.
+        return {
+            b.name[len(prefix) :]: b.size for b in found if "hdi_isfolder" not in (b.metadata or {})
+        }
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """A file that a job has published in parts counts as one."""
+        sizes: dict[str, int] = {}
+        for name, size in self._listing(folder).items():
+            whole, _, number = (
+                name.rpartition(PART) if re.search(rf"{PART}\d+$", name) else (name, "", 0)
+            )
+            sizes[whole] = max(sizes.get(whole, 0), int(number) * PART_BYTES + size)
+        return sizes
+
+    def _read(self, name: str, offset: int) -> bytes | None:
+        def download(blobs: Any) -> bytes:
+            return blobs.download_blob(name).readall()[offset:]
+
+        return self._do(lambda blobs: if_it_exists(partial(download, blobs)))
+
+    def read(self, name: str, offset: int = 0) -> bytes:
+        number, start = divmod(offset, PART_BYTES)
+        content = b""
+        while (part := self._read(f"{name}{PART}{number}" if number else name, start)) is not None:
+            content += part
+            if start + len(part) != PART_BYTES:
+                return content
+            number, start = number + 1, 0
+        if not content and not offset:
+            raise FileNotFoundError(2, "No such blob", name)
+        return content
+
+    def write(self, name: str, content: bytes) -> None:
+        self._do(lambda blobs: blobs.upload_blob(name, content, overwrite=True))
+
+    def upload(self, folder: Path, to: str) -> None:
+        """A blob appears whole or not at all, so those that are there stay."""
+        there = self._listing(to)
+        files = {p.relative_to(folder).as_posix(): p for p in folder.rglob("*") if p.is_file()}
+        missing = [
+            n
+            for n, p in files.items()
+            if there.get(n) != p.stat().st_size and "__pycache__" not in n
+        ]
+
+        def send(blobs: Any, name: str) -> None:
+            with files[name].open("rb") as file:
+                blobs.upload_blob(f"{to}/{name}", file, overwrite=True, max_concurrency=4)
+
+        list(in_threads(lambda name: self._do(partial(send, name=name)), missing, THREADS))
+
+    def download(self, path: str, into: Path) -> None:
+        inside = {
+            f"{path}/{name}".lstrip("/"): into / name
+            for name in self._listing(path)
+            if ".." not in name.split("/")
+        }
+
+        def fetch(blobs: Any, name: str) -> None:
+            (file := inside.get(name, into)).parent.mkdir(parents=True, exist_ok=True)
+            with file.open("wb") as copy:
+                blobs.download_blob(name, max_concurrency=4).readinto(copy)
+
+        list(
+            in_threads(lambda name: self._do(partial(fetch, name=name)), inside or [path], THREADS)
+        )

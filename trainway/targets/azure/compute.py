@@ -1,0 +1,103 @@
+"""Checking a request against the workspace's cluster and quota, and creating that cluster."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from trainway.errors import BadInput, suggest
+from trainway.runtime.job import Topology
+from trainway.targets.azure import documents
+from trainway.targets.azure.workspace import QUOTA_ADVICE, connect, explained, if_it_exists
+from trainway.targets.profile import Profile
+
+
+def check(profile: Profile, topology: Topology) -> bool:
+    """Whether the cluster exists already."""
+    client, _ = connect(profile)
+    with explained(f"Opening the workspace {profile.workspace}"):
+        location = client.workspaces.get(profile.workspace).location
+        cluster = if_it_exists(lambda: client.compute.get(profile.cluster))
+        sizes = {size.name.lower(): size for size in client.compute.list_sizes(location=location)}
+        usages = list(client.compute.list_usage(location=location))
+    if cluster:
+        _compare(profile, cluster)
+    if not (size := sizes.get(profile.size.lower())):
+        advice = suggest(profile.size, [size.name for size in sizes.values()])
+        raise BadInput(f"Azure ML has no size {profile.size} in {location}.", advice)
+    if topology.device != "cpu" and topology.processes_per_node > (size.gpus or 0):
+        cause = f"The job needs {topology.processes_per_node} GPUs a node, but {size.name} has {size.gpus}."
+        raise BadInput(cause, "Correct gpus_per_node in the profile, or choose another size.")
+    _check_quota(profile, size, usages, max(topology.nodes, profile.min_nodes), location)
+    return bool(cluster)
+
+
+def _check_quota(profile: Profile, size: Any, usages: list[Any], nodes: int, location: str) -> None:
+    """Cores that are in use now only delay a job, so the limit alone counts."""
+    cores, low = nodes * size.v_cp_us, profile.tier == "low_priority"
+    wanted = (
+        {"totallowprioritycores"}
+        if low
+        else {"totaldedicatedcores", str(size.family).lower().replace(" ", "")}
+    )
+    for usage in usages:
+        name = usage.name["value"] if isinstance(usage.name, dict) else usage.name.value
+        is_other_tier = "lowpriority" in str(usage.type).lower() and not low
+        if (
+            name.lower().replace(" ", "") in wanted
+            and not is_other_tier
+            and 0 <= usage.limit < cores
+        ):
+            raise BadInput(
+                f"{nodes} nodes of {size.name} need {cores} cores, "
+                f"but the quota {name} in {location} is {usage.limit}.",
+                QUOTA_ADVICE,
+            )
+
+
+def _compare(profile: Profile, cluster: Any) -> None:
+    if cluster.type != "amlcompute" or cluster.provisioning_state == "Failed":
+        state = f"{cluster.type}, {cluster.provisioning_state}"
+        raise BadInput(
+            f"{profile.cluster} is no usable cluster ({state}).",
+            "Delete it, or choose another name.",
+        )
+    own = getattr(cluster.identity, "user_assigned_identities", None) or []
+    identities = [one.resource_id for one in own] + ["system"] * (
+        "system" in str(getattr(cluster.identity, "type", ""))
+    )
+    wanted = documents.compute(profile)
+    pairs = {
+        "size": (profile.size, cluster.size),
+        "tier": (profile.tier, cluster.tier),
+        "min_nodes": (profile.min_nodes, cluster.min_instances),
+        "max_nodes": (profile.max_nodes, cluster.max_instances),
+        "idle_time": (
+            wanted["idle_time_before_scale_down"],
+            int(cluster.idle_time_before_scale_down or 0),
+        ),
+        "subnet": (
+            profile.subnet,
+            profile.subnet and getattr(cluster.network_settings, "subnet", None),
+        ),
+    }
+    if profile.identity and profile.identity.lower() not in [one.lower() for one in identities]:
+        pairs["identity"] = profile.identity, ", ".join(identities) or None
+    other = [
+        f"{key} is {has}, not {asked}"
+        for key, (asked, has) in pairs.items()
+        if str(asked).lower() != str(has).lower()
+    ]
+    if other:
+        raise BadInput(
+            f"The cluster {profile.cluster} differs from the profile: its {'; its '.join(other)}.",
+            "Trainway never changes a cluster. Match the profile to it, or name another `cluster`.",
+        )
+
+
+def create(profile: Profile) -> None:
+    from azure.ai.ml import load_compute
+
+    with explained(f"Creating the cluster {profile.cluster}"):
+        cluster = load_compute(io.StringIO(documents.to_yaml(documents.compute(profile))))
+        connect(profile)[0].compute.begin_create_or_update(cluster).result()

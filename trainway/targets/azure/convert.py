@@ -1,0 +1,198 @@
+"""Turning a command job's YAML, as `az ml job create` takes it, into a spec for the recipe `script`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from trainway.errors import BadInput
+from trainway.spec import yaml_text
+from trainway.spec.fields import to_name
+
+Tree = dict[str, Any]
+READ = {
+    "$schema",
+    "type",
+    "name",
+    "display_name",
+    "experiment_name",
+    "description",
+    "code",
+    "command",
+    "inputs",
+}
+READ |= {
+    "outputs",
+    "environment",
+    "environment_variables",
+    "resources",
+    "distribution",
+    "limits",
+    "tags",
+    "compute",
+}
+# The options of torchrun and Accelerate that take no value.
+SWITCHES = ("--standalone", "--multi_gpu", "--multi-gpu", "--cpu", "--use_env", "--same_network")
+
+
+class Conversion:
+    """`spec` is the result, with paths relative to `base`; `notes` says what was changed or left."""
+
+    def __init__(self, file: Path, base: Path) -> None:
+        self.job, self.folder, self.base = (
+            yaml_text.read_file(file),
+            file.absolute().parent,
+            base.absolute(),
+        )
+        self.notes: list[str] = []
+        if (
+            not isinstance(self.job.get("command"), str)
+            or self.job.get("type", "command") != "command"
+        ):
+            raise BadInput(
+                f"{file} is not a command job.", "It needs a `command`, and no other `type`."
+            )
+        name = to_name(str(self.job.get("experiment_name") or file.stem))
+        self.spec: Tree = {"name": name, "recipe": "script", "script": {}, "compute": {}}
+        self.spec["script"]["code"] = self._path(self._renamed(self.job.get("code") or ".", "code"))
+        self._distribution()
+        self.spec["script"]["command"] = self._command()
+        self._environment(self.job.get("environment"))
+        for theirs, ours in (("environment_variables", "env"), ("tags", "tags")):
+            self.spec |= {ours: self.job[theirs]} if self.job.get(theirs) else {}
+        if seconds := self._section("limits").get("timeout"):
+            self.spec["compute"]["time_limit"] = f"{seconds}s"
+        if self.job.get("compute"):
+            self.notes.append(
+                f"Name {str(self.job['compute']).removeprefix('azureml:')} as the profile's `cluster`."
+            )
+        self.notes += [
+            f"{key} has no counterpart, and is left out." for key in sorted(set(self.job) - READ)
+        ]
+
+    def _section(self, key: str) -> Tree:
+        if not isinstance(section := self.job.get(key) or {}, dict):
+            raise BadInput(f"{key} is {section!r}, and should be a mapping.")
+        return section
+
+    def _renamed(self, value: Any, key: str) -> str:
+        if not isinstance(value, dict):
+            return str(value)
+        for old in ("local_path", "dataset", "folder", "file"):
+            if old in value:
+                self.notes.append(f"{key}.{old} is obsolete, and is read as a path.")
+                return self._renamed(value[old], f"{key}.{old}")
+        if "path" not in value:
+            raise BadInput(f"{key} has no path.")
+        return str(value["path"])
+
+    def _path(self, text: str) -> str:
+        if re.match(r"azureml:|\w+://", text):
+            return text
+        return os.path.relpath(self.folder / text.removeprefix("file:"), self.base)
+
+    def _distribution(self) -> None:
+        given, compute = self._section("distribution"), self.spec["compute"]
+        compute["nodes"] = self._section("resources").get("instance_count", "1")
+        if "process_count_per_node" in given:
+            self.notes.append(
+                "process_count_per_node is obsolete, and is read as process_count_per_instance."
+            )
+        compute["processes_per_node"] = given.get(
+            "process_count_per_instance", given.get("process_count_per_node", "1")
+        )
+        if str(given.get("type")).lower() == "mpi":
+            compute["launcher"] = "mpiexec"
+        elif str(given.get("type")).lower() == "tensorflow":
+            compute["launcher"], self.spec["script"]["tf_config"] = "none", True
+
+    def _command(self) -> str:
+        line = re.sub(r"\\\s+", " ", self.job["command"])  # inside `>-`, a backslash ends no line
+        line = re.sub(r"\$\[\[(.*?)\]\]", r"\1", line)
+        line = re.sub(
+            r"\$\{\{\s*(\w+)\.([\w.]+)\s*\}\}", lambda m: self._placeholder(m[1], m[2]), line
+        )
+        try:
+            words = shlex.split(line)
+        except ValueError as error:
+            raise BadInput(f"The command cannot be read: {str(error).lower()}.") from None
+        starts = (["torchrun"], ["accelerate", "launch"], ["python", "-m", "torch.distributed.run"])
+        if start := next((start for start in starts if words[: len(start)] == start), None):
+            words = ["python", *self._without_launcher(words[len(start) :])]
+            self.spec["compute"]["launcher"] = "accelerate" if "accelerate" in start else "torchrun"
+        return " ".join(
+            word if re.fullmatch(r"[\w{}/=.,:&|;<>-]+", word) else shlex.quote(word)
+            for word in words
+        )
+
+    def _without_launcher(self, words: list[str]) -> list[str]:
+        compute = self.spec["compute"]
+        while words and words[0].startswith("--"):
+            option, _, value = words.pop(0).partition("=")
+            value = value or ("" if option in SWITCHES or not words else words.pop(0))
+            name = option[2:].replace("-", "_")
+            if name == "nproc_per_node":
+                compute["processes_per_node"] = value if value.isdecimal() else "auto"
+            elif (
+                name == "num_processes" and value.isdecimal() and str(compute["nodes"]).isdecimal()
+            ):
+                compute["processes_per_node"] = str(max(1, int(value) // int(compute["nodes"])))
+            elif name == "config_file":
+                compute["accelerate_config"] = os.path.join(self.spec["script"]["code"], value)
+            elif not re.search(r"node|machine|master|main_|rdzv|gpu|standalone", name):
+                compute.setdefault("launcher_args", []).append(
+                    f"{option}={value}" if value else option
+                )
+        return words
+
+    def _placeholder(self, kind: str, name: str) -> str:
+        if kind == "outputs":
+            return "{output}" if len(self._section("outputs")) < 2 else f"{{output}}/{name}"
+        if kind != "inputs":
+            self.notes.append(
+                f"${{{{{kind}.{name}}}}} is not an expression of Azure's, and is read as the node count."
+            )
+            return str(self.spec["compute"]["nodes"])
+        if name not in self._section("inputs"):
+            raise BadInput(f"The command uses inputs.{name}, which the job does not have.")
+        value = self.job["inputs"][name]
+        if not isinstance(value, dict):
+            key = f"{name}_value" if name in ("data", "output", "model") else name
+            self.spec["script"].setdefault("params", {})[key] = value
+            return f"{{{key}}}"
+        source = self._path(self._renamed(value, f"inputs.{name}"))
+        if self.spec.setdefault("data", {"source": source})["source"] != source:
+            raise BadInput(
+                f"inputs.{name} is a second data input, and a spec has one.",
+                "Put them in one folder.",
+            )
+        is_file = value.get("type") == "uri_file" and not source.startswith("azureml:")
+        return f"{{data}}/{source.rpartition('/')[2]}" if is_file else "{data}"
+
+    def _environment(self, given: Any) -> None:
+        if isinstance(given, str):
+            self.spec["environment"] = {"image": given}
+        elif isinstance(given, dict) and given.get("build"):
+            name = (
+                given["build"].get("dockerfile_path", "Dockerfile")
+                if isinstance(given["build"], dict)
+                else "Dockerfile"
+            )
+            self.spec["environment"] = {
+                "dockerfile": self._path(f"{self._renamed(given['build'], 'build')}/{name}")
+            }
+        elif isinstance(given, dict) and isinstance(given.get("conda_file"), str):
+            self.spec["environment"] = {"conda": self._path(given["conda_file"])}
+            self.notes += (
+                [f"Name {given['image']} as the profile's `base_image`."]
+                if "image" in given
+                else []
+            )
+        elif isinstance(given, dict) and "image" in given:
+            self.spec["environment"] = {"image": given["image"]}
+            self.notes += [
+                "Move the inline conda_file to a file, and name it as environment.conda."
+            ] * ("conda_file" in given)

@@ -1,0 +1,183 @@
+"""What is asked of Azure ML, as the YAML documents of its command line. Pure.
+
+The same documents are submitted through the SDK and written out for `az ml`.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from trainway import launchers
+from trainway.environments.definition import Definition
+from trainway.files import digest_of, file_digest
+from trainway.runtime.job import Job
+from trainway.spec import yaml_text
+from trainway.spec.fields import seconds_in
+from trainway.targets.azure.agent import JOB_VARIABLE, ROOT
+from trainway.targets.azure.settings import cores_of
+from trainway.targets.profile import Profile
+from trainway.targets.script import job_variables
+
+SCHEMAS = "https://azuremlschemas.azureedge.net/latest"
+# For the studio's charts. azureml-mlflow does not work with a newer MLflow.
+TRACKING = ("azureml-mlflow", "mlflow-skinny<=3.15.0")
+INPUT = re.compile(rf"{ROOT}/((?:cache|code)/[\w-]+(?:/data/model)?|runs/[\w.-]+/[\w-]+)")
+
+Document = dict[str, Any]
+
+
+def to_yaml(document: Document) -> str:
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
+
+
+def asset_of(name: str) -> tuple[str, str]:
+    """The data asset for a folder of the home, whose name ends in its digest."""
+    parent, own, *inside = name.split("/")
+    kind, _, digest = own.rpartition("-")
+    return f"trainway-{'package' if inside else kind or parent}", digest[:32]
+
+
+def uri_of(profile: Profile, name: str) -> str:
+    return f"azureml://datastores/{profile.datastore}/paths/{profile.storage}/{name}/"
+
+
+def data(name: str, path: str) -> Document:
+    asset, version = asset_of(name)
+    about = {"name": asset, "version": version, "type": "uri_folder", "path": path}
+    return {"$schema": f"{SCHEMAS}/data.schema.json", **about}
+
+
+def compute(profile: Profile) -> Document:
+    document: Document = {
+        "$schema": f"{SCHEMAS}/amlCompute.schema.json",
+        "name": profile.cluster,
+        "type": "amlcompute",
+        "size": profile.size,
+        "tier": profile.tier,
+        "min_instances": profile.min_nodes,
+        "max_instances": profile.max_nodes,
+        "idle_time_before_scale_down": seconds_in(profile.idle_time),
+        "ssh_public_access_enabled": False,
+    }
+    if profile.identity == "system":
+        document["identity"] = {"type": "system_assigned"}
+    elif profile.identity:
+        own = [{"resource_id": profile.identity}]
+        document["identity"] = {"type": "user_assigned", "user_assigned_identities": own}
+    return document | ({"network_settings": {"subnet": profile.subnet}} if profile.subnet else {})
+
+
+def environment(
+    profile: Profile, definition: Definition, pins: list[str]
+) -> tuple[Document, dict[str, str]]:
+    """The document, and the files to add to the definition's own to make its build context.
+
+    `pins` are for the default environment, which has what this interpreter has.
+    """
+    needs, added = [*definition.also, *TRACKING], {}
+    if definition.image:
+        form: Document = {"image": definition.image}
+    elif definition.dockerfile:
+        form = {"build": {"path": "context", "dockerfile_path": definition.dockerfile.name}}
+    elif definition.requirements:
+        install = ["pip", "install", "--no-cache-dir", "-r", definition.requirements.name, *needs]
+        lines = [f"FROM {profile.base_image}", "COPY . /requirements", "WORKDIR /requirements"]
+        added["Dockerfile"] = "\n".join([*lines, f"RUN {json.dumps(install)}\n"])
+        form = {"build": {"path": "context", "dockerfile_path": "Dockerfile"}}
+    else:
+        conda: Document = {"channels": ["conda-forge"], "dependencies": ["python=3.11"]}
+        conda = yaml_text.read_file(definition.conda) if definition.conda else conda
+        listed = conda.get("dependencies") or []
+        own = [
+            line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []
+        ]
+        pip = {"pip": [*own, *(needs if definition.conda else [*pins, *TRACKING])]}
+        conda["dependencies"] = [
+            *(e for e in listed if isinstance(e, str) and e != "pip"),
+            "pip",
+            pip,
+        ]
+        form = {"image": profile.base_image, "conda_file": conda}
+    context = (
+        {name: file_digest(path) for name, path in definition.files.items()}
+        if "build" in form
+        else {}
+    )
+    named = {"name": "trainway", "version": digest_of([form, context, added])[:32]}
+    return {"$schema": f"{SCHEMAS}/environment.schema.json", **named, **form}, added
+
+
+def distribution(profile: Profile, job: Job) -> Document:
+    tasks = launchers.tasks_per_node(job.launcher, job.topology)
+    usual = (
+        "tensorflow"
+        if job.options.get("tf_config")
+        else "mpi"
+        if job.launcher == "mpiexec"
+        else "pytorch"
+    )
+    kind = profile.distribution or usual
+    if kind == "tensorflow":
+        return {"type": kind, "worker_count": job.topology.nodes * tasks}
+    return {"type": kind, "process_count_per_instance": tasks}
+
+
+def inputs_of(job: Job) -> list[str]:
+    """The folders that the job names, besides its own and Trainway's code."""
+    own = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
+    return sorted(set(INPUT.findall(job.to_json())) - own)
+
+
+def command_job(profile: Profile, job: Job, name: str | None, code: str) -> Document:
+    """Users' text travels in one encoded variable, where neither Azure nor a shell expands it."""
+    inputs = {
+        f"input_{number}": {
+            "type": "uri_folder",
+            "path": uri_of(profile, own)
+            if own.startswith("runs/")
+            else "azureml:{}:{}".format(*asset_of(own)),
+            "mode": "download",
+        }
+        for number, own in enumerate(inputs_of(job))
+    }
+    places = [
+        f"{own}=${{{{inputs.{key}}}}}" for key, own in zip(inputs, inputs_of(job), strict=True)
+    ]
+    folder = job.folder.removeprefix(f"{ROOT}/")
+    packed = base64.b64encode(
+        zlib.compress(replace(job, env=job_variables(job)).to_json().encode())
+    ).decode()
+    document = {
+        "$schema": f"{SCHEMAS}/commandJob.schema.json",
+        "name": name,
+        "display_name": f"{job.run_id} {job.name}",
+        "experiment_name": "trainway",
+        "code": code,
+        "command": " ".join(["python -m trainway.targets.azure.agent ${{outputs.job}}", *places]),
+        "environment": job.image,
+        "compute": f"azureml:{profile.cluster}",
+        "resources": {
+            "instance_count": job.topology.nodes,
+            "shm_size": profile.shm_size or f"{max(8, cores_of(profile.size) or 0)}g",
+        },
+        "distribution": distribution(profile, job) if job.topology.ranks > 1 else None,
+        "identity": {"type": "managed"} if profile.identity else None,
+        "inputs": inputs,
+        # Its path does not hold the job's name, so that the next job finds the checkpoints.
+        "outputs": {
+            "job": {"type": "uri_folder", "path": uri_of(profile, folder), "mode": "rw_mount"}
+        },
+        "environment_variables": {
+            JOB_VARIABLE: packed,
+            "DATASET_MOUNT_ATTRIBUTE_CACHE_TTL": "1000",
+        },
+        "tags": {"trainway_run_id": job.run_id},
+    }
+    return {key: value for key, value in document.items() if value}

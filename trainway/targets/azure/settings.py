@@ -1,0 +1,111 @@
+"""A profile's keys for Azure ML, and what is known of its machine sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainway.spec.fields import Duration, Section, Text
+from trainway.spec.mistakes import Mistake
+
+ASSET_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,254}"
+ENDPOINTS = (
+    "resource_manager",
+    "azure_portal",
+    "active_directory",
+    "aml_resource_id",
+    "registry_discovery_endpoint",
+    "storage_endpoint",
+)
+RETIRED = re.compile(r"standard_(nc\d+r?s?(_v[23]|_promo)?|nv\d+(_promo)?|nd\d+r?s)", re.I)
+GPUS = {
+    r"nc(4|8|16)as_t4_v3|nc24ads_a100_v4|nc40ads_h100_v5": 1,
+    r"nc48ads_a100_v4|nc80adis_h100_v5": 2,
+    r"nc64as_t4_v3|nc96ads_a100_v4": 4,
+    r"nd40rs_v2|nd96\w+": 8,
+    r"[^n].*": 0,
+}
+
+
+class AzureSettings(Section):
+    subscription: Text | None = None
+    """The Azure subscription's id."""
+    resource_group: Text | None = None
+    """The workspace's resource group."""
+    workspace: Text | None = None
+    """The Azure ML workspace."""
+    config: Text | None = None
+    """Instead of those three, the workspace's `config.json`."""
+    credential: Literal["cli", "managed-identity", "default"] = "cli"
+    """`cli` is a service principal in `AZURE_*` variables, or else `az login`;
+    `default` is `DefaultAzureCredential`."""
+    cloud: Literal["AzureCloud", "AzureUSGovernment", "AzureChinaCloud"] = "AzureCloud"
+    """Which of Microsoft's clouds."""
+    endpoints: dict[str, Text] = Field(default_factory=dict)
+    """For any other cloud, the SDK's `cloud_metadata`."""
+    datastore: Annotated[str, Field(pattern=r"^\w+$")] = "workspaceblobstore"
+    """The blob datastore in which `storage` is a folder, by default `trainway`."""
+    cluster: Text = "trainway"
+    """The AmlCompute cluster, which is created if it is missing."""
+    size: Text = "Standard_NC4as_T4_v3"
+    """Its machines."""
+    min_nodes: Annotated[int, Field(ge=0)] = 0
+    """These are billed also when idle."""
+    max_nodes: Annotated[int, Field(ge=1)] = 2
+    """The most that it grows to."""
+    idle_time: Duration = "00:05:00"
+    """How long an idle node stays. Evaluation then need not wait for a new one."""
+    tier: Literal["dedicated", "low_priority"] = "dedicated"
+    """Low priority is cheaper, and may be preempted."""
+    identity: Text | None = None
+    """The cluster's managed identity: `system`, or a user-assigned one's resource id."""
+    subnet: Text | None = None
+    """A subnet's resource id."""
+    base_image: Text = "mcr.microsoft.com/azureml/openmpi5.0-cuda12.4-ubuntu22.04"
+    """What environments are built on."""
+    distribution: Literal["pytorch", "mpi", "tensorflow"] | None = None
+    """How Azure starts the nodes. Default: by the launcher."""
+    shm_size: Annotated[str, Field(pattern=r"^\d+[bkmg]$")] | None = None
+    """Shared memory. Default: a gigabyte for each CPU, and at least 8g."""
+
+
+def cores_of(size: str) -> int | None:
+    """A size's name has its CPUs, except in the old D series. `E8-4s` has four of eight."""
+    match = re.match(r"standard_[a-z]+(\d+)(?:-(\d+))?", size, re.I)
+    old = re.fullmatch(r"standard_ds?(\d+)(_v2)?", size, re.I)
+    if old:
+        return {1: 1, 2: 2, 3: 4, 4: 8, 5: 16, 11: 2, 12: 4, 13: 8, 14: 16, 15: 20}.get(int(old[1]))
+    return int(match[2] or match[1]) if match else None
+
+
+def gpus_of(size: str) -> int | None:
+    name = size.lower().removeprefix("standard_")
+    return next((count for pattern, count in GPUS.items() if re.fullmatch(pattern, name)), None)
+
+
+def mistakes(own: AzureSettings) -> Iterator[Mistake]:
+    for key in ("subscription", "resource_group", "workspace"):
+        if not re.fullmatch(r"[\w.()-]+", getattr(own, key) or ""):
+            yield Mistake(key, getattr(own, key), "give its name, or `config` with a config.json.")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9]", own.cluster) or re.search(
+        r"-\d+$", own.cluster
+    ):
+        problem = (
+            "use 3 to 24 letters, digits and hyphens, with a letter first, and no ending like -2."
+        )
+        yield Mistake("cluster", own.cluster, problem)
+    if RETIRED.fullmatch(own.size):
+        advice = "Use Standard_NC4as_T4_v3, Standard_NC24ads_A100_v4 or Standard_NC40ads_H100_v5."
+        yield Mistake("size", own.size, f"Azure has retired this size. {advice}")
+    if own.min_nodes > own.max_nodes:
+        yield Mistake("min_nodes", own.min_nodes, f"this is above max_nodes, {own.max_nodes}.")
+    for key, also in (("identity", "system"), ("subnet", None)):
+        if (value := getattr(own, key)) not in (None, also) and not value.startswith(
+            "/subscriptions/"
+        ):
+            yield Mistake(key, value, "give a resource id, which starts with /subscriptions/.")
+    if own.endpoints and set(own.endpoints) != set(ENDPOINTS):
+        yield Mistake("endpoints", ", ".join(own.endpoints), f"give {', '.join(ENDPOINTS)}.")

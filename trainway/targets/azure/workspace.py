@@ -1,0 +1,121 @@
+"""Signing in to a workspace, and putting the SDK's errors into words."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from trainway import extras
+from trainway.errors import BadInput, TrainwayError
+from trainway.files import digest_of
+from trainway.privacy import redact
+from trainway.targets.profile import Profile
+
+Found = TypeVar("Found")
+QUOTA_ADVICE = (
+    "Ask for more under Quota in the studio, or choose fewer nodes, another size or another tier."
+)
+
+
+class AzureDown(TrainwayError):
+    """Azure did not answer, even after the SDK's own retries."""
+
+
+class _Remembering:
+    """The SDK asks for a token with each look at a job, and `az` takes a second to give one."""
+
+    def __init__(self, credential: Any) -> None:
+        self.credential, self.tokens = credential, dict[tuple[str, ...], Any]()
+
+    def get_token(self, *scopes: str, **options: Any) -> Any:
+        known = self.tokens.get(scopes)
+        if not known or known.expires_on < time.time() + 300 or options.get("claims"):
+            known = self.tokens[scopes] = self.credential.get_token(*scopes, **options)
+        return known
+
+
+def _credential(kind: str) -> Any:
+    """Only the two that are asked for by name probe the machine's metadata address."""
+    from azure import identity
+
+    if kind == "cli":
+        return identity.ChainedTokenCredential(
+            identity.EnvironmentCredential(), identity.AzureCliCredential()
+        )
+    return (
+        identity.DefaultAzureCredential()
+        if kind == "default"
+        else identity.ManagedIdentityCredential()
+    )
+
+
+@cache
+def _connect(settings: str) -> tuple[Any, Any, str]:
+    extras.require("azure.ai.ml", "azure", "An Azure ML target")
+    logging.getLogger("azure").setLevel(logging.CRITICAL)
+    from azure.ai.ml import MLClient
+
+    logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)
+    own = Profile.model_validate_json(settings)
+    cloud: dict[str, Any] = {"cloud": own.cloud}
+    if own.endpoints:
+        cloud = {"cloud": f"cloud-{digest_of(own.endpoints)[:8]}", "cloud_metadata": own.endpoints}
+    credential = _Remembering(_credential(own.credential))
+    place = own.subscription, own.resource_group, own.workspace
+    return (
+        MLClient(credential, *place, enable_telemetry=False, show_progress=False, **cloud),
+        credential,
+        cloud["cloud"],
+    )
+
+
+def connect(profile: Profile) -> tuple[Any, Any]:
+    """The SDK's client, and the credential that it uses."""
+    client, credential, cloud = _connect(profile.model_dump_json())
+    os.environ["AZUREML_CURRENT_CLOUD"] = cloud  # the SDK reads it anew for each upload
+    return client, credential
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    extras.require("azure.ai.ml", "azure", "An Azure ML target")
+    from azure.ai.ml.exceptions import MlException
+    from azure.core import exceptions
+
+    try:
+        yield
+    except (exceptions.AzureError, MlException) as error:
+        text = " ".join(redact(str(error)).split())[:600].rstrip(".")
+        status, cause = getattr(error, "status_code", None) or 0, f"{doing} failed: {text}."
+        if isinstance(error, exceptions.ClientAuthenticationError) and status != 403:
+            raise BadInput(cause, "Run `az login`, or set `credential` in the profile.") from None
+        if status == 403:
+            roles = "AzureML Data Scientist and AzureML Compute Operator on the workspace"
+            raise BadInput(
+                cause, f"You need {roles}, and Storage Blob Data Contributor on its storage."
+            ) from None
+        if "quota" in text.lower():
+            raise BadInput(cause, QUOTA_ADVICE) from None
+        if (
+            status in (408, 429)
+            or status >= 500
+            or isinstance(error, exceptions.ServiceRequestError | exceptions.ServiceResponseError)
+        ):
+            raise AzureDown(
+                cause, "Check the network. A job goes on, and `trainway resume` joins it."
+            ) from None
+        raise BadInput(cause, "Check the profile.") from None
+
+
+def if_it_exists(get: Callable[[], Found]) -> Found | None:
+    from azure.core.exceptions import ResourceNotFoundError
+
+    try:
+        return get()
+    except ResourceNotFoundError:
+        return None
