@@ -12,7 +12,7 @@ from typing import Any
 from tests import faults, helpers
 from trainway.home import Home
 from trainway.runs import driver
-from trainway.runs.jobs import JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.starting import open_run
 
 

@@ -61,7 +61,9 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
         "mlflow_model",
         record.dataset["digest"],
     )
-    assert subprocess.run([azure.python, "-I", "-c", "import trainway"], capture_output=True).returncode
+    assert subprocess.run(
+        [azure.python, "-I", "-c", "import trainway"], capture_output=True
+    ).returncode
 
     azure.puts.clear()
     second = run_stages(home, "mnist", [*settings, on(azure, "launcher: accelerate")]).read()

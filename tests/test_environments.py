@@ -35,6 +35,7 @@ def write_wheel(folder, code):
     return folder / "requirements.txt"
 
 
+@pytest.mark.slow
 def test_a_run_trains_in_a_venv_that_is_then_reused(home, colours, tmp_path):
     file = write_wheel(tmp_path, NETWORK)
     settings = [f"environment={{requirements: {file}, inherit: true}}", "model.name=my_nets:net"]

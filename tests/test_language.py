@@ -27,6 +27,7 @@ from trainway.spec.model import Data
 VERSE = "the quick brown fox jumps over the lazy dog.\n"
 
 
+@pytest.mark.slow
 def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/wiki.valid.raw").write_text(VERSE * 100)

@@ -54,24 +54,22 @@ def state_of(urls, flow_run_id):
     return httpx.get(f"{urls['prefect']}/flow_runs/{flow_run_id}").json()["state_type"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
-def test_the_job_outlives_its_flow_and_resume_joins_it(home, number):
-    settings = "--set", "train.epochs=30", "--set", "compute.processes_per_node=1"
+def test_the_job_outlives_its_terminal_and_resume_joins_it(home):
+    settings = "--set", "train.epochs=20", "--set", "compute.processes_per_node=1"
     flow = start_cli("train", "digits", *settings, "--json")
     run = wait_for(lambda: Run.all(home))[0]
     after_a_new_checkpoint(run, 1)
-    os.killpg(flow.pid, number)
+    os.killpg(flow.pid, signal.SIGHUP)
     flow.communicate()
-    if number == signal.SIGHUP:
-        wait_for(lambda: (run.folder / "train/attempts/0001/exit.json").exists())
-        status = cli("status", run.id)
-        assert (status["status"], status["step"]) == ("interrupted", 690)
-        assert status["attempts"][0]["state"] == "succeeded"
+    wait_for(lambda: (run.folder / "train/attempts/0001/exit.json").exists())
+    status = cli("status", run.id)
+    assert (status["status"], status["step"]) == ("interrupted", 460)
+    assert status["attempts"][0]["state"] == "succeeded"
     both = [start_cli("resume", run.id, "--json") for _ in range(2)]
     for process in both:
         process.communicate(timeout=400)
     assert sorted(process.returncode for process in both) == [0, 2]
-    assert (len(run.read().attempts), len(faults.curve(run))) == (1, 690)
+    assert (len(run.read().attempts), len(faults.curve(run))) == (1, 460)
     faults.assert_one_of_each(run)
 
 

@@ -165,6 +165,7 @@ def test_a_run_shows_its_cost_and_goes_on_under_a_higher_cap(home, tmp_path):
     assert helpers.drive(run).read().cost["so_far"] > spent
 
 
+@pytest.mark.slow
 def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
     spec = ROOT / "examples/plain_script/spec.yaml"
     run = run_stages(home, spec)

@@ -134,6 +134,7 @@ def test_servers_are_private_and_start_once(up):
     assert "already serving" in cli("up", home=home.root, status=2)["error"]["cause"]
 
 
+@pytest.mark.slow
 def test_prefects_own_command_starts_the_imagenette_deployment(up, colours, tmp_path):
     home, urls = up
     known = [run.id for run in Run.all(home)]

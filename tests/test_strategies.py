@@ -82,6 +82,7 @@ def test_every_strategy_matches_one_process_and_sharding_holds_less(models):
         assert low <= float(about["share"]) <= high, (model, strategy)
 
 
+@pytest.mark.slow
 def test_options_of_the_sharded_strategies(models):
     overrides, inputs, preset = models["gpt2"]
     adamw = ["train.optimizer=adamw", "train.lr=1e-3", "train.accumulation=2"]
@@ -106,6 +107,7 @@ model(torch.full((2, 4), float(world.rank)))
 """
 
 
+@pytest.mark.slow
 def test_tensor_parallel_ranks_must_read_the_same_samples():
     error = helpers.cli(
         "launch", "--json", "-n", 2, "--", sys.executable, "-c", WRONG_BATCHES, status=1

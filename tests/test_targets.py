@@ -10,7 +10,7 @@ from tests import clusters, pbs_stand_in
 from tests.helpers import run_stages, small, wait_for
 from trainway import snapshots
 from trainway.environments.definition import Definition
-from trainway.runs.jobs import JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.runtime.job import Job, Topology
 from trainway.spec.model import Compute
 from trainway.targets.kinds import open_target

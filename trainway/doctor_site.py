@@ -12,7 +12,8 @@ from trainway.environments.definition import Environment, define
 from trainway.errors import TrainwayError
 from trainway.home import Home
 from trainway.progress import silent
-from trainway.runs.jobs import JobFailed, JobFiles
+from trainway.runs.job_files import JobFiles
+from trainway.runs.jobs import JobFailed
 from trainway.runs.run import new_run_id
 from trainway.runtime import brisk
 from trainway.runtime.job import Job, Topology

@@ -55,7 +55,7 @@ def documents(path: Path, name: str, columns: dict[str, str]) -> Iterator[Docume
 def _rows(path: Path, name: str, columns: dict[str, str]) -> Iterator[Document]:
     table = table_files.read_table(path, name, columns.get("label") or columns.get("text", "text"))
     label = table.column(columns["label"], "data.label") if "label" in columns else None
-    others = [column for column in table.columns if column != label]
+    others = [column for column in table.columns if column not in (label, "id", "index")]
     text = table.column(
         columns.get("text") or (others[0] if len(others) == 1 else "text"), "data.text"
     )

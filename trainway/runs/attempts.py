@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from trainway.runs import cost
-from trainway.runs.jobs import Event, JobFailed, JobFiles, waiting_for
+from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.jobs import JobFailed, waiting_for
 from trainway.runs.record import Activity, Attempt, Record
 from trainway.runs.run import Run
 from trainway.runtime.job import JobState

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
+from trainway.runs.job_files import JobFiles
 from trainway.runs.record import Record
-
-if TYPE_CHECKING:
-    from trainway.runs.jobs import JobFiles
 
 
 def charge(record: Record, name: str, files: JobFiles, is_running: bool) -> None:

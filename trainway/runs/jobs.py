@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +11,7 @@ from trainway import launcher_settings
 from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs import cost
+from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.record import JobEntry, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
@@ -20,9 +19,6 @@ from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.model import Compute
 from trainway.targets.base import JobStatus, Target
-
-Event = dict[str, Any]
-FOLLOWED = r"/(start|exit|warning|events|usage)[^/]*$"
 
 
 class JobFailed(TrainwayError):
@@ -67,46 +63,6 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
         "hang_seconds": compute.hang_timeout and seconds_in(compute.hang_timeout),
     }
     return Job(**defaults | fields)
-
-
-class JobFiles:
-    """What a job has written so far, read only through its target."""
-
-    def __init__(self, target: Target, folder: str) -> None:
-        self.target, self.folder = target, f"{folder}/attempts"
-        self.starts: dict[int, Event] = {}
-        self.exits: dict[int, Event] = {}
-        self.last_heard: dict[int, float] = {}
-        self._offsets: dict[str, int] = {}
-
-    def poll(self) -> list[Event]:
-        """The new events in order, each with its attempt's number."""
-        events = []
-        for name, size in sorted(self.target.sizes(self.folder, FOLLOWED).items()):
-            match = re.fullmatch(r"(\d+)/(start|exit|warning|events|usage)(-\d+)?\.jsonl?", name)
-            offset = self._offsets.get(name, 0)
-            if not match or size <= offset:
-                continue
-            attempt, content = int(match[1]), self.target.read(f"{self.folder}/{name}", offset)
-            if match[2] in ("events", "usage"):
-                content = content[: content.rfind(b"\n") + 1]  # a line may be half written
-                lines = (line for line in content.splitlines() if b"\0" not in line)  # power cut
-                events += [json.loads(line) | {"attempt": attempt} for line in lines]
-            elif match[2] == "warning":
-                events.append(json.loads(content) | {"kind": "warning", "attempt": attempt})
-            else:
-                (self.starts if match[2] == "start" else self.exits)[attempt] = json.loads(content)
-            self._offsets[name] = offset + len(content)
-        for event in events:
-            self.last_heard[event["attempt"]] = max(
-                self.last_heard.get(event["attempt"], 0), event.get("time", 0)
-            )
-        return events
-
-    def outcome(self, first_attempt: int) -> Event | None:
-        """How the job that began with this attempt has ended, if it has said."""
-        ended = self.exits.get(max([first_attempt, *self.starts]))
-        return ended if ended and not ended["restarts"] else None
 
 
 Watcher = Callable[[JobFiles, list[Event], JobStatus], None]

@@ -8,7 +8,8 @@ from collections import defaultdict
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.attempts import Tally
 from trainway.runs.driver import stage
-from trainway.runs.jobs import Event, JobFailed, JobFiles, carry_out
+from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.jobs import JobFailed, carry_out
 from trainway.runs.mirror import Mirror
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
