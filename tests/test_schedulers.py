@@ -170,6 +170,7 @@ def test_scripts_pass_shellcheck(home):
         ({"partition": "x\n#SBATCH --uid=0"}, "partition"),
         ({"qos": "$(id)"}, "qos"),
         ({"directives": ["--a\nrm x"]}, "directives"),
+        ({"directives": ["--job-name=mine"]}, "sets a job's name"),
         ({"storage": "~/x", "ssh": "login"}, "full path"),
         ({"storage": "/a\nb"}, "storage"),
         ({"memory": "64"}, "with its unit"),
@@ -216,8 +217,21 @@ def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
         "#PBS -N x",
         "#PBS -V",
         "#PBS -l select=4:ncpus=8:mpiprocs=2",
+        "#PBS -l place=scatter",
         "#PBS -l walltime=00:01:30",
     ]
+    script = "#!/bin/sh\n#SBATCH -J a -n 1\n#SBATCH hetjob\n#SBATCH -n 2\necho\n"
+    assert submitting.for_script("slurm", Request(), script, "job.sh", None) == script
+    script = "#SBATCH -J a --gpus-per-node=2 --gres=tmp:10G -n 2\n"
+    assert submitting.for_script("slurm", Request(gpus_per_node=1), script, "j", None).splitlines()[
+        1:
+    ] == [
+        "#SBATCH -J a",
+        "#SBATCH -n 2",
+        "#SBATCH --gres=gpu:1,tmp:10G",
+    ]
+    with pytest.raises(BadInput, match="2 tasks, which cannot fill 4 nodes"):
+        submitting.for_script("slurm", request, script, "job.sh", None)
     with pytest.raises(BadInput, match="array of one"):
         submitting.for_command("pbs", Request(array="0-0"), ["true"], None)
 
@@ -247,6 +261,7 @@ def test_a_job_inherits_nothing_of_the_job_that_submits_it(monkeypatch):
         "SLURM_NTASKS": "9",
         "SLURM_CONF": "c",
         "RANK": "1",
+        "SQUEUE_PARTITION": "other",
         "MLFLOW_TRACKING_URI": "sqlite:///a",
     }
     for name, value in outer.items():

@@ -164,7 +164,10 @@ def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp
     (tmp_path / "own.yaml").write_text(
         "recipe: script\nscript: {code: code, command: 'python use.py {output}/metrics.json'}"
     )
-    settings = [f"environment.requirements={file}", on(storage, "launcher: srun", build="job")]
+    settings = [
+        f"environment.requirements={file}",
+        on(storage, "launcher: srun", build="job", setup="cd /"),
+    ]
     assert run_stages(home, "own.yaml", settings).read().gate["score"] == 0.5
     (built,) = storage.glob("environments/*/trainway-built")
     before = built.stat().st_mtime_ns, len(list(storage.glob("environments/*")))
@@ -176,7 +179,9 @@ def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp
         run_stages(home, "digits", [on(storage, modules=["absent"])])
 
 
-def test_submit_without_a_spec(tmp_path):
+def test_submit_without_a_spec(tmp_path, monkeypatch):
+    assert "5 nodes" in cli("submit", "--json", "-N", 5, "--", "true", status=2)["error"]["cause"]
+    monkeypatch.setenv("SBATCH_ARRAY_INX", "5-6")
     (tmp_path / "env.sh").write_text("export NOTE=sourced")
     text = "a 'b' $(touch x) %j\nc"
     program = "import os, sys; e = os.environ; open(f'{e[\"SLURM_ARRAY_TASK_ID\"]}-{e[\"RANK\"]}.txt', 'w').write(e['NOTE'] + sys.argv[1])"
@@ -199,6 +204,7 @@ def test_submit_without_a_spec(tmp_path):
     (tmp_path / "job.sh").write_text(
         "#SBATCH -N 1\n#SBATCH -J kept\necho $SLURM_JOB_NAME $SLURM_NNODES >own\n"
     )
+    monkeypatch.delenv("SBATCH_ARRAY_INX")
     cli("submit", "job.sh", "-N", 2)
     wait_for(lambda: not clusters.queued())
     written = {path.stem: path.read_text() for path in tmp_path.glob("*.txt")}

@@ -33,7 +33,8 @@ class Allocation:
 
 
 def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
-    if "SLURM_JOB_ID" in env and "SLURM_STEP_NUM_TASKS" not in env:  # not inside srun already
+    # Inside srun, this is one task among others; unless that is only the shell of `srun --pty`.
+    if "SLURM_JOB_ID" in env and ("SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env):
         nodes, tasks = int(env.get("SLURM_JOB_NUM_NODES", 1)), int(env.get("SLURM_NTASKS", 0))
         cores = min(expand_counts(env.get("SLURM_JOB_CPUS_PER_NODE", "1")))
         return Allocation("srun", nodes, (), tasks // nodes if tasks > nodes else None, cores)
@@ -83,6 +84,8 @@ def plan(
             f"{host}\n" * topology.processes_per_node for host in place.hosts[: topology.nodes]
         )
         settings["files"][launchers.HOST_FILE] = "".join(lines)
+    if launcher == "srun" and "SLURM_PTY_PORT" in os.environ:
+        settings["launcher_args"].append("--overlap")
     env = LOOPBACK_ONLY if topology.nodes == 1 else {}
     program = [sys.executable, *command] if command[0].endswith(".py") else list(command)
     return Job(

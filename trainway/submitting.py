@@ -39,15 +39,14 @@ def _sourcing(env: str | None) -> list[str]:
     if env and not os.path.isfile(env):
         raise BadInput(f"--env names {env}, which is not a file.")
     return (
-        ["# shellcheck source=/dev/null", f"source {shlex.quote(os.path.abspath(env))}"]
-        if env
-        else []
+        ["# shellcheck source=/dev/null", f". {shlex.quote(os.path.abspath(env))}"] if env else []
     )
 
 
 def for_command(kind: str, request: Request, command: Sequence[str], env: str | None) -> str:
     """Each rank runs the command. `trainway launch` spreads them over the allocation."""
     program = next((word for word in command if word.endswith(".py")), command[0])
+    per_node = ["--ppn", str(request.tasks_per_node)] if request.tasks_per_node else []
     request = replace(
         request,
         name=request.name or to_name(Path(program).stem),
@@ -55,14 +54,14 @@ def for_command(kind: str, request: Request, command: Sequence[str], env: str | 
         tasks_per_node=request.tasks_per_node or request.gpus_per_node or 1,
     )
     own = Path(sys.executable).with_name("trainway")
-    launch = [str(own) if own.exists() else "trainway", "launch", "--", *command]
+    launch = [str(own) if own.exists() else "trainway", "launch", *per_node, "--", *command]
     scheduler = SCHEDULERS[kind]
     lines = [
-        "#!/bin/bash -l",
+        "#!/bin/bash" + " -l" * (kind == "pbs"),  # Slurm passes on the environment, and PBS none
         *(f"{scheduler.prefix} {line}" for line in scheduler.directives(request)),
     ]
     lines += ["set -eo pipefail", "", f"cd {shlex.quote(os.getcwd())}"]
-    if kind == "pbs":  # unlike Slurm, it passes on no environment
+    if kind == "pbs":
         lines += ['export PATH="$PBS_O_PATH"']
     return "\n".join([*lines, *_sourcing(env), f"exec {shlex.join(launch)}\n"])
 
@@ -95,11 +94,20 @@ def for_script(kind: str, request: Request, script: str, name: str, env: str | N
     except ValueError as error:
         raise BadInput(f"A directive of {name} cannot be read: {str(error).lower()}.") from None
     naming = ("-J", "--job-name") if kind == "slurm" else ("-N",)
+    if env and not re.search(r"\b(ba|z|k|da)?sh\b", shebang):
+        raise BadInput(f"--env needs a shell script, and {name} starts with {shebang}.")
+    options = list(filter(is_directive, lines[:head]))
+    if request != Request():
+        options = [f"{scheduler.prefix} {line}" for line in scheduler.overridden(own, request)]
     if not request.name and not any(word.startswith(naming) for word in own):
-        request = replace(request, name=to_name(Path(name).name))
-    options = [f"{scheduler.prefix} {line}" for line in scheduler.overridden(own, request)]
+        (naming_it,) = scheduler.directives(Request(to_name(Path(name).name)))
+        options.insert(0, f"{scheduler.prefix} {naming_it}")
     comments = [line for line in lines[:head] if not is_directive(line)]
     return "\n".join([shebang, *options, *comments, *_sourcing(env), *lines[head:]]) + "\n"
+
+
+def check(kind: str, request: Request) -> None:
+    SCHEDULERS[kind].check(Site(()), request)
 
 
 def submit(kind: str, script: str) -> str:
@@ -107,7 +115,7 @@ def submit(kind: str, script: str) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file:  # the scheduler keeps a copy
         file.write(script)
         file.flush()
-        done = Site(()).run_once([*scheduler.submit, file.name], os.getcwd())
+        done = Site(()).run_once([*scheduler.submit_command(script), file.name], os.getcwd())
     if done.code or not (job_id := scheduler.job_id(done.out)):
         raise BadInput(
             f"{scheduler.submit[0]} refused the job: {done.complaint}.",

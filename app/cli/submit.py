@@ -38,6 +38,8 @@ def submit(arguments: Namespace, output: Output) -> None:
         script = submitting.for_script(kind, request, own, arguments.script, arguments.env)
     else:
         script = submitting.for_command(kind, request, arguments.program, arguments.env)
+        if not arguments.dry_run:
+            submitting.check(kind, request)
     job_id = None if arguments.dry_run else submitting.submit(kind, script)
     result = {"scheduler": kind, "job_id": job_id, "script": script}
     output.result(result, lambda: output.line(job_id or script.rstrip("\n")))

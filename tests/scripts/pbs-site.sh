@@ -17,6 +17,7 @@ set -eo pipefail
 type module >/dev/null 2>&1 || { set +e; source /etc/profile; set -e; }
 module load mpich
 ulimit -c 0
+cd /eagle/my-project/trainway/runs/RUN/train
 
 TRAINWAY_JOB_ID="$PBS_JOBID"
 TRAINWAY_FIRST_HOST=$(sed -n 1p "$PBS_NODEFILE")

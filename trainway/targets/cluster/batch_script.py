@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -67,14 +68,11 @@ def set_up(profile: Profile) -> list[str]:
             *(f"module load {shlex.join(name.split())}" for name in profile.modules),
         ]
     if setup := (profile.setup or "").strip():
-        is_file = (
-            setup.startswith("/") and "\n" not in setup and setup.endswith(("sh", "rc", "env"))
-        )
-        lines += (
-            ["# shellcheck source=/dev/null", f"source {shlex.quote(setup)}"]
-            if is_file
-            else [setup]
-        )
+        if re.fullmatch(r"~?/\S+|/.*\.sh", setup):
+            path = '"$HOME"' * setup.startswith("~") + shlex.quote(setup.removeprefix("~"))
+            lines += ["# shellcheck source=/dev/null", f"source {path}"]
+        else:
+            lines += [setup]
     return lines
 
 
@@ -93,6 +91,8 @@ def for_site(profile: Profile, job: Job) -> Job:
     srun = [f"--mpi={profile.mpi}"] if profile.mpi and job.launcher in ("srun", "mpiexec") else []
     prefix: list[str] = []
     mounts = [f"{profile.storage}:{profile.storage}", *profile.mounts]
+    if profile.local_disk and "$" not in profile.local_disk:
+        mounts.append(f"{profile.local_disk}:{profile.local_disk}")
     if job.image and profile.container == "pyxis":
         srun += [f"--container-image={job.image}", f"--container-mounts={','.join(mounts)}"]
         srun += [f"--container-workdir={job.folder}", "--container-env=PYTHONPATH"]
@@ -122,7 +122,8 @@ def script(
 
 
 def job_script(scheduler: Scheduler, profile: Profile, job: Job, name: str) -> str:
-    body = [*set_up(profile), "", *scheduler.preamble]
+    back = [f"cd {shlex.quote(job.folder)}"] if profile.setup else []
+    body = [*set_up(profile), *back, "", *scheduler.preamble]
     body += ["export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST"]
     if profile.kind == "pbs":
         body += [f'cat "$PBS_NODEFILE" >{launchers.HOST_FILE}']

@@ -17,6 +17,7 @@ GREETING = b"trainway is listening\n"
 # A job that is submitted from inside another must not inherit that one's settings.
 OF_ANOTHER_JOB = re.compile(
     r"SLURM_(?!CONF$|CONF_SERVER$|JWT$)|SLURMD_|SRUN_|PMIX?_|OMPI_COMM_|PBS_(JOB|NODE|ARRAY|TASK|O_)"
+    r"|S(QUEUE|ACCT|CANCEL|INFO)_"  # a user's filters would hide jobs
     r"|TRAINWAY_(ATTEMPT|STARTING|JOB|FIRST)|PREFECT_|(LOCAL_)?(RANK|WORLD_SIZE)$|MASTER_(ADDR|PORT)$"
 )
 

@@ -63,6 +63,8 @@ def _chunk(request: Request, given: str = "1") -> str:
         "ngpus": request.gpus_per_node,  # refused where the site has not defined it
         "mem": request.megabytes and f"{request.megabytes}mb",
     }
+    if "ncpus" in resources and not request.cpus_per_task:
+        del asked["ncpus"]
     resources |= {name: str(value) for name, value in asked.items() if value}
     pairs = [f"{name}={value}" for name, value in resources.items()]
     return ":".join(filter(None, [str(request.nodes or count), *pairs, request.constraint]))
@@ -91,7 +93,7 @@ class Pbs:
             ("-A ", request.account),
             ("-q ", request.queue),
             ("-l select=", sized and _chunk(request, select)),
-            ("-l place=", sized and select == "1" and "scatter" + ":excl" * request.exclusive),
+            ("-l place=", sized and "scatter" + ":excl" * request.exclusive),
             ("-l walltime=", request.seconds and clock(request.seconds)),
             ("-J ", request.array),
             ("-r ", (request.requeue or request.array) and "y"),
@@ -115,14 +117,22 @@ class Pbs:
         ]
         resources = dict(value.partition("=")[::2] for flag, value in options if flag == "-l")
         new = self.directives(request, resources.get("select", "1"))
+        if "nodes" in resources and any(line.startswith("-l select") for line in new):
+            raise BadInput(
+                "The script has the old form -l nodes=, which flags cannot change.",
+                "Use -l select= in it.",
+            )
+        new = [line for line in new if not (line.startswith("-l place") and "place" in resources)]
 
         def key(line: str) -> str:
             return line.partition("=")[0] if line.startswith("-l") else line[:2]
 
         old = [f"{flag} {shlex.quote(value)}" if value else flag for flag, value in options]
         replaced = {key(line) for line in new}
-        replaced |= {"-l nodes"} if "-l select" in replaced else set()  # the two cannot be mixed
         return [*(line for line in old if key(line) not in replaced), *new]
+
+    def submit_command(self, script: str) -> list[str]:
+        return list(self.submit)
 
     def job_id(self, printed: str) -> str | None:
         found = re.findall(r"^(\d+(?:\[\])?\.[\w.-]+)\s*$", printed, re.M)
@@ -167,9 +177,11 @@ class Pbs:
             raise BadInput(cause, advice)
         hosts = self._hosts(site)
         needs = {"ncpus": request.cpus_per_node, "ngpus": request.gpus_per_node or 0}
+        needs["mem"] = (request.megabytes or 0) * 2**20
         fitting = sum(all(host[key] >= need for key, need in needs.items()) for host in hosts)
         if hosts and fitting < (request.nodes or 1):
             wanted = f"{request.nodes} nodes of {needs['ncpus']} CPUs and {needs['ngpus']} GPUs"
+            wanted += f" with {request.megabytes} MB" if request.megabytes else ""
             raise BadInput(
                 f"The job asks for {wanted}, but the cluster has {fitting} that fit.", advice
             )
@@ -180,8 +192,9 @@ class Pbs:
         hosts: dict[str, dict[str, int]] = {}
         for name, node in () if done.code else parsed(done, "nodes").items():
             has = node.get("resources_available", {})
-            host = hosts.setdefault(has.get("host", name), {"ncpus": 0, "ngpus": 0})
-            for key in host:
+            host = hosts.setdefault(has.get("host", name), {"ncpus": 0, "ngpus": 0, "mem": 0})
+            host["mem"] += int(bytes_in(str(has.get("mem", "1pb"))))
+            for key in ("ncpus", "ngpus"):
                 host[key] += int(has[key]) if str(has.get(key)).isdecimal() else 0
         return list(hosts.values())
 

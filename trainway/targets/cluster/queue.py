@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from trainway.errors import BadInput
+from trainway.errors import BadInput, TrainwayError
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster.scheduler import Listed, NoAnswer, Scheduler
@@ -17,6 +17,7 @@ from trainway.targets.cluster.ssh import Dropped
 
 LEAST_SECONDS, MOST_SECONDS = 1, 60  # between two questions; a tenth of the time since a change
 PATIENCE_SECONDS = 600
+CANCEL_TRIES = 3
 SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
 
 
@@ -63,7 +64,7 @@ class Queue:
             self.followed.add(job_id)
             self.forget()
         try:
-            jobs = [job for job in self._jobs(soon) if job.name == name]
+            jobs = [job for job in self._jobs(soon) if name == job.name or job_id == job.id]
         except NoAnswer as silence:
             return JobStatus(JobState.UNKNOWN, silence.cause)
         live = (job.status for job in jobs if not job.status.state.is_final)
@@ -90,7 +91,8 @@ class Queue:
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
         """`started` gives the id of a job that has left traces since, and perhaps the queue."""
-        command, lock = [*self.scheduler.submit, "job.sh"], f"{folder}/submit.lock"
+        script = self.site.call("read", f"{folder}/job.sh").decode()
+        command, lock = [*self.scheduler.submit_command(script), "job.sh"], f"{folder}/submit.lock"
         deadline = self.clock() + PATIENCE_SECONDS
         while True:
             self.site.call("run", ["true"], "", folder, 300, lock)
@@ -106,11 +108,20 @@ class Queue:
                 )
                 if not unsure or self.clock() > deadline:
                     raise BadInput(
-                        f"{command[0]} refused the job: {done.complaint}.", f"See {folder}/job.sh."
+                        f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
+                        f"See {folder}/job.sh.",
                     )
             time.sleep(SETTLE_SECONDS)
 
     def cancel(self, name: str) -> None:
-        if ids := self.unfinished(name):
-            self.site.run(self.scheduler.cancel, *ids)
+        for _ in range(CANCEL_TRIES):
+            if not (ids := self.unfinished(name)):
+                return
+            done = self.site.run(self.scheduler.cancel, *ids)
             self.forget()
+            if not done.code:
+                return
+            time.sleep(SETTLE_SECONDS)
+        raise TrainwayError(
+            f"{self.scheduler.cancel} failed: {done.complaint}.", "Cancel the run again."
+        )

@@ -59,6 +59,9 @@ class Scheduler(Protocol):
     def overridden(self, words: list[str], request: Request) -> list[str]:
         """The options of a user's script, with the request's in place of those that it sets."""
 
+    def submit_command(self, script: str) -> list[str]:
+        """`submit`, such that the script's directives hold."""
+
     def job_id(self, printed: str) -> str | None: ...
 
     def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:

@@ -10,6 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainway.spec.fields import Section, Text
 
+_OWN = re.compile(
+    r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
+)
 _MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
@@ -26,6 +29,8 @@ def _check_directive(text: str) -> str:
         raise ValueError(
             "give one line of options, like --reservation=course or -l filesystems=home"
         )
+    if _OWN.search(option):
+        raise ValueError("Trainway sets a job's name, output, nodes, tasks and time itself")
     return option
 
 
@@ -80,7 +85,7 @@ class ClusterSettings(Section):
     modules: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
     """For `module load`."""
     setup: Annotated[Text | None, BeforeValidator(_lines)] = None
-    """Lines of bash that run after the modules, or the absolute path of a `.sh` file to source."""
+    """Lines of bash that run after the modules, or the path of a file to source."""
     build: Literal["login", "job"] = "login"
     """Where environments are built."""
     container: Literal["pyxis", "apptainer"] | None = None

@@ -26,6 +26,17 @@ STATES = {
 }
 SHORT = {"-A": "account", "-N": "nodes", "-p": "partition", "-t": "time", "-J": "job-name"}
 SHORT |= {"-a": "array", "-q": "qos", "-c": "cpus-per-task", "-C": "constraint", "-o": "output"}
+SHORT |= {"-n": "ntasks", "-G": "gpus"}
+# A variable overrules a directive.
+VARIABLES = {
+    "job-name": "JOB_NAME",
+    "time": "TIMELIMIT",
+    "array": "ARRAY_INX",
+    "mem": "MEM_PER_NODE",
+}
+VARIABLES |= {
+    name: name.upper() for name in ("account", "partition", "qos", "constraint", "gres", "output")
+}
 UNREACHABLE = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
 
 
@@ -102,13 +113,38 @@ class Slurm:
     def overridden(self, words: list[str], request: Request) -> list[str]:
         new = self.directives(request)
         names = {line[2:].partition("=")[0] for line in new}
+        names |= {"gpus", "gpus-per-node"} if request.gpus_per_node else set()
+        if {"hetjob", "packjob"} & set(words):
+            raise BadInput(
+                "The script has several components, and a flag cannot say which it means."
+            )
         options: list[list[str]] = []
         for word in words:
             if word.startswith("-") or not options:
                 options.append([])
             options[-1].append(word)
-        kept = [o for o in options if SHORT.get(o[0][:2], o[0][2:].partition("=")[0]) not in names]
-        return [*(" ".join(map(_quoted, option)) for option in kept), *new]
+        kept = []
+        for option in options:
+            name = SHORT.get(option[0][:2], option[0][2:].partition("=")[0])
+            value = re.sub(r"^--[\w-]+=?|^-\w", "", "".join(option))
+            if name == "ntasks" and value.isdecimal() and int(value) < (request.nodes or 0):
+                cause = (
+                    f"The script asks for {value} tasks, which cannot fill {request.nodes} nodes."
+                )
+                raise BadInput(cause, "Use --ntasks-per-node in it.")
+            if name not in names:
+                kept.append(" ".join(map(_quoted, option)))
+            elif name == "gres":  # which may list more than GPUs
+                others = "".join(
+                    f",{part}" for part in value.split(",") if not part.startswith("gpu")
+                )
+                new = [line + others * line.startswith("--gres=") for line in new]
+        return [*kept, *new]
+
+    def submit_command(self, script: str) -> list[str]:
+        given = set(re.findall(rf"^{self.prefix} --([\w-]+)", script, re.M)) & set(VARIABLES)
+        unset = ["SBATCH_WAIT", *(f"SBATCH_{VARIABLES[name]}" for name in sorted(given))]
+        return ["env", *(word for name in unset for word in ("-u", name)), *self.submit]
 
     def job_id(self, printed: str) -> str | None:
         """A site's banner may come first, and the cluster's name after."""
