@@ -54,6 +54,7 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
     )
     assert record.job_page.startswith(f"{azure.url}/runs/")
     assert record.cost["so_far"] > 2 * record.seconds["training"]
+    assert faults.curve(first, "system/node1/cpu_percent")
     assert len(faults.curve(first)) == len(client.get_metric_history(charted, "train/loss")) == 100
     assert any(line.text.startswith("step 100/100") for line in Logs(first).new_lines())
     model = azure.resources["models/mnist/versions/1"]["properties"]
@@ -197,6 +198,14 @@ def test_a_cluster_with_every_setting_is_created_and_then_matches(home, azure):
     findings = dict(examine(site_checks(home, profile)))
     assert [finding.status for finding in findings.values()] == ["ok"] * 4
     assert "matches the profile" in findings["quota"].detail
+
+
+def test_a_job_that_fails_before_its_agent_shows_azures_log(home, azure, monkeypatch):
+    from tests.test_script import project
+
+    monkeypatch.setattr(azure, "tracking", {"PYTHONHOME": "/absent"})
+    with pytest.raises(JobFailed, match=r"No module named 'encodings'|no Python frame"):
+        run_stages(home, project(Path("code").absolute(), ""), [on(azure, "launcher: none")])
 
 
 def test_the_stand_in_refuses_what_the_schema_does(azure):

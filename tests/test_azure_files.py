@@ -7,10 +7,11 @@ import pytest
 
 from app.cli.main import main
 from tests import clusters
-from tests.helpers import small
+from tests.helpers import ROOT, small
 from trainway.errors import BadInput
 from trainway.preview import preview
 from trainway.spec.load import load_spec
+from trainway.targets.azure.convert import Conversion
 from trainway.targets.profile import EXAMPLES, load_profile
 
 OLD_JOB = r"""
@@ -81,6 +82,45 @@ def test_an_old_jobs_yaml_becomes_a_spec(tmp_path, capsys):
     assert (spec.script.code, spec.environment.dockerfile) == (
         str(tmp_path / "src"),
         str(tmp_path / "docker/Dockerfile"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (
+            "accelerate launch --use_deepspeed train.py ${{inputs.batch-size}}",
+            "python train.py {batch-size}",
+        ),
+        ("torchrun --no-python run.sh", "bash run.sh"),
+        (
+            "python -m torch.distributed.launch --nproc_per_node 2 -m pkg.train",
+            "python -m pkg.train",
+        ),
+        ("pip install x && python train.py", "has &&"),
+        ("pip install x\npython train.py", "a second line"),
+        ("python train.py $RANK", "has \\$"),
+    ],
+)
+def test_a_command_is_converted_or_refused(command, expected):
+    Path("job.yml").write_text(
+        json.dumps({"command": command, "inputs": {"batch-size": {"default": 4}}})
+    )
+    if expected.startswith(("python", "bash")):
+        assert Conversion(Path("job.yml"), Path()).spec["script"]["command"] == expected
+    else:
+        with pytest.raises(BadInput, match=expected):
+            Conversion(Path("job.yml"), Path())
+
+
+def test_a_scripts_default_environment_has_what_it_imports(home, tmp_path):
+    spec = str(ROOT / "examples/plain_script/spec.yaml")
+    preview(home, spec, str(EXAMPLES / "azure.yaml"), ["compute={}"], tmp_path / "out")
+    written = (tmp_path / "out/environment.yml").read_text()
+    assert ("- torch==" in written, "- scikit-learn==" in written, "mlflow==" in written) == (
+        True,
+        True,
+        False,
     )
 
 

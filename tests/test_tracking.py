@@ -1,9 +1,12 @@
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from tests.helpers import run_stages, small
+from tests import faults
+from tests.helpers import run_stages, small, wait_for
 from tests.team_server import TOKEN
 from trainway import predictions
 from trainway.errors import TrainwayError
@@ -45,6 +48,21 @@ def test_a_server_that_cannot_be_used_fails_first_and_says_why(
         run_stages(home, "digits")
     assert "hunter2" not in str(caught.value)
     assert not (home / "datasets").exists()
+
+
+@pytest.mark.slow
+def test_training_ends_during_a_minutes_outage_and_every_metric_arrives(home, team):
+    run = open_run(home, "digits", None, ["compute.processes_per_node=1", "train.epochs=4"])
+    ending = faults.driven_beside(run)
+    wait_for(lambda: run.read().attempts)
+    team.down = True
+    time.sleep(60)
+    wait_for(lambda: run.read().attempts[0].state == "succeeded")
+    team.down = False
+    assert (ending.result(300).step, [step for step, _ in faults.curve(run)]) == (
+        92,
+        [*range(1, 93)],
+    )
 
 
 def metrics(attempt, *steps):

@@ -142,4 +142,8 @@ class Execution:
         self.end(self.ending or ("Failed" if any(codes) else "Completed"))
         for process in self.processes:
             process.wait()
+        for log in self.folder.glob("std_log*"):
+            self.workspace.blobs.upload_blob(
+                f"ExperimentRun/dcid.{self.name}/user_logs/{log.name}", log.read_bytes()
+            )
         self.status = self.ending

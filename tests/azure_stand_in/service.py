@@ -138,8 +138,8 @@ class Workspace:
             return {"status": "Succeeded"}
         if name == "datastores":
             return {"value": [self.datastore("workspaceblobstore")]}
-        if name == "datastores/workspaceblobstore":
-            return self.datastore("workspaceblobstore")
+        if name in ("datastores/workspaceblobstore", "datastores/workspaceartifactstore"):
+            return self.datastore(name.partition("/")[2])
         if "hash" in query:
             codes = (v for k, v in self.resources.items() if k.startswith("codes/"))
             return {

@@ -21,6 +21,7 @@ from trainway.spec import model as settings
 from trainway.spec.yaml_text import decode_text
 
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[\s=]*(.+)")
+_IMPORT = re.compile(r"^[ \t]*(?:from ([\w.]+) import|import ([\w., ]+))", re.M)
 _LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*|[\w.\[\],-]+\s*@\s*)?(?:file://)?([^\[;]+).*")
 
 
@@ -82,6 +83,21 @@ def define(environment: settings.Environment, needs: Sequence[str], home: Home) 
         outside=tuple(sorted(read - {*inside.values(), file.resolve()})),
         **{kind: file},  # type: ignore[arg-type]
     )
+
+
+def imported_packages(code: Path, home: Home) -> list[str]:
+    """This interpreter's packages that the Python files in a folder import."""
+    files, modules = snapshots.user_files(code, home, suffix=".py"), set()
+    for path in files.values():
+        for parent, listed in _IMPORT.findall(path.read_text(errors="replace")):
+            modules |= {
+                re.split(r"[. ]", name.strip())[0] for name in (parent or listed).split(",")
+            }
+    modules |= {"torch", "numpy"} if "trainway" in modules else set()
+    own = {part.removesuffix(".py") for name in files for part in name.split("/")}
+    providers = importlib.metadata.packages_distributions()
+    found = {name for module in modules - own for name in providers.get(module, [])}
+    return sorted({re.sub(r"[-_.]+", "-", name).lower() for name in found} - {"trainway"})
 
 
 def _with_supported_range(name: str) -> str:

@@ -66,6 +66,19 @@ class ScriptRecipe:
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
         files = snapshots.user_files(Path(run.spec.script.code), run.home, data)
         inputs = {"code": snapshots.snapshot(run.home, files)}
+        if (
+            not run.target.is_this_machine
+            and not is_server(tracking_uri(run.home))
+            and any(
+                b"import mlflow" in path.read_bytes()
+                for name, path in files.items()
+                if name.endswith(".py")
+            )
+        ):
+            run.warn(
+                "The script's own MLflow calls cannot reach this machine's store, and so not the "
+                "gate. Write a metrics.json, or set MLFLOW_TRACKING_URI to a server."
+            )
         if run.read().dataset:
             run.progress("Laying out the data", 0, None)
             inputs["data"] = data_access.folder(run, "lay_out")
@@ -154,6 +167,7 @@ def _job(
     own_environment = (
         Spec.model_validate(record.spec).environment.is_own or record.profile["python"]
     )
+    own_environment = own_environment or not target.is_this_machine
     may_lack_torch = own_environment and job.topology.ranks == 1 and job.launcher == "torchrun"
     return replace(job, launcher="none") if may_lack_torch else job
 

@@ -50,6 +50,7 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
     backend = {} if compute.backend == "auto" else {"TORCH_BACKEND": compute.backend}
     defaults = {
         "run_id": record.run_id,
+        "created": record.created,
         "name": name,
         "folder": folder_of(target, record.run_id, name),
         "python": record.environment["python"],

@@ -92,6 +92,7 @@ class Job:
     data: str | None = None  # the folder that is worth copying to a node's own disk
     budget_seconds: float | None = None  # for all attempts since it was `submitted`
     submitted: float = 0
+    created: float = 0  # when its run was
 
     @property
     def poll_seconds(self) -> float:

@@ -81,7 +81,7 @@ class Rank:
         on_nodes = self.job.scheduler or self.job.options.get("agents")
         if on_nodes and self.job.name == "train" and not self.place.local_rank:
             node = self.place.rank // self.place.local_size
-            usage.start(self.attempt, node, self.job.topology.device == "cuda")
+            usage.start(self.attempt, node, self.job.topology.device == "cuda", self.job.created)
         kills = processes.out_of_memory_kills()
         with self.file("log").open("ab", buffering=0) as log:
             code = self._run_program(env, log)

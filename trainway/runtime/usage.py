@@ -9,16 +9,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainway.files import read_json
-from trainway.runtime.job import attempts_in
-
 LEAST_SECONDS, MOST_SECONDS = 2, 60  # between samples; a twentieth of the time so far
 GPU_QUERY = "--query-gpu=index,utilization.gpu,memory.used", "--format=csv,noheader,nounits"
 
 
-def start(attempt: Path, node: int, gpus: bool) -> None:
+def start(attempt: Path, node: int, gpus: bool, origin: float) -> None:
     if Path("/proc/stat").exists():
-        threading.Thread(target=_sample, args=(attempt, node, gpus), daemon=True).start()
+        threading.Thread(target=_sample, args=(attempt, node, gpus, origin), daemon=True).start()
 
 
 def _ticks() -> tuple[int, int]:
@@ -41,13 +38,9 @@ def gpu_values(printed: str) -> dict[str, float]:
     return values
 
 
-def _sample(attempt: Path, node: int, gpus: bool) -> None:
-    """A sample's step is its second since the first attempt, so that the curves go on."""
-    origin, started = (
-        read_json(attempts_in(attempt.parents[1])[0] / "start.json")["time"],
-        time.time(),
-    )
-    before = _ticks()
+def _sample(attempt: Path, node: int, gpus: bool, origin: float) -> None:
+    """A sample's step is its second since `origin`, so that the curves go on across attempts."""
+    started, before = time.time(), _ticks()
     with suppress(OSError), (attempt / f"usage-{node}.jsonl").open("w", buffering=1) as file:
         while True:
             time.sleep(min(max((time.time() - started) / 20, LEAST_SECONDS), MOST_SECONDS))

@@ -282,7 +282,8 @@ class Environment(Section):
     conda: Text | None = None
     """Or a conda `environment.yml`, which micromamba, mamba or conda builds."""
     image: Annotated[Text, Field(pattern=r"^[\w/][\w./:@#+-]*$")] | None = None
-    """Or a container image with `python3` and the recipe's packages; on Azure ML also `azureml:NAME:VERSION`."""
+    """Or a container image with `python`, `python3` and the recipe's packages;
+    on Azure ML also `azureml:NAME:VERSION`."""
     dockerfile: Text | None = None
     """Or, on Azure ML, a Dockerfile that installs them. Its folder is the build context."""
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from trainway import launcher_settings
 from trainway.data import chores
-from trainway.environments.definition import Definition, Environment, define
+from trainway.environments.definition import Definition, Environment, define, imported_packages
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.driver import stage
@@ -15,6 +17,11 @@ from trainway.spec.model import Spec
 
 def definition_for(spec: Spec, home: Home) -> Definition:
     needs = [*RECIPES[spec.recipe].needs, *launcher_settings.packages(spec.compute)]
+    if spec.script and not spec.environment.is_own and spec.compute.target != "local":
+        # Where this interpreter is out of reach, the default environment is built from these.
+        needs += imported_packages(Path(spec.script.code), home)
+        several = (spec.compute.nodes, spec.compute.processes_per_node) != (1, 1)
+        needs += ["torch"] * (several and spec.compute.launcher in ("torchrun", "accelerate"))
     on_target = spec.data and str(spec.data.source).startswith(ON_TARGET)
     return define(spec.environment, [*needs, *(chores.NEEDS if on_target else ())], home)
 

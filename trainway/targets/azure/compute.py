@@ -78,10 +78,10 @@ def _compare(profile: Profile, cluster: Any) -> None:
         ),
         "subnet": (
             profile.subnet,
-            profile.subnet and getattr(cluster.network_settings, "subnet", None),
+            getattr(cluster.network_settings, "subnet", None),
         ),
     }
-    if profile.identity and profile.identity.lower() not in [one.lower() for one in identities]:
+    if str(profile.identity).lower() not in [str(one).lower() for one in identities or [None]]:
         pairs["identity"] = profile.identity, ", ".join(identities) or None
     other = [
         f"{key} is {has}, not {asked}"

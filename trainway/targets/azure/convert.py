@@ -34,8 +34,13 @@ READ |= {
     "tags",
     "compute",
 }
-# The options of torchrun and Accelerate that take no value.
-SWITCHES = ("--standalone", "--multi_gpu", "--multi-gpu", "--cpu", "--use_env", "--same_network")
+LAUNCHERS = (
+    ["torchrun"],
+    ["accelerate", "launch"],
+    ["python", "-m", "torch.distributed.run"],
+    ["python", "-m", "torch.distributed.launch"],
+)
+SHELL = re.compile(r"&&|\|\|?|;|\s[<>]|\n|\$(?!\{\{)")
 
 
 class Conversion:
@@ -108,57 +113,76 @@ class Conversion:
             compute["launcher"] = "mpiexec"
         elif str(given.get("type")).lower() == "tensorflow":
             compute["launcher"], self.spec["script"]["tf_config"] = "none", True
+            if str(given.get("parameter_server_count", 0)) != "0":
+                raise BadInput(
+                    "distribution.parameter_server_count has no counterpart: every rank is a worker."
+                )
+            if (workers := str(given.get("worker_count"))).isdecimal() and str(
+                compute["nodes"]
+            ).isdecimal():
+                compute["processes_per_node"] = str(max(1, int(workers) // int(compute["nodes"])))
+        for key in sorted(set(self._section("resources")) - {"instance_count"}):
+            self.notes.append(f"resources.{key} belongs in the profile, and is left out.")
 
     def _command(self) -> str:
-        line = re.sub(r"\\\s+", " ", self.job["command"])  # inside `>-`, a backslash ends no line
+        line = re.sub(
+            r"\\\s+", " ", self.job["command"].strip()
+        )  # inside `>-`, a backslash ends no line
         line = re.sub(r"\$\[\[(.*?)\]\]", r"\1", line)
         line = re.sub(
-            r"\$\{\{\s*(\w+)\.([\w.]+)\s*\}\}", lambda m: self._placeholder(m[1], m[2]), line
+            r"\$\{\{\s*(\w+)\.([\w.-]+)\s*\}\}", lambda m: self._placeholder(m[1], m[2]), line
         )
         try:
             words = shlex.split(line)
         except ValueError as error:
             raise BadInput(f"The command cannot be read: {str(error).lower()}.") from None
-        starts = (["torchrun"], ["accelerate", "launch"], ["python", "-m", "torch.distributed.run"])
-        if start := next((start for start in starts if words[: len(start)] == start), None):
-            words = ["python", *self._without_launcher(words[len(start) :])]
+        if start := next((start for start in LAUNCHERS if words[: len(start)] == start), None):
+            words = self._without_launcher(words[len(start) :])
             self.spec["compute"]["launcher"] = "accelerate" if "accelerate" in start else "torchrun"
-        return " ".join(
-            word if re.fullmatch(r"[\w{}/=.,:&|;<>-]+", word) else shlex.quote(word)
-            for word in words
-        )
+        if found := SHELL.search(" ".join(words) + "\n" * ("\n" in line)):
+            raise BadInput(
+                f"The command has {found[0].strip() or 'a second line'}, and no shell reads a spec's.",
+                "Move installs to the environment, and the rest into a script that each rank runs.",
+            )
+        return " ".join(w if re.fullmatch(r"[\w{}/=.,:-]+", w) else shlex.quote(w) for w in words)
 
     def _without_launcher(self, words: list[str]) -> list[str]:
-        compute = self.spec["compute"]
-        while words and words[0].startswith("--"):
-            option, _, value = words.pop(0).partition("=")
-            value = value or ("" if option in SWITCHES or not words else words.pop(0))
-            name = option[2:].replace("-", "_")
-            if name == "nproc_per_node":
+        compute, params = self.spec["compute"], self.spec["script"].get("params", {})
+        is_program = (
+            n for n, w in enumerate(words) if w.endswith((".py", ".sh")) or w in ("-m", "--module")
+        )
+        if (end := next(is_program, None)) is None:
+            raise BadInput("The launcher's command names no .py or .sh file, and no module.")
+        interpreter = ["bash" if words[end].endswith(".sh") else "python"]
+        for given in " ".join(["", *words[:end]]).split(" --")[1:]:
+            name, value = [*re.split(r"[= ]", given, maxsplit=1), ""][:2]
+            key, value = name.replace("-", "_"), str(params.get(value.strip("{}"), value))
+            if key == "nproc_per_node":
                 compute["processes_per_node"] = value if value.isdecimal() else "auto"
-            elif (
-                name == "num_processes" and value.isdecimal() and str(compute["nodes"]).isdecimal()
-            ):
+            elif key == "num_processes" and value.isdecimal() and str(compute["nodes"]).isdecimal():
                 compute["processes_per_node"] = str(max(1, int(value) // int(compute["nodes"])))
-            elif name == "config_file":
+            elif key == "config_file":
                 compute["accelerate_config"] = os.path.join(self.spec["script"]["code"], value)
-            elif not re.search(r"node|machine|master|main_|rdzv|gpu|standalone", name):
+            elif not re.search(
+                r"node|machine|master|main_|rdzv|gpu|standalone|no_python|use_env", key
+            ):
                 compute.setdefault("launcher_args", []).append(
-                    f"{option}={value}" if value else option
+                    f"--{name}={value}" if value else f"--{name}"
                 )
-        return words
+        return [*interpreter, words[end].replace("--module", "-m"), *words[end + 1 :]]
 
     def _placeholder(self, kind: str, name: str) -> str:
         if kind == "outputs":
             return "{output}" if len(self._section("outputs")) < 2 else f"{{output}}/{name}"
         if kind != "inputs":
             self.notes.append(
-                f"${{{{{kind}.{name}}}}} is not an expression of Azure's, and is read as the node count."
+                f"{kind}.{name} is not an expression of Azure's, and is read as the node count."
             )
             return str(self.spec["compute"]["nodes"])
         if name not in self._section("inputs"):
             raise BadInput(f"The command uses inputs.{name}, which the job does not have.")
         value = self.job["inputs"][name]
+        value = value.get("default", value) if isinstance(value, dict) else value
         if not isinstance(value, dict):
             key = f"{name}_value" if name in ("data", "output", "model") else name
             self.spec["script"].setdefault("params", {})[key] = value
@@ -169,11 +193,18 @@ class Conversion:
                 f"inputs.{name} is a second data input, and a spec has one.",
                 "Put them in one folder.",
             )
-        is_file = value.get("type") == "uri_file" and not source.startswith("azureml:")
-        return f"{{data}}/{source.rpartition('/')[2]}" if is_file else "{data}"
+        if source.startswith("azureml://"):
+            self.notes.append(f"Register {source} as a data asset, and name that as data.source.")
+        if value.get("type") != "uri_file":
+            return "{data}"
+        if source.startswith("azureml:"):
+            self.notes.append(f"Put the name of the file in {source} for FILE in the command.")
+        return f"{{data}}/{'FILE' if source.startswith('azureml:') else source.rpartition('/')[2]}"
 
     def _environment(self, given: Any) -> None:
-        if isinstance(given, str):
+        if isinstance(given, str) and given.startswith("file:"):
+            self.notes.append(f"Name what {given} holds as the spec's environment.")
+        elif isinstance(given, str):
             self.spec["environment"] = {"image": given}
         elif isinstance(given, dict) and given.get("build"):
             name = (

@@ -98,7 +98,16 @@ def environment(
         own = [
             line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []
         ]
-        pip = {"pip": [*own, *(needs if definition.conda else [*pins, *TRACKING])]}
+        pip = {
+            "pip": [
+                *own,
+                *(
+                    needs
+                    if definition.conda
+                    else [*(p for p in pins if not p.startswith("mlflow")), *TRACKING]
+                ),
+            ]
+        }
         conda["dependencies"] = [
             *(e for e in listed if isinstance(e, str) and e != "pip"),
             "pip",

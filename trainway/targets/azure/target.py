@@ -9,15 +9,17 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainway.environments.definition import Definition, Environment
 from trainway.environments.installed import installed_packages
-from trainway.errors import BadInput
+from trainway.errors import BadInput, TrainwayError
 from trainway.files import building, digest_of
 from trainway.home import Home
+from trainway.privacy import redact
 from trainway.progress import Progress
 from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import AZURE_ASSET
@@ -39,7 +41,9 @@ STATES = {
     JobState.CANCELLED: "Canceled",
     JobState.LOST: "NotResponding",
 }
+SILENT = "NotResponding"
 WAITING = {"Preparing": "Azure is building its image", "Queued": "Azure is finding it nodes"}
+OWN_LOGS = re.compile(r"std_log|image_build_log")
 MOST_CONTEXT_FILES, MOST_CONTEXT_BYTES = 100, 2**20
 MOST_STATUS_SECONDS = 30  # between two questions; a tenth of the time since a change
 
@@ -232,6 +236,8 @@ class AzureTarget(Target):
             found = last and if_it_exists(lambda: self.client.jobs.get(last))
             if last and found and not _status_of(found).state.is_final:
                 return last
+            if found and found.status == SILENT:  # it may yet wake, and write the same checkpoints
+                self.client.jobs.begin_cancel(last, polling=False)
             if last and not found:  # its driver died before Azure had it
                 name = last
             else:
@@ -259,12 +265,28 @@ class AzureTarget(Target):
             status = self._ask(name)
         except AzureDown as outage:
             status = JobStatus(JobState.UNKNOWN, outage.cause)
+        if status.state is JobState.FAILED:
+            status = replace(status, reason=self._last_words(name) or status.reason)
         self._known[name] = status, now, changed if status == known else now
         return status
 
+    def _last_words(self, name: str) -> str:
+        """From Azure's own logs, which alone know of a failure before Trainway's agent began."""
+        logs, folder = Blobs(self.profile, "workspaceartifactstore"), f"ExperimentRun/dcid.{name}"
+        with suppress(TrainwayError, OSError):
+            sizes = {
+                file: size
+                for file, size in logs.sizes(folder).items()
+                if size and OWN_LOGS.search(file)
+            }
+            for file in sorted(sizes, key=lambda file: ("std_log" not in file, file))[:1]:
+                text = logs.read(f"{folder}/{file}").decode(errors="replace")
+                return redact(" ".join(text.strip().splitlines()[-3:]))[-600:]
+        return ""
+
     def cancel(self, folder: str, job_id: str | None) -> None:
         last, _ = self._names(folder)
-        if last and not self._ask(last).state.is_final:
+        if last and (not (status := self._ask(last)).state.is_final or status.reason == SILENT):
             with explained("Cancelling the job"):
                 self.client.jobs.begin_cancel(last, polling=False)
 
