@@ -113,7 +113,7 @@ def test_on_pbs_a_job_that_runs_out_of_time_queues_its_successor(home, pbs, tmp_
         load_profile(clusters.profile(kind="pbs", storage=tmp_path / "s"), home), home
     )
     job = job_on(site, home, (tmp_path / "slow.py").read_text().replace("../", ""))
-    job = replace(job, seconds=8, max_restarts=1)
+    job = replace(job, seconds=12, max_restarts=1)
     ended(site, job, site.submit(job))
     (files := JobFiles(site, job.folder)).poll()
     assert [start["job_id"] for start in files.starts.values()] == ["0.pbs1", "1.pbs1"]

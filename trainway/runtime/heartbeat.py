@@ -17,7 +17,7 @@ from trainway.runtime.job import DUMP_STACK
 
 LOOK_SECONDS = 0.05
 COMPILING = ("_dynamo/convert_frame.py", "_inductor/compile_fx.py", "_inductor/async_compile.py")
-FORWARD = "torch/nn/modules/module.py"
+WORKING = ("torch/nn/modules/module.py", "importlib._bootstrap>")  # a forward pass, or an import
 # A rank whose innermost frame is in one of these is waiting for the others, or may be.
 WAITING = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/", "runtime/mpi_group.py")
 
@@ -96,7 +96,7 @@ def _watch(
         waiting = any(part in stack[0][0] for part in WAITING)
         looks, own = looks + 1, own + (not waiting)
         # A script's own long evaluation reports nothing, but is seen to pass through its model.
-        computing = stack != before and any(name.endswith(FORWARD) for name, _, _ in stack)
+        computing = stack != before and any(name.endswith(WORKING) for name, _, _ in stack)
         compiling = any(name.endswith(COMPILING) for name, _, _ in stack)
         # Until its first step, any work of a program counts, and so does waiting for a child's.
         used, spent = time.process_time(), used
