@@ -10,6 +10,12 @@ import torch
 
 import trainway
 
+
+def ports():
+    return {c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
+
+inherited = ports()  # mpiexec's own
 world = trainway.setup(seed=0)
 draws = [random.random(), np.random.rand(), torch.rand(1).item()]
 model = trainway.wrap(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)))
@@ -27,7 +33,7 @@ seen = {
     "halves": trainway.all_reduce(torch.ones(2, dtype=torch.bfloat16)).tolist(),
     "told": trainway.broadcast({"from": world.rank}, source=world.size - 1),
     "weights": [p.tolist() for p in model.parameters()],
-    "ports": [c.laddr.port for c in psutil.Process().net_connections() if c.status == "LISTEN"],
+    "ports": sorted(ports() - inherited),
 }
 os.write(1, f"{json.dumps(seen)}\n".encode())
 trainway.cleanup()

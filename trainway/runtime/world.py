@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import random
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,6 +22,9 @@ from trainway.runtime.job import Job
 from trainway.runtime.placement import Placement
 
 Value = TypeVar("Value")
+# gloo's threads free the last collective's tensors a moment after it returns. If Python has begun
+# to shut down by then, the process aborts with "terminate called without an active exception".
+SETTLE_SECONDS = 0.5
 OPERATIONS = {"sum": "SUM", "mean": "SUM", "min": "MIN", "max": "MAX"}
 
 
@@ -116,6 +121,8 @@ def setup(
             os.environ.update(place.variables())  # for the libraries that only know torchrun
         rank, size = dist.get_rank(), dist.get_world_size()
         _world = World(rank, place.local_rank, size, chosen, place.local_size, backend)
+        if size > 1:
+            atexit.register(time.sleep, SETTLE_SECONDS)
         attempt = events.attempt_folder()
         if attempt and (limit := Job.read(attempt.parents[1]).hang_seconds):
             heartbeat.start(attempt, rank, limit, _collectives)

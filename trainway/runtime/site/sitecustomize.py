@@ -6,11 +6,13 @@ most do, or another store.
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib.machinery
 import importlib.util
 import os
 import sys
+import time
 from typing import Any
 
 
@@ -110,6 +112,13 @@ def _run_the_one_that_this_hides() -> None:
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+@atexit.register
+def _let_gloo_settle() -> None:
+    """For scripts that do not import trainway; `world.SETTLE_SECONDS` says why."""
+    if "torch.distributed" in sys.modules and "trainway.runtime.world" not in sys.modules:
+        time.sleep(0.5)
 
 
 sys.meta_path.insert(0, _WhenMlflowIsImported())
