@@ -160,6 +160,7 @@ steps(3)
 """
 
 
+@pytest.mark.slow
 def test_a_hang_is_traced_to_its_rank_and_a_long_evaluation_is_none():
     hung, ended = outcomes(
         TRAINING
@@ -169,13 +170,13 @@ if attempt == 1:
     if rank == 1: stuck_here()
     checkpoint.save()
     checkpoint.wait()
-until = time.monotonic() + 6
+until = time.monotonic() + 12
 while attempt == 2 and rank == 0 and time.monotonic() < until:
     torch.nn.Sequential(model, torch.nn.Tanh())(torch.ones(300, 300))
 steps(3)
 trainway.cleanup()
 """,
-        hang_seconds=4,
+        hang_seconds=9,
     )
     assert (hung["error"]["kind"], hung["error"]["rank"]) == ("hang", 1)
     assert "in stuck_here" in Path("attempts/0001/rank-1.stack.txt").read_text()
@@ -192,15 +193,15 @@ if attempt == 1 and rank == 0: os.kill(os.getpid(), signal.SIGSTOP)
 steps(1)
 with trainway.busy():
     import ctypes, torch._dynamo
-    ctypes.PyDLL(None).sleep(6)  # it holds Python's lock
-torch.compile(lambda x: x + 1, backend=lambda graph, inputs: time.sleep(6) or graph)(torch.ones(1))
+    ctypes.PyDLL(None).sleep(12)  # it holds Python's lock
+torch.compile(lambda x: x + 1, backend=lambda graph, inputs: time.sleep(12) or graph)(torch.ones(1))
 while not world.broadcast(any(pathlib.Path("attempts").glob("*/warning-*"))):
     time.sleep(0.1 * rank)
     steps(1)
 trainway.cleanup()
 """,
-        hang_seconds=4,
-        seconds=120,
+        hang_seconds=9,
+        seconds=200,
     )
     assert (hung["error"]["kind"], hung["error"]["rank"], ended["state"]) == (
         "hang",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import faulthandler
 import socket
 import sys
@@ -15,7 +16,7 @@ from types import FrameType
 from trainway.files import write_json
 from trainway.runtime.job import DUMP_STACK
 
-LOOK_SECONDS = 0.05
+LOOK_SECONDS, STOP_SECONDS = 0.05, 30
 COMPILING = ("_dynamo/convert_frame.py", "_inductor/compile_fx.py", "_inductor/async_compile.py")
 WORKING = ("torch/nn/modules/module.py", "importlib._bootstrap>")  # a forward pass, or an import
 # A rank whose innermost frame is in one of these is waiting for the others, or may be.
@@ -27,6 +28,7 @@ class _Signs:
     beats = 0
     busy = 0
     watched: threading.Event | None = None
+    thread: threading.Thread | None = None
     excuse: Path | None = None  # a file, since the watching thread may not get to run
 
 
@@ -66,12 +68,16 @@ def start(attempt: Path, rank: int, hang_seconds: float, collectives: Callable[[
     _Signs.step, _Signs.watched = None, threading.Event()
     file, _Signs.excuse = attempt / f"rank-{rank}.heartbeat.json", attempt / f"rank-{rank}.busy"
     arguments = file, seconds_between(hang_seconds), collectives, _Signs.watched
-    threading.Thread(target=_watch, args=arguments, daemon=True).start()
+    _Signs.thread = threading.Thread(target=_watch, args=arguments, daemon=True)
+    _Signs.thread.start()
+    atexit.register(stop)
 
 
 def stop() -> None:
-    if _Signs.watched:
+    """It waits for the last heartbeat, without which a rank that has finished would seem frozen."""
+    if _Signs.watched and _Signs.thread:
         _Signs.watched.set()
+        _Signs.thread.join(STOP_SECONDS)
 
 
 def _stack() -> list[tuple[str, int | None, str]]:

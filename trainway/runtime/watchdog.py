@@ -64,6 +64,7 @@ class Watchdog:
         for rank in range(self.ranks):
             with suppress(OSError, ValueError):
                 signs = read_json(self.attempt / f"rank-{rank}.heartbeat.json")
+                signs["ended"] |= (self.attempt / f"rank-{rank}.exit.json").exists()
                 before = self.signs.get(rank, {})
                 if signs["looks"] != before.get("looks"):
                     self.heard[rank] = now
