@@ -52,7 +52,11 @@ def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path
     )
 
     (row,) = predictions.predict(home, "wikitext", ["the quick brown"], new_tokens=4)
-    assert row == {"input": "the quick brown", "text": " fox"}
+    tokenizer = AutoTokenizer.from_pretrained(package_in(folder))
+    tokens = tokenizer("the quick brown")["input_ids"]
+    for _ in range(4):
+        tokens.append(int(network(torch.tensor([tokens])).logits[0, -1].argmax()))
+    assert row == {"input": "the quick brown", "text": tokenizer.decode(tokens[-4:])}
 
 
 @pytest.mark.slow
