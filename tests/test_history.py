@@ -24,6 +24,7 @@ for step in (1, 2, 3):
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_with_every_tracker_chosen_by_variable(home, tmp_path):
     env = {
         "TRAINWAY_TRACKERS": "mlflow, wandb,csv",

@@ -62,6 +62,7 @@ def models(new_home, colours, tiny_models, tmp_path_factory):
     return found | {"vit": ([*COMMON, *vit], str(shards), "digits")}
 
 
+@pytest.mark.slow
 def test_every_strategy_matches_one_process_and_sharding_holds_less(models):
     names = [(model, strategy) for model in models for strategy in MESHES]
     cases = [([*models[m][0], f"train.strategy={s}"], *models[m][1:]) for m, s in names]
