@@ -23,3 +23,11 @@ deployments:
     name: train-imagenette
     description: ResNet-RS50 on Imagenette.
     parameters: {spec: imagenette}
+  - name: predict
+    description: Predict with a registered model, over any number of inputs.
+    entrypoint: flows.predict.predict
+    work_pool: {name: trainway}
+  - name: evaluate
+    description: Score a registered model on a dataset.
+    entrypoint: flows.evaluate.evaluate
+    work_pool: {name: trainway}

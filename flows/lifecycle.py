@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +22,7 @@ from trainway.runs import driver
 from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.stages.evaluation import headline
+from trainway.tables import to_markdown
 
 LOOK_SECONDS = 2
 
@@ -116,16 +116,8 @@ def summary(record: Record) -> str:
         rows["Model"] = "{name}/{version}. {reason}".format(**record.model)
     if record.error:
         rows |= {key.title(): record.error.get(key) for key in ("rank", "host", "cause", "advice")}
-    table = [
-        f"| {_text(key)} | {_text(value)} |" for key, value in rows.items() if value is not None
-    ]
+    table = to_markdown(["Run", record.run_id], (row for row in rows.items() if row[1] is not None))
     link = f"\n\n[Open in MLflow]({record.mlflow['url']})" if record.mlflow else ""
     lines = "".join(f"\n    {line}" for line in (record.error or {}).get("log", []))
     link += f"\n{lines}" if lines else ""
-    return "\n".join([f"| Run | {_text(record.run_id)} |", "|---|---|", *table]) + link
-
-
-def _text(value: object) -> str:
-    return re.sub(
-        r"[\\`*_\[\]<>|&~!]", lambda mark: f"&#{ord(mark[0])};", " ".join(str(value).split())
-    )
+    return table + link

@@ -12,9 +12,19 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from app.cli.main import main
+from trainway import model_runs
 from trainway.runs import driver
 from trainway.runtime.world import World
-from trainway.stages import compute, dataset, environment, evaluation, registration, training
+from trainway.stages import (
+    compute,
+    dataset,
+    environment,
+    evaluation,
+    prediction,
+    registration,
+    training,
+)
 from trainway.starting import open_run
 
 ROOT = Path(__file__).parents[1]
@@ -50,9 +60,7 @@ def small(source, *more):
 
 def drive(run):
     """The pipeline below the flow."""
-    with driver.driving(run):
-        for stage in STAGES:
-            stage(run)
+    carry_through(run, STAGES)
     return run
 
 
@@ -140,3 +148,29 @@ def venv_beside(folder):
     packages = next(folder.glob("lib/python*/site-packages"))
     (packages / "libraries.pth").write_text(str(Path(np.__file__).parents[1]))
     return folder / "bin" / "python"
+
+
+def command(capsys, *words, status=0, as_json=True):
+    """The command line, within this process."""
+    assert main([*map(str, words), *["--json"] * as_json]) == status
+    out = capsys.readouterr().out
+    return json.loads(out) if as_json else out
+
+
+def carry_through(run, stages):
+    with driver.driving(run):
+        for stage in stages:
+            stage(run)
+    return run.read()
+
+
+def evaluated(home, model, source, *overrides, target=None):
+    run = model_runs.open_evaluation(home, model, str(source), target, overrides)
+    return carry_through(run, [*STAGES[:3], evaluation.evaluate])
+
+
+def predicted_on(target, home, model, inputs, output, *overrides, **options):
+    run = model_runs.open_prediction(
+        home, model, [*map(str, inputs)], output, target, overrides, **options
+    )
+    return carry_through(run, [prediction.gather_inputs, *STAGES[1:3], prediction.predict])

@@ -1,16 +1,22 @@
 """The six stages below the flow, with real ranks and a real MLflow store."""
 
+import base64
 import csv
 import json
+import os
+import signal
 import subprocess
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import httpx
+import pandas
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from app.cli.main import main
 from tests import helpers
 from tests.helpers import STAGES, run_stages, small
 from trainway.errors import BadInput
@@ -19,6 +25,7 @@ from trainway.registry import Registry
 from trainway.runs.jobs import JobFailed
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.servers.addresses import free_port
 from trainway.starting import open_run
 
 OWN_MODEL = """
@@ -73,12 +80,7 @@ def story(new_home, colours, own_code):
 def command(story, monkeypatch, capsys):
     monkeypatch.setenv("TRAINWAY_HOME", str(story[0].root))
 
-    def call(*words, status=0, as_json=True):
-        assert main([*map(str, words), *["--json"] * as_json]) == status
-        out = capsys.readouterr().out
-        return json.loads(out) if as_json else out
-
-    return call
+    return partial(helpers.command, capsys)
 
 
 def test_the_gate_and_the_champion(story):
@@ -122,7 +124,7 @@ def test_one_mlflow_run_holds_curves_settings_and_lineage(story):
     code = home / "code" / tags["trainway.code_digest"]
     assert {path.name for path in code.rglob("*.*")} == {"__init__.py", "nets.py"}
     kept = {artifact.path for artifact in client.list_artifacts(tracked.info.run_id)}
-    assert kept == {"model", "evaluation", "spec.yaml", "packages.txt"}
+    assert kept == {"model", "data", "evaluation", "spec.yaml", "packages.txt"}
 
 
 def test_models_load_without_trainway(story, colours, tmp_path):
@@ -157,6 +159,48 @@ def test_predict_agrees_with_evaluation(story, command, colours, tmp_path):
     )
     assert (broken["label"], broken["error"]) == (None, "not a picture in a known format")
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 23
+
+
+@pytest.mark.slow
+def test_mlflow_serves_the_model_over_http(story, colours):
+    port, files = free_port(), [colours / "val/red/0.png", colours / "val/blue/0.png"]
+    words = (
+        "models",
+        "serve",
+        "-m",
+        "models:/colours/3",
+        "--env-manager=local",
+        "-h",
+        "127.0.0.1",
+        "-p",
+        port,
+    )
+    env = {
+        "MLFLOW_TRACKING_URI": story[3].read().mlflow["tracking_uri"],
+        "PATH": f"{helpers.BIN}:/usr/bin:/bin",
+    }
+    server = helpers.start_cli(
+        *words, program=helpers.BIN / "mlflow", env=env, stdout=None, stderr=None
+    )
+    records = [{"image": base64.b64encode(file.read_bytes()).decode()} for file in files]
+
+    def answer():
+        assert server.poll() is None
+        with suppress(httpx.ConnectError):
+            return httpx.post(
+                f"http://127.0.0.1:{port}/invocations",
+                json={"dataframe_records": records},
+                timeout=120,
+            )
+
+    try:
+        assert [row["label"] for row in helpers.wait_for(answer).json()["predictions"]] == [
+            "red",
+            "blue",
+        ]
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
 
 
 def test_promote_and_roll_back(command):
@@ -218,6 +262,31 @@ def test_a_dry_run_shows_the_job_and_stores_nothing(story, command):
     assert "torch.distributed.run" in plan["launcher"]
     assert len(Run.all(story[0])) == 3
     assert not Path("x").exists()
+
+
+def test_embeddings_of_a_version_and_a_score_on_one_class(story, colours, tmp_path):
+    home = story[0]
+    (tmp_path / "empty.png").touch()
+    record = helpers.predicted_on(
+        "local",
+        home,
+        "colours/3",
+        ["empty.png", "colours:1"],
+        "out.parquet",
+        "compute.processes_per_node=1",
+        embeddings=True,
+    )
+    assert (record.predictions["rows"], record.predictions["unreadable"]) == (58, 1)
+    table = pandas.read_parquet("out.parquet")
+    assert (table.error[0], table.input[1], len(table.embedding[57])) == (
+        "empty file",
+        "train/blue/0.png",
+        6,
+    )
+    folder = helpers.write_pictures(tmp_path / "new/test", 5, 7, ["green"]).parent
+    scored = helpers.evaluated(home, "colours/3", folder, "compute.processes_per_node=1")
+    assert [scored.metrics[key] for key in ("split", "samples", "accuracy")] == ["test", 5, 1]
+    assert len(Registry(home).versions("colours")) == 3
 
 
 def test_a_failure_names_the_rank_that_raised(home, colours, own_code):

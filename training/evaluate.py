@@ -8,26 +8,63 @@ from __future__ import annotations
 
 import importlib
 import json
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from training.entry import run_as_rank
 from training.packages import load_package
-from trainway.files import write_atomically
-from trainway.runtime import devices, placement
+from trainway.files import write_atomically, write_json
+from trainway.runtime import placement
 from trainway.runtime.job import Job
 
-SCORERS = {"image": "training.image.scoring", "language": "training.language.scoring"}
+SCORERS = {recipe: f"training.{recipe}.scoring" for recipe in ("image", "language", "tabular")}
+_inherited: list[
+    Callable[[int], None]
+] = []  # a model cannot be pickled, so forks find their work here
 
 
 def main(job: Job) -> None:
+    """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
     scorer = importlib.import_module(SCORERS[job.settings["recipe"]])
-    place = placement.detect()
-    rank, device = place.rank, str(devices.choose_device(place, None))
-    for role, folder in job.settings["models"].items():
-        model = load_package(Path(folder), device)
-        rows = scorer.score(model, Path(job.settings["data"]), rank, job.topology.ranks)
+    place, device, data = placement.detect(), job.topology.device, Path(job.settings["data"])
+    forks, torch = job.settings.get("workers", 1), sys.modules.get("torch")
+    if device != "cpu":
+        from trainway.runtime import devices
+
+        device = str(devices.choose_device(place, None))
+    ranks = range(place.rank * forks, (place.rank + 1) * forks)
+    forking = torch is not None and forks > 1 and sys.platform == "linux"
+    if torch and forking:
+        torch.set_num_threads(1)  # OpenMP's threads would not survive a fork
+
+    def score(model: Any, role: str, rank: int) -> None:
+        if torch and forking:
+            torch.set_num_threads(job.topology.threads // forks)
+        rows = scorer.score(model, data, rank, job.topology.ranks * forks)
         lines = "".join(json.dumps(row) + "\n" for row in rows)
         write_atomically(Path(job.folder, "output", f"{role}-{rank}.jsonl"), lines)
+
+    for role, folder in job.settings["models"].items():
+        model = load_package(Path(folder), device)
+        work = partial(score, model, role)
+        _in_forks(work, ranks) if forking else list(map(work, ranks))
+        if role == "challenger" and place.rank == 0 and hasattr(scorer, "explain"):
+            write_json(Path(job.folder, "output", "explanation.json"), scorer.explain(model, data))
+
+
+def _in_forks(work: Callable[[int], None], ranks: range) -> None:
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(ranks), context, _inherited.append, (work,)) as pool:
+        list(pool.map(_do_inherited, ranks))
+
+
+def _do_inherited(rank: int) -> None:
+    _inherited[-1](rank)
 
 
 if __name__ == "__main__":

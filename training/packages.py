@@ -8,12 +8,12 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-import torch
-from safetensors.torch import save_file
+from typing import TYPE_CHECKING, Any
 
 from trainway.files import check_format, read_json, write_json
+
+if TYPE_CHECKING:
+    import torch
 
 FORMAT = 1
 
@@ -25,6 +25,9 @@ def write_package(
     config: dict[str, Any],
     libraries: Iterable[str],
 ) -> None:
+    import torch
+    from safetensors.torch import save_file
+
     # Copies, since safetensors refuses tensors that share memory.
     tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
     save_file(tensors, folder / "weights.safetensors")

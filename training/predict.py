@@ -1,27 +1,93 @@
-"""Answers a request to predict with a packaged model."""
+"""Predicting with a packaged model, a part of the inputs at a time, over Dask's workers.
+
+It is a job's program, or answers a request. Parts that have their results are passed over.
+"""
 
 from __future__ import annotations
 
 import importlib
-import os
+import json
+import sys
+import threading
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from training.entry import run_as_rank
 from training.evaluate import SCORERS
 from training.packages import load_package
-from training.probe import accelerator
-from trainway.files import read_json
+from trainway.files import read_json, write_atomically
+from trainway.runtime import placement
 from trainway.runtime.answers import answer
+from trainway.runtime.job import Job
+from trainway.workers import Plan, Workers
+
+MANY_PARTS = 32  # from which it pays to load the model in several processes
+_turn = threading.Lock()  # a worker's threads share the model
+
+
+@lru_cache(maxsize=1)
+def _loaded(package: str, device: str, devices: int) -> tuple[Any, Any]:
+    if devices > 1:
+        from distributed import get_worker
+
+        name = str(get_worker().name)
+        device = f"{device}:{int(name) % devices}" if name.isdecimal() else device
+    scorer = importlib.import_module(SCORERS[read_json(Path(package, "model.json"))["recipe"]])
+    return scorer, load_package(Path(package), device)
+
+
+def predict_part(
+    part: str, into: str, model: tuple[str, str, int], options: dict[str, Any]
+) -> None:
+    """An item that has an `error` already, or gets one, keeps its place."""
+    items = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
+    readable = [item for item in items if "error" not in item]
+    with _turn:
+        scorer, loaded = _loaded(*model)
+        answers = iter(scorer.predict(loaded, readable, options) if readable else [])
+    rows = (
+        {key: item[key] for key in ("input", "id") if key in item}
+        | options["blank"]
+        | ({"error": item["error"]} if "error" in item else next(answers))
+        for item in items
+    )
+    write_atomically(Path(into, Path(part).name), "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def predict(
-    package: str, inputs: list[str], new_tokens: int | None, cwd: str
-) -> list[dict[str, Any]]:
-    scorer = importlib.import_module(SCORERS[read_json(Path(package, "model.json"))["recipe"]])
-    model = load_package(Path(package), accelerator()["device"])
-    os.chdir(cwd)  # only now, so that no module of the user's is imported by chance
-    return list(scorer.predict(model, inputs, new_tokens))
+    package: str,
+    parts: list[str],
+    into: str,
+    options: dict[str, Any],
+    plan: dict[str, Any],
+    device: str = "cpu",
+    devices: int = 0,
+) -> None:
+    from training.predict import predict_part as task  # by a name that a worker can import
+
+    left = [part for part in parts if not Path(into, Path(part).name).exists()]
+    with Workers(Plan(**plan), Path(into).parent) as workers:
+        where = workers.plan.where
+        worthwhile = len(left) >= MANY_PARTS and workers.count > 1 and find_spec("distributed")
+        if where == "process" or (where == "auto" and not worthwhile):
+            for part in left:
+                task(part, into, (package, device, 0), options)
+        else:
+            list(workers.map(task, left, into, (package, device, devices), options, large=True))
+
+
+def main(job: Job) -> None:
+    """Each node takes its share of the parts, and has its own workers."""
+    settings, rank, count = job.settings, placement.detect().rank, job.settings["workers"]
+    parts = sorted(map(str, Path(settings["inputs"]).glob("*.jsonl")))[rank :: job.topology.nodes]
+    where = "local" if count > 1 and len(parts) > 1 else "process"
+    plan = {"where": where, "count": count, "threads": job.topology.threads // count}
+    device = job.topology.device
+    on = device, count * (device != "cpu")
+    predict(settings["package"], parts, f"{job.folder}/output", settings["options"], plan, *on)
 
 
 if __name__ == "__main__":
-    answer(predict)
+    answer(predict) if sys.argv[1:] else run_as_rank(main)

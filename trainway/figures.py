@@ -14,7 +14,7 @@ from PIL import Image
 
 from trainway.metrics import Row, confusion
 
-MOST_CLASSES = 40
+MOST_CLASSES, MOST_COLUMNS = 40, 30
 COLUMNS, MOST_MISTAKES = 6, 24
 
 
@@ -59,6 +59,26 @@ def worst_mistakes(
         caption = f"{_short(row['id'].rpartition('/')[2], 30)}\nis {_short(row['label'])}\n{said}"
         axes.set_title(caption, size=8, parse_math=False)
         axes.set_axis_off()
+    _save(figure, path)
+
+
+def importance(by_column: dict[str, float], path: Path) -> None:
+    shown = sorted(by_column, key=by_column.__getitem__)[-MOST_COLUMNS:]
+    figure = Figure((7, 1.2 + 0.28 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    axes.barh(range(len(shown)), [by_column[name] for name in shown])
+    axes.set_yticks(range(len(shown)), [_short(name, 30) for name in shown], parse_math=False)
+    axes.set(xlabel="Growth of the loss when the column is shuffled", title="Feature importance")
+    _save(figure, path)
+
+
+def predicted_against_true(rows: Sequence[Row], path: Path) -> None:
+    some = rows[:: max(1, len(rows) // 5000)]
+    figure = Figure((5, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter([row["label"] for row in some], [row["prediction"] for row in some], 6, alpha=0.4)
+    axes.axline((some[0]["label"],) * 2, slope=1, color="grey", linewidth=1)
+    axes.set(xlabel="True", ylabel="Predicted", title=f"{len(rows):,} samples")
     _save(figure, path)
 
 

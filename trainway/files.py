@@ -23,12 +23,15 @@ def scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | str | Iterator[str], durable: bool = True
+) -> None:
     """`durable` also survives a power cut, at the price of a disk flush."""
     scratch = scratch_beside(path)
     try:
         with scratch.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            for piece in [content] if isinstance(content, bytes | str) else content:
+                file.write(piece.encode() if isinstance(piece, str) else piece)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -58,6 +61,24 @@ def building(folder: Path) -> Iterator[Path]:
 
 def is_disk_full(folder: Path) -> bool:
     return shutil.disk_usage(folder).free < RESERVE_BYTES
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 1000 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def require_room(folder: Path, needed: int, what: str, otherwise: str = "") -> None:
+    """Refuse now what would fill the disk later."""
+    there = next(path for path in (folder, *folder.parents) if path.exists())
+    if needed and needed * 1.05 > (free := shutil.disk_usage(there).free):
+        raise BadInput(
+            f"{what} needs about {size_text(needed)}, and {there} has {size_text(free)} free.",
+            f"Make room with `trainway clean`, or set TRAINWAY_HOME to a larger disk. {otherwise}",
+        )
 
 
 def hold_reserve(folder: Path) -> None:

@@ -72,3 +72,35 @@ def _calibration_error(rows: Sequence[Row]) -> float:
     right = np.array([row["label"] == row["prediction"] for row in rows])
     bins = (confidence * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
     return float(np.abs(np.bincount(bins, weights=right - confidence)).sum() / len(rows))
+
+
+REGRESSION = ("r2", "rmse", "mae", "loss")
+
+
+def regression(rows: Sequence[Row]) -> dict[str, Any]:
+    truth, said = (np.array([row[key] for row in rows], float) for key in ("label", "prediction"))
+    loss, variance = float(np.mean((said - truth) ** 2)), float(truth.var())
+    r2 = 1 - loss / variance if variance else float(not loss)
+    return {"r2": r2, "rmse": loss**0.5, "mae": float(np.abs(said - truth).mean()), "loss": loss}
+
+
+def of_table(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+    if not classes:
+        return regression(rows)
+    binary = {row["label"] for row in rows} == set(classes) and len(classes) == 2
+    return classification(rows, classes) | (
+        {"roc_auc": _roc_auc(rows, classes[1])} if binary else {}
+    )
+
+
+def _roc_auc(rows: Sequence[Row], positive: str) -> float:
+    """The share of pairs of a positive and a negative that are in order, with ties as halves."""
+    chances = np.array(
+        [r["probability"] if r["prediction"] == positive else 1 - r["probability"] for r in rows]
+    )
+    is_positive = np.array([row["label"] == positive for row in rows])
+    negatives, positives = np.sort(chances[~is_positive]), chances[is_positive]
+    below = np.searchsorted(negatives, positives, "left") + np.searchsorted(
+        negatives, positives, "right"
+    )
+    return float(below.mean() / 2 / len(negatives))

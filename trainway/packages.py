@@ -44,9 +44,12 @@ def save_for_mlflow(
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
+    from mlflow.types.schema import AnyType
 
     def schema(columns: Columns) -> Schema:
-        return Schema([ColSpec(kind, name) for name, kind in columns.items()])
+        return Schema(
+            [ColSpec(AnyType() if kind == "any" else kind, name) for name, kind in columns.items()]
+        )
 
     config = read_json(package / "model.json")
     # Named by its digest, so that models of different releases load into one process.

@@ -1,30 +1,27 @@
-"""Predicting with a registered model on this machine."""
+"""Predicting with a registered model on this machine, without a run."""
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trainway import snapshots
 from trainway.ask import ask
-from trainway.errors import BadInput
-from trainway.files import write_atomically
-from trainway.home import Home
-from trainway.packages import package_in
-from trainway.recipes.kinds import RECIPES
-from trainway.registry import Registry
+from trainway.home import Home, starting_folder
+from trainway.model_runs import Registered
+from trainway.predicting import outputs, parts
+from trainway.predicting.inputs import Inputs
+from trainway.progress import Progress, silent
 from trainway.runs.run import Run
-from trainway.tables import to_csv
-
-FORMATS = {
-    ".csv": to_csv,
-    ".json": lambda rows: json.dumps(rows, indent=1) + "\n",
-    ".jsonl": lambda rows: "".join(json.dumps(row) + "\n" for row in rows),
-}
+from trainway.targets.local import this_machine
+from trainway.worker_plans import plan_for
 
 
 def predict(
@@ -33,30 +30,50 @@ def predict(
     inputs: Sequence[str],
     output: Path | None = None,
     new_tokens: int | None = None,
+    embeddings: bool = False,
+    overrides: Sequence[str] = (),
 ) -> list[dict[str, Any]]:
-    if output and (output.suffix.lower() not in FORMATS or output.is_dir()):
-        raise BadInput(f"Cannot write {output}.", f"Name a file that ends in {', '.join(FORMATS)}.")
-    registry = Registry(home)
-    version = registry.find(model)
-    recipe = RECIPES.get(version.tags.get("trainway.recipe", ""))
-    if not recipe:
-        raise BadInput(f"{model} was not made by Trainway.", "Load it with MLflow itself.")
-    column = version.tags.get("trainway.text_column")
-    named = [one for given in inputs for one in recipe.inputs_in(given, column)]
-    request = {
-        "package": str(package_in(registry.download(version))),
-        "inputs": named,
-        "new_tokens": new_tokens,
-        "cwd": str(Path.cwd()),
-    }
-    env = {"PYTHONPATH": str(snapshots.snapshot(home, snapshots.library_files()))}
-    python = _interpreter(Run(home, version.tags.get("trainway.run_id", "")))
-    rows = ask("training.predict", request, "Predicting", python=python, env=env)
-    if all("error" in row for row in rows):
-        raise BadInput(f"Cannot read {rows[0]['input']}: {rows[0]['error']}.")
-    if output:
-        write_atomically(output, FORMATS[output.suffix.lower()](rows))
-    return rows
+    with predicted(home, model, inputs, output, new_tokens, embeddings, overrides) as (rows, _):
+        return list(rows())
+
+
+@contextmanager
+def predicted(
+    home: Home,
+    model: str,
+    inputs: Sequence[str],
+    output: Path | None,
+    new_tokens: int | None,
+    embeddings: bool,
+    overrides: Sequence[str],
+    progress: Progress = silent,
+) -> Iterator[tuple[outputs.Rows, dict[str, Any]]]:
+    """A way to read the rows while the block lasts, and their summary."""
+    outputs.require_writable(output, [starting_folder() / one for one in inputs])
+    registered = Registered.find(home, model)
+    config, spec = registered.config(), registered.spec_for(None, overrides)
+    assert spec.data
+    options = parts.options_for(config, embeddings, new_tokens)
+    library = str(snapshots.snapshot(home, snapshots.library_files()))
+    python, env = _interpreter(Run(home, registered.tag("run_id"))), {"PYTHONPATH": library}
+    node = this_machine(spec.compute.device, python, env)
+    plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
+    (home / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="predict-", dir=home / "scratch") as name:
+        scratch = Path(name)
+        reader = Inputs(home, config, spec.data, starting_folder(), scratch, progress)
+        count = parts.write(reader, inputs, scratch / "inputs")
+        names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
+        request = {"package": str(registered.package), "parts": names, "into": str(results)}
+        settings = {"options": options, "plan": asdict(replace(plan, library=library))}
+        request |= settings | {"device": node.device, "devices": node.devices}  # type: ignore[arg-type]
+
+        def counted(label: str, done: int, total: int | None) -> None:
+            progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
+
+        ask("training.predict", request, "Predicting", counted, python, env)
+        rows = partial(parts.rows_in, results)
+        yield rows, outputs.deliver(rows, count, output)
 
 
 def _interpreter(run: Run) -> str:

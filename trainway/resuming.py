@@ -27,12 +27,14 @@ FIXED = {
         "train.batch_size_per_process",
         "train.image_size",
         "train.sequence_length",
+        "train.folds",
     ),
     "the checkpoint's best epoch was chosen otherwise": (
         "train.early_stopping.metric",
         "train.early_stopping.fraction",
     ),
 }
+FREE = ("data.dask", "data.workers")
 AFTER_TRAINING = ("gate", "script.evaluate", "script.model")
 LENGTH = ("train.epochs", "train.max_steps")
 LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
@@ -43,6 +45,15 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
     them are run again."""
     with driver.sole_driver(run):
         record = run.read()
+        if record.cleaned:
+            raise BadInput(
+                f"`trainway clean` has freed what {run.id} would need.", "Start a new run."
+            )
+        if "training" not in record.stages and (overrides or record.status == "succeeded"):
+            state = "takes no new settings" if overrides else "has finished"
+            raise BadInput(
+                f"The run {run.id} of the flow {record.flow} {state}.", "Start a new one."
+            )
         before = Spec.model_validate(record.spec)
         after = before
         if overrides:
@@ -94,7 +105,7 @@ def _mistakes(run: Run, before: Spec, after: Spec) -> Iterator[Mistake]:
     changed = _changed(before, after)
     for key in changed:
         for reason, keys in FIXED.items():
-            if _under(key, keys):
+            if _under(key, keys) and key not in FREE:
                 problem = (
                     f"this cannot change from {old.get(key)}, since {reason}. Start a new run."
                 )

@@ -27,13 +27,19 @@ from trainway.stages.environment import definition_for
 from trainway.targets.base import Target
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import Profile, load_profile
+from trainway.worker_plans import plan_for
 
 
 def draft(
     home: Home, spec: str, target: str | None, overrides: Sequence[str], run_id: str
 ) -> Record:
     """The record of a run that has not been stored."""
-    checked = load_spec(spec, overrides, target, partial(machine_mistakes, home))
+    return record_for(
+        home, load_spec(spec, overrides, target, partial(machine_mistakes, home)), run_id
+    )
+
+
+def record_for(home: Home, checked: Spec, run_id: str) -> Record:
     profile = load_profile(checked.compute.target, home)
     return Record(
         run_id=run_id,
@@ -45,6 +51,13 @@ def draft(
     )
 
 
+def run_called(home: Home, run_id: str | None) -> Run:
+    try:
+        return Run(home, check_name(run_id or new_run_id()))
+    except ValueError as error:
+        raise BadInput(f"run_id = {run_id!r}: {error}") from error
+
+
 def open_run(
     home: Home,
     spec: str,
@@ -53,18 +66,19 @@ def open_run(
     run_id: str | None = None,
 ) -> Run:
     """The run called `run_id` if there is one, and otherwise a new one."""
-    try:
-        run = Run(home, check_name(run_id or new_run_id()))
-    except ValueError as error:
-        raise BadInput(f"run_id = {run_id!r}: {error}") from error
+    run = run_called(home, run_id)
     if not run.exists():
-        record = draft(home, spec, target, overrides, run.id)
-        for source in _sources(Spec.model_validate(record.spec)):
-            if source.lower().startswith(("http://", "https://")):
-                require_available(source, home / "downloads")
-        _ask_the_target(home, record)
-        run.create(record)
+        begin(run, draft(home, spec, target, overrides, run.id))
     return run
+
+
+def begin(run: Run, record: Record) -> None:
+    """Store the record, after the checks that need a network."""
+    for source in _sources(Spec.model_validate(record.spec)) if "dataset" in record.stages else ():
+        if source.lower().startswith(("http://", "https://")):
+            require_available(source, run.home / "downloads")
+    _ask_the_target(run.home, record)
+    run.create(record)
 
 
 def _ask_the_target(home: Home, record: Record) -> None:
@@ -78,16 +92,34 @@ def _ask_the_target(home: Home, record: Record) -> None:
 
 
 def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
+    yield from path_mistakes(spec)
+    yield from source_mistakes(home, spec)
+    yield from target_mistakes(home, spec)
+    yield from RECIPES[spec.recipe].mistakes(spec, home)
+
+
+def path_mistakes(spec: Spec, under: str = "") -> Iterator[Mistake]:
     settings = spec.flat()
     for key in PATH_KEYS:
-        if key != "data.source" and (path := settings.get(key)):
+        if key != "data.source" and key.startswith(under) and (path := settings.get(key)):
             if problem := missing(path):
                 yield Mistake(key, path, problem)
             elif os.path.isdir(path) != key.endswith(".code"):
                 yield Mistake(key, path, f"give a {'folder' if key.endswith('.code') else 'file'}.")
+
+
+def source_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     for source in _sources(spec):
         if problem := _source_problem(home, source):
             yield Mistake("data.source", source, problem)
+    if data := spec.data:
+        try:
+            plan_for(home, data.dask, data.workers, str(data.source).startswith(ON_TARGET))
+        except BadInput as error:
+            yield Mistake("data.dask", data.dask, str(error))
+
+
+def target_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     try:
         profile = load_profile(spec.compute.target, home)
     except BadInput as error:
@@ -100,7 +132,6 @@ def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
         if not (spec.environment.is_own and place.is_this_machine):
             yield from _size_mistakes(home, spec, place)
     yield from launcher_settings.mistakes(spec)
-    yield from RECIPES[spec.recipe].mistakes(spec, home)
 
 
 def _site_mistakes(spec: Spec, profile: Profile) -> Iterator[Mistake]:
@@ -109,6 +140,11 @@ def _site_mistakes(spec: Spec, profile: Profile) -> Iterator[Mistake]:
         profile.kind == "azureml",
         str(spec.data and spec.data.source),
     )
+    if profile.kind in RECIPES[spec.recipe].refused_targets:
+        problem = (
+            f"the recipe {spec.recipe} does not run on {profile.kind}, but locally or on a cluster."
+        )
+        yield Mistake("compute.target", compute.target, problem)
     if compute.launcher == "srun" and profile.kind != "slurm":
         yield Mistake("compute.launcher", "srun", "this needs a Slurm target. Use mpiexec.")
     if (

@@ -23,3 +23,14 @@ def to_csv(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> st
     writer.writerow(map(as_text, columns))
     writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
+
+
+def markdown_text(value: object) -> str:
+    """On one line, and with nothing that Markdown or HTML would act on."""
+    line = " ".join(str(value).split())
+    return re.sub(r"[\\`*_\[\]<>|&~!$]", lambda mark: f"&#{ord(mark[0])};", line)
+
+
+def to_markdown(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])

@@ -34,18 +34,15 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     _add_runs(commands)
     _add_data(commands.add_parser("data", help="register and inspect datasets"))
     _add_models(commands.add_parser("models", help="list, promote and roll back models"))
-    predict = _command(commands, "predict", "models:predict", "predict with a registered model")
-    predict.add_argument("model", metavar="MODEL", help="NAME@champion or NAME/3")
-    predict.add_argument(
-        "inputs",
-        metavar="INPUT",
-        nargs="+",
-        help="a picture or a folder of them; a text or a file of them",
+    _add_inference(commands)
+    clean = _command(commands, "clean", "data:clean", "free old checkpoints and unused versions")
+    clean.add_argument(
+        "--keep",
+        metavar="TIME",
+        default="30d",
+        help="how long an ended run can still be resumed; default: 30d",
     )
-    predict.add_argument("--output", metavar="FILE", help="write a .csv, .json or .jsonl file")
-    predict.add_argument(
-        "--new-tokens", type=_count, metavar="N", help="how many to generate; default: 40"
-    )
+    clean.add_argument("--dry-run", action="store_true", help="only list what would go")
     _add_launch(commands)
     _add_submit(commands)
     doctor = _command(commands, "doctor", "doctor:doctor", "check this machine, or a cluster")
@@ -69,6 +66,35 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text} is not a whole number above zero")
     return int(text)
+
+
+def _add_inference(commands: Any) -> None:
+    predict = _command(commands, "predict", "predict:predict", "predict with a registered model")
+    evaluate = _command(
+        commands, "evaluate", "predict:evaluate", "score a registered model on other data"
+    )
+    for parser in (predict, evaluate):
+        parser.add_argument("model", metavar="MODEL", help="NAME@champion or NAME/3")
+        _add_settings(parser)
+    predict.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs="+",
+        help="a file, folder, table, URL, NAME:VERSION or text",
+    )
+    predict.add_argument(
+        "--output", metavar="FILE", help="write a .parquet, .csv, .json or .jsonl file"
+    )
+    predict.add_argument(
+        "--embeddings", action="store_true", help="the model's features, not its answers"
+    )
+    predict.add_argument(
+        "--new-tokens", type=_count, metavar="N", help="how many to generate; default: 40"
+    )
+    evaluate.add_argument("source", metavar="SOURCE", help="labelled data, as a spec's data.source")
+    evaluate.add_argument(
+        "--label", metavar="COLUMN", help="default: the one that the model learnt"
+    )
 
 
 def _add_launch(commands: Any) -> None:
@@ -168,16 +194,31 @@ def _add_runs(commands: Any) -> None:
 def _add_data(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     register = _command(commands, "register", "data:register", "make a dataset version of a source")
-    register.add_argument("source", metavar="SOURCE", help="a folder, an archive or a URL")
+    register.add_argument("source", metavar="SOURCE", help="a folder, an archive, a table or a URL")
     register.add_argument("--name", required=True, help="the dataset's name")
     register.add_argument("--label", metavar="COLUMN", help="for a table, the column to predict")
     register.add_argument("--text", metavar="COLUMN", help="for a table, the column of texts")
     register.add_argument(
-        "--kind", choices=("images", "text", "files"), help="default: by the files' names"
+        "--kind", choices=("images", "text", "table", "files"), help="default: by its files"
     )
     register.add_argument(
         "--val-fraction", metavar="SHARE", help="held out if the source has no split"
     )
+    register.add_argument(
+        "--group", metavar="KEY", help="keep samples with the same key on one side"
+    )
+    register.add_argument(
+        "--no-copy", action="store_false", dest="copy", help="leave the files where they are"
+    )
+    register.add_argument(
+        "--dask", metavar="WHERE", help="process, local, tcp://HOST:PORT or a profile"
+    )
+    register.add_argument("--workers", metavar="N", help="Dask's")
+    _add_overrides(register)
+    diff = _command(commands, "diff", "data:diff", "show what changed between two versions")
+    diff.add_argument("name", metavar="NAME")
+    diff.add_argument("first", metavar="FROM")
+    diff.add_argument("second", metavar="TO")
     _command(commands, "list", "data:list_all", "list dataset versions")
     show = _command(commands, "show", "data:show", "show a dataset version")
     show.add_argument("name", metavar="NAME[:VERSION]")

@@ -1,41 +1,32 @@
-"""`data register`, `data list` and `data show`."""
+"""`data` and `clean`."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 
-from pydantic import ValidationError
-from rich.filesize import decimal
-
 from app.cli.output import Output, when
 from app.cli.watch import Bar
+from trainway.data import report_text
 from trainway.data.store import Store, Version
 from trainway.errors import BadInput
-from trainway.home import Home, starting_folder
-from trainway.spec.fields import DATASET_VERSION
-from trainway.spec.load import located
-from trainway.spec.mistakes import Mistakes, explain
-from trainway.spec.model import Data
+from trainway.files import size_text
+from trainway.home import Home
+from trainway.spec.fields import seconds_in
+from trainway.spec.load import data_settings
+
+FLAGS = ("name", "label", "text", "val_fraction", "group", "dask", "workers", "copy")
+CHANGES_SHOWN = 10
+SKIPPED_SHOWN = 20  # by `register`; `show` lists all
 
 
 def register(arguments: Namespace, output: Output) -> None:
     from trainway.data.register import register as register_source
 
-    given = {key: getattr(arguments, key) for key in ("name", "label", "text", "val_fraction")}
-    given["source"] = located("data.source", arguments.source, starting_folder())
-    try:
-        data = Data.model_validate(
-            {key: value for key, value in given.items() if value is not None}
-        )
-    except ValidationError as error:
-        raise Mistakes("The command", explain(error, Data)) from None
-    if DATASET_VERSION.fullmatch(arguments.source):
-        raise BadInput(
-            f"{arguments.source} is registered already.", "Use it as a spec's data.source."
-        )
+    given = {key: getattr(arguments, key) for key in ("source", *FLAGS)}
+    data = data_settings(given, arguments.overrides)
     with Bar(output) as bar:
         version = register_source(Home.open(), arguments.name, data, arguments.kind, bar)
-    _show(version, output)
+    _show(version, output, SKIPPED_SHOWN)
 
 
 def list_all(arguments: Namespace, output: Output) -> None:
@@ -47,42 +38,77 @@ def list_all(arguments: Namespace, output: Output) -> None:
             f"{v.name}:{v.version}",
             v.digest[:12],
             len(v.classes),
-            _splits(v),
-            decimal(v.bytes),
+            report_text.splits_of(v),
+            size_text(v.bytes),
             when(v.created.timestamp()),
         )
         for v in versions
     )
-    listed = [
-        version.model_dump(mode="json", exclude={"counts", "skipped"}) for version in versions
-    ]
+    listed = [v.model_dump(mode="json", exclude={"counts", "skipped", "report"}) for v in versions]
     output.result(listed, lambda: output.table(columns, rows, "No datasets yet."))
 
 
 def show(arguments: Namespace, output: Output) -> None:
-    _show(Store(Home.open()).find(arguments.name), output)
+    _show(Store(Home.open()).find(arguments.name), output, None)
 
 
-def _show(version: Version, output: Output) -> None:
+def _show(version: Version, output: Output, most_skipped: int | None) -> None:
+    sheet = Store(Home.open()).sheet(version.digest)
+    shown = str(sheet) if sheet.exists() else None
+
     def for_people() -> None:
-        output.fields(
-            {
-                "Dataset": f"{version.name}:{version.version}",
-                "Digest": version.digest,
-                "Source": version.source,
-                "Files": f"{version.files:,}, {decimal(version.bytes)}",
-                "Samples": _splits(version),
-                "Warnings": "\n".join(version.warnings),
-                "Skipped": "\n".join("{path}: {reason}".format(**file) for file in version.skipped),
-            }
-        )
-        if version.counts:
+        short = version.model_copy(update={"skipped": version.skipped[:most_skipped]})
+        facts = report_text.facts(short)
+        if more := len(version.skipped) - len(short.skipped):
+            facts["Skipped"] = f"{facts['Skipped']}\nand {more:,} more, which `data show` lists"
+        output.fields(facts | {"Contact sheet": shown})
+        for grid in report_text.grids(version):
             output.line("")
-            rows = ((label, *counts.values()) for label, counts in version.counts.items())
-            output.table(["Class", *version.splits], rows)
+            output.table(*grid)
 
-    output.result(version.model_dump(mode="json"), for_people)
+    output.result(version.model_dump(mode="json") | {"contact_sheet": shown}, for_people)
 
 
-def _splits(version: Version) -> str:
-    return ", ".join(f"{count:,} {split}" for split, count in version.splits.items())
+def diff(arguments: Namespace, output: Output) -> None:
+    from trainway.data import difference
+
+    found = difference.between(
+        Store(Home.open()), arguments.name, arguments.first, arguments.second
+    )
+
+    def words(change: str | dict[str, str]) -> str:
+        if isinstance(change, str):
+            return change
+        return ("{id}: " * ("id" in change) + "{from} → {to}").format(**change)
+
+    fields: dict[str, object] = {"Dataset": "{name}, version {from} → {to}".format(**found)}
+    for key in (*difference.KINDS, "classes_added", "classes_removed"):
+        if changes := found[key]:
+            more = ["…"] * (len(changes) > CHANGES_SHOWN)
+            lines = [f"{len(changes):,}", *map(words, changes[:CHANGES_SHOWN]), *more]
+            fields[key.replace("_", " ").capitalize()] = "\n".join(lines)
+    output.result(found, lambda: output.fields(fields | {"Changes": "none" * (len(fields) == 1)}))
+
+
+def clean(arguments: Namespace, output: Output) -> None:
+    from trainway.cleaning import Cleaning
+
+    try:
+        seconds = 0 if arguments.keep.rstrip("dhms") == "0" else seconds_in(arguments.keep)
+    except ValueError as error:
+        raise BadInput(
+            f"--keep {arguments.keep} is not a time.", "Write it like 7d, 12h or 0."
+        ) from error
+    done = Cleaning(Home.open(), seconds, arguments.dry_run).carry_out()
+
+    def for_people() -> None:
+        rows = ((item["kind"], item["name"], size_text(item["bytes"])) for item in done["freed"])
+        output.table(["Kind", "What", "Size"], rows, "There is nothing to free.")
+        if done["freed"]:
+            output.line(
+                f"{'Would free' if done['dry_run'] else 'Freed'} {size_text(done['bytes'])}."
+            )
+
+    for note in done["notes"]:
+        output.news(note)
+    output.result(done, for_people)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 
 from app.cli.output import Output
 from trainway.home import Home
@@ -42,27 +41,3 @@ def _show_champion(name: str, version: int, output: Output) -> None:
     output.result(
         {"name": name, "version": version, "champion": version}, lambda: output.line(sentence)
     )
-
-
-def predict(arguments: Namespace, output: Output) -> None:
-    from trainway import predictions
-
-    file = Path(arguments.output) if arguments.output else None
-    rows = predictions.predict(
-        Home.open(), arguments.model, arguments.inputs, file, arguments.new_tokens
-    )
-
-    def for_people() -> None:
-        if file:
-            output.line(f"Wrote {len(rows):,} predictions to {file}.")
-            return
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        cells = (
-            [f"{v:.4f}" if isinstance(v, float) else v for v in map(row.get, columns)]
-            for row in rows
-        )
-        output.table([column.title() for column in columns], cells)
-
-    if failed := sum("error" in row for row in rows):
-        output.news(f"Warning: {failed} of {len(rows)} inputs could not be read.")
-    output.result(rows, for_people)

@@ -18,8 +18,8 @@ ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 
 def runs(arguments: Namespace, output: Output) -> None:
     records = sorted((run.current() for run in Run.all(Home.open())), key=lambda r: -r.created)
-    columns = "Run", "Name", "Status", "Score", "Model"
-    rows = ((r.run_id, r.spec["name"], r.status, _score(r), _model(r)) for r in records)
+    columns = "Run", "Flow", "Name", "Status", "Score", "Model"
+    rows = ((r.run_id, r.flow, r.spec["name"], r.status, _score(r), _model(r)) for r in records)
     empty = "No runs yet. Try `trainway train digits`."
     output.result(
         [record.summary() for record in records], lambda: output.table(columns, rows, empty)
@@ -93,6 +93,8 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         ),
         "Score": _score(record) and _score(record) + scored_on(record.metrics or {}),
         "Model": record.model and f"{_model(record)}. {record.model['reason']}",
+        "With": record.uses and record.uses["model"],
+        "Output": (record.predictions or {}).get("output"),
         "Report": record.metrics and run.folder / "report",
         "MLflow": record.mlflow and record.mlflow["url"],
         "Time": duration(record.seconds["total"]) if record.seconds["total"] else None,
@@ -124,4 +126,5 @@ def _cost(record: Record) -> str:
 
 
 def _model(record: Record) -> str:
-    return "{name}/{version}".format(**record.model) if record.model else ""
+    own = "{name}/{version}".format(**record.model) if record.model else ""
+    return own or (record.uses or {}).get("model", "")

@@ -68,8 +68,10 @@ def start(run: Run, detach: bool, output: Output, seen: int = 0) -> int:
 def drive(run: Run) -> None:
     """Call the flow in this process. How it went is in the record."""
 
+    record = run.read()
+
     def import_early() -> None:
-        importlib.import_module("flows.train")
+        importlib.import_module(f"flows.{record.flow}")
         run.stop_if_cancelled()
         mlflow_store.import_mlflow()
         run.stop_if_cancelled()
@@ -88,10 +90,10 @@ def drive(run: Run) -> None:
     try:
         with prefect_api.reachable(run.home, import_early) as server:
             from flows.hosting import connected
-            from flows.train import train as flow
 
+            flow = getattr(importlib.import_module(f"flows.{record.flow}"), record.flow)
             with connected(*server):
-                flow(run.spec.name, run_id=run.id, return_state=True)
+                flow(**record.request or {"spec": run.spec.name}, run_id=run.id, return_state=True)
     except (KeyboardInterrupt, RunCancelled):
         driver.cancel(run)
     except TrainwayError as error:

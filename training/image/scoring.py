@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from training.results import classified
+from trainway.data.inspecting import MAX_PICTURE_BYTES
 from trainway.data.shards import Shards
+from trainway.errors import BadInput
 from trainway.inference.image import BATCH, Classifier, Unreadable, decode
 
 
@@ -21,18 +27,47 @@ def score(model: Classifier, data: Path, rank: int, ranks: int) -> Iterator[dict
             yield classified(ids[sample], shards.classes[shards.labels[sample]], row, model.classes)
 
 
-def predict(model: Classifier, inputs: list[str], new_tokens: object) -> Iterator[dict[str, Any]]:
-    """A row for each file, in order. One that cannot be read has an `error` and no label."""
-    for start in range(0, len(inputs), BATCH):
-        rows, prepared = [], []
-        for name in inputs[start : start + BATCH]:
-            row: dict[str, Any] = {"input": name, "label": None, "probability": None}
-            rows.append(row)
+def predict(
+    model: Classifier, items: list[dict[str, Any]], options: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """An answer for each item, in order, or the `error` of one that cannot be read."""
+    for start in range(0, len(items), BATCH):
+        errors, prepared = {}, []
+        for number, item in enumerate(batch := items[start : start + BATCH]):
             try:
-                prepared.append(model.prepare(decode(Path(name).read_bytes())))
+                prepared.append(model.prepare(decode(_content(item))))
             except (Unreadable, OSError) as error:
-                row["error"] = getattr(error, "strerror", None) or str(error)
-        readable = [row for row in rows if "error" not in row]
-        for row, (label, probability) in zip(readable, model.classify(prepared), strict=True):
-            row |= {"label": label, "probability": probability}
-        yield from rows
+                errors[number] = {"error": getattr(error, "strerror", None) or str(error)}
+        answers: Iterator[dict[str, Any]]
+        if options["embeddings"] and prepared:
+            answers = ({"embedding": row} for row in _embeddings(model, prepared))
+        else:
+            answers = ({"label": label, "probability": p} for label, p in model.classify(prepared))
+        yield from (errors.get(number) or next(answers) for number in range(len(batch)))
+
+
+def _content(item: dict[str, Any]) -> bytes:
+    if "bytes" in item:
+        return base64.b64decode(item["bytes"])
+    if Path(item["path"]).stat().st_size > MAX_PICTURE_BYTES:
+        raise Unreadable("over the limit of 1 GiB for a picture")
+    return Path(item["path"]).read_bytes()
+
+
+def _embeddings(model: Classifier, prepared: list[Any]) -> list[list[float]]:
+    """What the network's last linear layer or convolution is given, averaged over any positions."""
+    given: list[torch.Tensor] = []
+
+    def keep(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        given[:] = [inputs[0].movedim(1, -1) if isinstance(module, torch.nn.Conv2d) else inputs[0]]
+
+    layers = (
+        m for m in model.network.modules() if isinstance(m, torch.nn.Linear | torch.nn.Conv2d)
+    )
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(layer.register_forward_pre_hook(keep))
+        model.log_probabilities(prepared)
+    if not given:
+        raise BadInput("This network has no linear layer or convolution to take embeddings from.")
+    return given[0].reshape(len(prepared), -1, given[0].shape[-1]).float().mean(1).tolist()

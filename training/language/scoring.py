@@ -11,7 +11,7 @@ import torch
 from training.language import tokens
 from training.language.recipe import next_token_batch, next_token_losses
 from training.results import classified
-from trainway.inference.language import BATCH, NEW_TOKENS, LanguageModel
+from trainway.inference.language import BATCH, NEW_TOKENS, LanguageModel, encode, padded
 
 TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
 
@@ -50,7 +50,13 @@ def _score_blocks(
 
 
 def predict(
-    model: LanguageModel, inputs: list[str], new_tokens: int | None
-) -> Iterator[dict[str, Any]]:
-    for text, answer in zip(inputs, model.answers(inputs, new_tokens or NEW_TOKENS), strict=True):
-        yield {"input": text, **answer}
+    model: LanguageModel, items: list[dict[str, Any]], options: dict[str, Any]
+) -> list[dict[str, Any]]:
+    texts = [item["text"] for item in items]
+    if not options["embeddings"]:
+        return model.answers(texts, options["new_tokens"] or NEW_TOKENS)
+    batch = padded(encode(model.tokenizer, texts, model.length), model.tokenizer.pad_token_id)
+    batch = {name: part.to(model.device) for name, part in batch.items()}
+    with torch.inference_mode():  # the mean of the last layer over each text's own tokens
+        states, mask = model.network.base_model(**batch)[0], batch["attention_mask"][..., None]
+        return [{"embedding": row} for row in ((states * mask).sum(1) / mask.sum(1)).tolist()]

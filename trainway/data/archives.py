@@ -11,12 +11,22 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from trainway.data.listing import require_few
 from trainway.errors import BadInput
+from trainway.files import require_room
 from trainway.progress import Progress
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_EXPANSION = 200  # times the archive's size, once past the first GiB
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
+BLOCK_BYTES = 512  # that even an empty file counts as
+_DAMAGE = (
+    NotImplementedError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+)
 
 Member = tuple[str, int, IO[bytes]]
 
@@ -31,22 +41,28 @@ def unpack(archive: Path, folder: Path, progress: Progress) -> None:
     size = archive.stat().st_size
     room = max(2**30, size * MAX_EXPANSION)
     try:
+        # A zip says what it holds. A tar is at least as large as itself.
+        declared = _zip_size(archive) if zipfile.is_zipfile(archive) else size
+        if declared > room:
+            raise _too_large(archive)
+        require_room(folder, declared, f"Unpacking {archive.name}")
         with archive.open("rb") as raw:
             members = _zip_members if zipfile.is_zipfile(archive) else _tar_members
-            for name, length, content in members(raw):
+            for count, (name, length, content) in enumerate(members(raw), 1):
+                require_few(count)
                 path = PurePosixPath(name.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts:
                     raise BadInput(f"{archive} holds {name!r}, which lies outside its folder.")
-                room -= length
+                room -= max(length, BLOCK_BYTES)
                 if room < 0:
-                    raise BadInput(
-                        f"{archive} expands to over {MAX_EXPANSION} times its size.",
-                        "If you trust it, unpack it and give the folder.",
-                    )
+                    raise _too_large(archive)
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / path).open("wb") as file:
                     shutil.copyfileobj(content, file)
                 progress(f"Unpacking {archive.name}", raw.tell(), size)
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        name = Path(error.filename).name
+        raise BadInput(f"{archive} holds {name} as a file and as a folder.") from error
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise  # the disk's fault; gzip and bz2 report damage as an OSError without a number
@@ -54,6 +70,19 @@ def unpack(archive: Path, folder: Path, progress: Progress) -> None:
             f"{archive} is damaged, cut short or not an archive: {str(error).splitlines()[0]}.",
             "Copy or download it again.",
         ) from error
+
+
+def _too_large(archive: Path) -> BadInput:
+    return BadInput(
+        f"{archive} expands to over {MAX_EXPANSION} times its size.",
+        "If you trust it, unpack it and give the folder.",
+    )
+
+
+def _zip_size(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        require_few(len(archive.infolist()))
+        return sum(info.file_size for info in archive.infolist())
 
 
 def _zip_members(raw: IO[bytes]) -> Iterator[Member]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainway.data import packing, texts
+from trainway.data import packing, tabular, texts
 from trainway.data.register import register
 from trainway.data.shards import Shards
 from trainway.data.store import Store
@@ -19,25 +19,40 @@ from trainway.home import Home
 from trainway.progress import Progress, silent
 from trainway.runtime.answers import answer
 from trainway.spec.model import Data
+from trainway.workers import DASK_NEEDS, Plan
 
-NEEDS = ("filelock", "httpx", "numpy", "pillow", "pydantic", "pyyaml")
+NEEDS: tuple[str, ...] = ("filelock", "httpx", "numpy", "pillow", "pydantic", "pyyaml", "pyarrow")
+NEEDS += (*DASK_NEEDS, "dask-jobqueue")
 THUMBNAIL = 256, 256
 
 
 class Chores:
-    def __init__(self, home: Home, progress: Progress = silent) -> None:
-        self.store, self.progress = Store(home), progress
+    def __init__(self, home: Home, progress: Progress = silent, plan: Plan | None = None) -> None:
+        self.store, self.progress, self.plan = Store(home), progress, plan
 
     def _named(self, folder: Path) -> str:
         return folder.relative_to(self.store.home.root).as_posix()
 
-    def register(self, name: str, data: dict[str, Any], kind: str | None) -> dict[str, Any]:
-        version = register(self.store.home, name, Data.model_validate(data), kind, self.progress)
-        manifest = self.store.manifest(version.digest).to_json()
-        return {"manifest": manifest, "skipped": version.skipped, "warnings": version.warnings}
+    def register(
+        self, name: str, data: dict[str, Any], kind: str | None, held_out: bool
+    ) -> dict[str, Any]:
+        settings, store = Data.model_validate(data), self.store
+        version = register(store.home, name, settings, kind, self.progress, self.plan, held_out)
+        sheet = store.sheet(version.digest)
+        return {
+            "manifest": store.manifest(version.digest).to_json(),
+            "findings": version.model_dump(include={"skipped", "warnings", "report"}),
+            "sheet": base64.b64encode(sheet.read_bytes()).decode() if sheet.exists() else None,
+        }
 
-    def pack_pictures(self, digest: str, splits: list[str], side: int | None) -> str:
-        return self._named(packing.pack(self.store, digest, splits, side, self.progress))
+    def pack_pictures(
+        self, digest: str, splits: list[str], side: int | None, form: str = "auto"
+    ) -> str:
+        folder = packing.pack(self.store, digest, splits, side, self.progress, form, self.plan)
+        return self._named(folder)
+
+    def pack_table(self, digest: str, splits: list[str]) -> str:
+        return self._named(tabular.pack(self.store, digest, splits))
 
     def pack_texts(self, digest: str, splits: list[str]) -> str:
         return self._named(texts.pack(self.store, digest, splits))
@@ -56,8 +71,8 @@ class Chores:
         return encoded
 
 
-def carry_out(home: str, chore: str, arguments: list[Any]) -> Any:
-    function: Callable[..., Any] = getattr(Chores(Home(Path(home))), chore)
+def carry_out(home: str, chore: str, arguments: list[Any], plan: dict[str, Any]) -> Any:
+    function: Callable[..., Any] = getattr(Chores(Home(Path(home)), plan=Plan(**plan)), chore)
     return function(*arguments)
 
 

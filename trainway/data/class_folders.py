@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 
 from trainway.data.listing import split_of_folder
 from trainway.data.manifest import Findings, Sample
@@ -13,15 +14,19 @@ from trainway.errors import BadInput
 PICTURE = re.compile(
     r"\.(jpe?g|jpe|jfif|a?png|webp|tiff?|gif|bmp|p[pgbn]m|avif|jp2|hei[cf])$", re.IGNORECASE
 )
-LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg."
+LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg. For labels in a table, set data.label."
 
 
 def is_picture(name: str) -> bool:
     return bool(PICTURE.search(name))
 
 
-def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
-    folders = {name: name.split("/")[:-1] for name in names if is_picture(name)}
+def samples(names: Iterable[str], findings: Findings, held_out: bool = False) -> list[Sample]:
+    """Data that is all `held_out` needs no train folder."""
+    parts_of: Callable[[str], list[str]] = cache(
+        lambda folder: folder.split("/") if folder else []
+    )  # one list for each folder
+    folders = {name: parts_of(name.rpartition("/")[0]) for name in names if is_picture(name)}
     if not folders:
         raise BadInput("The source holds no pictures and no IDX files.", LAYOUT)
     depth = _depth_of_branching(list(folders.values()))
@@ -29,7 +34,7 @@ def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
     splits = {split_of_folder(top) for top in tops} - {None}
     # A class may be called train, as in a dataset of vehicles, but then it is alone among others.
     is_split = len(splits) > 1 or (bool(splits) and len(tops) == 1 and _only(folders, depth, tops))
-    if is_split and "train" not in splits:
+    if is_split and "train" not in splits and not held_out:
         raise BadInput(f"The source has {' and '.join(sorted(tops))}, but no train folder.", LAYOUT)
     if not is_split:
         _doubt_the_classes([parts[depth:] for parts in folders.values()], findings)
@@ -43,7 +48,7 @@ def samples(names: Iterable[str], findings: Findings) -> list[Sample]:
         elif not parts:
             findings.skip(name, "not in a class folder")
         else:
-            found.append(Sample(name, None, parts[0], split))
+            found.append(Sample(name, None, parts[0].strip(), split))
     if not found:
         raise BadInput("The source's pictures are not in class folders.", LAYOUT)
     return _with_training_spelling(found)

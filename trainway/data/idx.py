@@ -7,11 +7,12 @@ import math
 import re
 import struct
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from trainway.data.listing import Listing, split_named_in
+from trainway.data.listing import split_named_in
 from trainway.data.manifest import Sample
 from trainway.errors import BadInput
 
@@ -39,7 +40,7 @@ def write(path: Path, array: np.ndarray) -> None:
     path.write_bytes(header + array.astype(np.uint8).tobytes())
 
 
-def pairs(listing: Listing) -> dict[str, tuple[str, str]]:
+def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
     """The images file and the labels file, by the start of their names.
 
     torchvision keeps each file both zipped and unzipped, and one of them is enough.
@@ -52,7 +53,7 @@ def pairs(listing: Listing) -> dict[str, tuple[str, str]]:
     return {prefix: (images[prefix], labels[prefix]) for prefix in images}
 
 
-def samples(stored: Listing) -> list[Sample]:
+def samples(stored: dict[str, Path]) -> list[Sample]:
     found = []
     for prefix, (images, labels) in pairs(stored).items():
         count, values = len(read(stored[images], images, 3)), read(stored[labels], labels, 1)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from trainway.data.manifest import Findings
+from trainway.errors import BadInput
 
+MAX_FILES = 20_000_000
 LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "icon\r"}
+LITTER |= {"system volume information", "lost+found", "__pycache__", "_success"}
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -25,19 +31,57 @@ SPLIT_NAMES = {
     "t10k": "test",
 }
 
-Listing = dict[str, Path]  # by path within the source, with forward slashes
+
+class Entry(NamedTuple):
+    start: str  # of its path, which a folder's files share
+    rest: str
+    size: int
+    stamp: bytes  # changes whenever the content may have
+    own: bool = False  # Trainway has downloaded or unpacked it
+
+    @property
+    def path(self) -> str:
+        return self.start + self.rest
 
 
+Listing = dict[str, Entry]  # by path within the source, with forward slashes
+
+
+def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
+    about = os.stat(path := start + rest)
+    changed = 0 if own else about.st_ctime_ns  # the store links to our own, which changes that
+    facts = f"{path} {about.st_size} {about.st_mtime_ns} {changed} {about.st_ino}"
+    stamp = hashlib.md5(os.fsencode(facts), usedforsecurity=False).digest()
+    return Entry(start, rest, about.st_size, stamp, own)
+
+
+def fingerprint(listing: Listing) -> str:
+    """Changes whenever the content may have, and costs no reading."""
+    return hashlib.sha256(b"".join(entry.stamp for entry in listing.values())).hexdigest()
+
+
+def require_few(files: int) -> None:
+    if files > MAX_FILES:
+        raise BadInput(f"The source is over the limit of {MAX_FILES:,} files.")
+
+
+def is_about_the_data(name: str) -> bool:
+    return PurePosixPath(name.lower()).stem in ("readme", "license", "licence", "sample_submission")
+
+
+@lru_cache(maxsize=1024)
 def split_of_folder(name: str) -> str | None:
     """The split that a folder such as `Train`, `test_set` or `seg_train` holds."""
     match = re.fullmatch(
-        r"(?:seg[ _-])?([a-z0-9]+?)[ _-]?(?:set|data|images|imgs|split)?", name.lower()
+        r"(?:seg[ _-])?([a-z0-9]+?)[ _-]?(?:set|data|images|imgs|split)?", name.lower().strip()
     )
     return SPLIT_NAMES.get(match[1]) if match else None
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in LITTER or name.endswith(":Zone.Identifier")
+    return (
+        name.startswith((".", "~$")) or name.lower() in LITTER or name.endswith(":Zone.Identifier")
+    )
 
 
 def split_named_in(name: str) -> str:
@@ -46,13 +90,23 @@ def split_named_in(name: str) -> str:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
 
 
-def list_files(root: Path, findings: Findings) -> Listing:
-    return dict(sorted(_walk(root, "", frozenset([root.resolve()]), findings)))
+def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
+    found: Listing = {}
+    start = f"{root.absolute()}/"
+    for name, path in _walk(root.absolute(), "", frozenset([root.resolve()]), findings):
+        if name in found:
+            findings.skip(name, "its name differs from another's only in how an accent is stored")
+        else:
+            found[name] = (
+                entry_for(name, own, start) if start + name == path else entry_for(path, own)
+            )
+            require_few(len(found))
+    return {name: found[name] for name in sorted(found)}
 
 
 def _walk(
     folder: Path, prefix: str, above: frozenset[Path], findings: Findings
-) -> Iterator[tuple[str, Path]]:
+) -> Iterator[tuple[str, str]]:
     try:
         entries = [entry for entry in os.scandir(folder) if not is_litter(entry.name)]
     except OSError as error:
@@ -61,19 +115,21 @@ def _walk(
     if prefix and not entries:
         findings.warnings.append(f"The folder {prefix} is empty.")
     for entry in entries:
-        path, name = Path(entry.path), prefix + _portable(entry.name)
-        if os.path.isfile(entry):
-            yield name, path
+        name = prefix + portable(entry.name)
+        if entry.is_file(follow_symlinks=False) or os.path.isfile(entry):
+            yield name, entry.path
         elif not os.path.isdir(entry):
             findings.skip(name, "a broken link, or not a regular file")
-        elif (real := path.resolve()) in above:
+        elif (real := Path(entry).resolve()) in above:
             findings.skip(name, "a link to a folder above it")
         else:
-            yield from _walk(path, f"{name}/", above | {real}, findings)
+            yield from _walk(Path(entry), f"{name}/", above | {real}, findings)
 
 
-def _portable(name: str) -> str:
+def portable(name: str) -> str:
     """macOS decomposes accents, and old archives leave names that are not UTF-8."""
+    if name.isascii():
+        return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 

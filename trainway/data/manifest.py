@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from trainway.errors import BadInput, suggest
-from trainway.files import check_format, digest_of
+from trainway.files import check_format
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
+PIECE = 4096
 
 
 class File(NamedTuple):
@@ -25,6 +29,7 @@ class Sample(NamedTuple):
     label: str
     split: str
     content: str = ""  # a digest, for a row that keeps its identity when it moves
+    group: str = ""  # such as a patient, whose samples stay on one side
 
     @property
     def id(self) -> str:
@@ -37,11 +42,27 @@ class Manifest:
     files: dict[str, File]
     samples: list[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    columns: dict[str, str] = field(default_factory=dict)  # that tables were read by
+    columns: dict[str, Any] = field(default_factory=dict)  # that tables were read by
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.to_json())
+        digest = hashlib.sha256()
+        for piece in self.text():
+            digest.update(piece.encode())
+        return digest.hexdigest()
+
+    def text(self) -> Iterator[str]:
+        """Its JSON in pieces, since all at once would double the memory that it takes."""
+        dump = partial(json.dumps, separators=(",", ":"))
+        yield dump(replace(self, files={}, samples=[]).to_json()).removesuffix('{},"samples":[]}')
+        names = sorted(self.files)
+        for start in range(0, len(names) or 1, PIECE):
+            files = {name: self.files[name] for name in names[start : start + PIECE]}
+            yield ("," if start else "{") + dump(files)[1:-1]
+        yield '},"samples":['
+        for start in range(0, len(self.samples), PIECE):
+            yield "," * bool(start) + dump(_short(self.samples[start : start + PIECE]))[1:-1]
+        yield "]}"
 
     def content_of(self, sample: Sample) -> str:
         """What identifies a sample whatever its file is called."""
@@ -49,10 +70,12 @@ class Manifest:
         return sample.content or (sha256 if sample.row is None else f"{sha256}#{sample.row}")
 
     def to_json(self) -> dict[str, Any]:
-        samples = [sample if sample.content else sample[:-1] for sample in self.samples]
-        parts = {"files": self.files, "samples": samples, "classes": self.classes}
-        parts |= {"columns": self.columns} if self.columns else {}
-        return {"format": FORMAT, "kind": self.kind} | parts
+        about = {"format": FORMAT, "kind": self.kind, "classes": self.classes}
+        return about | {
+            "columns": self.columns,
+            "files": self.files,
+            "samples": _short(self.samples),
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Manifest:
@@ -62,19 +85,26 @@ class Manifest:
         return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))
 
 
+def _short(samples: list[Sample]) -> list[Any]:
+    return [s if s.group else s[:5] if s.content else s[:4] for s in samples]
+
+
 @dataclass
 class Findings:
     """What registration has to say about a source. It is not part of the digest."""
 
     skipped: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    report: dict[str, Any] = field(default_factory=dict)
 
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append({"path": path, "reason": reason})
 
 
-def classes_of(samples: list[Sample], advice: str = "") -> list[str]:
+def classes_of(samples: list[Sample], advice: str = "", held_out: bool = False) -> list[str]:
     """Numbered by the training split, so a class missing elsewhere shifts no label."""
+    if held_out and samples:
+        return sorted({sample.label for sample in samples})
     present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
     numbered = all(label.isdecimal() for label in present["train"])
     classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))

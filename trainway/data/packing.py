@@ -1,82 +1,141 @@
-"""Packing a version's pictures into shards. They are a cache, outside the version's digest."""
+"""Packing a version's pictures into shards. They are a cache, outside the version's digest.
+
+Workers write shards into a pool, and a version's folder links to those that it needs. So a new
+version packs only its new pictures, and packing that was killed goes on where it was.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
-from itertools import islice
+import os
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from trainway.data import idx, shards
+from trainway.data import shard_files, shards
 from trainway.data.manifest import Manifest, Sample
+from trainway.data.shard_files import Member
 from trainway.data.splits import draw
 from trainway.data.store import Store
-from trainway.files import building, digest_of, write_json
-from trainway.inference.image import decode
+from trainway.files import building, digest_of, require_room, write_json
 from trainway.parallel import in_threads
 from trainway.progress import Progress, silent
+from trainway.workers import Plan, Workers, chunks
 
-SAMPLES_PER_SHARD = 4096
+MOST_SHARDS = 256  # new ones, and reused ones: each takes a file descriptor in training
+LEAST_PICTURES, LEAST_ROWS = 256, 8192  # in a shard
+MOST_DECODED_BYTES = 64 * 2**30
+MANY_PICTURES = 20_000
+PICTURES_WEIGHED = 16
 
 
 def pack(
-    store: Store, digest: str, splits: Sequence[str], side: int | None, progress: Progress = silent
+    store: Store,
+    digest: str,
+    splits: Sequence[str],
+    side: int | None,
+    progress: Progress = silent,
+    form: str = "auto",
+    plan: Plan | None = None,
 ) -> Path:
-    """Shards of these splits: decoded, with the shorter side at most `side`; or, without a
-    `side`, as the original files."""
-    folder = (
-        store.home / "cache" / f"shards-{digest_of([shards.FORMAT, digest, splits, side])[:32]}"
-    )
-    with store.home.lock(folder.name):
-        if not folder.exists():
-            manifest = store.manifest(digest)
-            samples = [sample for sample in manifest.samples if sample.split in splits]
-            with building(folder) as scratch:
-                _write(scratch, store, manifest, samples, side, progress)
+    """Shards of these splits: with the shorter side at most `side`, and in the `form` decoded or
+    compressed; or, without a `side`, as the original files."""
+    key = digest_of([shards.FORMAT, digest, splits, side, form])
+    folder = store.home / "cache" / f"shards-{key[:32]}"
+    with store.home.lock(f"shards-{side}"):
+        if folder.exists():
+            return folder
+        manifest, paths = store.manifest(digest), store.paths(digest)
+        samples = [sample for sample in manifest.samples if sample.split in splits]
+        members = _members(manifest, samples, paths)
+        form, each = _choose_form(store, list(members.values()), side, form)
+        pool = store.home / "cache" / f"pool-{side}-{form}"
+        pool.mkdir(parents=True, exist_ok=True)
+        names = _reusable(pool, members)
+        require_room(pool, each * len(members), "Packing the pictures")
+        with Workers(plan or Plan(), store.home / "scratch", progress) as workers:
+            names += _written(pool, list(members.values()), side, form, workers)
+        with building(folder) as scratch:
+            _link(scratch, pool, names, manifest, samples)
     return folder
 
 
-def _write(
-    folder: Path,
-    store: Store,
-    manifest: Manifest,
-    samples: list[Sample],
-    side: int | None,
-    progress: Progress,
+def _members(
+    manifest: Manifest, samples: list[Sample], paths: Callable[[str], Path]
+) -> dict[int, Member]:
+    files = {name: str(paths(name)) for name in dict.fromkeys(sample.path for sample in samples)}
+    keys = (shard_files.key_of(manifest.content_of(sample)) for sample in samples)
+    return {key: (key, files[s.path], s.row) for key, s in zip(keys, samples, strict=True)}
+
+
+def _choose_form(
+    store: Store, members: list[Member], side: int | None, form: str
+) -> tuple[str, int]:
+    """With about the bytes that a picture then takes."""
+    some = members[:: max(1, len(members) // PICTURES_WEIGHED)]
+
+    def weight(form: str) -> int:
+        packed = in_threads(lambda member: shard_files.content_of(member, side, form), some)
+        return sum(content.size for content in packed) // len(some)
+
+    if form != "compressed":
+        each, room = weight("decoded"), shutil.disk_usage(store.home.root).free // 2
+        if form == "decoded" or not side or each * len(members) <= min(MOST_DECODED_BYTES, room):
+            return "decoded", each
+    return "compressed", weight("compressed")
+
+
+def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
+    """The pool's shards that are at least half of use. Their pictures leave `members`."""
+    names: list[str] = []
+    for listing in sorted(pool.glob("*.npy"), key=lambda path: (-path.stat().st_size, path)):
+        keys = shard_files.keys_in(np.load(listing))
+        useful = [key for key in keys if key in members]
+        if 2 * len(useful) >= len(keys) and len(names) < MOST_SHARDS:
+            names.append(listing.stem)
+            for key in useful:
+                del members[key]
+    return names
+
+
+def _written(
+    pool: Path, members: list[Member], side: int | None, form: str, workers: Workers
+) -> list[str]:
+    are_rows = bool(members) and members[0][2] is not None
+    size = max(LEAST_ROWS if are_rows else LEAST_PICTURES, -(-len(members) // MOST_SHARDS))
+    large = bool(side) and not are_rows and len(members) >= MANY_PICTURES
+    names = []
+    for name in workers.map(
+        shard_files.write, chunks(members, size), str(pool), side, form, large=large
+    ):
+        names.append(name)
+        workers.progress("Packing pictures", min(len(names) * size, len(members)), len(members))
+    return names
+
+
+def _link(
+    folder: Path, pool: Path, names: list[str], manifest: Manifest, samples: list[Sample]
 ) -> None:
-    @cache
-    def rows_of(path: str) -> np.ndarray:
-        return idx.read(store.path_of(manifest.files[path]), path, 3)
-
-    def content_of(sample: Sample) -> np.ndarray:
-        if sample.row is not None:
-            return rows_of(sample.path)[sample.row, :, :, None]
-        original = store.path_of(manifest.files[sample.path]).read_bytes()
-        return _shrunk(decode(original), side) if side else np.frombuffer(original, np.uint8)
-
+    listings = [np.load(pool / f"{name}.npy") for name in names]
+    listed = np.concatenate(listings)
+    places = {key: number for number, key in enumerate(shard_files.keys_in(listed))}
+    order = [places[shard_files.key_of(manifest.content_of(sample))] for sample in samples]
     numbers = {label: number for number, label in enumerate(manifest.classes)}
     index = np.zeros(len(samples), shards.INDEX)
-    spread = in_threads if samples[0].row is None else map  # rows need no decoding
-    contents = enumerate(zip(samples, spread(content_of, samples), strict=True))
-    for shard in range(-(-len(samples) // SAMPLES_PER_SHARD)):
-        with (folder / shards.shard_name(shard)).open("wb") as file:
-            for number, (sample, content) in islice(contents, SAMPLES_PER_SHARD):
-                shape = content.shape if content.ndim == 3 else (0, 0, 0)
-                labelled = numbers[sample.label], sample.split, draw(manifest.content_of(sample))
-                index[number] = (shard, file.tell(), content.size, shape, *labelled)
-                file.write(content.tobytes())
-                progress("Packing pictures", number + 1, len(samples))
+    index["shard"] = np.repeat(range(len(names)), list(map(len, listings)))[order]
+    for field in ("offset", "length", "shape"):
+        index[field] = listed[field][order]
+    index["label"] = [numbers[sample.label] for sample in samples]
+    index["split"] = [sample.split for sample in samples]
+    index["draw"] = [draw(sample.group or manifest.content_of(sample)) for sample in samples]
+    files = [f"{name}.bin" for name in names]
+    for file in files:
+        try:
+            os.link(pool / file, folder / file)
+        except OSError:  # a file system without links
+            shutil.copyfile(pool / file, folder / file)
     np.save(folder / "index.npy", index)
     write_json(folder / "ids.json", [sample.id for sample in samples])
-    write_json(folder / "shards.json", {"format": shards.FORMAT, "classes": manifest.classes})
-
-
-def _shrunk(image: Image.Image, side: int) -> np.ndarray:
-    scale = side / min(image.size)
-    if scale < 1:
-        size = round(image.width * scale), round(image.height * scale)
-        image = image.resize(size, Image.Resampling.BICUBIC)
-    return np.asarray(image)
+    about = {"format": shards.FORMAT, "classes": manifest.classes, "files": files}
+    write_json(folder / "shards.json", about)

@@ -2,79 +2,92 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import re
+from itertools import islice
 
-from trainway.data import class_folders, idx
+from trainway.data import class_folders, idx, look_alikes, picture_tables
+from trainway.data.intake import Intake
 from trainway.data.listing import Listing, unwrapped
 from trainway.data.manifest import File, Findings, Manifest, Sample, classes_of
-from trainway.data.store import Store
 from trainway.errors import BadInput
-from trainway.inference.image import Unreadable, decode
-from trainway.parallel import in_threads
-from trainway.progress import Progress
-from trainway.spec.model import Data
 
 MAX_UNREADABLE = 0.1
-MAX_FILE_BYTES = 2**30
 
 
-def ingest(
-    listing: Listing, data: Data, store: Store, findings: Findings, progress: Progress
-) -> Manifest:
+def ingest(listing: Listing, intake: Intake) -> Manifest:
+    data, findings = intake.data, intake.findings
     listing = unwrapped(listing)
+    lost: dict[str, str] = {}
     if pairs := idx.pairs(listing):
-        files = {name: store.keep_file(listing[name]) for pair in pairs.values() for name in pair}
-        samples = idx.samples({name: store.path_of(file) for name, file in files.items()})
+        if data.label or data.group:
+            raise BadInput("IDX files have no columns or paths for data.label and data.group.")
+        files = intake.keep({name: listing[name] for pair in pairs.values() for name in pair})
+        samples = idx.samples({name: intake.path(name, file) for name, file in files.items()})
+        return Manifest("images", files, samples, classes_of(samples, "", intake.held_out))
+    if found := picture_tables.read(listing, intake):
+        (samples, pictures, lost), companions = found, {}
     else:
-        samples = class_folders.samples(listing, findings)
-        files = _keep_pictures(samples, listing, store, findings, progress)
-        samples = [sample for sample in samples if sample.path in files]
-        files |= _keep_companions(samples, listing, store, findings)
-    return Manifest("images", files, samples, classes_of(samples, class_folders.LAYOUT))
+        samples = class_folders.samples(listing, findings, intake.held_out)
+        pictures = {sample.path: listing[sample.path] for sample in samples}
+        companions = _companions(samples, listing, findings)
+    if data.group and not any(sample.group for sample in samples):
+        samples = _grouped_by_path(samples, data.group)
+    others = intake.keep(companions)
+    files, unreadable = intake.keep_pictures(pictures)
+    intake.workers.close()  # which frees their memory, and their nodes
+    _skip(lost | unreadable, len(pictures) + len(lost), findings)
+    samples = [sample for sample in samples if sample.path in files]
+    classes = classes_of(samples, "" if found else class_folders.LAYOUT, intake.held_out)
+    _look_at(samples, files, intake)
+    return Manifest("images", files | others, samples, classes)
 
 
-def _keep_pictures(
-    samples: list[Sample], listing: Listing, store: Store, findings: Findings, progress: Progress
-) -> dict[str, File]:
-    def keep(path: Path) -> File | str:
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                return "over the limit of 1 GiB for a picture"
-            content = path.read_bytes()
-            decode(content)
-        except (Unreadable, OSError) as error:
-            return str(getattr(error, "strerror", None) or error)
-        return store.keep_bytes(content)
-
-    files, unreadable = {}, []
-    results = in_threads(keep, (listing[sample.path] for sample in samples))
-    for done, (sample, result) in enumerate(zip(samples, results, strict=True), 1):
-        if isinstance(result, File):
-            files[sample.path] = result
-        else:
-            findings.skip(sample.path, result)
-            unreadable.append(f"{sample.path} ({result})")
-        progress("Checking pictures", done, len(samples))
-    if len(unreadable) > max(1, MAX_UNREADABLE * len(samples)):
+def _skip(unreadable: dict[str, str], among: int, findings: Findings) -> None:
+    if len(unreadable) > max(1, MAX_UNREADABLE * among):
+        listed = (f"{name} ({reason})" for name, reason in islice(unreadable.items(), 10))
         raise BadInput(
-            f"{len(unreadable)} of {len(samples)} pictures are unreadable, which is over the limit "
-            f"of {MAX_UNREADABLE:.0%}: {', '.join(unreadable[:10])}.",
+            f"{len(unreadable)} of {among} pictures are unreadable, which is over the limit "
+            f"of {MAX_UNREADABLE:.0%}: {', '.join(listed)}.",
             "Replace, convert or remove them.",
         )
-    return files
+    for name, reason in unreadable.items():
+        findings.skip(name, reason)
 
 
-def _keep_companions(
-    samples: list[Sample], listing: Listing, store: Store, findings: Findings
-) -> dict[str, File]:
-    """Keep the likes of a licence or a table of labels, which lie outside the class folders."""
+def _companions(samples: list[Sample], listing: Listing, findings: Findings) -> Listing:
+    """The likes of a licence or a table of labels, which lie outside the class folders."""
     picture_folders = {sample.path.rpartition("/")[0] for sample in samples}
-    files = {}
-    for name, path in listing.items():
-        if class_folders.is_picture(name):
-            continue
-        if name.rpartition("/")[0] in picture_folders:
-            findings.skip(name, "not a picture, by its name")
-        else:
-            files[name] = store.keep_file(path)
-    return files
+    others = {name: entry for name, entry in listing.items() if not class_folders.is_picture(name)}
+    for name in [name for name in others if name.rpartition("/")[0] in picture_folders]:
+        findings.skip(name, "not a picture, by its name")
+        del others[name]
+    return others
+
+
+def _grouped_by_path(samples: list[Sample], rule: str) -> list[Sample]:
+    advice = (
+        "Give a table's column, `folder`, or a regular expression for the part of each path that "
+        r"names the group, like patient\d+."
+    )
+    try:
+        pattern = re.compile(r"([^/]+)/[^/]+$" if rule == "folder" else rule, re.IGNORECASE)
+    except re.error as error:
+        raise BadInput(f"data.group = {rule} is no regular expression: {error}.", advice) from error
+    grouped = []
+    for sample in samples:
+        match = pattern.search(sample.path)
+        if not match or not (key := match[1 if pattern.groups else 0]):
+            raise BadInput(f"data.group = {rule} finds no group in {sample.path}.", advice)
+        grouped.append(sample._replace(group=key.casefold()))
+    return grouped
+
+
+def _look_at(samples: list[Sample], files: dict[str, File], intake: Intake) -> None:
+    seen = (intake.seen(files[sample.path]) for sample in samples)
+    sizes, looks = look_alikes.gathered((one for one in seen if one), len(samples))
+    for number, first in look_alikes.copies(sizes, looks).items():
+        intake.alike[samples[number].id] = files[samples[first].path].sha256
+    intake.report["sizes"] = {
+        "width": look_alikes.spread(sizes[:, 0]),
+        "height": look_alikes.spread(sizes[:, 1]),
+    }

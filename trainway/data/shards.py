@@ -25,10 +25,6 @@ INDEX = np.dtype(
 )
 
 
-def shard_name(number: int) -> str:
-    return f"{number:05}.bin"
-
-
 class Shards:
     """Memory-mapped, so ranks share one copy in the page cache."""
 
@@ -36,6 +32,7 @@ class Shards:
         self.folder = folder
         about = check_format(read_json(folder / "shards.json"), FORMAT, folder)
         self.classes: list[str] = about["classes"]
+        self.files: list[str] = about["files"]
         self.index = np.load(folder / "index.npy")
         self.labels = self.index["label"].astype(np.int64)
         self._maps: dict[int, np.ndarray] = {}
@@ -54,7 +51,7 @@ class Shards:
         shard, offset, length, shape = self.index[sample].item()[:4]
         if shard not in self._maps:
             # Copy-on-write, since torch wants arrays that it could write to.
-            self._maps[shard] = np.asarray(np.memmap(self.folder / shard_name(shard), mode="c"))
+            self._maps[shard] = np.asarray(np.memmap(self.folder / self.files[shard], mode="c"))
         content = self._maps[shard][offset : offset + length]
         return content.reshape(shape) if shape[0] else np.array(decode(content.tobytes()))
 

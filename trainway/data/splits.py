@@ -1,12 +1,20 @@
-"""Holding samples out of a source that has no split of its own."""
+"""Which split each file and sample is in."""
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
+from typing import TYPE_CHECKING
 
+from trainway.data.listing import is_about_the_data, split_named_in
 from trainway.data.manifest import Manifest, Sample
+from trainway.data.unions import Unions
+from trainway.errors import BadInput, suggest
+
+if TYPE_CHECKING:
+    from trainway.data.intake import Intake
 
 
 def draw(content: str) -> int:
@@ -14,36 +22,116 @@ def draw(content: str) -> int:
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
 
 
-def assign(manifest: Manifest, earlier: Iterable[Manifest], fraction: float) -> list[Sample]:
+def of_files(names: Iterable[str], suffixes: tuple[str, ...], intake: Intake) -> dict[str, str]:
+    """The split of each file of texts or rows that is used."""
+    names = list(names)
+    found: dict[str, str] = {}
+    for split, pattern in intake.data.splits.items():
+        matches = [name for name in names if name == pattern or fnmatch(name, pattern)]
+        if not matches or set(matches) & set(found):
+            problem = "a file of another split" if matches else "no file of the source"
+            raise BadInput(
+                f"data.splits.{split} = {pattern} matches {problem}.", suggest(pattern, names)
+            )
+        found |= dict.fromkeys(matches, str(split))
+    if found:
+        return dict(sorted(found.items()))
+    used = (name for name in names if name.lower().endswith(suffixes))
+    found = {name: split_named_in(name) for name in used if not is_about_the_data(name)}
+    if not found:
+        raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
+    if "train" not in found.values() and not intake.held_out:
+        stand_in = "val" if "val" in found.values() else "test"
+        moved = [name for name, split in found.items() if split == stand_in]
+        intake.findings.warnings.append(
+            f"The source has no training split, so it is {', '.join(moved[:5])}."
+        )
+        found |= dict.fromkeys(moved, "train")
+    return found
+
+
+def assign(
+    manifest: Manifest,
+    earlier: Iterable[Manifest],
+    fraction: float,
+    alike: Mapping[str, str] | None = None,
+) -> list[Sample]:
     """Put each sample in `train` or `val`.
 
     A sample keeps the side that it had in `earlier` versions, also when it was renamed, relabelled
     or edited: otherwise a champion would be scored on what it trained on. New samples fill each
-    class's quota in hash order, and identical ones stay together.
+    class's quota in hash order. Identical ones stay together, and so do those of one group, and
+    those that are `alike` with the content that it names.
     """
-    by_content: dict[str, str] = {}
+    samples, contents = manifest.samples, [manifest.content_of(s) for s in manifest.samples]
+    sides = _inherited(manifest, contents, earlier)
+    unions: Unions[str] = Unions()
+    for sample, content in zip(samples, contents, strict=True):
+        if sample.group:
+            unions.join(content, _key(sample.group))
+        if alike and sample.id in alike:
+            unions.join(content, alike[sample.id])
+    units: dict[str, list[int]] = {}
+    for number, content in enumerate(contents):
+        units.setdefault(unions.first(content), []).append(number)
+
+    sizes = Counter(sample.label for sample in samples)
+    room = {label: min(max(1, round(n * fraction)), n - 1) for label, n in sizes.items()}
+    spare = {label: n - 1 for label, n in sizes.items()}  # each class keeps one for training
+
+    def hold_out(numbers: list[int]) -> None:
+        for number in numbers:
+            sides[contents[number]] = "val"
+            room[samples[number].label] -= 1
+            spare[samples[number].label] -= 1
+
+    hold_out([n for n, content in enumerate(contents) if sides.get(content) == "val"])
+    free = []
+    for key, numbers in units.items():
+        known = {sides.get(own) for n in numbers for own in (contents[n], _key(samples[n].group))}
+        if known == {None}:
+            free.append(key)
+        elif "train" not in known:
+            hold_out([n for n in numbers if contents[n] not in sides])
+    free.sort(key=draw)
+    # Groups may all be larger than the quota. Then the first that can be spared goes.
+    for desperate in (False, True):
+        for key in free:
+            if desperate and spare != {label: n - 1 for label, n in sizes.items()}:
+                break
+            wanted = Counter(samples[n].label for n in units[key])
+            nearer = sum(abs(room[c] - n) - abs(room[c]) for c, n in wanted.items()) < 0
+            if (nearer or desperate) and all(n <= spare[c] for c, n in wanted.items()):
+                hold_out(units[key])
+    return [
+        sample._replace(split=sides.get(content, "train"))
+        for sample, content in zip(samples, contents, strict=True)
+    ]
+
+
+def _key(group: str) -> str:
+    return f" {group}"  # sorts before any digest, and so names its unit
+
+
+def _inherited(
+    manifest: Manifest, contents: list[str], earlier: Iterable[Manifest]
+) -> dict[str, str]:
+    """The sides of contents and groups."""
+    sides: dict[str, str] = {}
     by_id: dict[str, str] = {}
     for version in earlier:
+        # A row is known by its content, unless a change of columns has changed every row's.
+        reshaped = version.columns.get("features") != manifest.columns.get("features")
         for sample in version.samples:
             side = "train" if sample.split == "train" else "val"
-            by_content.setdefault(version.content_of(sample), side)
-            by_id[sample.id] = side
-    contents = [manifest.content_of(sample) for sample in manifest.samples]
-    members: dict[str, list[str]] = {}
+            sides.setdefault(version.content_of(sample), side)
+            if sample.group:
+                sides.setdefault(_key(sample.group), side)
+            if not sample.content or reshaped:
+                by_id[sample.id] = side
+            else:
+                by_id.pop(sample.id, None)
     for sample, content in zip(manifest.samples, contents, strict=True):
-        members.setdefault(content, []).append(sample.label)
-        if sample.id in by_id and not sample.content:
-            by_content.setdefault(content, by_id[sample.id])
-
-    sizes = Counter(sample.label for sample in manifest.samples)
-    room = {label: min(max(1, round(n * fraction)), n - 1) for label, n in sizes.items()}
-    for content in sorted(members, key=lambda key: (key not in by_content, draw(key))):
-        wanted = Counter(members[content])
-        fits = all(count <= room[label] for label, count in wanted.items())
-        if by_content.setdefault(content, "val" if fits else "train") == "val":
-            for label, count in wanted.items():
-                room[label] -= count
-    return [
-        sample._replace(split=by_content[content])
-        for sample, content in zip(manifest.samples, contents, strict=True)
-    ]
+        if sample.id in by_id:
+            sides.setdefault(content, by_id[sample.id])
+    return sides

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
+from trainway.data import inspecting
+from trainway.data.listing import Listing, entry_for
 from trainway.data.manifest import SPLITS, File, Findings, Manifest
 from trainway.errors import BadInput, suggest
 from trainway.files import (
@@ -20,10 +22,12 @@ from trainway.files import (
     read_json,
     scratch_beside,
     write_atomically,
+    write_json,
 )
 from trainway.home import Home
 
 FORMAT = 1
+CLEANING_LOCK = "cleaning"
 UNTOUCHED = 10**9  # the modification time of a copy that is as it was made
 
 
@@ -42,6 +46,7 @@ class Version(BaseModel):
     created: datetime
     skipped: list[dict[str, str]]
     warnings: list[str]
+    report: dict[str, Any] = {}
 
     @property
     def reported_split(self) -> str:
@@ -54,6 +59,7 @@ class Store:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.root = home / "datasets"
+        self.objects = str(self.root / "objects")
 
     def names(self) -> list[str]:
         return sorted({path.parent.name for path in self.root.glob("versions/*/*.json")})
@@ -77,6 +83,24 @@ class Store:
             raise BadInput(f"{name} has no version {number}.", f"It has {', '.join(versions)}.")
         return versions[number]
 
+    def digests_ever(self, name: str) -> list[str]:
+        """Oldest first, with the versions that were cleaned away: their sides still count."""
+        paths = (self.root / "versions" / name).glob("[0-9]*.*")
+        return [read_json(path)["digest"] for path in sorted(paths, key=lambda p: int(p.stem))]
+
+    def retire(self, version: Version) -> None:
+        path = self.root / "versions" / version.name / f"{version.version}.json"
+        path.rename(path.with_suffix(".cleaned"))
+
+    def is_whole(self, version: Version) -> bool:
+        if not (self.root / "versions" / version.name / f"{version.version}.json").exists():
+            return False
+        try:
+            self.require_unchanged(version.digest)
+        except BadInput:
+            return False
+        return True
+
     def manifest(self, digest: str) -> Manifest:
         return Manifest.from_json(read_json(self.root / "manifests" / f"{digest}.json"))
 
@@ -92,33 +116,57 @@ class Store:
 
     def has_bytes_of(self, digest: str) -> bool:
         """A version that was registered on a cluster has only its manifest here."""
-        return all(map(self._holds, self.manifest(digest).files.values()))
+        in_place = self._places(digest).exists()
+        return in_place or all(map(self._holds, self.manifest(digest).files.values()))
 
     def path_of(self, file: File) -> Path:
-        return self.root / "objects" / file.sha256[:2] / file.sha256
-
-    def keep_bytes(self, content: bytes) -> File:
-        file = File(hashlib.sha256(content).hexdigest(), len(content))
-        if not self._holds(file):
-            write_atomically(self.path_of(file), content, durable=False)
-        return file
-
-    def keep_file(self, path: Path) -> File:
-        """For files of any size. The copy is what is digested, in case the original changes."""
-        scratch = scratch_beside(self.root / "objects" / "incoming")
-        try:
-            shutil.copyfile(path, scratch)
-            file = File(file_digest(scratch), scratch.stat().st_size)
-            if not self._holds(file):
-                self.path_of(file).parent.mkdir(exist_ok=True)
-                scratch.replace(self.path_of(file))
-        finally:
-            scratch.unlink(missing_ok=True)
-        return file
+        return Path(inspecting.object_path(self.objects, file.sha256))
 
     def _holds(self, file: File) -> bool:
-        path = self.path_of(file)
-        return path.exists() and path.stat().st_size == file.size
+        return inspecting.holds(self.objects, *file)
+
+    def _places(self, digest: str) -> Path:
+        return self.root / "places" / f"{digest}.json"
+
+    def keep_places(self, manifest: Manifest, places: Listing) -> None:
+        """Note where the files of a version lie that has no copy of them."""
+        found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
+        write_json(self._places(manifest.digest), found)
+
+    def paths(self, digest: str) -> Callable[[str], Path]:
+        """From a file's name to where its bytes are. One that has changed in place is refused."""
+        files = self.manifest(digest).files
+        places = read_json(self._places(digest)) if self._places(digest).exists() else {}
+
+        def path(name: str) -> Path:
+            if not places or self._holds(files[name]):
+                return self.path_of(files[name])
+            place, stamp = places[name]
+            if os.path.isfile(place) and (
+                entry_for(place).stamp.hex() == stamp
+                or file_digest(Path(place)) == files[name].sha256
+            ):
+                return Path(place)
+            raise BadInput(
+                f"{place} has {'changed' if os.path.exists(place) else 'gone'} since it was "
+                "registered with data.copy=false.",
+                "Put it back, or register the source again to make a new version.",
+            )
+
+        return path
+
+    def require_unchanged(self, digest: str) -> None:
+        if self._places(digest).exists():
+            paths = self.paths(digest)
+            for name in self.manifest(digest).files:
+                paths(name)
+
+    def sheet(self, digest: str) -> Path:
+        """Only versions of pictures have one."""
+        return self.root / "sheets" / f"{digest}.jpg"
+
+    def keep_sheet(self, digest: str, content: bytes) -> None:
+        write_atomically(self.sheet(digest), content, durable=False)
 
     def publish(self, name: str, manifest: Manifest, source: str, findings: Findings) -> Version:
         """The version with this manifest, new if there is none. Hold the dataset's lock."""
@@ -143,23 +191,28 @@ class Store:
             created=datetime.now(timezone.utc),
             skipped=findings.skipped,
             warnings=findings.warnings,
+            report=findings.report,
         )
-        stored = json.dumps(manifest.to_json(), separators=(",", ":"))
-        write_atomically(self.root / "manifests" / f"{manifest.digest}.json", stored)
+        write_atomically(self.root / "manifests" / f"{manifest.digest}.json", manifest.text())
         path = self.root / "versions" / name / f"{version.version}.json"
         write_atomically(path, version.model_dump_json(indent=1))
         return version
 
     def original_layout(self, digest: str) -> Path:
         """A folder with the version's files under their own names. They are read-only copies,
-        and whatever a script has changed there all the same is put right."""
+        and whatever a script has changed there all the same is put right. Files that were
+        registered in place are links."""
         folder = self.home / "cache" / f"files-{digest[:32]}"
-        files = {folder / name: file for name, file in self.manifest(digest).files.items()}
+        names = {folder / name: name for name in self.manifest(digest).files}
+        files, paths = self.manifest(digest).files, self.paths(digest)
         with self.home.lock(folder.name):
-            for path in {path for path in folder.rglob("*") if not path.is_dir()} - set(files):
+            for path in {path for path in folder.rglob("*") if not path.is_dir()} - set(names):
                 path.unlink()
-            for path, file in files.items():
-                if not path.exists() or (path.stat().st_size, path.stat().st_mtime) != (
+            for path, name in names.items():
+                if not self._holds(file := files[name]):
+                    (link := scratch_beside(path)).symlink_to(paths(name))
+                    link.replace(path)
+                elif not path.exists() or (path.stat().st_size, path.stat().st_mtime) != (
                     file.size,
                     UNTOUCHED,
                 ):

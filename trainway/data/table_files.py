@@ -1,62 +1,176 @@
-"""Reading tables as people and spreadsheets save them."""
+"""Reading tables as people and spreadsheets save them, a row at a time. Every cell is text."""
 
 from __future__ import annotations
 
+import codecs
 import csv
+import gzip
 import io
 import json
-from collections.abc import Iterator
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 
 from trainway.errors import BadInput, suggest
-from trainway.spec.yaml_text import decode_text
 
-DELIMITED, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (*DELIMITED, *JSON_LINES, ".parquet")
+WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 SEPARATORS = ",;\t|"
 MOST_TITLE_ROWS = 20
+MOST_COLUMNS = 50_000
+MOST_LINE_CHARACTERS = 2**27
+
+Records = Iterator[tuple[int, list[str]]]  # each with its line
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
     name: str
-    columns: list[str]
-    rows: list[tuple[int, dict[str, str]]]  # each with its line
+    header: list[str]  # with any columns that have no name
+    records: Callable[[], Records]  # as they are, however many cells they have
+    separator: str = ""  # none where numbers are not written as people like
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for column in self.header if column]
+
+    @property
+    def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
+        return ((line, self.row_of(line, cells)) for line, cells in self.records())
+
+    def row_of(self, line: int, cells: list[str]) -> dict[str, str]:
+        if any(cell.strip() for cell in cells[len(self.header) :]):
+            raise BadInput(
+                f"{self.name}, line {line}, has {len(cells)} cells, but its header has "
+                f"{len(self.header)}.",
+                f"Put a value that holds {self.separator!r} in quotation marks.",
+            )
+        return dict(zip(self.header, cells + [""] * (len(self.header) - len(cells)), strict=False))
+
+    def has(self, wanted: str) -> bool:
+        return key_of(wanted) in map(key_of, self.columns)
 
     def column(self, wanted: str, setting: str) -> str:
         """The column of that name, in any letter case."""
         matches = [name for name in self.columns if name == wanted]
-        matches = matches or [name for name in self.columns if _key(name) == _key(wanted)]
+        matches = matches or [name for name in self.columns if key_of(name) == key_of(wanted)]
         if len(matches) != 1:
             found = "more than one column" if matches else "no column"
-            advice = f"Set {setting}. {suggest(wanted, self.columns)}"
+            advice = f"Set {setting}. " * bool(setting) + suggest(wanted, self.columns, most=30)
             raise BadInput(f"{self.name} has {found} called {wanted}.", advice)
         return matches[0]
 
 
-def _key(name: str) -> str:
-    return " ".join(name.casefold().split())
+def key_of(name: str) -> str:
+    spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("\ufeff", "")
+    return " ".join(spaced.casefold().split())
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
 
 
 def read_table(path: Path, name: str, known_column: str) -> Table:
-    """`known_column` tells the header from any title rows above it. Every cell is text."""
-    suffix = Path(name).suffix.lower()
-    if suffix in DELIMITED:
-        return _delimited(decode_text(path.read_bytes()), name, known_column)
-    records = list(_parquet(path, name) if suffix == ".parquet" else _json_lines(path, name))
-    columns = list(dict.fromkeys(key for _, record in records for key in record))
-    rows = [(n, {key: _text(record.get(key)) for key in columns}) for n, record in records]
-    return Table(name, columns, rows)
+    """`known_column` tells the header from any title rows above it."""
+    if name.lower().endswith(".parquet"):
+        header = open_parquet(path, name).schema_arrow.names
+        table = Table(name, header, partial(_parquet, path, name, header))
+    elif name.lower().endswith(JSON_LINES):
+        header = list({key: 0 for _, record in _json_lines(path, name) for key in record})
+        table = Table(name, header, lambda: _listed(_json_lines(path, name), header))
+    else:
+        table = _delimited(path, name, known_column)
+    if len(table.header) > MOST_COLUMNS:
+        raise BadInput(f"{name} is over the limit of {MOST_COLUMNS:,} columns.")
+    for column, count in Counter(table.columns).most_common(1):
+        if count > 1:
+            raise BadInput(f"{name} has more than one column called {column}.", "Rename one.")
+    return table
 
 
-def _text(value: object) -> str:
-    return (
-        "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
-    )
+def text_of(value: object) -> str:
+    if isinstance(value, list | dict | bool):
+        return json.dumps(value, default=str)
+    return "" if value is None else str(value)
+
+
+def _listed(records: Iterator[tuple[int, dict[str, Any]]], header: list[str]) -> Records:
+    return ((line, [text_of(record.get(key)) for key in header]) for line, record in records)
+
+
+def _parquet(path: Path, name: str, header: list[str]) -> Records:
+    return _listed(enumerate(parquet_rows(path, name, header), 1), header)
+
+
+def open_parquet(path: Path, name: str) -> Any:
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+
+
+def parquet_rows(
+    path: Path, name: str, columns: list[str], batch: int = 4096
+) -> Iterator[dict[str, Any]]:
+    import pyarrow
+
+    try:
+        for rows in open_parquet(path, name).iter_batches(batch, columns=columns):
+            yield from rows.to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+
+
+@contextmanager
+def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as file:
+            yield file  # type: ignore[misc]
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadInput(f"{name} is damaged or cut short: {error}.", "Copy it again.") from error
+
+
+def _encoding(path: Path, name: str) -> str:
+    """UTF-8, or what Windows writes instead."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with _bytes(path, name) as file:
+        block = file.read(2**20)
+        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        if block.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            raise BadInput(f"{name} is a workbook, and not text.", "Save it as CSV.")
+        if block[:200].count(0) > len(block[:200]) / 3:
+            return "utf-16-le" if block[0] else "utf-16-be"
+        try:
+            while block:
+                decoder.decode(block)
+                block = file.read(2**20)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return "utf-8-sig"
+
+
+def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:
+    with _bytes(path, name) as file, io.TextIOWrapper(file, encoding, "replace") as text:
+        while line := text.readline(MOST_LINE_CHARACTERS):
+            if len(line) == MOST_LINE_CHARACTERS:
+                raise BadInput(f"{name} has a line of over {MOST_LINE_CHARACTERS:,} characters.")
+            yield line.lstrip("\ufeff").rstrip("\x1a")  # joined files keep their marks
 
 
 def _json_lines(path: Path, name: str) -> Iterator[tuple[int, dict[str, object]]]:
-    for number, line in enumerate(io.StringIO(decode_text(path.read_bytes()), newline=None), 1):
+    for number, line in enumerate(_lines(path, name, _encoding(path, name)), 1):
         if not line.strip():
             continue
         try:
@@ -69,58 +183,49 @@ def _json_lines(path: Path, name: str) -> Iterator[tuple[int, dict[str, object]]
         yield number, record
 
 
-def _parquet(path: Path, name: str) -> Iterator[tuple[int, dict[str, object]]]:
-    import pyarrow.parquet
-
+def _records(lines: Iterator[str], name: str, separator: str, quoting: Any) -> Records:
+    csv.field_size_limit(MOST_LINE_CHARACTERS)
+    reader = csv.reader(
+        lines, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=True
+    )
     try:
-        return enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1)
-    except pyarrow.ArrowException as error:
-        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+        yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
+    except csv.Error as error:
+        cause = f"{name}, line {reader.line_num}: {error}."
+        raise BadInput(cause, "Check its quotation marks.") from error
 
 
-def _records(text: str, separator: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(2**27)
-    # Tab-separated corpora do not quote, and their texts may well start with a quotation mark.
-    ways: list[Any] = [csv.QUOTE_MINIMAL, csv.QUOTE_NONE]
-    for quoting in ways if separator == "\t" else ways[:1]:
-        lines = io.StringIO(text, newline=None)
-        reader = csv.reader(
-            lines, delimiter=separator, skipinitialspace=True, quoting=quoting, strict=True
-        )
-        try:
-            return iter(
-                [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
-            )
-        except csv.Error as error:
-            problem = f"{name}, line {reader.line_num}: {error}."
-    raise BadInput(problem, "Check its quotation marks.")
-
-
-def _delimited(text: str, name: str, known_column: str) -> Table:
-    top = [line for line in text[:1_000_000].splitlines()[:200] if line.strip()][:MOST_TITLE_ROWS]
-
-    def is_header(cells: list[str]) -> bool:
-        return _key(known_column) in map(_key, cells)
-
+def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
     splits = [
-        (separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True)))
+        (separator, next(csv.reader([line[: 2**21]], delimiter=separator, skipinitialspace=True)))
         for line in top
         for separator in SEPARATORS
     ]
-    headers = [split for split in splits if is_header(split[1])]
-    # A title may be the column's very name, so a line of several cells is preferred.
-    headers = [split for split in headers if len(split[1]) > 1] or headers
-    separator, cells = (headers or sorted(splits[:4], key=lambda s: -len(s[1])) or [(",", [])])[0]
-    records = _records(text, separator, name)
-    header = next((row for _, row in records if row == cells), cells)
-    columns = [cell.strip() for cell in header]
-    rows = []
-    for line, row in records:
-        if any(cell.strip() for cell in row[len(columns) :]):
-            raise BadInput(
-                f"{name}, line {line}, has {len(row)} cells, but its header has {len(columns)}.",
-                f"Put a text that holds {separator!r} in quotation marks.",
-            )
-        if row != header:  # repeated where files were joined
-            rows.append((line, dict.fromkeys(columns, "") | dict(zip(columns, row, strict=False))))
-    return Table(name, [column for column in columns if column], rows)
+    headers = [split for split in splits if key_of(known_column) in map(key_of, split[1])]
+    # A title may be the column's very name, so a line of several named cells is preferred.
+    headers = [split for split in headers if sum(map(bool, split[1])) > 1] or headers
+    widest = sorted(splits[: 3 * len(SEPARATORS)], key=lambda split: -sum(map(bool, split[1])))
+    return (headers or widest or [(",", [])])[0]
+
+
+def _delimited(path: Path, name: str, known_column: str) -> Table:
+    csv.field_size_limit(MOST_LINE_CHARACTERS)
+    lines = partial(_lines, path, name, _encoding(path, name))
+    top = [line.rstrip("\n") for line in islice(filter(str.strip, lines()), MOST_TITLE_ROWS)]
+    separator, cells = _header_in(top, known_column)
+    quoting: Any = csv.QUOTE_MINIMAL
+    if separator == "\t":
+        # Tab-separated corpora do not quote, and their texts may well start with a quotation mark.
+        try:
+            sum(1 for _ in _records(lines(), name, separator, quoting))
+        except BadInput:
+            quoting = csv.QUOTE_NONE
+
+    def records() -> Records:
+        found = _records(lines(), name, separator, quoting)
+        for _, row in found:
+            if row == cells:
+                break
+        return (record for record in found if record[1] != cells)  # where files were joined
+
+    return Table(name, [cell.strip() for cell in cells], records, separator)

@@ -5,43 +5,39 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from trainway.data import table_files
-from trainway.data.listing import Listing, split_named_in, unwrapped
-from trainway.data.manifest import FORMAT, Findings, Manifest, Sample, classes_of
-from trainway.data.splits import draw
+from trainway.data import cells, table_files
+from trainway.data.intake import Intake
+from trainway.data.listing import Listing, is_about_the_data, unwrapped
+from trainway.data.manifest import FORMAT, Manifest, Sample, classes_of
+from trainway.data.splits import draw, of_files
 from trainway.data.store import Store
-from trainway.errors import BadInput, suggest
+from trainway.errors import BadInput
 from trainway.files import building, digest_of, write_json
-from trainway.progress import Progress
-from trainway.spec.model import Data
 from trainway.spec.yaml_text import decode_text
 
 PLAIN = (".txt", ".text", ".raw", ".tokens", ".md")
-ABOUT_THE_DATA = ("readme", "license", "licence")
 MAX_FILE_BYTES = 2 * 2**30
 
 Document = tuple[int, str, str]  # its row, text and label
 
 
 def is_text(name: str) -> bool:
-    path = PurePosixPath(name.lower())
-    return path.suffix in (*PLAIN, *table_files.SUFFIXES) and path.stem not in ABOUT_THE_DATA
+    return name.lower().endswith((*PLAIN, *table_files.SUFFIXES)) and not is_about_the_data(name)
 
 
 def documents(path: Path, name: str, columns: dict[str, str]) -> Iterator[Document]:
     """A table's rows; or a plain file's paragraphs, or lines if it has none, which join to the file."""
+    if table_files.is_table(name):
+        yield from _rows(path, name, columns)
+        return
     if path.stat().st_size > MAX_FILE_BYTES:
         raise BadInput(
             f"{name} is over the limit of 2 GiB for a text file.", "Split it into several."
         )
-    if name.lower().endswith(table_files.SUFFIXES):
-        yield from _rows(path, name, columns)
-        return
     text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes()))
     if "\0" in text:
         raise BadInput(f"{name} holds NUL bytes, so it is not text.", "Save it as UTF-8.")
@@ -68,52 +64,37 @@ def _rows(path: Path, name: str, columns: dict[str, str]) -> Iterator[Document]:
         yield (line, row[text].strip(), row[label].strip()) if label else (line, row[text], "")
 
 
-def ingest(
-    listing: Listing, data: Data, store: Store, findings: Findings, progress: Progress
-) -> Manifest:
-    listing = unwrapped(listing)
+def ingest(listing: Listing, intake: Intake) -> Manifest:
+    listing, data = unwrapped(listing), intake.data
     columns = {key: value for key in ("text", "label") if (value := getattr(data, key))}
-    splits = _splits(listing, data, findings)
-    files, samples = {}, []
+    suffixes = table_files.SUFFIXES if data.label else (*PLAIN, *table_files.SUFFIXES)
+    splits = of_files(listing, suffixes, intake)
+    files, samples = intake.keep({name: listing[name] for name in splits}), []
     for done, (name, split) in enumerate(splits.items()):
-        progress("Reading texts", done, len(splits))
-        files[name] = store.keep_file(listing[name])
-        for row, text, label in documents(store.path_of(files[name]), name, columns):
+        intake.progress("Reading texts", done, len(splits))
+        path = intake.path(name, files[name])
+        groups = _groups(path, name, data.group)
+        for row, text, label in documents(path, name, columns):
             if data.label and not (text and label):
-                findings.skip(f"{name}#{row}", f"it has no {'label' if text else 'text'}")
+                intake.findings.skip(f"{name}#{row}", f"it has no {'label' if text else 'text'}")
             elif text.strip():
                 content = hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:32]
-                samples.append(Sample(name, row, label, split, content))
-    if not any(sample.split == "train" for sample in samples):
+                samples.append(Sample(name, row, label, split, content, groups(row)))
+    if not any(sample.split == "train" or intake.held_out for sample in samples):
         raise BadInput("The source holds no text to train on.")
-    return Manifest("text", files, samples, classes_of(samples) if data.label else [], columns)
+    classes = classes_of(samples, "", intake.held_out) if data.label else []
+    return Manifest("text", files, samples, classes, columns)
 
 
-def _splits(listing: Listing, data: Data, findings: Findings) -> dict[str, str]:
-    """The split of each file that is used."""
-    if data.splits:
-        found: dict[str, str] = {}
-        for split, pattern in data.splits.items():
-            matches = [name for name in listing if name == pattern or fnmatch(name, pattern)]
-            if not matches or set(matches) & set(found):
-                problem = "a file of another split" if matches else "no file of the source"
-                raise BadInput(
-                    f"data.splits.{split} = {pattern} matches {problem}.", suggest(pattern, listing)
-                )
-            found |= dict.fromkeys(matches, split)
-        return dict(sorted(found.items()))
-    suffixes = table_files.SUFFIXES if data.label else (*PLAIN, *table_files.SUFFIXES)
-    found = {n: split_named_in(n) for n in listing if is_text(n) and n.lower().endswith(suffixes)}
-    if not found:
-        raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
-    if "train" not in found.values():
-        stand_in = "val" if "val" in found.values() else "test"
-        names = [name for name, split in found.items() if split == stand_in]
-        findings.warnings.append(
-            f"The source has no training split, so it is {', '.join(names[:5])}."
-        )
-        found |= dict.fromkeys(names, "train")
-    return found
+def _groups(path: Path, name: str, by: str | None) -> Callable[[int], str]:
+    """A row's group is in a column; a paragraph's is its file."""
+    if not by or by == "file":
+        return lambda row: name if by else ""
+    if not table_files.is_table(name):
+        raise BadInput(f"{name} has no column {by}.", "For plain text, data.group can be `file`.")
+    table = table_files.read_table(path, name, by)
+    column = table.column(by, "data.group")
+    return {line: cells.group_in(row, column, table, line) for line, row in table.rows}.__getitem__
 
 
 def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
@@ -121,19 +102,19 @@ def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
     folder = store.home / "cache" / f"texts-{digest_of([FORMAT, digest, splits])[:32]}"
     if folder.exists():
         return folder
-    manifest = store.manifest(digest)
+    manifest, paths = store.manifest(digest), store.paths(digest)
     wanted = {(s.path, s.row): s for s in manifest.samples if s.split in splits}
     with building(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         write_json(scratch / "texts.json", {"format": FORMAT, "classes": manifest.classes})
         for name in dict.fromkeys(path for path, _ in wanted):
-            whole = name.lower().endswith(
-                table_files.SUFFIXES
-            )  # a row, unlike a paragraph, ends there
-            for row, text, label in documents(
-                store.path_of(manifest.files[name]), name, manifest.columns
-            ):
+            whole = table_files.is_table(name)  # a row, unlike a paragraph, ends there
+            for row, text, label in documents(paths(name), name, manifest.columns):
                 if sample := wanted.get((name, row)):
-                    about = {"id": sample.id, "split": sample.split, "draw": draw(sample.content)}
+                    about = {
+                        "id": sample.id,
+                        "split": sample.split,
+                        "draw": draw(sample.group or sample.content),
+                    }
                     lines.write(
                         json.dumps(about | {"text": text, "label": label, "whole": whole}) + "\n"
                     )

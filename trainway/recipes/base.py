@@ -32,8 +32,11 @@ class Champion:
 
 class Recipe(Protocol):
     data_kind: str  # how its source is registered
-    needs: tuple[str, ...]  # packages that a built environment gets
+    refused_targets: tuple[str, ...]
     ranks_on_cpu: bool  # whether `auto` may mean several ranks without an accelerator
+
+    def needs(self, spec: Spec) -> tuple[str, ...]:
+        """The packages that a built environment gets."""
 
     def mistakes(self, spec: Spec, home: Home) -> Iterable[Mistake]: ...
 
@@ -50,6 +53,3 @@ class Recipe(Protocol):
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
         """Write the run's model as an MLflow model, and return its weights' digest; or none."""
-
-    def inputs_in(self, given: str, column: str | None) -> list[str]:
-        """What a model is to predict on, given an argument and, for a table, its column."""

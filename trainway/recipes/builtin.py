@@ -17,7 +17,7 @@ from trainway.errors import BadInput, TrainwayError, suggest
 from trainway.files import building, digest_of
 from trainway.home import Home
 from trainway.metrics import Row
-from trainway.runs.jobs import carry_out, folder_of, new_job
+from trainway.runs.jobs import carry_out, folder_of, new_job, one_process_a_node
 from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.runtime import brisk
@@ -25,8 +25,12 @@ from trainway.runtime.job import Job
 from trainway.spec.mistakes import Mistake
 from trainway.spec.model import Data, Spec
 from trainway.targets.base import Target
+from trainway.workers import DASK_NEEDS
 
 LABELS = {"label": "string", "probability": "double"}
+NEEDS = ("safetensors", "numpy", "pydantic", *DASK_NEEDS)
+TABLES_ONLY = ("data.task", "data.columns", "data.decimal", "data.dates", "train.folds")
+UNBOUNDED = ("loss", "perplexity", "rmse", "mae")
 STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
 
 
@@ -38,7 +42,7 @@ def mistakes(spec: Spec, known_metrics: Sequence[str]) -> Iterator[Mistake]:
     if gate.metric not in known_metrics:
         advice = suggest(gate.metric, known_metrics)
         yield Mistake("gate.metric", gate.metric, f"not a metric of this recipe. {advice}")
-    elif gate.metric not in ("loss", "perplexity") and (gate.min or 0) > 1:
+    elif gate.metric not in UNBOUNDED and (gate.min or 0) > 1:
         yield Mistake("gate.min", gate.min, f"this metric {scale}")
     if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
         yield Mistake("train.early_stopping.target", stopping.target, f"accuracy {scale}")
@@ -115,11 +119,17 @@ def ask_in_environment(run: Run, module: str, request: dict[str, Any], label: st
 
 
 def trained_package(run: Run) -> str:
+    if registered := run.read().inputs.get("model"):
+        return run.target.put(run.home / registered)
     return f"{folder_of(run.target, run.id, 'train')}/output/model"
 
 
 def score(
-    run: Run, data: Path, ids: list[str] | None, others: dict[str, Path]
+    run: Run,
+    data: Path,
+    ids: list[str] | None,
+    others: dict[str, Path],
+    report: Path,
 ) -> dict[str, list[Row]]:
     """A row for each of `ids`, in order, from the `challenger` and from the `others` by role.
 
@@ -138,10 +148,14 @@ def score(
         program=brisk.command(record.environment["python"], "training.evaluate"),
         settings={"recipe": run.spec.recipe, "models": models, "data": target.put(data)},
     )
+    ranks = job.topology.ranks
+    job = one_process_a_node(job) if job.topology.device == "cpu" else job
     carry_out(run, job, lambda *_: run.progress("Evaluating", 0, None))
+    for name in target.sizes(f"{job.folder}/output", r"explanation\.json$"):
+        target.fetch(f"{job.folder}/output/{name}", report / name)
     scored = {}
     for role in models:
-        parts = (f"{job.folder}/output/{role}-{rank}.jsonl" for rank in range(job.topology.ranks))
+        parts = (f"{job.folder}/output/{role}-{rank}.jsonl" for rank in range(ranks))
         rows = [json.loads(line) for part in parts for line in target.read(part).splitlines()]
         expected: Sequence[object] = ids or range(max(row["of"] for row in rows))
         if Counter(row["id"] for row in rows) != Counter(expected):
@@ -153,6 +167,13 @@ def score(
     return scored
 
 
+def fetched_package(run: Run, beside: Path) -> Path:
+    package = beside.parent / "fetched" / "model"
+    with building(package) as scratch:
+        run.target.fetch(trained_package(run), scratch)
+    return package
+
+
 def export(
     run: Run,
     into: Path,
@@ -160,8 +181,6 @@ def export(
     outputs: packages.Columns,
     lineage: dict[str, Any],
 ) -> str:
-    package = into.parent / "fetched" / "model"
-    with building(package) as scratch:
-        run.target.fetch(trained_package(run), scratch)
+    package = fetched_package(run, into)
     packages.save_for_mlflow(package, into, inputs, outputs, lineage)
     return packages.weights_sha256(*package.glob("*.safetensors"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ from trainway.data.store import Store, Version
 from trainway.errors import BadInput
 from trainway.runs.run import Run
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
+from trainway.worker_plans import plan_for
+from trainway.workers import Plan
 
 MODULE = "trainway.data.chores"
 
@@ -20,20 +24,21 @@ def register_for(run: Run, kind: str) -> Version:
     data = run.spec.data
     assert data
     name, source = data.name or run.spec.name, str(data.source)
+    held_out = run.read().flow == "evaluate"
     if AZURE_ASSET.fullmatch(source):
         run.progress(f"Downloading {source}", 0, None)
         data = data.model_copy(update={"source": str(run.target.local_copy(source))})
     if not source.startswith(ON_TARGET):
-        return register(run.home, name, data, kind, run.progress)
+        return register(run.home, name, data, kind, run.progress, held_out=held_out)
     there = data.model_copy(update={"source": source.removeprefix(ON_TARGET)})
     if run.target.is_this_machine:
-        return register(run.home, name, there, kind, run.progress)
-    found = _there(run, "register", name, there.model_dump(), kind)
-    findings = Findings(found["skipped"], found["warnings"])
+        return register(run.home, name, there, kind, run.progress, held_out=held_out)
+    found = _there(run, "register", name, there.model_dump(), kind, held_out)
+    store, manifest = Store(run.home), Manifest.from_json(found["manifest"])
+    if found["sheet"]:
+        store.keep_sheet(manifest.digest, base64.b64decode(found["sheet"]))
     with run.home.lock(f"dataset-{name}"):
-        return Store(run.home).publish(
-            name, Manifest.from_json(found["manifest"]), source, findings
-        )
+        return store.publish(name, manifest, source, Findings(**found["findings"]))
 
 
 def dataset_of(run: Run) -> Version:
@@ -62,7 +67,7 @@ def chore(run: Run, name: str, *arguments: Any) -> Any:
     """The result of a method of `Chores`."""
     if is_on_target(run):
         return _there(run, name, *arguments)
-    return getattr(Chores(run.home, run.progress), name)(*arguments)
+    return getattr(Chores(run.home, run.progress, _plan(run, False)), name)(*arguments)
 
 
 def folder(run: Run, name: str, *arguments: Any) -> Path:
@@ -70,8 +75,16 @@ def folder(run: Run, name: str, *arguments: Any) -> Path:
     return run.home / chore(run, name, dataset_of(run).digest, *arguments)
 
 
+def _plan(run: Run, on_login_node: bool) -> Plan:
+    assert run.spec.data
+    return plan_for(run.home, run.spec.data.dask, run.spec.data.workers, on_login_node)
+
+
 def _there(run: Run, name: str, *arguments: Any) -> Any:
-    request = {"home": run.target.path(""), "chore": name, "arguments": arguments}
+    plan = asdict(_plan(run, True)) | {
+        "library": run.target.put(run.home / "code" / run.read().library)
+    }
+    request = {"home": run.target.path(""), "chore": name, "arguments": arguments, "plan": plan}
     environment = run.read().environment
     assert environment
     return run.target.ask(

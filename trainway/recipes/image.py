@@ -12,25 +12,22 @@ from typing import Any
 
 from trainway import metrics, snapshots
 from trainway.ask import ask
-from trainway.data import class_folders
 from trainway.data.archives import is_archive
-from trainway.data.listing import list_files
-from trainway.data.manifest import Findings
-from trainway.errors import BadInput, suggest
+from trainway.data.table_files import is_table
+from trainway.errors import suggest
 from trainway.files import file_digest, read_json, write_json
 from trainway.home import Home
 from trainway.recipes import builtin, data_access
 from trainway.recipes.base import Champion, Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
-from trainway.spec.mistakes import Mistake, missing
+from trainway.spec.mistakes import Mistake
 from trainway.spec.model import Model, Spec
 from trainway.tables import to_csv
 
 # Shards keep this many times the model's input, so that a crop of half the area needs no enlarging.
 SHARD_SCALE = 1.43
 TEXTS_ONLY = (
-    "data.label",
     "data.text",
     "data.splits",
     "model.tokenizer",
@@ -41,25 +38,22 @@ TEXTS_ONLY = (
 
 class ImageRecipe:
     data_kind = "images"
-    needs: tuple[str, ...] = (
-        "torch",
-        "torchvision",
-        "timm",
-        "safetensors",
-        "numpy",
-        "pillow",
-        "pydantic",
-    )
+    refused_targets: tuple[str, ...] = ()
     ranks_on_cpu = True
     training_job = staticmethod(builtin.training_job)
 
+    def needs(self, spec: Spec) -> tuple[str, ...]:
+        return "torch", "torchvision", "timm", "pillow", *builtin.NEEDS
+
     def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
         yield from builtin.mistakes(spec, metrics.CLASSIFICATION)
-        yield from builtin.without_effect(spec, TEXTS_ONLY)
+        yield from builtin.without_effect(spec, TEXTS_ONLY + builtin.TABLES_ONLY)
         source = Path(str(spec.data and spec.data.source))
-        if os.path.isfile(source) and not is_archive(source):
+        if os.path.isfile(source) and not is_archive(source) and not is_table(source.name):
             yield Mistake(
-                "data.source", str(source), "give a folder of pictures, or an archive of one."
+                "data.source",
+                str(source),
+                "give a folder of pictures, an archive of one, or a table of them.",
             )
         yield from _model_mistakes(spec, home)
 
@@ -75,7 +69,8 @@ class ImageRecipe:
             inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
         splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
-        return inputs | {"train": data_access.folder(run, "pack_pictures", splits, side)}
+        form = spec.data.shards if spec.data else "auto"
+        return inputs | {"train": data_access.folder(run, "pack_pictures", splits, side, form)}
 
     def evaluate(
         self, run: Run, champion: Champion | None, report: Path
@@ -88,7 +83,9 @@ class ImageRecipe:
             data_access.folder(run, "pack_pictures", [split], None),
             data_access.ids_in(run, split),
         )
-        scored = builtin.score(run, shards, ids, {"champion": champion.package} if champion else {})
+        scored = builtin.score(
+            run, shards, ids, {"champion": champion.package} if champion else {}, report
+        )
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
         figures.confusion_matrix(rows, dataset.classes, report / "confusion-matrix.png")
@@ -106,17 +103,6 @@ class ImageRecipe:
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
         return builtin.export(run, into, {"image": "binary"}, builtin.LABELS, lineage)
-
-    def inputs_in(self, given: str, column: str | None) -> list[str]:
-        if problem := missing(os.path.abspath(given)):
-            raise BadInput(f"{given}: {problem}")
-        if not os.path.isdir(given):
-            return [given]
-        files = list_files(Path(given), Findings())
-        found = [str(file) for name, file in files.items() if class_folders.is_picture(name)]
-        if not found:
-            raise BadInput(f"{given} holds no pictures.")
-        return found
 
 
 def _model_mistakes(spec: Spec, home: Home) -> Iterator[Mistake]:

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trainway import metrics
-from trainway.data import table_files, texts
-from trainway.data.listing import list_files
+from trainway.data.listing import fingerprint, list_files
 from trainway.data.manifest import Findings
-from trainway.data.sources import Source
 from trainway.errors import BadInput
 from trainway.extras import install_command
 from trainway.files import read_json
@@ -24,20 +22,29 @@ from trainway.recipes.base import Champion, Scores
 from trainway.runs.run import Run
 from trainway.spec.mistakes import Mistake
 from trainway.spec.model import Spec
-from trainway.spec.yaml_text import decode_text
 from trainway.tables import to_csv
 
 PREPARE = "training.language.prepare"
 GENERATION = ("perplexity", "loss", "accuracy")
-IMAGES_ONLY = ("model.weights", "model.code", "train.image_size", "train.augment", "train.mixup")
+IMAGES_ONLY = (
+    "model.weights",
+    "model.code",
+    "train.image_size",
+    "train.augment",
+    "train.mixup",
+    "data.shards",
+)
 CLASSIFIERS_ONLY = ("model.freeze_backbone", "train.class_weights", "train.label_smoothing")
 
 
 class LanguageRecipe:
     data_kind = "text"
-    needs: tuple[str, ...] = ("torch", "transformers", "safetensors", "numpy", "pydantic")
+    refused_targets: tuple[str, ...] = ()
     ranks_on_cpu = True
     training_job = staticmethod(builtin.training_job)
+
+    def needs(self, spec: Spec) -> tuple[str, ...]:
+        return "torch", "transformers", *builtin.NEEDS
 
     def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
         if not spec.environment.is_own and not find_spec("transformers"):
@@ -47,7 +54,7 @@ class LanguageRecipe:
         classifies = bool(spec.data and spec.data.label)
         yield from builtin.mistakes(spec, metrics.CLASSIFICATION if classifies else GENERATION)
         yield from builtin.without_effect(
-            spec, IMAGES_ONLY + (() if classifies else CLASSIFIERS_ONLY)
+            spec, IMAGES_ONLY + builtin.TABLES_ONLY + (() if classifies else CLASSIFIERS_ONLY)
         )
 
     def prepare(self, run: Run) -> dict[str, Path]:
@@ -61,7 +68,7 @@ class LanguageRecipe:
             for name in (spec.model.name, spec.model.tokenizer)
             if name and os.path.isabs(name)
         ]
-        local = [Source(list_files(folder, Findings())).fingerprint() for folder in folders]
+        local = [fingerprint(list_files(folder, Findings())) for folder in folders]
         model = {
             "step": "start",
             "settings": spec.model.model_dump(mode="json"),
@@ -95,7 +102,7 @@ class LanguageRecipe:
         ):
             others["champion"] = champion.package
         data = data_access.folder(run, "pack_texts", [split])
-        scored = builtin.score(run, data, ids if dataset.classes else None, others)
+        scored = builtin.score(run, data, ids if dataset.classes else None, others, report)
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
         if dataset.classes:
@@ -117,27 +124,6 @@ class LanguageRecipe:
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
         outputs = builtin.LABELS if data_access.dataset_of(run).classes else {"text": "string"}
         return builtin.export(run, into, {"text": "string"}, outputs, lineage)
-
-    def inputs_in(self, given: str, column: str | None) -> list[str]:
-        """A file's lines or rows; anything else is itself the text."""
-        if not os.path.isfile(given):
-            if os.path.isdir(given) or (texts.is_text(given) and " " not in given):
-                raise BadInput(f"{given} is not a file.", "Give a text, or a file of them.")
-            return [given]
-        if given.lower().endswith(table_files.SUFFIXES):
-            found = [
-                text
-                for _, text, _ in texts.documents(
-                    Path(given), given, {"text": column} if column else {}
-                )
-            ]
-        else:
-            found = [
-                line for line in decode_text(Path(given).read_bytes()).splitlines() if line.strip()
-            ]
-        if not found:
-            raise BadInput(f"{given} holds no text.")
-        return found
 
 
 def _perplexity(rows: list[Row], tokens: int) -> Scores:

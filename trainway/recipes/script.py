@@ -30,8 +30,11 @@ RESERVED = ("data", "output", "model")
 
 class ScriptRecipe:
     data_kind = "files"
-    needs: tuple[str, ...] = ()
+    refused_targets: tuple[str, ...] = ()
     ranks_on_cpu = False  # a script that knows nothing of ranks would only run twice
+
+    def needs(self, spec: Spec) -> tuple[str, ...]:
+        return ()
 
     def mistakes(self, spec: Spec, home: Home) -> Iterator[Mistake]:
         script = spec.script
@@ -57,7 +60,18 @@ class ScriptRecipe:
             yield from (Mistake(f"script.{key}", line, problem) for problem in found)
         advice = "A script gets its settings through script.params."
         yield from builtin.without_effect(
-            spec, ("model", "train", "data.label", "data.text", "data.splits"), advice
+            spec,
+            (
+                "model",
+                "train",
+                "data.label",
+                "data.text",
+                "data.splits",
+                "data.group",
+                "data.shards",
+                *builtin.TABLES_ONLY,
+            ),
+            advice,
         )
 
     def prepare(self, run: Run) -> dict[str, Path]:
@@ -105,6 +119,10 @@ class ScriptRecipe:
         self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
         assert run.spec.script
+        if (record := run.read()).uses:
+            data = data_access.folder(run, "lay_out").relative_to(run.home.root)
+            run.update(inputs=record.inputs | {"data": str(data)})
+            return _evaluated(run, run.home / record.inputs["model"], report)[0], None
         tracking = Tracking(run)
         tracking.patiently(tracking.reopen)  # a script's `end_run` has marked it as finished
         logged = tracking.patiently(lambda: tracking.client.get_run(tracking.run_id)).data.metrics
@@ -136,12 +154,6 @@ class ScriptRecipe:
             return None
         script_model.save_for_mlflow(model, into, lineage)
         return script_model.digest(run, model)
-
-    def inputs_in(self, given: str, column: str | None) -> list[str]:
-        raise BadInput(
-            "Only its own code knows how to run a script's model.",
-            "Get its files with mlflow.artifacts.download_artifacts('models:/NAME@champion').",
-        )
 
 
 def _job(

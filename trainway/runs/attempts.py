@@ -75,7 +75,7 @@ def truth_about(run: Run) -> Record:
     """The record. If nothing is driving the run, what its job has done since is filled in."""
     record = run.current()
     entry = record.jobs.get("train")
-    if record.status != "interrupted" or record.stages["training"].state != "running" or not entry:
+    if record.status != "interrupted" or not entry or record.stages["training"].state != "running":
         return record
     status = run.target.status(entry.folder, entry.id or "")
     files, tally = JobFiles(run.target, entry.folder), Tally()

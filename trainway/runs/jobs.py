@@ -63,7 +63,25 @@ def new_job(home: Home, record: Record, target: Target, name: str, **fields: Any
         "max_restarts": compute.max_restarts,
         "hang_seconds": compute.hang_timeout and seconds_in(compute.hang_timeout),
     }
-    return Job(**defaults | fields)
+    job = Job(**defaults | fields)
+    # torchrun takes seconds to start, and has nothing to do for one rank on this machine.
+    plain = not (compute.launcher_args or compute.rendezvous_endpoint)
+    needless = job.launcher == "torchrun" and job.topology.ranks == 1 and plain
+    return replace(job, launcher="none") if needless and target.is_this_machine else job
+
+
+def one_process_a_node(job: Job) -> Job:
+    """For a program that needs no launcher, and starts its `workers` itself."""
+    shape = job.topology
+    count = shape.processes_per_node
+    return replace(
+        job,
+        launcher="none",
+        launcher_args=[],
+        topology=replace(shape, processes_per_node=1, threads=shape.threads * count),
+        options=job.options | {"gpus": count * (shape.device != "cpu")},
+        settings=job.settings | {"workers": count},
+    )
 
 
 Watcher = Callable[[JobFiles, list[Event], JobStatus], None]

@@ -46,6 +46,9 @@ class Record(BaseModel):
     format: int = FORMAT
     run_id: str
     created: float
+    flow: str = "train"
+    request: dict[str, Any] = {}  # the flow's parameters, where a spec does not say it all
+    uses: dict[str, str] | None = None  # the registered model, in a flow that trains none
     status: Status = "pending"
     exit_status: int | None = None
     error: dict[str, Any] | None = None
@@ -72,6 +75,8 @@ class Record(BaseModel):
     gate: dict[str, Any] | None = None
     model: dict[str, Any] | None = None
     earlier_models: list[dict[str, Any]] = []  # registered before the run was extended
+    predictions: dict[str, Any] | None = None
+    cleaned: bool = False  # its checkpoints have been freed
 
     node_hours: dict[str, float] = {}  # by job and attempt
     cost: dict[str, float | None] | None = None
@@ -85,6 +90,7 @@ class Record(BaseModel):
         private = {
             "format",
             "spec",
+            "request",
             "profile",
             "library",
             "owner",

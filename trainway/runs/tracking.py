@@ -52,7 +52,7 @@ class Tracking:
             experiment = mlflow_store.experiment(run.home, self.uri, spec.experiment or spec.name)
             if not self.run_id:
                 earlier = self.client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run.id}'")
-                tags = spec.tags | {RUN_TAG: run.id}
+                tags = spec.tags | {RUN_TAG: run.id, "trainway.flow": run.read().flow}
                 made = (
                     earlier[0]
                     if earlier
@@ -71,7 +71,8 @@ class Tracking:
             }
         )
         run.say(f"MLflow: {link}" + ("" if base else " (served by `trainway up`)"))
-        unused = ("model.", "train.") if spec.script else ("script",)
+        unused: tuple[str, ...] = ("model.", "train.") if spec.script else ("script",)
+        unused += ("train.",) if run.read().uses else ()
         prefix = "spec." if spec.script else ""  # a script may log a `name` of its own
         self.params({prefix + k: v for k, v in spec.flat().items() if not k.startswith(unused)})
 

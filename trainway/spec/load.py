@@ -15,7 +15,7 @@ from trainway.home import starting_folder
 from trainway.spec import yaml_text
 from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, IMPORT_PATH, URL, to_name
 from trainway.spec.mistakes import Mistake, Mistakes, explain
-from trainway.spec.model import Spec
+from trainway.spec.model import Data, Spec
 
 PRESETS = Path(__file__).parents[2] / "deployments"
 PATH_KEYS = (
@@ -30,6 +30,7 @@ PATH_KEYS = (
 )
 # These name something on a hub, unless there is such a folder.
 FOLDER_OR_NAME_KEYS = ("model.name", "model.tokenizer")
+PROFILE_KEYS = ("compute.target", "data.dask")
 SECTIONS = ("model", "train", "compute", "environment", "gate", "env", "tags")
 OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
@@ -61,7 +62,7 @@ def load_spec(
     """
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
-    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, "compute.target"):
+    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS):
         if (value := get(tree, key)) is not None:
             put(tree, key, located(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
@@ -82,6 +83,22 @@ def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check) ->
     return _validate(tree, origin, list(_override(tree, overrides)), check)
 
 
+def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
+    """A spec's `data` on its own. Values of None are left out, and overrides may omit `data.`."""
+    values = {key: value for key, value in given.items() if value is not None}
+    tree = {"data": located("data", values, starting_folder())}
+    mistakes = list(_override(tree, [f"data.{one.removeprefix('data.')}" for one in overrides]))
+    if DATASET_VERSION.fullmatch(source := str(tree["data"].get("source"))):
+        raise BadInput(f"{source} is registered already.", "Use it as a spec's data.source.")
+    try:
+        data = Data.model_validate(tree["data"])
+    except ValidationError as error:
+        mistakes += explain(error, Data)
+    if mistakes:
+        raise Mistakes("The command", mistakes)
+    return data
+
+
 def _recipe_defaults(tree: Tree, path: Path) -> Tree:
     if tree.get("recipe") == "language":
         model = {"model.name": "openai-community/gpt2", "model.pretrained": True}
@@ -93,6 +110,8 @@ def _recipe_defaults(tree: Tree, path: Path) -> Tree:
             | batch
             | ({} if get(tree, "data.label") else {"gate.metric": "perplexity"})
         )
+    if tree.get("recipe") == "tabular":
+        return {"model.name": "boosting", "gate.metric": "auto", "compute.device": "cpu"}
     folder = starting_folder() if path.parent == PRESETS else path.parent
     return {"script.code": str(folder)} if tree.get("script") else {}
 
@@ -175,7 +194,7 @@ def located(key: str, value: Any, base: Path) -> Any:
         folder = absolute(value, base)
         marks = ("config.json", "tokenizer_config.json", "tokenizer.json")
         return str(folder) if any(os.path.isfile(folder / mark) for mark in marks) else value
-    if key in PATH_KEYS or (key == "compute.target" and is_profile_file(value)):
+    if key in PATH_KEYS or (key in PROFILE_KEYS and is_profile_file(value) and "://" not in value):
         return str(absolute(value, base))
     return value
 
@@ -196,7 +215,7 @@ def _holds_module(folder: Path, import_path: str) -> bool:
 
 
 def _split(key: str) -> list[str]:
-    if key.startswith("script.params."):
+    if key.startswith(("script.params.", "data.columns.")):
         return key.split(".", 2)
     return key.split(".", 1 if key.partition(".")[0] in OPEN_SECTIONS else yaml_text.MAX_DEPTH)
 

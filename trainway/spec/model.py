@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -78,9 +79,13 @@ Command = Annotated[str | list[str], PlainValidator(_command)]
 CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 
 
+# The setting `copy` takes the name of a method that pydantic has deprecated.
+warnings.filterwarnings("ignore", 'Field name "copy" in "Data" shadows')
+
+
 class Data(Section):
     source: Annotated[str | list[str], PlainValidator(_source)]
-    """A folder, an archive, a URL, a list of URLs, `NAME:VERSION`,
+    """A folder, an archive, a table, a URL, a list of URLs, `NAME:VERSION`,
     `target:///PATH` on a cluster, or `azureml:NAME:VERSION`."""
     name: Name | None = None
     """The dataset's name. Default: the spec's."""
@@ -89,15 +94,37 @@ class Data(Section):
     text: Text | None = None
     """For a table, the column of texts. Default: `text`, or the only other one."""
     splits: dict[Literal["train", "val", "test"], Text] = Field(default_factory=dict)
-    """For texts, each split's file or pattern within the source. Default: by the files' names."""
+    """For texts and tables, each split's file or pattern within the source. Default: by the files' names."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each class that is held out when the source has no split of its own."""
+    group: Text | None = None
+    """Keeps related samples on one side: a table's column, `folder`, or a regular expression
+    that finds the group in a picture's path."""
+    task: Literal["auto", "classification", "regression"] = "auto"
+    """For `tabular`. `auto` is regression for numbers, unless they are at most 20 whole ones."""
+    columns: dict[Text, Literal["number", "category", "text", "date", "ignore"]] = Field(
+        default_factory=dict
+    )
+    """For `tabular`, what a column holds. Default: by its cells."""
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """A table's decimal mark, for when its cells leave that open."""
+    dates: Literal["auto", "day-first", "month-first"] = "auto"
+    """How to read 01/02/2024, likewise."""
+    copy: bool = True  # type: ignore[assignment]
+    """`false` registers the files where they are, and later refuses any that has changed."""
+    shards: Literal["auto", "decoded", "compressed"] = "auto"
+    """How pictures are packed. `auto` decodes them if that takes at most 64 GiB and half the free disk."""
+    dask: Text = "auto"
+    """Where the work on the data runs: `process`, `local`, a scheduler's `tcp://HOST:PORT`, or a
+    Slurm or PBS profile. `auto` is `process` for small data, and else `local`."""
+    workers: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Dask's workers, or on a cluster their jobs. Default: one for each core, or two jobs."""
 
 
 class Model(Section):
     name: Text = "resnet18"
     """A timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
-    `language`, a Hugging Face model's name or folder."""
+    `language`, a Hugging Face model's name or folder; for `tabular`, an estimator."""
     pretrained: bool = False
     """Start from the model's published weights."""
     weights: Text | None = None
@@ -232,6 +259,8 @@ class Train(Section):
     """How many of the newest stay."""
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    """For `tabular`, cross-validate on this many parts of the training split."""
 
     @model_serializer(mode="wrap")
     def _without_the_unused_batch_size(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -295,7 +324,8 @@ class Environment(Section):
 
 class Gate(Section):
     metric: Text = "accuracy"
-    """What decides whether a version becomes the champion."""
+    """What decides whether a version becomes the champion. For `tabular`, the default is `auto`:
+    accuracy or r2."""
     min: float | None = None
     """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
     better: Literal["auto", "higher", "lower"] = "auto"
@@ -305,7 +335,7 @@ class Gate(Section):
 class Spec(Section):
     name: Name
     """Names the experiment, the dataset and the model. Default: the file's name."""
-    recipe: Literal["image", "language", "script"] = "image"
+    recipe: Literal["image", "language", "tabular", "script"] = "image"
     """The kind of training."""
     data: Data | None = None
     model: Model = Model()

@@ -16,7 +16,7 @@ from trainway.spec.model import Spec
 
 
 def definition_for(spec: Spec, home: Home) -> Definition:
-    needs = [*RECIPES[spec.recipe].needs, *launcher_settings.packages(spec.compute)]
+    needs = [*RECIPES[spec.recipe].needs(spec), *launcher_settings.packages(spec.compute)]
     if spec.script and not spec.environment.is_own and spec.compute.target != "local":
         # Where this interpreter is out of reach, the default environment is built from these.
         needs += imported_packages(Path(spec.script.code), home)

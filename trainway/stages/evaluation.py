@@ -33,10 +33,12 @@ def score_against_champion(run: Run) -> None:
     report.mkdir(exist_ok=True)
     champion: dict[str, Any] | None = None
     held = None
-    if number := tracking.patiently(lambda: registry.champion(name)):
+    if uses := run.read().uses:
+        _warn_of_overlap(run, uses["dataset_digest"], "model")
+    elif number := tracking.patiently(lambda: registry.champion(name)):
         champion = {"version": number, "score": None}
         version = tracking.patiently(lambda: registry.find(f"{name}/{number}"))
-        _warn_of_overlap(run, version.tags.get("trainway.dataset_digest"))
+        _warn_of_overlap(run, version.tags.get("trainway.dataset_digest"), "champion")
         if version.tags.get("trainway.recipe") == run.spec.recipe:
             held = Champion(
                 tracking.patiently(lambda: registry.download(version)),
@@ -51,6 +53,8 @@ def score_against_champion(run: Run) -> None:
         # A champion that no longer loads must not cost the new model its registration.
         scores, rival = recipe.evaluate(run, None, report)
         run.warn(f"The champion, version {number}, could not be scored: {failure.cause}")
+    if gate.metric == "auto":
+        gate = gate.model_copy(update={"metric": "r2" if "r2" in scores else "accuracy"})
     if champion and rival:
         champion["score"] = _score(rival, gate.metric)
     score = _score(scores, gate.metric)
@@ -77,13 +81,13 @@ def headline(scores: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
-def _warn_of_overlap(run: Run, champions_data: str | None) -> None:
+def _warn_of_overlap(run: Run, champions_data: str | None, whose: str) -> None:
     store, own = Store(run.home), run.read().dataset
     if own and champions_data:
         version = store.find(f"{own['name']}:{own['version']}")
         if count := store.trained_on(champions_data, version):
             run.warn(
-                f"The champion trained on {count:,} of the held-out samples, which flatters it."
+                f"The {whose} trained on {count:,} of the held-out samples, which flatters it."
             )
 
 

@@ -99,8 +99,6 @@ def _lineage(record: Record) -> dict[str, str]:
         "code_digest": Path(record.inputs.get("code", record.library)).name,
         "library_digest": record.library,
     }
-    if column := (record.spec["data"] or {}).get("text"):
-        lineage["text_column"] = column
     if data := record.dataset:
         lineage |= {
             "dataset": f"{data['name']}:{data['version']}",

@@ -103,5 +103,8 @@ class Target(Protocol):
 
     def read(self, path: str, offset: int = 0) -> bytes: ...
 
+    def remove(self, folder: str) -> None:
+        """Delete a folder of the storage."""
+
     def fetch(self, path: str, into: Path) -> None:
         """Copy a file or a folder here."""

@@ -159,6 +159,9 @@ class LocalTarget(Target):
     def read(self, path: str, offset: int = 0) -> bytes:
         return login_node.read(path, offset)
 
+    def remove(self, folder: str) -> None:
+        shutil.rmtree(folder)
+
     def fetch(self, path: str, into: Path) -> None:
         if os.path.isdir(path):
             shutil.copytree(path, into, dirs_exist_ok=True)

@@ -101,6 +101,14 @@ class Blobs:
     def write(self, name: str, content: bytes) -> None:
         self._do(lambda blobs: blobs.upload_blob(name, content, overwrite=True))
 
+    def remove(self, folder: str) -> None:
+        def delete(blobs: Any, name: str) -> None:
+            if_it_exists(partial(blobs.delete_blob, f"{folder}/{name}"))
+
+        list(
+            in_threads(lambda n: self._do(partial(delete, name=n)), self._listing(folder), THREADS)
+        )
+
     def upload(self, folder: Path, to: str) -> None:
         """A blob appears whole or not at all, so those that are there stay."""
         there = self._listing(to)

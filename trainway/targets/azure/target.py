@@ -327,6 +327,9 @@ class AzureTarget(Target):
     def read(self, path: str, offset: int = 0) -> bytes:
         return self.blobs.read(self._blob(path), offset)
 
+    def remove(self, folder: str) -> None:
+        self.blobs.remove(self._blob(folder))
+
     def fetch(self, path: str, into: Path) -> None:
         self.blobs.download(self._blob(path), into)
 

@@ -94,6 +94,8 @@ class ClusterSettings(Section):
     """What a container sees besides the storage, each as `OUTSIDE:INSIDE`."""
     local_disk: Text | None = None
     """A folder on each node, like `$TMPDIR`, to which the training data is copied first."""
+    interface: Word | None = None
+    """The network interface that Dask's workers use, like `ib0`. Default: the host's usual one."""
 
     @property
     def megabytes(self) -> int | None:

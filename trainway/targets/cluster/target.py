@@ -167,6 +167,10 @@ class ClusterTarget(Target):
     def read(self, path: str, offset: int = 0) -> bytes:
         return self.site.call("read", path, offset)
 
+    def remove(self, folder: str) -> None:
+        if (done := self.site.run("rm", "-rf", "--", folder)).code:
+            raise TrainwayError(f"Cannot delete {folder}: {done.complaint}.")
+
     def fetch(self, path: str, into: Path) -> None:
         self.site.download(path, into)
 

@@ -1,0 +1,85 @@
+"""Time and peak memory of `trainway data register`, on a folder of pictures and on ten times as many.
+
+    python -m benchmarks.registration FOLDER
+
+The larger set has each picture ten times, with different bytes after its end, so that every file
+is decoded and stored. Memory is the largest sum of the proportional set sizes of the command and its
+workers, which leaves out the page cache.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+TRAINWAY = Path(sys.executable).with_name("trainway")
+
+
+def register(folder: Path, home: Path) -> dict[str, float]:
+    argv = [TRAINWAY, "data", "register", folder, "--name", "pictures", "--json"]
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as out:
+        process = subprocess.Popen(argv, stdout=out, env=os.environ | {"TRAINWAY_HOME": str(home)})
+        while True:
+            try:
+                status = process.wait(0.25)
+                break
+            except subprocess.TimeoutExpired:
+                with suppress(psutil.Error):
+                    family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+                    peak = max(peak, sum(one.memory_full_info().pss for one in family))
+        seconds = time.perf_counter() - started
+        if status:
+            sys.exit(status)
+        out.seek(0)
+        images = sum(json.load(out)["splits"].values())
+    rate = round(images / seconds)
+    return {
+        "images": images,
+        "seconds": round(seconds, 2),
+        "per_second": rate,
+        "megabytes": peak // 10**6,
+    }
+
+
+def enlarge(folder: Path, into: Path, times: int) -> Path:
+    for path in (path for path in folder.glob("*/*/*") if path.is_file()):
+        (parent := into / path.parent.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        content = path.read_bytes()
+        for copy in range(times):
+            (parent / f"{copy}-{path.name}").write_bytes(content + bytes([copy]))
+    return into
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="with SPLIT/CLASS/PICTURE")
+    folder = parser.parse_args().folder
+    with tempfile.TemporaryDirectory() as name:
+        scratch, results = Path(name), {}
+        for times in (1, 10):
+            source = folder if times == 1 else enlarge(folder, scratch / "large", times)
+            os.sync()
+            for turn in ("first", "again"):
+                results[f"{times}x {turn}"] = register(source, scratch / f"home-{times}")
+                print(f"{times}x {turn}", results[f"{times}x {turn}"], flush=True)
+    for key in ("seconds", "megabytes"):
+        print(
+            f"Ten times the data: {results['10x first'][key] / results['1x first'][key]:.2f} times the {key}"
+        )
+    for size in ("1x", "10x"):
+        share = results[f"{size} again"]["seconds"] / results[f"{size} first"]["seconds"]
+        print(f"Unchanged data at {size}: {share:.3f} of the first time")
+
+
+if __name__ == "__main__":
+    main()

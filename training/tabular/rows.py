@@ -1,0 +1,57 @@
+"""Reading a packed table, and the results for its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import pyarrow.parquet
+
+from training.results import classified
+from trainway.errors import TrainwayError
+from trainway.files import read_json
+from trainway.inference.tabular import tidy
+
+
+class Rows:
+    def __init__(self, folder: Path) -> None:
+        self.folder, about = folder, read_json(folder / "table.json")
+        self.classes: list[str] = about["classes"]
+        self.features: dict[str, str] = about["features"]
+        self.label: str = about["label"]
+        self.file = pyarrow.parquet.ParquetFile(folder / "rows.parquet")
+
+    def __len__(self) -> int:
+        return self.file.metadata.num_rows
+
+    def column(self, name: str) -> np.ndarray:
+        return self.file.read([name])[name].to_numpy()
+
+    def frame(self, numbers: np.ndarray) -> pandas.DataFrame:
+        """These rows, in ascending order, under their columns' names. Only their groups are read."""
+        columns, parts, start = [str(n) for n in range(len(self.features))], [], 0
+        for group in range(self.file.num_row_groups):
+            end = start + self.file.metadata.row_group(group).num_rows
+            if len(inside := numbers[(numbers >= start) & (numbers < end)]):
+                parts.append(self.file.read_row_group(group, columns).take(inside - start))
+            start = end
+        return pyarrow.concat_tables(parts).rename_columns(list(self.features)).to_pandas()
+
+    def tidied(self, numbers: np.ndarray) -> pandas.DataFrame:
+        return tidy(self.frame(numbers), self.features)
+
+
+def results(
+    ids: np.ndarray, labels: np.ndarray, outputs: np.ndarray, classes: list[str]
+) -> Iterator[dict[str, Any]]:
+    if not np.isfinite(outputs).all():
+        raise TrainwayError("The model's outputs are non-finite.", "Check model.args.")
+    for id, label, output in zip(ids.tolist(), labels.tolist(), outputs, strict=True):
+        if classes:
+            yield classified(id, label, np.log(output.clip(1e-12)), classes)
+        else:
+            value = float(output)
+            yield {"id": id, "label": label, "prediction": value, "loss": (value - label) ** 2}

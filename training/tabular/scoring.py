@@ -1,0 +1,63 @@
+"""A packaged estimator's answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+
+from training.tabular.rows import Rows, results
+from trainway.errors import BadInput
+from trainway.inference.tabular import Estimator, tidy
+
+BATCH = 16_384
+ROWS_SHUFFLED, SHUFFLES, MOST_ROWS_SCORED = 2000, 3, 500_000
+
+
+def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
+    """An older model may have other columns than the data."""
+    for name in (name for name in model.features if name not in rows.features):
+        raise BadInput(f"The model needs the column {name}, which the data lacks.")
+    return tidy(rows.frame(numbers), model.features)
+
+
+def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+    rows = Rows(data)
+    ids, labels = rows.column("id"), rows.column("label")
+    for start in range(rank * BATCH, len(rows), ranks * BATCH):
+        numbers = np.arange(start, min(start + BATCH, len(rows)))
+        outputs = model.outputs(_tidied(model, rows, numbers))
+        yield from results(ids[numbers], labels[numbers], outputs, model.classes)
+
+
+def explain(model: Estimator, data: Path) -> dict[str, float]:
+    """By column, how much the loss grows when that column is shuffled."""
+    rows, random = Rows(data), np.random.default_rng(0)
+    count = min(ROWS_SHUFFLED, max(100, MOST_ROWS_SCORED // (SHUFFLES * len(model.features))))
+    numbers = np.sort(np.argsort(rows.column("draw"), kind="stable")[:count])
+    tidied, labels = _tidied(model, rows, numbers), rows.column("label")[numbers]
+    right = labels[:, None] == np.array(model.classes, object)
+
+    def loss(frame: pandas.DataFrame) -> float:
+        outputs = model.outputs(frame).reshape(len(frame) // len(numbers), len(numbers), -1)
+        if model.classes:
+            return float(-np.log((outputs * right).sum(2).clip(1e-12)).mean())
+        return float(((outputs[..., 0] - labels) ** 2).mean())
+
+    def shuffled(column: str) -> pandas.DataFrame:
+        orders = (random.permutation(len(numbers)) for _ in range(SHUFFLES))
+        values = tidied[column].to_numpy()
+        return pandas.concat([tidied.assign(**{column: values[order]}) for order in orders])
+
+    usual = loss(tidied)
+    return {name: loss(shuffled(str(n))) - usual for n, name in enumerate(model.features)}
+
+
+def predict(model: Estimator, items: list[dict[str, Any]], options: object) -> list[dict[str, Any]]:
+    frame = pandas.DataFrame([item["values"] for item in items], columns=list(model.features))
+    numeric = [name for name, kind in model.features.items() if kind in ("number", "date")]
+    answers = model.predict(frame.astype(dict.fromkeys(numeric, float))).to_dict("records")
+    return [{"probability": None} | answer for answer in answers]

@@ -1,0 +1,155 @@
+"""The training job's program for tables. Each fold, and the last fit, is one step."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import time
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.utils.validation import has_fit_parameter
+
+from training.entry import run_as_rank
+from training.packages import describe_package, providers_of
+from training.tabular import estimators
+from training.tabular.rows import Rows, results
+from trainway import metrics
+from trainway.errors import BadInput
+from trainway.estimators import library_of
+from trainway.files import read_json, write_json
+from trainway.inference import tabular as inference
+from trainway.runtime import placement, saved, staging
+from trainway.runtime.events import EventLog
+from trainway.runtime.job import Job
+from trainway.spec.model import Spec
+
+ROWS_FOR_ENCODER = 200_000  # where the table is not read whole
+LIBRARIES = ("scikit-learn", "pandas", "numpy", "scipy")
+
+
+class Fitter:
+    def __init__(self, job: Job, spec: Spec, rows: Rows, client: Any) -> None:
+        self.job, self.spec, self.rows, self.client = job, spec, rows, client
+        self.code = job.settings["inputs"].get("code")
+        self.labels = rows.column("label")
+        number_of = {name: number for number, name in enumerate(rows.classes)}
+        self.targets = np.array([number_of[c] for c in self.labels]) if number_of else self.labels
+
+    def _weights(self, numbers: np.ndarray) -> np.ndarray | None:
+        given, classes = self.spec.train.class_weights, self.rows.classes
+        if isinstance(given, dict):
+            return np.array([given.get(name, 1.0) for name in classes])[self.targets[numbers]]
+        counts = np.bincount(self.targets[numbers]) if given else None
+        return (
+            None
+            if counts is None
+            else len(numbers) / (len(classes) * counts[self.targets[numbers]])
+        )
+
+    def fit(self, numbers: np.ndarray) -> tuple[Any, Any]:
+        """The encoder and the estimator."""
+        model, seed, rows = self.spec.model, self.spec.train.seed, self.rows
+        threads = self.job.topology.threads // (self.job.settings["workers"] if self.client else 1)
+        estimator = estimators.build(
+            model.name, model.args, bool(rows.classes), seed, threads, self.code
+        )
+        some = numbers[:: -(-len(numbers) // ROWS_FOR_ENCODER)] if self.client else numbers
+        tidied, weights = rows.tidied(some), self._weights(numbers)
+        encoder = estimators.encoder_for(estimator, rows.features, tidied, seed, bool(self.client))
+        if self.client:
+            from training.tabular import on_dask
+
+            given = rows.folder, numbers, self.targets[numbers], weights
+            return encoder, on_dask.fit(self.client, estimator, encoder, *given)
+        if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
+            raise BadInput(f"{model.name} takes no weights.", "Unset train.class_weights.")
+        weighted = {} if weights is None else {"sample_weight": weights}
+        estimator.fit(encoder.transform(tidied), self.targets[numbers], **weighted)
+        return encoder, estimator
+
+    def folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Groups stay whole, or else classes are balanced. Rows are dealt by their draw, so
+        their order in the file does not matter."""
+        if not (count := self.spec.train.folds):
+            return []
+        order, groups = (
+            np.argsort(self.rows.column("draw"), kind="stable"),
+            self.rows.column("group"),
+        )
+        splitter = GroupKFold if groups[0] else StratifiedKFold if self.rows.classes else KFold
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about a class that is smaller than the count
+                dealt = splitter(count, shuffle=True, random_state=self.spec.train.seed)
+                parts = list(dealt.split(order, self.targets[order], groups[order]))
+        except ValueError as error:
+            raise BadInput(f"Cannot make {count} folds: {error}", "Lower train.folds.") from error
+        return [(np.sort(order[fitted]), np.sort(order[scored])) for fitted, scored in parts]
+
+    def validate(self, fitted: np.ndarray, scored: np.ndarray) -> dict[str, float]:
+        classes = self.rows.classes
+        outputs = inference.outputs_of(*self.fit(fitted), self.rows.tidied(scored), len(classes))
+        found = list(results(scored, self.labels[scored], outputs, classes))
+        scores = metrics.of_table(found, classes)
+        return {name: value for name, value in scores.items() if isinstance(value, float)}
+
+    def package(self, fitted: tuple[Any, Any], folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "estimator.pickle").write_bytes(pickle.dumps(fitted, protocol=5))
+        if self.code:
+            shutil.copytree(
+                self.code, folder / "code", ignore=shutil.ignore_patterns("__pycache__")
+            )
+        name, rows = self.spec.model.name, self.rows
+        config = {"recipe": "tabular", "name": name, "label": rows.label}
+        config |= {"classes": rows.classes, "features": rows.features}  # type: ignore[dict-item]
+        describe_package(folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])})
+
+
+def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
+    """A fold's scores are its checkpoint, so a restart repeats only the fit that was under way."""
+    folds, started, kept = fitter.folds(), time.perf_counter(), folder / saved.FOLDER
+    scores = [read_json(kept / one.name / saved.MARKER) for one in saved.complete(kept)]
+
+    def tell(kind: str, **fields: Any) -> None:
+        events.write(kind, seconds=time.perf_counter() - started, **fields)
+
+    tell("start", step=len(scores), total=len(folds) + 1)
+    for step, fold in list(enumerate(folds, 1))[len(scores) :]:
+        scores.append(fitter.validate(*fold))
+        tell("metrics", step=step, values={f"val/{k}": value for k, value in scores[-1].items()})
+        events.make_durable()
+        write_json(kept / saved.Saved(step, step).name / saved.MARKER, scores[-1])
+    fitter.package(fitter.fit(np.arange(len(fitter.rows))), folder / "output" / "model")
+    write_json(folder / "output" / "folds.json", scores)
+    tell("end", step=len(folds) + 1)
+
+
+def main(job: Job) -> None:
+    spec, place = Spec.model_validate(job.settings["spec"]), placement.detect()
+    rows = Rows(Path(os.environ.get(staging.VARIABLE, job.settings["inputs"]["train"])))
+    with ExitStack() as stack:
+        client = None
+        if library_of(spec.model.name) == "xgboost" and job.settings["workers"] * place.size > 1:
+            from training.tabular import on_dask
+
+            client = stack.enter_context(on_dask.cluster(job, place))
+        if place.rank == 0:
+            events = EventLog.of_this_job()
+            assert events
+            if client:
+                events.write(
+                    "message", text=f"XGBoost trains on {len(client.nthreads())} Dask workers."
+                )
+            train(Fitter(job, spec, rows, client), Path(job.folder), events)
+
+
+if __name__ == "__main__":
+    run_as_rank(main)

@@ -1,0 +1,158 @@
+"""What a table's cells mean: gaps, numbers, dates, labels and splits."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from trainway.data.listing import SPLIT_NAMES
+from trainway.data.manifest import Sample
+from trainway.data.table_files import Table, key_of
+from trainway.errors import BadInput
+from trainway.inference.tabular import MISSING
+
+NO_LABEL = MISSING - {"none", "-", "--", "–", "—", "."}  # noqa: RUF001 (those may well be classes)
+SPLIT_COLUMNS = ("split", "set", "subset", "partition", "usage")
+FLAGS = {"is valid": "val", "is val": "val", "is test": "test"}
+YES, NO = ("true", "1", "yes", "y", "wahr"), ("false", "0", "no", "n", "falsch", "")
+
+_SPACES = "'’ \u00a0\u202f"  # noqa: RUF001 (what thousands are set apart by, besides the other mark)
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in (".,", ",.")
+}
+_DECORATION = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
+_DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:(?:T|,? +)(\d{1,2}:\d\d.*))?")
+_TIME = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? *([AP]M)? *(Z|UTC|[-+]\d\d:?\d\d)?", re.I)
+_WORDED = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
+
+
+def tidy(cell: str) -> str:
+    """Without spaces around it, and the marks that keep a spreadsheet from converting it."""
+    cell = cell.strip().strip("\u200b")
+    if cell.startswith('="') and cell.endswith('"'):
+        cell = cell[2:-1]
+    elif cell.startswith("'") and cell[1:2] in set("0123456789=+-@") and not cell.endswith("'"):
+        cell = cell[1:]
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
+
+
+def is_unlabelled(cell: str) -> bool:
+    return tidy(cell).casefold() in NO_LABEL
+
+
+def number(cell: str, mark: str) -> float | None:
+    """None if it is not a number that has this decimal mark."""
+    if not _NUMBERS[mark].fullmatch(text := cell):
+        text = _DECORATION.sub("", cell).replace("\u2212", "-")
+        text = re.sub(r"^\((.*)\)$|^(\d.*)-$", r"-\1\2", text)  # as accountants write a loss
+        if not _NUMBERS[mark].fullmatch(text):
+            return None
+    value = float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+    return None if math.isinf(value) else float(f"{value / 100:.15g}") if "%" in cell else value
+
+
+def days(cell: str, order: str) -> float | None:
+    """A date as days since 1970. `order` decides 01/02/2024, and is day-first or month-first."""
+    if not (match := _DATE.fullmatch(cell)):
+        worded = (
+            _parsed(cell, form) for form in _WORDED if 6 < len(cell) < 20 and cell[-1].isdigit()
+        )
+        return next((found for found in worded if found is not None), None)
+    first, separator, second, third = int(match[1]), match[2], int(match[3]), int(match[4])
+    if len(match[1]) == 4:
+        date = first, second, third
+    elif len(match[4]) == 4 or (len(match[4]) == 2 and separator == "/"):
+        year = third if third > 99 else third + (2000 if third < 69 else 1900)
+        date = (
+            (year, second, first)
+            if order == "day-first" or separator == "."
+            else (year, first, second)
+        )
+    else:
+        return None
+    if not (clock := _TIME.fullmatch(match[5] or "0:00")):
+        return None
+    hours = int(clock[1]) % 12 + 12 * (clock[4].upper() == "PM") if clock[4] else int(clock[1])
+    seconds = hours * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
+    if (zone := clock[5] or "Z")[0] in "+-":
+        seconds -= int(zone[0] + "1") * (int(zone[1:3]) * 3600 + int(zone[-2:]) * 60)
+    try:
+        return (datetime(*date, tzinfo=timezone.utc).timestamp() + seconds) / 86400
+    except ValueError:
+        return None
+
+
+def _parsed(cell: str, form: str) -> float | None:
+    try:
+        return datetime.strptime(cell, form).replace(tzinfo=timezone.utc).timestamp() / 86400
+    except ValueError:
+        return None
+
+
+def _label(cell: str) -> str:
+    """A column with a gap is saved as decimals, so 1.0 is 1."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(tidy(cell).split()))
+
+
+def label_key(cell: str) -> str:
+    return _label(cell).casefold()
+
+
+def with_one_spelling(samples: list[Sample]) -> list[Sample]:
+    """`Cat` and `cat ` are one class, under its most frequent spelling."""
+    counts = Counter(sample.label for sample in samples)
+    chosen: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        chosen.setdefault(label_key(label), _label(label))
+    # But a and A are two letters.
+    spelling = {c: _label(c) if len(_label(c)) == 1 else chosen[label_key(c)] for c in counts}
+    return [sample._replace(label=spelling[sample.label]) for sample in samples]
+
+
+class Sides(NamedTuple):
+    column: str | None = None
+    by_cell: dict[str, str] = {}  # noqa: RUF012 (never changed)
+
+    def of(self, row: dict[str, str]) -> str | None:
+        return self.by_cell[tidy(row[self.column]).casefold()] if self.column else None
+
+
+def sides_in(table: Table, label: str) -> Sides:
+    """The column that gives each row's split, if the table has one."""
+    for column in table.columns:
+        if (key := key_of(column)) in FLAGS:
+            by_cell = dict.fromkeys(YES, FLAGS[key]) | dict.fromkeys(NO, "train")
+        elif key in SPLIT_COLUMNS and column != label:
+            by_cell = SPLIT_NAMES
+        else:
+            continue
+        rows = (found for found in table.rows if not is_unlabelled(found[1][label]))
+        lines = {tidy(row[column]).casefold(): line for line, row in rows}
+        odd = [cell for cell in lines if cell not in by_cell]
+        if odd and (key in FLAGS or "train" in lines):
+            raise BadInput(
+                f"{table.name}, line {lines[odd[0]]}: {column} is {odd[0]!r}, which names no split.",
+                f"Write {'true or false' if key in FLAGS else 'train, val or test'}.",
+            )
+        if not odd:
+            return Sides(column, by_cell)
+    return Sides()
+
+
+def group_in(row: dict[str, str], column: str | None, table: Table, line: int) -> str:
+    if column and is_unlabelled(row[column]):
+        raise BadInput(f"{table.name}, line {line}, has no {column}, which is data.group.")
+    return label_key(row[column]) if column else ""

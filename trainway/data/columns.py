@@ -1,0 +1,147 @@
+"""What kind each column of a table is, and how its numbers and dates are written."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from trainway.data import cells
+from trainway.data.table_files import Table, key_of
+from trainway.errors import BadInput
+from trainway.spec.model import Data
+from trainway.workers import chunks
+
+CELLS_AT_ONCE = 500_000
+MOST_DISTINCT = 1000  # that are counted
+NEARLY_ALL = 0.9  # of a column's cells are numbers, so the others are mistakes
+WORDS_OF_A_TEXT = 3
+ID = re.compile(r"id|index|row|row ?(id|no|number)|unnamed: \d+|index level \d+")
+STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
+READERS = {"number": cells.number, "date": cells.days}
+
+Value = float | str | None
+
+
+@dataclass
+class Tally:
+    present: int = 0
+    missing: int = 0
+    words: int = 0
+    whole: bool = True
+    repeats: bool = False
+    distinct: set[str] = field(default_factory=set)
+    readable: Counter[str] = field(default_factory=Counter)  # by style
+    unreadable: dict[str, str] = field(default_factory=dict)  # by style, the first such cell
+    ambiguous: dict[str, str] = field(default_factory=dict)  # by kind, likewise
+
+    def take(self, raw: str, count: int) -> None:
+        if cells.is_missing(cell := cells.tidy(raw)):
+            self.missing += count
+            return
+        self.present += count
+        self.words += count * len(cell.split())
+        self.repeats |= count > 1 or cell.casefold() in self.distinct
+        if len(self.distinct) <= MOST_DISTINCT:
+            self.distinct.add(cell.casefold())
+        for kind, styles in STYLES.items():
+            values = [READERS[kind](cell, style) for style in styles]
+            for style, value in zip(styles, values, strict=True):
+                if value is None:
+                    self.unreadable.setdefault(style, cell)
+                else:
+                    self.readable[style] += count
+            if None not in values and values[0] != values[1]:
+                self.ambiguous.setdefault(kind, cell)
+            if kind == "number" and values != [None, None]:
+                self.whole &= all(value is None or value.is_integer() for value in values)
+                self.unreadable |= {s: self.unreadable.get(s, cell) for s in STYLES["date"]}
+                return
+
+    def share(self, kind: str) -> float:
+        return max(self.readable[style] for style in STYLES[kind]) / max(1, self.present)
+
+
+def survey(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[str, Tally]:
+    tallies = {column: Tally() for column in columns}
+    for chunk in chunks(rows, max(1, CELLS_AT_ONCE // max(1, len(columns)))):
+        for column, tally in tallies.items():
+            for cell, count in Counter(row[column] for row in chunk).items():
+                tally.take(cell, count)
+    return tallies
+
+
+def kind_of(column: str, tally: Tally) -> tuple[str, str]:
+    """With the reason, if it is `ignore`."""
+    if not tally.present:
+        return "ignore", "it is empty"
+    if ID.fullmatch(key_of(column)):
+        return "ignore", "it numbers the rows"
+    for kind in STYLES:
+        if tally.share(kind) >= NEARLY_ALL:
+            return kind, ""
+    varied = len(tally.distinct) > min(MOST_DISTINCT, max(10, tally.present // 5))
+    if varied and tally.words >= WORDS_OF_A_TEXT * tally.present:
+        return "text", ""
+    if varied and not tally.repeats:
+        return "ignore", "no two rows share a value"
+    return "category", ""
+
+
+def styles_of(
+    table: Table, tallies: dict[str, Tally], kinds: dict[str, str], data: Data
+) -> dict[str, str]:
+    """By column. Its own cells decide, or else the other columns'. What stays open is refused."""
+    styles = {}
+    for kind, (usual, other) in STYLES.items():
+        own = {column: tallies[column] for column in kinds if kinds[column] == kind}
+        sure = {
+            column: usual if tally.readable[usual] > tally.readable[other] else other
+            for column, tally in own.items()
+            if tally.readable[usual] != tally.readable[other]
+        }
+        chosen = data.decimal if kind == "number" else data.dates
+        given = {"point": ".", "comma": ",", "auto": ""}.get(chosen, chosen)
+        shown = set(sure.values())
+        for column, tally in own.items():
+            cell = tally.ambiguous.get(kind)
+            style = given or sure.get(column) or (min(shown) if len(shown) == 1 else "")
+            pointed = kind == "number" and table.separator != ";" and "," not in (cell or "")
+            if kind == "number" and not table.separator and not sure.get(column):
+                style = usual
+            if cell and not style and not pointed:
+                setting = (
+                    "decimal=point or comma"
+                    if kind == "number"
+                    else "dates=day-first or month-first"
+                )
+                raise BadInput(
+                    f"{where(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
+                    f"Set data.{setting}.",
+                )
+            styles[column] = style or usual
+    return styles
+
+
+def where(table: Table, column: str, cell: str) -> str:
+    index = table.header.index(column)
+    lines = (n for n, row in table.records() if cell in map(cells.tidy, row[index : index + 1]))
+    return f"{table.name}, line {next(lines)}"
+
+
+def reader(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
+    """It raises ValueError for a cell that is not of this kind."""
+
+    @lru_cache(maxsize=4096)
+    def read(raw: str) -> Value:
+        if cells.is_missing(cell := cells.tidy(raw)):
+            return None
+        if kind not in READERS:
+            return " ".join(cell.casefold().split())
+        if (value := READERS[kind](cell, style or "")) is None:
+            raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")
+        return value
+
+    return read

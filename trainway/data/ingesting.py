@@ -1,0 +1,107 @@
+"""From a source's files to a published version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from trainway.data import (
+    any_files,
+    class_folders,
+    columns,
+    idx,
+    picture_tables,
+    pictures,
+    report,
+    splits,
+    table_files,
+    tabular,
+    texts,
+)
+from trainway.data.intake import Intake
+from trainway.data.listing import Listing
+from trainway.data.manifest import Manifest
+from trainway.data.store import Version
+from trainway.errors import BadInput
+from trainway.spec.model import Data
+
+KINDS: dict[str, Callable[[Listing, Intake], Manifest]] = {
+    "images": pictures.ingest,
+    "text": texts.ingest,
+    "table": tabular.ingest,
+    "files": any_files.ingest,
+}
+
+
+def ingest(name: str, listing: Listing, kind: str | None, intake: Intake) -> Version:
+    data, findings, store = intake.data, intake.findings, intake.store
+    manifest = KINDS[kind or _kind_of(listing, data)](listing, intake)
+    if manifest.samples and all(sample.split == "train" for sample in manifest.samples):
+        manifest = _with_held_out_split(manifest, name, intake)
+    if manifest.samples:
+        task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
+        findings.report = task | intake.report | report.describe(manifest, intake.alike)
+        findings.warnings += report.warnings_about(manifest, findings.report)
+    if manifest.kind == "images":
+        sheet = report.contact_sheet(manifest, lambda n: intake.path(n, manifest.files[n]))
+        store.keep_sheet(manifest.digest, sheet)
+    if not data.copy:
+        store.keep_places(manifest, intake.places)
+    origin = data.source if isinstance(data.source, str) else " ".join(data.source)
+    return store.publish(name, manifest, origin, findings)
+
+
+def _kind_of(listing: Listing, data: Data) -> str:
+    if any(class_folders.is_picture(name) or idx.IMAGES.fullmatch(name) for name in listing):
+        return "images"
+    for name in filter(table_files.is_table, listing):
+        if picture_tables.picture_column(listing[name].path, name):
+            return "images"
+        return _kind_of_table(Path(listing[name].path), name, data)
+    if data.label and len(listing) == 1:
+        return "table"
+    return "text" if any(map(texts.is_text, listing)) else "files"
+
+
+def _kind_of_table(path: Path, name: str, data: Data) -> str:
+    table = table_files.read_table(path, name, data.label or data.text or "text")
+    rows = [row for _, row in islice(table.rows, picture_tables.ROWS_TRIED)]
+    if rows and any(
+        all(class_folders.is_picture(r[c].strip()) for r in rows[:5]) for c in table.columns
+    ):
+        return "images"
+    label = table_files.key_of(data.label or "")
+    others = [c for c in table.columns if table_files.key_of(c) not in (label, "id", "index")]
+    tallies = columns.survey(rows, others)
+    lone_text = len(others) == 1 and all(tallies[others[0]].share(k) < 0.5 for k in columns.STYLES)
+    return "text" if data.text or table.has("text") or lone_text else "table"
+
+
+def _with_held_out_split(manifest: Manifest, name: str, intake: Intake) -> Manifest:
+    if intake.held_out:
+        return replace(manifest, samples=[s._replace(split="test") for s in manifest.samples])
+    earlier, fraction = intake.store.digests_ever(name), intake.data.val_fraction
+    samples = splits.assign(manifest, map(intake.store.manifest, earlier), fraction, intake.alike)
+    share = sum(sample.split == "val" for sample in samples) / len(samples)
+    afresh = "Samples keep their side from earlier versions: use a new name to split afresh."
+    if share in (0, 1):
+        unit = "groups" if intake.data.group else "different samples"
+        raise BadInput(
+            f"No sample is left for {'training' if share else 'evaluation'}.",
+            afresh if earlier else f"A class needs at least two {unit}.",
+        )
+    trained = {sample.group for sample in samples if sample.split == "train"} - {""}
+    for sample in (s for s in samples if s.split == "val" and s.group in trained):
+        raise BadInput(f"The group {sample.group} has been on both sides in {name}.", afresh)
+    if (earlier or intake.data.group) and abs(share - fraction) > 0.05:
+        reason = (
+            "each keeps the side that it had in earlier versions"
+            if earlier
+            else "groups stay whole"
+        )
+        intake.findings.warnings.append(
+            f"{share:.0%} of the samples are held out, not {fraction:.0%}, because {reason}."
+        )
+    return replace(manifest, samples=samples)

@@ -1,0 +1,94 @@
+"""What a worker does with each file: digest it, check a picture, and put it in the store."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from trainway.files import file_digest, scratch_beside, write_atomically
+
+MAX_PICTURE_BYTES = 2**30
+LOOK_SIDE = 8
+
+Seen = tuple[int, int, bytes]  # a picture's width, height and look
+Inspected = tuple[str, int, Seen | None]  # a file's digest and size
+
+
+def object_path(objects: str, sha256: str) -> str:
+    return f"{objects}/{sha256[:2]}/{sha256}"
+
+
+def holds(objects: str, sha256: str, size: int) -> bool:
+    try:
+        return os.stat(object_path(objects, sha256)).st_size == size
+    except FileNotFoundError:
+        return False
+
+
+def inspect_pictures(
+    files: list[tuple[str, bool]], objects: str | None, trusting: bool
+) -> list[Inspected | str]:
+    """Each file comes with whether it is Trainway's own. A text says why one is unreadable.
+
+    If `trusting`, a picture that the store holds is not decoded again.
+    """
+    from trainway.inference.image import Unreadable, decode
+
+    results: list[Inspected | str] = []
+    for path, own in files:
+        try:
+            if os.stat(path).st_size > MAX_PICTURE_BYTES:
+                raise Unreadable("over the limit of 1 GiB for a picture")
+            with open(path, "rb") as file:
+                content = file.read()
+            sha256 = hashlib.sha256(content).hexdigest()
+            held = objects is not None and holds(objects, sha256, len(content))
+            picture = None if held and trusting else decode(content)
+        except (Unreadable, OSError) as error:
+            results.append(str(getattr(error, "strerror", None) or error))
+            continue
+        if objects and not held and not (own and _linked(path, objects, sha256)):
+            write_atomically(Path(object_path(objects, sha256)), content, durable=False)
+        look = picture and picture.resize((LOOK_SIDE, LOOK_SIDE), 4).tobytes()  # 4: box filter
+        results.append((sha256, len(content), (*picture.size, look) if picture and look else None))
+    return results
+
+
+def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[Inspected | str]:
+    results: list[Inspected | str] = []
+    for path, own in files:
+        try:
+            sha256, size = file_digest(Path(path)), os.stat(path).st_size
+        except OSError as error:
+            results.append(error.strerror or str(error))
+            continue
+        held = not objects or holds(objects, sha256, size)
+        if objects and not held and not (own and _linked(path, objects, sha256)):
+            sha256, size = _copied(path, objects)
+        results.append((sha256, size, None))
+    return results
+
+
+def _linked(path: str, objects: str, sha256: str) -> bool:
+    """What Trainway has downloaded or unpacked is never changed in place, so it needs no copy."""
+    os.makedirs(f"{objects}/{sha256[:2]}", exist_ok=True)
+    try:
+        os.link(path, object_path(objects, sha256))
+    except OSError:
+        return False
+    return True
+
+
+def _copied(path: str, objects: str) -> tuple[str, int]:
+    """The copy is what is digested, in case the original changes."""
+    scratch = scratch_beside(Path(objects, "incoming"))
+    try:
+        shutil.copyfile(path, scratch)
+        sha256, size = file_digest(scratch), scratch.stat().st_size
+        os.makedirs(f"{objects}/{sha256[:2]}", exist_ok=True)
+        scratch.replace(object_path(objects, sha256))
+    finally:
+        scratch.unlink(missing_ok=True)
+    return sha256, size

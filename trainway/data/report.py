@@ -1,0 +1,99 @@
+"""What a person should know about a dataset version before training on it."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from trainway.data import idx
+from trainway.data.manifest import Manifest, Sample
+from trainway.data.splits import draw
+from trainway.inference.image import decode
+from trainway.parallel import in_threads
+
+MOST_LISTED = 200
+LOPSIDED = 10  # the largest class over the smallest, from which there is a warning
+SHEET_CLASSES, SHEET_COLUMNS, CELL, CAPTION = 12, 8, 112, 22
+WARNINGS = {
+    "leaks": "Held-out samples that are in train too",
+    "two_labels": "Samples with two labels",
+    "split_groups": "Groups that are on both sides",
+}
+
+
+def describe(manifest: Manifest, alike: Mapping[str, str]) -> dict[str, Any]:
+    """Each finding has a `count`, and `examples` that pair a sample with the one that it repeats."""
+    found: dict[str, list[list[str]]] = {key: [] for key in ("duplicates", *WARNINGS)}
+    keys = [alike.get(sample.id) or manifest.content_of(sample) for sample in manifest.samples]
+    repeated = {key for key, count in Counter(keys).items() if count > 1}
+    first: dict[str, Sample] = {}
+    twins = [pair for pair in zip(manifest.samples, keys, strict=True) if pair[1] in repeated]
+    for sample, key in sorted(twins, key=lambda pair: pair[0].split != "train"):
+        if (twin := first.setdefault(key, sample)) is not sample:
+            found["duplicates"].append(pair := [sample.id, twin.id])
+            found["leaks"] += [pair] * (twin.split == "train" != sample.split)
+            found["two_labels"] += [pair] * (twin.label != sample.label)
+    trained = {s.group: s for s in manifest.samples if s.group and s.split == "train"}
+    held = {s.group: s for s in manifest.samples if s.group in trained and s.split != "train"}
+    found["split_groups"] = [[sample.id, trained[group].id] for group, sample in held.items()]
+    report: dict[str, Any] = {
+        key: {"count": len(pairs), "examples": pairs[:MOST_LISTED]} for key, pairs in found.items()
+    }
+    if sizes := Counter(s.label for s in manifest.samples if s.split == "train" and s.label):
+        (largest, most), (smallest, least) = sizes.most_common()[0], sizes.most_common()[-1]
+        ratio = round(most / least, 2)
+        report["imbalance"] = {"ratio": ratio, "largest": largest, "smallest": smallest}
+    return report
+
+
+def warnings_about(manifest: Manifest, report: Mapping[str, Any]) -> Iterator[str]:
+    present: dict[str, set[str]] = {}
+    for sample in manifest.samples:
+        present.setdefault(sample.split, set()).add(sample.label)
+    for split, labels in sorted(present.items()):
+        if absent := [label for label in manifest.classes if label not in labels]:
+            more = f" and {len(absent) - 20:,} more" if len(absent) > 20 else ""
+            yield f"{split} has no sample of {', '.join(absent[:20])}{more}."
+    for key, what in WARNINGS.items():
+        if count := report[key]["count"]:
+            yield f"{what}: {count:,}, such as {' and '.join(report[key]['examples'][0])}."
+    if report.get("imbalance", {}).get("ratio", 0) >= LOPSIDED:
+        yield (
+            "{largest} has {ratio:.0f} times the training samples of {smallest}. ".format(
+                **report["imbalance"]
+            )
+            + "Consider train.class_weights=balanced, and gate.metric=macro_f1."
+        )
+
+
+def contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
+    """A JPEG with a row of random samples for each of the first classes."""
+    by_class: dict[str, list[Sample]] = {label: [] for label in manifest.classes[:SHEET_CLASSES]}
+    for sample in manifest.samples:
+        by_class.get(sample.label, []).append(sample)
+    rows_of = cache(lambda name: idx.read(path_of(name), name, 3))
+
+    def thumbnail(sample: Sample) -> Image.Image:
+        if sample.row is None:
+            return ImageOps.fit(decode(path_of(sample.path).read_bytes()), (CELL - 4, CELL - 4))
+        picture = Image.fromarray(rows_of(sample.path)[sample.row])
+        return picture.resize((CELL - 4, CELL - 4), Image.Resampling.NEAREST)
+
+    sheet = Image.new("RGB", (SHEET_COLUMNS * CELL + 4, len(by_class) * (CELL + CAPTION)), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for row, (label, samples) in enumerate(by_class.items()):
+        top = row * (CELL + CAPTION)
+        pen.text((4, top + 3), f"{' '.join(label.split())[:80]}  ({len(samples):,})", "black", font)
+        spaced = samples[:: max(1, len(samples) // 100)]
+        chosen = sorted(spaced, key=lambda sample: draw(sample.id))[:SHEET_COLUMNS]
+        spread = in_threads if chosen and chosen[0].row is None else map
+        for column, picture in enumerate(spread(thumbnail, chosen)):
+            sheet.paste(picture, (4 + column * CELL, top + CAPTION))
+    sheet.save(file := io.BytesIO(), "jpeg", quality=85)
+    return file.getvalue()

@@ -1,0 +1,65 @@
+"""A version's report in words, for the terminal and for Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trainway.data.store import Version
+from trainway.files import size_text
+from trainway.tables import to_markdown
+
+FINDINGS = {
+    "duplicates": "Duplicates",
+    "two_labels": "Two labels",
+    "leaks": "On both sides",
+    "split_groups": "Groups on both sides",
+}
+
+Grid = tuple[Sequence[str], list[Sequence[object]]]
+
+
+def splits_of(version: Version) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in version.splits.items())
+
+
+def facts(version: Version, examples: int = 3) -> dict[str, object]:
+    report = version.report
+    found: dict[str, object] = {
+        "Dataset": f"{version.name}:{version.version}",
+        "Digest": version.digest,
+        "Source": version.source,
+        "Files": f"{version.files:,}, {size_text(version.bytes)}",
+        "Samples": splits_of(version),
+        "Task": report.get("task"),
+    }
+    for side, sizes in report.get("sizes", {}).items():
+        found[side.title()] = "{min:,} to {max:,} pixels, median {median:,}".format(**sizes)
+    if "imbalance" in report:
+        found["Imbalance"] = "{ratio:g} times as many of {largest} as of {smallest}".format(
+            **report["imbalance"]
+        )
+    for key, title in FINDINGS.items():
+        if key in report and (report[key]["count"] or key != "split_groups"):
+            pairs = (" and ".join(pair) for pair in report[key]["examples"][:examples])
+            found[title] = "\n".join([f"{report[key]['count']:,}", *pairs])
+    skipped = ("{path}: {reason}".format(**file) for file in version.skipped)
+    return found | {"Warnings": "\n".join(version.warnings), "Skipped": "\n".join(skipped)}
+
+
+def grids(version: Version) -> list[Grid]:
+    counts: list[Sequence[object]] = [(c, *n.values()) for c, n in version.counts.items()]
+    columns: list[Sequence[object]] = [list(c.values()) for c in version.report.get("columns", [])]
+    both = [
+        (["Class", *version.splits], counts),
+        (["Column", "Kind", "Missing", "Values"], columns),
+    ]
+    return [grid for grid in both if grid[1]]
+
+
+def markdown(version: Version) -> str:
+    rows: list[Sequence[object]] = [
+        (title * (number == 0), line)
+        for title, text in facts(version, examples=20).items()
+        for number, line in enumerate(str(text or "").splitlines()[:200])
+    ]
+    return "\n\n".join(to_markdown(*grid) for grid in [(rows[0], rows[1:]), *grids(version)])

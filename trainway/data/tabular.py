@@ -1,0 +1,223 @@
+"""Taking tables of features into the store, and packing them for the compute side."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainway.data import cells, columns, table_files
+from trainway.data.columns import Tally, Value
+from trainway.data.intake import Intake
+from trainway.data.listing import Listing, unwrapped
+from trainway.data.manifest import FORMAT, Manifest, Sample, classes_of
+from trainway.data.splits import draw, of_files
+from trainway.data.store import Store
+from trainway.data.table_files import Table, key_of, read_table
+from trainway.errors import BadInput
+from trainway.files import building, digest_of, write_json
+from trainway.spec.model import Data
+from trainway.workers import chunks
+
+MOST_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
+MOST_CLASSES = 1000
+MAX_UNLABELLED = 0.5
+ROWS_PER_GROUP = 16_384
+
+Schema = dict[str, Any]  # label, task, features with their kinds, and each file's styles
+
+
+def ingest(listing: Listing, intake: Intake) -> Manifest:
+    data, listing = intake.data, unwrapped(listing)
+    for name in listing if not any(map(table_files.is_table, listing)) else ():
+        if name.lower().endswith(table_files.WORKBOOKS):
+            raise BadInput(f"{name} is a workbook.", "Save its sheet as CSV.")
+    if len(listing) == 1 and not data.splits:  # like adult.data, it may have any name
+        splits = dict.fromkeys(listing, "train")
+    else:
+        splits = of_files(listing, table_files.SUFFIXES, intake)
+    files = intake.keep({name: listing[name] for name in splits})
+    tables = [read_table(intake.path(name, files[name]), name, data.label or "") for name in splits]
+    if not data.label:
+        choices = ", ".join(tables[0].columns[:30])
+        raise BadInput(
+            "A table needs the column to predict.", f"Set data.label to one of: {choices}."
+        )
+    for table in [table for table in tables if not table.has(data.label)]:
+        if not any(other.has(data.label) for other in tables):
+            table.column(data.label, "data.label")
+        intake.findings.skip(table.name, f"it has no column {data.label}")
+        tables.remove(table)
+        del files[table.name]
+    tables.sort(key=lambda table: splits[table.name] != "train")
+    schema = _schema(tables, intake)
+    samples = list(_samples(tables, splits, schema, intake))
+    if schema["task"] == "regression":
+        return Manifest("table", files, samples, [], schema)
+    samples = cells.with_one_spelling(samples)
+    classes = classes_of(samples, "", intake.held_out)
+    if len(classes) > MOST_CLASSES:
+        raise BadInput(
+            f"{data.label} has {len(classes):,} values, and the limit is {MOST_CLASSES:,} classes.",
+            "Check data.label.",
+        )
+    return Manifest("table", files, samples, classes, schema)
+
+
+def _labelled(table: Table, label: str) -> Iterator[dict[str, str]]:
+    return (row for _, row in table.rows if not cells.is_unlabelled(row[label]))
+
+
+def _schema(tables: list[Table], intake: Intake) -> Schema:
+    data, first = intake.data, tables[0]
+    assert data.label
+    surveys = []
+    for table in tables:
+        intake.progress(f"Reading {table.name}", 0, None)
+        label = table.column(data.label, "data.label")
+        surveys.append(columns.survey(_labelled(table, label), table.columns))
+    label = first.column(data.label, "data.label")
+    if not surveys[0][label].present + surveys[0][label].missing:
+        raise BadInput(f"{first.name} has no row with a {label}.")
+    task = _task(data, surveys[0][label])
+    features = _features(first, surveys[0], label, intake)
+    styles = {}
+    for table, tallies in zip(tables, surveys, strict=True):
+        wanted = features | {label: "number" if task == "regression" else "category"}
+        own = {name: table.column(name, "") for name in wanted}
+        found = columns.styles_of(table, tallies, {own[n]: wanted[n] for n in wanted}, data)
+        styles[table.name] = {name: found[own[name]] for name in wanted if own[name] in found}
+    return {"label": label, "task": task, "features": features, "styles": styles}
+
+
+def _task(data: Data, label: Tally) -> str:
+    if data.task != "auto":
+        return data.task
+    few = len(label.distinct) <= min(MOST_NUMBERED_CLASSES, max(2, label.present // 2))
+    numeric = label.share("number") >= columns.NEARLY_ALL
+    return "regression" if numeric and not (few and label.whole) else "classification"
+
+
+def _features(
+    table: Table, tallies: dict[str, Tally], label: str, intake: Intake
+) -> dict[str, str]:
+    data = intake.data
+    given: dict[str, str] = {
+        table.column(name, "data.columns to its columns"): kind
+        for name, kind in data.columns.items()
+    }
+    given |= {table.column(data.text, "data.text"): "text"} if data.text else {}
+    others = {label, cells.sides_in(table, label).column}
+    others |= {table.column(data.group, "data.group")} - set(given) if data.group else set()
+    features, described = {}, []
+    for column in sorted(set(table.columns) - others, key=key_of):
+        tally = tallies[column]
+        kind, reason = (given[column], "") if column in given else columns.kind_of(column, tally)
+        if intake.held_out and data.columns and column not in given:
+            kind, reason = "ignore", ""
+        if reason:
+            advice = f"To use it, set data.columns.{column}=category."
+            intake.findings.warnings.append(
+                f"The column {column} is left out, since {reason}. {advice}"
+            )
+        if kind != "ignore":
+            features[column] = kind
+        distinct = min(len(tally.distinct), columns.MOST_DISTINCT)
+        described.append(
+            {"name": column, "kind": kind, "missing": tally.missing, "distinct": distinct}
+        )
+    if not features:
+        raise BadInput(f"{table.name} has no column to predict {label} from.")
+    intake.report["columns"] = described
+    return features
+
+
+def _read(table: Table, schema: Schema) -> Iterator[tuple[int, dict[str, str], list[Value] | None]]:
+    """Each row with its features and then its label; with none if it has no label."""
+    kinds = schema["features"] | {
+        schema["label"]: "number" if schema["task"] == "regression" else ""
+    }
+    styles = schema["styles"][table.name]
+    readers = [(table.column(n, ""), columns.reader(n, kinds[n], styles.get(n))) for n in kinds]
+    for line, row in table.rows:
+        if cells.is_unlabelled(row[readers[-1][0]]):
+            yield line, row, None
+            continue
+        try:
+            values = [read(row[column]) for column, read in readers]
+        except ValueError as error:
+            advice = "Correct it, or say what the column holds with data.columns.NAME or data.task."
+            raise BadInput(f"{table.name}, line {line}: {error}.", advice) from error
+        yield line, row, None if values[-1] is None and schema["task"] == "regression" else values
+
+
+def _samples(
+    tables: list[Table], splits: dict[str, str], schema: Schema, intake: Intake
+) -> Iterator[Sample]:
+    """A row is known by its features, so it keeps its side when it moves or is relabelled."""
+    seen: Counter[str] = Counter()
+    by, unlabelled = intake.data.group, 0
+    for table in tables:
+        label = table.column(schema["label"], "data.label")
+        sides, group = cells.sides_in(table, label), by and table.column(by, "data.group")
+        for line, row, values in _read(table, schema):
+            if line % 4096 == 0:
+                intake.progress(f"Checking {table.name}", line, None)
+            if values is None:
+                intake.findings.skip(f"{table.name}#{line}", "it has no label")
+                unlabelled += 1
+                continue
+            digest = hashlib.sha256(repr(values[:-1]).encode(errors="replace")).hexdigest()[:32]
+            seen[digest] += 1
+            content = digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+            text = row[label] if schema["task"] == "classification" else ""
+            side, key = sides.of(row) or splits[table.name], cells.group_in(row, group, table, line)
+            if content != digest:
+                intake.alike[f"{table.name}#{line}"] = digest
+            yield Sample(table.name, line, text, side, content, key)
+    rows = seen.total()
+    if unlabelled > MAX_UNLABELLED * (rows + unlabelled):
+        raise BadInput(
+            f"{unlabelled:,} of {rows + unlabelled:,} rows have no {schema['label']}, which is over "
+            f"the limit of {MAX_UNLABELLED:.0%}.",
+            "Check data.label, or remove those rows.",
+        )
+    if len(seen) < rows / 10:  # with so few combinations, equal rows are not copies
+        intake.alike.clear()
+
+
+def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
+    """A folder with these splits' rows in one Parquet file, whose features are named by number."""
+    import pyarrow
+    import pyarrow.parquet
+
+    folder = store.home / "cache" / f"table-{digest_of([FORMAT, digest, splits])[:32]}"
+    if folder.exists():
+        return folder
+    manifest, paths = store.manifest(digest), store.paths(digest)
+    schema, number, text = manifest.columns, pyarrow.float64(), pyarrow.string()
+    kinds = {"id": text, "split": text, "group": text, "draw": pyarrow.int64()}
+    kinds |= {"label": text if manifest.classes else number}
+    kinds |= {
+        str(n): number if kind in columns.READERS else text
+        for n, kind in enumerate(schema["features"].values())
+    }
+    wanted = {(s.path, s.row): s for s in manifest.samples if s.split in splits}
+
+    def rows() -> Iterator[list[Any]]:
+        for name in dict.fromkeys(path for path, _ in wanted):
+            for line, _, values in _read(read_table(paths(name), name, schema["label"]), schema):
+                if values and (one := wanted.get((name, line))):
+                    about = [one.id, one.split, one.group, draw(one.content)]
+                    yield [*about, one.label if manifest.classes else values[-1], *values[:-1]]
+
+    with building(folder) as scratch:
+        about = {key: schema[key] for key in ("label", "task", "features")}
+        write_json(scratch / "table.json", {"format": FORMAT, "classes": manifest.classes} | about)
+        layout = pyarrow.schema(list(kinds.items()))
+        with pyarrow.parquet.ParquetWriter(scratch / "rows.parquet", layout) as writer:
+            for chunk in chunks(rows(), ROWS_PER_GROUP):
+                writer.write_table(pyarrow.table(list(zip(*chunk, strict=True)), schema=layout))
+    return folder

@@ -1,0 +1,96 @@
+"""An estimator for tables, with its treatment of gaps, categories and texts.
+
+This file is copied into each packaged model, beside `model.json` and `estimator.pickle`.
+"""
+
+from __future__ import annotations
+
+import json
+import pickle
+import sys
+import unicodedata
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas
+
+MISSING = frozenset(
+    {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "null", "none", "\\n"}
+    | {"<na>", "nat", "inf", "-inf", "infinity", "-infinity"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"}
+)
+NUMERIC = ("number", "date")
+
+
+def _word(value: object) -> str:
+    """A category as it is known, in any letter case, and also if it was read as a number."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    word = " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
+    return "" if word in MISSING else word
+
+
+def tidy(frame: pandas.DataFrame, features: dict[str, str]) -> pandas.DataFrame:
+    """The features by number: floats with NaN for gaps, or texts. Dates are days since 1970."""
+    import pandas
+
+    columns = {}
+    for number, (name, kind) in enumerate(features.items()):
+        column = frame[name]
+        if kind not in NUMERIC:
+            column = column.astype(object).map(_word).astype(object)
+        elif not pandas.api.types.is_numeric_dtype(column):
+            words = column.astype(object).map(lambda value: _word(value).upper() or None)
+            if kind == "number":
+                column = pandas.to_numeric(words)
+            else:
+                moments = pandas.to_datetime(words, format="ISO8601", utc=True)
+                column = (moments - pandas.Timestamp(0, tz="UTC")) / pandas.Timedelta(days=1)
+        if kind in NUMERIC:
+            column = column.astype(float).replace([float("inf"), -float("inf")], float("nan"))
+        columns[str(number)] = column
+    return pandas.DataFrame(columns)
+
+
+class Estimator:
+    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
+        folder = Path(folder)
+        config = json.loads((folder / "model.json").read_text())
+        self.classes: list[str] = config["classes"]
+        self.features: dict[str, str] = config["features"]
+        if (folder / "code").is_dir():
+            sys.path.append(str(folder / "code"))
+        self.encoder, self.estimator = pickle.loads((folder / "estimator.pickle").read_bytes())
+
+    def outputs(self, tidied: pandas.DataFrame) -> np.ndarray:
+        return outputs_of(self.encoder, self.estimator, tidied, len(self.classes))
+
+    def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
+        """MLflow's entry. For regression, `label` is the number."""
+        import pandas
+
+        outputs = self.outputs(tidy(frame, self.features))
+        if not self.classes:
+            return pandas.DataFrame({"label": outputs})
+        labels = [self.classes[number] for number in outputs.argmax(1)]
+        return pandas.DataFrame({"label": labels, "probability": outputs.max(1)})
+
+
+def outputs_of(encoder: Any, estimator: Any, tidied: pandas.DataFrame, classes: int) -> np.ndarray:
+    """A number for each row; or with `classes`, a probability for each of them."""
+    import numpy as np
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names|Found unknown categ")
+        encoded = encoder.transform(tidied)
+        if not classes:
+            return np.asarray(estimator.predict(encoded), float).reshape(-1)
+        probabilities = np.zeros((len(tidied), classes))
+        probabilities[:, np.asarray(estimator.classes_, int)] = estimator.predict_proba(encoded)
+    return probabilities
+
+
+load = _load_pyfunc = Estimator
