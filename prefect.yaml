@@ -31,3 +31,15 @@ deployments:
     description: Score a registered model on a dataset.
     entrypoint: flows.evaluate.evaluate
     work_pool: {name: trainway}
+  - name: retrain
+    description: Train again if the data, spec, code or environment has changed.
+    entrypoint: flows.retrain.retrain
+    work_pool: {name: trainway}
+  - name: retrain-nightly
+    description: An example of a schedule, which is off until it is turned on.
+    entrypoint: flows.retrain.retrain
+    work_pool: {name: trainway}
+    parameters: {spec: digits}
+    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
+    schedules:
+      - {cron: "0 3 * * *", timezone: UTC, active: false}

@@ -14,7 +14,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Crashed
+from prefect.states import Cancelled, Completed, Crashed
 
 from trainway.errors import RunCancelled
 from trainway.home import Home
@@ -96,6 +96,8 @@ def result_of(run: Run) -> Any:
     record = run.read()
     if record.status == "cancelled":
         return Cancelled(message=f"The run {run.id} was cancelled.")
+    if record.status == "skipped":
+        return Completed(name="Skipped", message=record.skipped, data=record.summary())
     return record.summary()
 
 
@@ -110,6 +112,7 @@ def summary(record: Record) -> str:
     rows: dict[str, object] = {"Status": record.status}
     if record.dataset:
         rows["Dataset"] = "{name}:{version}".format(**record.dataset)
+    rows["Skipped"] = record.skipped
     rows["Steps"] = record.step
     rows |= {name: f"{value:.4f}" for name, value in headline(record.metrics or {}).items()}
     if record.model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 from uuid import UUID
 
 from prefect import Task, get_run_logger
@@ -11,19 +12,21 @@ from prefect.runtime import task_run
 
 from trainway.runs.run import Run
 
+Result = TypeVar("Result")
+
 # This process's task runs, whose end a temporary server must record before it stops.
 unconfirmed: set[UUID] = set()
 
 
-def stage_task(name: str, stage: Callable[[Run], None]) -> Task[[Run], None]:
+def stage_task(name: str, stage: Callable[[Run], Result]) -> Task[[Run], Result]:
     """Prefect's cache stays off: the run record already knows what is done."""
 
-    def logged(run: Run) -> None:
+    def logged(run: Run) -> Result:
         unconfirmed.add(UUID(task_run.get_id()))
         earlier, logger = run.listener, get_run_logger()
         run.listener = lambda text: logger.info("%s", text)
         try:
-            stage(run)
+            return stage(run)
         finally:
             run.listener = earlier
 

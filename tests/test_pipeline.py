@@ -92,7 +92,9 @@ def test_the_gate_and_the_champion(story):
         (2, True, 0),
         (3, True, 0),
     ]
-    assert better.champion == {"version": 2, "score": first.metrics["accuracy"]}
+    assert (better.champion["version"], better.champion["score"]) == (2, first.metrics["accuracy"])
+    evidence = Registry(story[0]).describe("colours")["versions"][2]["evidence"]
+    assert 0 < evidence["champion"]["test"]["low"] < 1 - first.metrics["accuracy"]
     assert missed.model["weights_sha256"] == first.model["weights_sha256"]
 
 

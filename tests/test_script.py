@@ -61,7 +61,7 @@ def test_a_script_gets_its_data_and_arguments_and_is_judged_by_its_metrics_file(
         script={"command": line, "params": {"note": AWKWARD, "score": 0.3}},
         data={"source": "raw"},
         env={"MINE": "yes"},
-        gate={"metric": "val/error", "min": 0.4},
+        gate={"metric": "val/error", "min": 0.4, "confidence": None},
         compute={"processes_per_node": 2},
     )
     files = {
@@ -184,7 +184,7 @@ def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
 
 def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
     evaluate = (
-        "import os, sys\nright = int(open(sys.argv[1]).read())\nids = [*range(4), *[0] * ('TWICE' in os.environ)]\n"
+        "import os, sys\nright = int(open(sys.argv[1]).read())\nids = [*range(40), *[0] * ('TWICE' in os.environ)]\n"
         "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},1,{float(n < right)}\\n' for n in ids))"
     )
     lines = {
@@ -195,8 +195,8 @@ def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
         tmp_path / "code", "import sys; open(sys.argv[1], 'w').write(sys.argv[2])", script=lines
     )
     (spec.parent / "score.py").write_text(evaluate)
-    run_stages(home, spec, [*QUICK, "script.params.right=2"])
-    second = run_stages(home, spec, [*QUICK, "script.params.right=3"]).read()
+    run_stages(home, spec, [*QUICK, "script.params.right=20"])
+    second = run_stages(home, spec, [*QUICK, "script.params.right=30"]).read()
     assert (second.gate["score"], second.champion["score"], second.model["promoted"]) == (
         0.75,
         0.5,

@@ -113,8 +113,9 @@ def test_earlier_runs_appear_in_both_servers(up, two_at_once):
         ]
         logs = {log["message"]: log["task_run_id"] for log in prefect(urls, "logs", logs=own)}
         assert logs["Dataset digits:1 has 1,438 train, 359 val."] == tasks[0]["id"]
-        (artifact,) = prefect(urls, "artifacts", artifacts=own)
-        assert f"digits/{run['model']['version']}" in artifact["data"]
+        artifacts = {a["description"]: a["data"] for a in prefect(urls, "artifacts", artifacts=own)}
+        assert f"digits/{run['model']['version']}" in artifacts[f"Run {run['run_id']}"]
+        assert "1,438 train" in artifacts["Data report"]
         query = {"run_id": run["mlflow"]["run_id"], "path": "evaluation/confusion-matrix.png"}
         assert httpx.get(f"{urls['mlflow']}/get-artifact", params=query).content.startswith(
             b"\x89PNG"

@@ -28,7 +28,7 @@ from trainway.spec.model import Spec
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
-KEPT = ("name", "recipe", "script", "environment", "env", "experiment", "model_name")
+KEPT = ("name", "recipe", "script", "environment", "env", "experiment", "model_name", "webhook")
 KEPT_OF_DATA = ("source", "label", "text", "decimal", "dates")
 
 
@@ -81,7 +81,7 @@ class Registered:
     ) -> Spec:
         """What still counts of the spec that it was trained with, and then the overrides."""
         trained = self._trained_with()
-        tree = {key: trained[key] for key in KEPT}
+        tree = {key: trained[key] for key in KEPT if key in trained}
         tree["data"] = trained["data"] and {key: trained["data"][key] for key in KEPT_OF_DATA}
         tree["gate"] = trained["gate"] | {"min": None}
         if self.tag("recipe") == "tabular":

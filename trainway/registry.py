@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,17 @@ if TYPE_CHECKING:
 CHAMPION = "champion"
 HISTORY_TAG = "trainway.champions"  # the versions that have held the alias, oldest first
 REASON_TAG = "trainway.verdict"
-HISTORY_LENGTH = 200
+EVIDENCE_TAG = "trainway.evidence"  # the run's verdict as JSON, which nothing overwrites
+PROMOTIONS_TAG = "trainway.promotions"  # when and why a version became the champion
+HISTORY_LENGTH, PROMOTIONS_KEPT = 200, 6
+LINEAGE = (
+    "recipe",
+    "dataset_digest",
+    "code_digest",
+    "environment_digest",
+    "weights_sha256",
+    "started_from",
+)
 REFERENCE = re.compile(rf"(?:models:/)?({NAME})(?:@([\w-]+)|[/:](\d{{1,9}}))?")
 
 
@@ -112,6 +123,23 @@ class Registry:
                 return int(version.version)
         return int(self.client.create_model_version(name, source, run_id, dict(tags)).version)
 
+    def keep_verdict(
+        self, name: str, version: int, reason: str, evidence: Mapping[str, Any]
+    ) -> None:
+        self.client.set_model_version_tag(name, str(version), EVIDENCE_TAG, json.dumps(evidence))
+        self.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
+
+    def approve(self, name: str, version: int) -> None:
+        with self.locked(name):
+            found, champion = self.find(f"{name}/{version}"), self.champion(name)
+            by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
+            if not _awaits_approval(found):
+                raise BadInput(f"{name}/{version} is not waiting for approval.", by_hand)
+            if (_evidence(found)["champion"] or {}).get("version") != champion:
+                cause = f"The champion has changed since {name}/{version} was judged."
+                raise BadInput(cause, by_hand)
+            self.crown(name, version, f"Approved: {_evidence(found)['reason'].partition(': ')[2]}")
+
     def crown(self, name: str, version: int, reason: str) -> None:
         history = [*self._history(name), version]
         self._move(name, history[:-1] if history[-2:] == [version] * 2 else history, reason)
@@ -122,11 +150,16 @@ class Registry:
             if self.champion(name) != version:
                 self.crown(name, version, "Promoted by hand.")
 
-    def rollback(self, name: str) -> int:
-        """Give the alias back to the version that last held it. Each call goes further back."""
+    def rollback(self, name: str, champion: int | None = None) -> int:
+        """Give the alias back to the version that last held it. Each call goes further back.
+
+        Given the `champion` that the caller has seen, it refuses if that has changed.
+        """
         self._existing(name)
         with self.locked(name):
             history = self._history(name)
+            if champion and history[-1:] != [champion]:
+                raise BadInput(f"Version {champion} of {name} is no longer the champion.")
             if len(history) < 2:
                 raise BadInput(
                     f"{name} has had no earlier champion.",
@@ -145,6 +178,14 @@ class Registry:
         return history if champion is None or history[-1:] == [champion] else [*history, champion]
 
     def _move(self, name: str, history: list[int], reason: str) -> None:
+        earlier = self.client.get_model_version(name, str(history[-1])).tags.get(
+            PROMOTIONS_TAG, "[]"
+        )
+        promotions = json.dumps(
+            [*json.loads(earlier), [time.time(), reason[:600]]][-PROMOTIONS_KEPT:],
+            ensure_ascii=False,
+        )
+        self.client.set_model_version_tag(name, str(history[-1]), PROMOTIONS_TAG, promotions)
         self.client.set_model_version_tag(name, str(history[-1]), REASON_TAG, reason)
         self.client.set_registered_model_alias(name, CHAMPION, str(history[-1]))
         self.client.set_registered_model_tag(
@@ -165,10 +206,24 @@ class Registry:
                     for key in ("run_id", "dataset", "verdict")
                 },
                 "metrics": json.loads(version.tags.get("trainway.metrics", "{}")),
+                "lineage": {key: version.tags.get(f"trainway.{key}") for key in LINEAGE},
+                "evidence": _evidence(version) or None,
+                "promotions": json.loads(version.tags.get(PROMOTIONS_TAG, "[]")),
+                "awaits_approval": _awaits_approval(version)
+                and (_evidence(version)["champion"] or {}).get("version") == champion,
             }
             for version in self.versions(name)
         ]
-        return {"name": name, "champion": champion, "versions": versions}
+        previous = next(iter(self._history(name)[-2:-1]), None)
+        return {"name": name, "champion": champion, "previous": previous, "versions": versions}
+
+
+def _evidence(version: ModelVersion) -> dict[str, Any]:
+    return json.loads(version.tags.get(EVIDENCE_TAG, "{}"))
+
+
+def _awaits_approval(version: ModelVersion) -> bool:
+    return bool(_evidence(version).get("awaits_approval")) and PROMOTIONS_TAG not in version.tags
 
 
 def _all(search: Any, **query: Any) -> Iterator[Any]:

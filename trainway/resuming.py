@@ -35,7 +35,7 @@ FIXED = {
     ),
 }
 FREE = ("data.dask", "data.workers")
-AFTER_TRAINING = ("gate", "script.evaluate", "script.model")
+AFTER_TRAINING = ("webhook", "gate", "script.evaluate", "script.model")
 LENGTH = ("train.epochs", "train.max_steps")
 LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 
@@ -43,8 +43,12 @@ LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
     """With new settings, a job that still runs saves and stops, and the stages that follow from
     them are run again."""
+    if run.current().status == "pending":
+        raise BadInput(f"The run {run.id} is being started by another process.")
     with driver.sole_driver(run):
         record = run.read()
+        if record.status == "skipped":
+            raise BadInput(f"The run {run.id} was skipped.", "`trainway train` trains in any case.")
         if record.cleaned:
             raise BadInput(
                 f"`trainway clean` has freed what {run.id} would need.", "Start a new run."

@@ -64,11 +64,12 @@ def open_run(
     target: str | None = None,
     overrides: Sequence[str] = (),
     run_id: str | None = None,
+    flow: str = "train",
 ) -> Run:
     """The run called `run_id` if there is one, and otherwise a new one."""
     run = run_called(home, run_id)
     if not run.exists():
-        begin(run, draft(home, spec, target, overrides, run.id))
+        begin(run, draft(home, spec, target, overrides, run.id).model_copy(update={"flow": flow}))
     return run
 
 
@@ -96,6 +97,8 @@ def machine_mistakes(home: Home, spec: Spec) -> Iterator[Mistake]:
     yield from source_mistakes(home, spec)
     yield from target_mistakes(home, spec)
     yield from RECIPES[spec.recipe].mistakes(spec, home)
+    if spec.retrain.from_champion and spec.recipe not in ("image", "language"):
+        yield Mistake("retrain.from_champion", True, "this needs the recipe image or language.")
 
 
 def path_mistakes(spec: Spec, under: str = "") -> Iterator[Mistake]:

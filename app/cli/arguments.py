@@ -34,6 +34,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     _add_runs(commands)
     _add_data(commands.add_parser("data", help="register and inspect datasets"))
     _add_models(commands.add_parser("models", help="list, promote and roll back models"))
+    _add_schedules(commands.add_parser("schedule", help="retrain on a schedule"))
     _add_inference(commands)
     clean = _command(commands, "clean", "data:clean", "free old checkpoints and unused versions")
     clean.add_argument(
@@ -154,6 +155,9 @@ def _add_running(commands: Any) -> None:
     train.add_argument(
         "--output", metavar="DIR", help="with --dry-run, write the job's files there"
     )
+    retrain = _command(commands, "retrain", "train:retrain", "train again if anything has changed")
+    retrain.add_argument("spec", metavar="SPEC", help="a spec file, or a preset")
+    _add_settings(retrain)
     convert = _command(
         commands, "convert", "convert:convert", "make a spec of an Azure ML job's YAML"
     )
@@ -165,8 +169,11 @@ def _add_running(commands: Any) -> None:
     resume.add_argument("run", metavar="RUN", help=RUN)
     resume.add_argument("--detach", action="store_true", help="return at once")
 
-    up = _command(commands, "up", "servers:up", "serve Prefect, a worker and MLflow on 127.0.0.1")
-    for server, port in (("prefect", 4200), ("mlflow", 5000)):
+    up = _command(commands, "up", "servers:up", "serve the web app, Prefect, a worker and MLflow")
+    up.add_argument(
+        "--host", default="127.0.0.1", help="any other than 127.0.0.1 needs TRAINWAY_PASSWORD"
+    )
+    for server, port in (("web", 8501), ("prefect", 4200), ("mlflow", 5000)):
         up.add_argument(
             f"--{server}-port", type=int, metavar="PORT", help=f"default: {port}, or a free one"
         )
@@ -228,9 +235,38 @@ def _add_models(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _command(commands, "list", "models:list_all", "list models and their versions")
     promote = _command(commands, "promote", "models:promote", "make a version the champion")
-    promote.add_argument("name", metavar="NAME")
-    promote.add_argument("version", metavar="VERSION", type=int)
+    approve = _command(commands, "approve", "models:approve", "promote a version that waits for it")
+    for command in (promote, approve):
+        command.add_argument("name", metavar="NAME")
+        command.add_argument("version", metavar="VERSION", type=int)
     rollback = _command(
         commands, "rollback", "models:rollback", "restore the champion before this one"
     )
     rollback.add_argument("name", metavar="NAME")
+
+
+def _add_schedules(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _command(
+        commands, "list", "schedules:list_all", "list schedules, with their next and last runs"
+    )
+    verbs = {
+        "add": "create a schedule",
+        "pause": "pause one",
+        "resume": "turn one on",
+        "run": "run one now",
+        "remove": "delete one",
+    }
+    made = {
+        verb: _command(commands, verb, f"schedules:{verb}", text) for verb, text in verbs.items()
+    }
+    for command in made.values():
+        command.add_argument("name", metavar="NAME")
+    made["add"].add_argument("spec", metavar="SPEC", help="a spec file, or a preset")
+    made["add"].add_argument("--cron", metavar="LINE", help="like '0 3 * * *'")
+    made["add"].add_argument("--every", metavar="TIME", help="or an interval, like 6h")
+    made["add"].add_argument(
+        "--timezone", metavar="ZONE", default="UTC", help="like Europe/Berlin; default: UTC"
+    )
+    made["add"].add_argument("--target", metavar="NAME|FILE", help="where to run")
+    _add_overrides(made["add"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from app.cli.output import Output, when
+from app.cli.output import Output
 from app.cli.watch import Bar
 from trainway.data import report_text
 from trainway.data.store import Store, Version
@@ -13,6 +13,7 @@ from trainway.files import size_text
 from trainway.home import Home
 from trainway.spec.fields import seconds_in
 from trainway.spec.load import data_settings
+from trainway.wording import when
 
 FLAGS = ("name", "label", "text", "val_fraction", "group", "dask", "workers", "copy")
 CHANGES_SHOWN = 10

@@ -32,6 +32,11 @@ def promote(arguments: Namespace, output: Output) -> None:
     _show_champion(arguments.name, arguments.version, output)
 
 
+def approve(arguments: Namespace, output: Output) -> None:
+    Registry(Home.open()).approve(arguments.name, arguments.version)
+    _show_champion(arguments.name, arguments.version, output)
+
+
 def rollback(arguments: Namespace, output: Output) -> None:
     _show_champion(arguments.name, Registry(Home.open()).rollback(arguments.name), output)
 

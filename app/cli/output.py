@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
@@ -64,14 +63,3 @@ class Output:
         width = max(map(len, shown)) + 2
         for name, text in shown.items():
             self.line(f"{name:{width}}" + text.strip().replace("\n", "\n" + " " * width))
-
-
-def when(timestamp: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    hours, minutes = divmod(int(seconds) // 60, 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {int(seconds) % 60} s"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 
-from app.cli.output import Output, duration
+from app.cli.output import Output
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.attempts import truth_about
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, scored_on
 from trainway.runs.run import Run
+from trainway.wording import duration
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 
@@ -19,7 +20,9 @@ ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 def runs(arguments: Namespace, output: Output) -> None:
     records = sorted((run.current() for run in Run.all(Home.open())), key=lambda r: -r.created)
     columns = "Run", "Flow", "Name", "Status", "Score", "Model"
-    rows = ((r.run_id, r.flow, r.spec["name"], r.status, _score(r), _model(r)) for r in records)
+    rows = (
+        (r.run_id, r.flow, r.spec["name"], r.status, _score(r), r.model_reference) for r in records
+    )
     empty = "No runs yet. Try `trainway train digits`."
     output.result(
         [record.summary() for record in records], lambda: output.table(columns, rows, empty)
@@ -92,7 +95,8 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
             if len(record.attempts) > 1
         ),
         "Score": _score(record) and _score(record) + scored_on(record.metrics or {}),
-        "Model": record.model and f"{_model(record)}. {record.model['reason']}",
+        "Model": record.model and f"{record.model_reference}. {record.model['reason']}",
+        "Skipped": record.skipped,
         "With": record.uses and record.uses["model"],
         "Output": (record.predictions or {}).get("output"),
         "Report": record.metrics and run.folder / "report",
@@ -123,8 +127,3 @@ def _cost(record: Record) -> str:
     return f"{cost['so_far']:.2f}" + (
         f" so far, and about {cost['projected']:.2f} in all" if more else ""
     )
-
-
-def _model(record: Record) -> str:
-    own = "{name}/{version}".format(**record.model) if record.model else ""
-    return own or (record.uses or {}).get("model", "")

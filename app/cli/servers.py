@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import time
 from argparse import Namespace
@@ -12,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from app.cli.output import Output
 from app.cli.runs import show_run
 from app.cli.watch import watching
-from trainway.errors import BadInput, TrainwayError, suggest
-from trainway.home import Home, starting_folder
+from trainway import deployments
+from trainway.errors import BadInput, TrainwayError
+from trainway.home import Home
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run, new_run_id
 from trainway.servers import prefect_api
-from trainway.servers.addresses import running_servers
-from trainway.spec.load import PRESETS, anchor_overrides, find_spec, located
+from trainway.servers.addresses import require_protection, running_servers
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 def up(arguments: Namespace, output: Output) -> None:
     home = Home.open()
+    require_protection(arguments.host)
     prefect_api.use_own_settings(home)
     from flows.recovery import Recovery
     from trainway.servers.up import serve
@@ -38,17 +38,24 @@ def up(arguments: Namespace, output: Output) -> None:
             output.news(f"Picked up the interrupted run {run_id}.")
 
     def ready(urls: dict[str, str]) -> None:
-        pages = {"Prefect": urls["prefect"].removesuffix("/api"), "MLflow": urls["mlflow"]}
+        pages = {
+            "Trainway": urls["web"],
+            "Prefect": urls["prefect"].removesuffix("/api"),
+            "MLflow": urls["mlflow"],
+        }
         output.result(urls, lambda: output.fields({**pages}))
         output.news(f"For the prefect command: export PREFECT_API_URL={urls['prefect']}")
-        output.news("Ready. Try `trainway run train-digits`. Ctrl-C stops the servers.")
+        output.news(
+            "Ready. Open the first address, or try `trainway run train-digits`. Ctrl-C stops the servers."
+        )
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _stop_once)
-    output.news("Starting Prefect, a worker and MLflow.")
+    output.news("Starting the web app, Prefect, a worker and MLflow.")
     with suppress(KeyboardInterrupt):
-        serve(home, arguments.prefect_port, arguments.mlflow_port, ready, attend)
+        ports = {name: getattr(arguments, f"{name}_port") for name in ("web", "prefect", "mlflow")}
+        serve(home, arguments.host, ports, "app.web.main", ready, attend)
     output.news("Stopped.")
     for left in Run.all(home):
         if left.read().status in ACTIVE:
@@ -66,18 +73,10 @@ def _stop_once(number: int, frame: object) -> None:
 
 def run(arguments: Namespace, output: Output) -> int:
     home = Home.open()
-    own = running_servers(home).get("prefect")
-    if not (url := os.environ.get("PREFECT_API_URL") or own):
-        raise BadInput(
-            "No Prefect server is running.", "Start `trainway up`, or set PREFECT_API_URL."
-        )
-    prefect_api.use_own_settings(home)
-    from flows.hosting import connected, get_client
-
+    own, url = running_servers(home).get("prefect"), deployments.api_of(home)
     started = Run(home, new_run_id())
-    with connected(url), get_client(sync_client=True) as client:
-        prefect_api.require_answer(url)
-        deployment = _deployment(client, arguments.deployment)
+    with deployments.client_for(home) as client:
+        deployment = deployments.find(client, arguments.deployment)
         parameters = _parameters(deployment, arguments) | {"run_id": started.id}
         if url == own:  # its worker sees what this process sees
             from trainway.starting import draft
@@ -109,29 +108,18 @@ def run(arguments: Namespace, output: Output) -> int:
     return 0
 
 
-def _deployment(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    known = {f"{client.read_flow(d.flow_id).name}/{d.name}": d for d in client.read_deployments()}
-    matches = [full for full in known if name in (full, full.partition("/")[2])]
-    if len(matches) != 1:
-        cause = f"{'More than one' if matches else 'No'} deployment is called {name}."
-        raise BadInput(cause, suggest(name, matches or [d.name for d in known.values()]))
-    return known[matches[0]]
-
-
 def _parameters(deployment: DeploymentResponse, arguments: Namespace) -> dict[str, Any]:
-    """The worker starts elsewhere, so paths are made absolute."""
     own = deployment.parameters
-    spec = own.get("spec")
-    if arguments.spec:
-        path = find_spec(arguments.spec)
-        spec = arguments.spec if path.parent == PRESETS else str(path)
-    if not spec:
+    if "spec" not in (deployment.parameter_openapi_schema or {}).get("properties", {}):
+        advice = "Start it with `prefect deployment run`, which takes any parameters."
+        raise BadInput(f"The deployment {deployment.name} takes no spec.", advice)
+    if not (spec := arguments.spec or own.get("spec")):
         raise BadInput(f"The deployment {deployment.name} has no spec.", "Give one with --spec.")
+    given = deployments.parameters_for(arguments.spec, arguments.target, arguments.overrides)
     return {
-        "spec": spec,
-        "target": located("compute.target", arguments.target, starting_folder())
-        or own.get("target"),
-        "overrides": [*own.get("overrides", []), *anchor_overrides(arguments.overrides)],
+        "spec": given["spec"] or spec,
+        "target": given["target"] or own.get("target"),
+        "overrides": [*own.get("overrides", []), *given["overrides"]],
     }
 
 

@@ -27,6 +27,7 @@ from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run, identity_of
 from trainway.servers import prefect_api
 from trainway.starting import open_run
+from trainway.webhooks import reporting_refusal
 
 
 def train(arguments: Namespace, output: Output) -> int:
@@ -44,10 +45,15 @@ def train(arguments: Namespace, output: Output) -> int:
     return start(run, arguments.detach, output)
 
 
+def retrain(arguments: Namespace, output: Output) -> int:
+    with reporting_refusal(arguments.spec, arguments.overrides):
+        given = arguments.spec, arguments.target, arguments.overrides
+        run = open_run(Home.open(), *given, flow="retrain")
+    return start(run, arguments.detach, output)
+
+
 def resume(arguments: Namespace, output: Output) -> int:
     run = Run.find(Home.open(), arguments.run)
-    if run.current().status == "pending":
-        raise BadInput(f"The run {run.id} is being started by another process.")
     seen = run.log_file.stat().st_size if run.log_file.exists() else 0
     prepare_to_resume(run, arguments.overrides)
     return start(run, arguments.detach, output, seen)

@@ -143,7 +143,7 @@ def _opened(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
     try:
         with httpx.stream(
             "GET",
-            _with_secrets(url),
+            with_secrets(url, url),
             headers=headers | {"Accept-Encoding": "identity"},
             follow_redirects=True,
             timeout=TIMEOUT,
@@ -160,10 +160,10 @@ def _opened(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         ) from error
 
 
-def _with_secrets(url: str) -> str:
+def with_secrets(url: str, called: str) -> str:
     def value(reference: re.Match[str]) -> str:
         if reference[1] not in os.environ:
-            raise BadInput(f"{url} refers to the variable {reference[1]}, which is not set.")
+            raise BadInput(f"{called} refers to the variable {reference[1]}, which is not set.")
         return os.environ[reference[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, url)

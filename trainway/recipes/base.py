@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from trainway.files import read_json
 from trainway.home import Home
 from trainway.packages import package_in
 from trainway.runs.record import Record
@@ -29,6 +30,12 @@ class Champion:
     def package(self) -> Path:
         return package_in(self.folder)
 
+    @property
+    def classes(self) -> list[str] | None:
+        """None for a script's model, which says nothing of them."""
+        ours = (self.package / "inference.py").exists() and (self.package / "model.json").exists()
+        return read_json(self.package / "model.json").get("classes") if ours else None
+
 
 class Recipe(Protocol):
     data_kind: str  # how its source is registered
@@ -49,7 +56,7 @@ class Recipe(Protocol):
         self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
         """The scores of the run's model and of the `champion`, on the
-        same samples. Files for people go into `report`."""
+        same samples. Each has its `per_sample` rows, if there are any. Files for people go into `report`."""
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
         """Write the run's model as an MLflow model, and return its weights' digest; or none."""

@@ -97,7 +97,10 @@ class ImageRecipe:
         )
         about = {"split": split, "samples": len(ids)}
         scores = {
-            role: about | metrics.classification(scored[role], dataset.classes) for role in scored
+            role: about
+            | metrics.classification(scored[role], dataset.classes)
+            | {"per_sample": scored[role]}
+            for role in scored
         }
         return scores["challenger"], scores.get("champion")
 

@@ -116,6 +116,7 @@ class LanguageRecipe:
             scores = {
                 role: _perplexity(scored[role], sum(r["tokens"] for r in rows)) for role in scored
             }
+        scores = {role: scores[role] | {"per_sample": scored[role]} for role in scores}
         own = {"split": split, "samples": len(rows)} | scores["challenger"]
         if initial := scores.get("initial"):
             own[f"initial_{run.spec.gate.metric}"] = initial[run.spec.gate.metric]

@@ -153,4 +153,5 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
             from trainway import figures
 
             figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
+        scores["per_sample"] = sorted(rows, key=lambda row: row["id"])
     return _counted(scores | {"samples": len(rows)}), {row["id"] for row in rows}

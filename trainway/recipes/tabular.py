@@ -116,7 +116,10 @@ class TabularRecipe:
         else:
             figures.predicted_against_true(rows, report / "predicted-against-true.png")
         about = {"split": split, "samples": len(ids)}
-        scores = {role: about | metrics.of_table(scored[role], classes) for role in scored}
+        scores = {
+            role: about | metrics.of_table(scored[role], classes) | {"per_sample": scored[role]}
+            for role in scored
+        }
         return scores["challenger"] | _of_folds(run), scores.get("champion")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:

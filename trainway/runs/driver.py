@@ -11,9 +11,10 @@ from functools import wraps
 
 from filelock import AcquireReturnProxy, Timeout
 
+from trainway import webhooks
 from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.files import free_reserve, hold_reserve, is_disk_full
-from trainway.runs.record import ACTIVE, GATE_MISSED, Stage, Status
+from trainway.runs.record import ACTIVE, DONE, GATE_MISSED, Stage, Status
 from trainway.runs.run import Run
 
 CANCEL_SECONDS = 60
@@ -65,7 +66,7 @@ def driving(run: Run) -> Iterator[None]:
     with sole_driver(run):
         hold_reserve(run.folder)
         try:
-            if run.read().status != "succeeded":
+            if run.read().status not in DONE:
                 _reopen(run)
                 Tracking.begin(run)
             yield
@@ -83,13 +84,13 @@ def driving(run: Run) -> Iterator[None]:
             raise
         finally:
             free_reserve(run.folder)
-        if run.read().status != "succeeded":
-            _end(run, "succeeded")
+        if (record := run.read()).status not in DONE:
+            _end(run, "skipped" if record.skipped else "succeeded")
 
 
 def _reopen(run: Run) -> None:
     """Starting a cancelled run again takes the cancellation back."""
-    if run.read().status == "cancelled":
+    if run.read().status == "cancelled" and not run.read().queued:
         run.request_cancel(False)
     for name, entry in run.read().jobs.items() if run.read().error else ():
         # On a full disk, the driver may have failed before it saw its job do so.
@@ -97,7 +98,7 @@ def _reopen(run: Run) -> None:
         if state.is_final and state != "succeeded":
             with run.editing() as record:
                 record.jobs[name].closed = True
-    run.update(status="running", error=None, exit_status=None, owner=None)
+    run.update(status="running", error=None, exit_status=None, owner=None, queued=False)
     run.stop_if_cancelled()
 
 
@@ -123,17 +124,16 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
         record.seconds["total"] = round(time.time() - record.created, 2)
         missed = record.gate is not None and not record.gate["passed"]
         succeeded = GATE_MISSED if missed else 0
-        record.exit_status = (
-            succeeded if status == "succeeded" else getattr(error, "exit_status", 1)
-        )
+        record.exit_status = succeeded if status in DONE else getattr(error, "exit_status", 1)
         for unfinished in record.stages.values():
-            if unfinished.state == "running":
+            if unfinished.state == ("pending" if status == "skipped" else "running"):
                 unfinished.state = status
     if record.mlflow:
         try:
             Tracking(run).finish(status)
         except TrainwayError as trouble:
             run.warn(f"MLflow does not know that the run has ended. {trouble.cause}")
+    webhooks.report(run)
 
 
 def _end_cancelled(run: Run) -> None:

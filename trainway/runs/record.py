@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -12,12 +13,18 @@ GATE_MISSED = 3
 
 Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped"]
 ACTIVE = ("pending", "running")
+DONE = ("succeeded", "skipped")
 
 
 class Stage(BaseModel):
     state: Status = "pending"
     started: float | None = None
     seconds: float | None = None
+
+    @property
+    def elapsed(self) -> float | None:
+        running = self.state == "running" and self.started
+        return time.time() - (self.started or 0) if running else self.seconds
 
 
 class Activity(BaseModel):
@@ -56,6 +63,10 @@ class Record(BaseModel):
     profile: dict[str, Any]
     library: str  # the digest of the Trainway code that its jobs run
     owner: tuple[int, float] | None = None  # id and start time of a process about to drive it
+    queued: bool = False  # for Prefect's worker, whose start does not take a cancellation back
+    basis: dict[str, str] = {}  # the digests that `retrain` compares
+    skipped: str | None = None  # why it did not train
+    started_from: str | None = None  # the registered model with its first weights
 
     stages: dict[str, Stage] = {name: Stage() for name in STAGES}
     activity: Activity | None = None
@@ -85,6 +96,19 @@ class Record(BaseModel):
     prefect: dict[str, Any] | None = None
     seconds: dict[str, float] = {"total": 0.0, "training": 0.0, "checkpoints": 0.0}
 
+    @property
+    def model_reference(self) -> str | None:
+        own = self.model and "{name}/{version}".format(**self.model)
+        return own or (self.uses or {}).get("model")
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Of training, at its pace so far."""
+        training = self.activity and self.activity.label == "Training"
+        if not (training and self.planned_steps and self.step):
+            return None
+        return self.seconds["training"] / self.step * (self.planned_steps - self.step)
+
     def summary(self) -> dict[str, Any]:
         """The run as `--json` prints it."""
         private = {
@@ -94,6 +118,8 @@ class Record(BaseModel):
             "profile",
             "library",
             "owner",
+            "queued",
+            "basis",
             "jobs",
             "inputs",
             "environment",

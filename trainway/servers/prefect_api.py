@@ -10,7 +10,14 @@ from contextlib import ExitStack, contextmanager
 from trainway.errors import BadInput
 from trainway.home import Home
 from trainway.privacy import redact, turn_telemetry_off
-from trainway.servers.addresses import HOST, free_port, running_servers
+from trainway.servers.addresses import (
+    HOST,
+    PASSWORD_VARIABLE,
+    USER,
+    address_of,
+    free_port,
+    running_servers,
+)
 from trainway.servers.service import Service
 
 LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
@@ -19,6 +26,8 @@ LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
 def prepare_environment() -> None:
     """Call before importing Prefect, which reads its settings once."""
     turn_telemetry_off()
+    if (password := os.environ.get(PASSWORD_VARIABLE)) and not os.environ.get("PREFECT_API_URL"):
+        os.environ["PREFECT_API_AUTH_STRING"] = f"{USER}:{password}"
     for name in ("no_proxy", "NO_PROXY"):
         hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
         if HOST not in hosts and hosts != "*":
@@ -33,6 +42,7 @@ def use_own_settings(home: Home) -> None:
 
 
 def require_answer(url: str) -> None:
+    import httpx
     from prefect import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -42,11 +52,18 @@ def require_answer(url: str) -> None:
                 f"Prefect at {redact(url)} does not answer: {error}.",
                 "Start it with `trainway up`, or unset PREFECT_API_URL.",
             )
+        try:
+            client.hello()
+        except httpx.HTTPStatusError as refusal:
+            advice = f"Set {PASSWORD_VARIABLE} as for `trainway up`, or PREFECT_API_AUTH_STRING."
+            raise BadInput(
+                f"Prefect at {redact(url)} answers {refusal.response.status_code}.", advice
+            ) from None
 
 
 @contextmanager
 def serving(
-    home: Home, port: int, full: bool, meanwhile: Callable[[], object]
+    home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
 ) -> Iterator[Service]:
     """The home's server. Only a `full` one has pages, and runs schedules."""
     settings = {
@@ -59,11 +76,14 @@ def serving(
         # Leases kept in memory would crash running flows at a restart.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": LEASES_ON_DISK,
     }
+    if password := os.environ.get(PASSWORD_VARIABLE):
+        settings["PREFECT_SERVER_API_AUTH_STRING"] = f"{USER}:{password}"
     (home / "prefect").mkdir(exist_ok=True)
     argv = [
         sys.executable,
         "-m",
         "trainway.servers.prefect_main",
+        host,
         str(port),
         "full" if full else "api",
     ]
@@ -71,7 +91,7 @@ def serving(
         with home.lock("prefect-start"):  # one at a time may migrate the database
             service = stack.enter_context(Service(home, "prefect", argv, settings))
             meanwhile()
-            service.wait_for(f"http://{HOST}:{port}/api/health")
+            service.wait_for(f"{address_of(host, port)}/api/health")
         yield service
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
+import yaml
 from filelock import Timeout
 
 from trainway import mlflow_store
@@ -19,7 +21,7 @@ from trainway.files import write_json
 from trainway.home import Home
 from trainway.privacy import redact
 from trainway.servers import addresses, prefect_api
-from trainway.servers.addresses import HOST, free_port
+from trainway.servers.addresses import HOST, PASSWORD_VARIABLE, USER, address_of, free_port
 from trainway.servers.service import Service
 from trainway.spec.load import PRESETS
 
@@ -29,8 +31,9 @@ PREFECT = [sys.executable, "-m", "prefect"]
 
 def serve(
     home: Home,
-    prefect_port: int | None,
-    mlflow_port: int | None,
+    host: str,
+    ports: Mapping[str, int | None],
+    web_module: str,
     ready: Callable[[dict[str, str]], None],
     attend: Callable[[str], object],
 ) -> None:
@@ -48,21 +51,31 @@ def serve(
             ) from None
         (home / addresses.FILE).unlink(missing_ok=True)
         stack.callback((home / addresses.FILE).unlink, missing_ok=True)
-        services, urls = [], {}
-        if port := _own_port("MLFLOW_TRACKING_URI", mlflow_port, 5000):
-            mlflow = stack.enter_context(_mlflow_server(home, port))
-            services.append(mlflow)
-        urls["mlflow"] = f"http://{HOST}:{port}" if port else mlflow_store.tracking_uri(home)
-        if port := _own_port("PREFECT_API_URL", prefect_port, 4200):
+        services, urls, health = [], {}, {}
+        if port := _own_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+            services.append(stack.enter_context(_mlflow_server(home, host, port)))
+            health[services[-1]] = f"{address_of(host, port)}/health"
+        urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
+        client = {"TRAINWAY_HOME": str(home.root), "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
+        if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
+            client["MLFLOW_TRACKING_URI"] = mlflow_store.own_uri(home)  # which needs no password
+        if port := _own_port("PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
-                stack.enter_context(prefect_api.serving(home, port, True, lambda: None))
+                stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
             )
-        urls["prefect"] = f"http://{HOST}:{port}/api" if port else os.environ["PREFECT_API_URL"]
-        client = {"PREFECT_API_URL": urls["prefect"], "TRAINWAY_HOME": str(home.root)}
+            if password := os.environ.get(PASSWORD_VARIABLE):
+                client["PREFECT_API_AUTH_STRING"] = f"{USER}:{password}"
+        urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
+        client["PREFECT_API_URL"] = urls["prefect"]
+        port = _own_port("", host, ports["web"], 8501) or 0
+        web = [sys.executable, "-m", web_module, host, str(port)]
+        services.append(stack.enter_context(Service(home, "web", web, client)))
+        urls["web"] = address_of(host, port)
+        health[services[-1]] = f"{urls['web']}/_stcore/health"
         _apply_deployments(home, client)
         services.append(stack.enter_context(_worker(home, client)))
-        if services[0].name == "mlflow":
-            mlflow.wait_for(f"{urls['mlflow']}/health")
+        for service, url in health.items():
+            service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}
         write_json(home / addresses.FILE, shown)
         ready(shown)
@@ -73,7 +86,7 @@ def serve(
             attend(urls["prefect"])
 
 
-def _own_port(variable: str, chosen: int | None, usual: int) -> int | None:
+def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
     """The port to start a server on; none if `variable` names someone else's.
 
     It may also be left over from an earlier `up`, and then nothing listens at its address.
@@ -81,23 +94,41 @@ def _own_port(variable: str, chosen: int | None, usual: int) -> int | None:
     named = urlsplit(os.environ.get(variable, ""))
     if named.scheme.startswith("http") and chosen is None:
         local = named.scheme == "http" and named.hostname in (HOST, "localhost") and named.port
-        return free_port(named.port or 0) if local else None
+        return free_port(named.port or 0, host) if local else None
     if chosen is None:
-        return free_port(usual) or free_port()
-    if not 0 <= chosen < 2**16 or not (port := free_port(chosen)):
+        return free_port(usual, host) or free_port(0, host)
+    if not 0 <= chosen < 2**16 or not (port := free_port(chosen, host)):
         raise BadInput(f"Port {chosen} is in use, or not allowed.", "Choose another.")
     return port
 
 
-def _mlflow_server(home: Home, port: int) -> Service:
+def _mlflow_server(home: Home, host: str, port: int) -> Service:
     uri = mlflow_store.tracking_uri(home)
     uri = mlflow_store.own_uri(home) if mlflow_store.is_server(uri) else uri
     mlflow_store.connect(home, uri)  # creates the database, under the lock
-    argv = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
-    argv += ["--artifacts-destination", (home / "mlflow" / "artifacts").as_uri()]
-    # With its defaults, the server takes 16 processes and over 3 GB.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    return Service(home, "mlflow", [*argv, "--workers", "1"], settings)
+    artifacts = (home / "mlflow" / "artifacts").as_uri()
+    argv = [sys.executable, "-m", "trainway.servers.mlflow_main", host, str(port), artifacts]
+    return Service(home, "mlflow", argv, {"MLFLOW_BACKEND_STORE_URI": uri})
+
+
+def _scheduled(client: dict[str, str]) -> set[str]:
+    """The deployments that have schedules, which applying them again would reset."""
+    settings = os.environ | client
+    user, _, password = settings.get("PREFECT_API_AUTH_STRING", "").partition(":")
+    key = (
+        {"Authorization": f"Bearer {settings['PREFECT_API_KEY']}"}
+        if "PREFECT_API_KEY" in settings
+        else {}
+    )
+    try:
+        url, auth = (
+            f"{client['PREFECT_API_URL']}/deployments/filter",
+            (user, password) if user else None,
+        )
+        answer = httpx.post(url, json={}, auth=auth, headers=key, timeout=60).raise_for_status()
+    except httpx.HTTPError as error:
+        raise TrainwayError(f"Cannot list Prefect's deployments: {redact(str(error))}") from error
+    return {deployment["name"] for deployment in answer.json() if deployment["schedules"]}
 
 
 def _apply_deployments(home: Home, client: dict[str, str]) -> None:
@@ -108,9 +139,12 @@ def _apply_deployments(home: Home, client: dict[str, str]) -> None:
     log = home / "logs" / "deployments.log"
     log.parent.mkdir(exist_ok=True)
     log.unlink(missing_ok=True)
+    names = {one["name"] for one in yaml.safe_load(file.read_text())["deployments"]} - _scheduled(
+        client
+    )
     for command in (
         ["work-pool", "create", POOL, "--type", "process", "--overwrite"],
-        ["deploy", "--all", "--prefect-file", str(file)],
+        ["deploy", *(f"--name={name}" for name in sorted(names)), "--prefect-file", str(file)],
     ):
         if run_logged([*PREFECT, "--no-prompt", *command], log, "Applying deployments", env=client):
             raise TrainwayError(
@@ -119,7 +153,7 @@ def _apply_deployments(home: Home, client: dict[str, str]) -> None:
 
 
 def _worker(home: Home, client: dict[str, str]) -> Service:
-    settings = {"PREFECT_WORKER_QUERY_SECONDS": "1", "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
+    settings = {"PREFECT_WORKER_QUERY_SECONDS": "1"}
     argv = [
         *PREFECT,
         "worker",

@@ -31,7 +31,7 @@ PATH_KEYS = (
 # These name something on a hub, unless there is such a folder.
 FOLDER_OR_NAME_KEYS = ("model.name", "model.tokenizer")
 PROFILE_KEYS = ("compute.target", "data.dask")
-SECTIONS = ("model", "train", "compute", "environment", "gate", "env", "tags")
+SECTIONS = ("model", "train", "compute", "environment", "gate", "retrain", "env", "tags")
 OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
 
@@ -60,6 +60,16 @@ def load_spec(
 
     `check` looks for further mistakes, such as files that do not exist.
     """
+    tree, mistakes = _tree_of(name, overrides, target)
+    return _validate(tree, name, mistakes, check)
+
+
+def unchecked_spec(name: str) -> Spec:
+    """With defaults in place of whatever is wrong."""
+    return _valid_part(_tree_of(name, (), None)[0])
+
+
+def _tree_of(name: str, overrides: Sequence[str], target: str | None) -> tuple[Tree, list[Mistake]]:
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
     for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS):
@@ -74,7 +84,7 @@ def load_spec(
         folder = starting_folder() if path.parent == PRESETS else path.parent
         if _holds_module(folder, get(tree, "model.name")):
             put(tree, "model.code", str(folder))
-    return _validate(tree, name, mistakes, check)
+    return tree, mistakes
 
 
 def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check) -> Spec:

@@ -330,6 +330,17 @@ class Gate(Section):
     """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
     better: Literal["auto", "higher", "lower"] = "auto"
     """Which scores are better. `auto` is lower for names like `val_loss`, `top1_err` and `rmse`."""
+    confidence: Annotated[float, Field(ge=0.5, le=0.999)] | None = 0.95
+    """How sure a paired test must be that it beats the champion. With `null`, the scores alone decide."""
+    class_margin: Share | None = 0.1
+    """The most by which any class's recall may fall below the champion's."""
+    approval: bool = False
+    """A version that would be promoted waits for a person instead."""
+
+
+class Retrain(Section):
+    from_champion: bool = False
+    """Let `retrain` start from the champion's weights."""
 
 
 class Spec(Section):
@@ -344,6 +355,9 @@ class Spec(Section):
     compute: Compute = Compute()
     environment: Environment = Environment()
     gate: Gate = Gate()
+    retrain: Retrain = Retrain()
+    webhook: Annotated[Text, Field(pattern=r"^(https?://|\$\{)")] | None = None
+    """A URL that is told of failures and promotions. Write a secret one as `${NAME}`. Default: `TRAINWAY_WEBHOOK`."""
     env: Variables = Field(default_factory=dict)
     """Environment variables for the job."""
     tags: dict[TagName, Annotated[Text, Field(max_length=5000)]] = Field(default_factory=dict)

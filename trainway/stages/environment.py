@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from trainway import launcher_settings
+from trainway.basis import basis_of
 from trainway.data import chores
 from trainway.environments.definition import Definition, Environment, define, imported_packages
 from trainway.home import Home
@@ -36,4 +37,6 @@ def build_environment(run: Run) -> None:
     built = built_for(run)
     (run.folder / "packages.txt").write_text("".join(f"{pin}\n" for pin in built.packages))
     run.update(environment=built.model_dump(exclude={"packages"}))
+    if not (record := run.read()).uses and not record.started_from:
+        run.update(basis=basis_of(run))
     run.say(f"Environment {built.digest[:12]} has {len(built.packages)} packages.")

@@ -11,6 +11,7 @@ from trainway.errors import suggest
 from trainway.files import write_json
 from trainway.metrics import lead, lower_is_better
 from trainway.mlflow_store import safe_name
+from trainway.promotion import evidence
 from trainway.recipes.base import Champion
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
@@ -57,6 +58,8 @@ def score_against_champion(run: Run) -> None:
         gate = gate.model_copy(update={"metric": "r2" if "r2" in scores else "accuracy"})
     if champion and rival:
         champion["score"] = _score(rival, gate.metric)
+        champion |= evidence(gate, scores, rival, held.classes if held else None, _groups(run))
+    scores.pop("per_sample", None)
     score = _score(scores, gate.metric)
     if score is None and gate.metric not in scores and (gate.min is not None or headline(scores)):
         advice = suggest(gate.metric, headline(scores), most=30)
@@ -70,6 +73,12 @@ def score_against_champion(run: Run) -> None:
     write_json(report / "metrics.json", scores)
     run.update(metrics=scores, champion=champion, gate=verdict)
     _publish(run, tracking, scores)
+
+
+def _groups(run: Run) -> dict[str, str]:
+    data = run.read().dataset
+    samples = Store(run.home).manifest(data["digest"]).samples if data else []
+    return {sample.id: sample.group for sample in samples if sample.group}
 
 
 def _score(scores: dict[str, Any], metric: str) -> float | None:

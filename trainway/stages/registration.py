@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from trainway.metrics import lead
+from trainway.promotion import Verdict, judge
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import REASON_TAG, Registry
 from trainway.runs.driver import stage
@@ -34,25 +34,27 @@ def register_model(run: Run) -> None:
     own = lineage | {"weights_sha256": weights, "metrics": scores}
     tags = run.spec.tags | {f"trainway.{key}": value for key, value in own.items()}
 
-    def add_and_judge() -> tuple[int, bool, str] | None:
+    def add_and_judge() -> tuple[int, Verdict] | None:
         with registry.locked(name):
             version = registry.add(name, tracking.run_id, path, tags)
             record, champion = run.read(), registry.champion(name)
             if champion == version:  # an earlier driver got this far
-                return version, True, registry.find(f"{name}/{version}").tags.get(REASON_TAG, "")
+                return version, Verdict(
+                    True, registry.find(f"{name}/{version}").tags.get(REASON_TAG, "")
+                )
             if champion != (record.champion or {}).get("version"):
                 return None
-            promoted, reason = judge(record)
-            if promoted:
-                registry.crown(name, version, reason)
-            else:
-                registry.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
-            return version, promoted, reason
+            verdict = judge(record)
+            against = {"gate": record.gate, "champion": _without_long_lists(record.champion)}
+            registry.keep_verdict(name, version, verdict.reason, against | verdict._asdict())
+            if verdict.promoted:
+                registry.crown(name, version, verdict.reason)
+            return version, verdict
 
     while (outcome := tracking.patiently(add_and_judge)) is None:
         run.say("The champion has changed since it was scored; scoring the new one.")
         score_against_champion(run)
-    version, promoted, reason = outcome
+    version, (promoted, reason, awaits_approval) = outcome
     model: dict[str, Any] = {
         "name": name,
         "version": version,
@@ -65,29 +67,13 @@ def register_model(run: Run) -> None:
             name, folder, tags | {"trainway.mlflow_version": str(version)}
         )
         run.say(f"Registered {model['on_target']}.")
-    run.update(model=model | {"reason": reason})
+    run.update(model=model | {"reason": reason, "awaits_approval": awaits_approval})
     run.say(f"Registered {name}/{version}. {reason}")
 
 
-def judge(record: Record) -> tuple[bool, str]:
-    """Whether the run's model becomes the champion, and why."""
-    assert record.gate
-    metric, score, champion = record.gate["metric"], record.gate["score"], record.champion
-    own = f"its {metric} is " + ("unknown" if score is None else f"{score:.4f}")
-    if not record.gate["passed"] and record.gate["min"] is None:
-        return False, f"Not promoted: its {metric} is not finite."
-    if not record.gate["passed"]:
-        return False, f"Not promoted: {own}, which misses gate.min of {record.gate['min']:g}."
-    if champion is None:
-        return True, f"Promoted as the first champion: {own}."
-    rival = f"version {champion['version']}"
-    if score is None or champion["score"] is None:
-        advice = "`trainway models promote` overrules this."
-        return False, f"Not promoted: it and {rival} have no {metric} on the same samples. {advice}"
-    better = lead(metric, score, champion["score"], record.gate["better"]) > 0
-    compared = f"{own}, against {champion['score']:.4f} for {rival} on the same samples"
-    compared += f"; {record.gate['better']} is better."
-    return better, f"{'Promoted' if better else 'Not promoted'}: {compared}"
+def _without_long_lists(champion: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A tag has room for 5,000 characters."""
+    return champion and {k: v[:10] if isinstance(v, list) else v for k, v in champion.items()}
 
 
 def _lineage(record: Record) -> dict[str, str]:
@@ -99,6 +85,8 @@ def _lineage(record: Record) -> dict[str, str]:
         "code_digest": Path(record.inputs.get("code", record.library)).name,
         "library_digest": record.library,
     }
+    lineage |= {"network": record.basis["network"]} if record.basis else {}
+    lineage |= {"started_from": record.started_from} if record.started_from else {}
     if data := record.dataset:
         lineage |= {
             "dataset": f"{data['name']}:{data['version']}",

@@ -1,0 +1,98 @@
+"""The form that starts a run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import streamlit as st
+
+from app.web.common import explaining, go, run_id_for, text
+from app.web.spec_form import choose_spec
+from trainway import deployments, drafts
+from trainway.data.store import Store
+from trainway.errors import BadInput
+from trainway.home import Home
+from trainway.preview import preview
+from trainway.spec.mistakes import Mistake, Mistakes
+
+MORE = "more"
+LOOP = {"train.epochs": "Epochs", "train.batch_size": "Batch size", "train.lr": "Learning rate"}
+SIZE = {
+    "compute.target": "Target",
+    "compute.nodes": "Nodes",
+    "compute.processes_per_node": "Processes per node",
+}
+
+
+def _rows(recipe: str) -> list[dict[str, str]]:
+    model = {} if recipe == "script" else {"model.name": "Model"}
+    label = {"data.label": "Label column"} if recipe in ("tabular", "language") else {}
+    first = [
+        {"data.source": "Dataset"} | label,
+        {"name": "Name"} | model | {"gate.min": "Score to pass"},
+    ]
+    return [*first, *[LOOP] * (recipe in ("image", "language")), SIZE]
+
+
+def show() -> None:
+    home = Home.open()
+    st.header("Launch", anchor=False)
+    form, side = st.columns([1, 1], gap="large")
+    with form:
+        if not (spec := choose_spec(home)):
+            return
+        usual, store = drafts.values_of(spec), Store(home)
+        versions = [
+            f"{v.name}:{v.version}" for name in store.names() for v in store.versions(name)[::-1]
+        ]
+        choices = {"data.source": versions, "compute.target": drafts.target_names(home)}
+        chosen, beside = {}, {}
+        for row in _rows(usual["recipe"]):
+            for column, (key, label) in zip(st.columns(len(row)), row.items(), strict=True):
+                value, name = usual.get(key, ""), f"{key} of {spec}"
+                if key in choices:
+                    options = list(dict.fromkeys([value, *choices[key]]))
+                    chosen[key] = (
+                        column.selectbox(label, options, key=name, accept_new_options=True) or ""
+                    )
+                else:
+                    chosen[key] = column.text_input(label, value, key=name)
+                beside[key] = column.container()
+        more = st.text_area(
+            "More settings", placeholder="One KEY=VALUE on each line, like train.seed=1", height=80
+        )
+        beside[MORE] = st.container()
+        overrides = drafts.overrides_from(usual, chosen, more)
+        plan = _checked(home, spec, overrides, beside)
+        if st.button("Launch", type="primary", disabled=not plan):
+            with explaining(), st.spinner("Starting"):
+                run = deployments.launch(
+                    home, spec, None, overrides, run_id_for(f"{spec} {overrides}")
+                )
+                go("runs", run=run.id)
+    with side:
+        st.markdown("**The same from a terminal**")
+        st.code(drafts.command_for(spec, overrides), language="bash", wrap_lines=True)
+        for warning in plan["warnings"] if plan else ():
+            st.warning(text(warning))
+        for name, content in plan["files"].items() if plan else ():
+            if not name.endswith(".json"):
+                st.markdown(f"**{text(name)}**")
+                st.code(content, language="yaml" if name.endswith(".yml") else "bash")
+
+
+def _checked(
+    home: Home, spec: str, overrides: list[str], beside: dict[str, Any]
+) -> dict[str, Any] | None:
+    try:
+        return preview(home, spec, None, overrides)
+    except Mistakes as found:
+        mistakes = found.mistakes
+    except BadInput as error:
+        mistakes = [Mistake("The spec", spec, str(error))]
+    for mistake in mistakes:
+        words = mistake.problem if mistake.key in beside else str(mistake)
+        beside.get(mistake.key, beside[MORE]).error(
+            text(words[:1].upper() + words[1:] if mistake.key in beside else words)
+        )
+    return None

@@ -1,0 +1,139 @@
+"""Registered models: their versions and lineage, promotion, and trying one out."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from PIL import ImageOps
+
+from app.web.common import explaining, facts, grid, page_link, text
+from trainway import predictions
+from trainway.home import Home
+from trainway.inference.image import decode
+from trainway.registry import Registry
+from trainway.wording import when
+
+LINEAGE = {
+    "dataset_digest": "Data",
+    "code_digest": "Code",
+    "environment_digest": "Environment",
+    "weights_sha256": "Weights",
+    "started_from": "Started from",
+}
+
+
+def show() -> None:
+    home = Home.open()
+    st.header("Models", anchor=False)
+    registry = Registry(home)
+    if not (names := registry.names()):
+        st.caption("No model is registered yet. Each run that trains to the end registers one.")
+        page_link("Launch a run", "launch")
+        return
+    given = st.query_params.get("model")
+    left, middle, right = st.columns([2, 2, 1], vertical_alignment="bottom")
+    name = left.selectbox("Model", names, names.index(given) if given in names else 0)
+    model = registry.describe(name)
+    if not (versions := {one["version"]: one for one in model["versions"][::-1]}):
+        st.caption("It has no versions.")
+        return
+    wanted = st.query_params.get("version", "") if name == given else ""
+    first = (
+        int(wanted)
+        if wanted.isdecimal() and int(wanted) in versions
+        else model["champion"] or max(versions)
+    )
+    number = middle.selectbox("Version", list(versions), list(versions).index(first))
+    st.query_params.update(model=name, version=str(number))
+    # The key holds the champion that was shown, so a second click does not roll back further.
+    if right.button(
+        "Roll back",
+        key=f"back from {model['champion']}",
+        disabled=not model["previous"],
+        width="stretch",
+    ):
+        with explaining():
+            st.query_params["version"] = str(registry.rollback(name, model["champion"]))
+            st.rerun()
+    st.markdown(
+        f"The champion is **version {model['champion']}**."
+        if model["champion"]
+        else "There is no champion."
+    )
+    rows = [
+        (
+            n,
+            "champion" if v["champion"] else "waiting" if v["awaits_approval"] else None,
+            when(v["created"]),
+            v["dataset"],
+            v["verdict"],
+        )
+        for n, v in versions.items()
+    ]
+    grid(["Version", "State", "Registered", "Dataset", "Verdict"], rows)
+    left, right = st.columns(2, gap="large")
+    with left:
+        _version(registry, name, versions[number])
+    with right:
+        _try_out(home, f"{name}/{number}", versions[number])
+
+
+def _version(registry: Registry, name: str, version: dict[str, Any]) -> None:
+    number = version["version"]
+    st.subheader(f"Version {number}", anchor=False)
+    (st.success if version["champion"] else st.info)(
+        text(version["verdict"] or "No verdict is stored.")
+    )
+    action = "Approve" if version["awaits_approval"] else "Promote"
+    if not version["champion"] and st.button(action, type="primary", key=f"promote {number}"):
+        with explaining():
+            (registry.approve if version["awaits_approval"] else registry.promote)(name, number)
+            st.rerun()
+    with st.container(horizontal=True):
+        if version["run_id"]:
+            page_link(f"Run {version['run_id']}", "runs", run=version["run_id"])
+        if version["dataset"]:
+            page_link(f"Dataset {version['dataset']}", "datasets", dataset=version["dataset"])
+    scores = {metric: f"{value:.4f}" for metric, value in version["metrics"].items()}
+    lineage = {title: (version["lineage"][key] or "")[:24] for key, title in LINEAGE.items()}
+    history = "\n".join(f"{when(at)}: {reason}" for at, reason in version["promotions"])
+    facts(scores | lineage | {"Promotions": history})
+
+
+def _try_out(home: Home, reference: str, version: dict[str, Any]) -> None:
+    recipe = version["lineage"]["recipe"]
+    if recipe not in ("image", "language", "tabular"):
+        return
+    st.subheader("Try it", anchor=False)
+    what = {"image": "A picture", "language": "A file of texts", "tabular": "A table"}[recipe]
+    if not (file := st.file_uploader(what, max_upload_size=100, key=f"input for {recipe}")):
+        return
+    with explaining(), st.spinner("Predicting"):
+        rows = _predicted(
+            home.root, reference, version["created"], Path(file.name).suffix[:10], file.getvalue()
+        )
+        if recipe != "image" or len(rows) > 1:
+            keys = [
+                key for key in dict.fromkeys(key for row in rows for key in row) if key != "input"
+            ]
+            grid(
+                [key.title() for key in keys],
+                [[row.get(key) for key in keys] for row in rows[:1000]],
+            )
+            return
+        left, right = st.columns(2)
+        left.image(ImageOps.contain(decode(file.getvalue()), (480, 480)), width="stretch")
+        right.metric("Prediction", text(rows[0]["label"]))
+        right.metric("Probability", f"{rows[0]['probability']:.1%}")
+
+
+@st.cache_data(max_entries=20, show_spinner=False)
+def _predicted(
+    root: Path, reference: str, created: float, suffix: str, content: bytes
+) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"upload{suffix}")).write_bytes(content)
+        return predictions.predict(Home(root), reference, [str(path)])

@@ -1,0 +1,88 @@
+"""Schedules for retraining."""
+
+from __future__ import annotations
+
+from typing import Any
+from zoneinfo import available_timezones
+
+import streamlit as st
+
+from app.web.common import explaining, forget_run_ids, page_link, run_id_for, text
+from app.web.spec_form import choose_spec
+from trainway import drafts, schedules
+from trainway.home import Home
+from trainway.runs.run import Run
+from trainway.wording import when
+
+REFRESH_SECONDS = 5
+
+
+def show() -> None:
+    home = Home.open()
+    st.header("Schedules", anchor=False)
+    st.caption(
+        "A scheduled run registers its data again, and trains only if something has changed."
+    )
+    with st.expander("Create a schedule"), explaining():
+        _create(home)
+
+    @st.fragment(run_every=REFRESH_SECONDS)
+    def live() -> None:
+        with explaining():
+            for schedule in schedules.describe_all(home):
+                with st.container(border=True, key=f"schedule-{schedule['name']}"):
+                    _one(home, schedule)
+
+    live()
+
+
+def _one(home: Home, schedule: dict[str, Any]) -> None:
+    name, active, last = schedule["name"], schedule["active"], schedule["last"]
+    about, coming, earlier, actions = st.columns([4, 2, 3, 4], vertical_alignment="center")
+    timing = f"{schedule['spec'].rpartition('/')[2]} · {schedule['when']} · {schedule['timezone']}"
+    badge = ":green-badge[active]" if active else ":gray-badge[paused]"
+    about.markdown(f"**{text(name)}** {badge}  \n:gray[{text(timing)}]")
+    next_one = when(schedule["next"]) if schedule["next"] else "Being planned" if active else "None"
+    coming.markdown(f":gray[Next run]  \n{next_one}")
+    words = f"{last['state']}, {when(last['started'])}" if last else "None"
+    with earlier.container(gap=None):
+        if last and Run(home, last["run_id"]).exists():
+            st.markdown(":gray[Last run]")
+            page_link(words, "runs", run=last["run_id"])
+        else:
+            st.markdown(f":gray[Last run]  \n{text(words)}")
+    with actions.container(horizontal=True, horizontal_alignment="right"):
+        # Until the run that was asked for is the last one, another click starts no other.
+        if st.button("Run now", key=f"run {name}"):
+            schedules.run_now(home, name, run_id_for(f"{name} after {last and last['run_id']}"))
+            st.toast("The run is starting.")
+        if st.button("Pause" if active else "Turn on", key=f"{name} is {active}"):
+            schedules.set_active(home, name, not active)
+            st.rerun()
+        if st.popover("Remove").button("Remove for good", key=f"remove {name}"):
+            schedules.remove(home, name)
+            forget_run_ids()
+            st.rerun()
+
+
+def _create(home: Home) -> None:
+    spec = choose_spec(home)
+    with st.form("schedule", border=False):
+        first, second = st.columns(2), st.columns(3)
+        name = first[0].text_input("Name").strip()
+        target = first[1].selectbox(
+            "Target", drafts.target_names(home), None, placeholder="The spec's"
+        )
+        cron = second[0].text_input("Cron line", placeholder="0 3 * * * is daily at 03:00").strip()
+        every = second[1].text_input("Or an interval", placeholder="Like 6h").strip()
+        zones = sorted({"UTC", *available_timezones()})
+        own = st.context.timezone if st.context.timezone in zones else "UTC"
+        zone = second[2].selectbox("Time zone", zones, zones.index(own))
+        more = st.text_area(
+            "More settings", placeholder="Like retrain.from_champion=true", height=80
+        )
+        if st.form_submit_button("Create", type="primary", disabled=not spec) and spec:
+            schedules.add(
+                home, name, spec, cron, every, zone, target, drafts.overrides_from({}, {}, more)
+            )
+            st.success(text(f"The schedule {name} is active."))

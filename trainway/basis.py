@@ -1,0 +1,45 @@
+"""The digests of all that a run's model follows from."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from trainway import snapshots
+from trainway.data.listing import fingerprint, list_files
+from trainway.data.manifest import Findings
+from trainway.files import digest_of, file_digest
+from trainway.runs.run import Run
+
+# They say where the data comes from, or who is told, and the dataset's digest covers the rest.
+WITHOUT_EFFECT = {"data": {"source", "dask", "workers", "copy"}, "retrain": True, "webhook": True}
+
+
+def basis_of(run: Run) -> dict[str, str]:
+    record, spec = run.read(), run.spec
+    assert record.environment
+    code, model = [record.library], spec.model
+    if "code" in record.inputs:  # a resumed run has its copy, and the folder may have gone
+        code.append(Path(record.inputs["code"]).name)
+    elif spec.script:
+        source = spec.data and spec.data.source
+        data = (Path(source),) if isinstance(source, str) else ()
+        code.append(snapshots.digest(snapshots.user_files(Path(spec.script.code), run.home, data)))
+    elif model.code:
+        code.append(
+            snapshots.digest(snapshots.user_files(Path(model.code), run.home, suffix=".py"))
+        )
+    first = (
+        [file_digest(Path(model.weights))]
+        if model.weights and os.path.isfile(model.weights)
+        else []
+    )
+    if os.path.isabs(model.name) and os.path.isdir(model.name):
+        first.append(fingerprint(list_files(Path(model.name), Findings())))
+    return {
+        "data": (record.dataset or {}).get("digest", ""),
+        "spec": digest_of([spec.model_dump(mode="json", exclude=WITHOUT_EFFECT), first]),  # type: ignore[arg-type]
+        "code": digest_of(code),
+        "environment": record.environment["digest"],
+        "network": digest_of([model.name, model.args]),
+    }
