@@ -29,7 +29,9 @@ LOOK_SECONDS = 2
 
 def run_id_of(flow_run: FlowRun) -> str:
     """The same for every retry of a flow run, which therefore reattaches."""
-    made = f"{flow_run.created:%Y%m%d-%H%M%S}-{flow_run.id.hex[-6:]}"
+    # A schedule's runs are created long before they are due.
+    moment = flow_run.expected_start_time if flow_run.auto_scheduled else flow_run.created
+    made = f"{moment:%Y%m%d-%H%M%S}-{flow_run.id.hex[-6:]}"
     return flow_run.parameters.get("run_id") or made
 
 

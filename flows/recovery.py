@@ -6,15 +6,17 @@ import time
 from collections import Counter
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client
-from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Scheduled
 
 from flows.hosting import connected
 from flows.lifecycle import is_cancelled
+from trainway.errors import TrainwayError
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.run import Run
@@ -54,6 +56,8 @@ class Recovery:
                 record = run.current()
                 if record.exit_status is not None:
                     self.ended[run.id] = written
+                if record.queued and record.exit_status is None:
+                    return bool(record.queued_as)
                 return record.status == "interrupted" and bool(record.prefect)
         return False
 
@@ -61,6 +65,9 @@ class Recovery:
         record = run.read()
         assert record.prefect
         with get_client(sync_client=True) as client:
+            if record.queued and record.queued_as:
+                _end_if_dropped(run, client.read_flow_run(UUID(record.queued_as)))
+                return False
             flow_run = client.read_flow_run(record.prefect["flow_run_id"])
             state: Any = Scheduled(message="Its process had gone.")
             if is_cancelled(flow_run):
@@ -77,3 +84,15 @@ class Recovery:
         self.pickups[run.id, record.step] += 1
         self.due[run.id] = now + PATIENCE_SECONDS
         return not is_cancelled(flow_run)
+
+
+def _end_if_dropped(run: Run, flow_run: FlowRun) -> None:
+    """A run that was queued for a flow run which has ended without taking it up."""
+    if not (flow_run.state and flow_run.state.is_final() and run.read().queued):
+        return
+    with suppress(TrainwayError):  # another process drives it after all
+        if is_cancelled(flow_run):
+            driver.cancel(run)
+        else:
+            cause = f"Its flow could not start: {flow_run.state.message}"
+            driver.abandon(run, TrainwayError(cause, "See worker.log in the home's logs folder."))

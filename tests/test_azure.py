@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests import clusters, faults
+from tests import clusters, faults, helpers
 from tests.azure_stand_in.service import WORKSPACE, Refusal
 from tests.faults import driven_beside
 from tests.helpers import run_stages, small, wait_for
 from trainway import mlflow_store
+from trainway.cleaning import Cleaning
 from trainway.doctor import examine
 from trainway.doctor_site import site_checks
 from trainway.errors import BadInput
@@ -65,6 +66,16 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
     assert subprocess.run(
         [azure.python, "-I", "-c", "import trainway"], capture_output=True
     ).returncode
+
+    pictures = helpers.write_pictures(Path("new"), 50)
+    site = clusters.profile(**azure.profile)
+    predicted = helpers.predicted_on(site, home, "mnist", [pictures], "out.csv", on(azure))
+    assert (predicted.predictions["rows"], predicted.predictions["unreadable"]) == (150, 0)
+    assert first.target.sizes(
+        checkpoints := first.target.path(f"runs/{first.id}/train/checkpoints")
+    )
+    Cleaning(home, keep_seconds=0)._checkpoints(first)
+    assert not first.target.sizes(checkpoints)
 
     azure.puts.clear()
     second = run_stages(home, "mnist", [*settings, on(azure, "launcher: accelerate")]).read()

@@ -13,13 +13,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests import helpers
 from tests.helpers import run_stages
-from training.language import prepare, tokens
+from training.language import prepare, scoring, tokens
 from trainway import predictions
 from trainway.data import texts
 from trainway.data.register import register
 from trainway.data.store import Store
 from trainway.data.table_files import read_table
 from trainway.errors import BadInput
+from trainway.inference.language import LanguageModel
 from trainway.packages import package_in
 from trainway.registry import Registry
 from trainway.spec.model import Data
@@ -51,6 +52,15 @@ def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path
         math.exp(total / record.metrics["tokens"]), rel=1e-5
     )
 
+    loaded = LanguageModel(folder / "data/model")
+    alone, beside = (
+        scoring.predict(loaded, [{"text": t} for t in texts], {"embeddings": True})[0]
+        for texts in (["the"], ["the", "quick brown"])
+    )
+    assert (len(alone["embedding"]), alone["embedding"]) == (
+        32,
+        pytest.approx(beside["embedding"], abs=1e-4),
+    )
     (row,) = predictions.predict(home, "wikitext", ["the quick brown"], new_tokens=4)
     tokenizer = AutoTokenizer.from_pretrained(package_in(folder))
     tokens = tokenizer("the quick brown")["input_ids"]
@@ -176,4 +186,4 @@ def test_tables_read_the_same_in_any_dress(tmp_path, rows, separator, encoding, 
 def test_bad_tables_say_why(home, tmp_path, name, text, words):
     (tmp_path / name).write_text(text)
     with pytest.raises(BadInput, match=words):
-        register(home, "t", Data(source=str(tmp_path / name), label="label"))
+        register(home, "t", Data(source=str(tmp_path / name), label="label"), "text")

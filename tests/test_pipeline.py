@@ -286,6 +286,7 @@ def test_embeddings_of_a_version_and_a_score_on_one_class(story, colours, tmp_pa
         6,
     )
     folder = helpers.write_pictures(tmp_path / "new/test", 5, 7, ["green"]).parent
+    (folder / "test/green").rename(folder / "test/Green")
     scored = helpers.evaluated(home, "colours/3", folder, "compute.processes_per_node=1")
     assert [scored.metrics[key] for key in ("split", "samples", "accuracy")] == ["test", 5, 1]
     assert len(Registry(home).versions("colours")) == 3

@@ -156,6 +156,7 @@ def retrain(run, stages=STAGES[2:]):
     return run.read()
 
 
+@pytest.mark.slow
 def test_retraining_skips_starts_from_the_champion_and_reports(home, tmp_path, hook):
     folder = helpers.write_pictures(tmp_path / "set", 12)
     settings = small(
@@ -185,7 +186,7 @@ def test_retraining_skips_starts_from_the_champion_and_reports(home, tmp_path, h
         retrain(new("train.class_weights={<!channel>: 2}"))
     with (
         pytest.raises(BadInput),
-        webhooks.reporting_refusal("digits", gone := [*settings, "data.source=gone"]),
+        webhooks.reporting_refusal("digits", gone := [*settings, "train.epochs=many"]),
     ):
         open_run(home, "digits", None, gone)
     assert [message["event"] for message in hook] == ["promoted", "failed", "failed"]

@@ -202,6 +202,7 @@ def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
         0.5,
         True,
     )
+    assert helpers.evaluated(home, "spec/1", spec.parent).metrics["accuracy"] == 0.5
     with pytest.raises(BadInput, match="sample 0 more than once"):
         run_stages(home, spec, [*QUICK, "script.params.right=4", "env.TWICE=1"])
 

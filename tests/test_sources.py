@@ -4,8 +4,11 @@ import csv
 import hashlib
 import http.server
 import json
+import os
 import re
 import shutil
+import subprocess
+import tarfile
 import threading
 import zipfile
 from collections import namedtuple
@@ -20,7 +23,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.helpers import command, write_pictures
+from tests.helpers import command, wait_for, write_pictures
 from trainway.data import download, inspecting, listing, packing, shard_files, splits
 from trainway.data.manifest import File, Manifest, Sample
 from trainway.data.packing import pack
@@ -29,6 +32,7 @@ from trainway.data.shards import Shards
 from trainway.data.store import Store
 from trainway.errors import BadInput, RunCancelled
 from trainway.inference import image
+from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 
 
@@ -100,6 +104,28 @@ def test_a_table_in_an_archive_reads_nothing_outside_it(home, colours, tmp_path)
         add(home, tmp_path / "a.zip", kind="images")
     with pytest.raises(BadInput, match="57 of 57 pictures are unreadable"):
         add(home, tmp_path / "a.zip", kind="images", label="label")
+
+
+def test_listed_folders_that_only_sound_like_splits_or_have_moved(home, tmp_path):
+    folder = write_pictures(tmp_path / "set/dev", 5, classes=["valid", "blurry"]).parent
+    for path in folder.rglob("*.png"):
+        path.rename(path.with_name(f"{path.parent.name}{path.name}"))
+    rows = [f"C:\\old\\{path.name},{path.parent.name}" for path in folder.rglob("*.png")]
+    (folder / "list.csv").write_text("\n".join(["path,label", *rows]))
+    assert add(home, folder / "list.csv").counts["valid"] == {"train": 4, "val": 1}
+
+
+def test_a_tar_that_ends_in_a_zip_or_between_two_members(home, colours, tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(colours, "set")
+        last = archive.offset
+        archive.add(
+            shutil.make_archive(tmp_path / "notes", "zip", colours / "val/red"), "set/notes.xlsx"
+        )
+    assert add(home, tmp_path / "a.tar").splits == {"train": 36, "val": 21}
+    (tmp_path / "cut.tar").write_bytes((tmp_path / "a.tar").read_bytes()[: last + 100])
+    with pytest.raises(BadInput, match="cut short"):
+        add(home, tmp_path / "cut.tar")
 
 
 def test_parquet_as_hugging_face_stores_it(home, colours, tmp_path):
@@ -311,3 +337,33 @@ def test_a_store_of_fsspec_is_mirrored(home, colours, tmp_path):
         add(home, "memory://nowhere")
     with pytest.raises(BadInput, match="no file system is called nope"):
         add(home, "nope://a")
+
+
+@pytest.mark.slow
+def test_blobs_come_from_azurite_and_are_verified(home, colours, monkeypatch):
+    from azure.storage.blob import ContainerClient, ContentSettings
+
+    from tests.azure_stand_in import ACCOUNT, KEY, azurite, listens
+
+    port = free_port()
+    # With a connection string, no client looks for another credential.
+    secret = (
+        f"AccountName={ACCOUNT};AccountKey={KEY};BlobEndpoint=http://127.0.0.1:{port}/{ACCOUNT}"
+    )
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", secret)
+    with subprocess.Popen(
+        azurite(port), env=os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
+    ) as server:
+        try:
+            wait_for(lambda: listens(port), 120)
+            (blobs := ContainerClient.from_connection_string(secret, "data")).create_container()
+            for path in colours.rglob("*.png"):
+                blobs.upload_blob(f"set/{path.relative_to(colours)}", path.read_bytes())
+            assert add(home, "az://data/set").digest == add(home, colours).digest
+            blobs.get_blob_client("set/val/red/0.png").set_http_headers(
+                ContentSettings(content_md5=bytes(16))
+            )
+            with pytest.raises(BadInput, match="md5 checksum"):
+                add(home, "az://data/set")
+        finally:
+            server.kill()

@@ -138,6 +138,22 @@ def test_what_is_ambiguous_is_refused_with_its_remedy(home, tmp_path, values, wo
     assert packed(home, file, label="y", **remedy).column("0")[0] == first
 
 
+def test_what_spreadsheets_add_and_mix(home, tmp_path):
+    lines = [
+        "Target:,y",
+        '"Code\n(own)",y,when',
+        *(f"{n % 3}{'.0' * (n % 2)},café{n % 2},0{n % 9 + 1}.03.24" for n in range(30)),
+    ]
+    content = "\n".join(lines).encode() + "\nNone,café0,#WERT!\nTotal,31,\n".encode("cp1252")
+    (tmp_path / "t.csv").write_bytes(content)
+    rows = packed(home, tmp_path / "t.csv", label="y", columns={"code (own)": "category"})
+    assert (rows.features, rows.classes) == (
+        {"Code (own)": "category", "when": "date"},
+        ["café0", "café1"],
+    )
+    assert (len(rows), set(rows.column("0"))) == (31, {"0", "1", "2", "none"})
+
+
 def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_path):
     def sides(frame, name="t", **settings):
         frame.to_csv("t.csv", index=False)
@@ -146,6 +162,7 @@ def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_
     frame = orders()
     first = sides(frame)
     assert first.count("val") == 40
+    assert sides(frame.assign(price=frame.price + 0.01)) == first
     assert sides(frame.assign(extra=frame.price * 2)) == first
     assert (
         sides(pandas.concat([orders(50, 1), frame.assign(late=list(frame.late[::-1]))]))[50:]
@@ -217,6 +234,7 @@ def table_spec(source, label, **more):
     return "spec.yaml"
 
 
+@pytest.mark.slow
 def test_adult_from_table_to_predictions(home, shared_data, tmp_path):
     source = shared_data / "tabular/adult.csv"
     run = run_stages(home, table_spec(source, "Salary", train={"folds": 2}, gate={"min": 0.86}))
@@ -259,6 +277,7 @@ def test_adult_from_table_to_predictions(home, shared_data, tmp_path):
     assert json.loads(out) == pytest.approx([row["probability"] for row in rows])
 
 
+@pytest.mark.slow
 def test_california_housing_is_regression_and_can_be_scored_again(home, shared_data):
     source = shared_data / "tabular/california_housing.csv"
     with pytest.raises(BadInput, match="regression, which has no accuracy"):

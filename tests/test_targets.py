@@ -2,17 +2,21 @@
 
 import json
 import os
+import signal
 from dataclasses import replace
 
 import pytest
 
 from tests import clusters, pbs_stand_in
+from tests.faults import driven_beside
 from tests.helpers import run_stages, small, wait_for
+from tests.test_tables import orders, table_spec
 from trainway import snapshots
 from trainway.environments.definition import Definition
 from trainway.runs.job_files import JobFiles
 from trainway.runtime.job import Job, Topology
 from trainway.spec.model import Compute
+from trainway.starting import open_run
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import load_profile
 
@@ -118,3 +122,33 @@ def test_on_pbs_a_job_that_runs_out_of_time_queues_its_successor(home, pbs, tmp_
     (files := JobFiles(site, job.folder)).poll()
     assert [start["job_id"] for start in files.starts.values()] == ["0.pbs1", "1.pbs1"]
     assert files.outcome(1)["state"] == "succeeded"
+
+
+GATED = """
+import os, time
+from sklearn.tree import DecisionTreeClassifier
+
+class Gated(DecisionTreeClassifier):
+    def fit(self, features, labels):
+        with open(os.environ["FITS"], "a+") as file:
+            print(os.getpid(), file=file, flush=True)
+            file.seek(0)
+            time.sleep(600 * (len(file.readlines()) == 2))
+        return super().fit(features, labels)
+"""
+
+
+@pytest.mark.slow
+def test_on_pbs_dask_reads_a_table_and_a_killed_fit_keeps_its_folds(home, pbs, tmp_path):
+    orders().to_csv("t.csv", index=False)
+    (tmp_path / "gated.py").write_text(GATED)
+    (fits := tmp_path / "fits").touch()
+    site = clusters.profile(kind="pbs", storage=tmp_path / "storage", interface="lo")
+    spec = table_spec("t.csv", "late", model={"name": "gated:Gated"}, train={"folds": 2})
+    run = open_run(home, spec, site, [f"data.dask={site}", "data.workers=1", f"env.FITS={fits}"])
+    ending = driven_beside(run)
+    wait_for(lambda: ending.done() or len(fits.read_text().split()) == 2, 400)
+    os.kill(int(fits.read_text().split()[1]), signal.SIGKILL)
+    record = ending.result(600)
+    assert [attempt.resumed_from_step for attempt in record.attempts] == [0, 1]
+    assert (len(fits.read_text().split()), record.metrics["cv_accuracy"] > 0.9) == (4, True)

@@ -110,11 +110,17 @@ def test_from_the_form_to_a_prediction(site, visit):
     expect(page.get_by_text("trainway.runtime.runner")).to_be_visible()
     settle(page)
     button(page, "Launch").dblclick()
-    page.wait_for_url(re.compile(r"\?run="))
+    page.wait_for_url(re.compile(r"/\?run="))
     address = page.url.rpartition("/")[2]
     page.close()
 
-    page = visit(address)
+    page = visit()
+    table = page.get_by_test_id("stDataFrame").locator("canvas").first
+    expect(table.locator("td", has_text=address.partition("=")[2])).to_have_count(1)
+    settle(page)
+    box = table.bounding_box()
+    page.mouse.click(box["x"] + 120, box["y"] + 50, delay=100)  # the newest run's id
+    page.wait_for_url(lambda url: url.endswith(address))
     caption = page.get_by_text("From MLflow, up to step")
     first = caption.inner_text()
     expect(caption).not_to_have_text(first)

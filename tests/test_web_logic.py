@@ -7,6 +7,7 @@ from streamlit.testing.v1 import AppTest
 
 from tests.helpers import small
 from trainway import drafts
+from trainway.registry import Registry
 from trainway.runs import curves, driver
 from trainway.runs.listing import briefs, matching
 from trainway.runs.run import Run
@@ -94,3 +95,33 @@ def test_without_a_password_only_this_machines_own_pages_get_in(headers, status)
         "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
     }
     assert (Guard(None).refusal(scope) or [None])[0] == status
+
+
+def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
+    registry = Registry(home)
+    for version in (1, 2, 3):
+        registry.add("m", "none", str(version), {})
+        waiting = {"champion": {"version": 1}, "awaits_approval": True, "reason": "Waiting: yes."}
+        registry.keep_verdict("m", version, waiting["reason"], waiting)
+    registry.promote("m", 1)
+    shown = page("models")
+    assert [shown.selectbox[1].select(n).run().selectbox[1].value for n in (2, 1, 2, 3)] == [
+        2,
+        1,
+        2,
+        3,
+    ]
+    (approve,) = (button for button in shown.button if button.label == "Approve")
+    registry.approve("m", 2)
+    assert (len(approve.click().run().exception), registry.champion("m")) == (0, 2)
+
+
+def test_the_chosen_earlier_run_stays_when_another_appears(home, colours):
+    ids = [open_run(home, "digits", None, small(colours, f"name=run{n}")).id for n in range(2)]
+    script = "from app.web.spec_form import *\nst.text(choose_spec(Home.open()))"
+    shown = AppTest.from_string(script, default_timeout=120)
+    shown.query_params["run"] = "any"
+    shown.run().selectbox[0].select(ids[0]).run()
+    (open_run(home, "digits", None, small(colours)).folder.with_name("torn")).mkdir()
+    (home / "runs/torn/run.json").touch()
+    assert shown.run().text[0].value.endswith("run0.yaml")

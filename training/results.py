@@ -18,13 +18,15 @@ def classified(
 ) -> dict[str, Any]:
     if not np.isfinite(log_probabilities).all():
         raise TrainwayError("The model's outputs are non-finite.", "Train with a lower train.lr.")
-    best = [classes[number] for number in np.argsort(-log_probabilities, kind="stable")[:5]]
+    best = np.argsort(-log_probabilities, kind="stable")[:5].tolist()
+    if label not in classes:  # other data may spell it otherwise
+        classes = [label if name.casefold() == label.casefold() else name for name in classes]
     known = label in classes
     return {
         "id": id,
         "label": label,
-        "prediction": best[0],
+        "prediction": classes[best[0]],
         "probability": float(np.exp(log_probabilities.max())),
         "loss": float(-log_probabilities[classes.index(label)]) if known else UNKNOWN_CLASS_LOSS,
-        "in_top5": label in best,
+        "in_top5": known and classes.index(label) in best,
     }

@@ -117,9 +117,10 @@ class Cleaning:
         kept: list[Version] = []
         unused: list[Version] = []
         for versions in map(store.versions, store.names()):
+            latest = max(versions, key=lambda one: store.path_of_version(one).stat().st_mtime_ns)
             for one in versions:
                 used = one.digest in digests or f"{one.name}:{one.version}" in named
-                (kept if used or one is versions[-1] else unused).append(one)
+                (kept if used or one in (latest, versions[-1]) else unused).append(one)
         needed = {f.sha256 for one in kept for f in store.manifest(one.digest).files.values()}
         loose = {p.name: p for p in Path(store.objects).glob("*/*") if p.name not in needed}
         for one in unused:

@@ -231,6 +231,9 @@ def _job_class(base: Any, lines: Sequence[str], folder: Path, answers: Queue[Any
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
 
     class Job(base):
+        # A site may print a banner first, and PBS's id ends in its server's name.
+        job_id_regexp = r"(?m)^(?:Submitted batch job )?(?P<job_id>\d+[\w.-]*)( on cluster.*)?\s*$"
+
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"security": None})
 

@@ -98,7 +98,7 @@ def _hand_over(
 ) -> None:
     import httpx
 
-    run.update(queued=True)
+    run.update(queued=True, queued_as=None)
     try:
         made = client.create_flow_run_from_deployment(
             deployment.id, parameters=parameters | {"run_id": run.id}, name=run.id
@@ -110,4 +110,5 @@ def _hand_over(
         )
         return
     with run.editing() as record:
-        record.prefect = record.prefect or {"flow_run_id": str(made.id)}
+        record.queued_as = str(made.id)
+        record.prefect = record.prefect or {"flow_run_id": record.queued_as}

@@ -56,7 +56,9 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
 
 
 def spec_from_run(run: Run) -> str:
-    return _keep_spec(run.home, run.spec.name, run.read().spec)
+    record = run.read()
+    model = {"model": record.own_model or record.spec["model"]}
+    return _keep_spec(run.home, run.spec.name, record.spec | model)
 
 
 def values_of(spec: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from trainway.metrics import lead, lower_is_better
 from trainway.runs.record import Record
 from trainway.spec.model import Gate
 
-BY_HAND = "`trainway models promote` overrules this."
+BY_HAND = "Promoting it by hand overrules this."
 MOST_NAMED = 5
 
 

@@ -82,7 +82,9 @@ def add(
 
 
 def _scheduled(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
-    found = (one for one in client.read_deployments() if one.schedules)
+    found = (
+        one for one in client.read_deployments() if one.schedules and one.parameters.get("spec")
+    )
     return {one.name: one for one in found if (one.entrypoint or "").startswith("flows.retrain")}
 
 
@@ -109,11 +111,14 @@ def remove(home: Home, name: str) -> None:
 def run_now(home: Home, name: str, run_id: str) -> None:
     """Calls with the same `run_id` start one run between them."""
     with deployments.client_for(home) as client:
+        deployment, going = (
+            _called(client, name),
+            {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
+        )
+        if (other := _first(client, deployment, going, "START_TIME_DESC")) and other.name != run_id:
+            raise BadInput(f"A run of {name} is still going.", "A schedule's runs never overlap.")
         client.create_flow_run_from_deployment(
-            _called(client, name).id,
-            parameters={"run_id": run_id},
-            name=run_id,
-            idempotency_key=run_id,
+            deployment.id, parameters={"run_id": run_id}, name=run_id, idempotency_key=run_id
         )
 
 
@@ -122,24 +127,30 @@ def describe_all(home: Home) -> list[dict[str, Any]]:
         return [_describe(client, one) for _, one in sorted(_scheduled(client).items())]
 
 
-def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict[str, Any]:
+def _first(
+    client: SyncPrefectClient, deployment: DeploymentResponse, wanted: dict[str, Any], order: str
+) -> Any:
     from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort
 
-    def first(wanted: dict[str, Any], order: FlowRunSort) -> Any:
-        own = DeploymentFilter.model_validate({"id": {"any_": [deployment.id]}})
-        such = FlowRunFilter.model_validate(wanted)
-        found = client.read_flow_runs(
-            deployment_filter=own, flow_run_filter=such, sort=order, limit=1
-        )
-        return found[0] if found else None
+    found = client.read_flow_runs(
+        deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [deployment.id]}}),
+        flow_run_filter=FlowRunFilter.model_validate(wanted),
+        sort=FlowRunSort(order),
+        limit=1,
+    )
+    return found[0] if found else None
 
+
+def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict[str, Any]:
     timing: Any = deployment.schedules[0].schedule
     active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
-    coming = first(
-        {"state": {"type": {"any_": ["SCHEDULED"]}}}, FlowRunSort.EXPECTED_START_TIME_ASC
+    coming = _first(
+        client, deployment, {"state": {"type": {"any_": ["SCHEDULED"]}}}, "EXPECTED_START_TIME_ASC"
     )
-    last = first({"start_time": {"is_null_": False}}, FlowRunSort.START_TIME_DESC)
+    # One that was dropped as an overlap never got as far as taking a run's id for its name.
+    named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
+    last = _first(client, deployment, named, "START_TIME_DESC")
     return {
         "name": deployment.name,
         "active": active,

@@ -34,14 +34,14 @@ def report(run: Run) -> None:
 @contextmanager
 def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
     """Nobody watches a scheduled run, which may be refused before it has a record."""
-    from trainway.spec.load import load_spec
+    from trainway.spec.load import unchecked_spec
 
     try:
         yield
     except TrainwayError as error:
         address = None
         with suppress(BadInput):
-            address = load_spec(spec, overrides).webhook
+            address = unchecked_spec(spec, overrides).webhook
         send(address, "failed", f"A run of {spec} could not start. {error.cause}", None)
         raise
 

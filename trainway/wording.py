@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 
-def when(timestamp: float) -> str:
+def when(timestamp: float, zone: str | None = None) -> str:
+    """In this machine's time, or else with the name of the zone."""
+    if zone:
+        return f"{datetime.fromtimestamp(timestamp, ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 

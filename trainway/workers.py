@@ -106,13 +106,15 @@ class Workers(ExitStack):
         return self._cluster
 
     def _result(self, future: Any) -> Any:
+        import asyncio
+
         from distributed import KilledWorker
 
         cluster = self._started()
         while True:
             try:
                 return future.result(timeout=1)
-            except TimeoutError:
+            except (TimeoutError, asyncio.TimeoutError):  # one and the same from Python 3.11
                 if future.done():
                     return future.result()
                 cluster.require_alive()

@@ -75,7 +75,7 @@ def show_run(run: Run, output: Output) -> Record:
 def _fields(run: Run, record: Record) -> dict[str, object]:
     error, activity = record.error or {}, record.activity
     stages = (
-        f"{name} {duration(stage.seconds) if stage.seconds is not None else stage.state}"
+        f"{name} {duration(stage.seconds or 0) if stage.state == 'succeeded' else stage.state}"
         for name, stage in record.stages.items()
         if stage.state != "pending"
     )

@@ -25,7 +25,11 @@ def list_all(arguments: Namespace, output: Output) -> None:
     rows = (
         (
             *(one[key] for key in ("name", "spec", "when", "timezone")),
-            when(one["next"]) if one["next"] else "being planned" if one["active"] else "paused",
+            when(one["next"], one["timezone"])
+            if one["next"]
+            else "being planned"
+            if one["active"]
+            else "paused",
             one["last"] and "{run_id} {state}".format(**one["last"]),
         )
         for one in found

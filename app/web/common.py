@@ -98,17 +98,23 @@ def charts(by_title: Mapping[str, Mapping[str, Curve]]) -> None:
             for s, v in points
         ]
         few = [name for name, points in curves.items() if len(points) <= 30]
-        value = {"field": "value", "type": "quantitative", "title": None, "scale": {"zero": False}}
-        legend = {"orient": "bottom", "title": None, "labelLimit": 320, "columns": 2}
+        legend = {"orient": "top", "title": None, "labelLimit": 320, "columns": 2}
+        legend |= {"offset": 4, "padding": 0}
         spec = {
+            "padding": {"top": 0, "bottom": 0, "left": 4, "right": 4},
             "encoding": {
                 "x": {
                     "field": "step",
                     "type": "quantitative",
-                    "title": "Step",
-                    "axis": {"tickMinStep": 1},
+                    "scale": {"nice": False},
+                    "axis": {"title": "Step", "titlePadding": 4, "tickCount": 6, "tickMinStep": 1},
                 },
-                "y": value | {"axis": {"format": "~g"}},
+                "y": {
+                    "field": "value",
+                    "type": "quantitative",
+                    "title": None,
+                    "scale": {"zero": False},
+                },
                 "color": {
                     "field": "series",
                     "type": "nominal",
@@ -126,4 +132,4 @@ def charts(by_title: Mapping[str, Mapping[str, Curve]]) -> None:
         }
         with columns[number % 2].container(border=True):
             st.markdown(f"**{text(title)}**")
-            st.vega_lite_chart(values, spec, height=260)
+            st.vega_lite_chart(values, spec, height=230)

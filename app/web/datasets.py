@@ -24,7 +24,9 @@ def show() -> None:
         return
     given, _, number = st.query_params.get("dataset", "").partition(":")
     left, right = st.columns(2)
-    name = left.selectbox("Dataset", names, names.index(given) if given in names else 0)
+    name = left.selectbox(
+        "Dataset", names, names.index(given) if given in names else 0, key="dataset"
+    )
     versions = {str(version.version): version for version in store.versions(name)[::-1]}
 
     def described(key: str) -> str:
@@ -34,7 +36,15 @@ def show() -> None:
         )
 
     first = list(versions).index(number) if name == given and number in versions else 0
-    version = versions[right.selectbox("Version", list(versions), first, described)]
+    version = versions[
+        right.selectbox(
+            "Version",
+            list(versions),
+            first,
+            described,
+            key=f"version of {name} among {len(versions)}",
+        )
+    ]
     st.query_params["dataset"] = f"{name}:{version.version}"
     _report(store, version)
 
@@ -82,6 +92,9 @@ def _register(home: Home) -> None:
         }
         if not st.form_submit_button("Register", type="primary"):
             return
+    if not given["name"] or not (file or source.strip()):
+        st.error("Give a name, and a source or an upload.")
+        return
     with explaining():
         where = (
             str(drafts.keep_upload(home, file.name, file.getvalue())) if file else source.strip()
@@ -92,4 +105,5 @@ def _register(home: Home) -> None:
             bar.progress(min(1.0, done / total) if total else 0.0, text(label))
 
         version = register(home, data.name or "", data, None, progress)
+        st.session_state.pop("dataset", None)
         go("datasets", dataset=f"{version.name}:{version.version}")

@@ -27,7 +27,7 @@ OPTIONS = {
     "client.showErrorDetails": "none",
     "client.showErrorLinks": False,
     "theme.light.primaryColor": "#0f766e",
-    "theme.dark.primaryColor": "#0d9488",
+    "theme.dark.primaryColor": "#12a594",
     "theme.baseFontSize": 15,
 }
 

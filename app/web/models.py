@@ -35,7 +35,7 @@ def show() -> None:
         return
     given = st.query_params.get("model")
     left, middle, right = st.columns([2, 2, 1], vertical_alignment="bottom")
-    name = left.selectbox("Model", names, names.index(given) if given in names else 0)
+    name = left.selectbox("Model", names, names.index(given) if given in names else 0, key="model")
     model = registry.describe(name)
     if not (versions := {one["version"]: one for one in model["versions"][::-1]}):
         st.caption("It has no versions.")
@@ -46,12 +46,17 @@ def show() -> None:
         if wanted.isdecimal() and int(wanted) in versions
         else model["champion"] or max(versions)
     )
-    number = middle.selectbox("Version", list(versions), list(versions).index(first))
+    number = middle.selectbox(
+        "Version",
+        list(versions),
+        list(versions).index(first),
+        key=f"version of {name} under {model['champion']}",
+    )
     st.query_params.update(model=name, version=str(number))
     # The key holds the champion that was shown, so a second click does not roll back further.
     if right.button(
         "Roll back",
-        key=f"back from {model['champion']}",
+        key=f"back from {name}/{model['champion']}",
         disabled=not model["previous"],
         width="stretch",
     ):
@@ -65,7 +70,7 @@ def show() -> None:
     )
     rows = [
         (
-            n,
+            str(n),
             "champion" if v["champion"] else "waiting" if v["awaits_approval"] else None,
             when(v["created"]),
             v["dataset"],
@@ -87,8 +92,11 @@ def _version(registry: Registry, name: str, version: dict[str, Any]) -> None:
     (st.success if version["champion"] else st.info)(
         text(version["verdict"] or "No verdict is stored.")
     )
+    # The key holds the action, so that a stale Approve does not turn into Promote.
     action = "Approve" if version["awaits_approval"] else "Promote"
-    if not version["champion"] and st.button(action, type="primary", key=f"promote {number}"):
+    if not version["champion"] and st.button(
+        action, type="primary", key=f"{action} {name}/{number}"
+    ):
         with explaining():
             (registry.approve if version["awaits_approval"] else registry.promote)(name, number)
             st.rerun()
@@ -100,7 +108,9 @@ def _version(registry: Registry, name: str, version: dict[str, Any]) -> None:
     scores = {metric: f"{value:.4f}" for metric, value in version["metrics"].items()}
     lineage = {title: (version["lineage"][key] or "")[:24] for key, title in LINEAGE.items()}
     history = "\n".join(f"{when(at)}: {reason}" for at, reason in version["promotions"])
-    facts(scores | lineage | {"Promotions": history})
+    judged = (version["evidence"] or {}).get("reason")
+    earlier = {"Its run's verdict": judged if judged != version["verdict"] else None}
+    facts(scores | lineage | earlier | {"Promotions": history})
 
 
 def _try_out(home: Home, reference: str, version: dict[str, Any]) -> None:

@@ -74,14 +74,18 @@ def _table(runs: list[listing.Brief]) -> None:
         columns,
         rows,
         column_config={"Status": status},
+        key="runs",
         on_select="rerun",
         selection_mode=["multi-row", "single-cell"],
-        height=min(len(rows), 16) * 35 + 38,
+        height="content" if len(rows) <= 16 else 560,
     ).selection
+    # A click was on the rows as they were shown, and new runs may have come since.
+    ids = [run["run_id"] for run in runs]
+    shown, st.session_state["shown runs"] = st.session_state.get("shown runs", ids), ids
     for row, _ in chosen.cells:
-        go("runs", run=runs[row]["run_id"])
+        go("runs", run=shown[row])
     if chosen.rows and st.button("Compare", type="primary"):
-        go("compare", run=[runs[row]["run_id"] for row in chosen.rows])
+        go("compare", run=[shown[row] for row in chosen.rows if row < len(shown)])
 
 
 def _welcome(home: Home) -> None:

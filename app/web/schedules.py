@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 from zoneinfo import available_timezones
 
@@ -42,9 +43,15 @@ def _one(home: Home, schedule: dict[str, Any]) -> None:
     timing = f"{schedule['spec'].rpartition('/')[2]} · {schedule['when']} · {schedule['timezone']}"
     badge = ":green-badge[active]" if active else ":gray-badge[paused]"
     about.markdown(f"**{text(name)}** {badge}  \n:gray[{text(timing)}]")
-    next_one = when(schedule["next"]) if schedule["next"] else "Being planned" if active else "None"
+    next_one = (
+        when(schedule["next"], schedule["timezone"])
+        if schedule["next"]
+        else "Being planned"
+        if active
+        else "None"
+    )
     coming.markdown(f":gray[Next run]  \n{next_one}")
-    words = f"{last['state']}, {when(last['started'])}" if last else "None"
+    words = f"{last['state']}, {when(last['started'], schedule['timezone'])}" if last else "None"
     with earlier.container(gap=None):
         if last and Run(home, last["run_id"]).exists():
             st.markdown(":gray[Last run]")
@@ -52,9 +59,8 @@ def _one(home: Home, schedule: dict[str, Any]) -> None:
         else:
             st.markdown(f":gray[Last run]  \n{text(words)}")
     with actions.container(horizontal=True, horizontal_alignment="right"):
-        # Until the run that was asked for is the last one, another click starts no other.
         if st.button("Run now", key=f"run {name}"):
-            schedules.run_now(home, name, run_id_for(f"{name} after {last and last['run_id']}"))
+            schedules.run_now(home, name, run_id_for(f"{name} at {time.time() // 10}"))
             st.toast("The run is starting.")
         if st.button("Pause" if active else "Turn on", key=f"{name} is {active}"):
             schedules.set_active(home, name, not active)

@@ -29,5 +29,7 @@ def choose_spec(home: Home) -> str | None:
         run["run_id"]: run["name"] for run in briefs(home) if run["flow"] in ("train", "retrain")
     }
     ids = list(dict.fromkeys([*([given] if given in names else []), *names]))[:MOST_RUNS]
-    chosen = st.selectbox("Run", ids, format_func=lambda id: f"{names[id]} · {id}")
+    chosen = st.selectbox(
+        "Run", ids, format_func=lambda id: f"{names[id]} · {id}", key=f"earlier run {given}"
+    )
     return drafts.spec_from_run(Run(home, chosen)) if chosen else None

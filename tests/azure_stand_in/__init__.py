@@ -44,12 +44,19 @@ def listens(port):
         return not probe.connect_ex(("127.0.0.1", port))
 
 
+def azurite(port):
+    path = f"{helpers.BIN.parent / 'node_modules/.bin'}:{os.environ['PATH']}"
+    if not (program := shutil.which("azurite-blob", path=path)):
+        pytest.skip("needs Azurite")
+    command = [program, "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence"]
+    return [*command, "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+
+
 @contextmanager
 def azure(folder):
     """Yields the workspace: `env` is what a client needs, and `profile` its profile."""
-    path = f"{helpers.BIN.parent / 'node_modules/.bin'}:{os.environ['PATH']}"
-    if not (azurite := shutil.which("azurite-blob", path=path)) or not SCHEMAS.is_dir():
-        pytest.skip("needs Azurite, and Azure's schemas in ../shared")
+    if not SCHEMAS.is_dir():
+        pytest.skip("needs Azure's schemas in ../shared")
     authority, port = trustme.CA(), free_port()
     certificate = authority.issue_cert("127.0.0.1", BLOB_HOST)
     authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -67,9 +74,15 @@ def azure(folder):
     answer = json.dumps({"accessToken": token, "expires_on": now + 9000})
     (folder / "az").write_text(f"#!/bin/sh\necho '{answer}'\n")  # a static token, and no sign-in
     (folder / "az").chmod(0o755)
-    command = [azurite, "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence"]
-    command += ["--cert", folder / "cert.pem", "--key", folder / "key.pem", "--oauth", "basic"]
-    command += ["--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    command = [
+        *azurite(port),
+        "--cert",
+        folder / "cert.pem",
+        "--key",
+        folder / "key.pem",
+        "--oauth",
+        "basic",
+    ]
     accounts = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
     with (
         subprocess.Popen(command, cwd=folder, env=os.environ | accounts) as storage,

@@ -21,6 +21,7 @@ class Rows:
         self.folder, about = folder, read_json(folder / "table.json")
         self.classes: list[str] = about["classes"]
         self.features: dict[str, str] = about["features"]
+        self.styles: dict[str, str] = about["styles"]
         self.label: str = about["label"]
         self.file = pyarrow.parquet.ParquetFile(folder / "rows.parquet")
 

@@ -109,7 +109,7 @@ class Fitter:
             )
         name, rows = self.spec.model.name, self.rows
         config = {"recipe": "tabular", "name": name, "label": rows.label}
-        config |= {"classes": rows.classes, "features": rows.features}  # type: ignore[dict-item]
+        config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}  # type: ignore[dict-item]
         describe_package(folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])})
 
 

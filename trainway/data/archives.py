@@ -42,12 +42,12 @@ def unpack(archive: Path, folder: Path, progress: Progress) -> None:
     room = max(2**30, size * MAX_EXPANSION)
     try:
         # A zip says what it holds. A tar is at least as large as itself.
-        declared = _zip_size(archive) if zipfile.is_zipfile(archive) else size
+        declared = _zip_size(archive) if _is_zip(archive) else size
         if declared > room:
             raise _too_large(archive)
         require_room(folder, declared, f"Unpacking {archive.name}")
         with archive.open("rb") as raw:
-            members = _zip_members if zipfile.is_zipfile(archive) else _tar_members
+            members = _zip_members if _is_zip(archive) else _tar_members
             for count, (name, length, content) in enumerate(members(raw), 1):
                 require_few(count)
                 path = PurePosixPath(name.replace("\\", "/"))
@@ -70,6 +70,11 @@ def unpack(archive: Path, folder: Path, progress: Progress) -> None:
             f"{archive} is damaged, cut short or not an archive: {str(error).splitlines()[0]}.",
             "Copy or download it again.",
         ) from error
+
+
+def _is_zip(archive: Path) -> bool:
+    """A tar that ends in a zip, or in a workbook, passes for one."""
+    return zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive)
 
 
 def _too_large(archive: Path) -> BadInput:
@@ -116,3 +121,6 @@ def _tar_members(raw: IO[bytes]) -> Iterator[Member]:
                 ) from error
             if content:
                 yield info.name, info.size, content
+        # tarfile takes a cut between two members for the end. Compression has its own check.
+        if archive.fileobj is raw and (raw.seek(archive.offset), raw.read(512))[1] != bytes(512):
+            raise EOFError("it lacks its end")

@@ -29,6 +29,7 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # from full-width forms
 _DECORATION = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:(?:T|,? +)(\d{1,2}:\d\d.*))?")
 _TIME = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? *([AP]M)? *(Z|UTC|[-+]\d\d:?\d\d)?", re.I)
@@ -37,12 +38,12 @@ _WORDED = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, 
 
 def tidy(cell: str) -> str:
     """Without spaces around it, and the marks that keep a spreadsheet from converting it."""
-    cell = cell.strip().strip("\u200b")
+    cell = cell.strip().strip("\u200b\0")
     if cell.startswith('="') and cell.endswith('"'):
         cell = cell[2:-1]
     elif cell.startswith("'") and cell[1:2] in set("0123456789=+-@") and not cell.endswith("'"):
         cell = cell[1:]
-    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+    return cell if cell.isascii() else unicodedata.normalize("NFC", cell).translate(_NARROW)
 
 
 def is_missing(cell: str) -> bool:
@@ -51,6 +52,30 @@ def is_missing(cell: str) -> bool:
 
 def is_unlabelled(cell: str) -> bool:
     return tidy(cell).casefold() in NO_LABEL
+
+
+def is_total(row: dict[str, str]) -> bool:
+    """A spreadsheet's footer has the word first, and nothing but numbers after it."""
+    first = next(iter(row.values()))
+    if first.strip().rstrip(":").casefold() not in (
+        "total",
+        "totals",
+        "grand total",
+        "sum",
+        "summe",
+        "gesamt",
+    ):
+        return False
+    rest = [tidy(cell) for cell in list(row.values())[1:] if cell.strip()]
+    return all(number(cell, ".") is not None or number(cell, ",") is not None for cell in rest)
+
+
+def why_unlabelled(row: dict[str, str], label: str) -> str:
+    if is_total(row):
+        return "it is a row of totals"
+    return (
+        f"its label, {tidy(row[label])}, counts as a gap" if tidy(row[label]) else "it has no label"
+    )
 
 
 def number(cell: str, mark: str) -> float | None:
@@ -74,7 +99,10 @@ def days(cell: str, order: str) -> float | None:
     first, separator, second, third = int(match[1]), match[2], int(match[3]), int(match[4])
     if len(match[1]) == 4:
         date = first, second, third
-    elif len(match[4]) == 4 or (len(match[4]) == 2 and separator == "/"):
+    elif len(match[4]) == 4 or (
+        len(match[4]) == 2
+        and (separator == "/" or (separator == "." and len(match[1] + match[3]) == 4))
+    ):
         year = third if third > 99 else third + (2000 if third < 69 else 1900)
         date = (
             (year, second, first)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from trainway.data import cells
 from trainway.data.table_files import Table, key_of
 from trainway.errors import BadInput
+from trainway.inference.tabular import category
 from trainway.spec.model import Data
 from trainway.workers import chunks
 
@@ -77,7 +78,9 @@ def kind_of(column: str, tally: Tally) -> tuple[str, str]:
     """With the reason, if it is `ignore`."""
     if not tally.present:
         return "ignore", "it is empty"
-    if ID.fullmatch(key_of(column)):
+    many = len(tally.distinct) > min(MOST_DISTINCT, tally.present / 4)
+    is_key = key_of(column).endswith(" id") and not tally.repeats
+    if is_key or (ID.fullmatch(key_of(column)) and many and tally.whole):
         return "ignore", "it numbers the rows"
     for kind in STYLES:
         if tally.share(kind) >= NEARLY_ALL:
@@ -91,10 +94,17 @@ def kind_of(column: str, tally: Tally) -> tuple[str, str]:
 
 
 def styles_of(
-    table: Table, tallies: dict[str, Tally], kinds: dict[str, str], data: Data
+    table: Table,
+    tallies: dict[str, Tally],
+    kinds: dict[str, str],
+    data: Data,
+    earlier: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """By column. Its own cells decide, or else the other columns'. What stays open is refused."""
-    styles = {}
+    """By column: its own cells decide, or else the other columns', or the `earlier` styles.
+
+    A cell that could still be read in two ways is refused.
+    """
+    styles: dict[str, str] = {}
     for kind, (usual, other) in STYLES.items():
         own = {column: tallies[column] for column in kinds if kinds[column] == kind}
         sure = {
@@ -108,6 +118,7 @@ def styles_of(
         for column, tally in own.items():
             cell = tally.ambiguous.get(kind)
             style = given or sure.get(column) or (min(shown) if len(shown) == 1 else "")
+            style = style or (earlier or {}).get(column, "")
             pointed = kind == "number" and table.separator != ";" and "," not in (cell or "")
             if kind == "number" and not table.separator and not sure.get(column):
                 style = usual
@@ -121,7 +132,7 @@ def styles_of(
                     f"{where(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
                     f"Set data.{setting}.",
                 )
-            styles[column] = style or usual
+            styles |= {column: style} if style else {}
     return styles
 
 
@@ -136,11 +147,11 @@ def reader(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
 
     @lru_cache(maxsize=4096)
     def read(raw: str) -> Value:
+        if kind not in READERS:
+            return category(cells.tidy(raw)) or None
         if cells.is_missing(cell := cells.tidy(raw)):
             return None
-        if kind not in READERS:
-            return " ".join(cell.casefold().split())
-        if (value := READERS[kind](cell, style or "")) is None:
+        if (value := READERS[kind](cell, style or STYLES[kind][0])) is None:
             raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")
         return value
 

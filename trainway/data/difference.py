@@ -13,7 +13,8 @@ KINDS = ("added", "removed", "changed", "renamed", "relabelled", "moved")
 def between(store: Store, name: str, first: str, second: str) -> dict[str, Any]:
     """Samples are matched by id and content, then by content, then by id."""
     versions = [store.find(f"{name}:{number}") for number in (first, second)]
-    old, new = (_entries(store.manifest(version.digest)) for version in versions)
+    manifests = [store.manifest(version.digest) for version in versions]
+    old, new = map(_entries, manifests)
     found: dict[str, list[Any]] = {kind: [] for kind in KINDS}
     pairs = [(id, id) for id in old if id in new and old[id][0] == new[id][0]]
     unchanged = {id for id, _ in pairs}
@@ -38,6 +39,9 @@ def between(store: Store, name: str, first: str, second: str) -> dict[str, Any]:
             found["relabelled"].append({"id": after, "from": one.label, "to": other.label})
         if one.split != other.split:
             found["moved"].append({"id": after, "from": one.split, "to": other.split})
+    if manifests[1].columns.get("task") == "regression":  # whose labels only the file holds
+        files = manifests[0].files
+        found["changed"] += [n for n, f in manifests[1].files.items() if files.get(n, f) != f]
     classes = [set(version.classes) for version in versions]
     return {
         "name": name,

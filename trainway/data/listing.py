@@ -66,7 +66,8 @@ def require_few(files: int) -> None:
 
 
 def is_about_the_data(name: str) -> bool:
-    return PurePosixPath(name.lower()).stem in ("readme", "license", "licence", "sample_submission")
+    stem = PurePosixPath(name.lower()).stem
+    return stem in ("readme", "license", "licence") or stem.endswith("submission")
 
 
 @lru_cache(maxsize=1024)

@@ -96,7 +96,9 @@ class Finder:
         ranked = sorted(
             (-_likeness(name, wanted, table), name) for name in self._by_stem.get(_stem(path), [])
         )
-        if not ranked or (len(wanted) > 1 and len(ranked) == 1 and _is_elsewhere(ranked, wanted)):
+        if not ranked or (
+            len(wanted) > 1 and len(ranked) == 1 and self._is_elsewhere(ranked[0][1], wanted[1])
+        ):
             return "no such picture"
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             return f"it could be {ranked[0][1]} or {ranked[1][1]}"
@@ -117,6 +119,14 @@ class Finder:
             )
         return max(hits, key=hits.__getitem__)
 
+    def _is_elsewhere(self, name: str, folder: str) -> bool:
+        """`cat/1.jpg` is missing, and is not `dog/1.jpg`."""
+        return folder in self._folders and name.casefold().split("/")[-2:-1] != [folder]
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {part for name in self._listing for part in name.casefold().split("/")[-2:-1]}
+
     def _finds(self, cell: str, table: str) -> bool:
         return bool(cell.strip()) and not isinstance(self.find(cell, table), str)
 
@@ -132,16 +142,11 @@ def _likeness(name: str, wanted: list[str], table: str) -> float:
     return shared + (parts[0] == wanted[0]) / 2 + same_split / 4
 
 
-def _is_elsewhere(ranked: list[tuple[float, str]], wanted: list[str]) -> bool:
-    """`cat/1.jpg` is missing, and is not `dog/1.jpg`."""
-    folders = ranked[0][1].casefold().split("/")[:-1]
-    return bool(folders) and folders[-1] != wanted[1]
-
-
 def _from_lists(tables: list[Table], wanted: str, finder: Finder, intake: Intake) -> Found:
     samples: dict[str, Sample] = {}
     pictures: Listing = {}
     lost: dict[str, str] = {}
+    untold = True  # by the tables, which split a picture is in
     for table in tables:
         label = table.column(wanted, "data.label")
         column, sides = finder.column_of(table, label), cells.sides_in(table, label)
@@ -155,8 +160,8 @@ def _from_lists(tables: list[Table], wanted: str, finder: Finder, intake: Intake
                 lost[row[column]] = f"line {line} of {table.name}: {found}"
             else:
                 name, pictures[found[0]] = found
-                by_folder = next(filter(None, map(split_of_folder, name.split("/")[:-1])), None)
-                side = sides.of(row) or by_folder or split_named_in(table.name)
+                side = sides.of(row) or split_named_in(table.name)
+                untold = untold and side == "train" and not sides.column
                 key = cells.group_in(row, group, table, line)
                 sample = Sample(name, None, row[label], side, "", key)
                 if _differ(samples.setdefault(name, sample), sample):
@@ -164,7 +169,28 @@ def _from_lists(tables: list[Table], wanted: str, finder: Finder, intake: Intake
                         f"{table.name}, line {line}, lists {name} again with another label or split.",
                         "A picture has one of each. Remove a line, or give one table as the source.",
                     )
-    return cells.with_one_spelling([samples[name] for name in sorted(samples)]), pictures, lost
+    listed = cells.with_one_spelling([samples[name] for name in sorted(samples)])
+    if not isinstance(finder.among, Path) and (
+        left := sum(map(is_picture, finder.among)) - len(pictures)
+    ):
+        intake.findings.warnings.append(
+            f"{left:,} pictures are in no table of labels, and are left out."
+        )
+    return _split_by_folders(listed) if untold else listed, pictures, lost
+
+
+def _split_by_folders(samples: list[Sample]) -> list[Sample]:
+    """Only if each picture is in such a folder and some train, since `~/dev` is no split."""
+    found = []
+    for sample in samples:
+        folders = (
+            part
+            for part in sample.path.split("/")[-2::-1]
+            if part.casefold() != sample.label.casefold()
+        )
+        found.append(sample._replace(split=next(filter(None, map(split_of_folder, folders)), "")))
+    splits = {sample.split for sample in found}
+    return found if "train" in splits and "" not in splits else samples
 
 
 def _differ(one: Sample, other: Sample) -> bool:

@@ -58,7 +58,12 @@ def _companions(samples: list[Sample], listing: Listing, findings: Findings) -> 
     """The likes of a licence or a table of labels, which lie outside the class folders."""
     picture_folders = {sample.path.rpartition("/")[0] for sample in samples}
     others = {name: entry for name, entry in listing.items() if not class_folders.is_picture(name)}
-    for name in [name for name in others if name.rpartition("/")[0] in picture_folders]:
+    strays = [name for name in others if name.rpartition("/")[0] in picture_folders]
+    if len(strays) > MAX_UNREADABLE * len(samples) + 1:
+        findings.warnings.append(
+            f"{len(strays):,} files in the class folders are no pictures, such as {strays[0]}."
+        )
+    for name in strays:
         findings.skip(name, "not a picture, by its name")
         del others[name]
     return others

@@ -53,6 +53,7 @@ def register(
         key = digest_of([name, kind, held_out, settings, source.fingerprint(), vars(findings)])
         seen = store.root / "seen" / f"{key}.json"
         if seen.exists() and store.is_whole(version := Version.model_validate(read_json(seen))):
+            store.path_of_version(version).touch()
             return version
         # Imported only now, since an unchanged source should cost next to nothing.
         from trainway.data.ingesting import ingest

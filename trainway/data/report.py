@@ -60,6 +60,9 @@ def warnings_about(manifest: Manifest, report: Mapping[str, Any]) -> Iterator[st
         if absent := [label for label in manifest.classes if label not in labels]:
             more = f" and {len(absent) - 20:,} more" if len(absent) > 20 else ""
             yield f"{split} has no sample of {', '.join(absent[:20])}{more}."
+    folded = Counter(label.casefold() for label in manifest.classes)
+    if twins := [label for label in manifest.classes if folded[label.casefold()] > 1]:
+        yield f"The classes {', '.join(twins[:10])} differ only in letter case."
     for key, what in WARNINGS.items():
         if count := report[key]["count"]:
             yield f"{what}: {count:,}, such as {' and '.join(report[key]['examples'][0])}."

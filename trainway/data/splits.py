@@ -40,6 +40,11 @@ def of_files(names: Iterable[str], suffixes: tuple[str, ...], intake: Intake) ->
     found = {name: split_named_in(name) for name in used if not is_about_the_data(name)}
     if not found:
         raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
+    held = [name for name, split in found.items() if split != "train"]
+    if held and len(held) < len(found) and not any("train" in name.lower() for name in found):
+        intake.findings.warnings.append(
+            f"{held[0]} is held out because of its name. data.splits can say otherwise."
+        )
     if "train" not in found.values() and not intake.held_out:
         stand_in = "val" if "val" in found.values() else "test"
         moved = [name for name, split in found.items() if split == stand_in]
@@ -119,19 +124,22 @@ def _inherited(
     """The sides of contents and groups."""
     sides: dict[str, str] = {}
     by_id: dict[str, str] = {}
+    present = set(contents)
     for version in earlier:
-        # A row is known by its content, unless a change of columns has changed every row's.
-        reshaped = version.columns.get("features") != manifest.columns.get("features")
         for sample in version.samples:
-            side = "train" if sample.split == "train" else "val"
-            sides.setdefault(version.content_of(sample), side)
+            side, content = (
+                "train" if sample.split == "train" else "val",
+                version.content_of(sample),
+            )
+            sides.setdefault(content, side)
             if sample.group:
                 sides.setdefault(_key(sample.group), side)
-            if not sample.content or reshaped:
+            # A row that has gone from its line, and is nowhere else, may have been edited.
+            if not sample.content or content not in present:
                 by_id[sample.id] = side
             else:
                 by_id.pop(sample.id, None)
     for sample, content in zip(manifest.samples, contents, strict=True):
-        if sample.id in by_id:
+        if sample.id in by_id and not (sample.group and _key(sample.group) in sides):
             sides.setdefault(content, by_id[sample.id])
     return sides

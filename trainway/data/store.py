@@ -88,12 +88,16 @@ class Store:
         paths = (self.root / "versions" / name).glob("[0-9]*.*")
         return [read_json(path)["digest"] for path in sorted(paths, key=lambda p: int(p.stem))]
 
+    def path_of_version(self, version: Version) -> Path:
+        """It is touched whenever the version is registered again."""
+        return self.root / "versions" / version.name / f"{version.version}.json"
+
     def retire(self, version: Version) -> None:
-        path = self.root / "versions" / version.name / f"{version.version}.json"
+        path = self.path_of_version(version)
         path.rename(path.with_suffix(".cleaned"))
 
     def is_whole(self, version: Version) -> bool:
-        if not (self.root / "versions" / version.name / f"{version.version}.json").exists():
+        if not self.path_of_version(version).exists():
             return False
         try:
             self.require_unchanged(version.digest)
@@ -110,8 +114,11 @@ class Store:
             return 0
         old, new = self.manifest(earlier), self.manifest(version.digest)
         seen = {old.content_of(sample) for sample in old.samples if sample.split == "train"}
+        seen |= {sample.group for sample in old.samples if sample.split == "train"} - {""}
         return sum(
-            new.content_of(s) in seen for s in new.samples if s.split == version.reported_split
+            new.content_of(s) in seen or s.group in seen
+            for s in new.samples
+            if s.split == version.reported_split
         )
 
     def has_bytes_of(self, digest: str) -> bool:
@@ -173,6 +180,7 @@ class Store:
         versions = self.versions(name)
         known = next((found for found in versions if found.digest == manifest.digest), None)
         if known:
+            self.path_of_version(known).touch()
             return known.model_copy(update=vars(findings))
         sizes = Counter(sample.split for sample in manifest.samples)
         cells = Counter((sample.label, sample.split) for sample in manifest.samples)
@@ -194,8 +202,7 @@ class Store:
             report=findings.report,
         )
         write_atomically(self.root / "manifests" / f"{manifest.digest}.json", manifest.text())
-        path = self.root / "versions" / name / f"{version.version}.json"
-        write_atomically(path, version.model_dump_json(indent=1))
+        write_atomically(self.path_of_version(version), version.model_dump_json(indent=1))
         return version
 
     def original_layout(self, digest: str) -> Path:

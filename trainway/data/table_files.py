@@ -142,27 +142,27 @@ def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
 
 
 def _encoding(path: Path, name: str) -> str:
-    """UTF-8, or what Windows writes instead."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
     with _bytes(path, name) as file:
-        block = file.read(2**20)
-        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if block.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-            raise BadInput(f"{name} is a workbook, and not text.", "Save it as CSV.")
-        if block[:200].count(0) > len(block[:200]) / 3:
-            return "utf-16-le" if block[0] else "utf-16-be"
-        try:
-            while block:
-                decoder.decode(block)
-                block = file.read(2**20)
-        except UnicodeDecodeError:
-            return "cp1252"
+        start = file.read(200)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise BadInput(f"{name} is a workbook, and not text.", "Save it as CSV.")
+    if start.count(0) > len(start) / 3:
+        return "utf-16-le" if start[0] else "utf-16-be"
     return "utf-8-sig"
 
 
+def _as_windows_wrote_it(error: Any) -> tuple[str, int]:
+    """Byte by byte, since rows may have been added to a file of UTF-8."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("trainway-cp1252", _as_windows_wrote_it)
+
+
 def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:
-    with _bytes(path, name) as file, io.TextIOWrapper(file, encoding, "replace") as text:
+    with _bytes(path, name) as file, io.TextIOWrapper(file, encoding, "trainway-cp1252") as text:
         while line := text.readline(MOST_LINE_CHARACTERS):
             if len(line) == MOST_LINE_CHARACTERS:
                 raise BadInput(f"{name} has a line of over {MOST_LINE_CHARACTERS:,} characters.")
@@ -196,22 +196,21 @@ def _records(lines: Iterator[str], name: str, separator: str, quoting: Any) -> R
 
 
 def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
-    splits = [
-        (separator, next(csv.reader([line[: 2**21]], delimiter=separator, skipinitialspace=True)))
-        for line in top
+    """The first of the widest rows that name the column, since a title may name it too."""
+    rows = [
+        (number, separator, row)
         for separator in SEPARATORS
+        for number, row in enumerate(csv.reader(top, delimiter=separator, skipinitialspace=True))
     ]
-    headers = [split for split in splits if key_of(known_column) in map(key_of, split[1])]
-    # A title may be the column's very name, so a line of several named cells is preferred.
-    headers = [split for split in headers if sum(map(bool, split[1])) > 1] or headers
-    widest = sorted(splits[: 3 * len(SEPARATORS)], key=lambda split: -sum(map(bool, split[1])))
-    return (headers or widest or [(",", [])])[0]
+    named = [one for one in rows if known_column and key_of(known_column) in map(key_of, one[2])]
+    candidates = named or [one for one in rows if one[0] < 3] or [(0, ",", [])]
+    return min(candidates, key=lambda one: (-sum(map(bool, one[2])), one[0]))[1:]
 
 
 def _delimited(path: Path, name: str, known_column: str) -> Table:
     csv.field_size_limit(MOST_LINE_CHARACTERS)
     lines = partial(_lines, path, name, _encoding(path, name))
-    top = [line.rstrip("\n") for line in islice(filter(str.strip, lines()), MOST_TITLE_ROWS)]
+    top = [line[: 2**21] for line in islice(filter(str.strip, lines()), MOST_TITLE_ROWS)]
     separator, cells = _header_in(top, known_column)
     quoting: Any = csv.QUOTE_MINIMAL
     if separator == "\t":
@@ -228,4 +227,4 @@ def _delimited(path: Path, name: str, known_column: str) -> Table:
                 break
         return (record for record in found if record[1] != cells)  # where files were joined
 
-    return Table(name, [cell.strip() for cell in cells], records, separator)
+    return Table(name, [" ".join(cell.split()) for cell in cells], records, separator)

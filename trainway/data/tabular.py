@@ -67,7 +67,11 @@ def ingest(listing: Listing, intake: Intake) -> Manifest:
 
 
 def _labelled(table: Table, label: str) -> Iterator[dict[str, str]]:
-    return (row for _, row in table.rows if not cells.is_unlabelled(row[label]))
+    return (
+        row
+        for _, row in table.rows
+        if not cells.is_unlabelled(row[label]) and not cells.is_total(row)
+    )
 
 
 def _schema(tables: list[Table], intake: Intake) -> Schema:
@@ -96,7 +100,7 @@ def _task(data: Data, label: Tally) -> str:
     if data.task != "auto":
         return data.task
     few = len(label.distinct) <= min(MOST_NUMBERED_CLASSES, max(2, label.present // 2))
-    numeric = label.share("number") >= columns.NEARLY_ALL
+    numeric = label.share("number") >= (columns.NEARLY_ALL if few else 0.5)
     return "regression" if numeric and not (few and label.whole) else "classification"
 
 
@@ -118,9 +122,14 @@ def _features(
         if intake.held_out and data.columns and column not in given:
             kind, reason = "ignore", ""
         if reason:
-            advice = f"To use it, set data.columns.{column}=category."
+            advice = f"To use it, set data.columns.{column} to its kind."
             intake.findings.warnings.append(
                 f"The column {column} is left out, since {reason}. {advice}"
+            )
+        if column not in given and kind == "category" and tally.share("number") >= 0.5:
+            intake.findings.warnings.append(
+                f"The column {column} is taken as categories, since it holds {tally.unreadable['.']!r} "
+                "and the like among its numbers."
             )
         if kind != "ignore":
             features[column] = kind
@@ -142,7 +151,7 @@ def _read(table: Table, schema: Schema) -> Iterator[tuple[int, dict[str, str], l
     styles = schema["styles"][table.name]
     readers = [(table.column(n, ""), columns.reader(n, kinds[n], styles.get(n))) for n in kinds]
     for line, row in table.rows:
-        if cells.is_unlabelled(row[readers[-1][0]]):
+        if cells.is_unlabelled(row[readers[-1][0]]) or cells.is_total(row):
             yield line, row, None
             continue
         try:
@@ -166,7 +175,7 @@ def _samples(
             if line % 4096 == 0:
                 intake.progress(f"Checking {table.name}", line, None)
             if values is None:
-                intake.findings.skip(f"{table.name}#{line}", "it has no label")
+                intake.findings.skip(f"{table.name}#{line}", cells.why_unlabelled(row, label))
                 unlabelled += 1
                 continue
             digest = hashlib.sha256(repr(values[:-1]).encode(errors="replace")).hexdigest()[:32]
@@ -183,6 +192,11 @@ def _samples(
             f"{unlabelled:,} of {rows + unlabelled:,} rows have no {schema['label']}, which is over "
             f"the limit of {MAX_UNLABELLED:.0%}.",
             "Check data.label, or remove those rows.",
+        )
+    if unlabelled > (rows + unlabelled) / 20:
+        last = intake.findings.skipped[-1]
+        intake.findings.warnings.append(
+            f"{unlabelled:,} rows are skipped, such as {last['path']}: {last['reason']}."
         )
     if len(seen) < rows / 10:  # with so few combinations, equal rows are not copies
         intake.alike.clear()
@@ -215,6 +229,7 @@ def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
 
     with building(folder) as scratch:
         about = {key: schema[key] for key in ("label", "task", "features")}
+        about["styles"] = next(iter(schema["styles"].values()))
         write_json(scratch / "table.json", {"format": FORMAT, "classes": manifest.classes} | about)
         layout = pyarrow.schema(list(kinds.items()))
         with pyarrow.parquet.ParquetWriter(scratch / "rows.parquet", layout) as writer:

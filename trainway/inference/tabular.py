@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import pickle
+import re
 import sys
 import unicodedata
 import warnings
@@ -20,17 +21,28 @@ if TYPE_CHECKING:
 MISSING = frozenset(
     {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "null", "none", "\\n"}
     | {"<na>", "nat", "inf", "-inf", "infinity", "-infinity"}
-    | {"#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!"}
+    | {
+        "#n/a",
+        "#nv",
+        "#div/0!",
+        "#value!",
+        "#num!",
+        "#ref!",
+        "#name?",
+        "#null!",
+        "#spill!",
+        "#calc!",
+    }
+    | {"#wert!", "#zahl!", "#bezug!", "#valeur!", "#n/d"}
 )
 NUMERIC = ("number", "date")
 
 
-def _word(value: object) -> str:
-    """A category as it is known, in any letter case, and also if it was read as a number."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+def category(value: object) -> str:
+    """As it is known: in any letter case, and also if it was saved as a decimal. A gap is empty."""
     word = " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
-    return "" if word in MISSING else word
+    is_gap = value is None or (word in MISSING and word != "none")
+    return "" if is_gap else re.sub(r"^(-?\d+)\.0$", r"\1", word)
 
 
 def tidy(frame: pandas.DataFrame, features: dict[str, str]) -> pandas.DataFrame:
@@ -41,9 +53,11 @@ def tidy(frame: pandas.DataFrame, features: dict[str, str]) -> pandas.DataFrame:
     for number, (name, kind) in enumerate(features.items()):
         column = frame[name]
         if kind not in NUMERIC:
-            column = column.astype(object).map(_word).astype(object)
+            column = column.astype(object).map(category).astype(object)
         elif not pandas.api.types.is_numeric_dtype(column):
-            words = column.astype(object).map(lambda value: _word(value).upper() or None)
+            words = column.astype(object).map(
+                lambda v: None if category(v) in MISSING else str(v).strip()
+            )
             if kind == "number":
                 column = pandas.to_numeric(words)
             else:

@@ -143,8 +143,13 @@ class Inputs:
         features = self.config["features"]
         table = read_table(path, name, next(iter(features)))
         kinds = {table.column(feature, ""): kind for feature, kind in features.items()}
+        trained = {
+            table.column(c, ""): s for c, s in self.config["styles"].items() if c in features
+        }
         fitting = (row for _, row in _leniently(table) if not isinstance(row, str))
-        styles = columns.styles_of(table, columns.survey(fitting, list(kinds)), kinds, self.data)
+        styles = columns.styles_of(
+            table, columns.survey(fitting, list(kinds)), kinds, self.data, trained
+        )
         readers = {c: columns.reader(c, kind, styles.get(c)) for c, kind in kinds.items()}
         id = next((column for column in table.columns if key_of(column) == "id"), None)
         for line, row in _leniently(table):

@@ -125,11 +125,12 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
     with tempfile.TemporaryDirectory() as scratch:
         (copy := Path(report or scratch, name)).write_bytes(run.target.read(path))
         table = read_table(copy, name, "prediction")
+        written = [row for _, row in table.rows]
     columns = {
         key: table.column(key, "its header to id,label,prediction")
         for key in ("id", "label", "prediction")
     }
-    rows = [{key: row[column] for key, column in columns.items()} for _, row in table.rows]
+    rows = [{key: row[column] for key, column in columns.items()} for row in written]
     for row in rows:  # as numbers, 1.0 is 1
         row |= {
             key: re.sub(r"^(-?\d+)\.0*$", r"\1", row[key].strip())

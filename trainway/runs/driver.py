@@ -127,7 +127,7 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
         record.exit_status = succeeded if status in DONE else getattr(error, "exit_status", 1)
         for unfinished in record.stages.values():
             if unfinished.state == ("pending" if status == "skipped" else "running"):
-                unfinished.state = status
+                unfinished.seconds, unfinished.state = unfinished.elapsed, status
     if record.mlflow:
         try:
             Tracking(run).finish(status)

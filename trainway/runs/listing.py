@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from trainway.errors import BadInput
 from trainway.files import read_json, write_atomically
 from trainway.home import Home
 from trainway.runs.record import ACTIVE, Record
@@ -23,7 +24,7 @@ def briefs(home: Home) -> list[Brief]:
         known = read_json(home / INDEX)
     found, runs = {}, f"{home.root}/runs"
     for name in os.listdir(runs) if os.path.isdir(runs) else ():
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError, NotADirectoryError, BadInput):  # one must not hide all
             written = os.stat(f"{runs}/{name}/run.json").st_mtime_ns
             fresh = name in known and known[name]["written"] == written
             found[name] = known[name] if fresh else _brief(Run(home, name).current(), written)

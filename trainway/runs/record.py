@@ -64,9 +64,11 @@ class Record(BaseModel):
     library: str  # the digest of the Trainway code that its jobs run
     owner: tuple[int, float] | None = None  # id and start time of a process about to drive it
     queued: bool = False  # for Prefect's worker, whose start does not take a cancellation back
+    queued_as: str | None = None  # that flow run
     basis: dict[str, str] = {}  # the digests that `retrain` compares
     skipped: str | None = None  # why it did not train
     started_from: str | None = None  # the registered model with its first weights
+    own_model: dict[str, Any] | None = None  # the spec's, before it was pointed at those
 
     stages: dict[str, Stage] = {name: Stage() for name in STAGES}
     activity: Activity | None = None
@@ -119,6 +121,8 @@ class Record(BaseModel):
             "library",
             "owner",
             "queued",
+            "queued_as",
+            "own_model",
             "basis",
             "jobs",
             "inputs",

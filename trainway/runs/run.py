@@ -65,7 +65,10 @@ class Run:
 
     def read(self) -> Record:
         path = self.folder / "run.json"
-        return Record.model_validate(check_format(read_json(path), FORMAT, path))
+        try:
+            return Record.model_validate(check_format(read_json(path), FORMAT, path))
+        except (ValueError, LookupError, TypeError) as error:
+            raise BadInput(f"{path} is damaged.", "Restore it, or delete its folder.") from error
 
     def current(self) -> Record:
         """The record, with the status `interrupted` if it is unfinished and nothing drives it."""

@@ -1,1 +1,1 @@
-"""The servers that Trainway starts, all on the loopback address."""
+"""The servers that Trainway starts, on the loopback address unless they have a password."""

@@ -64,9 +64,9 @@ def load_spec(
     return _validate(tree, name, mistakes, check)
 
 
-def unchecked_spec(name: str) -> Spec:
+def unchecked_spec(name: str, overrides: Sequence[str] = ()) -> Spec:
     """With defaults in place of whatever is wrong."""
-    return _valid_part(_tree_of(name, (), None)[0])
+    return _valid_part(_tree_of(name, overrides, None)[0])
 
 
 def _tree_of(name: str, overrides: Sequence[str], target: str | None) -> tuple[Tree, list[Mistake]]:

@@ -8,11 +8,12 @@ from typing import Any
 
 from trainway.data.store import Store
 from trainway.errors import suggest
-from trainway.files import write_json
+from trainway.files import read_json, write_json
 from trainway.metrics import lead, lower_is_better
 from trainway.mlflow_store import safe_name
 from trainway.promotion import evidence
 from trainway.recipes.base import Champion
+from trainway.recipes.data_access import dataset_of
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
 from trainway.runs.driver import stage
@@ -36,6 +37,7 @@ def score_against_champion(run: Run) -> None:
     held = None
     if uses := run.read().uses:
         _warn_of_overlap(run, uses["dataset_digest"], "model")
+        _warn_of_unknown_classes(run)
     elif number := tracking.patiently(lambda: registry.champion(name)):
         champion = {"version": number, "score": None}
         version = tracking.patiently(lambda: registry.find(f"{name}/{number}"))
@@ -97,6 +99,16 @@ def _warn_of_overlap(run: Run, champions_data: str | None, whose: str) -> None:
         if count := store.trained_on(champions_data, version):
             run.warn(
                 f"The {whose} trained on {count:,} of the held-out samples, which flatters it."
+            )
+
+
+def _warn_of_unknown_classes(run: Run) -> None:
+    if not run.spec.script:
+        known = read_json(run.home / run.read().inputs["model"] / "model.json")["classes"]
+        folded = {name.casefold() for name in known}
+        if unknown := [c for c in dataset_of(run).classes if c.casefold() not in folded]:
+            run.warn(
+                f"The model does not know {', '.join(unknown[:10])}, so those samples count as wrong."
             )
 
 

@@ -25,6 +25,7 @@ def is_alone(run: Run) -> bool:
         return not record.skipped
     for other in briefs(run.home):
         earlier = (other["created"], other["run_id"]) < (record.created, run.id)
+        earlier |= other["run_id"] != run.id and bool(other["dataset"])  # it got going first
         same = (other["flow"], other["model_name"]) == ("retrain", run.spec.registered_name)
         if earlier and same and _goes_on(Run(run.home, other["run_id"]), other["status"]):
             return _skip(run, f"the run {other['run_id']} has not finished.")
@@ -80,6 +81,7 @@ def _start_from_champion(run: Run) -> None:
         )
         return
     with run.editing() as record:
+        record.own_model = dict(record.spec["model"])
         if spec.recipe == "image":
             record.spec["model"] |= {
                 "weights": str(package / "weights.safetensors"),

@@ -39,7 +39,7 @@ from trainway.topology import Node
 LOCK_FILE = "runner.lock"
 GPU_DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri/render*", "/dev/dxg")
 # The flow's own Prefect run and server mean nothing to a job, which may outlive both.
-NOT_INHERITED = ("PREFECT__", "TRAINWAY_STARTING_FOLDER", "TRAINWAY_PASSWORD")
+NOT_INHERITED = ("PREFECT__", "PREFECT_API_AUTH", "TRAINWAY_STARTING_FOLDER", "TRAINWAY_PASSWORD")
 LOOPBACK_ONLY = dict.fromkeys(
     ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
 )
