@@ -4,7 +4,6 @@ import os
 import signal
 
 import httpx
-import psutil
 import pytest
 
 from tests import faults, helpers
@@ -94,7 +93,7 @@ def test_up_survives_its_worker_and_its_server_and_obeys_cancellations(home, spe
 
 
 def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spec):
-    up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0)
+    up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0)
     wait_for(lambda: (home / "servers.json").exists())
     run = training(home, cli("run", "train", "--spec", spec, "--detach")["run_id"])
     up.kill()
@@ -105,13 +104,18 @@ def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spe
     with helpers.servers_up(home.root) as urls:
         wait_for(lambda: run.current().status == "running" and run.is_driven())
         (worker,) = with_words(home, "worker start")
-        for flow in psutil.Process(worker.pid).children():
-            flow.kill()
-        wait_for(lambda: state_of(urls, flow_run_id) == "CRASHED")
-        env = {"PREFECT_API_URL": urls["prefect"], "PREFECT_HOME": str(home / "prefect")}
-        retry = start_cli(
-            "flow-run", "retry", flow_run_id, program=helpers.BIN / "prefect", env=env
-        )
-        assert (retry.communicate(timeout=120) and retry.returncode) == 0
+        (supervisor := worker.parent()).suspend()  # or on a slow machine it would retry first
+        try:
+            for flow in worker.children():
+                flow.kill()
+            wait_for(lambda: state_of(urls, flow_run_id) == "CRASHED")
+            env = {"PREFECT_API_URL": urls["prefect"], "PREFECT_HOME": str(home / "prefect")}
+            retry = start_cli(
+                "flow-run", "retry", flow_run_id, program=helpers.BIN / "prefect", env=env
+            )
+            assert (retry.communicate(timeout=120) and retry.returncode) == 0
+            wait_for(run.is_driven)
+        finally:
+            supervisor.resume()
         ends_well(run)
     assert run.read().prefect["flow_run_id"] == flow_run_id

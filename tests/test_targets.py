@@ -148,6 +148,7 @@ def test_on_pbs_dask_reads_a_table_and_a_killed_fit_keeps_its_folds(home, pbs, t
     run = open_run(home, spec, site, [f"data.dask={site}", "data.workers=1", f"env.FITS={fits}"])
     ending = driven_beside(run)
     wait_for(lambda: ending.done() or len(fits.read_text().split()) == 2, 400)
+    assert not ending.done(), ending.result()
     os.kill(int(fits.read_text().split()[1]), signal.SIGKILL)
     record = ending.result(600)
     assert [attempt.resumed_from_step for attempt in record.attempts] == [0, 1]

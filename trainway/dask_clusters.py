@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import Queue
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import dask
 from distributed import Client, LocalCluster, Security, Status
@@ -175,7 +176,9 @@ def _existing(address: str) -> Iterator[Cluster]:
 
 @contextmanager
 def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
-    from dask_jobqueue import PBSCluster, SLURMCluster
+    # On import, 0.9 takes Ctrl-C for itself, which fails outside the main thread.
+    with patch("signal.signal"):
+        from dask_jobqueue import PBSCluster, SLURMCluster
 
     kind: Any = {"slurm": SLURMCluster, "pbs": PBSCluster}[plan.where]
     job = plan.job
