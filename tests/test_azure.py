@@ -81,10 +81,10 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
     second = run_stages(home, "mnist", [*settings, on(azure, "launcher: accelerate")]).read()
     assert second.model["weights_sha256"] == record.model["weights_sha256"]
     assert second.model["on_target"] == "azureml:mnist:2"
-    # Accelerate joins the environment, and the champion is new.
+    # Only the environment is new, which Accelerate joins. The prediction has put the champion there.
     assert [
         name.split("/")[1] for name in azure.puts if name.startswith(("data", "codes", "computes"))
-    ] == ["trainway-package"]
+    ] == []
 
 
 def test_a_preempted_job_and_a_killed_rank_end_on_the_undisturbed_weights(home, azure):

@@ -38,7 +38,7 @@ def compare(
         return sign * (score(first) - score(second))
 
     ones, none = np.ones(count), np.zeros(count)
-    observed = gain(np.r_[ones, none], np.r_[none, ones])
+    observed = gain(np.concatenate([ones, none]), np.concatenate([none, ones]))
     about = {"gain": observed, "confidence": confidence, "samples": count}
     if metric == "accuracy" and "label" in own[0] and not groups:
         right = sign * np.array([row["label"] == row["prediction"] for row in rows], int)
@@ -49,9 +49,9 @@ def compare(
     drawn, swapped = [], []
     for _ in range(max(LEAST_RESAMPLES, round(20 / (1 - confidence)))):
         times = np.bincount(random.integers(0, units, units), minlength=units)[unit]
-        drawn.append(gain(np.r_[times, none], np.r_[none, times]))
+        drawn.append(gain(np.concatenate([times, none]), np.concatenate([none, times])))
         swap = random.integers(0, 2, units)[unit]
-        swapped.append(gain(np.r_[swap, 1 - swap], np.r_[1 - swap, swap]))
+        swapped.append(gain(np.concatenate([swap, 1 - swap]), np.concatenate([1 - swap, swap])))
     low, high = np.quantile(drawn, [1 - confidence, confidence])
     # On few samples the bootstrap is too sure of itself. Swapping the models' answers is exact.
     p = (1 + np.sum(np.array(swapped) >= observed - 1e-12 * abs(observed))) / (1 + len(swapped))
@@ -124,12 +124,12 @@ def _scorer(rows: Sequence[Row], metric: str) -> Scorer:
 
 
 def _macro_f1(truth: np.ndarray, said: np.ndarray) -> Scorer:
-    names, numbers = np.unique(np.r_[truth, said], return_inverse=True)
+    names, numbers = np.unique(np.concatenate([truth, said]), return_inverse=True)
     actual, predicted = numbers.reshape(2, -1)
 
     def score(weights: np.ndarray) -> float:
         hits = np.bincount(actual, weights * (actual == predicted), len(names))
-        sizes = np.bincount(numbers, np.r_[weights, weights], len(names))
+        sizes = np.bincount(numbers, np.concatenate([weights, weights]), len(names))
         return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
 
     return score
