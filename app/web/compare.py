@@ -43,7 +43,13 @@ def show() -> None:
         st.caption("These runs have the same settings and data.")
     if metrics := list(dict.fromkeys(name for own in scores for name in own)):
         st.subheader("Scores", anchor=False)
-        grid(["Metric", *ids], [[name, *(own.get(name) for own in scores)] for name in metrics])
+        grid(
+            ["Metric", *ids],
+            [
+                [name, *(f"{own[name]:.4f}" if name in own else None for own in scores)]
+                for name in metrics
+            ],
+        )
     overlaid: dict[str, dict[str, Curve]] = {}
     for run in runs:
         for curves in charts_of(run).values():

@@ -112,7 +112,7 @@ def _outcome(record: Record) -> None:
         )
         st.error(f"**{text(where + error['cause'])}**  \n{text(error['advice'])}")
         if error.get("log"):
-            st.code("\n".join(error["log"]), language=None)
+            st.code("\n".join(error["log"]), language=None, wrap_lines=True)
     if record.status == "interrupted":
         st.warning("Nothing is driving this run. Its job may be going on, and Resume takes it up.")
     if record.skipped:
@@ -156,7 +156,8 @@ def _evaluation(run: Run, record: Record) -> None:
     left, right = st.columns(2)
     if by_class := record.metrics.get("per_class"):
         rows = [
-            (name, *(round(value, 4) for value in row.values())) for name, row in by_class.items()
+            (name, *(f"{v:.4f}" if isinstance(v, float) else f"{v:,}" for v in row.values()))
+            for name, row in by_class.items()
         ]
         with right:
             grid(["Class", "Precision", "Recall", "F1", "Samples"], rows)
