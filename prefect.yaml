@@ -31,6 +31,14 @@ deployments:
     description: Score a registered model on a dataset.
     entrypoint: flows.evaluate.evaluate
     work_pool: {name: trainway}
+  - name: sweep
+    description: Search a spec's sweep.space, and register the best trial.
+    entrypoint: flows.sweep.sweep
+    work_pool: {name: trainway}
+  - name: scale
+    description: Find how many ranks or nodes are worth asking for.
+    entrypoint: flows.scale.scale
+    work_pool: {name: trainway}
   - name: retrain
     description: Train again if the data, spec, code or environment has changed.
     entrypoint: flows.retrain.retrain

@@ -18,11 +18,13 @@ from prefect.states import Cancelled, Completed, Crashed
 
 from trainway.errors import RunCancelled
 from trainway.home import Home
-from trainway.runs import driver
+from trainway.runs import driver, step_time
 from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.stages.evaluation import headline
 from trainway.tables import to_markdown
+from trainway.trials.wording import conclusions
+from trainway.wording import settings_text
 
 LOOK_SECONDS = 2
 
@@ -119,6 +121,10 @@ def summary(record: Record) -> str:
     rows |= {name: f"{value:.4f}" for name, value in headline(record.metrics or {}).items()}
     if record.model:
         rows["Model"] = "{name}/{version}. {reason}".format(**record.model)
+    if best := (record.sweep or {}).get("best"):
+        rows["Best trial"] = f"{best['number']}: {settings_text(best['params'])}"
+    rows |= conclusions(record.scale) if record.scale else {}
+    rows["Step time"] = record.step_time and step_time.in_words(record.step_time)
     if record.error:
         rows |= {key.title(): record.error.get(key) for key in ("rank", "host", "cause", "advice")}
     table = to_markdown(["Run", record.run_id], (row for row in rows.items() if row[1] is not None))

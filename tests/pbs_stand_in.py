@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,27 +49,38 @@ def qsub(root, script):
         refuse("qsub: Unknown queue", 170)
     if "ngpus" in options["-l select"]:
         refuse("qsub: Unknown resource: ngpus", 187)
-    (job := root / "jobs" / f"{len(os.listdir(root / 'jobs'))}.pbs1").mkdir()
-    (job / "name").write_text(options["-N"])
-    (job / "script").write_text(text)
-    (job / "script").chmod(0o700)
-    show(job, "queued")
-    print(job.name, flush=True)
+    number, array = (
+        len(os.listdir(root / "jobs")),
+        re.fullmatch(r"0-(\d+)%(\d+)", options.get("-J", "")),
+    )
+    indices = [f"[{index}]" for index in range(int(array[1]) + 1)] if array else [""]
+    jobs = [root / "jobs" / f"{number}{index}.pbs1" for index in indices]
+    for job in jobs:
+        job.mkdir()
+        (job / "name").write_text(options["-N"])
+        (job / "script").write_text(text)
+        (job / "script").chmod(0o700)
+        show(job, "queued")
+    print(f"{number}{'[]' * bool(array)}.pbs1", flush=True)
     if not os.fork():
         os.setsid()
         for stream in (0, 1, 2):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         os.closerange(3, 100)
-        execute(root, job, options)
+        with ThreadPoolExecutor(int(array[2]) if array else 1) as nodes:
+            list(nodes.map(lambda job: execute(root, job, options), jobs))
 
 
 def execute(root, job, options):
+    if (job / "deleted").exists():
+        return show(job, "deleted-queued")
     select = options["-l select"]
     per_node = int((re.findall(r"mpiprocs=(\d+)", select) or [1])[0])
     (job / "nodes").write_text("".join(f"{h}\n" * per_node for h in HOSTS[: int(select[0])]))
     env = {"PATH": f"{root}:/usr/bin:/bin", "PBS_O_PATH": os.environ["PATH"], "HOME": str(root)}
     env |= {"PBS_JOBID": job.name, "PBS_NODEFILE": str(job / "nodes"), "PBS_O_WORKDIR": os.getcwd()}
     env |= {"HYDRA_LAUNCHER": "fork", "GLOO_SOCKET_IFNAME": "lo", "UCX_TLS": "sm,self"}
+    env["PBS_ARRAY_INDEX"] = "".join(re.findall(r"\[(\d+)\]", job.name))
     limit = options.get("-l walltime", "01:00:00").split(":")
     deadline = time.time() + sum(int(n) * 60**p for p, n in enumerate(reversed(limit)))
     with (job / "output").open("w") as out:

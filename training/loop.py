@@ -18,6 +18,7 @@ from training.early_stopping import Best
 from training.optimization import build_optimizer, compute_dtype, is_native_on_cpu, learning_rate
 from training.recipe import Batch, Piece, Recipe
 from training.report import Report, diverged
+from training.timing import Timer
 from trainway.checkpoints.checkpoint import Checkpoint
 from trainway.parallel import in_threads
 from trainway.runtime import heartbeat, order
@@ -51,6 +52,7 @@ class Trainer:
         self.module = unwrapped(self.model)
         self.optimizer = build_optimizer(self.model, train)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
+        self.timer = Timer(self.model, world)
         self.step = self.scored_step = 0
         self.best = Best()
         self.best_weights: Weights = {}
@@ -67,13 +69,15 @@ class Trainer:
         while self.scored_step < self.total and not (reason := self._reason_to_stop()):
             epoch = self.scored_step // self.per_epoch + 1
             self.model.train()
-            for pieces in self._loaded(self.recipe.training_batch, self._epoch_pieces(epoch)):
+            loaded = self._loaded(self.recipe.training_batch, self._epoch_pieces(epoch))
+            for pieces in self.timer.steps_of(loaded, lambda pieces: len(pieces[0][0].batch)):
                 lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
                 sums = self._step(pieces, lr)
                 self.step += 1
                 report.step(self.step, sums, pieces[0][0], self.recipe.weight(pieces[0][0]), lr)
                 checkpoint.step()
             report.flush()
+            report.step_times(self.timer.so_far(), self.per_epoch)
             scores, self.scored_step = self._score(), self.step
             report.epoch(epoch, self.step, self.recipe.watched_split, scores)
             if rule and self.best.update(rule, scores[rule.metric], epoch):
@@ -132,6 +136,7 @@ class Trainer:
             with nullcontext() if number == len(pieces) else quiet():
                 sums = self._sums(self.model, batch)
                 self.scaler.scale(sums["loss"] * scale).backward()
+                self.timer.computing_again()
             totals = {name: totals.get(name, 0) + value.detach() for name, value in sums.items()}
         if self.train.clip_norm:
             self.scaler.unscale_(self.optimizer)

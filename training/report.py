@@ -41,6 +41,10 @@ class Report:
     def end(self, step: int, blocked_seconds: float) -> None:
         self.history.event("end", step=step, blocked=blocked_seconds)
 
+    def step_times(self, times: dict[str, float] | None, per_epoch: int) -> None:
+        if times:
+            self.history.event("step_times", steps_per_epoch=per_epoch, **times)
+
     def say(self, text: str) -> None:
         self.history.event("message", text=text)
         if self.world.is_main:

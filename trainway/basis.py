@@ -12,7 +12,10 @@ from trainway.files import digest_of, file_digest
 from trainway.runs.run import Run
 
 # They say where the data comes from, or who is told, and the dataset's digest covers the rest.
-WITHOUT_EFFECT = {"data": {"source", "dask", "workers", "copy"}, "retrain": True, "webhook": True}
+WITHOUT_EFFECT = {
+    "data": {"source", "dask", "workers", "copy"},
+    **dict.fromkeys(("retrain", "sweep", "scale", "webhook"), True),
+}
 
 
 def basis_of(run: Run) -> dict[str, str]:

@@ -56,7 +56,7 @@ class Cleaning:
     def _is_recent(self, record: Record) -> bool:
         ended = record.created + record.seconds["total"]
         can_go_on = not record.cleaned and (
-            record.status != "succeeded" or record.jobs.get("train")
+            record.status != "succeeded" or record.jobs.get("train") or record.flow == "sweep"
         )
         return bool(can_go_on) and time.time() - ended < self.keep_seconds
 
@@ -74,7 +74,8 @@ class Cleaning:
             record = run.read()
             if _is_live(record) or record.cleaned:
                 return
-            recent = self._is_recent(record)
+            parent = Run(self.home, record.parent) if record.parent else run
+            recent = self._is_recent(record) or (parent.exists() and _is_live(parent.read()))
             try:
                 # A table's checkpoints are the scores of its folds, and all of them count.
                 if "train" in record.jobs and not (recent and record.spec["recipe"] == "tabular"):

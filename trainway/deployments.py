@@ -71,23 +71,31 @@ def parameters_for(
     }
 
 
-def launch(home: Home, spec: str, target: str | None, overrides: Sequence[str], run_id: str) -> Run:
+def launch(
+    home: Home,
+    spec: str,
+    target: str | None,
+    overrides: Sequence[str],
+    run_id: str,
+    flow: str = "train",
+) -> Run:
     """Calls with the same `run_id` start one run between them."""
     from trainway.starting import open_run
 
     with client_for(home) as client, home.lock("launching"):
         if not (run := Run(home, run_id)).exists():
-            deployment = find(client, "train/train")
-            run = open_run(home, spec, target, overrides, run_id)
+            deployment = find(client, f"{flow}/{flow}")
+            run = open_run(home, spec, target, overrides, run_id, flow)
             _hand_over(client, deployment, run, parameters_for(spec, target, overrides))
     return run
 
 
 def resume(run: Run, overrides: Sequence[str] = ()) -> None:
-    from trainway.resuming import prepare_to_resume
+    from trainway.resuming import prepare_to_resume, refuse_trial
 
     with client_for(run.home) as client, run.home.lock("launching"):
         record = run.read()
+        refuse_trial(run)
         deployment = find(client, f"{record.flow}/{record.flow}")
         prepare_to_resume(run, overrides)
         _hand_over(client, deployment, run, record.request or {"spec": record.spec["name"]})

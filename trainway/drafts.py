@@ -16,7 +16,7 @@ from trainway.home import Home, starting_folder
 from trainway.runs.run import Run
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
-from trainway.spec.load import located, unchecked_spec
+from trainway.spec.load import located, type_the_space, unchecked_spec
 
 
 def keep_upload(home: Home, name: str, content: bytes) -> Path:
@@ -51,6 +51,7 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
             starting_folder().glob(f"{to_name(module)}*")
         ):
             tree["model"].setdefault("code", ".")
+    type_the_space(tree)
     anchored = {key: located(key, value, starting_folder()) for key, value in tree.items()}
     return _keep_spec(home, PurePosixPath(name).stem, anchored)
 
@@ -64,7 +65,11 @@ def spec_from_run(run: Run) -> str:
 def values_of(spec: str) -> dict[str, str]:
     """Each setting as a form shows it. One that is wrong shows its default."""
     return {
-        key: "" if value is None else str(value)
+        key: ",".join(map(str, value))
+        if isinstance(value, list) and key.startswith("scale.")
+        else ""
+        if value is None
+        else str(value)
         for key, value in unchecked_spec(spec).flat().items()
     }
 
@@ -78,9 +83,9 @@ def overrides_from(usual: Mapping[str, str], chosen: Mapping[str, str], lines: s
     return changed + [line.strip() for line in lines.splitlines() if line.strip()]
 
 
-def command_for(spec: str, overrides: Sequence[str]) -> str:
+def command_for(spec: str, overrides: Sequence[str], flow: str = "train") -> str:
     words = [word for override in overrides for word in ("--set", override)]
-    return shlex.join(["trainway", "train", spec, *words])
+    return shlex.join(["trainway", flow, spec, *words])
 
 
 def target_names(home: Home) -> list[str]:

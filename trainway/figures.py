@@ -1,4 +1,4 @@
-"""The pictures of an evaluation."""
+"""The pictures of an evaluation, and of a scaling study."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -79,6 +80,36 @@ def predicted_against_true(rows: Sequence[Row], path: Path) -> None:
     axes.scatter([row["label"] for row in some], [row["prediction"] for row in some], 6, alpha=0.4)
     axes.axline((some[0]["label"],) * 2, slope=1, color="grey", linewidth=1)
     axes.set(xlabel="True", ylabel="Predicted", title=f"{len(rows):,} samples")
+    _save(figure, path)
+
+
+def scaling(report: dict[str, Any], path: Path) -> None:
+    rows = [row for row in report["sizes"] if row["seconds"]]
+    sizes, unit = [row["size"] for row in rows], report["unit"]
+    ahead = [rows[-1], *report["projections"]]
+    figure = Figure((10, 3.8), layout="constrained")
+    times, spent = figure.subplots(1, 2)
+    for axes, of, best in (
+        (times, lambda row: row["seconds"], "fastest"),
+        (spent, lambda row: row["seconds"] * row["size"], "cheapest"),
+    ):
+        axes.plot(sizes, [*map(of, rows)], "o-", label="measured")
+        axes.plot(
+            [row["size"] for row in ahead],
+            [*map(of, ahead)],
+            "x:",
+            color="grey",
+            markevery=slice(1, None),
+            label="projected",
+        )
+        axes.plot(report[best], of(rows[sizes.index(report[best])]), "*", markersize=16, label=best)
+        axes.set_xscale("log", base=2)
+        ticks = sizes + [row["size"] for row in ahead[1:]]
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.set(xlabel=unit.title(), ylim=(0, None))
+        axes.legend()
+    times.set_title(f"Seconds {report['timed']}", parse_math=False)
+    spent.set_title(f"Seconds times {unit}")
     _save(figure, path)
 
 

@@ -16,7 +16,7 @@ from trainway.runs.record import Record
 from trainway.runs.run import Run, new_run_id
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 from trainway.spec.model import Spec
-from trainway.stages.compute import size_up
+from trainway.stages.compute import inputs_for, size_up
 from trainway.stages.dataset import register_dataset
 from trainway.stages.environment import definition_for
 from trainway.starting import draft
@@ -68,5 +68,4 @@ def _prepared_inputs(home: Home, record: Record, place: Target) -> dict[str, str
         run.create(record)
         run.target = place
         register_dataset(run)
-        inputs = RECIPES[run.spec.recipe].prepare(run)
-    return {name: str(path.relative_to(home.root)) for name, path in inputs.items()}
+        return inputs_for(run)

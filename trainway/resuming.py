@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trainway.errors import BadInput
 from trainway.runs import driver
 from trainway.runs.jobs import stop_jobs
-from trainway.runs.record import STAGES, Record, Stage
+from trainway.runs.record import Record, Stage
 from trainway.runs.run import Run, identity_of
 from trainway.spec.load import revise
 from trainway.spec.mistakes import Mistake
@@ -36,6 +36,7 @@ FIXED = {
 }
 FREE = ("data.dask", "data.workers")
 AFTER_TRAINING = ("webhook", "gate", "script.evaluate", "script.model")
+OF_SWEEP = ("sweep.trials", "sweep.time_limit", "sweep.parallel", "sweep.prune", "compute.max_cost")
 LENGTH = ("train.epochs", "train.max_steps")
 LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 
@@ -43,6 +44,7 @@ LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
     """With new settings, a job that still runs saves and stops, and the stages that follow from
     them are run again."""
+    refuse_trial(run)
     if run.current().status == "pending":
         raise BadInput(f"The run {run.id} is being started by another process.")
     with driver.sole_driver(run):
@@ -53,6 +55,8 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
             raise BadInput(
                 f"`trainway clean` has freed what {run.id} would need.", "Start a new run."
             )
+        if record.flow == "sweep":
+            return _resume_sweep(run, overrides)
         if "training" not in record.stages and (overrides or record.status == "succeeded"):
             state = "takes no new settings" if overrides else "has finished"
             raise BadInput(
@@ -73,21 +77,51 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         retrain = not all(_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
             stop_jobs(run, driver.CANCEL_SECONDS)
-        run.request_cancel(False)
-        with run.editing() as record:
-            record.spec = after.model_dump(mode="json")
-            record.status, record.owner, record.exit_status = "pending", identity_of(), None
-            if changed:
-                _reset(record, "environment" if retrain else "evaluation")
-    vars(run).pop("spec", None)
-    for key in changed:
-        run.say(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")
+        _reopen(run, before, after, "environment" if retrain else "evaluation")
     if set(changed) & set(LENGTH):
         run.say("The learning rate now follows the schedule of a run of the new length.")
 
 
+def refuse_trial(run: Run) -> None:
+    if parent := run.read().parent:
+        raise BadInput(f"{run.id} is a trial.", f"Run `trainway resume {parent}`.")
+
+
+def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
+    record = run.read()
+    before = Spec.model_validate(record.spec)
+
+    def mistakes(new: Spec) -> Iterator[Mistake]:
+        for key in _changed(before, new):
+            if key not in OF_SWEEP:
+                problem = f"its trials would not compare. Only {', '.join(OF_SWEEP)} can change."
+                yield Mistake(key, new.flat().get(key), problem)
+            elif key == "sweep.trials" and (new.flat()[key] or 0) < len(record.trials):
+                yield Mistake(key, new.flat()[key], f"the sweep has {len(record.trials)} already.")
+
+    after = revise(record.spec, overrides, run.id, mistakes)
+    if record.status == "succeeded" and not _changed(before, after):
+        advice = "To extend it, add --set sweep.trials=N, or raise sweep.time_limit."
+        raise BadInput(f"The sweep {run.id} has finished.", advice)
+    _reopen(run, before, after, "trials")
+
+
+def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
+    """If settings have changed, the stages from `first` on are run again."""
+    changed = _changed(before, after)
+    run.request_cancel(False)
+    with run.editing() as record:
+        record.spec = after.model_dump(mode="json")
+        record.status, record.owner, record.exit_status = "pending", identity_of(), None
+        if changed:
+            _reset(record, first)
+    vars(run).pop("spec", None)
+    for key in changed:
+        run.say(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")
+
+
 def _reset(record: Record, first: str) -> None:
-    again = STAGES[STAGES.index(first) :]
+    again = [*record.stages][[*record.stages].index(first) :]
     record.stages |= {name: Stage() for name in again}
     record.earlier_models += [record.model] if record.model else []
     record.metrics = record.champion = record.gate = record.model = None

@@ -16,7 +16,7 @@ from trainway.errors import BadInput
 from trainway.extras import install_command
 from trainway.home import Home
 from trainway.recipes.kinds import RECIPES
-from trainway.runs.record import Record
+from trainway.runs.record import STAGES, STAGES_OF, Record, Stage
 from trainway.runs.run import Run, identity_of, new_run_id
 from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET, check_name
 from trainway.spec.load import PATH_KEYS, load_spec
@@ -27,16 +27,36 @@ from trainway.stages.environment import definition_for
 from trainway.targets.base import Target
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import Profile, load_profile
+from trainway.trials import sizes, space
 from trainway.worker_plans import plan_for
 
 
 def draft(
-    home: Home, spec: str, target: str | None, overrides: Sequence[str], run_id: str
+    home: Home,
+    spec: str,
+    target: str | None,
+    overrides: Sequence[str],
+    run_id: str,
+    flow: str = "train",
 ) -> Record:
     """The record of a run that has not been stored."""
-    return record_for(
-        home, load_spec(spec, overrides, target, partial(machine_mistakes, home)), run_id
-    )
+    checked = load_spec(spec, overrides, target, partial(mistakes_in, flow, home))
+    stages = {name: Stage() for name in STAGES_OF.get(flow, STAGES)}
+    return record_for(home, checked, run_id).model_copy(update={"flow": flow, "stages": stages})
+
+
+def mistakes_in(flow: str, home: Home, spec: Spec) -> Iterator[Mistake]:
+    check = partial(machine_mistakes, home)
+    if flow == "scale":
+        yield from sizes.mistakes(spec, check)
+        return
+    yield from (found := list(check(spec)))
+    if flow == "sweep":
+
+        def of_trial(trial: Spec) -> list[Mistake]:
+            return [*path_mistakes(trial), *RECIPES[trial.recipe].mistakes(trial, home)]
+
+        yield from space.mistakes(spec, home, None if found else of_trial)
 
 
 def record_for(home: Home, checked: Spec, run_id: str) -> Record:
@@ -69,7 +89,7 @@ def open_run(
     """The run called `run_id` if there is one, and otherwise a new one."""
     run = run_called(home, run_id)
     if not run.exists():
-        begin(run, draft(home, spec, target, overrides, run.id).model_copy(update={"flow": flow}))
+        begin(run, draft(home, spec, target, overrides, run.id, flow))
     return run
 
 
@@ -89,6 +109,8 @@ def _ask_the_target(home: Home, record: Record) -> None:
         open_target(Profile.model_validate(record.profile), home),
     )
     if not place.is_this_machine:
+        if record.flow == "scale":
+            spec = sizes.trial_spec(spec, sizes.params_of(spec)[-1])
         place.provision(spec.compute, fit(spec, place, "", "")[0], only_check=True)
 
 

@@ -20,6 +20,8 @@ TRIES, SECONDS = 3, 10
 def report(run: Run) -> None:
     record = run.read()
     model, name = record.model or {}, record.spec["name"]
+    if record.parent:
+        return
     if record.status == "failed" and record.error:
         event, text = "failed", f"The run {run.id} of {name} failed. {record.error['cause']}"
     elif record.status == "succeeded" and (model.get("promoted") or model.get("awaits_approval")):

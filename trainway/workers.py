@@ -83,13 +83,20 @@ class Workers(ExitStack):
     ) -> Iterator[Result]:
         pending: deque[Any] = deque()
         for item in items:
-            cluster = self._started()
-            task = _portable(self.plan.library, self._folder, function, (item, *common))
-            pending.append(cluster.client.submit(task, pure=False))
-            if len(pending) > cluster.threads() * TASKS_PER_WORKER:
+            pending.append(self.submit(function.__module__, function.__name__, item, *common))
+            if len(pending) > self._started().threads() * TASKS_PER_WORKER:
                 yield self._result(pending.popleft())
         while pending:
             yield self._result(pending.popleft())
+
+    def submit(self, module: str, name: str, *arguments: Any) -> Any:
+        """The future of a function's result. Only the worker imports its module."""
+        client = self._started().client
+        task = _portable(self.plan.library, self._folder, module, name, arguments)
+        return client.submit(task, pure=False)
+
+    def require_alive(self) -> None:
+        self._started().require_alive()
 
     def _started(self) -> Cluster:
         if not self._cluster:
@@ -138,10 +145,9 @@ def _bound(function: Callable[..., Result], *arguments: Any) -> Callable[[], Res
 
 
 def _portable(
-    library: str, shared: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+    library: str, shared: str, module: str, name: str, arguments: tuple[Any, ...]
 ) -> Callable[[], Any]:
     """An inner function is pickled whole, so neither scheduler nor worker needs Trainway for it."""
-    module, name = function.__module__, function.__name__
 
     def trainway_task() -> Any:
         import importlib

@@ -31,6 +31,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print one JSON value")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add_running(commands)
+    _add_studies(commands)
     _add_runs(commands)
     _add_data(commands.add_parser("data", help="register and inspect datasets"))
     _add_models(commands.add_parser("models", help="list, promote and roll back models"))
@@ -182,6 +183,22 @@ def _add_running(commands: Any) -> None:
     run.add_argument("deployment", metavar="DEPLOYMENT", help="such as train-imagenette")
     run.add_argument("--spec", metavar="SPEC", help="instead of the deployment's own")
     _add_settings(run)
+
+
+def _add_studies(commands: Any) -> None:
+    sweep = _command(commands, "sweep", "studies:sweep", "search for better settings")
+    sweep.add_argument("spec", metavar="SPEC", help="a spec with sweep.space, such as mnist-sweep")
+    _add_settings(sweep)
+    scale = _command(commands, "scale", "studies:scale", "find how many ranks or nodes to ask for")
+    scale.add_argument("spec", metavar="SPEC", nargs="?", help="a spec file, or a preset")
+    scale.add_argument("--ranks", metavar="1,2,4", help="the numbers of ranks to try, on one node")
+    scale.add_argument("--nodes", metavar="1,2,4", help="or the numbers of nodes")
+    scale.add_argument("--steps", metavar="N", help="of each trial; default: 200")
+    scale.add_argument("--goal", metavar="SCORE", help="time each size until it reaches this")
+    scale.add_argument(
+        "--seconds", metavar="71,53,94", help="instead of a spec, times that you have for the sizes"
+    )
+    _add_settings(scale)
 
 
 def _add_runs(commands: Any) -> None:

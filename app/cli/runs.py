@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
+from typing import Any
 
 from app.cli.output import Output
 from trainway.home import Home
-from trainway.runs import driver
-from trainway.runs.attempts import truth_about
+from trainway.runs import driver, step_time
+from trainway.runs.attempts import goes_on, truth_about
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, scored_on
 from trainway.runs.run import Run
-from trainway.wording import duration
+from trainway.trials.wording import conclusions, size_table, steps_saved, trial_table
+from trainway.wording import duration, settings_text
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 
 
 def runs(arguments: Namespace, output: Output) -> None:
-    records = sorted((run.current() for run in Run.all(Home.open())), key=lambda r: -r.created)
+    found = (run.current() for run in Run.all(Home.open()))
+    records = sorted((record for record in found if not record.parent), key=lambda r: -r.created)
     columns = "Run", "Flow", "Name", "Status", "Score", "Model"
     rows = (
         (r.run_id, r.flow, r.spec["name"], r.status, _score(r), r.model_reference) for r in records
@@ -46,7 +49,7 @@ def logs(arguments: Namespace, output: Output) -> None:
     reader = Logs(run, arguments.rank)
     lines: list[Line] = []
     while True:
-        last = not arguments.follow or not _goes_on(run)
+        last = not arguments.follow or not goes_on(run)
         for line in reader.new_lines(last):
             if output.as_json:
                 lines.append(line)
@@ -58,22 +61,31 @@ def logs(arguments: Namespace, output: Output) -> None:
     output.result([line._asdict() for line in lines], lambda: None)
 
 
-def _goes_on(run: Run) -> bool:
-    record = run.current()
-    if record.status != "interrupted":
-        return record.status in ACTIVE
-    states = (run.target.status(job.folder, job.id or "").state for job in record.jobs.values())
-    return not all(state.is_final for state in states)
-
-
 def show_run(run: Run, output: Output) -> Record:
     record = truth_about(run)
-    output.result(record.summary(), lambda: output.fields(_fields(run, record)))
+
+    def show() -> None:
+        if record.scale:
+            show_study(record.scale, output)
+        elif record.trials:
+            output.table(*trial_table(record))
+        if record.trials:
+            output.line("")
+        output.fields(_fields(run, record))
+
+    output.result(record.summary(), show)
     return record
+
+
+def show_study(report: dict[str, Any], output: Output) -> None:
+    output.table(*size_table(report))
+    output.line("")
+    output.fields(conclusions(report) | {"Plot": report.get("plot")})
 
 
 def _fields(run: Run, record: Record) -> dict[str, object]:
     error, activity = record.error or {}, record.activity
+    best = (record.sweep or {}).get("best")
     stages = (
         f"{name} {duration(stage.seconds or 0) if stage.state == 'succeeded' else stage.state}"
         for name, stage in record.stages.items()
@@ -94,6 +106,11 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
             for number, attempt in list(enumerate(record.attempts, 1))[-ATTEMPTS_SHOWN:]
             if len(record.attempts) > 1
         ),
+        "Step time": record.step_time and step_time.in_words(record.step_time),
+        "Trial of": record.parent,
+        "Pruned": steps_saved(record),
+        "Best": best and f"{best['run_id']}: {settings_text(best['params'])}",
+        "Its spec": best and (record.sweep or {})["spec"],
         "Score": _score(record) and _score(record) + scored_on(record.metrics or {}),
         "Model": record.model and f"{record.model_reference}. {record.model['reason']}",
         "Skipped": record.skipped,
@@ -110,7 +127,7 @@ def _fields(run: Run, record: Record) -> dict[str, object]:
         else f"rank {error['rank']}, host {error.get('host')}",
         "Cause": error.get("cause"),
         "Log": "\n".join(error.get("log", [])[-LOG_LINES_SHOWN:]),
-        "Advice": f"Nothing is driving it. Run `trainway resume {run.id}`."
+        "Advice": f"Nothing is driving it. Run `trainway resume {record.parent or run.id}`."
         if record.status == "interrupted"
         else error.get("advice"),
     }

@@ -58,7 +58,7 @@ def up(arguments: Namespace, output: Output) -> None:
         serve(home, arguments.host, ports, "app.web.main", ready, attend)
     output.news("Stopped.")
     for left in Run.all(home):
-        if left.read().status in ACTIVE:
+        if (record := left.read()).status in ACTIVE and not record.parent:
             ways = (
                 f"`trainway resume {left.id}` finishes it, and `trainway cancel {left.id}` stops it"
             )
@@ -81,9 +81,8 @@ def run(arguments: Namespace, output: Output) -> int:
         if url == own:  # its worker sees what this process sees
             from trainway.starting import draft
 
-            draft(
-                home, parameters["spec"], parameters["target"], parameters["overrides"], started.id
-            )
+            given = parameters["spec"], parameters["target"], parameters["overrides"]
+            draft(home, *given, started.id, client.read_flow(deployment.flow_id).name)
         flow_run = client.create_flow_run_from_deployment(
             deployment.id, parameters=parameters, name=started.id
         )

@@ -17,7 +17,7 @@ MOST_COMPARED, MOST_OFFERED = 8, 300
 def show() -> None:
     home = Home.open()
     st.header("Compare", anchor=False)
-    briefs = listing.briefs(home)
+    briefs = listing.briefs(home, trials=True)
     names = {run["run_id"]: f"{run['name']} {run['run_id']}" for run in briefs}
     trained = [run["run_id"] for run in briefs if run["status"] != "skipped" and run["basis"]]
     given = [id for id in st.query_params.get_all("run") if id in names][:MOST_COMPARED]

@@ -33,7 +33,7 @@ OPTIONS = {
 
 
 def show() -> None:
-    from app.web import compare, datasets, launch, models, runs, schedules
+    from app.web import compare, datasets, launch, models, runs, schedules, studies
     from app.web.common import explaining
 
     st.set_page_config("Trainway", ICON, layout="wide")
@@ -46,6 +46,12 @@ def show() -> None:
         ),
         "compare": st.Page(
             compare.show, title="Compare", icon=":material/ssid_chart:", url_path="compare"
+        ),
+        "sweeps": st.Page(
+            studies.sweeps, title="Sweeps", icon=":material/tune:", url_path="sweeps"
+        ),
+        "scaling": st.Page(
+            studies.scaling, title="Scaling", icon=":material/speed:", url_path="scaling"
         ),
         "datasets": st.Page(
             datasets.show, title="Datasets", icon=":material/database:", url_path="datasets"

@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 import streamlit as st
 import yaml
 
+from app.web import trials
 from app.web.common import charts, explaining, grid, page_link, server, status_badge, text
 from trainway import deployments
-from trainway.runs import driver
+from trainway.runs import driver, step_time
 from trainway.runs.attempts import truth_about
 from trainway.runs.curves import charts_of
 from trainway.runs.logs import Logs
@@ -20,6 +21,10 @@ from trainway.wording import duration, when
 
 REFRESH_SECONDS = 2
 LINES_SHOWN = 400
+OF_STUDIES = {
+    "sweep": ("Trials", "Evaluation", "Logs", "Spec"),
+    "scale": ("Scaling", "Trials", "Logs", "Spec"),
+}
 PICTURES = {
     "confusion-matrix.png": "Confusion matrix",
     "predicted-against-true.png": "Predicted against true",
@@ -47,6 +52,9 @@ def show(run: Run) -> None:
                 "Logs": _logs,
                 "Spec": _spec,
             }
+            if record.flow in OF_STUDIES:
+                own = {"Scaling": trials.scaling, "Trials": trials.show} | parts
+                parts = {name: own[name] for name in OF_STUDIES[record.flow]}
             tabs = st.tabs(list(parts), key=f"part of {run.id}", on_change="rerun")
             for tab, part in zip(tabs, parts.values(), strict=True):
                 if tab.open:
@@ -76,9 +84,8 @@ def _heading(run: Run, record: Record) -> None:
         if (record.job_page or "").startswith("https://"):
             st.link_button("Azure studio", record.job_page or "")
         cancel = record.status in (*ACTIVE, "interrupted") and st.button("Cancel")
-        resume = record.status in ("failed", "cancelled", "interrupted") and st.button(
-            "Resume", type="primary"
-        )
+        stopped = record.status in ("failed", "cancelled", "interrupted") and not record.parent
+        resume = stopped and st.button("Resume", type="primary")
     if cancel or resume:
         with explaining(), st.spinner("Cancelling" if cancel else "Resuming"):
             driver.cancel(run) if cancel else deployments.resume(run)
@@ -129,8 +136,11 @@ def _outcome(record: Record) -> None:
                 "datasets",
                 dataset="{name}:{version}".format(**data),
             )
-        if not record.uses:
-            page_link("Launch another like it", "launch", run=record.run_id)
+        if record.parent:
+            page_link("All trials", "runs", run=record.parent)
+        elif not record.uses:
+            page = {"sweep": "sweeps", "scale": "scaling"}.get(record.flow, "launch")
+            page_link("Launch another like it", page, run=record.run_id)
     if record.warnings:
         with st.expander(f"Warnings: {len(record.warnings)}"):
             st.text("\n".join(record.warnings))
@@ -142,6 +152,8 @@ def _curves(run: Run, record: Record) -> None:
         (points[-1][0] for c in found.values() for points in c.values() if points), default=None
     )
     charts(found)
+    if record.step_time:
+        st.markdown(text(f"A step takes {step_time.in_words(record.step_time)}"))
     st.caption("There are no curves yet." if last is None else f"From MLflow, up to step {last:,}.")
 
 

@@ -63,7 +63,7 @@ class TabularRecipe:
 
     def prepare(self, run: Run) -> dict[str, Path]:
         spec, dataset = run.spec, data_access.dataset_of(run)
-        known = _metrics_for(dataset.classes)
+        known = metrics_for(dataset.classes)
         task = f"This is {dataset.report['task']}"
         if spec.gate.metric not in ("auto", *known):
             advice = f"{suggest(spec.gate.metric, known)} Or set data.task."
@@ -75,7 +75,8 @@ class TabularRecipe:
         if spec.model.code:
             files = snapshots.user_files(Path(spec.model.code), run.home, suffix=".py")
             inputs["code"] = snapshots.snapshot(run.home, files)
-        if spec.model.args or spec.model.name != "boosting":
+        # A trial costs about as much as trying its model out.
+        if (spec.model.args or spec.model.name != "boosting") and not run.read().parent:
             request = spec.model.model_dump(include={"name", "args"})
             request |= {
                 "classifies": bool(dataset.classes),
@@ -132,7 +133,7 @@ class TabularRecipe:
         return file_digest(package / "estimator.pickle")
 
 
-def _metrics_for(classes: list[str]) -> tuple[str, ...]:
+def metrics_for(classes: list[str]) -> tuple[str, ...]:
     if not classes:
         return metrics.REGRESSION
     return (*metrics.CLASSIFICATION, *["roc_auc"] * (len(classes) == 2))

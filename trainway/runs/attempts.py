@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from trainway.runs import cost
+from trainway.runs import cost, step_time
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.jobs import JobFailed, waiting_for
-from trainway.runs.record import Activity, Attempt, Record
+from trainway.runs.record import ACTIVE, Activity, Attempt, Record
 from trainway.runs.run import Run
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
@@ -19,6 +19,7 @@ class Tally:
         self.resumed_from: dict[int, int] = {}
         self.seconds: dict[int, float] = {}
         self.blocked: dict[int, float] = {}
+        self.step_times: Event | None = None
 
     def take(self, event: Event) -> None:
         if event["kind"] == "usage":
@@ -27,6 +28,8 @@ class Tally:
         for key, by_attempt in (("seconds", self.seconds), ("blocked", self.blocked)):
             if key in event:
                 by_attempt[attempt] = event[key]
+        if event["kind"] == "step_times":
+            self.step_times = event
         if event["kind"] == "start":
             self.resumed_from[attempt], self.total = event["step"], event.get("total")
 
@@ -37,6 +40,7 @@ class Tally:
             seconds = seconds | whole
         record.attempts = [self._attempt(files, number, status) for number in sorted(files.starts)]
         record.step, record.planned_steps = self.step, self.total
+        record.step_time = self.step_times and step_time.split(self.step_times)
         record.seconds["training"] = round(sum(seconds.values()), 2)
         record.seconds["checkpoints"] = round(sum(self.blocked.values()), 3)
 
@@ -87,3 +91,12 @@ def truth_about(run: Run) -> Record:
     label = waiting_for(status) or label
     record.activity = Activity(label=label, done=tally.step, total=tally.total)
     return record
+
+
+def goes_on(run: Run) -> bool:
+    """Whether it is being driven, or a job of it is still at work without a driver."""
+    record = run.current()
+    if record.status != "interrupted":
+        return record.status in ACTIVE
+    states = (run.target.status(job.folder, job.id or "").state for job in record.jobs.values())
+    return not all(state.is_final for state in states)

@@ -138,12 +138,26 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
 
 def _end_cancelled(run: Run) -> None:
     from trainway.runs.attempts import catch_up
-    from trainway.runs.jobs import stop_jobs
 
     run.say("Cancelling.")
-    stop_jobs(run, CANCEL_SECONDS)
+    stop_with_trials(run)
     catch_up(run)
     _end(run, "cancelled")
+
+
+def stop_with_trials(run: Run) -> None:
+    """Stop the run's jobs, and cancel its trials. They go on from their checkpoints if it does."""
+    from trainway.runs.jobs import stop_jobs
+
+    trials = [trial for trial in run.trial_runs() if trial.read().status in ACTIVE]
+    for trial in trials:
+        trial.request_cancel()
+    stop_jobs(run, CANCEL_SECONDS)
+    for trial in trials:
+        cancel(trial)
+    with run.editing() as record:
+        for entry in record.trials:
+            entry.state = "stopped" if entry.state == "running" else entry.state
 
 
 def abandon(run: Run, error: TrainwayError) -> None:

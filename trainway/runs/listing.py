@@ -17,7 +17,7 @@ INDEX = "cache/runs-1.json"
 Brief = dict[str, Any]
 
 
-def briefs(home: Home) -> list[Brief]:
+def briefs(home: Home, trials: bool = False) -> list[Brief]:
     """Newest first. The index holds runs that have ended, with the time of their record."""
     known: dict[str, Brief] = {}
     with suppress(OSError, ValueError):
@@ -32,7 +32,8 @@ def briefs(home: Home) -> list[Brief]:
     if ended != known:
         with suppress(OSError):
             write_atomically(home / INDEX, json.dumps(ended), durable=False)
-    return sorted(found.values(), key=lambda brief: -brief["created"])
+    wanted = (brief for brief in found.values() if trials or brief["flow"] != "trial")
+    return sorted(wanted, key=lambda brief: -brief["created"])
 
 
 def _brief(record: Record, written: int) -> Brief:

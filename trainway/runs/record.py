@@ -9,6 +9,10 @@ from pydantic import BaseModel
 
 FORMAT = 1
 STAGES = ("dataset", "environment", "compute", "training", "evaluation", "registration")
+STAGES_OF = {
+    "sweep": ("dataset", "environment", "trials", "evaluation", "registration"),
+    "scale": ("dataset", "environment", "trials"),
+}
 GATE_MISSED = 3
 
 Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped"]
@@ -47,6 +51,31 @@ class JobEntry(BaseModel):
     id: str | None = None
     first_attempt: int = 1  # those before it are earlier submissions'
     closed: bool = False  # its end has been reported, so the next driver submits anew
+    members: list[str] = []  # of an array, the runs that its elements belong to
+
+
+class Trial(BaseModel):
+    """A run of its own, as the sweep or the scaling study that it belongs to sees it."""
+
+    number: int
+    run_id: str
+    params: dict[str, Any]
+    # One that was `stopped` by the budget goes on if that is raised.
+    state: Literal[
+        "waiting", "running", "stopped", "succeeded", "pruned", "failed", "cancelled"
+    ] = "waiting"
+    score: float | None = None
+    curve: dict[int, float] = {}  # by the count of scores so far
+    steps: int = 0
+    planned_steps: int | None = None
+    seconds: float = 0
+    cost: float = 0
+    slot: int | None = None  # its share of this machine
+    cause: str | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in ("waiting", "running", "stopped")
 
 
 class Record(BaseModel):
@@ -56,6 +85,7 @@ class Record(BaseModel):
     flow: str = "train"
     request: dict[str, Any] = {}  # the flow's parameters, where a spec does not say it all
     uses: dict[str, str] | None = None  # the registered model, in a flow that trains none
+    parent: str | None = None  # the run that this is a trial of
     status: Status = "pending"
     exit_status: int | None = None
     error: dict[str, Any] | None = None
@@ -83,6 +113,10 @@ class Record(BaseModel):
     attempts: list[Attempt] = []
     step: int = 0
     planned_steps: int | None = None
+    step_time: dict[str, Any] | None = None
+    trials: list[Trial] = []
+    sweep: dict[str, Any] | None = None
+    scale: dict[str, Any] | None = None
     metrics: dict[str, Any] | None = None
     champion: dict[str, Any] | None = None  # the version that was scored beside this run's model
     gate: dict[str, Any] | None = None
@@ -130,6 +164,8 @@ class Record(BaseModel):
             "node_hours",
         }
         shown = self.model_dump(mode="json", exclude=private)
+        for trial in shown["trials"]:
+            del trial["slot"]
         environment = self.environment and {"digest": self.environment["digest"]}
         return {
             "run_id": self.run_id,

@@ -52,8 +52,11 @@ class Run:
         """By its id, by a part of it that no other has, or `latest`."""
         runs = cls.all(home)
         if text == "latest" and runs:
-            return max(runs, key=lambda run: run.read().created)
+            records = {run: run.read() for run in runs}
+            return max(runs, key=lambda run: (not records[run].parent, records[run].created))
         matches = [run for run in runs if run.id == text] or [run for run in runs if text in run.id]
+        if len(matches) > 1:  # a trial's id begins with its sweep's
+            matches = [run for run in matches if not run.read().parent] or matches
         if len(matches) == 1:
             return matches[0]
         advice = suggest(text, [run.id for run in matches or runs], most=5)
@@ -112,6 +115,11 @@ class Run:
         from trainway.targets.profile import Profile
 
         return open_target(Profile.model_validate(self.read().profile), self.home)
+
+    def trial_runs(self) -> list[Run]:
+        """Those of its trials that have a record."""
+        runs = (Run(self.home, trial.run_id) for trial in self.read().trials)
+        return [run for run in runs if run.exists()]
 
     def driver_lock(self) -> FileLock:
         """Held by the one process that may move the run on."""

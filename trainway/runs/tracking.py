@@ -53,6 +53,8 @@ class Tracking:
             if not self.run_id:
                 earlier = self.client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run.id}'")
                 tags = spec.tags | {RUN_TAG: run.id, "trainway.flow": run.read().flow}
+                if parent := run.read().parent:
+                    tags["mlflow.parentRunId"] = Tracking(Run(run.home, parent)).run_id
                 made = (
                     earlier[0]
                     if earlier
@@ -73,6 +75,7 @@ class Tracking:
         run.say(f"MLflow: {link}" + ("" if base else " (served by `trainway up`)"))
         unused: tuple[str, ...] = ("model.", "train.") if spec.script else ("script",)
         unused += ("train.",) if run.read().uses else ()
+        unused += tuple(flow for flow in ("sweep", "scale") if flow != run.read().flow)
         prefix = "spec." if spec.script else ""  # a script may log a `name` of its own
         self.params({prefix + k: v for k, v in spec.flat().items() if not k.startswith(unused)})
 

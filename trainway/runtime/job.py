@@ -25,7 +25,9 @@ from trainway.files import check_format, read_json
 FORMAT = 1
 JOB_FILE = "job.json"
 CANCEL_FILE = "cancel"
+LOCK_FILE = "runner.lock"  # held for as long as a local job lives
 ATTEMPT_VARIABLE = "TRAINWAY_ATTEMPT_DIR"
+ELEMENT_VARIABLE = "TRAINWAY_JOB_ELEMENT"  # the job's id, where it is part of an array
 # Schedulers warn of the time limit with either of the user signals.
 STOPPING_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 STOPPED = 75  # the exit status of a rank that has saved on such a signal: sysexits' EX_TEMPFAIL

@@ -33,6 +33,7 @@ from trainway.runtime.job import (
     ATTEMPT_VARIABLE,
     CANCEL_FILE,
     DUMP_STACK,
+    ELEMENT_VARIABLE,
     FORMAT,
     SAVING_SECONDS,
     Job,
@@ -60,7 +61,9 @@ class Runner:
     def __init__(self, folder: Path, seconds_gone: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
-        self.job_id = os.environ["TRAINWAY_JOB_ID"] if self.job.scheduler else str(os.getpid())
+        self.job_id = str(os.getpid())
+        if self.job.scheduler:
+            self.job_id = os.environ.get(ELEMENT_VARIABLE) or os.environ["TRAINWAY_JOB_ID"]
         self.began, self.began_at_step = (
             time.monotonic() - seconds_gone,
             saved.step_reached(folder),

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from trainway.privacy import is_secret_name, redact
 
@@ -91,6 +91,16 @@ def _check_label(text: str) -> str:
     return text
 
 
+def _count_or_auto(value: object) -> int | str:
+    if str(value).lower() == "auto":
+        return "auto"
+    if str(value).isdecimal() and int(str(value)) > 0:
+        return int(str(value))
+    raise ValueError("give a whole number above zero, or auto")
+
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, AfterValidator(check_storable)]
 Duration = Annotated[str, BeforeValidator(_to_clock)]

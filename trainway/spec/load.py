@@ -30,9 +30,10 @@ PATH_KEYS = (
 )
 # These name something on a hub, unless there is such a folder.
 FOLDER_OR_NAME_KEYS = ("model.name", "model.tokenizer")
-PROFILE_KEYS = ("compute.target", "data.dask")
+PROFILE_KEYS = ("compute.target", "data.dask", "sweep.dask")
 SECTIONS = ("model", "train", "compute", "environment", "gate", "retrain", "env", "tags")
 OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
+TEXT_KEYS = ("script.params.", "env.", "tags.")  # where 1.10 is not 1.1
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
 
 Tree = dict[str, Any]
@@ -72,7 +73,7 @@ def unchecked_spec(name: str, overrides: Sequence[str] = ()) -> Spec:
 def _tree_of(name: str, overrides: Sequence[str], target: str | None) -> tuple[Tree, list[Mistake]]:
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
-    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS):
+    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS, "sweep.space"):
         if (value := get(tree, key)) is not None:
             put(tree, key, located(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
@@ -87,10 +88,19 @@ def _tree_of(name: str, overrides: Sequence[str], target: str | None) -> tuple[T
     return tree, mistakes
 
 
-def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check) -> Spec:
+def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check | None = None) -> Spec:
     """A spec that was resolved before, with further overrides."""
     tree = copy.deepcopy(stored)
     return _validate(tree, origin, list(_override(tree, overrides)), check)
+
+
+def shortest_tree(spec: Spec) -> Tree:
+    """What a file must say to give this spec, wherever it lies."""
+    tree, whole = spec.model_dump(mode="json", exclude_defaults=True), spec.model_dump(mode="json")
+    for key in (*_recipe_defaults(tree, PRESETS), "compute.launcher"):  # a profile may have one
+        if get(whole, key) is not None:
+            put(tree, key, get(whole, key))
+    return tree
 
 
 def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
@@ -130,6 +140,7 @@ def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | N
     tree = {key: value for key, value in tree.items() if value is not None or key not in SECTIONS}
     if get(tree, "model.args") is not None:
         put(tree, "model.args", yaml_text.typed(get(tree, "model.args")))
+    type_the_space(tree)
     if all(get(tree, key) is not None for key in ALTERNATIVES):
         problem = f"set this or {ALTERNATIVES[0]}, not both."
         mistakes.append(Mistake(ALTERNATIVES[1], get(tree, ALTERNATIVES[1]), problem))
@@ -145,6 +156,13 @@ def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | N
     if mistakes:
         raise Mistakes(origin, mistakes)
     return spec
+
+
+def type_the_space(tree: Tree) -> None:
+    space = get(tree, "sweep.space")
+    for key, values in space.items() if isinstance(space, dict) else ():
+        if not (isinstance(values, list) and key.startswith(TEXT_KEYS)):
+            space[key] = yaml_text.typed(values)
 
 
 def _overlap(key: str, other: str) -> bool:
@@ -194,6 +212,8 @@ def located(key: str, value: Any, base: Path) -> Any:
     """`value`, with any relative path in it made absolute."""
     if isinstance(value, dict):
         return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
+    if isinstance(value, list) and key.startswith("sweep.space."):
+        return [located(key.removeprefix("sweep.space."), item, base) for item in value]
     if not isinstance(value, str) or not value.strip():
         return value
     if key == "data.source" and (
@@ -225,7 +245,7 @@ def _holds_module(folder: Path, import_path: str) -> bool:
 
 
 def _split(key: str) -> list[str]:
-    if key.startswith(("script.params.", "data.columns.")):
+    if key.startswith(("script.params.", "data.columns.", "sweep.space.")):
         return key.split(".", 2)
     return key.split(".", 1 if key.partition(".")[0] in OPEN_SECTIONS else yaml_text.MAX_DEPTH)
 

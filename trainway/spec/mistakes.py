@@ -58,10 +58,10 @@ def missing(path: str) -> str | None:
 def explain(error: ValidationError, model: type[BaseModel]) -> list[Mistake]:
     mistakes = []
     for item in error.errors(include_url=False):
-        path = [str(part) for part in item["loc"] if part != "[key]"]
+        path = [str(part) for part in item["loc"] if not re.fullmatch(r"\[\w+\]", str(part))]
         value, message = item["input"], item["msg"]
         if item["type"] == "extra_forbidden":
-            problem = _unknown_key(path, model)
+            problem = unknown_key(path, model)
         elif item["type"] == "missing":
             value, problem = None, "this setting is required."
         elif item["type"] == "literal_error":
@@ -80,8 +80,10 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[Mistake]:
     return mistakes
 
 
-def _unknown_key(path: list[str], model: type[BaseModel]) -> str:
+def unknown_key(path: list[str], model: type[BaseModel]) -> str:
     *section, leaf = path
+    if section[:2] == ["sweep", "space"]:
+        return "a range has min, max, log and step. Write a setting's key with dots, as train.lr."
     siblings = _keys_under(".".join(section), model)
     elsewhere = [key for key, _ in settings_of(model) if key.rpartition(".")[2] == leaf]
     if elsewhere:

@@ -14,10 +14,20 @@ from pydantic import (
     model_serializer,
 )
 
-from trainway.spec.fields import URL, Duration, Name, Section, TagName, Text, Variables
+from trainway.spec.fields import (
+    URL,
+    Count,
+    CountOrAuto,
+    Duration,
+    Name,
+    Section,
+    TagName,
+    Text,
+    Variables,
+)
 from trainway.spec.fields import check_storable as _check_storable
+from trainway.spec.studies import Scale, Sweep
 
-Count = Annotated[int, Field(ge=1, le=10**9)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -39,14 +49,6 @@ def _command(value: object) -> str | list[str]:
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
         return [_check_storable(word) for word in value]
     raise ValueError("give a line, or a list of words. In YAML, put `{output}` in quotes")
-
-
-def _count_or_auto(value: object) -> int | str:
-    if str(value).lower() == "auto":
-        return "auto"
-    if str(value).isdecimal() and int(str(value)) > 0:
-        return int(str(value))
-    raise ValueError("give a whole number above zero, or auto")
 
 
 def _switchable(value: object) -> object:
@@ -76,7 +78,6 @@ def _class_weights(value: object) -> str | dict[str, float] | None:
 
 
 Command = Annotated[str | list[str], PlainValidator(_command)]
-CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
 
 
 # The setting `copy` takes the name of a method that pydantic has deprecated.
@@ -356,6 +357,8 @@ class Spec(Section):
     environment: Environment = Environment()
     gate: Gate = Gate()
     retrain: Retrain = Retrain()
+    sweep: Sweep | None = None
+    scale: Scale | None = None
     webhook: Annotated[Text, Field(pattern=r"^(https?://|\$\{)")] | None = None
     """A URL that is told of failures and promotions. Write a secret one as `${NAME}`. Default: `TRAINWAY_WEBHOOK`."""
     env: Variables = Field(default_factory=dict)

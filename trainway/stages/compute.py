@@ -48,7 +48,10 @@ def provision_compute(run: Run) -> None:
         "device {device}, nodes {nodes}, ranks per node {processes_per_node}, threads {threads}"
     )
     run.say(f"Compute: {layout.format(**record.compute or {})}.")
-    if record.inputs:
-        return  # a resumed run reads what it began with
+    if not record.inputs:  # a resumed run reads what it began with
+        run.update(inputs=inputs_for(run))
+
+
+def inputs_for(run: Run) -> dict[str, str]:
     inputs = RECIPES[run.spec.recipe].prepare(run)
-    run.update(inputs={name: str(path.relative_to(run.home.root)) for name, path in inputs.items()})
+    return {name: str(path.relative_to(run.home.root)) for name, path in inputs.items()}

@@ -37,6 +37,6 @@ def build_environment(run: Run) -> None:
     built = built_for(run)
     (run.folder / "packages.txt").write_text("".join(f"{pin}\n" for pin in built.packages))
     run.update(environment=built.model_dump(exclude={"packages"}))
-    if not (record := run.read()).uses and not record.started_from:
+    if "training" in (record := run.read()).stages and not record.started_from:
         run.update(basis=basis_of(run))
     run.say(f"Environment {built.digest[:12]} has {len(built.packages)} packages.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from trainway.files import read_json
 from trainway.packages import package_in
 from trainway.registry import Registry
+from trainway.runs.attempts import goes_on
 from trainway.runs.listing import briefs
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run
@@ -27,18 +28,14 @@ def is_alone(run: Run) -> bool:
         earlier = (other["created"], other["run_id"]) < (record.created, run.id)
         earlier |= other["run_id"] != run.id and bool(other["dataset"])  # it got going first
         same = (other["flow"], other["model_name"]) == ("retrain", run.spec.registered_name)
-        if earlier and same and _goes_on(Run(run.home, other["run_id"]), other["status"]):
+        if (
+            earlier
+            and same
+            and other["status"] in (*ACTIVE, "interrupted")
+            and goes_on(Run(run.home, other["run_id"]))
+        ):
             return _skip(run, f"the run {other['run_id']} has not finished.")
     return True
-
-
-def _goes_on(other: Run, status: str) -> bool:
-    if status != "interrupted":
-        return status in ACTIVE
-    states = (
-        other.target.status(job.folder, job.id or "").state for job in other.read().jobs.values()
-    )
-    return not all(state.is_final for state in states)
 
 
 def has_changed(run: Run) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 
 from trainway.recipes.kinds import RECIPES
+from trainway.runs import step_time
 from trainway.runs.attempts import Tally
 from trainway.runs.driver import stage
 from trainway.runs.job_files import Event, JobFiles
@@ -42,9 +43,15 @@ def train(run: Run) -> None:
     points = [
         (f"system/total/{name}", value, record.step, time.time()) for name, value in totals.items()
     ]
+    for part in step_time.PARTS if record.step_time else ():
+        points += [
+            (f"system/step_time/{part}", (record.step_time or {})[part], record.step, time.time())
+        ]
     tracking.patiently(lambda: tracking.send_metrics(points) if points else None)
     steps = f" {record.step:,} steps" if record.step else ""
     run.say(f"Trained{steps} in {record.seconds['training']:.1f} s.")
+    if record.step_time:
+        run.say(f"A step took {step_time.in_words(record.step_time)}")
 
 
 class _Follower:

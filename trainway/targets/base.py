@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +29,7 @@ class Target(Protocol):
     poll_seconds: float
     is_this_machine: bool
     has_registry: bool = False
+    has_arrays: bool = False
 
     def path(self, name: str) -> str:
         """Where `name` lies in the target's storage."""
@@ -80,6 +81,10 @@ class Target(Protocol):
 
     def submit(self, job: Job) -> str:
         """Start the job, and return its id."""
+
+    def submit_array(self, folder: str, jobs: Sequence[Job], at_once: int) -> tuple[str, list[str]]:
+        """Start jobs of one size in order, at most once. Return the array's id, and each job's."""
+        raise BadInput("This target has no job arrays.")
 
     def find(self, job: Job) -> str | None:
         """The id of this job if it is queued or running, whoever submitted it."""

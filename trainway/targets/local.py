@@ -28,7 +28,7 @@ from trainway.home import Home
 from trainway.mlflow_store import CLIENT_SETTINGS
 from trainway.parallel import usable_cores, usable_memory
 from trainway.progress import Progress
-from trainway.runtime.job import CANCEL_FILE, Job, JobState, attempts_in
+from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts_in
 from trainway.spec.model import Compute
 from trainway.targets.base import JobStatus, Target
 from trainway.targets.cluster import login_node
@@ -36,7 +36,6 @@ from trainway.targets.profile import Profile
 from trainway.targets.script import start_runner
 from trainway.topology import Node
 
-LOCK_FILE = "runner.lock"
 GPU_DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri/render*", "/dev/dxg")
 # The flow's own Prefect run and server mean nothing to a job, which may outlive both.
 NOT_INHERITED = ("PREFECT__", "PREFECT_API_AUTH", "TRAINWAY_STARTING_FOLDER", "TRAINWAY_PASSWORD")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trainway import launchers
-from trainway.runtime.job import Job, Topology
+from trainway.runtime.job import ELEMENT_VARIABLE, Job, Topology
 from trainway.targets.cluster.scheduler import Request, Scheduler
 from trainway.targets.profile import Profile
 from trainway.targets.script import exports
@@ -20,6 +20,7 @@ CACHES = {
     "triton": ("TRITON_HOME", "TRITON_CACHE_DIR"),
     "cuda": ("CUDA_CACHE_PATH",),
 }
+STARTED_FILE = "started"  # the ids of an array's elements that have
 CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHEDIR"}
 
 
@@ -136,7 +137,35 @@ def job_script(scheduler: Scheduler, profile: Profile, job: Job, name: str) -> s
         f"# It starts: {launcher}",
         f'exec {shlex.quote(python)} -m trainway.runtime.runner . "$SECONDS"',
     ]
+    return script(scheduler, profile, _request_for_job(profile, job, name), job.folder, body)
+
+
+def _request_for_job(profile: Profile, job: Job, name: str) -> Request:
     request = request_of(profile, job.topology, job.launcher, job.seconds)
     gpus = job.options.get("gpus", request.gpus_per_node)  # one process may count them all
-    request = replace(request, name=name, requeue=True, gpus_per_node=gpus)
-    return script(scheduler, profile, request, job.folder, body)
+    return replace(request, name=name, requeue=True, gpus_per_node=gpus)
+
+
+def array_script(
+    scheduler: Scheduler,
+    profile: Profile,
+    folder: str,
+    name: str,
+    jobs: Sequence[Job],
+    at_once: int,
+) -> str:
+    """Each element runs one of the jobs' own scripts."""
+    index, element = scheduler.element
+    body = [
+        "folders=(",
+        *(f"    {shlex.quote(job.folder)}" for job in jobs),
+        ")",
+        f'export {ELEMENT_VARIABLE}="{element}"',
+        f'echo "${ELEMENT_VARIABLE}" >>{STARTED_FILE}',
+        f'cd "${{folders[{index}]}}" || exit',
+        "exec bash job.sh >>runner.log 2>&1",
+    ]
+    request = replace(
+        _request_for_job(profile, jobs[0], name), array=f"0-{len(jobs) - 1}%{at_once}"
+    )
+    return script(scheduler, profile, request, folder, body)

@@ -78,6 +78,7 @@ class Pbs:
         'TRAINWAY_JOB_ID="$PBS_JOBID"',
         'TRAINWAY_FIRST_HOST=$(sed -n 1p "$PBS_NODEFILE")',
     )
+    element = "$PBS_ARRAY_INDEX", "$PBS_JOBID"
 
     def directives(self, request: Request, select: str = "1") -> list[str]:
         if request.array and re.fullmatch(r"(\d+)-\1(\D.*)?", request.array):
@@ -137,6 +138,9 @@ class Pbs:
     def job_id(self, printed: str) -> str | None:
         found = re.findall(r"^(\d+(?:\[\])?\.[\w.-]+)\s*$", printed, re.M)
         return found[-1] if found else None
+
+    def element_id(self, array: str, index: int | None) -> str:
+        return re.sub(r"\[\d*\]", f"[{'' if index is None else index}]", array)
 
     def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
         own = site.run("sh", "-c", 'qselect -u "$(id -un)"')

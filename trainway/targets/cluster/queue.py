@@ -21,6 +21,11 @@ CANCEL_TRIES = 3
 SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
 
 
+def _own(jobs: list[Listed], name: str, job_id: str | None) -> list[Listed]:
+    """An array's element has the array's name, so it goes by its id."""
+    return [job for job in jobs if name == job.name or job_id == job.id]
+
+
 class Queue:
     """One listing serves all jobs. They go by their names, which a successor keeps."""
 
@@ -64,7 +69,7 @@ class Queue:
             self.followed.add(job_id)
             self.forget()
         try:
-            jobs = [job for job in self._jobs(soon) if name == job.name or job_id == job.id]
+            jobs = _own(self._jobs(soon), name, job_id)
         except NoAnswer as silence:
             return JobStatus(JobState.UNKNOWN, silence.cause)
         live = (job.status for job in jobs if not job.status.state.is_final)
@@ -73,8 +78,9 @@ class Queue:
             own, JobStatus(JobState.LOST, "the scheduler does not know it")
         )
 
-    def unfinished(self, name: str) -> list[str]:
+    def unfinished(self, name: str, job_id: str | None = None) -> list[str]:
         """It waits for a scheduler that does not answer, since a guess could double a job."""
+        self.followed |= {job_id} if job_id else set()
         deadline, pause = self.clock() + PATIENCE_SECONDS, 0.5
         while True:
             self.forget()
@@ -85,9 +91,7 @@ class Queue:
                     raise
                 time.sleep(pause := min(2 * pause, 30))
             else:
-                return [
-                    job.id for job in jobs if job.name == name and not job.status.state.is_final
-                ]
+                return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
         """`started` gives the id of a job that has left traces since, and perhaps the queue."""
@@ -113,9 +117,9 @@ class Queue:
                     )
             time.sleep(SETTLE_SECONDS)
 
-    def cancel(self, name: str) -> None:
+    def cancel(self, name: str, job_id: str | None = None) -> None:
         for _ in range(CANCEL_TRIES):
-            if not (ids := self.unfinished(name)):
+            if not (ids := self.unfinished(name, job_id)):
                 return
             done = self.site.run(self.scheduler.cancel, *ids)
             self.forget()

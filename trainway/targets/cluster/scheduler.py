@@ -53,6 +53,7 @@ class Scheduler(Protocol):
     submit: tuple[str, ...]  # the command, to which the script's name is added
     cancel: str
     preamble: tuple[str, ...]  # the lines that tell the runner its job's id and first node
+    element: tuple[str, str]  # in an array's script, the shell's words for its index and its id
 
     def directives(self, request: Request) -> list[str]: ...
 
@@ -63,6 +64,9 @@ class Scheduler(Protocol):
         """`submit`, such that the script's directives hold."""
 
     def job_id(self, printed: str) -> str | None: ...
+
+    def element_id(self, array: str, index: int | None) -> str:
+        """From the id of an array or any of its elements. Without an index, the array's own."""
 
     def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
         """In one go, the user's unfinished jobs, and those of `ids` that are still known."""

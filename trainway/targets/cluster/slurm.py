@@ -87,6 +87,8 @@ class Slurm:
         'TRAINWAY_JOB_ID="$SLURM_JOB_ID"',
         'TRAINWAY_FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)',
     )
+    # The last element's own SLURM_JOB_ID is the array's, so requeueing that would requeue them all.
+    element = "$SLURM_ARRAY_TASK_ID", "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
 
     def directives(self, request: Request) -> list[str]:
         gpus = ":".join(map(str, filter(None, ["gpu", request.gpu_type, request.gpus_per_node])))
@@ -153,8 +155,13 @@ class Slurm:
         )
         return found[-1] if found else None
 
+    def element_id(self, array: str, index: int | None) -> str:
+        return array.partition("_")[0] + ("" if index is None else f"_{index}")
+
     def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
-        queue = site.run("squeue", "--me", "--all", "--states=all", "-h", "-o", "%i|%T|%S|%r|%j")
+        queue = site.run(
+            "squeue", "--me", "--all", "--array", "--states=all", "-h", "-o", "%i|%T|%S|%r|%j"
+        )
         if queue.code:
             raise NoAnswer(f"squeue failed: {queue.complaint}.")
         rows = (line.split("|", 4) for line in queue.out.splitlines() if line.count("|") >= 4)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import uuid
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -43,6 +44,7 @@ class ClusterTarget(Target):
 
     poll_seconds = 1.0
     is_this_machine = False
+    has_arrays = True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
         self.profile, self.home, self.offline = profile, home, offline
@@ -141,9 +143,30 @@ class ClusterTarget(Target):
         if running := self.find(job):
             return running
         earlier = starts()
+        self._write(job)
+        return self.queue.submit(self.name_of(job.folder), job.folder, started)
+
+    def _write(self, job: Job) -> None:
         self.site.call("remove", f"{job.folder}/{CANCEL_FILE}")
         self.site.write_texts(job.folder, self.render(job))
-        return self.queue.submit(self.name_of(job.folder), job.folder, started)
+
+    def submit_array(self, folder: str, jobs: Sequence[Job], at_once: int) -> tuple[str, list[str]]:
+        def started() -> str | None:
+            trace = f"{folder}/{batch_script.STARTED_FILE}"
+            ids = self.read(trace).decode().split() if self.site.call("exists", trace) else []
+            return next(iter(ids), None)
+
+        name = self.name_of(folder)
+        if not self.site.call("exists", f"{folder}/written"):  # or some may be running
+            for job in jobs:
+                self._write(job)
+            text = batch_script.array_script(
+                self.scheduler, self.profile, folder, name, jobs, at_once
+            )
+            self.site.write_texts(folder, {"job.sh": text, "written": ""})
+        array = self.queue.submit(name, folder, started)
+        ids = [self.scheduler.element_id(array, index) for index in range(len(jobs))]
+        return self.scheduler.element_id(array, None), ids
 
     def find(self, job: Job) -> str | None:
         return next(iter(self.queue.unfinished(self.name_of(job.folder))), None)
@@ -153,7 +176,7 @@ class ClusterTarget(Target):
 
     def cancel(self, folder: str, job_id: str | None) -> None:
         self.site.write_texts(folder, {CANCEL_FILE: ""})  # so that it queues no successor
-        self.queue.cancel(self.name_of(folder))
+        self.queue.cancel(self.name_of(folder), job_id)
 
     def totals(self, job_id: str) -> dict[str, float]:
         try:

@@ -1,0 +1,74 @@
+"""A table's training job as a task of Dask, which does the little of a runner's work that it needs."""
+
+from __future__ import annotations
+
+import fcntl
+import socket
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from training.tabular.rows import Rows
+from training.tabular.train import Fitter, train
+from trainway.errors import RunCancelled, TrainwayError
+from trainway.files import write_json
+from trainway.runtime import saved
+from trainway.runtime.events import EventLog
+from trainway.runtime.job import (
+    CANCEL_FILE,
+    FORMAT,
+    LOCK_FILE,
+    Job,
+    JobState,
+    attempt_name,
+    attempts_in,
+)
+from trainway.spec.model import Spec
+
+
+class _Events(EventLog):
+    """A fit cannot be interrupted, so a cancellation is obeyed between two."""
+
+    def write(self, kind: str, **fields: Any) -> None:
+        super().write(kind, **fields)
+        if kind != "end" and (self.folder.parents[1] / CANCEL_FILE).exists():
+            raise RunCancelled("The run was cancelled.")
+
+
+def run(job_folder: str, job_id: str) -> None:
+    folder = Path(job_folder)
+    with (folder / LOCK_FILE).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        attempt = folder / attempt_name(len(attempts_in(folder)) + 1)
+        start = {"format": FORMAT, "job_id": job_id, "host": socket.gethostname(), "nodes": 1}
+        write_json(
+            attempt / "start.json",
+            start | {"step": saved.step_reached(folder), "time": time.time()},
+        )
+        state, error = _train(folder, attempt)
+        outcome = {
+            "state": state.value,
+            "code": int(bool(error)),
+            "error": error,
+            "restarts": False,
+        }
+        write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
+
+
+def _train(folder: Path, attempt: Path) -> tuple[JobState, dict[str, Any] | None]:
+    job = Job.read(folder)
+    spec, rows = Spec.model_validate(job.settings["spec"]), Path(job.settings["inputs"]["train"])
+    try:
+        train(Fitter(job, spec, Rows(rows), None), folder, _Events(attempt))
+    except RunCancelled:
+        return JobState.CANCELLED, None
+    except Exception as error:  # noqa: BLE001 (an estimator may raise anything)
+        (attempt / "rank-0.log").write_text(log := traceback.format_exc(), "utf-8", "replace")
+        if not isinstance(error, TrainwayError):
+            error = TrainwayError(f"{type(error).__name__}: {error}", "Check model.args.")
+        return JobState.FAILED, error.details() | {
+            "kind": "exception",
+            "log": log.splitlines()[-20:],
+        }
+    return JobState.SUCCEEDED, None

@@ -1,0 +1,110 @@
+"""The settings of the flows that run trials."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
+
+from trainway.spec.fields import Count, CountOrAuto, Duration, Section, Text
+
+MOST_TRIALS = 1000  # Slurm's usual limit for an array
+MOST_SIZES = 20
+
+
+class Range(Section):
+    min: int | float
+    max: int | float
+    log: bool = False
+    step: int | float | None = None
+
+    @model_validator(mode="after")
+    def _holds_values(self) -> Range:
+        if self.min >= self.max:
+            raise ValueError("min must be below max")
+        if self.log and (self.min <= 0 or self.step):
+            raise ValueError("a range with log needs a min above zero, and no step")
+        if self.step is not None and not 0 < self.step <= self.max - self.min:
+            raise ValueError("step must be above zero, and fit between min and max")
+        return self
+
+
+def _form(value: object) -> str | None:
+    return (
+        "[range]" if isinstance(value, dict | Range) else "[list]" * isinstance(value, list) or None
+    )
+
+
+Values = Annotated[
+    Annotated[Range, Tag("[range]")]
+    | Annotated[list[JsonValue], Field(min_length=1, max_length=MOST_TRIALS), Tag("[list]")],
+    Discriminator(
+        _form,
+        custom_error_type="values",
+        custom_error_message="give a list like [32, 64], or a range like {min: 1e-4, max: 0.1, log: true}",
+    ),
+]
+
+
+def _pruning(value: object) -> object:
+    words = dict.fromkeys(("false", "no", "none"), "off") | dict.fromkeys(("true", "on"), "median")
+    return words.get(str(value).lower(), value)
+
+
+class Sweep(Section):
+    space: dict[Text, Values] = Field(default_factory=dict)
+    """For each dotted key, a list of values, or a range with `min`, `max`, and `log` or `step`."""
+    search: Literal["tpe", "random", "grid"] = "tpe"
+    """How values are chosen. `tpe` learns from the trials so far."""
+    trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    """How many to run. Default: 20, or the whole grid."""
+    time_limit: Duration | None = None
+    """After this long, the trials stop and the best finished one wins."""
+    parallel: CountOrAuto = "auto"
+    """Trials at once. `auto` is as many as this machine has room for, and elsewhere 4."""
+    metric: Text | None = None
+    """What ranks the trials. Default: early stopping's metric, or the gate's."""
+    better: Literal["auto", "higher", "lower"] = "auto"
+    """Which of its scores are better."""
+    prune: Annotated[Literal["median", "halving", "off"], BeforeValidator(_pruning)] = "median"
+    """How weak trials are ended early."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Decides the values that are drawn."""
+    dask: Text = "auto"
+    """For `tabular`, where trials run: `off` for a job each, `local`, `tcp://HOST:PORT` or a
+    cluster's profile. `auto` is `local` for small tables on this machine."""
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value or []
+
+
+Sizes = Annotated[
+    list[Count],
+    BeforeValidator(_listed),
+    Field(max_length=MOST_SIZES),
+    AfterValidator(lambda sizes: sorted(set(sizes))),
+]
+
+
+class Scale(Section):
+    ranks: Sizes = Field(default_factory=list)
+    """The numbers of ranks to try, on one node."""
+    nodes: Sizes = Field(default_factory=list)
+    """Or the numbers of nodes."""
+    steps: Annotated[int, Field(ge=10, le=10**9)] | None = None
+    """The length of each trial. Default: 200 steps; with a `goal`, as long as that takes."""
+    goal: float | None = None
+    """The score that each size is timed to. Default: the best that all of them reach."""
+    metric: Text | None = None
+    """That score's metric. Default: early stopping's, or the gate's."""

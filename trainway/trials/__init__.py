@@ -1,0 +1,1 @@
+"""Runs that consist of other runs: sweeps and scaling studies."""
