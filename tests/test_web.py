@@ -10,6 +10,7 @@ from tests import browsers, helpers
 from tests.browsers import button, fill, open_page, settle
 from tests.helpers import cli, wait_for
 from tests.test_slurm import SLOWED
+from tests.test_sweep import toy
 from trainway.registry import Registry
 from trainway.runs.listing import briefs
 from trainway.runs.run import Run
@@ -186,3 +187,30 @@ def test_promote_roll_back_compare_and_datasets(site, visit):
     button(page, "Register").click()
     expect(page.get_by_role("cell", name=re.compile("again:.?1"))).to_be_visible()
     expect(page.get_by_text("Samples of each class")).to_be_visible()
+
+
+def test_a_sweep_from_the_form_to_its_charts(site, visit, monkeypatch):
+    monkeypatch.chdir(site[2])
+    spec, _ = toy(0.1, 0.2, 0.3, 0.4, 0.5)
+    page = visit("sweeps")
+    page.get_by_text("File on the server").click()
+    fill(page, "Spec file", spec)
+    fill(page, "Trials", "4")
+    expect(page.get_by_text("--set sweep.trials=4")).to_be_visible()
+    button(page, "Launch").click()
+    expect(page.get_by_text("The best trial's spec")).to_be_visible(timeout=300_000)
+    expect(page.get_by_test_id("stDataFrame").first.locator("tbody tr")).to_have_count(4)
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
+    wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")
+
+
+def test_a_scaling_study_from_the_form_to_its_curves(site, visit):
+    page = visit("scaling")
+    page.get_by_text("File on the server").click()
+    fill(page, "Spec file", "toy.yaml")
+    expect(page.get_by_text("give two sizes or more")).to_be_visible()
+    fill(page, "Ranks, like 1,2,4", "1,2")
+    button(page, "Launch").click()
+    expect(page.get_by_text("Cheapest")).to_be_visible(timeout=300_000)
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
+    wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")

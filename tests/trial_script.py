@@ -4,6 +4,7 @@ It notes each start and end in `folder`, and waits before each step while `hold-
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -12,6 +13,8 @@ from trainway.runtime.events import EventLog
 
 STEPS = 10
 quality, output, folder = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+if os.environ["RANK"] != "0":
+    sys.exit()
 events = EventLog.of_this_job()
 
 
