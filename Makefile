@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-slow constraints
+.PHONY: install demo lint test test-slow bench constraints
 
 install: .venv/installed
 
@@ -25,6 +25,10 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -n 3 --dist loadfile -m 'slow and not frameworks'
+
+bench: install
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt lightning >&2
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # Pins what .venv holds. CUDA's libraries are left to torch, which picks them by platform.
 constraints:

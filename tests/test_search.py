@@ -83,7 +83,19 @@ sweep:
         (["sweep.space.gate.min=[0.5]"], "cannot vary"),
         (["sweep.space.train.early_stopping=[true, false]"], "would not compare"),
         ([LR, "sweep.search=grid"], "a grid needs"),
-        (["sweep.space.train.seed={min: 0, max: 999999999}", "sweep.search=grid"], "over 1,000"),
+        (
+            ["sweep.space.train.seed={min: 0, max: 9999}", "sweep.search=grid", "sweep.trials=5"],
+            "up to 1,000 even steps",
+        ),
+        (
+            [
+                "sweep.space={train.seed: {min: 0, max: 99}, train.epochs: {min: 1, max: 99}}",
+                "sweep.search=grid",
+            ],
+            "over 1,000 points",
+        ),
+        (["sweep.space.data.val_fraction=[0.1, 0.2]"], "would not compare"),
+        (["sweep.space.train.lr={min: 0.1, max: much}"], "train.lr.max = 'much': give a number"),
         ([LR, "sweep.metric=macro_f1"], "not scored in training"),
         ([LR, "sweep.dask=local"], "recipe tabular"),
     ],

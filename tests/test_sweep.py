@@ -104,7 +104,22 @@ def test_budgets_end_a_sweep_and_raising_them_takes_it_further(home):
     assert sorted(notes("end")) == ["0.1", "0.2", "0.3"]
 
 
-@pytest.fixture(params=["local", "pbs", pytest.param("slurm", marks=pytest.mark.slow)])
+def test_a_mistyped_metric_costs_one_trial_and_can_be_mended(home):
+    spec, order = toy(0.1, 0.2, metric="scor", parallel=1)
+    with pytest.raises(BadInput, match=r"no \{qualty\}"):
+        open_run(home, spec, None, ["sweep.space.script.params.qualty=[1]"], flow="sweep")
+    with pytest.raises(BadInput, match="Did you mean score"):
+        carry_through(run := open_run(home, spec, flow="sweep"), SWEEP)
+    assert notes("start") == order[:1]
+    prepare_to_resume(run, ["sweep.metric=accuracy"])
+    record = carry_through(run, SWEEP)
+    assert notes("start") == order and record.sweep["best"]["score"] == 0.9
+    assert "both ranks the trials and is reported" in record.warnings[0]
+
+
+@pytest.fixture(
+    params=["local", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("pbs", "slurm"))]
+)
 def target(request, tmp_path, monkeypatch):
     if request.param == "slurm":
         request.getfixturevalue("on_slurm")
@@ -165,13 +180,14 @@ def test_a_killed_sweep_repeats_no_trial(home, target):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["slurm"], indirect=True)
 def test_an_element_that_is_cancelled_leaves_the_others_alone(home, target):
-    spec, order = toy(0.1, 0.2, 0.3)
+    spec, order = toy(0.1, 0.2, 0.3, 0.4)
     hold(*order[:2])
     run = open_run(home, spec, target, flow="sweep")
     with ThreadPoolExecutor() as threads:
         driven = threads.submit(carry_through, run, SWEEP)
         wait_for(lambda: driven.done() or len(notes("start")) == 2)
         array = run.read().jobs["array-1"].id
+        driver.cancel(run.trial_runs()[3])  # which is still queued
         subprocess.run(["scancel", f"{array}_0"], check=True)
         wait_for(lambda: order[2] in notes("end"))
         hold(*order[:2], on=False)
@@ -179,6 +195,7 @@ def test_an_element_that_is_cancelled_leaves_the_others_alone(home, target):
             "cancelled",
             "succeeded",
             "succeeded",
+            "cancelled",
         ]
 
 

@@ -10,7 +10,13 @@ from training.recipe import Piece
 
 
 def pieces(
-    batch: np.ndarray, epoch: int, step: int, rank: int, ranks: int, accumulation: int
+    batch: np.ndarray,
+    epoch: int,
+    step: int,
+    rank: int,
+    ranks: int,
+    accumulation: int,
+    progress: float = 0,
 ) -> Iterator[Piece]:
     """This rank's share of a batch.
 
@@ -22,4 +28,4 @@ def pieces(
         after = own[-1] + 1 if len(own) else 0
         padding = (after + np.arange(max(0, 2 - len(own)))) % len(batch)
         counts = np.concatenate([np.ones(len(own)), np.zeros(len(padding))]).astype(np.float32)
-        yield Piece(epoch, step, batch, np.concatenate([own, padding]), counts)
+        yield Piece(epoch, step, batch, np.concatenate([own, padding]), counts, progress)

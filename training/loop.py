@@ -189,7 +189,7 @@ class Trainer:
 
     def _pieces(self, batch: np.ndarray, epoch: int = 0, step: int = 0) -> list[Piece]:
         share = self.world.data_rank, self.world.data_size, self.train.accumulation
-        return list(batches.pieces(batch, epoch, step, *share))
+        return list(batches.pieces(batch, epoch, step, *share, step / self.total))
 
     def _loaded(
         self, load: Callable[[Piece], Batch], steps: Iterator[list[Piece]]

@@ -6,6 +6,7 @@ import math
 
 import torch
 
+from training.muon import Muon
 from trainway.spec.model import Train
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -13,18 +14,36 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 def build_optimizer(model: torch.nn.Module, train: Train) -> torch.optim.Optimizer:
     # A fused step takes the tensors of one mesh, and `fsdp-tp` has two.
-    members: dict[tuple[bool, object], list[torch.nn.Parameter]] = {}
+    members: dict[tuple[bool, bool, object], list[torch.nn.Parameter]] = {}
+    hidden = _hidden_weights(model) if train.optimizer == "muon" else set()
     for parameter in model.parameters():
         if parameter.requires_grad:
-            key = parameter.ndim > 1, getattr(parameter, "device_mesh", None)
-            members.setdefault(key, []).append(parameter)
+            mesh = getattr(parameter, "device_mesh", None)
+            members.setdefault((parameter.ndim > 1, id(parameter) in hidden, mesh), []).append(
+                parameter
+            )
     groups = [
-        {"params": parameters, "weight_decay": train.weight_decay if decays else 0.0}
-        for (decays, _), parameters in members.items()
+        {
+            "params": parameters,
+            "weight_decay": train.weight_decay * decays,
+            "orthogonal": orthogonal,
+        }
+        for (decays, orthogonal, _), parameters in members.items()
     ]
+    if train.optimizer == "muon":
+        return Muon(groups, train.lr, train.momentum)
     if train.optimizer == "sgd":
         return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0)
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), fused=True)
+
+
+def _hidden_weights(model: torch.nn.Module) -> set[int]:
+    """The layers' matrices and filters, but for embeddings and the last layer's."""
+    layers = [
+        one for one in model.modules() if getattr(getattr(one, "weight", None), "ndim", 0) > 1
+    ]
+    outer = [*layers[-1:], *(one for one in layers if isinstance(one, torch.nn.Embedding))]
+    return {id(one.weight) for one in layers} - {id(one.weight) for one in outer}
 
 
 def learning_rate(train: Train, step: int, total: int, per_epoch: int) -> float:
@@ -38,6 +57,8 @@ def learning_rate(train: Train, step: int, total: int, per_epoch: int) -> float:
         return train.lr * train.decay_factor ** (step // per_epoch // train.decay_epochs)
     if train.schedule == "constant":
         return train.lr
+    if train.schedule == "linear":
+        return train.lr * (total - step) / (total - warmup)
     return train.lr * _glide(1, 0, (step - warmup) / (total - warmup))
 
 

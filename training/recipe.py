@@ -27,6 +27,7 @@ class Piece:
     batch: np.ndarray  # all samples of the step, on all ranks
     positions: np.ndarray  # of this piece's samples in `batch`
     counts: np.ndarray  # 1 for each of them, or 0 where it is only padding
+    progress: float = 0  # the share of the run's steps that came before
 
     @property
     def samples(self) -> np.ndarray:

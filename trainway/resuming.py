@@ -93,7 +93,8 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
 
     def mistakes(new: Spec) -> Iterator[Mistake]:
         for key in _changed(before, new):
-            if key not in OF_SWEEP:
+            unranked = not any(trial.score is not None for trial in record.trials)
+            if key not in OF_SWEEP and not (unranked and key in ("sweep.metric", "sweep.better")):
                 problem = f"its trials would not compare. Only {', '.join(OF_SWEEP)} can change."
                 yield Mistake(key, new.flat().get(key), problem)
             elif key == "sweep.trials" and (new.flat()[key] or 0) < len(record.trials):

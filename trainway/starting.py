@@ -40,7 +40,9 @@ def draft(
     flow: str = "train",
 ) -> Record:
     """The record of a run that has not been stored."""
-    checked = load_spec(spec, overrides, target, partial(mistakes_in, flow, home))
+    # A sweep and a study each read only their own section.
+    unread = [f"{other}=null" for other in STAGES_OF if flow in STAGES_OF and other != flow]
+    checked = load_spec(spec, [*overrides, *unread], target, partial(mistakes_in, flow, home))
     stages = {name: Stage() for name in STAGES_OF.get(flow, STAGES)}
     return record_for(home, checked, run_id).model_copy(update={"flow": flow, "stages": stages})
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from argparse import Namespace
 
 from app.cli.output import Output
@@ -25,6 +24,8 @@ def scale(arguments: Namespace, output: Output) -> int:
     if arguments.ranks and arguments.nodes:
         raise BadInput("Give --ranks or --nodes, not both.")
     if arguments.seconds:
+        if arguments.goal or arguments.steps or arguments.overrides or arguments.target:
+            raise BadInput("--seconds runs nothing, so it takes only --ranks or --nodes.")
         report = scaling.of_times(_times(arguments), "ranks" if arguments.ranks else "nodes")
         output.result(report, lambda: show_study(report, output))
         return 0
@@ -44,11 +45,11 @@ def _times(arguments: Namespace) -> dict[int, float]:
         times = dict(zip(map(int, sizes), map(float, arguments.seconds.split(",")), strict=True))
     except ValueError:
         times = {}
-    if len(times) != len(sizes) or not all(
-        0 < n < math.inf for pair in times.items() for n in pair
+    if len(times) != max(2, len(sizes)) or not all(
+        1e-6 < n < 1e9 for pair in times.items() for n in pair
     ):
         raise BadInput(
-            "--seconds needs one time above zero for each size, and each size once.",
+            "--seconds needs one time above zero for each of two or more different sizes.",
             "For example: trainway scale --nodes 2,4,8 --seconds 71,53,53",
         )
     return times

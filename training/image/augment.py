@@ -49,21 +49,23 @@ def cut(
     pictures: list[np.ndarray], size: int, augment: Augment, chance: np.ndarray
 ) -> torch.Tensor:
     """Crop, resize and flip, on bytes. The result is N x 3 x size x size, channels last."""
-    batch = np.empty((len(pictures), size, size, 3), np.uint8)
-    for slot, (pixels, own) in enumerate(zip(pictures, chance, strict=True)):
+    batch = torch.empty(
+        len(pictures), 3, size, size, dtype=torch.uint8, memory_format=torch.channels_last
+    )
+    for slot, pixels, own in zip(batch.split(1), pictures, chance, strict=True):
         height, width = pixels.shape[:2]
         top, left, tall, wide = (
             random_box(height, width, augment.crop_min_scale, own[CROP])
             if augment.crop
             else centre_box(height, width)
         )
-        region = pixels[top : top + tall, left : left + wide]
+        # torch has vector code for bytes only if they are dense, with the channels last.
+        dense = np.ascontiguousarray(pixels[None, top : top + tall, left : left + wide])
+        region = torch.from_numpy(dense).permute(0, 3, 1, 2)
         if (tall, wide) != (size, size):
-            planes = torch.from_numpy(np.ascontiguousarray(region))[None].permute(0, 3, 1, 2)
-            resized = interpolate(planes, (size, size), mode="bilinear", antialias=True)
-            region = resized[0].permute(1, 2, 0).numpy()
-        batch[slot] = region[:, ::-1] if augment.flip and own[FLIP] < 0.5 else region
-    return torch.from_numpy(batch).permute(0, 3, 1, 2)
+            region = interpolate(region, (size, size), mode="bilinear", antialias=True)
+        slot.copy_(region.flip(3) if augment.flip and own[FLIP] < 0.5 else region)
+    return batch
 
 
 def vary_color(pixels: torch.Tensor, strength: float, chance: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,14 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 Weights = dict[str, torch.Tensor]
 
 
-def prepare(settings: dict[str, Any], classes: int, size: int, code: str | None, into: str) -> None:
+def prepare(
+    settings: dict[str, Any],
+    classes: int,
+    size: int,
+    code: str | None,
+    into: str,
+    earlier_sizes: Sequence[int] = (),
+) -> None:
     model, file = Model.model_validate(settings), Path(into, "weights.safetensors")
     statistics = IMAGENET
     if model.weights:
@@ -34,7 +42,8 @@ def prepare(settings: dict[str, Any], classes: int, size: int, code: str | None,
             model, classes, Path(code) if code else None, file if file.exists() else None
         )
         with torch.no_grad():
-            output = built.eval()(torch.zeros(2, 3, size, size))
+            for size in dict.fromkeys([size, *earlier_sizes]):  # noqa: B020 (the error names it)
+                output = built.eval()(torch.zeros(2, 3, size, size))
     except (
         ImportError,
         AttributeError,

@@ -58,8 +58,11 @@ class Recipe:
         chance = augment.draws(self.train.seed, piece.epoch, samples)
         pictures = [self.shards.pixels(sample) for sample in samples]
         labels = self.shards.labels[samples]
+        sizes = [*self.train.earlier_sizes, self.train.image_size]
         batch = {
-            "pixels": augment.cut(pictures, self.train.image_size, self.train.augment, chance),
+            "pixels": augment.cut(
+                pictures, sizes[int(piece.progress * len(sizes))], self.train.augment, chance
+            ),
             "chance": torch.from_numpy(chance.astype(np.float32)),
             "labels": torch.from_numpy(labels),
             "weights": torch.from_numpy(self.class_weights[labels]),
@@ -88,7 +91,7 @@ class Recipe:
 
     def sums(self, model: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
         counts = batch["counts"]
-        logits = model(self._inputs(batch).contiguous(memory_format=self.layout)).float()
+        logits = model(self.network_inputs(batch).contiguous(memory_format=self.layout)).float()
         labels = batch["labels"].split(len(counts))
         if "weights" in batch:
             smoothing = self.train.label_smoothing
@@ -106,7 +109,7 @@ class Recipe:
             "count": counts.sum(),
         }
 
-    def _inputs(self, batch: Batch) -> torch.Tensor:
+    def network_inputs(self, batch: Batch) -> torch.Tensor:
         pixels, settings, chance = batch["pixels"], self.train.augment, batch.get("chance")
         if chance is not None and settings.color:
             pixels = augment.vary_color(pixels, settings.color, chance)

@@ -85,8 +85,13 @@ def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
     """An N x 3 x H x W batch with values up to 255, as the network takes it."""
     import torch
 
-    shift, scale = (torch.tensor([mean, std]) * 255).to(pixels.device, non_blocking=True)
-    return (pixels - shift.view(3, 1, 1)).div_(scale.view(3, 1, 1))
+    # By whole rows with the channels last. Broadcasting over three channels is several times slower.
+    count, _, height, width = pixels.shape
+    shift, scale = (
+        (torch.tensor([mean, std]) * 255).repeat(1, width).to(pixels.device, non_blocking=True)
+    )
+    rows = pixels.permute(0, 2, 3, 1).reshape(count, height, -1).to(torch.float32, copy=True)
+    return rows.sub_(shift).div_(scale).view(count, height, width, 3).permute(0, 3, 1, 2)
 
 
 def build_network(

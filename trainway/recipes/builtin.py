@@ -49,6 +49,8 @@ def mistakes(spec: Spec, known_metrics: Sequence[str]) -> Iterator[Mistake]:
     for key, strategy in STRATEGY_SETTINGS.items():
         if (value := spec.flat()[key]) and spec.train.strategy != strategy:
             yield Mistake(key, value, f"this needs train.strategy={strategy}.")
+    if spec.train.optimizer == "muon" and spec.train.strategy != "ddp":
+        yield Mistake("train.optimizer", "muon", "this needs train.strategy=ddp.")
     if spec.compute.backend == "mpi" and spec.train.strategy != "ddp":
         yield Mistake("train.strategy", spec.train.strategy, "the backend mpi runs only ddp.")
 
@@ -69,7 +71,8 @@ def training_splits(spec: Spec, dataset: Version) -> list[str]:
         raise BadInput(cause, suggest(label, dataset.classes))
     # Early stopping chooses, so it must not see the split that is reported.
     hidden = dataset.reported_split == "val" and spec.train.early_stopping
-    return ["train"] if hidden else ["train", "val"]
+    unwatched = not (spec.train.watch or spec.train.early_stopping)
+    return ["train"] if hidden or unwatched else ["train", "val"]
 
 
 def prepared(

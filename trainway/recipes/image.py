@@ -55,6 +55,9 @@ class ImageRecipe:
                 str(source),
                 "give a folder of pictures, an archive of one, or a table of them.",
             )
+        if max(sizes := spec.train.earlier_sizes, default=0) > spec.train.image_size:
+            problem = f"none may be above train.image_size, which is {spec.train.image_size}."
+            yield Mistake("train.earlier_sizes", sizes, problem)
         yield from _model_mistakes(spec, home)
 
     def prepare(self, run: Run) -> dict[str, Path]:
@@ -152,6 +155,7 @@ def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
         "classes": classes,
         "size": run.spec.train.image_size,
         "code": code and str(code),
+        "earlier_sizes": run.spec.train.earlier_sizes,
     }
     weights = model.weights and file_digest(Path(model.weights))
     return builtin.prepared(run, "training.image.prepare", request, "Preparing the model", weights)

@@ -150,14 +150,16 @@ def stop_with_trials(run: Run) -> None:
     from trainway.runs.jobs import stop_jobs
 
     trials = [trial for trial in run.trial_runs() if trial.read().status in ACTIVE]
+    stopped = {trial.id for trial in trials}
+    with run.editing() as record:
+        for entry in (entry for entry in record.trials if not entry.is_over):
+            if entry.state == "running" or entry.run_id in stopped:
+                entry.state = "stopped"
     for trial in trials:
         trial.request_cancel()
     stop_jobs(run, CANCEL_SECONDS)
     for trial in trials:
         cancel(trial)
-    with run.editing() as record:
-        for entry in record.trials:
-            entry.state = "stopped" if entry.state == "running" else entry.state
 
 
 def abandon(run: Run, error: TrainwayError) -> None:

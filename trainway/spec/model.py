@@ -208,6 +208,10 @@ class Train(Section):
     """With `batch_size_per_process`, `lr` is multiplied by the rank count to this power."""
     image_size: Annotated[int, Field(ge=4, le=4096)] = 224
     """The side of the square that the model sees."""
+    earlier_sizes: list[Annotated[int, Field(ge=4, le=4096)]] = Field(
+        default_factory=list, max_length=100
+    )
+    """Smaller sides to train at first. Each, and then `image_size`, gets an equal share of the steps."""
     sequence_length: Annotated[int, Field(ge=2)] | None = None
     """For `language`, the tokens in a sample. Default: 512, or what the model takes."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -222,13 +226,13 @@ class Train(Section):
     """Free gathered weights until the backward pass. Turning it off trades memory for traffic."""
     compile: bool = False
     """Use `torch.compile`."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """SGD uses Nesterov momentum."""
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    """SGD uses Nesterov momentum. Muon learns more from each step, and needs the strategy `ddp`."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 0.01
     """Not applied to biases and normalisation layers."""
-    schedule: Literal["one-cycle", "cosine", "step", "constant"] = "one-cycle"
+    schedule: Literal["one-cycle", "cosine", "linear", "step", "constant"] = "one-cycle"
     """How the learning rate changes."""
     warmup: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The share of steps spent rising to `lr`. Default: 0.3 for one-cycle, otherwise 0.05."""
@@ -260,6 +264,8 @@ class Train(Section):
     """How many of the newest stay."""
     early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
+    watch: bool = True
+    """Score `val` after each epoch even without early stopping, for the curves."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """For `tabular`, cross-validate on this many parts of the training split."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -20,11 +21,20 @@ MOST_TRIALS = 1000  # Slurm's usual limit for an array
 MOST_SIZES = 20
 
 
+def _number(value: object) -> object:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not math.isfinite(value):
+        raise ValueError("give a number")
+    return value
+
+
+Number = Annotated[int | float, BeforeValidator(_number)]
+
+
 class Range(Section):
-    min: int | float
-    max: int | float
+    min: Number
+    max: Number
     log: bool = False
-    step: int | float | None = None
+    step: Number | None = None
 
     @model_validator(mode="after")
     def _holds_values(self) -> Range:

@@ -8,6 +8,7 @@ from typing import Any
 
 from trainway.errors import TrainwayError
 from trainway.files import write_json
+from trainway.recipes.data_access import dataset_of
 from trainway.runs.attempts import Tally
 from trainway.runs.driver import stage
 from trainway.runs.job_files import JobFiles
@@ -96,15 +97,21 @@ def _report(run: Run, objective: Objective) -> dict[str, Any]:
 
 
 def _timed_scores(child: Run, objective: Objective) -> list[tuple[float, float]]:
-    """Each score, with the seconds of training that it took."""
-    tally, scores = Tally(), []
-    for event in JobFiles(child.target, child.read().jobs["train"].folder).poll():
+    """Each score, with the seconds of training that it took. A script's count from its start."""
+    record, tally, scores = child.read(), Tally(), []
+    files = JobFiles(child.target, record.jobs["train"].folder)
+    events = files.poll()
+    if child.spec.script:
+        began = files.starts[min(files.starts)]["time"]
+        return [(max(at - began, 0.001), score) for at, score in objective.timed(child)]
+    for event in events:
         tally.take(event)
         values = event["values"] if event["kind"] == "metrics" else {}
-        for name in (
-            name for name in set(objective.names) if math.isfinite(values.get(name, math.nan))
-        ):
-            scores.append((sum(tally.seconds.values()), values[name]))
+        scores += [
+            (sum(tally.seconds.values()), values[name])
+            for name in objective.names
+            if name in values
+        ]
     return scores
 
 
@@ -113,7 +120,16 @@ def _row(run: Run, size: int, child: Run) -> Row:
     assert record.compute and record.batch
     pace, seconds = record.step_time or {}, record.seconds["training"]
     if pace:
-        steps = run.spec.train.epochs * pace["steps_per_epoch"]
+        steps, rule = (
+            run.spec.train.epochs * pace["steps_per_epoch"],
+            child.spec.train.early_stopping,
+        )
+        if (
+            rule
+            and not run.spec.train.early_stopping
+            and not {"val", "test"} <= set(dataset_of(run).splits)
+        ):
+            steps /= 1 - rule.fraction  # which only the trial has set aside
         seconds = pace["seconds"] * min(steps, run.spec.train.max_steps or steps)
     if len(record.attempts) > 1:
         run.warn(f"The trial at size {size} was restarted, which adds to its time.")

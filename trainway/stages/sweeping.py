@@ -27,6 +27,7 @@ from trainway.trials.pool import Pool
 from trainway.trials.search import Search
 from trainway.wording import settings_text, value_text
 
+BY_TOKEN = "Trials are ranked by a score for each token, which compares only models that share a tokenizer."
 SAME_SCORE = (
     "The script's {0} both ranks the trials and is reported, which flatters the best one. "
     "Rank by another metric with sweep.metric, or add script.evaluate."
@@ -38,8 +39,9 @@ def run_trials(run: Run) -> None:
     spec, sweep, objective = run.spec, run.spec.sweep, Objective.of(run)
     assert sweep
     search = Search(sweep, objective.lower)
-    if spec.script and not spec.script.evaluate and objective.metric == spec.gate.metric:
-        run.warn(SAME_SCORE.format(objective.metric))
+    generates = spec.recipe == "language" and not (spec.data and spec.data.label)
+    if generates and {"model.name", "model.tokenizer"} & set(sweep.space):
+        run.warn(BY_TOKEN)
     children.share_code(run)
     children.retry_if_all_failed(run)
     if search.is_known_in_advance:
@@ -87,6 +89,9 @@ def _choose(run: Run, objective: Objective, search: Search) -> None:
     if not finished:
         raise _without_a_winner(run, trials)
     best = trials[(min if objective.lower else max)(finished, key=finished.__getitem__) - 1]
+    is_reported = objective.metric == run.spec.gate.metric or not best.curve
+    if run.spec.script and not run.spec.script.evaluate and is_reported:
+        run.warn(SAME_SCORE.format(objective.metric))
     (folder := run.folder / "sweep").mkdir(exist_ok=True)
     rows = [
         trial.model_dump(include={"number", "run_id", "state", "score", "steps", "seconds"})
@@ -153,4 +158,5 @@ def register_best(run: Run) -> None:
     found = best.read()
     with run.editing() as record:
         record.model, record.champion, record.gate = found.model, found.champion, found.gate
+        record.earlier_models = [one for one in record.earlier_models if one != found.model]
         record.warnings += [text for text in found.warnings if text not in record.warnings]

@@ -62,6 +62,8 @@ def _prepared(run: Run, spec_for: Callable[[Params], Spec]) -> list[Run]:
         run.progress("Preparing the trials", done, len(due))
         try:
             child = children.open_child(run, trial, spec_for(trial.params))
+            if children.was_cancelled(trial, child):
+                continue
             record = child.read()
             entry = record.jobs.get("train")
             if record.stages["training"].state == "succeeded" or (

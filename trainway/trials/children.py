@@ -40,7 +40,7 @@ def retry_if_all_failed(run: Run) -> None:
     with run.editing() as record:
         if all(trial.state in ("failed", "cancelled") for trial in record.trials):
             for trial in record.trials:
-                trial.state, trial.cause = "waiting", None
+                trial.state, trial.cause = "stopped", None
 
 
 def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
@@ -67,6 +67,11 @@ def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
         shutil.copy(run.folder / "packages.txt", child.folder)
     child.create(record)
     return child
+
+
+def was_cancelled(trial: Trial, child: Run) -> bool:
+    """On its own, and not together with its parent."""
+    return trial.state != "stopped" and child.read().status == "cancelled"
 
 
 def prepare(child: Run) -> None:

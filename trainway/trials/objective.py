@@ -6,9 +6,10 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from trainway import metrics
-from trainway.errors import BadInput, suggest
+from trainway.errors import BadInput, TrainwayError, suggest
 from trainway.mlflow_store import explained, safe_name
 from trainway.recipes import script_results
 from trainway.recipes.data_access import dataset_of
@@ -21,6 +22,10 @@ from trainway.spec.model import Spec
 
 WATCHED = ("accuracy", "loss")  # what the training loop scores after each epoch
 FOLDS = 5
+
+
+class WrongMetric(BadInput):
+    """A script reports other metrics than the one that was asked for."""
 
 
 def has_loop(spec: Spec) -> bool:
@@ -84,13 +89,20 @@ class Objective:
         return min(scores) if self.lower else max(scores)
 
     def logged(self, trial: Run) -> list[float]:
+        return [score for _, score in self.timed(trial)]
+
+    def timed(self, trial: Run) -> list[tuple[float, float]]:
         """From MLflow, where a script's own calls end up as well as the job's events."""
         tracking = Tracking(trial)
         with explained(tracking.uri):
             for name in dict.fromkeys(map(safe_name, self.names)) if tracking.run_id else ():
                 if points := tracking.client.get_metric_history(tracking.run_id, name):
                     by_step = sorted(points, key=lambda point: (point.step, point.timestamp))
-                    return [point.value for point in by_step if math.isfinite(point.value)]
+                    return [
+                        (one.timestamp / 1000, one.value)
+                        for one in by_step
+                        if math.isfinite(one.value)
+                    ]
         return []
 
     def so_far(self, logged: list[float]) -> float:
@@ -105,16 +117,20 @@ class Objective:
         return {count: self.so_far(logged[:count]) for count in counts}
 
     def final(self, trial: Run) -> float:
+        """A script that has logged no curve may have left its score in a file."""
         tracking = Tracking(trial)
-        if self.recipe != "script":
-            logged = tracking.patiently(lambda: self.logged(trial))
-            found = {self.metric: self.so_far(logged)} if logged else {}
-        else:
+        logged = tracking.patiently(lambda: self.logged(trial))
+        found: dict[str, Any] = {}
+        if self.recipe == "script":
             last = tracking.patiently(lambda: tracking.client.get_run(tracking.run_id)).data.metrics
             found = script_results.reported(trial, folder_of(trial.target, trial.id, "train"), last)
-        score = found.get(self.metric, found.get(safe_name(self.metric)))
-        if score is None:
-            others = [name for name, value in found.items() if isinstance(value, float)]
-            advice = f"Set sweep.metric. {suggest(self.metric, others, most=30)}"
-            raise BadInput(f"It reported no finite {self.metric}.", advice.strip())
-        return score
+        name = next((name for name in self.names if name in found), None)
+        if name and found[name] is None:
+            raise TrainwayError(f"Its {self.metric} is not finite.")
+        if logged or name:
+            return self.so_far(logged) if logged else found[name or ""]
+        if others := [name for name, value in found.items() if isinstance(value, float)]:
+            raise WrongMetric(
+                f"The script reports no {self.metric}.", suggest(self.metric, others, 30)
+            )
+        raise TrainwayError(f"It reported no {self.metric}.")

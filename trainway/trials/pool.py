@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trainway.errors import RunCancelled, TrainwayError
+from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.mlflow_store import MlflowDown
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE, Trial
@@ -17,7 +17,7 @@ from trainway.runs.tracking import Tracking
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 from trainway.trials import children
-from trainway.trials.objective import Objective
+from trainway.trials.objective import Objective, WrongMetric
 from trainway.trials.slots import Slots
 from trainway.trials.space import Params
 from trainway.wording import settings_text
@@ -115,6 +115,9 @@ class Pool:
         except TrainwayError as error:  # its values do not go together
             trial.state, trial.cause = "failed", " ".join(str(error).split())
             return self._tell(trial)
+        if children.was_cancelled(trial, child):
+            trial.state = "cancelled"
+            return self._tell(trial)
         taken = {self.trials[number - 1].slot for number in self._live}
         if trial.state != "running" or trial.slot in taken or trial.slot is None:
             trial.slot = min(set(range(self.slots.count)) - taken)
@@ -177,6 +180,13 @@ class Pool:
                 trial.state = "running"
                 raise
             except TrainwayError as unscored:
+                unheard_of = not any(one.score is not None for one in self.trials)
+                if self.needs_score and isinstance(unscored, WrongMetric) and unheard_of:
+                    driver.stop_with_trials(
+                        self.run
+                    )  # or all of them would be spent on a typing error
+                    advice = f"{unscored.advice} Run `trainway resume {self.run.id} --set sweep.metric=NAME`."
+                    raise BadInput(unscored.cause, advice) from None
                 if self.needs_score:
                     trial.state, trial.score, trial.cause = "failed", None, str(unscored)
         self._store()

@@ -44,6 +44,10 @@ def mistakes(spec: Spec, check: Check) -> Iterator[Mistake]:
         return
     if scale.steps and not objective.has_loop(spec):
         yield Mistake("scale.steps", scale.steps, f"a {spec.recipe} trial always runs to its end.")
+    if scale.goal is not None and spec.recipe == "tabular":
+        yield Mistake(
+            "scale.goal", scale.goal, "a table is fitted in one go, with no scores on the way."
+        )
     if of_metric := list(objective.mistakes(spec, "scale.metric")):
         yield from of_metric
         return

@@ -29,6 +29,10 @@ SHARED = {
         "train.early_stopping.metric",
         "train.early_stopping.fraction",
         "train.folds",
+        *(
+            f"data.{key}"
+            for key in ("source", "name", "label", "task", "splits", "val_fraction", "group")
+        ),
     ),
 }
 
@@ -61,7 +65,11 @@ def grid_of(key: str, values: Range | list[Any]) -> list[Any] | None:
     if not (step := values.step or is_whole(key, values)):
         return None
     count = min(MOST_TRIALS + 1, math.floor((values.max - values.min) / step + 1e-9) + 1)
-    return [round(values.min + number * step, 12) for number in range(count)]
+    return [_tidy(values.min + number * step) for number in range(count)]
+
+
+def _tidy(number: float) -> float:
+    return number if isinstance(number, int) else float(f"{number:.12g}")
 
 
 def size_of(sweep: Sweep) -> float:
@@ -94,8 +102,15 @@ def mistakes(spec: Spec, home: Home, check: Check | None) -> Iterator[Mistake]:
         )
         if reason := _reason_to_share(key):
             yield Mistake(where, shown, f"this cannot vary, since {reason}.")
-        elif sweep.search == "grid" and not grid_of(key, values):
-            yield Mistake(where, shown, "a grid needs a list, or a range with a step.")
+        elif sweep.search == "grid" and not _is_listable(key, values):
+            problem = f"a grid needs a list, or a range of up to {MOST_TRIALS:,} even steps."
+            yield Mistake(where, shown, problem)
+        elif (
+            spec.script
+            and (name := key.removeprefix("script.params.")) != key
+            and f"{{{name}}}" not in str([spec.script.command, sweep.space.get("script.command")])
+        ):
+            yield Mistake(where, shown, f"script.command has no {{{name}}}.")
         elif not of_metric:
             yield from _value_mistakes(spec, key, corners(values), check)
     if sweep.search == "grid" and not sweep.trials and MOST_TRIALS < size_of(sweep) < math.inf:
@@ -105,6 +120,11 @@ def mistakes(spec: Spec, home: Home, check: Check | None) -> Iterator[Mistake]:
         yield Mistake("sweep.trials", None, problem)
     if sweep.dask not in ("auto", "off"):
         yield from _dask_mistakes(spec, home, sweep.dask)
+
+
+def _is_listable(key: str, values: Range | list[Any]) -> bool:
+    is_even = not (isinstance(values, Range) and values.log)
+    return is_even and 0 < len(grid_of(key, values) or ()) <= MOST_TRIALS
 
 
 def _reason_to_share(key: str) -> str | None:

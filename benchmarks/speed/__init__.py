@@ -1,0 +1,1 @@
+"""`make bench`: Trainway beside what its users would write themselves."""

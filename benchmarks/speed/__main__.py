@@ -1,0 +1,77 @@
+"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about an hour."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from app.cli.output import Output
+from benchmarks.speed import start_up, training
+from benchmarks.speed.measuring import Bench, Row
+from trainway.parallel import usable_cores
+from trainway.privacy import turn_telemetry_off
+
+SHARED = Path(__file__).parents[3] / "shared"
+PARTS = {
+    "augmentation": training.augmentation,
+    "throughput": training.throughput,
+    "ranks": training.ranks,
+    "memory": training.memory,
+    "overhead": start_up.overhead,
+    "commands": start_up.commands,
+    "accuracy": training.time_to_accuracy,
+    "leaderboard": training.leaderboard,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("make bench ARGS=...", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="turns for each; for accuracy, seeds"
+    )
+    parser.add_argument("--data", type=Path, default=SHARED / "data/imagenette2-160.tgz")
+    parser.add_argument(
+        "--baseline", type=Path, default=SHARED / "baselines/imagenette_baseline.py"
+    )
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    for name in ("data", "baseline"):
+        if not (path := getattr(arguments, name)).exists():
+            parser.error(f"{path} does not exist. Give it with --{name}.")
+    turn_telemetry_off()
+    for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
+    rows: list[Row] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(
+            Path(scratch),
+            arguments.data.absolute(),
+            arguments.baseline.absolute(),
+            arguments.repeats,
+        )
+        for name in arguments.only:
+            for row in PARTS[name](bench):
+                print(json.dumps(row.summary()), file=sys.stderr, flush=True)
+                rows.append(row)
+        machine = {"cores": usable_cores(), "device": bench.device, "system": platform.platform()}
+    report = {
+        "machine": machine | {"torch": version("torch")},
+        "rows": [row.summary() for row in rows],
+    }
+    output, columns = (
+        Output(sys.stdout, arguments.json),
+        ["Measure", "Trainway", "Baseline", "Ratio", "Target", "Note"],
+    )
+    output.result(report, lambda: output.table(columns, [row.cells() for row in rows]))
+    return int(any(row.is_met is False for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,71 @@
+"""Prints the augmented, normalised 128-pixel images that one core delivers each second."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import torch
+from torchvision import datasets, transforms
+
+from training import batches
+from training.entry import keep_freed_memory
+from training.image.prepare import IMAGENET
+from training.image.recipe import Recipe
+from trainway.data.packing import pack
+from trainway.data.register import register
+from trainway.data.store import Store
+from trainway.home import Home
+from trainway.recipes.image import SHARD_SCALE
+from trainway.runtime import order
+from trainway.spec.load import load_spec
+from trainway.spec.model import Data
+
+SIZE, BATCH = 128, 64
+Epoch = Callable[[], Iterable[torch.Tensor]]
+
+
+def image_folder(data: Path, size: int) -> datasets.ImageFolder:
+    """With the baseline's transforms."""
+    changes = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip()]
+    changes += [transforms.ToTensor(), transforms.Normalize(**IMAGENET)]
+    return datasets.ImageFolder(data / "train", transforms.Compose(changes))
+
+
+def with_torchvision(data: Path, scratch: Path) -> Epoch:
+    loader = torch.utils.data.DataLoader(image_folder(data, SIZE), BATCH, shuffle=True)
+    return lambda: (pictures for pictures, _ in loader)
+
+
+def with_trainway(data: Path, scratch: Path) -> Epoch:
+    keep_freed_memory()  # as in a rank
+    digest = register(home := Home.open(scratch), "some", Data(source=str(data))).digest
+    shards = pack(Store(home), digest, ["train"], math.ceil(SIZE * SHARD_SCALE))
+    spec = load_spec(
+        "imagenette-cpu", [f"train={{image_size: {SIZE}, augment: {{crop_min_scale: 0.08}}}}"]
+    )
+    recipe = Recipe(spec, {"train": shards})
+    return lambda: (
+        recipe.network_inputs(recipe.training_batch(piece))
+        for step, batch in enumerate(order.epoch_batches(recipe.train_samples, BATCH, 0, 1))
+        for piece in batches.pieces(batch, 1, step, 0, 1, 1)
+    )
+
+
+def main(side: str, data: str, scratch: str) -> None:
+    epoch = {"trainway": with_trainway, "torchvision": with_torchvision}[side](
+        Path(data), Path(scratch)
+    )
+    torch.set_num_threads(1)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for _ in range(2):  # the first fills the page cache
+        started = time.perf_counter()
+        count = sum(map(len, epoch()))
+    print(count / (time.perf_counter() - started))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,55 @@
+"""The measures of all that is not training."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.speed.measuring import BIN, Bench, Row, run
+from trainway.home import Home
+from trainway.servers import prefect_api
+
+
+def overhead(bench: Bench) -> Iterator[Row]:
+    def outside_the_loop(env: dict[str, str]) -> float:
+        seconds, found = bench.train(bench.warm_home, "digits", **env)
+        return seconds - found["seconds"]["training"]
+
+    def empty_flow(env: dict[str, str]) -> float:
+        own = {"PREFECT_HOME": str(bench.scratch / "prefect")}
+        own["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"
+        flow = run(sys.executable, "-m", "benchmarks.speed.empty_flow", env=env | own)[0]
+        return flow + run(sys.executable, "-c", "import torch, timm, mlflow")[0]
+
+    def compared(env: dict[str, str], mode: str) -> Row:
+        found = bench.in_turns(
+            trainway=partial(outside_the_loop, env), flow=partial(empty_flow, env)
+        )
+        return Row(
+            f"Seconds outside the loop, {mode}",
+            *found.values(),
+            at_most=1.5,
+            note="an empty flow, and imports",
+        )
+
+    empty_flow({})  # which creates its database
+    yield compared({}, "temporary server")
+    with prefect_api.reachable(Home.open(bench.warm_home)) as (url, _):
+        yield compared({"PREFECT_API_URL": url}, "running server")
+
+
+def commands(bench: Bench) -> Iterator[Row]:
+    def seconds(*argv: object) -> float:
+        return run(*argv, env={"TRAINWAY_HOME": str(bench.warm_home)})[0]
+
+    some_run = next((bench.warm_home / "runs").iterdir()).name
+    found = bench.in_turns(
+        help=partial(seconds, BIN / "trainway", "--help"),
+        status=partial(seconds, BIN / "trainway", "status", some_run),
+        prefect=partial(seconds, sys.executable, "-c", "import prefect"),
+    )
+    for name in ("help", "status"):
+        yield Row(
+            f"Seconds for {name}", found[name], found["prefect"], at_most=0.3, note="import prefect"
+        )

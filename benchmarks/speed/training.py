@@ -1,0 +1,176 @@
+"""The measures of training itself."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.speed.measuring import BIN, Bench, Row, program, run
+from trainway.parallel import usable_cores
+
+BATCH, PICTURES = 64, 1920  # in the short epochs that speeds are taken from
+# The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
+SAME_JOB = (
+    "train={batch_size: 64, image_size: 64, lr: 3e-3, precision: fp32, augment: {crop_min_scale: 0.08}}",
+    "gate.min=null",
+)
+
+
+def _baseline(
+    bench: Bench, data: Path, epochs: int, processes: int, workers: int, seed: int = 0
+) -> tuple[float, list[dict[str, Any]]]:
+    """The whole command's seconds, and what it prints after each epoch."""
+    start: list[object] = [sys.executable]
+    env = {"ACCELERATE_USE_CPU": "1"} if bench.device == "cpu" else {}
+    if processes > 1:
+        start = [
+            BIN / "torchrun",
+            "--standalone",
+            "--local-addr=127.0.0.1",
+            f"--nproc-per-node={processes}",
+        ]
+        env["OMP_NUM_THREADS"] = str(max(1, usable_cores() // processes))
+    settings = {"data_dir": data, "model": "resnet18", "image_size": 64, "epochs": epochs}
+    settings |= {"batch_size": BATCH // processes, "workers": workers, "seed": seed}
+    seconds, out = run(
+        *start, bench.baseline, *(f"--{k}={v}" for k, v in settings.items()), env=env
+    )
+    return seconds, [json.loads(line) for line in out.splitlines() if line.startswith('{"epoch"')]
+
+
+def _baseline_speed(bench: Bench, processes: int, workers: int) -> float:
+    first, second = _baseline(bench, bench.some(PICTURES), 2, processes, workers)[1]
+    return PICTURES / (second["seconds"] - first["seconds"])
+
+
+def _at_its_best(bench: Bench) -> tuple[int, int]:
+    if not bench.best:
+        choices = product((1, 2) if bench.device == "cpu" else (1,), (0, 1, 2))
+        speeds = {choice: _baseline_speed(bench, *choice) for choice in choices}
+        print(f"The baseline, by processes and workers: {speeds}", file=sys.stderr, flush=True)
+        bench.best = max(speeds, key=speeds.__getitem__)
+    return bench.best
+
+
+def _speed(bench: Bench, *overrides: str) -> float:
+    """Like the baseline's: from the end of the first epoch's scoring to the end of the second's."""
+    home, source = bench.new_home(), f"data.source={bench.some(PICTURES)}"
+    found = bench.train(home, "imagenette-cpu", *SAME_JOB, source, "train.epochs=2", *overrides)[1]
+    (history,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
+    first, second = (
+        row["time"] for row in map(json.loads, history.read_text().splitlines()) if "epoch" in row
+    )
+    print(json.dumps(found["step_time"]), file=sys.stderr)
+    return PICTURES / (second - first)
+
+
+def augmentation(bench: Bench) -> Iterator[Row]:
+    given = bench.some(PICTURES), bench.scratch / "augmentation"
+    found = bench.in_turns(
+        **{
+            side: partial(program, "augmenting", side, *given)
+            for side in ("trainway", "torchvision")
+        }
+    )
+    yield Row("Augmented images/s on a core", *found.values(), at_least=6, note="ImageFolder")
+
+
+def throughput(bench: Bench) -> Iterator[Row]:
+    best = _at_its_best(bench)
+    sides = {
+        "trainway": partial(_speed, bench),
+        "script": partial(_baseline_speed, bench, *best),
+        "bare": partial(program, "bare_loop", PICTURES // BATCH),
+    }
+    if find_spec("lightning"):
+        sides["lightning"] = partial(program, "with_lightning", bench.some(PICTURES), best[1])
+    found, measure = bench.in_turns(**sides), "Training images/s"
+    note = "the script, with {} processes and {} workers".format(*best)
+    yield Row(measure, found["trainway"], found["script"], at_least=1.4, note=note)
+    yield Row(measure, found["trainway"], found["bare"], at_least=0.95, note="a bare loop")
+    if "lightning" in found:
+        yield Row(measure, found["trainway"], found["lightning"], note="Lightning's Trainer")
+
+
+def ranks(bench: Bench) -> Iterator[Row]:
+    def speed(count: int) -> float:
+        return _speed(bench, f"compute={{device: cpu, threads: 1, processes_per_node: {count}}}")
+
+    found = bench.in_turns(two=partial(speed, 2), twice_one=lambda: 2 * speed(1))
+    yield Row(
+        "Images/s of two one-thread ranks", *found.values(), at_least=0.85, note="twice one rank"
+    )
+
+
+def _peak_megabytes(bench: Bench, data: Path) -> float:
+    """The ranks' resident memory, less what is mapped from files, through one epoch."""
+    peak, done, home = 0, threading.Event(), bench.new_home()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.2):
+            with suppress(psutil.Error):
+                family = psutil.Process().children(recursive=True)
+                sizes = (one.memory_info() for one in family if "training.train" in one.cmdline())
+                peak = max(peak, sum(size.rss - size.shared for size in sizes))
+
+    threading.Thread(target=watch, daemon=True).start()
+    bench.train(home, "imagenette-cpu", *SAME_JOB, f"data.source={data}", "train.epochs=1")
+    done.set()
+    return peak / 1e6
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    tenth = len(list(bench.pictures.glob("train/*/*"))) // 10
+    found = bench.in_turns(
+        whole=partial(_peak_megabytes, bench, bench.some(10 * tenth)),
+        tenth=partial(_peak_megabytes, bench, bench.some(tenth)),
+    )
+    yield Row("Peak MB of training", *found.values(), at_most=1.2, note="a tenth of the data")
+
+
+def time_to_accuracy(bench: Bench) -> Iterator[Row]:
+    """Both are whole commands. Ours registers and packs the pictures, and evaluates and registers the model."""
+    best, ours, theirs = _at_its_best(bench), [], []
+
+    def trainway() -> float:
+        own = f"data.source={bench.pictures}", f"train.seed={len(ours)}"
+        seconds, found = bench.train(bench.new_home(), "imagenette-quick", *own)
+        ours.append(found["metrics"]["accuracy"])
+        print(ours, {k: v["seconds"] for k, v in found["stages"].items()}, file=sys.stderr)
+        return seconds
+
+    def script() -> float:
+        seconds, epochs = _baseline(bench, bench.pictures, 5, *best, seed=len(theirs))
+        theirs.append(epochs[-1]["accuracy"])
+        print(theirs, file=sys.stderr)
+        return seconds
+
+    found, mean = bench.in_turns(trainway=trainway, script=script), statistics.mean
+    note, reached = "the script's five epochs", mean(ours) >= mean(theirs)
+    yield Row("Accuracy", ours, theirs, at_least=1, note=note, middle=mean)
+    yield Row(
+        "Seconds to it", *found.values(), at_most=1 / 2.5, note=note, counts=reached, middle=mean
+    )
+
+
+def leaderboard(bench: Bench) -> Iterator[Row]:
+    seconds, found = bench.train(
+        bench.new_home(), "imagenette-128", f"data.source={bench.pictures}"
+    )
+    yield Row(
+        "Accuracy at 128 px after 5 epochs",
+        [found["metrics"]["accuracy"]],
+        note=f"once, in {seconds:.0f} s",
+    )

@@ -1,0 +1,67 @@
+"""Muon (Keller Jordan and others): momentum whose matrices are made orthogonal before each step.
+
+torch's own takes no convolutions and works in bf16, which most CPUs only emulate.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+# Blocks of rows are treated apart. Whole matrices would cost a CPU more than the step itself.
+BLOCK_ROWS = 64
+ITERATIONS, COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
+ADAM_LIKE_SIZE = 0.2  # of an update's entries, so that AdamW's learning rates carry over
+
+
+def orthogonalised(blocks: torch.Tensor) -> torch.Tensor:
+    """Each matrix with its singular values near 1, by Newton-Schulz steps on its Gram matrix."""
+    if blocks.shape[1] > blocks.shape[2]:
+        return orthogonalised(blocks.mT).mT
+    gram, (a, b, c) = blocks @ blocks.mT, COEFFICIENTS
+    size = gram.diagonal(dim1=1, dim2=2).sum(1).view(-1, 1, 1) + 1e-24
+    gram, change = gram / size, torch.eye(gram.shape[1], device=gram.device) * size.rsqrt()
+    for _ in range(ITERATIONS):
+        step = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        step.diagonal(dim1=1, dim2=2).add_(a)
+        gram, change = step @ gram @ step, step @ change
+    return change @ blocks
+
+
+def _as_blocks(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of a weight, in whichever order its memory has."""
+    rows = next(n for n in range(min(BLOCK_ROWS, len(tensor)), 0, -1) if len(tensor) % n == 0)
+    dense = tensor if tensor.is_contiguous() else tensor.movedim(1, -1)
+    return dense.view(len(tensor) // rows, rows, -1)
+
+
+class Muon(torch.optim.AdamW):
+    """Groups that are not marked `orthogonal` get AdamW."""
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float) -> None:
+        super().__init__(groups, lr, (momentum, 0.99), fused=True)
+        self._step_supports_amp_scaling = False  # so the gradients come unscaled
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in (group for group in self.param_groups if group["orthogonal"]):
+            for weight in (one for one in group["params"] if one.grad is not None):
+                self._move(weight, group["lr"], group["betas"][0], group["weight_decay"])
+        groups = self.param_groups
+        self.param_groups = [group for group in groups if not group["orthogonal"]]
+        try:
+            super().step()
+        finally:
+            self.param_groups = groups
+
+    def _move(self, weight: torch.Tensor, lr: float, momentum: float, decay: float) -> None:
+        assert weight.grad is not None
+        if not (state := self.state[weight]):
+            state.update(
+                step=torch.zeros(()), velocity=torch.zeros_like(weight)
+            )  # AdamW loads a step
+        ahead = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, 1 - momentum), momentum)
+        update = orthogonalised(_as_blocks(ahead))
+        pace = lr * ADAM_LIKE_SIZE * max(update.shape[1:]) ** 0.5
+        _as_blocks(weight).mul_(1 - lr * decay).sub_(update, alpha=pace)
