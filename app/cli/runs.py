@@ -8,8 +8,7 @@ from typing import Any
 
 from app.cli.output import Output
 from trainway.home import Home
-from trainway.runs import driver, step_time
-from trainway.runs.attempts import goes_on, truth_about
+from trainway.runs import step_time
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, scored_on
 from trainway.runs.run import Run
@@ -37,6 +36,8 @@ def status(arguments: Namespace, output: Output) -> None:
 
 
 def cancel(arguments: Namespace, output: Output) -> None:
+    from trainway.runs import driver
+
     run = Run.find(Home.open(), arguments.run)
     if (before := run.read().status) not in ACTIVE:
         output.news(f"The run had already ended as {before}.")
@@ -45,6 +46,8 @@ def cancel(arguments: Namespace, output: Output) -> None:
 
 
 def logs(arguments: Namespace, output: Output) -> None:
+    from trainway.runs.attempts import goes_on
+
     run = Run.find(Home.open(), arguments.run)
     reader = Logs(run, arguments.rank)
     lines: list[Line] = []
@@ -62,7 +65,10 @@ def logs(arguments: Namespace, output: Output) -> None:
 
 
 def show_run(run: Run, output: Output) -> Record:
-    record = truth_about(run)
+    if (record := run.current()).status == "interrupted":
+        from trainway.runs.attempts import truth_about  # which would double the time of `status`
+
+        record = truth_about(run)
 
     def show() -> None:
         if record.scale:

@@ -60,7 +60,7 @@ def main(side: str, data: str, scratch: str) -> None:
     )
     torch.set_num_threads(1)
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for _ in range(2):  # the first fills the page cache
         started = time.perf_counter()
         count = sum(map(len, epoch()))

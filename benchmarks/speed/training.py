@@ -19,7 +19,7 @@ import psutil
 from benchmarks.speed.measuring import BIN, Bench, Row, program, run
 from trainway.parallel import usable_cores
 
-BATCH, PICTURES = 64, 1920  # in the short epochs that speeds are taken from
+BATCH, PICTURES = 64, 1280  # in the short epochs that speeds are taken from
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
 SAME_JOB = (
     "train={batch_size: 64, image_size: 64, lr: 3e-3, precision: fp32, augment: {crop_min_scale: 0.08}}",

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from training.image import augment, network
+from training.image import augment, network, small_maps
 from training.image.prepare import IMAGENET
 from training.packages import providers_of, write_package
 from training.recipe import Batch, Piece
@@ -49,6 +49,8 @@ class Recipe:
         self.imported = set(sys.modules) - before if ":" in model.name else set()
         # Channels-last convolutions are faster, but break a user's own `x.view(len(x), -1)`.
         self.layout = torch.contiguous_format if ":" in model.name else torch.channels_last
+        if not self.train.compile:
+            small_maps.speed_up(built)
         return built.to(memory_format=self.layout)
 
     def training_batch(self, piece: Piece) -> Batch:

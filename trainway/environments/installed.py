@@ -11,7 +11,12 @@ def installed_packages(paths: list[str] | None = None) -> list[str]:
     """Names and versions only, since a package's URL may hold credentials or private paths."""
     found: dict[str, str] = {}
     for package in importlib.metadata.distributions(path=paths or sys.path):
-        about = package.metadata
-        if "Name" in about:
+        # Its own `metadata` parses the long description too, which takes ten times as long.
+        text = (
+            package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("")
+        )
+        heading = (text or "").partition("\n\n")[0]
+        about = dict(reversed(re.findall(r"^(Name|Version): *(.*?)\s*$", heading, re.M)))
+        if len(about) == 2:
             found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
     return [f"{name}=={version}" for name, version in sorted(found.items())]

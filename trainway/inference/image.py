@@ -86,7 +86,7 @@ def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
     import torch
 
     # By whole rows with the channels last. Broadcasting over three channels is several times slower.
-    count, _, height, width = pixels.shape
+    count, _, height, width = (pixels := pixels.expand(-1, 3, -1, -1)).shape
     shift, scale = (
         (torch.tensor([mean, std]) * 255).repeat(1, width).to(pixels.device, non_blocking=True)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
 from collections import Counter
@@ -153,7 +154,14 @@ def score(
     )
     ranks = job.topology.ranks
     job = one_process_a_node(job) if job.topology.device == "cpu" else job
-    carry_out(run, job, lambda *_: run.progress("Evaluating", 0, None))
+
+    def meanwhile(*_: object) -> None:
+        """The job spends seconds importing on one core, so what comes next imports on another."""
+        run.progress("Evaluating", 0, None)
+        for module in ("trainway.figures", "mlflow.pyfunc")[: 1 if record.uses else 2]:
+            importlib.import_module(module)
+
+    carry_out(run, job, meanwhile)
     for name in target.sizes(f"{job.folder}/output", r"explanation\.json$"):
         target.fetch(f"{job.folder}/output/{name}", report / name)
     scored = {}

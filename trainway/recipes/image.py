@@ -78,8 +78,6 @@ class ImageRecipe:
     def evaluate(
         self, run: Run, champion: Champion | None, report: Path
     ) -> tuple[Scores, Scores | None]:
-        from trainway import figures
-
         dataset = data_access.dataset_of(run)
         split = dataset.reported_split
         shards, ids = (
@@ -89,6 +87,8 @@ class ImageRecipe:
         scored = builtin.score(
             run, shards, ids, {"champion": champion.package} if champion else {}, report
         )
+        from trainway import figures
+
         rows = scored["challenger"]
         (report / "predictions.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
         figures.confusion_matrix(rows, dataset.classes, report / "confusion-matrix.png")

@@ -69,7 +69,9 @@ def wrap(
     if world.size > 1 and strategy == "ddp":
         # Without this flag DDP reorders its buckets after the first step, and with them the order
         # of summing. A resumed run would then round differently from an undisturbed one.
-        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        model = nn.parallel.DistributedDataParallel(
+            model, find_unused_parameters=True, gradient_as_bucket_view=True
+        )
     elif world.size > 1:
         _shard(model, world, shape, tensor_plan, reshard_after_forward, precision)
     return model

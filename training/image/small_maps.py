@@ -1,0 +1,122 @@
+"""Convolutions over small feature maps on CPUs, as one matrix product for each tap of the filter.
+
+oneDNN works through such maps picture by picture, and multiplies their padding too. In a ResNet-18
+at 64 pixels, that is over a third of a step.
+"""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+# Positions in the output, up to which this is faster: for all of it, and for the weights' gradient.
+FEW, SEVERAL = 9, 16
+LEAST_CHANNELS = 64
+
+Pair = tuple[int, ...]
+Region = tuple[Any, ...]
+ALL = slice(None)
+
+
+def speed_up(network: nn.Module) -> None:
+    """The weights, and their names, stay as they are."""
+    for layer in network.modules():
+        if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= LEAST_CHANNELS:
+            plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+            if plain and not isinstance(layer.padding, str):
+                layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+
+
+def _forward(layer: nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
+    shape = tuple(inputs.shape[2:]), layer.kernel_size, layer.stride, layer.padding
+    suits = inputs.is_cpu and inputs.ndim == 4 and not torch.is_autocast_enabled("cpu")
+    if suits and layer.weight.is_contiguous(memory_format=torch.channels_last):
+        height, width = map(_output_side, *shape)
+        if min(height, width) > 0 and height * width <= SEVERAL:
+            outputs = _ByTaps.apply(inputs, layer.weight, shape)
+            return outputs if layer.bias is None else outputs + layer.bias.view(-1, 1, 1)
+    return nn.Conv2d.forward(layer, inputs)
+
+
+def _output_side(side: int, kernel: int, stride: int, padding: int) -> int:
+    return (side + 2 * padding - kernel) // stride + 1
+
+
+def _spans(side: int, kernel: int, stride: int, padding: int) -> list[tuple[int, slice, slice]]:
+    """Along one axis: each tap that meets the picture, with its outputs and its inputs."""
+    spans = []
+    for tap in range(kernel):
+        shift = tap - padding
+        first = max(0, -(shift // stride))
+        last = min(_output_side(side, kernel, stride, padding) - 1, (side - 1 - shift) // stride)
+        if first <= last:
+            inputs = slice(first * stride + shift, last * stride + shift + 1, stride)
+            spans.append((tap, slice(first, last + 1), inputs))
+    return spans
+
+
+@cache
+def _taps(*shape: Pair) -> list[tuple[Region, Region, Region]]:
+    """Indices into the filter, the outputs and the inputs, each with its channels last."""
+    down, across = map(_spans, *shape)
+    return [tuple(zip((ALL,) * 3, row, column, strict=True)) for row in down for column in across]  # type: ignore[misc]
+
+
+def _last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.permute(0, 2, 3, 1)
+
+
+def _zeros(like: torch.Tensor, *shape: int) -> torch.Tensor:
+    return torch.empty(shape, dtype=like.dtype, memory_format=torch.channels_last).zero_()
+
+
+class _ByTaps(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, inputs: torch.Tensor, weight: torch.Tensor, shape: Any
+    ) -> torch.Tensor:
+        context.save_for_backward(inputs, weight)
+        height, width = map(_output_side, *shape)
+        context.shape, context.few = shape, height * width <= FEW
+        if not context.few:
+            return nn.functional.conv2d(inputs, weight, None, *shape[2:])
+        outputs = _zeros(inputs, len(inputs), len(weight), height, width)
+        for tap, to, of in _taps(*shape):
+            _last(outputs)[to].add_(_last(inputs)[of].contiguous() @ _last(weight)[tap].T)
+        return outputs
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (inputs, weight), shape = context.saved_tensors, context.shape
+        wants_inputs, wants_weight, _ = context.needs_input_grad
+        of_inputs = of_weight = None
+        if wants_inputs and context.few:
+            of_inputs = _zeros(inputs, *inputs.shape)
+        elif wants_inputs:
+            of_inputs = torch.ops.aten.convolution_backward(
+                gradient,
+                inputs,
+                weight,
+                None,
+                *shape[2:],
+                (1, 1),
+                False,
+                (0, 0),
+                1,
+                (True, False, False),
+            )[0]
+        if wants_weight:
+            all_met = len(_taps(*shape)) == weight[0, 0].numel()
+            of_weight = torch.empty_like(weight) if all_met else torch.zeros_like(weight)
+        for tap, to, of in _taps(*shape):
+            own = _last(gradient)[to].contiguous()
+            if of_inputs is not None and context.few:
+                _last(of_inputs)[of].add_(own @ _last(weight)[tap])
+            if of_weight is not None:
+                rows = _last(inputs)[of].flatten(0, 2)
+                torch.mm(own.flatten(0, 2).T, rows, out=_last(of_weight)[tap])
+        return of_inputs, of_weight, None
