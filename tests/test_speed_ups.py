@@ -2,18 +2,22 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torchvision.transforms.v2.functional import resized_crop
 
 from training import batches, muon
-from training.image import small_maps
+from training.image import augment, small_maps
 from training.image.recipe import Recipe
+from training.loop import Trainer
 from training.optimization import build_optimizer
 from trainway.inference.image import normalise
+from trainway.runtime.world import World
 from trainway.spec.load import load_spec
-from trainway.spec.model import Train
+from trainway.spec.model import Augment, Train
 
 
 def pairs(low, high):
@@ -89,6 +93,53 @@ def test_muon_leaves_the_last_layer_to_adamw_and_its_state_loads():
     step(*first)
     step(*second)
     assert all(map(torch.equal, first[0].parameters(), second[0].parameters()))
+
+
+@given(pairs(4, 60), st.sampled_from([1, 3]), st.integers(4, 32), st.booleans(), st.booleans())
+def test_the_accelerators_way_to_crop_matches_torchvisions(sides, channels, size, crop, flip):
+    random, settings = np.random.default_rng(0), Augment(crop=crop, flip=flip)
+    pictures = [
+        random.integers(256, size=(*own, channels), dtype=np.uint8)
+        for own in (sides, (9, 30), sides[::-1])
+    ]
+    chance = augment.draws(0, 1, np.arange(3))
+    found = augment.resized(augment.regions(pictures, size, settings, chance))
+    for pixels, own, result in zip(pictures, chance, found, strict=True):
+        shape = pixels.shape[:2]
+        box = (
+            augment.random_box(*shape, 0.35, own[augment.CROP])
+            if crop
+            else augment.centre_box(*shape)
+        )
+        expected = resized_crop(torch.from_numpy(pixels).permute(2, 0, 1).float(), *box, [size] * 2)
+        expected = expected.flip(2) if flip and own[augment.FLIP] < 0.5 else expected
+        torch.testing.assert_close(result, expected.expand(3, -1, -1), atol=0.01, rtol=0)
+
+
+def test_either_way_gives_the_network_the_same_pictures(shards):
+    recipe = Recipe(
+        load_spec("digits", ["train.augment={color: 0.2, erase: 0.5}", "train.mixup=0.4"]),
+        {"train": shards["train"]},
+    )
+    (piece,), found = batches.pieces(recipe.train_samples[:8], 1, 0, 0, 1, 1), []
+    for recipe.on_accelerator in (False, True):
+        found.append(recipe.network_inputs(recipe.training_batch(piece)))
+    assert 0 < (found[0] - found[1]).abs().max() < 2 / 255 / 0.224  # bytes are rounded
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_on_cuda_a_step_never_waits_for_the_device(shards):
+    spec = load_spec("digits", ["train.augment=true", "train.batch_size=6"])
+    world = World(0, 0, 1, torch.device("cuda", 0))
+    trainer = Trainer(Recipe(spec, {"train": shards["train"]}), spec.train, world, 2)
+    try:
+        for pieces in trainer._loaded(trainer.recipe.training_batch, trainer._epoch_pieces(1)):
+            sums = trainer._step(pieces, 1e-3)
+            torch.cuda.set_sync_debug_mode("error")  # after the first, which tunes
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert sums["loss"].is_cuda and sums["loss"].isfinite()
 
 
 def test_pictures_grow_to_their_final_size(shards):

@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from training import batches
+from training import batches, loading
 from training.early_stopping import Best
 from training.optimization import build_optimizer, compute_dtype, is_native_on_cpu, learning_rate
 from training.recipe import Batch, Piece, Recipe
 from training.report import Report, diverged
 from training.timing import Timer
 from trainway.checkpoints.checkpoint import Checkpoint
-from trainway.parallel import in_threads
 from trainway.runtime import heartbeat, order
 from trainway.runtime.strategies import clip_grad_norm, full_state_dict, unwrapped, wrap
 from trainway.runtime.world import World
@@ -33,6 +32,7 @@ Weights = dict[str, torch.Tensor]
 class Trainer:
     def __init__(self, recipe: Recipe, train: Train, world: World, threads: int) -> None:
         self.recipe, self.train, self.world, self.threads = recipe, train, world, threads
+        recipe.on_accelerator = world.device.type != "cpu"
         self.per_epoch = order.steps_per_epoch(len(recipe.train_samples), train.batch_size)
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
@@ -194,18 +194,7 @@ class Trainer:
     def _loaded(
         self, load: Callable[[Piece], Batch], steps: Iterator[list[Piece]]
     ) -> Iterator[list[tuple[Piece, Batch]]]:
-        """Threads load ahead of an accelerator. On CPUs they would fight the step for cores."""
-        if self.world.device.type == "cpu":
-            return ([(piece, load(piece)) for piece in pieces] for pieces in steps)
-        pinned = self.world.device.type != "mps"
-
-        def load_step(pieces: list[Piece]) -> list[tuple[Piece, Batch]]:
-            return [
-                (piece, {k: v.pin_memory() if pinned else v for k, v in load(piece).items()})
-                for piece in pieces
-            ]
-
-        return in_threads(load_step, steps, self.threads, ahead=2)
+        return loading.loaded(load, steps, self.world.device, self.threads)
 
     def _weights(self) -> Weights:
         weights = full_state_dict(self.model)

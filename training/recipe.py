@@ -37,6 +37,7 @@ class Piece:
 class Recipe(Protocol):
     """Samples are numbers. Nothing here may depend on the rank, or on how many there are."""
 
+    on_accelerator: bool  # set by the loop, for a recipe that can leave work to the device
     train_samples: np.ndarray
     watched_split: str | None  # scored after each epoch
     watched_samples: np.ndarray

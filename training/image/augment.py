@@ -45,6 +45,16 @@ def centre_box(height: int, width: int) -> tuple[int, ...]:
     return (height - side) // 2, (width - side) // 2, side, side
 
 
+def _region(pixels: np.ndarray, augment: Augment, chance: np.ndarray) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    top, left, tall, wide = (
+        random_box(height, width, augment.crop_min_scale, chance[CROP])
+        if augment.crop
+        else centre_box(height, width)
+    )
+    return pixels[top : top + tall, left : left + wide]
+
+
 def cut(
     pictures: list[np.ndarray], size: int, augment: Augment, chance: np.ndarray
 ) -> torch.Tensor:
@@ -53,19 +63,49 @@ def cut(
         len(pictures), 3, size, size, dtype=torch.uint8, memory_format=torch.channels_last
     )
     for slot, pixels, own in zip(batch.split(1), pictures, chance, strict=True):
-        height, width = pixels.shape[:2]
-        top, left, tall, wide = (
-            random_box(height, width, augment.crop_min_scale, own[CROP])
-            if augment.crop
-            else centre_box(height, width)
-        )
         # torch has vector code for bytes only if they are dense, with the channels last.
-        dense = np.ascontiguousarray(pixels[None, top : top + tall, left : left + wide])
+        dense = np.ascontiguousarray(_region(pixels, augment, own)[None])
         region = torch.from_numpy(dense).permute(0, 3, 1, 2)
-        if (tall, wide) != (size, size):
+        if region.shape[2:] != (size, size):
             region = interpolate(region, (size, size), mode="bilinear", antialias=True)
         slot.copy_(region.flip(3) if augment.flip and own[FLIP] < 0.5 else region)
     return batch
+
+
+def regions(
+    pictures: list[np.ndarray], size: int, augment: Augment, chance: np.ndarray
+) -> dict[str, torch.Tensor]:
+    """The host's half of `cut` for an accelerator: it only copies the crops into one array of bytes."""
+    crops = [_region(pixels, augment, own) for pixels, own in zip(pictures, chance, strict=True)]
+    sides = np.array([crop.shape[:2] for crop in crops])
+    padded = np.empty((len(crops), *sides.max(0), 3), np.uint8)  # the rest gets no weight
+    for slot, crop in zip(padded, crops, strict=True):
+        slot[: crop.shape[0], : crop.shape[1]] = crop
+    centres = (np.arange(size, dtype=np.float32) + 0.5) / size
+    mirrored = (chance[:, FLIP, None] < 0.5) & augment.flip
+    return {
+        "regions": torch.from_numpy(padded),
+        "sides": torch.from_numpy(sides.astype(np.float32)),
+        "down": torch.from_numpy(centres[None]),
+        "across": torch.from_numpy(np.where(mirrored, centres[::-1], centres)),
+    }
+
+
+def resized(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    """The device's half: resizing and flipping, as two matrix products for each picture."""
+    pixels, (tall, wide) = batch["regions"].float(), batch["sides"].T[..., None, None]
+
+    def weights(centres: torch.Tensor, side: torch.Tensor, padded: int) -> torch.Tensor:
+        """A triangle around each new pixel, as wide as it needs to be against aliasing."""
+        old = torch.arange(padded, device=pixels.device) + 0.5
+        reach = (side / centres.shape[1]).clamp(min=1)
+        near = (1 - (old - centres[..., None] * side).abs() / reach).relu() * (old < side)
+        return near / near.sum(2, keepdim=True)
+
+    with torch.autocast(pixels.device.type, enabled=False):
+        rows = weights(batch["down"], tall, pixels.shape[1]) @ pixels.flatten(2)
+        across = weights(batch["across"], wide, pixels.shape[2])
+        return torch.einsum("nyxc,nzx->ncyz", rows.unflatten(2, (-1, 3)), across)
 
 
 def vary_color(pixels: torch.Tensor, strength: float, chance: torch.Tensor) -> torch.Tensor:

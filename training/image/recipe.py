@@ -29,6 +29,7 @@ LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
 class Recipe:
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.train, self.inputs = spec, spec.train, inputs
+        self.on_accelerator = False
         self.shards = Shards(inputs["train"])
         self.train_samples, self.watched_split, self.watched_samples = choose_watched(
             self.shards.index, spec.train.early_stopping, self.shards.labels
@@ -61,10 +62,9 @@ class Recipe:
         pictures = [self.shards.pixels(sample) for sample in samples]
         labels = self.shards.labels[samples]
         sizes = [*self.train.earlier_sizes, self.train.image_size]
-        batch = {
-            "pixels": augment.cut(
-                pictures, sizes[int(piece.progress * len(sizes))], self.train.augment, chance
-            ),
+        given = pictures, sizes[int(piece.progress * len(sizes))], self.train.augment, chance
+        batch = augment.regions(*given) if self.on_accelerator else {"pixels": augment.cut(*given)}
+        batch |= {
             "chance": torch.from_numpy(chance.astype(np.float32)),
             "labels": torch.from_numpy(labels),
             "weights": torch.from_numpy(self.class_weights[labels]),
@@ -112,7 +112,8 @@ class Recipe:
         }
 
     def network_inputs(self, batch: Batch) -> torch.Tensor:
-        pixels, settings, chance = batch["pixels"], self.train.augment, batch.get("chance")
+        pixels = batch["pixels"] if "pixels" in batch else augment.resized(batch)
+        settings, chance = self.train.augment, batch.get("chance")
         if chance is not None and settings.color:
             pixels = augment.vary_color(pixels, settings.color, chance)
         inputs = inference.normalise(pixels, **self.statistics)

@@ -31,7 +31,7 @@ def speed_up(network: nn.Module) -> None:
 
 
 def _forward(layer: nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
-    shape = tuple(inputs.shape[2:]), layer.kernel_size, layer.stride, layer.padding
+    shape: Any = tuple(inputs.shape[2:]), layer.kernel_size, layer.stride, layer.padding
     suits = inputs.is_cpu and inputs.ndim == 4 and not torch.is_autocast_enabled("cpu")
     if suits and layer.weight.is_contiguous(memory_format=torch.channels_last):
         height, width = map(_output_side, *shape)

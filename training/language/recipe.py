@@ -40,6 +40,8 @@ def next_token_losses(network: torch.nn.Module, batch: Batch) -> tuple[torch.Ten
 
 
 class Recipe:
+    on_accelerator = False
+
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.start = spec, inputs["start"]
         self.classes = read_json(self.start / "model.json")["classes"]
