@@ -38,7 +38,7 @@ def test_defaults_then_file_then_overrides():
 def test_each_preset_loads_and_its_downloads_have_checksums(name):
     spec = load_spec(name)
     sources = spec.data.source if isinstance(spec.data.source, list) else [spec.data.source]
-    assert spec.name == name
+    assert spec.name == name.removesuffix("-sweep")
     assert all(
         "#md5=" in url or "#sha256=" in url or url.startswith("builtin://") for url in sources
     )
