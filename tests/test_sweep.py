@@ -96,7 +96,7 @@ def test_budgets_end_a_sweep_and_raising_them_takes_it_further(home):
     assert set(states(run).values()) == {"stopped"} and not helpers.processes_of(home.root / "runs")
     hold(*order, on=False)
     with pytest.raises(BadInput, match="would not compare"):
-        prepare_to_resume(run, ["sweep.metric=accuracy"])
+        prepare_to_resume(run, ["sweep.search=random"])
     prepare_to_resume(run, ["sweep.time_limit=1h"])
     assert carry_through(run, SWEEP).sweep["best"]["score"] == max(map(float, order[:2]))
     prepare_to_resume(run, ["sweep.trials=3"])

@@ -40,6 +40,13 @@ def main() -> int:
     parser.add_argument(
         "--baseline", type=Path, default=SHARED / "baselines/imagenette_baseline.py"
     )
+    parser.add_argument(
+        "--best",
+        nargs=2,
+        type=int,
+        metavar=("PROCESSES", "WORKERS"),
+        help="the baseline's, as an earlier run has found them",
+    )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     for name in ("data", "baseline"):
@@ -55,6 +62,7 @@ def main() -> int:
             arguments.data.absolute(),
             arguments.baseline.absolute(),
             arguments.repeats,
+            arguments.best and tuple(arguments.best),
         )
         for name in arguments.only:
             for row in PARTS[name](bench):

@@ -113,12 +113,12 @@ class Bench:
         return next((self.scratch / "unpacked").glob("*/train")).parent
 
     def some(self, count: int) -> Path:
-        """That many training pictures, spread evenly, and two of each class to score."""
+        """That many training pictures, spread evenly, and to score the fewest that the baseline takes."""
         if not (folder := self.scratch / f"some-{count}").exists():
             train = sorted(self.pictures.glob("train/*/*"))
             chosen = [train[number * len(train) // count] for number in range(count)]
             chosen += [
-                file for one in self.pictures.glob("val/*") for file in sorted(one.iterdir())[:2]
+                file for one in self.pictures.glob("val/*") for file in sorted(one.iterdir())[:7]
             ]
             for file in chosen:
                 (copy := folder / file.relative_to(self.pictures)).parent.mkdir(
