@@ -20,6 +20,7 @@ from trainway.targets.local import this_machine
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
+BATCH = 64
 
 
 @dataclass
@@ -113,13 +114,12 @@ class Bench:
         return next((self.scratch / "unpacked").glob("*/train")).parent
 
     def some(self, count: int) -> Path:
-        """That many training pictures, spread evenly, and to score the fewest that the baseline takes."""
+        """That many training pictures, spread evenly, and one batch to score."""
         if not (folder := self.scratch / f"some-{count}").exists():
-            train = sorted(self.pictures.glob("train/*/*"))
-            chosen = [train[number * len(train) // count] for number in range(count)]
-            chosen += [
-                file for one in self.pictures.glob("val/*") for file in sorted(one.iterdir())[:7]
-            ]
+            chosen = []
+            for split, wanted in (("train", count), ("val", BATCH)):
+                files = sorted(self.pictures.glob(f"{split}/*/*"))
+                chosen += [files[number * len(files) // wanted] for number in range(wanted)]
             for file in chosen:
                 (copy := folder / file.relative_to(self.pictures)).parent.mkdir(
                     parents=True, exist_ok=True

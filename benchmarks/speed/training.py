@@ -16,10 +16,10 @@ from typing import Any
 
 import psutil
 
-from benchmarks.speed.measuring import BIN, Bench, Row, program, run
+from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, program, run
 from trainway.parallel import usable_cores
 
-BATCH, PICTURES = 64, 1280  # in the short epochs that speeds are taken from
+PICTURES = 1280  # in the short epochs that speeds are taken from
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
 SAME_JOB = (
     "train={batch_size: 64, image_size: 64, lr: 3e-3, precision: fp32, augment: {crop_min_scale: 0.08}}",
