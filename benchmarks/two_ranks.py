@@ -17,7 +17,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import trainway
 from training.entry import keep_freed_memory
-from training.image import small_maps
+from training.image import network, small_maps
 
 ROUNDS, WARM_UP = 9, 2
 AS_SHIPPED = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
@@ -25,6 +25,7 @@ AS_SHIPPED = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
 
 def stepper(batch: int, ddp: dict[str, Any] | None = None, also: str = "") -> Callable[[], None]:
     model = timm.create_model("resnet18", num_classes=10).to(memory_format=torch.channels_last)
+    network.pool_first(model)
     small_maps.speed_up(model)
     model = model if ddp is None else torch.nn.parallel.DistributedDataParallel(model, **ddp)
     if also == "bf16":

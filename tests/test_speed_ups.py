@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2.functional import resized_crop
 
 from training import batches, muon
-from training.image import augment, small_maps
+from training.image import augment, network, small_maps
 from training.image.recipe import Recipe
 from training.loop import Trainer
 from training.optimization import build_optimizer
 from trainway.inference.image import normalise
 from trainway.runtime.world import World
 from trainway.spec.load import load_spec
-from trainway.spec.model import Augment, Train
+from trainway.spec.model import Augment, Model, Train
 
 
 def pairs(low, high):
@@ -46,6 +46,19 @@ def test_only_small_maps_go_by_taps():
     small_maps.speed_up(layer)
     ways = [layer(torch.ones(1, 64, side, side)).grad_fn.name() for side in (2, 4, 5)]
     assert ["Taps" in way for way in ways] == [True, True, False]
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "torchvision/resnet18"])
+def test_pooling_first_changes_no_output_or_gradient(name):
+    plain, pictures, found = (
+        network.build(Model(name=name), 3, None, None),
+        torch.randn(2, 3, 40, 40),
+        [],
+    )
+    network.pool_first(fast := copy.deepcopy(plain))
+    for model in (plain, fast):
+        found.append(torch.autograd.grad(model(pictures).square().sum(), [*model.parameters()]))
+    assert type(fast.maxpool) is torch.nn.ReLU and all(map(torch.equal, *found))
 
 
 @pytest.mark.parametrize("channels", [1, 3])

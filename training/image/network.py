@@ -33,6 +33,16 @@ def build(model: Model, classes: int, code: Path | None, weights: Path | None) -
     return network
 
 
+def pool_first(network: nn.Module) -> None:
+    """In a ResNet's stem, ReLU and max pooling commute, and ReLU then has a quarter of the work."""
+    names = {"timm.models.resnet": "act1", "torchvision.models.resnet": "relu"}
+    if name := names.get(type(network).__module__):
+        relu, pool = getattr(network, name), network.maxpool
+        if (type(relu), type(pool)) == (nn.ReLU, nn.MaxPool2d):
+            setattr(network, name, pool)
+            network.maxpool = relu
+
+
 def classifier_of(network: nn.Module) -> Sequence[nn.Module]:
     """The layers whose size follows the number of classes."""
     if callable(find := getattr(network, "get_classifier", None)):

@@ -50,6 +50,7 @@ class Recipe:
         self.imported = set(sys.modules) - before if ":" in model.name else set()
         # Channels-last convolutions are faster, but break a user's own `x.view(len(x), -1)`.
         self.layout = torch.contiguous_format if ":" in model.name else torch.channels_last
+        network.pool_first(built)
         if not self.train.compile:
             small_maps.speed_up(built)
         return built.to(memory_format=self.layout)

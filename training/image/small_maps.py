@@ -12,8 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-# Positions in the output, up to which this is faster: for all of it, and for the weights' gradient.
-FEW, SEVERAL = 9, 16
+MOST_POSITIONS = 16  # in the output, up to which this is faster
 LEAST_CHANNELS = 64
 
 Pair = tuple[int, ...]
@@ -35,7 +34,7 @@ def _forward(layer: nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
     suits = inputs.is_cpu and inputs.ndim == 4 and not torch.is_autocast_enabled("cpu")
     if suits and layer.weight.is_contiguous(memory_format=torch.channels_last):
         height, width = map(_output_side, *shape)
-        if min(height, width) > 0 and height * width <= SEVERAL:
+        if min(height, width) > 0 and height * width <= MOST_POSITIONS:
             outputs = _ByTaps.apply(inputs, layer.weight, shape)
             return outputs if layer.bias is None else outputs + layer.bias.view(-1, 1, 1)
     return nn.Conv2d.forward(layer, inputs)
@@ -80,9 +79,7 @@ class _ByTaps(torch.autograd.Function):
     ) -> torch.Tensor:
         context.save_for_backward(inputs, weight)
         height, width = map(_output_side, *shape)
-        context.shape, context.few = shape, height * width <= FEW
-        if not context.few:
-            return nn.functional.conv2d(inputs, weight, None, *shape[2:])
+        context.shape = shape
         outputs = _zeros(inputs, len(inputs), len(weight), height, width)
         for tap, to, of in _taps(*shape):
             _last(outputs)[to].add_(_last(inputs)[of].contiguous() @ _last(weight)[tap].T)
@@ -94,27 +91,14 @@ class _ByTaps(torch.autograd.Function):
         (inputs, weight), shape = context.saved_tensors, context.shape
         wants_inputs, wants_weight, _ = context.needs_input_grad
         of_inputs = of_weight = None
-        if wants_inputs and context.few:
+        if wants_inputs:
             of_inputs = _zeros(inputs, *inputs.shape)
-        elif wants_inputs:
-            of_inputs = torch.ops.aten.convolution_backward(
-                gradient,
-                inputs,
-                weight,
-                None,
-                *shape[2:],
-                (1, 1),
-                False,
-                (0, 0),
-                1,
-                (True, False, False),
-            )[0]
         if wants_weight:
             all_met = len(_taps(*shape)) == weight[0, 0].numel()
             of_weight = torch.empty_like(weight) if all_met else torch.zeros_like(weight)
         for tap, to, of in _taps(*shape):
             own = _last(gradient)[to].contiguous()
-            if of_inputs is not None and context.few:
+            if of_inputs is not None:
                 _last(of_inputs)[of].add_(own @ _last(weight)[tap])
             if of_weight is not None:
                 rows = _last(inputs)[of].flatten(0, 2)
