@@ -17,3 +17,4 @@ train:
   augment: {crop_min_scale: 0.6}
   label_smoothing: 0.1
   watch: false
+compute: {processes_per_node: 1}
