@@ -1,4 +1,4 @@
-"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about an hour."""
+"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about 90 minutes."""
 
 from __future__ import annotations
 
@@ -40,13 +40,7 @@ def main() -> int:
     parser.add_argument(
         "--baseline", type=Path, default=SHARED / "baselines/imagenette_baseline.py"
     )
-    parser.add_argument(
-        "--best",
-        nargs=2,
-        type=int,
-        metavar=("PROCESSES", "WORKERS"),
-        help="the baseline's, as an earlier run has found them",
-    )
+    parser.add_argument("--workers", type=int, help="the baseline's best, if it is known")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     for name in ("data", "baseline"):
@@ -62,7 +56,7 @@ def main() -> int:
             arguments.data.absolute(),
             arguments.baseline.absolute(),
             arguments.repeats,
-            arguments.best and tuple(arguments.best),
+            arguments.workers,
         )
         for name in arguments.only:
             for row in PARTS[name](bench):

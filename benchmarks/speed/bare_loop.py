@@ -6,13 +6,20 @@ import time
 import timm
 import torch
 
+from training.entry import keep_freed_memory
+from training.image import network, small_maps
+
 WARM_UP_STEPS = 5
 
 
-def main(steps: int) -> None:
+def main(steps: int, tuned: bool) -> None:
     device, layout = torch.accelerator.current_accelerator(True) or "cpu", torch.channels_last
     torch.backends.cudnn.benchmark = True
     model = timm.create_model("resnet18", num_classes=10).to(device, memory_format=layout)
+    if tuned:
+        keep_freed_memory()
+        network.pool_first(model)
+        small_maps.speed_up(model)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     batches = [
         (
@@ -33,4 +40,4 @@ def main(steps: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2] == "tuned")

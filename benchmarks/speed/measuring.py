@@ -91,7 +91,7 @@ class Bench:
     data: Path
     baseline: Path
     repeats: int
-    best: tuple[int, int] | None = None  # the baseline's processes and loader workers
+    workers: int | None = None  # the baseline's best number of loader workers
 
     def in_turns(self, **sides: Callable[[], float]) -> dict[str, list[float]]:
         found: dict[str, list[float]] = {name: [] for name in sides}
@@ -104,6 +104,11 @@ class Bench:
     @cached_property
     def device(self) -> str:
         return this_machine("auto", sys.executable).device
+
+    @cached_property
+    def epoch(self) -> int:
+        """The pictures in the epochs that speeds are taken from."""
+        return (20 if self.device == "cpu" else 147) * BATCH
 
     @cached_property
     def pictures(self) -> Path:

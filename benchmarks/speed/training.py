@@ -6,11 +6,10 @@ import json
 import statistics
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ import psutil
 from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, program, run
 from trainway.parallel import usable_cores
 
-PICTURES = 1280  # in the short epochs that speeds are taken from
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
 SAME_JOB = (
     "train={batch_size: 64, image_size: 64, lr: 3e-3, precision: fp32, augment: {crop_min_scale: 0.08}}",
@@ -50,33 +48,45 @@ def _baseline(
 
 
 def _baseline_speed(bench: Bench, processes: int, workers: int) -> float:
-    first, second = _baseline(bench, bench.some(PICTURES), 2, processes, workers)[1]
-    return PICTURES / (second["seconds"] - first["seconds"])
+    first, second = _baseline(bench, bench.some(bench.epoch), 2, processes, workers)[1]
+    return bench.epoch / (second["seconds"] - first["seconds"])
 
 
-def _at_its_best(bench: Bench) -> tuple[int, int]:
-    if not bench.best:
-        choices = product((1, 2) if bench.device == "cpu" else (1,), (0, 1, 2))
-        speeds = {choice: _baseline_speed(bench, *choice) for choice in choices}
-        print(f"The baseline, by processes and workers: {speeds}", file=sys.stderr, flush=True)
-        bench.best = max(speeds, key=speeds.__getitem__)
-    return bench.best
+def _scripts(bench: Bench, *processes: int) -> dict[str, Callable[[], float]]:
+    return {
+        f"the script, with {count} processes and {workers} workers": partial(
+            _baseline_speed, bench, count, workers
+        )
+        for count in processes
+        for workers in (0, 1, 2)
+    }
+
+
+def _best_workers(bench: Bench, found: dict[str, list[float]] | None = None) -> int:
+    """For one process. On two, the script crashes in Imagenette's last, uneven validation batch."""
+    if bench.workers is None:
+        found = found or bench.in_turns(**_scripts(bench, 1))
+        speeds = [statistics.median(found[name]) for name in _scripts(bench, 1)]
+        bench.workers = speeds.index(max(speeds))
+    return bench.workers
 
 
 def _speed(bench: Bench, *overrides: str) -> float:
     """Like the baseline's: from the end of the first epoch's scoring to the end of the second's."""
-    home, source = bench.new_home(), f"data.source={bench.some(PICTURES)}"
-    found = bench.train(home, "imagenette-cpu", *SAME_JOB, source, "train.epochs=2", *overrides)[1]
+    home, source = bench.new_home(), f"data.source={bench.some(bench.epoch)}"
+    own = ["train.epochs=2", "train.checkpoint_steps=1000000"]  # no baseline saves either
+    own += ["compute.processes_per_node=1"] * (bench.device != "cpu")  # or takes a second GPU
+    found = bench.train(home, "imagenette-cpu", *SAME_JOB, source, *own, *overrides)[1]
     (history,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
     first, second = (
         row["time"] for row in map(json.loads, history.read_text().splitlines()) if "epoch" in row
     )
     print(json.dumps(found["step_time"]), file=sys.stderr)
-    return PICTURES / (second - first)
+    return bench.epoch / (second - first)
 
 
 def augmentation(bench: Bench) -> Iterator[Row]:
-    given = bench.some(PICTURES), bench.scratch / "augmentation"
+    given = bench.some(bench.epoch), bench.scratch / "augmentation"
     found = bench.in_turns(
         **{
             side: partial(program, "augmenting", side, *given)
@@ -87,20 +97,23 @@ def augmentation(bench: Bench) -> Iterator[Row]:
 
 
 def throughput(bench: Bench) -> Iterator[Row]:
-    best = _at_its_best(bench)
-    sides = {
-        "trainway": partial(_speed, bench),
-        "script": partial(_baseline_speed, bench, *best),
-        "bare": partial(program, "bare_loop", PICTURES // BATCH),
+    scripts = _scripts(bench, 1, 2) if bench.device == "cpu" else _scripts(bench, 1)
+    others = {
+        "a bare loop": partial(program, "bare_loop", bench.epoch // BATCH, "plain"),
+        "a bare loop with Trainway's layers": partial(
+            program, "bare_loop", bench.epoch // BATCH, "tuned"
+        ),
     }
-    if find_spec("lightning"):
-        sides["lightning"] = partial(program, "with_lightning", bench.some(PICTURES), best[1])
-    found, measure = bench.in_turns(**sides), "Training images/s"
-    note = "the script, with {} processes and {} workers".format(*best)
-    yield Row(measure, found["trainway"], found["script"], at_least=1.4, note=note)
-    yield Row(measure, found["trainway"], found["bare"], at_least=0.95, note="a bare loop")
-    if "lightning" in found:
-        yield Row(measure, found["trainway"], found["lightning"], note="Lightning's Trainer")
+    for workers in (0, 1) if find_spec("lightning") else ():
+        others[f"Lightning's Trainer, with {workers} workers"] = partial(
+            program, "with_lightning", bench.some(bench.epoch), workers
+        )
+    found = bench.in_turns(trainway=partial(_speed, bench), **others, **scripts)
+    _best_workers(bench, found)
+    best = max(scripts, key=lambda name: statistics.median(found[name]))
+    for name in (*scripts, *others):
+        target = {best: 1.4, "a bare loop": 0.95}.get(name)
+        yield Row("Training images/s", found["trainway"], found[name], at_least=target, note=name)
 
 
 def ranks(bench: Bench) -> Iterator[Row]:
@@ -142,7 +155,7 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 def time_to_accuracy(bench: Bench) -> Iterator[Row]:
     """Both are whole commands. Ours registers and packs the pictures, and evaluates and registers the model."""
-    best, ours, theirs = _at_its_best(bench), [], []
+    workers, ours, theirs = _best_workers(bench), [], []
 
     def trainway() -> float:
         own = f"data.source={bench.pictures}", f"train.seed={len(ours)}"
@@ -152,7 +165,7 @@ def time_to_accuracy(bench: Bench) -> Iterator[Row]:
         return seconds
 
     def script() -> float:
-        seconds, epochs = _baseline(bench, bench.pictures, 5, *best, seed=len(theirs))
+        seconds, epochs = _baseline(bench, bench.pictures, 5, 1, workers, seed=len(theirs))
         theirs.append(epochs[-1]["accuracy"])
         print(theirs, file=sys.stderr)
         return seconds
