@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -16,6 +18,7 @@ from trainway.runtime import brisk
 
 def main(argv: Sequence[str] | None = None) -> int:
     brisk.collect_rarely()
+    atexit.register(gc.freeze)  # or Python spends a second on taking Prefect and MLflow apart
     words = list(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words[: words.index("--") if "--" in words else None]
     stdout = sys.stdout
