@@ -7,7 +7,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import clusters, helpers
+from tests import clusters, helpers, pbs_stand_in
 from tests.team_server import team_server
 from trainway import mlflow_store
 from trainway.data.packing import pack
@@ -120,6 +120,13 @@ def slurm():
 def on_slurm(slurm, monkeypatch):
     for name, value in slurm.items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def pbs(tmp_path, monkeypatch):
+    folder = pbs_stand_in.install(tmp_path / "pbs")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -49,6 +49,8 @@ def qsub(root, script):
         refuse("qsub: Unknown queue", 170)
     if "ngpus" in options["-l select"]:
         refuse("qsub: Unknown resource: ngpus", 187)
+    if "-J" in options and (root / "no arrays").exists():
+        refuse("qsub: illegal -J value", 2)
     number, array = (
         len(os.listdir(root / "jobs")),
         re.fullmatch(r"0-(\d+)%(\d+)", options.get("-J", "")),

@@ -66,6 +66,20 @@ def test_pbs_json_with_stray_characters():
     }
 
 
+def test_pbs_answers_that_lack_jobs_or_hold_broken_variables():
+    text = (ROOT / "tests/pbs-output/deleted-running.json").read_text()
+    text = text.replace('"resvport"', '005,\n"f": "() { echo "a"\n}"')
+
+    class FirstOnly:
+        def run(self, command, *words):
+            first = words[words.index("json") + 1] if command == "qstat" else ""
+            return Done(0, first and text.replace("3.pbs1", first), "")
+
+    assert [job.id for job in pbs.Pbs().jobs(FirstOnly(), ["1.a", "2.a"])] == ["1.a", "2.a"]
+    moved = (pbs.status_of({"job_state": "M", "substate": n}).state for n in (94, 92))
+    assert list(moved) == ["pending", "lost"]
+
+
 @pytest.mark.parametrize(
     "printed", ["123\n", "123;cluster\n", "Welcome!\n42 nodes are down\n123\n"]
 )
@@ -171,6 +185,7 @@ def test_scripts_pass_shellcheck(home):
         ({"qos": "$(id)"}, "qos"),
         ({"directives": ["--a\nrm x"]}, "directives"),
         ({"directives": ["--job-name=mine"]}, "sets a job's name"),
+        ({"directives": ["--clusters=other"]}, "own cluster"),
         ({"storage": "~/x", "ssh": "login"}, "full path"),
         ({"storage": "/a\nb"}, "storage"),
         ({"memory": "64"}, "with its unit"),

@@ -155,6 +155,15 @@ def test_a_request_that_could_never_run_is_refused_first(home, storage, compute,
         open_run(home, "digits", None, [on(storage), "compute.nodes=3"])
 
 
+def test_a_request_for_a_drained_node_is_let_in(home, storage):
+    node = ["scontrol", "update", "nodename=node2"]
+    subprocess.run([*node, "state=drain", "reason=repair"], check=True)
+    try:
+        assert open_run(home, "digits", None, [on(storage)]).read().status == "pending"
+    finally:
+        subprocess.run([*node, "state=resume"], check=True)
+
+
 def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/use.py").write_text(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import clusters, helpers, pbs_stand_in
+from tests import clusters, helpers
 from tests.helpers import ROOT, STAGES, carry_through, cli, command, small, start_cli, wait_for
 from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.registry import Registry
@@ -120,11 +120,9 @@ def test_a_mistyped_metric_costs_one_trial_and_can_be_mended(home):
 @pytest.fixture(
     params=["local", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("pbs", "slurm"))]
 )
-def target(request, tmp_path, monkeypatch):
-    if request.param == "slurm":
-        request.getfixturevalue("on_slurm")
-    elif request.param == "pbs":
-        monkeypatch.setenv("PATH", f"{pbs_stand_in.install(tmp_path / 'pbs')}:{os.environ['PATH']}")
+def target(request, tmp_path):
+    if request.param != "local":
+        request.getfixturevalue({"pbs": "pbs", "slurm": "on_slurm"}[request.param])
     own = {
         "kind": request.param,
         "storage": tmp_path / "my storage",
@@ -157,6 +155,15 @@ def test_cancelling_stops_all_trials_and_resuming_finishes_them(home, target):
     if target:
         assert [len(entry.members) for entry in record.jobs.values()] == [5, 4]
         assert all(set("_[") & set(one.read().attempts[-1].job_id) for one in run.trial_runs())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["pbs"], indirect=True)
+def test_where_arrays_are_refused_the_trials_are_a_job_each(home, target, pbs):
+    (pbs / "no arrays").touch()
+    record = carry_through(open_run(home, toy(0.1, 0.2)[0], target, flow="sweep"), SWEEP)
+    assert [trial.state for trial in record.trials] == ["succeeded"] * 2
+    assert any("illegal -J value" in warning for warning in record.warnings)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests import clusters, pbs_stand_in
+from tests import clusters
 from tests.faults import driven_beside
 from tests.helpers import run_stages, small, wait_for
 from tests.test_tables import orders, table_spec
@@ -21,13 +21,6 @@ from trainway.targets.kinds import open_target
 from trainway.targets.profile import load_profile
 
 AWKWARD = 'it\'s "a" $(touch x) 100%j'
-
-
-@pytest.fixture
-def pbs(tmp_path, monkeypatch):
-    folder = pbs_stand_in.install(tmp_path / "pbs")
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    return folder
 
 
 @pytest.fixture(

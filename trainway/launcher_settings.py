@@ -28,6 +28,8 @@ def for_job(compute: Compute) -> dict[str, Any]:
             else {}
         )
         config = PLAIN_ACCELERATE | yaml_text.typed(own)
+        if isinstance(deepspeed := config.get("deepspeed_config"), dict):
+            deepspeed["deepspeed_multinode_launcher"] = "standard"  # the others start nodes anew
         options["accelerate_shards"] = config["distributed_type"] in SHARDING
         files[ACCELERATE_CONFIG] = json.dumps(config, indent=1)
     arguments = list(compute.launcher_args)

@@ -20,7 +20,7 @@ module purge
 module load anaconda3
 
 TRAINWAY_JOB_ID="$SLURM_JOB_ID"
-TRAINWAY_FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+TRAINWAY_FIRST_HOST=$(hostname)
 export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST
 export OMP_NUM_THREADS=2
 export MKL_NUM_THREADS=2

@@ -16,7 +16,7 @@ cd /scratch/my-project/trainway/runs/RUN/train || exit
 set -eo pipefail
 
 TRAINWAY_JOB_ID="$SLURM_JOB_ID"
-TRAINWAY_FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+TRAINWAY_FIRST_HOST=$(hostname)
 export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST
 export OMP_NUM_THREADS=12
 export MKL_NUM_THREADS=12

@@ -149,5 +149,11 @@ def _mistakes(profile: Profile) -> Iterator[Mistake]:
         )
     if profile.partition and profile.queue:
         yield Mistake("queue", profile.queue, "set this or partition, not both.")
+    for line in profile.directives if profile.kind == "slurm" else ():
+        if re.search(r"(^|\s)(-M|--clusters?(=|\s))", line):
+            problem = (
+                "jobs are followed on the login node's own cluster. Set `ssh` to one of that one."
+            )
+            yield Mistake("directives", line, problem)
     if profile.kind == "pbs" and profile.container == "pyxis":
         yield Mistake("container", "pyxis", "this is a part of Slurm. Use apptainer.")

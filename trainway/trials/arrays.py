@@ -25,7 +25,7 @@ from trainway.trials.space import Params
 
 
 def submit_waiting(run: Run, spec_for: Callable[[Params], Spec], at_once: int) -> None:
-    """Trials of different sizes, or a single one, are left to be submitted one by one."""
+    """Trials of different sizes, a single one, or those of a refused array are left to go one by one."""
     known = run.read().jobs
     # An earlier driver may have died as it submitted one.
     begun = next((name for name, one in known.items() if not one.id and not one.closed), None)
@@ -46,7 +46,12 @@ def submit_waiting(run: Run, spec_for: Callable[[Params], Spec], at_once: int) -
             folder = folder_of(run.target, run.id, name)
             record.jobs[name] = JobEntry(folder=folder, members=[child.id for child in members])
     run.stop_if_cancelled()
-    array_id, ids = run.target.submit_array(run.read().jobs[name].folder, jobs, at_once)
+    try:
+        array_id, ids = run.target.submit_array(run.read().jobs[name].folder, jobs, at_once)
+    except BadInput as refusal:  # a site may limit arrays, and PBS before 2021 cannot throttle them
+        with run.editing() as record:
+            record.jobs[name].closed = True
+        return run.warn(f"The trials are a job each, and not an array. {refusal.cause}")
     for child, job_id in zip(members, ids, strict=True):
         with child.editing() as record:
             record.jobs["train"].id = job_id

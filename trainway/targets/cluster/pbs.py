@@ -17,13 +17,15 @@ from trainway.targets.cluster.site import Done, Site
 UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
 DELETED, SUCCEEDED = 91, 92  # substates
 PAST_WALLTIME = -29
-NODE_TROUBLE = (-3, -4, -5, -6, -11, -12, -14, -20, -21)  # the JOB_EXEC codes of aborts and reruns
+NODE_TROUBLE = (-3, -4, -5, -6, -11, -12, -14, -20, -21, -30)  # JOB_EXEC codes of aborts and reruns
 GONE = (35, 153)  # qstat's exit status for a finished job without history, and an unknown one
 
 
 def status_of(job: dict[str, Any]) -> JobStatus:
     """The substate decides, since a job that was deleted may have the exit status 0."""
     letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
+    if letter == "M" and job.get("substate") == SUCCEEDED:
+        return JobStatus(JobState.LOST, said)  # it has ended on another server, however it did
     if letter in UNFINISHED:
         if UNFINISHED[letter] is JobState.PENDING:
             start = job.get("estimated", {}).get("start_time")
@@ -39,8 +41,12 @@ def status_of(job: dict[str, Any]) -> JobStatus:
 
 
 def parsed(done: Done, key: str) -> dict[str, Any]:
-    """Some releases leave stray backslashes and control characters in their JSON."""
-    text = re.sub(r'\\(["\\/bfnrtu])|\\', lambda m: m[0] if m[1] else "\\\\", done.out)
+    """Some releases leave stray backslashes and control characters in their JSON, and print a
+    job's variables in forms that JSON lacks, such as 005."""
+    text = re.sub(
+        r'^([ \t]+)"Variable_List":\s*\{$.*?^\1\}', r'\1"":0', done.out, flags=re.M | re.S
+    )
+    text = re.sub(r'\\(["\\/bfnrtu])|\\', lambda m: m[0] if m[1] else "\\\\", text)
     try:
         return json.loads(text[text.index("{") :], strict=False).get(key, {})
     except ValueError:
@@ -157,14 +163,20 @@ class Pbs:
             done = site.run("qstat", "-f", "-F", "json", *ids)
         if done.code not in (0, *GONE):
             raise NoAnswer(f"qstat failed: {done.complaint}.")
-        return parsed(done, "Jobs")
+        found = parsed(done, "Jobs")
+        # Some builds of OpenPBS answer for the first id alone.
+        for left_out in set(ids) - {*found, *done.err.split()} if len(ids) > 1 else ():
+            found |= self._records(site, [left_out])
+        return found
 
     def check(self, site: Site, request: Request) -> None:
         done = site.run("qstat", "-Q", "-f", "-F", "json")
         if done.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
             raise BadInput(f"PBS does not answer: {done.complaint}.", advice)
-        queues, name = parsed(done, "Queue"), (request.queue or "").partition("@")[0]
+        queues, name = parsed(done, "Queue"), request.queue or ""
+        if "@" in name:
+            return  # another server's, whose limits and hosts this one does not list
         if name and name not in queues:
             raise BadInput(f"PBS has no queue {name}.", suggest(name, queues))
         most, advice = (

@@ -97,6 +97,7 @@ class Queue:
         """`started` gives the id of a job that has left traces since, and perhaps the queue."""
         script = self.site.call("read", f"{folder}/job.sh").decode()
         command, lock = [*self.scheduler.submit_command(script), "job.sh"], f"{folder}/submit.lock"
+        command = ["env", "-u", "SBATCH_CLUSTERS", *command]  # only this cluster is followed
         deadline = self.clock() + PATIENCE_SECONDS
         while True:
             self.site.call("run", ["true"], "", folder, 300, lock)

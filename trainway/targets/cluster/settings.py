@@ -56,7 +56,9 @@ Word = Annotated[str, AfterValidator(check_word)]
 
 
 class ClusterSettings(Section):
-    ssh: Annotated[list[Text], BeforeValidator(_words)] = Field(default_factory=list)
+    ssh: Annotated[list[Text], BeforeValidator(_words, str | list[str])] = Field(
+        default_factory=list
+    )
     """The login node, as `ssh` takes it, after any options. Default: this machine is one."""
     partition: Word | None = None
     """Where jobs queue."""
@@ -77,20 +79,25 @@ class ClusterSettings(Section):
     mpi: Word | None = None
     """srun's `--mpi` for the launchers srun and mpiexec: `pmix` for Open MPI, `pmi2` for MPICH."""
     directives: Annotated[
-        list[Annotated[Text, AfterValidator(_check_directive)]], BeforeValidator(_listed)
+        list[Annotated[Text, AfterValidator(_check_directive)]],
+        BeforeValidator(_listed, str | list[str]),
     ] = Field(default_factory=list)
     """Further `#SBATCH` or `#PBS` options, one for each line."""
     module_purge: bool = False
     """Run `module purge` first."""
-    modules: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
+    modules: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
+        default_factory=list
+    )
     """For `module load`."""
-    setup: Annotated[Text | None, BeforeValidator(_lines)] = None
+    setup: Annotated[Text | None, BeforeValidator(_lines, str | list[str] | None)] = None
     """Lines of bash that run after the modules, or the path of a file to source."""
     build: Literal["login", "job"] = "login"
     """Where environments are built."""
     container: Literal["pyxis", "apptainer"] | None = None
     """What runs a spec's `environment.image`."""
-    mounts: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
+    mounts: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
+        default_factory=list
+    )
     """What a container sees besides the storage, each as `OUTSIDE:INSIDE`."""
     local_disk: Text | None = None
     """A folder on each node, like `$TMPDIR`, to which the training data is copied first."""

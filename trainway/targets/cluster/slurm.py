@@ -37,7 +37,12 @@ VARIABLES = {
 VARIABLES |= {
     name: name.upper() for name in ("account", "partition", "qos", "constraint", "gres", "output")
 }
-UNREACHABLE = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
+# A controller that is down, is failing over, or has a full table of jobs.
+UNREACHABLE = re.compile(
+    r"Unable to contact|timed out|Connection refused|Zero Bytes|standby mode|connection failure"
+    r"|Unexpected message|temporarily unavailable",
+    re.I,
+)
 
 
 class Offer(NamedTuple):
@@ -85,7 +90,7 @@ class Slurm:
     cancel = "scancel"
     preamble: tuple[str, ...] = (
         'TRAINWAY_JOB_ID="$SLURM_JOB_ID"',
-        'TRAINWAY_FIRST_HOST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)',
+        "TRAINWAY_FIRST_HOST=$(hostname)",  # Slurm's name for a node need not resolve
     )
     # The last element's own SLURM_JOB_ID is the array's, so requeueing that would requeue them all.
     element = "$SLURM_ARRAY_TASK_ID", "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
@@ -198,11 +203,7 @@ class Slurm:
         # Only the controller knows the accounts, the QoS limits and the site's own rules.
         lines = (f"{self.prefix} {line}" for line in self.directives(replace(request, log=None)))
         trial = site.run("sbatch", "--test-only", stdin="\n".join(["#!/bin/sh", *lines, "true\n"]))
-        if (
-            trial.code
-            and not UNREACHABLE.search(trial.err)
-            and "not available now" not in trial.err
-        ):
+        if trial.code and not _will_pass(site, wanted, trial.err):
             asked = shlex.join(self.directives(request))
             raise BadInput(
                 f"Slurm would refuse the job: {trial.complaint}.", f"It asks for {asked}"
@@ -221,6 +222,14 @@ class Slurm:
             "used_cpu_seconds": sum(seconds_of(row[3] or "0") for row in whole),
             "peak_memory_megabytes": max(bytes_in(row[4].rstrip("?")) for row in rows) / 2**20,
         }
+
+
+def _will_pass(site: Site, partitions: list[str], refusal: str) -> bool:
+    """`--test-only` leaves out drained and down nodes, which a real job would wait for."""
+    if "node configuration is not available" in refusal:
+        absent = site.run("sinfo", "-h", "-p", ",".join(partitions), "-t", "down,drain", "-o", "%N")
+        return bool(absent.out.strip())
+    return "not available now" in refusal or bool(UNREACHABLE.search(refusal))
 
 
 def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
