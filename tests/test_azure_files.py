@@ -1,9 +1,12 @@
 """Azure ML's YAML, written and read. Neither needs a login."""
 
 import json
+import time
 from pathlib import Path
 
 import pytest
+from azure.core.credentials import AccessToken
+from azure.core.exceptions import ClientAuthenticationError
 
 from app.cli.main import main
 from tests import clusters
@@ -11,6 +14,7 @@ from tests.helpers import ROOT, small
 from trainway.errors import BadInput
 from trainway.preview import preview
 from trainway.spec.load import load_spec
+from trainway.targets.azure import workspace
 from trainway.targets.azure.convert import Conversion
 from trainway.targets.profile import EXAMPLES, load_profile
 
@@ -132,3 +136,20 @@ def test_a_profile_may_point_to_config_json(home):
     assert (own.subscription, own.resource_group, own.workspace) == ("s", "g", "w")
     with pytest.raises(BadInput, match=r"(?s)partition.*no effect.*workspace"):
         load_profile(clusters.profile(kind="azureml", partition="p"), home)
+
+
+def test_a_login_that_cannot_be_renewed_is_an_outage_once_it_has_run_out():
+    answers = [AccessToken("first", time.time() + 100)]
+
+    class Offline:
+        def get_token(self, *scopes):
+            if answers:
+                return answers.pop()
+            raise ClientAuthenticationError("no network")
+
+    login = workspace._Remembering(Offline())
+    assert [login.get_token("a").token for _ in range(2)] == ["first"] * 2
+    login.tokens[("a",)] = AccessToken("first", time.time() - 1)
+    for scope, kind in (("a", workspace.AzureDown), ("never had", BadInput)):
+        with pytest.raises(kind, match="az login"), workspace.explained("Asking"):
+            login.get_token(scope)

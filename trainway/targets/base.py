@@ -30,6 +30,7 @@ class Target(Protocol):
     is_this_machine: bool
     has_registry: bool = False
     has_arrays: bool = False
+    has_tracking: bool = False  # it points a job's MLflow calls at itself, with its own token
 
     def path(self, name: str) -> str:
         """Where `name` lies in the target's storage."""

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from trainway.errors import BadInput
 from trainway.parallel import in_threads
 from trainway.runtime.publishing import PART, PART_BYTES
-from trainway.targets.azure.workspace import AzureDown, connect, explained, if_it_exists
+from trainway.targets.azure.workspace import AzureDown, connect, explained, if_it_exists, is_passing
 from trainway.targets.profile import Profile
 
 RENEW_SECONDS = 1800  # a datastore's signature lasts an hour
@@ -42,7 +42,9 @@ class Blobs:
             raise BadInput(f"The datastore {self.datastore} is not in blob storage.")
         try:
             secrets = client.datastores.get(self.datastore, include_secrets=True).credentials
-        except HttpResponseError:
+        except HttpResponseError as error:
+            if is_passing(error):
+                raise
             secrets = None
         secret = getattr(secrets, "sas_token", None) or getattr(secrets, "account_key", None)
         url = f"https://{store.account_name}.blob.{store.endpoint}"
@@ -54,8 +56,9 @@ class Blobs:
         while True:
             try:
                 with explained(f"Using the datastore {self.datastore}"):
-                    if not self._container or time.monotonic() - self._opened > RENEW_SECONDS:
-                        self._container, self._opened = self._open(), time.monotonic()
+                    # By the wall clock, since the monotonic one stops while a laptop sleeps.
+                    if not self._container or time.time() - self._opened > RENEW_SECONDS:
+                        self._container, self._opened = self._open(), time.time()
                     return action(self._container)
             except AzureDown:
                 if time.monotonic() > deadline:

@@ -11,7 +11,6 @@ from pydantic import Field
 from trainway.spec.fields import Duration, Section, Text
 from trainway.spec.mistakes import Mistake
 
-ASSET_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,254}"
 ENDPOINTS = (
     "resource_manager",
     "azure_portal",

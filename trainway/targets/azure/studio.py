@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 MOST_METRICS = 50  # names in one of Azure's runs
+MOST_IN_A_BATCH = 250
 
 
 class Studio:
@@ -45,5 +46,5 @@ class Studio:
                     self.names.add(name)
                     safe = "".join(c if c.isalnum() or c in "_-./" else "_" for c in name)
                     metrics.append(Metric(safe, value, int(event["time"] * 1000), event["step"]))
-        if metrics:
-            MlflowClient().log_batch(str(self.run_id), metrics)
+        for start in range(0, len(metrics), MOST_IN_A_BATCH):
+            MlflowClient().log_batch(str(self.run_id), metrics[start : start + MOST_IN_A_BATCH])

@@ -50,7 +50,7 @@ MOST_STATUS_SECONDS = 30  # between two questions; a tenth of the time since a c
 
 class AzureTarget(Target):
     poll_seconds = 2.0
-    is_this_machine, has_registry = False, True
+    is_this_machine, has_registry, has_tracking = False, True, True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
         self.profile, self.home, self.offline = profile, home, offline

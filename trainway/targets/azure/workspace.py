@@ -33,9 +33,18 @@ class _Remembering:
         self.credential, self.tokens = credential, dict[tuple[str, ...], Any]()
 
     def get_token(self, *scopes: str, **options: Any) -> Any:
+        from azure.core.exceptions import ClientAuthenticationError, ServiceRequestError
+
         known = self.tokens.get(scopes)
         if not known or known.expires_on < time.time() + 300 or options.get("claims"):
-            known = self.tokens[scopes] = self.credential.get_token(*scopes, **options)
+            try:
+                known = self.tokens[scopes] = self.credential.get_token(*scopes, **options)
+            except ClientAuthenticationError as error:  # also for want of a network
+                if not known:
+                    raise
+                if known.expires_on < time.time():
+                    cause = f"The login was not renewed, and may need `az login`: {error}"
+                    raise ServiceRequestError(cause) from error
         return known
 
 
@@ -45,7 +54,7 @@ def _credential(kind: str) -> Any:
 
     if kind == "cli":
         return identity.ChainedTokenCredential(
-            identity.EnvironmentCredential(), identity.AzureCliCredential()
+            identity.EnvironmentCredential(), identity.AzureCliCredential(process_timeout=60)
         )
     return (
         identity.DefaultAzureCredential()
@@ -101,15 +110,19 @@ def explained(doing: str) -> Iterator[None]:
             ) from None
         if "quota" in text.lower():
             raise BadInput(cause, QUOTA_ADVICE) from None
-        if (
-            status in (408, 429)
-            or status >= 500
-            or isinstance(error, exceptions.ServiceRequestError | exceptions.ServiceResponseError)
-        ):
+        if is_passing(error):
             raise AzureDown(
                 cause, "Check the network. A job goes on, and `trainway resume` joins it."
             ) from None
         raise BadInput(cause, "Check the profile.") from None
+
+
+def is_passing(error: Exception) -> bool:
+    from azure.core.exceptions import ServiceRequestError, ServiceResponseError
+
+    status = getattr(error, "status_code", None) or 0
+    unanswered = isinstance(error, ServiceRequestError | ServiceResponseError)
+    return unanswered or status in (408, 429) or status >= 500
 
 
 def if_it_exists(get: Callable[[], Found]) -> Found | None:
