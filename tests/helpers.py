@@ -124,9 +124,9 @@ def processes_of(home):
 
 
 @contextmanager
-def servers_up(home, *words, **options):
+def servers_up(home, *words, own_servers=True, **options):
     """`trainway up` on free ports. It must stop cleanly and leave nothing behind."""
-    ports = "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0, *words
+    ports = *["--prefect-port", 0, "--mlflow-port", 0] * own_servers, "--web-port", 0, *words
     process = start_cli("up", *ports, "--json", home=home, **options)
     try:
         text = ""

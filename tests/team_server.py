@@ -22,6 +22,11 @@ class Gateway(http.server.BaseHTTPRequestHandler):
         allowed = (
             f"Bearer {TOKEN}" == self.headers["Authorization"] or self.headers["X-API-Key"] == TOKEN
         )
+        if self.headers["Authorization"] == "Bearer expired":  # as some gateways put it
+            self.send_response(401)
+            self.end_headers()
+            self.wfile.write(b'{"detail": "expired"}')
+            return
         if self.server.down or not allowed:
             self.send_error(503 if self.server.down else 401)
             return

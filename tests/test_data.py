@@ -278,6 +278,7 @@ def test_leaks_and_disputed_labels_draw_warnings(home, colours, tmp_path):
         f"Samples with two labels: {pair}",
     ]
     assert Store(home).trained_on(before.digest, after) == 1
+    assert Store(home).trained_on("another home's", after) is None
 
 
 def test_without_a_network_no_run_is_started_and_the_hub_is_not_retried(home, monkeypatch):

@@ -32,6 +32,7 @@ def test_a_teams_server_with_a_token_and_a_private_authority(home, team, colours
     ("name", "value", "advice"),
     [
         ("MLFLOW_TRACKING_TOKEN", "wrong", "Set MLFLOW_TRACKING_TOKEN"),
+        ("MLFLOW_TRACKING_TOKEN", "expired", "Set MLFLOW_TRACKING_TOKEN"),
         ("MLFLOW_TRACKING_SERVER_CERT_PATH", None, "Set MLFLOW_TRACKING_SERVER_CERT_PATH"),
         (
             "MLFLOW_TRACKING_URI",

@@ -13,16 +13,31 @@ from trainway.privacy import redact
 from trainway.runs import driver
 from trainway.runs.run import Run
 from trainway.servers import prefect_api
-from trainway.servers.addresses import running_servers
+from trainway.spec.fields import check_name
 from trainway.spec.load import PRESETS, anchor_overrides, find_spec, located
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
     from prefect.client.schemas.responses import DeploymentResponse
 
+POOL_VARIABLE, USUAL_POOL = "TRAINWAY_POOL", "trainway"
+
+
+def pool_name() -> str:
+    """A run's record lies in one home, so on a shared server each home needs a pool of its own."""
+    try:
+        return check_name(os.environ.get(POOL_VARIABLE) or USUAL_POOL)
+    except ValueError as error:
+        raise BadInput(f"{POOL_VARIABLE} cannot name a work pool: {error}") from error
+
+
+def prefix() -> str:
+    """Of the names of this pool's deployments, which are the whole server's."""
+    return "" if pool_name() == USUAL_POOL else f"{pool_name()}."
+
 
 def api_of(home: Home) -> str:
-    if not (url := os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")):
+    if not (url := prefect_api.known_url(home)):
         raise BadInput(
             "No Prefect server is running.", "Start `trainway up`, or set PREFECT_API_URL."
         )
@@ -30,8 +45,8 @@ def api_of(home: Home) -> str:
 
 
 @contextmanager
-def client_for(home: Home) -> Iterator[SyncPrefectClient]:
-    url = api_of(home)
+def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
+    url = url or api_of(home)
     prefect_api.use_own_settings(home)
     import httpx
     from prefect import get_client
@@ -48,22 +63,31 @@ def client_for(home: Home) -> Iterator[SyncPrefectClient]:
         ) from error
 
 
+def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
+    """The deployments whose names have the prefix, each with the rest of its name."""
+    offset = 0
+    while page := client.read_deployments(offset=offset):
+        offset += len(page)
+        yield from ((d.name[len(prefix()) :], d) for d in page if d.name.startswith(prefix()))
+
+
 def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    deployments = client.read_deployments()
-    flows = {id: client.read_flow(id).name for id in {one.flow_id for one in deployments}}
-    known = {f"{flows[one.flow_id]}/{one.name}": one for one in deployments}
-    matches = [full for full in known if name in (full, full.partition("/")[2])]
+    """By `FLOW/NAME` or `NAME`."""
+    known, short = list(named(client)), name.rpartition("/")[2]
+    alike = {f"{client.read_flow(d.flow_id).name}/{own}": d for own, d in known if own == short}
+    matches = [full for full in alike if name in (full, full.partition("/")[2])]
     if len(matches) != 1:
         cause = f"{'More than one' if matches else 'No'} deployment is called {name}."
-        raise BadInput(cause, suggest(name, matches or [d.name for d in known.values()]))
-    return known[matches[0]]
+        advice = suggest(name, matches or {own for own, _ in known})
+        raise BadInput(cause, advice or "`trainway up` applies Trainway's own.")
+    return alike[matches[0]]
 
 
 def parameters_for(
     spec: str | None, target: str | None, overrides: Sequence[str]
 ) -> dict[str, Any]:
     """A worker starts elsewhere, so paths are made absolute."""
-    path = find_spec(spec) if spec else None
+    path = find_spec(spec) if spec and not os.path.isabs(spec) else None  # or the worker's
     return {
         "spec": str(path) if path and path.parent != PRESETS else spec,
         "target": located("compute.target", target, starting_folder()),

@@ -22,7 +22,6 @@ from trainway.home import Home, is_on_network
 from trainway.privacy import redact
 from trainway.runtime import brisk
 from trainway.servers import prefect_api
-from trainway.servers.addresses import running_servers
 from trainway.targets.local import this_machine
 
 LEAST_FREE_BYTES = 2**30
@@ -168,7 +167,7 @@ def _storage() -> Finding:
 def _prefect() -> Finding:
     home = Home.open()
     prefect_api.use_own_settings(home)
-    known = os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
+    known = prefect_api.known_url(home)
     with prefect_api.reachable(home) as (url, _):
         prefect_api.require_answer(url)
     where = f"answers at {redact(url)}" if known else "starts a server of its own for each run"

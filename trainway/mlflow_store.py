@@ -98,11 +98,21 @@ def explained(uri: str) -> Iterator[None]:
                 "Set MLFLOW_TRACKING_SERVER_CERT_PATH to your certificate authority's PEM file.",
             ) from None
         code = getattr(error, "error_code", "")
+        if "Invalid Host header" in text:
+            advice = "Start that server with this name among its --allowed-hosts."
+            raise BadInput(f"{where} does not answer to that name.", advice) from None
+        # A gateway's JSON has no code, and MLflow drops the status. It retries 5xx before that.
+        if "error_code" not in (said := getattr(error, "json", {"error_code": ""})):
+            raise BadInput(
+                f"{where} refused the request: {redact(json.dumps(said))[:200]}.",
+                "Set MLFLOW_TRACKING_TOKEN, or correct MLFLOW_TRACKING_URI.",
+            ) from None
         if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise BadInput(
                 f"{where} refused the request as not authorised.",
                 f"Set MLFLOW_TRACKING_TOKEN, {API_KEY}, or MLFLOW_TRACKING_USERNAME "
-                "and MLFLOW_TRACKING_PASSWORD.",
+                "and MLFLOW_TRACKING_PASSWORD. If the experiment or the model is someone else's, "
+                "ask for permission or choose another name.",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri):
@@ -112,6 +122,18 @@ def explained(uri: str) -> Iterator[None]:
             )
             raise MlflowDown(f"{where} does not answer: {reason}.", advice) from None
         raise TrainwayError(f"{where} reports: {text[:500]}") from None
+
+
+@contextmanager
+def unless_it_exists() -> Iterator[None]:
+    """Locks are a home's own, so another home may have been quicker."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
 
 
 def safe_name(name: str) -> str:
@@ -130,7 +152,10 @@ def experiment(home: Home, uri: str, name: str) -> str:
         if not found:
             # Left to itself, a store puts artifacts under whatever the working folder is.
             place = None if is_server(uri) else (home / "mlflow/artifacts").as_uri()
-            return client.create_experiment(name, place)
+            with unless_it_exists():
+                return client.create_experiment(name, place)
+            found = client.get_experiment_by_name(name)
+    assert found
     if found.lifecycle_stage != "active":
         raise BadInput(
             f"The MLflow experiment {name} has been deleted.",

@@ -94,14 +94,22 @@ class Registry:
     def download(self, version: ModelVersion) -> Path:
         """The MLflow model's folder, in the home's cache."""
         from mlflow.artifacts import download_artifacts
+        from mlflow.exceptions import MlflowException
 
         key = digest_of([version.source, version.version, version.creation_timestamp])
         folder = self.home / "cache" / f"model-{key[:32]}"
         if not folder.exists():
             with explained(self.uri), building(folder) as scratch:
-                made = download_artifacts(
-                    version.source, dst_path=str(scratch), tracking_uri=self.uri
-                )
+                try:
+                    made = download_artifacts(
+                        version.source, dst_path=str(scratch), tracking_uri=self.uri
+                    )
+                except MlflowException as error:  # it calls any failed transfer a missing path
+                    ours = re.fullmatch(r"runs:/(\w+)/(.+)", version.source or "")
+                    on_server = mlflow_store.is_server(self.uri)
+                    if ours and on_server and self.client.list_artifacts(ours[1], ours[2]):
+                        raise MlflowException("The model's download broke off") from error
+                    raise
                 if Path(made) != scratch:
                     for path in list(Path(made).iterdir()):
                         path.rename(scratch / path.name)
@@ -109,14 +117,15 @@ class Registry:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Versions are added and the alias moves only under this lock."""
+        """Versions are added and the alias moves only under this lock, which is one home's."""
         with self.home.lock(f"model-{name}"), explained(self.uri):
             yield
 
     def add(self, name: str, run_id: str, path: str, tags: Mapping[str, str]) -> int:
         """The version for this artifact of an MLflow run; repeating the call adds nothing."""
         if not self.model(name):
-            self.client.create_registered_model(name)
+            with mlflow_store.unless_it_exists():
+                self.client.create_registered_model(name)
         source = f"runs:/{run_id}/{path}"
         for version in self.versions(name):
             if version.source == source:

@@ -64,11 +64,11 @@ def add(
         timing = _timing(cron, every, zone)
         draft(home, spec, target, overrides, "RUN")
         model = deployments.find(client, "retrain/retrain")
-        if any(one.name == name for one in client.read_deployments()):
+        if name in dict(deployments.named(client)):
             raise BadInput(f"{name} is taken.", "Choose another name, or remove that schedule.")
         client.create_deployment(
             model.flow_id,
-            name,
+            deployments.prefix() + name,
             schedules=[DeploymentScheduleCreate(schedule=timing)],
             concurrency_limit=1,
             concurrency_options=ConcurrencyOptions(
@@ -82,10 +82,14 @@ def add(
 
 
 def _scheduled(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
-    found = (
-        one for one in client.read_deployments() if one.schedules and one.parameters.get("spec")
-    )
-    return {one.name: one for one in found if (one.entrypoint or "").startswith("flows.retrain")}
+    return {
+        name: one
+        for name, one in deployments.named(client)
+        if one.schedules
+        and one.parameters.get("spec")
+        and (one.entrypoint or "").startswith("flows.retrain")
+        and one.work_pool_name == deployments.pool_name()
+    }
 
 
 def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
@@ -124,7 +128,10 @@ def run_now(home: Home, name: str, run_id: str) -> None:
 
 def describe_all(home: Home) -> list[dict[str, Any]]:
     with deployments.client_for(home) as client:
-        return [_describe(client, one) for _, one in sorted(_scheduled(client).items())]
+        return [
+            {"name": name} | _describe(client, one)
+            for name, one in sorted(_scheduled(client).items())
+        ]
 
 
 def _first(
@@ -152,7 +159,6 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
     named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
     last = _first(client, deployment, named, "START_TIME_DESC")
     return {
-        "name": deployment.name,
         "active": active,
         "when": getattr(timing, "cron", None) or f"every {getattr(timing, 'interval', timing)}",
         "timezone": timing.timezone or "UTC",

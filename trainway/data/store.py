@@ -108,10 +108,13 @@ class Store:
     def manifest(self, digest: str) -> Manifest:
         return Manifest.from_json(read_json(self.root / "manifests" / f"{digest}.json"))
 
-    def trained_on(self, earlier: str, version: Version) -> int:
-        """How many of the samples that `version` is scored on were in `train` of the digest `earlier`."""
-        if earlier == version.digest or not (self.root / "manifests" / f"{earlier}.json").exists():
+    def trained_on(self, earlier: str, version: Version) -> int | None:
+        """How many of the samples that `version` is scored on were in `train` of the digest
+        `earlier`; None if that was registered in another home."""
+        if earlier == version.digest:
             return 0
+        if not (self.root / "manifests" / f"{earlier}.json").exists():
+            return None
         old, new = self.manifest(earlier), self.manifest(version.digest)
         seen = {old.content_of(sample) for sample in old.samples if sample.split == "train"}
         seen |= {sample.group for sample in old.samples if sample.split == "train"} - {""}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import getpass
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,6 +55,8 @@ class Tracking:
             if not self.run_id:
                 earlier = self.client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run.id}'")
                 tags = spec.tags | {RUN_TAG: run.id, "trainway.flow": run.read().flow}
+                with suppress(KeyError, OSError):  # a container's user may have no name
+                    tags["mlflow.user"] = getpass.getuser()
                 if parent := run.read().parent:
                     tags["mlflow.parentRunId"] = Tracking(Run(run.home, parent)).run_id
                 made = (
@@ -73,6 +77,11 @@ class Tracking:
             }
         )
         run.say(f"MLflow: {link}" + ("" if base else " (served by `trainway up`)"))
+        if self.uri.startswith(("postgresql", "mysql", "mssql")):
+            run.warn(
+                "MLFLOW_TRACKING_URI names a database, so models are kept in the home that made "
+                "the experiment. To share them, name an MLflow server instead."
+            )
         unused: tuple[str, ...] = ("model.", "train.") if spec.script else ("script",)
         unused += ("train.",) if run.read().uses else ()
         unused += tuple(flow for flow in ("sweep", "scale") if flow != run.read().flow)

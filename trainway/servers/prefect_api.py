@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from trainway.errors import BadInput
 from trainway.home import Home
@@ -39,6 +39,16 @@ def use_own_settings(home: Home) -> None:
     prepare_environment()
     (home / "prefect").mkdir(exist_ok=True)
     os.environ["PREFECT_HOME"] = str(home / "prefect")
+
+
+def known_url(home: Home) -> str | None:
+    return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
+
+
+def signed_in(auth_string: str) -> AbstractContextManager[object]:
+    from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+
+    return temporary_settings({PREFECT_API_AUTH_STRING: auth_string})
 
 
 def require_answer(url: str) -> None:
@@ -104,7 +114,7 @@ def reachable(
     Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
     a SIGTERM. `meanwhile` runs while a new server starts.
     """
-    if url := os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect"):
+    if url := known_url(home):
         yield url, False
         return
     port = free_port()

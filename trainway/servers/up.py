@@ -10,23 +10,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
-import yaml
 from filelock import Timeout
 
 from trainway import mlflow_store
-from trainway.ask import last_lines, run_logged
-from trainway.errors import BadInput, TrainwayError
+from trainway.errors import BadInput
 from trainway.files import write_json
 from trainway.home import Home
 from trainway.privacy import redact
-from trainway.servers import addresses, prefect_api
+from trainway.servers import addresses, prefect_api, worker
 from trainway.servers.addresses import HOST, PASSWORD_VARIABLE, USER, address_of, free_port
 from trainway.servers.service import Service
-from trainway.spec.load import PRESETS
-
-POOL = "trainway"
-PREFECT = [sys.executable, "-m", "prefect"]
 
 
 def serve(
@@ -65,15 +58,17 @@ def serve(
             )
             if password := os.environ.get(PASSWORD_VARIABLE):
                 client["PREFECT_API_AUTH_STRING"] = f"{USER}:{password}"
+                stack.enter_context(prefect_api.signed_in(client["PREFECT_API_AUTH_STRING"]))
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
+        scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
         port = _own_port("", host, ports["web"], 8501) or 0
         web = [sys.executable, "-m", web_module, host, str(port)]
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
-        _apply_deployments(home, client)
-        services.append(stack.enter_context(_worker(home, client)))
+        worker.apply_deployments(home, client, scheduled)
+        services.append(stack.enter_context(worker.service(home, client)))
         for service, url in health.items():
             service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}
@@ -109,60 +104,3 @@ def _mlflow_server(home: Home, host: str, port: int) -> Service:
     artifacts = (home / "mlflow" / "artifacts").as_uri()
     argv = [sys.executable, "-m", "trainway.servers.mlflow_main", host, str(port), artifacts]
     return Service(home, "mlflow", argv, {"MLFLOW_BACKEND_STORE_URI": uri})
-
-
-def _scheduled(client: dict[str, str]) -> set[str]:
-    """The deployments that have schedules, which applying them again would reset."""
-    settings = os.environ | client
-    user, _, password = settings.get("PREFECT_API_AUTH_STRING", "").partition(":")
-    key = (
-        {"Authorization": f"Bearer {settings['PREFECT_API_KEY']}"}
-        if "PREFECT_API_KEY" in settings
-        else {}
-    )
-    try:
-        url, auth = (
-            f"{client['PREFECT_API_URL']}/deployments/filter",
-            (user, password) if user else None,
-        )
-        answer = httpx.post(url, json={}, auth=auth, headers=key, timeout=60).raise_for_status()
-    except httpx.HTTPError as error:
-        raise TrainwayError(f"Cannot list Prefect's deployments: {redact(str(error))}") from error
-    return {deployment["name"] for deployment in answer.json() if deployment["schedules"]}
-
-
-def _apply_deployments(home: Home, client: dict[str, str]) -> None:
-    # In a wheel the file lies among the presets, and in a checkout at the top.
-    file = next(
-        path for folder in (PRESETS, PRESETS.parent) if (path := folder / "prefect.yaml").exists()
-    )
-    log = home / "logs" / "deployments.log"
-    log.parent.mkdir(exist_ok=True)
-    log.unlink(missing_ok=True)
-    names = {one["name"] for one in yaml.safe_load(file.read_text())["deployments"]} - _scheduled(
-        client
-    )
-    for command in (
-        ["work-pool", "create", POOL, "--type", "process", "--overwrite"],
-        ["deploy", *(f"--name={name}" for name in sorted(names)), "--prefect-file", str(file)],
-    ):
-        if run_logged([*PREFECT, "--no-prompt", *command], log, "Applying deployments", env=client):
-            raise TrainwayError(
-                f"Cannot apply the deployments:\n{last_lines(log)}\n", f"See {log}."
-            )
-
-
-def _worker(home: Home, client: dict[str, str]) -> Service:
-    settings = {"PREFECT_WORKER_QUERY_SECONDS": "1"}
-    argv = [
-        *PREFECT,
-        "worker",
-        "start",
-        "--pool",
-        POOL,
-        "--type",
-        "process",
-        "--install-policy",
-        "never",
-    ]
-    return Service(home, "worker", argv, client | settings)
