@@ -1,20 +1,23 @@
-"""Writes the tables of docs/spec.md from the models: `python -m tests.reference`."""
+"""Writes what the docs take from the code: `python -m tests.reference`."""
 
+import argparse
 import json
 import typing
 
 from pydantic import BaseModel
 
+from app.cli.arguments import build_parser
 from tests.helpers import ROOT
 from trainway.spec.mistakes import settings_of
 from trainway.spec.model import Spec
+from trainway.spec.schema import json_schema
 from trainway.targets.profile import Profile
 
-PAGE = ROOT / "docs" / "spec.md"
+DOCS = ROOT / "docs"
 MARK = "<!-- The rest is generated: python -m tests.reference -->\n"
 
 
-def table(model):
+def settings(model):
     lines = ["| Key | Default | Meaning |", "|---|---|---|"]
     for key, field in settings_of(model):
         if not field.description:
@@ -31,10 +34,45 @@ def table(model):
     return "\n".join(lines)
 
 
-def page():
-    written = PAGE.read_text().partition(MARK)[0]
-    return f"{written}{MARK}\n{table(Profile)}\n\n## Settings\n\n{table(Spec)}\n"
+def commands(parser):
+    """Each command that does something, with its own arguments."""
+    own = [action for action in parser._actions if action.dest not in ("help", "json")]
+    if groups := [action for action in own if isinstance(action, argparse._SubParsersAction)]:
+        for below in groups[0].choices.values():
+            yield from commands(below)
+    else:
+        yield parser, own
+
+
+def written(action):
+    value = "|".join(action.choices or ()) or action.metavar or action.dest.upper()
+    if action.option_strings:
+        return ", ".join(action.option_strings) + f" {value}" * (action.nargs != 0)
+    return value + "..." * (action.nargs == "+")
+
+
+def command_table():
+    rows = []
+    for parser, actions in commands(build_parser()):
+        needed = [written(one) for one in actions if one.required or not one.option_strings]
+        rows.append(("", " ".join([parser.prog, *needed]), f"**{parser.description}**"))
+        rows += [("&emsp;", written(action), action.help) for action in actions]
+    cells = ((f"{indent}`{usage}`", text) for indent, usage, text in rows)
+    lines = (" | ".join(cell.replace("|", r"\|") for cell in row) for row in cells)
+    return "| Command | Meaning |\n|---|---|\n" + "\n".join(f"| {line} |" for line in lines)
+
+
+def pages():
+    def ending(name, text):
+        return f"{(DOCS / name).read_text().partition(MARK)[0]}{MARK}\n{text}\n"
+
+    return {
+        "spec.md": ending("spec.md", f"{settings(Profile)}\n\n## Settings\n\n{settings(Spec)}"),
+        "commands.md": ending("commands.md", command_table()),
+        "spec.schema.json": json.dumps(json_schema(Spec), indent=1) + "\n",
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for name, text in pages().items():
+        (DOCS / name).write_text(text)

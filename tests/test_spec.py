@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tests import reference
 from trainway.errors import BadInput
 from trainway.spec import yaml_text
 from trainway.spec.fields import seconds_in
@@ -190,10 +189,6 @@ def test_any_text_parses_or_is_bad_input(text):
 def test_a_resolved_spec_with_a_batch_per_process_reads_back():
     spec = load_spec("digits", ["train.batch_size_per_process=8"])
     assert load(yaml.safe_dump(spec.model_dump(mode="json"))) == spec
-
-
-def test_the_reference_in_the_docs_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run: python -m tests.reference"
 
 
 def test_every_key_of_the_published_interface_is_accepted():

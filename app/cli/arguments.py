@@ -24,6 +24,15 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
+    if "--" in words and "submit" in words[:2]:  # flags may follow its script, but not its command
+        end = words.index("--")
+        return argparse.Namespace(
+            **vars(build_parser().parse_args(words[:end])) | {"program": words[end + 1 :]}
+        )
+    return build_parser().parse_args(words or ["--help"])
+
+
+def build_parser() -> Parser:
     parser = Parser(
         prog="trainway", description="Takes a model from data to registry.", allow_abbrev=False
     )
@@ -47,14 +56,17 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     clean.add_argument("--dry-run", action="store_true", help="only list what would go")
     _add_launch(commands)
     _add_submit(commands)
-    doctor = _command(commands, "doctor", "doctor:doctor", "check this machine, or a cluster")
-    doctor.add_argument("--target", metavar="NAME|FILE", help="prove it with a small job")
-    if "--" in words and "submit" in words[:2]:  # flags may follow its script, but not its command
-        end = words.index("--")
-        return argparse.Namespace(
-            **vars(parser.parse_args(words[:end])) | {"program": words[end + 1 :]}
-        )
-    return parser.parse_args(words or ["--help"])
+    doctor = _command(
+        commands, "doctor", "doctor:doctor", "check this machine, and give remedies for what fails"
+    )
+    doctor.add_argument(
+        "--target",
+        metavar="NAME|FILE",
+        help="a cluster, with a small job, or an Azure ML workspace",
+    )
+    schema = _command(commands, "schema", "schema:schema", "print a JSON Schema, for editors")
+    schema.add_argument("--profile", action="store_true", help="of a target profile, not a spec")
+    return parser
 
 
 def _command(commands: Any, name: str, function: str, text: str) -> argparse.ArgumentParser:
@@ -101,27 +113,36 @@ def _add_inference(commands: Any) -> None:
 
 def _add_launch(commands: Any) -> None:
     launch = _command(commands, "launch", "launch:launch", "run a command on several ranks")
-    launch.add_argument("-n", type=_count, dest="processes", help="default: one for each device")
+    launch.add_argument(
+        "-n", type=_count, dest="processes", help="in all; default: one for each device"
+    )
     launch.add_argument("--ppn", type=_count, metavar="N", help="processes on each node")
     launchers = "torchrun", "accelerate", "mpiexec", "srun"
     launch.add_argument("--launcher", choices=launchers, help="default: by where this runs")
     launch.add_argument("--dry-run", action="store_true", help="print the commands")
-    launch.add_argument("program", metavar="-- COMMAND", nargs=argparse.REMAINDER)
+    launch.add_argument(
+        "program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="what each rank runs"
+    )
 
 
 def _add_submit(commands: Any) -> None:
     submit = _command(commands, "submit", "submit:submit", "queue a command or a job script")
     submit.set_defaults(program=[])
-    submit.add_argument("script", metavar="SCRIPT | -- COMMAND", nargs="?")
-    submit.add_argument("-A", "--account")
-    submit.add_argument("-N", "--nodes", type=_count)
-    submit.add_argument("-q", "--queue", help="Slurm's partition")
-    submit.add_argument("-t", "--time", help="as HH:MM:SS, or like 90m")
+    submit.add_argument(
+        "script",
+        metavar="SCRIPT | -- COMMAND",
+        nargs="?",
+        help="a job script, or what each rank runs",
+    )
+    submit.add_argument("-A", "--account", help="what the job is charged to")
+    submit.add_argument("-N", "--nodes", type=_count, help="how many machines")
+    submit.add_argument("-q", "--queue", help="on Slurm, the partition")
+    submit.add_argument("-t", "--time", help="the limit, as HH:MM:SS or like 90m")
     submit.add_argument("--ppn", type=_count, metavar="N", help="processes on each node")
     submit.add_argument("--cpus", type=_count, metavar="N", help="for each process")
     submit.add_argument("--gpus", type=_count, metavar="N", help="on each node")
     submit.add_argument("--array", metavar="0-9%2", help="these indices, two at a time")
-    submit.add_argument("--name", help="the job's")
+    submit.add_argument("--name", help="the job's name")
     submit.add_argument("--env", metavar="FILE", help="a script to source first")
     submit.add_argument("--scheduler", choices=("slurm", "pbs"), help="default: the one here")
     submit.add_argument("--dry-run", action="store_true", help="print the script")
@@ -134,7 +155,7 @@ def _add_overrides(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         dest="overrides",
-        help="change a setting",
+        help="change a setting; repeat it for more",
     )
 
 
@@ -151,10 +172,14 @@ def _add_running(commands: Any) -> None:
     train.add_argument("spec", metavar="SPEC", help="a spec file, or a preset such as digits")
     _add_settings(train)
     train.add_argument(
-        "--dry-run", action="store_true", help="check, and show what would be submitted"
+        "--dry-run",
+        action="store_true",
+        help="check the spec, and show what would be submitted; the data is not read",
     )
     train.add_argument(
-        "--output", metavar="DIR", help="with --dry-run, write the job's files there"
+        "--output",
+        metavar="DIR",
+        help="with --dry-run, pack the data and write the job's files there",
     )
     retrain = _command(commands, "retrain", "train:retrain", "train again if anything has changed")
     retrain.add_argument("spec", metavar="SPEC", help="a spec file, or a preset")
@@ -162,7 +187,7 @@ def _add_running(commands: Any) -> None:
     convert = _command(
         commands, "convert", "convert:convert", "make a spec of an Azure ML job's YAML"
     )
-    convert.add_argument("job", metavar="JOB.yml")
+    convert.add_argument("job", metavar="JOB.yml", help="a command job")
     convert.add_argument("--output", metavar="FILE", help="default: print it")
 
     resume = _command(commands, "resume", "train:resume", "take up a run again, or extend it")
@@ -172,14 +197,21 @@ def _add_running(commands: Any) -> None:
 
     up = _command(commands, "up", "servers:up", "serve the web app, Prefect, a worker and MLflow")
     up.add_argument(
-        "--host", default="127.0.0.1", help="any other than 127.0.0.1 needs TRAINWAY_PASSWORD"
+        "--host",
+        default="127.0.0.1",
+        help="where to listen; any other than 127.0.0.1 needs TRAINWAY_PASSWORD",
     )
     for server, port in (("web", 8501), ("prefect", 4200), ("mlflow", 5000)):
         up.add_argument(
             f"--{server}-port", type=int, metavar="PORT", help=f"default: {port}, or a free one"
         )
 
-    run = _command(commands, "run", "servers:run", "start a Prefect deployment and watch it")
+    run = _command(
+        commands,
+        "run",
+        "servers:run",
+        "start a Prefect deployment and watch it; Ctrl-C ends only the watching",
+    )
     run.add_argument("deployment", metavar="DEPLOYMENT", help="such as train-imagenette")
     run.add_argument("--spec", metavar="SPEC", help="instead of the deployment's own")
     _add_settings(run)
@@ -210,9 +242,9 @@ def _add_runs(commands: Any) -> None:
     logs.add_argument("run", metavar="RUN", help=RUN)
     logs.add_argument("-f", "--follow", action="store_true", help="go on until the run ends")
     logs.add_argument("--rank", type=int, metavar="N", help="only this rank's")
-    _command(commands, "cancel", "runs:cancel", "stop a run").add_argument(
-        "run", metavar="RUN", help=RUN
-    )
+    _command(
+        commands, "cancel", "runs:cancel", "stop a run, as Ctrl-C does in the foreground"
+    ).add_argument("run", metavar="RUN", help=RUN)
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
@@ -237,29 +269,37 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     register.add_argument(
         "--dask", metavar="WHERE", help="process, local, tcp://HOST:PORT or a profile"
     )
-    register.add_argument("--workers", metavar="N", help="Dask's")
+    register.add_argument("--workers", metavar="N", help="how many Dask workers")
     _add_overrides(register)
     diff = _command(commands, "diff", "data:diff", "show what changed between two versions")
-    diff.add_argument("name", metavar="NAME")
-    diff.add_argument("first", metavar="FROM")
-    diff.add_argument("second", metavar="TO")
+    diff.add_argument("name", metavar="NAME", help="a dataset")
+    diff.add_argument("first", metavar="FROM", help="a version's number")
+    diff.add_argument("second", metavar="TO", help="another's")
     _command(commands, "list", "data:list_all", "list dataset versions")
-    show = _command(commands, "show", "data:show", "show a dataset version")
-    show.add_argument("name", metavar="NAME[:VERSION]")
+    show = _command(commands, "show", "data:show", "show a dataset version and its report")
+    show.add_argument("name", metavar="NAME[:VERSION]", help="default version: the newest")
 
 
 def _add_models(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    _command(commands, "list", "models:list_all", "list models and their versions")
+    _command(
+        commands,
+        "list",
+        "models:list_all",
+        "list model versions, and why each was or was not promoted",
+    )
     promote = _command(commands, "promote", "models:promote", "make a version the champion")
     approve = _command(commands, "approve", "models:approve", "promote a version that waits for it")
     for command in (promote, approve):
-        command.add_argument("name", metavar="NAME")
-        command.add_argument("version", metavar="VERSION", type=int)
+        command.add_argument("name", metavar="NAME", help="a model")
+        command.add_argument("version", metavar="VERSION", type=int, help="a version's number")
     rollback = _command(
-        commands, "rollback", "models:rollback", "restore the champion before this one"
+        commands,
+        "rollback",
+        "models:rollback",
+        "restore the champion before this one; repeat it to go further back",
     )
-    rollback.add_argument("name", metavar="NAME")
+    rollback.add_argument("name", metavar="NAME", help="a model")
 
 
 def _add_schedules(parser: argparse.ArgumentParser) -> None:
@@ -269,16 +309,16 @@ def _add_schedules(parser: argparse.ArgumentParser) -> None:
     )
     verbs = {
         "add": "create a schedule",
-        "pause": "pause one",
-        "resume": "turn one on",
-        "run": "run one now",
-        "remove": "delete one",
+        "pause": "pause a schedule",
+        "resume": "turn a schedule on",
+        "run": "run a schedule now",
+        "remove": "delete a schedule",
     }
     made = {
         verb: _command(commands, verb, f"schedules:{verb}", text) for verb, text in verbs.items()
     }
     for command in made.values():
-        command.add_argument("name", metavar="NAME")
+        command.add_argument("name", metavar="NAME", help="the schedule's name")
     made["add"].add_argument("spec", metavar="SPEC", help="a spec file, or a preset")
     made["add"].add_argument("--cron", metavar="LINE", help="like '0 3 * * *'")
     made["add"].add_argument("--every", metavar="TIME", help="or an interval, like 6h")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
@@ -15,6 +16,7 @@ URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ON_TARGET = "target://"
 AZURE_ASSET = re.compile(r"azureml:([A-Za-z0-9][\w.-]*)(?::([\w.-]+)|@latest)")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+ON, OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _UNITS = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.I)
@@ -28,6 +30,15 @@ class Section(BaseModel):
         protected_namespaces=(),
         use_attribute_docstrings=True,
     )
+
+
+def is_under(key: str, sections: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies below one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def overlap(key: str, other: str) -> bool:
+    return is_under(key, [other]) or is_under(other, [key])
 
 
 def check_name(text: str) -> str:
@@ -100,7 +111,9 @@ def _count_or_auto(value: object) -> int | str:
 
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
-CountOrAuto = Annotated[int | Literal["auto"], PlainValidator(_count_or_auto)]
+CountOrAuto = Annotated[
+    int | Literal["auto"], PlainValidator(_count_or_auto, Count | Literal["auto"])
+]
 Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, AfterValidator(check_storable)]
 Duration = Annotated[str, BeforeValidator(_to_clock)]

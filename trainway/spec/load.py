@@ -13,7 +13,15 @@ from pydantic import ValidationError
 from trainway.errors import BadInput, suggest
 from trainway.home import starting_folder
 from trainway.spec import yaml_text
-from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, IMPORT_PATH, URL, to_name
+from trainway.spec.fields import (
+    AZURE_ASSET,
+    DATASET_VERSION,
+    IMPORT_PATH,
+    OFF,
+    URL,
+    overlap,
+    to_name,
+)
 from trainway.spec.mistakes import Mistake, Mistakes, explain
 from trainway.spec.model import Data, Spec
 
@@ -152,7 +160,7 @@ def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | N
     if check:
         # A setting that was dropped as invalid has been reported already.
         known = [mistake.key for mistake in mistakes]
-        mistakes += [m for m in check(spec) if not any(_overlap(m.key, key) for key in known)]
+        mistakes += [m for m in check(spec) if not any(overlap(m.key, key) for key in known)]
     if mistakes:
         raise Mistakes(origin, mistakes)
     return spec
@@ -163,10 +171,6 @@ def type_the_space(tree: Tree) -> None:
     for key, values in space.items() if isinstance(space, dict) else ():
         if not (isinstance(values, list) and key.startswith(TEXT_KEYS)):
             space[key] = yaml_text.typed(values)
-
-
-def _overlap(key: str, other: str) -> bool:
-    return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")
 
 
 def _valid_part(tree: Tree) -> Spec:
@@ -261,7 +265,7 @@ def put(tree: Tree, key: str, value: Any) -> None:
     for part in sections:
         if not isinstance(tree.get(part), dict):
             # One augmentation can be turned on after `augment: false`; the others stay off.
-            off = part == "augment" and str(tree.get(part)).lower() in ("false", "off", "no")
+            off = part == "augment" and str(tree.get(part)).lower() in OFF
             tree[part] = {"crop": False, "flip": False} if off else {}
         tree = tree[part]
     tree[leaf] = value

@@ -15,6 +15,8 @@ from pydantic import (
 )
 
 from trainway.spec.fields import (
+    OFF,
+    ON,
     URL,
     Count,
     CountOrAuto,
@@ -31,8 +33,6 @@ from trainway.spec.studies import Scale, Sweep
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-
-_ON, _OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 
 def _source(value: object) -> str | list[str]:
@@ -54,13 +54,13 @@ def _command(value: object) -> str | list[str]:
 def _switchable(value: object) -> object:
     """A section that `true` turns on with its defaults, and `false` turns off."""
     word = str(value).lower()
-    return {} if word in _ON else None if word in _OFF else value
+    return {} if word in ON else None if word in OFF else value
 
 
 def _amount(default: float) -> BeforeValidator:
     """An amount that `false` sets to zero, and `true` to a usual value."""
-    usual = dict.fromkeys(_ON, default) | dict.fromkeys(_OFF, 0.0)
-    return BeforeValidator(lambda value: usual.get(str(value).lower(), value))
+    usual = dict.fromkeys(ON, default) | dict.fromkeys(OFF, 0.0)
+    return BeforeValidator(lambda value: usual.get(str(value).lower(), value), NonNegative | bool)
 
 
 def _class_weights(value: object) -> str | dict[str, float] | None:
@@ -77,7 +77,8 @@ def _class_weights(value: object) -> str | dict[str, float] | None:
     raise ValueError("give balanced, or a weight above zero by class, like {cat: 2, dog: 1}")
 
 
-Command = Annotated[str | list[str], PlainValidator(_command)]
+Command = Annotated[str | list[str], PlainValidator(_command, str | list[str])]
+ClassWeights = Literal["balanced"] | dict[str, float] | None
 
 
 # The setting `copy` takes the name of a method that pydantic has deprecated.
@@ -85,7 +86,7 @@ warnings.filterwarnings("ignore", 'Field name "copy" in "Data" shadows')
 
 
 class Data(Section):
-    source: Annotated[str | list[str], PlainValidator(_source)]
+    source: Annotated[str | list[str], PlainValidator(_source, str | list[str])]
     """A folder, an archive, a table, a URL, a list of URLs, `NAME:VERSION`,
     `target:///PATH` on a cluster, or `azureml:NAME:VERSION`."""
     name: Name | None = None
@@ -163,7 +164,7 @@ class Augment(Section):
     crop: bool = True
     """Cut a random region and resize it."""
     crop_min_scale: Annotated[float, Field(gt=0, le=1)] = 0.35
-    """The least share of the picture's area that a crop keeps."""
+    """The least share of the picture's area that a crop keeps, where its shape allows."""
     flip: bool = True
     """Mirror half of the pictures."""
     color: Annotated[Share, _amount(0.3)] = 0.0
@@ -240,11 +241,9 @@ class Train(Section):
     """The step schedule lowers the rate after each this many epochs."""
     decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
     """What the step schedule multiplies the rate by."""
-    augment: Annotated[Augment, BeforeValidator(_augment)] = Augment()
+    augment: Annotated[Augment, BeforeValidator(_augment, Augment | bool)] = Augment()
     """`false` turns all of it off."""
-    class_weights: Annotated[
-        Literal["balanced"] | dict[str, float] | None, PlainValidator(_class_weights)
-    ] = None
+    class_weights: Annotated[ClassWeights, PlainValidator(_class_weights, ClassWeights)] = None
     """`balanced`, or a weight by class name; classes left out weigh 1."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1), _amount(0.1)] = 0.0
     """The share of each label that is spread over all classes."""
@@ -262,7 +261,9 @@ class Train(Section):
     """The time between checkpoints."""
     checkpoints_kept: Count = 3
     """How many of the newest stay."""
-    early_stopping: Annotated[EarlyStopping | None, BeforeValidator(_switchable)] = None
+    early_stopping: Annotated[
+        EarlyStopping | None, BeforeValidator(_switchable, EarlyStopping | bool | None)
+    ] = None
     """When set, the best epoch's weights are kept; otherwise the last."""
     watch: bool = True
     """Score `val` after each epoch even without early stopping, for the curves."""

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from trainway.spec.fields import Count, CountOrAuto, Duration, Section, Text
+from trainway.spec.fields import OFF, ON, Count, CountOrAuto, Duration, Section, Text
 
 MOST_TRIALS = 1000  # Slurm's usual limit for an array
 MOST_SIZES = 20
@@ -64,8 +64,11 @@ Values = Annotated[
 ]
 
 
+Pruning = Literal["median", "halving", "off"]
+
+
 def _pruning(value: object) -> object:
-    words = dict.fromkeys(("false", "no", "none"), "off") | dict.fromkeys(("true", "on"), "median")
+    words = dict.fromkeys((*OFF, "none"), "off") | dict.fromkeys(ON, "median")
     return words.get(str(value).lower(), value)
 
 
@@ -84,7 +87,7 @@ class Sweep(Section):
     """What ranks the trials. Default: early stopping's metric, or the gate's."""
     better: Literal["auto", "higher", "lower"] = "auto"
     """Which of its scores are better."""
-    prune: Annotated[Literal["median", "halving", "off"], BeforeValidator(_pruning)] = "median"
+    prune: Annotated[Pruning, BeforeValidator(_pruning, Pruning | bool)] = "median"
     """How weak trials are ended early."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Decides the values that are drawn."""
@@ -101,7 +104,7 @@ def _listed(value: object) -> object:
 
 Sizes = Annotated[
     list[Count],
-    BeforeValidator(_listed),
+    BeforeValidator(_listed, list[Count] | str),
     Field(max_length=MOST_SIZES),
     AfterValidator(lambda sizes: sorted(set(sizes))),
 ]

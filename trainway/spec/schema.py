@@ -1,0 +1,37 @@
+"""Settings as a JSON Schema, so that editors complete and check them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from trainway.spec.load import SECTIONS
+from trainway.spec.model import Spec
+
+Schema = dict[str, Any]
+
+
+class _AsWritten(GenerateJsonSchema):
+    def str_schema(self, schema: Any) -> Schema:
+        """Where text is wanted, `0.01` and `true` are read as text."""
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> Schema:
+        """A section's defaults stand beside its settings."""
+        if isinstance(schema.get("default"), BaseModel):
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+
+def json_schema(model: type[BaseModel]) -> Schema:
+    schema = model.model_json_schema(schema_generator=_AsWritten)
+    if model is Spec:
+        del schema["required"]  # only `name`, which a file has of its own
+        for name in SECTIONS:  # a heading with nothing under it
+            schema["properties"][name] = {"anyOf": [schema["properties"][name], {"type": "null"}]}
+    return {"$schema": _AsWritten.schema_dialect, **schema}
