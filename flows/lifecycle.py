@@ -19,9 +19,8 @@ from prefect.states import Cancelled, Completed, Crashed
 from trainway.errors import RunCancelled
 from trainway.home import Home
 from trainway.runs import driver, step_time
-from trainway.runs.record import Record
+from trainway.runs.record import Record, headline
 from trainway.runs.run import Run
-from trainway.stages.evaluation import headline
 from trainway.tables import to_markdown
 from trainway.trials.wording import conclusions
 from trainway.wording import settings_text

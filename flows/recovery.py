@@ -16,7 +16,7 @@ from prefect.states import Cancelled, Scheduled
 
 from flows.hosting import connected
 from flows.lifecycle import is_cancelled
-from trainway.errors import TrainwayError
+from trainway.errors import BadInput, TrainwayError
 from trainway.home import Home
 from trainway.runs import driver
 from trainway.runs.run import Run
@@ -45,12 +45,12 @@ class Recovery:
         self.due = {run.id: self.due.get(run.id, due) for run in interrupted}
         picked = []
         for run in interrupted:
-            with connected(api), suppress(httpx.HTTPError, ObjectNotFound):
+            with connected(api), suppress(httpx.HTTPError, ObjectNotFound, TrainwayError):
                 picked += [run.id] if self._attend(run, now) else []
         return picked
 
     def _is_left(self, run: Run) -> bool:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, BadInput):  # one damaged record must not stop the servers
             written = (run.folder / "run.json").stat().st_mtime_ns
             if self.ended.get(run.id) != written:
                 record = run.current()

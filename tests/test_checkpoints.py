@@ -29,6 +29,8 @@ NOISY = [
     "train.mixup=0.3",
 ]
 BEST = "train.early_stopping={metric: loss, patience: 1}"
+QUICK = [*EVERY_STEP, "train.epochs=2", "train.earlier_sizes=[4, 6]", "model.name=resnet10t"]
+QUICK += ["model.args={channels: [8, 8, 64, 64]}"]  # wide enough to go tap by tap
 PLAIN = [*EVERY_STEP, "model.args={batch_norm: false, dropout: 0, width: 4}", "train.lr=1e-3"]
 
 
@@ -51,14 +53,16 @@ def test_ranks_end_the_same_and_another_topology_skips_and_repeats_nothing(shard
     cases = {
         "ddp": (settings(*NOISY, BEST), data, [1, 5]),
         "fsdp": (settings(*NOISY, "train.strategy=fsdp"), data, [4]),
+        "quick": (settings(*QUICK, "train.optimizer=muon"), data, [4]),
+        "sharded": (settings(*QUICK, "train.strategy=fsdp"), data, [4]),
         "plain": (settings(*PLAIN, "train.strategy=fsdp"), data, []),
     }
     program = sys.executable, "-m", "tests.ranks.resume_cases", json.dumps(cases)
     process = helpers.start_cli("launch", "-n", ranks, "--", *program)
     out, err = process.communicate(timeout=600)
     assert process.returncode == 0, err[-6000:]
-    assert out.count("Resuming from") == 3
-    for name in ("ddp", "fsdp"):
+    assert out.count("Resuming from") == 5
+    for name in ("ddp", "fsdp", "quick", "sharded"):
         by_rank = json.loads(Path(f"{name}.json").read_text())
         assert [len(set(ends)) for ends in by_rank] == [1] * ranks
     _, whole = train_case(settings(*PLAIN), data, ALONE)

@@ -106,7 +106,8 @@ def test_a_finished_run_is_extended_on_another_number_of_ranks(finished):
     ]
 
 
-def test_cancelling_a_run_without_a_flow_keeps_what_its_job_had_done(home, tmp_path):
+@pytest.mark.parametrize("status", ["pending", "failed"])
+def test_cancelling_a_run_without_a_flow_stops_its_job(home, tmp_path, status):
     (tmp_path / "count.py").write_text(
         "import os, time\nfrom trainway.runtime.events import EventLog\n"
         "for step in (1, 2, 3): EventLog.of_this_job().write('metrics', step=step, values={'n': step})\n"
@@ -122,10 +123,12 @@ def test_cancelling_a_run_without_a_flow_keeps_what_its_job_had_done(home, tmp_p
     job = RECIPES["script"].training_job(home, run.read(), run.target)
     with run.editing() as record:
         record.jobs["train"] = JobEntry(folder=job.folder, id=run.target.submit(job))
-        record.stages["training"].state = "running"
+        record.stages["training"].state, record.status = "running", status
     helpers.wait_for((run.folder / "train/counted").exists)
     driver.cancel(run)
-    assert (run.read().step, curve(run, "n")) == (3, [(1, 1), (2, 2), (3, 3)])
+    assert run.target.status(job.folder, run.read().jobs["train"].id).state == "cancelled"
+    if status == "pending":
+        assert (run.read().step, curve(run, "n")) == (3, [(1, 1), (2, 2), (3, 3)])
 
 
 @pytest.mark.slow

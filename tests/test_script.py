@@ -202,7 +202,13 @@ def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
         0.5,
         True,
     )
-    assert helpers.evaluated(home, "spec/1", spec.parent).metrics["accuracy"] == 0.5
+    priced = clusters.profile(kind="local", price=3600)
+    scored = helpers.evaluated(home, "spec/1", spec.parent, target=priced)
+    assert (scored.metrics["accuracy"], scored.cost["so_far"] > 0) == (0.5, True)
+    with pytest.raises(TrainwayError, match="left no scores"):
+        run_stages(home, spec, [*QUICK, "script.params.right=10", "script.evaluate=true"])
+    prepare_to_resume(run := Run.find(home, "latest"), [f"script.evaluate={lines['evaluate']}"])
+    assert helpers.drive(run).read().metrics["accuracy"] == 0.25
     with pytest.raises(BadInput, match="sample 0 more than once"):
         run_stages(home, spec, [*QUICK, "script.params.right=4", "env.TWICE=1"])
 

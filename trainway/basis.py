@@ -18,20 +18,24 @@ WITHOUT_EFFECT = {
 }
 
 
+def code_files(run: Run) -> snapshots.Files:
+    """The user's files that the run takes a copy of."""
+    spec = run.spec
+    if not spec.script:  # the copy is published with the model, so it takes nothing but code
+        return snapshots.user_files(Path(spec.model.code or ""), run.home, suffix=".py")
+    source = spec.data and spec.data.source
+    data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
+    return snapshots.user_files(Path(spec.script.code), run.home, data)
+
+
 def basis_of(run: Run) -> dict[str, str]:
     record, spec = run.read(), run.spec
     assert record.environment
     code, model = [record.library], spec.model
     if "code" in record.inputs:  # a resumed run has its copy, and the folder may have gone
         code.append(Path(record.inputs["code"]).name)
-    elif spec.script:
-        source = spec.data and spec.data.source
-        data = (Path(source),) if isinstance(source, str) else ()
-        code.append(snapshots.digest(snapshots.user_files(Path(spec.script.code), run.home, data)))
-    elif model.code:
-        code.append(
-            snapshots.digest(snapshots.user_files(Path(model.code), run.home, suffix=".py"))
-        )
+    elif spec.script or model.code:
+        code.append(snapshots.digest(code_files(run)))
     first = (
         [file_digest(Path(model.weights))]
         if model.weights and os.path.isfile(model.weights)

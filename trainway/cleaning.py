@@ -21,15 +21,14 @@ from trainway.runs.record import ACTIVE, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
 
-KEEP_SECONDS = 30 * 86400
 LEFT_SECONDS = 86400  # after which a scratch folder is a killed process's
-CACHES = ("shards", "texts", "table", "files", "inputs", "prepared")
+CACHES = ("shards", "texts", "table", "files", "inputs", "prepared", "left")
 
 
 @dataclass
 class Cleaning:
     home: Home
-    keep_seconds: float = KEEP_SECONDS  # for which a run that has ended can still be resumed
+    keep_seconds: float  # for which a run that has ended can still be resumed
     dry_run: bool = False
     freed: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -9,6 +9,7 @@ import struct
 import tempfile
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,15 @@ def weights_sha256(*files: Path) -> str:
             for position in range(start, end, 1 << 24):
                 digest.update(file.read(min(1 << 24, end - position)))
     return digest.hexdigest()
+
+
+@cache
+def get_ready_to_save() -> None:
+    """MLflow's first save lists every installed file, which takes most of a second."""
+    import mlflow.pyfunc
+    import mlflow.utils.requirements_utils
+
+    mlflow.utils.requirements_utils.warn_dependency_requirement_mismatches(["numpy"])
 
 
 def save_for_mlflow(

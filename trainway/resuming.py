@@ -9,6 +9,7 @@ from trainway.runs import driver
 from trainway.runs.jobs import stop_jobs
 from trainway.runs.record import Record, Stage
 from trainway.runs.run import Run, identity_of
+from trainway.spec.fields import is_under
 from trainway.spec.load import revise
 from trainway.spec.mistakes import Mistake
 from trainway.spec.model import Spec
@@ -67,19 +68,20 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         if overrides:
             after = revise(record.spec, overrides, run.id, lambda new: _mistakes(run, before, new))
         changed = _changed(before, after)
-        if record.status == "succeeded" and not any(_under(key, LONGER) for key in changed):
+        if record.status == "succeeded" and not any(is_under(key, LONGER) for key in changed):
             key = "script.params.NAME" if before.script else "train.epochs"
             raise BadInput(f"The run {run.id} has finished.", f"To extend it, add --set {key}=N.")
         stopped_early = record.status == "succeeded" and record.step < (record.planned_steps or 0)
-        if stopped_early and not any(_under(key, ["train.early_stopping"]) for key in changed):
+        if stopped_early and not any(is_under(key, ["train.early_stopping"]) for key in changed):
             advice = "To extend it, also change train.early_stopping.patience or its target."
             raise BadInput(f"The run {run.id} has stopped early, and would do so again.", advice)
-        retrain = not all(_under(key, AFTER_TRAINING) for key in changed)
+        retrain = not all(is_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
             stop_jobs(run, driver.CANCEL_SECONDS)
         _reopen(run, before, after, "environment" if retrain else "evaluation")
     if set(changed) & set(LENGTH):
-        run.say("The learning rate now follows the schedule of a run of the new length.")
+        sizes = " So does the pictures' size." * bool(after.train.earlier_sizes)
+        run.say(f"The learning rate now follows the schedule of a run of the new length.{sizes}")
 
 
 def refuse_trial(run: Run) -> None:
@@ -135,16 +137,12 @@ def _changed(before: Spec, after: Spec) -> list[str]:
     return [key for key in old | new if old.get(key) != new.get(key)]
 
 
-def _under(key: str, sections: Sequence[str]) -> bool:
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
-
-
 def _mistakes(run: Run, before: Spec, after: Spec) -> Iterator[Mistake]:
     old, new, step = before.flat(), after.flat(), run.read().step
     changed = _changed(before, after)
     for key in changed:
         for reason, keys in FIXED.items():
-            if _under(key, keys) and key not in FREE:
+            if is_under(key, keys) and key not in FREE:
                 problem = (
                     f"this cannot change from {old.get(key)}, since {reason}. Start a new run."
                 )
@@ -154,5 +152,5 @@ def _mistakes(run: Run, before: Spec, after: Spec) -> Iterator[Mistake]:
             yield Mistake(key, new[key], f"the run is at step {step:,}, and can only get longer.")
     # The run has its own copies of its data and code, whose sources may have gone since.
     for mistake in machine_mistakes(run.home, after):
-        if not _under(mistake.key, ("data", "model", "script.code")):
+        if not is_under(mistake.key, ("data", "model", "script.code")):
             yield mistake

@@ -1,4 +1,4 @@
-"""`models` and `predict`."""
+"""`models`."""
 
 from __future__ import annotations
 

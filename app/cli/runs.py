@@ -19,8 +19,7 @@ ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 
 
 def runs(arguments: Namespace, output: Output) -> None:
-    found = (run.current() for run in Run.all(Home.open()))
-    records = sorted((record for record in found if not record.parent), key=lambda r: -r.created)
+    records = [record for record in Run.records(Home.open(), output.news) if not record.parent]
     columns = "Run", "Flow", "Name", "Status", "Score", "Model"
     rows = (
         (r.run_id, r.flow, r.spec["name"], r.status, _score(r), r.model_reference) for r in records

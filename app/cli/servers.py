@@ -57,11 +57,9 @@ def up(arguments: Namespace, output: Output) -> None:
         ports = {name: getattr(arguments, f"{name}_port") for name in ("web", "prefect", "mlflow")}
         serve(home, arguments.host, ports, "app.web.main", ready, attend)
     output.news("Stopped.")
-    for left in Run.all(home):
-        if (record := left.read()).status in ACTIVE and not record.parent:
-            ways = (
-                f"`trainway resume {left.id}` finishes it, and `trainway cancel {left.id}` stops it"
-            )
+    for left in Run.records(home):
+        if left.status in (*ACTIVE, "interrupted") and not left.parent:
+            ways = f"`trainway resume {left.run_id}` finishes it, and `trainway cancel {left.run_id}` stops it"
             output.news(f"A run is unfinished, and its job goes on: {ways}.")
 
 

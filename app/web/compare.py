@@ -8,8 +8,8 @@ from app.web.common import charts, grid
 from trainway.home import Home
 from trainway.runs import listing
 from trainway.runs.curves import Curve, charts_of
+from trainway.runs.record import headline
 from trainway.runs.run import Run
-from trainway.stages.evaluation import headline
 
 MOST_COMPARED, MOST_OFFERED = 8, 300
 

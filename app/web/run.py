@@ -14,9 +14,8 @@ from trainway.runs import driver, step_time
 from trainway.runs.attempts import truth_about
 from trainway.runs.curves import charts_of
 from trainway.runs.logs import Logs
-from trainway.runs.record import ACTIVE, Record, scored_on
+from trainway.runs.record import ACTIVE, Record, headline, scored_on
 from trainway.runs.run import Run
-from trainway.stages.evaluation import headline
 from trainway.wording import duration, when
 
 REFRESH_SECONDS = 2

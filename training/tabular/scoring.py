@@ -11,7 +11,7 @@ import pandas
 
 from training.tabular.rows import Rows, results
 from trainway.errors import BadInput
-from trainway.inference.tabular import Estimator, tidy
+from trainway.inference.tabular import NUMERIC, Estimator, tidy
 
 BATCH = 16_384
 ROWS_SHUFFLED, SHUFFLES, MOST_ROWS_SCORED = 2000, 3, 500_000
@@ -58,6 +58,6 @@ def explain(model: Estimator, data: Path) -> dict[str, float]:
 
 def predict(model: Estimator, items: list[dict[str, Any]], options: object) -> list[dict[str, Any]]:
     frame = pandas.DataFrame([item["values"] for item in items], columns=list(model.features))
-    numeric = [name for name, kind in model.features.items() if kind in ("number", "date")]
+    numeric = [name for name, kind in model.features.items() if kind in NUMERIC]
     answers = model.predict(frame.astype(dict.fromkeys(numeric, float))).to_dict("records")
     return [{"probability": None} | answer for answer in answers]

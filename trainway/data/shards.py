@@ -43,9 +43,6 @@ class Shards:
     def ids(self) -> list[str]:
         return read_json(self.folder / "ids.json")
 
-    def in_split(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.index["split"] == split.encode())
-
     def pixels(self, sample: int) -> np.ndarray:
         """Height x width x channels bytes, with one channel or three."""
         shard, offset, length, shape = self.index[sample].item()[:4]

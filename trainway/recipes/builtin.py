@@ -23,6 +23,7 @@ from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.runtime import brisk
 from trainway.runtime.job import Job
+from trainway.spec.fields import is_under
 from trainway.spec.mistakes import Mistake
 from trainway.spec.model import Data, Spec
 from trainway.targets.base import Target
@@ -60,7 +61,7 @@ def without_effect(spec: Spec, keys: Sequence[str], advice: str = "") -> Iterato
     """The settings at or under `keys` that were changed, though the recipe would not read them."""
     usual = Spec(name=spec.name, data=Data(source="any")).flat()
     for key, value in spec.flat().items():
-        if value != usual.get(key) and any(f"{key}.".startswith(f"{unread}.") for unread in keys):
+        if value != usual.get(key) and is_under(key, keys):
             yield Mistake(key, value, f"this has no effect in such a run. {advice}".strip())
 
 
@@ -158,8 +159,9 @@ def score(
     def meanwhile(*_: object) -> None:
         """The job spends seconds importing on one core, so what comes next imports on another."""
         run.progress("Evaluating", 0, None)
-        for module in ("trainway.figures", "mlflow.pyfunc")[: 1 if record.uses else 2]:
-            importlib.import_module(module)
+        importlib.import_module("trainway.figures")
+        if not record.uses:
+            packages.get_ready_to_save()
 
     carry_out(run, job, meanwhile)
     for name in target.sizes(f"{job.folder}/output", r"explanation\.json$"):

@@ -12,6 +12,7 @@ from typing import Any
 
 from trainway import metrics, snapshots
 from trainway.ask import ask
+from trainway.basis import code_files
 from trainway.data.archives import is_archive
 from trainway.data.table_files import is_table
 from trainway.errors import suggest
@@ -64,8 +65,7 @@ class ImageRecipe:
         spec, dataset = run.spec, data_access.dataset_of(run)
         inputs = {}
         if spec.model.code:
-            # The copy is published with the model, so it takes nothing but code.
-            files = snapshots.user_files(Path(spec.model.code), run.home, suffix=".py")
+            files = code_files(run)
             run.say(f"The model keeps a copy of the {len(files)} .py files in {spec.model.code}.")
             inputs["code"] = snapshots.snapshot(run.home, files)
         if spec.model != Model(name="small-cnn"):  # which takes any size, and needs no trial

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trainway import snapshots
+from trainway.basis import code_files
 from trainway.errors import BadInput
 from trainway.files import digest_of
 from trainway.home import Home
@@ -76,22 +78,16 @@ class ScriptRecipe:
 
     def prepare(self, run: Run) -> dict[str, Path]:
         assert run.spec.script
-        source = run.spec.data and run.spec.data.source
-        data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
-        files = snapshots.user_files(Path(run.spec.script.code), run.home, data)
+        files = code_files(run)
         inputs = {"code": snapshots.snapshot(run.home, files)}
-        if (
-            not run.target.is_this_machine
-            and not is_server(tracking_uri(run.home))
-            and any(
-                b"import mlflow" in path.read_bytes()
-                for name, path in files.items()
-                if name.endswith(".py")
-            )
+        if not _reaches(run.target, tracking_uri(run.home)) and any(
+            re.search(rb"(import|from) mlflow", path.read_bytes())
+            for name, path in files.items()
+            if name.endswith(".py")
         ):
             run.warn(
-                "The script's own MLflow calls cannot reach this machine's store, and so not the "
-                "gate. Write a metrics.json, or set MLFLOW_TRACKING_URI to a server."
+                "The script's own MLflow calls cannot reach this run, and so not the gate. Write a "
+                "metrics.json, or on a cluster set MLFLOW_TRACKING_URI to a server."
             )
         if run.read().dataset:
             run.progress("Laying out the data", 0, None)
@@ -105,8 +101,8 @@ class ScriptRecipe:
             job, data=data, options=job.options | {"tf_config": record.spec["script"]["tf_config"]}
         )
         known = record.mlflow
-        if not known or not (target.is_this_machine or is_server(known["tracking_uri"])):
-            return job  # SQLite is not safe from another host
+        if not known or not _reaches(target, known["tracking_uri"]):
+            return job
         uri = known["tracking_uri"]
         joined = {"MLFLOW_RUN_ID": known["run_id"], "MLFLOW_EXPERIMENT_ID": known["experiment_id"]}
         if uri == tracking_uri(home) or uri != redact(
@@ -189,7 +185,7 @@ def _evaluated(run: Run, model: Path, report: Path | None) -> tuple[Scores, set[
     assert run.spec.script and run.spec.script.evaluate
     entries = list(model.iterdir())
     path = run.target.put(model) + (f"/{entries[0].name}" if len(entries) == 1 else "")
-    name = f"evaluate-{digest_of(path)[:8]}"
+    name = f"evaluate-{digest_of([path, run.spec.script.evaluate])[:8]}"
     job = _job(run.home, run.read(), run.target, name, run.spec.script.evaluate, {"model": path})
     threads = job.topology.threads * job.topology.processes_per_node
     alone = replace(job.topology, nodes=1, processes_per_node=1, threads=threads)
@@ -199,3 +195,8 @@ def _evaluated(run: Run, model: Path, report: Path | None) -> tuple[Scores, set[
         lambda *_: run.progress("Evaluating", 0, None),
     )
     return script_results.evaluated(run, job.folder, report)
+
+
+def _reaches(target: Target, uri: str) -> bool:
+    """Whether a script's own MLflow calls can join the run. SQLite is not safe from another host."""
+    return target.is_this_machine or (is_server(uri) and not target.has_tracking)

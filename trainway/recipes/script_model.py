@@ -48,7 +48,8 @@ def _model_files(run: Run, has_logged: bool) -> tuple[str, list[str]]:
 
 def collect_model(run: Run, tracking: Tracking) -> Path | None:
     """A folder of this machine with the script's model, or else the last that it logged to MLflow."""
-    folder = run.home / "cache" / f"left-{digest_of([run.id, len(run.read().attempts)])[:32]}"
+    key = digest_of([run.id, len(run.read().attempts), run.spec.flat()["script.model"]])
+    folder = run.home / "cache" / f"left-{key[:32]}"
     if folder.exists():
         return folder
     outputs = tracking.patiently(lambda: tracking.client.get_run(tracking.run_id)).outputs

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trainway import metrics, packages, snapshots
+from trainway.basis import code_files
 from trainway.errors import BadInput, suggest
 from trainway.estimators import library_of
 from trainway.extras import install_command
@@ -73,7 +74,7 @@ class TabularRecipe:
         builtin.training_splits(spec, dataset)
         inputs = {}
         if spec.model.code:
-            files = snapshots.user_files(Path(spec.model.code), run.home, suffix=".py")
+            files = code_files(run)
             inputs["code"] = snapshots.snapshot(run.home, files)
         # A trial costs about as much as trying its model out.
         if (spec.model.args or spec.model.name != "boosting") and not run.read().parent:

@@ -18,7 +18,8 @@ def charge(record: Record, name: str, files: JobFiles, is_running: bool) -> None
         seconds = files.exits.get(number, {"time": last_sign})["time"] - start["time"]
         record.node_hours[f"{name}/{number}"] = max(0, seconds) * start["nodes"] / 3600
     so_far = price * sum(record.node_hours.values())
-    steps = record.planned_steps if record.stages["training"].state == "running" else record.step
+    training = record.stages.get("training")  # which `predict` and `evaluate` lack
+    steps = record.planned_steps if training and training.state == "running" else record.step
     known = steps and record.step and record.compute
     to_come = record.seconds["training"] * ((steps or 0) / record.step - 1) if known else 0
     projected = so_far + price * to_come / 3600 * (record.compute or {}).get("nodes", 1)

@@ -171,8 +171,16 @@ def abandon(run: Run, error: TrainwayError) -> None:
 
 
 def cancel(run: Run) -> None:
-    """Stop the run and its job, and wait until they have. A run that has ended stays as it is."""
-    if run.read().status not in ACTIVE:
+    """Stop the run and its job, and wait until they have. A run that has ended keeps its status."""
+    from trainway.runs.jobs import stop_jobs
+
+    if (record := run.read()).status not in ACTIVE:
+        left = (one for one in record.jobs.values() if record.status == "failed" and not one.closed)
+        # The flow may have failed for want of the target, where its job goes on.
+        if any(not run.target.status(one.folder, one.id or "").state.is_final for one in left):
+            stop_jobs(run, CANCEL_SECONDS)
+        for trial in run.trial_runs() if record.status == "failed" else ():
+            cancel(trial)
         return
     run.request_cancel()
     # A live driver notices, ends the run and lets go. Otherwise this process does it.
@@ -180,8 +188,6 @@ def cancel(run: Run) -> None:
         if run.read().status in ACTIVE:
             _end_cancelled(run)
         return
-    from trainway.runs.jobs import stop_jobs
-
     stop_jobs(run, CANCEL_SECONDS)
     raise TrainwayError(
         f"The process that drives {run.id} does not respond.",

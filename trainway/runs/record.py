@@ -162,6 +162,7 @@ class Record(BaseModel):
             "inputs",
             "environment",
             "node_hours",
+            "cleaned",
         }
         shown = self.model_dump(mode="json", exclude=private)
         for trial in shown["trials"]:
@@ -173,6 +174,10 @@ class Record(BaseModel):
             **shown,
             "environment": environment,
         }
+
+
+def headline(scores: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
 def scored_on(scores: dict[str, Any]) -> str:

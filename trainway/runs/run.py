@@ -48,12 +48,22 @@ class Run:
         return [cls(home, path.parent.name) for path in (home / "runs").glob("*/run.json")]
 
     @classmethod
+    def records(cls, home: Home, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
+        """Newest first. One that is damaged, or of a newer format, must not hide the others."""
+        found = []
+        for run in cls.all(home):
+            try:
+                found.append(run.current())
+            except BadInput as error:
+                warn(f"Warning: {error}")
+        return sorted(found, key=lambda record: -record.created)
+
+    @classmethod
     def find(cls, home: Home, text: str) -> Run:
         """By its id, by a part of it that no other has, or `latest`."""
         runs = cls.all(home)
-        if text == "latest" and runs:
-            records = {run: run.read() for run in runs}
-            return max(runs, key=lambda run: (not records[run].parent, records[run].created))
+        if text == "latest" and (records := cls.records(home)):
+            return cls(home, min(records, key=lambda record: bool(record.parent)).run_id)
         matches = [run for run in runs if run.id == text] or [run for run in runs if text in run.id]
         if len(matches) > 1:  # a trial's id begins with its sweep's
             matches = [run for run in matches if not run.read().parent] or matches

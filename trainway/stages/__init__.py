@@ -1,1 +1,1 @@
-"""The six stages, as ordinary functions of a run. Each is safe to repeat."""
+"""The flows' stages, as ordinary functions of a run. Each is safe to repeat."""

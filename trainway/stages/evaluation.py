@@ -18,7 +18,7 @@ from trainway.recipes.kinds import RECIPES
 from trainway.registry import Registry
 from trainway.runs.driver import stage
 from trainway.runs.jobs import JobFailed
-from trainway.runs.record import scored_on
+from trainway.runs.record import headline, scored_on
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 
@@ -88,10 +88,6 @@ def _score(scores: dict[str, Any], metric: str) -> float | None:
     return headline(scores).get(metric, headline(scores).get(safe_name(metric)))
 
 
-def headline(scores: dict[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in scores.items() if isinstance(value, float)}
-
-
 def _warn_of_overlap(run: Run, champions_data: str | None, whose: str) -> None:
     store, own = Store(run.home), run.read().dataset
     if own and champions_data:
@@ -99,6 +95,11 @@ def _warn_of_overlap(run: Run, champions_data: str | None, whose: str) -> None:
         if count := store.trained_on(champions_data, version):
             run.warn(
                 f"The {whose} trained on {count:,} of the held-out samples, which flatters it."
+            )
+        elif count is None:
+            run.warn(
+                f"The {whose}'s data was registered elsewhere, so it may have trained on "
+                "some of the held-out samples."
             )
 
 

@@ -14,10 +14,10 @@ from trainway.promotion import Verdict, judge
 from trainway.recipes.kinds import RECIPES
 from trainway.registry import REASON_TAG, Registry
 from trainway.runs.driver import stage
-from trainway.runs.record import Record
+from trainway.runs.record import Record, headline
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.stages.evaluation import headline, score_against_champion
+from trainway.stages.evaluation import score_against_champion
 
 
 @stage("registration")
@@ -72,7 +72,7 @@ def register_model(run: Run) -> None:
 
 
 def _without_long_lists(champion: dict[str, Any] | None) -> dict[str, Any] | None:
-    """A tag has room for 5,000 characters."""
+    """A tag's length is limited."""
     return champion and {k: v[:10] if isinstance(v, list) else v for k, v in champion.items()}
 
 

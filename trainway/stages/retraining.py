@@ -40,7 +40,8 @@ def is_alone(run: Run) -> bool:
 
 def has_changed(run: Run) -> bool:
     record = run.read()
-    if record.skipped or record.stages["compute"].state != "pending":
+    decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
+    if record.skipped or decided:
         return not record.skipped
     own = (b for b in briefs(run.home) if b["model_name"] == run.spec.registered_name)
     last = next((b for b in own if b["status"] == "succeeded" and b["basis"]), None)

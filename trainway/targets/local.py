@@ -54,7 +54,7 @@ def this_machine(device: str, python: str, env: dict[str, str] | None = None) ->
 
 
 class LocalTarget(Target):
-    poll_seconds = 0.2
+    poll_seconds = 0.1
     is_this_machine = True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:

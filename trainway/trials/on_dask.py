@@ -77,7 +77,7 @@ def where_trials_run(run: Run, slots: Slots) -> Iterator[tuple[Target | None, Sl
         return
     sweep = run.spec.sweep
     assert sweep
-    is_local = sweep.dask in ("auto", "local", "process")
+    is_local = sweep.dask in ("auto", "local")
     if not is_local:
         wanted = REMOTE_AT_ONCE if sweep.parallel == "auto" else sweep.parallel
         slots = Slots(min(wanted, trial_count(sweep)), slots.settings | {"compute.threads": 1})

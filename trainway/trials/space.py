@@ -10,6 +10,7 @@ from typing import Any
 
 from trainway.errors import BadInput
 from trainway.home import Home
+from trainway.spec.fields import overlap
 from trainway.spec.load import Check, revise
 from trainway.spec.mistakes import Mistake, Mistakes, settings_of
 from trainway.spec.model import Spec
@@ -129,7 +130,7 @@ def _is_listable(key: str, values: Range | list[Any]) -> bool:
 
 def _reason_to_share(key: str) -> str | None:
     for reason, keys in SHARED.items():
-        if any(f"{key}.".startswith(f"{one}.") or one.startswith(f"{key}.") for one in keys):
+        if any(overlap(key, one) for one in keys):
             return reason
     return None
 
@@ -154,6 +155,8 @@ def _dask_mistakes(spec: Spec, home: Home, dask: str) -> Iterator[Mistake]:
         problem = "this needs the recipe tabular, the target local, and this interpreter."
         yield Mistake("sweep.dask", dask, problem)
         return
+    if dask == "process":
+        yield Mistake("sweep.dask", dask, "trials need workers. Write off for a job each.")
     try:
         plan_for(home, dask, None)
     except BadInput as error:
