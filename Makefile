@@ -21,7 +21,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not cuda'
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not cuda and not release'
 
 test-slow: install
 	$(BIN)/pytest -n 3 --dist loadfile -m 'slow and not frameworks'
