@@ -162,6 +162,7 @@ def test_a_request_for_a_drained_node_is_let_in(home, storage):
         assert open_run(home, "digits", None, [on(storage)]).read().status == "pending"
     finally:
         subprocess.run([*node, "state=resume"], check=True)
+    wait_for(lambda: b"*" not in subprocess.check_output(["sinfo", "-h", "-o", "%t"]))
 
 
 def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp_path):

@@ -99,15 +99,13 @@ def accelerate(job: Job) -> Command:
         f"--num_processes={job.topology.ranks}",
         f"--main_process_port={port}",
     ]
-    if job.options.get("agents") and job.topology.nodes > 1:
-        options += [
-            f"--main_process_ip={host}",
-            f"--machine_rank={job.options.get('node', 0)}",
-            "--same_network",
-        ]
-    elif job.topology.nodes > 1:
-        program = [job.python, "-m", "trainway.runtime.node_rank", *program]
-        options += [f"--main_process_ip={host}", "--machine_rank={node}", "--rdzv_backend=c10d"]
+    if job.topology.nodes > 1:
+        node = job.options.get("node", 0)
+        if not job.options.get("agents"):
+            program, node = [job.python, "-m", "trainway.runtime.node_rank", *program], "{node}"
+        # Under c10d another node could take the port, which the first one insists on finding free.
+        options += [f"--main_process_ip={host}", f"--machine_rank={node}", "--same_network"]
+        options += ["--rdzv_backend=static"]
     # On CPUs too, only this flag or a sharding configuration makes it start several processes.
     if job.topology.ranks > 1 and not job.options.get("accelerate_shards"):
         options.append("--multi_gpu")

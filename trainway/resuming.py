@@ -46,9 +46,9 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
     """With new settings, a job that still runs saves and stops, and the stages that follow from
     them are run again."""
     refuse_trial(run)
-    if run.current().status == "pending":
-        raise BadInput(f"The run {run.id} is being started by another process.")
     with driver.sole_driver(run):
+        if run.is_being_started():
+            raise BadInput(f"The run {run.id} is being started by another process.")
         record = run.read()
         if record.status == "skipped":
             raise BadInput(f"The run {run.id} was skipped.", "`trainway train` trains in any case.")

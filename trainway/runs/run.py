@@ -135,6 +135,9 @@ class Run:
         """Held by the one process that may move the run on."""
         return FileLock(self.folder / "driver.lock")
 
+    def is_being_started(self) -> bool:
+        return (record := self.read()).status == "pending" and _is_alive(record.owner)
+
     def is_driven(self) -> bool:
         try:
             # Two that only look may meet, so a refusal counts only if it lasts.

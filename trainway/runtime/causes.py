@@ -56,7 +56,7 @@ CAUSES = (
     Cause(
         "rendezvous",
         r"Rendezvous\w*Error|rendezvous failed|DistStoreError|DistNetworkError|EADDRINUSE"
-        r"|client socket has (timed out|failed)|connectFullMesh",
+        r"|client socket has (timed out|failed)|connectFullMesh|process is utilizing it",
         "The ranks could not meet",
         "Check that the nodes reach each other by name, and any compute.rendezvous_endpoint. "
         "GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME choose the network.",

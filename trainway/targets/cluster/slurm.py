@@ -225,10 +225,10 @@ class Slurm:
 
 
 def _will_pass(site: Site, partitions: list[str], refusal: str) -> bool:
-    """`--test-only` leaves out drained and down nodes, which a real job would wait for."""
+    """`--test-only` leaves out drained, down and silent nodes, which a real job would wait for."""
     if "node configuration is not available" in refusal:
-        absent = site.run("sinfo", "-h", "-p", ",".join(partitions), "-t", "down,drain", "-o", "%N")
-        return bool(absent.out.strip())
+        absent = "-p", ",".join(partitions), "-t", "down,drain,no_respond"
+        return bool(site.run("sinfo", "-h", *absent, "-o", "%N").out.strip())
     return "not available now" in refusal or bool(UNREACHABLE.search(refusal))
 
 
