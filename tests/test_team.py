@@ -77,7 +77,12 @@ def shared(tmp_path):
             "PREFECT_SERVER_API_DEFAULT_LIMIT": "7",  # so that there are several pages
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         }
-        store = ["--backend-store-uri", f"postgresql+psycopg2://{database}/mlflow", "--workers", "1"]
+        store = [
+            "--backend-store-uri",
+            f"postgresql+psycopg2://{database}/mlflow",
+            "--workers",
+            "1",
+        ]
         store += ["--artifacts-destination", tmp_path / "artifacts"]
         mlflow = stack.enter_context(server("mlflow", ["server", *store], "/health", settings))
         prefect = stack.enter_context(
