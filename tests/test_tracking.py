@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
 from tests import faults
-from tests.helpers import run_stages, small, wait_for
+from tests.helpers import drive, run_stages, small, wait_for
 from tests.team_server import TOKEN
 from trainway import predictions
 from trainway.errors import TrainwayError
@@ -64,6 +64,23 @@ def test_training_ends_during_a_minutes_outage_and_every_metric_arrives(home, te
         92,
         [*range(1, 93)],
     )
+
+
+def test_mlflow_may_join_a_local_run_while_its_ranks_start(home, colours, monkeypatch):
+    monkeypatch.setattr("trainway.runs.tracking._can_begin_late", lambda run: True)
+    early = open_run(home, "digits", None, small(colours, "train.class_weights={absent: 2}"))
+    with pytest.raises(TrainwayError, match="not a class"):
+        drive(early)
+    tracking = Tracking(early)
+    assert tracking.client.get_run(tracking.run_id).info.status == "FAILED"
+    assert [one.path for one in tracking.client.list_artifacts(tracking.run_id)] == ["data"]
+
+    tracking.client.delete_experiment(early.read().mlflow["experiment_id"])
+    refused = open_run(home, "digits", None, small(colours, "train.epochs=10000"))
+    with pytest.raises(TrainwayError, match="has been deleted"):
+        drive(refused)
+    job = refused.read().jobs["train"]
+    assert refused.target.status(job.folder, job.id).state == "cancelled"
 
 
 def metrics(attempt, *steps):

@@ -6,7 +6,7 @@ import errno
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import wraps
 
 from filelock import AcquireReturnProxy, Timeout
@@ -61,15 +61,15 @@ def driving(run: Run) -> Iterator[None]:
 
     Ctrl-C cancels the run. Anything else that ends the process leaves it, and its job, to go on.
     """
-    from trainway.runs.tracking import Tracking
+    from trainway.runs.tracking import tracked
 
     with sole_driver(run):
         hold_reserve(run.folder)
         try:
-            if run.read().status not in DONE:
+            if goes_on := run.read().status not in DONE:
                 _reopen(run)
-                Tracking.begin(run)
-            yield
+            with tracked(run) if goes_on else nullcontext():
+                yield
         except KeyboardInterrupt:
             run.request_cancel()
             _end_cancelled(run)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from trainway import launcher_settings
 from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs import cost
+from trainway.runs.driver import CANCEL_SECONDS
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.record import JobEntry, Record
 from trainway.runs.run import Run
@@ -121,6 +123,18 @@ def carry_out(run: Run, job: Job, watch: Watcher) -> None:
                 {"rank": None, "kind": "job", "cause": cause, "advice": advice, "log": log}
             )
         run.say(f"{ending} Submitting it again.")
+
+
+@contextmanager
+def started(run: Run, job: Job) -> Iterator[None]:
+    """Submit the job ahead of `carry_out`, and stop it if the block is refused."""
+    (files := JobFiles(run.target, job.folder)).poll()
+    _submit(run, job, files)
+    try:
+        yield
+    except TrainwayError:
+        stop_jobs(run, CANCEL_SECONDS)
+        raise
 
 
 def _follow(

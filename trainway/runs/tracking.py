@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import getpass
+import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from trainway import mlflow_store
+from trainway.errors import TrainwayError
 from trainway.mlflow_store import MlflowDown, Point, explained, is_server
 from trainway.privacy import redact
 from trainway.runs.run import Run
@@ -48,7 +50,8 @@ class Tracking:
     def begin(cls, run: Run) -> None:
         """Create the MLflow run, or take up the one that an earlier driver created."""
         self, spec = cls(run), run.spec
-        if self.run_id:  # a new run fails at once without MLflow, but one under way waits
+        is_new = not self.run_id
+        if not is_new:  # a new run fails at once without MLflow, but one under way waits
             self.patiently(self.reopen)
         with explained(self.uri):
             experiment = mlflow_store.experiment(run.home, self.uri, spec.experiment or spec.name)
@@ -76,6 +79,8 @@ class Tracking:
                 "url": link,
             }
         )
+        if (report := run.folder / "data").is_dir() and is_new:
+            self.artifacts(report, "data")
         run.say(f"MLflow: {link}" + ("" if base else " (served by `trainway up`)"))
         if self.uri.startswith(("postgresql", "mysql", "mssql")):
             run.warn(
@@ -130,3 +135,24 @@ class Tracking:
             elif "trainway.error" in self.client.get_run(self.run_id).data.tags:
                 self.client.delete_tag(self.run_id, "trainway.error")
             self.client.set_terminated(self.run_id, STATUSES[status])
+
+
+def _can_begin_late(run: Run) -> bool:
+    """With no queue to spare and no server to doubt, MLflow is imported while the ranks start."""
+    record = run.read()
+    is_plain = record.flow == "train" and not (record.mlflow or record.jobs or run.spec.script)
+    is_own = mlflow_store.tracking_uri(run.home) == mlflow_store.own_uri(run.home)
+    return "mlflow" not in sys.modules and is_plain and is_own and run.target.is_this_machine
+
+
+@contextmanager
+def tracked(run: Run) -> Iterator[None]:
+    """The run has its MLflow run by the time it trains, or ends."""
+    if not _can_begin_late(run):
+        Tracking.begin(run)
+    try:
+        yield
+    finally:
+        if not run.read().mlflow:
+            with suppress(TrainwayError):  # the block's own error matters more
+                Tracking.begin(run)

@@ -10,7 +10,7 @@ from trainway.runs import step_time
 from trainway.runs.attempts import Tally
 from trainway.runs.driver import stage
 from trainway.runs.job_files import Event, JobFiles
-from trainway.runs.jobs import JobFailed, carry_out
+from trainway.runs.jobs import JobFailed, carry_out, started
 from trainway.runs.mirror import Mirror
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
@@ -20,10 +20,14 @@ from trainway.targets.base import JobStatus
 
 @stage("training")
 def train(run: Run) -> None:
-    record, tracking = run.read(), Tracking(run)
+    record = run.read()
+    job = RECIPES[run.spec.recipe].training_job(run.home, record, run.target)
+    if not record.mlflow:
+        with started(run, job):
+            Tracking.begin(run)
+    tracking = Tracking(run)
     used = {**(record.compute or {}), **({} if run.spec.script else record.batch or {})}
     tracking.params({f"used.{key}": value for key, value in used.items() if value})
-    job = RECIPES[run.spec.recipe].training_job(run.home, record, run.target)
     mirror = Mirror(tracking)
     try:
         carry_out(run, job, _Follower(run, mirror))
@@ -82,8 +86,8 @@ class _Follower:
                 self.tally.fill(record, files, status)
             self.written = state
         if status.state is JobState.RUNNING:
-            started = max(files.starts, default=0) in self.tally.seconds or self.run.spec.script
-            label = "Training" if started else "Starting ranks"
+            began = max(files.starts, default=0) in self.tally.seconds or self.run.spec.script
+            label = "Training" if began else "Starting ranks"
             self.run.progress(label, self.tally.step, self.tally.total)
 
 
