@@ -60,6 +60,12 @@ def test_what_a_real_pbs_printed(file, state):
     assert pbs.Pbs().job_id(f"Welcome 2.0!\n{job.id}\n") == job.id
 
 
+def test_a_job_that_pbs_deletes_to_make_room_was_preempted():
+    text = (ROOT / "tests/pbs-output/deleted-running.json").read_text()
+    answers = Answers(sh="", qstat=text.replace("by root@", "by Scheduler@"))
+    assert pbs.Pbs().jobs(answers, ["1.pbs1"])[0].status.state == "preempted"
+
+
 def test_pbs_json_with_stray_characters():
     assert pbs.parsed(Done(0, 'Banner\n{"Jobs": {"a": "x\\$y\t\\"\\\\"}}', ""), "Jobs") == {
         "a": 'x\\$y\t"\\'
@@ -96,6 +102,7 @@ def test_slurms_states():
         ("7", "d", "cancelled"),
     ]
     assert jobs[0].status.reason == "Resources, estimated start 2027-01-01 08:00:00"
+    assert slurm.status_of("EXPEDITING").state == "pending"
     without_accounting = Queue(slurm.Slurm(), Answers(squeue=queue))
     assert without_accounting.status("d", "7").state == "lost"
     assert slurm.Slurm().totals(Answers(), "7") == {}

@@ -36,6 +36,8 @@ def status_of(job: dict[str, Any]) -> JobStatus:
         return JobStatus(JobState.TIMEOUT, said)
     if code in NODE_TROUBLE:
         return JobStatus(JobState.LOST, said)
+    if job.get("substate") == DELETED and "terminated by Scheduler@" in said:
+        return JobStatus(JobState.PREEMPTED, said)  # where the site's preempt_order has D
     endings = {DELETED: JobState.CANCELLED, SUCCEEDED: JobState.SUCCEEDED}
     return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), said)
 
