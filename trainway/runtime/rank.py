@@ -88,7 +88,18 @@ class Rank:
         if code == -signal.SIGKILL and not self.report.get("told_to_stop"):
             self.report["out_of_memory"] = processes.out_of_memory_kills() > kills
         write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
+        if not code and self.job.launcher == "torchrun" and not self.job.options.get("agents"):
+            self._wait_for_other_nodes()
         return code if code >= 0 else 128 - code
+
+    def _wait_for_other_nodes(self) -> None:
+        """Five minutes after its own ranks, a node's torchrun gives up on the others. It may take
+        the rendezvous with it, and so end a rank that is still saving or evaluating."""
+        launcher, needed = os.getppid(), self.job.topology.nodes > 1 and not self.place.local_rank
+        while needed and not set(self.pending) & set(STOPPING) and os.getppid() == launcher:
+            if len(list(self.attempt.glob("rank-*.exit.json"))) == self.place.size:
+                return
+            time.sleep(self.job.poll_seconds)
 
     def _run_program(self, env: dict[str, str], log: IO[bytes]) -> int:
         attached = self.job.attached

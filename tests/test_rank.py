@@ -1,0 +1,49 @@
+"""The process around each rank, and what its launcher is given."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import wait_for
+from trainway import launcher_settings, launchers
+from trainway.runtime.job import ATTEMPT_VARIABLE, Job, Topology
+from trainway.spec.model import Compute
+
+
+@pytest.mark.parametrize("ending", ["the other rank ends", "a signal"])
+def test_a_node_that_is_done_keeps_its_torchrun_until_the_others_are(tmp_path, ending):
+    program = ["sh", "-c", '[ "$RANK" = 1 ] || until [ -e saved ]; do sleep 0.05; done']
+    job = Job("a", "job", str(tmp_path), sys.executable, "", program, Topology(nodes=2))
+    (attempt := tmp_path / "attempts/0001").mkdir(parents=True)
+    (tmp_path / "job.json").write_text(job.to_json())
+    env = os.environ | {ATTEMPT_VARIABLE: str(attempt), "MASTER_PORT": "1"}
+    env |= {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+    saving, done = (
+        subprocess.Popen([sys.executable, *launchers.RANK], env=env | {"RANK": n}) for n in "01"
+    )
+    try:
+        wait_for((attempt / "rank-1.exit.json").exists, 60)
+        with pytest.raises(subprocess.TimeoutExpired):
+            done.wait(0.5)
+        if ending == "a signal":
+            done.terminate()
+            assert done.wait(60) == 0
+    finally:
+        Path("saved").touch()
+    assert (saving.wait(60), done.wait(60)) == (0, 0)
+
+
+def test_deepspeed_starts_no_nodes_of_its_own(tmp_path):
+    (file := tmp_path / "own.yaml").write_text(
+        "distributed_type: DEEPSPEED\n"
+        "deepspeed_config: {zero_stage: 2, deepspeed_multinode_launcher: pdsh}"
+    )
+    given = launcher_settings.for_job(Compute(launcher="accelerate", accelerate_config=str(file)))
+    assert json.loads(given["files"]["accelerate.json"])["deepspeed_config"] == {
+        "zero_stage": 2,
+        "deepspeed_multinode_launcher": "standard",
+    }
