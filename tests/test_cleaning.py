@@ -1,5 +1,6 @@
 """`trainway clean`, on records and files as runs leave them."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,16 @@ def test_only_what_nothing_needs_is_freed(home, tmp_path, capsys):
         versions[2].digest,
         True,
     )
+
+
+def test_a_models_copy_goes_once_nothing_reads_it(home, colours, capsys):
+    old, fresh, scored, continued = copies = [home / f"cache/model-{n * 32}" for n in "abcd"]
+    for copy in copies:
+        copy.mkdir(parents=True)
+        (copy / "weights").write_text("12345")
+        os.utime(copy, None if copy == fresh else (0, 0))
+    with open_run(home, "digits", None, small(colours)).editing() as record:
+        record.status, record.inputs = "failed", {"model": f"cache/{scored.name}/data/model"}
+        record.spec["model"]["weights"] = str(continued / "weights")
+    assert command(capsys, "clean")["bytes"] == 5
+    assert [copy for copy in copies if not copy.exists()] == [old]

@@ -21,7 +21,7 @@ from trainway.runs.record import ACTIVE, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
 
-LEFT_SECONDS = 86400  # after which a scratch folder is a killed process's
+LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
 CACHES = ("shards", "texts", "table", "files", "inputs", "prepared", "left")
 
 
@@ -49,6 +49,7 @@ class Cleaning:
                 self.notes.append("Caches were left alone, since they are in use.")
             else:
                 self._caches(needy)
+                self._models(needy)
         total = sum(item["bytes"] for item in self.freed)
         return {"dry_run": self.dry_run, "bytes": total, "freed": self.freed, "notes": self.notes}
 
@@ -149,6 +150,17 @@ class Cleaning:
         old += self._left_behind()
         if size := sum(map(self._remove, old)):
             self._note("cache", "packed data", size)
+
+    def _models(self, needy: list[Record]) -> None:
+        """`predict` leaves no record, but it touches the copy that it reads."""
+        named = str([(record.inputs, record.spec["model"]) for record in needy])
+        unused = [
+            path
+            for path in (self.home / "cache").glob("model-" + "[0-9a-f]" * 32)
+            if time.time() - path.stat().st_mtime > LEFT_SECONDS and path.name not in named
+        ]
+        if size := sum(map(self._remove, unused)):
+            self._note("cache", "copies of registered models", size)
 
     def _left_behind(self) -> Iterator[Path]:
         for path in (*(self.home / "scratch").glob("*"), *(self.home / "cache").glob(".*.partial")):

@@ -113,6 +113,7 @@ class Registry:
                 if Path(made) != scratch:
                     for path in list(Path(made).iterdir()):
                         path.rename(scratch / path.name)
+        folder.touch()  # `clean` goes by the last use
         return folder
 
     @contextmanager
