@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
 
 LEAST_SECONDS = 10
+CRON_ADVICE = "Give minute, hour, day, month and weekday: 0 3 * * * is daily at 03:00."
 
 
 def _timing(cron: str | None, every: str | None, zone: str) -> Any:
@@ -30,15 +31,26 @@ def _timing(cron: str | None, every: str | None, zone: str) -> Any:
         if cron:
             if len(cron.split()) != 5 and not cron.startswith("@"):
                 raise ValueError
-            return CronSchedule(cron=cron, timezone=zone)
+            timing = CronSchedule(cron=cron, timezone=zone)
+            _require_a_day(cron)
+            return timing
         if (seconds := seconds_in(every or "")) < LEAST_SECONDS:
             raise BadInput(f"The least interval is {LEAST_SECONDS} seconds.")
         return IntervalSchedule(interval=timedelta(seconds=seconds), timezone=zone)
     except (ValueError, OverflowError) as error:
         if cron:
-            advice = "Give minute, hour, day, month and weekday: 0 3 * * * is daily at 03:00."
-            raise BadInput(f"{cron} is not a cron line.", advice) from error
+            raise BadInput(f"{cron} is not a cron line.", CRON_ADVICE) from error
         raise BadInput(f"{every} is not an interval.", "Write it like 30m, 6h or 7d.") from error
+
+
+def _require_a_day(cron: str) -> None:
+    """Prefect takes a line like 0 0 30 2 *, and then schedules nothing."""
+    from prefect._vendor.croniter import CroniterBadDateError, croniter
+
+    try:
+        croniter(cron).get_next()
+    except CroniterBadDateError:
+        raise BadInput(f"{cron} names a day that never comes.", CRON_ADVICE) from None
 
 
 def add(

@@ -1,0 +1,29 @@
+"""When a schedule fires."""
+
+import pytest
+
+from trainway.errors import BadInput
+from trainway.schedules import _timing
+
+
+@pytest.mark.parametrize("line", ["0 3 * * *", "0 0 29 2 *", "@daily", "*/5 * * * MON-FRI"])
+def test_a_cron_line_is_kept(line):
+    assert _timing(line, None, "UTC").cron == line
+
+
+@pytest.mark.parametrize(
+    ("cron", "every", "zone", "words"),
+    [
+        ("0 0 30 2 *", None, "UTC", "never comes"),
+        ("0 0 31 4,6 *", None, "UTC", "never comes"),
+        ("0 3 * *", None, "UTC", "not a cron line"),
+        ("0 25 * * *", None, "UTC", "not a cron line"),
+        ("0 3 * * *", "1d", "UTC", "either"),
+        (None, "3s", "UTC", "least interval"),
+        (None, "often", "UTC", "not an interval"),
+        (None, "1d", "Europe/Berln", "Europe/Berlin"),
+    ],
+)
+def test_one_that_cannot_work_is_refused(cron, every, zone, words):
+    with pytest.raises(BadInput, match=words):
+        _timing(cron, every, zone)
