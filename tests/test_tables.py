@@ -26,6 +26,7 @@ from trainway.errors import BadInput
 from trainway.inference.tabular import outputs_of
 from trainway.runs.tracking import Tracking
 from trainway.spec.model import Data
+from trainway.starting import open_run
 
 
 def orders(count=200, seed=0):
@@ -152,6 +153,26 @@ def test_what_spreadsheets_add_and_mix(home, tmp_path):
         ["café0", "café1"],
     )
     assert (len(rows), set(rows.column("0"))) == (31, {"0", "1", "2", "none"})
+
+
+@pytest.mark.parametrize("kind", ["table", "text"])
+def test_an_encoding_that_is_guessed_is_shown(home, kind):
+    def guesses(encoding):
+        rows = "".join(f"{n % 3},{['Москва', 'Тверь'][n % 2]}\n" for n in range(30))
+        Path("t.csv").write_bytes(f"text,city\n{rows}".encode(encoding))
+        data = Data(source=str(Path("t.csv").absolute()), label="city")
+        return [text for text in register(home, "t", data, kind).warnings if "UTF-8" in text]
+
+    (warning,) = guesses("cp1251")
+    assert "as in 'Ìîñêâà'" in warning
+    assert guesses("utf-8") == guesses("utf-16") == []
+
+
+def test_azure_is_refused_with_the_reason(home):
+    orders().to_csv("t.csv", index=False)
+    site = str(helpers.ROOT / "deployments/targets/azure.yaml")
+    with pytest.raises(BadInput, match="tabular does not run on azureml, but locally"):
+        open_run(home, table_spec("t.csv", "late"), site)
 
 
 def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_path):

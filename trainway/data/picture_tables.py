@@ -26,7 +26,7 @@ from trainway.data.listing import (
     split_of_folder,
 )
 from trainway.data.manifest import Findings, Sample
-from trainway.data.table_files import Table, read_table
+from trainway.data.table_files import Table, encoding_warnings, read_table
 from trainway.errors import BadInput, suggest
 from trainway.files import require_room
 
@@ -51,6 +51,8 @@ def read(listing: Listing, intake: Intake) -> Found | None:
     opened = [read_table(Path(listing[n].path), n, data.label or "label") for n in tables]
     wanted = data.label or next(filter(opened[0].has, USUAL_LABELS), "label")
     labelled = [table for table in opened if table.has(wanted)]
+    for table in labelled:
+        intake.findings.warnings += encoding_warnings(Path(listing[table.name].path), table.name)
     if not labelled:
         if intake.held_out and has_pictures:
             return None

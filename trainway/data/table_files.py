@@ -7,6 +7,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import unicodedata
 import zlib
 from collections import Counter
@@ -28,6 +29,7 @@ SEPARATORS = ",;\t|"
 MOST_TITLE_ROWS = 20
 MOST_COLUMNS = 50_000
 MOST_LINE_CHARACTERS = 2**27
+ENCODING_CHECKED_BYTES = 2**24
 
 Records = Iterator[tuple[int, list[str]]]  # each with its line
 
@@ -159,6 +161,25 @@ def _as_windows_wrote_it(error: Any) -> tuple[str, int]:
 
 
 codecs.register_error("trainway-cp1252", _as_windows_wrote_it)
+
+
+def encoding_warnings(path: Path, name: str) -> list[str]:
+    """Nothing in a file tells Windows-1252 from its relatives, so its owner is shown a word."""
+    if name.lower().endswith(".parquet") or _encoding(path, name) != "utf-8-sig":
+        return []
+    with _bytes(path, name) as file:
+        start = file.read(ENCODING_CHECKED_BYTES)
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError as error:
+        before, after = start[max(0, error.start - 15) : error.start], start[error.start :][:15]
+        word = re.split(rb'[\s,;|"]', before)[-1] + re.split(rb'[\s,;|"]', after)[0]
+        shown = word.decode("utf-8", "trainway-cp1252")
+        return [
+            f"{name} is not UTF-8, so it is read as Windows-1252, as in {shown!r}. "
+            "If that is garbled, save it as UTF-8."
+        ]
+    return []
 
 
 def _lines(path: Path, name: str, encoding: str) -> Iterator[str]:

@@ -51,6 +51,8 @@ def ingest(listing: Listing, intake: Intake) -> Manifest:
         intake.findings.skip(table.name, f"it has no column {data.label}")
         tables.remove(table)
         del files[table.name]
+    for name, file in files.items():
+        intake.findings.warnings += table_files.encoding_warnings(intake.path(name, file), name)
     tables.sort(key=lambda table: splits[table.name] != "train")
     schema = _schema(tables, intake)
     samples = list(_samples(tables, splits, schema, intake))

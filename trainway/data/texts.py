@@ -74,6 +74,7 @@ def ingest(listing: Listing, intake: Intake) -> Manifest:
         intake.progress("Reading texts", done, len(splits))
         path = intake.path(name, files[name])
         groups = _groups(path, name, data.group)
+        intake.findings.warnings += table_files.encoding_warnings(path, name)
         for row, text, label in documents(path, name, columns):
             if data.label and not (text and label):
                 intake.findings.skip(f"{name}#{row}", f"it has no {'label' if text else 'text'}")
