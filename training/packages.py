@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
+def save_weights(weights: dict[str, torch.Tensor], file: Path) -> None:
+    """As copies, since safetensors refuses tensors that share memory or are channels-last."""
+    import torch
+    from safetensors.torch import save_file
+
+    layout = torch.contiguous_format
+    save_file({k: v.detach().clone(memory_format=layout) for k, v in weights.items()}, file)
+
+
 def write_package(
     folder: Path,
     weights: dict[str, torch.Tensor],
@@ -25,12 +34,7 @@ def write_package(
     config: dict[str, Any],
     libraries: Iterable[str],
 ) -> None:
-    import torch
-    from safetensors.torch import save_file
-
-    # Copies, since safetensors refuses tensors that share memory.
-    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
-    save_file(tensors, folder / "weights.safetensors")
+    save_weights(weights, folder / "weights.safetensors")
     describe_package(folder, inference, config, libraries)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from training.image import network
+from training.packages import save_weights
 from trainway.errors import BadInput
 from trainway.files import write_json
 from trainway.runtime.answers import answer
@@ -33,10 +34,10 @@ def prepare(
     model, file = Model.model_validate(settings), Path(into, "weights.safetensors")
     statistics = IMAGENET
     if model.weights:
-        save_file(_copies(_from_file(Path(model.weights))), file)
+        save_weights(_from_file(Path(model.weights)), file)
     elif model.pretrained:
         weights, statistics = _published(model)
-        save_file(_copies(weights), file)
+        save_weights(weights, file)
     try:
         built = network.build(
             model, classes, Path(code) if code else None, file if file.exists() else None
@@ -67,10 +68,6 @@ def prepare(
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
         raise BadInput(f"For 2 pictures and {classes} classes, {model.name} returns {found}.")
-
-
-def _copies(weights: Weights) -> Weights:
-    return {k: v.detach().clone(memory_format=torch.contiguous_format) for k, v in weights.items()}
 
 
 def _from_file(path: Path) -> Weights:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from training.results import classified
-from trainway.data.inspecting import MAX_PICTURE_BYTES
+from trainway.data.inspecting import picture_bytes
 from trainway.data.shards import Shards
 from trainway.errors import BadInput
 from trainway.inference.image import BATCH, Classifier, Unreadable, decode
@@ -47,11 +47,7 @@ def predict(
 
 
 def _content(item: dict[str, Any]) -> bytes:
-    if "bytes" in item:
-        return base64.b64decode(item["bytes"])
-    if Path(item["path"]).stat().st_size > MAX_PICTURE_BYTES:
-        raise Unreadable("over the limit of 1 GiB for a picture")
-    return Path(item["path"]).read_bytes()
+    return base64.b64decode(item["bytes"]) if "bytes" in item else picture_bytes(item["path"])
 
 
 def _embeddings(model: Classifier, prepared: list[Any]) -> list[list[float]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import shutil
@@ -27,6 +28,12 @@ def holds(objects: str, sha256: str, size: int) -> bool:
         return False
 
 
+def picture_bytes(path: str) -> bytes:
+    if os.stat(path).st_size > MAX_PICTURE_BYTES:
+        raise OSError(errno.EFBIG, "over the limit of 1 GiB for a picture")
+    return Path(path).read_bytes()
+
+
 def inspect_pictures(
     files: list[tuple[str, bool]], objects: str | None, trusting: bool
 ) -> list[Inspected | str]:
@@ -39,10 +46,7 @@ def inspect_pictures(
     results: list[Inspected | str] = []
     for path, own in files:
         try:
-            if os.stat(path).st_size > MAX_PICTURE_BYTES:
-                raise Unreadable("over the limit of 1 GiB for a picture")
-            with open(path, "rb") as file:
-                content = file.read()
+            content = picture_bytes(path)
             sha256 = hashlib.sha256(content).hexdigest()
             held = objects is not None and holds(objects, sha256, len(content))
             picture = None if held and trusting else decode(content)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import base64
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainway.data.inspecting import MAX_PICTURE_BYTES
+from trainway.data.inspecting import picture_bytes
 from trainway.errors import BadInput
 from trainway.files import require_room
 from trainway.predicting.inputs import Inputs, Item
@@ -55,9 +54,7 @@ def _portable(item: Item) -> Item:
     if "path" not in item or item.get("there"):
         return item
     try:
-        if os.stat(item["path"]).st_size > MAX_PICTURE_BYTES:
-            return {"input": item["input"], "error": "over the limit of 1 GiB for a picture"}
-        content = Path(item["path"]).read_bytes()
+        content = picture_bytes(item["path"])
     except OSError as error:
         return {"input": item["input"], "error": error.strerror}
     return {"input": item["input"], "bytes": base64.b64encode(content).decode()}
