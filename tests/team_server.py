@@ -27,8 +27,9 @@ class Gateway(http.server.BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(b'{"detail": "expired"}')
             return
-        if self.server.down or not allowed:
-            self.send_error(503 if self.server.down else 401)
+        down = self.server.down is True or (self.server.down and self.server.down in self.path)
+        if down or not allowed:
+            self.send_error(503 if down else 401)
             return
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         upstream.request(self.command, self.path, body, dict(self.headers))
@@ -47,7 +48,8 @@ class Gateway(http.server.BaseHTTPRequestHandler):
 
 @contextmanager
 def team_server(home):
-    """Yields the gateway: `env` is what a client needs, and setting `down` starts an outage."""
+    """Yields the gateway: `env` is what a client needs, and setting `down` starts an outage,
+    of everything or of the paths that hold that text."""
     port, authority = free_port(), trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -21,6 +21,7 @@ from trainway.runs.logs import Logs
 from trainway.runtime.publishing import PART_BYTES, publish
 from trainway.starting import open_run
 from trainway.targets.azure import compute
+from trainway.targets.azure.blobs import Blobs
 from trainway.targets.kinds import open_target
 from trainway.targets.profile import load_profile
 
@@ -265,3 +266,12 @@ def test_a_growing_file_is_read_whole_from_its_parts(home, azure, tmp_path):
     assert target.sizes(target.path("parts")) == {"a.log": len(content)}
     for offset in (0, 7, PART_BYTES, len(content)):
         assert target.read(target.path("parts/a.log"), offset) == content[offset:]
+
+
+def test_a_datastores_signature_is_fetched_again_before_it_expires(home, azure):
+    store = Blobs(target_of(azure, home).profile, "workspaceblobstore")
+    store.write("renewed", b"a")
+    first = store._container
+    assert (store.read("renewed"), store._container is first) == (b"a", True)
+    store._opened -= 3000
+    assert (store.read("renewed"), store._container is first) == (b"a", False)

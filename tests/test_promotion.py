@@ -128,6 +128,13 @@ def test_approval_holds_only_against_the_champion_that_was_beaten(home, capsys):
         registry.rollback("m", 2)
 
 
+def test_another_home_may_create_the_model_first(home, monkeypatch):
+    registry = Registry(home)
+    registry.add("m", "none", "first", {})
+    monkeypatch.setattr(registry, "model", lambda name: None)  # as it was a moment ago
+    assert registry.add("m", "none", "second", {}) == 2
+
+
 @pytest.fixture
 def hook(monkeypatch):
     heard = []

@@ -10,7 +10,8 @@ from tests.helpers import drive, run_stages, small, wait_for
 from tests.team_server import TOKEN
 from trainway import predictions
 from trainway.errors import TrainwayError
-from trainway.mlflow_store import safe_name
+from trainway.mlflow_store import MlflowDown, safe_name
+from trainway.registry import Registry
 from trainway.runs.mirror import Mirror
 from trainway.runs.tracking import Tracking
 from trainway.servers.addresses import free_port
@@ -23,6 +24,10 @@ def test_a_teams_server_with_a_token_and_a_private_authority(home, team, colours
     assert (record.model["name"], record.model["promoted"]) == ("team-colours", True)
     assert record.mlflow["url"].startswith(team.env["MLFLOW_TRACKING_URI"] + "/#/experiments/")
     assert record.mlflow["url"] in run.log_file.read_text()
+    team.down = "weights.safetensors"
+    with pytest.raises(MlflowDown, match="broke off"):  # which a run waits out
+        Registry(home).download(Registry(home).find("team-colours@champion"))
+    team.down = False
     (row,) = predictions.predict(home, "team-colours@champion", [str(colours / "val/red/0.png")])
     assert row["label"] == "red"
     assert not [p for p in home.root.rglob("*") if p.is_file() and TOKEN.encode() in p.read_bytes()]
