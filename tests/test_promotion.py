@@ -14,6 +14,7 @@ from tests.helpers import STAGES, small
 from trainway import metrics, paired, promotion, webhooks
 from trainway.errors import BadInput
 from trainway.registry import Registry
+from trainway.resuming import prepare_to_resume
 from trainway.runs import driver
 from trainway.runs.record import Record
 from trainway.spec.model import Gate
@@ -199,3 +200,7 @@ def test_retraining_skips_starts_from_the_champion_and_reports(home, tmp_path, h
     assert [message["event"] for message in hook] == ["promoted", "failed", "failed"]
     assert (hook[0]["run"]["run_id"], "<" in hook[1]["text"]) == (early.id, False)
     assert "hidden" not in (early.folder / "run.json").read_text()
+
+    prepare_to_resume(early, ["train.epochs=7"])
+    longer = retrain(early)
+    assert (longer.status, longer.started_from, longer.model["version"]) == ("succeeded", None, 3)
