@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trainway.environments.definition import Definition
 from trainway.errors import BadInput
+from trainway.exporting import export
 from trainway.home import Home
 from trainway.launchers import command_for
 from trainway.recipes.kinds import RECIPES
@@ -52,7 +54,7 @@ def preview(
         "launcher": command_for(place.adapt(job)).argv,
         "program": job.program,
         "files": place.render(job),
-        "commands": place.export(job, definition, into) if into else [],
+        "commands": export(partial(place.export, job, definition), into) if into else [],
     }
 
 

@@ -12,11 +12,13 @@ from pathspec import GitIgnoreSpec
 from trainway.errors import BadInput
 from trainway.files import building, digest_of, file_digest
 from trainway.home import Home
+from trainway.runtime import saved
 
 MAX_BYTES = 200 * 2**20
 SITE = "trainway/runtime/site"  # is put on a script's path
 MAX_FILES = 20_000
-IGNORE_FILES = (".gitignore", ".trainwayignore")
+EXPORT_LIST = ".trainway-export"  # the files that `--dry-run --output` has written beside it
+IGNORE_FILES = (".gitignore", ".trainwayignore", EXPORT_LIST)
 LITTER = [".git", "__pycache__/", "*.pyc", ".DS_Store", ".ipynb_checkpoints/", ".*_cache/"]
 # Snapshots reach MLflow and other machines.
 SECRETS = [
@@ -30,7 +32,7 @@ SECRETS = [
     ".aws/",
     ".azure/",
 ]
-NEVER = GitIgnoreSpec.from_lines([*LITTER, *SECRETS])
+NEVER = GitIgnoreSpec.from_lines([*LITTER, *SECRETS, EXPORT_LIST])
 
 Files = dict[str, Path]
 Rules = list[tuple[Path, GitIgnoreSpec]]
@@ -48,7 +50,7 @@ def library_files() -> Files:
 def user_files(
     folder: Path, home: Home, leave_out: tuple[Path, ...] = (), suffix: str = ""
 ) -> Files:
-    """The files that git would take, without virtual environments, the home and `leave_out`."""
+    """The files that git would take, without environments, checkpoints, the home and `leave_out`."""
     files: Files = {}
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
@@ -100,8 +102,14 @@ def _walk(folder: Path, rules: Rules, skipped: set[Path]) -> Iterator[Path]:
             continue
         if path.is_file():
             yield path
-        elif path.is_dir() and not any((path / n).exists() for n in ("pyvenv.cfg", "conda-meta")):
+        elif path.is_dir() and not _is_generated(path):
             yield from _walk(path, rules, skipped | {real})
+
+
+def _is_generated(folder: Path) -> bool:
+    """A virtual environment, or a checkpoint, which a new run would take for its own."""
+    marks = [saved.MARKER] if saved.among([folder.name]) else ["pyvenv.cfg", "conda-meta"]
+    return any((folder / name).exists() for name in marks)
 
 
 def digest(files: Files) -> str:
