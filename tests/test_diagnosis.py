@@ -10,6 +10,7 @@ import pytest
 from trainway.files import read_json
 from trainway.runtime import causes
 from trainway.runtime.job import Job, Topology, attempts_in
+from trainway.runtime.runner import Runner
 from trainway.runtime.watchdog import Watchdog
 from trainway.targets.local import LOOPBACK_ONLY
 from trainway.targets.script import start_runner
@@ -228,3 +229,20 @@ def test_a_rendezvous_that_fails_is_explained():
         "", 2, "torchrun", options=unreachable, launcher_args=arguments, max_restarts=0
     )
     assert end["error"]["cause"].startswith("The ranks could not meet")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "saves", "margin"),
+    [(60, False, 6), (60, True, 15), (7200, False, 60), (7200, True, 300)],
+)
+def test_only_ranks_that_can_save_give_up_much_of_an_allocation(
+    tmp_path, monkeypatch, seconds, saves, margin
+):
+    job = Job(
+        "run", "train", "", "", "", [], Topology(1, 1), "none", seconds=seconds, scheduler="slurm"
+    )
+    (tmp_path / "job.json").write_text(job.to_json())
+    if saves:
+        (tmp_path / "rank-0.saver.json").touch()
+    monkeypatch.setenv("TRAINWAY_JOB_ID", "1")
+    assert Runner(tmp_path).margin(tmp_path) == margin

@@ -25,6 +25,9 @@ _NODE_TROUBLE = re.compile(
 CHECK_THE_NODE = (
     "If it happens again, check that machine and who else uses it. Then resume the run."
 )
+FIX_THE_CODE = (
+    "Fix the error in the log. A run keeps its copy of the code, so then start a new one."
+)
 
 Diagnosis = dict[str, Any]
 
@@ -103,7 +106,7 @@ def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
         advice = "A native library has crashed. With env.PYTHONFAULTHANDLER=1, the log shows where."
         return _about(attempt, ended, "killed", f"The program {_ending(code)}.", advice)
     text = causes.last_exception(log) or f"The program {_ending(code)}."
-    return _about(attempt, ended, "exception", text, "Fix the error in the log, and run again.")
+    return _about(attempt, ended, "exception", text, FIX_THE_CODE)
 
 
 def _of_launcher(attempt: Path, code: int) -> Diagnosis:
@@ -146,8 +149,9 @@ def no_launcher(name: str) -> Diagnosis:
     return _diagnosis("launcher", f"The launcher {name} is not on PATH.", advice)
 
 
-def out_of_time(seconds: int | None) -> Diagnosis:
-    cause = f"The job reached its time limit of {seconds} seconds."
+def out_of_time(seconds: int | None, margin: float = 0) -> Diagnosis:
+    ending = f"was stopped {margin:g} seconds before" if margin else "reached"
+    cause = f"The job {ending} its time limit of {seconds} seconds."
     advice = "Resume with a higher compute.time_limit. A script keeps its progress with trainway.Checkpoint."
     return _diagnosis("wall-time", cause, advice)
 

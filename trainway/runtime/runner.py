@@ -49,6 +49,7 @@ from trainway.runtime.watchdog import Watchdog
 # How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
 # once one of them has failed.
 CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 5, 30, 0.5
+ENDING_SECONDS = 60  # before a time limit, for ranks that have no checkpoint to save
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Left over from the shell or an outer launcher, these would pass for this launcher's.
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
@@ -181,8 +182,6 @@ class Runner:
         """Until the ranks end or must be stopped. FAILED without a diagnosis leaves it to them."""
         job, limit = self.job, self.job.hang_seconds
         deadline = self.began + (job.seconds or float("inf"))
-        # A scheduler kills at the limit, and its own warning may come a minute early.
-        margin = min((job.seconds or 0) / 4, SAVING_SECONDS) if job.scheduler else 0
         spent = (
             seconds_spent_since(self.folder, job.submitted) if job.budget_seconds is not None else 0
         )
@@ -203,9 +202,10 @@ class Runner:
             if (self.folder / CANCEL_FILE).exists():
                 self.stop(launcher, attempt, signal.SIGTERM, CANCEL_SECONDS)
                 return JobState.CANCELLED, None
-            if time.monotonic() > deadline - margin:
+            left = deadline - time.monotonic()
+            if left < SAVING_SECONDS and left < (margin := self.margin(attempt)):
                 self.stop(launcher, attempt, signal.SIGTERM, 0.8 * margin or SAVING_SECONDS)
-                return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds)
+                return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds, margin)
             if time.monotonic() > broke_at:
                 self.stop(launcher, attempt, signal.SIGTERM, SAVING_SECONDS)
                 return JobState.FAILED, diagnosis.out_of_money()
@@ -218,6 +218,13 @@ class Runner:
                 break
             time.sleep(job.poll_seconds)
         return JobState.FAILED, None
+
+    def margin(self, attempt: Path) -> float:
+        """How long before the time limit the ranks are stopped, since a scheduler kills at it."""
+        seconds = (self.job.seconds or 0) if self.job.scheduler else 0
+        if any(attempt.glob("rank-*.saver.json")):
+            return min(seconds / 4, SAVING_SECONDS)
+        return min(seconds / 10, ENDING_SECONDS)
 
     def stop(self, launcher: Launcher, attempt: Path, number: int, grace: float) -> None:
         """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
