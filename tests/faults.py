@@ -1,8 +1,10 @@
 """Finding a run's processes, and checking what a disturbed run has left."""
 
+import re
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import torch
@@ -34,6 +36,19 @@ def process_of(run, role):
                     return process
 
     return helpers.wait_for(found)
+
+
+def kill_in(run, pid):
+    """Kill the run's process that knows itself by this id. Slurm's nodes have ids of their own."""
+
+    def matches(process):
+        with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+            if run.id in process.cwd():
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                return re.search(rf"^NSpid:.*\t{pid}$", status, re.MULTILINE)
+
+    # The two nodes may give out the same id, and then either's process will do.
+    next(filter(matches, psutil.process_iter())).kill()
 
 
 def step_saved(run):

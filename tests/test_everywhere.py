@@ -1,14 +1,12 @@
 """Each recipe on each target, killed in the middle. PBS and Azure ML are stand-ins."""
 
 import json
-import os
-import signal
 from pathlib import Path
 
 import pytest
 
 from tests import clusters
-from tests.faults import driven_beside
+from tests.faults import driven_beside, kill_in
 from tests.helpers import ROOT, run_stages, wait_for
 from tests.test_language import VERSE
 from tests.test_tables import orders, table_spec
@@ -58,7 +56,7 @@ def test_a_killed_rank_costs_nothing(home, calm, site, tmp_path_factory):
     saver = wait_for(lambda: ending.done() or savers() - earlier, 400)
     wait_for(lambda: ending.done() or run.target.sizes(folder, "complete.json"))
     assert not ending.done(), ending.result()
-    os.kill(json.loads(saver.pop().read_text()), signal.SIGKILL)
+    kill_in(run, json.loads(saver.pop().read_text()))
     record = ending.result(600)
     assert [(a.state, a.resumed_from_step > 0) for a in record.attempts] == [
         ("failed", False),
@@ -73,10 +71,11 @@ def test_a_killed_fit_keeps_its_folds(home, site, tmp_path):
     (tmp_path / "gated.py").write_text(GATED)
     (fits := tmp_path / "fits").touch()
     spec = table_spec("t.csv", "late", model={"name": "gated:Gated"}, train={"folds": 2})
-    ending = driven_beside(open_run(home, spec, site, [f"env.FITS={fits}"]))
+    run = open_run(home, spec, site, [f"env.FITS={fits}"])
+    ending = driven_beside(run)
     wait_for(lambda: ending.done() or len(fits.read_text().split()) == 2, 400)
     assert not ending.done(), ending.result()
-    os.kill(int(fits.read_text().split()[1]), signal.SIGKILL)
+    kill_in(run, int(fits.read_text().split()[1]))
     record = ending.result(600)
     assert [attempt.resumed_from_step for attempt in record.attempts] == [0, 1]
     assert (record.model["promoted"], record.metrics["cv_accuracy"] > 0.9) == (True, True)
