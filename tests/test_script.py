@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -14,11 +16,13 @@ from tests import clusters, helpers
 from tests.helpers import ROOT, run_stages
 from trainway import predictions
 from trainway.errors import BadInput, TrainwayError
+from trainway.preview import preview
 from trainway.recipes import command
 from trainway.registry import Registry
 from trainway.resuming import prepare_to_resume
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.runtime import saved
 from trainway.spec.mistakes import Mistakes
 from trainway.starting import draft
 
@@ -298,3 +302,47 @@ def test_a_value_stays_one_argument(value, literal):
         '{"a": {"b": 1}}',
         "{x}",
     ]
+
+
+COUNTS_EPOCHS = """
+import trainway
+trainway.setup()
+checkpoint, history = trainway.Checkpoint("checkpoints"), trainway.History(report=False)
+for step in range(checkpoint.restore(), 6):
+    checkpoint.step()
+checkpoint.save()
+history.log({"accuracy": 1}, step=2)
+trainway.cleanup()
+"""
+
+
+@pytest.mark.slow
+def test_a_new_run_ignores_the_checkpoints_of_a_trial_by_hand_and_counts_steps(home, tmp_path):
+    spec = project(tmp_path / "own", COUNTS_EPOCHS)
+    subprocess.run([sys.executable, "train.py"], cwd=spec.parent, check=True)
+    assert saved.step_reached(spec.parent) == 6
+    record = run_stages(home, spec).read()
+    assert (record.attempts[0].resumed_from_step, record.step) == (0, 6)
+
+
+def test_resuming_says_that_edited_code_is_not_taken(home, tmp_path):
+    spec = project(tmp_path / "own", "undefined")
+    with pytest.raises(TrainwayError, match=r"not defined\. Fix .* start a new one"):
+        run_stages(home, spec)
+    run = Run.find(home, "latest")
+    for source, warned in (("undefined", False), ("pass", True)):
+        (spec.parent / "train.py").write_text(source)
+        run.update(owner=None)
+        prepare_to_resume(run, [])
+        assert ("the code has changed" in run.log_file.read_text()) == warned
+
+
+def test_a_misspelt_parameter_is_pointed_out(home, tmp_path):
+    script = {"command": "python train.py {lr}", "params": {"lr": 1}}
+    spec = str(project(tmp_path / "own", "", script=script))
+    assert preview(home, spec, None, ["script.params.rate=2"])["warnings"] == [
+        "script.params.rate has no effect: script.command has no {rate}."
+    ]
+    for setting in ("lr=2", "sweep.space={lr: [1, 2]}", "sweep=null"):
+        with pytest.raises(Mistakes, match=r"script\.params\.lr"):
+            draft(home, spec, None, [setting], "RUN", "sweep")

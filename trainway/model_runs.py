@@ -62,7 +62,8 @@ class Registered:
         if self.tag("recipe") == "script":
             raise BadInput(
                 "Only its own code knows how to run a script's model.",
-                "Get its files with mlflow.artifacts.download_artifacts('models:/NAME@champion').",
+                "Get its files with mlflow.artifacts.download_artifacts("
+                f"'models:/{self.version.name}/{self.version.version}').",
             )
         return read_json(self.package / "model.json")
 

@@ -59,6 +59,7 @@ def _wins(record: Record, gate: Gate) -> tuple[bool, str]:
     if not record.gate["passed"] and gate.min is None:
         return False, f"its {metric} is not finite."
     if not record.gate["passed"]:
+        own = f"it reported no finite {metric}" if score is None else own
         return False, f"{own}, which misses gate.min of {gate.min:g}."
     if champion is None:
         return True, f"{own}."

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from trainway import snapshots
+from trainway.basis import code_files
 from trainway.errors import BadInput
 from trainway.runs import driver
 from trainway.runs.jobs import stop_jobs
 from trainway.runs.record import Record, Stage
-from trainway.runs.run import Run, identity_of
+from trainway.runs.run import CANCEL_SECONDS, Run, identity_of
 from trainway.spec.fields import is_under
 from trainway.spec.load import revise
 from trainway.spec.mistakes import Mistake
@@ -77,11 +81,22 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
             raise BadInput(f"The run {run.id} has stopped early, and would do so again.", advice)
         retrain = not all(is_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
-            stop_jobs(run, driver.CANCEL_SECONDS)
+            stop_jobs(run, CANCEL_SECONDS)
         _reopen(run, before, after, "environment" if retrain else "evaluation")
+    _tell_of_edited_code(run)
     if set(changed) & set(LENGTH):
         sizes = " So does the pictures' size." * bool(after.train.earlier_sizes)
         run.say(f"The learning rate now follows the schedule of a run of the new length.{sizes}")
+
+
+def _tell_of_edited_code(run: Run) -> None:
+    if copy := run.read().inputs.get("code"):
+        with suppress(BadInput, OSError):  # the run does not need the folder any more
+            if snapshots.digest(code_files(run)) != Path(copy).name:
+                run.say(
+                    "Warning: the code has changed since this run began, and the run keeps its own "
+                    "copy. `trainway train` starts a new one with the changes."
+                )
 
 
 def refuse_trial(run: Run) -> None:

@@ -169,7 +169,8 @@ def _site_mistakes(spec: Spec, profile: Profile) -> Iterator[Mistake]:
     )
     if profile.kind in RECIPES[spec.recipe].refused_targets:
         problem = (
-            f"the recipe {spec.recipe} does not run on {profile.kind}, but locally or on a cluster."
+            f"the recipe {spec.recipe} does not run on {profile.kind}, but locally, on Slurm and on "
+            "PBS. Choose such a target, or fit the model in a script of your own."
         )
         yield Mistake("compute.target", compute.target, problem)
     if compute.launcher == "srun" and profile.kind != "slurm":

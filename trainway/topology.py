@@ -39,7 +39,7 @@ def choose(
     if device != "cpu" and ranks > node.devices:
         raise BadInput(
             f"compute.processes_per_node is {ranks}, "
-            f"but there are {node.devices} {device} devices.",
+            f"but a node has {node.devices} {device} device{'s' * (node.devices != 1)}.",
             "Lower it, or set compute.device=cpu.",
         )
     threads = max(1, node.cores // ranks) if compute.threads == "auto" else compute.threads

@@ -123,8 +123,10 @@ def _detach(run: Run) -> None:
 
 
 def _show_plan(plan: dict[str, Any], output: Output) -> None:
+    unused = ("model", "train") if plan["spec"]["script"] else ("script",)
+    spec = {key: value for key, value in plan["spec"].items() if key not in unused}
     sections = {
-        "The spec": yaml.safe_dump(plan["spec"], sort_keys=False, allow_unicode=True),
+        "The spec": yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
         **{name: text for name, text in plan["files"].items() if not name.endswith(".json")},
         "The runner starts": shlex.join(plan["launcher"]),
         "Each rank runs": shlex.join(plan["program"]),

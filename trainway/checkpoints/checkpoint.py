@@ -129,7 +129,7 @@ class Checkpoint:
         if stop:
             self.wait()
             self.world.barrier()  # a launcher ends the others when the first one exits
-            self._say(f"Stopped at step {self.steps}, as told.")
+            self._say(f"Saved step {self.steps} and stopped, on a signal.")
             sys.exit(STOPPED)
 
     def save(self) -> None:
@@ -140,6 +140,8 @@ class Checkpoint:
         self.wait()
         snapshot = self.state.take()
         snapshot.own[RANDOM] = random_state(self.world.device)
+        if self._events:
+            self._events.write("saving", step=self.steps)
         self._writing = Future()
         threading.Thread(target=self._write, args=(snapshot, self.steps), daemon=True).start()
         self._saved_at, self._has_saved = time.monotonic(), True

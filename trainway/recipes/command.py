@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from trainway.errors import suggest
 
@@ -41,6 +41,13 @@ def problems(command: Command, known: Collection[str]) -> Iterator[str]:
         - set(known)
     ):
         yield f"nothing fills {{{name}}}. {suggest(name, known)} Write a literal brace twice."
+
+
+def unused(names: Iterable[str], *commands: Command | None) -> list[str]:
+    """Those of the names that no placeholder stands for."""
+    words = (word for command in commands for word in words_of(command or []))
+    used = {match[1] for word in words for match in PLACEHOLDER.finditer(word)}
+    return [name for name in names if name not in used]
 
 
 def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:

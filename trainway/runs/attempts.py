@@ -16,6 +16,7 @@ CATCH_UP_SECONDS = 20
 class Tally:
     def __init__(self) -> None:
         self.step, self.total = 0, None
+        self.counted = 0  # by the checkpoint; a script may log by epochs
         self.resumed_from: dict[int, int] = {}
         self.seconds: dict[int, float] = {}
         self.blocked: dict[int, float] = {}
@@ -24,7 +25,9 @@ class Tally:
     def take(self, event: Event) -> None:
         if event["kind"] == "usage":
             return
-        attempt, self.step = event["attempt"], event.get("step", self.step)
+        if event["kind"] in ("start", "saving"):
+            self.counted = event["step"]
+        attempt, self.step = event["attempt"], max(event.get("step", self.step), self.counted)
         for key, by_attempt in (("seconds", self.seconds), ("blocked", self.blocked)):
             if key in event:
                 by_attempt[attempt] = event[key]

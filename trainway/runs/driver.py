@@ -15,9 +15,7 @@ from trainway import webhooks
 from trainway.errors import BadInput, RunCancelled, TrainwayError
 from trainway.files import free_reserve, hold_reserve, is_disk_full
 from trainway.runs.record import ACTIVE, DONE, GATE_MISSED, Stage, Status
-from trainway.runs.run import Run
-
-CANCEL_SECONDS = 60
+from trainway.runs.run import CANCEL_SECONDS, Run
 
 StageFunction = Callable[[Run], None]
 

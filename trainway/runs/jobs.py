@@ -12,10 +12,9 @@ from trainway import launcher_settings
 from trainway.errors import RunCancelled, TrainwayError
 from trainway.home import Home
 from trainway.runs import cost
-from trainway.runs.driver import CANCEL_SECONDS
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.record import JobEntry, Record
-from trainway.runs.run import Run
+from trainway.runs.run import CANCEL_SECONDS, Run
 from trainway.runtime import saved
 from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import seconds_in
@@ -35,7 +34,8 @@ class JobFailed(TrainwayError):
         return ("" if rank is None else f"Rank {rank} on {host}: ") + self.cause
 
     def __str__(self) -> str:
-        return f"{self.headline} {self.advice}"
+        stop = "" if self.cause.endswith((".", "?", "!")) else "."
+        return f"{self.headline}{stop} {self.advice}"
 
     def details(self) -> dict[str, object]:
         return super().details() | self.diagnosis
@@ -159,6 +159,9 @@ def _follow(
             if said != (reason := waiting.partition(", estimated")[0]):
                 said = reason
                 run.say(f"Job {entry.id}. {waiting}")
+        elif said:
+            said = ""
+            run.say(f"Job {entry.id} is {status.state.value}.")
         events = []
         run.stop_if_cancelled()
         time.sleep(run.target.poll_seconds)

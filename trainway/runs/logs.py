@@ -17,6 +17,12 @@ class Line(NamedTuple):
     text: str
 
 
+def _order(name: str) -> tuple[str, int, str]:
+    """The launcher, and then each attempt's ranks by number, so that the last lines are the newest."""
+    folder, _, file = name.rpartition("/")
+    return folder, len(file), file
+
+
 class Logs:
     """Each call of `new_lines` goes on where the last one stopped."""
 
@@ -35,7 +41,7 @@ class Logs:
             yield from self._take("", "pipeline", content, finished)
         for job, entry in self.run.read().jobs.items() if self.jobs else ():
             sizes = self.run.target.sizes(entry.folder)
-            for name in sorted(sizes, key=lambda name: (len(name.rpartition("/")[2]), name)):
+            for name in sorted(sizes, key=_order):
                 path, source = f"{entry.folder}/{name}", self._source(job, name)
                 if source and sizes[name] > (offset := self._offsets.get(path, 0)):
                     yield from self._take(

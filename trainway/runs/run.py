@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from trainway.targets.base import Target
 
 PROGRESS_SECONDS = 0.25
+CANCEL_SECONDS = 60  # how long a cancelled job is waited for
 
 
 def new_run_id() -> str:

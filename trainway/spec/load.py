@@ -155,7 +155,9 @@ def _validate(tree: Tree, origin: str, mistakes: list[Mistake], check: Check | N
     try:
         spec = Spec.model_validate(tree)
     except ValidationError as error:
-        mistakes += explain(error, Spec)
+        params = get(tree, "script.params")
+        own = [f"script.params.{name}" for name in params] if isinstance(params, dict) else []
+        mistakes += explain(error, Spec, own)
         spec = _valid_part(tree)
     if check:
         # A setting that was dropped as invalid has been reported already.

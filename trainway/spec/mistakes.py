@@ -55,13 +55,16 @@ def missing(path: str) -> str | None:
     return f"no such file or folder. {suggest(name, neighbours, most=0)}".strip()
 
 
-def explain(error: ValidationError, model: type[BaseModel]) -> list[Mistake]:
+def explain(
+    error: ValidationError, model: type[BaseModel], own_keys: Sequence[str] = ()
+) -> list[Mistake]:
+    """`own_keys` are those that the user has made up, and are suggested first."""
     mistakes = []
     for item in error.errors(include_url=False):
         path = [str(part) for part in item["loc"] if not re.fullmatch(r"\[\w+\]", str(part))]
         value, message = item["input"], item["msg"]
         if item["type"] == "extra_forbidden":
-            problem = unknown_key(path, model)
+            problem = unknown_key(path, model, own_keys)
         elif item["type"] == "missing":
             value, problem = None, "this setting is required."
         elif item["type"] == "literal_error":
@@ -80,14 +83,14 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[Mistake]:
     return mistakes
 
 
-def unknown_key(path: list[str], model: type[BaseModel]) -> str:
+def unknown_key(path: list[str], model: type[BaseModel], own_keys: Sequence[str] = ()) -> str:
     *section, leaf = path
     if section[:2] == ["sweep", "space"]:
         return "a range has min, max, log and step. Write a setting's key with dots, as train.lr."
     siblings = _keys_under(".".join(section), model)
-    elsewhere = [key for key, _ in settings_of(model) if key.rpartition(".")[2] == leaf]
-    if elsewhere:
-        return f"no such setting. Did you mean {' or '.join(elsewhere)}?"
+    for keys in (own_keys, [key for key, _ in settings_of(model)]):
+        if elsewhere := [key for key in keys if key.rpartition(".")[2] == leaf]:
+            return f"no such setting. Did you mean {' or '.join(elsewhere)}?"
     if match := nearest(leaf, siblings) or next((key for key in siblings if leaf in key), None):
         return f"no such setting. Did you mean {'.'.join([*section, match])}?"
     return f"no such setting. Choices here: {', '.join(siblings)}."

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from trainway import topology
 from trainway.home import Home
+from trainway.recipes import command
 from trainway.recipes.kinds import RECIPES
 from trainway.runs.driver import stage
 from trainway.runs.record import Record
@@ -33,6 +34,11 @@ def size_up(home: Home, record: Record, target: Target, python: str) -> list[str
     batch_size, lr = topology.global_batch(spec.train, chosen.ranks)
     record.compute = asdict(chosen)
     record.batch = {"batch_size": batch_size, "lr": lr, "batch_size_per_process": None}
+    if script := spec.script:
+        for name in command.unused(script.params, script.command, script.evaluate):
+            warnings.append(
+                f"script.params.{name} has no effect: script.command has no {{{name}}}."
+            )
     return warnings
 
 

@@ -29,7 +29,8 @@ def register_dataset(run: Run) -> None:
     run.update(dataset=version.model_dump(include={"name", "version", "digest"}))
     _publish_report(run, version)
     sizes = report_text.splits_of(version)
-    run.say(f"Dataset {version.name}:{version.version} has {sizes or f'{version.files:,} files'}.")
+    files = f"{version.files:,} file{'s' * (version.files != 1)}"
+    run.say(f"Dataset {version.name}:{version.version} has {sizes or files}.")
     for warning in version.warnings:
         run.warn(warning)
     for skipped in version.skipped[:SKIPPED_SHOWN]:

@@ -91,7 +91,8 @@ def corners(values: Range | list[Any]) -> list[Any]:
 def mistakes(spec: Spec, home: Home, check: Check | None) -> Iterator[Mistake]:
     """Each listed value and both ends of each range are tried in the spec."""
     if not (spec.sweep and spec.sweep.space):
-        example = "{train.lr: {min: 1e-4, max: 0.1, log: true}}"
+        key = "script.params.lr" if spec.script else "train.lr"
+        example = f"{{{key}: {{min: 1e-4, max: 0.1, log: true}}}}"
         yield Mistake("sweep.space", None, f"a sweep needs one, like {example}.")
         return
     sweep = spec.sweep
