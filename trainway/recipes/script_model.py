@@ -110,6 +110,7 @@ def digest(run: Run, model: Path) -> str:
                 "into": str(into),
             }
             readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}
+            readable |= not run.target.is_this_machine  # then this interpreter reads them
             if readable and builtin.ask_in_environment(
                 run, "training.tensors", request, "Digesting the weights"
             ):
