@@ -204,3 +204,18 @@ def test_retraining_skips_starts_from_the_champion_and_reports(home, tmp_path, h
     prepare_to_resume(early, ["train.epochs=7"])
     longer = retrain(early)
     assert (longer.status, longer.started_from, longer.model["version"]) == ("succeeded", None, 3)
+
+
+@pytest.mark.parametrize(("count", "wins", "losses"), [(42, 0.238, 0.024), (1000, 0.04, 0.005)])
+def test_the_bounds_on_a_gain_in_accuracy_hold_about_as_often_as_they_say(count, wins, losses):
+    chances = [wins, losses, 1 - wins - losses]
+    drawn = np.random.default_rng(0).choice([1, -1, 0], (2000, count), p=chances)
+    tests = [paired._mcnemar(differences, 0.95) for differences in drawn]
+    assert np.mean([test["low"] > wins - losses for test in tests]) < 0.07
+    assert np.mean([test["high"] < wins - losses for test in tests]) < 0.09
+
+
+@pytest.mark.parametrize(("errors", "hopeless"), [(4, True), (5, False)])
+def test_the_verdict_says_when_no_model_could_win(errors, hopeless):
+    found = verdict(rows(100, 100), rows(100, 100 - errors))
+    assert (found.promoted, "No model could" in found.reason) == (not hopeless, hopeless)

@@ -66,17 +66,18 @@ def compare(
 
 
 def _mcnemar(differences: np.ndarray, confidence: float) -> dict[str, Any]:
-    """The exact test on the samples that only one model gets right, with Clopper-Pearson bounds."""
-    from scipy.special import betainc, betaincinv
+    """The exact test on the samples that only one model gets right, with Bonett-Price bounds."""
+    from scipy.special import betainc, ndtri
 
     wins, losses = int(np.sum(differences > 0)), int(np.sum(differences < 0))
     p = float(betainc(wins, losses + 1, 0.5)) if wins else 1.0
-    least = betaincinv(wins, losses + 1, 1 - confidence) if wins else 0.0
-    most = betaincinv(wins + 1, losses, confidence) if losses else 1.0
-    low, high = (
-        float((2 * share - 1) * (wins + losses) / len(differences)) for share in (least, most)
-    )
-    return {"test": "McNemar", "low": low, "high": high, "p": p, "shown": p <= 1 - confidence}
+    count, shown = len(differences) + 2, p <= 1 - confidence
+    centre, gain = (wins - losses) / count, float(differences.mean())
+    reach = float(ndtri(confidence)) * (((wins + losses + 2) / count - centre**2) / count) ** 0.5
+    # The bounds are approximate, and must not claim a gain that the exact test denies.
+    low = max(-1.0, min(centre - reach, gain, 1.0 if shown else 0.0))
+    high = min(1.0, max(centre + reach, gain))
+    return {"test": "McNemar", "low": low, "high": high, "p": p, "shown": shown}
 
 
 def _scorer(rows: Sequence[Row], metric: str) -> Scorer:

@@ -81,6 +81,13 @@ def _wins(record: Record, gate: Gate) -> tuple[bool, str]:
         )
         level = f"{100 * test['confidence']:g}% confidence"
         text += f", which shows {'an' if test['shown'] else 'no'} improvement at {level}."
+        if better and test["test"] == "McNemar":
+            errors = round((1 - champion["score"]) * test["samples"])
+            if 0.5**errors > 1 - test["confidence"]:
+                text += (
+                    f" No model could, since {rival} gets only {errors} of the {test['samples']:,} "
+                    "samples wrong. Hold out more, or set gate.confidence=null."
+                )
         better &= test["shown"]
     elif better and gate.confidence:
         advice = "Set gate.confidence=null to go by the scores alone."
