@@ -346,3 +346,11 @@ def test_a_misspelt_parameter_is_pointed_out(home, tmp_path):
     for setting in ("lr=2", "sweep.space={lr: [1, 2]}", "sweep=null"):
         with pytest.raises(Mistakes, match=r"script\.params\.lr"):
             draft(home, spec, None, [setting], "RUN", "sweep")
+
+
+@pytest.mark.parametrize(("own", "spins"), [({}, "10000"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "None")])
+def test_threads_spin_briefly_unless_the_user_says(home, tmp_path, monkeypatch, own, spins):
+    monkeypatch.delenv("OMP_WAIT_POLICY")
+    source = f"import os; print(os.environ.get('GOMP_SPINCOUNT'), file=open({str(tmp_path / 'seen')!r}, 'w'))"
+    run_stages(home, project(tmp_path / "own", source, env=own))
+    assert (tmp_path / "seen").read_text().strip() == spins

@@ -44,6 +44,12 @@ LOOPBACK_ONLY = dict.fromkeys(
 )
 
 
+def _inherited(job: Job) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if _is_inherited(name, value)}
+    # On cores that other programs use too, OpenMP's long spinning starves the thread it waits for.
+    return env if "OMP_WAIT_POLICY" in env | job.env else {"GOMP_SPINCOUNT": "10000"} | env
+
+
 def this_machine(device: str, python: str, env: dict[str, str] | None = None) -> Node:
     node = Node(usable_cores(), usable_memory())
     # Asking torch takes seconds, and on Linux an accelerator always has a device file.
@@ -126,7 +132,7 @@ class LocalTarget(Target):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={k: v for k, v in os.environ.items() if _is_inherited(k, v)},
+                env=_inherited(job),
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
