@@ -3,7 +3,7 @@
 import pytest
 
 from trainway.errors import BadInput
-from trainway.schedules import _timing
+from trainway.schedules import _cause_of, _timing
 
 
 @pytest.mark.parametrize("line", ["0 3 * * *", "0 0 29 2 *", "@daily", "*/5 * * * MON-FRI"])
@@ -27,3 +27,13 @@ def test_a_cron_line_is_kept(line):
 def test_one_that_cannot_work_is_refused(cron, every, zone, words):
     with pytest.raises(BadInput, match=words):
         _timing(cron, every, zone)
+
+
+def test_a_refused_run_has_its_cause():
+    from prefect.states import Completed, Failed
+
+    failed = Failed(message="Flow run encountered an exception: Mistakes: a.yaml has 1 mistake")
+    assert [_cause_of(failed), _cause_of(Completed(message="same"))] == [
+        "a.yaml has 1 mistake",
+        None,
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -177,5 +178,17 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
         **{key: deployment.parameters.get(key) for key in ("spec", "target", "overrides")},
         "next": coming and coming.expected_start_time.timestamp(),
         "last": last
-        and {"run_id": last.name, "state": last.state_name, "started": last.start_time.timestamp()},
+        and {
+            "run_id": last.name,
+            "state": last.state_name,
+            "started": last.start_time.timestamp(),
+            "cause": _cause_of(last.state),
+        },
     }
+
+
+def _cause_of(state: Any) -> str | None:
+    """A run that is refused, as for a folder that has moved, leaves no record but Prefect's."""
+    if not (state.is_failed() or state.is_crashed()):
+        return None
+    return re.sub(r"^Flow run encountered an exception: \w+: ", "", state.message or "") or None

@@ -34,7 +34,14 @@ def list_all(arguments: Namespace, output: Output) -> None:
         )
         for one in found
     )
-    output.result(found, lambda: output.table(columns, rows, "No schedules yet."))
+
+    def show() -> None:
+        output.table(columns, rows, "No schedules yet.")
+        for one in found:
+            if cause := (one["last"] or {}).get("cause"):
+                output.line(f"The last run of {one['name']} failed: {cause}")
+
+    output.result(found, show)
 
 
 def pause(arguments: Namespace, output: Output) -> None:

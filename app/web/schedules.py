@@ -69,6 +69,8 @@ def _one(home: Home, schedule: dict[str, Any]) -> None:
             schedules.remove(home, name)
             forget_run_ids()
             st.rerun()
+    if last and last["cause"]:
+        st.error(text(last["cause"]))
 
 
 def _create(home: Home) -> None:
