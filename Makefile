@@ -7,6 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Trainway needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "Installing into .venv. That takes a few minutes, and about 7 GB on Linux." >&2
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

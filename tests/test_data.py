@@ -288,3 +288,8 @@ def test_without_a_network_no_run_is_started_and_the_hub_is_not_retried(home, mo
     assert not (home / "runs").exists()
     monkeypatch.setenv("HF_ENDPOINT", nowhere)
     assert hub_settings() == {"HF_HUB_OFFLINE": "1"}
+
+
+def test_heic_is_named():
+    with pytest.raises(Unreadable, match="HEIC"):
+        decode(b"\0\0\0\x18ftypheic" + bytes(20))

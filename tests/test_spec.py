@@ -201,3 +201,13 @@ def test_every_key_of_the_published_interface_is_accepted():
         "  time_limit: '02:00:00'}\ngate: {metric: accuracy, min: null}"
     )
     assert spec.train.epochs == 30
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("pet.yaml", "mean pets.yaml"), ("photos", "source: photos")]
+)
+def test_what_is_nearly_a_spec_gets_a_hint(tmp_path, name, advice):
+    (tmp_path / "pets.yaml").touch()
+    (tmp_path / "photos").mkdir()
+    with pytest.raises(BadInput, match=advice):
+        load_spec(name)

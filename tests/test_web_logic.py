@@ -125,3 +125,8 @@ def test_the_chosen_earlier_run_stays_when_another_appears(home, colours):
     (open_run(home, "digits", None, small(colours)).folder.with_name("torn")).mkdir()
     (home / "runs/torn/run.json").touch()
     assert shown.run().text[0].value.endswith("run0.yaml")
+
+
+def test_the_form_shows_a_sweeps_own_settings():
+    values = drafts.values_of("mnist-sweep")
+    assert (values["sweep.search"], values["sweep.trials"]) == ("random", "12")

@@ -79,7 +79,8 @@ class Registry:
         versions = {int(version.version): version for version in self.versions(name)}
         known = f"Its versions: {', '.join(f'{name}/{n}' for n in list(versions)[-10:]) or 'none'}."
         if not number and alias not in model.aliases:
-            raise BadInput(f"No version of {name} is its {alias}.", known)
+            advice = "Name one of those, or see why with `trainway models list`."
+            raise BadInput(f"No version of {name} is its {alias}.", f"{known} {advice}")
         if (wanted := int(number or model.aliases[alias])) not in versions:
             raise BadInput(f"{name} has no version {wanted}.", known)
         return versions[wanted]

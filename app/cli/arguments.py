@@ -20,7 +20,10 @@ class Parser(argparse.ArgumentParser):
             raise BadInput(
                 f"{wrong[1]} is not a valid choice.", suggest(wrong[1], choices, most=20)
             )
-        raise BadInput(f"{message[0].upper()}{message[1:]}.", self.format_usage().strip())
+        advice = self.format_usage().strip()
+        if message.startswith("unrecognized arguments"):  # the usage would be the top level's
+            advice = "`trainway COMMAND --help` lists the flags. Settings take --set KEY=VALUE."
+        raise BadInput(f"{message[0].upper()}{message[1:]}.", advice)
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:

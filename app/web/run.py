@@ -176,6 +176,8 @@ def _evaluation(run: Run, record: Record) -> None:
         name for name in PICTURES if (run.folder / "report" / name).exists()
     ):
         (st if number else left).image(str(run.folder / "report" / name), PICTURES[name])
+    if not record.spec["script"] and (each := run.folder / "report/predictions.csv").exists():
+        st.download_button("Each sample's result", each.read_bytes, each.name, "text/csv")
 
 
 def _attempts(run: Run, record: Record) -> None:

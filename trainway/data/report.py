@@ -6,6 +6,7 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,15 @@ def warnings_about(manifest: Manifest, report: Mapping[str, Any]) -> Iterator[st
         )
 
 
+def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    """Matplotlib's, found without importing it. Pillow's own has no accents."""
+    if (package := find_spec("matplotlib")) and package.origin:
+        file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+        if file.exists():
+            return ImageFont.truetype(file, size)
+    return ImageFont.load_default(size)
+
+
 def contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
     """A JPEG with a row of random samples for each of the first classes."""
     by_class: dict[str, list[Sample]] = {label: [] for label in manifest.classes[:SHEET_CLASSES]}
@@ -89,7 +99,7 @@ def contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
         return picture.resize((CELL - 4, CELL - 4), Image.Resampling.NEAREST)
 
     sheet = Image.new("RGB", (SHEET_COLUMNS * CELL + 4, len(by_class) * (CELL + CAPTION)), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    pen, font = ImageDraw.Draw(sheet), _font(14)
     for row, (label, samples) in enumerate(by_class.items()):
         top = row * (CELL + CAPTION)
         pen.text((4, top + 3), f"{' '.join(label.split())[:80]}  ({len(samples):,})", "black", font)

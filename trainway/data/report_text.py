@@ -34,7 +34,7 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
     }
     for side, sizes in report.get("sizes", {}).items():
         found[side.title()] = "{min:,} to {max:,} pixels, median {median:,}".format(**sizes)
-    if "imbalance" in report:
+    if "imbalance" in report and report["imbalance"]["ratio"] != 1:
         found["Imbalance"] = "{ratio:g} times as many of {largest} as of {smallest}".format(
             **report["imbalance"]
         )

@@ -48,6 +48,8 @@ def decode(content: bytes) -> Image.Image:
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except Image.UnidentifiedImageError as error:
+        if content[4:12] in (b"ftypheic", b"ftypheix"):
+            raise Unreadable("HEIC is not read; convert it to JPEG") from error
         raise Unreadable("not a picture in a known format" if content else "empty file") from error
     except Image.DecompressionBombError as error:
         raise Unreadable(f"over the limit of {MAX_PIXELS:,} pixels") from error

@@ -38,10 +38,9 @@ def serve(
         try:
             stack.enter_context(home.lock(addresses.LOCK).acquire(timeout=1))
         except Timeout:
-            where = " and ".join(addresses.running_servers(home).values())
-            raise BadInput(
-                f"`trainway up` is already serving {home.root} {where}".strip() + "."
-            ) from None
+            servers = reversed(addresses.running_servers(home).items())
+            where = ", ".join(f"{name}: {url}" for name, url in servers)
+            raise BadInput(f"`trainway up` is already serving {home.root}.", where) from None
         (home / addresses.FILE).unlink(missing_ok=True)
         stack.callback((home / addresses.FILE).unlink, missing_ok=True)
         services, urls, health = [], {}, {}

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from trainway.errors import BadInput, suggest
+from trainway.errors import BadInput, nearest, suggest
 from trainway.home import starting_folder
 from trainway.spec import yaml_text
 from trainway.spec.fields import (
@@ -59,7 +60,16 @@ def find_spec(name: str) -> Path:
         return path
     if name in presets():
         return PRESETS / f"{name}.yaml"
-    raise BadInput(f"{name} is neither a spec file nor a preset.", suggest(name, presets()))
+    if os.path.isdir(path):
+        advice = f"For a folder of pictures, write a spec with `data: {{source: {name}}}`."
+    else:
+        beside = nearest(
+            path.name, map(os.path.basename, glob(f"{escape(str(path.parent))}/*.y*ml"))
+        )
+        advice = (
+            f"Did you mean {Path(name).with_name(beside)}?" if beside else suggest(name, presets())
+        )
+    raise BadInput(f"{name} is neither a spec file nor a preset.", advice)
 
 
 def load_spec(
@@ -75,7 +85,9 @@ def load_spec(
 
 def unchecked_spec(name: str, overrides: Sequence[str] = ()) -> Spec:
     """With defaults in place of whatever is wrong."""
-    return _valid_part(_tree_of(name, overrides, None)[0])
+    tree = _tree_of(name, overrides, None)[0]
+    type_the_space(tree)
+    return _valid_part(tree)
 
 
 def _tree_of(name: str, overrides: Sequence[str], target: str | None) -> tuple[Tree, list[Mistake]]:

@@ -108,7 +108,9 @@ def _choose(run: Run, objective: Objective, search: Search) -> None:
         }
     Tracking(run).artifacts(folder, "sweep")
     Tracking(run).tags({"trainway.best_trial": best.run_id})
-    run.say(f"The best is trial {best.number}: {settings_text(best.params)}.")
+    equals = sum(trial.score == best.score for trial in trials)
+    tie = f" It is one of {equals} with that score." * (equals > 1)
+    run.say(f"The best is trial {best.number}: {settings_text(best.params)}.{tie}")
 
 
 def _without_a_winner(run: Run, trials: list[Trial]) -> TrainwayError:
