@@ -1,6 +1,7 @@
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 
@@ -26,6 +27,11 @@ for name in list(os.environ):
 # Two workers and their ranks share the cores, and idle OpenMP threads spin.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Under `nohup` or `&`, children would inherit ignoring the signals that tests send them.
+# A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile(
     "seeded",
