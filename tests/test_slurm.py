@@ -1,6 +1,7 @@
 """The pipeline on a real Slurm of two nodes."""
 
 import json
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -82,7 +83,8 @@ class Net(nn.Sequential):
         super().__init__(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(0.2), nn.Flatten(), nn.Linear(288, num_classes))
 
     def forward(self, x):
-        time.sleep(0.3 * os.path.exists(os.environ.get("SLOW_WHILE", "")))
+        if os.path.exists(os.environ.get("SLOW_WHILE", "")):
+            time.sleep(float(os.environ.get("PAUSE", 0.3)))
         return super().forward(x)
 """
 
@@ -97,9 +99,11 @@ def test_a_run_outlives_its_time_limit_and_a_power_cut(home, storage, tmp_path):
         "gate.min=null",
     ]
     calm = run_stages(home, "digits", [*model, "compute.threads=1"])
-    run = open_run(
-        home, "digits", None, [*model, on(storage, "time_limit: 1m"), f"env.SLOW_WHILE={slow}"]
-    )
+    # An attempt that gets no further fails the run, so each has the time of a whole calm run,
+    # within the three quarters of the limit that it may use. The pauses outlast the limit.
+    minutes = math.ceil(calm.read().seconds["total"] / 45)
+    slowed = [f"env.SLOW_WHILE={slow}", f"env.PAUSE={0.3 * minutes}"]
+    run = open_run(home, "digits", None, [*model, on(storage, f"time_limit: {minutes}m"), *slowed])
     flow = helpers.start_cli("resume", run.update(owner=None) or run.id)
     wait_for(lambda: run.read().attempts)
     flow.kill()  # the job must look after itself
@@ -109,7 +113,8 @@ def test_a_run_outlives_its_time_limit_and_a_power_cut(home, storage, tmp_path):
         lambda: (
             second.exists()
             and saved.step_reached(folder(run)) > json.loads(second.read_text())["step"]
-        )
+        ),
+        240 + 120 * minutes,
     )
     clusters.power("stop-node", "node2")
     try:
