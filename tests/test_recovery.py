@@ -2,8 +2,10 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 
 from tests import faults, helpers
@@ -96,8 +98,13 @@ def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spe
     up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0)
     wait_for(lambda: (home / "servers.json").exists())
     run = training(home, cli("run", "train", "--spec", spec, "--detach")["run_id"])
+    (flow,) = with_words(home, "prefect.engine")
     up.kill()
     up.communicate()
+    # Linux may signal the worker once for each of its parent's threads. Prefect takes a second
+    # signal for an order to die at once, and then the flow lives on.
+    with suppress(psutil.NoSuchProcess):
+        flow.kill()
     wait_for(lambda: run.current().status == "interrupted")
     assert cli("status", run.id)["activity"]["label"] == "Its job is running"
     flow_run_id = run.read().prefect["flow_run_id"]
