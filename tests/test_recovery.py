@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 
 import httpx
@@ -12,6 +13,7 @@ from tests import faults, helpers
 from tests.faults import after_a_new_checkpoint
 from tests.helpers import cli, processes_of, start_cli, wait_for
 from trainway.runs.run import Run
+from trainway.servers import worker_main
 
 pytestmark = pytest.mark.slow
 
@@ -98,13 +100,13 @@ def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spe
     up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0)
     wait_for(lambda: (home / "servers.json").exists())
     run = training(home, cli("run", "train", "--spec", spec, "--detach")["run_id"])
-    (flow,) = with_words(home, "prefect.engine")
+    (worker,) = with_words(home, "worker start")
     up.kill()
     up.communicate()
-    # Linux may signal the worker once for each of its parent's threads. Prefect takes a second
-    # signal for an order to die at once, and then the flow lives on.
     with suppress(psutil.NoSuchProcess):
-        flow.kill()
+        for _ in range(20):  # as Linux may, once for each of the parent's threads
+            worker.send_signal(worker_main.ORPHANED)
+            time.sleep(0.005)
     wait_for(lambda: run.current().status == "interrupted")
     assert cli("status", run.id)["activity"]["label"] == "Its job is running"
     flow_run_id = run.read().prefect["flow_run_id"]

@@ -30,14 +30,24 @@ def answers(url: str) -> bool:
 
 
 class Service:
-    """It has a session of its own, so Ctrl-C reaches its parent first, which still needs it."""
+    """It has a session of its own, so Ctrl-C reaches its parent first, which still needs it.
 
-    def __init__(self, home: Home, name: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    On Linux it gets the signal `orphaned`, perhaps several times, if its parent is killed.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        name: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        orphaned: int = signal.SIGTERM,
+    ) -> None:
         self.name, self.log = name, home / "logs" / f"{name}.log"
         self.log.parent.mkdir(exist_ok=True)
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old"))
-        self.argv, self.env = argv, {**os.environ, **env}
+        self.argv, self.env, self.orphaned = argv, {**os.environ, **env}, orphaned
         self.starts: list[float] = []
         self._start()
 
@@ -52,7 +62,7 @@ class Service:
                 cwd=self.log.parent,  # holds nothing that could be imported
                 env=self.env,
                 start_new_session=True,
-                preexec_fn=processes.dies_with_parent(signal.SIGTERM),
+                preexec_fn=processes.dies_with_parent(self.orphaned),
             )
 
     def __enter__(self) -> Service:

@@ -12,6 +12,7 @@ from trainway.ask import last_lines, run_logged
 from trainway.errors import BadInput, TrainwayError
 from trainway.files import write_atomically
 from trainway.home import Home
+from trainway.servers import worker_main
 from trainway.servers.service import Service
 from trainway.spec.load import PRESETS
 
@@ -68,4 +69,5 @@ def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
 def service(home: Home, env: dict[str, str]) -> Service:
     options = f"--pool={deployments.pool_name()}", "--type=process", "--install-policy=never"
     settings = env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
-    return Service(home, "worker", [*PREFECT, "worker", "start", *options], settings)
+    argv = [sys.executable, "-m", worker_main.__name__, "worker", "start", *options]
+    return Service(home, "worker", argv, settings, worker_main.ORPHANED)
