@@ -28,7 +28,7 @@ from trainway.runtime import heartbeat
 from trainway.runtime.job import Job, Topology
 from trainway.runtime.rank import Rank
 from trainway.runtime.runner import Runner
-from trainway.targets.cluster import login_node
+from trainway.targets.remote import file_server
 
 PER_NODE, STEADY_SECONDS, HANG_SECONDS = 8, 30, 600
 OPERATIONS = {"open", "os.listdir", "os.scandir", "os.rename", "os.mkdir", "os.remove"}
@@ -145,7 +145,7 @@ def simulate(folder: Path, size: int) -> str:
     )
     (folder / "job.json").write_text(job.to_json())
     threading.Thread(target=LightRunner(folder).attempt, args=[1]).start()
-    files = JobFiles(login_node, str(folder))
+    files = JobFiles(file_server, str(folder))
     while len(PROGRAMS) < size:
         time.sleep(0.5)
     time.sleep(job.poll_seconds)
@@ -164,7 +164,7 @@ def simulate(folder: Path, size: int) -> str:
     assert files.exits[1]["error"]["rank"] == size - 1
     COUNTS.clear()
     tracemalloc.start()
-    JobFiles(login_node, str(folder)).poll()
+    JobFiles(file_server, str(folder)).poll()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return (

@@ -14,7 +14,7 @@ from tests.support.paths import SUPPORT
 from tests.support.targets import rendered
 from trainway.targets.cluster import submitting
 from trainway.targets.cluster.batch_system import Request
-from trainway.targets.cluster.site import Site
+from trainway.targets.remote.site import Site
 
 
 @pytest.mark.system
@@ -43,8 +43,8 @@ def test_a_copy_that_was_cut_off_goes_on(tmp_path):
         (tmp_path / "from" / name).write_bytes(content)
     (tmp_path / ".to.partial/in").mkdir(parents=True)
     (tmp_path / ".to.partial/in/big").write_bytes(b"kept")
-    Site(()).upload(tmp_path / "from", str(tmp_path / "to"))
-    Site(()).download(str(tmp_path / "to"), tmp_path / "back")
+    Site().upload(tmp_path / "from", str(tmp_path / "to"))
+    Site().download(str(tmp_path / "to"), tmp_path / "back")
     files["in/big"] = b"kept" + files["in/big"][4:]
     assert {name: (tmp_path / "back" / name).read_bytes() for name in files} == files
 
@@ -59,5 +59,5 @@ def test_a_job_inherits_nothing_of_the_job_that_submits_it(monkeypatch):
     }
     for name, value in outer.items():
         monkeypatch.setenv(name, value)
-    names = Site(()).run(sys.executable, "-c", "import os; print(*os.environ)").out.split()
+    names = Site().run(sys.executable, "-c", "import os; print(*os.environ)").out.split()
     assert set(outer) & set(names) == {"SLURM_CONF"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import AcquireReturnProxy, Timeout
 
@@ -36,9 +36,10 @@ def driving(run: Run) -> Iterator[None]:
 
     Ctrl-C cancels the run. Anything else that ends the process leaves it, and its job, to go on.
     """
-    with sole_driver(run):
+    with sole_driver(run), ExitStack() as held:
         hold_reserve(run.folder)
         try:
+            held.enter_context(run.target.in_use())
             if run.read().status not in DONE:
                 _begin(run)
             yield
@@ -100,8 +101,9 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
 def _end_cancelled(run: Run) -> None:
 
     run.log.info("Cancelling.")
-    stop_with_trials(run)
-    catch_up(run)
+    with run.target.in_use():
+        stop_with_trials(run)
+        catch_up(run)
     _end(run, "cancelled")
 
 

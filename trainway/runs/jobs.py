@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from trainway.core.errors import RunCancelled, TrainwayError
@@ -108,6 +108,7 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
         progress = _progress(run, job, files)
         entry = _submit(run, job, files)
         status = _follow(run, job.name, entry, files, on_poll)
+        run.target.scheduler.release(entry.folder, entry.id or "")
         outcome = files.outcome(entry.first_attempt)
         if outcome and outcome["state"] == JobState.SUCCEEDED:
             return
@@ -115,6 +116,9 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
             run.cancellation.request()
             raise RunCancelled(f"The job {entry.id} was cancelled.")
         run.store.close_job(job.name)
+        if status.failure:
+            of_ranks = (outcome and outcome["error"]) or {"rank": None, "log": []}
+            raise JobFailed(of_ranks | asdict(status.failure))
         if outcome and outcome["state"] != JobState.PREEMPTED and outcome["error"]:
             raise JobFailed(outcome["error"])
         ending = (
@@ -232,6 +236,7 @@ def stop_jobs(run: Run) -> None:
                 run.log.warning(f"The job {entry.id} was told to stop, and has not yet.")
                 return
             time.sleep(run.target.scheduler.poll_seconds)
+        run.target.scheduler.release(entry.folder, entry.id or "")
         if state is not JobState.SUCCEEDED:
             run.store.close_job(name)
     run.store.cancel_attempts()

@@ -107,9 +107,20 @@ class Job:
         return PROTOCOLS[self.protocol]
 
     @property
+    def has_agents(self) -> bool:
+        """Whether the target starts a process for each task, so that nothing needs spreading."""
+        return bool(self.options.get("agents"))
+
+    @property
+    def is_on_own_disks(self) -> bool:
+        """Whether each agent works on its node's own disk, and sends the first one its files."""
+        return self.has_agents and not self.options.get("shared_folder")
+
+    @property
     def poll_seconds(self) -> float:
         """Between a rank's looks at its signals. Thousands of ranks may share that folder."""
-        return 0.05 if not self.scheduler else min(0.1 + self.topology.ranks / 50, 5)
+        is_shared = self.scheduler or self.options.get("shared_folder")
+        return min(0.1 + self.topology.ranks / 50, 5) if is_shared else 0.05
 
     def all_files(self) -> dict[str, str]:
         return {**self.files, JOB_FILE: self.to_json()}

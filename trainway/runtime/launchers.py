@@ -44,7 +44,7 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
     tasks = tasks_per_node(job.launcher, shape)
     own = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
     task = [*job.options.get("task_prefix", []), *argv]
-    if job.options.get("agents"):  # Azure has started one for each task already
+    if job.has_agents:
         return task
     if job.scheduler == "slurm" or job.launcher == "srun":
         options = [
@@ -57,7 +57,8 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
             "--export=ALL",
         ]
         if names := job.options.get("node_names"):
-            options.append(f"--nodelist={','.join(names)}")
+            # A step that has lost a node never completes, and Slurm counts its CPUs as busy.
+            options += [f"--nodelist={','.join(names)}", "--overlap"]
         return ["srun", *options, *job.options.get("srun_args", []), *own, *task]
     if job.launcher != "mpiexec" and shape.nodes == 1:
         return task
@@ -85,7 +86,7 @@ def torchrun(job: Job) -> Command:
     ]
     if job.topology.nodes == 1:
         options += ["--local-addr=127.0.0.1"]
-    elif job.options.get("agents"):  # Rank 0 must be on the first node.
+    elif job.has_agents:  # Rank 0 must be on the first node.
         options[2] = "--rdzv-backend=static"
         options += [f"--node-rank={job.options.get('node', 0)}"]
     program = job.programs.command(job.python, "torch.distributed.run")
@@ -106,7 +107,7 @@ def accelerate(job: Job) -> Command:
     ]
     if job.topology.nodes > 1:
         node = job.options.get("node", 0)
-        if not job.options.get("agents"):
+        if not job.has_agents:
             program = [job.python, "-m", job.programs.node_rank, *program]
             node = "{node}"
         # Under c10d another node could take the port, which the first one insists on finding free.

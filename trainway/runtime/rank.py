@@ -48,9 +48,8 @@ class Rank:
         self.place = placement.detect(self._own_variables(), self.job.topology.ranks)
         self.report: dict[str, object] = {"rank": self.place.rank, "host": socket.gethostname()}
         self.node = self.place.rank // self.job.topology.processes_per_node
-        # Agents work on their nodes' own disks, and send the first one their files.
-        has_agents = self.job.options.get("agents")
-        self.folder = attempt if has_agents else rank_files.node_folder(attempt, self.node)
+        is_alone = self.job.is_on_own_disks
+        self.folder = attempt if is_alone else rank_files.node_folder(attempt, self.node)
         if "SLURMD_NODENAME" in os.environ:
             self.report["node"] = os.environ["SLURMD_NODENAME"]
         self.pending: list[int] = []
@@ -82,8 +81,8 @@ class Rank:
                 own = rendezvous.own_host(self.place), rendezvous.unused_port()
             host, port = rendezvous.through_file(self.attempt / "rendezvous.json", own)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
-        # Azure, whose jobs have agents, sets its own.
-        if self.job.options.get("tf_config") and not self.job.options.get("agents"):
+        # Azure sets its own.
+        if self.job.options.get("tf_config") and not self.job.is_on_own_disks:
             env["TF_CONFIG"] = rendezvous.tf_config(self.attempt, self.place)
         if self.job.data and (disk := self.job.options.get("local_disk")):
             env[staging.VARIABLE] = staging.staged(self.job.data, disk)
@@ -131,7 +130,7 @@ class Rank:
             signal.signal(number, lambda number, frame: self.pending.append(number))
         write_json(self.file("start.json"), self.report, durable=False)
         processes.adopt_orphans()
-        on_nodes = self.job.scheduler or self.job.options.get("agents")
+        on_nodes = self.job.scheduler or self.job.has_agents
         if self.node < MAX_NODES_WATCHED and not self.place.local_rank:
             if on_nodes and self.job.name == "train":
                 has_gpus = self.job.topology.device == "cuda"
@@ -149,7 +148,7 @@ class Rank:
             self.report["told_to_stop"] = False  # It was, but then reached its end.
         write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
         rank_files.note_ending(self.attempt, self.folder, self.place.rank, code)
-        if not code and self.job.launcher == "torchrun" and not self.job.options.get("agents"):
+        if not code and self.job.launcher == "torchrun" and not self.job.is_on_own_disks:
             self._wait_for_other_nodes()
         return code if code >= 0 else 128 - code
 

@@ -15,6 +15,7 @@ from trainway.core.files import read_json, write_json
 from trainway.runtime.placement import Placement
 
 LOOPBACK = "127.0.0.1"
+HOST_VARIABLE = "TRAINWAY_OWN_HOST"  # where other nodes cannot look up this one's name
 WAIT_SECONDS = 600
 # What tells one launch from another: under Open MPI 5 and 4, PALS, and srun.
 LAUNCH_IDS = (
@@ -28,7 +29,9 @@ Address = tuple[str, int]
 
 
 def own_host(place: Placement) -> str:
-    return LOOPBACK if place.local_size == place.size else socket.gethostname()
+    if place.local_size == place.size:
+        return LOOPBACK
+    return os.environ.get(HOST_VARIABLE) or socket.gethostname()
 
 
 def unused_port() -> int:

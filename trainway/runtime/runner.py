@@ -162,7 +162,7 @@ class Runner:
         if self.job.scheduler == "pbs":
             start["gpus"] = os.environ.get(node_checks.VISIBLE)
         write_json(attempt / "start.json", start)
-        rank_files.prepare(attempt, 1 if self.job.options.get("agents") else start["nodes"])
+        rank_files.prepare(attempt, 1 if self.job.is_on_own_disks else start["nodes"])
         if start["nodes"] < self.full_size:
             size = f"{start['nodes']} of its {self.full_size} nodes"
             self.warn("nodes", f"The job trains on {size}, with the same global batch.")

@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,7 @@ from trainway.environments.installed import installed_packages
 from trainway.targets.checks import Finding
 from trainway.targets.kinds import load_profile, open_target
 
-# A profile's keys whose values say who or where the user is.
-PRIVATE_KEYS = (
-    *("account", "ssh", "storage"),
-    *("subscription", "resource_group", "workspace", "identity", "subnet"),
-)
-PACKAGES = ("torch", "prefect", "mlflow", "azure-ai-ml", "mpi4py", "accelerate")
+PACKAGES = ("torch", "prefect", "mlflow", "azure-ai-ml", "kubernetes", "mpi4py", "accelerate")
 PATTERNS = {
     r"(?i)\b(\w*(?:token|secret|passw(?:or)?d|key)\w*[ \t]*[=:][ \t]*)(\"[^\"]*\"|'[^']*'|\S+)": r"\1***",
     r"(?i)\bbearer \S+": "Bearer ***",
@@ -58,16 +53,19 @@ def write_report(
         sections["The site"] = f"It gave nothing more: {error}"
     parts = (f"## {title}\n\n````\n{text.strip()}\n````\n" for title, text in sections.items())
     text = "\n".join([f"# Trainway {__version__} on {profile.kind}\n", *parts])
-    write_atomically(file := starting_folder() / file.expanduser(), redacted(text, settings))
+    write_atomically(
+        file := starting_folder() / file.expanduser(),
+        redacted(text, settings, profile.private_keys),
+    )
     return file
 
 
-def redacted(text: str, settings: Mapping[str, Any]) -> str:
+def redacted(text: str, settings: Mapping[str, Any], private_keys: Iterable[str]) -> str:
     """Without secrets, addresses, and the names of the user, their machine and their project."""
     private = {str(Path.home()): "~", socket.gethostname(): "<this machine>"}
     with suppress(KeyError, OSError):
         private[getpass.getuser()] = "<user>"
-    for key in PRIVATE_KEYS:
+    for key in private_keys:
         values = settings.get(key) or []
         for value in values if isinstance(values, list) else [values]:
             private |= {part: f"<{key}>" for part in value.split("@") if not part.startswith("-")}

@@ -8,11 +8,12 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from trainway.core.errors import BadInput, TransientError
+from trainway.core.errors import BadInput, RunCancelled, TransientError
 from trainway.core.files import file_checksum, write_atomically
 from trainway.core.home import Home
 from trainway.core.progress import Progress
@@ -27,10 +28,20 @@ from trainway.targets.topology import Node
 
 
 @dataclass(frozen=True)
+class Failure:
+    """Why a job has failed, where the scheduler knows more than its ranks. It is not tried again."""
+
+    kind: str
+    cause: str
+    advice: str
+
+
+@dataclass(frozen=True)
 class JobStatus:
     state: JobState
     reason: str = ""  # in the scheduler's own words
     page: str | None = None  # the job's, on the web
+    failure: Failure | None = None
 
 
 class QueueFull(TransientError):
@@ -85,6 +96,23 @@ class Scheduler(ABC):
                 while time.monotonic() < again:
                     progress(f"Waiting for room in the queue: {full.cause}", 0, None)
                     time.sleep(self.poll_seconds)
+
+    def release(self, folder: str, job_id: str) -> None:
+        """Remove what the scheduler keeps of a job whose status is final. Its files stay."""
+        return None
+
+    def wait(self, folder: str, job_id: str, label: str, progress: Progress) -> JobStatus:
+        """Wait for a small job of Trainway's own. It is cancelled if `progress` raises that."""
+        try:
+            while not (status := self.status(folder, job_id)).state.is_final:
+                is_queued = status.state is not JobState.RUNNING and status.reason
+                progress(f"{label}; queued: {status.reason}" if is_queued else label, 0, None)
+                time.sleep(self.poll_seconds)
+        except (RunCancelled, KeyboardInterrupt):
+            self.cancel(folder, job_id)
+            raise
+        self.release(folder, job_id)
+        return status
 
     def adapt(self, job: Job) -> Job:
         """The job with what its launcher must know of this scheduler."""
@@ -214,6 +242,10 @@ class Target(ABC):
         It may return warnings, about what it could not check.
         """
         return None
+
+    def in_use(self) -> AbstractContextManager[object]:
+        """Entered while a run is driven, so that a target can give back what it held meanwhile."""
+        return nullcontext()
 
     def export(self, job: Job, definition: Definition, into: Path) -> list[str]:
         """Write what would be submitted, and return the commands that submit it, if any can."""

@@ -1,5 +1,6 @@
 """The table of targets, and reading the profile that selects one."""
 
+from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -111,10 +112,14 @@ def stored_profile(stored: dict[str, Any]) -> Profile:
 def any_profile() -> type[BaseModel]:
     """A model with the keys of every kind of target, for the reference and for editors."""
     fields: dict[str, Any] = {}
-    for target in TARGETS.values():
-        fields |= {
-            key: (field.annotation, field) for key, field in target.settings.model_fields.items()
-        }
+    for kind, target in TARGETS.items():
+        for key, field in target.settings.model_fields.items():
+            earlier = fields[key][1].description if key in fields else None
+            if earlier and field.description not in earlier:  # Two kinds give it two meanings.
+                field = copy(fields[key][1])
+                meaning = target.settings.model_fields[key].description
+                field.description = f"{earlier} With `kind: {kind}`: {meaning}"
+            fields[key] = field.annotation, field
     kinds: Any = Literal[(*TARGETS, *_plugins())]
     fields["kind"] = kinds, Field(description="The kind of target.")
     return create_model("Profile", __base__=Section, **fields)

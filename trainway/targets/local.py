@@ -34,8 +34,8 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
 from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Storage, Target
-from trainway.targets.cluster import login_node
 from trainway.targets.profile import Profile
+from trainway.targets.remote import file_server
 from trainway.targets.shell import start_runner
 from trainway.targets.topology import Node
 from trainway.tracking.mlflow_store import CLIENT_SETTINGS
@@ -133,10 +133,10 @@ class LocalStorage(Storage):
         return str(folder)
 
     def sizes(self, folder: str, pattern: str = "") -> dict[str, int]:
-        return login_node.sizes(folder, pattern)
+        return file_server.sizes(folder, pattern)
 
     def read(self, path: str, offset: int = 0) -> bytes:
-        return login_node.read(path, offset)
+        return file_server.read(path, offset)
 
     def checksum(self, path: str) -> int:
         return file_checksum(Path(path))

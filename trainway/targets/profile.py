@@ -1,17 +1,22 @@
 """Target profiles: what belongs to a site, and not to a run. Each target adds its own keys."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from trainway.core.errors import BadInput
 from trainway.spec.fields import Count, Section, Text, Variables
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
-from trainway.spec.model import Spec
+from trainway.spec.model import Compute, Spec
+from trainway.targets.topology import Node
 
 Self = TypeVar("Self", bound="Profile")
+THREADS_PER_GPU = 2  # unless the profile or the spec says
+_MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
 class Profile(Section):
@@ -25,6 +30,8 @@ class Profile(Section):
     """Environment variables for every job. The spec's win."""
     price: Annotated[float, Field(gt=0)] | None = None
     """Of one node for an hour, in any currency. A run then shows its cost."""
+
+    private_keys: ClassVar[tuple[str, ...]] = ("storage",)  # which say who or where the user is
 
     def resolved(self: Self, folder: Path) -> Self:
         """The profile with full paths. Relative ones start from `folder`, where its file lies."""
@@ -67,3 +74,49 @@ class SiteProfile(Profile):
         if self.launcher and "launcher" not in compute.model_fields_set:
             chosen["launcher"] = self.launcher
         return spec.model_copy(update={"compute": compute.model_copy(update=chosen)})
+
+
+def _check_memory(text: str) -> str:
+    if not _MEMORY.fullmatch(text):
+        raise ValueError("give a size with its unit, like 64G or 500M")
+    return text
+
+
+class SharedNodeProfile(SiteProfile):
+    """The profile of a target whose jobs ask for a part of each node."""
+
+    memory: Annotated[str, AfterValidator(_check_memory)] | None = None
+    """For each node, like `64G`."""
+
+    @property
+    def megabytes(self) -> int | None:
+        size = _MEMORY.fullmatch(self.memory or "")
+        return int(float(size[1]) * 1024 ** "MGT".index(size[2].upper())) if size else None
+
+    def node_for(self, compute: Compute) -> Node:
+        """From the profile and the spec alone, so that a dry run shows what will be asked for."""
+        ranks = compute.processes_per_node
+        on_gpus = compute.device != "cpu" and (self.gpus_per_node or compute.device != "auto")
+        if ranks == "auto":
+            ranks = max(1, self.gpus_per_node) if on_gpus else 1
+        threads = (
+            (THREADS_PER_GPU if on_gpus else 1) if compute.threads == "auto" else compute.threads
+        )
+        if (
+            self.cpus_per_node
+            and compute.threads != "auto"
+            and ranks * threads > self.cpus_per_node
+        ):
+            raise BadInput(
+                f"{ranks} processes of {threads} threads need more than the profile's "
+                f"{self.cpus_per_node} CPUs a node.",
+                "Lower compute.processes_per_node or compute.threads.",
+            )
+        device = "cuda" if compute.device == "auto" else compute.device
+        memory = (self.megabytes or 2**40) * 2**20
+        cores = self.cpus_per_node or ranks * threads
+        return (
+            Node(cores, memory, device, self.gpus_per_node or ranks)
+            if on_gpus
+            else Node(cores, memory)
+        )

@@ -8,6 +8,17 @@ from pathlib import PurePosixPath
 from trainway.runtime.job import Job
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# Where libraries would otherwise write under the home directory, by their folder in storage.
+CACHES = {
+    "": ("XDG_CACHE_HOME",),  # pip, torch, Hugging Face, matplotlib and W&B follow it
+    "config": ("MPLCONFIGDIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR", "KERAS_HOME"),
+    "triton": ("TRITON_HOME", "TRITON_CACHE_DIR"),
+    "cuda": ("CUDA_CACHE_PATH",),
+}
+
+
+def caches_in(root: str) -> dict[str, str]:
+    return {name: f"{root}/{part}".rstrip("/") for part, names in CACHES.items() for name in names}
 
 
 def job_variables(job: Job) -> dict[str, str]:

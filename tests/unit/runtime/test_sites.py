@@ -75,4 +75,4 @@ def test_a_report_names_nobody():
         "kim at login.lab.test (10.1.2.3) -A p-77 /scratch/kim/t/runs HF_TOKEN='a b' torch==2.8.0.1"
     )
     expected = "<ssh> at <ssh> (<address>) -A <account> <storage>/runs HF_TOKEN=*** torch==2.8.0.1"
-    assert redacted(text, settings) == expected
+    assert redacted(text, settings, list(settings)) == expected

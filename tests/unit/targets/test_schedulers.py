@@ -9,7 +9,7 @@ from trainway.targets.base import JobStatus
 from trainway.targets.cluster import pbs, slurm
 from trainway.targets.cluster.batch_system import Listed, NoAnswer
 from trainway.targets.cluster.queue import Queue
-from trainway.targets.cluster.site import Done
+from trainway.targets.remote.site import Done
 
 
 class Answers:

@@ -20,15 +20,14 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
 from trainway.runtime import diagnosis, launchers, processes, rendezvous, saved
+from trainway.runtime.agents import AllLaunchers, own_command
 from trainway.runtime.events import PUBLISH_VARIABLE
 from trainway.runtime.job import Job, attempt_name
-from trainway.runtime.placement import Placement
 from trainway.runtime.publishing import Publisher
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.runner import Runner
@@ -112,49 +111,8 @@ class Agent(Runner):
                 file.chmod(0o755 if start.read(2) == b"#!" else 0o644)
 
     def start_own_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
-        node, local = divmod(self.position.number, self.tasks)
-        place = {"host": self.position.host, "port": port, "node": node}
-        command = launchers.command_for(
-            replace(self.job, attempt=number, options=self.job.options | place)
-        )
-        if self.job.launcher not in ("torchrun", "accelerate"):
-            own = Placement(
-                "torch", self.position.number, self.agents, local, self.tasks
-            ).variables()
-            own |= {"MASTER_ADDR": self.position.host, "MASTER_PORT": str(port)}
-            command = replace(command, env=command.env | own)
+        command = own_command(self.job, number, self.position.number, self.position.host, port)
         return super().start_launcher(command, self.folder / attempt_name(number))
-
-
-class Everywhere:
-    """All agents' launchers, which the runner takes for one."""
-
-    def __init__(self, own: subprocess.Popen[bytes], leader: Leader, number: int) -> None:
-        self.own, self.leader, self.number = own, leader, number
-        self.returncode: int | None = None
-        self.failing_since: float | None = None
-
-    def poll(self) -> int | None:
-        hub, others = self.leader.hub, range(1, self.leader.agents)
-        if hub.lost:  # Azure ends a job that has lost a node, so this one saves what it can
-            self.leader.signals.append(signal.SIGTERM)
-        codes = [
-            self.own.poll(),
-            *(1 if n in hub.lost else hub.ended.get((self.number, n)) for n in others),
-        ]
-        self.failing_since = self.failing_since or (time.monotonic() if any(codes) else None)
-        overdue = self.failing_since and time.monotonic() - self.failing_since > 5
-        if self.returncode is None and (None not in codes or overdue):
-            self.returncode = next(filter(None, codes), 0)
-        return self.returncode
-
-    def terminate(self) -> None:
-        self.own.terminate()
-
-    def wait(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds + 2  # for the others' last records
-        while self.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.05)
 
 
 class Leader(Agent):
@@ -194,7 +152,13 @@ class Leader(Agent):
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
         number, port = int(attempt.name), rendezvous.unused_port()
         self.hub.order = {"attempt": number, "running": True, "port": port}
-        return Everywhere(self.start_own_ranks(number, port), self, number)
+        return AllLaunchers(self.start_own_ranks(number, port), lambda: self._other_codes(number))
+
+    def _other_codes(self, attempt: int) -> list[int | None]:
+        hub, others = self.hub, range(1, self.agents)
+        if hub.lost:  # Azure ends a job that has lost a node, so this one saves what it can
+            self.signals.append(signal.SIGTERM)
+        return [1 if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
 
     def launch(self, command: launchers.Command, attempt: Path) -> Any:
         try:

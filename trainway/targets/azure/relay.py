@@ -15,7 +15,7 @@ from typing import Any
 from trainway.core.files import write_atomically
 from trainway.runtime.job import attempt_name
 from trainway.runtime.rank_files import signals_in
-from trainway.targets.cluster.login_node import receive, send
+from trainway.targets.remote.file_server import receive, send
 
 RENDEZVOUS_SECONDS = 1800  # nodes pull their image and data at their own pace
 SILENCE_SECONDS = 300

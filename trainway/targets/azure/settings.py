@@ -74,6 +74,8 @@ class AzureProfile(SiteProfile):
     shm_size: Annotated[str, Field(pattern=r"^\d+[bkmg]$")] | None = None
     """Shared memory. Default: a gigabyte for each CPU, and at least 8g."""
 
+    private_keys = ("storage", "subscription", "resource_group", "workspace", "identity", "subnet")
+
     def resolved(self, folder: Path) -> AzureProfile:
         named = yaml_text.read_file(absolute(self.config, folder)) if self.config else {}
         found = {

@@ -11,15 +11,8 @@ from trainway.runtime import launchers
 from trainway.runtime.job import ELEMENT_VARIABLE, Job, Topology
 from trainway.targets.cluster.batch_system import BatchSystem, Request
 from trainway.targets.cluster.settings import ClusterProfile
-from trainway.targets.shell import exports
+from trainway.targets.shell import caches_in, exports
 
-# Where libraries would otherwise write under the home directory, by their folder in storage.
-CACHES = {
-    "": ("XDG_CACHE_HOME",),  # pip, torch, Hugging Face, matplotlib and W&B follow it
-    "config": ("MPLCONFIGDIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR", "KERAS_HOME"),
-    "triton": ("TRITON_HOME", "TRITON_CACHE_DIR"),
-    "cuda": ("CUDA_CACHE_PATH",),
-}
 STARTED_FILE = "started"  # the ids of an array's elements that have
 CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHEDIR"}
 
@@ -83,9 +76,7 @@ def set_up(profile: ClusterProfile) -> list[str]:
 
 def cache_variables(profile: ClusterProfile) -> dict[str, str]:
     root = f"{profile.storage}/cache/tools"
-    caches = {
-        name: f"{root}/{part}".rstrip("/") for part, names in CACHES.items() for name in names
-    }
+    caches = caches_in(root)
     if profile.container:
         caches[CONTAINER_CACHES[profile.container]] = f"{root}/containers"
     return caches | {"PYTHONDONTWRITEBYTECODE": "1"}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from trainway.core.errors import TransientError
 from trainway.targets.base import JobStatus
-from trainway.targets.cluster.site import Site
+from trainway.targets.remote.site import Site
 
 # How Slurm and PBS refuse a job because of the others that its user has.
 TOO_MANY_JOBS = re.compile(

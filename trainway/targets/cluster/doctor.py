@@ -1,25 +1,22 @@
 """Proving a cluster's profile with a small job on two nodes."""
 
-import json
-import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
-from trainway.core.errors import TrainwayError
 from trainway.core.progress import silent
 from trainway.environments.definition import define
-from trainway.runtime.job import Job, Topology, attempt_name
-from trainway.runtime.protocol import CURRENT
+from trainway.runtime.job import Topology
 from trainway.spec import model
 from trainway.spec.model import Compute
 from trainway.targets import launcher_settings
-from trainway.targets.checks import Checks, Finding, all_reduce_finding, in_turn
+from trainway.targets.checks import Checks, Finding, in_turn
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import Request
 from trainway.targets.cluster.environments import ClusterEnvironments
 from trainway.targets.cluster.storage import ClusterStorage
+from trainway.targets.remote import trial_job
+from trainway.targets.remote.trial_job import SECONDS
 
-SECONDS = 300
 REMEDY = "Check the profile's modules and env, above all GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME."
 QUESTIONS = {
     "slurm": ("sinfo --version", "sinfo -e -o '%P %l %D %c %m %G %a'", "srun --mpi=list"),
@@ -58,19 +55,8 @@ def cluster_checks(check: Callable[[Request], None], environments: ClusterEnviro
 
     def all_reduce() -> Finding:
         python, _ = environments.locate(definition)
-        folder = files.path(f"doctor/{uuid.uuid4().hex[:12]}")
-        program = [*CURRENT.command(python, "training.all_reduce"), "result.json"]
-        job = Job("doctor", "all-reduce", folder, python, files.library(), program, topology)
-        job = replace(job, env=profile.env, seconds=SECONDS, **launcher_settings.for_job(compute))
-        jobs.wait(folder, jobs.submit_when_there_is_room(job, silent), "", silent)
-        record = f"{folder}/{attempt_name(1)}/exit.json"
-        outcome = json.loads(files.read(record)) if files.site.call("exists", record) else {}
-        if error := outcome.get("error"):
-            who = "" if error.get("rank") is None else f"Rank {error['rank']} on {error['host']}: "
-            raise TrainwayError(who + error["cause"], f"{REMEDY} See {folder}.")
-        if outcome.get("state") != "succeeded":
-            raise TrainwayError(f"The job did not finish: {files.site.last_lines(folder)}", REMEDY)
-        return all_reduce_finding(json.loads(files.read(f"{folder}/result.json")), REMEDY)
+        job = trial_job.all_reduce_job(files, python, topology, compute)
+        return trial_job.run_all_reduce(jobs, files, replace(job, env=profile.env), REMEDY)
 
     return in_turn(scheduler, storage, environment, all_reduce)
 

@@ -12,7 +12,7 @@ from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster.batch_system import Limits, Listed, NoAnswer, Request, bytes_in, clock
-from trainway.targets.cluster.site import Done, Site
+from trainway.targets.remote.site import Done, Site
 
 UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
 DELETED, SUCCEEDED = 91, 92  # substates

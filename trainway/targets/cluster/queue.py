@@ -11,9 +11,9 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
 from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, Listed, NoAnswer
-from trainway.targets.cluster.site import Site
 from trainway.targets.cluster.slurm import UNREACHABLE
-from trainway.targets.cluster.ssh import Dropped
+from trainway.targets.remote.connection import Dropped
+from trainway.targets.remote.site import Site
 
 MIN_SECONDS, MAX_SECONDS = 1, 60  # between two questions; a tenth of the time since a change
 PATIENCE_SECONDS = 600

@@ -1,24 +1,21 @@
 """Submitting and following jobs on Slurm or PBS."""
 
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import PurePosixPath
 
-from trainway.core.errors import RunCancelled
 from trainway.core.files import digest_of
-from trainway.core.progress import Progress
-from trainway.runtime.job import CANCEL_FILE, Job, JobState
+from trainway.runtime.job import CANCEL_FILE, Job
 from trainway.targets.base import JobStatus, Scheduler
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import BatchSystem, Limits, NoAnswer, Request
 from trainway.targets.cluster.pbs import Pbs
 from trainway.targets.cluster.queue import Queue
 from trainway.targets.cluster.settings import ClusterProfile
-from trainway.targets.cluster.site import Site
 from trainway.targets.cluster.slurm import Slurm
+from trainway.targets.cluster.ssh import login_node
 from trainway.targets.cluster.storage import ClusterStorage
 
 BATCH_SYSTEMS: dict[str, BatchSystem] = {"slurm": Slurm(), "pbs": Pbs()}
@@ -27,7 +24,7 @@ ERRANDS = ("environment", "doctor")  # what such jobs have in place of a run's i
 
 @cache
 def _queue(kind: str, ssh: tuple[str, ...]) -> Queue:
-    return Queue(BATCH_SYSTEMS[kind], Site(ssh))
+    return Queue(BATCH_SYSTEMS[kind], login_node(ssh))
 
 
 def name_of(folder: str) -> str:
@@ -137,14 +134,3 @@ class ClusterScheduler(Scheduler):
             return self.system.totals(self.site, job_id)
         except NoAnswer:
             return {}
-
-    def wait(self, folder: str, job_id: str, label: str, progress: Progress) -> None:
-        """Wait for a small job of Trainway's own. It is cancelled if `progress` raises that."""
-        try:
-            while not (status := self.status(folder, job_id)).state.is_final:
-                is_queued = status.state is not JobState.RUNNING and status.reason
-                progress(f"{label}; queued: {status.reason}" if is_queued else label, 0, None)
-                time.sleep(self.poll_seconds)
-        except (RunCancelled, KeyboardInterrupt):
-            self.cancel(folder, job_id)
-            raise

@@ -10,19 +10,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trainway.core.errors import BadInput
 from trainway.spec.fields import Text
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
-from trainway.spec.model import Compute
-from trainway.targets.profile import SiteProfile
-from trainway.targets.topology import Node
+from trainway.targets.profile import SharedNodeProfile
 
-THREADS_PER_GPU = 2  # unless the profile or the spec says
 _OWN = re.compile(
     r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
 )
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
 def check_word(text: str) -> str:
@@ -43,12 +38,6 @@ def _check_directive(text: str) -> str:
     return option
 
 
-def _check_memory(text: str) -> str:
-    if not _MEMORY.fullmatch(text):
-        raise ValueError("give a size with its unit, like 64G or 500M")
-    return text
-
-
 def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value or []
 
@@ -64,7 +53,7 @@ def _lines(value: object) -> object:
 Word = Annotated[str, AfterValidator(check_word)]
 
 
-class ClusterProfile(SiteProfile):
+class ClusterProfile(SharedNodeProfile):
     ssh: Annotated[list[Text], BeforeValidator(_words, str | list[str])] = Field(
         default_factory=list
     )
@@ -83,8 +72,6 @@ class ClusterProfile(SiteProfile):
     """Slurm's node features; for PBS, further resources of each chunk, like `model=rome`."""
     exclusive: bool = False
     """Share no node with other jobs."""
-    memory: Annotated[str, AfterValidator(_check_memory)] | None = None
-    """For each node, like `64G`."""
     gpu_type: Word | None = None
     """Slurm's name for them, like `a100`."""
     mpi: Word | None = None
@@ -115,38 +102,7 @@ class ClusterProfile(SiteProfile):
     interface: Word | None = None
     """The network interface that Dask's workers use, like `ib0`. Default: the host's usual one."""
 
-    @property
-    def megabytes(self) -> int | None:
-        size = _MEMORY.fullmatch(self.memory or "")
-        return int(float(size[1]) * 1024 ** "MGT".index(size[2].upper())) if size else None
-
-    def node_for(self, compute: Compute) -> Node:
-        """From the profile and the spec alone, so that a dry run shows what will be asked for."""
-        ranks = compute.processes_per_node
-        on_gpus = compute.device != "cpu" and (self.gpus_per_node or compute.device != "auto")
-        if ranks == "auto":
-            ranks = max(1, self.gpus_per_node) if on_gpus else 1
-        threads = (
-            (THREADS_PER_GPU if on_gpus else 1) if compute.threads == "auto" else compute.threads
-        )
-        if (
-            self.cpus_per_node
-            and compute.threads != "auto"
-            and ranks * threads > self.cpus_per_node
-        ):
-            raise BadInput(
-                f"{ranks} processes of {threads} threads need more than the profile's "
-                f"{self.cpus_per_node} CPUs a node.",
-                "Lower compute.processes_per_node or compute.threads.",
-            )
-        device = "cuda" if compute.device == "auto" else compute.device
-        memory = (self.megabytes or 2**40) * 2**20
-        cores = self.cpus_per_node or ranks * threads
-        return (
-            Node(cores, memory, device, self.gpus_per_node or ranks)
-            if on_gpus
-            else Node(cores, memory)
-        )
+    private_keys = ("account", "ssh", "storage")
 
     def resolved(self, folder: Path) -> ClusterProfile:
         """Over SSH, paths are the cluster's. A bare `python3` is found on the job's own PATH."""

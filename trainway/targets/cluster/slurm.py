@@ -20,7 +20,7 @@ from trainway.targets.cluster.batch_system import (
     bytes_in,
     clock,
 )
-from trainway.targets.cluster.site import Site
+from trainway.targets.remote.site import Site
 
 STATES = {
     JobState.PENDING: "PENDING CONFIGURING EXPEDITING REQUEUED REQUEUE_HOLD REQUEUE_FED "

@@ -19,7 +19,7 @@ from trainway.spec.fields import check_name, seconds_in, to_name
 from trainway.targets.cluster.batch_system import Request
 from trainway.targets.cluster.scheduler import BATCH_SYSTEMS
 from trainway.targets.cluster.settings import check_word
-from trainway.targets.cluster.site import Site
+from trainway.targets.remote.site import Site
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own limit
 
@@ -134,7 +134,7 @@ def queue(
         else for_command(kind, request, command, env)
     )
     if command and not dry_run:
-        BATCH_SYSTEMS[kind].check(Site(()), request)
+        BATCH_SYSTEMS[kind].check(Site(), request)
     return {"scheduler": kind, "job_id": None if dry_run else submit(kind, text), "script": text}
 
 
@@ -176,7 +176,7 @@ def submit(kind: str, script: str) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file:  # the scheduler keeps a copy
         file.write(script)
         file.flush()
-        done = Site(()).run_once([*scheduler.submit_command(script), file.name], os.getcwd())
+        done = Site().run_once([*scheduler.submit_command(script), file.name], os.getcwd())
     if done.code or not (job_id := scheduler.job_id(done.out)):
         raise BadInput(
             f"{scheduler.submit[0]} refused the job: {done.complaint}.",

@@ -1,4 +1,4 @@
-"""Commands and files on a cluster's login node, whether that is this machine or not."""
+"""Commands and files beside a target's storage, whether that is on this machine or not."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainway.core.errors import RunCancelled
+from trainway.core.errors import RunCancelled, TransientError
+from trainway.core.files import file_checksum
 from trainway.core.text import last_lines
-from trainway.targets.cluster import login_node
-from trainway.targets.cluster.ssh import Connection
+from trainway.targets.remote import file_server
+from trainway.targets.remote.connection import Connection
 
 BLOCK_BYTES = 8 * 2**20
 FILES_PER_BLOCK = 500
+CHECKED_BYTES = 256 * 2**20  # by one request, unless a single file is larger
+UPLOAD_TRIES = 3
 
 FileBlock = tuple[str, int, int, int]
 
@@ -30,13 +33,13 @@ class Done(NamedTuple):
 
 
 class Site:
-    def __init__(self, ssh: Sequence[str]) -> None:
-        self.connection = Connection.to(tuple(ssh)) if ssh else None
+    def __init__(self, connection: Connection | None = None) -> None:
+        self.connection = connection
 
     def call(self, verb: str, *arguments: Any) -> Any:
         if self.connection:
             return self.connection.call(verb, *arguments)
-        local: Any = login_node.VERBS[verb]
+        local: Any = file_server.VERBS[verb]
         return local(*arguments)
 
     def run(
@@ -49,7 +52,7 @@ class Site:
         arguments = list(argv), "", cwd, 300, lock
         if self.connection:
             return Done(*self.connection.call("run", *arguments, repeatable=False))
-        return Done(*login_node.run(*arguments))
+        return Done(*file_server.run(*arguments))
 
     def run_detached(self, folder: str, waiting: Callable[[], object]) -> None:
         """Run the folder's `job.sh` to its end, which a dropped connection does not bring about."""
@@ -75,7 +78,7 @@ class Site:
         if self.connection:
             self.connection.call("write", pieces, content=content)
         else:
-            login_node.write(pieces, content)
+            file_server.write(pieces, content)
 
     def write_texts(self, folder: str, files: Mapping[str, str]) -> None:
         contents = {name: text.encode() for name, text in files.items()}
@@ -83,9 +86,35 @@ class Site:
         self._write(pieces, b"".join(contents.values()))
 
     def upload(self, folder: Path, to: str) -> None:
-        """It appears whole or not at all, and a copy that was cut off goes on where it was."""
+        """It appears with the right checksums or not at all. A copy that was cut off goes on."""
         parent, name = os.path.split(to)
         scratch = f"{parent}/.{name}.partial"
+        for _ in range(UPLOAD_TRIES):
+            self._send_the_rest(folder, scratch)
+            try:
+                damaged = list(self._damaged(folder, scratch))
+            except FileNotFoundError:  # another machine has published the same folder
+                continue
+            if not damaged:
+                self.call("publish", scratch, to)
+                return
+            for path in damaged:
+                self.call("remove", path)
+        raise TransientError(
+            f"The copy of {folder} in {to} is damaged each time.", "Check that disk."
+        )
+
+    def _damaged(self, folder: Path, copy: str) -> Iterator[str]:
+        batch: dict[str, int] = {}
+        size, files = 0, _files_in(folder)
+        for count, (name, path) in enumerate(files.items(), 1):
+            batch[f"{copy}/{name}"], size = file_checksum(path), size + path.stat().st_size
+            if size >= CHECKED_BYTES or len(batch) >= FILES_PER_BLOCK or count == len(files):
+                found = zip(batch, self.call("checksums", list(batch)), strict=True)
+                yield from (there for there, checksum in found if checksum != batch[there])
+                batch, size = {}, 0
+
+    def _send_the_rest(self, folder: Path, scratch: str) -> None:
         pieces: list[FileBlock] = []
         content = bytearray()
         for piece, block in _blocks(folder, scratch, self.call("sizes", scratch)):
@@ -95,7 +124,6 @@ class Site:
                 self._write(pieces, bytes(content))
                 pieces, content = [], bytearray()
         self._write(pieces, bytes(content))
-        self.call("publish", scratch, to)
 
     def download(self, path: str, into: Path) -> None:
         inside = self.call("sizes", path)
@@ -106,10 +134,16 @@ class Site:
                     copy.write(block)
 
 
+def _files_in(folder: Path) -> dict[str, Path]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    named = {path.relative_to(folder).as_posix(): path for path in paths}
+    return {name: path for name, path in named.items() if "__pycache__" not in name}
+
+
 def _blocks(folder: Path, to: str, there: Mapping[str, int]) -> Iterator[tuple[FileBlock, bytes]]:
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        name, about = path.relative_to(folder).as_posix(), path.stat()
-        if there.get(name) == about.st_size or "__pycache__" in name:
+    for name, path in _files_in(folder).items():
+        about = path.stat()
+        if there.get(name) == about.st_size:
             continue
         with path.open("rb") as file:
             for offset in range(there.get(name, 0), about.st_size or 1, BLOCK_BYTES):

@@ -1,4 +1,4 @@
-"""What Trainway does on a login node. Over SSH this file is sent there, and `serve` is called.
+"""What Trainway does on a login node or in a pod. This file is sent there, and `serve` is called.
 
 So it uses only the standard library of Python 3.6, which is what some login nodes have.
 """
@@ -76,6 +76,10 @@ def checksum(path: str) -> int:
     return value
 
 
+def checksums(paths: "list[str]") -> "list[int]":
+    return [checksum(path) for path in paths]
+
+
 def sizes(folder: str, pattern: str = "") -> "dict[str, int]":
     found = {}
     for parent, _, names in os.walk(folder):
@@ -123,13 +127,14 @@ def make_folder(path: str) -> None:
 
 VERBS = {
     verb.__name__: verb
-    for verb in (run, exists, checksum, sizes, read, write, publish, remove, make_folder)
+    for verb in (run, exists, checksum, checksums, sizes, read, write, publish, remove, make_folder)
 }
 
 
 def send(stream: Any, header: "dict[str, Any]", content: bytes = b"") -> None:
-    """A message is a line of JSON, and then as many bytes as it says."""
-    stream.write(json.dumps(dict(header, bytes=len(content))).encode() + b"\n" + content)
+    """A message is a line of JSON, and then the bytes whose count and checksum it gives."""
+    header = dict(header, bytes=len(content), crc=zlib.crc32(content))
+    stream.write(json.dumps(header).encode() + b"\n" + content)
     stream.flush()
 
 
@@ -139,7 +144,7 @@ def receive(stream: Any) -> "tuple[dict[str, Any], bytes]":
         raise EOFError
     header = json.loads(line.decode())
     content = stream.read(header["bytes"])
-    if len(content) < header["bytes"]:
+    if len(content) < header["bytes"] or zlib.crc32(content) != header["crc"]:
         raise EOFError
     return header, content
 

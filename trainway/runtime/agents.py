@@ -1,0 +1,53 @@
+"""For targets that start an agent on each node. The first agent is the job's runner."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from trainway.runtime import launchers
+from trainway.runtime.job import Job
+from trainway.runtime.placement import Placement
+
+FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
+
+
+def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> launchers.Command:
+    """The command that starts one agent's ranks. They meet the others at `host` and `port`."""
+    tasks = launchers.tasks_per_node(job.launcher, job.topology)
+    node, local = divmod(agent, tasks)
+    place = {"host": host, "port": port, "node": node}
+    command = launchers.command_for(replace(job, attempt=attempt, options=job.options | place))
+    if job.launcher in ("torchrun", "accelerate") or not job.has_agents:
+        return command
+    own = Placement("torch", agent, job.topology.nodes * tasks, local, tasks).variables()
+    return replace(command, env=command.env | own | {"MASTER_ADDR": host, "MASTER_PORT": str(port)})
+
+
+class AllLaunchers:
+    """All agents' launchers, which the runner takes for one. `others` gives their exit statuses."""
+
+    def __init__(
+        self, own: subprocess.Popen[bytes], others: Callable[[], list[int | None]]
+    ) -> None:
+        self.own, self.others = own, others
+        self.returncode: int | None = None
+        self.failing_since: float | None = None
+
+    def poll(self) -> int | None:
+        codes = [self.own.poll(), *self.others()]
+        self.failing_since = self.failing_since or (time.monotonic() if any(codes) else None)
+        overdue = self.failing_since and time.monotonic() - self.failing_since > FAILING_SECONDS
+        if self.returncode is None and (None not in codes or overdue):
+            self.returncode = next(filter(None, codes), 0)
+        return self.returncode
+
+    def terminate(self) -> None:
+        self.own.terminate()
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds + 2  # for the others' last records
+        while self.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.05)

@@ -1,0 +1,1 @@
+"""Files and commands on another machine, through one small server there."""

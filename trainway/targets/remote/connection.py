@@ -1,0 +1,88 @@
+"""One connection to the file server, which is made again if it drops."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import IO, Any
+
+from trainway.core.errors import TrainwayError, TransientError
+from trainway.targets.remote import file_server
+
+PATIENCE_SECONDS = 1800
+
+Streams = tuple[IO[bytes], IO[bytes]]  # the server's input and output
+
+
+class Dropped(TransientError):
+    """The connection was lost, so the request may or may not have been carried out."""
+
+
+class Connection(ABC):
+    """A subclass says how Python is started there."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.streams: Streams | None = None
+        self.has_worked = False
+        self.turn = threading.RLock()
+
+    @abstractmethod
+    def start(self, program: str) -> Streams:
+        """Run `python -c PROGRAM` there. The program has no quotes and no line breaks."""
+
+    @abstractmethod
+    def stop(self) -> str:
+        """End what `start` began, if anything, and return what it had to say."""
+
+    @abstractmethod
+    def unreachable(self, reason: str) -> TrainwayError:
+        """The error for a connection that has never worked."""
+
+    def call(
+        self, verb: str, *arguments: Any, content: bytes = b"", repeatable: bool = True
+    ) -> Any:
+        """Once it has been connected, it waits out an outage."""
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+        with self.turn:
+            while True:
+                try:
+                    reply, payload = self._exchange({"verb": verb, "arguments": arguments}, content)
+                    break
+                except (EOFError, OSError):
+                    reason = self.close()
+                if not self.has_worked:
+                    raise self.unreachable(reason)
+                if not repeatable or time.monotonic() > deadline:
+                    raise Dropped(
+                        f"The connection to {self.name} was lost: {reason}",
+                        "The job goes on. `trainway resume` joins it again.",
+                    )
+                time.sleep(pause := min(2 * pause, 30))
+        if "error" in reply:
+            raise OSError(*reply["error"])
+        return reply.get("value", payload)
+
+    def close(self) -> str:
+        with self.turn:
+            self.streams = None
+            return self.stop()
+
+    def _exchange(self, request: dict[str, Any], content: bytes) -> tuple[dict[str, Any], bytes]:
+        try:
+            self.streams = self.streams or self._open()
+            file_server.send(self.streams[0], request, content)
+            return file_server.receive(self.streams[1])
+        except KeyboardInterrupt:  # half a message would confuse the next one
+            self.close()
+            raise
+
+    def _open(self) -> Streams:
+        source = Path(file_server.__file__).read_bytes() + b"\nserve()\n"
+        into, out_of = self.start(f"import sys; exec(sys.stdin.buffer.read({len(source)}))")
+        into.write(source)
+        into.flush()
+        if file_server.GREETING not in out_of:
+            raise EOFError
+        self.has_worked = True
+        return into, out_of

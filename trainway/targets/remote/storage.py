@@ -1,0 +1,50 @@
+"""A target's storage, reached through the file server."""
+
+from pathlib import Path
+
+from trainway.core.errors import TrainwayError
+from trainway.core.files import digest_of
+from trainway.core.home import Home
+from trainway.environments import snapshots
+from trainway.targets.base import Storage
+from trainway.targets.remote.site import Site
+
+
+class RemoteStorage(Storage):
+    """It mirrors the home: what lies at `cache/NAME` here is put at `ROOT/cache/NAME` there."""
+
+    def __init__(self, site: Site, root: str, home: Home, offline: bool) -> None:
+        self.site, self.root, self.home, self.offline = site, root, home, offline
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def put(self, folder: Path) -> str:
+        name = folder.relative_to(self.home.root).as_posix()
+        if not self.offline:
+            machine = self.site.connection and self.site.connection.name
+            with self.home.lock(f"put-{digest_of([machine, self.path(name)])[:32]}"):
+                if not self.site.call("exists", self.path(name)):
+                    folder.stat()  # one that is missing must not become an empty one
+                    self.site.upload(folder, self.path(name))
+        return self.path(name)
+
+    def sizes(self, folder: str, pattern: str = "") -> dict[str, int]:
+        return self.site.call("sizes", folder, pattern)
+
+    def read(self, path: str, offset: int = 0) -> bytes:
+        return self.site.call("read", path, offset)
+
+    def checksum(self, path: str) -> int:
+        return self.site.call("checksum", path)
+
+    def fetch(self, path: str, into: Path) -> None:
+        self.site.download(path, into)
+
+    def remove(self, folder: str) -> None:
+        if (done := self.site.run("rm", "-rf", "--", folder)).code:
+            raise TrainwayError(f"Cannot delete {folder}: {done.complaint}.")
+
+    def library(self) -> str:
+        """Put this release's code there."""
+        return self.put(snapshots.snapshot(self.home, snapshots.library_files()))
