@@ -31,7 +31,7 @@ test-unit: install
 test: test-unit
 	$(PYTEST) -n 2 -m 'not (system or release or cuda)'
 
-# One real run each on Slurm, over SSH, on Azure ML's stand-in, in Chromium and from the wheel.
+# One real run each on Slurm, over SSH, on Kubernetes, on Azure ML's stand-in, in Chromium and from the wheel.
 test-system: install
 	$(PYTEST) -n 2 -m system
 

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import clusters, pbs_stand_in
+from tests.support import clusters, kubernetes, pbs_stand_in
 from tests.support.data import write_images, write_tiny_models
 from tests.support.paths import ROOT, SUPPORT
 from tests.support.team_server import team_server
@@ -31,6 +31,9 @@ for name in list(os.environ):
 # Two workers and their ranks share the cores, and idle OpenMP threads spin.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# No test may reach a cluster that its user has.
+os.environ["KUBECONFIG"] = os.devnull
+os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 
 
 # Under `nohup` or `&`, children would inherit ignoring the signals that tests send them.
@@ -165,6 +168,20 @@ def azure(workspace, monkeypatch):
     for name, value in workspace.env.items():
         monkeypatch.setenv(name, value)
     return workspace
+
+
+@pytest.fixture(scope="session")
+def kubernetes_cluster(tmp_path_factory):
+    with kubernetes.started(
+        tmp_path_factory.mktemp("k"), tmp_path_factory.getbasetemp()
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def k8s(kubernetes_cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", kubernetes_cluster.kubeconfig)
+    return kubernetes_cluster
 
 
 @pytest.fixture(scope="session")

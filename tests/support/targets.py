@@ -52,6 +52,11 @@ def azureml(request, storage):
     return request.getfixturevalue("azure").profile
 
 
+def kubernetes(request, storage):
+    folder = f"{storage.parent.name}/{storage.name}"
+    return request.getfixturevalue("k8s").profile() | {"storage": folder}
+
+
 TARGETS = {
     "local": TargetCase(local, nodes=1),
     "pbs": TargetCase(pbs, job_id=r"\d+\.pbs1"),
@@ -59,6 +64,7 @@ TARGETS = {
     # Its jobs are Slurm's, so one recipe's kill is enough.
     "ssh": TargetCase(ssh, system=True, job_id=r"\d+", not_killed=("image", "language", "tabular")),
     "azureml": TargetCase(azureml, system=True, runs_in_image=True, not_killed=("tabular",)),
+    "kubernetes": TargetCase(kubernetes, system=True, job_id=r"tw-[\w-]+/\w{8}"),
 }
 EACH_TARGET = [
     pytest.param(name, marks=pytest.mark.system if case.system else ())

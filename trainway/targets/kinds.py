@@ -18,6 +18,7 @@ from trainway.spec.load import PRESETS, is_profile_file
 from trainway.targets.azure.target import AzureTarget
 from trainway.targets.base import Target
 from trainway.targets.cluster.target import ClusterTarget
+from trainway.targets.kubernetes.target import KubernetesTarget
 from trainway.targets.local import LocalTarget
 from trainway.targets.profile import Profile
 
@@ -26,6 +27,7 @@ TARGETS: dict[str, type[Target]] = {
     "slurm": ClusterTarget,
     "pbs": ClusterTarget,
     "azureml": AzureTarget,
+    "kubernetes": KubernetesTarget,
 }
 EXAMPLES = PRESETS / "targets"
 

@@ -29,14 +29,19 @@ def job_variables(job: Job) -> dict[str, str]:
     return variables | job.env
 
 
-def exports(job: Job) -> list[str]:
-    """An environment is used through its folders, with nothing to activate."""
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in job_variables(job).items()]
+def search_paths(job: Job) -> dict[str, str]:
+    """What goes first in each search path. An environment is used so, with nothing to activate."""
     paths, binaries = {"PYTHONPATH": job.library}, PurePosixPath(job.python).parent
     if binaries.is_absolute():
         paths["PATH"] = str(binaries)
     if binaries.parent.parent.name == "environments":  # one that Trainway has built
         paths["LD_LIBRARY_PATH"] = str(binaries.parent / "lib")
+    return paths
+
+
+def exports(job: Job) -> list[str]:
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in job_variables(job).items()]
+    paths = search_paths(job)
     return lines + [
         f'export {name}={shlex.quote(path)}"${{{name}:+:${name}}}"' for name, path in paths.items()
     ]

@@ -1,0 +1,164 @@
+"""What each pod runs: `python -m trainway.targets.kubernetes.agent FOLDER`.
+
+The first pod leads: it is the job's runner. Before each attempt it calls the roll, so a pod that
+Kubernetes has replaced joins the next one. A pod that is told to stop has all ranks save, and then
+exits with the status `STOPPED`, which is neither a success nor a failure of the Job.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trainway.runtime import diagnosis, launchers, processes, rendezvous
+from trainway.runtime.agents import AllLaunchers, own_command
+from trainway.runtime.job import CANCEL_FILE, SAVING_SECONDS, STOPPED, JobState, attempt_name
+from trainway.runtime.rank_files import signal_ranks
+from trainway.runtime.runner import Outcome, Runner
+from trainway.targets.kubernetes.meeting import ENDED, ORDER, Meeting
+from trainway.targets.shell import search_paths
+
+LEAVING_SECONDS = (
+    10  # that the leader waits for the others, so that Kubernetes keeps their statuses
+)
+
+
+class Agent(Runner):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        signal.signal(signal.SIGTERM, lambda number, frame: self.signals.append(number))
+        self.meeting = Meeting(folder)
+        self.job_id = self.meeting.job_id
+        os.environ.update(self.job.env)
+        os.environ[rendezvous.HOST_VARIABLE] = self.meeting.host
+        for name, path in search_paths(self.job).items():
+            os.environ[name] = os.pathsep.join(filter(None, [path, os.environ.get(name)]))
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.told_to_stop or signal.SIGTERM in self.signals
+
+    def start_own_ranks(self, order: dict[str, Any]) -> subprocess.Popen[bytes]:
+        number = order["attempt"]
+        command = own_command(self.job, number, self.meeting.node, order["host"], order["port"])
+        return super().start_launcher(command, self.folder / attempt_name(number))
+
+    def pause(self) -> None:
+        time.sleep(min(self.job.poll_seconds, 1))
+
+
+class Leader(Agent):
+    def lead(self) -> int:
+        (ended,) = self.meeting.read(ENDED)  # by the pod that this one replaces
+        state = ended.get("state") or self.run()["state"]
+        if state == JobState.PREEMPTED and self.is_stopping:
+            return STOPPED
+        self.meeting.write(ENDED, state=state)
+        if state == JobState.SUCCEEDED:
+            return 0
+        deadline = time.monotonic() + LEAVING_SECONDS
+        while time.monotonic() < deadline and not all(one.get("left") for one in self._answers()):
+            self.pause()
+        time.sleep(2)
+        return 1
+
+    def _answers(self) -> list[dict[str, Any]]:
+        return self.meeting.read(*(f"node-{n}.json" for n in range(1, self.job.topology.nodes)))
+
+    def attempt(self, number: int) -> Outcome:
+        """It begins once every other pod has ended its earlier ranks, and answered."""
+        call, deadline = uuid.uuid4().hex, time.monotonic() + self.job.options["start_seconds"]
+        self.meeting.write(ORDER, call=call)
+        while True:
+            if (self.folder / CANCEL_FILE).exists():
+                return {"state": JobState.CANCELLED.value, "restarts": False}
+            if self.is_stopping:
+                return {"state": JobState.PREEMPTED.value, "restarts": False}
+            answers = self._answers()
+            if not (absent := sum(answer.get("call") != call for answer in answers)):
+                break
+            if time.monotonic() > deadline:
+                print(f"{absent} of the job's pods did not start in time.", flush=True)
+                return {"state": JobState.FAILED.value, "restarts": False}
+            self.pause()
+        self.pods = [self.meeting.pod, *(answer["pod"] for answer in answers)]
+        self.began = time.monotonic()  # Waiting for pods is not part of the time limit.
+        return super().attempt(number)
+
+    def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
+        order = {"attempt": int(attempt.name), "host": self.meeting.host, "pods": self.pods}
+        order["port"] = rendezvous.unused_port()
+        self.meeting.write(ORDER, **order)
+        return AllLaunchers(self.start_own_ranks(order), self._other_codes)
+
+    def _other_codes(self) -> list[int | None]:
+        if self.meeting.read(ORDER)[0].get("pod", self.meeting.pod) != self.meeting.pod:
+            # This pod was deleted by force, or cut off, and its replacement leads.
+            processes.kill_descendants()
+            os._exit(STOPPED)
+        answers = zip(self.pods[1:], self._answers(), strict=True)
+        return [one.get("code") if one.get("pod", pod) == pod else 1 for pod, one in answers]
+
+
+class Follower(Agent):
+    def follow(self) -> int:
+        processes.adopt_orphans()
+        self.answer()
+        done: dict[str, Any] = {}
+        while not self.is_stopping:
+            order, ended = self.meeting.read(ORDER, ENDED)
+            if ended:
+                self.answer(left=True)
+                return 0  # The leader's status says how the job has ended.
+            if order != done and "call" in order:
+                self.answer(call=order["call"])
+            elif order != done and self.meeting.pod in order.get("pods", ()):
+                self.take_part(order)
+            done = order
+            self.pause()
+        self.answer(code=STOPPED, left=True)
+        return STOPPED
+
+    def answer(self, **content: Any) -> None:
+        with suppress(OSError):  # The leader reports a full disk.
+            self.meeting.write(f"node-{self.meeting.node}.json", **content)
+
+    def take_part(self, order: dict[str, Any]) -> None:
+        """Run this pod's ranks until they end, or the leader has given the attempt up."""
+        launcher, deadline = self.start_own_ranks(order), None
+        while (code := launcher.poll()) is None and self.meeting.read(ORDER, ENDED) == [order, {}]:
+            if self.is_stopping and not deadline:
+                signal_ranks(self.folder / attempt_name(order["attempt"]), signal.SIGTERM)
+                deadline = time.monotonic() + SAVING_SECONDS
+            if deadline and time.monotonic() > deadline:
+                break
+            self.pause()
+        processes.kill_descendants()
+        self.answer(code=1 if code is None else code)
+
+
+def main(folder: Path) -> int:
+    """A pod's log goes with the pod, so the output goes to the claim."""
+    print(f"The output is on the claim, in {folder}. `trainway logs` shows it.", flush=True)
+    pods_own, log = os.dup(2), (folder / "runner.log").open("ab")
+    start = log.tell()
+    for stream in (1, 2):
+        os.dup2(log.fileno(), stream)
+    try:
+        if os.environ["JOB_COMPLETION_INDEX"] == "0":
+            return Leader(folder).lead()
+        return Follower(folder).follow()
+    finally:
+        os.dup2(pods_own, 2)
+        print(diagnosis.tail(folder / "runner.log", 25, start), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,254 @@
+"""Requests to a cluster's API, in one namespace, with errors that say what to do.
+
+Objects are plain JSON. The client's typed models would take seconds to import.
+"""
+
+# ruff: noqa: PLC0415 (the client is optional)
+
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput, TransientError, suggest
+from trainway.core.extras import require
+from trainway.targets.kubernetes.fragments import Tree
+from trainway.targets.kubernetes.manifests import JOB_LABEL
+
+GROUPS = {
+    "jobs": "apis/batch/v1",
+    "localqueues": "apis/kueue.x-k8s.io/v1beta1",
+    "workloads": "apis/kueue.x-k8s.io/v1beta1",
+    "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
+}
+CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
+OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+TIMEOUT = (10, 60)  # to connect, and to read
+PATIENCE_SECONDS = 1800
+ROLE = Path(__file__).parents[3] / "deployments/kubernetes/role.yaml"
+
+
+class ApiDown(TransientError):
+    """The API server did not answer, or could not serve the request just now."""
+
+
+class Refused(BadInput):
+    """The API server has answered with an error."""
+
+    def __init__(self, cause: str, advice: str = "", status: int = 0, message: str = "") -> None:
+        super().__init__(cause, advice)
+        self.status, self.message = status, message
+
+    @property
+    def is_denied(self) -> bool:
+        """By RBAC. A quota or an admission policy answers 403 too."""
+        return self.status == 403 and " cannot " in self.message and "User " in self.message
+
+
+def cluster_for(context: str | None, namespace: str | None) -> "Cluster":
+    return _cluster(os.environ.get("KUBECONFIG") or "~/.kube/config", context, namespace)
+
+
+class Cluster:
+    def __init__(self, kubeconfig: str, context: str | None, namespace: str | None) -> None:
+        self.kubeconfig, self.context, self._namespace = kubeconfig, context, namespace
+        self._client: Any = None
+        self.has_answered = False
+        self.deleted: set[str] = set()  # Jobs whose pods may still be ending
+
+    @property
+    def namespace(self) -> str:
+        if not self._namespace:
+            self._sign_in()
+        return self._namespace or "default"
+
+    def _sign_in(self) -> None:
+        require("kubernetes", "kubernetes", "A Kubernetes target")
+        import yaml
+        from kubernetes import client, config
+
+        settings, files = client.Configuration(), self.kubeconfig.split(os.pathsep)
+        has_file = any(Path(file).expanduser().is_file() for file in files if file)
+        try:
+            if not has_file and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(settings)
+                own = OWN_NAMESPACE.read_text().strip()
+            else:
+                own = self._load_kubeconfig(settings)
+        except (config.ConfigException, yaml.YAMLError, OSError) as error:
+            cause = f"Cannot use the kubeconfig {self.kubeconfig}: {' '.join(str(error).split())}"
+            advice = "`kubectl get pods` must work here. KUBECONFIG names another file."
+            raise BadInput(cause, advice) from error
+        settings.retries = False
+        self._client, self._namespace = client.ApiClient(settings), self._namespace or own
+
+    def _load_kubeconfig(self, settings: Any) -> str:
+        """Return the context's namespace."""
+        from kubernetes.config.kube_config import KubeConfigMerger, load_kube_config
+
+        merged = KubeConfigMerger(self.kubeconfig).config
+        listed = (merged.safe_get("contexts") if merged else None) or []
+        contexts = {one["name"]: one["context"] for one in (getattr(c, "value", c) for c in listed)}
+        if self.context and merged and self.context not in contexts:
+            cause = f"The kubeconfig has no context {self.context}."
+            raise BadInput(cause, suggest(self.context, contexts))
+        load_kube_config(self.kubeconfig, self.context, settings)
+        return contexts[self.context or merged["current-context"]].get("namespace") or "default"
+
+    def _prepared(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
+        """The method, the URL, the headers with a fresh token, and the body."""
+        if not self._client:
+            self._sign_in()
+        kind, headers = path.partition("/")[0], {"Content-Type": "application/json"}
+        inside = "" if kind in CLUSTER_WIDE else f"namespaces/{self.namespace}/"
+        url = f"/{GROUPS.get(kind, 'api/v1')}/{inside}{path}"
+        return self._client.param_serialize(
+            method, url, None, query, headers, body, auth_settings=["BearerToken"]
+        )[:4]
+
+    def ask(self, method: str, path: str, body: Tree | None = None, **query: str) -> Tree:
+        """One request, on a path like `jobs/NAME`. A kubeconfig that was renewed is read again.
+
+        Raises:
+            ApiDown: If the server does not answer.
+            Refused: If it answers with an error.
+        """
+        status, answer = self._send(method, path, body, query)
+        if status == 401:
+            self._sign_in()
+            status, answer = self._send(method, path, body, query)
+        if status >= 400:
+            raise self.error_for(status, answer.get("message", ""))
+        self.has_answered = True
+        return answer
+
+    def _send(self, method: str, path: str, body: Any, query: dict[str, str]) -> tuple[int, Tree]:
+        request = self._prepared(method, path, list(query.items()), body)
+        from kubernetes.client.exceptions import ApiException
+        from urllib3.exceptions import HTTPError
+
+        try:
+            response = self._client.call_api(*request, _request_timeout=TIMEOUT)
+            content = response.read()
+        except (HTTPError, ApiException, OSError) as error:
+            raise self.down(str(error)) from error
+        try:
+            return response.status, json.loads(content)
+        except ValueError:  # from a proxy
+            return max(response.status, 400), {"message": content.decode(errors="replace")[:200]}
+
+    def down(self, reason: str) -> ApiDown:
+        reason = " ".join(reason.rpartition(">: ")[2].split())[:300]
+        return ApiDown(
+            f"Kubernetes at {self._client.configuration.host} does not answer: {reason}",
+            "Check that `kubectl get pods` works. Any job goes on, and `trainway resume` joins it.",
+        )
+
+    def error_for(self, status: int, message: str) -> ApiDown | Refused:
+        if status >= 500 or status == 429:
+            return self.down(message or f"status {status}")
+        if status == 401 or 'User "system:anonymous"' in message:
+            return Refused(
+                "Kubernetes does not accept the credentials, which may have expired: Unauthorized.",
+                "Sign in again, until `kubectl get pods` works. Any job goes on meanwhile, and "
+                "`trainway resume` joins it.",
+                401,
+            )
+        cause = f"Kubernetes refuses: {message.rstrip('.')[:1000]}."
+        error = Refused(cause, "Check the profile, above all its `pod`.", status, message)
+        if error.is_denied:
+            error.advice = (
+                f"Check the namespace, or have an administrator grant the Role in {ROLE}."
+            )
+        elif status == 404:
+            error.advice = "Check the profile's `context` and `namespace`."
+        return error
+
+    def patiently(self, request: Callable[[], Any]) -> Any:
+        """Wait out an outage of a server that has answered before."""
+        deadline, pause, was_down = time.monotonic() + PATIENCE_SECONDS, 0.25, False
+        while True:
+            try:
+                return request()
+            except ApiDown:
+                if not self.has_answered or time.monotonic() > deadline:
+                    raise
+                was_down = True
+            except Refused as error:  # A server that has just started may not yet know the roles.
+                if not (was_down and error.is_denied):
+                    raise
+                was_down = pause < 10
+            time.sleep(pause := min(2 * pause, 10))
+
+    def get(self, path: str) -> Tree | None:
+        try:
+            return self.ask("GET", path)
+        except Refused as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def items(self, kind: str, **selectors: str) -> list[Tree]:
+        return self.ask("GET", kind, **selectors)["items"]
+
+    def pods_of(self, job: str) -> list[Tree]:
+        return self.items("pods", labelSelector=f"{JOB_LABEL}={job}")
+
+    def events_of(self, owner: Tree) -> list[Tree]:
+        """The newest last."""
+        found = self.items("events", fieldSelector=f"involvedObject.uid={owner['metadata']['uid']}")
+        return sorted(found, key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
+
+    def create(self, manifest: Tree, **options: str) -> Tree | None:
+        """None if it exists already. A field that Kubernetes does not know is an error."""
+        try:
+            kind = f"{manifest['kind'].lower()}s"
+            return self.ask("POST", kind, manifest, fieldValidation="Strict", **options)
+        except Refused as error:
+            if error.status == 409:
+                return None
+            raise
+
+    def delete(self, path: str, uid: str | None = None, keep_until_pods_end: bool = False) -> None:
+        """With a `uid`, another object of the same name is left alone."""
+        options: Tree = {"propagationPolicy": "Foreground" if keep_until_pods_end else "Background"}
+        try:
+            self.ask("DELETE", path, options | ({"preconditions": {"uid": uid}} if uid else {}))
+        except Refused as error:
+            if error.status not in (404, 409):
+                raise
+        if path.startswith("jobs/"):
+            self.deleted.add(path.removeprefix("jobs/"))
+
+    def wait_for_deleted(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.deleted:
+            name = self.deleted.pop()
+            while self.pods_of(name) and time.monotonic() < deadline:
+                time.sleep(0.2)
+
+    def exec_in(self, pod: str, container: str, command: list[str]) -> Any:
+        """An open WebSocket to a command in a pod."""
+        query = [("container", container), *(("command", word) for word in command)]
+        query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
+        _, url, headers, _ = self._prepared("GET", f"pods/{pod}/exec", query)
+        from kubernetes.stream import ws_client
+        from websocket import WebSocketBadStatusException, WebSocketException
+
+        try:
+            address = ws_client.get_websocket_url(url)
+            return ws_client.create_websocket(self._client.configuration, address, headers)
+        except WebSocketBadStatusException as error:
+            if error.status_code not in (401, 403):  # The pod may have gone.
+                raise self.down(f"exec answers {error.status_code}") from error
+            body = (error.resp_body or b"").decode(errors="replace")
+            message = json.loads(body).get("message", "") if body.startswith("{") else body
+            raise self.error_for(error.status_code, message) from error
+        except (WebSocketException, OSError) as error:
+            raise self.down(str(error)) from error
+
+
+_cluster = cache(Cluster)

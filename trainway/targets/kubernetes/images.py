@@ -1,0 +1,26 @@
+"""The image that a profile's pods start from."""
+
+from trainway.environments.resolving import PYTHON
+from trainway.targets.kubernetes.settings import KubernetesProfile
+
+# By the newest CUDA that the nodes' driver runs.
+GPU_IMAGES = {
+    12: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
+    13: "pytorch/pytorch:2.9.1-cuda13.0-cudnn9-runtime",
+}
+CPU_IMAGE = f"python:{PYTHON}"  # this interpreter's, since a pickled model must load here again
+
+
+def has_gpu_default(profile: KubernetesProfile) -> bool:
+    """Whether the image is PyTorch's own, whose torch a venv should keep."""
+    return bool(profile.gpus_per_node and not profile.image)
+
+
+def base_image(profile: KubernetesProfile) -> str:
+    if has_gpu_default(profile):
+        return GPU_IMAGES[min(profile.cuda, max(GPU_IMAGES))]
+    return profile.image or CPU_IMAGE
+
+
+def base_python(profile: KubernetesProfile) -> str:
+    return profile.python or "python3"

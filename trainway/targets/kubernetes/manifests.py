@@ -1,0 +1,211 @@
+"""The objects that Trainway creates. Pure."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import yaml
+
+from trainway.core.files import digest_of
+from trainway.runtime.job import SAVING_SECONDS, STOPPED, Job
+from trainway.targets.kubernetes import fragments, meeting
+from trainway.targets.kubernetes.fragments import CONTAINER, Tree
+from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
+from trainway.targets.shell import job_variables
+
+AGENT = "trainway.targets.kubernetes.agent"
+JOB_LABEL, QUEUE_LABEL = "batch.kubernetes.io/job-name", "kueue.x-k8s.io/queue-name"
+GRACE_SECONDS = SAVING_SECONDS + 30
+KEPT_SECONDS = 600  # a Job that has ended, if no driver removes it
+LIFE_SECONDS = 7 * 86400  # beyond its time limit, so that one which never starts expires too
+KILLED = 137
+MEGABYTES_PER_RANK = 1024  # requested, unless the profile has `memory`
+HELPER_RESOURCES = {
+    "requests": {"cpu": "0", "memory": "64Mi"},  # It must fit beside pods that take every CPU.
+    "limits": {"cpu": "500m", "memory": "256Mi"},
+}
+OWN_FIELDS = {
+    meeting.JOB_VARIABLE: f"metadata.labels['{JOB_LABEL}']",
+    meeting.JOB_UID_VARIABLE: "metadata.labels['batch.kubernetes.io/controller-uid']",
+    meeting.POD_UID_VARIABLE: "metadata.uid",
+    meeting.ADDRESS_VARIABLE: "status.podIP",
+}
+
+
+def name_of(folder: str) -> str:
+    """A job's folder has one name, so the cluster itself refuses a second Job for it."""
+    owner, own = PurePosixPath(folder).parts[-2:]
+    return f"tw-{_word(owner, 30)}-{_word(own, 14)}-{digest_of(folder)[:6]}"
+
+
+def _word(text: str, length: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would expand $(NAME) in a command or a variable."""
+    return text.replace("$", "$$")
+
+
+def _metadata(profile: KubernetesProfile, name: str, labels: Mapping[str, str]) -> Tree:
+    own = {"app.kubernetes.io/managed-by": "trainway", **profile.labels, **labels}
+    return {"name": name, "labels": own} | (
+        {"namespace": profile.namespace} if profile.namespace else {}
+    )
+
+
+def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: Tree) -> Tree:
+    """What all pods have, then `more`, then the profile's fragment."""
+    security: Tree = {"allowPrivilegeEscalation": False}
+    variables = []
+    if fragments.is_for_a_user(profile.pod):  # as the `restricted` Pod Security Standard asks
+        security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
+        # The image may not know this user, and torch asks for their name.
+        variables = [{"name": "HOME", "value": "/tmp"}, {"name": "USER", "value": "trainway"}]
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "command": [_literal(word) for word in command],
+        "env": variables,
+        "envFrom": [{"secretRef": {"name": name}} for name in profile.secrets],
+        "volumeMounts": [
+            {"name": "trainway-claim", "mountPath": MOUNT},
+            {"name": "trainway-tmp", "mountPath": "/tmp"},
+        ],
+        "securityContext": security,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    base = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": "serviceAccountName" in profile.pod,
+        "enableServiceLinks": False,
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+        "volumes": [
+            {"name": "trainway-claim", "persistentVolumeClaim": {"claimName": profile.claim}},
+            {"name": "trainway-tmp", "emptyDir": {}},
+        ],
+    }
+    return fragments.merged(fragments.merged(base, more), profile.pod)
+
+
+def _job(
+    profile: KubernetesProfile, metadata: Tree, queue: str | None, spec: Tree, pod: Tree
+) -> Tree:
+    of_pods = {"labels": metadata["labels"], "annotations": dict(profile.annotations)}
+    if queue:  # Kueue lifts the suspension once it has room for all the pods.
+        metadata = metadata | {"labels": metadata["labels"] | {QUEUE_LABEL: queue}}
+        spec = spec | {"suspend": True}
+    spec = spec | {"template": {"metadata": of_pods, "spec": pod}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def resources(profile: KubernetesProfile, job: Job) -> Tree:
+    """Of each pod. What the fragment says of a resource holds, except of the GPUs."""
+    shape = job.topology
+    limits = {"cpu": str(shape.processes_per_node * shape.threads)}
+    if profile.megabytes:
+        limits["memory"] = f"{profile.megabytes}Mi"
+    requests = {"memory": f"{MEGABYTES_PER_RANK * shape.processes_per_node}Mi"} | limits
+    given = fragments.container_in(profile.pod).get("resources") or {}
+    for name, most in fragments.resources_in(profile.pod).items():
+        requests[name] = (given.get("requests") or {}).get(name, most)
+        if name in limits or name in (given.get("limits") or {}):
+            limits[name] = most
+    gpus = job.options.get("gpus", 0 if shape.device == "cpu" else shape.processes_per_node)
+    for amounts in (requests, limits):
+        amounts.pop(profile.gpu_resource, None)
+        if gpus:
+            amounts[profile.gpu_resource] = str(gpus)
+    return given | {"requests": requests, "limits": limits}
+
+
+def _failure_policy(job: Job) -> Tree:
+    """Kubernetes replaces a pod that was stopped or killed, so that a job heals with no driver."""
+    if not job.max_restarts:
+        return {"backoffLimit": 0}
+
+    def exits(operator: str, code: int) -> Tree:
+        return {"containerName": CONTAINER, "operator": operator, "values": [code]}
+
+    rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "Ignore", "onExitCodes": exits("In", STOPPED)},
+        {"action": "FailJob", "onExitCodes": exits("NotIn", KILLED)},
+    ]
+    return {"backoffLimit": job.max_restarts, "podFailurePolicy": {"rules": rules}}
+
+
+def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
+    """The user's variables and arguments are not in it, but in the job's file on the claim."""
+    assert job.image
+    name = name_of(job.folder)
+    variables: list[Tree] = [
+        {"name": key, "value": value} for key, value in job_variables(replace(job, env={})).items()
+    ]
+    variables += [
+        {"name": key, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+        for key, path in OWN_FIELDS.items()
+    ]
+    container = {
+        "name": CONTAINER,
+        "workingDir": job.library,
+        "env": variables,
+        "volumeMounts": [{"name": "trainway-shm", "mountPath": "/dev/shm"}],
+    }
+    more = {
+        "subdomain": name,
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "containers": [container],
+        # As large as the pod's memory. The default 64 MB is too little for data loaders and NCCL.
+        "volumes": [{"name": "trainway-shm", "emptyDir": {"medium": "Memory"}}],
+    }
+    pod = _pod(profile, job.image, [job.python, "-m", AGENT, job.folder], more)
+    fragments.container_in(pod)["resources"] = resources(profile, job)
+    spec = {
+        "completionMode": "Indexed",
+        "completions": job.topology.nodes,
+        "parallelism": job.topology.nodes,
+        **_failure_policy(job),
+        "activeDeadlineSeconds": (job.seconds or 0) + LIFE_SECONDS,
+        "ttlSecondsAfterFinished": KEPT_SECONDS,
+    }
+    labels = {"trainway/run": _word(job.run_id, 63), "trainway/job": _word(job.name, 63)}
+    return _job(profile, _metadata(profile, name, labels), profile.queue, spec, pod)
+
+
+def service(job: Tree) -> Tree:
+    """It gives the pods their names in DNS. Once the Job exists, it belongs to that and goes with it."""
+    name, uid = job["metadata"]["name"], job["metadata"].get("uid")
+    metadata = {
+        key: job["metadata"][key]
+        for key in ("name", "namespace", "labels")
+        if key in job["metadata"]
+    }
+    if uid:
+        metadata["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}
+        ]
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: name}}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def helper_job(profile: KubernetesProfile, name: str, image: str, command: Sequence[str]) -> Tree:
+    """The pod through which this machine reaches the claim. It is a Job's, since only those expire."""
+    pod = _pod(profile, image, command, {}) | {"terminationGracePeriodSeconds": 1}
+    fragments.container_in(pod)["resources"] = fragments.merged(
+        HELPER_RESOURCES, profile.helper_resources
+    )
+    spec = {"backoffLimit": 0, "activeDeadlineSeconds": 86400, "ttlSecondsAfterFinished": 10}
+    metadata = _metadata(profile, name, {"trainway/job": "files"})
+    return _job(profile, metadata, profile.helper_queue, spec, pod)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def to_yaml(*objects: Tree) -> str:
+    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, width=1000)

@@ -1,0 +1,55 @@
+"""The files on the claim through which the pods of one Job agree on what to do.
+
+pods/UID/order.json     the leader's: a roll call, or the attempt that is to run
+pods/UID/node-1.json    a follower's answer, and how its launcher has ended
+pods/UID/ended.json     how the job has ended, after which no pod starts anything
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+from trainway.core.files import read_json_or, write_json
+
+JOB_VARIABLE, JOB_UID_VARIABLE = "TRAINWAY_KUBERNETES_JOB", "TRAINWAY_KUBERNETES_JOB_UID"
+POD_UID_VARIABLE, ADDRESS_VARIABLE = "TRAINWAY_POD_UID", "TRAINWAY_POD_IP"
+ORDER, ENDED = "order.json", "ended.json"
+
+
+def job_id(name: str, uid: str) -> str:
+    """A name is used again when a job is submitted again, so the id also has the Job's uid."""
+    return f"{name}/{uid[:8]}"
+
+
+def folder_name(job_id: str) -> str:
+    return f"pods/{job_id.rpartition('/')[2]}"
+
+
+class Meeting:
+    """One pod's place at it."""
+
+    def __init__(self, job_folder: Path) -> None:
+        self.job_id = job_id(os.environ[JOB_VARIABLE], os.environ[JOB_UID_VARIABLE])
+        self.node, self.pod = int(os.environ["JOB_COMPLETION_INDEX"]), os.environ[POD_UID_VARIABLE]
+        self.folder = job_folder / folder_name(self.job_id)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def host(self) -> str:
+        """DNS may give a replaced pod's old address for half a minute, so the address is preferred.
+
+        One of IPv6 would need brackets in some launchers' arguments and not in others.
+        """
+        address = os.environ[ADDRESS_VARIABLE]
+        return socket.getfqdn() if ":" in address else address
+
+    def write(self, name: str, **content: Any) -> None:
+        write_json(self.folder / name, {"pod": self.pod, **content}, durable=name == ENDED)
+
+    def read(self, *names: str) -> list[dict[str, Any]]:
+        """An empty one for each that is missing. NFS would remember a failed attempt to open it."""
+        present = set(os.listdir(self.folder))
+        return [read_json_or(self.folder / name, {}) if name in present else {} for name in names]

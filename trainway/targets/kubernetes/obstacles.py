@@ -1,0 +1,225 @@
+"""Why a Job's pods do not run, in Kubernetes' own words, and how long that is worth waiting for."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from trainway.targets.base import Failure
+from trainway.targets.kubernetes import fragments
+from trainway.targets.kubernetes.cluster import Cluster, Refused
+from trainway.targets.kubernetes.fragments import CONTAINER, Tree
+from trainway.targets.kubernetes.manifests import QUEUE_LABEL
+
+# For what is unlikely to pass: time enough for a registry's hiccup, or for an autoscaler to speak up.
+BRIEFLY = 45.0
+AUTOSCALING = (
+    "TriggeredScaleUp",
+    "Nominated",
+)  # the events of the Cluster Autoscaler and Karpenter
+FIX_THE_IMAGE = "Check the image's name and tag. A private one needs imagePullSecrets in `pod`."
+FIX_THE_POD = "Check the profile's `secrets` and `pod`."
+FIX_THE_CLAIM = "`kubectl describe pvc` says more. Its storage class must offer ReadWriteMany."
+ASK_FOR_LESS = (
+    "Ask for less with compute.nodes, compute.processes_per_node and compute.threads, "
+    "or check the profile's gpus_per_node, memory, tolerations and selectors."
+)
+RAISE_THE_QUOTA = "Ask for less, or have the quota raised: `kubectl describe quota` shows it."
+# By a container's reason to wait: the advice, and the patience.
+WAITING = {
+    "ErrImagePull": (FIX_THE_IMAGE, BRIEFLY),
+    "ImagePullBackOff": (FIX_THE_IMAGE, BRIEFLY),
+    "ErrImageNeverPull": (FIX_THE_IMAGE, 0),
+    "InvalidImageName": (FIX_THE_IMAGE, 0),
+    "CreateContainerConfigError": (FIX_THE_POD, BRIEFLY / 3),
+    "CreateContainerError": (FIX_THE_POD, BRIEFLY),
+    "CrashLoopBackOff": (FIX_THE_POD, BRIEFLY),
+}
+_QUOTA = re.compile(r"exceeded quota: .*?, requested: (\S+), used: \S+, limited: (\S+)")
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    advice: str = ""
+    patience: float | None = None  # in seconds; by default the profile's start_timeout
+
+    def __str__(self) -> str:
+        return f"{self.reason.rstrip('.')}. {self.advice}" if self.advice else self.reason
+
+
+class Patience:
+    """Times how long one Job has waited, by this machine's clock."""
+
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.seconds, self.clock = seconds, clock
+        self.since: dict[float | None, float] = {}  # by patience
+
+    def failure(self, obstacle: Obstacle | None) -> Failure | None:
+        now = self.clock()
+        if not obstacle or obstacle.patience == math.inf:
+            self.since = {}
+            return None
+        self.since = {key: self.since.get(key, now) for key in (None, obstacle.patience)}
+        reason = obstacle.reason.rstrip(".")
+        if (
+            obstacle.patience is not None
+            and now - self.since[obstacle.patience] >= obstacle.patience
+        ):
+            return Failure("job", f"The pods cannot start: {reason}.", obstacle.advice)
+        if now - self.since[None] >= self.seconds:
+            cause = f"The pods have not started in {self.seconds:g} seconds: {reason}."
+            advice = f"{obstacle.advice} To wait longer, raise the profile's start_timeout."
+            return Failure("job", cause, advice.strip())
+        return None
+
+
+def obstacle_of(cluster: Cluster, job: Tree, pods: list[Tree]) -> Obstacle | None:
+    """None if all of the Job's pods run."""
+    if job["spec"].get("suspend"):
+        return _in_queue(cluster, job)
+    waiting = [pod for pod in pods if pod["status"]["phase"] == "Pending"]
+    found = [_of_pod(cluster, job, pod) for pod in waiting]
+    if sum(pod["status"]["phase"] != "Failed" for pod in pods) < job["spec"].get("completions", 1):
+        found.append(_of_missing_pods(cluster, job))
+    return min(found, key=_worst_first, default=None)
+
+
+def _worst_first(obstacle: Obstacle) -> tuple[float, bool]:
+    return math.inf if obstacle.patience is None else obstacle.patience, not obstacle.advice
+
+
+def _in_queue(cluster: Cluster, job: Tree) -> Obstacle:
+    if not (queue := job["metadata"].get("labels", {}).get(QUEUE_LABEL)):
+        return Obstacle("the Job is suspended", "If Kueue manages all Jobs here, name a `queue`.")
+    reason = f"Kueue has not yet admitted it to {queue}"
+    with suppress(Refused):  # Without the right to look, there is only waiting.
+        if not cluster.get(f"localqueues/{queue}"):
+            advice = "`kubectl get localqueues` lists them. Without Kueue, leave `queue` out."
+            return Obstacle(f"Kueue has no LocalQueue {queue} here", advice, 2 * BRIEFLY)
+        selector = f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
+        for workload in cluster.items("workloads", labelSelector=selector):
+            if refusal := _unmet(workload, "QuotaReserved"):
+                reason = f"Kueue: {refusal.get('message')}"
+    if "> maximum capacity" in reason:
+        return Obstacle(reason, "Ask for less, or use another queue.", BRIEFLY)
+    return Obstacle(reason, patience=math.inf)
+
+
+def _unmet(owner: Tree, kind: str) -> Tree | None:
+    conditions = owner.get("status", {}).get("conditions", [])
+    return next((c for c in conditions if c["type"] == kind and c["status"] == "False"), None)
+
+
+def _of_missing_pods(cluster: Cluster, job: Tree) -> Obstacle:
+    events = [one for one in cluster.events_of(job) if one["reason"].endswith("Create")]
+    if not events or events[-1]["reason"] != "FailedCreate":
+        is_new = not events
+        return Obstacle("its pods are being created" if is_new else "a pod is being replaced")
+    message = events[-1]["message"].partition("is forbidden: ")[2] or events[-1]["message"]
+    if "exceeded quota" in message:
+        never = is_over_quota(message, job["spec"].get("completions", 1))
+        return Obstacle(message, RAISE_THE_QUOTA, 0 if never else None)
+    if "must specify" in message:
+        return Obstacle(message, "Set the profile's `memory`, or the `resources` in its `pod`.", 0)
+    return Obstacle(message, "Check the profile's `pod` and `helper_resources`.", BRIEFLY)
+
+
+def is_over_quota(message: str, count: int) -> bool:
+    """Whether `count` of what was refused would not fit, even in an empty namespace."""
+    from kubernetes.utils import parse_quantity  # noqa: PLC0415 (the client is optional)
+
+    if not (match := _QUOTA.search(message)):
+        return False
+    asked, limits = (dict(pair.split("=") for pair in side.split(",")) for side in match.groups())
+    for name, amount in asked.items():
+        # The helper's pod and its Job count too.
+        helper = name in ("pods", "count/pods", "count/jobs.batch")
+        if count * parse_quantity(amount) + helper > parse_quantity(limits[name]):
+            return True
+    return False
+
+
+def _of_pod(cluster: Cluster, job: Tree, pod: Tree) -> Obstacle:
+    if refusal := _unmet(pod, "PodScheduled"):
+        return _unscheduled(cluster, job, pod, refusal)
+    for status in _container_statuses(pod):
+        state = status["state"].get("waiting", {})
+        if state.get("reason") in WAITING:
+            reason = f"{state['reason']}: {state.get('message', status['image'])[:600]}"
+            return Obstacle(reason, *WAITING[state["reason"]])
+    for event in cluster.events_of(pod)[-1:]:
+        if event["type"] == "Warning":
+            is_missing = re.search(r"not found|type check failed", event["message"])
+            reason = f"{event['reason']}: {event['message'][:600]}"
+            return Obstacle(reason, FIX_THE_POD, BRIEFLY if is_missing else None)
+        if event["reason"] == "Pulling":
+            return Obstacle(event["message"])
+    return Obstacle("its pods are starting")
+
+
+def _unscheduled(cluster: Cluster, job: Tree, pod: Tree, refusal: Tree) -> Obstacle:
+    message, _, preemption = refusal.get("message", "").partition(" preemption: ")
+    message = message.partition(" no new claims")[0].rstrip("., ")
+    reason = f"{refusal.get('reason')}: {message}"
+    if "persistentvolumeclaim" in message.lower():
+        return Obstacle(reason, FIX_THE_CLAIM, BRIEFLY)
+    # The scheduler says so of a node that would not do even if it were empty.
+    outcomes = preemption.partition("available: ")[2].split(", ")
+    fits_nowhere = all("Preemption is not helpful" in outcome for outcome in outcomes)
+    if not (fits_nowhere or _has_too_few(cluster, job, message)):
+        return Obstacle(reason, "It starts when other pods have made room.")
+    if any(event["reason"] in AUTOSCALING for event in cluster.events_of(pod)):
+        return Obstacle(reason, "The autoscaler is adding nodes.")
+    return Obstacle(reason, ASK_FOR_LESS, BRIEFLY)
+
+
+def _has_too_few(cluster: Cluster, job: Tree, message: str) -> bool:
+    """Whether all nodes together could not hold the pods. That takes the right to list them."""
+    from kubernetes.utils import parse_quantity  # noqa: PLC0415 (the client is optional)
+
+    asked = fragments.container_in(job["spec"]["template"]["spec"])["resources"]["requests"]
+    for name in (name for name in asked if f"Insufficient {name}" in message):
+        with suppress(Refused):
+            sizes = (node["status"]["allocatable"].get(name, 0) for node in cluster.items("nodes"))
+            room = sum(parse_quantity(size) // parse_quantity(asked[name]) for size in sizes)
+            if room < job["spec"].get("completions", 1):
+                return True
+    return False
+
+
+def _container_statuses(pod: Tree) -> list[Tree]:
+    status = pod["status"]
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def endings(pods: list[Tree]) -> list[Tree]:
+    """How each container has ended, with its `pod`'s name and its own."""
+    return [
+        ended | {"pod": pod["metadata"]["name"], "container": status["name"]}
+        for pod in pods
+        for status in _container_statuses(pod)
+        if (ended := status["state"].get("terminated"))
+    ]
+
+
+def failure_of(ended: Tree) -> Failure | None:
+    """For the endings that another try would only repeat, and that the ranks cannot report."""
+    said = " ".join(ended.get("message", "").split())[-600:].rstrip(".")
+    if ended.get("reason") == "OOMKilled":
+        return Failure(
+            "host-memory",
+            f"The pod {ended['pod']} is out of memory: OOMKilled.",
+            "Raise the profile's `memory`, or resume with fewer ranks in each pod or a higher "
+            "train.accumulation. /dev/shm counts as memory.",
+        )
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        advice = "Check that the image has the profile's `python`."
+        return Failure("job", f"The pod {ended['pod']} cannot start: StartError: {said}.", advice)
+    if ended["container"] != CONTAINER and ended["exitCode"] == 1:
+        return Failure(
+            "job", f"The container {ended['container']} has failed: {said}.", FIX_THE_POD
+        )
+    return None

@@ -1,0 +1,211 @@
+"""Submitting and following Indexed Jobs."""
+
+import json
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from trainway.core.errors import BadInput
+from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobState
+from trainway.spec.fields import seconds_in
+from trainway.targets.base import JobStatus, QueueFull, Scheduler
+from trainway.targets.kubernetes import manifests, meeting, obstacles
+from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
+from trainway.targets.kubernetes.fragments import Tree
+from trainway.targets.kubernetes.images import base_image
+from trainway.targets.kubernetes.manifests import KILLED, name_of
+from trainway.targets.kubernetes.settings import KubernetesProfile
+from trainway.targets.remote.storage import RemoteStorage
+from trainway.targets.shell import caches_in
+
+MAX_STATUS_SECONDS = 10  # between two questions; a tenth of the time since a change
+LATE_SECONDS = 120  # The leader waits this much longer for pods than the driver, which knows why.
+STARTING_SECONDS = 60  # in which a server that was down may not yet know the roles
+
+
+class KubernetesScheduler(Scheduler):
+    poll_seconds = 0.5
+
+    def __init__(
+        self, profile: KubernetesProfile, cluster: Cluster, storage: RemoteStorage
+    ) -> None:
+        self.profile, self.cluster, self.storage = profile, cluster, storage
+        self.start_seconds = seconds_in(profile.start_timeout)
+        self._patience: dict[str, obstacles.Patience] = defaultdict(
+            lambda: obstacles.Patience(self.start_seconds)
+        )
+        # By job: its status, when that was asked for, and when it last changed.
+        self._known: dict[str, tuple[JobStatus, float, float]] = {}
+        self._down_at = -float("inf")
+
+    def adapt(self, job: Job) -> Job:
+        options = {
+            "agents": job.launcher != "mpiexec",  # which starts the ranks of one pod itself
+            "shared_folder": True,
+            "start_seconds": self.start_seconds + LATE_SECONDS,
+        }
+        env = caches_in(self.storage.path("cache/tools")) | job.env
+        image = job.image or base_image(self.profile)
+        return replace(job, image=image, env=env, options=job.options | options)
+
+    def render(self, job: Job) -> dict[str, str]:
+        manifest = manifests.indexed_job(self.profile, job := self.adapt(job))
+        return {
+            "job.yaml": manifests.to_yaml(manifest, manifests.service(manifest)),
+            **job.all_files(),
+        }
+
+    def submit(self, job: Job) -> str:
+        if running := self.find(job):
+            return running
+        self.cluster.patiently(lambda: self._clear(name_of(job.folder)))
+        self.storage.site.call("remove", f"{job.folder}/{CANCEL_FILE}")
+        self.storage.site.write_texts(job.folder, self.render(job))
+        manifest = manifests.indexed_job(self.profile, self.adapt(job))
+        return self.cluster.patiently(lambda: self._create(manifest))
+
+    def _clear(self, name: str) -> None:
+        """Remove an earlier Job of that name. Its pods must have ended, since they may be saving."""
+        self._remove(name, None)
+        deadline = time.monotonic() + manifests.GRACE_SECONDS + LATE_SECONDS
+        while (pods := self.cluster.pods_of(name)) or self.cluster.get(f"jobs/{name}"):
+            if time.monotonic() > deadline:
+                left = " ".join(pod["metadata"]["name"] for pod in pods)
+                raise BadInput(
+                    f"The earlier Job {name} does not end, perhaps because its node is lost.",
+                    f"If that node is off, run `kubectl delete pod --force {left}`, and resume the run.",
+                )
+            time.sleep(self.poll_seconds)
+
+    def _remove(self, name: str, uid: str | None) -> None:
+        self.cluster.delete(f"jobs/{name}", uid)
+        self.cluster.delete(f"services/{name}")
+
+    def _create(self, manifest: Tree) -> str:
+        name = manifest["metadata"]["name"]
+        try:
+            # It exists if the answer to an earlier try was lost.
+            created = self.cluster.create(manifest) or self.cluster.ask("GET", f"jobs/{name}")
+            self.cluster.create(manifests.service(created))
+        except Refused as error:
+            self.cluster.delete(f"jobs/{name}")
+            if "exceeded quota" not in error.message:
+                raise
+            if obstacles.is_over_quota(error.message, 1):
+                raise BadInput(error.cause, obstacles.RAISE_THE_QUOTA) from error
+            raise QueueFull(error.message) from error
+        self.cluster.deleted.discard(name)
+        return _id_of(created)
+
+    def find(self, job: Job) -> str | None:
+        def look() -> str | None:
+            found = self.cluster.get(f"jobs/{name_of(job.folder)}")
+            if not found or "deletionTimestamp" in found["metadata"]:
+                return None
+            job_id = _id_of(found)
+            if _ending_of(found) or self._last_word(job.folder, job_id):
+                return None
+            self.cluster.create(manifests.service(found))  # Its driver may have died before that.
+            return job_id
+
+        return self.cluster.patiently(look)
+
+    def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
+        now = time.monotonic()
+        known, asked, changed = self._known.get(job_id, (None, 0.0, now))
+        is_fresh = not ending and now - asked < min((now - changed) / 10, MAX_STATUS_SECONDS)
+        if known and (known.state.is_final or is_fresh):
+            return known
+        try:
+            status = self._query(folder, job_id, ending)
+        except ApiDown as outage:
+            status, self._down_at = JobStatus(JobState.UNKNOWN, outage.cause), now
+        except Refused as error:
+            if not error.is_denied or now - self._down_at > STARTING_SECONDS:
+                raise
+            status = JobStatus(JobState.UNKNOWN, error.cause)
+        if job_id:
+            self._known[job_id] = status, now, changed if status == known else now
+        return status
+
+    def _query(self, folder: str, job_id: str, ending: bool) -> JobStatus:
+        if not (job := self._job(folder, job_id)):
+            return self._of_missing_job(folder, job_id)
+        job_id, name = _id_of(job), job["metadata"]["name"]
+        if "deletionTimestamp" in job["metadata"]:
+            return JobStatus(JobState.RUNNING, "its pods are stopping")
+        # Kubernetes takes seconds to see that the pods have ended.
+        if ending and self._last_word(folder, job_id) is JobState.SUCCEEDED:
+            return JobStatus(JobState.SUCCEEDED)
+        pods, condition = self.cluster.pods_of(name), _ending_of(job)
+        if condition and condition["type"] == "Complete":
+            return JobStatus(self._last_word(folder, job_id) or JobState.LOST)
+        endings = obstacles.endings(pods)
+        for ended in endings:
+            # `OOMKilled` also marks a pod of which only a child was killed, and that went on.
+            if (condition or ended["exitCode"] == KILLED) and (
+                failure := obstacles.failure_of(ended)
+            ):
+                return JobStatus(JobState.FAILED, failure.cause, failure=failure)
+        if condition:
+            return self._of_failed_job(folder, job_id, condition, endings)
+        obstacle = obstacles.obstacle_of(self.cluster, job, pods)
+        if failure := self._patience[job_id].failure(obstacle):
+            return JobStatus(JobState.FAILED, failure.cause, failure=failure)
+        return (
+            JobStatus(JobState.PENDING, str(obstacle)) if obstacle else JobStatus(JobState.RUNNING)
+        )
+
+    def _job(self, folder: str, job_id: str | None) -> Tree | None:
+        """Without an id, whichever Job the folder has."""
+        found = self.cluster.get(f"jobs/{name_of(folder)}")
+        return found if found and job_id in (None, "", _id_of(found)) else None
+
+    def _last_word(self, folder: str, job_id: str) -> JobState | None:
+        """How the job has ended, if its leader has said."""
+        try:
+            ended = self.storage.read(f"{folder}/{meeting.folder_name(job_id)}/{meeting.ENDED}")
+            return JobState(json.loads(ended)["state"])
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def _of_missing_job(self, folder: str, job_id: str) -> JobStatus:
+        if state := self._last_word(folder, job_id):
+            return JobStatus(state)
+        if self.storage.site.call("exists", f"{folder}/{CANCEL_FILE}"):
+            return JobStatus(JobState.CANCELLED)
+        return JobStatus(JobState.LOST, "its Job was deleted, or has expired")
+
+    def _of_failed_job(
+        self, folder: str, job_id: str, condition: Tree, endings: list[Tree]
+    ) -> JobStatus:
+        errors = [one for one in endings if one["exitCode"] not in (0, STOPPED, KILLED)]
+        if not errors:  # Its pods were stopped, so another Job may do better.
+            state = self._last_word(folder, job_id) or JobState.PREEMPTED
+            return JobStatus(state, f"{condition['reason']}: {condition['message']}")
+        said = errors[0].get("message", "").strip().rpartition("\n")[2][:600]
+        reason = f"the pod {errors[0]['pod']} exited with status {errors[0]['exitCode']}"
+        return JobStatus(JobState.FAILED, f"{reason}: {said}" if said else reason)
+
+    def cancel(self, folder: str, job_id: str | None) -> None:
+        if job := self.cluster.patiently(lambda: self._job(folder, None)):
+            self.storage.site.write_texts(folder, {CANCEL_FILE: ""})
+            path = f"jobs/{job['metadata']['name']}"
+            self.cluster.patiently(lambda: self.cluster.delete(path, keep_until_pods_end=True))
+
+    def release(self, folder: str, job_id: str) -> None:
+        def remove() -> None:
+            if job := self._job(folder, job_id):
+                self._remove(job["metadata"]["name"], job["metadata"]["uid"])
+
+        self.cluster.patiently(remove)
+
+
+def _id_of(job: Tree) -> str:
+    return meeting.job_id(job["metadata"]["name"], job["metadata"]["uid"])
+
+
+def _ending_of(job: Tree) -> Tree | None:
+    conditions = job.get("status", {}).get("conditions", [])
+    final = (one for one in conditions if one["type"] in ("Complete", "Failed"))
+    return next((one for one in final if one["status"] == "True"), None)

@@ -1,0 +1,114 @@
+"""A profile's keys for Kubernetes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from trainway.spec import yaml_text
+from trainway.spec.fields import Duration, Text, check_storable
+from trainway.spec.issues import ValidationIssue
+from trainway.targets.kubernetes import fragments
+from trainway.targets.profile import SharedNodeProfile
+
+MOUNT = "/mnt/trainway"  # where every pod has the claim
+NVIDIA = "nvidia.com/gpu"
+
+
+def _check_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
+        raise ValueError("Kubernetes' names are lower-case letters, digits, hyphens and dots")
+    return text
+
+
+def _check_image(text: str) -> str:
+    if not re.fullmatch(r"\w[\w./:@+-]*", text, re.ASCII):
+        raise ValueError("name an image as REGISTRY/NAME:TAG, without spaces or a scheme")
+    return text
+
+
+ObjectName = Annotated[str, AfterValidator(_check_name)]
+Fragment = Annotated[dict[str, Any], BeforeValidator(lambda tree: yaml_text.typed(tree or {}))]
+
+
+class KubernetesProfile(SharedNodeProfile):
+    storage: Text | None = "trainway"
+    """A folder on the claim, `trainway` by default."""
+    python: Text | None = None
+    """The interpreter in the image, `python3` by default."""
+    context: Text | None = None
+    """The kubeconfig's context. Default: the current one, or in a pod its service account."""
+    namespace: ObjectName | None = None
+    """Where jobs run. Default: the context's."""
+    claim: ObjectName
+    """A ReadWriteMany PersistentVolumeClaim, for code, data, checkpoints and logs."""
+    image: Annotated[str, AfterValidator(_check_image)] | None = None
+    """The pods' image, and the base of any venv. Default: Python's, or with GPUs PyTorch's."""
+    queue: ObjectName | None = None
+    """Kueue's LocalQueue."""
+    pod: Fragment = Field(default_factory=dict)
+    """A fragment of a pod spec that is merged into each pod's. Its container is named `trainway`."""
+    labels: dict[str, Text] = Field(default_factory=dict)
+    """For each Job and pod."""
+    annotations: dict[str, Text] = Field(default_factory=dict)
+    """For each pod."""
+    secrets: list[ObjectName] = Field(default_factory=list)
+    """Secrets in the namespace, whose keys become the pods' environment variables."""
+    gpu_resource: Text = NVIDIA
+    """What the nodes call their GPUs, like `amd.com/gpu` or `nvidia.com/mig-1g.10gb`."""
+    start_timeout: Duration = "01:00:00"
+    """How long pods may wait for nodes or quota before the run fails. Time in Kueue does not count."""
+    helper_resources: Fragment = Field(default_factory=dict)
+    """The `requests` and `limits` of the small pod that copies files, if the namespace needs others."""
+    helper_queue: ObjectName | None = None
+    """A LocalQueue for that pod, where every Job must name one."""
+
+    private_keys = ("context", "namespace", "claim", "image", "secrets")
+
+    @property
+    def root(self) -> str:
+        """The storage folder, as pods see it."""
+        return str(PurePosixPath(MOUNT, self.storage or "trainway"))
+
+    def resolved(self, folder: Path) -> KubernetesProfile:
+        """Its paths are the pods'. Resources in the fragment stand for the keys that say the same."""
+        own = fragments.resources_in(self.pod)
+        sizes: dict[str, int] = {}
+        if not self.cpus_per_node and (cores := _amount(own.get("cpu"))):
+            sizes["cpus_per_node"] = max(1, int(cores))
+        if not self.gpus_per_node and (gpus := _amount(own.get(self.gpu_resource))):
+            sizes["gpus_per_node"] = int(gpus)
+        return self.model_copy(update=sizes)
+
+    def issues(self) -> Iterator[ValidationIssue]:
+        storage = PurePosixPath(self.storage or "")
+        is_plain = str(storage).isprintable() and ":" not in str(storage)
+        if storage.is_absolute() or ".." in storage.parts or not is_plain:
+            problem = "give a folder inside the claim, like team/trainway, without `..` or `:`."
+            yield ValidationIssue("storage", self.storage, problem)
+        if (
+            not self.image
+            and self.gpus_per_node
+            and not self.gpu_resource.startswith("nvidia.com/")
+        ):
+            problem = (
+                f"the default image is for NVIDIA's GPUs, so name one for {self.gpu_resource}."
+            )
+            yield ValidationIssue("image", None, problem)
+        for key, problem in fragments.problems(self.pod):
+            yield ValidationIssue(f"pod.{key}", None, problem)
+        try:
+            check_storable(str(self.pod))
+        except ValueError as error:
+            yield ValidationIssue("pod", None, f"{error}.")
+
+
+def _amount(quantity: object) -> Decimal | None:
+    """A number of CPUs or GPUs, like 2 or 1500m."""
+    match = re.fullmatch(r"(\d+\.?\d*)(m?)", str(quantity))
+    return Decimal(match[1]) / (1000 if match[2] else 1) if match else None
