@@ -160,7 +160,7 @@ def test_a_job_in_a_queue_waits_for_admission_and_survives_preemption(
 REPORTS_ITS_POD = """
 import json, os, shutil, sys
 import torch
-import marker
+import my_nets
 found = {"uid": os.getuid(), "threads": torch.get_num_threads(), "argument": sys.argv[2]}
 found |= {"note": os.environ["NOTE"], "token": len(os.environ["HF_TOKEN"])}
 found["shm"] = shutil.disk_usage("/dev/shm").total // 2**20
@@ -189,9 +189,7 @@ def test_a_user_who_is_not_root_gets_a_venv_a_secret_and_their_text(home, k8s, t
         environment=environment,
         env={"NOTE": "$(HOME)"},
     )
-    (tmp_path / "p/requirements.txt").write_text(
-        f"./{write_wheel(tmp_path / 'p', 'marker').name}\n"
-    )
+    write_wheel(tmp_path / "p", "")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hub"}}
     with k8s.applied(secret | {"stringData": {"HF_TOKEN": "very-private"}}):
         runs = [run_stages(home, spec, target=site) for _ in range(2)]
