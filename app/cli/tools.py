@@ -83,7 +83,7 @@ def doctor(
     *,
     out: Out,
     target: Annotated[
-        Text, arg("A cluster, with a small job, or an Azure ML workspace.", "NAME|FILE")
+        Text, arg("A target, which a small job proves where it can.", "NAME|FILE")
     ] = None,
     report: Annotated[
         list[str] | None,

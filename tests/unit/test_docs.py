@@ -57,7 +57,11 @@ def problems(text):
 def test_the_schemas_take_every_spec_and_profile_that_ships():
     for model in (Spec, any_profile()):
         jsonschema.Draft202012Validator.check_schema(json_schema(model))
-    files = [*PRESETS.rglob("*.yaml"), *ROOT.glob("examples/**/*.yaml")]
+    files = [
+        *PRESETS.glob("*.yaml"),
+        *PRESETS.glob("targets/*.yaml"),
+        *ROOT.glob("examples/**/*.yaml"),
+    ]
     short = "model:\ntrain: {augment: false, mixup: true, early_stopping: true}\nenv: {N: 1}"
     for text in (*blocks("yaml"), *(file.read_text() for file in files), short):
         assert problems(text) == [], text

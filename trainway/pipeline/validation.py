@@ -147,8 +147,8 @@ def _capability_issues(spec: Spec, target: Target) -> Iterator[ValidationIssue]:
     compute, kind = spec.compute, target.profile.kind
     if recipe_of(spec).needs_shared_storage and not target.has_shared_storage:
         problem = (
-            f"the recipe {spec.recipe} does not run on {kind}, but locally, on Slurm and on "
-            "PBS. Choose such a target, or fit the model in a script of your own."
+            f"the recipe {spec.recipe} does not run on {kind}, whose nodes share no folder. "
+            "Choose another target, or fit the model in a script of your own."
         )
         yield ValidationIssue("compute.target", compute.target, problem)
     if compute.max_cost and not target.profile.price:

@@ -79,8 +79,8 @@ def _check_variable(name: str) -> str:
     if is_secret_name(name):
         raise ValueError(
             f"a spec is stored and logged, so it holds no secrets. Export {name} in the shell "
-            "that starts the run, which a local or Slurm job inherits. Elsewhere, have the profile's "
-            "`setup` or the script read it"
+            "that starts the run, which a local or Slurm job inherits. Elsewhere, use the profile's "
+            "`secrets`, or have its `setup` or the script read it"
         )
     return name
 

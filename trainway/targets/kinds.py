@@ -116,12 +116,9 @@ def any_profile() -> type[BaseModel]:
     fields: dict[str, Any] = {}
     for kind, target in TARGETS.items():
         for key, field in target.settings.model_fields.items():
-            earlier = fields[key][1].description if key in fields else None
-            if earlier and field.description not in earlier:  # Two kinds give it two meanings.
-                field = copy(fields[key][1])
-                meaning = target.settings.model_fields[key].description
-                field.description = f"{earlier} With `kind: {kind}`: {meaning}"
-            fields[key] = field.annotation, field
+            _, first = fields.setdefault(key, (field.annotation, copy(field)))
+            if field.description not in first.description:  # Two kinds give it two meanings.
+                first.description += f" With `kind: {kind}`: {field.description}"
     kinds: Any = Literal[(*TARGETS, *_plugins())]
     fields["kind"] = kinds, Field(description="The kind of target.")
     return create_model("Profile", __base__=Section, **fields)

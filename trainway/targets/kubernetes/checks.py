@@ -35,7 +35,7 @@ def check_rights(cluster: Cluster) -> None:
         )
 
 
-def check_claim(cluster: Cluster, name: str) -> list[str]:
+def check_claim(cluster: Cluster, name: str | None) -> list[str]:
     """Return any warnings. A claim may wait for its first pod before it is bound."""
     if not (claim := cluster.get(f"persistentvolumeclaims/{name}")):
         raise BadInput(

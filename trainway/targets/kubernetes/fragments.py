@@ -61,6 +61,14 @@ def problems(pod: Tree) -> Iterator[tuple[str, str]]:
     for key in set(OWN_CONTAINER_FIELDS) & set(container):
         advice = " Use the profile's `image`." if key == "image" else ""
         yield f"containers.{key}", f"Trainway sets this itself.{advice}"
+    resources = container.get("resources") or {}
+    amounts = (
+        [resources.get(key, {}) for key in ("requests", "limits")]
+        if isinstance(resources, dict)
+        else [None]
+    )
+    if not all(isinstance(one, dict) for one in amounts):
+        yield "containers.resources", "give its `requests` and `limits`, each like {cpu: 4}."
     for owner in (pod, container):
         for key in set(MERGE_KEYS) & set(owner):
             named = [

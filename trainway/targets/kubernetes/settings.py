@@ -45,7 +45,7 @@ class KubernetesProfile(SharedNodeProfile):
     """The kubeconfig's context. Default: the current one, or in a pod its service account."""
     namespace: ObjectName | None = None
     """Where jobs run. Default: the context's."""
-    claim: ObjectName
+    claim: ObjectName | None = None
     """A ReadWriteMany PersistentVolumeClaim, for code, data, checkpoints and logs."""
     image: Annotated[str, AfterValidator(_check_image)] | None = None
     """The pods' image, and the base of any venv. Default: Python's, or with GPUs PyTorch's."""
@@ -86,6 +86,9 @@ class KubernetesProfile(SharedNodeProfile):
         return self.model_copy(update=sizes)
 
     def issues(self) -> Iterator[ValidationIssue]:
+        if not self.claim:
+            problem = "name a ReadWriteMany claim in the namespace. `kubectl get pvc` lists them."
+            yield ValidationIssue("claim", None, problem)
         storage = PurePosixPath(self.storage or "")
         is_plain = str(storage).isprintable() and ":" not in str(storage)
         if storage.is_absolute() or ".." in storage.parts or not is_plain:
