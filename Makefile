@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests of a file share its trained runs and servers, so they stay on one worker.
 PYTEST := $(BIN)/pytest --dist loadfile --ignore tests/unit
 
-.PHONY: install demo lint test-unit test test-system test-release test-slow bench constraints
+.PHONY: install demo lint test-unit test test-system test-release test-slow test-gpu bench bench-gpu constraints
 
 install: .venv/installed
 
@@ -41,6 +41,14 @@ test-release: install
 
 test-slow: install
 	$(PYTEST) -n 3 -m '(system or release) and not frameworks'
+
+# These two install nothing, so that they run without a network, on a host's own torch.
+GPU_PYTHON ?= $(BIN)/python
+test-gpu:
+	CI=true HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest tests/gpu -n 4 -m cuda
+
+bench-gpu:
+	@HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.speed --repeats 1 --only gpu $(ARGS)
 
 bench: install
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -13,14 +13,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from training import batches, loading
+from training import batches, graphs, hardware, loading
 from training.early_stopping import Best
 from training.ema import Average
 from training.loading import Step
-from training.optimization import build_optimizer, compute_dtype, is_native_on_cpu, learning_rate
+from training.optimization import (
+    at_rate,
+    build_optimizer,
+    compute_dtype,
+    is_native_on_cpu,
+    learning_rate,
+)
 from training.plugins import Callbacks
 from training.recipe import Batch, LoopRecipe, MicroBatch
-from training.report import Report, diverged
+from training.report import Report, diverged, fallback
 from training.timing import Timer
 from training.validation import SampleScores
 from trainway.distributed.checkpoints.checkpoint import Checkpoint
@@ -41,7 +47,6 @@ class Trainer:
         self.train = train
         self.world = world
         self.threads = threads
-        recipe.on_accelerator = world.device.type != "cpu"
         self.per_epoch = order.steps_per_epoch(len(recipe.train_samples), train.batch_size)
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
@@ -59,7 +64,17 @@ class Trainer:
             world=world,
         )
         self.module = unwrapped(self.model)
-        self.optimizer = build_optimizer(self.model, train)
+        self.notes = list(filter(None, [recipe.move_to(world.device)]))  # yet to be logged
+        self.graphs: graphs.GraphedStep | None = None
+        no_graphs = graphs.obstacle(train, world, self.dtype) if train.cuda_graphs else None
+        uses_graphs = bool(train.cuda_graphs and not no_graphs)
+        self.optimizer = build_optimizer(self.model, train, uses_graphs)
+        if uses_graphs:
+            self.graphs = graphs.GraphedStep(
+                self._update, world.device, self.optimizer, self._no_graphs
+            )
+        elif no_graphs:
+            self._no_graphs(no_graphs)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self.timer = Timer(self.model, world)
         self.step = self.scored_step = 0
@@ -76,7 +91,7 @@ class Trainer:
         ranks than 0 get none."""
         rule = self.train.early_stopping
         checkpoint = self._restored(report, folder)
-        report.start(self.step, self.total)
+        report.start(self.step, self.total, hardware.peak_flops(self.world.device, self.dtype))
         self.log = lambda values: report.values(values, self.step)
         self.callbacks.call("on_train_start", self)
         if self.world.device.type == "cpu" and not is_native_on_cpu(self.dtype):
@@ -86,14 +101,16 @@ class Trainer:
         while self.scored_step < self.total and not (reason := self._reason_to_stop()):
             epoch = self.scored_step // self.per_epoch + 1
             self.model.train()
-            loaded = self._loaded(self.recipe.training_batch, self._epoch_micro_batches(epoch))
+            loaded = self._loaded(self.recipe.training_batch, self.epoch_micro_batches(epoch))
             for micro_batches in self.timer.steps_of(loaded, lambda step: len(step[0][0].batch)):
                 lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
                 summed = self._step(micro_batches, lr)
                 self.step += 1
                 first, _ = micro_batches[0]
-                normalizer = self.recipe.loss_normalizer(first)
-                report.step(self.step, summed, len(first.batch), normalizer, lr)
+                work = {"samples": len(first.batch)} | self.recipe.work_in(first)
+                report.step(self.step, summed, work, self.recipe.loss_normalizer(first), lr)
+                while self.notes:
+                    report.log(self.notes.pop(0))
                 if self.average:
                     self.average.update(self.step)
                 self.callbacks.call("on_step_end", self)
@@ -169,25 +186,36 @@ class Trainer:
         """One optimizer step. Returns the loss and metrics, summed over this rank's samples."""
         # Ranks average their gradients, so this makes the loss a mean over the whole batch.
         scale = self.world.data_size / self.recipe.loss_normalizer(micro_batches[0][0])
+        inputs = [batch for _, batch in micro_batches]
+        if self.graphs:  # What differs from step to step must reach a graph in tensors.
+            numbers = torch.tensor([scale, lr], pin_memory=self.world.device.type == "cuda")
+            return self.graphs([inputs, *numbers.to(self.world.device, non_blocking=True)])
+        return self._update([inputs, scale, lr])
+
+    def _update(self, arguments: list[Any]) -> dict[str, torch.Tensor]:
+        """From the micro-batches, the loss's scale and the learning rate. A graph captures all of it."""
+        inputs, scale, lr = arguments
         totals: dict[str, torch.Tensor] = {}
         no_sync = getattr(self.model, "no_sync", nullcontext)
-        for number, (_, batch) in enumerate(micro_batches, 1):
-            with nullcontext() if number == len(micro_batches) else no_sync():
-                summed = self._loss_and_metrics(self.model, batch)
+        for number, batch in enumerate(inputs, 1):
+            with nullcontext() if number == len(inputs) else no_sync():
+                summed = self.loss_and_metrics(self.model, batch)
                 self.scaler.scale(summed["loss"] * scale).backward()
                 self.timer.computing_again()
             totals = {name: totals.get(name, 0) + value.detach() for name, value in summed.items()}
         if self.train.clip_norm:
             self.scaler.unscale_(self.optimizer)
             clip_grad_norm(self.model, self.train.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.scaler.step(self.optimizer)
+        with at_rate(self.optimizer, lr):
+            self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         return totals
 
-    def _loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
+    def _no_graphs(self, reason: str) -> None:
+        self.notes.append(fallback(self.train.cuda_graphs, f"CUDA graphs are not used: {reason}."))
+
+    def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
         device = self.world.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             moved = loading.on_tensors(lambda part: part.to(device, non_blocking=True), batch)
@@ -207,7 +235,7 @@ class Trainer:
         for micro_batches in self._loaded(self.recipe.validation_batch, steps):
             heartbeat.beat()
             for micro_batch, batch in micro_batches:
-                results = self._loss_and_metrics(self.module, batch)
+                results = self.loss_and_metrics(self.module, batch)
                 collected.add(micro_batch, results.pop("scores", {}))
                 for name, value in results.items():
                     totals[name] = totals[name] + value
@@ -223,12 +251,10 @@ class Trainer:
         # Rank 0's count, should a user's metric draw random numbers.
         return means | (self.world.broadcast(self.recipe.metrics(scores)) if scores else {}), scores
 
-    def _epoch_micro_batches(self, epoch: int) -> Iterator[list[MicroBatch]]:
+    def epoch_micro_batches(self, epoch: int) -> Iterator[list[MicroBatch]]:
         train = self.train
         first = (epoch - 1) * self.per_epoch
-        shuffled = order.epoch_batches(
-            self.recipe.train_samples, train.batch_size, train.seed, epoch
-        )
+        shuffled = self.recipe.epoch_batches(train.batch_size, train.seed, epoch)
         steps = range(self.step, min(first + self.per_epoch, self.total))
         return (self._micro_batches(shuffled[step - first], epoch, step) for step in steps)
 

@@ -55,7 +55,7 @@ class Muon(torch.optim.AdamW):
         finally:
             self.param_groups = groups
 
-    def _move(self, weight: torch.Tensor, lr: float, momentum: float, decay: float) -> None:
+    def _move(self, weight: torch.Tensor, lr: Any, momentum: float, decay: float) -> None:
         assert weight.grad is not None
         if not (state := self.state[weight]):
             state.update(
@@ -64,4 +64,8 @@ class Muon(torch.optim.AdamW):
         ahead = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, 1 - momentum), momentum)
         update = orthogonalised(_as_blocks(ahead))
         pace = lr * ADAM_LIKE_SIZE * max(update.shape[1:]) ** 0.5
-        _as_blocks(weight).mul_(1 - lr * decay).sub_(update, alpha=pace)
+        decayed = _as_blocks(weight).mul_(1 - lr * decay)
+        if torch.is_tensor(pace):  # as in a CUDA graph, where `alpha` would wait for the device
+            decayed.sub_(update.mul_(pace))
+        else:
+            decayed.sub_(update, alpha=pace)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -12,7 +15,9 @@ from trainway.spec.model import Train
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def build_optimizer(model: torch.nn.Module, train: Train) -> torch.optim.Optimizer:
+def build_optimizer(
+    model: torch.nn.Module, train: Train, for_graphs: bool = False
+) -> torch.optim.Optimizer:
     # A fused step takes the tensors of one mesh, and `fsdp-tp` has two.
     members: dict[tuple[bool, bool, object], list[torch.nn.Parameter]] = {}
     hidden = _hidden_weights(model) if train.optimizer == "muon" else set()
@@ -32,8 +37,37 @@ def build_optimizer(model: torch.nn.Module, train: Train) -> torch.optim.Optimiz
     if train.optimizer == "muon":
         return Muon(groups, train.lr, train.momentum)
     if train.optimizer == "sgd":
-        return torch.optim.SGD(groups, train.lr, train.momentum, nesterov=train.momentum > 0)
+        return _sgd(groups, train, for_graphs)
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), fused=True)
+
+
+def _sgd(groups: list[dict[str, Any]], train: Train, for_graphs: bool) -> torch.optim.SGD:
+    """Only the fused step reads its rate from a tensor without waiting for the device."""
+    nesterov = train.momentum > 0
+    sgd = torch.optim.SGD(
+        groups, train.lr, train.momentum, nesterov=nesterov, fused=for_graphs or None
+    )
+    if for_graphs and nesterov:
+        # If fp16's loss scale skips the first step, it would leave these uninitialised.
+        for weight in (weight for group in groups for weight in group["params"]):
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
+
+
+@contextmanager
+def at_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Iterator[None]:
+    """For one step. A graph's rate is a tensor, which stays out of the groups that are checkpointed."""
+    groups, before = optimizer.param_groups, [dict(group) for group in optimizer.param_groups]
+    for group in groups:
+        group["lr"] = lr
+        if "capturable" in group and torch.is_tensor(lr):
+            group["capturable"] = lr.is_cuda
+    try:
+        yield
+    finally:
+        if torch.is_tensor(lr):
+            for group, own in zip(groups, before, strict=True):
+                group.update(own)
 
 
 def _hidden_weights(model: torch.nn.Module) -> set[int]:

@@ -13,6 +13,7 @@ import torch
 
 from training.packages import package_of
 from trainway.distributed.recipe import Recipe
+from trainway.runtime import order
 from trainway.spec.model import Spec
 
 Batch = dict[str, Any]  # of tensors, which a user's own recipe may nest
@@ -37,11 +38,22 @@ class MicroBatch:
 class LoopRecipe(Recipe):
     """A recipe together with its batches. Samples are indices."""
 
-    on_accelerator = False  # set by the loop, for a recipe that can leave work to the device
     saves_frozen_weights = True  # or else they are built alike each time, and `package` lacks them
     train_samples: np.ndarray
     validation_split: str | None  # scored after each epoch
     validation_samples: np.ndarray
+
+    def move_to(self, device: torch.device) -> str | None:
+        """Prepare for batches on this device, which has the model already. Return any message."""
+        return None
+
+    def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+        """Every training sample once, whatever the ranks."""
+        return order.epoch_batches(self.train_samples, batch_size, seed, epoch)
+
+    def work_in(self, micro_batch: MicroBatch) -> dict[str, float]:
+        """Any `tokens` and `flops` of the whole step, whose rates are reported."""
+        return {}
 
     def training_batch(self, micro_batch: MicroBatch) -> Batch:
         raise NotImplementedError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,16 +26,24 @@ def diverged(what: str, step: int) -> TrainwayError:
     )
 
 
+def fallback(setting: bool | str, text: str) -> str:
+    """The message for a fast path that is not taken: a warning, unless it was left to `auto`."""
+    return text if setting == "auto" else f"Warning: {text}"
+
+
 class Report:
     """Every rank makes the same calls, and rank 0 writes."""
 
     def __init__(self, history: History) -> None:
         self.history, self.world = history, history.world
         self.pending: list[tuple[int, dict[str, torch.Tensor], float, float]] = []
-        self.samples = 0
+        self.work: Counter[str] = (
+            Counter()
+        )  # samples, and any tokens and flops, since the last flush
 
-    def start(self, step: int, total: int) -> None:
-        self.first_step, self.total = step, total
+    def start(self, step: int, total: int, peak_flops: float | None = None) -> None:
+        """`peak_flops` is of one device."""
+        self.first_step, self.total, self.peak_flops = step, total, peak_flops
         self.history.started = self.flushed = time.perf_counter()
         self.history.event("start", step=step, total=total)
         heartbeat.beat(step)
@@ -56,10 +65,15 @@ class Report:
             print(text, flush=True)
 
     def step(
-        self, step: int, summed: dict[str, torch.Tensor], samples: int, normalizer: float, lr: float
+        self,
+        step: int,
+        summed: dict[str, torch.Tensor],
+        work: Mapping[str, float],
+        normalizer: float,
+        lr: float,
     ) -> None:
         self.pending.append((step, summed, normalizer, lr))
-        self.samples += samples
+        self.work.update(work)
         if step % STEPS_PER_FLUSH == 0 or step == self.first_step + 1:
             self.flush()
 
@@ -69,7 +83,8 @@ class Report:
         table = torch.stack([torch.stack([*summed.values()]) for _, summed, _, _ in self.pending])
         # In doubles, the order of summing does not show, so a resumed run draws the same curve.
         rows = (self.world.all_reduce(table.cpu().double()) / self.world.tensor_size).tolist()
-        speed = self.samples / (time.perf_counter() - self.flushed)
+        rates = self._rates(time.perf_counter() - self.flushed)
+        speed = rates["train/samples_per_second"]
         for (step, names, normalizer, lr), row in zip(self.pending, rows, strict=True):
             summed = dict(zip(names, row, strict=True))
             loss = summed.pop("loss") / normalizer
@@ -79,13 +94,20 @@ class Report:
             values = {"train/loss": loss, "train/lr": lr}
             values |= {f"train/{name}": total / count for name, total in summed.items()}
             if step == self.pending[-1][0]:
-                values["train/samples_per_second"] = speed
+                values |= rates
             self.history.record(values, step)
         if self.world.is_main:
             print(f"step {step}/{self.total}  loss {loss:.4f}  {speed:.0f} samples/s", flush=True)
         self.pending = []
-        self.samples = 0
+        self.work.clear()
         self.flushed = time.perf_counter()
+
+    def _rates(self, seconds: float) -> dict[str, float]:
+        rates = {f"train/{name}_per_second": count / seconds for name, count in self.work.items()}
+        flops = rates.pop("train/flops_per_second", None)
+        if flops and self.peak_flops:  # Model FLOPs utilization
+            rates["train/mfu"] = flops / (self.peak_flops * self.world.size)
+        return rates
 
     def epoch(self, epoch: int, step: int, split: str | None, scores: dict[str, float]) -> None:
         values = {f"{split}/{name}": score for name, score in scores.items()}

@@ -12,8 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import serving, start_up, training
-from benchmarks.speed.measuring import Bench, Row
+from benchmarks.speed import gpu, serving, start_up, training
+from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
 
@@ -30,11 +30,12 @@ PARTS = {
     "serving": serving.speed,
     "soak": serving.soak,
 }
+ON_A_GPU = {"gpu": gpu.speed, "gpu-accuracy": gpu.time_to_accuracy}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("make bench ARGS=...", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=PARTS | ON_A_GPU, default=list(PARTS))
     parser.add_argument(
         "--repeats", type=int, default=3, help="turns for each; for accuracy, seeds"
     )
@@ -63,10 +64,15 @@ def main() -> int:
             arguments.serving_home,
         )
         for name in arguments.only:
-            for row in PARTS[name](bench):
+            for row in (PARTS | ON_A_GPU)[name](bench):
                 print(json.dumps(row.summary()), file=sys.stderr, flush=True)
                 rows.append(row)
         machine = {"cores": usable_cores(), "device": bench.device, "system": platform.platform()}
+        if bench.device == "cuda":
+            machine["gpu"] = run("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")[
+                1
+            ].strip()
+            print(machine["gpu"], file=sys.stderr)
     report = {
         "machine": machine | {"torch": version("torch")},
         "rows": [row.summary() for row in rows],

@@ -71,16 +71,18 @@ def _best_workers(bench: Bench, found: dict[str, list[float]] | None = None) -> 
     return bench.workers
 
 
-def _speed(bench: Bench, *overrides: str) -> float:
+def history_of(home: Path, found: dict[str, Any]) -> list[dict[str, Any]]:
+    (file,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def images_per_second(bench: Bench, *overrides: str) -> float:
     """Like the baseline's: from the end of the first epoch's scoring to the end of the second's."""
     home, source = bench.new_home(), f"data.source={bench.some(bench.epoch)}"
     own = ["train.epochs=2", "train.checkpoint_steps=1000000"]  # no baseline saves either
     own += ["compute.processes_per_node=1"] * (bench.device != "cpu")  # or takes a second GPU
     found = bench.train(home, "imagenette-cpu", *SAME_JOB, source, *own, *overrides)[1]
-    (history,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
-    first, second = (
-        row["time"] for row in map(json.loads, history.read_text().splitlines()) if "epoch" in row
-    )
+    first, second = (row["time"] for row in history_of(home, found) if "epoch" in row)
     print(json.dumps(found["step_time"]), file=sys.stderr)
     return bench.epoch / (second - first)
 
@@ -108,7 +110,7 @@ def throughput(bench: Bench) -> Iterator[Row]:
         others[f"Lightning's Trainer, with {workers} workers"] = partial(
             program, "with_lightning", bench.some(bench.epoch), workers
         )
-    found = bench.in_turns(trainway=partial(_speed, bench), **others, **scripts)
+    found = bench.in_turns(trainway=partial(images_per_second, bench), **others, **scripts)
     _best_workers(bench, found)
     best = max(scripts, key=lambda name: statistics.median(found[name]))
     for name in (*scripts, *others):
@@ -118,7 +120,9 @@ def throughput(bench: Bench) -> Iterator[Row]:
 
 def ranks(bench: Bench) -> Iterator[Row]:
     def speed(count: int) -> float:
-        return _speed(bench, f"compute={{device: cpu, threads: 1, processes_per_node: {count}}}")
+        return images_per_second(
+            bench, f"compute={{device: cpu, threads: 1, processes_per_node: {count}}}"
+        )
 
     found = bench.in_turns(two=partial(speed, 2), twice_one=lambda: 2 * speed(1))
     yield Row(

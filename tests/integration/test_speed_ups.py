@@ -12,9 +12,7 @@ from torchvision.transforms.v2.functional import resized_crop
 from training import batches, muon
 from training.image import augment, network, small_maps
 from training.image.recipe import Recipe
-from training.loop import Trainer
 from training.optimization import build_optimizer
-from trainway.distributed.world import World
 from trainway.models.inference.image import normalise
 from trainway.pipeline.validation import load_spec
 from trainway.spec.model import Augment, Model, Train
@@ -127,34 +125,6 @@ def test_the_accelerators_way_to_crop_matches_torchvisions(sides, channels, size
         expected = resized_crop(torch.from_numpy(pixels).permute(2, 0, 1).float(), *box, [size] * 2)
         expected = expected.flip(2) if flip and own[augment.FLIP] < 0.5 else expected
         torch.testing.assert_close(result, expected.expand(3, -1, -1), atol=0.01, rtol=0)
-
-
-def test_either_way_gives_the_network_the_same_images(shards):
-    recipe = Recipe(
-        load_spec("digits", ["train.augment={color: 0.2, erase: 0.5}", "train.mixup=0.4"]),
-        {"train": shards["train"]},
-    )
-    (piece,), found = batches.micro_batches(recipe.train_samples[:8], 1, 0, 0, 1, 1), []
-    for recipe.on_accelerator in (False, True):
-        found.append(recipe.network_inputs(recipe.training_batch(piece)))
-    assert 0 < (found[0] - found[1]).abs().max() < 2 / 255 / 0.224  # bytes are rounded
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_on_cuda_a_step_never_waits_for_the_device(shards):
-    spec = load_spec("digits", ["train.augment=true", "train.batch_size=6"])
-    world = World(0, 0, 1, torch.device("cuda", 0))
-    trainer = Trainer(Recipe(spec, {"train": shards["train"]}), spec.train, world, 2)
-    try:
-        for pieces in trainer._loaded(
-            trainer.recipe.training_batch, trainer._epoch_micro_batches(1)
-        ):
-            sums = trainer._step(pieces, 1e-3)
-            torch.cuda.set_sync_debug_mode("error")  # after the first, which tunes
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert sums["loss"].is_cuda and sums["loss"].isfinite()
 
 
 def test_images_grow_to_their_final_size(shards):

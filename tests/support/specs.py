@@ -55,3 +55,13 @@ class Gated(DecisionTreeClassifier):
             time.sleep(600 * (len(file.readlines()) == 2))
         return super().fit(features, labels)
 """
+
+
+# All that varies from step to step, on `colours`: batches of 10, 10, 10 and 6, at two sizes.
+BUSY = small("colours:1", "train.batch_size=10", "train.epochs=10", "train.progressive_sizes=[6]")
+BUSY += ["train.augment={color: 0.2, erase: 0.5}", "train.mixup=0.3", "train.clip_norm=1"]
+BUSY += [
+    "model.args={dropout: 0.3, width: 4}",
+    "train.data_on_device=true",
+    "train.cuda_graphs=true",
+]

@@ -14,6 +14,7 @@ from trainway.spec.model import Augment
 CROP, FLIP, COLOR, ERASE = slice(0, 4), 4, slice(5, 8), slice(8, 13)
 DRAWS = 13
 ASPECT = math.log(4 / 3)
+SIDE_STEP = 32  # Padding to a multiple leaves few shapes for the allocator and for CUDA graphs.
 LUMA = (0.299, 0.587, 0.114)
 
 
@@ -47,14 +48,14 @@ def centre_box(height: int, width: int) -> tuple[int, ...]:
     return (height - side) // 2, (width - side) // 2, side, side
 
 
-def _region(pixels: np.ndarray, augment: Augment, random_draws: np.ndarray) -> np.ndarray:
-    height, width = pixels.shape[:2]
+def box(height: int, width: int, augment: Augment, random_draws: np.ndarray) -> tuple[int, ...]:
     if augment.crop:
-        top, left, tall, wide = random_box(
-            height, width, augment.crop_min_scale, random_draws[CROP]
-        )
-    else:
-        top, left, tall, wide = centre_box(height, width)
+        return random_box(height, width, augment.crop_min_scale, random_draws[CROP])
+    return centre_box(height, width)
+
+
+def _region(pixels: np.ndarray, augment: Augment, random_draws: np.ndarray) -> np.ndarray:
+    top, left, tall, wide = box(pixels.shape[0], pixels.shape[1], augment, random_draws)
     return pixels[top : top + tall, left : left + wide]
 
 
@@ -83,13 +84,20 @@ def regions(
         _region(pixels, augment, own) for pixels, own in zip(images, random_draws, strict=True)
     ]
     sides = np.array([crop.shape[:2] for crop in crops])
-    padded = np.empty((len(crops), *sides.max(0), 3), np.uint8)  # the rest gets no weight
+    largest = -(-sides.max(0) // SIDE_STEP) * SIDE_STEP
+    padded = np.empty((len(crops), *largest, 3), np.uint8)  # the rest gets no weight
     for slot, crop in zip(padded, crops, strict=True):
         slot[: crop.shape[0], : crop.shape[1]] = crop
+    return {"regions": torch.from_numpy(padded)} | grid(sides, size, augment, random_draws)
+
+
+def grid(
+    sides: np.ndarray, size: int, augment: Augment, random_draws: np.ndarray
+) -> dict[str, torch.Tensor]:
+    """Each crop's height and width, and where in it each new pixel's centre lies."""
     centres = (np.arange(size, dtype=np.float32) + 0.5) / size
     mirrored = (random_draws[:, FLIP, None] < 0.5) & augment.flip
     return {
-        "regions": torch.from_numpy(padded),
         "sides": torch.from_numpy(sides.astype(np.float32)),
         "down": torch.from_numpy(centres[None]),
         "across": torch.from_numpy(np.where(mirrored, centres[::-1], centres)),
@@ -111,7 +119,7 @@ def resized(batch: dict[str, torch.Tensor]) -> torch.Tensor:
     with torch.autocast(pixels.device.type, enabled=False):
         rows = weights(batch["down"], tall, pixels.shape[1]) @ pixels.flatten(2)
         across = weights(batch["across"], wide, pixels.shape[2])
-        return torch.einsum("nyxc,nzx->ncyz", rows.unflatten(2, (-1, 3)), across)
+        return torch.einsum("nyxc,nzx->ncyz", rows.unflatten(2, pixels.shape[2:]), across)
 
 
 def vary_color(pixels: torch.Tensor, strength: float, random_draws: torch.Tensor) -> torch.Tensor:

@@ -11,10 +11,13 @@ import numpy as np
 import torch
 
 from training.classifier import Classifier
+from training.hardware import free_memory
 from training.image import augment, network, small_maps
 from training.image.prepare import IMAGENET
+from training.image.sources import BatchSource, CutOnHost, InDeviceMemory, ResizedOnDevice
 from training.packages import add_code, providers_of, write_package
 from training.recipe import Batch, MicroBatch
+from training.report import fallback
 from trainway.core.files import read_json
 from trainway.data.shards import Shards
 from trainway.distributed.checkpoints.sampler import load_seeded
@@ -38,6 +41,22 @@ class Recipe(Classifier):
         start = inputs.get("start")
         self.statistics = read_json(start / "statistics.json") if start else IMAGENET
         self.centre_share = CENTRE_SHARE if spec.train.augment.crop else 1.0
+        self.source: BatchSource = CutOnHost(self._images, spec.train.augment)
+        self.scored_pixels: dict[bytes, np.ndarray] | None = None  # by samples, for later epochs
+
+    def move_to(self, device: torch.device) -> str | None:
+        wanted, settings = self.train.data_on_device, self.train.augment
+        if device.type != "cpu":
+            self.source = ResizedOnDevice(self._images, settings)
+        if not wanted or (wanted == "auto" and device.type == "cpu"):
+            return None
+        obstacle = InDeviceMemory.obstacle(self.shards, self.train_samples, free_memory(device))
+        if self.transform or obstacle:
+            reason = obstacle or "train.transform runs there"
+            return fallback(wanted, f"The images stay on the host: {reason}.")
+        self.source = InDeviceMemory(self.shards, self.train_samples, settings, device)
+        self.scored_pixels = {}
+        return None
 
     def build_model(self) -> torch.nn.Module:
         model = self.spec.model
@@ -64,11 +83,7 @@ class Recipe(Classifier):
         random_draws = augment.draws(self.train.seed, micro_batch.epoch, samples)
         sizes = [*self.train.progressive_sizes, self.train.image_size]
         size = sizes[int(micro_batch.progress * len(sizes))]
-        images = self._images(samples, size, micro_batch.epoch)
-        if self.on_accelerator:
-            batch = augment.regions(images, size, self.train.augment, random_draws)
-        else:
-            batch = {"pixels": augment.cut(images, size, self.train.augment, random_draws)}
+        batch = self.source.select(samples, size, micro_batch.epoch, random_draws)
         batch |= {
             "random_draws": torch.from_numpy(random_draws.astype(np.float32)),
             "labels": torch.from_numpy(self.labels[samples]),
@@ -92,9 +107,11 @@ class Recipe(Classifier):
         )
 
     def validation_batch(self, micro_batch: MicroBatch) -> Batch:
-        images = map(self.shards.image, micro_batch.samples)
-        size = self.train.image_size
-        pixels = np.stack([inference.centre(image, size, self.centre_share) for image in images])
+        kept = {} if self.scored_pixels is None else self.scored_pixels
+        if (key := micro_batch.samples.tobytes()) not in kept:
+            images, size = map(self.shards.image, micro_batch.samples), self.train.image_size
+            kept[key] = np.stack([inference.centre(one, size, self.centre_share) for one in images])
+        pixels = kept[key]
         return {
             "pixels": torch.from_numpy(pixels).permute(0, 3, 1, 2),
             "labels": torch.from_numpy(self.shards.labels[micro_batch.samples]),
@@ -112,7 +129,7 @@ class Recipe(Classifier):
         return self.sums(logits, labels[0], counts, loss)
 
     def network_inputs(self, batch: Batch) -> torch.Tensor:
-        pixels = batch["pixels"] if "pixels" in batch else augment.resized(batch)
+        pixels = batch["pixels"] if "pixels" in batch else self.source.pixels(batch)
         settings = self.train.augment
         random_draws = batch.get("random_draws")  # Only training batches have them.
         if random_draws is not None and settings.color:

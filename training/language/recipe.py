@@ -19,6 +19,7 @@ from trainway.core.files import read_json, write_json
 from trainway.distributed.strategies import unwrapped
 from trainway.evaluation.multi_label import labels_beside
 from trainway.models.inference.language import network_class, padded
+from trainway.runtime import order
 from trainway.spec.model import Spec
 
 IGNORED = -100
@@ -56,6 +57,18 @@ def next_token_losses(
     )
 
 
+def flops_of(network: Any) -> tuple[int, int]:
+    """Of training, for each token and for each pair of tokens in attention, as in the PaLM paper.
+
+    A frozen matrix needs no gradient of its own, and an embedding is only looked up.
+    """
+    layers = (one for one in network.modules() if not isinstance(one, torch.nn.Embedding))
+    matrices = [p for one in layers for p in one.parameters(recurse=False) if p.ndim > 1]
+    config = network.config.get_text_config()
+    depth, width = (getattr(config, key, 0) for key in ("num_hidden_layers", "hidden_size"))
+    return sum(p.numel() * (6 if p.requires_grad else 4) for p in matrices), 12 * depth * width
+
+
 class Recipe(Classifier):
     """Without classes, it predicts tokens instead."""
 
@@ -82,8 +95,21 @@ class Recipe(Classifier):
         if settings := self.spec.model.lora:
             from training.language import lora  # noqa: PLC0415 (optional package)
 
-            return lora.with_adapters(network, settings, bool(self.classes))
+            network = lora.with_adapters(network, settings, bool(self.classes))
+        self.flops_per_token, self.flops_per_pair = flops_of(network)
         return network
+
+    def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+        batches = super().epoch_batches(batch_size, seed, epoch)
+        if self.train.group_by_length and (self.is_chat or self.classes):  # Blocks are all alike.
+            return order.grouped_by_length(batches, self.index["length"], seed, epoch)
+        return batches
+
+    def work_in(self, micro_batch: MicroBatch) -> dict[str, float]:
+        """Padding does not count, and nor does computing activations a second time."""
+        lengths = self.index["length"][micro_batch.batch].astype(float) - (not self.classes)
+        flops = self.flops_per_token * lengths.sum() + self.flops_per_pair * (lengths**2).sum()
+        return {"tokens": float(lengths.sum()), "flops": float(flops)}
 
     def validation_batch(self, micro_batch: MicroBatch) -> Batch:
         rows = rows_of(self.tokens, self.index[micro_batch.samples])

@@ -34,6 +34,7 @@ FIXED = {
         "train.batch_size_per_process",
         "train.image_size",
         "train.sequence_length",
+        "train.group_by_length",
         "train.folds",
     ),
     "the checkpoint's best epoch was chosen otherwise": (

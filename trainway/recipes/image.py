@@ -42,6 +42,7 @@ TEXTS_ONLY = (
     "model.lora",
     "train.sequence_length",
     "train.activation_checkpointing",
+    "train.group_by_length",
     *builtin.CHATS_ONLY,
 )
 

@@ -41,6 +41,7 @@ IMAGES_ONLY = (
     "train.augment",
     "train.mixup",
     "train.transform",
+    "train.data_on_device",
     "data.shards",
 )
 CLASSIFIERS_ONLY = (

@@ -32,6 +32,7 @@ UNUSED = (
         for key in ("class_weights", "label_smoothing", "mixup", "folds", "threshold")
     ),
     *(f"train.{key}" for key in ("loss", "transform", "metrics", "activation_checkpointing")),
+    *(f"train.{key}" for key in ("data_on_device", "group_by_length")),
 )
 
 

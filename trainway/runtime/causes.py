@@ -22,11 +22,17 @@ CAUSES = (
     ),
     Cause(
         "device-memory",
-        r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|device is out of memory|CUBLAS_STATUS_ALLOC_FAILED"
         r"|Cuda failure (2 )?'out of memory'",
         "The device is out of memory",
         "Resume with a higher train.accumulation, train.precision=bf16 or train.strategy=fsdp. "
         "In a script, lower the batch size.",
+    ),
+    Cause(
+        "exception",
+        r"does not have a deterministic implementation",
+        "The model uses an operation that is not deterministic",
+        "Replace that layer, or turn train.deterministic off.",
     ),
     Cause(
         "host-memory",

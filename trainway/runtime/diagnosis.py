@@ -98,7 +98,8 @@ def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
         told = read_json(file)
         known = causes.recognise(told["cause"])
         kind = known[0].kind if known else "exception"
-        return _about(attempt, ended, kind, told["cause"], told["advice"])
+        found = _about(attempt, ended, kind, told["cause"], told["advice"])
+        return found | ({"will_differ": True} if told.get("will_differ") else {})
     if ended.get("out_of_memory"):
         log = "The kernel's oom-killer ended the program."
     elif -code in OUTSIDE_SIGNALS or code - 128 in OUTSIDE_SIGNALS:  # a shell adds 128

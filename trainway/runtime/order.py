@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+BATCHES_PER_GROUP = 16  # More would pad less, and mix the samples less.
+
 
 def steps_per_epoch(samples: int, batch_size: int) -> int:
     return -(-samples // batch_size)
@@ -12,6 +14,20 @@ def steps_per_epoch(samples: int, batch_size: int) -> int:
 def epoch_batches(samples: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
     """Every sample once."""
     return in_batches(np.random.default_rng([seed, epoch]).permutation(samples), batch_size)
+
+
+def grouped_by_length(
+    batches: list[np.ndarray], lengths: np.ndarray, seed: int, epoch: int
+) -> list[np.ndarray]:
+    """The same samples in batches of the same sizes, each with samples of similar length."""
+    random, grouped = np.random.default_rng([seed, epoch, 1]), []
+    for first in range(0, len(batches), BATCHES_PER_GROUP):
+        group = batches[first : first + BATCHES_PER_GROUP]
+        samples = np.concatenate(group)
+        by_length = samples[np.argsort(lengths[samples], kind="stable")]
+        parts = np.split(by_length, np.cumsum([len(batch) for batch in group[:-1]], dtype=int))
+        grouped += [parts[number] for number in random.permutation(len(parts))]
+    return grouped
 
 
 def in_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:

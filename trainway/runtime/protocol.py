@@ -65,7 +65,8 @@ PROTOCOLS = {
         unknown_settings=(
             *(f"data.{key}" for key in ("encoding", "multi_label", "time", "prompt", "completion")),
             *(f"train.{key}" for key in ("ema", "threshold", "loss", "transform", "metrics")),
-            *(f"train.{key}" for key in ("callbacks", "activation_checkpointing")),
+            *(f"train.{key}" for key in ("callbacks", "activation_checkpointing", "cuda_graphs")),
+            *(f"train.{key}" for key in ("data_on_device", "deterministic", "group_by_length")),
             "train.early_stopping.better",
             "model.lora",
             "retrain.on_drift",

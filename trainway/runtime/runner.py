@@ -193,6 +193,10 @@ class Runner:
         self.told_to_stop |= any(number in STOPPING for number in self.signals)
         if self.told_to_stop or not self.job.max_restarts:
             return False
+        if error.get(
+            "will_differ"
+        ):  # The program has changed its settings, and bounds that itself.
+            return True
         progress = self.progress()
         paths = self.folder.glob("attempts/*/start.json")
         starts: list[dict[str, Any]] = [read_json_or(path, {}) for path in paths]

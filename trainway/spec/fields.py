@@ -113,6 +113,13 @@ def _count_or_auto(value: object) -> int | str:
     raise ValueError("give a whole number above zero, or auto")
 
 
+def _switch(value: object) -> bool | str:
+    word = str(value).lower()
+    if word not in ("auto", *ON, *OFF):
+        raise ValueError("give true, false or auto")
+    return word if word == "auto" else word in ON
+
+
 def _check_import_path(text: str) -> str:
     if not IMPORT_PATH.fullmatch(text):
         raise ValueError("write it as module:name, like losses:focal for `focal` in losses.py")
@@ -136,6 +143,7 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 CountOrAuto = Annotated[
     int | Literal["auto"], PlainValidator(_count_or_auto, Count | Literal["auto"])
 ]
+Switch = Annotated[bool | Literal["auto"], PlainValidator(_switch, bool | Literal["auto"])]
 Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, AfterValidator(check_storable)]
 Duration = Annotated[str, BeforeValidator(_to_clock)]

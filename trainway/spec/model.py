@@ -30,6 +30,7 @@ from trainway.spec.fields import (
     Name,
     RecipeName,
     Section,
+    Switch,
     TagName,
     Text,
     Variables,
@@ -322,6 +323,14 @@ class Train(Section):
     """Free gathered weights until the backward pass. Turning it off trades memory for traffic."""
     compile: bool = False
     """Use `torch.compile`."""
+    cuda_graphs: Switch = False
+    """Replay each step as one CUDA graph. Where that cannot be done, `auto` logs why, and `true` warns."""
+    data_on_device: Switch = False
+    """For `image`, keep the images in the GPU's memory if they fit, and cut each batch there."""
+    deterministic: bool = False
+    """Use only deterministic kernels, so that a resumed run on a GPU too ends on the same weights."""
+    group_by_length: bool = True
+    """For chats and labelled texts, put samples of similar length in a batch, which then has little padding."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     """SGD uses Nesterov momentum. Muon learns more from each step, and needs the strategy `ddp`."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -347,9 +356,9 @@ class Train(Section):
     clip_norm: Positive | None = None
     """The largest norm that the gradient keeps."""
     accumulation: Count = 1
-    """Micro-batches that each batch is computed in. It saves memory, and the batch stays the same."""
+    """Micro-batches that each batch is computed in, to save memory. It doubles when a device runs out."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is fp32 on CPUs; on CUDA it is bf16, or fp16 where there is no bf16."""
+    """On CUDA, `auto` is bf16, or fp16 where there is no bf16. On CPUs it is fp32, unless bf16 proves faster."""
     checkpoint_steps: Count | None = None
     """Save a checkpoint at each multiple of this. Default: by the clock, and at each epoch's end."""
     checkpoint_interval: Duration = "00:02:00"
