@@ -178,7 +178,7 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
 
 
 def test_a_job_in_apptainer_with_a_module_outlives_its_time_limit(home, storage, tmp_path):
-    if not (shutil.which("apptainer") and Path(LMOD).exists()):
+    if not ((apptainer := shutil.which("apptainer")) and Path(LMOD).exists()):
         pytest.skip("needs Apptainer and Lmod")
     for name in ("etc", "root", "tmp", "usr", "var/tmp"):
         (tmp_path / "root" / name).mkdir(parents=True)
@@ -191,6 +191,7 @@ def test_a_job_in_apptainer_with_a_module_outlives_its_time_limit(home, storage,
     (tmp_path / "modules/site").mkdir(parents=True)
     (tmp_path / "modules/site/1.lua").write_text(
         f'setenv("FROM_THE_MODULE", "yes")\nsetenv("APPTAINERENV_PREPEND_PATH", "{BIN}")\n'
+        f'append_path("PATH", "{Path(apptainer).parent}")\n'
     )
     (tmp_path / "slowed.py").write_text(
         SLOWED + "assert 'SLURM_JOB_ID' not in os.environ or "
