@@ -137,6 +137,11 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             for file in sorted(folder(run).glob("attempts/*/start.json"))
         ]
 
+    def state_of_node2():
+        return subprocess.check_output(
+            ["sinfo", "-hN", "-n", "node2", "-o", "%t"], text=True
+        ).split()[0]
+
     def has_saved_on(nodes):
         last = starts()[-1:]
         return ending.done() or (
@@ -153,16 +158,12 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             ["squeue", "-h", "-j", job_id, "-O", "RestartCnt"], text=True
         )
         assert restarts.strip() == "0"
+        wait_for(
+            lambda: "down" in state_of_node2()
+        )  # One that reboots sooner is kept out for long.
     finally:
         clusters.power("start-node", "node2")
-    wait_for(
-        lambda: (
-            "idle"
-            in subprocess.check_output(
-                ["sinfo", "-h", "-n", "node2", "-o", "%t"], text=True
-            ).split()
-        )
-    )
+    wait_for(lambda: state_of_node2() == "idle")
     subprocess.run(["scontrol", "requeue", job_id], check=True)  # as at its time limit
     wait_for(lambda: has_saved_on(2))
     slow.unlink()
