@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import subprocess
+from itertools import groupby
 from pathlib import Path
 
 import psutil
@@ -168,7 +169,8 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
     wait_for(lambda: has_saved_on(2))
     slow.unlink()
     record = ending.result(400)
-    assert [start["nodes"] for start in starts()] == [2, 1, 2]
+    # A requeued job counts its steps from 0 again, so Slurm may cancel one in the lost one's place.
+    assert [nodes for nodes, _ in groupby(start["nodes"] for start in starts())] == [2, 1, 2]
     assert "The job trains on 1 of its 2 nodes" in " ".join(record.warnings)
     # With SGD, one skipped or repeated sample would move the weights by a hundred times this.
     own, expected = (
