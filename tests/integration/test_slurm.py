@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import subprocess
+from itertools import groupby
 from pathlib import Path
 
 import psutil
@@ -137,6 +138,11 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             for file in sorted(folder(run).glob("attempts/*/start.json"))
         ]
 
+    def state_of_node2():
+        return subprocess.check_output(
+            ["sinfo", "-hN", "-n", "node2", "-o", "%t"], text=True
+        ).split()[0]
+
     def has_saved_on(nodes):
         last = starts()[-1:]
         return ending.done() or (
@@ -153,21 +159,18 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             ["squeue", "-h", "-j", job_id, "-O", "RestartCnt"], text=True
         )
         assert restarts.strip() == "0"
+        wait_for(
+            lambda: "down" in state_of_node2()
+        )  # One that reboots sooner is kept out for long.
     finally:
         clusters.power("start-node", "node2")
-    wait_for(
-        lambda: (
-            "idle"
-            in subprocess.check_output(
-                ["sinfo", "-h", "-n", "node2", "-o", "%t"], text=True
-            ).split()
-        )
-    )
+    wait_for(lambda: state_of_node2() == "idle")
     subprocess.run(["scontrol", "requeue", job_id], check=True)  # as at its time limit
     wait_for(lambda: has_saved_on(2))
     slow.unlink()
     record = ending.result(400)
-    assert [start["nodes"] for start in starts()] == [2, 1, 2]
+    # A requeued job counts its steps from 0 again, so Slurm may cancel one in the lost one's place.
+    assert [nodes for nodes, _ in groupby(start["nodes"] for start in starts())] == [2, 1, 2]
     assert "The job trains on 1 of its 2 nodes" in " ".join(record.warnings)
     # With SGD, one skipped or repeated sample would move the weights by a hundred times this.
     own, expected = (
@@ -178,7 +181,7 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
 
 
 def test_a_job_in_apptainer_with_a_module_outlives_its_time_limit(home, storage, tmp_path):
-    if not (shutil.which("apptainer") and Path(LMOD).exists()):
+    if not ((apptainer := shutil.which("apptainer")) and Path(LMOD).exists()):
         pytest.skip("needs Apptainer and Lmod")
     for name in ("etc", "root", "tmp", "usr", "var/tmp"):
         (tmp_path / "root" / name).mkdir(parents=True)
@@ -191,6 +194,7 @@ def test_a_job_in_apptainer_with_a_module_outlives_its_time_limit(home, storage,
     (tmp_path / "modules/site").mkdir(parents=True)
     (tmp_path / "modules/site/1.lua").write_text(
         f'setenv("FROM_THE_MODULE", "yes")\nsetenv("APPTAINERENV_PREPEND_PATH", "{BIN}")\n'
+        f'append_path("PATH", "{Path(apptainer).parent}")\n'
     )
     (tmp_path / "slowed.py").write_text(
         SLOWED + "assert 'SLURM_JOB_ID' not in os.environ or "
