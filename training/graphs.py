@@ -39,7 +39,8 @@ class Cuda:
     @contextmanager
     def warming_up(self) -> Iterator[list[str]]:
         """Run on the stream that will capture. The list gets the places that wait for the device."""
-        usual, waits = torch.cuda.current_stream(), []
+        usual = torch.cuda.current_stream()
+        waits: list[str] = []
         self.stream.wait_stream(usual)
         with torch.cuda.stream(self.stream), warnings.catch_warnings(record=True) as caught:
             warnings.filterwarnings("always", "called a synchronizing")

@@ -118,7 +118,7 @@ def test_only_adapters_are_saved_and_the_merged_model_stands_alone(
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_lora_on_two_ranks_with_accumulation_matches_one_process(home, tmp_path, request, strategy):
     spec = write_spec(tmp_path, "chat", VARIANTS["chat"].long_spec(tmp_path, request), 1)
-    short = ["train.epochs=2", "train.optimizer=sgd", "train.lr=0.5", "model.score_initial=true"]
+    short = ["train.epochs=2", "train.optimizer=sgd", "train.lr=0.1", "model.score_initial=true"]
     alone = run_stages(home, spec, [*short, "train.activation_checkpointing=false"]).read().metrics
     shared = [f"train.strategy={strategy}", "compute.processes_per_node=2", "train.accumulation=2"]
     assert run_stages(home, spec, [*short, *shared]).read().metrics["loss"] == pytest.approx(

@@ -157,6 +157,30 @@ def test_a_job_in_a_queue_waits_for_admission_and_survives_preemption(
     assert (len(record.attempts), record.model.weights_sha256) == (2, undisturbed)
 
 
+@release
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_stopped_pod_is_named_and_is_no_failure_of_the_script(home, k8s, tmp_path, restarts):
+    """The script even exits with 0 when it is told to stop."""
+    source = "import os, signal, time\nsignal.signal(15, lambda *_: os._exit(0))\n"
+    source += f"open('{tmp_path}/began', 'a').write('.')\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.1)"
+    overrides = [*TWO_PODS, "compute.launcher=none", f"compute.max_restarts={restarts}"]
+    run = open_run(
+        home, str(project(tmp_path / "p", source)), clusters.profile(**k8s.profile()), overrides
+    )
+    (began := tmp_path / "began").touch()
+    ending = driven_beside(run)
+    for count in (2, 4)[: restarts + 1]:
+        wait_for(lambda count=count: began.stat().st_size == count)
+        k8s.kubectl("delete", "pod", k8s.training_pod(1))
+    if not restarts:
+        assert "compute.max_restarts is 0" in str(ending.exception(120))
+        return
+    (tmp_path / "go").touch()
+    attempts = ending.result(300).attempts
+    assert (len(attempts), len({attempt.job_id for attempt in attempts})) == (3, 1)
+    assert all("-1, as when it is evicted" in attempt.cause for attempt in attempts[:2])
+
+
 REPORTS_ITS_POD = """
 import json, os, shutil, sys
 import torch

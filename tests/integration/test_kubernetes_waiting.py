@@ -80,6 +80,12 @@ def test_pods_that_can_never_all_start_fail_at_the_timeout(home, k8s, script):
     assert "not started in 20 seconds" in said and "Insufficient cpu" in said, said
 
 
+def test_an_image_without_python(home, k8s, script):
+    said = failure(home, k8s, script, "environment.image=localhost/pause:1")
+    assert "python3" in said and "no such file" in said, said
+    assert not list(k8s.volume.glob("trainway/environments/trial-*"))
+
+
 def test_an_unbound_claim(home, k8s, script):
     claim = yaml.safe_load((ROOT / "deployments/kubernetes/claim.yaml").read_text())
     with k8s.applied(claim):

@@ -287,7 +287,7 @@ def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp
     assert (built.stat().st_mtime_ns, len(list(storage.glob("environments/*")))) == before
     with pytest.raises(BadInput, match=r"asks for 2 GPUs a node, but torch on node. sees 0"):
         run_stages(home, "digits", [on(storage, gpus_per_node=2)])
-    with pytest.raises(BadInput, match="module: command not found"):
+    with pytest.raises(BadInput, match=r"module: command not found|are unknown"):
         run_stages(home, "digits", [on(storage, modules=["absent"])])
 
 

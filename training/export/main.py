@@ -8,6 +8,7 @@ from typing import Any
 
 from training.packages import load_package, scoring_module
 from trainway.core.files import read_json
+from trainway.core.privacy import turn_telemetry_off
 from trainway.distributed.user_code import load
 from trainway.runtime.replies import reply_to_call
 
@@ -40,4 +41,5 @@ def export(exporter: str, package: str, into: str, train: str, held_out: str) ->
 
 
 if __name__ == "__main__":
+    turn_telemetry_off()
     reply_to_call(export)

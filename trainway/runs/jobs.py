@@ -121,9 +121,7 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
             raise JobFailed(of_ranks | asdict(status.failure))
         if outcome and outcome["state"] != JobState.PREEMPTED and outcome["error"]:
             raise JobFailed(outcome["error"])
-        ending = (
-            f"The job {entry.id} is {status.state.value}: {status.reason or 'it was told to stop'}."
-        )
+        ending = f"The job {entry.id} has ended as {status.state.value}: {status.reason or 'it was told to stop'}."
         stalled_attempts = 0 if _progress(run, job, files) > progress else stalled_attempts + 1
         # One that has failed before its runner began, as in `module load`, would only do so again.
         never_began = status.state is JobState.FAILED and entry.first_attempt not in files.starts

@@ -195,7 +195,7 @@ class Runner:
             return False
         if error.get(
             "will_differ"
-        ):  # The program has changed its settings, and bounds that itself.
+        ):  # as with other settings, or on a pod that replaces an evicted one
             return True
         progress = self.progress()
         paths = self.folder.glob("attempts/*/start.json")

@@ -91,7 +91,8 @@ def check_storable(text: str) -> str:
     if redact(text) != text:
         raise ValueError(
             "a spec is stored and logged, so it holds no passwords or signatures. Keep the secret "
-            "in an environment variable; the URL in data.source can refer to it as ${NAME}"
+            "in an environment variable, or on Kubernetes in one of the profile's `secrets`; "
+            "the URL in data.source can refer to it as ${NAME}"
         )
     return text
 

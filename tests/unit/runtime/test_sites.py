@@ -76,3 +76,36 @@ def test_a_report_names_nobody():
     )
     expected = "<ssh> at <ssh> (<address>) -A <account> <storage>/runs HF_TOKEN=*** torch==2.8.0.1"
     assert redacted(text, settings, list(settings)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("MASTER_ADDR=10.1.2.3", "MASTER_ADDR=<address>"),
+        (
+            "at fd00:10:96::1 since 12:30:05 in std::bad_alloc",
+            "at <address> since 12:30:05 in std::bad_alloc",
+        ),
+        ("login --password hunter2", "login --password ***"),
+        ('User "jane" cannot', 'User "<user>" cannot'),
+        ("https://api.lab.test:6443 (host='api.lab.test')", "https://<host>:6443 (host='<host>')"),
+    ],
+)
+def test_a_report_hides_addresses_however_they_are_written(text, expected):
+    assert redacted(text, {}, []) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [
+        ("torch>=2.0", "torch<2.11"),
+        ("torchvision >= 0.15  # a<b", "torch<2.11"),
+        ("torch>=2,!=2.3.0", "torch<2.11"),
+        ("torch>=2.12", None),
+        ("torch>=2,<3", None),
+        ("- pytorch=2.5", None),
+    ],
+)
+def test_a_mere_lower_bound_does_not_choose_the_build_of_torch(line, limit, tmp_path):
+    (file := tmp_path / "requirements.txt").write_text(f"{line}\n")
+    assert cuda.limit_on_torch(Definition("", files={file.name: file}), 12) == limit

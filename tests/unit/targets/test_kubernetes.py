@@ -1,8 +1,10 @@
 """Profiles, manifests and patience. The messages are as Kubernetes 1.34 gave them."""
 
 import math
+import os
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import clusters
+from trainway.core.errors import BadInput
 from trainway.runtime.job import SAVING_SECONDS, Job, Topology
 from trainway.spec.issues import InvalidSpec
 from trainway.targets.kinds import load_profile
-from trainway.targets.kubernetes import checks, fragments, manifests
+from trainway.targets.kubernetes import checks, fragments, kubeconfig, manifests
 from trainway.targets.kubernetes.cluster import ROLE
 from trainway.targets.kubernetes.images import base_image
 from trainway.targets.kubernetes.obstacles import Obstacle, Patience, is_over_quota
@@ -75,6 +78,10 @@ def test_a_fragment_adds_replaces_and_removes(profile):
         ({"claim": "My Claim"}, "lower-case"),
         ({"storage": "../other"}, "inside the claim"),
         ({"partition": "gpu"}, "no effect on a kubernetes target"),
+        (
+            {"tolerations": [], "gpus": 1},
+            "gpus as gpus_per_node, and tolerations as pod.tolerations",
+        ),
         ({"pod": {"spec": {}}}, "under a pod's `spec`"),
         ({"pod": {"containers": [{"name": "main"}]}}, "name the container `trainway`"),
         ({"pod": {"volumes": {"name": "one"}}}, "give a list"),
@@ -159,3 +166,48 @@ def test_patience_depends_on_the_obstacle_and_starts_anew():
     for now, obstacle in [*steps, (561, None), (562, busy), (661, busy), (662, busy)]:
         failed += [now] if patience.failure(obstacle) else []
     assert failed == [560, 662]
+
+
+def test_a_files_mode_is_octal(profile):
+    volume = {"name": "key", "secret": {"secretName": "key", "defaultMode": "0400"}}
+    assert profile(pod={"volumes": [volume]}).pod["volumes"][0]["secret"]["defaultMode"] == 256
+
+
+def write_kubeconfig(name, current, user=None):
+    context = {"cluster": name, "user": name, "namespace": f"of-{name}"}
+    tree = {
+        "current-context": current,
+        "contexts": [{"name": name, "context": context}],
+        "clusters": [{"name": name, "cluster": {"server": f"https://127.0.0.1:1/{name}"}}],
+        "users": [{"name": name, "user": user or {"token": "t"}}],
+    }
+    Path(name).write_text(yaml.safe_dump(tree))
+
+
+def test_the_first_kubeconfig_chooses_the_context_as_with_kubectl():
+    for name, current in (("a", ""), ("b", "b"), ("c", "c")):
+        write_kubeconfig(name, current)
+    Path("empty").touch()
+    settings, namespace = kubeconfig.load("absent:empty:a:b:c", None)
+    assert (settings.host, namespace) == ("https://127.0.0.1:1/b", "of-b")
+    assert kubeconfig.load("a:b:c", "c")[1] == "of-c"
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ("absent", "no kubeconfig"),
+        ("hello", "not a kubeconfig"),
+        ("a", "profile's `context`. Choices: a"),
+        ("b", "credential plugin"),
+    ],
+)
+def test_a_kubeconfig_that_cannot_be_used_says_why(files, words, monkeypatch):
+    from kubernetes.config.exec_provider import ExecProvider
+
+    monkeypatch.setattr(ExecProvider, "run", lambda *_: os.stat("absent-plugin"))  # no process
+    Path("hello").write_text("hello")
+    write_kubeconfig("a", "")
+    write_kubeconfig("b", "b", {"exec": {"command": "absent-plugin", "apiVersion": "v1"}})
+    with pytest.raises(BadInput, match=words):
+        kubeconfig.load(files, None)

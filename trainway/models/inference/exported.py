@@ -20,6 +20,7 @@ BATCH = 16
 
 class _Exported:
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
         import onnxruntime  # noqa: PLC0415 (optional package)
 
         options = onnxruntime.SessionOptions()

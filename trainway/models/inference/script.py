@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import importlib
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -213,6 +214,7 @@ class _Transformers:
 
 class _Onnx:
     def __init__(self, folder: Path, config: dict[str, Any], device: str) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
         import onnxruntime
 
         self.config = config

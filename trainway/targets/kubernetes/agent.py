@@ -1,4 +1,4 @@
-"""What each pod runs: `python -m trainway.targets.kubernetes.agent FOLDER`.
+"""The process that starts a pod's ranks.
 
 The first pod leads: it is the job's runner. Before each attempt it calls the roll, so a pod that
 Kubernetes has replaced joins the next one. A pod that is told to stop has all ranks save, and then
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -98,6 +99,18 @@ class Leader(Agent):
         self.meeting.write(ORDER, **order)
         return AllLaunchers(self.start_own_ranks(order), self._other_codes)
 
+    def launch(self, command: launchers.Command, attempt: Path) -> Any:
+        state, code, error = super().launch(command, attempt)
+        stopped = [answer["stopped"] for answer in self._answers() if answer.get("stopped")]
+        stopped += [socket.gethostname()] if self.is_stopping else []
+        if error and error["kind"] == "preempted" and stopped:
+            # The program is not at fault, so this does not count against compute.max_restarts.
+            cause = (
+                f"Kubernetes has stopped the pod {stopped[0]}, as when it is evicted or deleted."
+            )
+            error = error | {"cause": cause, "will_differ": True}
+        return state, code, error
+
     def _other_codes(self) -> list[int | None]:
         if self.meeting.read(ORDER)[0].get("pod", self.meeting.pod) != self.meeting.pod:
             # This pod was deleted by force, or cut off, and its replacement leads.
@@ -127,6 +140,7 @@ class Follower(Agent):
         return STOPPED
 
     def answer(self, **content: Any) -> None:
+        content["stopped"] = self.is_stopping and socket.gethostname()
         with suppress(OSError):  # The leader reports a full disk.
             self.meeting.write(f"node-{self.meeting.node}.json", **content)
 
@@ -135,6 +149,7 @@ class Follower(Agent):
         launcher, deadline = self.start_own_ranks(order), None
         while (code := launcher.poll()) is None and self.meeting.read(ORDER, ENDED) == [order, {}]:
             if self.is_stopping and not deadline:
+                self.answer()
                 signal_ranks(self.folder / attempt_name(order["attempt"]), signal.SIGTERM)
                 deadline = time.monotonic() + SAVING_SECONDS
             if deadline and time.monotonic() > deadline:
@@ -144,8 +159,9 @@ class Follower(Agent):
         self.answer(code=1 if code is None else code)
 
 
-def main(folder: Path) -> int:
+def main(job_folder: str) -> int:
     """A pod's log goes with the pod, so the output goes to the claim."""
+    folder = Path(job_folder)
     print(f"The output is on the claim, in {folder}. `trainway logs` shows it.", flush=True)
     pods_own, log = os.dup(2), (folder / "runner.log").open("ab")
     start = log.tell()
@@ -158,7 +174,3 @@ def main(folder: Path) -> int:
     finally:
         os.dup2(pods_own, 2)
         print(diagnosis.tail(folder / "runner.log", 25, start), file=sys.stderr)
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainway.core.errors import BadInput, TransientError, suggest
-from trainway.core.extras import require
+from trainway.core.errors import BadInput, TransientError
+from trainway.targets.kubernetes import kubeconfig
 from trainway.targets.kubernetes.fragments import Tree
 from trainway.targets.kubernetes.manifests import JOB_LABEL
 
@@ -25,7 +25,7 @@ GROUPS = {
     "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
 }
 CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
-OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+JOB_GOES_ON = " Any job goes on meanwhile, and `trainway resume` joins it."
 TIMEOUT = (10, 60)  # to connect, and to read
 PATIENCE_SECONDS = 1800
 ROLE = Path(__file__).parents[3] / "deployments/kubernetes/role.yaml"
@@ -53,8 +53,8 @@ def cluster_for(context: str | None, namespace: str | None) -> "Cluster":
 
 
 class Cluster:
-    def __init__(self, kubeconfig: str, context: str | None, namespace: str | None) -> None:
-        self.kubeconfig, self.context, self._namespace = kubeconfig, context, namespace
+    def __init__(self, files: str, context: str | None, namespace: str | None) -> None:
+        self.files, self.context, self._namespace = files, context, namespace
         self._client: Any = None
         self.has_answered = False
         self.deleted: set[str] = set()  # Jobs whose pods may still be ending
@@ -66,37 +66,11 @@ class Cluster:
         return self._namespace or "default"
 
     def _sign_in(self) -> None:
-        require("kubernetes", "kubernetes", "A Kubernetes target")
-        import yaml
-        from kubernetes import client, config
+        settings, own = kubeconfig.load(self.files, self.context)
+        from kubernetes.client import ApiClient
 
-        settings, files = client.Configuration(), self.kubeconfig.split(os.pathsep)
-        has_file = any(Path(file).expanduser().is_file() for file in files if file)
-        try:
-            if not has_file and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(settings)
-                own = OWN_NAMESPACE.read_text().strip()
-            else:
-                own = self._load_kubeconfig(settings)
-        except (config.ConfigException, yaml.YAMLError, OSError) as error:
-            cause = f"Cannot use the kubeconfig {self.kubeconfig}: {' '.join(str(error).split())}"
-            advice = "`kubectl get pods` must work here. KUBECONFIG names another file."
-            raise BadInput(cause, advice) from error
         settings.retries = False
-        self._client, self._namespace = client.ApiClient(settings), self._namespace or own
-
-    def _load_kubeconfig(self, settings: Any) -> str:
-        """Return the context's namespace."""
-        from kubernetes.config.kube_config import KubeConfigMerger, load_kube_config
-
-        merged = KubeConfigMerger(self.kubeconfig).config
-        listed = (merged.safe_get("contexts") if merged else None) or []
-        contexts = {one["name"]: one["context"] for one in (getattr(c, "value", c) for c in listed)}
-        if self.context and merged and self.context not in contexts:
-            cause = f"The kubeconfig has no context {self.context}."
-            raise BadInput(cause, suggest(self.context, contexts))
-        load_kube_config(self.kubeconfig, self.context, settings)
-        return contexts[self.context or merged["current-context"]].get("namespace") or "default"
+        self._client, self._namespace = ApiClient(settings), self._namespace or own
 
     def _prepared(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
         """The method, the URL, the headers with a fresh token, and the body."""
@@ -134,6 +108,9 @@ class Cluster:
             response = self._client.call_api(*request, _request_timeout=TIMEOUT)
             content = response.read()
         except (HTTPError, ApiException, OSError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                cause = f"The certificate of {self._client.configuration.host} is not trusted."
+                raise BadInput(cause, "Check the kubeconfig's certificate-authority.") from error
             raise self.down(str(error)) from error
         try:
             return response.status, json.loads(content)
@@ -144,7 +121,7 @@ class Cluster:
         reason = " ".join(reason.rpartition(">: ")[2].split())[:300]
         return ApiDown(
             f"Kubernetes at {self._client.configuration.host} does not answer: {reason}",
-            "Check that `kubectl get pods` works. Any job goes on, and `trainway resume` joins it.",
+            f"Check that `kubectl get pods` works.{JOB_GOES_ON if self.has_answered else ''}",
         )
 
     def error_for(self, status: int, message: str) -> ApiDown | Refused:
@@ -153,8 +130,7 @@ class Cluster:
         if status == 401 or 'User "system:anonymous"' in message:
             return Refused(
                 "Kubernetes does not accept the credentials, which may have expired: Unauthorized.",
-                "Sign in again, until `kubectl get pods` works. Any job goes on meanwhile, and "
-                "`trainway resume` joins it.",
+                f"Sign in again, until `kubectl get pods` works.{JOB_GOES_ON if self.has_answered else ''}",
                 401,
             )
         cause = f"Kubernetes refuses: {message.rstrip('.')[:1000]}."
@@ -192,7 +168,7 @@ class Cluster:
             raise
 
     def items(self, kind: str, **selectors: str) -> list[Tree]:
-        return self.ask("GET", kind, **selectors)["items"]
+        return self.ask("GET", kind, None, **selectors)["items"]
 
     def pods_of(self, job: str) -> list[Tree]:
         return self.items("pods", labelSelector=f"{JOB_LABEL}={job}")

@@ -97,22 +97,15 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 raise BadInput(cause, "Name a `python` of version 3.10 or newer in the profile.")
             return json.loads(done.out.splitlines()[-1])
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
-        self._run(
-            folder,
-            python,
-            image,
-            [python, "-m", INSPECT, "found.json"],
-            "Trying the image",
-            progress,
-        )
-        if not self.site.call("exists", f"{folder}/found.json"):
-            cause = (
-                f"The image {image} does not run Trainway's code:\n{self.site.last_lines(folder)}\n"
-            )
-            raise BadInput(cause, "It needs a python3 of version 3.10 or newer.")
-        found = json.loads(self.storage.read(f"{folder}/found.json"))
-        self.storage.remove(folder)
-        return found
+        program = [python, "-m", INSPECT, "found.json"]
+        try:
+            said = self._run(folder, python, image, program, "Trying the image", progress)
+            if not self.site.call("exists", f"{folder}/found.json"):
+                cause = f"The image {image} does not run Trainway's code:\n{said}\n"
+                raise BadInput(cause, "It needs a python3 of version 3.10 or newer.")
+            return json.loads(self.storage.read(f"{folder}/found.json"))
+        finally:
+            self.storage.remove(folder)
 
     def _install(self, definition: Definition, folder: str, progress: Progress) -> None:
         home, python, work = self.storage.home, base_python(self.profile), f"{folder}.build"
@@ -126,11 +119,11 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 definition, source, folder, python, self.storage.path("cache/tools")
             )
             program = ["bash", "-ec", "\n".join(lines)]
-            self._run(work, python, base_image(self.profile), program, prefix.LABEL, progress)
+            said = self._run(
+                work, python, base_image(self.profile), program, prefix.LABEL, progress
+            )
             if not self.site.call("exists", f"{folder}/{prefix.MARKER}"):
-                raise prefix.failure(
-                    definition, self.site.last_lines(work), f"on the claim, in {work}"
-                )
+                raise prefix.failure(definition, said, f"on the claim, in {work}")
 
     def _run(
         self,
@@ -140,8 +133,8 @@ class KubernetesEnvironments(EnvironmentBuilder):
         program: list[str],
         label: str,
         progress: Progress,
-    ) -> None:
-        """In one pod without GPUs."""
+    ) -> str:
+        """In one pod without GPUs. Return the end of its output, or else Kubernetes' reason."""
         job = Job(
             "environment", "build", folder, python, self.storage.library(), program, Topology()
         )
@@ -149,5 +142,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
             job, launcher="none", image=image, env=self.profile.env, seconds=BUILD_SECONDS
         )
         job_id = self.scheduler.submit_when_there_is_room(replace(job, max_restarts=2), progress)
-        if failure := self.scheduler.wait(folder, job_id, label, progress).failure:
-            raise BadInput(failure.cause, failure.advice)
+        status = self.scheduler.wait(folder, job_id, label, progress)
+        if status.failure:
+            raise BadInput(status.failure.cause, status.failure.advice)
+        return self.site.last_lines(folder) or status.reason

@@ -74,8 +74,12 @@ def problems(pod: Tree) -> Iterator[tuple[str, str]]:
             named = [
                 item for item in _listed(owner, key) if isinstance(item.get(MERGE_KEYS[key]), str)
             ]
-            if owner[key] != named:
-                yield key, f"give a list whose items each have a `{MERGE_KEYS[key]}`."
+            is_removed = owner[key] is None and key != "containers"
+            if owner[key] != named and not is_removed:
+                yield (
+                    key if owner is pod else f"containers.{key}",
+                    f"give a list whose items each have a `{MERGE_KEYS[key]}`.",
+                )
     if any(one.get("name") not in (CONTAINER, None) for one in _listed(pod, "containers")):
         problem = f"name the container `{CONTAINER}`. A second one would keep the Job from ending, "
         yield (

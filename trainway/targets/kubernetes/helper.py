@@ -123,7 +123,7 @@ class Helper(Connection):
             finally:
                 self.progress = silent
 
-    def call(self, verb: str, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, verb: str, *arguments: Any, **options: Any) -> Any:
         with self.turn:
             try:
                 return super().call(verb, *arguments, **options)

@@ -14,7 +14,7 @@ from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
 from trainway.targets.shell import job_variables
 
-AGENT = "trainway.targets.kubernetes.agent"
+AGENT = "trainway.targets.kubernetes.pod_main"
 JOB_LABEL, QUEUE_LABEL = "batch.kubernetes.io/job-name", "kueue.x-k8s.io/queue-name"
 GRACE_SECONDS = SAVING_SECONDS + 30
 KEPT_SECONDS = 600  # a Job that has ended, if no driver removes it
@@ -68,7 +68,6 @@ def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: T
         "image": image,
         "command": [_literal(word) for word in command],
         "env": variables,
-        "envFrom": [{"secretRef": {"name": name}} for name in profile.secrets],
         "volumeMounts": [
             {"name": "trainway-claim", "mountPath": MOUNT},
             {"name": "trainway-tmp", "mountPath": "/tmp"},
@@ -151,6 +150,7 @@ def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
     container = {
         "name": CONTAINER,
         "workingDir": job.library,
+        "envFrom": [{"secretRef": {"name": name}} for name in profile.secrets],
         "env": variables,
         "volumeMounts": [{"name": "trainway-shm", "mountPath": "/dev/shm"}],
     }

@@ -3,12 +3,13 @@
 import json
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobState
 from trainway.spec.fields import seconds_in
-from trainway.targets.base import JobStatus, QueueFull, Scheduler
+from trainway.targets.base import Failure, JobStatus, QueueFull, Scheduler
 from trainway.targets.kubernetes import manifests, meeting, obstacles
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.kubernetes.fragments import Tree
@@ -37,6 +38,7 @@ class KubernetesScheduler(Scheduler):
         # By job: its status, when that was asked for, and when it last changed.
         self._known: dict[str, tuple[JobStatus, float, float]] = {}
         self._down_at = -float("inf")
+        self._cancelled: set[str] = set()
 
     def adapt(self, job: Job) -> Job:
         options = {
@@ -148,7 +150,7 @@ class KubernetesScheduler(Scheduler):
             ):
                 return JobStatus(JobState.FAILED, failure.cause, failure=failure)
         if condition:
-            return self._of_failed_job(folder, job_id, condition, endings)
+            return self._of_failed_job(folder, job, endings)
         obstacle = obstacles.obstacle_of(self.cluster, job, pods)
         if failure := self._patience[job_id].failure(obstacle):
             return JobStatus(JobState.FAILED, failure.cause, failure=failure)
@@ -170,28 +172,39 @@ class KubernetesScheduler(Scheduler):
             return None
 
     def _of_missing_job(self, folder: str, job_id: str) -> JobStatus:
+        if job_id in self._cancelled:
+            return JobStatus(JobState.CANCELLED)
         if state := self._last_word(folder, job_id):
             return JobStatus(state)
         if self.storage.site.call("exists", f"{folder}/{CANCEL_FILE}"):
             return JobStatus(JobState.CANCELLED)
         return JobStatus(JobState.LOST, "its Job was deleted, or has expired")
 
-    def _of_failed_job(
-        self, folder: str, job_id: str, condition: Tree, endings: list[Tree]
-    ) -> JobStatus:
+    def _of_failed_job(self, folder: str, job: Tree, endings: list[Tree]) -> JobStatus:
+        state = self._last_word(folder, _id_of(job))
         errors = [one for one in endings if one["exitCode"] not in (0, STOPPED, KILLED)]
-        if not errors:  # Its pods were stopped, so another Job may do better.
-            state = self._last_word(folder, job_id) or JobState.PREEMPTED
-            return JobStatus(state, f"{condition['reason']}: {condition['message']}")
+        if state not in (None, JobState.PREEMPTED):
+            return JobStatus(state, "its log has the cause")
+        if state or not errors:  # Its pods were stopped, so another Job may do better.
+            reason = "{reason}: {message}".format(**_ending_of(job) or {})
+            if job["spec"]["backoffLimit"]:
+                return JobStatus(JobState.PREEMPTED, "its ranks were stopped" if state else reason)
+            cause = (
+                f"A pod of {job['metadata']['name']} was stopped, and compute.max_restarts is 0."
+            )
+            failure = Failure("preempted", cause, "Resume the run.")
+            return JobStatus(JobState.PREEMPTED, reason, failure=failure)
         said = errors[0].get("message", "").strip().rpartition("\n")[2][:600]
         reason = f"the pod {errors[0]['pod']} exited with status {errors[0]['exitCode']}"
         return JobStatus(JobState.FAILED, f"{reason}: {said}" if said else reason)
 
     def cancel(self, folder: str, job_id: str | None) -> None:
         if job := self.cluster.patiently(lambda: self._job(folder, None)):
-            self.storage.site.write_texts(folder, {CANCEL_FILE: ""})
             path = f"jobs/{job['metadata']['name']}"
             self.cluster.patiently(lambda: self.cluster.delete(path, keep_until_pods_end=True))
+            self._cancelled.add(_id_of(job))
+            with suppress(TrainwayError, OSError):  # It only spares the ranks their saving.
+                self.storage.site.write_texts(folder, {CANCEL_FILE: ""})
 
     def release(self, folder: str, job_id: str) -> None:
         def remove() -> None:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from trainway.spec import yaml_text
 from trainway.spec.fields import Duration, Text, check_storable
@@ -18,6 +18,11 @@ from trainway.targets.profile import SharedNodeProfile
 
 MOUNT = "/mnt/trainway"  # where every pod has the claim
 NVIDIA = "nvidia.com/gpu"
+POD_FIELDS = ("tolerations", "nodeSelector", "affinity", "volumes", "containers", "securityContext")
+# Where the keys belong that someone who knows Kubernetes would try.
+MISPLACED = {"gpus": "gpus_per_node", "cpus": "cpus_per_node", "pvc": "claim"} | {
+    key: f"pod.{key}" for key in (*POD_FIELDS, "imagePullSecrets", "serviceAccountName")
+}
 
 
 def _check_name(text: str) -> str:
@@ -32,8 +37,20 @@ def _check_image(text: str) -> str:
     return text
 
 
+def _with_modes(value: Any, key: str = "") -> Any:
+    """Files' modes are written in octal, like 0400."""
+    if isinstance(value, dict):
+        return {name: _with_modes(part, name) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_with_modes(part) for part in value]
+    is_octal = key in ("mode", "defaultMode") and re.fullmatch(r"0o?[0-7]+", str(value))
+    return int(str(value), 8) if is_octal else value
+
+
 ObjectName = Annotated[str, AfterValidator(_check_name)]
-Fragment = Annotated[dict[str, Any], BeforeValidator(lambda tree: yaml_text.typed(tree or {}))]
+Fragment = Annotated[
+    dict[str, Any], BeforeValidator(lambda tree: _with_modes(yaml_text.typed(tree or {})))
+]
 
 
 class KubernetesProfile(SharedNodeProfile):
@@ -69,6 +86,13 @@ class KubernetesProfile(SharedNodeProfile):
     """A LocalQueue for that pod, where every Job must name one."""
 
     private_keys = ("context", "namespace", "claim", "image", "secrets")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misplaced_keys(cls, tree: Any) -> Any:
+        if found := [f"{key} as {own}" for key, own in MISPLACED.items() if key in tree]:
+            raise ValueError(f"write {', and '.join(found)}")
+        return tree
 
     @property
     def root(self) -> str:
