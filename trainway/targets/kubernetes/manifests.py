@@ -106,7 +106,7 @@ def resources(profile: KubernetesProfile, job: Job) -> Tree:
     limits = {"cpu": str(shape.processes_per_node * shape.threads)}
     if profile.megabytes:
         limits["memory"] = f"{profile.megabytes}Mi"
-    requests = {"memory": f"{MEGABYTES_PER_RANK * shape.processes_per_node}Mi"} | limits
+    requests: Tree = {"memory": f"{MEGABYTES_PER_RANK * shape.processes_per_node}Mi"} | limits
     given = fragments.container_in(profile.pod).get("resources") or {}
     for name, most in fragments.resources_in(profile.pod).items():
         requests[name] = (given.get("requests") or {}).get(name, most)
