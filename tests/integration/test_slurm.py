@@ -138,10 +138,10 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             for file in sorted(folder(run).glob("attempts/*/start.json"))
         ]
 
-    def state_of_node2():
-        return subprocess.check_output(
-            ["sinfo", "-hN", "-n", "node2", "-o", "%t"], text=True
-        ).split()[0]
+    def is_node2_down():
+        """Its state stays `mixed` for as long as the lost step counts."""
+        reason = subprocess.check_output(["sinfo", "-hN", "-n", "node2", "-o", "%E"], text=True)
+        return "Not responding" in reason
 
     def has_saved_on(nodes):
         last = starts()[-1:]
@@ -159,12 +159,10 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
             ["squeue", "-h", "-j", job_id, "-O", "RestartCnt"], text=True
         )
         assert restarts.strip() == "0"
-        wait_for(
-            lambda: "down" in state_of_node2()
-        )  # One that reboots sooner is kept out for long.
+        wait_for(is_node2_down)
     finally:
         clusters.power("start-node", "node2")
-    wait_for(lambda: state_of_node2() == "idle")
+    wait_for(lambda: not is_node2_down())
     subprocess.run(["scontrol", "requeue", job_id], check=True)  # as at its time limit
     wait_for(lambda: has_saved_on(2))
     slow.unlink()
