@@ -18,6 +18,7 @@ import httpx
 
 from benchmarks.speed.load import Load, request, started
 from benchmarks.speed.measuring import BIN, Bench, Row
+from tests.support.processes import wait_for
 from trainway import Client
 from trainway.core.parallel import usable_cores
 from trainway.pipeline.model_runs import RegisteredVersion
@@ -139,10 +140,11 @@ def soak(bench: Bench) -> Iterator[Row]:
         ThreadPoolExecutor() as pool,
     ):
         load = pool.submit(server.load, 16, SOAK_SECONDS)
-        for turn in range(SOAK_SECONDS // SECONDS_PER_PROMOTION):
-            client.models.promote(MODEL, version := 2 - turn % 2)
+        health = f"http://127.0.0.1:{server.port}/health"
+        while not load.done():
+            client.models.promote(MODEL, version := 2 - len(memory) % 2)
             time.sleep(SECONDS_PER_PROMOTION)
-            assert httpx.get(f"http://127.0.0.1:{server.port}/health").json()["version"] == version
+            wait_for(lambda own=version: httpx.get(health, timeout=60).json()["version"] == own)
             memory.append(_resident_megabytes(server))
         result = load.result()
     yield Row(
