@@ -162,6 +162,7 @@ def long_chat(folder, request):
             "lr": 1e-2,
             "checkpoint_steps": 40,
             "activation_checkpointing": True,
+            "group_by_length": True,
         },
     }
 

@@ -329,7 +329,7 @@ class Train(Section):
     """For `image`, keep the images in the GPU's memory if they fit, and cut each batch there."""
     deterministic: bool = False
     """Use only deterministic kernels, so that a resumed run on a GPU too ends on the same weights."""
-    group_by_length: bool = True
+    group_by_length: bool = False
     """For chats and labelled texts, put samples of similar length in a batch, which then has little padding."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     """SGD uses Nesterov momentum. Muon learns more from each step, and needs the strategy `ddp`."""

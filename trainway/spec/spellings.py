@@ -24,7 +24,7 @@ ADDED: dict[str, Any] = {
     "train.cuda_graphs": False,
     "train.data_on_device": False,
     "train.deterministic": False,
-    "train.group_by_length": True,
+    "train.group_by_length": False,
     "train.ema": None,
     "train.threshold": None,
     "train.loss": None,
