@@ -14,6 +14,7 @@ from tests.support.paths import SUPPORT
 from tests.support.targets import rendered
 from trainway.targets.cluster import submitting
 from trainway.targets.cluster.batch_system import Request
+from trainway.targets.remote import file_server
 from trainway.targets.remote.site import Site
 
 
@@ -36,17 +37,24 @@ def test_a_submitted_commands_arguments_stay_text(words):
     assert subprocess.check_output(["bash", "-c", shown]).decode().split("\0")[4:-1] == words
 
 
-def test_a_copy_that_was_cut_off_goes_on(tmp_path):
+@pytest.mark.parametrize(("begun", "times_sent"), [(bytes(range(4)), 1), (b"torn", 2)])
+def test_a_copy_that_was_cut_off_goes_on_unless_it_is_damaged(
+    tmp_path, begun, times_sent, monkeypatch
+):
     (tmp_path / "from/in").mkdir(parents=True)
     files = {"in/big": bytes(range(256)) * 40_000, "empty": b"", "whole": b"abc"}
     for name, content in files.items():
         (tmp_path / "from" / name).write_bytes(content)
     (tmp_path / ".to.partial/in").mkdir(parents=True)
-    (tmp_path / ".to.partial/in/big").write_bytes(b"kept")
+    (tmp_path / ".to.partial/in/big").write_bytes(begun)
+    write, sent = file_server.write, []
+    monkeypatch.setattr(
+        file_server, "write", lambda *given: sent.append(len(given[1])) or write(*given)
+    )
     Site().upload(tmp_path / "from", str(tmp_path / "to"))
     Site().download(str(tmp_path / "to"), tmp_path / "back")
-    files["in/big"] = b"kept" + files["in/big"][4:]
-    assert {name: (tmp_path / "back" / name).read_bytes() for name in files} == files
+    assert sum(sent) == times_sent * len(files["in/big"]) - len(begun) + len(files["whole"])
+    assert [name for name in files if (tmp_path / "back" / name).read_bytes() != files[name]] == []
 
 
 def test_a_job_inherits_nothing_of_the_job_that_submits_it(monkeypatch):

@@ -26,7 +26,7 @@ from trainway.runs.tracking import Tracking
 def test_azure_is_refused_with_the_reason(home):
     orders().to_csv("t.csv", index=False)
     site = str(ROOT / "deployments/targets/azure.yaml")
-    with pytest.raises(BadInput, match="tabular does not run on azureml, but locally"):
+    with pytest.raises(BadInput, match="tabular does not run on azureml, whose nodes share"):
         open_run(home, table_spec("t.csv", "late"), site)
 
 
