@@ -7,6 +7,7 @@ import itertools
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -37,6 +38,9 @@ def drive(run: Run, parent: UUID | None = None) -> None:
     def import_early() -> None:
         load_flow()
         mlflow_store.import_mlflow()
+        if (uri := mlflow_store.tracking_uri(run.home)) == mlflow_store.own_uri(run.home):
+            with suppress(TrainwayError):  # The flow meets it again, and records it.
+                mlflow_store.connect(run.home, uri)
         run.cancellation.check()
 
     _cancel_on_ctrl_c(run)

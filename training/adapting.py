@@ -10,6 +10,9 @@ from typing import Any
 import torch
 
 from training import hardware
+from training.loop import Trainer
+from training.optimization import PRECISIONS
+from training.report import Report
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json_or, write_json
 from trainway.distributed.world import World
@@ -74,6 +77,27 @@ def accumulation_warning(asked: Train, used: Train, world: World, model: torch.n
             f"time, and not {share / asked.accumulation:.0f}, so the weights will differ."
         )
     return text
+
+
+def try_bf16(trainer: Trainer, adapted: Adapted, report: Report) -> None:
+    """Time a batch in both precisions, where that can pay, and keep the faster for the whole run."""
+    world, model = trainer.world, trainer.module
+    if not may_gain_from_bf16(trainer.train, world, model, trainer.total):
+        return
+    batch = trainer.recipe.training_batch(next(trainer.epoch_micro_batches(1))[0])
+
+    def loss_in(dtype: torch.dtype) -> torch.Tensor:
+        trainer.dtype = dtype
+        return trainer.loss_and_metrics(model, batch)["loss"]
+
+    gain = min(world.all_gather(gain_from_bf16(model.train(), loss_in)))
+    precision = "bf16" if gain >= BF16_MUST_GAIN else "fp32"
+    trainer.dtype = PRECISIONS[precision]
+    if world.is_main:
+        adapted.store(precision=precision)
+    report.log(
+        f"On this CPU bf16 is {gain:.1f} times as fast as fp32, so the run uses {precision}."
+    )
 
 
 def may_gain_from_bf16(train: Train, world: World, model: torch.nn.Module, steps: int) -> bool:

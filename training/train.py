@@ -12,7 +12,6 @@ from training import adapting, hardware
 from training.adapting import Adapted
 from training.entry import run_as_rank
 from training.loop import Trainer
-from training.optimization import PRECISIONS
 from training.recipe import load_recipe
 from training.report import Report
 from trainway.distributed.history.history import History
@@ -30,26 +29,6 @@ def _with_direction(spec: Spec) -> Train:
     return spec.train.model_copy(update={"early_stopping": rule})
 
 
-def _try_bf16(trainer: Trainer, adapted: Adapted, report: Report) -> None:
-    world, model = trainer.world, trainer.module
-    if not adapting.may_gain_from_bf16(trainer.train, world, model, trainer.total):
-        return
-    batch = trainer.recipe.training_batch(next(trainer.epoch_micro_batches(1))[0])
-
-    def loss_in(dtype: torch.dtype) -> torch.Tensor:
-        trainer.dtype = dtype
-        return trainer.loss_and_metrics(model, batch)["loss"]
-
-    gain = min(world.all_gather(adapting.gain_from_bf16(model.train(), loss_in)))
-    precision = "bf16" if gain >= adapting.BF16_MUST_GAIN else "fp32"
-    trainer.dtype = PRECISIONS[precision]
-    if world.is_main:
-        adapted.store(precision=precision)
-    report.log(
-        f"On this CPU bf16 is {gain:.1f} times as fast as fp32, so the run uses {precision}."
-    )
-
-
 def main(job: Job) -> None:
     spec = Spec.model_validate(job.settings["spec"])
     inputs = {name: Path(path) for name, path in job.settings["inputs"].items()}
@@ -63,7 +42,7 @@ def main(job: Job) -> None:
     if train.accumulation > spec.train.accumulation:
         report.log(adapting.accumulation_warning(spec.train, train, world, trainer.module))
     if not saved.step_reached(Path(job.folder)):
-        _try_bf16(trainer, adapted, report)
+        adapting.try_bf16(trainer, adapted, report)
     try:
         weights = trainer.fit(report, Path(job.folder, saved.FOLDER))
     except torch.OutOfMemoryError as error:

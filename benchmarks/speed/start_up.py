@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
-from benchmarks.speed.measuring import BIN, Bench, Row, run
+from benchmarks.speed.measuring import BIN, ROOT, Bench, Row, run
 from trainway.core.home import Home
 from trainway.services.servers import prefect_api
+
+FIRST_RELEASE = "60658ce"
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
@@ -37,6 +41,49 @@ def overhead(bench: Bench) -> Iterator[Row]:
     yield compared({}, "temporary server")
     with prefect_api.reachable(Home.open(bench.warm_home)) as (url, _):
         yield compared({"PREFECT_API_URL": url}, "running server")
+
+
+def against_the_first_release(bench: Bench) -> Iterator[Row]:
+    old = bench.scratch / "first-release"
+    run("git", "clone", "--quiet", "--no-checkout", ROOT, old)
+    run("git", "-C", old, "checkout", "--quiet", FIRST_RELEASE)
+    program = "import sys; sys.path[0] = sys.argv.pop(1); from app.cli.main import main; main()"
+
+    def outside_the_loop(code: Path, env: dict[str, str]) -> float:
+        own = {"PYTHONPATH": str(code), "TRAINWAY_HOME": str(bench.scratch / f"home-{code.name}")}
+        start = [BIN / "trainway"] if code == ROOT else [sys.executable, "-c", program, code]
+        seconds, out = run(*start, "train", "digits", "--json", env=env | own)
+        return seconds - json.loads(out)["seconds"]["training"]
+
+    def compared(env: dict[str, str], mode: str) -> Row:
+        found = bench.in_turns(
+            now=partial(outside_the_loop, ROOT, env), then=partial(outside_the_loop, old, env)
+        )
+        measure = f"Seconds outside the loop, {mode}"
+        return Row(measure, *found.values(), at_most=0.5, note="release 0.1.0")
+
+    for code in (ROOT, old):  # which warms their homes
+        outside_the_loop(code, {})
+    yield compared({}, "temporary server")
+    with prefect_api.reachable(Home.open(bench.scratch / f"home-{ROOT.name}")) as (url, _):
+        yield compared({"PREFECT_API_URL": url}, "running server")
+
+
+def trials(bench: Bench) -> Iterator[Row]:
+    """What one more trial adds to a sweep, beside a run of its own. Each takes a single step."""
+    env = {"TRAINWAY_HOME": str(bench.warm_home)}
+    brief = ["--set=train.max_steps=1", "--set=compute.processes_per_node=auto"]
+
+    def sweep(count: int) -> float:
+        rates = [0.001 * (number + 1) for number in range(count)]
+        space = f"--set=sweep={{search: grid, parallel: 1, space: {{train.lr: {rates}}}}}"
+        return run(BIN / "trainway", "sweep", "digits", *brief, space, env=env)[0]
+
+    found = bench.in_turns(
+        trial=lambda: (sweep(5) - sweep(2)) / 3,
+        run=lambda: run(BIN / "trainway", "train", "digits", *brief, env=env)[0],
+    )
+    yield Row("Seconds for one more trial", *found.values(), note="a run of its own")
 
 
 def commands(bench: Bench) -> Iterator[Row]:

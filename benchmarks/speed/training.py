@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, program, run
+from trainway.api import Client
 from trainway.core.parallel import usable_cores
 
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
@@ -23,6 +24,7 @@ SAME_JOB = (
     "train={batch_size: 64, image_size: 64, lr: 3e-3, precision: fp32, augment: {crop_min_scale: 0.08}}",
     "gate.min=null",
 )
+LEADERBOARD = 0.8743
 
 
 def _baseline(
@@ -114,7 +116,8 @@ def throughput(bench: Bench) -> Iterator[Row]:
     _best_workers(bench, found)
     best = max(scripts, key=lambda name: statistics.median(found[name]))
     for name in (*scripts, *others):
-        target = {best: 1.4, "a bare loop": 0.95}.get(name)
+        targets = {best: 1.4, "a bare loop": 0.95, "a bare loop with Trainway's layers": 0.9}
+        target = targets.get(name)
         yield Row("Training images/s", found["trainway"], found[name], at_least=target, note=name)
 
 
@@ -182,10 +185,35 @@ def time_to_accuracy(bench: Bench) -> Iterator[Row]:
     )
 
 
+def layouts(bench: Bench) -> Iterator[Row]:
+    """The ranks and threads that `auto` chooses, beside each other way to divide the cores."""
+    images, cores = bench.some(bench.epoch), usable_cores()
+    sources = {"mnist": bench.data.with_name("mnist")}
+    sources |= {"imagenette-cpu": images, "imagenette-finetune": images}
+    brief = "train.epochs=5", "train.max_steps=100", "train.validate=false", "gate.min=null"
+
+    def speed(preset: str, count: object) -> float:
+        own = f"data.source={sources[preset]}", f"compute.processes_per_node={count}"
+        found = bench.train(bench.warm_home, preset, *brief, *own, "compute.device=cpu")[1]
+        return 1 / found["step_time"]["seconds"]
+
+    for preset in sources:
+        plan = Client(bench.warm_home).preview(preset, {"data.source": str(sources[preset])})
+        chosen = plan.compute.processes_per_node
+        others = [n for n in (1, 2, 4, 8) if cores % n == 0 and n != chosen]
+        found = bench.in_turns(**{str(n): partial(speed, preset, n) for n in ("auto", *others)})
+        for count in others:
+            own, note = (found["auto"], found[str(count)]), f"{count} ranks, and not {chosen}"
+            yield Row(f"Steps/s of {preset}", *own, at_least=0.9, note=note)
+
+
 def leaderboard(bench: Bench) -> Iterator[Row]:
-    seconds, found = bench.train(bench.new_home(), "imagenette-128", f"data.source={bench.images}")
-    yield Row(
-        "Accuracy at 128 px after 5 epochs",
-        [found["metrics"]["accuracy"]],
-        note=f"once, in {seconds:.0f} s",
-    )
+    home, scores, times = bench.new_home(), [], []
+    for seed in range(bench.repeats):
+        own = f"data.source={bench.images}", f"train.seed={seed}"
+        seconds, found = bench.train(home, "imagenette-128", *own)
+        scores.append(found["metrics"]["accuracy"])
+        times.append(seconds)
+    note = f"the leaderboard; {statistics.mean(times):.0f} s each"
+    measure = "Accuracy at 128 px after 5 epochs"
+    yield Row(measure, scores, [LEADERBOARD], at_least=1, note=note, middle=statistics.mean)

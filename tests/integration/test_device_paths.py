@@ -15,7 +15,6 @@ from tests.support.ranks.train_cases import train_case
 from tests.support.specs import BUSY, small
 from tests.support.training import ALONE, difference
 from training import adapting, batches, graphs, hardware
-from training import train as program
 from training.image import augment, recipe, sources
 from training.loop import Trainer
 from training.report import Report
@@ -169,7 +168,7 @@ def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
     trainer = Trainer(recipe.Recipe(spec, {"train": shards["both"]}), spec.train, ALONE, 1)
     before = {name: value.clone() for name, value in trainer.module.state_dict().items()}
     state = torch.get_rng_state()
-    program._try_bf16(trainer, adapting.Adapted(Path()), Report(History(world=ALONE, report=False)))
+    adapting.try_bf16(trainer, adapting.Adapted(Path()), Report(History(world=ALONE, report=False)))
     assert difference(before, trainer.module.state_dict()) == 0 and state.equal(
         torch.get_rng_state()
     )

@@ -1,7 +1,7 @@
-"""Telling a damaged SQLite database from one that is sound or busy."""
+"""Looking at a SQLite database before its own program opens it."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 
@@ -17,3 +17,12 @@ def is_damaged(database: Path, thorough: bool = False) -> bool:
         return False
     except (sqlite3.DatabaseError, UnicodeDecodeError):
         return True
+
+
+def schema_revision(database: Path) -> str | None:
+    """The last of Alembic's migrations that it has had, if that can be read."""
+    if not database.exists():
+        return None
+    with closing(sqlite3.connect(database)) as connection, suppress(sqlite3.DatabaseError):
+        return connection.execute("select max(version_num) from alembic_version").fetchone()[0]
+    return None

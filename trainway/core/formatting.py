@@ -29,3 +29,8 @@ def settings_text(values: Mapping[str, object]) -> str:
 
 def value_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def counted(count: int, noun: str) -> str:
+    """Like `1 step` or `1,200 steps`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -21,6 +21,7 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
 from trainway.spec.model import Data, Spec
 from trainway.targets.base import Target
+from trainway.targets.topology import USUAL_THREADS_PER_RANK
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ class Recipe(ABC):
     def unknown_imports(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
         """The modules that the user's code needs, and whose packages `requirements` cannot name."""
         return ()
+
+    def threads_per_rank(self, spec: Spec) -> int:
+        """How many CPU threads one rank can keep busy. More cores than that go to more ranks."""
+        return USUAL_THREADS_PER_RANK
 
     def data_kind_for(self, run: Run) -> str:
         return self.data_kind

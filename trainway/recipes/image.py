@@ -34,6 +34,8 @@ from trainway.targets.topology import MIN_AUTO_SHARE
 
 # Shards keep this many times the model's input, so that a crop of half the area needs no enlarging.
 SHARD_SCALE = 1.43
+# The layers of a small network, or of a batch with fewer pixels, are too brief for many threads.
+SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
 TEXTS_ONLY = (
     "data.text",
     "data.splits",
@@ -76,6 +78,11 @@ class ImageRecipe(LoopRecipe):
             problem = f"none may be above train.image_size, which is {spec.train.image_size}."
             yield ValidationIssue("train.progressive_sizes", sizes, problem)
         yield from _model_issues(spec, home)
+
+    def threads_per_rank(self, spec: Spec) -> int:
+        pixels = spec.train.batch_size * spec.train.image_size**2
+        is_small = spec.model.name == "small-cnn" or pixels < SMALL_BATCH_PIXELS
+        return THREADS_FOR_SMALL_STEPS if is_small else super().threads_per_rank(spec)
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         assert dataset

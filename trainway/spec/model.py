@@ -408,7 +408,7 @@ class Compute(Section):
     min_nodes: Count | None = None
     """On Slurm, start with as few as these, and go on after losing a node. The global batch stays."""
     processes_per_node: CountOrAuto = "auto"
-    """`auto` is one per GPU; on CPUs, as many as the cores and the batch keep busy."""
+    """`auto` is one per GPU; on CPUs, as few as keep the cores busy."""
     threads: CountOrAuto = "auto"
     """Threads for each rank. `auto` shares out the usable cores."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"

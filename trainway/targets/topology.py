@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from trainway.core.errors import BadInput
@@ -12,6 +13,7 @@ from trainway.spec.model import Compute, Train
 BYTES_PER_RANK = 400 * 2**20  # about what importing torch takes
 MAX_AUTO_CPU_RANKS = 4
 MIN_AUTO_SHARE = 16  # samples of a batch per rank; batch norm suffers below this
+USUAL_THREADS_PER_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,34 @@ class Node:
 
 
 def choose(
-    compute: Compute, train: Train, node: Node, several_cpu_ranks: bool = True
+    compute: Compute,
+    train: Train,
+    node: Node,
+    several_cpu_ranks: bool = True,
+    threads_per_rank: int = USUAL_THREADS_PER_RANK,
+    earlier: Topology | None = None,
 ) -> tuple[Topology, list[str]]:
-    """The topology, and any warnings about it. Without `several_cpu_ranks`, `auto` is one process there."""
+    """The topology, and any warnings about it.
+
+    Args:
+        compute: What the spec asks for.
+        train: Its batch and strategy.
+        node: One of the target's machines.
+        several_cpu_ranks: Without it, `auto` is one process on CPUs.
+        threads_per_rank: How many threads one rank of this model can keep busy.
+        earlier: A resumed run's topology, which `auto` keeps while it fits.
+    """
     device = node.device if compute.device == "auto" else compute.device
     if device not in ("cpu", node.device):
         raise BadInput(
             f"compute.device is {device}, but torch sees no such device here.",
             "Check the driver and torch's build, or set compute.device=auto.",
         )
+    if earlier and earlier.device == device == "cpu":
+        compute = _with_layout_of(earlier, compute, train, node)
     ranks = compute.processes_per_node
     if ranks == "auto":
-        on_cpu = _auto_cpu_ranks(compute, train, node) if several_cpu_ranks else 1
+        on_cpu = _auto_cpu_ranks(compute, train, node, threads_per_rank) if several_cpu_ranks else 1
         ranks = node.devices if device != "cpu" else on_cpu
     if device != "cpu" and ranks > node.devices:
         raise BadInput(
@@ -50,13 +68,25 @@ def choose(
     return topology, _check_fit(topology, train, node)
 
 
-def _auto_cpu_ranks(compute: Compute, train: Train, node: Node) -> int:
-    """The most that share the cores evenly and still get a useful part of each batch."""
+def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Node) -> Compute:
+    """Other ranks or threads would sum in another order, and give batch norm other samples."""
+    layout = {"processes_per_node": earlier.processes_per_node, "threads": earlier.threads}
+    is_open = all(getattr(compute, key) in ("auto", value) for key, value in layout.items())
+    fits = earlier.processes_per_node * earlier.threads <= node.cores
+    newly_sharded = train.strategy != "ddp" and earlier.ranks == 1
+    keeps = is_open and fits and earlier.nodes == compute.nodes and not newly_sharded
+    return compute.model_copy(update=layout) if keeps else compute
+
+
+def _auto_cpu_ranks(compute: Compute, train: Train, node: Node, threads_per_rank: int) -> int:
+    """As few as keep the cores busy, since each repeats the optimizer's work and sends its gradients."""
     by_cores = node.cores // (1 if compute.threads == "auto" else compute.threads)
-    by_batch = train.batch_size // (MIN_AUTO_SHARE * compute.nodes)
     most = min(MAX_AUTO_CPU_RANKS, by_cores, node.memory // (4 * BYTES_PER_RANK))
-    # Someone who chooses to shard means several ranks, however small the batch.
-    most = most if train.batch_size_per_process or train.strategy != "ddp" else min(most, by_batch)
+    # Someone who shards, or gives each rank a batch, means several ranks.
+    if train.strategy == "ddp" and not train.batch_size_per_process:
+        most = min(most, train.batch_size // (MIN_AUTO_SHARE * compute.nodes))
+        if compute.threads == "auto":
+            most = min(most, math.ceil(node.cores / threads_per_rank))
     return max((n for n in range(1, most + 1) if by_cores % n == 0), default=1)
 
 

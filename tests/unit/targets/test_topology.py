@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainway.core.errors import BadInput
+from trainway.runtime.job import Topology
 from trainway.spec.model import Compute, Train
 from trainway.targets.topology import Node, choose, global_batch
 
@@ -42,3 +43,28 @@ def test_a_little_sharing_draws_a_warning():
 def test_a_batch_per_process_scales_the_rate(power, lr):
     train = Train(batch_size_per_process=8, lr=0.1, lr_scaling=power)
     assert global_batch(train, 4) == (32, pytest.approx(lr))
+
+
+def layout(cores, compute=None, train=None, **options):
+    node = Node(cores, 64 * GIB)
+    chosen, _ = choose(Compute(**compute or {}), Train(**train or {}), node, **options)
+    return chosen.processes_per_node, chosen.threads
+
+
+def test_cores_go_to_threads_until_a_rank_cannot_use_more():
+    assert [layout(cores) for cores in (2, 16, 32)] == [(1, 2), (1, 16), (2, 16)]
+    assert [layout(cores, threads_per_rank=4) for cores in (2, 8, 64)] == [(1, 2), (2, 4), (4, 16)]
+    assert layout(64, train={"batch_size": 32}) == (2, 32)
+
+
+def test_settings_that_mean_several_ranks_get_them():
+    assert layout(2, train={"strategy": "fsdp"}) == (2, 1)
+    assert layout(2, train={"batch_size_per_process": 8}) == (2, 1)
+    assert layout(2, compute={"threads": 1}) == (2, 1)
+
+
+def test_a_resumed_run_keeps_its_layout_while_that_fits():
+    earlier = Topology(1, 2, 1)
+    assert layout(2, earlier=earlier) == layout(16, earlier=earlier) == (2, 1)
+    assert layout(1, earlier=earlier) == (1, 1)
+    assert layout(2, compute={"processes_per_node": 1}, earlier=earlier) == (1, 2)

@@ -46,7 +46,7 @@ def plan_compute(run: Run, python: str) -> Compute:
         scale = (record.batch.batch_size // share) ** spec.train.lr_scaling
         kept = record.batch.model_dump() | {"lr": spec.train.lr * scale}
         spec = spec.model_copy(update={"train": spec.train.model_copy(update=kept)})
-    chosen, warnings = resolve_topology(spec, run.target, python)
+    chosen, warnings = resolve_topology(spec, run.target, python, record.compute)
     for warning in (*warnings, *recipe_of(spec).warnings(spec)):
         run.log.warning(warning)
     batch_size, lr = topology.global_batch(spec.train, chosen.ranks)
@@ -54,11 +54,14 @@ def plan_compute(run: Run, python: str) -> Compute:
     return Compute(topology=chosen, batch=batch, inputs=record.inputs)
 
 
-def resolve_topology(spec: Spec, target: Target, python: str) -> tuple[Topology, list[str]]:
+def resolve_topology(
+    spec: Spec, target: Target, python: str, earlier: Topology | None = None
+) -> tuple[Topology, list[str]]:
     """The ranks and threads for a spec's `compute`, and any warnings about them."""
-    node = target.describe_node(spec.compute, python)
+    node, recipe = target.describe_node(spec.compute, python), recipe_of(spec)
     # Only the built-in loop is known to gain from several ranks on CPUs.
-    return topology.choose(spec.compute, spec.train, node, recipe_of(spec).has_training_loop)
+    several, threads = recipe.has_training_loop, recipe.threads_per_rank(spec)
+    return topology.choose(spec.compute, spec.train, node, several, threads, earlier)
 
 
 def prepare_inputs(run: Run, dataset: Dataset | None) -> dict[str, str]:

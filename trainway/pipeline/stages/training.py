@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from dataclasses import asdict
 
+from trainway.core.formatting import counted
 from trainway.pipeline.driving import begin_tracking
 from trainway.pipeline.stages import stage
 from trainway.recipes.kinds import recipe_of
@@ -41,7 +42,7 @@ def train_model(run: Run, compute: Compute) -> Training:
         mirror.close()
     training = run.read().training
     tracking.metrics("system/total", _usage(run, training), training.step, time.time())
-    steps = f" {training.step:,} steps" if training.step else ""
+    steps = f" {counted(training.step, 'step')}" if training.step else ""
     run.log.info(f"Trained{steps} in {training.seconds:.1f} s.")
     if training.step_time:
         tracking.metrics("system/step_time", training.step_time.shares, training.step, time.time())

@@ -5,13 +5,17 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
-from trainway.core.databases import is_damaged
+from trainway.core.caches import read_cached, write_cached
+from trainway.core.databases import is_damaged, schema_revision
 from trainway.core.errors import BadInput
+from trainway.core.files import digest_of
 from trainway.core.home import Home, running_servers
 from trainway.core.privacy import redact, turn_telemetry_off
 from trainway.services.servers.addresses import HOST, PASSWORD_VARIABLE, USER, address_of, free_port
@@ -97,11 +101,21 @@ def serving(
     ]
     with ExitStack() as stack:
         with home.lock("prefect-start"):  # one at a time may migrate the database
-            _set_aside_if_damaged(home / "prefect" / "prefect.db")
+            _set_aside_if_damaged(database := home / "prefect" / "prefect.db")
+            migrated = database.with_name("migrated.json")
+            if schema_revision(database) and read_cached(migrated) == _migration_of(database):
+                settings["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"  # half a second
             service = stack.enter_context(Service(home, "prefect", argv, settings))
             meanwhile()
             service.wait_for(f"{address_of(host, port)}/api/health")
+            write_cached(migrated, _migration_of(database))
         yield service
+
+
+def _migration_of(database: Path) -> list[str | None]:
+    """What decides whether Prefect has anything to migrate. A variable may name another database."""
+    named = [value for name, value in os.environ.items() if re.match("PREFECT_.*DATABASE", name)]
+    return [version("prefect"), schema_revision(database), digest_of(sorted(named))]
 
 
 def _set_aside_if_damaged(database: Path) -> None:
