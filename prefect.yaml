@@ -39,6 +39,10 @@ deployments:
     description: Find how many ranks or nodes are worth asking for.
     entrypoint: flows.scale.scale
     work_pool: {name: trainway}
+  - name: reproduce
+    description: Repeat a run from its stored spec, data, code and environment.
+    entrypoint: flows.reproduce.reproduce
+    work_pool: {name: trainway}
   - name: retrain
     description: Train again if the data, spec, code or environment has changed.
     entrypoint: flows.retrain.retrain

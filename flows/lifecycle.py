@@ -22,8 +22,8 @@ from trainway.core.formatting import settings_text
 from trainway.core.home import Home
 from trainway.core.tables import to_markdown
 from trainway.pipeline.driving import driven
-from trainway.pipeline.trials.formatting import conclusions
 from trainway.runs import driver
+from trainway.runs.formatting import conclusions
 from trainway.runs.record import DONE, Record
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run

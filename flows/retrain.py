@@ -14,7 +14,7 @@ from tasks.stages import (
     train_model,
 )
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.starting import open_run, recording_refusal
 from trainway.runs.webhooks import reporting_refusal
 
 
@@ -33,8 +33,13 @@ def retrain(
         overrides: Settings as KEY=VALUE, such as retrain.from_champion=true.
         run_id: The run to take up again, or the id for a new one.
     """
-    with reporting_refusal(spec, overrides), refusal_as_event(spec):
-        run = open_run(Home.open(), spec, target, overrides, run_id or this_run_id(), "retrain")
+    home, run_id = Home.open(), run_id or this_run_id()
+    with (
+        reporting_refusal(spec, overrides),
+        refusal_as_event(spec),
+        recording_refusal(home, spec, run_id, "retrain"),
+    ):
+        run = open_run(home, spec, target, overrides, run_id, "retrain")
     with driven_by_this_flow(run):
         if is_alone(run):
             dataset = register_dataset(run)

@@ -1,4 +1,4 @@
-"""The six stages of a training run, as Prefect tasks."""
+"""The stages of a training run, as Prefect tasks."""
 
 from contextlib import suppress
 
@@ -7,11 +7,11 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 
 from tasks.base import STAGE, progress_artifact, reporting, table_artifact
+from trainway.pipeline.stages import comparison, registration
 from trainway.pipeline.stages import compute as compute_stage
 from trainway.pipeline.stages import dataset as dataset_stage
 from trainway.pipeline.stages import environment as environment_stage
 from trainway.pipeline.stages import evaluation as evaluation_stage
-from trainway.pipeline.stages import registration
 from trainway.pipeline.stages import training as training_stage
 from trainway.runs.results import (
     Compute,
@@ -19,6 +19,7 @@ from trainway.runs.results import (
     Environment,
     Evaluation,
     RegisteredModel,
+    Reproduction,
     Training,
     headline,
 )
@@ -67,6 +68,12 @@ def evaluate_model(run: Run, dataset: Dataset | None, model: Training | Compute)
 def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     with reporting(run):
         return registration.register_model(run, evaluation)
+
+
+@task(name="compare-with-original", **STAGE)
+def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
+    with reporting(run):
+        return comparison.compare_with_original(run, evaluation)
 
 
 def show_scores(run: Run, evaluation: Evaluation) -> None:

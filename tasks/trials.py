@@ -6,7 +6,7 @@ from tasks.base import STAGE, progress_artifact, reporting, table_artifact
 from tasks.stages import show_scores
 from trainway.pipeline.stages import scaling, sweeping
 from trainway.pipeline.trials.children import TrialRunner
-from trainway.pipeline.trials.formatting import size_table, trial_table
+from trainway.runs.formatting import size_table, trial_table
 from trainway.runs.results import Dataset, Environment, Evaluation, RegisteredModel, Scaling, Sweep
 from trainway.runs.run import Run
 

@@ -21,7 +21,7 @@ from trainway.spec.model import Train
 FILE = "adapted.json"
 MIN_MICRO_BATCH = 2  # Smaller ones are padded to this, for batch norm.
 # Below these, bf16 has too little to gain for its trial to pay.
-MIN_PARAMETERS_FOR_BF16, MIN_STEPS_FOR_BF16 = 5_000_000, 100
+MIN_PARAMETERS_FOR_BF16, MIN_STEPS_FOR_BF16 = 4_000_000, 100
 BF16_MUST_GAIN = 1.2
 TIMED_PASSES = 3
 

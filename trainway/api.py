@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trainway.core.errors import BadInput
-from trainway.core.home import Home
+from trainway.core.home import Home, running_servers
 from trainway.core.progress import Progress, silent
 from trainway.runs.results import Predictions, RegisteredModel
 from trainway.runs.run import Run
@@ -40,11 +40,16 @@ if TYPE_CHECKING:
     from trainway.pipeline.drifting import Drift
     from trainway.pipeline.exporting import Export
     from trainway.pipeline.predicting.outputs import Rows
-    from trainway.pipeline.preview import Preview
+    from trainway.pipeline.preview import Preview, StudyPreview
+    from trainway.pipeline.suggesting.suggestion import Suggestion
     from trainway.runs.results import Scaling
     from trainway.services.client.datasets import Datasets
     from trainway.services.client.deployments import Deployments
     from trainway.services.client.models import Models
+    from trainway.services.client.specs import Specs
+    from trainway.services.client.targets import Targets
+    from trainway.services.deleting.plan import Deletion
+    from trainway.services.operations import Operations
     from trainway.services.schedules import Schedules
     from trainway.targets.azure.convert import Conversion
     from trainway.targets.checks import Finding
@@ -99,12 +104,60 @@ class Client:
 
         return Deployments(self.home, self._quiet)
 
+    @cached_property
+    def specs(self) -> Specs:
+        from trainway.services.client.specs import Specs
+
+        return Specs(self.home)
+
+    @cached_property
+    def targets(self) -> Targets:
+        from trainway.services.client.targets import Targets
+
+        return Targets(self.home)
+
+    @cached_property
+    def operations(self) -> Operations:
+        from trainway.services.operations import Operations
+
+        return Operations(self.home)
+
+    def servers(self) -> dict[str, str]:
+        """The addresses of `web`, `prefect` and `mlflow`, while `trainway up` serves this home."""
+        return running_servers(self.home)
+
+    def init(
+        self,
+        source: PathLike = ".",
+        output: PathLike | None = None,
+        answers: Mapping[str, str] | None = None,
+    ) -> Suggestion:
+        """Look at data or a training script, and write a short spec that runs on this machine.
+
+        Args:
+            source: A folder or a file of images, a table, texts or chats; or a script.
+            output: The spec's file. Default: one in the working folder, named after the source.
+            answers: By a guess's `key`, what to take in its place, like `{"label": "price"}`.
+
+        Raises:
+            BadInput: If the file exists, or the source holds none of those.
+        """
+        from trainway.pipeline.suggesting.looking import write
+
+        file = Path(self.specs.from_file(output or "spec.yaml"))
+        suggestion = self.specs.suggest(source, answers, file.parent)
+        return write(suggestion, file if output else file.with_name(f"{suggestion.name}.yaml"))
+
     def train(
         self,
         spec: SpecLike,
         overrides: Overrides | None = None,
         target: PathLike | None = None,
         wait: bool = True,
+        *,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        note: str | None = None,
     ) -> RunHandle:
         """Train, evaluate and register a model. Inside a Prefect flow, the run is a subflow.
 
@@ -113,13 +166,16 @@ class Client:
             overrides: Settings by dotted key, like `{"train.epochs": 3}`, or `KEY=VALUE` lines.
             target: A target profile's name or file. Default: the spec's.
             wait: Whether to return only once the run has ended. Ctrl-C then cancels it.
+            name: What the run is called in lists. Default: the spec's name.
+            tags: For the run and its model, besides the spec's.
+            note: Any text.
 
         Raises:
             BadInput: Before anything is spent, if the spec, its data or its target would fail.
             RunFailed: If it was waited for, and failed.
             RunCancelled: If it was waited for, and someone else cancelled it.
         """
-        return self._start(self._open_run("train", spec, overrides, target), wait)
+        return self._start(self._open_run("train", spec, overrides, target, name, tags, note), wait)
 
     def retrain(
         self,
@@ -141,9 +197,13 @@ class Client:
         overrides: Overrides | None = None,
         target: PathLike | None = None,
         wait: bool = True,
+        *,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        note: str | None = None,
     ) -> RunHandle:
         """Like `train`, for the best trial of the spec's `sweep.space`. See `record.trials`."""
-        return self._start(self._open_run("sweep", spec, overrides, target), wait)
+        return self._start(self._open_run("sweep", spec, overrides, target, name, tags, note), wait)
 
     def scale(
         self,
@@ -171,6 +231,65 @@ class Client:
         found = self.runs.get(run if isinstance(run, str) else run.id).run
         prepare_to_resume(found, override_lines(overrides))
         return self._start(found, wait)
+
+    def reproduce(
+        self, run: RunHandle | str, wait: bool = True, *, current_packages: bool = False
+    ) -> RunHandle:
+        """Train again from a run's stored spec, data, code and environment, and compare the weights.
+
+        The new run's `record.reproduction` has the verdict. It registers no model.
+
+        Args:
+            run: A run that has trained to its end. Of a sweep, the best trial is repeated.
+            wait: As for `train`.
+            current_packages: Use the packages that are installed now, even where the run had others.
+
+        Raises:
+            BadInput: If the run's data or code is no longer in the home.
+        """
+        from trainway.pipeline.reproducing import open_reproduction
+
+        original = run if isinstance(run, str) else run.id
+        return self._start(open_reproduction(self.home, original, None, current_packages), wait)
+
+    def delete(
+        self, kind: str, name: str, *, dry_run: bool = False, leave_target: bool = False
+    ) -> Deletion:
+        """Remove something from the home, MLflow, Prefect and its target, and return what went.
+
+        Args:
+            kind: `run`, `model` or `dataset`.
+            name: A run's id; `NAME/3` or `NAME:3` for a version; or `NAME` for all versions.
+            dry_run: Only list what would go. The result's `carry_out()` then deletes it.
+            leave_target: Do not ask the target, as when that no longer exists.
+
+        Raises:
+            BadInput: For a live run, a champion, and whatever a kept model was made from.
+        """
+        from trainway.services.deleting import datasets, models, runs
+
+        if kind not in ("run", "model", "dataset"):
+            raise BadInput(f"A {kind} cannot be deleted.", "Give run, model or dataset.")
+        if kind == "model":
+            deletion = models.plan(self.home, name)
+        else:
+            deletion = (runs if kind == "run" else datasets).plan(self.home, name, leave_target)
+        if not dry_run:
+            deletion.carry_out()
+        return deletion
+
+    def preview_study(
+        self,
+        flow: str,
+        spec: SpecLike,
+        overrides: Overrides | None = None,
+        target: PathLike | None = None,
+    ) -> StudyPreview:
+        """Check a spec for the flow `sweep` or `scale`, and return the trials that it would start."""
+        from trainway.pipeline.preview import preview_study
+
+        lines = override_lines(overrides)
+        return preview_study(self.home, flow, self._spec_file(spec), optional_path(target), lines)
 
     def preview(
         self,
@@ -564,17 +683,23 @@ class Client:
         )
 
     def _open_run(
-        self, flow: str, spec: SpecLike, overrides: Overrides | None, target: PathLike | None
+        self,
+        flow: str,
+        spec: SpecLike,
+        overrides: Overrides | None,
+        target: PathLike | None,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        note: str | None = None,
     ) -> Run:
         from trainway.pipeline.starting import open_run
+        from trainway.runs.annotations import Annotations
 
-        return open_run(
-            self.home,
-            self._spec_file(spec),
-            optional_path(target),
-            override_lines(overrides),
-            flow=flow,
-        )
+        annotations, lines = Annotations(name, tags or {}, note), override_lines(overrides)
+        run = open_run(self.home, self._spec_file(spec), optional_path(target), lines, flow=flow)
+        if name or tags or note:
+            annotations.apply_to(run)
+        return run
 
     def _start(self, run: Run, wait: bool) -> RunHandle:
         handle = RunHandle(run, self._quiet, self._driver(run))
@@ -590,9 +715,13 @@ def train(
     overrides: Overrides | None = None,
     target: PathLike | None = None,
     wait: bool = True,
+    *,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    note: str | None = None,
 ) -> RunHandle:
     """`Client.train` on the default home."""
-    return Client().train(spec, overrides, target, wait)
+    return Client().train(spec, overrides, target, wait, name=name, tags=tags, note=note)
 
 
 def predict(

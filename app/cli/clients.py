@@ -3,7 +3,7 @@
 from functools import partial
 
 from app.cli.output import Output
-from app.cli.runs import show_run
+from app.cli.runs import IN_THE_SUMMARY, show_run
 from flows.drive import drive
 from trainway.api import Client
 from trainway.runs.run import Run
@@ -26,7 +26,7 @@ def client_for_runs(out: Output, detach: bool) -> Client:
 
 def _drive_here(out: Output, run: Run) -> None:
     out.news(f"Run {run.id}")
-    with showing_progress(run, out.err):
+    with showing_progress(run, out.err, () if out.as_json else IN_THE_SUMMARY):
         drive(run)
 
 

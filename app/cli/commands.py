@@ -7,6 +7,7 @@ from trainway import __version__
 # By heading: the command's words, its function in this package, and what it does.
 COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
     "Training": [
+        ("init", "init:init", "Look at data or a script, and write a spec that runs."),
         ("train", "train:train", "Train, evaluate and register a model."),
         ("retrain", "train:retrain", "Train again if anything has changed."),
         ("resume", "train:resume", "Take up a run again, or extend it."),
@@ -18,6 +19,8 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
         ("status", "runs:status", "Show a run."),
         ("logs", "runs:logs", "Print a run's logs."),
         ("cancel", "runs:cancel", "Stop a run, as Ctrl-C does in the foreground."),
+        ("annotate", "runs:annotate", "Give a run a name, tags or a note."),
+        ("reproduce", "train:reproduce", "Repeat a run, and compare the weights."),
     ],
     "Data and models": [
         ("data", None, "Register and inspect datasets."),
@@ -31,6 +34,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
             "models:list_all",
             "List model versions, and why each was or was not promoted.",
         ),
+        ("models card", "models:card", "Print a version's model card, as Markdown."),
         ("models promote", "models:promote", "Make a version the champion."),
         ("models approve", "models:approve", "Promote a version that waits for it."),
         (
@@ -38,9 +42,11 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
             "models:rollback",
             "Restore the champion before this one; repeat it to go further back.",
         ),
+        ("models retire", "models:retire", "Leave a model without a champion."),
         ("predict", "predict:predict", "Predict with a registered model."),
         ("evaluate", "predict:evaluate", "Score a registered model on other data."),
         ("audit", "predict:audit", "List the samples most likely to be mislabelled."),
+        ("delete", "delete:delete", "Remove a run, a model or a dataset everywhere."),
         ("clean", "data:clean", "Free old checkpoints and unused versions."),
     ],
     "Production": [
@@ -67,6 +73,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
         ("launch", "launch:launch", "Run the command after -- on several ranks."),
         ("submit", "tools:submit", "Queue a job script, or the command after --."),
         ("convert", "tools:convert", "Make a spec of an Azure ML job's YAML."),
+        ("examples", "init:examples", "List the examples, or copy one here."),
         ("doctor", "tools:doctor", "Check this machine, and give remedies for what fails."),
         ("schema", "tools:schema", "Print a JSON Schema, for editors."),
         ("completion", "tools:completion", "Print a shell's completion script."),

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from app.cli.output import Output
 from app.cli.parameters import Out, Set, Text, arg
 from trainway.api import Client
-from trainway.core.files import size_text
-from trainway.core.formatting import when
+from trainway.core.formatting import size_text, when
 from trainway.data import difference, report_text
 from trainway.data.store import Version
 from trainway.services.progress_bars import Bar

@@ -69,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `trainway logs RUN | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return 0
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, EOFError):  # the latter is Ctrl-D at a question
         error = TrainwayError("Interrupted.")
     except OSError as trouble:
         error = TrainwayError(

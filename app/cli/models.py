@@ -4,7 +4,7 @@ from typing import Annotated
 
 from app.cli.clients import client_with_own_prefect
 from app.cli.output import Output
-from app.cli.parameters import Out, arg
+from app.cli.parameters import Model, Out, arg
 from trainway.api import Client
 
 Name = Annotated[str, arg("A model.")]
@@ -26,6 +26,17 @@ def list_all(*, out: Out) -> None:
     )
     columns = "Model", "Alias", "Dataset", "Run", "Verdict"
     out.result(models, lambda: out.table(columns, rows, "No models yet."))
+
+
+def card(model: Model, /, *, out: Out) -> None:
+    found = Client().models.card(model)
+    out.result(found.to_dict(), lambda: out.line(found.markdown().rstrip()))
+
+
+def retire(name: Name, /, *, out: Out) -> None:
+    version = Client().models.retire(name)
+    value = {"name": name, "version": version, "champion": None}
+    out.result(value, lambda: out.line(f"{name}/{version} is retired, and {name} has no champion."))
 
 
 def promote(name: Name, version: Number, /, *, out: Out) -> None:

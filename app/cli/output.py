@@ -18,6 +18,10 @@ class Output:
         self.stdout, self.as_json = stdout, as_json
         self.out, self.err = console_for(stdout), console_for(sys.stderr)
 
+    @property
+    def can_ask(self) -> bool:
+        return not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+
     def result(self, value: Any, show: Callable[[], object] = lambda: None) -> None:
         if self.as_json:
             print(json.dumps(value, indent=1), file=self.stdout, flush=True)

@@ -32,3 +32,11 @@ Detach = Annotated[bool, arg("Print the run's id and return at once.")]
 Model = Annotated[str, arg("NAME@champion or NAME/3.")]
 Format = Annotated[str | None, arg("Use that stored export, such as onnx-int8.", "FORMAT")]
 Text = str | None
+Title = Annotated[str | None, arg("What the run is called in lists.", "NAME", "--name")]
+Tags = Annotated[tuple[str, ...], arg("Tag the run; repeat it for more.", "KEY=VALUE", "--tag")]
+Note = Annotated[str | None, arg("Any text to keep with the run.", "TEXT")]
+
+
+def tags_in(words: tuple[str, ...]) -> dict[str, str]:
+    """A tag without `=` has an empty value."""
+    return {word.partition("=")[0].strip(): word.partition("=")[2] for word in words}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from app.cli.output import Output
 from app.cli.parameters import Model, Out, Set, Text, arg
 from trainway.api import Client
-from trainway.core.files import size_text
+from trainway.core.formatting import size_text
 from trainway.services.progress_bars import Bar
 
 if TYPE_CHECKING:

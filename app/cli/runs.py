@@ -1,26 +1,102 @@
-"""`runs`, `status`, `logs` and `cancel`."""
+"""`runs`, `annotate`, `status`, `logs` and `cancel`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from app.cli.output import Output
-from app.cli.parameters import Out, RunName, arg
+from app.cli.parameters import Note, Out, RunName, Tags, Title, arg, count, tags_in
 from trainway.api import Client
-from trainway.core.formatting import duration, settings_text
-from trainway.pipeline.trials.formatting import conclusions, size_table, steps_saved, trial_table
+from trainway.core.errors import BadInput
+from trainway.core.formatting import duration, settings_text, tags_text
+from trainway.runs.formatting import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.record import UNFINISHED, Record
-from trainway.runs.results import Scaling, scored_on
+from trainway.runs.results import Scaling, StepTime, headline, scored_on
 from trainway.services.client.runs import RunHandle
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
+SECONDS_WORTH_ADVICE = 60
+# How the lines of a run's log begin whose news `show_run` has too.
+IN_THE_SUMMARY = ("MLflow: ", "A step took ", "Scores", "Baseline: ", "Registered ", "The weights ")
 
 
-def runs(*, out: Out) -> None:
-    records = Client().runs.records(out.news)
-    columns = "Run", "Flow", "Name", "Status", "Score", "Model"
-    rows = ((r.run_id, r.flow, r.name, r.status, _score(r), r.model_reference) for r in records)
-    empty = "No runs yet. Try `trainway train digits`."
-    out.result([record.summary() for record in records], lambda: out.table(columns, rows, empty))
+def runs(
+    text: Annotated[
+        list[str] | None, arg("Words of its name, id, tags, note, dataset or model.", "WORD...")
+    ] = None,
+    /,
+    *,
+    out: Out,
+    status: Annotated[tuple[str, ...], arg("Only those in this state.", "STATUS")] = (),
+    tags: Annotated[tuple[str, ...], arg("Only those with this tag.", "KEY[=VALUE]", "--tag")] = (),
+    where: Annotated[
+        tuple[str, ...],
+        arg("A condition on a metric, tag or setting, like 'accuracy>0.9'.", "TEST"),
+    ] = (),
+    sort: Annotated[
+        str,
+        arg(
+            "A column, metric, tag or setting. With - before it, the largest come first.",
+            "COLUMN",
+            allow_leading_hyphen=True,
+        ),
+    ] = "-started",
+    limit: Annotated[int | None, count("Only the first few.")] = None,
+) -> None:
+    client = Client()
+    tests = [*where, *(f"tags.{tag}" for tag in tags if "=" in tag)]
+    found = client.runs.search(" ".join(text or ()), status=status, where=tests, sort=sort)
+    found = [row for row in found if all("=" in tag or tag in row["tags"] for tag in tags)][:limit]
+    by_id = {record.run_id: record for record in client.runs.records(out.news)}
+    records = [by_id[row.id] for row in found if row.id in by_id]
+    empty = "No run matches." if by_id else "No runs yet. Try `trainway train digits`."
+    column = client.runs.column(sort.removeprefix("-")) if records else "started"
+    extra = {column: {row.id: row[column] for row in found}} if "." in column else {}
+    out.result(
+        [one.summary() for one in records], lambda: out.table(*_listed(records, extra), empty)
+    )
+
+
+def _listed(
+    records: list[Record], extra: dict[str, dict[str, object]]
+) -> tuple[list[str], list[list[object]]]:
+    """Columns that no run has a value in are left out."""
+    columns: dict[str, list[object]] = {
+        "Run": [one.run_id for one in records],
+        "Flow": [one.flow for one in records],
+        "Name": [one.title or one.name for one in records],
+        "Status": [one.status for one in records],
+        "Score": [_score(one) for one in records],
+        "Model": [one.model_reference or "" for one in records],
+        **{name: [_short(by_id[one.run_id]) for one in records] for name, by_id in extra.items()},
+        "Tags": [tags_text(one.all_tags) for one in records],
+        "Note": [_short(one.note) for one in records],
+        "Cause": [_short(one.error and one.error.cause, 160) for one in records],
+    }
+    kept = {
+        name: cells for name, cells in columns.items() if any(cells) or name in ("Score", "Model")
+    }
+    return list(kept), [list(row) for row in zip(*kept.values(), strict=True)]
+
+
+def _short(value: object, most: int = 60) -> str:
+    text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def annotate(
+    run: RunName,
+    /,
+    *,
+    out: Out,
+    name: Title = None,
+    tags: Tags = (),
+    untag: Annotated[tuple[str, ...], arg("Remove this tag.", "KEY")] = (),
+    note: Note = None,
+) -> None:
+    if name is None and note is None and not (tags or untag):
+        raise BadInput("There is nothing to change.", "Give --name, --tag, --untag or --note.")
+    show_run(Client().runs.get(run).annotate(name, dict.fromkeys(untag) | tags_in(tags), note), out)
 
 
 def status(run: RunName, /, *, out: Out) -> None:
@@ -87,17 +163,26 @@ def _progress(record: Record) -> dict[str, object]:
         now += f", {record.activity.done:,} of {record.activity.total:,}"
     return {
         "Run": record.run_id,
-        "Name": record.name,
+        "Name": record.title or record.name,
+        "Tags": tags_text(record.all_tags),
+        "Note": record.note,
         "Status": record.status,
         "Now": now,
         "Stages": ", ".join(stages),
         "Dataset": record.dataset,
         "Step": record.step or None,
         "Attempts": "\n".join(attempts[-ATTEMPTS_SHOWN:]) if len(attempts) > 1 else None,
-        "Step time": record.step_time,
+        "Step time": _step_time(record),
         "Trial of": record.parent,
         "Pruned": steps_saved(record),
     }
+
+
+def _step_time(record: Record) -> StepTime | None:
+    """Advice on speed is no use to a run that trains for seconds."""
+    if record.step_time and record.seconds["training"] < SECONDS_WORTH_ADVICE:
+        return record.step_time.model_copy(update={"advice": None})
+    return record.step_time
 
 
 def _results(record: Record, folder: Path) -> dict[str, object]:
@@ -109,6 +194,11 @@ def _results(record: Record, folder: Path) -> dict[str, object]:
         }
     if score := _score(record):
         fields["Score"] = score + scored_on(record.metrics or {})
+    others = headline(record.metrics or {})
+    others.pop(record.gate.metric if score and record.gate else "", None)
+    fields["Also"] = ", ".join(f"{name} {value:.4f}" for name, value in others.items())
+    if again := record.reproduction:
+        fields["Verdict"] = "\n".join([str(again), *again.differences])
     if record.gate and record.gate.baseline:
         fields["Baseline"] = record.gate.baseline
     return fields | {

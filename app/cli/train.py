@@ -1,4 +1,4 @@
-"""`train`, `retrain`, `resume`, `sweep` and `scale`."""
+"""`train`, `retrain`, `resume`, `reproduce`, `sweep` and `scale`."""
 
 import shlex
 from contextlib import suppress
@@ -8,11 +8,25 @@ import yaml
 
 from app.cli.clients import client_for_runs, show_started
 from app.cli.output import Output
-from app.cli.parameters import Detach, Out, RunName, Set, SpecName, Target, Text, arg
+from app.cli.parameters import (
+    Detach,
+    Note,
+    Out,
+    RunName,
+    Set,
+    SpecName,
+    Tags,
+    Target,
+    Text,
+    Title,
+    arg,
+    tags_in,
+)
 from app.cli.runs import show_study
 from trainway.api import Client
 from trainway.core.errors import BadInput
-from trainway.pipeline.preview import Preview
+from trainway.core.formatting import counted, value_text
+from trainway.pipeline.preview import Preview, StudyPreview
 
 
 def train(
@@ -29,6 +43,9 @@ def train(
     output: Annotated[
         Text, arg("With --dry-run, pack the data and write the job's files there.", "DIR")
     ] = None,
+    name: Title = None,
+    tags: Tags = (),
+    note: Note = None,
 ) -> int:
     if dry_run:
         plan = Client().preview(spec, overrides, target, output)
@@ -36,7 +53,9 @@ def train(
         return 0
     if output:
         raise BadInput("--output goes with --dry-run.")
-    run = client_for_runs(out, detach).train(spec, overrides, target, wait=False)
+    run = client_for_runs(out, detach).train(
+        spec, overrides, target, wait=False, name=name, tags=tags_in(tags), note=note
+    )
     return show_started(run, out, detach)
 
 
@@ -66,9 +85,34 @@ def sweep(
     overrides: Set = (),
     target: Target = None,
     detach: Detach = False,
+    dry_run: Annotated[bool, arg("Check the spec, and list the trials that would run.")] = False,
+    name: Title = None,
+    tags: Tags = (),
+    note: Note = None,
 ) -> int:
-    run = client_for_runs(out, detach).sweep(spec, overrides, target, wait=False)
+    if dry_run:
+        plan = Client().preview_study("sweep", spec, overrides, target)
+        out.result(plan.to_dict(), lambda: _show_trials(plan, out))
+        return 0
+    run = client_for_runs(out, detach).sweep(
+        spec, overrides, target, wait=False, name=name, tags=tags_in(tags), note=note
+    )
     return show_started(run, out, detach)
+
+
+def reproduce(
+    run: RunName,
+    /,
+    *,
+    out: Out,
+    detach: Detach = False,
+    current_packages: Annotated[
+        bool, arg("Use the packages that are installed now, even where the run had others.")
+    ] = False,
+) -> int:
+    client = client_for_runs(out, detach)
+    again = client.reproduce(run, wait=False, current_packages=current_packages)
+    return show_started(again, out, detach)
 
 
 def scale(
@@ -129,4 +173,13 @@ def _show_plan(plan: Preview, out: Output) -> None:
         out.line(f"# {title}\n{text.rstrip()}\n")
     for warning in plan.warnings:
         out.news(f"Warning: {warning}")
+    out.news("Nothing was submitted.")
+
+
+def _show_trials(plan: StudyPreview, out: Output) -> None:
+    rows = ((n, *map(value_text, trial.values())) for n, trial in enumerate(plan.trials, 1))
+    out.table(["Trial", *plan.trials[0]], rows)
+    out.line(f"\nAt most {counted(plan.count, 'trial')}, {plan.at_once} at a time.")
+    if len(plan.trials) < plan.count:
+        out.line("The search chooses the later ones from the scores of the earlier ones.")
     out.news("Nothing was submitted.")

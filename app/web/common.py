@@ -1,34 +1,25 @@
-"""What the pages share. Whatever a user has named goes through `text` before it is Markdown."""
+"""What the pages share: errors, starting a run once, warnings, deleting, and work in the background."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import streamlit as st
 
+from app.web import address, markup
+from app.web.markup import text
+from trainway.api import Client
 from trainway.core.errors import TrainwayError
-from trainway.core.home import Home, running_servers
-from trainway.runs.curves import Curve
-from trainway.runs.run import new_run_id
-from trainway.services.servers.addresses import HOST
+from trainway.core.formatting import size_text
 
-COLOURS: dict[str, Any] = {
-    "succeeded": "green",
-    "running": "blue",
-    "failed": "red",
-    "interrupted": "orange",
-}
-SERIES = ["#0d9488", "#f59e0b", "#6366f1", "#ec4899", "#84cc16", "#0ea5e9", "#a855f7", "#ef4444"]
+if TYPE_CHECKING:
+    from trainway.services.operations import Operation
 
-
-def text(value: object) -> str:
-    """Markdown that shows as it is. The invisible joiner keeps addresses from becoming links."""
-    escaped = re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
-    return re.sub(r"(\\:(?=\S)|\\@|(?<=www)\\\.)", "\\1\u2060", escaped)
+LOOPBACK = "127.0.0.1"
+WARNINGS_SHOWN = 3
 
 
 @contextmanager
@@ -41,23 +32,13 @@ def explaining() -> Iterator[None]:
         st.error(text(f"{error.filename or 'The system reports'}: {error.strerror or error}."))
 
 
-def go(page: str, **query: Any) -> None:
-    st.switch_page(st.session_state["pages"][page], query_params=query)
-
-
-def page_link(label: object, page: str, **query: Any) -> None:
-    st.page_link(
-        st.session_state["pages"][page], label=f":primary[{text(label)}]", query_params=query
-    )
-
-
-def status_badge(status: str) -> str:
-    return f":{COLOURS.get(status, 'gray')}-badge[{status}]"
-
-
-def run_id_for(action: str) -> str:
-    """The same until `forget_run_ids`, so that a double click or a rerun starts nothing more."""
-    return st.session_state.setdefault("run ids", {}).setdefault(action, new_run_id())
+def launch(flow: str, spec: str, overrides: Sequence[str] = ()) -> None:
+    """Start a run and open it. A double click starts one, since its id is kept until it is shown."""
+    client = Client()
+    ids = st.session_state.setdefault("run ids", {})
+    run_id = ids.setdefault(f"{flow} {spec} {overrides}", client.runs.new_id())
+    with explaining(), st.spinner("Starting"):
+        address.go("runs", run=client.deployments.launch(flow, spec, list(overrides), run_id).id)
 
 
 def forget_run_ids() -> None:
@@ -66,77 +47,73 @@ def forget_run_ids() -> None:
 
 def server(name: str) -> str | None:
     """Its address as this visitor reaches it."""
-    url = running_servers(Home.open()).get(name)
-    visited = urlsplit(f"//{st.context.headers.get('host', HOST)}").hostname or HOST
-    return url and url.replace(f"//{HOST}:", f"//{visited}:", 1).removesuffix("/api")
+    url = Client().servers().get(name)
+    visited = urlsplit(f"//{st.context.headers.get('host', LOOPBACK)}").hostname or LOOPBACK
+    return url and url.replace(f"//{LOOPBACK}:", f"//{visited}:", 1).removesuffix("/api")
 
 
-def grid(columns: Sequence[str], rows: Sequence[Sequence[object]], **options: Any) -> Any:
-    """A data frame shows its cells as text."""
-    table = {str(name): [row[n] for row in rows] for n, name in enumerate(columns)}
-    return st.dataframe(table, hide_index=True, placeholder="", **options)
+def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
+    """`doubts`, such as leaks, all stand out. Of many other warnings, the rest are a click away."""
+    if doubts:
+        lines = "".join(f"\n- {text(doubt)}" for doubt in doubts)
+        st.error(f"**Scores on this data may be too good.**{lines}", icon="⚠️")
+    others = [one for one in texts if one not in doubts]
+    if others:
+        st.warning("\n".join(f"- {text(one)}" for one in others[:WARNINGS_SHOWN]))
+    if rest := others[WARNINGS_SHOWN:]:
+        with st.expander(f"{len(rest):,} more of {len(others):,} warnings"):
+            markup.preformatted("\n".join(rest))
 
 
-def facts(values: Mapping[str, object]) -> None:
-    shown = {name: value for name, value in values.items() if value not in (None, "")}
-    st.table(
-        {
-            f"**{text(k)}**": "  \n".join(map(text, str(v).splitlines()[:20]))
-            for k, v in shown.items()
-        },
-        border="horizontal",
-    )
+def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> None:
+    """It asks first, and then leaves for `page`."""
+
+    @st.dialog(f"Delete this {kind}?")
+    def ask() -> None:
+        with explaining():
+            deletion = Client().delete(kind, name, dry_run=True)
+            st.markdown(text(f"Deleting {deletion.subject} removes:"))
+            rows = (
+                (one.where, one.what, size_text(one.bytes) if one.bytes else "")
+                for one in deletion.items
+            )
+            markup.table(["From", "What", "Size"], rows)
+            for note in deletion.notes:
+                st.caption(text(note))
+            if st.button("Delete for good", type="primary"):
+                with st.spinner("Deleting"):
+                    deletion.carry_out()
+                address.go(page)
+
+    if st.button(label, key=f"delete {kind} {name}"):
+        ask()
 
 
-def charts(by_title: Mapping[str, Mapping[str, Curve]]) -> None:
-    for number, (title, curves) in enumerate(by_title.items()):
-        if number % 2 == 0:
-            columns = st.columns(2)
-        values = [
-            {"step": s, "value": v, "series": name}
-            for name, points in curves.items()
-            for s, v in points
-        ]
-        few = [name for name, points in curves.items() if len(points) <= 30]
-        legend = {"orient": "top", "title": None, "labelLimit": 320, "columns": 2}
-        legend |= {"offset": 4, "padding": 0}
-        spec = {
-            "padding": {"top": 0, "bottom": 0, "left": 4, "right": 4},
-            "encoding": {
-                "x": {
-                    "field": "step",
-                    "type": "quantitative",
-                    "scale": {"nice": False},
-                    "axis": {"title": "Step", "titlePadding": 4, "tickCount": 6, "tickMinStep": 1},
-                },
-                "y": {
-                    "field": "value",
-                    "type": "quantitative",
-                    "title": None,
-                    "scale": {"zero": False},
-                },
-                "color": {
-                    "field": "series",
-                    "type": "nominal",
-                    "legend": legend,
-                    "scale": {"range": SERIES},
-                },
-            },
-            "layer": [
-                {"mark": {"type": "line", "strokeWidth": 1.75, "tooltip": True}},
-                {
-                    "mark": {"type": "circle", "tooltip": True},
-                    "transform": [{"filter": {"field": "series", "oneOf": few}}],
-                },
-            ],
-        }
-        with columns[number % 2].container(border=True):
-            st.markdown(f"**{text(title)}**")
-            st.vega_lite_chart(values, spec, height=230)
+def outcome_of(operation: Operation | None) -> Any:
+    """Its result, once it has one. Until then this draws its progress, or else its error."""
+    if operation is None:
+        return None
+    if operation.status != "running":
+        with explaining():
+            return operation.result()
+        return None
+
+    @st.fragment(run_every=1)
+    def progress() -> None:
+        if operation.status != "running":
+            st.rerun()
+        now = operation.progress
+        progress_bar(now.label, now.done, now.total)
+        st.caption("This goes on if you close the tab. Come back to this page for the result.")
+
+    progress()
+    return None
 
 
-def verdict_box(reason: str, is_promoted: bool, is_scored: bool) -> None:
-    if is_promoted:
-        (st.success if is_scored else st.warning)(text(reason))
-    else:
-        st.info(text(reason))
+def is_running(operation: Operation | None) -> bool:
+    return operation is not None and operation.status == "running"
+
+
+def progress_bar(label: str, done: int, total: int | None, more: str = "") -> None:
+    words = f"{label}: {done:,} of {total:,}{more}" if total else label
+    st.progress(min(1.0, done / total) if total else 0.0, text(words))

@@ -2,58 +2,152 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import streamlit as st
+from markupsafe import Markup
 
-from app.web.common import charts, grid
-from trainway.core.home import Home
-from trainway.runs import listing
-from trainway.runs.curves import Curve, charts_of
-from trainway.runs.results import headline
-from trainway.runs.run import Run
+from app.web import address, curves, markup, samples
+from app.web.markup import text
+from app.web.run.classes import label_of, prediction_of
+from trainway.api import Client
+from trainway.core.formatting import value_text
 
-MAX_COMPARED, MAX_OFFERED = 8, 300
+if TYPE_CHECKING:
+    from trainway.pipeline.comparing import RunComparison
+    from trainway.runs.curves import Curve
+    from trainway.services.client.runs import RunHandle
+
+MAX_COMPARED = 8
+DIFF_LINES = {"+": Markup("<ins>{}</ins>"), "-": Markup("<del>{}</del>")}
 
 
 def show() -> None:
-    home = Home.open()
+    client = Client()
     st.header("Compare", anchor=False)
-    briefs = listing.briefs(home, trials=True)
-    names = {run["run_id"]: f"{run['name']} {run['run_id']}" for run in briefs}
-    trained = [run["run_id"] for run in briefs if run["status"] != "skipped" and run["fingerprint"]]
-    given = [id for id in st.query_params.get_all("run") if id in names][:MAX_COMPARED]
-    offered = list(dict.fromkeys([*trained[:MAX_OFFERED], *given]))
-    ids = st.multiselect(
+    rows = client.runs.search(trials=True)
+    names = {row.id: f"{row['name']} {row.id}" for row in rows}
+    newest = [row.id for row in rows if row["model"] and row["flow"] in ("train", "retrain")][:2]
+    if len(set(address.get_all("run"))) > MAX_COMPARED:
+        st.warning(
+            f"At most {MAX_COMPARED} runs are compared at once, so these are the first of them."
+        )
+    ids = address.multiselect(
         "Runs",
-        offered,
-        given or trained[:2],
-        names.__getitem__,
-        "compared",
+        "run",
+        list(names),
+        newest,
+        format_func=names.__getitem__,
         max_selections=MAX_COMPARED,
     )
-    st.query_params["run"] = ids
     if len(ids) < 2:
-        st.caption("Choose at least two runs.")
+        st.caption("Choose at least two runs. Typing in the box searches all of them.")
         return
-    runs = [Run(home, id) for id in ids]
-    scores = [headline(run.read().metrics or {}) for run in runs]
+    runs, comparison = [client.runs.get(id) for id in ids], client.runs.compare(ids)
+    short = _short_names(ids, [names[id].rpartition(" ")[0] for id in ids])
+    parts = {"Settings and scores": _overview, "Curves": _curves, "Code and environment": _code}
+    parts["Samples"] = _samples
+    address.tabs({name: partial(part, comparison, runs, short) for name, part in parts.items()})
+
+
+def _short_names(ids: list[str], names: list[str]) -> list[str]:
+    short = [f"{name[:24]} {id[16:] or id}" for id, name in zip(ids, names, strict=True)]
+    return short if len(set(short)) == len(short) else ids
+
+
+def _side_by_side(
+    title: str, values: dict[str, list[Any]], runs: Sequence[RunHandle], names: list[str]
+) -> None:
+    heads = (markup.run_link(run.id, name) for run, name in zip(runs, names, strict=True))
+    markup.table([title, *heads], ([key, *row] for key, row in values.items()))
+
+
+def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]) -> None:
     st.subheader("Settings that differ", anchor=False)
-    if differing := listing.differing_settings(runs):
-        grid(["Setting", *ids], [[key, *map(str, values)] for key, values in differing.items()])
+    if differing := comparison.settings():
+        written = {key: list(map(value_text, row)) for key, row in differing.items()}
+        _side_by_side("Setting", written, runs, names)
     else:
         st.caption("These runs have the same settings and data.")
-    if metrics := list(dict.fromkeys(name for own in scores for name in own)):
+    if scores := comparison.scores():
         st.subheader("Scores", anchor=False)
-        grid(
-            ["Metric", *ids],
-            [
-                [name, *(f"{own[name]:.4f}" if name in own else None for own in scores)]
-                for name in metrics
-            ],
-        )
+        written = {
+            key: ["" if v is None else f"{v:.4f}" for v in row] for key, row in scores.items()
+        }
+        _side_by_side("Metric", written, runs, names)
+        if "dataset" in differing:
+            st.warning("These runs were scored on different versions of the data.")
+    for run, name in zip(runs, names, strict=True):
+        for doubt in run.record.doubts:
+            st.error(text(f"The scores of {name} may be too good. {doubt}"), icon="⚠️")
+
+
+def _curves(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]) -> None:
     overlaid: dict[str, dict[str, Curve]] = {}
-    for run in runs:
-        for curves in charts_of(run).values():
-            for metric, points in curves.items():
-                overlaid.setdefault(metric, {})[names[run.id]] = points
-    st.subheader("Curves", anchor=False)
-    charts(overlaid)
+    for run, name in zip(runs, names, strict=True):
+        for chart in curves.by_measure(run.curves()).values():
+            for metric, curve in chart.items():
+                overlaid.setdefault(metric, {})[name] = curve
+    curves.show(overlaid, names=names)
+
+
+def _pair(names: list[str]) -> tuple[int, int]:
+    """Code and samples are compared for two runs at a time."""
+    if len(names) == 2:
+        return 0, 1
+    with st.container(horizontal=True):
+        first = address.choice("This run", "first", names)
+        second = address.choice(
+            "Against this one", "second", [one for one in names if one != first]
+        )
+    return names.index(first), names.index(second)
+
+
+def _code(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]) -> None:
+    st.subheader("Environment", anchor=False)
+    if differing := comparison.environment():
+        absent = {key: [v or "absent" for v in row] for key, row in differing.items()}
+        _side_by_side("Package or part", absent, runs, names)
+    else:
+        st.caption("These runs have the same packages, ranks and release of Trainway.")
+    st.subheader("Your code", anchor=False)
+    first, second = _pair(names)
+    if not (diffs := comparison.code(first, second)):
+        st.caption("These runs have the same code of your own, or none.")
+        return
+    st.caption(
+        text(f"Red lines are only in {names[first]}, and green ones only in {names[second]}.")
+    )
+    for file in markup.paged(list(diffs), "files", 10):
+        st.markdown(f"**{text(file)}**")
+        lines = diffs[file].splitlines()
+        markup.preformatted(
+            markup.joined(DIFF_LINES.get(one[:1], Markup("{}\n")).format(one) for one in lines)
+        )
+
+
+def _samples(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]) -> None:
+    first, second = _pair(names)
+    if not (found := comparison.disagreements(first, second)):
+        st.caption("This needs two classifiers that each have a result for every held-out sample.")
+        return
+    st.caption(f"Both were scored on {found.shared:,} of the same samples.")
+
+    def facts(pair: tuple[dict[str, Any], dict[str, Any]]) -> samples.Facts:
+        labels = " → ".join(dict.fromkeys(map(label_of, pair)))
+        return {
+            "True": labels,
+            names[first]: prediction_of(pair[0]),
+            names[second]: prediction_of(pair[1]),
+        }
+
+    for number, pairs in ((first, found.only_first), (second, found.only_second)):
+        st.subheader(text(f"Only {names[number]} is right: {len(pairs):,}"), anchor=False)
+        samples.gallery(
+            pairs,
+            f"only_{number}",
+            lambda some: runs[first].samples([one for one, _ in some]),
+            facts,
+        )

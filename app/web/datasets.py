@@ -1,104 +1,204 @@
-"""Dataset versions, their reports, and registering more."""
+"""Dataset versions: their reports, what changed between them, and registering more."""
 
 from __future__ import annotations
 
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import streamlit as st
 
-from app.web.common import explaining, facts, go, grid, text
+from app.web import address, common, markup, samples
+from app.web.common import explaining
 from trainway.api import Client
 from trainway.core.formatting import when
-from trainway.core.home import Home
-from trainway.data import difference, report_text
-from trainway.data.store import Store, Version
-from trainway.pipeline import drafts
+
+if TYPE_CHECKING:
+    from trainway.data.previews import SamplePreview
+    from trainway.data.store import Version
+    from trainway.services.operations import Operation
+
+CHANGES = ("added", "removed", "changed", "relabelled", "renamed", "moved")
+LINES_OF_A_FACT = 4
 
 
 def show() -> None:
-    home = Home.open()
-    store = Store(home)
+    client = Client()
     st.header("Datasets", anchor=False)
-    with st.expander("Register a dataset", expanded=not store.names()):
-        _register(home)
-    if not (names := store.names()):
+    by_name: dict[str, list[Version]] = {}
+    for one in client.data.list(lambda damage: st.warning(markup.text(damage))):
+        by_name.setdefault(one.name, []).insert(0, one)
+    with st.expander("Register a dataset", expanded=not by_name):
+        _register(client)
+    with st.container():
+        _registering(client)
+    if not by_name:
         return
-    given, _, number = st.query_params.get("dataset", "").partition(":")
-    left, right = st.columns(2)
-    name = left.selectbox(
-        "Dataset", names, names.index(given) if given in names else 0, key="dataset"
-    )
-    versions = {str(version.version): version for version in store.versions(name)[::-1]}
+    version = _choose(by_name)
+    earlier = [one for one in by_name[version.name] if one.version < version.version]
+    common.warnings(version.warnings, version.report.get("doubts", []))
+    parts = {"Report": partial(_report, client, version)}
+    if earlier:
+        parts["Changes"] = partial(_changes, client, earlier, version)
+        since = f"See what changed since version {earlier[0].version}"
+        markup.show(markup.link(since, address.here(tab="Changes")))
+    if version.skipped:
+        rows = [(file["path"], file["reason"]) for file in version.skipped]
+        parts["Skipped"] = partial(markup.long_table, ["File or row", "Reason"], rows, "skipped")
+    address.tabs(parts)
 
-    def described(key: str) -> str:
-        one = versions[key]
-        return " · ".join(
-            filter(None, [key, report_text.splits_of(one), when(one.created.timestamp())])
+
+def _choose(by_name: dict[str, list[Version]]) -> Version:
+    given, _, number = address.get("dataset").partition(":")
+    if given and not any(number in ("", str(one.version)) for one in by_name.get(given, [])):
+        st.warning(
+            markup.text(f"There is no dataset {address.get('dataset')}. It may have been deleted.")
         )
+    name = given if given in by_name else next(iter(by_name))
+    versions = {f"{name}:{one.version}": one for one in by_name[name]}
 
-    first = list(versions).index(number) if name == given and number in versions else 0
-    version = versions[
-        right.selectbox(
-            "Version",
-            list(versions),
-            first,
-            described,
-            key=f"version of {name} among {len(versions)}",
+    def described(reference: str) -> str:
+        one = versions[reference]
+        size = f"{sum(one.splits.values()):,} samples" if one.splits else f"{one.files:,} files"
+        return f"{one.version} · {size} · {when(one.created.timestamp())}"
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.session_state["dataset"] = name
+        st.selectbox(
+            "Dataset",
+            list(by_name),
+            key="dataset",
+            on_change=lambda: address.update(dataset=st.session_state["dataset"], since=None),
         )
-    ]
-    st.query_params["dataset"] = f"{name}:{version.version}"
-    _report(store, version)
+        chosen = address.choice(
+            "Version", "dataset", list(versions), next(iter(versions)), format_func=described
+        )
+        common.delete_button("dataset", chosen, "datasets")
+    return versions[chosen]
 
 
-def _report(store: Store, version: Version) -> None:
-    for warning in version.warnings[:10]:
-        st.warning(text(warning))
+def _report(client: Client, version: Version) -> None:
+    facts, tables = client.data.report(version)
+    facts |= {"Digest": version.digest[:16], "Warnings": None, "Skipped": None}
     left, right = st.columns(2, gap="large")
     with left:
-        known = report_text.facts(version) | {
-            "Digest": version.digest[:16],
-            "Warnings": None,
-            "Skipped": None,
-        }
-        earlier = [
-            one.version for one in store.versions(version.name) if one.version < version.version
-        ]
-        facts(known)
-        if earlier and st.toggle(f"What changed since version {earlier[-1]}"):
-            changes = difference.between(
-                store, version.name, str(earlier[-1]), str(version.version)
-            )
-            facts({kind.title(): len(changes[kind]) for kind in difference.KINDS})
-        for columns, rows in report_text.grids(version):
-            grid(columns, rows)
-        if version.skipped:
-            grid(["Skipped", "Reason"], [list(file.values()) for file in version.skipped])
-    if (sheet := store.sheet(version.digest)).exists():
-        right.image(str(sheet), "Samples of each class")
+        markup.facts({title: _folded(value) for title, value in facts.items()})
+        for columns, rows in tables:
+            markup.long_table(columns, rows, columns[0].lower())
+    if sheet := client.data.contact_sheet(version):
+        caption = (
+            "Samples of each class"
+            if len(version.classes) <= 12
+            else "Samples of the first 12 classes"
+        )
+        right.image(str(sheet), caption)
 
 
-def _register(home: Home) -> None:
+def _folded(value: object) -> object:
+    """A fact's further lines are a click away. The report keeps the first 200 examples of each."""
+    lines = str(value).splitlines()
+    if len(lines) <= LINES_OF_A_FACT:
+        return value
+    rest = lines[LINES_OF_A_FACT:]
+    start = "\n".join(lines[:LINES_OF_A_FACT])
+    return markup.joined([start, markup.folded(f"{len(rest):,} more examples", "\n".join(rest))])
+
+
+def _changes(client: Client, earlier: list[Version], version: Version) -> None:
+    by_number = {str(one.version): one for one in earlier}
+    before = by_number[address.choice("Since version", "since", list(by_number), width=200)]
+    found = _difference(
+        version.name, before.version, version.version, before.digest + version.digest
+    )
+    for key in ("classes_added", "classes_removed"):
+        if found[key]:
+            st.info(markup.text(f"{key.replace('_', ' ').capitalize()}: {', '.join(found[key])}"))
+    everything = []
+    for kind in (kind for kind in CHANGES if found[kind]):
+        changes = [_change(kind, entry) for entry in found[kind]]
+        everything += [{"change": kind} | change for change in changes]
+        st.subheader(f"{kind.title()}: {len(changes):,}", anchor=False)
+        previews = partial(_previews, client, kind, before, version)
+        if kind == "changed":  # Each is shown twice: as it was, and as it is.
+            changes = [
+                change | {"Version": one.version} for change in changes for one in (before, version)
+            ]
+        samples.gallery(
+            changes, kind, previews, lambda change: {k: v for k, v in change.items() if k != "id"}
+        )
+    if everything:
+        markup.download_rows(everything, "changes")
+    else:
+        st.caption("No sample differs. The versions differ only in how their files are read.")
+
+
+@st.cache_data(max_entries=4, show_spinner="Comparing the versions")
+def _difference(name: str, first: int, second: int, digests: str) -> dict[str, Any]:
+    return Client().data.diff(name, first, second)
+
+
+def _change(kind: str, entry: str | dict[str, str]) -> dict[str, Any]:
+    if isinstance(entry, str):
+        return {"id": entry}
+    if kind == "renamed":
+        return {"id": entry["to"], "Was": entry["from"]}
+    what = "label" if kind == "relabelled" else "split"
+    return {"id": entry["id"], f"Old {what}": entry["from"], f"New {what}": entry["to"]}
+
+
+def _previews(
+    client: Client, kind: str, before: Version, after: Version, changes: Sequence[dict[str, Any]]
+) -> list[SamplePreview]:
+    """It also gives each change its sample's label."""
+    found = {
+        (version.version, one.id): one
+        for version in {"removed": [before], "changed": [before, after]}.get(kind, [after])
+        for one in client.data.samples(version, {change["id"] for change in changes})
+    }
+    usual = before.version if kind == "removed" else after.version
+    previews = [found[change.get("Version", usual), change["id"]] for change in changes]
+    for change, one in zip(changes, previews, strict=True):
+        if kind != "relabelled" and one.label:
+            change["Label"] = one.label
+    return previews
+
+
+def _register(client: Client) -> None:
     with st.form("register", border=False):
-        source = st.text_input("Folder, file or URL", help="As the server reaches it")
+        source = st.text_input("Folder, file or URL", help="As the server reaches it").strip()
         file = st.file_uploader("Or upload an archive or a table")
         columns = st.columns(3)
-        name = columns[0].text_input("Name").strip()
+        name = (
+            columns[0]
+            .text_input("Name", help="With the name of a dataset, this is its next version.")
+            .strip()
+        )
         label = columns[1].text_input("Label column", placeholder="For a table").strip()
         group = columns[2].text_input("Group key", placeholder="Such as a patient's id").strip()
         if not st.form_submit_button("Register", type="primary"):
             return
-    if not name or not (file or source.strip()):
+    if not name or not (file or source):
         st.error("Give a name, and a source or an upload.")
         return
     with explaining():
-        where = (
-            str(drafts.keep_upload(home, file.name, file.getvalue())) if file else source.strip()
-        )
-        bar = st.empty()
+        where = str(client.data.keep_upload(file.name, file.getvalue())) if file else source
+        settings = {"label": label or None, "group": group or None}
+        client.operations.start("register", name, source=where, name=name, **settings)
+        address.update(registering=name)
 
-        def progress(doing: str, done: int, total: int | None) -> None:
-            bar.progress(min(1.0, done / total) if total else 0.0, text(doing))
 
-        version = Client().data.register(
-            where, name, progress=progress, label=label or None, group=group or None
-        )
-        st.session_state.pop("dataset", None)
-        go("datasets", dataset=f"{version.name}:{version.version}")
+def _registering(client: Client) -> None:
+    """Those that are going on, whoever began them; and the outcome of this view's own."""
+    own = address.get("registering")
+    for operation in client.operations.list("register"):
+        name = operation.arguments["name"]
+        if name == own or operation.status == "running" or _has_failed_today(operation):
+            st.markdown(markup.text(f"Registering {name}"))
+            if (made := common.outcome_of(operation)) and name == own:
+                tab = {"tab": "Changes"} if made["version"] > 1 else {}
+                address.go("datasets", dataset=f"{name}:{made['version']}", **tab)
+
+
+def _has_failed_today(operation: Operation) -> bool:
+    return operation.status == "failed" and time.time() - operation.started < 86_400

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 import yaml
 
-from app.web.common import explaining, go, run_id_for, text
+import trainway
+from app.web import common, markup
+from app.web.markup import text
 from app.web.spec_form import choose_spec
 from trainway.api import Client
 from trainway.core.errors import BadInput
-from trainway.pipeline import drafts
-from trainway.pipeline.starting import draft
-from trainway.recipes.base import Recipe
-from trainway.recipes.kinds import recipe_named
-from trainway.spec.issues import InvalidSpec, ValidationIssue
-from trainway.targets.kinds import target_names
 
 MORE = "more"
 LABELS = {
@@ -49,13 +46,11 @@ EXAMPLES = {
 }
 
 
-def _rows(recipe: Recipe, flow: str) -> list[dict[str, str]]:
+def _rows(main_settings: Sequence[str], flow: str) -> list[dict[str, str]]:
     """The form's fields, row by row, as labels by key."""
 
     def of_recipe(section: str) -> dict[str, str]:
-        return {
-            key: LABELS.get(key, key) for key in recipe.main_settings if key.startswith(section)
-        }
+        return {key: LABELS.get(key, key) for key in main_settings if key.startswith(section)}
 
     data = {"data.source": "Dataset"} | of_recipe("data.")
     if flow in OF_FLOW:
@@ -71,18 +66,17 @@ def show() -> None:
 
 def form(flow: str) -> None:
     client = Client()
-    home = client.home
     fields, side = st.columns([1, 1], gap="large")
     with fields:
-        if not (spec := choose_spec(home, flow)):
+        if not (spec := choose_spec(client, flow)):
             return
-        usual = drafts.values_of(spec)
+        usual = client.specs.values(spec)
         newest_first = sorted(client.data.list(), key=lambda one: (one.name, -one.version))
         versions = [f"{one.name}:{one.version}" for one in newest_first]
-        choices = {"data.source": versions, "compute.target": target_names(home)}
+        choices = {"data.source": versions, "compute.target": client.targets.names()}
         choices["sweep.search"] = ["tpe", "random", "grid"]
         chosen, beside = {}, {}
-        for row in _rows(recipe_named(usual["recipe"]), flow):
+        for row in _rows(client.specs.main_settings(usual["recipe"]), flow):
             for column, (key, label) in zip(st.columns(len(row)), row.items(), strict=True):
                 value, name = usual.get(key, ""), f"{key} of {spec}"
                 if key in choices:
@@ -95,24 +89,20 @@ def form(flow: str) -> None:
                 beside[key] = column.container()
         more = st.text_area("More settings", placeholder=EXAMPLES[flow], height=80)
         beside[MORE] = st.container()
-        overrides = drafts.overrides_from(usual, chosen, more)
+        overrides = client.specs.overrides(usual, chosen, more)
         plan = _checked(client, spec, overrides, beside, flow)
         if st.button("Launch", type="primary", disabled=not plan):
-            with explaining(), st.spinner("Starting"):
-                run = client.deployments.launch(
-                    flow, spec, overrides, run_id_for(f"{flow} {spec} {overrides}")
-                )
-                go("runs", run=run.id)
+            common.launch(flow, spec, overrides)
     with side:
         st.markdown("**The same from a terminal**")
-        st.code(drafts.command_for(spec, overrides, flow), language="bash", wrap_lines=True)
+        st.code(client.specs.command(spec, overrides, flow), language=None, wrap_lines=True)
         warnings, files = plan or ([], {})
         for warning in warnings:
             st.warning(text(warning))
         for name, content in files.items():
             if not name.endswith(".json"):
                 st.markdown(f"**{text(name)}**")
-                st.code(content, language="bash" if name.endswith(".sh") else "yaml")
+                markup.preformatted(content)
 
 
 def _checked(
@@ -123,16 +113,12 @@ def _checked(
         if flow == "train":
             plan = client.preview(spec, overrides)
             return plan.warnings, plan.files
-        record = draft(client.home, spec, None, overrides, "RUN", flow)
-        space = yaml.safe_dump((record.spec["sweep"] or {}).get("space"), default_flow_style=None)
-        return [], {"Search space": space} if flow == "sweep" else {}
-    except InvalidSpec as found:
-        issues = found.issues
+        space = (client.preview_study(flow, spec, overrides).spec["sweep"] or {}).get("space")
+        return [], {"Search space": yaml.safe_dump(space, default_flow_style=None)} if space else {}
+    except trainway.InvalidSpec as found:
+        for issue in found.issues:
+            words = issue.problem[:1].upper() + issue.problem[1:] if issue.key in beside else issue
+            beside.get(issue.key, beside[MORE]).error(text(words))
     except BadInput as error:
-        issues = [ValidationIssue("The spec", spec, str(error))]
-    for issue in issues:
-        words = issue.problem if issue.key in beside else str(issue)
-        beside.get(issue.key, beside[MORE]).error(
-            text(words[:1].upper() + words[1:] if issue.key in beside else words)
-        )
+        beside[MORE].error(text(error))
     return None

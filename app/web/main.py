@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 import streamlit as st
 from streamlit.web.bootstrap import load_config_options
 
+from app.web import compare, datasets, launch, runs, schedules, studies, targets
+from app.web.common import explaining
+from app.web.models import page as models
 from trainway.core.home import Home
 from trainway.runtime import fast_start
 from trainway.services.servers import guard, prefect_api
@@ -23,6 +27,7 @@ OPTIONS = {
     "server.enableCORS": False,  # its own check would ask the internet for this machine's address
     "server.enableXsrfProtection": False,  # the guard refuses other sites' pages instead
     "runner.fastReruns": False,  # a second click must not cut off what the first has begun
+    "runner.postScriptGC": False,  # with MLflow and Prefect imported, that takes longer than a page
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
     "client.showErrorLinks": False,
@@ -32,41 +37,31 @@ OPTIONS = {
 }
 
 
-def show() -> None:
-    from app.web import compare, datasets, launch, models, runs, schedules, studies  # noqa: PLC0415 (the server listens sooner)
-    from app.web.common import explaining  # noqa: PLC0415 (likewise)
+PAGES = {
+    "runs": ("Runs", runs.show),
+    "launch": ("Launch", launch.show),
+    "compare": ("Compare", compare.show),
+    "sweeps": ("Sweeps", studies.sweeps),
+    "scaling": ("Scaling", studies.scaling),
+    "datasets": ("Datasets", datasets.show),
+    "models": ("Models", models.show),
+    "schedules": ("Schedules", schedules.show),
+    "targets": ("Targets", targets.show),
+}
+STATIC = Path(__file__).with_name("static")
 
+
+def show() -> None:
     st.set_page_config("Trainway", ICON, layout="wide")
-    pages = {
-        "runs": st.Page(
-            runs.show, title="Runs", icon=":material/list:", url_path="runs", default=True
-        ),
-        "launch": st.Page(
-            launch.show, title="Launch", icon=":material/play_arrow:", url_path="launch"
-        ),
-        "compare": st.Page(
-            compare.show, title="Compare", icon=":material/ssid_chart:", url_path="compare"
-        ),
-        "sweeps": st.Page(
-            studies.sweeps, title="Sweeps", icon=":material/tune:", url_path="sweeps"
-        ),
-        "scaling": st.Page(
-            studies.scaling, title="Scaling", icon=":material/speed:", url_path="scaling"
-        ),
-        "datasets": st.Page(
-            datasets.show, title="Datasets", icon=":material/database:", url_path="datasets"
-        ),
-        "models": st.Page(
-            models.show, title="Models", icon=":material/deployed_code:", url_path="models"
-        ),
-        "schedules": st.Page(
-            schedules.show, title="Schedules", icon=":material/schedule:", url_path="schedules"
-        ),
+    pages = st.session_state["pages"] = {
+        path: st.Page(function, title=title, url_path=path, default=path == "runs")
+        for path, (title, function) in PAGES.items()
     }
-    st.session_state["pages"] = pages
-    st.html("<style>.stMainBlockContainer {max-width: 1280px; padding-top: 4.5rem}</style>")
+    page = st.navigation(list(pages.values()), position="top")
+    st.html(STATIC / "app.css")
+    st.html(f"<script>{(STATIC / 'links.js').read_text()}</script>", unsafe_allow_javascript=True)
     with explaining():
-        st.navigation(list(pages.values()), position="top").run()
+        page.run()
 
 
 if __name__ == "__main__":

@@ -2,89 +2,143 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import streamlit as st
+from markupsafe import Markup
 
-from app.web import run as one_run
-from app.web.common import COLOURS, forget_run_ids, go, grid, page_link, run_id_for
+from app.web import address, markup
+from app.web.common import explaining, forget_run_ids, launch
+from app.web.run import page as run_page
 from trainway.api import Client
-from trainway.core.formatting import duration, when
-from trainway.core.home import Home
-from trainway.runs import listing
-from trainway.runs.record import Status
+from trainway.core.formatting import duration, tags_text, when
 
-PAGE_SIZE = 100
+if TYPE_CHECKING:
+    from trainway.runs.search import RunRow
+
+USUAL_COLUMNS = ("name", "status", "score", "model", "dataset", "tags", "started", "seconds")
+STATUSES = ("pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped")
+TITLES = {"seconds": "Time"}
+# Between refreshes. While nothing is active, it only looks out for runs that others start.
+ACTIVE_SECONDS, IDLE_SECONDS = 3, 15
 
 
 def show() -> None:
-    home = Home.open()
-    if run_id := st.query_params.get("run"):
+    client = Client()
+    if run_id := address.get("run"):
         forget_run_ids()
-        one_run.show(Client().runs.get(run_id))
+        run_page.show(client.runs.get(run_id))
         return
     st.header("Runs", anchor=False)
-    if not (runs := listing.briefs(home)):
+    everything = client.runs.search()
+    state = _state_of(everything)
+    if everything:
+        text, statuses, columns = _filters(client)
+    else:
         _welcome()
-        return
-    left, middle, right = st.columns([3, 3, 1], vertical_alignment="bottom")
-    words = left.text_input("Search", placeholder="Name, id, dataset, flow or target")
-    found = listing.matching(
-        runs, words, middle.multiselect("Status", get_args(Status), placeholder="Any")
-    )
-    pages = max(1, -(-len(found) // PAGE_SIZE))
-    page = right.number_input("Page", 1, pages, disabled=pages == 1)
-    _table(found[(page - 1) * PAGE_SIZE :][:PAGE_SIZE])
-    st.caption(
-        f"{len(found):,} of {len(runs):,} runs. Click an id to open it, or tick several to compare them."
-    )
+
+    @st.fragment(run_every=ACTIVE_SECONDS if state == "active" else IDLE_SECONDS)
+    def live() -> None:
+        if _state_of(everything := client.runs.search()) != state:
+            st.rerun()
+        if everything:
+            with explaining():
+                sort = address.get("sort", "-started")
+                found = client.runs.search(text, status=statuses, sort=sort)
+                _table(found, len(everything), columns, sort)
+
+    live()
 
 
-def _table(runs: list[listing.Brief]) -> None:
-    columns = (
-        "Run",
-        "Name",
-        "Status",
-        "Score",
-        "Model",
-        "Dataset",
-        "Flow",
-        "Target",
-        "Started",
-        "Time",
-    )
-    rows = [
-        (
-            run["run_id"],
-            run["name"],
-            [run["status"]],
-            None if run["score"] is None else f"{run['metric']} {run['score']:.4f}",
-            *(run[key] for key in ("model", "dataset", "flow", "target")),
-            when(run["created"]),
-            duration(run["seconds"]),
+def _state_of(runs: Sequence[RunRow]) -> str:
+    is_active = any(run["status"] in ("pending", "running") for run in runs)
+    return "active" if is_active else "idle" if runs else "empty"
+
+
+def _filters(client: Client) -> tuple[str, list[str], list[str]]:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        text = address.text_input(
+            "Search",
+            "search",
+            placeholder="Words, or conditions like accuracy>0.9",
+            help="Words are looked for in the id, name, tags, note, dataset and model. "
+            "A condition takes any column, like train.lr=0.01 or team!=vision.",
         )
-        for run in runs
-    ]
-    statuses = get_args(Status)
-    status = st.column_config.MultiselectColumn(
-        options=statuses, color=[COLOURS.get(s, "gray") for s in statuses]
+        statuses = address.multiselect("Status", "status", STATUSES, placeholder="Any", width=240)
+        with st.popover("Columns"):
+            offered = [name for name in client.runs.columns() if name != "run"]
+            label = "Facts, metrics, tags and settings"
+            columns = address.multiselect(label, "column", offered, USUAL_COLUMNS, width=420)
+    return text, statuses, columns
+
+
+def _table(found: Sequence[RunRow], total: int, columns: list[str], sort: str) -> None:
+    ticked = address.get_all("tick")
+    compare = markup.muted("Tick two or more to compare them. Click a heading to sort.")
+    if len(ticked) > 1:
+        compare = markup.link(
+            f"Compare the {len(ticked)} ticked runs", address.of("compare", run=ticked)
+        )
+    untick = ticked and markup.link("Untick all", address.here(tick=None))
+    markup.show(markup.row(f"{len(found):,} of {total:,} runs", compare, untick))
+    if not found:
+        st.caption("No run matches.")
+        return
+    names = ["run", *columns]
+    rows = (
+        [_tick(run, ticked), *(_cell(run, name) for name in names)]
+        for run in markup.paged(found, "")
     )
-    chosen = grid(
-        columns,
-        rows,
-        column_config={"Status": status},
-        key="runs",
-        on_select="rerun",
-        selection_mode=["multi-row", "single-cell"],
-        height="content" if len(rows) <= 16 else 560,
-    ).selection
-    # A click was on the rows as they were shown, and new runs may have come since.
-    ids = [run["run_id"] for run in runs]
-    shown, st.session_state["shown runs"] = st.session_state.get("shown runs", ids), ids
-    for row, _ in chosen.cells:
-        go("runs", run=shown[row])
-    if chosen.rows and st.button("Compare", type="primary"):
-        go("compare", run=[shown[row] for row in chosen.rows if row < len(shown)])
+    markup.table(["", *(_heading(name, sort) for name in names)], rows)
+    plain = [[when(run[n]) if n == "started" else run[n] for n in names] for run in found]
+    markup.download(names, plain, "runs")
+
+
+def _heading(name: str, sort: str) -> Markup:
+    """A first click puts the largest or newest first, and a second turns that round."""
+    title = TITLES.get(name, name.removeprefix("metrics.") if "." in name else name.title())
+    arrow = {name: " ↑", f"-{name}": " ↓"}.get(sort, "")
+    order = name if sort == f"-{name}" else f"-{name}"
+    return markup.link(title + arrow, address.here(sort=order, page=None))
+
+
+def _tick(run: RunRow, ticked: list[str]) -> Markup:
+    others = [one for one in ticked if one != run.id]
+    to = address.here(tick=others if run.id in ticked else [*others, run.id])
+    return Markup(
+        '<a class="tick" role="checkbox" aria-checked="{}" aria-label="Tick {}" href="{}" data-view="same"></a>'
+    ).format(str(run.id in ticked).lower(), run.id, to)
+
+
+def _cell(run: RunRow, name: str) -> object:
+    value = run[name]
+    match name:
+        case "run":
+            return markup.run_link(value)
+        case "status":
+            return markup.badge(value)
+        case "score":
+            return _score(run)
+        case "model" if value:
+            return markup.model_link(value)
+        case "dataset" if value:
+            return markup.dataset_link(value)
+        case "tags":
+            return tags_text(value)
+        case "started":
+            return when(value)
+        case "seconds":
+            return duration(value)
+    return f"{value:.4f}" if name.startswith("metrics.") and value and abs(value) > 0.001 else value
+
+
+def _score(run: RunRow) -> Markup | None:
+    if run["score"] is None:
+        is_unscored = run["model"] and run["status"] == "succeeded" and run["flow"] != "predict"
+        return markup.badge("never scored", "orange") if is_unscored else None
+    doubt = markup.badge("may be too good", "red") if run.is_doubted else None
+    return markup.joined([f"{run['score']:.4f}", markup.muted(run.metric), doubt], " ")
 
 
 def _welcome() -> None:
@@ -94,7 +148,5 @@ def _welcome() -> None:
             "The demo learns to read handwritten digits in about a minute, and needs no download."
         )
         if st.button("Run the demo", type="primary"):
-            with st.spinner("Starting"):
-                run = Client().deployments.launch("train", "digits", None, run_id_for("demo"))
-            go("runs", run=run.id)
-        page_link("Or launch a run of your own", "launch")
+            launch("train", "digits")
+        markup.show(markup.link("Or train on your own data", address.of("launch", start="My data")))

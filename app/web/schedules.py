@@ -8,39 +8,37 @@ from zoneinfo import available_timezones
 
 import streamlit as st
 
-from app.web.common import explaining, forget_run_ids, page_link, run_id_for, text
+from app.web import markup
+from app.web.common import explaining, forget_run_ids
+from app.web.markup import text
 from app.web.spec_form import choose_spec
 from trainway.api import Client
 from trainway.core.formatting import when
-from trainway.core.home import Home
-from trainway.pipeline import drafts
-from trainway.runs.run import Run
-from trainway.targets.kinds import target_names
 
 REFRESH_SECONDS = 5
 
 
 def show() -> None:
-    home = Home.open()
+    client = Client()
     st.header("Schedules", anchor=False)
     st.caption(
         "A scheduled run registers its data again, and trains only if something has changed."
     )
     with st.expander("Create a schedule"), explaining():
-        _create(home)
+        _create(client)
 
     @st.fragment(run_every=REFRESH_SECONDS)
     def live() -> None:
         with explaining():
-            for schedule in Client().schedules.list():
+            for schedule in client.schedules.list():
                 with st.container(border=True, key=f"schedule-{schedule['name']}"):
-                    _one(home, schedule)
+                    _one(client, schedule)
 
     live()
 
 
-def _one(home: Home, schedule: dict[str, Any]) -> None:
-    schedules = Client().schedules
+def _one(client: Client, schedule: dict[str, Any]) -> None:
+    schedules = client.schedules
     name, active, last = schedule["name"], schedule["active"], schedule["last"]
     about, coming, earlier, actions = st.columns([4, 2, 3, 4], vertical_alignment="center")
     timing = f"{schedule['spec'].rpartition('/')[2]} · {schedule['when']} · {schedule['timezone']}"
@@ -52,14 +50,17 @@ def _one(home: Home, schedule: dict[str, Any]) -> None:
     coming.markdown(f":gray[Next run]  \n{next_one}")
     words = f"{last['state']}, {when(last['started'], schedule['timezone'])}" if last else "None"
     with earlier.container(gap=None):
-        if last and Run(home, last["run_id"]).exists():
+        if last and client.runs.exists(last["run_id"]):
             st.markdown(":gray[Last run]")
-            page_link(words, "runs", run=last["run_id"])
+            markup.show(markup.run_link(last["run_id"], words))
         else:
             st.markdown(f":gray[Last run]  \n{text(words)}")
     with actions.container(horizontal=True, horizontal_alignment="right"):
         if st.button("Run now", key=f"run {name}"):
-            schedules.run(name, run_id_for(f"{name} at {time.time() // 10}"))
+            ids = st.session_state.setdefault("run ids", {})  # so that a double click starts one
+            schedules.run(
+                name, ids.setdefault(f"{name} at {time.time() // 10}", client.runs.new_id())
+            )
             st.toast("The run is starting.")
         if st.button("Pause" if active else "Turn on", key=f"{name} is {active}"):
             (schedules.pause if active else schedules.resume)(name)
@@ -72,12 +73,14 @@ def _one(home: Home, schedule: dict[str, Any]) -> None:
         st.error(text(last["cause"]))
 
 
-def _create(home: Home) -> None:
-    spec = choose_spec(home)
+def _create(client: Client) -> None:
+    spec = choose_spec(client)
     with st.form("schedule", border=False):
         first, second = st.columns(2), st.columns(3)
         name = first[0].text_input("Name").strip()
-        target = first[1].selectbox("Target", target_names(home), None, placeholder="The spec's")
+        target = first[1].selectbox(
+            "Target", client.targets.names(), None, placeholder="The spec's"
+        )
         cron = second[0].text_input("Cron line", placeholder="0 3 * * * is daily at 03:00").strip()
         every = second[1].text_input("Or an interval", placeholder="Like 6h").strip()
         zones = sorted({"UTC", *available_timezones()})
@@ -87,7 +90,7 @@ def _create(home: Home) -> None:
             "More settings", placeholder="Like retrain.from_champion=true", height=80
         )
         if st.form_submit_button("Create", type="primary", disabled=not spec) and spec:
-            Client().schedules.add(
-                name, spec, cron, every, zone, target, drafts.overrides_from({}, {}, more)
+            client.schedules.add(
+                name, spec, cron, every, zone, target, client.specs.overrides({}, {}, more)
             )
             st.success(text(f"The schedule {name} is active."))

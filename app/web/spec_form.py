@@ -4,36 +4,69 @@ from __future__ import annotations
 
 import streamlit as st
 
-from trainway.core.home import Home, starting_folder
-from trainway.pipeline import drafts
-from trainway.runs.listing import briefs
-from trainway.runs.run import Run
-from trainway.spec.load import absolute, presets
+from app.web import address, common, markup
+from trainway.api import Client
 
-MAX_RUNS = 200
-WAYS = "Preset", "Upload", "Earlier run", "File on the server"
+WAYS = "Preset", "My data", "Upload", "Earlier run", "File on the server"
 
 
-def choose_spec(home: Home, flow: str = "train") -> str | None:
-    given = st.query_params.get("run")
-    way = st.segmented_control("Start from", WAYS, default=WAYS[2 if given else 0], required=True)
+def choose_spec(client: Client, flow: str = "train") -> str | None:
+    usual = "Earlier run" if address.get("run") else "Preset"
+    way = address.choice("Start from", "start", WAYS, usual, st.segmented_control, required=True)
     if way == "Preset":
-        return st.selectbox(
-            "Preset", sorted(presets(), key=lambda name: not name.endswith(f"-{flow}"))
-        )
+        presets = sorted(client.specs.presets(), key=lambda name: not name.endswith(f"-{flow}"))
+        return address.choice("Preset", "preset", presets)
+    if way == "My data":
+        return _from_data(client)
     if way == "Upload":
         file = st.file_uploader("Spec", ["yaml", "yml", "json"], max_upload_size=1)
-        return drafts.spec_from_upload(home, file.name, file.getvalue()) if file else None
+        return client.specs.from_upload(file.name, file.getvalue()) if file else None
     if way == "File on the server":
-        path = st.text_input("Spec file", placeholder="pets.yaml").strip()
-        return str(absolute(path, starting_folder())) if path else None
-    names = {
-        run["run_id"]: run["name"]
-        for run in briefs(home)
-        if run["flow"] in ("train", "retrain", "sweep", "scale")
-    }
-    ids = list(dict.fromkeys([*([given] if given in names else []), *names]))[:MAX_RUNS]
-    chosen = st.selectbox(
-        "Run", ids, format_func=lambda id: f"{names[id]} · {id}", key=f"earlier run {given}"
+        path = address.text_input("Spec file", "file", placeholder="pets.yaml").strip()
+        return client.specs.from_file(path) if path else None
+    rows = (
+        row for row in client.runs.search() if row["flow"] in ("train", "retrain", "sweep", "scale")
     )
-    return drafts.spec_from_run(Run(home, chosen)) if chosen else None
+    names = {row.id: f"{row['name']} · {row.id}" for row in rows}
+    if not names:
+        st.caption("Nothing has run here yet.")
+        return None
+    # The first stays the default while this page is open, though a newer run may appear.
+    usual = st.session_state.setdefault("earlier run", next(iter(names)))
+    usual = usual if usual in names else next(iter(names))
+    return client.specs.from_run(
+        address.choice("Run", "run", list(names), usual, format_func=names.get)
+    )
+
+
+def _from_data(client: Client) -> str | None:
+    """The spec that `trainway init` would write."""
+    with st.form("data", border=False):
+        named = st.text_input("Folder or file on the server", address.get("data")).strip()
+        file = st.file_uploader("Or upload an archive of images, a table, texts or a script")
+        if st.form_submit_button("Look at the data"):
+            if file or named:
+                kept = client.data.keep_upload(file.name, file.getvalue()) if file else named
+                source = client.specs.from_file(kept)
+                client.operations.start("init", source, source=source, answers={})
+                address.update(data=source)
+                st.rerun()
+            st.error("Name a folder or a file, or upload one.")
+    source = address.get("data")
+    if not (found := common.outcome_of(client.operations.get("init", source))):
+        return None
+    st.info(markup.text(" ".join(found["inferred"])))
+    for guess in found["guesses"]:
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            answer = st.selectbox(
+                guess["question"], guess["choices"], help="The spec has the first, as a guess."
+            )
+            if st.button("Use this one"):
+                client.operations.start(
+                    "init", source, source=source, answers={guess["key"]: answer}
+                )
+                st.rerun()
+    with st.expander("The suggested spec", expanded=True):
+        markup.preformatted(found["text"])
+        st.download_button("Download", found["text"], f"{found['name']}.yaml", on_click="ignore")
+    return client.specs.from_upload(f"{found['name']}.yaml", found["text"].encode())

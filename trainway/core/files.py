@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trainway.core.errors import BadInput, DamagedFile
+from trainway.core.formatting import size_text
 
 RESERVE_BYTES = 256 * 2**10
 RESTORE = "Restore it from a backup, or delete it."
@@ -66,14 +67,6 @@ def building(folder: Path) -> Iterator[Path]:
 
 def is_disk_full(folder: Path) -> bool:
     return shutil.disk_usage(folder).free < RESERVE_BYTES
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if size < 1000 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
 
 
 def require_room(folder: Path, needed: int, what: str, otherwise: str = "") -> None:

@@ -34,3 +34,15 @@ def value_text(value: object) -> str:
 def counted(count: int, noun: str) -> str:
     """Like `1 step` or `1,200 steps`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tags_text(tags: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" if value else key for key, value in tags.items())
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 1000 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"

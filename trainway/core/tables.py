@@ -1,4 +1,4 @@
-"""Writing rows for people's spreadsheets."""
+"""Rows for people's spreadsheets and pages."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -15,6 +16,18 @@ def as_text(cell: Any) -> Any:
     if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell
     return cell if re.fullmatch(r"[-+](\d+\.?\d*(e[-+]?\d+)?|inf)", cell) else f"'{cell}"
+
+
+def from_csv(path: Path) -> list[dict[str, str]]:
+    """The rows that `to_csv` wrote, without the apostrophes that it added."""
+
+    def plain(cell: str) -> str:
+        return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+
+    csv.field_size_limit(2**31 - 1)
+    with path.open(encoding="utf-8", newline="") as file:
+        header, *rows = ([*map(plain, cells)] for cells in csv.reader(file))
+    return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def flat_cells(row: Mapping[str, Any]) -> dict[str, Any]:

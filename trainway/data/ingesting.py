@@ -44,7 +44,7 @@ FILES_TRIED = 100  # to find images that have no suffix
 
 def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext) -> Version:
     data, findings, store = context.data, context.findings, context.store
-    kind = kind or _kind_of(listing, data)
+    kind = kind or kind_of(listing, data)
     listing = listing if kind == "files" else unwrapped(listing)
     unlisted = findings.files_left_out.total()
     manifest = KINDS[kind](listing, context)
@@ -75,7 +75,7 @@ def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext
     return store.publish(name, manifest, origin, findings)
 
 
-def _kind_of(listing: Listing, data: Data) -> str:
+def kind_of(listing: Listing, data: Data) -> str:
     if any(image_files.has_image_suffix(name) or idx.IMAGES.fullmatch(name) for name in listing):
         return "images"
     if image_files.images_in(dict(islice(listing.items(), FILES_TRIED))):

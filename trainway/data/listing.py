@@ -17,6 +17,7 @@ from trainway.data.findings import Findings, Outcome
 MAX_FILES = 20_000_000
 IGNORED_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 IGNORED_FILES |= {"icon\r", "system volume information", "lost+found", "__pycache__", "_success"}
+SPEC_MARK = "# Written by `trainway init`."
 DESCRIPTIONS = ("readme", "license", "licence", "dataset_info", "dataset_infos")
 SUBMISSION = re.compile(
     r"submission$|submit$|(sample|example|baseline|dummy).?(sub\b|submi|solution|prediction)"
@@ -122,6 +123,8 @@ def _walk(
         findings.skip(prefix or ".", f"cannot be listed: {error.strerror}")
         return
     entries = [entry for entry in everything if not is_ignored_file(entry.name)]
+    if not prefix:  # A spec beside its data is no part of it, or editing it would make a version.
+        entries = [entry for entry in entries if not _is_suggested_spec(entry)]
     findings.files_left_out[Outcome.HIDDEN] += len(everything) - len(entries)
     if prefix and not entries:
         findings.warnings.append(f"The folder {prefix} is empty.")
@@ -135,6 +138,15 @@ def _walk(
             findings.skip(name, "a link to a folder above it", Outcome.NOT_DATA)
         else:
             yield from _walk(Path(entry), f"{name}/", above | {real}, findings)
+
+
+def _is_suggested_spec(entry: os.DirEntry[str]) -> bool:
+    if not (
+        entry.name.endswith((".yaml", ".yml")) and os.access(entry, os.R_OK) and entry.is_file()
+    ):
+        return False
+    with open(entry, "rb") as file:
+        return SPEC_MARK.encode() in file.read(2**13)
 
 
 def portable(name: str) -> str:

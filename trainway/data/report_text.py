@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trainway.core.files import size_text
+from trainway.core.formatting import size_text
 from trainway.core.tables import to_markdown
 from trainway.data.store import Version
 
@@ -31,6 +31,7 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
         "Files": f"{version.files:,}, {size_text(version.bytes)}",
         "Samples": splits_of(version),
         "Task": report.get("task"),
+        "Labels": (number := report.get("corrected_from")) and f"corrected from version {number}",
     }
     for unit, counts in report.get("inputs", {}).items():
         parts = [f"{count:,} {reason}" for reason, count in counts["left_out"].items()]

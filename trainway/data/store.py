@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -139,6 +139,25 @@ class Store:
         path = self.path_of_version(version)
         path.rename(path.with_suffix(".cleaned"))
 
+    def forget(self, version: Version, is_last_of_its_digest: bool) -> None:
+        """Like `retire`, without its contact sheet. Its manifest stays, for later versions' splits."""
+        if is_last_of_its_digest:
+            self.sheet(version.digest).unlink(missing_ok=True)
+            self._places(version.digest).unlink(missing_ok=True)
+        self.retire(version)
+
+    def forget_history(self, name: str) -> None:
+        """Remove what is left of a dataset whose versions have all been retired."""
+
+        def digests(paths: Iterable[Path]) -> set[str]:
+            return {read_json_or(path, {"digest": ""})["digest"] for path in paths}
+
+        everything, own = set(self.root.glob("versions/*/[0-9]*.*")), self._version_files_ever(name)
+        for digest in digests(own) - digests(everything - set(own)):
+            (self.root / "manifests" / f"{digest}.json").unlink(missing_ok=True)
+        shutil.rmtree(self.root / "versions" / name, ignore_errors=True)
+        shutil.rmtree(self.root / "seen", ignore_errors=True)
+
     def is_whole(self, version: Version) -> bool:
         try:
             is_stored = _read_version(self.path_of_version(version)).digest == version.digest
@@ -206,6 +225,11 @@ class Store:
         found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
         write_json(self._places(manifest.digest), found)
 
+    def copy_places(self, digest: str, to: str) -> None:
+        """For another version of the same files."""
+        if self._places(digest).exists():
+            write_atomically(self._places(to), self._places(digest).read_bytes())
+
     def paths(self, digest: str) -> Callable[[str], Path]:
         """From a file's name to where its bytes are. One that has changed in place is refused."""
         files = self.manifest(digest).files
@@ -262,7 +286,7 @@ class Store:
         splits = {split: sizes[split] for split in SPLITS if sizes[split]}
         version = Version(
             name=name,
-            version=max(map(int, self._version_files(name)), default=0) + 1,
+            version=max((int(path.stem) for path in self._version_files_ever(name)), default=0) + 1,
             digest=manifest.digest,
             kind=manifest.kind,
             classes=manifest.classes,

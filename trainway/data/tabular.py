@@ -87,7 +87,7 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> Schema:
         rows = (row.cells | {str(table.label_column): row.label} for row in table.rows())
         tallies_by_table.append(columns.tally_columns(rows, table.table.columns))
     label = str(first.label_column)
-    task = _task(data, tallies_by_table[0][label])
+    task = task_for(data, tallies_by_table[0][label])
     features = _features(first, tallies_by_table[0], context)
     time = _time_column(first.table, tallies_by_table[0], data)
     styles = {}
@@ -152,7 +152,7 @@ def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) 
         )
 
 
-def _task(data: Data, label: Tally) -> str:
+def task_for(data: Data, label: Tally) -> str:
     if data.task != "auto":
         return data.task
     few = len(label.distinct) <= min(MAX_NUMBERED_CLASSES, max(2, label.present // 2))

@@ -117,13 +117,17 @@ class Registry:
         """The MLflow model's folder, in the home's cache."""
         return self.download_files(version, version.source or "", version.tags.get(FILES_TAG))
 
+    def cache_for(self, version: ModelVersion, source: str) -> Path:
+        """Where the home keeps its copy of one of the version's folders."""
+        key = digest_of([source, version.version, version.creation_timestamp])
+        return self.home / "cache" / f"model-{key[:32]}"
+
     def download_files(self, version: ModelVersion, source: str, digest: str | None) -> Path:
         """A folder of artifacts that belongs to the version, checked against any `digest`."""
         from mlflow.artifacts import download_artifacts  # noqa: PLC0415 (start-up time)
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
-        key = digest_of([source, version.version, version.creation_timestamp])
-        folder = self.home / "cache" / f"model-{key[:32]}"
+        folder = self.cache_for(version, source)
         if not is_cached(folder):
             with explained(self.uri), caching(folder) as scratch:
                 try:
@@ -225,6 +229,16 @@ class Registry:
                 )
             self._move(name, history[:-1], f"Restored by rolling back from version {history[-1]}.")
             return history[-2]
+
+    def retire(self, name: str) -> int:
+        """Take the alias away, so that the model has no champion. Return the version that had it."""
+        self._existing(name)
+        with self.locked(name):
+            if not (champion := self.champion(name)):
+                raise BadInput(f"{name} has no champion.")
+            self.client.set_model_version_tag(name, str(champion), REASON_TAG, "Retired by hand.")
+            self.client.delete_registered_model_alias(name, CHAMPION)
+            return champion
 
     def _history(self, name: str) -> list[int]:
         """It ends in the champion, also if the alias was moved in MLflow's own pages."""

@@ -46,6 +46,7 @@ class Audit:
     samples: int
     method: str
     folder: Path  # with suspects.csv, probabilities.csv, and for images contact-sheet.png
+    dataset: str = ""  # the version that was audited
 
 
 def audit(home: Home, model: str, source: str | None, progress: Progress = silent) -> Audit:
@@ -73,7 +74,8 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
     name = (
         f"{registered.version.name}-{registered.version.version}-{version.name}-{version.version}"
     )
-    found = Audit(suspects, len(ids), method, home / "audits" / name)
+    audited = f"{version.name}:{version.version}"
+    found = Audit(suspects, len(ids), method, home / "audits" / name, audited)
     rows = [
         {"input": one} | dict(zip(manifest.classes, row, strict=True))
         for one, row in zip(ids, table.tolist(), strict=True)

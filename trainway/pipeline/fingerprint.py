@@ -59,10 +59,8 @@ def _has_only_upgraded_trainway(run: Run, earlier: Record) -> bool:
     return bool(before) and before <= _packages(run)
 
 
-def _packages(run: Run) -> set[str]:
-    file = run.folder / "packages.txt"
-    pins = file.read_text(errors="replace").split() if file.exists() else []
-    return {pin for pin in pins if not pin.startswith("trainway==")}
+def _packages(run: Run) -> set[tuple[str, str]]:
+    return {pin for pin in run.packages().items() if pin[0] != "trainway"}
 
 
 def _code_digest(run: Run, library: str) -> str:

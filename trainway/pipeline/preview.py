@@ -13,6 +13,7 @@ from trainway.pipeline.stages.compute import default_python, plan_compute, prepa
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import definition_for
 from trainway.pipeline.starting import draft
+from trainway.pipeline.trials import sizes, slots, space
 from trainway.pipeline.validation import sources_of
 from trainway.recipes.kinds import recipe_of
 from trainway.runs.results import Environment
@@ -81,6 +82,52 @@ def preview(
         files=run.target.scheduler.render(job),
         commands=export(partial(run.target.export, job, definition), into) if into else [],
     )
+
+
+@dataclass(frozen=True)
+class StudyPreview:
+    """The trials of a sweep or a scaling study.
+
+    Attributes:
+        trials: Each one's settings. With `tpe`, which learns from their scores, only the first's.
+        count: How many there will be at most.
+        at_once: How many of them run side by side.
+    """
+
+    spec: dict[str, Any]
+    trials: list[dict[str, Any]]
+    count: int
+    at_once: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `trainway sweep --dry-run --json` prints."""
+        return asdict(self)
+
+
+def preview_study(
+    home: Home, flow: str, spec: str, target: str | None, overrides: Sequence[str]
+) -> StudyPreview:
+    from trainway.pipeline.trials.search import Search  # noqa: PLC0415 (Optuna is slow to import)
+
+    if flow not in ("sweep", "scale"):
+        raise BadInput(f"The flow {flow} has no trials.", "Give sweep or scale.")
+    record = draft(home, spec, target, overrides, "RUN", flow)
+    checked = Spec.model_validate(record.spec)
+    if not checked.sweep:
+        trials = sizes.params_of(checked)
+        return StudyPreview(record.spec, trials, len(trials), 1)
+    search, place = (
+        Search(checked.sweep, False),
+        open_target(stored_profile(record.profile), home, True),
+    )
+    trials = search.planned() if search.is_known_in_advance else [search.next([]) or {}]
+    node = (
+        place.describe_node(checked.compute, default_python(place))
+        if place.is_this_machine
+        else None
+    )
+    count = len(trials) if search.is_known_in_advance else space.trial_count(checked.sweep)
+    return StudyPreview(record.spec, trials, count, slots.divide(checked, node).count)
 
 
 def _prepare_inputs_here(run: Run) -> None:

@@ -63,13 +63,15 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         run.log.shown_from = run.log.path.stat().st_size if run.log.path.exists() else 0
         if record.status == "skipped":
             raise BadInput(f"The run {run.id} was skipped.", "`trainway train` trains in any case.")
+        if record.is_refused:
+            raise BadInput(f"The spec of {run.id} was refused.", "Correct it, and start a new run.")
         if record.cleaned:
             raise BadInput(
                 f"`trainway clean` has freed what {run.id} would need.", "Start a new run."
             )
         if record.flow == "sweep":
             return _resume_sweep(run, overrides)
-        if "training" not in record.stages and (overrides or record.status == "succeeded"):
+        if "registration" not in record.stages and (overrides or record.status == "succeeded"):
             state = "takes no new settings" if overrides else "has finished"
             raise BadInput(
                 f"The run {run.id} of the flow {record.flow} {state}.", "Start a new one."

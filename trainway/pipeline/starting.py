@@ -1,11 +1,13 @@
 """Making a run of a spec."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.data.download import require_available
 from trainway.environments import snapshots
@@ -15,7 +17,8 @@ from trainway.pipeline.validation import flow_issues, load_spec, sources_of
 from trainway.runs.control import identity_of
 from trainway.runs.record import STAGES, STAGES_OF, Record, Stage
 from trainway.runs.run import Run, new_run_id
-from trainway.spec.fields import check_name
+from trainway.spec.fields import check_name, to_name
+from trainway.spec.load import unchecked_spec
 from trainway.spec.model import Spec
 from trainway.targets.kinds import load_profile, open_target, stored_profile
 from trainway.tracking import mlflow_store
@@ -35,9 +38,27 @@ def open_run(
         BadInput: If the spec, its data or its target would make the run fail.
     """
     run = run_called(home, run_id)
+    if run.exists() and run.read().is_refused:  # Prefect retries it, and the spec may be mended.
+        run.store.path.unlink()
     if not run.exists():
         create(run, draft(home, spec, target, overrides, run.id, flow))
     return run
+
+
+@contextmanager
+def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator[None]:
+    """Nobody watches a scheduled run, so one that is refused is listed as failed, with its cause."""
+    try:
+        yield
+    except TrainwayError as error:
+        named = Spec(name=to_name(Path(spec).stem))
+        with suppress(BadInput):
+            named = Spec(name=unchecked_spec(spec).name)
+        if not (run := run_called(home, run_id)).exists():
+            run.store.create(record_for(home, named, run.id, flow, is_refused=True))
+            run.log.info(f"The run could not start. {error}")
+            run.store.end("failed", error)
+        raise
 
 
 def run_called(home: Home, run_id: str | None) -> Run:

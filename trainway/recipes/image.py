@@ -36,6 +36,8 @@ from trainway.targets.topology import MIN_AUTO_SHARE
 SHARD_SCALE = 1.43
 # The layers of a small network, or of a batch with fewer pixels, are too brief for many threads.
 SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
+# Fewer photographs than this seldom teach a network to see.
+MIN_PHOTOGRAPHS, PHOTOGRAPH_SIDE, PRETRAINED = 5000, 64, "resnet18.a1_in1k"
 TEXTS_ONLY = (
     "data.text",
     "data.splits",
@@ -89,6 +91,7 @@ class ImageRecipe(LoopRecipe):
         spec = run.spec
         inputs = self.code_input(run)
         supervised.prepare(run, dataset, inputs.get("code"))
+        _warn_of_few_photographs(run, dataset)
         if spec.model != Model(name="small-cnn", code=spec.model.code):  # It needs no trial.
             inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
         splits = builtin.training_splits(spec, dataset)
@@ -124,6 +127,16 @@ class ImageRecipe(LoopRecipe):
 
     def warm_start(self, package: Path) -> dict[str, Any]:
         return {"weights": str(package / "weights.safetensors"), "pretrained": False}
+
+
+def _warn_of_few_photographs(run: Run, dataset: Version) -> None:
+    sides = [sizes["median"] for sizes in dataset.report.get("sizes", {}).values()]
+    count, is_default = dataset.splits.get("train", 0), run.spec.model == Model()
+    if is_default and count < MIN_PHOTOGRAPHS and min(sides, default=0) >= PHOTOGRAPH_SIDE:
+        run.log.warning(
+            f"{count:,} photographs are too few to train from random weights. For a far better "
+            f"model, add this line to the spec: model: {{name: {PRETRAINED}, pretrained: true}}"
+        )
 
 
 def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:

@@ -1,64 +1,94 @@
-"""A run's curves from MLflow, thinned to what a chart can show."""
+"""A run's curves: every point from MLflow, and the few that a chart needs."""
 
 from __future__ import annotations
 
-import math
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.tracking.mlflow_store import explained, is_server
+from trainway.tracking.metric_history import histories
 
-MAX_POINTS = 400
-MAX_CHARTS = 12
-TITLES = {
-    "loss": "Loss",
-    "accuracy": "Accuracy",
-    "lr": "Learning rate",
-    "samples_per_second": "Samples per second",
-}
-NOT_CURVES = ("system/", "evaluation/", "epoch")
-
-Curve = list[tuple[int, float]]
+MAX_POINTS = 600
+NOT_CURVES = ("evaluation/", "system/total/", "system/step_time/")
+EPOCH = "epoch"
 
 
-def charts_of(run: Run) -> dict[str, dict[str, Curve]]:
-    """By chart and then by metric, so that `train/loss` and `val/loss` share one."""
-    if not run.read().mlflow:
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A metric's values in the order of their steps. The arrays have one length.
+
+    Attributes:
+        steps: The optimizer step of each value.
+        values: With NaN where one was not finite.
+        seconds: Since the run's first point.
+        epochs: None if the run does not say where its epochs end.
+    """
+
+    steps: np.ndarray
+    values: np.ndarray
+    seconds: np.ndarray
+    epochs: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @cached_property
+    def non_finite_steps(self) -> np.ndarray:
+        return self.steps[np.isnan(self.values)]
+
+    def between(self, first: float, last: float) -> Curve:
+        """The part from one step to another, with both."""
+        return self._at((self.steps >= first) & (self.steps <= last))
+
+    def smoothed(self, weight: float) -> Curve:
+        """An exponential moving average, in which `weight`, from 0 to below 1, goes to the past."""
+        import pandas  # noqa: PLC0415 (start-up time)
+
+        averages = pandas.Series(self.values).ewm(alpha=1 - weight, ignore_na=True).mean()
+        return replace(self, values=averages.to_numpy())
+
+    def thinned(self, points: int = MAX_POINTS) -> Curve:
+        """The ends, and the lowest and the highest value of each stretch, so that no spike is lost."""
+        finite = self._at(~np.isnan(self.values))
+        if len(finite) <= points:
+            return finite
+        width = -(-len(finite) // (points // 2 - 1))
+        rows = np.pad(finite.values, (0, -len(finite) % width), "edge").reshape(-1, width)
+        starts, last = np.arange(len(rows)) * width, len(finite) - 1
+        extremes = np.concatenate([starts + rows.argmin(1), starts + rows.argmax(1), [0, last]])
+        return finite._at(np.unique(extremes))
+
+    def _at(self, index: np.ndarray) -> Curve:
+        epochs = None if self.epochs is None else self.epochs[index]
+        return Curve(self.steps[index], self.values[index], self.seconds[index], epochs)
+
+
+def curves_of(run: Run) -> dict[str, Curve]:
+    """By metric. The spread of a metric among the ranks, its `/min` and `/max`, is left out."""
+    record = run.read()
+    if not record.mlflow:
         return {}
     tracking = Tracking(run)
-    with explained(tracking.uri):
-        latest = tracking.client.get_run(tracking.run_id).data._metric_objs
-        shown = [
-            m
-            for m in latest
-            if not m.key.startswith(NOT_CURVES) and not m.key.endswith(("/min", "/max"))
-        ]
-        leaves = {metric.key.rpartition("/")[2] for metric in shown}
-        order = [*(leaf for leaf in TITLES if leaf in leaves), *sorted(leaves - set(TITLES))]
-        where = tracking.client, is_server(tracking.uri), tracking.run_id
-        return {
-            TITLES.get(leaf, leaf): {
-                m.key: _curve(*where, m.key, m.step, m.timestamp)
-                for m in sorted(shown, key=lambda metric: metric.key)
-                if m.key.rpartition("/")[2] == leaf
-            }
-            for leaf in order[:MAX_CHARTS]
-        }
+    found = histories(run.home, tracking.uri, tracking.run_id, record.status, NOT_CURVES)
+    began = min((points[:, 2].min() for points in found.values()), default=0)
+    per_epoch = record.step_time.steps_per_epoch if record.step_time else None
+    if EPOCH in found and not per_epoch:
+        per_epoch = _steps_per_epoch(found[EPOCH])
+    return {
+        name: Curve(steps, values, times - began, steps / per_epoch if per_epoch else None)
+        for name, (steps, values, times) in ((name, found[name].T) for name in sorted(found))
+        if name != EPOCH and not (name.endswith(("/min", "/max")) and name[:-4] in found)
+    }
 
 
-@lru_cache(maxsize=512)
-def _curve(client: Any, remote: bool, run_id: str, key: str, last: int, written: int) -> Curve:
-    points = []
-    if not remote and last > MAX_POINTS * 10:
-        # Asking for some steps uses the database's index. Throughput comes at each tenth.
-        steps = [1, *range(0, last, 10 * -(-last // (MAX_POINTS * 10))), last]
-        store = client._tracking_client.store
-        points = store.get_metric_history_bulk_interval_from_steps(
-            run_id, key, steps, 2 * MAX_POINTS
-        )
-    if len(points) < MAX_POINTS / 4:
-        points = sorted(client.get_metric_history(run_id, key), key=lambda point: point.step)
-        points = points[: -1 : -(-len(points) // MAX_POINTS) or 1] + points[-1:]
-    return [(point.step, point.value) for point in points if math.isfinite(point.value)]
+def _steps_per_epoch(logged: np.ndarray) -> float | None:
+    """Scripts count their epochs from 0 or from 1, so it goes by where the count changes."""
+    epochs, firsts = np.unique(logged[:, 1], return_index=True)
+    steps = logged[firsts, 0]
+    if len(epochs) == 1:
+        return steps[0] / epochs[0] if epochs[0] > 0 else None
+    pace = (steps[-1] - steps[-2]) / (epochs[-1] - epochs[-2])
+    return pace if pace > 0 else None

@@ -6,20 +6,23 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
 from trainway.runs.record import UNFINISHED, Record
+from trainway.runs.results import headline
 from trainway.runs.run import Run
 
-INDEX = "cache/runs-3.json"
+INDEX = "cache/runs-4.json"
 Brief = dict[str, Any]
 
 
 def all_runs(home: Home) -> list[Run]:
-    return [Run(home, path.parent.name) for path in (home / "runs").glob("*/run.json")]
+    return [Run(home, path.parent.name) for path in (home / "runs").glob("[!.]*/run.json")]
 
 
 def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
@@ -37,10 +40,16 @@ def find_run(home: Home, text: str) -> Run:
     """By its id, by a part of it that no other has, or `latest`."""
     if not (isinstance(text, str) and text.strip()):  # as from a shell variable that is not set
         raise BadInput(f"{text!r} names no run.", "`trainway runs` lists them.")
+    if (
+        "/" not in text
+        and not text.startswith(".")
+        and os.path.isfile(f"{home.root}/runs/{text}/run.json")
+    ):
+        return Run(home, text)
     runs = all_runs(home)
     if text == "latest" and (records := all_records(home)):
         return Run(home, min(records, key=lambda record: bool(record.parent)).run_id)
-    matches = [run for run in runs if run.id == text] or [run for run in runs if text in run.id]
+    matches = [run for run in runs if text in run.id]
     if len(matches) > 1:  # a trial's id begins with its sweep's
         matches = [run for run in matches if not re.search(r"-t\d+$", run.id)] or matches
     if len(matches) == 1:
@@ -55,10 +64,11 @@ def briefs(home: Home, trials: bool = False) -> list[Brief]:
 
     Reading thousands of records takes seconds, so an index holds the runs that have ended.
     """
-    known: dict[str, Brief] = read_cached(home / INDEX) or {}
+    index = home / INDEX
+    known = _read_index(index, index.stat().st_mtime_ns) if index.exists() else {}
     found, folder = {}, f"{home.root}/runs"
     names = os.listdir(folder) if os.path.isdir(folder) else []
-    for name in names:
+    for name in (name for name in names if not name.startswith(".")):
         with suppress(FileNotFoundError, NotADirectoryError, BadInput):  # one must not hide all
             written = os.stat(f"{folder}/{name}/run.json").st_mtime_ns
             is_fresh = name in known and known[name]["written"] == written
@@ -66,43 +76,44 @@ def briefs(home: Home, trials: bool = False) -> list[Brief]:
     ended = {name: brief for name, brief in found.items() if brief["status"] not in UNFINISHED}
     if ended != known:
         with suppress(OSError):
-            write_cached(home / INDEX, ended)
+            write_cached(index, ended)
     wanted = (brief for brief in found.values() if trials or brief["flow"] != "trial")
     return sorted(wanted, key=lambda brief: -brief["created"])
 
 
+@lru_cache(maxsize=1)
+def _read_index(path: Path, written: int) -> dict[str, Brief]:
+    return read_cached(path) or {}
+
+
 def _brief(record: Record, written: int) -> Brief:
     return {
-        **record.model_dump(include={"run_id", "flow", "status", "created"}),
+        **record.model_dump(include={"run_id", "flow", "status", "created", "title", "note"}),
         "fingerprint": record.fingerprint,
         "name": record.name,
         "model_name": record.spec["model_name"] or record.name,
         "dataset": str(record.dataset) if record.dataset else None,
         "target": record.profile["kind"],
+        "profile": record.spec["compute"]["target"],
         "metric": record.gate.metric if record.gate else None,
         "score": record.gate.score if record.gate else None,
         "model": record.model_reference,
         "seconds": record.seconds["total"],
+        "cause": record.error.cause if record.error else None,
+        "is_doubted": bool(record.doubts),
+        "tags": record.all_tags,
+        "metrics": headline(record.metrics or {}),
+        "settings": _changed_settings(record),
         "written": written,
     }
 
 
-def matching(runs: list[Brief], text: str, statuses: list[str]) -> list[Brief]:
-    words, keys = text.casefold().split(), ("run_id", "name", "flow", "dataset", "model", "target")
-    found = [run for run in runs if not statuses or run["status"] in statuses]
-    for word in words:
-        found = [
-            run for run in found if any(word in str(run[key] or "").casefold() for key in keys)
-        ]
-    return found
+def _changed_settings(record: Record) -> dict[str, Any]:
+    """Only those that differ from their defaults, or the index would be ten times as large."""
+    from trainway.spec.model import Spec, flatten  # noqa: PLC0415 (`status` starts faster)
 
-
-def differing_settings(runs: list[Run]) -> dict[str, list[Any]]:
-    """Each setting in which the runs differ, with each run's value."""
-    flats = []
-    for run in runs:
-        data = run.read().dataset
-        flats.append({"dataset": str(data) if data else None} | run.spec.flat())
-    keys = dict.fromkeys(key for flat in flats for key in flat)
-    values = {key: [flat.get(key) for flat in flats] for key in keys}
-    return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
+    try:
+        spec = Spec.model_validate(record.spec)
+    except ValueError:  # as when its recipe's plugin has been uninstalled
+        return {}
+    return flatten(spec.model_dump(mode="json", exclude_defaults=True, exclude={"name", "tags"}))

@@ -15,6 +15,7 @@ STAGES = ("dataset", "environment", "compute", "training", "evaluation", "regist
 STAGES_OF = {
     "sweep": ("dataset", "environment", "trials", "evaluation", "registration"),
     "scale": ("dataset", "environment", "trials"),
+    "reproduce": (*STAGES[:-1], "comparison"),
     "evaluate": ("dataset", "environment", "compute", "evaluation"),
     "predict": ("inputs", "environment", "compute", "prediction"),
 }
@@ -27,7 +28,9 @@ UNFINISHED = (*ACTIVE, "interrupted")  # the job of an interrupted run may well 
 # The fields that `--json` leaves out.
 PRIVATE = {"format", "spec", "request", "profile", "library", "owner", "queued", "queued_as"}
 PRIVATE |= {"own_model", "fingerprint", "jobs", "inputs", "environment", "node_hours", "cleaned"}
-PRIVATE |= {"doubts"}
+PRIVATE |= {"doubts", "is_refused"}
+# Stored only while they are in use, so that an earlier release's record stays as it is.
+ADDED = ("doubts", "title", "tags", "note", "is_refused", "reproduction")
 
 
 class Stage(BaseModel):
@@ -97,7 +100,13 @@ class Record(BaseModel):
     profile: dict[str, Any]
     library: str  # the digest of the snapshot of Trainway that its jobs run
 
+    # What people have written on it.
+    title: str | None = None  # shown in place of the spec's name
+    tags: dict[str, str | None] = {}  # over the spec's; None removes one of those
+    note: str = ""
+
     # Where it stands.
+    is_refused: bool = False  # its spec was not accepted, so it holds only the cause
     status: Status = "pending"
     exit_status: int | None = None
     error: results.Failure | None = None
@@ -133,6 +142,7 @@ class Record(BaseModel):
     model: results.RegisteredModel | None = None
     earlier_models: list[results.RegisteredModel] = []  # registered before the run was extended
     predictions: results.Predictions | None = None
+    reproduction: results.Reproduction | None = None
 
     # What it used, and where else it shows.
     cleaned: bool = False  # its checkpoints have been freed
@@ -146,6 +156,12 @@ class Record(BaseModel):
     @property
     def name(self) -> str:
         return self.spec["name"]
+
+    @property
+    def all_tags(self) -> dict[str, str]:
+        """The spec's tags, with those that were set or removed since."""
+        merged = self.spec["tags"] | self.tags
+        return {name: value for name, value in merged.items() if value is not None}
 
     @property
     def training(self) -> results.Training:
@@ -193,7 +209,7 @@ class Record(BaseModel):
 
     def to_json(self) -> str:
         """The record as it is stored."""
-        unused = set() if self.doubts else {"doubts"}  # so that an earlier record stays as it is
+        unused = {name for name in ADDED if not getattr(self, name)}
         return self.model_dump_json(indent=1, by_alias=True, exclude=unused)
 
     def summary(self) -> dict[str, Any]:
@@ -202,7 +218,8 @@ class Record(BaseModel):
         for trial in shown["trials"]:
             del trial["slot"]
         environment = {"digest": self.environment.digest} if self.environment else None
-        return {"run_id": self.run_id, "name": self.name, **shown, "environment": environment}
+        shown |= {"environment": environment, "tags": self.all_tags}
+        return {"run_id": self.run_id, "name": self.name, **shown}
 
 
 _FIELD_OF: dict[type[results.Result], str] = {
@@ -210,6 +227,7 @@ _FIELD_OF: dict[type[results.Result], str] = {
     results.Environment: "environment",
     results.RegisteredModel: "model",
     results.Predictions: "predictions",
+    results.Reproduction: "reproduction",
     results.Sweep: "sweep",
     results.Scaling: "scale",
     results.MlflowRun: "mlflow",

@@ -178,6 +178,20 @@ class Predictions(Result):
     output: str | None = None
 
 
+class Reproduction(Result):
+    """How a run compares with the one that it repeats. `same_weights` is None until that is known."""
+
+    of: str
+    same_weights: bool | None = None
+    differences: list[str] = []
+
+    def __str__(self) -> str:
+        if self.same_weights is None:
+            return f"It repeats the run {self.of}."
+        verdict = "are the same as" if self.same_weights else "differ from"
+        return f"The weights {verdict} those of the run {self.of}."
+
+
 class BestTrial(Result):
     number: int
     run_id: str

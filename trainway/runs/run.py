@@ -87,6 +87,12 @@ class Run:
         assert environment
         return environment.python
 
+    def packages(self) -> dict[str, str]:
+        """The version of each package of its environment, once that is built."""
+        file = self.folder / "packages.txt"
+        pins = file.read_text(errors="replace").split() if file.exists() else []
+        return {pin.partition("==")[0]: pin.partition("==")[2] for pin in pins}
+
     def job_folder(self, name: str) -> str:
         """Where one of its jobs works, in the target's storage."""
         return self.target.storage.path(f"runs/{self.id}/{name}")

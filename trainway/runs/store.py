@@ -1,7 +1,7 @@
 """A run's record on disk, and every way in which it changes."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -115,6 +115,13 @@ class RecordStore:
             if "training" in repeated:
                 for entry in record.jobs.values():
                     entry.closed = True
+
+    def annotate(self, title: str | None, tags: Mapping[str, str | None], note: str | None) -> None:
+        """A `title` or `note` of None stays as it is."""
+        with self._editing() as record:
+            record.title = record.title if title is None else title or None
+            record.note = record.note if note is None else note
+            record.tags |= tags
 
     def mark_cleaned(self) -> None:
         self._set(cleaned=True)

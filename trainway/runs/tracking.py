@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as MlflowRunEntity
 
-RUN_TAG = "trainway.run_id"
+RUN_TAG, NOTE_TAG = "trainway.run_id", "mlflow.note.content"
 STATUSES = {
     "succeeded": "FINISHED",
     "skipped": "FINISHED",
@@ -79,12 +79,26 @@ class Tracking:
         run, record = self.run, self.run.read()
         if earlier := self.client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run.id}'"):
             return earlier[0].info.run_id
-        tags = run.spec.tags | {RUN_TAG: run.id, "trainway.flow": record.flow}
+        tags = record.all_tags | {RUN_TAG: run.id, "trainway.flow": record.flow}
+        if record.note:
+            tags[NOTE_TAG] = record.note
         with suppress(KeyError, OSError):  # a container's user may have no name
             tags["mlflow.user"] = getpass.getuser()
         if record.parent:
             tags["mlflow.parentRunId"] = Tracking(Run(run.home, record.parent)).run_id
-        return self.client.create_run(experiment, None, tags, run.id).info.run_id
+        return self.client.create_run(experiment, None, tags, record.title or run.id).info.run_id
+
+    def send_annotations(self) -> None:
+        """Bring the MLflow run's name, tags and note up to date with the record."""
+        record = self.run.read()
+        with explained(self.uri):
+            present = self.client.get_run(self.run_id).data.tags
+            self.client.update_run(self.run_id, name=record.title or self.run.id)
+            for name, value in (record.tags | {NOTE_TAG: record.note or None}).items():
+                if value is not None:
+                    self.client.set_tag(self.run_id, name, value)
+                elif name in present:
+                    self.client.delete_tag(self.run_id, name)
 
     def reopen(self) -> None:
         self.client.update_run(self.run_id, "RUNNING")

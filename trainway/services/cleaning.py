@@ -21,6 +21,7 @@ from trainway.runs.listing import all_records, all_runs
 from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
+from trainway.services import operations
 from trainway.targets.base import Storage
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
@@ -52,7 +53,7 @@ class Cleaning:
         return {"dry_run": self.dry_run, "bytes": total, "freed": self.freed, "notes": self.notes}
 
     def _data(self, of_models: set[str], needy: list[Record]) -> None:
-        if busy := self._being_registered():
+        if busy := being_registered(self.home):
             self.notes.append(f"Datasets were left alone, since {busy} is being registered.")
         else:
             try:
@@ -118,14 +119,6 @@ class Cleaning:
         if tops:
             self._note("checkpoints", f"{len(tops)} of {run.id}", sum(old.values()))
 
-    def _being_registered(self) -> str | None:
-        for path in (self.home / "locks").glob("dataset-*"):
-            try:
-                FileLock(path).acquire(timeout=0).lock.release()
-            except Timeout:
-                return path.name.removeprefix("dataset-")
-        return None
-
     def _versions(self, of_models: set[str], needy: list[Record]) -> None:
         store = Store(self.home)
         digests = of_models | {record.dataset.digest for record in needy if record.dataset}
@@ -167,6 +160,7 @@ class Cleaning:
         self._counted |= {f.stat().st_ino for p in folders if p not in old for f in p.glob("*.bin")}
         old += [file for file in cache.glob("pool-*/[!.]*") if file.stem not in linked]
         old += self._left_behind()
+        old += operations.ended_before(self.home, time.time() - self.keep_seconds)
         if size := sum(map(self._remove, old)):
             self._note("cache", "packed data", size)
 
@@ -215,6 +209,16 @@ class Cleaning:
         if not self.dry_run:
             discard(path)
         return size
+
+
+def being_registered(home: Home) -> str | None:
+    """The name of a dataset that some process is registering now."""
+    for path in (home / "locks").glob("dataset-*"):
+        try:
+            FileLock(path).acquire(timeout=0).lock.release()
+        except Timeout:
+            return path.name.removeprefix("dataset-")
+    return None
 
 
 def _newest_intact(storage: Storage, folder: str, files: Collection[str]) -> saved.Saved:

@@ -70,8 +70,11 @@ class Bar:
 
 
 @contextmanager
-def showing_progress(run: Run, console: Console) -> Iterator[None]:
-    """Show the run while the block goes on. It reads only the record, so any process may drive."""
+def showing_progress(run: Run, console: Console, left_out: tuple[str, ...] = ()) -> Iterator[None]:
+    """Show the run while the block goes on, but for the lines that begin like one of `left_out`.
+
+    It reads only the run's folder, so any process may drive.
+    """
     logs, done = Logs(run, jobs=False, since=run.log.shown_from), threading.Event()
 
     def show() -> None:
@@ -80,7 +83,8 @@ def showing_progress(run: Run, console: Console) -> Iterator[None]:
                 last = done.wait(0.2)
                 activity = run.read().activity if run.exists() else None
                 for line in logs.new_lines():
-                    print_news(console, line.text)
+                    if not line.text.startswith(left_out):
+                        print_news(console, line.text)
                 if last:
                     return
                 activity = activity or Activity(label="Working", done=0, total=None)

@@ -215,7 +215,7 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
 
 
 def _cause_of(state: Any) -> str | None:
-    """A run that is refused, as for a folder that has moved, leaves no record but Prefect's."""
+    """By Prefect, which also knows of a flow that has crashed before it had a record."""
     if not (state.is_failed() or state.is_crashed()):
         return None
     return re.sub(r"^Flow run encountered an exception: \w+: ", "", state.message or "") or None

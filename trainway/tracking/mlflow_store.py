@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -219,3 +220,31 @@ def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> 
 
     metrics = [Metric(safe_name(n), value, int(at * 1000), step) for n, value, step, at in points]
     client.log_batch(run_id, metrics=metrics, synchronous=True)
+
+
+def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | None]) -> None:
+    """A path of None is all of them. What has gone already is no error."""
+    artifacts = connect(home, uri)._tracking_client._get_artifact_repo(run_id)
+    for path in paths:
+        beside = artifacts.list_artifacts(posixpath.dirname(path or "") or None)
+        if any(path in (None, one.path) for one in beside):
+            artifacts.delete_artifacts(path)
+
+
+def delete_run(home: Home, uri: str, run_id: str) -> None:
+    """With its artifacts. A server only marks a run as deleted, until its owner runs `mlflow gc`."""
+    from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
+
+    client = connect(home, uri)
+    with explained(uri):
+        try:
+            is_active = client.get_run(run_id).info.lifecycle_stage == "active"
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return
+            raise
+        delete_artifacts(home, uri, run_id, [None])
+        if is_active:
+            client.delete_run(run_id)
+        if uri == own_uri(home):
+            client._tracking_client.store._hard_delete_run(run_id)

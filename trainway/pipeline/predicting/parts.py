@@ -28,7 +28,7 @@ def options_for(
     columns = reader_for(config).answer_columns(config, embeddings)
     if new_tokens and "text" not in columns:
         raise BadInput("--new-tokens is for a language model that continues texts.")
-    if probabilities and (embeddings or not config.get("classes") or "runtime" in config):
+    if probabilities and (embeddings or not has_probabilities(config)):
         raise BadInput(
             "--probabilities is for a built-in recipe's classifier, without --embeddings."
         )
@@ -36,6 +36,11 @@ def options_for(
     return options | {
         "blank": dict.fromkeys([*columns, *(["probabilities"] if probabilities else [])])
     }
+
+
+def has_probabilities(config: dict[str, Any]) -> bool:
+    """Whether the model can give each class's."""
+    return bool(config.get("classes")) and "runtime" not in config
 
 
 def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:

@@ -15,6 +15,19 @@ Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned", bound=Result | None)
 StageFunction = Callable[Concatenate[Run, Arguments], Returned]
 
+TITLES = {
+    "dataset": "Registering the dataset",
+    "inputs": "Gathering the inputs",
+    "environment": "Building the environment",
+    "compute": "Provisioning compute",
+    "training": "Training",
+    "trials": "Running the trials",
+    "evaluation": "Evaluating",
+    "prediction": "Predicting",
+    "registration": "Registering the model",
+    "comparison": "Comparing with the original",
+}
+
 
 def stage(
     name: str, stored: Callable[[Record], Any]
@@ -31,6 +44,10 @@ def stage(
                 return stored(record)
             run.cancellation.check()
             run.store.begin_stage(name)
+            if not record.parent:  # A sweep tells of its trials itself.
+                run.log.info(
+                    f"[{list(record.stages).index(name) + 1}/{len(record.stages)}] {TITLES[name]}"
+                )
             result = function(run, *args, **kwargs)
             run.store.finish_stage(name, result)
             return result

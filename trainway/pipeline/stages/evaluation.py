@@ -52,8 +52,8 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     report.mkdir(exist_ok=True)
     if record.uses:
         _warn_of_overlap(run, dataset, record.uses.dataset_digest, "model")
-        number, champion = None, None
-    else:
+    number, champion = None, None
+    if "registration" in record.stages:
         number, champion = _find_champion(run, dataset, tracking)
     try:
         scores, champion_scores = recipe.evaluate(run, champion, report)

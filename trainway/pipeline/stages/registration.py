@@ -11,6 +11,7 @@ import yaml
 from trainway.evaluation import drift_reference
 from trainway.models.packages import files_digest
 from trainway.models.registry import REASON_TAG, Registry
+from trainway.pipeline.model_cards import store_card
 from trainway.pipeline.promotion import Verdict, judge
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.evaluation import score_against_champion
@@ -34,7 +35,7 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
         return None
     own = lineage | {"weights_sha256": weights, "metrics": json.dumps(headline(evaluation.metrics))}
     own |= {"files_sha256": files} if files else {}
-    tags = run.spec.tags | {f"trainway.{key}": value for key, value in own.items()}
+    tags = record.all_tags | {f"trainway.{key}": value for key, value in own.items()}
 
     def add_and_judge() -> tuple[int, Verdict | None]:
         with registry.locked(name):
@@ -56,6 +57,7 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
         run.log.info(f"Registered {there}.")
     if model.promoted and evaluation.gate.score is None:
         run.log.warning(f"The champion, {model}, was never scored.")
+    tracking.with_retries(lambda: store_card(registry, run, str(model)))
     run.log.info(f"Registered {model}. {model.reason}")
     return model
 

@@ -216,8 +216,7 @@ def _add_pyfunc(
 
 def _versions(run: Run) -> dict[str, str]:
     """Of the run's packages. A local version, like the +cpu of torch, is on no index."""
-    pins = (run.folder / "packages.txt").read_text(errors="replace").split()
-    return {pin.partition("==")[0]: pin.partition("==")[2].partition("+")[0] for pin in pins}
+    return {name: version.partition("+")[0] for name, version in run.packages().items()}
 
 
 def _write_predictor(run: Run, script: Script, config: Config, into: Path) -> None:

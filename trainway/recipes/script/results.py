@@ -163,6 +163,11 @@ def _counted(scores: Scores) -> Scores:
     }
 
 
+def plain_label(cell: str) -> str:
+    """As numbers, 1.0 is 1."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
+
+
 def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, set[str] | None]:
     """An evaluation command's scores, and the ids of its samples if it wrote them."""
     scores, path = _metrics_file(run, job_folder), _find(run, job_folder, *PREDICTIONS)
@@ -183,11 +188,8 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         for key in ("id", "label", "prediction")
     }
     rows = [{key: row[column] for key, column in columns.items()} for row in written]
-    for row in rows:  # as numbers, 1.0 is 1
-        row |= {
-            key: re.sub(r"^(-?\d+)\.0*$", r"\1", row[key].strip())
-            for key in ("label", "prediction")
-        }
+    for row in rows:
+        row |= {key: plain_label(row[key]) for key in ("label", "prediction")}
     repeated = [id for id, count in Counter(row["id"] for row in rows).items() if count > 1]
     if repeated or not rows:
         raise BadInput(

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
-from trainway.data import difference
+from trainway.data import difference, report_text
 from trainway.data.ingesting import KINDS
+from trainway.data.previews import SamplePreview, previews, thumbnail
 from trainway.data.register import register
+from trainway.data.relabelling import relabel
+from trainway.data.report import MAX_LISTED
 from trainway.data.store import Store, Version
+from trainway.models.inference.image import Unreadable
+from trainway.pipeline import drafts
 from trainway.services.client.arguments import Overrides, PathLike, override_lines
 from trainway.spec.load import data_settings
 from trainway.targets.worker_plans import plan_for
@@ -70,3 +76,36 @@ class Datasets:
         """An image with samples of each class, for a dataset of images."""
         sheet = self._store.sheet(version.digest)
         return sheet if sheet.exists() else None
+
+    def samples(self, version: Version, ids: Iterable[str]) -> Sequence[SamplePreview]:
+        """These samples, each with its label and its image, text, chat or table row."""
+        return previews(self._home, version.digest, ids)
+
+    def relabel(self, version: Version | str, labels: Mapping[str, str | Sequence[str]]) -> Version:
+        """Make the next version of a dataset, with corrected labels. Its source is not changed.
+
+        Args:
+            version: `NAME:VERSION`.
+            labels: By a sample's id, its class; or for multi-label data, a list of them.
+
+        Raises:
+            BadInput: If a sample or a class is unknown, or nothing would change.
+        """
+        found = self.get(version) if isinstance(version, str) else version
+        return relabel(self._store, found, labels)
+
+    def keep_upload(self, name: str, content: bytes) -> Path:
+        """Store an uploaded file in the home, and return its path for `register` or `predict`."""
+        return drafts.keep_upload(self._home, name, content)
+
+    @staticmethod
+    def report(version: Version) -> tuple[dict[str, object], Sequence[report_text.Grid]]:
+        """A version's report in words: its facts by title, and its tables of classes and columns."""
+        return report_text.facts(version, examples=MAX_LISTED), report_text.grids(version)
+
+    @staticmethod
+    def thumbnail(content: bytes) -> bytes | None:
+        """A small JPEG of an image file, or None if it is none."""
+        with suppress(Unreadable):
+            return thumbnail(content)
+        return None

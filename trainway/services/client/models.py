@@ -3,12 +3,41 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.models.registry import Registry
+from trainway.pipeline.model_cards import ModelCard, card_of
+from trainway.pipeline.model_runs import RegisteredVersion
+from trainway.pipeline.predicting.parts import has_probabilities, reader_for
+from trainway.pipeline.servable import Servable
+from trainway.runs.results import RegisteredModel
 from trainway.services import events
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """What a model reads.
+
+    Attributes:
+        kind: `images`, `text`, `chat`, `table`, or `files` for a recipe of the user's own.
+        classes: A classifier's.
+        features: For a table, each column's kind.
+        text_column: For texts and chats, the column of a table that it reads.
+        example: One input as `trainway serve` takes it in JSON, if one can be made up.
+        is_exportable: Whether it can be written as ONNX.
+        has_probabilities: Whether `predict` can give each class's.
+    """
+
+    kind: str
+    classes: list[str]
+    features: dict[str, str]
+    text_column: str
+    example: Any
+    is_exportable: bool
+    has_probabilities: bool
 
 
 class Models:
@@ -48,6 +77,33 @@ class Models:
         version = self._registry.rollback(name, champion)
         self._announce(name, version)
         return version
+
+    def retire(self, name: str) -> int:
+        """Leave the model without a champion, so that it can be deleted. Return the former one."""
+        return self._registry.retire(name)
+
+    def card(self, model: RegisteredModel | str) -> ModelCard:
+        """The model card of `NAME@champion` or `NAME/3`."""
+        return card_of(self._registry, str(model))
+
+    def inputs(self, model: RegisteredModel | str) -> ModelInputs:
+        """What a version predicts on.
+
+        Raises:
+            BadInput: If only its script's own code can run it.
+        """
+        registered = RegisteredVersion.find(self._home, str(model))
+        config, servable = registered.config(), Servable.of(registered)
+        is_chat = config.get("task") == "chat"
+        return ModelInputs(
+            kind="chat" if is_chat else reader_for(config).data_kind,
+            classes=config.get("classes") or config.get("class_folders") or [],
+            features=config.get("features", {}),
+            text_column=(is_chat and servable.data.prompt) or servable.data.text or "text",
+            example=servable.example,
+            is_exportable=registered.recipe.is_exportable(config),
+            has_probabilities=has_probabilities(config),
+        )
 
     def _announce(self, name: str, version: int) -> None:
         try:

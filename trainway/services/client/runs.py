@@ -5,12 +5,15 @@
 from __future__ import annotations
 
 import html
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trainway.core.console import console_for
 from trainway.core.errors import RunCancelled, RunFailed
@@ -20,8 +23,15 @@ from trainway.runs import listing
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, Status
 from trainway.runs.results import RegisteredModel, Scores, headline
-from trainway.runs.run import Run
+from trainway.runs.run import Run, new_run_id
 from trainway.services.progress_bars import showing_progress
+
+if TYPE_CHECKING:
+    from trainway.data.previews import SamplePreview
+    from trainway.evaluation.sample_results import SampleResults
+    from trainway.pipeline.comparing import RunComparison
+    from trainway.runs.curves import Curve
+    from trainway.runs.search import RunRow
 
 POLL_SECONDS = 0.2
 
@@ -61,6 +71,50 @@ class RunHandle:
     def model(self) -> RegisteredModel | None:
         """The version that it registered, which `predict` and `evaluate` take."""
         return self.run.read().model
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """Every setting that it ran with."""
+        return self.run.spec.model_dump(mode="json")
+
+    @property
+    def folder(self) -> Path:
+        """Its folder in the home. `report` there has its figures and each sample's result."""
+        return self.run.folder
+
+    def annotate(
+        self,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        note: str | None = None,
+    ) -> RunHandle:
+        """Give it a name, tags or a note, here and in MLflow, and return it.
+
+        An empty `name` or `note` removes the present one, and so does a tag whose value is None.
+        """
+        from trainway.runs.annotations import Annotations
+
+        if problem := Annotations(name, tags or {}, note).apply_to(self.run):
+            warnings.warn(problem, stacklevel=2)
+        return self
+
+    def curves(self) -> dict[str, Curve]:
+        """Every point of its metrics, by name. Asking again reads only the new points."""
+        from trainway.runs.curves import curves_of
+
+        return curves_of(self.run)
+
+    def results(self) -> SampleResults | None:
+        """Its result for each held-out sample, or None if it has none."""
+        from trainway.pipeline import exploring
+
+        return exploring.results_of(self.run)
+
+    def samples(self, rows: Sequence[dict[str, Any]]) -> list[SamplePreview]:
+        """The image, text, chat or table row behind each of these rows of `results()`."""
+        from trainway.pipeline import exploring
+
+        return exploring.samples_of(self.run, rows)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -122,6 +176,10 @@ class RunHandle:
                 time.sleep(self.run.target.scheduler.poll_seconds)
         yield from reader.new_lines(finished=True)
 
+    def log_reader(self) -> Logs:
+        """Each call of its `new_lines()` gives those that have come since the last, without waiting."""
+        return Logs(self.run)
+
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}>"
 
@@ -159,6 +217,62 @@ class Runs:
     def records(self, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
         """Those of all runs but trials, newest first. `warn` is told of any that cannot be read."""
         return [record for record in listing.all_records(self._home, warn) if not record.parent]
+
+    def search(
+        self,
+        text: str = "",
+        *,
+        status: Iterable[str] = (),
+        where: Iterable[str] = (),
+        sort: str = "-started",
+        trials: bool = False,
+    ) -> Sequence[RunRow]:
+        """Find runs. This is quick for thousands, since it reads an index.
+
+        Args:
+            text: Words that each occur in the run's id, name, tags, note, dataset, model, flow,
+                target or cause of failure. Conditions may stand among them.
+            status: Any of these.
+            where: Conditions on `columns()`, like `accuracy>0.9`, `train.lr=0.01` or `team!=vision`.
+            sort: A column; with `-` before it, the largest first. Runs without a value come last.
+            trials: Whether the trials of sweeps count too.
+
+        Raises:
+            BadInput: If a column or a status is unknown.
+        """
+        from trainway.runs import search
+
+        statuses, conditions = ([one] if isinstance(one, str) else one for one in (status, where))
+        return search.search(listing.briefs(self._home, trials), text, statuses, conditions, sort)
+
+    def columns(self) -> Sequence[str]:
+        """What runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
+        from trainway.runs import search
+
+        return search.columns_of(listing.briefs(self._home))
+
+    def column(self, name: str) -> str:
+        """The column that a name like `accuracy` stands for. Raises `BadInput` if there is none."""
+        from trainway.runs import search
+
+        return search.column_called(name, self.columns())
+
+    def compare(self, runs: Iterable[RunHandle | str]) -> RunComparison:
+        """What differs between these runs, in settings, code, packages and mistakes."""
+        from trainway.pipeline.comparing import RunComparison
+
+        return RunComparison(
+            [self.get(run if isinstance(run, str) else run.id).run for run in runs]
+        )
+
+    def exists(self, run_id: str) -> bool:
+        """Whether a run has exactly this id."""
+        return "/" not in run_id and os.path.isfile(Run(self._home, run_id).store.path)
+
+    @staticmethod
+    def new_id() -> str:
+        """An id for a run that is yet to be started, so that starting it twice starts one."""
+        return new_run_id()
 
     def list(self) -> list[RunHandle]:
         """All runs but trials, newest first."""

@@ -1,4 +1,4 @@
-"""Trials and scaling studies as tables and sentences, for the terminal and the web."""
+"""Scores, trials and scaling studies as tables and sentences, for the terminal and the web."""
 
 from __future__ import annotations
 
@@ -23,6 +23,15 @@ SIZE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "rank_hours": ("Rank-hours", "{:.3g}".format),
     "cost": ("Cost", "{:.3g}".format),
 }
+
+
+def class_table(per_class: dict[str, dict[str, float]]) -> Table:
+    keys = list(next(iter(per_class.values())))
+    rows: list[list[object]] = [
+        [name, *(f"{row[key]:,}" if key == "samples" else f"{row[key]:.4f}" for key in keys)]
+        for name, row in per_class.items()
+    ]
+    return ["Class", *(key.replace("_", " ").capitalize() for key in keys)], rows
 
 
 def trial_table(record: Record) -> Table:

@@ -1,0 +1,132 @@
+"""The address holds the view, so that Back, Forward, a reload and a pasted link all show the same.
+
+A widget made here takes its value from the address on every run, and writes it there when it changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import streamlit as st
+
+Value = TypeVar("Value")
+PAGE = "page"  # The names of all pagers end with it.
+NOTHING = "-"  # An empty list, where the default is not.
+
+
+def get(name: str, default: str = "") -> str:
+    return st.query_params.get(name, default)
+
+
+def get_all(name: str) -> list[str]:
+    return st.query_params.get_all(name)
+
+
+def number(name: str, default: float, least: float, most: float) -> float:
+    with suppress(ValueError):
+        if least <= (value := float(get(name))) <= most:
+            return value
+    return default
+
+
+def changed(**changes: Any) -> dict[str, Any]:
+    """The present query with these changes. None removes a name."""
+    query = {name: get_all(name) for name in st.query_params} | changes
+    return {name: value for name, value in query.items() if value not in (None, "", [])}
+
+
+def here(**changes: Any) -> str:
+    """A link to this view with some changes."""
+    return f"?{urlencode(changed(**changes), doseq=True)}"
+
+
+def of(page: str, **query: Any) -> str:
+    """A link to another page."""
+    path = "./" if page == "runs" else f"./{page}"
+    return f"{path}?{urlencode(query, doseq=True)}" if query else path
+
+
+def go(page: str, **query: Any) -> None:
+    st.switch_page(st.session_state["pages"][page], query_params=query)
+
+
+def update(**changes: Any) -> None:
+    """One step in the browser's history. Every pager goes back to its start."""
+    pagers = dict.fromkeys(name for name in st.query_params if name.endswith(PAGE))
+    st.query_params.from_dict(changed(**pagers | changes))
+
+
+def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> dict[str, Any]:
+    key = f"address: {name}"
+    st.session_state[key] = value
+
+    def write() -> None:
+        new = st.session_state[key]
+        update(**also, **{name: None if new == default else NOTHING if new == [] else new})
+
+    return {"key": key, "on_change": write}
+
+
+def text_input(label: str, name: str, **options: Any) -> str:
+    return st.text_input(label, **_bound(name, get(name), "", {}), **options) or ""
+
+
+def toggle(label: str, name: str, default: bool = False, **options: Any) -> bool:
+    value = get(name, str(default)) == "True"
+    return st.toggle(label, **_bound(name, value, default, {}), **options)
+
+
+def slider(label: str, name: str, default: float, most: float = 1.0, **options: Any) -> float:
+    value = number(name, default, 0, most)
+    return st.slider(label, 0.0, most, step=0.01, **_bound(name, value, default, {}), **options)
+
+
+def range_slider(label: str, name: str, first: int, last: int) -> tuple[int, int]:
+    chosen = first, last
+    with suppress(ValueError):
+        low, high = sorted(min(max(int(end), first), last) for end in get_all(name))
+        chosen = low, high
+    return st.slider(label, first, last, **_bound(name, chosen, (first, last), {}))
+
+
+def choice(
+    label: str,
+    name: str,
+    choices: Sequence[str],
+    default: str | None = None,
+    widget: Callable[..., Any] | None = None,
+    resets: Sequence[str] = (),
+    **options: Any,
+) -> str:
+    """A select box, or another `widget`. A change removes the names that it `resets`."""
+    value = get(name) if get(name) in choices else default or choices[0]
+    # A default that may change, like the champion, is written too.
+    bound = _bound(name, value, "" if default else choices[0], dict.fromkeys(resets))
+    return (widget or st.selectbox)(label, choices, **bound, **options)
+
+
+def buttons(label: str, name: str, choices: Sequence[str], **options: Any) -> str:
+    return choice(label, name, choices, widget=st.segmented_control, required=True, **options)
+
+
+def multiselect(
+    label: str, name: str, choices: Sequence[str], default: Sequence[str] = (), **options: Any
+) -> list[str]:
+    known = set(choices)
+    value = [one for one in dict.fromkeys(get_all(name) or default) if one in known]
+    value = value[: options.get("max_selections")]
+    bound = _bound(name, value, list(default), {})
+    return st.multiselect(label, choices, **bound, select_all=False, **options)
+
+
+def tabs(parts: Mapping[str, Callable[[], object]]) -> None:
+    """Draw the tabs, and the part of the one that is open."""
+    first = next(iter(parts))
+    bound = _bound("tab", get("tab") if get("tab") in parts else first, first, {})
+    for tab, part in zip(st.tabs(list(parts), **bound), parts.values(), strict=True):
+        if tab.open:
+            with tab:
+                part()

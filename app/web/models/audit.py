@@ -1,0 +1,117 @@
+"""The label audit: accepting or rejecting each suggestion, and retraining on the corrected data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from app.web import common, markup, samples
+from app.web.common import explaining
+from trainway.api import Client
+from trainway.core.formatting import counted
+
+if TYPE_CHECKING:
+    from trainway.services.operations import Operation
+
+Suspect = dict[str, Any]
+ACCEPT, REJECT = "Accept", "Reject"
+PER_PAGE = 12
+CORRECTED = "corrected version"  # The notes' other keys begin with `on `.
+
+
+def show(client: Client, version: dict[str, Any]) -> None:
+    operation = client.operations.get("audit", version["subject"])
+    st.caption(
+        "The audit finds the samples whose labels are most likely to be wrong. You decide on each."
+    )
+    label = "Audit again" if operation else "Audit the labels"
+    warning = "This discards the decisions made so far." if operation else None
+    if st.button(
+        label,
+        disabled=common.is_running(operation),
+        help=warning,
+        type="secondary" if operation else "primary",
+    ):
+        client.operations.start("audit", version["subject"], model=version["reference"])
+        st.rerun()
+    if not (operation and (audit := common.outcome_of(operation))):
+        return
+    suspects = audit["suspects"]
+    found = (
+        f"{len(suspects):,} of the {audit['samples']:,} samples of {audit['dataset']} are suspect."
+    )
+    st.markdown(markup.text(f"{found} They were judged by {audit['method'].rstrip('.')}."))
+    if suspects:
+        _summary(client, version, operation, audit)
+        _gallery(client, operation, audit)
+        notes = operation.notes
+        markup.download_rows(
+            [one | {"decision": notes.get(_key(one))} for one in suspects], "suspects"
+        )
+
+
+def _key(suspect: Suspect) -> str:
+    return f"on {suspect['input']}"
+
+
+def _names(label: str | list[str]) -> str:
+    return label if isinstance(label, str) else ", ".join(label) or "none"
+
+
+def _summary(
+    client: Client, version: dict[str, Any], operation: Operation, audit: dict[str, Any]
+) -> None:
+    notes = operation.notes
+    accepted = {
+        one["input"]: one["suggested"]
+        for one in audit["suspects"]
+        if notes.get(_key(one)) == ACCEPT
+    }
+    rejected = sum(decision == REJECT for decision in notes.values())
+    made = notes.get(CORRECTED) or {"labels": None}
+    with st.container(horizontal=True, vertical_alignment="center", border=True):
+        st.markdown(f"**{len(accepted):,}** accepted and **{rejected:,}** rejected")
+        if made["labels"] != accepted:
+            label = f"Make a version with {counted(len(accepted), 'correction')}"
+            if st.button(label, type="primary", disabled=not accepted):
+                with explaining():
+                    new = client.data.relabel(audit["dataset"], accepted)
+                    operation.note(
+                        CORRECTED, {"name": f"{new.name}:{new.version}", "labels": accepted}
+                    )
+                    st.rerun()
+            return
+        markup.show(
+            markup.dataset_link(made["name"], f"Dataset {made['name']} has the corrections")
+        )
+        if st.button(markup.text(f"Retrain on {made['name']}"), type="primary"):
+            common.launch(
+                "train", client.specs.from_run(version["run_id"]), [f"data.source={made['name']}"]
+            )
+
+
+def _gallery(client: Client, operation: Operation, audit: dict[str, Any]) -> None:
+    page, notes = markup.paged(audit["suspects"], "suspects", PER_PAGE), operation.notes
+    previews = client.data.samples(
+        client.data.get(audit["dataset"]), [one["input"] for one in page]
+    )
+
+    def store(key: str) -> None:
+        operation.note(key, st.session_state[key])
+
+    with st.grid(min_column_width=190 if previews[0].image else 320, border=True):
+        for suspect, preview in zip(page, previews, strict=True):
+            facts = {"Label": _names(suspect["label"]), "Suggested": _names(suspect["suggested"])}
+            with st.container(gap="xsmall"):
+                markup.show(samples.sample(preview, facts | {"Score": f"{suspect['score']:.2f}"}))
+                key = _key(suspect)
+                st.session_state[key] = notes.get(key)
+                st.segmented_control(
+                    markup.text(f"Decision on {suspect['input']}"),
+                    [ACCEPT, REJECT],
+                    key=key,
+                    on_change=store,
+                    args=(key,),
+                    label_visibility="collapsed",
+                )

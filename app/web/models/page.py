@@ -1,0 +1,164 @@
+"""Registered models: their versions, and one version's card."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from app.web import address, common, markup
+from app.web.common import explaining
+from app.web.markup import text
+from app.web.models import audit, production, trying
+from trainway.api import Client
+from trainway.core.formatting import when
+from trainway.runs.formatting import class_table
+
+if TYPE_CHECKING:
+    from trainway.pipeline.model_cards import ModelCard
+
+Described = dict[str, Any]  # as `client.models.get` gives a model, or one of its versions
+SIDE_BY_SIDE, MAX_SIDE_BY_SIDE = 3, 8
+
+
+def show() -> None:
+    client = Client()
+    st.header("Models", anchor=False)
+    if not (names := client.models.names()):
+        st.caption("No model is registered yet. Each run that trains to the end registers one.")
+        markup.show(markup.link("Launch a run", address.of("launch")))
+        return
+    if not (chosen := _choose(client, names)):
+        return
+    model, version = chosen
+    card = client.models.card(f"{model['name']}/{version['version']}")
+    champion = f"The champion is **version {model['champion']}**."
+    st.markdown(champion if model["champion"] else "There is no champion.")
+    if not card.is_scored:
+        st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
+    parts = {"Card": partial(_card, card, version), "Versions": partial(_versions, client, model)}
+    if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
+        own = {"Try it": trying.show, "Label audit": audit.show, "Drift": production.drift}
+        own |= {"Export": production.export, "Serve": production.serve}
+        # A deleted model's name and number may be taken again, by another model.
+        version |= {"reference": card.model, "subject": f"{card.model} of {version['created']}"}
+        parts |= {name: partial(part, client, version) for name, part in own.items()}
+    address.tabs(parts)
+
+
+def _choose(client: Client, names: list[str]) -> tuple[Described, Described] | None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = address.choice("Model", "model", names, names[0], resets=["version", "beside"])
+        model = client.models.get(name)
+        versions = {str(one["version"]): one for one in model["versions"][::-1]}
+        if not versions:
+            common.delete_button("model", name, "models")
+            st.caption("It has no versions.")
+            return None
+        usual = str(model["champion"] or next(iter(versions)))
+        version = versions[address.choice("Version", "version", list(versions), usual, width=140)]
+        _actions(client, model, version)
+    if address.get("model", name) != name or address.get("version", usual) not in versions:
+        st.warning("The model or version in the address is not there. It may have been deleted.")
+    return model, version
+
+
+def _actions(client: Client, model: Described, version: Described) -> None:
+    """Each key holds what was shown, so that a click on a stale page does nothing else."""
+    name, number, champion = model["name"], version["version"], model["champion"]
+    action = "Approve" if version["awaits_approval"] else "Promote"
+    if not version["champion"] and st.button(
+        action, type="primary", key=f"{action} {name}/{number}"
+    ):
+        with explaining():
+            (client.models.approve if version["awaits_approval"] else client.models.promote)(
+                name, number
+            )
+            st.rerun()
+    if st.button("Roll back", key=f"back from {name}/{champion}", disabled=not model["previous"]):
+        with explaining():
+            address.update(model=name, version=client.models.rollback(name, champion))
+            st.rerun()
+    common.delete_button("model", f"{name}/{number}", "models")
+
+
+def _card(card: ModelCard, version: Described) -> None:
+    common.warnings(card.warnings[not card.is_scored :], card.doubts)
+    (st.success if card.is_champion and card.is_scored else st.info)(text(card.verdict))
+    if card.scores:
+        markup.scores(
+            {name.replace("_", " "): f"{value:.4f}" for name, value in card.scores.items()}
+        )
+        about = f"Scored on {card.scored_on}. " if card.scored_on else ""
+        st.caption(text(about + (f"Baseline: {card.baseline}." if card.baseline else "")))
+    left, right = st.columns(2, gap="large")
+    with left:
+        st.subheader("Data and lineage", anchor=False)
+        facts: dict[str, object] = {**card.data, **card.lineage}
+        facts |= {
+            key: card.lineage[key][:16]
+            for key in ("Data", "Code", "Environment", "Weights")
+            if key in card.lineage
+        }
+        if dataset := version["dataset"]:
+            facts["Dataset"] = markup.dataset_link(dataset)
+        if run := version["run_id"]:
+            facts["Run"] = markup.run_link(run)
+        judged = (version["evidence"] or {}).get("reason")
+        markup.facts(facts | {"Its run's verdict": judged if judged != card.verdict else None})
+    with right:
+        if card.per_class:
+            st.subheader("Scores by class", anchor=False)
+            markup.long_table(*class_table(card.per_class), "classes")
+        st.subheader("Loading it", anchor=False)
+        markup.preformatted(card.loading)
+        st.download_button("Download the card", card.markdown(), "model-card.md", on_click="ignore")
+
+
+def _state(version: Described) -> object:
+    if version["champion"]:
+        return markup.badge("champion")
+    return markup.badge("waiting") if version["awaits_approval"] else None
+
+
+def _versions(client: Client, model: Described) -> None:
+    name, versions = model["name"], {str(one["version"]): one for one in model["versions"][::-1]}
+    rows = [
+        (
+            markup.model_link(f"{name}/{number}"),
+            _state(one),
+            when(one["created"]),
+            one["dataset"] and markup.dataset_link(one["dataset"]),
+            one["verdict"],
+        )
+        for number, one in versions.items()
+    ]
+    markup.long_table(["Version", "State", "Registered", "Dataset", "Verdict"], rows, "versions")
+    st.subheader("Side by side", anchor=False)
+    usual = list(dict.fromkeys(filter(None, [str(model["champion"] or ""), *versions])))[
+        :SIDE_BY_SIDE
+    ]
+    chosen = address.multiselect(
+        "Versions", "beside", list(versions), usual, max_selections=MAX_SIDE_BY_SIDE
+    )
+    cards = [client.models.card(f"{name}/{number}") for number in chosen]
+    columns = [_figures(card) for card in cards]
+    keys = {key: None for column in columns for key in column}
+    if cards:
+        rows_beside = [[key, *(column.get(key) for column in columns)] for key in keys]
+        markup.long_table(["Figure", *(card.model for card in cards)], rows_beside, "beside")
+    runs = [
+        run for number in chosen if client.runs.exists(run := versions[number]["run_id"] or "none")
+    ]
+    if len(runs) > 1:
+        markup.show(markup.link("Compare their runs", address.of("compare", run=runs)))
+
+
+def _figures(card: ModelCard) -> dict[str, str]:
+    figures = {"Dataset": card.data.get("Dataset", ""), "Scored on": card.scored_on}
+    figures["Warnings"] = str(len(card.warnings))
+    figures |= {name: f"{value:.4f}" for name, value in card.scores.items()}
+    return figures | {
+        f"Recall of {name}": f"{row['recall']:.4f}" for name, row in card.per_class.items()
+    }

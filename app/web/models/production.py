@@ -1,0 +1,115 @@
+"""A version on its way to production: export, drift and serving."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from app.web import address, common, markup
+from app.web.markup import text
+from trainway.api import Client
+from trainway.core.formatting import size_text, when
+
+FORMATS = {
+    "onnx": "ONNX, which runs without PyTorch. It is scored again on the held-out samples.",
+    "onnx-int8": "ONNX with 8-bit weights, which is smaller and faster on CPUs. It is scored again too.",
+    "docker": "A folder with a Dockerfile that serves the model as it is.",
+}
+SAMPLE_FILES = {"images": "cat.jpg", "table": "rows.csv"}
+
+
+def export(client: Client, version: dict[str, Any]) -> None:
+    is_exportable = client.models.inputs(version["reference"]).is_exportable
+    format = address.buttons("Format", "format", list(FORMATS) if is_exportable else ["docker"])
+    st.caption(FORMATS[format])
+    operation = client.operations.get("export", subject := f"{version['subject']} as {format}")
+    if st.button("Export", type="primary", disabled=common.is_running(operation)):
+        client.operations.start("export", subject, model=version["reference"], format=format)
+        st.rerun()
+    if not (done := common.outcome_of(operation)):
+        return
+    if not done["passed"]:
+        st.error(
+            text(
+                f"Its {done['metric']} falls by more than {done['tolerance']}, so it is not stored."
+            )
+        )
+    elif done["samples"]:
+        st.success(
+            f"It agrees with the original on {done['agreement']:.2%} of {done['samples']:,} samples."
+        )
+    if original := done["original"]:
+        rows = [
+            (name, f"{original['metrics'][name]:.4f}", f"{v:.4f}")
+            for name, v in done["metrics"].items()
+        ]
+        rows.append(("Size", size_text(original["bytes"]), size_text(done["bytes"])))
+        rows.append(
+            (
+                "Samples a second",
+                f"{original['samples_per_second']:,.0f}",
+                f"{done['samples_per_second']:,.0f}",
+            )
+        )
+        markup.table(["", "Original", format], rows)
+    archive, name = Path(done["archive"]), f"{version['reference'].replace('/', '-')}-{format}.zip"
+    label = f"Download the export ({size_text(archive.stat().st_size)})"
+    st.download_button(label, archive.read_bytes, name, "application/zip", on_click="ignore")
+
+
+def drift(client: Client, version: dict[str, Any]) -> None:
+    operation = client.operations.get("drift", version["subject"])
+    st.caption(
+        "This compares recent inputs with those that the model was scored on. Give 100 or more."
+    )
+    with st.form("drift", border=False):
+        files = st.file_uploader("Inputs, or an archive of them", accept_multiple_files=True)
+        path = st.text_input("Or a folder or file on the server").strip()
+        if st.form_submit_button(
+            "Check for drift", type="primary", disabled=common.is_running(operation)
+        ):
+            inputs = [str(client.data.keep_upload(one.name, one.getvalue())) for one in files]
+            if inputs := inputs or ([client.specs.from_file(path)] if path else []):
+                client.operations.start(
+                    "drift", version["subject"], model=version["reference"], inputs=inputs
+                )
+                st.rerun()
+            st.error("Upload some inputs, or name a folder.")
+    if not (operation and (found := common.outcome_of(operation))):
+        return
+    about = f"{found['inputs']:,} inputs were compared with {found['reference']:,}, on {when(operation.started)}."
+    (st.error if found["drifted"] else st.success)(
+        f"**{'The inputs have drifted.' if found['drifted'] else 'No drift was found.'}** {about}"
+    )
+    common.warnings(found["warnings"])
+    rows = [
+        (
+            one["name"],
+            markup.badge("drifted", "red") if one["drifted"] else None,
+            f"{one['shift']:.2f}",
+            one["change"],
+        )
+        for one in found["details"]
+    ]
+    markup.long_table(["What", "Verdict", "Shift, from 0 to 1", "Largest change"], rows, "drift")
+    st.image(found["figure"], "The largest shifts")
+
+
+def serve(client: Client, version: dict[str, Any]) -> None:
+    inputs, reference = client.models.inputs(version["reference"]), version["reference"]
+    request = f"--data-binary @{SAMPLE_FILES.get(inputs.kind, 'input.bin')}"
+    if inputs.example:
+        body = shlex.quote(json.dumps({"inputs": [inputs.example]}, ensure_ascii=False))
+        request = f"-H 'Content-Type: application/json' -d {body}"
+    st.markdown("Serve this version, from a terminal on the server:")
+    st.code(f"trainway serve {reference} --port 8000", language=None)
+    st.markdown("Then ask it:")
+    st.code(f"curl http://127.0.0.1:8000/predict {request}", language=None, wrap_lines=True)
+    name = reference.partition("/")[0]
+    st.caption(text(f"With {name}@champion in its place, the server follows each promotion."))
+    for format in version["exports"]:
+        st.caption(text(f"With --format {format}, it serves the stored export."))

@@ -1,0 +1,115 @@
+"""A run's scores, with a view of its samples that suits its kind of problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from app.web import charts, markup, samples
+from app.web.run import classes
+from trainway.runs.formatting import class_table
+
+if TYPE_CHECKING:
+    from trainway.evaluation.sample_results import SampleResults
+    from trainway.runs.record import Record
+    from trainway.services.client.runs import RunHandle
+
+MAX_DOTS = 3000
+MAX_HISTOGRAMS = 4
+BOOKKEEPING = ("id", "of", "split")
+
+
+def show(run: RunHandle, record: Record) -> None:
+    scores = {name: v for name, v in (record.metrics or {}).items() if isinstance(v, float)}
+    if not (record.metrics and scores):
+        is_coming = record.status in ("pending", "running")
+        st.caption("The model has not been scored" + (" yet." if is_coming else "."))
+        return
+    markup.scores({name.replace("_", " "): f"{value:.4f}" for name, value in scores.items()})
+    count, split = record.metrics.get("samples"), record.metrics.get("split") or "held-out"
+    about = f"Scored on {count:,} {split} samples." if count else "As the script reported them."
+    if record.gate and record.gate.baseline:
+        about += f" Baseline: {record.gate.baseline}."
+    st.caption(markup.text(about))
+    if results := run.results():
+        VIEWS[results.kind](run, results)
+    else:
+        st.info(
+            "For a confusion matrix and each sample's result, give the spec a `script.evaluate`."
+        )
+    if isinstance(by_class := record.metrics.get("per_class"), dict) and by_class:
+        st.subheader("By class", anchor=False)
+        markup.long_table(*class_table(by_class), "classes")
+    if (importance := run.folder / "report" / "feature-importance.png").exists():
+        st.image(str(importance), "Feature importance")
+    if results:
+        markup.download_rows(results.rows, "predictions")
+
+
+def _numbers(run: RunHandle, results: SampleResults) -> None:
+    some = results.rows[:: -(-len(results.rows) // MAX_DOTS)]
+    true, predicted = ([row[key] for row in some] for key in ("label", "prediction"))
+    ends = [min(true), max(true)]
+    dots = {"type": "scatter", "symbolSize": 5, "data": charts.points(true, predicted)}
+    exact = charts.line("Exact", charts.points(ends, ends), color="gray", showSymbol=False)
+    options = {"xAxis": charts.axis("True"), "yAxis": charts.axis(), "tooltip": {}}
+    with st.grid(2, min_column_width=330):
+        series = [dots | {"itemStyle": {"opacity": 0.5}}, exact]
+        charts.draw("Predicted against true", options | {"series": series})
+        errors = [row["prediction"] - row["label"] for row in results.rows]
+        charts.histogram("Errors", "Predicted minus true", errors)
+    if len(some) < len(results.rows):
+        st.caption(f"The dots are {len(some):,} of {len(results.rows):,} samples, with the worst.")
+
+    def facts(row: dict[str, Any]) -> samples.Facts:
+        error = row["prediction"] - row["label"]
+        return {"True": row["label"], "Predicted": row["prediction"], "Error": error}
+
+    st.subheader("Largest errors first", anchor=False)
+    samples.gallery(results.rows, "samples", run.samples, facts)
+
+
+def _tokens(run: RunHandle, results: SampleResults) -> None:
+    charts.histogram("Loss of each sample", "Loss per token", [row["loss"] for row in results.rows])
+
+    def facts(row: dict[str, Any]) -> samples.Facts:
+        right = f"{row['right'] / max(1, row['tokens']):.0%} of {row['tokens']:,.0f}"
+        cut = "at train.sequence_length" if row.get("truncated") else None
+        return {"Loss per token": row["loss"], "Tokens predicted": right, "Cut off": cut}
+
+    st.subheader("Hardest samples first", anchor=False)
+    samples.gallery(results.rows, "samples", run.samples, facts)
+
+
+def _other(run: RunHandle, results: SampleResults) -> None:
+    """A user's own recipe or script: whatever it has scored."""
+    numeric = [
+        key
+        for key in results.rows[0]
+        if key not in BOOKKEEPING and all(isinstance(row[key], float) for row in results.rows)
+    ]
+    with st.grid(2, min_column_width=330):
+        for key in markup.paged(numeric, "histograms", MAX_HISTOGRAMS):
+            charts.histogram(f"{key} of each sample", key, [row[key] for row in results.rows])
+
+    def facts(row: dict[str, Any]) -> samples.Facts:
+        return {key: _brief(value) for key, value in row.items() if key not in BOOKKEEPING}
+
+    st.subheader("Worst samples first", anchor=False)
+    samples.gallery(results.rows, "samples", run.samples, facts)
+
+
+def _brief(value: object) -> object:
+    is_long = isinstance(value, list) and len(markup.shown(value)) > 120
+    return f"{markup.shown(value)[:120]}… (whole in the download)" if is_long else value
+
+
+VIEWS: dict[str, Callable[[RunHandle, SampleResults], None]] = {
+    "classes": classes.single_label,
+    "labels": classes.multi_label,
+    "numbers": _numbers,
+    "tokens": _tokens,
+    "other": _other,
+}

@@ -1,0 +1,171 @@
+"""One run: what it is, where it stands, and its tabs."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import streamlit as st
+import yaml
+
+from app.web import address, common, curves, markup
+from app.web.common import explaining, server
+from app.web.markup import badge, box, muted, text
+from app.web.run import actions, evaluation, logs, trials
+from trainway.core.formatting import duration, when
+
+if TYPE_CHECKING:
+    from trainway.runs.record import Record
+    from trainway.services.client.runs import RunHandle
+
+ACTIVE = ("pending", "running")
+# Watching takes processor time from a run on this machine, so an older one is refreshed less often.
+REFRESH_SECONDS = {0: 2, 30: 15}  # by how long it has been training
+USUAL_TABS = ("Curves", "Evaluation", "Attempts", "Logs", "Spec")
+TABS = {
+    "sweep": ("Trials", "Evaluation", "Logs", "Spec"),
+    "scale": ("Scaling", "Trials", "Logs", "Spec"),
+    "evaluate": ("Evaluation", "Logs", "Spec"),
+    "predict": ("Logs", "Spec"),
+}
+
+
+def show(run: RunHandle) -> None:
+    first = run.record
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.header(text(first.title or first.name), anchor=False)
+        actions.show(run, first)
+
+    @st.fragment(run_every=_refresh_seconds(first))
+    def live() -> None:
+        with explaining():
+            record = run.record
+            if _refresh_seconds(record) != _refresh_seconds(first):
+                st.rerun()
+            _heading(record)
+            with st.container():  # so that the tabs keep their place, whatever comes and goes here
+                _stages(record)
+                _outcome(record)
+            parts = {"Curves": _curves, "Evaluation": evaluation.show, "Attempts": _attempts}
+            parts |= {
+                "Logs": logs.show,
+                "Spec": _spec,
+                "Trials": trials.show,
+                "Scaling": trials.scaling,
+            }
+            if not record.is_refused:
+                names = TABS.get(record.flow, USUAL_TABS)
+                address.tabs({name: partial(parts[name], run, record) for name in names})
+
+    live()
+
+
+def _refresh_seconds(record: Record) -> int | None:
+    if record.status not in ACTIVE:
+        return None
+    long_stage = record.stages.get("training") or record.stages.get("trials")
+    age = (long_stage.elapsed or 0) if long_stage and long_stage.state == "running" else 0
+    return REFRESH_SECONDS[max(least for least in REFRESH_SECONDS if least <= age)]
+
+
+def _heading(record: Record) -> None:
+    about = [record.run_id, f"{record.flow} on {record.profile['kind']}", when(record.created)]
+    about.append(duration(record.seconds["total"]))
+    tags = (
+        badge(f"{key}={value}" if value else key, "gray") for key, value in record.all_tags.items()
+    )
+    markup.show(
+        markup.joined(
+            [
+                markup.row(badge(record.status), muted(" · ".join(about)), *tags),
+                markup.row(*_links(record)),
+                record.note and box("lines", record.note),
+            ]
+        )
+    )
+
+
+def _links(record: Record) -> list[object]:
+    links: list[object] = []
+    if model := record.model_reference:
+        links.append(markup.model_link(model, f"Model {model}"))
+    if data := record.dataset:
+        links.append(markup.dataset_link(str(data), f"Dataset {data}"))
+    if record.reproduction:
+        pair = [record.reproduction.of, record.run_id]
+        links.append(markup.link("Compare with the original", address.of("compare", run=pair)))
+    elif record.parent:
+        links.append(markup.run_link(record.parent, "All trials"))
+    elif not (record.uses or record.is_refused):
+        page = {"sweep": "sweeps", "scale": "scaling"}.get(record.flow, "launch")
+        links.append(markup.link("Launch another like it", address.of(page, run=record.run_id)))
+    if record.prefect and (prefect := server("prefect")):
+        page = f"{prefect}/runs/flow-run/{record.prefect.flow_run_id}"
+        links.append(markup.outside_link("Prefect", page))
+    if record.mlflow:
+        page, mlflow = urlsplit(record.mlflow.url).fragment, server("mlflow")
+        links.append(
+            markup.outside_link("MLflow", f"{mlflow}/#{page}" if mlflow else record.mlflow.url)
+        )
+    return [*links, markup.outside_link("Azure studio", record.job_page or "")]
+
+
+def _stages(record: Record) -> None:
+    if record.is_refused:
+        return
+    cards = []
+    for name, stage in record.stages.items():
+        took = None if stage.elapsed is None else box("", muted(duration(stage.elapsed)))
+        cards.append(box("card", box("", name.title()), badge(stage.state), took))
+    markup.show(box("cards even", *cards))
+    if now := record.activity:
+        left = f", about {duration(record.seconds_left)} left" if record.seconds_left else ""
+        common.progress_bar(now.label, now.done, now.total, left)
+    elif record.status == "pending":
+        st.progress(0.0, "Waiting for Prefect's worker" if record.queued else "Starting")
+
+
+def _outcome(record: Record) -> None:
+    if error := record.error:
+        where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
+        st.error(f"**{text(where + error.cause)}**  \n{text(error.advice)}")
+        if error.log:
+            markup.preformatted("\n".join(error.log))
+    if record.status == "interrupted":
+        st.warning("Nothing is driving this run. Its job may be going on, and Resume takes it up.")
+    if record.skipped:
+        st.info(text(f"Skipped: {record.skipped}"))
+    if (again := record.reproduction) and (again.same_weights is not None or again.differences):
+        lines = "".join(f"\n- {text(one)}" for one in again.differences)
+        (st.success if again.same_weights else st.warning)(f"**{text(again)}**{lines}")
+    is_scored = record.gate is not None and record.gate.score is not None
+    if record.model and not is_scored:
+        st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
+    common.warnings([one for one in record.warnings if "never scored" not in one], record.doubts)
+    if model := record.model:
+        (st.success if model.promoted and is_scored else st.info)(text(model.reason))
+
+
+def _curves(run: RunHandle, record: Record) -> None:
+    curves.show(curves.by_measure(run.curves()), record.status in ACTIVE)
+    if record.step_time:
+        st.caption(text(f"A step takes {record.step_time}"))
+
+
+def _attempts(run: RunHandle, record: Record) -> None:
+    rows = [
+        (number, one.job_id, badge(one.state), one.resumed_from_step, one.cause)
+        for number, one in enumerate(record.attempts, 1)
+    ]
+    if rows:
+        markup.long_table(["Attempt", "Job", "State", "From step", "Cause"], rows, "attempts")
+    st.caption(
+        "Each start of the ranks is an attempt. After a fault, the next begins from a checkpoint."
+    )
+
+
+def _spec(run: RunHandle, record: Record) -> None:
+    spec = yaml.safe_dump(run.spec, sort_keys=False, allow_unicode=True)
+    st.download_button("Download", spec, f"{record.name}.yaml", on_click="ignore")
+    markup.preformatted(spec)

@@ -1,0 +1,158 @@
+"""Each held-out sample's result, read back from a report so that it can be explored."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from trainway.evaluation import metrics, ranking
+from trainway.evaluation.metrics import Row
+
+Kind = Literal["classes", "labels", "numbers", "tokens", "other"]
+NAMES = ("id", "label", "prediction", "split")  # cells that stay text, however they look
+
+
+@dataclass(frozen=True)
+class AtThreshold:
+    """What follows from finding a class wherever its probability reaches a threshold."""
+
+    found: list[Row]
+    false_alarms: list[Row]
+    missed: list[Row]
+
+    @property
+    def precision(self) -> float | None:
+        chosen = len(self.found) + len(self.false_alarms)
+        return len(self.found) / chosen if chosen else None
+
+    @property
+    def recall(self) -> float | None:
+        actual = len(self.found) + len(self.missed)
+        return len(self.found) / actual if actual else None
+
+
+@dataclass(frozen=True)
+class SampleResults:
+    """A run's result for each held-out sample, the worst first.
+
+    Attributes:
+        kind: `classes` has rows with `label` and `prediction`, and `numbers` the same for
+            regression. `labels` is multi-label, with `labels`, `predicted` and `probabilities`.
+            `tokens` has `tokens` and their mean `loss`. `other` is a user's own recipe or script.
+        rows: Each has the sample's `id`.
+        classes: Their names, for the first two kinds.
+        positive: Of two classes, the one that precision and recall are about.
+    """
+
+    kind: Kind
+    rows: list[Row]
+    classes: list[str]
+    positive: str | None = None
+
+    @classmethod
+    def of_table(cls, table: Sequence[dict[str, str]], classes: Sequence[str]) -> SampleResults:
+        """From the cells of `predictions.csv`, and the classes that the run was scored on."""
+        rows = [_typed(cells) for cells in table]
+        kind = _kind_of(rows[0], classes)
+        for row in rows:
+            if kind == "tokens":
+                row["loss"] = row["summed_loss"] / max(1, row["tokens"])
+            elif kind == "numbers":
+                row["label"], row["prediction"] = float(row["label"]), float(row["prediction"])
+                row["loss"] = (row["prediction"] - row["label"]) ** 2
+        rows.sort(key=lambda row: -_badness(row))
+        return cls(kind, rows, list(classes))
+
+    @cached_property
+    def confusion(self) -> tuple[list[str], np.ndarray]:
+        """For `classes`: their names, and the counts by true class and by predicted class."""
+        return metrics.confusion(self.rows, self.classes)
+
+    def is_right(self, row: Row) -> bool | None:
+        """None where a result is not simply right or wrong."""
+        if self.kind == "classes":
+            return row["label"] == row["prediction"]
+        return set(row["labels"]) == set(row["predicted"]) if self.kind == "labels" else None
+
+    @property
+    def has_probabilities(self) -> bool:
+        first = self.rows[0]
+        return "probabilities" in first or isinstance(first.get("probability"), float)
+
+    @property
+    def has_every_probability(self) -> bool:
+        """If not, only the predicted class's is known, so a threshold can only reject a prediction."""
+        return "probabilities" in self.rows[0] or len(self.classes) == 2
+
+    def curve(self, name: str) -> ranking.Curve:
+        """A class's precision and recall at each distinct probability."""
+        probabilities, truth = self._of_class(name)
+        found = ranking.curve(probabilities, truth)
+        return ranking.Curve(*(part[found.probability >= 0] for part in found))
+
+    def at_threshold(self, name: str, threshold: float) -> AtThreshold:
+        probabilities, truth = self._of_class(name)
+        chosen = probabilities >= threshold
+        parts = chosen & truth, chosen & ~truth, ~chosen & truth
+        return AtThreshold(*([self.rows[n] for n in np.flatnonzero(part)] for part in parts))
+
+    def _of_class(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Its probability in each row, which is -1 where that is not known; and whether it is true."""
+
+        def probability(row: Row) -> float:
+            if "probabilities" in row:
+                return row["probabilities"].get(name, 0)
+            if row["prediction"] == name:
+                return row["probability"]
+            return 1 - row["probability"] if len(self.classes) == 2 else -1
+
+        truth = [
+            name in row["labels"] if "labels" in row else name == row["label"] for row in self.rows
+        ]
+        return np.array(list(map(probability, self.rows)), float), np.array(truth)
+
+
+def _typed(cells: dict[str, str]) -> Row:
+    """The reverse of `flat_cells`."""
+    row: Row = {}
+    for column, cell in cells.items():
+        if column.startswith("probabilities."):
+            row.setdefault("probabilities", {})[column.partition(".")[2]] = float(cell or 0)
+        elif column in ("labels", "predicted") and "label" not in cells:
+            row[column] = cell.split("|") if cell else []
+        else:
+            row[column.removeprefix("scores.")] = cell if column in NAMES else _value_in(cell)
+    return row
+
+
+def _value_in(cell: str) -> Any:
+    with suppress(ValueError):
+        return float(cell)
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell.lower() if cell in ("True", "False") else cell)
+    return cell
+
+
+def _kind_of(row: Row, classes: Sequence[str]) -> Kind:
+    if "summed_loss" in row:
+        return "tokens"
+    if "labels" in row and "probabilities" in row:
+        return "labels"
+    if not {"label", "prediction"} <= set(row):
+        return "other"
+    if classes:
+        return "classes"
+    are_numbers = all(isinstance(_value_in(row[key]), float) for key in ("label", "prediction"))
+    return "numbers" if are_numbers else "other"
+
+
+def _badness(row: Row) -> float:
+    if isinstance(loss := row.get("loss"), float):
+        return loss
+    return float(row.get("label") != row.get("prediction"))

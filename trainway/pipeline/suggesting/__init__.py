@@ -1,0 +1,1 @@
+"""`trainway init`: looking at data or a script, and suggesting a spec that runs."""

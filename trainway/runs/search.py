@@ -1,0 +1,171 @@
+"""Filtering and sorting runs by any column: a fact, a tag, a metric or a setting."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, get_args
+
+from trainway.core.errors import BadInput, suggest
+from trainway.core.formatting import value_text
+from trainway.runs.listing import Brief
+from trainway.runs.record import Status
+from trainway.spec.model import Data, Spec
+
+# Each fact's key in a brief.
+FACTS = {"run": "run_id", "name": "name", "status": "status", "score": "score", "model": "model"}
+FACTS |= {"dataset": "dataset", "flow": "flow", "target": "target", "started": "created"}
+FACTS |= {"seconds": "seconds", "tags": "tags", "note": "note", "cause": "cause"}
+SEARCHED = ("run_id", "name", "title", "flow", "dataset", "model", "target", "note", "cause")
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "!=": operator.ne,
+    "==": operator.eq,
+    "=": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
+CONDITION = re.compile(rf"\s*([^<>=!]+?)\s*({'|'.join(OPERATORS)})\s*(.*?)\s*", re.S)
+PREFIXES = ("", "metrics.", "tags.")
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    flat = Spec(name="any", data=Data(source="any")).flat() | {"data.source": None}
+    return {key: value for key, value in flat.items() if key != "name"}
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """A run in a list. `row[column]` is its value in a column, or None.
+
+    The columns are `run`, `name`, `status`, `score`, `model`, `dataset`, `flow`, `target`,
+    `started`, `seconds`, `tags`, `note` and `cause`; and `tags.KEY`, `metrics.NAME` and any setting.
+    """
+
+    _brief: Brief
+
+    @property
+    def id(self) -> str:
+        return self._brief["run_id"]
+
+    @property
+    def metric(self) -> str | None:
+        """What its `score` measures."""
+        return self._brief["metric"]
+
+    @property
+    def profile(self) -> str:
+        """The name or file of its target's profile."""
+        return self._brief["profile"]
+
+    @property
+    def is_doubted(self) -> bool:
+        """Whether a warning, such as of a leak, says that its score may be too good."""
+        return self._brief["is_doubted"]
+
+    def __getitem__(self, column: str) -> Any:
+        brief, (section, _, key) = self._brief, column.partition(".")
+        if column == "name":
+            return brief["title"] or brief["name"]
+        if column in FACTS:
+            return brief[FACTS[column]]
+        if section in ("tags", "metrics"):
+            return brief[section].get(key)
+        is_unused = section in ("model", "train") and brief["settings"].get("recipe") == "script"
+        return brief["settings"].get(column, None if is_unused else _defaults().get(column))
+
+    def mentions(self, word: str) -> bool:
+        texts = [self._brief[key] or "" for key in SEARCHED]
+        texts += [f"{key} {value}" for key, value in self._brief["tags"].items()]
+        return any(word in text.casefold() for text in texts)
+
+
+def columns_of(briefs: Sequence[Brief]) -> list[str]:
+    """The facts, metrics and tags; then the settings that any run has changed, and the others."""
+
+    def keys(part: str) -> list[str]:
+        return sorted({key for brief in briefs for key in brief[part]})
+
+    named = [f"{part}.{key}" for part in ("metrics", "tags") for key in keys(part)]
+    return list(dict.fromkeys([*FACTS, *named, *keys("settings"), *_defaults()]))
+
+
+def column_called(name: str, columns: Sequence[str]) -> str:
+    """In any letter case. A metric or a tag may go without its prefix."""
+    folded = {column.casefold(): column for column in columns}
+    for prefix in PREFIXES:
+        if prefix + name in columns:
+            return prefix + name
+        if found := folded.get(prefix + name.casefold()):
+            return found
+    if name.startswith(PREFIXES[1:]):  # No run has it yet.
+        return name
+    short = [re.sub(r"^(metrics|tags)\.", "", column) for column in columns]
+    raise BadInput(f"No run has a column called {name}.", suggest(name, short))
+
+
+def search(
+    briefs: Sequence[Brief], text: str, statuses: Iterable[str], where: Iterable[str], sort: str
+) -> list[RunRow]:
+    """See `Runs.search`."""
+    rows, columns, wanted = list(map(RunRow, briefs)), columns_of(briefs), set()
+    for status in statuses:
+        if status.lower() not in get_args(Status):
+            raise BadInput(f"{status} is not a status.", suggest(status, get_args(Status)))
+        wanted.add(status.lower())
+    if not rows:
+        return []
+    words = re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
+    tests = [_test(condition, columns) for condition in where]
+    tests += [_test(word, columns) for word in words if CONDITION.fullmatch(word)]
+    plain = [word.casefold() for word in words if not CONDITION.fullmatch(word)]
+    rows = [
+        row
+        for row in rows
+        if (not wanted or row["status"] in wanted)
+        and all(map(row.mentions, plain))
+        and all(test(row) for test in tests)
+    ]
+    column = column_called(sort.removeprefix("-"), columns)
+    having = [row for row in rows if not _is_empty(row[column])]
+    having.sort(key=lambda row: _order(row[column]), reverse=sort.startswith("-"))
+    return having + [row for row in rows if _is_empty(row[column])]
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or value in ("", {})
+
+
+def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
+    if not (match := CONDITION.fullmatch(condition)):
+        raise BadInput(f"{condition} is not a condition.", "Write it like 'accuracy>0.9'.")
+    column, compare = column_called(match[1], columns), OPERATORS[match[2]]
+    bound = _order(match[3].strip("'\""))
+
+    def test(row: RunRow) -> bool:
+        if row[column] is None:
+            return compare is operator.ne
+        value = _order(row[column])
+        if value[0] != bound[0] and compare not in (operator.eq, operator.ne):
+            if isinstance(row[column], float):
+                raise BadInput(f"{match[3]!r} is not a number, which {match[1]} is.")
+            return False
+        return compare(value, bound)
+
+    return test
+
+
+def _order(value: object) -> tuple[int, Any]:
+    """Numbers by their size, also when written as text; and in a text, `pets/10` after `pets/9`."""
+    text = value_text(value)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return 0, number
+    return 1, re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold())
