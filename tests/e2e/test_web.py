@@ -124,16 +124,12 @@ def test_from_the_form_to_a_prediction(site, visit):
     page.close()
 
     page = visit()
-    table = page.get_by_test_id("stDataFrame").locator("canvas").first
-    expect(table.locator("td", has_text=address.partition("=")[2])).to_have_count(1)
-    settle(page)
-    box = table.bounding_box()
-    page.mouse.click(box["x"] + 120, box["y"] + 50, delay=100)  # the newest run's id
+    page.get_by_role("link", name=address.partition("=")[2], exact=True).click()
     page.wait_for_url(lambda url: url.endswith(address))
     caption = page.get_by_text("From MLflow, up to step")
     first = caption.inner_text()
     expect(caption).not_to_have_text(first)
-    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(4)
+    expect(page.get_by_test_id("stEChartsChart")).to_have_count(4)
     expect(page.get_by_text(re.compile(r"Training: \d+ of 600, about"))).to_be_visible()
     slow.unlink()
     expect(page.get_by_text("Promoted as the first champion")).to_be_visible()
@@ -143,9 +139,9 @@ def test_from_the_form_to_a_prediction(site, visit):
     expect(page.get_by_text("Worst mistakes")).to_be_visible()
     page.get_by_role("link", name="Model colours/1").click()
     expect(page.get_by_text("The champion is version 1")).to_be_visible()
+    page.get_by_role("tab", name="Try it").click()
     page.locator("input[type=file]").set_input_files(folder / "images" / AWKWARD / "0.png")
-    shown = page.get_by_test_id("stMetricValue").first.inner_text()
-    assert shown.replace("\u2060", "") == AWKWARD
+    expect(page.locator(".sample .score")).to_have_text(AWKWARD)
 
 
 def test_a_schedule_skips_and_then_retrains(site, visit):
@@ -185,9 +181,9 @@ def test_promote_roll_back_compare_and_datasets(site, visit):
     assert Registry(home).champion("colours") == 1
     ids = [run["run_id"] for run in briefs(home) if run["model"]]
     page = visit(f"compare?run={ids[0]}&run={ids[1]}")
-    expect(page.get_by_test_id("stVegaLiteChart").first).to_be_visible()
-    settings = page.get_by_test_id("stDataFrame").first.locator("td")
-    expect(settings).to_have_text(["dataset", "colours:2", "colours:1"])
+    expect(page.locator("table").first.locator("td")).to_have_text(
+        ["dataset", "colours:2", "colours:1"]
+    )
     page = visit("datasets")
     page.get_by_text("Register a dataset").click()
     fill(page, "Folder, file or URL", "images")
@@ -207,8 +203,8 @@ def test_a_sweep_from_the_form_to_its_charts(site, visit, monkeypatch):
     expect(page.get_by_text("--set sweep.trials=4")).to_be_visible()
     button(page, "Launch").click()
     expect(page.get_by_text("The best trial's spec")).to_be_visible(timeout=300_000)
-    expect(page.get_by_test_id("stDataFrame").first.locator("tbody tr")).to_have_count(4)
-    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
+    expect(page.locator("table").first.locator("tbody tr")).to_have_count(4)
+    expect(page.get_by_test_id("stEChartsChart")).to_have_count(2)
     wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")
 
 
@@ -220,5 +216,5 @@ def test_a_scaling_study_from_the_form_to_its_curves(site, visit):
     fill(page, "Ranks, like 1,2,4", "1,2")
     button(page, "Launch").click()
     expect(page.get_by_text("Cheapest")).to_be_visible(timeout=300_000)
-    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
+    expect(page.get_by_test_id("stEChartsChart")).to_have_count(2)
     wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")

@@ -1,20 +1,21 @@
 """What the web app's pages call, and the pages themselves without their servers."""
 
-import time
+import math
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
 from tests.support.runs import begin_tracking, edit_record
 from tests.support.specs import small
+from trainway.api import Client
 from trainway.models.registry import Registry
 from trainway.pipeline.starting import open_run
-from trainway.runs import curves, driver
+from trainway.runs import driver
 from trainway.services.servers.addresses import free_port
 
 
 def page(name):
-    script = f"from app.web import {name}, common\nwith common.explaining():\n    {name}.show()"
+    script = f"from app.web import main, common\nwith common.explaining():\n    main.{name}.show()"
     return AppTest.from_string(script, default_timeout=120).run()
 
 
@@ -38,15 +39,24 @@ def test_a_run_that_is_cancelled_in_the_queue_stays_so(home, colours):
     assert run.read().status == "cancelled"
 
 
-def test_long_curves_are_thinned_and_keep_their_ends(home, colours):
+@pytest.mark.parametrize("store", ["home", "team"])
+def test_curves_have_every_point_as_they_grow_and_name_those_that_are_not_finite(
+    store, home, colours, request
+):
+    request.getfixturevalue(store)
     run = open_run(home, "digits", None, small(colours))
-    tracking = begin_tracking(run)
-    points = [("train/loss", 1 / n, n, time.time()) for n in range(1, 4204)]
-    tracking.send_metrics([*points, ("val/loss", 2.0, 777, 0), ("val/loss", 1.0, 4203, 1)])
-    found = curves.charts_of(run)["Loss"]
-    assert found["val/loss"] == [(777, 2), (4203, 1)]
-    assert (found["train/loss"][0], found["train/loss"][-1]) == ((1, 1), (4203, 1 / 4203))
-    assert 200 < len(found["train/loss"]) <= 402
+    tracking, handle = begin_tracking(run), Client().runs.get(run.id)
+    tracking.send_metrics([("train/loss", 1 / n, n, 100 + n) for n in range(1, 31)])
+    assert len(handle.curves()["train/loss"]) == 30
+    later = [
+        ("train/loss", value, 31 + n, 200) for n, value in enumerate([math.nan, math.inf, 0.5])
+    ]
+    tracking.send_metrics(
+        [*later, ("epoch", 0, 1, 101), ("epoch", 1, 11, 111), ("evaluation/loss", 1, 33, 201)]
+    )
+    (curve,) = handle.curves().values()
+    assert (len(curve), curve.non_finite_steps.tolist()) == (33, [31, 32])
+    assert (curve.values[-1], curve.epochs[-1], curve.seconds[-1]) == (0.5, 3.3, 99)
 
 
 def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
@@ -70,7 +80,7 @@ def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
 
 def test_the_chosen_earlier_run_stays_when_another_appears(home, colours):
     ids = [open_run(home, "digits", None, small(colours, f"name=run{n}")).id for n in range(2)]
-    script = "from app.web.spec_form import *\nst.text(choose_spec(Home.open()))"
+    script = "from app.web.spec_form import *\nst.text(choose_spec(Client()))"
     shown = AppTest.from_string(script, default_timeout=120)
     shown.query_params["run"] = "any"
     shown.run().selectbox[0].select(ids[0]).run()

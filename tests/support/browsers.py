@@ -1,12 +1,15 @@
 """Debian's Chromium, driven by Playwright."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 300_000  # milliseconds; other tests share the cores
+PATIENCE = int(
+    os.environ.get("BROWSER_PATIENCE", 300_000)
+)  # milliseconds; other tests share the cores
 
 
 @contextmanager

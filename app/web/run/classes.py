@@ -13,6 +13,7 @@ from app.web.markup import text
 from trainway.core.formatting import counted
 
 if TYPE_CHECKING:
+    from trainway.evaluation.ranking import Curve
     from trainway.evaluation.sample_results import SampleResults
     from trainway.services.client.runs import RunHandle
 
@@ -149,26 +150,31 @@ def _threshold(results: SampleResults) -> tuple[str, float]:
     if not results.has_every_probability:
         about += " Only the samples that were predicted as this class can be found."
     st.caption(about)
-    curve = results.curve(name)
-    some = np.unique(np.linspace(0, len(curve.probability) - 1, CURVE_POINTS).astype(int))[::-1]
-    if len(curve.probability):
-        mark = {"symbol": "none", "label": {"show": False}, "data": [{"xAxis": threshold}]}
-        series = [
-            charts.line(
-                title, charts.points(curve.probability[some], values[some]), number, step="start"
-            )
-            for number, (title, values) in enumerate(
-                {"Precision": curve.precision, "Recall": curve.recall}.items()
-            )
-        ]
-        options = {
-            "xAxis": charts.axis("Threshold", min=0, max=1),
-            "yAxis": charts.axis(min=0, max=1),
-        }
-        options |= {"legend": charts.legend(shares), "tooltip": {"trigger": "axis"}}
-        charts.draw(
-            "Precision and recall",
-            options | {"series": [series[0] | {"markLine": mark}, series[1]]},
-            230,
-        )
+    _precision_and_recall(results.curve(name), threshold)
     return name, threshold
+
+
+def _precision_and_recall(curve: Curve, threshold: float) -> None:
+    if not len(curve.probability):
+        return
+    # From the lowest probability up. Its scores hold for every threshold below it too.
+    some = np.unique(np.linspace(0, len(curve.probability) - 1, CURVE_POINTS).astype(int))[::-1]
+    across, series = np.append(0, curve.probability[some]), []
+    for number, (title, values) in enumerate(
+        {"Precision": curve.precision, "Recall": curve.recall}.items()
+    ):
+        data = charts.points(across, np.append(values[-1], values[some]))
+        series.append(charts.line(title, data, number, step="start", showSymbol=False))
+    series[0]["markLine"] = {
+        "symbol": "none",
+        "label": {"show": False},
+        "data": [{"xAxis": threshold}],
+    }
+    options = {
+        "xAxis": charts.axis("Threshold", min=0, max=1),
+        "yAxis": charts.axis(min=0, max=1),
+        "legend": charts.legend(one["name"] for one in series),
+        "tooltip": {"trigger": "axis"},
+        "series": series,
+    }
+    charts.draw("Precision and recall", options, 230)

@@ -4,7 +4,7 @@ from tests.support.runs import edit_record
 from tests.support.specs import small
 from trainway.core.errors import BadInput
 from trainway.pipeline.starting import open_run
-from trainway.runs.listing import briefs, find_run, matching
+from trainway.runs.listing import briefs, find_run
 from trainway.runs.run import Run
 
 
@@ -16,7 +16,7 @@ def test_the_index_follows_the_records(home, colours, monkeypatch):
     assert [run["status"] for run in briefs(home)] == ["pending", "failed"]
     edit_record(first, status="succeeded")
     edit_record(second, status="cancelled")
-    assert [run["name"] for run in matching(briefs(home), "ONE local", ["succeeded"])] == ["one"]
+    assert [run["status"] for run in briefs(home)] == ["cancelled", "succeeded"]
     monkeypatch.setattr(Run, "read", None)
     assert len(briefs(home)) == 2
 

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.support.runs import edit_record
+from tests.support.specs import small
+from trainway.api import Client
+from trainway.core.errors import BadInput
+from trainway.pipeline.starting import open_run, recording_refusal
+
+
+@pytest.fixture
+def runs(home, colours):
+    for name, accuracy, lr in (("a9", 0.9, 0.01), ("a10", 0.25, 0.001), ("b", None, 0.1)):
+        run = open_run(
+            home, "digits", None, small(colours, f"name={name}", f"train.lr={lr}", "tags.team=x")
+        )
+        edit_record(
+            run, status="succeeded" if accuracy else "failed", metrics={"accuracy": accuracy}
+        )
+    return Client().runs
+
+
+def names(rows):
+    return [row["name"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("asked", "found"),
+    [
+        ({"sort": "name"}, ["a9", "a10", "b"]),
+        ({"sort": "accuracy"}, ["a10", "a9", "b"]),
+        ({"sort": "-ACCURACY"}, ["a9", "a10", "b"]),
+        ({"sort": "-train.lr"}, ["b", "a9", "a10"]),
+        ({"where": "accuracy >= 0.9"}, ["a9"]),
+        ({"where": ["train.lr=1e-3", "team=X"]}, ["a10"]),
+        ({"text": "A1 local accuracy < .5"}, ["a10"]),
+        ({"status": "Failed"}, ["b"]),
+        ({"where": "tags.other=1"}, []),
+    ],
+)
+def test_runs_are_filtered_and_sorted_by_numbers_as_numbers(runs, asked, found):
+    assert names(runs.search(**asked)) == found
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"sort": "acuracy"}, "Did you mean accuracy"),
+        ({"where": "accuracy>high"}, "not a number"),
+        ({"where": "accuracy"}, "not a condition"),
+        ({"status": "done"}, "not a status"),
+    ],
+)
+def test_a_mistake_is_named(runs, asked, words):
+    with pytest.raises(BadInput, match=words):
+        runs.search(**asked)
+
+
+def test_names_tags_and_notes_are_found_and_can_be_taken_back(runs):
+    run = runs.get(runs.search("a9")[0].id).annotate("Best\nyet", {"team": None, "size": 10}, "Why")
+    assert names(runs.search("why size>9")) == ["Best yet"]
+    assert (run.to_dict()["name"], run.to_dict()["tags"]) == ("a9", {"size": "10"})
+    assert names(runs.search(where="team!=x")) == ["Best yet"]
+    assert (run.annotate("").record.title, run.record.note) == (None, "Why")
+    for wrong in (
+        {"note": "x" * 5001},
+        {"tags": {"mlflow.user": "x"}},
+        {"tags": {"": "x"}},
+        {"name": "\0"},
+    ):
+        with pytest.raises(BadInput):
+            run.annotate(**wrong)
+
+
+def test_a_refused_scheduled_run_is_listed_with_its_cause_until_it_is_retried(home, colours):
+    with pytest.raises(BadInput), recording_refusal(home, "digits", "nightly", "retrain"):
+        open_run(home, "digits", None, small("/gone"), "nightly", "retrain")
+    (row,) = Client().runs.search()
+    assert (row["name"], row["status"], "/gone" in row["cause"]) == ("digits", "failed", True)
+    with pytest.raises(BadInput, match="was refused"):
+        Client().resume("nightly")
+    assert open_run(home, "digits", None, small(colours), "nightly", "retrain").spec.data
