@@ -67,12 +67,7 @@ def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
         registry.keep_verdict("m", version, waiting["reason"], waiting)
     registry.promote("m", 1)
     shown = page("models")
-    assert [shown.selectbox[1].select(n).run().selectbox[1].value for n in (2, 1, 2, 3)] == [
-        2,
-        1,
-        2,
-        3,
-    ]
+    assert [shown.selectbox[1].select(n).run().selectbox[1].value for n in "2123"] == [*"2123"]
     (approve,) = (button for button in shown.button if button.label == "Approve")
     registry.approve("m", 2)
     assert (len(approve.click().run().exception), registry.champion("m")) == (0, 2)

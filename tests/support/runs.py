@@ -7,6 +7,7 @@ from trainway.core.files import read_json, write_json
 from trainway.models.registry import Registry
 from trainway.pipeline import driving, model_runs, predictions
 from trainway.pipeline.stages import (
+    comparison,
     compute,
     dataset,
     environment,
@@ -57,6 +58,11 @@ def _scale(run):
     scaling.measure_sizes(run, dataset.register_dataset(run), environment.build_environment(run))
 
 
+def _reproduce(run):
+    next(name for name in stages_of_train(run) if name == "registration")
+    comparison.compare_with_original(run, evaluation.stored_evaluation(run.read()))
+
+
 def _evaluate(run):
     data = dataset.register_dataset(run)
     ranks = compute.provision_compute(run, data, environment.build_environment(run))
@@ -72,6 +78,7 @@ def _predict(run):
 _FLOWS = {
     "train": lambda run: list(stages_of_train(run)),
     "retrain": _retrain,
+    "reproduce": _reproduce,
     "sweep": _sweep,
     "scale": _scale,
     "evaluate": _evaluate,

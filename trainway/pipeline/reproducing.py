@@ -9,6 +9,7 @@ import shutil
 import time
 from typing import Any
 
+from trainway.core.caches import is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
 from trainway.core.home import Home
@@ -48,7 +49,8 @@ def open_reproduction(
         stages={name: Stage() for name in STAGES_OF[FLOW]},
         reproduction=Reproduction(of=original.id),
         **{key: getattr(earlier, key) for key in ("profile", "library", "compute", "batch")},
-        **{key: getattr(earlier, key) for key in ("dataset", "inputs", "doubts")},
+        **{key: getattr(earlier, key) for key in ("dataset", "doubts")},
+        inputs=earlier.inputs if _has_inputs(original) else {},  # or else they are made again
     )
     record.stages["dataset"] = Stage(state="succeeded")
     record.warnings = list(earlier.doubts)
@@ -71,6 +73,12 @@ def _trained_run(run: Run) -> Run:
     if not run.library.exists():
         raise BadInput(f"The run's copy of Trainway's code, {run.library}, has gone.")
     return run
+
+
+def _has_inputs(original: Run) -> bool:
+    """Whether the packed data and the first weights are still there. A target keeps its own copies."""
+    paths = (original.home / name for name in original.read().inputs.values())
+    return not original.target.is_this_machine or all(map(is_cached, paths))
 
 
 def _stored_spec(original: Run) -> dict[str, Any]:
@@ -96,7 +104,20 @@ def _stored_spec(original: Run) -> dict[str, Any]:
         spec["script" if spec["script"] else "model"]["code"] = str(original.home / code)
     if recipe_of(original.spec).has_training_loop:
         spec["train"] |= _adapted(original)
+        spec["model"] |= _first_weights(original)
     return spec
+
+
+def _first_weights(original: Run) -> dict[str, Any]:
+    """If the file or folder that it started from has gone, the settings for the home's copy."""
+    model, start = original.spec.model, original.read().inputs.get("start")
+    given = model.weights or (model.name if os.path.isabs(model.name) else None)
+    if not given or os.path.exists(given):
+        return {}
+    if not (start and is_cached(original.home / start)):
+        cause = f"The run's first weights, {given}, have gone, and so has the home's copy."
+        raise BadInput(cause, "Put them back there.")
+    return recipe_of(original.spec).warm_start(original.home / start) or {}
 
 
 def _adapted(original: Run) -> dict[str, Any]:
