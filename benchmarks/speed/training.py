@@ -102,13 +102,17 @@ def augmentation(bench: Bench) -> Iterator[Row]:
 
 def throughput(bench: Bench) -> Iterator[Row]:
     scripts = _scripts(bench, 1, 2) if bench.device == "cpu" else _scripts(bench, 1)
+    lightning_workers = [0, 1]
+    if bench.workers is not None:
+        name = f"the script, with 1 processes and {bench.workers} workers"
+        scripts, lightning_workers = {name: scripts[name]}, [bench.workers]
     others = {
         "a bare loop": partial(program, "bare_loop", bench.epoch // BATCH, "plain"),
         "a bare loop with Trainway's layers": partial(
             program, "bare_loop", bench.epoch // BATCH, "tuned"
         ),
     }
-    for workers in (0, 1) if find_spec("lightning") else ():
+    for workers in lightning_workers if find_spec("lightning") else ():
         others[f"Lightning's Trainer, with {workers} workers"] = partial(
             program, "with_lightning", bench.some(bench.epoch), workers
         )
