@@ -1,4 +1,4 @@
-"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about two hours."""
+"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about four hours."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import gpu, serving, start_up, training
+from benchmarks.speed import gpu, serving, start_up, training, web
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
@@ -32,6 +32,9 @@ PARTS = {
     "leaderboard": training.leaderboard,
     "serving": serving.speed,
     "soak": serving.soak,
+    "pages": web.pages,
+    "watching": web.watching,
+    "web-memory": web.memory,
 }
 ON_A_GPU = {"gpu": gpu.speed, "gpu-accuracy": gpu.time_to_accuracy}
 

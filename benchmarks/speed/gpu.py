@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.measuring import BATCH, Bench, Row, program, run
-from benchmarks.speed.training import history_of, images_per_second
+from benchmarks.speed.measuring import BATCH, Bench, Row, history_of, program, run
+from benchmarks.speed.training import images_per_second
 from tests.support.data import write_tiny_models
 from trainway.core.parallel import usable_cores
 

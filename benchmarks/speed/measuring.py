@@ -21,6 +21,7 @@ from trainway.targets.local import this_machine
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 BATCH = 64
+FIRST_RELEASE = "60658ce"
 
 
 @dataclass
@@ -85,6 +86,11 @@ def program(name: str, *arguments: object) -> float:
     return float(run(sys.executable, "-m", f"benchmarks.speed.{name}", *arguments)[1].split()[-1])
 
 
+def history_of(home: Path, found: dict[str, Any]) -> list[dict[str, Any]]:
+    (file,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
 @dataclass
 class Bench:
     scratch: Path
@@ -140,6 +146,21 @@ class Bench:
         run(BIN / "trainway", "train", "digits", env=env)
         run(BIN / "trainway", "train", "digits", "--set=model.name=resnet18", "--dry-run", env=env)
         return home
+
+    @cached_property
+    def first_release(self) -> Path:
+        run("git", "clone", "--quiet", "--no-checkout", ROOT, old := self.scratch / "first-release")
+        run("git", "-C", old, "checkout", "--quiet", FIRST_RELEASE)
+        return old
+
+    def train_with_first_release(
+        self, home: Path, spec: str, **env: str
+    ) -> tuple[float, dict[str, Any]]:
+        start = "import sys; sys.path[0] = sys.argv.pop(1); from app.cli.main import main; main()"
+        env |= {"PYTHONPATH": str(self.first_release), "TRAINWAY_HOME": str(home)}
+        words = self.first_release, "train", spec, "--json"
+        seconds, out = run(sys.executable, "-c", start, *words, env=env)
+        return seconds, json.loads(out)
 
     def new_home(self) -> Path:
         shutil.rmtree(home := self.scratch / "home", ignore_errors=True)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-from benchmarks.speed.measuring import BIN, ROOT, Bench, Row, run
+from benchmarks.speed.measuring import BIN, Bench, Row, run
 from trainway.core.home import Home
 from trainway.services.servers import prefect_api
-
-FIRST_RELEASE = "60658ce"
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
@@ -44,28 +40,21 @@ def overhead(bench: Bench) -> Iterator[Row]:
 
 
 def against_the_first_release(bench: Bench) -> Iterator[Row]:
-    old = bench.scratch / "first-release"
-    run("git", "clone", "--quiet", "--no-checkout", ROOT, old)
-    run("git", "-C", old, "checkout", "--quiet", FIRST_RELEASE)
-    program = "import sys; sys.path[0] = sys.argv.pop(1); from app.cli.main import main; main()"
+    sides = {"now": bench.train, "then": bench.train_with_first_release}
 
-    def outside_the_loop(code: Path, env: dict[str, str]) -> float:
-        own = {"PYTHONPATH": str(code), "TRAINWAY_HOME": str(bench.scratch / f"home-{code.name}")}
-        start = [BIN / "trainway"] if code == ROOT else [sys.executable, "-c", program, code]
-        seconds, out = run(*start, "train", "digits", "--json", env=env | own)
-        return seconds - json.loads(out)["seconds"]["training"]
+    def outside_the_loop(side: str, env: dict[str, str]) -> float:
+        seconds, found = sides[side](bench.scratch / f"home-{side}", "digits", **env)
+        return seconds - found["seconds"]["training"]
 
     def compared(env: dict[str, str], mode: str) -> Row:
-        found = bench.in_turns(
-            now=partial(outside_the_loop, ROOT, env), then=partial(outside_the_loop, old, env)
-        )
+        found = bench.in_turns(**{side: partial(outside_the_loop, side, env) for side in sides})
         measure = f"Seconds outside the loop, {mode}"
         return Row(measure, *found.values(), at_most=0.5, note="release 0.1.0")
 
-    for code in (ROOT, old):  # which warms their homes
-        outside_the_loop(code, {})
+    for side in sides:  # which warms their homes
+        outside_the_loop(side, {})
     yield compared({}, "temporary server")
-    with prefect_api.reachable(Home.open(bench.scratch / f"home-{ROOT.name}")) as (url, _):
+    with prefect_api.reachable(Home.open(bench.scratch / "home-now")) as (url, _):
         yield compared({"PREFECT_API_URL": url}, "running server")
 
 

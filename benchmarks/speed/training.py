@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, program, run
+from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, history_of, program, run
 from trainway.api import Client
 from trainway.core.parallel import usable_cores
 
@@ -71,11 +71,6 @@ def _best_workers(bench: Bench, found: dict[str, list[float]] | None = None) -> 
         speeds = [statistics.median(found[name]) for name in _scripts(bench, 1)]
         bench.workers = speeds.index(max(speeds))
     return bench.workers
-
-
-def history_of(home: Path, found: dict[str, Any]) -> list[dict[str, Any]]:
-    (file,) = (home / "runs" / found["run_id"]).glob("train/attempts/*/history/history.jsonl")
-    return [json.loads(line) for line in file.read_text().splitlines()]
 
 
 def images_per_second(bench: Bench, *overrides: str) -> float:
