@@ -3,19 +3,28 @@ BIN := .venv/bin
 # The tests of a file share its trained runs and servers, so they stay on one worker.
 PYTEST := $(BIN)/pytest --dist loadfile --ignore tests/unit
 
-.PHONY: install demo lint test-unit test test-system test-release test-slow test-gpu bench bench-gpu constraints
+.PHONY: install demo docs lint test-unit test test-system test-release test-slow test-gpu bench bench-gpu constraints
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Trainway needs Python 3.11 or newer: make PYTHON=python3.11")'
-	@echo "Installing into .venv. That takes a few minutes, and about 7 GB on Linux." >&2
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	@PYTHON=$(PYTHON) scripts/install.sh dev
+	@touch .venv/installed-for-demo $@
 
-demo: install
-	$(BIN)/trainway train digits
+.venv/installed-for-demo: pyproject.toml constraints.txt
+	@PYTHON=$(PYTHON) scripts/install.sh
+	@touch $@
+
+demo: .venv/installed-for-demo
+	@$(BIN)/trainway train digits
+	@printf '%s\n' '' 'Try these next:' \
+		'  . .venv/bin/activate    # in each new terminal' \
+		'  trainway up             # see this run in your browser' \
+		'  trainway init FOLDER    # write a spec for your own data or script'
+
+# The manual, in site/. A broken link fails the build.
+docs: install
+	$(BIN)/mkdocs build
 
 lint: install
 	$(BIN)/ruff check .
@@ -51,7 +60,7 @@ bench-gpu:
 	@HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.speed --repeats 1 --only gpu $(ARGS)
 
 bench: install
-	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	@scripts/install.sh bench >&2
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # Pins what .venv holds. CUDA's libraries are left to torch, which picks them by platform.

@@ -1,18 +1,35 @@
 """Writes what the docs take from the code: `python -m tests.reference`."""
 
+import inspect
 import json
+import re
 import typing
 
 from pydantic import BaseModel
 
+import trainway
 from app.cli.commands import COMMANDS, build_app
 from tests.support.paths import ROOT
+from trainway.services.client import datasets, deployments, models, runs, specs, targets
+from trainway.services.operations import Operations
+from trainway.services.schedules import Schedules
 from trainway.spec.issues import settings_of
 from trainway.spec.model import Spec
 from trainway.spec.schema import json_schema
 from trainway.targets.kinds import any_profile
 
 DOCS = ROOT / "docs"
+MADE_BY_USERS = ("Client", "Checkpoint", "Sampler", "History")
+PARTS = {
+    "runs": runs.Runs,
+    "models": models.Models,
+    "data": datasets.Datasets,
+    "specs": specs.Specs,
+    "targets": targets.Targets,
+    "schedules": Schedules,
+    "deployments": deployments.Deployments,
+    "operations": Operations,
+}
 MARK = "<!-- The rest is generated: python -m tests.reference -->\n"
 
 
@@ -77,10 +94,70 @@ def command_table():
     return "| Command | Meaning |\n|---|---|\n" + "\n".join(f"| {line} |" for line in lines)
 
 
-def pages():
-    def ending(name, text):
-        return f"{(DOCS / name).read_text().partition(MARK)[0]}{MARK}\n{text}\n"
+def docstring(thing):
+    """As Markdown, in which the sections of Google's style are lists."""
+    text = re.sub(
+        r"^(Args|Returns|Raises|Attributes):$", r"**\1**\n", inspect.getdoc(thing) or "", flags=re.M
+    )
+    return re.sub(r"^ +", "", re.sub(r"^    (\w+): ", r"- `\1`: ", text, flags=re.M), flags=re.M)
 
+
+def signature(name, function):
+    own = inspect.signature(function)
+    plain = [
+        one.replace(annotation=one.empty) for one in own.parameters.values() if one.name != "self"
+    ]
+    text = str(own.replace(parameters=plain, return_annotation=own.empty))
+    returns = own.return_annotation
+    returns = (
+        ""
+        if returns in (own.empty, None, "None")
+        else f" -> {getattr(returns, '__name__', returns)}"
+    )
+    return name + re.sub(r"<function (\w+) at \w+>", r"\1", text) + returns
+
+
+def entry(name, thing, level):
+    """A function, or a class with its public methods and properties."""
+    is_class = inspect.isclass(thing)
+    has_arguments = callable(thing) and (not is_class or name in MADE_BY_USERS)
+    usage = f"```python\n{signature(name, thing)}\n```" if has_arguments else ""
+    parts = [f"{'#' * level} `{name}`", usage, docstring(thing)]
+    for own, member in vars(thing).items() if is_class else ():
+        is_method = inspect.isfunction(getattr(thing, own, None))
+        if not own.startswith("_") and (is_method or isinstance(member, property)):
+            parts.append(entry(f"{name}.{own}", getattr(thing, own), level + 1))
+    return "\n\n".join(filter(None, parts))
+
+
+def python_api():
+    def entries(things):
+        return [entry(name, thing, 3) for name, thing in things.items()]
+
+    def public(names):
+        return {name: getattr(trainway, name) for name in names}
+
+    errors = [name for name in dir(trainway) if is_error(getattr(trainway, name))]
+    sections = {
+        "Driving Trainway": public(["train", "predict", "Client", "RunHandle"]),
+        "The parts of a client": {f"client.{name}": part for name, part in PARTS.items()},
+        "In a training script or a recipe": public(trainway.__all__),
+        "Exceptions": public(errors),
+    }
+    return "\n\n".join(
+        part for title, things in sections.items() for part in (f"## {title}", *entries(things))
+    )
+
+
+def is_error(thing):
+    return inspect.isclass(thing) and issubclass(thing, Exception)
+
+
+def ending(name, text):
+    return f"{(DOCS / name).read_text().partition(MARK)[0]}{MARK}\n{text}\n"
+
+
+def pages():
     return {
         "spec.md": ending(
             "spec.md", f"{settings(any_profile())}\n\n## Settings\n\n{settings(Spec)}"
@@ -90,6 +167,11 @@ def pages():
     }
 
 
+def api_page():
+    """Apart from the others, since it imports torch."""
+    return ending("api.md", python_api())
+
+
 if __name__ == "__main__":
-    for name, text in pages().items():
+    for name, text in (pages() | {"api.md": api_page()}).items():
         (DOCS / name).write_text(text)

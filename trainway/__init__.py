@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from trainway.services.client.runs import RunHandle as RunHandle
     from trainway.spec.issues import InvalidSpec as InvalidSpec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _FOR_SCRIPTS = {
     "distributed.checkpoints.checkpoint": ["Checkpoint"],

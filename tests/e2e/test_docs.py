@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import reference
 from tests.support.data import write_images
 from tests.support.paths import BIN, ROOT
 from tests.support.processes import servers_up
@@ -33,6 +34,11 @@ ELSEWHERE = re.compile(
 
 
 ONLY_SHOWN = re.compile(rf"trainway (submit|train (\S+ --target|{'|'.join(presets())}))")
+
+
+def test_the_reference_of_the_python_api_is_current():
+    found = (reference.DOCS / "api.md").read_text()
+    assert found == reference.api_page(), "run: python -m tests.reference"
 
 
 @pytest.mark.release

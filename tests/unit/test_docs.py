@@ -18,11 +18,13 @@ from trainway.spec.model import Spec
 from trainway.spec.schema import json_schema
 from trainway.targets.kinds import any_profile
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):
-    found = (re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S) for page in PAGES)
+    found = (
+        re.findall(rf"```{language}(?: .*?)??\n(.*?)```", page.read_text(), re.S) for page in PAGES
+    )
     return [block for own in found for block in own]
 
 
@@ -44,7 +46,9 @@ def test_every_argument_says_what_it_is():
 def test_every_command_parses_and_names_real_settings():
     assert len(COMMANDS) > 30
     for line in COMMANDS:
-        call = parse(shlex.split(line.partition(" > ")[0], comments=True)[1:], Output(sys.stdout))
+        call = parse(
+            shlex.split(re.split(r" > | &$", line)[0], comments=True)[1:], Output(sys.stdout)
+        )
         load_spec("digits", call.keywords.get("overrides", []))
 
 

@@ -1,0 +1,86 @@
+"""The tutorials and the notebook, followed as they are written."""
+
+import json
+import shutil
+import tarfile
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from tests.support.paths import ROOT
+from tests.support.tutorials import follow, score_in
+
+pytestmark = pytest.mark.release
+
+CLASSES = {
+    "n01440764": "tench",
+    "n02102040": "English springer",
+    "n02979186": "cassette player",
+    "n03000684": "chain saw",
+    "n03028079": "church",
+    "n03394916": "French horn",
+    "n03417042": "garbage truck",
+    "n03425413": "gas pump",
+    "n03445777": "golf ball",
+    "n03888257": "parachute",
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (folder := tmp_path / "my project").mkdir()
+    monkeypatch.chdir(folder)
+
+
+@pytest.fixture
+def photos(project, tmp_path, shared_data):
+    with tarfile.open(shared_data / "imagenette2-160.tgz") as archive:
+        wanted = (member for member in archive if "/val/" in member.name)
+        archive.extractall(tmp_path, wanted, filter="data")
+    val = tmp_path / "imagenette2-160/val"
+    for code, name in CLASSES.items():
+        (folder := Path("photos", name)).mkdir(parents=True)
+        for file in sorted((val / code).iterdir())[:30]:
+            shutil.copy(file, folder)
+    shutil.copy(sorted((val / "n03028079").iterdir())[30], "new-photo.jpg")
+
+
+def test_photographs(home, photos):
+    _, trained, predicted, listed, served = follow("photographs", home.root)
+    assert score_in(trained, "accuracy") > 0.85 and "Warning" not in trained
+    assert "church" in predicted and '"label":"church"' in served.replace(" ", "")
+    assert "Not promoted" in listed
+
+
+def test_script(home, on_slurm, login, tmp_path):
+    storage, ssh = tmp_path / "storage", login[0]
+    profile = json.dumps({"kind": "slurm", "storage": str(storage), "ssh": ssh})
+    hidden = {storage: "/scratch/me/trainway", ssh: "login.cluster.example"}
+    _, here, _, there, listed = follow(
+        "script", home.root, {"~/.trainway/targets/hpc.yaml": profile}, hidden
+    )
+    assert "on 2 ranks" in here and "on 2 ranks" in there and "Not promoted" in there
+    assert listed.count("succeeded") == 1
+
+
+def test_chat(home, shared_data):
+    with (shared_data / "gsm8k/train.jsonl").open() as problems:
+        Path("math.jsonl").write_text("".join(islice(problems, 200)))
+    _, trained, answered = follow("chat", home.root)
+    assert score_in(trained, "loss") < 1.1 and "pencils" in answered.partition('"text"')[2]
+
+
+def test_own_code(home, photos):
+    focal, upright, predicted = follow("own-code", home.root)
+    assert score_in(focal, "accuracy") > 0.85 and score_in(upright, "accuracy") > 0.5
+    assert [line.split()[-1] for line in predicted.splitlines()[-2:]] == ["0", "90"]
+
+
+def test_the_notebook(home):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(ROOT / "examples/python_api.ipynb", 4)
+    nbclient.NotebookClient(notebook, timeout=900).execute()
+    assert "The weights are the same" in notebook.cells[-1].outputs[-1].text

@@ -1,0 +1,74 @@
+"""Following a tutorial as a reader does.
+
+A block with a `title` is saved as that file, an `sh` block is run, and a `text` block shows what the
+one before it printed. `REWRITE_TUTORIALS=1` has the tests put the real output into those.
+"""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.paths import BIN, ROOT
+from trainway.services.servers.addresses import free_port
+
+BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```\n', re.S | re.M)
+BETWEEN = "~~~ end of a block ~~~"
+PORT = "8000"
+# How many of these there are depends on the machine's speed.
+PROGRESS = re.compile(r"^(\w[\w ]*: [\d,]+ of [\d,]+.*|Waiting.*|The job .* is pending.*)\n", re.M)
+
+
+def follow(name, home, files=None, hidden=None):
+    """Follow it in the working folder, and return what each block printed.
+
+    `files` replace the page's own, by title. `hidden` gives the page's words for this machine's.
+    """
+    page, port = ROOT / "docs/tutorials" / f"{name}.md", str(free_port())
+    script = []
+    for language, title, body in BLOCK.findall(page.read_text()):
+        if title:
+            file = Path(title.replace("~/.trainway", str(home)))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text((files or {}).get(title, body))
+        elif language == "sh":
+            script += [body.replace(PORT, port), f"wait; echo; echo '{BETWEEN}'"]
+    # TUTORIAL_BIN names another installation's folder of programs.
+    path = f"{os.environ.get('TUTORIAL_BIN', BIN)}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + "\n".join(script)],
+        env=os.environ | {"PATH": path, "COLUMNS": "120"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    printed = PROGRESS.sub("", done.stdout)
+    places = {
+        home.as_uri(): "file:///home/me/.trainway",
+        home: "~/.trainway",
+        Path.cwd(): "~/project",
+    }
+    for own, shown in ((hidden or {}) | places | {f":{port}": f":{PORT}"}).items():
+        printed = printed.replace(str(own), shown)
+    outputs = [one.strip("\n") for one in printed.split(BETWEEN)[:-1]]
+    if os.environ.get("REWRITE_TUTORIALS"):
+        _rewrite(page, outputs)
+    return outputs
+
+
+def _rewrite(page, outputs):
+    rest = iter(outputs)
+
+    def block(match):
+        if match[1] != "text":
+            return match[0]
+        lines = "\n".join(line.rstrip() for line in next(rest).splitlines())
+        return f"```text\n{lines}\n```\n"
+
+    page.write_text(BLOCK.sub(block, page.read_text()))
+
+
+def score_in(output, metric):
+    return float(re.findall(rf"\b{metric} ([\d.]*\d)", output.partition("Scores on")[2])[0])
