@@ -8,7 +8,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tarfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -121,8 +120,8 @@ class Bench:
     def images(self) -> Path:
         if self.data.is_dir():
             return self.data
-        with tarfile.open(self.data) as archive:
-            archive.extractall(self.scratch / "unpacked", filter="data")
+        (self.scratch / "unpacked").mkdir()
+        run("tar", "xf", self.data, "-C", self.scratch / "unpacked")
         return next((self.scratch / "unpacked").glob("*/train")).parent
 
     def some(self, count: int) -> Path:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import tarfile
+import subprocess
 from itertools import islice
 from pathlib import Path
 
@@ -35,9 +35,8 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def photos(project, tmp_path, shared_data):
-    with tarfile.open(shared_data / "imagenette2-160.tgz") as archive:
-        wanted = (member for member in archive if "/val/" in member.name)
-        archive.extractall(tmp_path, wanted, filter="data")
+    archive = shared_data / "imagenette2-160.tgz"
+    subprocess.run(["tar", "xf", archive, "-C", tmp_path, "imagenette2-160/val"], check=True)
     val = tmp_path / "imagenette2-160/val"
     for code, name in CLASSES.items():
         (folder := Path("photos", name)).mkdir(parents=True)
