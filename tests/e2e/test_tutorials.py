@@ -55,7 +55,7 @@ def test_photographs(home, photos):
 def test_script(home, on_slurm, login, tmp_path):
     storage, ssh = tmp_path / "storage", login[0]
     profile = json.dumps({"kind": "slurm", "storage": str(storage), "ssh": ssh})
-    hidden = {storage: "/scratch/me/trainway", ssh: "login.cluster.example"}
+    hidden = {storage: "/scratch/me/trainway", ssh[-1]: "login.cluster.example"}
     _, here, _, there, listed = follow(
         "script", home.root, {"~/.trainway/targets/hpc.yaml": profile}, hidden
     )

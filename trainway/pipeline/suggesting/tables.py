@@ -134,6 +134,8 @@ def _chat(source: Path, table: Table, tallies: dict[str, Tally], has_gpu: bool) 
     draft.set("model.lora", True, "Trains small adapters, and not all weights.")
     draft.set("train.epochs", 2)
     draft.set("train.lr", 0.0005)
+    if not has_gpu:
+        draft.set("train.batch_size", 2, "Small, since each chat takes up to 1 GB of memory.")
     _keep_short(draft, has_gpu, STEPS_ON_A_CPU)
     return draft
 
