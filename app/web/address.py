@@ -84,12 +84,11 @@ def slider(label: str, name: str, default: float, most: float = 1.0, **options: 
     return st.slider(label, 0.0, most, step=0.01, **_bound(name, value, default, {}), **options)
 
 
-def range_slider(label: str, name: str, first: int, last: int) -> tuple[int, int]:
-    chosen = first, last
-    with suppress(ValueError):
-        low, high = sorted(min(max(int(end), first), last) for end in get_all(name))
-        chosen = low, high
-    return st.slider(label, first, last, **_bound(name, chosen, (first, last), {}))
+def whole_number(label: str, name: str, **options: Any) -> int | None:
+    """A field that may be left empty."""
+    found = number(name, -1, 0, 10**15)
+    bound = _bound(name, None if found < 0 else int(found), None, {})
+    return st.number_input(label, 0, value=None, **bound, **options)
 
 
 def choice(

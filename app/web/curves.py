@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,6 +25,12 @@ TITLES = {
     "samples_per_second": "Samples per second",
 }
 CHARTS_PER_PAGE = 12
+ZOOM_BAR = {
+    "grid": {"left": 8, "right": 20, "top": 64, "bottom": 52, "containLabel": True},
+    "dataZoom": [
+        {"type": "slider", "height": 14, "bottom": 8, "showDetail": False, "brushSelect": False}
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,8 @@ class View:
     axis: str
     smoothing: float
     is_log: bool
-    steps: tuple[int, int] | None
+    steps: tuple[float, float]
+    is_live: bool
 
 
 def by_measure(curves: Mapping[str, Curve]) -> Charts:
@@ -67,8 +75,9 @@ def show(by_title: Charts, is_live: bool = False, names: Sequence[str] = ()) -> 
                     markup.text(f"{name} is NaN or infinite at {counted(count, 'step')}, {first}.")
                 )
     last = max(curve.steps[-1] for curve in everything)
+    drag = "" if is_live else ", or drag the ends of the bar under a chart"
     st.caption(
-        f"From MLflow, up to step {last:,.0f}. Drag the ends of the bar under a chart to zoom. "
+        f"From MLflow, up to step {last:,.0f}. To zoom, give a range of steps{drag}. "
         "A long curve is drawn by the highest and lowest value of each stretch."
     )
 
@@ -81,19 +90,15 @@ def _controls(curves: list[Curve], is_live: bool) -> View:
         )
         smoothing = address.slider("Smoothing", "smoothing", 0.0, 0.99, width=200)
         is_log = address.toggle("Log scale", "log")
-        first, last = min(one.steps[0] for one in curves), max(one.steps[-1] for one in curves)
-        steps = None
-        # Zooming in a chart shows no more than it was given. A live run's range would keep moving.
-        if first < last and not is_live and any(len(one.thinned()) < len(one) for one in curves):
-            steps = address.range_slider(
-                "Steps to draw in more detail", "steps", int(first), int(last)
-            )
-    return View(axis, smoothing, is_log, steps)
+        first = address.whole_number("From step", "from", placeholder="First", width=130)
+        last = address.whole_number("To step", "to", placeholder="Last", width=130)
+    steps = first or 0, math.inf if last is None else last
+    return View(axis, smoothing, is_log, steps, is_live)
 
 
 def _chart(title: str, curves: Mapping[str, Curve], view: View, names: list[str]) -> None:
     def data(curve: Curve) -> list[list[float]]:
-        part = (curve.between(*view.steps) if view.steps else curve).thinned()
+        part = curve.between(*view.steps).thinned()
         found = charts.points(getattr(part, AXES[view.axis]), part.values)
         return [point for point in found if point[1] > 0] if view.is_log else found
 
@@ -106,15 +111,13 @@ def _chart(title: str, curves: Mapping[str, Curve], view: View, names: list[str]
             curve = curve.smoothed(view.smoothing)
         series.append(charts.line(name, data(curve), number))
     name = "Seconds" if view.axis == "Time" else view.axis
-    options = {
+    options: charts.Options = {
         "xAxis": charts.axis(name, minInterval=int(view.axis == "Step"), boundaryGap=[0, 0]),
         "yAxis": charts.axis(kind="log" if view.is_log else "value"),
-        "grid": {"left": 8, "right": 20, "top": 64, "bottom": 52, "containLabel": True},
-        "dataZoom": [
-            {"type": "slider", "height": 14, "bottom": 8, "showDetail": False, "brushSelect": False}
-        ],
         "legend": charts.legend(curves),
         "tooltip": {"trigger": "axis"},
         "series": series,
     }
+    if not view.is_live:  # A chart forgets this zoom whenever it gets new points.
+        options |= ZOOM_BAR
     charts.draw(title, options, key=f"{title} by {view.axis}")
