@@ -28,7 +28,7 @@ COLOURS |= {"running": "blue", "failed": "red", "interrupted": "orange", "waitin
 def text(value: object) -> str:
     """Markdown that shows as it is. The invisible joiner keeps addresses from becoming links."""
     escaped = re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
-    return re.sub(r"(\\:(?=\S)|\\@|(?<=www)\\\.)", "\\1\u2060", escaped)
+    return re.sub(r"(\\:(?=\S)|\\@|www(?=\\\.))", "\\1\u2060", escaped, flags=re.I)
 
 
 def joined(parts: Iterable[object], between: str = "") -> Markup:
