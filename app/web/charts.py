@@ -21,7 +21,7 @@ def draw(title: str, options: Options, height: int = 290, key: str = "") -> None
         "title": {
             "text": title,
             "left": 0,
-            "top": 0,
+            "top": 3,
             "textStyle": {"fontSize": 14, "overflow": "truncate", "width": 320},
         },
         "grid": {"left": 8, "right": 20, "top": 64, "bottom": 28, "containLabel": True},

@@ -12,7 +12,9 @@ WAYS = "Preset", "My data", "Upload", "Earlier run", "File on the server"
 
 def choose_spec(client: Client, flow: str = "train") -> str | None:
     usual = "Earlier run" if address.get("run") else "Preset"
-    way = address.choice("Start from", "start", WAYS, usual, st.segmented_control, required=True)
+    way = address.choice(
+        "Start from", "start", WAYS, usual, st.segmented_control, required=True, wrap=True
+    )
     if way == "Preset":
         presets = sorted(client.specs.presets(), key=lambda name: not name.endswith(f"-{flow}"))
         return address.choice("Preset", "preset", presets)
