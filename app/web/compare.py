@@ -77,10 +77,14 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
             key: ["" if v is None else f"{v:.4f}" for v in row] for key, row in scores.items()
         }
         _side_by_side("Metric", written, runs, names)
-        if "dataset" in differing:
+        scored = [run.record for run in runs if run.record.metrics]
+        if "dataset" in differing and len({str(one.dataset) for one in scored}) > 1:
             st.warning("These runs were scored on different versions of the data.")
     for run, name in zip(runs, names, strict=True):
-        for doubt in run.record.doubts:
+        record = run.record
+        if record.model and (record.gate is None or record.gate.score is None):
+            st.error(text(f"The model of {name} was never scored."), icon="⚠️")
+        for doubt in record.doubts:
             st.error(text(f"The scores of {name} may be too good. {doubt}"), icon="⚠️")
 
 
