@@ -63,6 +63,9 @@ def show(by_title: Charts, is_live: bool = False, names: Sequence[str] = ()) -> 
         st.caption("There are no curves yet." if is_live else "There are no curves.")
         return
     view = _controls(everything, is_live)
+    if not any(len(curve.between(*view.steps)) for curve in everything):
+        st.info("Nothing was logged in this range of steps.")
+        return
     titles = markup.paged(list(by_title), "charts", CHARTS_PER_PAGE)
     with st.grid(2, min_column_width=330):
         for title in titles:
@@ -107,7 +110,7 @@ def _chart(title: str, curves: Mapping[str, Curve], view: View, names: list[str]
         number = names.index(name)
         if view.smoothing and len(curve) > charts.FEW_POINTS:  # The raw curve keeps its spikes.
             faint = {"lineStyle": {"width": 1, "opacity": 0.3}, "tooltip": {"show": False}}
-            series.append(charts.line(name, data(curve), number, **faint))
+            series.append(charts.line(name, data(curve), number, showSymbol=False, **faint))
             curve = curve.smoothed(view.smoothing)
         series.append(charts.line(name, data(curve), number))
     name = "Seconds" if view.axis == "Time" else view.axis
