@@ -37,6 +37,7 @@ def show() -> None:
     st.markdown(champion if model["champion"] else "There is no champion.")
     if not card.is_scored:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
+    common.warnings([], card.doubts)
     parts = {"Card": partial(_card, card, version), "Versions": partial(_versions, client, model)}
     if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
         own = {"Try it": trying.show, "Label audit": audit.show, "Drift": production.drift}
@@ -84,8 +85,9 @@ def _actions(client: Client, model: Described, version: Described) -> None:
 
 
 def _card(card: ModelCard, version: Described) -> None:
-    common.warnings(card.warnings[not card.is_scored :], card.doubts)
-    (st.success if card.is_champion and card.is_scored else st.info)(text(card.verdict))
+    common.warnings([one for one in card.warnings[not card.is_scored :] if one not in card.doubts])
+    is_good = card.is_champion and card.is_scored and not card.doubts
+    (st.success if is_good else st.info)(text(card.verdict))
     if card.scores:
         markup.scores(
             {name.replace("_", " "): f"{value:.4f}" for name, value in card.scores.items()}

@@ -144,7 +144,8 @@ def _outcome(record: Record) -> None:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
     common.warnings([one for one in record.warnings if "never scored" not in one], record.doubts)
     if model := record.model:
-        (st.success if model.promoted and is_scored else st.info)(text(model.reason))
+        is_good = model.promoted and is_scored and not record.doubts
+        (st.success if is_good else st.info)(text(model.reason))
 
 
 def _curves(run: RunHandle, record: Record) -> None:
