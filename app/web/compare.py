@@ -77,7 +77,11 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
             key: ["" if v is None else f"{v:.4f}" for v in row] for key, row in scores.items()
         }
         _side_by_side("Metric", written, runs, names)
-        scored = [run.record for run in runs if run.record.metrics]
+        scored = [
+            run.record
+            for n, run in enumerate(runs)
+            if any(row[n] is not None for row in scores.values())
+        ]
         if "dataset" in differing and len({str(one.dataset) for one in scored}) > 1:
             st.warning("These runs were scored on different versions of the data.")
     for run, name in zip(runs, names, strict=True):
