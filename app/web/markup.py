@@ -26,8 +26,12 @@ COLOURS |= {"running": "blue", "failed": "red", "interrupted": "orange", "waitin
 
 
 def text(value: object) -> str:
-    """Markdown that shows as it is. The invisible joiner keeps addresses from becoming links."""
+    """Markdown that shows as it is.
+
+    The invisible joiner keeps addresses from becoming links, and `->` or `>=` from becoming symbols.
+    """
     escaped = re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
+    escaped = re.sub(r"(?<!\S)(\\[-<>~])(?=(\\[->=]){1,2}(?!\S))", "\\1\u2060", escaped)
     return re.sub(r"(\\:(?=\S)|\\@|www(?=\\\.))", "\\1\u2060", escaped, flags=re.I)
 
 
