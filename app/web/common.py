@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -27,9 +28,15 @@ def explaining() -> Iterator[None]:
     try:
         yield
     except TrainwayError as error:
-        st.error("  \n".join(map(text, [*error.cause.splitlines(), error.advice])))
+        st.error("  \n".join([*map(text, error.cause.splitlines()), _with_commands(error.advice)]))
     except OSError as error:
         st.error(text(f"{error.filename or 'The system reports'}: {error.strerror or error}."))
+
+
+def _with_commands(advice: str) -> str:
+    """As text, but for the commands that it has in backticks."""
+    parts = re.split(r"(`trainway [^`\n]*`)", advice)
+    return "".join(f" {part} " if number % 2 else text(part) for number, part in enumerate(parts))
 
 
 def launch(flow: str, spec: str, overrides: Sequence[str] = ()) -> None:

@@ -26,7 +26,7 @@ LABELS = {
 SIZE = {
     "compute.target": "Target",
     "compute.nodes": "Nodes",
-    "compute.processes_per_node": "Processes per node",
+    "compute.processes_per_node": "Ranks per node",
 }
 
 

@@ -28,7 +28,10 @@ def show() -> None:
     client = Client()
     if run_id := address.get("run"):
         forget_run_ids()
-        run_page.show(client.runs.get(run_id))
+        with explaining():
+            run_page.show(client.runs.get(run_id))
+            return
+        markup.show(markup.link("All runs", address.of("runs")))
         return
     st.header("Runs", anchor=False)
     everything = client.runs.search()
@@ -38,14 +41,19 @@ def show() -> None:
     else:
         _welcome()
 
+    just_read = [everything]  # Each reading looks at every run's file, so the first is used twice.
+
     @st.fragment(run_every=ACTIVE_SECONDS if state == "active" else IDLE_SECONDS)
     def live() -> None:
-        if _state_of(everything := client.runs.search()) != state:
+        everything = just_read.pop() if just_read else client.runs.search()
+        if _state_of(everything) != state:
             st.rerun()
         if everything:
             with explaining():
                 sort = address.get("sort", "-started")
-                found = client.runs.search(text, status=statuses, sort=sort)
+                found = everything
+                if text or statuses or sort != "-started":
+                    found = client.runs.search(text, status=statuses, sort=sort)
                 _table(found, len(everything), columns, sort)
 
     live()

@@ -130,7 +130,8 @@ def test_one_mlflow_run_holds_curves_settings_and_lineage(story):
     assert {path.name for path in code.rglob("*.*")} == {"__init__.py", "nets.py"}
     kept = {artifact.path for artifact in client.list_artifacts(tracked.info.run_id)}
     reference = f"drift-reference-{record.model.weights_sha256[:12]}.json"
-    assert kept == {"model", "data", "evaluation", "spec.yaml", "packages.txt", reference}
+    folders = {"model", "data", "evaluation", "model-cards"}
+    assert kept == folders | {"spec.yaml", "packages.txt", reference}
 
 
 def test_models_load_without_trainway(story, colours, tmp_path):
@@ -258,7 +259,8 @@ def test_bad_input_has_status_2_and_one_json_value(command, words, expected):
 
 def test_a_dry_run_shows_the_job_and_stores_nothing(story, command):
     text = "it's $(touch x) `y`\n%"
-    plan = command("train", "mnist", "--dry-run", "--set", f"env.NOTE={text}")
+    settings = f"--set=env.NOTE={text}", "--set=compute.processes_per_node=2"
+    plan = command("train", "mnist", "--dry-run", *settings)
     exports = plan["files"]["job.sh"].partition("\ncd ")[0]
     assert subprocess.check_output(["sh", "-c", exports + 'printf %s "$NOTE"'], text=True) == text
     assert "torch.distributed.run" in plan["launcher"]

@@ -86,7 +86,7 @@ def _actions(client: Client, model: Described, version: Described) -> None:
 
 def _card(card: ModelCard, version: Described) -> None:
     common.warnings([one for one in card.warnings[not card.is_scored :] if one not in card.doubts])
-    is_good = card.is_champion and card.is_scored and not card.doubts
+    is_good = card.is_champion and card.is_scored and not (card.doubts or card.warnings)
     (st.success if is_good else st.info)(text(card.verdict))
     if card.scores:
         markup.scores(

@@ -37,11 +37,13 @@ def show(run: RunHandle) -> None:
         st.header(text(first.title or first.name), anchor=False)
         actions.show(run, first)
 
-    @st.fragment(run_every=_refresh_seconds(first))
+    interval = _refresh_seconds(first)
+
+    @st.fragment(run_every=interval)
     def live() -> None:
         with explaining():
             record = run.record
-            if _refresh_seconds(record) != _refresh_seconds(first):
+            if _refresh_seconds(record) != interval:
                 st.rerun()
             _heading(record)
             with st.container():  # so that the tabs keep their place, whatever comes and goes here
@@ -144,7 +146,7 @@ def _outcome(record: Record) -> None:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
     common.warnings([one for one in record.warnings if "never scored" not in one], record.doubts)
     if model := record.model:
-        is_good = model.promoted and is_scored and not record.doubts
+        is_good = model.promoted and is_scored and not (record.doubts or record.warnings)
         (st.success if is_good else st.info)(text(model.reason))
 
 

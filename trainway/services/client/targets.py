@@ -63,6 +63,7 @@ class Targets:
             record = Run(self._home, brief["run_id"]).current()
             now = record.activity.label if record.activity else record.status
             for number, (job, entry) in enumerate(record.jobs.items(), 1):
-                state = now if number == len(record.jobs) else "ended"
+                has_succeeded = record.status == "succeeded"
+                state = now if has_succeeded or number == len(record.jobs) else "ended"
                 found.append(JobInfo(record.run_id, job.partition("-")[0], entry.id, state))
         return found
