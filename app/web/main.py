@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
+import threading
+import time
 from pathlib import Path
 
 import streamlit as st
@@ -48,6 +51,7 @@ PAGES = {
     "schedules": ("Schedules", schedules.show),
     "targets": ("Targets", targets.show),
 }
+COLLECT_SECONDS = 60
 STATIC = Path(__file__).with_name("static")
 
 
@@ -64,8 +68,16 @@ def show() -> None:
         page.run()
 
 
+def _collect_garbage() -> None:
+    """Pages leave reference cycles behind, which the rare automatic collections never reach."""
+    while True:
+        time.sleep(COLLECT_SECONDS)
+        gc.collect()
+
+
 if __name__ == "__main__":
     fast_start.collect_rarely()
+    threading.Thread(target=_collect_garbage, daemon=True).start()
     prefect_api.use_own_settings(Home.open())
     app = st.App(show)
     load_config_options(OPTIONS)
