@@ -15,8 +15,10 @@ from trainway.services.servers.addresses import free_port
 BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```\n', re.S | re.M)
 BETWEEN = "~~~ end of a block ~~~"
 PORT = "8000"
-# How many of these there are depends on the machine's speed.
-PROGRESS = re.compile(r"^(\w[\w ]*: [\d,]+ of [\d,]+.*|Waiting.*|The job .* is pending.*)\n", re.M)
+# These lines depend on the machine's speed, so the pages leave them out.
+PROGRESS = r"\w[\w ]*: [\d,]+ of [\d,]+|Waiting|The job .* is pending"
+TIMES = r"Stages  |Step time  |Time  |Trained \d+ steps in"
+UNSTEADY = re.compile(rf"^({PROGRESS}|{TIMES}).*\n", re.M)
 
 
 def follow(name, home, files=None, hidden=None):
@@ -44,7 +46,7 @@ def follow(name, home, files=None, hidden=None):
         text=True,
     )
     assert done.returncode == 0, done.stdout
-    printed = PROGRESS.sub("", done.stdout)
+    printed = UNSTEADY.sub("", done.stdout)
     places = {
         home.as_uri(): "file:///home/me/.trainway",
         home: "~/.trainway",
@@ -71,4 +73,5 @@ def _rewrite(page, outputs):
 
 
 def score_in(output, metric):
-    return float(re.findall(rf"\b{metric} ([\d.]*\d)", output.partition("Scores on")[2])[0])
+    """From the summary at the end of a run."""
+    return float(re.search(rf"^(?:Score|Also) .*?\b{metric} ([\d.]*\d)", output, re.M)[1])
