@@ -59,7 +59,8 @@ def test_script(home, on_slurm, login, tmp_path):
     _, here, _, there, listed = follow(
         "script", home.root, {"~/.trainway/targets/hpc.yaml": profile}, hidden
     )
-    assert "on 2 ranks" in here and "on 2 ranks" in there and "Not promoted" in there
+    assert "ranks per node 2" in here and "nodes 2" in there and "Not promoted" in there
+    assert min(score_in(here, "val_accuracy"), score_in(there, "val_accuracy")) > 0.95
     assert listed.count("succeeded") == 1
 
 

@@ -52,6 +52,7 @@ def follow(name, home, files=None, hidden=None):
         home: "~/.trainway",
         Path.cwd(): "~/project",
     }
+    places[BIN.parent] = "~/venv"
     for own, shown in ((hidden or {}) | places | {f":{port}": f":{PORT}"}).items():
         printed = printed.replace(str(own), shown)
     outputs = [one.strip("\n") for one in printed.split(BETWEEN)[:-1]]
