@@ -64,13 +64,12 @@ def follow(name, home, files=None, hidden=None):
 def _rewrite(page, outputs):
     rest = iter(outputs)
 
-    def block(match):
-        if match[1] != "text":
-            return match[0]
+    def with_output(match):
         lines = "\n".join(line.rstrip() for line in next(rest).splitlines())
-        return f"```text\n{lines}\n```\n"
+        return f"{match[1]}\n```text\n{lines}\n```\n"
 
-    page.write_text(BLOCK.sub(block, page.read_text()))
+    commands = r"(^```sh\n.*?^```\n)(\n```text\n.*?^```\n)?"
+    page.write_text(re.sub(commands, with_output, page.read_text(), flags=re.S | re.M))
 
 
 def score_in(output, metric):
