@@ -114,7 +114,7 @@ def signature(name, function):
         if returns in (own.empty, None, "None")
         else f" -> {getattr(returns, '__name__', returns)}"
     )
-    return name + re.sub(r"<function (\w+) at \w+>", r"\1", text) + returns
+    return name + re.sub(r"<function \S+ at \w+>", "...", text) + returns
 
 
 def entry(name, thing, level):
