@@ -127,10 +127,10 @@ def test_a_threshold_moves_precision_and_recall(site):
     )
     expect(recall).to_contain_text("100.0%")
     expect(precision).not_to_contain_text("100.0%")
-    for _ in range(5):
+    for _ in range(6):  # past 0.5, which as the default is left out of the address
         page.get_by_role("slider", name="Least probability").press("PageUp")
     expect(precision).to_contain_text("100.0%")
-    assert float(query(page)["threshold"][0]) > 0
+    page.wait_for_url(re.compile(r"threshold=0\.6"))
 
 
 @pytest.mark.parametrize(
