@@ -1,7 +1,6 @@
 """Submitting and following Azure ML's command jobs."""
 
 import re
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +15,7 @@ from trainway.targets.azure.blobs import Blobs
 from trainway.targets.azure.storage import AzureStorage
 from trainway.targets.azure.workspace import AzureDown, Workspace, entity, explained, if_it_exists
 from trainway.targets.base import JobStatus, Scheduler
+from trainway.targets.polling import RecentStatuses
 
 STATES = {
     JobState.PENDING: "NotStarted Starting Provisioning Preparing Queued Paused",
@@ -28,7 +28,7 @@ STATES = {
 SILENT = "NotResponding"
 WAITING = {"Preparing": "Azure is building its image", "Queued": "Azure is finding it nodes"}
 OWN_LOGS = re.compile(r"std_log|image_build_log")
-MAX_STATUS_SECONDS = 30  # between two questions; a tenth of the time since a change
+MAX_STATUS_SECONDS = 30  # between two queries
 
 
 class AzureScheduler(Workspace, Scheduler):
@@ -37,8 +37,7 @@ class AzureScheduler(Workspace, Scheduler):
     def __init__(self, storage: AzureStorage) -> None:
         super().__init__(storage.profile, storage.home)
         self.storage = storage
-        # By job: its status, when that was asked for, and when it last changed.
-        self._known: dict[str, tuple[JobStatus, float, float]] = {}
+        self._statuses = RecentStatuses(MAX_STATUS_SECONDS)
 
     def adapt(self, job: Job) -> Job:
         return replace(job, options=job.options | {"agents": True})
@@ -89,9 +88,8 @@ class AzureScheduler(Workspace, Scheduler):
         return _status_of(found) if found else JobStatus(JobState.LOST, "Azure ML does not know it")
 
     def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
-        now, name = time.monotonic(), job_id or self._names(folder)[0] or "unsubmitted"
-        known, asked, changed = self._known.get(name, (None, 0.0, now))
-        if known and not ending and now - asked < min((now - changed) / 10, MAX_STATUS_SECONDS):
+        name = job_id or self._names(folder)[0] or "unsubmitted"
+        if not ending and (known := self._statuses.fresh(name)):
             return known
         try:
             status = self._query(name)
@@ -103,7 +101,7 @@ class AzureScheduler(Workspace, Scheduler):
             with suppress(TrainwayError):
                 if errors := compute.node_errors(self.profile):
                     status = replace(status, reason=f"its cluster cannot get nodes. {errors}")
-        self._known[name] = status, now, changed if status == known else now
+        self._statuses.remember(name, status)
         return status
 
     def _end_of_azures_log(self, name: str) -> str:

@@ -12,10 +12,11 @@ from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
 from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, Listed, NoAnswer
 from trainway.targets.cluster.slurm import UNREACHABLE
+from trainway.targets.polling import seconds_between_queries
 from trainway.targets.remote.connection import Dropped
 from trainway.targets.remote.site import Site
 
-MIN_SECONDS, MAX_SECONDS = 1, 60  # between two questions; a tenth of the time since a change
+MIN_SECONDS, MAX_SECONDS = 1, 60  # between two queries
 PATIENCE_SECONDS = 600
 CANCEL_TRIES = 3
 SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
@@ -41,7 +42,7 @@ class Queue:
     def _jobs(self, soon: bool) -> list[Listed]:
         with self.turn:
             now = self.clock()
-            pause = min(max((now - self.changed) / 10, MIN_SECONDS), MAX_SECONDS)
+            pause = max(seconds_between_queries(now - self.changed, MAX_SECONDS), MIN_SECONDS)
             answers = isinstance(self.listing, list)
             if now - self.asked >= (MIN_SECONDS if soon and answers else pause):
                 before = self._states()

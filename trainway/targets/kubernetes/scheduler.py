@@ -16,10 +16,11 @@ from trainway.targets.kubernetes.fragments import Tree
 from trainway.targets.kubernetes.images import base_image
 from trainway.targets.kubernetes.manifests import KILLED, name_of
 from trainway.targets.kubernetes.settings import KubernetesProfile
+from trainway.targets.polling import RecentStatuses
 from trainway.targets.remote.storage import RemoteStorage
 from trainway.targets.shell import caches_in
 
-MAX_STATUS_SECONDS = 10  # between two questions; a tenth of the time since a change
+MAX_STATUS_SECONDS = 10  # between two queries
 LATE_SECONDS = 120  # The leader waits this much longer for pods than the driver, which knows why.
 STARTING_SECONDS = 60  # in which a server that was down may not yet know the roles
 
@@ -35,8 +36,7 @@ class KubernetesScheduler(Scheduler):
         self._patience: dict[str, obstacles.Patience] = defaultdict(
             lambda: obstacles.Patience(self.start_seconds)
         )
-        # By job: its status, when that was asked for, and when it last changed.
-        self._known: dict[str, tuple[JobStatus, float, float]] = {}
+        self._statuses = RecentStatuses(MAX_STATUS_SECONDS)
         self._down_at = -float("inf")
         self._cancelled: set[str] = set()
 
@@ -113,11 +113,10 @@ class KubernetesScheduler(Scheduler):
         return self.cluster.patiently(look)
 
     def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
-        now = time.monotonic()
-        known, asked, changed = self._known.get(job_id, (None, 0.0, now))
-        is_fresh = not ending and now - asked < min((now - changed) / 10, MAX_STATUS_SECONDS)
-        if known and (known.state.is_final or is_fresh):
+        known = self._statuses.last(job_id)
+        if known and (known.state.is_final or (not ending and self._statuses.fresh(job_id))):
             return known
+        now = time.monotonic()
         try:
             status = self._query(folder, job_id, ending)
         except ApiDown as outage:
@@ -127,7 +126,7 @@ class KubernetesScheduler(Scheduler):
                 raise
             status = JobStatus(JobState.UNKNOWN, error.cause)
         if job_id:
-            self._known[job_id] = status, now, changed if status == known else now
+            self._statuses.remember(job_id, status)
         return status
 
     def _query(self, folder: str, job_id: str, ending: bool) -> JobStatus:
