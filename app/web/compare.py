@@ -18,6 +18,7 @@ from trainway.core.formatting import value_text
 if TYPE_CHECKING:
     from trainway.pipeline.comparing import RunComparison
     from trainway.runs.curves import Curve
+    from trainway.runs.search import RunRow
     from trainway.services.client.runs import RunHandle
 
 MAX_COMPARED = 8
@@ -29,7 +30,6 @@ def show() -> None:
     st.header("Compare", anchor=False)
     rows = client.runs.search(trials=True)
     names = {row.id: f"{row['name']} {row.id}" for row in rows}
-    newest = [row.id for row in rows if row["model"] and row["flow"] in ("train", "retrain")][:2]
     if len(set(address.get_all("run"))) > MAX_COMPARED:
         st.warning(
             f"At most {MAX_COMPARED} runs are compared at once, so these are the first of them."
@@ -38,7 +38,7 @@ def show() -> None:
         "Runs",
         "run",
         list(names),
-        newest,
+        _usual_pair(rows),
         format_func=names.__getitem__,
         max_selections=MAX_COMPARED,
     )
@@ -50,6 +50,17 @@ def show() -> None:
     parts = {"Settings and scores": _overview, "Curves": _curves, "Code and environment": _code}
     parts["Samples"] = _samples
     address.tabs({name: partial(part, comparison, runs, short) for name, part in parts.items()})
+
+
+def _usual_pair(rows: Sequence[RunRow]) -> list[str]:
+    """The newest training, and the one before it of the same model, or else of any."""
+    trained = [row for row in rows if row["model"] and row["flow"] in ("train", "retrain")]
+    if len(trained) < 2:
+        return [row.id for row in trained]
+    newest, *earlier = trained
+    model = str(newest["model"]).rpartition("/")[0]
+    same = (row for row in earlier if str(row["model"]).rpartition("/")[0] == model)
+    return [newest.id, next(same, earlier[0]).id]
 
 
 def _short_names(ids: list[str], names: list[str]) -> list[str]:

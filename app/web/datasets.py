@@ -133,7 +133,7 @@ def _changes(client: Client, earlier: list[Version], version: Version) -> None:
         st.caption("No sample differs. The versions differ only in how their files are read.")
 
 
-@st.cache_data(max_entries=4, show_spinner="Comparing the versions")
+@st.cache_resource(max_entries=4, show_spinner="Comparing the versions")
 def _difference(name: str, first: int, second: int, digests: str) -> dict[str, Any]:
     return Client().data.diff(name, first, second)
 

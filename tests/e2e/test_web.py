@@ -136,7 +136,7 @@ def test_from_the_form_to_a_prediction(site, visit):
     expect(button(page, "Cancel")).to_have_count(0)
     assert [run["status"] for run in briefs(home)] == ["succeeded", "cancelled"]
     page.get_by_role("tab", name="Evaluation").click()
-    expect(page.get_by_text("Worst mistakes")).to_be_visible()
+    expect(page.get_by_role("heading", name="Confusion matrix")).to_be_visible()
     page.get_by_role("link", name="Model colours/1").click()
     expect(page.get_by_text("The champion is version 1")).to_be_visible()
     page.get_by_role("tab", name="Try it").click()

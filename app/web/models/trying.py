@@ -47,7 +47,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
         _files(predict, "A table" if inputs.kind == "table" else "Files")
 
 
-@st.cache_data(max_entries=8, ttl=3600, show_spinner="Predicting")
+@st.cache_resource(max_entries=8, ttl=3600, show_spinner="Predicting")
 def _predicted(
     reference: str, subject: str, files: tuple[File, ...], probabilities: bool
 ) -> list[Row]:

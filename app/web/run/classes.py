@@ -80,7 +80,7 @@ def prediction_of(row: dict[str, Any]) -> str:
 
 def _mistakes(results: SampleResults) -> list[dict[str, Any]]:
     rows = [row for row in results.rows if not results.is_right(row)]
-    st.subheader("Worst mistakes first", anchor=False)
+    st.subheader("Worst mistakes first" if rows else "No mistakes", anchor=False)
     st.caption(f"{len(rows):,} of {len(results.rows):,} samples are wrong.")
     return rows
 
