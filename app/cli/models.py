@@ -25,7 +25,7 @@ def list_all(*, out: Out) -> None:
         for v in model["versions"]
     )
     columns = "Model", "Alias", "Dataset", "Run", "Verdict"
-    out.result(models, lambda: out.table(columns, rows, "No models yet."))
+    out.result(models, lambda: out.table(columns, rows, "No models yet.", ends_in_sentences=True))
 
 
 def card(model: Model, /, *, out: Out) -> None:

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
 from rich import box
+from rich.cells import cell_len
 from rich.table import Table
 
 from trainway.core.console import console_for, plain, print_news
+
+MIN_SENTENCE_WIDTH = 30
 
 
 class Output:
@@ -35,15 +38,26 @@ class Output:
         print_news(self.err, text)
 
     def table(
-        self, columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str = ""
+        self,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        empty: str = "",
+        ends_in_sentences: bool = False,
     ) -> None:
+        """With `ends_in_sentences`, the last column wraps where the table would be too wide."""
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column in columns:
             table.add_column(plain(column))
         for row in rows:
             table.add_row(*("" if cell is None else plain(cell) for cell in row))
         # Too wide for the terminal, rows run on as they are: a cut id or path is of no use.
-        needed = self.out.measure(table, options=self.out.options.update_width(10_000)).maximum
+        unbounded = self.out.options.update_width(10_000)
+        needed = self.out.measure(table, options=unbounded).maximum
+        if ends_in_sentences and needed > self.out.width:
+            last = table.columns[-1]
+            others = needed - max(cell_len(str(cell)) for cell in (last.header, *last.cells))
+            last.width, last.overflow = max(MIN_SENTENCE_WIDTH, self.out.width - others), "fold"
+            needed = others + last.width
         width, self.out.width = self.out.width, max(self.out.width, needed)
         self.out.print(table if table.rows else empty)
         self.out.width = width

@@ -1,5 +1,6 @@
 """Parsing the command line."""
 
+import io
 import sys
 
 import pytest
@@ -44,3 +45,13 @@ def test_a_mistake_is_named(line, words):
 def test_completion_knows_commands_and_flags(shell, capsys):
     script = command(capsys, "completion", shell, as_json=False)
     assert [word for word in ("rollback", "dry-run", "prefect-port") if word not in script] == []
+
+
+def test_a_column_of_sentences_wraps_and_ids_stay_whole():
+    out = Output(printed := io.StringIO())
+    out.out.width = 60
+    verdict = "Not promoted: " + "the gain is small. " * 8
+    out.table(["Run", "Verdict"], [("20260101-120000-abcdef", verdict)], ends_in_sentences=True)
+    lines = printed.getvalue().splitlines()
+    assert max(map(len, lines)) == 60
+    assert " ".join(lines[2:]).split() == ["20260101-120000-abcdef", *verdict.split()]
