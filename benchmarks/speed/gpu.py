@@ -45,7 +45,7 @@ def images(bench: Bench) -> Iterator[Row]:
     for job, least in JOBS.items():
         same = f"model.name={job[0]}", f"train.image_size={job[1]}", "train.precision=bf16"
         own = partial(images_per_second, bench, *same)
-        counts = sorted({max(1, usable_cores() // 2), usable_cores()})
+        counts = sorted({max(1, usable_cores() // share) for share in (4, 2, 1)})
         scripts = {
             f"the script, with {n} workers": partial(_script_speed, bench, job, n) for n in counts
         }

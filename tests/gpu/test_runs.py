@@ -13,6 +13,7 @@ from tests.support.specs import small
 from trainway.pipeline.starting import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runtime import usage
+from trainway.services.client.runs import RunHandle
 
 FAST = ["train.cuda_graphs=auto", "train.data_on_device=true", "train.augment=true"]
 
@@ -37,6 +38,38 @@ def test_a_recipe_learns_and_predicts_there_and_on_a_cpu(
     for row, on_cpu in zip(there, predicted(home, "spec", example.inputs), strict=True):
         assert not row.get("error") and row.keys() == on_cpu.keys()
         assert (row.get("label"), row.get("labels")) == (on_cpu.get("label"), on_cpu.get("labels"))
+
+
+SCRIPT = """
+import json, pathlib, sys, torch, trainway
+
+world, output, dtype = trainway.setup(seed=0), pathlib.Path(sys.argv[1]), getattr(torch, sys.argv[2])
+points = torch.randn(256, 2, device=world.device)
+labels = (points.sum(1) > 0).long()
+model = trainway.wrap(torch.nn.Linear(2, 2))
+optimizer = torch.optim.Adam(model.parameters(), 0.1)
+for step in range(100):
+    with torch.autocast(world.device.type, dtype):
+        logits = model(points)
+    torch.nn.functional.cross_entropy(logits.float(), labels).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print(f"Computed {logits.dtype} on {logits.device.type}")
+torch.save(trainway.full_state_dict(model), output / "model.pt")
+accuracy = (logits.argmax(1) == labels).float().mean().item()
+(output / "metrics.json").write_text(json.dumps({"accuracy": accuracy}))
+trainway.cleanup()
+"""
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_script_gets_the_device(home, device, dtype, tmp_path):
+    (folder := tmp_path / "code").mkdir()
+    (folder / "train.py").write_text(SCRIPT)
+    script = {"command": f"python train.py {{output}} {dtype}"}
+    run = run_stages(home, write_spec(folder, "script", {"script": script}, ranks=1), on(device))
+    assert run.read().metrics["accuracy"] > 0.95 and run.read().model.promoted
+    assert f"Computed torch.{dtype} on {device}" in RunHandle(run).logs()
 
 
 def test_a_killed_deterministic_run_ends_on_the_same_weights(home, device, request, tmp_path):
