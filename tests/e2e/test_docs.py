@@ -10,20 +10,13 @@ import pytest
 
 from tests import reference
 from tests.support.data import write_images
+from tests.support.markdown import commands_in, texts_in
 from tests.support.paths import BIN, ROOT
 from tests.support.processes import servers_up
 from trainway.spec.load import PRESETS, presets
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(language):
-    found = (re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S) for page in PAGES)
-    return [block for own in found for block in own]
-
-
-LINES = [line.strip() for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()]
-COMMANDS = [line for line in dict.fromkeys(LINES) if line.startswith("trainway ")]
+COMMANDS = commands_in(PAGES)
 
 
 # These want a site, a model or a download that another test has, and are only parsed here.
@@ -52,7 +45,9 @@ def test_the_commands_run_as_they_are_written(home, tmp_path):
     files = {
         "pets.yaml": "data: {source: photos}\nmodel: {name: small-cnn}\ncompute: {processes_per_node: 1}\n"
         "train: {epochs: 10, image_size: 8, lr: 1e-2, batch_size: 8}",
-        home / "targets/hpc.yaml": next(text for text in blocks("yaml") if "kind: slurm" in text),
+        home / "targets/hpc.yaml": next(
+            text for text in texts_in(PAGES, "yaml") if "kind: slurm" in text
+        ),
         "azure.yaml": (PRESETS / "targets/azure.yaml").read_text(),
         "job.sh": "#!/bin/sh\n#SBATCH -N 1\ntrue\n",
         "setup.sh": "",

@@ -9,10 +9,10 @@ import re
 import subprocess
 from pathlib import Path
 
+from tests.support.markdown import blocks_in
 from tests.support.paths import BIN, ROOT
 from trainway.services.servers.addresses import free_port
 
-BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```\n', re.S | re.M)
 BETWEEN = "~~~ end of a block ~~~"
 PORT = "8000"
 # These lines depend on the machine's speed, so the pages leave them out.
@@ -28,7 +28,7 @@ def follow(name, home, files=None, hidden=None):
     """
     page, port = ROOT / "docs/tutorials" / f"{name}.md", str(free_port())
     script = []
-    for language, title, body in BLOCK.findall(page.read_text()):
+    for language, title, body in blocks_in(page):
         if title:
             file = Path(title.replace("~/.trainway", str(home)))
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -36,10 +36,11 @@ def follow(name, home, files=None, hidden=None):
         elif language == "sh":
             script += [body.replace(PORT, port), f"wait; echo; echo '{BETWEEN}'"]
     # TUTORIAL_BIN names another installation's folder of programs.
-    path = f"{os.environ.get('TUTORIAL_BIN', BIN)}:{os.environ['PATH']}"
+    programs = Path(os.environ.get("TUTORIAL_BIN", BIN))
+    path = f"{programs}:{os.environ['PATH']}"
     done = subprocess.run(
         ["bash", "-ec", "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + "\n".join(script)],
-        env=os.environ | {"PATH": path, "COLUMNS": "120"},
+        env=os.environ | {"PATH": path},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -52,7 +53,7 @@ def follow(name, home, files=None, hidden=None):
         home: "~/.trainway",
         Path.cwd(): "~/project",
     }
-    places[BIN.parent] = "~/venv"
+    places[programs.parent] = "~/venv"
     for own, shown in ((hidden or {}) | places | {f":{port}": f":{PORT}"}).items():
         printed = printed.replace(str(own), shown)
     outputs = [one.strip("\n") for one in printed.split(BETWEEN)[:-1]]

@@ -10,6 +10,7 @@ import pytest
 from app.cli.main import parse
 from app.cli.output import Output
 from tests import reference
+from tests.support.markdown import commands_in, texts_in
 from tests.support.paths import ROOT
 from trainway.pipeline.validation import load_spec
 from trainway.spec import yaml_text
@@ -19,17 +20,7 @@ from trainway.spec.schema import json_schema
 from trainway.targets.kinds import any_profile
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def blocks(language):
-    found = (
-        re.findall(rf"```{language}(?: .*?)??\n(.*?)```", page.read_text(), re.S) for page in PAGES
-    )
-    return [block for own in found for block in own]
-
-
-LINES = [line.strip() for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()]
-COMMANDS = [line for line in dict.fromkeys(LINES) if line.startswith("trainway ")]
+COMMANDS = commands_in(PAGES)
 
 
 @pytest.mark.parametrize("name", reference.pages())
@@ -67,7 +58,7 @@ def test_the_schemas_take_every_spec_and_profile_that_ships():
         *ROOT.glob("examples/**/*.yaml"),
     ]
     short = "model:\ntrain: {augment: false, mixup: true, early_stopping: true}\nenv: {N: 1}"
-    for text in (*blocks("yaml"), *(file.read_text() for file in files), short):
+    for text in (*texts_in(PAGES, "yaml"), *(file.read_text() for file in files), short):
         assert problems(text) == [], text
 
 
@@ -103,3 +94,9 @@ def test_links_and_paths_lead_somewhere(page):
     folders = "app|benchmarks|deployments|examples|flows|tasks|tests|training|trainway"
     paths = re.findall(rf"`((?:{folders})/[a-z_/.-]*)`", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_every_public_name_of_the_api_is_explained():
+    entries = re.split(r"^###+ ", (reference.DOCS / "api.md").read_text(), flags=re.M)[1:]
+    texts = [re.sub(r"```.*?```|^## [^\n]*", "", one, flags=re.S | re.M) for one in entries]
+    assert [text.strip() for text in texts if "\n" not in text.strip()] == []

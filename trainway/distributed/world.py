@@ -53,6 +53,7 @@ class World:
 
     @property
     def is_main(self) -> bool:
+        """Whether this is rank 0."""
         return self.rank == 0
 
     @property
@@ -66,6 +67,7 @@ class World:
         return self.size // self.tensor_size
 
     def barrier(self) -> None:
+        """Wait until every rank has called it."""
         self.all_reduce(0)
 
     def broadcast(self, value: Value, source: int = 0) -> Value:

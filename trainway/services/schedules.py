@@ -80,9 +80,11 @@ class Schedules:
             )
 
     def pause(self, name: str) -> None:
+        """Start no more runs until it is resumed. A run that has begun goes on."""
         self._set_active(name, False)
 
     def resume(self, name: str) -> None:
+        """Let a paused schedule start runs again."""
         self._set_active(name, True)
 
     def _set_active(self, name: str, active: bool) -> None:
@@ -94,6 +96,7 @@ class Schedules:
                 client.resume_deployment(deployment.id)
 
     def remove(self, name: str) -> None:
+        """Delete the schedule. The runs and models that it made are kept."""
         with deployments.client_for(self._home) as client:
             client.delete_deployment(_called(client, name).id)
 

@@ -121,9 +121,11 @@ class Sampler:
         return {"samples": len(self.dataset), "batch_size": self.batch_size, "seed": self.seed}
 
     def state_dict(self) -> dict[str, int]:
+        """The epoch and the position in it, which a `Checkpoint` saves."""
         return {"epoch": self.epoch, "position": self.position, **self._settings()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
+        """Go on from a saved position. Raises `BadInput` if it was saved with other settings."""
         for name, value in self._settings().items():
             if state[name] != value:
                 raise BadInput(

@@ -121,6 +121,7 @@ class History:
         return {"step": self.step}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
+        """Count on from the saved step."""
         self.step = state["step"]
 
     def event(self, kind: str, **fields: Any) -> None:

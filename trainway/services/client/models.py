@@ -47,6 +47,7 @@ class Models:
         self._home, self._registry = home, Registry(home)
 
     def names(self) -> list[str]:
+        """The names of all registered models."""
         return self._registry.names()
 
     def get(self, name: str) -> dict[str, Any]:

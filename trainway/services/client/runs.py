@@ -46,6 +46,7 @@ class RunHandle:
 
     @property
     def id(self) -> str:
+        """Its id, which every command takes."""
         return self.run.id
 
     @property
@@ -60,6 +61,7 @@ class RunHandle:
 
     @property
     def status(self) -> Status:
+        """Pending, running, succeeded, failed, cancelled, skipped, or interrupted if nothing drives it."""
         return self.run.current().status
 
     @property
