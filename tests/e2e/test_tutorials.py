@@ -34,6 +34,13 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def home(tmp_path, monkeypatch):
+    """It does not exist yet, as on a reader's machine."""
+    monkeypatch.setenv("TRAINWAY_HOME", str(folder := tmp_path / "my home"))
+    return folder
+
+
+@pytest.fixture
 def photos(project, tmp_path, shared_data):
     archive = shared_data / "imagenette2-160.tgz"
     subprocess.run(["tar", "xf", archive, "-C", tmp_path, "imagenette2-160/val"], check=True)
@@ -46,7 +53,7 @@ def photos(project, tmp_path, shared_data):
 
 
 def test_photographs(home, photos):
-    _, trained, predicted, listed, served = follow("photographs", home.root)
+    _, trained, predicted, listed, served = follow("photographs", home)
     assert score_in(trained, "accuracy") > 0.85 and "Warning" not in trained
     assert "church" in predicted and '"label":"church"' in served.replace(" ", "")
     assert "Not promoted" in listed
@@ -57,7 +64,7 @@ def test_script(home, on_slurm, login, tmp_path):
     profile = json.dumps({"kind": "slurm", "storage": str(storage), "ssh": ssh})
     hidden = {storage: "/scratch/me/trainway", ssh[-1]: "login.cluster.example"}
     _, here, _, there, listed = follow(
-        "script", home.root, {"~/.trainway/targets/hpc.yaml": profile}, hidden
+        "script", home, {"~/.trainway/targets/hpc.yaml": profile}, hidden
     )
     assert "ranks per node 2" in here and "nodes 2" in there and "Not promoted" in there
     assert min(score_in(here, "val_accuracy"), score_in(there, "val_accuracy")) > 0.95
@@ -67,12 +74,12 @@ def test_script(home, on_slurm, login, tmp_path):
 def test_chat(home, shared_data):
     with (shared_data / "gsm8k/train.jsonl").open() as problems:
         Path("math.jsonl").write_text("".join(islice(problems, 200)))
-    _, trained, answered = follow("chat", home.root)
+    _, trained, answered = follow("chat", home)
     assert score_in(trained, "loss") < 1.1 and "pencils" in answered.partition('"text"')[2]
 
 
 def test_own_code(home, photos):
-    focal, upright, predicted = follow("own-code", home.root)
+    focal, upright, predicted = follow("own-code", home)
     assert score_in(focal, "accuracy") > 0.85 and score_in(upright, "accuracy") > 0.5
     assert [line.split()[-1] for line in predicted.splitlines()[-2:]] == ["0", "90"]
 

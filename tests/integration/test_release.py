@@ -29,8 +29,11 @@ from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.spec.model import Data
 
+FIRST, *LATER = old_homes.RELEASES
 
-@pytest.fixture(params=old_homes.RELEASES)
+
+# The first release differs most from today's code, so it is the one that every change is tested on.
+@pytest.fixture(params=[FIRST, *(pytest.param(one, marks=pytest.mark.release) for one in LATER)])
 def release(request):
     return request.param
 
@@ -44,9 +47,11 @@ def old(release, tmp_path, monkeypatch):
     return home
 
 
-def test_its_home_opens(old, capsys):
+@pytest.mark.parametrize("release", old_homes.RELEASES)
+def test_its_home_opens(old, release, capsys):
+    calls = record_release.CALLS | ({} if release == FIRST else record_release.LATER_CALLS)
     statuses = {run["run_id"]: run["status"] for run in command(capsys, "runs")}
-    assert statuses == dict.fromkeys(record_release.CALLS, "succeeded") | {
+    assert statuses == dict.fromkeys(calls, "succeeded") | {
         "skipped": "skipped",
         "failed": "failed",
         "interrupted": "interrupted",
@@ -54,9 +59,24 @@ def test_its_home_opens(old, capsys):
     assert [r for r in statuses if r not in command(capsys, "status", r, as_json=False)] == []
     assert "[train rank 0] step 1/" in command(capsys, "logs", "image", as_json=False)
     store = Store(old)
-    assert [store.is_whole(store.find(name)) for name in store.names()] == [True] * 4
+    assert [store.is_whole(store.find(name)) for name in store.names()] == [True] * (
+        4 + (release != FIRST)
+    )
 
 
+@pytest.mark.parametrize("release", LATER)
+def test_its_own_recipe_predicts_and_its_annotations_are_found(old, capsys):
+    shutil.move("own/a.txt", ".")
+    shutil.rmtree("own")
+    (row,) = command(capsys, "predict", "sums@champion", "a.txt")
+    assert row["sum"] == pytest.approx(2, abs=0.2)
+    client = Client(old.root)
+    (found,) = client.runs.search("first", where=["team=vision"])
+    assert (found.id, found["name"], found["note"]) == ("image", "the first", "Why it ran.")
+    assert "colours" in client.models.card("colours@champion").markdown()
+
+
+@pytest.mark.parametrize("release", [FIRST])
 def test_its_model_gets_a_reference_for_drift_from_its_dataset(old):
     client = Client(old.root)
     name = client.runs.get("image").model.name

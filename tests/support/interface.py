@@ -8,7 +8,9 @@ import inspect
 import json
 import re
 import sys
+import tempfile
 import typing
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -29,15 +31,24 @@ def parameters_of(function):
     return words
 
 
-def public_names():
-    """The parameters of each public function, class and method. A property has none."""
+def public_things():
+    """What the package offers by name, and the classes of a client's parts, like `client.runs`."""
     import trainway
 
+    names = [name for name in dir(trainway) if not name.startswith("_")]
+    things = {name: getattr(trainway, name) for name in names}
+    with tempfile.TemporaryDirectory() as home:
+        client = trainway.Client(home)
+        parts = [name for name, one in vars(type(client)).items() if type(one) is cached_property]
+        return things | {f"client.{name}": type(getattr(client, name)) for name in ("runs", *parts)}
+
+
+def public_names():
+    """The parameters of each public function, class and method. A property has none."""
     found = {}
-    for name in trainway.__all__:
-        value = getattr(trainway, name)
-        if callable(value):
-            found[name] = parameters_of(value)
+    for name, value in public_things().items():
+        is_made_by_trainway = name.startswith("client.") or name == "RunHandle"
+        found[name] = [] if is_made_by_trainway else parameters_of(value)
         if inspect.isclass(value):
             for member, attribute in inspect.getmembers(value):
                 if not member.startswith("_"):

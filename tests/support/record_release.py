@@ -2,8 +2,8 @@
 
 CHECKOUT is the released commit, with its own `.venv`. Only its command and its flows write the home.
 
-`homes/release-VERSION.tar.xz` has `home`, with the runs of `CALLS` and the run `interrupted`, whose
-driver and job were killed after a checkpoint. Its `project` has their sources, and `deployment.json`,
+`homes/release-VERSION.tar.xz` has `home`, with the runs of `CALLS` and `LATER_CALLS`, and `interrupted`,
+whose driver and job were killed after a checkpoint. Its `project` has their sources, and `deployment.json`,
 a schedule as Prefect stored it. `homes/release-VERSION.json` lists the release's interface.
 """
 
@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support import interface, old_homes
+from tests.support import interface, old_homes, recipes
 from tests.support.data import VERSE, orders, write_images, write_tiny_models
 from tests.support.processes import cli, processes_of, servers_up, start_cli, wait_for
 from tests.support.sweeps import toy
@@ -59,6 +59,9 @@ CALLS = {
     "challenger": ("train", {"spec": "toy.yaml"}),
     "failed": ("train", {"spec": "toy.yaml", "overrides": ["script.params.quality=-1"]}),
 }
+# The first release had none of this: a user's own recipe, and a run's name, tags and note.
+LATER_CALLS = {"own": ("train", {"spec": "own/spec.yaml"})}
+ANNOTATIONS = ["--name", "the first", "--tag", "team=vision", "--note", "Why it ran."]
 # These two keys have been renamed since, and a stored run or schedule keeps its spelling.
 FORMER_KEYS = ["train.watch=false", "train.earlier_sizes=[6]"]
 LONGER = ["train.epochs=200", "train.checkpoint_steps=100", "train.checkpoints_kept=9"]
@@ -94,6 +97,8 @@ def write_project():
     for name, spec in SPECS.items():
         Path(f"{name}.yaml").write_text(json.dumps(spec | {"compute": ONE_PROCESS}))
     toy(0.1, 0.2)
+    (own := Path("own").absolute()).mkdir()
+    recipes.write_spec(own, "tasks:Sums", recipes.own(own, None).spec | {"name": "sums"}, ranks=1)
 
 
 def interrupt(home, python):
@@ -144,7 +149,8 @@ def record(checkout, scratch):
     os.environ.update(TRAINWAY_HOME=str(home), PREFECT_HOME=str(scratch / "prefect"))
     write_project()
     with servers_up(home, program=trainway) as urls:
-        subprocess.run([python, "-c", CALL_FLOWS, json.dumps(CALLS)], check=True)
+        subprocess.run([python, "-c", CALL_FLOWS, json.dumps(CALLS | LATER_CALLS)], check=True)
+        cli("annotate", "image", *ANNOTATIONS, program=trainway)
         interrupt(home, python)
         schedules = store_schedule(urls["prefect"], trainway)
     for unwanted in ("prefect", "logs"):  # megabytes of Prefect's pages, and the servers' logs
