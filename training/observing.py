@@ -67,7 +67,7 @@ def _plain_measures(item: Item) -> dict[str, Any]:
         return {name: cell for name, cell in item["values"].items() if name.casefold() != "id"}
     if "text" in item:
         return {"length": len(item["text"])}
-    from training.image.scoring import image_of  # noqa: PLC0415 (only images need Pillow)
+    from training.image.reading import image_of  # noqa: PLC0415 (only images need Pillow)
 
     image = image_of(item, None)
     return {} if isinstance(image, str) else image_measures(np.asarray(image.resize((128, 128))))

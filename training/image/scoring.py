@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,14 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from training.image.reading import image_of
 from training.observing import Item, image_measures, observation, sample_numbers
 from training.results import classified, decider_of
 from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
-from trainway.data.inspecting import image_bytes
 from trainway.data.shards import Shards
 from trainway.evaluation.drift_reference import Observation
-from trainway.models.inference.image import BATCH, Classifier, Levels, Unreadable, decode
+from trainway.models.inference.image import BATCH, Classifier
 
 REFERENCE_SAMPLES = 1000
 MAX_DECODING_THREADS = 4  # each may hold a whole photograph
@@ -46,17 +45,6 @@ def sampled_items(model: Classifier, data: Path, count: int) -> Iterator[Item]:
     """Some of the packed samples. Each is decoded only when it is used."""
     shards = _shards_for(model, data)
     return ({"read": partial(shards.image, n)} for n in sample_numbers(len(shards), count))
-
-
-def image_of(item: Item, levels: Levels | None) -> Image.Image | str:
-    """A text says why it cannot be read."""
-    if "read" in item:
-        return item["read"]()
-    try:
-        content = base64.b64decode(item["bytes"]) if "bytes" in item else image_bytes(item["path"])
-        return decode(content, levels)
-    except (Unreadable, OSError) as error:
-        return getattr(error, "strerror", None) or str(error)
 
 
 def model_inputs(model: Classifier, items: list[Item]) -> list[Any]:
