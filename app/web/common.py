@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from app.web import address, markup
 from app.web.markup import text
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 WARNINGS_SHOWN = 3
+LEAST_COLUMN_PIXELS = 440
 
 
 @contextmanager
@@ -124,3 +126,9 @@ def is_running(operation: Operation | None) -> bool:
 def progress_bar(label: str, done: int, total: int | None, more: str = "") -> None:
     words = f"{label}: {done:,} of {total:,}{more}" if total else label
     st.progress(min(1.0, done / total) if total else 0.0, text(words))
+
+
+def two_columns() -> tuple[DeltaGenerator, DeltaGenerator]:
+    """Side by side in a wide window, and one below the other in a narrow one."""
+    grid = st.grid(2, min_column_width=LEAST_COLUMN_PIXELS, gap="large")
+    return grid.container(), grid.container()

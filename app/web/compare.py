@@ -29,6 +29,10 @@ def show() -> None:
     client = Client()
     st.header("Compare", anchor=False)
     rows = client.runs.search(trials=True)
+    if len(rows) < 2:
+        st.caption("Once there are two runs, this page shows how they differ.")
+        markup.show(markup.link("Launch a run", address.of("launch")))
+        return
     names = {row.id: f"{row['name']} {row.id}" for row in rows}
     if len(set(address.get_all("run"))) > MAX_COMPARED:
         st.warning(

@@ -93,8 +93,9 @@ def _controls(curves: list[Curve], is_live: bool) -> View:
         )
         smoothing = address.slider("Smoothing", "smoothing", 0.0, 0.99, width=200)
         is_log = address.toggle("Log scale", "log")
-        first = address.whole_number("From step", "from", placeholder="First", width=130)
-        last = address.whole_number("To step", "to", placeholder="Last", width=130)
+        with st.container(horizontal=True, width="content"):  # These two wrap together.
+            first = address.whole_number("From step", "from", placeholder="First", width=130)
+            last = address.whole_number("To step", "to", placeholder="Last", width=130)
     steps = first or 0, math.inf if last is None else last
     return View(axis, smoothing, is_log, steps, is_live)
 

@@ -81,7 +81,7 @@ def _choose(by_name: dict[str, list[Version]]) -> Version:
 def _report(client: Client, version: Version) -> None:
     facts, tables = client.data.report(version)
     facts |= {"Digest": version.digest[:16], "Warnings": None, "Skipped": None}
-    left, right = st.columns(2, gap="large")
+    left, right = common.two_columns()
     with left:
         markup.facts({title: _folded(value) for title, value in facts.items()})
         for columns, rows in tables:

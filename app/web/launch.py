@@ -66,7 +66,7 @@ def show() -> None:
 
 def form(flow: str) -> None:
     client = Client()
-    fields, side = st.columns([1, 1], gap="large")
+    fields, side = common.two_columns()
     with fields:
         if not (spec := choose_spec(client, flow)):
             return
@@ -117,6 +117,9 @@ def _checked(
         return [], {"Search space": yaml.safe_dump(space, default_flow_style=None)} if space else {}
     except trainway.InvalidSpec as found:
         for issue in found.issues:
+            if issue.key == "scale":  # The form starts without sizes, which is no mistake yet.
+                beside[MORE].info("Give two sizes or more, either as ranks or as nodes.")
+                continue
             words = issue.problem[:1].upper() + issue.problem[1:] if issue.key in beside else issue
             beside.get(issue.key, beside[MORE]).error(text(words))
     except BadInput as error:

@@ -26,7 +26,7 @@ class RowReader(InputReader):
     def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
         kinds = config["features"]
         cells = ("some text" if kinds[name] == "text" else usual.get(name) for name in kinds)
-        return _row_of(kinds, cells)
+        return _row_of(kinds, map(_rounded, cells))
 
     @classmethod
     def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
@@ -157,3 +157,8 @@ def rows_or_errors(table: Table) -> Iterator[tuple[int, dict[str, str] | str]]:
             yield line, table.row_of(line, record)
         except BadInput:
             yield line, f"it has {len(record)} cells, and the header {len(table.header)}"
+
+
+def _rounded(cell: Any) -> Any:
+    """A median has more digits than an example should."""
+    return float(f"{cell:.6g}") if isinstance(cell, float) and not cell.is_integer() else cell

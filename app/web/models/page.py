@@ -94,7 +94,7 @@ def _card(card: ModelCard, version: Described) -> None:
         )
         about = f"Scored on {card.scored_on}. " if card.scored_on else ""
         st.caption(text(about + (f"Baseline: {card.baseline}." if card.baseline else "")))
-    left, right = st.columns(2, gap="large")
+    left, right = common.two_columns()
     with left:
         st.subheader("Data and lineage", anchor=False)
         facts: dict[str, object] = {**card.data, **card.lineage}

@@ -8,7 +8,7 @@ import numpy as np
 import streamlit as st
 from markupsafe import Markup
 
-from app.web import address, charts, markup, samples
+from app.web import address, charts, common, markup, samples
 from app.web.markup import text
 from trainway.core.formatting import counted
 
@@ -22,7 +22,7 @@ CURVE_POINTS = 300
 
 
 def single_label(run: RunHandle, results: SampleResults) -> None:
-    left, right = st.columns(2, gap="large")
+    left, right = common.two_columns()
     with left:
         st.subheader("Confusion matrix", anchor=False)
         _matrix(results)
