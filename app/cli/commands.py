@@ -10,7 +10,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
         ("init", "init:init", "Look at data or a script, and write a spec that runs."),
         ("train", "train:train", "Train, evaluate and register a model."),
         ("retrain", "train:retrain", "Train again if anything has changed."),
-        ("resume", "train:resume", "Take up a run again, or extend it."),
+        ("resume", "train:resume", "Continue an interrupted run, or extend a finished one."),
         ("sweep", "train:sweep", "Search for better settings."),
         ("scale", "train:scale", "Find how many ranks or nodes to ask for."),
     ],

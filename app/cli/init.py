@@ -12,6 +12,33 @@ from app.cli.parameters import Out, Text, arg
 from trainway.api import Client
 from trainway.core.console import plain
 
+TO_CHOOSE = {
+    "label": "To predict another column, change data.label in the spec, or give `init` --label COLUMN.",
+    "script": "To train with another script, give its file to `init`.",
+}
+EXAMPLES = {
+    "accelerated.py": "pytorch-accelerated's Trainer.",
+    "frameworks": "TensorFlow and Horovod, each in its own environment.",
+    "fsdp_tp.py": "FSDP with tensor parallelism.",
+    "hello.py": "Ranks, logging and an all-reduce.",
+    "hf_trainer.py": "Hugging Face's Trainer, with Trainway's launcher.",
+    "hog": "A script with Dask and scikit-learn.",
+    "kubernetes": "Manifests that prepare a Kubernetes cluster.",
+    "lightning_script": "A Lightning script and its spec.",
+    "mnist.yaml": "The spec for mnist_fsdp.py.",
+    "mnist_data.py": "The reader of MNIST that the other examples import.",
+    "mnist_ddp.py": "DDP with Trainway's runtime.",
+    "mnist_fsdp.py": "The same with FSDP.",
+    "plain_script": "A plain PyTorch script, its evaluation and its spec.",
+    "plugin": "A package that adds a target.",
+    "policy_gradient.py": "A small reinforcement-learning agent.",
+    "python_api.ipynb": "A notebook that shows the Python API.",
+    "resumable.py": "A script that resumes exactly from its checkpoints.",
+    "segmentation": "A recipe of your own, for semantic segmentation.",
+    "targets": "Profiles for Slurm, PBS, Kubernetes and Azure ML.",
+    "trainer_script": "A script with Hugging Face's Trainer, and its spec.",
+}
+
 
 def init(
     source: Annotated[
@@ -34,15 +61,18 @@ def init(
         for sentence in written.inferred:
             out.line(sentence)
         for guess in written.guesses:
-            others = ", ".join(guess.choices[1:10])
-            out.line(f"{guess.question} The guess is {guess.choices[0]}. There are also: {others}.")
+            first, *others = guess.choices
+            out.line(
+                f"Guessed {guess.key}: {first}. The other choices are {', '.join(others[:9])}."
+            )
+            out.line(TO_CHOOSE[guess.key])
         out.line(f"Wrote {file}. Run it with:\n\n    {shlex.join(['trainway', 'train', file])}")
 
     out.result(written.to_dict(), show)
 
 
 def _ask(question: str, choices: list[str], out: Output) -> str:
-    out.news(f"There are: {', '.join(choices)}")
+    out.news(f"The choices are: {', '.join(choices)}")
     return Prompt.ask(
         Plain(plain(question)),
         console=out.err,
@@ -64,7 +94,15 @@ def examples(
 ) -> None:
     specs = Client().specs
     if not name:
-        out.result(names := specs.examples(), lambda: out.line("\n".join(names)))
+        rows = [(one, EXAMPLES.get(one)) for one in specs.examples()]
+        out.result(specs.examples(), lambda: out.table(["Example", "What it is"], rows))
         return
     copy = specs.copy_example(name, output)
-    out.result({"path": str(copy)}, lambda: out.line(f"Wrote {os.path.relpath(copy)}."))
+
+    def show() -> None:
+        out.line(f"Wrote {os.path.relpath(copy)}.")
+        if (spec := copy / "spec.yaml").exists():
+            command = shlex.join(["trainway", "train", os.path.relpath(spec)])
+            out.line(f"Read its spec, and then run it with:\n\n    {command}")
+
+    out.result({"path": str(copy)}, show)

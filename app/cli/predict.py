@@ -106,6 +106,7 @@ def audit(
 def _show(rows: Iterable[dict[str, Any]], out: Output) -> None:
     listed = list(rows)
     columns = list(dict.fromkeys(column for row in listed for column in row))
+    columns = [column for column in columns if any(row.get(column) is not None for row in listed)]
     cells = ([_cell(row.get(column)) for column in columns] for row in listed)
     out.result(listed, lambda: out.table([column.title() for column in columns], cells))
 

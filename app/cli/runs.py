@@ -196,6 +196,8 @@ def _results(record: Record, folder: Path) -> dict[str, object]:
         fields["Score"] = score + scored_on(record.metrics or {})
     others = headline(record.metrics or {})
     others.pop(record.gate.metric if score and record.gate else "", None)
+    if len((record.metrics or {}).get("per_class") or ()) in range(1, 6):
+        others.pop("top5_accuracy", None)  # which is 1 with so few classes
     fields["Also"] = ", ".join(f"{name} {value:.4f}" for name, value in others.items())
     if again := record.reproduction:
         fields["Verdict"] = "\n".join([str(again), *again.differences])

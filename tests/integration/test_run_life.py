@@ -167,3 +167,22 @@ def test_an_operation_reports_its_result_its_error_or_that_it_was_cut_off(home, 
     (started.folder / "outcome.json").unlink()
     with pytest.raises(TrainwayError, match="cut off"):
         started.result()
+
+
+def test_a_run_that_stays_tells_of_its_deleted_model_and_data(home, tmp_path):
+    client, data = Client(), {"source": str(write_images(tmp_path / "images", 2))}
+    run = script_run(home, tmp_path / "project", data=data, name="pets")
+    assert "trainway.predict" not in client.models.card("pets/1").loading
+    with pytest.raises(BadInput, match=f"newest with that name is {run.id}"):
+        client.runs.get("pets")
+    client.models.retire("pets")
+    client.delete("model", "pets")
+    assert (
+        f"1 run on it can no longer be reproduced: {run.id}."
+        in client.delete("dataset", "pets").notes
+    )
+    assert run.read().warnings[-2:] == [
+        "Its model, pets/1, has been deleted.",
+        "Its dataset, pets:1, has been deleted.",
+    ]
+    assert client.delete("run", run.id, dry_run=True).notes == []

@@ -54,9 +54,13 @@ def to_csv(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> st
 
 
 def markdown_text(value: object) -> str:
-    """On one line, and with nothing that Markdown or HTML would act on."""
+    """On one line, and with nothing that Markdown or HTML would act on.
+
+    An underscore inside a word is inert, and stays, so that `macro_f1` can be read in the raw text.
+    """
     line = " ".join(str(value).split())
-    return re.sub(r"[\\`*_\[\]<>|&~!$]", lambda mark: f"&#{ord(mark[0])};", line)
+    marks = r"[\\`*\[\]<>|&~!$]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", line)
 
 
 def to_markdown(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -138,6 +138,12 @@ def _words_of(column: str) -> str:
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#", column)).casefold()
 
 
+def id_column(names: Iterable[str]) -> str | None:
+    """The one called `id`, or else the first that is called like `Listing ID` or `customerId`."""
+    ids = [name for name in names if _words_of(name).split()[-1:] == ["id"]]
+    return min(ids, key=lambda name: key_of(name) != "id", default=None)
+
+
 def _is_quantity(name: str) -> bool:
     return bool(QUANTITY.search(name) or MEASURE.search(name))
 

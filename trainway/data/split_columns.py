@@ -127,7 +127,7 @@ def _bare_flags(table: Table, candidates: list[str], labelled_rows: Rows) -> Spl
         return SplitColumns({}, [warning])
     found.warnings.append(
         f"{where} gives the splits, and holds out {counts.total() - counts['train']:,} rows. "
-        f"If it is a feature, set data.columns.{column} to its kind, or rename it."
+        f"If it is a feature, set data.columns.{column} to category, or rename it."
     )
     return found
 

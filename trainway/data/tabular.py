@@ -184,7 +184,7 @@ def _features(
         if context.held_out and data.columns and column not in given:
             kind, reason = "ignore", ""
         if reason:
-            advice = f"To use it, set data.columns.{column} to its kind."
+            advice = f"To use it, set data.columns.{column} to number, category or text."
             context.findings.warnings.append(
                 f"The column {column} is left out, since {reason}. {advice}"
             )

@@ -114,6 +114,7 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
         "scored_on": scored_on(scores).removeprefix(" on "),
         "baseline": str(record.gate.baseline) if record.gate and record.gate.baseline else None,
         "per_class": scores.get("per_class") if isinstance(scores.get("per_class"), dict) else {},
+        "architecture": (record.spec.get("model") or {}).get("name"),
         "doubts": record.doubts,
         "warnings": list(dict.fromkeys([*record.doubts, *record.warnings])),
     }
@@ -134,6 +135,8 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
     scores = json.loads(tags.get("trainway.metrics", "{}"))
     gate = json.loads(tags.get("trainway.evidence", "{}")).get("gate") or {"score": scores or None}
     lineage = {title: tags.get(f"trainway.{key}", "") for key, title in LINEAGE.items()}
+    if tags.get("trainway.recipe") in ("image", "language", "tabular"):
+        lineage["Architecture"] = facts.get("architecture") or ""
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
     lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)
@@ -152,21 +155,37 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
         baseline=facts.get("baseline"),
         per_class=facts.get("per_class", {}),
         lineage={title: value for title, value in lineage.items() if value},
-        loading=_loading(registry, reference, tags.get("trainway.recipe")),
+        loading=_loading(registry, version),
     )
 
 
-def _loading(registry: Registry, reference: str, recipe: str | None) -> str:
-    call = "artifacts.download_artifacts" if recipe == "script" else "pyfunc.load_model"
-    result = "folder" if recipe == "script" else "model"
-    return "\n".join(
-        [
-            "import trainway",
-            f'frame = trainway.predict("{reference}", inputs)',
-            "",
-            "# Or without Trainway:",
-            "import mlflow",
-            f"mlflow.set_tracking_uri({json.dumps(redact(registry.uri), ensure_ascii=False)})",
-            f'{result} = mlflow.{call}("models:/{reference}")',
-        ]
+def _loading(registry: Registry, version: ModelVersion) -> str:
+    reference = f"{version.name}/{version.version}"
+    is_script = version.tags.get("trainway.recipe") == "script"
+    if is_script and not _has_predictor(registry, version):
+        lines = ["# Only the script's own code can run this model. This fetches its files."]
+    else:
+        lines = ["import trainway", f'frame = trainway.predict("{reference}", inputs)']
+        lines += ["", "# Or without Trainway:"]
+    call = (
+        "folder = mlflow.artifacts.download_artifacts"
+        if is_script
+        else "model = mlflow.pyfunc.load_model"
     )
+    store = json.dumps(redact(registry.uri), ensure_ascii=False)
+    lines += [
+        "import mlflow",
+        f"mlflow.set_tracking_uri({store})",
+        f'{call}("models:/{reference}")',
+    ]
+    return "\n".join(lines)
+
+
+def _has_predictor(registry: Registry, version: ModelVersion) -> bool:
+    """As `flavours.predictor_in` tells, but without downloading the model."""
+    run_id = version.run_id or ""
+    data = (version.source or "").removeprefix(f"runs:/{run_id}/") + "/data"
+    with explained(registry.uri):
+        return f"{data}/inference.py" in (
+            one.path for one in registry.client.list_artifacts(run_id, data)
+        )

@@ -43,6 +43,7 @@ def open_reproduction(
         run_id=run.id,
         created=time.time(),
         flow=FLOW,
+        title=f"{earlier.title or earlier.name}, reproduced",
         request={"run": original.id},
         spec=_stored_spec(original),
         owner=identity_of(),

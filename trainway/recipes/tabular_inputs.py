@@ -111,7 +111,9 @@ class RowReader(InputReader):
             trained,
         )
         readers = {c: columns.reader(c, kind, styles.get(c)) for c, kind in kinds.items()}
-        id_column = next((column for column in table.columns if key_of(column) == "id"), None)
+        id_column = columns.id_column(
+            column for column in table.columns if column not in kinds or key_of(column) == "id"
+        )
         for line, row in rows_or_errors(table):
             item: Item = {"input": f"{name}#{line}"}
             if isinstance(row, str):

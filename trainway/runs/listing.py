@@ -54,7 +54,14 @@ def find_run(home: Home, text: str) -> Run:
         matches = [run for run in matches if not re.search(r"-t\d+$", run.id)] or matches
     if len(matches) == 1:
         return matches[0]
-    advice = suggest(text, [run.id for run in matches or runs], most=5)
+    if not matches and (
+        named := [one.run_id for one in all_records(home) if text in (one.title, one.name)]
+    ):
+        advice = f"Give its id. The newest with that name is {named[0]}."
+        raise BadInput(f"{text} is a run's name, which need not be unique.", advice)
+    # Ids that look alike belong to unrelated runs, so none is offered for one that has gone.
+    is_whole_id = not matches and re.fullmatch(r"\d{8}-\d{6}-\w{6}", text)
+    advice = "" if is_whole_id else suggest(text, [run.id for run in matches or runs], most=5)
     cause = f"{len(matches)} runs match {text}." if matches else f"No run is called {text}."
     raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip())
 

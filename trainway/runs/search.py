@@ -100,6 +100,7 @@ def columns_of(briefs: Sequence[Brief]) -> list[str]:
 def column_called(name: str, columns: Sequence[str]) -> str:
     """In any letter case. A metric or a tag may go without its prefix."""
     folded = {column.casefold(): column for column in columns}
+    folded.setdefault("time", "seconds")  # as the lists head that column
     for prefix in PREFIXES:
         if prefix + name in columns:
             return prefix + name

@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from app.cli.init import EXAMPLES
 from tests.support.data import VERSE, orders, write_images
 from tests.support.sources import write, write_table
 from trainway.api import Client
 from trainway.core.errors import BadInput
+from trainway.pipeline.starting import draft
 from trainway.pipeline.validation import load_spec
+from trainway.spec.issues import InvalidSpec
 
 SCRIPT = """
 parser.add_argument("--lr", type=float, default=0.1)
@@ -121,3 +124,23 @@ def test_examples_are_copied_and_never_over_anything(home):
     ).exists() and "segmentation" in specs.examples()
     with pytest.raises(BadInput, match="exists already"):
         specs.copy_example("hello.py", "targets")
+
+
+def test_every_example_is_described(home):
+    assert sorted(EXAMPLES) == Client().specs.examples()
+
+
+def test_texts_in_class_folders_are_not_passed_over_in_silence(home, tmp_path):
+    for name in ("ham/1.txt", "spam/1.txt"):
+        write(tmp_path / "mails" / name, VERSE)
+    assert "not taken for classes" in Client().init("mails", "new/folder/mails.yaml").inferred[-1]
+    with pytest.raises(BadInput, match=r"no table with a column folder.*To classify texts"):
+        Client().init("mails", answers={"label": "folder"})
+
+
+def test_a_placeholder_that_was_left_in_is_refused(home, tmp_path):
+    write(tmp_path / "train.py", 'parser.add_argument("--hidden", required=True)')
+    spec = Client().init("train.py", "spec.yaml").path
+    with pytest.raises(InvalidSpec, match=r"script\.params\.hidden.*replace this placeholder"):
+        draft(home, spec, None, [], "RUN")
+    draft(home, spec, None, ["script.params.hidden=8"], "RUN")

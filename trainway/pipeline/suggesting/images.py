@@ -28,7 +28,7 @@ def draft_for(source: Path, listing: Listing, has_gpu: bool, label: str | None) 
         draft.set("data.label", label, "The table's column of labels.")
     count, side = _describe(draft, listing)
     if side < PHOTOGRAPH_SIDE:
-        draft.inferred.append("They are small, so a small network learns them from nothing.")
+        draft.inferred.append("They are small, so a small network is trained from random weights.")
         draft.set("model.name", "small-cnn", "Or any timm model, such as resnet18.")
         _set_length(draft, count, STEPS_FROM_NOTHING)
         draft.set("train.lr", 0.005)

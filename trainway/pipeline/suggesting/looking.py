@@ -43,6 +43,7 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
 
 
 def write(suggestion: Suggestion, file: Path) -> Suggestion:
+    file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as spec:
             spec.write(suggestion.text)
@@ -83,6 +84,8 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
         fetched = sources.fetch(str(source), home / "downloads", Findings(), silent)
         listing: Listing = fetched.opened(Path(scratch), Findings(), silent)
         kind = kind_of(listing, Data(source=str(source), label=label)) if listing else "files"
+        if kind == "files" and label and any(map(texts.is_text, listing)):
+            raise BadInput(f"{source} has no table with a column {label}.", tables.TO_CLASSIFY)
         if kind == "files":
             raise BadInput(f"{source} holds nothing that `init` knows.", READS)
         has_gpu = this_machine("auto").device != "cpu"

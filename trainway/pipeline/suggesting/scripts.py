@@ -12,6 +12,7 @@ from typing import NamedTuple
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.pipeline.suggesting.suggestion import Draft, Guess
+from trainway.recipes.script.settings import FILL_IN
 
 TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(|Trainer\(|apply_gradients\(")
 OUTPUT_FLAG = re.compile(r"out(put)?([-_]?(dir|folder))?|(save|model|result|results)[-_]?dir")
@@ -57,6 +58,9 @@ def draft_for(scripts: list[Path], chosen: str | None) -> Draft:
     if params:
         draft.set("script.params", params, "Change one with --set script.params.NAME=VALUE.")
     _add_printed_metrics(draft, source)
+    draft.inferred.append(
+        "Unless it saves an ONNX, MLflow or Hugging Face model, `trainway predict` also needs script.load."
+    )
     if DISTRIBUTES.search(source):
         draft.inferred.append("It can train on several ranks.")
         draft.set("compute.processes_per_node", "auto", "One for each GPU. Or give a number.")
@@ -84,18 +88,18 @@ def _placeholder_for(flag: Flag, folder: Path, draft: Draft, params: dict[str, s
     if OUTPUT_FLAG.fullmatch(plain) and not (
         isinstance(flag.default, str) and Path(flag.default).suffix
     ):
-        draft.inferred.append(f"{flag.name} is where it writes.")
+        draft.inferred.append(f"It writes to the folder that {flag.name} names.")
         return "{output}"
     places = (folder / name for name in (flag.default, "data", "dataset") if isinstance(name, str))
     data = next((place for place in places if place.exists() and place != folder), None)
     if DATA_FLAG.fullmatch(plain) and data and data.is_dir():
-        draft.inferred.append(f"{flag.name} is where it reads, which is {data.name}.")
+        draft.inferred.append(f"It reads the folder {data.name}, which {flag.name} names.")
         draft.set("data.source", data, "Each run registers a version of this, as {data}.")
         return "{data}"
     if flag.is_required:
         key = f"{key}_value" if key in ("data", "output", "model") else key
         draft.inferred.append(f"It needs {flag.name}: give script.params.{key} a value first.")
-        params[key] = "FILL_IN"
+        params[key] = FILL_IN
         return f"{{{key}}}"
     if key in ("lr", "learning_rate", "epochs", "batch_size") and type(flag.default) in (
         int,

@@ -10,7 +10,7 @@ from trainway.core.formatting import size_text
 from trainway.data import chats, columns, table_files, texts
 from trainway.data.columns import Tally
 from trainway.data.labels import USUAL_COLUMNS
-from trainway.data.listing import Listing, is_about_the_data, split_named_in
+from trainway.data.listing import Listing, is_about_the_data, split_named_in, split_of_folder
 from trainway.data.split_columns import has_usual_name
 from trainway.data.table import Table, key_of
 from trainway.data.tabular import task_for
@@ -24,6 +24,9 @@ PAIRS += [("prompt", "response"), ("prompt", "answer"), ("input", "output")]
 CLASSIFIER, GENERATOR = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS_ON_A_CPU = 20
+TO_CLASSIFY = (
+    "To classify texts, put them in a table, with a column for the text and one for the label."
+)
 
 
 def draft_for(source: Path, listing: Listing, has_gpu: bool, label: str | None) -> Draft:
@@ -31,7 +34,11 @@ def draft_for(source: Path, listing: Listing, has_gpu: bool, label: str | None) 
     tables = table_files.without_secondary(filter(table_files.is_table, names))
     if not tables and not (label and len(names) == 1):
         size = size_text(sum(listing[name].size for name in names if texts.is_text(name)))
-        return _generator(source, f"There are {size} of plain text", has_gpu)
+        draft = _generator(source, f"There are {size} of plain text", has_gpu)
+        folders = {name.split("/")[-2] for name in names if "/" in name}
+        if len([folder for folder in folders if not split_of_folder(folder)]) > 1:
+            draft.inferred.append(f"Its folders are not taken for classes. {TO_CLASSIFY}")
+        return draft
     name = min(tables or names, key=lambda name: (split_named_in(name) != "train", name))
     table = table_files.read_table(Path(listing[name].path), name, label or "")
     rows = [row for _, row in islice(table.rows, ROWS_READ)]
@@ -50,7 +57,7 @@ def draft_for(source: Path, listing: Listing, has_gpu: bool, label: str | None) 
     if len(features) == 1 and _is_prose(tallies[features[0]]):
         draft = _text_classifier(source, name, features[0], choices[0], has_gpu)
     else:
-        draft = _tabular(source, name, len(features), choices[0], tallies[choices[0]])
+        draft = _tabular(source, name, choices[0], tallies[choices[0]])
     if not label and key_of(choices[0]) not in LABEL_NAMES:
         draft.guesses.append(Guess("label", "Which column is to be predicted?", choices))
         draft.set("data.label", choices[0], "The column to predict. This is a guess: check it.")
@@ -75,10 +82,10 @@ def _likely_labels(names: list[str], tallies: dict[str, Tally]) -> list[str]:
     return sorted(names, key=unlikeliness)
 
 
-def _tabular(source: Path, name: str, features: int, label: str, tally: Tally) -> Draft:
+def _tabular(source: Path, name: str, label: str, tally: Tally) -> Draft:
     draft, task = Draft("tabular"), task_for(Data(source="any"), tally)
     draft.inferred.append(
-        f"{name} is a table. Predicting {label} from {features} columns is {task}."
+        f"{name} is a table. Predicting {label} from the other columns is {task}."
     )
     draft.set("data.source", source)
     draft.set("data.label", label, "The column to predict.")

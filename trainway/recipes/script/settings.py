@@ -18,6 +18,7 @@ from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Tree, get
 from trainway.spec.model import Script, Spec
 
+FILL_IN = "FILL_IN"  # what `trainway init` writes for a required flag
 RESERVED = ("data", "output", "model")
 
 
@@ -51,6 +52,9 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
     for name in sorted(set(script.params) & set(RESERVED)):
         value = script.params[name]
         yield ValidationIssue(f"script.params.{name}", value, "Trainway fills this name.")
+    for name in (name for name, value in script.params.items() if value == FILL_IN):
+        problem = "replace this placeholder with the value that the script needs."
+        yield ValidationIssue(f"script.params.{name}", FILL_IN, problem)
     known = ["output", *script.params, *(["data"] if spec.data else [])]
     for key, line, names in (
         ("command", script.command, known),

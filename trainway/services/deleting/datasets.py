@@ -28,6 +28,7 @@ from trainway.services.deleting.plan import (
 
 # By a dataset's kind, the caches that hold its samples. A script may read any kind as files.
 PACKED = {"images": ("shards", "pool"), "text": ("texts",), "table": ("table",), "files": ()}
+RUNS_NAMED = 5
 
 
 def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
@@ -37,11 +38,14 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     _refuse_if_needed(home, versions)
     digests = {one.digest for one in versions} - {one.digest for one in _others(store, versions)}
     items = [] if leave_target else list(_on_target(home, digests))
-    notes = [f"Its source, {versions[-1].source}, is not touched."]
+    notes, users = ["Your own source files are not touched."], _runs_on(home, versions)
+    if users:
+        ids = ", ".join(run.id for run in users[:RUNS_NAMED]) + ", …" * (len(users) > RUNS_NAMED)
+        notes.append(f"{counted(len(users), 'run')} on it can no longer be reproduced: {ids}.")
     if any(record.status in UNFINISHED for record in all_records(home)):
         notes.append("Packed copies stay while a run is going; `trainway clean` frees them later.")
     elif packed := _packed(home, versions[0].kind, digests):
-        what = "packed data, which other datasets make again when they need it"
+        what = "the cache of prepared samples, which other datasets fill again when they train"
         items.append(Item("home", what, partial(_discard, packed), size_of(packed)))
     files = _own_files(store, versions)
     what = counted(len(files), "file") + " that no other version holds"
@@ -57,12 +61,23 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
             if busy := being_registered(home):
                 raise BadInput(f"{busy} is being registered.", "Try again when that has ended.")
             _refuse_if_needed(home, versions)
+            for run in _runs_on(home, versions):
+                run.store.add_warnings(f"Its dataset, {run.read().dataset}, has been deleted.")
             yield
             if is_whole:
                 store.forget_history(name)
 
     subject = name if is_whole else f"{name}:{versions[0].version}"
     return Deletion(f"the dataset {subject}", items, notes, guard)
+
+
+def _runs_on(home: Home, versions: list[Version]) -> list[Run]:
+    doomed = {f"{one.name}:{one.version}": one.digest for one in versions}
+    return [
+        Run(home, one.run_id)
+        for one in all_records(home)
+        if one.dataset and doomed.get(str(one.dataset)) == one.dataset.digest
+    ]
 
 
 def _others(store: Store, versions: list[Version]) -> list[Version]:

@@ -89,6 +89,8 @@ def _delete_version(registry: Registry, version: ModelVersion) -> None:
     if (run := Run(registry.home, version.tags.get("trainway.run_id", "none"))).exists():
         for one in (run, Run(run.home, run.read().parent or run.id)):
             one.store.set_fingerprint({})  # or `retrain` would take the model for up to date
+            if str(one.read().model) == reference_of(version):  # An extended run has a later one.
+                one.store.add_warnings(f"Its model, {reference_of(version)}, has been deleted.")
     registry.client.delete_model_version(version.name, str(version.version))
 
 

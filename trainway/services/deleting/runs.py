@@ -14,6 +14,7 @@ from trainway.core.caches import discard
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.formatting import counted
 from trainway.core.home import Home
+from trainway.data.store import Store
 from trainway.models.registry import Registry
 from trainway.runs.attempts import is_going_on
 from trainway.runs.driver import sole_driver
@@ -65,7 +66,10 @@ def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
             shutil.rmtree(left, ignore_errors=True)
 
     dataset = run.read().dataset
-    notes = [f"Its dataset, {dataset}, stays."] if dataset else []
+    is_kept = dataset and any(
+        one.digest == dataset.digest for one in Store(home).versions(dataset.name)
+    )
+    notes = [f"Its dataset, {dataset}, stays."] if is_kept else []
     return Deletion(f"the run {run.id}", items, notes, guard)
 
 
