@@ -132,3 +132,13 @@ def two_columns() -> tuple[DeltaGenerator, DeltaGenerator]:
     """Side by side in a wide window, and one below the other in a narrow one."""
     grid = st.grid(2, min_column_width=LEAST_COLUMN_PIXELS, gap="large")
     return grid.container(), grid.container()
+
+
+def upload_key(name: str) -> str:
+    """For a form's uploader, which `forget_uploads` empties."""
+    return f"{name} {st.session_state.get('uploads used', 0)}"
+
+
+def forget_uploads() -> None:
+    """An upload that stayed in its form would win over a path that is typed later."""
+    st.session_state["uploads used"] = st.session_state.get("uploads used", 0) + 1

@@ -17,10 +17,10 @@ from trainway.core.formatting import when
 if TYPE_CHECKING:
     from trainway.data.previews import SamplePreview
     from trainway.data.store import Version
-    from trainway.services.operations import Operation
 
 CHANGES = ("added", "removed", "changed", "relabelled", "renamed", "moved")
 LINES_OF_A_FACT = 4
+RECENT_SECONDS = 3600  # for which the outcome of a registration is shown to every visitor
 
 
 def show() -> None:
@@ -42,7 +42,8 @@ def show() -> None:
     if earlier:
         parts["Changes"] = partial(_changes, client, earlier, version)
         since = f"See what changed since version {earlier[0].version}"
-        markup.show(markup.link(since, address.here(tab="Changes")))
+        if address.get("tab") != "Changes":
+            markup.show(markup.link(since, address.here(tab="Changes")))
     if version.skipped:
         rows = [(file["path"], file["reason"]) for file in version.skipped]
         parts["Skipped"] = partial(markup.long_table, ["File or row", "Reason"], rows, "skipped")
@@ -167,7 +168,7 @@ def _previews(
 def _register(client: Client) -> None:
     with st.form("register", border=False):
         source = st.text_input("Folder, file or URL", help="As the server reaches it").strip()
-        file = st.file_uploader("Or upload an archive or a table")
+        file = st.file_uploader("Or upload an archive or a table", key=common.upload_key("dataset"))
         columns = st.columns(3)
         name = (
             columns[0]
@@ -185,20 +186,26 @@ def _register(client: Client) -> None:
         where = str(client.data.keep_upload(file.name, file.getvalue())) if file else source
         settings = {"label": label or None, "group": group or None}
         client.operations.start("register", name, source=where, name=name, **settings)
+        common.forget_uploads()
         address.update(registering=name)
 
 
 def _registering(client: Client) -> None:
-    """Those that are going on, whoever began them; and the outcome of this view's own."""
+    """Those that are going on or have just ended, whoever began them. This view's own is opened."""
     own = address.get("registering")
     for operation in client.operations.list("register"):
-        name = operation.arguments["name"]
-        if name == own or operation.status == "running" or _has_failed_today(operation):
-            st.markdown(markup.text(f"Registering {name}"))
-            if (made := common.outcome_of(operation)) and name == own:
-                tab = {"tab": "Changes"} if made["version"] > 1 else {}
-                address.go("datasets", dataset=f"{name}:{made['version']}", **tab)
-
-
-def _has_failed_today(operation: Operation) -> bool:
-    return operation.status == "failed" and time.time() - operation.started < 86_400
+        name, status = operation.arguments["name"], operation.status
+        is_recent = time.time() - operation.started < RECENT_SECONDS
+        if not (name == own or status == "running" or is_recent):
+            continue
+        if status != "succeeded":
+            st.markdown(markup.text(f"Registering {name}, since {when(operation.started)}"))
+        if not (made := common.outcome_of(operation)):
+            continue
+        reference = f"{name}:{made['version']}"
+        if name == own:
+            address.go(
+                "datasets", dataset=reference, **({"tab": "Changes"} if made["version"] > 1 else {})
+            )
+        if not address.get("dataset"):
+            markup.show(markup.dataset_link(reference, f"{reference} has been registered."))

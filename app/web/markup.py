@@ -19,6 +19,8 @@ from trainway.core.tables import flat_cells, to_csv
 
 Item = TypeVar("Item")
 NUMBER = re.compile(r"[-+]?[\d,]*\.?\d+(e[-+]?\d+)?%?")
+# In escaped text. It spares `pets:2` and `pets@champion`, which people copy into commands.
+STARTS_A_LINK_OR_EMOJI = r"\\:(?=\S)(?!\d+(?:\\[,.;)])?(?:\s|$))|\\@(?=\S*\\\.\w)|www(?=\\\.)"
 SHORT_CELL = 32
 ROWS_PER_PAGE = 50
 COLOURS = dict.fromkeys(("succeeded", "champion", "best", "ok", "active"), "green")
@@ -32,7 +34,7 @@ def text(value: object) -> str:
     """
     escaped = re.sub(r"[!-/:-@\[-`{-~]", lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
     escaped = re.sub(r"(?<!\S)(\\[-<>~])(?=(\\[->=]){1,2}(?!\S))", "\\1\u2060", escaped)
-    return re.sub(r"(\\:(?=\S)|\\@|www(?=\\\.))", "\\1\u2060", escaped, flags=re.I)
+    return re.sub(f"({STARTS_A_LINK_OR_EMOJI})", "\\1\u2060", escaped, flags=re.I)
 
 
 def joined(parts: Iterable[object], between: str = "") -> Markup:

@@ -40,7 +40,7 @@ def show() -> None:
 def _one(client: Client, schedule: dict[str, Any]) -> None:
     schedules = client.schedules
     name, active, last = schedule["name"], schedule["active"], schedule["last"]
-    about, coming, earlier, actions = st.columns([4, 2, 3, 4], vertical_alignment="center")
+    about, coming, earlier, actions = st.columns([4, 2, 3, 5], vertical_alignment="center")
     timing = f"{schedule['spec'].rpartition('/')[2]} · {schedule['when']} · {schedule['timezone']}"
     badge = ":green-badge[active]" if active else ":gray-badge[paused]"
     about.markdown(f"**{text(name)}** {badge}  \n:gray[{text(timing)}]")

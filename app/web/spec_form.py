@@ -7,7 +7,7 @@ import streamlit as st
 from app.web import address, common, markup
 from trainway.api import Client
 
-WAYS = "Preset", "My data", "Upload", "Earlier run", "File on the server"
+WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
 
 
 def choose_spec(client: Client, flow: str = "train") -> str | None:
@@ -20,7 +20,7 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
         return address.choice("Preset", "preset", presets)
     if way == "My data":
         return _from_data(client)
-    if way == "Upload":
+    if way == "Upload a spec":
         file = st.file_uploader("Spec", ["yaml", "yml", "json"], max_upload_size=1)
         return client.specs.from_upload(file.name, file.getvalue()) if file else None
     if way == "File on the server":
@@ -45,12 +45,16 @@ def _from_data(client: Client) -> str | None:
     """The spec that `trainway init` would write."""
     with st.form("data", border=False):
         named = st.text_input("Folder or file on the server", address.get("data")).strip()
-        file = st.file_uploader("Or upload an archive of images, a table, texts or a script")
+        file = st.file_uploader(
+            "Or upload an archive of images, a table, texts or a script",
+            key=common.upload_key("data"),
+        )
         if st.form_submit_button("Look at the data"):
             if file or named:
                 kept = client.data.keep_upload(file.name, file.getvalue()) if file else named
                 source = client.specs.from_file(kept)
                 client.operations.start("init", source, source=source, answers={})
+                common.forget_uploads()
                 address.update(data=source)
                 st.rerun()
             st.error("Name a folder or a file, or upload one.")
@@ -59,15 +63,11 @@ def _from_data(client: Client) -> str | None:
         return None
     st.info(markup.text(" ".join(found["inferred"])))
     for guess in found["guesses"]:
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            answer = st.selectbox(
-                guess["question"], guess["choices"], help="The spec has the first, as a guess."
-            )
-            if st.button("Use this one"):
-                client.operations.start(
-                    "init", source, source=source, answers={guess["key"]: answer}
-                )
-                st.rerun()
+        guessed = guess["choices"][0]
+        answer = st.selectbox(guess["question"], guess["choices"], help="The first is a guess.")
+        if answer != guessed:
+            client.operations.start("init", source, source=source, answers={guess["key"]: answer})
+            st.rerun()
     with st.expander("The suggested spec", expanded=True):
         markup.preformatted(found["text"])
         st.download_button("Download", found["text"], f"{found['name']}.yaml", on_click="ignore")

@@ -63,7 +63,7 @@ def _one(client: Client, name: str) -> None:
     listed = [
         (markup.run_link(job.run_id), job.name, job.id, markup.badge(job.state)) for job in jobs
     ]
-    markup.long_table(["Run", "Job", "Its id there", "State"], listed, f"jobs_{name}")
+    markup.long_table(["Run", "Job", "Job id", "State"], listed, f"jobs_{name}")
     st.caption(
         f"These are the jobs of the runs that are going on, and of the last {ENDED_RUNS} that ended."
     )

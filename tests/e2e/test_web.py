@@ -107,7 +107,7 @@ def test_from_the_form_to_a_prediction(site, visit):
     home, _, folder = site
     (slow := folder / "slow").touch()
     page = visit("launch")
-    page.get_by_text("Upload", exact=True).click()
+    page.get_by_text("Upload a spec", exact=True).click()
     spec = {"name": "my spec.yaml", "mimeType": "text/yaml", "buffer": (SPEC % slow).encode()}
     page.locator("input[type=file]").set_input_files(spec)
     fill(page, "Epochs", "many")

@@ -207,6 +207,9 @@ def test_an_audit_survives_its_tab_and_ends_in_a_retrained_model(site):
         settle(page)
     expect(page.get_by_text("2 accepted and 1 rejected")).to_be_visible()
     page.reload()
+    expect(page.get_by_text("are suspect. Each was judged by")).to_be_visible()
+    button(page, "Audit again").click()
+    expect(page.get_by_text("This goes on if you close the tab")).to_be_visible()
     button(page, "Make a version with 2 corrections").click()
     page.get_by_role("button", name=re.compile("Retrain on")).click()
     link(page, "Model colours/2").wait_for()
@@ -313,3 +316,35 @@ def test_targets_show_their_checks_and_jobs(site):
     expect(local.get_by_role("cell", name="all-reduce")).to_be_visible()
     expect(local.get_by_role("cell", name="train", exact=True).first).to_be_visible()
     assert run_id in [job.run_id for job in site.client.targets.jobs("local", 99)]
+
+
+def test_the_last_data_and_the_chosen_label_are_launched_and_back_returns_to_them(site, tmp_path):
+    table = orders()[["late", "region", "note", "price"]]
+    for file in (tmp_path / "first.csv", site.folder / "second.csv"):
+        table.to_csv(file, index=False)
+    page = site.visit("launch?start=My+data")
+    page.locator("input[type=file]").set_input_files(tmp_path / "first.csv")
+    expect(page.get_by_text("first.csv")).to_be_visible()
+    settle(page)
+    button(page, "Look at the data").click()
+    expect(page.get_by_text("first.csv is a table")).to_be_visible()
+    fill(page, "Folder or file on the server", "second.csv")
+    button(page, "Look at the data").click()
+    expect(page.get_by_text("second.csv is a table. Predicting price")).to_be_visible()
+    settle(page)
+    page.get_by_role("combobox", name=re.compile("Which column")).click()
+    page.get_by_role("option", name="late").click()
+    expect(page.get_by_text("second.csv is a table. Predicting late")).to_be_visible()
+    settle(page)
+    form = page.url
+    button(page, "Launch").click()
+    link(page, "Model second/1").wait_for()
+    assert site.client.runs.get(query(page)["run"][0]).spec["data"]["label"] == "late"
+    page.go_back()
+    expect(page).to_have_url(form)
+
+    page = site.visit("models?model=second&tab=Serve")
+    expect(page.get_by_text("With second@champion in")).to_be_visible()  # with no hidden character
+    button(page, "Retire").click()
+    button(page, "Retire the champion").click()
+    expect(page.get_by_text("There is no champion")).to_be_visible()

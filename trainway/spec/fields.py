@@ -48,7 +48,7 @@ def check_name(text: str) -> str:
     if not re.fullmatch(NAME, text):
         raise ValueError(
             "a name is up to 100 letters, digits, dots, hyphens and underscores, and starts with "
-            f"a letter or digit. Did you mean {to_name(text)}?"
+            "a letter or digit." + (f" Did you mean {to_name(text)}?" if text.strip() else "")
         )
     return text
 

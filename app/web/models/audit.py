@@ -26,14 +26,15 @@ def show(client: Client, version: dict[str, Any]) -> None:
         "The audit finds the samples whose labels are most likely to be wrong. You decide on each."
     )
     label = "Audit again" if operation else "Audit the labels"
-    warning = "This discards the decisions made so far." if operation else None
     if st.button(
         label,
         disabled=common.is_running(operation),
-        help=warning,
         type="secondary" if operation else "primary",
     ):
-        client.operations.start("audit", version["subject"], model=version["reference"])
+        decisions = operation.notes if operation else {}
+        again = client.operations.start("audit", version["subject"], model=version["reference"])
+        for key, decision in decisions.items():
+            again.note(key, decision)
         st.rerun()
     if not (operation and (audit := common.outcome_of(operation))):
         return
@@ -41,7 +42,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
     found = (
         f"{len(suspects):,} of the {audit['samples']:,} samples of {audit['dataset']} are suspect."
     )
-    st.markdown(markup.text(f"{found} They were judged by {audit['method'].rstrip('.')}."))
+    st.markdown(markup.text(f"{found} {audit['method']} The most doubtful come first."))
     if suspects:
         _summary(client, version, operation, audit)
         _gallery(client, operation, audit)
@@ -68,17 +69,22 @@ def _summary(
         for one in audit["suspects"]
         if notes.get(_key(one)) == ACCEPT
     }
-    rejected = sum(decision == REJECT for decision in notes.values())
+    rejected = sum(notes.get(_key(one)) == REJECT for one in audit["suspects"])
     made = notes.get(CORRECTED) or {"labels": None}
     with st.container(horizontal=True, vertical_alignment="center", border=True):
         st.markdown(f"**{len(accepted):,}** accepted and **{rejected:,}** rejected")
-        if made["labels"] != accepted:
+        if made["labels"] != accepted or not _is_kept(client, made):
             label = f"Make a version with {counted(len(accepted), 'correction')}"
             if st.button(label, type="primary", disabled=not accepted):
                 with explaining():
                     new = client.data.relabel(audit["dataset"], accepted)
                     operation.note(
-                        CORRECTED, {"name": f"{new.name}:{new.version}", "labels": accepted}
+                        CORRECTED,
+                        {
+                            "name": f"{new.name}:{new.version}",
+                            "digest": new.digest,
+                            "labels": accepted,
+                        },
                     )
                     st.rerun()
             return
@@ -89,6 +95,12 @@ def _summary(
             common.launch(
                 "train", client.specs.from_run(version["run_id"]), [f"data.source={made['name']}"]
             )
+
+
+def _is_kept(client: Client, made: dict[str, Any]) -> bool:
+    """The corrected version may have been deleted, and another may have taken its number."""
+    kept = {f"{one.name}:{one.version}": one.digest for one in client.data.list()}
+    return made["name"] in kept and kept[made["name"]] == made.get("digest")
 
 
 def _gallery(client: Client, operation: Operation, audit: dict[str, Any]) -> None:

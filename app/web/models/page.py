@@ -81,6 +81,13 @@ def _actions(client: Client, model: Described, version: Described) -> None:
         with explaining():
             address.update(model=name, version=client.models.rollback(name, champion))
             st.rerun()
+    if version["champion"]:
+        with st.popover("Retire"):
+            st.caption("The model then has no champion, and this version can be deleted.")
+            if st.button("Retire the champion", key=f"retire {name}/{number}"):
+                with explaining():
+                    client.models.retire(name)
+                    st.rerun()
     common.delete_button("model", f"{name}/{number}", "models")
 
 
@@ -160,7 +167,7 @@ def _versions(client: Client, model: Described) -> None:
 def _figures(card: ModelCard) -> dict[str, str]:
     figures = {"Dataset": card.data.get("Dataset", ""), "Scored on": card.scored_on}
     figures["Warnings"] = str(len(card.warnings))
-    figures |= {name: f"{value:.4f}" for name, value in card.scores.items()}
+    figures |= {name.replace("_", " "): f"{value:.4f}" for name, value in card.scores.items()}
     return figures | {
         f"Recall of {name}": f"{row['recall']:.4f}" for name, row in card.per_class.items()
     }

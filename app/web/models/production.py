@@ -12,7 +12,7 @@ import streamlit as st
 from app.web import address, common, markup
 from app.web.markup import text
 from trainway.api import Client
-from trainway.core.formatting import size_text, when
+from trainway.core.formatting import counted, size_text, when
 
 FORMATS = {
     "onnx": "ONNX, which runs without PyTorch. It is scored again on the held-out samples.",
@@ -25,7 +25,9 @@ SAMPLE_FILES = {"images": "cat.jpg", "table": "rows.csv"}
 def export(client: Client, version: dict[str, Any]) -> None:
     is_exportable = client.models.inputs(version["reference"]).is_exportable
     format = address.buttons("Format", "format", list(FORMATS) if is_exportable else ["docker"])
-    st.caption(FORMATS[format])
+    st.caption(
+        FORMATS[format] + ("" if is_exportable else " This kind of model has no ONNX export.")
+    )
     operation = client.operations.get("export", subject := f"{version['subject']} as {format}")
     if st.button("Export", type="primary", disabled=common.is_running(operation)):
         client.operations.start("export", subject, model=version["reference"], format=format)
@@ -67,7 +69,11 @@ def drift(client: Client, version: dict[str, Any]) -> None:
         "This compares recent inputs with those that the model was scored on. Give 100 or more."
     )
     with st.form("drift", border=False):
-        files = st.file_uploader("Inputs, or an archive of them", accept_multiple_files=True)
+        files = st.file_uploader(
+            "Inputs, or an archive of them",
+            accept_multiple_files=True,
+            key=common.upload_key("drift"),
+        )
         path = st.text_input("Or a folder or file on the server").strip()
         if st.form_submit_button(
             "Check for drift", type="primary", disabled=common.is_running(operation)
@@ -77,6 +83,7 @@ def drift(client: Client, version: dict[str, Any]) -> None:
                 client.operations.start(
                     "drift", version["subject"], model=version["reference"], inputs=inputs
                 )
+                common.forget_uploads()
                 st.rerun()
             st.error("Upload some inputs, or name a folder.")
     if not (operation and (found := common.outcome_of(operation))):
@@ -84,6 +91,11 @@ def drift(client: Client, version: dict[str, Any]) -> None:
     about = f"{found['inputs']:,} inputs were compared with {found['reference']:,}, on {when(operation.started)}."
     (st.error if found["drifted"] else st.success)(
         f"**{'The inputs have drifted.' if found['drifted'] else 'No drift was found.'}** {about}"
+    )
+    first, *more = operation.arguments["inputs"]
+    others = f" and {counted(len(more), 'other file')}" if more else ""
+    st.caption(
+        text(f"The inputs were {Path(first).name}{others}. A text is compared by its length.")
     )
     common.warnings(found["warnings"])
     rows = [
@@ -102,7 +114,7 @@ def drift(client: Client, version: dict[str, Any]) -> None:
 def serve(client: Client, version: dict[str, Any]) -> None:
     inputs, reference = client.models.inputs(version["reference"]), version["reference"]
     request = f"--data-binary @{SAMPLE_FILES.get(inputs.kind, 'input.bin')}"
-    if inputs.example:
+    if inputs.example and inputs.kind != "images":
         body = shlex.quote(json.dumps({"inputs": [inputs.example]}, ensure_ascii=False))
         request = f"-H 'Content-Type: application/json' -d {body}"
     st.markdown("Serve this version, from a terminal on the server:")

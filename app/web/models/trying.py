@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -129,15 +130,23 @@ def _table(rows: list[Row]) -> None:
         st.warning(
             f"{unreadable:,} of {len(rows):,} inputs could not be read. The column `error` says why."
         )
+    markup.download_rows(rows, "predictions")
     page = [flat_cells(row) for row in markup.paged(rows, "rows")]
     keys = list({key: None for row in page for key, value in row.items() if value is not None})
     heads = [key.replace("probabilities.", "probability of ", 1) for key in keys]
-    markup.table(heads, ([row.get(key) for key in keys] for row in page))
-    markup.download_rows(rows, "predictions")
+    markup.table(heads, ([_cell(key, row.get(key)) for key in keys] for row in page))
+
+
+def _cell(key: str, value: object) -> object:
+    return f"{value:.1%}" if key.startswith("probabilit") and isinstance(value, float) else value
 
 
 def _one(predict: Predict, cells: Row) -> Row:
-    return predict([("input.jsonl", json.dumps(cells).encode())])[0]
+    try:
+        return predict([("input.jsonl", json.dumps(cells).encode())])[0]
+    except BadInput as error:
+        cause = re.sub(r"input\.jsonl(#1|, line 1)?", "this input", error.cause)
+        raise BadInput(cause, error.advice) from None
 
 
 def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
