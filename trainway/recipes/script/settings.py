@@ -53,8 +53,8 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
         value = script.params[name]
         yield ValidationIssue(f"script.params.{name}", value, "Trainway fills this name.")
     for name in (name for name, value in script.params.items() if value == FILL_IN):
-        problem = "replace this placeholder with the value that the script needs."
-        yield ValidationIssue(f"script.params.{name}", FILL_IN, problem)
+        advice = "replace this placeholder with the value that the script needs."
+        yield ValidationIssue(f"script.params.{name}", FILL_IN, advice)
     known = ["output", *script.params, *(["data"] if spec.data else [])]
     for key, line, names in (
         ("command", script.command, known),
