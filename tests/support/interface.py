@@ -88,7 +88,7 @@ def commands_in(page):
     found = {}
     for indent, usage in re.findall(r"^\| (&emsp;)?`(.*?)` \|", page, re.M):
         if not indent and usage.startswith("trainway "):
-            flags = found[re.match(r"trainway((?: [a-z]+\b)+)", usage)[1].strip()] = []
+            flags = found[re.match(r"trainway((?: [a-z]+(?= |$))+)", usage)[1].strip()] = []
         elif indent and re.match(r"--?\w", usage):
             flags += re.findall(r"(?:^|, )(--?[\w-]+)", usage)
     return found
