@@ -1,6 +1,8 @@
 """Each recipe on each target, killed in the middle."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +41,13 @@ def test_a_killed_rank_costs_nothing(
     home, new_home, undisturbed, recipe, target, request, tmp_path, tmp_path_factory
 ):
     def savers():
-        return set(tmp_path_factory.getbasetemp().rglob("rank-1.saver.json"))
+        """Unlike `rglob`, `os.walk` passes over a folder that has just been renamed."""
+        found = set()
+        for place, folders, files in os.walk(tmp_path_factory.getbasetemp()):
+            folders[:] = set(folders) - {"code", "environments"}  # which are large
+            if "rank-1.saver.json" in files:
+                found.add(Path(place, "rank-1.saver.json"))
+        return found
 
     if recipe not in undisturbed:
         folder = tmp_path_factory.mktemp(recipe)
