@@ -4,6 +4,8 @@ import multiprocessing.process
 import sys
 from contextlib import contextmanager
 
+# On a new machine this starts a process to list the fonts, so it comes before the guard.
+import matplotlib.font_manager  # noqa: F401
 import pytest
 
 from trainway.core.home import Home
