@@ -1,16 +1,19 @@
 """What the web app's pages call, and the pages themselves without their servers."""
 
 import math
+import time
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from app.web.run.page import _refresh_seconds
 from tests.support.runs import begin_tracking, edit_record
 from tests.support.specs import small
 from trainway.api import Client
 from trainway.models.registry import Registry
 from trainway.pipeline.starting import open_run
 from trainway.runs import driver
+from trainway.runs.record import Stage
 from trainway.services.servers.addresses import free_port
 
 
@@ -37,6 +40,19 @@ def test_a_run_that_is_cancelled_in_the_queue_stays_so(home, colours):
     with pytest.raises(driver.RunCancelled), driver.driving(run):
         pytest.fail("it ran")
     assert run.read().status == "cancelled"
+
+
+def test_a_runs_page_refreshes_less_often_only_once_it_has_trained_for_a_while(home, colours):
+    record = open_run(home, "digits", None, small(colours)).read()
+    long_ago = time.time() - 3600
+    record.status, record.created = "running", long_ago
+    assert _refresh_seconds(record) == 2
+    record.stages["training"] = Stage(state="running", started=long_ago)
+    assert _refresh_seconds(record) == 15
+    record.stages["training"] = Stage(state="succeeded", started=long_ago, seconds=3600)
+    assert _refresh_seconds(record) == 2
+    record.status = "succeeded"
+    assert _refresh_seconds(record) is None
 
 
 @pytest.mark.parametrize("store", ["home", "team"])
