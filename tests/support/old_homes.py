@@ -15,10 +15,11 @@ from contextlib import closing
 
 from tests.support.paths import ROOT, SUPPORT
 from trainway.core.home import Home
+from trainway.models.packages import files_digest, package_in
 
 FOLDER = SUPPORT / "homes"
 RELEASES = sorted(path.stem for path in FOLDER.glob("release-*.json"))
-UNDER_A_CHECKSUM = ("home/code/", "/checkpoints/", "/objects/")
+UNDER_A_CHECKSUM = ("home/code/", "/checkpoints/", "/objects/", "/artifacts/model/data/")
 
 
 def interface_of(release):
@@ -35,8 +36,29 @@ def is_plain_text(name, content):
     return b"\0" not in content and not any(part in name for part in UNDER_A_CHECKSUM)
 
 
+def marked(content, marks):
+    for mark, place in marks.items():
+        content = content.replace(place.encode(), mark.encode())
+    return content
+
+
+def mark_models(folder, marks):
+    """Mark the paths that name registered models' networks, and give the former digests by the new.
+
+    Such a name is only shown, so it keeps its mark when the archive is unpacked.
+    """
+    digests = {}
+    for model in folder.glob("home/mlflow/artifacts/*/artifacts/model"):
+        if (config := package_in(model) / "model.json").exists():
+            former = files_digest(model)
+            config.write_bytes(marked(config.read_bytes(), marks))
+            digests[files_digest(model)] = former
+    return digests
+
+
 def pack(folder, into, marks):
     """Archive a folder, with its databases as SQL and `marks` in place of their paths."""
+    marks = marks | mark_models(folder, marks)
     for file in [*folder.rglob("*.db"), *folder.rglob("*.sqlite")]:
         with closing(sqlite3.connect(file)) as database:
             file.with_name(f"{file.name}.sql").write_text("\n".join(database.iterdump()))
@@ -48,9 +70,7 @@ def pack(folder, into, marks):
             if path.is_file() and not {"__pycache__", ".reserve"} & set(path.parts):
                 name, content = path.relative_to(folder).as_posix(), path.read_bytes()
                 if is_plain_text(name, content):
-                    for mark, place in marks.items():
-                        content = content.replace(place.encode(), mark.encode())
-                    content = host.sub(b"host", content)
+                    content = host.sub(b"host", marked(content, marks))
                 about = tarfile.TarInfo(name)
                 about.size, about.mode = len(content), path.stat().st_mode
                 archive.addfile(about, io.BytesIO(content))
