@@ -57,6 +57,13 @@ def test_its_version_tells_where_it_came_from(trained):
     assert tags["trainway.environment_digest"] == trained.run.read().environment.digest
 
 
+def test_whoever_may_read_its_description_may_read_its_weights(trained):
+    (description,) = trained.run.home.root.glob("mlflow/artifacts/*/artifacts/spec.yaml")
+    files = [path for path in description.parent.rglob("*") if path.is_file()]
+    readable = description.stat().st_mode & 0o444
+    assert [path.name for path in files if readable & ~path.stat().st_mode] == []
+
+
 def test_its_champion_predicts_a_row_for_each_input_or_says_why_not(trained):
     home, inputs = trained.run.home, trained.example.inputs
     if inputs is None:

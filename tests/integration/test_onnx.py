@@ -148,6 +148,8 @@ def test_a_model_that_cannot_be_exported_names_the_operation(home, tmp_path, col
         Client().export("spec", "onnx", "out")
     assert not Path("out").exists()
     assert Client().export("spec", "docker", "out").path == str(tmp_path / "out/Dockerfile")
+    # Root could read files that the server's own account cannot.
+    assert "COPY --chown=trainway . .\nUSER trainway\n" in Path("out/Dockerfile").read_text()
 
 
 @pytest.mark.release

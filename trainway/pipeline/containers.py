@@ -24,8 +24,8 @@ FROM python:{python}-slim
 WORKDIR /srv
 COPY requirements.txt .
 RUN pip install --no-cache-dir -r requirements.txt
-COPY . .
 RUN useradd --create-home trainway
+COPY --chown=trainway . .
 USER trainway
 ENV PYTHONPATH=/srv/src
 EXPOSE 8000

@@ -121,5 +121,8 @@ def _upload(
             shutil.copy(reference, beside / drift_reference.artifact_name(weights))
         (beside / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         shutil.copy(run.folder / "packages.txt", beside)
+        # safetensors ignores the umask, and writes files that no other account could load.
+        for file in beside.rglob("*.safetensors"):
+            shutil.copymode(beside / "spec.yaml", file)
         tracking.artifacts(beside)
     return weights, files, path
