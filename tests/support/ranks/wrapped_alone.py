@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from contextlib import chdir
 
 import torch
 
@@ -28,8 +29,8 @@ if __name__ == "__main__":
     torch.backends.cudnn.allow_tf32 = False
 
     def weights():
-        with tempfile.TemporaryDirectory() as folder:
-            return train_case(json.loads(sys.argv[2]), sys.argv[3], world, folder=folder)[1]
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            return train_case(json.loads(sys.argv[2]), sys.argv[3], world)[1]
 
     plain, found = weights(), {"backend": world.backend}
     for name, wrapper in (("DistributedDataParallel", ddp), ("FSDP", fsdp)):
