@@ -83,7 +83,8 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         changed = _changed(before, after)
         if record.status == "succeeded" and not any(is_under(key, LONGER) for key in changed):
             key = recipe_of(before).length_setting
-            raise BadInput(f"The run {run.id} has finished.", f"To extend it, add --set {key}=N.")
+            advice = f"To extend it, add --set {key}=N, with a larger N than it has had."
+            raise BadInput(f"The run {run.id} has finished.", advice)
         stopped_early = record.status == "succeeded" and record.step < (record.planned_steps or 0)
         if stopped_early and not any(is_under(key, ["train.early_stopping"]) for key in changed):
             advice = "To extend it, also change train.early_stopping.patience or its target."
