@@ -21,12 +21,16 @@ COMMANDS = commands_in(PAGES)
 
 # These want a site, a model or a download that another test has, and are only parsed here.
 ELSEWHERE = re.compile(
-    r"trainway (doctor --target|up |serve |run |predict (NAME|churn)|scale .*--target|data register imagenette"
-    r"|train .*(data.source=|--output job)|resume RUN\s+(#|--set compute))"
+    r"trainway (doctor --target|up\b|serve |run |predict (NAME|churn|mnist)|scale .*--target|data register imagenette"
+    r"|train .*(data.source=|--output (job|review))|resume RUN\s+(#|--set compute))"
 )
 
 
 ONLY_SHOWN = re.compile(rf"trainway (submit|train (\S+ --target|{'|'.join(presets())}))")
+
+
+def first_profile(kind):
+    return next(text for text in texts_in(PAGES, "yaml") if f"kind: {kind}" in text)
 
 
 def test_the_reference_of_the_python_api_is_current():
@@ -45,9 +49,8 @@ def test_the_commands_run_as_they_are_written(home, tmp_path):
     files = {
         "pets.yaml": "data: {source: photos}\nmodel: {name: small-cnn}\ncompute: {processes_per_node: 1}\n"
         "train: {epochs: 10, image_size: 8, lr: 1e-2, batch_size: 8}",
-        home / "targets/hpc.yaml": next(
-            text for text in texts_in(PAGES, "yaml") if "kind: slurm" in text
-        ),
+        home / "targets/hpc.yaml": first_profile("slurm"),
+        home / "targets/k8s.yaml": first_profile("kubernetes"),
         "azure.yaml": (PRESETS / "targets/azure.yaml").read_text(),
         "job.sh": "#!/bin/sh\n#SBATCH -N 1\ntrue\n",
         "setup.sh": "",
@@ -56,11 +59,16 @@ def test_the_commands_run_as_they_are_written(home, tmp_path):
     for name, text in files.items():
         Path(name).write_text(text)
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    lines = [line.partition(" #")[0].strip() for line in COMMANDS if not ELSEWHERE.match(line)]
+    failures = {}
     with servers_up(home.root):
-        for line in (line for line in COMMANDS if not ELSEWHERE.match(line)):
+        # Several pages take the model `pets` for granted, and some repeat another's command.
+        for line in ["trainway train pets.yaml", *dict.fromkeys(lines)]:
             shown = ONLY_SHOWN.match(line) and "--dry-run" not in line
             line = re.sub(r"^trainway \w+", r"\g<0> --dry-run", line) if shown else line
             line = line.replace("submit", "submit --scheduler slurm").replace("RUN", "latest")
             done = subprocess.run(line, shell=True, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, f"{line}\n{done.stdout}\n{done.stderr}"
+            if done.returncode:
+                failures[line] = (done.stdout + done.stderr)[-2000:]
+    assert not failures, "\n".join(f"{line}\n{output}" for line, output in failures.items())
     assert all(map(os.path.getsize, ["labels.parquet", "vectors.parquet", "spec.schema.json"]))
