@@ -281,6 +281,8 @@ def test_export_drift_and_the_lines_that_serve(site, tmp_path):
     button(page, "Export").click()
     with zipfile.ZipFile(io.BytesIO(downloaded(page, "Download the export"))) as archive:
         assert any(name.endswith(".onnx") for name in archive.namelist())
+        assert any(name.endswith("docker/Dockerfile") for name in archive.namelist())
+    expect(page.get_by_text("holds a Dockerfile that serves this export")).to_be_visible()
     page = site.model("cost", "Drift")
     orders(300, seed=3).assign(refund="no", price=9000.5).to_csv(tmp_path / "new.csv", index=False)
     page.locator("input[type=file]").set_input_files(tmp_path / "new.csv")

@@ -61,6 +61,8 @@ def export(client: Client, version: dict[str, Any]) -> None:
     archive, name = Path(done["archive"]), f"{version['reference'].replace('/', '-')}-{format}.zip"
     label = f"Download the export ({size_text(archive.stat().st_size)})"
     st.download_button(label, archive.read_bytes, name, "application/zip", on_click="ignore")
+    if format != "docker" and done["passed"]:
+        st.caption("Its folder `docker` holds a Dockerfile that serves this export.")
 
 
 def drift(client: Client, version: dict[str, Any]) -> None:
