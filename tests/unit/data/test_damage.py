@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.damage import DAMAGES
 from tests.support.sources import add, write, write_pictures, write_table
-from tests.unit.data.test_register import web  # noqa: F401 (a fixture)
 from trainway.core.errors import BadInput, DamagedFile, RunCancelled
 from trainway.core.home import Home
 from trainway.data import archives
@@ -36,7 +35,7 @@ def packed(home, source):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize("source", ["set", "set.zip", "t.csv"])
-def test_no_damaged_file_of_the_home_changes_what_training_reads(tmp_path, web, source, damage):  # noqa: F811
+def test_no_damaged_file_of_the_home_changes_what_training_reads(tmp_path, web, source, damage):
     shutil.make_archive(tmp_path / "www/set", "zip", write_pictures(tmp_path / "set", PICTURES))
     write_table(tmp_path / "www/t.csv", [{"x": n + 0.5, "y": "ab"[n % 2]} for n in range(20)])
     source = tmp_path / source if source == "set" else f"{web.url}/{source}"
@@ -90,7 +89,7 @@ def test_an_archive_that_was_cut_off_goes_on_where_it_was(
     assert (len(written), list(home.root.glob("scratch/*"))) == (57, [])
 
 
-def test_a_downloaded_archive_takes_the_room_of_one_copy(home, colours, tmp_path, web):  # noqa: F811
+def test_a_downloaded_archive_takes_the_room_of_one_copy(home, colours, tmp_path, web):
     shutil.make_archive(tmp_path / "www/set", "zip", colours)
     version = add(home, f"{web.url}/set.zip")
     files = [*home.root.glob("downloads/**/*"), *home.root.glob("datasets/objects/*/*")]

@@ -1,4 +1,3 @@
-import functools
 import hashlib
 import http.server
 import re
@@ -22,23 +21,6 @@ def add(home, source, name="set", **options):
     return register(
         home, name, Data(source=source if isinstance(source, list) else str(source)), **options
     )
-
-
-@pytest.fixture
-def web(tmp_path):
-    """Serves `tmp_path/www`, and keeps the status of each answer."""
-    (tmp_path / "www").mkdir()
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_request(self, code="-", size="-"):
-            server.answers.append(int(code))
-
-    handler = functools.partial(Handler, directory=tmp_path / "www")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.answers, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def test_downloads_are_verified_cached_and_show_progress(home, colours, tmp_path, web):

@@ -1,8 +1,5 @@
-import functools
-import http.server
 import shutil
 import tarfile
-import threading
 import zipfile
 
 import numpy as np
@@ -27,23 +24,6 @@ def add(home, source, name="set", **options):
 
 def sides(home, version):
     return {sample.id: sample.split for sample in Store(home).manifest(version.digest).samples}
-
-
-@pytest.fixture
-def web(tmp_path):
-    """Serves `tmp_path/www`, and keeps the status of each answer."""
-    (tmp_path / "www").mkdir()
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_request(self, code="-", size="-"):
-            server.answers.append(int(code))
-
-    handler = functools.partial(Handler, directory=tmp_path / "www")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.answers, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 def test_the_same_content_is_the_same_version_in_any_form(home, colours, tmp_path, web):
