@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -48,13 +49,28 @@ def wait_for(condition, seconds=240):
 def processes_of(home):
     """Live processes that were started for this home, or for one of its jobs."""
     found = []
-    for process in psutil.process_iter():
+    for process in _started_by_tests(home):
         with suppress(psutil.Error):
             values = process.environ()
             own = values.get("TRAINWAY_HOME", "") + values.get("TRAINWAY_ATTEMPT_DIR", "")
-            if str(home) in own and process.pid != os.getpid():
+            if str(home) in own:
                 found.append(process)
     return found
+
+
+def _started_by_tests(home):
+    """This process's descendants, and orphans that use its folders. No other's environment is read."""
+    folders = [str(home)]
+    if Path(tempfile.gettempdir()) in Path.cwd().parents:
+        folders.append(str(Path.cwd()))
+    itself = psutil.Process()
+    found = set(itself.children(recursive=True))
+    for process in set(psutil.process_iter()) - found - {itself, *itself.parents()}:
+        with suppress(psutil.Error):
+            used = [process.cwd(), *process.cmdline(), *(one.path for one in process.open_files())]
+            if any(folder in text for folder in folders for text in used):
+                found |= {process, *process.children(recursive=True)}
+    return sorted(found, key=lambda process: process.pid)
 
 
 @contextmanager
