@@ -1,11 +1,54 @@
+"""Trainway as it is installed from a wheel or from git, away from the checkout."""
+
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
 from tests.support.paths import ROOT
 from tests.support.processes import cli, servers_up, venv_beside
+from tests.support.specs import project
+
+PACKAGES = ("app/", "deployments/", "flows/", "tasks/", "training/", "trainway/")
+MOVED = ("examples/", "prefect.yaml")  # into `deployments`
+LOGS_TO_MLFLOW = """
+import mlflow
+mlflow.set_experiment("its own")
+for step, accuracy in ((9, 0.95), (1, 0.6)):
+    mlflow.log_metric("accuracy", accuracy, step=step)
+open("model.pkl", "w").write("weights")
+"""
+
+
+def tracked_files():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    listed = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
+    return [name for name in listed.split("\0") if (ROOT / name).is_file()]
+
+
+@pytest.fixture
+def source(tmp_path):
+    """What a clone holds, with the `.gitignore` that the build obeys."""
+    for name in tracked_files():
+        (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / "source" / name)
+    return tmp_path / "source"
+
+
+def build_wheel(source):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True)
+    (wheel,) = source.glob("dist/*.whl")
+    return wheel
+
+
+def test_the_wheel_holds_every_tracked_source_file(source):
+    expected = {name for name in tracked_files() if name.startswith(PACKAGES)}
+    expected |= {f"deployments/{name}" for name in tracked_files() if name.startswith(MOVED)}
+    assert "trainway/runtime/site/sitecustomize.py" in expected
+    assert expected - set(zipfile.ZipFile(build_wheel(source)).namelist()) == set()
 
 
 @pytest.mark.parametrize(
@@ -15,12 +58,9 @@ from tests.support.processes import cli, servers_up, venv_beside
         pytest.param("git", marks=pytest.mark.release),
     ],
 )
-def test_installed_outside_the_checkout(form, tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+def test_installed_outside_the_checkout(form, source, tmp_path):
     if form == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True)
-        (package,) = source.glob("dist/*.whl")
+        package = build_wheel(source)
     else:
         who = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
         for words in (["init", "-q"], ["add", "."], [*who, "commit", "-qm", "All"]):
@@ -38,3 +78,6 @@ def test_installed_outside_the_checkout(form, tmp_path):
     with servers_up(tmp_path / "home", **installed):
         words = ("run", "train-digits") if form == "wheel" else ("train", "digits")
         assert cli(*words, home=tmp_path / "home", **installed)["model"]["promoted"]
+        spec = project(tmp_path / "script", LOGS_TO_MLFLOW, gate={"min": 0.9})
+        run = cli("train", spec, status=3, home=tmp_path / "home", **installed)
+    assert (run["gate"]["score"], run["model"]["promoted"]) == (0.6, False)
