@@ -22,6 +22,7 @@ from training import plugins
 from training.entry import run_as_rank
 from training.packages import add_code, describe_package, providers_of
 from training.tabular import estimators
+from training.tabular.digest import learned_digest
 from training.tabular.rows import Rows, results
 from training.thresholds import chosen_thresholds
 from trainway.core.errors import BadInput
@@ -137,6 +138,7 @@ class Fitter:
         name, rows = self.spec.model.name, self.rows
         config: dict[str, Any] = {"recipe": "tabular", "name": name, "label": rows.label}
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
+        config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
         config |= calibration | ({"metrics": self.spec.train.metrics} if self.own_metrics else {})
         describe_package(folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])})
 

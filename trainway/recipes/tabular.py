@@ -188,7 +188,8 @@ class TabularRecipe(Recipe):
         packages.save_for_mlflow(
             package, into, dict.fromkeys(config["features"], "any"), outputs, lineage
         )
-        return file_digest(package / "estimator.pickle")
+        # A run that began under an earlier release has left no digest.
+        return config.get("weights_sha256") or file_digest(package / "estimator.pickle")
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
         config = read_json(package / "model.json")
