@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainway.evaluation import paired
-from trainway.evaluation.metrics import lower_is_better
+from trainway.evaluation.metric_names import lower_is_better
 
 CONFIDENCE = 0.95
 CASES = [

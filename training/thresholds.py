@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainway.evaluation.problems import Problem, thresholds_for
+from trainway.evaluation.problems import MISSED_THRESHOLD, Problem, thresholds_for
 from trainway.spec.model import Threshold
 
 MAX_LISTED = 10
@@ -26,7 +26,7 @@ def chosen_thresholds(
     log(f"Thresholds, from {len(labels):,} validation samples: {listed}.")
     if missed:
         log(
-            f"Warning: no threshold reaches train.threshold for {', '.join(missed[:MAX_LISTED])}. "
+            f"Warning: {MISSED_THRESHOLD} for {', '.join(missed[:MAX_LISTED])}. "
             "Each has its most precise one, or 0.5 if no validation sample has that label."
         )
     return {"thresholds": chosen}

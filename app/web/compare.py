@@ -103,7 +103,7 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
         record = run.record
         if record.model and (record.gate is None or record.gate.score is None):
             st.error(text(f"The model of {name} was never scored."), icon="⚠️")
-        for doubt in record.doubts:
+        for doubt in record.all_doubts:
             st.error(text(f"The scores of {name} may be too good. {doubt}"), icon="⚠️")
 
 

@@ -78,7 +78,10 @@ def test_only_adapters_are_saved_and_the_merged_model_stands_alone(
     ]
     (
         write_table(tmp_path / "data/train.jsonl", rows),
-        write_table(tmp_path / "data/test.jsonl", rows[3:]),
+        write_table(
+            tmp_path / "data/test.jsonl",
+            [row | {"prompt": f"{row['prompt']}!"} for row in rows[3:]],
+        ),
     )
     settings = [
         "data.source=data",

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support.data import VERSE
+from tests.support.data import OTHER_VERSE, VERSE
 from tests.support.processes import venv_beside
 from tests.support.runs import predicted, run_stages
 from training.language import prepare, scoring, tokens
@@ -29,7 +29,7 @@ from trainway.spec.model import Data
 def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/wiki.valid.raw").write_text(VERSE * 100)
-    (tmp_path / "data/wiki.test.raw").write_text(held_out := VERSE * 40 + "naïve end")
+    (tmp_path / "data/wiki.test.raw").write_text(held_out := OTHER_VERSE * 40 + "naïve end")
     model = f"model={{name: {tiny_models / 'gpt2'}, pretrained: false, score_initial: true}}"
     train = "train={epochs: 6, lr: 1e-2, sequence_length: 32, strategy: fsdp}"
     record = run_stages(

@@ -130,8 +130,9 @@ def test_one_mlflow_run_holds_curves_settings_and_lineage(story):
     assert {path.name for path in code.rglob("*.*")} == {"__init__.py", "nets.py"}
     kept = {artifact.path for artifact in client.list_artifacts(tracked.info.run_id)}
     reference = f"drift-reference-{record.model.weights_sha256[:12]}.json"
+    samples = f"training-samples-{record.dataset.digest[:12]}.bin"
     folders = {"model", "data", "evaluation", "model-cards"}
-    assert kept == folders | {"spec.yaml", "packages.txt", reference}
+    assert kept == folders | {"spec.yaml", "packages.txt", reference, samples}
 
 
 def test_models_load_without_trainway(story, colours, tmp_path):

@@ -172,7 +172,7 @@ def test_a_users_metric_decides_a_promotion_by_a_paired_test_and_ranks_a_sweep(h
     spec = table_spec(
         "orders.csv", "late", gate={"metric": "kappa"}, train={"metrics": {"kappa": "scores:kappa"}}
     )
-    run_stages(home, spec, ["model.name=DummyClassifier"])
+    run_stages(home, spec, ["model.name=DummyClassifier", "gate.accept=[baseline]"])
     space = "sweep={space: {model.name: [DummyClassifier, boosting]}, search: grid}"
     record = drive(run := open_run(home, spec, None, [space, "train.folds=2"], flow="sweep"))
     assert (record.sweep.metric, record.sweep.best.params) == ("kappa", {"model.name": "boosting"})

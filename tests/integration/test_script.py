@@ -77,7 +77,7 @@ def test_a_script_gets_its_data_and_arguments_and_is_judged_by_its_metrics_file(
 
     assert [again(0.5), again(0.35), again(0.2)] == [(False, 3), (False, 0), (True, 0)]
     (spec.parent / "raw/notes.txt").write_text("other data, so the scores do not compare")
-    assert again(0.1) == (False, 0)
+    assert again(0.1) == (False, 3)
     with pytest.raises(BadInput, match="its own code"):
         predicted(home, "spec", ["x"])
 
@@ -125,9 +125,9 @@ open("model.pkl", "w"), open("metrics.json", "w").write('{"loss": NaN}')
     (spec.parent / "raw/a.bin").write_text("first")
     for _ in range(2):
         record = run_stages(home, spec, [*QUICK, "gate.metric=loss"]).read()
-        assert (record.exit_status, record.model.reason) == (
+        assert (record.exit_status, record.model.reason.partition(". ")[0]) == (
             3,
-            "Not promoted: its loss is not finite.",
+            "Waiting for approval: its loss is not finite",
         )
 
 
@@ -166,7 +166,7 @@ def test_a_plain_script_passes_the_gate_and_its_mlflow_calls_join_the_run(home):
 def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
     evaluate = (
         "import os, sys\nright = int(open(sys.argv[1]).read())\nids = [*range(40), *[0] * ('TWICE' in os.environ)]\n"
-        "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},1,{float(n < right)}\\n' for n in ids))"
+        "open('predictions.csv', 'w').write('id,label,prediction\\n' + ''.join(f'{n},{n % 2},{float(n % 2 == (n < right))}\\n' for n in ids))"
     )
     lines = {
         "command": "python train.py {output}/m.net {right}",
@@ -176,7 +176,7 @@ def test_the_evaluation_command_scores_the_champion_too(home, tmp_path):
         tmp_path / "code", "import sys; open(sys.argv[1], 'w').write(sys.argv[2])", script=lines
     )
     (spec.parent / "score.py").write_text(evaluate)
-    run_stages(home, spec, [*QUICK, "script.params.right=20"])
+    run_stages(home, spec, [*QUICK, "script.params.right=20", "gate.accept=[baseline]"])
     second = run_stages(home, spec, [*QUICK, "script.params.right=30"]).read()
     assert (second.gate.score, second.champion.score, second.model.promoted) == (
         0.75,

@@ -34,16 +34,13 @@ pathlib.Path("model.pkl").write_text("weights")
 def test_a_run_without_a_score_says_so_and_suggests_a_pattern_that_works(home, tmp_path):
     spec = project(tmp_path / "code", PRINTS)
     first = run_stages(home, spec).read()
-    assert first.model.promoted and "The champion, spec/1, was never scored." in first.warnings
-    assert (
-        "never scored" in first.model.reason and "gate.min or gate.approval" in first.model.reason
-    )
+    assert first.model.awaits_approval and "never scored" in first.model.reason
     suggested = first.warnings[0].partition("set script.metrics to ")[2]
     assert list(yaml.safe_load(suggested)) == ["val_accuracy"]
     settings = [f"script.metrics={suggested}", "gate.min=0.7", "model_name=scored"]
-    missed = run_stages(home, spec, settings).read()
+    missed = run_stages(home, spec, [*settings, "gate.metric=accuracy"]).read()
     assert missed.exit_status == 3 and "It reported val_accuracy;" in missed.model.reason
-    run = run_stages(home, spec, [*settings, "gate.metric=val_accuracy"])
+    run = run_stages(home, spec, settings)
     assert faults.curve(run, "val_accuracy") == [(1, 0.5), (2, 0.75)]
     assert (run.read().gate.score, run.read().model.promoted) == (0.75, True)
 
@@ -200,9 +197,9 @@ def test_an_onnx_model_of_images_predicts_by_the_datas_class_folders(home, tmp_p
     images = write_images(tmp_path / "images", 3)
     run_stages(home, spec, [f"data.source={images}"])
     Path("bad.png").write_text("not an image")
-    red, bad = predicted(home, "spec", [images / "red/0.png", "bad.png"])
+    red, bad = predicted(home, "spec/1", [images / "red/0.png", "bad.png"])
     assert (red["label"], red["probability"], "error" in bad) == ("red", pytest.approx(1), True)
-    assert evaluated(home, "spec", images).metrics["accuracy"] == 1
+    assert evaluated(home, "spec/1", images).metrics["accuracy"] == 1
     folder = str(Registry(home).download(Registry(home).find("spec/1")))
     assert mlflow.onnx.load_model(folder).graph.name == "net"
     assert (
@@ -216,11 +213,11 @@ def test_an_onnx_model_of_a_table_takes_its_features_in_order(home, tmp_path):
     run_stages(home, onnx_script(tmp_path / "code", nodes, ["batch", 2], 1, weights))
     rows = [f"{n};{n},5;2;{n + 20},5" for n in range(30)]
     Path("rows.csv").write_text("\n".join(["id;a;b;label", *rows]))
-    assert predicted(home, "spec", ["rows.csv"])[3]["label"] == 23.5
-    assert evaluated(home, "spec", "rows.csv", "data.label=label").metrics["rmse"] == 0
+    assert predicted(home, "spec/1", ["rows.csv"])[3]["label"] == 23.5
+    assert evaluated(home, "spec/1", "rows.csv", "data.label=label").metrics["rmse"] == 0
     Path("wide.csv").write_text("a,b,c\n1,2,3\n")
     with pytest.raises(BadInput, match="the table has 3 columns: a, b, c"):
-        predicted(home, "spec", ["wide.csv"])
+        predicted(home, "spec/1", ["wide.csv"])
 
 
 LOADER = """
@@ -237,7 +234,7 @@ def test_a_loading_function_serves_trainway_and_mlflow(home, tmp_path):
     (spec.parent / "tasks.py").write_text(LOADER)
     run_stages(home, spec)
     (spec.parent / "tasks.py").unlink()
-    predicted_on(None, home, "spec", ["good, good", "so so"], "out.parquet")
+    predicted_on(None, home, "spec/1", ["good, good", "so so"], "out.parquet")
     assert list(pandas.read_parquet("out.parquet")["count"]) == [2, 0]
     folder = Registry(home).download(Registry(home).find("spec/1"))
     program = "import mlflow, pandas, sys; frame = pandas.DataFrame({'text': ['good']}); "

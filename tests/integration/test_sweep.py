@@ -85,7 +85,7 @@ def test_budgets_end_a_sweep_and_raising_them_takes_it_further(home):
 
 
 def test_a_mistyped_metric_costs_one_trial_and_can_be_mended(home):
-    spec, order = toy(0.1, 0.2, metric="scor", parallel=1)
+    spec, order = toy(0.1, 0.2, metric="scor", better="higher", parallel=1)
     with pytest.raises(BadInput, match=r"no \{qualty\}"):
         open_run(home, spec, None, ["sweep.space.script.params.qualty=[1]"], flow="sweep")
     with pytest.raises(BadInput, match="Did you mean score"):
@@ -94,7 +94,14 @@ def test_a_mistyped_metric_costs_one_trial_and_can_be_mended(home):
     prepare_to_resume(run, ["sweep.metric=accuracy"])
     record = drive(run)
     assert notes("start") == order and record.sweep.best.score == 0.9
-    assert "both ranks the trials and is reported" in record.warnings[0]
+    assert record.doubts == []
+
+
+def test_a_script_that_ranks_its_trials_by_its_reported_score_is_doubted(home):
+    spec, _ = toy(0.1, 0.2, metric=None, parallel=1)
+    record = drive(open_run(home, spec, flow="sweep"))
+    assert (record.sweep.metric, record.sweep.best.score) == ("accuracy", 0.9)
+    assert "both ranks the trials and is reported" in record.doubts[0]
 
 
 @pytest.fixture(

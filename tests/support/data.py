@@ -56,6 +56,7 @@ def write_wheel(folder, code):
 
 
 VERSE = "the quick brown fox jumps over the lazy dog.\n"
+OTHER_VERSE = "the quick brown dog jumps over the lazy fox.\n"
 
 
 def orders(count=200, seed=0):

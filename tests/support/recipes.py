@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from tests.support.data import VERSE, orders, write_images
+from tests.support.data import OTHER_VERSE, VERSE, orders, write_images
 from tests.support.paths import ROOT
 from tests.support.plugins import write_plugins
 from tests.support.sources import write, write_table
@@ -60,7 +60,7 @@ def long_image(folder, request):
 def long_language(folder, request):
     (texts := folder / "texts").mkdir()
     (texts / "train.txt").write_text(VERSE * 100)
-    (texts / "test.txt").write_text(VERSE * 10)
+    (texts / "test.txt").write_text(OTHER_VERSE * 10)
     return {
         "data": {"source": texts},
         "model": {"name": request.getfixturevalue("tiny_models") / "gpt2", "pretrained": False},
@@ -72,7 +72,7 @@ def language(folder, request):
     spec = long_language(folder, request)
     spec["train"]["epochs"] = 3
     spec["gate"] = {"min": 100}  # a perplexity; an untrained model's is over 200
-    return Example(spec, {"tokens": 10 * len(VERSE) - 1}, ["the quick", "the lazy"])
+    return Example(spec, {"tokens": 10 * len(OTHER_VERSE) - 1}, ["the quick", "the lazy"])
 
 
 def tabular(folder, request):
@@ -170,7 +170,8 @@ def long_chat(folder, request):
 def chat(folder, request):
     spec = long_chat(folder, request)
     spec["train"]["epochs"] = 8
-    return Example(spec | {"gate": {"min": 200}}, {"samples": 8}, ["say 1", "say 2"])
+    gate = {"min": 200, "accept": ["baseline"]}  # Adapters cannot teach random weights much.
+    return Example(spec | {"gate": gate}, {"samples": 8}, ["say 1", "say 2"])
 
 
 RECIPES = {

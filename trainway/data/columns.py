@@ -131,17 +131,29 @@ def may_identify(column: str, tally: Tally) -> bool:
     if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
         return False
     has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
-    return has_one_length and not _is_quantity(_words_of(column))
+    return has_one_length and not _is_quantity(words_of(column))
 
 
-def _words_of(column: str) -> str:
+def words_of(column: str) -> str:
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#", column)).casefold()
 
 
 def id_column(names: Iterable[str]) -> str | None:
     """The one called `id`, or else the first that is called like `Listing ID` or `customerId`."""
-    ids = [name for name in names if _words_of(name).split()[-1:] == ["id"]]
+    ids = [name for name in names if words_of(name).split()[-1:] == ["id"]]
     return min(ids, key=lambda name: key_of(name) != "id", default=None)
+
+
+def is_row_number(column: str) -> bool:
+    return bool(ROW_NUMBER.fullmatch(key_of(column)))
+
+
+def is_named_as_identifier(column: str) -> bool:
+    """Tell whether a column is called like `id`, `customerId`, `Order No` or `account`."""
+    name = words_of(column)
+    is_key = IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name)
+    is_numbered = NUMBERED_THING.search(name) and not _is_quantity(name)
+    return bool(is_row_number(column) or is_key or is_numbered)
 
 
 def _is_quantity(name: str) -> bool:
@@ -150,12 +162,12 @@ def _is_quantity(name: str) -> bool:
 
 def _why_an_identifier(column: str, tally: Tally) -> str | None:
     """By its name in any spelling, if its cells bear that out; or by cells that count the rows."""
-    name = _words_of(column)
+    name = words_of(column)
     is_date = tally.share("date") >= NEARLY_ALL
     if not tally.whole or is_date or tally.words >= WORDS_OF_A_TEXT * tally.present:
         return None
     many = len(tally.distinct) > min(MAX_DISTINCT, tally.present / 4)
-    if many and ROW_NUMBER.fullmatch(key_of(column)):
+    if many and is_row_number(column):
         return "it numbers the rows"
     if key_of(column).endswith(" id") and not tally.repeats:
         return "it numbers the rows"

@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainway.core.databases import is_damaged
 from trainway.core.errors import BadInput
@@ -25,6 +25,11 @@ from trainway.data.manifest import File
 from trainway.data.store import Store
 from trainway.execution.workers import Plan, Workers, chunks
 from trainway.spec.model import Data
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from trainway.data.metadata import Metadata
 
 MANY_FILES, MANY_BYTES = 10_000, 2**30  # from which `auto` starts a local cluster
 FILES_PER_TASK, BYTES_PER_TASK = 256, 32 * 2**20
@@ -58,6 +63,8 @@ class IngestContext(ExitStack):
         self.places: dict[str, Entry] = {}  # where the kept files came from
         # By id, a key that samples which belong together share.
         self.near_duplicates: dict[str, str] = {}
+        self.metadata: Metadata = {}  # of images; that of rows is read from their files
+        self.thumbnails: tuple[np.ndarray, np.ndarray] | None = None  # with the images' sizes
         self.times: list[float] = []  # of the samples, with `data.time`
         self.rows_used: int | None = None  # unless each sample is one
         self.report: dict[str, Any] = {}

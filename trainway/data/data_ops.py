@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import DamagedFile
+from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
 from trainway.data import packing, tabular, texts
@@ -59,24 +60,32 @@ class DataOps:
         sheet = store.sheet(version.digest)
         return {
             "manifest": store.manifest(version.digest).to_json(),
+            "traits": read_json(store.path_of_traits(version.digest)),
             "findings": version.model_dump(include={"skipped", "warnings", "report"}),
             "sheet": base64.b64encode(sheet.read_bytes()).decode() if sheet.exists() else None,
         }
 
     def pack_images(
-        self, digest: str, splits: list[str], side: int | None, form: str = "auto"
+        self,
+        digest: str,
+        splits: list[str],
+        side: int | None,
+        form: str = "auto",
+        without: Sequence[str] = (),
     ) -> str:
         with self._noticing_damage(digest):
-            folder = packing.pack(self.store, digest, splits, side, self.progress, form, self.plan)
+            folder = packing.pack(
+                self.store, digest, splits, side, self.progress, form, self.plan, without
+            )
         return self._named(folder)
 
-    def pack_table(self, digest: str, splits: list[str]) -> str:
+    def pack_table(self, digest: str, splits: list[str], without: Sequence[str] = ()) -> str:
         with self._noticing_damage(digest):
-            return self._named(tabular.pack(self.store, digest, splits))
+            return self._named(tabular.pack(self.store, digest, splits, without))
 
-    def pack_texts(self, digest: str, splits: list[str]) -> str:
+    def pack_texts(self, digest: str, splits: list[str], without: Sequence[str] = ()) -> str:
         with self._noticing_damage(digest):
-            return self._named(texts.pack(self.store, digest, splits))
+            return self._named(texts.pack(self.store, digest, splits, without))
 
     def lay_out(self, digest: str) -> str:
         with self._noticing_damage(digest):

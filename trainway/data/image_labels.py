@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from trainway.data.labels import label_key
 from trainway.data.listing import Listing, is_about_the_data, split_named_in
 from trainway.data.manifest import Sample
 from trainway.data.submissions import without_submissions
+from trainway.data.table import Row, key_of
 from trainway.data.table_files import is_table
 
 BY_FOLDER = "folder"  # as `data.label`
@@ -45,12 +47,35 @@ def read(listing: Listing, images: Listing, context: IngestContext) -> LabelledI
     return found
 
 
-def _labelled(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
-    data, findings = context.data, context.findings
-    # A table that was given by itself may name files anywhere; one in a folder or archive may not.
+def read_cells(listing: Listing, images: Listing, context: IngestContext) -> dict[str, Row]:
+    """Return, by image, what the source's tables say about it besides its name and label."""
+    data, finder = context.data, _finder_for(listing, images)
+    cells: dict[str, Row] = {}
+    for name in listing:
+        if name in images or not is_table(name) or is_about_the_data(name):
+            continue
+        with suppress(BadInput):  # The reader of labels has reported it.
+            label = None if data.label == BY_FOLDER else data.label
+            table = image_lists.with_header(Path(listing[name].path), name, label, data.encoding)
+            if column := finder.column_in(table):
+                listed = ImageList(table, column, None, False)
+                others = [one for one in listed.other_columns if key_of(one) != key_of(label or "")]
+                for image, row in _cells_by_image(listed, finder).items():
+                    cells.setdefault(image, {}).update((one, row[one]) for one in others)
+    return cells
+
+
+def _finder_for(listing: Listing, images: Listing) -> Finder:
+    """A table that was given by itself may name files anywhere; one in a folder or archive may not."""
     first = next(iter(listing.values()), None)
     is_alone = len(listing) == 1 and not images and first is not None and not first.own
-    finder = Finder(Path(first.path).parent if first and is_alone else images)
+    return Finder(Path(first.path).parent if first and is_alone else images)
+
+
+def _labelled(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
+    data, findings = context.data, context.findings
+    finder = _finder_for(listing, images)
+    is_alone = isinstance(finder.among, Path)
     others = {name: entry for name, entry in listing.items() if name not in images}
     if data.label == BY_FOLDER and images and not data.multi_label:
         return _from_folders(class_folders.read(images, context.held_out), [], finder, context)

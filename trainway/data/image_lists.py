@@ -82,7 +82,7 @@ def _opened(
             if export := label_exports.read_export(name, listing, data.encoding, data.multi_label):
                 yield export, not name.lower().endswith((".txt", ".csv", ".tsv"))
             elif is_table(name):
-                yield _with_header(Path(entry.path), name, data.label, data.encoding), False
+                yield with_header(Path(entry.path), name, data.label, data.encoding), False
         except BadInput as error:
             if is_source or (data.label and is_table(name) and not is_secondary(name)):
                 raise
@@ -96,8 +96,8 @@ def _starts_as_list(path: Path) -> bool:
         return b"[{" in b"".join(file.read(128).split())
 
 
-def _with_header(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
-    """Any usual column tells the header from the title rows above it."""
+def with_header(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
+    """Open a table of images. Any usual column tells the header from the title rows above it."""
     table = read_table(path, name, label or "label", encoding)
     if label or any(map(table.has, (*USUAL_COLUMNS, *FILE_COLUMNS))):
         return table

@@ -15,6 +15,7 @@ from trainway.data.labels import USUAL_COLUMNS, with_one_spelling
 from trainway.data.listing import Listing, entry_for, split_named_in
 from trainway.data.manifest import Sample
 from trainway.data.parquet_tables import open_parquet, parquet_rows, read_parquet
+from trainway.data.table import Row
 
 
 def image_column(path: str, name: str) -> str | None:
@@ -37,8 +38,8 @@ def embedded(path: str, name: str) -> Iterator[bytes]:
         yield (image["bytes"] if isinstance(image, dict) else image) or b""
 
 
-def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing]:
-    """The samples, and their images as files in the scratch folder."""
+def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing, dict[str, Row]]:
+    """Return the samples, their images as files in the scratch folder, and their other cells."""
     data = context.data
     if not data.copy:
         raise BadInput("data.copy=false needs image files, and these are inside Parquet.")
@@ -50,10 +51,10 @@ def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing]
     usual = (c for table in opened for c in (*USUAL_COLUMNS, *table.class_names) if table.has(c))
     splits = {name: split_named_in(name) for name in files}
     tables = with_labels(opened, data.label or next(usual, "label"), splits, context)
-    samples, images = [], {}
+    samples, images, cells = [], {}, {}
     for number, table in enumerate(sorted(tables, key=lambda table: table.name)):
-        if data.group:
-            table.table.column(data.group, "data.group")
+        if data.group_rule and not context.held_out:
+            table.table.column(data.group_rule, "data.group")
         (folder := context.scratch / "embedded" / str(number)).mkdir(parents=True)
         contents = enumerate(embedded(files[table.name].path, table.name), 1)
         for row in table.rows(context.findings):
@@ -62,5 +63,6 @@ def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing]
             (file := folder / str(row.line)).write_bytes(content)
             name, digest = f"{table.name}#{row.line}", hashlib.sha256(content).hexdigest()
             images[name] = entry_for(str(file), own=True)
+            cells[name] = row.cells
             samples.append(Sample(name, None, row.label, row.split, digest, row.group))
-    return with_one_spelling(samples, data.multi_label), images
+    return with_one_spelling(samples, data.multi_label), images, cells

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import posixpath
-import re
 
 from trainway.core.errors import BadInput
 from trainway.data import (
@@ -15,6 +14,7 @@ from trainway.data import (
     image_labels,
     image_parquet,
     levels,
+    metadata,
     near_duplicates,
 )
 from trainway.data.context import IngestContext
@@ -31,13 +31,12 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     images = {name: listing[name] for name in image_files.images_in(listing)}
     parquets = {n: e for n, e in listing.items() if image_parquet.image_column(e.path, n)}
     if parquets and len(images) <= len(parquets):  # A dataset's page may have a picture.
-        samples, embedded = image_parquet.read(parquets, context)
+        samples, embedded, cells = image_parquet.read(parquets, context)
         found = LabelledImages(samples, embedded, set(embedded))
     else:
         found = image_labels.read(listing, images, context)
+        cells = image_labels.read_cells(listing, images, context)
     samples = found.samples
-    if data.group and not any(sample.group for sample in samples):
-        samples = _grouped_by_path(samples, data.group)
     others = context.keep(_companions(found, listing, findings)) if found.by_folder else {}
     files, unreadable = context.keep_images(found.images)
     context.workers.close()  # which frees their memory, and their nodes
@@ -53,12 +52,13 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     advice = class_folders.LAYOUT if found.by_folder else ""
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
     _compare_images(samples, files, context)
+    context.metadata = metadata.collect((cells.get(s.path, {}) for s in samples), data.group)
     columns = {**_levels_entry(files, context), **context.task_entry()}
     return Manifest("images", files | others, samples, classes, columns)
 
 
 def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
-    if context.data.has_labels or context.data.group:
+    if context.data.has_labels or context.data.group_rule:
         raise BadInput("IDX files have no columns or paths for data.label and data.group.")
     files = context.keep(listing)
     samples = idx.samples({name: context.path(name, file) for name, file in files.items()})
@@ -109,27 +109,10 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> dict[str, l
     return {}
 
 
-def _grouped_by_path(samples: list[Sample], rule: str) -> list[Sample]:
-    advice = (
-        "Give a table's column, `folder`, or a regular expression for the part of each path that "
-        r"names the group, like patient\d+."
-    )
-    try:
-        pattern = re.compile(r"([^/]+)/[^/]+$" if rule == "folder" else rule, re.IGNORECASE)
-    except re.error as error:
-        raise BadInput(f"data.group = {rule} is no regular expression: {error}.", advice) from error
-    grouped = []
-    for sample in samples:
-        match = pattern.search(sample.path)
-        if not match or not (key := match[1 if pattern.groups else 0]):
-            raise BadInput(f"data.group = {rule} finds no group in {sample.path}.", advice)
-        grouped.append(sample._replace(group=key.casefold()))
-    return grouped
-
-
 def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
     seen = (context.summary_of(files[sample.path]) for sample in samples)
     sizes, thumbnails = near_duplicates.gathered((one for one in seen if one), len(samples))
+    context.thumbnails = sizes, thumbnails
     for number, first in near_duplicates.copies(sizes, thumbnails).items():
         context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
     context.report["sizes"] = {

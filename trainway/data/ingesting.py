@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from trainway.data import (
     any_files,
     chats,
     columns,
+    groups,
     idx,
     image_files,
     image_finder,
@@ -27,10 +30,15 @@ from trainway.data import (
     texts,
 )
 from trainway.data.context import IngestContext
+from trainway.data.corrections import apply_corrections
+from trainway.data.identity import Samples, earlier_versions, inherit_splits, keep_traits
 from trainway.data.labelled_tables import warn_of_minus_one
 from trainway.data.listing import Listing, unwrapped
 from trainway.data.manifest import Manifest
+from trainway.data.metadata import Metadata, read_metadata
 from trainway.data.store import Version
+from trainway.data.table import key_of
+from trainway.data.traits import Traits, find_traits
 from trainway.spec.model import Data
 
 KINDS: dict[str, Callable[[Listing, IngestContext], Manifest]] = {
@@ -57,9 +65,13 @@ def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext
         findings.warnings.append(
             f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
         )
-    if manifest.samples and all(sample.split == "train" for sample in manifest.samples):
-        manifest = _with_held_out_split(manifest, name, context)
+    traits = Traits()
     if manifest.samples:
+        samples = _describe_samples(manifest, context)
+        manifest, traits = samples.manifest, samples.traits
+        if all(sample.split == "train" for sample in manifest.samples):
+            manifest = _with_held_out_split(samples, name, context)
+        manifest = apply_corrections(store, name, replace(samples, manifest=manifest), findings)
         task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
         findings.report |= (
             task | context.report | report.describe(manifest, context.near_duplicates)
@@ -69,6 +81,7 @@ def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext
     if manifest.kind == "images":
         sheet = report.contact_sheet(manifest, lambda n: context.path(n, manifest.files[n]))
         store.keep_sheet(manifest.digest, sheet)
+    keep_traits(store, manifest.digest, traits)
     if not data.copy:
         store.keep_places(manifest, context.places)
     origin = data.source if isinstance(data.source, str) else " ".join(data.source)
@@ -111,29 +124,70 @@ def _kind_of_table(path: Path, name: str, data: Data) -> str:
     return "text" if data.text or table.has("text") or lone_text else "table"
 
 
-def _with_held_out_split(manifest: Manifest, name: str, context: IngestContext) -> Manifest:
+def _describe_samples(manifest: Manifest, context: IngestContext) -> Samples:
+    """Find the samples' groups and traits."""
+    path_of = cache(lambda name: context.path(name, manifest.files[name]))
+    metadata, id_column = context.metadata, context.data.id
+    if manifest.kind != "images":
+        metadata = read_metadata(manifest, path_of, id_column)
+    if context.held_out and key_of(id_column or "") not in map(key_of, metadata):
+        id_column = None  # The setting is the model's, whose training data had that column.
+    if manifest.kind != "table" and not any(sample.group for sample in manifest.samples):
+        names = _find_groups(manifest, metadata, context)
+        grouped = zip(manifest.samples, names or [""] * len(manifest.samples), strict=True)
+        manifest = replace(manifest, samples=[one._replace(group=name) for one, name in grouped])
+    traits = find_traits(manifest, metadata, path_of, id_column)
+    if traits.ids:
+        context.report["id"] = traits.ids.column
+    if context.thumbnails:
+        traits = traits.with_images(*context.thumbnails)
+    return Samples(manifest, traits, path_of)
+
+
+def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext) -> Sequence[str]:
+    """Return the group of each image or text, or nothing if there are none."""
+    data, samples = context.data, manifest.samples
+    has_paths = manifest.kind == "images" and not (samples[0].content or samples[0].row is not None)
+    if rule := data.group_rule:
+        for name, column in metadata.items():
+            if key_of(name) == key_of(rule):
+                return column.keys()
+        with suppress(*([BadInput] if context.held_out else [])):  # The rule is the model's.
+            return groups.match_paths(samples, rule) if has_paths else []
+    if data.group:
+        return []
+    named = {name: one.keys() for name, one in metadata.items() if groups.may_name_groups(name)}
+    found = groups.find_in_columns(named, [s.label for s in samples], [s.split for s in samples])
+    if has_paths:
+        found = found or groups.find_in_paths(samples)
+    if not found:
+        return []
+    context.report["group"] = found.source
+    return found.groups
+
+
+def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Manifest:
+    manifest = new.manifest
     if context.held_out:
         return replace(manifest, samples=[s._replace(split="test") for s in manifest.samples])
-    earlier = context.store.has_ever_had(name)
-    manifests = context.store.manifests_ever(name, context.findings.warnings)
-    fraction = context.data.val_fraction
+    earlier, fraction = context.store.has_ever_had(name), context.data.val_fraction
     if context.data.time:
         samples = splits.by_time(manifest.samples, context.times, fraction)
         return replace(manifest, samples=samples)
-    samples = splits.assign(manifest, manifests, fraction, context.near_duplicates)
+    inherited = inherit_splits(
+        new, earlier_versions(context.store, name, context.findings.warnings)
+    )
+    samples = splits.assign(manifest, inherited, fraction, context.near_duplicates)
+    has_groups = any(sample.group for sample in samples)
     share = sum(sample.split == "val" for sample in samples) / len(samples)
     afresh = "Samples stay in their split from earlier versions: use a new name to split afresh."
     if share in (0, 1):
-        unit = "groups" if context.data.group else "different samples"
+        unit = "groups, or data.group=none" if has_groups else "different samples"
         raise BadInput(
             f"No sample is left for {'training' if share else 'evaluation'}.",
             afresh if earlier else f"A class needs at least two {unit}.",
         )
-    trained = {sample.group for sample in samples if sample.split == "train"} - {""}
-    for sample in samples:
-        if sample.split == "val" and sample.group in trained:
-            raise BadInput(f"The group {sample.group} has been in both splits in {name}.", afresh)
-    if (earlier or context.data.group) and abs(share - fraction) > 0.05:
+    if (earlier or has_groups) and abs(share - fraction) > 0.05:
         reason = "each stays in its split from earlier versions" if earlier else "groups stay whole"
         context.findings.warnings.append(
             f"{share:.0%} of the samples are held out, not {fraction:.0%}, because {reason}."

@@ -73,6 +73,7 @@ class LabelledTable:
         self.table, self.name, self.split = table, table.name, split
         self.label_column = table.column(label, "data.label") if label else None
         self.group_column = table.column(group, "data.group") if group else None
+        self.is_group_found = False  # and not set by the user, so that a row may have none
         self.placeholders: dict[str, str] = {}  # by split
         self.warnings: list[str] = []
         self._label_in = lru_cache(maxsize=4096)(self._parse_label)
@@ -179,6 +180,8 @@ class LabelledTable:
     def _group_of(self, line: int, row: Row) -> str:
         if not (column := self.group_column):
             return ""
+        if is_unlabelled(row[column]) and self.is_group_found:
+            return ""
         if is_unlabelled(row[column]):
             raise BadInput(f"{self.name}, line {line}, has no {column}, which is data.group.")
         return label_key(row[column])
@@ -213,7 +216,7 @@ def with_labels(
     """
     if not tables:
         return []
-    findings, group = context.findings, context.data.group
+    findings, group = context.findings, context.data.group_rule
     named = [table for table in tables if not label or table.has(label)]
     if not named:
         tables[0].column(str(label), "data.label")

@@ -9,12 +9,13 @@ from __future__ import annotations
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainway.data.columns import Value
+from trainway.data.table import key_of
 
 ROWS_SAMPLED, CELLS_SAMPLED = 2000, 400_000  # the rows are for each class
 MIN_ROWS = 30
@@ -62,11 +63,10 @@ class LeakScreen:
     Args:
         features: The kind of each column, in the order of a row's values.
         task: `classification` or `regression`.
-        confirmed: The columns whose kind the user has set, and so wants used.
     """
 
-    def __init__(self, features: dict[str, str], task: str, confirmed: Collection[str]) -> None:
-        self.features, self.confirmed = features, confirmed
+    def __init__(self, features: dict[str, str], task: str) -> None:
+        self.features = features
         self.is_regression = task == "regression"
         self._room = max(10 * MIN_ROWS, min(ROWS_SAMPLED, CELLS_SAMPLED // len(features)))
         self._rows: dict[Value, list[tuple[list[Value], Value]]] = {}  # by class
@@ -93,14 +93,17 @@ class LeakScreen:
         scorer = _Regression(labels) if self.is_regression else _Classification(labels)
         found = []
         for number, (column, kind) in enumerate(self.features.items()):
-            if column not in self.confirmed:
-                cells = [values[number] for values, _ in rows]
-                for by, skill in _strong_properties(cells, kind, scorer):
-                    found.append(
-                        {"column": column, "kind": kind, "by": by, "skill": round(skill, 3)}
-                    )
-                    break
+            cells = [values[number] for values, _ in rows]
+            for by, skill in _strong_properties(cells, kind, scorer):
+                found.append({"column": column, "kind": kind, "by": by, "skill": round(skill, 3)})
+                break
         return found
+
+
+def unsettled(leaks: list[Leak], kinds: Mapping[str, str]) -> list[Leak]:
+    """Return the leaks of the columns that `data.columns` does not ask for, by giving their kind."""
+    wanted = {key_of(column) for column, kind in kinds.items() if kind != "ignore"}
+    return [leak for leak in leaks if key_of(leak["column"]) not in wanted]
 
 
 def warning_of(leak: Leak, label: str) -> str:
@@ -108,7 +111,7 @@ def warning_of(leak: Leak, label: str) -> str:
     return (
         f"The column {leak['column']} predicts {label} almost alone, by {leak['by']}. If it is not "
         f"known before {label} is, the score will be too good: drop it with {setting}=ignore. "
-        f"To keep it without this warning, set {setting}={leak['kind']}."
+        f"If it is, set {setting}={leak['kind']}."
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -77,6 +77,11 @@ class Manifest:
     def by_label(self) -> list[Sample]:
         """The samples, with a multi-label one once for each of its labels."""
         return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
+
+    def select(self, splits: Collection[str], without: Collection[str] = ()) -> list[Sample]:
+        """Return the samples of these splits, but for those whose ids are in `without`."""
+        left_out = set(without)
+        return [s for s in self.samples if s.split in splits and s.id not in left_out]
 
     def content_of(self, sample: Sample) -> str:
         """What identifies a sample whatever its file is called."""

@@ -44,16 +44,17 @@ def pack(
     progress: Progress = silent,
     form: str = "auto",
     plan: Plan | None = None,
+    without: Sequence[str] = (),
 ) -> Path:
     """Shards of these splits: with the shorter side at most `side`, and in the `form` decoded or
-    compressed; or, without a `side`, as the original files."""
-    key = digest_of([shards.FORMAT, digest, splits, side, form])
+    compressed; or, without a `side`, as the original files. `without` has ids to leave out."""
+    key = digest_of([shards.FORMAT, digest, splits, side, form, *without])
     folder = store.home / "cache" / f"shards-{key[:32]}"
     with store.home.lock(f"shards-{side}"):
         if is_cached(folder):
             return folder
         manifest, paths = store.manifest(digest), store.paths(digest)
-        samples = [sample for sample in manifest.samples if sample.split in splits]
+        samples = manifest.select(splits, without)
         members = _members(manifest, samples, paths)
         form, each = _choose_form(store, list(members.values()), side, form, manifest.levels)
         stretch = "".join(f"-{level}" for level in manifest.levels or [])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trainway.core.caches import discard, read_cached, write_cached
 from trainway.core.errors import BadInput
-from trainway.core.files import digest_of
+from trainway.core.files import digest_of, read_json_or
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
 from trainway.data import sources
@@ -19,7 +19,7 @@ from trainway.spec.fields import DATASET_VERSION
 from trainway.spec.model import Data
 from trainway.spec.spellings import as_stored
 
-READERS = 3  # Raise it when the same source would be read otherwise, so that it is read again.
+READERS = 4  # Raise it when the same source would be read otherwise, so that it is read again.
 WITHOUT_EFFECT_ON_CONTENT = {"dask", "workers", "shards"}
 
 
@@ -54,13 +54,14 @@ def register(
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
         settings = as_stored(settings, "data.")  # so that a new setting alone changes no key
         listed = [source.fingerprint(), findings.published(), findings.files_left_out]
-        key = digest_of([READERS, name, kind, held_out, settings, listed])
+        corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
+        key = digest_of([READERS, name, kind, held_out, settings, listed, corrections])
         seen = store.root / "seen" / f"{key}.json"
-        if (known := read_cached(seen)) and store.is_whole(
-            version := Version.model_validate(known)
-        ):
-            store.path_of_version(version).touch()
-            return version
+        if known := read_cached(seen):
+            version = Version.model_validate(known)
+            if store.is_whole(version) and store.path_of_traits(version.digest).exists():
+                store.path_of_version(version).touch()
+                return version
         # Imported only now, since an unchanged source should cost next to nothing.
         from trainway.data.context import IngestContext  # noqa: PLC0415 (start-up time)
         from trainway.data.ingesting import ingest  # noqa: PLC0415 (start-up time)

@@ -6,7 +6,9 @@ from dataclasses import replace
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import counted
 from trainway.data import report, tags
+from trainway.data.corrections import record_correction
 from trainway.data.findings import Findings
+from trainway.data.identity import keep_traits, load_samples
 from trainway.data.manifest import Manifest, classes_of
 from trainway.data.store import CLEANING_LOCK, Store, Version
 
@@ -21,6 +23,8 @@ def relabel(store: Store, version: Version, labels: Mapping[str, Label]) -> Vers
         if after.kind == "images" and store.has_bytes_of(before.digest):
             store.keep_sheet(after.digest, report.contact_sheet(after, store.paths(before.digest)))
         store.copy_places(before.digest, after.digest)
+        keep_traits(store, after.digest, load_samples(store, before).traits)
+        record_correction(store, version.name, (before.digest, after.digest))
         return store.publish(version.name, after, version.source, _findings(version, before, after))
 
 
@@ -57,14 +61,14 @@ def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
     findings = Findings(
         list(version.skipped),
         [text for text in version.warnings if text not in earlier.warnings],
-        {key: value for key, value in version.report.items() if key != "doubts"},
+        dict(version.report),
     )
     doubts = [text for text in version.report.get("doubts", []) if text in findings.warnings]
     found = Findings(report=report.describe(after, {}))
     report.add_warnings(after, found)
     findings.warnings += found.warnings
     findings.report |= {key: found.report[key] for key in ("imbalance",) if key in found.report}
-    findings.report["doubts"] = doubts + found.report.get("doubts", [])
+    findings.report["doubts"] = doubts
     findings.report["corrected_from"] = version.version
     pairs = zip(before.samples, after.samples, strict=True)
     if held_out := sum(old != new and new.split != "train" for old, new in pairs):

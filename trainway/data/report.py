@@ -73,8 +73,9 @@ def add_warnings(manifest: Manifest, findings: Findings) -> None:
         warn(f"The classes {', '.join(twins[:10])} differ only in letter case.")
     for key, what in WARNINGS.items():
         if count := report[key]["count"]:
-            add = warn if key == "two_labels" else findings.doubt
-            add(f"{what}: {count:,}, such as {' and '.join(report[key]['examples'][0])}.")
+            example = " and ".join(report[key]["examples"][0])
+            outcome = "" if key == "two_labels" else " No score counts them."
+            warn(f"{what}: {count:,}, such as {example}.{outcome}")
     if report.get("imbalance", {}).get("ratio", 0) >= MAX_IMBALANCE:
         imbalance = "{largest} has {ratio:.0f} times the training samples of {smallest}."
         advice = "Consider train.class_weights=balanced, and gate.metric=macro_f1."

@@ -32,6 +32,9 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
         "Samples": splits_of(version),
         "Task": report.get("task"),
         "Labels": (number := report.get("corrected_from")) and f"corrected from version {number}",
+        "Corrections": report.get("corrections"),
+        "Rows identified by": report.get("id"),
+        "Grouped by": report.get("group"),
     }
     for unit, counts in report.get("inputs", {}).items():
         parts = [f"{count:,} {reason}" for reason, count in counts["left_out"].items()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -75,24 +75,26 @@ def _by_name(names: list[str]) -> dict[str, str]:
 
 def assign(
     manifest: Manifest,
-    earlier: Iterable[Manifest],
+    inherited: Sequence[str | None],
     fraction: float,
     near_duplicates: Mapping[str, str] | None = None,
 ) -> list[Sample]:
     """Put each sample in `train` or `val`.
 
-    A sample stays in the split that it had in `earlier` versions, also when it was renamed,
-    relabelled or edited: otherwise a champion would be scored on what it trained on. New samples
-    fill each class's quota in hash order. Identical samples stay together, and so do the members
-    of a group. `near_duplicates` maps a sample's id to the content that it must stay with.
+    Samples keep their `inherited` splits, and new ones fill each class's quota in hash order.
+    Identical samples stay together, and so do the members of a group. A group that was in both
+    splits, before it was known as one, is placed anew. `near_duplicates` maps a sample's id to the
+    content that it must stay with.
     """
     samples = manifest.samples
     if manifest.is_multi_label:  # Most combinations of tags are too rare to be shared out.
         samples = [sample._replace(label="") for sample in samples]
     contents = [manifest.content_of(sample) for sample in samples]
-    split_of = _inherited(manifest, contents, earlier)
+    split_of: dict[str, str] = {}
     sets: DisjointSet[str] = DisjointSet()
-    for sample, content in zip(samples, contents, strict=True):
+    for sample, content, split in zip(samples, contents, inherited, strict=True):
+        if split and split_of.get(content) != "train":
+            split_of[content] = split
         if sample.group:
             sets.join(content, _key(sample.group))
         if near_duplicates and sample.id in near_duplicates:
@@ -100,6 +102,13 @@ def assign(
     units: dict[str, list[int]] = {}
     for number, content in enumerate(contents):
         units.setdefault(sets.first(content), []).append(number)
+    divided = set()
+    for key, numbers in units.items():
+        sides = {(samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group}
+        if any(side == "val" and (group, "train") in sides for group, side in sides):
+            divided.add(key)
+            for number in numbers:
+                split_of.pop(contents[number], None)
 
     sizes = Counter(sample.label for sample in samples)
     room = {label: min(max(1, round(n * fraction)), n - 1) for label, n in sizes.items()}
@@ -114,14 +123,12 @@ def assign(
     hold_out([n for n, content in enumerate(contents) if split_of.get(content) == "val"])
     free = []
     for key, numbers in units.items():
-        known = {
-            split_of.get(own) for n in numbers for own in (contents[n], _key(samples[n].group))
-        }
+        known = {split_of.get(contents[number]) for number in numbers}
         if known == {None}:
             free.append(key)
         elif "train" not in known:
             hold_out([n for n in numbers if contents[n] not in split_of])
-    free.sort(key=draw)
+    free.sort(key=lambda key: (key in divided, draw(key)))  # No model has seen the first ones.
     # Groups may all be larger than the quota. Then the first that can be spared goes.
     for ignore_quota in (False, True):
         for key in free:
@@ -151,28 +158,3 @@ def by_time(samples: list[Sample], times: list[float], fraction: float) -> list[
 
 def _key(group: str) -> str:
     return f" {group}"  # sorts before any digest, and so names its unit
-
-
-def _inherited(
-    manifest: Manifest, contents: list[str], earlier: Iterable[Manifest]
-) -> dict[str, str]:
-    """The splits of contents and groups."""
-    split_of: dict[str, str] = {}
-    by_id: dict[str, str] = {}
-    present = set(contents)
-    for version in earlier:
-        for sample in version.samples:
-            split = "train" if sample.split == "train" else "val"
-            content = version.content_of(sample)
-            split_of.setdefault(content, split)
-            if sample.group:
-                split_of.setdefault(_key(sample.group), split)
-            # A row that has gone from its line, and is nowhere else, may have been edited.
-            if not sample.content or content not in present:
-                by_id[sample.id] = split
-            else:
-                by_id.pop(sample.id, None)
-    for sample, content in zip(manifest.samples, contents, strict=True):
-        if sample.id in by_id and not (sample.group and _key(sample.group) in split_of):
-            split_of.setdefault(content, by_id[sample.id])
-    return split_of

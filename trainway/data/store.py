@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -120,11 +120,20 @@ class Store:
         paths = (self.root / "versions" / name).glob("[0-9]*.*")
         return sorted(paths, key=lambda path: int(path.stem))
 
-    def manifests_ever(self, name: str, warnings: list[str]) -> Iterator[Manifest]:
-        """Oldest first, with the versions that were cleaned away: their splits still count."""
+    def versions_ever(self, name: str) -> Iterator[Version]:
+        """Yield the readable versions, oldest first, with those that were cleaned away."""
         for path in self._version_files_ever(name):
+            with suppress(DamagedFile):
+                yield _read_version(path)
+
+    def manifests_ever(
+        self, name: str, warnings: list[str], skipped: Container[str]
+    ) -> Iterator[Manifest]:
+        """Yield the manifests whose digests are not `skipped`, newest first, with the cleaned ones."""
+        for path in reversed(self._version_files_ever(name)):
             try:
-                yield self.manifest(_read_version(path).digest)
+                if (digest := _read_version(path).digest) not in skipped:
+                    yield self.manifest(digest)
             except DamagedFile as error:
                 warnings.append(f"{error.cause} Its samples may now be in other splits.")
 
@@ -140,10 +149,17 @@ class Store:
         path.rename(path.with_suffix(".cleaned"))
 
     def forget(self, version: Version, is_last_of_its_digest: bool) -> None:
-        """Like `retire`, without its contact sheet. Its manifest stays, for later versions' splits."""
+        """Like `retire`, but only its manifest and identifiers stay, for later versions' splits."""
         if is_last_of_its_digest:
             self.sheet(version.digest).unlink(missing_ok=True)
             self._places(version.digest).unlink(missing_ok=True)
+            if traits := read_json_or(
+                path := self.path_of_traits(version.digest), dict[str, Any]()
+            ):
+                write_json(
+                    path,
+                    {key: traits[key] for key in ("format", "ids", "contains") if key in traits},
+                )
         self.retire(version)
 
     def forget_history(self, name: str) -> None:
@@ -155,6 +171,8 @@ class Store:
         everything, own = set(self.root.glob("versions/*/[0-9]*.*")), self._version_files_ever(name)
         for digest in digests(own) - digests(everything - set(own)):
             (self.root / "manifests" / f"{digest}.json").unlink(missing_ok=True)
+            self.path_of_traits(digest).unlink(missing_ok=True)
+        self.path_of_corrections(name).unlink(missing_ok=True)
         shutil.rmtree(self.root / "versions" / name, ignore_errors=True)
         shutil.rmtree(self.root / "seen", ignore_errors=True)
 
@@ -179,23 +197,11 @@ class Store:
     def manifest(self, digest: str) -> Manifest:
         return Manifest.from_json(json.loads(self._manifest_bytes(digest)))
 
-    def trained_on(self, earlier: str, version: Version) -> int | None:
-        """How many of the samples that `version` is scored on were in `train` of the digest
-        `earlier`; None if this home has no manifest of that."""
-        if earlier == version.digest:
-            return 0
-        try:
-            old = self.manifest(earlier)
-        except DamagedFile:
-            return None
-        new = self.manifest(version.digest)
-        seen = {old.content_of(sample) for sample in old.samples if sample.split == "train"}
-        seen |= {sample.group for sample in old.samples if sample.split == "train"} - {""}
-        return sum(
-            new.content_of(s) in seen or s.group in seen
-            for s in new.samples
-            if s.split == version.reported_split
-        )
+    def path_of_traits(self, digest: str) -> Path:
+        return self.root / "traits" / f"{digest}.json"
+
+    def path_of_corrections(self, name: str) -> Path:
+        return self.root / "corrections" / f"{name}.json"
 
     def has_bytes_of(self, digest: str) -> bool:
         """A version that was registered on a cluster has only its manifest here."""

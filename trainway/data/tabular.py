@@ -10,17 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
-from trainway.data import accounting, cells, columns, label_studio, periods, table_files
+from trainway.data import accounting, cells, columns, groups, label_studio, periods, table_files
 from trainway.data.columns import Tally, Value
 from trainway.data.context import IngestContext
 from trainway.data.findings import Findings, Outcome
 from trainway.data.inspecting import verified
 from trainway.data.labelled_tables import LabelledTable, with_labels
 from trainway.data.labels import label_key, labels_in, with_one_spelling
-from trainway.data.leaks import LeakScreen, warning_of
+from trainway.data.leaks import LeakScreen, unsettled, warning_of
 from trainway.data.listing import Listing
 from trainway.data.manifest import FORMAT, Manifest, Sample, classes_of
 from trainway.data.splits import draw, of_files
@@ -28,11 +30,14 @@ from trainway.data.store import Store
 from trainway.data.table import Row, Table, key_of
 from trainway.data.table_files import read_table
 from trainway.execution.workers import chunks
+from trainway.models.inference.tabular import category
 from trainway.spec.model import Data
 
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
 MAX_CLASSES = 1000
 ROWS_PER_GROUP = 16_384
+EARLY_ROWS = "{:,} held-out rows are earlier than the last training row, by data.time."
+LABEL = ""  # its key among the features, none of which has that name
 
 Schema = dict[str, Any]  # label, task, features' kinds, each file's styles, and any encoding
 
@@ -57,8 +62,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     tables = with_labels(opened, data.label, splits, context)
     files = {table.name: files[table.name] for table in tables}
     schema: Schema = _schema(tables, context) | context.encoding_entry()
-    confirmed = {tables[0].table.column(name, "") for name in data.columns}
-    screen = LeakScreen(schema["features"], schema["task"], confirmed)
+    screen = LeakScreen(schema["features"], schema["task"])
     samples = list(_samples(tables, schema, screen, context))
     accounting.require_few_lost(findings, len(samples), "rows")
     if data.time:
@@ -73,8 +77,11 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             "Check data.label.",
         )
     if not context.held_out:
-        context.report["leaking_columns"] = leaks = screen.leaks()
-        for leak in leaks:
+        context.report["label"] = schema["label"]
+        # A label may well follow the time, which is known in advance.
+        leaks = [leak for leak in screen.leaks() if leak["column"] not in schema.get("time", ())]
+        context.report["leaking_columns"] = leaks
+        for leak in unsettled(leaks, data.columns):
             findings.doubt(warning_of(leak, schema["label"]))
     return Manifest("table", files, samples, classes, schema)
 
@@ -88,6 +95,8 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> Schema:
         tallies_by_table.append(columns.tally_columns(rows, table.table.columns))
     label = str(first.label_column)
     task = task_for(data, tallies_by_table[0][label])
+    if not (data.group or data.time):
+        _find_group(tables, task, context)
     features = _features(first, tallies_by_table[0], context)
     time = _time_column(first.table, tallies_by_table[0], data)
     styles = {}
@@ -98,6 +107,35 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> Schema:
         styles[table.name] = {name: found[own[name]] for name in wanted if own[name] in found}
     schema = {"label": label, "task": task, "features": features, "styles": styles}
     return schema | ({"time": time} if time else {})
+
+
+def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) -> None:
+    """Make a repeating identifier the tables' group, unless the spec makes it a feature."""
+    data, first = context.data, tables[0]
+    taken = {key_of(name) for name, kind in data.columns.items() if kind != "ignore"}
+    taken |= {key_of(name or "") for name in (first.label_column, data.id, data.text)}
+    names = [
+        name
+        for name in first.table.columns
+        if groups.may_name_groups(name)
+        and key_of(name) not in taken
+        and all(one.table.has(name) for one in tables)
+    ]
+    if not names or len(first.table.columns) <= 2:  # The model needs some other column.
+        return
+    values: dict[str, list[str]] = {name: [] for name in names}
+    labels, splits = [], []
+    for table in tables:
+        own = {name: table.table.column(name, "") for name in names}
+        for row in table.rows():
+            labels.append(label_key(row.label) if task == "classification" else "")
+            splits.append(row.split)
+            for name, column in own.items():
+                values[name].append(category(cells.tidy(row.cells[column])))
+    if found := groups.find_in_columns(values, labels, splits):
+        context.report["group"] = found.source
+        for table in tables:
+            table.group_column, table.is_group_found = table.table.column(found.source, ""), True
 
 
 def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[str, str]:
@@ -147,9 +185,8 @@ def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) 
     pairs = list(zip(samples, context.times, strict=True))
     last = max((time for sample, time in pairs if sample.split == "train"), default=-math.inf)
     if early := sum(sample.split != "train" and time < last for sample, time in pairs):
-        context.findings.doubt(
-            f"{early:,} held-out rows are earlier than the last training row, by data.time."
-        )
+        context.report["early_rows"] = early
+        context.findings.doubt(EARLY_ROWS.format(early))
 
 
 def task_for(data: Data, label: Tally) -> str:
@@ -173,8 +210,10 @@ def _features(
     others = {label, *labelled.split_columns.by_column}
     if label_studio.is_export(table):
         others |= set(label_studio.BOOKKEEPING) - set(given)
-    if data.group:
-        others |= {table.column(data.group, "data.group")} - set(given)
+    if data.group_rule and not context.held_out:
+        table.column(data.group_rule, "data.group")
+    ids = [table.column(data.id, "data.id")] if data.id and not context.held_out else []
+    others |= set(filter(None, [labelled.group_column, *ids])) - set(given)
     features, described = {}, []
     for column in sorted(set(table.columns) - others, key=key_of):
         tally = tallies[column]
@@ -264,12 +303,39 @@ def _samples(
         context.near_duplicates.clear()
 
 
-def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
+def read_digests(manifest: Manifest, path_of: Callable[[str], Path]) -> dict[str, np.ndarray]:
+    """Return a hash of each sample's value by feature, and under `LABEL` that of its label."""
+    names = [*map(key_of, manifest.columns["features"]), LABEL]
+    table = np.empty((len(manifest.samples), len(names)), np.int64)
+    for number, (sample, values, _) in enumerate(
+        _read_samples(manifest, manifest.samples, path_of)
+    ):
+        label = sample.label if manifest.classes else values[-1]
+        table[number] = [hash(repr(value)) for value in (*values[:-1], label)]
+    return dict(zip(names, table.T, strict=True))
+
+
+def _read_samples(
+    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
+) -> Iterator[tuple[Sample, list[Value], float]]:
+    """Yield each sample with its features followed by its label, and its time."""
+    schema, wanted = manifest.columns, {(sample.path, sample.row): sample for sample in samples}
+    for name in dict.fromkeys(path for path, _ in wanted):
+        table = read_table(path_of(name), name, schema["label"], schema.get("encoding"))
+        values_of, label = _row_reader(table, schema), table.column(schema["label"], "")
+        time_of = _time_reader(table, schema)
+        for line, row in table.rows:
+            if one := wanted.get((name, line)):
+                values = values_of(line, row, one.label or labels_in(row[label])[0])
+                yield one, values, time_of(line, row)
+
+
+def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
     """A folder with these splits' rows in one Parquet file, whose features are named by number."""
     import pyarrow  # noqa: PLC0415 (start-up time)
     import pyarrow.parquet  # noqa: PLC0415 (start-up time)
 
-    folder = store.home / "cache" / f"table-{digest_of([FORMAT, digest, splits])[:32]}"
+    folder = store.home / "cache" / f"table-{digest_of([FORMAT, digest, splits, *without])[:32]}"
     if is_cached(folder):
         return folder
     manifest, paths = store.manifest(digest), store.paths(digest)
@@ -282,19 +348,16 @@ def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
         str(n): number if kind in columns.READERS else text
         for n, kind in enumerate(schema["features"].values())
     }
-    wanted = {(s.path, s.row): s for s in manifest.samples if s.split in splits}
+    samples = manifest.select(splits, without)
+    has_groups = any(sample.group for sample in samples)
 
     def rows() -> Iterator[list[Any]]:
-        for name in dict.fromkeys(path for path, _ in wanted):
-            table = read_table(verified(paths(name)), name, schema["label"], schema.get("encoding"))
-            values_of, label = _row_reader(table, schema), table.column(schema["label"], "")
-            time_of = _time_reader(table, schema)
-            for line, row in table.rows:
-                if one := wanted.get((name, line)):
-                    *features, target = values_of(line, row, one.label or labels_in(row[label])[0])
-                    about = [one.id, one.split, one.group, draw(one.content)]
-                    times = [time_of(line, row)] if "time" in schema else []
-                    yield [*about, *times, one.label if manifest.classes else target, *features]
+        for one, values, time in _read_samples(manifest, samples, lambda n: verified(paths(n))):
+            *features, target = values
+            group = one.group or (one.content if has_groups else "")
+            about = [one.id, one.split, group, draw(one.content)]
+            times = [time] if "time" in schema else []
+            yield [*about, *times, one.label if manifest.classes else target, *features]
 
     with caching(folder) as scratch:
         about = {key: schema[key] for key in ("label", "task", "features")}

@@ -43,8 +43,8 @@ def documents(
     path: Path, name: str, columns: dict[str, str], encoding: str | None = None
 ) -> Iterator[Document]:
     """A table's rows; or a plain file's paragraphs, or lines if it has none, which join to the file."""
-    if _is_table(name, columns):
-        table = _open(path, name, columns, encoding)
+    if holds_rows(name, columns):
+        table = open_table(path, name, columns, encoding)
         text_in = _text_reader(table, columns)
         for line, row in table.rows:
             yield line, text_in(line, row)
@@ -65,12 +65,12 @@ def documents(
     yield from ((row, part) for row, part in enumerate(parts) if part.strip())
 
 
-def _is_table(name: str, columns: dict[str, str]) -> bool:
-    """A file with labels is one under any name, such as the `train.txt` that `data.splits` gives."""
+def holds_rows(name: str, columns: dict[str, str]) -> bool:
+    """Tell whether a file is a table. One with labels is under any name, such as `train.txt`."""
     return bool({"label", "task"} & set(columns)) or table_files.is_table(name)
 
 
-def _open(path: Path, name: str, columns: dict[str, str], encoding: str | None) -> Table:
+def open_table(path: Path, name: str, columns: dict[str, str], encoding: str | None) -> Table:
     known_column = next(
         filter(None, map(columns.get, ("label", "text", "prompt", "messages"))), "text"
     )
@@ -120,9 +120,9 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     splits = of_files(listing, suffixes if needs_tables else (*PLAIN, *suffixes), context)
     files = context.keep({name: listing[name] for name in splits})
     paths = {name: context.path(name, files[name]) for name in splits}
-    is_table = {name: needs_tables or _is_table(name, columns) for name in splits}
+    is_table = {name: needs_tables or holds_rows(name, columns) for name in splits}
     known = columns | ({"prompt": data.prompt} if data.prompt else {})
-    opened = [_open(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
+    opened = [open_table(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
     label = data.label
     if opened and (chat_columns := chats.columns_in(opened[0], data)):
         columns = chat_columns
@@ -183,9 +183,9 @@ def _content_of(text: str) -> str:
 def _rows(
     table: LabelledTable, columns: dict[str, str], context: IngestContext
 ) -> Iterator[Sample]:
-    text_in, by_file = _text_reader(table.table, columns), context.data.group == "file"
-    if context.data.group and not by_file:
-        table.table.column(context.data.group, "data.group")
+    text_in, by_file = _text_reader(table.table, columns), context.data.group_rule == "file"
+    if context.data.group_rule and not (by_file or context.held_out):
+        table.table.column(context.data.group_rule, "data.group")
     for row in table.rows(context.findings):
         text = text_in(row.line, row.cells)
         if text.strip():
@@ -201,28 +201,28 @@ def _rows(
 
 def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> Iterator[Sample]:
     data = context.data
-    if data.group not in (None, "file"):
+    if data.group_rule not in (None, "file") and not context.held_out:
         advice = "For plain text, data.group can be `file`."
         raise BadInput(f"{name} has no column {data.group}.", advice)
     context.findings.warnings += encoding_warnings(path, name, data.encoding)
     for row, text in documents(path, name, {}, data.encoding):
         context.findings.rows_read += 1
-        yield Sample(name, row, "", split, _content_of(text), name if data.group else "")
+        yield Sample(name, row, "", split, _content_of(text), name if data.group_rule else "")
 
 
-def pack(store: Store, digest: str, splits: Sequence[str]) -> Path:
+def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
     """A folder with these splits' documents, one on each line, for the compute side."""
-    folder = store.home / "cache" / f"texts-{digest_of([FORMAT, digest, splits])[:32]}"
+    folder = store.home / "cache" / f"texts-{digest_of([FORMAT, digest, splits, *without])[:32]}"
     if is_cached(folder):
         return folder
     manifest, paths = store.manifest(digest), store.paths(digest)
     encoding = manifest.columns.get("encoding")
-    wanted = {(s.path, s.row): s for s in manifest.samples if s.split in splits}
+    wanted = {(s.path, s.row): s for s in manifest.select(splits, without)}
     with caching(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
         write_json(scratch / "texts.json", {"format": FORMAT, "classes": manifest.classes} | task)
         for name in dict.fromkeys(path for path, _ in wanted):
-            whole = _is_table(name, manifest.columns)  # a row, unlike a paragraph, ends there
+            whole = holds_rows(name, manifest.columns)  # a row, unlike a paragraph, ends there
             for row, text in documents(verified(paths(name)), name, manifest.columns, encoding):
                 if sample := wanted.get((name, row)):
                     about = {

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from trainway.evaluation import metrics, multi_label
 from trainway.evaluation.metrics import Row
 
 Baseline = dict[str, Any]  # scores by metric, and in words what it `predicts`
+RARE = 4  # A class is rare if the commonest has more than this many times its samples.
+PERMUTATIONS, MIN_PERMUTATIONS, MAX_CELLS_PERMUTED = 1999, 199, 20_000_000
 
 
 def of_rows(rows: Sequence[Row]) -> Baseline | None:
@@ -53,6 +55,56 @@ def _of_classes(labels: list[str]) -> Baseline:
         "loss": _entropy(shares),
         "roc_auc": 0.5,
     }
+
+
+def has_rare_class(rows: Sequence[Row]) -> bool:
+    counts = Counter(row.get("label") for row in rows if isinstance(row.get("label"), str)).values()
+    return bool(counts) and max(counts) > RARE * min(counts)
+
+
+def balanced_accuracy(rows: Sequence[Row]) -> tuple[float, float]:
+    """Return the mean of the classes' recalls, and that of any constant."""
+    counts = Counter(row["label"] for row in rows)
+    right = (1 / counts[row["label"]] for row in rows if row["label"] == row["prediction"])
+    return math.fsum(right) / len(counts), 1 / len(counts)
+
+
+def may_be_luck(
+    rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+) -> bool:
+    """Tell whether predictions that are dealt to the samples at random would often do as well.
+
+    A group counts once. A classifier that makes no mistake is believed, however few its samples.
+    """
+    if all("label" in row and row["label"] == row["prediction"] for row in rows):
+        return False
+    rows = list({groups.get(row["id"]) or (row["id"],): row for row in rows}.values())
+    agreement, cells = _agreement(rows, metric)
+    count = max(MIN_PERMUTATIONS, min(PERMUTATIONS, MAX_CELLS_PERMUTED // cells))
+    random, observed = np.random.default_rng(0), agreement(np.arange(len(rows)))
+    bar = observed - 1e-9 * abs(observed)
+    as_good = sum(agreement(random.permutation(len(rows))) >= bar for _ in range(count))
+    return as_good > 0 and (1 + as_good) / (1 + count) > 1 - confidence
+
+
+def _agreement(rows: Sequence[Row], metric: str) -> tuple[Callable[[np.ndarray], float], int]:
+    """Return how well the labels agree with the outputs in a given order, and the size of that sum."""
+    if "labels" in rows[0]:
+        results = multi_label.Results.of_rows(rows, multi_label.classes_in(rows))
+        truth, outputs = results.truth.astype(float), results.probabilities
+        return lambda order: float((truth * outputs[order]).sum()), truth.size
+    labels, outputs = (np.array([row[key] for row in rows]) for key in ("label", "prediction"))
+    if labels.dtype.kind == "f":
+        labels = labels - labels.mean()
+        return lambda order: float(labels @ outputs[order]), len(rows)
+    names, numbers = np.unique(np.concatenate([labels, outputs]), return_inverse=True)
+    labels, outputs = numbers.reshape(2, -1)
+    if metric in ("roc_auc", "loss") and len(names) == 2 and "probability" in rows[0]:
+        confidence = np.array([row["probability"] for row in rows])
+        ranks = np.unique(np.where(outputs, confidence, 1 - confidence), return_inverse=True)[1]
+        return lambda order: float(labels @ ranks[order]), len(rows)
+    weights = 1 / np.bincount(labels)[labels]
+    return lambda order: float(weights @ (labels == outputs[order])), len(rows)
 
 
 def of_tokens(tokens: np.ndarray) -> Baseline:

@@ -5,27 +5,18 @@ Each metric is written once, with a weight for each sample, so that a bootstrap 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainway.evaluation import multi_label, ranking
+from trainway.evaluation.metric_names import lower_is_better
 
 CALIBRATION_BINS = 15
-_LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|(?<![a-z])(err|ppl|nll|r?msl?e|s?mape|mae|wer|cer|fid|bpc|bpb|ece)(?![a-z])"
-)
 
 Row = dict[str, Any]
 Scorer = Callable[[np.ndarray], float]  # from a weight for each row
-
-
-def lower_is_better(metric: str, direction: str = "auto") -> bool:
-    if direction != "auto":
-        return direction == "lower"
-    return bool(_LOWER_IS_BETTER.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower()))
 
 
 def lead(metric: str, score: float, other: float, direction: str = "auto") -> float:

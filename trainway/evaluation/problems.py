@@ -15,6 +15,8 @@ import numpy as np
 from trainway.evaluation import metrics, multi_label, ranking
 from trainway.evaluation.metrics import Row
 
+MISSED_THRESHOLD = "no threshold reaches train.threshold"  # begins the job's warning
+
 
 @dataclass(frozen=True)
 class Problem(ABC):

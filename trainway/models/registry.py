@@ -196,9 +196,8 @@ class Registry:
             if (_evidence(found)["champion"] or {}).get("version") != champion:
                 cause = f"The champion has changed since {name}/{version} was judged."
                 raise BadInput(cause, by_hand)
-            self.set_champion(
-                name, version, f"Approved: {_evidence(found)['reason'].partition(': ')[2]}"
-            )
+            reason = _evidence(found)["reason"].partition(": ")[2].partition(" To approve it")[0]
+            self.set_champion(name, version, f"Approved: {reason}")
 
     def set_champion(self, name: str, version: int, reason: str) -> None:
         history = self._history(name)

@@ -48,7 +48,22 @@ def changes_since(
     changed = [part for part in COMPARED if own[part] != earlier.fingerprint.get(part)]
     if "environment" in changed and _has_only_upgraded_trainway(run, earlier):
         changed.remove("environment")
+    if "spec" in changed and _has_only_a_new_default(run, earlier):
+        changed.remove("spec")
     return changed
+
+
+def _has_only_a_new_default(run: Run, earlier: Record) -> bool:
+    """Tell whether a script's spec differs only in `gate.metric`, whose default was `accuracy` in 0.2."""
+    if (
+        run.read().library == earlier.library
+        or not run.spec.script
+        or run.spec.gate.metric != "auto"
+    ):
+        return False
+    settings = as_stored(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
+    settings["gate"]["metric"] = "accuracy"
+    return digest_of([settings, []]) == earlier.fingerprint.get("spec")
 
 
 def _has_only_upgraded_trainway(run: Run, earlier: Record) -> bool:

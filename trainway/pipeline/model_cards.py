@@ -16,9 +16,9 @@ from trainway.core.tables import markdown_text, to_markdown
 from trainway.data import report_text
 from trainway.data.store import Store
 from trainway.models.registry import PROMOTIONS_TAG, REASON_TAG, Registry
-from trainway.runs.formatting import class_table
+from trainway.runs.formatting import class_table, slice_table
 from trainway.runs.record import Record
-from trainway.runs.results import scored_on
+from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explained
 
@@ -52,11 +52,12 @@ class ModelCard:
     scored_on: str  # like "360 val samples"
     baseline: str | None
     per_class: dict[str, dict[str, float]]
+    slices: list[SliceScore]
     lineage: dict[str, str]
     loading: str  # Python
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
 
     def markdown(self) -> str:
         parts = [f"# {markdown_text(self.model)}", markdown_text(self.verdict)]
@@ -71,6 +72,8 @@ class ModelCard:
             parts.append(markdown_text(f"The baseline is {self.baseline}."))
         if self.per_class:
             parts += ["## Scores by class", to_markdown(*class_table(self.per_class))]
+        if self.slices:
+            parts += ["## Scores by slice", to_markdown(*slice_table(self.slices))]
         parts += ["## Lineage", to_markdown(["Part", "Name or digest"], self.lineage.items())]
         return "\n\n".join([*parts, "## Loading it", f"```python\n{self.loading}\n```"]) + "\n"
 
@@ -115,8 +118,9 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
         "baseline": str(record.gate.baseline) if record.gate and record.gate.baseline else None,
         "per_class": scores.get("per_class") if isinstance(scores.get("per_class"), dict) else {},
         "architecture": (record.spec.get("model") or {}).get("name"),
-        "doubts": record.doubts,
-        "warnings": list(dict.fromkeys([*record.doubts, *record.warnings])),
+        "slices": [one.model_dump() for one in record.slices],
+        "doubts": record.all_doubts,
+        "warnings": list(dict.fromkeys([*record.all_doubts, *record.warnings])),
     }
 
 
@@ -154,6 +158,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
         scored_on=facts.get("scored_on", ""),
         baseline=facts.get("baseline"),
         per_class=facts.get("per_class", {}),
+        slices=[SliceScore(**one) for one in facts.get("slices", [])],
         lineage={title: value for title, value in lineage.items() if value},
         loading=_loading(registry, version),
     )

@@ -24,6 +24,7 @@ from trainway.models import exporters
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
 from trainway.pipeline import starting, validation
+from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.predicting import outputs, parts
 from trainway.recipes.base import Recipe
 from trainway.recipes.kinds import recipe_named
@@ -43,6 +44,8 @@ KEPT_OF_DATA = (
     "source",
     "label",
     "text",
+    "id",
+    "group",
     "decimal",
     "dates",
     "encoding",
@@ -144,7 +147,7 @@ class RegisteredVersion:
             tree["data"] = {
                 key: value for key, value in trained["data"].items() if key in KEPT_OF_DATA
             }
-        tree["gate"] = trained["gate"] | {"min": None}
+        tree["gate"] = trained["gate"] | {"min": None, "require": {}, "datasets": []}
         tree = self.recipe.settings_to_reuse(self.package, tree)
         chosen = [f"compute.target={target}"] if target else []
         return revise(tree, [*overrides, *chosen], self.reference, check)
@@ -154,6 +157,8 @@ def _issues(home: Home, with_data: bool, spec: Spec) -> Iterator[ValidationIssue
     yield from validation.path_issues(spec, "environment.")
     if with_data:
         yield from validation.source_issues(home, spec)
+        if spec.gate.has_bounds or spec.gate.datasets:
+            yield from gate_issues(home, spec)
     yield from validation.target_issues(home, spec)
 
 

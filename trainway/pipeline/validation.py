@@ -11,6 +11,7 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.data.sources import problem_with
 from trainway.data.store import Store
+from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.stages.environment import definition_for
 from trainway.pipeline.trials import sizes, space
@@ -51,7 +52,9 @@ def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     yield from path_issues(spec)
     yield from source_issues(home, spec)
     yield from target_issues(home, spec)
-    yield from recipe_of(spec).validate(spec, home)
+    yield from (found := list(recipe_of(spec).validate(spec, home)))
+    refused = {issue.key for issue in found}
+    yield from (issue for issue in gate_issues(home, spec) if issue.key not in refused)
     if spec.retrain.from_champion and not recipe_of(spec).warm_start(Path()):
         able = " or ".join(name for name, recipe in RECIPES.items() if recipe.warm_start(Path()))
         yield ValidationIssue("retrain.from_champion", True, f"this needs the recipe {able}.")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,36 @@ class Champion:
         """None for a script's model, which says nothing of them."""
         ours = (self.package / "inference.py").exists() and (self.package / "model.json").exists()
         return read_json(self.package / "model.json").get("classes") if ours else None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The samples to score: some splits of a dataset, without those that training gave away."""
+
+    dataset: Version
+    splits: tuple[str, ...]
+    without: tuple[str, ...] = ()  # ids
+    is_reported: bool = True  # or else it serves only a comparison
+
+    @property
+    def split(self) -> str:
+        return self.splits[0] if len(self.splits) == 1 else "test"
+
+    @property
+    def count(self) -> int:
+        return sum(self.dataset.splits.get(split, 0) for split in self.splits) - len(self.without)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The scores of a run's model and of the champion. Each has its `per_sample` rows, if any."""
+
+    own: Scores
+    champion: Scores | None = None
+    trouble: str | None = None  # why a champion that was given has no scores
+    metric: str | None = None  # what `gate.metric: auto` stands for
+    doubts: list[str] = field(default_factory=list)
+    best_case: float | None = None  # as in `GateResult`
 
 
 class Recipe(ABC):
@@ -87,11 +117,11 @@ class Recipe(ABC):
 
     @abstractmethod
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
         """Score the run's model and the champion on the same samples.
 
-        Each result has its `per_sample` rows, if there are any. Files for people go into `report`.
+        `held_out` is None only for a run without data. Files for people go into `report`.
         """
 
     @abstractmethod

@@ -21,7 +21,7 @@ from trainway.execution.subprocesses import call_subprocess
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
 from trainway.recipes import data_access
-from trainway.recipes.base import Champion, without_effect
+from trainway.recipes.base import Champion, HeldOut, without_effect
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
@@ -54,6 +54,12 @@ def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[Validati
         yield ValidationIssue("gate.metric", gate.metric, f"not a metric of this recipe. {advice}")
     elif gate.metric in SHARES and (gate.min or 0) > 1:
         yield ValidationIssue("gate.min", gate.min, f"this metric {scale}")
+    for metric, bound in gate.require.items():
+        if known_metrics and metric not in set(known_metrics) - {"auto"}:
+            problem = f"not a metric of this recipe. {suggest(metric, known_metrics)}"
+            yield ValidationIssue(f"gate.require.{metric}", bound, problem)
+        elif metric in SHARES and isinstance(bound, float) and bound > 1:
+            yield ValidationIssue(f"gate.require.{metric}", bound, f"this metric {scale}")
     if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
         yield ValidationIssue("train.early_stopping.target", stopping.target, f"accuracy {scale}")
     for key, strategy in STRATEGY_SETTINGS.items():
@@ -154,6 +160,7 @@ def comparable(
 
 def score(
     run: Run,
+    held_out: HeldOut,
     data: Path,
     ids: list[str] | None,
     others: dict[str, Path],
@@ -176,11 +183,11 @@ def score(
         "models": models,
         "data": storage.put(data),
     }
-    if not record.uses:
+    if held_out.is_reported and not record.uses:
         settings["observe"] = True
     job = new_job(
         run,
-        f"evaluate-{digest_of([models, len(record.attempts)])[:8]}",
+        f"evaluate-{digest_of([settings, len(record.attempts)])[:8]}",
         run.protocol.command(run.python, run.protocol.evaluate),
         settings=settings | ({"probabilities": True} if probabilities else {}),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput, DamagedFile
+from trainway.core.files import write_json
 from trainway.data import data_ops
 from trainway.data.findings import Findings
 from trainway.data.manifest import Manifest
@@ -13,6 +14,7 @@ from trainway.data.register import register
 from trainway.data.store import Store, Version
 from trainway.environments import snapshots
 from trainway.execution.workers import Plan
+from trainway.recipes.base import HeldOut
 from trainway.runs.run import Run
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 from trainway.targets.worker_plans import plan_for
@@ -33,6 +35,7 @@ def register_for(run: Run, kind: str) -> Version:
         return register(run.home, name, data, kind, run.progress, _plan(run), held_out)
     found = _on_login_node(run, "register", name, data.model_dump(), kind, held_out)
     store, manifest = Store(run.home), Manifest.from_json(found["manifest"])
+    write_json(store.path_of_traits(manifest.digest), found["traits"])
     if found["sheet"]:
         store.keep_sheet(manifest.digest, base64.b64decode(found["sheet"]))
     with run.home.lock(f"dataset-{name}"):
@@ -43,20 +46,19 @@ def dataset_of(run: Run) -> Version:
     return Store(run.home).find(str(run.read().dataset))
 
 
-def ids_in(run: Run, split: str) -> list[str]:
-    samples = Store(run.home).manifest(dataset_of(run).digest).samples
-    return [sample.id for sample in samples if sample.split == split]
+def ids_in(run: Run, held_out: HeldOut) -> list[str]:
+    manifest = Store(run.home).manifest(held_out.dataset.digest)
+    return [sample.id for sample in manifest.select(held_out.splits, held_out.without)]
 
 
-def groups_of(run: Run) -> dict[str, str]:
-    """By id, the group of each sample that has one."""
-    dataset = run.read().dataset
-    samples = Store(run.home).manifest(dataset.digest).samples if dataset else []
+def groups_in(run: Run, held_out: HeldOut | None) -> dict[str, str]:
+    """Return, by id, the group of each sample that has one."""
+    samples = Store(run.home).manifest(held_out.dataset.digest).samples if held_out else []
     return {sample.id: sample.group for sample in samples if sample.group}
 
 
-def is_on_target(run: Run) -> bool:
-    dataset = dataset_of(run)
+def is_on_target(run: Run, dataset: Version | None = None) -> bool:
+    dataset = dataset or dataset_of(run)
     if Store(run.home).has_bytes_of(dataset.digest):
         return False
     if run.target.is_this_machine:
@@ -67,9 +69,9 @@ def is_on_target(run: Run) -> bool:
     return True
 
 
-def data_op(run: Run, name: str, *arguments: Any) -> Any:
-    """Call a method of `DataOps` where the dataset's bytes are."""
-    if is_on_target(run):
+def data_op(run: Run, name: str, *arguments: Any, dataset: Version | None = None) -> Any:
+    """Call a method of `DataOps` where the bytes of the dataset, by default the run's, are."""
+    if is_on_target(run, dataset):
         return _on_login_node(run, name, *arguments)
     return getattr(data_ops.DataOps(run.home, run.progress, _plan(run)), name)(*arguments)
 
@@ -89,6 +91,21 @@ def packed(run: Run, name: str, *arguments: Any) -> Path:
             raise damage from None
         run.log.info(f"{damage.cause} Its source was read again.")
     return run.home / data_op(run, name, dataset.digest, *arguments)
+
+
+def pack_held_out(run: Run, held_out: HeldOut, kind: str) -> Path:
+    """Pack the samples to score as data of this kind, and return their folder."""
+    splits, without, dataset = list(held_out.splits), list(held_out.without), held_out.dataset
+    calls: dict[str, tuple[Any, ...]] = {
+        "images": ("pack_images", splits, None, "auto", without),
+        "text": ("pack_texts", splits, without),
+        "table": ("pack_table", splits, without),
+        "files": ("lay_out",),
+    }
+    name, *arguments = calls[kind]
+    if dataset.digest == dataset_of(run).digest:
+        return packed(run, name, *arguments)
+    return run.home / data_op(run, name, dataset.digest, *arguments, dataset=dataset)
 
 
 def call_on_login_node(run: Run, module: str, request: dict[str, Any], label: str) -> Any:

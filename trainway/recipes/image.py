@@ -19,10 +19,9 @@ from trainway.data.store import Version
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import packages
 from trainway.recipes import builtin, data_access, plugins, supervised
-from trainway.recipes.base import Champion, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
 from trainway.recipes.image_inputs import ImageReader
 from trainway.recipes.loop import LoopRecipe, stopping_issues
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
 from trainway.spec.issues import ValidationIssue
@@ -39,6 +38,7 @@ SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
 # Fewer photographs than this seldom teach a network to see.
 MIN_PHOTOGRAPHS, PHOTOGRAPH_SIDE, PRETRAINED = 5000, 64, "resnet18.a1_in1k"
 TEXTS_ONLY = (
+    "data.id",
     "data.text",
     "data.splits",
     "model.tokenizer",
@@ -100,24 +100,26 @@ class ImageRecipe(LoopRecipe):
         return inputs | {"train": data_access.packed(run, "pack_images", splits, side, form)}
 
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
         from trainway.evaluation import figures
 
-        split = data_access.dataset_of(run).reported_split
-        shards = data_access.packed(run, "pack_images", [split], None)
-        scores = supervised.evaluate(run, shards, champion, report)
+        assert held_out
+        shards = data_access.pack_held_out(run, held_out, self.data_kind)
+        scores = supervised.evaluate(run, held_out, shards, champion, report)
         rows, name = (
             scores["challenger"]["per_sample"],
             shards.relative_to(run.home.root).as_posix(),
         )
-        if "label" in rows[0]:  # A multi-label sample has no single mistake to show.
+        if (
+            held_out.is_reported and "label" in rows[0]
+        ):  # A multi-label sample has no single mistake to show.
             figures.worst_mistakes(
                 rows,
                 lambda worst: data_access.data_op(run, "thumbnails", name, worst),
                 report / "worst-mistakes.png",
             )
-        return scores["challenger"], scores.get("champion")
+        return Scored(scores["challenger"], scores.get("champion"))
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"image": "binary"}, builtin.outputs_of(data_access.dataset_of(run))

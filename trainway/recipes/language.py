@@ -20,7 +20,7 @@ from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Regression
 from trainway.models import packages
 from trainway.recipes import builtin, data_access, plugins, supervised
-from trainway.recipes.base import Champion, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
 from trainway.recipes.language_inputs import TextReader
 from trainway.recipes.loop import LoopObjective, LoopRecipe, stopping_issues
 from trainway.runs.record import Trial
@@ -143,24 +143,25 @@ class LanguageRecipe(LoopRecipe):
         return inputs | {"start": start, "train": tokens}
 
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
-        dataset, others = data_access.dataset_of(run), {}
-        if run.spec.model.score_initial:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        assert held_out
+        others = {}
+        if run.spec.model.score_initial and held_out.is_reported:
             others["initial"] = run.home / run.read().inputs["start"]
-        data = data_access.packed(run, "pack_texts", [dataset.reported_split])
-        if dataset.classes:
-            scores = supervised.evaluate(run, data, champion, report, others)
+        data = data_access.pack_held_out(run, held_out, self.data_kind)
+        if held_out.dataset.classes:
+            scores = supervised.evaluate(run, held_out, data, champion, report, others)
         else:
             scored = builtin.score(
-                run, data, None, others | builtin.comparable(champion, []), report
+                run, held_out, data, None, others | builtin.comparable(champion, []), report
             )
-            scores = _of_tokens(run, scored, dataset.reported_split)
+            scores = _of_tokens(run, scored, held_out.split)
         own = scores["challenger"] | read_json_or(report / "explanation.json", {})
         (report / "explanation.json").unlink(missing_ok=True)
         if initial := scores.get("initial"):
             own[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
-        return own, scores.get("champion")
+        return Scored(own, scores.get("champion"))
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         dataset = data_access.dataset_of(run)

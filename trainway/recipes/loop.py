@@ -7,7 +7,8 @@ from typing import Any
 
 from trainway.core.errors import suggest
 from trainway.environments import snapshots
-from trainway.evaluation import metrics, multi_label
+from trainway.evaluation import multi_label
+from trainway.evaluation.metric_names import lower_is_better
 from trainway.models import packages
 from trainway.recipes import builtin
 from trainway.recipes.base import Recipe
@@ -60,7 +61,7 @@ def _stopping_metric(spec: Spec) -> str:
     if spec.train.early_stopping:
         return spec.train.early_stopping.metric
     gated, known = spec.gate.metric, validated_metrics(spec)
-    usual = "loss" if metrics.lower_is_better(gated) else "accuracy"
+    usual = "loss" if lower_is_better(gated) else "accuracy"
     return metric_asked_for(spec) or (gated if not known or gated in known else usual)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
-from trainway.evaluation import metrics
+from trainway.evaluation.metric_names import lower_is_better
 from trainway.runs.attempts import TrainingTally
 from trainway.runs.job_files import JobFiles
 from trainway.runs.record import Trial
@@ -38,7 +38,7 @@ class Objective(ABC):
     @classmethod
     def of(cls, run: Run) -> "Objective":
         spec, metric = run.spec, cls.metric_of(run)
-        return cls(metric, metrics.lower_is_better(metric, spec.direction_of(metric)))
+        return cls(metric, lower_is_better(metric, spec.direction_of(metric)))
 
     @classmethod
     def metric_of(cls, run: Run) -> str:
@@ -69,8 +69,16 @@ class Objective(ABC):
         """The score of a trial that ended after logging these."""
 
     def caveat(self, spec: Spec, best: Trial) -> str | None:
-        """Why the winner's score may mislead."""
+        """Why another trial than the winner may be the best."""
         return None
+
+    def doubts(self, spec: Spec, best: Trial) -> list[str]:
+        """Return why the winner's reported score may be too good, which holds its model back."""
+        return []
+
+    def names_in(self, trial: Run) -> tuple[str, ...]:
+        """Return the names under which this trial may have logged the metric."""
+        return self.names
 
     def best(self, scores: list[float]) -> float:
         return min(scores) if self.lower else max(scores)
@@ -94,7 +102,7 @@ class Objective(ABC):
         if not tracking.run_id:
             return []
         with explained(tracking.uri):
-            for name in dict.fromkeys(map(safe_name, self.names)):
+            for name in dict.fromkeys(map(safe_name, self.names_in(trial))):
                 if points := tracking.client.get_metric_history(tracking.run_id, name):
                     points = sorted(points, key=self.order)
                     return [(p.timestamp / 1000, p.value) for p in points if math.isfinite(p.value)]

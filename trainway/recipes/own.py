@@ -12,10 +12,9 @@ from trainway.evaluation import metrics
 from trainway.evaluation.problems import Regression
 from trainway.models import packages
 from trainway.recipes import builtin, data_access, plugins
-from trainway.recipes.base import Champion, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
 from trainway.recipes.inputs import InputReader, Item
 from trainway.recipes.loop import LoopRecipe
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
@@ -74,6 +73,9 @@ class OwnRecipe(LoopRecipe):
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from builtin.issues(spec, None)
         yield from plugins.issues(spec)
+        if spec.gate.slices not in ("auto", []):
+            problem = "only your recipe knows its samples, so they have no columns to slice by."
+            yield ValidationIssue("gate.slices", spec.gate.slices, problem)
         yield from without_effect(spec, UNUSED, "Your recipe gets its settings through model.args.")
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
@@ -85,17 +87,19 @@ class OwnRecipe(LoopRecipe):
         return inputs
 
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
         others = {"champion": champion.package} if champion else {}
-        scored = builtin.score(run, data_access.packed(run, "lay_out"), None, others, report)
-        rows = scored["challenger"]
+        assert held_out
+        data = data_access.pack_held_out(run, held_out, self.data_kind)
+        scored = builtin.score(run, held_out, data, None, others, report)
+        rows, trouble = scored["challenger"], None
         if len({(own[0]["split"], own[0]["of"]) for own in scored.values()}) > 1:
-            run.log.warning("The champion's copy of the recipe reads other held-out samples.")
+            trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
         config, code = plugins.of_model(run)
         own = plugins.own_scores(
-            run, scored, {key: config[key] for key in ("recipe", "args")}, code
+            run, held_out, scored, {key: config[key] for key in ("recipe", "args")}, code
         )
         about = {"split": rows[0]["split"], "samples": len(rows)}
         scores = {
@@ -105,7 +109,7 @@ class OwnRecipe(LoopRecipe):
             | {"per_sample": scored[role]}
             for role in own
         }
-        return scores["challenger"], scores.get("champion")
+        return Scored(scores["challenger"], scores.get("champion"), trouble)
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"file": "binary"}, {}
@@ -118,6 +122,7 @@ def _try_out(run: Run, data: Path, code: Path | None) -> None:
         "metrics"
     ]
     asked = {"gate.metric": spec.gate.metric}
+    asked |= {f"gate.require.{metric}": metric for metric in spec.gate.require}
     if spec.train.early_stopping:
         asked["train.early_stopping.metric"] = spec.train.early_stopping.metric
     for key, metric in asked.items():

@@ -11,9 +11,11 @@ from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.environments.imports import imported_packages
 from trainway.evaluation import metrics
+from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import MultiLabel, Problem
 from trainway.recipes import builtin, data_access
+from trainway.recipes.base import HeldOut
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
@@ -21,7 +23,17 @@ from trainway.spec.load import holds_module
 from trainway.spec.model import Spec
 
 KEYS = ("loss", "transform", "metrics", "callbacks")
-RESERVED = {"split", "samples", "tokens", "positive", "baseline", "per_class", "count", "lr"}
+RESERVED = {
+    "split",
+    "samples",
+    "tokens",
+    "positive",
+    "baseline",
+    "per_class",
+    "count",
+    "lr",
+    "left_out",
+}
 
 
 def issues(spec: Spec) -> Iterator[ValidationIssue]:
@@ -96,14 +108,18 @@ def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
 
 
 def own_scores(
-    run: Run, scored: dict[str, list[Row]], source: dict[str, Any], code: Path | None
+    run: Run,
+    held_out: HeldOut,
+    scored: dict[str, list[Row]],
+    source: dict[str, Any],
+    code: Path | None,
 ) -> dict[str, Scores]:
     """By role, the user's metrics. The challenger's has any `paired_test` by one of them."""
     gate, test = run.spec.gate, None
     if gate.confidence:
         lower, groups = (
-            metrics.lower_is_better(gate.metric, gate.better),
-            data_access.groups_of(run),
+            lower_is_better(gate.metric, run.spec.direction_of(gate.metric)),
+            data_access.groups_in(run, held_out),
         )
         test = {
             "metric": gate.metric,
@@ -116,7 +132,7 @@ def own_scores(
         run, run.protocol.own_metrics, request, "Computing your metrics"
     )
     if found["trouble"]:
-        run.log.warning(f"Your metrics could not compare the models. {found['trouble']}")
+        run.log.info(f"Your metrics could not compare the models. {found['trouble']}")
     scores: dict[str, Scores] = {
         role: {name: value if math.isfinite(value) else None for name, value in own.items()}
         for role, own in found["scores"].items()

@@ -11,7 +11,7 @@ from trainway.evaluation import metrics
 from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Binary, MultiLabel, Problem, problem_of
 from trainway.recipes import builtin, data_access, plugins
-from trainway.recipes.base import Champion
+from trainway.recipes.base import Champion, HeldOut
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import ON
@@ -58,9 +58,11 @@ def prepare(run: Run, dataset: Version, code: Path | None) -> None:
             f"{dataset.name}:{dataset.version} is for {problem.name}: {verb} data.multi_label."
         )
     known = [*problem.metrics, *spec.train.metrics]
-    if spec.gate.metric not in ("auto", *known):
-        cause = f"This is {problem.name}, which has no {spec.gate.metric} for gate.metric."
-        raise BadInput(cause, suggest(spec.gate.metric, known))
+    asked = dict.fromkeys(spec.gate.require, "gate.require") | {spec.gate.metric: "gate.metric"}
+    for metric, key in asked.items():
+        if metric not in ("auto", *known):
+            cause = f"This is {problem.name}, which has no {metric} for {key}."
+            raise BadInput(cause, suggest(metric, known))
     if goal := spec.train.threshold:
         if not isinstance(problem, Binary | MultiLabel):
             has = f"{len(problem.classes)} classes" if problem.classes else "no classes"
@@ -78,14 +80,15 @@ def prepare(run: Run, dataset: Version, code: Path | None) -> None:
 
 def evaluate(
     run: Run,
+    held_out: HeldOut,
     data: Path,
     champion: Champion | None,
     report: Path,
     others: dict[str, Path] | None = None,
 ) -> dict[str, Scores]:
-    """By role, the scores on the reported split, which is packed in `data`. `others` adds roles."""
+    """By role, the scores on the samples, which are packed in `data`. `others` adds roles."""
     dataset = data_access.dataset_of(run)
-    problem, split = problem_for(run, dataset), dataset.reported_split
+    problem, split = problem_for(run, dataset), held_out.split
     config, code = plugins.of_model(run)
     is_multi_label, own_metrics = isinstance(problem, MultiLabel), config.get("metrics")
     if run.read().uses and is_multi_label != (config.get("task") == tags.TASK):
@@ -93,24 +96,27 @@ def evaluate(
             "Only one of the model and the data is multi-label.", "Check data.multi_label."
         )
     models = (others or {}) | builtin.comparable(champion, dataset.classes, is_multi_label)
-    ids = data_access.ids_in(run, split)
-    scored = builtin.score(run, data, ids, models, report, bool(is_multi_label or own_metrics))
+    ids = data_access.ids_in(run, held_out)
+    scored = builtin.score(
+        run, held_out, data, ids, models, report, bool(is_multi_label or own_metrics)
+    )
     problem.draw(scored["challenger"], report)
     scores = {role: _scores(problem, split, rows) for role, rows in scored.items()}
     if own_metrics:
         source = {
             "metrics": own_metrics,
-            "classes": _classes_of(config, dataset),
+            "classes": _classes_of(config, dataset, held_out.dataset),
             "multi_label": is_multi_label,
         }
-        for role, found in plugins.own_scores(run, scored, source, code).items():
+        for role, found in plugins.own_scores(run, held_out, scored, source, code).items():
             scores[role] |= found
     return scores
 
 
-def _classes_of(config: dict[str, Any], dataset: Version) -> list[str]:
+def _classes_of(config: dict[str, Any], *datasets: Version) -> list[str]:
     """In the order that the user's functions know from training."""
-    return list(dict.fromkeys([*config.get("classes", ()), *dataset.classes]))
+    names = (name for dataset in datasets for name in dataset.classes)
+    return list(dict.fromkeys([*config.get("classes", ()), *names]))
 
 
 def _scores(problem: Problem, split: str, rows: list[Row]) -> Scores:

@@ -21,7 +21,7 @@ from trainway.evaluation import metrics
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
 from trainway.recipes import builtin, data_access, plugins, supervised
-from trainway.recipes.base import Champion, Recipe, without_effect
+from trainway.recipes.base import Champion, HeldOut, Recipe, Scored, without_effect
 from trainway.recipes.objectives import Objective
 from trainway.recipes.tabular_inputs import RowReader
 from trainway.runs.jobs import one_process_per_node
@@ -130,7 +130,7 @@ class TabularRecipe(Recipe):
             yield ValidationIssue(
                 "data.multi_label", True, "this needs the recipe image or language."
             )
-        if spec.data and spec.data.time and spec.data.group:
+        if spec.data and spec.data.time and spec.data.group_rule:
             problem = "a group may span both sides of a moment, so set this or data.time."
             yield ValidationIssue("data.group", spec.data.group, problem)
         yield from without_effect(spec, UNUSED, "An estimator's settings go in model.args.")
@@ -170,16 +170,17 @@ class TabularRecipe(Recipe):
         return one_process_per_node(replace(job, data=None))  # it is not staged on nodes' disks
 
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
         from trainway.evaluation import figures
 
-        data = data_access.packed(run, "pack_table", [data_access.dataset_of(run).reported_split])
-        scores = supervised.evaluate(run, data, champion, report)
+        assert held_out
+        data = data_access.pack_held_out(run, held_out, self.data_kind)
+        scores = supervised.evaluate(run, held_out, data, champion, report)
         figures.importance(
             read_json(report / "explanation.json"), report / "feature-importance.png"
         )
-        return scores["challenger"] | _of_folds(run), scores.get("champion")
+        return Scored(scores["challenger"] | _of_folds(run), scores.get("champion"))
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
         package = builtin.fetched_package(run, into)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainway.core.formatting import duration, value_text
 from trainway.runs.record import Record
-from trainway.runs.results import Scaling
+from trainway.runs.results import Scaling, SliceScore
 
 Table = tuple[list[str], list[list[object]]]
 
@@ -32,6 +32,18 @@ def class_table(per_class: dict[str, dict[str, float]]) -> Table:
         for name, row in per_class.items()
     ]
     return ["Class", *(key.replace("_", " ").capitalize() for key in keys)], rows
+
+
+def slice_table(slices: Sequence[SliceScore]) -> Table:
+    """Tabulate scores by slice, with those that have become worse first."""
+    has_champion = any(one.champion is not None for one in slices)
+    rows: list[list[object]] = []
+    for one in sorted(slices, key=lambda one: not one.is_worse):
+        rows.append([one.column, one.value, f"{one.samples:,}", f"{one.score:.4f}"])
+        if has_champion:
+            rows[-1] += [f"{one.champion:.4f}", "worse" if one.is_worse else ""]
+    columns = ["Column", "Value", "Samples", f"Score ({slices[0].metric})"]
+    return [*columns, "Champion", "Verdict"] if has_champion else columns, rows
 
 
 def trial_table(record: Record) -> Table:

@@ -19,6 +19,8 @@ BYTES_PER_POLL = 2**20  # after which no further file of events is read
 EVENT_KEYS = {
     "metrics": ("time", "step", "values"),
     "gate_only": ("time", "step", "values"),  # Its curve has the point from elsewhere.
+    "metrics_file": ("time", "values"),
+    "unclear": ("text", "metric"),
     "warning": ("text",),
     "usage": ("time", "step", "values"),
     "params": ("values",),

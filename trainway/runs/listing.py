@@ -107,7 +107,7 @@ def _brief(record: Record, written: int) -> Brief:
         "model": record.model_reference,
         "seconds": record.seconds["total"],
         "cause": record.error.cause if record.error else None,
-        "is_doubted": bool(record.doubts),
+        "is_doubted": bool(record.all_doubts),
         "tags": record.all_tags,
         "metrics": headline(record.metrics or {}),
         "settings": _changed_settings(record),

@@ -30,7 +30,7 @@ PRIVATE = {"format", "spec", "request", "profile", "library", "owner", "queued",
 PRIVATE |= {"own_model", "fingerprint", "jobs", "inputs", "environment", "node_hours", "cleaned"}
 PRIVATE |= {"doubts", "is_refused"}
 # Stored only while they are in use, so that an earlier release's record stays as it is.
-ADDED = ("doubts", "title", "tags", "note", "is_refused", "reproduction")
+ADDED = ("doubts", "title", "tags", "note", "is_refused", "reproduction", "slices")
 
 
 class Stage(BaseModel):
@@ -121,7 +121,7 @@ class Record(BaseModel):
     activity: Activity | None = None
     jobs: dict[str, JobEntry] = {}
     warnings: list[str] = []
-    doubts: list[str] = []  # the warnings that say that its score may be too good
+    doubts: list[str] = []  # from before its evaluation, the warnings that hold its model back
 
     # The results of its stages.
     dataset: results.Dataset | None = None
@@ -139,6 +139,7 @@ class Record(BaseModel):
     metrics: results.Scores | None = None
     champion: results.Comparison | None = None
     gate: results.GateResult | None = None
+    slices: list[results.SliceScore] = []
     model: results.RegisteredModel | None = None
     earlier_models: list[results.RegisteredModel] = []  # registered before the run was extended
     predictions: results.Predictions | None = None
@@ -162,6 +163,16 @@ class Record(BaseModel):
         """The spec's tags, with those that were set or removed since."""
         merged = self.spec["tags"] | self.tags
         return {name: value for name, value in merged.items() if value is not None}
+
+    @property
+    def all_doubts(self) -> list[str]:
+        """Every reason not to believe its scores."""
+        return [*self.doubts, *(self.gate.doubts if self.gate else [])]
+
+    @property
+    def has_missed_gate(self) -> bool:
+        """Whether it has missed a bound, or its model is held for a doubt."""
+        return bool((self.gate and not self.gate.passed) or (self.model and self.model.doubts))
 
     @property
     def training(self) -> results.Training:
@@ -195,7 +206,7 @@ class Record(BaseModel):
             case results.Compute():
                 self.compute, self.batch, self.inputs = result.topology, result.batch, result.inputs
             case results.Evaluation():
-                self.metrics = result.metrics
+                self.metrics, self.slices = result.metrics, result.slices
                 self.champion, self.gate = result.champion, result.gate
             case results.Training():
                 self.step, self.planned_steps = result.step, result.planned_steps

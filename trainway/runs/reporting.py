@@ -33,7 +33,7 @@ class RunLog:
             self._store.add_warnings(text)
 
     def doubt(self, text: str) -> None:
-        """A warning that the score may be too good, which the verdict repeats."""
+        """Warn that the score may be too good, and have the model held for approval."""
         self.warning(text)
         self._store.add_doubt(text)
 

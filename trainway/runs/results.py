@@ -107,11 +107,39 @@ class PairedTest(Result):
     shown: bool
 
 
+class SliceScore(Result):
+    """A model's score on the samples that have one value in one column, beside the champion's."""
+
+    column: str
+    value: str
+    samples: int
+    metric: str
+    score: float
+    champion: float | None = None
+    is_worse: bool = False
+
+
+class DatasetScore(Result):
+    """A model's score on one of `gate.datasets`, beside the champion's."""
+
+    dataset: str
+    samples: int | None
+    score: float | None
+    champion: float | None = None
+    is_worse: bool = False  # beyond chance
+
+
 class Comparison(Result):
-    """The champion that was scored beside a run's model."""
+    """The champion that was scored beside a run's model, on samples that neither has trained on."""
 
     version: int
     score: float | None
+    own_score: float | None = None  # the run's on those samples, if the champion has seen others
+    left_out: int = 0  # the held-out samples that only the champion has trained on
+    is_unscored: bool = False  # It never had a score, and has none now.
+    may_have_seen: bool = False  # What it trained on is not known.
+    known_classes: PairedTest | None = None  # the loss on the classes that both know
+    doubts: list[str] = []  # which hold back a version that would otherwise be promoted
     test: PairedTest | None = None
     falls: dict[str, float] = {}  # of recall, for the classes where it fell most
     classes_added: list[str] = []
@@ -125,13 +153,14 @@ class Baseline(Result):
     metric: str  # the gate's, unless that means nothing for such a model
     score: float
     beaten: bool
+    own_score: float | None = None  # the model's, in that metric
 
     def __str__(self) -> str:
         return f"{self.metric} {self.score:.4f}, by predicting {self.predicts}"
 
 
 class GateResult(Result):
-    """Whether a model's score reaches `gate.min`."""
+    """Whether a model's scores reach `gate.min` and `gate.require`, and can be believed."""
 
     metric: str
     min: float | None
@@ -139,12 +168,12 @@ class GateResult(Result):
     passed: bool
     better: Literal["higher", "lower"]
     baseline: Baseline | None = None
-
-    @property
-    def doubts(self) -> list[str]:
-        if self.baseline and not self.baseline.beaten:
-            return [f"The model does not beat the baseline: {self.baseline}."]
-        return []
+    missed: list[str] = []  # in words, the bounds that it does not reach
+    doubts: list[str] = []  # each with the line that settles it
+    best_case: float | None = (
+        None  # the best that a script reported, if `score` may not be its weights'
+    )
+    datasets: list[DatasetScore] = []
 
 
 class Evaluation(Result):
@@ -153,6 +182,7 @@ class Evaluation(Result):
     metrics: Scores
     champion: Comparison | None
     gate: GateResult
+    slices: list[SliceScore] = []
 
 
 class RegisteredModel(Result):
@@ -165,6 +195,7 @@ class RegisteredModel(Result):
     on_target: str | None = None  # its name in the target's own registry
     reason: str
     awaits_approval: bool = False
+    doubts: list[str] = []  # for which it is held
 
     def __str__(self) -> str:
         return f"{self.name}/{self.version}"
@@ -303,4 +334,7 @@ def scored_on(scores: Scores) -> str:
     unit = "tokens" if isinstance(scores.get("tokens"), int) else "samples"
     if not scores.get(unit):
         return ""
-    return " on " + " ".join(filter(None, [f"{scores[unit]:,}", scores.get("split"), unit]))
+    text = " on " + " ".join(filter(None, [f"{scores[unit]:,}", scores.get("split"), unit]))
+    if isinstance(count := scores.get("left_out"), int):
+        text += f", leaving out {count:,} that training gave away"
+    return text

@@ -92,7 +92,7 @@ class RecordStore:
             if status not in DONE:
                 record.exit_status = error.exit_status if error else 1
             else:
-                record.exit_status = GATE_MISSED if record.gate and not record.gate.passed else 0
+                record.exit_status = GATE_MISSED if record.has_missed_gate else 0
             for stage in record.stages.values():
                 if stage.state == ("pending" if status == "skipped" else "running"):
                     stage.seconds, stage.state = stage.elapsed, status
@@ -112,6 +112,7 @@ class RecordStore:
             outdated = record.gate.doubts if record.gate else []
             record.warnings = [text for text in record.warnings if text not in outdated]
             record.metrics = record.champion = record.gate = record.model = None
+            record.slices = []
             if "training" in repeated:
                 for entry in record.jobs.values():
                     entry.closed = True

@@ -12,7 +12,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 
-VERSION = 2  # read from a snapshot's copy of this file as text
+VERSION = 3  # read from a snapshot's copy of this file as text
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Protocol:
 
 
 CURRENT = Protocol(VERSION, fast_start="trainway.runtime.fast_start")
+_SINCE_3 = (
+    "data.id",
+    *(f"gate.{key}" for key in ("require", "slices", "datasets", "dropped_classes", "accept")),
+)
 PROTOCOLS = {
     1: replace(
         CURRENT,
@@ -63,6 +67,7 @@ PROTOCOLS = {
         fast_start="trainway.runtime.brisk",
         unknown_job_fields=("protocol",),
         unknown_settings=(
+            *_SINCE_3,
             *(f"data.{key}" for key in ("encoding", "multi_label", "time", "prompt", "completion")),
             *(f"train.{key}" for key in ("ema", "threshold", "loss", "transform", "metrics")),
             *(f"train.{key}" for key in ("callbacks", "activation_checkpointing", "cuda_graphs")),
@@ -76,6 +81,7 @@ PROTOCOLS = {
         captures_metrics=False,
         former_arguments={"progressive_sizes": "earlier_sizes"},
     ),
+    2: replace(CURRENT, version=2, unknown_settings=_SINCE_3),
     VERSION: CURRENT,
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from glob import escape, glob
@@ -117,7 +118,7 @@ def _tree_of(
 ) -> tuple[Tree, list[ValidationIssue]]:
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
-    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS, "sweep.space"):
+    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS, "sweep.space", "gate.datasets"):
         if (value := get(tree, key)) is not None:
             put(tree, key, located(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
@@ -235,7 +236,9 @@ def anchor_overrides(overrides: Sequence[str]) -> list[str]:
         key, _, text = override.partition("=")
         value = yaml_text.parse_value(text)
         moved = located(key.strip(), value, starting_folder())
-        anchored.append(f"{key}={moved}" if isinstance(moved, str) and moved != value else override)
+        if moved != value and isinstance(moved, str | list):
+            override = f"{key}={moved if isinstance(moved, str) else json.dumps(moved)}"
+        anchored.append(override)
     return anchored
 
 
@@ -245,8 +248,13 @@ def located(key: str, value: Any, base: Path) -> Any:
         return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
     if isinstance(value, list) and key.startswith("sweep.space."):
         return [located(key.removeprefix("sweep.space."), item, base) for item in value]
+    if isinstance(value, list) and key == "gate.datasets":
+        return [located(key, item, base) for item in value]
     if not isinstance(value, str) or not value.strip():
         return value
+    if key == "gate.datasets":  # A name that is no file is a registered dataset's.
+        path = absolute(value, base)
+        return str(path) if "/" in value or os.path.exists(path) else value
     if key == "data.source" and (
         URL.match(value) or DATASET_VERSION.fullmatch(value) or AZURE_ASSET.fullmatch(value)
     ):
@@ -277,7 +285,14 @@ def holds_module(folder: Path, import_path: str) -> bool:
 
 def _split(key: str) -> list[str]:
     if key.startswith(
-        ("script.params.", "script.metrics.", "train.metrics.", "data.columns.", "sweep.space.")
+        (
+            "script.params.",
+            "script.metrics.",
+            "train.metrics.",
+            "data.columns.",
+            "sweep.space.",
+            "gate.require.",
+        )
     ):
         return key.split(".", 2)
     return key.split(".", 1 if key.partition(".")[0] in OPEN_SECTIONS else yaml_text.MAX_DEPTH)

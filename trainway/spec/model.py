@@ -36,6 +36,7 @@ from trainway.spec.fields import (
     Variables,
 )
 from trainway.spec.fields import check_storable as _check_storable
+from trainway.spec.gate import Gate
 from trainway.spec.spellings import as_stored, with_present_names
 from trainway.spec.studies import Scale, Sweep
 
@@ -117,8 +118,10 @@ class Data(Section):
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each class that is held out when the source has no split of its own."""
     group: Text | None = None
-    """Keeps related samples in one split: a table's column, `folder`, or a regular expression
-    that finds the group in an image's path."""
+    """Keeps related samples in one split: a table's column, `folder`, a regular expression that
+    finds the group in an image's path, or `none`. Default: a repeating identifier, if there is one."""
+    id: Text | None = None
+    """For tables and texts, the column that identifies a row across versions. Default: found by its name."""
     task: Literal["auto", "classification", "regression"] = "auto"
     """For `tabular`. `auto` is regression for numbers, unless they are at most 20 whole ones."""
     columns: dict[Text, Literal["number", "category", "text", "date", "ignore"]] = Field(
@@ -152,6 +155,11 @@ class Data(Section):
     @property
     def has_labels(self) -> bool:
         return bool(self.label or self.multi_label)
+
+    @property
+    def group_rule(self) -> str | None:
+        """The value of `group`, unless that turns grouping off."""
+        return None if str(self.group).lower() in ("none", *OFF) else self.group
 
 
 class Lora(Section):
@@ -456,22 +464,6 @@ class Environment(Section):
     def is_own(self) -> bool:
         """Whether the job's packages may differ from this interpreter's."""
         return bool(self.requirements or self.conda or self.image or self.dockerfile)
-
-
-class Gate(Section):
-    metric: Text = "accuracy"
-    """What decides whether a version becomes the champion. For `tabular`, the default is `auto`:
-    accuracy or r2."""
-    min: float | None = None
-    """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
-    better: Literal["auto", "higher", "lower"] = "auto"
-    """Which scores are better. `auto` is lower for names like `val_loss`, `top1_err` and `rmse`."""
-    confidence: Annotated[float, Field(ge=0.5, le=0.999)] | None = 0.95
-    """How sure a paired test must be that it beats the champion. With `null`, the scores alone decide."""
-    class_margin: Share | None = 0.1
-    """The most by which any class's recall may fall below the champion's."""
-    approval: bool = False
-    """A version that would be promoted waits for a person instead."""
 
 
 class Retrain(Section):

@@ -13,7 +13,7 @@ from app.web.markup import text
 from app.web.models import audit, production, trying
 from trainway.api import Client
 from trainway.core.formatting import when
-from trainway.runs.formatting import class_table
+from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
     from trainway.pipeline.model_cards import ModelCard
@@ -120,6 +120,9 @@ def _card(card: ModelCard, version: Described) -> None:
         if card.per_class:
             st.subheader("Scores by class", anchor=False)
             markup.long_table(*class_table(card.per_class), "classes")
+        if card.slices:
+            st.subheader("Scores by slice", anchor=False)
+            markup.long_table(*slice_table(card.slices), "slices")
         st.subheader("Loading it", anchor=False)
         markup.preformatted(card.loading)
         st.download_button("Download the card", card.markdown(), "model-card.md", on_click="ignore")

@@ -9,7 +9,7 @@ import streamlit as st
 
 from app.web import charts, markup, samples
 from app.web.run import classes
-from trainway.runs.formatting import class_table
+from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
     from trainway.evaluation.sample_results import SampleResults
@@ -30,6 +30,8 @@ def show(run: RunHandle, record: Record) -> None:
     markup.scores({name.replace("_", " "): f"{value:.4f}" for name, value in scores.items()})
     count, split = record.metrics.get("samples"), record.metrics.get("split") or "held-out"
     about = f"Scored on {count:,} {split} samples." if count else "As the script reported them."
+    if isinstance(left_out := record.metrics.get("left_out"), int):
+        about += f" Another {left_out:,} are left out, since training gave them away."
     if record.gate and record.gate.baseline:
         about += f" Baseline: {record.gate.baseline}."
     st.caption(markup.text(about))
@@ -42,6 +44,9 @@ def show(run: RunHandle, record: Record) -> None:
     if isinstance(by_class := record.metrics.get("per_class"), dict) and by_class:
         st.subheader("By class", anchor=False)
         markup.long_table(*class_table(by_class), "classes")
+    if record.slices:
+        st.subheader("By slice", anchor=False)
+        markup.long_table(*slice_table(record.slices), "slices")
     if (importance := run.folder / "report" / "feature-importance.png").exists():
         st.image(str(importance), "Feature importance")
     if results:

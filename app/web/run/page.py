@@ -144,9 +144,11 @@ def _outcome(record: Record) -> None:
     is_scored = record.gate is not None and record.gate.score is not None
     if record.model and not is_scored:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
-    common.warnings([one for one in record.warnings if "never scored" not in one], record.doubts)
+    common.warnings(
+        [one for one in record.warnings if "never scored" not in one], record.all_doubts
+    )
     if model := record.model:
-        is_good = model.promoted and is_scored and not (record.doubts or record.warnings)
+        is_good = model.promoted and is_scored and not (record.all_doubts or record.warnings)
         (st.success if is_good else st.info)(text(model.reason))
 
 

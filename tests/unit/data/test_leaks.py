@@ -73,7 +73,7 @@ def test_the_advice_keeps_or_drops_the_column(home, tmp_path):
             "t.csv", index=False
         )
         version = add(home, tmp_path / "t.csv", label="y", columns={"X": kind})
-        assert (leaking(version), version.report["columns"][0]["kind"]) == ([], kind)
+        assert (version.warnings, version.report["columns"][0]["kind"]) == ([], kind)
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "diabetes", "digits"])

@@ -157,13 +157,10 @@ def test_idx_files_from_several_urls(home, tmp_path, web):
 
 def test_leaks_and_disputed_labels_draw_warnings(home, colours, tmp_path):
     folder = shutil.copytree(colours, tmp_path / "set")
-    before = add(home, folder)
     shutil.copy(folder / "train/red/0.png", folder / "val/blue/copy.png")
     after = add(home, folder)
     pair = "1, such as val/blue/copy.png and train/red/0.png."
     assert after.warnings == [
-        f"Held-out samples that are in train too: {pair}",
+        f"Held-out samples that are in train too: {pair} No score counts them.",
         f"Samples with two labels: {pair}",
     ]
-    assert Store(home).trained_on(before.digest, after) == 1
-    assert Store(home).trained_on("another home's", after) is None

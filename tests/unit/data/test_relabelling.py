@@ -3,6 +3,7 @@ import pytest
 from tests.support.data import orders, write_images
 from trainway.api import Client
 from trainway.core.errors import BadInput
+from trainway.data.store import Store
 
 
 @pytest.mark.parametrize("copy", [True, False])
@@ -15,7 +16,33 @@ def test_corrections_make_the_next_version_and_leave_the_source(home, tmp_path, 
     assert (changes["moved"], second.splits) == ([], first.splits)
     (sample,) = data.samples(second, ["red/0.png"])
     assert (sample.label, sample.image[:2]) == ("blue", b"\xff\xd8")
-    assert data.register(tmp_path / "images", "pets", copy=copy).version == 1
+    assert data.register(tmp_path / "images", "pets", copy=copy).version == 2
+    write_images(tmp_path / "images", 1, seed=1, prefix="new")
+    (tmp_path / "images/red/0.png").rename(tmp_path / "images/red/renamed.png")
+    third = data.register(tmp_path / "images", "pets", copy=copy)
+    assert (third.version, data.samples(third, ["red/renamed.png"])[0].label) == (3, "blue")
+
+
+def label_of(data, version, row):
+    return data.samples(version, [f"orders.csv#{row + 2}"])[0].label
+
+
+@pytest.mark.parametrize("has_log", [True, False])  # 0.2.0 kept none
+def test_a_corrected_row_stays_so_until_the_source_or_an_audit_says_otherwise(home, has_log):
+    frame, data = orders().assign(late=["no", "yes", "very", "no"] * 50), Client().data
+
+    def register(frame):
+        frame.to_csv("orders.csv", index=False)
+        return data.register("orders.csv", "orders", label="late")
+
+    data.relabel(register(frame), {"orders.csv#2": "yes", "orders.csv#5": "yes"})
+    if not has_log:
+        Store(home).path_of_corrections("orders").unlink()
+    frame.loc[3, "late"] = "very"
+    moved = register(frame.assign(price=frame.price + 1).iloc[::-1])
+    assert [label_of(data, moved, 199 - row) for row in (0, 3, 4)] == ["yes", "very", "no"]
+    data.relabel(moved, {"orders.csv#201": "no"})
+    assert label_of(data, register(frame), 0) == "no"
 
 
 def test_a_changed_held_out_label_draws_a_warning_and_mistakes_are_refused(home):

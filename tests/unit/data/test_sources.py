@@ -151,9 +151,9 @@ def test_groups_stay_on_one_side_across_versions(home, tmp_path):
     assert sides() == first
     with pytest.raises(BadInput, match="finds no group in blue/"):
         add(home, folder, group="video")
-    add(home, folder, "plain")
-    with pytest.raises(BadInput, match="has been in both splits"):
-        add(home, folder, "plain", group=r"patient\d+")
+    add(home, folder, "plain", group="none")
+    grouped = Store(home).manifest(add(home, folder, "plain", group=r"patient\d+").digest).samples
+    assert len({(s.group, s.split) for s in grouped}) == 10
 
 
 def test_the_report_finds_copies_that_were_saved_again(home, tmp_path, capsys):

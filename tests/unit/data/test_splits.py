@@ -2,7 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainway.data import splits
+from trainway.data.identity import Samples, inherit_splits
 from trainway.data.manifest import File, Manifest, Sample
+from trainway.data.traits import Traits
 
 
 @given(st.lists(st.sets(st.tuples(st.integers(0, 40), st.integers(0, 1)), min_size=1), max_size=4))
@@ -11,10 +13,11 @@ def test_no_content_ever_changes_side(generations):
     for members in generations:
         files = {f"{n}-{copy}": File(str(n), 1) for n, copy in sorted(members)}
         samples = [Sample(name, None, str(int(f.sha256) % 3), "train") for name, f in files.items()]
-        assigned = splits.assign(Manifest("images", files, samples), earlier, 0.3)
+        new = Samples(Manifest("images", files, samples), Traits())
+        assigned = splits.assign(new.manifest, inherit_splits(new, earlier), 0.3)
         for sample in assigned:
             assert seen.setdefault(files[sample.path].sha256, sample.split) == sample.split
-        earlier.append(Manifest("images", files, assigned))
+        earlier.insert(0, Samples(Manifest("images", files, assigned), Traits()))
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2)), min_size=1), st.randoms())
@@ -23,8 +26,9 @@ def test_splits_keep_groups_whole_and_classes_trained_in_any_order(members, rand
     samples = [
         Sample(str(n), None, str(c), "train", "", f"g{g}") for n, (g, c) in enumerate(members)
     ]
-    assigned = splits.assign(Manifest("images", files, samples), [], 0.3)
+    new = [None] * len(samples)
+    assigned = splits.assign(Manifest("images", files, samples), new, 0.3)
     assert len({(s.group, s.split) for s in assigned}) == len({s.group for s in samples})
     assert {s.label for s in assigned if s.split == "train"} == {s.label for s in samples}
     random.shuffle(samples)
-    assert set(splits.assign(Manifest("images", files, samples), [], 0.3)) == set(assigned)
+    assert set(splits.assign(Manifest("images", files, samples), new, 0.3)) == set(assigned)

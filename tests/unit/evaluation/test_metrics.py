@@ -46,11 +46,7 @@ def test_calibration_error_by_hand():
     assert metrics.classification(rows, CLASSES)["calibration_error"] == pytest.approx(expected)
 
 
-def test_lower_is_better_for_losses():
-    assert all(
-        map(metrics.lower_is_better, ["valLoss", "logloss", "loss1", "top1_err", "valCER", "fid"])
-    )
-    assert not any(map(metrics.lower_is_better, ["answers", "power", "confidence", "accuracy"]))
+def test_the_lead_follows_the_direction():
     assert metrics.lead("regret", 1, 3, "lower") == 2
     assert metrics.lead("val/loss", 1, 3) == metrics.lead("accuracy", 3, 1) == 2
 

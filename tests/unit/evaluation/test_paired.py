@@ -5,6 +5,7 @@ from scipy.stats import binomtest
 from benchmarks.promotion import share_promoted
 from tests.support.scores import rows
 from trainway.evaluation import metrics, paired
+from trainway.evaluation.metric_names import lower_is_better
 
 
 @pytest.mark.parametrize("metric", [*metrics.CLASSIFICATION, "roc_auc", "r2", "rmse", "mae"])
@@ -17,7 +18,7 @@ def test_the_gain_is_that_of_the_reported_metric(metric):
             for one in noise
         ]
     new, old = (metrics.of_table(one, classes)[metric] for one in both)
-    test = paired.compare(*both, metric, metrics.lower_is_better(metric), 0.95)
+    test = paired.compare(*both, metric, lower_is_better(metric), 0.95)
     assert test["gain"] == pytest.approx(metrics.lead(metric, new, old))
     assert test["low"] <= test["gain"] <= test["high"]
     if metric == "accuracy":

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from trainway.data import report_text
 from trainway.data.store import Store, Version
+from trainway.pipeline.gate.checks import check_data
+from trainway.pipeline.gate.doubts import data_doubts
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.environment import provide_environment
 from trainway.recipes.data_access import register_for
@@ -31,10 +33,17 @@ def register_dataset(run: Run) -> Dataset | None:
     _publish_report(run, version)
     files = "1 file" if version.files == 1 else f"{version.files:,} files"
     run.log.info(f"Dataset {dataset} has {report_text.splits_of(version) or files}.")
+    if group := version.report.get("group"):
+        run.log.info(
+            f"Samples that share {group} count as one group. data.group can say otherwise."
+        )
     for warning in version.warnings:
-        run.log.warning(warning)
-    for doubt in version.report.get("doubts", []):
-        run.log.doubt(doubt)
+        if warning not in version.report.get("doubts", []):
+            run.log.warning(warning)
+    if not run.read().uses:
+        check_data(run, version)
+        for doubt in data_doubts(run, version):
+            run.log.doubt(doubt)
     for skipped in version.skipped[:SKIPPED_SHOWN]:
         run.log.warning(f"Skipped {skipped['path']}: {skipped['reason']}.")
     if (more := len(version.skipped) - SKIPPED_SHOWN) > 0:

@@ -1,24 +1,26 @@
-"""Stage 5: the new model and the champion, scored on the same held-out samples."""
+"""Stage 5: the new model and the champion, scored on held-out samples that they have not seen."""
 
-import json
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
-from trainway.core.errors import DamagedFile, suggest
+from trainway.core.errors import BadInput, suggest
 from trainway.core.files import write_json
+from trainway.core.tables import to_csv
 from trainway.data.store import Store
 from trainway.evaluation import baselines
-from trainway.evaluation.metrics import lead, lower_is_better
+from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.metrics import lead
 from trainway.models.registry import Registry
-from trainway.pipeline.promotion import evidence
+from trainway.pipeline.gate import doubts
+from trainway.pipeline.gate.contest import Contest
+from trainway.pipeline.gate.evidence import score_in
+from trainway.pipeline.gate.unseen import Unseen
 from trainway.pipeline.stages import stage
-from trainway.recipes.base import Champion
-from trainway.recipes.data_access import groups_of
-from trainway.recipes.kinds import recipe_of
-from trainway.runs.jobs import JobFailed
+from trainway.recipes.base import HeldOut
+from trainway.recipes.data_access import groups_in
 from trainway.runs.record import Record
 from trainway.runs.results import (
-    Baseline,
-    Comparison,
     Compute,
     Dataset,
     Evaluation,
@@ -30,13 +32,15 @@ from trainway.runs.results import (
 )
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.spec.model import Gate
-from trainway.tracking.mlflow_store import safe_name
+from trainway.spec.gate import Bound, Gate
+from trainway.spec.model import Spec
 
 
 def stored_evaluation(record: Record) -> Evaluation:
     assert record.metrics is not None and record.gate
-    return Evaluation(metrics=record.metrics, champion=record.champion, gate=record.gate)
+    return Evaluation(
+        metrics=record.metrics, champion=record.champion, gate=record.gate, slices=record.slices
+    )
 
 
 @stage("evaluation", stored_evaluation)
@@ -46,146 +50,125 @@ def evaluate_model(run: Run, dataset: Dataset | None, model: Training | Compute)
 
 
 def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Evaluation:
-    """The scores go into the report, and to MLflow at `step`."""
-    tracking, recipe, record = Tracking(run), recipe_of(run.spec), run.read()
-    report = run.folder / "report"
+    """Score the run's model and any champion, into the report and into MLflow at `step`."""
+    tracking, report = Tracking(run), run.folder / "report"
     report.mkdir(exist_ok=True)
-    if record.uses:
-        _warn_of_overlap(run, dataset, record.uses.dataset_digest, "model")
-    number, champion = None, None
-    if "registration" in record.stages:
-        number, champion = _find_champion(run, dataset, tracking)
-    try:
-        scores, champion_scores = recipe.evaluate(run, champion, report)
-    except JobFailed as failure:
-        if not champion:
-            raise
-        # A champion that no longer loads must not cost the new model its registration.
-        scores, champion_scores = recipe.evaluate(run, None, report)
-        run.log.warning(f"The champion, version {number}, could not be scored: {failure.cause}")
-    gate = run.spec.gate
-    if gate.metric == "auto":
-        gate = gate.model_copy(update={"metric": "r2" if "r2" in scores else "accuracy"})
-    comparison = Comparison(version=number, score=None) if number else None
-    if number and champion and champion_scores:
-        found = evidence(gate, scores, champion_scores, champion.classes, groups_of(run))
-        comparison = Comparison(version=number, score=_score(champion_scores, gate.metric), **found)
-    scores.pop("paired_test", None)
-    if baseline := baselines.of_rows(scores.pop("per_sample", None) or []):
-        scores["baseline"] = {
-            key: baseline[key] for key in baseline if key in {*scores, "predicts"}
-        }
-    evaluation = Evaluation(
-        metrics=scores, champion=comparison, gate=_check_gate(run, gate, scores)
+    unseen = Unseen(run, Registry(run.home, tracking.uri))
+    held_out = tracking.with_retries(lambda: _unseen_samples(run, unseen, dataset))
+    contest = Contest(run, unseen, held_out)
+    scored = contest.score(report)
+    gate = _resolved_gate(run.spec, scored.metric, scored.own)
+    slices = contest.score_slices(gate, scored.own)
+    comparison, champion_doubts = contest.compare(gate, slices)
+
+    scores = {
+        key: value for key, value in scored.own.items() if key not in ("per_sample", "paired_test")
+    }
+    rows = scored.own.get("per_sample") or []
+    if trivial := baselines.of_rows(rows):
+        scores["baseline"] = {key: trivial[key] for key in trivial if key in {*scores, "predicts"}}
+    if held_out and held_out.without:
+        scores["left_out"] = len(held_out.without)
+    baseline = doubts.compare_with_baseline(gate, scores, rows, groups_in(run, held_out))
+    missed = list(_missed_bounds(run, gate, scores))
+    result = GateResult(
+        metric=gate.metric,
+        min=gate.min,
+        score=score_in(scores, gate.metric),
+        passed=not missed,
+        better="lower" if gate.better == "lower" else "higher",
+        baseline=baseline,
+        missed=missed,
+        doubts=[
+            *scored.doubts,
+            *doubts.score_doubts(run, scores, baseline, held_out),
+            *champion_doubts,
+        ],
+        best_case=scored.best_case,
+        datasets=[contest.score_further(gate, held_out.dataset, name) for name in gate.datasets]
+        if held_out
+        else [],
     )
+    evaluation = Evaluation(metrics=scores, champion=comparison, gate=result, slices=slices)
+    _publish(run, evaluation, report, step)
+    return evaluation
+
+
+def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOut | None:
+    if not dataset:
+        return None
+    version = Store(run.home).find(str(dataset))
+    held_out, is_known = unseen.by_own_model(HeldOut(version, (version.reported_split,)))
+    if not is_known:
+        run.log.doubt(
+            "The model may have trained on some of these samples, since nothing here says which it did."
+        )
+    if (uses := run.read().uses) and held_out.without and not held_out.count:
+        advice = "Give data that it has not seen."
+        if any(groups_in(run, held_out)):
+            advice += (
+                " To score new samples of the groups that it knows, add --set data.group=none."
+            )
+        raise BadInput(
+            f"{uses.model} trained on all {len(held_out.without):,} of these samples.", advice
+        )
+    return held_out
+
+
+def _resolved_gate(spec: Spec, chosen: str | None, scores: Scores) -> Gate:
+    """Return the gate with its metric and its direction in place of `auto`."""
+    metric = spec.gate.metric
+    if metric == "auto":
+        metric = chosen or ("r2" if "r2" in scores else "accuracy")
+    direction = spec.direction_of(metric) if spec.gate.better == "auto" else spec.gate.better
+    better = "lower" if lower_is_better(metric, direction) else "higher"
+    return spec.gate.model_copy(update={"metric": metric, "better": better})
+
+
+def _missed_bounds(run: Run, gate: Gate, scores: Scores) -> Iterator[str]:
+    score = score_in(scores, gate.metric)
+    if score is None and gate.metric in scores:
+        yield f"its {gate.metric} is not finite"
+    elif score is None:
+        if headline(scores) or (gate.min is not None and scores.get("samples") != 0):
+            advice = suggest(gate.metric, headline(scores), most=30)
+            run.log.warning(
+                f"The run reported no {gate.metric}, which is gate.metric. {advice}".strip()
+            )
+        if gate.min is not None:
+            yield f"it reported no {gate.metric} for gate.min"
+    elif gate.min is not None and lead(gate.metric, score, gate.min, gate.better) < 0:
+        yield f"its {gate.metric} is {score:.4f}, which misses gate.min of {gate.min:g}"
+    for metric, bound in gate.require.items():
+        if not isinstance(bound, Bound):
+            is_lower = lower_is_better(metric, run.spec.direction_of(metric))
+            bound = Bound(max=bound) if is_lower else Bound(min=bound)
+        if (score := score_in(scores, metric)) is None:
+            yield f"it reported no finite {metric}, which gate.require names"
+        elif bound.min is not None and score < bound.min:
+            yield f"its {metric} is {score:.4f}, which misses gate.require of {bound.min:g}"
+        elif bound.max is not None and score > bound.max:
+            yield f"its {metric} is {score:.4f}, which misses gate.require of {bound.max:g}"
+
+
+def _publish(run: Run, evaluation: Evaluation, report: Path, step: int) -> None:
+    scores, result, tracking = evaluation.metrics, evaluation.gate, Tracking(run)
     write_json(report / "metrics.json", scores)
+    (report / "slices.csv").unlink(missing_ok=True)
+    if evaluation.slices:
+        table = to_csv([one.model_dump() for one in evaluation.slices])
+        (report / "slices.csv").write_text(table, "utf-8", newline="")
     run.store.save(evaluation)  # which an outage of MLflow must not hide
     # At the same time again, so that a repeated stage adds no second point.
-    at = record.stages["evaluation"].started or time.time()
+    at = run.read().stages["evaluation"].started or time.time()
     tracking.metrics("evaluation", headline(scores), step, at)
     tracking.artifacts(report, "evaluation")
     listed = ", ".join(f"{name} {value:.4f}" for name, value in headline(scores).items())
     run.log.info(f"Scores{scored_on(scores)}: {listed or 'none'}.")
-    if evaluation.gate.baseline:
-        run.log.info(f"Baseline: {evaluation.gate.baseline}.")
-    for doubt in evaluation.gate.doubts:
+    if result.baseline:
+        run.log.info(f"Baseline: {result.baseline}.")
+    for one in result.datasets:
+        if one.score is not None:
+            run.log.info(f"On {one.dataset}: {result.metric} {one.score:.4f}.")
+    for doubt in result.doubts:
         run.log.warning(doubt)
-    return evaluation
-
-
-def _find_champion(
-    run: Run, dataset: Dataset | None, tracking: Tracking
-) -> tuple[int | None, Champion | None]:
-    """The champion's version, and its files if this run's recipe can score them."""
-    registry, name = Registry(run.home, tracking.uri), run.spec.registered_name
-    number = tracking.with_retries(lambda: registry.champion(name))
-    if not number:
-        return None, None
-    version = tracking.with_retries(lambda: registry.find(f"{name}/{number}"))
-    trained_on = version.tags.get("trainway.dataset_digest")
-    _warn_of_overlap(run, dataset, trained_on, "champion")
-    if version.tags.get("trainway.recipe") != run.spec.recipe:
-        return number, None
-    try:
-        folder = tracking.with_retries(lambda: registry.download(version))
-    except DamagedFile as damage:
-        run.log.warning(f"The champion could not be scored. {damage.cause}")
-        return number, None
-    return number, Champion(
-        folder, json.loads(version.tags.get("trainway.metrics", "{}")), trained_on
-    )
-
-
-def _check_gate(run: Run, gate: Gate, scores: Scores) -> GateResult:
-    score = _score(scores, gate.metric)
-    if score is None and gate.metric not in scores and (gate.min is not None or headline(scores)):
-        advice = suggest(gate.metric, headline(scores), most=30)
-        run.log.warning(
-            f"The run reported no {gate.metric}, which is gate.metric. {advice}".strip()
-        )
-    held_out = (f"{split}{gate.metric}" for split in ("val_", "val/", "valid/", "validation/"))
-    is_self_reported = scores.get("samples") is None
-    if (
-        score is not None
-        and is_self_reported
-        and (other := next(filter(scores.get, held_out), None))
-    ):
-        run.log.doubt(
-            f"The gate reads {gate.metric}, which beside {other} is usually that of the training "
-            f"data. Set gate.metric={other}."
-        )
-    if gate.min is None:
-        passed = scores.get(gate.metric, 0) is not None  # None was reported, and is not finite
-    else:
-        passed = score is not None and lead(gate.metric, score, gate.min, gate.better) >= 0
-    is_lower = lower_is_better(gate.metric, gate.better)
-    return GateResult(
-        metric=gate.metric,
-        min=gate.min,
-        score=score,
-        passed=passed,
-        better="lower" if is_lower else "higher",
-        baseline=_compared_with_baseline(gate, scores),
-    )
-
-
-def _compared_with_baseline(gate: Gate, scores: Scores) -> Baseline | None:
-    trivial = scores.get("baseline")
-    if not isinstance(trivial, dict):  # A script may report a number of that name.
-        return None
-    shared = headline(trivial).keys() & headline(scores).keys()
-    metric = next(
-        (
-            name
-            for name in (gate.metric, "accuracy", "r2", "mean_average_precision")
-            if name in shared
-        ),
-        None,
-    )
-    if not (metric and "predicts" in trivial):
-        return None
-    is_beaten = lead(metric, scores[metric], trivial[metric]) > 1e-9
-    return Baseline(
-        predicts=trivial["predicts"], metric=metric, score=trivial[metric], beaten=is_beaten
-    )
-
-
-def _score(scores: Scores, metric: str) -> float | None:
-    """A script's metric may have come through MLflow, under the name that MLflow takes."""
-    return headline(scores).get(metric, headline(scores).get(safe_name(metric)))
-
-
-def _warn_of_overlap(run: Run, dataset: Dataset | None, trained_on: str | None, whose: str) -> None:
-    if not (dataset and trained_on):
-        return
-    store = Store(run.home)
-    count = store.trained_on(trained_on, store.find(str(dataset)))
-    if count:
-        run.log.doubt(
-            f"The {whose} trained on {count:,} of the held-out samples, which flatters it."
-        )
-    elif count is None:
-        run.log.warning(
-            f"The {whose}'s data was registered elsewhere, so it may have trained on "
-            "some of the held-out samples."
-        )

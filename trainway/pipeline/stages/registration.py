@@ -8,11 +8,15 @@ from typing import Any
 
 import yaml
 
+from trainway.data.identity import load_samples
+from trainway.data.seen import digest_training_samples
+from trainway.data.store import Store
 from trainway.evaluation import drift_reference
 from trainway.models.packages import files_digest
 from trainway.models.registry import REASON_TAG, Registry
+from trainway.pipeline.gate import unseen
+from trainway.pipeline.gate.verdict import Verdict, judge
 from trainway.pipeline.model_cards import store_card
-from trainway.pipeline.promotion import Verdict, judge
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.evaluation import score_against_champion
 from trainway.recipes.kinds import recipe_of
@@ -55,8 +59,6 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
         )
         model = model.model_copy(update={"on_target": there})
         run.log.info(f"Registered {there}.")
-    if model.promoted and evaluation.gate.score is None:
-        run.log.warning(f"The champion, {model}, was never scored.")
     tracking.with_retries(lambda: store_card(registry, run, str(model)))
     run.log.info(f"Registered {model}. {model.reason}")
     return model
@@ -72,11 +74,13 @@ def _promote_if_better(
         return Verdict(True, registry.find(f"{name}/{version}").tags.get(REASON_TAG, ""))
     if champion != (scored.version if scored else None):
         return None
-    verdict = judge(run.spec.gate, evaluation, run.read().doubts)
+    verdict = judge(run.spec.gate, evaluation, run.read().doubts, name, version)
     kept = evaluation.model_dump(include={"gate", "champion"}) | verdict._asdict()
-    for key in ("classes_added", "classes_removed"):
-        if key in (kept["champion"] or {}):
-            del kept["champion"][key][10:]  # a tag's length is limited
+    # A tag's length is limited, and the reason has the doubts.
+    for part in (kept, kept["gate"], kept["champion"] or {}):
+        part.pop("doubts", None)
+        for key in part.keys() & {"classes_added", "classes_removed"}:
+            del part[key][10:]
     registry.keep_verdict(name, version, verdict.reason, kept)
     if verdict.promoted:
         registry.set_champion(name, version, verdict.reason)
@@ -119,6 +123,11 @@ def _upload(
             files = files_digest(Path(scratch, "model").rename(beside / path))
         if weights and (reference := run.folder / drift_reference.FILE).exists():
             shutil.copy(reference, beside / drift_reference.artifact_name(weights))
+        if record.dataset and recipe_of(run.spec).data_kind_for(run) != "files":
+            store = Store(run.home)
+            samples = load_samples(store, store.manifest(record.dataset.digest), read_files=False)
+            file = beside / unseen.artifact_name(record.dataset.digest)
+            file.write_bytes(digest_training_samples(samples))
         (beside / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
         shutil.copy(run.folder / "packages.txt", beside)
         # safetensors ignores the umask, and writes files that no other account could load.

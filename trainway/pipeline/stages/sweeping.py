@@ -105,6 +105,8 @@ def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
     best = next(trial for trial in trials if trial.state == "succeeded" and trial.score == score)
     if caveat := objective.caveat(run.spec, best):
         run.log.warning(caveat)
+    for doubt in objective.doubts(run.spec, best) if len(trials) > 1 else []:
+        run.log.doubt(doubt)
     folder = run.folder / "sweep"
     folder.mkdir(exist_ok=True)
     rows = [

@@ -35,6 +35,8 @@ def training_job(run: Run) -> Job:
     data = record.inputs.get("data")
     variables = _mlflow_variables(run)
     has_hooks = variables or run.protocol.captures_metrics
+    if not script.evaluate:
+        variables |= {"TRAINWAY_ORDERS_SAVES": "1"}
     return replace(
         job,
         data=run.target.storage.put(run.home / data) if data else None,
@@ -64,13 +66,19 @@ def _mlflow_variables(run: Run) -> dict[str, str]:
     return variables if is_inherited else variables | {"MLFLOW_TRACKING_URI": mlflow.tracking_uri}
 
 
-def evaluate(run: Run, model: Path, report: Path | None) -> tuple[Scores, set[str] | None]:
-    """Run the evaluation command in one process, which is what most such scripts expect."""
+def evaluate(
+    run: Run, model: Path, data: str | None, report: Path | None
+) -> tuple[Scores, set[str] | None]:
+    """Run the evaluation command in one process, which is what most such scripts expect.
+
+    `data` is the folder of the home that fills its `{data}`.
+    """
     assert run.spec.script and run.spec.script.evaluate
     entries = list(model.iterdir())
     path = _put_model(run, model) + (f"/{entries[0].name}" if len(entries) == 1 else "")
-    name = f"evaluate-{digest_of([path, run.spec.script.evaluate])[:8]}"
-    job = _job(run, name, run.spec.script.evaluate, {"model": path})
+    values = {"model": path} | ({"data": run.target.storage.put(run.home / data)} if data else {})
+    name = f"evaluate-{digest_of([values, run.spec.script.evaluate])[:8]}"
+    job = _job(run, name, run.spec.script.evaluate, values)
     threads = job.topology.threads * job.topology.processes_per_node
     alone = replace(job.topology, nodes=1, processes_per_node=1, threads=threads)
     submit_and_wait(
@@ -105,7 +113,7 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
     job = new_job(
         run,
         name,
-        command.filled(words, values | _values(run, name), run.python),
+        command.filled(words, _values(run, name) | values, run.python),
         code=target.storage.put(run.home / code) if code else None,
         cwd=f"{run.job_folder(name)}/work",
     )

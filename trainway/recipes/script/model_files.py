@@ -9,6 +9,7 @@ import re
 import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput
@@ -16,11 +17,15 @@ from trainway.core.files import digest_of
 from trainway.environments import snapshots
 from trainway.models import packages
 from trainway.recipes import builtin
+from trainway.recipes.script.file_times import file_times, without_superseded
 from trainway.recipes.script.results import METRICS, MODEL_FILES, TORCH_FILES, written
 from trainway.recipes.script.settings import checkpoint_pattern
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.model import Script
+
+if TYPE_CHECKING:
+    from mlflow.entities import LoggedModel
 
 NOT_A_MODEL = re.compile(
     r"\.(log|txt|csv|jsonl|png|html|md|ya?ml|toml)$|tfevents|(metrics|args|config|params|results)\.json$",
@@ -30,6 +35,46 @@ WHERE_MODELS_GO = "Have the script save it in {output}, or name it as script.mod
 
 
 def _model_files(run: Run, has_logged: bool) -> tuple[str, list[str]]:
+    """Return the folder with the model, and its files there."""
+    times = file_times(run, run.job_folder("train"))
+    place, names = _candidates(run, has_logged)
+    return place, without_superseded(place, names, times)
+
+
+def _logged_models(tracking: Tracking) -> list[LoggedModel]:
+    outputs = tracking.logged().outputs
+    return (
+        [tracking.client.get_logged_model(m.model_id) for m in outputs.model_outputs]
+        if outputs
+        else []
+    )
+
+
+class Weights(NamedTuple):
+    """The files of a script's weights, and when the last of them was written, if that is known."""
+
+    names: list[str]
+    time: float | None
+
+
+def time_of_weights(run: Run, tracking: Tracking) -> Weights | None:
+    """Find when the weights that will be registered were written. None means that there are none."""
+    logged = _logged_models(tracking)
+    try:
+        place, names = _model_files(run, bool(logged))
+    except BadInput:  # Registration reports it, once the scores are stored.
+        return None
+    if not names:
+        return Weights([], max(one.creation_timestamp for one in logged) / 1000) if logged else None
+    weights = [name for name in names if name.lower().endswith(MODEL_FILES)]
+    weights = weights or [name for name in names if not NOT_A_MODEL.search(name)] or names
+    # A scaler or a history is often pickled at the end, beside weights of another format.
+    weights = [name for name in weights if not name.endswith((".pkl", ".joblib"))] or weights
+    times = file_times(run, run.job_folder("train"))
+    return Weights(weights, max(times.of(f"{place}/{name}") for name in weights) or None)
+
+
+def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
     assert run.spec.script
     (output, outputs), (work, others) = written(run, run.job_folder("train")).items()
     if pattern := run.spec.script.model:
@@ -76,12 +121,7 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
     folder = run.home / "cache" / f"left-{key[:32]}"
     if is_cached(folder):
         return folder
-    outputs = tracking.logged().outputs
-    logged = (
-        [tracking.client.get_logged_model(m.model_id) for m in outputs.model_outputs]
-        if outputs
-        else []
-    )
+    logged = _logged_models(tracking)
     place, names = _model_files(run, bool(logged))
     if not names and not logged:
         return None

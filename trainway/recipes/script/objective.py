@@ -1,8 +1,11 @@
 """What a script's trials are ranked by."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from trainway.core.errors import TrainwayError, suggest
+from trainway.evaluation.metric_names import choose_metric
 from trainway.recipes.objectives import Objective, WrongMetric
 from trainway.recipes.script import results
 from trainway.runs.job_files import JobFiles
@@ -14,8 +17,24 @@ from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import safe_name
 
 
+@dataclass(frozen=True)
 class ScriptObjective(Objective):
     """The last value that the script has logged, or else the one in its `metrics.json`."""
+
+    is_automatic: bool = False  # The metric is whichever accuracy the script holds out.
+
+    @classmethod
+    def of(cls, run: Run) -> Objective:
+        if cls.metric_of(run) == "auto":
+            return cls("accuracy", run.spec.direction_of("auto") == "lower", is_automatic=True)
+        return super().of(run)
+
+    def names_in(self, trial: Run) -> tuple[str, ...]:
+        return self._names_among(Tracking(trial).logged().data.metrics if self.is_automatic else ())
+
+    def _names_among(self, reported: Iterable[str]) -> tuple[str, ...]:
+        chosen = choose_metric(reported, or_loss=False, for_tuning=True)
+        return (chosen,) if self.is_automatic and chosen else self.names
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -28,24 +47,23 @@ class ScriptObjective(Objective):
     def so_far(self, logged: list[float]) -> float:
         return logged[-1]
 
-    def caveat(self, spec: Spec, best: Trial) -> str | None:
-        is_reported = self.metric == spec.gate.metric or not best.curve
-        if spec.script and not spec.script.evaluate and is_reported:
-            return (
-                f"The script's {self.metric} both ranks the trials and is reported, which flatters the best one. "
-                "Rank by another metric with sweep.metric, or add script.evaluate."
-            )
-        return None
+    def doubts(self, spec: Spec, best: Trial) -> list[str]:
+        if not spec.script or spec.script.evaluate or (spec.sweep and spec.sweep.metric):
+            return []
+        return [
+            f"The script's {self.metric} both ranks the trials and is reported, which flatters the "
+            "best one. Add script.evaluate, or say what ranks them with sweep.metric."
+        ]
 
     def final(self, trial: Run) -> float:
         tracking = Tracking(trial)
         logged = tracking.with_retries(lambda: self.logged(trial))
         found = results.reported(trial, tracking.logged().data.metrics)
-        name = next((name for name in self.names if name in found), None)
+        name = next((name for name in self._names_among(found) if name in found), None)
         if name and found[name] is None:
             raise TrainwayError(f"Its {self.metric} is not finite.")
         if logged:  # A restart may have logged a step again, which the curve keeps only once.
-            return results.last_values(trial).get(self.metric, self.so_far(logged))
+            return results.last_values(trial).get(name or self.metric, self.so_far(logged))
         if name:
             return found[name]
         if others := headline(found):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,16 @@ from trainway.environments import snapshots
 from trainway.environments.imports import imported_packages, unknown_imports
 from trainway.models.packages import package_in
 from trainway.recipes import builtin, data_access
-from trainway.recipes.base import Champion, Recipe, without_effect
+from trainway.recipes.base import Champion, HeldOut, Recipe, Scored, without_effect
 from trainway.recipes.inputs import InputReader
 from trainway.recipes.script import (
     command,
     flavours,
-    held_out,
     jobs,
     model_files,
+    registered,
     results,
+    self_reported,
     settings,
 )
 from trainway.recipes.script.inputs import READERS
@@ -41,6 +43,7 @@ UNUSED_OF_DATA = (
     "data.text",
     "data.splits",
     "data.group",
+    "data.id",
     "data.shards",
     "data.multi_label",
     *builtin.CHATS_ONLY,
@@ -112,39 +115,35 @@ class ScriptRecipe(Recipe):
         return jobs.training_job(run)
 
     def evaluate(
-        self, run: Run, champion: Champion | None, report: Path
-    ) -> tuple[Scores, Scores | None]:
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
         assert run.spec.script
-        if (record := run.read()).uses:
-            if not run.spec.script.evaluate:
-                return held_out.score(run, report), None
-            data = data_access.packed(run, "lay_out").relative_to(run.home.root)
-            run.store.add_inputs({"data": str(data)})
-            return jobs.evaluate(run, run.home / record.inputs["model"], report)[0], None
+        record, command = run.read(), run.spec.script.evaluate
+        if record.uses and not command:
+            assert held_out
+            return Scored(registered.score(run, held_out, report))
+        data = record.inputs.get("data")
+        if held_out and (record.uses or not held_out.is_reported):
+            folder = data_access.pack_held_out(run, held_out, "files")
+            data = str(folder.relative_to(run.home.root))
+        if record.uses:
+            own = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
+            return Scored(own, metric=self_reported.gate_metric(run.spec.gate, own))
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
         scores = results.reported(run, tracking.logged().data.metrics)
         results.fetch_history_report(run, run.job_folder("train"), report)
-        if not run.spec.script.evaluate:
-            results.warn_of_gaps(run, scores)
-            # Each model's own word is comparable only if both were given the same data.
-            own_data = record.dataset.digest if record.dataset else None
-            same = champion and champion.dataset_digest == own_data
-            return scores, champion.metrics if champion and same else None
-        model = model_files.collect_model(run, tracking)
-        if model is None:
-            raise BadInput("script.evaluate has no model to score.", model_files.WHERE_MODELS_GO)
-        own, ids = jobs.evaluate(run, model, report)
-        champion_scores = None
-        if champion:
-            wrapped = package_in(champion.folder)
-            champion_scores, champion_ids = jobs.evaluate(
-                run, wrapped if wrapped.is_dir() else champion.folder, None
-            )
-            if champion_ids != ids:
-                run.log.warning("script.evaluate scored other samples for the champion.")
-                champion_scores = None
-        return scores | own, champion_scores
+        if command:
+            return _evaluate_by_command(run, scores, data, champion, report)
+        results.warn_of_gaps(run, scores)
+        scored = self_reported.score_weights(
+            run, scores, model_files.time_of_weights(run, tracking)
+        )
+        # Each model's own word is comparable only if both were given the same data.
+        own_data = record.dataset.digest if record.dataset else None
+        if champion and champion.dataset_digest == own_data:
+            return replace(scored, champion=champion.metrics)
+        return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
         model = model_files.collect_model(run, Tracking(run))
@@ -211,3 +210,29 @@ class ScriptRecipe(Recipe):
         placeholder = f"{{{key.removeprefix('script.params.')}}}"
         commands = str([spec.script.command, spec.sweep.space.get("script.command")])
         return None if placeholder in commands else f"script.command has no {placeholder}."
+
+
+def _evaluate_by_command(
+    run: Run, logged: Scores, data: str | None, champion: Champion | None, report: Path
+) -> Scored:
+    """Run `script.evaluate` for the run's model and for the champion."""
+    model = model_files.collect_model(run, Tracking(run))
+    if model is None:
+        raise BadInput("script.evaluate has no model to score.", model_files.WHERE_MODELS_GO)
+    own, ids = jobs.evaluate(run, model, data, report)
+    gate = run.spec.gate
+    metric = self_reported.gate_metric(gate, own) or self_reported.gate_metric(gate, logged)
+    if metric in own:
+        scored = Scored(logged, metric=metric, doubts=self_reported.loss_doubts(run, logged))
+    else:
+        weights = model_files.time_of_weights(run, Tracking(run))
+        scored = self_reported.score_weights(run, logged, weights)
+    scored = replace(scored, own=scored.own | own)
+    if not champion:
+        return scored
+    wrapped = package_in(champion.folder)
+    folder = wrapped if wrapped.is_dir() else champion.folder
+    theirs, their_ids = jobs.evaluate(run, folder, data, None)
+    if their_ids != ids:
+        return replace(scored, trouble="script.evaluate scored other samples for it.")
+    return replace(scored, champion=theirs)

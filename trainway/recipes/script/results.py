@@ -18,6 +18,7 @@ from trainway.core.text import decode_text
 from trainway.data.table_files import read_table
 from trainway.evaluation import metrics
 from trainway.recipes.script import hints
+from trainway.recipes.script.file_times import file_times
 from trainway.runs.job_files import JobFiles
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
@@ -63,11 +64,14 @@ def written(run: Run, job_folder: str) -> dict[str, list[str]]:
 
 
 def _find(run: Run, job_folder: str, *wanted: str) -> str | None:
-    for place, names in written(run, job_folder).items():
-        for name in sorted(names, key=lambda name: name.count("/")):
-            if name.rpartition("/")[2] in wanted:
-                return f"{place}/{name}"
-    return None
+    """Find a file by name: the finished attempt's, the least deep, and then the newest."""
+    times, found = file_times(run, job_folder), []
+    for order, (place, names) in enumerate(written(run, job_folder).items()):
+        for name in (name for name in names if name.rpartition("/")[2] in wanted):
+            path = f"{place}/{name}"
+            rank = path in times.earlier, order, name.count("/"), -times.of(path)
+            found.append((rank, path))
+    return min(found)[1] if found else None
 
 
 def _numbers(values: Mapping[str, Any]) -> Scores:
@@ -76,8 +80,8 @@ def _numbers(values: Mapping[str, Any]) -> Scores:
     return {name: float(value) if math.isfinite(value) else None for name, value in plain.items()}
 
 
-def _metrics_file(run: Run, job_folder: str) -> Scores:
-    if not (path := _find(run, job_folder, METRICS)):
+def _metrics_file(run: Run, path: str | None) -> Scores:
+    if not path:
         return {}
     try:
         stored = json.loads(decode_text(run.target.storage.read(path)))
@@ -92,11 +96,11 @@ def _metrics_file(run: Run, job_folder: str) -> Scores:
 
 
 def last_values(run: Run) -> dict[str, float]:
-    """Of each metric, the value that was logged last, in the source that overrules the others."""
+    """Return each metric's last value: of the last attempt, in the source that overrules the others."""
     best: dict[str, tuple[tuple[int, int, float], float]] = {}
     for event in JobFiles(run.target.storage, run.job_folder("train")).events():
         if event["kind"] in ("metrics", "gate_only"):
-            order = SOURCES.index(event.get("source", "script")), event["attempt"], event["time"]
+            order = event["attempt"], SOURCES.index(event.get("source", "script")), event["time"]
             for name, value in event["values"].items():
                 if name not in best or order >= best[name][0]:
                     best[name] = order, value
@@ -117,7 +121,10 @@ def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
         for name, value in logged.items()
         if name not in spread and (name in last or not name.startswith(("evaluation/", "system/")))
     }
-    return _counted(_numbers(own) | _metrics_file(run, run.job_folder("train")))
+    path = _find(run, run.job_folder("train"), METRICS)
+    if path in file_times(run, run.job_folder("train")).earlier:  # An interrupted attempt left it.
+        return _counted(_metrics_file(run, path) | _numbers(own))
+    return _counted(_numbers(own) | _metrics_file(run, path))
 
 
 def warn_of_gaps(run: Run, scores: Scores) -> None:
@@ -131,10 +138,10 @@ def warn_of_gaps(run: Run, scores: Scores) -> None:
 
 
 def no_metrics_hint(run: Run, metric: str) -> str:
-    return hints.no_metrics(_end_of_output(run), metric)
+    return hints.no_metrics(end_of_output(run), "accuracy" if metric == "auto" else metric)
 
 
-def _end_of_output(run: Run) -> bytes:
+def end_of_output(run: Run) -> bytes:
     attempts = f"{run.job_folder('train')}/attempts"
     logs = run.target.storage.sizes(attempts, r"/rank-0\.log$")
     if not logs:
@@ -170,7 +177,8 @@ def plain_label(cell: str) -> str:
 
 def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, set[str] | None]:
     """An evaluation command's scores, and the ids of its samples if it wrote them."""
-    scores, path = _metrics_file(run, job_folder), _find(run, job_folder, *PREDICTIONS)
+    scores = _metrics_file(run, _find(run, job_folder, METRICS))
+    path = _find(run, job_folder, *PREDICTIONS)
     if not path:
         if not scores:
             raise BadInput(
@@ -187,7 +195,13 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         key: table.column(key, "its header to id,label,prediction")
         for key in ("id", "label", "prediction")
     }
-    rows = [{key: row[column] for key, column in columns.items()} for row in written]
+    rows: list[dict[str, Any]] = [
+        {key: row[column] for key, column in columns.items()} for row in written
+    ]
+    if run.spec.gate.slices != "auto":
+        sliced = [table.column(one, "gate.slices to its columns") for one in run.spec.gate.slices]
+        for row, cells in zip(rows, written, strict=True):
+            row["slices"] = {column: cells[column].strip() for column in sliced}
     for row in rows:
         row |= {key: plain_label(row[key]) for key in ("label", "prediction")}
     repeated = [id for id, count in Counter(row["id"] for row in rows).items() if count > 1]

@@ -34,7 +34,7 @@ def unwrapped(script: Script) -> Unwrapped:
 def defaults(tree: Tree, folder: Path) -> Tree:
     if not isinstance(tree.get("script"), dict):
         return {}
-    found: Tree = {"script.code": str(folder)}
+    found: Tree = {"script.code": str(folder), "gate.metric": "auto"}
     with suppress(ValidationError, ValueError):  # The spec's own checks report these.
         script = Script.model_validate({"code": str(folder)} | tree["script"])
         launch = unwrapped(script)
@@ -72,6 +72,14 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
         if key == "command" and not found:
             yield from _rank_issues(spec, script)
     yield from _checkpoint_issues(script)
+    needs = "this needs script.evaluate"
+    if spec.gate.datasets and not (script.evaluate and spec.data):
+        yield ValidationIssue(
+            "gate.datasets", spec.gate.datasets, f"{needs}, which reads {{data}}."
+        )
+    if spec.gate.slices not in ("auto", []) and not script.evaluate:
+        lacking = f"{needs}, whose predictions have these columns."
+        yield ValidationIssue("gate.slices", spec.gate.slices, lacking)
     if script.load and (problem := _loader_problem(script.load, Path(script.code))):
         yield ValidationIssue("script.load", script.load, problem)
 

@@ -6,7 +6,6 @@ import csv
 import math
 import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
@@ -35,7 +34,7 @@ class CsvLog:
         self._separator = ","
         self._head = self._tail = b""  # its first two lines, and the bytes before the offset
         self._offset = self._rows = self._rows_to_skip = 0
-        self._stamp = 0, 0
+        self._stamp, self._written = (0, 0), 0.0
         self._is_old = False
         if is_old:
             for _ in self.read():
@@ -48,7 +47,7 @@ class CsvLog:
         stamp = status.st_size, status.st_mtime_ns
         if stamp == self._stamp and (self._is_old or not is_whole):
             return
-        self._stamp = stamp
+        self._stamp, self._written = stamp, status.st_mtime
         with open(self.path, "rb") as file:
             if self._seek_new_rows(file, status.st_size, is_whole):
                 yield from self._points(file, is_whole)
@@ -118,7 +117,7 @@ class CsvLog:
                     values[column] = number
         values = {prefix + name: value for name, value in values.items()}
         step = next((steps[column] for column in STEP_COLUMNS if column in steps), math.nan)
-        return Point(int(step), values, time.time()) if values and abs(step) < 2**62 else None
+        return Point(int(step), values, self._written) if values and abs(step) < 2**62 else None
 
     def _number(self, cell: str) -> float:
         """A script may write `tensor(0.5)` or `50%` for one."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+WRITTEN = "written.json"  # in an attempt's folder, with the times of the script's files
 SETTLED_LISTINGS = 3  # Some file systems keep times in whole seconds.
 
 
@@ -34,6 +35,15 @@ class FolderWatcher:
                     folder.listings += 1
                     yield from _listed(path, folder)
                 waiting += folder.children
+
+
+def modification_times(roots: list[str]) -> dict[str, float]:
+    """Return the time of each file under the folders, by its path."""
+    times = {}
+    for path in FolderWatcher(roots).files():
+        with suppress(OSError):
+            times[path] = os.stat(path).st_mtime
+    return times
 
 
 def _listed(path: str, folder: _Folder) -> Iterator[str]:

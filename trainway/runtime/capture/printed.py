@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -74,11 +74,11 @@ class PrintedMetrics:
         patterns: dict[str, str],
         state: Path,
         resumes: bool,
-        warn: Callable[[str], None],
+        warn: Callable[[str, str | None], None],
     ) -> None:
         self.path, self._state, self._warn = log, state, warn
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
-        self._offset = 0
+        self._offset, self._written = 0, 0.0
         self._last: dict[str, tuple[float, bool]] = {}  # its value, and whether it was redrawn
         stored: dict[str, Any] = read_json_or(state, {})
         self._positions: dict[str, list[int]] = stored.get("positions", {})
@@ -88,13 +88,24 @@ class PrintedMetrics:
             for name, count in stored.get("counts", {}).items()
             if resumes or self._positions.get(name)
         }
+        self._stored_counts = dict(self._counts)
 
     def read(self, is_last: bool = False) -> Iterator[Point]:
-        """The new points. A line without its end waits, unless this `is_last` call."""
-        before = dict(self._counts)
+        """Yield the new points, and store their counts."""
+        yield from self.peek(is_last)
+        if self._counts != self._stored_counts:
+            state = {"counts": self._counts, "positions": self._positions}
+            write_json(self._state, state, durable=False)
+            self._stored_counts = dict(self._counts)
+
+    def peek(self, is_last: bool = False) -> Iterator[Point]:
+        """Yield the new points. A line without its end waits, unless this `is_last` call."""
+        if self.path.stat().st_size == self._offset:
+            return
         with self.path.open("rb") as file:
             file.seek(self._offset)
             while content := file.read(CHUNK_BYTES):
+                self._written = os.fstat(file.fileno()).st_mtime
                 whole = max(map(content.rfind, (b"\n", b"\r", b"\x08"))) + 1
                 is_at_end = len(content) < CHUNK_BYTES
                 if (is_last and is_at_end) or not (whole or is_at_end):
@@ -104,9 +115,6 @@ class PrintedMetrics:
                     yield from self._points(line, is_redrawn)
                 if is_at_end:
                     break
-        if self._counts != before:
-            state = {"counts": self._counts, "positions": self._positions}
-            write_json(self._state, state, durable=False)
 
     def _points(self, line: str, is_redrawn: bool) -> Iterator[Point]:
         for name, pattern in self._patterns.items():
@@ -114,13 +122,14 @@ class PrintedMetrics:
                 continue
             if len(matches) > 1:
                 self._warn(
-                    f"script.metrics.{name} matches a line twice, and the last match counts."
+                    f"script.metrics.{name} matches a line twice, and the last match counts.",
+                    name,
                 )
             try:
                 value = _value(matches[-1], line)
                 step = int(matches[-1]["step"] or "") if "step" in pattern.groupindex else None
             except ValueError:
-                self._warn(f"script.metrics.{name} matches text that is not a number.")
+                self._warn(f"script.metrics.{name} matches text that is not a number.", None)
                 continue
             last, self._last[name] = self._last.get(name), (value, is_redrawn)
             if last == (value, True):
@@ -128,12 +137,12 @@ class PrintedMetrics:
             if step is None:
                 yield self._counted(name, value, [int(n) for n in POSITION.findall(line)])
             else:
-                yield Point(step, {name: value}, time.time())
+                yield Point(step, {name: value}, self._written)
 
     def _counted(self, name: str, value: float, position: list[int]) -> Point:
         if position and position <= self._replayed_to.get(name, []):
-            return Point(self._counts.get(name, 0), {name: value}, time.time(), is_repeated=True)
+            return Point(self._counts.get(name, 0), {name: value}, self._written, is_repeated=True)
         self._replayed_to.pop(name, None)
         self._positions[name] = position or self._positions.get(name, [])
         self._counts[name] = self._counts.get(name, 0) + 1
-        return Point(self._counts[name], {name: value}, time.time())
+        return Point(self._counts[name], {name: value}, self._written)

@@ -9,12 +9,15 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
+from trainway.core.files import write_json
 from trainway.runtime import processes, saved
-from trainway.runtime.capture import csv_logs, tensorboard, trainer_state
+from trainway.runtime.capture import csv_logs, metrics_file, tensorboard, trainer_state
 from trainway.runtime.capture.csv_logs import CsvLog
-from trainway.runtime.capture.folders import FolderWatcher
+from trainway.runtime.capture.folders import WRITTEN, FolderWatcher, modification_times
+from trainway.runtime.capture.metrics_file import MetricsFile
 from trainway.runtime.capture.points import SOURCES, Curves, Point, UnreadableLog
 from trainway.runtime.capture.printed import PrintedMetrics
 from trainway.runtime.capture.tensorboard import EventFile
@@ -24,7 +27,11 @@ from trainway.runtime.job import Job
 
 PAUSE_SECONDS, MAX_PAUSE_SECONDS = 1, 5
 CORE_SHARE = 0.005  # Between those two pauses, looking at the files takes this much of a core.
+# Logs are also glanced at in between, which dates each value against the moment of a save. A script
+# that has run for a minute has slow epochs.
+GLANCE_SECONDS, LATER_GLANCE_SECONDS, EARLY_SECONDS = 0.01, 0.25, 60
 MAX_METRICS = 1000
+MAX_FILES_NOTED = 5000  # the newest
 SHOWN_METRICS = 6
 
 
@@ -36,6 +43,11 @@ class Recorder:
         self.events = EventLog(attempt, "captured")
         self._folders = FolderWatcher([str(job.cwd), f"{job.folder}/output"])
         self._readers: dict[str, EventFile | CsvLog | TrainerState] = {}
+        self._metrics_files: dict[str, MetricsFile] = {}
+        self._glanced: dict[
+            str, list[Point]
+        ] = {}  # by file, the points that wait for the next poll
+        self._times_at_start = modification_times(self._folders.roots)
         self._ignored: set[str] = set()
         self._histories: trainer_state.Histories = {}
         self._curves = Curves()
@@ -43,7 +55,8 @@ class Recorder:
         self._warned: set[str] = set()
         self._latest: dict[str, float] = {}
         self._step, self._has_news = 0, False
-        self._has_succeeded = self._has_told_of_mixing = False
+        self._has_succeeded = False
+        self._mixed: set[str] = set()
         self._writers: dict[str, tuple[str, int]] = {}  # by metric, its last file and step
         self._rank_0_pids: set[int] = set()
         self._done = threading.Event()
@@ -67,12 +80,48 @@ class Recorder:
         self._has_succeeded = has_succeeded
         self._done.set()
         self._thread.join()
+        with suppress(OSError):
+            self._note_written_files()
+
+    def _note_written_files(self) -> None:
+        times = modification_times(self._folders.roots)
+        noted: dict[str, dict[str, float]] = {"finished": {}, "earlier": {}}
+        for path in sorted(times, key=lambda path: -times[path])[:MAX_FILES_NOTED]:
+            part = "earlier" if times[path] == self._times_at_start.get(path) else "finished"
+            noted[part][os.path.relpath(path, self.job.folder)] = times[path]
+        write_json(self.attempt / WRITTEN, noted, durable=False)
+
+    def _glance_for(self, seconds: float, interval: float) -> bool:
+        """Glance at the logs for so long, and return whether the script has ended."""
+        until = time.monotonic() + seconds
+        while not self._done.wait(interval):
+            self._glance()
+            if time.monotonic() >= until:
+                return False
+        return True
+
+    def _glance(self) -> None:
+        with suppress(OSError):
+            if self._printed:
+                self._glanced.setdefault("", []).extend(self._printed.peek())
+        for path, reader in self._readers.items():
+            with suppress(OSError):
+                if isinstance(reader, CsvLog):
+                    self._glanced.setdefault(path, []).extend(reader.read())
+        self._read_metrics_files()
+
+    def _read_metrics_files(self) -> None:
+        for reader in self._metrics_files.values():
+            with suppress(OSError):
+                for point in reader.read():
+                    self.events.write(reader.source, time=point.time, values=point.values)
 
     def _follow(self) -> None:
         pause, is_last = float(PAUSE_SECONDS), False
         started, next_news = time.monotonic(), 0.0
         while not is_last:
-            is_last = self._done.wait(pause)
+            is_early = time.monotonic() - started < EARLY_SECONDS
+            is_last = self._glance_for(pause, GLANCE_SECONDS if is_early else LATER_GLANCE_SECONDS)
             spent = time.thread_time()
             with suppress(OSError):  # The runner reports a full disk.
                 self.poll(is_last)
@@ -88,7 +137,9 @@ class Recorder:
         if self._readers or self._printed:
             self._reserve_own_metrics()
         if self._printed:
-            self._record(self._printed.source, self._printed.read(is_last))
+            printed = chain(self._glanced.pop("", ()), self._printed.read(is_last))
+            self._record(self._printed.source, printed)
+        self._read_metrics_files()
         for path in sorted(self._readers, key=self._order):
             reader = self._readers[path]
             try:
@@ -98,7 +149,7 @@ class Recorder:
                     points = reader.read()
                 # The states of a `Trainer` are one history, however many files they are.
                 file = None if isinstance(reader, TrainerState) else path
-                self._record(reader.source, points, file)
+                self._record(reader.source, chain(self._glanced.pop(path, ()), points), file)
             except (FileNotFoundError, PermissionError):  # as when old checkpoints are deleted
                 del self._readers[path]
             except UnreadableLog as error:
@@ -125,7 +176,7 @@ class Recorder:
     def _find_files(self, is_old: bool = False, everywhere: bool = False) -> None:
         new_event_files = []
         for path in self._folders.files(everywhere):
-            if path in self._readers or path in self._ignored:
+            if path in self._readers or path in self._ignored or path in self._metrics_files:
                 continue
             name = os.path.basename(path)
             with suppress(OSError):
@@ -134,6 +185,8 @@ class Recorder:
                     new_event_files.append(path)
                 elif name == trainer_state.NAME:
                     self._readers[path] = TrainerState(path, is_old, self._histories)
+                elif name == metrics_file.NAME:
+                    self._metrics_files[path] = MetricsFile(path, is_old)
                 elif name.lower().endswith(csv_logs.SUFFIXES):
                     self._readers[path] = CsvLog(path, is_old)
         if new_event_files and not is_old and self.job.topology.ranks > 1:
@@ -183,12 +236,14 @@ class Recorder:
     def _check_writer(self, name: str, file: str, step: int) -> None:
         other, last_step = self._writers.get(name, (file, step))
         self._writers[name] = file, step
-        if other != file and step <= last_step and not self._has_told_of_mixing:
-            self._has_told_of_mixing = True
+        if other != file and step <= last_step and name not in self._mixed:
+            self._mixed.add(name)
             self._warn(
                 f"Both {self._shown(other)} and {self._shown(file)} have {name}, so its curve mixes "
                 "them, and the gate reads the one that was written last. Give each its own name, "
-                "or write from one rank only."
+                "or write from one rank only.",
+                name,
+                is_quiet=len(self._mixed) > 1,
             )
 
     def _announce(self) -> None:
@@ -197,7 +252,11 @@ class Recorder:
         self.events.write("message", text=f"Step {self._step:,}: {shown}")
         self._has_news = False
 
-    def _warn(self, text: str) -> None:
+    def _warn(self, text: str, metric: str | None = None, is_quiet: bool = False) -> None:
+        """Warn once. With a `metric`, the gate learns that its value is unclear."""
         if text not in self._warned:
             self._warned.add(text)
-            self.events.write("warning", text=text)
+            if not is_quiet:
+                self.events.write("warning", text=text)
+            if metric:
+                self.events.write("unclear", text=text, metric=metric)

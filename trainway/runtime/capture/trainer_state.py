@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ class TrainerState:
         self._seen[self.path] = len(history), json.dumps(history[-1])
         for entry in history[start:]:
             values = {k: v for k, v in entry.items() if type(v) in (int, float) and k != "step"}
-            yield Point(entry["step"], values, time.time())
+            yield Point(entry["step"], values, status.st_mtime)
 
 
 def history_in(path: Path) -> list[dict[str, Any]] | None:

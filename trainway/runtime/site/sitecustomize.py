@@ -19,6 +19,9 @@ HOOKS = {
     "lightning.fabric.fabric": ("own_ranks", "adapt_lightning"),
     "lightning_fabric.fabric": ("own_ranks", "adapt_lightning"),
 }
+WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".npz", ".onnx", ".keras")
+PAUSE_SECONDS = 0.03  # a few of the recorder's glances
+_pauses_left = 100
 
 
 class _AdaptingFinder:
@@ -63,6 +66,23 @@ def _let_gloo_settle() -> None:
         time.sleep(0.5)
 
 
+def _pause_before_saving(event: str, arguments: tuple[Any, ...]) -> None:
+    """Let the clock of the file system tick, so that a save is dated after what was reported before it."""
+    global _pauses_left
+    if event == "open":
+        is_written = isinstance(arguments[2], int) and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if not (is_written and str(arguments[0]).removesuffix(".tmp").endswith(WEIGHTS)):
+            return
+    elif event != "trainway.save":
+        return
+    if _pauses_left:
+        _pauses_left -= 1
+        time.sleep(PAUSE_SECONDS)
+
+
+if "TRAINWAY_ORDERS_SAVES" in os.environ and os.environ.get("RANK", "0") == "0":
+    HOOKS["torch.serialization"] = "saving", "adapt_torch"
+    sys.addaudithook(_pause_before_saving)
 if "TRAINWAY_JOINS_MLFLOW" in os.environ:
     HOOKS["mlflow"] = "mlflow_calls", "adapt"
     atexit.register(_let_gloo_settle)

@@ -11,24 +11,25 @@ from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import digest_of
 from trainway.data.labels import label_key
-from trainway.data.store import Store, Version
+from trainway.data.store import Store
 from trainway.evaluation import metrics
 from trainway.evaluation.metrics import Row
 from trainway.recipes import builtin, data_access
+from trainway.recipes.base import HeldOut
 from trainway.recipes.script.inputs import ScriptRows
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 
 
-def score(run: Run, report: Path) -> Scores:
+def score(run: Run, held_out: HeldOut, report: Path) -> Scores:
     from trainway.evaluation import figures
 
-    dataset = data_access.dataset_of(run)
-    split, classes = dataset.reported_split, dataset.classes
+    dataset = held_out.dataset
+    split, classes = held_out.split, dataset.classes
     if dataset.kind == "text" and not classes:
         raise BadInput(f"{dataset.source} has no labels to score by.", "Set data.label.")
-    ids = data_access.ids_in(run, split)
-    rows = builtin.score(run, _packed(run, dataset, split), ids, {}, report)["challenger"]
+    ids = data_access.ids_in(run, held_out)
+    rows = builtin.score(run, held_out, _packed(run, held_out), ids, {}, report)["challenger"]
     about = {"split": split, "samples": len(ids)}
     if not classes:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
@@ -61,14 +62,14 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
     ]
 
 
-def _packed(run: Run, dataset: Version, split: str) -> Path:
-    if dataset.kind == "images":
-        return data_access.packed(run, "pack_images", [split], None)
-    if dataset.kind == "text":
-        return data_access.packed(run, "pack_texts", [split])
+def _packed(run: Run, held_out: HeldOut) -> Path:
+    dataset = held_out.dataset
+    packed = data_access.pack_held_out(run, held_out, dataset.kind)
+    if dataset.kind != "table":
+        return packed
     import pyarrow.parquet
 
-    folder = run.home / "cache" / f"table-{digest_of(['as written', dataset.digest, split])[:32]}"
+    folder = run.home / "cache" / f"table-{digest_of(['as written', packed.name])[:32]}"
     if is_cached(folder):
         return folder
     assert run.spec.data
@@ -76,7 +77,7 @@ def _packed(run: Run, dataset: Version, split: str) -> Path:
     data = run.spec.data.model_copy(update={"label": label})
     reader = ScriptRows(run.home, {}, data, Path(), run.folder, run.progress)
     reader.require_here(dataset)
-    table = data_access.packed(run, "pack_table", [split]) / "rows.parquet"
+    table = packed / "rows.parquet"
     known = pyarrow.parquet.read_table(table, columns=["id", "label"]).to_pydict()
     labels = dict(zip(known["id"], known["label"], strict=True))
     with caching(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:

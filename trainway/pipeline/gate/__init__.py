@@ -1,0 +1,1 @@
+"""Deciding, on evidence, whether a run's model becomes the champion."""

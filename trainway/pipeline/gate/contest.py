@@ -1,0 +1,230 @@
+"""Scoring a run's model beside the champion, on samples that neither has trained on."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainway.core.errors import DamagedFile
+from trainway.data.identity import Samples
+from trainway.data.store import Version
+from trainway.evaluation import paired
+from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.metrics import lead
+from trainway.models.registry import EVIDENCE_TAG
+from trainway.pipeline.gate import checks, evidence
+from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
+from trainway.pipeline.gate.unseen import Unseen, are_too_few
+from trainway.recipes.base import Champion, HeldOut, Scored
+from trainway.recipes.data_access import groups_in
+from trainway.recipes.kinds import recipe_of
+from trainway.runs.jobs import JobFailed
+from trainway.runs.results import Comparison, DatasetScore, Scores, SliceScore
+from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
+from trainway.spec.gate import Gate
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+MIN_KEPT_SHARE = (
+    0.1  # of the champion's training samples of a class, below which it is as good as lost
+)
+
+
+class Contest:
+    """One evaluation of a run's model. Call `score` first.
+
+    Attributes:
+        held_out: The samples that its own scores come from.
+        version: The champion, if the run may replace one.
+    """
+
+    def __init__(self, run: Run, unseen: Unseen, held_out: HeldOut | None) -> None:
+        self.run, self.unseen, self.held_out = run, unseen, held_out
+        self.version: ModelVersion | None = None
+        self._champion: Champion | None = None
+        self._trouble: str | None = None  # why the champion cannot be scored
+        self._common, self._is_known = held_out, True
+        if "registration" in run.read().stages:
+            Tracking(run).with_retries(self._find_champion)
+
+    def _find_champion(self) -> None:
+        registry, name = self.unseen.registry, self.run.spec.registered_name
+        if not (number := registry.champion(name)):
+            return
+        self.version = version = registry.find(f"{name}/{number}")
+        if version.tags.get("trainway.recipe") != self.run.spec.recipe:
+            self._trouble = "Another recipe made it."
+            return
+        try:
+            folder = registry.download(version)
+        except DamagedFile as damage:
+            self._trouble = damage.cause
+            return
+        metrics = json.loads(version.tags.get("trainway.metrics", "{}"))
+        if (judged := self._earlier_result()).get("best_case") is not None:
+            metrics[judged["metric"]] = judged["best_case"]  # Its weights may be that good.
+        self._champion = Champion(folder, metrics, version.tags.get("trainway.dataset_digest"))
+        if self.held_out:
+            self._common, self._is_known = self.unseen.by_version(self.held_out, version)
+
+    def _earlier_result(self) -> dict[str, Any]:
+        """Return the `GateResult` of the champion's own run, as JSON."""
+        assert self.version
+        return json.loads(self.version.tags.get(EVIDENCE_TAG, "{}")).get("gate") or {}
+
+    def score(self, report: Path) -> Scored:
+        """Score the run's model into the report, and both models on the samples that they share."""
+        if self._common == self.held_out:
+            self._pair = self._evaluate(self.held_out, self._champion, report)
+            return self._pair
+        assert self._common
+        own = self._evaluate(self.held_out, None, report)
+        self._pair = self._evaluate_aside(self._common)
+        return own
+
+    def _evaluate(
+        self, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        if held_out and held_out.without and not held_out.count:
+            return Scored({"split": held_out.split, "samples": 0})
+        recipe = recipe_of(self.run.spec)
+        try:
+            return recipe.evaluate(self.run, held_out, champion, report)
+        except JobFailed as failure:
+            if not champion:
+                raise
+            # A champion that no longer loads must not cost the new model its registration.
+            return replace(recipe.evaluate(self.run, held_out, None, report), trouble=failure.cause)
+
+    def _evaluate_aside(self, held_out: HeldOut) -> Scored:
+        with tempfile.TemporaryDirectory(dir=self.run.folder) as scratch:
+            aside = replace(held_out, is_reported=False)
+            return self._evaluate(aside, self._champion, Path(scratch))
+
+    def _samples(self) -> Samples | None:
+        if self.held_out and self.unseen.knows_samples:
+            return self.unseen.samples(self.held_out.dataset.digest)
+        return None
+
+    def _champions_samples(self) -> Samples | None:
+        with suppress(DamagedFile):  # It was registered in another home.
+            if self._champion and self._champion.dataset_digest and self.unseen.knows_samples:
+                return self.unseen.samples(self._champion.dataset_digest)
+        return None
+
+    def score_slices(self, gate: Gate, own: Scores) -> list[SliceScore]:
+        """Score each slice: beside the champion if it has results, and else on all of `own`."""
+        theirs = (self._pair.champion or {}).get("per_sample")
+        scores, held_out = (self._pair.own, self._common) if theirs else (own, self.held_out)
+        rows = scores.get("per_sample") or []
+        members = evidence.slice_members(gate, rows, self._samples(), held_out)
+        return evidence.scores_by_slice(gate, rows, theirs, members, groups_in(self.run, held_out))
+
+    def compare(self, gate: Gate, slices: list[SliceScore]) -> tuple[Comparison | None, list[str]]:
+        """Compare with the champion, and return the doubts that hold the model back in any case."""
+        if not self.version:
+            return None, []
+        number, own, theirs = int(self.version.version), self._pair.own, self._pair.champion
+        lost = self._lost_classes(gate)
+        doubts = list(self._lost_class_doubts(gate, lost))
+        fields: dict[str, Any] = {"classes_removed": lost} if lost else {}
+        score = score_in(theirs or {}, gate.metric)
+        if self._common and self.held_out and self._common != self.held_out:
+            fields["left_out"] = self.held_out.count - self._common.count
+            fields["own_score"] = score_in(own, gate.metric)
+            if are_too_few(self._common):
+                cause = (
+                    f"The champion trained on {fields['left_out']:,} of the {self.held_out.count:,} "
+                    f"held-out samples, which leaves {self._common.count:,} to compare on. "
+                    "Hold out more that are new."
+                )
+                doubts += gate.doubt("few_samples", cause) if self._common.count else [cause]
+                if not self._common.count:
+                    return Comparison(version=number, score=None, **fields), doubts
+        if theirs is None or score is None:
+            recorded = json.loads(self.version.tags.get("trainway.metrics", "{}"))
+            if not recorded or self._earlier_result().get("score", 0) is None:
+                return Comparison(version=number, score=None, is_unscored=True, **fields), doubts
+            why = (
+                self._trouble or self._pair.trouble or f"It has no {gate.metric} on these samples."
+            )
+            cause = f"The champion, version {number}, cannot be compared with it. {why}"
+            return Comparison(version=number, score=None, doubts=[cause], **fields), doubts
+        assert self._champion
+        groups = groups_in(self.run, self._common)
+        fields |= evidence.evidence(gate, own, theirs, self._champion.classes, groups)
+        further = evidence.slice_doubts(slices)
+        old, new = self._champions_samples(), self._samples()
+        if old and new and (rows := theirs.get("per_sample")):
+            further += evidence.changed_data_doubts(gate, rows, self._champion.metrics, old, new)
+        fields |= {"doubts": further} if further else {}
+        fields |= {} if self._is_known else {"may_have_seen": True}
+        return Comparison(version=number, score=score, **fields), doubts
+
+    def _lost_classes(self, gate: Gate) -> list[str]:
+        """List the champion's classes that the run's model has hardly seen, or not at all."""
+        if not self._champion:
+            return []
+        before, after = self._champion.classes or [], list(self._pair.own.get("per_class") or ())
+        rare: set[str] = set()
+        if new := self._samples():
+            after = new.manifest.classes
+            if old := self._champions_samples():
+                then, now = (_training_sizes(one) for one in (old, new))
+                # A smaller export of all classes has lost none.
+                scale = MIN_KEPT_SHARE * min(1, now.total() / max(1, then.total()))
+                rare = {name for name in then if now[name] < scale * then[name]}
+        elif not before:  # A script's classes show in its predictions.
+            before = list((self._pair.champion or {}).get("per_class") or ())
+        if not (new or after):
+            return []
+        kept = {name.casefold() for name in after} - rare
+        kept |= {name.casefold() for name in gate.dropped_classes}
+        return sorted(name for name in before if name.casefold() not in kept)
+
+    def _lost_class_doubts(self, gate: Gate, lost: list[str]) -> Iterator[str]:
+        if lost:
+            more = f" and {len(lost) - MAX_NAMED} more" if len(lost) > MAX_NAMED else ""
+            listed = ", ".join([*gate.dropped_classes, *lost][:30])
+            yield (
+                f"The champion knows {', '.join(lost[:MAX_NAMED])}{more}, of which this data has "
+                f"few samples or none. If that is meant, set gate.dropped_classes=[{listed}]."
+            )
+
+    def score_further(self, gate: Gate, dataset: Version, name: str) -> DatasetScore:
+        """Score both models on all samples of one of `gate.datasets` that neither has trained on."""
+        version = checks.further_test_set(self.run, dataset, name)
+        held_out = self.unseen.by_own_model(HeldOut(version, tuple(version.splits) or ("test",)))[0]
+        if self.version:
+            held_out = self.unseen.by_version(held_out, self.version)[0]
+        pair = self._evaluate_aside(held_out)
+        own, theirs = (score_in(scores or {}, gate.metric) for scores in (pair.own, pair.champion))
+        is_worse = (
+            own is not None
+            and theirs is not None
+            and lead(gate.metric, own, theirs, gate.better) < 0
+        )
+        rows = (pair.champion or {}).get("per_sample"), pair.own.get("per_sample")
+        if is_worse and gate.confidence and rows[0] and rows[1]:
+            lower, groups = lower_is_better(gate.metric, gate.better), groups_in(self.run, held_out)
+            test = paired.compare(rows[0], rows[1], gate.metric, lower, gate.confidence, groups)
+            is_worse = test is None or test["shown"]
+        return DatasetScore(
+            dataset=Path(name).name,
+            samples=pair.own.get("samples"),
+            score=own,
+            champion=theirs,
+            is_worse=is_worse,
+        )
+
+
+def _training_sizes(samples: Samples) -> Counter[str]:
+    return Counter(s.label.casefold() for s in samples.manifest.by_label() if s.split == "train")

@@ -1,0 +1,169 @@
+"""What two models' results on the same samples show, overall, by class and by slice."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from trainway.data import chats
+from trainway.data.identity import Samples, recognise
+from trainway.data.table import key_of
+from trainway.evaluation import paired, slices
+from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.metrics import Row
+from trainway.recipes.base import HeldOut
+from trainway.runs.results import Scores, SliceScore, headline
+from trainway.spec.gate import Gate
+from trainway.tracking.mlflow_store import safe_name
+
+MAX_NAMED = 5
+USUAL_CONFIDENCE = 0.95  # for the tests that guard a promotion, also under `gate.confidence: null`
+MAX_ERROR_GROWTH = 1.1  # of the champion, on the samples that it was first scored on
+
+
+def score_in(scores: Scores, metric: str) -> float | None:
+    """Return a finite score. A script's may have come through MLflow, under the name that it takes."""
+    score = headline(scores).get(metric, headline(scores).get(safe_name(metric)))
+    return score if score is not None and np.isfinite(score) else None
+
+
+def evidence(
+    gate: Gate,
+    own: Scores,
+    champion: Scores,
+    champions_classes: list[str] | None,
+    groups: Mapping[str, str],
+) -> dict[str, Any]:
+    """Return the fields of a `Comparison` that follow from both models' `per_sample` rows."""
+    found: dict[str, Any] = {"test": own.get("paired_test")}  # for a metric of the user's own
+    rows, theirs = own.get("per_sample"), champion.get("per_sample")
+    lower = lower_is_better(gate.metric, gate.better)
+    if gate.confidence and not found["test"] and rows and theirs:
+        found["test"] = paired.compare(rows, theirs, gate.metric, lower, gate.confidence, groups)
+    before, after = champion.get("per_class", {}), own.get("per_class", {})
+    falls = {c: before[c]["recall"] - after[c]["recall"] for c in after if c in before}
+    worst = sorted((c for c in falls if falls[c] > 0), key=lambda c: -falls[c])[:MAX_NAMED]
+    found["falls"] = {name: falls[name] for name in worst}
+    if champions_classes and after:
+        known = {name.casefold() for name in champions_classes}
+        found["classes_added"] = added = sorted(c for c in after if c.casefold() not in known)
+        if added and rows and theirs and "label" in rows[0]:
+            old = [[row for row in one if row["label"] not in added] for one in (theirs, rows)]
+            if old[0]:
+                confidence = gate.confidence or USUAL_CONFIDENCE
+                found["known_classes"] = paired.compare(
+                    old[0], old[1], "accuracy", False, confidence, groups
+                )
+    return found
+
+
+def slice_members(
+    gate: Gate, rows: Sequence[Row], samples: Samples | None, held_out: HeldOut | None
+) -> slices.Members:
+    """Find the rows of each slice that the gate asks for."""
+    members: dict[tuple[str, str], list[int]] = {}
+    for number, row in enumerate(rows):  # A script's predictions bring their own columns.
+        for name in row.get("slices", {}).items():
+            members.setdefault(name, []).append(number)
+    if samples and held_out and rows:
+        manifest, ids = samples.manifest, [row["id"] for row in rows]
+        if "tokens" in rows[0]:  # Chats are numbered as they are scored, and blocks are no samples.
+            ids = [sample.id for sample in manifest.select(held_out.splits, held_out.without)]
+            if manifest.columns.get("task") != chats.TASK or len(ids) != len(rows):
+                return {}
+        places = {sample.id: number for number, sample in enumerate(manifest.samples)}
+        for column, slicing in samples.traits.slicings.items():
+            is_named = key_of(column) in map(key_of, gate.slices)
+            for number, id in enumerate(
+                ids if (slicing.is_default if gate.slices == "auto" else is_named) else ()
+            ):
+                if (code := slicing.codes[places[id]]) >= 0:
+                    members.setdefault((column, slicing.values[code]), []).append(number)
+    return {name: np.array(members[name]) for name in sorted(members)}
+
+
+def scores_by_slice(
+    gate: Gate,
+    rows: Sequence[Row],
+    theirs: Sequence[Row] | None,
+    members: slices.Members,
+    groups: Mapping[str, str],
+) -> list[SliceScore]:
+    """Score each slice, beside the champion if it has rows for the same samples."""
+    if not members:
+        return []
+    if theirs and [row["id"] for row in theirs] == [row["id"] for row in rows]:
+        confidence = gate.confidence or USUAL_CONFIDENCE
+        found = slices.compare_slices(rows, theirs, members, confidence, groups)
+    else:
+        found = slices.score_slices(rows, members)
+    return [SliceScore(**asdict(one)) for one in found]
+
+
+def slice_doubts(scores: Sequence[SliceScore]) -> list[str]:
+    worse = sorted(
+        (one for one in scores if one.is_worse),
+        key=lambda one: -abs(one.score - (one.champion or 0)),
+    )
+    if not worse:
+        return []
+    named = [
+        f"{one.column} is {one.value[:80]} ({one.metric} {one.score:.4f} against "
+        f"{one.champion:.4f}, on {one.samples:,} samples)"
+        for one in worse[:MAX_NAMED]
+    ]
+    more = f", and in {len(worse) - MAX_NAMED} more slices" if len(worse) > MAX_NAMED else ""
+    others = sorted({one.column for one in scores} - {one.column for one in worse})
+    return [
+        f"It is worse than the champion where {', and where '.join(named)}{more}. "
+        f"To stop comparing there, set gate.slices=[{', '.join(others[:30])}]."
+    ]
+
+
+def changed_data_doubts(
+    gate: Gate, rows: Sequence[Row], recorded: Mapping[str, float], old: Samples, new: Samples
+) -> list[str]:
+    """Doubt data in which the champion fails on samples that it knew, as after a swap of labels.
+
+    Args:
+        gate: The run's.
+        rows: The champion's results now.
+        recorded: Its scores when it was registered.
+        old: Its dataset.
+        new: The run's.
+    """
+    if "label" not in rows[0] or old.manifest.digest == new.manifest.digest:
+        return []
+    splits = {sample.split for sample in old.manifest.samples}
+    split = "test" if "test" in splits else "val"
+    was_scored = {
+        new.manifest.samples[number].id
+        for number, other in recognise(old, new).likely.items()
+        if old.manifest.samples[other].split == split
+    }
+    is_by_name = not was_scored and old.manifest.kind == "images"  # Each file has changed.
+    if is_by_name:
+        was_scored = {sample.id for sample in old.manifest.select([split])}
+    again = [row for row in rows if row["id"] in was_scored]
+    coverage = min(1, len(again) / max(1, len(old.manifest.select([split]))))
+    if coverage < 0.5:
+        return []
+    metric, values = slices.per_sample(again)
+    if metric not in recorded:
+        return []
+    now, then = float(values.mean()), recorded[metric]
+    errors = (1 - now, 1 - then) if metric == "accuracy" else (now, then)
+    slack = max(0.01, 2 / len(again)) if metric == "accuracy" else 0
+    if is_by_name:  # They may be other pictures, on which it differs by chance.
+        slack += 3 * math.sqrt(2 * now * (1 - now) / len(again))
+    if errors[0] <= errors[1] * MAX_ERROR_GROWTH / coverage + slack:
+        return []
+    return gate.doubt(
+        "changed_data",
+        f"The champion's {metric} is now {now:.4f} on {len(again):,} samples on which it had "
+        f"{then:.4f}, so their labels or values have changed. Check the export.",
+    )

@@ -1,0 +1,117 @@
+"""Choosing the samples to score: those that the models in question have not trained on."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainway.core.errors import BadInput, DamagedFile
+from trainway.data import seen
+from trainway.data.identity import Samples, load_samples
+from trainway.data.store import Store
+from trainway.models.registry import Registry
+from trainway.recipes.base import HeldOut
+from trainway.recipes.kinds import recipe_of
+from trainway.runs.run import Run
+from trainway.tracking.mlflow_store import explained
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+ENOUGH_LEFT = 30  # samples, or half of those that there were
+
+
+def artifact_name(dataset_digest: str) -> str:
+    """Return the name, among an MLflow run's artifacts, of the digests of its training samples."""
+    return f"training-samples-{dataset_digest[:12]}.bin"
+
+
+def are_too_few(held_out: HeldOut) -> bool:
+    """Tell whether leaving samples out has left too few to judge by."""
+    whole = held_out.count + len(held_out.without)
+    return held_out.count < min(ENOUGH_LEFT, whole / 2)
+
+
+class Unseen:
+    """Narrows held-out samples, and keeps the dataset versions that it has loaded for that."""
+
+    def __init__(self, run: Run, registry: Registry) -> None:
+        self.run, self.registry, self.store = run, registry, Store(run.home)
+        # A user's own code picks its held-out samples from the files.
+        self.knows_samples = recipe_of(run.spec).data_kind_for(run) != "files"
+        self._loaded: dict[str, Samples] = {}
+
+    def samples(self, digest: str) -> Samples:
+        """Load a dataset version.
+
+        Raises:
+            DamagedFile: If this home has no manifest of it.
+        """
+        if digest not in self._loaded:
+            self._loaded[digest] = load_samples(self.store, self.store.manifest(digest))
+        return self._loaded[digest]
+
+    def by_own_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
+        """Do what `by_version` does, for the model that the run trains or scores."""
+        record = self.run.read()
+        if record.uses:
+            return self.by_version(held_out, self.registry.find(record.uses.model))
+        if self.knows_samples and record.dataset:
+            trained, scored = map(self.samples, (record.dataset.digest, held_out.dataset.digest))
+            held_out = _without(held_out, seen.find_seen(trained, scored, held_out.splits))
+        for version in self._lineage(record.started_from):
+            held_out = self._by_one_version(held_out, version)[0]
+        return held_out, True
+
+    def by_version(self, held_out: HeldOut, version: ModelVersion) -> tuple[HeldOut, bool]:
+        """Leave out what a model, or any that it started from, has trained on.
+
+        Returns:
+            The remaining samples, and whether it is known what the model trained on.
+        """
+        held_out, is_known = self._by_one_version(held_out, version)
+        for earlier in self._lineage(version.tags.get("trainway.started_from")):
+            held_out = self._by_one_version(held_out, earlier)[0]
+        return held_out, is_known
+
+    def _lineage(self, reference: str | None) -> Iterator[ModelVersion]:
+        visited = set()
+        while reference and reference not in visited:
+            visited.add(reference)
+            try:
+                version = self.registry.find(reference)
+            except BadInput:  # It has been deleted.
+                return
+            yield version
+            reference = version.tags.get("trainway.started_from")
+
+    def _by_one_version(self, held_out: HeldOut, version: ModelVersion) -> tuple[HeldOut, bool]:
+        digest = version.tags.get("trainway.dataset_digest")
+        if not (digest and self.knows_samples):
+            return held_out, True
+        scored = self.samples(held_out.dataset.digest)
+        try:
+            trained = self.samples(digest)
+        except DamagedFile:  # It was registered in another home, or has been deleted.
+            if (digests := self._stored_digests(version, digest)) is None:
+                return held_out, False
+            found = seen.find_seen_by_digests(digests, scored, held_out.splits)
+            return _without(held_out, found), True
+        if digest != held_out.dataset.digest and len(self._loaded) > 3:
+            del self._loaded[digest]  # A lineage may be long.
+        is_known = not seen.shares_unsplit_files(trained.manifest, scored.manifest)
+        return _without(held_out, seen.find_seen(trained, scored, held_out.splits)), is_known
+
+    def _stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:
+        client, name, run_id = self.registry.client, artifact_name(dataset_digest), version.run_id
+        with explained(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
+            if not run_id or name not in (one.path for one in client.list_artifacts(run_id)):
+                return None
+            return Path(client.download_artifacts(run_id, name, scratch)).read_bytes()
+
+
+def _without(held_out: HeldOut, ids: set[str]) -> HeldOut:
+    return replace(held_out, without=tuple(sorted({*held_out.without, *ids})))
