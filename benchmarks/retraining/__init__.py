@@ -1,0 +1,1 @@
+"""A simulated year of nightly retraining, in which some exports are faulty."""
