@@ -79,7 +79,7 @@ class InProcess:
             HistGradientBoostingClassifier if dataset.classes else HistGradientBoostingRegressor
         )
         estimator = boosting(random_state=0) if features else LogisticRegression(max_iter=300)
-        model = Fitted(sorted(dataset.classes), features, estimator)
+        model = Fitted(sorted(set(frame["label"])) if dataset.classes else [], features, estimator)
         if features:
             model.encoder = estimators.encoder_for(
                 estimator, features, tidy(frame, features), 0, True

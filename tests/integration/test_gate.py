@@ -70,6 +70,21 @@ def test_a_lost_class_is_held_unless_it_is_dropped(home):
     )
 
 
+def test_an_export_that_lost_a_range_of_labels_or_a_slice_is_held(home):
+    frame = customers(2000).assign(churn=lambda f: 100 * f.usage + 30 * f.spend + f.tenure / 20)
+    stump = ["model.name=DecisionTreeRegressor", "model.args.max_depth=1"]
+    assert outcome(train(home, frame, *stump)) == PROMOTED
+    for kept, words in [
+        (frame.churn < frame.churn.median(), "the label is between"),
+        (frame.region != "West", "region is West, of which"),
+    ]:
+        held = train(home, frame[kept], "model.name=linear")
+        assert (outcome(held), held.champion.test.shown) == (HELD, True)
+        assert words in held.model.reason
+    renamed = frame.assign(region=frame.region.replace({"West": "Coast"}))
+    assert outcome(train(home, renamed[:1500], "model.name=linear")) == PROMOTED
+
+
 def test_copies_count_in_no_score_here_or_in_another_home(home, new_home, monkeypatch):
     frame, fresh = customers(), customers(80, seed=1, first=1000)
     mixed = train(home, frame, test=pandas.concat([frame[:60], fresh]))

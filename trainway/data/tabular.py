@@ -315,6 +315,13 @@ def read_digests(manifest: Manifest, path_of: Callable[[str], Path]) -> dict[str
     return dict(zip(names, table.T, strict=True))
 
 
+def read_numeric_labels(
+    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
+) -> np.ndarray:
+    """Read the labels of a regression table, which its manifest does not hold."""
+    return np.array([values[-1] for _, values, _ in _read_samples(manifest, samples, path_of)])
+
+
 def _read_samples(
     manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
 ) -> Iterator[tuple[Sample, list[Value], float]]:

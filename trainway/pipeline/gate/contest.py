@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
 from trainway.models.registry import EVIDENCE_TAG
-from trainway.pipeline.gate import checks, evidence
+from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
 from trainway.pipeline.gate.unseen import Unseen, are_too_few
 from trainway.recipes.base import Champion, HeldOut, Scored
@@ -32,10 +31,6 @@ from trainway.spec.gate import Gate
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
-
-MIN_KEPT_SHARE = (
-    0.1  # of the champion's training samples of a class, below which it is as good as lost
-)
 
 
 class Contest:
@@ -160,14 +155,27 @@ class Contest:
             return Comparison(version=number, score=None, doubts=[cause], **fields), doubts
         assert self._champion
         groups = groups_in(self.run, self._common)
-        fields |= evidence.evidence(gate, own, theirs, self._champion.classes, groups)
+        # A script's predictions may spell the classes otherwise than its model does.
+        classes = self._champion.classes if self.unseen.knows_samples else self._scored_classes()
+        fields |= evidence.evidence(gate, own, theirs, classes, groups)
         further = evidence.slice_doubts(slices)
         old, new = self._champions_samples(), self._samples()
         if old and new and (rows := theirs.get("per_sample")):
             further += evidence.changed_data_doubts(gate, rows, self._champion.metrics, old, new)
+            further += coverage.coverage_doubts(gate, old, new)
         fields |= {"doubts": further} if further else {}
         fields |= {} if self._is_known else {"may_have_seen": True}
         return Comparison(version=number, score=score, **fields), doubts
+
+    def _scored_classes(self) -> list[str]:
+        """List the classes that the champion was first scored on, if its run is in this home."""
+        assert self.version
+        run = Run(self.run.home, self.version.tags.get("trainway.run_id", "none"))
+        with suppress(DamagedFile):
+            by_class = (run.read().metrics or {}).get("per_class") if run.exists() else None
+            if isinstance(by_class, dict):
+                return [name for name, scores in by_class.items() if scores["samples"]]
+        return []
 
     def _lost_classes(self, gate: Gate) -> list[str]:
         """List the champion's classes that the run's model has hardly seen, or not at all."""
@@ -178,12 +186,11 @@ class Contest:
         if new := self._samples():
             after = new.manifest.classes
             if old := self._champions_samples():
-                then, now = (_training_sizes(one) for one in (old, new))
-                # A smaller export of all classes has lost none.
-                scale = MIN_KEPT_SHARE * min(1, now.total() / max(1, then.total()))
-                rare = {name for name in then if now[name] < scale * then[name]}
-        elif not before:  # A script's classes show in its predictions.
-            before = list((self._pair.champion or {}).get("per_class") or ())
+                rare = set(coverage.rare_classes(old, new))
+        else:
+            before = self._scored_classes() or list(
+                (self._pair.champion or {}).get("per_class") or ()
+            )
         if not (new or after):
             return []
         kept = {name.casefold() for name in after} - rare
@@ -224,7 +231,3 @@ class Contest:
             champion=theirs,
             is_worse=is_worse,
         )
-
-
-def _training_sizes(samples: Samples) -> Counter[str]:
-    return Counter(s.label.casefold() for s in samples.manifest.by_label() if s.split == "train")
