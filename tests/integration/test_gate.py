@@ -1,5 +1,6 @@
 """A table's model becomes the champion only on evidence."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,14 +61,21 @@ def test_a_model_no_better_than_a_constant_is_held_unless_that_is_accepted(home)
 
 def test_a_lost_class_is_held_unless_it_is_dropped(home):
     frame = customers(900)
-    frame.loc[(frame.usage > 0.5) & (frame.tenure % 2 == 0), "churn"] = "fraud"
+    frame.loc[(frame.usage > 0.5) & (frame.tenure % 2 == 0), "churn"] = "fraud, or so"
     assert outcome(train(home, frame)) == PROMOTED
-    held = train(home, frame[frame.churn != "fraud"])
-    assert (outcome(held), held.champion.classes_removed) == (HELD, ["fraud"])
-    assert (
-        outcome(train(home, frame[frame.churn != "fraud"], "gate.dropped_classes=[fraud]"))
-        == PROMOTED
-    )
+    frame = frame[frame.churn != "fraud, or so"]
+    held = train(home, frame)
+    assert (outcome(held), held.champion.classes_removed) == (HELD, ["fraud, or so"])
+    line = re.search(r"gate.dropped_classes=.*?\]", held.model.reason)[0]
+    assert outcome(train(home, frame, line)) == PROMOTED
+
+
+def test_labels_that_are_swapped_in_a_rolling_export_hold_the_version(home):
+    frame = customers(1500)
+    assert outcome(train(home, frame[:900])) == PROMOTED
+    swapped = frame.assign(churn=frame.churn.map({"yes": "no", "no": "yes"}))
+    held = train(home, swapped[600:])
+    assert (outcome(held), "gate.accept=[changed_data]" in held.model.reason) == (HELD, True)
 
 
 def test_an_export_that_lost_a_range_of_labels_or_a_slice_is_held(home):

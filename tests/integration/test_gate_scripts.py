@@ -62,6 +62,7 @@ def test_an_uncertain_direction_is_refused_until_it_is_set(train):
     [
         "open('log.csv', 'w').write('step,loss\\n0,0.9\\n1,nan\\n2,0.8\\n')",
         "print('step 7: loss=nan')",
+        "print('train_loss=nan'); open('log.csv', 'w').write('step,val_loss\\n0,0.9\\n')",
     ],
 )
 def test_a_loss_that_went_non_finite_holds_the_version(train, report):
@@ -121,6 +122,19 @@ def test_a_score_that_cannot_be_tied_is_held_and_then_counts_at_its_best(home, t
     Registry(home).approve("spec", 1)
     later = train("print('val loss 3.0'); save('')", "gate.confidence=null", metrics=PATTERNS)
     assert (later.champion.score, outcome(later)) == (2.9, (False, False, 0))
+
+
+def test_a_closing_line_with_the_best_value_is_no_score_of_the_last_weights(train):
+    source = LOOP.format(report=REPORTS["printed"], seconds=0.1, condition="True")
+    assert train(source + "print('best val loss', 2.9)", metrics=PATTERNS).gate.score == 3.2
+
+
+def test_weights_that_another_metric_may_have_chosen_are_held(train):
+    source = (
+        "print('val loss 0.4 acc 0.8\\nval loss 0.9 acc 0.93'); best_state = 1; save(best_state)"
+    )
+    record = train(source, metrics=PATTERNS | {"val_acc": "acc ([0-9.]+)"})
+    assert (record.gate.metric, outcome(record)) == ("val_acc", (False, True, 3))
 
 
 RESTARTS = """

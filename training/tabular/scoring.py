@@ -24,7 +24,9 @@ ROWS_SHUFFLED, SHUFFLES, MAX_ROWS_SCORED = 2000, 3, 500_000
 def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
     """An older model may have other columns than the data."""
     if absent := [name for name in model.features if name not in rows.features]:
-        raise BadInput(f"The model needs the column {absent[0]}, which the data lacks.")
+        raise BadInput(
+            f"The model needs the column {absent[0]}, which the data lacks or leaves out."
+        )
     return tidy(rows.frame(numbers), model.features)
 
 

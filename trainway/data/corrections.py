@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from trainway.core.files import check_format, read_json, write_json
 from trainway.core.formatting import counted
 from trainway.data.findings import Findings
 from trainway.data.identity import Samples, load_samples, recognise
+from trainway.data.labels import label_key
 from trainway.data.manifest import Manifest, classes_of
 from trainway.data.store import Store
 
@@ -41,15 +43,18 @@ def apply_corrections(store: Store, name: str, new: Samples, findings: Findings)
     A sample to which the source has given another label since keeps that one.
     """
     manifest = new.manifest
-    samples = list(manifest.samples)
+    samples, key = list(manifest.samples), cache(label_key)
+    spellings = {key(name): name for name in manifest.classes}
     for digests in corrections_of(store, name) if manifest.classes else []:
         before, after = map(store.manifest, digests)
         pairs = recognise(load_samples(store, before), new).likely
         by_path = {s.path: number for number, s in enumerate(before.samples) if s.row is None}
         for number, sample in enumerate(samples):
             other = pairs.get(number, by_path.get(sample.id))
-            if other is not None and sample.label == before.samples[other].label:
-                samples[number] = sample._replace(label=after.samples[other].label)
+            if other is not None and key(sample.label) == key(before.samples[other].label):
+                label = after.samples[other].label
+                if key(label) != key(sample.label):
+                    samples[number] = sample._replace(label=spellings.get(key(label), label))
     count = sum(old != new for old, new in zip(manifest.samples, samples, strict=True))
     if not count:
         return manifest

@@ -18,14 +18,17 @@ ENTITY = (
     "household|employee|student|speaker|author|player|driver|case|study|video|slide|lesion|"
     "specimen|animal|session"
 )
-NAMED_ENTITY = re.compile(rf"(^| )(({ENTITY}) ?(id|uuid|key|no|nr|num|number|code|name)|mrn|ssn)$")
+NAMED_ENTITY = re.compile(
+    rf"(^| )(({ENTITY}|pat|subj) ?(id|uuid|key|no|nr|num|number|code|name|ref|hash|email)|"
+    r"mrn|ssn|pid|^email)$"
+)
 BARE_ENTITY = re.compile(rf"{ENTITY}")
 NAMED_ID = re.compile(r"(^| )(id|uu?id|guid|identifier)$|^id ")
 # The identifiers of these are categories.
 CATEGORY = re.compile(
     r"(^| )(type|kind|category|cat|class|label|target|species|status|state|region|country|city|"
     r"zone|zip|postal|language|currency|brand|channel|segment|level|source|fold|annotator|"
-    r"year|month|week|day|hour)( |$)"
+    r"occupation|job|education|department|gender|colou?r|year|month|week|day|hour)( |$)"
 )
 MIN_ENTITIES, MIN_OTHER_GROUPS = 5, 20
 MIN_REPEATED_SHARE = 0.1  # of the samples; fewer are rows that were entered twice
@@ -35,8 +38,9 @@ IN_PATHS = {  # with the fewest groups that each must find
         MIN_ENTITIES
     ),
 }
-# As in P017_2.png, or P017/left.png. A date is no identifier.
-NUMBERED_PART = re.compile(r"(?:^|/)([a-z]*[-_]?(?!(?:19|20)\d\d)\d+)(?:[-_ ][^/]+|/[^/]+)$", re.I)
+# As in P017_2.png, scan_P017_2.png or P017/left.png.
+NUMBERED_PART = re.compile(r"(?:^|/)([a-z_-]*\d+)(?:[-_ ][^/]+|/[^/]+)$", re.I)
+DATE = re.compile(r"\D*(19|20)\d\d((0\d|1[0-2])(\d\d)*)?")
 MIN_NUMBERED_PARTS = 10
 
 
@@ -85,11 +89,20 @@ def find_in_paths(samples: Sequence[Sample]) -> Grouping | None:
         groups = [_group_in(sample.path, pattern) for sample in samples]
         if not _are_groups(groups, labels, splits, fewest):
             continue
-        # Files are often numbered afresh in each folder, which repeats a number by accident.
-        places = {(group, s.label, s.split) for group, s in zip(groups, samples, strict=True)}
-        if pattern in IN_PATHS or (all(groups) and len(places) <= len(samples) * 0.8):
+        if not _are_accidental(groups, samples, is_named=pattern in IN_PATHS):
             return Grouping(f"the part of each path like {max(groups)}", groups)
     return None
+
+
+def _are_accidental(groups: list[str], samples: Sequence[Sample], is_named: bool) -> bool:
+    """Tell whether numbers repeat only as dates, or because each folder is numbered afresh."""
+    places = {(group, s.label, s.split) for group, s in zip(groups, samples, strict=True)}
+    if is_named:
+        first = min(filter(None, groups), key=lambda group: (len(group), group))
+        starts = {split for group, _, split in places if group == first}
+        return len(places) == len(samples) and len(starts) > 1
+    numbered = sum(bool(group) and not DATE.fullmatch(group) for group in groups)
+    return numbered < 0.9 * len(samples) or len(places) > 0.8 * len(samples)
 
 
 def match_paths(samples: Sequence[Sample], rule: str) -> list[str]:

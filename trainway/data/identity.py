@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from pydantic import ValidationError
@@ -22,6 +24,7 @@ from trainway.data.traits import FORMAT, Identifiers, Traits, find_traits
 
 MIN_PAIRS = 20  # Fewer rows could agree by chance.
 MAX_FIRST_COLUMNS = 8
+MAX_ROWS_SORTED = 30_000_000
 VERSIONS_READ = 2  # of the newest, whose files are read again to recognise rows
 
 Pairs = dict[int, int]  # from a sample's index in the new version to its index in the old one
@@ -207,6 +210,8 @@ def _pairs_by_stable_columns(old: Samples, new: Samples, paired: Pairs) -> Pairs
         (_unique_pairs(key, count) for key in choices if key is not None), key=len, default={}
     )
     if len(found) < MIN_PAIRS:
+        found = _pairs_of_a_window(list(shared.values()), count)
+    if len(found) < MIN_PAIRS:
         return {}
     return {int(rows[1][number]): int(rows[0][other]) for number, other in found.items()}
 
@@ -226,6 +231,22 @@ def _stable_key(columns: list[np.ndarray], count: int) -> np.ndarray | None:
         if used > len(columns) / 2 and len(_unique_pairs(key, count)) >= enough:
             return key
     return None
+
+
+def _pairs_of_a_window(columns: list[np.ndarray], count: int) -> Pairs:
+    """Pair the few rows that two tables share but for one or two columns, if that is no chance."""
+    weights = 2 * np.random.default_rng(0).integers(2**62, size=len(columns)) + 1
+    hashes = [column * weight for column, weight in zip(columns, weights, strict=True)]
+    whole, best = sum(hashes), Pairs()
+    for moved in (1, 2):
+        is_affordable = math.comb(len(columns), moved) * len(columns[0]) <= MAX_ROWS_SORTED
+        for left_out in combinations(hashes, moved) if is_affordable else ():
+            key = _combined([np.asarray(whole - sum(left_out))])
+            before = _counts(key, count)[0]
+            by_chance = before @ (before - 1) * (len(key) - count) / count
+            if 2 * moved < len(columns) and _overlap(key, count) > max(len(best), 10 * by_chance):
+                best = max(best, _unique_pairs(key, count), key=len)
+    return best
 
 
 def _combined(columns: Sequence[np.ndarray]) -> np.ndarray:

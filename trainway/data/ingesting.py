@@ -182,10 +182,14 @@ def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Man
     share = sum(sample.split == "val" for sample in samples) / len(samples)
     afresh = "Samples stay in their split from earlier versions: use a new name to split afresh."
     if share in (0, 1):
-        unit = "groups, or data.group=none" if has_groups else "different samples"
+        unit = "different samples"
+        if has_groups:
+            unit = f"groups by {context.report.get('group', 'data.group')}, or data.group=none"
         raise BadInput(
             f"No sample is left for {'training' if share else 'evaluation'}.",
-            afresh if earlier else f"A class needs at least two {unit}.",
+            afresh
+            if earlier
+            else f"{'A class' if manifest.classes else 'It'} needs at least two {unit}.",
         )
     if (earlier or has_groups) and abs(share - fraction) > 0.05:
         reason = "each stays in its split from earlier versions" if earlier else "groups stay whole"

@@ -31,10 +31,13 @@ def find_seen(trained: Samples, scored: Samples, splits: Collection[str]) -> set
         files = _training_files(trained.manifest)
         return {samples[n].id for n in wanted if scored.manifest.files[samples[n].path] in files}
     train = {n for n, sample in enumerate(trained.manifest.samples) if sample.split == "train"}
-    seen = {*_copies(trained, train, scored, wanted), *_lookalikes(trained, train, scored)}
-    seen |= set(_same_rows(trained, train, scored))
+    seen = {*_same_rows(trained, train, scored), *_lookalikes(trained, train, scored)}
+    copies = set(_copies(trained, train, scored, wanted))
     groups = {trained.manifest.samples[number].group for number in train}
-    return _with_their_groups(seen, groups, scored, wanted)
+    if any(groups) and not scored.traits.lengths and scored.manifest.kind != "images":
+        # Two people may write the same words, and are still two.
+        return {samples[n].id for n in copies} | _with_their_groups(seen, groups, scored, wanted)
+    return _with_their_groups(seen | copies, groups, scored, wanted)
 
 
 def _with_their_groups(
@@ -120,7 +123,7 @@ def _same_rows(trained: Samples, train: set[int], scored: Samples) -> Iterator[i
     yield from (number for number, place in enumerate(scored.places) if place in places)
     if old.digest == new.digest:
         own = scored.traits.ids
-        ids = (own.digests, own.digests) if own and not own.may_be_positions else None
+        ids = (own.digests, own.digests) if own and not own.start_afresh else None
     else:
         found = recognise(trained, scored)
         ids = found.ids

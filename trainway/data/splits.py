@@ -82,7 +82,8 @@ def assign(
     """Put each sample in `train` or `val`.
 
     Samples keep their `inherited` splits, and new ones fill each class's quota in hash order.
-    Identical samples stay together, and so do the members of a group. A group that was in both
+    The members of a group stay together, and so do identical samples, but for the rows or texts of
+    different groups. A group that was in both
     splits, before it was known as one, is placed anew. `near_duplicates` maps a sample's id to the
     content that it must stay with.
     """
@@ -90,6 +91,12 @@ def assign(
     if manifest.is_multi_label:  # Most combinations of tags are too rare to be shared out.
         samples = [sample._replace(label="") for sample in samples]
     contents = [manifest.content_of(sample) for sample in samples]
+    if manifest.kind != "images":  # Rows that are equal by chance would chain all groups into one.
+        contents = [content + one.group for content, one in zip(contents, samples, strict=True)]
+        alone = {sample.id for sample in samples if not sample.group}
+        near_duplicates = {
+            id: first for id, first in (near_duplicates or {}).items() if id in alone
+        }
     split_of: dict[str, str] = {}
     sets: DisjointSet[str] = DisjointSet()
     for sample, content, split in zip(samples, contents, inherited, strict=True):

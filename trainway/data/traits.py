@@ -38,6 +38,7 @@ class Identifiers(BaseModel):
     column: str
     digests: list[str]
     may_be_positions: bool  # They count up, as a row number does that each export makes anew.
+    start_afresh: bool = False  # They do so in each of several files.
 
 
 class Slicing(BaseModel):
@@ -103,7 +104,13 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
         if len(set(present)) >= columns.NEARLY_ALL * max(len(present), len(keys) / 2):
             digests = [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:16] for key in keys]
             counts_up = not chosen and _count_up(filter(None, keys))
-            return Identifiers(column=name, digests=digests, may_be_positions=counts_up)
+            lowest: dict[str, tuple[int, str]] = {}
+            for path, key in present if counts_up else ():
+                lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
+            afresh = len(set(lowest.values())) < len(lowest)
+            return Identifiers(
+                column=name, digests=digests, may_be_positions=counts_up, start_afresh=afresh
+            )
     if chosen:
         raise BadInput(
             f"data.id is {chosen}, whose values repeat or are missing in many rows.",

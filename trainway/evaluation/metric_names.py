@@ -20,18 +20,31 @@ HIGHER = re.compile(
 # Beside one of these, as in `neg_log_loss` or `accuracy_drop`, the other words prove nothing.
 REVERSING = re.compile(
     r"neg\w*|minus|inv|inverse|inverted|not|non|miss|drop|gap|reduction|decrease|increase|gain|"
-    r"improvement|change|diff|difference|delta|ratio|std|stdev|var|variance|scale|free|lost"
+    r"improvement|change|diff|difference|delta|ratio|std|stdev|var|variance|scale|free|lost|"
+    r"to|until|time|latency|cost|regret|false|fpr|fnr|fdr"
 )
 TRAINING = ("train", "training")
-VALIDATION = ("val", "valid", "validation", "dev", "eval", "evaluation", "holdout", "heldout")
+VALIDATION = (
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "evaluation",
+    "holdout",
+    "heldout",
+    "cv",
+    "oof",
+)
 FILLERS = ("epoch", "metrics", "metric", "final", "mean", "avg", "score", "set")
-ACCURACIES = {"accuracy", "acc", "top", "binary", "categorical", "sparse", "multiclass"}
+ACCURACIES = {"accuracy", "acc", "top", "binary", "categorical", "sparse", "multiclass", "balanced"}
 
 
 def _words(metric: str) -> list[str]:
     """Split a name like `metrics/valAcc_top1` into lower-case words and numbers."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", re.sub("IoU", "iou", metric))
-    return re.findall(r"[a-z]+|\d+", spaced.lower())
+    spaced = re.sub(r"(?<![a-z])(train|val|test)(acc|loss)", r"\1 \2", spaced.lower())
+    return re.findall(r"[a-z]+|\d+", spaced)
 
 
 def direction_of(metric: str) -> Direction | None:
@@ -39,6 +52,8 @@ def direction_of(metric: str) -> Direction | None:
     words = _words(metric)
     # A lone `f` or `r` counts only in the likes of `f1` and `r2`.
     known = [w for w in words if len(w) > 1 or re.search(rf"(?<![a-z]){w}\d", metric.lower())]
+    if "rate" in words or ("top" in words and not re.search(r"top.?[\dk]", metric, re.I)):
+        known = [w for w in known if w not in ("top", "return", "reward")]
     if (
         metric.startswith("-")
         or re.search(r"(^|\W|_)1 ?-", metric)
@@ -73,16 +88,20 @@ def is_held_out(metric: str) -> bool:
 def choose_metric(names: Iterable[str], or_loss: bool, for_tuning: bool = False) -> str | None:
     """Choose the accuracy that comes from held-out data, or else the one that names no split.
 
+    Where only the held-out metrics name their split, as in Keras, a plain one is that of training.
+
     Args:
         names: The metrics that a script has reported.
         or_loss: Whether a held-out loss will do where there is no accuracy.
         for_tuning: Whether to prefer the validation split to the test split.
     """
-    ranked = []
+    ranked, names = [], [name for name in names if direction_of(name)]
+    if any(map(is_held_out, names)) and not any({*TRAINING} & {*_words(name)} for name in names):
+        names = list(filter(is_held_out, names))
     for name in names:
         words = set(_words(name)) - {*FILLERS, "1"}
         subject = words - {*VALIDATION, "test"}
-        is_accuracy = bool(subject) and subject <= ACCURACIES
+        is_accuracy = bool(subject - {"balanced"}) and subject <= ACCURACIES
         if is_accuracy or (or_loss and subject == {"loss"} and is_held_out(name)):
             is_second = ("test" in words) == for_tuning
             ranked.append((not is_accuracy, not is_held_out(name), is_second, len(name), name))

@@ -30,7 +30,8 @@ def report_of_weights(
         return last
     are_at_once = after < last and times[after + 1] == times[after]
     if after == 0:
-        return last if values[last] == best else None
+        is_one_log = times[last] - times[0] < SLACK_BEFORE
+        return last if is_one_log and values[last] == best else None
     before = after - 1
     since, until = saved - times[before], times[after] - saved
     if not are_at_once and CLEARLY * (until + SLACK_AFTER) < since - SLACK_BEFORE:

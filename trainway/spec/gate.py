@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -20,6 +23,15 @@ DoubtName = Literal[
     "unscored",
 ]
 MAX_DATASETS = 20
+
+
+def as_list(names: Iterable[str]) -> str:
+    """Write names as the value of a setting, with quotes around those that need them."""
+    written = (
+        name if re.fullmatch(r"[^\W\d]\w*", name) else json.dumps(name, ensure_ascii=False)
+        for name in names
+    )
+    return f"[{', '.join(written)}]"
 
 
 def _listed(value: object) -> object:

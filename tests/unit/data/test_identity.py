@@ -46,6 +46,16 @@ def test_rows_of_a_reordered_export_keep_their_splits(home, key, change, count):
     assert {row: after[row] for row in before} == before
 
 
+@pytest.mark.parametrize("count", [400, 4000])
+def test_rows_that_stay_in_a_rolling_window_keep_their_splits(home, count):
+    frame = customers(count * 2).drop(columns="customer_id").round(3)
+    before = sides(home, frame[:count])
+    window = frame[count * 2 // 3 : count * 5 // 3]
+    after = sides(home, window.assign(tenure=window.tenure + 1))
+    moved = [row for row in before.keys() & after.keys() if before[row] != after[row]]
+    assert len(moved) <= count / 400  # Rows that differ only in the moving column are alike.
+
+
 def test_an_identifier_outlasts_a_change_of_every_column_and_a_night_without_the_row(home):
     frame = customers()
     before = sides(home, frame)
@@ -81,7 +91,9 @@ def whole_groups(home, version):
     return len(groups)
 
 
-@pytest.mark.parametrize("column", ["patient_id", "PatientID", "Subject", "MRN", "device id"])
+@pytest.mark.parametrize(
+    "column", ["patient_id", "PatientID", "Subject", "MRN", "device id", "pid", "customer_email"]
+)
 def test_a_repeating_identifier_is_the_group_and_no_feature(home, column):
     version = register(home, visits(column))
     assert (version.report["group"], whole_groups(home, version)) == (column, 40)
@@ -102,6 +114,15 @@ def test_a_repeating_identifier_is_the_group_and_no_feature(home, column):
 )
 def test_other_columns_make_no_groups(home, frame, settings):
     assert whole_groups(home, register(home, frame, **settings)) == 0
+
+
+def test_rows_that_are_equal_by_chance_do_not_join_their_groups(home):
+    frame = visits(patients=130).assign(
+        usage=lambda f: f.usage > 0.5, tenure=lambda f: f.tenure % 60
+    )
+    version = register(home, frame.drop(columns=["spend", "region"]))
+    assert whole_groups(home, version) == 130
+    assert version.splits["val"] == pytest.approx(len(frame) / 5, abs=12)
 
 
 def test_a_row_without_the_identifier_stands_alone(home):
@@ -128,6 +149,8 @@ def test_a_group_is_added_to_a_dataset_and_then_keeps_its_split(home):
         ("{label}/Subject-{n:03}/{k}.png", 20),
         ("{label}/P{n:03}_view{k}.png", 20),
         ("{label}/{n}_{k}.png", 20),
+        ("{label}/{n}345_x{k}.png", 20),
+        ("{label}/LIDC-IDRI-{n:04}_slice{k}.png", 20),
         ("{label}/x{n}_jpg.rf.{k}ab.png", 20),
         ("{label}/IMG_{n}{k}.png", 0),
         ("{label}/202401{n:02}_12000{k}.png", 0),
@@ -141,8 +164,20 @@ def test_groups_are_found_in_file_names(home, tmp_path, pattern, groups):
     assert whole_groups(home, add(home, write_pictures(tmp_path / "set", names))) == groups
 
 
-def test_numbers_that_start_afresh_in_each_folder_are_no_groups(home, tmp_path):
-    names = [f"{s}/{c}/{n}_{c}.png" for s in ("train", "test") for c in "ab" for n in range(20)]
+def test_a_stray_file_undoes_no_groups(home, tmp_path):
+    names = [f"{'ab'[n % 2]}/{2000 * n + 345}_{k}.png" for n in range(20) for k in range(3)]
+    pictures = write_pictures(tmp_path / "set", [*names, "a/scan.png"])
+    assert whole_groups(home, add(home, pictures)) == 20
+
+
+@pytest.mark.parametrize("stem", ["{n}_{c}", "case_{n}"])
+def test_numbers_that_start_afresh_in_each_folder_are_no_groups(home, tmp_path, stem):
+    names = [
+        f"{s}/{c}/{stem.format(n=n, c=c)}.png"
+        for s in ("train", "test")
+        for c in "ab"
+        for n in range(20)
+    ]
     assert whole_groups(home, add(home, write_pictures(tmp_path / "set", names))) == 0
 
 

@@ -41,6 +41,7 @@ def test_a_corrected_row_stays_so_until_the_source_or_an_audit_says_otherwise(ho
     frame.loc[3, "late"] = "very"
     moved = register(frame.assign(price=frame.price + 1).iloc[::-1])
     assert [label_of(data, moved, 199 - row) for row in (0, 3, 4)] == ["yes", "very", "no"]
+    assert label_of(data, register(frame.assign(late=frame.late.str.upper())), 0) == "YES"
     data.relabel(moved, {"orders.csv#201": "no"})
     assert label_of(data, register(frame), 0) == "no"
 

@@ -43,9 +43,19 @@ def test_copies_are_found_under_new_identifiers_and_labels(home):
 def test_an_identifier_in_both_splits_is_the_same_row_unless_it_only_counts(home):
     assert seen_in_test(home, customers(), customers(50, seed=1)) == set()
     Path("set").rename("counted")
-    assert seen_in_test(home, customers(), customers(50, 1, 280), id="customer_id") == first_rows(
-        20
-    )
+    assert seen_in_test(home, customers(), customers(50, 1, 280)) == first_rows(20)
+
+
+def test_the_same_words_of_two_people_leave_out_only_those_words(home, tmp_path):
+    for name, first in (("train", 0), ("test", 100)):
+        rows = [
+            (f"note {n}" if n % 4 else "Thanks!", n // 4, "ab"[n % 2])
+            for n in range(first, first + 40)
+        ]
+        frame = pandas.DataFrame(rows, columns=["text", "user_id", "label"])
+        frame.to_csv(write(tmp_path / f"set/{name}.csv", ""), index=False)
+    samples = loaded(home, add(home, tmp_path / "set", label="label"))
+    assert len(seen.find_seen(samples, samples, ["test"])) == 10
 
 
 def test_a_patient_in_both_splits_is_left_out_unless_the_spec_says_otherwise(home):

@@ -13,6 +13,7 @@ UNCERTAIN = (
     "neg_log_loss negMAE -loss 1-accuracy accuracy_drop error_reduction loss_std regret power"
 )
 UNCERTAIN += " answers lossless_rate loss_to_accuracy anomaly_score one_minus_f1 r latency"
+UNCERTAIN += " top_regret return_rate top_speed fpr_at_95_recall time_to_accuracy"
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,12 @@ def test_every_built_in_metric_has_one():
         ),
         ("train_accuracy accuracy", "accuracy"),
         ("train_accuracy loss", None),
+        ("accuracy val_loss val_balanced_accuracy", "val_balanced_accuracy"),
+        ("accuracy cv_accuracy", "cv_accuracy"),
+        ("acc valacc", "valacc"),
+        ("accuracy val_f1", None),
+        ("accuracy train_loss val_loss", "accuracy"),
+        ("accuracy test_size", "accuracy"),
         ("loss val_loss", "val_loss"),
     ],
 )

@@ -23,6 +23,7 @@ BEST_BEFORE_LAST = [3.4, 3.3, 3.0, 2.9, 3.2]
         pytest.param(EPOCHS, BEST_BEFORE_LAST, 45, None, id="that, or the last"),
         pytest.param([10, 20, 30, 40, 43], OVERFITS, 40.1, 4, id="a final evaluation"),
         pytest.param([1, 1, 1, 2, 2], OVERFITS, 1.5, 2, id="the best, of quick epochs"),
+        pytest.param(EPOCHS, sorted(OVERFITS)[::-1], 9.9, None, id="only before the first"),
         pytest.param([50] * 5, OVERFITS, 30.1, None, id="a log that is written at the end"),
         pytest.param([50] * 5, sorted(OVERFITS)[::-1], 49, 4, id="that, with the best last"),
     ],

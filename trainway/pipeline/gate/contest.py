@@ -27,7 +27,7 @@ from trainway.runs.jobs import JobFailed
 from trainway.runs.results import Comparison, DatasetScore, Scores, SliceScore
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.spec.gate import Gate
+from trainway.spec.gate import Gate, as_list
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -200,10 +200,10 @@ class Contest:
     def _lost_class_doubts(self, gate: Gate, lost: list[str]) -> Iterator[str]:
         if lost:
             more = f" and {len(lost) - MAX_NAMED} more" if len(lost) > MAX_NAMED else ""
-            listed = ", ".join([*gate.dropped_classes, *lost][:30])
+            listed = as_list([*gate.dropped_classes, *lost][:30])
             yield (
                 f"The champion knows {', '.join(lost[:MAX_NAMED])}{more}, of which this data has "
-                f"few samples or none. If that is meant, set gate.dropped_classes=[{listed}]."
+                f"few samples or none. If that is meant, set gate.dropped_classes={listed}."
             )
 
     def score_further(self, gate: Gate, dataset: Version, name: str) -> DatasetScore:

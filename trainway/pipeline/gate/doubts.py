@@ -65,6 +65,11 @@ def score_doubts(
         cause = (
             f"With {baseline.own_score:.4f}, the model does not beat the baseline{how}: {baseline}."
         )
+        if held_out and (group := held_out.dataset.report.get("group")):
+            cause += (
+                f" No held-out sample shares {group} with a training one. If the model will meet "
+                "only the ones that it knows, set data.group=none."
+            )
         yield from gate.doubt("baseline", cause)
     for name, value in headline(scores).items():
         if is_loss(name) and not math.isfinite(value):

@@ -17,12 +17,13 @@ from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import Row
 from trainway.recipes.base import HeldOut
 from trainway.runs.results import Scores, SliceScore, headline
-from trainway.spec.gate import Gate
+from trainway.spec.gate import Gate, as_list
 from trainway.tracking.mlflow_store import safe_name
 
 MAX_NAMED = 5
 USUAL_CONFIDENCE = 0.95  # for the tests that guard a promotion, also under `gate.confidence: null`
 MAX_ERROR_GROWTH = 1.1  # of the champion, on the samples that it was first scored on
+MIN_KNOWN = 10  # of those samples
 
 
 def score_in(scores: Scores, metric: str) -> float | None:
@@ -120,7 +121,7 @@ def slice_doubts(scores: Sequence[SliceScore]) -> list[str]:
     others = sorted({one.column for one in scores} - {one.column for one in worse})
     return [
         f"It is worse than the champion where {', and where '.join(named)}{more}. "
-        f"To stop comparing there, set gate.slices=[{', '.join(others[:30])}]."
+        f"To stop comparing there, set gate.slices={as_list(others[:30])}."
     ]
 
 
@@ -150,7 +151,7 @@ def changed_data_doubts(
         was_scored = {sample.id for sample in old.manifest.select([split])}
     again = [row for row in rows if row["id"] in was_scored]
     coverage = min(1, len(again) / max(1, len(old.manifest.select([split]))))
-    if coverage < 0.5:
+    if len(again) < MIN_KNOWN and coverage < 0.5:
         return []
     metric, values = slices.per_sample(again)
     if metric not in recorded:
@@ -160,7 +161,10 @@ def changed_data_doubts(
     slack = max(0.01, 2 / len(again)) if metric == "accuracy" else 0
     if is_by_name:  # They may be other pictures, on which it differs by chance.
         slack += 3 * math.sqrt(2 * now * (1 - now) / len(again))
-    if errors[0] <= errors[1] * MAX_ERROR_GROWTH / coverage + slack:
+    # The samples that are left may be the hard ones: at worst they hold every error.
+    by_chance = errors[1] * 0.5 + 4 * float(values.std()) / math.sqrt(len(again))
+    slack += min(errors[1] * MAX_ERROR_GROWTH * (1 / coverage - 1), by_chance)
+    if errors[0] <= errors[1] * MAX_ERROR_GROWTH + slack:
         return []
     return gate.doubt(
         "changed_data",

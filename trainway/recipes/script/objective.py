@@ -51,8 +51,8 @@ class ScriptObjective(Objective):
         if not spec.script or spec.script.evaluate or (spec.sweep and spec.sweep.metric):
             return []
         return [
-            f"The script's {self.metric} both ranks the trials and is reported, which flatters the "
-            "best one. Add script.evaluate, or say what ranks them with sweep.metric."
+            "The script's one score both ranks the trials and is reported, which flatters the best "
+            "one. Add script.evaluate, or choose the metric that ranks them with sweep.metric."
         ]
 
     def final(self, trial: Run) -> float:

@@ -7,7 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from trainway.evaluation.metric_names import choose_metric, is_held_out, is_loss, lower_is_better
+from trainway.evaluation.metric_names import (
+    choose_metric,
+    direction_of,
+    is_held_out,
+    is_loss,
+    lower_is_better,
+)
 from trainway.evaluation.saved_score import report_of_weights
 from trainway.recipes.base import Scored
 from trainway.recipes.script import results
@@ -24,9 +30,11 @@ PRINTED_NAN = re.compile(rb"(?<!best.)loss\W{1,4}(?:tensor\()?(?:nan|inf)\b", re
 # How scripts keep their best weights in memory, to write them at the end.
 RESTORES_BEST = re.compile(
     rb"(load_best_model_at_end|restore_best_weights)\W{1,4}true|"
-    rb"best\w*(state|wts|weights|params)\w* *=|best\w* *=[^\n]*(deepcopy|state_dict)\(",
+    rb"best\w*(state|wts|weights)\w* *=|best\w* *=[^\n]*(deepcopy|state_dict)\(|"
+    rb"best\w* *= *(\w+\.)*params\b",
     re.I,
 )
+SUMMARY = re.compile(r"best|highest|lowest|(?<![a-z])(max|min)(?![a-z])", re.I)
 ADVICE = "Add script.evaluate, or write the score of the saved weights to metrics.json."
 
 
@@ -57,6 +65,11 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
     if unclear := next((e for e in _events(run, "unclear") if e["metric"] == metric), None):
         doubts += gate.doubt("self_reported_score", unclear["text"])
     series = _series_of(run, metric, scores[metric])
+    is_named_best = bool(weights.names) and all(BEST.search(name) for name in weights.names)
+    restores_best = _restores_best(run)
+    is_repeated = len(series.values) > 2 and series.values[-1] in series.values[:-1]
+    if is_repeated and not (is_named_best or restores_best) and _sums_up(run, metric):
+        series = Series(series.times[:-1], series.values[:-1], series.steps[:-1])
     finite = list(filter(math.isfinite, series.values))
     if len(finite) < 2:
         return Scored(scores, metric=metric, doubts=doubts)
@@ -66,8 +79,11 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
         index = last if is_last_the_best else None
     else:
         index = report_of_weights(series.times, series.values, weights.time, best)
-        is_saved_last = weights.time > series.times[-1]
-        if is_saved_last and not is_last_the_best and _keeps_best(run, weights):
+        # Weights that were written at the very end may be an earlier epoch's, by any metric.
+        if weights.time > series.times[-1] and (
+            ((is_named_best or restores_best) and not is_last_the_best)
+            or (restores_best and _another_was_better(run, scores, len(series.values)))
+        ):
             index = None
     if index is None:
         cause = (
@@ -76,7 +92,7 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
         )
         doubts += gate.doubt("self_reported_score", cause)
         return Scored(scores, metric=metric, doubts=doubts, best_case=best)
-    if index != last:
+    if index != last or not math.isclose(series.values[index], scores[metric], rel_tol=1e-3):
         scores = scores | _values_near(run, scores, series.times[index], series.steps[index])
         scores[metric] = series.values[index] if math.isfinite(series.values[index]) else None
         run.log.info(
@@ -96,7 +112,7 @@ def loss_doubts(run: Run, scores: Scores) -> list[str]:
             is_current = event["attempt"] >= last_attempt and name not in broken
             if is_current and not math.isfinite(value) and is_loss(name) and not is_held_out(name):
                 broken.append(name)
-    if not any(map(is_loss, scores)) and PRINTED_NAN.search(results.end_of_output(run)):
+    if PRINTED_NAN.search(results.end_of_output(run)):
         broken.append("printed loss")
     if not broken:
         return []
@@ -139,9 +155,27 @@ def _values_near(run: Run, scores: Scores, time: float, step: int | None) -> Sco
     return {name: nearest[name][1] for name in repeated if math.isfinite(nearest[name][1])}
 
 
-def _keeps_best(run: Run, weights: Weights) -> bool:
-    """Tell whether weights that were written at the very end may be an earlier epoch's."""
-    if weights.names and all(BEST.search(name) for name in weights.names):
-        return True
+def _restores_best(run: Run) -> bool:
     code = run.home / run.read().inputs["code"]
     return any(RESTORES_BEST.search(file.read_bytes()) for file in code.rglob("*.py"))
+
+
+def _another_was_better(run: Run, scores: Scores, count: int) -> bool:
+    """Tell whether a held-out metric with `count` values had its best before the last."""
+    for name, last in scores.items():
+        if isinstance(last, float) and is_held_out(name) and (direction := direction_of(name)):
+            values = _series_of(run, name, last).values
+            best = min if direction == "lower" else max
+            if len(values) >= count and best(values) != values[-1]:
+                return True
+    return False
+
+
+def _sums_up(run: Run, metric: str) -> bool:
+    """Tell whether the metric was last printed in a line like `best val_acc=0.95`."""
+    assert run.spec.script
+    if pattern := run.spec.script.metrics.get(metric):
+        for line in reversed(results.end_of_output(run).decode(errors="replace").splitlines()):
+            if match := re.search(pattern, line):
+                return bool(SUMMARY.search(line[: match.end()]))
+    return False
