@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainway.core.errors import DamagedFile
+from trainway.core.errors import BadInput, DamagedFile
 from trainway.data.identity import Samples
 from trainway.data.store import Version
 from trainway.evaluation import paired
@@ -163,9 +163,25 @@ class Contest:
         if old and new and (rows := theirs.get("per_sample")):
             further += evidence.changed_data_doubts(gate, rows, self._champion.metrics, old, new)
             further += coverage.coverage_doubts(gate, old, new)
+            if evidence.have_images_changed(old, new):
+                further += evidence.edited_image_doubts(gate, own, self._score_on_champions_data())
         fields |= {"doubts": further} if further else {}
         fields |= {} if self._is_known else {"may_have_seen": True}
         return Comparison(version=number, score=score, **fields), doubts
+
+    def _score_on_champions_data(self) -> Scores:
+        """Score the run's model on the champion's held-out samples, if this home still has them."""
+        assert self._champion
+        store, digest = self.unseen.store, self._champion.dataset_digest
+        for version in (one for name in store.names() for one in store.versions(name)):
+            if version.digest == digest and store.has_bytes_of(version.digest):
+                held_out = HeldOut(version, (version.reported_split,), is_reported=False)
+                with (
+                    suppress(BadInput),
+                    tempfile.TemporaryDirectory(dir=self.run.folder) as scratch,
+                ):
+                    return self._evaluate(held_out, None, Path(scratch)).own
+        return {}
 
     def _scored_classes(self) -> list[str]:
         """List the classes that the champion was first scored on, if its run is in this home."""

@@ -171,3 +171,25 @@ def changed_data_doubts(
         f"The champion's {metric} is now {now:.4f} on {len(again):,} samples on which it had "
         f"{then:.4f}, so their labels or values have changed. Check the export.",
     )
+
+
+def have_images_changed(old: Samples, new: Samples) -> bool:
+    """Tell whether most of a dataset's images are now other files under the same names."""
+    before, after = old.manifest.files, new.manifest.files
+    changed = sum(name in after and after[name] != file for name, file in before.items())
+    return old.manifest.kind == "images" and changed > len(before) / 2
+
+
+def edited_image_doubts(gate: Gate, own: Scores, on_originals: Scores) -> list[str]:
+    """Doubt a model that needs what was done to the images, such as a caption with the class."""
+    if not (own.get("per_sample") and on_originals.get("per_sample")):
+        return []
+    (metric, now), (_, then) = (slices.per_sample(one["per_sample"]) for one in (own, on_originals))
+    by_chance = 3 * math.sqrt(now.var() / len(now) + then.var() / len(then))
+    if now.mean() - then.mean() <= max(0.05, by_chance):
+        return []
+    return gate.doubt(
+        "changed_data",
+        f"The images have changed. Its {metric} is {now.mean():.4f} on them, but {then.mean():.4f} "
+        "on the champion's, so it may have learned the change. Check the export.",
+    )
