@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas
 import pytest
+from PIL import Image
 
 from tests.support.processes import command
 from tests.support.runs import evaluated, run_stages
-from tests.support.specs import table_spec
+from tests.support.sources import write_pictures
+from tests.support.specs import small, table_spec
 from tests.support.tables import customers
 from trainway import Client
 from trainway.core.errors import BadInput
@@ -171,6 +173,19 @@ def test_a_gain_overall_hides_no_collapse(home):
         PROMOTED,
         sum(test.region == "Islands"),
     )
+
+
+def test_a_class_that_an_export_draws_into_the_images_holds_the_version(home, tmp_path):
+    names = [f"{label}/{n}.png" for label in ("dark", "light") for n in range(100)]
+    folder = write_pictures(tmp_path / "set", names)
+    run_stages(home, "digits", small(folder, "train.epochs=1"))
+    Registry(home).promote("colours", 1)
+    for name in names:
+        image = Image.open(folder / name)
+        image.paste("black" if "dark" in name else "white", (0, 0, 4, 3))
+        image.save(folder / name)
+    held = run_stages(home, "digits", small(folder, "gate.class_margin=null")).read()
+    assert (outcome(held), "The images have changed" in held.model.reason) == (HELD, True)
 
 
 def test_every_bound_must_be_met(home):
