@@ -114,7 +114,7 @@ def test_only_adapters_are_saved_and_the_merged_model_stands_alone(
     answer = json.loads(subprocess.check_output([sys.executable, "-c", program, folder]))["text"][
         "0"
     ]
-    assert predicted(home, "spec", ["data/test.jsonl"])[0] == {"input": "say 3", "text": answer}
+    assert predicted(home, "spec/1", ["data/test.jsonl"])[0] == {"input": "say 3", "text": answer}
 
 
 @pytest.mark.release

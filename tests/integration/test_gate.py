@@ -182,7 +182,7 @@ def test_a_class_that_an_export_draws_into_the_images_holds_the_version(home, tm
     Registry(home).promote("colours", 1)
     for name in names:
         image = Image.open(folder / name)
-        image.paste("black" if "dark" in name else "white", (0, 0, 4, 3))
+        image.paste("white" if "dark" in name else "black", (0, 0, 4, 3))
         image.save(folder / name)
     held = run_stages(home, "digits", small(folder, "gate.class_margin=null")).read()
     assert (outcome(held), "The images have changed" in held.model.reason) == (HELD, True)
