@@ -80,6 +80,17 @@ def test_labels_that_are_swapped_in_a_rolling_export_hold_the_version(home):
     assert (outcome(held), "gate.accept=[changed_data]" in held.model.reason) == (HELD, True)
 
 
+def test_labels_that_are_swapped_in_one_slice_of_every_split_hold_the_version(home):
+    frame = customers(3000).assign(region=lambda f: f.region.where(f.tenure > 50, "Islands"))
+    stump = ["model.name=DecisionTreeClassifier", "model.args.max_depth=1"]
+    assert outcome(train(home, frame, *stump)) == PROMOTED
+    swapped = frame.churn.map({"yes": "no", "no": "yes"}).where(
+        frame.region == "Islands", frame.churn
+    )
+    held = train(home, frame.assign(churn=swapped), "gate.class_margin=null")
+    assert (outcome(held), "Where region is Islands" in held.model.reason) == (HELD, True)
+
+
 def test_an_export_that_lost_a_range_of_labels_or_a_slice_is_held(home):
     frame = customers(2000).assign(churn=lambda f: 100 * f.usage + 30 * f.spend + f.tenure / 20)
     stump = ["model.name=DecisionTreeRegressor", "model.args.max_depth=1"]

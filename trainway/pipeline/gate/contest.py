@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainway.core.errors import BadInput, DamagedFile
-from trainway.data.identity import Samples
+from trainway.data.identity import Samples, recognise
 from trainway.data.store import Version
 from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
@@ -19,6 +19,7 @@ from trainway.evaluation.metrics import lead
 from trainway.models.registry import EVIDENCE_TAG
 from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
+from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
 from trainway.pipeline.gate.unseen import Unseen, are_too_few
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.data_access import groups_in
@@ -159,15 +160,26 @@ class Contest:
         classes = self._champion.classes if self.unseen.knows_samples else self._scored_classes()
         fields |= evidence.evidence(gate, own, theirs, classes, groups)
         further = evidence.slice_doubts(slices)
-        old, new = self._champions_samples(), self._samples()
-        if old and new and (rows := theirs.get("per_sample")):
-            further += evidence.changed_data_doubts(gate, rows, self._champion.metrics, old, new)
-            further += coverage.coverage_doubts(gate, old, new)
-            if evidence.have_images_changed(old, new):
-                further += evidence.edited_image_doubts(gate, own, self._score_on_champions_data())
+        further += self._changed_data_doubts(gate)
         fields |= {"doubts": further} if further else {}
         fields |= {} if self._is_known else {"may_have_seen": True}
         return Comparison(version=number, score=score, **fields), doubts
+
+    def _changed_data_doubts(self, gate: Gate) -> Iterator[str]:
+        """Yield the signs that a faulty export has made the challenger look better."""
+        assert self._champion and self._pair.champion
+        old, new = self._champions_samples(), self._samples()
+        rows, recorded = self._pair.champion.get("per_sample"), self._champion.metrics
+        if not (old and new and rows) or old.manifest.digest == new.manifest.digest:
+            return
+        pairs = recognise(old, new).likely
+        yield from evidence.changed_data_doubts(gate, rows, recorded, old, new, pairs)
+        yield from relabelled_slice_doubts(gate, old, new, pairs)
+        yield from coverage.coverage_doubts(gate, old, new)
+        if evidence.have_images_changed(old, new):
+            yield from evidence.edited_image_doubts(
+                gate, self._pair.own, self._score_on_champions_data()
+            )
 
     def _score_on_champions_data(self) -> Scores:
         """Score the run's model on the champion's held-out samples, if this home still has them."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from trainway.data import tabular
 from trainway.data.identity import Samples
-from trainway.data.table import key_of
+from trainway.pipeline.gate.evidence import slicings_for
 from trainway.spec.gate import Gate
 
 MIN_KEPT_SHARE = 0.1  # of the champion's training samples, below which a part is as good as lost
@@ -70,11 +70,8 @@ def _numeric_labels(samples: Samples) -> np.ndarray | None:
 
 
 def _lost_slices(gate: Gate, old: Samples, new: Samples) -> Iterator[str]:
-    for column, slicing in old.traits.slicings.items():
-        is_named = key_of(column) in map(key_of, gate.slices)
-        if column in new.traits.slicings and (
-            slicing.is_default if gate.slices == "auto" else is_named
-        ):
+    for column in slicings_for(gate, old):
+        if column in new.traits.slicings:
             then, now = _training_values(old, column), _training_values(new, column)
             at_least = max(MIN_EXPECTED, MIN_SLICE_SHARE * min(then.total(), now.total()))
             # Where others have taken their place, the values move on, as months do.

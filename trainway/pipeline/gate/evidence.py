@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from trainway.data import chats
-from trainway.data.identity import Samples, recognise
+from trainway.data.identity import Pairs, Samples
 from trainway.data.table import key_of
+from trainway.data.traits import Slicing
 from trainway.evaluation import paired, slices
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import Row
@@ -62,6 +63,16 @@ def evidence(
     return found
 
 
+def slicings_for(gate: Gate, samples: Samples) -> dict[str, Slicing]:
+    """Return the columns whose slices the gate looks at."""
+    named = set(map(key_of, gate.slices))
+    return {
+        column: slicing
+        for column, slicing in samples.traits.slicings.items()
+        if (slicing.is_default if gate.slices == "auto" else key_of(column) in named)
+    }
+
+
 def slice_members(
     gate: Gate, rows: Sequence[Row], samples: Samples | None, held_out: HeldOut | None
 ) -> slices.Members:
@@ -77,11 +88,8 @@ def slice_members(
             if manifest.columns.get("task") != chats.TASK or len(ids) != len(rows):
                 return {}
         places = {sample.id: number for number, sample in enumerate(manifest.samples)}
-        for column, slicing in samples.traits.slicings.items():
-            is_named = key_of(column) in map(key_of, gate.slices)
-            for number, id in enumerate(
-                ids if (slicing.is_default if gate.slices == "auto" else is_named) else ()
-            ):
+        for column, slicing in slicings_for(gate, samples).items():
+            for number, id in enumerate(ids):
                 if (code := slicing.codes[places[id]]) >= 0:
                     members.setdefault((column, slicing.values[code]), []).append(number)
     return {name: np.array(members[name]) for name in sorted(members)}
@@ -126,7 +134,12 @@ def slice_doubts(scores: Sequence[SliceScore]) -> list[str]:
 
 
 def changed_data_doubts(
-    gate: Gate, rows: Sequence[Row], recorded: Mapping[str, float], old: Samples, new: Samples
+    gate: Gate,
+    rows: Sequence[Row],
+    recorded: Mapping[str, float],
+    old: Samples,
+    new: Samples,
+    pairs: Pairs,
 ) -> list[str]:
     """Doubt data in which the champion fails on samples that it knew, as after a swap of labels.
 
@@ -136,14 +149,15 @@ def changed_data_doubts(
         recorded: Its scores when it was registered.
         old: Its dataset.
         new: The run's.
+        pairs: The samples that both have.
     """
-    if "label" not in rows[0] or old.manifest.digest == new.manifest.digest:
+    if "label" not in rows[0]:
         return []
     splits = {sample.split for sample in old.manifest.samples}
     split = "test" if "test" in splits else "val"
     was_scored = {
         new.manifest.samples[number].id
-        for number, other in recognise(old, new).likely.items()
+        for number, other in pairs.items()
         if old.manifest.samples[other].split == split
     }
     is_by_name = not was_scored and old.manifest.kind == "images"  # Each file has changed.
