@@ -118,7 +118,11 @@ def test_california_housing_is_regression_and_can_be_scored_again(home, shared_d
     )
     pandas.read_csv(source, nrows=500).assign(unused=1).to_csv("other.csv", sep=";", decimal=",")
     other = evaluated(home, "spec", "other.csv", "gate.min=0.99")
-    assert (other.metrics["samples"], other.exit_status, other.metrics["r2"] > 0.5) == (
+    assert (
+        other.metrics["samples"] + other.metrics["left_out"],
+        other.exit_status,
+        other.metrics["r2"] > 0.5,
+    ) == (
         500,
         3,
         True,
