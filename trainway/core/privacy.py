@@ -15,9 +15,7 @@ TELEMETRY_OFF = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
 
-_SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CONNECTION_STRING|(API|ACCESS|ACCOUNT|SECRET)_?KEY)$", re.I
-)
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")  # to an environment variable
 _PASSWORD_IN_URL = re.compile(r"(?<=://)([^/@:\s]*):(?!\$\{)[^/\s]+@")
 _SIGNATURE_IN_URL = re.compile(r"([?&](?:sig|[\w-]*(?:signature|token))=)(?!\$\{)[^&#\s]+", re.I)
 
@@ -26,10 +24,6 @@ def turn_telemetry_off() -> None:
     """Call before importing Prefect or MLflow. Child processes inherit the result."""
     for name, value in TELEMETRY_OFF.items():
         os.environ.setdefault(name, value)
-
-
-def is_secret_name(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
 
 
 def redact(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_digest
 from trainway.core.home import Home
+from trainway.environments.secret_files import secret_in
 from trainway.runtime import saved
 
 MAX_BYTES = 200 * 2**20
@@ -23,22 +25,26 @@ PYC_HEADER_BYTES = 16
 EXPORT_LIST = ".trainway-export"  # the files that `--dry-run --output` has written beside it
 IGNORE_FILES = (".gitignore", ".trainwayignore", EXPORT_LIST)
 IGNORED_FILES = [".git", "__pycache__/", "*.pyc", ".DS_Store", ".ipynb_checkpoints/", ".*_cache/"]
-# Snapshots reach MLflow and other machines.
-SECRETS = [
-    ".env*",
-    "*.pem",
-    "*.key",
-    "id_rsa*",
-    "id_ed25519*",
-    ".netrc",
-    ".ssh/",
-    ".aws/",
-    ".azure/",
-]
-NEVER = GitIgnoreSpec.from_lines([*IGNORED_FILES, *SECRETS, EXPORT_LIST])
+NEVER = GitIgnoreSpec.from_lines([*IGNORED_FILES, EXPORT_LIST])
 
 Files = dict[str, Path]
 Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+class UserFiles(Files):
+    """A folder's files by name. `secrets` names those that were left out for holding one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.secrets: list[str] = []
+
+    def warnings(self) -> Iterator[str]:
+        if self.secrets:
+            more = f" and {len(self.secrets) - 20} more" if len(self.secrets) > 20 else ""
+            yield (
+                f"The copy of the code leaves out what may hold secrets: {', '.join(self.secrets[:20])}"
+                f"{more}. To keep a file that holds none, add the line !NAME to .trainwayignore."
+            )
 
 
 def library_files() -> Files:
@@ -52,14 +58,16 @@ def library_files() -> Files:
 
 def user_files(
     folder: Path, home: Home, leave_out: tuple[Path, ...] = (), suffix: str = ""
-) -> Files:
-    """The files that git would take, without environments, checkpoints, the home and `leave_out`."""
-    files: Files = {}
+) -> UserFiles:
+    """The files that git would take, without secrets, environments, checkpoints, the home and `leave_out`."""
+    files = UserFiles()
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
-    for path in _walk(folder, _rules_above(folder), skipped | {folder.resolve()}):
+    walked = _walk(folder, _rules_above(folder), skipped | {folder.resolve()}, suffix)
+    for path, is_secret in walked:
         name = path.relative_to(folder).as_posix()
-        if not name.endswith(suffix):
+        if is_secret:
+            files.secrets.append(name)
             continue
         files[name] = path
         top = name.partition("/")[0]
@@ -98,15 +106,29 @@ def _ignored(path: Path, rules: Rules) -> bool:
     return deepest or NEVER.match_file(path.name + slash)
 
 
-def _walk(folder: Path, rules: Rules, skipped: set[Path]) -> Iterator[Path]:
+def _is_vouched_for(path: Path, rules: Rules) -> bool:
+    """Tell whether a line `!NAME` names the very file. A pattern like `!*.json` does not."""
+    lines = (str(pattern.pattern) for _, spec in rules for pattern in spec.patterns)
+    return any(
+        line.startswith("!") and re.split("[!/]", line.strip())[-1] == path.name for line in lines
+    )
+
+
+def _walk(
+    folder: Path, rules: Rules, skipped: set[Path], suffix: str
+) -> Iterator[tuple[Path, bool]]:
+    """Yield each file with that suffix, and whether it holds a secret. Such a folder is not entered."""
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
         if _ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
             continue
-        if path.is_file():
-            yield path
+        is_wanted = path.name.endswith(suffix)
+        if (is_wanted or path.is_dir()) and secret_in(path) and not _is_vouched_for(path, rules):
+            yield from [(path, True)] * is_wanted
+        elif path.is_file():
+            yield from [(path, False)] * is_wanted
         elif path.is_dir() and not _is_generated(path):
-            yield from _walk(path, rules, skipped | {real})
+            yield from _walk(path, rules, skipped | {real}, suffix)
 
 
 def _is_generated(folder: Path) -> bool:

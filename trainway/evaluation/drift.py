@@ -13,6 +13,7 @@ from scipy.spatial.distance import jensenshannon
 
 from trainway.evaluation.drift_reference import (
     MAX_EMBEDDINGS,
+    MIN_COUNT,
     MISSING,
     PRESENT,
     Observation,
@@ -183,7 +184,12 @@ def _of_categories(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
     """The commonest categories of both together are tested, and the rest as one."""
-    names = [key for key, _ in (Counter(old) + Counter(new)).most_common(MAX_TESTED_CATEGORIES)]
+    commonest = (Counter(old) + Counter(new)).most_common(MAX_TESTED_CATEGORIES)
+    # One that the reference lacks may be among its rare ones, unless it is now far more common.
+    unnamed = min(MIN_COUNT - 1, old_size - sum(old.values()))
+    names = [
+        key for key, n in commonest if key in old or n > 4 * unnamed * max(1, new_size / old_size)
+    ]
     before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
     if before.sum() + after.sum() < old_size + new_size:
         names.append(OTHER)

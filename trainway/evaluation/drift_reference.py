@@ -14,6 +14,7 @@ import numpy as np
 
 FORMAT, FILE = 1, "drift-reference.json"
 MAX_QUANTILES, MAX_CATEGORIES, MAX_CATEGORY_LENGTH = 200, 1000, 100
+MIN_COUNT = 5  # of a category that is kept. A rarer one, such as a name, may tell of a person.
 MAX_EMBEDDINGS, EMBEDDING_WIDTH = 1000, 128
 MISSING, PRESENT = "(missing)", "(a number)"
 
@@ -65,7 +66,9 @@ def summary_of(values: Sequence[Any]) -> Summary:
     if any(isinstance(value, list) for value in values):
         return {"kind": "labels", "counts": Counter(name for own in values for name in own)}
     if any(isinstance(value, str) for value in values):
-        return {"kind": "categories", "counts": dict(counted(values).most_common(MAX_CATEGORIES))}
+        counts = dict(counted(values).most_common(MAX_CATEGORIES))
+        common = {name: n for name, n in counts.items() if n >= MIN_COUNT or name == MISSING}
+        return {"kind": "categories", "counts": common}
     numbers = Counter(value for value in values if is_number(value))
     commonest, count = max(numbers.items(), key=lambda pair: pair[1], default=(None, 0))
     usual = commonest if 2 * count >= numbers.total() else None

@@ -12,6 +12,7 @@ from trainway.runs.record import DONE
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.model import flatten
+from trainway.spec.secrets import for_sharing
 from trainway.tracking import mlflow_store
 
 
@@ -58,5 +59,5 @@ def begin_tracking(run: Run) -> None:
     if record.uses:
         unused.add("train")
     prefix = "spec." if recipe.runs_users_program else ""  # it may log a `name` of its own
-    settings = {key: value for key, value in record.spec.items() if key not in unused}
+    settings = {key: value for key, value in for_sharing(record.spec).items() if key not in unused}
     Tracking(run).begin(flatten(settings, prefix))

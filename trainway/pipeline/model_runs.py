@@ -39,7 +39,7 @@ from trainway.tracking.mlflow_store import explained
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
-KEPT = ("name", "recipe", "script", "environment", "env", "experiment", "model_name", "webhook")
+KEPT = ("name", "recipe", "script", "environment", "env", "experiment", "model_name")
 KEPT_OF_DATA = (
     "source",
     "label",

@@ -11,6 +11,8 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.data.sources import problem_with
 from trainway.data.store import Store
+from trainway.environments.secret_files import secret_in
+from trainway.models.published_code import needed_files
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.stages.environment import definition_for
@@ -52,12 +54,30 @@ def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     yield from path_issues(spec)
     yield from source_issues(home, spec)
     yield from target_issues(home, spec)
+    yield from _needed_secret_issues(home, spec)
     yield from (found := list(recipe_of(spec).validate(spec, home)))
     refused = {issue.key for issue in found}
     yield from (issue for issue in gate_issues(home, spec) if issue.key not in refused)
     if spec.retrain.from_champion and not recipe_of(spec).warm_start(Path()):
         able = " or ".join(name for name, recipe in RECIPES.items() if recipe.warm_start(Path()))
         yield ValidationIssue("retrain.from_champion", True, f"this needs the recipe {able}.")
+
+
+def _needed_secret_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Refuse code that could not run without a file that its copy leaves out."""
+    key, folder = (
+        ("script.code", spec.script.code) if spec.script else ("model.code", spec.model.code)
+    )
+    with suppress(BadInput, OSError):  # Other checks tell of those.
+        files = recipe_of(spec).code_files(spec, home) if folder else None
+        if folder and files is not None and files.secrets:
+            everything = files | {name: Path(folder, name) for name in files.secrets}
+            for name in needed_files(everything, spec.code_references) & set(files.secrets):
+                problem = (
+                    f"{name} is needed, but may hold a secret, by {secret_in(everything[name])}. Read "
+                    f"that from an environment variable. If it is none, add !{name} to .trainwayignore."
+                )
+                yield ValidationIssue(key, folder, problem)
 
 
 def path_issues(spec: Spec, under: str = "") -> Iterator[ValidationIssue]:

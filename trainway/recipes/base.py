@@ -163,12 +163,17 @@ class Recipe(ABC):
     def warnings(self, spec: Spec) -> Iterable[str]:
         return ()
 
-    def code_files(self, spec: Spec, home: Home) -> snapshots.Files | None:
+    def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles | None:
         """The user's files that a run takes a copy of, if it has any."""
         if not spec.model.code:
             return None
-        # The copy is published with the model, so it takes nothing but code.
         return snapshots.user_files(Path(spec.model.code), home, suffix=".py")
+
+    def copy_code(self, run: Run, files: snapshots.UserFiles) -> Path:
+        """Take a snapshot of the user's files, and tell the run of those that were left out."""
+        for warning in files.warnings():
+            run.log.warning(warning)
+        return snapshots.snapshot(run.home, files)
 
     def warm_start(self, package: Path) -> dict[str, Any] | None:
         """The `model` settings that start from a packaged model's weights, if the recipe can."""

@@ -22,11 +22,13 @@ from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
 from trainway.recipes import data_access
 from trainway.recipes.base import Champion, HeldOut, without_effect
+from trainway.recipes.publishing import leave_out_unneeded
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Spec
+from trainway.spec.secrets import for_sharing
 
 LABELS = {"label": "string", "probability": "double"}
 NEEDS = ("safetensors", "numpy", "pydantic", *DASK_NEEDS)
@@ -137,7 +139,7 @@ def training_job(run: Run, module: str) -> Job:
     spec = record.spec | {"train": record.spec["train"] | record.batch.model_dump()}
     inputs = {name: run.target.storage.put(run.home / path) for name, path in record.inputs.items()}
     program = run.protocol.command(run.python, module)
-    settings = {"spec": spec, "inputs": inputs}
+    settings = {"spec": for_sharing(spec), "inputs": inputs}
     return new_job(run, "train", program, settings=settings, data=inputs.get("train"))
 
 
@@ -253,4 +255,5 @@ def fetched_package(run: Run, beside: Path) -> Path:
     package = beside.parent / "fetched" / "model"
     with building(package) as scratch:
         run.target.storage.fetch(trained_package(run), scratch)
+    leave_out_unneeded(run, package / "code", package)
     return package

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import suggest
-from trainway.environments import snapshots
 from trainway.evaluation import multi_label
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.models import packages
@@ -93,10 +92,7 @@ class LoopRecipe(Recipe):
         """A snapshot of the user's modules, if the spec has any."""
         if (files := self.code_files(run.spec, run.home)) is None:
             return {}
-        run.log.info(
-            f"The model keeps a copy of the {len(files)} .py files in {run.spec.model.code}."
-        )
-        return {"code": snapshots.snapshot(run.home, files)}
+        return {"code": self.copy_code(run, files)}
 
     def training_job(self, run: Run) -> Job:
         return builtin.training_job(run, run.protocol.train)  # see training/train.py

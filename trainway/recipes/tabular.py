@@ -16,7 +16,6 @@ from trainway.core.extras import install_command
 from trainway.core.files import file_digest, read_json
 from trainway.core.home import Home
 from trainway.data.store import Version
-from trainway.environments import snapshots
 from trainway.evaluation import metrics
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
@@ -151,7 +150,7 @@ class TabularRecipe(Recipe):
         builtin.training_splits(spec, dataset)
         inputs = {}
         if (files := self.code_files(spec, run.home)) is not None:
-            inputs["code"] = snapshots.snapshot(run.home, files)
+            inputs["code"] = self.copy_code(run, files)
         supervised.prepare(run, dataset, inputs.get("code"))
         # A trial costs about as much as trying its model out.
         if (spec.model.args or spec.model.name != "boosting") and not run.read().parent:

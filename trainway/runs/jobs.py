@@ -15,7 +15,7 @@ from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
-from trainway.runtime import saved
+from trainway.runtime import references, saved
 from trainway.runtime.job import Job, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets import launcher_settings
@@ -73,7 +73,8 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
     )
     if is_plain_torchrun and job.topology.ranks == 1 and target.is_this_machine:
         job = replace(job, launcher="none")
-    return replace(job, **fields)
+    job = replace(job, **fields)
+    return references.deferred(job) if run.protocol.fills_references else job
 
 
 def one_process_per_node(job: Job) -> Job:

@@ -42,6 +42,7 @@ class Protocol:
     train_tabular: str = "training.tabular.train"
     try_estimator: str = "training.tabular.estimators"
     captures_metrics: bool = True  # and its `site` suits any script, not only one that uses MLflow
+    fills_references: bool = True  # to environment variables
     unknown_job_fields: tuple[str, ...] = ()
     unknown_settings: tuple[str, ...] = ()
     former_arguments: dict[str, str] = field(default_factory=dict)  # of requests, by present name
@@ -79,9 +80,10 @@ PROTOCOLS = {
             *(f"script.{key}" for key in ("metrics", "checkpoints", "resume", "starts_ranks")),
         ),
         captures_metrics=False,
+        fills_references=False,
         former_arguments={"progressive_sizes": "earlier_sizes"},
     ),
-    2: replace(CURRENT, version=2, unknown_settings=_SINCE_3),
+    2: replace(CURRENT, version=2, unknown_settings=_SINCE_3, fills_references=False),
     VERSION: CURRENT,
 }
 

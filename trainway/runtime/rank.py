@@ -25,6 +25,7 @@ from trainway.runtime import (
     placement,
     processes,
     rank_files,
+    references,
     rendezvous,
     saved,
     staging,
@@ -67,6 +68,7 @@ class Rank:
 
     def environment(self) -> dict[str, str]:
         env = {**os.environ, **self.place.variables(), **self.job.program_env}
+        env |= references.variables(self.job, env)
         env[rank_files.VARIABLE] = str(self.folder)
         if self.job.scheduler == "pbs" and self.node and node_checks.VISIBLE not in self.job.env:
             node_checks.use_own_gpus(env, read_json(self.attempt / "start.json").get("gpus"))
@@ -122,7 +124,9 @@ class Rank:
 
     def _argv(self, env: dict[str, str]) -> list[str]:
         data, copy = self.job.data, env.get(staging.VARIABLE)
-        return [word.replace(data, copy) if data and copy else word for word in self.job.program]
+        names = self.job.options.get("references", ())
+        words = [references.filled(word, env, names) for word in self.job.program]
+        return [word.replace(data, copy) if data and copy else word for word in words]
 
     def run(self) -> int:
         env = self.environment()

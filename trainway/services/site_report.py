@@ -15,10 +15,11 @@ from typing import Any
 import yaml
 
 from trainway import __version__
+from trainway.core.credentials import is_secret_name
 from trainway.core.errors import TrainwayError
 from trainway.core.files import write_atomically
 from trainway.core.home import Home, starting_folder
-from trainway.core.privacy import is_secret_name, redact
+from trainway.core.privacy import redact
 from trainway.environments.installed import installed_packages
 from trainway.targets.checks import Finding
 from trainway.targets.kinds import load_profile, open_target

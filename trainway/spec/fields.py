@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from trainway.core.errors import suggest
-from trainway.core.privacy import is_secret_name, redact
+from trainway.core.privacy import redact
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 DATASET_VERSION = re.compile(rf"({NAME}):(\d{{1,9}}|latest)")
@@ -76,12 +76,6 @@ def _to_clock(value: object) -> str:
 def _check_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("a variable's name is letters, digits and underscores")
-    if is_secret_name(name):
-        raise ValueError(
-            f"a spec is stored and logged, so it holds no secrets. Export {name} in the shell "
-            "that starts the run, which a local or Slurm job inherits. Elsewhere, use the profile's "
-            "`secrets`, or have its `setup` or the script read it"
-        )
     return name
 
 

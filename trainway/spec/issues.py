@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from trainway.core.credentials import is_secret_name
 from trainway.core.errors import BadInput, nearest, suggest
-from trainway.core.privacy import is_secret_name, redact
+from trainway.core.privacy import redact
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class ValidationIssue:
 
     @property
     def shown(self) -> str:
-        if is_secret_name(self.key.rpartition(".")[2]):
+        if self.value == "***" or is_secret_name(self.key.rpartition(".")[2]):
             return "***"
         text = "null" if self.value is None else redact(repr(self.value))
         return text if len(text) <= 200 else text[:200] + "…"

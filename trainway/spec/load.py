@@ -26,6 +26,7 @@ from trainway.spec.fields import (
 )
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.model import Data, Spec
+from trainway.spec.secrets import MASK, secret_issues
 from trainway.spec.spellings import RENAMED, with_present_names
 
 PRESETS = Path(__file__).parents[2] / "deployments"
@@ -101,7 +102,7 @@ def read_spec(
         InvalidSpec: With all of its issues at once.
     """
     tree, issues = _tree_of(name, overrides, target, defaults)
-    return _validate(tree, name, issues, check)
+    return _validate(tree, name, [*issues, *secret_issues(tree)], check)
 
 
 def unchecked_spec(
@@ -137,7 +138,9 @@ def _tree_of(
 def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check | None = None) -> Spec:
     """A spec that was resolved before, with further overrides."""
     tree = copy.deepcopy(stored)
-    return _validate(tree, origin, list(_override(tree, overrides)), check)
+    issues, before = list(_override(tree, overrides)), list(secret_issues(stored))
+    issues += [issue for issue in secret_issues(tree) if issue not in before]
+    return _validate(tree, origin, issues, check)
 
 
 def shortest_tree(spec: Spec, defaults: Defaults) -> Tree:
@@ -185,7 +188,8 @@ def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Che
         known = [issue.key for issue in issues]
         issues += [m for m in check(spec) if not any(overlap(m.key, key) for key in known)]
     if issues:
-        raise InvalidSpec(origin, issues)
+        masked = {issue.key for issue in issues if issue.value == MASK}
+        raise InvalidSpec(origin, [i for i in issues if i.value == MASK or i.key not in masked])
     return spec
 
 

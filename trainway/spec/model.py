@@ -513,6 +513,22 @@ class Spec(Section):
         named |= {f"train.callbacks.{n}": path for n, path in enumerate(train.callbacks)}
         return {key: path for key, path in named.items() if IMPORT_PATH.fullmatch(path)}
 
+    @property
+    def code_references(self) -> str:
+        """The settings that may name the user's files or modules, as one text."""
+        script, named = (
+            self.script,
+            [*self.import_paths.values(), *flatten(self.model.args).values()],
+        )
+        if script:
+            named += [
+                script.command,
+                script.evaluate or "",
+                script.load or "",
+                *script.params.values(),
+            ]
+        return " ".join(map(str, named))
+
     def direction_of(self, metric: str) -> str:
         """`higher` or `lower` if any section says which is better for this metric, and else `auto`."""
         sections = (self.sweep, self.train.early_stopping, self.gate)

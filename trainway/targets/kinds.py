@@ -15,6 +15,7 @@ from trainway.spec import yaml_text
 from trainway.spec.fields import Section
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.load import PRESETS, is_profile_file
+from trainway.spec.secrets import secret_issues
 from trainway.targets.azure.target import AzureTarget
 from trainway.targets.base import Target
 from trainway.targets.cluster.target import ClusterTarget
@@ -86,7 +87,7 @@ def load_profile(target: str, home: Home) -> Profile:
     settings: Any = (
         target_class(kind).settings if kind in TARGETS or kind in _plugins() else all_keys
     )
-    issues = []
+    issues = list(secret_issues({"env": tree.get("env")}))
     for key, field in all_keys.model_fields.items():
         if key in tree and key not in settings.model_fields:
             value, default = tree.pop(key), field.get_default(call_default_factory=True)

@@ -129,3 +129,13 @@ def test_the_ids_of_a_scripts_rows_are_not_compared():
     scorer = SimpleNamespace(predict=lambda *_: [{"label": "a"}])
     (found,) = observe(scorer, None, [{"values": {"ID": 7.0, "x": 1.0}}])
     assert found["measures"] == {"x": 1.0}
+
+
+def test_a_reference_keeps_no_rare_value_and_still_finds_a_new_common_one():
+    def observed(names):
+        return [{"prediction": "no", "measures": {"name": name}} for name in names]
+
+    people = ["unknown"] * 200 + [f"person {n // 3}" for n in range(600)]
+    assert "person" not in json.dumps(summarise(observed(people)))
+    assert moved(observed(people), observed(people)) == []
+    assert moved(observed(people), observed(people[:500] + ["new"] * 300)) == ["name"]

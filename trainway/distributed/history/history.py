@@ -15,8 +15,9 @@ from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from trainway.core.credentials import is_secret_name
 from trainway.core.errors import BadInput
-from trainway.core.privacy import is_secret_name, redact
+from trainway.core.privacy import redact
 from trainway.distributed import world as worlds
 from trainway.distributed.history import trackers as tracking
 from trainway.distributed.history.trackers import About, Entry

@@ -24,6 +24,7 @@ from trainway.runs.record import Record
 from trainway.runs.results import Evaluation, RegisteredModel, headline
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.spec.secrets import for_sharing
 
 
 @stage("registration", stored=lambda record: record.model)
@@ -112,7 +113,7 @@ def _upload(
     the run's artifacts."""
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
         beside, record = Path(scratch, "artifacts"), run.read()
-        spec = record.spec
+        spec = for_sharing(record.spec)
         weights = recipe_of(run.spec).export(run, Path(scratch, "model"), lineage | {"spec": spec})
         beside.mkdir()
         # An extended run must not overwrite the versions that it has registered already.

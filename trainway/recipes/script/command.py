@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from trainway.core.errors import suggest
+from trainway.core.privacy import REFERENCE
 
-PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([A-Za-z_][\w.-]*)\}")
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\$\{[A-Z_][A-Z0-9_]*\}|\{([A-Za-z_][\w.-]*)\}")
 SHELL_WORDS = re.compile(r"&&|\|\|?|;|&|<|\d?>>?(&\d)?")
 
 Command = str | list[str]
@@ -49,13 +50,19 @@ def unused(names: Iterable[str], *commands: Command | None) -> list[str]:
 
 def filled_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
     def value(match: re.Match[str]) -> str:
-        return values[match[1]] if match[1] else match[0][0]
+        return values[match[1]] if match[1] else match[0].replace("{{", "{").replace("}}", "}")
 
     # A word without placeholders is left alone, so that nested JSON keeps its double braces.
     return [
         PLACEHOLDER.sub(value, word) if re.search(r"\{[A-Za-z_][\w.-]*\}", word) else word
         for word in words
     ]
+
+
+def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
+    """List the environment variables that a command or its parameters refer to, as `${NAME}`."""
+    own = (match[0] for word in words for match in PLACEHOLDER.finditer(word))
+    return sorted({name for text in (*own, *params) for name in REFERENCE.findall(text)})
 
 
 def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:

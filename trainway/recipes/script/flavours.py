@@ -24,6 +24,7 @@ from trainway.data.listing import split_of_folder
 from trainway.data.store import Store
 from trainway.environments.imports import imported_packages
 from trainway.models import inference, packages
+from trainway.recipes import publishing
 from trainway.runs.run import Run
 from trainway.spec.model import Script
 
@@ -189,12 +190,13 @@ def _add_function(run: Run, loader: str, into: Path, described: Model) -> Config
             parents=True, exist_ok=True
         )
         shutil.copyfile(file, copy)
+    publishing.leave_out_unneeded(run, files.parent / "code", files)
     # Named by its digest, so that models of different releases load into one process.
     source = Path(inference.__file__).with_name("script.py")
     module = f"inference_{file_digest(source)[:12]}"
     (into / "code").mkdir()
     shutil.copyfile(source, into / "code" / f"{module}.py")
-    needs = [*imported_packages(code, run.home), "numpy", "pandas", "pillow"]
+    needs = [*imported_packages(files.parent / "code", run.home), "numpy", "pandas", "pillow"]
     _add_pyfunc(run, into, described, module, needs, data="data", code="code")
     entries = list(files.iterdir())
     path = f"model/{entries[0].name}" if len(entries) == 1 else "model"

@@ -117,6 +117,8 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
         code=target.storage.put(run.home / code) if code else None,
         cwd=f"{run.job_folder(name)}/work",
     )
+    if names := command.references_in(words, script.params.values()):
+        job = replace(job, options=job.options | {"references": names})
     may_lack_torch = (
         run.spec.environment.is_own or target.profile.python or not target.is_this_machine
     )

@@ -96,7 +96,7 @@ class ScriptRecipe(Recipe):
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         files = self.code_files(run.spec, run.home)
-        inputs = {"code": snapshots.snapshot(run.home, files)}
+        inputs = {"code": self.copy_code(run, files)}
         if not jobs.reaches(run.target, tracking_uri(run.home)) and any(
             re.search(rb"(import|from) mlflow", path.read_bytes())
             for name, path in files.items()
@@ -158,7 +158,7 @@ class ScriptRecipe(Recipe):
         for name in command.unused(script.params, script.command, script.evaluate, script.resume):
             yield f"script.params.{name} has no effect: script.command has no {{{name}}}."
 
-    def code_files(self, spec: Spec, home: Home) -> snapshots.Files:
+    def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles:
         assert spec.script
         source = spec.data.source if spec.data else None
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code

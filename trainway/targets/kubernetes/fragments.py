@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from trainway.core.privacy import is_secret_name
+from trainway.core.credentials import is_secret_name
 
 CONTAINER = "trainway"
 # The field by which the items of a list are matched. Other lists are joined.

@@ -1,0 +1,41 @@
+"""Filling in `${NAME}` where a rank starts, so that a secret is in none of the job's files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from trainway.core.errors import TrainwayError
+from trainway.core.privacy import REFERENCE
+from trainway.runtime.job import Job
+
+
+def deferred(job: Job) -> Job:
+    """Set aside the variables that refer to others, which would otherwise hide those."""
+    later = {name: value for name, value in job.env.items() if REFERENCE.search(value)}
+    now = {name: value for name, value in job.env.items() if name not in later}
+    return replace(job, env=now, options=job.options | {"later_env": later}) if later else job
+
+
+def variables(job: Job, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that were set aside. Only training insists on them."""
+    return {
+        name: filled(value, env, REFERENCE.findall(value))
+        for name, value in job.options.get("later_env", {}).items()
+        if job.name == "train" or set(REFERENCE.findall(value)) <= env.keys()
+    }
+
+
+def filled(text: str, env: Mapping[str, str], names: Collection[str]) -> str:
+    """Replace the references to these names.
+
+    Raises:
+        TrainwayError: If one of them is not set.
+    """
+    for name in REFERENCE.findall(text):
+        if name in names and name not in env:
+            raise TrainwayError(
+                f"The spec refers to ${{{name}}}, which is not set where the job runs.",
+                "Export it, or set it with the profile's `setup` or `secrets`.",
+            )
+    return REFERENCE.sub(lambda match: env[match[1]] if match[1] in names else match[0], text)
