@@ -19,6 +19,7 @@ import torch.distributed as dist
 from trainway.core.errors import BadInput, suggest
 from trainway.distributed import devices
 from trainway.runtime import events, heartbeat, mpi, placement, rank_files, rendezvous
+from trainway.runtime.hooks import loopback
 from trainway.runtime.job import Job
 from trainway.runtime.placement import Placement
 
@@ -161,6 +162,10 @@ def _join(place: Placement, device: torch.device, backend: str, timeout: timedel
     sizes: dict[str, Any] = {"rank": place.rank, "world_size": place.size, "timeout": timeout}
     # With gloo beside the device's own backend, collectives on plain values never wait for a device.
     names = backend if backend in ("gloo", "mpi") else f"cpu:gloo,{device.type}:{backend}"
+    if place.local_size == place.size and (
+        loopback.VARIABLE in os.environ or "MASTER_ADDR" not in os.environ
+    ):
+        loopback.adapt(dist)
     if backend == "mpi" and dist.is_mpi_available():
         dist.init_process_group("mpi", timeout=timeout)
     elif backend == "mpi":

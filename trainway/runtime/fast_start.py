@@ -7,14 +7,17 @@ modules apart at exit. This is for Trainway's own programs, which close their fi
 from __future__ import annotations
 
 import gc
+import importlib
 import os
 import runpy
 import sys
 import traceback
 
+from trainway.runtime.hooks import loopback
 from trainway.runtime.own_packages import prefer_own_packages
 
 ALLOCATIONS_PER_COLLECTION = 200_000
+LAUNCHERS = ("torch.distributed.run", "accelerate.commands.launch")
 
 
 def command(python: str, module: str) -> list[str]:
@@ -31,6 +34,8 @@ def main() -> None:
     del sys.argv[0]
     status = 0
     try:
+        if loopback.VARIABLE in os.environ and sys.argv[0] in LAUNCHERS:
+            loopback.adapt(importlib.import_module("torch.distributed"))
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)

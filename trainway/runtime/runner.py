@@ -39,6 +39,7 @@ from trainway.runtime import (
     saved,
 )
 from trainway.runtime.diagnosis import Diagnosis
+from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
     ALL_ENDED,
     ATTEMPT_VARIABLE,
@@ -220,6 +221,9 @@ class Runner:
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Launcher:
         inherited = {name: value for name, value in os.environ.items() if name not in STALE}
+        inherited.pop(loopback.VARIABLE, None)
+        if self.job.topology.nodes == 1:
+            inherited[loopback.VARIABLE] = "1"
         return subprocess.Popen(
             command.argv,
             cwd=self.folder,

@@ -83,6 +83,8 @@ def _pause_before_saving(event: str, arguments: tuple[Any, ...]) -> None:
 if "TRAINWAY_ORDERS_SAVES" in os.environ and os.environ.get("RANK", "0") == "0":
     HOOKS["torch.serialization"] = "saving", "adapt_torch"
     sys.addaudithook(_pause_before_saving)
+if "TRAINWAY_ONE_NODE" in os.environ:
+    HOOKS["torch.distributed"] = "loopback", "adapt"
 if "TRAINWAY_JOINS_MLFLOW" in os.environ:
     HOOKS["mlflow"] = "mlflow_calls", "adapt"
     atexit.register(_let_gloo_settle)
