@@ -50,9 +50,9 @@ def drive(run: Run, parent: UUID | None = None) -> None:
         with prefect_api.reachable(run.home, import_early) as (url, is_temporary):
             from flows import hosting, subflows
 
-            with hosting.connected(url, is_temporary):
+            with hosting.connected(url, is_temporary, run.home):
                 if parent:
-                    prefect_api.require_answer(url)
+                    prefect_api.require_answer(url, run.home)
                     subflows.run_as_subflow(load_flow(), parameters, parent)
                 else:
                     load_flow()(**parameters, return_state=True)

@@ -15,7 +15,7 @@ from prefect import Flow, get_client  # noqa: E402
 from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId  # noqa: E402
 from prefect.events.worker import EventsWorker  # noqa: E402
 from prefect.logging.handlers import APILogWorker  # noqa: E402
-from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
+from prefect.settings import PREFECT_API_URL  # noqa: E402
 
 from flows.lifecycle import cancel_run, this_run_id  # noqa: E402
 from tasks.base import unconfirmed  # noqa: E402
@@ -27,8 +27,9 @@ SETTLE_SECONDS = 10
 class HostedFlow(Flow[..., Any]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if url := PREFECT_API_URL.value():
-            prefect_api.require_answer(url)
-            return super().__call__(*args, **kwargs)
+            with connected(url):
+                prefect_api.require_answer(url)
+                return super().__call__(*args, **kwargs)
         with prefect_api.reachable(Home.open()) as server, connected(*server):
             return super().__call__(*args, **kwargs)
 
@@ -41,8 +42,8 @@ def flow(function: Callable[..., Any]) -> HostedFlow:
 
 
 @contextmanager
-def connected(url: str, temporary: bool = False) -> Iterator[None]:
-    with temporary_settings({PREFECT_API_URL: url}):
+def connected(url: str, temporary: bool = False, home: Home | None = None) -> Iterator[None]:
+    with prefect_api.pointing_at(url, home):
         try:
             yield
         finally:

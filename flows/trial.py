@@ -40,7 +40,7 @@ def trials_as_subflows() -> Iterator[children.TrialRunner]:
 
         running.add(run)
         try:
-            with connected(url):
+            with connected(url, home=run.home):
                 state = run_as_subflow(trial, {}, parent)
             if not state.is_cancelled():
                 state.result()  # which raises what the trial has

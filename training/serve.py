@@ -21,6 +21,8 @@ from trainway.core.files import read_json
 
 Item = dict[str, Any]
 
+_logged: set[type] = set()
+
 
 def answers(scorer: Any, model: Any, items: list[Item], options: dict[str, Any]) -> list[Item]:
     """If a batch fails, its halves are tried, so that only the inputs at fault get an `error`."""
@@ -31,7 +33,8 @@ def answers(scorer: Any, model: Any, items: list[Item], options: dict[str, Any])
             half = len(items) // 2
             first = answers(scorer, model, items[:half], options)
             return first + answers(scorer, model, items[half:], options)
-        if not isinstance(error, TrainwayError):
+        if not isinstance(error, TrainwayError) and type(error) not in _logged:
+            _logged.add(type(error))  # once, or a request of many bad rows would fill the disk
             traceback.print_exc()
         return [{"error": _reason(error)}]
 

@@ -541,14 +541,20 @@ class Client:
         format: str | None = None,
         log_inputs: PathLike | None = None,
         workers: int | None = None,
+        timeout: int | None = None,
     ) -> AbstractContextManager[dict[str, Any]]:
         """Serve a model over HTTP for a `with` block, which gets its `url`, `model` and `version`."""
         flags = {"--host": host, "--port": port, "--format": format, "--workers": workers}
-        flags["--log-inputs"] = optional_path(log_inputs)
+        flags |= {"--log-inputs": optional_path(log_inputs), "--timeout": timeout}
         return commands.running(self.home, "serve", flags, ["--", str(model)])
 
-    def clean(self, keep: str = "30d", dry_run: bool = False) -> dict[str, Any]:
-        """Free old checkpoints, unused versions and caches. Runs stay resumable for `keep`."""
+    def clean(
+        self, keep: str = "30d", dry_run: bool = False, datasets: bool | Sequence[str] = False
+    ) -> dict[str, Any]:
+        """Free old checkpoints and caches. Runs stay resumable, and dataset versions stay, for `keep`.
+
+        An unused version may be the only copy, so it goes only if `datasets` is true or names it.
+        """
         from trainway.services.cleaning import Cleaning
         from trainway.spec.fields import seconds_in
 
@@ -558,7 +564,7 @@ class Client:
             raise BadInput(
                 f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0."
             ) from error
-        return Cleaning(self.home, seconds, dry_run).run()
+        return Cleaning(self.home, seconds, dry_run, datasets).run()
 
     def doctor(self, target: PathLike | None = None) -> Iterator[tuple[str, Finding]]:
         """Check this machine or a target, yielding each check's name and finding in turn."""

@@ -2,6 +2,9 @@
 
 from typing import Annotated, Literal
 
+from rich.markup import escape
+from rich.prompt import Confirm
+
 from app.cli.output import Output
 from app.cli.parameters import Out, Set, Text, arg
 from trainway.api import Client
@@ -120,15 +123,31 @@ def diff(
     out.result(found, lambda: out.fields({"Dataset": title, **(changes or {"Changes": "none"})}))
 
 
+def _agreed_versions(out: Output, keep: str) -> list[str]:
+    freed = Client().clean(keep, dry_run=True)["freed"]
+    unused = [item["name"] for item in freed if item["kind"] == "dataset" and ":" in item["name"]]
+    question = escape(f"Nothing uses {', '.join(unused)}. Remove for good?")
+    is_agreed = bool(unused) and Confirm.ask(question, console=out.err, default=False)
+    return unused if is_agreed else []
+
+
 def clean(
     *,
     out: Out,
     keep: Annotated[
-        str, arg("How long an ended run can still be resumed. Default: 30d.", "TIME")
+        str,
+        arg(
+            "How long an ended run stays resumable, and a dataset version stays. Default: 30d.",
+            "TIME",
+        ),
     ] = "30d",
     dry_run: Annotated[bool, arg("Only list what would go.")] = False,
+    yes: Annotated[
+        bool, arg("Remove unused dataset versions without asking.", None, "-y", "--yes")
+    ] = False,
 ) -> None:
-    done = Client().clean(keep, dry_run)
+    agreed = yes or (out.can_ask and not dry_run and _agreed_versions(out, keep))
+    done = Client().clean(keep, dry_run, agreed)
 
     def for_people() -> None:
         rows = ((item["kind"], item["name"], size_text(item["bytes"])) for item in done["freed"])

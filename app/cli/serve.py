@@ -19,6 +19,9 @@ def serve(
     port: Annotated[int, arg("Default: 8000; 0 takes a free one.", "PORT")] = 8000,
     format: Format = None,
     workers: Annotated[int, count("Processes that each hold the model. Default: 1.")] = 1,
+    timeout: Annotated[
+        int, count("Seconds that a batch may take, and one more for each new token. Default: 60.")
+    ] = 60,
     log_inputs: Annotated[Text, arg("Keep the latest inputs there, for drift.", "DIR")] = None,
 ) -> None:
     for module in ("fastapi", "prometheus_client", "python_multipart"):
@@ -32,5 +35,5 @@ def serve(
         )
 
     log = Path(log_inputs).expanduser().absolute() if log_inputs else None
-    settings = server.Settings(model, host, port, format, workers, log)
+    settings = server.Settings(model, host, port, format, workers, log, timeout)
     server.run(Home.open(), settings, ready, out.news)

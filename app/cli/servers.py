@@ -1,5 +1,7 @@
 """`up` and `run`."""
 
+import os
+import shlex
 import signal
 from contextlib import suppress
 from typing import Annotated
@@ -7,8 +9,11 @@ from typing import Annotated
 from app.cli.clients import client_with_own_prefect, show_started
 from app.cli.parameters import Detach, Out, Set, Target, Text, arg
 from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
+from trainway.core.home import SECRET_FILE, is_own_server
 from trainway.runs.record import UNFINISHED
-from trainway.services.servers.addresses import require_protection
+from trainway.services.servers.accounts import can_tell_accounts
+from trainway.services.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
+from trainway.services.servers.prefect_api import run_page
 from trainway.services.servers.up import serve
 
 
@@ -35,14 +40,21 @@ def up(
 
     def ready(urls: dict[str, str]) -> None:
         pages = {
-            "Trainway": urls["web"],
+            "Trainway": (sign_in := f"{urls['web']}/?token={home.secret()}"),
             "Prefect": urls["prefect"].removesuffix("/api"),
             "MLflow": urls["mlflow"],
         }
-        out.result(urls, lambda: out.fields({**pages}))
+        out.result(urls | {"sign_in": sign_in}, lambda: out.fields({**pages}))
         out.news(f"For the prefect command: export PREFECT_API_URL={urls['prefect']}")
+        if os.environ.get(PASSWORD_VARIABLE) or not can_tell_accounts():
+            secret = f"$(cat {shlex.quote(str(home / SECRET_FILE))})"
+            if is_own_server(home, "prefect", urls["prefect"]):
+                out.news(f'  and: export PREFECT_API_AUTH_STRING="{USER}:{secret}"')
+            if is_own_server(home, "mlflow", urls["mlflow"]):
+                out.news(f'For MLflow\'s client: export MLFLOW_TRACKING_TOKEN="{secret}"')
         out.news(
-            "Ready. Open the first address, or try `trainway run train-digits`. Ctrl-C stops the servers."
+            "Ready. The first address signs a browser in to all three, so keep it to yourself.\n"
+            "Open it, or try `trainway run train-digits`. Ctrl-C stops the servers."
         )
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -80,9 +92,7 @@ def run(
     )
     if detach:
         return show_started(started, out, detach)
-    out.news(
-        f"Run {started.id}: {started.api_url.removesuffix('/api')}/runs/flow-run/{started.flow_run_id}"
-    )
+    out.news(f"Run {started.id}: {run_page(started.api_url, started.flow_run_id)}")
     try:
         started.wait()
     except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from app.serve.model_process import ModelCrashed
+from app.serve.model_process import ModelCrashed, ModelStalled
 from trainway.recipes.inputs import Item
 
 
@@ -73,6 +73,9 @@ class Batcher:
                 await self._arrived.wait()
             try:
                 await self._run(worker, batch)
+            except ModelStalled as stall:
+                batch[0].was_in_a_crash |= len(batch) == 1  # It is known to be the cause.
+                self._after_crash(batch, stall)
             except (ModelCrashed, OSError) as crash:
                 self._after_crash(batch, ModelCrashed(str(crash)))
 

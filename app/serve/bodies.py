@@ -14,6 +14,7 @@ from python_multipart.exceptions import FormParserError
 
 from trainway.core.errors import BadInput, TooLarge
 from trainway.data import workbooks
+from trainway.data.table import header_of
 from trainway.models.inference.image import open_image
 from trainway.recipes.inputs import REQUEST, InputReader, Item
 from trainway.recipes.uploads import MAX_OTHER_ITEMS, require_few, start_of
@@ -63,7 +64,9 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
             if media != "text/plain" or not reader.takes_typed_text:
                 raise
         else:
-            return reader.read_json(require_few(_values_in(payload, reader), reader.noun))
+            values = require_few(_values_in(payload, reader), reader.noun)
+            header_of(REQUEST, (one for one in values if isinstance(one, dict)))  # may refuse
+            return reader.read_json(values)
     is_one_line = b"\n" not in body and b"\r" not in body and body[:4] not in BINARY_TABLES
     if reader.data_kind == "table" and is_one_line and media != "application/x-ndjson":
         advice = "With curl, write --data-binary @FILE. Its -d drops the ends of lines."

@@ -7,7 +7,7 @@ server, and only a process that ends gives all of its memory back.
 import asyncio
 import os
 import pickle
-from contextlib import suppress
+import signal
 from typing import Any
 
 from trainway.core.errors import TrainwayError
@@ -23,17 +23,31 @@ class ModelCrashed(TrainwayError):
     """The model's process has ended, or has not started."""
 
 
+class ModelStalled(ModelCrashed):
+    """A prediction has missed its deadline, and the model's process has been ended."""
+
+
 class ModelProcess:
-    def __init__(self, servable: Servable, device: str, threads: int) -> None:
-        self.servable, self.device, self.threads = servable, device, threads
+    def __init__(self, servable: Servable, device: str, threads: int, timeout: float) -> None:
+        """`timeout` is for one batch. Generating text gets a second more for each token."""
+        self.servable, self.device, self.threads, self.timeout = servable, device, threads, timeout
         self._process: asyncio.subprocess.Process | None = None
+        self._is_loaded, self._starting = False, asyncio.Lock()
 
     @property
     def is_alive(self) -> bool:
-        return self._process is not None and self._process.returncode is None
+        """Whether it has the model loaded."""
+        return self._is_loaded and self._process is not None and self._process.returncode is None
 
     async def start(self) -> None:
         """Return once the model is loaded."""
+        async with self._starting:
+            if not self.is_alive:
+                await self.stop()
+                await self._load()
+                self._is_loaded = True
+
+    async def _load(self) -> None:
         servable = self.servable
         usual = {"OMP_NUM_THREADS": str(self.threads), "GOMP_SPINCOUNT": "10000"}
         self._process = await asyncio.create_subprocess_exec(
@@ -59,7 +73,16 @@ class ModelProcess:
         assert self._process and self._process.stdin
         content = pickle.dumps((items, options), protocol=4)
         self._process.stdin.write(len(content).to_bytes(8, "big") + content)
-        return await self._receive()
+        generates = "text" in options["blank"]
+        seconds = self.timeout + generates * (options.get("new_tokens") or 0)
+        try:
+            return await asyncio.wait_for(self._receive(), seconds)
+        except TimeoutError:
+            await self.stop()
+            cause = f"The prediction took over {seconds:g} seconds, so the model is restarted."
+            raise ModelStalled(
+                cause, "If it needs longer, serve with a larger --timeout."
+            ) from None
 
     async def _receive(self) -> Any:
         assert self._process and self._process.stdout
@@ -71,7 +94,7 @@ class ModelProcess:
             raise ModelCrashed(f"The model's process ended with the status {status}.") from None
 
     async def stop(self) -> None:
-        if self._process:
-            with suppress(ProcessLookupError):
-                self._process.kill()
+        self._is_loaded = False
+        if self._process and self._process.returncode is None:
+            processes.send(-self._process.pid, signal.SIGKILL)  # A child may hold its pipes.
             await self._process.wait()

@@ -16,7 +16,7 @@ from app.serve import bodies, docs
 from app.serve.admission import Admission, Busy, TooSlow
 from app.serve.input_log import InputLog
 from app.serve.metrics import Metrics
-from app.serve.model_process import ModelCrashed
+from app.serve.model_process import ModelCrashed, ModelStalled
 from app.serve.versions import LoadedVersion, Versions
 from trainway import __version__
 from trainway.core.errors import BadInput, TooLarge, TrainwayError
@@ -29,6 +29,7 @@ STATUSES = (
     (BadInput, 400, "BAD_REQUEST"),
     (TooSlow, 408, "DEADLINE_EXCEEDED"),
     (Busy, 503, "TEMPORARILY_UNAVAILABLE"),
+    (ModelStalled, 504, "DEADLINE_EXCEEDED"),
     (ModelCrashed, 500, "INTERNAL_ERROR"),
 )
 PARAMETERS = [
@@ -74,9 +75,12 @@ class Routes:
         return await self._answer(request, as_mlflow=True)
 
     async def health(self) -> Response:
-        """The served version. It is `degraded`, and says why, while it may not be the wanted one."""
+        """The served version: `degraded` while it may not be the wanted one, and `down` while it cannot answer."""
         servable, problem = self._versions.current.servable, self._versions.problem
         about = {"model": servable.name, "version": servable.version, "format": servable.export}
+        if not self._versions.current.is_alive:
+            problem = "The model's process has ended, and is not yet running again."
+            return json_response({"status": "down", **about, "problem": problem}, 503)
         return json_response(
             {"status": "degraded" if problem else "ok", **about, "problem": problem}
         )

@@ -1,7 +1,6 @@
 """`trainway serve`: listening, guarding, and draining on a signal."""
 
 import asyncio
-import base64
 import hmac
 import ipaddress
 import os
@@ -13,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import uvicorn
-
 from app.serve.admission import Admission
 from app.serve.input_log import InputLog
 from app.serve.metrics import Metrics
@@ -24,6 +21,8 @@ from app.serve.versions import Versions
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
+from trainway.services.servers.accounts import can_tell_accounts
+from trainway.services.servers.connections import BACKLOG, Server
 from trainway.services.servers.guard import Guard
 
 TOKEN_VARIABLE, MIN_TOKEN = "TRAINWAY_TOKEN", 12
@@ -39,27 +38,22 @@ class Settings:
     export: str | None
     workers: int
     log_inputs: Path | None
+    timeout: int  # seconds for one batch
 
 
 class TokenGuard(Guard):
-    """With a token, every request but a health check needs it. A browser gives it as the password."""
+    open_paths = ("/health", "/ping")
+    advice = "Send the server's token, in the header Authorization: Bearer TOKEN."
 
-    def __init__(self, app: Any, token: str, host: str) -> None:
-        super().__init__(app)
-        self.password, self.token, self.local_names = None, token, (*self.local_names, host)
+    def __init__(self, app: Any, token: str, home: Home, host: str) -> None:
+        """With a `token`, everyone needs it. Otherwise the owner's account needs none."""
+        super().__init__(app, [token or default_token(home)], admits_owner=not token)
+        self.local_names = (*self.local_names, host)
 
-    def refusal(self, scope: dict[str, Any]) -> tuple[int, str] | None:
-        if not self.token:
-            return super().refusal(scope)
-        if scope["path"] in ("/health", "/ping"):
-            return None
-        scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        if scheme.lower() == b"basic":
-            with suppress(ValueError):
-                given = base64.b64decode(given).partition(b":")[2]
-        if hmac.compare_digest(given, self.token.encode()):
-            return None
-        return 401, "Send the server's token, in the header Authorization: Bearer TOKEN."
+
+def default_token(home: Home) -> str:
+    """Return a token that lets its holder predict, and opens none of the home's other servers."""
+    return hmac.new(home.secret().encode(), b"serve", "sha256").hexdigest()
 
 
 def bound_socket(host: str, port: int, token: str) -> socket.socket:
@@ -116,7 +110,7 @@ async def _serve(
     admission = Admission()
     metrics = Metrics(lambda: admission.requests)
     source = source_of(home, settings.model, settings.export)
-    versions = Versions(source, home, settings.workers, metrics, news)
+    versions = Versions(source, home, settings.workers, settings.timeout, metrics, news)
     async with AsyncExitStack() as stack:
         await versions.start()
         stack.push_async_callback(versions.close)
@@ -124,19 +118,17 @@ async def _serve(
         if log:
             stack.callback(log.close)
         routes = Routes(versions, admission, metrics, log, bool(token))
-        config = uvicorn.Config(
-            TokenGuard(routes.app, token, settings.host),
-            log_level="warning",
+        server = Server(
+            TokenGuard(routes.app, token, home, settings.host),
             lifespan="off",
             ws="none",
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=DRAINING_SECONDS,
         )
-        server = uvicorn.Server(config)
         # After draining, uvicorn repeats the signal to the earlier handler, which must let us finish.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
-        listener.listen(config.backlog)
+        listener.listen(BACKLOG)
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
@@ -146,4 +138,6 @@ async def _serve(
             versions.current.servable.name,
             versions.current.servable.version,
         )
+        if not (token or can_tell_accounts()):
+            news(f"Send the header Authorization: Bearer {default_token(home)}")
         await server.serve([listener])

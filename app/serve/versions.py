@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from app.serve.sources import Source
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.core.parallel import usable_cores
+from trainway.models import in_use
 from trainway.pipeline.predicting.parts import options_for
 from trainway.pipeline.servable import Servable
 from trainway.recipes.inputs import Item
@@ -25,14 +26,23 @@ POLL_SECONDS, RETRY_SECONDS, SILENT_SECONDS = 1, 30, 10
 
 class LoadedVersion:
     def __init__(
-        self, servable: Servable, home: Home, node: Node, workers: int, metrics: Metrics
+        self,
+        servable: Servable,
+        home: Home,
+        node: Node,
+        workers: int,
+        timeout: int,
+        metrics: Metrics,
     ) -> None:
         self.servable, self.reader = servable, servable.reader(home)
         self.requests = 0  # under way
+        self._in_use = ExitStack()
+        self._in_use.enter_context(in_use.serving(home, servable.name, servable.version))
         threads = max(1, usable_cores() // workers)
         devices = [f"{node.device}:{n}" for n in range(node.devices)] or [node.device]
         self._processes = [
-            ModelProcess(servable, devices[n % len(devices)], threads) for n in range(workers)
+            ModelProcess(servable, devices[n % len(devices)], threads, timeout)
+            for n in range(workers)
         ]
         # Texts are generated one by one, so in a batch they would only wait for each other.
         generates = "text" in self.options()["blank"]
@@ -58,6 +68,12 @@ class LoadedVersion:
                 name = f"{self.servable.name}/{self.servable.version}"
                 raise ModelCrashed(f"{name} does not predict: {answers[0]['error']}")
 
+    async def revive(self) -> None:
+        """Start the processes that have ended, without waiting for a request to need them."""
+        for process in self._processes:
+            with suppress(ModelCrashed, OSError):  # /health tells of it.
+                await process.start()
+
     async def rows(self, items: list[Item], options: dict[str, Any]) -> list[Item]:
         """The rows of `trainway predict`. An item with an `error` keeps its place."""
         readable = [item for item in items if "error" not in item]
@@ -73,6 +89,7 @@ class LoadedVersion:
         self.batcher.close()
         for process in self._processes:
             await process.stop()
+        self._in_use.close()
 
 
 class Versions:
@@ -85,11 +102,12 @@ class Versions:
         source: Source,
         home: Home,
         workers: int,
+        timeout: int,
         metrics: Metrics,
         news: Callable[[str], None],
     ) -> None:
         self._source, self._home, self._workers = source, home, workers
-        self._metrics, self._news = metrics, news
+        self._timeout, self._metrics, self._news = timeout, metrics, news
         self._tasks: set[asyncio.Task[None]] = set()
         self._identity: object = None
         self._problem: str | None = None
@@ -101,6 +119,7 @@ class Versions:
         self.current = await self._loaded(servable)
         self._metrics.serving(servable)
         self._in_background(self._follow())
+        self._in_background(self._keep_alive())
 
     @property
     def problem(self) -> str | None:
@@ -132,13 +151,21 @@ class Versions:
     async def _loaded(self, servable: Servable) -> LoadedVersion:
         wanted = "cpu" if servable.export else "auto"
         node = await asyncio.to_thread(this_machine, wanted, servable.python, self._home)
-        version = LoadedVersion(servable, self._home, node, self._workers, self._metrics)
+        version = LoadedVersion(
+            servable, self._home, node, self._workers, self._timeout, self._metrics
+        )
         try:
             await version.start()
         except BaseException:
             await version.close()
             raise
         return version
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            with self.pinned() as version:
+                await version.revive()
 
     async def _follow(self) -> None:
         while True:

@@ -10,6 +10,8 @@ from tests.support.data import write_images
 from tests.support.processes import command
 from tests.support.runs import edit_record, stored_record
 from tests.support.specs import small
+from tests.support.tables import customers
+from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, write_json
 from trainway.data.packing import pack
@@ -93,8 +95,12 @@ def test_only_what_nothing_needs_is_freed(home, tmp_path, capsys):
     with home.lock("dataset-other"):
         assert "being registered" in command(capsys, "clean", "--dry-run")["notes"][0]
     assert command(capsys, "clean")["freed"] == foretold["freed"]
-    assert left() == ([1, 2, 3, 5], ["1", "2"], ["2"])
-    assert "set:3" in command(capsys, "clean", "--keep", "0", as_json=False)
+    assert left() == ([1, 2, 3, 4, 5], ["1", "2"], ["2"])
+    command(capsys, "clean", "--yes")
+    assert left() == ([1, 2, 3, 4, 5], ["1", "2"], ["2"])
+    assert "set:3, set:4" in command(capsys, "clean", "--keep", "0")["notes"][0]
+    assert left() == ([1, 2, 3, 4, 5], ["1", "2"], [])
+    assert "set:3" in command(capsys, "clean", "--keep", "0", "--yes", as_json=False)
     assert left() == ([1, 2, 5], ["1", "2"], [])
     assert len(list(Path(store.objects).glob("*/*"))) == 27
     assert all(store.has_bytes_of(version.digest) for version in store.versions("set"))
@@ -108,6 +114,23 @@ def test_only_what_nothing_needs_is_freed(home, tmp_path, capsys):
         versions[2].digest,
         True,
     )
+
+
+def test_a_version_stays_if_it_is_corrected_or_a_schedule_names_it(home, tmp_path):
+    for seed in range(4):
+        customers(60, seed).to_csv("t.csv", index=False)
+        version = Client().data.register("t.csv", "t", label="churn")
+        if seed == 2:
+            row = customers(60, seed).churn[0]
+            Client().data.relabel(version, {"t.csv#2": "no" if row == "yes" else "yes"})
+    parameters = {"spec": str(tmp_path / "nightly.yaml"), "overrides": ["data.source=t:2"]}
+    (tmp_path / "nightly.yaml").write_text("{recipe: tabular, data: {source: t.csv, label: churn}}")
+    pools = {"own trainway": {"id": "", "schedules": {"nightly": {"parameters": parameters}}}}
+    write_json(home / "schedules/copies.json", {"format": 1, "pools": pools})
+    Client().clean("0", datasets=True)
+    (tmp_path / "nightly.yaml").write_text("{mistyped")
+    assert "schedule's spec cannot be read" in Client().clean("0", datasets=True)["notes"][0]
+    assert [one.version for one in Store(home).versions("t")] == [2, 4, 5]
 
 
 def test_a_models_copy_goes_once_nothing_reads_it(home, colours, capsys):

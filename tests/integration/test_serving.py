@@ -4,12 +4,13 @@ import base64
 import io
 import json
 import re
+import resource
 import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from html import unescape
 from pathlib import Path
 
@@ -21,10 +22,13 @@ from mlflow.pyfunc.scoring_server.client import ScoringServerClient
 from PIL import Image
 
 from app.serve import admission
+from tests.support.accounts import listening, status_for_stranger
 from tests.support.processes import cli, processes_of, wait_for
 from tests.support.recipes import write_spec
 from tests.support.runs import predicted, run_stages
 from tests.support.serving import assert_same_answers, metric, serving
+from trainway import Client
+from trainway.core.errors import BadInput
 from trainway.models.registry import Registry
 
 NETWORK = """
@@ -218,6 +222,40 @@ def test_it_follows_the_alias_with_no_failed_request(server, trained, flags):
     assert set(seen) <= {(200, 1), (200, 2)}
     assert len(psutil.Process(server.process.pid).children()) == 1
     assert metric(server, "trainway_request_seconds_count", version="2") == seen.count((200, 2))
+
+
+def test_another_account_is_refused_and_the_served_version_is_not_deleted(server, trained):
+    own = psutil.Process(server.process.pid)
+    assert listening([own, *own.children()]) == {("127.0.0.1", server.base_url.port)}
+    assert status_for_stranger(f"{server.base_url}/docs") == 401
+    version = server.get("/health").json()["version"]
+    Registry(trained).retire("spec")
+    try:
+        with pytest.raises(BadInput, match="being served"):
+            Client(trained.root).delete("model", f"spec/{version}", dry_run=True)
+    finally:
+        Registry(trained).promote("spec", version)
+
+
+def test_neither_a_stalled_prediction_nor_idle_connections_stop_it(trained, tmp_path):
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+    options = {"env": {"FLAGS": str(tmp_path)}, "preexec_fn": few_files}
+    with serving(trained, "spec/1", "--timeout", 5, **options) as server, ExitStack() as stack:
+        address = server.base_url.host, server.base_url.port
+        idle = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(300)]
+        assert labels(server.post("/predict", content=RED)) == ["red"]
+        idle[-1].sendall(b"POST /pre")
+        with held(tmp_path):
+            (tmp_path / "broken-4").touch()
+            assert server.post("/predict", content=RED).status_code == 504
+        health = server.get("/health")
+        assert (health.status_code, health.json()["status"]) == (503, "down")
+        (tmp_path / "broken-4").unlink()
+        wait_for(lambda: server.get("/health").status_code == 200)
+        assert labels(server.post("/predict", content=BLUE)) == ["blue"]
+        assert {one.recv(1) for one in idle} == {b""}
 
 
 def test_with_a_token_it_needs_that_and_sigterm_drains(trained, tmp_path):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import secrets
 import socket
+import stat
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +17,23 @@ from trainway.core.files import check_format, read_json_or, write_json
 
 FORMAT = 1
 SERVERS_LOCK, SERVERS_FILE = "up", "servers.json"
+STARTED_FILE = "servers-started.json"  # the names of those that are not a team's
+SECRET_FILE, MIN_SECRET = "secret", 32
+# What holds users' data in a home, or in a target's storage.
+FOLDERS = (
+    *("audits", "cache", "code", "datasets", "doctor", "downloads", "drift", "environments"),
+    *(
+        "logs",
+        "mlflow",
+        "operations",
+        "prefect",
+        "runs",
+        "schedules",
+        "scratch",
+        "targets",
+        "uploads",
+    ),
+)
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "wekafs")
 
 
@@ -23,7 +43,7 @@ class Home:
 
     @classmethod
     def open(cls, root: Path | None = None) -> Home:
-        """The home at `root`, or else at `TRAINWAY_HOME`; created on first use."""
+        """The home at `root`, or else at `TRAINWAY_HOME`; created on first use, and made private."""
         root = root or Path(os.environ.get("TRAINWAY_HOME") or "~/.trainway")
         home = cls(root.expanduser().absolute())
         marker = home / "home.json"
@@ -33,6 +53,7 @@ class Home:
             if not isinstance(stored.get("format"), int):
                 home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
                 write_json(marker, stored := {"format": FORMAT, "host": socket.gethostname()})
+            _make_private(home.root)
         except OSError as error:
             raise BadInput(
                 f"Cannot keep state in {home.root}: {error.strerror}.",
@@ -55,6 +76,32 @@ class Home:
         """A lock between processes, which the system frees if its holder dies."""
         (self / "locks").mkdir(exist_ok=True)
         return FileLock(self / "locks" / name)
+
+    def secret(self) -> str:
+        """Return what signs its owner in to the home's servers. It is made on first use."""
+        with self.lock(SECRET_FILE):
+            with open(self / SECRET_FILE, "a+", opener=_open_privately) as file:
+                file.seek(0)
+                if len(secret := file.read().strip()) < MIN_SECRET:
+                    file.truncate(0)
+                    file.write(secret := secrets.token_hex(MIN_SECRET))
+            return secret
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def _make_private(root: Path) -> None:
+    """Shut other accounts out of a folder, or out of Trainway's parts of one that is not ours alone."""
+    about = root.stat()
+    if not about.st_mode & 0o077:
+        return
+    is_ours = about.st_uid == os.getuid() and not about.st_mode & stat.S_ISVTX
+    for folder in [root] if is_ours else [root / name for name in FOLDERS]:
+        with suppress(OSError):  # Some file systems have no modes, and some are read-only.
+            folder.mkdir(mode=0o700, exist_ok=True)
+            folder.chmod(stat.S_IMODE(folder.stat().st_mode) & ~0o077)
 
 
 def is_on_network(path: Path) -> bool:
@@ -79,3 +126,11 @@ def running_servers(home: Home) -> dict[str, str]:
             return {}
     except Timeout:
         return read_json_or(home / SERVERS_FILE, {})
+
+
+def is_own_server(home: Home, name: str, url: str) -> bool:
+    """Tell whether `trainway up` has started the server at this address, and not only uses it."""
+    is_that = running_servers(home).get(name) == url.rstrip("/").replace(
+        "//localhost:", "//127.0.0.1:"
+    )
+    return is_that and name in read_json_or(home / STARTED_FILE, [])

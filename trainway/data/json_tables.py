@@ -9,7 +9,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.data import label_studio
-from trainway.data.table import Table, records_of, table_of
+from trainway.data.table import Table, header_of, records_of, table_of
 
 Lines = Callable[[], Iterator[str]]
 
@@ -24,7 +24,7 @@ def read_json_table(lines: Lines, name: str) -> Table:
             _require_object(item, f"{name}, item {number},")
         table = table_of(name, label_studio.flattened(objects))
         return replace(table, annotated=label_studio.annotated_columns(objects))
-    header = list({key: None for _, values in _objects_by_line(lines, name) for key in values})
+    header = header_of(name, (values for _, values in _objects_by_line(lines, name)))
     return Table(name, header, lambda: records_of(_objects_by_line(lines, name), header))
 
 

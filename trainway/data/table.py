@@ -12,6 +12,8 @@ from trainway.core.errors import BadInput, suggest
 
 MAX_TITLE_ROWS = 20
 
+MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE = 1_000_000, 50
+
 Row = dict[str, str]
 Records = Iterator[tuple[int, list[str]]]  # each with its line
 
@@ -74,9 +76,29 @@ def records_of(objects: Iterable[tuple[int, dict[str, Any]]], header: list[str])
     return ((line, [text_of(values.get(key)) for key in header]) for line, values in objects)
 
 
+def header_of(name: str, objects: Iterable[dict[str, Any]]) -> list[str]:
+    """List the keys that occur.
+
+    Raises:
+        BadInput: If the objects share so few keys that their table would be vast, and nearly empty.
+    """
+    header: dict[str, Any] = {}
+    rows = values = 0
+    for one in objects:
+        header |= dict.fromkeys(one)
+        rows, values = rows + 1, values + len(one)
+    if rows * len(header) > max(MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE * values):
+        raise BadInput(
+            f"The {rows:,} objects of {name} have {len(header):,} different keys, so under one in "
+            f"{MAX_CELLS_PER_VALUE} of their table's cells would have a value.",
+            "Give the objects the same keys.",
+        )
+    return list(header)
+
+
 def table_of(name: str, objects: list[dict[str, Any]]) -> Table:
     """A table whose rows are numbered from one, with a column for each key that occurs."""
-    header = list({key: None for values in objects for key in values})
+    header = header_of(name, objects)
     return Table(name, header, lambda: records_of(enumerate(objects, 1), header))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -124,30 +125,45 @@ class Registry:
 
     def download_files(self, version: ModelVersion, source: str, digest: str | None) -> Path:
         """A folder of artifacts that belongs to the version, checked against any `digest`."""
+        folder = self.cache_for(version, source)
+        if not is_cached(folder):
+            with caching(folder) as scratch:
+                self._fetch(version, source, digest, scratch)
+        folder.touch()  # `clean` goes by the last use
+        return folder
+
+    def require_intact(self, version: ModelVersion) -> None:
+        """Check the version's files in the store, whatever copy this home has.
+
+        Raises:
+            DamagedFile: If they are not those that were registered.
+        """
+        if digest := version.tags.get(FILES_TAG):
+            (self.home / "scratch").mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.home / "scratch") as scratch:
+                self._fetch(version, version.source or "", digest, Path(scratch))
+
+    def _fetch(self, version: ModelVersion, source: str, digest: str | None, into: Path) -> None:
         from mlflow.artifacts import download_artifacts  # noqa: PLC0415 (start-up time)
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
-        folder = self.cache_for(version, source)
-        if not is_cached(folder):
-            with explained(self.uri), caching(folder) as scratch:
-                try:
-                    made = download_artifacts(source, dst_path=str(scratch), tracking_uri=self.uri)
-                except MlflowException as error:  # it calls any failed transfer a missing path
-                    ours = re.fullmatch(r"runs:/(\w+)/(.+)", source)
-                    on_server = mlflow_store.is_server(self.uri)
-                    if ours and on_server and self.client.list_artifacts(ours[1], ours[2]):
-                        raise MlflowException("The model's download broke off") from error
-                    raise
-                if Path(made) != scratch:
-                    for path in list(Path(made).iterdir()):
-                        path.rename(scratch / path.name)
-                if digest not in (None, files_digest(scratch)):
-                    raise DamagedFile(
-                        f"The files of {version.name}/{version.version} at {source} are damaged.",
-                        "Restore MLflow's artifacts, or use another version.",
-                    )
-        folder.touch()  # `clean` goes by the last use
-        return folder
+        with explained(self.uri):
+            try:
+                made = download_artifacts(source, dst_path=str(into), tracking_uri=self.uri)
+            except MlflowException as error:  # it calls any failed transfer a missing path
+                ours = re.fullmatch(r"runs:/(\w+)/(.+)", source)
+                on_server = mlflow_store.is_server(self.uri)
+                if ours and on_server and self.client.list_artifacts(ours[1], ours[2]):
+                    raise MlflowException("The model's download broke off") from error
+                raise
+        if Path(made) != into:
+            for path in list(Path(made).iterdir()):
+                path.rename(into / path.name)
+        if digest not in (None, files_digest(into)):
+            raise DamagedFile(
+                f"The files of {version.name}/{version.version} at {source} are damaged.",
+                "Restore MLflow's artifacts, or use another version.",
+            )
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
@@ -187,7 +203,7 @@ class Registry:
         self.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
 
     def approve(self, name: str, version: int) -> None:
-        self._existing(name)
+        self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
             by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
@@ -206,7 +222,7 @@ class Registry:
         self._move(name, history, reason)
 
     def promote(self, name: str, version: int) -> None:
-        self.find(f"{name}/{version}")
+        self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             if self.champion(name) != version:
                 self.set_champion(name, version, "Promoted by hand.")
@@ -217,6 +233,8 @@ class Registry:
         Given the `champion` that the caller has seen, it refuses if that has changed.
         """
         self._existing(name)
+        for earlier in self._history(name)[-2:-1]:  # Under the lock, a download could outlast it.
+            self.require_intact(self.find(f"{name}/{earlier}"))
         with self.locked(name):
             history = self._history(name)
             if champion and history[-1:] != [champion]:

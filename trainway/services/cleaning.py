@@ -16,12 +16,15 @@ from trainway.core.errors import BadInput, DamagedFile, TrainwayError
 from trainway.core.home import Home
 from trainway.data.store import CLEANING_LOCK, Store, Version
 from trainway.models.registry import Registry
+from trainway.pipeline.validation import sources_of
 from trainway.recipes.kinds import recipe_of
 from trainway.runs.listing import all_records, all_runs
 from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
 from trainway.runtime import saved
 from trainway.services import operations
+from trainway.services.schedule_copies import kept_parameters
+from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
@@ -31,8 +34,9 @@ CACHES = ("shards", "texts", "table", "files", "inputs", "prepared", "left")
 @dataclass
 class Cleaning:
     home: Home
-    keep_seconds: float  # for which a run that has ended can still be resumed
+    keep_seconds: float  # for which an ended run can still be resumed, and a new version stays
     dry_run: bool = False
+    may_remove: Collection[str] | bool = False  # the dataset versions, as NAME:3; or all or none
     freed: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _counted: set[int] = field(default_factory=set)
@@ -126,6 +130,8 @@ class Cleaning:
             str((record.spec["data"] or {}).get("source")) for record in needy if _is_live(record)
         }
         named |= {one for record in needy for one in record.request.get("inputs", [])}
+        named |= {one for record in needy for one in record.spec["gate"].get("datasets", [])}
+        named |= set(self._of_schedules())
         kept: list[Version] = []
         unused: list[Version] = []
         for name in store.names():
@@ -133,7 +139,15 @@ class Cleaning:
             latest = max(versions, key=lambda one: store.path_of_version(one).stat().st_mtime_ns)
             for one in versions:
                 used = one.digest in digests or f"{one.name}:{one.version}" in named
-                (kept if used or one in (latest, versions[-1]) else unused).append(one)
+                is_new = (
+                    time.time() - store.path_of_version(one).stat().st_mtime < self.keep_seconds
+                )
+                stays = used or is_new or "corrected_from" in one.report
+                (kept if stays or one in (latest, versions[-1]) else unused).append(one)
+        if unasked := [one for one in unused if not self._may_remove(one)]:
+            listed = ", ".join(f"{one.name}:{one.version}" for one in unasked)
+            self.notes.append(f"Nothing uses {listed}. To remove that too, add --yes.")
+            kept, unused = kept + unasked, [one for one in unused if one not in unasked]
         needed = {f.sha256 for one in kept for f in store.manifest(one.digest).files.values()}
         loose = {p.name: p for p in Path(store.objects).glob("*/*") if p.name not in needed}
         for one in unused:
@@ -146,6 +160,20 @@ class Cleaning:
         strays = [*loose.values(), *Path(store.objects).glob(".*.partial")]
         if size := sum(map(self._remove, strays)):
             self._note("dataset", "files of unfinished registrations", size)
+
+    def _may_remove(self, version: Version) -> bool:
+        if isinstance(self.may_remove, bool):
+            return self.may_remove or self.dry_run
+        return f"{version.name}:{version.version}" in self.may_remove
+
+    def _of_schedules(self) -> Iterator[str]:
+        """Yield the datasets that the schedules' specs name."""
+        for parameters in kept_parameters(self.home):
+            try:
+                spec = unchecked_spec(parameters["spec"], parameters.get("overrides") or ())
+            except BadInput as error:
+                raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
+            yield from (*sources_of(spec), *spec.gate.datasets)
 
     def _caches(self, needy: list[Record]) -> None:
         needed = {self.home / folder for record in needy for folder in record.inputs.values()}

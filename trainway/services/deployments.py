@@ -50,11 +50,10 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
     prefect_api.prepare_environment()
     import httpx
     from prefect import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    prefect_api.require_answer(url)
+    prefect_api.require_answer(url, home)
     try:
-        with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
+        with prefect_api.pointing_at(url, home), get_client(sync_client=True) as client:
             yield client
     except httpx.HTTPError as error:
         raise TrainwayError(

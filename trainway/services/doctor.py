@@ -172,7 +172,7 @@ def _prefect(home: Home) -> Finding:
     prefect_api.prepare_environment()
     known = prefect_api.known_url(home)
     with prefect_api.reachable(home) as (url, _):
-        prefect_api.require_answer(url)
+        prefect_api.require_answer(url, home)
     where = f"answers at {redact(url)}" if known else "starts a server of its own for each run"
     return Finding(f"Prefect {importlib.metadata.version('prefect')} {where}")
 

@@ -16,7 +16,7 @@ from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
 from trainway.pipeline.starting import draft
 from trainway.runs.run import new_run_id
-from trainway.services import deployments
+from trainway.services import deployments, schedule_copies
 from trainway.services.client.arguments import Overrides, PathLike, override_lines
 from trainway.spec.fields import check_name, seconds_in
 
@@ -52,32 +52,13 @@ class Schedules:
         except ValueError as error:
             raise BadInput(f"{name!r} cannot name a schedule: {error}") from error
         with deployments.client_for(self._home) as client:
-            from prefect.client.schemas.actions import DeploymentScheduleCreate
-            from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
-
             timing = _timing(cron, every, zone)
             draft(self._home, spec, target, lines, "RUN")
-            model = deployments.find(client, "retrain/retrain")
             if name in dict(deployments.named(client)):
                 raise BadInput(f"{name} is taken.", "Choose another name, or remove that schedule.")
-            client.create_deployment(
-                model.flow_id,
-                deployments.prefix() + name,
-                schedules=[DeploymentScheduleCreate(schedule=timing)],
-                concurrency_limit=1,
-                concurrency_options=ConcurrencyOptions(
-                    collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-                ),
-                parameters=deployments.parameters_for(spec, target, lines),
-                **model.model_dump(
-                    include={
-                        "work_pool_name",
-                        "entrypoint",
-                        "pull_steps",
-                        "parameter_openapi_schema",
-                    }
-                ),
-            )
+            parameters = deployments.parameters_for(spec, target, lines)
+            schedule_copies.create(client, name, [{"schedule": timing}], parameters)
+            schedule_copies.keep(self._home, client)
 
     def pause(self, name: str) -> None:
         """Start no more runs until it is resumed. A run that has begun goes on."""
@@ -94,11 +75,13 @@ class Schedules:
                 client.update_deployment_schedule(deployment.id, schedule.id, active=active)
             if active and deployment.paused:
                 client.resume_deployment(deployment.id)
+            schedule_copies.keep(self._home, client)
 
     def remove(self, name: str) -> None:
         """Delete the schedule. The runs and models that it made are kept."""
         with deployments.client_for(self._home) as client:
             client.delete_deployment(_called(client, name).id)
+            schedule_copies.keep(self._home, client)
 
     def run(self, name: str, run_id: str | None = None) -> str:
         """Run it now, and return the run's id. Calls with one `run_id` start one run."""
@@ -122,7 +105,7 @@ class Schedules:
         with deployments.client_for(self._home) as client:
             return [
                 {"name": name} | _describe(client, one)
-                for name, one in sorted(_scheduled(client).items())
+                for name, one in sorted(schedule_copies.scheduled(client).items())
             ]
 
 
@@ -160,19 +143,8 @@ def _require_a_day(cron: str) -> None:
             raise BadInput(f"{cron} names a day that never comes.", CRON_ADVICE) from None
 
 
-def _scheduled(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
-    return {
-        name: one
-        for name, one in deployments.named(client)
-        if one.schedules
-        and one.parameters.get("spec")
-        and (one.entrypoint or "").startswith("flows.retrain")
-        and one.work_pool_name == deployments.pool_name()
-    }
-
-
 def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    if name not in (known := _scheduled(client)):
+    if name not in (known := schedule_copies.scheduled(client)):
         raise BadInput(f"No schedule is called {name}.", suggest(name, known))
     return known[name]
 

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,14 @@ from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Storage, Target
+from trainway.targets.base import (
+    STORAGE_FOLDERS,
+    EnvironmentBuilder,
+    JobStatus,
+    Scheduler,
+    Storage,
+    Target,
+)
 from trainway.targets.profile import Profile
 from trainway.targets.remote import file_server
 from trainway.targets.shell import start_runner
@@ -194,6 +202,9 @@ class LocalTarget(Target):
         super().__init__(profile, home, offline)
         self.scheduler = LocalScheduler()
         self.storage = LocalStorage(Path(profile.storage or home.root))
+        if profile.storage and not (offline or profile.share_storage):
+            with suppress(OSError):  # A job will say what is wrong with it.
+                file_server.make_private(profile.storage, STORAGE_FOLDERS)
         self.environments = LocalEnvironments(self.storage, profile.python)
 
     def describe_node(self, compute: Compute, python: str) -> Node:

@@ -24,6 +24,8 @@ class Profile(Section):
     """The kind of target."""
     storage: Text | None = None
     """The folder for jobs and environments, which a cluster's nodes share. Locally, the home by default."""
+    share_storage: bool = False
+    """Leave the folders in `storage` open to other accounts, as far as the umask does."""
     python: Text | None = None
     """An existing interpreter, for specs without an `environment`; on a cluster also what venvs are built on."""
     env: Variables = Field(default_factory=dict)

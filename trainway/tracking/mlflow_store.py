@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from trainway.core.databases import is_damaged
 from trainway.core.errors import BadInput, DamagedFile, TrainwayError, TransientError
-from trainway.core.home import Home
+from trainway.core.home import Home, is_own_server
 from trainway.core.privacy import redact, turn_telemetry_off
 from trainway.tracking.api_key import API_KEY, send_api_key
 
@@ -88,6 +88,8 @@ def connect(home: Home, uri: str) -> MlflowClient:
         raise BadInput(
             f"MLFLOW_TRACKING_URI is {uri}.", "A server's address starts with http:// or https://."
         )
+    if is_server(uri) and is_own_server(home, "mlflow", uri):
+        os.environ.setdefault("MLFLOW_TRACKING_TOKEN", home.secret())
     import_mlflow()
     from mlflow import MlflowClient  # noqa: PLC0415 (start-up time)
 

@@ -13,6 +13,7 @@ from tests.support.tables import packed
 from trainway.core.errors import BadInput
 from trainway.data import cells
 from trainway.data.register import register
+from trainway.data.table_files import read_table
 from trainway.spec.model import Data
 
 
@@ -145,3 +146,9 @@ def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_
     assert sides(frame.assign(Split=["Train", "TEST"] * 100), "own") == ["train", "test"] * 100
     grouped = sides(frame.assign(shop=frame.id % 10), "grouped", group="shop")
     assert (grouped, grouped.count("val")) == (grouped[:10] * 20, 40)
+
+
+def test_json_lines_that_share_no_keys_are_refused(tmp_path):
+    (file := tmp_path / "t.jsonl").write_text("".join(f'{{"key{n}": 1}}\n' for n in range(5000)))
+    with pytest.raises(BadInput, match="5,000 different keys"):
+        read_table(file, file.name, "")

@@ -12,6 +12,7 @@ from trainway.core.caches import discard
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.evaluation import drift_reference
+from trainway.models.in_use import is_served
 from trainway.models.registry import EXPORT_TAG, REFERENCE, Registry
 from trainway.pipeline.model_cards import artifact_stem
 from trainway.runs.listing import all_records
@@ -54,6 +55,9 @@ def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion
     if (champion := f"{name}/{registry.champion(name)}") in doomed:
         advice = f"Promote another version first, or run `trainway models retire {name}`."
         raise BadInput(f"{champion} is the champion.", advice)
+    for version in versions:
+        if is_served(registry.home, name, int(version.version)):
+            raise BadInput(f"{reference_of(version)} is being served.", "Stop that server first.")
     for other in kept_models(registry):
         base = other.tags.get("trainway.started_from")
         if base in doomed and reference_of(other) not in doomed:

@@ -11,25 +11,26 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.databases import is_damaged, schema_revision
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
-from trainway.core.home import Home, running_servers
+from trainway.core.home import Home, is_own_server, running_servers
 from trainway.core.privacy import redact, turn_telemetry_off
-from trainway.services.servers.addresses import HOST, PASSWORD_VARIABLE, USER, address_of, free_port
+from trainway.services.servers.addresses import HOST, USER, address_of, free_port
 from trainway.services.servers.service import Service
 
 SMALL_BYTES = 32 * 2**20  # A database of this size is checked whole in a moment.
 LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
 
+_started: dict[str, Home] = {}  # by the address of their API, the servers that this process runs
+
 
 def prepare_environment() -> None:
     """Call before importing Prefect, which reads its settings once."""
     turn_telemetry_off()
-    if (password := os.environ.get(PASSWORD_VARIABLE)) and not os.environ.get("PREFECT_API_URL"):
-        os.environ["PREFECT_API_AUTH_STRING"] = f"{USER}:{password}"
     for name in ("no_proxy", "NO_PROXY"):
         hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
         if HOST not in hosts and hosts != "*":
@@ -47,18 +48,35 @@ def known_url(home: Home) -> str | None:
     return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
 
 
-def signed_in(auth_string: str) -> AbstractContextManager[object]:
-    from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+def run_page(api: str, flow_run_id: object) -> str:
+    """Return the address of a flow run's page."""
+    return f"{api.removesuffix('/api')}/v2/runs/flow-run/{flow_run_id}"
 
-    return temporary_settings({PREFECT_API_AUTH_STRING: auth_string})
+
+def auth_string(home: Home) -> str:
+    return f"{USER}:{home.secret()}"
 
 
-def require_answer(url: str) -> None:
+def is_homes_own(url: str, home: Home) -> bool:
+    return url in _started or is_own_server(home, "prefect", url)
+
+
+def pointing_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
+    """Point Prefect's clients at a server. The home's own, and no other, is sent its secret."""
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    settings: dict[Any, str] = {PREFECT_API_URL: url}
+    home = _started.get(url) or home or Home.open()
+    if is_homes_own(url, home):
+        settings[PREFECT_API_AUTH_STRING] = auth_string(home)
+    return temporary_settings(settings)
+
+
+def require_answer(url: str, home: Home | None = None) -> None:
     import httpx
     from prefect import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with temporary_settings({PREFECT_API_URL: url}), get_client(sync_client=True) as client:
+    with pointing_at(url, home), get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise BadInput(
                 f"Prefect at {redact(url)} does not answer: {error}.",
@@ -67,7 +85,7 @@ def require_answer(url: str) -> None:
         try:
             client.hello()
         except httpx.HTTPStatusError as refusal:
-            advice = f"Set {PASSWORD_VARIABLE} as for `trainway up`, or PREFECT_API_AUTH_STRING."
+            advice = "Set PREFECT_API_AUTH_STRING to that server's USER:PASSWORD."
             raise BadInput(
                 f"Prefect at {redact(url)} answers {refusal.response.status_code}.", advice
             ) from None
@@ -88,8 +106,6 @@ def serving(
         # Leases kept in memory would crash running flows at a restart.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": LEASES_ON_DISK,
     }
-    if password := os.environ.get(PASSWORD_VARIABLE):
-        settings["PREFECT_SERVER_API_AUTH_STRING"] = f"{USER}:{password}"
     (home / "prefect").mkdir(exist_ok=True)
     argv = [
         sys.executable,
@@ -109,6 +125,8 @@ def serving(
             meanwhile()
             service.wait_for(f"{address_of(host, port)}/api/health")
             write_cached(migrated, _migration_of(database))
+        _started[url := f"{address_of(host, port)}/api"] = home
+        stack.callback(_started.pop, url)
         yield service
 
 
@@ -119,12 +137,12 @@ def _migration_of(database: Path) -> list[str | None]:
 
 
 def _set_aside_if_damaged(database: Path) -> None:
-    """The run records are the truth, so only Prefect's history and the schedules are lost."""
+    """The run records are the truth, so only Prefect's history is lost."""
     if is_damaged(database, thorough=database.exists() and database.stat().st_size < SMALL_BYTES):
         for file in database.parent.glob(f"{database.name}*"):
             file.replace(file.with_name(f"damaged-{file.name}"))
         print(
-            f"Warning: {database} is damaged, and is set aside. Add your schedules again.",
+            f"Warning: {database} is damaged, and is set aside.",
             file=sys.stderr,
         )
 

@@ -47,7 +47,8 @@ class Service:
         self.log.parent.mkdir(exist_ok=True)
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".old"))
-        self.argv, self.env, self.orphaned = argv, {**os.environ, **env}, orphaned
+        self.argv, self.orphaned = argv, orphaned
+        self.env = {**os.environ, **env, "TRAINWAY_HOME": str(home.root)}
         self.starts: list[float] = []
         self._start()
 

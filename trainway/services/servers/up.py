@@ -14,11 +14,12 @@ from filelock import Timeout
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_json
-from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, Home, running_servers
+from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, Home, running_servers
 from trainway.core.privacy import redact
 from trainway.runtime import own_packages
+from trainway.services import schedule_copies
 from trainway.services.servers import prefect_api, worker
-from trainway.services.servers.addresses import HOST, PASSWORD_VARIABLE, USER, address_of, free_port
+from trainway.services.servers.addresses import HOST, address_of, free_port
 from trainway.services.servers.service import Service
 from trainway.tracking import mlflow_store
 
@@ -56,9 +57,7 @@ def serve(
             services.append(
                 stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
             )
-            if password := os.environ.get(PASSWORD_VARIABLE):
-                client["PREFECT_API_AUTH_STRING"] = f"{USER}:{password}"
-                stack.enter_context(prefect_api.signed_in(client["PREFECT_API_AUTH_STRING"]))
+            client["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
@@ -68,10 +67,12 @@ def serve(
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
         worker.apply_deployments(home, client, scheduled)
+        schedule_copies.restore(home, urls["prefect"])
         services.append(stack.enter_context(worker.service(home, client)))
         for service, url in health.items():
             service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}
+        write_json(home / STARTED_FILE, [service.name for service in services])
         write_json(home / SERVERS_FILE, shown)
         ready(shown)
         while True:

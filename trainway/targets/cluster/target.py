@@ -11,7 +11,12 @@ from trainway.spec.fields import seconds_in
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import Target, refuse_ranks_without_launcher, refuse_srun
+from trainway.targets.base import (
+    STORAGE_FOLDERS,
+    Target,
+    refuse_ranks_without_launcher,
+    refuse_srun,
+)
 from trainway.targets.checks import Checks
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import Request
@@ -71,6 +76,8 @@ class ClusterTarget(Target):
         self.scheduler.system.check(self.storage.site, request)
         try:
             self.storage.site.call("make_folder", self.storage.path("runs"))
+            if not self.profile.share_storage:
+                self.storage.site.call("make_private", self.storage.root, STORAGE_FOLDERS)
         except OSError as error:
             cause = (
                 f"Cannot write in the profile's storage, {self.profile.storage}: {error.strerror}."

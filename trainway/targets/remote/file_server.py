@@ -125,9 +125,29 @@ def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+def make_private(root: str, names: "list[str]") -> None:
+    """Create these folders in `root`, or tighten those that exist, for this account alone."""
+    for path in (os.path.join(root, name) for name in names):
+        os.makedirs(path, 0o700, exist_ok=True)
+        with suppress(OSError):  # It is someone else's, or the file system has no modes.
+            os.chmod(path, os.stat(path).st_mode & 0o7700)
+
+
 VERBS = {
     verb.__name__: verb
-    for verb in (run, exists, checksum, checksums, sizes, read, write, publish, remove, make_folder)
+    for verb in (
+        run,
+        exists,
+        checksum,
+        checksums,
+        sizes,
+        read,
+        write,
+        publish,
+        remove,
+        make_folder,
+        make_private,
+    )
 }
 
 

@@ -1,0 +1,35 @@
+"""Which versions this home's servers are serving. The system frees the lock of one that dies."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from trainway.core.files import digest_of
+from trainway.core.home import Home
+
+
+def _stem(name: str, version: int) -> str:
+    return f"serving-{digest_of([name, version])[:16]}"
+
+
+@contextmanager
+def serving(home: Home, name: str, version: int) -> Iterator[None]:
+    with (lock := home.lock(f"{_stem(name, version)}-{uuid.uuid4().hex[:8]}")):
+        try:
+            yield
+        finally:
+            Path(lock.lock_file).unlink(missing_ok=True)
+
+
+def is_served(home: Home, name: str, version: int) -> bool:
+    for path in (home / "locks").glob(f"{_stem(name, version)}-*"):
+        try:
+            FileLock(path).acquire(timeout=0).lock.release()
+        except Timeout:
+            return True
+    return False
