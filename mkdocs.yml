@@ -44,6 +44,7 @@ nav:
       - promotion.md
       - prediction.md
       - serving.md
+      - privacy.md
   - Clusters and the cloud:
       - clusters.md
       - kubernetes.md
