@@ -109,12 +109,12 @@ def test_only_adapters_are_saved_and_the_merged_model_stands_alone(
     asked = LanguageModel(files["model.json"].parent)._prompt_tokens("say 1")
     assert tokenizer.decode(asked) == "[user]\nsay 1<end>\n[assistant]\n"
     program = "import sys; sys.modules.update(trainway=None, peft=None); import mlflow, pandas; "
-    program += "print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.DataFrame({'text': ['say 3']})).to_json())"
+    program += "print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.DataFrame({'text': ['say 3!']})).to_json())"
     folder = Registry(home).download(Registry(home).find("spec/1"))
     answer = json.loads(subprocess.check_output([sys.executable, "-c", program, folder]))["text"][
         "0"
     ]
-    assert predicted(home, "spec/1", ["data/test.jsonl"])[0] == {"input": "say 3", "text": answer}
+    assert predicted(home, "spec/1", ["data/test.jsonl"])[0] == {"input": "say 3!", "text": answer}
 
 
 @pytest.mark.release
