@@ -322,6 +322,18 @@ def read_numeric_labels(
     return np.array([values[-1] for _, values, _ in _read_samples(manifest, samples, path_of)])
 
 
+def read_numbers(
+    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
+) -> dict[str, np.ndarray]:
+    """Read these samples' numeric features, by name and in their order. A missing one is NaN."""
+    rows = {one.id: values for one, values, _ in _read_samples(manifest, samples, path_of)}
+    return {
+        name: np.array([rows[one.id][place] for one in samples], float)
+        for place, (name, kind) in enumerate(manifest.columns["features"].items())
+        if kind == "number"
+    }
+
+
 def _read_samples(
     manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
 ) -> Iterator[tuple[Sample, list[Value], float]]:

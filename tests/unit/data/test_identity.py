@@ -7,7 +7,10 @@ import pytest
 from tests.support.sources import add, samples_of, write_pictures, write_table
 from tests.support.tables import customers
 from trainway.core.errors import BadInput
+from trainway.data.identity import load_samples, recognise
 from trainway.data.store import Store
+from trainway.pipeline.gate.units import changed_unit_doubts
+from trainway.spec.gate import Gate
 
 
 def register(home, frame, **settings):
@@ -54,6 +57,21 @@ def test_rows_that_stay_in_a_rolling_window_keep_their_splits(home, count):
     after = sides(home, window.assign(tenure=window.tenure + 1))
     moved = [row for row in before.keys() & after.keys() if before[row] != after[row]]
     assert len(moved) <= count / 400  # Rows that differ only in the moving column are alike.
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [(lambda days: days * 12, ["tenure is now 12 times"]), (lambda days: days + 400, [])],
+)
+def test_a_changed_unit_is_told_from_a_column_that_moves(home, change, words):
+    frame, store = customers(), Store(home)
+    versions = (
+        register(home, frame),
+        register(home, frame.assign(tenure=change(frame.tenure))[::-1]),
+    )
+    old, new = (load_samples(store, store.manifest(one.digest)) for one in versions)
+    doubts = changed_unit_doubts(Gate(), old, new, recognise(old, new).likely)
+    assert all(word in doubt for word, doubt in zip(words, doubts, strict=True))
 
 
 def test_an_identifier_outlasts_a_change_of_every_column_and_a_night_without_the_row(home):

@@ -20,6 +20,7 @@ from trainway.models.registry import EVIDENCE_TAG
 from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
 from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
+from trainway.pipeline.gate.units import changed_unit_doubts
 from trainway.pipeline.gate.unseen import Unseen, are_too_few
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.data_access import groups_in
@@ -175,6 +176,7 @@ class Contest:
         pairs = recognise(old, new).likely
         yield from evidence.changed_data_doubts(gate, rows, recorded, old, new, pairs)
         yield from relabelled_slice_doubts(gate, old, new, pairs)
+        yield from changed_unit_doubts(gate, old, new, pairs)
         yield from coverage.coverage_doubts(gate, old, new)
         if evidence.have_images_changed(old, new):
             yield from evidence.edited_image_doubts(
