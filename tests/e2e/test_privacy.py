@@ -82,21 +82,29 @@ def test_up_admits_its_owner_and_the_holder_of_its_link_and_no_one_else(watched_
         )
         assert "train-imagenette" in listed.communicate()[0]
 
-        with browsers.chromium() as browser:
-            page = browsers.open_page(browser, f"{urls['sign_in']}&run={record['run_id']}")
-            assert "token" not in page.url
-            for name in ("Prefect", "MLflow"):
-                link = page.get_by_role("link", name=name).first.get_attribute("href")
-                followed = browsers.open_page(browser, link)
-                expect(followed.get_by_text(record["run_id"]).first).to_be_visible()
+        _follow_links(urls, record["run_id"])
         cli("schedule", "add", "nightly", spec, "--cron", "0 3 1 1 *", home=home.root)
         cli("schedule", "pause", "nightly", home=home.root)
         before = cli("schedule", "list", home=home.root)
 
     for file in (home / "prefect").glob("prefect.db*"):
         file.write_bytes(os.urandom(5000))
-    with servers_up(home.root):
+    with servers_up(home.root, env={"TRAINWAY_PASSWORD": "correct horse battery"}) as urls:
         assert cli("schedule", "list", home=home.root) == before
+        assert httpx.get(urls["web"]).status_code == 401
+        _follow_links(urls, cli("train", project(spec.parent, ""), home=home.root)["run_id"])
+
+
+def _follow_links(urls, run_id):
+    """From a fresh browser, which has only the link that `up` has printed."""
+    with browsers.chromium() as browser:
+        page = browsers.open_page(browser, f"{urls['sign_in']}&run={run_id}")
+        assert "token" not in page.url
+        names = "Prefect", "MLflow"
+        links = [page.get_by_role("link", name=name).first.get_attribute("href") for name in names]
+        for link in links:
+            page.goto(link)
+            expect(page.get_by_text(run_id).first).to_be_visible()
 
 
 def _events_open(api, password):

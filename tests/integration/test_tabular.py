@@ -127,4 +127,4 @@ def test_california_housing_is_regression_and_can_be_scored_again(home, shared_d
         3,
         True,
     )
-    assert any("The model trained on" in warning for warning in other.warnings)
+    assert other.metrics["left_out"] > other.metrics["samples"] > 0
