@@ -10,10 +10,10 @@ from app.cli.clients import client_with_own_prefect, show_started
 from app.cli.parameters import Detach, Out, Set, Target, Text, arg
 from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
 from trainway.core.home import SECRET_FILE, is_own_server
+from trainway.runs.formatting import flow_run_page
 from trainway.runs.record import UNFINISHED
 from trainway.services.servers.accounts import can_tell_accounts
 from trainway.services.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
-from trainway.services.servers.prefect_api import run_page
 from trainway.services.servers.up import serve
 
 
@@ -92,7 +92,7 @@ def run(
     )
     if detach:
         return show_started(started, out, detach)
-    out.news(f"Run {started.id}: {run_page(started.api_url, started.flow_run_id)}")
+    out.news(f"Run {started.id}: {flow_run_page(started.api_url, started.flow_run_id)}")
     try:
         started.wait()
     except KeyboardInterrupt:

@@ -25,6 +25,11 @@ SIZE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
+def flow_run_page(api: str, flow_run_id: object) -> str:
+    """Return the address of a flow run's page on the Prefect server whose API is at `api`."""
+    return f"{api.removesuffix('/api')}/v2/runs/flow-run/{flow_run_id}"
+
+
 def class_table(per_class: dict[str, dict[str, float]]) -> Table:
     keys = list(next(iter(per_class.values())))
     rows: list[list[object]] = [

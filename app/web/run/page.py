@@ -14,7 +14,7 @@ from app.web.common import explaining, server
 from app.web.markup import badge, box, muted, text
 from app.web.run import actions, evaluation, logs, trials
 from trainway.core.formatting import duration, when
-from trainway.services.servers.prefect_api import run_page
+from trainway.runs.formatting import flow_run_page
 
 if TYPE_CHECKING:
     from trainway.runs.record import Record
@@ -104,7 +104,7 @@ def _links(record: Record) -> list[object]:
         page = {"sweep": "sweeps", "scale": "scaling"}.get(record.flow, "launch")
         links.append(markup.link("Launch another like it", address.of(page, run=record.run_id)))
     if record.prefect and (prefect := server("prefect")):
-        page = run_page(prefect, record.prefect.flow_run_id)
+        page = flow_run_page(prefect, record.prefect.flow_run_id)
         links.append(markup.outside_link("Prefect", page))
     if record.mlflow:
         page, mlflow = urlsplit(record.mlflow.url).fragment, server("mlflow")

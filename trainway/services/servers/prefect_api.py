@@ -48,11 +48,6 @@ def known_url(home: Home) -> str | None:
     return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
 
 
-def run_page(api: str, flow_run_id: object) -> str:
-    """Return the address of a flow run's page."""
-    return f"{api.removesuffix('/api')}/v2/runs/flow-run/{flow_run_id}"
-
-
 def auth_string(home: Home) -> str:
     return f"{USER}:{home.secret()}"
 
