@@ -28,6 +28,7 @@ from trainway.runs.record import DONE, Record
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run
 from trainway.services import events
+from trainway.spec.migrations import migrate_overrides
 
 POLL_SECONDS = 2
 
@@ -48,6 +49,11 @@ def this_flow_run() -> FlowRun:
 
 def this_run_id() -> str:
     return run_id_of(this_flow_run())
+
+
+def current_overrides(overrides: list[str]) -> list[str]:
+    """Migrate a flow's overrides if they come from a deployment, which any release may have stored."""
+    return migrate_overrides(overrides) if this_flow_run().deployment_id else overrides
 
 
 @contextmanager

@@ -3,7 +3,13 @@
 from typing import Any
 
 from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, refusal_as_event, result_of, this_run_id
+from flows.lifecycle import (
+    current_overrides,
+    driven_by_this_flow,
+    refusal_as_event,
+    result_of,
+    this_run_id,
+)
 from tasks.retraining import has_changed, is_alone
 from tasks.stages import (
     build_environment,
@@ -34,6 +40,7 @@ def retrain(
         run_id: The run to take up again, or the id for a new one.
     """
     home, run_id = Home.open(), run_id or this_run_id()
+    overrides = current_overrides(overrides)
     with (
         reporting_refusal(spec, overrides),
         refusal_as_event(spec),

@@ -3,7 +3,13 @@
 from typing import Any
 
 from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, refusal_as_event, result_of, this_run_id
+from flows.lifecycle import (
+    current_overrides,
+    driven_by_this_flow,
+    refusal_as_event,
+    result_of,
+    this_run_id,
+)
 from flows.trial import trials_as_subflows
 from tasks.stages import build_environment, register_dataset
 from tasks.trials import evaluate_best, register_best, run_trials
@@ -26,6 +32,7 @@ def sweep(
         overrides: Settings as KEY=VALUE, such as sweep.trials=12.
         run_id: The run to take up again, or the id for a new one.
     """
+    overrides = current_overrides(overrides)
     with refusal_as_event(spec):
         run = open_run(Home.open(), spec, target, overrides, run_id or this_run_id(), "sweep")
     with trials_as_subflows() as run_trial, driven_by_this_flow(run):

@@ -3,7 +3,13 @@
 from typing import Any
 
 from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, refusal_as_event, result_of, this_run_id
+from flows.lifecycle import (
+    current_overrides,
+    driven_by_this_flow,
+    refusal_as_event,
+    result_of,
+    this_run_id,
+)
 from tasks.stages import (
     build_environment,
     evaluate_model,
@@ -31,6 +37,7 @@ def train(
         overrides: Settings as KEY=VALUE, such as train.epochs=3.
         run_id: The run to take up again, or the id for a new one.
     """
+    overrides = current_overrides(overrides)
     with refusal_as_event(spec):
         run = open_run(Home.open(), spec, target, overrides, run_id or this_run_id())
     with driven_by_this_flow(run):

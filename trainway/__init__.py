@@ -7,8 +7,6 @@ All are imported on first use, so `import trainway` itself loads nothing, not ev
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trainway.core import moved
-
 if TYPE_CHECKING:
     from trainway.api import Client as Client
     from trainway.api import predict as predict
@@ -57,8 +55,6 @@ _MODULES = _FOR_SCRIPTS | {
 # `import *` leaves the API out: a job's environment need not have its packages, and a script may
 # well have a `train` of its own.
 __all__ = [name for names in _FOR_SCRIPTS.values() for name in names]
-
-moved.keep_former_names()
 
 
 def __getattr__(name: str) -> Any:

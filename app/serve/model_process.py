@@ -51,7 +51,7 @@ class ModelProcess:
         servable = self.servable
         usual = {"OMP_NUM_THREADS": str(self.threads), "GOMP_SPINCOUNT": "10000"}
         self._process = await asyncio.create_subprocess_exec(
-            *CURRENT.command(servable.python, CURRENT.serve),
+            *CURRENT.command(servable.python, "training.serve"),
             servable.package,
             self.device,
             stdin=asyncio.subprocess.PIPE,

@@ -44,11 +44,3 @@ def test_an_export_replaces_the_last_and_is_not_part_of_the_code(home, into):
     (second,) = Path(into).glob("data-code-*.yml")
     assert first != second
     assert sorted(snapshots.user_files(Path.cwd(), home)) == ["helper.py", "spec.yaml", "train.py"]
-
-
-def test_an_export_without_its_list_is_replaced_too(home):
-    export(home, "../job")
-    Path("../job", snapshots.EXPORT_LIST).unlink()
-    Path("../job/job.yml").write_text("")
-    export(home, "../job")
-    assert "command:" in Path("../job/job.yml").read_text()

@@ -6,7 +6,7 @@ import pytest
 
 from flows.recovery import Recovery
 from tests.support import faults, old_homes
-from tests.support.data import COLOURS, write_images
+from tests.support.data import write_images
 from tests.support.processes import command
 from tests.support.runs import drive
 from tests.support.training import ALONE
@@ -33,7 +33,7 @@ def old(tmp_path, monkeypatch):
     return home
 
 
-def test_an_old_home_opens_and_its_run_goes_on(old, capsys, tmp_path):
+def test_an_old_home_opens_and_its_run_goes_on(old, capsys, tmp_path, monkeypatch):
     runs = command(capsys, "runs")
     assert {run["run_id"]: run["status"] for run in runs} == {
         "finished": "succeeded",
@@ -45,8 +45,9 @@ def test_an_old_home_opens_and_its_run_goes_on(old, capsys, tmp_path):
     assert load_profile("hpc", old).modules == ["python"]
     images = write_images(tmp_path / "images", 10)
     assert register(old, "colours", Data(source=str(images))).version == 1
-    (row,) = command(capsys, "predict", "colours@champion", images / "red/0.png")
-    assert row["label"] in COLOURS
+    monkeypatch.chdir(tmp_path)
+    ((arguments, recorded),) = old_homes.predictions_of("format-1").items()
+    assert command(capsys, "predict", *arguments.split()) == old_homes.nearly(recorded)
 
     run = Run(old, "unfinished")
     saved = faults.step_saved(run)

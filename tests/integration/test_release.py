@@ -12,8 +12,9 @@ import httpx
 import pytest
 
 from tests.support import faults, old_homes, record_release
-from tests.support.data import COLOURS, write_images
+from tests.support.data import write_images
 from tests.support.interface import keys_in
+from tests.support.old_homes import nearly
 from tests.support.processes import cli, command, servers_up, wait_for
 from tests.support.runs import drive, edit_record, run_stages, stored_record
 from trainway import Client
@@ -27,6 +28,7 @@ from trainway.pipeline.starting import open_run
 from trainway.runs.listing import all_runs
 from trainway.runs.record import Record
 from trainway.runs.run import Run
+from trainway.spec.migrations import migrate_spec
 from trainway.spec.model import Data
 
 FIRST, *LATER = old_homes.RELEASES
@@ -88,12 +90,14 @@ def test_its_model_gets_a_reference_for_drift_from_its_dataset(old):
         client.drift(client.runs.get("tabular").model, "new")
 
 
-def test_every_record_is_stored_again_as_the_same_json(old):
+def test_every_record_is_stored_again_with_all_its_values(old):
     files = list(old.root.glob("runs/*/run.json"))
     assert len(files) > len(record_release.CALLS)
     for file in files:
         stored = read_json(file)
-        assert json.loads(Record.model_validate(stored).to_json()) == stored, file
+        again = json.loads(Record.model_validate(stored).to_json())
+        stored["spec"] = migrate_spec(stored["spec"])
+        assert {key: again[key] for key in stored} == stored, file
 
 
 def test_its_commands_print_every_key_that_they_did(old, release, capsys):
@@ -118,13 +122,9 @@ def test_its_datasets_keep_their_digests(old, new_home, name, source, label, kin
         assert (again.version, again.digest) == (1, stored.digest)
 
 
-def test_its_champions_predict(old, capsys):
-    (row,) = command(capsys, "predict", "colours@champion", "images/red/0.png")
-    assert (row["label"] in COLOURS, 0 < row["probability"] <= 1) == (True, True)
-    rows = command(capsys, "predict", "orders@champion", "orders.csv")
-    assert (len(rows), {row["label"] for row in rows}) == (60, {"yes", "no"})
-    (row,) = command(capsys, "predict", "lines@champion", "the quick", "--new-tokens", 2)
-    assert (row["input"], isinstance(row["text"], str)) == ("the quick", True)
+def test_its_champions_give_the_predictions_that_they_did(old, release, capsys):
+    for arguments, recorded in old_homes.predictions_of(release).items():
+        assert command(capsys, "predict", *arguments.split()) == nearly(recorded), arguments
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,9 @@ def test_its_schedule_fires(old, release, capsys):
     assert (ended["flow"], ended["status"], ended["step"]) == ("retrain", "succeeded", 30)
     settings = run.spec.flat()
     assert (settings["train.validate"], list(settings["train.progressive_sizes"])) == (False, [6])
-    assert [one["active"] for one in listed if one["name"] == "often"] == [False]
+    (often,) = (one for one in listed if one["name"] == "often")
+    assert often["active"] is False
+    assert often["overrides"] == ["train.validate=false", "train.progressive_sizes=[6]"]
     printed = old_homes.interface_of(release)["json"]["schedule list"]
     assert set(printed) - keys_in(listed) == set()
 

@@ -33,12 +33,3 @@ def test_the_flows_keep_their_entry_points_names_and_parameters(release):
     for entry_point, before in old_homes.interface_of(release)["flows"].items():
         assert now[entry_point]["name"] == before["name"]
         assert takes_the_same_calls(before["parameters"], now[entry_point]["parameters"])
-
-
-def test_a_public_class_is_still_found_in_its_former_module(release):
-    import trainway
-    from trainway.checkpoints.sampler import Sampler
-    from trainway.errors import BadInput
-    from trainway.runtime.world import World
-
-    assert (Sampler, World, BadInput) == (trainway.Sampler, trainway.World, trainway.BadInput)

@@ -13,6 +13,8 @@ import sys
 import tarfile
 from contextlib import closing
 
+import pytest
+
 from tests.support.paths import ROOT, SUPPORT
 from trainway.core.home import Home
 from trainway.models.packages import files_digest, package_in
@@ -24,6 +26,20 @@ UNDER_A_CHECKSUM = ("home/code/", "/checkpoints/", "/objects/", "/artifacts/mode
 
 def interface_of(release):
     return json.loads((FOLDER / f"{release}.json").read_text())
+
+
+def predictions_of(name):
+    """Return what the release's own code predicted with the home's models, by `predict`'s arguments."""
+    return json.loads((FOLDER / f"predictions-{name}.json").read_text())
+
+
+def nearly(value):
+    """Let the numbers in a JSON value differ by another processor's rounding."""
+    if isinstance(value, dict):
+        return {key: nearly(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [nearly(item) for item in value]
+    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
 
 
 def places(folder, venv=sys.prefix, python=sys.base_prefix, checkout=ROOT):

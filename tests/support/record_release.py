@@ -4,7 +4,8 @@ CHECKOUT is the released commit, with its own `.venv`. Only its command and its 
 
 `homes/release-VERSION.tar.xz` has `home`, with the runs of `CALLS` and `LATER_CALLS`, and `interrupted`,
 whose driver and job were killed after a checkpoint. Its `project` has their sources, and `deployment.json`,
-a schedule as Prefect stored it. `homes/release-VERSION.json` lists the release's interface.
+a schedule as Prefect stored it. `homes/release-VERSION.json` lists the release's interface, and
+`homes/predictions-release-VERSION.json` what its models predict.
 """
 
 import json
@@ -62,8 +63,8 @@ CALLS = {
 # The first release had none of this: a user's own recipe, and a run's name, tags and note.
 LATER_CALLS = {"own": ("train", {"spec": "own/spec.yaml"})}
 ANNOTATIONS = ["--name", "the first", "--tag", "team=vision", "--note", "Why it ran."]
-# These two keys have been renamed since, and a stored run or schedule keeps its spelling.
-FORMER_KEYS = ["train.watch=false", "train.earlier_sizes=[6]"]
+# The first two releases stored these as `train.watch` and `train.earlier_sizes`.
+STORED_OVERRIDES = ["train.validate=false", "train.progressive_sizes=[6]"]
 LONGER = ["train.epochs=200", "train.checkpoint_steps=100", "train.checkpoints_kept=9"]
 CALL_FLOWS = """
 import importlib, json, sys
@@ -87,6 +88,12 @@ PRINTED = [
     "clean --dry-run",
     "train colours.yaml --dry-run",
 ]
+PREDICTED = [
+    "colours@champion images/red/0.png images/green/1.png images/blue/2.png",
+    "orders@champion orders.csv",
+    "lines@champion the --new-tokens 8",
+    "sums@champion own/a.txt",
+]
 
 
 def write_project():
@@ -103,7 +110,9 @@ def write_project():
 
 def interrupt(home, python):
     """Start a run, and kill its driver and its job once it has a checkpoint, as a power cut would."""
-    call = {"interrupted": ("train", {"spec": "colours.yaml", "overrides": LONGER + FORMER_KEYS})}
+    call = {
+        "interrupted": ("train", {"spec": "colours.yaml", "overrides": LONGER + STORED_OVERRIDES})
+    }
     driver = start_cli("-c", CALL_FLOWS, json.dumps(call), program=python, stdout=None, stderr=None)
     folder = home / "runs/interrupted"
     wait_for(lambda: any(folder.glob("train/checkpoints/*/complete.json")), 900)
@@ -119,7 +128,7 @@ def interrupt(home, python):
 def store_schedule(api, trainway):
     """Write the deployment that `schedule add` makes, and return what `schedule list` prints."""
     httpx.patch(f"{api}/work_pools/trainway", json={"is_paused": True}).raise_for_status()
-    settings = [f"--set={one}" for one in FORMER_KEYS]
+    settings = [f"--set={one}" for one in STORED_OVERRIDES]
     cli("schedule", "add", "often", "colours.yaml", "--every=10s", *settings, program=trainway)
     stored = httpx.get(f"{api}/deployments/name/retrain/often").raise_for_status().json()
     kept = {name: stored[name] for name in STORED_FIELDS.split()}
@@ -163,6 +172,10 @@ def record(checkout, scratch):
     found = json.loads(subprocess.check_output([python, "-P", interface.__file__, checkout]))
     found["json"] = printed_keys(lambda *words: cli(*words, home=old.root, program=trainway))
     found["json"]["schedule list"] = sorted(interface.keys_in(schedules))
+    predicted = {
+        line: cli("predict", *line.split(), home=old.root, program=trainway) for line in PREDICTED
+    }
+    (old_homes.FOLDER / f"predictions-{name}.json").write_text(json.dumps(predicted) + "\n")
     (old_homes.FOLDER / f"{name}.json").write_text(json.dumps(found, indent=1) + "\n")
 
 

@@ -11,9 +11,9 @@ from app.cli.main import main
 from tests.support import old_homes
 from tests.support.interface import REQUIRED, defaults_of
 from trainway.pipeline.validation import load_spec
-from trainway.spec import spellings
+from trainway.spec import migrations
 from trainway.spec.issues import InvalidSpec
-from trainway.spec.model import Spec
+from trainway.spec.model import Spec, flatten
 from trainway.targets.kinds import load_profile
 
 each_release = pytest.mark.parametrize("release", old_homes.RELEASES)
@@ -48,7 +48,7 @@ def unknown_among(defaults, load):
 
 @each_release
 def test_every_key_of_a_spec_is_accepted(release):
-    keys = old_homes.interface_of(release)["spec"] | {"train.absent": 1}
+    keys = migrations.migrate_keys(old_homes.interface_of(release)["spec"]) | {"train.absent": 1}
     assert unknown_among(keys, load_spec) == ["train.absent"]
 
 
@@ -62,20 +62,46 @@ def test_every_key_of_a_profile_is_accepted(release, home):
     assert unknown_among(keys, load) == ["absent"]
 
 
-def test_a_renamed_setting_answers_to_its_former_key():
-    former = load_spec("digits", ["train.watch=false", "train.earlier_sizes=[4]"])
-    assert former == load_spec("digits", ["train.validate=false", "train.progressive_sizes=[4]"])
-    assert former != load_spec("digits")
+@pytest.mark.parametrize(("former", "present"), migrations.RENAMED.items())
+def test_a_former_key_is_refused_with_todays(former, present):
+    section, name = former.split(".")
+    Path("old.yaml").write_text(json.dumps({"data": {"source": "."}, section: {name: None}}))
+    for spec, overrides in (("digits", [f"{former}=null"]), ("old.yaml", [])):
+        with pytest.raises(InvalidSpec) as refusal:
+            load_spec(spec, overrides)
+        (issue,) = refusal.value.issues
+        assert (issue.key, present in issue.problem) == (former, True)
+
+
+def test_stored_settings_get_todays_keys():
+    stored = {"train": {"watch": False}, "sweep": {"space": {"train.earlier_sizes": [[4], [6]]}}}
+    assert migrations.migrate_spec(stored) == {
+        "train": {"validate": False},
+        "sweep": {"space": {"train.progressive_sizes": [[4], [6]]}},
+    }
+    lines = ["train.watch=false", "env.A=train.watch=1", "broken"]
+    assert migrations.migrate_overrides(lines) == ["train.validate=false", *lines[1:]]
+
+
+@pytest.mark.parametrize(("release", "version"), [("release-0.1.0", 1), ("release-0.2.0", 2)])
+def test_an_old_job_is_given_only_settings_that_it_knows(release, version):
+    def section_known(key):
+        return any(f"{one}.".startswith(f"{key}.") for one in known)
+
+    known = old_homes.interface_of(release)["spec"].keys() | migrations.RENAMED.keys()
+    given = flatten(migrations.spec_for_job(load_spec("digits").stored(), version))
+    assert [key for key in given if not section_known(key)] == []
+    assert [key for key in migrations.settings_unknown_to(version) if section_known(key)] == []
 
 
 def test_a_setting_that_the_first_release_lacked_is_listed_as_added():
     """Or an old run's code would refuse its own spec, and every schedule would retrain."""
     first = old_homes.interface_of("release-0.1.0")["spec"]
-    expected = {spellings.RENAMED.get(key, key): default for key, default in first.items()}
-    advice = "List a new setting in ADDED in trainway/spec/spellings.py, and change no default."
+    expected = {migrations.RENAMED.get(key, key): default for key, default in first.items()}
+    advice = "List a new setting in ADDED_IN in trainway/spec.migrations.py, and change no default."
     present = defaults_of(Spec)
-    for section in spellings.ADDED:
+    for section in migrations.ADDED:
         for key in [key for key in present if key.startswith(f"{section}.")]:
             del present[key]
             present[section] = Spec(name="any").flat().get(section)
-    assert present == expected | spellings.ADDED, advice
+    assert present == expected | migrations.ADDED, advice

@@ -7,51 +7,70 @@ from collections.abc import Iterable
 
 
 class TrainwayError(Exception):
-    """A failure whose cause is known, with the next step to take."""
+    """A failure whose cause is known, with the next step to take.
+
+    Attributes:
+        cause: What went wrong, as a sentence.
+        advice: What to do about it. It may be empty.
+        code: A name for the cause, like `data.no_samples`. It stays the same when the wording changes.
+    """
 
     exit_status = 1
+    code = "failed"
 
-    def __init__(self, cause: str, advice: str = "") -> None:
+    def __init__(self, cause: str, advice: str = "", *, code: str = "") -> None:
         super().__init__(cause, advice)
         self.cause = cause
         self.advice = advice
+        self.code = code or self.code
 
     def __str__(self) -> str:
         return f"{self.cause} {self.advice}".strip()
 
     def details(self) -> dict[str, object]:
-        """The `error` object of the JSON output."""
-        return {"rank": None, "cause": self.cause, "advice": self.advice}
+        """Return the `error` object of the JSON output."""
+        return {"rank": None, "code": self.code, "cause": self.cause, "advice": self.advice}
 
 
 class BadInput(TrainwayError):
     """The user's spec, data or arguments must change."""
 
     exit_status = 2
+    code = "bad_input"
 
 
 class DamagedFile(BadInput, ValueError):
     """A file that Trainway has stored is no longer as it was written."""
 
+    code = "home.damaged_file"
+
 
 class TooLarge(BadInput):
     """A request to a server is over one of its limits."""
+
+    code = "serve.too_large"
 
 
 class TransientError(TrainwayError):
     """A server or a network did not answer, so the same request may succeed later."""
 
+    code = "no_answer"
+
 
 class RunFailed(TrainwayError):
     """A run that was waited for has failed. `trainway.Client().runs.get(error.run_id)` has it."""
 
-    def __init__(self, cause: str, advice: str = "", run_id: str = "") -> None:
-        super().__init__(cause, advice)
+    code = "run.failed"
+
+    def __init__(self, cause: str, advice: str = "", run_id: str = "", *, code: str = "") -> None:
+        super().__init__(cause, advice, code=code)
         self.args, self.run_id = (cause, advice, run_id), run_id
 
 
 class RunCancelled(TrainwayError):
     """Someone asked for the run to stop."""
+
+    code = "run.cancelled"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -16,8 +16,8 @@ from trainway.data.findings import Findings
 from trainway.data.store import CLEANING_LOCK, Store, Version
 from trainway.execution.workers import Plan
 from trainway.spec.fields import DATASET_VERSION
+from trainway.spec.migrations import in_first_spelling
 from trainway.spec.model import Data
-from trainway.spec.spellings import as_stored
 
 READERS = 4  # Raise it when the same source would be read otherwise, so that it is read again.
 WITHOUT_EFFECT_ON_CONTENT = {"dask", "workers", "shards"}
@@ -52,7 +52,9 @@ def register(
         raise BadInput(cause, "Unpack it, and give the folder.")
     with _working_on(home, name) as scratch:
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
-        settings = as_stored(settings, "data.")  # so that a new setting alone changes no key
+        settings = in_first_spelling(
+            settings, "data."
+        )  # so that a new setting alone changes no key
         listed = [source.fingerprint(), findings.published(), findings.files_left_out]
         corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
         key = digest_of([READERS, name, kind, held_out, settings, listed, corrections])

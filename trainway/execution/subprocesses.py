@@ -72,7 +72,7 @@ def call_subprocess(
     """
     with tempfile.TemporaryDirectory(prefix="trainway-") as name:
         folder = Path(name)
-        write_json(folder / "request.json", protocol.request(dict(request)), durable=False)
+        write_json(folder / "request.json", protocol.request(request), durable=False)
         run_logged(
             [*protocol.command(python, module), name], folder / "log", label, progress, env=env
         )
@@ -84,5 +84,6 @@ def call_subprocess(
 def reply_in(reply: Mapping[str, Any]) -> Any:
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput
-        raise kind(reply["error"]["cause"], reply["error"]["advice"])
+        error = reply["error"]
+        raise kind(error["cause"], error["advice"], code=error.get("code", ""))
     return reply["value"]

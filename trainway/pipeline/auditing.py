@@ -24,7 +24,6 @@ from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess
 from trainway.pipeline import own_data
 from trainway.pipeline.model_runs import RegisteredVersion
-from trainway.runtime.protocol import CURRENT
 from trainway.spec.fields import to_name
 
 KINDS = ("images", "text", "table")
@@ -134,7 +133,7 @@ def _probabilities(
             "is_new": _is_new_to(registered, manifest, Store(home)),
         }
         reply = call_subprocess(
-            CURRENT.audit, request, "Judging each sample", progress, python, env
+            "training.audit", request, "Judging each sample", progress, python, env
         )
         return reply["ids"], np.load(f"{scratch}/probabilities.npy").astype(float), reply["method"]
 

@@ -25,7 +25,6 @@ from trainway.pipeline.model_runs import RegisteredVersion
 from trainway.pipeline.predicting import parts
 from trainway.recipes.inputs import Item
 from trainway.recipes.tabular_inputs import date_text
-from trainway.runtime.protocol import CURRENT
 from trainway.tracking.mlflow_store import explained
 
 MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
@@ -152,7 +151,7 @@ class Observer:
         with tempfile.TemporaryDirectory() as scratch:
             paths = source | {"package": self.registered.predictor, "into": Path(scratch, "out")}
             request, python = {k: str(v) for k, v in paths.items()}, self.registered.interpreter
-            call_subprocess(CURRENT.observe, request, label, self.progress, python, env)
+            call_subprocess("training.observing", request, label, self.progress, python, env)
             return list(map(json.loads, paths["into"].read_bytes().splitlines()))
 
 

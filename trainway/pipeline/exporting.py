@@ -25,7 +25,6 @@ from trainway.pipeline import containers, own_data
 from trainway.pipeline.model_runs import RegisteredVersion
 from trainway.pipeline.servable import Servable
 from trainway.runs.results import headline
-from trainway.runtime.protocol import CURRENT
 
 TOLERANCE = 0.01
 REPORT = "export.json"
@@ -116,7 +115,9 @@ def _exported(
         request[role] = str(home / own_data.packed(operations, dataset, [split]))
     library = snapshots.snapshot(home, snapshots.library_files())
     python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
-    reply = call_subprocess(CURRENT.export, request, "Exporting and scoring", progress, python, env)
+    reply = call_subprocess(
+        "training.export.main", request, "Exporting and scoring", progress, python, env
+    )
     sizes = {name: by.get("train", 0) for name, by in dataset.counts.items()}
     positive = next(iter(config.get("thresholds") or ()), None)
     problem = problem_of(sizes, config.get("task") == tags.TASK, positive)

@@ -12,7 +12,7 @@ from trainway.recipes.kinds import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
-from trainway.spec.spellings import as_stored
+from trainway.spec.migrations import in_first_spelling
 
 # They say where the data comes from, or who is told, and the dataset's digest covers the rest.
 WITHOUT_EFFECT: dict[str, Any] = {
@@ -30,7 +30,7 @@ def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) 
         first_weights.append(file_digest(Path(model.weights)))
     if os.path.isabs(model.name) and os.path.isdir(model.name):
         first_weights.append(fingerprint(list_files(Path(model.name), Findings())))
-    settings = as_stored(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
+    settings = in_first_spelling(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
     return {
         "data": dataset.digest if dataset else "",
         "spec": digest_of([settings, first_weights]),
@@ -61,7 +61,7 @@ def _has_only_a_new_default(run: Run, earlier: Record) -> bool:
         or run.spec.gate.metric != "auto"
     ):
         return False
-    settings = as_stored(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
+    settings = in_first_spelling(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
     settings["gate"]["metric"] = "accuracy"
     return digest_of([settings, []]) == earlier.fingerprint.get("spec")
 

@@ -33,6 +33,7 @@ from trainway.runs.run import Run
 from trainway.spec.fields import DATASET_VERSION, URL, to_name
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Check, revise
+from trainway.spec.migrations import migrate_spec
 from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import explained
 
@@ -131,7 +132,7 @@ class RegisteredVersion:
                 self.registry.client.download_artifacts(run_id, "spec.yaml", str(scratch))
         with suppress(yaml.YAMLError):
             if isinstance(spec := yaml.safe_load((kept / "spec.yaml").read_bytes()), dict):
-                return spec
+                return migrate_spec(spec)
         discard(kept)
         raise DamagedFile(
             f"The artifact spec.yaml of MLflow's run {self.version.run_id} is damaged."

@@ -18,7 +18,6 @@ from trainway.execution.subprocesses import call_subprocess
 from trainway.pipeline.model_runs import RegisteredVersion
 from trainway.pipeline.predicting import outputs, parts
 from trainway.runs.results import Predictions
-from trainway.runtime.protocol import CURRENT
 from trainway.targets.local import this_machine
 from trainway.targets.worker_plans import plan_for
 
@@ -67,7 +66,7 @@ def predicted(
         def counted(label: str, done: int, total: int | None) -> None:
             progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
 
-        call_subprocess(CURRENT.predict, request, "Predicting", counted, python, env)
+        call_subprocess("training.predict", request, "Predicting", counted, python, env)
         rows = partial(parts.rows_in, results)
         yield rows, outputs.deliver(rows, count, output)
 

@@ -18,6 +18,7 @@ from trainway.runs.run import Run
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import revise
+from trainway.spec.migrations import settings_unknown_to
 from trainway.spec.model import Spec
 
 # What cannot change, with the reason. A key also covers those below it.
@@ -171,7 +172,7 @@ def _issues(run: Run, before: Spec, after: Spec) -> Iterator[ValidationIssue]:
             yield ValidationIssue(
                 key, new[key], f"the run is at step {step:,}, and can only get longer."
             )
-        if is_under(key, run.protocol.unknown_settings):
+        if is_under(key, settings_unknown_to(run.protocol.version)):
             yield ValidationIssue(
                 key, new.get(key), "the run's code is older than this setting. Start a new run."
             )

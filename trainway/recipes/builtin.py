@@ -27,6 +27,7 @@ from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
+from trainway.spec.migrations import spec_for_job
 from trainway.spec.model import Spec
 from trainway.spec.secrets import for_sharing
 
@@ -139,7 +140,7 @@ def training_job(run: Run, module: str) -> Job:
     spec = record.spec | {"train": record.spec["train"] | record.batch.model_dump()}
     inputs = {name: run.target.storage.put(run.home / path) for name, path in record.inputs.items()}
     program = run.protocol.command(run.python, module)
-    settings = {"spec": for_sharing(spec), "inputs": inputs}
+    settings = {"spec": spec_for_job(for_sharing(spec), run.protocol.version), "inputs": inputs}
     return new_job(run, "train", program, settings=settings, data=inputs.get("train"))
 
 
@@ -190,7 +191,7 @@ def score(
     job = new_job(
         run,
         f"evaluate-{digest_of([settings, len(record.attempts)])[:8]}",
-        run.protocol.command(run.python, run.protocol.evaluate),
+        run.protocol.command(run.python, "training.evaluate"),
         settings=settings | ({"probabilities": True} if probabilities else {}),
     )
     ranks = job.topology.ranks

@@ -26,8 +26,8 @@ from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree, get
+from trainway.spec.migrations import in_first_spelling
 from trainway.spec.model import Model, Spec
-from trainway.spec.spellings import as_stored
 from trainway.targets.base import Target
 from trainway.targets.topology import MIN_AUTO_SHARE
 
@@ -181,13 +181,11 @@ def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
     out on the way, once for each such combination."""
     model = run.spec.model
     request = {
-        "settings": as_stored(model.model_dump(mode="json"), "model."),
+        "settings": in_first_spelling(model.model_dump(mode="json"), "model."),
         "classes": classes,
         "size": run.spec.train.image_size,
         "code": code and str(code),
         "progressive_sizes": run.spec.train.progressive_sizes,
     }
     weights = model.weights and file_digest(Path(model.weights))
-    return builtin.prepared(
-        run, run.protocol.prepare_image, request, "Preparing the model", weights
-    )
+    return builtin.prepared(run, "training.image.prepare", request, "Preparing the model", weights)

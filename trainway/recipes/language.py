@@ -29,8 +29,8 @@ from trainway.runs.run import Run
 from trainway.spec.fields import OFF
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree, get
+from trainway.spec.migrations import in_first_spelling
 from trainway.spec.model import Spec
-from trainway.spec.spellings import as_stored
 from trainway.targets.base import Target
 
 GENERATION = ("perplexity", "loss", "accuracy")
@@ -120,24 +120,24 @@ class LanguageRecipe(LoopRecipe):
         local = [fingerprint(list_files(folder, Findings())) for folder in folders]
         model = {
             "step": "start",
-            "settings": as_stored(spec.model.model_dump(mode="json"), "model."),
+            "settings": in_first_spelling(spec.model.model_dump(mode="json"), "model."),
             "seed": spec.train.seed,
         }
         if task := dataset.report.get("task"):
             model["task"] = task
         start = builtin.prepared(
-            run, run.protocol.prepare_language, request | model, "Fetching the model", local
+            run, "training.language.prepare", request | model, "Fetching the model", local
         )
         packed = data_access.packed(run, "pack_texts", builtin.training_splits(spec, dataset))
         request |= {"step": "tokens", "length": read_json(start / "model.json")["sequence_length"]}
         if data_access.is_on_target(run):
             request |= {"start": start, "texts": packed}
             tokens = builtin.prepared_on_target(
-                run, run.protocol.prepare_language, request, "Tokenizing"
+                run, "training.language.prepare", request, "Tokenizing"
             )
         else:
             request |= {"start": str(start), "texts": str(packed)}
-            tokens = builtin.prepared(run, run.protocol.prepare_language, request, "Tokenizing")
+            tokens = builtin.prepared(run, "training.language.prepare", request, "Tokenizing")
         if task == chats.TASK:
             _tell_of_chats(run, start, tokens)
         return inputs | {"start": start, "train": tokens}

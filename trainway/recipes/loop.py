@@ -95,7 +95,7 @@ class LoopRecipe(Recipe):
         return {"code": self.copy_code(run, files)}
 
     def training_job(self, run: Run) -> Job:
-        return builtin.training_job(run, run.protocol.train)  # see training/train.py
+        return builtin.training_job(run, "training.train")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
         package = builtin.fetched_package(run, into)

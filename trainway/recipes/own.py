@@ -18,6 +18,7 @@ from trainway.recipes.loop import LoopRecipe
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
+from trainway.spec.migrations import spec_for_job
 from trainway.spec.model import Data, Model, Spec
 from trainway.targets.base import Target
 
@@ -117,10 +118,9 @@ class OwnRecipe(LoopRecipe):
 
 def _try_out(run: Run, data: Path, code: Path | None) -> None:
     spec = run.spec
-    request = {"settings": spec.stored(), "data": str(data), "code": code and str(code)}
-    known = builtin.remembered(run, run.protocol.try_recipe, request, "Trying the recipe")[
-        "metrics"
-    ]
+    settings = spec_for_job(spec.stored(), run.protocol.version)
+    request = {"settings": settings, "data": str(data), "code": code and str(code)}
+    known = builtin.remembered(run, "training.own.recipe", request, "Trying the recipe")["metrics"]
     asked = {"gate.metric": spec.gate.metric}
     asked |= {f"gate.require.{metric}": metric for metric in spec.gate.require}
     if spec.train.early_stopping:

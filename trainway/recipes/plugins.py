@@ -91,7 +91,7 @@ def try_out(run: Run, problem: Problem, code: Path | None) -> None:
             "multi_label": isinstance(problem, MultiLabel),
             "code": code and str(code),
         }
-        builtin.remembered(run, run.protocol.try_plugins, request, "Trying your functions")
+        builtin.remembered(run, "training.try_plugins", request, "Trying your functions")
 
 
 def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
@@ -129,7 +129,7 @@ def own_scores(
         }
     request = {"rows": scored, "source": source, "code": code and str(code), "test": test}
     found = builtin.call_in_environment(
-        run, run.protocol.own_metrics, request, "Computing your metrics"
+        run, "training.own_metrics", request, "Computing your metrics"
     )
     if found["trouble"]:
         run.log.info(f"Your metrics could not compare the models. {found['trouble']}")

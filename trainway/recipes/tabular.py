@@ -160,12 +160,12 @@ class TabularRecipe(Recipe):
                 "code": inputs.get("code") and str(inputs["code"]),
             }
             builtin.call_in_environment(
-                run, run.protocol.try_estimator, request, "Trying the model"
+                run, "training.tabular.estimators", request, "Trying the model"
             )
         return inputs | {"train": data_access.packed(run, "pack_table", ["train"])}
 
     def training_job(self, run: Run) -> Job:
-        job = builtin.training_job(run, run.protocol.train_tabular)
+        job = builtin.training_job(run, "training.tabular.train")
         return one_process_per_node(replace(job, data=None))  # it is not staged on nodes' disks
 
     def evaluate(

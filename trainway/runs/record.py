@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from trainway.runs import results
 from trainway.runtime.job import Topology
+from trainway.spec.migrations import Tree, migrate_keys, migrate_spec
 
 FORMAT = 1
 STAGES = ("dataset", "environment", "compute", "training", "evaluation", "registration")
@@ -29,8 +30,6 @@ UNFINISHED = (*ACTIVE, "interrupted")  # the job of an interrupted run may well 
 PRIVATE = {"format", "spec", "request", "profile", "library", "owner", "queued", "queued_as"}
 PRIVATE |= {"own_model", "fingerprint", "jobs", "inputs", "environment", "node_hours", "cleaned"}
 PRIVATE |= {"doubts", "is_refused"}
-# Stored only while they are in use, so that an earlier release's record stays as it is.
-ADDED = ("doubts", "title", "tags", "note", "is_refused", "reproduction", "slices")
 
 
 class Stage(BaseModel):
@@ -66,7 +65,7 @@ class Trial(BaseModel):
 
     number: int
     run_id: str
-    params: dict[str, Any]
+    params: Annotated[Tree, AfterValidator(migrate_keys)]
     # One that was `stopped` by the budget goes on if that is raised.
     state: Literal[
         "waiting", "running", "stopped", "succeeded", "pruned", "failed", "cancelled"
@@ -96,7 +95,7 @@ class Record(BaseModel):
     request: dict[str, Any] = {}  # the flow's parameters, where a spec does not say it all
     uses: results.UsedModel | None = None
     parent: str | None = None  # the run that this is a trial of
-    spec: dict[str, Any]  # as `Spec.stored` gives it
+    spec: Annotated[Tree, AfterValidator(migrate_spec)]  # as `Spec.stored` gives it
     profile: dict[str, Any]
     library: str  # the digest of the snapshot of Trainway that its jobs run
 
@@ -220,8 +219,7 @@ class Record(BaseModel):
 
     def to_json(self) -> str:
         """The record as it is stored."""
-        unused = {name for name in ADDED if not getattr(self, name)}
-        return self.model_dump_json(indent=1, by_alias=True, exclude=unused)
+        return self.model_dump_json(indent=1, by_alias=True)
 
     def summary(self) -> dict[str, Any]:
         """The run as `--json` prints it."""

@@ -1,10 +1,17 @@
 """What the stages return, and the other typed parts of a run's record."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from trainway.runtime.job import Topology
+from trainway.spec.migrations import Tree, migrate_keys
 
 Scores = dict[str, Any]  # by metric, with `split`, `samples` and perhaps `per_class`
 
@@ -226,7 +233,7 @@ class Reproduction(Result):
 class BestTrial(Result):
     number: int
     run_id: str
-    params: dict[str, Any]
+    params: Annotated[Tree, AfterValidator(migrate_keys)]
     score: float
 
 
@@ -237,7 +244,7 @@ class Sweep(Result):
     better: Literal["higher", "lower"]
     best: BestTrial | None
     spec: str | None = None  # the path of the best trial's spec
-    importance: dict[str, float] = {}
+    importance: Annotated[dict[str, float], AfterValidator(migrate_keys)] = {}
 
 
 class SizeResult(Result):
@@ -295,6 +302,7 @@ class Failure(Result):
 
     rank: int | None = None
     host: str | None = None
+    code: str | None = None  # None in the records of releases up to 0.2
     cause: str
     advice: str = ""
     log: list[str] = []

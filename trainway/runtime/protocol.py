@@ -1,95 +1,120 @@
 """The versions of the protocol between a driver and its jobs.
 
 A run's jobs use the snapshot of Trainway that the run began with, so after an upgrade a new driver
-starts an old snapshot's programs. It asks that snapshot's `Protocol` for their names, and for what
-they can read. A release that renames a program, or adds to `Job` or to a request, adds a version.
+starts an old snapshot's programs. A released version is written out in full, and never changes.
+A release that renames a program, or adds to `Job` or to a request, adds a version.
+
+This file must keep its path and its line `VERSION = N`, by which a snapshot states its version.
 """
 
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 
-VERSION = 3  # read from a snapshot's copy of this file as text
+VERSION = 3
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """One version's entry points, as modules for `python -m`, and the fields that it lacks."""
+    """The entry points of one version's snapshots, and what they can read."""
 
     version: int
     fast_start: str
-    runner: str = "trainway.runtime.runner"
-    rank: str = "trainway.runtime.rank"
-    node_rank: str = "trainway.runtime.node_rank"
-    azure_agent: str = "trainway.targets.azure.agent"
-    site: str = "trainway/runtime/site"  # a folder, which is put on a script's path
-    train: str = "training.train"
-    evaluate: str = "training.evaluate"
-    predict: str = "training.predict"
-    tensors: str = "training.tensors"
-    try_plugins: str = "training.try_plugins"
-    try_recipe: str = "training.own.recipe"
-    own_metrics: str = "training.own_metrics"
-    audit: str = "training.audit"
-    observe: str = "training.observing"
-    export: str = "training.export.main"
-    serve: str = "training.serve"
-    prepare_image: str = "training.image.prepare"
-    prepare_language: str = "training.language.prepare"
-    train_tabular: str = "training.tabular.train"
-    try_estimator: str = "training.tabular.estimators"
-    captures_metrics: bool = True  # and its `site` suits any script, not only one that uses MLflow
-    fills_references: bool = True  # to environment variables
-    unknown_job_fields: tuple[str, ...] = ()
-    unknown_settings: tuple[str, ...] = ()
-    former_arguments: dict[str, str] = field(default_factory=dict)  # of requests, by present name
+    runner: str
+    rank: str
+    node_rank: str
+    azure_agent: str
+    kubernetes_agent: str
+    site: str  # a folder, which is put on a script's path
+    modules: Mapping[str, str]  # this version's module for each program, by today's name
+    arguments: Mapping[str, str]  # this version's name for a request's argument, by today's
+    unknown_job_fields: tuple[str, ...]
+    captures_metrics: bool  # and its `site` suits any script, not only one that uses MLflow
+    fills_references: bool  # to environment variables
 
     def command(self, python: str, module: str) -> list[str]:
-        """The command line that runs one of the snapshot's programs."""
-        return [python, "-m", self.fast_start, module]
+        """Build the command line that runs a program, given its module's name of today."""
+        return [python, "-m", self.fast_start, self.modules.get(module, module)]
 
-    def request(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """A request to one of the snapshot's programs, under the names that it knows."""
-        return {self.former_arguments.get(name, name): value for name, value in arguments.items()}
+    def request(self, arguments: Mapping[str, object]) -> dict[str, object]:
+        """Rename a request's arguments to those that this version's programs take."""
+        return {self.arguments.get(name, name): value for name, value in arguments.items()}
 
 
-CURRENT = Protocol(VERSION, fast_start="trainway.runtime.fast_start")
-_SINCE_3 = (
-    "data.id",
-    *(f"gate.{key}" for key in ("require", "slices", "datasets", "dropped_classes", "accept")),
+VERSION_1 = Protocol(
+    version=1,
+    fast_start="trainway.runtime.brisk",
+    runner="trainway.runtime.runner",
+    rank="trainway.runtime.rank",
+    node_rank="trainway.runtime.node_rank",
+    azure_agent="trainway.targets.azure.agent",
+    kubernetes_agent="",  # It had no such target.
+    site="trainway/runtime/site",
+    modules={
+        "training.train": "training.train",
+        "training.evaluate": "training.evaluate",
+        "training.predict": "training.predict",
+        "training.tensors": "training.tensors",
+        "training.image.prepare": "training.image.prepare",
+        "training.language.prepare": "training.language.prepare",
+        "training.tabular.train": "training.tabular.train",
+        "training.tabular.estimators": "training.tabular.estimators",
+    },
+    arguments={"progressive_sizes": "earlier_sizes"},
+    unknown_job_fields=("protocol",),
+    captures_metrics=False,
+    fills_references=False,
 )
-PROTOCOLS = {
-    1: replace(
-        CURRENT,
-        version=1,
-        fast_start="trainway.runtime.brisk",
-        unknown_job_fields=("protocol",),
-        unknown_settings=(
-            *_SINCE_3,
-            *(f"data.{key}" for key in ("encoding", "multi_label", "time", "prompt", "completion")),
-            *(f"train.{key}" for key in ("ema", "threshold", "loss", "transform", "metrics")),
-            *(f"train.{key}" for key in ("callbacks", "activation_checkpointing", "cuda_graphs")),
-            *(f"train.{key}" for key in ("data_on_device", "deterministic", "group_by_length")),
-            "train.early_stopping.better",
-            "model.lora",
-            "retrain.on_drift",
-            "compute.min_nodes",
-            *(f"script.{key}" for key in ("metrics", "checkpoints", "resume", "starts_ranks")),
-        ),
-        captures_metrics=False,
-        fills_references=False,
-        former_arguments={"progressive_sizes": "earlier_sizes"},
-    ),
-    2: replace(CURRENT, version=2, unknown_settings=_SINCE_3, fills_references=False),
-    VERSION: CURRENT,
-}
+VERSION_2 = Protocol(
+    version=2,
+    fast_start="trainway.runtime.fast_start",
+    runner="trainway.runtime.runner",
+    rank="trainway.runtime.rank",
+    node_rank="trainway.runtime.node_rank",
+    azure_agent="trainway.targets.azure.agent",
+    kubernetes_agent="trainway.targets.kubernetes.pod_main",
+    site="trainway/runtime/site",
+    modules={
+        "training.train": "training.train",
+        "training.evaluate": "training.evaluate",
+        "training.predict": "training.predict",
+        "training.tensors": "training.tensors",
+        "training.try_plugins": "training.try_plugins",
+        "training.own_metrics": "training.own_metrics",
+        "training.own.recipe": "training.own.recipe",
+        "training.image.prepare": "training.image.prepare",
+        "training.language.prepare": "training.language.prepare",
+        "training.tabular.train": "training.tabular.train",
+        "training.tabular.estimators": "training.tabular.estimators",
+    },
+    arguments={},
+    unknown_job_fields=(),
+    captures_metrics=True,
+    fills_references=False,
+)
+CURRENT = Protocol(
+    version=VERSION,
+    fast_start="trainway.runtime.fast_start",
+    runner="trainway.runtime.runner",
+    rank="trainway.runtime.rank",
+    node_rank="trainway.runtime.node_rank",
+    azure_agent="trainway.targets.azure.agent",
+    kubernetes_agent="trainway.targets.kubernetes.pod_main",
+    site="trainway/runtime/site",
+    modules={},
+    arguments={},
+    unknown_job_fields=(),
+    captures_metrics=True,
+    fills_references=True,
+)
+PROTOCOLS = {protocol.version: protocol for protocol in (VERSION_1, VERSION_2, CURRENT)}
 
 
 def protocol_of(snapshot: Path) -> Protocol:
-    """The protocol that a snapshot of Trainway speaks. Version 1 did not state its number.
+    """Find the protocol that a snapshot of Trainway speaks. Version 1 did not state its number.
 
     Raises:
         BadInput: If a newer release made the snapshot.

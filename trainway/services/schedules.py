@@ -19,6 +19,7 @@ from trainway.runs.run import new_run_id
 from trainway.services import deployments, schedule_copies
 from trainway.services.client.arguments import Overrides, PathLike, override_lines
 from trainway.spec.fields import check_name, seconds_in
+from trainway.spec.migrations import migrate_overrides
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -177,7 +178,9 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
         "active": active,
         "when": getattr(timing, "cron", None) or f"every {getattr(timing, 'interval', timing)}",
         "timezone": timing.timezone or "UTC",
-        **{key: deployment.parameters.get(key) for key in ("spec", "target", "overrides")},
+        "spec": deployment.parameters.get("spec"),
+        "target": deployment.parameters.get("target"),
+        "overrides": migrate_overrides(deployment.parameters.get("overrides") or ()),
         "next": coming.expected_start_time.timestamp() if coming else None,
         "last": last
         and {

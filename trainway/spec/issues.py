@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from trainway.core.credentials import is_secret_name
 from trainway.core.errors import BadInput, nearest, suggest
 from trainway.core.privacy import redact
+from trainway.spec.migrations import RENAMED
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class ValidationIssue:
 
 class InvalidSpec(BadInput):
     """All that is wrong with a spec or a profile. Its `issues` each have a `key` and a `problem`."""
+
+    code = "spec.invalid"
 
     def __init__(self, origin: str, issues: Sequence[ValidationIssue]) -> None:
         count = f"{len(issues)} mistake{'s' if len(issues) > 1 else ''}"
@@ -88,6 +91,8 @@ def unknown_key(path: list[str], model: type[BaseModel], own_keys: Sequence[str]
     *section, leaf = path
     if section[:2] == ["sweep", "space"]:
         return "a range has min, max, log and step. Write a setting's key with dots, as train.lr."
+    if present := RENAMED.get(".".join(path)):
+        return f"no such setting. Did you mean {present}?"
     siblings = _keys_under(".".join(section), model)
     for keys in (own_keys, [key for key, _ in settings_of(model)]):
         if elsewhere := [key for key in keys if key.rpartition(".")[2] == leaf]:

@@ -27,7 +27,6 @@ from trainway.spec.fields import (
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.model import Data, Spec
 from trainway.spec.secrets import MASK, secret_issues
-from trainway.spec.spellings import RENAMED, with_present_names
 
 PRESETS = Path(__file__).parents[2] / "deployments"
 PATH_KEYS = (
@@ -218,10 +217,7 @@ def _valid_part(tree: Tree) -> Spec:
 
 
 def _override(tree: Tree, overrides: Sequence[str]) -> Iterator[ValidationIssue]:
-    if "train" in tree:
-        tree["train"] = with_present_names("train", tree["train"])
     keys = [override.partition("=")[0].strip() for override in overrides]
-    keys = [RENAMED.get(key, key) for key in keys]
     for key, override in zip(keys, overrides, strict=True):
         if "=" not in override or not all(key.split(".")):
             yield ValidationIssue("--set", override, "write it as KEY=VALUE, like train.epochs=3.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import warnings
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -37,7 +36,6 @@ from trainway.spec.fields import (
 )
 from trainway.spec.fields import check_storable as _check_storable
 from trainway.spec.gate import Gate
-from trainway.spec.spellings import as_stored, with_present_names
 from trainway.spec.studies import Scale, Sweep
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -481,7 +479,7 @@ class Spec(Section):
     data: Data | None = None
     model: Model = Model()
     script: Script | None = None
-    train: Annotated[Train, BeforeValidator(partial(with_present_names, "train"))] = Train()
+    train: Train = Train()
     compute: Compute = Compute()
     environment: Environment = Environment()
     gate: Gate = Gate()
@@ -536,8 +534,8 @@ class Spec(Section):
         return next((better for better in own if better != "auto"), "auto")
 
     def stored(self) -> dict[str, Any]:
-        """The settings as JSON, in the spelling of run records and jobs."""
-        return as_stored(self.model_dump(mode="json"))
+        """Return the settings as JSON, as a run's record holds them."""
+        return self.model_dump(mode="json")
 
     def flat(self) -> dict[str, Any]:
         """Each setting under its dotted key."""

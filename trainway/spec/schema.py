@@ -9,7 +9,6 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from trainway.spec.load import SECTIONS
 from trainway.spec.model import Spec
-from trainway.spec.spellings import RENAMED
 
 Schema = dict[str, Any]
 
@@ -35,9 +34,4 @@ def json_schema(model: type[BaseModel]) -> Schema:
         del schema["required"]  # only `name`, which a file has of its own
         for name in SECTIONS:  # a heading with nothing under it
             schema["properties"][name] = {"anyOf": [schema["properties"][name], {"type": "null"}]}
-        for former, present in RENAMED.items():
-            section, name = present.split(".")
-            settings = schema["$defs"][section.title()]["properties"]
-            note = {"deprecated": True, "description": f"The former name of `{name}`."}
-            settings[former.removeprefix(f"{section}.")] = settings[name] | note
     return {"$schema": _AsWritten.schema_dialect, **schema}

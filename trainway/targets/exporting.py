@@ -10,7 +10,6 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
 from trainway.environments.snapshots import EXPORT_LIST
-from trainway.runtime.job import JOB_FILE
 
 
 def export(write: Callable[[Path], list[str]], into: Path) -> list[str]:
@@ -22,7 +21,7 @@ def export(write: Callable[[Path], list[str]], into: Path) -> list[str]:
         names = _files_in(Path(scratch))
     earlier = _listed(into)
     taken = sorted(name for name in _tops(names) - _tops(earlier) if os.path.lexists(into / name))
-    if taken and (earlier or not _has_unlisted_export(into)):
+    if taken:
         raise BadInput(
             f"The export would overwrite {', '.join(taken)} in {into}.",
             "Give --output a new folder.",
@@ -45,9 +44,3 @@ def _listed(folder: Path) -> set[str]:
     file = folder / EXPORT_LIST
     lines = file.read_text("utf-8").splitlines() if file.exists() else []
     return {line.lstrip("/") for line in lines if line.strip("/") and ".." not in line.split("/")}
-
-
-def _has_unlisted_export(folder: Path) -> bool:
-    """Older releases left no list."""
-    file = folder / JOB_FILE
-    return file.is_file() and all(key in file.read_bytes() for key in (b'"run_id"', b'"topology"'))

@@ -1,9 +1,12 @@
 """A driver speaks the protocol of the snapshot that a run began with."""
 
 import json
+import tarfile
+from pathlib import PurePosixPath
 
 import pytest
 
+from tests.support import old_homes
 from tests.support.paths import ROOT
 from trainway.core.errors import BadInput
 from trainway.runtime import protocol
@@ -19,10 +22,28 @@ def test_the_snapshot_chooses_the_version(tmp_path):
         protocol.protocol_of(tmp_path)
 
 
+def paths_of(names):
+    return [name if "/" in name else name.replace(".", "/") + ".py" for name in names if name]
+
+
+def entry_points(version):
+    return [value for value in vars(version).values() if isinstance(value, str)]
+
+
 def test_every_program_of_the_present_version_exists():
-    modules = [value for value in vars(protocol.CURRENT).values() if isinstance(value, str)]
-    paths = [ROOT / module.replace(".", "/") for module in modules]
-    assert [path for path in paths if not (path.is_dir() or path.with_suffix(".py").exists())] == []
+    programs = [name for version in protocol.PROTOCOLS.values() for name in version.modules]
+    paths = paths_of([*entry_points(protocol.CURRENT), *programs])
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize(("release", "number"), [("release-0.1.0", 1), ("release-0.2.0", 2)])
+def test_a_released_version_names_the_programs_of_its_own_snapshot(release, number):
+    with tarfile.open(old_homes.FOLDER / f"{release}.tar.xz") as archive:
+        names = [name for name in archive.getnames() if name.startswith("home/code/")]
+    files = [PurePosixPath(name.split("/", 3)[3]) for name in names if name.count("/") > 2]
+    present = {str(path) for file in files for path in (file, file.parent)}
+    version = protocol.PROTOCOLS[number]
+    assert set(paths_of([*entry_points(version), *version.modules.values()])) - present == set()
 
 
 def test_a_job_for_an_old_snapshot_has_no_field_that_it_lacks():

@@ -59,7 +59,7 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
             request.get("probabilities", False),
         ),
     }
-    program = run.protocol.command(run.python, run.protocol.predict)
+    program = run.protocol.command(run.python, "training.predict")
     job = one_process_per_node(new_job(run, "predict", program, settings=settings))
 
     def show_progress(*_: object) -> None:

@@ -165,7 +165,7 @@ def digest(run: Run, model: Path) -> str:
             readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}
             readable |= not run.target.is_this_machine  # then this interpreter reads them
             if readable and builtin.call_in_environment(
-                run, run.protocol.tensors, request, "Digesting the weights"
+                run, "training.tensors", request, "Digesting the weights"
             ):
                 return packages.weights_sha256(into)
     return snapshots.digest(files)

@@ -38,11 +38,11 @@ def to_yaml(document: Document) -> str:
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
 
 
-def asset_of(name: str, length: int = MAX_VERSION) -> tuple[str, str]:
+def asset_of(name: str) -> tuple[str, str]:
     """The data asset for a folder of the home, whose name ends in its digest."""
     parent, own, *inside = name.split("/")
     kind, _, digest = own.rpartition("-")
-    return f"trainway-{'package' if inside else kind or parent}", digest[:length]
+    return f"trainway-{'package' if inside else kind or parent}", digest[:MAX_VERSION]
 
 
 def uri_of(profile: AzureProfile, name: str) -> str:

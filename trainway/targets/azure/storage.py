@@ -37,24 +37,11 @@ class AzureStorage(Workspace, Storage):
         if not self.offline and not (folder / "trainway/targets/azure/agent.py").exists():
             with explained("Registering the data"), self.home.lock(f"put-{folder.name}"):
                 if not if_it_exists(lambda: self.client.data.get(*documents.asset_of(name))):
-                    if not self._was_uploaded_earlier(name):
-                        folder.stat()
-                        self.blobs.upload(folder, self.blob_name(self.path(name)))
+                    folder.stat()
+                    self.blobs.upload(folder, self.blob_name(self.path(name)))
                     document = documents.data(name, documents.uri_of(self.profile, name))
                     self.client.data.create_or_update(entity("data", documents.to_yaml(document)))
         return self.path(name)
-
-    def _was_uploaded_earlier(self, name: str) -> bool:
-        """The first release gave versions 32 characters. Their blobs serve the new version too."""
-        from azure.core.exceptions import HttpResponseError
-
-        try:
-            earlier = self.client.data.get(*documents.asset_of(name, 32))
-        except HttpResponseError as error:
-            if error.status_code not in (400, 404):
-                raise
-            return False
-        return earlier.path.rstrip("/").endswith(f"/paths/{self.blob_name(self.path(name))}")
 
     def sizes(self, folder: str, pattern: str = "") -> dict[str, int]:
         found = self.blobs.sizes(self.blob_name(folder))

@@ -14,7 +14,6 @@ from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
 from trainway.targets.shell import job_variables
 
-AGENT = "trainway.targets.kubernetes.pod_main"
 JOB_LABEL, QUEUE_LABEL = "batch.kubernetes.io/job-name", "kueue.x-k8s.io/queue-name"
 GRACE_SECONDS = SAVING_SECONDS + 30
 KEPT_SECONDS = 600  # a Job that has ended, if no driver removes it
@@ -161,7 +160,9 @@ def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
         # As large as the pod's memory. The default 64 MB is too little for data loaders and NCCL.
         "volumes": [{"name": "trainway-shm", "emptyDir": {"medium": "Memory"}}],
     }
-    pod = _pod(profile, job.image, [job.python, "-m", AGENT, job.folder], more)
+    pod = _pod(
+        profile, job.image, [job.python, "-m", job.programs.kubernetes_agent, job.folder], more
+    )
     fragments.container_in(pod)["resources"] = resources(profile, job)
     spec = {
         "completionMode": "Indexed",
