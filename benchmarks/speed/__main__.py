@@ -18,6 +18,7 @@ from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
 
 SHARED = Path(__file__).parents[3] / "shared"
+BASELINE = Path(__file__).parents[1] / "baselines/imagenette_baseline.py"
 PARTS = {
     "augmentation": training.augmentation,
     "throughput": training.throughput,
@@ -46,9 +47,7 @@ def main() -> int:
         "--repeats", type=int, default=3, help="turns for each; for accuracy, seeds"
     )
     parser.add_argument("--data", type=Path, default=SHARED / "data/imagenette2-160.tgz")
-    parser.add_argument(
-        "--baseline", type=Path, default=SHARED / "baselines/imagenette_baseline.py"
-    )
+    parser.add_argument("--baseline", type=Path, default=BASELINE)
     parser.add_argument("--workers", type=int, help="the baseline's best, if it is known")
     parser.add_argument("--serving-home", type=Path, help="keeps the served model for a next time")
     parser.add_argument("--json", action="store_true")
