@@ -5,7 +5,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from trainway.models.inference.image import build_network
+from trainway.recipes.image.inference import build_network
 
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(build_network("small-cnn", 10, {}, None))

@@ -22,8 +22,8 @@ from trainway.core.home import Home
 from trainway.core.progress import silent
 from trainway.evaluation.drift import compare
 from trainway.evaluation.drift_reference import Observation, summarise
-from trainway.pipeline.drifting import Observer
-from trainway.pipeline.model_runs import RegisteredVersion
+from trainway.production.drift import Observer
+from trainway.production.model_runs import RegisteredVersion
 
 RANDOM = np.random.default_rng(0)
 SHIFTED_TRIALS = 50

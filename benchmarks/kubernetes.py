@@ -17,7 +17,7 @@ from tests.support import clusters, kubernetes
 from tests.support.processes import wait_for
 from tests.support.runs import driven_beside
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
 from trainway.runtime import saved
 

@@ -13,7 +13,7 @@ from tests.support import faults
 from tests.support.paths import BIN
 from tests.support.runs import driven_beside, run_stages
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.job_files import JobFiles
 

@@ -17,7 +17,7 @@ from trainway.runs import driver
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run
 from trainway.runtime import fast_start
-from trainway.services.servers import prefect_api
+from trainway.servers import prefect_api
 from trainway.tracking import mlflow_store
 
 

@@ -6,7 +6,7 @@ from flows.hosting import flow
 from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
 from tasks.stages import build_environment, evaluate_model, provision_compute, register_dataset
 from trainway.core.home import Home
-from trainway.pipeline.model_runs import open_evaluation
+from trainway.production.model_runs import open_evaluation
 
 
 @flow

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trainway.services.servers import prefect_api
+from trainway.servers import prefect_api
 
 prefect_api.prepare_environment()
 

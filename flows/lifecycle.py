@@ -21,13 +21,13 @@ from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.formatting import settings_text
 from trainway.core.home import Home
 from trainway.core.tables import to_markdown
-from trainway.pipeline.driving import driven
+from trainway.pipeline.lifecycle import driven
 from trainway.runs import driver
 from trainway.runs.formatting import conclusions
 from trainway.runs.record import DONE, Record
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run
-from trainway.services import events
+from trainway.servers import events
 from trainway.spec.migrations import migrate_overrides
 
 POLL_SECONDS = 2

@@ -7,7 +7,7 @@ from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
 from tasks.prediction import gather_inputs, predict_on_inputs
 from tasks.stages import build_environment, provision_compute
 from trainway.core.home import Home
-from trainway.pipeline.model_runs import open_prediction
+from trainway.production.model_runs import open_prediction
 
 
 @flow

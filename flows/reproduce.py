@@ -13,7 +13,7 @@ from tasks.stages import (
     train_model,
 )
 from trainway.core.home import Home
-from trainway.pipeline.reproducing import open_reproduction
+from trainway.pipeline.reproduce import open_reproduction
 
 
 @flow

@@ -20,7 +20,7 @@ from tasks.stages import (
     train_model,
 )
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run, recording_refusal
+from trainway.pipeline.start import open_run, recording_refusal
 from trainway.runs.webhooks import reporting_refusal
 
 

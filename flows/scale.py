@@ -14,7 +14,7 @@ from flows.trial import trials_as_subflows
 from tasks.stages import build_environment, register_dataset
 from tasks.trials import measure_sizes
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 
 
 @flow

@@ -19,7 +19,7 @@ from tasks.stages import (
     train_model,
 )
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 
 
 @flow

@@ -14,15 +14,15 @@ from flows.lifecycle import driven_by_this_flow, result_of, this_flow_run
 from flows.subflows import run_as_subflow
 from tasks.stages import build_environment, provision_compute, register_dataset, train_model
 from trainway.core.errors import RunCancelled
-from trainway.pipeline.trials import children
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run
+from trainway.studies import trial_runs
 
 REPORTING_SECONDS = 10
 
 
 @contextmanager
-def trials_as_subflows() -> Iterator[children.TrialRunner]:
+def trials_as_subflows() -> Iterator[trial_runs.TrialRunner]:
     """Yield a function that runs a trial, on any thread, as a subflow of the current flow run."""
     parent, url = this_flow_run().id, PREFECT_API_URL.value()
     running: set[Run] = set()
@@ -31,7 +31,7 @@ def trials_as_subflows() -> Iterator[children.TrialRunner]:
         @flow(flow_run_name=run.id)
         def trial() -> Any:
             with driven_by_this_flow(run):
-                with children.preparing:
+                with trial_runs.preparing:
                     dataset = register_dataset(run)
                     environment = build_environment(run)
                     compute = provision_compute(run, dataset, environment)
@@ -46,7 +46,7 @@ def trials_as_subflows() -> Iterator[children.TrialRunner]:
                 state.result()  # which raises what the trial has
         except httpx.HTTPError:  # an outage of Prefect must not cost the trial
             if run.read().status != "cancelled" or not run.cancellation.is_requested:
-                children.train_child(run)
+                trial_runs.train_child(run)
         finally:
             running.discard(run)
         if run.read().status == "cancelled":

@@ -3,7 +3,7 @@
 from prefect import task
 
 from tasks.base import STAGE, progress_artifact, reporting
-from trainway.pipeline.stages import prediction
+from trainway.production.predict import stages
 from trainway.runs.results import Compute, Predictions
 from trainway.runs.run import Run
 
@@ -11,10 +11,10 @@ from trainway.runs.run import Run
 @task(name="gather-inputs", **STAGE)
 def gather_inputs(run: Run) -> Predictions:
     with reporting(run):
-        return prediction.gather_inputs(run)
+        return stages.gather_inputs(run)
 
 
 @task(name="predict", **STAGE)
 def predict_on_inputs(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
     with reporting(run), progress_artifact(run, "Predicting"):
-        return prediction.predict(run, gathered, compute)
+        return stages.predict(run, gathered, compute)

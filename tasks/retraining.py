@@ -3,7 +3,7 @@
 from prefect import task
 
 from tasks.base import STAGE, reporting
-from trainway.pipeline.stages import retraining
+from trainway.production import retraining
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
 

@@ -4,11 +4,12 @@ from prefect import task
 
 from tasks.base import STAGE, progress_artifact, reporting, table_artifact
 from tasks.stages import show_scores
-from trainway.pipeline.stages import scaling, sweeping
-from trainway.pipeline.trials.children import TrialRunner
 from trainway.runs.formatting import size_table, trial_table
 from trainway.runs.results import Dataset, Environment, Evaluation, RegisteredModel, Scaling, Sweep
 from trainway.runs.run import Run
+from trainway.studies import scale
+from trainway.studies import sweep as sweeping
+from trainway.studies.trial_runs import TrialRunner
 
 
 @task(name="run-trials", **STAGE)
@@ -40,6 +41,6 @@ def measure_sizes(
     run: Run, dataset: Dataset | None, environment: Environment, run_trial: TrialRunner
 ) -> Scaling:
     with reporting(run), progress_artifact(run, "Trials"):
-        report = scaling.measure_sizes(run, dataset, environment, run_trial)
+        report = scale.measure_sizes(run, dataset, environment, run_trial)
     table_artifact(run, "sizes", *size_table(report))
     return report

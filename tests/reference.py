@@ -10,9 +10,9 @@ from pydantic import BaseModel
 import trainway
 from app.cli.commands import COMMANDS, build_app
 from tests.support.paths import ROOT
-from trainway.services.client import datasets, deployments, models, runs, specs, targets
-from trainway.services.operations import Operations
-from trainway.services.schedules import Schedules
+from trainway.client import datasets, deployments, models, runs, specs, targets
+from trainway.client.operations import Operations
+from trainway.client.schedules import Schedules
 from trainway.spec.issues import settings_of
 from trainway.spec.model import Spec
 from trainway.spec.schema import json_schema

@@ -8,9 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainway.api import Client as Client
-    from trainway.api import predict as predict
-    from trainway.api import train as train
+    from trainway.client.api import Client as Client
+    from trainway.client.api import predict as predict
+    from trainway.client.api import train as train
+    from trainway.client.runs import RunHandle as RunHandle
     from trainway.core.errors import BadInput as BadInput
     from trainway.core.errors import RunCancelled as RunCancelled
     from trainway.core.errors import RunFailed as RunFailed
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from trainway.distributed.world import cleanup as cleanup
     from trainway.distributed.world import setup as setup
     from trainway.runtime.heartbeat import busy as busy
-    from trainway.services.client.runs import RunHandle as RunHandle
     from trainway.spec.issues import InvalidSpec as InvalidSpec
 
 __version__ = "0.2.0"
@@ -47,8 +47,8 @@ _FOR_SCRIPTS = {
     "runtime.heartbeat": ["busy"],
 }
 _MODULES = _FOR_SCRIPTS | {
-    "api": ["Client", "train", "predict"],
-    "services.client.runs": ["RunHandle"],
+    "client.api": ["Client", "train", "predict"],
+    "client.runs": ["RunHandle"],
     "core.errors": ["TrainwayError", "BadInput", "RunFailed", "RunCancelled"],
     "spec.issues": ["InvalidSpec"],
 }

@@ -5,11 +5,11 @@ from functools import partial
 from app.cli.output import Output
 from app.cli.runs import IN_THE_SUMMARY, show_run
 from flows.drive import drive
-from trainway.api import Client
+from trainway.client.api import Client
+from trainway.client.progress_bars import showing_progress
+from trainway.client.runs import RunHandle
 from trainway.runs.run import Run
-from trainway.services.client.runs import RunHandle
-from trainway.services.progress_bars import showing_progress
-from trainway.services.servers import prefect_api
+from trainway.servers import prefect_api
 
 
 def client_with_own_prefect() -> Client:

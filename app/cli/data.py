@@ -7,11 +7,12 @@ from rich.prompt import Confirm
 
 from app.cli.output import Output
 from app.cli.parameters import Out, Set, Text, arg
-from trainway.api import Client
+from trainway.client.api import Client
+from trainway.client.progress_bars import Bar
 from trainway.core.formatting import size_text, when
-from trainway.data import difference, report_text
-from trainway.data.store import Version
-from trainway.services.progress_bars import Bar
+from trainway.data.report import report_text
+from trainway.data.store import difference
+from trainway.data.store.versions import Version
 
 CHANGES_SHOWN = 10
 SKIPPED_SHOWN = 20  # by `register`; `show` lists all

@@ -9,7 +9,7 @@ from rich.text import Text as Plain
 
 from app.cli.output import Output
 from app.cli.parameters import Out, Text, arg
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.console import plain
 
 TO_CHOOSE = {

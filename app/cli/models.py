@@ -5,7 +5,7 @@ from typing import Annotated
 from app.cli.clients import client_with_own_prefect
 from app.cli.output import Output
 from app.cli.parameters import Model, Out, arg
-from trainway.api import Client
+from trainway.client.api import Client
 
 Name = Annotated[str, arg("A model.")]
 Number = Annotated[int, arg("A version's number.")]

@@ -9,10 +9,10 @@ import numpy as np
 from app.cli.clients import client_for_runs, show_started
 from app.cli.output import Output
 from app.cli.parameters import Detach, Format, Model, Out, Set, Target, Text, arg, count
+from trainway.client.progress_bars import Bar
 from trainway.core.errors import BadInput
-from trainway.pipeline.predicting.parts import rows_in
-from trainway.pipeline.stages.prediction import results_of
-from trainway.services.progress_bars import Bar
+from trainway.production.predict.parts import rows_in
+from trainway.production.predict.stages import results_of
 
 PNG = "iVBORw0KGgo"  # how one begins in base 64
 MAX_SUSPECTS_SHOWN = 25

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from app.cli.output import Output
 from app.cli.parameters import Model, Out, Set, Text, arg
-from trainway.api import Client
+from trainway.client.api import Client
+from trainway.client.progress_bars import Bar
 from trainway.core.formatting import size_text
-from trainway.services.progress_bars import Bar
 
 if TYPE_CHECKING:
-    from trainway.pipeline.drifting import Drift
-    from trainway.pipeline.exporting import Export
+    from trainway.production.drift import Drift
+    from trainway.production.export import Export
 
 BELOW_THE_GATE = 3
 MAX_STEADY_SHOWN = 10

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from app.cli.output import Output
 from app.cli.parameters import Note, Out, RunName, Tags, Title, arg, count, tags_in
-from trainway.api import Client
+from trainway.client.api import Client
+from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput
 from trainway.core.formatting import duration, settings_text, tags_text
 from trainway.runs.formatting import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.record import UNFINISHED, Record
 from trainway.runs.results import Scaling, StepTime, headline, scored_on
-from trainway.services.client.runs import RunHandle
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 SECONDS_WORTH_ADVICE = 60

@@ -12,9 +12,9 @@ from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
 from trainway.core.home import SECRET_FILE, is_own_server
 from trainway.runs.formatting import flow_run_page
 from trainway.runs.record import UNFINISHED
-from trainway.services.servers.accounts import can_tell_accounts
-from trainway.services.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
-from trainway.services.servers.up import serve
+from trainway.servers.accounts import can_tell_accounts
+from trainway.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
+from trainway.servers.up import serve
 
 
 def up(

@@ -11,7 +11,7 @@ import yaml
 from app.cli.clients import client_with_own_prefect
 from app.cli.commands import build_app
 from app.cli.parameters import Out, Program, Text, arg, count
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
 
 

@@ -23,7 +23,7 @@ from app.cli.parameters import (
     tags_in,
 )
 from app.cli.runs import show_study
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
 from trainway.core.formatting import counted, value_text
 from trainway.pipeline.preview import Preview, StudyPreview

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from app.serve.model_process import ModelCrashed, ModelStalled
-from trainway.recipes.inputs import Item
+from trainway.recipes.common.inputs import Item
 
 
 class Worker(Protocol):

@@ -13,11 +13,11 @@ from pydantic_core import from_json
 from python_multipart.exceptions import FormParserError
 
 from trainway.core.errors import BadInput, TooLarge
-from trainway.data import workbooks
-from trainway.data.table import header_of
-from trainway.models.inference.image import open_image
-from trainway.recipes.inputs import REQUEST, InputReader, Item
-from trainway.recipes.uploads import MAX_OTHER_ITEMS, require_few, start_of
+from trainway.data.formats import workbooks
+from trainway.data.formats.table import header_of
+from trainway.recipes.common.inputs import REQUEST, InputReader, Item
+from trainway.recipes.common.uploads import MAX_OTHER_ITEMS, require_few, start_of
+from trainway.recipes.image.inference import open_image
 
 MAX_PIXELS, MAX_CHARACTERS = 64_000_000, 100_000
 MAX_JSON_VALUES = 2_000_000  # each costs far more memory than its few bytes

@@ -5,8 +5,8 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from trainway.pipeline.servable import Servable
-from trainway.recipes.inputs import Item
+from trainway.production.servable import Servable
+from trainway.recipes.common.inputs import Item
 
 # Each series costs memory for as long as it is kept.
 VERSIONS_KEPT, MAX_LABELS = 10, 1000

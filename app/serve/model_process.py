@@ -1,4 +1,4 @@
-"""The server's end of `training/serve.py`.
+"""The server's end of `training/programs/serve.py`.
 
 A model has processes of its own: it may need another environment, its crash must not end the
 server, and only a process that ends gives all of its memory back.
@@ -11,8 +11,8 @@ import signal
 from typing import Any
 
 from trainway.core.errors import TrainwayError
-from trainway.pipeline.servable import Servable
-from trainway.recipes.inputs import Item
+from trainway.production.servable import Servable
+from trainway.recipes.common.inputs import Item
 from trainway.runtime import processes
 from trainway.runtime.protocol import CURRENT
 
@@ -51,7 +51,7 @@ class ModelProcess:
         servable = self.servable
         usual = {"OMP_NUM_THREADS": str(self.threads), "GOMP_SPINCOUNT": "10000"}
         self._process = await asyncio.create_subprocess_exec(
-            *CURRENT.command(servable.python, "training.serve"),
+            *CURRENT.command(servable.python, "training.programs.serve"),
             servable.package,
             self.device,
             stdin=asyncio.subprocess.PIPE,

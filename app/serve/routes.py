@@ -20,7 +20,7 @@ from app.serve.model_process import ModelCrashed, ModelStalled
 from app.serve.versions import LoadedVersion, Versions
 from trainway import __version__
 from trainway.core.errors import BadInput, TooLarge, TrainwayError
-from trainway.recipes.inputs import Item
+from trainway.recipes.common.inputs import Item
 
 READING_THREADS, MAX_NEW_TOKENS = 2, 4096
 # The first that fits counts. The codes are MLflow's.

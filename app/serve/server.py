@@ -21,9 +21,9 @@ from app.serve.versions import Versions
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
-from trainway.services.servers.accounts import can_tell_accounts
-from trainway.services.servers.connections import BACKLOG, Server
-from trainway.services.servers.guard import Guard
+from trainway.servers.accounts import can_tell_accounts
+from trainway.servers.connections import BACKLOG, Server
+from trainway.servers.guard import Guard
 
 TOKEN_VARIABLE, MIN_TOKEN = "TRAINWAY_TOKEN", 12
 DRAINING_SECONDS = 60

@@ -13,8 +13,8 @@ from typing import Any
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.models.registry import EXPORT_TAG, REFERENCE, Registry
-from trainway.pipeline.model_runs import RegisteredVersion
-from trainway.pipeline.servable import FILE, Servable
+from trainway.production.model_runs import RegisteredVersion
+from trainway.production.servable import FILE, Servable
 
 Identity = tuple[Any, ...]  # It changes when something else is to be served.
 

@@ -15,9 +15,9 @@ from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.core.parallel import usable_cores
 from trainway.models import in_use
-from trainway.pipeline.predicting.parts import options_for
-from trainway.pipeline.servable import Servable
-from trainway.recipes.inputs import Item
+from trainway.production.predict.parts import options_for
+from trainway.production.servable import Servable
+from trainway.recipes.common.inputs import Item
 from trainway.targets.local import this_machine
 from trainway.targets.topology import Node
 

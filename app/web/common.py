@@ -13,12 +13,12 @@ from streamlit.delta_generator import DeltaGenerator
 
 from app.web import address, markup
 from app.web.markup import text
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import TrainwayError
 from trainway.core.formatting import size_text
 
 if TYPE_CHECKING:
-    from trainway.services.operations import Operation
+    from trainway.client.operations import Operation
 
 LOOPBACK = "127.0.0.1"
 WARNINGS_SHOWN = 3

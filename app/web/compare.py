@@ -12,14 +12,14 @@ from markupsafe import Markup
 from app.web import address, curves, markup, samples
 from app.web.markup import text
 from app.web.run.classes import label_of, prediction_of
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import value_text
 
 if TYPE_CHECKING:
-    from trainway.pipeline.comparing import RunComparison
+    from trainway.client.runs import RunHandle
+    from trainway.pipeline.compare_runs import RunComparison
     from trainway.runs.curves import Curve
     from trainway.runs.search import RunRow
-    from trainway.services.client.runs import RunHandle
 
 MAX_COMPARED = 8
 DIFF_LINES = {"+": Markup("<ins>{}</ins>"), "-": Markup("<del>{}</del>")}

@@ -11,12 +11,12 @@ import streamlit as st
 
 from app.web import address, common, markup, samples
 from app.web.common import explaining
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import when
 
 if TYPE_CHECKING:
-    from trainway.data.previews import SamplePreview
-    from trainway.data.store import Version
+    from trainway.data.report.previews import SamplePreview
+    from trainway.data.store.versions import Version
 
 CHANGES = ("added", "removed", "changed", "relabelled", "renamed", "moved")
 LINES_OF_A_FACT = 4

@@ -12,7 +12,7 @@ import trainway
 from app.web import common, markup
 from app.web.markup import text
 from app.web.spec_form import choose_spec
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
 
 MORE = "more"

@@ -16,7 +16,7 @@ from app.web.common import explaining
 from app.web.models import page as models
 from trainway.core.home import Home
 from trainway.runtime import fast_start
-from trainway.services.servers import guard, prefect_api
+from trainway.servers import guard, prefect_api
 
 ICON = (
     "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'>"

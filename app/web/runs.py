@@ -11,7 +11,7 @@ from markupsafe import Markup
 from app.web import address, markup
 from app.web.common import explaining, forget_run_ids, launch
 from app.web.run import page as run_page
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import duration, tags_text, when
 
 if TYPE_CHECKING:

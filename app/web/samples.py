@@ -12,7 +12,7 @@ from app.web import markup
 from app.web.markup import box, muted
 
 if TYPE_CHECKING:
-    from trainway.data.previews import SamplePreview
+    from trainway.data.report.previews import SamplePreview
 
 Item = TypeVar("Item")
 Facts = Mapping[str, object]

@@ -12,7 +12,7 @@ from app.web import markup
 from app.web.common import explaining, forget_run_ids
 from app.web.markup import text
 from app.web.spec_form import choose_spec
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import when
 
 REFRESH_SECONDS = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from app.web import address, common, markup
-from trainway.api import Client
+from trainway.client.api import Client
 
 WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from app.web import launch, markup
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import when
 
 PER_PAGE = 5

@@ -7,7 +7,7 @@ import streamlit as st
 from app.web import common, markup
 from app.web.common import explaining
 from app.web.markup import text
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import value_text, when
 
 ENDED_RUNS = 3

@@ -26,13 +26,13 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
 from trainway.models.registry import Registry
-from trainway.pipeline import driving
+from trainway.pipeline import lifecycle
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import build_environment
 from trainway.pipeline.stages.evaluation import score_against_champion
 from trainway.pipeline.stages.registration import register_model
-from trainway.pipeline.starting import open_run
-from trainway.recipes.kinds import RECIPES
+from trainway.pipeline.start import open_run
+from trainway.recipes.registry import RECIPES
 from trainway.runs.results import RegisteredModel
 
 FAULT_EVERY = 7  # nights, on average
@@ -92,11 +92,11 @@ class Rule:
 
 def retrain(home: Home, spec: Path, recipe: InProcess) -> tuple[Fitted, RegisteredModel]:
     run = open_run(home, str(spec))
-    with driving.driven(run):
+    with lifecycle.driven(run):
         dataset = register_dataset(run)
         build_environment(run)
         if not run.read().mlflow:
-            driving.begin_tracking(run)
+            lifecycle.begin_tracking(run)
         model = recipe.fit(run)
         registered = register_model(run, score_against_champion(run, dataset, 0))
     assert registered

@@ -11,7 +11,7 @@ import numpy as np
 import pandas
 from PIL import Image
 
-from trainway.data import idx
+from trainway.recipes.image.data import idx
 
 Frame = pandas.DataFrame
 LABEL = "label"

@@ -17,14 +17,14 @@ from sklearn.linear_model import LogisticRegression
 from training.tabular import estimators
 from training.tabular.rows import Rows, results
 from trainway.core.files import read_json, write_json
-from trainway.data.shards import Shards
 from trainway.evaluation.metrics import Row
 from trainway.models.inference.decisions import Decider
-from trainway.models.inference.tabular import tidy
-from trainway.recipes import data_access, supervised
 from trainway.recipes.base import Champion, HeldOut, Scored
-from trainway.recipes.image import ImageRecipe
-from trainway.recipes.tabular import TabularRecipe
+from trainway.recipes.common import data_access, supervised
+from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.driver import ImageRecipe
+from trainway.recipes.tabular.driver import TabularRecipe
+from trainway.recipes.tabular.inference import tidy
 from trainway.runs.run import Run
 
 

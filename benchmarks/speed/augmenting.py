@@ -10,16 +10,16 @@ from pathlib import Path
 import torch
 from torchvision import datasets, transforms
 
-from training import batches
-from training.entry import keep_freed_memory
+from training.engine import batches
 from training.image.prepare import IMAGENET
-from training.image.recipe import Recipe
+from training.image.task import Recipe
+from training.programs.entry import keep_freed_memory
 from trainway.core.home import Home
-from trainway.data.packing import pack
-from trainway.data.register import register
-from trainway.data.store import Store
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
 from trainway.pipeline.validation import load_spec
-from trainway.recipes.image import SHARD_SCALE
+from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.driver import SHARD_SCALE
 from trainway.runtime import order
 from trainway.spec.model import Data
 

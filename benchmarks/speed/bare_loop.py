@@ -6,8 +6,8 @@ import time
 import timm
 import torch
 
-from training.entry import keep_freed_memory
 from training.image import network, small_maps
+from training.programs.entry import keep_freed_memory
 
 WARM_UP_STEPS = 5
 

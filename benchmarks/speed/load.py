@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 
 from benchmarks.speed.measuring import ROOT
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from benchmarks.speed.measuring import BIN, Bench, Row
 from tests.support.processes import wait_for
 from trainway import Client
 from trainway.core.parallel import usable_cores
-from trainway.pipeline.model_runs import RegisteredVersion
+from trainway.production.model_runs import RegisteredVersion
 
 MODEL, SECONDS, IMAGES = "imagenette-finetune", 4, 200
 SOAK_SECONDS, SECONDS_PER_PROMOTION = 600, 30

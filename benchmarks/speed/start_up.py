@@ -8,7 +8,7 @@ from functools import partial
 
 from benchmarks.speed.measuring import BIN, Bench, Row, run
 from trainway.core.home import Home
-from trainway.services.servers import prefect_api
+from trainway.servers import prefect_api
 
 
 def overhead(bench: Bench) -> Iterator[Row]:

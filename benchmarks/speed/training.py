@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, history_of, program, run
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.parallel import usable_cores
 
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
@@ -141,7 +141,11 @@ def _peak_megabytes(bench: Bench, data: Path) -> float:
         while not done.wait(0.2):
             with suppress(psutil.Error):
                 family = psutil.Process().children(recursive=True)
-                sizes = (one.memory_info() for one in family if "training.train" in one.cmdline())
+                sizes = (
+                    one.memory_info()
+                    for one in family
+                    if "training.programs.train" in one.cmdline()
+                )
                 peak = max(peak, sum(size.rss - size.shared for size in sizes))
 
     threading.Thread(target=watch, daemon=True).start()

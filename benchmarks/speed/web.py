@@ -17,13 +17,13 @@ import psutil
 from benchmarks.speed.measuring import ROOT, Bench, Row, history_of
 from tests.support import browsers
 from tests.support.runs import edit_record
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.home import Home
 from trainway.runs import driver
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.services.servers.addresses import HOST, free_port
-from trainway.services.servers.service import Service
+from trainway.servers.addresses import HOST, free_port
+from trainway.servers.service import Service
 
 SIZES = {20: 200, 2000: 100_000}  # runs in a home, and points in one run's curve
 TABLE, CHART = "table, [data-testid=stDataFrame] canvas", "[data-testid$=Chart] :is(canvas, svg)"

@@ -12,7 +12,7 @@ from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.models.registry import Registry
 from trainway.pipeline.preview import preview
-from trainway.recipes import kinds
+from trainway.recipes import registry
 from trainway.runs.listing import all_runs
 from trainway.runs.run import Run
 
@@ -36,7 +36,7 @@ def trained(request, new_home, tmp_path_factory):
 
 
 def test_every_recipe_has_an_entry():
-    assert set(RECIPES) == set(kinds.RECIPES)
+    assert set(RECIPES) == set(registry.RECIPES)
 
 
 def test_it_learns_and_becomes_the_first_champion(trained):

@@ -13,7 +13,7 @@ from tests.support.recipes import RECIPES, VARIANTS, write_spec
 from tests.support.runs import driven_beside, run_stages
 from tests.support.specs import GATED, table_spec
 from tests.support.targets import TARGETS, profile_for, two_ranks_on
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 
 pytestmark = pytest.mark.release
 

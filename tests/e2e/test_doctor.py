@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.processes import cli
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 
 @pytest.mark.release

@@ -15,7 +15,7 @@ from tests.support.paths import BIN
 from tests.support.processes import cli, processes_of, servers_up, start_cli, wait_for
 from trainway.runs.listing import all_runs
 from trainway.runs.run import Run
-from trainway.services.servers import worker_main
+from trainway.servers import worker_main
 
 pytestmark = pytest.mark.release
 

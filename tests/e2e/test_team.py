@@ -15,7 +15,7 @@ from tests.support.paths import BIN
 from tests.support.processes import cli, servers_up, start_cli, wait_for
 from tests.support.specs import small
 from trainway.runs.listing import all_runs
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 pytestmark = pytest.mark.release
 SECRET = "team:correct-horse"

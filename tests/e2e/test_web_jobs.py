@@ -17,7 +17,7 @@ from tests.support.data import orders, write_images
 from tests.support.processes import servers_up, wait_for
 from tests.support.runs import edit_record
 from tests.support.showcase import AWKWARD
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.runs.run import Run
 
 pytestmark = pytest.mark.release

@@ -10,10 +10,10 @@ from tests.support.processes import cli, wait_for
 from tests.support.recipes import RECIPES, VARIANTS, write_spec
 from tests.support.runs import driven_beside, predicted, run_stages
 from tests.support.specs import small
-from trainway.pipeline.starting import open_run
+from trainway.client.runs import RunHandle
+from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runtime import usage
-from trainway.services.client.runs import RunHandle
 
 FAST = ["train.cuda_graphs=auto", "train.data_on_device=true", "train.augment=true"]
 

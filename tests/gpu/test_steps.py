@@ -12,9 +12,9 @@ from tests.support.paths import ROOT
 from tests.support.ranks.train_cases import train_case
 from tests.support.specs import BUSY, small
 from tests.support.training import difference
-from training import graphs, hardware
-from training.image.recipe import Recipe
-from training.loop import Trainer
+from training.engine import graphs, hardware
+from training.engine.loop import Trainer
+from training.image.task import Recipe
 from trainway.distributed.world import World
 from trainway.pipeline.validation import load_spec
 

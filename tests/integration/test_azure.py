@@ -15,12 +15,12 @@ from tests.support.runs import driven_beside, model_files, predicted_on, run_sta
 from tests.support.specs import AWKWARD, project, small
 from tests.support.targets import target_from
 from trainway.core.errors import BadInput
-from trainway.pipeline.starting import open_run
+from trainway.maintenance.clean import Cleaning
+from trainway.maintenance.doctor import examine
+from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runs.logs import Logs
 from trainway.runtime.publishing import PART_BYTES, publish
-from trainway.services.cleaning import Cleaning
-from trainway.services.doctor import examine
 from trainway.targets.azure import compute, documents
 from trainway.targets.azure.blobs import Blobs
 from trainway.tracking import mlflow_store

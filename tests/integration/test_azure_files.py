@@ -36,7 +36,7 @@ def test_the_sdk_loads_what_a_dry_run_writes(home, colours, tmp_path):
         loaded["compute"].min_instances,
     ) == (2, "pytorch", 0)
     assert Path(data.path, "index.npy").exists()
-    assert (tmp_path / "out/code/training/train.py").exists()
+    assert (tmp_path / "out/code/training/programs/train.py").exists()
     assert not (home / "runs").exists()
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.processes import wait_for
 from trainway.core.errors import BadInput
-from trainway.data.register import register
-from trainway.services.servers.addresses import free_port
+from trainway.data.store.register import register
+from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 
 

@@ -21,7 +21,7 @@ from tests.support.paths import ROOT
 from tests.support.processes import processes_of, wait_for
 from tests.support.recipes import RECIPES, write_spec
 from trainway.core.home import Home
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.record import STAGES
 
 pytestmark = pytest.mark.release

@@ -14,9 +14,9 @@ from tests.support.recipes import VARIANTS, write_spec
 from tests.support.runs import model_files, predicted, run_stages
 from tests.support.sources import write_table
 from training.language import chat
-from training.language.recipe import next_token_batch, next_token_losses
-from trainway.models.inference.language import LanguageModel
+from training.language.task import next_token_batch, next_token_losses
 from trainway.models.registry import Registry
+from trainway.recipes.language.inference import LanguageModel
 
 TEMPLATE = (
     "{% for m in messages %}[{{ m['role'] }}]\n{{ m['content'] | trim }}<end>\n{% endfor %}"

@@ -12,8 +12,8 @@ from tests.support.runs import drive, run_stages, submit_and_leave
 from tests.support.specs import project
 from trainway.core.errors import DamagedFile
 from trainway.models.registry import Registry
-from trainway.pipeline.resuming import prepare_to_resume
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.resume import prepare_to_resume
+from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
 from trainway.tracking import mlflow_store
 

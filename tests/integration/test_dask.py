@@ -15,12 +15,12 @@ from tests.support.processes import processes_of, venv_beside, wait_for
 from tests.support.runs import predicted_on, run_stages
 from tests.support.specs import table_spec
 from trainway.core.errors import BadInput
-from trainway.data.packing import pack
-from trainway.data.register import register
-from trainway.data.shards import Shards
-from trainway.data.store import Store
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
 from trainway.execution import dask_clusters
-from trainway.services.servers.addresses import free_port
+from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shards import Shards
+from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 from trainway.targets.worker_plans import plan_for
 

@@ -14,10 +14,10 @@ from tests.support.ranks.resume_cases import endings
 from tests.support.ranks.train_cases import train_case
 from tests.support.specs import BUSY, small
 from tests.support.training import ALONE, difference
-from training import adapting, batches, graphs, hardware
-from training.image import augment, recipe, sources
-from training.loop import Trainer
-from training.report import Report
+from training.engine import adaptive_settings, batches, graphs, hardware
+from training.engine.loop import Trainer
+from training.engine.report import Report
+from training.image import augment, sources, task
 from trainway.distributed.history.history import History
 from trainway.pipeline.validation import load_spec
 from trainway.spec.model import Augment
@@ -66,7 +66,7 @@ def test_every_source_cuts_the_same_pixels(shapes, size, crop, seed):
 def test_mixing_and_colour_are_the_same_from_device_memory(shards):
     found = []
     for on_device in ("false", "true"):
-        own = recipe.Recipe(
+        own = task.Recipe(
             load_spec("digits", [*BUSY, f"train.data_on_device={on_device}"]),
             {"train": shards["train"]},
         )
@@ -77,7 +77,7 @@ def test_mixing_and_colour_are_the_same_from_device_memory(shards):
 
 
 def test_images_that_do_not_fit_stay_on_the_host(shards, monkeypatch, capsys):
-    monkeypatch.setattr(recipe, "free_memory", lambda device: 1000)
+    monkeypatch.setattr(task, "free_memory", lambda device: 1000)
     trainer, _ = train_case([*BUSY, "train.max_steps=1"], shards["both"], ALONE)
     out = capsys.readouterr().out
     assert type(trainer.recipe.source) is sources.CutOnHost
@@ -142,14 +142,14 @@ def test_a_step_that_no_graph_could_repeat_goes_on_without(
     shards, habit, reason, monkeypatch, capsys
 ):
     graph_stand_in.install(monkeypatch)
-    build = recipe.Recipe.build_model
+    build = task.Recipe.build_model
 
     def with_the_habit(own):
         model = build(own)
         model.register_forward_pre_hook(lambda _, inputs: habit(inputs[0]) and None)
         return model
 
-    monkeypatch.setattr(recipe.Recipe, "build_model", with_the_habit)
+    monkeypatch.setattr(task.Recipe, "build_model", with_the_habit)
     trainer, _ = train_case([*BUSY, "train.cuda_graphs=auto"], shards["both"], ALONE)
     (line,) = (line for line in capsys.readouterr().out.splitlines() if "CUDA graphs" in line)
     assert (trainer.step, trainer.graphs.replays) == (40, 0)
@@ -160,19 +160,23 @@ def test_a_step_that_no_graph_could_repeat_goes_on_without(
 def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
     shards, gain, dtype, monkeypatch
 ):
-    measure = adapting.gain_from_bf16
+    measure = adaptive_settings.gain_from_bf16
     monkeypatch.setattr(hardware, "has_fast_bf16_on_cpu", lambda: True)
-    monkeypatch.setattr(adapting, "MIN_PARAMETERS_FOR_BF16", 0)
-    monkeypatch.setattr(adapting, "gain_from_bf16", lambda *given: measure(*given) and gain)
+    monkeypatch.setattr(adaptive_settings, "MIN_PARAMETERS_FOR_BF16", 0)
+    monkeypatch.setattr(
+        adaptive_settings, "gain_from_bf16", lambda *given: measure(*given) and gain
+    )
     spec = load_spec("digits", small("colours:1", "train.epochs=40", "model.args={dropout: 0.3}"))
-    trainer = Trainer(recipe.Recipe(spec, {"train": shards["both"]}), spec.train, ALONE, 1)
+    trainer = Trainer(task.Recipe(spec, {"train": shards["both"]}), spec.train, ALONE, 1)
     before = {name: value.clone() for name, value in trainer.module.state_dict().items()}
     state = torch.get_rng_state()
-    adapting.try_bf16(trainer, adapting.Adapted(Path()), Report(History(world=ALONE, report=False)))
+    adaptive_settings.try_bf16(
+        trainer, adaptive_settings.Adapted(Path()), Report(History(world=ALONE, report=False))
+    )
     assert difference(before, trainer.module.state_dict()) == 0 and state.equal(
         torch.get_rng_state()
     )
-    later = adapting.Adapted(Path()).applied_to(spec.train)
+    later = adaptive_settings.Adapted(Path()).applied_to(spec.train)
     assert (trainer.dtype, later.precision) == (dtype, "bf16" if gain > 1.2 else "fp32")
 
 

@@ -13,7 +13,7 @@ from tests.support.processes import wait_for
 from tests.support.runs import driven_beside
 from tests.support.specs import project
 from trainway.core.files import read_json
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runtime.job import Job, Topology, attempts_in
 from trainway.targets.local import LOOPBACK_ONLY
 from trainway.targets.shell import start_runner

@@ -13,7 +13,7 @@ from tests.support.runs import drive, run_stages
 from tests.support.serving import serving
 from tests.support.specs import table_spec
 from trainway import Client
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 
 
 def moved(found):

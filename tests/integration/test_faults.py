@@ -15,8 +15,8 @@ from tests.support.training import difference, last_state
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.models.packages import weights_sha256
 from trainway.models.registry import Registry
-from trainway.pipeline.resuming import prepare_to_resume
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.resume import prepare_to_resume
+from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.run import Run
 

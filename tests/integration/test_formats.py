@@ -10,16 +10,16 @@ from tests.support.data import write_images
 from tests.support.processes import command
 from tests.support.runs import drive
 from tests.support.training import ALONE
-from training.packages import load_package
+from training.engine.packages import load_package
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.home import Home
-from trainway.data.register import register
-from trainway.data.shards import Shards
-from trainway.data.store import Store
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
 from trainway.distributed.checkpoints import store as checkpoints
 from trainway.models.registry import Registry
-from trainway.pipeline.resuming import prepare_to_resume
+from trainway.pipeline.resume import prepare_to_resume
+from trainway.recipes.image.data.shards import Shards
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.model import Data

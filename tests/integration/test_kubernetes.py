@@ -16,7 +16,7 @@ from tests.support.runs import drive, driven_beside, predicted_on, run_stages
 from tests.support.specs import AWKWARD, SLOWED, project, small
 from tests.support.targets import target_from
 from trainway.core.errors import RunCancelled
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.run import Run
 from trainway.runtime import saved

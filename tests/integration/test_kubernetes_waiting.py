@@ -14,7 +14,7 @@ from tests.support.runs import drive, driven_beside, run_stages
 from tests.support.specs import project
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.pipeline.preview import preview
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
 from trainway.targets.kubernetes import obstacles
 

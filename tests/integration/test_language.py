@@ -16,12 +16,12 @@ from tests.support.processes import venv_beside
 from tests.support.runs import predicted, run_stages
 from training.language import prepare, scoring, tokens
 from trainway.core.errors import BadInput
-from trainway.data import texts
-from trainway.data.register import register
-from trainway.data.store import Store
-from trainway.models.inference.language import LanguageModel
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
+from trainway.recipes.language import texts
+from trainway.recipes.language.inference import LanguageModel
 from trainway.spec.model import Data
 
 

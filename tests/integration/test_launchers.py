@@ -17,8 +17,8 @@ from tests.support.specs import small
 from trainway.core.errors import BadInput
 from trainway.distributed import devices
 from trainway.runtime.placement import Placement
-from trainway.services.servers.addresses import free_port
-from trainway.services.servers.service import Service
+from trainway.servers.addresses import free_port
+from trainway.servers.service import Service
 
 PROGRAM = [sys.executable, SUPPORT / "ranks/collectives.py"]
 LAUNCH = [BIN / "trainway", "launch"]

@@ -11,12 +11,12 @@ from torchvision.transforms import functional as reference
 from tests.support.ranks.train_cases import train_case
 from tests.support.specs import small
 from tests.support.training import ALONE, difference, train_on_ranks
-from training import batches
-from training.early_stopping import Best
+from training.engine import batches
+from training.engine.early_stopping import Best
+from training.engine.optimization import learning_rate
 from training.image import augment, network
 from training.image.prepare import prepare
-from training.image.recipe import Recipe
-from training.optimization import learning_rate
+from training.image.task import Recipe
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.pipeline.validation import load_spec
 from trainway.runtime.order import epoch_batches, steps_per_epoch

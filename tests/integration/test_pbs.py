@@ -14,7 +14,7 @@ from tests.support.runs import driven_beside, run_stages
 from tests.support.specs import GATED, project, table_spec
 from tests.support.targets import ended, job_on, target_from
 from trainway.core.errors import BadInput
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.job_files import JobFiles
 from trainway.runtime.job import Topology
 from trainway.runtime.rank_files import by_rank

@@ -26,12 +26,12 @@ from tests.support.specs import small
 from trainway.core.errors import BadInput
 from trainway.models.packages import weights_sha256
 from trainway.models.registry import Registry
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runs.listing import all_runs, find_run
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 OWN_MODEL = """
 import os

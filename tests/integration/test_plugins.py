@@ -29,17 +29,17 @@ from tests.support.runs import drive, driven_beside, evaluated, predicted, run_s
 from tests.support.sources import write, write_table
 from tests.support.specs import project, small, table_spec
 from tests.support.training import ALONE
-from training import try_plugins
-from training.own import recipe as own_recipe
-from training.packages import write_package
+from training.custom import task as own_recipe
+from training.engine.packages import write_package
+from training.programs import try_plugins
 from training.tabular.train import _forward_folds
 from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.distributed.world import seed_all
-from trainway.models.inference import own as own_inference
 from trainway.models.registry import Registry
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.pipeline.validation import load_spec
+from trainway.recipes.custom import inference as own_inference
 from trainway.runtime import saved
 from trainway.runtime.rank_files import signal_ranks
 

@@ -15,8 +15,8 @@ from tests.support.specs import small
 from trainway.core.errors import BadInput
 from trainway.models import claims
 from trainway.models.registry import Overtaken, Registry
-from trainway.pipeline.resuming import prepare_to_resume
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.resume import prepare_to_resume
+from trainway.pipeline.start import open_run
 from trainway.runs import webhooks
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from trainway.data.register import register
-from trainway.models.inference.image import decode
+from trainway.data.store.register import register
+from trainway.recipes.image.inference import decode
 from trainway.spec.model import Data
 
 

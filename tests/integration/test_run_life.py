@@ -10,11 +10,11 @@ from tests.support.data import write_images, write_wheel
 from tests.support.plugins import write_plugins
 from tests.support.runs import drive, edit_record, run_stages
 from tests.support.specs import project, small
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.models.registry import Registry
-from trainway.pipeline.reproducing import open_reproduction
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.reproduce import open_reproduction
+from trainway.pipeline.start import open_run
 
 SCRIPT = """
 import os, pathlib, sys

@@ -2,8 +2,8 @@
 
 import pytest
 
+from trainway.client.schedules import _cause_of, _timing
 from trainway.core.errors import BadInput
-from trainway.services.schedules import _cause_of, _timing
 
 
 @pytest.mark.parametrize("line", ["0 3 * * *", "0 0 29 2 *", "@daily", "*/5 * * * MON-FRI"])

@@ -15,7 +15,7 @@ from tests.support.runs import drive, edit_record, evaluated, model_files, predi
 from tests.support.specs import AWKWARD, project
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.models.registry import Registry
-from trainway.pipeline.resuming import prepare_to_resume
+from trainway.pipeline.resume import prepare_to_resume
 from trainway.runs.listing import find_run
 from trainway.runs.tracking import Tracking
 from trainway.runtime import saved

@@ -21,7 +21,7 @@ from tests.support.specs import project
 from trainway.core.errors import BadInput
 from trainway.models.registry import Registry
 from trainway.runs.jobs import JobFailed
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 PRINTS = """
 import pathlib

@@ -16,7 +16,7 @@ from tests.support.processes import processes_of, wait_for
 from tests.support.runs import drive, driven_beside, evaluated, model_files, predicted, run_stages
 from tests.support.specs import project
 from trainway.models.registry import Registry
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.logs import Logs
 from trainway.runtime.rank_files import signal_ranks
 

@@ -7,7 +7,7 @@ from tests.support.sources import write
 from tests.support.specs import project
 from trainway.core.errors import DamagedFile, TrainwayError
 from trainway.models.registry import Registry
-from trainway.pipeline.model_runs import RegisteredVersion
+from trainway.production.model_runs import RegisteredVersion
 
 TRAIN = """
 import json, os, pathlib, sys

@@ -18,7 +18,7 @@ from tests.support.processes import cli, start_cli, wait_for
 from tests.support.runs import drive, driven_beside, edit_record, model_files, run_stages
 from tests.support.specs import SLOWED, small
 from trainway.core.errors import BadInput, RunCancelled
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.logs import Logs
 from trainway.runs.tracking import Tracking

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms.v2.functional import resized_crop
 
-from training import batches, muon
+from training.engine import batches, muon
+from training.engine.optimization import build_optimizer
 from training.image import augment, network, small_maps
-from training.image.recipe import Recipe
-from training.optimization import build_optimizer
-from trainway.models.inference.image import normalise
+from training.image.task import Recipe
 from trainway.pipeline.validation import load_spec
+from trainway.recipes.image.inference import normalise
 from trainway.spec.model import Augment, Model, Train
 
 

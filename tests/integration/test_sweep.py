@@ -13,8 +13,8 @@ from tests.support.sweeps import toy
 from tests.support.targets import profile_for
 from trainway.core.errors import BadInput, RunCancelled, TrainwayError
 from trainway.models.registry import Registry
-from trainway.pipeline.resuming import prepare_to_resume
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.resume import prepare_to_resume
+from trainway.pipeline.start import open_run
 from trainway.pipeline.validation import load_spec
 from trainway.runs import driver
 from trainway.runs.run import Run

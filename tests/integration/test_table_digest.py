@@ -17,7 +17,7 @@ import json, sys
 from tests.support.data import orders
 from training.tabular import estimators
 from training.tabular.digest import learned_digest
-from trainway.models.inference.tabular import tidy
+from trainway.recipes.tabular.inference import tidy
 
 def digest(name, rows, threads):
     features, frame = {"price": "number", "region": "category", "note": "text"}, orders(rows)

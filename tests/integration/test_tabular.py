@@ -18,8 +18,8 @@ from tests.support.specs import table_spec
 from tests.support.tables import packed
 from training.tabular import estimators
 from trainway.core.errors import BadInput
-from trainway.models.inference.tabular import outputs_of
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
+from trainway.recipes.tabular.inference import outputs_of
 from trainway.runs.tracking import Tracking
 
 

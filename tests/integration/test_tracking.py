@@ -12,10 +12,10 @@ from tests.support.specs import small
 from tests.support.team_server import TOKEN
 from trainway.core.errors import TrainwayError
 from trainway.models.registry import Registry
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.mirror import Mirror
 from trainway.runs.tracking import Tracking
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 from trainway.tracking.mlflow_store import MlflowDown, safe_name
 
 
@@ -73,7 +73,7 @@ def test_training_ends_during_a_minutes_outage_and_every_metric_arrives(home, te
 
 
 def test_mlflow_may_join_a_local_run_while_its_ranks_start(home, colours, monkeypatch):
-    monkeypatch.setattr("trainway.pipeline.driving._can_track_late", lambda run: True)
+    monkeypatch.setattr("trainway.pipeline.lifecycle._can_track_late", lambda run: True)
     early = open_run(home, "digits", None, small(colours, "train.class_weights={absent: 2}"))
     with pytest.raises(TrainwayError, match="not a class"):
         drive(early)

@@ -1,6 +1,6 @@
 import pytest
 
-from trainway.pipeline.starting import draft
+from trainway.pipeline.start import draft
 from trainway.spec.issues import InvalidSpec
 
 

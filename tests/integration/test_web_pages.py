@@ -9,12 +9,12 @@ from streamlit.testing.v1 import AppTest
 from app.web.run.page import _refresh_seconds
 from tests.support.runs import begin_tracking, edit_record
 from tests.support.specs import small
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.models.registry import Registry
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.record import Stage
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 
 def page(name):

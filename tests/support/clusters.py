@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.paths import SUPPORT
 from tests.support.processes import wait_for
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 
 def profile(file="site.yaml", **settings):

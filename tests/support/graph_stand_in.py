@@ -67,7 +67,7 @@ class StandIn:
 
 
 def install(monkeypatch):
-    from training import graphs
+    from training.engine import graphs
 
     whole = graphs._host_random_state
     monkeypatch.setitem(graphs.BACKENDS, "cpu", StandIn)

@@ -5,23 +5,23 @@ from concurrent.futures import Future
 
 from trainway.core.files import read_json, write_json
 from trainway.models.registry import Registry
-from trainway.pipeline import driving, model_runs, predictions
+from trainway.pipeline import lifecycle
 from trainway.pipeline.stages import (
     comparison,
     compute,
     dataset,
     environment,
     evaluation,
-    prediction,
     registration,
-    retraining,
-    scaling,
-    sweeping,
     training,
 )
-from trainway.pipeline.starting import open_run
-from trainway.recipes.kinds import recipe_of
+from trainway.pipeline.start import open_run
+from trainway.production import model_runs, retraining
+from trainway.production.predict import local
+from trainway.production.predict import stages as prediction
+from trainway.recipes.registry import recipe_of
 from trainway.runs.tracking import Tracking
+from trainway.studies import scale, sweep
 
 
 def stages_of_train(run):
@@ -48,14 +48,12 @@ def _retrain(run):
 
 
 def _sweep(run):
-    best = sweeping.run_trials(
-        run, dataset.register_dataset(run), environment.build_environment(run)
-    )
-    sweeping.register_best(run, best, sweeping.evaluate_best(run, best))
+    best = sweep.run_trials(run, dataset.register_dataset(run), environment.build_environment(run))
+    sweep.register_best(run, best, sweep.evaluate_best(run, best))
 
 
 def _scale(run):
-    scaling.measure_sizes(run, dataset.register_dataset(run), environment.build_environment(run))
+    scale.measure_sizes(run, dataset.register_dataset(run), environment.build_environment(run))
 
 
 def _reproduce(run):
@@ -88,7 +86,7 @@ _FLOWS = {
 
 def drive(run):
     """Take a run through the stages of its flow, without Prefect, and return its record."""
-    with driving.driven(run):
+    with lifecycle.driven(run):
         _FLOWS[run.read().flow](run)
     return run.read()
 
@@ -116,7 +114,7 @@ def driven_beside(run):
 
 def begin_tracking(run):
     """Give a run its MLflow run, and return the access to it."""
-    driving.begin_tracking(run)
+    lifecycle.begin_tracking(run)
     return Tracking(run)
 
 
@@ -143,7 +141,7 @@ def evaluated(home, model, source, *overrides, target=None):
 
 def predicted(home, model, inputs, output=None, new_tokens=None):
     """The rows of a prediction on this machine."""
-    with predictions.predicted(home, model, [*map(str, inputs)], output, new_tokens, False, ()) as (
+    with local.predicted(home, model, [*map(str, inputs)], output, new_tokens, False, ()) as (
         rows,
         _,
     ):

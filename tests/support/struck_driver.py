@@ -19,8 +19,8 @@ from tests.support.damage import fill
 from tests.support.faults import role_of, step_saved
 from tests.support.runs import stages_of_train
 from trainway.core.home import Home
-from trainway.pipeline.driving import driven
-from trainway.pipeline.resuming import prepare_to_resume
+from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.resume import prepare_to_resume
 from trainway.runs.run import Run
 
 

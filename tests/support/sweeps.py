@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from tests.support.paths import SUPPORT
-from trainway.pipeline.trials.search import Search
 from trainway.pipeline.validation import load_spec
+from trainway.studies.search import Search
 
 
 def toy(*qualities, **sweep):

@@ -4,9 +4,9 @@ import numpy as np
 import pandas
 
 from training.tabular.rows import Rows
-from trainway.data import tabular
-from trainway.data.register import register
-from trainway.data.store import Store
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
+from trainway.recipes.tabular import tables
 from trainway.spec.model import Data
 
 
@@ -29,4 +29,4 @@ def customers(count=300, seed=0, first=0):
 
 def packed(home, source, name="t", label="late", **settings):
     version = register(home, name, Data(source=str(source), label=label, **settings), "table")
-    return Rows(tabular.pack(Store(home), version.digest, ["train", "val", "test"]))
+    return Rows(tables.pack(Store(home), version.digest, ["train", "val", "test"]))

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import trustme
 
-from trainway.services.servers.addresses import free_port
-from trainway.services.servers.service import Service
+from trainway.servers.addresses import free_port
+from trainway.servers.service import Service
 from trainway.tracking.mlflow_store import own_uri
 
 TOKEN = "s3cr3t-t0ken"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.support.markdown import blocks_in
 from tests.support.paths import BIN, ROOT
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 BETWEEN = "~~~ end of a block ~~~"
 PORT = "8000"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from onnxruntime import quantization
 
+from training.engine.packages import load_package
 from training.export import to_onnx
-from training.packages import load_package
 
 # A tensor's range is its extremes over all samples, or the mean of each small batch's extremes,
 # which clips outliers. Which is better depends on the network, so both are tried.

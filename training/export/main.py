@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from training.packages import load_package, scoring_module
+from training.engine.packages import load_package, scoring_module
 from trainway.core.files import read_json
 from trainway.core.privacy import turn_telemetry_off
 from trainway.distributed.user_code import load

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
-from training.packages import describe_package, load_package
+from training.engine.packages import describe_package, load_package
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json
-from trainway.models.inference import exported, image
-from trainway.models.inference.language import encode, padded
+from trainway.models.inference import exported
+from trainway.recipes.image import inference
+from trainway.recipes.language.inference import encode, padded
 
 KEPT = ("recipe", "name", "classes", "task", "thresholds")
 REFUSALS = (
@@ -83,7 +84,7 @@ Described = tuple[torch.nn.Module, dict[str, torch.Tensor], dict[str, Any], list
 
 
 def _of_images(model: Any, into: Path) -> Described:
-    shutil.copyfile(image.__file__, into / "images.py")
+    shutil.copyfile(inference.__file__, into / "images.py")
     files = "[Path(name).read_bytes() for name in sys.argv[1:]]"
     (into / "example.py").write_text(EXAMPLE.format(what="IMAGE", inputs=files))
     size = model.preprocessing["size"]

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from trainway.core.errors import BadInput
-from trainway.models.inference.image import build_network
+from trainway.recipes.image.inference import build_network
 from trainway.spec.model import Model
 
 # torchvision's defaults add auxiliary outputs, and differ between random and pretrained weights.

@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from training.engine.packages import save_weights
 from training.image import network
-from training.packages import save_weights
 from trainway.core.errors import BadInput
 from trainway.core.files import write_json
 from trainway.runtime.replies import reply_to_call

@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from trainway.data.inspecting import image_bytes
-from trainway.models.inference.image import Levels, Unreadable, decode
+from trainway.data.store.objects import image_bytes
+from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 
 def image_of(item: dict[str, Any], levels: Levels | None) -> Image.Image | str:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from training.classification.results import classified, decider_of
 from training.image.reading import image_of
-from training.observing import Item, image_measures, observation, sample_numbers
-from training.results import classified, decider_of
+from training.programs.observe import Item, image_measures, observation, sample_numbers
 from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
-from trainway.data.shards import Shards
 from trainway.evaluation.drift_reference import Observation
-from trainway.models.inference.image import BATCH, Classifier
+from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.inference import BATCH, Classifier
 
 REFERENCE_SAMPLES = 1000
 MAX_DECODING_THREADS = 4  # each may hold a whole photograph

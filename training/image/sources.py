@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from training.engine.task import Batch
 from training.image import augment
-from training.recipe import Batch
-from trainway.data.shards import Shards
+from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Augment
 
 MAX_SHARE_OF_MEMORY = 0.4  # of what is free on the device; the rest is for training

@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import Compose
 from torchvision.transforms.v2 import functional
 
-from training import plugins
+from training.engine import plugins
 from trainway.core.errors import BadInput
 
 NORMALIZED = "Leave out Normalize: Trainway normalises each batch, as the packaged model does."

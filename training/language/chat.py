@@ -16,7 +16,7 @@ from jinja2 import TemplateError
 
 from training.language.tokens import INDEX, read_documents
 from trainway.core.errors import BadInput
-from trainway.data.chats import is_learnt
+from trainway.recipes.language.chats import is_learnt
 
 # For a model that has none of its own.
 PLAIN_TEMPLATE = (

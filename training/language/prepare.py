@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
+from training.engine.packages import describe_package
 from training.language import chat, tokens
-from training.packages import describe_package
 from trainway.core.errors import BadInput
 from trainway.core.files import building, read_json, write_json
 from trainway.evaluation.multi_label import multi_hot
-from trainway.models.inference import language as inference
+from trainway.recipes.language import inference as inference
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.model import Model
 

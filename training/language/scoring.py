@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from training.classification.results import classified, decider_of
 from training.language import tokens
-from training.observing import Item, observation, sample_numbers
-from training.results import classified, decider_of
+from training.programs.observe import Item, observation, sample_numbers
 from trainway.core.files import read_json
 from trainway.evaluation.drift_reference import Observation
-from trainway.models.inference.language import BATCH, LanguageModel, encode, padded
+from trainway.recipes.language.inference import BATCH, LanguageModel, encode, padded
 
 REFERENCE_SAMPLES = 500
 LISTED = '[{"content": '  # how the reader of inputs writes a list of messages

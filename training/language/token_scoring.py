@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from training.language import chat, tokens
-from training.language.recipe import IGNORED, next_token_batch, next_token_losses
+from training.language.task import IGNORED, next_token_batch, next_token_losses
 from trainway.core.files import read_json
 from trainway.evaluation import baselines
-from trainway.models.inference.language import LanguageModel
+from trainway.recipes.language.inference import LanguageModel
 
 TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
 

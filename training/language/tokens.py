@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from trainway.core.errors import BadInput
-from trainway.models.inference.language import encode
+from trainway.recipes.language.inference import encode
 
 # A sample is `length` tokens from `start` on.
 INDEX = np.dtype(

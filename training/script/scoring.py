@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput
-from trainway.models.inference.script import BATCH, NEW_TOKENS, Answer, ScriptModel
+from trainway.recipes.script.inference import BATCH, NEW_TOKENS, Answer, ScriptModel
 
 Item = dict[str, Any]
 
@@ -31,7 +31,7 @@ def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[dic
 
 
 def _images(data: Path) -> Iterator[Item]:
-    from trainway.data.shards import Shards
+    from trainway.recipes.image.data.shards import Shards
 
     shards = Shards(data)
     for number, name in enumerate(shards.ids()):
@@ -61,8 +61,8 @@ def _batches(items: list[Item]) -> Iterator[list[Item]]:
 
 
 def _decoded(item: Item) -> Item:
-    from trainway.data.inspecting import image_bytes
-    from trainway.models.inference.image import Unreadable, decode
+    from trainway.data.store.objects import image_bytes
+    from trainway.recipes.image.inference import Unreadable, decode
 
     try:
         content = base64.b64decode(item["bytes"]) if "bytes" in item else image_bytes(item["path"])

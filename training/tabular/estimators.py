@@ -18,9 +18,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import all_estimators, get_tags
 
 from trainway.core.errors import BadInput, suggest
-from trainway.models.inference.tabular import NUMERIC
+from trainway.recipes.tabular.estimators import SHORT_NAMES
+from trainway.recipes.tabular.inference import NUMERIC
 from trainway.runtime.replies import reply_to_call
-from trainway.spec.estimators import SHORT_NAMES
 
 MAX_CATEGORIES = 250  # the rarer ones of a column count as one
 MAX_TERMS, DENSE_TERMS = 50_000, 128

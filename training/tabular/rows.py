@@ -10,11 +10,11 @@ import numpy as np
 import pandas
 import pyarrow.parquet
 
-from training.results import classified
+from training.classification.results import classified
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json
 from trainway.models.inference.decisions import Decider
-from trainway.models.inference.tabular import tidy
+from trainway.recipes.tabular.inference import tidy
 
 
 class Rows:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas
 
-from training.observing import PLAIN, Item, observation, sample_numbers
-from training.results import decider_of
+from training.classification.results import decider_of
+from training.programs.observe import PLAIN, Item, observation, sample_numbers
 from training.tabular.rows import Rows, results
 from trainway.core.errors import BadInput
 from trainway.evaluation.drift_reference import Observation
-from trainway.models.inference.tabular import NUMERIC, Estimator, tidy
+from trainway.recipes.tabular.inference import NUMERIC, Estimator, tidy
 
 BATCH = 16_384
 REFERENCE_SAMPLES, MAX_REFERENCE_CELLS = 10_000, 500_000

@@ -18,22 +18,22 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.utils.validation import has_fit_parameter
 
-from training import plugins
-from training.entry import run_as_rank
-from training.packages import add_code, describe_package, providers_of
+from training.classification.thresholds import chosen_thresholds
+from training.engine import plugins
+from training.engine.packages import add_code, describe_package, providers_of
+from training.programs.entry import run_as_rank
 from training.tabular import estimators
 from training.tabular.digest import learned_digest
 from training.tabular.rows import Rows, results
-from training.thresholds import chosen_thresholds
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or, write_json
 from trainway.evaluation.problems import problem_of
-from trainway.models.inference import tabular as inference
 from trainway.models.inference.decisions import Decider
+from trainway.recipes.tabular import inference as inference
+from trainway.recipes.tabular.estimators import library_of
 from trainway.runtime import placement, saved, staging
 from trainway.runtime.events import EventLog
 from trainway.runtime.job import Job
-from trainway.spec.estimators import library_of
 from trainway.spec.model import Spec
 
 ROWS_FOR_ENCODER = 200_000  # where the table is not read whole

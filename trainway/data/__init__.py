@@ -1,1 +1,1 @@
-"""Datasets: from a source, to an immutable version, to shards that ranks read."""
+"""Dataset versions: fetching, reading, splitting and storing them, for any kind of task."""

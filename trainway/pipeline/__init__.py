@@ -1,1 +1,1 @@
-"""What the flows do, as plain functions that need no Prefect."""
+"""The six stages of a run, with its checks, its gate, and starting and resuming it."""

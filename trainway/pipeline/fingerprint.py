@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.files import digest_of, file_digest
-from trainway.data.findings import Findings
-from trainway.data.listing import fingerprint, list_files
+from trainway.data.report.findings import Findings
+from trainway.data.sources.listing import fingerprint, list_files
 from trainway.environments import snapshots
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run

@@ -9,19 +9,20 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
+from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.stages.compute import default_python, plan_compute, prepare_inputs
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import definition_for
-from trainway.pipeline.starting import draft
-from trainway.pipeline.trials import sizes, slots, space
+from trainway.pipeline.start import draft
 from trainway.pipeline.validation import sources_of
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Environment
 from trainway.runs.run import Run, new_run_id
 from trainway.runtime.job import Topology
 from trainway.runtime.launchers import command_for
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 from trainway.spec.model import Spec
+from trainway.studies import slots
 from trainway.targets.exporting import export
 from trainway.targets.kinds import open_target, stored_profile
 
@@ -107,14 +108,14 @@ class StudyPreview:
 def preview_study(
     home: Home, flow: str, spec: str, target: str | None, overrides: Sequence[str]
 ) -> StudyPreview:
-    from trainway.pipeline.trials.search import Search  # noqa: PLC0415 (Optuna is slow to import)
+    from trainway.studies.search import Search  # noqa: PLC0415 (Optuna is slow to import)
 
     if flow not in ("sweep", "scale"):
         raise BadInput(f"The flow {flow} has no trials.", "Give sweep or scale.")
     record = draft(home, spec, target, overrides, "RUN", flow)
     checked = Spec.model_validate(record.spec)
     if not checked.sweep:
-        trials = sizes.params_of(checked)
+        trials = scale_sizes.params_of(checked)
         return StudyPreview(record.spec, trials, len(trials), 1)
     search, place = (
         Search(checked.sweep, False),
@@ -126,7 +127,7 @@ def preview_study(
         if place.is_this_machine
         else None
     )
-    count = len(trials) if search.is_known_in_advance else space.trial_count(checked.sweep)
+    count = len(trials) if search.is_known_in_advance else sweep_space.trial_count(checked.sweep)
     return StudyPreview(record.spec, trials, count, slots.divide(checked, node).count)
 
 

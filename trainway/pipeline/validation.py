@@ -9,15 +9,15 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
-from trainway.data.sources import problem_with
-from trainway.data.store import Store
+from trainway.data.sources.fetching import problem_with
+from trainway.data.store.versions import Store
 from trainway.environments.secret_files import secret_in
 from trainway.models.published_code import needed_files
+from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.stages.environment import definition_for
-from trainway.pipeline.trials import sizes, space
-from trainway.recipes.kinds import RECIPES, recipe_defaults, recipe_of
+from trainway.recipes.registry import RECIPES, recipe_defaults, recipe_of
 from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import PATH_KEYS, Check, read_spec
@@ -38,7 +38,7 @@ def load_spec(
 def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     """All that keeps this flow from running the spec."""
     if flow == "scale":
-        yield from sizes.issues(spec, partial(machine_issues, home))
+        yield from scale_sizes.issues(spec, partial(machine_issues, home))
         return
     found = list(machine_issues(home, spec))
     yield from found
@@ -47,7 +47,7 @@ def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
         def of_trial(trial: Spec) -> list[ValidationIssue]:
             return [*path_issues(trial), *recipe_of(trial).validate(trial, home)]
 
-        yield from space.issues(spec, home, None if found else of_trial)
+        yield from sweep_space.issues(spec, home, None if found else of_trial)
 
 
 def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:

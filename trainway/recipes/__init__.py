@@ -1,1 +1,1 @@
-"""The pipeline's side of each recipe. What the ranks run is in `training`."""
+"""One package for each kind of task, on the driver's side. None of them imports torch on import."""

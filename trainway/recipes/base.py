@@ -8,11 +8,11 @@ from typing import Any
 
 from trainway.core.files import read_json
 from trainway.core.home import Home
-from trainway.data.store import Version
+from trainway.data.store.versions import Version
 from trainway.environments import snapshots
 from trainway.models.packages import package_in
-from trainway.recipes.inputs import InputReader
-from trainway.recipes.objectives import Objective
+from trainway.recipes.common.inputs import InputReader
+from trainway.recipes.common.objectives import Objective
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
@@ -85,7 +85,7 @@ class Recipe(ABC):
     length_setting = "train.epochs"  # which extends a finished run
     example_setting = "train.lr"  # for messages that show how to sweep
 
-    # Whether it trains in `training/loop.py`, and so has steps, batches and early stopping.
+    # Whether it trains in `training/engine/loop.py`, and so has steps, batches and early stopping.
     has_training_loop = False
     # Whether its job is the user's own: it may log to MLflow itself, and need not report steps.
     runs_users_program = False

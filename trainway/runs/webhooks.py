@@ -61,7 +61,7 @@ def send(address: str | None, event: str, text: str, run: dict[str, Any] | None)
         return None
     import httpx
 
-    from trainway.data.download import with_secrets
+    from trainway.data.sources.download import with_secrets
 
     # Slack and its like read `text`, and would act on <!channel> in it.
     body = {"event": event, "text": html.escape(text, quote=False), "run": run}

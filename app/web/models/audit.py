@@ -8,11 +8,11 @@ import streamlit as st
 
 from app.web import common, markup, samples
 from app.web.common import explaining
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import counted
 
 if TYPE_CHECKING:
-    from trainway.services.operations import Operation
+    from trainway.client.operations import Operation
 
 Suspect = dict[str, Any]
 ACCEPT, REJECT = "Accept", "Reject"

@@ -10,13 +10,13 @@ import streamlit as st
 from app.web import address, common, markup
 from app.web.common import explaining
 from app.web.markup import text
-from app.web.models import audit, production, trying
-from trainway.api import Client
+from app.web.models import audit, production, try_model
+from trainway.client.api import Client
 from trainway.core.formatting import when
 from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
-    from trainway.pipeline.model_cards import ModelCard
+    from trainway.pipeline.model_card import ModelCard
 
 Described = dict[str, Any]  # as `client.models.get` gives a model, or one of its versions
 SIDE_BY_SIDE, MAX_SIDE_BY_SIDE = 3, 8
@@ -40,7 +40,7 @@ def show() -> None:
     common.warnings([], card.doubts)
     parts = {"Card": partial(_card, card, version), "Versions": partial(_versions, client, model)}
     if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
-        own = {"Try it": trying.show, "Label audit": audit.show, "Drift": production.drift}
+        own = {"Try it": try_model.show, "Label audit": audit.show, "Drift": production.drift}
         own |= {"Export": production.export, "Serve": production.serve}
         # A deleted model's name and number may be taken again, by another model.
         version |= {"reference": card.model, "subject": f"{card.model} of {version['created']}"}

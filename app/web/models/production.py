@@ -11,7 +11,7 @@ import streamlit as st
 
 from app.web import address, common, markup
 from app.web.markup import text
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import counted, size_text, when
 
 FORMATS = {

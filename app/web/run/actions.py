@@ -8,11 +8,11 @@ import streamlit as st
 
 from app.web import address
 from app.web.common import delete_button, explaining
-from trainway.api import Client
+from trainway.client.api import Client
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.runs.record import Record
-    from trainway.services.client.runs import RunHandle
 
 
 def show(run: RunHandle, record: Record) -> None:

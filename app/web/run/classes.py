@@ -13,9 +13,9 @@ from app.web.markup import text
 from trainway.core.formatting import counted
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.evaluation.ranking import Curve
     from trainway.evaluation.sample_results import SampleResults
-    from trainway.services.client.runs import RunHandle
 
 MAX_CLASSES = 30  # in the matrix
 CURVE_POINTS = 300

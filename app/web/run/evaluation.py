@@ -12,9 +12,9 @@ from app.web.run import classes
 from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.evaluation.sample_results import SampleResults
     from trainway.runs.record import Record
-    from trainway.services.client.runs import RunHandle
 
 MAX_DOTS = 3000
 MAX_HISTOGRAMS = 4

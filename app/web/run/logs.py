@@ -12,8 +12,8 @@ from markupsafe import Markup
 from app.web import address, markup
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.runs.record import Record
-    from trainway.services.client.runs import RunHandle
 
 LINES_SHOWN, MAX_LINE = 500, 2000
 PIPELINE, EVERYTHING = "pipeline", "all sources"

@@ -17,8 +17,8 @@ from trainway.core.formatting import duration, when
 from trainway.runs.formatting import flow_run_page
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.runs.record import Record
-    from trainway.services.client.runs import RunHandle
 
 ACTIVE = ("pending", "running")
 # Watching takes processor time from a run on this machine, so an older one is refreshed less often.

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from app.web import address, charts, markup
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.formatting import value_text
 from trainway.runs.formatting import conclusions, size_table, steps_saved, trial_table
 
 if TYPE_CHECKING:
+    from trainway.client.runs import RunHandle
     from trainway.runs.record import Record, Trial
     from trainway.runs.results import SizeResult
-    from trainway.services.client.runs import RunHandle
 
 MAX_LINES, MAX_COMPARED = 200, 8
 

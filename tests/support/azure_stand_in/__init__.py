@@ -21,7 +21,7 @@ from tests.support.azure_stand_in.service import ACCOUNT, KEY, SCHEMAS, Handler,
 from tests.support.paths import BIN
 from tests.support.processes import wait_for
 from trainway.environments.installed import installed_packages
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 BLOB_HOST = f"{ACCOUNT}.blob.core.test"
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 from azure.storage.blob import ContainerClient
 
-from trainway.services.servers.addresses import free_port
+from trainway.servers.addresses import free_port
 
 
 def variables(kind, number, per_node, size, port):

@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import save_file
 
 import trainway
-from training.loop import Trainer
-from training.recipe import load_recipe
-from training.report import Report
+from training.engine.loop import Trainer
+from training.engine.report import Report
+from training.engine.task import load_recipe
 from trainway.pipeline.validation import load_spec
 
 

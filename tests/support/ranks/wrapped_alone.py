@@ -10,7 +10,7 @@ import torch
 import trainway
 from tests.support.ranks.train_cases import train_case
 from tests.support.training import difference
-from training import loop
+from training.engine import loop
 from trainway.distributed import strategies
 
 

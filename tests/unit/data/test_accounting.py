@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.support.sources import add, picture, samples_of, write, write_pictures, write_table
 from trainway.core.errors import BadInput
-from trainway.data import report_text
+from trainway.data.report import report_text
 
 FORMATS = [".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx"]
 quick = settings(max_examples=25)

@@ -8,10 +8,10 @@ from tests.support.damage import DAMAGES
 from tests.support.sources import add, write, write_pictures, write_table
 from trainway.core.errors import BadInput, DamagedFile, RunCancelled
 from trainway.core.home import Home
-from trainway.data import archives
-from trainway.data.data_ops import DataOps
-from trainway.data.register import register
-from trainway.data.store import Store
+from trainway.data.sources import archives
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
+from trainway.recipes.common.data_ops import DataOps
 from trainway.spec.model import Data
 
 PICTURES = [f"{label}/{number}.png" for label in "ab" for number in range(2)]

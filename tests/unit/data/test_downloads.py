@@ -9,11 +9,11 @@ import fsspec
 import pytest
 
 from trainway.core.errors import BadInput
-from trainway.data import download
-from trainway.data.download import hub_settings
-from trainway.data.register import register
-from trainway.pipeline.starting import open_run
-from trainway.services.servers.addresses import free_port
+from trainway.data.sources import download
+from trainway.data.sources.download import hub_settings
+from trainway.data.store.register import register
+from trainway.pipeline.start import open_run
+from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 
 

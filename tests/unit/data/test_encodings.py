@@ -10,10 +10,11 @@ import pytest
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.text import decode_text
-from trainway.data import tabular, texts
-from trainway.data.register import register
-from trainway.data.store import Store
-from trainway.data.table_files import read_table
+from trainway.data.formats.table_files import read_table
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
+from trainway.recipes.language import texts
+from trainway.recipes.tabular import tables
 from trainway.spec.model import Data
 
 
@@ -88,7 +89,7 @@ def test_files_keep_their_released_digests(home, name):
 
 def packed(home, version):
     if version.kind == "table":
-        folder = tabular.pack(Store(home), version.digest, ["train", "val"])
+        folder = tables.pack(Store(home), version.digest, ["train", "val"])
         return pd.read_parquet(folder / "rows.parquet").drop(columns="id").to_dict("records")
     folder = texts.pack(Store(home), version.digest, ["train", "val"])
     lines = (folder / "documents.jsonl").read_text().splitlines()

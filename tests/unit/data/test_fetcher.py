@@ -11,7 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from trainway.core.errors import BadInput, TransientError
 from trainway.core.files import digest_of, read_json, write_json
 from trainway.core.progress import silent
-from trainway.data import download
+from trainway.data.sources import download
 from trainway.execution.subprocesses import reply_in
 from trainway.runtime import replies
 

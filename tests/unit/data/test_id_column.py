@@ -1,6 +1,6 @@
 import pytest
 
-from trainway.data.columns import id_column
+from trainway.data.formats.columns import id_column
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from tests.support.sources import add, samples_of, write_pictures, write_table
 from tests.support.tables import customers
 from trainway.core.errors import BadInput
-from trainway.data.identity import load_samples, recognise
-from trainway.data.store import Store
+from trainway.data.splits.identity import load_samples, recognise
+from trainway.data.store.versions import Store
 from trainway.pipeline.gate.units import changed_unit_doubts
 from trainway.spec.gate import Gate
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from tests.support.sources import add, picture, samples_of, write_pictures, write_table
 from trainway.core.errors import BadInput
-from trainway.data import texts
-from trainway.data.listing import is_about_the_data
-from trainway.data.store import Store
+from trainway.data.sources.listing import is_about_the_data
+from trainway.data.store.versions import Store
+from trainway.recipes.language import texts
 
 KINDS = ["table", "text", "listed", "embedded"]
 

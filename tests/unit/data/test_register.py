@@ -8,11 +8,11 @@ from PIL import Image
 
 from tests.support.data import write_images
 from trainway.core.errors import BadInput
-from trainway.data import idx
-from trainway.data.packing import pack
-from trainway.data.register import register
-from trainway.data.shards import Shards
-from trainway.data.store import Store
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
+from trainway.recipes.image.data import idx
+from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Data
 
 

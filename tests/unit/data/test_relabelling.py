@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.data import orders, write_images
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
-from trainway.data.store import Store
+from trainway.data.store.versions import Store
 
 
 @pytest.mark.parametrize("copy", [True, False])

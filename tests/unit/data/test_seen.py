@@ -9,10 +9,10 @@ from PIL import Image
 
 from tests.support.sources import add, write, write_pictures
 from tests.support.tables import customers
-from trainway.data import seen
-from trainway.data.identity import load_samples
-from trainway.data.register import register
-from trainway.data.store import Store
+from trainway.data.splits import seen
+from trainway.data.splits.identity import load_samples
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
 from trainway.spec.model import Data
 
 

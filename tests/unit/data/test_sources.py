@@ -17,12 +17,14 @@ from PIL import Image
 from tests.support.data import write_images
 from tests.support.processes import command
 from trainway.core.errors import BadInput, RunCancelled
-from trainway.data import inspecting, listing, packing, shard_files
-from trainway.data.packing import pack
-from trainway.data.register import register
-from trainway.data.shards import Shards
-from trainway.data.store import Store
-from trainway.models.inference import image
+from trainway.data.sources import listing
+from trainway.data.store import objects
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store
+from trainway.recipes.image import inference
+from trainway.recipes.image.data import packing, shard_files
+from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Data
 
 
@@ -39,8 +41,8 @@ def content(home, version):
 @pytest.fixture
 def decodes(monkeypatch):
     """Counts the images that are checked."""
-    calls, real = [], image.decode
-    monkeypatch.setattr(image, "decode", lambda content: calls.append(1) or real(content))
+    calls, real = [], inference.decode
+    monkeypatch.setattr(inference, "decode", lambda content: calls.append(1) or real(content))
     return calls
 
 
@@ -214,7 +216,7 @@ def test_a_new_version_costs_only_what_changed_and_diff_says_what(
 
 
 def test_a_stopped_registration_leaves_no_version_and_goes_on(home, colours, decodes, monkeypatch):
-    monkeypatch.setattr("trainway.data.context.FILES_PER_TASK", 2)
+    monkeypatch.setattr("trainway.data.store.context.FILES_PER_TASK", 2)
 
     def stop(label, done, total):
         if done > 20:
@@ -274,5 +276,5 @@ def test_limits_refuse_before_any_work(home, colours, tmp_path, monkeypatch, dec
         add(home, tmp_path / "bomb.zip")
     assert not decodes
     Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")
-    (reason,) = inspecting.inspect_images([(str(tmp_path / "huge.png"), False)], None, False)
+    (reason,) = objects.inspect_images([(str(tmp_path / "huge.png"), False)], None, False)
     assert "150,000,000 pixels" in reason

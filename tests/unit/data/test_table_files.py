@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.sources import add, write, write_workbook
 from trainway.core.errors import BadInput
-from trainway.data.table_files import read_table
+from trainway.data.formats.table_files import read_table
 
 
 def rows_in(path, column="label"):

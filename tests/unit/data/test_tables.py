@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tests.support.data import orders
 from tests.support.tables import packed
 from trainway.core.errors import BadInput
-from trainway.data import cells
-from trainway.data.register import register
-from trainway.data.table_files import read_table
+from trainway.data.formats import cells
+from trainway.data.formats.table_files import read_table
+from trainway.data.store.register import register
 from trainway.spec.model import Data
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.sources import add, samples_of, write, write_pictures, write_table
 from trainway.core.errors import BadInput
-from trainway.data import chats, texts
-from trainway.data.data_ops import DataOps
-from trainway.data.shards import Shards
-from trainway.data.store import Store
+from trainway.data.store.versions import Store
+from trainway.recipes.common.data_ops import DataOps
+from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.language import chats, texts
 
 TAGS = [["car", "tree"], ["car"], [], ["sign", "tree"], ["tree"], ["car", "sign", "tree"]] * 4
 SPELLINGS = {

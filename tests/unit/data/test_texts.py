@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainway.core.errors import BadInput
-from trainway.data import texts
-from trainway.data.register import register
-from trainway.data.table_files import read_table
+from trainway.data.formats.table_files import read_table
+from trainway.data.store.register import register
+from trainway.recipes.language import texts
 from trainway.spec.model import Data
 
 

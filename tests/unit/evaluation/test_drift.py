@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from training.observing import observe
+from training.programs.observe import observe
 from trainway.evaluation import figures
 from trainway.evaluation.drift import compare
 from trainway.evaluation.drift_reference import projected, summarise
-from trainway.recipes.tabular_inputs import date_text
+from trainway.recipes.tabular.inputs import date_text
 
 
 def table(random, size, **changed):

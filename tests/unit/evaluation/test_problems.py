@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from training.results import classified
+from training.classification.results import classified
 from trainway.evaluation import metrics, paired, ranking
 from trainway.evaluation.problems import problem_of
 from trainway.models.inference.decisions import Decider

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support.data import deep_png
-from trainway.models.inference.image import Unreadable, decode
+from trainway.recipes.image.inference import Unreadable, decode
 
 
 def saved(image, kind="PNG", **options):

@@ -10,8 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.sources import write
-from trainway.models.inference.script import ScriptModel, WrongInput
 from trainway.recipes.script.flavours import _about_graph
+from trainway.recipes.script.inference import ScriptModel, WrongInput
 
 
 def model_in(folder, classes, **config):

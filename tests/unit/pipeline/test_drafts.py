@@ -1,5 +1,5 @@
-from trainway.pipeline import drafts
-from trainway.pipeline.starting import open_run
+from trainway.client import drafts
+from trainway.pipeline.start import open_run
 from trainway.pipeline.validation import load_spec
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.processes import command
-from trainway.pipeline.trials import scaling
+from trainway.studies import scaling_advice
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,6 @@ def test_discoverers_figures_make_four_nodes_the_fastest_and_two_the_cheapest(ca
 @given(st.floats(1, 1000), st.floats(0, 5), st.floats(0, 50))
 def test_times_that_follow_the_model_are_projected_exactly(work, talk, fixed):
     times = {n: work / n + talk * (n - 1) + fixed for n in (1, 2, 4, 8, 16)}
-    found = scaling.of_times({n: times[n] for n in (1, 2, 4, 8)}, "nodes")
+    found = scaling_advice.of_times({n: times[n] for n in (1, 2, 4, 8)}, "nodes")
     assert found.check.error == pytest.approx(0, abs=1e-6)
     assert found.projections[0].seconds == pytest.approx(times[16], rel=1e-6)

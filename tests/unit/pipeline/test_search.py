@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainway.pipeline.trials import slots, space
-from trainway.pipeline.trials.search import Search
+from trainway.pipeline import sweep_space
 from trainway.pipeline.validation import flow_issues, load_spec
 from trainway.runs.record import Trial
 from trainway.spec.issues import InvalidSpec
 from trainway.spec.model import Spec
+from trainway.studies import slots
+from trainway.studies.search import Search
 from trainway.targets.topology import Node
 
 LR = "sweep.space.train.lr={min: 1e-4, max: 1, log: true}"
@@ -55,7 +56,7 @@ sweep:
     )
     stored = Spec.model_validate(json.loads(load_spec(str(file)).model_dump_json()))
     (params,) = Search(stored.sweep, False).planned()
-    own = space.trial_spec(stored, params)
+    own = sweep_space.trial_spec(stored, params)
     assert (own.train.lr, own.train.augment.crop, own.train.clip_norm) == (0.001, False, None)
     assert own.model.weights == str(tmp_path / "specs/first.pt")
     assert own.model.args == {"act": "1", "depths": [2, 2]}

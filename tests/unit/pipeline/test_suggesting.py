@@ -8,9 +8,9 @@ from PIL import Image
 from app.cli.init import EXAMPLES
 from tests.support.data import VERSE, orders, write_images
 from tests.support.sources import write, write_table
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
-from trainway.pipeline.starting import draft
+from trainway.pipeline.start import draft
 from trainway.pipeline.validation import load_spec
 from trainway.spec.issues import InvalidSpec
 

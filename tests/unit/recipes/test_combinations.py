@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from trainway.pipeline.starting import draft
+from trainway.pipeline.start import draft
 from trainway.spec.issues import InvalidSpec
 
 TEXTS = ["recipe=language"]

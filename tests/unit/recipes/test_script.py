@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support.sources import write
 from tests.support.specs import project
 from trainway.pipeline.preview import preview
-from trainway.pipeline.starting import draft
+from trainway.pipeline.start import draft
 from trainway.recipes.script import command, hints
 from trainway.spec.issues import InvalidSpec
 

@@ -3,7 +3,7 @@ import pytest
 from tests.support.runs import edit_record
 from tests.support.specs import small
 from trainway.core.errors import BadInput
-from trainway.pipeline.starting import open_run
+from trainway.pipeline.start import open_run
 from trainway.runs.listing import briefs, find_run
 from trainway.runs.run import Run
 

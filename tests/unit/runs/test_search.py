@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.runs import edit_record
 from tests.support.specs import small
-from trainway.api import Client
+from trainway.client.api import Client
 from trainway.core.errors import BadInput
-from trainway.pipeline.starting import open_run, recording_refusal
+from trainway.pipeline.start import open_run, recording_refusal
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from trainway.core import parallel
 from trainway.core.errors import BadInput
 from trainway.environments import cuda
 from trainway.environments.definition import Definition
+from trainway.maintenance.site_report import redacted
 from trainway.runtime import causes, node_checks, rank_files
-from trainway.services.site_report import redacted
 from trainway.tracking.mlflow_store import require_aliases
 
 

@@ -13,7 +13,7 @@ from app.serve.bodies import items_in
 from tests.support.sources import write_workbook
 from training.script import scoring
 from trainway.core.errors import BadInput, TooLarge
-from trainway.pipeline.predicting.parts import reader_for
+from trainway.production.predict.parts import reader_for
 from trainway.spec.model import Data
 
 FEATURES = {"Price": "number", "region": "category", "day": "date"}

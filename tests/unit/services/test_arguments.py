@@ -6,9 +6,9 @@ import numpy
 import pandas
 import pytest
 
+from trainway.client.arguments import command_words, input_names, override_lines
 from trainway.core.errors import BadInput
-from trainway.recipes.image_inputs import ImageReader
-from trainway.services.client.arguments import command_words, input_names, override_lines
+from trainway.recipes.image.inputs import ImageReader
 
 
 def test_one_input_is_not_taken_for_its_letters():

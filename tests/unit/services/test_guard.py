@@ -3,9 +3,9 @@ import socket
 import pytest
 
 from trainway.core.home import Home
-from trainway.services.servers.accounts import can_tell_accounts, is_own_account
-from trainway.services.servers.connections import IS_OWNERS
-from trainway.services.servers.guard import Guard
+from trainway.servers.accounts import can_tell_accounts, is_own_account
+from trainway.servers.connections import IS_OWNERS
+from trainway.servers.guard import Guard
 from trainway.targets.remote.file_server import make_private
 
 LOCAL = {"host": "localhost:8501"}

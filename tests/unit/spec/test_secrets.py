@@ -9,7 +9,7 @@ from tests.support.sources import write
 from tests.support.specs import project
 from trainway.environments.snapshots import user_files
 from trainway.models.published_code import keep_needed
-from trainway.pipeline.starting import draft
+from trainway.pipeline.start import draft
 from trainway.pipeline.validation import load_spec
 from trainway.spec.issues import InvalidSpec
 from trainway.spec.load import revise

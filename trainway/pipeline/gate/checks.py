@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import digest_of
 from trainway.core.home import Home
-from trainway.data import chats
-from trainway.data.identity import load_samples
-from trainway.data.register import register
-from trainway.data.store import Store, Version
-from trainway.data.table import key_of
+from trainway.data.formats.table import key_of
+from trainway.data.splits.identity import load_samples
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store, Version
 from trainway.evaluation.metric_names import direction_of
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.language import chats
+from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.spec.fields import to_name
 from trainway.spec.issues import ValidationIssue, missing

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainway.core.errors import BadInput, DamagedFile
-from trainway.data.identity import Samples, recognise
-from trainway.data.store import Version
+from trainway.data.splits.identity import Samples, recognise
+from trainway.data.store.versions import Version
 from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
@@ -23,8 +23,8 @@ from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
 from trainway.pipeline.gate.units import changed_unit_doubts
 from trainway.pipeline.gate.unseen import Unseen, are_too_few
 from trainway.recipes.base import Champion, HeldOut, Scored
-from trainway.recipes.data_access import groups_in
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.common.data_access import groups_in
+from trainway.recipes.registry import recipe_of
 from trainway.runs.jobs import JobFailed
 from trainway.runs.results import Comparison, DatasetScore, Scores, SliceScore
 from trainway.runs.run import Run

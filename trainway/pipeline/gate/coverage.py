@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from trainway.data import tabular
-from trainway.data.identity import Samples
+from trainway.data.splits.identity import Samples
 from trainway.pipeline.gate.evidence import slicings_for
+from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MIN_KEPT_SHARE = 0.1  # of the champion's training samples, below which a part is as good as lost
@@ -66,7 +66,7 @@ def _numeric_labels(samples: Samples) -> np.ndarray | None:
         return None
     training = manifest.select(["train"])
     spread = training[:: 1 + len(training) // MAX_LABELS_READ]
-    return tabular.read_numeric_labels(manifest, spread, samples.path_of) if spread else None
+    return tables.read_numeric_labels(manifest, spread, samples.path_of) if spread else None
 
 
 def _lost_slices(gate: Gate, old: Samples, new: Samples) -> Iterator[str]:

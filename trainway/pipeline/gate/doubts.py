@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from trainway.data import leaks, seen
-from trainway.data.store import Store, Version
-from trainway.data.tabular import EARLY_ROWS
+from trainway.data.splits import seen
+from trainway.data.store.versions import Store, Version
 from trainway.evaluation import baselines
 from trainway.evaluation.metric_names import is_loss
 from trainway.evaluation.metrics import Row, lead
 from trainway.evaluation.problems import MISSED_THRESHOLD
 from trainway.pipeline.gate.unseen import are_too_few
 from trainway.recipes.base import HeldOut
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
+from trainway.recipes.tabular import leaks
+from trainway.recipes.tabular.tables import EARLY_ROWS
 from trainway.runs.results import Baseline, Scores, headline
 from trainway.runs.run import Run
 from trainway.spec.gate import Gate

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from trainway.data import chats
-from trainway.data.identity import Pairs, Samples
-from trainway.data.table import key_of
-from trainway.data.traits import Slicing
+from trainway.data.formats.table import key_of
+from trainway.data.splits.identity import Pairs, Samples
+from trainway.data.splits.traits import Slicing
 from trainway.evaluation import paired, slices
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import Row
 from trainway.recipes.base import HeldOut
+from trainway.recipes.language import chats
 from trainway.runs.results import Scores, SliceScore, headline
 from trainway.spec.gate import Gate, as_list
 from trainway.tracking.mlflow_store import safe_name

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from trainway.data import tabular
-from trainway.data.identity import Pairs, Samples
+from trainway.data.splits.identity import Pairs, Samples
 from trainway.pipeline.gate.evidence import slicings_for
+from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MIN_SAMPLES = 20
@@ -44,6 +44,6 @@ def _changed_labels(old: Samples, new: Samples, pairs: Pairs) -> np.ndarray | No
             labels.append(np.array([manifest.samples[n].label.casefold() for n in numbers]))
         elif manifest.kind == "table" and side.path_of:
             labels.append(
-                tabular.read_numeric_labels(manifest, manifest.samples, side.path_of)[numbers]
+                tables.read_numeric_labels(manifest, manifest.samples, side.path_of)[numbers]
             )
     return labels[0] != labels[1] if len(labels) == 2 else None

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from trainway.data import tabular
-from trainway.data.identity import MIN_PAIRS, Pairs, Samples
+from trainway.data.splits.identity import MIN_PAIRS, Pairs, Samples
+from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MAX_ROWS_READ = 2000
@@ -21,8 +21,8 @@ def changed_unit_doubts(gate: Gate, old: Samples, new: Samples, pairs: Pairs) ->
         return []
     some = dict(islice(pairs.items(), MAX_ROWS_READ))
     rows = [old.manifest.samples[n] for n in some.values()], [new.manifest.samples[n] for n in some]
-    before = tabular.read_numbers(old.manifest, rows[0], old.path_of)
-    after = tabular.read_numbers(new.manifest, rows[1], new.path_of)
+    before = tables.read_numbers(old.manifest, rows[0], old.path_of)
+    after = tables.read_numbers(new.manifest, rows[1], new.path_of)
     for name in sorted(before.keys() & after.keys()):
         usable = np.isfinite(before[name] * after[name]) & (before[name] != 0)
         if usable.sum() < MIN_PAIRS or len(np.unique(before[name][usable])) < MIN_VALUES:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, DamagedFile
-from trainway.data import seen
-from trainway.data.identity import Samples, load_samples
-from trainway.data.store import Store
+from trainway.data.splits import seen
+from trainway.data.splits.identity import Samples, load_samples
+from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
 from trainway.recipes.base import HeldOut
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explained
 

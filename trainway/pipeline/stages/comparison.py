@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainway.core.errors import TrainwayError
-from trainway.pipeline.comparing import RunComparison
+from trainway.pipeline.compare_runs import RunComparison
 from trainway.pipeline.stages import stage
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Evaluation, Reproduction
 from trainway.runs.run import Run
 

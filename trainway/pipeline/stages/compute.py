@@ -4,10 +4,10 @@ import sys
 
 from trainway.core.caches import is_cached
 from trainway.core.errors import DamagedFile
-from trainway.data.store import Store
+from trainway.data.store.versions import Store
 from trainway.environments import snapshots
 from trainway.pipeline.stages import stage
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Batch, Compute, Dataset, Environment
 from trainway.runs.run import Run

@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
-from trainway.data import report_text
-from trainway.data.store import Store, Version
+from trainway.data.report import report_text
+from trainway.data.store.versions import Store, Version
 from trainway.pipeline.gate.checks import check_data
 from trainway.pipeline.gate.doubts import data_doubts
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.environment import provide_environment
-from trainway.recipes.data_access import register_for
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.common.data_access import register_for
+from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Dataset
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from trainway.data import data_ops
 from trainway.environments.definition import Definition, define
 from trainway.pipeline.fingerprint import fingerprint_of
 from trainway.pipeline.stages import stage
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.common import data_ops
+from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Environment
 from trainway.runs.run import Run
 from trainway.spec.fields import ON_TARGET

@@ -7,7 +7,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import write_json
 from trainway.core.tables import to_csv
-from trainway.data.store import Store
+from trainway.data.store.versions import Store
 from trainway.evaluation import baselines
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
@@ -18,7 +18,7 @@ from trainway.pipeline.gate.evidence import score_in
 from trainway.pipeline.gate.unseen import Unseen
 from trainway.pipeline.stages import stage
 from trainway.recipes.base import HeldOut
-from trainway.recipes.data_access import groups_in
+from trainway.recipes.common.data_access import groups_in
 from trainway.runs.record import Record
 from trainway.runs.results import (
     Compute,

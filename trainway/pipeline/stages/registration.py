@@ -8,18 +8,18 @@ from typing import Any
 
 import yaml
 
-from trainway.data.identity import load_samples
-from trainway.data.seen import digest_training_samples
-from trainway.data.store import Store
+from trainway.data.splits.identity import load_samples
+from trainway.data.splits.seen import digest_training_samples
+from trainway.data.store.versions import Store
 from trainway.evaluation import drift_reference
 from trainway.models.packages import files_digest
 from trainway.models.registry import REASON_TAG, Registry
 from trainway.pipeline.gate import unseen
 from trainway.pipeline.gate.verdict import Verdict, judge
-from trainway.pipeline.model_cards import store_card
+from trainway.pipeline.model_card import store_card
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.evaluation import score_against_champion
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Evaluation, RegisteredModel, headline
 from trainway.runs.run import Run

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import asdict
 
 from trainway.core.formatting import counted
-from trainway.pipeline.driving import begin_tracking
+from trainway.pipeline.lifecycle import begin_tracking
 from trainway.pipeline.stages import stage
-from trainway.recipes.kinds import recipe_of
+from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import TrainingTally
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.jobs import JobFailed, submit_and_wait, submitted_early

@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from trainway.core.files import file_digest, read_json_or, write_json
-from trainway.data.image_files import has_image_suffix
-from trainway.data.listing import split_of_folder
-from trainway.data.store import Store
+from trainway.data.sources.listing import split_of_folder
+from trainway.data.store.versions import Store
 from trainway.environments.imports import imported_packages
 from trainway.models import inference, packages
-from trainway.recipes import publishing
+from trainway.recipes.common import publishing
+from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.runs.run import Run
 from trainway.spec.model import Script
 

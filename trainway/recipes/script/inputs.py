@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainway.core.errors import BadInput
-from trainway.data import cells, columns
-from trainway.data.labels import USUAL_COLUMNS
-from trainway.data.table import Table, key_of
-from trainway.recipes.image_inputs import ImageReader
-from trainway.recipes.inputs import InputReader, Item
-from trainway.recipes.language_inputs import TextReader
-from trainway.recipes.tabular_inputs import RowReader, rows_or_errors
+from trainway.data.formats import cells, columns
+from trainway.data.formats.table import Table, key_of
+from trainway.data.labels.label_cells import USUAL_COLUMNS
+from trainway.recipes.common.inputs import InputReader, Item
+from trainway.recipes.image.inputs import ImageReader
+from trainway.recipes.language.inputs import TextReader
+from trainway.recipes.tabular.inputs import RowReader, rows_or_errors
 
 MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 

@@ -16,7 +16,7 @@ from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.environments import snapshots
 from trainway.models import packages
-from trainway.recipes import builtin
+from trainway.recipes.common import builtin
 from trainway.recipes.script.file_times import file_times, without_superseded
 from trainway.recipes.script.results import METRICS, MODEL_FILES, TORCH_FILES, written
 from trainway.recipes.script.settings import checkpoint_pattern
@@ -165,7 +165,7 @@ def digest(run: Run, model: Path) -> str:
             readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}
             readable |= not run.target.is_this_machine  # then this interpreter reads them
             if readable and builtin.call_in_environment(
-                run, "training.tensors", request, "Digesting the weights"
+                run, "training.programs.tensors", request, "Digesting the weights"
             ):
                 return packages.weights_sha256(into)
     return snapshots.digest(files)

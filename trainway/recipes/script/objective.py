@@ -6,7 +6,7 @@ from typing import Any
 
 from trainway.core.errors import TrainwayError, suggest
 from trainway.evaluation.metric_names import choose_metric
-from trainway.recipes.objectives import Objective, WrongMetric
+from trainway.recipes.common.objectives import Objective, WrongMetric
 from trainway.recipes.script import results
 from trainway.runs.job_files import JobFiles
 from trainway.runs.record import Trial

@@ -10,12 +10,12 @@ from pathlib import Path
 from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import digest_of
-from trainway.data.labels import label_key
-from trainway.data.store import Store
+from trainway.data.labels.label_cells import label_key
+from trainway.data.store.versions import Store
 from trainway.evaluation import metrics
 from trainway.evaluation.metrics import Row
-from trainway.recipes import builtin, data_access
 from trainway.recipes.base import HeldOut
+from trainway.recipes.common import builtin, data_access
 from trainway.recipes.script.inputs import ScriptRows
 from trainway.runs.results import Scores
 from trainway.runs.run import Run

@@ -15,7 +15,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
-from trainway.data.table_files import read_table
+from trainway.data.formats.table_files import read_table
 from trainway.evaluation import metrics
 from trainway.recipes.script import hints
 from trainway.recipes.script.file_times import file_times

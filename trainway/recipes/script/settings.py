@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from trainway.core.errors import suggest
 from trainway.core.text import decode_text
-from trainway.recipes.script import command, own_ranks
+from trainway.recipes.script import command, spawned_ranks
 from trainway.recipes.script.launcher_commands import PROCESSES, Unwrapped, spec_text, unwrap
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Tree, get
@@ -38,7 +38,7 @@ def defaults(tree: Tree, folder: Path) -> Tree:
     with suppress(ValidationError, ValueError):  # The spec's own checks report these.
         script = Script.model_validate({"code": str(folder)} | tree["script"])
         launch = unwrapped(script)
-        own = own_ranks.of_program(launch.program, Path(script.code))
+        own = spawned_ranks.of_program(launch.program, Path(script.code))
         on_one_node = str(get(tree, "compute.nodes") or 1) == "1"
         if own.starts_them and on_one_node and not launch.settings:
             found["script.starts_ranks"] = True
@@ -100,7 +100,7 @@ def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
             works = spec_text(launch.program, {k: given[k] for k in launch.settings})
             problem = f"script.command asks for {value}. Make them agree, or write {works}."
             yield ValidationIssue(key, given[key], problem)
-    own = own_ranks.of_program(launch.program, Path(script.code))
+    own = spawned_ranks.of_program(launch.program, Path(script.code))
     if own.starts_them and script.starts_ranks is None and compute.nodes > 1:
         problem = (
             "the script starts its own ranks, which stay on one node. Set compute.nodes=1; or, if "

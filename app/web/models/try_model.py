@@ -1,0 +1,194 @@
+"""Trying a model on images, a text, a chat, one row or a whole table."""
+
+from __future__ import annotations
+
+import json
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+import streamlit as st
+
+from app.web import address, markup, samples
+from app.web.markup import box, muted
+from trainway.client.api import Client
+from trainway.core.errors import BadInput
+from trainway.core.tables import flat_cells
+
+if TYPE_CHECKING:
+    from trainway.client.models import ModelInputs
+
+Row = dict[str, Any]
+File = tuple[str, bytes]
+Predict = Callable[[Sequence[File]], list[Row]]
+MAX_UPLOAD_MEGABYTES = 100
+CLASSES_SHOWN = 10
+
+
+def show(client: Client, version: dict[str, Any]) -> None:
+    inputs = client.models.inputs(version["reference"])
+
+    def predict(files: Sequence[File]) -> list[Row]:
+        return _predicted(
+            version["reference"], version["subject"], tuple(files), inputs.has_probabilities
+        )
+
+    if inputs.kind == "images":
+        _images(client, predict)
+        return
+    typed = {"text": ("Type a text", _text), "chat": ("Chat", _chat), "table": ("One row", _row)}
+    label, form = typed.get(inputs.kind, ("", None))
+    if inputs.kind == "table" and not inputs.features:  # Only a script knows its columns.
+        form = None
+    if form and address.buttons("Input", "input", [label, "Upload a file"]) == label:
+        form(inputs, predict, version["subject"])
+    else:
+        _files(predict, "A table" if inputs.kind == "table" else "Files")
+
+
+@st.cache_resource(max_entries=8, ttl=3600, show_spinner="Predicting")
+def _predicted(
+    reference: str, subject: str, files: tuple[File, ...], probabilities: bool
+) -> list[Row]:
+    """What was typed is written to a file too, so that it is never taken for a path or an address."""
+    with tempfile.TemporaryDirectory() as folder:
+        names = {}
+        for number, (name, content) in enumerate(files):
+            suffix = "".join(PurePosixPath(name.replace("\0", "")).suffixes[-2:])[-20:]
+            (path := Path(folder, f"upload-{number}-{suffix}")).write_bytes(content)
+            names[str(path)] = name
+
+        def renamed(text: Any) -> Any:
+            for path in (path for path in names if isinstance(text, str) and path in text):
+                text = text.replace(path, names[path])
+            return text
+
+        try:
+            with Client().predicted(reference, list(names), probabilities=probabilities) as (
+                rows,
+                _,
+            ):
+                return [row | {"input": renamed(row["input"])} for row in rows()]
+        except BadInput as error:
+            raise BadInput(renamed(error.cause), error.advice) from None
+
+
+def _uploaded(label: str) -> list[File]:
+    files = st.file_uploader(
+        label, accept_multiple_files=True, max_upload_size=MAX_UPLOAD_MEGABYTES, key=f"try: {label}"
+    )
+    return [(file.name, file.getvalue()) for file in files]
+
+
+def _answer(row: Row) -> object:
+    if row.get("error"):
+        return markup.joined([markup.badge("unreadable", "red"), row["error"]], " ")
+    answer = row["label"] if "label" in row else ", ".join(row.get("labels", ())) or "no label"
+    if "text" in row:
+        return box("lines", row["text"])
+    probabilities = row.get("probabilities") or {}
+    if not probabilities and row.get("probability") is not None:
+        probabilities = {answer: row["probability"]}
+    return markup.joined(
+        [box("score", markup.shown(answer)), samples.probability_bars(probabilities, CLASSES_SHOWN)]
+    )
+
+
+def _images(client: Client, predict: Predict) -> None:
+    if not (files := _uploaded("Images")):
+        return
+    rows = predict(files)
+    if len(rows) != len(files):  # as from an archive of images
+        _table(rows)
+        return
+    cards = []
+    for (name, content), row in markup.paged(
+        list(zip(files, rows, strict=True)), "images", samples.PER_PAGE
+    ):
+        picture = client.data.thumbnail(content)
+        cards.append(
+            box(
+                "card sample",
+                picture and samples.image(picture, name),
+                muted(name),
+                box("", _answer(row)),
+            )
+        )
+    markup.show(box("cards roomy", *cards))
+    markup.download_rows(rows, "predictions")
+
+
+def _files(predict: Predict, label: str) -> None:
+    if files := _uploaded(label):
+        _table(predict(files))
+
+
+def _table(rows: list[Row]) -> None:
+    if unreadable := sum(bool(row.get("error")) for row in rows):
+        st.warning(
+            f"{unreadable:,} of {len(rows):,} inputs could not be read. The column `error` says why."
+        )
+    markup.download_rows(rows, "predictions")
+    page = [flat_cells(row) for row in markup.paged(rows, "rows")]
+    keys = list({key: None for row in page for key, value in row.items() if value is not None})
+    heads = [key.replace("probabilities.", "probability of ", 1) for key in keys]
+    markup.table(heads, ([_cell(key, row.get(key)) for key in keys] for row in page))
+
+
+def _cell(key: str, value: object) -> object:
+    return f"{value:.1%}" if key.startswith("probabilit") and isinstance(value, float) else value
+
+
+def _one(predict: Predict, cells: Row) -> Row:
+    try:
+        return predict([("input.jsonl", json.dumps(cells).encode())])[0]
+    except BadInput as error:
+        cause = re.sub(r"input\.jsonl(#1|, line 1)?", "this input", error.cause)
+        raise BadInput(cause, error.advice) from None
+
+
+def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
+    with st.form("text", border=False):
+        typed = st.text_area("Text")
+        st.form_submit_button("Predict", type="primary")
+    if typed.strip():
+        markup.show(box("card", _answer(_one(predict, {inputs.text_column: typed}))))
+
+
+def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
+    messages = st.session_state.setdefault(f"chat with {subject}", [])
+    said = st.container()
+    if typed := st.chat_input("Your message"):
+        asked = [*messages, {"role": "user", "content": typed}]
+        row = _one(predict, {inputs.text_column: asked})
+        if row.get("error"):
+            raise BadInput(row["error"])
+        messages[:] = [*asked, {"role": "assistant", "content": row["text"]}]
+    for message in messages:
+        with said.chat_message(message["role"]):
+            markup.show(box("lines", message["content"] or muted("(an empty answer)")))
+    st.button("Start a new chat", on_click=messages.clear, disabled=not messages)
+
+
+def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
+    cells: Row = {}
+    with st.form(f"row for {subject}", border=False):
+        with st.grid(min_column_width=190):
+            for name, kind in inputs.features.items():
+                label, usual = markup.text(name), (inputs.example or {}).get(name)
+                if kind == "number":
+                    value = None if usual is None else float(usual)
+                    cells[name] = st.number_input(
+                        label, value=value, format="%g", placeholder="Missing"
+                    )
+                else:
+                    hint = "Like 2024-01-31" if kind == "date" else "Missing"
+                    cells[name] = st.text_input(
+                        label, "" if usual is None else str(usual), placeholder=hint
+                    )
+        st.caption("The form starts with typical values. An empty field is a missing value.")
+        is_sent = st.form_submit_button("Predict", type="primary")
+    if is_sent:
+        markup.show(box("card", _answer(_one(predict, cells))))

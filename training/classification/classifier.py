@@ -1,0 +1,117 @@
+"""What the classifiers of images and of texts share: the loss, the scores and the thresholds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from training.classification.thresholds import chosen_thresholds
+from training.classification.weighting import class_weights
+from training.engine import plugins
+from training.engine.task import LoopRecipe, MicroBatch
+from training.engine.validation import choose_validation
+from trainway.data.labels import tags
+from trainway.evaluation import multi_label
+from trainway.evaluation.problems import problem_of
+from trainway.evaluation.ranking import USUAL_THRESHOLD
+from trainway.spec.model import Spec
+
+
+class Classifier(LoopRecipe):
+    """`labels` has each sample's class, or for multi-label data its row of 0 and 1."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        code: Path | None,
+        index: np.ndarray,
+        classes: list[str],
+        labels: np.ndarray,
+    ) -> None:
+        self.spec, self.train, self.code = spec, spec.train, code
+        self.classes, self.labels, self.is_multi_label = classes, labels, labels.ndim > 1
+        single = np.zeros(len(labels), int) if self.is_multi_label else labels
+        self.train_samples, self.validation_split, self.validation_samples = choose_validation(
+            index, spec.train, single
+        )
+        weights = class_weights(spec.train, classes, single[self.train_samples])
+        self.sample_weights = weights[single] if classes else np.ones(len(labels), np.float32)
+        sizes = np.bincount(single[index["split"] == b"train"], minlength=len(classes)).tolist()
+        positive = spec.train.threshold.positive if spec.train.threshold else None
+        self.problem = problem_of(
+            dict(zip(classes, sizes, strict=False)), self.is_multi_label, positive
+        )
+        self.own_loss = plugins.loss_of(spec.train.loss, code)
+        self.own_metrics = plugins.metrics_of(spec.train.metrics, code)
+        self.keeps_scores = bool(self.is_multi_label or self.own_metrics or spec.train.threshold)
+
+    def loss_normalizer(self, micro_batch: MicroBatch) -> float:
+        return float(self.sample_weights[micro_batch.batch].sum())
+
+    def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        if self.own_loss:
+            return plugins.for_each_sample(self.own_loss(outputs, targets), len(outputs))
+        return self._usual_loss(outputs, targets, self.train.label_smoothing)
+
+    def _usual_loss(
+        self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float
+    ) -> torch.Tensor:
+        if self.is_multi_label:
+            return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)
+        return cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+
+    def _share_right(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.is_multi_label:
+            return ((logits > 0) == (labels > 0)).float().mean(1)
+        return logits.argmax(1) == labels
+
+    def sums(
+        self,
+        logits: torch.Tensor,
+        labels: torch.Tensor,
+        counts: torch.Tensor,
+        losses: torch.Tensor | None,
+    ) -> dict[str, Any]:
+        """The result of `loss_and_metrics`.
+
+        Without training `losses`, it is a validation batch. That has the plain loss, as evaluation does.
+        """
+        right = self._share_right(logits, labels)
+        scored = {"scores": self.scores(logits, labels)} if losses is None else {}
+        losses = self._usual_loss(logits, labels, 0) if losses is None else losses
+        return {
+            "loss": (losses * counts).sum(),
+            "accuracy": (right * counts).sum(),
+            "count": counts.sum(),
+        } | scored
+
+    def scores(self, outputs: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
+        if not self.keeps_scores:
+            return {}
+        probabilities = outputs.sigmoid() if self.is_multi_label else outputs.softmax(1)
+        return {"labels": targets.long(), "probabilities": probabilities}
+
+    def metrics(self, scores: dict[str, np.ndarray]) -> dict[str, float]:
+        labels, probabilities = scores["labels"], scores["probabilities"].astype(float)
+        found = {name: metric(labels, probabilities) for name, metric in self.own_metrics.items()}
+        if self.is_multi_label:
+            decisions = probabilities >= USUAL_THRESHOLD
+            found |= multi_label.Results(labels, decisions, probabilities).scores()
+        return found
+
+    def calibration(
+        self, scores: dict[str, np.ndarray], log: Callable[[str], None]
+    ) -> dict[str, Any]:
+        if not (goal := self.train.threshold):
+            return {}
+        return chosen_thresholds(self.problem, goal, scores["labels"], scores["probabilities"], log)
+
+    def config(self) -> dict[str, Any]:
+        """What it adds to `model.json`."""
+        task = {"task": tags.TASK} if self.is_multi_label else {}
+        return task | ({"metrics": self.train.metrics} if self.train.metrics else {})

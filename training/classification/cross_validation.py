@@ -1,0 +1,61 @@
+"""Predicting each sample with a model that was fitted to the others."""
+
+# ruff: noqa: PLC0415 (tables need no torch)
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainway.core.errors import BadInput
+from trainway.spec.model import Spec
+
+FOLDS, TRAINING_FOLDS = 5, 3  # the second where each takes a training run
+
+
+def out_of_fold(
+    draws: np.ndarray, count: int, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """`predict` fits to some samples, and returns rows for others. Equal `draws` share a fold."""
+    distinct, ranks = np.unique(draws, return_inverse=True)
+    if len(distinct) < 2 * count:
+        raise BadInput(f"An audit needs at least {2 * count} different samples or groups.")
+    folds = [np.flatnonzero(ranks % count == number) for number in range(count)]
+    rows = [predict(np.setdiff1d(np.arange(len(draws)), fold), fold) for fold in folds]
+    return np.concatenate(rows)[np.argsort(np.concatenate(folds))]
+
+
+def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple[np.ndarray, str]:
+    """Train the spec's model once for each fold, in this process."""
+    import torch
+
+    from training.engine.loop import Trainer
+    from training.engine.report import Report
+    from training.engine.task import load_recipe
+    from trainway.distributed.history.history import History
+    from trainway.distributed.world import setup
+
+    plain: dict[str, Any] = {"early_stopping": None, "threshold": None, "ema": None, "metrics": {}}
+    plain |= {"callbacks": [], "strategy": "ddp", "batch_size_per_process": None}
+    train = spec.train.model_copy(update=plain | {"checkpoint_steps": 10**9})
+    world = setup(train.seed)
+
+    def predict(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        recipe: Any = load_recipe(spec.model_copy(update={"train": train}), inputs)
+        recipe.train_samples, recipe.validation_split = fitted, None
+        trainer = Trainer(recipe, train, world, torch.get_num_threads())
+        with tempfile.TemporaryDirectory() as folder:
+            trainer.fit(Report(History([], folder=folder, report=False)), Path(folder))
+        recipe.validation_split, recipe.validation_samples, recipe.keeps_scores = (
+            "val",
+            scored,
+            True,
+        )
+        return trainer.validate()[1]["probabilities"]
+
+    method = f"Each was judged by one of {TRAINING_FOLDS} models that were trained without it."
+    return out_of_fold(draws, TRAINING_FOLDS, predict), method

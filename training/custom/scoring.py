@@ -1,0 +1,57 @@
+"""Scoring and predicting with a model of a user's own recipe."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from training.custom.task import forward, held_out_split
+from training.engine.loading import on_tensors
+from training.engine.plugins import for_each_sample
+from trainway.distributed.checkpoints.sampler import load_seeded
+from trainway.recipes.custom.inference import OwnModel
+
+BATCH = 8
+
+
+def score(model: OwnModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+    """Each model reads the data with its own copy of the recipe."""
+    recipe = model.recipe
+    split, dataset = held_out_split(recipe, data)
+    for start in range(rank * BATCH, len(dataset), ranks * BATCH):
+        numbers = range(start, min(start + BATCH, len(dataset)))
+        batch = default_collate(load_seeded(dataset.__getitem__, numbers, 0, 0))
+        inputs, targets = on_tensors(lambda tensor: tensor.to(model.device), batch)
+        with torch.no_grad():
+            outputs = forward(model.network, inputs)
+            losses = for_each_sample(recipe.loss(outputs, targets), len(numbers)).tolist()
+            scores = {name: one.tolist() for name, one in recipe.scores(outputs, targets).items()}
+        for place, number in enumerate(numbers):
+            own = {name: values[place] for name, values in scores.items()}
+            yield {
+                "id": number,
+                "of": len(dataset),
+                "split": split,
+                "loss": losses[place],
+                "scores": own,
+            }
+
+
+def predict(
+    model: OwnModel, items: list[dict[str, Any]], options: object
+) -> Iterator[dict[str, Any]]:
+    for item in items:
+        try:
+            content = (
+                base64.b64decode(item["bytes"])
+                if "bytes" in item
+                else Path(item["path"]).read_bytes()
+            )
+            yield model.answer(content)
+        except (OSError, ValueError) as error:  # which is how libraries refuse a file
+            yield {"error": getattr(error, "strerror", None) or str(error).partition(" <_io")[0]}

@@ -1,0 +1,277 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from training.engine import batches, graphs, hardware, loading
+from training.engine.early_stopping import Best
+from training.engine.ema import Average
+from training.engine.loading import Step
+from training.engine.optimization import (
+    at_rate,
+    build_optimizer,
+    compute_dtype,
+    is_native_on_cpu,
+    learning_rate,
+)
+from training.engine.plugins import Callbacks
+from training.engine.report import Report, diverged, fallback
+from training.engine.task import Batch, LoopRecipe, MicroBatch
+from training.engine.timing import Timer
+from training.engine.validation import SampleScores
+from trainway.distributed.checkpoints.checkpoint import Checkpoint
+from trainway.distributed.strategies import clip_grad_norm, full_state_dict, unwrapped, wrap
+from trainway.distributed.world import World
+from trainway.runtime import heartbeat, order
+from trainway.spec.fields import seconds_in
+from trainway.spec.model import Train
+
+Weights = dict[str, torch.Tensor]
+
+
+class Trainer:
+    def __init__(
+        self, recipe: LoopRecipe, train: Train, world: World, threads: int, code: Path | None = None
+    ) -> None:
+        self.recipe = recipe
+        self.train = train
+        self.world = world
+        self.threads = threads
+        self.per_epoch = order.steps_per_epoch(len(recipe.train_samples), train.batch_size)
+        self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
+        self.dtype = compute_dtype(train.precision, world.device)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(train.seed)  # the same at any number of ranks
+            model = recipe.build_model()
+        self.model = wrap(
+            model,
+            train.strategy,
+            shard_size=train.shard_size,
+            tensor_size=train.tensor_size,
+            reshard_after_forward=train.reshard_after_forward,
+            precision="bf16" if self.dtype == torch.bfloat16 else "fp32",
+            compile=train.compile,
+            world=world,
+        )
+        self.module = unwrapped(self.model)
+        self.notes = list(filter(None, [recipe.move_to(world.device)]))  # yet to be logged
+        self.graphs: graphs.GraphedStep | None = None
+        no_graphs = graphs.obstacle(train, world, self.dtype) if train.cuda_graphs else None
+        uses_graphs = bool(train.cuda_graphs and not no_graphs)
+        self.optimizer = build_optimizer(self.model, train, uses_graphs)
+        if uses_graphs:
+            self.graphs = graphs.GraphedStep(
+                self._update, world.device, self.optimizer, self._no_graphs
+            )
+        elif no_graphs:
+            self._no_graphs(no_graphs)
+        self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
+        self.timer = Timer(self.model, world)
+        self.step = self.scored_step = 0
+        self.best = Best()
+        self.best_weights: Weights = {}
+        self.best_scores: dict[
+            str, np.ndarray
+        ] = {}  # of the validation samples, by the kept weights
+        self.average = Average(self.module, train.ema) if train.ema else None
+        self.callbacks = Callbacks(train.callbacks, code)
+
+    def fit(self, report: Report, folder: Path) -> Weights:
+        """Train on from the newest checkpoint in `folder`, and return the weights to keep; other
+        ranks than 0 get none."""
+        rule = self.train.early_stopping
+        checkpoint = self._restored(report, folder)
+        report.start(self.step, self.total, hardware.peak_flops(self.world.device, self.dtype))
+        self.log = lambda values: report.values(values, self.step)
+        self.callbacks.call("on_train_start", self)
+        if self.world.device.type == "cpu" and not is_native_on_cpu(self.dtype):
+            report.log(
+                f"Warning: this CPU emulates {self.train.precision}, which is far slower than fp32."
+            )
+        while self.scored_step < self.total and not (reason := self._reason_to_stop()):
+            epoch = self.scored_step // self.per_epoch + 1
+            self.model.train()
+            loaded = self._loaded(self.recipe.training_batch, self.epoch_micro_batches(epoch))
+            for micro_batches in self.timer.steps_of(loaded, lambda step: len(step[0][0].batch)):
+                lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
+                summed = self._step(micro_batches, lr)
+                self.step += 1
+                first, _ = micro_batches[0]
+                work = {"samples": len(first.batch)} | self.recipe.work_in(first)
+                report.step(self.step, summed, work, self.recipe.loss_normalizer(first), lr)
+                while self.notes:
+                    report.log(self.notes.pop(0))
+                if self.average:
+                    self.average.update(self.step)
+                self.callbacks.call("on_step_end", self)
+                checkpoint.step()
+            report.flush()
+            report.step_times(self.timer.so_far(), self.per_epoch)
+            with self._averaged():
+                scores, sample_scores = self.validate()
+                if not rule or self.best.update(rule, scores[rule.metric], epoch):
+                    self.best_weights = self._weights() if rule else {}
+                    self.best_scores = sample_scores if self.train.threshold else {}
+            self.scored_step = self.step
+            report.epoch(epoch, self.step, self.recipe.validation_split, scores)
+            self.callbacks.call("on_epoch_end", self, epoch, scores)
+            if self.step < self.total:
+                checkpoint.epoch()
+        if self.step < self.total:
+            report.log(f"Stopped after epoch {self.step // self.per_epoch}: {reason}.")
+        if rule:
+            report.log(f"Keeping the weights of epoch {self.best.epoch}.")
+        self.callbacks.call("on_train_end", self)
+        with self._averaged():
+            weights = self.best_weights if rule else self._weights()
+        checkpoint.save()  # so that the run can be extended
+        report.end(self.step, checkpoint.blocked_seconds)
+        checkpoint.finish()
+        return weights
+
+    def _averaged(self) -> AbstractContextManager[None]:
+        return self.average.applied() if self.average else nullcontext()
+
+    def _reason_to_stop(self) -> str | None:
+        rule = self.train.early_stopping
+        return self.best.reason_to_stop(rule, self.scored_step // self.per_epoch) if rule else None
+
+    def _restored(self, report: Report, folder: Path) -> Checkpoint:
+        averages: dict[str, Any] = {"average": self.average} if self.average else {}
+        checkpoint = Checkpoint(
+            folder,
+            every_steps=self.train.checkpoint_steps,
+            every_seconds=seconds_in(self.train.checkpoint_interval),
+            keep=self.train.checkpoints_kept,
+            before_saving=report.flush,  # or the curves would lack the steps in between
+            keep_frozen=self.recipe.saves_frozen_weights,
+            world=self.world,
+            model=self.model,
+            optimizer=self.optimizer,
+            progress=self,
+            **averages,
+        )
+        settings = [dict(group) for group in self.optimizer.param_groups]
+        self.step = checkpoint.restore()
+        for group, own in zip(self.optimizer.param_groups, settings, strict=True):
+            group.update(own)  # the spec's, which `resume` may have changed
+        return checkpoint
+
+    def state_dict(self) -> dict[str, Any]:
+        """The schedule and the position in the data follow from the step."""
+        state = {"scored_step": self.scored_step, "scaler": self.scaler.state_dict()}
+        state |= {"callbacks": self.callbacks.state_dict(), "best_scores": self.best_scores}
+        return state | {"best": asdict(self.best), "best_weights": self.best_weights}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scored_step = state["scored_step"]
+        self.best = Best(**state["best"])
+        self.best_weights = state["best_weights"] if self.world.is_main else {}
+        self.best_scores = state.get("best_scores", {})
+        self.callbacks.load_state_dict(state.get("callbacks", []))
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+    def _step(self, micro_batches: Step, lr: float) -> dict[str, torch.Tensor]:
+        """One optimizer step. Returns the loss and metrics, summed over this rank's samples."""
+        # Ranks average their gradients, so this makes the loss a mean over the whole batch.
+        scale = self.world.data_size / self.recipe.loss_normalizer(micro_batches[0][0])
+        inputs = [batch for _, batch in micro_batches]
+        if self.graphs:  # What differs from step to step must reach a graph in tensors.
+            numbers = torch.tensor([scale, lr], pin_memory=self.world.device.type == "cuda")
+            return self.graphs([inputs, *numbers.to(self.world.device, non_blocking=True)])
+        return self._update([inputs, scale, lr])
+
+    def _update(self, arguments: list[Any]) -> dict[str, torch.Tensor]:
+        """From the micro-batches, the loss's scale and the learning rate. A graph captures all of it."""
+        inputs, scale, lr = arguments
+        totals: dict[str, torch.Tensor] = {}
+        no_sync = getattr(self.model, "no_sync", nullcontext)
+        for number, batch in enumerate(inputs, 1):
+            with nullcontext() if number == len(inputs) else no_sync():
+                summed = self.loss_and_metrics(self.model, batch)
+                self.scaler.scale(summed["loss"] * scale).backward()
+                self.timer.computing_again()
+            totals = {name: totals.get(name, 0) + value.detach() for name, value in summed.items()}
+        if self.train.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            clip_grad_norm(self.model, self.train.clip_norm)
+        with at_rate(self.optimizer, lr):
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return totals
+
+    def _no_graphs(self, reason: str) -> None:
+        self.notes.append(fallback(self.train.cuda_graphs, f"CUDA graphs are not used: {reason}."))
+
+    def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
+        device = self.world.device
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+            moved = loading.on_tensors(lambda part: part.to(device, non_blocking=True), batch)
+            return self.recipe.loss_and_metrics(model, moved)
+
+    @torch.no_grad()
+    def validate(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """The validation metrics, and any scores for each sample; the same on every rank."""
+        if not self.recipe.validation_split:
+            return {}, {}
+        self.model.eval()
+        for buffer in self.module.buffers():
+            self.world.broadcast(buffer)  # batch norm's statistics differ by rank
+        split = order.in_batches(self.recipe.validation_samples, self.train.batch_size)
+        totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
+        steps, collected = map(self._micro_batches, split), SampleScores()
+        for micro_batches in self._loaded(self.recipe.validation_batch, steps):
+            heartbeat.beat()
+            for micro_batch, batch in micro_batches:
+                results = self.loss_and_metrics(self.module, batch)
+                collected.add(micro_batch, results.pop("scores", {}))
+                for name, value in results.items():
+                    totals[name] = totals[name] + value
+        reduced = self.world.all_reduce(torch.stack([*totals.values()])).tolist()
+        summed = dict(zip(totals, reduced, strict=True))
+        count = summed.pop("count")
+        if not math.isfinite(summed["loss"]):
+            raise diverged(f"The {self.recipe.validation_split} loss", self.step)
+        means, scores = (
+            {name: value / count for name, value in summed.items()},
+            collected.gathered(self.world),
+        )
+        # Rank 0's count, should a user's metric draw random numbers.
+        return means | (self.world.broadcast(self.recipe.metrics(scores)) if scores else {}), scores
+
+    def epoch_micro_batches(self, epoch: int) -> Iterator[list[MicroBatch]]:
+        train = self.train
+        first = (epoch - 1) * self.per_epoch
+        shuffled = self.recipe.epoch_batches(train.batch_size, train.seed, epoch)
+        steps = range(self.step, min(first + self.per_epoch, self.total))
+        return (self._micro_batches(shuffled[step - first], epoch, step) for step in steps)
+
+    def _micro_batches(self, batch: np.ndarray, epoch: int = 0, step: int = 0) -> list[MicroBatch]:
+        rank, ranks = self.world.data_rank, self.world.data_size
+        accumulation, progress = self.train.accumulation, step / self.total
+        return list(batches.micro_batches(batch, epoch, step, rank, ranks, accumulation, progress))
+
+    def _loaded(
+        self, load: Callable[[MicroBatch], Batch], steps: Iterator[list[MicroBatch]]
+    ) -> Iterator[Step]:
+        return loading.loaded(load, steps, self.world.device, self.threads)
+
+    def _weights(self) -> Weights:
+        weights = full_state_dict(self.model, self.recipe.saves_frozen_weights)
+        # The last step's loss was computed before its update, and so cannot vouch for it.
+        learned = (weights[name] for name, _ in self.module.named_parameters() if name in weights)
+        if not self.world.broadcast(all(tensor.isfinite().all() for tensor in learned)):
+            raise diverged("A weight", self.step)
+        return weights

@@ -1,0 +1,85 @@
+"""Writing a model that stands alone, and loading one through its own inference module."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import shutil
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from trainway.core.files import check_format, read_json, write_json
+from trainway.models.inference import decisions
+
+if TYPE_CHECKING:
+    import torch
+
+FORMAT = 1
+
+
+def save_weights(weights: dict[str, torch.Tensor], file: Path) -> None:
+    """As copies, since safetensors refuses tensors that share memory or are channels-last."""
+    import torch  # noqa: PLC0415 (tables need no torch)
+    from safetensors.torch import save_file  # noqa: PLC0415 (tables need no torch)
+
+    layout = torch.contiguous_format
+    save_file({k: v.detach().clone(memory_format=layout) for k, v in weights.items()}, file)
+
+
+def write_package(
+    folder: Path,
+    weights: dict[str, torch.Tensor],
+    inference: ModuleType,
+    config: dict[str, Any],
+    libraries: Iterable[str],
+) -> None:
+    save_weights(weights, folder / "weights.safetensors")
+    describe_package(folder, inference, config, libraries)
+
+
+def describe_package(
+    folder: Path, inference: ModuleType, config: dict[str, Any], libraries: Iterable[str]
+) -> None:
+    shutil.copyfile(str(inference.__file__), folder / "inference.py")
+    shutil.copyfile(decisions.__file__, folder / "decisions.py")
+    # A local version, like the +cpu of torch, is on no index.
+    pins = [
+        f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
+        for name in sorted(libraries)
+    ]
+    write_json(folder / "model.json", {"format": FORMAT, **config, "requirements": pins})
+
+
+def add_code(folder: Path, code: Path | None) -> None:
+    """The user's modules travel with the model."""
+    if code:
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(code, folder / "code", ignore=ignore, dirs_exist_ok=True)
+
+
+def providers_of(modules: Collection[str]) -> set[str]:
+    """The installed packages that these modules come from."""
+    providers = importlib.metadata.packages_distributions() if modules else {}
+    return {name for module in modules for name in providers.get(module, [])} - {"trainway"}
+
+
+def package_of(recipe: str) -> str:
+    """The package in `training` that carries out a recipe."""
+    return "custom" if ":" in recipe else recipe
+
+
+def scoring_module(recipe: str) -> Any:
+    """A recipe's `score` and `predict` for packaged models. Only its own libraries are imported."""
+    return importlib.import_module(f"training.{package_of(recipe)}.scoring")
+
+
+def load_package(folder: Path, device: str) -> Any:
+    check_format(read_json(folder / "model.json"), FORMAT, "The model")
+    spec = importlib.util.spec_from_file_location("inference", folder / "inference.py")
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    # Not through the loader, which would leave bytecode in the package.
+    exec(compile((folder / "inference.py").read_bytes(), str(spec.origin), "exec"), vars(module))
+    return module.load(folder, device)

@@ -1,0 +1,69 @@
+"""Out-of-fold probabilities for images."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from training.classification import cross_validation
+from training.image import network, prepare, scoring
+from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.inference import BATCH
+from trainway.spec.model import Spec
+
+# A weakly regularised layer on hundreds of features would learn the wrong labels too.
+REGULARISATION = 0.01
+
+
+def cross_validate(
+    spec: Spec, model: Any, package: Path, data: Path
+) -> tuple[list[str], np.ndarray, str]:
+    """The samples' ids, their probabilities, and a sentence on how those came about."""
+    shards = Shards(data)
+    if not spec.model.pretrained:
+        # A file of weights may be an earlier champion's, which has seen these labels.
+        fresh = spec.model.model_copy(update={"weights": None, "freeze_backbone": False})
+        inputs = {"train": data, "code": package / "code"}
+        spec = spec.model_copy(update={"model": fresh})
+        return shards.ids(), *cross_validation.by_training(spec, inputs, shards.index["draw"])
+    features, labels = _published_features(spec, model, shards), shards.labels
+
+    def predict(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        if labels.ndim == 1:
+            return _fitted_layer(features, labels, fitted, scored, len(shards.classes))
+        columns = (_fitted_layer(features, own.astype(int), fitted, scored, 2) for own in labels.T)
+        return np.stack([column[:, 1] for column in columns], 1)
+
+    table = cross_validation.out_of_fold(shards.index["draw"], cross_validation.FOLDS, predict)
+    method = (
+        f"Each was judged by a linear layer on the published weights of {spec.model.name}, "
+        "which was fitted without it."
+    )
+    return shards.ids(), table, method
+
+
+def _published_features(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
+    """The trained weights have seen the labels, so the backbone goes back to those it started from."""
+    network.load_backbone(model.network, prepare.published_weights(spec.model)[0])
+    batches = (
+        range(start, min(start + BATCH, len(shards))) for start in range(0, len(shards), BATCH)
+    )
+    prepared = ([model.prepare(shards.image(number)) for number in batch] for batch in batches)
+    return np.concatenate([scoring.embeddings(model, batch) for batch in prepared])
+
+
+def _fitted_layer(
+    features: np.ndarray, labels: np.ndarray, fitted: np.ndarray, scored: np.ndarray, classes: int
+) -> np.ndarray:
+    table, present = np.zeros((len(scored), classes)), np.unique(labels[fitted])
+    if len(present) == 1:
+        table[:, present] = 1
+        return table
+    layer = make_pipeline(StandardScaler(), LogisticRegression(C=REGULARISATION, max_iter=500))
+    table[:, present] = layer.fit(features[fitted], labels[fitted]).predict_proba(features[scored])
+    return table

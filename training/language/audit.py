@@ -1,0 +1,31 @@
+"""Out-of-fold probabilities for texts."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from training.classification import cross_validation
+from training.language import prepare, tokens
+from trainway.core.files import read_json
+from trainway.spec.model import Spec
+
+
+def cross_validate(
+    spec: Spec, model: Any, package: Path, data: Path
+) -> tuple[list[str], np.ndarray, str]:
+    """The samples' ids, their probabilities, and a sentence on how those came about."""
+    about, documents = read_json(data / "texts.json"), list(tokens.read_documents(data))
+    with tempfile.TemporaryDirectory() as start, tempfile.TemporaryDirectory() as packed:
+        settings, classes = spec.model.model_dump(mode="json"), about["classes"]
+        prepare.starting_point(
+            settings, classes, model.length, spec.train.seed, start, about.get("task")
+        )
+        prepare.tokenize(start, str(data), classes, model.length, packed)
+        inputs = {"start": Path(start), "train": Path(packed), "code": package / "code"}
+        draws = np.array([document["draw"] for document in documents])
+        table, method = cross_validation.by_training(spec, inputs, draws)
+    return [document["id"] for document in documents], table, method

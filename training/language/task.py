@@ -1,0 +1,168 @@
+"""Causal language modelling, and text classification: samples, batches, loss and packaging."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+from transformers import AutoConfig
+
+from training.classification.classifier import Classifier
+from training.engine.packages import add_code
+from training.engine.task import Batch, MicroBatch
+from training.language.tokens import rows_of
+from trainway.core.files import read_json, write_json
+from trainway.distributed.strategies import unwrapped
+from trainway.evaluation.multi_label import labels_beside
+from trainway.recipes.language.inference import network_class, padded
+from trainway.runtime import order
+from trainway.spec.model import Spec
+
+IGNORED = -100
+
+
+def next_token_batch(rows: list[list[int]]) -> Batch:
+    """Padding comes last, where a causal model cannot see it, so it needs no mask.
+
+    A negative token is a prompt's: the model reads its complement, and is not asked to predict it.
+    """
+    batch = padded(rows, -1)["input_ids"]
+    tokens, targets = batch.where(batch >= 0, ~batch), batch.where(batch >= 0, IGNORED)
+    return {"input_ids": tokens[:, :-1], "targets": targets[:, 1:]}
+
+
+def next_token_losses(
+    network: Any, batch: Batch, is_chat: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each position's loss, and whether its most likely token is right."""
+    targets = batch["targets"]
+    if not is_chat:
+        logits = network(input_ids=batch["input_ids"], use_cache=False).logits
+        losses = cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
+        return losses.view_as(targets), logits.detach().max(-1).indices == targets
+    # The head is a large part of a small model, so it gets only the positions of answers.
+    counted, head = targets != IGNORED, unwrapped(network).get_output_embeddings()  # type: ignore[operator]
+    with head.register_forward_pre_hook(lambda _, inputs: inputs[0][counted][None]):
+        logits = network(input_ids=batch["input_ids"], use_cache=False).logits[0].float()
+    losses = logits.new_zeros(targets.shape)
+    losses = losses.masked_scatter(
+        counted, cross_entropy(logits, targets[counted], reduction="none")
+    )
+    return losses, counted.masked_scatter(
+        counted, logits.detach().max(-1).indices == targets[counted]
+    )
+
+
+def flops_of(network: Any) -> tuple[int, int]:
+    """Of training, for each token and for each pair of tokens in attention, as in the PaLM paper.
+
+    A frozen matrix needs no gradient of its own, and an embedding is only looked up.
+    """
+    layers = (one for one in network.modules() if not isinstance(one, torch.nn.Embedding))
+    matrices = [p for one in layers for p in one.parameters(recurse=False) if p.ndim > 1]
+    config = network.config.get_text_config()
+    depth, width = (getattr(config, key, 0) for key in ("num_hidden_layers", "hidden_size"))
+    return sum(p.numel() * (6 if p.requires_grad else 4) for p in matrices), 12 * depth * width
+
+
+class Recipe(Classifier):
+    """Without classes, it predicts tokens instead."""
+
+    def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
+        self.start = inputs["start"]
+        about = read_json(self.start / "model.json")
+        self.is_chat = about.get("task") == "chat"
+        self.tokens = np.load(inputs["train"] / "tokens.npy", mmap_mode="r")
+        self.index = index = np.load(inputs["train"] / "index.npy")
+        labels = (
+            labels_beside(index, inputs["train"]) if about["classes"] else np.zeros(len(index), int)
+        )
+        super().__init__(spec, inputs.get("code"), index, about["classes"], labels)
+        self.kind = network_class(bool(self.classes))
+        self.pad_token = AutoConfig.from_pretrained(self.start).pad_token_id if self.classes else 0
+        self.saves_frozen_weights = not spec.model.lora
+
+    def build_model(self) -> torch.nn.Module:
+        network = self.kind.from_pretrained(self.start, dtype=torch.float32)
+        if self.spec.model.freeze_backbone:
+            network.base_model.requires_grad_(False)
+        if self.train.activation_checkpointing:
+            network.gradient_checkpointing_enable({"use_reentrant": False})
+        if settings := self.spec.model.lora:
+            from training.language import lora  # noqa: PLC0415 (optional package)
+
+            network = lora.with_adapters(network, settings, bool(self.classes))
+        self.flops_per_token, self.flops_per_pair = flops_of(network)
+        return network
+
+    def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+        batches = super().epoch_batches(batch_size, seed, epoch)
+        if self.train.group_by_length and (self.is_chat or self.classes):  # Blocks are all alike.
+            return order.grouped_by_length(batches, self.index["length"], seed, epoch)
+        return batches
+
+    def work_in(self, micro_batch: MicroBatch) -> dict[str, float]:
+        """Padding does not count, and nor does computing activations a second time."""
+        lengths = self.index["length"][micro_batch.batch].astype(float) - (not self.classes)
+        flops = self.flops_per_token * lengths.sum() + self.flops_per_pair * (lengths**2).sum()
+        return {"tokens": float(lengths.sum()), "flops": float(flops)}
+
+    def validation_batch(self, micro_batch: MicroBatch) -> Batch:
+        rows = rows_of(self.tokens, self.index[micro_batch.samples])
+        counts = torch.from_numpy(micro_batch.counts)
+        if not self.classes:
+            return next_token_batch(rows) | {"counts": counts}
+        labels = torch.from_numpy(self.labels[micro_batch.samples])
+        return padded(rows, self.pad_token) | {"labels": labels, "counts": counts}
+
+    def training_batch(self, micro_batch: MicroBatch) -> Batch:
+        batch = self.validation_batch(micro_batch)
+        if self.classes:
+            batch["weights"] = torch.from_numpy(self.sample_weights[micro_batch.samples])
+        return batch
+
+    def loss_normalizer(self, micro_batch: MicroBatch) -> float:
+        if self.classes:
+            return super().loss_normalizer(micro_batch)
+        entries = self.index[micro_batch.batch]
+        return float((entries["label"] if self.is_chat else entries["length"] - 1).sum())
+
+    def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
+        counts = batch["counts"]
+        if self.classes:
+            inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+            logits, labels = model(**inputs).logits.float(), batch["labels"]
+            own = self.loss(logits, labels) * batch["weights"] if "weights" in batch else None
+            return self.sums(logits, labels, counts, own)
+        losses, right = next_token_losses(model, batch, self.is_chat)
+        counts = counts[:, None] * (batch["targets"] != IGNORED)
+        return {
+            "loss": (losses * counts).sum(),
+            "accuracy": (right * counts).sum(),
+            "count": counts.sum(),
+        }
+
+    def package(
+        self, weights: dict[str, torch.Tensor], folder: Path, calibration: dict[str, Any]
+    ) -> None:
+        shutil.copytree(
+            self.start, folder, ignore=shutil.ignore_patterns("*.safetensors*"), dirs_exist_ok=True
+        )
+        # Through a whole model, which knows which weights are tied and how to name them on disk.
+        network: Any = self.build_model()
+        if self.spec.model.lora:
+            from training.language import lora  # noqa: PLC0415 (optional package)
+
+            network = lora.merged(network, weights)
+        else:
+            network.load_state_dict(weights)
+        network.save_pretrained(folder)
+        write_json(
+            folder / "model.json",
+            read_json(self.start / "model.json") | self.config() | calibration,
+        )
+        add_code(folder, self.code)

@@ -1,0 +1,81 @@
+"""The evaluation job's program: it scores packaged models, sample by sample.
+
+Ranks take whole batches in turn and never pad, so each sample is scored once, in the same batch
+at any number of ranks.
+"""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from training.engine.packages import load_package, scoring_module
+from training.programs import observe
+from training.programs.entry import run_as_rank
+from trainway.core.files import write_atomically, write_json
+from trainway.runtime import placement
+from trainway.runtime.job import Job
+
+# A model cannot be pickled, so forked processes find their work here.
+_inherited: list[Callable[[int], None]] = []
+
+
+def main(job: Job) -> None:
+    """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
+    scorer = scoring_module(job.settings["recipe"])
+    place = placement.detect()
+    device = job.topology.device
+    data = Path(job.settings["data"])
+    forks = job.settings.get("workers", 1)
+    torch = sys.modules.get("torch")  # Tables are scored without it.
+    if device != "cpu":
+        from trainway.distributed import devices  # noqa: PLC0415 (tables need no torch)
+
+        device = str(devices.choose_device(place, None))
+    ranks = range(place.rank * forks, (place.rank + 1) * forks)
+    forking = torch is not None and forks > 1 and sys.platform == "linux"
+    if torch and forking:
+        torch.set_num_threads(1)  # OpenMP's threads would not survive a fork
+
+    def score(model: Any, role: str, rank: int) -> None:
+        if torch and forking:
+            torch.set_num_threads(job.topology.threads // forks)
+        rows = scorer.score(model, data, rank, job.topology.ranks * forks)
+        left_out = set() if job.settings.get("probabilities") else {"probabilities"}
+        kept = ({key: row[key] for key in row if key not in left_out} for row in rows)
+        lines = "".join(json.dumps(row) + "\n" for row in kept)
+        write_atomically(Path(job.folder, "output", f"{role}-{rank}.jsonl"), lines)
+        if role == "challenger" and job.settings.get("observe") and hasattr(scorer, "observe"):
+            seen = observe.observe_held_out(scorer, model, data, rank, job.topology.ranks * forks)
+            observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
+
+    for role, folder in job.settings["models"].items():
+        model = load_package(Path(folder), device)
+        work = partial(score, model, role)
+        if forking:
+            _in_forks(work, ranks)
+        else:
+            for rank in ranks:
+                work(rank)
+        if role == "challenger" and place.rank == 0 and hasattr(scorer, "explain"):
+            write_json(Path(job.folder, "output", "explanation.json"), scorer.explain(model, data))
+
+
+def _in_forks(work: Callable[[int], None], ranks: range) -> None:
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(ranks), context, _inherited.append, (work,)) as pool:
+        list(pool.map(_do_inherited, ranks))
+
+
+def _do_inherited(rank: int) -> None:
+    _inherited[-1](rank)
+
+
+if __name__ == "__main__":
+    run_as_rank(main)

@@ -1,0 +1,96 @@
+"""Predicting with a packaged model, a part of the inputs at a time, over Dask's workers.
+
+It is a job's program, or replies to a subprocess call. Parts that have their results are skipped.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import threading
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from training.engine.packages import load_package, scoring_module
+from training.programs.entry import run_as_rank
+from trainway.core.files import read_json, write_atomically
+from trainway.execution.workers import Plan, Workers
+from trainway.runtime import placement
+from trainway.runtime.job import Job
+from trainway.runtime.replies import reply_to_call
+
+MANY_PARTS = 32  # from which it pays to load the model in several processes
+_lock = threading.Lock()  # a worker's threads share the model
+
+
+@lru_cache(maxsize=1)
+def _loaded(package: str, device: str, devices: int) -> tuple[Any, Any]:
+    if devices > 1:
+        from distributed import get_worker  # noqa: PLC0415 (optional package)
+
+        name = str(get_worker().name)
+        device = f"{device}:{int(name) % devices}" if name.isdecimal() else device
+    scorer = scoring_module(read_json(Path(package, "model.json"))["recipe"])
+    return scorer, load_package(Path(package), device)
+
+
+def predict_part(
+    part: str, into: str, model: tuple[str, str, int], options: dict[str, Any]
+) -> None:
+    """An item that has an `error` already, or gets one, keeps its place."""
+    items = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
+    readable = [item for item in items if "error" not in item]
+    with _lock:
+        scorer, loaded = _loaded(*model)
+        predictions = iter(scorer.predict(loaded, readable, options) if readable else [])
+    lines = []
+    for item in items:
+        row = {key: item[key] for key in ("input", "id") if key in item} | options["blank"]
+        row |= {"error": item["error"]} if "error" in item else next(predictions)
+        lines.append(json.dumps(row) + "\n")
+    write_atomically(Path(into, Path(part).name), "".join(lines))
+
+
+def predict(
+    package: str,
+    parts: list[str],
+    into: str,
+    options: dict[str, Any],
+    plan: dict[str, Any],
+    device: str = "cpu",
+    devices: int = 0,
+) -> None:
+    from training.programs.predict import predict_part as task  # noqa: PLC0415 (workers lack __main__)
+
+    left = [part for part in parts if not Path(into, Path(part).name).exists()]
+    with Workers(Plan(**plan), Path(into).parent) as workers:
+        where = workers.plan.where
+        worthwhile = len(left) >= MANY_PARTS and workers.count > 1 and find_spec("distributed")
+        if where == "process" or (where == "auto" and not worthwhile):
+            for part in left:
+                task(part, into, (package, device, 0), options)
+        else:
+            list(workers.map(task, left, into, (package, device, devices), options, large=True))
+
+
+def main(job: Job) -> None:
+    """Each node takes its share of the parts, and has its own workers."""
+    settings = job.settings
+    rank = placement.detect().rank
+    count = settings["workers"]
+    parts = sorted(map(str, Path(settings["inputs"]).glob("*.jsonl")))[rank :: job.topology.nodes]
+    where = "local" if count > 1 and len(parts) > 1 else "process"
+    plan = {"where": where, "count": count, "threads": job.topology.threads // count}
+    device = job.topology.device
+    devices = 0 if device == "cpu" else count
+    output = f"{job.folder}/output"
+    predict(settings["package"], parts, output, settings["options"], plan, device, devices)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        reply_to_call(predict)
+    else:
+        run_as_rank(main)

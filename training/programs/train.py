@@ -1,0 +1,60 @@
+"""The training job's program."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+import torch
+
+from training.engine import adaptive_settings, hardware
+from training.engine.adaptive_settings import Adapted
+from training.engine.loop import Trainer
+from training.engine.report import Report
+from training.engine.task import load_recipe
+from training.programs.entry import run_as_rank
+from trainway.distributed.history.history import History
+from trainway.distributed.world import cleanup, setup
+from trainway.runtime import heartbeat, saved, staging
+from trainway.runtime.job import Job
+from trainway.spec.model import Spec, Train
+
+
+def _with_direction(spec: Spec) -> Train:
+    rule = spec.train.early_stopping
+    if not rule:
+        return spec.train
+    rule = rule.model_copy(update={"better": spec.direction_of(rule.metric)})
+    return spec.train.model_copy(update={"early_stopping": rule})
+
+
+def main(job: Job) -> None:
+    spec = Spec.model_validate(job.settings["spec"])
+    inputs = {name: Path(path) for name, path in job.settings["inputs"].items()}
+    inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
+    world = setup(spec.train.seed)
+    hardware.choose_kernels(spec.train.deterministic)
+    recipe, adapted = load_recipe(spec, inputs), Adapted(Path(job.folder, "output"))
+    train = adapted.applied_to(_with_direction(spec))
+    trainer = Trainer(recipe, train, world, job.topology.threads, inputs.get("code"))
+    report = Report(History(project=spec.experiment or spec.name, report=False))
+    if train.accumulation > spec.train.accumulation:
+        report.log(adaptive_settings.accumulation_warning(spec.train, train, world, trainer.module))
+    if not saved.step_reached(Path(job.folder)):
+        adaptive_settings.try_bf16(trainer, adapted, report)
+    try:
+        weights = trainer.fit(report, Path(job.folder, saved.FOLDER))
+    except torch.OutOfMemoryError as error:
+        raise adapted.with_more_accumulation(train, world, error) from None
+    if world.is_main:
+        folder = Path(job.folder, "output", "model")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        with heartbeat.busy():
+            recipe.package(weights, folder, recipe.calibration(trainer.best_scores, report.log))
+    cleanup()
+
+
+if __name__ == "__main__":
+    run_as_rank(main)

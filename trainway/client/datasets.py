@@ -1,0 +1,112 @@
+"""Dataset versions, as the API hands them out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trainway.client import drafts
+from trainway.client.arguments import Overrides, PathLike, override_lines
+from trainway.core.errors import BadInput, suggest
+from trainway.core.home import Home
+from trainway.core.progress import Progress, silent
+from trainway.data.labels.relabel import relabel
+from trainway.data.report import report_text
+from trainway.data.report.previews import SamplePreview, previews, thumbnail
+from trainway.data.report.summary import MAX_LISTED
+from trainway.data.store import difference
+from trainway.data.store.ingest import KINDS
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store, Version
+from trainway.recipes.image.inference import Unreadable
+from trainway.spec.load import data_settings
+from trainway.targets.worker_plans import plan_for
+
+
+class Datasets:
+    """`client.data`: the home's datasets."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._store = home, Store(home)
+
+    def register(
+        self,
+        source: PathLike,
+        name: str,
+        *,
+        kind: str | None = None,
+        overrides: Overrides | None = None,
+        progress: Progress = silent,
+        **settings: Any,
+    ) -> Version:
+        """Make a version of a folder, an archive, a table or a URL, unless its content is one.
+
+        Args:
+            kind: `images`, `text`, `table` or `files`. By default, its files decide.
+            overrides: Further settings, which may leave out `data.`.
+            progress: Is called with a label, the work done and the total.
+            settings: Keys of a spec's `data`, such as `label="churn"`.
+        """
+        if kind and kind not in KINDS:
+            raise BadInput(f"No kind of data is called {kind}.", suggest(kind, KINDS))
+        data = data_settings(
+            {"source": os.fspath(source), "name": name, **settings}, override_lines(overrides)
+        )
+        return register(
+            self._home, name, data, kind, progress, plan_for(self._home, data.dask, data.workers)
+        )
+
+    def get(self, name: str) -> Version:
+        """`NAME:VERSION`, or a dataset's newest version, with its report."""
+        return self._store.find(name)
+
+    def list(self, warn: Callable[[str], object] = lambda _: None) -> list[Version]:
+        """All versions, by name and then oldest first. `warn` hears of each that is damaged."""
+        for damage in self._store.damaged_versions():
+            warn(f"Warning: {damage}")
+        return [version for name in self._store.names() for version in self._store.versions(name)]
+
+    def diff(self, name: str, first: int | str, second: int | str) -> dict[str, Any]:
+        """The samples and classes that changed between two versions."""
+        return difference.between(self._store, name, str(first), str(second))
+
+    def contact_sheet(self, version: Version) -> Path | None:
+        """An image with samples of each class, for a dataset of images."""
+        sheet = self._store.sheet(version.digest)
+        return sheet if sheet.exists() else None
+
+    def samples(self, version: Version, ids: Iterable[str]) -> Sequence[SamplePreview]:
+        """These samples, each with its label and its image, text, chat or table row."""
+        return previews(self._home, version.digest, ids)
+
+    def relabel(self, version: Version | str, labels: Mapping[str, str | Sequence[str]]) -> Version:
+        """Make the next version of a dataset, with corrected labels. Its source is not changed.
+
+        Args:
+            version: `NAME:VERSION`.
+            labels: By a sample's id, its class; or for multi-label data, a list of them.
+
+        Raises:
+            BadInput: If a sample or a class is unknown, or nothing would change.
+        """
+        found = self.get(version) if isinstance(version, str) else version
+        return relabel(self._store, found, labels)
+
+    def keep_upload(self, name: str, content: bytes) -> Path:
+        """Store an uploaded file in the home, and return its path for `register` or `predict`."""
+        return drafts.keep_upload(self._home, name, content)
+
+    @staticmethod
+    def report(version: Version) -> tuple[dict[str, object], Sequence[report_text.Grid]]:
+        """A version's report in words: its facts by title, and its tables of classes and columns."""
+        return report_text.facts(version, examples=MAX_LISTED), report_text.grids(version)
+
+    @staticmethod
+    def thumbnail(content: bytes) -> bytes | None:
+        """A small JPEG of an image file, or None if it is none."""
+        with suppress(Unreadable):
+            return thumbnail(content)
+        return None

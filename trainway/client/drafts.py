@@ -1,0 +1,88 @@
+"""Specs and data that come from a form or from Python, and not from a file of the user's."""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from trainway.core.errors import BadInput
+from trainway.core.files import write_atomically
+from trainway.core.home import Home, starting_folder
+from trainway.core.text import decode_text
+from trainway.recipes.registry import recipe_defaults
+from trainway.runs.run import Run
+from trainway.spec import yaml_text
+from trainway.spec.fields import to_name
+from trainway.spec.load import located, type_the_space, unchecked_spec
+
+
+def keep_upload(home: Home, name: str, content: bytes) -> Path:
+    plain = to_name(PurePosixPath(name.replace("\\", "/")).name[-100:])
+    path = home / "uploads" / hashlib.sha256(content).hexdigest()[:12] / plain
+    if not path.exists():
+        write_atomically(path, content)
+    return path
+
+
+def _keep_spec(home: Home, name: str, tree: dict[str, Any]) -> str:
+    text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+    return str(keep_upload(home, f"{name}.yaml", text.encode()))
+
+
+def spec_from_upload(home: Home, name: str, content: bytes) -> str:
+    """Its relative paths start where the servers were started."""
+    if len(content) > yaml_text.MAX_BYTES:
+        raise BadInput(
+            f"{name} is larger than {yaml_text.MAX_BYTES // 1024} KiB, the limit for settings."
+        )
+    tree = yaml_text.parse(decode_text(content), name)
+    if not isinstance(tree, dict):
+        raise BadInput(f"{name} does not hold `key: value` lines.")
+    if isinstance(tree.get("script"), dict):
+        tree["script"].setdefault("code", ".")
+    if isinstance(tree.get("model"), dict):
+        if "args" in tree["model"]:
+            tree["model"]["args"] = yaml_text.typed(tree["model"]["args"])
+        module = str(tree["model"].get("name")).partition(":")[0].partition(".")[0]
+        if ":" in str(tree["model"].get("name")) and any(
+            starting_folder().glob(f"{to_name(module)}*")
+        ):
+            tree["model"].setdefault("code", ".")
+    type_the_space(tree)
+    anchored = {key: located(key, value, starting_folder()) for key, value in tree.items()}
+    return _keep_spec(home, PurePosixPath(name).stem, anchored)
+
+
+def spec_from_run(run: Run) -> str:
+    record = run.read()
+    model = {"model": record.own_model or record.spec["model"]}
+    return _keep_spec(run.home, run.spec.name, record.spec | model)
+
+
+def values_of(spec: str) -> dict[str, str]:
+    """Each setting as a form shows it. One that is wrong shows its default."""
+    values = {}
+    for key, value in unchecked_spec(spec, defaults=recipe_defaults).flat().items():
+        if isinstance(value, list) and key.startswith("scale."):
+            value = ",".join(map(str, value))
+        values[key] = "" if value is None else str(value)
+    return values
+
+
+def overrides_from(usual: Mapping[str, str], chosen: Mapping[str, str], lines: str) -> list[str]:
+    changed = [
+        f"{key}={text.strip()}"
+        for key, text in chosen.items()
+        if text.strip() != usual.get(key, "")
+    ]
+    return changed + [line.strip() for line in lines.splitlines() if line.strip()]
+
+
+def command_for(spec: str, overrides: Sequence[str], flow: str = "train") -> str:
+    words = [word for override in overrides for word in ("--set", override)]
+    return shlex.join(["trainway", flow, spec, *words])

@@ -1,0 +1,113 @@
+"""Registered models, as the API hands them out."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from trainway.core.errors import TrainwayError
+from trainway.core.home import Home
+from trainway.models.registry import Registry
+from trainway.pipeline.model_card import ModelCard, card_of
+from trainway.production.model_runs import RegisteredVersion
+from trainway.production.predict.parts import has_probabilities, reader_for
+from trainway.production.servable import Servable
+from trainway.runs.results import RegisteredModel
+from trainway.servers import events
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """What a model reads.
+
+    Attributes:
+        kind: `images`, `text`, `chat`, `table`, or `files` for a recipe of the user's own.
+        classes: A classifier's.
+        features: For a table, each column's kind.
+        text_column: For texts and chats, the column of a table that it reads.
+        example: One input as `trainway serve` takes it in JSON, if one can be made up.
+        is_exportable: Whether it can be written as ONNX.
+        has_probabilities: Whether `predict` can give each class's.
+    """
+
+    kind: str
+    classes: list[str]
+    features: dict[str, str]
+    text_column: str
+    example: Any
+    is_exportable: bool
+    has_probabilities: bool
+
+
+class Models:
+    """`client.models`: the registry. Each change of a champion is also a Prefect event."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._registry = home, Registry(home)
+
+    def names(self) -> list[str]:
+        """The names of all registered models."""
+        return self._registry.names()
+
+    def get(self, name: str) -> dict[str, Any]:
+        """A model's `champion` and `versions`, each with its metrics, lineage and verdict."""
+        return self._registry.describe(name)
+
+    def list(self) -> list[dict[str, Any]]:
+        """What `get` gives for each model."""
+        return [self.get(name) for name in self.names()]
+
+    def promote(self, name: str, version: int) -> None:
+        """Make a version the champion, whatever its verdict was."""
+        is_news = self._registry.champion(name) != version
+        self._registry.promote(name, version)
+        if is_news:
+            self._announce(name, version)
+
+    def approve(self, name: str, version: int) -> None:
+        """Promote a version that waits for approval, unless the champion has changed since."""
+        self._registry.approve(name, version)
+        self._announce(name, version)
+
+    def rollback(self, name: str, champion: int | None = None) -> int:
+        """Restore the champion before this one, and return its version.
+
+        Given the `champion` that the caller has seen, it refuses if that has changed.
+        """
+        version = self._registry.rollback(name, champion)
+        self._announce(name, version)
+        return version
+
+    def retire(self, name: str) -> int:
+        """Leave the model without a champion, so that it can be deleted. Return the former one."""
+        return self._registry.retire(name)
+
+    def card(self, model: RegisteredModel | str) -> ModelCard:
+        """The model card of `NAME@champion` or `NAME/3`."""
+        return card_of(self._registry, str(model))
+
+    def inputs(self, model: RegisteredModel | str) -> ModelInputs:
+        """What a version predicts on.
+
+        Raises:
+            BadInput: If only its script's own code can run it.
+        """
+        registered = RegisteredVersion.find(self._home, str(model))
+        config, servable = registered.config(), Servable.of(registered)
+        is_chat = config.get("task") == "chat"
+        return ModelInputs(
+            kind="chat" if is_chat else reader_for(config).data_kind,
+            classes=config.get("classes") or config.get("class_folders") or [],
+            features=config.get("features", {}),
+            text_column=(is_chat and servable.data.prompt) or servable.data.text or "text",
+            example=servable.example,
+            is_exportable=registered.recipe.is_exportable(config),
+            has_probabilities=has_probabilities(config),
+        )
+
+    def _announce(self, name: str, version: int) -> None:
+        try:
+            events.emit_promotion(self._home, name, version)
+        except TrainwayError as error:
+            warnings.warn(f"Prefect was not told of the promotion. {error.cause}", stacklevel=3)

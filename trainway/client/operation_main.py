@@ -1,0 +1,45 @@
+"""The process of one of `client.operations`: `python -m trainway.client.operation_main FOLDER`."""
+
+import shutil
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from trainway.client.api import Client
+from trainway.client.operations import Operation
+from trainway.core.progress import Progress
+from trainway.runtime import fast_start
+
+
+def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress) -> Any:
+    client = Client(quiet=True)
+    match kind:
+        case "register":
+            version = client.data.register(**arguments, progress=progress)
+            return version.model_dump(mode="json", include={"name", "version", "digest"})
+        case "init":
+            progress("Looking at the data", 0, None)
+            return client.specs.suggest(**arguments).to_dict()
+        case "export":
+            export = client.export(**arguments, output=folder / "export", progress=progress)
+            progress("Packing the files", 0, None)
+            archive = shutil.make_archive(str(folder / "export"), "zip", folder / "export")
+            return export.to_dict() | {"archive": archive}
+        case "audit":
+            audit = client.audit(**arguments, progress=progress)
+            return asdict(audit) | {"folder": str(audit.folder)}
+        case "drift":
+            figure = folder / "drift.png"
+            return client.drift(**arguments, figure=figure, progress=progress).to_dict()
+        case _:
+            checks = []
+            for name, finding in client.doctor(**arguments):
+                checks.append({"name": name, **asdict(finding)})
+                progress(f"Checked {name}", len(checks), None)
+            return {"ok": all(one["status"] != "failed" for one in checks), "checks": checks}
+
+
+if __name__ == "__main__":
+    fast_start.collect_rarely()
+    Operation(Path(sys.argv[1])).carry_out(work)

@@ -1,0 +1,281 @@
+"""Runs, as the API hands them out."""
+
+# ruff: noqa: PLC0415 (`status` would take twice as long with these)
+
+from __future__ import annotations
+
+import html
+import os
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainway.client.progress_bars import showing_progress
+from trainway.core.console import console_for
+from trainway.core.errors import RunCancelled, RunFailed
+from trainway.core.formatting import duration
+from trainway.core.home import Home
+from trainway.runs import listing
+from trainway.runs.logs import Line, Logs
+from trainway.runs.record import ACTIVE, Record, Status
+from trainway.runs.results import RegisteredModel, Scores, headline
+from trainway.runs.run import Run, new_run_id
+
+if TYPE_CHECKING:
+    from trainway.data.report.previews import SamplePreview
+    from trainway.evaluation.sample_results import SampleResults
+    from trainway.pipeline.compare_runs import RunComparison
+    from trainway.runs.curves import Curve
+    from trainway.runs.search import RunRow
+
+POLL_SECONDS = 0.2
+
+
+class RunHandle:
+    """A run, which may still be going on. Its attributes are read from its record on each use."""
+
+    def __init__(
+        self, run: Run, quiet: bool = False, driver: subprocess.Popen[bytes] | None = None
+    ) -> None:
+        self.run, self._quiet, self._driver = run, quiet, driver
+
+    @property
+    def id(self) -> str:
+        """Its id, which every command takes."""
+        return self.run.id
+
+    @property
+    def record(self) -> Record:
+        """All that is known of it, typed. If nothing drives it, its job's progress is filled in."""
+        record = self.run.current()
+        if record.status != "interrupted":
+            return record
+        from trainway.runs import attempts
+
+        return attempts.with_job_progress(self.run, record)
+
+    @property
+    def status(self) -> Status:
+        """Pending, running, succeeded, failed, cancelled, skipped, or interrupted if nothing drives it."""
+        return self.run.current().status
+
+    @property
+    def metrics(self) -> Scores:
+        """Its scores on the held-out samples. Empty until it has been evaluated."""
+        return self.run.read().metrics or {}
+
+    @property
+    def model(self) -> RegisteredModel | None:
+        """The version that it registered, which `predict` and `evaluate` take."""
+        return self.run.read().model
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """Every setting that it ran with."""
+        return self.run.spec.model_dump(mode="json")
+
+    @property
+    def folder(self) -> Path:
+        """Its folder in the home. `report` there has its figures and each sample's result."""
+        return self.run.folder
+
+    def annotate(
+        self,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        note: str | None = None,
+    ) -> RunHandle:
+        """Give it a name, tags or a note, here and in MLflow, and return it.
+
+        An empty `name` or `note` removes the present one, and so does a tag whose value is None.
+        """
+        from trainway.runs.annotations import Annotations
+
+        if problem := Annotations(name, tags or {}, note).apply_to(self.run):
+            warnings.warn(problem, stacklevel=2)
+        return self
+
+    def curves(self) -> dict[str, Curve]:
+        """Every point of its metrics, by name. Asking again reads only the new points."""
+        from trainway.runs.curves import curves_of
+
+        return curves_of(self.run)
+
+    def results(self) -> SampleResults | None:
+        """Its result for each held-out sample, or None if it has none."""
+        from trainway.pipeline import run_results
+
+        return run_results.results_of(self.run)
+
+    def samples(self, rows: Sequence[dict[str, Any]]) -> list[SamplePreview]:
+        """The image, text, chat or table row behind each of these rows of `results()`."""
+        from trainway.pipeline import run_results
+
+        return run_results.samples_of(self.run, rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.record.summary()
+
+    def wait(self, timeout: float | None = None) -> RunHandle:
+        """Wait for the run to end, showing its log on standard error, and return it.
+
+        A model that misses its gate is no error: see `record.gate`. Ctrl-C ends only the waiting.
+
+        Raises:
+            RunFailed: If it failed, or if its driver was killed.
+            RunCancelled: If it was cancelled.
+            TimeoutError: After `timeout` seconds. The run goes on.
+        """
+        began = time.monotonic()
+        with nullcontext() if self._quiet else showing_progress(self.run, console_for(sys.stderr)):
+            while not self._has_ended():
+                if timeout is not None and time.monotonic() - began > timeout:
+                    raise TimeoutError(f"The run {self.id} is still going after {timeout:g} s.")
+                time.sleep(POLL_SECONDS)
+        self._raise_unless_done()
+        return self
+
+    def _has_ended(self) -> bool:
+        is_driven = self._driver is not None and self._driver.poll() is None
+        return not is_driven and self.status not in ACTIVE
+
+    def _raise_unless_done(self) -> None:
+        record = self.run.current()
+        if record.status == "cancelled":
+            raise RunCancelled(f"The run {self.id} was cancelled.")
+        if record.status == "interrupted":
+            advice = f"Its job may be going on. `Client().resume({self.id!r})` takes it up."
+            raise RunFailed(f"Nothing is driving the run {self.id}.", advice, self.id)
+        if error := record.error:
+            where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
+            raise RunFailed(where + error.cause, error.advice, self.id)
+
+    def cancel(self) -> RunHandle:
+        """Stop the run and its job, and wait until they have. One that has ended keeps its status."""
+        from trainway.runs import driver
+
+        driver.cancel(self.run)
+        return self
+
+    def logs(self, rank: int | None = None) -> str:
+        """What the pipeline, the launcher and the ranks have printed so far, or only one `rank`."""
+        return "".join(f"{line}\n" for line in self.log_lines(rank))
+
+    def log_lines(self, rank: int | None = None, follow: bool = False) -> Iterator[Line]:
+        """The same, each line with its `source` and `text`. With `follow`, until the run ends."""
+        reader = Logs(self.run, rank)
+        if follow:
+            from trainway.runs import attempts
+
+            while attempts.is_going_on(self.run):
+                yield from reader.new_lines()
+                time.sleep(self.run.target.scheduler.poll_seconds)
+        yield from reader.new_lines(finished=True)
+
+    def log_reader(self) -> Logs:
+        """Each call of its `new_lines()` gives those that have come since the last, without waiting."""
+        return Logs(self.run)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {self.status}>"
+
+    def _repr_html_(self) -> str:
+        """A small table, for Jupyter."""
+        record = self.record
+        facts: dict[str, object] = {
+            "Run": self.id,
+            "Name": record.name,
+            "Status": record.status,
+            "Dataset": record.dataset,
+        }
+        facts |= {name: f"{value:.4f}" for name, value in headline(record.metrics or {}).items()}
+        facts["Model"] = f"{record.model}. {record.model.reason}" if record.model else None
+        facts["Cause"] = record.error.cause if record.error else record.skipped
+        facts["Time"] = duration(record.seconds["total"])
+        rows = (
+            f'<tr><th>{html.escape(name)}</th><td style="text-align: left">{html.escape(str(value))}</td></tr>'
+            for name, value in facts.items()
+            if value
+        )
+        return f"<table>{''.join(rows)}</table>"
+
+
+class Runs:
+    """`client.runs`: the home's runs."""
+
+    def __init__(self, home: Home, quiet: bool) -> None:
+        self._home, self._quiet = home, quiet
+
+    def get(self, run: str) -> RunHandle:
+        """Find a run by its id, by a part of that which no other has, or as `latest`."""
+        return RunHandle(listing.find_run(self._home, run), self._quiet)
+
+    def records(self, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
+        """Those of all runs but trials, newest first. `warn` is told of any that cannot be read."""
+        return [record for record in listing.all_records(self._home, warn) if not record.parent]
+
+    def search(
+        self,
+        text: str = "",
+        *,
+        status: Iterable[str] = (),
+        where: Iterable[str] = (),
+        sort: str = "-started",
+        trials: bool = False,
+    ) -> Sequence[RunRow]:
+        """Find runs. This is quick for thousands, since it reads an index.
+
+        Args:
+            text: Words that each occur in the run's id, name, tags, note, dataset, model, flow,
+                target or cause of failure. Conditions may stand among them.
+            status: Any of these.
+            where: Conditions on `columns()`, like `accuracy>0.9`, `train.lr=0.01` or `team!=vision`.
+            sort: A column; with `-` before it, the largest first. Runs without a value come last.
+            trials: Whether the trials of sweeps count too.
+
+        Raises:
+            BadInput: If a column or a status is unknown.
+        """
+        from trainway.runs import search
+
+        statuses, conditions = ([one] if isinstance(one, str) else one for one in (status, where))
+        return search.search(listing.briefs(self._home, trials), text, statuses, conditions, sort)
+
+    def columns(self) -> Sequence[str]:
+        """What runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
+        from trainway.runs import search
+
+        return search.columns_of(listing.briefs(self._home))
+
+    def column(self, name: str) -> str:
+        """The column that a name like `accuracy` stands for. Raises `BadInput` if there is none."""
+        from trainway.runs import search
+
+        return search.column_called(name, self.columns())
+
+    def compare(self, runs: Iterable[RunHandle | str]) -> RunComparison:
+        """What differs between these runs, in settings, code, packages and mistakes."""
+        from trainway.pipeline.compare_runs import RunComparison
+
+        return RunComparison(
+            [self.get(run if isinstance(run, str) else run.id).run for run in runs]
+        )
+
+    def exists(self, run_id: str) -> bool:
+        """Whether a run has exactly this id."""
+        return "/" not in run_id and os.path.isfile(Run(self._home, run_id).store.path)
+
+    @staticmethod
+    def new_id() -> str:
+        """An id for a run that is yet to be started, so that starting it twice starts one."""
+        return new_run_id()
+
+    def list(self) -> list[RunHandle]:
+        """All runs but trials, newest first."""
+        return [RunHandle(Run(self._home, record.run_id), self._quiet) for record in self.records()]

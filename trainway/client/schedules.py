@@ -1,0 +1,199 @@
+"""Schedules for `retrain`. Each is a deployment of its own, which runs one at a time."""
+
+# ruff: noqa: PLC0415 (Prefect is slow to import, and reads its settings when it is)
+
+from __future__ import annotations
+
+import os
+import re
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+from zoneinfo import available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from trainway.client.arguments import Overrides, PathLike, override_lines
+from trainway.core.errors import BadInput, suggest
+from trainway.core.home import Home
+from trainway.pipeline.start import draft
+from trainway.runs.run import new_run_id
+from trainway.servers import deployments, schedule_copies
+from trainway.spec.fields import check_name, seconds_in
+from trainway.spec.migrations import migrate_overrides
+
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
+    from prefect.client.schemas.responses import DeploymentResponse
+
+MIN_SECONDS = 10
+CRON_ADVICE = "Give minute, hour, day, month and weekday: 0 3 * * * is daily at 03:00."
+
+
+class Schedules:
+    """`client.schedules`. They need `trainway up`, or a team's Prefect server."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def add(
+        self,
+        name: str,
+        spec: PathLike,
+        cron: str | None = None,
+        every: str | None = None,
+        zone: str = "UTC",
+        target: str | None = None,
+        overrides: Overrides | None = None,
+    ) -> None:
+        """Retrain `spec` by a `cron` line in the time `zone`, or `every` so long, like `6h`."""
+        spec, lines = os.fspath(spec), override_lines(overrides)
+
+        try:
+            check_name(name)
+        except ValueError as error:
+            raise BadInput(f"{name!r} cannot name a schedule: {error}") from error
+        with deployments.client_for(self._home) as client:
+            timing = _timing(cron, every, zone)
+            draft(self._home, spec, target, lines, "RUN")
+            if name in dict(deployments.named(client)):
+                raise BadInput(f"{name} is taken.", "Choose another name, or remove that schedule.")
+            parameters = deployments.parameters_for(spec, target, lines)
+            schedule_copies.create(client, name, [{"schedule": timing}], parameters)
+            schedule_copies.keep(self._home, client)
+
+    def pause(self, name: str) -> None:
+        """Start no more runs until it is resumed. A run that has begun goes on."""
+        self._set_active(name, False)
+
+    def resume(self, name: str) -> None:
+        """Let a paused schedule start runs again."""
+        self._set_active(name, True)
+
+    def _set_active(self, name: str, active: bool) -> None:
+        with deployments.client_for(self._home) as client:
+            deployment = _called(client, name)
+            for schedule in deployment.schedules:
+                client.update_deployment_schedule(deployment.id, schedule.id, active=active)
+            if active and deployment.paused:
+                client.resume_deployment(deployment.id)
+            schedule_copies.keep(self._home, client)
+
+    def remove(self, name: str) -> None:
+        """Delete the schedule. The runs and models that it made are kept."""
+        with deployments.client_for(self._home) as client:
+            client.delete_deployment(_called(client, name).id)
+            schedule_copies.keep(self._home, client)
+
+    def run(self, name: str, run_id: str | None = None) -> str:
+        """Run it now, and return the run's id. Calls with one `run_id` start one run."""
+        run_id = run_id or new_run_id()
+        with deployments.client_for(self._home) as client:
+            deployment = _called(client, name)
+            going = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+            if (
+                other := _first(client, deployment, going, "START_TIME_DESC")
+            ) and other.name != run_id:
+                raise BadInput(
+                    f"A run of {name} is still going.", "A schedule's runs never overlap."
+                )
+            client.create_flow_run_from_deployment(
+                deployment.id, parameters={"run_id": run_id}, name=run_id, idempotency_key=run_id
+            )
+        return run_id
+
+    def list(self) -> list[dict[str, Any]]:
+        """Each schedule, with its `next` and its `last` run."""
+        with deployments.client_for(self._home) as client:
+            return [
+                {"name": name} | _describe(client, one)
+                for name, one in sorted(schedule_copies.scheduled(client).items())
+            ]
+
+
+def _timing(cron: str | None, every: str | None, zone: str) -> Any:
+    from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+
+    if zone != "UTC" and zone not in (zones := available_timezones()):
+        raise BadInput(f"No time zone is called {zone}.", suggest(zone, zones))
+    if bool(cron) == bool(every):
+        raise BadInput("A schedule needs either a cron line or an interval.")
+    try:
+        if cron:
+            if len(cron.split()) != 5 and not cron.startswith("@"):
+                raise ValueError
+            timing = CronSchedule(cron=cron, timezone=zone)
+            _require_a_day(cron)
+            return timing
+        if (seconds := seconds_in(every or "")) < MIN_SECONDS:
+            raise BadInput(f"The least interval is {MIN_SECONDS} seconds.")
+        return IntervalSchedule(interval=timedelta(seconds=seconds), timezone=zone)
+    except (ValueError, OverflowError) as error:
+        if cron:
+            raise BadInput(f"{cron} is not a cron line.", CRON_ADVICE) from error
+        raise BadInput(f"{every} is not an interval.", "Write it like 30m, 6h or 7d.") from error
+
+
+def _require_a_day(cron: str) -> None:
+    """Prefect takes a line like 0 0 30 2 *, and then schedules nothing."""
+    try:
+        CronSim(cron, datetime.now())
+    except CronSimError as error:
+        # Prefect has accepted the line, so any other complaint is about a form that only it knows.
+        _, _, days, _, weekdays = [*cron.split(), "", "", "", ""][:5]
+        if "day-of-month" in str(error) and weekdays == "*" and re.fullmatch(r"[\d,-]+", days):
+            raise BadInput(f"{cron} names a day that never comes.", CRON_ADVICE) from None
+
+
+def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
+    if name not in (known := schedule_copies.scheduled(client)):
+        raise BadInput(f"No schedule is called {name}.", suggest(name, known))
+    return known[name]
+
+
+def _first(
+    client: SyncPrefectClient, deployment: DeploymentResponse, wanted: dict[str, Any], order: str
+) -> Any:
+    from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+    from prefect.client.schemas.sorting import FlowRunSort
+
+    found = client.read_flow_runs(
+        deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [deployment.id]}}),
+        flow_run_filter=FlowRunFilter.model_validate(wanted),
+        sort=FlowRunSort(order),
+        limit=1,
+    )
+    return found[0] if found else None
+
+
+def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict[str, Any]:
+    timing: Any = deployment.schedules[0].schedule
+    active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
+    coming = _first(
+        client, deployment, {"state": {"type": {"any_": ["SCHEDULED"]}}}, "EXPECTED_START_TIME_ASC"
+    )
+    # One that was dropped as an overlap never got as far as taking a run's id for its name.
+    named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
+    last = _first(client, deployment, named, "START_TIME_DESC")
+    return {
+        "active": active,
+        "when": getattr(timing, "cron", None) or f"every {getattr(timing, 'interval', timing)}",
+        "timezone": timing.timezone or "UTC",
+        "spec": deployment.parameters.get("spec"),
+        "target": deployment.parameters.get("target"),
+        "overrides": migrate_overrides(deployment.parameters.get("overrides") or ()),
+        "next": coming.expected_start_time.timestamp() if coming else None,
+        "last": last
+        and {
+            "run_id": last.name,
+            "state": last.state_name,
+            "started": last.start_time.timestamp(),
+            "cause": _cause_of(last.state),
+        },
+    }
+
+
+def _cause_of(state: Any) -> str | None:
+    """By Prefect, which also knows of a flow that has crashed before it had a record."""
+    if not (state.is_failed() or state.is_crashed()):
+        return None
+    return re.sub(r"^Flow run encountered an exception: \w+: ", "", state.message or "") or None

@@ -1,0 +1,114 @@
+"""Specs, as the API makes and reads them."""
+
+# ruff: noqa: PLC0415 (each method imports what it needs)
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainway.client import drafts
+from trainway.client.arguments import PathLike
+from trainway.core.errors import BadInput, suggest
+from trainway.core.home import Home, starting_folder
+from trainway.recipes.registry import recipe_named
+from trainway.runs.listing import find_run
+from trainway.spec import load
+
+if TYPE_CHECKING:
+    from trainway.recipes.common.suggestion import Suggestion
+
+# In a wheel they lie among the presets.
+EXAMPLES = next(
+    filter(Path.is_dir, (load.PRESETS / "examples", load.PRESETS.with_name("examples"))),
+    load.PRESETS,
+)
+
+
+class Specs:
+    """`client.specs`: specs to start from. Those that it returns as text are files for `train`."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def suggest(
+        self,
+        source: PathLike,
+        answers: Mapping[str, str] | None = None,
+        base: PathLike | None = None,
+    ) -> Suggestion:
+        """What `Client.init` would write for a folder or a file. Nothing is written.
+
+        Args:
+            source: Images, a table, texts, chats, an archive of those, or a training script.
+            answers: By a guess's `key`, what to take in its place, like `{"label": "price"}`.
+            base: The folder that the spec's paths start from. Default: they are absolute.
+        """
+        from trainway.recipes import detect
+
+        folder = None if base is None else _absolute(base)
+        return detect.suggest(self._home, _absolute(source), answers or {}, folder)
+
+    def presets(self) -> list[str]:
+        """The names of the specs that ship with Trainway."""
+        return load.presets()
+
+    def examples(self) -> list[str]:
+        """The names that `copy_example` takes. `targets` is the example profiles."""
+        return sorted(_examples())
+
+    def copy_example(self, name: str, output: PathLike | None = None) -> Path:
+        """Copy an example's file or folder to `output`, by default under its own name, and return that.
+
+        Raises:
+            BadInput: If there is no such example, or `output` exists.
+        """
+        known = _examples()
+        if not (source := known.get(name)):
+            raise BadInput(f"No example is called {name}.", suggest(name, known, most=40))
+        if (into := _absolute(output or name)).exists():
+            raise BadInput(f"{into} exists already.", "Choose another place with --output.")
+        if source.is_dir():
+            return shutil.copytree(source, into, ignore=shutil.ignore_patterns("__pycache__"))
+        return Path(shutil.copyfile(source, into))
+
+    def from_upload(self, name: str, content: bytes) -> str:
+        """Keep an uploaded spec in the home. Its relative paths start from the working folder."""
+        return drafts.spec_from_upload(self._home, name, content)
+
+    def from_run(self, run: str) -> str:
+        """A run's spec, for another run like it."""
+        return drafts.spec_from_run(find_run(self._home, run))
+
+    def from_file(self, path: PathLike) -> str:
+        """A file's absolute path. Under `trainway up`, it starts from the folder of that command."""
+        return str(_absolute(path))
+
+    def values(self, spec: str) -> dict[str, str]:
+        """Each setting as text, by its dotted key. One that is wrong has its default."""
+        return drafts.values_of(spec)
+
+    def main_settings(self, recipe: str) -> Sequence[str]:
+        """The keys that a form for this recipe should show."""
+        return recipe_named(recipe).main_settings
+
+    def overrides(
+        self, usual: Mapping[str, str], chosen: Mapping[str, str], lines: str
+    ) -> list[str]:
+        """`KEY=VALUE` for each `chosen` value that is not the `usual` one, and then the `lines`."""
+        return drafts.overrides_from(usual, chosen, lines)
+
+    def command(self, spec: str, overrides: Sequence[str], flow: str = "train") -> str:
+        """The command line that starts such a run."""
+        return drafts.command_for(spec, overrides, flow)
+
+
+def _absolute(path: PathLike) -> Path:
+    return load.absolute(str(path), starting_folder())
+
+
+def _examples() -> dict[str, Path]:
+    found = {path.name: path for path in EXAMPLES.iterdir() if not path.name.startswith(("_", "."))}
+    return found | {name: load.PRESETS / name for name in ("targets", "kubernetes")}

@@ -1,0 +1,1 @@
+"""Reading tables and lines of text, as people and programs save them."""

@@ -1,0 +1,245 @@
+"""What kind each column of a table is, and how its numbers and dates are written."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from trainway.core.errors import BadInput
+from trainway.data.formats import cells
+from trainway.data.formats.table import Table, key_of
+from trainway.execution.workers import chunks
+from trainway.recipes.tabular.inference import category
+from trainway.spec.model import Data
+
+CELLS_AT_ONCE = 500_000
+MAX_DISTINCT = 1000  # that are counted
+NEARLY_ALL = 0.9  # of a column's cells are numbers, so the others are mistakes
+WORDS_OF_A_TEXT = 3
+MANY_ROWS = 50  # from which whole numbers without a gap or a repeat are no accident
+DENSE = 1.25  # times the rows that such numbers may span, since some rows may have been removed
+LONG_NUMBER = 10**5  # from which numbers of one length look as if they were issued
+ROW_NUMBER = re.compile(r"id|index|row|row ?(id|no|number)|unnamed: \d+|index level \d+")
+IDENTIFIER = re.compile(
+    r"(^| )(ids?|idx|uu?id|guid|pk|key|identifier|serial|ref|reference|mrn|sku|ssn)( |$)"
+    r"|( |^)(no|nr|nbr|num|number|nummer|code|#)$|^#|\w{3}(id|(?<!wave)number|nummer)$"
+)
+# These things are known by a number, so a column may be called after the thing alone.
+NUMBERED_THING = re.compile(
+    r"(^| )(acct|acc|account|iban|card|(tele|cell)?phone|tel|telefon|mobile|msisdn|fax|transaction|"
+    r"txn|trx|invoice|receipt|order|ticket|booking|policy|claim|contract|case|record|customer|cust|"
+    r"client|user|member|patient|employee|student|subject|passport|barcode|ean|upc|isbn|imei)$"
+)
+MEASURE = re.compile(r"(^| )(per|total|sum|avg|mean|max|min|balance|cost|revenue|sales|spend)( |$)")
+ENGLISH_IN_ID = re.compile(r"(aid|bid|oid|valid|liquid|fluid|solid|acid|lipid|humid|grid|hybrid)$")
+# Such a column may hold each whole number once, and still be a feature.
+QUANTITY = re.compile(
+    r"^[a-z]?$|(^| )(time|year|month|week|day|hour|minute|second|step|period|epoch|age|size|value|"
+    r"amount|price|count|score|length|weight|height|rank|feature|signal)s?( |$)"
+)
+STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
+STYLE_SETTINGS = {"number": "decimal=point or comma", "date": "dates=day-first or month-first"}
+READERS = {"number": cells.number, "date": cells.days}
+
+Value = float | str | None
+
+
+@dataclass
+class Tally:
+    """Statistics of a column's cells."""
+
+    present: int = 0
+    missing: int = 0
+    words: int = 0
+    whole: bool = True
+    repeats: bool = False
+    lowest: float = math.inf
+    highest: float = -math.inf
+    tracked: int = 0  # cells, until `distinct` was full
+    distinct: set[str] = field(default_factory=set)
+    readable: Counter[str] = field(default_factory=Counter)  # by style
+    unreadable: dict[str, str] = field(default_factory=dict)  # by style, the first such cell
+    ambiguous: dict[str, str] = field(default_factory=dict)  # by kind, likewise
+
+    def take(self, raw: str, count: int) -> None:
+        if cells.is_missing(cell := cells.tidy(raw)):
+            self.missing += count
+            return
+        self.present += count
+        self.words += count * len(cell.split())
+        self.repeats |= count > 1 or cell.casefold() in self.distinct
+        if len(self.distinct) <= MAX_DISTINCT:
+            self.distinct.add(cell.casefold())
+            self.tracked += count
+        for kind, styles in STYLES.items():
+            values = [READERS[kind](cell, style) for style in styles]
+            for style, value in zip(styles, values, strict=True):
+                if value is None:
+                    self.unreadable.setdefault(style, cell)
+                else:
+                    self.readable[style] += count
+            if None not in values and values[0] != values[1]:
+                self.ambiguous.setdefault(kind, cell)
+            if kind == "number" and values != [None, None]:
+                number = next(value for value in values if value is not None)
+                self.lowest, self.highest = min(self.lowest, number), max(self.highest, number)
+                self.whole &= all(value is None or value.is_integer() for value in values)
+                self.unreadable |= {s: self.unreadable.get(s, cell) for s in STYLES["date"]}
+                return
+
+    @property
+    def is_nearly_unique(self) -> bool:
+        """A few rows may have been entered twice."""
+        return self.present >= 10 and len(self.distinct) >= NEARLY_ALL * self.tracked
+
+    def share(self, kind: str) -> float:
+        return max(self.readable[style] for style in STYLES[kind]) / max(1, self.present)
+
+
+def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[str, Tally]:
+    tallies = {column: Tally() for column in columns}
+    for chunk in chunks(rows, max(1, CELLS_AT_ONCE // max(1, len(columns)))):
+        for column, tally in tallies.items():
+            for cell, count in Counter(row[column] for row in chunk).items():
+                tally.take(cell, count)
+    return tallies
+
+
+def kind_of(column: str, tally: Tally) -> tuple[str, str]:
+    """With the reason, if it is `ignore`."""
+    if not tally.present:
+        return "ignore", "it is empty"
+    if reason := _why_an_identifier(column, tally):
+        return "ignore", reason
+    for kind in STYLES:
+        if tally.share(kind) >= NEARLY_ALL:
+            return kind, ""
+    varied = len(tally.distinct) > min(MAX_DISTINCT, max(10, tally.present // 5))
+    if varied and tally.words >= WORDS_OF_A_TEXT * tally.present:
+        return "text", ""
+    if varied and not tally.repeats:
+        return "ignore", "no two rows share a value"
+    return "category", ""
+
+
+def may_identify(column: str, tally: Tally) -> bool:
+    """Whether its cells look like identifiers, though its name does not say so."""
+    if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
+        return False
+    has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
+    return has_one_length and not _is_quantity(words_of(column))
+
+
+def words_of(column: str) -> str:
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#", column)).casefold()
+
+
+def id_column(names: Iterable[str]) -> str | None:
+    """The one called `id`, or else the first that is called like `Listing ID` or `customerId`."""
+    ids = [name for name in names if words_of(name).split()[-1:] == ["id"]]
+    return min(ids, key=lambda name: key_of(name) != "id", default=None)
+
+
+def is_row_number(column: str) -> bool:
+    return bool(ROW_NUMBER.fullmatch(key_of(column)))
+
+
+def is_named_as_identifier(column: str) -> bool:
+    """Tell whether a column is called like `id`, `customerId`, `Order No` or `account`."""
+    name = words_of(column)
+    is_key = IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name)
+    is_numbered = NUMBERED_THING.search(name) and not _is_quantity(name)
+    return bool(is_row_number(column) or is_key or is_numbered)
+
+
+def _is_quantity(name: str) -> bool:
+    return bool(QUANTITY.search(name) or MEASURE.search(name))
+
+
+def _why_an_identifier(column: str, tally: Tally) -> str | None:
+    """By its name in any spelling, if its cells bear that out; or by cells that count the rows."""
+    name = words_of(column)
+    is_date = tally.share("date") >= NEARLY_ALL
+    if not tally.whole or is_date or tally.words >= WORDS_OF_A_TEXT * tally.present:
+        return None
+    many = len(tally.distinct) > min(MAX_DISTINCT, tally.present / 4)
+    if many and is_row_number(column):
+        return "it numbers the rows"
+    if key_of(column).endswith(" id") and not tally.repeats:
+        return "it numbers the rows"
+    if tally.is_nearly_unique and IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name):
+        return "it identifies the rows"
+    is_numbered = NUMBERED_THING.search(name) and tally.share("number") >= NEARLY_ALL
+    if tally.is_nearly_unique and is_numbered and tally.lowest >= 0 and not _is_quantity(name):
+        return "it identifies the rows"
+    is_dense = tally.highest - tally.lowest < DENSE * tally.present
+    is_counter = tally.present >= MANY_ROWS and tally.share("number") == 1 and is_dense
+    if is_counter and not tally.repeats and not QUANTITY.search(name):
+        return "it numbers the rows"
+    return None
+
+
+def styles_of(
+    table: Table,
+    tallies: dict[str, Tally],
+    kinds: dict[str, str],
+    data: Data,
+    earlier: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """By column: its own cells decide, or else the other columns', or the `earlier` styles.
+
+    A cell that could still be read in two ways is refused.
+    """
+    styles: dict[str, str] = {}
+    for kind, (usual, other) in STYLES.items():
+        own = {column: tallies[column] for column in kinds if kinds[column] == kind}
+        sure = {
+            column: usual if tally.readable[usual] > tally.readable[other] else other
+            for column, tally in own.items()
+            if tally.readable[usual] != tally.readable[other]
+        }
+        chosen = data.decimal if kind == "number" else data.dates
+        given = {"point": ".", "comma": ",", "auto": ""}.get(chosen, chosen)
+        shown = set(sure.values())
+        for column, tally in own.items():
+            cell = tally.ambiguous.get(kind)
+            style = given or sure.get(column) or (min(shown) if len(shown) == 1 else "")
+            style = style or (earlier or {}).get(column, "")
+            pointed = kind == "number" and table.separator != ";" and "," not in (cell or "")
+            if kind == "number" and not table.separator and not sure.get(column):
+                style = usual
+            if cell and not style and not pointed:
+                setting = STYLE_SETTINGS[kind]
+                raise BadInput(
+                    f"{where(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
+                    f"Set data.{setting}.",
+                )
+            if style:
+                styles[column] = style
+    return styles
+
+
+def where(table: Table, column: str, cell: str) -> str:
+    index = table.header.index(column)
+    lines = (n for n, row in table.records() if cell in map(cells.tidy, row[index : index + 1]))
+    return f"{table.name}, line {next(lines)}"
+
+
+def reader(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
+    """It raises ValueError for a cell that is not of this kind."""
+
+    @lru_cache(maxsize=4096)
+    def read(raw: str) -> Value:
+        if kind not in READERS:
+            return category(cells.tidy(raw)) or None
+        if cells.is_missing(cell := cells.tidy(raw)):
+            return None
+        if (value := READERS[kind](cell, style or STYLES[kind][0])) is None:
+            raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")
+        return value
+
+    return read

@@ -1,0 +1,76 @@
+"""Label Studio's exports. Its CSV and JSON_MIN have a row for each annotation of each task."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from trainway.data.formats.table import Table
+
+BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
+
+
+def is_export(table: Table) -> bool:
+    return {"id", "annotation_id"} <= set(table.columns)
+
+
+def flattened(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Its full JSON in the layout of JSON_MIN. Any other list comes back as it is."""
+    if not _are_tasks(objects):
+        return objects
+    blanks = dict.fromkeys(annotated_columns(objects))
+    return [row for number, task in enumerate(objects) for row in _rows_of(task, number, blanks)]
+
+
+def annotated_columns(objects: list[dict[str, Any]]) -> list[str]:
+    """Those that hold choices. A task's data may have an older label, which was imported with it."""
+    if not _are_tasks(objects):
+        return []
+    annotations = (one for task in objects for one in task["annotations"] if isinstance(one, dict))
+    return list({name: None for one in annotations for name in _choices_of(one)})
+
+
+def _are_tasks(objects: list[dict[str, Any]]) -> bool:
+    return all(
+        isinstance(task.get("data"), dict) and isinstance(task.get("annotations"), list)
+        for task in objects
+    )
+
+
+def _rows_of(task: dict[str, Any], number: int, blanks: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A task that was skipped, or has only a model's predictions, is a row without a label."""
+    annotations = [one for one in task["annotations"] if isinstance(one, dict)]
+    submitted = [one for one in annotations if not one.get("was_cancelled")]
+    accepted = [one for one in submitted if one.get("ground_truth")] or submitted
+    for annotation in accepted or [{}]:
+        about = {"id": task.get("id", number), "annotation_id": annotation.get("id")}
+        yield task["data"] | about | blanks | _choices_of(annotation)
+
+
+def _choices_of(annotation: dict[str, Any]) -> dict[str, Any]:
+    found = {}
+    for result in annotation.get("result") or []:
+        value = result.get("value") or {}
+        if "choices" in value:
+            found[result.get("from_name", "choice")] = value["choices"]
+        elif "taxonomy" in value:
+            found[result.get("from_name", "taxonomy")] = [path[-1] for path in value["taxonomy"]]
+    return found
+
+
+def path_in(address: str) -> str:
+    """The file that a task's address stands for. A plain path comes back as it is."""
+    if not re.match(r"\w\w+://|/data/(upload|local-files)/", address):
+        return address
+    try:
+        url = urlsplit(address)
+    except ValueError:
+        return address
+    return parse_qs(url.query).get("d", [unquote(url.path)])[0]
+
+
+def name_before_upload(name: str) -> str:
+    """An upload gets a random prefix, and loses its spaces and punctuation. So does this name."""
+    return re.sub(r"^[0-9a-f]{8}-|[^-\w.]", "", name.replace(" ", "_"))

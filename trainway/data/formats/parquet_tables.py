@@ -1,0 +1,53 @@
+"""Parquet files, with the class names that Hugging Face keeps in them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput
+from trainway.data.formats.table import Table, records_of
+
+
+def read_parquet(path: Path, name: str, leave_out: str = "") -> Table:
+    """`leave_out` names a column that should not become text, such as one of images."""
+    schema = open_parquet(path, name).schema_arrow
+    header = [column for column in schema.names if column != leave_out]
+    return Table(
+        name,
+        header,
+        lambda: records_of(enumerate(parquet_rows(path, name, header), 1), header),
+        class_names=_class_names(schema.metadata or {}),
+    )
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    try:
+        features = json.loads(metadata.get(b"huggingface", b"{}"))["info"]["features"]
+        described = {c: f.get("feature", f) for c, f in features.items() if isinstance(f, dict)}
+        return {c: list(map(str, f["names"])) for c, f in described.items() if "names" in f}
+    except (ValueError, LookupError, TypeError, AttributeError):  # Another program wrote it.
+        return {}
+
+
+def open_parquet(path: Path, name: str) -> Any:
+    import pyarrow.parquet  # noqa: PLC0415 (start-up time)
+
+    try:
+        return pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+
+
+def parquet_rows(
+    path: Path, name: str, columns: list[str], batch: int = 4096
+) -> Iterator[dict[str, Any]]:
+    import pyarrow  # noqa: PLC0415 (start-up time)
+
+    try:
+        for rows in open_parquet(path, name).iter_batches(batch, columns=columns):
+            yield from rows.to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error

@@ -1,0 +1,60 @@
+"""Opening a file as a table, whatever its format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from trainway.core.errors import BadInput
+from trainway.data.formats import workbooks
+from trainway.data.formats.delimited import read_delimited
+from trainway.data.formats.json_tables import read_json_table
+from trainway.data.formats.parquet_tables import read_parquet
+from trainway.data.formats.table import Table
+from trainway.data.formats.text_lines import encoding_warnings, read_lines
+
+DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz")
+SUFFIXES = (*DELIMITED, *JSON_LINES, ".parquet")
+# Beside other tables these are mostly a copy or a description of them.
+SECONDARY_SUFFIXES = (*workbooks.SUFFIXES, ".json")
+MAX_COLUMNS = 50_000
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith((*SUFFIXES, *SECONDARY_SUFFIXES))
+
+
+def is_secondary(name: str) -> bool:
+    return name.lower().endswith(SECONDARY_SUFFIXES)
+
+
+def without_secondary(names: Iterable[str]) -> list[str]:
+    """Workbooks and JSON files count only where there is nothing else."""
+    names = list(names)
+    return [name for name in names if not is_secondary(name)] or names
+
+
+def read_table(path: Path, name: str, known_column: str, encoding: str | None = None) -> Table:
+    """Open a table. `known_column` tells the header from any title rows above it, and `encoding`
+    is the value of `data.encoding`."""
+    if name.lower().endswith(".parquet"):
+        table = read_parquet(path, name)
+    elif workbooks.is_workbook(path):
+        table = workbooks.read_workbook(path, name, known_column)
+    else:
+        lines = partial(read_lines, path, name, encoding)
+        if name.lower().endswith((*JSON_LINES, ".json")):
+            table = read_json_table(lines, name)
+        else:
+            table = read_delimited(lines, name, known_column)
+        table = replace(table, warnings=partial(encoding_warnings, path, name, encoding))
+    if len(table.header) > MAX_COLUMNS:
+        raise BadInput(f"{name} is over the limit of {MAX_COLUMNS:,} columns.")
+    for column, count in Counter(table.columns).most_common(1):
+        if count > 1:
+            raise BadInput(f"{name} has more than one column called {column}.", "Rename one.")
+    return table

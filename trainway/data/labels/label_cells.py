@@ -1,0 +1,87 @@
+"""What a cell of labels means. Images, texts and tables all go by this."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from contextlib import suppress
+
+from trainway.data.formats.cells import tidy
+from trainway.data.labels.tags import NOTHING, is_bracketed, items_in, tags_of, to_label
+from trainway.data.store.manifest import Sample, once_for_each_tag
+from trainway.recipes.tabular.inference import MISSING
+
+USUAL_COLUMNS = ("label", "labels", "class", "category", "target", "class name", "label name")
+UNLABELLED_WORDS = {"unlabeled", "unlabelled", "no_label", "no label"}
+# `none` and a dash are missing features, but may well be classes.
+NO_LABEL = (MISSING - {"none", "-", "--", "–", "—", "."}) | UNLABELLED_WORDS  # noqa: RUF001
+
+
+def is_unlabelled(cell: str) -> bool:
+    return tidy(cell).casefold() in NO_LABEL
+
+
+def labels_in(cell: str) -> list[str]:
+    """A cell's labels. Tools that allow several write a list, even of one."""
+    if cell.startswith(("[", '{"choices"')):
+        for spelling in (cell, cell.replace("'", '"')):  # pandas writes lists as Python does
+            with suppress(ValueError, RecursionError):
+                value = json.loads(spelling)
+                items = map(str, value["choices"] if isinstance(value, dict) else value)
+                return [item for item in items if not is_unlabelled(item)]
+    return [] if is_unlabelled(cell) else [cell]
+
+
+def tidy_label(cell: str) -> str:
+    """A column with a missing value is saved as decimals, so 1.0 is 1."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(tidy(cell).split()))
+
+
+def label_key(cell: str) -> str:
+    return tidy_label(cell).casefold()
+
+
+def tags_in(cell: str, separator: str) -> list[str]:
+    """A multi-label cell's labels, from a list or from words with that pattern between.
+
+    Raises:
+        ValueError: If the cell holds something else than their names or numbers.
+    """
+    cell = tidy(cell)
+    if is_unlabelled(cell) or cell.casefold() in NOTHING:
+        return []
+    found = labels_in(cell) if _is_json_list(cell) else None
+    if is_bracketed(cell) and re.search(r"""\{\s*["'](?!choices")[^"']*["']\s*:""", cell):
+        raise ValueError("holds a dictionary")
+    if found is None:
+        found = items_in(cell) if is_bracketed(cell) else re.split(separator, cell)
+    if len(found) > 2 and set(map(tidy_label, found)) <= {"0", "1"}:
+        raise ValueError("holds a 0 or 1 for each label")
+    return [tag for tag in found if not (is_bracketed(cell) and is_unlabelled(tag))]
+
+
+def _is_json_list(cell: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return cell.startswith(("[", '{"choices"')) and json.loads(cell) is not None
+    return False
+
+
+def with_one_spelling(samples: list[Sample], multi_label: bool = False) -> list[Sample]:
+    """`Cat`, `cat ` and `cat.` are one class, under its most frequent spelling."""
+    single = once_for_each_tag(samples) if multi_label else samples
+    counts = Counter(sample.label for sample in single)
+    chosen: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        chosen.setdefault(label_key(label), tidy_label(label))
+    spelling = {label: _without_full_stop(label_key(label), chosen) for label in counts}
+    # But a and A are two letters.
+    spelling |= {label: tidy_label(label) for label in counts if len(tidy_label(label)) == 1}
+    if multi_label:
+        lists = {sample.label for sample in samples}
+        spelling = {one: to_label(spelling[tag] for tag in tags_of(one)) for one in lists}
+    return [sample._replace(label=spelling[sample.label]) for sample in samples]
+
+
+def _without_full_stop(key: str, spellings: dict[str, str]) -> str:
+    return spellings.get(key.removesuffix("."), spellings[key])

@@ -1,0 +1,80 @@
+"""A new version of a dataset with corrected labels. Its files stay as they are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from trainway.core.errors import BadInput, suggest
+from trainway.core.formatting import counted
+from trainway.data.labels import tags
+from trainway.data.labels.corrections import record_correction
+from trainway.data.report import summary
+from trainway.data.report.findings import Findings
+from trainway.data.splits.identity import keep_traits, load_samples
+from trainway.data.store.manifest import Manifest, classes_of
+from trainway.data.store.versions import CLEANING_LOCK, Store, Version
+
+Label = str | Sequence[str]
+
+
+def relabel(store: Store, version: Version, labels: Mapping[str, Label]) -> Version:
+    """See `Datasets.relabel`."""
+    with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
+        before = store.manifest(version.digest)
+        after = _corrected(before, labels, f"{version.name}:{version.version}")
+        if after.kind == "images" and store.has_bytes_of(before.digest):
+            store.keep_sheet(after.digest, summary.contact_sheet(after, store.paths(before.digest)))
+        store.copy_places(before.digest, after.digest)
+        keep_traits(store, after.digest, load_samples(store, before).traits)
+        record_correction(store, version.name, (before.digest, after.digest))
+        return store.publish(version.name, after, version.source, _findings(version, before, after))
+
+
+def _corrected(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
+    if not manifest.classes:
+        raise BadInput(f"{name} has no classes, and so no labels to correct.")
+    if unknown := set(labels) - {sample.id for sample in manifest.samples}:
+        raise BadInput(f"{name} has no sample called {min(unknown)}.")
+    stored = {id: _as_stored(manifest, label) for id, label in labels.items()}
+    samples = [one._replace(label=stored.get(one.id, one.label)) for one in manifest.samples]
+    if samples == manifest.samples:
+        raise BadInput(f"These labels are those that {name} has already.")
+    is_held_out = all(sample.split != "train" for sample in samples)
+    classes = classes_of(samples, "", is_held_out, manifest.is_multi_label)
+    return replace(manifest, samples=samples, classes=classes)
+
+
+def _as_stored(manifest: Manifest, label: Label) -> str:
+    names = [label] if isinstance(label, str) else list(label)
+    for name in names:
+        if name not in manifest.classes:
+            raise BadInput(f"{name} is not a class.", suggest(str(name), manifest.classes))
+    if manifest.is_multi_label:
+        return tags.to_label(names)
+    if len(names) != 1:
+        raise BadInput(f"Each sample of this dataset has one label, and not {len(names)}.")
+    return names[0]
+
+
+def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
+    """The earlier version's, with what follows from the labels found again."""
+    earlier = Findings(report=summary.describe(before, {}))
+    summary.add_warnings(before, earlier)
+    findings = Findings(
+        list(version.skipped),
+        [text for text in version.warnings if text not in earlier.warnings],
+        dict(version.report),
+    )
+    doubts = [text for text in version.report.get("doubts", []) if text in findings.warnings]
+    found = Findings(report=summary.describe(after, {}))
+    summary.add_warnings(after, found)
+    findings.warnings += found.warnings
+    findings.report |= {key: found.report[key] for key in ("imbalance",) if key in found.report}
+    findings.report["doubts"] = doubts
+    findings.report["corrected_from"] = version.version
+    pairs = zip(before.samples, after.samples, strict=True)
+    if held_out := sum(old != new and new.split != "train" for old, new in pairs):
+        findings.warnings.append(
+            f"Since version {version.version}, {counted(held_out, 'held-out label')} changed. Labels "
+            "that follow a model's suggestions favour that model, and scores on the two versions differ."
+        )
+    return findings

@@ -1,0 +1,89 @@
+"""Showing that every file and row of a source is a sample or is listed, and that few are lost."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from trainway.core.errors import BadInput, TrainwayError
+from trainway.data.labels import tags
+from trainway.data.report.findings import Findings, Outcome
+from trainway.data.sources.listing import Listing, is_about_the_data
+from trainway.data.store.manifest import Manifest
+
+LIMITS = {
+    Outcome.UNREADABLE: (0.1, "Replace, convert or remove them."),
+    Outcome.AMBIGUOUS: (
+        0.1,
+        f"Give each one label, or set data.label to another column. {tags.ADVICE}",
+    ),
+    Outcome.UNLABELLED: (0.5, "Label them or remove them, or check data.label."),
+    Outcome.EMPTY: (0.5, "Remove them, or check data.text."),
+}
+WARNING_SHARE = 0.05
+UNUSED_BYTES_SHARE = 0.1  # from which there is a warning
+
+
+def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
+    """Refuse a source that loses more than its limit, and warn of a smaller loss.
+
+    A single lost input is always allowed, however small the source.
+    """
+    left_out = findings.files_left_out + findings.rows_left_out
+    total = samples + sum(left_out[outcome] for outcome in LIMITS)
+    for outcome, (limit, advice) in LIMITS.items():
+        count, examples = left_out[outcome], findings.examples.get(outcome, [])
+        loss = f"{count:,} of {total:,} {noun} are {outcome.value}"
+        if count > max(1, limit * total):
+            listed = ", ".join(examples)
+            raise BadInput(f"{loss}, which is over the limit of {limit:.0%}: {listed}.", advice)
+        if count > WARNING_SHARE * total:
+            findings.warnings.append(f"{loss} and are left out, such as {examples[0]}.")
+
+
+def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen: bool) -> None:
+    """List the files that no reader has taken or named. With `chosen`, `data.splits` left them."""
+    named = {skipped["path"] for skipped in findings.skipped} | findings.tables_read
+    unused = [name for name in listing if name not in manifest.files and name not in named]
+    for name in unused:
+        if is_about_the_data(name):
+            reason = "it describes the data, or is a sample submission"
+        else:
+            reason = "data.splits does not name it" if chosen else "it is not a file that is read"
+        findings.skip(name, reason, Outcome.NOT_DATA)
+    sizes = {name: listing[name].size for name in unused if not is_about_the_data(name)}
+    total = sum(entry.size for entry in listing.values())
+    if not chosen and sum(sizes.values()) > UNUSED_BYTES_SHARE * total:
+        findings.warnings.append(
+            f"{sum(sizes.values()) / total:.0%} of the source's bytes are in files that are not "
+            f"read, such as {max(sizes, key=sizes.__getitem__)}."
+        )
+
+
+def counts(
+    listing: Listing, unlisted: int, manifest: Manifest, findings: Findings, rows_used: int
+) -> dict[str, Any]:
+    """The report's `inputs`. The totals are counted apart from their parts, and must equal them.
+
+    Args:
+        listing: The files that the reader was given.
+        unlisted: How many were left out of that, such as hidden files and broken links.
+        manifest: What the reader made of them.
+        findings: What it left out.
+        rows_used: How many rows became a sample, or gave one its label.
+    """
+    used = sum(name in manifest.files or name in findings.tables_read for name in listing)
+    inputs = {"files": _balanced("files", len(listing) + unlisted, used, findings.files_left_out)}
+    if findings.rows_read:
+        inputs["rows"] = _balanced("rows", findings.rows_read, rows_used, findings.rows_left_out)
+    return inputs
+
+
+def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> dict[str, Any]:
+    if total != used + left_out.total():
+        raise TrainwayError(
+            f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
+            "This is a fault of Trainway's. Please report it, with the source's layout.",
+        )
+    reasons = {outcome.value: left_out[outcome] for outcome in Outcome if left_out[outcome]}
+    return {"total": total, "used": used, "left_out": reasons}

@@ -1,0 +1,1 @@
+"""Fetching a source, and listing its files."""

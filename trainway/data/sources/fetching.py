@@ -1,0 +1,105 @@
+"""From what the user named to files on this disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from trainway.core.caches import caching, discard, is_cached
+from trainway.core.errors import BadInput
+from trainway.core.progress import Progress
+from trainway.data.report.findings import Findings
+from trainway.data.sources import archives
+from trainway.data.sources.listing import (
+    Listing,
+    entry_for,
+    fingerprint,
+    list_files,
+    portable,
+    unwrapped,
+)
+from trainway.spec.fields import URL
+from trainway.spec.issues import missing
+
+DIGITS = "builtin://digits"
+UNPACKED = "unpacked-"  # the start of a folder's name in the scratch folder
+WEB = ("http://", "https://")
+
+
+@dataclass(frozen=True)
+class Source:
+    files: Listing
+    archive: Path | None = None
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.files)
+
+    def opened(self, scratch: Path, findings: Findings, progress: Progress) -> Listing:
+        """An archive's files are put in `scratch`."""
+        if not self.archive:
+            return self.files
+        stamp = next(iter(self.files.values())).stamp.hex()
+        for other in set(scratch.glob(f"{UNPACKED}*")) - {scratch / f"{UNPACKED}{stamp}"}:
+            discard(other)
+        folder = archives.unpacked(self.archive, scratch / f"{UNPACKED}{stamp}", progress)
+        return unwrapped(list_files(folder, findings, own=True))
+
+
+def problem_with(source: str) -> str | None:
+    """What can be seen to be wrong without reading or downloading anything."""
+    if not URL.match(source):
+        return missing(source)
+    try:
+        urlsplit(source)
+    except ValueError as error:
+        return f"not a valid URL ({error})."
+    if source == DIGITS or source.lower().startswith((*WEB, "file://")):
+        return None
+    from trainway.data.sources.download import problem_with_protocol  # noqa: PLC0415 (start-up time)
+
+    return problem_with_protocol(source)
+
+
+def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Progress) -> Source:
+    sources = [source] if isinstance(source, str) else source
+    paths = [_local(one, cache, progress, unpack=len(sources) == 1) for one in sources]
+    own = all(path.is_relative_to(cache) for path in paths)
+    if any(path.is_dir() for path in paths):
+        if len(paths) > 1:
+            raise BadInput("A list in data.source names files, and not folders.")
+        listing = list_files(paths[0], findings, own)
+        was_archive = own and paths[0].parent.name == archives.BESIDE_DOWNLOAD
+        return Source(unwrapped(listing) if was_archive else listing)
+    paths.sort(key=lambda path: path.name)
+    files = {portable(path.name): entry_for(str(path), own) for path in paths}
+    if len(files) < len(paths):
+        raise BadInput("Two of the URLs in data.source end in the same file name.")
+    return Source(files, paths[0] if len(paths) == 1 and archives.is_archive(paths[0]) else None)
+
+
+def _local(source: str, cache: Path, progress: Progress, unpack: bool) -> Path:
+    if source.startswith("file://"):
+        source = unquote(urlsplit(source).path)
+    if problem := problem_with(source):
+        raise BadInput(f"{source}: {problem}")
+    if source == DIGITS:
+        return _digits(cache / "digits")
+    if not URL.match(source):
+        return Path(source).absolute()
+    from trainway.data.sources.download import download  # noqa: PLC0415 (start-up time)
+
+    return download(source, cache, progress, unpack)
+
+
+def _digits(folder: Path) -> Path:
+    if not is_cached(folder):
+        from sklearn.datasets import load_digits  # noqa: PLC0415 (start-up time)
+
+        from trainway.recipes.image.data import idx  # noqa: PLC0415 (start-up time)
+
+        digits = load_digits()
+        with caching(folder) as scratch:
+            idx.write(scratch / "digits-images-idx3-ubyte", (digits.images * 255 / 16).round())
+            idx.write(scratch / "digits-labels-idx1-ubyte", digits.target)
+    return folder

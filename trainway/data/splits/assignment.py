@@ -1,0 +1,167 @@
+"""Which split each file and sample is in."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from trainway.core.errors import BadInput, suggest
+from trainway.data.formats.table_files import is_secondary
+from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
+from trainway.data.splits.disjoint_set import DisjointSet
+from trainway.data.store.manifest import Manifest, Sample
+
+if TYPE_CHECKING:
+    from trainway.data.store.context import IngestContext
+
+
+def draw(content: str) -> int:
+    """A sample's fixed place in a random order."""
+    return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
+
+
+def of_files(
+    names: Iterable[str], suffixes: tuple[str, ...], context: IngestContext
+) -> dict[str, str]:
+    """The split of each file of texts or rows that is used."""
+    names = list(names)
+    found: dict[str, str] = {}
+    for split, pattern in context.data.splits.items():
+        matches = [name for name in names if name == pattern or fnmatch(name, pattern)]
+        if not matches or set(matches) & set(found):
+            problem = "a file of another split" if matches else "no file of the source"
+            raise BadInput(
+                f"data.splits.{split} = {pattern} matches {problem}.", suggest(pattern, names)
+            )
+        found |= dict.fromkeys(matches, str(split))
+    if found:
+        return dict(sorted(found.items()))
+    found = _by_name([name for name in names if name.lower().endswith(suffixes)])
+    if not found:
+        raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
+    held = [name for name, split in found.items() if split != "train"]
+    if held and len(held) < len(found) and not any("train" in name.lower() for name in found):
+        context.findings.warnings.append(
+            f"{held[0]} is held out because of its name. data.splits can say otherwise."
+        )
+    if "train" not in found.values() and not context.held_out:
+        stand_in = "val" if "val" in found.values() else "test"
+        moved = [name for name, split in found.items() if split == stand_in]
+        context.findings.warnings.append(
+            f"The source has no training split, so it is {', '.join(moved[:5])}."
+        )
+        found |= dict.fromkeys(moved, "train")
+    return found
+
+
+def _by_name(names: list[str]) -> dict[str, str]:
+    """Beside other files, a workbook or JSON file counts only if it is named for a missing split."""
+    splits = {name: split_named_in(name) for name in names if not is_about_the_data(name)}
+    covered = {split for name, split in splits.items() if not is_secondary(name)}
+
+    def is_needed(name: str) -> bool:
+        return split_of_folder(PurePosixPath(name).stem) not in (None, *covered)
+
+    return {
+        name: split
+        for name, split in splits.items()
+        if not covered or not is_secondary(name) or is_needed(name)
+    }
+
+
+def assign(
+    manifest: Manifest,
+    inherited: Sequence[str | None],
+    fraction: float,
+    near_duplicates: Mapping[str, str] | None = None,
+) -> list[Sample]:
+    """Put each sample in `train` or `val`.
+
+    Samples keep their `inherited` splits, and new ones fill each class's quota in hash order.
+    The members of a group stay together, and so do identical samples, but for the rows or texts of
+    different groups. A group that was in both
+    splits, before it was known as one, is placed anew. `near_duplicates` maps a sample's id to the
+    content that it must stay with.
+    """
+    samples = manifest.samples
+    if manifest.is_multi_label:  # Most combinations of tags are too rare to be shared out.
+        samples = [sample._replace(label="") for sample in samples]
+    contents = [manifest.content_of(sample) for sample in samples]
+    if manifest.kind != "images":  # Rows that are equal by chance would chain all groups into one.
+        contents = [content + one.group for content, one in zip(contents, samples, strict=True)]
+        alone = {sample.id for sample in samples if not sample.group}
+        near_duplicates = {
+            id: first for id, first in (near_duplicates or {}).items() if id in alone
+        }
+    split_of: dict[str, str] = {}
+    sets: DisjointSet[str] = DisjointSet()
+    for sample, content, split in zip(samples, contents, inherited, strict=True):
+        if split and split_of.get(content) != "train":
+            split_of[content] = split
+        if sample.group:
+            sets.join(content, _key(sample.group))
+        if near_duplicates and sample.id in near_duplicates:
+            sets.join(content, near_duplicates[sample.id])
+    units: dict[str, list[int]] = {}
+    for number, content in enumerate(contents):
+        units.setdefault(sets.first(content), []).append(number)
+    divided = set()
+    for key, numbers in units.items():
+        sides = {(samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group}
+        if any(side == "val" and (group, "train") in sides for group, side in sides):
+            divided.add(key)
+            for number in numbers:
+                split_of.pop(contents[number], None)
+
+    sizes = Counter(sample.label for sample in samples)
+    room = {label: min(max(1, round(n * fraction)), n - 1) for label, n in sizes.items()}
+    spare = {label: n - 1 for label, n in sizes.items()}  # each class keeps one for training
+
+    def hold_out(numbers: list[int]) -> None:
+        for number in numbers:
+            split_of[contents[number]] = "val"
+            room[samples[number].label] -= 1
+            spare[samples[number].label] -= 1
+
+    hold_out([n for n, content in enumerate(contents) if split_of.get(content) == "val"])
+    free = []
+    for key, numbers in units.items():
+        known = {split_of.get(contents[number]) for number in numbers}
+        if known == {None}:
+            free.append(key)
+        elif "train" not in known:
+            hold_out([n for n in numbers if contents[n] not in split_of])
+    free.sort(key=lambda key: (key in divided, draw(key)))  # No model has seen the first ones.
+    # Groups may all be larger than the quota. Then the first that can be spared goes.
+    for ignore_quota in (False, True):
+        for key in free:
+            if ignore_quota and spare != {label: n - 1 for label, n in sizes.items()}:
+                break
+            wanted = Counter(samples[n].label for n in units[key])
+            nearer = sum(abs(room[c] - n) - abs(room[c]) for c, n in wanted.items()) < 0
+            if (nearer or ignore_quota) and all(n <= spare[c] for c, n in wanted.items()):
+                hold_out(units[key])
+    return [
+        sample._replace(split=split_of.get(content, "train"))
+        for sample, content in zip(manifest.samples, contents, strict=True)
+    ]
+
+
+def by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
+    """Hold out the latest samples. Those of one moment stay together."""
+    ordered = sorted(times)
+    if ordered[0] == ordered[-1]:
+        raise BadInput("All rows have the same data.time, so none is later than the others.")
+    first_held = ordered[-max(1, round(len(times) * fraction))]
+    if first_held == ordered[0]:
+        first_held = next(time for time in ordered if time > first_held)
+    pairs = zip(samples, times, strict=True)
+    return [sample._replace(split="val" if at >= first_held else "train") for sample, at in pairs]
+
+
+def _key(group: str) -> str:
+    return f" {group}"  # sorts before any digest, and so names its unit

@@ -1,0 +1,181 @@
+"""What identifies a version's samples, and the slices that they fall into.
+
+Traits lie beside the manifest, outside its digest, so finding more of them makes no new version.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+from trainway.core.errors import BadInput, suggest
+from trainway.data.formats import cells, columns
+from trainway.data.formats.table import key_of
+from trainway.data.splits.groups import may_name_groups
+from trainway.data.splits.metadata import Column, Metadata, PathOf
+from trainway.data.splits.split_columns import has_usual_name
+from trainway.data.store.manifest import Manifest
+from trainway.recipes.image.data.near_duplicates import CELLS
+from trainway.recipes.language import chats, texts
+
+FORMAT = 1
+MAX_SLICES = 100  # of a column, which are its commonest values
+MIN_SLICE = 10  # samples
+MAX_NUMBERED_SLICES = 10  # A column of more numbers is a quantity, and is sliced only on request.
+MISSING = "(missing)"
+MIN_CHANCE_TWINS = 0.1  # expected for each row, from which equal rows may be a coincidence
+
+
+class Identifiers(BaseModel):
+    """A digest of each sample's identifier, or "" where it has none."""
+
+    column: str
+    digests: list[str]
+    may_be_positions: bool  # They count up, as a row number does that each export makes anew.
+    start_afresh: bool = False  # They do so in each of several files.
+
+
+class Slicing(BaseModel):
+    """The slices of one column. `codes` indexes `values` for each sample, or is -1."""
+
+    values: list[str]
+    codes: list[int]
+    is_default: bool  # for `gate.slices: auto`
+
+
+class Traits(BaseModel):
+    """Each list follows the order of the manifest's samples."""
+
+    format: int = FORMAT
+    ids: Identifiers | None = None
+    slicings: dict[str, Slicing] = {}
+    contains: list[str] = []  # the digests of earlier versions whose every sample this one has
+    is_coarse: bool = False  # The table has so few combinations that rows are equal by chance.
+    lengths: list[int] = []  # of the passages of running text
+    image_sizes: str = ""  # these two as base 64, for `near_duplicates.copies`
+    thumbnails: str = ""
+
+    def with_images(self, sizes: np.ndarray, thumbnails: np.ndarray) -> Traits:
+        arrays = {"image_sizes": sizes.astype("<i4"), "thumbnails": thumbnails}
+        texts = {name: base64.b64encode(one.tobytes()).decode() for name, one in arrays.items()}
+        return self.model_copy(update=texts)
+
+    def images(self) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.frombuffer(base64.b64decode(self.image_sizes), "<i4").reshape(-1, 2)
+        pixels = np.frombuffer(base64.b64decode(self.thumbnails), np.uint8)
+        return sizes, pixels.reshape(-1, CELLS + 3)
+
+
+def find_traits(
+    manifest: Manifest, metadata: Metadata, path_of: PathOf, id_column: str | None = None
+) -> Traits:
+    """Derive the traits from the samples' metadata. `id_column` is the value of `data.id`.
+
+    Raises:
+        BadInput: If that column is missing, or does not tell the rows apart.
+    """
+    slicings = {name: _slicing(name, column, manifest) for name, column in metadata.items()}
+    return Traits(
+        ids=None if manifest.kind == "images" else _identifiers(manifest, metadata, id_column),
+        slicings={name: slicing for name, slicing in slicings.items() if slicing},
+        is_coarse=manifest.kind == "table" and _is_coarse(manifest, metadata),
+        lengths=_lengths(manifest, path_of),
+    )
+
+
+def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> Identifiers | None:
+    if chosen:
+        names = [name for name in metadata if key_of(name) == key_of(chosen)]
+        if not names:
+            raise BadInput(f"data.id is {chosen}, which is no column.", suggest(chosen, metadata))
+    else:
+        names = [name for name in metadata if columns.is_named_as_identifier(name)]
+        # A key such as `customer_id` outlasts a bare `id` or `index`.
+        names.sort(key=lambda name: (columns.is_row_number(name), not columns.id_column([name])))
+    for name in names:
+        keys = metadata[name].keys()
+        present = [(s.path, key) for s, key in zip(manifest.samples, keys, strict=True) if key]
+        if len(set(present)) >= columns.NEARLY_ALL * max(len(present), len(keys) / 2):
+            digests = [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:16] for key in keys]
+            counts_up = not chosen and _count_up(filter(None, keys))
+            lowest: dict[str, tuple[int, str]] = {}
+            for path, key in present if counts_up else ():
+                lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
+            afresh = len(set(lowest.values())) < len(lowest)
+            return Identifiers(
+                column=name, digests=digests, may_be_positions=counts_up, start_afresh=afresh
+            )
+    if chosen:
+        raise BadInput(
+            f"data.id is {chosen}, whose values repeat or are missing in many rows.",
+            f"If several rows belong to one {chosen}, set data.group={chosen} instead.",
+        )
+    return None
+
+
+def _count_up(keys: Iterable[str]) -> bool:
+    matches = [re.fullmatch(r"\D*(\d{1,18})\D*", key) for key in set(keys)]
+    numbers = [int(match[1]) for match in matches if match]
+    return len(numbers) == len(matches) and max(numbers) - min(numbers) < 2 * len(numbers)
+
+
+def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
+    sizes = np.bincount(column.codes)
+    if sizes[1:].max(initial=0) < MIN_SLICE and len(sizes) > MAX_SLICES:
+        return None
+    keys = column.keys()
+    counts = Counter(keys)
+    kinds = {key_of(own): kind for own, kind in manifest.columns.get("features", {}).items()}
+    kind = kinds.get(key_of(name))
+    are_numbers = all(cells.number(key, ".") is not None for key in list(counts)[:50] if key)
+    is_quantity = kind != "category" and are_numbers and len(counts) > MAX_NUMBERED_SLICES
+    is_prose = kind == "text" or max(map(len, counts)) > 100
+    if is_prose or (is_quantity and len(counts) > MAX_SLICES):
+        return None
+    commonest = [key for key, count in counts.most_common(MAX_SLICES) if count >= MIN_SLICE]
+    codes = {key: code for code, key in enumerate(sorted(commonest))}
+    spellings = {cells.tidy(cell).casefold(): cells.tidy(cell) for cell in reversed(column.values)}
+    is_bookkeeping = has_usual_name(name) or (kind is None and may_name_groups(name))
+    is_default = not (is_quantity or is_bookkeeping or kind == "date" or len(counts) < 2)
+    return Slicing(
+        values=[spellings.get(key, key) or MISSING for key in codes],
+        codes=[codes.get(key, -1) for key in keys],
+        is_default=is_default and (kind is not None or not _restates_label(keys, manifest)),
+    )
+
+
+def _restates_label(keys: Sequence[str], manifest: Manifest) -> bool:
+    """Tell whether a column holds the classes, under their names or under others."""
+    if not manifest.classes:
+        return False
+    pairs = set(zip(keys, (sample.label for sample in manifest.samples), strict=True))
+    is_renaming = len(pairs) == len(set(keys)) == len(manifest.classes)
+    return is_renaming or set(keys) <= {name.casefold() for name in manifest.classes}
+
+
+def _is_coarse(manifest: Manifest, metadata: Metadata) -> bool:
+    """Tell whether a row would often equal another by chance, were the columns independent."""
+    count, by_key = len(manifest.samples), {key_of(name): one for name, one in metadata.items()}
+    features = [by_key.get(key_of(name)) for name in manifest.columns["features"]]
+    sizes = (np.bincount(one.codes).astype(float) if one else np.ones(1) for one in features)
+    chances = (float(one @ (one - 1)) / max(1, count * (count - 1)) for one in sizes)
+    return count * math.prod(chances) >= MIN_CHANCE_TWINS
+
+
+def _lengths(manifest: Manifest, path_of: PathOf) -> list[int]:
+    if manifest.kind != "text" or manifest.classes or manifest.columns.get("task") == chats.TASK:
+        return []
+    encoding = manifest.columns.get("encoding")
+    lengths = {
+        (name, row): len(text)
+        for name in manifest.files
+        for row, text in texts.documents(path_of(name), name, manifest.columns, encoding)
+    }
+    return [lengths[sample.path, sample.row or 0] for sample in manifest.samples]

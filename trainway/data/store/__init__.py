@@ -1,0 +1,1 @@
+"""Registering a source as a dataset version, and keeping its files."""

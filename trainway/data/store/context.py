@@ -1,0 +1,182 @@
+"""Taking a source's files into the store, and remembering the work.
+
+What each file turned out to be goes into a small database as the work proceeds. So a new version,
+or a registration that was killed, reads only what is not known yet.
+"""
+
+from __future__ import annotations
+
+import codecs
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainway.core.databases import is_damaged
+from trainway.core.errors import BadInput
+from trainway.core.files import file_digest, require_room
+from trainway.core.progress import Progress
+from trainway.data.labels import tags
+from trainway.data.report.findings import Findings
+from trainway.data.sources.listing import Entry, Listing
+from trainway.data.store import objects
+from trainway.data.store.manifest import File
+from trainway.data.store.objects import ImageSummary
+from trainway.data.store.versions import Store
+from trainway.execution.workers import Plan, Workers, chunks
+from trainway.spec.model import Data
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from trainway.data.splits.metadata import Metadata
+
+MANY_FILES, MANY_BYTES = 10_000, 2**30  # from which `auto` starts a local cluster
+FILES_PER_TASK, BYTES_PER_TASK = 256, 32 * 2**20
+TABLES = """
+    pragma synchronous = off;
+    create table if not exists files (stamp primary key, sha256, size) without rowid;
+    drop table if exists images; -- as version 0.1 had it
+    create table if not exists summaries (sha256 primary key, width, height, thumbnail, value_range);
+"""
+
+
+class IngestContext(ExitStack):
+    """Hold the dataset's lock. With `held_out`, the data is only to be scored."""
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        data: Data,
+        findings: Findings,
+        progress: Progress,
+        plan: Plan,
+        scratch: Path,
+        held_out: bool = False,
+    ) -> None:
+        super().__init__()
+        self.store, self.data, self.findings, self.progress = store, data, findings, progress
+        self.scratch, self.held_out = scratch, held_out
+        self.workers = self.enter_context(Workers(plan, scratch, progress))
+        self.objects = store.objects if data.copy else None
+        self.places: dict[str, Entry] = {}  # where the kept files came from
+        # By id, a key that samples which belong together share.
+        self.near_duplicates: dict[str, str] = {}
+        self.metadata: Metadata = {}  # of images; that of rows is read from their files
+        self.thumbnails: tuple[np.ndarray, np.ndarray] | None = None  # with the images' sizes
+        self.times: list[float] = []  # of the samples, with `data.time`
+        self.rows_used: int | None = None  # unless each sample is one
+        self.report: dict[str, Any] = {}
+        self.database = self.enter_context(
+            closing(_opened(store.root / "known" / f"{name}.sqlite"))
+        )
+
+    def encoding_entry(self) -> dict[str, str]:
+        """What a manifest keeps of `data.encoding`. Unless it is set, the digest is without it."""
+        if not self.data.encoding:
+            return {}
+        return {"encoding": codecs.lookup(self.data.encoding).name}
+
+    def task_entry(self) -> dict[str, str]:
+        """Likewise, of `data.multi_label`."""
+        return {"task": tags.TASK} if self.data.multi_label else {}
+
+    def keep(self, listing: Listing) -> dict[str, File]:
+        """Take these files into the store. Each must be readable."""
+        files, unreadable = self._take(listing, False)
+        for name, reason in unreadable.items():
+            raise BadInput(f"Cannot read {name}: {reason}.")
+        return files
+
+    def keep_images(self, listing: Listing) -> tuple[dict[str, File], dict[str, str]]:
+        """The images that decode, and why the others do not."""
+        return self._take(listing, True)
+
+    def path(self, name: str, file: File) -> Path:
+        """Where to read a file that was kept. A damaged copy is replaced first."""
+        if not self.objects:
+            return Path(self.places[name].path)
+        if file_digest(copy := self.store.path_of(file)) != file.sha256:
+            copy.unlink()
+            objects.inspect_files([(self.places[name].path, False)], self.objects)
+        return copy
+
+    def summary_of(self, file: File) -> ImageSummary | None:
+        query = "select width, height, thumbnail, value_range from summaries where sha256 = ?"
+        return self.database.execute(query, [file.sha256]).fetchone()
+
+    def _take(self, listing: Listing, images: bool) -> tuple[dict[str, File], dict[str, str]]:
+        files = dict(self._known(listing, images))
+        new = [name for name in listing if name not in files]
+        unreadable: dict[str, str] = {}
+        if self.objects:
+            needed = sum(listing[name].size for name in new if not listing[name].own)
+            advice = "Or set data.copy=false, which registers the files where they are."
+            require_room(self.store.root, needed, "A copy of the data", advice)
+        self.places |= listing
+        if not images:
+            self._inspect(listing, new, files, unreadable, objects.inspect_files)
+        else:
+            self._inspect(listing, new, files, unreadable, objects.inspect_images, True)
+            # The store may hold a file that no registration under this name has decoded.
+            new = [name for name in new if name in files and not self.summary_of(files[name])]
+            self._inspect(listing, new, files, unreadable, objects.inspect_images, False)
+        return files, unreadable
+
+    def _known(self, listing: Listing, images: bool) -> Iterator[tuple[str, File]]:
+        query = "select sha256, size from files"
+        if images:
+            query += " join summaries using (sha256)"
+        for name, entry in listing.items():
+            row = self.database.execute(f"{query} where stamp = ?", [entry.stamp]).fetchone()
+            if row and (not self.objects or objects.holds(self.objects, *row)):
+                yield name, File(*row)
+
+    def _inspect(
+        self,
+        listing: Listing,
+        names: list[str],
+        files: dict[str, File],
+        unreadable: dict[str, str],
+        function: Callable[..., list[Any]],
+        *options: Any,
+    ) -> None:
+        size = sum(listing[name].size for name in names)
+        each = max(1, min(FILES_PER_TASK, BYTES_PER_TASK * len(names) // max(1, size)))
+        tasks: Iterable[Any] = (
+            [(listing[name].path, listing[name].own) for name in chunk]
+            for chunk in chunks(names, each)
+        )
+        large = len(names) >= MANY_FILES or size >= MANY_BYTES
+        done = 0
+        inspected = self.workers.map(function, tasks, self.objects, *options, large=large)
+        for chunk, results in zip(chunks(names, each), inspected, strict=True):
+            with self.database:
+                for name, result in zip(chunk, results, strict=True):
+                    if isinstance(result, str):
+                        unreadable[name] = result
+                        files.pop(name, None)
+                    else:
+                        files[name] = File(*result[:2])
+                        self._remember(listing[name], files[name], result[2])
+            done += len(chunk)
+            self.progress("Checking images" if options else "Reading files", done, len(names))
+
+    def _remember(self, entry: Entry, file: File, seen: ImageSummary | None) -> None:
+        if not entry.path.startswith(f"{self.scratch}/embedded/"):
+            self.database.execute("replace into files values (?, ?, ?)", [entry.stamp, *file])
+        if seen:
+            self.database.execute(
+                "replace into summaries values (?, ?, ?, ?, ?)", [file.sha256, *seen]
+            )
+
+
+def _opened(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_damaged(path, thorough=True):  # as a power cut may leave it; it is only a cache
+        path.unlink()
+    database = sqlite3.connect(path)
+    database.executescript(TABLES)
+    return database

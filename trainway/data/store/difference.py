@@ -1,0 +1,65 @@
+"""What changed between two versions of a dataset."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.versions import Store
+
+KINDS = ("added", "removed", "changed", "renamed", "relabelled", "moved")
+
+
+def between(store: Store, name: str, first: str, second: str) -> dict[str, Any]:
+    """Samples are matched by id and content, then by content, then by id."""
+    versions = [store.find(f"{name}:{number}") for number in (first, second)]
+    manifests = [store.manifest(version.digest) for version in versions]
+    old, new = map(_entries, manifests)
+    found: dict[str, list[Any]] = {kind: [] for kind in KINDS}
+    pairs = [(id, id) for id in old if id in new and old[id][0] == new[id][0]]
+    unchanged = {id for id, _ in pairs}
+    spare: dict[str, list[str]] = {}
+    for id in reversed([id for id in old if id not in unchanged]):
+        spare.setdefault(old[id][0], []).append(id)
+    fresh = []
+    for id in (id for id in new if id not in unchanged):
+        if spare.get(new[id][0]):
+            pairs.append((earlier := spare[new[id][0]].pop(), id))
+            if new[id][1].row is None:  # rows shift whenever one is put in above them
+                found["renamed"].append({"from": earlier, "to": id})
+        else:
+            fresh.append(id)
+    gone = {id for ids in spare.values() for id in ids}
+    found["changed"] = [id for id in fresh if id in gone]
+    found["added"] = [id for id in fresh if id not in gone]
+    found["removed"] = sorted(gone - set(fresh))
+    for before, after in [*pairs, *((id, id) for id in found["changed"])]:
+        one, other = old[before][1], new[after][1]
+        if one.label != other.label:
+            found["relabelled"].append({"id": after, "from": one.label, "to": other.label})
+        if one.split != other.split:
+            found["moved"].append({"id": after, "from": one.split, "to": other.split})
+    if manifests[1].columns.get("task") == "regression":  # whose labels only the file holds
+        files = manifests[0].files
+        found["changed"] += [n for n, f in manifests[1].files.items() if files.get(n, f) != f]
+    classes = [set(version.classes) for version in versions]
+    return {
+        "name": name,
+        "from": versions[0].version,
+        "to": versions[1].version,
+        **found,
+        "classes_added": sorted(classes[1] - classes[0]),
+        "classes_removed": sorted(classes[0] - classes[1]),
+        "splits": {"from": versions[0].splits, "to": versions[1].splits},
+    }
+
+
+def _entries(manifest: Manifest) -> dict[str, tuple[str, Sample]]:
+    """With any files that are not samples. A table's own digest changes with each of its rows."""
+    entries = {sample.id: (manifest.content_of(sample), sample) for sample in manifest.samples}
+    used = {sample.path for sample in manifest.samples}
+    return entries | {
+        name: (file.sha256, Sample(name, None, "", ""))
+        for name, file in manifest.files.items()
+        if name not in used
+    }

@@ -1,0 +1,144 @@
+"""What a dataset version consists of."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from trainway.core.errors import BadInput, suggest
+from trainway.core.files import check_format
+from trainway.data.labels import tags
+
+FORMAT = 1
+SPLITS = ("train", "val", "test")
+CHUNK = 4096
+
+
+class File(NamedTuple):
+    sha256: str
+    size: int
+
+
+class Sample(NamedTuple):
+    path: str
+    row: int | None  # for a file that holds many samples
+    label: str
+    split: str
+    content: str = ""  # a digest, for a row that keeps its identity when it moves
+    group: str = ""  # such as a patient, whose samples stay in one split
+
+    @property
+    def id(self) -> str:
+        return self.path if self.row is None else f"{self.path}#{self.row}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: str
+    files: dict[str, File]
+    samples: list[Sample] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)  # how tables or deep images are read
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.text():
+            digest.update(chunk.encode())
+        return digest.hexdigest()
+
+    def text(self) -> Iterator[str]:
+        """Its JSON in chunks, since all at once would double the memory that it takes."""
+        dump = partial(json.dumps, separators=(",", ":"))
+        yield dump(replace(self, files={}, samples=[]).to_json()).removesuffix('{},"samples":[]}')
+        names = sorted(self.files)
+        for start in range(0, len(names) or 1, CHUNK):
+            files = {name: self.files[name] for name in names[start : start + CHUNK]}
+            yield ("," if start else "{") + dump(files)[1:-1]
+        yield '},"samples":['
+        for start in range(0, len(self.samples), CHUNK):
+            yield ("," if start else "") + dump(_short(self.samples[start : start + CHUNK]))[1:-1]
+        yield "]}"
+
+    @property
+    def levels(self) -> list[float] | None:
+        """The values that become black and white in its images of more than 8 bits."""
+        return self.columns.get("levels")
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.columns.get("task") == tags.TASK
+
+    def by_label(self) -> list[Sample]:
+        """The samples, with a multi-label one once for each of its labels."""
+        return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
+
+    def select(self, splits: Collection[str], without: Collection[str] = ()) -> list[Sample]:
+        """Return the samples of these splits, but for those whose ids are in `without`."""
+        left_out = set(without)
+        return [s for s in self.samples if s.split in splits and s.id not in left_out]
+
+    def content_of(self, sample: Sample) -> str:
+        """What identifies a sample whatever its file is called."""
+        sha256 = self.files[sample.path].sha256
+        return sample.content or (sha256 if sample.row is None else f"{sha256}#{sample.row}")
+
+    def to_json(self) -> dict[str, Any]:
+        about = {"format": FORMAT, "kind": self.kind, "classes": self.classes}
+        return about | {
+            "columns": self.columns,
+            "files": self.files,
+            "samples": _short(self.samples),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Manifest:
+        check_format(stored, FORMAT, "The dataset's manifest")
+        files = {path: File(*entry) for path, entry in stored["files"].items()}
+        samples = [Sample(*entry) for entry in stored["samples"]]
+        return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))
+
+
+def _short(samples: list[Sample]) -> list[Any]:
+    """Without their last fields where those are empty, as they are stored."""
+    shortened: list[Any] = []
+    for sample in samples:
+        if sample.group:
+            shortened.append(sample)
+        else:
+            shortened.append(sample[:5] if sample.content else sample[:4])
+    return shortened
+
+
+def once_for_each_tag(samples: list[Sample]) -> list[Sample]:
+    return [sample._replace(label=tag) for sample in samples for tag in tags.tags_of(sample.label)]
+
+
+def classes_of(
+    samples: list[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
+) -> list[str]:
+    """Numbered by the training split, so a class missing elsewhere shifts no label."""
+    samples = once_for_each_tag(samples) if multi_label else samples
+    if held_out and samples:
+        return sorted({sample.label for sample in samples})
+    present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
+    numbered = all(label.isdecimal() for label in present["train"])
+    classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
+    if len(classes) < 2:
+        found = f"only the class {classes[0]}" if classes else "no class"
+        raise BadInput(f"The training data has {found}, and needs two.", advice)
+    for split in ("val", "test"):
+        for label in sorted(set(present[split]) - set(classes)):
+            if not multi_label and tags.look_like_lists({label, *classes}):
+                cause = f"The label {label} is in {split} but not in train, and looks like a list."
+                raise BadInput(cause, tags.ADVICE)
+            raise BadInput(
+                f"The class {label} is in {split} but not in train, so no model could predict it.",
+                f"Add it to train, rename it or remove it. {suggest(label, classes)}",
+            )
+    return classes

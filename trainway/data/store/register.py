@@ -1,0 +1,97 @@
+"""Turning a source into a dataset version."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainway.core.caches import discard, read_cached, write_cached
+from trainway.core.errors import BadInput
+from trainway.core.files import digest_of, read_json_or
+from trainway.core.home import Home
+from trainway.core.progress import Progress, silent
+from trainway.data.report.findings import Findings
+from trainway.data.sources import fetching
+from trainway.data.store.versions import CLEANING_LOCK, Store, Version
+from trainway.execution.workers import Plan
+from trainway.spec.fields import DATASET_VERSION
+from trainway.spec.migrations import in_first_spelling
+from trainway.spec.model import Data
+
+READERS = 4  # Raise it when the same source would be read otherwise, so that it is read again.
+WITHOUT_EFFECT_ON_CONTENT = {"dask", "workers", "shards"}
+
+
+def register(
+    home: Home,
+    name: str,
+    data: Data,
+    kind: str | None = None,
+    progress: Progress = silent,
+    plan: Plan | None = None,
+    held_out: bool = False,
+) -> Version:
+    """The version that holds this source's content, which is new only if the content is.
+
+    Without a `kind`, its files decide. With `held_out` it is for scoring only, so it needs no
+    training split, and none is made. Dask workers in batch jobs need a `plan`.
+    """
+    store = Store(home)
+    if isinstance(data.source, str) and DATASET_VERSION.fullmatch(data.source):
+        version = store.find(data.source)
+        if kind not in (None, "files", version.kind):  # any version can be read as files
+            raise BadInput(f"{data.source} holds {version.kind}, and this recipe needs {kind}.")
+        store.require_unchanged(version.digest)
+        return version
+    findings = Findings()
+    plan = plan or Plan(data.dask, data.workers)
+    source = fetching.fetch(data.source, home / "downloads", findings, progress)
+    if source.archive and not data.copy:
+        cause = "data.copy=false needs files that can be read where they are, and not an archive."
+        raise BadInput(cause, "Unpack it, and give the folder.")
+    with _working_on(home, name) as scratch:
+        settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
+        settings = in_first_spelling(
+            settings, "data."
+        )  # so that a new setting alone changes no key
+        listed = [source.fingerprint(), findings.published(), findings.files_left_out]
+        corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
+        key = digest_of([READERS, name, kind, held_out, settings, listed, corrections])
+        seen = store.root / "seen" / f"{key}.json"
+        if known := read_cached(seen):
+            version = Version.model_validate(known)
+            if store.is_whole(version) and store.path_of_traits(version.digest).exists():
+                store.path_of_version(version).touch()
+                return version
+        # Imported only now, since an unchanged source should cost next to nothing.
+        from trainway.data.store.context import IngestContext  # noqa: PLC0415 (start-up time)
+        from trainway.data.store.ingest import ingest  # noqa: PLC0415 (start-up time)
+
+        with IngestContext(
+            store, name, data, findings, progress, plan, scratch, held_out
+        ) as context:
+            version = ingest(name, source.opened(scratch, findings, progress), kind, context)
+        # The fingerprint of a list of images says nothing about the images.
+        if source.archive or version.kind != "images" or len(source.files) > 1:
+            write_cached(seen, version.model_dump(mode="json"))
+        return version
+
+
+@contextmanager
+def _working_on(home: Home, name: str) -> Iterator[Path]:
+    """The dataset's lock, and its scratch folder.
+
+    That stays if the work is cut off, so that the next registration goes on with the unpacked files.
+    """
+    scratch = home / "scratch" / f"dataset-{name}"
+    with home.lock(f"dataset-{name}"):
+        with home.lock(CLEANING_LOCK):  # it leaves the store alone while we hold ours
+            for left in set(scratch.glob("*")) - set(scratch.glob(f"{fetching.UNPACKED}*")):
+                discard(left)
+        try:
+            yield scratch
+        except BadInput:
+            discard(scratch)
+            raise
+        discard(scratch)

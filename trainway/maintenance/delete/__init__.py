@@ -1,0 +1,1 @@
+"""Deleting runs, models and datasets."""

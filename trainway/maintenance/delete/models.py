@@ -1,0 +1,107 @@
+"""Deleting a model's version, or all of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from trainway.core.caches import discard
+from trainway.core.errors import BadInput
+from trainway.core.home import Home
+from trainway.evaluation import drift_reference
+from trainway.maintenance.delete.plan import Deletion, Item, kept_models, reference_of, size_of
+from trainway.models.in_use import is_served
+from trainway.models.registry import EXPORT_TAG, REFERENCE, Registry
+from trainway.pipeline.model_card import artifact_stem
+from trainway.runs.listing import all_records
+from trainway.runs.record import UNFINISHED
+from trainway.runs.run import Run
+from trainway.tracking import mlflow_store
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+
+def plan(home: Home, reference: str) -> Deletion:
+    registry, match = Registry(home), REFERENCE.fullmatch(reference)
+    is_whole = bool(match and not (match[2] or match[3]))
+    if match and is_whole:
+        name = registry.describe(match[1])["name"]  # which refuses an unknown one
+        versions = registry.versions(name)
+    else:
+        versions = [registry.find(reference)]
+        name = versions[0].name
+    _refuse_if_needed(registry, name, versions)
+    items = [item for version in versions for item in _items_of(registry, version)]
+
+    @contextmanager
+    def guard() -> Iterator[None]:
+        with registry.locked(name):
+            _refuse_if_needed(registry, name, versions)
+            yield
+        if is_whole and not registry.versions(name):  # Its lock is one of its tags.
+            with mlflow_store.explained(registry.uri):
+                registry.client.delete_registered_model(name)
+
+    subject = f"the model {name}" if is_whole else f"the model {reference_of(versions[0])}"
+    return Deletion(subject, items, list(_notes(home, versions)), guard)
+
+
+def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion]) -> None:
+    doomed = set(map(reference_of, versions))
+    if (champion := f"{name}/{registry.champion(name)}") in doomed:
+        advice = f"Promote another version first, or run `trainway models retire {name}`."
+        raise BadInput(f"{champion} is the champion.", advice)
+    for version in versions:
+        if is_served(registry.home, name, int(version.version)):
+            raise BadInput(f"{reference_of(version)} is being served.", "Stop that server first.")
+    for other in kept_models(registry):
+        base = other.tags.get("trainway.started_from")
+        if base in doomed and reference_of(other) not in doomed:
+            cause = f"{reference_of(other)} was trained from the weights of {base}."
+            raise BadInput(cause, "Delete that one first.")
+    for record in all_records(registry.home):
+        used = {record.started_from, record.uses.model if record.uses else None} & doomed
+        if used and record.status in UNFINISHED:
+            raise BadInput(f"The run {record.run_id} is using {used.pop()}.", "Wait, or cancel it.")
+
+
+def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
+    home, reference, run_id = registry.home, reference_of(version), version.run_id or ""
+    exports = [
+        json.loads(v)["artifact"] for k, v in version.tags.items() if k.startswith(EXPORT_TAG)
+    ]
+    own = (version.source or "").removeprefix(f"runs:/{run_id}/")
+    copies = [registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (own, *exports)]
+    copies += [copies[0].with_name(f"{copies[0].name}-spec")]
+    copies += (home / "audits").glob(f"{version.name}-{version.version}-*")
+    if copies := [path for path in copies if path.exists()]:
+        what = f"copies and audits of {reference}"
+        yield Item("home", what, lambda: list(map(discard, copies)), size_of(copies))
+    if "trainway.run_id" in version.tags:  # Another tool's files are not ours to delete.
+        paths = [own, *exports, *(f"{artifact_stem(version)}.{end}" for end in ("json", "md"))]
+        paths.append(drift_reference.artifact_name(version.tags["trainway.weights_sha256"]))
+        remove = partial(mlflow_store.delete_artifacts, home, registry.uri, run_id, paths)
+        yield Item("MLflow", f"the files, exports and card of {reference}", remove)
+    yield Item("MLflow", f"the version {reference}", partial(_delete_version, registry, version))
+
+
+def _delete_version(registry: Registry, version: ModelVersion) -> None:
+    if (run := Run(registry.home, version.tags.get("trainway.run_id", "none"))).exists():
+        for one in (run, Run(run.home, run.read().parent or run.id)):
+            one.store.set_fingerprint({})  # or `retrain` would take the model for up to date
+            if str(one.read().model) == reference_of(version):  # An extended run has a later one.
+                one.store.add_warnings(f"Its model, {reference_of(version)}, has been deleted.")
+    registry.client.delete_model_version(version.name, str(version.version))
+
+
+def _notes(home: Home, versions: list[ModelVersion]) -> Iterator[str]:
+    for version in versions:
+        if (run := Run(home, version.tags.get("trainway.run_id", "none"))).exists():
+            model = run.read().model
+            yield f"The run {run.read().parent or run.id} stays, with its checkpoints and weights."
+            if model and model.on_target:
+                yield f"{model.on_target} stays in the target's registry, which deletes no models."

@@ -1,0 +1,193 @@
+"""Checking that this machine can run Trainway. Each check that fails carries its remedy."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from trainway.core.errors import TrainwayError
+from trainway.core.extras import install_command
+from trainway.core.files import read_json
+from trainway.core.home import Home, is_on_network
+from trainway.core.privacy import redact
+from trainway.execution.subprocesses import call_subprocess, last_lines, run_logged
+from trainway.runtime import fast_start, own_packages
+from trainway.servers import prefect_api
+from trainway.targets.checks import Checks, Finding, all_reduce_finding
+from trainway.targets.kinds import load_profile, open_target
+from trainway.targets.local import this_machine
+from trainway.tracking import mlflow_store
+
+MIN_FREE_BYTES = 2**30
+SECONDS = 120
+REINSTALL = "Run `make install` in Trainway's folder, or reinstall torch and torchvision together."
+
+
+def checks_for(home: Home, target: str | None) -> Checks:
+    """A target's own checks if it has any, and otherwise this machine's."""
+    own = open_target(load_profile(target, home), home).doctor_checks() if target else None
+    return own or {
+        "torch": _torch,
+        "devices": _devices,
+        "mpi": _mpi,
+        "scheduler": _scheduler,
+        "storage": partial(_storage, home.root),
+        "prefect": partial(_prefect, home),
+        "mlflow": partial(_mlflow, home),
+        "all-reduce": _all_reduce,
+    }
+
+
+def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
+    for name, check in checks.items():
+        try:
+            yield name, check()
+        except TrainwayError as error:
+            yield name, Finding(error.cause, "failed", error.advice or REINSTALL)
+
+
+def _output(*argv: str) -> tuple[bool, str]:
+    """Whether a command succeeded, and what it printed."""
+    with tempfile.TemporaryDirectory() as empty:
+        try:
+            done = subprocess.run(
+                argv,
+                capture_output=True,
+                text=True,
+                timeout=SECONDS,
+                cwd=empty,
+                stdin=subprocess.DEVNULL,
+            )
+        except subprocess.TimeoutExpired:
+            return False, f"no answer in {SECONDS} s"
+    lines = done.stderr.strip().splitlines()[-1:] if done.returncode else []
+    return done.returncode == 0, " ".join(lines) or done.stdout.strip()
+
+
+def _torch() -> Finding:
+    call_subprocess("training.image.catalog", {}, "Importing torch, torchvision and timm")
+    names = ("torch", "torchvision", "timm")
+    return Finding(", ".join(f"{name} {importlib.metadata.version(name)}" for name in names))
+
+
+def _devices() -> Finding:
+    node = this_machine("auto")
+    detail = f"{node.cores} usable cores, {node.memory / 2**30:.0f} GiB"
+    wanted = os.environ.get("TORCH_DEVICE") or "auto"
+    if wanted.partition(":")[0].lower() not in ("auto", "cpu", node.device):
+        return Finding(
+            f"TORCH_DEVICE is {wanted}, which torch does not see",
+            "failed",
+            "Unset it, or check the driver.",
+        )
+    if (
+        node.device == "cpu"
+        and shutil.which("nvidia-smi")
+        and "GPU 0" in _output("nvidia-smi", "-L")[1]
+    ):
+        remedy = "Install a build of torch for this driver's CUDA, and check CUDA_VISIBLE_DEVICES."
+        return Finding(
+            f"{detail}; nvidia-smi lists a GPU that torch does not see", "failed", remedy
+        )
+    return Finding(
+        f"{detail}, "
+        + (f"{node.devices} {node.device} devices" if node.devices else "no accelerator")
+    )
+
+
+def _launched(*words: str) -> list[str]:
+    return [*own_packages.command("app.cli.main"), "launch", "-n", "2", *words]
+
+
+def _mpi() -> Finding:
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    if not (mpiexec := shutil.which("mpiexec", path=path)):
+        return Finding(
+            "no mpiexec", "absent", "For MPI, load your site's module or run: pip install mpich"
+        )
+    program = "from mpi4py import MPI; print('size', MPI.COMM_WORLD.size, *MPI.get_vendor()[:1])"
+    worked, text = _output(*_launched("--launcher", "mpiexec", "--", sys.executable, "-c", program))
+    if "No module named 'mpi4py'" in text:
+        return Finding(
+            f"{mpiexec}, but no mpi4py", "absent", f"For the backend mpi: {install_command('mpi')}"
+        )
+    if not worked or "size 2" not in text:
+        detail = f"two ranks under {mpiexec} did not find each other: {' '.join(text.split())}"
+        return Finding(
+            detail, "failed", "Put the mpiexec of the MPI that mpi4py loads first on PATH."
+        )
+    return Finding(
+        f"{mpiexec} started two ranks of {text.splitlines()[-1].rpartition('size 2 ')[2]}"
+    )
+
+
+def _scheduler() -> Finding:
+    for name, submit, question in (
+        ("Slurm", "sbatch", ("sinfo", "-h", "-o", "%P")),
+        ("PBS", "qsub", ("qstat", "-B")),
+    ):
+        if shutil.which(submit) and shutil.which(question[0]):
+            if name == "Slurm" and not _slurm_is_configured():
+                continue
+            worked, text = _output(*question)
+            if worked:
+                return Finding(f"{name} answers: {' '.join(text.split())[:200]}")
+            remedy = f"Run `{question[0]}` yourself, on a login node; if it fails too, ask the site's administrators."
+            return Finding(f"{name} does not answer: {text}", "failed", remedy)
+    return Finding("no Slurm or PBS", "absent", "None is needed to train on this machine.")
+
+
+def _slurm_is_configured() -> bool:
+    places = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+    own_build = not str(shutil.which("sbatch")).startswith(("/usr/bin", "/bin"))
+    return (
+        own_build
+        or any(name.startswith("SLURM_") for name in os.environ)
+        or any(map(os.path.exists, places))
+    )
+
+
+def _storage(root: Path) -> Finding:
+    remedy = "Free some space, or set TRAINWAY_HOME to another folder."
+    try:
+        with tempfile.TemporaryFile(dir=root) as file:
+            file.write(b"0" * 4096)
+    except OSError as error:
+        return Finding(f"cannot write in {root}: {error.strerror}", "failed", remedy)
+    free = shutil.disk_usage(root).free
+    detail = f"{root} has {free / 2**30:.1f} GiB free" + (
+        ", on a network" if is_on_network(root) else ""
+    )
+    return Finding(detail) if free > MIN_FREE_BYTES else Finding(detail, "failed", remedy)
+
+
+def _prefect(home: Home) -> Finding:
+    prefect_api.prepare_environment()
+    known = prefect_api.known_url(home)
+    with prefect_api.reachable(home) as (url, _):
+        prefect_api.require_answer(url, home)
+    where = f"answers at {redact(url)}" if known else "starts a server of its own for each run"
+    return Finding(f"Prefect {importlib.metadata.version('prefect')} {where}")
+
+
+def _mlflow(home: Home) -> Finding:
+    mlflow_store.connect(home, uri := mlflow_store.tracking_uri(home))
+    return Finding(f"MLflow {importlib.metadata.version('mlflow')} answers at {redact(uri)}")
+
+
+def _all_reduce() -> Finding:
+    env = {} if this_machine("auto").devices > 1 else {"TORCH_DEVICE": "cpu"}
+    remedy = "Check TORCH_BACKEND, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and that a firewall lets local ports be."
+    with tempfile.TemporaryDirectory() as folder:
+        result, log = Path(folder, "result.json"), Path(folder, "log")
+        program = [*fast_start.command(sys.executable, "training.all_reduce"), str(result)]
+        if run_logged(_launched("--", *program), log, "All-reduce", env=env):
+            return Finding(f"two ranks failed: {last_lines(log, 1)}", "failed", remedy)
+        return all_reduce_finding(read_json(result), remedy)

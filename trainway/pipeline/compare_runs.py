@@ -1,0 +1,121 @@
+"""What differs between runs: their settings, code, packages and mistakes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainway.evaluation.metrics import Row
+from trainway.pipeline import run_results
+from trainway.runs.results import headline
+from trainway.runs.run import Run
+
+MAX_DIFFED_BYTES = 2**20
+
+Differing = dict[str, list[Any]]  # each run's value, by key
+
+
+@dataclass(frozen=True)
+class Disagreements:
+    """Of the samples that two runs were both scored on, those that only one gets right.
+
+    Each is a pair of the first run's row and the second's.
+    """
+
+    shared: int
+    only_first: list[tuple[Row, Row]]
+    only_second: list[tuple[Row, Row]]
+
+
+class RunComparison:
+    """Several runs side by side. Values are listed in the order of the runs."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = list(runs)
+
+    def settings(self) -> Differing:
+        """The dataset, and each setting in which the runs differ."""
+        datasets = (run.read().dataset for run in self._runs)
+        return _differing(
+            [
+                {"dataset": str(data) if data else None} | run.spec.flat()
+                for run, data in zip(self._runs, datasets, strict=True)
+            ]
+        )
+
+    def scores(self) -> Differing:
+        """Every metric that any run has."""
+        scores = [headline(run.read().metrics or {}) for run in self._runs]
+        return {name: [own.get(name) for own in scores] for one in scores for name in one}
+
+    def environment(self) -> Differing:
+        """The packages whose versions differ, with Trainway's own code and the ranks."""
+        return _differing([_environment_of(run) for run in self._runs])
+
+    def code(self, first: int = 0, second: int = 1) -> dict[str, str]:
+        """By file, a unified diff of the user's code in two of the runs."""
+        old, new = (_code_of(self._runs[number]) for number in (first, second))
+        diffs = {name: _diff(old.get(name), new.get(name)) for name in sorted(old | new)}
+        return {name: text for name, text in diffs.items() if text}
+
+    def disagreements(self, first: int = 0, second: int = 1) -> Disagreements | None:
+        """For two of the runs. None unless both are classifiers with a result for each sample."""
+        sides = []
+        for run in (self._runs[first], self._runs[second]):
+            results = run_results.results_of(run)
+            if not results or results.is_right(results.rows[0]) is None:
+                return None
+            identities = run_results.identities(run, results.rows)
+            sides.append(
+                {
+                    identity: (row, results.is_right(row))
+                    for identity, row in zip(identities, results.rows, strict=True)
+                }
+            )
+        pairs = [(sides[0][key], sides[1][key]) for key in sides[0] if key in sides[1]]
+        return Disagreements(
+            len(pairs),
+            [(one, other) for (one, right), (other, too) in pairs if right and not too],
+            [(one, other) for (one, right), (other, too) in pairs if too and not right],
+        )
+
+
+def _differing(flats: Sequence[Mapping[str, Any]]) -> Differing:
+    values = {key: [flat.get(key) for flat in flats] for one in flats for key in one}
+    return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
+
+
+def _environment_of(run: Run) -> dict[str, str | None]:
+    record = run.read()
+    shape, environment = record.compute, record.environment
+    return {
+        "Trainway's code": record.library[:12],
+        "Container image": environment.image if environment else None,
+        "Ranks and threads": f"{shape.ranks} x {shape.threads} on {shape.device}"
+        if shape
+        else None,
+        **run.packages(),
+    }
+
+
+def _code_of(run: Run) -> dict[str, Path]:
+    if not (name := run.read().inputs.get("code")):
+        return {}
+    folder = run.home / name
+    files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(folder).as_posix(): file for file in files}
+
+
+def _diff(old: Path | None, new: Path | None) -> str:
+    before, after = (file.read_bytes() if file else None for file in (old, new))
+    if before == after:
+        return ""
+    both = (before or b"") + (after or b"")
+    if len(both) > MAX_DIFFED_BYTES or b"\0" in both:
+        return "It differs, and is binary or too large to show."
+    lines = ((side or b"").decode(errors="replace").splitlines() for side in (before, after))
+    changes = list(difflib.unified_diff(next(lines), next(lines), lineterm=""))[2:]
+    return "\n".join(changes) or "It is empty, or differs only in its line endings."

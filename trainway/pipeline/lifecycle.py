@@ -1,0 +1,63 @@
+"""Driving a run together with its MLflow run."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from trainway.core.errors import TrainwayError
+from trainway.pipeline.stages.compute import restore_inputs
+from trainway.recipes.registry import recipe_of
+from trainway.runs import driver
+from trainway.runs.record import DONE
+from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
+from trainway.spec.model import flatten
+from trainway.spec.secrets import for_sharing
+from trainway.tracking import mlflow_store
+
+
+@contextmanager
+def driven(run: Run) -> Iterator[None]:
+    """Be the run's one driver for the block, in which its stages are called.
+
+    The run has its MLflow run by the time it trains, or ends.
+    """
+    with driver.driving(run):
+        if run.read().status in DONE:
+            yield
+            return
+        if not _can_track_late(run):
+            begin_tracking(run)
+        try:
+            if run.read().inputs:
+                restore_inputs(run)
+            yield
+        finally:
+            if not run.read().mlflow:
+                with suppress(TrainwayError):  # the block's own error matters more
+                    begin_tracking(run)
+
+
+def _can_track_late(run: Run) -> bool:
+    """With no queue to spare and no server to doubt, MLflow is imported while the ranks start."""
+    record = run.read()
+    is_fresh = record.flow == "train" and not (record.mlflow or record.jobs)
+    is_own_store = mlflow_store.tracking_uri(run.home) == mlflow_store.own_uri(run.home)
+    return (
+        "mlflow" not in sys.modules
+        and is_fresh
+        and is_own_store
+        and run.target.is_this_machine
+        and not recipe_of(run.spec).runs_users_program
+    )
+
+
+def begin_tracking(run: Run) -> None:
+    """Open the run's MLflow run, with the settings that have an effect as its parameters."""
+    record, recipe = run.read(), recipe_of(run.spec)
+    unused = {*recipe.unused_sections, "sweep", "scale"} - {record.flow}
+    if record.uses:
+        unused.add("train")
+    prefix = "spec." if recipe.runs_users_program else ""  # it may log a `name` of its own
+    settings = {key: value for key, value in for_sharing(record.spec).items() if key not in unused}
+    Tracking(run).begin(flatten(settings, prefix))

@@ -1,0 +1,196 @@
+"""A model version's card: its data, scores, warnings, verdict and lineage, and how to load it."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainway.core.errors import BadInput
+from trainway.core.files import read_json_or
+from trainway.core.formatting import when
+from trainway.core.privacy import redact
+from trainway.core.tables import markdown_text, to_markdown
+from trainway.data.report import report_text
+from trainway.data.store.versions import Store
+from trainway.models.registry import PROMOTIONS_TAG, REASON_TAG, Registry
+from trainway.runs.formatting import class_table, slice_table
+from trainway.runs.record import Record
+from trainway.runs.results import SliceScore, scored_on
+from trainway.runs.run import Run
+from trainway.tracking.mlflow_store import explained
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+NEVER_SCORED = "This model was never scored."
+LINEAGE = {
+    "run_id": "Run",
+    "recipe": "Recipe",
+    "started_from": "Started from",
+    "dataset_digest": "Data",
+    "code_digest": "Code",
+    "environment_digest": "Environment",
+    "weights_sha256": "Weights",
+}
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """What someone should know before they use a version. `markdown()` gives it as a page."""
+
+    model: str
+    is_champion: bool
+    is_scored: bool
+    verdict: str
+    warnings: list[str]
+    doubts: list[str]  # those of the warnings that say that its scores may be too good
+    data: dict[str, str]
+    scores: dict[str, float]
+    scored_on: str  # like "360 val samples"
+    baseline: str | None
+    per_class: dict[str, dict[str, float]]
+    slices: list[SliceScore]
+    lineage: dict[str, str]
+    loading: str  # Python
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
+
+    def markdown(self) -> str:
+        parts = [f"# {markdown_text(self.model)}", markdown_text(self.verdict)]
+        if self.warnings:
+            parts += ["## Warnings", "\n".join(f"- {markdown_text(one)}" for one in self.warnings)]
+        if self.data:
+            parts += ["## Data", to_markdown(["Fact", "Value"], self.data.items())]
+        if self.scores:
+            rows = ((name, f"{value:.4f}") for name, value in self.scores.items())
+            parts += ["## Scores", to_markdown(["Metric", self.scored_on or "Score"], rows)]
+        if self.baseline:
+            parts.append(markdown_text(f"The baseline is {self.baseline}."))
+        if self.per_class:
+            parts += ["## Scores by class", to_markdown(*class_table(self.per_class))]
+        if self.slices:
+            parts += ["## Scores by slice", to_markdown(*slice_table(self.slices))]
+        parts += ["## Lineage", to_markdown(["Part", "Name or digest"], self.lineage.items())]
+        return "\n\n".join([*parts, "## Loading it", f"```python\n{self.loading}\n```"]) + "\n"
+
+
+def store_card(registry: Registry, run: Run, reference: str) -> None:
+    """Keep the run's part with the version, for other homes; and a page for MLflow's visitors."""
+    version = registry.find(reference)
+    facts, run_id = _facts_of(registry, run.read()), version.run_id or ""
+    page = _card(registry, version, facts).markdown()
+    with explained(registry.uri):
+        registry.client.log_dict(run_id, facts, f"{artifact_stem(version)}.json")
+        registry.client.log_text(run_id, page, f"{artifact_stem(version)}.md")
+
+
+def artifact_stem(version: ModelVersion) -> str:
+    return f"model-cards/{version.version}"
+
+
+def card_of(registry: Registry, reference: str) -> ModelCard:
+    """The verdict is the present one. An earlier release's version gets its card from its run."""
+    version = registry.find(reference)
+    run = Run(registry.home, version.tags.get("trainway.run_id", "none"))
+    record = run.read() if run.exists() else None
+    if record and record.model and str(record.model) == f"{version.name}/{version.version}":
+        return _card(registry, version, _facts_of(registry, record))
+    return _card(registry, version, _stored_facts(registry, version))
+
+
+def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
+    scores, data = record.metrics or {}, {}
+    if record.dataset:
+        try:
+            dataset = Store(registry.home).find(str(record.dataset))
+        except BadInput:  # It is damaged, and the card can do without it.
+            pass
+        else:
+            data = {"Samples": report_text.splits_of(dataset), "Source": dataset.source}
+            data["Classes"] = f"{len(dataset.classes):,}" if dataset.classes else ""
+    return {
+        "data": {name: value for name, value in data.items() if value},
+        "scored_on": scored_on(scores).removeprefix(" on "),
+        "baseline": str(record.gate.baseline) if record.gate and record.gate.baseline else None,
+        "per_class": scores.get("per_class") if isinstance(scores.get("per_class"), dict) else {},
+        "architecture": (record.spec.get("model") or {}).get("name"),
+        "slices": [one.model_dump() for one in record.slices],
+        "doubts": record.all_doubts,
+        "warnings": list(dict.fromkeys([*record.all_doubts, *record.warnings])),
+    }
+
+
+def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
+    client, name = registry.client, f"{artifact_stem(version)}.json"
+    if not (version.run_id and "trainway.run_id" in version.tags):
+        return {}
+    with explained(registry.uri), tempfile.TemporaryDirectory() as scratch:
+        if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
+            return {}
+        return read_json_or(Path(client.download_artifacts(version.run_id, name, scratch)), {})
+
+
+def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> ModelCard:
+    tags, reference = version.tags, f"{version.name}/{version.version}"
+    scores = json.loads(tags.get("trainway.metrics", "{}"))
+    gate = json.loads(tags.get("trainway.evidence", "{}")).get("gate") or {"score": scores or None}
+    lineage = {title: tags.get(f"trainway.{key}", "") for key, title in LINEAGE.items()}
+    if tags.get("trainway.recipe") in ("image", "language", "tabular"):
+        lineage["Architecture"] = facts.get("architecture") or ""
+    lineage["Registered"] = when(version.creation_timestamp / 1000)
+    promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
+    lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)
+    data = {"Dataset": tags["trainway.dataset"]} if "trainway.dataset" in tags else {}
+    warnings = [text for text in facts.get("warnings", []) if "was never scored" not in text]
+    return ModelCard(
+        model=reference,
+        is_champion=registry.champion(version.name) == int(version.version),
+        is_scored=gate["score"] is not None,
+        doubts=facts.get("doubts", []),
+        verdict=tags.get(REASON_TAG, "No verdict is stored."),
+        warnings=[NEVER_SCORED, *warnings] if gate["score"] is None else warnings,
+        data=data | facts.get("data", {}),
+        scores=scores,
+        scored_on=facts.get("scored_on", ""),
+        baseline=facts.get("baseline"),
+        per_class=facts.get("per_class", {}),
+        slices=[SliceScore(**one) for one in facts.get("slices", [])],
+        lineage={title: value for title, value in lineage.items() if value},
+        loading=_loading(registry, version),
+    )
+
+
+def _loading(registry: Registry, version: ModelVersion) -> str:
+    reference = f"{version.name}/{version.version}"
+    is_script = version.tags.get("trainway.recipe") == "script"
+    if is_script and not _has_predictor(registry, version):
+        lines = ["# Only the script's own code can run this model. This fetches its files."]
+    else:
+        lines = ["import trainway", f'frame = trainway.predict("{reference}", inputs)']
+        lines += ["", "# Or without Trainway:"]
+    call = (
+        "folder = mlflow.artifacts.download_artifacts"
+        if is_script
+        else "model = mlflow.pyfunc.load_model"
+    )
+    store = json.dumps(redact(registry.uri), ensure_ascii=False)
+    lines += [
+        "import mlflow",
+        f"mlflow.set_tracking_uri({store})",
+        f'{call}("models:/{reference}")',
+    ]
+    return "\n".join(lines)
+
+
+def _has_predictor(registry: Registry, version: ModelVersion) -> bool:
+    """As `flavours.predictor_in` tells, but without downloading the model."""
+    run_id = version.run_id or ""
+    data = (version.source or "").removeprefix(f"runs:/{run_id}/") + "/data"
+    with explained(registry.uri):
+        return f"{data}/inference.py" in (
+            one.path for one in registry.client.list_artifacts(run_id, data)
+        )

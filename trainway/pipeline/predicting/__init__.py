@@ -1,1 +1,0 @@
-"""Predictions of a registered model, over any number of inputs."""

@@ -1,0 +1,116 @@
+"""Making a run of a spec."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput, TrainwayError
+from trainway.core.home import Home
+from trainway.data.sources.download import require_available
+from trainway.environments import snapshots
+from trainway.pipeline import scale_sizes
+from trainway.pipeline.stages.compute import default_python, resolve_topology
+from trainway.pipeline.validation import flow_issues, load_spec, sources_of
+from trainway.runs.control import identity_of
+from trainway.runs.record import STAGES, STAGES_OF, Record, Stage
+from trainway.runs.run import Run, new_run_id
+from trainway.spec.fields import check_name, to_name
+from trainway.spec.load import unchecked_spec
+from trainway.spec.model import Spec
+from trainway.targets.kinds import load_profile, open_target, stored_profile
+from trainway.tracking import mlflow_store
+
+
+def open_run(
+    home: Home,
+    spec: str,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+    run_id: str | None = None,
+    flow: str = "train",
+) -> Run:
+    """The run called `run_id` if there is one. Otherwise, check the spec and store a new run.
+
+    Raises:
+        BadInput: If the spec, its data or its target would make the run fail.
+    """
+    run = run_called(home, run_id)
+    if run.exists() and run.read().is_refused:  # Prefect retries it, and the spec may be mended.
+        run.store.path.unlink()
+    if not run.exists():
+        create(run, draft(home, spec, target, overrides, run.id, flow))
+    return run
+
+
+@contextmanager
+def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator[None]:
+    """Nobody watches a scheduled run, so one that is refused is listed as failed, with its cause."""
+    try:
+        yield
+    except TrainwayError as error:
+        named = Spec(name=to_name(Path(spec).stem))
+        with suppress(BadInput):
+            named = Spec(name=unchecked_spec(spec).name)
+        if not (run := run_called(home, run_id)).exists():
+            run.store.create(record_for(home, named, run.id, flow, is_refused=True))
+            run.log.info(f"The run could not start. {error}")
+            run.store.end("failed", error)
+        raise
+
+
+def run_called(home: Home, run_id: str | None) -> Run:
+    try:
+        return Run(home, check_name(run_id or new_run_id()))
+    except ValueError as error:
+        raise BadInput(f"run_id = {run_id!r}: {error}") from error
+
+
+def draft(
+    home: Home,
+    spec: str,
+    target: str | None,
+    overrides: Sequence[str],
+    run_id: str,
+    flow: str = "train",
+) -> Record:
+    """The record of a run whose spec has been checked, and that has not been stored."""
+    # A sweep and a scaling study each read only their own section.
+    unread = {"sweep": ["scale=null"], "scale": ["sweep=null"]}.get(flow, [])
+    checked = load_spec(spec, [*overrides, *unread], target, partial(flow_issues, flow, home))
+    return record_for(home, checked, run_id, flow)
+
+
+def record_for(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) -> Record:
+    profile = load_profile(spec.compute.target, home)
+    return Record(
+        run_id=run_id,
+        created=time.time(),
+        flow=flow,
+        stages={name: Stage() for name in STAGES_OF.get(flow, STAGES)},
+        spec=profile.applied_to(spec).stored(),
+        profile=profile.model_dump(mode="json"),
+        library=snapshots.snapshot(home, snapshots.library_files()).name,
+        owner=identity_of(),
+        **fields,
+    )
+
+
+def create(run: Run, record: Record) -> None:
+    """Store the record, after the checks that need a network."""
+    spec = Spec.model_validate(record.spec)
+    target = open_target(stored_profile(record.profile), run.home)
+    for source in sources_of(spec):
+        if "dataset" in record.stages and source.lower().startswith(("http://", "https://")):
+            require_available(source, run.home / "downloads")
+    if "registration" in record.stages:
+        mlflow_store.require_aliases(mlflow_store.tracking_uri(run.home))
+    # A request that could never run is refused before any data is read or any environment built.
+    if not target.is_this_machine:
+        if record.flow == "scale":
+            spec = scale_sizes.trial_spec(spec, scale_sizes.params_of(spec)[-1])
+        largest, _ = resolve_topology(spec, target, default_python(target))
+        target.provision(spec.compute, largest, only_check=True)
+    run.store.create(record)

@@ -1,1 +1,0 @@
-"""Runs that consist of other runs: sweeps and scaling studies."""

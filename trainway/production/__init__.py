@@ -1,0 +1,1 @@
+"""Work with a registered model: prediction, export, drift, audit and retraining."""

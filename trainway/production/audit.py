@@ -1,0 +1,167 @@
+"""Ranking the samples that are most likely to be mislabelled."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainway.core.errors import BadInput
+from trainway.core.files import read_json_or, write_atomically
+from trainway.core.home import Home
+from trainway.core.progress import Progress, silent
+from trainway.core.tables import flat_cells, to_csv
+from trainway.data.labels.tags import tags_of
+from trainway.data.sources.download import hub_settings
+from trainway.data.store.manifest import SPLITS, Manifest, Sample
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store, Version
+from trainway.environments import snapshots
+from trainway.execution.subprocesses import call_subprocess
+from trainway.production import training_data
+from trainway.production.model_runs import RegisteredVersion
+from trainway.recipes.common.data_ops import DataOps
+from trainway.spec.fields import to_name
+
+KINDS = ("images", "text", "table")
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """`score` runs from 0.5 to 1, the more the `suggested` label is favoured over the given one."""
+
+    input: str
+    label: str | list[str]
+    suggested: str | list[str]
+    score: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    suspects: list[Suspect]  # most suspect first
+    samples: int
+    method: str
+    folder: Path  # with suspects.csv, probabilities.csv, and for images contact-sheet.png
+    dataset: str = ""  # the version that was audited
+
+
+def audit(home: Home, model: str, source: str | None, progress: Progress = silent) -> Audit:
+    """See `Client.audit`."""
+    registered, store = RegisteredVersion.find(home, model), Store(home)
+    kind = registered.recipe.data_kind
+    if (
+        kind not in KINDS
+        or not read_json_or(registered.package / "model.json", {"classes": []})["classes"]
+    ):
+        raise BadInput(f"{model} is not a classifier of the recipe image, language or tabular.")
+    version = _version(home, registered, source, progress)
+    if not store.has_bytes_of(version.digest):
+        raise BadInput(f"The files of {version.name} are not here, but at {version.source}.")
+    if not version.classes:
+        raise BadInput(f"{version.name}:{version.version} has no classes.", "Check its labels.")
+    manifest, operations = store.manifest(version.digest), DataOps(home, progress)
+    packed = training_data.packed(operations, version, SPLITS)
+    ids, table, method = _probabilities(home, registered, manifest, home / packed, progress)
+    by_id = {sample.id: sample for sample in manifest.samples}
+    judged = (_judged(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True))
+    suspects = sorted(
+        (one for one in judged if one.suggested != one.label), key=lambda one: -one.score
+    )
+    name = (
+        f"{registered.version.name}-{registered.version.version}-{version.name}-{version.version}"
+    )
+    audited = f"{version.name}:{version.version}"
+    found = Audit(suspects, len(ids), method, home / "audits" / name, audited)
+    rows = [
+        {"input": one} | dict(zip(manifest.classes, row, strict=True))
+        for one, row in zip(ids, table.tolist(), strict=True)
+    ]
+    write_atomically(found.folder / "probabilities.csv", to_csv(rows))
+    listed = [flat_cells(asdict(one)) for one in suspects]
+    write_atomically(found.folder / "suspects.csv", to_csv(listed, Suspect.__annotations__))
+    if kind == "images":
+        _draw(
+            found,
+            dict(zip(ids, table.max(1), strict=True)),
+            lambda some: operations.thumbnails(packed, some),
+        )
+    return found
+
+
+def _version(
+    home: Home, registered: RegisteredVersion, source: str | None, progress: Progress
+) -> Version:
+    if not source:
+        version = Store(home).find(registered.tag("dataset"))
+        if version.digest != registered.tag("dataset_digest"):
+            raise BadInput(
+                "The model's own dataset was registered in another home.", "Name a dataset."
+            )
+        return version
+    data = registered.spec_for(None, [f"data.source={source}"]).data
+    assert data
+    name = to_name(f"{registered.version.name[:80]}-audit")
+    return register(home, name, data, registered.recipe.data_kind, progress, held_out=True)
+
+
+def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) -> bool:
+    """Whether the model is known to have trained on none of these samples."""
+    try:
+        trained = store.manifest(registered.tag("dataset_digest"))
+    except BadInput:  # It was trained in another home.
+        return False
+    seen = {trained.content_of(sample) for sample in trained.samples if sample.split == "train"}
+    return not any(manifest.content_of(sample) in seen for sample in manifest.samples)
+
+
+def _probabilities(
+    home: Home, registered: RegisteredVersion, manifest: Manifest, packed: Path, progress: Progress
+) -> tuple[list[str], np.ndarray, str]:
+    library = snapshots.snapshot(home, snapshots.library_files())
+    env = {"PYTHONPATH": str(library)} | hub_settings()
+    python = registered.interpreter
+    with tempfile.TemporaryDirectory() as scratch:
+        request = {
+            "settings": registered.trained_with(),
+            "package": str(registered.package),
+            "data": str(packed),
+            "classes": manifest.classes,
+            "into": f"{scratch}/probabilities.npy",
+            "is_new": _is_new_to(registered, manifest, Store(home)),
+        }
+        reply = call_subprocess(
+            "training.programs.audit", request, "Judging each sample", progress, python, env
+        )
+        return reply["ids"], np.load(f"{scratch}/probabilities.npy").astype(float), reply["method"]
+
+
+def _judged(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Suspect:
+    classes = manifest.classes
+    if manifest.is_multi_label:
+        given = np.isin(classes, tags_of(sample.label))
+        suggested = sorted(name for name, p in zip(classes, probabilities, strict=True) if p >= 0.5)
+        return Suspect(
+            sample.id, tags_of(sample.label), suggested, float(abs(probabilities - given).max())
+        )
+    own, best = probabilities[classes.index(sample.label)], int(probabilities.argmax())
+    margin = float(probabilities[best] - own)
+    return Suspect(
+        sample.id, sample.label, classes[best] if margin else sample.label, (1 + margin) / 2
+    )
+
+
+def _draw(
+    found: Audit, confidence: dict[str, float], thumbnails: Callable[[list[str]], list[str]]
+) -> None:
+    from trainway.evaluation import figures  # noqa: PLC0415 (start-up time)
+
+    rows = [
+        flat_cells({"id": one.input, "label": one.label, "prediction": one.suggested})
+        | {"probability": confidence[one.input], "loss": one.score}
+        for one in found.suspects
+    ]
+    title = f"Suspects: {len(rows):,} of {found.samples:,}"
+    figures.worst_mistakes(rows, thumbnails, found.folder / "contact-sheet.png", title)

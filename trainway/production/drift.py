@@ -1,0 +1,167 @@
+"""Comparing new inputs with a registered model's reference."""
+
+from __future__ import annotations
+
+import json
+import random
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput, suggest
+from trainway.core.files import write_atomically, write_json
+from trainway.core.home import Home, starting_folder
+from trainway.core.progress import Progress, silent
+from trainway.environments import snapshots
+from trainway.evaluation import drift_reference, figures
+from trainway.evaluation.drift import MIN_SHIFT, Shift, compare
+from trainway.evaluation.drift_reference import Observation
+from trainway.execution.subprocesses import call_subprocess
+from trainway.production import training_data
+from trainway.production.model_runs import RegisteredVersion
+from trainway.production.predict import parts
+from trainway.recipes.common.data_ops import DataOps
+from trainway.recipes.common.inputs import Item
+from trainway.recipes.tabular.inputs import date_text
+from trainway.tracking.mlflow_store import explained
+
+MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
+MIN_INPUTS, ENOUGH_INPUTS = 2, 100
+GIVE_A_REFERENCE = "Give --reference some usual inputs that the model did not train on."
+
+
+@dataclass(frozen=True)
+class Drift:
+    model: str
+    details: list[Shift]  # the drifted ones first, and then by their shift
+    inputs: int  # that were compared
+    reference: int  # its samples
+    warnings: list[str]
+    figure: Path
+
+    @property
+    def drifted(self) -> bool:
+        return any(shift.drifted for shift in self.details)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        about = {key: getattr(self, key) for key in ("model", "inputs", "reference", "warnings")}
+        details = [shift.to_dict() for shift in self.details]
+        return {"drifted": self.drifted, "details": details, **about, "figure": str(self.figure)}
+
+
+def drift(
+    home: Home,
+    model: str,
+    inputs: Sequence[str],
+    reference: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    min_shift: float = MIN_SHIFT,
+    figure: Path | None = None,
+    overrides: Sequence[str] = (),
+    progress: Progress = silent,
+) -> Drift:
+    """See `Client.drift`."""
+    if not 0 <= min_shift <= 1:
+        raise BadInput(f"The least shift is {min_shift}.", "Give a number from 0 to 1.")
+    if figure and figure.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise BadInput(f"The figure cannot be written as {figure.name}.", "Use .png, .svg or .pdf.")
+    registered = RegisteredVersion.find(home, model)
+    observer = Observer(registered, overrides, progress)
+    usual = drift_reference.summarise(observer.of(reference)) if reference else observer.reference()
+    known = {name.casefold(): name for name in usual["measures"]}
+    if unknown := [name for name in ignore if name.casefold() not in known]:
+        raise BadInput(f"There is no {unknown[0]} to ignore.", suggest(unknown[0], known.values()))
+    new = observer.of(inputs)
+    # New rows are later than the old ones in any case.
+    time = (registered.trained_with()["data"] or {}).get("time") or ""
+    ignored = {known.get(name.casefold(), name) for name in (*ignore, time)}
+    features = registered.config().get("features", {})
+    dates = {name: date_text for name, kind in features.items() if kind == "date"}
+    if not (details := compare(usual, new, min_shift, ignored, dates)):
+        raise BadInput("These inputs have nothing to compare: they are no images, texts or rows.")
+    for what, count in (("There are", len(new)), ("The reference has", usual["samples"])):
+        if count < ENOUGH_INPUTS:
+            observer.warnings.append(f"{what} only {count} inputs, so only a large shift shows.")
+    own = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
+    figure = starting_folder() / figure.expanduser() if figure else own
+    figure.parent.mkdir(parents=True, exist_ok=True)
+    figures.drift(details, figure)
+    return Drift(
+        registered.reference, details, len(new), usual["samples"], observer.warnings, figure
+    )
+
+
+class Observer:
+    """Runs the model, in its own environment, on what is to be compared."""
+
+    def __init__(
+        self, registered: RegisteredVersion, overrides: Sequence[str], progress: Progress
+    ) -> None:
+        self.registered, self.home, self.progress = registered, registered.registry.home, progress
+        self.config, self.data = registered.config(), registered.spec_for(None, overrides).data
+        self.warnings: list[str] = []
+
+    def reference(self) -> dict[str, Any]:
+        """The stored one. An earlier release's model gets one from its dataset, which is then stored."""
+        registered = self.registered
+        if stored := registered.stored_drift_reference():
+            return stored
+        if not registered.recipe.keeps_drift_reference:
+            cause = f"{registered.reference} has no reference, since only its code knows its data."
+            raise BadInput(cause, GIVE_A_REFERENCE)
+        advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
+        dataset, operations = (
+            training_data.dataset_of(registered, advice),
+            DataOps(self.home, self.progress),
+        )
+        held_out = self.home / training_data.packed(operations, dataset, [dataset.reported_split])
+        made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
+        with tempfile.TemporaryDirectory() as scratch, explained(registered.registry.uri):
+            file = Path(scratch, drift_reference.artifact_name(registered.tag("weights_sha256")))
+            write_json(file, made, durable=False)
+            registered.registry.client.log_artifact(registered.version.run_id or "", str(file))
+        return made
+
+    def of(self, inputs: Sequence[str]) -> list[Observation]:
+        assert self.data
+        (self.home / "scratch").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="drift-", dir=self.home / "scratch") as name:
+            reader = parts.reader_for(self.config)(
+                self.home, self.config, self.data, starting_folder(), Path(name), self.progress
+            )
+            items = (item for one in inputs for item in parts.items_of(reader, one))
+            chosen = _sampled(items, MAX_ROWS if reader.data_kind == "table" else MAX_OTHER_INPUTS)
+            lines = (json.dumps(item) + "\n" for item in chosen if "error" not in item)
+            write_atomically(file := Path(name, "items.jsonl"), lines, durable=False)
+            found = self._observed("Looking at the inputs", items=file)
+        errors = [one["error"] for one in (*chosen, *found) if "error" in one]
+        unread = f"{len(errors):,} of {len(chosen):,} inputs could not be read"
+        if errors:
+            self.warnings.append(f"{unread}, the first because {errors[0]}. They were left out.")
+        if len(chosen) - len(errors) < MIN_INPUTS:
+            cause = f"{unread}: {errors[0]}." if errors else "One input cannot show drift."
+            raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.")
+        return [one for one in found if "error" not in one]
+
+    def _observed(self, label: str, **source: Path) -> list[Observation]:
+        env = {"PYTHONPATH": str(snapshots.snapshot(self.home, snapshots.library_files()))}
+        with tempfile.TemporaryDirectory() as scratch:
+            paths = source | {"package": self.registered.predictor, "into": Path(scratch, "out")}
+            request, python = {k: str(v) for k, v in paths.items()}, self.registered.interpreter
+            call_subprocess("training.programs.observe", request, label, self.progress, python, env)
+            return list(map(json.loads, paths["into"].read_bytes().splitlines()))
+
+
+def _sampled(items: Iterable[Item], count: int) -> list[Item]:
+    """Reservoir sampling, so that the inputs need not fit in memory."""
+    chosen: list[Item] = []
+    draws = random.Random(0)
+    for number, item in enumerate(items):
+        if number < count:
+            chosen.append(item)
+        elif (place := draws.randrange(number + 1)) < count:
+            chosen[place] = item
+    return chosen

@@ -1,0 +1,161 @@
+"""Exporting a registered model, scoring the export, and storing it with its version."""
+
+from __future__ import annotations
+
+import math
+import subprocess
+import sys
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput
+from trainway.core.extras import require
+from trainway.core.files import building, write_json
+from trainway.core.home import Home, starting_folder
+from trainway.core.progress import Progress, silent
+from trainway.data.labels import tags
+from trainway.environments import snapshots
+from trainway.evaluation.metrics import Row
+from trainway.evaluation.problems import problem_of
+from trainway.execution.subprocesses import call_subprocess
+from trainway.models import exporters
+from trainway.production import docker, training_data
+from trainway.production.model_runs import RegisteredVersion
+from trainway.production.servable import Servable
+from trainway.recipes.common.data_ops import DataOps
+from trainway.runs.results import headline
+
+TOLERANCE = 0.01
+REPORT = "export.json"
+NEEDS = ("onnx", "onnxruntime", "onnxscript")
+
+
+@dataclass(frozen=True)
+class Export:
+    """What was written, and how it does on the held-out split beside the `original`.
+
+    The format `docker` changes nothing of the model, and so is not scored again.
+    """
+
+    model: str
+    format: str
+    path: str  # of the model's file, or of the Dockerfile
+    bytes: int
+    metrics: dict[str, float] = field(default_factory=dict)
+    agreement: float = 1.0  # the share of predictions that equal the original's
+    samples: int = 0
+    samples_per_second: float | None = None
+    original: dict[str, Any] = field(default_factory=dict)  # its metrics, bytes and speed
+    metric: str | None = None  # which may fall by `tolerance` at most
+    tolerance: float | None = None
+    passed: bool = True
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def export(
+    home: Home,
+    model: str,
+    format: str,
+    output: Path | None,
+    tolerance: float = TOLERANCE,
+    progress: Progress = silent,
+) -> Export:
+    """See `Client.export`."""
+    if not (math.isfinite(tolerance) and 0 <= tolerance <= 1):
+        raise BadInput(f"The tolerance is {tolerance}.", "Give 0 to 1, so that one point is 0.01.")
+    exporter = None if format == exporters.DOCKER else exporters.exporter_named(format)
+    registered = RegisteredVersion.find(home, model)
+    name = f"{registered.version.name}-{registered.version.version}-{format}"
+    output = (starting_folder() / Path(output or name).expanduser()).resolve()
+    if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+        raise BadInput(f"{output} exists, and is not an empty folder.", "Give another --output.")
+    with building(output) as scratch:
+        if exporter:
+            result = _exported(registered, format, exporter, scratch, tolerance, progress)
+        else:
+            docker.write(Servable.of(registered), scratch)
+            result = Export(registered.reference, format, "Dockerfile", _size(registered.predictor))
+        write_json(scratch / REPORT, result.to_dict())
+        if exporter and result.passed:
+            progress("Storing the export", 0, None)
+            facts = {key: getattr(result, key) for key in ("bytes", "metrics", "agreement")}
+            exporters.store(registered.registry, registered.version, format, scratch, facts)
+            stored = RegisteredVersion.find(home, registered.reference)
+            docker.write(Servable.of(stored, format), scratch / "docker")
+    return replace(result, path=str(output / result.path))
+
+
+def _exported(
+    registered: RegisteredVersion,
+    format: str,
+    exporter: str,
+    into: Path,
+    tolerance: float,
+    progress: Progress,
+) -> Export:
+    home, config = registered.registry.home, registered.config()
+    if not registered.recipe.is_exportable(config):
+        raise BadInput(
+            f"{registered.reference} is not a classifier of the recipe image or language, "
+            f"so it cannot be exported as {format}.",
+            "`trainway serve` and `--format docker` run it as it is.",
+        )
+    if format in exporters.BUILT_IN:
+        for module in NEEDS:
+            require(module, "onnx", "Exporting")
+    advice = (
+        "An export is scored on it. Register the same data here, with `trainway data register`."
+    )
+    dataset, operations = training_data.dataset_of(registered, advice), DataOps(home, progress)
+    request = {"exporter": exporter, "package": str(registered.predictor), "into": str(into)}
+    for role, split in (("train", "train"), ("held_out", dataset.reported_split)):
+        request[role] = str(home / training_data.packed(operations, dataset, [split]))
+    library = snapshots.snapshot(home, snapshots.library_files())
+    python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
+    reply = call_subprocess(
+        "training.export.main", request, "Exporting and scoring", progress, python, env
+    )
+    sizes = {name: by.get("train", 0) for name, by in dataset.counts.items()}
+    positive = next(iter(config.get("thresholds") or ()), None)
+    problem = problem_of(sizes, config.get("task") == tags.TASK, positive)
+    before, after = reply["original"], reply["export"]
+    old, new = (headline(problem.scores(own["rows"])) for own in (before, after))
+    samples, metric = len(after["rows"]), problem.metrics[0]
+    return Export(
+        model=registered.reference,
+        format=format,
+        path=reply["file"],
+        bytes=(into / reply["file"]).stat().st_size,
+        metrics=new,
+        agreement=_agreement(before["rows"], after["rows"]),
+        samples=samples,
+        samples_per_second=samples / after["seconds"],
+        original={
+            "metrics": old,
+            "bytes": _size(registered.predictor),
+            "samples_per_second": samples / before["seconds"],
+        },
+        metric=metric,
+        tolerance=tolerance,
+        passed=old[metric] - new[metric] <= tolerance + 1e-9,
+    )
+
+
+def _interpreter_with_onnx(own: str) -> str:
+    """The model's own environment was built for training, and seldom has the exporter's packages."""
+    if own == sys.executable:
+        return own
+    probe = subprocess.run([own, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
+    return sys.executable if probe.returncode else own
+
+
+def _agreement(before: list[Row], after: list[Row]) -> float:
+    key = "prediction" if "prediction" in before[0] else "predicted"
+    return sum(old[key] == new[key] for old, new in zip(before, after, strict=True)) / len(before)
+
+
+def _size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

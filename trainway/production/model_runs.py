@@ -1,0 +1,246 @@
+"""Runs that use a registered model, and train none: those of `evaluate` and `predict`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from trainway.core.caches import caching, discard, is_cached
+from trainway.core.errors import BadInput, DamagedFile
+from trainway.core.extras import require
+from trainway.core.files import check_format, read_json
+from trainway.core.home import Home, starting_folder
+from trainway.evaluation import drift_reference
+from trainway.models import exporters
+from trainway.models.packages import package_in
+from trainway.models.registry import Registry
+from trainway.pipeline import start, validation
+from trainway.pipeline.gate.checks import gate_issues
+from trainway.production.predict import outputs, parts
+from trainway.recipes.base import Recipe
+from trainway.recipes.registry import recipe_named
+from trainway.runs.results import UsedModel
+from trainway.runs.run import Run
+from trainway.spec.fields import DATASET_VERSION, URL, to_name
+from trainway.spec.issues import ValidationIssue, missing
+from trainway.spec.load import Check, revise
+from trainway.spec.migrations import migrate_spec
+from trainway.spec.model import Spec
+from trainway.tracking.mlflow_store import explained
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+KEPT = ("name", "recipe", "script", "environment", "env", "experiment", "model_name")
+KEPT_OF_DATA = (
+    "source",
+    "label",
+    "text",
+    "id",
+    "group",
+    "decimal",
+    "dates",
+    "encoding",
+    "multi_label",
+    "prompt",
+    "completion",
+)
+
+
+@dataclass(frozen=True)
+class RegisteredVersion:
+    registry: Registry
+    version: ModelVersion
+    folder: Path  # the MLflow model
+
+    @classmethod
+    def find(cls, home: Home, reference: str) -> RegisteredVersion:
+        registry = Registry(home)
+        version = registry.find(reference)
+        if "trainway.recipe" not in version.tags:
+            raise BadInput(f"{reference} was not made by Trainway.", "Load it with MLflow itself.")
+        return cls(registry, version, registry.download(version))
+
+    @property
+    def reference(self) -> str:
+        return f"{self.version.name}/{self.version.version}"
+
+    @property
+    def package(self) -> Path:
+        """A script may have left an MLflow model of its own, which is then not wrapped."""
+        return package_in(self.folder) if package_in(self.folder).is_dir() else self.folder
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_named(self.tag("recipe"))
+
+    def tag(self, name: str) -> str:
+        return self.version.tags.get(f"trainway.{name}", "")
+
+    @property
+    def predictor(self) -> Path:
+        return self.recipe.predictor_in(self.folder)
+
+    def predictor_for(self, export: str | None) -> Path:
+        """The package of the export in that format, or else the model's own."""
+        return exporters.download(self.registry, self.version, export) if export else self.predictor
+
+    @property
+    def interpreter(self) -> str:
+        """The one that it was trained with, if that is here: its code may need those packages."""
+        run = Run(self.registry.home, self.tag("run_id"))
+        environment = run.read().environment if run.exists() else None
+        is_here = environment and os.path.exists(environment.python)
+        return environment.python if environment and is_here else sys.executable
+
+    def interpreter_for(self, export: str | None) -> str:
+        """An export needs nothing of the environment that trained it."""
+        if export in exporters.BUILT_IN:
+            require("onnxruntime", "onnx", "An ONNX model")
+        return sys.executable if export else self.interpreter
+
+    def stored_drift_reference(self) -> dict[str, Any] | None:
+        name = drift_reference.artifact_name(self.tag("weights_sha256"))
+        client, run_id = self.registry.client, self.version.run_id or ""
+        with explained(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
+            if name not in (artifact.path for artifact in client.list_artifacts(run_id)):
+                return None
+            try:
+                stored = read_json(Path(client.download_artifacts(run_id, name, scratch)))
+            except DamagedFile:  # It can be made again from the dataset.
+                return None
+        return check_format(stored, drift_reference.FORMAT, name)
+
+    def config(self) -> dict[str, Any]:
+        return read_json(self.predictor / "model.json")
+
+    def trained_with(self) -> dict[str, Any]:
+        kept = self.folder.with_name(f"{self.folder.name}-spec")
+        if not (is_cached(kept) and (kept / "spec.yaml").exists()):
+            discard(kept)
+            with explained(self.registry.uri), caching(kept) as scratch:
+                run_id = self.version.run_id or ""
+                self.registry.client.download_artifacts(run_id, "spec.yaml", str(scratch))
+        with suppress(yaml.YAMLError):
+            if isinstance(spec := yaml.safe_load((kept / "spec.yaml").read_bytes()), dict):
+                return migrate_spec(spec)
+        discard(kept)
+        raise DamagedFile(
+            f"The artifact spec.yaml of MLflow's run {self.version.run_id} is damaged."
+        )
+
+    def spec_for(
+        self, target: str | None, overrides: Sequence[str], check: Check | None = None
+    ) -> Spec:
+        """What still counts of the spec that it was trained with, and then the overrides."""
+        trained = self.trained_with()
+        tree = {key: trained[key] for key in KEPT if key in trained}
+        if trained["data"]:
+            tree["data"] = {
+                key: value for key, value in trained["data"].items() if key in KEPT_OF_DATA
+            }
+        tree["gate"] = trained["gate"] | {"min": None, "require": {}, "datasets": []}
+        tree = self.recipe.settings_to_reuse(self.package, tree)
+        chosen = [f"compute.target={target}"] if target else []
+        return revise(tree, [*overrides, *chosen], self.reference, check)
+
+
+def _issues(home: Home, with_data: bool, spec: Spec) -> Iterator[ValidationIssue]:
+    yield from validation.path_issues(spec, "environment.")
+    if with_data:
+        yield from validation.source_issues(home, spec)
+        if spec.gate.has_bounds or spec.gate.datasets:
+            yield from gate_issues(home, spec)
+    yield from validation.target_issues(home, spec)
+
+
+def open_evaluation(
+    home: Home,
+    model: str,
+    source: str,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+    run_id: str | None = None,
+) -> Run:
+    """Like `open_run`, for the flow `evaluate`."""
+    run = start.run_called(home, run_id)
+    if run.exists():
+        return run
+    registered = RegisteredVersion.find(home, model)
+    name = to_name(f"{registered.version.name[:80]}-evaluation")
+    settings = [f"data.source={source}", f"data.name={name}", *overrides]
+    spec = registered.spec_for(target, settings, partial(_issues, home, True))
+    inputs = {"model": registered.package} | registered.recipe.inputs_to_reuse(
+        spec, home, registered.folder, registered.tag("code_digest")
+    )
+    record = start.record_for(
+        home,
+        spec,
+        run.id,
+        "evaluate",
+        request={"model": registered.reference, "source": source},
+        inputs={name: str(path.relative_to(home.root)) for name, path in inputs.items()},
+        uses=UsedModel(model=registered.reference, dataset_digest=registered.tag("dataset_digest")),
+    )
+    start.create(run, record)
+    return run
+
+
+def open_prediction(
+    home: Home,
+    model: str,
+    inputs: Sequence[str],
+    output: str | None = None,
+    target: str | None = None,
+    overrides: Sequence[str] = (),
+    embeddings: bool = False,
+    new_tokens: int | None = None,
+    run_id: str | None = None,
+    probabilities: bool = False,
+) -> Run:
+    """Like `open_run`, for the flow `predict`."""
+    run, base = start.run_called(home, run_id), starting_folder()
+    if run.exists():
+        return run
+    file = base / Path(output).expanduser() if output else run.folder / "predictions.parquet"
+    outputs.require_writable(file, [base / one for one in inputs])
+    registered = RegisteredVersion.find(home, model)
+    config = registered.config()
+    options = {"embeddings": embeddings, "new_tokens": new_tokens, "probabilities": probabilities}
+    parts.options_for(config, embeddings, new_tokens, probabilities)  # which may refuse them
+    if not inputs:
+        raise BadInput("There is nothing to predict on.", "Give at least one input.")
+    for one in inputs:
+        is_a_path = not (
+            parts.reader_for(config).takes_typed_text
+            or URL.match(one)
+            or DATASET_VERSION.fullmatch(one)
+        )
+        if is_a_path and (problem := missing(str(base / Path(one).expanduser()))):
+            raise BadInput(f"{one}: {problem}")
+    spec = registered.spec_for(target, overrides, partial(_issues, home, False))
+    request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}
+    record = start.record_for(
+        home,
+        spec,
+        run.id,
+        "predict",
+        request=request | options,
+        inputs={"model": str(registered.predictor.relative_to(home.root))},
+        uses=UsedModel(
+            model=registered.reference,
+            dataset_digest=registered.tag("dataset_digest"),
+            base=str(base),
+        ),
+    )
+    start.create(run, record)
+    return run

@@ -1,0 +1,1 @@
+"""Batch prediction, on this machine or as a run on a target."""

@@ -1,0 +1,86 @@
+"""Predicting with a registered model on this machine, without a run."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainway.core.errors import BadInput
+from trainway.core.home import Home, starting_folder
+from trainway.core.progress import Progress, silent
+from trainway.environments import snapshots
+from trainway.execution.subprocesses import call_subprocess
+from trainway.production.model_runs import RegisteredVersion
+from trainway.production.predict import outputs, parts
+from trainway.runs.results import Predictions
+from trainway.targets.local import this_machine
+from trainway.targets.worker_plans import plan_for
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@contextmanager
+def predicted(
+    home: Home,
+    model: str,
+    inputs: Sequence[str],
+    output: Path | None,
+    new_tokens: int | None,
+    embeddings: bool,
+    overrides: Sequence[str],
+    progress: Progress = silent,
+    probabilities: bool = False,
+    export: str | None = None,
+) -> Iterator[tuple[outputs.Rows, Predictions]]:
+    """A way to read the rows while the block lasts, and their summary."""
+    outputs.require_writable(output, [starting_folder() / one for one in inputs])
+    registered = RegisteredVersion.find(home, model)
+    config, spec = registered.config(), registered.spec_for(None, overrides)
+    assert spec.data
+    options = parts.options_for(config, embeddings, new_tokens, probabilities)
+    if export and embeddings:
+        raise BadInput("An export gives no embeddings.", "Leave out --format.")
+    package = registered.predictor_for(export)
+    library = str(snapshots.snapshot(home, snapshots.library_files()))
+    python, env = registered.interpreter_for(export), {"PYTHONPATH": library}
+    node = this_machine("cpu" if export else spec.compute.device, python, home)
+    plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
+    (home / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="predict-", dir=home / "scratch") as name:
+        scratch = Path(name)
+        reader = parts.reader_for(config)(
+            home, config, spec.data, starting_folder(), scratch, progress
+        )
+        count = parts.write(reader, inputs, scratch / "inputs")
+        names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
+        request = {"package": str(package), "parts": names, "into": str(results)}
+        settings = {"options": options, "plan": asdict(replace(plan, library=library))}
+        request |= settings | {"device": node.device, "devices": node.devices}  # type: ignore[arg-type]
+
+        def counted(label: str, done: int, total: int | None) -> None:
+            progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
+
+        call_subprocess("training.programs.predict", request, "Predicting", counted, python, env)
+        rows = partial(parts.rows_in, results)
+        yield rows, outputs.deliver(rows, count, output)
+
+
+def save_frame(home: Home, model: str, frame: pandas.DataFrame, folder: Path) -> str:
+    """Write a DataFrame into `folder` as a table that the model reads, and return the file's path."""
+    reader = parts.reader_for(RegisteredVersion.find(home, model).config())
+    table = reader.with_full_paths(frame.rename(columns=str), starting_folder())
+    file = folder / "frame.parquet"
+    try:
+        table.to_parquet(file, index=False)
+    except (TypeError, ValueError, NotImplementedError) as error:  # the bases of Arrow's errors
+        raise BadInput(
+            f"The DataFrame cannot be read as a table: {'; '.join(map(str, error.args))}.",
+            "Give each column a name of its own, and values of one plain type.",
+        ) from error
+    return str(file)

@@ -1,0 +1,128 @@
+"""A run's way to its dataset, whose bytes are in the home or only on the target."""
+
+import base64
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput, DamagedFile
+from trainway.core.files import write_json
+from trainway.data.report.findings import Findings
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.register import register
+from trainway.data.store.versions import Store, Version
+from trainway.environments import snapshots
+from trainway.execution.workers import Plan
+from trainway.recipes.base import HeldOut
+from trainway.recipes.common import data_ops
+from trainway.runs.run import Run
+from trainway.spec.fields import AZURE_ASSET, ON_TARGET
+from trainway.targets.worker_plans import plan_for
+
+
+def register_for(run: Run, kind: str) -> Version:
+    """Register the spec's source, wherever it lies."""
+    data, target = run.spec.data, run.target
+    assert data
+    name, source = data.name or run.spec.name, str(data.source)
+    held_out = run.read().flow == "evaluate"
+    if AZURE_ASSET.fullmatch(source) and target.data_assets:
+        run.progress(f"Downloading {source}")
+        data = data.model_copy(update={"source": str(target.data_assets.download(source))})
+    elif source.startswith(ON_TARGET):
+        data = data.model_copy(update={"source": source.removeprefix(ON_TARGET)})
+    if not source.startswith(ON_TARGET) or target.is_this_machine:
+        return register(run.home, name, data, kind, run.progress, _plan(run), held_out)
+    found = _on_login_node(run, "register", name, data.model_dump(), kind, held_out)
+    store, manifest = Store(run.home), Manifest.from_json(found["manifest"])
+    write_json(store.path_of_traits(manifest.digest), found["traits"])
+    if found["sheet"]:
+        store.keep_sheet(manifest.digest, base64.b64decode(found["sheet"]))
+    with run.home.lock(f"dataset-{name}"):
+        return store.publish(name, manifest, source, Findings(**found["findings"]))
+
+
+def dataset_of(run: Run) -> Version:
+    return Store(run.home).find(str(run.read().dataset))
+
+
+def ids_in(run: Run, held_out: HeldOut) -> list[str]:
+    manifest = Store(run.home).manifest(held_out.dataset.digest)
+    return [sample.id for sample in manifest.select(held_out.splits, held_out.without)]
+
+
+def groups_in(run: Run, held_out: HeldOut | None) -> dict[str, str]:
+    """Return, by id, the group of each sample that has one."""
+    samples = Store(run.home).manifest(held_out.dataset.digest).samples if held_out else []
+    return {sample.id: sample.group for sample in samples if sample.group}
+
+
+def is_on_target(run: Run, dataset: Version | None = None) -> bool:
+    dataset = dataset or dataset_of(run)
+    if Store(run.home).has_bytes_of(dataset.digest):
+        return False
+    if run.target.is_this_machine:
+        raise BadInput(
+            f"The files of {dataset.name}:{dataset.version} are not here, but at {dataset.source}.",
+            "Train on that target, or register a copy on this machine.",
+        )
+    return True
+
+
+def data_op(run: Run, name: str, *arguments: Any, dataset: Version | None = None) -> Any:
+    """Call a method of `DataOps` where the bytes of the dataset, by default the run's, are."""
+    if is_on_target(run, dataset):
+        return _on_login_node(run, name, *arguments)
+    return getattr(data_ops.DataOps(run.home, run.progress, _plan(run)), name)(*arguments)
+
+
+def packed(run: Run, name: str, *arguments: Any) -> Path:
+    """The folder that such a method packs the dataset into. It may exist only on the target.
+
+    Files of the dataset that turn out to be damaged are taken from its source again.
+    """
+    dataset = dataset_of(run)
+    try:
+        return run.home / data_op(run, name, dataset.digest, *arguments)
+    except DamagedFile as damage:
+        try:
+            register_for(run, dataset.kind)
+        except BadInput:  # The source has gone.
+            raise damage from None
+        run.log.info(f"{damage.cause} Its source was read again.")
+    return run.home / data_op(run, name, dataset.digest, *arguments)
+
+
+def pack_held_out(run: Run, held_out: HeldOut, kind: str) -> Path:
+    """Pack the samples to score as data of this kind, and return their folder."""
+    splits, without, dataset = list(held_out.splits), list(held_out.without), held_out.dataset
+    calls: dict[str, tuple[Any, ...]] = {
+        "images": ("pack_images", splits, None, "auto", without),
+        "text": ("pack_texts", splits, without),
+        "table": ("pack_table", splits, without),
+        "files": ("lay_out",),
+    }
+    name, *arguments = calls[kind]
+    if dataset.digest == dataset_of(run).digest:
+        return packed(run, name, *arguments)
+    return run.home / data_op(run, name, dataset.digest, *arguments, dataset=dataset)
+
+
+def call_on_login_node(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
+    if not run.target.login_node:
+        raise BadInput("This target has no login node on which to read data.")
+    return run.target.login_node.call(module, request, run.python, label, run.progress)
+
+
+def _plan(run: Run, on_login_node: bool = False) -> Plan:
+    assert run.spec.data
+    return plan_for(run.home, run.spec.data.dask, run.spec.data.workers, on_login_node)
+
+
+def _on_login_node(run: Run, name: str, *arguments: Any) -> Any:
+    """Like the work on data here, it is done by this release, and not by the run's snapshot."""
+    storage = run.target.storage
+    library = storage.put(snapshots.snapshot(run.home, snapshots.library_files()))
+    plan = asdict(_plan(run, on_login_node=True)) | {"library": library}
+    request = {"home": storage.path(""), "chore": name, "arguments": arguments, "plan": plan}
+    return call_on_login_node(run, data_ops.__name__, request, "Working on the data there")

@@ -1,0 +1,150 @@
+"""From what the user named to the items that a model is asked about, in order.
+
+An item has the `input` that its row will show, and one of `path`, `bytes` (in base 64), `text`,
+`values`, or the `error` that keeps it from being read.
+"""
+
+import base64
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from trainway.core.errors import BadInput
+from trainway.core.home import Home
+from trainway.core.progress import Progress
+from trainway.data.labels import tags
+from trainway.data.report.findings import Findings
+from trainway.data.sources import fetching
+from trainway.data.sources.listing import Listing
+from trainway.data.store.objects import verified
+from trainway.data.store.versions import Store, Version
+from trainway.spec.fields import DATASET_VERSION, ON_TARGET, URL
+from trainway.spec.model import Data
+from trainway.targets.base import Target
+
+if TYPE_CHECKING:
+    import pandas
+
+Item = dict[str, Any]
+REQUEST = "request"  # the name of an input that has none
+
+
+@dataclass
+class InputReader(ABC):
+    """Finds the files of an input. A recipe's subclass says which it reads, and how.
+
+    `read_upload` and `read_json` are for what a server is sent, and never open a file that it names.
+    """
+
+    data_kind: ClassVar[str]  # of the dataset versions that it reads
+    noun: ClassVar[str]  # for its items
+    upload_label: ClassVar[str]
+    items_per_part: ClassVar[int]
+    items_per_batch: ClassVar[int] = 16  # of a server, whose callers wait for the whole batch
+    json_key: ClassVar[str] = "file"  # under which a request holds one input
+    takes_typed_text: ClassVar[bool] = False  # an input that names no file is itself an item
+
+    home: Home
+    config: dict[str, Any]  # the packaged model's
+    data: Data
+    base: Path  # of relative paths
+    scratch: Path
+    progress: Progress
+    target: Target | None = None
+
+    @classmethod
+    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+        if embeddings:
+            return ["embedding"]
+        return (
+            ["labels", "probabilities"]
+            if config.get("task") == tags.TASK
+            else ["label", "probability"]
+        )
+
+    @classmethod
+    def with_full_paths(cls, frame: "pandas.DataFrame", base: Path) -> "pandas.DataFrame":
+        """A table's paths start from its file. A DataFrame has none, so they start from `base`."""
+        return frame
+
+    @classmethod
+    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+        """One input for `read_json`, if it can make one up. `usual` has typical values by column."""
+        return None
+
+    def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
+        yield {"input": name, "bytes": base64.b64encode(content).decode()}
+
+    def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
+        """An item for each value: a file in base 64, alone or under `json_key`."""
+        for number, value in enumerate(values, 1):
+            item, text = {"input": f"{REQUEST}#{number}"}, self.only_value(value)
+            try:
+                content = base64.b64decode(
+                    "".join(text.rpartition("base64,")[2].split()), validate=True
+                )
+                yield item | {"bytes": base64.b64encode(content).decode()}
+            except (AttributeError, ValueError):
+                yield item | {"error": f'give a file in base 64, as {{"{self.json_key}": "…"}}'}
+
+    def is_one_input(self, value: Any) -> bool:
+        """Whether it is a list that is a single input."""
+        return False
+
+    def only_value(self, value: Any) -> Any:
+        """What an object has under `json_key`, or as its single member."""
+        if isinstance(value, dict):
+            return next(iter(value.values())) if len(value) == 1 else value.get(self.json_key)
+        return value
+
+    def as_given(self, item: Item) -> bytes | dict[str, Any]:
+        """A file's content, or a row of JSON Lines, that is read as this item again."""
+        return base64.b64decode(item["bytes"])
+
+    @abstractmethod
+    def readable(self, listing: Listing) -> list[str]:
+        """The names of a folder's files that it reads."""
+
+    @abstractmethod
+    def read_file(self, name: str, path: str) -> Iterator[Item]: ...
+
+    def items(self, given: str) -> Iterator[Item]:
+        path = self.base / os.path.expanduser(given)
+        if not os.path.exists(path) and DATASET_VERSION.fullmatch(given):
+            version = Store(self.home).find(given)
+            if version.kind != self.data_kind:
+                cause = f"{given} holds {version.kind}, which this {self.config['recipe']} model cannot read."
+                raise BadInput(cause)
+            return self.read_version(version)
+        if given.startswith(ON_TARGET):
+            return self.read_on_target(given)
+        return self.read_source(given, path)
+
+    def read_source(self, given: str, path: Path) -> Iterator[Item]:
+        source = given if URL.match(given) else str(path)
+        fetched = fetching.fetch(source, self.home / "downloads", Findings(), self.progress)
+        if not fetched.archive and not os.path.isdir(path) and len(fetched.files) == 1:
+            yield from self.read_file(given, next(iter(fetched.files.values())).path)
+            return
+        scratch = self.scratch / f"source-{len(list(self.scratch.glob('source-*')))}"
+        listing = fetched.opened(scratch, Findings(), self.progress)
+        for name in self.readable(listing):
+            yield from self.read_file(f"{given.rstrip('/')}/{name}", listing[name].path)
+
+    def read_version(self, version: Version) -> Iterator[Item]:
+        store = Store(self.home)
+        self.require_here(version)
+        path_of = store.paths(version.digest)
+        for name in dict.fromkeys(sample.path for sample in store.manifest(version.digest).samples):
+            yield from self.read_file(name, str(verified(path_of(name))))
+
+    def require_here(self, version: Version) -> None:
+        if not Store(self.home).has_bytes_of(version.digest):
+            name = f"{version.name}:{version.version}"
+            raise BadInput(f"The files of {name} are not here, but at {version.source}.")
+
+    def read_on_target(self, given: str) -> Iterator[Item]:
+        raise BadInput(f"{given} needs --target, and must be a folder of images.")

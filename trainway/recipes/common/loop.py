@@ -1,0 +1,103 @@
+"""What the recipes that train in `training/engine/loop.py` have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import suggest
+from trainway.evaluation import multi_label
+from trainway.evaluation.metric_names import lower_is_better
+from trainway.models import packages
+from trainway.recipes.base import Recipe
+from trainway.recipes.common import builtin
+from trainway.recipes.common.objectives import Objective, metric_asked_for
+from trainway.runs.run import Run
+from trainway.runtime.job import Job
+from trainway.spec.issues import ValidationIssue
+from trainway.spec.model import Spec
+
+USUAL_SCALING_STEPS = 200
+
+
+class LoopObjective(Objective):
+    """The best validation score of any epoch, whose weights early stopping keeps."""
+
+    @classmethod
+    def metric_of(cls, run: Run) -> str:
+        return _stopping_metric(run.spec)
+
+    @classmethod
+    def validate(cls, spec: Spec, section: str) -> Iterator[ValidationIssue]:
+        key, asked = f"{section}.metric", metric_asked_for(spec)
+        if asked and (known := validated_metrics(spec)) and asked not in known:
+            yield ValidationIssue(
+                key, asked, f"this is not scored in training. {suggest(asked, known)}"
+            )
+        elif asked and asked != _stopping_metric(spec):
+            yield ValidationIssue(
+                key, asked, "the weights are kept by train.early_stopping.metric."
+            )
+
+    @classmethod
+    def trial_overrides(cls, spec: Spec) -> list[str]:
+        if spec.train.early_stopping:
+            return []
+        return [f"train.early_stopping={{metric: {_stopping_metric(spec)}, patience: null}}"]
+
+    @classmethod
+    def scaling_settings(cls, spec: Spec) -> dict[str, Any]:
+        assert spec.scale
+        steps = spec.scale.steps or (USUAL_SCALING_STEPS if spec.scale.goal is None else None)
+        length = {"train.max_steps": min(steps, spec.train.max_steps or steps)} if steps else {}
+        return {**length, "train.early_stopping.target": spec.scale.goal}
+
+    def so_far(self, logged: list[float]) -> float:
+        return self.best(logged)
+
+
+def _stopping_metric(spec: Spec) -> str:
+    if spec.train.early_stopping:
+        return spec.train.early_stopping.metric
+    gated, known = spec.gate.metric, validated_metrics(spec)
+    usual = "loss" if lower_is_better(gated) else "accuracy"
+    return metric_asked_for(spec) or (gated if not known or gated in known else usual)
+
+
+def validated_metrics(spec: Spec) -> list[str] | None:
+    """What the loop scores after each epoch. None for a user's own recipe, whose code says."""
+    if "recipe" in spec.import_paths:
+        return None
+    of_labels = multi_label.METRICS[:3] if spec.data and spec.data.multi_label else ()
+    return ["accuracy", "loss", *of_labels, *spec.train.metrics]
+
+
+def stopping_issues(spec: Spec) -> Iterator[ValidationIssue]:
+    rule, known = spec.train.early_stopping, validated_metrics(spec)
+    if rule and known and rule.metric not in known:
+        problem = f"this is not scored in training. {suggest(rule.metric, known)}"
+        yield ValidationIssue("train.early_stopping.metric", rule.metric, problem)
+
+
+class LoopRecipe(Recipe):
+    has_training_loop = True
+    objective = LoopObjective
+    main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")
+
+    @abstractmethod
+    def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
+        """The input and output columns of the MLflow model."""
+
+    def code_input(self, run: Run) -> dict[str, Path]:
+        """A snapshot of the user's modules, if the spec has any."""
+        if (files := self.code_files(run.spec, run.home)) is None:
+            return {}
+        return {"code": self.copy_code(run, files)}
+
+    def training_job(self, run: Run) -> Job:
+        return builtin.training_job(run, "training.programs.train")
+
+    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
+        package = builtin.fetched_package(run, into)
+        packages.save_for_mlflow(package, into, *self.signature(run), lineage)
+        return packages.weights_sha256(*package.glob("*.safetensors"))

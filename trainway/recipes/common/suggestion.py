@@ -1,0 +1,74 @@
+"""A suggested spec while it is being put together, and as text."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainway.data.sources.listing import SPEC_MARK
+from trainway.spec.fields import OFF, ON
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A setting that the files leave open. The spec has the first of `choices`."""
+
+    key: str
+    question: str
+    choices: list[str]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A spec's `text`, what was `inferred` for it, and the `guesses` that a person should check.
+
+    `path` is the file that it was written to, if it was.
+    """
+
+    name: str
+    recipe: str
+    text: str
+    inferred: list[str]
+    guesses: list[Guess]
+    path: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass
+class Draft:
+    recipe: str
+    settings: dict[str, tuple[Any, str]] = field(default_factory=dict)  # with a comment, by key
+    inferred: list[str] = field(default_factory=list)
+    guesses: list[Guess] = field(default_factory=list)
+
+    def set(self, key: str, value: Any, comment: str = "") -> None:
+        self.settings[key] = value, comment
+
+    def finished(self, name: str, schema: Path, base: Path | None) -> Suggestion:
+        """Paths start from the folder `base`. Without one they stay absolute."""
+        lines = [f"# yaml-language-server: $schema={schema.as_uri()}", SPEC_MARK]
+        lines += [f"name: {_written(name, base)}", f"recipe: {self.recipe}"]
+        for section in dict.fromkeys(key.partition(".")[0] for key in self.settings):
+            lines.append(f"{section}:")
+            for key, (value, comment) in self.settings.items():
+                if key.startswith(f"{section}."):
+                    line = f"  {key.partition('.')[2]}: {_written(value, base)}"
+                    lines.append(f"{line:30}  # {' '.join(comment.split())}" if comment else line)
+        return Suggestion(name, self.recipe, "\n".join(lines) + "\n", self.inferred, self.guesses)
+
+
+def _written(value: Any, base: Path | None) -> str:
+    """JSON is YAML too, so only a plain word goes without its quotation marks."""
+    if isinstance(value, Path):
+        value = os.path.relpath(value, base) if base else str(value)
+        value = f"./{value}" if ":" in value and base else value  # or it would name a version
+    is_plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/.][A-Za-z0-9_/.-]*", value)
+    if is_plain and value.lower() not in (*ON, *OFF, "null", ".inf", ".nan"):
+        return value
+    return json.dumps(value, ensure_ascii=False)

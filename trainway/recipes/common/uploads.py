@@ -1,0 +1,86 @@
+"""Files of texts or rows that a server was sent."""
+
+import json
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from trainway.core.errors import BadInput, TooLarge
+from trainway.data.formats import workbooks
+from trainway.data.formats.parquet_tables import open_parquet
+from trainway.data.formats.table_files import is_table
+
+MAX_ITEMS = {"rows": 10_000}
+MAX_OTHER_ITEMS = 1000
+MAX_UNPACKED_BYTES = 128 * 2**20
+CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19]")
+# By the setting that an error would have the user change.
+CALLERS_ADVICE = {
+    "dates": "Write dates in ISO form, as in 2024-01-31.",
+    "decimal": "Write numbers with a decimal point alone, in JSON or with commas between cells.",
+    "encoding": "Send it as UTF-8.",
+}
+
+Value = TypeVar("Value")
+
+
+def require_few(values: Iterable[Value], noun: str) -> list[Value]:
+    """The values of one request. No more are taken than it needs to refuse them."""
+    most = MAX_ITEMS.get(noun, MAX_OTHER_ITEMS)
+    taken = list(islice(values, most + 1))
+    if len(taken) > most:
+        cause = f"The request is over the limit of {most:,} inputs."
+        raise TooLarge(cause, "Send them in parts, or use `trainway predict`.")
+    return taken
+
+
+def start_of(content: bytes) -> str:
+    """Enough text to tell what kind of file it is."""
+    return content[: 2**14].decode(json.detect_encoding(content), "replace")
+
+
+def advice_for_a_caller(error: BadInput) -> str:
+    """Whoever sends a request cannot change the model's settings."""
+    if not (match := re.match(r"Set data\.(\w+)\.? ?", error.advice)):
+        return error.advice
+    return CALLERS_ADVICE.get(match[1], error.advice[match.end() :])
+
+
+@contextmanager
+def saved(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, str]]:
+    """The name to read it under, whose suffix says what it holds, and its path for the block."""
+    if name.lower().endswith(".gz") or content.startswith(b"\x1f\x8b"):
+        raise BadInput(f"{name} is compressed.", "Send it as it is.")
+    if content.startswith(b"PAR1"):
+        usual_suffix = ".parquet"
+    elif content[:4] in workbooks.SIGNATURES:
+        usual_suffix = ".xlsx"
+    elif CONTROL_CHARACTER.search(start_of(content)[:12]):
+        raise BadInput(f"{name} is neither text nor a table.", "/docs shows what the model reads.")
+    elif re.match(r'\s*\{\s*"', start_of(content)):
+        usual_suffix = ".jsonl"
+    if not (is_table(name) or name.lower().endswith(usual_suffix)):
+        name += usual_suffix
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"upload{Path(name).suffix}")).write_bytes(content)
+        if _unpacked_size(path, name, content) > MAX_UNPACKED_BYTES:
+            raise TooLarge(f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 20} MiB.")
+        try:
+            yield name, str(path)
+        except BadInput as error:
+            raise type(error)(error.cause, advice_for_a_caller(error)) from None
+
+
+def _unpacked_size(path: Path, name: str, content: bytes) -> int:
+    if content.startswith(b"PAR1"):
+        about = open_parquet(path, name).metadata
+        return sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+    if content.startswith(b"PK") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    return len(content)

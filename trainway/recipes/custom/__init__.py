@@ -1,0 +1,1 @@
+"""A user's own `trainway.Recipe`, named as `module:Class`."""

@@ -1,0 +1,96 @@
+"""Finding out what a folder or a file holds, and writing the spec for it."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from trainway.core.errors import BadInput
+from trainway.core.files import write_atomically
+from trainway.core.home import Home
+from trainway.core.progress import silent
+from trainway.data.formats import table_files
+from trainway.data.report.findings import Findings
+from trainway.data.sources import fetching
+from trainway.data.sources.archives import is_archive
+from trainway.data.sources.listing import Listing, is_about_the_data, split_of_folder
+from trainway.data.store.ingest import kind_of
+from trainway.recipes.common.suggestion import Draft, Suggestion
+from trainway.recipes.image import suggest as images
+from trainway.recipes.language import texts
+from trainway.recipes.script import suggest as scripts
+from trainway.recipes.tabular import suggest as tables
+from trainway.spec.fields import to_name
+from trainway.spec.issues import missing
+from trainway.spec.model import Data, Spec
+from trainway.spec.schema import json_schema
+from trainway.targets.local import this_machine
+
+READS = "It reads images in a folder for each class, a table, texts, chats, or a training script."
+
+
+def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | None) -> Suggestion:
+    """`answers` replace guesses. The spec's paths start from `base`, or are absolute without one."""
+    if problem := missing(str(source)):
+        raise BadInput(f"{source}: {problem}")
+    if found := scripts.candidates(source):
+        draft, named = scripts.draft_for(found, answers.get("script")), found[0].parent
+    else:
+        draft, named = _for_data(home, _narrowed(source), answers.get("label")), source
+    write_atomically(
+        schema := home / "spec.schema.json", json.dumps(json_schema(Spec)), durable=False
+    )
+    return draft.finished(to_name(named.name.partition(".")[0]), schema, base)
+
+
+def write(suggestion: Suggestion, file: Path) -> Suggestion:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with file.open("x", encoding="utf-8") as spec:
+            spec.write(suggestion.text)
+    except FileExistsError:
+        advice = "It is left as it is. Choose another file with --output."
+        raise BadInput(f"{file} exists already.", advice) from None
+    return replace(suggestion, path=str(file))
+
+
+def _narrowed(source: Path) -> Path:
+    """A project's folder stands for the one file or folder of data in it, if there is only one."""
+    if not source.is_dir():
+        return source
+
+    def may_be_data(path: Path) -> bool:
+        is_environment = (path / "pyvenv.cfg").exists() or path.name == "__pycache__"
+        if path.name.startswith(".") or is_about_the_data(path.name) or is_environment:
+            return False
+        return path.is_dir() or not path.name.endswith((".py", ".ipynb", ".yaml", ".yml", ".toml"))
+
+    found = [path for path in source.iterdir() if may_be_data(path)]
+    found = [path for path in found if path.name != "requirements.txt"]
+    if len(found) != 1 or split_of_folder(found[0].name):
+        return source
+    (only,) = found
+    if only.is_dir():
+        return only
+    return (
+        only
+        if table_files.is_table(only.name) or texts.is_text(only.name) or is_archive(only)
+        else source
+    )
+
+
+def _for_data(home: Home, source: Path, label: str | None) -> Draft:
+    (home / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
+        fetched = fetching.fetch(str(source), home / "downloads", Findings(), silent)
+        listing: Listing = fetched.opened(Path(scratch), Findings(), silent)
+        kind = kind_of(listing, Data(source=str(source), label=label)) if listing else "files"
+        if kind == "files" and label and any(map(texts.is_text, listing)):
+            raise BadInput(f"{source} has no table with a column {label}.", tables.TO_CLASSIFY)
+        if kind == "files":
+            raise BadInput(f"{source} holds nothing that `init` knows.", READS)
+        has_gpu = this_machine("auto").device != "cpu"
+        return (images if kind == "images" else tables).draft_for(source, listing, has_gpu, label)

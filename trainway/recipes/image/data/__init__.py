@@ -1,0 +1,1 @@
+"""Reading labelled images, and packing them into shards."""

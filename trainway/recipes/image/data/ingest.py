@@ -1,0 +1,121 @@
+"""Taking a source of labelled images into the store."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+
+from trainway.core.errors import BadInput
+from trainway.data.report import accounting
+from trainway.data.report.findings import Findings, Outcome
+from trainway.data.sources.listing import Listing
+from trainway.data.splits import metadata
+from trainway.data.store.context import IngestContext
+from trainway.data.store.manifest import File, Manifest, Sample, classes_of
+from trainway.recipes.image.data import (
+    class_folders,
+    idx,
+    image_files,
+    image_labels,
+    image_parquet,
+    levels,
+    near_duplicates,
+)
+from trainway.recipes.image.data.image_labels import LabelledImages
+
+
+def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    data, findings = context.data, context.findings
+    if pairs := idx.pairs(listing):
+        return _from_idx({name: listing[name] for pair in pairs.values() for name in pair}, context)
+    images = {name: listing[name] for name in image_files.images_in(listing)}
+    parquets = {n: e for n, e in listing.items() if image_parquet.image_column(e.path, n)}
+    if parquets and len(images) <= len(parquets):  # A dataset's page may have a picture.
+        samples, embedded, cells = image_parquet.read(parquets, context)
+        found = LabelledImages(samples, embedded, set(embedded))
+    else:
+        found = image_labels.read(listing, images, context)
+        cells = image_labels.read_cells(listing, images, context)
+    samples = found.samples
+    others = context.keep(_companions(found, listing, findings)) if found.by_folder else {}
+    files, unreadable = context.keep_images(found.images)
+    context.workers.close()  # which frees their memory, and their nodes
+    for name, reason in unreadable.items():
+        if name not in listing:
+            findings.skip_row(name, reason, Outcome.UNREADABLE)
+            continue
+        findings.skip(name, reason)
+        findings.rows_left_out[Outcome.IMAGE_UNREADABLE] += name in found.from_rows
+    context.rows_used = len(found.from_rows - set(unreadable))
+    samples = [sample for sample in samples if sample.path in files]
+    accounting.require_few_lost(findings, len(samples), "images")
+    advice = class_folders.LAYOUT if found.by_folder else ""
+    classes = classes_of(samples, advice, context.held_out, data.multi_label)
+    _compare_images(samples, files, context)
+    context.metadata = metadata.collect((cells.get(s.path, {}) for s in samples), data.group)
+    columns = {**_levels_entry(files, context), **context.task_entry()}
+    return Manifest("images", files | others, samples, classes, columns)
+
+
+def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
+    if context.data.has_labels or context.data.group_rule:
+        raise BadInput("IDX files have no columns or paths for data.label and data.group.")
+    files = context.keep(listing)
+    samples = idx.samples({name: context.path(name, file) for name, file in files.items()})
+    context.findings.rows_read = len(samples)
+    return Manifest("images", files, samples, classes_of(samples, "", context.held_out))
+
+
+def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> Listing:
+    """The likes of a licence or a table of labels, which lie outside the class folders and are kept.
+
+    Any other file in a class folder was meant as a sample, unless it is text or goes with an image.
+    """
+    image_folders = {posixpath.dirname(name) for name in found.images}
+    named = {skipped["path"] for skipped in findings.skipped}
+    others = [name for name in listing if name not in found.images and name not in named]
+    stems = set(map(image_files.without_suffix, found.images)) if others else set()
+    companions = {}
+    for name in others:
+        stem = image_files.without_suffix(name)
+        if posixpath.dirname(name) not in image_folders and not _is_in_lost_class(
+            name, image_folders
+        ):
+            companions[name] = listing[name]
+        elif name in findings.tables_read:
+            continue
+        elif stem in stems or stem in found.images or image_files.is_document(name):
+            findings.skip(name, "not an image", Outcome.NOT_DATA)
+        else:
+            findings.skip(name, "not an image in a known format")
+    return companions
+
+
+def _is_in_lost_class(name: str, image_folders: set[str]) -> bool:
+    """Its folder is beside the class folders, and its pictures are in a format that is not read."""
+    if not image_files.is_unsupported(name) or "/" not in name:
+        return False
+    parent = posixpath.dirname(posixpath.dirname(name))
+    return any(posixpath.dirname(folder) == parent for folder in image_folders)
+
+
+def _levels_entry(files: dict[str, File], context: IngestContext) -> dict[str, list[float]]:
+    """What the manifest keeps of the rule for deep images. The default rule adds nothing."""
+    summaries = map(context.summary_of, files.values())
+    ranges = [levels.ValueRange(*json.loads(one[3])) for one in summaries if one and one[3]]
+    if chosen := levels.choose(ranges, context.findings):
+        context.report["levels"] = chosen
+        return {"levels": chosen}
+    return {}
+
+
+def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
+    seen = (context.summary_of(files[sample.path]) for sample in samples)
+    sizes, thumbnails = near_duplicates.gathered((one for one in seen if one), len(samples))
+    context.thumbnails = sizes, thumbnails
+    for number, first in near_duplicates.copies(sizes, thumbnails).items():
+        context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
+    context.report["sizes"] = {
+        "width": near_duplicates.spread(sizes[:, 0]),
+        "height": near_duplicates.spread(sizes[:, 1]),
+    }

@@ -1,0 +1,65 @@
+"""Finding the same image in other bytes: saved again, converted or resized.
+
+Images are compared by thumbnails of 8 by 8 pixels. Sorting by a few bits of each brings the
+candidates side by side, so the time grows only a little faster than their number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trainway.data.splits.disjoint_set import DisjointSet
+from trainway.data.store.objects import THUMBNAIL_SIDE, ImageSummary
+
+CELLS = THUMBNAIL_SIDE**2
+MAX_DIFFERENCE, MAX_MEAN_DIFFERENCE = 8, 1.5  # of a cell, in levels of 255
+MIN_CONTRAST = 16  # pages of text, or noise, all look alike from afar
+MIN_SIDE = 32  # and so do different glyphs and icons
+ORDERS, BITS, NEIGHBOURS, BLOCK = 4, 24, 3, 8192
+
+
+def gathered(seen: Iterable[ImageSummary], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sizes, and thumbnails as the grey cells followed by the mean colour."""
+    sizes, thumbnails = np.zeros((count, 2), np.int32), np.zeros((count, CELLS + 3), np.uint8)
+    pending, done = bytearray(), 0
+    for number, (width, height, thumbnail, _) in enumerate(seen, 1):
+        sizes[number - 1] = width, height
+        pending += thumbnail
+        if number % BLOCK == 0 or number == count:
+            cells = np.frombuffer(bytes(pending), np.uint8).reshape(-1, CELLS, 3)
+            thumbnails[done:number] = np.hstack([cells.mean(2), cells.mean(1)]).round()
+            pending, done = bytearray(), number
+    return sizes, thumbnails
+
+
+def spread(values: np.ndarray) -> dict[str, int]:
+    return {"min": int(values.min()), "median": int(np.median(values)), "max": int(values.max())}
+
+
+def copies(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[int, int]:
+    """For each image that has copies, the first of them."""
+    directions = np.random.default_rng(0).normal(size=(CELLS, ORDERS * BITS))
+    keys = np.zeros((len(thumbnails), ORDERS), np.int64)
+    distinctive = sizes.min(1) >= MIN_SIDE
+    for start in range(0, len(thumbnails), BLOCK):
+        cells = thumbnails[start : start + BLOCK, :CELLS].astype(np.float64)
+        distinctive[start : start + BLOCK] &= cells.std(1) >= MIN_CONTRAST
+        signs = (cells - cells.mean(1, keepdims=True)) @ directions > 0
+        keys[start : start + BLOCK] = signs.reshape(-1, ORDERS, BITS) @ (1 << np.arange(BITS))
+    candidates = np.flatnonzero(distinctive)
+    shapes = np.log(sizes[:, 0] / sizes[:, 1])
+    sets: DisjointSet[int] = DisjointSet()
+    for key in keys.T:
+        order = candidates[np.argsort(key[candidates], kind="stable")]
+        for gap in range(1, NEIGHBOURS + 1):
+            one, other = order[:-gap], order[gap:]
+            near = (key[one] == key[other]) & (np.abs(shapes[one] - shapes[other]) < 0.03)
+            one, other = one[near], other[near]
+            differences = np.abs(thumbnails[one].astype(np.int16) - thumbnails[other])
+            same = differences.max(1) <= MAX_DIFFERENCE
+            same &= differences.mean(1) <= MAX_MEAN_DIFFERENCE
+            for pair in zip(one[same].tolist(), other[same].tolist(), strict=True):
+                sets.join(*pair)
+    return {number: sets.first(number) for number in sets.members()}

@@ -1,0 +1,191 @@
+"""The recipe `image`."""
+
+# ruff: noqa: PLC0415 (matplotlib is slow to import)
+import importlib.metadata
+import math
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trainway.core.caches import read_cached, write_cached
+from trainway.core.errors import suggest
+from trainway.core.files import file_digest
+from trainway.core.home import Home
+from trainway.data.sources.archives import is_archive
+from trainway.data.store.versions import Version
+from trainway.execution.subprocesses import call_subprocess
+from trainway.models import packages
+from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
+from trainway.recipes.common import builtin, data_access, plugins, supervised
+from trainway.recipes.common.loop import LoopRecipe, stopping_issues
+from trainway.recipes.image.data.label_exports import may_hold_labels
+from trainway.recipes.image.inputs import ImageReader
+from trainway.runs.run import Run
+from trainway.spec.fields import IMPORT_PATH
+from trainway.spec.issues import ValidationIssue
+from trainway.spec.load import Tree, get
+from trainway.spec.migrations import in_first_spelling
+from trainway.spec.model import Model, Spec
+from trainway.targets.base import Target
+from trainway.targets.topology import MIN_AUTO_SHARE
+
+# Shards keep this many times the model's input, so that a crop of half the area needs no enlarging.
+SHARD_SCALE = 1.43
+# The layers of a small network, or of a batch with fewer pixels, are too brief for many threads.
+SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
+# Fewer photographs than this seldom teach a network to see.
+MIN_PHOTOGRAPHS, PHOTOGRAPH_SIDE, PRETRAINED = 5000, 64, "resnet18.a1_in1k"
+TEXTS_ONLY = (
+    "data.id",
+    "data.text",
+    "data.splits",
+    "model.tokenizer",
+    "model.score_initial",
+    "model.lora",
+    "train.sequence_length",
+    "train.activation_checkpointing",
+    "train.group_by_length",
+    *builtin.CHATS_ONLY,
+)
+
+
+class ImageRecipe(LoopRecipe):
+    data_kind = "images"
+    input_reader = ImageReader
+    keeps_drift_reference = True
+    min_batch_per_rank = MIN_AUTO_SHARE  # for batch norm
+
+    def defaults(self, tree: Tree, folder: Path) -> Tree:
+        own_transform = {"train.augment": False} if get(tree, "train.transform") else {}
+        return supervised.classifier_defaults(tree) | own_transform
+
+    def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
+        own = plugins.requirements(spec, home)
+        return "torch", "torchvision", "timm", "pillow", "pillow-heif", *builtin.NEEDS, *own
+
+    def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
+        yield from supervised.classifier_issues(spec)
+        yield from stopping_issues(spec)
+        yield from without_effect(spec, TEXTS_ONLY + builtin.TABLES_ONLY)
+        source = Path(str(spec.data and spec.data.source))
+        if os.path.isfile(source) and not is_archive(source) and not may_hold_labels(source.name):
+            yield ValidationIssue(
+                "data.source",
+                str(source),
+                "give a folder of images, an archive of one, or a table of them.",
+            )
+        if max(sizes := spec.train.progressive_sizes, default=0) > spec.train.image_size:
+            problem = f"none may be above train.image_size, which is {spec.train.image_size}."
+            yield ValidationIssue("train.progressive_sizes", sizes, problem)
+        yield from _model_issues(spec, home)
+
+    def threads_per_rank(self, spec: Spec) -> int:
+        pixels = spec.train.batch_size * spec.train.image_size**2
+        is_small = spec.model.name == "small-cnn" or pixels < SMALL_BATCH_PIXELS
+        return THREADS_FOR_SMALL_STEPS if is_small else super().threads_per_rank(spec)
+
+    def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
+        assert dataset
+        spec = run.spec
+        inputs = self.code_input(run)
+        supervised.prepare(run, dataset, inputs.get("code"))
+        _warn_of_few_photographs(run, dataset)
+        if spec.model != Model(name="small-cnn", code=spec.model.code):  # It needs no trial.
+            inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
+        splits = builtin.training_splits(spec, dataset)
+        side = math.ceil(spec.train.image_size * SHARD_SCALE)
+        form = spec.data.shards if spec.data else "auto"
+        return inputs | {"train": data_access.packed(run, "pack_images", splits, side, form)}
+
+    def evaluate(
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        from trainway.evaluation import figures
+
+        assert held_out
+        shards = data_access.pack_held_out(run, held_out, self.data_kind)
+        scores = supervised.evaluate(run, held_out, shards, champion, report)
+        rows, name = (
+            scores["challenger"]["per_sample"],
+            shards.relative_to(run.home.root).as_posix(),
+        )
+        if (
+            held_out.is_reported and "label" in rows[0]
+        ):  # A multi-label sample has no single mistake to show.
+            figures.worst_mistakes(
+                rows,
+                lambda worst: data_access.data_op(run, "thumbnails", name, worst),
+                report / "worst-mistakes.png",
+            )
+        return Scored(scores["challenger"], scores.get("champion"))
+
+    def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
+        return {"image": "binary"}, builtin.outputs_of(data_access.dataset_of(run))
+
+    def is_exportable(self, config: dict[str, Any]) -> bool:
+        return True
+
+    def warm_start(self, package: Path) -> dict[str, Any]:
+        return {"weights": str(package / "weights.safetensors"), "pretrained": False}
+
+
+def _warn_of_few_photographs(run: Run, dataset: Version) -> None:
+    sides = [sizes["median"] for sizes in dataset.report.get("sizes", {}).values()]
+    count, is_default = dataset.splits.get("train", 0), run.spec.model == Model()
+    if is_default and count < MIN_PHOTOGRAPHS and min(sides, default=0) >= PHOTOGRAPH_SIDE:
+        run.log.warning(
+            f"{count:,} photographs are too few to train from random weights. For a far better "
+            f"model, add this line to the spec: model: {{name: {PRETRAINED}, pretrained: true}}"
+        )
+
+
+def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
+    model = spec.model
+    own = model.name == "small-cnn" or IMPORT_PATH.fullmatch(model.name)
+    if model.pretrained and (own or model.weights):
+        problem = (
+            "model.weights is set too."
+            if model.weights
+            else f"{model.name} has no published weights."
+        )
+        yield ValidationIssue("model.pretrained", True, problem)
+    if model.freeze_backbone and not (model.pretrained or model.weights or ":" in model.name):
+        problem = "a frozen backbone needs model.pretrained or model.weights."
+        yield ValidationIssue("model.freeze_backbone", True, problem)
+    module = model.name.partition(":")[0].partition(".")[0]
+    if IMPORT_PATH.fullmatch(model.name) and not (
+        model.code or spec.environment.is_own or find_spec(module)
+    ):
+        yield ValidationIssue(
+            "model.name", model.name, f"no module {module} lies beside the spec. Set model.code."
+        )
+    # Another environment may know other names, and answers for itself once it is built.
+    if not own and not spec.environment.is_own and model.name not in (names := _catalog(home)):
+        advice = suggest(model.name, [*names, "small-cnn"])
+        problem = f"not a timm model, torchvision/NAME or module:factory. {advice}"
+        yield ValidationIssue("model.name", model.name, problem.strip())
+
+
+def _catalog(home: Home) -> list[str]:
+    versions = "-".join(importlib.metadata.version(name) for name in ("timm", "torchvision"))
+    path = home / "cache" / f"model-names-{versions}.json"
+    if not (names := read_cached(path)):
+        write_cached(path, names := call_subprocess("training.image.catalog", {}, "Listing models"))
+    return names
+
+
+def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
+    """Any first weights, fetched now because compute nodes are often offline. The model is tried
+    out on the way, once for each such combination."""
+    model = run.spec.model
+    request = {
+        "settings": in_first_spelling(model.model_dump(mode="json"), "model."),
+        "classes": classes,
+        "size": run.spec.train.image_size,
+        "code": code and str(code),
+        "progressive_sizes": run.spec.train.progressive_sizes,
+    }
+    weights = model.weights and file_digest(Path(model.weights))
+    return builtin.prepared(run, "training.image.prepare", request, "Preparing the model", weights)

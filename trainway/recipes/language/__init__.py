@@ -1,0 +1,1 @@
+"""Language modelling, chat fine-tuning and text classification."""

@@ -1,0 +1,231 @@
+"""The recipe `language`."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput
+from trainway.core.extras import install_command
+from trainway.core.files import read_json, read_json_or
+from trainway.core.home import Home
+from trainway.data.report.findings import Findings
+from trainway.data.sources.listing import fingerprint, list_files
+from trainway.data.store.versions import Version
+from trainway.evaluation.metrics import Row
+from trainway.evaluation.problems import Regression
+from trainway.models import packages
+from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
+from trainway.recipes.common import builtin, data_access, plugins, supervised
+from trainway.recipes.common.loop import LoopObjective, LoopRecipe, stopping_issues
+from trainway.recipes.language import chats
+from trainway.recipes.language.inputs import TextReader
+from trainway.runs.record import Trial
+from trainway.runs.results import Scores
+from trainway.runs.run import Run
+from trainway.spec.fields import OFF
+from trainway.spec.issues import ValidationIssue
+from trainway.spec.load import Tree, get
+from trainway.spec.migrations import in_first_spelling
+from trainway.spec.model import Spec
+from trainway.targets.base import Target
+
+GENERATION = ("perplexity", "loss", "accuracy")
+IMAGES_ONLY = (
+    "model.weights",
+    "train.image_size",
+    "train.progressive_sizes",
+    "train.augment",
+    "train.mixup",
+    "train.transform",
+    "train.data_on_device",
+    "data.shards",
+)
+CLASSIFIERS_ONLY = (
+    "model.freeze_backbone",
+    "train.class_weights",
+    "train.label_smoothing",
+    "train.loss",
+    "train.metrics",
+    "train.threshold",
+)
+
+
+class LanguageObjective(LoopObjective):
+    def caveat(self, spec: Spec, best: Trial) -> str | None:
+        generates = not (spec.data and spec.data.has_labels)
+        if generates and {"model.name", "model.tokenizer"} & set(best.params):
+            return "Trials are ranked by a score for each token, which compares only models that share a tokenizer."
+        return None
+
+
+class LanguageRecipe(LoopRecipe):
+    data_kind = "text"
+    input_reader = TextReader
+    keeps_drift_reference = True
+    objective = LanguageObjective
+    main_settings = ("data.label", *LoopRecipe.main_settings)
+
+    def defaults(self, tree: Tree, folder: Path) -> Tree:
+        defaults: Tree = {"model.name": "openai-community/gpt2", "model.pretrained": True}
+        defaults |= {"train.epochs": 3, "train.lr": 5e-5, "train.schedule": "cosine"}
+        if not get(tree, "train.batch_size_per_process"):
+            defaults["train.batch_size"] = 8
+        if not get(tree, "data.label"):
+            defaults["gate.metric"] = "perplexity"
+        if str(get(tree, "model.lora")).lower() not in ("none", *OFF):
+            defaults["train.lr"] = 2e-4  # Adapters start from nothing.
+        return defaults | supervised.classifier_defaults(tree)
+
+    def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
+        own = [*(["peft"] if spec.model.lora else []), *plugins.requirements(spec, home)]
+        return "torch", "transformers", *builtin.NEEDS, *own
+
+    def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
+        if not spec.environment.is_own and not find_spec("transformers"):
+            yield ValidationIssue(
+                "recipe", "language", f"this needs transformers. {install_command('language')}"
+            )
+        if spec.model.lora:
+            yield from _lora_issues(spec)
+        classifies = bool(spec.data and spec.data.has_labels)
+        if classifies:
+            yield from supervised.classifier_issues(spec)
+        else:
+            yield from (*builtin.issues(spec, GENERATION), *plugins.issues(spec))
+        yield from stopping_issues(spec)
+        unused = builtin.CHATS_ONLY if classifies else CLASSIFIERS_ONLY
+        yield from without_effect(spec, IMAGES_ONLY + builtin.TABLES_ONLY + unused)
+
+    def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
+        assert dataset
+        spec = run.spec
+        if bool(dataset.classes) != bool(spec.data and spec.data.has_labels):
+            have = "has labels: set" if dataset.classes else "has no labels: unset"
+            raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
+        inputs = self.code_input(run)
+        if dataset.classes:
+            supervised.prepare(run, dataset, inputs.get("code"))
+        else:
+            plugins.try_out(run, Regression(), inputs.get("code"))
+        request: dict[str, Any] = {"classes": dataset.classes, "length": spec.train.sequence_length}
+        folders = [
+            Path(name)
+            for name in (spec.model.name, spec.model.tokenizer)
+            if name and os.path.isabs(name)
+        ]
+        local = [fingerprint(list_files(folder, Findings())) for folder in folders]
+        model = {
+            "step": "start",
+            "settings": in_first_spelling(spec.model.model_dump(mode="json"), "model."),
+            "seed": spec.train.seed,
+        }
+        if task := dataset.report.get("task"):
+            model["task"] = task
+        start = builtin.prepared(
+            run, "training.language.prepare", request | model, "Fetching the model", local
+        )
+        packed = data_access.packed(run, "pack_texts", builtin.training_splits(spec, dataset))
+        request |= {"step": "tokens", "length": read_json(start / "model.json")["sequence_length"]}
+        if data_access.is_on_target(run):
+            request |= {"start": start, "texts": packed}
+            tokens = builtin.prepared_on_target(
+                run, "training.language.prepare", request, "Tokenizing"
+            )
+        else:
+            request |= {"start": str(start), "texts": str(packed)}
+            tokens = builtin.prepared(run, "training.language.prepare", request, "Tokenizing")
+        if task == chats.TASK:
+            _tell_of_chats(run, start, tokens)
+        return inputs | {"start": start, "train": tokens}
+
+    def evaluate(
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        assert held_out
+        others = {}
+        if run.spec.model.score_initial and held_out.is_reported:
+            others["initial"] = run.home / run.read().inputs["start"]
+        data = data_access.pack_held_out(run, held_out, self.data_kind)
+        if held_out.dataset.classes:
+            scores = supervised.evaluate(run, held_out, data, champion, report, others)
+        else:
+            scored = builtin.score(
+                run, held_out, data, None, others | builtin.comparable(champion, []), report
+            )
+            scores = _of_tokens(run, scored, held_out.split)
+        own = scores["challenger"] | read_json_or(report / "explanation.json", {})
+        (report / "explanation.json").unlink(missing_ok=True)
+        if initial := scores.get("initial"):
+            own[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
+        return Scored(own, scores.get("champion"))
+
+    def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
+        dataset = data_access.dataset_of(run)
+        return {"text": "string"}, builtin.outputs_of(dataset) if dataset.classes else {
+            "text": "string"
+        }
+
+    def is_exportable(self, config: dict[str, Any]) -> bool:
+        return bool(config["classes"])
+
+    def warm_start(self, package: Path) -> dict[str, Any]:
+        return {"name": str(package), "pretrained": True}
+
+
+def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
+    if not spec.environment.is_own and not find_spec("peft"):
+        yield ValidationIssue("model.lora", True, f"this needs peft. {install_command('language')}")
+    if spec.model.freeze_backbone:
+        problem = "model.lora already freezes all but the adapters and the head."
+        yield ValidationIssue("model.freeze_backbone", True, problem)
+    if spec.train.strategy == "fsdp-tp":
+        problem = "adapters cannot be split among ranks. With model.lora, use ddp, fsdp or hsdp."
+        yield ValidationIssue("train.strategy", "fsdp-tp", problem)
+
+
+def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
+    config = read_json(start / "model.json")
+    if config["lacks_template"]:
+        run.log.warning(f"{config['name']} has no chat template, so each message is given a line.")
+    if tokens.exists():
+        counts = read_json(tokens / "truncation.json")
+    else:
+        storage, name = run.target.storage, tokens.relative_to(run.home.root).as_posix()
+        counts = json.loads(storage.read(storage.path(f"{name}/truncation.json")))
+    text = "{cut:,} of {examples:,} training examples are truncated".format(**counts)
+    text += f" at {config['sequence_length']:,} tokens."
+    if counts["lost"]:
+        text += f" Of those, {counts['lost']:,} have no answer left, and are left out."
+    (run.log.warning if counts["cut"] else run.log.info)(text)
+
+
+def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
+    own = scored["challenger"]
+    if not (tokens := sum(row["tokens"] for row in own)):
+        raise BadInput(f"No answer in {split} begins within the model's train.sequence_length.")
+    if cut := sum(row.get("truncated", 0) for row in own):
+        run.log.warning(
+            f"{cut:,} of {len(own):,} {split} examples are truncated, and scored that far."
+        )
+    about = {"split": split, "samples": len(own)}
+    return {
+        role: about | _perplexity(rows, tokens) | {"per_sample": rows}
+        for role, rows in scored.items()
+    }
+
+
+def _perplexity(rows: list[Row], tokens: int) -> Scores:
+    """Per token of the new model. A champion with another tokenizer is divided by the same count,
+    which makes it a comparison of how likely each finds the whole text."""
+    loss = math.fsum(row["summed_loss"] for row in rows) / tokens
+    accuracy = sum(row["right"] for row in rows) / max(1, sum(row["tokens"] for row in rows))
+    return {
+        "tokens": tokens,
+        "perplexity": math.exp(min(loss, 700)),
+        "loss": loss,
+        "accuracy": accuracy,
+    }

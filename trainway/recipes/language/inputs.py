@@ -1,0 +1,134 @@
+"""The texts that a model of the recipe `language` predicts on."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput
+from trainway.core.text import decode_text
+from trainway.data.formats.delimited import SEPARATORS
+from trainway.data.formats.table import MAX_TITLE_ROWS, key_of
+from trainway.data.formats.table_files import is_table, read_table, without_secondary
+from trainway.data.sources.listing import Listing
+from trainway.recipes.common import uploads
+from trainway.recipes.common.inputs import REQUEST, InputReader, Item
+from trainway.recipes.language import chats, texts
+from trainway.spec.fields import URL
+
+
+class TextReader(InputReader):
+    data_kind = "text"
+    noun = "text"
+    upload_label = "A file of texts"
+    items_per_part = 32
+    json_key = "text"
+    takes_typed_text = True
+
+    @classmethod
+    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+        return {"text": "What is two plus two?"}
+
+    @classmethod
+    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+        generates = not (embeddings or config["classes"])
+        return ["text"] if generates else super().answer_columns(config, embeddings)
+
+    def readable(self, listing: Listing) -> list[str]:
+        return without_secondary(filter(texts.is_text, listing))
+
+    def read_source(self, given: str, path: Path) -> Iterator[Item]:
+        looks_like_a_file = " " not in given and (texts.is_text(given) or URL.match(given))
+        if os.path.exists(path) or looks_like_a_file:
+            return super().read_source(given, path)
+        return iter([{"input": given, "text": given}])
+
+    def read_file(self, name: str, path: str) -> Iterator[Item]:
+        found: Iterator[str]
+        if is_table(name) and self.config.get("task") == chats.TASK:
+            found = self._prompts(Path(path), name)
+        elif is_table(name):
+            column = {"text": self.data.text} if self.data.text else {}
+            documents = texts.documents(Path(path), name, column, self.data.encoding)
+            found = (text for _, text in documents)
+        else:
+            content = decode_text(Path(path).read_bytes(), self.data.encoding)
+            found = (line[0] for line in re.finditer(r"[^\r\n]+", content) if line[0].strip())
+        return ({"input": text, "text": text} for text in found)
+
+    def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
+        """A file of no known kind is a table if it has a header that names the column of texts."""
+        names = [self.data.text, self.data.prompt, "text"]
+        if self.config.get("task") == chats.TASK:
+            names += ["prompt", "messages"]
+        has_header = _has_header(uploads.start_of(content), {key_of(n) for n in names if n})
+        with uploads.saved(name, content, ".csv" if has_header else ".txt") as (name, path):
+            yield from self.read_file(name, path)
+
+    def is_one_input(self, value: Any) -> bool:
+        """A chat's messages."""
+        if self.config.get("task") != chats.TASK or not (value and isinstance(value, list)):
+            return False
+        return all(isinstance(one, dict) and {"role", "content"} <= set(one) for one in value)
+
+    def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
+        for number, value in enumerate(values, 1):
+            name = f"{REQUEST}#{number}"
+            try:
+                text = self._text_in(value, name)
+                yield {"input": text, "text": text}
+            except BadInput as error:
+                yield {"input": name, "error": str(error)}
+
+    def _text_in(self, value: Any, name: str) -> str:
+        if isinstance(value, dict):
+            keys = (self.data.text, self.data.prompt, "text", "prompt", "messages")
+            value = next((value[key] for key in keys if key in value), self.only_value(value))
+        is_chat = self.config.get("task") == chats.TASK
+        if is_chat and isinstance(value, list) and value:
+            return _asked(json.dumps(value), name)
+        if not isinstance(value, str):
+            raise BadInput('give a text, as {"text": "…"}')
+        return _asked(value, name) if is_chat and chats.MESSAGES.match(value) else value
+
+    def as_given(self, item: Item) -> dict[str, Any]:
+        is_chat = self.config.get("task") == chats.TASK
+        return {(is_chat and self.data.prompt) or self.data.text or "text": item["text"]}
+
+    def _prompts(self, path: Path, name: str) -> Iterator[str]:
+        """Each row's prompt; or its messages as JSON, without the answer that may end them."""
+        named = self.data.prompt or self.data.text
+        table = read_table(path, name, named or "prompt", self.data.encoding)
+        usual = (c for c in (named, "prompt", *chats.USUAL_COLUMNS, "text") if c and table.has(c))
+        lone = table.columns[0] if len(table.columns) == 1 else named or "prompt"
+        column = table.column(next(usual, lone), "data.prompt")
+        for line, row in table.rows:
+            is_list = chats.MESSAGES.match(row[column])
+            yield _asked(row[column], f"{name}, line {line},") if is_list else row[column]
+
+
+def _has_header(start: str, names: set[str]) -> bool:
+    """Prose may hold a name too, but it has spaces after its commas, and no rows of equal width."""
+    lines = [line for line in start.splitlines() if line.strip()][:MAX_TITLE_ROWS]
+    for separator in SEPARATORS:
+        rows = [
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines
+        ]
+        for number, row in enumerate(rows):
+            if names.isdisjoint(map(key_of, row)) or (number and len(row) == 1):
+                continue
+            widths = {len(below) for below in rows[number + 1 : number + 3]}
+            if f"{separator} " not in lines[number] or widths == {len(row)}:
+                return True
+    return False
+
+
+def _asked(cell: str, where: str) -> str:
+    messages = chats.messages_in(cell, "", where)
+    asked = messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
+    if not asked:
+        raise BadInput(f"{where} has only an assistant's message, or none.", "Add the user's.")
+    return json.dumps(asked, ensure_ascii=False, sort_keys=True)

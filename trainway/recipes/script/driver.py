@@ -1,0 +1,238 @@
+"""The steps of a run of a user's script."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trainway.core.errors import BadInput
+from trainway.core.files import read_json
+from trainway.core.home import Home
+from trainway.data.store.versions import Version
+from trainway.environments import snapshots
+from trainway.environments.imports import imported_packages, unknown_imports
+from trainway.models.packages import package_in
+from trainway.recipes.base import Champion, HeldOut, Recipe, Scored, without_effect
+from trainway.recipes.common import builtin, data_access
+from trainway.recipes.common.inputs import InputReader
+from trainway.recipes.script import (
+    command,
+    flavours,
+    jobs,
+    model_files,
+    registered,
+    results,
+    self_reported,
+    settings,
+)
+from trainway.recipes.script.inputs import READERS
+from trainway.recipes.script.objective import ScriptObjective
+from trainway.runs.results import Scores
+from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
+from trainway.runtime.job import Job
+from trainway.spec.issues import ValidationIssue
+from trainway.spec.load import Tree
+from trainway.spec.model import Spec
+from trainway.targets.base import Target
+from trainway.tracking.mlflow_store import tracking_uri
+
+UNUSED_OF_DATA = (
+    "data.label",
+    "data.text",
+    "data.splits",
+    "data.group",
+    "data.id",
+    "data.shards",
+    "data.multi_label",
+    *builtin.CHATS_ONLY,
+)
+
+
+class ScriptRecipe(Recipe):
+    data_kind = "files"
+    objective = ScriptObjective
+    runs_users_program = True
+    unused_sections = ("model", "train")
+    main_settings = ()
+    length_setting = "script.params.NAME"
+    example_setting = "script.params.lr"
+
+    def defaults(self, tree: Tree, folder: Path) -> Tree:
+        return settings.defaults(tree, folder)
+
+    def requirements(self, spec: Spec, home: Home, target: Target) -> list[str]:
+        """Where this interpreter is out of reach, the default environment has what the code imports."""
+        if not spec.script or spec.environment.is_own or target.is_this_machine:
+            return []
+        needs, compute = imported_packages(Path(spec.script.code), home), spec.compute
+        has_ranks = (compute.nodes, compute.processes_per_node) != (1, 1)
+        if has_ranks and compute.launcher in ("torchrun", "accelerate"):
+            needs.append("torch")
+        return needs
+
+    def unknown_imports(self, spec: Spec, home: Home, target: Target) -> list[str]:
+        if not spec.script or spec.environment.is_own or target.is_this_machine:
+            return []
+        return unknown_imports(Path(spec.script.code), home, str(spec.script.command))
+
+    def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
+        script = spec.script
+        if script is None:
+            yield ValidationIssue(
+                "script", None, 'the recipe needs one, like {command: "python train.py"}.'
+            )
+            return
+        yield from settings.issues(spec, script)
+        unused = ("model", "train", *UNUSED_OF_DATA, *builtin.TABLES_ONLY)
+        yield from without_effect(spec, unused, "A script gets its settings through script.params.")
+
+    def validate_on(self, spec: Spec, target: Target) -> Iterator[ValidationIssue]:
+        place = spec.script.checkpoints if spec.script else None
+        if place and not target.has_shared_storage and not place.startswith("{output}"):
+            problem = "on this target the working folder goes with its job. Save them in {output}."
+            yield ValidationIssue("script.checkpoints", place, problem)
+
+    def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
+        files = self.code_files(run.spec, run.home)
+        inputs = {"code": self.copy_code(run, files)}
+        if not jobs.reaches(run.target, tracking_uri(run.home)) and any(
+            re.search(rb"(import|from) mlflow", path.read_bytes())
+            for name, path in files.items()
+            if name.endswith(".py")
+        ):
+            run.log.warning(
+                "The script's own MLflow calls cannot reach this run, and so not the gate. Write to "
+                "TensorBoard or a metrics.json, or on a cluster set MLFLOW_TRACKING_URI to a server."
+            )
+        if dataset:
+            run.progress("Laying out the data")
+            inputs["data"] = data_access.packed(run, "lay_out")
+        return inputs
+
+    def training_job(self, run: Run) -> Job:
+        return jobs.training_job(run)
+
+    def evaluate(
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        assert run.spec.script
+        record, command = run.read(), run.spec.script.evaluate
+        if record.uses and not command:
+            assert held_out
+            return Scored(registered.score(run, held_out, report))
+        data = record.inputs.get("data")
+        if held_out and (record.uses or not held_out.is_reported):
+            folder = data_access.pack_held_out(run, held_out, "files")
+            data = str(folder.relative_to(run.home.root))
+        if record.uses:
+            own = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
+            return Scored(own, metric=self_reported.gate_metric(run.spec.gate, own))
+        tracking = Tracking(run)
+        tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
+        scores = results.reported(run, tracking.logged().data.metrics)
+        results.fetch_history_report(run, run.job_folder("train"), report)
+        if command:
+            return _evaluate_by_command(run, scores, data, champion, report)
+        results.warn_of_gaps(run, scores)
+        scored = self_reported.score_weights(
+            run, scores, model_files.time_of_weights(run, tracking)
+        )
+        # Each model's own word is comparable only if both were given the same data.
+        own_data = record.dataset.digest if record.dataset else None
+        if champion and champion.dataset_digest == own_data:
+            return replace(scored, champion=champion.metrics)
+        return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
+
+    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
+        model = model_files.collect_model(run, Tracking(run))
+        if model is None:
+            return None
+        flavours.save_for_mlflow(run, model, into, lineage)
+        return model_files.digest(run, model)
+
+    def warnings(self, spec: Spec) -> Iterator[str]:
+        assert spec.script
+        script = spec.script
+        for name in command.unused(script.params, script.command, script.evaluate, script.resume):
+            yield f"script.params.{name} has no effect: script.command has no {{{name}}}."
+
+    def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles:
+        assert spec.script
+        source = spec.data.source if spec.data else None
+        data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
+        return snapshots.user_files(Path(spec.script.code), home, data)
+
+    def data_kind_for(self, run: Run) -> str:
+        """To score a model without `script.evaluate`, Trainway reads the labels itself."""
+        record = run.read()
+        if record.uses and run.spec.script and not run.spec.script.evaluate:
+            return read_json(run.home / record.inputs["model"] / "model.json")["inputs"]
+        return self.data_kind
+
+    def predictor_in(self, mlflow_model: Path) -> Path:
+        if predictor := flavours.predictor_in(mlflow_model):
+            return predictor
+        raise BadInput(
+            "Only its own code knows how to run this script's model.",
+            "Train with script.load, which names a function that loads it. Or get its files with "
+            "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
+        )
+
+    def reader_for(self, config: dict[str, Any]) -> type[InputReader]:
+        return READERS[config["inputs"]]
+
+    def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
+        """A script may have had no data, but `data` also says how inputs are read."""
+        return {"data": {"source": "."}} | kept
+
+    def inputs_to_reuse(
+        self, spec: Spec, home: Home, mlflow_model: Path, code_digest: str
+    ) -> dict[str, Path]:
+        assert spec.script
+        if not spec.script.evaluate and (predictor := flavours.predictor_in(mlflow_model)):
+            return {"model": predictor}
+        if not (spec.script.evaluate and (home / "code" / code_digest).is_dir()):
+            raise BadInput(
+                "This script's model is scored by its script.evaluate, in the home that trained it.",
+                "Give the command with --set script.evaluate=…, or train with script.load.",
+            )
+        return {"code": home / "code" / code_digest}
+
+    def shares_inputs(self, spec: Spec, trial: Spec) -> bool:
+        """The code is copied once, so that editing it does not change later trials."""
+        return bool(spec.script and trial.script and spec.script.code == trial.script.code)
+
+    def sweep_problem(self, spec: Spec, key: str) -> str | None:
+        if not (spec.script and spec.sweep and key.startswith("script.params.")):
+            return None
+        placeholder = f"{{{key.removeprefix('script.params.')}}}"
+        commands = str([spec.script.command, spec.sweep.space.get("script.command")])
+        return None if placeholder in commands else f"script.command has no {placeholder}."
+
+
+def _evaluate_by_command(
+    run: Run, logged: Scores, data: str | None, champion: Champion | None, report: Path
+) -> Scored:
+    """Run `script.evaluate` for the run's model and for the champion."""
+    model = model_files.collect_model(run, Tracking(run))
+    if model is None:
+        raise BadInput("script.evaluate has no model to score.", model_files.WHERE_MODELS_GO)
+    own, ids = jobs.evaluate(run, model, data, report)
+    gate = run.spec.gate
+    metric = self_reported.gate_metric(gate, own) or self_reported.gate_metric(gate, logged)
+    if metric in own:
+        scored = Scored(logged, metric=metric, doubts=self_reported.loss_doubts(run, logged))
+    else:
+        weights = model_files.time_of_weights(run, Tracking(run))
+        scored = self_reported.score_weights(run, logged, weights)
+    scored = replace(scored, own=scored.own | own)
+    if not champion:
+        return scored
+    wrapped = package_in(champion.folder)
+    folder = wrapped if wrapped.is_dir() else champion.folder
+    theirs, their_ids = jobs.evaluate(run, folder, data, None)
+    if their_ids != ids:
+        return replace(scored, trouble="script.evaluate scored other samples for it.")
+    return replace(scored, champion=theirs)

@@ -1,0 +1,1 @@
+"""The servers of `trainway up`, with Prefect's deployments, schedules and events."""

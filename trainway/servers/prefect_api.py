@@ -1,0 +1,160 @@
+"""Finding a Prefect server, or starting one for as long as it is needed."""
+
+# ruff: noqa: PLC0415 (Prefect is slow to import, and reads its settings when it is)
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from trainway.core.caches import read_cached, write_cached
+from trainway.core.databases import is_damaged, schema_revision
+from trainway.core.errors import BadInput
+from trainway.core.files import digest_of
+from trainway.core.home import Home, is_own_server, running_servers
+from trainway.core.privacy import redact, turn_telemetry_off
+from trainway.servers.addresses import HOST, USER, address_of, free_port
+from trainway.servers.service import Service
+
+SMALL_BYTES = 32 * 2**20  # A database of this size is checked whole in a moment.
+LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
+
+_started: dict[str, Home] = {}  # by the address of their API, the servers that this process runs
+
+
+def prepare_environment() -> None:
+    """Call before importing Prefect, which reads its settings once."""
+    turn_telemetry_off()
+    for name in ("no_proxy", "NO_PROXY"):
+        hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
+        if HOST not in hosts and hosts != "*":
+            os.environ[name] = f"{hosts},{HOST}".lstrip(",")
+
+
+def use_own_settings(home: Home) -> None:
+    """For Trainway's commands, so that no Prefect profile of the user's redirects them."""
+    prepare_environment()
+    (home / "prefect").mkdir(exist_ok=True)
+    os.environ["PREFECT_HOME"] = str(home / "prefect")
+
+
+def known_url(home: Home) -> str | None:
+    return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
+
+
+def auth_string(home: Home) -> str:
+    return f"{USER}:{home.secret()}"
+
+
+def is_homes_own(url: str, home: Home) -> bool:
+    return url in _started or is_own_server(home, "prefect", url)
+
+
+def pointing_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
+    """Point Prefect's clients at a server. The home's own, and no other, is sent its secret."""
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    settings: dict[Any, str] = {PREFECT_API_URL: url}
+    home = _started.get(url) or home or Home.open()
+    if is_homes_own(url, home):
+        settings[PREFECT_API_AUTH_STRING] = auth_string(home)
+    return temporary_settings(settings)
+
+
+def require_answer(url: str, home: Home | None = None) -> None:
+    import httpx
+    from prefect import get_client
+
+    with pointing_at(url, home), get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise BadInput(
+                f"Prefect at {redact(url)} does not answer: {error}.",
+                "Start it with `trainway up`, or unset PREFECT_API_URL.",
+            )
+        try:
+            client.hello()
+        except httpx.HTTPStatusError as refusal:
+            advice = "Set PREFECT_API_AUTH_STRING to that server's USER:PASSWORD."
+            raise BadInput(
+                f"Prefect at {redact(url)} answers {refusal.response.status_code}.", advice
+            ) from None
+
+
+@contextmanager
+def serving(
+    home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
+) -> Iterator[Service]:
+    """The home's server. Only a `full` one has pages, and runs schedules."""
+    settings = {
+        "PREFECT_HOME": str(home / "prefect"),
+        "PREFECT_SERVER_UI_ENABLED": str(full),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "prefect" / "ui"),  # not site-packages
+        # By default any web page may call the API, and the API runs code.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
+        # Leases kept in memory would crash running flows at a restart.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": LEASES_ON_DISK,
+    }
+    (home / "prefect").mkdir(exist_ok=True)
+    argv = [
+        sys.executable,
+        "-m",
+        "trainway.servers.prefect_main",
+        host,
+        str(port),
+        "full" if full else "api",
+    ]
+    with ExitStack() as stack:
+        with home.lock("prefect-start"):  # one at a time may migrate the database
+            _set_aside_if_damaged(database := home / "prefect" / "prefect.db")
+            migrated = database.with_name("migrated.json")
+            if schema_revision(database) and read_cached(migrated) == _migration_of(database):
+                settings["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"  # half a second
+            service = stack.enter_context(Service(home, "prefect", argv, settings))
+            meanwhile()
+            service.wait_for(f"{address_of(host, port)}/api/health")
+            write_cached(migrated, _migration_of(database))
+        _started[url := f"{address_of(host, port)}/api"] = home
+        stack.callback(_started.pop, url)
+        yield service
+
+
+def _migration_of(database: Path) -> list[str | None]:
+    """What decides whether Prefect has anything to migrate. A variable may name another database."""
+    named = [value for name, value in os.environ.items() if re.match("PREFECT_.*DATABASE", name)]
+    return [version("prefect"), schema_revision(database), digest_of(sorted(named))]
+
+
+def _set_aside_if_damaged(database: Path) -> None:
+    """The run records are the truth, so only Prefect's history is lost."""
+    if is_damaged(database, thorough=database.exists() and database.stat().st_size < SMALL_BYTES):
+        for file in database.parent.glob(f"{database.name}*"):
+            file.replace(file.with_name(f"damaged-{file.name}"))
+        print(
+            f"Warning: {database} is damaged, and is set aside.",
+            file=sys.stderr,
+        )
+
+
+@contextmanager
+def reachable(
+    home: Home, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[tuple[str, bool]]:
+    """The address of an API, and whether it ends with this block.
+
+    Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
+    a SIGTERM. `meanwhile` runs while a new server starts.
+    """
+    if url := known_url(home):
+        yield url, False
+        return
+    port = free_port()
+    assert port
+    with serving(home, port, False, meanwhile):
+        yield f"http://{HOST}:{port}/api", True

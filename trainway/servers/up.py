@@ -1,0 +1,113 @@
+"""Prefect's server, a worker and MLflow's server, together."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from filelock import Timeout
+
+from trainway.core.errors import BadInput
+from trainway.core.files import write_json
+from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, Home, running_servers
+from trainway.core.privacy import redact
+from trainway.runtime import own_packages
+from trainway.servers import prefect_api, schedule_copies, worker
+from trainway.servers.addresses import HOST, address_of, free_port
+from trainway.servers.service import Service
+from trainway.tracking import mlflow_store
+
+
+def serve(
+    home: Home,
+    host: str,
+    ports: Mapping[str, int | None],
+    web_module: str,
+    ready: Callable[[dict[str, str]], None],
+    attend: Callable[[str], object],
+) -> None:
+    """Serve until interrupted, calling `attend` often with Prefect's address.
+
+    A team's server that the environment names is used, not started.
+    """
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(home.lock(SERVERS_LOCK).acquire(timeout=1))
+        except Timeout:
+            servers = reversed(running_servers(home).items())
+            where = ", ".join(f"{name}: {url}" for name, url in servers)
+            raise BadInput(f"`trainway up` is already serving {home.root}.", where) from None
+        (home / SERVERS_FILE).unlink(missing_ok=True)
+        stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
+        services, urls, health = [], {}, {}
+        if port := _own_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+            services.append(stack.enter_context(_mlflow_server(home, host, port)))
+            health[services[-1]] = f"{address_of(host, port)}/health"
+        urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
+        client = {"TRAINWAY_HOME": str(home.root), "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
+        if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
+            client["MLFLOW_TRACKING_URI"] = mlflow_store.own_uri(home)  # which needs no password
+        if port := _own_port("PREFECT_API_URL", host, ports["prefect"], 4200):
+            services.append(
+                stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
+            )
+            client["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
+        urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
+        client["PREFECT_API_URL"] = urls["prefect"]
+        scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
+        port = _own_port("", host, ports["web"], 8501) or 0
+        web = [*own_packages.command(web_module), host, str(port)]
+        services.append(stack.enter_context(Service(home, "web", web, client)))
+        urls["web"] = address_of(host, port)
+        health[services[-1]] = f"{urls['web']}/_stcore/health"
+        worker.apply_deployments(home, client, scheduled)
+        schedule_copies.restore(home, urls["prefect"])
+        services.append(stack.enter_context(worker.service(home, client)))
+        for service, url in health.items():
+            service.wait_for(url)
+        shown = {name: redact(url) for name, url in urls.items()}
+        write_json(home / STARTED_FILE, [service.name for service in services])
+        write_json(home / SERVERS_FILE, shown)
+        ready(shown)
+        while True:
+            time.sleep(0.5)
+            for service in services:
+                service.keep_alive()
+            attend(urls["prefect"])
+
+
+def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
+    """The port to start a server on; none if `variable` names someone else's.
+
+    It may also be left over from an earlier `up`, and then nothing listens at its address.
+    """
+    named = urlsplit(os.environ.get(variable, ""))
+    if named.scheme.startswith("http") and chosen is None:
+        local = named.scheme == "http" and named.hostname in (HOST, "localhost") and named.port
+        return free_port(named.port or 0, host) if local else None
+    if chosen is None:
+        return free_port(usual, host) or free_port(0, host)
+    if not 0 <= chosen < 2**16 or not (port := free_port(chosen, host)):
+        raise BadInput(f"Port {chosen} is in use, or not allowed.", "Choose another.")
+    return port
+
+
+def _mlflow_server(home: Home, host: str, port: int) -> Service:
+    uri = mlflow_store.tracking_uri(home)
+    uri = mlflow_store.own_uri(home) if mlflow_store.is_server(uri) else uri
+    mlflow_store.connect(home, uri)  # creates the database, under the lock
+    artifacts = (home / "mlflow" / "artifacts").as_uri()
+    argv = [
+        sys.executable,
+        "-m",
+        "trainway.servers.mlflow_main",
+        host,
+        str(port),
+        artifacts,
+    ]
+    return Service(home, "mlflow", argv, {"MLFLOW_BACKEND_STORE_URI": uri})

@@ -1,1 +1,0 @@
-"""Servers, schedules, the doctor and clean-up."""

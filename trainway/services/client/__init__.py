@@ -1,1 +1,0 @@
-"""The parts of `trainway.Client`. Each is imported when it is first used."""

@@ -1,0 +1,1 @@
+"""Sweeps and scaling studies, whose trials are ordinary runs."""
