@@ -11,6 +11,7 @@ import numpy as np
 
 from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.problems import MultiClass, Regression
 
 CONFIDENCE = 0.95
 CASES = [
@@ -51,9 +52,14 @@ def results(
 
 def share_promoted(metric: str, count: int, trials: int, edge: float = 0) -> float:
     random = np.random.default_rng(0)
+    problem = Regression() if metric == "rmse" else MultiClass()
     tests = (
         paired.compare(
-            *results(random, metric, count, edge), metric, lower_is_better(metric), CONFIDENCE
+            problem,
+            *results(random, metric, count, edge),
+            metric,
+            lower_is_better(metric),
+            CONFIDENCE,
         )
         for _ in range(trials)
     )

@@ -14,8 +14,8 @@ from tests.support.paths import ROOT, SUPPORT
 from tests.support.team_server import team_server
 from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.runtime import fast_start
 from trainway.spec.model import Data

@@ -1,6 +1,6 @@
 """`data` and `clean`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from rich.markup import escape
 from rich.prompt import Confirm
@@ -27,7 +27,7 @@ def register(
     label: Annotated[Text, arg("For a table, the column to predict.", "COLUMN")] = None,
     text: Annotated[Text, arg("For a table, the column of texts.", "COLUMN")] = None,
     kind: Annotated[
-        Literal["images", "text", "table", "files"] | None, arg("Default: by its files.")
+        Text, arg("Such as images, text, table or files. Default: by its files.", "KIND")
     ] = None,
     val_fraction: Annotated[Text, arg("Held out if the source has no split.", "SHARE")] = None,
     group: Annotated[Text, arg("Keep samples with the same key in one split.", "KEY")] = None,

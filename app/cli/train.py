@@ -26,7 +26,8 @@ from app.cli.runs import show_study
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
 from trainway.core.formatting import counted, value_text
-from trainway.pipeline.preview import Preview, StudyPreview
+from trainway.pipeline.preview import Preview
+from trainway.studies.preview import StudyPreview
 
 
 def train(
@@ -162,7 +163,7 @@ def _times(sizes: str, seconds: str) -> dict[int, float]:
 
 def _show_plan(plan: Preview, out: Output) -> None:
     sections = {
-        "The spec": yaml.safe_dump(plan.settings_in_use(), sort_keys=False, allow_unicode=True),
+        "The spec": yaml.safe_dump(plan.spec, sort_keys=False, allow_unicode=True),
         **{name: text for name, text in plan.files.items() if not name.endswith(".json")},
         "The runner starts": shlex.join(plan.launcher),
         "Each rank runs": shlex.join(plan.program),

@@ -68,7 +68,7 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
             header_of(REQUEST, (one for one in values if isinstance(one, dict)))  # may refuse
             return reader.read_json(values)
     is_one_line = b"\n" not in body and b"\r" not in body and body[:4] not in BINARY_TABLES
-    if reader.data_kind == "table" and is_one_line and media != "application/x-ndjson":
+    if reader.reads_rows and is_one_line and media != "application/x-ndjson":
         advice = "With curl, write --data-binary @FILE. Its -d drops the ends of lines."
         raise BadInput("The body is a single line, and so not a header with rows.", advice)
     return reader.read_upload(REQUEST + SUFFIXES.get(media, ""), body)
@@ -78,7 +78,7 @@ def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
     """Or is meant to be. The content decides, unless the type is a file's own."""
     if media == "application/json":
         return True
-    if media not in DEFAULT_TYPES or reader.data_kind == "files":
+    if media not in DEFAULT_TYPES or reader.takes_any_file:
         return False
     return bool(JSON_START.match("".join(start_of(body).split())))
 

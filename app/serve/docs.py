@@ -9,7 +9,6 @@ from typing import Any
 
 from app.serve.versions import LoadedVersion
 
-SAMPLE_FILES = {"images": "cat.jpg", "table": "rows.csv", "text": "texts.txt"}
 PAGE = Template(Path(__file__).with_name("docs.html").read_text())
 
 
@@ -36,7 +35,7 @@ def page(version: LoadedVersion, url: str, needs_token: bool) -> str:
     servable, example = version.servable, example_of(version)
     token = ' -H "Authorization: Bearer $TRAINWAY_TOKEN"' if needs_token else ""
     curl = f"curl {shlex.quote(f'{url}predict')}{token}"
-    file = SAMPLE_FILES.get(version.reader.data_kind, "input.bin")
+    file = version.reader.sample_file
     commands = [
         f"{curl} --data-binary @{file}",
         f"{curl} -F files=@{file} -F files=@another-{file}",

@@ -10,6 +10,7 @@ No held version is ever approved. A bad promotion is counted, and rolled back th
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import tempfile
 from collections import Counter
@@ -32,7 +33,6 @@ from trainway.pipeline.stages.environment import build_environment
 from trainway.pipeline.stages.evaluation import score_against_champion
 from trainway.pipeline.stages.registration import register_model
 from trainway.pipeline.start import open_run
-from trainway.recipes.registry import RECIPES
 from trainway.runs.results import RegisteredModel
 
 FAULT_EVERY = 7  # nights, on average
@@ -106,7 +106,7 @@ def retrain(home: Home, spec: Path, recipe: InProcess) -> tuple[Fitted, Register
 def simulate(source: Source, nights: int, seed: int, folder: Path) -> dict[str, object]:
     home, random = Home.open(folder / "home"), np.random.default_rng(seed)
     name, recipe = ("image", Images()) if source.is_images else ("tabular", Tables())
-    RECIPES[name] = recipe
+    importlib.import_module(f"trainway.recipes.{name}.driver").DRIVER = recipe
     faults = exports.OF_IMAGES if source.is_images else exports.OF_TABLES
     kinds = list(random.permutation(list(faults)))
     gate, higher, counts = Rule(source), Rule(source), Counter[str]()

@@ -17,13 +17,15 @@ from sklearn.linear_model import LogisticRegression
 from training.tabular import estimators
 from training.tabular.rows import Rows, results
 from trainway.core.files import read_json, write_json
+from trainway.data.kind import DataKind
 from trainway.evaluation.metrics import Row
+from trainway.models.inference.categories import category
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import data_access, supervised
 from trainway.recipes.image.data.shards import Shards
-from trainway.recipes.image.driver import ImageRecipe
-from trainway.recipes.tabular.driver import TabularRecipe
+from trainway.recipes.image.driver import ImageDriver
+from trainway.recipes.tabular.driver import TabularDriver
 from trainway.recipes.tabular.inference import tidy
 from trainway.runs.run import Run
 
@@ -40,7 +42,7 @@ class Fitted:
             return np.stack(frame.pixels).reshape(len(frame), -1) / 255
         # A column that the inputs lack is missing in every row, as a leak is in production.
         return self.encoder.transform(
-            tidy(frame.reindex(columns=list(self.features)), self.features)
+            tidy(frame.reindex(columns=list(self.features, category)), self.features)
         )
 
     def predict(self, frame: pandas.DataFrame) -> np.ndarray:
@@ -55,7 +57,7 @@ class Fitted:
 class InProcess:
     """Takes the place of a recipe's jobs. It keeps the models by the id of their run."""
 
-    data_kind: str
+    data_kind: DataKind
 
     def __init__(self) -> None:
         self.models: dict[str, Fitted] = {}
@@ -63,7 +65,7 @@ class InProcess:
 
     def _read(self, run: Run, samples: HeldOut) -> tuple[pandas.DataFrame, dict[str, str]]:
         folder = data_access.pack_held_out(run, samples, self.data_kind)
-        if self.data_kind == "table":
+        if self.data_kind.name == "table":
             rows = Rows(folder)
             frame = rows.frame(np.arange(len(rows)))
             return frame.assign(id=rows.column("id"), label=rows.column("label")), rows.features
@@ -82,7 +84,7 @@ class InProcess:
         model = Fitted(sorted(set(frame["label"])) if dataset.classes else [], features, estimator)
         if features:
             model.encoder = estimators.encoder_for(
-                estimator, features, tidy(frame, features), 0, True
+                estimator, features, tidy(frame, features, category), 0, True
             )
         estimator.fit(model.encode(frame), frame["label"].to_numpy())
         self.models[run.id] = model
@@ -106,13 +108,16 @@ class InProcess:
 
         own = scores(self.models[run.id])
         if not champion:
-            return Scored(own)
+            return Scored(own, None, problem)
         model = self.models[read_json(champion.package / "model.json")["run"]]
         if absent := [name for name in model.features if name not in frame]:
             return Scored(
-                own, trouble=f"The model needs the column {absent[0]}, which the data lacks."
+                own,
+                None,
+                problem,
+                trouble=f"The model needs the column {absent[0]}, which the data lacks.",
             )
-        return Scored(own, scores(model))
+        return Scored(own, scores(model), problem)
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
         config = {"run": run.id, "classes": self.models[run.id].classes}
@@ -121,9 +126,9 @@ class InProcess:
         return run.id
 
 
-class Tables(InProcess, TabularRecipe):
-    data_kind = "table"
+class Tables(InProcess, TabularDriver):
+    pass
 
 
-class Images(InProcess, ImageRecipe):
-    data_kind = "images"
+class Images(InProcess, ImageDriver):
+    pass

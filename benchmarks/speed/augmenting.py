@@ -12,12 +12,12 @@ from torchvision import datasets, transforms
 
 from training.engine import batches
 from training.image.prepare import IMAGENET
-from training.image.task import Recipe
+from training.image.task import ImageTask
 from training.programs.entry import keep_freed_memory
 from trainway.core.home import Home
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.pipeline.validation import load_spec
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.recipes.image.driver import SHARD_SCALE
 from trainway.runtime import order
@@ -46,7 +46,7 @@ def with_trainway(data: Path, scratch: Path) -> Epoch:
     spec = load_spec(
         "imagenette-cpu", [f"train={{image_size: {SIZE}, augment: {{crop_min_scale: 0.08}}}}"]
     )
-    recipe = Recipe(spec, {"train": shards})
+    recipe = ImageTask(spec, {"train": shards})
     return lambda: (
         recipe.network_inputs(recipe.training_batch(piece))
         for step, batch in enumerate(order.epoch_batches(recipe.train_samples, BATCH, 0, 1))

@@ -36,7 +36,7 @@ def trained(request, new_home, tmp_path_factory):
 
 
 def test_every_recipe_has_an_entry():
-    assert set(RECIPES) == set(registry.RECIPES)
+    assert set(RECIPES) == set(registry.built_in_recipes())
 
 
 def test_it_learns_and_becomes_the_first_champion(trained):

@@ -14,7 +14,7 @@ from tests.support.specs import BUSY, small
 from tests.support.training import difference
 from training.engine import graphs, hardware
 from training.engine.loop import Trainer
-from training.image.task import Recipe
+from training.image.task import ImageTask
 from trainway.distributed.world import World
 from trainway.pipeline.validation import load_spec
 
@@ -53,7 +53,7 @@ def test_a_step_never_waits_for_the_device(shards, world, on_device):
     spec = load_spec(
         "digits", [*BUSY, "train.cuda_graphs=false", f"train.data_on_device={on_device}"]
     )
-    trainer = Trainer(Recipe(spec, {"train": shards["train"]}), spec.train, world, 2)
+    trainer = Trainer(ImageTask(spec, {"train": shards["train"]}), spec.train, world, 2)
     first, second, *_ = trainer._loaded(
         trainer.recipe.training_batch, trainer.epoch_micro_batches(1)
     )

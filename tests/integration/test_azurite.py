@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.processes import wait_for
 from trainway.core.errors import BadInput
-from trainway.data.store.register import register
+from trainway.recipes.data_kinds import register
 from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 

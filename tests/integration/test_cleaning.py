@@ -14,11 +14,11 @@ from tests.support.tables import customers
 from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, write_json
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
 from trainway.pipeline.resume import prepare_to_resume
 from trainway.pipeline.start import open_run
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.spec.model import Data
 

@@ -15,9 +15,9 @@ from tests.support.processes import processes_of, venv_beside, wait_for
 from tests.support.runs import predicted_on, run_stages
 from tests.support.specs import table_spec
 from trainway.core.errors import BadInput
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.execution import dask_clusters
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.recipes.image.data.shards import Shards
 from trainway.servers.addresses import free_port

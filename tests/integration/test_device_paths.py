@@ -66,7 +66,7 @@ def test_every_source_cuts_the_same_pixels(shapes, size, crop, seed):
 def test_mixing_and_colour_are_the_same_from_device_memory(shards):
     found = []
     for on_device in ("false", "true"):
-        own = task.Recipe(
+        own = task.ImageTask(
             load_spec("digits", [*BUSY, f"train.data_on_device={on_device}"]),
             {"train": shards["train"]},
         )
@@ -142,14 +142,14 @@ def test_a_step_that_no_graph_could_repeat_goes_on_without(
     shards, habit, reason, monkeypatch, capsys
 ):
     graph_stand_in.install(monkeypatch)
-    build = task.Recipe.build_model
+    build = task.ImageTask.build_model
 
     def with_the_habit(own):
         model = build(own)
         model.register_forward_pre_hook(lambda _, inputs: habit(inputs[0]) and None)
         return model
 
-    monkeypatch.setattr(task.Recipe, "build_model", with_the_habit)
+    monkeypatch.setattr(task.ImageTask, "build_model", with_the_habit)
     trainer, _ = train_case([*BUSY, "train.cuda_graphs=auto"], shards["both"], ALONE)
     (line,) = (line for line in capsys.readouterr().out.splitlines() if "CUDA graphs" in line)
     assert (trainer.step, trainer.graphs.replays) == (40, 0)
@@ -167,7 +167,7 @@ def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
         adaptive_settings, "gain_from_bf16", lambda *given: measure(*given) and gain
     )
     spec = load_spec("digits", small("colours:1", "train.epochs=40", "model.args={dropout: 0.3}"))
-    trainer = Trainer(task.Recipe(spec, {"train": shards["both"]}), spec.train, ALONE, 1)
+    trainer = Trainer(task.ImageTask(spec, {"train": shards["both"]}), spec.train, ALONE, 1)
     before = {name: value.clone() for name, value in trainer.module.state_dict().items()}
     state = torch.get_rng_state()
     adaptive_settings.try_bf16(

@@ -14,11 +14,11 @@ from training.engine.packages import load_package
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.home import Home
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.distributed.checkpoints import store as checkpoints
 from trainway.models.registry import Registry
 from trainway.pipeline.resume import prepare_to_resume
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.shards import Shards
 from trainway.runs.run import Run
 from trainway.runtime.job import Job

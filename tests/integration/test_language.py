@@ -16,10 +16,10 @@ from tests.support.processes import venv_beside
 from tests.support.runs import predicted, run_stages
 from training.language import prepare, scoring, tokens
 from trainway.core.errors import BadInput
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
+from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
 from trainway.recipes.language.inference import LanguageModel
 from trainway.spec.model import Data

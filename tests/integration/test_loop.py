@@ -16,7 +16,7 @@ from training.engine.early_stopping import Best
 from training.engine.optimization import learning_rate
 from training.image import augment, network
 from training.image.prepare import prepare
-from training.image.task import Recipe
+from training.image.task import ImageTask
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.pipeline.validation import load_spec
 from trainway.runtime.order import epoch_batches, steps_per_epoch
@@ -106,7 +106,7 @@ def test_early_stopping_keeps_the_best_weights(shards):
 
 def test_with_one_held_out_split_early_stopping_watches_a_slice_of_train(shards):
     spec = load_spec("digits", settings("train.early_stopping.fraction=0.25"))
-    recipe = Recipe(spec, {"train": shards["train"]})
+    recipe = ImageTask(spec, {"train": shards["train"]})
     assert recipe.validation_split == "tune"
     assert np.bincount(recipe.shards.labels[recipe.validation_samples]).tolist() == [3, 3, 3]
     assert sorted([*recipe.train_samples, *recipe.validation_samples]) == list(range(36))

@@ -153,7 +153,7 @@ def test_predict_gives_a_dictionary_of_inputs_as_keywords_as_training_does(tmp_p
         "        return {'y': model({'b': torch.ones(1), 'a': torch.zeros(1)})}\n",
     )
     write_package(tmp_path, {}, own_inference, {"recipe": "keywords:Task", "args": {}}, [])
-    assert own_inference.OwnModel(tmp_path).answer(b"") == {"y": [-1]}
+    assert own_inference.CustomModel(tmp_path).answer(b"") == {"y": [-1]}
 
 
 def test_a_mistake_in_a_recipe_is_found_before_the_queue(tmp_path, request):
@@ -164,7 +164,7 @@ def test_a_mistake_in_a_recipe_is_found_before_the_queue(tmp_path, request):
     with pytest.raises(
         BadInput, match=f"tasks:Sums fails at tasks.py, line {line}: AttributeError"
     ):
-        own_recipe.try_out(spec.stored(), str(tmp_path / "points"), str(tmp_path))
+        own_recipe.try_out(spec.model_dump(mode="json"), str(tmp_path / "points"), str(tmp_path))
 
 
 def test_a_users_metric_decides_a_promotion_by_a_paired_test_and_ranks_a_sweep(home, tmp_path):

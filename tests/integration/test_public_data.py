@@ -1,6 +1,6 @@
 import numpy as np
 
-from trainway.data.store.register import register
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.inference import decode
 from trainway.spec.model import Data
 

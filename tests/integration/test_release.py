@@ -20,11 +20,11 @@ from tests.support.runs import drive, edit_record, run_stages, stored_record
 from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, read_json
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.environments.installed import installed_packages
 from trainway.models.packages import weights_sha256
 from trainway.pipeline.start import open_run
+from trainway.recipes.data_kinds import register
 from trainway.runs.listing import all_runs
 from trainway.runs.record import Record
 from trainway.runs.run import Run

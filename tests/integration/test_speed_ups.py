@@ -12,7 +12,7 @@ from torchvision.transforms.v2.functional import resized_crop
 from training.engine import batches, muon
 from training.engine.optimization import build_optimizer
 from training.image import augment, network, small_maps
-from training.image.task import Recipe
+from training.image.task import ImageTask
 from trainway.pipeline.validation import load_spec
 from trainway.recipes.image.inference import normalise
 from trainway.spec.model import Augment, Model, Train
@@ -129,7 +129,7 @@ def test_the_accelerators_way_to_crop_matches_torchvisions(sides, channels, size
 
 def test_images_grow_to_their_final_size(shards):
     spec = load_spec("digits", ["train.progressive_sizes=[4, 6]"])
-    recipe, sizes = Recipe(spec, {"train": shards["train"]}), []
+    recipe, sizes = ImageTask(spec, {"train": shards["train"]}), []
     for step in range(6):
         (piece,) = batches.micro_batches(recipe.train_samples[:4], 1, step, 0, 1, 1, step / 6)
         sizes.append(recipe.training_batch(piece)["pixels"].shape[-1])

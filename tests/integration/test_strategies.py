@@ -14,8 +14,8 @@ from tests.support.ranks.train_cases import train_case
 from tests.support.training import ALONE, difference, train_on_ranks
 from training.language import prepare
 from trainway.core.errors import BadInput
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.recipes.language import texts
 from trainway.runtime.groups import mesh_shape

@@ -21,7 +21,7 @@ from trainway.recipes.tabular.inference import tidy
 
 def digest(name, rows, threads):
     features, frame = {"price": "number", "region": "category", "note": "text"}, orders(rows)
-    estimator, tidied = estimators.build(name, {}, True, 0, threads, None), tidy(frame, features)
+    estimator, tidied = estimators.build(name, {}, True, 0, threads, None), tidy(frame, features, category)
     encoder = estimators.encoder_for(estimator, features, tidied, 0, False)
     estimator.fit(encoder.transform(tidied), (frame.late == "yes").astype(int))
     return learned_digest((encoder, estimator))

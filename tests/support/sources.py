@@ -10,8 +10,8 @@ import pyarrow
 import pyarrow.parquet
 from PIL import Image
 
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.spec.model import Data
 
 

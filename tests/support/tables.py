@@ -4,8 +4,8 @@ import numpy as np
 import pandas
 
 from training.tabular.rows import Rows
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.recipes.tabular import tables
 from trainway.spec.model import Data
 

@@ -89,7 +89,7 @@ def test_an_old_job_is_given_only_settings_that_it_knows(release, version):
         return any(f"{one}.".startswith(f"{key}.") for one in known)
 
     known = old_homes.interface_of(release)["spec"].keys() | migrations.RENAMED.keys()
-    given = flatten(migrations.spec_for_job(load_spec("digits").stored(), version))
+    given = flatten(migrations.spec_for_job(load_spec("digits").model_dump(mode="json"), version))
     assert [key for key in given if not section_known(key)] == []
     assert [key for key in migrations.settings_unknown_to(version) if section_known(key)] == []
 

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from training.classification.thresholds import chosen_thresholds
 from training.classification.weighting import class_weights
 from training.engine import plugins
-from training.engine.task import LoopRecipe, MicroBatch
+from training.engine.task import MicroBatch, TrainingTask
 from training.engine.validation import choose_validation
 from trainway.data.labels import tags
 from trainway.evaluation import multi_label
@@ -22,7 +22,7 @@ from trainway.evaluation.ranking import USUAL_THRESHOLD
 from trainway.spec.model import Spec
 
 
-class Classifier(LoopRecipe):
+class Classifier(TrainingTask):
     """`labels` has each sample's class, or for multi-label data its row of 0 and 1."""
 
     def __init__(

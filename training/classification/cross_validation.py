@@ -35,7 +35,7 @@ def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple
 
     from training.engine.loop import Trainer
     from training.engine.report import Report
-    from training.engine.task import load_recipe
+    from training.engine.task import load_task
     from trainway.distributed.history.history import History
     from trainway.distributed.world import setup
 
@@ -45,7 +45,7 @@ def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple
     world = setup(train.seed)
 
     def predict(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
-        recipe: Any = load_recipe(spec.model_copy(update={"train": train}), inputs)
+        recipe: Any = load_task(spec.model_copy(update={"train": train}), inputs)
         recipe.train_samples, recipe.validation_split = fitted, None
         trainer = Trainer(recipe, train, world, torch.get_num_threads())
         with tempfile.TemporaryDirectory() as folder:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from trainway.evaluation.problems import MISSED_THRESHOLD, Problem, thresholds_for
+from trainway.evaluation.problems import MISSED_THRESHOLD, Supervised, thresholds_for
 from trainway.spec.model import Threshold
 
 MAX_LISTED = 10
 
 
 def chosen_thresholds(
-    problem: Problem,
+    problem: Supervised,
     goal: Threshold,
     labels: np.ndarray,
     probabilities: np.ndarray,

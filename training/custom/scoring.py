@@ -12,14 +12,17 @@ from torch.utils.data import default_collate
 
 from training.custom.task import forward, held_out_split
 from training.engine.loading import on_tensors
+from training.engine.observations import PLAIN, observation
 from training.engine.plugins import for_each_sample
+from training.engine.scoring import Item, Scoring
 from trainway.distributed.checkpoints.sampler import load_seeded
-from trainway.recipes.custom.inference import OwnModel
+from trainway.evaluation.drift_reference import Observation
+from trainway.recipes.custom.inference import CustomModel
 
 BATCH = 8
 
 
-def score(model: OwnModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
     """Each model reads the data with its own copy of the recipe."""
     recipe = model.recipe
     split, dataset = held_out_split(recipe, data)
@@ -43,7 +46,7 @@ def score(model: OwnModel, data: Path, rank: int, ranks: int) -> Iterator[dict[s
 
 
 def predict(
-    model: OwnModel, items: list[dict[str, Any]], options: object
+    model: CustomModel, items: list[dict[str, Any]], options: object
 ) -> Iterator[dict[str, Any]]:
     for item in items:
         try:
@@ -55,3 +58,13 @@ def predict(
             yield model.answer(content)
         except (OSError, ValueError) as error:  # which is how libraries refuse a file
             yield {"error": getattr(error, "strerror", None) or str(error).partition(" <_io")[0]}
+
+
+def observe(model: CustomModel, items: list[Item]) -> Iterator[Observation]:
+    """Observe the predictions, and the measures of those files that are images."""
+    from training.image.reading import measure_image  # noqa: PLC0415 (only drift needs Pillow)
+
+    return map(observation, map(measure_image, items), predict(model, items, PLAIN))
+
+
+SCORING = Scoring(score=score, predict=predict, observe=observe)

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 
 from training.engine import batches, plugins
 from training.engine.packages import add_code, providers_of, write_package
-from training.engine.task import Batch, LoopRecipe, MicroBatch
+from training.engine.task import Batch, MicroBatch, TrainingTask
 from training.engine.validation import as_array, choose_validation
 from trainway.core.errors import BadInput
 from trainway.distributed import recipe as public
@@ -41,7 +41,7 @@ def forward(model: torch.nn.Module, inputs: Any) -> Any:
     return model(**inputs) if isinstance(inputs, dict) else model(inputs)
 
 
-class Recipe(LoopRecipe):
+class CustomTask(TrainingTask):
     """Samples are numbered through `train`, and on through `val` if training may see that."""
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
@@ -117,7 +117,7 @@ def try_out(settings: dict[str, Any], data: str, code: str | None) -> dict[str, 
     inputs = {"train": Path(data)} | ({"code": folder} if folder else {})
     plugins.named("recipe", spec.recipe, folder)
     with blaming("recipe", spec.recipe, folder):
-        recipe = Recipe(spec, inputs)
+        recipe = CustomTask(spec, inputs)
         model = recipe.build_model()
         (first,) = batches.micro_batches(recipe.train_samples[:SAMPLES_TRIED], 1, 0, 0, 1, 1)
         batch = recipe.training_batch(first)
@@ -130,6 +130,8 @@ def try_out(settings: dict[str, Any], data: str, code: str | None) -> dict[str, 
         arrays = {name: as_array(values) for name, values in scores.items()}
         return {"metrics": ["loss", *(recipe.metrics(arrays) if arrays else ())]}
 
+
+TASK = CustomTask
 
 if __name__ == "__main__":
     reply_to_call(try_out)

@@ -26,7 +26,7 @@ from training.engine.optimization import (
 )
 from training.engine.plugins import Callbacks
 from training.engine.report import Report, diverged, fallback
-from training.engine.task import Batch, LoopRecipe, MicroBatch
+from training.engine.task import Batch, MicroBatch, TrainingTask
 from training.engine.timing import Timer
 from training.engine.validation import SampleScores
 from trainway.distributed.checkpoints.checkpoint import Checkpoint
@@ -41,7 +41,12 @@ Weights = dict[str, torch.Tensor]
 
 class Trainer:
     def __init__(
-        self, recipe: LoopRecipe, train: Train, world: World, threads: int, code: Path | None = None
+        self,
+        recipe: TrainingTask,
+        train: Train,
+        world: World,
+        threads: int,
+        code: Path | None = None,
     ) -> None:
         self.recipe = recipe
         self.train = train

@@ -40,10 +40,16 @@ def write_package(
 
 
 def describe_package(
-    folder: Path, inference: ModuleType, config: dict[str, Any], libraries: Iterable[str]
+    folder: Path,
+    inference: ModuleType,
+    config: dict[str, Any],
+    libraries: Iterable[str],
+    helpers: Iterable[ModuleType] = (),
 ) -> None:
+    """Write all of a package but its weights. `helpers` are copied beside the inference module."""
     shutil.copyfile(str(inference.__file__), folder / "inference.py")
-    shutil.copyfile(decisions.__file__, folder / "decisions.py")
+    for helper in (decisions, *helpers):
+        shutil.copyfile(file := Path(str(helper.__file__)), folder / file.name)
     # A local version, like the +cpu of torch, is on no index.
     pins = [
         f"{name}=={importlib.metadata.version(name).partition('+')[0]}"
@@ -63,16 +69,6 @@ def providers_of(modules: Collection[str]) -> set[str]:
     """The installed packages that these modules come from."""
     providers = importlib.metadata.packages_distributions() if modules else {}
     return {name for module in modules for name in providers.get(module, [])} - {"trainway"}
-
-
-def package_of(recipe: str) -> str:
-    """The package in `training` that carries out a recipe."""
-    return "custom" if ":" in recipe else recipe
-
-
-def scoring_module(recipe: str) -> Any:
-    """A recipe's `score` and `predict` for packaged models. Only its own libraries are imported."""
-    return importlib.import_module(f"training.{package_of(recipe)}.scoring")
 
 
 def load_package(folder: Path, device: str) -> Any:

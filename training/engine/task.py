@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine.packages import package_of
 from trainway.distributed.recipe import Recipe
 from trainway.runtime import order
 from trainway.spec.model import Spec
+from trainway.spec.recipes import package_of
 
 Batch = dict[str, Any]  # of tensors, which a user's own recipe may nest
 
@@ -35,7 +35,7 @@ class MicroBatch:
         return self.batch[self.positions]
 
 
-class LoopRecipe(Recipe):
+class TrainingTask(Recipe):
     """A recipe together with its batches. Samples are indices."""
 
     saves_frozen_weights = True  # or else they are built alike each time, and `package` lacks them
@@ -84,7 +84,6 @@ class LoopRecipe(Recipe):
         raise NotImplementedError
 
 
-def load_recipe(spec: Spec, inputs: dict[str, Path]) -> LoopRecipe:
-    """Only its own libraries are imported."""
-    module = importlib.import_module(f"training.{package_of(spec.recipe)}.task")
-    return module.Recipe(spec, inputs)
+def load_task(spec: Spec, inputs: dict[str, Path]) -> TrainingTask:
+    """Build the class `TASK` of the recipe's module `task`. Only that recipe's libraries are imported."""
+    return importlib.import_module(f"training.{package_of(spec.recipe)}.task").TASK(spec, inputs)

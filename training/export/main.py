@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from training.engine.packages import load_package, scoring_module
-from trainway.core.files import read_json
+from training.engine.packages import load_package
+from training.engine.scoring import scoring_of
 from trainway.core.privacy import turn_telemetry_off
 from trainway.distributed.user_code import load
 from trainway.runtime.replies import reply_to_call
@@ -25,17 +25,18 @@ def export(exporter: str, package: str, into: str, train: str, held_out: str) ->
         train: The training split, packed as for evaluation.
         held_out: The reported split, likewise.
     """
-    scorer = scoring_module(read_json(Path(package, "model.json"))["recipe"])
+    scoring = scoring_of(package)
     original = load_package(Path(package), "cpu")
-    samples = list(scorer.sampled_items(original, Path(train), CALIBRATION_SAMPLES))
-    inputs = scorer.model_inputs(original, samples)
+    assert scoring.sampled_items and scoring.model_inputs
+    samples = list(scoring.sampled_items(original, Path(train), CALIBRATION_SAMPLES))
+    inputs = scoring.model_inputs(original, samples)
     reply: dict[str, Any] = {
         "file": load(exporter, None)(original, Path(package), Path(into), inputs)
     }
     for role, model in (("original", original), ("export", load_package(Path(into), "cpu"))):
         model.log_probabilities(inputs[:WARM_UP_SAMPLES])
         started = time.perf_counter()
-        rows = list(scorer.score(model, Path(held_out), 0, 1))
+        rows = list(scoring.score(model, Path(held_out), 0, 1))
         reply[role] = {"rows": rows, "seconds": time.perf_counter() - started}
     return reply
 

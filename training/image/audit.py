@@ -21,7 +21,7 @@ REGULARISATION = 0.01
 
 
 def cross_validate(
-    spec: Spec, model: Any, package: Path, data: Path
+    model: Any, spec: Spec, package: Path, data: Path
 ) -> tuple[list[str], np.ndarray, str]:
     """The samples' ids, their probabilities, and a sentence on how those came about."""
     shards = Shards(data)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from trainway.data.store.objects import image_bytes
+from trainway.data.store.objects import read_sample_file
 from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 
@@ -16,7 +17,24 @@ def image_of(item: dict[str, Any], levels: Levels | None) -> Image.Image | str:
     if "read" in item:
         return item["read"]()
     try:
-        content = base64.b64decode(item["bytes"]) if "bytes" in item else image_bytes(item["path"])
+        content = (
+            base64.b64decode(item["bytes"]) if "bytes" in item else read_sample_file(item["path"])
+        )
         return decode(content, levels)
     except (Unreadable, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
+
+
+def image_measures(pixels: np.ndarray) -> dict[str, float]:
+    """Of height x width x 3 bytes, each from 0 to 1."""
+    red, green, blue = np.moveaxis(pixels, 2, 0).astype(np.float32) / 255
+    grey = 0.299 * red + 0.587 * green + 0.114 * blue
+    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    measures = {"brightness": grey.mean(), "contrast": grey.std(), "colourfulness": spread.mean()}
+    return {name: round(float(value), 5) for name, value in measures.items()}
+
+
+def measure_image(item: dict[str, Any]) -> dict[str, float]:
+    """Measure an input for drift, for a model whose own preprocessing is not known."""
+    image = image_of(item, None)
+    return {} if isinstance(image, str) else image_measures(np.asarray(image.resize((128, 128))))

@@ -7,19 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from training.classification.results import classified, decider_of
-from training.image.reading import image_of
-from training.programs.observe import Item, image_measures, observation, sample_numbers
+from training.engine.observations import observation, sample_numbers
+from training.engine.scoring import Item, OnnxSource, Scoring
+from training.image.reading import image_measures, image_of
 from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
 from trainway.evaluation.drift_reference import Observation
 from trainway.recipes.image.data.shards import Shards
 from trainway.recipes.image.inference import BATCH, Classifier
+
+if TYPE_CHECKING:
+    from trainway.spec.model import Spec
 
 REFERENCE_SAMPLES = 1000
 MAX_DECODING_THREADS = 4  # each may hold a whole photograph
@@ -142,3 +146,30 @@ def _with_embeddings(
         return table, None
     positions = given[0].reshape(len(prepared), -1, given[0].shape[-1])
     return table, positions.float().mean(1).cpu().numpy()
+
+
+def cross_validate(
+    model: Any, spec: Spec, package: Path, data: Path
+) -> tuple[list[str], np.ndarray, str]:
+    from training.image import audit  # noqa: PLC0415 (scoring needs none of training's libraries)
+
+    return audit.cross_validate(model, spec, package, data)
+
+
+def onnx_source(model: Any, into: Path) -> OnnxSource:
+    from training.image import export  # noqa: PLC0415 (an export needs no torch)
+
+    return export.onnx_source(model, into)
+
+
+SCORING = Scoring(
+    score=score,
+    predict=predict,
+    observe=observe,
+    sampled_items=sampled_items,
+    reference_samples=REFERENCE_SAMPLES,
+    cross_validate=cross_validate,
+    tune_for_serving=tune_for_serving,
+    model_inputs=model_inputs,
+    onnx_source=onnx_source,
+)

@@ -29,7 +29,7 @@ CENTRE_SHARE = 0.9
 LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
 
 
-class Recipe(Classifier):
+class ImageTask(Classifier):
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.inputs, self.shards = inputs, (shards := Shards(inputs["train"]))
         super().__init__(spec, inputs.get("code"), shards.index, shards.classes, shards.labels)
@@ -159,3 +159,6 @@ class Recipe(Classifier):
         libraries = {*LIBRARIES, *optional, *providers_of(self.imported)}
         write_package(folder, weights, inference, config | self.config() | calibration, libraries)
         add_code(folder, self.code)
+
+
+TASK = ImageTask

@@ -15,7 +15,7 @@ from trainway.spec.model import Spec
 
 
 def cross_validate(
-    spec: Spec, model: Any, package: Path, data: Path
+    model: Any, spec: Spec, package: Path, data: Path
 ) -> tuple[list[str], np.ndarray, str]:
     """The samples' ids, their probabilities, and a sentence on how those came about."""
     about, documents = read_json(data / "texts.json"), list(tokens.read_documents(data))

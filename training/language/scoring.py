@@ -7,16 +7,20 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from training.classification.results import classified, decider_of
+from training.engine.observations import observation, sample_numbers
+from training.engine.scoring import Item, OnnxSource, Scoring
 from training.language import tokens
-from training.programs.observe import Item, observation, sample_numbers
 from trainway.core.files import read_json
 from trainway.evaluation.drift_reference import Observation
 from trainway.recipes.language.inference import BATCH, LanguageModel, encode, padded
+
+if TYPE_CHECKING:
+    from trainway.spec.model import Spec
 
 REFERENCE_SAMPLES = 500
 LISTED = '[{"content": '  # how the reader of inputs writes a list of messages
@@ -95,3 +99,30 @@ def observe(model: LanguageModel, items: list[Item]) -> Iterator[Observation]:
         answers = model.answers(batch) if model.classes else [{}] * len(batch)
         for text, answer, row in zip(batch, answers, _embeddings(model, batch), strict=True):
             yield observation({"length": len(text.strip())}, answer, row)
+
+
+def cross_validate(
+    model: Any, spec: Spec, package: Path, data: Path
+) -> tuple[list[str], np.ndarray, str]:
+    from training.language import audit
+
+    return audit.cross_validate(model, spec, package, data)
+
+
+def onnx_source(model: Any, into: Path) -> OnnxSource:
+    from training.language import export
+
+    return export.onnx_source(model, into)
+
+
+SCORING = Scoring(
+    score=score,
+    predict=predict,
+    observe=observe,
+    sampled_items=sampled_items,
+    reference_samples=REFERENCE_SAMPLES,
+    cross_validate=cross_validate,
+    explain=explain,
+    model_inputs=model_inputs,
+    onnx_source=onnx_source,
+)

@@ -69,7 +69,7 @@ def flops_of(network: Any) -> tuple[int, int]:
     return sum(p.numel() * (6 if p.requires_grad else 4) for p in matrices), 12 * depth * width
 
 
-class Recipe(Classifier):
+class LanguageTask(Classifier):
     """Without classes, it predicts tokens instead."""
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
@@ -166,3 +166,6 @@ class Recipe(Classifier):
             read_json(self.start / "model.json") | self.config() | calibration,
         )
         add_code(folder, self.code)
+
+
+TASK = LanguageTask

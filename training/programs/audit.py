@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from training.engine.packages import load_package, scoring_module
+from training.engine.packages import load_package
+from training.engine.scoring import scoring_for
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.model import Spec
 
@@ -28,15 +28,16 @@ def audit(
     """
     spec, model = Spec.model_validate(settings), load_package(Path(package), "cpu")
     if is_new:
-        rows = list(scoring_module(spec.recipe).score(model, Path(data), 0, 1))
+        rows = list(scoring_for(spec.recipe).score(model, Path(data), 0, 1))
         ids, method = (
             [row["id"] for row in rows],
             "The model trained on none of them, and judged them.",
         )
         table = np.array([[row["probabilities"].get(name, 0) for name in classes] for row in rows])
     else:
-        auditing = importlib.import_module(f"training.{spec.recipe}.audit")
-        ids, table, method = auditing.cross_validate(spec, model, Path(package), Path(data))
+        cross_validate = scoring_for(spec.recipe).cross_validate
+        assert cross_validate
+        ids, table, method = cross_validate(model, spec, Path(package), Path(data))
     np.save(into, table)
     return {"ids": ids, "method": method}
 

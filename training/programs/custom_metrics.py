@@ -13,7 +13,7 @@ from trainway.core.errors import BadInput
 from trainway.distributed.user_code import blaming
 from trainway.evaluation import paired
 from trainway.evaluation.metrics import Row, Scorer
-from trainway.evaluation.problems import problem_of
+from trainway.evaluation.problems import Problem, problem_of
 from trainway.runtime.replies import reply_to_call
 
 # From rows, and perhaps the one metric that is wanted, to a function of the numbers of some rows.
@@ -34,9 +34,10 @@ def own_metrics(
     measure = _of_recipe(source, folder) if "recipe" in source else _of_functions(source, folder)
     scores = {"challenger": measure(rows["challenger"], None)(np.arange(len(rows["challenger"])))}
 
-    def scorer(both: Sequence[Row], metric: str) -> Scorer:
-        score = measure(both, metric)
-        return lambda weights: score(np.repeat(np.arange(len(both)), weights.astype(int)))[metric]
+    class CustomProblem(Problem):
+        def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
+            score, numbers = measure(rows, metric), np.arange(len(rows))
+            return lambda weights: score(np.repeat(numbers, weights.astype(int)))[metric]
 
     found: dict[str, Any] = {"scores": scores, "paired_test": None, "trouble": None}
     try:
@@ -44,7 +45,7 @@ def own_metrics(
             scores[role] = measure(rows[role], None)(np.arange(len(rows[role])))
         if test and "champion" in rows and test["metric"] in scores["challenger"]:
             found["paired_test"] = paired.compare(
-                rows["challenger"], rows["champion"], **test, scorer=scorer
+                CustomProblem(), rows["challenger"], rows["champion"], **test
             )
     except BadInput as error:  # The new model has its scores, and must not lose them to this.
         found["trouble"] = error.cause

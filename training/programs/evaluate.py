@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from training.engine.packages import load_package, scoring_module
+from training.engine.packages import load_package
+from training.engine.scoring import scoring_for
 from training.programs import observe
 from training.programs.entry import run_as_rank
 from trainway.core.files import write_atomically, write_json
@@ -28,7 +29,7 @@ _inherited: list[Callable[[int], None]] = []
 
 def main(job: Job) -> None:
     """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
-    scorer = scoring_module(job.settings["recipe"])
+    scoring = scoring_for(job.settings["recipe"])
     place = placement.detect()
     device = job.topology.device
     data = Path(job.settings["data"])
@@ -46,13 +47,13 @@ def main(job: Job) -> None:
     def score(model: Any, role: str, rank: int) -> None:
         if torch and forking:
             torch.set_num_threads(job.topology.threads // forks)
-        rows = scorer.score(model, data, rank, job.topology.ranks * forks)
+        rows = scoring.score(model, data, rank, job.topology.ranks * forks)
         left_out = set() if job.settings.get("probabilities") else {"probabilities"}
         kept = ({key: row[key] for key in row if key not in left_out} for row in rows)
         lines = "".join(json.dumps(row) + "\n" for row in kept)
         write_atomically(Path(job.folder, "output", f"{role}-{rank}.jsonl"), lines)
-        if role == "challenger" and job.settings.get("observe") and hasattr(scorer, "observe"):
-            seen = observe.observe_held_out(scorer, model, data, rank, job.topology.ranks * forks)
+        if role == "challenger" and job.settings.get("observe") and scoring.reference_samples:
+            seen = observe.observe_held_out(scoring, model, data, rank, job.topology.ranks * forks)
             observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
 
     for role, folder in job.settings["models"].items():
@@ -63,8 +64,8 @@ def main(job: Job) -> None:
         else:
             for rank in ranks:
                 work(rank)
-        if role == "challenger" and place.rank == 0 and hasattr(scorer, "explain"):
-            write_json(Path(job.folder, "output", "explanation.json"), scorer.explain(model, data))
+        if role == "challenger" and place.rank == 0 and scoring.explain:
+            write_json(Path(job.folder, "output", "explanation.json"), scoring.explain(model, data))
 
 
 def _in_forks(work: Callable[[int], None], ranks: range) -> None:

@@ -13,9 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from training.engine.packages import load_package, scoring_module
+from training.engine.packages import load_package
+from training.engine.scoring import Scoring, scoring_of
 from training.programs.entry import run_as_rank
-from trainway.core.files import read_json, write_atomically
+from trainway.core.files import write_atomically
 from trainway.execution.workers import Plan, Workers
 from trainway.runtime import placement
 from trainway.runtime.job import Job
@@ -26,14 +27,14 @@ _lock = threading.Lock()  # a worker's threads share the model
 
 
 @lru_cache(maxsize=1)
-def _loaded(package: str, device: str, devices: int) -> tuple[Any, Any]:
+def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
     if devices > 1:
         from distributed import get_worker  # noqa: PLC0415 (optional package)
 
         name = str(get_worker().name)
         device = f"{device}:{int(name) % devices}" if name.isdecimal() else device
-    scorer = scoring_module(read_json(Path(package, "model.json"))["recipe"])
-    return scorer, load_package(Path(package), device)
+    scoring = scoring_of(package)
+    return scoring, load_package(Path(package), device)
 
 
 def predict_part(
@@ -43,8 +44,8 @@ def predict_part(
     items = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
     readable = [item for item in items if "error" not in item]
     with _lock:
-        scorer, loaded = _loaded(*model)
-        predictions = iter(scorer.predict(loaded, readable, options) if readable else [])
+        scoring, loaded = _loaded(*model)
+        predictions = iter(scoring.predict(loaded, readable, options) if readable else [])
     lines = []
     for item in items:
         row = {key: item[key] for key in ("input", "id") if key in item} | options["blank"]

@@ -14,25 +14,25 @@ import traceback
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from training.engine.packages import load_package, scoring_module
+from training.engine.packages import load_package
+from training.engine.scoring import Scoring, scoring_of
 from training.programs.entry import keep_freed_memory
 from trainway.core.errors import TrainwayError
-from trainway.core.files import read_json
 
 Item = dict[str, Any]
 
 _logged: set[type] = set()
 
 
-def answers(scorer: Any, model: Any, items: list[Item], options: dict[str, Any]) -> list[Item]:
+def answers(scoring: Scoring, model: Any, items: list[Item], options: dict[str, Any]) -> list[Item]:
     """If a batch fails, its halves are tried, so that only the inputs at fault get an `error`."""
     try:
-        return list(scorer.predict(model, items, options))
+        return list(scoring.predict(model, items, options))
     except Exception as error:  # noqa: BLE001 (a user's code may raise anything)
         if len(items) > 1:
             half = len(items) // 2
-            first = answers(scorer, model, items[:half], options)
-            return first + answers(scorer, model, items[half:], options)
+            first = answers(scoring, model, items[:half], options)
+            return first + answers(scoring, model, items[half:], options)
         if not isinstance(error, TrainwayError) and type(error) not in _logged:
             _logged.add(type(error))  # once, or a request of many bad rows would fill the disk
             traceback.print_exc()
@@ -57,10 +57,10 @@ def main(package: Path, device: str) -> None:
     os.dup2(2, 1)  # What the model prints must not get among the replies.
     keep_freed_memory()
     try:
-        scorer = scoring_module(read_json(package / "model.json")["recipe"])
+        scoring = scoring_of(package)
         model = load_package(package, device)
-        if hasattr(scorer, "tune_for_serving"):
-            scorer.tune_for_serving(model)
+        if scoring.tune_for_serving:
+            scoring.tune_for_serving(model)
     except Exception as error:  # noqa: BLE001 (a user's code may raise anything)
         traceback.print_exc()
         _send(replies, _reason(error))
@@ -68,7 +68,7 @@ def main(package: Path, device: str) -> None:
     _send(replies, None)
     while header := sys.stdin.buffer.read(8):
         items, options = pickle.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
-        _send(replies, answers(scorer, model, items, options))
+        _send(replies, answers(scoring, model, items, options))
 
 
 if __name__ == "__main__":

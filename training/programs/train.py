@@ -12,7 +12,7 @@ from training.engine import adaptive_settings, hardware
 from training.engine.adaptive_settings import Adapted
 from training.engine.loop import Trainer
 from training.engine.report import Report
-from training.engine.task import load_recipe
+from training.engine.task import load_task
 from training.programs.entry import run_as_rank
 from trainway.distributed.history.history import History
 from trainway.distributed.world import cleanup, setup
@@ -35,7 +35,7 @@ def main(job: Job) -> None:
     inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
     world = setup(spec.train.seed)
     hardware.choose_kernels(spec.train.deterministic)
-    recipe, adapted = load_recipe(spec, inputs), Adapted(Path(job.folder, "output"))
+    recipe, adapted = load_task(spec, inputs), Adapted(Path(job.folder, "output"))
     train = adapted.applied_to(_with_direction(spec))
     trainer = Trainer(recipe, train, world, job.topology.threads, inputs.get("code"))
     report = Report(History(project=spec.experiment or spec.name, report=False))

@@ -11,10 +11,11 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+from training.engine.observations import PLAIN, observation
+from training.engine.scoring import Item, Scoring
 from trainway.core.errors import BadInput
+from trainway.evaluation.drift_reference import Observation
 from trainway.recipes.script.inference import BATCH, NEW_TOKENS, Answer, ScriptModel
-
-Item = dict[str, Any]
 
 
 def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
@@ -61,11 +62,13 @@ def _batches(items: list[Item]) -> Iterator[list[Item]]:
 
 
 def _decoded(item: Item) -> Item:
-    from trainway.data.store.objects import image_bytes
+    from trainway.data.store.objects import read_sample_file
     from trainway.recipes.image.inference import Unreadable, decode
 
     try:
-        content = base64.b64decode(item["bytes"]) if "bytes" in item else image_bytes(item["path"])
+        content = (
+            base64.b64decode(item["bytes"]) if "bytes" in item else read_sample_file(item["path"])
+        )
         return {"image": decode(content)}
     except (Unreadable, OSError) as error:
         return {"error": getattr(error, "strerror", None) or str(error)}
@@ -86,3 +89,22 @@ def _answers(model: ScriptModel, items: list[Item], new_tokens: int) -> list[Ans
         if type(error).__name__ != "WrongInput":  # The class is the packaged copy's own.
             raise
         raise BadInput(str(error)) from None
+
+
+def observe(model: ScriptModel, items: list[Item]) -> Iterator[Observation]:
+    """Observe the inputs as they are, since only the script knows how it prepares them."""
+    for item, answer in zip(items, predict(model, items, PLAIN), strict=True):
+        yield observation(_measure(model, item), answer)
+
+
+def _measure(model: ScriptModel, item: Item) -> dict[str, Any]:
+    if model.inputs == "table":
+        return {name: cell for name, cell in item["values"].items() if name.casefold() != "id"}
+    if model.inputs == "text":
+        return {"length": len(item["text"])}
+    from training.image.reading import measure_image
+
+    return measure_image(item)
+
+
+SCORING = Scoring(score=score, predict=predict, observe=observe)

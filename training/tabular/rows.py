@@ -13,6 +13,7 @@ import pyarrow.parquet
 from training.classification.results import classified
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json
+from trainway.models.inference.categories import category
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.tabular.inference import tidy
 
@@ -46,7 +47,7 @@ class Rows:
         return pyarrow.concat_tables(parts).rename_columns(list(self.features)).to_pandas()
 
     def tidied(self, numbers: np.ndarray) -> pandas.DataFrame:
-        return tidy(self.frame(numbers), self.features)
+        return tidy(self.frame(numbers), self.features, category)
 
 
 def results(

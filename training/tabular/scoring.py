@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas
 
 from training.classification.results import decider_of
-from training.programs.observe import PLAIN, Item, observation, sample_numbers
+from training.engine.observations import PLAIN, observation, sample_numbers
+from training.engine.scoring import Item, Scoring
 from training.tabular.rows import Rows, results
 from trainway.core.errors import BadInput
 from trainway.evaluation.drift_reference import Observation
+from trainway.models.inference.categories import category
 from trainway.recipes.tabular.inference import NUMERIC, Estimator, tidy
+
+if TYPE_CHECKING:
+    from trainway.spec.model import Spec
 
 BATCH = 16_384
 REFERENCE_SAMPLES, MAX_REFERENCE_CELLS = 10_000, 500_000
@@ -27,7 +32,7 @@ def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFra
         raise BadInput(
             f"The model needs the column {absent[0]}, which the data lacks or leaves out."
         )
-    return tidy(rows.frame(numbers), model.features)
+    return tidy(rows.frame(numbers), model.features, category)
 
 
 def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
@@ -70,7 +75,7 @@ def predict(
     numeric = [name for name, kind in model.features.items() if kind in NUMERIC]
     frame = frame.astype(dict.fromkeys(numeric, float))
     if options.get("probabilities"):
-        outputs = model.outputs(tidy(frame, model.features))
+        outputs = model.outputs(tidy(frame, model.features, category))
         return [decider_of(model).answer(row, by_class=True) for row in outputs]
     rows = model.predict(frame).to_dict("records")
     return [{"probability": None} | row for row in rows]
@@ -90,3 +95,22 @@ def observe(model: Estimator, items: list[Item]) -> Iterator[Observation]:
         cells = zip(model.features.items(), item["values"], strict=True)
         measures = {name: len(v) if kind == "text" and v else v for (name, kind), v in cells}
         yield observation(measures, answer)
+
+
+def cross_validate(
+    model: Any, spec: Spec, package: Path, data: Path
+) -> tuple[list[str], np.ndarray, str]:
+    from training.tabular import audit  # noqa: PLC0415 (scoring needs none of training's libraries)
+
+    return audit.cross_validate(model, spec, package, data)
+
+
+SCORING = Scoring(
+    score=score,
+    predict=predict,
+    observe=observe,
+    sampled_items=sampled_items,
+    reference_samples=REFERENCE_SAMPLES,
+    cross_validate=cross_validate,
+    explain=explain,
+)

@@ -28,6 +28,7 @@ from training.tabular.rows import Rows, results
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or, write_json
 from trainway.evaluation.problems import problem_of
+from trainway.models.inference import categories
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.tabular import inference as inference
 from trainway.recipes.tabular.estimators import library_of
@@ -140,7 +141,9 @@ class Fitter:
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
         config |= calibration | ({"metrics": self.spec.train.metrics} if self.own_metrics else {})
-        describe_package(folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])})
+        describe_package(
+            folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])}, [categories]
+        )
 
 
 def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -44,13 +44,14 @@ if TYPE_CHECKING:
     from trainway.client.specs import Specs
     from trainway.client.targets import Targets
     from trainway.maintenance.delete.plan import Deletion
-    from trainway.pipeline.preview import Preview, StudyPreview
+    from trainway.pipeline.preview import Preview
     from trainway.production.audit import Audit
     from trainway.production.drift import Drift
     from trainway.production.export import Export
     from trainway.production.predict.outputs import Rows
     from trainway.recipes.common.suggestion import Suggestion
     from trainway.runs.results import Scaling
+    from trainway.studies.preview import StudyPreview
     from trainway.targets.azure.convert import Conversion
     from trainway.targets.checks import Finding
 
@@ -142,7 +143,7 @@ class Client:
         Raises:
             BadInput: If the file exists, or the source holds none of those.
         """
-        from trainway.recipes.detect import write
+        from trainway.recipes.suggest import write
 
         file = Path(self.specs.from_file(output or "spec.yaml"))
         suggestion = self.specs.suggest(source, answers, file.parent)
@@ -286,7 +287,7 @@ class Client:
         target: PathLike | None = None,
     ) -> StudyPreview:
         """Check a spec for the flow `sweep` or `scale`, and return the trials that it would start."""
-        from trainway.pipeline.preview import preview_study
+        from trainway.studies.preview import preview_study
 
         lines = override_lines(overrides)
         return preview_study(self.home, flow, self._spec_file(spec), optional_path(target), lines)

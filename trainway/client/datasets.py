@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trainway.client import drafts
 from trainway.client.arguments import Overrides, PathLike, override_lines
-from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
 from trainway.data.labels.relabel import relabel
 from trainway.data.report import report_text
-from trainway.data.report.previews import SamplePreview, previews, thumbnail
+from trainway.data.report.previews import SamplePreview, preview_samples
 from trainway.data.report.summary import MAX_LISTED
 from trainway.data.store import difference
-from trainway.data.store.ingest import KINDS
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store, Version
-from trainway.recipes.image.inference import Unreadable
+from trainway.recipes.data_kinds import kind_named, register
+from trainway.recipes.image.data.pictures import small_jpeg
 from trainway.spec.load import data_settings
 from trainway.targets.worker_plans import plan_for
 
@@ -50,8 +47,6 @@ class Datasets:
             progress: Is called with a label, the work done and the total.
             settings: Keys of a spec's `data`, such as `label="churn"`.
         """
-        if kind and kind not in KINDS:
-            raise BadInput(f"No kind of data is called {kind}.", suggest(kind, KINDS))
         data = data_settings(
             {"source": os.fspath(source), "name": name, **settings}, override_lines(overrides)
         )
@@ -80,7 +75,7 @@ class Datasets:
 
     def samples(self, version: Version, ids: Iterable[str]) -> Sequence[SamplePreview]:
         """These samples, each with its label and its image, text, chat or table row."""
-        return previews(self._home, version.digest, ids)
+        return preview_samples(self._home, kind_named(version.kind), version.digest, ids)
 
     def relabel(self, version: Version | str, labels: Mapping[str, str | Sequence[str]]) -> Version:
         """Make the next version of a dataset, with corrected labels. Its source is not changed.
@@ -93,7 +88,7 @@ class Datasets:
             BadInput: If a sample or a class is unknown, or nothing would change.
         """
         found = self.get(version) if isinstance(version, str) else version
-        return relabel(self._store, found, labels)
+        return relabel(self._store, kind_named(found.kind), found, labels)
 
     def keep_upload(self, name: str, content: bytes) -> Path:
         """Store an uploaded file in the home, and return its path for `register` or `predict`."""
@@ -107,6 +102,4 @@ class Datasets:
     @staticmethod
     def thumbnail(content: bytes) -> bytes | None:
         """A small JPEG of an image file, or None if it is none."""
-        with suppress(Unreadable):
-            return thumbnail(content)
-        return None
+        return small_jpeg(content)

@@ -60,7 +60,7 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
 
 def spec_from_run(run: Run) -> str:
     record = run.read()
-    model = {"model": record.own_model or record.spec["model"]}
+    model = {"model": record.own_model} if record.own_model else {}
     return _keep_spec(run.home, run.spec.name, record.spec | model)
 
 

@@ -22,11 +22,12 @@ class ModelInputs:
     """What a model reads.
 
     Attributes:
-        kind: `images`, `text`, `chat`, `table`, or `files` for a recipe of the user's own.
+        kind: `images`, `text`, `chat`, `table`, or `files` for any other input.
         classes: A classifier's.
         features: For a table, each column's kind.
         text_column: For texts and chats, the column of a table that it reads.
         example: One input as `trainway serve` takes it in JSON, if one can be made up.
+        sample_file: A name for a file that it reads, like `cat.jpg`.
         is_exportable: Whether it can be written as ONNX.
         has_probabilities: Whether `predict` can give each class's.
     """
@@ -36,6 +37,7 @@ class ModelInputs:
     features: dict[str, str]
     text_column: str
     example: Any
+    sample_file: str
     is_exportable: bool
     has_probabilities: bool
 
@@ -95,13 +97,15 @@ class Models:
         """
         registered = RegisteredVersion.find(self._home, str(model))
         config, servable = registered.config(), Servable.of(registered)
-        is_chat = config.get("task") == "chat"
+        reader = reader_for(config)
+        is_chat = reader.form_for(config) == "chat"
         return ModelInputs(
-            kind="chat" if is_chat else reader_for(config).data_kind,
+            kind=reader.form_for(config),
             classes=config.get("classes") or config.get("class_folders") or [],
             features=config.get("features", {}),
             text_column=(is_chat and servable.data.prompt) or servable.data.text or "text",
             example=servable.example,
+            sample_file=reader.sample_file,
             is_exportable=registered.recipe.is_exportable(config),
             has_probabilities=has_probabilities(config),
         )

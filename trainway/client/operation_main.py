@@ -32,12 +32,13 @@ def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress)
         case "drift":
             figure = folder / "drift.png"
             return client.drift(**arguments, figure=figure, progress=progress).to_dict()
-        case _:
+        case "doctor":
             checks = []
             for name, finding in client.doctor(**arguments):
                 checks.append({"name": name, **asdict(finding)})
                 progress(f"Checked {name}", len(checks), None)
             return {"ok": all(one["status"] != "failed" for one in checks), "checks": checks}
+    raise ValueError(f"{kind} is no kind of operation.")
 
 
 if __name__ == "__main__":

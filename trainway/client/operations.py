@@ -12,7 +12,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -183,10 +183,3 @@ class Operations:
         identity = identity_of(process.pid)
         threading.Thread(target=process.wait, daemon=True).start()  # reaps it
         return identity
-
-
-def ended_before(home: Home, moment: float) -> Iterator[Path]:
-    """The folders that `clean` may remove."""
-    for outcome in (home / "operations").glob("[!.]*/outcome.json"):
-        if outcome.parent.stat().st_mtime < moment:
-            yield outcome.parent

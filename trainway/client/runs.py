@@ -77,7 +77,9 @@ class RunHandle:
     @property
     def spec(self) -> dict[str, Any]:
         """Every setting that it ran with."""
-        return self.run.spec.model_dump(mode="json")
+        from trainway.recipes.settings import settings_in_use
+
+        return settings_in_use(self.run.spec, trains=not self.record.uses)
 
     @property
     def folder(self) -> Path:
@@ -245,7 +247,9 @@ class Runs:
         from trainway.runs import search
 
         statuses, conditions = ([one] if isinstance(one, str) else one for one in (status, where))
-        return search.search(listing.briefs(self._home, trials), text, statuses, conditions, sort)
+        return search.search(
+            listing.briefs(self._home, trials), _applies, text, statuses, conditions, sort
+        )
 
     def columns(self) -> Sequence[str]:
         """What runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
@@ -279,3 +283,9 @@ class Runs:
     def list(self) -> list[RunHandle]:
         """All runs but trials, newest first."""
         return [RunHandle(Run(self._home, record.run_id), self._quiet) for record in self.records()]
+
+
+def _applies(recipe: str, key: str) -> bool:
+    from trainway.recipes.registry import recipe_named
+
+    return recipe_named(recipe).uses(key)

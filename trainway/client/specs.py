@@ -46,10 +46,10 @@ class Specs:
             answers: By a guess's `key`, what to take in its place, like `{"label": "price"}`.
             base: The folder that the spec's paths start from. Default: they are absolute.
         """
-        from trainway.recipes import detect
+        from trainway.recipes import suggest as suggestions
 
         folder = None if base is None else _absolute(base)
-        return detect.suggest(self._home, _absolute(source), answers or {}, folder)
+        return suggestions.suggest(self._home, _absolute(source), answers or {}, folder)
 
     def presets(self) -> list[str]:
         """The names of the specs that ship with Trainway."""

@@ -16,21 +16,13 @@ from trainway.evaluation import metrics, multi_label
 from trainway.evaluation.metrics import Row
 
 Baseline = dict[str, Any]  # scores by metric, and in words what it `predicts`
+# How well the labels agree with the outputs in a given order, and the number of terms in that sum.
+Agreement = tuple[Callable[[np.ndarray], float], int]
 RARE = 4  # A class is rare if the commonest has more than this many times its samples.
 PERMUTATIONS, MIN_PERMUTATIONS, MAX_CELLS_PERMUTED = 1999, 199, 20_000_000
 
 
-def of_rows(rows: Sequence[Row]) -> Baseline | None:
-    """None if the rows have no labels."""
-    if rows and "labels" in rows[0]:
-        return _of_tags(rows)
-    if not rows or "label" not in rows[0]:
-        return None
-    labels = [row["label"] for row in rows]
-    return _of_quantities(labels) if isinstance(labels[0], float) else _of_classes(labels)
-
-
-def _of_tags(rows: Sequence[Row]) -> Baseline:
+def of_tags(rows: Sequence[Row]) -> Baseline:
     classes = multi_label.classes_in(rows)
     shares = multi_label.multi_hot([row["labels"] for row in rows], classes).mean(0)
     return {
@@ -39,13 +31,13 @@ def _of_tags(rows: Sequence[Row]) -> Baseline:
     }
 
 
-def _of_quantities(labels: list[float]) -> Baseline:
+def of_quantities(labels: list[float]) -> Baseline:
     mean = float(np.mean(labels))
     scores = metrics.regression([{"label": label, "prediction": mean} for label in labels])
     return {"predicts": f"the mean, {mean:.6g}"} | scores
 
 
-def _of_classes(labels: list[str]) -> Baseline:
+def of_classes(labels: list[str]) -> Baseline:
     ranked = Counter(labels).most_common()
     shares = [count / len(labels) for _, count in ranked]
     return {
@@ -58,7 +50,7 @@ def _of_classes(labels: list[str]) -> Baseline:
 
 
 def has_rare_class(rows: Sequence[Row]) -> bool:
-    counts = Counter(row.get("label") for row in rows if isinstance(row.get("label"), str)).values()
+    counts = Counter(row["label"] for row in rows).values()
     return bool(counts) and max(counts) > RARE * min(counts)
 
 
@@ -70,16 +62,17 @@ def balanced_accuracy(rows: Sequence[Row]) -> tuple[float, float]:
 
 
 def may_be_luck(
-    rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+    rows: Sequence[Row],
+    agreement_of: Callable[[Sequence[Row]], Agreement],
+    confidence: float,
+    groups: Mapping[str, str],
 ) -> bool:
     """Tell whether predictions that are dealt to the samples at random would often do as well.
 
-    A group counts once. A classifier that makes no mistake is believed, however few its samples.
+    A group counts once.
     """
-    if all("label" in row and row["label"] == row["prediction"] for row in rows):
-        return False
     rows = list({groups.get(row["id"]) or (row["id"],): row for row in rows}.values())
-    agreement, cells = _agreement(rows, metric)
+    agreement, cells = agreement_of(rows)
     count = max(MIN_PERMUTATIONS, min(PERMUTATIONS, MAX_CELLS_PERMUTED // cells))
     random, observed = np.random.default_rng(0), agreement(np.arange(len(rows)))
     bar = observed - 1e-9 * abs(observed)
@@ -87,16 +80,20 @@ def may_be_luck(
     return as_good > 0 and (1 + as_good) / (1 + count) > 1 - confidence
 
 
-def _agreement(rows: Sequence[Row], metric: str) -> tuple[Callable[[np.ndarray], float], int]:
-    """Return how well the labels agree with the outputs in a given order, and the size of that sum."""
-    if "labels" in rows[0]:
-        results = multi_label.Results.of_rows(rows, multi_label.classes_in(rows))
-        truth, outputs = results.truth.astype(float), results.probabilities
-        return lambda order: float((truth * outputs[order]).sum()), truth.size
+def agreement_of_tags(rows: Sequence[Row]) -> Agreement:
+    results = multi_label.Results.of_rows(rows, multi_label.classes_in(rows))
+    truth, outputs = results.truth.astype(float), results.probabilities
+    return lambda order: float((truth * outputs[order]).sum()), truth.size
+
+
+def agreement_of_quantities(rows: Sequence[Row]) -> Agreement:
     labels, outputs = (np.array([row[key] for row in rows]) for key in ("label", "prediction"))
-    if labels.dtype.kind == "f":
-        labels = labels - labels.mean()
-        return lambda order: float(labels @ outputs[order]), len(rows)
+    labels = labels - labels.mean()
+    return lambda order: float(labels @ outputs[order]), len(rows)
+
+
+def agreement_of_classes(metric: str, rows: Sequence[Row]) -> Agreement:
+    labels, outputs = (np.array([row[key] for row in rows]) for key in ("label", "prediction"))
     names, numbers = np.unique(np.concatenate([labels, outputs]), return_inverse=True)
     labels, outputs = numbers.reshape(2, -1)
     if metric in ("roc_auc", "loss") and len(names) == 2 and "probability" in rows[0]:

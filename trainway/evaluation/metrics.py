@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trainway.evaluation import multi_label, ranking
+from trainway.evaluation import ranking
 from trainway.evaluation.metric_names import lower_is_better
 
 CALIBRATION_BINS = 15
@@ -42,8 +42,8 @@ REGRESSION = ("r2", "rmse", "mae", "loss")
 
 
 def scores(rows: Sequence[Row], *metrics: str) -> dict[str, Any]:
-    """These metrics, with each row counted once."""
-    return {metric: scorer(rows, metric)(np.ones(len(rows))) for metric in metrics}
+    """Compute these metrics of classification, with each row counted once."""
+    return {metric: classification_scorer(rows, metric)(np.ones(len(rows))) for metric in metrics}
 
 
 def classification(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
@@ -68,30 +68,29 @@ def regression(rows: Sequence[Row]) -> dict[str, Any]:
     return {metric: scorers[metric](np.ones(len(rows))) for metric in REGRESSION}
 
 
-def of_table(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
-    if not classes:
-        return regression(rows)
-    found = classification(rows, classes)
-    if len(classes) == 2 and {row["label"] for row in rows} == set(classes):
-        found |= scores(rows, "roc_auc")
-    return found
+def mean_loss(rows: Sequence[Row]) -> Scorer:
+    """Build the scorer of the rows' `loss`."""
+    return _mean(_column(rows, "loss"))
 
 
-def scorer(rows: Sequence[Row], metric: str) -> Scorer:
-    """A function from the rows' weights to the metric.
+def regression_scorer(rows: Sequence[Row], metric: str) -> Scorer:
+    """Build a function from the rows' weights to a metric of regression.
+
+    Raises:
+        KeyError: If there is no such metric.
+    """
+    return _regression_scorers(_column(rows, "label"), _column(rows, "prediction"))[metric]
+
+
+def classification_scorer(rows: Sequence[Row], metric: str) -> Scorer:
+    """Build a function from the rows' weights to a metric of classification.
 
     Raises:
         KeyError: If the metric does not follow from these rows.
     """
-    if "tokens" in rows[0]:
-        return _token_scorer(rows, metric)
     if metric in ("loss", "top5_accuracy"):
         return _mean(_column(rows, "loss" if metric == "loss" else "in_top5"))
-    if "labels" in rows[0]:
-        return multi_label.scorer(rows, metric)
     labels, predictions = _column(rows, "label"), _column(rows, "prediction")
-    if labels.dtype.kind == "f":
-        return _regression_scorers(labels, predictions)[metric]
     if metric == "accuracy":
         return _mean(labels == predictions)
     if metric == "macro_f1":
@@ -130,17 +129,6 @@ def _column(rows: Sequence[Row], key: str) -> np.ndarray:
 
 def _mean(values: np.ndarray) -> Scorer:
     return lambda weights: float((weights * values).sum() / weights.sum())
-
-
-def _token_scorer(rows: Sequence[Row], metric: str) -> Scorer:
-    key = {"accuracy": "right", "loss": "summed_loss", "perplexity": "summed_loss"}[metric]
-    totals, tokens = _column(rows, key), _column(rows, "tokens")
-
-    def score(weights: np.ndarray) -> float:
-        per_token = float(weights @ totals / (weights @ tokens))
-        return float(np.exp(min(per_token, 700))) if metric == "perplexity" else per_token
-
-    return score
 
 
 def _regression_scorers(labels: np.ndarray, predictions: np.ndarray) -> dict[str, Scorer]:

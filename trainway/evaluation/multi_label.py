@@ -87,7 +87,7 @@ def classes_in(rows: Sequence[Row]) -> list[str]:
 
 
 def scorer(rows: Sequence[Row], metric: str) -> Callable[[np.ndarray], float]:
-    """Like `metrics.scorer`."""
+    """Build a function from the rows' weights to a multi-label metric."""
     if metric not in METRICS[:3]:
         raise KeyError(metric)
     results = Results.of_rows(rows, classes_in(rows))

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from trainway.evaluation import metrics
-from trainway.evaluation.metrics import Row, Scorer
+from trainway.evaluation.metrics import Row
+from trainway.evaluation.problems import Problem
 
 MIN_RESAMPLES = 1000
 
 
 def compare(
+    problem: Problem,
     own: Sequence[Row],
     champion: Sequence[Row],
     metric: str,
     lower_is_better: bool,
     confidence: float,
     groups: Mapping[str, str] | None = None,
-    scorer: Callable[[Sequence[Row], str], Scorer] = metrics.scorer,
 ) -> dict[str, Any] | None:
     """The `gain` of `own`, its bounds at this one-sided confidence, and whether it is `shown`.
 
@@ -30,10 +30,10 @@ def compare(
     rows = [*own, *champion]
     count = len(own)
     sign = -1 if lower_is_better else 1
-    if [(r["id"], r.get("tokens")) for r in own] != [(r["id"], r.get("tokens")) for r in champion]:
+    if list(map(problem.pairing_key, own)) != list(map(problem.pairing_key, champion)):
         return None
     try:
-        score = scorer(rows, metric)
+        score = problem.scorer(rows, metric)
     except KeyError:
         return None
 
@@ -43,8 +43,8 @@ def compare(
     ones, none = np.ones(count), np.zeros(count)
     observed = gain(np.concatenate([ones, none]), np.concatenate([none, ones]))
     about = {"gain": observed, "confidence": confidence, "samples": count}
-    if metric == "accuracy" and "label" in own[0] and not groups:
-        right = sign * np.array([row["label"] == row["prediction"] for row in rows], int)
+    if not groups and (hits := problem.hits(rows, metric)) is not None:
+        right = sign * hits
         return about | _mcnemar(right[:count] - right[count:], confidence)
     names = [(groups or {}).get(row["id"]) or f" {n}" for n, row in enumerate(own)]
     unit = np.unique(names, return_inverse=True)[1]

@@ -1,39 +1,96 @@
-"""The kinds of supervised problem. Each has its metrics and figures, for images, texts and tables alike."""
+"""The kinds of problem, each with the metrics, baseline and figures of its per-sample results.
+
+A recipe says which problem its rows belong to. Nothing guesses that from a row.
+"""
 
 # ruff: noqa: PLC0415 (matplotlib is slow to import, and a job may lack it)
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from trainway.evaluation import metrics, multi_label, ranking
-from trainway.evaluation.metrics import Row
+from trainway.evaluation import baselines, metrics, multi_label, ranking
+from trainway.evaluation.baselines import Baseline
+from trainway.evaluation.metrics import Row, Scorer
 
 MISSED_THRESHOLD = "no threshold reaches train.threshold"  # begins the job's warning
 
 
+View = Literal["classes", "labels", "numbers", "tokens", "other"]
+
+
 @dataclass(frozen=True)
-class Problem(ABC):
-    name: ClassVar[str]
-    metrics: ClassVar[tuple[str, ...]]  # The first is the usual one.
+class Problem:
+    """How rows with an `id` and a `loss` are scored. A subclass adds the metrics of its own rows."""
+
+    name: ClassVar[str] = "a problem with only a loss"
+    metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The first is the usual one.
+    view: ClassVar[View] = "other"  # how the web app shows the rows
 
     classes: Sequence[str] = ()
 
+    def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
+        """Build a function from a weight for each row to the metric, which a bootstrap calls often.
+
+        Raises:
+            KeyError: If the metric does not follow from these rows.
+        """
+        if metric != "loss":
+            raise KeyError(metric)
+        return metrics.mean_loss(rows)
+
+    def scores(self, rows: list[Row]) -> dict[str, Any]:
+        """Compute every metric, with each row counted once."""
+        return {metric: self.scorer(rows, metric)(np.ones(len(rows))) for metric in self.metrics}
+
     def annotated(self, rows: list[Row]) -> list[Row]:
-        """The rows with all that `metrics.scorer` needs for this problem's metrics."""
+        """Return the rows with all that `scorer` needs."""
         return rows
 
-    @abstractmethod
-    def scores(self, rows: list[Row]) -> dict[str, Any]: ...
+    def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
+        """Name a metric that is a mean over samples, and give each row's value, for the slices."""
+        return "loss", np.array([row["loss"] for row in rows], float)
 
-    @abstractmethod
-    def draw(self, rows: list[Row], report: Path) -> None: ...
+    def pairing_key(self, row: Row) -> object:
+        """Return what two models' rows must share to be compared in a paired test."""
+        return row["id"]
+
+    def hits(self, rows: Sequence[Row], metric: str) -> np.ndarray | None:
+        """Tell of each row whether it is right, if the metric is the share of such rows."""
+        return None
+
+    def baseline(self, rows: Sequence[Row]) -> Baseline | None:
+        """Score the best model that ignores its input, if the rows show what that is."""
+        return None
+
+    def balanced_accuracy(self, rows: Sequence[Row]) -> tuple[float, float] | None:
+        """Return the balanced accuracy of the rows and of any constant, if a class is rare."""
+        return None
+
+    def may_be_luck(
+        self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+    ) -> bool:
+        """Tell whether the rows may beat the baseline by chance alone."""
+        return False
+
+    def restore(self, row: Row) -> Row:
+        """Give a row that was read back from `predictions.csv` its types and its `loss` again."""
+        return row
+
+    def draw(self, rows: list[Row], report: Path) -> None:
+        """Write figures of the rows into the run's report."""
+
+
+class Supervised(Problem):
+    """A problem with a label for each sample, on which users' metrics and thresholds work."""
+
+    prediction_key: ClassVar[str] = "prediction"
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         """The labels and the probabilities that a user's metric is given."""
@@ -46,8 +103,28 @@ class Problem(ABC):
         return {}
 
 
-class Regression(Problem):
-    name, metrics = "regression", metrics.REGRESSION
+class Regression(Supervised):
+    name, metrics, view = "regression", metrics.REGRESSION, "numbers"
+
+    def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
+        return metrics.regression_scorer(rows, metric)
+
+    def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
+        return "mae", np.array([abs(row["prediction"] - row["label"]) for row in rows])
+
+    def baseline(self, rows: Sequence[Row]) -> Baseline:
+        return baselines.of_quantities([row["label"] for row in rows])
+
+    def may_be_luck(
+        self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+    ) -> bool:
+        if all(row["label"] == row["prediction"] for row in rows):
+            return False
+        return baselines.may_be_luck(rows, baselines.agreement_of_quantities, confidence, groups)
+
+    def restore(self, row: Row) -> Row:
+        label, prediction = float(row["label"]), float(row["prediction"])
+        return row | {"label": label, "prediction": prediction, "loss": (prediction - label) ** 2}
 
     def scores(self, rows: list[Row]) -> dict[str, Any]:
         return metrics.regression(rows)
@@ -63,9 +140,32 @@ class Regression(Problem):
         )
 
 
-class MultiClass(Problem):
-    name = "classification"
+class MultiClass(Supervised):
+    name, view = "classification", "classes"
     metrics: ClassVar[tuple[str, ...]] = metrics.CLASSIFICATION
+
+    def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
+        return metrics.classification_scorer(rows, metric)
+
+    def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
+        return "accuracy", np.array([row["label"] == row["prediction"] for row in rows], float)
+
+    def hits(self, rows: Sequence[Row], metric: str) -> np.ndarray | None:
+        return self.per_sample(rows)[1].astype(int) if metric == "accuracy" else None
+
+    def baseline(self, rows: Sequence[Row]) -> Baseline:
+        return baselines.of_classes([row["label"] for row in rows])
+
+    def balanced_accuracy(self, rows: Sequence[Row]) -> tuple[float, float] | None:
+        return baselines.balanced_accuracy(rows) if baselines.has_rare_class(rows) else None
+
+    def may_be_luck(
+        self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+    ) -> bool:
+        if self.per_sample(rows)[1].all():  # No mistake is believed, however few the samples.
+            return False
+        agreement = partial(baselines.agreement_of_classes, metric)
+        return baselines.may_be_luck(rows, agreement, confidence, groups)
 
     def scores(self, rows: list[Row]) -> dict[str, Any]:
         return metrics.classification(rows, self.classes)
@@ -106,8 +206,31 @@ class Binary(MultiClass):
         return {self.positive: labels == self.classes.index(self.positive)}
 
 
-class MultiLabel(Problem):
-    name, metrics = "multi-label classification", multi_label.METRICS
+class MultiLabel(Supervised):
+    name, metrics, view = "multi-label classification", multi_label.METRICS, "labels"
+    prediction_key = "predicted"
+
+    def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
+        return metrics.mean_loss(rows) if metric == "loss" else multi_label.scorer(rows, metric)
+
+    def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
+        pairs = [(set(row["labels"]), set(row["predicted"])) for row in rows]
+        return "f1", np.array(
+            [2 * len(a & b) / (len(a) + len(b)) if a | b else 1 for a, b in pairs]
+        )
+
+    def baseline(self, rows: Sequence[Row]) -> Baseline:
+        return baselines.of_tags(rows)
+
+    def may_be_luck(
+        self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
+    ) -> bool:
+        return baselines.may_be_luck(rows, baselines.agreement_of_tags, confidence, groups)
+
+    def restore(self, row: Row) -> Row:
+        return row | {
+            key: row[key].split("|") if row[key] else [] for key in ("labels", "predicted")
+        }
 
     def scores(self, rows: list[Row]) -> dict[str, Any]:
         classes = list(dict.fromkeys([*self.classes, *multi_label.classes_in(rows)]))
@@ -136,7 +259,7 @@ class MultiLabel(Problem):
         return dict(zip(self.classes, labels.T > 0, strict=True))
 
 
-def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | None) -> Problem:
+def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | None) -> Supervised:
     """`sizes` counts the training samples of each class, in the classes' order."""
     if is_multi_label:
         return MultiLabel(list(sizes))
@@ -146,7 +269,7 @@ def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | N
 
 
 def thresholds_for(
-    problem: Problem,
+    problem: Supervised,
     labels: np.ndarray,
     probabilities: np.ndarray,
     precision: float | None,

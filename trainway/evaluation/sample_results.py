@@ -7,15 +7,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from trainway.evaluation import metrics, ranking
 from trainway.evaluation.metrics import Row
+from trainway.evaluation.problems import Problem, View
 
-Kind = Literal["classes", "labels", "numbers", "tokens", "other"]
-NAMES = ("id", "label", "prediction", "split")  # cells that stay text, however they look
+NAMES = (
+    "id",
+    "label",
+    "prediction",
+    "labels",
+    "predicted",
+    "split",
+)  # cells that stay text, however they look
 
 
 @dataclass(frozen=True)
@@ -50,24 +57,18 @@ class SampleResults:
         positive: Of two classes, the one that precision and recall are about.
     """
 
-    kind: Kind
+    kind: View
     rows: list[Row]
     classes: list[str]
     positive: str | None = None
 
     @classmethod
-    def of_table(cls, table: Sequence[dict[str, str]], classes: Sequence[str]) -> SampleResults:
-        """From the cells of `predictions.csv`, and the classes that the run was scored on."""
-        rows = [_typed(cells) for cells in table]
-        kind = _kind_of(rows[0], classes)
-        for row in rows:
-            if kind == "tokens":
-                row["loss"] = row["summed_loss"] / max(1, row["tokens"])
-            elif kind == "numbers":
-                row["label"], row["prediction"] = float(row["label"]), float(row["prediction"])
-                row["loss"] = (row["prediction"] - row["label"]) ** 2
-        rows.sort(key=lambda row: -_badness(row))
-        return cls(kind, rows, list(classes))
+    def of_table(cls, table: Sequence[dict[str, str]], problem: Problem) -> SampleResults:
+        """Read the cells of `predictions.csv` as rows of this problem."""
+        rows = sorted(
+            (problem.restore(_typed(cells)) for cells in table), key=_badness, reverse=True
+        )
+        return cls(problem.view, rows, list(problem.classes))
 
     @cached_property
     def confusion(self) -> tuple[list[str], np.ndarray]:
@@ -113,7 +114,8 @@ class SampleResults:
             return 1 - row["probability"] if len(self.classes) == 2 else -1
 
         truth = [
-            name in row["labels"] if "labels" in row else name == row["label"] for row in self.rows
+            name in row["labels"] if self.kind == "labels" else name == row["label"]
+            for row in self.rows
         ]
         return np.array(list(map(probability, self.rows)), float), np.array(truth)
 
@@ -124,8 +126,6 @@ def _typed(cells: dict[str, str]) -> Row:
     for column, cell in cells.items():
         if column.startswith("probabilities."):
             row.setdefault("probabilities", {})[column.partition(".")[2]] = float(cell or 0)
-        elif column in ("labels", "predicted") and "label" not in cells:
-            row[column] = cell.split("|") if cell else []
         else:
             row[column.removeprefix("scores.")] = cell if column in NAMES else _value_in(cell)
     return row
@@ -137,19 +137,6 @@ def _value_in(cell: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(cell.lower() if cell in ("True", "False") else cell)
     return cell
-
-
-def _kind_of(row: Row, classes: Sequence[str]) -> Kind:
-    if "summed_loss" in row:
-        return "tokens"
-    if "labels" in row and "probabilities" in row:
-        return "labels"
-    if not {"label", "prediction"} <= set(row):
-        return "other"
-    if classes:
-        return "classes"
-    are_numbers = all(isinstance(_value_in(row[key]), float) for key in ("label", "prediction"))
-    return "numbers" if are_numbers else "other"
 
 
 def _badness(row: Row) -> float:

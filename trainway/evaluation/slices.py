@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import Row
+from trainway.evaluation.problems import Problem
 
 MIN_SHOWN = 10  # samples
 MIN_FALL_OF_SHARE = 0.05  # A smaller fall in accuracy or F1 does not matter,
@@ -29,24 +31,9 @@ class SliceScore:
     is_worse: bool = False
 
 
-def per_sample(rows: Sequence[Row]) -> tuple[str, np.ndarray]:
-    """Return a metric that is a mean over samples, and its value for each row."""
-    first = rows[0]
-    if "tokens" in first:
-        return "loss", np.array([row["summed_loss"] / max(1, row["tokens"]) for row in rows])
-    if "labels" in first:
-        pairs = [(set(row["labels"]), set(row["predicted"])) for row in rows]
-        return "f1", np.array(
-            [2 * len(a & b) / (len(a) + len(b)) if a | b else 1 for a, b in pairs]
-        )
-    if isinstance(first["label"], float):
-        return "mae", np.array([abs(row["prediction"] - row["label"]) for row in rows])
-    return "accuracy", np.array([row["label"] == row["prediction"] for row in rows], float)
-
-
-def score_slices(rows: Sequence[Row], members: Members) -> list[SliceScore]:
+def score_slices(problem: Problem, rows: Sequence[Row], members: Members) -> list[SliceScore]:
     """Score each slice that is large enough to show."""
-    metric, values = per_sample(rows)
+    metric, values = problem.per_sample(rows)
     return [
         SliceScore(*name, len(some), metric, float(values[some].mean()))
         for name, some in members.items()
@@ -55,6 +42,7 @@ def score_slices(rows: Sequence[Row], members: Members) -> list[SliceScore]:
 
 
 def compare_slices(
+    problem: Problem,
     own: Sequence[Row],
     champion: Sequence[Row],
     members: Members,
@@ -68,8 +56,8 @@ def compare_slices(
     """
     from scipy.special import betainc  # noqa: PLC0415 (start-up time)
 
-    (metric, after), (_, before) = per_sample(own), per_sample(champion)
-    is_error = metric in ("loss", "mae")
+    (metric, after), (_, before) = problem.per_sample(own), problem.per_sample(champion)
+    is_error = lower_is_better(metric)
     falls = after - before if is_error else before - after
     names = [groups.get(row["id"]) or f" {number}" for number, row in enumerate(own)]
     units = np.unique(names, return_inverse=True)[1]

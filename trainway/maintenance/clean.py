@@ -11,13 +11,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from trainway.client import operations
 from trainway.core.caches import discard
 from trainway.core.errors import BadInput, DamagedFile, TrainwayError
 from trainway.core.home import Home
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 from trainway.models.registry import Registry
 from trainway.pipeline.validation import sources_of
+from trainway.recipes.data_kinds import all_kinds
 from trainway.recipes.registry import recipe_of
 from trainway.runs.listing import all_records, all_runs
 from trainway.runs.record import ACTIVE, UNFINISHED, Record
@@ -28,7 +28,7 @@ from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
-CACHES = ("shards", "texts", "table", "files", "inputs", "prepared", "left")
+CACHES = ("inputs", "prepared", "left")  # besides those of each kind of data
 
 
 @dataclass
@@ -178,7 +178,8 @@ class Cleaning:
     def _caches(self, needy: list[Record]) -> None:
         needed = {self.home / folder for record in needy for folder in record.inputs.values()}
         cache = self.home / "cache"
-        folders = [path for kind in CACHES for path in cache.glob(f"{kind}-*")]
+        prefixes = [*(kind.cache_prefix for kind in all_kinds()), *CACHES]
+        folders = [path for prefix in prefixes for path in cache.glob(f"{prefix}-*")]
         old = [
             path
             for path in folders
@@ -188,13 +189,16 @@ class Cleaning:
         self._counted |= {f.stat().st_ino for p in folders if p not in old for f in p.glob("*.bin")}
         old += [file for file in cache.glob("pool-*/[!.]*") if file.stem not in linked]
         old += self._left_behind()
-        old += operations.ended_before(self.home, time.time() - self.keep_seconds)
+        ended = (
+            outcome.parent for outcome in (self.home / "operations").glob("[!.]*/outcome.json")
+        )
+        old += [one for one in ended if one.stat().st_mtime < time.time() - self.keep_seconds]
         if size := sum(map(self._remove, old)):
             self._note("cache", "packed data", size)
 
     def _models(self, needy: list[Record]) -> None:
         """`predict` leaves no record, but it touches the copy that it reads."""
-        named = str([(record.inputs, record.spec["model"]) for record in needy])
+        named = str([(record.inputs, record.spec.get("model")) for record in needy])
         unused = [
             path
             for path in (self.home / "cache").glob("model-" + "[0-9a-f]" * 32)

@@ -10,8 +10,10 @@ from typing import Any
 
 from trainway.evaluation.metrics import Row
 from trainway.pipeline import run_results
+from trainway.recipes.settings import settings_in_use
 from trainway.runs.results import headline
 from trainway.runs.run import Run
+from trainway.spec.model import flatten
 
 MAX_DIFFED_BYTES = 2**20
 
@@ -41,7 +43,8 @@ class RunComparison:
         datasets = (run.read().dataset for run in self._runs)
         return _differing(
             [
-                {"dataset": str(data) if data else None} | run.spec.flat()
+                {"dataset": str(data) if data else None}
+                | flatten(settings_in_use(run.spec, not run.read().uses))
                 for run, data in zip(self._runs, datasets, strict=True)
             ]
         )

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from trainway.core.errors import TrainwayError
 from trainway.pipeline.stages.compute import restore_inputs
 from trainway.recipes.registry import recipe_of
+from trainway.recipes.settings import settings_in_use
 from trainway.runs import driver
 from trainway.runs.record import DONE
 from trainway.runs.run import Run
@@ -55,9 +56,8 @@ def _can_track_late(run: Run) -> bool:
 def begin_tracking(run: Run) -> None:
     """Open the run's MLflow run, with the settings that have an effect as its parameters."""
     record, recipe = run.read(), recipe_of(run.spec)
-    unused = {*recipe.unused_sections, "sweep", "scale"} - {record.flow}
-    if record.uses:
-        unused.add("train")
     prefix = "spec." if recipe.runs_users_program else ""  # it may log a `name` of its own
-    settings = {key: value for key, value in for_sharing(record.spec).items() if key not in unused}
+    unused = {"sweep", "scale"} - {record.flow}
+    in_use = for_sharing(settings_in_use(run.spec, trains=not record.uses))
+    settings = {key: value for key, value in in_use.items() if key not in unused}
     Tracking(run).begin(flatten(settings, prefix))

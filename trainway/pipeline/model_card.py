@@ -16,6 +16,8 @@ from trainway.core.tables import markdown_text, to_markdown
 from trainway.data.report import report_text
 from trainway.data.store.versions import Store
 from trainway.models.registry import PROMOTIONS_TAG, REASON_TAG, Registry
+from trainway.recipes.base import RecipeDriver
+from trainway.recipes.registry import recipe_named
 from trainway.runs.formatting import class_table, slice_table
 from trainway.runs.record import Record
 from trainway.runs.results import SliceScore, scored_on
@@ -139,7 +141,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
     scores = json.loads(tags.get("trainway.metrics", "{}"))
     gate = json.loads(tags.get("trainway.evidence", "{}")).get("gate") or {"score": scores or None}
     lineage = {title: tags.get(f"trainway.{key}", "") for key, title in LINEAGE.items()}
-    if tags.get("trainway.recipe") in ("image", "language", "tabular"):
+    if (recipe := _recipe_of(version)) and recipe.uses("model.name"):
         lineage["Architecture"] = facts.get("architecture") or ""
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
@@ -164,9 +166,14 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
     )
 
 
+def _recipe_of(version: ModelVersion) -> RecipeDriver | None:
+    """Return the recipe that made a version, unless another tool has registered it."""
+    return recipe_named(name) if (name := version.tags.get("trainway.recipe")) else None
+
+
 def _loading(registry: Registry, version: ModelVersion) -> str:
     reference = f"{version.name}/{version.version}"
-    is_script = version.tags.get("trainway.recipe") == "script"
+    is_script = bool((recipe := _recipe_of(version)) and recipe.runs_users_program)
     if is_script and not _has_predictor(registry, version):
         lines = ["# Only the script's own code can run this model. This fetches its files."]
     else:

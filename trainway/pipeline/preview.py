@@ -9,7 +9,6 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
-from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.stages.compute import default_python, plan_compute, prepare_inputs
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import definition_for
@@ -21,8 +20,6 @@ from trainway.runs.run import Run, new_run_id
 from trainway.runtime.job import Topology
 from trainway.runtime.launchers import command_for
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
-from trainway.spec.model import Spec
-from trainway.studies import slots
 from trainway.targets.exporting import export
 from trainway.targets.kinds import open_target, stored_profile
 
@@ -44,10 +41,6 @@ class Preview:
     def to_dict(self) -> dict[str, Any]:
         """What `trainway train --dry-run --json` prints."""
         return asdict(self)
-
-    def settings_in_use(self) -> dict[str, Any]:
-        spec = Spec.model_validate(self.spec)
-        return spec.model_dump(mode="json", exclude=set(recipe_of(spec).unused_sections))
 
 
 def preview(
@@ -83,52 +76,6 @@ def preview(
         files=run.target.scheduler.render(job),
         commands=export(partial(run.target.export, job, definition), into) if into else [],
     )
-
-
-@dataclass(frozen=True)
-class StudyPreview:
-    """The trials of a sweep or a scaling study.
-
-    Attributes:
-        trials: Each one's settings. With `tpe`, which learns from their scores, only the first's.
-        count: How many there will be at most.
-        at_once: How many of them run side by side.
-    """
-
-    spec: dict[str, Any]
-    trials: list[dict[str, Any]]
-    count: int
-    at_once: int
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `trainway sweep --dry-run --json` prints."""
-        return asdict(self)
-
-
-def preview_study(
-    home: Home, flow: str, spec: str, target: str | None, overrides: Sequence[str]
-) -> StudyPreview:
-    from trainway.studies.search import Search  # noqa: PLC0415 (Optuna is slow to import)
-
-    if flow not in ("sweep", "scale"):
-        raise BadInput(f"The flow {flow} has no trials.", "Give sweep or scale.")
-    record = draft(home, spec, target, overrides, "RUN", flow)
-    checked = Spec.model_validate(record.spec)
-    if not checked.sweep:
-        trials = scale_sizes.params_of(checked)
-        return StudyPreview(record.spec, trials, len(trials), 1)
-    search, place = (
-        Search(checked.sweep, False),
-        open_target(stored_profile(record.profile), home, True),
-    )
-    trials = search.planned() if search.is_known_in_advance else [search.next([]) or {}]
-    node = (
-        place.describe_node(checked.compute, default_python(place))
-        if place.is_this_machine
-        else None
-    )
-    count = len(trials) if search.is_known_in_advance else sweep_space.trial_count(checked.sweep)
-    return StudyPreview(record.spec, trials, count, slots.divide(checked, node).count)
 
 
 def _prepare_inputs_here(run: Run) -> None:

@@ -23,6 +23,7 @@ from trainway.runs.listing import find_run
 from trainway.runs.record import STAGES_OF, Record, Stage
 from trainway.runs.results import Reproduction
 from trainway.runs.run import Run
+from trainway.spec.load import put
 
 FLOW = "reproduce"
 ADAPTED = "adapted.json"  # as `training/engine/adaptive_settings.py` writes it
@@ -102,7 +103,7 @@ def _stored_spec(original: Run) -> dict[str, Any]:
     if code := record.inputs.get("code"):
         if not (original.home / code).exists():
             raise BadInput(f"The run's copy of its code, {original.home / code}, has gone.")
-        spec["script" if spec["script"] else "model"]["code"] = str(original.home / code)
+        put(spec, recipe_of(original.spec).code_setting, str(original.home / code))
     if recipe_of(original.spec).has_training_loop:
         spec["train"] |= _adapted(original)
         spec["model"] |= _first_weights(original)

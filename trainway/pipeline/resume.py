@@ -11,6 +11,7 @@ from trainway.core.errors import BadInput
 from trainway.environments import snapshots
 from trainway.pipeline.validation import machine_issues
 from trainway.recipes.registry import recipe_of
+from trainway.recipes.settings import settings_in_use
 from trainway.runs import driver
 from trainway.runs.control import is_alive
 from trainway.runs.jobs import stop_jobs
@@ -146,7 +147,7 @@ def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
     """If settings have changed, the stages from `first` on are run again."""
     changed = _changed(before, after)
     run.cancellation.withdraw()
-    run.store.reopen(after.stored(), first if changed else None)
+    run.store.reopen(settings_in_use(after, trains=not run.read().uses), first if changed else None)
     run.reload_spec()
     for key in changed:
         run.log.info(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")

@@ -3,47 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 from trainway.core.errors import BadInput, DamagedFile
-from trainway.core.tables import from_csv
-from trainway.data.formats.table import key_of
-from trainway.data.formats.table_files import read_table
-from trainway.data.report.previews import Index, SamplePreview, index_of, previews
+from trainway.core.home import Home
+from trainway.data.report.previews import Index, SamplePreview, index_of, preview_samples
 from trainway.evaluation.metrics import Row
 from trainway.evaluation.sample_results import SampleResults
-from trainway.recipes.language import chats
-from trainway.recipes.registry import recipe_named
-from trainway.recipes.script.results import PREDICTIONS, plain_label
+from trainway.recipes.data_kinds import kind_named
+from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 
 
 def results_of(run: Run) -> SampleResults | None:
-    record = run.read()
-    files = (run.folder / "report" / name for name in PREDICTIONS)
-    if not (record.metrics and (file := next(filter(Path.exists, files), None))):
+    """Read a run's result for each held-out sample, if it has been evaluated and has any.
+
+    Raises:
+        DamagedFile: If its report's predictions cannot be read.
+    """
+    if not (scores := run.read().metrics):
         return None
-    by_user = recipe_named(record.spec["recipe"]).runs_users_program
-    classes = tuple(record.metrics.get("per_class") or ())
-    results = _read(
-        file, file.stat().st_mtime_ns, by_user and bool(record.spec["script"]["evaluate"]), classes
+    written = tuple(file.stat().st_mtime_ns for file in run.folder.glob("report/predictions.*"))
+    results, positive = _read(run.home, run.id, written), scores.get("positive")
+    return (
+        replace(results, positive=positive) if results and positive in results.classes else results
     )
-    positive = record.metrics.get("positive")
-    return replace(results, positive=positive) if positive in classes else results
 
 
 @lru_cache(maxsize=4)
-def _read(file: Path, written: int, by_user: bool, classes: tuple[str, ...]) -> SampleResults:
+def _read(home: Home, run_id: str, written: tuple[int, ...]) -> SampleResults | None:
+    run = Run(home, run_id)
     try:
-        return SampleResults.of_table(_users_rows(file) if by_user else from_csv(file), classes)
+        return recipe_of(run.spec).read_results(run)
     except (ValueError, LookupError) as error:
-        raise DamagedFile(f"{file} is damaged.", "MLflow has a copy, under evaluation.") from error
-
-
-def _users_rows(file: Path) -> list[dict[str, str]]:
-    table = read_table(file, file.name, "prediction")
-    rows = [{key_of(name): row[name] for name in table.columns} for _, row in table.rows]
-    return [row | {key: plain_label(row[key]) for key in ("label", "prediction")} for row in rows]
+        cause = f"The predictions in {run.folder / 'report'} are damaged."
+        raise DamagedFile(cause, "MLflow has a copy, under evaluation.") from error
 
 
 def _index(run: Run) -> Index | None:
@@ -59,13 +52,11 @@ def samples_of(run: Run, rows: Sequence[Row]) -> list[SamplePreview]:
     ids, index, record = [str(row["id"]) for row in rows], _index(run), run.read()
     if not (index and record.dataset and rows):
         return [SamplePreview(id) for id in ids]
-    if index.manifest.columns.get("task") == chats.TASK:
-        # Chats are numbered as they are scored. That leaves out any whose answer is cut off whole.
-        split = (record.metrics or {}).get("split")
-        held_out = [sample.id for sample in index.manifest.samples if sample.split == split]
-        if len(held_out) == rows[0]["of"]:
-            ids = [held_out[int(id)] for id in ids]
-    return previews(run.home, record.dataset.digest, ids)
+    kind, split = kind_named(index.manifest.kind), (record.metrics or {}).get("split")
+    scored = [sample for sample in index.manifest.samples if sample.split == split]
+    if recipe_of(run.spec).data_kind_for(run).has_samples:
+        ids = kind.sample_ids(index.manifest, rows, scored) or ids
+    return preview_samples(run.home, kind, record.dataset.digest, ids)
 
 
 def identities(run: Run, rows: Sequence[Row]) -> list[str]:

@@ -14,6 +14,7 @@ from trainway.environments import snapshots
 from trainway.pipeline import scale_sizes
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.validation import flow_issues, load_spec, sources_of
+from trainway.recipes.settings import settings_in_use
 from trainway.runs.control import identity_of
 from trainway.runs.record import STAGES, STAGES_OF, Record, Stage
 from trainway.runs.run import Run, new_run_id
@@ -90,7 +91,7 @@ def record_for(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) ->
         created=time.time(),
         flow=flow,
         stages={name: Stage() for name in STAGES_OF.get(flow, STAGES)},
-        spec=profile.applied_to(spec).stored(),
+        spec=settings_in_use(profile.applied_to(spec), trains="uses" not in fields),
         profile=profile.model_dump(mode="json"),
         library=snapshots.snapshot(home, snapshots.library_files()).name,
         owner=identity_of(),

@@ -10,7 +10,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
-from trainway.recipes.registry import RECIPES, recipe_of
+from trainway.recipes.registry import built_in_recipes, recipe_of
 from trainway.spec.fields import overlap
 from trainway.spec.issues import InvalidSpec, ValidationIssue, settings_of
 from trainway.spec.load import Check, revise
@@ -151,7 +151,9 @@ def _value_issues(
 def _dask_issues(spec: Spec, home: Home, dask: str) -> Iterator[ValidationIssue]:
     is_here = spec.compute.target == Compute().target and not spec.environment.is_own
     if not (recipe_of(spec).dask_trial_module and is_here):
-        able = " or ".join(name for name, recipe in RECIPES.items() if recipe.dask_trial_module)
+        able = " or ".join(
+            name for name, recipe in built_in_recipes().items() if recipe.dask_trial_module
+        )
         problem = f"this needs the recipe {able}, the target local, and this interpreter."
         yield ValidationIssue("sweep.dask", dask, problem)
         return

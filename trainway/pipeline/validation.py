@@ -17,7 +17,8 @@ from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.stages.environment import definition_for
-from trainway.recipes.registry import RECIPES, recipe_defaults, recipe_of
+from trainway.recipes.registry import built_in_recipes, recipe_defaults, recipe_of
+from trainway.recipes.settings import recipe_issues
 from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import PATH_KEYS, Check, read_spec
@@ -45,7 +46,7 @@ def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     if flow == "sweep":
 
         def of_trial(trial: Spec) -> list[ValidationIssue]:
-            return [*path_issues(trial), *recipe_of(trial).validate(trial, home)]
+            return [*path_issues(trial), *recipe_issues(trial, home)]
 
         yield from sweep_space.issues(spec, home, None if found else of_trial)
 
@@ -55,19 +56,20 @@ def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     yield from source_issues(home, spec)
     yield from target_issues(home, spec)
     yield from _needed_secret_issues(home, spec)
-    yield from (found := list(recipe_of(spec).validate(spec, home)))
+    yield from (found := list(recipe_issues(spec, home)))
     refused = {issue.key for issue in found}
     yield from (issue for issue in gate_issues(home, spec) if issue.key not in refused)
     if spec.retrain.from_champion and not recipe_of(spec).warm_start(Path()):
-        able = " or ".join(name for name, recipe in RECIPES.items() if recipe.warm_start(Path()))
+        able = " or ".join(
+            name for name, recipe in built_in_recipes().items() if recipe.warm_start(Path())
+        )
         yield ValidationIssue("retrain.from_champion", True, f"this needs the recipe {able}.")
 
 
 def _needed_secret_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     """Refuse code that could not run without a file that its copy leaves out."""
-    key, folder = (
-        ("script.code", spec.script.code) if spec.script else ("model.code", spec.model.code)
-    )
+    key = recipe_of(spec).code_setting
+    folder = spec.flat().get(key)
     with suppress(BadInput, OSError):  # Other checks tell of those.
         files = recipe_of(spec).code_files(spec, home) if folder else None
         if folder and files is not None and files.secrets:

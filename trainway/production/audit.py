@@ -17,16 +17,13 @@ from trainway.core.tables import flat_cells, to_csv
 from trainway.data.labels.tags import tags_of
 from trainway.data.sources.download import hub_settings
 from trainway.data.store.manifest import SPLITS, Manifest, Sample
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store, Version
 from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess
 from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
-from trainway.recipes.common.data_ops import DataOps
+from trainway.recipes.data_kinds import register
 from trainway.spec.fields import to_name
-
-KINDS = ("images", "text", "table")
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
     registered, store = RegisteredVersion.find(home, model), Store(home)
     kind = registered.recipe.data_kind
     if (
-        kind not in KINDS
+        not registered.recipe.is_auditable
         or not read_json_or(registered.package / "model.json", {"classes": []})["classes"]
     ):
         raise BadInput(f"{model} is not a classifier of the recipe image, language or tabular.")
@@ -62,9 +59,9 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
         raise BadInput(f"The files of {version.name} are not here, but at {version.source}.")
     if not version.classes:
         raise BadInput(f"{version.name}:{version.version} has no classes.", "Check its labels.")
-    manifest, operations = store.manifest(version.digest), DataOps(home, progress)
-    packed = training_data.packed(operations, version, SPLITS)
-    ids, table, method = _probabilities(home, registered, manifest, home / packed, progress)
+    manifest = store.manifest(version.digest)
+    packed = training_data.pack(home, version, SPLITS, progress)
+    ids, table, method = _probabilities(home, registered, manifest, packed, progress)
     by_id = {sample.id: sample for sample in manifest.samples}
     judged = (_judged(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True))
     suspects = sorted(
@@ -82,11 +79,11 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
     write_atomically(found.folder / "probabilities.csv", to_csv(rows))
     listed = [flat_cells(asdict(one)) for one in suspects]
     write_atomically(found.folder / "suspects.csv", to_csv(listed, Suspect.__annotations__))
-    if kind == "images":
+    if kind.has_pictures:
         _draw(
             found,
             dict(zip(ids, table.max(1), strict=True)),
-            lambda some: operations.thumbnails(packed, some),
+            lambda some: kind.thumbnails(packed, some),
         )
     return found
 
@@ -104,7 +101,7 @@ def _version(
     data = registered.spec_for(None, [f"data.source={source}"]).data
     assert data
     name = to_name(f"{registered.version.name[:80]}-audit")
-    return register(home, name, data, registered.recipe.data_kind, progress, held_out=True)
+    return register(home, name, data, registered.recipe.data_kind.name, progress, held_out=True)
 
 
 def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) -> bool:

@@ -22,9 +22,7 @@ from trainway.execution.subprocesses import call_subprocess
 from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import parts
-from trainway.recipes.common.data_ops import DataOps
 from trainway.recipes.common.inputs import Item
-from trainway.recipes.tabular.inputs import date_text
 from trainway.tracking.mlflow_store import explained
 
 MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
@@ -76,11 +74,10 @@ def drift(
         raise BadInput(f"There is no {unknown[0]} to ignore.", suggest(unknown[0], known.values()))
     new = observer.of(inputs)
     # New rows are later than the old ones in any case.
-    time = (registered.trained_with()["data"] or {}).get("time") or ""
+    time = (registered.trained_with().get("data") or {}).get("time") or ""
     ignored = {known.get(name.casefold(), name) for name in (*ignore, time)}
-    features = registered.config().get("features", {})
-    dates = {name: date_text for name, kind in features.items() if kind == "date"}
-    if not (details := compare(usual, new, min_shift, ignored, dates)):
+    formats = parts.reader_for(observer.config).value_formats(observer.config)
+    if not (details := compare(usual, new, min_shift, ignored, formats)):
         raise BadInput("These inputs have nothing to compare: they are no images, texts or rows.")
     for what, count in (("There are", len(new)), ("The reference has", usual["samples"])):
         if count < ENOUGH_INPUTS:
@@ -113,11 +110,8 @@ class Observer:
             cause = f"{registered.reference} has no reference, since only its code knows its data."
             raise BadInput(cause, GIVE_A_REFERENCE)
         advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
-        dataset, operations = (
-            training_data.dataset_of(registered, advice),
-            DataOps(self.home, self.progress),
-        )
-        held_out = self.home / training_data.packed(operations, dataset, [dataset.reported_split])
+        dataset = training_data.dataset_of(registered, advice)
+        held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
         made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
         with tempfile.TemporaryDirectory() as scratch, explained(registered.registry.uri):
             file = Path(scratch, drift_reference.artifact_name(registered.tag("weights_sha256")))
@@ -133,7 +127,7 @@ class Observer:
                 self.home, self.config, self.data, starting_folder(), Path(name), self.progress
             )
             items = (item for one in inputs for item in parts.items_of(reader, one))
-            chosen = _sampled(items, MAX_ROWS if reader.data_kind == "table" else MAX_OTHER_INPUTS)
+            chosen = _sampled(items, MAX_ROWS if reader.reads_rows else MAX_OTHER_INPUTS)
             lines = (json.dumps(item) + "\n" for item in chosen if "error" not in item)
             write_atomically(file := Path(name, "items.jsonl"), lines, durable=False)
             found = self._observed("Looking at the inputs", items=file)

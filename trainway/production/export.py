@@ -23,7 +23,6 @@ from trainway.models import exporters
 from trainway.production import docker, training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.servable import Servable
-from trainway.recipes.common.data_ops import DataOps
 from trainway.runs.results import headline
 
 TOLERANCE = 0.01
@@ -109,10 +108,10 @@ def _exported(
     advice = (
         "An export is scored on it. Register the same data here, with `trainway data register`."
     )
-    dataset, operations = training_data.dataset_of(registered, advice), DataOps(home, progress)
+    dataset = training_data.dataset_of(registered, advice)
     request = {"exporter": exporter, "package": str(registered.predictor), "into": str(into)}
     for role, split in (("train", "train"), ("held_out", dataset.reported_split)):
-        request[role] = str(home / training_data.packed(operations, dataset, [split]))
+        request[role] = str(training_data.pack(home, dataset, [split], progress))
     library = snapshots.snapshot(home, snapshots.library_files())
     python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
     reply = call_subprocess(
@@ -130,7 +129,7 @@ def _exported(
         path=reply["file"],
         bytes=(into / reply["file"]).stat().st_size,
         metrics=new,
-        agreement=_agreement(before["rows"], after["rows"]),
+        agreement=_agreement(before["rows"], after["rows"], problem.prediction_key),
         samples=samples,
         samples_per_second=samples / after["seconds"],
         original={
@@ -152,8 +151,7 @@ def _interpreter_with_onnx(own: str) -> str:
     return sys.executable if probe.returncode else own
 
 
-def _agreement(before: list[Row], after: list[Row]) -> float:
-    key = "prediction" if "prediction" in before[0] else "predicted"
+def _agreement(before: list[Row], after: list[Row], key: str) -> float:
     return sum(old[key] == new[key] for old, new in zip(before, after, strict=True)) / len(before)
 
 

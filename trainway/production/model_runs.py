@@ -26,7 +26,7 @@ from trainway.models.registry import Registry
 from trainway.pipeline import start, validation
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.production.predict import outputs, parts
-from trainway.recipes.base import Recipe
+from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
 from trainway.runs.results import UsedModel
 from trainway.runs.run import Run
@@ -80,7 +80,7 @@ class RegisteredVersion:
         return package_in(self.folder) if package_in(self.folder).is_dir() else self.folder
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> RecipeDriver:
         return recipe_named(self.tag("recipe"))
 
     def tag(self, name: str) -> str:
@@ -144,7 +144,7 @@ class RegisteredVersion:
         """What still counts of the spec that it was trained with, and then the overrides."""
         trained = self.trained_with()
         tree = {key: trained[key] for key in KEPT if key in trained}
-        if trained["data"]:
+        if trained.get("data"):
             tree["data"] = {
                 key: value for key, value in trained["data"].items() if key in KEPT_OF_DATA
             }

@@ -40,7 +40,7 @@ class Servable:
         data, reader = registered.spec_for(None, []).data, parts.reader_for(config)
         assert data
         usual = {}
-        if reader.data_kind == "table" and (reference := registered.stored_drift_reference()):
+        if reader.reads_rows and (reference := registered.stored_drift_reference()):
             usual = {k: drift_reference.typical(v) for k, v in reference["measures"].items()}
         python, library = registered.interpreter_for(export), SOURCE_ROOT
         if python != sys.executable:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from trainway.core.errors import BadInput
+from trainway.core.home import Home
+from trainway.core.progress import Progress
+from trainway.data.kind import Packing
 from trainway.data.store.versions import Store, Version
 from trainway.production.model_runs import RegisteredVersion
 from trainway.recipes.common.data_ops import DataOps
+from trainway.recipes.data_kinds import kind_named
 
 
 def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
@@ -27,9 +32,7 @@ def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
     return version
 
 
-def packed(operations: DataOps, version: Version, splits: Sequence[str]) -> str:
-    """The folder in the home that has these splits, as evaluation reads them."""
-    if version.kind == "images":
-        return operations.pack_images(version.digest, list(splits), None)
-    pack = operations.pack_texts if version.kind == "text" else operations.pack_table
-    return pack(version.digest, list(splits))
+def pack(home: Home, version: Version, splits: Sequence[str], progress: Progress) -> Path:
+    """Pack these splits as evaluation reads them, and return their folder."""
+    request = Packing(version.digest, list(splits))
+    return home / DataOps(home, progress).pack(kind_named(version.kind), request)

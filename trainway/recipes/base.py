@@ -1,27 +1,38 @@
-"""All that is specific to a kind of training, on the driver's side. It never imports torch."""
+"""The interface of a recipe on the driver's side, which never imports torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trainway.core.files import read_json
 from trainway.core.home import Home
+from trainway.core.tables import from_csv
+from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
+from trainway.evaluation.problems import Problem
+from trainway.evaluation.sample_results import SampleResults
 from trainway.models.packages import package_in
 from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.common.objectives import Objective
+from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
-from trainway.spec.model import Data, Spec
+from trainway.spec.model import Spec
 from trainway.targets.base import Target
 from trainway.targets.topology import USUAL_THREADS_PER_RANK
+
+SHARED_SETTINGS = (
+    *("name", "recipe", "experiment", "model_name", "tags", "env", "webhook"),
+    *("data.source", "data.name", "data.copy", "data.dask", "data.workers"),
+    *("compute", "environment", "gate", "retrain", "sweep", "scale"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,20 +78,26 @@ class Scored:
 
     own: Scores
     champion: Scores | None = None
+    problem: Problem = field(default_factory=Problem)  # what the rows are results of
     trouble: str | None = None  # why a champion that was given has no scores
     metric: str | None = None  # what `gate.metric: auto` stands for
     doubts: list[str] = field(default_factory=list)
     best_case: float | None = None  # as in `GateResult`
 
 
-class Recipe(ABC):
-    """The abstract methods are the steps of a run, in order. The rest have defaults."""
+class RecipeDriver(ABC):
+    """All that the pipeline needs to know of one kind of task.
 
-    data_kind: str  # how its source is registered: images, text, table or files
+    The abstract methods are the steps of a run, in order. The rest have defaults.
+    """
+
+    data_kind: DataKind  # how its source is read and packed
+    settings: tuple[str, ...]  # the keys and sections that apply, besides `SHARED_SETTINGS`
     objective: type[Objective]  # what ranks its trials
     input_reader: type[InputReader] | None = None  # unless that depends on the model
 
-    unused_sections: tuple[str, ...] = ("script",)  # of the spec
+    settings_advice = ""  # for whoever sets one that does not apply
+    code_setting = "model.code"  # which names the folder of the user's code
     main_settings: tuple[str, ...] = ("model.name",)  # which a form shows
     length_setting = "train.epochs"  # which extends a finished run
     example_setting = "train.lr"  # for messages that show how to sweep
@@ -92,6 +109,7 @@ class Recipe(ABC):
     needs_shared_storage = False
     needs_every_checkpoint = False  # or else only the newest, to resume
     keeps_drift_reference = False  # which its scoring module observes on the held-out split
+    is_auditable = False  # its scoring module can cross-validate a classifier
     min_batch_per_rank = 2
     dask_trial_module: str | None = None  # whose `run` carries out a trial as a task of Dask
 
@@ -101,7 +119,7 @@ class Recipe(ABC):
 
     @abstractmethod
     def validate(self, spec: Spec, home: Home) -> Iterable[ValidationIssue]:
-        """The settings that it cannot carry out, or would ignore."""
+        """Find the values that it cannot carry out, among the settings that apply."""
 
     @abstractmethod
     def requirements(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
@@ -128,6 +146,33 @@ class Recipe(ABC):
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
         """Write the model as an MLflow model, and return its weights' digest. None means no model."""
 
+    def uses(self, key: str) -> bool:
+        """Tell whether a setting applies to any run of this recipe."""
+        return is_under(key, (*SHARED_SETTINGS, *self.settings))
+
+    def idle_settings(self, spec: Spec) -> Sequence[str]:
+        """List those of its `settings` that do not apply to this spec."""
+        return ()
+
+    def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
+        """Draft a spec for `trainway init`, if the path is a program that it can run."""
+        return None
+
+    def suggest_for_data(self, found: FoundData) -> Draft | None:
+        """Draft a spec for `trainway init`, if it suits the data. The first recipe's draft is taken."""
+        return None
+
+    def problem_of(self, run: Run) -> Problem:
+        """Return the problem that an evaluated run's rows belong to, even if its dataset has gone."""
+        return Problem()
+
+    def read_results(self, run: Run) -> SampleResults | None:
+        """Read an evaluated run's result for each held-out sample back from its report."""
+        file = run.folder / "report" / "predictions.csv"
+        return (
+            SampleResults.of_table(from_csv(file), self.problem_of(run)) if file.exists() else None
+        )
+
     def validate_on(self, spec: Spec, target: Target) -> Iterable[ValidationIssue]:
         """The settings that it cannot carry out on this target."""
         return ()
@@ -140,7 +185,8 @@ class Recipe(ABC):
         """How many CPU threads one rank can keep busy. More cores than that go to more ranks."""
         return USUAL_THREADS_PER_RANK
 
-    def data_kind_for(self, run: Run) -> str:
+    def data_kind_for(self, run: Run) -> DataKind:
+        """Return the kind that this run's source is registered as."""
         return self.data_kind
 
     def predictor_in(self, mlflow_model: Path) -> Path:
@@ -200,11 +246,3 @@ class Recipe(ABC):
     def is_small(self, dataset: Version) -> bool:
         """Whether a trial is so short that starting a job for it would dominate."""
         return False
-
-
-def without_effect(spec: Spec, keys: Sequence[str], advice: str = "") -> Iterable[ValidationIssue]:
-    """The settings at or under `keys` that were changed, though the recipe would not read them."""
-    usual = Spec(name=spec.name, data=Data(source="any")).flat()
-    for key, value in spec.flat().items():
-        if value != usual.get(key) and is_under(key, keys):
-            yield ValidationIssue(key, value, f"this has no effect in such a run. {advice}".strip())

@@ -21,7 +21,7 @@ class TrainingTally:
 
     def __init__(self, record: Record) -> None:
         # A user's command does not say when its loop starts, so its whole attempts count.
-        self.counts_whole_attempts = bool(record.spec["script"])
+        self.counts_whole_attempts = bool(record.spec.get("script"))
         self.step = 0
         self.total: int | None = None
         self.checkpoint_step = 0  # a script may log by epochs, and save by steps

@@ -95,7 +95,7 @@ class Record(BaseModel):
     request: dict[str, Any] = {}  # the flow's parameters, where a spec does not say it all
     uses: results.UsedModel | None = None
     parent: str | None = None  # the run that this is a trial of
-    spec: Annotated[Tree, AfterValidator(migrate_spec)]  # as `Spec.stored` gives it
+    spec: Annotated[Tree, AfterValidator(migrate_spec)]  # the settings that apply
     profile: dict[str, Any]
     library: str  # the digest of the snapshot of Trainway that its jobs run
 

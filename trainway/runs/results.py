@@ -144,6 +144,7 @@ class Comparison(Result):
     own_score: float | None = None  # the run's on those samples, if the champion has seen others
     left_out: int = 0  # the held-out samples that only the champion has trained on
     is_unscored: bool = False  # It never had a score, and has none now.
+    samples_unknown: bool = False  # A script without data has not said what it scored.
     may_have_seen: bool = False  # What it trained on is not known.
     known_classes: PairedTest | None = None  # the loss on the classes that both know
     doubts: list[str] = []  # which hold back a version that would otherwise be promoted

@@ -35,6 +35,9 @@ CONDITION = re.compile(rf"\s*([^<>=!]+?)\s*({'|'.join(OPERATORS)})\s*(.*?)\s*", 
 PREFIXES = ("", "metrics.", "tags.")
 
 
+Applies = Callable[[str, str], bool]  # whether a recipe uses a setting
+
+
 @cache
 def _defaults() -> dict[str, Any]:
     flat = Spec(name="any", data=Data(source="any")).flat() | {"data.source": None}
@@ -50,6 +53,7 @@ class RunRow:
     """
 
     _brief: Brief
+    _applies: Applies
 
     @property
     def id(self) -> str:
@@ -78,8 +82,11 @@ class RunRow:
             return brief[FACTS[column]]
         if section in ("tags", "metrics"):
             return brief[section].get(key)
-        is_unused = section in ("model", "train") and brief["settings"].get("recipe") == "script"
-        return brief["settings"].get(column, None if is_unused else _defaults().get(column))
+        settings = brief["settings"]
+        if column in settings:
+            return settings[column]
+        applies = self._applies(settings.get("recipe", _defaults()["recipe"]), column)
+        return _defaults().get(column) if applies else None
 
     def mentions(self, word: str) -> bool:
         texts = [self._brief[key] or "" for key in SEARCHED]
@@ -113,10 +120,15 @@ def column_called(name: str, columns: Sequence[str]) -> str:
 
 
 def search(
-    briefs: Sequence[Brief], text: str, statuses: Iterable[str], where: Iterable[str], sort: str
+    briefs: Sequence[Brief],
+    applies: Applies,
+    text: str,
+    statuses: Iterable[str],
+    where: Iterable[str],
+    sort: str,
 ) -> list[RunRow]:
     """See `Runs.search`."""
-    rows, columns, wanted = list(map(RunRow, briefs)), columns_of(briefs), set()
+    rows, columns, wanted = [RunRow(one, applies) for one in briefs], columns_of(briefs), set()
     for status in statuses:
         if status.lower() not in get_args(Status):
             raise BadInput(f"{status} is not a status.", suggest(status, get_args(Status)))

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from trainway.core.errors import suggest
 from trainway.core.privacy import redact
+from trainway.spec.recipes import BUILT_IN_RECIPES
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 DATASET_VERSION = re.compile(rf"({NAME}):(\d{{1,9}}|latest)")
@@ -18,7 +19,6 @@ URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ON_TARGET = "target://"
 AZURE_ASSET = re.compile(r"azureml:([A-Za-z0-9][\w.-]*)(?::([\w.-]+)|@latest)")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
-BUILT_IN_RECIPES = ("image", "language", "tabular", "script")
 ON, OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")

@@ -533,10 +533,6 @@ class Spec(Section):
         own = (one.better for one in sections if one and one.metric in (metric, None))
         return next((better for better in own if better != "auto"), "auto")
 
-    def stored(self) -> dict[str, Any]:
-        """Return the settings as JSON, as a run's record holds them."""
-        return self.model_dump(mode="json")
-
     def flat(self) -> dict[str, Any]:
         """Each setting under its dotted key."""
         return flatten(self.model_dump(mode="json"))

@@ -17,6 +17,7 @@ from trainway.pipeline.stages.evaluation import evaluate_model, stored_evaluatio
 from trainway.pipeline.stages.registration import register_model
 from trainway.recipes.common.objectives import Objective
 from trainway.recipes.registry import recipe_defaults, recipe_of
+from trainway.recipes.settings import recipe_issues
 from trainway.runs.record import Trial
 from trainway.runs.results import (
     BestTrial,
@@ -65,7 +66,7 @@ def run_trials(
 
         def spec_for(params: sweep_space.Params) -> Spec:
             return sweep_space.trial_spec(
-                spec, shares.settings | params, lambda trial: recipe.validate(trial, run.home)
+                spec, shares.settings | params, lambda trial: recipe_issues(trial, run.home)
             )
 
         best = "lowest" if objective.lower else "highest"

@@ -13,6 +13,7 @@ from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import build_environment, definition_for
 from trainway.pipeline.stages.training import train_model
 from trainway.recipes.registry import recipe_of
+from trainway.recipes.settings import settings_in_use
 from trainway.runs.control import identity_of
 from trainway.runs.record import STAGES, Record, Stage, Trial
 from trainway.runs.results import Compute, Dataset
@@ -54,7 +55,7 @@ def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
         created=time.time(),
         flow="trial",
         parent=run.id,
-        spec=spec.stored(),
+        spec=settings_in_use(spec),
         profile=parent.profile,
         library=parent.library,
         owner=identity_of(),

@@ -19,7 +19,6 @@ FORMATS = {
     "onnx-int8": "ONNX with 8-bit weights, which is smaller and faster on CPUs. It is scored again too.",
     "docker": "A folder with a Dockerfile that serves the model as it is.",
 }
-SAMPLE_FILES = {"images": "cat.jpg", "table": "rows.csv"}
 
 
 def export(client: Client, version: dict[str, Any]) -> None:
@@ -115,7 +114,7 @@ def drift(client: Client, version: dict[str, Any]) -> None:
 
 def serve(client: Client, version: dict[str, Any]) -> None:
     inputs, reference = client.models.inputs(version["reference"]), version["reference"]
-    request = f"--data-binary @{SAMPLE_FILES.get(inputs.kind, 'input.bin')}"
+    request = f"--data-binary @{inputs.sample_file}"
     if inputs.example and inputs.kind != "images":
         body = shlex.quote(json.dumps({"inputs": [inputs.example]}, ensure_ascii=False))
         request = f"-H 'Content-Type: application/json' -d {body}"

@@ -11,14 +11,14 @@ from safetensors.torch import save_file
 import trainway
 from training.engine.loop import Trainer
 from training.engine.report import Report
-from training.engine.task import load_recipe
+from training.engine.task import load_task
 from trainway.pipeline.validation import load_spec
 
 
 def train_case(overrides, inputs, world, preset="digits", folder=None):
     spec = load_spec(preset, overrides)
     folders = inputs if isinstance(inputs, dict) else {"train": inputs}
-    recipe = load_recipe(spec, {name: Path(folder) for name, folder in folders.items()})
+    recipe = load_task(spec, {name: Path(folder) for name, folder in folders.items()})
     trainer = Trainer(recipe, spec.train, world, 1, recipe.code)
     history = trainway.History(world=world, report=False)
     folder = folder or world.broadcast(f"checkpoints-{uuid.uuid4().hex}")

@@ -4,14 +4,17 @@ import shutil
 
 import pytest
 
+from trainway.recipes.image.data_kind import KIND as IMAGES
+from trainway.recipes.data_kinds import kind_named
+from trainway.data.kind import Packing
 from tests.support.damage import DAMAGES
 from tests.support.sources import add, write, write_pictures, write_table
 from trainway.core.errors import BadInput, DamagedFile, RunCancelled
 from trainway.core.home import Home
 from trainway.data.sources import archives
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
 from trainway.recipes.common.data_ops import DataOps
+from trainway.recipes.data_kinds import register
 from trainway.spec.model import Data
 
 PICTURES = [f"{label}/{number}.png" for label in "ab" for number in range(2)]
@@ -24,9 +27,9 @@ def packed(home, source):
         version, ops = add(home, source, **label), DataOps(home)
         try:
             if version.kind == "images":
-                folder = ops.pack_images(version.digest, ["train"], 4)
+                folder = ops.pack(IMAGES, Packing(version.digest, ["train"], options={"side": 4}))
             else:
-                folder = ops.pack_table(version.digest, ["train"])
+                folder = ops.pack(kind_named("table"), Packing(version.digest, ["train"]))
         except DamagedFile:
             assert not is_last
         else:

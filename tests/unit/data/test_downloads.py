@@ -11,8 +11,8 @@ import pytest
 from trainway.core.errors import BadInput
 from trainway.data.sources import download
 from trainway.data.sources.download import hub_settings
-from trainway.data.store.register import register
 from trainway.pipeline.start import open_run
+from trainway.recipes.data_kinds import register
 from trainway.servers.addresses import free_port
 from trainway.spec.model import Data
 

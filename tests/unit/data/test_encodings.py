@@ -11,8 +11,8 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.text import decode_text
 from trainway.data.formats.table_files import read_table
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
 from trainway.recipes.tabular import tables
 from trainway.spec.model import Data

@@ -8,9 +8,9 @@ from PIL import Image
 
 from tests.support.data import write_images
 from trainway.core.errors import BadInput
-from trainway.data.store.register import register
+from trainway.data.sources.digits import write_idx
 from trainway.data.store.versions import Store
-from trainway.recipes.image.data import idx
+from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.packing import pack
 from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Data
@@ -143,14 +143,14 @@ def test_archives_stay_in_their_folder_and_damage_is_named(home, colours, tmp_pa
 def test_idx_files_from_several_urls(home, tmp_path, web):
     pixels = np.random.default_rng(0).integers(0, 256, (8, 5, 4))
     for split in ("train", "t10k"):
-        idx.write(tmp_path / f"www/{split}-images-idx3-ubyte", pixels)
-        idx.write(tmp_path / f"www/{split}-labels-idx1-ubyte", np.arange(8) % 2)
+        write_idx(tmp_path / f"www/{split}-images-idx3-ubyte", pixels)
+        write_idx(tmp_path / f"www/{split}-labels-idx1-ubyte", np.arange(8) % 2)
     version = add(home, [f"{web.url}/{path.name}" for path in (tmp_path / "www").iterdir()])
     assert version.splits == {"train": 8, "test": 8}
     assert version.digest == add(home, tmp_path / "www").digest
     shards = Shards(pack(Store(home), version.digest, ["test"], None))
     assert (np.asarray(shards.image(3))[:, :, 1] == pixels[3]).all()
-    idx.write(tmp_path / "www/train-labels-idx1-ubyte", np.arange(7) % 2)
+    write_idx(tmp_path / "www/train-labels-idx1-ubyte", np.arange(7) % 2)
     with pytest.raises(BadInput, match=r"8 images, but .* 7 labels"):
         add(home, tmp_path / "www")
 

@@ -7,17 +7,19 @@ import pandas
 import pytest
 from PIL import Image
 
+from trainway.recipes.data_kinds import kind_named
+from trainway.recipes.script.data_kind import count_copied_files
 from tests.support.sources import add, write, write_pictures
 from tests.support.tables import customers
 from trainway.data.splits import seen
 from trainway.data.splits.identity import load_samples
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store
+from trainway.recipes.data_kinds import register
 from trainway.spec.model import Data
 
 
 def loaded(home, version):
-    return load_samples(Store(home), Store(home).manifest(version.digest))
+    return load_samples(Store(home), kind_named(version.kind), Store(home).manifest(version.digest))
 
 
 def seen_in_test(home, train, test, **settings):
@@ -126,5 +128,5 @@ def test_a_scripts_files_go_by_their_names(home, tmp_path):
     folder = write_pictures(tmp_path / "set", names)
     write(folder / "val/a/copy.png", (folder / "train/a/0.png").read_bytes())
     files, images = (loaded(home, add(home, folder, kind, kind)) for kind in ("files", "images"))
-    assert seen.count_copied_files(files.manifest) == (1, 7)
+    assert count_copied_files(files.manifest) == (1, 7)
     assert seen.find_seen(files, images, ["val"]) == {"val/a/copy.png"}

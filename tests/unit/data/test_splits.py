@@ -1,6 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainway.recipes.image.data_kind import KIND as IMAGES
 from trainway.data.splits import assignment
 from trainway.data.splits.identity import Samples, inherit_splits
 from trainway.data.splits.traits import Traits
@@ -13,11 +14,11 @@ def test_no_content_ever_changes_side(generations):
     for members in generations:
         files = {f"{n}-{copy}": File(str(n), 1) for n, copy in sorted(members)}
         samples = [Sample(name, None, str(int(f.sha256) % 3), "train") for name, f in files.items()]
-        new = Samples(Manifest("images", files, samples), Traits())
-        assigned = assignment.assign(new.manifest, inherit_splits(new, earlier), 0.3)
+        new = Samples(IMAGES, Manifest("images", files, samples), Traits())
+        assigned = assignment.assign(IMAGES, new.manifest, inherit_splits(new, earlier), 0.3)
         for sample in assigned:
             assert seen.setdefault(files[sample.path].sha256, sample.split) == sample.split
-        earlier.insert(0, Samples(Manifest("images", files, assigned), Traits()))
+        earlier.insert(0, Samples(IMAGES, Manifest("images", files, assigned), Traits()))
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2)), min_size=1), st.randoms())
@@ -27,8 +28,8 @@ def test_splits_keep_groups_whole_and_classes_trained_in_any_order(members, rand
         Sample(str(n), None, str(c), "train", "", f"g{g}") for n, (g, c) in enumerate(members)
     ]
     new = [None] * len(samples)
-    assigned = assignment.assign(Manifest("images", files, samples), new, 0.3)
+    assigned = assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)
     assert len({(s.group, s.split) for s in assigned}) == len({s.group for s in samples})
     assert {s.label for s in assigned if s.split == "train"} == {s.label for s in samples}
     random.shuffle(samples)
-    assert set(assignment.assign(Manifest("images", files, samples), new, 0.3)) == set(assigned)
+    assert set(assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)) == set(assigned)

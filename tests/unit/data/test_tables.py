@@ -13,7 +13,7 @@ from tests.support.tables import packed
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells
 from trainway.data.formats.table_files import read_table
-from trainway.data.store.register import register
+from trainway.recipes.data_kinds import register
 from trainway.spec.model import Data
 
 

@@ -6,6 +6,8 @@ from datetime import date
 import numpy as np
 import pytest
 
+from trainway.recipes.image.data_kind import KIND as IMAGES
+from trainway.data.kind import Packing
 from tests.support.sources import add, samples_of, write, write_pictures, write_table
 from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
@@ -64,7 +66,7 @@ def test_every_way_to_write_tags_gives_the_same_samples(home, tmp_path, kind, fo
         "tree": 16,
     }
     if kind == "images":
-        shards = Shards(home / DataOps(home).pack_images(version.digest, ["train", "val"], None))
+        shards = Shards(home / DataOps(home).pack(IMAGES, Packing(version.digest, ["train", "val"])))
         assert [shards.label_of(number) for number in range(len(shards))] == TAGS
 
 

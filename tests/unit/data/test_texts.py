@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from trainway.core.errors import BadInput
 from trainway.data.formats.table_files import read_table
-from trainway.data.store.register import register
+from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
 from trainway.spec.model import Data
 

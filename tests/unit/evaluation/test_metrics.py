@@ -10,6 +10,7 @@ from sklearn.metrics import (
     roc_auc_score,
 )
 
+from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from trainway.evaluation import metrics
 
 CLASSES = list("abcd")
@@ -64,7 +65,7 @@ def test_scores_agree_with_scikit_learn():
         }
         for t, p in zip(truth, chances, strict=True)
     ]
-    assert metrics.of_table(rows, ["0", "1"])["roc_auc"] == pytest.approx(
+    assert Binary(["0", "1"], "1").scores(rows)["roc_auc"] == pytest.approx(
         roc_auc_score(truth, chances)
     )
     rows = [{"label": t, "prediction": p} for t, p in zip(truth, chances, strict=True)]

@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from benchmarks.promotion import share_promoted
+from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from tests.support.scores import rows
 from trainway.evaluation import metrics, paired
 from trainway.evaluation.metric_names import lower_is_better
@@ -17,8 +18,9 @@ def test_the_gain_is_that_of_the_reported_metric(metric):
             [{"id": n, "label": n / 1, "prediction": n + e} for n, e in enumerate(one)]
             for one in noise
         ]
-    new, old = (metrics.of_table(one, classes)[metric] for one in both)
-    test = paired.compare(*both, metric, lower_is_better(metric), 0.95)
+    problem = problem_of(dict.fromkeys(classes, 1), False, None)
+    new, old = (problem.scores(one)[metric] for one in both)
+    test = paired.compare(problem, *both, metric, lower_is_better(metric), 0.95)
     assert test["gain"] == pytest.approx(metrics.lead(metric, new, old))
     assert test["low"] <= test["gain"] <= test["high"]
     if metric == "accuracy":

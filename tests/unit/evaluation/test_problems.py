@@ -56,8 +56,8 @@ def test_multi_label_scores_are_scikit_learns(seed):
 @pytest.mark.parametrize("metric", ["mean_average_precision", "micro_f1", "macro_f1"])
 def test_a_multi_label_gain_is_tested_on_the_same_samples(metric):
     weak, strong = tagged(1, skill=0)[2], tagged(2, skill=3)[2]
-    assert paired.compare(strong, weak, metric, False, 0.95)["shown"]
-    assert not paired.compare(weak, weak, metric, False, 0.95)["shown"]
+    assert paired.compare(MultiLabel(), strong, weak, metric, False, 0.95)["shown"]
+    assert not paired.compare(MultiLabel(), weak, weak, metric, False, 0.95)["shown"]
 
 
 @given(seeds, st.sampled_from([0.2, 0.5, 0.8]))

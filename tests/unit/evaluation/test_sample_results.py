@@ -3,15 +3,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_score, recall_score
 
+from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
+from trainway.recipes.language.next_token import NextToken
 from trainway.core.tables import flat_cells, from_csv, to_csv
 from trainway.evaluation.sample_results import SampleResults
 
 
-def read_back(rows, classes, folder):
+def read_back(rows, problem, folder):
     (file := folder / "predictions.csv").write_text(
         to_csv([flat_cells(row) for row in rows]), newline=""
     )
-    return SampleResults.of_table(from_csv(file), classes)
+    return SampleResults.of_table(from_csv(file), problem)
 
 
 @given(st.integers(0, 99), st.floats(0.01, 0.99))
@@ -27,7 +29,7 @@ def test_a_threshold_gives_the_precision_and_recall_of_scikit_learn(tmp_path, se
         }
         for n, (p, is_one) in enumerate(zip(chances, truth, strict=True))
     ]
-    results = read_back(rows, ["007", "=1"], tmp_path)
+    results = read_back(rows, MultiClass(["007", "=1"]), tmp_path)
     at, chosen = results.at_threshold("=1", threshold), np.array(chances) >= threshold
     assert (at.precision or 0) == precision_score(truth, chosen, zero_division=0)
     assert at.recall == recall_score(truth, chosen)

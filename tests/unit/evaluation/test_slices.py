@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from trainway.evaluation import baselines
 from trainway.evaluation.slices import compare_slices
 
@@ -62,7 +63,7 @@ def test_luck_is_told_from_skill(kind):
         predicted = np.where(random.random(150) < skill, labels, draw())
         pairs = enumerate(zip(labels.tolist(), predicted.tolist(), strict=True))
         rows = [{"id": n, "label": label, "prediction": own} for n, (label, own) in pairs]
-        return not baselines.may_be_luck(rows, "accuracy", 0.95, {})
+        return not MultiClass().may_be_luck(rows, "accuracy", 0.95, {})
 
     assert sum(is_believed(0) for _ in range(30)) <= 3
     assert all(is_believed(0.6) for _ in range(10))

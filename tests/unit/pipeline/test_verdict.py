@@ -2,6 +2,7 @@
 
 import pytest
 
+from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from tests.support.scores import rows
 from trainway.evaluation import baselines, metrics
 from trainway.evaluation.metric_names import lower_is_better
@@ -14,12 +15,13 @@ from trainway.spec.gate import Gate
 
 def verdict(own, champion, known=None, groups=None, **settings):
     gate, classes = Gate(**settings), sorted({row["label"] for row in own})
-    new, old = (metrics.of_table(one, classes) | {"per_sample": one} for one in (own, champion))
+    problem = problem_of(dict.fromkeys(classes, 1), False, None)
+    new, old = (problem.scores(one) | {"per_sample": one} for one in (own, champion))
     better = "lower" if lower_is_better(gate.metric) else "higher"
     passed = GateResult(
         metric=gate.metric, min=None, score=new[gate.metric], passed=True, better=better
     )
-    found = evidence(gate, new, old, known, groups or {})
+    found = evidence(gate, problem, new, old, known, groups or {})
     compared = Comparison(version=1, score=old[gate.metric], **found)
     return judge(gate, Evaluation(metrics=new, champion=compared, gate=passed), [], "m", 2)
 
@@ -129,8 +131,8 @@ def test_each_doubt_ends_in_one_outcome(case, outcome):
 )
 def test_with_a_rare_class_the_baseline_is_judged_by_balanced_accuracy(common, rare, is_beaten):
     both = rows(common, rare, size=950)[:1000]
-    scores = metrics.agreement(both, "ab") | {"baseline": baselines.of_rows(both)}
-    baseline = compare_with_baseline(Gate(), scores, both, {})
+    scores = metrics.agreement(both, "ab") | {"baseline": MultiClass().baseline(both)}
+    baseline = compare_with_baseline(Gate(), MultiClass(), scores, both, {})
     assert (baseline.metric, baseline.score, baseline.beaten) == (
         "balanced_accuracy",
         0.5,

@@ -83,7 +83,7 @@ def test_code_that_needs_a_file_with_a_secret_is_refused(home, tmp_path):
 
 
 def test_a_stored_spec_still_opens_but_takes_no_new_secret():
-    stored = load_spec("digits").stored() | {"env": {"PGPASSWORD": "hunter2"}}
+    stored = load_spec("digits").model_dump(mode="json") | {"env": {"PGPASSWORD": "hunter2"}}
     assert revise(stored, ["train.epochs=2"], "run").train.epochs == 2
     with pytest.raises(InvalidSpec, match="holds no secrets"):
         revise(stored, ["env.DB_PASS=hunter2"], "run")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 
-from trainway.recipes.tabular.inference import MISSING
+from trainway.models.inference.categories import MISSING
 
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 

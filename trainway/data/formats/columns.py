@@ -13,7 +13,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats import cells
 from trainway.data.formats.table import Table, key_of
 from trainway.execution.workers import chunks
-from trainway.recipes.tabular.inference import category
+from trainway.models.inference.categories import category
 from trainway.spec.model import Data
 
 CELLS_AT_ONCE = 500_000

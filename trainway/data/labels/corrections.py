@@ -47,7 +47,7 @@ def apply_corrections(store: Store, name: str, new: Samples, findings: Findings)
     spellings = {key(name): name for name in manifest.classes}
     for digests in corrections_of(store, name) if manifest.classes else []:
         before, after = map(store.manifest, digests)
-        pairs = recognise(load_samples(store, before), new).likely
+        pairs = recognise(load_samples(store, new.kind, before), new).likely
         by_path = {s.path: number for number, s in enumerate(before.samples) if s.row is None}
         for number, sample in enumerate(samples):
             other = pairs.get(number, by_path.get(sample.id))

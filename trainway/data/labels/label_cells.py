@@ -10,7 +10,7 @@ from contextlib import suppress
 from trainway.data.formats.cells import tidy
 from trainway.data.labels.tags import NOTHING, is_bracketed, items_in, tags_of, to_label
 from trainway.data.store.manifest import Sample, once_for_each_tag
-from trainway.recipes.tabular.inference import MISSING
+from trainway.models.inference.categories import MISSING
 
 USUAL_COLUMNS = ("label", "labels", "class", "category", "target", "class name", "label name")
 UNLABELLED_WORDS = {"unlabeled", "unlabelled", "no_label", "no label"}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import counted
+from trainway.data.kind import DataKind
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import record_correction
 from trainway.data.report import summary
@@ -16,15 +17,15 @@ from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 Label = str | Sequence[str]
 
 
-def relabel(store: Store, version: Version, labels: Mapping[str, Label]) -> Version:
+def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str, Label]) -> Version:
     """See `Datasets.relabel`."""
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
         before = store.manifest(version.digest)
         after = _corrected(before, labels, f"{version.name}:{version.version}")
-        if after.kind == "images" and store.has_bytes_of(before.digest):
-            store.keep_sheet(after.digest, summary.contact_sheet(after, store.paths(before.digest)))
+        if kind.has_pictures and store.has_bytes_of(before.digest):
+            store.keep_sheet(after.digest, kind.contact_sheet(after, store.paths(before.digest)))
         store.copy_places(before.digest, after.digest)
-        keep_traits(store, after.digest, load_samples(store, before).traits)
+        keep_traits(store, after.digest, load_samples(store, kind, before).traits)
         record_correction(store, version.name, (before.digest, after.digest))
         return store.publish(version.name, after, version.source, _findings(version, before, after))
 

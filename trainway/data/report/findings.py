@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, TypedDict
 
 EXAMPLES_KEPT = 10
 
@@ -22,6 +22,14 @@ class Outcome(str, Enum):
     REPEATED = "repeated"
     NOT_DATA = "not data"
     HIDDEN = "hidden or left by the system"
+
+
+class PublishedFindings(TypedDict):
+    """The part of the findings that a version keeps."""
+
+    skipped: list[dict[str, str]]
+    warnings: list[str]
+    report: dict[str, Any]
 
 
 @dataclass
@@ -58,6 +66,6 @@ class Findings:
         self.warnings.append(warning)
         self.report.setdefault("doubts", []).append(warning)
 
-    def published(self) -> dict[str, Any]:
+    def published(self) -> PublishedFindings:
         """The part that a version keeps."""
         return {"skipped": self.skipped, "warnings": self.warnings, "report": self.report}

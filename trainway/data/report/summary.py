@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import io
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
-
-from trainway.core.parallel import in_threads
 from trainway.data.report.findings import Findings
-from trainway.data.splits.assignment import draw
 from trainway.data.store.manifest import Manifest, Sample
-from trainway.recipes.image.data import idx
-from trainway.recipes.image.inference import decode
 
 MAX_LISTED = 200
 MAX_IMBALANCE = 10  # the largest class over the smallest, from which there is a warning
-SHEET_CLASSES, SHEET_COLUMNS, CELL, CAPTION = 12, 8, 112, 22
 WARNINGS = {
     "leaks": "Held-out samples that are in train too",
     "two_labels": "Samples with two labels",
@@ -81,40 +70,3 @@ def add_warnings(manifest: Manifest, findings: Findings) -> None:
         advice = "Consider train.class_weights=balanced, and gate.metric=macro_f1."
         advice = "Consider train.threshold=f1." if manifest.is_multi_label else advice
         warn(f"{imbalance.format(**report['imbalance'])} {advice}")
-
-
-def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
-    """Matplotlib's, found without importing it. Pillow's own has no accents."""
-    if (package := find_spec("matplotlib")) and package.origin:
-        file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-        if file.exists():
-            return ImageFont.truetype(file, size)
-    return ImageFont.load_default(size)
-
-
-def contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
-    """A JPEG with a row of random samples for each of the first classes."""
-    by_class: dict[str, list[Sample]] = {label: [] for label in manifest.classes[:SHEET_CLASSES]}
-    for sample in manifest.by_label():
-        by_class.get(sample.label, []).append(sample)
-    rows_of = cache(lambda name: idx.read(path_of(name), name, 3))
-
-    def thumbnail(sample: Sample) -> Image.Image:
-        if sample.row is None:
-            whole = decode(path_of(sample.path).read_bytes(), manifest.levels)
-            return ImageOps.fit(whole, (CELL - 4, CELL - 4))
-        image = Image.fromarray(rows_of(sample.path)[sample.row])
-        return image.resize((CELL - 4, CELL - 4), Image.Resampling.NEAREST)
-
-    sheet = Image.new("RGB", (SHEET_COLUMNS * CELL + 4, len(by_class) * (CELL + CAPTION)), "white")
-    pen, font = ImageDraw.Draw(sheet), _font(14)
-    for row, (label, samples) in enumerate(by_class.items()):
-        top = row * (CELL + CAPTION)
-        pen.text((4, top + 3), f"{' '.join(label.split())[:80]}  ({len(samples):,})", "black", font)
-        spaced = samples[:: max(1, len(samples) // 100)]
-        chosen = sorted(spaced, key=lambda sample: draw(sample.id))[:SHEET_COLUMNS]
-        spread = in_threads if chosen and chosen[0].row is None else map
-        for column, image in enumerate(spread(thumbnail, chosen)):
-            sheet.paste(image, (4 + column * CELL, top + CAPTION))
-    sheet.save(file := io.BytesIO(), "jpeg", quality=85)
-    return file.getvalue()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from trainway.core.caches import caching, discard, is_cached
+from trainway.core.caches import discard
 from trainway.core.errors import BadInput
 from trainway.core.progress import Progress
 from trainway.data.report.findings import Findings
@@ -84,22 +84,11 @@ def _local(source: str, cache: Path, progress: Progress, unpack: bool) -> Path:
     if problem := problem_with(source):
         raise BadInput(f"{source}: {problem}")
     if source == DIGITS:
-        return _digits(cache / "digits")
+        from trainway.data.sources.digits import write_digits  # noqa: PLC0415 (start-up time)
+
+        return write_digits(cache / "digits")
     if not URL.match(source):
         return Path(source).absolute()
     from trainway.data.sources.download import download  # noqa: PLC0415 (start-up time)
 
     return download(source, cache, progress, unpack)
-
-
-def _digits(folder: Path) -> Path:
-    if not is_cached(folder):
-        from sklearn.datasets import load_digits  # noqa: PLC0415 (start-up time)
-
-        from trainway.recipes.image.data import idx  # noqa: PLC0415 (start-up time)
-
-        digits = load_digits()
-        with caching(folder) as scratch:
-            idx.write(scratch / "digits-images-idx3-ubyte", (digits.images * 255 / 16).round())
-            idx.write(scratch / "digits-labels-idx1-ubyte", digits.target)
-    return folder

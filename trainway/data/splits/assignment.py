@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats.table_files import is_secondary
+from trainway.data.kind import DataKind
 from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
 from trainway.data.splits.disjoint_set import DisjointSet
 from trainway.data.store.manifest import Manifest, Sample
@@ -74,6 +75,7 @@ def _by_name(names: list[str]) -> dict[str, str]:
 
 
 def assign(
+    kind: DataKind,
     manifest: Manifest,
     inherited: Sequence[str | None],
     fraction: float,
@@ -91,7 +93,7 @@ def assign(
     if manifest.is_multi_label:  # Most combinations of tags are too rare to be shared out.
         samples = [sample._replace(label="") for sample in samples]
     contents = [manifest.content_of(sample) for sample in samples]
-    if manifest.kind != "images":  # Rows that are equal by chance would chain all groups into one.
+    if kind.samples_are_rows:  # Rows that are equal by chance would chain all groups into one.
         contents = [content + one.group for content, one in zip(contents, samples, strict=True)]
         alone = {sample.id for sample in samples if not sample.group}
         near_duplicates = {

@@ -16,11 +16,10 @@ from pydantic import ValidationError
 from trainway.core.errors import BadInput, DamagedFile
 from trainway.core.files import check_format, read_json, write_atomically
 from trainway.data.formats.table import key_of
-from trainway.data.splits.metadata import PathOf, read_metadata
+from trainway.data.kind import DataKind, PathOf
 from trainway.data.splits.traits import FORMAT, Identifiers, Traits, find_traits
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Store
-from trainway.recipes.tabular import tables
 
 MIN_PAIRS = 20  # Fewer rows could agree by chance.
 MAX_FIRST_COLUMNS = 8
@@ -34,6 +33,7 @@ Pairs = dict[int, int]  # from a sample's index in the new version to its index 
 class Samples:
     """A version's samples with their traits. Without `path_of`, its files are not read."""
 
+    kind: DataKind
     manifest: Manifest
     traits: Traits
     path_of: PathOf | None = None
@@ -51,7 +51,7 @@ class Samples:
     @cached_property
     def features(self) -> list[str]:
         """Each sample's content, which for equal rows of a table is equal too."""
-        if self.manifest.kind != "table":
+        if not self.kind.has_chance_twins:
             return self.contents
         return [content.partition("-")[0] for content in self.contents]
 
@@ -60,32 +60,39 @@ def keep_traits(store: Store, digest: str, traits: Traits) -> None:
     write_atomically(store.path_of_traits(digest), traits.model_dump_json(), durable=False)
 
 
-def load_samples(store: Store, manifest: Manifest, read_files: bool = True) -> Samples:
+def load_samples(
+    store: Store, kind: DataKind, manifest: Manifest, read_files: bool = True
+) -> Samples:
     """Load a stored version's traits. Those that it lacks are found in its files, if they are here."""
     digest, path_of = manifest.digest, None
-    if read_files and manifest.kind in ("table", "text") and store.has_bytes_of(digest):
+    can_read = kind.samples_are_rows and manifest.kind == kind.name
+    if read_files and can_read and store.has_bytes_of(digest):
         with suppress(BadInput):  # It was registered in place, and has changed there.
             store.require_unchanged(digest)
             path_of = store.paths(digest)
     path = store.path_of_traits(digest)
     try:
         stored = check_format(read_json(path), FORMAT, path)
-        return Samples(manifest, Traits.model_validate(stored), path_of)
+        return Samples(kind, manifest, Traits.model_validate(stored), path_of)
     except (FileNotFoundError, DamagedFile, ValidationError):
         path.unlink(missing_ok=True)  # so that registering the source restores it
     if path_of:
         with suppress(BadInput):  # An earlier release read the file in another way.
-            traits = find_traits(manifest, read_metadata(manifest, path_of), path_of)
+            traits = find_traits(
+                kind, manifest, kind.read_metadata(manifest, path_of, None), path_of
+            )
             keep_traits(store, digest, traits)
-            return Samples(manifest, traits, path_of)
-    return Samples(manifest, Traits())
+            return Samples(kind, manifest, traits, path_of)
+    return Samples(kind, manifest, Traits())
 
 
-def earlier_versions(store: Store, name: str, warnings: list[str]) -> Iterator[Samples]:
+def earlier_versions(
+    store: Store, kind: DataKind, name: str, warnings: list[str]
+) -> Iterator[Samples]:
     """Yield the dataset's versions, the newest first, but for those that a later one holds whole."""
     contained: set[str] = set()
     for number, manifest in enumerate(store.manifests_ever(name, warnings, contained)):
-        yield (samples := load_samples(store, manifest, read_files=number < VERSIONS_READ))
+        yield (samples := load_samples(store, kind, manifest, read_files=number < VERSIONS_READ))
         contained.update(samples.traits.contains)
 
 
@@ -180,8 +187,8 @@ def _shared_ids(old: Samples, new: Samples) -> tuple[Identifiers, Identifiers] |
         return before, after
     if old.path_of:
         with suppress(BadInput):  # It lacks that column.
-            metadata = read_metadata(old.manifest, old.path_of, after.column)
-            again = find_traits(old.manifest, metadata, old.path_of, after.column).ids
+            metadata = old.kind.read_metadata(old.manifest, old.path_of, after.column)
+            again = find_traits(old.kind, old.manifest, metadata, old.path_of, after.column).ids
             return (again, after) if again else None
     return None
 
@@ -192,17 +199,21 @@ def _pairs_by_stable_columns(old: Samples, new: Samples, paired: Pairs) -> Pairs
         np.setdiff1d(np.arange(len(side.contents)), list(known))
         for side, known in ((old, paired.values()), (new, paired))
     ]
-    are_tables = old.manifest.kind == new.manifest.kind == "table"
-    if not (are_tables and old.path_of and new.path_of) or min(map(len, rows)) < MIN_PAIRS:
+    if (
+        not (old.kind is new.kind and old.path_of and new.path_of)
+        or min(map(len, rows)) < MIN_PAIRS
+    ):
         return {}
-    before = tables.read_digests(old.manifest, old.path_of)
-    after = tables.read_digests(new.manifest, new.path_of)
+    before = old.kind.hash_columns(old.manifest, old.path_of)
+    after = new.kind.hash_columns(new.manifest, new.path_of)
     shared = {
         name: np.concatenate([before[name][rows[0]], after[name][rows[1]]])
         for name in after
         if name in before
     }
-    count, features = len(rows[0]), [shared[name] for name in shared if name != tables.LABEL]
+    if not shared:
+        return {}
+    count, features = len(rows[0]), [shared[name] for name in shared if name]
     choices = [_stable_key(list(shared.values()), count)]
     if features and set(before) != set(after):  # A column was added or removed.
         choices.append(_combined(features))

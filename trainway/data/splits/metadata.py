@@ -6,18 +6,13 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import Path
 
 from trainway.data.formats import cells, columns
-from trainway.data.formats.table import Row, key_of
-from trainway.data.formats.table_files import read_table
+from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.store.manifest import Manifest
-from trainway.recipes.language import texts
-from trainway.recipes.tabular.inference import category
+from trainway.models.inference.categories import category
 
 MAX_VALUES = 5000  # A column with more is dropped while it is read, unless it may be an identifier.
-
-PathOf = Callable[[str], Path]  # from a file's name in a manifest to its bytes
 
 
 @dataclass
@@ -53,26 +48,26 @@ def collect(rows: Iterable[Mapping[str, str]], keep: str | None = None) -> Metad
     return dict(sorted(found.items()))
 
 
-def read_metadata(manifest: Manifest, path_of: PathOf, keep: str | None = None) -> Metadata:
-    """Read the columns of a dataset of rows or texts, without its labels and texts."""
-    found = collect(rows_of_samples(manifest, path_of), keep)
-    roles = ("label", "text", "prompt", "completion", "messages")
-    taken = {key_of(manifest.columns[role]) for role in roles if role in manifest.columns}
-    if manifest.kind == "text":
-        taken.add("text")
+def read_columns(
+    manifest: Manifest,
+    open_table: Callable[[str], Table | None],
+    roles: Iterable[str],
+    keep: str | None = None,
+) -> Metadata:
+    """Read the samples' rows, without the columns in `roles`, such as the label.
+
+    `open_table` takes a file's name, and returns None for a file that has no columns.
+    """
+    found, taken = collect(_rows_of_samples(manifest, open_table), keep), set(map(key_of, roles))
     return {name: column for name, column in found.items() if key_of(name) not in taken}
 
 
-def rows_of_samples(manifest: Manifest, path_of: PathOf) -> Iterator[Row]:
-    """Yield each sample's row, which for plain text is empty."""
-    encoding = manifest.columns.get("encoding")
+def _rows_of_samples(
+    manifest: Manifest, open_table: Callable[[str], Table | None]
+) -> Iterator[Row]:
     spellings: dict[str, str] = {}
     for name, samples in groupby(manifest.samples, lambda sample: sample.path):
-        if manifest.kind == "table":
-            table = read_table(path_of(name), name, manifest.columns["label"], encoding)
-        elif texts.holds_rows(name, manifest.columns):
-            table = texts.open_table(path_of(name), name, manifest.columns, encoding)
-        else:
+        if (table := open_table(name)) is None:
             yield from ({} for _ in samples)
             continue
         # Each file may spell a column in its own way.

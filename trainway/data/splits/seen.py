@@ -7,13 +7,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
-import numpy as np
-
 from trainway.data.sources.listing import split_named_in
 from trainway.data.splits.identity import Samples, recognise
 from trainway.data.store.manifest import Manifest
-from trainway.recipes.image.data import near_duplicates
-from trainway.recipes.image.data.image_files import has_image_suffix
 
 MIN_COPIED_CHARACTERS = 200  # In running text, less is a heading or a common phrase.
 DIGEST_BYTES = 8
@@ -27,14 +23,15 @@ def find_seen(trained: Samples, scored: Samples, splits: Collection[str]) -> set
     """
     samples = scored.manifest.samples
     wanted = [number for number, sample in enumerate(samples) if sample.split in splits]
-    if trained.manifest.kind == "files":
-        files = _training_files(trained.manifest)
+    if not trained.kind.has_samples:
+        files = training_files(trained.manifest)
         return {samples[n].id for n in wanted if scored.manifest.files[samples[n].path] in files}
     train = {n for n, sample in enumerate(trained.manifest.samples) if sample.split == "train"}
-    seen = {*_same_rows(trained, train, scored), *_lookalikes(trained, train, scored)}
+    lookalikes = scored.kind.find_lookalikes(trained.traits, train, scored.traits)
+    seen = {*_same_rows(trained, train, scored), *lookalikes}
     copies = set(_copies(trained, train, scored, wanted))
     groups = {trained.manifest.samples[number].group for number in train}
-    if any(groups) and not scored.traits.lengths and scored.manifest.kind != "images":
+    if any(groups) and not scored.traits.lengths and scored.kind.samples_are_rows:
         # Two people may write the same words, and are still two.
         return {samples[n].id for n in copies} | _with_their_groups(seen, groups, scored, wanted)
     return _with_their_groups(seen | copies, groups, scored, wanted)
@@ -71,29 +68,19 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()[:DIGEST_BYTES]
 
 
-def count_copied_files(manifest: Manifest) -> tuple[int, int]:
-    """Count a script's held-out files that are among its training files too, and all held-out files."""
-    trained = _training_files(manifest)
-    held_out = [
-        file
-        for name, file in manifest.files.items()
-        # Small files of labels are often equal.
-        if split_named_in(name) != "train" and (has_image_suffix(name) or file.size > 1000)
-    ]
-    return sum(file in trained for file in held_out), len(held_out)
-
-
-def shares_unsplit_files(trained: Manifest, scored: Manifest) -> bool:
+def shares_unsplit_files(trained: Samples, scored: Manifest) -> bool:
     """Tell whether a script was given some of these files, with no names that show what it held out."""
-    if trained.kind != "files" or _training_files(trained):
+    if trained.kind.has_samples or training_files(trained.manifest):
         return False
     used = {scored.files[sample.path] for sample in scored.samples} or set(scored.files.values())
     return any(
-        file in used for name, file in trained.files.items() if split_named_in(name) == "train"
+        file in used
+        for name, file in trained.manifest.files.items()
+        if split_named_in(name) == "train"
     )
 
 
-def _training_files(manifest: Manifest) -> set[object]:
+def training_files(manifest: Manifest) -> set[object]:
     """Return those of a script's files whose names say that they are for training."""
     return {
         file
@@ -105,7 +92,7 @@ def _training_files(manifest: Manifest) -> set[object]:
 def _copies(trained: Samples, train: set[int], scored: Samples, wanted: list[int]) -> list[int]:
     counts = Counter(trained.features[number] for number in train)
     twins = [number for number in wanted if scored.features[number] in counts]
-    if trained.manifest.kind == "table" and twins:
+    if trained.kind.has_chance_twins and twins:
         # A fresh row has a twin in `train` about as often as a row of `train` has.
         by_chance = sum(count for count in counts.values() if count > 1) / len(train)
         is_coarse = trained.traits.is_coarse or len(counts) < len(train) / 10
@@ -117,7 +104,7 @@ def _copies(trained: Samples, train: set[int], scored: Samples, wanted: list[int
 def _same_rows(trained: Samples, train: set[int], scored: Samples) -> Iterator[int]:
     """Yield the rows that are training rows by their place in a file, identifier or stable columns."""
     old, new = trained.manifest, scored.manifest
-    if old.kind == "images":
+    if not trained.kind.samples_are_rows:
         return
     places = {trained.places[number] for number in train}
     yield from (number for number, place in enumerate(scored.places) if place in places)
@@ -133,21 +120,6 @@ def _same_rows(trained: Samples, train: set[int], scored: Samples) -> Iterator[i
     if ids:
         known = {ids[0][number] for number in train} - {""}
         yield from (number for number, digest in enumerate(ids[1]) if digest in known)
-
-
-def _lookalikes(trained: Samples, train: set[int], scored: Samples) -> list[int]:
-    """Return the images that are training images saved again, converted or resized."""
-    if not (trained.traits.thumbnails and scored.traits.thumbnails):
-        return []
-    order = sorted(train)
-    parts = zip(trained.traits.images(), scored.traits.images(), strict=True)
-    firsts = near_duplicates.copies(*(np.concatenate([old[order], new]) for old, new in parts))
-    trained_on = {first for number, first in firsts.items() if number < len(order)}
-    return [
-        number - len(order)
-        for number, first in firsts.items()
-        if number >= len(order) and first in trained_on
-    ]
 
 
 def _long_passages(seen: set[int], scored: Samples, wanted: list[int]) -> Iterator[int]:

@@ -5,9 +5,7 @@ Traits lie beside the manifest, outside its digest, so finding more of them make
 
 from __future__ import annotations
 
-import base64
 import hashlib
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,19 +16,17 @@ from pydantic import BaseModel
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats import cells, columns
 from trainway.data.formats.table import key_of
+from trainway.data.kind import DataKind, PathOf
 from trainway.data.splits.groups import may_name_groups
-from trainway.data.splits.metadata import Column, Metadata, PathOf
+from trainway.data.splits.metadata import Column, Metadata
 from trainway.data.splits.split_columns import has_usual_name
 from trainway.data.store.manifest import Manifest
-from trainway.recipes.image.data.near_duplicates import CELLS
-from trainway.recipes.language import chats, texts
 
 FORMAT = 1
 MAX_SLICES = 100  # of a column, which are its commonest values
 MIN_SLICE = 10  # samples
 MAX_NUMBERED_SLICES = 10  # A column of more numbers is a quantity, and is sliced only on request.
 MISSING = "(missing)"
-MIN_CHANCE_TWINS = 0.1  # expected for each row, from which equal rows may be a coincidence
 
 
 class Identifiers(BaseModel):
@@ -59,22 +55,16 @@ class Traits(BaseModel):
     contains: list[str] = []  # the digests of earlier versions whose every sample this one has
     is_coarse: bool = False  # The table has so few combinations that rows are equal by chance.
     lengths: list[int] = []  # of the passages of running text
-    image_sizes: str = ""  # these two as base 64, for `near_duplicates.copies`
+    image_sizes: str = ""  # these two as base 64, by which copies of an image are recognised
     thumbnails: str = ""
-
-    def with_images(self, sizes: np.ndarray, thumbnails: np.ndarray) -> Traits:
-        arrays = {"image_sizes": sizes.astype("<i4"), "thumbnails": thumbnails}
-        texts = {name: base64.b64encode(one.tobytes()).decode() for name, one in arrays.items()}
-        return self.model_copy(update=texts)
-
-    def images(self) -> tuple[np.ndarray, np.ndarray]:
-        sizes = np.frombuffer(base64.b64decode(self.image_sizes), "<i4").reshape(-1, 2)
-        pixels = np.frombuffer(base64.b64decode(self.thumbnails), np.uint8)
-        return sizes, pixels.reshape(-1, CELLS + 3)
 
 
 def find_traits(
-    manifest: Manifest, metadata: Metadata, path_of: PathOf, id_column: str | None = None
+    kind: DataKind,
+    manifest: Manifest,
+    metadata: Metadata,
+    path_of: PathOf,
+    id_column: str | None = None,
 ) -> Traits:
     """Derive the traits from the samples' metadata. `id_column` is the value of `data.id`.
 
@@ -82,12 +72,11 @@ def find_traits(
         BadInput: If that column is missing, or does not tell the rows apart.
     """
     slicings = {name: _slicing(name, column, manifest) for name, column in metadata.items()}
-    return Traits(
-        ids=None if manifest.kind == "images" else _identifiers(manifest, metadata, id_column),
+    traits = Traits(
+        ids=_identifiers(manifest, metadata, id_column) if kind.samples_are_rows else None,
         slicings={name: slicing for name, slicing in slicings.items() if slicing},
-        is_coarse=manifest.kind == "table" and _is_coarse(manifest, metadata),
-        lengths=_lengths(manifest, path_of),
     )
+    return kind.complete_traits(traits, manifest, metadata, path_of)
 
 
 def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> Identifiers | None:
@@ -158,24 +147,3 @@ def _restates_label(keys: Sequence[str], manifest: Manifest) -> bool:
     pairs = set(zip(keys, (sample.label for sample in manifest.samples), strict=True))
     is_renaming = len(pairs) == len(set(keys)) == len(manifest.classes)
     return is_renaming or set(keys) <= {name.casefold() for name in manifest.classes}
-
-
-def _is_coarse(manifest: Manifest, metadata: Metadata) -> bool:
-    """Tell whether a row would often equal another by chance, were the columns independent."""
-    count, by_key = len(manifest.samples), {key_of(name): one for name, one in metadata.items()}
-    features = [by_key.get(key_of(name)) for name in manifest.columns["features"]]
-    sizes = (np.bincount(one.codes).astype(float) if one else np.ones(1) for one in features)
-    chances = (float(one @ (one - 1)) / max(1, count * (count - 1)) for one in sizes)
-    return count * math.prod(chances) >= MIN_CHANCE_TWINS
-
-
-def _lengths(manifest: Manifest, path_of: PathOf) -> list[int]:
-    if manifest.kind != "text" or manifest.classes or manifest.columns.get("task") == chats.TASK:
-        return []
-    encoding = manifest.columns.get("encoding")
-    lengths = {
-        (name, row): len(text)
-        for name in manifest.files
-        for row, text in texts.documents(path_of(name), name, manifest.columns, encoding)
-    }
-    return [lengths[sample.path, sample.row or 0] for sample in manifest.samples]

@@ -22,14 +22,13 @@ from trainway.data.report.findings import Findings
 from trainway.data.sources.listing import Entry, Listing
 from trainway.data.store import objects
 from trainway.data.store.manifest import File
-from trainway.data.store.objects import ImageSummary
+from trainway.data.store.objects import Summarise
 from trainway.data.store.versions import Store
 from trainway.execution.workers import Plan, Workers, chunks
 from trainway.spec.model import Data
 
 if TYPE_CHECKING:
-    import numpy as np
-
+    from trainway.data.kind import DataKind
     from trainway.data.splits.metadata import Metadata
 
 MANY_FILES, MANY_BYTES = 10_000, 2**30  # from which `auto` starts a local cluster
@@ -37,18 +36,23 @@ FILES_PER_TASK, BYTES_PER_TASK = 256, 32 * 2**20
 TABLES = """
     pragma synchronous = off;
     create table if not exists files (stamp primary key, sha256, size) without rowid;
-    drop table if exists images; -- as version 0.1 had it
-    create table if not exists summaries (sha256 primary key, width, height, thumbnail, value_range);
+    drop table if exists images; -- Releases up to 0.2 kept summaries in these two.
+    drop table if exists summaries;
+    create table if not exists sample_summaries (sha256, kind, summary, primary key (sha256, kind));
 """
 
 
 class IngestContext(ExitStack):
-    """Hold the dataset's lock. With `held_out`, the data is only to be scored."""
+    """What a kind of data works with while it reads a source.
+
+    The caller holds the dataset's lock. With `held_out`, the data is only to be scored.
+    """
 
     def __init__(
         self,
         store: Store,
         name: str,
+        kind: DataKind,
         data: Data,
         findings: Findings,
         progress: Progress,
@@ -58,14 +62,14 @@ class IngestContext(ExitStack):
     ) -> None:
         super().__init__()
         self.store, self.data, self.findings, self.progress = store, data, findings, progress
-        self.scratch, self.held_out = scratch, held_out
+        self.kind, self.scratch, self.held_out = kind, scratch, held_out
         self.workers = self.enter_context(Workers(plan, scratch, progress))
         self.objects = store.objects if data.copy else None
         self.places: dict[str, Entry] = {}  # where the kept files came from
         # By id, a key that samples which belong together share.
         self.near_duplicates: dict[str, str] = {}
-        self.metadata: Metadata = {}  # of images; that of rows is read from their files
-        self.thumbnails: tuple[np.ndarray, np.ndarray] | None = None  # with the images' sizes
+        self.metadata: Metadata = {}  # unless the samples are rows, whose files have it
+        self.traits: dict[str, object] = {}  # fields of `Traits` that `ingest` has found
         self.times: list[float] = []  # of the samples, with `data.time`
         self.rows_used: int | None = None  # unless each sample is one
         self.report: dict[str, Any] = {}
@@ -85,14 +89,16 @@ class IngestContext(ExitStack):
 
     def keep(self, listing: Listing) -> dict[str, File]:
         """Take these files into the store. Each must be readable."""
-        files, unreadable = self._take(listing, False)
+        files, unreadable = self._take(listing, None)
         for name, reason in unreadable.items():
             raise BadInput(f"Cannot read {name}: {reason}.")
         return files
 
-    def keep_images(self, listing: Listing) -> tuple[dict[str, File], dict[str, str]]:
-        """The images that decode, and why the others do not."""
-        return self._take(listing, True)
+    def keep_samples(
+        self, listing: Listing, summarise: Summarise
+    ) -> tuple[dict[str, File], dict[str, str]]:
+        """Take in the files of one sample each that can be summarised, and say why others cannot."""
+        return self._take(listing, summarise)
 
     def path(self, name: str, file: File) -> Path:
         """Where to read a file that was kept. A damaged copy is replaced first."""
@@ -103,12 +109,16 @@ class IngestContext(ExitStack):
             objects.inspect_files([(self.places[name].path, False)], self.objects)
         return copy
 
-    def summary_of(self, file: File) -> ImageSummary | None:
-        query = "select width, height, thumbnail, value_range from summaries where sha256 = ?"
-        return self.database.execute(query, [file.sha256]).fetchone()
+    def summary_of(self, file: File) -> bytes | None:
+        """Return what `keep_samples` has remembered of a file."""
+        query = "select summary from sample_summaries where sha256 = ? and kind = ?"
+        row = self.database.execute(query, [file.sha256, self.kind.name]).fetchone()
+        return row[0] if row else None
 
-    def _take(self, listing: Listing, images: bool) -> tuple[dict[str, File], dict[str, str]]:
-        files = dict(self._known(listing, images))
+    def _take(
+        self, listing: Listing, summarise: Summarise | None
+    ) -> tuple[dict[str, File], dict[str, str]]:
+        files = dict(self._known(listing, summarise is not None))
         new = [name for name in listing if name not in files]
         unreadable: dict[str, str] = {}
         if self.objects:
@@ -116,22 +126,23 @@ class IngestContext(ExitStack):
             advice = "Or set data.copy=false, which registers the files where they are."
             require_room(self.store.root, needed, "A copy of the data", advice)
         self.places |= listing
-        if not images:
+        if not summarise:
             self._inspect(listing, new, files, unreadable, objects.inspect_files)
         else:
-            self._inspect(listing, new, files, unreadable, objects.inspect_images, True)
-            # The store may hold a file that no registration under this name has decoded.
+            self._inspect(listing, new, files, unreadable, objects.inspect_samples, summarise, True)
+            # The store may hold a file that no registration under this name has summarised.
             new = [name for name in new if name in files and not self.summary_of(files[name])]
-            self._inspect(listing, new, files, unreadable, objects.inspect_images, False)
+            self._inspect(
+                listing, new, files, unreadable, objects.inspect_samples, summarise, False
+            )
         return files, unreadable
 
-    def _known(self, listing: Listing, images: bool) -> Iterator[tuple[str, File]]:
-        query = "select sha256, size from files"
-        if images:
-            query += " join summaries using (sha256)"
+    def _known(self, listing: Listing, needs_summary: bool) -> Iterator[tuple[str, File]]:
+        query = "select sha256, size from files where stamp = ?"
         for name, entry in listing.items():
-            row = self.database.execute(f"{query} where stamp = ?", [entry.stamp]).fetchone()
-            if row and (not self.objects or objects.holds(self.objects, *row)):
+            row = self.database.execute(query, [entry.stamp]).fetchone()
+            is_held = row and (not self.objects or objects.holds(self.objects, *row))
+            if is_held and (not needs_summary or self.summary_of(File(*row))):
                 yield name, File(*row)
 
     def _inspect(
@@ -162,15 +173,16 @@ class IngestContext(ExitStack):
                         files[name] = File(*result[:2])
                         self._remember(listing[name], files[name], result[2])
             done += len(chunk)
-            self.progress("Checking images" if options else "Reading files", done, len(names))
+            self.progress(
+                f"Checking {self.kind.name}" if options else "Reading files", done, len(names)
+            )
 
-    def _remember(self, entry: Entry, file: File, seen: ImageSummary | None) -> None:
+    def _remember(self, entry: Entry, file: File, summary: bytes | None) -> None:
         if not entry.path.startswith(f"{self.scratch}/embedded/"):
             self.database.execute("replace into files values (?, ?, ?)", [entry.stamp, *file])
-        if seen:
-            self.database.execute(
-                "replace into summaries values (?, ?, ?, ?, ?)", [file.sha256, *seen]
-            )
+        if summary:
+            values = [file.sha256, self.kind.name, summary]
+            self.database.execute("replace into sample_summaries values (?, ?, ?)", values)
 
 
 def _opened(path: Path) -> sqlite3.Connection:

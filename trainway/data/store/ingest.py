@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import islice
-from pathlib import Path
 
 from trainway.core.errors import BadInput
-from trainway.data.formats import columns, table_files
 from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
@@ -19,38 +16,24 @@ from trainway.data.report import accounting, summary
 from trainway.data.sources.listing import Listing, unwrapped
 from trainway.data.splits import assignment, groups
 from trainway.data.splits.identity import Samples, earlier_versions, inherit_splits, keep_traits
-from trainway.data.splits.metadata import Metadata, read_metadata
+from trainway.data.splits.metadata import Metadata
 from trainway.data.splits.traits import Traits, find_traits
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Version
-from trainway.recipes.common import any_files
-from trainway.recipes.image.data import idx, image_files, image_finder, image_parquet, label_exports
-from trainway.recipes.image.data import ingest as images
-from trainway.recipes.language import chats, texts
-from trainway.recipes.tabular import tables
-from trainway.spec.model import Data
-
-KINDS: dict[str, Callable[[Listing, IngestContext], Manifest]] = {
-    "images": images.ingest,
-    "text": texts.ingest,
-    "table": tables.ingest,
-    "files": any_files.ingest,
-}
-FILES_TRIED = 100  # to find images that have no suffix
 
 
-def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext) -> Version:
-    data, findings, store = context.data, context.findings, context.store
-    kind = kind or kind_of(listing, data)
-    listing = listing if kind == "files" else unwrapped(listing)
+def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
+    """Have the context's kind read a source, split and describe its samples, and publish the version."""
+    kind, data, findings, store = context.kind, context.data, context.findings, context.store
+    listing = unwrapped(listing) if kind.has_samples else listing
     unlisted = findings.files_left_out.total()
-    manifest = KINDS[kind](listing, context)
+    manifest = kind.ingest(listing, context)
     accounting.list_unused(listing, manifest, findings, chosen=bool(data.splits))
     rows_used = len(manifest.samples) if context.rows_used is None else context.rows_used
     inputs = accounting.counts(listing, unlisted, manifest, findings, rows_used)
     warn_of_minus_one(manifest.classes, findings)
-    if kind != "table" and not data.multi_label and tags.look_like_lists(manifest.classes):
+    if kind.allows_multi_label and not data.multi_label and tags.look_like_lists(manifest.classes):
         example = max(manifest.classes, key=len)
         findings.warnings.append(
             f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
@@ -68,8 +51,8 @@ def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext
         )
         summary.add_warnings(manifest, findings)
     findings.report["inputs"] = inputs
-    if manifest.kind == "images":
-        sheet = summary.contact_sheet(manifest, lambda n: context.path(n, manifest.files[n]))
+    if kind.has_pictures:
+        sheet = kind.contact_sheet(manifest, lambda n: context.path(n, manifest.files[n]))
         store.keep_sheet(manifest.digest, sheet)
     keep_traits(store, manifest.digest, traits)
     if not data.copy:
@@ -78,66 +61,28 @@ def ingest(name: str, listing: Listing, kind: str | None, context: IngestContext
     return store.publish(name, manifest, origin, findings)
 
 
-def kind_of(listing: Listing, data: Data) -> str:
-    if any(image_files.has_image_suffix(name) or idx.IMAGES.fullmatch(name) for name in listing):
-        return "images"
-    if image_files.images_in(dict(islice(listing.items(), FILES_TRIED))):
-        return "images"
-    if len(listing) == 1 and label_exports.read_export(min(listing), listing, data.encoding):
-        return "images"
-    names = [name for name in listing if texts.is_text(name)]
-    if not (data.label or data.text or len(listing) == 1):  # JSON is then more likely settings.
-        names = [name for name in names if not name.lower().endswith(".json")]
-    names = [name for name in names if table_files.is_table(name) or not data.label]
-    for name in filter(table_files.is_table, table_files.without_secondary(names)):
-        if image_parquet.image_column(listing[name].path, name):
-            return "images"
-        return _kind_of_table(Path(listing[name].path), name, data)
-    if data.label and len(listing) == 1:
-        return _kind_of_table(Path(listing[min(listing)].path), min(listing), data)
-    return "text" if names else "files"
-
-
-def _kind_of_table(path: Path, name: str, data: Data) -> str:
-    table = table_files.read_table(path, name, data.label or data.text or "text", data.encoding)
-    rows = [row for _, row in islice(table.rows, image_finder.ROWS_TRIED)]
-    if rows and any(
-        all(image_finder.names_an_image(row[column]) for row in rows[:5])
-        for column in table.columns
-    ):
-        return "images"
-    if data.multi_label or chats.columns_in(table, data):
-        return "text"
-    others = texts.text_candidates(table, data.label)
-    tallies = columns.tally_columns(rows, others)
-    lone_text = len(others) == 1 and all(tallies[others[0]].share(k) < 0.5 for k in columns.STYLES)
-    return "text" if data.text or table.has("text") or lone_text else "table"
-
-
 def _describe_samples(manifest: Manifest, context: IngestContext) -> Samples:
     """Find the samples' groups and traits."""
     path_of = cache(lambda name: context.path(name, manifest.files[name]))
-    metadata, id_column = context.metadata, context.data.id
-    if manifest.kind != "images":
-        metadata = read_metadata(manifest, path_of, id_column)
+    kind, metadata, id_column = context.kind, context.metadata, context.data.id
+    if kind.samples_are_rows:
+        metadata = kind.read_metadata(manifest, path_of, id_column)
     if context.held_out and key_of(id_column or "") not in map(key_of, metadata):
         id_column = None  # The setting is the model's, whose training data had that column.
-    if manifest.kind != "table" and not any(sample.group for sample in manifest.samples):
+    if not kind.finds_groups and not any(sample.group for sample in manifest.samples):
         names = _find_groups(manifest, metadata, context)
         grouped = zip(manifest.samples, names or [""] * len(manifest.samples), strict=True)
         manifest = replace(manifest, samples=[one._replace(group=name) for one, name in grouped])
-    traits = find_traits(manifest, metadata, path_of, id_column)
+    traits = find_traits(kind, manifest, metadata, path_of, id_column)
     if traits.ids:
         context.report["id"] = traits.ids.column
-    if context.thumbnails:
-        traits = traits.with_images(*context.thumbnails)
-    return Samples(manifest, traits, path_of)
+    return Samples(kind, manifest, traits.model_copy(update=context.traits), path_of)
 
 
 def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext) -> Sequence[str]:
     """Return the group of each image or text, or nothing if there are none."""
     data, samples = context.data, manifest.samples
-    has_paths = manifest.kind == "images" and not (samples[0].content or samples[0].row is not None)
+    has_paths = not (context.kind.samples_are_rows or samples[0].content) and samples[0].row is None
     if rule := data.group_rule:
         for name, column in metadata.items():
             if key_of(name) == key_of(rule):
@@ -165,9 +110,9 @@ def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Man
         samples = assignment.by_time(manifest.samples, context.times, fraction)
         return replace(manifest, samples=samples)
     inherited = inherit_splits(
-        new, earlier_versions(context.store, name, context.findings.warnings)
+        new, earlier_versions(context.store, new.kind, name, context.findings.warnings)
     )
-    samples = assignment.assign(manifest, inherited, fraction, context.near_duplicates)
+    samples = assignment.assign(new.kind, manifest, inherited, fraction, context.near_duplicates)
     has_groups = any(sample.group for sample in samples)
     share = sum(sample.split == "val" for sample in samples) / len(samples)
     afresh = "Samples stay in their split from earlier versions: use a new name to split afresh."

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import check_format
@@ -35,6 +35,17 @@ class Sample(NamedTuple):
     @property
     def id(self) -> str:
         return self.path if self.row is None else f"{self.path}#{self.row}"
+
+
+class StoredManifest(TypedDict):
+    """A manifest as JSON, with each file and sample as a list of its fields."""
+
+    format: int
+    kind: str
+    classes: list[str]
+    columns: dict[str, Any]
+    files: Mapping[str, Sequence[Any]]
+    samples: Sequence[Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -88,17 +99,19 @@ class Manifest:
         sha256 = self.files[sample.path].sha256
         return sample.content or (sha256 if sample.row is None else f"{sha256}#{sample.row}")
 
-    def to_json(self) -> dict[str, Any]:
-        about = {"format": FORMAT, "kind": self.kind, "classes": self.classes}
-        return about | {
+    def to_json(self) -> StoredManifest:
+        return {
+            "format": FORMAT,
+            "kind": self.kind,
+            "classes": self.classes,
             "columns": self.columns,
             "files": self.files,
             "samples": _short(self.samples),
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Manifest:
-        check_format(stored, FORMAT, "The dataset's manifest")
+    def from_json(cls, stored: StoredManifest) -> Manifest:
+        check_format(dict(stored), FORMAT, "The dataset's manifest")
         files = {path: File(*entry) for path, entry in stored["files"].items()}
         samples = [Sample(*entry) for entry in stored["samples"]]
         return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))

@@ -1,23 +1,22 @@
-"""What a worker does with each file: digest it, check an image, and put it in the store."""
+"""The store's files, which are named by their digests, and how a worker puts one there."""
 
 from __future__ import annotations
 
 import errno
 import hashlib
-import json
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from trainway.core.errors import DamagedFile
 from trainway.core.files import file_digest, scratch_beside, write_atomically
 
-MAX_IMAGE_BYTES = 2**30
-THUMBNAIL_SIDE = 8
+MAX_SAMPLE_BYTES = 2**30
 
-# An image's width, height and thumbnail, and for more than 8 bits the JSON of its `ValueRange`.
-ImageSummary = tuple[int, int, bytes, str | None]
-Inspected = tuple[str, int, ImageSummary | None]  # a file's digest and size
+# From a file's content to what its kind of data remembers of it, or to why it cannot be read.
+Summarise = Callable[[bytes], bytes | str]
+Inspected = tuple[str, int, bytes | None]  # a file's digest, its size and any summary
 
 
 def object_path(objects: str, sha256: str) -> str:
@@ -44,43 +43,37 @@ def verified(path: Path, content: bytes | None = None) -> Path:
     return path
 
 
-def image_bytes(path: str) -> bytes:
-    if os.stat(path).st_size > MAX_IMAGE_BYTES:
-        raise OSError(errno.EFBIG, "over the limit of 1 GiB for an image")
+def read_sample_file(path: str) -> bytes:
+    """Read a file that holds one sample, and so must fit in memory."""
+    if os.stat(path).st_size > MAX_SAMPLE_BYTES:
+        raise OSError(errno.EFBIG, "over the limit of 1 GiB for one sample")
     return Path(path).read_bytes()
 
 
-def inspect_images(
-    files: list[tuple[str, bool]], objects: str | None, trusting: bool
+def inspect_samples(
+    files: list[tuple[str, bool]], objects: str | None, summarise: Summarise, trusting: bool
 ) -> list[Inspected | str]:
-    """Each file comes with whether it is Trainway's own. A text says why one is unreadable.
+    """Digest, summarise and store files of one sample each. A text says why one is unreadable.
 
-    If `trusting`, an image that the store holds is not decoded again.
+    Each file comes with whether it is Trainway's own. If `trusting`, one that the store already
+    holds is not summarised again.
     """
-    from PIL import Image  # noqa: PLC0415 (start-up time)
-
-    from trainway.recipes.image import inference as decoder  # noqa: PLC0415 (start-up time)
-    from trainway.recipes.image.data.levels import range_of  # noqa: PLC0415 (start-up time)
-
     results: list[Inspected | str] = []
     for path, own in files:
         try:
-            content = image_bytes(path)
-            sha256 = hashlib.sha256(content).hexdigest()
-            held = objects is not None and holds(objects, sha256, len(content))
-            image = None if held and trusting else decoder.decode(content)
-            values = decoder.deep_values(content) if image else None
-        except (decoder.Unreadable, OSError) as error:
-            results.append(str(getattr(error, "strerror", None) or error))
+            content = read_sample_file(path)
+        except OSError as error:
+            results.append(error.strerror or str(error))
+            continue
+        sha256 = hashlib.sha256(content).hexdigest()
+        held = objects is not None and holds(objects, sha256, len(content))
+        summary = None if held and trusting else summarise(content)
+        if isinstance(summary, str):
+            results.append(summary)
             continue
         if objects and not held and not (own and _linked(path, objects, sha256)):
             write_atomically(Path(object_path(objects, sha256)), content, durable=False)
-        seen = None
-        if image:
-            thumbnail = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX)
-            value_range = None if values is None else json.dumps(range_of(values))
-            seen = image.width, image.height, thumbnail.tobytes(), value_range
-        results.append((sha256, len(content), seen))
+        results.append((sha256, len(content), summary))
     return results
 
 

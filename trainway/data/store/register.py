@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,8 +11,12 @@ from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, read_json_or
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
+from trainway.data.formats.probe import SourceProbe
+from trainway.data.kind import DataKind
 from trainway.data.report.findings import Findings
 from trainway.data.sources import fetching
+from trainway.data.store.context import IngestContext
+from trainway.data.store.ingest import ingest
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 from trainway.execution.workers import Plan
 from trainway.spec.fields import DATASET_VERSION
@@ -23,25 +27,27 @@ READERS = 4  # Raise it when the same source would be read otherwise, so that it
 WITHOUT_EFFECT_ON_CONTENT = {"dask", "workers", "shards"}
 
 
-def register(
+def register_source(
     home: Home,
     name: str,
     data: Data,
-    kind: str | None = None,
+    kinds: Sequence[DataKind],
     progress: Progress = silent,
     plan: Plan | None = None,
     held_out: bool = False,
 ) -> Version:
-    """The version that holds this source's content, which is new only if the content is.
+    """Return the version that holds this source's content, which is new only if the content is.
 
-    Without a `kind`, its files decide. With `held_out` it is for scoring only, so it needs no
+    Of several `kinds`, it is the first that detects the source. With `held_out` it is for scoring only, so it needs no
     training split, and none is made. Dask workers in batch jobs need a `plan`.
     """
     store = Store(home)
     if isinstance(data.source, str) and DATASET_VERSION.fullmatch(data.source):
         version = store.find(data.source)
-        if kind not in (None, "files", version.kind):  # any version can be read as files
-            raise BadInput(f"{data.source} holds {version.kind}, and this recipe needs {kind}.")
+        # A kind without samples reads any version as plain files.
+        if all(kind.has_samples and kind.name != version.kind for kind in kinds):
+            cause = f"{data.source} holds {version.kind}, and this recipe needs {kinds[0].name}."
+            raise BadInput(cause)
         store.require_unchanged(version.digest)
         return version
     findings = Findings()
@@ -57,25 +63,30 @@ def register(
         )  # so that a new setting alone changes no key
         listed = [source.fingerprint(), findings.published(), findings.files_left_out]
         corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
-        key = digest_of([READERS, name, kind, held_out, settings, listed, corrections])
+        asked_for = kinds[0].name if len(kinds) == 1 else None
+        key = digest_of([READERS, name, asked_for, held_out, settings, listed, corrections])
         seen = store.root / "seen" / f"{key}.json"
         if known := read_cached(seen):
             version = Version.model_validate(known)
             if store.is_whole(version) and store.path_of_traits(version.digest).exists():
                 store.path_of_version(version).touch()
                 return version
-        # Imported only now, since an unchanged source should cost next to nothing.
-        from trainway.data.store.context import IngestContext  # noqa: PLC0415 (start-up time)
-        from trainway.data.store.ingest import ingest  # noqa: PLC0415 (start-up time)
-
+        listing = source.opened(scratch, findings, progress)
+        kind = kinds[0] if asked_for else detect_kind(SourceProbe(listing, data), kinds)
         with IngestContext(
-            store, name, data, findings, progress, plan, scratch, held_out
+            store, name, kind, data, findings, progress, plan, scratch, held_out
         ) as context:
-            version = ingest(name, source.opened(scratch, findings, progress), kind, context)
-        # The fingerprint of a list of images says nothing about the images.
-        if source.archive or version.kind != "images" or len(source.files) > 1:
+            version = ingest(name, listing, context)
+        # The fingerprint of a lone list of files says nothing about those files.
+        if source.archive or not kind.may_name_outside_files or len(source.files) > 1:
             write_cached(seen, version.model_dump(mode="json"))
         return version
+
+
+def detect_kind(source: SourceProbe, kinds: Sequence[DataKind]) -> DataKind:
+    """Find the first of the kinds, by their `detection_order`, that takes a source for its own."""
+    in_order = sorted(kinds, key=lambda kind: kind.detection_order)
+    return next(kind for kind in in_order if kind.detect(source))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from trainway.core.caches import discard
 from trainway.core.errors import BadInput, DamagedFile
 from trainway.core.formatting import counted
 from trainway.core.home import Home
+from trainway.data.kind import DataKind
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 from trainway.maintenance.clean import being_registered
 from trainway.maintenance.delete.plan import (
@@ -22,12 +23,11 @@ from trainway.maintenance.delete.plan import (
     size_of,
 )
 from trainway.models.registry import Registry
+from trainway.recipes.data_kinds import kind_named
 from trainway.runs.listing import all_records
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 
-# By a dataset's kind, the caches that hold its samples. A script may read any kind as files.
-PACKED = {"images": ("shards", "pool"), "text": ("texts",), "table": ("table",), "files": ()}
 RUNS_NAMED = 5
 
 
@@ -44,7 +44,7 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
         notes.append(f"{counted(len(users), 'run')} on it can no longer be reproduced: {ids}.")
     if any(record.status in UNFINISHED for record in all_records(home)):
         notes.append("Packed copies stay while a run is going; `trainway clean` frees them later.")
-    elif packed := _packed(home, versions[0].kind, digests):
+    elif packed := _packed(home, kind_named(versions[0].kind), digests):
         what = "the cache of prepared samples, which other datasets fill again when they train"
         items.append(Item("home", what, partial(_discard, packed), size_of(packed)))
     files = _own_files(store, versions)
@@ -113,9 +113,11 @@ def _own_files(store: Store, versions: list[Version]) -> list[Path]:
     return [path for path in own - files_of(_others(store, versions)) if path.exists()]
 
 
-def _packed(home: Home, kind: str, digests: set[str]) -> list[Path]:
+def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
     """Packed data is filed under a digest of its request, so all of this kind goes."""
-    patterns = [f"{one}-*" for one in PACKED[kind]] + [f"files-{one[:32]}" for one in digests]
+    prefixes = [kind.cache_prefix, *kind.shared_cache_prefixes] if kind.has_samples else []
+    # A script may have read a version of any kind as files.
+    patterns = [f"{one}-*" for one in prefixes] + [f"files-{one[:32]}" for one in digests]
     found = {path for pattern in patterns for path in (home / "cache").glob(pattern)}
     for record in all_records(home):
         if record.dataset and record.dataset.digest in digests and "train" in record.inputs:

@@ -10,10 +10,9 @@ from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.data.formats.table import key_of
 from trainway.data.splits.identity import load_samples
-from trainway.data.store.register import register
 from trainway.data.store.versions import Store, Version
 from trainway.evaluation.metric_names import direction_of
-from trainway.recipes.language import chats
+from trainway.recipes.data_kinds import register
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.spec.fields import to_name
@@ -69,13 +68,11 @@ def check_data(run: Run, dataset: Version) -> None:
     gate, store = run.spec.gate, Store(run.home)
     for name in gate.datasets:
         further_test_set(run, dataset, name)
-    if gate.slices in ("auto", []) or recipe_of(run.spec).data_kind_for(run) == "files":
+    kind = recipe_of(run.spec).data_kind_for(run)
+    if gate.slices in ("auto", []) or not kind.has_samples:
         return
-    if dataset.kind == "text" and not dataset.classes and dataset.report.get("task") != chats.TASK:
-        raise BadInput(
-            "Running text is scored in blocks, which have no slices.", "Unset gate.slices."
-        )
-    known = load_samples(store, store.manifest(dataset.digest)).traits.slicings
+    kind.require_slices(dataset)
+    known = load_samples(store, kind, store.manifest(dataset.digest)).traits.slicings
     for column in gate.slices:
         if key_of(column) not in map(key_of, known):
             raise BadInput(
@@ -93,33 +90,24 @@ def further_test_set(run: Run, dataset: Version, name: str) -> Version:
     store, data = Store(run.home), run.spec.data
     assert data
     kind = recipe_of(run.spec).data_kind_for(run)
-    schema = store.manifest(dataset.digest).columns if kind == "table" else {}
+    manifest = store.manifest(dataset.digest)
     if os.path.isabs(name):
         settings: dict[str, object] = {"source": name, "splits": {}, "time": None, "copy": True}
-        if schema:
-            settings |= {
-                "columns": schema["features"],
-                "task": schema["task"],
-                "label": schema["label"],
-            }
+        settings |= kind.settings_to_read_like(manifest)
         own_name = to_name(f"{dataset.name[:60]}-gate-{digest_of(name)[:6]}")
         data = data.model_copy(update=settings)
-        version = register(run.home, own_name, data, kind, run.progress, held_out=True)
+        version = register(run.home, own_name, data, kind.name, run.progress, held_out=True)
     else:
         version = store.find(name)
     problems = [(one.kind, bool(one.classes), one.report.get("task")) for one in (dataset, version)]
-    if kind != "files" and problems[0] != problems[1]:
+    if kind.has_samples and problems[0] != problems[1]:
         raise BadInput(
             f"{name}, of gate.datasets, holds another kind of data or of labels than {dataset.name}.",
             "Give its file or folder there instead, which is then read like the run's own data.",
         )
-    own = store.manifest(version.digest).columns.get("features", {}) if schema else {}
-    for column, wanted in schema.get("features", {}).items():
-        if column not in own or (own[column] in ("number", "date")) != (
-            wanted in ("number", "date")
-        ):
-            raise BadInput(
-                f"{name}, of gate.datasets, has no {wanted} column {column}, which the model needs.",
-                "If its file has that column, give the file there instead.",
-            )
+    if absent := kind.missing_input(manifest, store.manifest(version.digest)):
+        raise BadInput(
+            f"{name}, of gate.datasets, has no {absent}, which the model needs.",
+            "If its file has that column, give the file there instead.",
+        )
     return version

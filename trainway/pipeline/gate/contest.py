@@ -117,13 +117,15 @@ class Contest:
                 return self.unseen.samples(self._champion.dataset_digest)
         return None
 
-    def score_slices(self, gate: Gate, own: Scores) -> list[SliceScore]:
+    def score_slices(self, gate: Gate, own: Scored) -> list[SliceScore]:
         """Score each slice: beside the champion if it has results, and else on all of `own`."""
         theirs = (self._pair.champion or {}).get("per_sample")
-        scores, held_out = (self._pair.own, self._common) if theirs else (own, self.held_out)
-        rows = scores.get("per_sample") or []
+        scored, held_out = (self._pair, self._common) if theirs else (own, self.held_out)
+        rows, problem = scored.own.get("per_sample") or [], scored.problem
         members = evidence.slice_members(gate, rows, self._samples(), held_out)
-        return evidence.scores_by_slice(gate, rows, theirs, members, groups_in(self.run, held_out))
+        return evidence.scores_by_slice(
+            gate, problem, rows, theirs, members, groups_in(self.run, held_out)
+        )
 
     def compare(self, gate: Gate, slices: list[SliceScore]) -> tuple[Comparison | None, list[str]]:
         """Compare with the champion, and return the doubts that hold the model back in any case."""
@@ -159,10 +161,12 @@ class Contest:
         groups = groups_in(self.run, self._common)
         # A script's predictions may spell the classes otherwise than its model does.
         classes = self._champion.classes if self.unseen.knows_samples else self._scored_classes()
-        fields |= evidence.evidence(gate, own, theirs, classes, groups)
+        fields |= evidence.evidence(gate, self._pair.problem, own, theirs, classes, groups)
         further = evidence.slice_doubts(slices)
         further += self._changed_data_doubts(gate)
         fields |= {"doubts": further} if further else {}
+        if not (self.held_out or own.get("per_sample")):
+            fields["samples_unknown"] = True
         fields |= {} if self._is_known else {"may_have_seen": True}
         return Comparison(version=number, score=score, **fields), doubts
 
@@ -174,13 +178,15 @@ class Contest:
         if not (old and new and rows) or old.manifest.digest == new.manifest.digest:
             return
         pairs = recognise(old, new).likely
-        yield from evidence.changed_data_doubts(gate, rows, recorded, old, new, pairs)
+        yield from evidence.changed_data_doubts(
+            gate, self._pair.problem, rows, recorded, old, new, pairs
+        )
         yield from relabelled_slice_doubts(gate, old, new, pairs)
         yield from changed_unit_doubts(gate, old, new, pairs)
         yield from coverage.coverage_doubts(gate, old, new)
         if evidence.have_images_changed(old, new):
             yield from evidence.edited_image_doubts(
-                gate, self._pair.own, self._score_on_champions_data()
+                gate, self._pair.problem, self._pair.own, self._score_on_champions_data()
             )
 
     def _score_on_champions_data(self) -> Scores:
@@ -252,7 +258,9 @@ class Contest:
         rows = (pair.champion or {}).get("per_sample"), pair.own.get("per_sample")
         if is_worse and gate.confidence and rows[0] and rows[1]:
             lower, groups = lower_is_better(gate.metric, gate.better), groups_in(self.run, held_out)
-            test = paired.compare(rows[0], rows[1], gate.metric, lower, gate.confidence, groups)
+            test = paired.compare(
+                pair.problem, rows[0], rows[1], gate.metric, lower, gate.confidence, groups
+            )
             is_worse = test is None or test["shown"]
         return DatasetScore(
             dataset=Path(name).name,

@@ -13,7 +13,6 @@ import numpy as np
 
 from trainway.data.splits.identity import Samples
 from trainway.pipeline.gate.evidence import slicings_for
-from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MIN_KEPT_SHARE = 0.1  # of the champion's training samples, below which a part is as good as lost
@@ -62,11 +61,11 @@ def _lost_range(old: Samples, new: Samples) -> Iterator[str]:
 
 def _numeric_labels(samples: Samples) -> np.ndarray | None:
     manifest = samples.manifest
-    if manifest.kind != "table" or manifest.classes or not samples.path_of:
+    if manifest.classes or not samples.path_of:
         return None
     training = manifest.select(["train"])
     spread = training[:: 1 + len(training) // MAX_LABELS_READ]
-    return tables.read_numeric_labels(manifest, spread, samples.path_of) if spread else None
+    return samples.kind.read_numeric_labels(manifest, spread, samples.path_of) if spread else None
 
 
 def _lost_slices(gate: Gate, old: Samples, new: Samples) -> Iterator[str]:

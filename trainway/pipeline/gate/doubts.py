@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from trainway.data.splits import seen
 from trainway.data.store.versions import Store, Version
-from trainway.evaluation import baselines
 from trainway.evaluation.metric_names import is_loss
 from trainway.evaluation.metrics import Row, lead
-from trainway.evaluation.problems import MISSED_THRESHOLD
+from trainway.evaluation.problems import MISSED_THRESHOLD, Problem
 from trainway.pipeline.gate.unseen import are_too_few
 from trainway.recipes.base import HeldOut
+from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
-from trainway.recipes.tabular import leaks
-from trainway.recipes.tabular.tables import EARLY_ROWS
 from trainway.runs.results import Baseline, Scores, headline
 from trainway.runs.run import Run
 from trainway.spec.gate import Gate
 
-MAX_COPIED_SHARE = 0.01  # of the held-out files that a user's own code reads
 
-
-def data_doubts(run: Run, dataset: Version) -> Iterator[str]:
-    """Yield the doubts that follow from a dataset alone, and that the spec has not settled."""
-    gate, data, report = run.spec.gate, run.spec.data, dataset.report
-    assert data
-    for leak in leaks.unsettled(report.get("leaking_columns", []), data.columns):
-        yield leaks.warning_of(leak, report.get("label") or data.label or "the label")
-    if early := report.get("early_rows"):
-        yield from gate.doubt("time_order", EARLY_ROWS.format(early))
-    if recipe_of(run.spec).data_kind_for(run) == "files":
-        copied, count = seen.count_copied_files(Store(run.home).manifest(dataset.digest))
-        if copied > MAX_COPIED_SHARE * count:
-            cause = f"{copied:,} of the {count:,} held-out files are copies of training files."
-            yield from gate.doubt("copied_files", f"{cause} Remove them from one split.")
+def data_doubts(run: Run, dataset: Version) -> Iterable[str]:
+    """List the doubts that follow from a dataset alone, and that the spec has not settled."""
+    # A script that reads a registered table as files is doubted as either would be.
+    kinds = dict.fromkeys([kind_named(dataset.kind), recipe_of(run.spec).data_kind_for(run)])
+    return [doubt for kind in kinds for doubt in kind.doubts(Store(run.home), dataset, run.spec)]
 
 
 def few_samples(held_out: HeldOut) -> str:
@@ -81,7 +68,7 @@ def score_doubts(
 
 
 def compare_with_baseline(
-    gate: Gate, scores: Scores, rows: Sequence[Row], groups: Mapping[str, str]
+    gate: Gate, problem: Problem, scores: Scores, rows: Sequence[Row], groups: Mapping[str, str]
 ) -> Baseline | None:
     """Compare a model with the best constant. With a rare class, accuracy gives way to balanced accuracy."""
     trivial = scores.get("baseline")
@@ -93,11 +80,11 @@ def compare_with_baseline(
     if not (metric := next((name for name in choices if name in shared), None)):
         return None
     own, theirs = scores[metric], trivial[metric]
-    if metric == "accuracy" and baselines.has_rare_class(rows):
-        metric, (own, theirs) = "balanced_accuracy", baselines.balanced_accuracy(rows)
+    if metric == "accuracy" and rows and (balanced := problem.balanced_accuracy(rows)):
+        metric, (own, theirs) = "balanced_accuracy", balanced
     is_beaten = lead(metric, own, theirs) > 1e-9
-    if is_beaten and gate.confidence and rows and "tokens" not in rows[0]:
-        is_beaten = not baselines.may_be_luck(rows, metric, gate.confidence, groups)
+    if is_beaten and gate.confidence and rows:
+        is_beaten = not problem.may_be_luck(rows, metric, gate.confidence, groups)
     return Baseline(
         predicts=trivial["predicts"], metric=metric, score=theirs, beaten=is_beaten, own_score=own
     )

@@ -14,9 +14,9 @@ from trainway.data.splits.identity import Pairs, Samples
 from trainway.data.splits.traits import Slicing
 from trainway.evaluation import paired, slices
 from trainway.evaluation.metric_names import lower_is_better
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.metrics import Row, lead
+from trainway.evaluation.problems import MultiClass, Problem
 from trainway.recipes.base import HeldOut
-from trainway.recipes.language import chats
 from trainway.runs.results import Scores, SliceScore, headline
 from trainway.spec.gate import Gate, as_list
 from trainway.tracking.mlflow_store import safe_name
@@ -35,6 +35,7 @@ def score_in(scores: Scores, metric: str) -> float | None:
 
 def evidence(
     gate: Gate,
+    problem: Problem,
     own: Scores,
     champion: Scores,
     champions_classes: list[str] | None,
@@ -45,7 +46,9 @@ def evidence(
     rows, theirs = own.get("per_sample"), champion.get("per_sample")
     lower = lower_is_better(gate.metric, gate.better)
     if gate.confidence and not found["test"] and rows and theirs:
-        found["test"] = paired.compare(rows, theirs, gate.metric, lower, gate.confidence, groups)
+        found["test"] = paired.compare(
+            problem, rows, theirs, gate.metric, lower, gate.confidence, groups
+        )
     before, after = champion.get("per_class", {}), own.get("per_class", {})
     falls = {c: before[c]["recall"] - after[c]["recall"] for c in after if c in before}
     worst = sorted((c for c in falls if falls[c] > 0), key=lambda c: -falls[c])[:MAX_NAMED]
@@ -53,12 +56,12 @@ def evidence(
     if champions_classes and after:
         known = {name.casefold() for name in champions_classes}
         found["classes_added"] = added = sorted(c for c in after if c.casefold() not in known)
-        if added and rows and theirs and "label" in rows[0]:
+        if added and rows and theirs and isinstance(problem, MultiClass):
             old = [[row for row in one if row["label"] not in added] for one in (theirs, rows)]
             if old[0]:
                 confidence = gate.confidence or USUAL_CONFIDENCE
                 found["known_classes"] = paired.compare(
-                    old[0], old[1], "accuracy", False, confidence, groups
+                    problem, old[0], old[1], "accuracy", False, confidence, groups
                 )
     return found
 
@@ -82,11 +85,10 @@ def slice_members(
         for name in row.get("slices", {}).items():
             members.setdefault(name, []).append(number)
     if samples and held_out and rows:
-        manifest, ids = samples.manifest, [row["id"] for row in rows]
-        if "tokens" in rows[0]:  # Chats are numbered as they are scored, and blocks are no samples.
-            ids = [sample.id for sample in manifest.select(held_out.splits, held_out.without)]
-            if manifest.columns.get("task") != chats.TASK or len(ids) != len(rows):
-                return {}
+        manifest = samples.manifest
+        scored = manifest.select(held_out.splits, held_out.without)
+        if (ids := samples.kind.sample_ids(manifest, rows, scored)) is None:
+            return {}
         places = {sample.id: number for number, sample in enumerate(manifest.samples)}
         for column, slicing in slicings_for(gate, samples).items():
             for number, id in enumerate(ids):
@@ -97,6 +99,7 @@ def slice_members(
 
 def scores_by_slice(
     gate: Gate,
+    problem: Problem,
     rows: Sequence[Row],
     theirs: Sequence[Row] | None,
     members: slices.Members,
@@ -107,9 +110,9 @@ def scores_by_slice(
         return []
     if theirs and [row["id"] for row in theirs] == [row["id"] for row in rows]:
         confidence = gate.confidence or USUAL_CONFIDENCE
-        found = slices.compare_slices(rows, theirs, members, confidence, groups)
+        found = slices.compare_slices(problem, rows, theirs, members, confidence, groups)
     else:
-        found = slices.score_slices(rows, members)
+        found = slices.score_slices(problem, rows, members)
     return [SliceScore(**asdict(one)) for one in found]
 
 
@@ -135,6 +138,7 @@ def slice_doubts(scores: Sequence[SliceScore]) -> list[str]:
 
 def changed_data_doubts(
     gate: Gate,
+    problem: Problem,
     rows: Sequence[Row],
     recorded: Mapping[str, float],
     old: Samples,
@@ -145,14 +149,13 @@ def changed_data_doubts(
 
     Args:
         gate: The run's.
+        problem: What the rows are results of.
         rows: The champion's results now.
         recorded: Its scores when it was registered.
         old: Its dataset.
         new: The run's.
         pairs: The samples that both have.
     """
-    if "label" not in rows[0]:
-        return []
     splits = {sample.split for sample in old.manifest.samples}
     split = "test" if "test" in splits else "val"
     was_scored = {
@@ -160,21 +163,22 @@ def changed_data_doubts(
         for number, other in pairs.items()
         if old.manifest.samples[other].split == split
     }
-    is_by_name = not was_scored and old.manifest.kind == "images"  # Each file has changed.
+    is_by_name = not was_scored and not old.kind.samples_are_rows  # Each file has changed.
     if is_by_name:
         was_scored = {sample.id for sample in old.manifest.select([split])}
     again = [row for row in rows if row["id"] in was_scored]
     coverage = min(1, len(again) / max(1, len(old.manifest.select([split]))))
     if len(again) < MIN_KNOWN and coverage < 0.5:
         return []
-    metric, values = slices.per_sample(again)
+    metric, values = problem.per_sample(again)
     if metric not in recorded:
         return []
     now, then = float(values.mean()), recorded[metric]
-    errors = (1 - now, 1 - then) if metric == "accuracy" else (now, then)
-    slack = max(0.01, 2 / len(again)) if metric == "accuracy" else 0
-    if is_by_name:  # They may be other pictures, on which it differs by chance.
-        slack += 3 * math.sqrt(2 * now * (1 - now) / len(again))
+    is_share = not lower_is_better(metric)
+    errors = (1 - now, 1 - then) if is_share else (now, then)
+    slack = max(0.01, 2 / len(again)) if is_share else 0
+    if is_by_name:  # They may be other samples, on which it differs by chance.
+        slack += 3 * math.sqrt(2 * float(values.var()) / len(again))
     # The samples that are left may be the hard ones: at worst they hold every error.
     by_chance = errors[1] * 0.5 + 4 * float(values.std()) / math.sqrt(len(again))
     slack += min(errors[1] * MAX_ERROR_GROWTH * (1 / coverage - 1), by_chance)
@@ -191,16 +195,20 @@ def have_images_changed(old: Samples, new: Samples) -> bool:
     """Tell whether most of a dataset's images are now other files under the same names."""
     before, after = old.manifest.files, new.manifest.files
     changed = sum(name in after and after[name] != file for name, file in before.items())
-    return old.manifest.kind == "images" and changed > len(before) / 2
+    return old.kind.has_pictures and changed > len(before) / 2
 
 
-def edited_image_doubts(gate: Gate, own: Scores, on_originals: Scores) -> list[str]:
+def edited_image_doubts(
+    gate: Gate, problem: Problem, own: Scores, on_originals: Scores
+) -> list[str]:
     """Doubt a model that needs what was done to the images, such as a caption with the class."""
     if not (own.get("per_sample") and on_originals.get("per_sample")):
         return []
-    (metric, now), (_, then) = (slices.per_sample(one["per_sample"]) for one in (own, on_originals))
+    (metric, now), (_, then) = (
+        problem.per_sample(one["per_sample"]) for one in (own, on_originals)
+    )
     by_chance = 3 * math.sqrt(now.var() / len(now) + then.var() / len(then))
-    if now.mean() - then.mean() <= max(0.05, by_chance):
+    if lead(metric, now.mean(), then.mean()) <= max(0.05, by_chance):
         return []
     return gate.doubt(
         "changed_data",

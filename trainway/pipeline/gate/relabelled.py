@@ -6,7 +6,6 @@ import numpy as np
 
 from trainway.data.splits.identity import Pairs, Samples
 from trainway.pipeline.gate.evidence import slicings_for
-from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MIN_SAMPLES = 20
@@ -42,8 +41,8 @@ def _changed_labels(old: Samples, new: Samples, pairs: Pairs) -> np.ndarray | No
         manifest = side.manifest
         if manifest.classes:
             labels.append(np.array([manifest.samples[n].label.casefold() for n in numbers]))
-        elif manifest.kind == "table" and side.path_of:
-            labels.append(
-                tables.read_numeric_labels(manifest, manifest.samples, side.path_of)[numbers]
-            )
+        elif side.path_of:
+            quantities = side.kind.read_numeric_labels(manifest, manifest.samples, side.path_of)
+            if quantities is not None:
+                labels.append(quantities[numbers])
     return labels[0] != labels[1] if len(labels) == 2 else None

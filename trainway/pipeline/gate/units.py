@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 from trainway.data.splits.identity import MIN_PAIRS, Pairs, Samples
-from trainway.recipes.tabular import tables
 from trainway.spec.gate import Gate
 
 MAX_ROWS_READ = 2000
@@ -17,12 +16,12 @@ MIN_VALUES = 5  # A column of fewer, like a count of days that all rows share, m
 
 def changed_unit_doubts(gate: Gate, old: Samples, new: Samples, pairs: Pairs) -> list[str]:
     """Doubt a table in which a column of the champion's rows has been multiplied by one factor."""
-    if not (old.manifest.kind == new.manifest.kind == "table" and old.path_of and new.path_of):
+    if not (old.kind is new.kind and old.path_of and new.path_of):
         return []
     some = dict(islice(pairs.items(), MAX_ROWS_READ))
     rows = [old.manifest.samples[n] for n in some.values()], [new.manifest.samples[n] for n in some]
-    before = tables.read_numbers(old.manifest, rows[0], old.path_of)
-    after = tables.read_numbers(new.manifest, rows[1], new.path_of)
+    before = old.kind.read_numeric_features(old.manifest, rows[0], old.path_of)
+    after = new.kind.read_numeric_features(new.manifest, rows[1], new.path_of)
     for name in sorted(before.keys() & after.keys()):
         usable = np.isfinite(before[name] * after[name]) & (before[name] != 0)
         if usable.sum() < MIN_PAIRS or len(np.unique(before[name][usable])) < MIN_VALUES:

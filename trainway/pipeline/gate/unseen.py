@@ -14,6 +14,7 @@ from trainway.data.splits.identity import Samples, load_samples
 from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
 from trainway.recipes.base import HeldOut
+from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explained
@@ -41,7 +42,7 @@ class Unseen:
     def __init__(self, run: Run, registry: Registry) -> None:
         self.run, self.registry, self.store = run, registry, Store(run.home)
         # A user's own code picks its held-out samples from the files.
-        self.knows_samples = recipe_of(run.spec).data_kind_for(run) != "files"
+        self.knows_samples = recipe_of(run.spec).data_kind_for(run).has_samples
         self._loaded: dict[str, Samples] = {}
 
     def samples(self, digest: str) -> Samples:
@@ -51,7 +52,8 @@ class Unseen:
             DamagedFile: If this home has no manifest of it.
         """
         if digest not in self._loaded:
-            self._loaded[digest] = load_samples(self.store, self.store.manifest(digest))
+            manifest = self.store.manifest(digest)
+            self._loaded[digest] = load_samples(self.store, kind_named(manifest.kind), manifest)
         return self._loaded[digest]
 
     def by_own_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
@@ -102,7 +104,7 @@ class Unseen:
             return _without(held_out, found), True
         if digest != held_out.dataset.digest and len(self._loaded) > 3:
             del self._loaded[digest]  # A lineage may be long.
-        is_known = not seen.shares_unsplit_files(trained.manifest, scored.manifest)
+        is_known = not seen.shares_unsplit_files(trained, scored.manifest)
         return _without(held_out, seen.find_seen(trained, scored, held_out.splits)), is_known
 
     def _stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:

@@ -95,7 +95,8 @@ def _against(gate: Gate, result: GateResult, score: float, champion: Comparison)
     if champion.own_score is not None:
         score = champion.own_score
         text += f". Without the {champion.left_out:,} samples that version {number} trained on, it is {score:.4f}"
-    text += f", against {champion.score:.4f} for version {number} on the same samples; "
+    samples = "" if champion.samples_unknown else " on the same samples"
+    text += f", against {champion.score:.4f} for version {number}{samples}; "
     text += f"{result.better} is better."
     if added := champion.classes_added:
         more = " …" if len(added) > MAX_NAMED else ""

@@ -8,7 +8,6 @@ from trainway.core.errors import BadInput, suggest
 from trainway.core.files import write_json
 from trainway.core.tables import to_csv
 from trainway.data.store.versions import Store
-from trainway.evaluation import baselines
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
 from trainway.models.registry import Registry
@@ -17,7 +16,7 @@ from trainway.pipeline.gate.contest import Contest
 from trainway.pipeline.gate.evidence import score_in
 from trainway.pipeline.gate.unseen import Unseen
 from trainway.pipeline.stages import stage
-from trainway.recipes.base import HeldOut
+from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common.data_access import groups_in
 from trainway.runs.record import Record
 from trainway.runs.results import (
@@ -57,19 +56,21 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     held_out = tracking.with_retries(lambda: _unseen_samples(run, unseen, dataset))
     contest = Contest(run, unseen, held_out)
     scored = contest.score(report)
-    gate = _resolved_gate(run.spec, scored.metric, scored.own)
-    slices = contest.score_slices(gate, scored.own)
+    gate = _resolved_gate(run.spec, scored)
+    slices = contest.score_slices(gate, scored)
     comparison, champion_doubts = contest.compare(gate, slices)
 
     scores = {
         key: value for key, value in scored.own.items() if key not in ("per_sample", "paired_test")
     }
     rows = scored.own.get("per_sample") or []
-    if trivial := baselines.of_rows(rows):
+    if rows and (trivial := scored.problem.baseline(rows)):
         scores["baseline"] = {key: trivial[key] for key in trivial if key in {*scores, "predicts"}}
     if held_out and held_out.without:
         scores["left_out"] = len(held_out.without)
-    baseline = doubts.compare_with_baseline(gate, scores, rows, groups_in(run, held_out))
+    baseline = doubts.compare_with_baseline(
+        gate, scored.problem, scores, rows, groups_in(run, held_out)
+    )
     missed = list(_missed_bounds(run, gate, scores))
     result = GateResult(
         metric=gate.metric,
@@ -115,11 +116,11 @@ def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOu
     return held_out
 
 
-def _resolved_gate(spec: Spec, chosen: str | None, scores: Scores) -> Gate:
+def _resolved_gate(spec: Spec, scored: Scored) -> Gate:
     """Return the gate with its metric and its direction in place of `auto`."""
     metric = spec.gate.metric
     if metric == "auto":
-        metric = chosen or ("r2" if "r2" in scores else "accuracy")
+        metric = scored.metric or scored.problem.metrics[0]
     direction = spec.direction_of(metric) if spec.gate.better == "auto" else spec.gate.better
     better = "lower" if lower_is_better(metric, direction) else "higher"
     return spec.gate.model_copy(update={"metric": metric, "better": better})

@@ -124,9 +124,11 @@ def _upload(
             files = files_digest(Path(scratch, "model").rename(beside / path))
         if weights and (reference := run.folder / drift_reference.FILE).exists():
             shutil.copy(reference, beside / drift_reference.artifact_name(weights))
-        if record.dataset and recipe_of(run.spec).data_kind_for(run) != "files":
+        if record.dataset and (kind := recipe_of(run.spec).data_kind_for(run)).has_samples:
             store = Store(run.home)
-            samples = load_samples(store, store.manifest(record.dataset.digest), read_files=False)
+            samples = load_samples(
+                store, kind, store.manifest(record.dataset.digest), read_files=False
+            )
             file = beside / unseen.artifact_name(record.dataset.digest)
             file.write_bytes(digest_training_samples(samples))
         (beside / "spec.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))

@@ -28,7 +28,7 @@ def train_model(run: Run, compute: Compute) -> Training:
         with submitted_early(run, job):
             begin_tracking(run)
     tracking, used = Tracking(run), asdict(compute.topology)
-    if "train" not in recipe.unused_sections:
+    if recipe.uses("train.batch_size"):
         used |= compute.batch.model_dump()
     tracking.params({f"used.{key}": value for key, value in used.items() if value})
     mirror = Mirror(tracking)

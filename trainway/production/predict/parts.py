@@ -10,7 +10,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import require_room
-from trainway.data.store.objects import image_bytes
+from trainway.data.store.objects import read_sample_file
 from trainway.execution.workers import chunks
 from trainway.recipes.common.inputs import InputReader, Item
 from trainway.recipes.registry import recipe_named
@@ -68,7 +68,7 @@ def _portable(item: Item) -> Item:
     if "path" not in item or item.get("there"):
         return item
     try:
-        content = image_bytes(item["path"])
+        content = read_sample_file(item["path"])
     except OSError as error:
         return {"input": item["input"], "error": error.strerror}
     return {"input": item["input"], "bytes": base64.b64encode(content).decode()}

@@ -20,7 +20,7 @@ from trainway.evaluation.metrics import Row
 from trainway.execution.subprocesses import call_subprocess
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
-from trainway.recipes.base import Champion, HeldOut, without_effect
+from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import data_access
 from trainway.recipes.common.publishing import leave_out_unneeded
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
@@ -33,15 +33,6 @@ from trainway.spec.secrets import for_sharing
 
 LABELS = {"label": "string", "probability": "double"}
 NEEDS = ("safetensors", "numpy", "pydantic", *DASK_NEEDS)
-TABLES_ONLY = (
-    "data.task",
-    "data.columns",
-    "data.decimal",
-    "data.dates",
-    "data.time",
-    "train.folds",
-)
-CHATS_ONLY = ("data.prompt", "data.completion")
 SHARES = ("r2", "mean_average_precision", "micro_f1", *metrics.BINARY, *metrics.CLASSIFICATION[:-1])
 STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
 
@@ -50,7 +41,6 @@ def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[Validati
     """`known_metrics` are those that the gate can read, or None if only the user's code knows."""
     if spec.data is None:
         yield ValidationIssue("data.source", None, f"the {spec.recipe} recipe needs data.")
-    yield from without_effect(spec, ["script"], "Set recipe=script.")
     gate, stopping, scale = spec.gate, spec.train.early_stopping, "runs from 0 to 1, so 90% is 0.9."
     if known_metrics and gate.metric not in known_metrics:
         advice = suggest(gate.metric, known_metrics)
@@ -104,7 +94,7 @@ def _cache_name(run: Run, *key: object) -> str:
     return f"cache/prepared-{digest_of([*key, made_with])[:32]}"
 
 
-def prepared(
+def prepare_folder(
     run: Run, module: str, request: dict[str, Any], label: str, also: object = None
 ) -> Path:
     """The folder that such a program fills, once for each request and `also`."""
@@ -115,7 +105,7 @@ def prepared(
     return folder
 
 
-def remembered(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
+def call_once(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
     """The reply of such a program, which is asked once for each request."""
     file = run.home / f"{_cache_name(run, module, request)}.json"
     if not (known := read_cached(file)):
@@ -123,7 +113,7 @@ def remembered(run: Run, module: str, request: dict[str, Any], label: str) -> An
     return known["reply"]
 
 
-def prepared_on_target(run: Run, module: str, request: dict[str, Any], label: str) -> Path:
+def prepare_folder_on_target(run: Run, module: str, request: dict[str, Any], label: str) -> Path:
     """Like `prepared`, for data that is only there. The request's `Path`s are put there first."""
     storage = run.target.storage
     there = {key: storage.put(v) if isinstance(v, Path) else v for key, v in request.items()}
@@ -252,7 +242,7 @@ def outputs_of(dataset: Version) -> dict[str, str]:
     )
 
 
-def fetched_package(run: Run, beside: Path) -> Path:
+def fetch_package(run: Run, beside: Path) -> Path:
     package = beside.parent / "fetched" / "model"
     with building(package) as scratch:
         run.target.storage.fetch(trained_package(run), scratch)

@@ -1,26 +1,30 @@
 """A run's way to its dataset, whose bytes are in the home or only on the target."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput, DamagedFile
 from trainway.core.files import write_json
+from trainway.data.kind import DataKind, Packing
 from trainway.data.report.findings import Findings
 from trainway.data.store.manifest import Manifest
-from trainway.data.store.register import register
+from trainway.data.store.register import register_source
 from trainway.data.store.versions import Store, Version
 from trainway.environments import snapshots
 from trainway.execution.workers import Plan
 from trainway.recipes.base import HeldOut
 from trainway.recipes.common import data_ops
+from trainway.recipes.common.data_ops import DataOps, RemoteDataOps
+from trainway.recipes.data_kinds import kind_named
 from trainway.runs.run import Run
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 from trainway.targets.worker_plans import plan_for
 
 
-def register_for(run: Run, kind: str) -> Version:
+def register_for(run: Run, kind: DataKind) -> Version:
     """Register the spec's source, wherever it lies."""
     data, target = run.spec.data, run.target
     assert data
@@ -32,8 +36,8 @@ def register_for(run: Run, kind: str) -> Version:
     elif source.startswith(ON_TARGET):
         data = data.model_copy(update={"source": source.removeprefix(ON_TARGET)})
     if not source.startswith(ON_TARGET) or target.is_this_machine:
-        return register(run.home, name, data, kind, run.progress, _plan(run), held_out)
-    found = _on_login_node(run, "register", name, data.model_dump(), kind, held_out)
+        return register_source(run.home, name, data, [kind], run.progress, _plan(run), held_out)
+    found = _on_login_node(run).register(kind, name, data, held_out)
     store, manifest = Store(run.home), Manifest.from_json(found["manifest"])
     write_json(store.path_of_traits(manifest.digest), found["traits"])
     if found["sheet"]:
@@ -69,43 +73,44 @@ def is_on_target(run: Run, dataset: Version | None = None) -> bool:
     return True
 
 
-def data_op(run: Run, name: str, *arguments: Any, dataset: Version | None = None) -> Any:
-    """Call a method of `DataOps` where the bytes of the dataset, by default the run's, are."""
+def operations_for(run: Run, dataset: Version | None = None) -> DataOps | RemoteDataOps:
+    """Return what works on a dataset, by default the run's, where its bytes are."""
     if is_on_target(run, dataset):
-        return _on_login_node(run, name, *arguments)
-    return getattr(data_ops.DataOps(run.home, run.progress, _plan(run)), name)(*arguments)
+        return _on_login_node(run)
+    return DataOps(run.home, run.progress, _plan(run))
 
 
-def packed(run: Run, name: str, *arguments: Any) -> Path:
-    """The folder that such a method packs the dataset into. It may exist only on the target.
+def pack(
+    run: Run,
+    kind: DataKind,
+    splits: Sequence[str] = (),
+    without: Sequence[str] = (),
+    **options: int | str | None,
+) -> Path:
+    """Pack splits of the run's dataset, and return their folder. It may exist only on the target.
 
     Files of the dataset that turn out to be damaged are taken from its source again.
     """
     dataset = dataset_of(run)
+    request = Packing(dataset.digest, list(splits), list(without), options)
     try:
-        return run.home / data_op(run, name, dataset.digest, *arguments)
+        return run.home / operations_for(run).pack(kind, request)
     except DamagedFile as damage:
         try:
-            register_for(run, dataset.kind)
+            register_for(run, kind_named(dataset.kind))
         except BadInput:  # The source has gone.
             raise damage from None
         run.log.info(f"{damage.cause} Its source was read again.")
-    return run.home / data_op(run, name, dataset.digest, *arguments)
+    return run.home / operations_for(run).pack(kind, request)
 
 
-def pack_held_out(run: Run, held_out: HeldOut, kind: str) -> Path:
+def pack_held_out(run: Run, held_out: HeldOut, kind: DataKind) -> Path:
     """Pack the samples to score as data of this kind, and return their folder."""
-    splits, without, dataset = list(held_out.splits), list(held_out.without), held_out.dataset
-    calls: dict[str, tuple[Any, ...]] = {
-        "images": ("pack_images", splits, None, "auto", without),
-        "text": ("pack_texts", splits, without),
-        "table": ("pack_table", splits, without),
-        "files": ("lay_out",),
-    }
-    name, *arguments = calls[kind]
+    dataset = held_out.dataset
     if dataset.digest == dataset_of(run).digest:
-        return packed(run, name, *arguments)
-    return run.home / data_op(run, name, dataset.digest, *arguments, dataset=dataset)
+        return pack(run, kind, held_out.splits, held_out.without)
+    request = Packing(dataset.digest, list(held_out.splits), list(held_out.without))
+    return run.home / operations_for(run, dataset).pack(kind, request)
 
 
 def call_on_login_node(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
@@ -119,10 +124,19 @@ def _plan(run: Run, on_login_node: bool = False) -> Plan:
     return plan_for(run.home, run.spec.data.dask, run.spec.data.workers, on_login_node)
 
 
-def _on_login_node(run: Run, name: str, *arguments: Any) -> Any:
-    """Like the work on data here, it is done by this release, and not by the run's snapshot."""
-    storage = run.target.storage
-    library = storage.put(snapshots.snapshot(run.home, snapshots.library_files()))
-    plan = asdict(_plan(run, on_login_node=True)) | {"library": library}
-    request = {"home": storage.path(""), "chore": name, "arguments": arguments, "plan": plan}
-    return call_on_login_node(run, data_ops.__name__, request, "Working on the data there")
+def _on_login_node(run: Run) -> RemoteDataOps:
+    """Work on data on the target. As here, this release does that, and not the run's snapshot."""
+
+    def send(operation: str, kind: str, arguments: list[object]) -> Any:
+        storage = run.target.storage
+        library = storage.put(snapshots.snapshot(run.home, snapshots.library_files()))
+        request = {
+            "home": storage.path(""),
+            "plan": asdict(_plan(run, on_login_node=True)) | {"library": library},
+            "operation": operation,
+            "kind": kind,
+            "arguments": arguments,
+        }
+        return call_on_login_node(run, data_ops.__name__, request, "Working on the data there")
+
+    return RemoteDataOps(send)

@@ -1,28 +1,27 @@
-"""The work on a dataset's bytes. It is done where they are: here, or on a cluster's login node.
+"""The work on a dataset's bytes, which is done where they are: here, or on a cluster's login node.
 
-Arguments and results are JSON values, and folders are relative to the home.
+As a program, it replies to one request of `RemoteDataOps`. Folders are relative to the home.
 """
 
 from __future__ import annotations
 
 import base64
-import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import DamagedFile
 from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
-from trainway.data.store.register import register
+from trainway.data.kind import DataKind, Packing
+from trainway.data.report.findings import Findings, PublishedFindings
+from trainway.data.store.manifest import StoredManifest
+from trainway.data.store.register import register_source
 from trainway.data.store.versions import Store
 from trainway.execution.workers import DASK_NEEDS, Plan
-from trainway.recipes.image.data import packing
-from trainway.recipes.image.data.shards import Shards
-from trainway.recipes.language import texts
-from trainway.recipes.tabular import tables
+from trainway.recipes.data_kinds import kind_named
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.model import Data
 
@@ -35,80 +34,88 @@ NEEDS += (
     "pillow-heif",
     "python-calamine",
 )
-THUMBNAIL = 256, 256
+
+
+class RegisteredElsewhere(TypedDict):
+    """What a login node tells of a version that it has registered, so that a home can list it."""
+
+    manifest: StoredManifest
+    traits: object
+    findings: PublishedFindings
+    sheet: str | None  # in base 64
 
 
 class DataOps:
+    """Packs and draws the datasets whose bytes are in this home."""
+
     def __init__(self, home: Home, progress: Progress = silent, plan: Plan | None = None) -> None:
         self.store, self.progress, self.plan = Store(home), progress, plan
 
-    @contextmanager
-    def _noticing_damage(self, digest: str) -> Iterator[None]:
+    def pack(self, kind: DataKind, request: Packing) -> str:
+        """Pack samples as data of this kind, and return their folder."""
         try:
-            yield
+            folder = kind.pack(self.store, request, self.progress, self.plan)
         except DamagedFile:
-            self.store.forget_damaged(digest)
+            self.store.forget_damaged(request.digest)
             raise
-
-    def _named(self, folder: Path) -> str:
         return folder.relative_to(self.store.home.root).as_posix()
 
+    def thumbnails(self, kind: DataKind, folder: str, ids: list[str]) -> list[str]:
+        """Draw packed samples as PNG files in base 64."""
+        return kind.thumbnails(self.store.home / folder, ids)
+
     def register(
-        self, name: str, data: dict[str, Any], kind: str | None, held_out: bool
-    ) -> dict[str, Any]:
-        settings = Data.model_validate(data)
+        self, kind: DataKind, name: str, data: Data, held_out: bool
+    ) -> RegisteredElsewhere:
+        """Register a source, and return what another home needs to list the version."""
         store = self.store
-        version = register(store.home, name, settings, kind, self.progress, self.plan, held_out)
+        version = register_source(
+            store.home, name, data, [kind], self.progress, self.plan, held_out
+        )
         sheet = store.sheet(version.digest)
         return {
             "manifest": store.manifest(version.digest).to_json(),
             "traits": read_json(store.path_of_traits(version.digest)),
-            "findings": version.model_dump(include={"skipped", "warnings", "report"}),
+            "findings": Findings(version.skipped, version.warnings, version.report).published(),
             "sheet": base64.b64encode(sheet.read_bytes()).decode() if sheet.exists() else None,
         }
 
-    def pack_images(
-        self,
-        digest: str,
-        splits: list[str],
-        side: int | None,
-        form: str = "auto",
-        without: Sequence[str] = (),
-    ) -> str:
-        with self._noticing_damage(digest):
-            folder = packing.pack(
-                self.store, digest, splits, side, self.progress, form, self.plan, without
-            )
-        return self._named(folder)
 
-    def pack_table(self, digest: str, splits: list[str], without: Sequence[str] = ()) -> str:
-        with self._noticing_damage(digest):
-            return self._named(tables.pack(self.store, digest, splits, without))
+@dataclass(frozen=True)
+class RemoteDataOps:
+    """The methods of `DataOps`, carried out by this module on a login node.
 
-    def pack_texts(self, digest: str, splits: list[str], without: Sequence[str] = ()) -> str:
-        with self._noticing_damage(digest):
-            return self._named(texts.pack(self.store, digest, splits, without))
+    Attributes:
+        send: Takes `dispatch`'s `operation`, `kind` and `arguments` there, and returns its reply.
+    """
 
-    def lay_out(self, digest: str) -> str:
-        with self._noticing_damage(digest):
-            return self._named(self.store.original_layout(digest))
+    send: Callable[[str, str, list[object]], Any]
 
-    def thumbnails(self, folder: str, ids: list[str]) -> list[str]:
-        """PNG files, in base 64."""
-        shards = Shards(self.store.home / folder)
-        numbers = {id: number for number, id in enumerate(shards.ids())}
-        encoded = []
-        for image in (shards.image(numbers[id]) for id in ids):
-            image.thumbnail(THUMBNAIL)
-            image.save(file := io.BytesIO(), "png", compress_level=1)
-            encoded.append(base64.b64encode(file.getvalue()).decode())
-        return encoded
+    def pack(self, kind: DataKind, request: Packing) -> str:
+        return self.send("pack", kind.name, [asdict(request)])
+
+    def thumbnails(self, kind: DataKind, folder: str, ids: list[str]) -> list[str]:
+        return self.send("thumbnails", kind.name, [folder, ids])
+
+    def register(
+        self, kind: DataKind, name: str, data: Data, held_out: bool
+    ) -> RegisteredElsewhere:
+        return self.send("register", kind.name, [name, data.model_dump(), held_out])
 
 
-def dispatch(home: str, chore: str, arguments: list[Any], plan: dict[str, Any]) -> Any:
-    """Run the method of `DataOps` that `chore` names. The protocol fixes that argument's name."""
-    function: Callable[..., Any] = getattr(DataOps(Home(Path(home)), plan=Plan(**plan)), chore)
-    return function(*arguments)
+def dispatch(
+    home: str, plan: Mapping[str, Any], operation: str, kind: str, arguments: list[Any]
+) -> object:
+    """Carry out one request of `RemoteDataOps`."""
+    operations, data_kind = DataOps(Home(Path(home)), plan=Plan(**plan)), kind_named(kind)
+    match operation, arguments:
+        case "pack", [request]:
+            return operations.pack(data_kind, Packing(**request))
+        case "thumbnails", [folder, ids]:
+            return operations.thumbnails(data_kind, folder, ids)
+        case "register", [name, data, held_out]:
+            return operations.register(data_kind, name, Data.model_validate(data), held_out)
+    raise ValueError(f"{operation} is no operation on data.")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ An item has the `input` that its row will show, and one of `path`, `bytes` (in b
 import base64
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import pandas
 
 Item = dict[str, Any]
+Form = Literal["images", "text", "chat", "table", "files"]
 REQUEST = "request"  # the name of an input that has none
 
 
@@ -39,13 +40,17 @@ class InputReader(ABC):
     `read_upload` and `read_json` are for what a server is sent, and never open a file that it names.
     """
 
-    data_kind: ClassVar[str]  # of the dataset versions that it reads
+    data_kind: ClassVar[str]  # the name of the kind whose dataset versions it reads
     noun: ClassVar[str]  # for its items
     upload_label: ClassVar[str]
     items_per_part: ClassVar[int]
     items_per_batch: ClassVar[int] = 16  # of a server, whose callers wait for the whole batch
     json_key: ClassVar[str] = "file"  # under which a request holds one input
     takes_typed_text: ClassVar[bool] = False  # an input that names no file is itself an item
+    takes_any_file: ClassVar[bool] = False  # so a request that looks like JSON may be a file
+    reads_rows: ClassVar[bool] = False  # its items are small, and a file of them has a header
+    sample_file: ClassVar[str] = "input.bin"  # for examples of requests
+    form: ClassVar[Form] = "files"  # with which the web app tries a model
 
     home: Home
     config: dict[str, Any]  # the packaged model's
@@ -64,6 +69,16 @@ class InputReader(ABC):
             if config.get("task") == tags.TASK
             else ["label", "probability"]
         )
+
+    @classmethod
+    def form_for(cls, config: dict[str, Any]) -> Form:
+        """Choose the web app's form for the packaged model with this `model.json`."""
+        return cls.form
+
+    @classmethod
+    def value_formats(cls, config: dict[str, Any]) -> dict[str, Callable[[float], str]]:
+        """Return, by name, how to show those measures of an input that are no plain numbers."""
+        return {}
 
     @classmethod
     def with_full_paths(cls, frame: "pandas.DataFrame", base: Path) -> "pandas.DataFrame":

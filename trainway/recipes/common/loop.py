@@ -9,7 +9,7 @@ from trainway.core.errors import suggest
 from trainway.evaluation import multi_label
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.models import packages
-from trainway.recipes.base import Recipe
+from trainway.recipes.base import RecipeDriver
 from trainway.recipes.common import builtin
 from trainway.recipes.common.objectives import Objective, metric_asked_for
 from trainway.runs.run import Run
@@ -18,6 +18,18 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Spec
 
 USUAL_SCALING_STEPS = 200
+LOOP_SETTINGS = tuple(
+    f"train.{key}"
+    for key in (
+        *("epochs", "max_steps", "batch_size", "batch_size_per_process", "accumulation", "seed"),
+        *("optimizer", "lr", "lr_scaling", "momentum", "weight_decay", "clip_norm", "ema"),
+        *("schedule", "warmup", "decay_epochs", "decay_factor"),
+        *("strategy", "shard_size", "tensor_size", "reshard_after_forward"),
+        *("precision", "compile", "cuda_graphs", "deterministic"),
+        *("checkpoint_steps", "checkpoint_interval", "checkpoints_kept"),
+        *("validate", "early_stopping", "callbacks"),
+    )
+)
 
 
 class LoopObjective(Objective):
@@ -79,7 +91,7 @@ def stopping_issues(spec: Spec) -> Iterator[ValidationIssue]:
         yield ValidationIssue("train.early_stopping.metric", rule.metric, problem)
 
 
-class LoopRecipe(Recipe):
+class LoopDriver(RecipeDriver):
     has_training_loop = True
     objective = LoopObjective
     main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")
@@ -98,6 +110,6 @@ class LoopRecipe(Recipe):
         return builtin.training_job(run, "training.programs.train")
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
-        package = builtin.fetched_package(run, into)
+        package = builtin.fetch_package(run, into)
         packages.save_for_mlflow(package, into, *self.signature(run), lineage)
         return packages.weights_sha256(*package.glob("*.safetensors"))

@@ -91,7 +91,7 @@ def try_out(run: Run, problem: Problem, code: Path | None) -> None:
             "multi_label": isinstance(problem, MultiLabel),
             "code": code and str(code),
         }
-        builtin.remembered(run, "training.programs.try_plugins", request, "Trying your functions")
+        builtin.call_once(run, "training.programs.try_plugins", request, "Trying your functions")
 
 
 def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
@@ -107,7 +107,7 @@ def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
     return named, run.home / inputs["code"] if "code" in inputs else None
 
 
-def own_scores(
+def compute_custom_metrics(
     run: Run,
     held_out: HeldOut,
     scored: dict[str, list[Row]],

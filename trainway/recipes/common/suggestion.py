@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainway.data.sources.listing import SPEC_MARK
+from trainway.data.kind import DataKind
+from trainway.data.sources.listing import SPEC_MARK, Listing
 from trainway.spec.fields import OFF, ON
 
 
@@ -40,9 +41,23 @@ class Suggestion:
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class FoundData:
+    """The data that `trainway init` was given. `label` is the user's answer for its column."""
+
+    source: Path
+    listing: Listing
+    kind: DataKind
+    label: str | None
+    has_gpu: bool
+
+
 @dataclass
 class Draft:
+    """A spec that a recipe is putting together. It is called after `folder`, or else the source."""
+
     recipe: str
+    folder: Path | None = None
     settings: dict[str, tuple[Any, str]] = field(default_factory=dict)  # with a comment, by key
     inferred: list[str] = field(default_factory=list)
     guesses: list[Guess] = field(default_factory=list)

@@ -9,7 +9,15 @@ from trainway.data.labels import tags
 from trainway.data.store.versions import Version
 from trainway.evaluation import metrics
 from trainway.evaluation.metrics import Row
-from trainway.evaluation.problems import Binary, MultiLabel, Problem, problem_of
+from trainway.evaluation.problems import (
+    Binary,
+    MultiClass,
+    MultiLabel,
+    Problem,
+    Regression,
+    Supervised,
+    problem_of,
+)
 from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import builtin, data_access, plugins
 from trainway.runs.results import Scores
@@ -18,6 +26,11 @@ from trainway.spec.fields import ON
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree, get
 from trainway.spec.model import Spec
+
+CLASSIFIER_SETTINGS = (
+    *("model.freeze_backbone", "train.class_weights", "train.label_smoothing"),
+    *("train.loss", "train.metrics", "train.threshold"),
+)
 
 
 def classifier_defaults(tree: Tree) -> Tree:
@@ -39,13 +52,21 @@ def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
             yield ValidationIssue(f"train.{key}", value, problem)
 
 
-def problem_for(run: Run, dataset: Version) -> Problem:
+def problem_for(run: Run, dataset: Version) -> Supervised:
     goal = run.spec.train.threshold
     positive = goal.positive if goal else None
     if run.read().uses:  # A registered model's threshold says which class it finds.
         positive = next(iter(plugins.of_model(run)[0].get("thresholds", ())), None)
     sizes = {name: by.get("train") or sum(by.values()) for name, by in dataset.counts.items()}
     return problem_of(sizes, dataset.report.get("task") == tags.TASK, positive)
+
+
+def evaluated_problem(run: Run) -> Supervised:
+    """Return the problem that a run was scored on, by its record alone."""
+    classes = tuple((run.read().metrics or {}).get("per_class") or ())
+    if run.spec.data and run.spec.data.multi_label:
+        return MultiLabel(classes)
+    return MultiClass(classes) if classes else Regression()
 
 
 def prepare(run: Run, dataset: Version, code: Path | None) -> None:
@@ -85,8 +106,11 @@ def evaluate(
     champion: Champion | None,
     report: Path,
     others: dict[str, Path] | None = None,
-) -> dict[str, Scores]:
-    """By role, the scores on the samples, which are packed in `data`. `others` adds roles."""
+) -> tuple[dict[str, Scores], Supervised]:
+    """Score the samples that are packed in `data`, and return the scores by role, and the problem.
+
+    The roles are the `challenger`, any `champion`, and the packaged models in `others`.
+    """
     dataset = data_access.dataset_of(run)
     problem, split = problem_for(run, dataset), held_out.split
     config, code = plugins.of_model(run)
@@ -108,9 +132,11 @@ def evaluate(
             "classes": _classes_of(config, dataset, held_out.dataset),
             "multi_label": is_multi_label,
         }
-        for role, found in plugins.own_scores(run, held_out, scored, source, code).items():
+        for role, found in plugins.compute_custom_metrics(
+            run, held_out, scored, source, code
+        ).items():
             scores[role] |= found
-    return scores
+    return scores, problem
 
 
 def _classes_of(config: dict[str, Any], *datasets: Version) -> list[str]:

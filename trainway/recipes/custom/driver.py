@@ -1,67 +1,30 @@
-"""A user's own recipe, `module:Class`, on the driver's side. `training/own` runs the class."""
+"""A user's own recipe, `module:Class`, on the driver's side. `training/custom` runs the class."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
-from trainway.data.sources.listing import Listing
 from trainway.data.store.versions import Version
-from trainway.evaluation import metrics
-from trainway.evaluation.problems import Regression
+from trainway.evaluation.problems import Problem
 from trainway.models import packages
-from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins
-from trainway.recipes.common.inputs import InputReader, Item
-from trainway.recipes.common.loop import LoopRecipe
+from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver
+from trainway.recipes.custom.inputs import FileReader
+from trainway.recipes.script.data_kind import KIND as FILES
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
 from trainway.spec.migrations import spec_for_job
-from trainway.spec.model import Data, Model, Spec
+from trainway.spec.model import Spec
 from trainway.targets.base import Target
 
-USED_OF_DATA = ("source", "name", "copy", "dask", "workers")
-UNUSED = (
-    *(f"data.{key}" for key in Data.model_fields if key not in USED_OF_DATA),
-    *(f"model.{key}" for key in Model.model_fields if key not in ("code", "args")),
-    *(f"train.{key}" for key in ("image_size", "progressive_sizes", "sequence_length", "augment")),
-    *(
-        f"train.{key}"
-        for key in ("class_weights", "label_smoothing", "mixup", "folds", "threshold")
-    ),
-    *(f"train.{key}" for key in ("loss", "transform", "metrics", "activation_checkpointing")),
-    *(f"train.{key}" for key in ("data_on_device", "group_by_length")),
-)
 
-
-class FileReader(InputReader):
-    data_kind = "files"
-    noun = "files"
-    upload_label = "A file"
-    items_per_part = 32
-
-    @classmethod
-    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
-        if embeddings:
-            raise BadInput("A model of your own recipe gives only what its method predict returns.")
-        return []
-
-    def readable(self, listing: Listing) -> list[str]:
-        return list(listing)
-
-    def read_file(self, name: str, path: str) -> Iterator[Item]:
-        yield {"input": name, "path": path}
-
-    def read_version(self, version: Version) -> Iterator[Item]:
-        raise BadInput(
-            f"Only the recipe knows which files of {version.name} are inputs.", "Name those."
-        )
-
-
-class OwnRecipe(LoopRecipe):
-    data_kind = "files"
+class CustomDriver(LoopDriver):
+    data_kind = FILES
+    settings = ("model.code", "model.args", *LOOP_SETTINGS)
+    settings_advice = "Your recipe gets its settings through model.args."
     input_reader = FileReader
     main_settings = ("train.epochs", "train.batch_size", "train.lr")
 
@@ -77,12 +40,11 @@ class OwnRecipe(LoopRecipe):
         if spec.gate.slices not in ("auto", []):
             problem = "only your recipe knows its samples, so they have no columns to slice by."
             yield ValidationIssue("gate.slices", spec.gate.slices, problem)
-        yield from without_effect(spec, UNUSED, "Your recipe gets its settings through model.args.")
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         run.progress("Laying out the data")
-        inputs = self.code_input(run) | {"train": data_access.packed(run, "lay_out")}
-        plugins.try_out(run, Regression(), inputs.get("code"))
+        inputs = self.code_input(run) | {"train": data_access.pack(run, FILES)}
+        plugins.try_out(run, Problem(), inputs.get("code"))
         if not data_access.is_on_target(run):
             _try_out(run, inputs["train"], inputs.get("code"))
         return inputs
@@ -99,18 +61,15 @@ class OwnRecipe(LoopRecipe):
             trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
         config, code = plugins.of_model(run)
-        own = plugins.own_scores(
+        own = plugins.compute_custom_metrics(
             run, held_out, scored, {key: config[key] for key in ("recipe", "args")}, code
         )
         about = {"split": rows[0]["split"], "samples": len(rows)}
         scores = {
-            role: about
-            | own[role]
-            | metrics.scores(scored[role], "loss")
-            | {"per_sample": scored[role]}
+            role: about | own[role] | Problem().scores(scored[role]) | {"per_sample": scored[role]}
             for role in own
         }
-        return Scored(scores["challenger"], scores.get("champion"), trouble)
+        return Scored(scores["challenger"], scores.get("champion"), trouble=trouble)
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"file": "binary"}, {}
@@ -118,9 +77,9 @@ class OwnRecipe(LoopRecipe):
 
 def _try_out(run: Run, data: Path, code: Path | None) -> None:
     spec = run.spec
-    settings = spec_for_job(spec.stored(), run.protocol.version)
+    settings = spec_for_job(spec.model_dump(mode="json"), run.protocol.version)
     request = {"settings": settings, "data": str(data), "code": code and str(code)}
-    known = builtin.remembered(run, "training.custom.task", request, "Trying the recipe")["metrics"]
+    known = builtin.call_once(run, "training.custom.task", request, "Trying the recipe")["metrics"]
     asked = {"gate.metric": spec.gate.metric}
     asked |= {f"gate.require.{metric}": metric for metric in spec.gate.require}
     if spec.train.early_stopping:
@@ -130,3 +89,6 @@ def _try_out(run: Run, data: Path, code: Path | None) -> None:
             raise BadInput(
                 f"{key} is {metric}, which {spec.recipe} does not give.", suggest(metric, known, 30)
             )
+
+
+DRIVER = CustomDriver()

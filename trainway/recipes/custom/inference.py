@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas
 
 
-class OwnModel:
+class CustomModel:
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         from safetensors.torch import load_file  # noqa: PLC0415 (start-up time)
 
@@ -62,4 +62,4 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-load = _load_pyfunc = OwnModel
+load = _load_pyfunc = CustomModel

@@ -15,13 +15,18 @@ from trainway.core.files import file_digest
 from trainway.core.home import Home
 from trainway.data.sources.archives import is_archive
 from trainway.data.store.versions import Version
+from trainway.evaluation.problems import MultiClass, Problem
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import packages
-from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
-from trainway.recipes.common.loop import LoopRecipe, stopping_issues
+from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, stopping_issues
+from trainway.recipes.common.suggestion import Draft, FoundData
+from trainway.recipes.image import suggest as suggestions
 from trainway.recipes.image.data.label_exports import may_hold_labels
+from trainway.recipes.image.data_kind import KIND
 from trainway.recipes.image.inputs import ImageReader
+from trainway.recipes.image.suggest import PHOTOGRAPH_SIDE, PRETRAINED
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
 from trainway.spec.issues import ValidationIssue
@@ -36,25 +41,28 @@ SHARD_SCALE = 1.43
 # The layers of a small network, or of a batch with fewer pixels, are too brief for many threads.
 SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
 # Fewer photographs than this seldom teach a network to see.
-MIN_PHOTOGRAPHS, PHOTOGRAPH_SIDE, PRETRAINED = 5000, 64, "resnet18.a1_in1k"
-TEXTS_ONLY = (
-    "data.id",
-    "data.text",
-    "data.splits",
-    "model.tokenizer",
-    "model.score_initial",
-    "model.lora",
-    "train.sequence_length",
-    "train.activation_checkpointing",
-    "train.group_by_length",
-    *builtin.CHATS_ONLY,
-)
+MIN_PHOTOGRAPHS = 5000
 
 
-class ImageRecipe(LoopRecipe):
-    data_kind = "images"
+class ImageDriver(LoopDriver):
+    data_kind = KIND
+    settings = (
+        *("data.label", "data.val_fraction", "data.group", "data.encoding", "data.multi_label"),
+        *(
+            "data.shards",
+            "model.name",
+            "model.pretrained",
+            "model.weights",
+            "model.code",
+            "model.args",
+        ),
+        *("train.image_size", "train.progressive_sizes", "train.data_on_device"),
+        *("train.augment", "train.mixup", "train.transform"),
+        *supervised.CLASSIFIER_SETTINGS,
+        *LOOP_SETTINGS,
+    )
     input_reader = ImageReader
-    keeps_drift_reference = True
+    keeps_drift_reference = is_auditable = True
     min_batch_per_rank = MIN_AUTO_SHARE  # for batch norm
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
@@ -68,7 +76,6 @@ class ImageRecipe(LoopRecipe):
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from supervised.classifier_issues(spec)
         yield from stopping_issues(spec)
-        yield from without_effect(spec, TEXTS_ONLY + builtin.TABLES_ONLY)
         source = Path(str(spec.data and spec.data.source))
         if os.path.isfile(source) and not is_archive(source) and not may_hold_labels(source.name):
             yield ValidationIssue(
@@ -97,7 +104,7 @@ class ImageRecipe(LoopRecipe):
         splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
         form = spec.data.shards if spec.data else "auto"
-        return inputs | {"train": data_access.packed(run, "pack_images", splits, side, form)}
+        return inputs | {"train": data_access.pack(run, KIND, splits, side=side, form=form)}
 
     def evaluate(
         self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
@@ -106,20 +113,25 @@ class ImageRecipe(LoopRecipe):
 
         assert held_out
         shards = data_access.pack_held_out(run, held_out, self.data_kind)
-        scores = supervised.evaluate(run, held_out, shards, champion, report)
+        scores, problem = supervised.evaluate(run, held_out, shards, champion, report)
         rows, name = (
             scores["challenger"]["per_sample"],
             shards.relative_to(run.home.root).as_posix(),
         )
-        if (
-            held_out.is_reported and "label" in rows[0]
-        ):  # A multi-label sample has no single mistake to show.
+        # A multi-label sample has no single mistake to show.
+        if held_out.is_reported and isinstance(problem, MultiClass):
             figures.worst_mistakes(
                 rows,
-                lambda worst: data_access.data_op(run, "thumbnails", name, worst),
+                lambda worst: data_access.operations_for(run).thumbnails(KIND, name, worst),
                 report / "worst-mistakes.png",
             )
-        return Scored(scores["challenger"], scores.get("champion"))
+        return Scored(scores["challenger"], scores.get("champion"), problem)
+
+    def problem_of(self, run: Run) -> Problem:
+        return supervised.evaluated_problem(run)
+
+    def suggest_for_data(self, found: FoundData) -> Draft | None:
+        return suggestions.draft_for(found) if found.kind is KIND else None
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"image": "binary"}, builtin.outputs_of(data_access.dataset_of(run))
@@ -188,4 +200,9 @@ def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
         "progressive_sizes": run.spec.train.progressive_sizes,
     }
     weights = model.weights and file_digest(Path(model.weights))
-    return builtin.prepared(run, "training.image.prepare", request, "Preparing the model", weights)
+    return builtin.prepare_folder(
+        run, "training.image.prepare", request, "Preparing the model", weights
+    )
+
+
+DRIVER = ImageDriver()

@@ -28,6 +28,7 @@ class ImageReader(InputReader):
     upload_label = "An image"
     items_per_part = 128
     json_key = "image"
+    sample_file, form = "cat.jpg", "images"
 
     @classmethod
     def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:

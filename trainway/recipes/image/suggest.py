@@ -10,22 +10,23 @@ from trainway.core.errors import BadInput
 from trainway.core.formatting import counted
 from trainway.data.formats.table_files import is_table
 from trainway.data.sources.listing import Listing, split_of_folder, unwrapped
-from trainway.recipes.common.suggestion import Draft
+from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.data.image_files import has_image_suffix
-from trainway.recipes.image.driver import PHOTOGRAPH_SIDE, PRETRAINED
 from trainway.recipes.image.inference import Unreadable, decode
 
+PHOTOGRAPH_SIDE, PRETRAINED = 64, "resnet18.a1_in1k"
 IMAGES_MEASURED = 15
 STEPS_FOR_A_HEAD, STEPS_FROM_NOTHING = 60, 400
 MAX_EPOCHS = 40
 
 
-def draft_for(source: Path, listing: Listing, has_gpu: bool, label: str | None) -> Draft:
-    draft, listing = Draft("image"), unwrapped(listing)
-    draft.set("data.source", source)
-    if label:
-        draft.set("data.label", label, "The table's column of labels.")
+def draft_for(found: FoundData) -> Draft:
+    """Draft a spec that suits the images' size and number."""
+    draft, listing, has_gpu = Draft("image"), unwrapped(found.listing), found.has_gpu
+    draft.set("data.source", found.source)
+    if found.label:
+        draft.set("data.label", found.label, "The table's column of labels.")
     count, side = _describe(draft, listing)
     if side < PHOTOGRAPH_SIDE:
         draft.inferred.append("They are small, so a small network is trained from random weights.")

@@ -16,13 +16,17 @@ from trainway.data.report.findings import Findings
 from trainway.data.sources.listing import fingerprint, list_files
 from trainway.data.store.versions import Version
 from trainway.evaluation.metrics import Row
-from trainway.evaluation.problems import Regression
+from trainway.evaluation.problems import Problem
 from trainway.models import packages
-from trainway.recipes.base import Champion, HeldOut, Scored, without_effect
+from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
-from trainway.recipes.common.loop import LoopObjective, LoopRecipe, stopping_issues
+from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, LoopObjective, stopping_issues
+from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.language import chats
+from trainway.recipes.language.data_kind import KIND
 from trainway.recipes.language.inputs import TextReader
+from trainway.recipes.language.next_token import MAX_EXPONENT, NextToken
+from trainway.recipes.language.suggest import draft_for
 from trainway.runs.record import Trial
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
@@ -33,41 +37,31 @@ from trainway.spec.migrations import in_first_spelling
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 
-GENERATION = ("perplexity", "loss", "accuracy")
-IMAGES_ONLY = (
-    "model.weights",
-    "train.image_size",
-    "train.progressive_sizes",
-    "train.augment",
-    "train.mixup",
-    "train.transform",
-    "train.data_on_device",
-    "data.shards",
-)
-CLASSIFIERS_ONLY = (
-    "model.freeze_backbone",
-    "train.class_weights",
-    "train.label_smoothing",
-    "train.loss",
-    "train.metrics",
-    "train.threshold",
-)
+CHAT_SETTINGS = ("data.prompt", "data.completion")
 
 
 class LanguageObjective(LoopObjective):
     def caveat(self, spec: Spec, best: Trial) -> str | None:
-        generates = not (spec.data and spec.data.has_labels)
-        if generates and {"model.name", "model.tokenizer"} & set(best.params):
+        if not _classifies(spec) and {"model.name", "model.tokenizer"} & set(best.params):
             return "Trials are ranked by a score for each token, which compares only models that share a tokenizer."
         return None
 
 
-class LanguageRecipe(LoopRecipe):
-    data_kind = "text"
+class LanguageDriver(LoopDriver):
+    data_kind = KIND
+    settings = (
+        *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
+        *("data.encoding", "data.multi_label", "model.name", "model.pretrained", "model.code"),
+        *("model.args", "model.tokenizer", "model.score_initial", "model.lora"),
+        *("train.sequence_length", "train.activation_checkpointing", "train.group_by_length"),
+        *CHAT_SETTINGS,
+        *supervised.CLASSIFIER_SETTINGS,
+        *LOOP_SETTINGS,
+    )
     input_reader = TextReader
-    keeps_drift_reference = True
+    keeps_drift_reference = is_auditable = True
     objective = LanguageObjective
-    main_settings = ("data.label", *LoopRecipe.main_settings)
+    main_settings = ("data.label", *LoopDriver.main_settings)
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
         defaults: Tree = {"model.name": "openai-community/gpt2", "model.pretrained": True}
@@ -91,26 +85,26 @@ class LanguageRecipe(LoopRecipe):
             )
         if spec.model.lora:
             yield from _lora_issues(spec)
-        classifies = bool(spec.data and spec.data.has_labels)
-        if classifies:
+        if _classifies(spec):
             yield from supervised.classifier_issues(spec)
         else:
-            yield from (*builtin.issues(spec, GENERATION), *plugins.issues(spec))
+            yield from (*builtin.issues(spec, NextToken.metrics), *plugins.issues(spec))
         yield from stopping_issues(spec)
-        unused = builtin.CHATS_ONLY if classifies else CLASSIFIERS_ONLY
-        yield from without_effect(spec, IMAGES_ONLY + builtin.TABLES_ONLY + unused)
+
+    def idle_settings(self, spec: Spec) -> tuple[str, ...]:
+        return CHAT_SETTINGS if _classifies(spec) else supervised.CLASSIFIER_SETTINGS
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         assert dataset
         spec = run.spec
-        if bool(dataset.classes) != bool(spec.data and spec.data.has_labels):
+        if bool(dataset.classes) != _classifies(spec):
             have = "has labels: set" if dataset.classes else "has no labels: unset"
             raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
         inputs = self.code_input(run)
         if dataset.classes:
             supervised.prepare(run, dataset, inputs.get("code"))
         else:
-            plugins.try_out(run, Regression(), inputs.get("code"))
+            plugins.try_out(run, NextToken(), inputs.get("code"))
         request: dict[str, Any] = {"classes": dataset.classes, "length": spec.train.sequence_length}
         folders = [
             Path(name)
@@ -125,19 +119,19 @@ class LanguageRecipe(LoopRecipe):
         }
         if task := dataset.report.get("task"):
             model["task"] = task
-        start = builtin.prepared(
+        start = builtin.prepare_folder(
             run, "training.language.prepare", request | model, "Fetching the model", local
         )
-        packed = data_access.packed(run, "pack_texts", builtin.training_splits(spec, dataset))
+        packed = data_access.pack(run, KIND, builtin.training_splits(spec, dataset))
         request |= {"step": "tokens", "length": read_json(start / "model.json")["sequence_length"]}
         if data_access.is_on_target(run):
             request |= {"start": start, "texts": packed}
-            tokens = builtin.prepared_on_target(
+            tokens = builtin.prepare_folder_on_target(
                 run, "training.language.prepare", request, "Tokenizing"
             )
         else:
             request |= {"start": str(start), "texts": str(packed)}
-            tokens = builtin.prepared(run, "training.language.prepare", request, "Tokenizing")
+            tokens = builtin.prepare_folder(run, "training.language.prepare", request, "Tokenizing")
         if task == chats.TASK:
             _tell_of_chats(run, start, tokens)
         return inputs | {"start": start, "train": tokens}
@@ -150,8 +144,9 @@ class LanguageRecipe(LoopRecipe):
         if run.spec.model.score_initial and held_out.is_reported:
             others["initial"] = run.home / run.read().inputs["start"]
         data = data_access.pack_held_out(run, held_out, self.data_kind)
+        problem: Problem = NextToken()
         if held_out.dataset.classes:
-            scores = supervised.evaluate(run, held_out, data, champion, report, others)
+            scores, problem = supervised.evaluate(run, held_out, data, champion, report, others)
         else:
             scored = builtin.score(
                 run, held_out, data, None, others | builtin.comparable(champion, []), report
@@ -161,7 +156,13 @@ class LanguageRecipe(LoopRecipe):
         (report / "explanation.json").unlink(missing_ok=True)
         if initial := scores.get("initial"):
             own[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
-        return Scored(own, scores.get("champion"))
+        return Scored(own, scores.get("champion"), problem)
+
+    def problem_of(self, run: Run) -> Problem:
+        return supervised.evaluated_problem(run) if _classifies(run.spec) else NextToken()
+
+    def suggest_for_data(self, found: FoundData) -> Draft | None:
+        return draft_for(found) if found.kind.samples_are_rows else None
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         dataset = data_access.dataset_of(run)
@@ -174,6 +175,10 @@ class LanguageRecipe(LoopRecipe):
 
     def warm_start(self, package: Path) -> dict[str, Any]:
         return {"name": str(package), "pretrained": True}
+
+
+def _classifies(spec: Spec) -> bool:
+    return bool(spec.data and spec.data.has_labels)
 
 
 def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
@@ -225,7 +230,10 @@ def _perplexity(rows: list[Row], tokens: int) -> Scores:
     accuracy = sum(row["right"] for row in rows) / max(1, sum(row["tokens"] for row in rows))
     return {
         "tokens": tokens,
-        "perplexity": math.exp(min(loss, 700)),
+        "perplexity": math.exp(min(loss, MAX_EXPONENT)),
         "loss": loss,
         "accuracy": accuracy,
     }
+
+
+DRIVER = LanguageDriver()

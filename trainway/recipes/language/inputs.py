@@ -11,11 +11,12 @@ from typing import Any
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.data.formats.delimited import SEPARATORS
+from trainway.data.formats.probe import is_text
 from trainway.data.formats.table import MAX_TITLE_ROWS, key_of
 from trainway.data.formats.table_files import is_table, read_table, without_secondary
 from trainway.data.sources.listing import Listing
 from trainway.recipes.common import uploads
-from trainway.recipes.common.inputs import REQUEST, InputReader, Item
+from trainway.recipes.common.inputs import REQUEST, Form, InputReader, Item
 from trainway.recipes.language import chats, texts
 from trainway.spec.fields import URL
 
@@ -27,6 +28,11 @@ class TextReader(InputReader):
     items_per_part = 32
     json_key = "text"
     takes_typed_text = True
+    sample_file = "texts.txt"
+
+    @classmethod
+    def form_for(cls, config: dict[str, Any]) -> Form:
+        return "chat" if config.get("task") == chats.TASK else "text"
 
     @classmethod
     def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
@@ -38,10 +44,10 @@ class TextReader(InputReader):
         return ["text"] if generates else super().answer_columns(config, embeddings)
 
     def readable(self, listing: Listing) -> list[str]:
-        return without_secondary(filter(texts.is_text, listing))
+        return without_secondary(filter(is_text, listing))
 
     def read_source(self, given: str, path: Path) -> Iterator[Item]:
-        looks_like_a_file = " " not in given and (texts.is_text(given) or URL.match(given))
+        looks_like_a_file = " " not in given and (is_text(given) or URL.match(given))
         if os.path.exists(path) or looks_like_a_file:
             return super().read_source(given, path)
         return iter([{"input": given, "text": given}])

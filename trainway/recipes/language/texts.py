@@ -13,33 +13,27 @@ from trainway.core.caches import caching, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
 from trainway.core.text import decode_text
-from trainway.data.formats import label_studio, table_files
+from trainway.data.formats import table_files
+from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.text_lines import encoding_warnings
+from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, with_one_spelling
 from trainway.data.labels.labelled_tables import LabelledTable, with_labels
 from trainway.data.labels.tags import tags_of
 from trainway.data.report import accounting
 from trainway.data.report.findings import Outcome
-from trainway.data.sources.listing import Listing, is_about_the_data
+from trainway.data.sources.listing import Listing
 from trainway.data.splits.assignment import draw, of_files
-from trainway.data.splits.split_columns import has_usual_name
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import FORMAT, Manifest, Sample, classes_of
 from trainway.data.store.objects import verified
 from trainway.data.store.versions import Store
-from trainway.recipes.image.data import label_exports
 from trainway.recipes.language import chats
 
-PLAIN = (".txt", ".text", ".raw", ".tokens", ".md")
 MAX_FILE_BYTES = 2 * 2**30
 
 Document = tuple[int, str]  # its row and text
-
-
-def is_text(name: str) -> bool:
-    is_readable = name.lower().endswith(PLAIN) or table_files.is_table(name)
-    return is_readable and not is_about_the_data(name)
 
 
 def documents(
@@ -78,15 +72,6 @@ def open_table(path: Path, name: str, columns: dict[str, str], encoding: str | N
         filter(None, map(columns.get, ("label", "text", "prompt", "messages"))), "text"
     )
     return table_files.read_table(path, name, known_column, encoding)
-
-
-def text_candidates(table: Table, label: str | None) -> list[str]:
-    """The columns that are not known to hold something else."""
-    taken = {key_of(label or ""), "id", "idx", "index"}
-    if label_studio.is_export(table):
-        taken |= set(map(key_of, label_studio.BOOKKEEPING))
-    others = [column for column in table.columns if key_of(column) not in taken]
-    return [column for column in others if not has_usual_name(column)] or others
 
 
 def _text_column(table: Table, columns: dict[str, str]) -> str:
@@ -160,20 +145,20 @@ def _with_column_of_tags(tables: list[Table], text: str | None) -> tuple[list[Ta
     usual = next((name for name in (*USUAL_COLUMNS, "tags") if first.has(name)), None)
     rows = [row for _, row in islice(first.rows, chats.ROWS_TRIED)]
     others = [c for c in text_candidates(first, usual) if any(len(row[c]) > 3 for row in rows)]
-    others = [c for c in others if not label_exports.are_flags(first, [c])]
+    others = [c for c in others if not one_hot.are_flags(first, [c])]
     column = first.column(text or (others[0] if len(others) == 1 else "text"), "data.text")
     rest = [c for c in text_candidates(first, None) if c != column]
     # A label may be called `target` or `label`.
-    if usual and not (len(rest) > 1 and label_exports.are_flags(first, rest)):
+    if usual and not (len(rest) > 1 and one_hot.are_flags(first, rest)):
         return tables, usual, column
     converted = []
     for table in tables:
         flags = [c for c in text_candidates(table, None) if key_of(c) != key_of(column)]
         kept = [c for c in table.columns if c not in flags]
-        converted.append(label_exports.from_one_hot(table, kept) or table)
+        converted.append(one_hot.from_one_hot(table, kept) or table)
     if not any(table.has("label") for table in converted):
         cause = f"Besides its texts, {first.name} has neither a column of tags nor only columns of 0 and 1."
-        cause = f"{cause} {label_exports.first_other_cell(first, rest)}".strip()
+        cause = f"{cause} {one_hot.first_other_cell(first, rest)}".strip()
         advice = f"Correct that, or set data.label to one of: {', '.join(first.columns[:30])}."
         raise BadInput(cause, advice)
     return converted, "label", column

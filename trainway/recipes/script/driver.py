@@ -1,7 +1,7 @@
 """The steps of a run of a user's script."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,17 @@ from typing import Any
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json
 from trainway.core.home import Home
+from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
 from trainway.environments.imports import imported_packages, unknown_imports
+from trainway.evaluation.sample_results import SampleResults
 from trainway.models.packages import package_in
-from trainway.recipes.base import Champion, HeldOut, Recipe, Scored, without_effect
-from trainway.recipes.common import builtin, data_access
+from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
+from trainway.recipes.common import data_access
 from trainway.recipes.common.inputs import InputReader
+from trainway.recipes.common.suggestion import Draft
+from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.script import (
     command,
     flavours,
@@ -24,8 +28,10 @@ from trainway.recipes.script import (
     registered,
     results,
     self_reported,
-    settings,
+    suggest,
 )
+from trainway.recipes.script import settings as script_settings
+from trainway.recipes.script.data_kind import KIND
 from trainway.recipes.script.inputs import READERS
 from trainway.recipes.script.objective import ScriptObjective
 from trainway.runs.results import Scores
@@ -38,29 +44,20 @@ from trainway.spec.model import Spec
 from trainway.targets.base import Target
 from trainway.tracking.mlflow_store import tracking_uri
 
-UNUSED_OF_DATA = (
-    "data.label",
-    "data.text",
-    "data.splits",
-    "data.group",
-    "data.id",
-    "data.shards",
-    "data.multi_label",
-    *builtin.CHATS_ONLY,
-)
 
-
-class ScriptRecipe(Recipe):
-    data_kind = "files"
+class ScriptDriver(RecipeDriver):
+    data_kind = KIND
+    settings = ("script", "data.encoding")
+    settings_advice = "A script gets its settings through script.params."
+    code_setting = "script.code"
     objective = ScriptObjective
     runs_users_program = True
-    unused_sections = ("model", "train")
     main_settings = ()
     length_setting = "script.params.NAME"
     example_setting = "script.params.lr"
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
-        return settings.defaults(tree, folder)
+        return script_settings.defaults(tree, folder)
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> list[str]:
         """Where this interpreter is out of reach, the default environment has what the code imports."""
@@ -84,9 +81,7 @@ class ScriptRecipe(Recipe):
                 "script", None, 'the recipe needs one, like {command: "python train.py"}.'
             )
             return
-        yield from settings.issues(spec, script)
-        unused = ("model", "train", *UNUSED_OF_DATA, *builtin.TABLES_ONLY)
-        yield from without_effect(spec, unused, "A script gets its settings through script.params.")
+        yield from script_settings.issues(spec, script)
 
     def validate_on(self, spec: Spec, target: Target) -> Iterator[ValidationIssue]:
         place = spec.script.checkpoints if spec.script else None
@@ -108,7 +103,7 @@ class ScriptRecipe(Recipe):
             )
         if dataset:
             run.progress("Laying out the data")
-            inputs["data"] = data_access.packed(run, "lay_out")
+            inputs["data"] = data_access.pack(run, KIND)
         return inputs
 
     def training_job(self, run: Run) -> Job:
@@ -121,14 +116,19 @@ class ScriptRecipe(Recipe):
         record, command = run.read(), run.spec.script.evaluate
         if record.uses and not command:
             assert held_out
-            return Scored(registered.score(run, held_out, report))
+            return registered.score(run, held_out, report)
         data = record.inputs.get("data")
         if held_out and (record.uses or not held_out.is_reported):
-            folder = data_access.pack_held_out(run, held_out, "files")
+            folder = data_access.pack_held_out(run, held_out, KIND)
             data = str(folder.relative_to(run.home.root))
         if record.uses:
             own = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
-            return Scored(own, metric=self_reported.gate_metric(run.spec.gate, own))
+            return Scored(
+                own,
+                None,
+                results.problem_of(own),
+                metric=self_reported.gate_metric(run.spec.gate, own),
+            )
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
         scores = results.reported(run, tracking.logged().data.metrics)
@@ -152,6 +152,13 @@ class ScriptRecipe(Recipe):
         flavours.save_for_mlflow(run, model, into, lineage)
         return model_files.digest(run, model)
 
+    def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
+        scripts = suggest.candidates(path)
+        return suggest.draft_for(scripts, answers.get("script")) if scripts else None
+
+    def read_results(self, run: Run) -> SampleResults | None:
+        return results.read_sample_results(run)
+
     def warnings(self, spec: Spec) -> Iterator[str]:
         assert spec.script
         script = spec.script
@@ -164,11 +171,11 @@ class ScriptRecipe(Recipe):
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
         return snapshots.user_files(Path(spec.script.code), home, data)
 
-    def data_kind_for(self, run: Run) -> str:
+    def data_kind_for(self, run: Run) -> DataKind:
         """To score a model without `script.evaluate`, Trainway reads the labels itself."""
         record = run.read()
         if record.uses and run.spec.script and not run.spec.script.evaluate:
-            return read_json(run.home / record.inputs["model"] / "model.json")["inputs"]
+            return kind_named(read_json(run.home / record.inputs["model"] / "model.json")["inputs"])
         return self.data_kind
 
     def predictor_in(self, mlflow_model: Path) -> Path:
@@ -227,7 +234,7 @@ def _evaluate_by_command(
     else:
         weights = model_files.time_of_weights(run, Tracking(run))
         scored = self_reported.score_weights(run, logged, weights)
-    scored = replace(scored, own=scored.own | own)
+    scored = replace(scored, own=scored.own | own, problem=results.problem_of(own))
     if not champion:
         return scored
     wrapped = package_in(champion.folder)
@@ -236,3 +243,6 @@ def _evaluate_by_command(
     if their_ids != ids:
         return replace(scored, trouble="script.evaluate scored other samples for it.")
     return replace(scored, champion=theirs)
+
+
+DRIVER = ScriptDriver()

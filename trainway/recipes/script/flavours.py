@@ -22,9 +22,11 @@ from trainway.core.files import file_digest, read_json_or, write_json
 from trainway.data.sources.listing import split_of_folder
 from trainway.data.store.versions import Store
 from trainway.environments.imports import imported_packages
-from trainway.models import inference, packages
+from trainway.models import packages
 from trainway.recipes.common import publishing
+from trainway.recipes.image import inference as image_inference
 from trainway.recipes.image.data.image_files import has_image_suffix
+from trainway.recipes.script import inference
 from trainway.runs.run import Run
 from trainway.spec.model import Script
 
@@ -192,7 +194,7 @@ def _add_function(run: Run, loader: str, into: Path, described: Model) -> Config
         shutil.copyfile(file, copy)
     publishing.leave_out_unneeded(run, files.parent / "code", files)
     # Named by its digest, so that models of different releases load into one process.
-    source = Path(inference.__file__).with_name("script.py")
+    source = Path(inference.__file__)
     module = f"inference_{file_digest(source)[:12]}"
     (into / "code").mkdir()
     shutil.copyfile(source, into / "code" / f"{module}.py")
@@ -237,8 +239,8 @@ def _write_predictor(run: Run, script: Script, config: Config, into: Path) -> No
             "script prepares them otherwise, set script.normalize or script.load."
         )
     write_json(folder / "model.json", config)
-    for source, name in (("script.py", "inference.py"), ("image.py", "image_decoding.py")):
-        shutil.copyfile(Path(inference.__file__).with_name(source), folder / name)
+    shutil.copyfile(inference.__file__, folder / "inference.py")
+    shutil.copyfile(image_inference.__file__, folder / "image_decoding.py")
 
 
 def _class_folders(images: list[str]) -> list[str]:

@@ -14,14 +14,15 @@ from trainway.data.labels.label_cells import label_key
 from trainway.data.store.versions import Store
 from trainway.evaluation import metrics
 from trainway.evaluation.metrics import Row
-from trainway.recipes.base import HeldOut
+from trainway.evaluation.problems import MultiClass, Regression
+from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common import builtin, data_access
+from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.script.inputs import ScriptRows
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 
 
-def score(run: Run, held_out: HeldOut, report: Path) -> Scores:
+def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
     from trainway.evaluation import figures
 
     dataset = held_out.dataset
@@ -34,10 +35,11 @@ def score(run: Run, held_out: HeldOut, report: Path) -> Scores:
     if not classes:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
         figures.predicted_against_true(rows, report / "predicted-against-true.png")
-        return about | metrics.regression(rows) | {"per_sample": rows}
+        return Scored(about | metrics.regression(rows) | {"per_sample": rows}, None, Regression())
     rows = _in_the_datas_spelling(rows, classes)
     figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
-    return about | metrics.agreement(rows, classes) | {"per_sample": rows}
+    scores = about | metrics.agreement(rows, classes) | {"per_sample": rows}
+    return Scored(scores, None, MultiClass(classes))
 
 
 def _number(prediction: str | float) -> float:
@@ -64,7 +66,7 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
 
 def _packed(run: Run, held_out: HeldOut) -> Path:
     dataset = held_out.dataset
-    packed = data_access.pack_held_out(run, held_out, dataset.kind)
+    packed = data_access.pack_held_out(run, held_out, kind_named(dataset.kind))
     if dataset.kind != "table":
         return packed
     import pyarrow.parquet

@@ -14,9 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput
+from trainway.core.tables import from_csv
 from trainway.core.text import decode_text
+from trainway.data.formats.table import key_of
 from trainway.data.formats.table_files import read_table
 from trainway.evaluation import metrics
+from trainway.evaluation.problems import MultiClass, Problem, Regression
+from trainway.evaluation.sample_results import SampleResults
 from trainway.recipes.script import hints
 from trainway.recipes.script.file_times import file_times
 from trainway.runs.job_files import JobFiles
@@ -224,3 +228,35 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
             figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
         scores["per_sample"] = sorted(rows, key=lambda row: row["id"])
     return _counted(scores | {"samples": len(rows)}), {row["id"] for row in rows}
+
+
+def problem_of(scores: Scores) -> Problem:
+    """Return the problem of a script's predictions, which are scored only if they are classes."""
+    return MultiClass(tuple(scores["per_class"])) if "per_sample" in scores else ReportedScores()
+
+
+class ReportedScores(Problem):
+    """A script's scores, without results for each sample."""
+
+    metrics = ("accuracy",)  # what the gate looks for if none of the script's metrics suits
+
+
+def read_sample_results(run: Run) -> SampleResults | None:
+    """Read back the predictions that `script.evaluate` wrote, or Trainway for a registered model."""
+    files = (run.folder / "report" / name for name in PREDICTIONS)
+    if not (file := next(filter(Path.exists, files), None)):
+        return None
+    if run.spec.script and run.spec.script.evaluate:
+        table = read_table(file, file.name, "prediction")
+        cells = [{key_of(name): row[name] for name in table.columns} for _, row in table.rows]
+        cells = [
+            row | {key: plain_label(row[key]) for key in ("label", "prediction")} for row in cells
+        ]
+    else:
+        cells = from_csv(file)
+    if classes := tuple((run.read().metrics or {}).get("per_class") or ()):
+        return SampleResults.of_table(cells, MultiClass(classes))
+    try:
+        return SampleResults.of_table(cells, Regression())
+    except ValueError:  # A script may predict anything, such as a text.
+        return SampleResults.of_table(cells, Problem())

@@ -18,6 +18,7 @@ from trainway.evaluation.saved_score import report_of_weights
 from trainway.recipes.base import Scored
 from trainway.recipes.script import results
 from trainway.recipes.script.model_files import Weights
+from trainway.recipes.script.results import ReportedScores
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
@@ -61,7 +62,7 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
     gate = run.spec.gate
     metric, doubts = gate_metric(gate, scores), loss_doubts(run, scores)
     if not (metric and weights and isinstance(scores.get(metric), float)):
-        return Scored(scores, metric=metric, doubts=doubts)
+        return Scored(scores, None, ReportedScores(), metric=metric, doubts=doubts)
     if unclear := next((e for e in _events(run, "unclear") if e["metric"] == metric), None):
         doubts += gate.doubt("self_reported_score", unclear["text"])
     series = _series_of(run, metric, scores[metric])
@@ -72,7 +73,7 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
         series = Series(series.times[:-1], series.values[:-1], series.steps[:-1])
     finite = list(filter(math.isfinite, series.values))
     if len(finite) < 2:
-        return Scored(scores, metric=metric, doubts=doubts)
+        return Scored(scores, None, ReportedScores(), metric=metric, doubts=doubts)
     best = min(finite) if lower_is_better(metric, run.spec.direction_of(metric)) else max(finite)
     last, is_last_the_best = len(series.values) - 1, series.values[-1] == best
     if weights.time is None:
@@ -91,7 +92,7 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
             f"shows which weights it saved. {ADVICE}"
         )
         doubts += gate.doubt("self_reported_score", cause)
-        return Scored(scores, metric=metric, doubts=doubts, best_case=best)
+        return Scored(scores, None, ReportedScores(), metric=metric, doubts=doubts, best_case=best)
     if index != last or not math.isclose(series.values[index], scores[metric], rel_tol=1e-3):
         scores = scores | _values_near(run, scores, series.times[index], series.steps[index])
         scores[metric] = series.values[index] if math.isfinite(series.values[index]) else None
@@ -99,7 +100,7 @@ def score_weights(run: Run, scores: Scores, weights: Weights | None) -> Scored:
             f"The weights were written at value {index + 1:,} of the script's {last + 1:,} for "
             f"{metric}, so the scores are those of that moment."
         )
-    return Scored(scores, metric=metric, doubts=doubts)
+    return Scored(scores, None, ReportedScores(), metric=metric, doubts=doubts)
 
 
 def loss_doubts(run: Run, scores: Scores) -> list[str]:

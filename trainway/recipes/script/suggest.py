@@ -44,7 +44,7 @@ def candidates(source: Path) -> list[Path]:
 
 def draft_for(scripts: list[Path], chosen: str | None) -> Draft:
     script = scripts[0].with_name(chosen) if chosen else scripts[0]
-    draft, source = Draft("script"), decode_text(script.read_bytes())
+    draft, source = Draft("script", scripts[0].parent), decode_text(script.read_bytes())
     draft.inferred.append(f"{script.name} is a training script, which runs unchanged.")
     if len(scripts) > 1 and not chosen:
         draft.guesses.append(Guess("script", "Which script trains?", [one.name for one in scripts]))

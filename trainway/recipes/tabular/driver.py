@@ -17,40 +17,25 @@ from trainway.core.files import file_digest, read_json
 from trainway.core.home import Home
 from trainway.data.store.versions import Version
 from trainway.evaluation import metrics
+from trainway.evaluation.problems import Problem
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
-from trainway.recipes.base import Champion, HeldOut, Recipe, Scored, without_effect
+from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.objectives import Objective
+from trainway.recipes.common.suggestion import Draft, FoundData
+from trainway.recipes.tabular.data_kind import KIND
 from trainway.recipes.tabular.estimators import library_of
 from trainway.recipes.tabular.inputs import RowReader
+from trainway.recipes.tabular.suggest import draft_for
 from trainway.runs.jobs import one_process_per_node
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import Tree
-from trainway.spec.model import Spec, Train
+from trainway.spec.model import Spec
 from trainway.targets.base import Target
-
-USED_OF_TRAIN = ("seed", "folds", "class_weights", "metrics", "threshold")
-UNUSED = (
-    *(f"train.{key}" for key in Train.model_fields if key not in USED_OF_TRAIN),
-    *(
-        f"model.{key}"
-        for key in (
-            "pretrained",
-            "weights",
-            "freeze_backbone",
-            "tokenizer",
-            "score_initial",
-            "lora",
-        )
-    ),
-    "data.shards",
-    *builtin.CHATS_ONLY,
-)
-
 
 TRIAL_FOLDS = 5
 MAX_CELLS_ON_DASK = 5_000_000
@@ -88,11 +73,18 @@ class FoldObjective(Objective):
         return statistics.fmean(logged)
 
 
-class TabularRecipe(Recipe):
-    data_kind = "table"
+class TabularDriver(RecipeDriver):
+    data_kind = KIND
+    settings = (
+        *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
+        *("data.task", "data.columns", "data.decimal", "data.dates", "data.encoding", "data.time"),
+        *("model.name", "model.args", "model.code"),
+        *("train.seed", "train.folds", "train.class_weights", "train.metrics", "train.threshold"),
+    )
+    settings_advice = "An estimator's settings go in model.args."
     objective = FoldObjective
     input_reader = RowReader
-    keeps_drift_reference = True
+    keeps_drift_reference = is_auditable = True
     main_settings = ("data.label", "model.name")
     needs_shared_storage = True  # workers on other nodes read the table by the first one's path
     needs_every_checkpoint = True  # they are the scores of its folds
@@ -132,7 +124,6 @@ class TabularRecipe(Recipe):
         if spec.data and spec.data.time and spec.data.group_rule:
             problem = "a group may span both sides of a moment, so set this or data.time."
             yield ValidationIssue("data.group", spec.data.group, problem)
-        yield from without_effect(spec, UNUSED, "An estimator's settings go in model.args.")
         library = library_of(spec.model.name)
         if not (spec.environment.is_own or spec.model.code or find_spec(library)):
             advice = install_command(library) if library == "xgboost" else "Install it with pip."
@@ -162,7 +153,7 @@ class TabularRecipe(Recipe):
             builtin.call_in_environment(
                 run, "training.tabular.estimators", request, "Trying the model"
             )
-        return inputs | {"train": data_access.packed(run, "pack_table", ["train"])}
+        return inputs | {"train": data_access.pack(run, KIND, ["train"])}
 
     def training_job(self, run: Run) -> Job:
         job = builtin.training_job(run, "training.tabular.train")
@@ -175,14 +166,20 @@ class TabularRecipe(Recipe):
 
         assert held_out
         data = data_access.pack_held_out(run, held_out, self.data_kind)
-        scores = supervised.evaluate(run, held_out, data, champion, report)
+        scores, problem = supervised.evaluate(run, held_out, data, champion, report)
         figures.importance(
             read_json(report / "explanation.json"), report / "feature-importance.png"
         )
-        return Scored(scores["challenger"] | _of_folds(run), scores.get("champion"))
+        return Scored(scores["challenger"] | _of_folds(run), scores.get("champion"), problem)
+
+    def problem_of(self, run: Run) -> Problem:
+        return supervised.evaluated_problem(run)
+
+    def suggest_for_data(self, found: FoundData) -> Draft | None:
+        return draft_for(found) if found.kind.samples_are_rows else None
 
     def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
-        package = builtin.fetched_package(run, into)
+        package = builtin.fetch_package(run, into)
         config = read_json(package / "model.json")
         outputs = builtin.LABELS if config["classes"] else {"label": "double"}
         packages.save_for_mlflow(
@@ -219,3 +216,6 @@ def _of_folds(run: Run) -> Scores:
             f"cv_{name}_std": statistics.stdev(values),
         }
     return scores
+
+
+DRIVER = TabularDriver()

@@ -1,17 +1,16 @@
 """An estimator for tables, with its treatment of missing values, categories and texts.
 
-This file is copied into each packaged model, beside `model.json` and `estimator.pickle`.
+This file is copied into each packaged model, beside `model.json`, `categories.py` and `estimator.pickle`.
 """
 
 from __future__ import annotations
 
 import json
 import pickle
-import re
 import runpy
 import sys
-import unicodedata
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,24 +18,12 @@ if TYPE_CHECKING:
     import numpy as np
     import pandas
 
-MISSING = frozenset(
-    {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "null", "none", "\\n"}
-    | {"<na>", "nat", "inf", "-inf", "infinity", "-infinity"}
-    | {"#n/a", "#nv", "#div/0!", "#value!", "#num!"}
-    | {"#ref!", "#name?", "#null!", "#spill!", "#calc!"}
-    | {"#wert!", "#zahl!", "#bezug!", "#valeur!", "#n/d"}
-)
 NUMERIC = ("number", "date")
 
 
-def category(value: object) -> str:
-    """A category without its letter case and any trailing `.0`. A missing value is empty."""
-    word = " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
-    is_missing = value is None or (word in MISSING and word != "none")
-    return "" if is_missing else re.sub(r"^(-?\d+)\.0$", r"\1", word)
-
-
-def tidy(frame: pandas.DataFrame, features: dict[str, str]) -> pandas.DataFrame:
+def tidy(
+    frame: pandas.DataFrame, features: dict[str, str], category: Callable[[object], str]
+) -> pandas.DataFrame:
     """The features by number: texts, or floats with NaN if missing. Dates are days since 1970."""
     import pandas  # noqa: PLC0415 (start-up time)
 
@@ -47,7 +34,7 @@ def tidy(frame: pandas.DataFrame, features: dict[str, str]) -> pandas.DataFrame:
             column = column.astype(object).map(category).astype(object)
         elif not pandas.api.types.is_numeric_dtype(column):
             words = column.astype(object).map(
-                lambda v: None if category(v) in MISSING else str(v).strip()
+                lambda v: None if category(v) in ("", "none") else str(v).strip()
             )
             if kind == "number":
                 column = pandas.to_numeric(words)
@@ -67,6 +54,7 @@ class Estimator:
         self.classes: list[str] = config["classes"]
         self.features: dict[str, str] = config["features"]
         self.decider = runpy.run_path(str(folder / "decisions.py"))["Decider"](config)
+        self.category = runpy.run_path(str(folder / "categories.py"))["category"]
         if (folder / "code").is_dir():
             sys.path.append(str(folder / "code"))
         self.encoder, self.estimator = pickle.loads((folder / "estimator.pickle").read_bytes())
@@ -78,7 +66,7 @@ class Estimator:
         """MLflow's entry. For regression, `label` is the number."""
         import pandas  # noqa: PLC0415 (start-up time)
 
-        outputs = self.outputs(tidy(frame, self.features))
+        outputs = self.outputs(tidy(frame, self.features, self.category))
         if not self.classes:
             return pandas.DataFrame({"label": outputs})
         return pandas.DataFrame([self.decider.answer(row) for row in outputs])

@@ -1,6 +1,6 @@
 """The rows that a model of the recipe `tabular` predicts on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,13 @@ class RowReader(InputReader):
     upload_label = "A table"
     items_per_part = items_per_batch = 10_000
     json_key = "row"
+    reads_rows = True
+    sample_file, form = "rows.csv", "table"
+
+    @classmethod
+    def value_formats(cls, config: dict[str, Any]) -> dict[str, Callable[[float], str]]:
+        features = config.get("features", {})
+        return {name: date_text for name, kind in features.items() if kind == "date"}
 
     @classmethod
     def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:

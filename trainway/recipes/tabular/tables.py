@@ -31,7 +31,7 @@ from trainway.data.store.manifest import FORMAT, Manifest, Sample, classes_of
 from trainway.data.store.objects import verified
 from trainway.data.store.versions import Store
 from trainway.execution.workers import chunks
-from trainway.recipes.tabular.inference import category
+from trainway.models.inference.categories import category
 from trainway.recipes.tabular.leaks import LeakScreen, unsettled, warning_of
 from trainway.spec.model import Data
 

@@ -35,11 +35,6 @@ def read(path: Path, name: str, dimensions: int) -> np.ndarray:
         raise BadInput(f"{name} is not a whole IDX file: {error}.", "Copy it again.") from error
 
 
-def write(path: Path, array: np.ndarray) -> None:
-    header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
-    path.write_bytes(header + array.astype(np.uint8).tobytes())
-
-
 def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
     """The images file and the labels file, by the start of their names.
 

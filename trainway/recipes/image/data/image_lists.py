@@ -10,6 +10,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats import label_studio
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import is_secondary, is_table, read_table
+from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, with_one_spelling
 from trainway.data.labels.labelled_tables import with_labels
 from trainway.data.report.findings import Findings, Outcome
@@ -121,7 +122,7 @@ def _with_label_column(
     if table.header == label_exports.COLUMNS and not (is_export or table.separator):
         return replace(unclear, label_column="label")  # a list without a header
     names: tuple[str, ...] = (*USUAL_COLUMNS, "tags") if multi_label else USUAL_COLUMNS
-    if multi_label and len(others) > 1 and label_exports.are_flags(table, others):
+    if multi_label and len(others) > 1 and one_hot.are_flags(table, others):
         names = ()  # A label may be called `target` or `label`.
     if usual := [c for name in names for c in others if key_of(c) == name]:
         if label_studio.is_export(table) and "choice" in others and not table.annotated:
@@ -130,7 +131,7 @@ def _with_label_column(
     if len(others) == 1:
         return replace(unclear, label_column=others[0], is_explicit=label_studio.is_export(table))
     kept = [column for column in table.columns if column not in others]
-    if converted := label_exports.from_one_hot(table, kept):
+    if converted := one_hot.from_one_hot(table, kept):
         return ImageList(converted, file_column, "label", table.name.endswith("_classes.csv"))
     if len(unflagged := [c for c in others if key_of(c) not in BARE_FLAGS]) == 1:
         return replace(unclear, label_column=unflagged[0])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
+from collections.abc import Iterable, Iterator
 
 from trainway.core.errors import BadInput
 from trainway.data.report import accounting
@@ -22,6 +22,7 @@ from trainway.recipes.image.data import (
     near_duplicates,
 )
 from trainway.recipes.image.data.image_labels import LabelledImages
+from trainway.recipes.image.data.summaries import ImageSummary, summarise_image
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
@@ -38,7 +39,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         cells = image_labels.read_cells(listing, images, context)
     samples = found.samples
     others = context.keep(_companions(found, listing, findings)) if found.by_folder else {}
-    files, unreadable = context.keep_images(found.images)
+    files, unreadable = context.keep_samples(found.images, summarise_image)
     context.workers.close()  # which frees their memory, and their nodes
     for name, reason in unreadable.items():
         if name not in listing:
@@ -99,10 +100,13 @@ def _is_in_lost_class(name: str, image_folders: set[str]) -> bool:
     return any(posixpath.dirname(folder) == parent for folder in image_folders)
 
 
+def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageSummary]:
+    return map(ImageSummary.from_bytes, filter(None, map(context.summary_of, files)))
+
+
 def _levels_entry(files: dict[str, File], context: IngestContext) -> dict[str, list[float]]:
     """What the manifest keeps of the rule for deep images. The default rule adds nothing."""
-    summaries = map(context.summary_of, files.values())
-    ranges = [levels.ValueRange(*json.loads(one[3])) for one in summaries if one and one[3]]
+    ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
     if chosen := levels.choose(ranges, context.findings):
         context.report["levels"] = chosen
         return {"levels": chosen}
@@ -110,9 +114,9 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> dict[str, l
 
 
 def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
-    seen = (context.summary_of(files[sample.path]) for sample in samples)
-    sizes, thumbnails = near_duplicates.gathered((one for one in seen if one), len(samples))
-    context.thumbnails = sizes, thumbnails
+    summaries = _summaries((files[sample.path] for sample in samples), context)
+    sizes, thumbnails = near_duplicates.gathered(summaries, len(samples))
+    context.traits |= near_duplicates.as_traits(sizes, thumbnails)
     for number, first in near_duplicates.copies(sizes, thumbnails).items():
         context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
     context.report["sizes"] = {

@@ -6,7 +6,6 @@ import csv
 import json
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -15,18 +14,14 @@ from typing import Any
 from xml.etree import ElementTree
 
 from trainway.core.errors import BadInput
-from trainway.data.formats.cells import is_total
 from trainway.data.formats.json_tables import parse_json
 from trainway.data.formats.table import Records, Table, table_of
 from trainway.data.formats.table_files import is_table
 from trainway.data.formats.text_lines import read_lines
-from trainway.data.labels.label_cells import label_key
 from trainway.data.sources.listing import Listing, split_of_folder
 from trainway.recipes.image.data.image_files import has_image_suffix
 
 COLUMNS = ["file", "label"]
-MOSTLY = 0.9  # of a column's cells are 0 or 1, if it stands for a class
-FLAG_WORDS = {"true": True, "false": False, "yes": True, "no": False}
 START_LINES = 20  # in which a file shows what it is
 
 Lines = Callable[[], Iterator[str]]
@@ -130,63 +125,3 @@ def _class_list_beside(name: str, listing: Listing, encoding: str | None) -> lis
     if file not in listing:
         return []
     return [line.strip() for line in read_lines(Path(listing[file].path), file, encoding)]
-
-
-def from_one_hot(table: Table, kept: list[str]) -> Table | None:
-    """With a column `label` in place of a column of 0 and 1 for each class.
-
-    Returns:
-        None unless all but the `kept` columns are such. Roboflow's `_classes.csv` may have others.
-
-    Raises:
-        BadInput: If a class's column has another value here or there.
-    """
-    others = [column for column in table.columns if column not in kept]
-    rows, flags = 0, Counter[str]()
-    for _, row in table.rows:
-        rows += 1
-        flags.update(column for column in others if _flag(row[column]) is not None)
-    classes = [column for column in others if flags[column] > MOSTLY * rows]
-    if len(classes) < 2 or not (classes == others or table.name.endswith("_classes.csv")):
-        return None
-
-    def records() -> Records:
-        for line, row in table.rows:
-            if is_total(row) and any(_flag(row[column]) is None for column in classes):
-                yield line, [*(row[column] for column in kept), ""]
-                continue
-            labels = [column for column in classes if _flag(row[column])]
-            for column in (column for column in classes if _flag(row[column]) is None):
-                raise BadInput(
-                    f"{table.name}, line {line}: {column} is {row[column]!r}, and not 0 or 1.",
-                    "Correct it, or remove the line.",
-                )
-            yield line, [*(row[column] for column in kept), json.dumps(labels)]
-
-    return Table(table.name, [*kept, "label"], records, warnings=table.warnings)
-
-
-def are_flags(table: Table, columns: list[str]) -> bool:
-    """Whether these columns begin with nothing but 0 and 1."""
-    rows = (row for _, row in islice(table.rows, START_LINES))
-    return all(_flag(row[c]) is not None for row in rows for c in columns)
-
-
-def first_other_cell(table: Table, columns: list[str]) -> str:
-    """A sentence about the first cell of these columns that is neither 0 nor 1, if there is one."""
-    found = (
-        f"In line {line}, {column} is {row[column][:40]!r}."
-        for line, row in table.rows
-        for column in columns
-        if _flag(row[column]) is None
-    )
-    return next(found, "")
-
-
-def _flag(cell: str) -> bool | None:
-    if (key := label_key(cell)) in FLAG_WORDS:
-        return FLAG_WORDS[key]
-    try:
-        return {0.0: False, 1.0: True}.get(float(key))
-    except ValueError:
-        return None

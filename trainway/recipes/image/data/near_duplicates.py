@@ -6,12 +6,14 @@ candidates side by side, so the time grows only a little faster than their numbe
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterable
 
 import numpy as np
 
 from trainway.data.splits.disjoint_set import DisjointSet
-from trainway.data.store.objects import THUMBNAIL_SIDE, ImageSummary
+from trainway.data.splits.traits import Traits
+from trainway.recipes.image.data.summaries import THUMBNAIL_SIDE, ImageSummary
 
 CELLS = THUMBNAIL_SIDE**2
 MAX_DIFFERENCE, MAX_MEAN_DIFFERENCE = 8, 1.5  # of a cell, in levels of 255
@@ -63,3 +65,30 @@ def copies(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[int, int]:
             for pair in zip(one[same].tolist(), other[same].tolist(), strict=True):
                 sets.join(*pair)
     return {number: sets.first(number) for number in sets.members()}
+
+
+def as_traits(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[str, str]:
+    """Encode sizes and thumbnails as the fields of `Traits` that store them."""
+    arrays = {"image_sizes": sizes.astype("<i4"), "thumbnails": thumbnails}
+    return {name: base64.b64encode(one.tobytes()).decode() for name, one in arrays.items()}
+
+
+def _from_traits(traits: Traits) -> tuple[np.ndarray, np.ndarray]:
+    sizes = np.frombuffer(base64.b64decode(traits.image_sizes), "<i4").reshape(-1, 2)
+    pixels = np.frombuffer(base64.b64decode(traits.thumbnails), np.uint8)
+    return sizes, pixels.reshape(-1, CELLS + 3)
+
+
+def find_lookalikes(trained: Traits, train: set[int], scored: Traits) -> list[int]:
+    """Find the scored images that are training images saved again, converted or resized."""
+    if not (trained.thumbnails and scored.thumbnails):
+        return []
+    order = sorted(train)
+    parts = zip(_from_traits(trained), _from_traits(scored), strict=True)
+    firsts = copies(*(np.concatenate([old[order], new]) for old, new in parts))
+    trained_on = {first for number, first in firsts.items() if number < len(order)}
+    return [
+        number - len(order)
+        for number, first in firsts.items()
+        if number >= len(order) and first in trained_on
+    ]

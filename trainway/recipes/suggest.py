@@ -13,16 +13,16 @@ from trainway.core.files import write_atomically
 from trainway.core.home import Home
 from trainway.core.progress import silent
 from trainway.data.formats import table_files
+from trainway.data.formats.probe import SourceProbe, is_text
 from trainway.data.report.findings import Findings
 from trainway.data.sources import fetching
 from trainway.data.sources.archives import is_archive
 from trainway.data.sources.listing import Listing, is_about_the_data, split_of_folder
-from trainway.data.store.ingest import kind_of
-from trainway.recipes.common.suggestion import Draft, Suggestion
-from trainway.recipes.image import suggest as images
-from trainway.recipes.language import texts
-from trainway.recipes.script import suggest as scripts
-from trainway.recipes.tabular import suggest as tables
+from trainway.data.store.register import detect_kind
+from trainway.recipes.common.suggestion import Draft, FoundData, Suggestion
+from trainway.recipes.common.table_sample import TO_CLASSIFY
+from trainway.recipes.data_kinds import all_kinds
+from trainway.recipes.registry import built_in_recipes
 from trainway.spec.fields import to_name
 from trainway.spec.issues import missing
 from trainway.spec.model import Data, Spec
@@ -36,10 +36,11 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
     """`answers` replace guesses. The spec's paths start from `base`, or are absolute without one."""
     if problem := missing(str(source)):
         raise BadInput(f"{source}: {problem}")
-    if found := scripts.candidates(source):
-        draft, named = scripts.draft_for(found, answers.get("script")), found[0].parent
-    else:
-        draft, named = _for_data(home, _narrowed(source), answers.get("label")), source
+    drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
+    draft = next(filter(None, drafts), None) or _for_data(
+        home, _narrowed(source), answers.get("label")
+    )
+    named = draft.folder or source
     write_atomically(
         schema := home / "spec.schema.json", json.dumps(json_schema(Spec)), durable=False
     )
@@ -77,7 +78,7 @@ def _narrowed(source: Path) -> Path:
         return only
     return (
         only
-        if table_files.is_table(only.name) or texts.is_text(only.name) or is_archive(only)
+        if table_files.is_table(only.name) or is_text(only.name) or is_archive(only)
         else source
     )
 
@@ -87,10 +88,13 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
     with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
         fetched = fetching.fetch(str(source), home / "downloads", Findings(), silent)
         listing: Listing = fetched.opened(Path(scratch), Findings(), silent)
-        kind = kind_of(listing, Data(source=str(source), label=label)) if listing else "files"
-        if kind == "files" and label and any(map(texts.is_text, listing)):
-            raise BadInput(f"{source} has no table with a column {label}.", tables.TO_CLASSIFY)
-        if kind == "files":
-            raise BadInput(f"{source} holds nothing that `init` knows.", READS)
-        has_gpu = this_machine("auto").device != "cpu"
-        return (images if kind == "images" else tables).draft_for(source, listing, has_gpu, label)
+        probe = SourceProbe(listing, Data(source=str(source), label=label))
+        kind = detect_kind(probe, list(all_kinds()))
+        if kind.has_samples:
+            found = FoundData(source, listing, kind, label, this_machine("auto").device != "cpu")
+            for recipe in built_in_recipes().values():
+                if draft := recipe.suggest_for_data(found):
+                    return draft
+    if label and any(map(is_text, listing)):
+        raise BadInput(f"{source} has no table with a column {label}.", TO_CLASSIFY)
+    raise BadInput(f"{source} holds nothing that `init` knows.", READS)

@@ -1,0 +1,27 @@
+"""Building what drift compares of an input: its measures, its embedding and its prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from trainway.evaluation.drift_reference import Observation, projected
+
+PLAIN = {"embeddings": False, "new_tokens": None, "probabilities": False}  # options of `predict`
+
+
+def sample_numbers(size: int, count: int) -> list[int]:
+    """At most `count` of the numbers below `size`, in order, and the same ones each time."""
+    return sorted(np.random.RandomState(0).permutation(size)[:count].tolist())
+
+
+def observation(
+    measures: dict[str, Any], answer: dict[str, Any], embedding: Any = None
+) -> Observation:
+    if answer.get("error"):
+        return {"error": answer["error"]}
+    found: Observation = {"measures": measures}
+    if (prediction := answer.get("labels", answer.get("label"))) is not None:
+        found["prediction"] = prediction
+    if embedding is not None:
+        found["embedding"] = projected(embedding)
+    return found

@@ -1,0 +1,45 @@
+"""A text classifier that was exported to ONNX. It needs neither torch nor Trainway.
+
+This file is copied into each export, beside `onnx_session.py` and `tokenizer.json`.
+"""
+
+from __future__ import annotations
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+
+class TextClassifier:
+    """The export in `folder`. It runs on the CPU, whatever the `device`."""
+
+    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
+        from tokenizers import Tokenizer  # noqa: PLC0415 (only an export needs it)
+
+        folder = Path(folder)
+        session = runpy.run_path(str(folder / "onnx_session.py"))["OnnxSession"]
+        self._session = session(folder, self.graph_inputs)
+        self.classes, self.decider = self._session.config["classes"], self._session.decider
+        self.preprocessing = self._session.config["preprocessing"]
+        self.log_probabilities = self._session.log_probabilities
+        self.answers = self._session.answers
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(
+            self.preprocessing["sequence_length"], direction=self.preprocessing["truncation_side"]
+        )
+
+    def graph_inputs(self, batch: Sequence[str]) -> dict[str, np.ndarray]:
+        """Tokenize and pad texts."""
+        filler = self.preprocessing["pad_token_id"]
+        rows = [one.ids or [filler] for one in self.tokenizer.encode_batch(list(batch))]
+        tokens = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+        mask = np.zeros_like(tokens)
+        for number, row in enumerate(rows):
+            tokens[number, : len(row)], mask[number, : len(row)] = row, 1
+        return {"input_ids": tokens, "attention_mask": mask}
+
+
+load = TextClassifier
