@@ -16,4 +16,8 @@ def require(module: str, extra: str, purpose: str) -> None:
     # find_spec raises an error for a module whose parent is absent, so the parents come first.
     parents = accumulate(module.split("."), lambda parent, name: f"{parent}.{name}")
     if not all(map(find_spec, parents)):
-        raise BadInput(f"{purpose} needs the package {module}.", install_command(extra))
+        raise BadInput(
+            f"{purpose} needs the package {module}.",
+            install_command(extra),
+            code="environment.missing_package",
+        )

@@ -76,6 +76,7 @@ def require_room(folder: Path, needed: int, what: str, otherwise: str = "") -> N
         raise BadInput(
             f"{what} needs about {size_text(needed)}, and the disk is full: {there} has {size_text(free)} free.",
             f"Make room with `trainway clean`, or set TRAINWAY_HOME to a larger disk. {otherwise}",
+            code="home.disk_full",
         )
 
 
@@ -116,6 +117,7 @@ def check_format(stored: Any, supported: int, what: object) -> dict[str, Any]:
         raise BadInput(
             f"{what} has format {stored['format']}, and this Trainway reads up to {supported}.",
             "Upgrade Trainway.",
+            code="file.newer_format",
         )
     return stored
 

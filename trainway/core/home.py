@@ -58,6 +58,7 @@ class Home:
             raise BadInput(
                 f"Cannot keep state in {home.root}: {error.strerror}.",
                 "Set TRAINWAY_HOME to a folder that you can write to.",
+                code="home.not_writable",
             ) from error
         owner = check_format(stored, FORMAT, marker).get("host")
         if owner != socket.gethostname() and is_on_network(home.root):
@@ -66,6 +67,7 @@ class Home:
                 "its SQLite databases and locks are not safe from two hosts.",
                 f"Log in to {owner}, or set TRAINWAY_HOME to another folder. "
                 f"If {owner} is gone for good, delete {marker}.",
+                code="home.other_host",
             )
         return home
 

@@ -60,6 +60,7 @@ def explaining_decode_errors(name: str, encoding: str | None) -> Iterator[None]:
         raise BadInput(
             f"{name} cannot be read as {expected}: {getattr(error, 'reason', error)}.",
             "Set data.encoding to its encoding, like cp1251 or shift_jis, or save it as UTF-8.",
+            code="file.wrong_encoding",
         ) from error
 
 

@@ -39,15 +39,25 @@ def choose_device(place: Placement, wanted: str | None) -> torch.device:
         wanted = next(kind for kind in usable if device_count(kind))
     kind, _, index = wanted.partition(":")
     if kind not in NATIVE_BACKENDS or (index and not index.isdecimal()):
-        raise BadInput(f"{wanted} is not a device.", suggest(kind, NATIVE_BACKENDS))
+        raise BadInput(
+            f"{wanted} is not a device.",
+            suggest(kind, NATIVE_BACKENDS),
+            code="distributed.unknown_device",
+        )
     if not (count := device_count(kind)):
         cause = f"torch sees no {kind} device. {why_no_cuda() if kind == 'cuda' else ''}".strip()
         known = causes.recognise(cause)
         raise BadInput(
-            cause, known[0].advice if known else "Check the driver, or unset TORCH_DEVICE."
+            cause,
+            known[0].advice if known else "Check the driver, or unset TORCH_DEVICE.",
+            code="distributed.device_unavailable",
         )
     if kind == "mps" and place.size > 1:
-        raise BadInput("Several ranks cannot share MPS.", "Use one, or set TORCH_DEVICE=cpu.")
+        raise BadInput(
+            "Several ranks cannot share MPS.",
+            "Use one, or set TORCH_DEVICE=cpu.",
+            code="distributed.shared_mps",
+        )
     if kind in ("cpu", "mps"):
         return torch.device(kind)
     # Every rank of a job has torchrun's variables, but only torchrun's own share one task's devices.
@@ -61,6 +71,7 @@ def choose_device(place: Placement, wanted: str | None) -> torch.device:
         raise BadInput(
             f"Rank {place.rank} needs {kind}:{number}, but its node has {count} such devices.",
             "Start at most one process for each device.",
+            code="distributed.too_few_devices",
         )
     return torch.device(kind, number)
 
@@ -69,7 +80,15 @@ def choose_backend(device: torch.device, wanted: str | None) -> str:
     backend = (wanted or os.environ.get("TORCH_BACKEND") or "auto").lower()
     native = NATIVE_BACKENDS[device.type]
     if backend not in ("auto", *BACKENDS):
-        raise BadInput(f"{backend} is not a backend.", suggest(backend, BACKENDS))
+        raise BadInput(
+            f"{backend} is not a backend.",
+            suggest(backend, BACKENDS),
+            code="distributed.unknown_backend",
+        )
     if backend not in ("auto", "gloo", "mpi", native):
-        raise BadInput(f"The backend {backend} does not run on {device.type}.", f"Use {native}.")
+        raise BadInput(
+            f"The backend {backend} does not run on {device.type}.",
+            f"Use {native}.",
+            code="distributed.backend_device_mismatch",
+        )
     return native if backend == "auto" else backend

@@ -96,7 +96,11 @@ class MpiGroup(dist.ProcessGroup):
 
 def _create(store: dist.Store, rank: int, size: int, timeout: object) -> MpiGroup:
     if size != MPI.COMM_WORLD.size:
-        raise BadInput("The mpi backend has no subgroups.", "Use the backend gloo or nccl.")
+        raise BadInput(
+            "The mpi backend has no subgroups.",
+            "Use the backend gloo or nccl.",
+            code="distributed.unsupported_over_mpi",
+        )
     return MpiGroup(rank, size)
 
 

@@ -51,7 +51,11 @@ class Recipe:
 
     def predict(self, model: Callable[[Any], Any], file: IO[bytes]) -> dict[str, Any]:
         """The columns of a file's row. Arrays become lists, and Pillow's images PNG in base 64."""
-        raise BadInput(f"{type(self).__name__} has no method predict.", "Add one, and train again.")
+        raise BadInput(
+            f"{type(self).__name__} has no method predict.",
+            "Add one, and train again.",
+            code="plugin.no_predict_method",
+        )
 
 
 class Callback:

@@ -78,7 +78,11 @@ def wrap(
     world = world or worlds.current()
     shape = mesh_shape(strategy, world.size, world.local_size, shard_size, tensor_size)
     if precision not in PRECISIONS:
-        raise BadInput(f"{precision} is not a precision.", suggest(precision, PRECISIONS))
+        raise BadInput(
+            f"{precision} is not a precision.",
+            suggest(precision, PRECISIONS),
+            code="distributed.unknown_precision",
+        )
     model = model.to(world.device)
     world.tensor_size = 1
     if precision == "bf16" or compile:
@@ -106,11 +110,17 @@ def _shard(
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: PLC0415 (start-up time)
 
     if world.backend == "mpi" and not dist.is_mpi_available():
-        raise BadInput("Over mpi4py, only the strategy ddp works.", "Use the backend gloo or nccl.")
+        raise BadInput(
+            "Over mpi4py, only the strategy ddp works.",
+            "Use the backend gloo or nccl.",
+            code="distributed.unsupported_over_mpi",
+        )
     for name, parameter in model.named_parameters():
         if not parameter.ndim:
             raise BadInput(
-                f"{name} is a scalar, which cannot be sharded.", "Give it the shape (1,)."
+                f"{name} is a scalar, which cannot be sharded.",
+                "Give it the shape (1,).",
+                code="distributed.scalar_parameter",
             )
     for tensor in chain(model.parameters(), model.buffers()):
         tensor.data = tensor.data.contiguous()

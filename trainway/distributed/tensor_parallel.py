@@ -81,6 +81,7 @@ def parallelize(
             raise BadInput(
                 "Under fsdp-tp, the ranks that split a layer were given different samples.",
                 "Divide the data by world.data_rank and world.data_size, after calling wrap.",
+                code="distributed.tensor_group_batch_mismatch",
             )
 
     once = model.register_forward_pre_hook(require_the_same_batch, with_kwargs=True)
@@ -91,11 +92,17 @@ def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
     for pattern in plan:
         if not fnmatch.filter(layers, pattern):
             raise BadInput(
-                f"tensor_plan names {pattern}, which is no layer.", suggest(pattern, layers)
+                f"tensor_plan names {pattern}, which is no layer.",
+                suggest(pattern, layers),
+                code="distributed.no_such_layer",
             )
     for style in plan.values():
         if isinstance(style, str) and style not in STYLES:
-            raise BadInput(f"{style} is not a way to split a layer.", suggest(style, STYLES))
+            raise BadInput(
+                f"{style} is not a way to split a layer.",
+                suggest(style, STYLES),
+                code="distributed.unknown_parallel_style",
+            )
     return {name: STYLES[s]() if isinstance(s, str) else s for name, s in plan.items()}
 
 
@@ -144,6 +151,7 @@ def _automatic(model: nn.Module, ranks: int) -> Plan:
         raise BadInput(
             f"The model has no linear layer whose width divides by {ranks}, so fsdp-tp has nothing to split.",
             "Use the strategy fsdp.",
+            code="distributed.no_splittable_layer",
         )
     return plan
 

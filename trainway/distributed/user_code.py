@@ -29,7 +29,11 @@ def load(path: str, code: Path | None) -> Any:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
         own = [key for key, value in vars(module).items() if callable(value)]
-        raise BadInput(f"The module {module_name} has no {name}.", suggest(name, own)) from None
+        raise BadInput(
+            f"The module {module_name} has no {name}.",
+            suggest(name, own),
+            code="plugin.no_such_name",
+        ) from None
 
 
 @contextmanager
@@ -65,7 +69,7 @@ def blaming(key: str, path: str, code: Path | None) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{key} = {path}: {error.cause}", error.advice) from error
+        raise BadInput(f"{key} = {path}: {error.cause}", error.advice, code=error.code) from error
     except Exception as error:  # The user's code may raise anything.
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:
@@ -76,4 +80,4 @@ def blaming(key: str, path: str, code: Path | None) -> Iterator[None]:
         cause = f"{key} = {path} fails{where}: {type(error).__name__}: {reason}."
         is_missing = isinstance(error, ModuleNotFoundError) and not own
         advice = "Put the module beside the spec, or set model.code." if is_missing else ""
-        raise BadInput(cause, advice) from error
+        raise BadInput(cause, advice, code="plugin.user_code_failed") from error

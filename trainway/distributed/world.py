@@ -87,7 +87,11 @@ class World:
     def all_reduce(self, value: Any, op: str = "sum") -> Any:
         """The `sum`, `mean`, `min` or `max` over all ranks: a new tensor, or a number."""
         if op not in OPERATIONS:
-            raise BadInput(f"{op} is not a reduction.", suggest(op, OPERATIONS))
+            raise BadInput(
+                f"{op} is not a reduction.",
+                suggest(op, OPERATIONS),
+                code="distributed.unknown_reduction",
+            )
         if isinstance(value, torch.Tensor):
             result = value.detach().clone(memory_format=torch.contiguous_format)
         else:

@@ -115,7 +115,9 @@ def _with_supported_range(name: str) -> str:
 def _contents(file: Path, home: Home, seen: set[Path]) -> Iterator[str]:
     """The lines that matter, with the content of the files and folders that they name."""
     if not file.is_file():
-        raise BadInput(f"The requirements file {file} does not exist.")
+        raise BadInput(
+            f"The requirements file {file} does not exist.", code="environment.no_requirements_file"
+        )
     seen.add(file.resolve())
     for raw in decode_text(file.read_bytes()).splitlines():
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
@@ -125,6 +127,7 @@ def _contents(file: Path, home: Home, seen: set[Path]) -> Iterator[str]:
             raise BadInput(
                 f"{file} lists trainway, which is on no package index.",
                 "Remove that line: Trainway travels with every job.",
+                code="environment.trainway_in_requirements",
             )
         yield line
         line = line.removeprefix("- ")  # a conda file lists pip's requirements so

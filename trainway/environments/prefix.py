@@ -56,4 +56,5 @@ def failure(definition: Definition, last_lines: str, log: object) -> BadInput:
     return BadInput(
         f"Cannot build an environment from {origin}:\n{last_lines}\n",
         f"Correct that and run again. The whole log is {log}.",
+        code="environment.build_failed",
     )

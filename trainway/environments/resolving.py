@@ -57,6 +57,7 @@ def resolve(wanted: list[str], home: Home) -> list[str]:
             raise BadInput(
                 f"The environment cannot be resolved: {' '.join(redact(done.stderr).split())[:1000]}",
                 "List the packages in environment.requirements. UV_DEFAULT_INDEX names a mirror.",
+                code="environment.resolution_failed",
             )
         write_cached(cache, pins := output.read_text().split())
     return pins

@@ -79,6 +79,7 @@ def user_files(
                 f"{MAX_FILES:,} files. The largest part so far is {largest}.",
                 "List data and outputs in .gitignore or .trainwayignore. "
                 "Data belongs in data.source.",
+                code="environment.code_too_large",
             )
     return files
 

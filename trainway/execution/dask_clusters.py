@@ -142,6 +142,7 @@ def workers_ended(folder: Path) -> TrainwayError:
     return TrainwayError(
         "\n".join(["Dask's workers have ended.", *lines[-12:]]),
         "They may lack memory or packages. What they had finished is kept, so try again.",
+        code="dask.workers_died",
     )
 
 
@@ -167,11 +168,16 @@ def _existing(address: str) -> Iterator[Cluster]:
         raise BadInput(
             f"No scheduler of Dask answers at {address}: {error}.",
             "Start it, or set data.dask=auto.",
+            code="dask.scheduler_unreachable",
         ) from error
 
     def require_alive() -> None:
         if client.status != "running":
-            raise TrainwayError(f"The scheduler of Dask at {address} has gone.", "Try again.")
+            raise TrainwayError(
+                f"The scheduler of Dask at {address} has gone.",
+                "Try again.",
+                code="dask.scheduler_lost",
+            )
 
     with client:
         yield Cluster(client, require_alive)
@@ -211,12 +217,14 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
         try:
             cluster = stack.enter_context(kind(**options))
         except (OSError, ValueError) as error:
-            raise BadInput(f"Cannot start Dask's scheduler: {error}") from error
+            raise BadInput(
+                f"Cannot start Dask's scheduler: {error}", code="dask.scheduler_start_failed"
+            ) from error
         cluster.scale(jobs=job["jobs"])
         ids = [submissions.get() for _ in range(job["jobs"])]
         if refusals := [result for result in ids if isinstance(result, Exception)]:
             reason = " ".join(str(refusals[0]).rpartition("stderr:")[2].split())
-            raise BadInput(f"Cannot queue Dask's workers: {reason}")
+            raise BadInput(f"Cannot queue Dask's workers: {reason}", code="dask.workers_refused")
         client = stack.enter_context(Client(cluster, set_as_default=False))
         polled_at = time.monotonic()
 

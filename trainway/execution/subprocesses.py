@@ -77,7 +77,9 @@ def call_subprocess(
             [*protocol.command(python, module), name], folder / "log", label, progress, env=env
         )
         if not (folder / "reply.json").exists():
-            raise TrainwayError(f"{label} failed:\n{last_lines(folder / 'log')}")
+            raise TrainwayError(
+                f"{label} failed:\n{last_lines(folder / 'log')}", code="job.subprocess_failed"
+            )
         return reply_in(read_json(folder / "reply.json"))
 
 

@@ -131,12 +131,14 @@ class Workers(ExitStack):
                 raise TrainwayError(
                     "Dask's workers keep dying on the same task.",
                     "They may lack memory: lower data.workers, or give them more.",
+                    code="dask.workers_died",
                 ) from error
             except (ImportError, NotADirectoryError) as error:
                 raise BadInput(
                     f"A worker of Dask cannot do the work: {error}.",
                     "Workers need Trainway's packages, and must see the data and the home at the "
                     "same paths as this machine.",
+                    code="dask.unusable_worker",
                 ) from error
 
 

@@ -12,7 +12,11 @@ def mesh_shape(
 ) -> dict[str, int]:
     """The size of each dimension, outermost first. Neighbours, which share a node, talk most."""
     if strategy not in STRATEGIES:
-        raise BadInput(f"{strategy} is not a strategy.", suggest(strategy, STRATEGIES))
+        raise BadInput(
+            f"{strategy} is not a strategy.",
+            suggest(strategy, STRATEGIES),
+            code="distributed.unknown_strategy",
+        )
     if strategy in ("ddp", "fsdp") or ranks == 1:
         return {"replicate" if strategy == "ddp" else "shard": ranks}
     if strategy == "hsdp":
@@ -23,5 +27,9 @@ def mesh_shape(
         name, size, dimensions = "tensor_size", tensor_size or 2, ("shard", "tensor")
     if size < 1 or ranks % size:
         choices = ", ".join(str(n) for n in range(1, ranks + 1) if ranks % n == 0)
-        raise BadInput(f"A {name} of {size} does not divide {ranks} ranks.", f"Choices: {choices}.")
+        raise BadInput(
+            f"A {name} of {size} does not divide {ranks} ranks.",
+            f"Choices: {choices}.",
+            code="distributed.indivisible_ranks",
+        )
     return {dimensions[0]: ranks // size, dimensions[1]: size}

@@ -15,5 +15,6 @@ def communicator(purpose: str) -> Any:
         raise BadInput(
             f"{purpose} needs mpi4py and an MPI library: {str(error).splitlines()[0]}.",
             f"{install_command('mpi')}. Where the site has no MPI, also: pip install mpich",
+            code="distributed.missing_mpi",
         ) from error
     return MPI.COMM_WORLD

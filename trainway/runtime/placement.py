@@ -65,7 +65,9 @@ def detect(env: Variables = os.environ, size: int | None = None) -> Placement:
     local_rank = next((_number(env, n.local_rank) for n in present if n.local_rank in env), rank)
     local_size = _number(env, own.local_size, 0) or _tasks_on_this_node(env) or size
     if not 0 <= rank < size:
-        raise TrainwayError(f"{own.rank} is {rank}, but there are {size} ranks.")
+        raise TrainwayError(
+            f"{own.rank} is {rank}, but there are {size} ranks.", code="launch.rank_out_of_range"
+        )
     # srun can speak PMI too, whether or not the program uses MPI.
     is_srun = own.rank == "PMI_RANK" and own.local_rank not in env and LAUNCHERS[-1] in present
     return Placement("srun" if is_srun else own.launcher, rank, size, local_rank, local_size)
@@ -89,6 +91,7 @@ def alone_error(started: int, evidence: str) -> TrainwayError:
         f"The launcher started {started} ranks, but each believes that it is alone: {evidence}.",
         "Unset any stale RANK and WORLD_SIZE. Use the mpiexec of the MPI that mpi4py loads; "
         "with srun, pass --mpi=pmix for Open MPI or --mpi=pmi2 for MPICH.",
+        code="launch.isolated_ranks",
     )
 
 
@@ -98,7 +101,10 @@ def _started_by(names: Names, env: Variables) -> bool:
 
 def _number(env: Variables, name: str, default: int = 0) -> int:
     if not env.get(name, "0").strip().isdecimal():
-        raise TrainwayError(f"The variable {name} is {env[name]!r}, which is not a whole number.")
+        raise TrainwayError(
+            f"The variable {name} is {env[name]!r}, which is not a whole number.",
+            code="launch.bad_rank_variable",
+        )
     return int(env.get(name, default))
 
 

@@ -37,5 +37,6 @@ def filled(text: str, env: Mapping[str, str], names: Collection[str]) -> str:
             raise TrainwayError(
                 f"The spec refers to ${{{name}}}, which is not set where the job runs.",
                 "Export it, or set it with the profile's `setup` or `secrets`.",
+                code="job.unset_variable",
             )
     return REFERENCE.sub(lambda match: env[match[1]] if match[1] in names else match[0], text)

@@ -51,6 +51,7 @@ def through_file(file: Path, own: Address | None) -> Address:
             raise TrainwayError(
                 f"The rendezvous failed: rank 0 did not write {file} in {WAIT_SECONDS} s.",
                 "Check that it started, and that all nodes share this folder.",
+                code="distributed.rendezvous_timeout",
             )
         time.sleep(pause := min(1.2 * pause, 2))  # thousands of ranks may be waiting
     host, port = read_json(file)
@@ -75,6 +76,7 @@ def file_for_this_launch(place: Placement) -> Path:
         raise TrainwayError(
             "These ranks have no way to find each other.",
             "Install mpi4py, set MASTER_ADDR and MASTER_PORT, or start them with `trainway launch`.",
+            code="distributed.no_rendezvous",
         )
     parts = [os.environ[name] for name in named] if named else [str(os.getppid())]
     key = re.sub(r"\W", "-", "-".join([*parts, os.environ.get("SLURM_RESTART_COUNT", "0")]))

@@ -47,6 +47,8 @@ class JobStatus:
 class QueueFull(TransientError):
     """The user has as many jobs as the site allows, so this one must wait for another to end."""
 
+    code = "target.queue_full"
+
 
 class Scheduler(ABC):
     """Starts jobs and reports on them. A job is known by its folder, and has an id once submitted."""
@@ -269,7 +271,10 @@ class Target(ABC):
     def dask_plan(self, count: int | None, on_login_node: bool) -> Plan:
         """How Dask's workers queue here."""
         kind = self.profile.kind
-        raise BadInput(f"Dask's workers queue on Slurm or PBS, and that profile is {kind}.")
+        raise BadInput(
+            f"Dask's workers queue on Slurm or PBS, and that profile is {kind}.",
+            code="dask.unsupported_target",
+        )
 
     def doctor_checks(self) -> Checks | None:
         """What `trainway doctor --target` tries. Without any, it checks this machine."""

@@ -15,7 +15,7 @@ from trainway.environments.snapshots import EXPORT_LIST
 def export(write: Callable[[Path], list[str]], into: Path) -> list[str]:
     """Call `write` on the folder, in place of any earlier export, and return its commands."""
     if into.exists() and not into.is_dir():
-        raise BadInput(f"{into} is a file.", "Give --output a folder.")
+        raise BadInput(f"{into} is a file.", "Give --output a folder.", code="file.not_a_folder")
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch))
         names = _files_in(Path(scratch))
@@ -25,6 +25,7 @@ def export(write: Callable[[Path], list[str]], into: Path) -> list[str]:
         raise BadInput(
             f"The export would overwrite {', '.join(taken)} in {into}.",
             "Give --output a new folder.",
+            code="file.already_exists",
         )
     for name in earlier - names:
         (into / name).unlink(missing_ok=True)

@@ -44,12 +44,16 @@ def target_class(kind: str) -> type[Target]:
         return TARGETS[kind]
     if kind not in _plugins():
         raise BadInput(
-            f"No installed package provides the kind of target {kind}.", "Install it again."
+            f"No installed package provides the kind of target {kind}.",
+            "Install it again.",
+            code="plugin.not_installed",
         )
     with blaming("kind", kind, None):
         found = _plugins()[kind].load()
         if not (isinstance(found, type) and issubclass(found, Target)):
-            raise BadInput(f"{_plugins()[kind].value} is not a subclass of Target.")
+            raise BadInput(
+                f"{_plugins()[kind].value} is not a subclass of Target.", code="plugin.not_a_target"
+            )
     return found
 
 
@@ -79,7 +83,7 @@ def load_profile(target: str, home: Home) -> Profile:
             f"{suggest(target, target_names(home))} Profiles lie in {home / 'targets'}, "
             f"and examples in {EXAMPLES}."
         )
-        raise BadInput(f"No target is called {target}.", advice)
+        raise BadInput(f"No target is called {target}.", advice, code="profile.not_found")
     path = named.get(target, Path(target))
     tree, all_keys = yaml_text.read_file(path), any_profile()
     kind = str(tree.get("kind"))

@@ -58,11 +58,13 @@ def arrange(place: Allocation, node: Node, processes: int | None, per_node: int 
         raise BadInput(
             f"{processes} processes cannot be spread as {per_node} a node over {have}.",
             "Make -n a multiple of --ppn, and at most that many for each node.",
+            code="launch.uneven_processes",
         )
     if 0 < node.devices < per_node:
         raise BadInput(
             f"{per_node} processes a node need more than its {node.devices} {node.device} devices.",
             "Start fewer, or set TORCH_DEVICE=cpu.",
+            code="target.too_few_devices",
         )
     return Topology(nodes, per_node, max(1, (place.cores or node.cores) // per_node), node.device)
 
@@ -79,7 +81,11 @@ def plan(
         else place.launcher
     )
     if topology.nodes > 1 and launcher not in ("srun", "mpiexec"):
-        raise BadInput(f"{launcher} cannot reach other nodes from here.", f"Use {place.launcher}.")
+        raise BadInput(
+            f"{launcher} cannot reach other nodes from here.",
+            f"Use {place.launcher}.",
+            code="launch.single_node_launcher",
+        )
     settings = launcher_settings.for_job(Compute.model_construct(launcher=launcher))
     if place.hosts:
         lines = (

@@ -186,7 +186,10 @@ class LocalEnvironments(EnvironmentBuilder):
         try:
             version, paths = json.loads(subprocess.check_output([python, "-I", "-c", program]))
         except (OSError, subprocess.CalledProcessError, ValueError) as error:
-            raise BadInput(f"The profile's python, {python}, does not run: {error}") from error
+            raise BadInput(
+                f"The profile's python, {python}, does not run: {error}",
+                code="environment.unusable_python",
+            ) from error
         packages = installed_packages(paths)
         return Environment(
             digest=digest_of([version, without_upgrades(packages)]),
@@ -212,6 +215,7 @@ class LocalTarget(Target):
             raise BadInput(
                 f"compute.nodes is {compute.nodes}, but a local target is one machine.",
                 "For several ranks here, set compute.processes_per_node.",
+                code="target.too_few_nodes",
             )
         return this_machine(compute.device, python, self.home)
 

@@ -113,6 +113,7 @@ class SharedNodeProfile(SiteProfile):
                 f"{ranks} processes of {threads} threads need more than the profile's "
                 f"{self.cpus_per_node} CPUs a node.",
                 "Lower compute.processes_per_node or compute.threads.",
+                code="target.too_few_cores",
             )
         device = "cuda" if compute.device == "auto" else compute.device
         memory = (self.megabytes or 2**40) * 2**20

@@ -47,6 +47,7 @@ def choose(
         raise BadInput(
             f"compute.device is {device}, but torch sees no such device here.",
             "Check the driver and torch's build, or set compute.device=auto.",
+            code="target.device_unavailable",
         )
     if earlier and earlier.device == device == "cpu":
         compute = _with_layout_of(earlier, compute, train, node)
@@ -59,12 +60,16 @@ def choose(
             f"compute.processes_per_node is {ranks}, "
             f"but a node has {node.devices} {device} {'device' if node.devices == 1 else 'devices'}.",
             "Lower it, or set compute.device=cpu.",
+            code="target.too_few_devices",
         )
     threads = max(1, node.cores // ranks) if compute.threads == "auto" else compute.threads
     topology = Topology(compute.nodes, ranks, threads, device)
     native = {"nccl": "cuda", "xccl": "xpu"}.get(compute.backend, device)
     if native != device:
-        raise BadInput(f"compute.backend is {compute.backend}, which does not run on {device}.")
+        raise BadInput(
+            f"compute.backend is {compute.backend}, which does not run on {device}.",
+            code="distributed.backend_device_mismatch",
+        )
     return topology, _check_fit(topology, train, node)
 
 
@@ -98,11 +103,13 @@ def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
         raise BadInput(
             f"{asked} cannot fit on {node.cores} usable cores.",
             "Lower compute.processes_per_node or compute.threads, or set them to auto.",
+            code="target.too_few_cores",
         )
     if ranks * BYTES_PER_RANK > node.memory:
         raise BadInput(
             f"{ranks} processes cannot fit in {node.memory / 2**30:.1f} GiB of memory.",
             "Lower compute.processes_per_node.",
+            code="target.too_little_memory",
         )
     mesh_shape(train.strategy, topology.ranks, ranks, train.shard_size, train.tensor_size)
     batch_size, _ = global_batch(train, topology.ranks)
@@ -111,6 +118,7 @@ def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
             f"A batch of {batch_size} cannot be shared by {topology.ranks} ranks "
             f"with train.accumulation={train.accumulation}.",
             "Raise train.batch_size, which counts all ranks together.",
+            code="distributed.batch_too_small",
         )
     return [f"{asked} share {node.cores} cores, which is slow."] if wanted > node.cores else []
 

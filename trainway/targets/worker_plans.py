@@ -22,5 +22,5 @@ def plan_for(home: Home, dask: str, count: int | None, on_login_node: bool = Fal
         profile = kinds.load_profile(dask, home)
     except BadInput as error:
         advice = f"Give {', '.join(HERE)}, tcp://HOST:PORT or a cluster's profile. {error.advice}"
-        raise BadInput(error.cause, advice) from error
+        raise BadInput(error.cause, advice, code=error.code) from error
     return kinds.open_target(profile, home, offline=True).dask_plan(count, on_login_node)

@@ -68,7 +68,9 @@ def _from_own_database(
                 known.points[name] = np.concatenate([earlier[earlier[:, 0] < since], new])
                 known.latest[name] = step, time
     except sqlite3.OperationalError as error:
-        raise TransientError(f"{path} cannot be read: {error}.") from None
+        raise TransientError(
+            f"{path} cannot be read: {error}.", code="mlflow.database_unreadable"
+        ) from None
     except sqlite3.DatabaseError:
         raise DamagedFile(f"{path} is damaged.", mlflow_store.RESTORE_DATABASE) from None
 

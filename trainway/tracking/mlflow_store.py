@@ -41,6 +41,8 @@ Point = tuple[str, float, int, float]  # name, value, step, time
 class MlflowDown(TransientError):
     """The store did not answer, and may yet."""
 
+    code = "mlflow.no_answer"
+
 
 def own_uri(home: Home) -> str:
     path = str(home / "mlflow" / "mlflow.db")
@@ -70,6 +72,7 @@ def require_aliases(uri: str) -> None:
                 "champion alias.",
                 "Unset it, or name an MLflow server. An Azure ML target still shows the curves "
                 "in its studio, and registers the model in its workspace.",
+                code="mlflow.unsupported_registry",
             )
 
 
@@ -86,7 +89,9 @@ def import_mlflow() -> None:
 def connect(home: Home, uri: str) -> MlflowClient:
     if "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
         raise BadInput(
-            f"MLFLOW_TRACKING_URI is {uri}.", "A server's address starts with http:// or https://."
+            f"MLFLOW_TRACKING_URI is {uri}.",
+            "A server's address starts with http:// or https://.",
+            code="mlflow.bad_uri",
         )
     if is_server(uri) and is_own_server(home, "mlflow", uri):
         os.environ.setdefault("MLFLOW_TRACKING_TOKEN", home.secret())
@@ -123,7 +128,9 @@ def explained(uri: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise BadInput(
-            f"MLflow needs {error.name} to reach {redact(uri)}.", "Install it with pip."
+            f"MLflow needs {error.name} to reach {redact(uri)}.",
+            "Install it with pip.",
+            code="environment.missing_package",
         ) from None
     except (MlflowException, requests.RequestException) as error:
         text, where = redact(str(error)), f"MLflow at {redact(uri)}"
@@ -131,19 +138,23 @@ def explained(uri: str) -> Iterator[None]:
             raise BadInput(
                 f"The certificate of {where} is not trusted.",
                 "Set MLFLOW_TRACKING_SERVER_CERT_PATH to your certificate authority's PEM file.",
+                code="mlflow.untrusted_certificate",
             ) from None
         if "disk image is malformed" in text:
             raise DamagedFile(f"The database of {where} is damaged.", RESTORE_DATABASE) from None
         code = getattr(error, "error_code", "")
         if "Invalid Host header" in text:
             advice = "Start that server with this name among its --allowed-hosts."
-            raise BadInput(f"{where} does not answer to that name.", advice) from None
+            raise BadInput(
+                f"{where} does not answer to that name.", advice, code="mlflow.host_not_allowed"
+            ) from None
         # A gateway's JSON has no code, and MLflow drops the status. It retries 5xx before that.
         body = getattr(error, "json", None)
         if body is not None and "error_code" not in body:
             raise BadInput(
                 f"{where} refused the request: {redact(json.dumps(body))[:200]}.",
                 "Set MLFLOW_TRACKING_TOKEN, or correct MLFLOW_TRACKING_URI.",
+                code="mlflow.request_refused",
             ) from None
         if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise BadInput(
@@ -151,6 +162,7 @@ def explained(uri: str) -> Iterator[None]:
                 f"Set MLFLOW_TRACKING_TOKEN, {API_KEY}, or MLFLOW_TRACKING_USERNAME "
                 "and MLFLOW_TRACKING_PASSWORD. If the experiment or the model is someone else's, "
                 "ask for permission or choose another name.",
+                code="mlflow.not_authorised",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri):
@@ -159,7 +171,9 @@ def explained(uri: str) -> Iterator[None]:
                 "Start it, correct MLFLOW_TRACKING_URI, or unset that to track on this machine."
             )
             raise MlflowDown(f"{where} does not answer: {reason}.", advice) from None
-        raise TrainwayError(f"{where} reports: {text[:500]}") from None
+        raise TrainwayError(
+            f"{where} reports: {text[:500]}", code="mlflow.request_failed"
+        ) from None
 
 
 @contextmanager
@@ -198,6 +212,7 @@ def experiment(home: Home, uri: str, name: str) -> str:
         raise BadInput(
             f"The MLflow experiment {name} has been deleted.",
             f"Choose another, or run `mlflow experiments restore -x {found.experiment_id}`.",
+            code="mlflow.experiment_deleted",
         )
     return found.experiment_id
 

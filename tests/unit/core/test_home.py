@@ -1,6 +1,4 @@
-import pytest
-
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.core.home import Home
 
 
@@ -9,8 +7,8 @@ def test_a_home_on_a_network_belongs_to_one_host(tmp_path, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "another")
     assert Home.open(tmp_path / "h").root == tmp_path / "h"  # a laptop may change its name
     monkeypatch.setattr("trainway.core.home.is_on_network", lambda path: True)
-    with pytest.raises(BadInput, match="TRAINWAY_HOME"):
+    with raises("home.other_host", "TRAINWAY_HOME"):
         Home.open(tmp_path / "h")
     (tmp_path / "h/home.json").write_text('{"format": 99}')
-    with pytest.raises(BadInput, match="Upgrade"):
+    with raises("file.newer_format", "format 99"):
         Home.open(tmp_path / "h")

@@ -1,7 +1,5 @@
-import pytest
-
 from tests.support.data import write_wheel
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.environments import snapshots
 from trainway.environments.definition import define
 from trainway.spec.model import Environment
@@ -19,7 +17,7 @@ def test_the_digest_follows_content_and_not_comments(home, tmp_path):
     write_wheel(tmp_path, "a = 2")
     assert digest() != first
     (tmp_path / "outer.txt").write_text("trainway>=0.1")
-    with pytest.raises(BadInput, match="no package index"):
+    with raises("environment.trainway_in_requirements", "outer.txt"):
         digest()
 
 
@@ -44,5 +42,5 @@ def test_a_snapshot_takes_what_git_would(home, tmp_path, monkeypatch):
     assert snapshots.snapshot(home, found) != first
     with (tmp_path / "code/sub/big.bin").open("wb") as file:
         file.truncate(snapshots.MAX_BYTES + 1)
-    with pytest.raises(BadInput, match="largest part so far is sub"):
+    with raises("environment.code_too_large", "is sub"):
         snapshots.user_files(tmp_path / "code", home)

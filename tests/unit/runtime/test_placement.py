@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainway.core.errors import TrainwayError
+from tests.support.errors import raises
 from trainway.runtime.placement import Placement, detect, expand_counts
 
 
@@ -21,15 +21,18 @@ from trainway.runtime.placement import Placement, detect, expand_counts
             | {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 2, "SLURM_LOCALID": 0},
             Placement("torch", 5, 8, 1, 4),
         ),
-        ({"RANK": 0, "WORLD_SIZE": 1, "PMI_RANK": 1, "PMI_SIZE": 4}, "4 ranks, but each believes"),
-        ({"RANK": "x", "WORLD_SIZE": 2}, "RANK is 'x'"),
-        ({"RANK": 2, "WORLD_SIZE": 2}, "RANK is 2, but there are 2"),
+        (
+            {"RANK": 0, "WORLD_SIZE": 1, "PMI_RANK": 1, "PMI_SIZE": 4},
+            ["launch.isolated_ranks", "4 ranks"],
+        ),
+        ({"RANK": "x", "WORLD_SIZE": 2}, ["launch.bad_rank_variable", "RANK", "'x'"]),
+        ({"RANK": 2, "WORLD_SIZE": 2}, ["launch.rank_out_of_range", "RANK is 2"]),
     ],
 )
 def test_reading_the_launchers_variables(variables, expected):
     env = {name: str(value) for name, value in variables.items()}
-    if isinstance(expected, str):
-        with pytest.raises(TrainwayError, match=expected):
+    if isinstance(expected, list):
+        with raises(*expected):
             detect(env)
     else:
         assert detect(env) == expected

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.support.errors import raises
 from trainway.core import parallel
-from trainway.core.errors import BadInput
 from trainway.environments import cuda
 from trainway.environments.definition import Definition
 from trainway.runtime import causes, node_checks, rank_files
@@ -65,7 +65,7 @@ def test_a_limit_on_threads_limits_the_workers_of_a_large_login_node(tmp_path, m
 
 @pytest.mark.parametrize("uri", ["databricks", "databricks://work", "azureml://north.test/mlflow"])
 def test_a_registry_without_aliases_is_refused(uri):
-    with pytest.raises(BadInput, match="champion alias"):
+    with raises("mlflow.unsupported_registry", "MLFLOW_TRACKING_URI"):
         require_aliases(uri)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from app.cli.main import main
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.pipeline.validation import load_spec
 from trainway.targets.azure.convert import Conversion
 
@@ -68,9 +68,9 @@ def test_an_old_jobs_yaml_becomes_a_spec(tmp_path, capsys):
             "python -m torch.distributed.launch --nproc_per_node 2 -m pkg.train",
             "python -m pkg.train",
         ),
-        ("pip install x && python train.py", "has &&"),
+        ("pip install x && python train.py", "&&"),
         ("pip install x\npython train.py", "a second line"),
-        ("python train.py $RANK", "has \\$"),
+        ("python train.py $RANK", "$"),
     ],
 )
 def test_a_command_is_converted_or_refused(command, expected):
@@ -80,5 +80,5 @@ def test_a_command_is_converted_or_refused(command, expected):
     if expected.startswith(("python", "bash")):
         assert Conversion(Path("job.yml"), Path()).spec["script"]["command"] == expected
     else:
-        with pytest.raises(BadInput, match=expected):
+        with raises("azure.shell_in_command", expected):
             Conversion(Path("job.yml"), Path())

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.support.errors import raises
 from tests.support.paths import SUPPORT
 from tests.support.targets import rendered
-from trainway.core.errors import BadInput
 from trainway.pipeline.preview import preview
 from trainway.targets.cluster import submitting
 from trainway.targets.cluster.batch_system import Request
@@ -24,20 +24,26 @@ def test_the_example_profiles_render_as_checked_in(home, name):
 
 
 @pytest.mark.parametrize(
-    ("target", "setting", "words"),
+    ("target", "setting", "code", "named"),
     [
-        ("local", "environment.image=a/b", "runs no containers"),
-        ("local", "compute.launcher=srun", "needs a Slurm target"),
-        (EXAMPLES / "cpu-cluster.yaml", "environment.image=a/b", "container: pyxis"),
+        ("local", "environment.image=a/b", "spec.invalid", "a/b"),
+        ("local", "compute.launcher=srun", "spec.invalid", "compute.launcher"),
+        (
+            EXAMPLES / "cpu-cluster.yaml",
+            "environment.image=a/b",
+            "spec.invalid",
+            "container: pyxis",
+        ),
         (
             EXAMPLES / "cpu-cluster.yaml",
             "compute.processes_per_node=auto",
-            "batch of 64 cannot be shared by 128",
+            "distributed.batch_too_small",
+            "128 ranks",
         ),
     ],
 )
-def test_what_a_target_cannot_do_is_refused_first(home, target, setting, words):
-    with pytest.raises(BadInput, match=words):
+def test_what_a_target_cannot_do_is_refused_first(home, target, setting, code, named):
+    with raises(code, named):
         preview(home, "digits", str(target), [setting])
 
 
@@ -70,7 +76,7 @@ def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
         "#SBATCH -n 2",
         "#SBATCH --gres=gpu:1,tmp:10G",
     ]
-    with pytest.raises(BadInput, match="2 tasks, which cannot fill 4 nodes"):
+    with raises("slurm.too_few_tasks", "2 tasks", "4 nodes"):
         submitting.for_script("slurm", request, script, "job.sh", None)
-    with pytest.raises(BadInput, match="array of one"):
+    with raises("pbs.single_job_array", "--array"):
         submitting.for_command("pbs", Request(array="0-0"), ["true"], None)

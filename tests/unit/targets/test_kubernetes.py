@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import clusters
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.runtime.job import SAVING_SECONDS, Job, Topology
-from trainway.spec.issues import InvalidSpec
 from trainway.targets.kinds import load_profile
 from trainway.targets.kubernetes import checks, fragments, kubeconfig, manifests
 from trainway.targets.kubernetes.cluster import ROLE
@@ -92,7 +91,7 @@ def test_a_fragment_adds_replaces_and_removes(profile):
     ],
 )
 def test_a_mistake_in_the_profile_is_named(profile, keys, words):
-    with pytest.raises(InvalidSpec, match=re.escape(words)) as caught:
+    with raises("spec.invalid", words) as caught:
         profile(**keys)
     assert "private" not in str(caught.value)
 
@@ -194,20 +193,20 @@ def test_the_first_kubeconfig_chooses_the_context_as_with_kubectl():
 
 
 @pytest.mark.parametrize(
-    ("files", "words"),
+    ("files", "code", "named"),
     [
-        ("absent", "no kubeconfig"),
-        ("hello", "not a kubeconfig"),
-        ("a", "profile's `context`. Choices: a"),
-        ("b", "credential plugin"),
+        ("absent", "kubernetes.no_kubeconfig", "absent"),
+        ("hello", "kubernetes.bad_kubeconfig", "hello"),
+        ("a", "kubernetes.no_current_context", "Choices: a"),
+        ("b", "kubernetes.credential_plugin_failed", "absent-plugin"),
     ],
 )
-def test_a_kubeconfig_that_cannot_be_used_says_why(files, words, monkeypatch):
+def test_a_kubeconfig_that_cannot_be_used_says_why(files, code, named, monkeypatch):
     from kubernetes.config.exec_provider import ExecProvider
 
     monkeypatch.setattr(ExecProvider, "run", lambda *_: os.stat("absent-plugin"))  # no process
     Path("hello").write_text("hello")
     write_kubeconfig("a", "")
     write_kubeconfig("b", "b", {"exec": {"command": "absent-plugin", "apiVersion": "v1"}})
-    with pytest.raises(BadInput, match=words):
+    with raises(code, named):
         kubeconfig.load(files, None)

@@ -1,8 +1,6 @@
 import json
 
-import pytest
-
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.spec.model import Compute
 from trainway.targets import launcher_settings, launching
 from trainway.targets.topology import Node
@@ -39,5 +37,5 @@ def test_launch_fits_where_it_runs(tmp_path):
     assert sizes(pbs, Node(8, 0), None, None) == (2, 2, 4)
     assert sizes(slurm, Node(64, 0, "cuda", 4), None, None) == (3, 4, 2)
     assert sizes(slurm, Node(64, 0), 4, 2) == (2, 2, 4)
-    with pytest.raises(BadInput, match="cannot be spread"):
+    with raises("launch.uneven_processes", "7 processes"):
         sizes(slurm, Node(64, 0), 7, None)

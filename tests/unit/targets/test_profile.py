@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import clusters
 from tests.support.clusters import profile
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.targets.kinds import load_profile
 
 
@@ -14,7 +14,7 @@ def test_a_profile_may_point_to_config_json(home):
     )
     own = load_profile(clusters.profile(kind="azureml", config="config.json"), home)
     assert (own.subscription, own.resource_group, own.workspace) == ("s", "g", "w")
-    with pytest.raises(BadInput, match=r"(?s)partition.*no effect.*workspace"):
+    with raises("spec.invalid", "partition", "workspace"):
         load_profile(clusters.profile(kind="azureml", partition="p"), home)
 
 
@@ -35,5 +35,5 @@ def test_a_profile_may_point_to_config_json(home):
     ],
 )
 def test_mistakes_in_a_profile_are_named(home, settings, words):
-    with pytest.raises(BadInput, match=words):
+    with raises("spec.invalid", words):
         load_profile(profile(**{"kind": "slurm", "storage": "/s"} | settings), home)

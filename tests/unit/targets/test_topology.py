@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.runtime.job import Topology
 from trainway.spec.model import Compute, Train
 from trainway.targets.topology import Node, choose, global_batch
@@ -20,17 +20,35 @@ def test_the_automatic_choice_never_oversubscribes(cores, batch_size, gpus):
 
 
 @pytest.mark.parametrize(
-    ("compute", "train", "node", "words"),
+    ("compute", "train", "node", "code", "named"),
     [
-        ({"processes_per_node": 16}, {}, Node(2, 64 * GIB), "cannot fit on 2 usable cores"),
-        ({"processes_per_node": 4}, {}, Node(8, GIB), "1.0 GiB"),
-        ({"processes_per_node": 4}, {}, Node(8, 64 * GIB, "cuda", 2), "2 cuda devices"),
-        ({"device": "cuda"}, {}, Node(8, 64 * GIB), "no such device"),
-        ({"processes_per_node": 2}, {"batch_size": 1}, Node(2, 64 * GIB), "batch of 1"),
+        (
+            {"processes_per_node": 16},
+            {},
+            Node(2, 64 * GIB),
+            "target.too_few_cores",
+            "2 usable cores",
+        ),
+        ({"processes_per_node": 4}, {}, Node(8, GIB), "target.too_little_memory", "1.0 GiB"),
+        (
+            {"processes_per_node": 4},
+            {},
+            Node(8, 64 * GIB, "cuda", 2),
+            "target.too_few_devices",
+            "2 cuda devices",
+        ),
+        ({"device": "cuda"}, {}, Node(8, 64 * GIB), "target.device_unavailable", "compute.device"),
+        (
+            {"processes_per_node": 2},
+            {"batch_size": 1},
+            Node(2, 64 * GIB),
+            "distributed.batch_too_small",
+            "batch of 1",
+        ),
     ],
 )
-def test_what_cannot_fit_is_refused(compute, train, node, words):
-    with pytest.raises(BadInput, match=words):
+def test_what_cannot_fit_is_refused(compute, train, node, code, named):
+    with raises(code, named):
         choose(Compute(**compute), Train(**train), node)
 
 

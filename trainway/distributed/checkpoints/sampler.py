@@ -80,6 +80,7 @@ class Sampler:
                 f"Batches of {batch_size} from {len(dataset)} samples cannot be shared by "
                 f"{self.world.data_size} ranks.",
                 "batch_size counts all ranks together.",
+                code="distributed.batch_too_small",
             )
         self.epoch, self.position = 0, 0
         self.weight = 1.0  # times the batch's mean loss, it makes up for uneven shares
@@ -131,5 +132,6 @@ class Sampler:
                 raise BadInput(
                     f"The sampler's {name} is {value}, but was {state[name]} at the checkpoint.",
                     "Change it back, or start a new run.",
+                    code="checkpoint.sampler_mismatch",
                 )
         self.epoch, self.position = state["epoch"], state["position"]

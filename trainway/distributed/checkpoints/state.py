@@ -63,6 +63,7 @@ class State:
                 raise BadInput(
                     f"The checkpoint cannot keep {name}, which is a {type(other).__name__}.",
                     "Give a dictionary, or an object with state_dict and load_state_dict.",
+                    code="checkpoint.unsupported_object",
                 )
 
     def _parameters(self) -> dict[str, nn.Parameter]:
@@ -85,6 +86,7 @@ class State:
             raise BadInput(
                 f"{owner} updates tensors that are in none of the checkpoint's models.",
                 "Give every model to Checkpoint, and make the optimizer after trainway.wrap.",
+                code="checkpoint.unknown_parameters",
             )
         return [[names[id(parameter)] for parameter in group] for group in groups]
 
@@ -123,6 +125,7 @@ class State:
                 f"The checkpoint is of another model: {other[0].partition('|')[2]} is new, "
                 "missing or of another shape.",
                 "Go back to that model, or start a new run.",
+                code="checkpoint.model_mismatch",
             )
         for key, (size, dtype) in shapes.items():
             if key not in tensors:
@@ -136,7 +139,11 @@ class State:
     def restore(self, loaded: Snapshot) -> None:
         """The weights are in place already, through `tensors_to_load`."""
         if absent := sorted({*self.models, *self.optimizers, *self.others} - set(loaded.own)):
-            raise BadInput(f"The checkpoint holds no {absent[0]}.", "Start a new run.")
+            raise BadInput(
+                f"The checkpoint holds no {absent[0]}.",
+                "Start a new run.",
+                code="checkpoint.missing_object",
+            )
         for owner, model in self.models.items():
             model.load_state_dict(loaded.own[owner], strict=False)
         for owner in self.optimizers:
@@ -153,7 +160,11 @@ class State:
         members = self._members(owner, self._parameters())
         numbers = {name: n for n, name in enumerate(name for names in members for name in names)}
         if set(numbers) != set(saved):
-            raise BadInput(f"{owner} updated other weights at the checkpoint.", "Start a new run.")
+            raise BadInput(
+                f"{owner} updated other weights at the checkpoint.",
+                "Start a new run.",
+                code="checkpoint.optimizer_mismatch",
+            )
         state = {name: dict(saved[name]["state"]) for name in numbers}
         for key, tensor in loaded.shared.items():
             if key.startswith(f"{owner}|"):

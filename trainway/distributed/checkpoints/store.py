@@ -62,6 +62,7 @@ class Store:
             raise TrainwayError(
                 f"Cannot save the checkpoint of step {step} in {self.folder}: {failure}.",
                 "The earlier checkpoints are kept. Make room there, and resume the run.",
+                code="checkpoint.save_failed",
             )
         if self.world.is_main:
             files = {name: value for report in reports for name, value in report.items()}
@@ -110,6 +111,7 @@ class Store:
             raise TrainwayError(
                 f"All {len(candidates)} checkpoints in {self.folder} are damaged.",
                 "Check the disk. To train from the start, delete that folder and resume the run.",
+                code="checkpoint.all_damaged",
             )
         return None
 

@@ -158,7 +158,10 @@ def _number(name: object, value: Any) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise BadInput(f"The metric {name} is not a single number: {error}.") from error
+        raise BadInput(
+            f"The metric {name} is not a single number: {error}.",
+            code="distributed.non_scalar_metric",
+        ) from error
 
 
 def _plain(settings: Any, prefix: str = "") -> dict[str, Any]:

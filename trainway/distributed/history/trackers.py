@@ -140,7 +140,11 @@ def chosen(given: str | Sequence[str] | None) -> list[str]:
     names = list(dict.fromkeys(name for part in parts if (name := part.strip().lower())))
     for name in names:
         if name not in TRACKERS:
-            raise BadInput(f"{name} is not a tracker.", suggest(name, TRACKERS))
+            raise BadInput(
+                f"{name} is not a tracker.",
+                suggest(name, TRACKERS),
+                code="distributed.unknown_tracker",
+            )
     if "wandb" in names:
         extras.require("wandb", "wandb", "The tracker wandb")
     return names

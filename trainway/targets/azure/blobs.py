@@ -41,7 +41,10 @@ class Blobs:
             container := getattr(store, "container_name", None)
             or getattr(store, "filesystem", None)
         ):
-            raise BadInput(f"The datastore {self.datastore} is not in blob storage.")
+            raise BadInput(
+                f"The datastore {self.datastore} is not in blob storage.",
+                code="azure.unsupported_datastore",
+            )
         try:
             secrets = client.datastores.get(self.datastore, include_secrets=True).credentials
         except HttpResponseError as error:

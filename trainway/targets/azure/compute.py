@@ -34,10 +34,16 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
             return bool(cluster), [UNCHECKED]
     if not (size := sizes.get(profile.size.lower())):
         advice = suggest(profile.size, [size.name for size in sizes.values()])
-        raise BadInput(f"Azure ML has no size {profile.size} in {location}.", advice)
+        raise BadInput(
+            f"Azure ML has no size {profile.size} in {location}.", advice, code="azure.no_such_size"
+        )
     if topology.device != "cpu" and topology.processes_per_node > (size.gpus or 0):
         cause = f"The job needs {topology.processes_per_node} GPUs a node, but {size.name} has {size.gpus}."
-        raise BadInput(cause, "Correct gpus_per_node in the profile, or choose another size.")
+        raise BadInput(
+            cause,
+            "Correct gpus_per_node in the profile, or choose another size.",
+            code="target.too_few_devices",
+        )
     _check_quota(profile, size, usages, max(topology.nodes, profile.min_nodes), location)
     return bool(cluster), []
 
@@ -78,6 +84,7 @@ def _check_quota(
                 f"{nodes} nodes of {size.name} need {cores} cores, "
                 f"but the quota {name} in {location} is {usage.limit}.",
                 QUOTA_ADVICE,
+                code="azure.quota_exceeded",
             )
 
 
@@ -87,6 +94,7 @@ def _compare(profile: AzureProfile, cluster: Any) -> None:
         raise BadInput(
             f"{profile.cluster} is no usable cluster ({state}).",
             "Delete it, or choose another name.",
+            code="azure.unusable_cluster",
         )
     own = getattr(cluster.identity, "user_assigned_identities", None) or []
     identities = [one.resource_id for one in own]
@@ -118,6 +126,7 @@ def _compare(profile: AzureProfile, cluster: Any) -> None:
         raise BadInput(
             f"The cluster {profile.cluster} differs from the profile: its {'; its '.join(other)}.",
             "Trainway never changes a cluster. Match the profile to it, or name another `cluster`.",
+            code="azure.cluster_mismatch",
         )
 
 

@@ -58,7 +58,9 @@ class Conversion:
             or self.job.get("type", "command") != "command"
         ):
             raise BadInput(
-                f"{file} is not a command job.", "It needs a `command`, and no other `type`."
+                f"{file} is not a command job.",
+                "It needs a `command`, and no other `type`.",
+                code="azure.not_a_command_job",
             )
         name = to_name(str(self.job.get("experiment_name") or file.stem))
         self.spec: Tree = {"name": name, "recipe": "script", "script": {}, "compute": {}}
@@ -81,7 +83,9 @@ class Conversion:
 
     def _section(self, key: str) -> Tree:
         if not isinstance(section := self.job.get(key) or {}, dict):
-            raise BadInput(f"{key} is {section!r}, and should be a mapping.")
+            raise BadInput(
+                f"{key} is {section!r}, and should be a mapping.", code="azure.malformed_job"
+            )
         return section
 
     def _renamed(self, value: Any, key: str) -> str:
@@ -92,7 +96,7 @@ class Conversion:
                 self.notes.append(f"{key}.{old} is obsolete, and is read as a path.")
                 return self._renamed(value[old], f"{key}.{old}")
         if "path" not in value:
-            raise BadInput(f"{key} has no path.")
+            raise BadInput(f"{key} has no path.", code="azure.malformed_job")
         return str(value["path"])
 
     def _path(self, text: str) -> str:
@@ -116,7 +120,8 @@ class Conversion:
             compute["launcher"], self.spec["script"]["tf_config"] = "none", True
             if str(given.get("parameter_server_count", 0)) != "0":
                 raise BadInput(
-                    "distribution.parameter_server_count has no counterpart: every rank is a worker."
+                    "distribution.parameter_server_count has no counterpart: every rank is a worker.",
+                    code="azure.parameter_servers",
                 )
             if (workers := str(given.get("worker_count"))).isdecimal() and str(
                 compute["nodes"]
@@ -136,7 +141,10 @@ class Conversion:
         try:
             words = shlex.split(line)
         except ValueError as error:
-            raise BadInput(f"The command cannot be read: {str(error).lower()}.") from None
+            raise BadInput(
+                f"The command cannot be read: {str(error).lower()}.",
+                code="azure.unreadable_command",
+            ) from None
         if start := next((start for start in LAUNCHERS if words[: len(start)] == start), None):
             words = self._without_launcher(words[len(start) :])
             self.spec["compute"]["launcher"] = "accelerate" if "accelerate" in start else "torchrun"
@@ -144,6 +152,7 @@ class Conversion:
             raise BadInput(
                 f"The command has {found[0].strip() or 'a second line'}, and no shell reads a spec's.",
                 "Move installs to the environment, and the rest into a script that each rank runs.",
+                code="azure.shell_in_command",
             )
         return " ".join(w if re.fullmatch(r"[\w{}/=.,:-]+", w) else shlex.quote(w) for w in words)
 
@@ -153,7 +162,10 @@ class Conversion:
             n for n, w in enumerate(words) if w.endswith((".py", ".sh")) or w in ("-m", "--module")
         )
         if (end := next(is_program, None)) is None:
-            raise BadInput("The launcher's command names no .py or .sh file, and no module.")
+            raise BadInput(
+                "The launcher's command names no .py or .sh file, and no module.",
+                code="azure.no_program",
+            )
         interpreter = ["bash" if words[end].endswith(".sh") else "python"]
         for given in " ".join(["", *words[:end]]).split(" --")[1:]:
             name, value = [*re.split(r"[= ]", given, maxsplit=1), ""][:2]
@@ -181,7 +193,10 @@ class Conversion:
             )
             return str(self.spec["compute"]["nodes"])
         if name not in self._section("inputs"):
-            raise BadInput(f"The command uses inputs.{name}, which the job does not have.")
+            raise BadInput(
+                f"The command uses inputs.{name}, which the job does not have.",
+                code="azure.no_such_input",
+            )
         value = self.job["inputs"][name]
         value = value.get("default", value) if isinstance(value, dict) else value
         if not isinstance(value, dict):
@@ -193,6 +208,7 @@ class Conversion:
             raise BadInput(
                 f"inputs.{name} is a second data input, and a spec has one.",
                 "Put them in one folder.",
+                code="azure.several_data_inputs",
             )
         if source.startswith("azureml://"):
             self.notes.append(f"Register {source} as a data asset, and name that as data.source.")

@@ -44,7 +44,10 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
             is_ours_to_check = named and named[2] and not image.startswith("azureml:AzureML-")
             if is_ours_to_check and not self._exists(*image.split(":")[1:]):
                 if image == definition.image:
-                    raise BadInput(f"The workspace has no environment {image}.")
+                    raise BadInput(
+                        f"The workspace has no environment {image}.",
+                        code="azure.no_such_environment",
+                    )
                 self._register(definition)
         return Environment(
             digest=digest_of(image), python=PYTHON, packages=self._pins(definition), image=image

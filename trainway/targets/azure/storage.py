@@ -71,6 +71,7 @@ class AzureStorage(Workspace, Storage):
             raise BadInput(
                 f"{source} lies at {asset.path}, and not in a datastore.",
                 "Give that address as data.source.",
+                code="azure.asset_outside_datastore",
             )
         folder = self.home / "downloads" / f"azureml-{digest_of(asset.id)[:32]}"
         if not folder.exists():

@@ -48,10 +48,12 @@ class AzureTarget(Target):
             raise BadInput(
                 f"Trainway does not know the size {own.size}.",
                 "Set cpus_per_node and gpus_per_node in the profile.",
+                code="azure.unknown_size",
             )
         if compute.nodes > own.max_nodes:
             raise BadInput(
-                f"compute.nodes is {compute.nodes}, but the profile's max_nodes is {own.max_nodes}."
+                f"compute.nodes is {compute.nodes}, but the profile's max_nodes is {own.max_nodes}.",
+                code="target.too_few_nodes",
             )
         return Node(cores, cores * 2**31, "cuda" if gpus else "cpu", gpus)
 

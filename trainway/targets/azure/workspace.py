@@ -29,6 +29,8 @@ QUOTA_ADVICE = (
 class AzureDown(TransientError):
     """Azure did not answer, even after the SDK's own retries."""
 
+    code = "azure.no_answer"
+
 
 class _Remembering:
     """The SDK asks for a token with each look at a job, and `az` takes a second to give one."""
@@ -106,19 +108,25 @@ def explained(doing: str) -> Iterator[None]:
         text = " ".join(redact(str(error)).split())[:600].rstrip(".")
         status, cause = getattr(error, "status_code", None) or 0, f"{doing} failed: {text}."
         if isinstance(error, exceptions.ClientAuthenticationError) and status != 403:
-            raise BadInput(cause, "Run `az login`, or set `credential` in the profile.") from None
+            raise BadInput(
+                cause,
+                "Run `az login`, or set `credential` in the profile.",
+                code="azure.not_signed_in",
+            ) from None
         if status == 403:
             roles = "AzureML Data Scientist and AzureML Compute Operator on the workspace"
             raise BadInput(
-                cause, f"You need {roles}, and Storage Blob Data Contributor on its storage."
+                cause,
+                f"You need {roles}, and Storage Blob Data Contributor on its storage.",
+                code="azure.forbidden",
             ) from None
         if "quota" in text.lower():
-            raise BadInput(cause, QUOTA_ADVICE) from None
+            raise BadInput(cause, QUOTA_ADVICE, code="azure.quota_exceeded") from None
         if is_passing(error):
             raise AzureDown(
                 cause, "Check the network. A job goes on, and `trainway resume` joins it."
             ) from None
-        raise BadInput(cause, "Check the profile.") from None
+        raise BadInput(cause, "Check the profile.", code="azure.request_refused") from None
 
 
 def is_passing(error: Exception) -> bool:

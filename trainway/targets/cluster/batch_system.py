@@ -62,6 +62,8 @@ class Limits(NamedTuple):
 class NoAnswer(TransientError):
     """The scheduler is not answering, which says nothing about any job."""
 
+    code = "cluster.no_answer"
+
 
 class BatchSystem(Protocol):
     prefix: str  # of a directive

@@ -66,7 +66,10 @@ class ClusterEnvironments(EnvironmentBuilder):
         needs_torch = any(name.startswith("torch") for name in definition.needs)
         definition, python = self._resolved(definition)
         if definition.also and not definition.is_built and (problem := definition.gap):
-            raise BadInput(f"Cannot make an environment for the script: {problem}")
+            raise BadInput(
+                f"Cannot make an environment for the script: {problem}",
+                code="environment.unknown_imports",
+            )
         if definition.is_built or definition.also:
             self._install(definition, python.removesuffix("/bin/python"), seconds, progress)
         library = self.storage.library()
@@ -119,12 +122,17 @@ class ClusterEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"The environment {where} does not run on a compute node:\n{self.site.last_lines(job.folder)}\n",
                 "Check the profile's modules, setup and python, and that the nodes share its storage.",
+                code="environment.unusable_python",
             )
         found = json.loads(self.storage.read(result))
         has_torch = any(pin.startswith("torch==") for pin in found["packages"])
         if found["torch_error"] and (needs_torch or has_torch):
             cause = f"On {found['host']}, {where} cannot import torch: {found['torch_error']}."
-            raise BadInput(cause, "Install it there, or give the spec an `environment`.")
+            raise BadInput(
+                cause,
+                "Install it there, or give the spec an `environment`.",
+                code="environment.missing_torch",
+            )
         if has_torch and found["devices"] < gpus:
             seen = (
                 f"torch on {found['host']} sees {found['devices']}. {found.get('cuda_error', '')}"
@@ -134,6 +142,7 @@ class ClusterEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"The job asks for {gpus} GPUs a node, but {seen}".strip(),
                 known[0].advice if known else advice,
+                code="target.device_unavailable",
             )
         self.site.write_texts(job.folder, {"passed": ""})
 

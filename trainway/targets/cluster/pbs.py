@@ -64,7 +64,11 @@ def seconds_of(text: str) -> int:
 def _chunk(request: Request, given: str = "1") -> str:
     """A `select` for one kind of node, which may start from the script's own."""
     if "+" in given:
-        raise BadInput(f"select={given} has several kinds of node.", "Change it in the script.")
+        raise BadInput(
+            f"select={given} has several kinds of node.",
+            "Change it in the script.",
+            code="pbs.heterogeneous_job",
+        )
     count, *parts = given.split(":") if given[:1].isdigit() else ["1", *given.split(":")]
     resources = dict(part.partition("=")[::2] for part in parts)
     asked = {
@@ -92,7 +96,11 @@ class Pbs:
 
     def directives(self, request: Request, select: str = "1") -> list[str]:
         if request.array and re.fullmatch(r"(\d+)-\1(\D.*)?", request.array):
-            raise BadInput("PBS refuses an array of one job.", "Leave --array out.")
+            raise BadInput(
+                "PBS refuses an array of one job.",
+                "Leave --array out.",
+                code="pbs.single_job_array",
+            )
         sized = (
             request.nodes
             or request.tasks_per_node
@@ -132,6 +140,7 @@ class Pbs:
             raise BadInput(
                 "The script has the old form -l nodes=, which flags cannot change.",
                 "Use -l select= in it.",
+                code="pbs.legacy_nodes_syntax",
             )
         new = [line for line in new if not (line.startswith("-l place") and "place" in resources)]
 
@@ -178,12 +187,18 @@ class Pbs:
         done = site.run("qstat", "-Q", "-f", "-F", "json")
         if done.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
-            raise BadInput(f"PBS does not answer: {done.complaint}.", advice)
+            raise BadInput(
+                f"PBS does not answer: {done.complaint}.",
+                advice,
+                code="cluster.scheduler_unreachable",
+            )
         queues, name = parsed(done, "Queue"), request.queue or ""
         if "@" in name:
             return  # another server's, whose limits and hosts this one does not list
         if name and name not in queues:
-            raise BadInput(f"PBS has no queue {name}.", suggest(name, queues))
+            raise BadInput(
+                f"PBS has no queue {name}.", suggest(name, queues), code="cluster.no_such_queue"
+            )
         most, advice = (
             queues.get(name, {}).get("resources_max", {}),
             "Ask for less, or choose another queue.",
@@ -191,11 +206,13 @@ class Pbs:
         if "walltime" in most and (request.seconds or 0) > seconds_of(most["walltime"]):
             asked = clock(request.seconds or 0)
             raise BadInput(
-                f"The time limit is {asked}, but {name} allows {most['walltime']}.", advice
+                f"The time limit is {asked}, but {name} allows {most['walltime']}.",
+                advice,
+                code="cluster.over_limits",
             )
         if (request.nodes or 1) > int(most.get("nodect", request.nodes or 1)):
             cause = f"The job asks for {request.nodes} nodes, but {name} allows {most['nodect']}."
-            raise BadInput(cause, advice)
+            raise BadInput(cause, advice, code="cluster.over_limits")
         hosts = self._hosts(site)
         needs = {"ncpus": request.cpus_per_node, "ngpus": request.gpus_per_node or 0}
         needs["mem"] = (request.megabytes or 0) * 2**20
@@ -204,7 +221,9 @@ class Pbs:
             wanted = f"{request.nodes} nodes of {needs['ncpus']} CPUs and {needs['ngpus']} GPUs"
             wanted += f" with {request.megabytes} MB" if request.megabytes else ""
             raise BadInput(
-                f"The job asks for {wanted}, but the cluster has {fitting} that fit.", advice
+                f"The job asks for {wanted}, but the cluster has {fitting} that fit.",
+                advice,
+                code="cluster.over_limits",
             )
 
     def limits(self, site: Site, queue: str | None) -> Limits:

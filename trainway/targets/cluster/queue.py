@@ -122,6 +122,7 @@ class Queue:
                     raise BadInput(
                         f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
                         f"See {folder}/job.sh.",
+                        code="cluster.job_refused",
                     )
             time.sleep(SETTLE_SECONDS)
 
@@ -138,5 +139,7 @@ class Queue:
                 return
             time.sleep(SETTLE_SECONDS)
         raise TrainwayError(
-            f"{self.scheduler.cancel} failed: {done.complaint}.", "Cancel the run again."
+            f"{self.scheduler.cancel} failed: {done.complaint}.",
+            "Cancel the run again.",
+            code="cluster.cancel_failed",
         )

@@ -139,7 +139,8 @@ class Slurm:
         names |= {"gpus", "gpus-per-node"} if request.gpus_per_node else set()
         if {"hetjob", "packjob"} & set(words):
             raise BadInput(
-                "The script has several components, and a flag cannot say which it means."
+                "The script has several components, and a flag cannot say which it means.",
+                code="slurm.heterogeneous_job",
             )
         options: list[list[str]] = []
         for word in words:
@@ -154,7 +155,7 @@ class Slurm:
                 cause = (
                     f"The script asks for {value} tasks, which cannot fill {request.nodes} nodes."
                 )
-                raise BadInput(cause, "Use --ntasks-per-node in it.")
+                raise BadInput(cause, "Use --ntasks-per-node in it.", code="slurm.too_few_tasks")
             if name not in names:
                 kept.append(" ".join(map(_quoted, option)))
             elif name == "gres":  # which may list more than GPUs
@@ -201,7 +202,11 @@ class Slurm:
         listing = site.run("sinfo", "--all", "-N", "-h", "-e", "-o", "%P|%l|%c|%m|%G")
         if listing.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
-            raise BadInput(f"Slurm does not answer: {listing.complaint}.", advice)
+            raise BadInput(
+                f"Slurm does not answer: {listing.complaint}.",
+                advice,
+                code="cluster.scheduler_unreachable",
+            )
         rows = [
             line.strip().split("|") for line in listing.out.splitlines() if line.count("|") == 4
         ]
@@ -209,20 +214,30 @@ class Slurm:
         # A directive, a variable or the site's own rules may choose another than the default.
         wanted = request.queue.split(",") if request.queue else sorted(known)
         for name in sorted(set(wanted) - known):
-            raise BadInput(f"Slurm has no partition {name}.", suggest(name, known))
+            raise BadInput(
+                f"Slurm has no partition {name}.",
+                suggest(name, known),
+                code="cluster.no_such_queue",
+            )
         problems = [
             _problem(request, name, [r for r in rows if r[0].rstrip("*") == name])
             for name in wanted
         ]
         if problems and all(problems):
-            raise BadInput(" ".join(problems), "Ask for less, or choose another partition.")
+            raise BadInput(
+                " ".join(problems),
+                "Ask for less, or choose another partition.",
+                code="cluster.over_limits",
+            )
         # Only the controller knows the accounts, the QoS limits and the site's own rules.
         lines = (f"{self.prefix} {line}" for line in self.directives(replace(request, log=None)))
         trial = site.run("sbatch", "--test-only", stdin="\n".join(["#!/bin/sh", *lines, "true\n"]))
         if trial.code and not _will_pass(site, wanted, trial.err):
             asked = shlex.join(self.directives(request))
             raise BadInput(
-                f"Slurm would refuse the job: {trial.complaint}.", f"It asks for {asked}"
+                f"Slurm would refuse the job: {trial.complaint}.",
+                f"It asks for {asked}",
+                code="cluster.job_refused",
             )
 
     def limits(self, site: Site, queue: str | None) -> Limits:

@@ -61,4 +61,5 @@ class SshConnection(Connection):
         return BadInput(
             f"Cannot reach {self.name} over SSH: {reason}",
             f"`ssh {' '.join(self.destination)} python3 -V` must work.",
+            code="ssh.unreachable",
         )

@@ -30,7 +30,9 @@ class ClusterStorage(RemoteStorage):
         self.site.write_texts(folder, files)
         self.site.run_detached(folder, lambda: progress(label, 0, None))
         if not self.site.call("exists", f"{folder}/reply.json"):
-            raise TrainwayError(f"{label} failed:\n{self.site.last_lines(folder)}")
+            raise TrainwayError(
+                f"{label} failed:\n{self.site.last_lines(folder)}", code="job.subprocess_failed"
+            )
         reply = json.loads(self.read(f"{folder}/reply.json"))
         self.site.run("rm", "-rf", "--", folder)
         return reply_in(reply)

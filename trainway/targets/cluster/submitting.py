@@ -32,16 +32,21 @@ def detect(script: str = "") -> str:
     ]
     if not present:
         raise BadInput(
-            "Neither sbatch nor qsub is on PATH.", "Run this on a login node, or give --scheduler."
+            "Neither sbatch nor qsub is on PATH.",
+            "Run this on a login node, or give --scheduler.",
+            code="cluster.no_scheduler",
         )
     if written and not set(written) & set(present):
-        raise BadInput(f"The script has directives for {written[0]}, but this is {present[0]}.")
+        raise BadInput(
+            f"The script has directives for {written[0]}, but this is {present[0]}.",
+            code="cluster.scheduler_mismatch",
+        )
     return next((kind for kind in present if kind in written), present[0])
 
 
 def _sourcing(env: str | None) -> list[str]:
     if env and not os.path.isfile(env):
-        raise BadInput(f"--env names {env}, which is not a file.")
+        raise BadInput(f"--env names {env}, which is not a file.", code="file.not_found")
     return (
         ["# shellcheck source=/dev/null", f". {shlex.quote(os.path.abspath(env))}"] if env else []
     )
@@ -75,10 +80,15 @@ def for_command(kind: str, request: Request, command: Sequence[str], env: str | 
 def read_script(path: str) -> str:
     if not os.path.isfile(path):
         raise BadInput(
-            f"{path} is not a file.", "Put -- before a command: trainway submit -- python train.py"
+            f"{path} is not a file.",
+            "Put -- before a command: trainway submit -- python train.py",
+            code="file.not_found",
         )
     if os.path.getsize(path) > MAX_SCRIPT_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB for a script.")
+        raise BadInput(
+            f"{path} is over the limit of {MAX_SCRIPT_BYTES >> 20} MiB for a script.",
+            code="cluster.script_too_large",
+        )
     return decode_text(Path(path).read_bytes()).replace("\r\n", "\n")
 
 
@@ -98,10 +108,16 @@ def for_script(kind: str, request: Request, script: str, name: str, env: str | N
             for w in shlex.split(line.split(None, 1)[-1], True)
         ]
     except ValueError as error:
-        raise BadInput(f"A directive of {name} cannot be read: {str(error).lower()}.") from None
+        raise BadInput(
+            f"A directive of {name} cannot be read: {str(error).lower()}.",
+            code="cluster.unreadable_directive",
+        ) from None
     naming = ("-J", "--job-name") if kind == "slurm" else ("-N",)
     if env and not re.search(r"\b(ba|z|k|da)?sh\b", shebang):
-        raise BadInput(f"--env needs a shell script, and {name} starts with {shebang}.")
+        raise BadInput(
+            f"--env needs a shell script, and {name} starts with {shebang}.",
+            code="cluster.not_a_shell_script",
+        )
     options = list(filter(is_directive, lines[:head]))
     if request != Request():
         options = [f"{scheduler.prefix} {line}" for line in scheduler.overridden(own, request)]
@@ -123,11 +139,17 @@ def queue(
     """Queue a job script or a command, and return the `scheduler`, the `job_id` and the `script`."""
     if bool(script) == bool(command):
         advice = "As in: trainway submit -N 2 -- python train.py"
-        raise BadInput("Give a job script, or a command after --.", advice)
+        raise BadInput(
+            "Give a job script, or a command after --.", advice, code="cluster.script_or_command"
+        )
     own = read_script(script) if script else ""
     kind = kind or detect(own)
     if kind not in BATCH_SYSTEMS:
-        raise BadInput(f"{kind} is not a scheduler.", suggest(kind, BATCH_SYSTEMS))
+        raise BadInput(
+            f"{kind} is not a scheduler.",
+            suggest(kind, BATCH_SYSTEMS),
+            code="cluster.unknown_scheduler",
+        )
     text = (
         for_script(kind, request, own, script, env)
         if script
@@ -161,7 +183,7 @@ def _checked(flag: str, text: str | None, check: Callable[[str], Any]) -> Any:
     try:
         return None if text is None else check(text)
     except ValueError as error:
-        raise BadInput(f"{flag} is {text!r}: {error}.") from None
+        raise BadInput(f"{flag} is {text!r}: {error}.", code="cluster.bad_option") from None
 
 
 def _check_array(text: str) -> str:
@@ -181,5 +203,6 @@ def submit(kind: str, script: str) -> str:
         raise BadInput(
             f"{scheduler.submit[0]} refused the job: {done.complaint}.",
             "--dry-run prints its script.",
+            code="cluster.job_refused",
         )
     return job_id

@@ -68,6 +68,7 @@ class ClusterTarget(Target):
                 f"{fitted.queue or 'The default queue'} takes jobs of {needed} nodes or more, "
                 f"and this has {least}.",
                 "Ask for that many, or name a `small_queue` in the profile that takes it.",
+                code="cluster.below_queue_minimum",
             )
         self.check(fitted)
 
@@ -82,7 +83,11 @@ class ClusterTarget(Target):
             cause = (
                 f"Cannot write in the profile's storage, {self.profile.storage}: {error.strerror}."
             )
-            raise BadInput(cause, "Choose a folder of yours that the nodes share.") from error
+            raise BadInput(
+                cause,
+                "Choose a folder of yours that the nodes share.",
+                code="target.storage_not_writable",
+            ) from error
 
     def dask_plan(self, count: int | None, on_login_node: bool) -> Plan:
         profile, system = self.profile, self.scheduler.system
@@ -90,6 +95,7 @@ class ClusterTarget(Target):
             raise BadInput(
                 f"The workers on {profile.ssh[-1]} would not see this machine's files.",
                 "Run Trainway on its login node, or train on data there, given as target:///PATH.",
+                code="dask.no_shared_files",
             )
         cores = profile.cpus_per_node or DASK_CORES
         request = batch_script.request_for(

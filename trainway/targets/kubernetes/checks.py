@@ -32,6 +32,7 @@ def check_rights(cluster: Cluster) -> None:
         raise BadInput(
             f"In the namespace {cluster.namespace}, this user is forbidden to {', '.join(denied)}.",
             f"Check the namespace, or have an administrator grant the Role in {ROLE}.",
+            code="kubernetes.forbidden",
         )
 
 
@@ -41,11 +42,13 @@ def check_claim(cluster: Cluster, name: str | None) -> list[str]:
         raise BadInput(
             f"The namespace {cluster.namespace} has no claim {name}.",
             f"`kubectl get pvc` lists them, and {ROLE.with_name('claim.yaml')} makes one.",
+            code="kubernetes.no_such_claim",
         )
     if "ReadWriteMany" not in (modes := claim["spec"]["accessModes"]):
         raise BadInput(
             f"The claim {name} is {' and '.join(modes)}, so pods on several nodes cannot share it.",
             "Use a ReadWriteMany claim.",
+            code="kubernetes.claim_not_shared",
         )
     if (phase := claim["status"]["phase"]) == "Bound":
         return []
@@ -53,5 +56,5 @@ def check_claim(cluster: Cluster, name: str | None) -> list[str]:
     said = f"The claim {name} is not bound, but {phase}"
     said += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
     if phase == "Lost" or last["type"] == "Warning" or last["reason"] == "FailedBinding":
-        raise BadInput(said, obstacles.FIX_THE_CLAIM)
+        raise BadInput(said, obstacles.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
     return [said]

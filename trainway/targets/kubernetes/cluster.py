@@ -34,12 +34,18 @@ ROLE = Path(__file__).parents[3] / "deployments/kubernetes/role.yaml"
 class ApiDown(TransientError):
     """The API server did not answer, or could not serve the request just now."""
 
+    code = "kubernetes.no_answer"
+
 
 class Refused(BadInput):
     """The API server has answered with an error."""
 
-    def __init__(self, cause: str, advice: str = "", status: int = 0, message: str = "") -> None:
-        super().__init__(cause, advice)
+    code = "kubernetes.request_refused"
+
+    def __init__(
+        self, cause: str, advice: str = "", status: int = 0, message: str = "", *, code: str = ""
+    ) -> None:
+        super().__init__(cause, advice, code=code)
         self.status, self.message = status, message
 
     @property
@@ -110,7 +116,11 @@ class Cluster:
         except (HTTPError, ApiException, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 cause = f"The certificate of {self._client.configuration.host} is not trusted."
-                raise BadInput(cause, "Check the kubeconfig's certificate-authority.") from error
+                raise BadInput(
+                    cause,
+                    "Check the kubeconfig's certificate-authority.",
+                    code="kubernetes.untrusted_certificate",
+                ) from error
             raise self.down(str(error)) from error
         try:
             return response.status, json.loads(content)
@@ -132,10 +142,12 @@ class Cluster:
                 "Kubernetes does not accept the credentials, which may have expired: Unauthorized.",
                 f"Sign in again, until `kubectl get pods` works.{JOB_GOES_ON if self.has_answered else ''}",
                 401,
+                code="kubernetes.not_signed_in",
             )
         cause = f"Kubernetes refuses: {message.rstrip('.')[:1000]}."
         error = Refused(cause, "Check the profile, above all its `pod`.", status, message)
         if error.is_denied:
+            error.code = "kubernetes.forbidden"
             error.advice = (
                 f"Check the namespace, or have an administrator grant the Role in {ROLE}."
             )

@@ -72,6 +72,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"{python} in {image} has no torch.",
                 "Name an image that has it, or give the spec an environment.requirements.",
+                code="environment.missing_torch",
             )
         digest = digest_of([found["python"], without_upgrades(found["packages"])])
         return Environment(digest=digest, python=python, packages=found["packages"], image=image)
@@ -86,6 +87,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"Pods cannot write in {folder} on the claim {self.profile.claim}: {error.strerror}.",
                 "Set securityContext.fsGroup in the profile's `pod`, or a `storage` that their user owns.",
+                code="target.storage_not_writable",
             ) from error
 
     def _inspect(self, python: str, image: str, progress: Progress) -> dict[str, Any]:
@@ -94,7 +96,11 @@ class KubernetesEnvironments(EnvironmentBuilder):
             done = self.site.run(python, "-m", INSPECT, "-", cwd=self.storage.library())
             if done.code:
                 cause = f"{python} in {image} does not run Trainway's code: {done.complaint}."
-                raise BadInput(cause, "Name a `python` of version 3.10 or newer in the profile.")
+                raise BadInput(
+                    cause,
+                    "Name a `python` of version 3.10 or newer in the profile.",
+                    code="environment.unusable_python",
+                )
             return json.loads(done.out.splitlines()[-1])
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
         program = [python, "-m", INSPECT, "found.json"]
@@ -102,7 +108,11 @@ class KubernetesEnvironments(EnvironmentBuilder):
             said = self._run(folder, python, image, program, "Trying the image", progress)
             if not self.site.call("exists", f"{folder}/found.json"):
                 cause = f"The image {image} does not run Trainway's code:\n{said}\n"
-                raise BadInput(cause, "It needs a python3 of version 3.10 or newer.")
+                raise BadInput(
+                    cause,
+                    "It needs a python3 of version 3.10 or newer.",
+                    code="environment.unusable_python",
+                )
             return json.loads(self.storage.read(f"{folder}/found.json"))
         finally:
             self.storage.remove(folder)
@@ -144,5 +154,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         job_id = self.scheduler.submit_when_there_is_room(replace(job, max_restarts=2), progress)
         status = self.scheduler.wait(folder, job_id, label, progress)
         if status.failure:
-            raise BadInput(status.failure.cause, status.failure.advice)
+            raise BadInput(
+                status.failure.cause, status.failure.advice, code="kubernetes.pod_failed"
+            )
         return self.site.last_lines(folder) or status.reason

@@ -158,7 +158,7 @@ class Helper(Connection):
             if not obstacle:
                 return pod
             if failure := patience.failure(obstacle):
-                raise BadInput(failure.cause, failure.advice)
+                raise BadInput(failure.cause, failure.advice, code="kubernetes.pod_not_started")
             self.progress(f"Reaching {self.name}: {obstacle}", 0, None)
             time.sleep(min(0.2 + (time.monotonic() - started) / 20, 5))
 
@@ -173,7 +173,7 @@ class Helper(Connection):
         pods = self.cluster.pods_of(name)
         for ended in obstacles.endings(pods):
             if failure := obstacles.failure_of(ended):
-                raise BadInput(failure.cause, failure.advice)
+                raise BadInput(failure.cause, failure.advice, code="kubernetes.pod_failed")
             if ended["container"] == CONTAINER:
                 raise ConnectionError(f"{ended['reason']}: {ended.get('message', '')}")
         running = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
@@ -209,7 +209,11 @@ class Helper(Connection):
 
     def unreachable(self, reason: str) -> BadInput:
         advice = "The image needs the profile's `python`, of version 3.10 or newer."
-        return BadInput(f"Cannot reach {self.name} through a pod: {reason}", advice)
+        return BadInput(
+            f"Cannot reach {self.name} through a pod: {reason}",
+            advice,
+            code="kubernetes.claim_unreachable",
+        )
 
 
 _helpers: dict[tuple[Cluster, str], Helper] = {}

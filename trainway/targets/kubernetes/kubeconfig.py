@@ -33,15 +33,21 @@ def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
             config.load_incluster_config(settings)
             return settings, OWN_NAMESPACE.read_text().strip()
         if not files:
-            raise BadInput(f"There is no kubeconfig in {kubeconfig}.", ADVICE)
+            raise BadInput(
+                f"There is no kubeconfig in {kubeconfig}.", ADVICE, code="kubernetes.no_kubeconfig"
+            )
         context, namespace = _chosen(list(files.values()), context)
         config.load_kube_config(os.pathsep.join(files), context, settings)
         if complaints.buffer:
             said = " ".join(complaints.buffer[0].getMessage().split())
-            raise BadInput(f"The kubeconfig's credential plugin has failed: {said}", ADVICE)
+            raise BadInput(
+                f"The kubeconfig's credential plugin has failed: {said}",
+                ADVICE,
+                code="kubernetes.credential_plugin_failed",
+            )
     except (config.ConfigException, yaml.YAMLError, OSError) as error:
         cause = f"Cannot use the kubeconfig {kubeconfig}: {' '.join(str(error).split())}"
-        raise BadInput(cause, ADVICE) from error
+        raise BadInput(cause, ADVICE, code="kubernetes.bad_kubeconfig") from error
     finally:
         logging.root.removeHandler(complaints)
     return settings, namespace
@@ -53,7 +59,7 @@ def _read(kubeconfig: str) -> dict[str, dict[str, Any]]:
     trees = {str(path): yaml.safe_load(path.read_bytes()) for path in paths if path.is_file()}
     for path, tree in trees.items():
         if tree and not isinstance(tree, dict):
-            raise BadInput(f"{path} is not a kubeconfig.", ADVICE)
+            raise BadInput(f"{path} is not a kubeconfig.", ADVICE, code="kubernetes.bad_kubeconfig")
     return {path: tree for path, tree in trees.items() if tree}
 
 
@@ -64,7 +70,13 @@ def _chosen(trees: list[dict[str, Any]], context: str | None) -> tuple[str, str]
     context = context or next(filter(None, (tree.get("current-context") for tree in trees)), None)
     if not context:
         advice = f"Name one as the profile's `context`. {suggest('', contexts)}"
-        raise BadInput("The kubeconfig has no current context.", advice)
+        raise BadInput(
+            "The kubeconfig has no current context.", advice, code="kubernetes.no_current_context"
+        )
     if context not in contexts:
-        raise BadInput(f"The kubeconfig has no context {context}.", suggest(context, contexts))
+        raise BadInput(
+            f"The kubeconfig has no context {context}.",
+            suggest(context, contexts),
+            code="kubernetes.no_such_context",
+        )
     return context, contexts[context].get("namespace") or "default"

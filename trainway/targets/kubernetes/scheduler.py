@@ -76,6 +76,7 @@ class KubernetesScheduler(Scheduler):
                 raise BadInput(
                     f"The earlier Job {name} does not end, perhaps because its node is lost.",
                     f"If that node is off, run `kubectl delete pod --force {left}`, and resume the run.",
+                    code="kubernetes.earlier_job_stuck",
                 )
             time.sleep(self.poll_seconds)
 
@@ -94,7 +95,9 @@ class KubernetesScheduler(Scheduler):
             if "exceeded quota" not in error.message:
                 raise
             if obstacles.is_over_quota(error.message, 1):
-                raise BadInput(error.cause, obstacles.RAISE_THE_QUOTA) from error
+                raise BadInput(
+                    error.cause, obstacles.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
+                ) from error
             raise QueueFull(error.message) from error
         self.cluster.deleted.discard(name)
         return _id_of(created)

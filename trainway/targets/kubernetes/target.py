@@ -52,6 +52,7 @@ class KubernetesTarget(Target):
             raise BadInput(
                 f"compute.device is {compute.device}, but the profile has no GPUs.",
                 "Set its gpus_per_node.",
+                code="target.device_unavailable",
             )
         return self.profile.node_for(compute)
 
@@ -86,7 +87,9 @@ class KubernetesTarget(Target):
             if "exceeded quota" not in error.message:
                 raise
             if obstacles.is_over_quota(error.message, 1):
-                raise BadInput(error.cause, obstacles.RAISE_THE_QUOTA) from error
+                raise BadInput(
+                    error.cause, obstacles.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
+                ) from error
 
     def doctor_checks(self) -> Checks:
         profile, cluster = self.profile, self.cluster

@@ -17,6 +17,8 @@ Streams = tuple[IO[bytes], IO[bytes]]  # the server's input and output
 class Dropped(TransientError):
     """The connection was lost, so the request may or may not have been carried out."""
 
+    code = "target.connection_lost"
+
 
 class Connection(ABC):
     """A subclass says how Python is started there."""

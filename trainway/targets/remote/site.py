@@ -101,7 +101,9 @@ class Site:
             for path in damaged:
                 self.call("remove", path)
         raise TransientError(
-            f"The copy of {folder} in {to} is damaged each time.", "Check that disk."
+            f"The copy of {folder} in {to} is damaged each time.",
+            "Check that disk.",
+            code="target.damaged_upload",
         )
 
     def _damaged(self, folder: Path, copy: str) -> Iterator[str]:

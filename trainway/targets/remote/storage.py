@@ -43,7 +43,9 @@ class RemoteStorage(Storage):
 
     def remove(self, folder: str) -> None:
         if (done := self.site.run("rm", "-rf", "--", folder)).code:
-            raise TrainwayError(f"Cannot delete {folder}: {done.complaint}.")
+            raise TrainwayError(
+                f"Cannot delete {folder}: {done.complaint}.", code="target.delete_failed"
+            )
 
     def library(self) -> str:
         """Put this release's code there."""

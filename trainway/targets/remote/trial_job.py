@@ -27,12 +27,20 @@ def all_reduce_job(files: RemoteStorage, python: str, topology: Topology, comput
 def run_all_reduce(jobs: Scheduler, files: RemoteStorage, job: Job, remedy: str) -> Finding:
     status = jobs.wait(job.folder, jobs.submit_when_there_is_room(job, silent), "", silent)
     if status.failure:
-        raise TrainwayError(status.failure.cause, status.failure.advice)
+        raise TrainwayError(
+            status.failure.cause, status.failure.advice, code="target.trial_job_failed"
+        )
     record = f"{job.folder}/{attempt_name(1)}/exit.json"
     outcome = json.loads(files.read(record)) if files.site.call("exists", record) else {}
     if error := outcome.get("error"):
         who = "" if error.get("rank") is None else f"Rank {error['rank']} on {error['host']}: "
-        raise TrainwayError(who + error["cause"], f"{remedy} See {job.folder}.")
+        raise TrainwayError(
+            who + error["cause"], f"{remedy} See {job.folder}.", code="target.trial_job_failed"
+        )
     if outcome.get("state") != "succeeded":
-        raise TrainwayError(f"The job did not finish: {files.site.last_lines(job.folder)}", remedy)
+        raise TrainwayError(
+            f"The job did not finish: {files.site.last_lines(job.folder)}",
+            remedy,
+            code="target.trial_job_failed",
+        )
     return all_reduce_finding(json.loads(files.read(f"{job.folder}/result.json")), remedy)
