@@ -19,21 +19,29 @@ FORMAT = 1
 SERVERS_LOCK, SERVERS_FILE = "up", "servers.json"
 STARTED_FILE = "servers-started.json"  # the names of those that are not a team's
 SECRET_FILE, MIN_SECRET = "secret", 32
-# What holds users' data in a home, or in a target's storage.
-FOLDERS = (
-    *("audits", "cache", "code", "datasets", "doctor", "downloads", "drift", "environments"),
-    *(
-        "logs",
-        "mlflow",
-        "operations",
-        "prefect",
-        "runs",
-        "schedules",
-        "scratch",
-        "targets",
-        "uploads",
-    ),
-)
+# The folders that hold users' data, and so are kept private: in a target's storage, and in a home.
+STORAGE_FOLDERS = [
+    "cache",
+    "code",
+    "datasets",
+    "doctor",
+    "downloads",
+    "environments",
+    "runs",
+    "scratch",
+]
+FOLDERS = [
+    *STORAGE_FOLDERS,
+    "audits",
+    "drift",
+    "logs",
+    "mlflow",
+    "operations",
+    "prefect",
+    "schedules",
+    "targets",
+    "uploads",
+]
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "wekafs")
 
 

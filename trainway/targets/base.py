@@ -125,19 +125,6 @@ class Scheduler(ABC):
         return {}
 
 
-# What Trainway makes in a target's storage.
-STORAGE_FOLDERS = [
-    "cache",
-    "code",
-    "datasets",
-    "doctor",
-    "downloads",
-    "environments",
-    "runs",
-    "scratch",
-]
-
-
 class Storage(ABC):
     """The files that jobs read and write."""
 

@@ -23,7 +23,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, read_json_or, write_atomically
-from trainway.core.home import Home
+from trainway.core.home import STORAGE_FOLDERS, Home
 from trainway.core.parallel import usable_cores, usable_memory
 from trainway.core.progress import Progress
 from trainway.environments import snapshots, venv
@@ -34,14 +34,7 @@ from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import (
-    STORAGE_FOLDERS,
-    EnvironmentBuilder,
-    JobStatus,
-    Scheduler,
-    Storage,
-    Target,
-)
+from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Storage, Target
 from trainway.targets.profile import Profile
 from trainway.targets.remote import file_server
 from trainway.targets.shell import start_runner

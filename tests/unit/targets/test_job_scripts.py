@@ -37,7 +37,7 @@ def test_the_example_profiles_render_as_checked_in(home, name):
         (
             EXAMPLES / "cpu-cluster.yaml",
             "compute.processes_per_node=auto",
-            "distributed.batch_too_small",
+            "spec.invalid",
             "128 ranks",
         ),
     ],

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from trainway.core.errors import BadInput
 from trainway.core.parallel import in_threads
 from trainway.runtime.publishing import PART, PART_BYTES
@@ -19,6 +21,7 @@ from trainway.targets.azure.workspace import AzureDown, connect, explained, if_i
 
 RENEW_SECONDS = 1800  # a datastore's signature lasts an hour
 PATIENCE_SECONDS = 1800
+RETRY_SECONDS = 5
 THREADS = 8
 
 Result = TypeVar("Result")
@@ -57,18 +60,20 @@ class Blobs:
 
     def _do(self, action: Callable[[Any], Result]) -> Result:
         """Once it has been reached, an outage is waited out."""
-        deadline = time.monotonic() + (PATIENCE_SECONDS if self._container else 0)
-        while True:
-            try:
-                with explained(f"Using the datastore {self.datastore}"):
-                    # By the wall clock, since the monotonic one stops while a laptop sleeps.
-                    if not self._container or time.time() - self._opened > RENEW_SECONDS:
-                        self._container, self._opened = self._open(), time.time()
-                    return action(self._container)
-            except AzureDown:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(5)
+
+        def try_once() -> Result:
+            with explained(f"Using the datastore {self.datastore}"):
+                # By the wall clock, since the monotonic one stops while a laptop sleeps.
+                if not self._container or time.time() - self._opened > RENEW_SECONDS:
+                    self._container, self._opened = self._open(), time.time()
+                return action(self._container)
+
+        return Retrying(
+            retry=retry_if_exception_type(AzureDown),
+            wait=wait_fixed(RETRY_SECONDS),
+            stop=stop_after_delay(PATIENCE_SECONDS if self._container else 0),
+            reraise=True,
+        )(try_once)
 
     def _listing(self, folder: str) -> dict[str, int]:
         prefix = f"{folder}/".lstrip("/")

@@ -5,7 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_result,
+    stop_after_attempt,
+    wait_exponential,
+    wait_fixed,
+)
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import JobState
@@ -18,8 +26,15 @@ from trainway.targets.remote.site import Site
 
 MIN_SECONDS, MAX_SECONDS = 1, 60  # between two queries
 PATIENCE_SECONDS = 600
+MAX_RETRY_SECONDS = 30  # between two tries, while the scheduler does not answer
 CANCEL_TRIES = 3
 SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
+
+
+class CancelFailed(TrainwayError):
+    """The scheduler's command for cancelling a job has failed."""
+
+    code = "cluster.cancel_failed"
 
 
 def _own(jobs: list[Listed], name: str, job_id: str | None) -> list[Listed]:
@@ -82,17 +97,19 @@ class Queue:
     def unfinished(self, name: str, job_id: str | None = None) -> list[str]:
         """It waits for a scheduler that does not answer, since a guess could double a job."""
         self.followed |= {job_id} if job_id else set()
-        deadline, pause = self.clock() + PATIENCE_SECONDS, 0.5
-        while True:
+        deadline = self.clock() + PATIENCE_SECONDS
+
+        def list_afresh() -> list[Listed]:
             self.forget()
-            try:
-                jobs = self._jobs(True)
-            except NoAnswer:
-                if self.clock() > deadline:
-                    raise
-                time.sleep(pause := min(2 * pause, 30))
-            else:
-                return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
+            return self._jobs(True)
+
+        jobs = Retrying(
+            retry=retry_if_exception_type(NoAnswer),
+            wait=wait_exponential(max=MAX_RETRY_SECONDS),
+            stop=lambda _: self.clock() > deadline,
+            reraise=True,
+        )(list_afresh)
+        return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
         """`started` gives the id of a job that has left traces since, and perhaps the queue."""
@@ -100,11 +117,14 @@ class Queue:
         command, lock = [*self.scheduler.submit_command(script), "job.sh"], f"{folder}/submit.lock"
         command = ["env", "-u", "SBATCH_CLUSTERS", *command]  # only this cluster is followed
         deadline, was_full = self.clock() + PATIENCE_SECONDS, False
-        while True:
-            self.site.call("run", ["true"], "", folder, 300, lock)
+
+        def try_to_submit() -> str:
+            """Return the job's id, or "" if it is unknown whether the scheduler has taken the job."""
+            nonlocal was_full
+            self.site.call("run", ["true"], "", folder, 300, lock)  # waits for an earlier try
             if found := next(iter(self.unfinished(name)), None) or started():
                 return found
-            with suppress(Dropped):
+            try:
                 done = self.site.run_once(command, folder, lock)
                 self.forget()
                 if not done.code and (job_id := self.scheduler.job_id(done.out)):
@@ -112,34 +132,40 @@ class Queue:
                 # With no job in the way, the limit is zero, and waiting would not help.
                 if TOO_MANY_JOBS.search(done.err) and self._has_jobs():
                     raise QueueFull(f"{done.complaint}.")
-                if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
-                    was_full = True
-                    continue
-                unsure = (
-                    not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
+            except Dropped:
+                return ""
+            if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
+                was_full = True
+                return try_to_submit()
+            unsure = not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
+            if not unsure or self.clock() > deadline:
+                raise BadInput(
+                    f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
+                    f"See {folder}/job.sh.",
+                    code="cluster.job_refused",
                 )
-                if not unsure or self.clock() > deadline:
-                    raise BadInput(
-                        f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
-                        f"See {folder}/job.sh.",
-                        code="cluster.job_refused",
-                    )
-            time.sleep(SETTLE_SECONDS)
+            return ""
+
+        return Retrying(retry=retry_if_not_result(bool), wait=wait_fixed(SETTLE_SECONDS))(
+            try_to_submit
+        )
 
     def _has_jobs(self) -> bool:
         return any(not job.status.state.is_final for job in self._jobs(True))
 
     def cancel(self, name: str, job_id: str | None = None) -> None:
-        for _ in range(CANCEL_TRIES):
+        def try_to_cancel() -> None:
             if not (ids := self.unfinished(name, job_id)):
                 return
             done = self.site.run(self.scheduler.cancel, *ids)
             self.forget()
-            if not done.code:
-                return
-            time.sleep(SETTLE_SECONDS)
-        raise TrainwayError(
-            f"{self.scheduler.cancel} failed: {done.complaint}.",
-            "Cancel the run again.",
-            code="cluster.cancel_failed",
-        )
+            if done.code:
+                cause = f"{self.scheduler.cancel} failed: {done.complaint}."
+                raise CancelFailed(cause, "Cancel the run again.")
+
+        Retrying(
+            retry=retry_if_exception_type(CancelFailed),
+            wait=wait_fixed(SETTLE_SECONDS),
+            stop=stop_after_attempt(CANCEL_TRIES),
+            reraise=True,
+        )(try_to_cancel)

@@ -4,19 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trainway.core.errors import BadInput
-from trainway.core.home import Home
+from trainway.core.home import STORAGE_FOLDERS, Home
 from trainway.execution.workers import Plan
 from trainway.runtime.job import Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import (
-    STORAGE_FOLDERS,
-    Target,
-    refuse_ranks_without_launcher,
-    refuse_srun,
-)
+from trainway.targets.base import Target, refuse_ranks_without_launcher, refuse_srun
 from trainway.targets.checks import Checks
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import Request

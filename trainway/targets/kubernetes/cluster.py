@@ -11,7 +11,9 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from tenacity import RetryCallState, Retrying, wait_exponential
 
 from trainway.core.errors import BadInput, TransientError
 from trainway.targets.kubernetes import kubeconfig
@@ -28,7 +30,12 @@ CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
 JOB_GOES_ON = " Any job goes on meanwhile, and `trainway resume` joins it."
 TIMEOUT = (10, 60)  # to connect, and to read
 PATIENCE_SECONDS = 1800
+MAX_RETRY_SECONDS = 10  # between two tries
+DENIED_TRIES = 7  # From this try on, a denial after an outage is retried only once.
 ROLE = Path(__file__).parents[3] / "deployments/kubernetes/role.yaml"
+
+
+Result = TypeVar("Result")
 
 
 class ApiDown(TransientError):
@@ -155,21 +162,23 @@ class Cluster:
             error.advice = "Check the profile's `context` and `namespace`."
         return error
 
-    def patiently(self, request: Callable[[], Any]) -> Any:
+    def patiently(self, request: Callable[[], Result]) -> Result:
         """Wait out an outage of a server that has answered before."""
-        deadline, pause, was_down = time.monotonic() + PATIENCE_SECONDS, 0.25, False
-        while True:
-            try:
-                return request()
-            except ApiDown:
-                if not self.has_answered or time.monotonic() > deadline:
-                    raise
+        deadline, was_down = time.monotonic() + PATIENCE_SECONDS, False
+
+        def is_transient(state: RetryCallState) -> bool:
+            nonlocal was_down
+            error = state.outcome.exception() if state.outcome else None
+            if isinstance(error, ApiDown):
                 was_down = True
-            except Refused as error:  # A server that has just started may not yet know the roles.
-                if not (was_down and error.is_denied):
-                    raise
-                was_down = pause < 10
-            time.sleep(pause := min(2 * pause, 10))
+                return self.has_answered and time.monotonic() <= deadline
+            # A server that has just started may not yet know the roles.
+            if isinstance(error, Refused) and error.is_denied and was_down:
+                was_down = state.attempt_number < DENIED_TRIES
+                return True
+            return False
+
+        return Retrying(retry=is_transient, wait=wait_exponential(0.5, MAX_RETRY_SECONDS))(request)
 
     def get(self, path: str) -> Tree | None:
         try:

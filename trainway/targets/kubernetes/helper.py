@@ -23,7 +23,7 @@ from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.kubernetes.fragments import CONTAINER
 from trainway.targets.kubernetes.images import base_image, base_python
 from trainway.targets.kubernetes.settings import KubernetesProfile
-from trainway.targets.remote.connection import Connection, Streams
+from trainway.targets.remote.connection import Connection, Request, Streams
 
 IDLE_SECONDS = 20  # after which it is removed, unless a run is being driven
 SILENCE_SECONDS = 300  # after which a connection counts as lost
@@ -192,7 +192,7 @@ class Helper(Connection):
                     self.close()
                     return
                 try:
-                    request = {"verb": "write", "arguments": [[(IN_USE, 0, 1, 0o644)]]}
+                    request: Request = {"verb": "write", "arguments": [[(IN_USE, 0, 1, 0o644)]]}
                     self._exchange(request, b".")
                 except (EOFError, OSError):
                     self.close()

@@ -3,15 +3,33 @@
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypedDict, cast
+
+from tenacity import Retrying, retry_if_exception_type, wait_exponential
 
 from trainway.core.errors import TrainwayError, TransientError
 from trainway.targets.remote import file_server
 
 PATIENCE_SECONDS = 1800
+MAX_RETRY_SECONDS = 30  # between two tries
 
 Streams = tuple[IO[bytes], IO[bytes]]  # the server's input and output
+
+
+class Request(TypedDict):
+    """A call of one of the file server's functions."""
+
+    verb: str
+    arguments: Sequence[object]
+
+
+class Response(TypedDict, total=False):
+    """The file server's answer. It has neither key after `read`, whose result is the payload."""
+
+    value: object
+    error: tuple[int, str, str | None]  # an `OSError`'s number, text and file name
 
 
 class Dropped(TransientError):
@@ -45,36 +63,44 @@ class Connection(ABC):
         self, verb: str, *arguments: Any, content: bytes = b"", repeatable: bool = True
     ) -> Any:
         """Once it has been connected, it waits out an outage."""
-        deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        retrying = Retrying(
+            retry=retry_if_exception_type(Dropped),
+            wait=wait_exponential(max=MAX_RETRY_SECONDS),
+            stop=lambda _: not repeatable or time.monotonic() > deadline,
+            reraise=True,
+        )
         with self.turn:
-            while True:
-                try:
-                    reply, payload = self._exchange({"verb": verb, "arguments": arguments}, content)
-                    break
-                except (EOFError, OSError):
-                    reason = self.close()
-                if not self.has_worked:
-                    raise self.unreachable(reason)
-                if not repeatable or time.monotonic() > deadline:
-                    raise Dropped(
-                        f"The connection to {self.name} was lost: {reason}",
-                        "The job goes on. `trainway resume` joins it again.",
-                    )
-                time.sleep(pause := min(2 * pause, 30))
+            reply, payload = retrying(
+                self._try_once, {"verb": verb, "arguments": arguments}, content
+            )
         if "error" in reply:
             raise OSError(*reply["error"])
         return reply.get("value", payload)
+
+    def _try_once(self, request: Request, content: bytes) -> tuple[Response, bytes]:
+        try:
+            return self._exchange(request, content)
+        except (EOFError, OSError):
+            reason = self.close()
+        if not self.has_worked:
+            raise self.unreachable(reason)
+        raise Dropped(
+            f"The connection to {self.name} was lost: {reason}",
+            "The job goes on. `trainway resume` joins it again.",
+        )
 
     def close(self) -> str:
         with self.turn:
             self.streams = None
             return self.stop()
 
-    def _exchange(self, request: dict[str, Any], content: bytes) -> tuple[dict[str, Any], bytes]:
+    def _exchange(self, request: Request, content: bytes) -> tuple[Response, bytes]:
         try:
             self.streams = self.streams or self._open()
             file_server.send(self.streams[0], request, content)
-            return file_server.receive(self.streams[1])
+            response, payload = file_server.receive(self.streams[1])
+            return cast(Response, response), payload
         except KeyboardInterrupt:  # half a message would confuse the next one
             self.close()
             raise
