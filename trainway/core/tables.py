@@ -30,9 +30,9 @@ def from_csv(path: Path) -> list[dict[str, str]]:
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
-def flat_cells(row: Mapping[str, Any]) -> dict[str, Any]:
+def flat_cells(row: Mapping[str, object]) -> dict[str, object]:
     """A mapping gets a column for each key, a list of names one cell with `|`, and other lists JSON."""
-    cells: dict[str, Any] = {}
+    cells: dict[str, object] = {}
     for column, value in row.items():
         if isinstance(value, Mapping):
             cells |= flat_cells({f"{column}.{key}": part for key, part in value.items()})

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -163,7 +164,7 @@ def setup(
 
 
 def _join(place: Placement, device: torch.device, backend: str, timeout: timedelta) -> None:
-    sizes: dict[str, Any] = {"rank": place.rank, "world_size": place.size, "timeout": timeout}
+    init = partial(dist.init_process_group, rank=place.rank, world_size=place.size, timeout=timeout)
     # With gloo beside the device's own backend, collectives on plain values never wait for a device.
     names = backend if backend in ("gloo", "mpi") else f"cpu:gloo,{device.type}:{backend}"
     if place.local_size == place.size and (
@@ -177,13 +178,13 @@ def _join(place: Placement, device: torch.device, backend: str, timeout: timedel
             raise placement.alone_error(place.size, "MPI's world has another size")
         from trainway.distributed.mpi_group import NAME  # noqa: PLC0415 (optional package)
 
-        dist.init_process_group(NAME, store=dist.HashStore(), **sizes)
+        init(NAME, store=dist.HashStore())
     elif place.size == 1:
-        dist.init_process_group(names, store=dist.HashStore(), **sizes)
+        init(names, store=dist.HashStore())
     elif "MASTER_ADDR" in os.environ and "MASTER_PORT" in os.environ:
-        dist.init_process_group(names, **sizes)
+        init(names)
     else:
-        dist.init_process_group(names, store=_rendezvous_store(place, timeout), **sizes)
+        init(names, store=_rendezvous_store(place, timeout))
 
 
 def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:

@@ -5,6 +5,21 @@ from __future__ import annotations
 import importlib.metadata
 import re
 import sys
+from typing import TypedDict
+
+
+class _ReportKeys(TypedDict):
+    python: str  # its version
+    packages: list[str]
+
+
+class EnvironmentReport(_ReportKeys, total=False):
+    """What `training.inspect_environment` has found. A mere listing lacks these further keys."""
+
+    host: str
+    torch_error: str | None  # why torch cannot be imported
+    devices: int
+    cuda_error: str
 
 
 def installed_packages(paths: list[str] | None = None) -> list[str]:

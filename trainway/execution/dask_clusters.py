@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 POLL_SECONDS = 15  # between two queries of a batch scheduler
 NO_PAGES = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-QUIET: dict[str, Any] = {
+QUIET: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -87,7 +87,7 @@ def worker_variables(folder: Path, threads: int) -> dict[str, str]:
 @contextmanager
 def scheduler(host: str, folder: Path) -> Iterator[Any]:
     """The client of a new scheduler in this process."""
-    options: dict[str, Any] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
+    options: dict[str, object] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set(QUIET),
         LocalCluster(n_workers=0, host=host, security=new_key(folder), **options) as cluster,

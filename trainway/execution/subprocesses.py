@@ -18,6 +18,7 @@ from trainway.core.progress import Progress, silent
 from trainway.runtime import processes
 from trainway.runtime.diagnosis import tail
 from trainway.runtime.protocol import CURRENT, Protocol
+from trainway.runtime.replies import Reply
 
 
 def run_logged(
@@ -59,7 +60,7 @@ def last_lines(log: Path, count: int = 12) -> str:
 
 def call_subprocess(
     module: str,
-    request: Mapping[str, Any],
+    request: Mapping[str, object],
     label: str,
     progress: Progress = silent,
     python: str = sys.executable,
@@ -83,7 +84,7 @@ def call_subprocess(
         return reply_in(read_json(folder / "reply.json"))
 
 
-def reply_in(reply: Mapping[str, Any]) -> Any:
+def reply_in(reply: Reply) -> Any:
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput
         error = reply["error"]

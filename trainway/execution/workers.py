@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.parallel import usable_cores
@@ -29,6 +29,16 @@ MAX_AUTO_WORKERS = 16
 TASKS_PER_WORKER = 4  # in flight, which bounds the memory that results take
 
 
+class WorkerJob(TypedDict, total=False):
+    """The batch jobs in which Dask's workers run on Slurm or PBS. It is empty for other workers."""
+
+    script: list[str]  # the lines that come before the worker's command
+    cores: int  # of each job
+    jobs: int
+    python: str | None
+    interface: str | None
+
+
 @dataclass(frozen=True)
 class Plan:
     """Where work runs. It is made of JSON values, since it may travel to a login node."""
@@ -37,7 +47,7 @@ class Plan:
     count: int | None = None
     threads: int = 1  # of each local worker
     library: str = str(Path(__file__).parents[2])  # for workers that lack Trainway
-    job: dict[str, Any] = field(default_factory=dict)  # the batch job of a worker
+    job: WorkerJob = field(default_factory=WorkerJob)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

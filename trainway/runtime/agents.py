@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from trainway.runtime import launchers
-from trainway.runtime.job import Job
+from trainway.runtime.job import Job, JobOptions
 from trainway.runtime.placement import Placement
 
 FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
@@ -18,7 +18,7 @@ def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> lau
     """The command that starts one agent's ranks. They meet the others at `host` and `port`."""
     tasks = launchers.tasks_per_node(job.launcher, job.topology)
     node, local = divmod(agent, tasks)
-    place = {"host": host, "port": port, "node": node}
+    place: JobOptions = {"host": host, "port": port, "node": node}
     command = launchers.command_for(replace(job, attempt=attempt, options=job.options | place))
     if job.launcher in ("torchrun", "accelerate") or not job.has_agents:
         return command

@@ -6,12 +6,12 @@ import os
 import re
 import signal
 from pathlib import Path
-from typing import Any
 
 from trainway.core.files import read_json
 from trainway.core.text import last_lines
 from trainway.runtime import causes, rank_files
 from trainway.runtime.job import STOPPED
+from trainway.runtime.records import Diagnosis, RankHeartbeat, RankRecord
 
 LOG_LINES = 25
 TAIL_BYTES = 32_000
@@ -31,8 +31,6 @@ FIX_THE_CODE = (
     "Fix the error in the log. A run keeps its copy of the code, so then start a new one."
 )
 
-Diagnosis = dict[str, Any]
-
 
 def all_succeeded(attempt: Path, ranks: int) -> bool:
     """The ranks' own records are the evidence, whatever the launcher's exit status was."""
@@ -44,13 +42,13 @@ def was_told_to_stop(attempt: Path) -> bool:
     return any(ended.get("told_to_stop") for ended in _records(attempt, "exit"))
 
 
-def failures(attempt: Path) -> list[dict[str, Any]]:
+def failures(attempt: Path) -> list[RankRecord]:
     """The exit records of the ranks that failed: first those that did so by themselves."""
     failed = [ended for ended in _records(attempt, "exit") if ended["code"]]
     return sorted(failed, key=lambda ended: (_is_victim(attempt, ended), ended["time"]))
 
 
-def _is_victim(attempt: Path, ended: dict[str, Any]) -> bool:
+def _is_victim(attempt: Path, ended: RankRecord) -> bool:
     log = tail(_file(attempt, ended, "log"))
     obeyed = ended.get("told_to_stop") and (ended["code"] < 0 or not causes.last_exception(log))
     return bool(obeyed or causes.lost_a_peer(log))
@@ -91,7 +89,7 @@ def diagnose(attempt: Path, launcher_code: int, on_cluster: bool = False) -> Dia
     return _of_launcher(attempt, launcher_code)
 
 
-def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
+def _of_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
     log = tail(_file(attempt, ended, "log"))
     code = ended["code"]
     if (file := _file(attempt, ended, "error.json")).exists():
@@ -99,7 +97,9 @@ def _of_rank(attempt: Path, ended: dict[str, Any]) -> Diagnosis:
         known = causes.recognise(told["cause"])
         kind = known[0].kind if known else "exception"
         found = _about(attempt, ended, kind, told["cause"], told["advice"])
-        return found | ({"will_differ": True} if told.get("will_differ") else {})
+        if told.get("will_differ"):
+            found["will_differ"] = True
+        return found
     if ended.get("out_of_memory"):
         log = "The kernel's oom-killer ended the program."
     elif -code in OUTSIDE_SIGNALS or code - 128 in OUTSIDE_SIGNALS:  # a shell adds 128
@@ -133,7 +133,7 @@ def _of_launcher(attempt: Path, code: int) -> Diagnosis:
     return _diagnosis("launcher", f"The launcher failed: {text}", "Its output has more.", log)
 
 
-def hang(attempt: Path, status: dict[str, Any], seconds: float) -> Diagnosis:
+def hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
     file = _file(attempt, status, "stack.txt")
     if not tail(file):  # it did not answer the signal, so its last heartbeat must do
         lines = (
@@ -180,7 +180,9 @@ def disk_full(folder: Path) -> Diagnosis:
     )
 
 
-def _about(attempt: Path, who: dict[str, Any], kind: str, cause: str, advice: str) -> Diagnosis:
+def _about(
+    attempt: Path, who: RankRecord | RankHeartbeat, kind: str, cause: str, advice: str
+) -> Diagnosis:
     log = tail(_file(attempt, who, "log"))
     return _diagnosis(kind, cause, advice, log) | {"rank": who["rank"], "host": who["host"]}
 
@@ -190,13 +192,13 @@ def _diagnosis(kind: str, cause: str, advice: str, log: str = "") -> Diagnosis:
     return {"rank": None, "kind": kind, "cause": cause, "advice": advice, "log": lines}
 
 
-def _records(attempt: Path, kind: str) -> list[dict[str, Any]]:
+def _records(attempt: Path, kind: str) -> list[RankRecord]:
     """Each with the `folder` that has its rank's other files."""
     paths = rank_files.by_rank(attempt, f"{kind}.json").values()
     return [read_json(path) | {"folder": path.parent} for path in paths]
 
 
-def _file(attempt: Path, who: dict[str, Any], kind: str) -> Path:
+def _file(attempt: Path, who: RankRecord | RankHeartbeat, kind: str) -> Path:
     return who.get("folder", attempt) / f"rank-{who['rank']}.{kind}"
 
 

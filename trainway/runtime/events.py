@@ -10,13 +10,60 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 from trainway.runtime.job import ATTEMPT_VARIABLE, Job
 from trainway.runtime.publishing import publish
 
+if TYPE_CHECKING:
+    from typing import Unpack
+
 SEGMENT_BYTES = 2**20
 PUBLISH_VARIABLE = "TRAINWAY_PUBLISH_TO"  # the lasting folder, where the job's own is a node's
+
+
+class EventFields(TypedDict, total=False):
+    """The keys that an event may have besides its `kind`. `Event` says which kind has which."""
+
+    time: float  # since the Unix epoch, by the writer's clock
+    seconds: float  # since training began in this attempt
+    step: int
+    total: int  # the number of steps
+    values: dict[str, float]  # by metric; in `params`, any JSON scalar by hyperparameter
+    source: str  # the reader that captured the values, one of `capture.points.SOURCES`
+    text: str
+    metric: str
+    blocked: float  # the seconds spent on checkpoints
+    # In `step_times`: the seconds that were spent on so many steps and samples, as means over ranks.
+    whole: float
+    data: float
+    communication: float
+    steps: int
+    samples: int
+    steps_per_epoch: int
+    attempt: int  # added by the reader, and not stored
+
+
+class Event(EventFields):
+    """One line of a job's event files. Each has a `kind`, and a `time` unless it is a warning's file.
+
+    metrics       step, values   points for the curves
+    gate_only     step, values   values whose curves have their points from another source
+    metrics_file  values         the content of a script's `metrics.json`
+    usage         step, values   a node's use of CPUs, memory and GPUs
+    params        values         hyperparameters
+    message       text
+    warning       text
+    unclear       text, metric   why the gate cannot trust that metric
+    start         step           training begins or resumes; it may have the `total`
+    saving        step           a checkpoint is being written
+    end           step           training has finished; it may have `blocked`
+    step_times    whole, data, communication, steps, samples, steps_per_epoch
+
+    A script may write other kinds with `History.event`.
+    """
+
+    kind: str
 
 
 def attempt_folder() -> Path | None:
@@ -66,7 +113,7 @@ class EventLog:
                 to = Path(mount, file.relative_to(self.folder.parents[1]))
                 self._published[file] = publish(file, to, self._published.get(file, 0))
 
-    def write(self, kind: str, **fields: Any) -> None:
+    def write(self, kind: str, **fields: Unpack[EventFields]) -> None:
         line = json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n"
         with self._lock:
             if self._file.tell() > SEGMENT_BYTES:

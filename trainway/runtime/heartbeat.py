@@ -15,6 +15,7 @@ from types import FrameType
 
 from trainway.core.files import write_json
 from trainway.runtime.job import DUMP_STACK
+from trainway.runtime.records import Heartbeat
 
 SAMPLE_SECONDS = 0.05
 STOP_SECONDS = 30
@@ -131,8 +132,16 @@ def _sample(
         if ended or time.monotonic() - written > seconds:
             written = time.monotonic()
             entered = 0 if ended else collectives()
-            status = {"host": socket.gethostname(), "step": _State.step, "ended": ended}
-            status |= {"progress": _State.beats + moves + entered, "collectives": entered}
-            status |= {"looks": samples, "own": not_waiting, "waiting": waiting}
+            status: Heartbeat = {
+                "host": socket.gethostname(),
+                "step": _State.step,
+                "ended": ended,
+                "progress": _State.beats + moves + entered,
+                "collectives": entered,
+                "looks": samples,
+                "own": not_waiting,
+                "waiting": waiting,
+                "stack": stack[:40],
+            }
             with suppress(OSError):  # a full disk is for the training thread to report
-                write_json(file, {**status, "stack": stack[:40]}, durable=False)
+                write_json(file, status, durable=False)

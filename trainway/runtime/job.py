@@ -18,12 +18,18 @@ from __future__ import annotations
 import enum
 import json
 import signal
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from trainway.core.files import check_format, read_json, read_json_or
 from trainway.runtime.protocol import PROTOCOLS, VERSION, Protocol
+
+if TYPE_CHECKING:
+    from typing import TypeGuard
+
+    from trainway.runtime.records import AttemptExit
 
 FORMAT = 1
 JOB_FILE = "job.json"
@@ -67,6 +73,58 @@ class Topology:
         return self.nodes * self.processes_per_node
 
 
+class CaptureOptions(TypedDict):
+    """How a script's metrics are read from what it prints."""
+
+    patterns: dict[str, str]  # a regular expression for each metric
+
+
+class ScriptCheckpointOptions(TypedDict):
+    """Where a script saves checkpoints in its own format, and how it resumes from one."""
+
+    pattern: str  # a glob, relative to the job's folder
+    resume: list[str]  # the arguments to add, with a placeholder for the checkpoint's path
+
+
+class QueueFit(TypedDict):
+    """What a cluster's job asks for in place of its own size, so that a queue takes it."""
+
+    queue: str | None
+    nodes: int | None
+    seconds: int | None
+
+
+class JobOptions(TypedDict, total=False):
+    """What a job's launcher, runner and rank wrappers read, grouped by who sets it."""
+
+    # The spec's `compute`.
+    rendezvous: str
+    rendezvous_endpoint: str | None
+    accelerate_shards: bool  # Accelerate's configuration selects FSDP, DeepSpeed or Megatron.
+    min_nodes: int | None  # makes the job elastic
+    gpus: int  # for each node, where that is not one for each process
+    # The recipe `script`.
+    capture: CaptureOptions
+    own_checkpoints: ScriptCheckpointOptions
+    starts_ranks: int  # how many the script itself starts on each node
+    tf_config: bool
+    references: list[str]  # the variables whose `${NAME}` is expanded in the program's arguments
+    later_env: dict[str, str]  # the variables whose values are expanded where a rank starts
+    # The target's scheduler.
+    agents: bool
+    shared_folder: bool
+    start_seconds: int  # how long the leader waits for the other pods
+    srun_args: list[str]
+    task_prefix: list[str]  # the command that enters a container
+    local_disk: str | None
+    fitted: QueueFit
+    # The runner, for one attempt. These are not stored.
+    host: str
+    port: int
+    node: int
+    node_names: list[str]
+
+
 @dataclass(frozen=True)
 class Job:
     """Paths are the target's."""
@@ -83,7 +141,7 @@ class Job:
     seconds: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # for the program to read
     launcher_args: list[str] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)  # for the launcher's function to read
+    options: JobOptions = field(default_factory=JobOptions)
     files: dict[str, str] = field(default_factory=dict)  # that the launcher reads, by name
     code: str | None = None  # is copied to `cwd`
     cwd: str | None = None  # the program's; by default the job's folder
@@ -156,7 +214,7 @@ def attempts_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("attempts/[0-9]*"))
 
 
-def is_exit_record(stored: dict[str, Any]) -> bool:
+def is_exit_record(stored: Mapping[str, object]) -> TypeGuard[AttemptExit]:
     """Whether an attempt's `exit.json` is whole."""
     states = [state.value for state in JobState]
     return stored.get("state") in states and {"error", "restarts", "time"} <= set(stored)

@@ -106,7 +106,7 @@ def accelerate(job: Job) -> Command:
         f"--main_process_port={port}",
     ]
     if job.topology.nodes > 1:
-        node = job.options.get("node", 0)
+        node = str(job.options.get("node", 0))
         if not job.has_agents:
             program = [job.python, "-m", job.programs.node_rank, *program]
             node = "{node}"

@@ -34,6 +34,7 @@ from trainway.runtime import (
 from trainway.runtime.capture.recorder import Recorder
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
 from trainway.runtime.rank_files import signals_in
+from trainway.runtime.records import RankRecord
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 STOPPING = (*FORWARDED[:3], signal.SIGKILL)
@@ -47,7 +48,7 @@ class Rank:
         self.attempt = attempt
         self.job = Job.of_attempt(attempt)
         self.place = placement.detect(self._own_variables(), self.job.topology.ranks)
-        self.report: dict[str, object] = {"rank": self.place.rank, "host": socket.gethostname()}
+        self.report: RankRecord = {"rank": self.place.rank, "host": socket.gethostname()}
         self.node = self.place.rank // self.job.topology.processes_per_node
         is_alone = self.job.is_on_own_disks
         self.folder = attempt if is_alone else rank_files.node_folder(attempt, self.node)

@@ -16,7 +16,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.files import (
     building,
@@ -38,7 +37,6 @@ from trainway.runtime import (
     rendezvous,
     saved,
 )
-from trainway.runtime.diagnosis import Diagnosis
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
     ALL_ENDED,
@@ -49,12 +47,14 @@ from trainway.runtime.job import (
     FORMAT,
     SAVING_SECONDS,
     Job,
+    JobOptions,
     JobState,
     attempt_name,
     attempts_in,
     seconds_spent_since,
 )
 from trainway.runtime.rank_files import signal_ranks, signals_in
+from trainway.runtime.records import AttemptExit, AttemptStart, Diagnosis, Outcome
 from trainway.runtime.requeue import requeue
 from trainway.runtime.watchdog import Watchdog
 
@@ -69,7 +69,6 @@ STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
 
 Launcher = subprocess.Popen[bytes]
-Outcome = dict[str, Any]
 
 
 class Runner:
@@ -95,11 +94,13 @@ class Runner:
         self.prepare_folders()
         self.fit_to_nodes()
         while (outcome := self.attempt(len(attempts_in(self.folder)) + 1))["restarts"]:
-            print(f"{outcome['error']['cause']} Starting the ranks again.", flush=True)
+            error = outcome["error"]
+            assert error  # Only a failure leads to a restart.
+            print(f"{error['cause']} Starting the ranks again.", flush=True)
             if not self.job.scheduler:  # locally, the time limit is each attempt's
                 self.began = time.monotonic()
                 self.began_with = self.progress()
-            elif self.needs_another_allocation(outcome["error"]):
+            elif self.needs_another_allocation(error):
                 if refusal := requeue(
                     self.job.scheduler, self.job_id, self.folder, lambda: bool(self.signals)
                 ):
@@ -149,7 +150,7 @@ class Runner:
 
     def attempt(self, number: int) -> Outcome:
         attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
-        start: dict[str, Any] = {
+        start: AttemptStart = {
             "format": FORMAT,
             "job_id": self.job_id,
             "host": socket.gethostname(),
@@ -168,7 +169,7 @@ class Runner:
             size = f"{start['nodes']} of its {self.full_size} nodes"
             self.warn("nodes", f"The job trains on {size}, with the same global batch.")
         hold_reserve(self.folder)
-        place = {
+        place: JobOptions = {
             "host": os.environ.get("TRAINWAY_FIRST_HOST", start["host"]),
             "port": rendezvous.unused_port(),
         }
@@ -186,21 +187,26 @@ class Runner:
         restarts = error is not None and self.may_restart(error)
         if error and restarts and not self.restarts_in_place(error):
             state, restarts = JobState.PREEMPTED, False
-        outcome = {"state": state.value, "code": code, "error": error, "restarts": restarts}
-        write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
+        outcome: Outcome = {
+            "state": state.value,
+            "code": code,
+            "error": error,
+            "restarts": restarts,
+        }
+        record: AttemptExit = {"format": FORMAT, **outcome, "time": time.time()}
+        write_json(attempt / "exit.json", record)
         return outcome
 
     def may_restart(self, error: Diagnosis) -> bool:
         self.told_to_stop |= any(number in STOPPING for number in self.signals)
         if self.told_to_stop or not self.job.max_restarts:
             return False
-        if error.get(
-            "will_differ"
-        ):  # as with other settings, or on a pod that replaces an evicted one
+        # The next attempt has other settings, or runs on a pod that replaces an evicted one.
+        if error.get("will_differ"):
             return True
         progress = self.progress()
         paths = self.folder.glob("attempts/*/start.json")
-        starts: list[dict[str, Any]] = [read_json_or(path, {}) for path in paths]
+        starts = [read_json_or(path, AttemptStart()) for path in paths]
         stalled_attempts = sum(
             (start.get("step", -1), start.get("saved_at", 0)) >= progress
             for start in starts

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from trainway.core.files import check_format, digest_of
 
@@ -14,6 +14,14 @@ FORMAT = 1
 FOLDER = "checkpoints"
 MARKER = "complete.json"
 _NAME = re.compile(r"(\d+)-step-(\d+)")
+
+
+class Marker(TypedDict):
+    """A checkpoint's `complete.json`. The file also has the `digest` of these keys."""
+
+    format: int
+    ranks: int
+    files: dict[str, int]  # each one's CRC-32
 
 
 class Saved(NamedTuple):

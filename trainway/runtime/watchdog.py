@@ -11,18 +11,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from trainway.core.files import read_json, write_json
 from trainway.runtime import heartbeat, rank_files
+from trainway.runtime.records import RankHeartbeat
 
 # A straggler is a rank that, in several windows in a row, computes for a much larger share of the
 # stack samples than the median rank, which spends that time waiting for it.
 WINDOW_SAMPLES, WINDOW_STEPS, STRAGGLER_WINDOWS = 60, 3, 3
 STRAGGLER_FACTOR, STRAGGLER_MARGIN = 1.3, 0.15
 MAX_WARNINGS = 16
-
-Heartbeat = dict[str, Any]
 
 
 class Watchdog:
@@ -32,13 +30,13 @@ class Watchdog:
         self.attempt, self.ranks, self.limit, self.clock = attempt, ranks, limit, clock
         self.folders: list[Path] = []
         self.warnings = 0
-        self.heartbeats: dict[int, Heartbeat] = {}
+        self.heartbeats: dict[int, RankHeartbeat] = {}
         self.heard_at: dict[int, float] = {}
         self.progressed_at = self.read_at = clock()
-        self.window: dict[int, Heartbeat] = {}
+        self.window: dict[int, RankHeartbeat] = {}
         self.slow_windows: dict[int, int] = {}
 
-    def hung(self) -> Heartbeat | None:
+    def hung(self) -> RankHeartbeat | None:
         """The last heartbeat of the rank that has stopped the job, once the limit has passed."""
         now = self.clock()
         if now - self.read_at < heartbeat.seconds_between(self.limit):
@@ -60,8 +58,7 @@ class Watchdog:
             beating = now - self.heard_at[rank] < self.limit / 2
             return beating, live[rank]["collectives"], live[rank]["waiting"]
 
-        culprit = min(live, key=suspects_first)
-        return live[culprit] | {"rank": culprit}
+        return live[min(live, key=suspects_first)]
 
     def _read(self, now: float) -> None:
         self.read_at = now
@@ -78,26 +75,27 @@ class Watchdog:
         if (rank := rank_files.rank_of(file.name)) >= self.ranks:  # one that a script has started
             return
         with suppress(OSError, ValueError):
-            status, before = read_json(file), self.heartbeats.get(rank, {})
+            status: RankHeartbeat = read_json(file) | {"rank": rank, "folder": file.parent}
+            before = self.heartbeats.get(rank)
             status["ended"] |= has_exited
-            if status["looks"] != before.get("looks"):
+            if not before or status["looks"] != before["looks"]:
                 self.heard_at[rank] = now
-            if status["progress"] != before.get("progress"):
+            if not before or status["progress"] != before["progress"]:
                 self.progressed_at = now
-            self.heartbeats[rank] = status | {"folder": file.parent}
+            self.heartbeats[rank] = status
 
-    def _find_stragglers(self, live: dict[int, Heartbeat]) -> None:
+    def _find_stragglers(self, live: dict[int, RankHeartbeat]) -> None:
         if len(live) < max(2, self.ranks) or any(s["step"] is None for s in live.values()):
             return
         self.window = self.window or live
-        spent = {
-            key: [live[rank][key] - self.window[rank][key] for rank in range(self.ranks)]
-            for key in ("looks", "own", "step")
-        }
-        if min(spent["looks"]) < WINDOW_SAMPLES or min(spent["step"]) < WINDOW_STEPS:
+        pairs = [(self.window[rank], live[rank]) for rank in range(self.ranks)]
+        samples = [new["looks"] - old["looks"] for old, new in pairs]
+        computing = [new["own"] - old["own"] for old, new in pairs]
+        steps = [(new["step"] or 0) - (old["step"] or 0) for old, new in pairs]
+        if min(samples) < WINDOW_SAMPLES or min(steps) < WINDOW_STEPS:
             return
         self.window = live
-        shares = [own / looks for own, looks in zip(spent["own"], spent["looks"], strict=True)]
+        shares = [part / whole for part, whole in zip(computing, samples, strict=True)]
         usual = statistics.median_low(shares)
         for rank, share in enumerate(shares):
             slow = share > usual * STRAGGLER_FACTOR + STRAGGLER_MARGIN

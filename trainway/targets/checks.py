@@ -1,9 +1,9 @@
 """The checks of `trainway doctor`: each one returns a finding, and a failure carries its remedy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 
 @dataclass
@@ -11,7 +11,18 @@ class Finding:
     detail: str
     status: Literal["ok", "absent", "failed"] = "ok"  # what is absent is optional
     remedy: str = ""
-    measured: dict[str, Any] = field(default_factory=dict)
+    measured: Mapping[str, object] = field(default_factory=dict)
+
+
+class AllReduceResult(TypedDict):
+    """What `training.all_reduce` has measured."""
+
+    ranks: int
+    device: str
+    backend: str
+    transport: str
+    bytes_per_second: float
+    correct: bool
 
 
 Checks = dict[str, Callable[[], Finding]]
@@ -31,7 +42,7 @@ def in_turn(*checks: Callable[[], Finding]) -> Checks:
     return {name: partial(try_next, number) for number, name in enumerate(names)}
 
 
-def all_reduce_finding(found: dict[str, Any], remedy: str) -> Finding:
+def all_reduce_finding(found: AllReduceResult, remedy: str) -> Finding:
     detail = "{ranks} ranks on {device}, {backend} over {transport}".format(**found)
     detail += f", {found['bytes_per_second'] / 1e9:.2f} GB/s"
     return (

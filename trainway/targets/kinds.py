@@ -1,5 +1,6 @@
 """The table of targets, and reading the profile that selects one."""
 
+from collections.abc import Mapping
 from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -108,9 +109,9 @@ def load_profile(target: str, home: Home) -> Profile:
     return profile
 
 
-def stored_profile(stored: dict[str, Any]) -> Profile:
+def stored_profile(stored: Mapping[str, object]) -> Profile:
     """A run's profile. The first release stored the keys of every kind of target."""
-    settings = target_class(stored["kind"]).settings
+    settings = target_class(str(stored["kind"])).settings
     return settings.model_validate(
         {key: stored[key] for key in settings.model_fields if key in stored}
     )

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.extras import install_command
+from trainway.runtime.job import JobOptions
 from trainway.runtime.launchers import ACCELERATE_CONFIG
 from trainway.spec import yaml_text
 from trainway.spec.issues import ValidationIssue
@@ -19,9 +20,21 @@ SHARDING = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 PLAIN_ACCELERATE = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "NO"}
 
 
-def for_job(compute: Compute) -> dict[str, Any]:
+class LauncherFields(TypedDict):
+    """The fields of a `Job` that follow from its launcher's settings."""
+
+    launcher: str
+    launcher_args: list[str]
+    options: JobOptions
+    files: dict[str, str]
+
+
+def for_job(compute: Compute) -> LauncherFields:
     """Fields of a `Job`."""
-    options = compute.model_dump(include={"rendezvous", "rendezvous_endpoint"})
+    options: JobOptions = {
+        "rendezvous": compute.rendezvous,
+        "rendezvous_endpoint": compute.rendezvous_endpoint,
+    }
     files = {}
     if compute.launcher == "accelerate":
         own = (

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
@@ -17,6 +16,7 @@ from trainway.runtime import launchers
 from trainway.runtime.job import Job, Topology
 from trainway.runtime.placement import expand_counts
 from trainway.runtime.protocol import CURRENT
+from trainway.runtime.records import Outcome
 from trainway.runtime.runner import Runner
 from trainway.spec.model import Compute
 from trainway.targets import launcher_settings
@@ -112,7 +112,7 @@ def plan(
     )
 
 
-def launch(job: Job) -> dict[str, Any]:
+def launch(job: Job) -> Outcome:
     """Run the job in the foreground, and return its outcome. This process becomes its runner."""
     # The ranks read their job from this folder, so with several nodes it must be a shared one.
     parent = job.cwd if job.topology.nodes > 1 or job.launcher == "srun" else None

@@ -19,7 +19,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, read_json_or, write_atomically
@@ -109,7 +108,7 @@ class LocalScheduler(Scheduler):
         if _is_held(Path(folder, LOCK_FILE)):
             return JobStatus(JobState.RUNNING)
         attempts = attempts_in(Path(folder))
-        ended: dict[str, Any] = read_json_or(attempts[-1] / "exit.json", {}) if attempts else {}
+        ended: dict[str, object] = read_json_or(attempts[-1] / "exit.json", {}) if attempts else {}
         if is_exit_record(ended) and not ended["restarts"]:
             start = read_json_or(attempts[-1] / "start.json", {"job_id": job_id})
             if job_id in ("local", start.get("job_id")):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
@@ -68,7 +68,7 @@ class SiteProfile(Profile):
 
     def applied_to(self, spec: Spec) -> Spec:
         compute = spec.compute
-        chosen: dict[str, Any] = {}
+        chosen: dict[str, object] = {}
         if compute.processes_per_node == "auto":
             chosen["processes_per_node"] = self.processes_per_node or "auto"
             if compute.threads == "auto":  # the site's are meant for its own number of ranks

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from trainway.core.databases import is_damaged
@@ -217,7 +217,7 @@ def experiment(home: Home, uri: str, name: str) -> str:
     return found.experiment_id
 
 
-def send_params(client: MlflowClient, run_id: str, values: Mapping[str, Any]) -> None:
+def send_params(client: MlflowClient, run_id: str, values: Mapping[str, object]) -> None:
     """MLflow's parameters never change, so a later value becomes a tag."""
     from mlflow.entities import Param, RunTag  # noqa: PLC0415 (start-up time)
 

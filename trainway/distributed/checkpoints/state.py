@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 from trainway.core.errors import BadInput
 from trainway.distributed.strategies import unwrapped
 
+StateDict = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 Shapes = Mapping[str, tuple[torch.Size, torch.dtype]]
 
@@ -27,10 +28,10 @@ Shapes = Mapping[str, tuple[torch.Size, torch.dtype]]
 @dataclass
 class Snapshot:
     shared: Tensors  # the same on every rank, or sharded among them
-    own: dict[str, Any]
+    own: StateDict
 
 
-def random_state(device: torch.device) -> dict[str, Any]:
+def random_state(device: torch.device) -> StateDict:
     state = {"python": random.getstate(), "numpy": np.random.get_state()}
     state |= {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
@@ -38,7 +39,7 @@ def random_state(device: torch.device) -> dict[str, Any]:
     return state
 
 
-def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+def set_random_state(state: StateDict, device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["cpu"])
@@ -93,7 +94,7 @@ class State:
     def take(self) -> Snapshot:
         parameters = self._parameters()
         shared = {f"weights|{name}": _staged(value) for name, value in parameters.items()}
-        own: dict[str, Any] = {}
+        own: StateDict = {}
         for owner, model in self.models.items():
             learned = dict(model.named_parameters(remove_duplicate=False))
             own[owner] = {k: _staged(v) for k, v in model.state_dict().items() if k not in learned}

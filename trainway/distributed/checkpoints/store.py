@@ -23,7 +23,7 @@ from trainway.core.files import digest_of, file_checksum, is_disk_full, read_jso
 from trainway.distributed.checkpoints.state import Shapes, Snapshot, Tensors
 from trainway.distributed.world import World
 from trainway.runtime import saved
-from trainway.runtime.saved import FORMAT, MARKER, Saved
+from trainway.runtime.saved import FORMAT, MARKER, Marker, Saved
 
 warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or uninitialized")
 
@@ -53,7 +53,7 @@ class Store:
         self.serial += 1
         folder = self.folder / Saved(self.serial, step).name
         try:
-            written: Any = self._write_files(snapshot, folder)
+            written: dict[str, int] | str = self._write_files(snapshot, folder)
         except (OSError, RuntimeError, dcp.CheckpointException) as error:
             written = self._explain(error)
         reports = self._from_all(written)
@@ -66,8 +66,8 @@ class Store:
             )
         if self.world.is_main:
             files = {name: value for report in reports for name, value in report.items()}
-            marker = {"format": FORMAT, "ranks": len(reports), "files": files}
-            write_json(folder / MARKER, marker | {"digest": digest_of(marker)})
+            marker: Marker = {"format": FORMAT, "ranks": len(reports), "files": files}
+            write_json(folder / MARKER, {**marker, "digest": digest_of(marker)})
             self._prune()
         return True
 

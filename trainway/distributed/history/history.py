@@ -20,7 +20,7 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 from trainway.distributed import world as worlds
 from trainway.distributed.history import trackers as tracking
-from trainway.distributed.history.trackers import About, Entry
+from trainway.distributed.history.trackers import About, Entry, Hyperparameters
 from trainway.distributed.world import World
 from trainway.runtime import events, heartbeat
 
@@ -164,13 +164,13 @@ def _number(name: object, value: Any) -> float:
         ) from error
 
 
-def _plain(settings: Any, prefix: str = "") -> dict[str, Any]:
+def _plain(settings: Any, prefix: str = "") -> Hyperparameters:
     """Flat, as JSON values, and without secrets."""
     if is_dataclass(settings) and not isinstance(settings, type):
         settings = asdict(settings)
     if isinstance(settings, Namespace):
         settings = vars(settings)
-    flat: dict[str, Any] = {}
+    flat: Hyperparameters = {}
     for name, value in (settings or {}).items():
         if isinstance(value, Mapping):
             flat |= _plain(value, f"{prefix}{name}.")

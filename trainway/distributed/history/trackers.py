@@ -26,6 +26,9 @@ BATCH = 500
 FINISH_SECONDS = 30
 
 
+Hyperparameters = dict[str, str | float | None]  # by dotted name
+
+
 class Entry(NamedTuple):
     step: int
     time: float
@@ -39,7 +42,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class About:
     project: str
-    hyperparameters: dict[str, Any]
+    hyperparameters: Hyperparameters
     folder: Path
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from trainway.runtime.capture.points import Point
 
@@ -44,9 +43,9 @@ class MetricsFile:
                 yield Point(0, dict(_numbers(entry, "")), status.st_mtime)
 
 
-def _numbers(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def _numbers(tree: Mapping[str, object], prefix: str) -> Iterator[tuple[str, float]]:
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{name}/")
-        elif type(value) in (int, float):
+        elif isinstance(value, (int, float)) and not isinstance(value, bool):
             yield prefix + name, value

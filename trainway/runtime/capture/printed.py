@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.files import read_json_or, write_json
 from trainway.runtime.capture.points import Point
@@ -59,6 +59,13 @@ def _value(match: re.Match[str], line: str) -> float:
     return float(line[start:end].rstrip(".,%"))
 
 
+class _StoredCounts(TypedDict, total=False):
+    """What `PrintedMetrics` keeps between attempts, by metric."""
+
+    counts: dict[str, int]  # of the values so far
+    positions: dict[str, list[int]]  # the epoch and step numbers in its last line
+
+
 class PrintedMetrics:
     """Without a group `step`, a metric's steps count its values.
 
@@ -80,7 +87,7 @@ class PrintedMetrics:
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._offset, self._written = 0, 0.0
         self._last: dict[str, tuple[float, bool]] = {}  # its value, and whether it was redrawn
-        stored: dict[str, Any] = read_json_or(state, {})
+        stored = read_json_or(state, _StoredCounts())
         self._positions: dict[str, list[int]] = stored.get("positions", {})
         self._replayed_to = dict(self._positions)
         self._counts: dict[str, int] = {
@@ -94,7 +101,7 @@ class PrintedMetrics:
         """Yield the new points, and store their counts."""
         yield from self.peek(is_last)
         if self._counts != self._stored_counts:
-            state = {"counts": self._counts, "positions": self._positions}
+            state: _StoredCounts = {"counts": self._counts, "positions": self._positions}
             write_json(self._state, state, durable=False)
             self._stored_counts = dict(self._counts)
 

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.runtime.capture.points import Point
 
@@ -14,6 +14,12 @@ NAME = "trainer_state.json"
 
 # For each state file, how many entries it had, and the last one.
 Histories = dict[str, tuple[int, str]]
+
+
+class LogEntry(TypedDict):
+    """An entry of `log_history`. Its other keys are the metrics' names."""
+
+    step: int
 
 
 class TrainerState:
@@ -49,11 +55,17 @@ class TrainerState:
         start = max(known, default=0)
         self._seen[self.path] = len(history), json.dumps(history[-1])
         for entry in history[start:]:
-            values = {k: v for k, v in entry.items() if type(v) in (int, float) and k != "step"}
+            values = {
+                name: value
+                for name, value in entry.items()
+                if isinstance(value, (int, float))
+                and not isinstance(value, bool)
+                and name != "step"
+            }
             yield Point(entry["step"], values, status.st_mtime)
 
 
-def history_in(path: Path) -> list[dict[str, Any]] | None:
+def history_in(path: Path) -> list[LogEntry] | None:
     """None unless the file is whole."""
     try:
         entries = json.loads(path.read_bytes())["log_history"]

@@ -18,7 +18,7 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,9 +27,10 @@ from trainway.core.files import digest_of
 from trainway.runtime import diagnosis, launchers, processes, rendezvous, saved
 from trainway.runtime.agents import AllLaunchers, own_command
 from trainway.runtime.events import PUBLISH_VARIABLE
-from trainway.runtime.job import Job, attempt_name
+from trainway.runtime.job import Job, JobState, attempt_name
 from trainway.runtime.publishing import Publisher
 from trainway.runtime.rank_files import signal_ranks
+from trainway.runtime.records import Diagnosis
 from trainway.runtime.runner import Runner
 from trainway.targets.azure import relay
 from trainway.targets.azure.studio import Studio
@@ -45,7 +46,7 @@ class Position(NamedTuple):
     port: int
 
 
-def position(nodes: int, env: Any = os.environ) -> Position:
+def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
     """From the variables of each of Azure's distributions. A job of one rank has none.
 
     On one node Azure may name no master, so the leader there takes any port, and leaves it in a file.
@@ -147,7 +148,7 @@ class Leader(Agent):
         done.set()
         for thread, seconds in zip(threads, (600, 60)):  # noqa: B905 (runs on Python 3.9)
             thread.join(seconds)
-        return bool(outcome["state"] == "succeeded")
+        return outcome["state"] == "succeeded"
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
         number, port = int(attempt.name), rendezvous.unused_port()
@@ -160,7 +161,9 @@ class Leader(Agent):
             self.signals.append(signal.SIGTERM)
         return [1 if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
 
-    def launch(self, command: launchers.Command, attempt: Path) -> Any:
+    def launch(
+        self, command: launchers.Command, attempt: Path
+    ) -> tuple[JobState, int, Diagnosis | None]:
         try:
             return super().launch(command, attempt)
         finally:
@@ -180,7 +183,7 @@ class Leader(Agent):
                 to.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, to)
 
-    def restarts_in_place(self, error: diagnosis.Diagnosis) -> bool:
+    def restarts_in_place(self, error: Diagnosis) -> bool:
         """A process that MPI has started can join it only once."""
         return self.job.launcher != "mpiexec" or self.job.topology.ranks == 1
 

@@ -12,7 +12,7 @@ from trainway.core.errors import BadInput
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
 
-Tree = dict[str, Any]
+Tree = dict[str, Any]  # free-form YAML: a user's job, or a spec before validation
 READ = {
     "$schema",
     "type",

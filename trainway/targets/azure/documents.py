@@ -31,7 +31,7 @@ TRACKING = ("azureml-mlflow", "mlflow-skinny<=3.15.0")
 MAX_VERSION = 30  # characters, beyond which Azure refuses a data asset
 INPUT = re.compile(rf"{ROOT}/((?:cache|code)/[\w-]+(?:/data/model)?|runs/[\w.-]+/[\w-]+)")
 
-Document = dict[str, Any]
+Document = dict[str, Any]  # free-form YAML, in one of the schemas of `az ml`
 
 
 def to_yaml(document: Document) -> str:

@@ -10,7 +10,7 @@ import socketserver
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from trainway.core.files import write_atomically
 from trainway.runtime.job import attempt_name
@@ -22,6 +22,27 @@ SILENCE_SECONDS = 300
 OWN = ("rank-", "usage-")
 
 
+class _OrderKeys(TypedDict):
+    attempt: int  # 0 before the first
+    running: bool
+
+
+class Order(_OrderKeys, total=False):
+    """What the leader tells each follower to do."""
+
+    port: int  # of the running attempt's rendezvous
+    signals: list[int]  # all that the attempt's ranks have been sent
+    finished: bool  # The job has ended.
+
+
+class FileUpdate(TypedDict):
+    """A follower's message about one of its files. The new content follows it."""
+
+    name: str
+    attempt: int
+    gone: bool
+
+
 class Hub(socketserver.ThreadingTCPServer):
     """The leader's side."""
 
@@ -30,7 +51,7 @@ class Hub(socketserver.ThreadingTCPServer):
     def __init__(self, address: tuple[str, int], folder: Path, key: str) -> None:
         super().__init__(address, _Follower)
         self.folder, self.key = folder, key
-        self.order: dict[str, Any] = {"attempt": 0, "running": False}
+        self.order: Order = {"attempt": 0, "running": False}
         self.joined: set[int] = set()
         self.lost: set[int] = set()
         self.ended: dict[tuple[int, int], int] = {}  # exit status, by attempt and agent
@@ -51,19 +72,21 @@ class _Follower(socketserver.StreamRequestHandler):
             while True:
                 message, content = receive(self.rfile)
                 if "name" in message:
-                    self._store(message, content)
+                    self._store(cast(FileUpdate, message), content)
                     continue
                 if message["code"] is not None:
                     hub.ended[message["attempt"], agent] = message["code"]
-                order = dict(hub.order)
+                order = hub.order.copy()
                 attempt = hub.folder / attempt_name(order["attempt"])
                 send(
-                    self.wfile, order | {"signals": signals_in(attempt) if order["attempt"] else []}
+                    self.wfile,
+                    {**order, "signals": signals_in(attempt) if order["attempt"] else []},
                 )
         except (EOFError, OSError, ValueError):
-            hub.lost |= set() if agent is None else {agent}
+            if agent is not None:
+                hub.lost.add(agent)
 
-    def _store(self, message: dict[str, Any], content: bytes) -> None:
+    def _store(self, message: FileUpdate, content: bytes) -> None:
         name = Path(message["name"]).name
         file = self.server.folder / (
             name if name == "runner.log" else f"{attempt_name(int(message['attempt']))}/{name}"
@@ -94,7 +117,7 @@ class Spoke:
         self.sent: dict[Path, tuple[int, int]] = {}  # size and time
         send(self.stream, {"key": key, "agent": agent})
 
-    def exchange(self, attempt: int, code: int | None) -> dict[str, Any]:
+    def exchange(self, attempt: int, code: int | None) -> Order:
         """Send what is new, with the launcher's exit status once it has one; return the order."""
         folder = self.folder / attempt_name(attempt)
         files = {file for prefix in OWN for file in folder.glob(f"{prefix}*")}
@@ -105,7 +128,7 @@ class Spoke:
         for file in sorted([*files, self.folder / "runner.log"], key=lambda f: "exit" in f.name):
             self._send_file(file, attempt)
         send(self.stream, {"attempt": attempt, "code": code})
-        return receive(self.stream)[0]
+        return cast(Order, receive(self.stream)[0])
 
     def _send_file(self, file: Path, attempt: int) -> None:
         size, written = self.sent.get(file, (0, 0))

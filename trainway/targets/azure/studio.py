@@ -8,7 +8,8 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
+
+from trainway.runtime.events import Event
 
 MAX_METRICS = 50  # names in one of Azure's runs
 MAX_IN_A_BATCH = 250
@@ -40,7 +41,7 @@ class Studio:
                 print(f"The studio's charts are missing metrics: {error}", file=sys.stderr)
             self.warned = True
 
-    def _send(self, events: list[dict[str, Any]]) -> None:
+    def _send(self, events: list[Event]) -> None:
         from mlflow import MlflowClient
         from mlflow.entities import Metric
 

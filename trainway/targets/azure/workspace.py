@@ -77,16 +77,15 @@ def _connect(settings: str) -> tuple[Any, Any, str]:
 
     logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)
     own = AzureProfile.model_validate_json(settings)
-    cloud: dict[str, Any] = {"cloud": own.cloud}
+    name, metadata = str(own.cloud), {}
     if own.endpoints:
-        cloud = {"cloud": f"cloud-{digest_of(own.endpoints)[:8]}", "cloud_metadata": own.endpoints}
+        name, metadata = f"cloud-{digest_of(own.endpoints)[:8]}", {"cloud_metadata": own.endpoints}
     credential = _Remembering(_credential(own.credential))
     place = own.subscription, own.resource_group, own.workspace
-    return (
-        MLClient(credential, *place, enable_telemetry=False, show_progress=False, **cloud),
-        credential,
-        cloud["cloud"],
+    client = MLClient(
+        credential, *place, enable_telemetry=False, show_progress=False, cloud=name, **metadata
     )
+    return client, credential, name
 
 
 def connect(profile: AzureProfile) -> tuple[Any, Any]:

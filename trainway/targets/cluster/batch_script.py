@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trainway.runtime import launchers
-from trainway.runtime.job import ELEMENT_VARIABLE, Job, Topology
+from trainway.runtime.job import ELEMENT_VARIABLE, Job, JobOptions, Topology
 from trainway.targets.cluster.batch_system import BatchSystem, Request
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.shell import caches_in, exports
@@ -111,7 +111,7 @@ def for_site(profile: ClusterProfile, job: Job) -> Job:
         if job.topology.device == "cuda":
             prefix.append("--nv")
         prefix += [f"--bind={','.join(mounts)}", f"--pwd={job.folder}", image]
-    site = {"srun_args": srun, "task_prefix": prefix, "local_disk": profile.local_disk}
+    site: JobOptions = {"srun_args": srun, "task_prefix": prefix, "local_disk": profile.local_disk}
     env = cache_variables(profile) | job.env
     return replace(job, scheduler=profile.kind, env=env, options=job.options | site)
 
@@ -153,7 +153,9 @@ def _request_for_job(profile: ClusterProfile, job: Job, name: str) -> Request:
     request = request_of(profile, job.topology, job.launcher, job.seconds)
     gpus = job.options.get("gpus", request.gpus_per_node)  # one process may count them all
     request = replace(request, name=name, requeue=True, gpus_per_node=gpus)
-    return replace(request, min_nodes=job.options.get("min_nodes"), **job.options.get("fitted", {}))
+    if fitted := job.options.get("fitted"):
+        request = replace(request, **fitted)
+    return replace(request, min_nodes=job.options.get("min_nodes"))
 
 
 def array_script(

@@ -10,6 +10,7 @@ from trainway.core.files import digest_of
 from trainway.core.progress import Progress
 from trainway.environments import cuda, prefix, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
+from trainway.environments.installed import EnvironmentReport
 from trainway.runtime import causes
 from trainway.runtime.job import Job, Topology
 from trainway.spec.fields import seconds_in
@@ -99,7 +100,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 )
                 job = replace(job, options={"gpus": gpus})
                 self._try_out(job, gpus, needs_torch, progress)
-        found = json.loads(self.storage.read(f"{folder}/found.json"))
+        found: EnvironmentReport = json.loads(self.storage.read(f"{folder}/found.json"))
         digest = (
             definition.digest
             if definition.is_built
@@ -124,7 +125,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 "Check the profile's modules, setup and python, and that the nodes share its storage.",
                 code="environment.unusable_python",
             )
-        found = json.loads(self.storage.read(result))
+        found: EnvironmentReport = json.loads(self.storage.read(result))
         has_torch = any(pin.startswith("torch==") for pin in found["packages"])
         if found["torch_error"] and (needs_torch or has_torch):
             cause = f"On {found['host']}, {where} cannot import torch: {found['torch_error']}."

@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import JobState
@@ -21,7 +21,19 @@ NODE_TROUBLE = (-3, -4, -5, -6, -11, -12, -14, -20, -21, -30)  # JOB_EXEC codes 
 GONE = (35, 153)  # qstat's exit status for a finished job without history, and an unknown one
 
 
-def status_of(job: dict[str, Any]) -> JobStatus:
+class PbsJob(TypedDict, total=False):
+    """The attributes that Trainway reads of a job in `qstat -f -F json`."""
+
+    Job_Name: object  # a number, if the name looks like one
+    job_state: str
+    substate: int
+    Exit_status: int
+    comment: str
+    estimated: dict[str, str]
+    resources_used: dict[str, str]
+
+
+def status_of(job: PbsJob) -> JobStatus:
     """The substate decides, since a job that was deleted may have the exit status 0."""
     letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
     if letter == "M" and job.get("substate") == SUCCEEDED:
@@ -168,7 +180,7 @@ class Pbs:
         found = self._records(site, sorted({*ids, *own.out.split()}))
         return [Listed(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
 
-    def _records(self, site: Site, ids: list[str]) -> dict[str, Any]:
+    def _records(self, site: Site, ids: list[str]) -> dict[str, PbsJob]:
         if not ids:
             return {}
         done = site.run("qstat", "-x", "-f", "-F", "json", *ids)

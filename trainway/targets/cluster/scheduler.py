@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from trainway.core.files import digest_of
-from trainway.runtime.job import CANCEL_FILE, Job
+from trainway.runtime.job import CANCEL_FILE, Job, QueueFit
 from trainway.targets.base import JobStatus, Scheduler
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import BatchSystem, Limits, NoAnswer, Request
@@ -96,7 +96,7 @@ class ClusterScheduler(Scheduler):
         given = self.fitted(asked, job.run_id in ERRANDS)
         if given == asked:
             return job
-        changed = {key: getattr(given, key) for key in ("queue", "nodes", "seconds")}
+        changed: QueueFit = {"queue": given.queue, "nodes": given.nodes, "seconds": given.seconds}
         seconds = job.seconds and min(job.seconds, given.seconds or job.seconds)
         return replace(job, seconds=seconds, options=job.options | {"fitted": changed})
 

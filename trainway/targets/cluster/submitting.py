@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.text import decode_text
@@ -22,6 +22,14 @@ from trainway.targets.cluster.settings import check_word
 from trainway.targets.remote.site import Site
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own limit
+
+
+class Submission(TypedDict):
+    """What `trainway submit` has queued. A dry run has no `job_id`."""
+
+    scheduler: str
+    job_id: str | None
+    script: str
 
 
 def detect(script: str = "") -> str:
@@ -135,7 +143,7 @@ def queue(
     env: str | None = None,
     kind: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> Submission:
     """Queue a job script or a command, and return the `scheduler`, the `job_id` and the `script`."""
     if bool(script) == bool(command):
         advice = "As in: trainway submit -N 2 -- python train.py"

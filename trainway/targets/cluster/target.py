@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trainway.core.errors import BadInput
 from trainway.core.home import STORAGE_FOLDERS, Home
-from trainway.execution.workers import Plan
+from trainway.execution.workers import Plan, WorkerJob
 from trainway.runtime.job import Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.issues import ValidationIssue
@@ -106,13 +106,14 @@ class ClusterTarget(Target):
             *batch_script.header(system, replace(request, log="/dev/null")),
             *batch_script.shell_lines(profile),
         ]
-        job = {
+        job: WorkerJob = {
             "script": script,
             "cores": cores,
             "jobs": count or DASK_JOBS,
             "python": profile.python,
+            "interface": profile.interface,
         }
-        return Plan(profile.kind, count, job=job | {"interface": profile.interface})
+        return Plan(profile.kind, count, job=job)
 
     def doctor_checks(self) -> Checks:
         return cluster_checks(self.check, self.environments)

@@ -16,19 +16,22 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainway.runtime import diagnosis, launchers, processes, rendezvous
 from trainway.runtime.agents import AllLaunchers, own_command
 from trainway.runtime.job import CANCEL_FILE, SAVING_SECONDS, STOPPED, JobState, attempt_name
 from trainway.runtime.rank_files import signal_ranks
-from trainway.runtime.runner import Outcome, Runner
-from trainway.targets.kubernetes.meeting import ENDED, ORDER, Meeting
+from trainway.runtime.records import Diagnosis, Outcome
+from trainway.runtime.runner import Runner
+from trainway.targets.kubernetes.meeting import ENDED, ORDER, Meeting, Message
 from trainway.targets.shell import search_paths
 
-LEAVING_SECONDS = (
-    10  # that the leader waits for the others, so that Kubernetes keeps their statuses
-)
+if TYPE_CHECKING:
+    from typing import Unpack
+
+# How long the leader waits for the others, so that Kubernetes keeps their statuses.
+LEAVING_SECONDS = 10
 
 
 class Agent(Runner):
@@ -46,7 +49,7 @@ class Agent(Runner):
     def is_stopping(self) -> bool:
         return self.told_to_stop or signal.SIGTERM in self.signals
 
-    def start_own_ranks(self, order: dict[str, Any]) -> subprocess.Popen[bytes]:
+    def start_own_ranks(self, order: Message) -> subprocess.Popen[bytes]:
         number = order["attempt"]
         command = own_command(self.job, number, self.meeting.node, order["host"], order["port"])
         return super().start_launcher(command, self.folder / attempt_name(number))
@@ -70,7 +73,7 @@ class Leader(Agent):
         time.sleep(2)
         return 1
 
-    def _answers(self) -> list[dict[str, Any]]:
+    def _answers(self) -> list[Message]:
         return self.meeting.read(*(f"node-{n}.json" for n in range(1, self.job.topology.nodes)))
 
     def attempt(self, number: int) -> Outcome:
@@ -94,15 +97,22 @@ class Leader(Agent):
         return super().attempt(number)
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
-        order = {"attempt": int(attempt.name), "host": self.meeting.host, "pods": self.pods}
-        order["port"] = rendezvous.unused_port()
+        order: Message = {
+            "attempt": int(attempt.name),
+            "host": self.meeting.host,
+            "pods": self.pods,
+            "port": rendezvous.unused_port(),
+        }
         self.meeting.write(ORDER, **order)
         return AllLaunchers(self.start_own_ranks(order), self._other_codes)
 
-    def launch(self, command: launchers.Command, attempt: Path) -> Any:
+    def launch(
+        self, command: launchers.Command, attempt: Path
+    ) -> tuple[JobState, int, Diagnosis | None]:
         state, code, error = super().launch(command, attempt)
         stopped = [answer["stopped"] for answer in self._answers() if answer.get("stopped")]
-        stopped += [socket.gethostname()] if self.is_stopping else []
+        if self.is_stopping:
+            stopped.append(socket.gethostname())
         if error and error["kind"] == "preempted" and stopped:
             # The program is not at fault, so this does not count against compute.max_restarts.
             cause = (
@@ -124,7 +134,7 @@ class Follower(Agent):
     def follow(self) -> int:
         processes.adopt_orphans()
         self.answer()
-        done: dict[str, Any] = {}
+        done: Message = {}
         while not self.is_stopping:
             order, ended = self.meeting.read(ORDER, ENDED)
             if ended:
@@ -139,12 +149,12 @@ class Follower(Agent):
         self.answer(code=STOPPED, left=True)
         return STOPPED
 
-    def answer(self, **content: Any) -> None:
+    def answer(self, **content: Unpack[Message]) -> None:
         content["stopped"] = self.is_stopping and socket.gethostname()
         with suppress(OSError):  # The leader reports a full disk.
             self.meeting.write(f"node-{self.meeting.node}.json", **content)
 
-    def take_part(self, order: dict[str, Any]) -> None:
+    def take_part(self, order: Message) -> None:
         """Run this pod's ranks until they end, or the leader has given the attempt up."""
         launcher, deadline = self.start_own_ranks(order), None
         while (code := launcher.poll()) is None and self.meeting.read(ORDER, ENDED) == [order, {}]:

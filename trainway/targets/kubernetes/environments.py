@@ -4,13 +4,13 @@ import json
 import re
 import uuid
 from dataclasses import replace
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
 from trainway.environments import cuda, prefix, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
+from trainway.environments.installed import EnvironmentReport
 from trainway.runtime.job import Job, Topology
 from trainway.spec.model import Compute
 from trainway.targets.base import EnvironmentBuilder
@@ -90,7 +90,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 code="target.storage_not_writable",
             ) from error
 
-    def _inspect(self, python: str, image: str, progress: Progress) -> dict[str, Any]:
+    def _inspect(self, python: str, image: str, progress: Progress) -> EnvironmentReport:
         """The version of Python, and the packages. An image's tag may have moved since last time."""
         if image == base_image(self.profile):
             done = self.site.run(python, "-m", INSPECT, "-", cwd=self.storage.library())

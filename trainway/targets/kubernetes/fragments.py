@@ -11,7 +11,7 @@ MERGE_KEYS = {"containers": "name", "volumes": "name", "env": "name", "volumeMou
 OWN_POD_FIELDS = ("restartPolicy", "subdomain", "hostname", "activeDeadlineSeconds")
 OWN_CONTAINER_FIELDS = ("command", "args", "workingDir", "image")
 
-Tree = dict[str, Any]
+Tree = dict[str, Any]  # free-form JSON: a Kubernetes object, a part of one, or a kubeconfig
 
 
 def merged(base: Any, fragment: Any, key: str = "") -> Any:

@@ -20,7 +20,7 @@ from trainway.core.progress import Progress, silent
 from trainway.spec.fields import seconds_in
 from trainway.targets.kubernetes import manifests, obstacles
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
-from trainway.targets.kubernetes.fragments import CONTAINER
+from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.images import base_image, base_python
 from trainway.targets.kubernetes.settings import KubernetesProfile
 from trainway.targets.remote.connection import Connection, Request, Streams
@@ -162,7 +162,7 @@ class Helper(Connection):
             self.progress(f"Reaching {self.name}: {obstacle}", 0, None)
             time.sleep(min(0.2 + (time.monotonic() - started) / 20, 5))
 
-    def _look(self, name: str, manifest: Any) -> tuple[obstacles.Obstacle | None, str]:
+    def _look(self, name: str, manifest: Tree) -> tuple[obstacles.Obstacle | None, str]:
         try:
             job = self.cluster.get(f"jobs/{name}") or self.cluster.create(manifest) or manifest
         except Refused as error:

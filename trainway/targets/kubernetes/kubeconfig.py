@@ -12,6 +12,7 @@ import yaml
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.extras import require
+from trainway.targets.kubernetes.fragments import Tree
 
 OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 ADVICE = "`kubectl get pods` must work here. KUBECONFIG names another file."
@@ -53,7 +54,7 @@ def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
     return settings, namespace
 
 
-def _read(kubeconfig: str) -> dict[str, dict[str, Any]]:
+def _read(kubeconfig: str) -> dict[str, Tree]:
     """By path, the files in the list that exist and are not empty."""
     paths = (Path(name).expanduser() for name in kubeconfig.split(os.pathsep) if name)
     trees = {str(path): yaml.safe_load(path.read_bytes()) for path in paths if path.is_file()}
@@ -63,7 +64,7 @@ def _read(kubeconfig: str) -> dict[str, dict[str, Any]]:
     return {path: tree for path, tree in trees.items() if tree}
 
 
-def _chosen(trees: list[dict[str, Any]], context: str | None) -> tuple[str, str]:
+def _chosen(trees: list[Tree], context: str | None) -> tuple[str, str]:
     """The context and its namespace. The first file wins, where the client would let the last."""
     listed = (one for tree in reversed(trees) for one in tree.get("contexts") or [])
     contexts = {one.get("name"): one.get("context") or {} for one in listed}

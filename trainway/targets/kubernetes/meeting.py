@@ -10,13 +10,34 @@ from __future__ import annotations
 import os
 import socket
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 from trainway.core.files import read_json_or, write_json
+
+if TYPE_CHECKING:
+    from typing import Unpack
 
 JOB_VARIABLE, JOB_UID_VARIABLE = "TRAINWAY_KUBERNETES_JOB", "TRAINWAY_KUBERNETES_JOB_UID"
 POD_UID_VARIABLE, ADDRESS_VARIABLE = "TRAINWAY_POD_UID", "TRAINWAY_POD_IP"
 ORDER, ENDED = "order.json", "ended.json"
+
+
+class Message(TypedDict, total=False):
+    """The content of one of those files, with its keys grouped by file."""
+
+    pod: str  # the writer's uid
+    call: str  # identifies a roll call, in the order and in each answer to it
+    # The order to run an attempt.
+    attempt: int
+    host: str
+    port: int
+    pods: list[str]  # the uids of those that take part, by node
+    # A follower's answer.
+    code: int  # its launcher's exit status
+    stopped: str | bool  # its host name once it has been told to stop, and until then False
+    left: bool
+    # The job's end.
+    state: str
 
 
 def job_id(name: str, uid: str) -> str:
@@ -46,10 +67,12 @@ class Meeting:
         address = os.environ[ADDRESS_VARIABLE]
         return socket.getfqdn() if ":" in address else address
 
-    def write(self, name: str, **content: Any) -> None:
+    def write(self, name: str, **content: Unpack[Message]) -> None:
         write_json(self.folder / name, {"pod": self.pod, **content}, durable=name == ENDED)
 
-    def read(self, *names: str) -> list[dict[str, Any]]:
+    def read(self, *names: str) -> list[Message]:
         """An empty one for each that is missing. NFS would remember a failed attempt to open it."""
         present = set(os.listdir(self.folder))
-        return [read_json_or(self.folder / name, {}) if name in present else {} for name in names]
+        return [
+            read_json_or(self.folder / name, Message()) if name in present else {} for name in names
+        ]

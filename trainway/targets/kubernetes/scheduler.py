@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trainway.core.errors import BadInput, TrainwayError
-from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobState
+from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobOptions, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets.base import Failure, JobStatus, QueueFull, Scheduler
 from trainway.targets.kubernetes import manifests, meeting, obstacles
@@ -41,7 +41,7 @@ class KubernetesScheduler(Scheduler):
         self._cancelled: set[str] = set()
 
     def adapt(self, job: Job) -> Job:
-        options = {
+        options: JobOptions = {
             "agents": job.launcher != "mpiexec",  # which starts the ranks of one pod itself
             "shared_folder": True,
             "start_seconds": self.start_seconds + LATE_SECONDS,

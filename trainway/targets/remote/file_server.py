@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -151,7 +152,7 @@ VERBS = {
 }
 
 
-def send(stream: Any, header: "dict[str, Any]", content: bytes = b"") -> None:
+def send(stream: Any, header: "Mapping[str, object]", content: bytes = b"") -> None:
     """A message is a line of JSON, and then the bytes whose count and checksum it gives."""
     header = dict(header, bytes=len(content), crc=zlib.crc32(content))
     stream.write(json.dumps(header).encode() + b"\n" + content)
