@@ -1,7 +1,7 @@
-"""Files and folders that can be made again, and so are made again once they are damaged.
+"""Cached files and folders, which are built again if they are found damaged.
 
-A folder has a seal beside it, which lists its files as they were written. One without a seal, as an
-earlier release left it, is trusted.
+A folder has a checksum file beside it, named `.NAME.seal`, which lists its files as they were
+written. A folder without one, as an earlier release left it, is trusted.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def write_cached(path: Path, value: Any) -> None:
 
 
 def read_cached(path: Path) -> Any:
-    """What `write_cached` has stored, or None if the file is missing or damaged."""
+    """Read a value that `write_cached` has stored. Return None if the file is missing or damaged."""
     with suppress(FileNotFoundError):
         checksum, _, text = path.read_bytes()[1:-1].partition(b",")
         if text and checksum == b"%d" % zlib.crc32(text):
@@ -37,11 +37,12 @@ def read_cached(path: Path) -> Any:
 
 
 def seal_of(path: Path) -> Path:
+    """Return the path of the checksum file that describes `path`."""
     return path.with_name(f".{path.name[:200]}.seal")
 
 
 def seal(path: Path, files: Iterable[Path] | None = None) -> None:
-    """Note the state of a file, of a folder's files, or of `files` beside `path`."""
+    """Write the checksum file for a file, for a folder's files, or for `files` beside `path`."""
     if files is None:
         files = (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     sizes = {file: file.stat().st_size for file in files}
@@ -59,7 +60,7 @@ def _state(file: Path, by_content: bool) -> list[int] | None:
 
 
 def is_sound(path: Path) -> bool:
-    """Whether what was sealed under this name is unchanged."""
+    """Tell whether a file or folder still matches its checksum file."""
     if not seal_of(path).exists():
         return True
     if (sealed := read_cached(seal_of(path))) is None:
@@ -71,7 +72,7 @@ def is_sound(path: Path) -> bool:
 
 
 def is_cached(path: Path) -> bool:
-    """Whether the file or folder is there and sound. A damaged one is removed."""
+    """Tell whether a cached file or folder exists and is intact. A damaged one is removed."""
     if not path.exists():
         seal_of(path).unlink(missing_ok=True)
         return False
@@ -81,7 +82,10 @@ def is_cached(path: Path) -> bool:
 
 
 def discard(path: Path) -> None:
-    """Remove it with its seal. A folder is renamed first, so a kill leaves nothing that looks whole."""
+    """Remove a cached file or folder, with its checksum file.
+
+    A folder is renamed first, so a kill leaves nothing that looks whole.
+    """
     with suppress(FileNotFoundError):
         if path.is_dir():
             shutil.rmtree(path.rename(scratch_beside(path)))
@@ -92,7 +96,7 @@ def discard(path: Path) -> None:
 
 @contextmanager
 def caching(folder: Path) -> Iterator[Path]:
-    """Like `building`, for a folder that `is_cached` is asked about."""
+    """Yield an empty folder that becomes `folder` if the block succeeds, and record its checksums."""
     with building(folder) as scratch:
         yield scratch
     seal(folder)

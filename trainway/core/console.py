@@ -9,11 +9,15 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud80
 
 
 def plain(text: object) -> str:
-    """Names and logs come from users' files, and must not steer the terminal."""
+    """Strip escape sequences and control characters from a text.
+
+    Names and logs come from users' files, and must not steer the terminal.
+    """
     return _CONTROL.sub("", str(text))
 
 
 def console_for(file: TextIO) -> Console:
+    """Create a console that prints text as it is, without markup or highlighting."""
     width = None if file.isatty() else 200
     return Console(
         file=file, markup=False, emoji=False, highlight=False, width=width, force_jupyter=False
@@ -21,6 +25,7 @@ def console_for(file: TextIO) -> Console:
 
 
 def print_news(console: Console, text: str) -> None:
+    """Print one of a run's messages, in yellow if it is a warning."""
     console.print(
         plain(text), style="yellow" if text.startswith("Warning") else None, soft_wrap=True
     )

@@ -1,4 +1,4 @@
-"""Telling a secret by its name or by its form."""
+"""Recognising a secret by its name or by its form."""
 
 from __future__ import annotations
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def is_damaged(database: Path, thorough: bool = False) -> bool:
-    """By its header and its schema; or if `thorough` by every page, which takes longer."""
+    """Tell whether a SQLite database is damaged.
+
+    The header and the schema are checked; or if `thorough` every page, which takes longer.
+    """
     if not database.exists():
         return False
     query = "pragma quick_check(1)" if thorough else "select 'ok', count(*) from sqlite_master"
@@ -20,7 +23,7 @@ def is_damaged(database: Path, thorough: bool = False) -> bool:
 
 
 def schema_revision(database: Path) -> str | None:
-    """The last of Alembic's migrations that it has had, if that can be read."""
+    """Return a database's latest Alembic revision, or None if that cannot be read."""
     if not database.exists():
         return None
     with closing(sqlite3.connect(database)) as connection, suppress(sqlite3.DatabaseError):

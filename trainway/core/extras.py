@@ -9,10 +9,12 @@ from trainway.core.errors import BadInput
 
 
 def install_command(extra: str) -> str:
+    """Return the advice for installing one of Trainway's extras."""
     return f"In Trainway's folder, run: pip install '.[{extra}]'"
 
 
 def require(module: str, extra: str, purpose: str) -> None:
+    """Raise `BadInput` unless `module` is installed. The message names `purpose` and the `extra`."""
     # find_spec raises an error for a module whose parent is absent, so the parents come first.
     parents = accumulate(module.split("."), lambda parent, name: f"{parent}.{name}")
     if not all(map(find_spec, parents)):

@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 
 def scratch_beside(path: Path) -> Path:
-    """An unused hidden name on the same file system, so that renaming it to `path` is atomic."""
+    """Return an unused hidden name beside `path`, so that renaming it to `path` is atomic."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
 
@@ -31,7 +31,10 @@ def scratch_beside(path: Path) -> Path:
 def write_atomically(
     path: Path, content: bytes | str | Iterator[str], durable: bool = True
 ) -> None:
-    """`durable` also survives a power cut, at the price of a disk flush."""
+    """Replace a file's content in one step.
+
+    With `durable` it also survives a power cut, at the price of a disk flush.
+    """
     chunks: Iterable[bytes | str] = [content] if isinstance(content, bytes | str) else content
     scratch = scratch_beside(path)
     try:
@@ -70,7 +73,10 @@ def is_disk_full(folder: Path) -> bool:
 
 
 def require_room(folder: Path, needed: int, what: str, otherwise: str = "") -> None:
-    """Refuse now what would fill the disk later."""
+    """Raise `BadInput` unless the folder's disk has room for `needed` bytes.
+
+    `what` names the thing that needs them, and `otherwise` is further advice.
+    """
     there = next(path for path in (folder, *folder.parents) if path.exists())
     if needed and needed * 1.05 > (free := shutil.disk_usage(there).free):
         raise BadInput(
@@ -95,6 +101,7 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
 
 
 def read_json(path: Path) -> Any:
+    """Read a JSON file. Raise `DamagedFile` if it does not parse."""
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -102,7 +109,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_or(path: Path, default: Value) -> Value:
-    """For a file that can be done without. One that is missing or damaged gives `default`."""
+    """Read an optional JSON file. Return `default` if it is missing, damaged or of another type."""
     with suppress(FileNotFoundError, DamagedFile):
         if isinstance(value := read_json(path), type(default)):
             return value
@@ -110,7 +117,7 @@ def read_json_or(path: Path, default: Value) -> Value:
 
 
 def check_format(stored: Any, supported: int, what: object) -> dict[str, Any]:
-    """Refuse what a newer release wrote, which this one would misread."""
+    """Return a stored JSON object, unless a newer release wrote it in a format that this one would misread."""
     if not (isinstance(stored, dict) and isinstance(stored.get("format"), int)):
         raise DamagedFile(f"{what} is damaged.", RESTORE)
     if stored["format"] > supported:
@@ -123,7 +130,7 @@ def check_format(stored: Any, supported: int, what: object) -> dict[str, Any]:
 
 
 def digest_of(value: Any) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Compute the SHA-256 of a JSON value, whatever the order of its keys."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -137,7 +144,7 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 def file_checksum(path: Path) -> int:
-    """CRC-32, which finds damage several times faster than a digest does."""
+    """Compute a file's CRC-32, which finds damage several times faster than a digest does."""
     value = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):

@@ -10,13 +10,14 @@ from zoneinfo import ZoneInfo
 
 
 def when(timestamp: float, zone: str | None = None) -> str:
-    """In this machine's time, or else with the name of the zone."""
+    """Format a timestamp in this machine's time zone, or in `zone` with that zone's name."""
     if zone:
         return f"{datetime.fromtimestamp(timestamp, ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 
 def duration(seconds: float) -> str:
+    """Format a duration, like `4.2 s`, `3 min 20 s` or `2 h 5 min`."""
     if seconds < 60:
         return f"{seconds:.1f} s"
     hours, minutes = divmod(int(seconds) // 60, 60)
@@ -32,7 +33,7 @@ def value_text(value: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Like `1 step` or `1,200 steps`."""
+    """Format a count with its noun, like `1 step` or `1,200 steps`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -41,6 +42,7 @@ def tags_text(tags: Mapping[str, str]) -> str:
 
 
 def size_text(size: float) -> str:
+    """Format a number of bytes in decimal units, like `1.5 GB`."""
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if size < 1000 or unit == "TB":
             break

@@ -47,11 +47,16 @@ NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph"
 
 @dataclass(frozen=True)
 class Home:
+    """The folder that holds runs, datasets, caches and the servers' databases."""
+
     root: Path
 
     @classmethod
     def open(cls, root: Path | None = None) -> Home:
-        """The home at `root`, or else at `TRAINWAY_HOME`; created on first use, and made private."""
+        """Open the home at `root`, or else at `TRAINWAY_HOME`.
+
+        It is created on first use, and made private.
+        """
         root = root or Path(os.environ.get("TRAINWAY_HOME") or "~/.trainway")
         home = cls(root.expanduser().absolute())
         marker = home / "home.json"
@@ -83,12 +88,12 @@ class Home:
         return self.root / name
 
     def lock(self, name: str) -> FileLock:
-        """A lock between processes, which the system frees if its holder dies."""
+        """Return a lock between processes, which the system frees if its holder dies."""
         (self / "locks").mkdir(exist_ok=True)
         return FileLock(self / "locks" / name)
 
     def secret(self) -> str:
-        """Return what signs its owner in to the home's servers. It is made on first use."""
+        """Return the token that signs the home's owner in to its servers. It is made on first use."""
         with self.lock(SECRET_FILE):
             with open(self / SECRET_FILE, "a+", opener=_open_privately) as file:
                 file.seek(0)
@@ -115,6 +120,7 @@ def _make_private(root: Path) -> None:
 
 
 def is_on_network(path: Path) -> bool:
+    """Tell whether a path lies on a network file system, such as NFS or Lustre."""
     import psutil  # noqa: PLC0415 (start-up time)
 
     real = path.resolve()
@@ -124,13 +130,16 @@ def is_on_network(path: Path) -> bool:
 
 
 def starting_folder() -> Path:
-    """What relative paths are relative to. Workers run flows in an empty temporary folder, so
-    `trainway up` passes on the folder that it was started in."""
+    """Return the folder that relative paths start from.
+
+    Workers run flows in an empty temporary folder, so `trainway up` passes on the folder that it
+    was started in.
+    """
     return Path(os.environ.get("TRAINWAY_STARTING_FOLDER") or Path.cwd())
 
 
 def running_servers(home: Home) -> dict[str, str]:
-    """The addresses of `trainway up`, which count only while its process holds the lock."""
+    """Return the addresses of `trainway up`'s servers by name, or nothing unless its process holds the lock."""
     try:
         with home.lock(SERVERS_LOCK).acquire(timeout=0.03, poll_interval=0.01):
             return {}

@@ -17,7 +17,7 @@ TASKS_PER_CORE = 64  # about what the driver and each of its workers need, with 
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The cores that this process may use, by its affinity and by every cgroup above it.
+    """Count the cores that this process may use, by its affinity and by every cgroup above it.
 
     Under a login node's limit on threads, it is as many as that leaves workers for.
     """
@@ -33,7 +33,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def task_limit(root: Path = Path("/")) -> int:
-    """How many processes and threads this user may have."""
+    """Return how many processes and threads this user may have."""
     texts = [_text(folder / "pids.max") for folder in _cgroups(root, "pids")]
     limits = [int(text) for text in texts if text.isdigit()]
     own = resource.getrlimit(resource.RLIMIT_NPROC)[0]
@@ -41,7 +41,9 @@ def task_limit(root: Path = Path("/")) -> int:
 
 
 def limit_thread_pools() -> None:
-    """NumPy, SciPy and Arrow each start a thread for every core, and crash if they may not.
+    """Limit libraries to one thread each, where this user may start only a few.
+
+    NumPy, SciPy and Arrow each start a thread for every core, and crash if they may not.
 
     Call this before importing them. Jobs set their own numbers.
     """
@@ -51,7 +53,7 @@ def limit_thread_pools() -> None:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """In bytes, under the same limits."""
+    """Return the bytes of memory that this process may use, by every cgroup above it."""
     names = ("memory.max", "memory.limit_in_bytes")
     limits = [_text(folder / name) for folder in _cgroups(root, "memory") for name in names]
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -80,7 +82,10 @@ def in_threads(
     threads: int | None = None,
     ahead: int = 4,
 ) -> Iterator[Result]:
-    """Like `map`, but each thread works up to `ahead` items in advance, so memory stays bounded."""
+    """Map a function over items on threads, and yield the results in order.
+
+    Each thread works up to `ahead` items in advance, so memory stays bounded.
+    """
     threads = threads or usable_cores()
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)

@@ -21,7 +21,10 @@ _SIGNATURE_IN_URL = re.compile(r"([?&](?:sig|[\w-]*(?:signature|token))=)(?!\$\{
 
 
 def turn_telemetry_off() -> None:
-    """Call before importing Prefect or MLflow. Child processes inherit the result."""
+    """Turn off the libraries' telemetry, unless the user has set its variables.
+
+    Call before importing Prefect or MLflow. Child processes inherit the result.
+    """
     for name, value in TELEMETRY_OFF.items():
         os.environ.setdefault(name, value)
 

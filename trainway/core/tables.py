@@ -1,4 +1,4 @@
-"""Rows for people's spreadsheets and pages."""
+"""Writing rows as CSV for spreadsheets, and as Markdown."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from typing import Any
 
 
 def as_text(cell: Any) -> Any:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe leads it."""
+    """Escape a cell that a spreadsheet would run as a formula, by putting an apostrophe before it."""
     if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell
     return cell if re.fullmatch(r"[-+](\d+\.?\d*(e[-+]?\d+)?|inf)", cell) else f"'{cell}"
 
 
 def from_csv(path: Path) -> list[dict[str, str]]:
-    """The rows that `to_csv` wrote, without the apostrophes that it added."""
+    """Read the rows that `to_csv` wrote, without the apostrophes that it added."""
 
     def plain(cell: str) -> str:
         return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
@@ -31,7 +31,10 @@ def from_csv(path: Path) -> list[dict[str, str]]:
 
 
 def flat_cells(row: Mapping[str, object]) -> dict[str, object]:
-    """A mapping gets a column for each key, a list of names one cell with `|`, and other lists JSON."""
+    """Flatten a row's nested values into cells.
+
+    A mapping gets a column for each key, a list of names one cell with `|`, and other lists JSON.
+    """
     cells: dict[str, object] = {}
     for column, value in row.items():
         if isinstance(value, Mapping):
@@ -45,6 +48,7 @@ def flat_cells(row: Mapping[str, object]) -> dict[str, object]:
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> str:
+    """Format rows as CSV, with formulas escaped. By default the columns are all of the rows' keys."""
     columns = list(columns or dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
@@ -54,7 +58,7 @@ def to_csv(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> st
 
 
 def markdown_text(value: object) -> str:
-    """On one line, and with nothing that Markdown or HTML would act on.
+    """Escape a value for one line of Markdown, so that neither Markdown nor HTML acts on it.
 
     An underscore inside a word is inert, and stays, so that `macro_f1` can be read in the raw text.
     """

@@ -15,7 +15,7 @@ CANDIDATES = ["utf_8", "utf_16", LEGACY_ENCODING]
 
 
 def detect_encoding(raw: bytes) -> str:
-    """UTF-8, or what Windows editors and PowerShell write instead."""
+    """Detect whether bytes are UTF-8, or what Windows editors and PowerShell write instead."""
     from charset_normalizer import from_bytes  # noqa: PLC0415 (the compute side lacks it)
 
     # With no chunk to rate, valid UTF-8 is always taken for UTF-8, however odd its text looks.
@@ -65,6 +65,6 @@ def explaining_decode_errors(name: str, encoding: str | None) -> Iterator[None]:
 
 
 def last_lines(log: bytes, count: int = 12) -> str:
-    """The end of a log, with the passwords and signatures in its URLs hidden."""
+    """Return the end of a log, with the passwords and signatures in its URLs hidden."""
     lines = log.decode(errors="replace").strip().splitlines()
     return redact("\n".join(lines[-count:]))

@@ -22,7 +22,10 @@ def device_count(kind: str) -> int:
 
 
 def why_no_cuda() -> str:
-    """`is_available` only warns of a driver that is too old, while starting CUDA raises that."""
+    """Return CUDA's reason for not starting.
+
+    `is_available` only warns of a driver that is too old, while starting CUDA raises that.
+    """
     try:
         torch.cuda.init()
     except (AssertionError, RuntimeError) as error:
@@ -31,7 +34,10 @@ def why_no_cuda() -> str:
 
 
 def choose_device(place: Placement, wanted: str | None) -> torch.device:
-    """The argument, else `TORCH_DEVICE`, else the best that there is; bound by local rank."""
+    """Choose this rank's device: `wanted`, else `TORCH_DEVICE`, else the best that there is.
+
+    Its index is the local rank by default.
+    """
     wanted = (wanted or os.environ.get("TORCH_DEVICE") or "auto").lower()
     if wanted == "auto":
         # MPS has no collectives, so several ranks on a Mac use the CPU.
@@ -77,6 +83,7 @@ def choose_device(place: Placement, wanted: str | None) -> torch.device:
 
 
 def choose_backend(device: torch.device, wanted: str | None) -> str:
+    """Choose the backend: `wanted`, else `TORCH_BACKEND`, else the device's native one."""
     backend = (wanted or os.environ.get("TORCH_BACKEND") or "auto").lower()
     native = NATIVE_BACKENDS[device.type]
     if backend not in ("auto", *BACKENDS):

@@ -32,7 +32,7 @@ def _done(result: Any) -> Any:
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """Staged on the host, since few MPI builds can read a device's memory."""
+    """View a tensor as bytes on the host, since few MPI builds can read a device's memory."""
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
 
 
@@ -42,7 +42,7 @@ def _fill(tensor: torch.Tensor, content: torch.Tensor) -> None:
 
 
 class MpiGroup(dist.ProcessGroup):
-    """Each collective has finished when it returns."""
+    """A process group over mpi4py. Each collective has finished when it returns."""
 
     def __init__(self, rank: int, size: int) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""What a user's own recipe and callbacks are made of."""
+"""The base classes for a user's custom recipe and callbacks."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Recipe:
     """
 
     def dataset(self, folder: Path, split: str) -> Any:
-        """The samples of `train`, `val` or `test`, or None for a split that the data lacks.
+        """Return the samples of `train`, `val` or `test`, or None for a split that the data lacks.
 
         Args:
             folder: The dataset version's files. It is read-only.
@@ -34,23 +34,29 @@ class Recipe:
         raise NotImplementedError(f"{type(self).__name__} has no method dataset.")
 
     def build_model(self) -> torch.nn.Module:
-        """The network with its first weights. It is called with a batch of inputs."""
+        """Build the network with its initial weights. The network is called with a batch of inputs."""
         raise NotImplementedError(f"{type(self).__name__} has no method build_model.")
 
     def loss(self, outputs: Any, targets: Any) -> torch.Tensor:
-        """One loss for each sample of a batch."""
+        """Compute one loss for each sample of a batch."""
         raise NotImplementedError(f"{type(self).__name__} has no method loss.")
 
     def scores(self, outputs: Any, targets: Any) -> dict[str, torch.Tensor]:
-        """By name, a number or a small array for each held-out sample of a batch."""
+        """Score a batch of held-out samples.
+
+        Return, by name, a number or a small array for each sample.
+        """
         return {}
 
     def metrics(self, scores: dict[str, np.ndarray]) -> dict[str, float]:
-        """A split's metrics, from all of its samples' `scores`. By default, the mean of each."""
+        """Compute a split's metrics, from all of its samples' `scores`. By default, the mean of each."""
         return {name: float(values.mean()) for name, values in scores.items()}
 
     def predict(self, model: Callable[[Any], Any], file: IO[bytes]) -> dict[str, Any]:
-        """The columns of a file's row. Arrays become lists, and Pillow's images PNG in base 64."""
+        """Predict for one file, and return the columns of its row.
+
+        Arrays become lists, and Pillow's images PNG in base 64.
+        """
         raise BadInput(
             f"{type(self).__name__} has no method predict.",
             "Add one, and train again.",
@@ -59,20 +65,22 @@ class Recipe:
 
 
 class Callback:
-    """Every rank calls these at the same points of the loop. A class needs only those that it uses.
+    """Hooks that every rank calls at the same points of the loop.
+
+    A class needs only those that it uses.
 
     The `trainer` has `module`, `optimizer`, `world`, `step`, `total` and `log(values)`. With
     `state_dict` and `load_state_dict`, a callback's state is in every checkpoint.
     """
 
     def on_train_start(self, trainer: Any) -> None:
-        """When an attempt begins, after any checkpoint has been restored."""
+        """Run when an attempt begins, after any checkpoint has been restored."""
 
     def on_step_end(self, trainer: Any) -> None:
-        """After each optimizer step."""
+        """Run after each optimizer step."""
 
     def on_epoch_end(self, trainer: Any, epoch: int, scores: dict[str, float]) -> None:
-        """After an epoch, counted from 1, has been validated."""
+        """Run after an epoch, counted from 1, has been validated."""
 
     def on_train_end(self, trainer: Any) -> None:
-        """After the last epoch."""
+        """Run after the last epoch."""

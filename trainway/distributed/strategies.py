@@ -106,6 +106,7 @@ def _shard(
     reshard: bool,
     precision: str,
 ) -> None:
+    """Apply FSDP to the model in place, after tensor parallelism if the mesh has that dimension."""
     from torch.distributed.device_mesh import init_device_mesh  # noqa: PLC0415 (start-up time)
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: PLC0415 (start-up time)
 
@@ -147,7 +148,7 @@ def _shard(
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The units whose weights are gathered one at a time: the members of the outermost lists."""
+    """Yield the units whose weights are gathered one at a time: the members of the outermost lists."""
     for child in module.children():
         if isinstance(module, CONTAINERS) and not isinstance(child, CONTAINERS):
             if type(child).forward is not nn.Module.forward:
@@ -157,6 +158,7 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
+    """Return the module inside a DDP wrapper, or else the model itself."""
     return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
 
 

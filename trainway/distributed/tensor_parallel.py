@@ -39,7 +39,7 @@ Plan = dict[str, ParallelStyle]
 
 
 class _Transposed(ParallelStyle):
-    """For GPT-2's `Conv1D`, a linear layer that stores its weight the other way round."""
+    """The parallel style for GPT-2's `Conv1D`, a linear layer that stores its weight transposed."""
 
     def __init__(self, widens: bool) -> None:
         self.widens = widens
@@ -64,6 +64,7 @@ class _Transposed(ParallelStyle):
 def parallelize(
     model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
 ) -> None:
+    """Split the model's layers over the mesh in place, by `plan` or else by their usual names."""
     parallelize_module(model, mesh, _named(plan, model) if plan else _automatic(model, mesh.size()))
     # The ranks of a group all compute the unsplit layers, so they need the same dropout masks.
     seeds = world.all_gather(int(torch.randint(2**62, ())))
@@ -88,6 +89,7 @@ def parallelize(
 
 
 def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
+    """Check a user's plan, and replace the styles' names by the styles."""
     layers = [name for name, _ in model.named_modules()]
     for pattern in plan:
         if not fnmatch.filter(layers, pattern):
@@ -107,7 +109,7 @@ def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
 
 
 def _features(layer: nn.Module | None) -> tuple[int, int]:
-    """A linear layer's inputs and outputs; zeros for any other."""
+    """Return a linear layer's numbers of inputs and outputs, or zeros for any other layer."""
     if type(layer) is nn.Linear:
         return layer.in_features, layer.out_features
     if layer is not None and type(layer).__name__ == "Conv1D":
@@ -116,8 +118,11 @@ def _features(layer: nn.Module | None) -> tuple[int, int]:
 
 
 def _automatic(model: nn.Module, ranks: int) -> Plan:
-    """Split feed-forward and attention blocks, so that each costs one all-reduce. Without any,
-    split each linear layer by itself and gather its output, which is right for any model."""
+    """Plan to split feed-forward and attention blocks, so that each costs one all-reduce.
+
+    Without any, each linear layer is split by itself and its output gathered, which is right for
+    any model.
+    """
     plan: Plan = {}
     for path, module in model.named_modules():
         layers = dict(module.named_children())
@@ -157,7 +162,7 @@ def _automatic(model: nn.Module, ranks: int) -> Plan:
 
 
 def _is_plain_attention(module: nn.Module, layers: dict[str, nn.Module], ranks: int) -> bool:
-    """Llama's kind, which infers its number of heads from what the projections return."""
+    """Tell whether a module is attention of Llama's kind, which infers its heads from what the projections return."""
     head = getattr(module, "head_dim", 0)
     if set(layers) != {*ATTENTION[0], ATTENTION[1]} or not head or hasattr(module, "num_heads"):
         return False

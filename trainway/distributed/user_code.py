@@ -15,7 +15,9 @@ from trainway.core.errors import BadInput, suggest
 
 
 def load(path: str, code: Path | None) -> Any:
-    """The object at `module:name`. A module in the folder `code` wins over any other of its name.
+    """Import the object at `module:name`.
+
+    A module in the folder `code` wins over any other of its name.
 
     Two versions of that code can be loaded side by side.
 
@@ -38,7 +40,10 @@ def load(path: str, code: Path | None) -> Any:
 
 @contextmanager
 def _preferring(code: Path | None) -> Iterator[None]:
-    """Afterwards, the modules that were loaded before are back under their names."""
+    """Make the modules in `code` win over any others of their names, for the block.
+
+    Afterwards, the modules that were loaded before are back under their names.
+    """
     if code is None or not code.is_dir():
         yield
         return
@@ -56,7 +61,10 @@ def _preferring(code: Path | None) -> Iterator[None]:
 
 
 def _is_replaced(name: str, code: Path) -> bool:
-    """A folder without `__init__.py`, such as `datasets`, does not take an installed package's place."""
+    """Tell whether a module that is already imported must give way to one in `code`.
+
+    A folder without `__init__.py`, such as `datasets`, does not take an installed package's place.
+    """
     top = name.partition(".")[0]
     file = str(getattr(sys.modules[name], "__file__", None))
     is_regular = (code / f"{top}.py").exists() or (code / top / "__init__.py").exists()

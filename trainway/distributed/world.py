@@ -60,12 +60,12 @@ class World:
 
     @property
     def data_rank(self) -> int:
-        """Which share of the data this rank reads."""
+        """The index of the share of the data that this rank reads."""
         return self.rank // self.tensor_size
 
     @property
     def data_size(self) -> int:
-        """Into how many shares the data is divided."""
+        """The number of shares that the data is divided into."""
         return self.size // self.tensor_size
 
     def barrier(self) -> None:
@@ -73,7 +73,10 @@ class World:
         self.all_reduce(0)
 
     def broadcast(self, value: Value, source: int = 0) -> Value:
-        """The source's value, on every rank. A tensor must have one shape on all, and is filled."""
+        """Return the source's value, on every rank.
+
+        A tensor must have one shape on all, and is filled.
+        """
         if self.size == 1:
             return value
         if isinstance(value, torch.Tensor):
@@ -86,7 +89,7 @@ class World:
         return box[0]
 
     def all_reduce(self, value: Any, op: str = "sum") -> Any:
-        """The `sum`, `mean`, `min` or `max` over all ranks: a new tensor, or a number."""
+        """Compute the `sum`, `mean`, `min` or `max` over all ranks, as a new tensor or a number."""
         if op not in OPERATIONS:
             raise BadInput(
                 f"{op} is not a reduction.",
@@ -105,7 +108,7 @@ class World:
         return result if isinstance(value, torch.Tensor) else result.tolist()
 
     def all_gather(self, value: Value) -> list[Value]:
-        """Every rank's value, in rank order."""
+        """Return every rank's value, in rank order."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
@@ -164,6 +167,7 @@ def setup(
 
 
 def _join(place: Placement, device: torch.device, backend: str, timeout: timedelta) -> None:
+    """Initialize the default process group."""
     init = partial(dist.init_process_group, rank=place.rank, world_size=place.size, timeout=timeout)
     # With gloo beside the device's own backend, collectives on plain values never wait for a device.
     names = backend if backend in ("gloo", "mpi") else f"cpu:gloo,{device.type}:{backend}"
@@ -188,7 +192,10 @@ def _join(place: Placement, device: torch.device, backend: str, timeout: timedel
 
 
 def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
-    """Rank 0 listens on a port that the system chooses, and tells the others."""
+    """Connect all ranks to one `TCPStore`.
+
+    Rank 0 listens on a port that the system chooses, and tells the others.
+    """
     comm = None
     if place.launcher == "mpi":
         with suppress(BadInput):
@@ -216,7 +223,7 @@ def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
 
 
 def _collectives() -> int:
-    """How many this rank has entered, where the backend counts them."""
+    """Count the collectives that this rank has entered, or return 0 where the backend does not count them."""
     try:
         return dist.group.WORLD._get_sequence_number_for_group()  # type: ignore[union-attr]
     except (RuntimeError, AttributeError):
@@ -224,6 +231,7 @@ def _collectives() -> int:
 
 
 def seed_all(seed: int) -> None:
+    """Seed the generators of Python, torch and NumPy."""
     random.seed(seed)
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):  # torch has imported it, if it is installed
@@ -231,6 +239,7 @@ def seed_all(seed: int) -> None:
 
 
 def current() -> World:
+    """Return this process's world, and set it up first if there is none."""
     return _world or setup()
 
 

@@ -17,7 +17,10 @@ _USES_TORCH = re.compile(r"torch|lightning|timm|accelerate|peft|ultralytics|fast
 
 
 def limit_on_torch(definition: Definition, cuda: int) -> str | None:
-    """A requirement to add, unless the user has chosen a torch, or the environment has none."""
+    """Return the requirement that keeps torch to a build for this version of CUDA.
+
+    Return None if the user has chosen a torch, or the environment has none.
+    """
     files = (
         file
         for file in definition.files.values()
@@ -30,7 +33,10 @@ def limit_on_torch(definition: Definition, cuda: int) -> str | None:
 
 
 def _chooses_torch(requirements: str) -> bool:
-    """A lower bound that older releases meet, like torch>=2.0, leaves the choice open."""
+    """Tell whether requirements pin a torch, or name an index for it.
+
+    A lower bound that older releases meet, like torch>=2.0, leaves the choice open.
+    """
     for name, bounds in _REQUIREMENT.findall(requirements):
         least = re.search(r">=?\s*(\d+)\.?(\d*)", bounds)
         version = (int(least[1]), int(least[2] or 0)) if least else (0, 0)

@@ -26,6 +26,8 @@ _LOCAL = re.compile(r"(?:(?:-e|--editable)[\s=]*|[\w.\[\],-]+\s*@\s*)?(?:file://
 
 @dataclass(frozen=True)
 class Definition:
+    """The inputs from which a target builds or finds an environment."""
+
     digest: str
     requirements: Path | None = None  # without it, this interpreter as it is
     also: tuple[str, ...] = ()  # what Trainway needs there
@@ -40,7 +42,7 @@ class Definition:
 
     @property
     def gap(self) -> str | None:
-        """Why `needs` would not be enough to build from."""
+        """The reason why `needs` would not be enough to build from, if there is one."""
         if not self.unknown_imports:
             return None
         return (
@@ -50,10 +52,13 @@ class Definition:
 
     @property
     def is_built(self) -> bool:
+        """Whether the spec names a file to build the environment from."""
         return bool(self.requirements or self.conda or self.dockerfile)
 
 
 class Environment(BaseModel):
+    """An environment that exists on a target: its interpreter, its packages and any image."""
+
     digest: str
     python: str
     packages: list[str]
@@ -61,7 +66,7 @@ class Environment(BaseModel):
 
 
 def without_upgrades(packages: list[str]) -> list[str]:
-    """Packages as a digest counts them: Trainway stays at its first version.
+    """Pin Trainway to its first version in a list of packages, for use in a digest.
 
     Jobs run a snapshot and not the installed Trainway, so upgrading it changes no environment.
     """
@@ -69,7 +74,10 @@ def without_upgrades(packages: list[str]) -> list[str]:
 
 
 def define(environment: settings.Environment, needs: Sequence[str], home: Home) -> Definition:
-    """`needs` names the packages that the recipe imports on the compute side."""
+    """Describe the environment that a spec asks for, and compute its digest.
+
+    `needs` names the packages that the recipe imports on the compute side.
+    """
     interpreter = [
         sys.implementation.name,
         platform.python_version(),
@@ -106,6 +114,7 @@ def define(environment: settings.Environment, needs: Sequence[str], home: Home) 
 
 
 def _with_supported_range(name: str) -> str:
+    """Add to a package's name the range of versions that Trainway declares for it."""
     declared = (
         line.partition(";")[0].strip() for line in importlib.metadata.requires("trainway") or []
     )
@@ -113,7 +122,7 @@ def _with_supported_range(name: str) -> str:
 
 
 def _contents(file: Path, home: Home, seen: set[Path]) -> Iterator[str]:
-    """The lines that matter, with the content of the files and folders that they name."""
+    """Yield a requirements file's lines, and the content of the files and folders that they name."""
     if not file.is_file():
         raise BadInput(
             f"The requirements file {file} does not exist.", code="environment.no_requirements_file"

@@ -17,7 +17,7 @@ _TENSORBOARD = re.compile(rb"torch\.utils\.tensorboard|TensorBoardLogger|[\"']te
 
 
 def imported_packages(code: Path, home: Home) -> list[str]:
-    """This interpreter's packages that any of the files imports, also conditionally."""
+    """List the installed packages that any Python file in `code` imports, also conditionally."""
     files, modules = snapshots.user_files(code, home, suffix=".py"), set[str]()
     for path in files.values():
         modules.update(_imported(ast.walk(_parsed(path))))
@@ -31,7 +31,7 @@ def imported_packages(code: Path, home: Home) -> list[str]:
 
 
 def unknown_imports(code: Path, home: Home, command: str) -> list[str]:
-    """The modules that no package here provides, and that the command's files always import."""
+    """List the modules that the command's files always import, and that no installed package provides."""
     files = snapshots.user_files(code, home, suffix=".py")
     words = set(re.findall(r"[\w./-]+", command))
     by_module = {name.removesuffix(".py").replace("/", "."): name for name in files}
@@ -78,7 +78,10 @@ def _installed() -> dict[str, list[str]]:
 
 
 def _providers(module: str) -> list[str]:
-    """Many packages share a namespace such as `azure`, and only one has the module itself."""
+    """List the installed packages that provide a module.
+
+    Many packages share a namespace such as `azure`, and only one has the module itself.
+    """
     candidates = _installed().get(_top(module), [])
     if len(set(candidates)) < 2:
         return candidates

@@ -23,7 +23,10 @@ class EnvironmentReport(_ReportKeys, total=False):
 
 
 def installed_packages(paths: list[str] | None = None) -> list[str]:
-    """Names and versions only, since a package's URL may hold credentials or private paths."""
+    """List the installed packages as `NAME==VERSION`.
+
+    URLs are left out, since they may hold credentials or private paths.
+    """
     found: dict[str, str] = {}
     for package in importlib.metadata.distributions(path=paths or sys.path):
         # Its own `metadata` parses the long description too, which takes ten times as long.

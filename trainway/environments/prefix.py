@@ -1,4 +1,7 @@
-"""The shell lines that build an environment in a folder. It counts once its marker is there."""
+"""The shell script that builds an environment in a folder.
+
+The build is complete once its marker is there.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,10 @@ LABEL = "Building the environment"
 def commands(
     definition: Definition, source: str, folder: str, python: str, caches: str
 ) -> list[str]:
-    """`source` holds the definition's files. Neither kind can be moved, so it is built in place."""
+    """Return the shell lines that build a venv or a conda environment in `folder`.
+
+    `source` holds the definition's files. Neither kind can be moved, so it is built in place.
+    """
     here, marker = shlex.quote(folder), shlex.quote(f"{folder}/{MARKER}")
     pip = f"{here}/bin/python -I -m pip install --no-input --disable-pip-version-check"
     lines = [
@@ -52,6 +58,7 @@ def commands(
 
 
 def failure(definition: Definition, last_lines: str, log: object) -> BadInput:
+    """Build the error for an environment that could not be built."""
     origin = definition.conda or definition.requirements or "Trainway's requirements"
     return BadInput(
         f"Cannot build an environment from {origin}:\n{last_lines}\n",

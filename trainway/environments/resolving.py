@@ -22,12 +22,12 @@ PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 
 
 def _installed() -> dict[str, str]:
-    """A local version, like the +cpu of torch, is on no index."""
+    """Return this interpreter's pins by package, without local versions like torch's +cpu, which no index has."""
     return {pin.partition("==")[0]: pin.partition("+")[0] for pin in installed_packages()}
 
 
 def preferred(wanted: list[str]) -> list[str]:
-    """The requirements, and this interpreter's versions of those that it has."""
+    """Return the requirements, followed by this interpreter's pins for those that it has installed."""
     installed, names = _installed(), (re.split(r"[^\w-]", line)[0] for line in wanted)
     return [*wanted, *(installed[name] for name in names if name in installed)]
 

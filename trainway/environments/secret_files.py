@@ -1,4 +1,4 @@
-"""Telling the files that hold credentials, since a copy of the code reaches other machines."""
+"""Recognising the files that hold credentials, since a copy of the code reaches other machines."""
 
 from __future__ import annotations
 
@@ -54,7 +54,8 @@ NAMES_ANOTHER = re.compile(r"[A-Z]+(_[A-Z]+)+|[a-z]+(_[a-z]+)+")
 def secret_in(path: Path) -> str | None:
     """Say what makes a file or folder a secret: its name, or a line of a small file."""
     name = BACKUP.sub("", path.name)
-    if NAMES.match_file(name + "/" * path.is_dir()) or (path.is_file() and STEMS.fullmatch(name)):
+    slash = "/" if path.is_dir() else ""
+    if NAMES.match_file(name + slash) or (path.is_file() and STEMS.fullmatch(name)):
         return "its name"
     with suppress(OSError):
         if path.is_file() and (about := path.stat()).st_size <= MAX_SEARCHED_BYTES:
@@ -64,6 +65,7 @@ def secret_in(path: Path) -> str | None:
 
 @lru_cache(maxsize=50_000)
 def _line_with_secret(path: Path, *version: int) -> str | None:
+    """Find a file's first line with a secret. `version` is only the cache's key."""
     try:
         text = path.read_bytes().decode()
     except UnicodeDecodeError:

@@ -48,7 +48,7 @@ class UserFiles(Files):
 
 
 def library_files() -> Files:
-    """The part of Trainway that travels with every job."""
+    """List the files of Trainway that travel with every job."""
     root = Path(__file__).parents[2]
     paths = [
         path for package in ("training", "trainway") for path in (root / package).rglob("*.py")
@@ -59,7 +59,7 @@ def library_files() -> Files:
 def user_files(
     folder: Path, home: Home, leave_out: tuple[Path, ...] = (), suffix: str = ""
 ) -> UserFiles:
-    """The files that git would take, without secrets, environments, checkpoints, the home and `leave_out`."""
+    """List the files that git would take, without secrets, environments, checkpoints, the home and `leave_out`."""
     files = UserFiles()
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
@@ -91,7 +91,7 @@ def _rules_in(folder: Path) -> Rules:
 
 
 def _rules_above(folder: Path) -> Rules:
-    """Those of the enclosing repository, unless they ignore the very folder that was asked for."""
+    """Collect the ignore rules of the enclosing repository, unless they ignore `folder` itself."""
     rules: Rules = []
     for below, parent in zip((folder, *folder.parents), folder.parents, strict=False):
         if (below / ".git").exists():
@@ -125,27 +125,36 @@ def _walk(
             continue
         is_wanted = path.name.endswith(suffix)
         if (is_wanted or path.is_dir()) and secret_in(path) and not _is_vouched_for(path, rules):
-            yield from [(path, True)] * is_wanted
+            if is_wanted:
+                yield path, True
         elif path.is_file():
-            yield from [(path, False)] * is_wanted
+            if is_wanted:
+                yield path, False
         elif path.is_dir() and not _is_generated(path):
             yield from _walk(path, rules, skipped | {real}, suffix)
 
 
 def _is_generated(folder: Path) -> bool:
-    """A virtual environment, or a checkpoint, which a new run would take for its own."""
+    """Tell whether a folder is a virtual environment or a checkpoint.
+
+    A new run would resume from a checkpoint that came with its code.
+    """
     marks = [saved.MARKER] if saved.among([folder.name]) else ["pyvenv.cfg", "conda-meta"]
     return any((folder / name).exists() for name in marks)
 
 
 def digest(files: Files) -> str:
+    """Compute the digest of the files' names, contents and executable bits."""
     return digest_of(
         {n: [file_digest(p), bool(p.stat().st_mode & 0o100)] for n, p in files.items()}
     )
 
 
 def is_intact(snapshot: Path) -> bool:
-    """A damaged snapshot is removed. So is damaged bytecode, which Python would not replace."""
+    """Tell whether a snapshot exists and is undamaged.
+
+    A damaged one is removed. So is damaged bytecode, which Python would not replace.
+    """
     for compiled in snapshot.rglob(f"*.{sys.implementation.cache_tag}.pyc"):
         try:
             marshal.loads(compiled.read_bytes()[PYC_HEADER_BYTES:])
@@ -155,7 +164,7 @@ def is_intact(snapshot: Path) -> bool:
 
 
 def snapshot(home: Home, files: Files) -> Path:
-    """The folder's name is its digest."""
+    """Copy the files into a folder of the home that is named by their digest, and return that folder."""
     folder = home / "code" / digest(files)
     if not is_intact(folder):
         with caching(folder) as scratch:

@@ -16,6 +16,7 @@ from trainway.execution.subprocesses import last_lines, run_logged
 
 
 def build(definition: Definition, folder: Path, progress: Progress) -> Environment:
+    """Build the venv or conda environment in `folder`, unless it is there already."""
     file = definition.conda or definition.requirements
     log = folder.with_suffix(".log")
     assert file

@@ -47,17 +47,21 @@ WORKER_OPTIONS = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
 
 @dataclass
 class Cluster:
+    """A client of a Dask cluster, with a check that raises once its workers have gone."""
+
     client: Any
     require_alive: Callable[[], None]
     size: int | None = None
 
     def threads(self) -> int:
+        """Return how many tasks the cluster runs at once."""
         if self.size is None:
             self.size = max(1, sum(self.client.nthreads().values()))
         return self.size
 
 
 def for_plan(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Cluster]:
+    """Start or join the cluster that a plan asks for, for the length of a `with` block."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if "://" in plan.where:
         return _existing(plan.where)
@@ -65,6 +69,7 @@ def for_plan(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Clu
 
 
 def new_key(folder: Path) -> Any:
+    """Write a new TLS key into `folder`, and return Dask's `Security` for it."""
     made: Any = Security.temporary()
     (key := folder / "dask.pem").touch(0o600)
     key.write_text(made.tls_client_key + made.tls_client_cert)
@@ -73,6 +78,7 @@ def new_key(folder: Path) -> Any:
 
 
 def worker_variables(folder: Path, threads: int) -> dict[str, str]:
+    """Return the environment variables that give a worker its settings, its key and its threads."""
     settings = QUIET | {
         "distributed.comm.require-encryption": True,
         "distributed.comm.tls.ca-file": str(folder / "dask.pem"),
@@ -86,7 +92,7 @@ def worker_variables(folder: Path, threads: int) -> dict[str, str]:
 
 @contextmanager
 def scheduler(host: str, folder: Path) -> Iterator[Any]:
-    """The client of a new scheduler in this process."""
+    """Start a scheduler in this process, and yield its client."""
     options: dict[str, object] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set(QUIET),
@@ -100,7 +106,9 @@ def scheduler(host: str, folder: Path) -> Iterator[Any]:
 def worker_processes(
     address: str, host: str, folder: Path, names: Sequence[int], threads: int, tasks: int = 1
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
-    """Each runs `tasks` at once, which may use `threads`.
+    """Start a worker process for each of `names`, and kill them when the block ends.
+
+    Each runs `tasks` at once, which may use `threads`.
 
     Dask's own way to start them would run the user's main module again in each.
     """
@@ -138,6 +146,7 @@ def worker_processes(
 
 
 def workers_ended(folder: Path) -> TrainwayError:
+    """Build the error for workers that have all ended, with the end of their logs."""
     lines = [line for log in sorted(folder.glob("*.log")) for line in tail(log, 6).splitlines()]
     return TrainwayError(
         "\n".join(["Dask's workers have ended.", *lines[-12:]]),
@@ -148,6 +157,7 @@ def workers_ended(folder: Path) -> TrainwayError:
 
 @contextmanager
 def local(count: int, folder: Path, threads: int = 1) -> Iterator[Cluster]:
+    """Start a scheduler and `count` workers on this machine."""
     with (
         scheduler(LOOPBACK, folder) as client,
         worker_processes(client.scheduler.address, LOOPBACK, folder, range(count), threads) as own,
@@ -184,8 +194,11 @@ def _existing(address: str) -> Iterator[Cluster]:
 
 
 def _cluster_class(scheduler_kind: str) -> Any:
-    """Importing dask-jobqueue 0.9 installs a handler for Ctrl-C, which is an error outside the
-    main thread. It has no option against that, so it is given nothing to install it with."""
+    """Import dask-jobqueue's cluster class for Slurm or PBS.
+
+    Importing dask-jobqueue 0.9 installs a handler for Ctrl-C, which is an error outside the main
+    thread. It has no option against that, so it is given nothing to install it with.
+    """
     install_handler = signal.signal
     signal.signal = lambda *_: None
     try:
@@ -239,7 +252,10 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
 
 
 def _is_queued(kind: str, job_id: str) -> bool:
-    """A scheduler that does not answer has not said no."""
+    """Tell whether a batch job is still queued or running.
+
+    If the scheduler does not answer, assume so.
+    """
     argv = ["squeue", "-h", "-j", job_id] if kind == "slurm" else ["qstat", job_id]
     done = subprocess.run(argv, capture_output=True, text=True, check=False)
     gone = any(words in done.stderr for words in ("Invalid job id", "Unknown Job", "has finished"))
@@ -247,8 +263,11 @@ def _is_queued(kind: str, job_id: str) -> bool:
 
 
 def _job_class(base: Any, lines: Sequence[str], folder: Path, submissions: Queue[Any]) -> Any:
-    """dask-jobqueue's own script quotes no path and knows nothing of the profile, and a refusal
-    would only be logged. Here each job's id, or its refusal, goes into `submissions`."""
+    """Subclass dask-jobqueue's job, to use the profile's script and to report each submission.
+
+    The stock script quotes no path and knows nothing of the profile, and a refusal would only be
+    logged. Here each job's id, or its refusal, goes into `submissions`.
+    """
     variables: Mapping[str, str] = worker_variables(folder, 1)
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
 

@@ -29,7 +29,10 @@ def run_logged(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> int:
-    """Run to the end and return the exit status. It is killed if the run is cancelled."""
+    """Run a command with its output in `log`, and return its exit status.
+
+    It is killed if the run is cancelled.
+    """
     with log.open("ab") as output:
         process = subprocess.Popen(
             argv,
@@ -85,6 +88,7 @@ def call_subprocess(
 
 
 def reply_in(reply: Reply) -> Any:
+    """Return the value in a program's reply, or raise the error that it holds."""
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput
         error = reply["error"]

@@ -41,7 +41,7 @@ class WorkerJob(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Plan:
-    """Where work runs. It is made of JSON values, since it may travel to a login node."""
+    """Where Dask's work runs. It is made of JSON values, since it may travel to a login node."""
 
     where: str = "auto"  # or process, local, slurm, pbs, or a scheduler's address
     count: int | None = None
@@ -57,10 +57,16 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 class Workers(ExitStack):
-    """A cluster starts when work first needs it, and stops with the `with` block."""
+    """Runs functions as a `Plan` says.
+
+    A cluster starts when work first needs it, and stops with the `with` block.
+    """
 
     def __init__(self, plan: Plan, scratch: Path, progress: Progress = silent) -> None:
-        """`scratch` is on the disk that the workers must share."""
+        """Remember the plan, and start nothing yet.
+
+        `scratch` is on the disk that the workers must share.
+        """
         super().__init__()
         self.plan, self.scratch, self.progress = plan, scratch, progress
         self.count = plan.count or min(usable_cores(), MAX_AUTO_WORKERS)
@@ -69,7 +75,7 @@ class Workers(ExitStack):
     def map(
         self, function: Callable[..., Result], items: Iterable[Any], *common: Any, large: bool
     ) -> Iterator[Result]:
-        """`function(item, *common)` for each item, in order. Arguments are plain values.
+        """Yield `function(item, *common)` for each item, in order. Arguments are plain values.
 
         Starting processes takes seconds, so `auto` does it only for `large` work.
         """
@@ -100,7 +106,10 @@ class Workers(ExitStack):
             yield self._result(pending.popleft())
 
     def submit(self, module: str, name: str, *arguments: Any) -> Any:
-        """The future of a function's result. Only the worker imports its module."""
+        """Run a module's function on a worker, and return its future.
+
+        Only the worker imports that module.
+        """
         client = self._started().client
         task = _portable(self.plan.library, self._folder, module, name, arguments)
         return client.submit(task, pure=False)
@@ -159,7 +168,10 @@ def _bound(function: Callable[..., Result], *arguments: Any) -> Callable[[], Res
 def _portable(
     library: str, shared: str, module: str, name: str, arguments: tuple[Any, ...]
 ) -> Callable[[], Any]:
-    """An inner function is pickled whole, so neither scheduler nor worker needs Trainway for it."""
+    """Wrap a call in a task that can be unpickled without Trainway.
+
+    An inner function is pickled whole, so neither scheduler nor worker needs the package for it.
+    """
 
     def trainway_task() -> Any:
         import importlib  # noqa: PLC0415 (pickled with the function)

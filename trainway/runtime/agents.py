@@ -1,4 +1,7 @@
-"""For targets that start an agent on each node. The first agent is the job's runner."""
+"""What the targets that start an agent on each node have in common.
+
+The first agent is the job's runner.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
 
 
 def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> launchers.Command:
-    """The command that starts one agent's ranks. They meet the others at `host` and `port`."""
+    """Build the command that starts one agent's ranks. Their rendezvous is at `host` and `port`."""
     tasks = launchers.tasks_per_node(job.launcher, job.topology)
     node, local = divmod(agent, tasks)
     place: JobOptions = {"host": host, "port": port, "node": node}
@@ -27,7 +30,10 @@ def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> lau
 
 
 class AllLaunchers:
-    """All agents' launchers, which the runner takes for one. `others` gives their exit statuses."""
+    """All agents' launchers, which the runner treats as one process.
+
+    `others` gives the exit statuses of those on other nodes.
+    """
 
     def __init__(
         self, own: subprocess.Popen[bytes], others: Callable[[], list[int | None]]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Cause(NamedTuple):
+    """A known kind of failure, with the pattern that finds it in a log."""
+
     kind: str
     pattern: str
     title: str
@@ -102,6 +104,7 @@ MAX_LINES_AFTER = 40  # An exception that more lines follow was survived.
 
 
 def lost_a_peer(log: str) -> bool:
+    """Tell whether a log ends with torch's complaint that another rank has gone."""
     return bool(_LOST_PEER.search(_ending(log)))
 
 
@@ -112,11 +115,12 @@ def _fatal(log: str) -> re.Match[str] | None:
 
 
 def last_exception(log: str) -> str | None:
+    """Return the line of the exception that ended the program, if a log has one."""
     return match[1][:1000] if (match := _fatal(log)) else None
 
 
 def recognise(log: str) -> tuple[Cause, str] | None:
-    """A known cause, and the line that shows it."""
+    """Find a known cause at the end of a log, and return it with the line that shows it."""
     ending = _ending(log)
     for cause in CAUSES:
         for line in ending.splitlines():
@@ -126,6 +130,6 @@ def recognise(log: str) -> tuple[Cause, str] | None:
 
 
 def _ending(log: str) -> str:
-    """From the last exception on, so that warnings and errors that were survived do not count."""
+    """Return a log from its last exception on, so that warnings and errors that were survived do not count."""
     match = _fatal(log)
     return log[match.start(1) :] if match else "\n".join(log.splitlines()[-LAST_LINES:])

@@ -33,28 +33,33 @@ FIX_THE_CODE = (
 
 
 def all_succeeded(attempt: Path, ranks: int) -> bool:
-    """The ranks' own records are the evidence, whatever the launcher's exit status was."""
+    """Tell whether every rank has recorded the status 0. The launcher's exit status is no evidence."""
     return [ended["code"] for ended in _records(attempt, "exit")] == [0] * ranks
 
 
 def was_told_to_stop(attempt: Path) -> bool:
-    """A script may answer SIGTERM with the status 0, and has then not finished."""
+    """Tell whether any rank was sent a stopping signal.
+
+    A script may answer SIGTERM with the status 0, and has then not finished.
+    """
     return any(ended.get("told_to_stop") for ended in _records(attempt, "exit"))
 
 
 def failures(attempt: Path) -> list[RankRecord]:
-    """The exit records of the ranks that failed: first those that did so by themselves."""
+    """Return the exit records of the ranks that failed, beginning with those that did so by themselves."""
     failed = [ended for ended in _records(attempt, "exit") if ended["code"]]
     return sorted(failed, key=lambda ended: (_is_victim(attempt, ended), ended["time"]))
 
 
 def _is_victim(attempt: Path, ended: RankRecord) -> bool:
+    """Tell whether a rank failed only because it was stopped, or because another rank had gone."""
     log = tail(_file(attempt, ended, "log"))
     obeyed = ended.get("told_to_stop") and (ended["code"] < 0 or not causes.last_exception(log))
     return bool(obeyed or causes.lost_a_peer(log))
 
 
 def diagnose(attempt: Path, launcher_code: int, on_cluster: bool = False) -> Diagnosis:
+    """Find the first cause of a failed attempt, in the ranks' records and logs or else in the launcher's log."""
     failed = failures(attempt)
     if any(ended["code"] == STOPPED for ended in failed) or (
         not failed and was_told_to_stop(attempt)
@@ -134,6 +139,7 @@ def _of_launcher(attempt: Path, code: int) -> Diagnosis:
 
 
 def hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
+    """Diagnose a hung rank, with its stack as the log."""
     file = _file(attempt, status, "stack.txt")
     if not tail(file):  # it did not answer the signal, so its last heartbeat must do
         lines = (
@@ -183,6 +189,7 @@ def disk_full(folder: Path) -> Diagnosis:
 def _about(
     attempt: Path, who: RankRecord | RankHeartbeat, kind: str, cause: str, advice: str
 ) -> Diagnosis:
+    """Build a diagnosis that names a rank, with the end of its log."""
     log = tail(_file(attempt, who, "log"))
     return _diagnosis(kind, cause, advice, log) | {"rank": who["rank"], "host": who["host"]}
 
@@ -193,7 +200,7 @@ def _diagnosis(kind: str, cause: str, advice: str, log: str = "") -> Diagnosis:
 
 
 def _records(attempt: Path, kind: str) -> list[RankRecord]:
-    """Each with the `folder` that has its rank's other files."""
+    """Read the ranks' `start` or `exit` records, each with the `folder` that has its rank's other files."""
     paths = rank_files.by_rank(attempt, f"{kind}.json").values()
     return [read_json(path) | {"folder": path.parent} for path in paths]
 
@@ -209,7 +216,7 @@ def _ending(code: int) -> str:
 
 
 def tail(path: Path, count: int = TAIL_BYTES, start: int = 0) -> str:
-    """Up to `count` last lines of a log from the offset `start`, without secrets and rank prefixes."""
+    """Read up to `count` last lines of a log from the offset `start`, without secrets and rank prefixes."""
     if not path.exists():
         return ""
     with path.open("rb") as file:

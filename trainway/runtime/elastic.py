@@ -9,7 +9,9 @@ ANSWER_SECONDS = 60
 
 
 def usable_nodes(job_id: str, lost: Collection[str]) -> list[str] | None:
-    """Those that the job still has, less the `lost` ones. None if Slurm does not answer.
+    """List the nodes that the job still has, less the `lost` ones.
+
+    Return None if Slurm does not answer.
 
     The job's own variables never change, and Slurm takes minutes to notice a silent node.
     """

@@ -67,19 +67,25 @@ class Event(EventFields):
 
 
 def attempt_folder() -> Path | None:
-    """Where this process reports to, if it is part of a job."""
+    """Return the folder that this process reports to, or None if it is not part of a job."""
     folder = os.environ.get(ATTEMPT_VARIABLE)
     return Path(folder) if folder else None
 
 
 def job_folder() -> Path | None:
-    """None outside the pipeline: the folder of `trainway launch` goes when it ends."""
+    """Return the folder of this process's job, or None outside the pipeline.
+
+    The folder of `trainway launch` does not count, since it goes when that ends.
+    """
     attempt = attempt_folder()
     return attempt.parents[1] if attempt and not Job.read(attempt.parents[1]).attached else None
 
 
 class EventLog:
-    """JSON Lines in numbered segments. No segment is reopened, since some mounts cannot append."""
+    """A writer of events, as JSON Lines in numbered segments.
+
+    No segment is reopened, since some mounts cannot append.
+    """
 
     def __init__(self, folder: Path, name: str = "events") -> None:
         self.folder, self.name = folder, name
@@ -90,7 +96,7 @@ class EventLog:
     @staticmethod
     @cache
     def of_this_job() -> EventLog | None:
-        """None outside the pipeline, where nothing would read it."""
+        """Return this process's event log, or None outside the pipeline, where nothing would read it."""
         folder = attempt_folder()
         return EventLog(folder) if folder and job_folder() else None
 
@@ -102,6 +108,7 @@ class EventLog:
                 return
 
     def make_durable(self) -> None:
+        """Flush the events to disk, and publish them if the job works on a node's own disk."""
         with self._lock:
             copy = os.dup(self._file.fileno())  # so that the flush holds up no writing
         try:
@@ -114,6 +121,7 @@ class EventLog:
                 self._published[file] = publish(file, to, self._published.get(file, 0))
 
     def write(self, kind: str, **fields: Unpack[EventFields]) -> None:
+        """Append an event, which is dated now unless it has a `time`."""
         line = json.dumps({"kind": kind, "time": time.time(), **fields}).encode() + b"\n"
         with self._lock:
             if self._file.tell() > SEGMENT_BYTES:

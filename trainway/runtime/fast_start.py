@@ -21,10 +21,12 @@ LAUNCHERS = ("torch.distributed.run", "accelerate.commands.launch")
 
 
 def command(python: str, module: str) -> list[str]:
+    """Build the command line that runs a module in this way."""
     return [python, "-m", "trainway.runtime.fast_start", module]
 
 
 def collect_rarely() -> None:
+    """Make the garbage collector run less often."""
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
 
 

@@ -10,7 +10,10 @@ STRATEGIES = ("ddp", "fsdp", "hsdp", "fsdp-tp")
 def mesh_shape(
     strategy: str, ranks: int, per_node: int, shard_size: int | None, tensor_size: int | None
 ) -> dict[str, int]:
-    """The size of each dimension, outermost first. Neighbours, which share a node, talk most."""
+    """Return the size of each dimension of the device mesh, outermost first.
+
+    Neighbouring ranks, which share a node, talk most.
+    """
     if strategy not in STRATEGIES:
         raise BadInput(
             f"{strategy} is not a strategy.",

@@ -43,7 +43,7 @@ def beat(step: int | None = None) -> None:
 
 @contextmanager
 def busy() -> Iterator[None]:
-    """A context manager that suspends hang detection, for long work that reports no progress.
+    """Suspend hang detection in a `with` block, for long work that reports no progress.
 
     Use it on each rank that does such work, as in `with trainway.busy(): export(model)`. Blocks
     may nest. Outside a job it has no effect.
@@ -63,11 +63,16 @@ def busy() -> Iterator[None]:
 
 
 def seconds_between(hang_seconds: float) -> float:
+    """Return the interval between two heartbeats, for a given hang timeout."""
     return min(max(hang_seconds / 60, 0.25), 10)
 
 
 def start(folder: Path, rank: int, hang_seconds: float, collectives: Callable[[], int]) -> None:
-    """`collectives` counts those that this rank has entered; the one with fewest holds up the rest."""
+    """Start the thread that writes this rank's heartbeats into `folder`.
+
+    `collectives` counts those that this rank has entered; the rank with the fewest holds up the
+    rest.
+    """
     # A signal handler in C gives the stack also when Python's lock is held.
     dump = (folder / f"rank-{rank}.stack.txt").open("a")
     faulthandler.register(DUMP_STACK, dump)
@@ -82,14 +87,17 @@ def start(folder: Path, rank: int, hang_seconds: float, collectives: Callable[[]
 
 
 def stop() -> None:
-    """It waits for the last heartbeat, without which a rank that has finished would seem frozen."""
+    """Stop the thread, and wait for its last heartbeat.
+
+    Without that, a rank that has finished would seem frozen.
+    """
     if _State.stopping and _State.thread:
         _State.stopping.set()
         _State.thread.join(STOP_SECONDS)
 
 
 def _stack() -> list[tuple[str, int | None, str]]:
-    """The main thread's, innermost first."""
+    """Return the main thread's stack, innermost frame first."""
     frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
     places: list[tuple[str, int | None, str]] = []
     while frame:
@@ -101,7 +109,7 @@ def _stack() -> list[tuple[str, int | None, str]]:
 def _sample(
     file: Path, seconds: float, collectives: Callable[[], int], done: threading.Event
 ) -> None:
-    """In the file, `looks` counts the samples, and `own` those in which the rank was not waiting."""
+    """Sample the main thread's stack until `done` is set, and write a `Heartbeat` every `seconds`."""
     samples = not_waiting = moves = 0
     used = time.process_time()
     before = _stack()

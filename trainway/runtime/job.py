@@ -46,6 +46,8 @@ DUMP_STACK = signal.SIGURG  # a program that does not catch it ignores it
 
 
 class JobState(str, enum.Enum):
+    """A job's state, in the same terms on every target."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -63,6 +65,8 @@ class JobState(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Topology:
+    """A job's nodes, ranks and threads, and the kind of device that it computes on."""
+
     nodes: int = 1
     processes_per_node: int = 1
     threads: int = 1
@@ -127,7 +131,7 @@ class JobOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Job:
-    """Paths are the target's."""
+    """A request to run one program on some ranks, stored as `job.json`. Its paths are the target's."""
 
     run_id: str
     name: str
@@ -176,11 +180,15 @@ class Job:
 
     @property
     def poll_seconds(self) -> float:
-        """Between a rank's looks at its signals. Thousands of ranks may share that folder."""
+        """The interval at which a rank checks for signals.
+
+        It grows with the job, since thousands of ranks may share that folder.
+        """
         is_shared = self.scheduler or self.options.get("shared_folder")
         return min(0.1 + self.topology.ranks / 50, 5) if is_shared else 0.05
 
     def all_files(self) -> dict[str, str]:
+        """Return the text of each file that the job's folder needs, by name."""
         return {**self.files, JOB_FILE: self.to_json()}
 
     def to_json(self) -> str:
@@ -190,19 +198,21 @@ class Job:
 
     @classmethod
     def read(cls, folder: Path) -> Job:
+        """Read the job in a folder."""
         stored = check_format(read_json(folder / JOB_FILE), FORMAT, folder / JOB_FILE)
         del stored["format"]
         return cls(**{"protocol": 1, **stored, "topology": Topology(**stored["topology"])})
 
     @classmethod
     def of_attempt(cls, attempt: Path) -> Job:
-        """With the nodes that this attempt has, if the job's size is elastic."""
+        """Read an attempt's job, with the nodes that this attempt has if the job's size is elastic."""
         job = cls.read(attempt.parents[1])
         if not job.options.get("min_nodes"):
             return job
         return job.on_nodes(read_json(attempt / "start.json")["nodes"])
 
     def on_nodes(self, count: int) -> Job:
+        """Return a copy of the job for another number of nodes."""
         return replace(self, topology=replace(self.topology, nodes=count))
 
 
@@ -215,13 +225,16 @@ def attempts_in(folder: Path) -> list[Path]:
 
 
 def is_exit_record(stored: Mapping[str, object]) -> TypeGuard[AttemptExit]:
-    """Whether an attempt's `exit.json` is whole."""
+    """Tell whether an attempt's `exit.json` is whole."""
     states = [state.value for state in JobState]
     return stored.get("state") in states and {"error", "restarts", "time"} <= set(stored)
 
 
 def seconds_spent_since(folder: Path, since: float) -> float:
-    """By the attempts that began later. One lasted until the last of its files was written."""
+    """Sum the seconds of the attempts that began after `since`.
+
+    An attempt lasted until the last of its files was written.
+    """
     spent = 0.0
     for attempt in attempts_in(folder):
         began = read_json_or(attempt / "start.json", {"time": 0}).get("time", 0)

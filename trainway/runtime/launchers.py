@@ -29,17 +29,19 @@ MPI_DEFAULTS = {
 
 @dataclass(frozen=True)
 class Command:
+    """A launcher's command line and environment variables."""
+
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)  # defaults, which the job's own override
 
 
 def tasks_per_node(launcher: str, topology: Topology) -> int:
-    """The scheduler starts each rank itself, or else one launcher on each node."""
+    """Count the scheduler's tasks on a node: one for each rank, or else one launcher."""
     return topology.processes_per_node if launcher in ("srun", "mpiexec", "none") else 1
 
 
 def _spread(job: Job, argv: list[str]) -> list[str]:
-    """The command that runs `argv` as each task of the allocation."""
+    """Build the command that runs `argv` as each task of the allocation."""
     shape = job.topology
     tasks = tasks_per_node(job.launcher, shape)
     own = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
@@ -68,7 +70,10 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
 
 
 def _rendezvous_address(job: Job) -> tuple[str, str]:
-    """With port 0 the system chooses. Several nodes must all be told one, which the runner finds."""
+    """Return the host and the port of the rendezvous.
+
+    With port 0 the system chooses. Several nodes must all be told one, which the runner finds.
+    """
     if job.topology.nodes == 1:
         return "127.0.0.1", "0"
     port = job.options.get("port", "FREE_PORT")
@@ -123,7 +128,10 @@ def accelerate(job: Job) -> Command:
 
 
 def one_for_each_rank(job: Job) -> Command:
-    """Under Slurm, srun is MPI's launcher too. With `none` it is one process, which needs no torch."""
+    """Build the command that starts one task for each rank.
+
+    Under Slurm, srun is MPI's launcher too. With `none` it is one process, which needs no torch.
+    """
     return Command(_spread(job, [job.python, "-m", job.programs.rank]), MPI_DEFAULTS)
 
 
@@ -137,4 +145,5 @@ LAUNCHERS: dict[str, Callable[[Job], Command]] = {
 
 
 def command_for(job: Job) -> Command:
+    """Build the command that starts a job's ranks with its launcher."""
     return LAUNCHERS[job.launcher](job)

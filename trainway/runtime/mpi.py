@@ -9,6 +9,7 @@ from trainway.core.extras import install_command
 
 
 def communicator(purpose: str) -> Any:
+    """Return `MPI.COMM_WORLD`. Without MPI, raise `BadInput` with a message that names `purpose`."""
     try:
         from mpi4py import MPI  # noqa: PLC0415 (optional package)
     except (ImportError, RuntimeError) as error:  # the latter, when it finds no MPI library

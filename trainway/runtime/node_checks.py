@@ -11,6 +11,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def binding_warning(threads: int) -> str | None:
+    """Return a warning if this rank is bound to fewer cores than it has threads."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else threads
     if cores >= threads:
         return None
@@ -21,7 +22,7 @@ def binding_warning(threads: int) -> str | None:
 
 
 def use_own_gpus(env: MutableMapping[str, str], of_first_node: str | None) -> None:
-    """On any other node of a PBS job, undo that mpiexec has passed on the first node's GPUs.
+    """Give a rank of a PBS job its node's GPUs, where mpiexec has passed on those of the first node.
 
     PBS's cgroups hook lists each node's own in a file beside the node file. Without that, the rank
     sees what its cgroup lets it.

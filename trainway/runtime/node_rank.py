@@ -1,4 +1,4 @@
-"""Runs its arguments, with this node's number for `{node}`. Accelerate must be told it."""
+"""Running a command with this node's rank in place of `{node}`, since Accelerate must be told it."""
 
 import os
 import sys

@@ -12,14 +12,14 @@ def steps_per_epoch(samples: int, batch_size: int) -> int:
 
 
 def epoch_batches(samples: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
-    """Every sample once."""
+    """Shuffle the samples for an epoch, and split them into batches that hold each sample once."""
     return in_batches(np.random.default_rng([seed, epoch]).permutation(samples), batch_size)
 
 
 def grouped_by_length(
     batches: list[np.ndarray], lengths: np.ndarray, seed: int, epoch: int
 ) -> list[np.ndarray]:
-    """The same samples in batches of the same sizes, each with samples of similar length."""
+    """Regroup the samples into batches of the same sizes, each with samples of similar length."""
     random, grouped = np.random.default_rng([seed, epoch, 1]), []
     for first in range(0, len(batches), BATCHES_PER_GROUP):
         group = batches[first : first + BATCHES_PER_GROUP]
@@ -31,6 +31,7 @@ def grouped_by_length(
 
 
 def in_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    """Split samples into batches. A very short last batch is evened out with the one before it."""
     batches = np.split(order, range(batch_size, len(order), batch_size))
     if len(batches) > 1 and len(batches[-1]) < batch_size // 2:
         # A step on a handful of samples is noise, so the last two share theirs.

@@ -1,4 +1,4 @@
-"""The checkpoints that a user's script saves in its own way, at the place that the spec names."""
+"""The checkpoints that a user's script saves in its own format, at the place that the spec names."""
 
 from __future__ import annotations
 
@@ -30,23 +30,31 @@ _STEP = re.compile(r"(?:checkpoint-|step\D?)(\d{1,15})")
 
 
 class OwnCheckpoint(NamedTuple):
+    """A checkpoint file or folder that the script has written."""
+
     time: float  # of its last write
     path: str  # from the job's folder
     is_complete: bool
 
     @property
     def step(self) -> int:
-        """0 unless its name says."""
+        """The step in the checkpoint's name, or 0 if that has none."""
         return int(found[1]) if (found := _STEP.search(Path(self.path).name)) else 0
 
 
 def newest(job: Job) -> OwnCheckpoint | None:
-    """The newest that is complete. None also for a job that names no place for them."""
+    """Find the script's newest complete checkpoint.
+
+    Return None also if the job names no place for them.
+    """
     return next((found for found in _newest_first(job) if found.is_complete), None)
 
 
 def wait_for_save(job: Job, seconds: float) -> None:
-    """A script that overwrites its only checkpoint loses it if it is stopped halfway."""
+    """Wait up to `seconds` for a save that is under way.
+
+    A script that overwrites its only checkpoint loses it if it is stopped halfway.
+    """
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         found = next(_newest_first(job), None)
@@ -56,7 +64,7 @@ def wait_for_save(job: Job, seconds: float) -> None:
 
 
 def resume_arguments(job: Job, path: str | None) -> list[str]:
-    """What is added to the command, if there is a checkpoint's `path` to resume from."""
+    """Return the arguments that make the script resume from `path`, or none without a path."""
     if not path:
         return []
     words = job.options["own_checkpoints"]["resume"]
@@ -94,7 +102,7 @@ def _newest_first(job: Job) -> Iterator[OwnCheckpoint]:
 
 
 def _inside(folder: Path, may_be_one: bool) -> list[Path]:
-    """The checkpoints in a folder, which may be the folder itself."""
+    """List the checkpoints in a folder, which may be the folder itself."""
     is_marked = any((folder / marker).exists() for marker in MARKERS)
     # Where the optimizer has a file of its own, as with Accelerate, no single file can resume.
     is_marked |= any((folder / f"optimizer{suffix}").exists() for suffix in SUFFIXES)
@@ -113,7 +121,10 @@ def _inside(folder: Path, may_be_one: bool) -> list[Path]:
 
 
 def _came_with_code(file: Path, job: Job) -> bool:
-    """The copy in which the script works keeps its files' times."""
+    """Tell whether a file is an unchanged part of the user's code.
+
+    The copy in which the script works keeps its files' times.
+    """
     if not (job.code and job.cwd and file.is_relative_to(job.cwd)):
         return False
     given = Path(job.code, file.relative_to(job.cwd))
@@ -121,6 +132,7 @@ def _came_with_code(file: Path, job: Job) -> bool:
 
 
 def _has_all_files(path: Path, files: list[Path], previous: list[list[Path]]) -> bool:
+    """Tell whether a checkpoint folder has its marker, or else as many files as the one before it."""
     names = {file.name for file in files}
     if path.name.startswith("checkpoint-") and names & {"config.json", "adapter_config.json"}:
         return MARKERS[0] in names
@@ -130,7 +142,7 @@ def _has_all_files(path: Path, files: list[Path], previous: list[list[Path]]) ->
 
 
 def _is_whole(path: Path) -> bool:
-    """As far as its format shows. Nothing is unpickled."""
+    """Tell whether a file is completely written, as far as its format shows. Nothing is unpickled."""
     try:
         size = path.stat().st_size
         with path.open("rb") as file:

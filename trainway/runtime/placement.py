@@ -16,7 +16,7 @@ Variables = Mapping[str, str]
 
 
 class Names(NamedTuple):
-    """A launcher's variables for each number."""
+    """The names of the variables in which one launcher gives a process its rank and the world's size."""
 
     launcher: str
     rank: str
@@ -38,6 +38,8 @@ LAUNCHERS = (
 
 @dataclass(frozen=True)
 class Placement:
+    """A process's rank and the number of ranks, in the job and on its node."""
+
     launcher: str = "none"
     rank: int = 0
     size: int = 1
@@ -45,13 +47,16 @@ class Placement:
     local_size: int = 1
 
     def variables(self) -> dict[str, str]:
-        """As torchrun sets them, which is what most scripts and libraries read."""
+        """Return the placement as torchrun's variables, which most scripts and libraries read."""
         numbers = self.rank, self.size, self.local_rank, self.local_size
         return dict(zip(LAUNCHERS[0][1:], map(str, numbers)))  # noqa: B905 (runs on Python 3.9)
 
 
 def detect(env: Variables = os.environ, size: int | None = None) -> Placement:
-    """`size` is used where the launcher does not say it, as PALS may not."""
+    """Read this process's placement from its launcher's variables.
+
+    `size` is used where the launcher does not give the world's size, as PALS may not.
+    """
     present = [names for names in LAUNCHERS if _started_by(names, env)]
     if not present:
         return Placement()
@@ -87,6 +92,7 @@ def hand_over(env: MutableMapping[str, str]) -> None:
 
 
 def alone_error(started: int, evidence: str) -> TrainwayError:
+    """Build the error for ranks that were started together, but do not know of each other."""
     return TrainwayError(
         f"The launcher started {started} ranks, but each believes that it is alone: {evidence}.",
         "Unset any stale RANK and WORLD_SIZE. Use the mpiexec of the MPI that mpi4py loads; "
@@ -115,6 +121,6 @@ def _tasks_on_this_node(env: Variables) -> int:
 
 
 def expand_counts(text: str) -> list[int]:
-    """Slurm's `4(x2),3` is 4, 4 and 3."""
+    """Expand Slurm's compressed list of counts: `4(x2),3` is 4, 4 and 3."""
     parts = (part.rstrip(")").partition("(x") for part in text.split(","))
     return [int(count) for count, _, times in parts for _ in range(int(times or 1))]

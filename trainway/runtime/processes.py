@@ -18,13 +18,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """On Linux, descendants stay this process's own when their parent dies."""
+    """On Linux, make this process the parent of any descendant whose own parent dies."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def dies_with_parent(number: int = signal.SIGKILL) -> Callable[[], object] | None:
-    """A `preexec_fn`: on Linux, the child gets this signal when the thread that started it ends."""
+    """Return a `preexec_fn` by which, on Linux, a child gets this signal when the thread that started it ends."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
@@ -38,7 +38,7 @@ def send(pid: int, number: int) -> None:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes Linux has killed for memory in this cgroup, or else on this machine."""
+    """Count the processes that Linux has killed for memory in this cgroup, or else on this machine."""
     with suppress(OSError):
         group = Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip()
         for file in (Path(f"/sys/fs/cgroup{group}/memory.events"), Path("/proc/vmstat")):
@@ -48,6 +48,7 @@ def out_of_memory_kills() -> int:
 
 
 def descendants() -> list[int]:
+    """List the ids of all processes below this one."""
     children: dict[int, list[int]] = {}
     for pid, parent in _parents().items():
         children.setdefault(parent, []).append(pid)
@@ -71,6 +72,7 @@ def _parents() -> dict[int, int]:
 
 
 def kill_descendants(seconds: float = 10) -> None:
+    """Kill and reap all processes below this one, trying for up to `seconds`."""
     deadline = time.monotonic() + seconds
     while (left := descendants()) and time.monotonic() < deadline:
         for pid in left:

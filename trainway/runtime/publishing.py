@@ -14,7 +14,10 @@ GROWING = (".log", ".jsonl")
 
 
 def publish(file: Path, to: Path, start: int = 0) -> int:
-    """From the part that holds the offset `start`. Returns the size that has been published."""
+    """Copy a file to the mount, and return the size that has been published.
+
+    A growing file is copied from the part that holds the offset `start`.
+    """
     to.parent.mkdir(parents=True, exist_ok=True)
     with file.open("rb") as source:
         # Rank 0 publishes its events too, before each checkpoint.
@@ -32,6 +35,8 @@ def publish(file: Path, to: Path, start: int = 0) -> int:
 
 
 class Publisher:
+    """Copies the job's new and changed files to the mount, each time that it is called."""
+
     def __init__(self, folder: Path, mount: Path) -> None:
         self.folder, self.mount = folder, mount
         self.sent = {file: file.stat().st_size for file in self._files()}  # the earlier jobs'

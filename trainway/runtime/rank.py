@@ -44,6 +44,8 @@ MAX_NODES_WATCHED = 16  # for their use and their binding; the driver polls thos
 
 
 class Rank:
+    """The wrapper around one rank's program."""
+
     def __init__(self, attempt: Path) -> None:
         self.attempt = attempt
         self.job = Job.of_attempt(attempt)
@@ -61,13 +63,21 @@ class Rank:
             )
 
     def _own_variables(self) -> dict[str, str]:
-        """A launcher that starts one process sets nothing, and an outer one's must not count."""
+        """Return the variables to read the placement from.
+
+        A launcher that starts one process sets nothing, and an outer one's must not count.
+        """
         return {} if self.job.topology.ranks == 1 else dict(os.environ)
 
     def file(self, kind: str) -> Path:
+        """Return the path of this rank's file of a kind, such as `log`."""
         return self.folder / f"rank-{self.place.rank}.{kind}"
 
     def environment(self) -> dict[str, str]:
+        """Build the program's environment variables.
+
+        This may wait for the rendezvous, and stage the data.
+        """
         env = {**os.environ, **self.place.variables(), **self.job.program_env}
         env |= references.variables(self.job, env)
         env[rank_files.VARIABLE] = str(self.folder)
@@ -92,7 +102,9 @@ class Rank:
         return env
 
     def _leave_room_for_own_ranks(self, env: dict[str, str]) -> None:
-        """A program may start ranks itself, which must not take this launcher for theirs."""
+        """Adjust the variables for a program that starts ranks itself, which must not take this
+        launcher for theirs.
+        """
         node = self.place.rank // self.place.local_size
         env.setdefault("GROUP_RANK", str(node))  # as torchrun does, for Lightning
         if self.place.size == 1:
@@ -105,7 +117,10 @@ class Rank:
             env.update(NNODES=str(self.place.size), NODE_RANK=str(node), NPROC_PER_NODE=str(count))
 
     def _own_checkpoint(self) -> str | None:
-        """The runner's choice. Where it is on another node's disk, this rank chooses alike."""
+        """Return the script's checkpoint that the runner has chosen to resume from.
+
+        Where the runner's record is on another node's disk, this rank chooses alike.
+        """
         if "own_checkpoints" not in self.job.options:
             return None
         if (self.attempt / "start.json").exists():
@@ -130,6 +145,7 @@ class Rank:
         return [word.replace(data, copy) if data and copy else word for word in words]
 
     def run(self) -> int:
+        """Run the program, write its exit record, and return the status for this process to exit with."""
         env = self.environment()
         for number in FORWARDED:
             signal.signal(number, lambda number, frame: self.pending.append(number))
@@ -158,8 +174,11 @@ class Rank:
         return code if code >= 0 else 128 - code
 
     def _wait_for_other_nodes(self) -> None:
-        """Five minutes after its own ranks, a node's torchrun gives up on the others. It may take
-        the rendezvous with it, and so end a rank that is still saving or evaluating."""
+        """Keep this node's torchrun alive until all ranks have ended.
+
+        Five minutes after its own ranks, a node's torchrun gives up on the others. It may take the
+        rendezvous with it, and so end a rank that is still saving or evaluating.
+        """
         if self.job.topology.nodes == 1 or self.place.local_rank:
             return
         launcher = os.getppid()
@@ -202,6 +221,7 @@ class Rank:
         return program.returncode
 
     def _wait(self, program: subprocess.Popen[bytes]) -> None:
+        """Wait for the program to end, and pass on the signals that the runner or the launcher sends."""
         launcher = os.getppid()
         delivered = 0
         deadline = float("inf")
@@ -227,7 +247,10 @@ class Rank:
                     self.report["told_to_stop"] = True
 
     def _signal_target(self, program: subprocess.Popen[bytes], number: int) -> int:
-        """The program's whole group; but one that saves on a signal needs its workers until then."""
+        """Choose whom to signal: the program's whole group, or only a process that saves on this signal.
+
+        That one needs its workers until it has saved.
+        """
         saver = self.file("saver.json")
         if number in STOPPING_SIGNALS and saver.exists():
             pid = read_json(saver)

@@ -29,7 +29,10 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def prepare(attempt: Path, nodes: int) -> None:
-    """Before the ranks start, since NFS would remember that a folder was absent."""
+    """Create an attempt's folders.
+
+    Call it before the ranks start, since NFS would remember that a folder was absent.
+    """
     (attempt / "signals").mkdir(parents=True, exist_ok=True)
     for node in range(1, nodes):
         node_folder(attempt, node).mkdir(parents=True, exist_ok=True)
@@ -42,16 +45,17 @@ def node_folder(attempt: Path, node: int) -> Path:
 
 
 def own_folder(attempt: Path) -> Path:
-    """Of the rank that this process belongs to."""
+    """Return the folder for the files of the rank that this process belongs to."""
     return Path(os.environ.get(VARIABLE, attempt))
 
 
 def folders(attempt: Path) -> list[Path]:
+    """List the folders that hold an attempt's rank files, one for each node."""
     return [attempt, *_others(attempt).glob("node-*")]
 
 
 def by_rank(attempt: Path, kind: str) -> dict[int, Path]:
-    """Each rank's file of a kind, such as `exit.json`, in the ranks' order."""
+    """Find each rank's file of a kind, such as `exit.json`, in the ranks' order."""
     found = (path for folder in folders(attempt) for path in folder.glob(f"rank-*.{kind}"))
     return dict(sorted((rank_of(path.name), path) for path in found))
 
@@ -61,13 +65,19 @@ def rank_of(name: str) -> int:
 
 
 def note_ending(attempt: Path, folder: Path, rank: int, code: int) -> None:
-    """After its exit record is written, in its `folder`."""
+    """Mark a rank on another node than the first as ended.
+
+    Call it after its exit record is written in `folder`.
+    """
     if folder != attempt:
         (_others(attempt) / "ended" / f"{rank}-{code}").touch()
 
 
 def exit_codes(attempt: Path) -> list[int]:
-    """Of the ranks that have ended. While none has, this reads two folders at any size."""
+    """List the exit statuses of the ranks that have ended.
+
+    While none has, this reads two folders at any size.
+    """
     first = [read_json(path)["code"] for path in attempt.glob("rank-*.exit.json")]
     return first + [int(name.partition("-")[2]) for name in _names_in(_others(attempt) / "ended")]
 
@@ -79,4 +89,5 @@ def signal_ranks(attempt: Path, number: int) -> None:
 
 
 def signals_in(attempt: Path) -> list[int]:
+    """List the signals that the ranks have been asked to send, oldest first."""
     return [int(name.partition("-")[2]) for name in sorted(_names_in(attempt / "signals"))]

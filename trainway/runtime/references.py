@@ -11,14 +11,22 @@ from trainway.runtime.job import Job
 
 
 def deferred(job: Job) -> Job:
-    """Set aside the variables that refer to others, which would otherwise hide those."""
+    """Move the job's variables that contain `${NAME}` into its options, to be expanded where a rank starts.
+
+    Exported as they are, they would hide the variables that they refer to.
+    """
     later = {name: value for name, value in job.env.items() if REFERENCE.search(value)}
     now = {name: value for name, value in job.env.items() if name not in later}
     return replace(job, env=now, options=job.options | {"later_env": later}) if later else job
 
 
 def variables(job: Job, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that were set aside. Only training insists on them."""
+    """Expand the variables that were set aside in the job's options.
+
+    One that refers to an unset variable is an error in training, and is left out of other jobs.
+
+    One that refers to an unset variable is an error in training, and is left out of other jobs.
+    """
     return {
         name: filled(value, env, REFERENCE.findall(value))
         for name, value in job.options.get("later_env", {}).items()
@@ -27,7 +35,7 @@ def variables(job: Job, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def filled(text: str, env: Mapping[str, str], names: Collection[str]) -> str:
-    """Replace the references to these names.
+    """Replace each `${NAME}` of these `names` by its value in `env`.
 
     Raises:
         TrainwayError: If one of them is not set.

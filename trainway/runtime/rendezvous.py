@@ -29,6 +29,7 @@ Address = tuple[str, int]
 
 
 def own_host(place: Placement) -> str:
+    """Return the address at which the other ranks reach this one."""
     if place.local_size == place.size:
         return LOOPBACK
     return os.environ.get(HOST_VARIABLE) or socket.gethostname()
@@ -41,7 +42,10 @@ def unused_port() -> int:
 
 
 def through_file(file: Path, own: Address | None) -> Address:
-    """Rank 0 gives its `own` address, and the others wait for it."""
+    """Share an address through a file, and return it.
+
+    The rank that passes an address writes it, and the others wait for it.
+    """
     if own:
         write_json(file, own, durable=False)
         return own
@@ -59,7 +63,10 @@ def through_file(file: Path, own: Address | None) -> Address:
 
 
 def tf_config(folder: Path, place: Placement) -> str:
-    """Every worker listens on a port of its own, and must know all the others'."""
+    """Build TensorFlow's `TF_CONFIG` for this rank.
+
+    Every worker listens on a port of its own, and must know all the others'.
+    """
     own = own_host(place), unused_port()
     through_file(folder / f"worker-{place.rank}.json", own)
     everyone = (through_file(folder / f"worker-{rank}.json", None) for rank in range(place.size))
@@ -70,6 +77,7 @@ def tf_config(folder: Path, place: Placement) -> str:
 
 
 def file_for_this_launch(place: Placement) -> Path:
+    """Choose the rendezvous file that all ranks of this launch, and no others, arrive at."""
     one_node = place.local_size == place.size
     named = next((names for names in LAUNCH_IDS if all(n in os.environ for n in names)), None)
     if not named and not one_node:

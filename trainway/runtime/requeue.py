@@ -20,7 +20,10 @@ OWN = re.compile(r"SLURM_(?!CONF)|TRAINWAY_(JOB|FIRST)")
 def requeue(
     scheduler: str, job_id: str, folder: Path, told_to_stop: Callable[[], bool]
 ) -> str | None:
-    """Return the scheduler's refusal, as where a user may have only one job at a time."""
+    """Requeue the job, or else submit a successor.
+
+    Return the scheduler's refusal if there is one, as where a user may have only one job at a time.
+    """
     if (folder / CANCEL_FILE).exists():
         return None
     if scheduler == "slurm" and not subprocess.run(["scontrol", "requeue", job_id]).returncode:

@@ -72,6 +72,8 @@ Launcher = subprocess.Popen[bytes]
 
 
 class Runner:
+    """Runs a job's attempts, one after another. An agent overrides how the launcher is started."""
+
     def __init__(self, folder: Path, seconds_gone: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
@@ -86,7 +88,7 @@ class Runner:
         self.lost_nodes: set[str] = set()
 
     def run(self) -> Outcome:
-        """The outcome of the last attempt."""
+        """Run attempts until one needs no restart here, and return the last one's outcome."""
         for number in (*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda number, frame: self.signals.append(number))
@@ -112,7 +114,10 @@ class Runner:
         return outcome
 
     def needs_another_allocation(self, error: Diagnosis) -> bool:
-        """An elastic job goes on with the nodes that it has left, while those are enough."""
+        """Tell whether the restart needs a new allocation from the scheduler.
+
+        An elastic job goes on with the nodes that it has left, while those are enough.
+        """
         if error["kind"] == "wall-time" or not self.job.options.get("min_nodes"):
             return error["kind"] in diagnosis.NEED_ANOTHER_ALLOCATION
         self.lost_nodes.update(error.get("nodes", ()))
@@ -133,12 +138,12 @@ class Runner:
         return True
 
     def warn(self, name: str, text: str) -> None:
-        """Through the newest attempt, where the driver finds it."""
+        """Print a warning, and store it with the newest attempt, where the driver finds it."""
         print(text, flush=True)
         write_json(attempts_in(self.folder)[-1] / f"warning-{name}.json", {"text": text})
 
     def progress(self) -> tuple[int, float]:
-        """The step of Trainway's newest checkpoint, and the time of the script's own newest."""
+        """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""
         own = own_checkpoints.newest(self.job)
         return saved.step_reached(self.folder), own.time if own else 0
 
@@ -149,6 +154,7 @@ class Runner:
                 shutil.copytree(self.job.code, scratch, dirs_exist_ok=True)
 
     def attempt(self, number: int) -> Outcome:
+        """Run the ranks once, and write the attempt's `start.json` and `exit.json`."""
         attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
         start: AttemptStart = {
             "format": FORMAT,
@@ -198,6 +204,10 @@ class Runner:
         return outcome
 
     def may_restart(self, error: Diagnosis) -> bool:
+        """Tell whether a failure is worth another attempt.
+
+        If too many have made no progress, add that to its cause.
+        """
         self.told_to_stop |= any(number in STOPPING for number in self.signals)
         if self.told_to_stop or not self.job.max_restarts:
             return False
@@ -222,7 +232,7 @@ class Runner:
         return stalled_attempts <= self.job.max_restarts
 
     def restarts_in_place(self, error: Diagnosis) -> bool:
-        """If not, the flow submits another job."""
+        """Tell whether this runner can start the ranks again. If not, the flow submits another job."""
         return True
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Launcher:
@@ -242,6 +252,7 @@ class Runner:
     def launch(
         self, command: launchers.Command, attempt: Path
     ) -> tuple[JobState, int, Diagnosis | None]:
+        """Run the launcher to its end, and return the state, the exit status and any diagnosis."""
         launcher = self.start_launcher(command, attempt)
         try:
             state, error = self.watch(launcher, attempt)
@@ -266,7 +277,10 @@ class Runner:
         return state, next((rank["code"] for rank in diagnosis.failures(attempt)), code), error
 
     def watch(self, launcher: Launcher, attempt: Path) -> tuple[JobState, Diagnosis | None]:
-        """Until the ranks end or must be stopped. FAILED without a diagnosis leaves it to them."""
+        """Watch the ranks until they end or must be stopped.
+
+        FAILED without a diagnosis means that their exit records decide.
+        """
         job, limit = self.job, self.job.hang_seconds
         deadline = self.began + (job.seconds or float("inf"))
         budget_ends = float("inf")
@@ -308,14 +322,14 @@ class Runner:
         return JobState.FAILED, None
 
     def margin(self, attempt: Path) -> float:
-        """How long before the time limit the ranks are stopped, since a scheduler kills at it."""
+        """Return how long before the time limit the ranks are stopped, since a scheduler kills at it."""
         seconds = (self.job.seconds or 0) if self.job.scheduler else 0
         if any(attempt.glob("rank-*.saver.json")):
             return min(seconds / 4, SAVING_SECONDS)
         return min(seconds / 10, ENDING_SECONDS)
 
     def stop(self, launcher: Launcher, attempt: Path, number: int, grace: float) -> None:
-        """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
+        """Signal the ranks, and end them after `grace` seconds. A second Ctrl-C ends them at once."""
         with suppress(OSError):  # on a full disk
             signal_ranks(attempt, number)
             grace = ATTACHED_SECONDS if self.job.attached else grace + 2 * self.job.poll_seconds

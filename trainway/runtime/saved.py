@@ -1,4 +1,7 @@
-"""Which checkpoints a job has. One counts once its marker is there, which is written last."""
+"""Finding a job's checkpoints, without torch.
+
+One is complete once its marker is there, which is written last.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,8 @@ class Marker(TypedDict):
 
 
 class Saved(NamedTuple):
+    """A checkpoint, as its folder's name identifies it."""
+
     serial: int  # a step may be saved twice: before and after the epoch is scored
     step: int
 
@@ -34,16 +39,17 @@ class Saved(NamedTuple):
 
 
 def among(names: Iterable[str]) -> list[Saved]:
-    """The checkpoints that these folders' names stand for, oldest first."""
+    """Parse the folders' names that are those of checkpoints, and return them oldest first."""
     return sorted(Saved(int(m[1]), int(m[2])) for name in names if (m := _NAME.fullmatch(name)))
 
 
 def complete(folder: Path) -> list[Saved]:
+    """List the complete checkpoints in a folder, oldest first."""
     return among(marker.parent.name for marker in folder.glob(f"*/{MARKER}"))
 
 
 def checksums_in(marker: bytes) -> dict[str, int] | None:
-    """By file, from the content of a marker. None if that is damaged itself."""
+    """Return each file's checksum from the content of a marker, or None if that is damaged itself."""
     try:
         stored = json.loads(marker)
         if stored.pop("digest") != digest_of(stored):
@@ -54,11 +60,12 @@ def checksums_in(marker: bytes) -> dict[str, int] | None:
 
 
 def newest_step(files: Iterable[str]) -> int:
-    """From the relative paths of the files in a folder of checkpoints; 0 without any."""
+    """Return the newest complete checkpoint's step, or 0, given the relative paths in a folder of checkpoints."""
     found = among(name.removesuffix(f"/{MARKER}") for name in files)
     return found[-1].step if found else 0
 
 
 def step_reached(job_folder: Path) -> int:
+    """Return the step of a job's newest complete checkpoint, or 0 if it has none."""
     found = complete(job_folder / FOLDER)
     return found[-1].step if found else 0

@@ -14,7 +14,10 @@ VARIABLE = "TRAINWAY_STAGED_DATA"
 
 
 def staged(folder: str, disk: str) -> str:
-    """The copy, which one rank makes while the others wait; or, if that fails, the original."""
+    """Copy a folder to the node's disk, and return the copy's path; or the original's, if that fails.
+
+    One rank makes the copy while the others wait.
+    """
     root = Path(os.path.expandvars(disk), f"trainway-{os.getuid()}")
     copy = root / Path(folder).name  # which stands for its content
     try:

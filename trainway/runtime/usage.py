@@ -14,12 +14,13 @@ GPU_QUERY = "--query-gpu=index,utilization.gpu,memory.used", "--format=csv,nohea
 
 
 def start(attempt: Path, node: int, gpus: bool, origin: float) -> None:
+    """Start the thread that samples this node. It does nothing without `/proc`."""
     if Path("/proc/stat").exists():
         threading.Thread(target=_sample, args=(attempt, node, gpus, origin), daemon=True).start()
 
 
 def _ticks() -> tuple[int, int]:
-    """Idle, and in all."""
+    """Return the CPUs' idle ticks and their total ticks."""
     ticks = [int(n) for n in Path("/proc/stat").read_text().partition("\n")[0].split()[1:9]]
     return ticks[3] + ticks[4], sum(ticks)
 
@@ -30,6 +31,7 @@ def _memory_megabytes() -> float:
 
 
 def gpu_values(printed: str) -> dict[str, float]:
+    """Parse the output of `nvidia-smi` into metrics."""
     values = {}
     for index, *numbers in (line.split(", ") for line in printed.splitlines()):
         for name, number in zip(("percent", "memory_megabytes"), numbers):  # noqa: B905 (Python 3.9)
@@ -39,7 +41,10 @@ def gpu_values(printed: str) -> dict[str, float]:
 
 
 def _sample(attempt: Path, node: int, gpus: bool, origin: float) -> None:
-    """A sample's step is its second since `origin`, so that the curves go on across attempts."""
+    """Write usage events until the process ends.
+
+    A sample's step is its second since `origin`, so that the curves go on across attempts.
+    """
     started, before = time.time(), _ticks()
     with suppress(OSError), (attempt / f"usage-{node}.jsonl").open("w", buffering=1) as file:
         while True:

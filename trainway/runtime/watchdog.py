@@ -24,6 +24,8 @@ MAX_WARNINGS = 16
 
 
 class Watchdog:
+    """Detects a hang after `limit` seconds without progress, and warns about stragglers."""
+
     def __init__(
         self, attempt: Path, ranks: int, limit: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -37,7 +39,7 @@ class Watchdog:
         self.slow_windows: dict[int, int] = {}
 
     def hung(self) -> RankHeartbeat | None:
-        """The last heartbeat of the rank that has stopped the job, once the limit has passed."""
+        """Return the last heartbeat of the rank that holds up the job, once the limit has passed."""
         now = self.clock()
         if now - self.read_at < heartbeat.seconds_between(self.limit):
             return None
@@ -54,7 +56,7 @@ class Watchdog:
             return None
 
         def suspects_first(rank: int) -> tuple[bool, int, bool]:
-            """Silent ranks sort first, then those with the fewest collectives, then those not waiting."""
+            """Sort silent ranks first, then those with the fewest collectives, then those not waiting."""
             beating = now - self.heard_at[rank] < self.limit / 2
             return beating, live[rank]["collectives"], live[rank]["waiting"]
 

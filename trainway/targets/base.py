@@ -29,7 +29,10 @@ from trainway.targets.topology import Node
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a job has failed, where the scheduler knows more than its ranks. It is not tried again."""
+    """The cause of a job's failure, where the scheduler knows more than its ranks.
+
+    Such a job is not tried again.
+    """
 
     kind: str
     cause: str
@@ -38,6 +41,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class JobStatus:
+    """What a scheduler says of a job."""
+
     state: JobState
     reason: str = ""  # in the scheduler's own words
     page: str | None = None  # the job's, on the web
@@ -58,7 +63,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def render(self, job: Job) -> dict[str, str]:
-        """The files that `submit` writes into the job's folder, by name.
+        """Return the files that `submit` writes into the job's folder, by name.
 
         It changes nothing, since it is also the dry run. It includes `job.all_files()`.
         """
@@ -72,11 +77,11 @@ class Scheduler(ABC):
 
     @abstractmethod
     def find(self, job: Job) -> str | None:
-        """The id of this job if it is queued or running, whichever process submitted it."""
+        """Return the id of this job if it is queued or running, whichever process submitted it."""
 
     @abstractmethod
     def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
-        """The job's state: `LOST` if it has vanished, and `UNKNOWN` if nobody answers.
+        """Return the job's state: `LOST` if it has vanished, and `UNKNOWN` if nobody answers.
 
         It may be a little old, unless the job's files say that it is `ending`.
         """
@@ -86,7 +91,10 @@ class Scheduler(ABC):
         """Ask the job to stop. It may have ended, or never have been submitted."""
 
     def submit_when_there_is_room(self, job: Job, progress: Progress) -> str:
-        """Like `submit`, which may raise `QueueFull`. `progress` may raise to end the waiting."""
+        """Submit a job, and try again for as long as `submit` raises `QueueFull`.
+
+        `progress` may raise to end the waiting.
+        """
         started = time.monotonic()
         while True:
             try:
@@ -104,7 +112,10 @@ class Scheduler(ABC):
         return None
 
     def wait(self, folder: str, job_id: str, label: str, progress: Progress) -> JobStatus:
-        """Wait for a small job of Trainway's own. It is cancelled if `progress` raises that."""
+        """Wait for one of Trainway's short jobs.
+
+        The job is cancelled if `progress` raises `RunCancelled`.
+        """
         try:
             while not (status := self.status(folder, job_id)).state.is_final:
                 is_queued = status.state is not JobState.RUNNING and status.reason
@@ -117,11 +128,11 @@ class Scheduler(ABC):
         return status
 
     def adapt(self, job: Job) -> Job:
-        """The job with what its launcher must know of this scheduler."""
+        """Return the job with what its launcher must know of this scheduler."""
         return job
 
     def usage(self, job_id: str) -> dict[str, float]:
-        """What a finished job has used, if the scheduler keeps accounts."""
+        """Return what a finished job has used, if the scheduler keeps accounts."""
         return {}
 
 
@@ -130,7 +141,7 @@ class Storage(ABC):
 
     @abstractmethod
     def path(self, name: str) -> str:
-        """Where a name like `runs/ID/train` lies in the storage."""
+        """Return where a name like `runs/ID/train` lies in the storage."""
 
     @abstractmethod
     def put(self, folder: Path) -> str:
@@ -141,11 +152,11 @@ class Storage(ABC):
 
     @abstractmethod
     def sizes(self, folder: str, pattern: str = "") -> dict[str, int]:
-        """The size of each file below `folder` whose path `pattern` matches, by relative path."""
+        """Return the size of each file below `folder` whose path `pattern` matches, by relative path."""
 
     @abstractmethod
     def read(self, path: str, offset: int = 0) -> bytes:
-        """A file's bytes from `offset` on."""
+        """Read a file's bytes from `offset` on."""
 
     @abstractmethod
     def fetch(self, path: str, into: Path) -> None:
@@ -156,7 +167,7 @@ class Storage(ABC):
         """Delete a folder."""
 
     def checksum(self, path: str) -> int:
-        """A file's CRC-32. By default, the file is fetched for that."""
+        """Compute a file's CRC-32. By default, the file is fetched for that."""
         with tempfile.TemporaryDirectory() as scratch:
             self.fetch(path, Path(scratch, "file"))
             return file_checksum(Path(scratch, "file"))
@@ -167,11 +178,11 @@ class EnvironmentBuilder(ABC):
 
     @abstractmethod
     def locate(self, definition: Definition) -> tuple[str, str | None]:
-        """The interpreter and the container image that `build` will give. It builds nothing."""
+        """Return the interpreter and the container image that `build` will give. It builds nothing."""
 
     @abstractmethod
     def refusal(self, definition: Definition) -> str | None:
-        """Why this target cannot provide such an environment, if it cannot."""
+        """Say why this target cannot provide such an environment, if it cannot."""
 
     @abstractmethod
     def build(self, definition: Definition, compute: Compute, progress: Progress) -> Environment:
@@ -179,23 +190,31 @@ class EnvironmentBuilder(ABC):
 
 
 class JobArrays(Protocol):
+    """A scheduler that can queue many jobs with one submission."""
+
     def submit_array(self, folder: str, jobs: Sequence[Job], at_once: int) -> tuple[str, list[str]]:
         """Start jobs of one size in order, at most once. Return the array's id, and each job's."""
 
 
 class ModelRegistry(Protocol):
+    """A model registry that the target keeps besides MLflow's."""
+
     def register(self, name: str, model: Path, tags: Mapping[str, str]) -> str:
-        """Add an MLflow model to the target's own registry, once, and return its name there."""
+        """Add an MLflow model to the target's registry, once, and return its name there."""
 
 
 class DataAssets(Protocol):
+    """Datasets that the target keeps under names of its own."""
+
     def download(self, source: str) -> Path:
-        """A copy on this machine of a dataset that the target keeps."""
+        """Download a dataset that the target keeps, and return its path on this machine."""
 
 
 class LoginNode(Protocol):
+    """A machine beside the target's storage that runs programs outside any job."""
+
     def call(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
-        """Like `call_subprocess`, beside the target's storage, with this release's code."""
+        """Run one of this release's programs beside the target's storage, as `call_subprocess` does here."""
 
 
 class Target(ABC):
@@ -225,14 +244,19 @@ class Target(ABC):
 
     @abstractmethod
     def describe_node(self, compute: Compute, python: str) -> Node:
-        """The cores, memory and devices that a job would get on a node. No scheduler is asked.
+        """Return the cores, memory and devices that a job would get on a node.
+
+        No scheduler is asked.
 
         Raises:
             BadInput: If the target has no room for `compute`. Its message names the setting.
         """
 
     def validate(self, spec: Spec) -> Iterable[ValidationIssue]:
-        """The settings that this target cannot carry out. By default, it has no launcher of its own."""
+        """Yield an issue for each setting that this target cannot carry out.
+
+        By default, it has no launcher of its own.
+        """
         yield from refuse_srun(spec)
         yield from refuse_ranks_without_launcher(spec)
 
@@ -246,7 +270,10 @@ class Target(ABC):
         return None
 
     def in_use(self) -> AbstractContextManager[object]:
-        """Entered while a run is driven, so that a target can give back what it held meanwhile."""
+        """Return a context manager that is entered while a run is driven.
+
+        On leaving it, a target can give back what it held meanwhile.
+        """
         return nullcontext()
 
     def export(self, job: Job, definition: Definition, into: Path) -> list[str]:
@@ -256,7 +283,7 @@ class Target(ABC):
         return []
 
     def dask_plan(self, count: int | None, on_login_node: bool) -> Plan:
-        """How Dask's workers queue here."""
+        """Plan Dask's workers as batch jobs on this target."""
         kind = self.profile.kind
         raise BadInput(
             f"Dask's workers queue on Slurm or PBS, and that profile is {kind}.",
@@ -264,11 +291,14 @@ class Target(ABC):
         )
 
     def doctor_checks(self) -> Checks | None:
-        """What `trainway doctor --target` tries. Without any, it checks this machine."""
+        """Return the checks of `trainway doctor --target`. Without any, it checks this machine."""
         return None
 
     def doctor_evidence(self) -> dict[str, str]:
-        """By title, what else a report of those checks should hold. It is redacted afterwards."""
+        """Collect, by title, what else a report of those checks should hold.
+
+        It is redacted afterwards.
+        """
         return {}
 
 

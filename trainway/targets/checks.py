@@ -8,6 +8,8 @@ from typing import Literal, TypedDict
 
 @dataclass
 class Finding:
+    """The result of one check."""
+
     detail: str
     status: Literal["ok", "absent", "failed"] = "ok"  # what is absent is optional
     remedy: str = ""
@@ -29,7 +31,7 @@ Checks = dict[str, Callable[[], Finding]]
 
 
 def in_turn(*checks: Callable[[], Finding]) -> Checks:
-    """Checks that build on each other, so that one is tried only if those before it have passed."""
+    """Chain checks that build on each other, so that one is tried only if those before it have passed."""
     passed: list[Finding] = []
 
     def try_next(number: int) -> Finding:

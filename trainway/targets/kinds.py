@@ -40,7 +40,7 @@ def _plugins() -> dict[str, EntryPoint]:
 
 
 def target_class(kind: str) -> type[Target]:
-    """A built-in one, or one that an installed package has registered under that name."""
+    """Find the class for a kind of target: a built-in one, or one that an installed package has registered."""
     if kind in TARGETS:
         return TARGETS[kind]
     if kind not in _plugins():
@@ -110,7 +110,10 @@ def load_profile(target: str, home: Home) -> Profile:
 
 
 def stored_profile(stored: Mapping[str, object]) -> Profile:
-    """A run's profile. The first release stored the keys of every kind of target."""
+    """Load the profile in a run's record.
+
+    Keys of other kinds of target, which the first release stored, are ignored.
+    """
     settings = target_class(str(stored["kind"])).settings
     return settings.model_validate(
         {key: stored[key] for key in settings.model_fields if key in stored}
@@ -118,7 +121,7 @@ def stored_profile(stored: Mapping[str, object]) -> Profile:
 
 
 def any_profile() -> type[BaseModel]:
-    """A model with the keys of every kind of target, for the reference and for editors."""
+    """Build a model with the keys of every kind of target, for the reference and for editors."""
     fields: dict[str, Any] = {}
     for kind, target in TARGETS.items():
         for key, field in target.settings.model_fields.items():

@@ -30,7 +30,7 @@ class LauncherFields(TypedDict):
 
 
 def for_job(compute: Compute) -> LauncherFields:
-    """Fields of a `Job`."""
+    """Build the fields of a `Job` that its launcher needs."""
     options: JobOptions = {
         "rendezvous": compute.rendezvous,
         "rendezvous_endpoint": compute.rendezvous_endpoint,
@@ -57,7 +57,7 @@ def for_job(compute: Compute) -> LauncherFields:
 
 
 def packages(compute: Compute) -> dict[str, str]:
-    """The packages that these settings need, each with the module that it provides."""
+    """Return the packages that these settings need, each with the module that it provides."""
     needed = {}
     if compute.launcher == "accelerate":
         needed["accelerate"] = "accelerate"
@@ -69,7 +69,7 @@ def packages(compute: Compute) -> dict[str, str]:
 
 
 def missing_packages(compute: Compute) -> Iterator[ValidationIssue]:
-    """For a job that runs in this interpreter."""
+    """Yield an issue for each package that these settings need and this interpreter lacks."""
     for package, module in packages(compute).items():
         if not find_spec(module):
             advice = install_command(module.removesuffix("4py"))
@@ -77,6 +77,7 @@ def missing_packages(compute: Compute) -> Iterator[ValidationIssue]:
 
 
 def issues(spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield an issue for each setting that does not suit the spec's launcher."""
     compute = spec.compute
     for key, launcher in (("rendezvous_endpoint", "torchrun"), ("accelerate_config", "accelerate")):
         if (value := getattr(compute, key)) and compute.launcher != launcher:

@@ -27,6 +27,8 @@ from trainway.targets.topology import Node
 
 @dataclass(frozen=True)
 class Allocation:
+    """The nodes that a scheduler has given this shell, and the launcher that reaches them."""
+
     launcher: str
     nodes: int = 1
     hosts: tuple[str, ...] = ()
@@ -35,6 +37,7 @@ class Allocation:
 
 
 def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
+    """Read the Slurm or PBS allocation that this process runs in. Outside any, it is this machine."""
     # Inside srun, this is one task among others; unless that is only the shell of `srun --pty`.
     if "SLURM_JOB_ID" in env and ("SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env):
         nodes, tasks = int(env.get("SLURM_JOB_NUM_NODES", 1)), int(env.get("SLURM_NTASKS", 0))
@@ -49,6 +52,7 @@ def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
 
 
 def arrange(place: Allocation, node: Node, processes: int | None, per_node: int | None) -> Topology:
+    """Choose the nodes, ranks and threads, from `-n`, `--ppn` and what the allocation has."""
     if processes and not per_node:
         per_node = processes // min(processes, place.nodes)
     per_node = per_node or node.devices or place.per_node or 1
@@ -72,6 +76,7 @@ def arrange(place: Allocation, node: Node, processes: int | None, per_node: int 
 def plan(
     command: Sequence[str], processes: int | None, per_node: int | None, launcher: str | None
 ) -> Job:
+    """Build the job that runs a command on this machine or in the current allocation."""
     place = allocation()
     wanted = os.environ.get("TORCH_DEVICE", "auto").partition(":")[0]
     topology = arrange(place, this_machine(wanted), processes, per_node)

@@ -55,7 +55,10 @@ def _inherited(job: Job) -> dict[str, str]:
 
 
 def this_machine(device: str, python: str = sys.executable, home: Home | None = None) -> Node:
-    """The node as `python` sees it. One that lacks Trainway gets a snapshot in `home`."""
+    """Describe this machine as `python` sees it.
+
+    An interpreter that lacks Trainway gets a snapshot in `home`.
+    """
     node = Node(usable_cores(), usable_memory())
     # Asking torch takes seconds, and on Linux an accelerator always has a device file.
     if device == "cpu" or (sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))):
@@ -66,6 +69,8 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
 
 
 class LocalScheduler(Scheduler):
+    """Runs each job as a detached process of this machine."""
+
     poll_seconds = 0.1
 
     def render(self, job: Job) -> dict[str, str]:
@@ -152,7 +157,7 @@ class LocalStorage(Storage):
 
 
 class LocalEnvironments(EnvironmentBuilder):
-    """This interpreter or `python`, or else a venv or conda environment in the storage."""
+    """Provides this interpreter or `python`, or else builds a venv or conda environment in the storage."""
 
     def __init__(self, storage: Storage, python: str | None = None) -> None:
         self.storage, self.python = storage, python or sys.executable
@@ -191,6 +196,8 @@ class LocalEnvironments(EnvironmentBuilder):
 
 
 class LocalTarget(Target):
+    """The machine that the driver runs on."""
+
     is_this_machine = True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
@@ -218,7 +225,10 @@ class LocalTarget(Target):
 
 
 def _is_inherited(name: str, value: str) -> bool:
-    """A script's own MLflow calls keep MLflow's patience, and not the pipeline's haste."""
+    """Tell whether a job inherits one of this process's variables.
+
+    A script's MLflow calls keep MLflow's default timeouts, and not the pipeline's short ones.
+    """
     return not name.startswith(NOT_INHERITED) and CLIENT_SETTINGS.get(name) != value
 
 

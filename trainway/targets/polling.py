@@ -10,7 +10,7 @@ from trainway.targets.base import JobStatus
 
 
 def seconds_between_queries(unchanged_seconds: float, most: float) -> float:
-    """A tenth of the time for which nothing has changed, up to `most`."""
+    """Return a tenth of the time for which nothing has changed, up to `most`."""
     return min(unchanged_seconds / 10, most)
 
 
@@ -32,7 +32,7 @@ class RecentStatuses:
         return answer.status if (answer := self._answers.get(job)) else None
 
     def fresh(self, job: str) -> JobStatus | None:
-        """The last status, unless it is time to ask again."""
+        """Return the last status, unless it is time to ask again."""
         if not (answer := self._answers.get(job)):
             return None
         now = self._clock()

@@ -31,22 +31,25 @@ class Profile(Section):
     env: Variables = Field(default_factory=dict)
     """Environment variables for every job. The spec's win."""
     price: Annotated[float, Field(gt=0)] | None = None
-    """Of one node for an hour, in any currency. A run then shows its cost."""
+    """The price of one node for an hour, in any currency. A run then shows its cost."""
 
     private_keys: ClassVar[tuple[str, ...]] = ("storage",)  # which say who or where the user is
 
     def resolved(self: Self, folder: Path) -> Self:
-        """The profile with full paths. Relative ones start from `folder`, where its file lies."""
+        """Return the profile with absolute paths.
+
+        Relative ones start from `folder`, where its file lies.
+        """
         given = {"storage": self.storage, "python": self.python}
         paths = {key: str(absolute(path, folder)) for key, path in given.items() if path}
         return self.model_copy(update=paths)
 
     def issues(self) -> Iterable[ValidationIssue]:
-        """What is wrong with the resolved profile, beyond each key's own type."""
+        """List what is wrong with the resolved profile, beyond each key's own type."""
         return ()
 
     def applied_to(self, spec: Spec) -> Spec:
-        """The spec, with this site's choices where it has made none."""
+        """Return the spec, with this site's choices where it has made none."""
         return spec
 
 
@@ -60,11 +63,11 @@ class SiteProfile(Profile):
     cuda: Annotated[int, Field(ge=12)] = 12
     """The newest CUDA that the nodes' driver runs, which chooses the torch that is installed. 13 needs driver 580."""
     processes_per_node: Count | None = None
-    """What the spec's `auto` means here."""
+    """The ranks on each node, for specs whose `compute.processes_per_node` is `auto`."""
     threads: Count | None = None
-    """What the spec's `auto` means here."""
+    """The threads of each rank, for specs that leave both their ranks and their threads at `auto`."""
     launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] | None = None
-    """For specs that name none."""
+    """The launcher for specs that name none."""
 
     def applied_to(self, spec: Spec) -> Spec:
         compute = spec.compute
@@ -88,7 +91,7 @@ class SharedNodeProfile(SiteProfile):
     """The profile of a target whose jobs ask for a part of each node."""
 
     memory: Annotated[str, AfterValidator(_check_memory)] | None = None
-    """For each node, like `64G`."""
+    """The memory that a job asks for on each node, like `64G`."""
 
     @property
     def megabytes(self) -> int | None:
@@ -96,7 +99,7 @@ class SharedNodeProfile(SiteProfile):
         return int(float(size[1]) * 1024 ** "MGT".index(size[2].upper())) if size else None
 
     def node_for(self, compute: Compute) -> Node:
-        """From the profile and the spec alone, so that a dry run shows what will be asked for."""
+        """Describe a node from the profile and the spec alone, so that a dry run shows what will be asked for."""
         ranks = compute.processes_per_node
         on_gpus = compute.device != "cpu" and (self.gpus_per_node or compute.device != "auto")
         if ranks == "auto":

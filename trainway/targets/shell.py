@@ -18,10 +18,12 @@ CACHES = {
 
 
 def caches_in(root: str) -> dict[str, str]:
+    """Return the variables that put libraries' caches below `root`."""
     return {name: f"{root}/{part}".rstrip("/") for part, names in CACHES.items() for name in names}
 
 
 def job_variables(job: Job) -> dict[str, str]:
+    """Return a job's environment variables, with defaults for its threads and its device."""
     variables = dict.fromkeys(THREAD_VARIABLES, str(job.topology.threads))
     variables |= {"TORCH_DEVICE": job.topology.device, "PYTHONUNBUFFERED": "1"}
     if job.topology.device == "cpu":
@@ -30,7 +32,10 @@ def job_variables(job: Job) -> dict[str, str]:
 
 
 def search_paths(job: Job) -> dict[str, str]:
-    """What goes first in each search path. An environment is used so, with nothing to activate."""
+    """Return the folder that goes first in each search path.
+
+    That selects the environment, with nothing to activate.
+    """
     paths, binaries = {"PYTHONPATH": job.library}, PurePosixPath(job.python).parent
     if binaries.is_absolute():
         paths["PATH"] = str(binaries)
@@ -40,6 +45,7 @@ def search_paths(job: Job) -> dict[str, str]:
 
 
 def exports(job: Job) -> list[str]:
+    """Render the lines that export a job's variables and search paths."""
     lines = [f"export {name}={shlex.quote(value)}" for name, value in job_variables(job).items()]
     paths = search_paths(job)
     return lines + [
@@ -48,6 +54,7 @@ def exports(job: Job) -> list[str]:
 
 
 def start_runner(job: Job) -> list[str]:
+    """Render the lines that set up a job's environment and start its runner."""
     return [
         *exports(job),
         "",

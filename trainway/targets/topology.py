@@ -18,6 +18,8 @@ USUAL_THREADS_PER_RANK = 16
 
 @dataclass(frozen=True)
 class Node:
+    """The cores, bytes of memory and accelerators that a job has on one machine."""
+
     cores: int
     memory: int
     device: str = "cpu"
@@ -32,7 +34,7 @@ def choose(
     threads_per_rank: int = USUAL_THREADS_PER_RANK,
     earlier: Topology | None = None,
 ) -> tuple[Topology, list[str]]:
-    """The topology, and any warnings about it.
+    """Choose a job's topology, and return it with any warnings.
 
     Args:
         compute: What the spec asks for.
@@ -74,7 +76,10 @@ def choose(
 
 
 def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Node) -> Compute:
-    """Other ranks or threads would sum in another order, and give batch norm other samples."""
+    """Keep a resumed run's ranks and threads, if the spec and the node allow it.
+
+    Other ranks or threads would sum in another order, and give batch norm other samples.
+    """
     layout = {"processes_per_node": earlier.processes_per_node, "threads": earlier.threads}
     is_open = all(getattr(compute, key) in ("auto", value) for key, value in layout.items())
     fits = earlier.processes_per_node * earlier.threads <= node.cores
@@ -84,7 +89,10 @@ def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Nod
 
 
 def _auto_cpu_ranks(compute: Compute, train: Train, node: Node, threads_per_rank: int) -> int:
-    """As few as keep the cores busy, since each repeats the optimizer's work and sends its gradients."""
+    """Choose as few CPU ranks as keep the cores busy.
+
+    Each repeats the optimizer's work and sends its gradients.
+    """
     by_cores = node.cores // (1 if compute.threads == "auto" else compute.threads)
     most = min(MAX_AUTO_CPU_RANKS, by_cores, node.memory // (4 * BYTES_PER_RANK))
     # Someone who shards, or gives each rank a batch, means several ranks.
@@ -96,6 +104,7 @@ def _auto_cpu_ranks(compute: Compute, train: Train, node: Node, threads_per_rank
 
 
 def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
+    """Raise `BadInput` if the topology does not fit the node or the batch, and return any warnings."""
     ranks, wanted = topology.processes_per_node, topology.processes_per_node * topology.threads
     asked = f"{ranks} processes of {topology.threads} threads"
     # A little sharing of cores is allowed, since it is how people try out distributed code.
@@ -124,12 +133,12 @@ def _check_fit(topology: Topology, train: Train, node: Node) -> list[str]:
 
 
 def _readers(train: Train, ranks: int) -> int:
-    """The shares that a batch is divided into. Ranks that split a layer read the same one."""
+    """Count the shares that a batch is divided into. Ranks that split a layer read the same one."""
     return max(1, ranks // (train.tensor_size or 2)) if train.strategy == "fsdp-tp" else ranks
 
 
 def global_batch(train: Train, ranks: int) -> tuple[int, float]:
-    """The samples per optimizer step, and the peak learning rate."""
+    """Return the samples per optimizer step, and the peak learning rate."""
     if train.batch_size_per_process is None:
         return train.batch_size, train.lr
     ranks = _readers(train, ranks)

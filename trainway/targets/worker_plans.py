@@ -11,7 +11,10 @@ HERE = ("auto", "process", "local")
 
 
 def plan_for(home: Home, dask: str, count: int | None, on_login_node: bool = False) -> Plan:
-    """Batch jobs are queued from the machine that reads the data."""
+    """Build the plan for a value of `data.dask`.
+
+    Batch jobs are queued from the machine that reads the data.
+    """
     if dask in HERE:
         return Plan(dask, count)
     if "://" in dask:

@@ -1,4 +1,4 @@
-"""For an MLflow behind a gateway that wants `X-API-Key`, which MLflow has no setting for."""
+"""Sending `X-API-Key` to an MLflow server behind a gateway. MLflow has no setting for that header."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ API_KEY = "MLFLOW_TRACKING_API_KEY"
 
 
 class _Header:
+    """A request header provider, as MLflow's registry expects one."""
+
     def in_context(self) -> bool:
         return API_KEY in os.environ
 
@@ -18,6 +20,7 @@ class _Header:
 
 @cache
 def send_api_key() -> None:
+    """Make MLflow's client add the key in `MLFLOW_TRACKING_API_KEY` to every request."""
     # MLflow finds such providers through an installed package's entry points, and a job has none.
     from mlflow.tracking.request_header.registry import _request_header_provider_registry  # noqa: PLC0415 (start-up time)
 

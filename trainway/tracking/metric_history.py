@@ -28,6 +28,8 @@ POINTS = """select step, case when is_nan then null else value end, timestamp / 
 
 @dataclass
 class _Known:
+    """The points of one run that have been read so far."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     latest: dict[str, tuple[int, int]] = field(default_factory=dict)  # step and time, by metric
     points: dict[str, np.ndarray] = field(default_factory=dict)
@@ -41,7 +43,9 @@ def _known(uri: str, run_id: str, status: str) -> _Known:
 def histories(
     home: Home, uri: str, run_id: str, status: str, left_out: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
-    """By metric, rows of step, value and time. A value that was not finite is NaN.
+    """Return each metric's points, as rows of step, value and time.
+
+    A value that was not finite is NaN.
 
     All are read anew when the run's `status` changes, since a script may log its steps out of order.
     Metrics that start like one of `left_out` are not read.

@@ -1,4 +1,4 @@
-"""Reaching MLflow: the home's own SQLite store, or a team's server."""
+"""Reaching MLflow: the home's SQLite store, or a team's server."""
 
 from __future__ import annotations
 
@@ -39,17 +39,19 @@ Point = tuple[str, float, int, float]  # name, value, step, time
 
 
 class MlflowDown(TransientError):
-    """The store did not answer, and may yet."""
+    """MLflow did not answer, and may do so later."""
 
     code = "mlflow.no_answer"
 
 
 def own_uri(home: Home) -> str:
+    """Return the URI of the home's SQLite store."""
     path = str(home / "mlflow" / "mlflow.db")
     return "sqlite:///" + path.replace("%", quote("%")).replace("?", quote("?"))
 
 
 def tracking_uri(home: Home) -> str:
+    """Return `MLFLOW_TRACKING_URI`, or else the URI of the home's store."""
     return os.environ.get("MLFLOW_TRACKING_URI") or own_uri(home)
 
 
@@ -77,6 +79,7 @@ def require_aliases(uri: str) -> None:
 
 
 def import_mlflow() -> None:
+    """Import MLflow with telemetry off, short timeouts and quiet logs."""
     turn_telemetry_off()
     for name, value in CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
@@ -87,6 +90,7 @@ def import_mlflow() -> None:
 
 @cache
 def connect(home: Home, uri: str) -> MlflowClient:
+    """Return a client for the store at `uri`, after checking that it answers."""
     if "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
         raise BadInput(
             f"MLFLOW_TRACKING_URI is {uri}.",
@@ -111,7 +115,10 @@ def connect(home: Home, uri: str) -> MlflowClient:
 
 
 def _require_sound_database(home: Home) -> None:
-    """MLflow would retry a damaged one for minutes, and take an empty one for a new one."""
+    """Raise `DamagedFile` if the home's database is damaged, or has been emptied.
+
+    MLflow would retry a damaged one for minutes, and take an empty one for a new one.
+    """
     database = home / "mlflow" / "mlflow.db"
     is_empty = database.exists() and not database.stat().st_size
     if is_damaged(database) or (is_empty and (home / "mlflow" / "artifacts").exists()):
@@ -178,7 +185,10 @@ def explained(uri: str) -> Iterator[None]:
 
 @contextmanager
 def unless_it_exists() -> Iterator[None]:
-    """Locks are a home's own, so another home may have been quicker."""
+    """Ignore MLflow's error for something that exists already.
+
+    A lock covers only one home, so another home may have created it first.
+    """
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
     try:
@@ -189,7 +199,7 @@ def unless_it_exists() -> Iterator[None]:
 
 
 def safe_name(name: str) -> str:
-    """A name that MLflow takes: one bad name would make it refuse a whole batch."""
+    """Turn a name into one that MLflow accepts. One bad name would make it refuse a whole batch."""
     parts = re.sub(r"[^\w\-. /]", "_", name)[:250].split("/")
     return "/".join(
         part if part.strip(".") and part[:2] != ".." else "_" + part[1:] for part in parts
@@ -197,7 +207,7 @@ def safe_name(name: str) -> str:
 
 
 def experiment(home: Home, uri: str, name: str) -> str:
-    """The id of the experiment, which is created if need be."""
+    """Return an experiment's id, and create the experiment if there is none of that name."""
     client = connect(home, uri)
     with home.lock("mlflow"):
         found = client.get_experiment_by_name(name)
@@ -218,7 +228,7 @@ def experiment(home: Home, uri: str, name: str) -> str:
 
 
 def send_params(client: MlflowClient, run_id: str, values: Mapping[str, object]) -> None:
-    """MLflow's parameters never change, so a later value becomes a tag."""
+    """Log parameters to a run. MLflow's parameters never change, so a later value becomes a tag."""
     from mlflow.entities import Param, RunTag  # noqa: PLC0415 (start-up time)
 
     texts = {
@@ -232,7 +242,10 @@ def send_params(client: MlflowClient, run_id: str, values: Mapping[str, object])
 
 
 def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> None:
-    """Sending a point again is harmless: MLflow keeps one of the same time, step and value."""
+    """Log points to a run.
+
+    Sending a point again is harmless: MLflow keeps one of the same time, step and value.
+    """
     from mlflow.entities import Metric  # noqa: PLC0415 (start-up time)
 
     metrics = [Metric(safe_name(n), value, int(at * 1000), step) for n, value, step, at in points]
@@ -240,7 +253,7 @@ def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> 
 
 
 def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | None]) -> None:
-    """A path of None is all of them. What has gone already is no error."""
+    """Delete a run's artifacts. A path of None means all of them, and a missing one is no error."""
     artifacts = connect(home, uri)._tracking_client._get_artifact_repo(run_id)
     for path in paths:
         beside = artifacts.list_artifacts(posixpath.dirname(path or "") or None)
@@ -249,7 +262,10 @@ def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | No
 
 
 def delete_run(home: Home, uri: str, run_id: str) -> None:
-    """With its artifacts. A server only marks a run as deleted, until its owner runs `mlflow gc`."""
+    """Delete a run with its artifacts.
+
+    A server only marks a run as deleted, until its owner runs `mlflow gc`.
+    """
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
     client = connect(home, uri)

@@ -117,7 +117,10 @@ class Checkpoint:
         return self.steps
 
     def step(self) -> None:
-        """Call after each optimizer step. It saves when it is time, or saves and exits if told to."""
+        """Count an optimizer step, and save if it is time.
+
+        Call it after each step. After a stopping signal, it saves and exits.
+        """
         self.steps += 1
         heartbeat.beat(self.steps)
         counted = bool(self.every_steps and self.steps % self.every_steps == 0)
@@ -125,13 +128,14 @@ class Checkpoint:
             self._sync(counted, self.every_seconds)
 
     def epoch(self) -> None:
-        """Call at an epoch's end, to save there too, unless the last save was a moment ago."""
+        """Save at the end of an epoch, unless the last save was a moment ago."""
         for other in self.state.others.values():
             if isinstance(other, Sampler):
                 other.end_epoch()
         self._sync(False, MIN_SECONDS_APART if self._has_saved else 0)
 
     def _sync(self, counted: bool, seconds: float) -> None:
+        """Agree with the other ranks whether to save or stop, and do so."""
         now = time.monotonic()
         if self._writing.done():
             self._writing.result()
@@ -184,7 +188,7 @@ class Checkpoint:
             self._writing.set_result(None)
 
     def wait(self) -> None:
-        """Return when the last save is on disk."""
+        """Wait until the last save is on disk."""
         with nullcontext() if self._writing.done() else heartbeat.busy():
             if self._writer:
                 # It still frees tensors after that, and torch aborts if Python ends meanwhile.

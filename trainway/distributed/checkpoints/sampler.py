@@ -22,7 +22,7 @@ _SEEDING = threading.Lock()  # The generators belong to the whole process.
 
 
 class _Seeded(Dataset[Any]):
-    """Whatever a dataset draws for a sample depends on the seed, the epoch and that sample."""
+    """A dataset whose random draws for a sample depend only on the seed, the epoch and that sample."""
 
     def __init__(self, dataset: Any, seed: int, epoch: int) -> None:
         self.dataset, self.seed, self.epoch = dataset, seed, epoch
@@ -89,7 +89,7 @@ class Sampler:
         return order.steps_per_epoch(len(self.dataset), self.batch_size)
 
     def epochs(self, count: int) -> Iterator[int]:
-        """The epochs that are left, from the one that the checkpoint was in. The first is 0."""
+        """Yield the epochs that are left, from the one that the checkpoint was in. The first is 0."""
         for epoch in range(self.epoch, count):
             yield epoch
             self.epoch, self.position = epoch + 1, 0
@@ -122,7 +122,7 @@ class Sampler:
         return {"samples": len(self.dataset), "batch_size": self.batch_size, "seed": self.seed}
 
     def state_dict(self) -> dict[str, int]:
-        """The epoch and the position in it, which a `Checkpoint` saves."""
+        """Return the epoch and the position in it, which a `Checkpoint` saves."""
         return {"epoch": self.epoch, "position": self.position, **self._settings()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:

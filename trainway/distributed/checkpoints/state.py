@@ -1,7 +1,8 @@
 """Taking a copy of the training state, and putting one back.
 
 Weights and optimizer state go by the parameters' names, so they load under any strategy on any
-number of ranks. The rest is each rank's own: its random state, its buffers and the other objects.
+number of ranks. The rest is saved for each rank: its random state, its buffers and the other
+objects.
 """
 
 from __future__ import annotations
@@ -27,11 +28,14 @@ Shapes = Mapping[str, tuple[torch.Size, torch.dtype]]
 
 @dataclass
 class Snapshot:
+    """A copy of the training state on the CPU, which a thread can write while training goes on."""
+
     shared: Tensors  # the same on every rank, or sharded among them
-    own: StateDict
+    own: StateDict  # this rank's buffers, optimizer scalars, other objects and random state
 
 
 def random_state(device: torch.device) -> StateDict:
+    """Return the state of Python's, NumPy's and torch's generators."""
     state = {"python": random.getstate(), "numpy": np.random.get_state()}
     state |= {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
@@ -52,6 +56,8 @@ def _staged(value: Any) -> Any:
 
 
 class State:
+    """The models, optimizers and other objects that a `Checkpoint` saves."""
+
     def __init__(self, objects: Mapping[str, Any], keeps_frozen: bool = True) -> None:
         self.keeps_frozen = keeps_frozen
         self.models = {k: unwrapped(v) for k, v in objects.items() if isinstance(v, nn.Module)}
@@ -80,7 +86,7 @@ class State:
         }
 
     def _members(self, owner: str, parameters: Mapping[str, nn.Parameter]) -> list[list[str]]:
-        """The names of an optimizer's parameters, by group."""
+        """List the names of an optimizer's parameters, by group."""
         names = {id(parameter): name for name, parameter in parameters.items()}
         groups = [group["params"] for group in self.optimizers[owner].param_groups]
         if any(id(parameter) not in names for group in groups for parameter in group):
@@ -92,6 +98,7 @@ class State:
         return [[names[id(parameter)] for parameter in group] for group in groups]
 
     def take(self) -> Snapshot:
+        """Copy the current state."""
         parameters = self._parameters()
         shared = {f"weights|{name}": _staged(value) for name, value in parameters.items()}
         own: StateDict = {}
@@ -116,7 +123,7 @@ class State:
         return Snapshot(shared, own)
 
     def tensors_to_load(self, shapes: Shapes) -> Tensors:
-        """Tensors to load into, laid out as this rank now holds the weights."""
+        """Return the tensors to load a checkpoint into, laid out as this rank now holds the weights."""
         parameters = self._parameters()
         tensors = {f"weights|{name}": value.detach() for name, value in parameters.items()}
         saved = {key: size for key, (size, _) in shapes.items() if key.startswith("weights|")}
@@ -138,7 +145,10 @@ class State:
         return tensors
 
     def restore(self, loaded: Snapshot) -> None:
-        """The weights are in place already, through `tensors_to_load`."""
+        """Restore buffers, optimizers and other objects.
+
+        The weights are in place already, through `tensors_to_load`.
+        """
         if absent := sorted({*self.models, *self.optimizers, *self.others} - set(loaded.own)):
             raise BadInput(
                 f"The checkpoint holds no {absent[0]}.",

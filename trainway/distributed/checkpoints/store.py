@@ -1,7 +1,7 @@
 """Writing and reading checkpoints, on all ranks together.
 
 000007-step-740/__0_0.distcp, .metadata   torch.distributed.checkpoint's files
-000007-step-740/rank-0.pt                 what is that rank's own
+000007-step-740/rank-0.pt                 that rank's buffers, random state and other objects
 000007-step-740/complete.json             the number of ranks, and each file's checksum
 """
 
@@ -29,6 +29,8 @@ warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or
 
 
 class Store:
+    """A folder of checkpoints, of which the newest `keep` stay."""
+
     def __init__(self, folder: Path, world: World, keep: int) -> None:
         self.folder, self.world, self.keep = folder, world, keep
         if world.is_main:
@@ -46,7 +48,10 @@ class Store:
         return values
 
     def write(self, snapshot: Snapshot, step: int) -> bool:
-        """It may run on a thread. False if the weights have diverged, and so are not worth keeping."""
+        """Write a checkpoint, and delete old ones.
+
+        Return False and write nothing if the weights have diverged. It may run on a thread.
+        """
         parts = (t.to_local() if hasattr(t, "to_local") else t for t in snapshot.shared.values())
         if not all(self._from_all(all(bool(part.isfinite().all()) for part in parts))):
             return False
@@ -97,7 +102,7 @@ class Store:
             shutil.rmtree(self.folder / old.name, ignore_errors=True)
 
     def newest_intact(self, log: Callable[[str], object]) -> Saved | None:
-        """The newest whose files are as they were written. Ranks share the checking."""
+        """Find the newest checkpoint whose files are as they were written. Ranks share the checking."""
         world = self.world
         candidates = world.broadcast(saved.complete(self.folder) if world.is_main else [])
         for number, candidate in reversed(list(enumerate(candidates))):
@@ -128,7 +133,10 @@ class Store:
     def read(
         self, which: Saved, tensors_to_load: Callable[[Shapes], Tensors]
     ) -> tuple[Snapshot, bool]:
-        """Also whether as many ranks wrote it. If not, every rank gets what was rank 0's own."""
+        """Load a checkpoint, and return it with whether as many ranks wrote it as there are now.
+
+        If not, every rank gets rank 0's per-rank state.
+        """
         folder = self.folder / which.name
         reader = dcp.FileSystemReader(folder)
         described: Any = reader.read_metadata().state_dict_metadata

@@ -85,8 +85,10 @@ class History:
         atexit.register(self.finish)
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> dict[str, float]:
-        """Record each value's mean over the ranks that have it, and on several ranks its
-        `NAME/min` and `NAME/max`. Returns what was recorded. `step` counts up by default."""
+        """Record each value's mean over the ranks that have it, and return what was recorded.
+
+        On several ranks, `NAME/min` and `NAME/max` are recorded too. `step` counts up by default.
+        """
         own = {str(name): _number(name, value) for name, value in values.items()}
         by_name: dict[str, list[float]] = {}
         gathered = self.world.all_gather(own) if self.across_ranks else [own]
@@ -103,7 +105,7 @@ class History:
         return merged
 
     def record(self, values: dict[str, float], step: int) -> None:
-        """Like `log`, for values that are already the same on every rank."""
+        """Record values that are already the same on every rank, without a collective."""
         self.step = step
         heartbeat.beat(step)
         if not self.world.is_main:
@@ -118,7 +120,7 @@ class History:
             sender.add(entry)
 
     def state_dict(self) -> dict[str, int]:
-        """In a `Checkpoint`, the count of steps goes on where it was."""
+        """Return the current step, so that after a `Checkpoint` the count goes on where it was."""
         return {"step": self.step}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
@@ -126,7 +128,7 @@ class History:
         self.step = state["step"]
 
     def event(self, kind: str, **fields: Any) -> None:
-        """Tell the pipeline, if this process is part of one of its jobs."""
+        """Write an event for the pipeline, if this process is part of one of its jobs."""
         if self.world.is_main and self.events:
             self.events.write(kind, seconds=time.perf_counter() - self.started, **fields)
 
@@ -165,7 +167,7 @@ def _number(name: object, value: Any) -> float:
 
 
 def _plain(settings: Any, prefix: str = "") -> Hyperparameters:
-    """Flat, as JSON values, and without secrets."""
+    """Flatten hyperparameters into JSON values, with secrets hidden."""
     if is_dataclass(settings) and not isinstance(settings, type):
         settings = asdict(settings)
     if isinstance(settings, Namespace):

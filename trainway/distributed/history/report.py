@@ -19,6 +19,7 @@ Curve = dict[int, float]
 
 
 def write_report(about: About, history: Path) -> Path:
+    """Write `report.html` from a history's JSON Lines file, and return its path."""
     curves: dict[str, Curve] = {}
     with history.open(encoding="utf-8") as file:
         for row in map(json.loads, file):

@@ -30,30 +30,42 @@ Hyperparameters = dict[str, str | float | None]  # by dotted name
 
 
 class Entry(NamedTuple):
+    """The values that were recorded at one step."""
+
     step: int
     time: float
     values: dict[str, float]
 
     def row(self) -> dict[str, float]:
+        """Return the entry as a table's row.
+
+        A metric called `step` or `time` gets the prefix `metric/`.
+        """
         own = {f"metric/{k}" if k in ("step", "time") else k: v for k, v in self.values.items()}
         return {**own, "step": self.step, "time": self.time}
 
 
 @dataclass(frozen=True)
 class About:
+    """What a tracker needs to know of a history before its first entry."""
+
     project: str
     hyperparameters: Hyperparameters
     folder: Path
 
 
 class Tracker(Protocol):
+    """A destination for a history's entries."""
+
     def send(self, entries: list[Entry]) -> None:
-        """After an error it is called again with the same entries."""
+        """Deliver entries. After an error it is called again with the same ones."""
 
     def close(self, failed: bool) -> None: ...
 
 
 class Csv:
+    """A tracker that writes `history.csv`."""
+
     def __init__(self, about: About) -> None:
         self.path = about.folder / "history.csv"
         self.columns: dict[str, None] = {"step": None, "time": None}
@@ -74,11 +86,14 @@ class Csv:
         self.columns = columns
 
     def close(self, failed: bool) -> None:
-        """Each batch is on disk once it is sent."""
+        """Do nothing, since each batch is on disk once it is sent."""
 
 
 class Mlflow:
-    """It joins the run that `MLFLOW_RUN_ID` names, if any, and then leaves ending it to its owner."""
+    """A tracker that logs to MLflow.
+
+    It joins the run that `MLFLOW_RUN_ID` names, if any, and then leaves ending it to its owner.
+    """
 
     def __init__(self, about: About) -> None:
         from trainway.core.home import Home  # noqa: PLC0415 (compute side lacks it)
@@ -114,6 +129,8 @@ class Mlflow:
 
 
 class Wandb:
+    """A tracker that logs to Weights & Biases."""
+
     def __init__(self, about: About) -> None:
         import wandb  # noqa: PLC0415 (optional package)
 
@@ -138,6 +155,7 @@ TRACKERS: dict[str, Callable[[About], Tracker]] = {"csv": Csv, "mlflow": Mlflow,
 
 
 def chosen(given: str | Sequence[str] | None) -> list[str]:
+    """Parse and check the trackers' names, which default to `TRAINWAY_TRACKERS`."""
     text = os.environ.get("TRAINWAY_TRACKERS", "") if given is None else given
     parts = text.split(",") if isinstance(text, str) else text
     names = list(dict.fromkeys(name for part in parts if (name := part.strip().lower())))
@@ -154,6 +172,8 @@ def chosen(given: str | Sequence[str] | None) -> list[str]:
 
 
 class Sender:
+    """A thread that delivers entries to one tracker, and tries again after any error."""
+
     def __init__(self, name: str, about: About) -> None:
         self.name, self.about = name, about
         self.waiting: deque[Entry] = deque(maxlen=MAX_WAITING)
@@ -199,6 +219,7 @@ class Sender:
 
 
 def finish(senders: list[Sender]) -> None:
+    """Let the senders deliver what is left, and warn of any that has not done so in time."""
     deadline = time.monotonic() + float(os.environ.get("TRAINWAY_TRACKER_SECONDS", FINISH_SECONDS))
     # An exception is on its way through a `finally`, or has ended the script.
     error = sys.exc_info()[1] or getattr(sys, "last_value", None)

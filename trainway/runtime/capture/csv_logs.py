@@ -23,7 +23,10 @@ MAX_LINE_BYTES, TAIL_BYTES = 2**16, 64
 
 
 class CsvLog:
-    """Writers append to such a file, start it afresh, or write it again with further columns."""
+    """A reader of one growing CSV log.
+
+    Writers append to such a file, start it afresh, or write it again with further columns.
+    """
 
     source = "csv"
 
@@ -42,7 +45,10 @@ class CsvLog:
             self._is_old = True
 
     def read(self, is_whole: bool = False) -> Iterator[Point]:
-        """The new rows. One without its line's end waits, unless the file `is_whole`."""
+        """Yield a point for each new row.
+
+        A row without its line's end waits, unless the file `is_whole`.
+        """
         status = os.stat(self.path)
         stamp = status.st_size, status.st_mtime_ns
         if stamp == self._stamp and (self._is_old or not is_whole):
@@ -53,6 +59,10 @@ class CsvLog:
                 yield from self._points(file, is_whole)
 
     def _seek_new_rows(self, file: IO[bytes], size: int, is_whole: bool) -> bool:
+        """Move to the first unread row, starting over if the file was rewritten.
+
+        Return whether to read on.
+        """
         header = file.readline(MAX_LINE_BYTES)
         while header.startswith((b"#", b"\r", b"\n")) and file.tell() < MAX_LINE_BYTES:
             header = file.readline(MAX_LINE_BYTES)
@@ -120,7 +130,7 @@ class CsvLog:
         return Point(int(step), values, self._written) if values and abs(step) < 2**62 else None
 
     def _number(self, cell: str) -> float:
-        """A script may write `tensor(0.5)` or `50%` for one."""
+        """Parse a cell as a number. A script may write `tensor(0.5)` or `50%` for one."""
         if wrapped := WRAPPED_NUMBER.fullmatch(cell.strip()):
             cell = wrapped[1] or wrapped[2] or ""
         return float(cell.replace(",", ".") if self._separator == ";" else cell)

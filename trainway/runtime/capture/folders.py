@@ -19,12 +19,14 @@ class _Folder:
 
 
 class FolderWatcher:
+    """Walks some folders again and again, and lists only those that have changed lately."""
+
     def __init__(self, roots: list[str]) -> None:
         self.roots = roots
         self._folders: dict[str, _Folder] = {}
 
     def files(self, everywhere: bool = False) -> Iterator[str]:
-        """The paths in the folders that may have changed since the last call."""
+        """Yield the paths in the folders that may have changed since the last call."""
         waiting = list(self.roots)
         while waiting:
             folder = self._folders.setdefault(path := waiting.pop(), _Folder())

@@ -14,7 +14,10 @@ MAX_BYTES = 2**22
 
 
 class MetricsFile:
-    """Its points reach no curve. They only show which values the saved weights had."""
+    """A reader of one `metrics.json`.
+
+    Its points reach no curve. They only show which values the saved weights had.
+    """
 
     source = "metrics_file"
 

@@ -10,6 +10,8 @@ SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test")
 
 
 class Point(NamedTuple):
+    """The values that a script has reported for one step."""
+
     step: int
     values: dict[str, float]
     time: float
@@ -27,10 +29,14 @@ class Curves:
         self._owners: dict[str, tuple[int, float]] = {}  # the source's place, and its last step
 
     def reserve(self, name: str, source: str) -> None:
+        """Give a metric's curve to a source before that has written any point."""
         self._owners[name] = SOURCES.index(source), 0
 
     def takes(self, name: str, source: str, step: int) -> bool:
-        """A source that overrules the owner takes over once it is ahead of it."""
+        """Tell whether a source's point belongs on the metric's curve, and record that if so.
+
+        A source that overrules the owner takes over once it is ahead of it.
+        """
         place = SOURCES.index(source)
         owner, last_step = self._owners.get(name, (place, step))
         if place < owner or (place > owner and step <= last_step):

@@ -21,14 +21,14 @@ POSITION = re.compile(r"(?<![a-z])(?:epoch|step|iter|iteration|batch)\W{0,4}(\d{
 
 
 def lines_in(content: bytes) -> Iterator[tuple[str, bool]]:
-    """Each line that has ended, without colours, and whether it is about to be redrawn."""
+    """Yield each line that has ended, without colours, and whether it is about to be redrawn."""
     for text, ending in LINE.findall(ESCAPE.sub("", content.decode(errors="replace"))):
         if text:
             yield text[:MAX_LINE], "\n" not in ending
 
 
 def value_group(pattern: re.Pattern[str]) -> int:
-    """The number of the group that holds the value.
+    """Return the number of the group that holds the value.
 
     Raises:
         ValueError: If that is not clear.
@@ -45,14 +45,17 @@ def value_group(pattern: re.Pattern[str]) -> int:
 
 
 def _matches(pattern: re.Pattern[str], line: str) -> list[re.Match[str]]:
-    """A pattern of digits also finds `nan`, or a run that diverged would keep its last good value."""
+    """Find a pattern's matches in a line.
+
+    A pattern of digits also finds `nan`, or a run that diverged would keep its last good value.
+    """
     if (matches := list(pattern.finditer(line))) or not NOT_FINITE.search(line):
         return matches
     return list(pattern.finditer(NOT_FINITE.sub(lambda word: "0.".ljust(len(word[0]), "0"), line)))
 
 
 def _value(match: re.Match[str], line: str) -> float:
-    """With its exponent, which `[0-9.]+` leaves out of `1e-05`."""
+    """Parse the number that a match has found, with any exponent, which `[0-9.]+` leaves out of `1e-05`."""
     start, end = match.span(value_group(match.re))
     if exponent := EXPONENT.match(line, end):
         end = exponent.end()
@@ -67,7 +70,9 @@ class _StoredCounts(TypedDict, total=False):
 
 
 class PrintedMetrics:
-    """Without a group `step`, a metric's steps count its values.
+    """A reader of the metrics in rank 0's log.
+
+    Without a group `step`, a metric's steps count its values.
 
     The counts outlast an attempt in the file `state`. A line that names its epoch or step is known
     for a repeat by that. Other lines count on only if the attempt `resumes` from a checkpoint.
@@ -106,7 +111,10 @@ class PrintedMetrics:
             self._stored_counts = dict(self._counts)
 
     def peek(self, is_last: bool = False) -> Iterator[Point]:
-        """Yield the new points. A line without its end waits, unless this `is_last` call."""
+        """Yield the new points, without storing their counts.
+
+        A line without its end waits, unless this `is_last` call.
+        """
         if self.path.stat().st_size == self._offset:
             return
         with self.path.open("rb") as file:

@@ -36,7 +36,10 @@ SHOWN_METRICS = 6
 
 
 class Recorder:
-    """Make it before the script starts: what the folders hold by then is not this attempt's."""
+    """Follows a script's logs and output, and writes their metrics as events.
+
+    Create it before the script starts: what the folders hold by then is not this attempt's.
+    """
 
     def __init__(self, job: Job, attempt: Path, resumes: bool) -> None:
         self.job, self.attempt = job, attempt
@@ -44,9 +47,8 @@ class Recorder:
         self._folders = FolderWatcher([str(job.cwd), f"{job.folder}/output"])
         self._readers: dict[str, EventFile | CsvLog | TrainerState] = {}
         self._metrics_files: dict[str, MetricsFile] = {}
-        self._glanced: dict[
-            str, list[Point]
-        ] = {}  # by file, the points that wait for the next poll
+        # By file, the points that wait for the next poll.
+        self._glanced: dict[str, list[Point]] = {}
         self._times_at_start = modification_times(self._folders.roots)
         self._ignored: set[str] = set()
         self._histories: trainer_state.Histories = {}
@@ -71,12 +73,12 @@ class Recorder:
         self._find_files(is_old=True)
 
     def start(self, pid: int) -> None:
-        """`pid` is the script's."""
+        """Start following the script, whose process id is `pid`."""
         self._rank_0_pids.add(pid)
         self._thread.start()
 
     def stop(self, has_succeeded: bool) -> None:
-        """Read what is left. A script that was stopped may have left half a row."""
+        """Read what is left, and stop following. A script that was stopped may have left half a row."""
         self._has_succeeded = has_succeeded
         self._done.set()
         self._thread.join()
@@ -101,6 +103,7 @@ class Recorder:
         return True
 
     def _glance(self) -> None:
+        """Read the printed, CSV and JSON metrics now, so that each value is dated closely."""
         with suppress(OSError):
             if self._printed:
                 self._glanced.setdefault("", []).extend(self._printed.peek())
@@ -162,8 +165,11 @@ class Recorder:
         return os.path.relpath(path, self.job.folder).partition("/")[2]
 
     def _order(self, path: str) -> tuple[int, int, int, str]:
-        """The sources that overrule come first. The file that was written last comes last, and
-        among equals `checkpoint-10` after `checkpoint-9`."""
+        """Return the key by which files are sorted for reading.
+
+        The sources that overrule come first. The file that was written last comes last, and among
+        equals `checkpoint-10` after `checkpoint-9`.
+        """
         written = 0
         with suppress(OSError):
             written = os.stat(path).st_mtime_ns
@@ -193,7 +199,10 @@ class Recorder:
             self._ignore_other_ranks()
 
     def _ignore_other_ranks(self) -> None:
-        """If every rank has a `SummaryWriter`, rank 0's counts. A file's name has its process's id."""
+        """Stop reading the TensorBoard files of other ranks.
+
+        If every rank has a `SummaryWriter`, rank 0's counts. A file's name has its process's id.
+        """
         self._rank_0_pids.update(processes.descendants())
         marks = [f".{socket.gethostname()}.{pid}." for pid in self._rank_0_pids]
         files = [path for path, reader in self._readers.items() if isinstance(reader, EventFile)]
@@ -203,7 +212,10 @@ class Recorder:
                 self._ignore(path)
 
     def _reserve_own_metrics(self) -> None:
-        """A script may give one metric both to `History` or MLflow and to a file."""
+        """Keep files off the curves that the script logs through `History` or MLflow.
+
+        A script may give one metric both to those and to a file.
+        """
         for file in (*self.attempt.glob("events-*"), *self.attempt.glob("logged-*")):
             with file.open("rb") as lines:
                 lines.seek(self._own_offsets.setdefault(file, 0))
@@ -234,6 +246,7 @@ class Recorder:
                 self._step, self._has_news = max(self._step, point.step), True
 
     def _check_writer(self, name: str, file: str, step: int) -> None:
+        """Warn if two files write the same steps of one metric."""
         other, last_step = self._writers.get(name, (file, step))
         self._writers[name] = file, step
         if other != file and step <= last_step and name not in self._mixed:
@@ -247,6 +260,7 @@ class Recorder:
             )
 
     def _announce(self) -> None:
+        """Write a message with the latest values."""
         names = sorted(self._latest, key=lambda name: not csv_logs.METRIC.search(name))
         shown = ", ".join(f"{name} {self._latest[name]:.4g}" for name in names[:SHOWN_METRICS])
         self.events.write("message", text=f"Step {self._step:,}: {shown}")

@@ -27,7 +27,7 @@ def is_event_file(name: str) -> bool:
 
 @cache
 def _event_class() -> Any:
-    """From whichever package the script has written its files with."""
+    """Import the protobuf class `Event`, from whichever package the script has written its files with."""
     for package in ("tensorboard.compat", "tensorboardX"):
         if find_spec(package.partition(".")[0]):
             return importlib.import_module(f"{package}.proto.event_pb2").Event
@@ -35,6 +35,8 @@ def _event_class() -> Any:
 
 
 class EventFile:
+    """A reader of one growing TensorBoard event file."""
+
     source = "tensorboard"
 
     def __init__(self, path: str, is_old: bool) -> None:
@@ -43,7 +45,7 @@ class EventFile:
         self._names: dict[str, str] = {}
 
     def read(self) -> Iterator[Point]:
-        """The new points. A record that is half written waits for the next call."""
+        """Yield the new points. A record that is half written waits for the next call."""
         size = self.path.stat().st_size
         if size <= self._offset:
             return
@@ -91,7 +93,10 @@ def _scalar(value: Any) -> float | None:
 
 
 def _metric_name(tag: str, folder: Path) -> str:
-    """TensorBoard tells curves of one tag apart by their folders, and MLflow only by their names."""
+    """Name the metric for a tag in a folder of event files.
+
+    TensorBoard tells curves of one tag apart by their folders, and MLflow only by their names.
+    """
     if folder.name in KERAS_PREFIXES and tag.startswith("epoch_"):
         return KERAS_PREFIXES[folder.name] + tag.removeprefix("epoch_")
     beside = os.listdir(folder.parent)

@@ -23,7 +23,10 @@ class LogEntry(TypedDict):
 
 
 class TrainerState:
-    """Each checkpoint repeats the whole history, so its readers share what they have `seen`."""
+    """A reader of one `trainer_state.json`.
+
+    Each checkpoint repeats the whole history, so the readers share what they have `seen`.
+    """
 
     source = "trainer_state"
 
@@ -37,7 +40,7 @@ class TrainerState:
             self._is_old = True
 
     def read(self) -> Iterator[Point]:
-        """The entries that no other state had. A file that is half written waits."""
+        """Yield the entries that no other state had. A file that is half written waits."""
         status = os.stat(self.path)
         if (stamp := (status.st_size, status.st_mtime_ns)) == self._stamp:
             return
@@ -66,7 +69,7 @@ class TrainerState:
 
 
 def history_in(path: Path) -> list[LogEntry] | None:
-    """None unless the file is whole."""
+    """Read a state file's `log_history`. Return None unless the file is whole."""
     try:
         entries = json.loads(path.read_bytes())["log_history"]
         return [entry for entry in entries if isinstance(entry.get("step"), int)]

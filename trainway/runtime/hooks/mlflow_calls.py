@@ -22,7 +22,7 @@ _refused: set[str] = set()
 
 
 def _tolerant(log: Any, own_run: str | None) -> Any:
-    """Rank 0 speaks for the run. A value that the store refuses is left out, with a warning.
+    """Wrap a logging method so that only rank 0 logs to the run, and a refused value is only a warning.
 
     That happens to a parameter that a restart logs again with another value, or to an odd name.
     """
@@ -53,7 +53,10 @@ def _tolerant(log: Any, own_run: str | None) -> Any:
 
 
 def _with_parameters_at_once(log_batch: Any) -> Any:
-    """In the background, a parameter that is refused would take its batch with it, unseen."""
+    """Wrap `log_batch` so that it sends parameters synchronously.
+
+    In the background, a parameter that is refused would take its batch with it, unseen.
+    """
 
     @functools.wraps(log_batch)
     def logged(client: Any, run_id: str, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +69,7 @@ def _with_parameters_at_once(log_batch: Any) -> Any:
 
 
 def _warn_of_refusal(key: object, error: Exception) -> None:
-    """Once for each name, in the script's log and among the run's warnings."""
+    """Warn once for each name that MLflow refuses, in the script's log and among the run's warnings."""
     if str(key) in _refused or len(_refused) >= MAX_WARNINGS:
         return
     _refused.add(str(key))
@@ -82,7 +85,10 @@ def _own_events() -> EventLog | None:
 
 
 def _noting_metrics(log: Any, own_run: str | None) -> Any:
-    """MLflow's latest value is the one of the highest step, and the gate wants the last one."""
+    """Wrap a logging method so that it also writes its metrics as events.
+
+    MLflow's latest value is the one of the highest step, and the gate wants the last one.
+    """
     signature = inspect.signature(log)
 
     @functools.wraps(log)
@@ -102,6 +108,7 @@ def _noting_metrics(log: Any, own_run: str | None) -> Any:
 
 
 def adapt(mlflow: Any) -> None:
+    """Patch MLflow so that the script's calls go to the pipeline's run, unless it chooses another store."""
     if not hasattr(mlflow, "set_experiment"):  # The script has a module of that name.
         return
     set_experiment, set_tracking_uri = mlflow.set_experiment, mlflow.set_tracking_uri
@@ -127,7 +134,10 @@ def adapt(mlflow: Any) -> None:
 
     @functools.wraps(log_model)
     def log_within_the_run(*args: Any, **kwargs: Any) -> Any:
-        """Unlike a metric, a model that is logged outside `start_run` would belong to no run."""
+        """Log a model inside the run.
+
+        Unlike a metric, a model that is logged outside `start_run` would belong to no run.
+        """
         if not own or mlflow.active_run():
             return log_model(*args, **kwargs)
         with mlflow.start_run():
@@ -135,7 +145,10 @@ def adapt(mlflow: Any) -> None:
 
     @functools.wraps(start_run)
     def join_the_run(*args: Any, **kwargs: Any) -> Any:
-        """MLflow forgets the variable after one use, and the next call would make another run."""
+        """Start the pipeline's run.
+
+        MLflow forgets `MLFLOW_RUN_ID` after one use, and the next call would make another run.
+        """
         if own and run_id and not mlflow.active_run():
             os.environ["MLFLOW_RUN_ID"] = run_id
         return start_run(*args, **kwargs)

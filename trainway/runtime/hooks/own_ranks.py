@@ -21,7 +21,7 @@ class RankCountError(RuntimeError):
 
 
 def _ranks_of_the_job() -> int:
-    """0 where the script has been left to start them."""
+    """Return the job's number of ranks, or 0 where the script has been left to start them."""
     if placement.STARTS_RANKS_VARIABLE in os.environ:
         return 0
     return int(os.environ.get("WORLD_SIZE", 0))
@@ -35,7 +35,10 @@ def _refuse(ranks: int, *_: Any, **__: Any) -> NoReturn:
 
 
 def adapt_lightning(module: Any) -> None:
-    """`Trainer` and `Fabric` start ranks only if no launcher seems to have done so."""
+    """Patch Lightning to use the job's number of devices and nodes.
+
+    `Trainer` and `Fabric` start ranks only if no launcher seems to have done so.
+    """
     kind = getattr(module, "Trainer", None) or module.Fabric
     construct = kind.__init__
 
@@ -70,7 +73,7 @@ def _lightning_settings(devices: Any, ranks: int) -> dict[str, int]:
 
 
 def _count(devices: Any) -> int:
-    """Lightning takes a number, or a list of devices, and either as text."""
+    """Count the devices in Lightning's `devices`, which is a number or a list, and either may be text."""
     if isinstance(devices, str) and "," in devices:
         return len([device for device in devices.split(",") if device.strip()])
     return (
@@ -88,7 +91,7 @@ def _share_threads(count: int) -> None:
 
 
 def adapt_spawn(module: Any) -> None:
-    """A rank may start workers with `mp.spawn`, but they may not form a process group."""
+    """Patch `mp.spawn` so that a rank may start workers, but those cannot form a process group."""
     start = module.start_processes
     signature = inspect.signature(start)
 
@@ -110,6 +113,9 @@ def _without_group(ranks: int, work: Callable[..., Any], *args: Any) -> Any:
 
 
 def adapt_torchrun(module: Any) -> None:
-    """Accelerate starts its ranks through this too."""
+    """Patch torchrun to refuse to start ranks inside a rank.
+
+    Accelerate starts its ranks through it too.
+    """
     if (ranks := _ranks_of_the_job()) > 1:
         module.launch_agent = functools.partial(_refuse, ranks)

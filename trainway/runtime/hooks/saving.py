@@ -8,6 +8,7 @@ from typing import Any
 
 
 def adapt_torch(module: Any) -> None:
+    """Patch `torch.save` to raise the audit event `trainway.save` first."""
     save = module.save
 
     @functools.wraps(save)

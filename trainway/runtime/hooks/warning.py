@@ -10,7 +10,7 @@ from trainway.runtime.events import attempt_folder
 
 
 def warn(text: str) -> None:
-    """In the script's log, and among the run's warnings."""
+    """Write a warning to the script's log, and among the run's warnings."""
     print(f"Trainway: {text}", file=sys.stderr)
     if attempt := attempt_folder():
         # Each text has its own number, above those of the ranks.

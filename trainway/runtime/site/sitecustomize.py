@@ -10,14 +10,14 @@ import sys
 import time
 from typing import Any
 
-# By the module that is imported, the module in `trainway.runtime.hooks` and its function.
+# By the module that is imported, the hook's module and its function.
 HOOKS = {
-    "torch.multiprocessing.spawn": ("own_ranks", "adapt_spawn"),
-    "torch.distributed.launcher.api": ("own_ranks", "adapt_torchrun"),
-    "lightning.pytorch.trainer.trainer": ("own_ranks", "adapt_lightning"),
-    "pytorch_lightning.trainer.trainer": ("own_ranks", "adapt_lightning"),
-    "lightning.fabric.fabric": ("own_ranks", "adapt_lightning"),
-    "lightning_fabric.fabric": ("own_ranks", "adapt_lightning"),
+    "torch.multiprocessing.spawn": ("trainway.runtime.hooks.own_ranks", "adapt_spawn"),
+    "torch.distributed.launcher.api": ("trainway.runtime.hooks.own_ranks", "adapt_torchrun"),
+    "lightning.pytorch.trainer.trainer": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
+    "pytorch_lightning.trainer.trainer": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
+    "lightning.fabric.fabric": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
+    "lightning_fabric.fabric": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
 }
 WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".npz", ".onnx", ".keras")
 PAUSE_SECONDS = 0.03  # a few of the recorder's glances
@@ -25,6 +25,8 @@ _pauses_left = 100
 
 
 class _AdaptingFinder:
+    """An import hook that runs a module's entry in `HOOKS` once the module is loaded."""
+
     def __init__(self) -> None:
         self.finding: set[str] = set()
 
@@ -43,9 +45,7 @@ class _AdaptingFinder:
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
                 hooks, function = HOOKS[name]
-                adapt = getattr(
-                    importlib.import_module(f"trainway.runtime.hooks.{hooks}"), function
-                )
+                adapt = getattr(importlib.import_module(hooks), function)
                 adapt(module)
 
             spec.loader.exec_module = execute_and_adapt
@@ -61,7 +61,10 @@ def _run_the_one_that_this_hides() -> None:
 
 
 def _let_gloo_settle() -> None:
-    """For scripts that do not import trainway; `world.SETTLE_SECONDS` says why."""
+    """Pause at exit for gloo's threads, in scripts that do not import trainway.
+
+    `world.SETTLE_SECONDS` says why.
+    """
     if "torch.distributed" in sys.modules and "trainway.distributed.world" not in sys.modules:
         time.sleep(0.5)
 
@@ -81,12 +84,12 @@ def _pause_before_saving(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 if "TRAINWAY_ORDERS_SAVES" in os.environ and os.environ.get("RANK", "0") == "0":
-    HOOKS["torch.serialization"] = "saving", "adapt_torch"
+    HOOKS["torch.serialization"] = "trainway.runtime.hooks.saving", "adapt_torch"
     sys.addaudithook(_pause_before_saving)
 if "TRAINWAY_ONE_NODE" in os.environ:
-    HOOKS["torch.distributed"] = "loopback", "adapt"
+    HOOKS["torch.distributed"] = "trainway.runtime.hooks.loopback", "adapt"
 if "TRAINWAY_JOINS_MLFLOW" in os.environ:
-    HOOKS["mlflow"] = "mlflow_calls", "adapt"
+    HOOKS["mlflow"] = "trainway.runtime.hooks.mlflow_calls", "adapt"
     atexit.register(_let_gloo_settle)
 sys.meta_path.insert(0, _AdaptingFinder())
 _run_the_one_that_this_hides()

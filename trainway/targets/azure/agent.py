@@ -41,13 +41,17 @@ MAX_PUBLISH_SECONDS = 20  # a twentieth of the time so far, and at least one
 
 
 class Position(NamedTuple):
+    """An agent's number, and the address at which the leader listens."""
+
     number: int
     host: str  # the leader's
     port: int
 
 
 def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
-    """From the variables of each of Azure's distributions. A job of one rank has none.
+    """Find this agent's position, from the variables of any of Azure's distributions.
+
+    A job of one rank has none of them.
 
     On one node Azure may name no master, so the leader there takes any port, and leaves it in a file.
     """
@@ -63,9 +67,8 @@ def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
     if "TF_CONFIG" in env:
         config = json.loads(env["TF_CONFIG"])
         host, _, port = config["cluster"]["worker"][0].rpartition(":")
-        return Position(
-            config["task"]["index"], host, int(port) + 1000
-        )  # TensorFlow's own stay free
+        # The offset leaves TensorFlow's ports free.
+        return Position(config["task"]["index"], host, int(port) + 1000)
     return Position(
         int(env.get("RANK", 0)),
         env.get("MASTER_ADDR", rendezvous.LOOPBACK),
@@ -74,7 +77,7 @@ def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
 
 
 def unpack(mount: Path, places: list[str], folder: Path) -> Job:
-    """The job, with this node's paths, in a folder that is ready for it."""
+    """Decode the job from its variable, put in this node's paths, and prepare `folder` for it."""
     text = zlib.decompress(base64.b64decode(os.environ[JOB_VARIABLE])).decode()
     stored = json.loads(text)
     paths = {stored["folder"]: str(folder), stored["library"]: os.getcwd(), PYTHON: sys.executable}
@@ -96,6 +99,8 @@ def unpack(mount: Path, places: list[str], folder: Path) -> Job:
 
 
 class Agent(Runner):
+    """The base class of the leader and its followers."""
+
     def __init__(self, folder: Path, own: Position) -> None:
         super().__init__(folder)
         self.position, self.job_id = own, os.environ.get("AZUREML_RUN_ID", self.job_id)
@@ -117,15 +122,17 @@ class Agent(Runner):
 
 
 class Leader(Agent):
+    """The first agent, which runs the job and publishes its files."""
+
     def lead(self, mount: Path) -> bool:
+        """Wait for the other agents, run the job, and return whether it has succeeded."""
         for earlier in [
             *mount.glob("attempts/*/start.json"),
             *mount.glob("attempts/*/exit.json"),
             *mount.glob("runner.log"),
         ]:
-            (copy := self.folder / earlier.relative_to(mount)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            copy = self.folder / earlier.relative_to(mount)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(earlier.read_bytes())
         listening = rendezvous.LOOPBACK if self.job.topology.nodes == 1 else self.position.host
         self.hub = relay.Hub((listening, self.position.port), self.folder, self.key)
@@ -172,24 +179,28 @@ class Leader(Agent):
 
     def _publish_what_the_script_left(self) -> None:
         work = Path(self.job.cwd or self.folder / "none")
-        for file in (
-            file for file in work.rglob("*") if file.is_file() and "__pycache__" not in file.parts
-        ):
-            given, to = (
-                Path(self.job.code or work, name := file.relative_to(work)),
-                self.mount / "work" / name,
-            )
+        for file in work.rglob("*"):
+            if not file.is_file() or "__pycache__" in file.parts:
+                continue
+            name = file.relative_to(work)
+            given, to = Path(self.job.code or work, name), self.mount / "work" / name
             if not (given.is_file() and filecmp.cmp(given, file, shallow=False)):
                 to.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, to)
 
     def restarts_in_place(self, error: Diagnosis) -> bool:
-        """A process that MPI has started can join it only once."""
+        """Tell whether the ranks can be started again in this job.
+
+        A process that MPI has started can join it only once.
+        """
         return self.job.launcher != "mpiexec" or self.job.topology.ranks == 1
 
 
 class Follower(Agent):
+    """Any other agent, which runs its node's ranks as the leader orders."""
+
     def follow(self) -> None:
+        """Carry out the leader's orders until the job ends."""
         processes.adopt_orphans()
         self.prepare_folders()
         spoke = relay.Spoke(
@@ -201,9 +212,10 @@ class Follower(Agent):
         )
         number, launcher, relayed = 0, None, 0
         with suppress(EOFError, OSError):  # the leader has gone, and with it the job
-            while not (order := spoke.exchange(number, launcher.poll() if launcher else None)).get(
-                "finished"
-            ):
+            while True:
+                order = spoke.exchange(number, launcher.poll() if launcher else None)
+                if order.get("finished"):
+                    break
                 if launcher and (order["attempt"] != number or not order["running"]):
                     processes.kill_descendants()
                     launcher = None
@@ -231,6 +243,7 @@ def _repeat(publisher: Callable[[], None], done: threading.Event) -> None:
 
 
 def main(mount: Path, places: list[str]) -> bool:
+    """Run this node's agent, and return whether Azure should count it as a success."""
     folder = Path(tempfile.mkdtemp(prefix="trainway-"))
     own = position(unpack(mount, places, folder).topology.nodes)
     print(f"Trainway's agent {own.number}. The ranks' logs are in the output `job`.", flush=True)

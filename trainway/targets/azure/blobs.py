@@ -28,13 +28,15 @@ Result = TypeVar("Result")
 
 
 class Blobs:
+    """The blobs of one datastore, used like files."""
+
     def __init__(self, profile: AzureProfile, datastore: str) -> None:
         self.profile, self.datastore = profile, datastore
         self._container: Any = None
         self._opened = 0.0
 
     def _open(self) -> Any:
-        """With the datastore's signature if it has one to give, and otherwise as the user."""
+        """Open the container, with the datastore's signature if it has one to give, and otherwise as the user."""
         from azure.core.exceptions import HttpResponseError
         from azure.storage.blob import ContainerClient
 
@@ -59,7 +61,10 @@ class Blobs:
         return ContainerClient(url, container, secret or credential)
 
     def _do(self, action: Callable[[Any], Result]) -> Result:
-        """Once it has been reached, an outage is waited out."""
+        """Call `action` with the container's client.
+
+        If that has been reached before, an outage is waited out.
+        """
 
         def try_once() -> Result:
             with explained(f"Using the datastore {self.datastore}"):
@@ -84,7 +89,10 @@ class Blobs:
         }
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """A file that a job has published in parts counts as one."""
+        """Return the size of each file below a folder.
+
+        A file that a job has published in parts counts as one.
+        """
         sizes: dict[str, int] = {}
         for name, size in self._listing(folder).items():
             whole, _, number = (
@@ -100,6 +108,7 @@ class Blobs:
         return self._do(lambda blobs: if_it_exists(partial(download, blobs)))
 
     def read(self, name: str, offset: int = 0) -> bytes:
+        """Read a file from `offset` on, joining the parts that it was published in."""
         number, start = divmod(offset, PART_BYTES)
         content = b""
         while (part := self._read(f"{name}{PART}{number}" if number else name, start)) is not None:
@@ -123,7 +132,10 @@ class Blobs:
         )
 
     def upload(self, folder: Path, to: str) -> None:
-        """A blob appears whole or not at all, so those that are there stay."""
+        """Upload the files that are missing in `to`.
+
+        A blob appears whole or not at all, so those that are there stay.
+        """
         there = self._listing(to)
         files = {p.relative_to(folder).as_posix(): p for p in folder.rglob("*") if p.is_file()}
         missing = [
@@ -139,6 +151,7 @@ class Blobs:
         list(in_threads(lambda name: self._do(partial(send, name=name)), missing, THREADS))
 
     def download(self, path: str, into: Path) -> None:
+        """Download a file or a folder."""
         inside = {
             f"{path}/{name}".lstrip("/"): into / name
             for name in self._listing(path)

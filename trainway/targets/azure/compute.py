@@ -16,7 +16,10 @@ UNCHECKED = (
 
 
 def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
-    """Whether the cluster exists already, and any warnings."""
+    """Check the cluster, the size and the quota.
+
+    Return whether the cluster exists already, and any warnings.
+    """
     client, _ = connect(profile)
     from azure.core.exceptions import HttpResponseError  # noqa: PLC0415 (Azure's SDK is optional)
 
@@ -49,7 +52,7 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
 
 
 def node_errors(profile: AzureProfile) -> str:
-    """Why the cluster has not got its nodes, in its own words. The SDK's object leaves these out."""
+    """Fetch the cluster's reasons for not getting its nodes. The SDK's object leaves these out."""
     with explained(f"Asking after the cluster {profile.cluster}"):
         place = profile.resource_group, profile.workspace, profile.cluster
         cluster = connect(profile)[0].compute._operation.get(*place).properties
@@ -65,7 +68,10 @@ def node_errors(profile: AzureProfile) -> str:
 def _check_quota(
     profile: AzureProfile, size: Any, usages: list[Any], nodes: int, location: str
 ) -> None:
-    """Cores that are in use now only delay a job, so the limit alone counts."""
+    """Raise `BadInput` if the nodes need more cores than the quota allows.
+
+    Cores that are in use now only delay a job, so the limit alone counts.
+    """
     cores, low = nodes * size.v_cp_us, profile.tier == "low_priority"
     wanted = (
         {"totallowprioritycores"}
@@ -89,6 +95,7 @@ def _check_quota(
 
 
 def _compare(profile: AzureProfile, cluster: Any) -> None:
+    """Raise `BadInput` if an existing cluster is unusable, or differs from the profile."""
     if cluster.type != "amlcompute" or cluster.provisioning_state == "Failed":
         state = f"{cluster.type}, {cluster.provisioning_state}"
         raise BadInput(
@@ -131,6 +138,7 @@ def _compare(profile: AzureProfile, cluster: Any) -> None:
 
 
 def create(profile: AzureProfile) -> None:
+    """Create the profile's cluster, and wait until it exists."""
 
     with explained(f"Creating the cluster {profile.cluster}"):
         cluster = entity("compute", documents.to_yaml(documents.compute(profile)))

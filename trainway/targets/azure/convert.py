@@ -23,8 +23,6 @@ READ = {
     "code",
     "command",
     "inputs",
-}
-READ |= {
     "outputs",
     "environment",
     "environment_variables",
@@ -44,7 +42,10 @@ SHELL = re.compile(r"&&|\|\|?|;|\s[<>]|\n|\$(?!\{\{)")
 
 
 class Conversion:
-    """`spec` is the result, with paths relative to `base`; `notes` says what was changed or left."""
+    """The conversion of one job's YAML file.
+
+    `spec` is the result, with paths relative to `base`; `notes` says what was changed or left.
+    """
 
     def __init__(self, file: Path, base: Path) -> None:
         self.job, self.folder, self.base = (
@@ -89,6 +90,7 @@ class Conversion:
         return section
 
     def _renamed(self, value: Any, key: str) -> str:
+        """Read a path that may be given under one of the schema's obsolete keys."""
         if not isinstance(value, dict):
             return str(value)
         for old in ("local_path", "dataset", "folder", "file"):
@@ -131,9 +133,8 @@ class Conversion:
             self.notes.append(f"resources.{key} belongs in the profile, and is left out.")
 
     def _command(self) -> str:
-        line = re.sub(
-            r"\\\s+", " ", self.job["command"].strip()
-        )  # inside `>-`, a backslash ends no line
+        # Inside `>-`, a backslash ends no line.
+        line = re.sub(r"\\\s+", " ", self.job["command"].strip())
         line = re.sub(r"\$\[\[(.*?)\]\]", r"\1", line)
         line = re.sub(
             r"\$\{\{\s*(\w+)\.([\w.-]+)\s*\}\}", lambda m: self._placeholder(m[1], m[2]), line
@@ -157,6 +158,7 @@ class Conversion:
         return " ".join(w if re.fullmatch(r"[\w{}/=.,:-]+", w) else shlex.quote(w) for w in words)
 
     def _without_launcher(self, words: list[str]) -> list[str]:
+        """Move a launcher's options into the spec, and return the command for each rank."""
         compute, params = self.spec["compute"], self.spec["script"].get("params", {})
         is_program = (
             n for n, w in enumerate(words) if w.endswith((".py", ".sh")) or w in ("-m", "--module")
@@ -185,6 +187,7 @@ class Conversion:
         return [*interpreter, words[end].replace("--module", "-m"), *words[end + 1 :]]
 
     def _placeholder(self, kind: str, name: str) -> str:
+        """Translate `${{KIND.NAME}}` into the spec's placeholder, and add the setting that fills it."""
         if kind == "outputs":
             return "{output}" if len(self._section("outputs")) < 2 else f"{{output}}/{name}"
         if kind != "inputs":

@@ -1,4 +1,4 @@
-"""What is asked of Azure ML, as the YAML documents of its command line. Pure.
+"""Building the YAML documents that Azure ML's command line takes. Nothing here reaches Azure.
 
 The same documents are submitted through the SDK and written out for `az ml`.
 """
@@ -39,23 +39,26 @@ def to_yaml(document: Document) -> str:
 
 
 def asset_of(name: str) -> tuple[str, str]:
-    """The data asset for a folder of the home, whose name ends in its digest."""
+    """Return the name and version of the data asset for a folder of the home, whose name ends in its digest."""
     parent, own, *inside = name.split("/")
     kind, _, digest = own.rpartition("-")
     return f"trainway-{'package' if inside else kind or parent}", digest[:MAX_VERSION]
 
 
 def uri_of(profile: AzureProfile, name: str) -> str:
+    """Return the datastore URI of a folder in the storage."""
     return f"azureml://datastores/{profile.datastore}/paths/{profile.storage}/{name}/"
 
 
 def data(name: str, path: str) -> Document:
+    """Build the document of a data asset."""
     asset, version = asset_of(name)
     about = {"name": asset, "version": version, "type": "uri_folder", "path": path}
     return {"$schema": f"{SCHEMAS}/data.schema.json", **about}
 
 
 def compute(profile: AzureProfile) -> Document:
+    """Build the document of the profile's cluster."""
     document: Document = {
         "$schema": f"{SCHEMAS}/amlCompute.schema.json",
         "name": profile.cluster,
@@ -72,18 +75,21 @@ def compute(profile: AzureProfile) -> Document:
     elif profile.identity:
         own = [{"resource_id": profile.identity}]
         document["identity"] = {"type": "user_assigned", "user_assigned_identities": own}
-    return document | ({"network_settings": {"subnet": profile.subnet}} if profile.subnet else {})
+    if profile.subnet:
+        document["network_settings"] = {"subnet": profile.subnet}
+    return document
 
 
 def environment(
     profile: AzureProfile, definition: Definition, wanted: list[str]
 ) -> tuple[Document, dict[str, str]]:
-    """The document, and the files to add to the definition's own to make its build context.
+    """Build an environment's document, and the files that its build context needs besides the definition's.
 
     `wanted` are the default environment's packages, which has this interpreter's Python.
     """
-    limit = limit_on_torch(profile, definition)
-    needs, added = [*definition.also, *TRACKING, *([limit] if limit else [])], {}
+    needs, added = [*definition.also, *TRACKING], {}
+    if limit := limit_on_torch(profile, definition):
+        needs.append(limit)
     if definition.image:
         form: Document = {"image": definition.image}
     elif definition.dockerfile:
@@ -121,6 +127,7 @@ def _with_pip(conda: Document, packages: list[str]) -> Document:
 
 
 def distribution(profile: AzureProfile, job: Job) -> Document:
+    """Build the `distribution` section, by which Azure starts one agent for each task."""
     tasks = launchers.tasks_per_node(job.launcher, job.topology)
     usual = "mpi" if job.launcher == "mpiexec" else "pytorch"
     if job.options.get("tf_config"):
@@ -132,13 +139,16 @@ def distribution(profile: AzureProfile, job: Job) -> Document:
 
 
 def inputs_of(job: Job) -> list[str]:
-    """The folders that the job names, besides its own and Trainway's code."""
+    """List the folders that the job names, besides its own and Trainway's code."""
     own = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
     return sorted(set(INPUT.findall(job.to_json())) - own)
 
 
 def command_job(profile: AzureProfile, job: Job, name: str | None, code: str) -> Document:
-    """Users' text travels in one encoded variable, where neither Azure nor a shell expands it."""
+    """Build the document of a command job.
+
+    Users' text travels in one encoded variable, where neither Azure nor a shell expands it.
+    """
     inputs = {
         f"input_{number}": {
             "type": "uri_folder",

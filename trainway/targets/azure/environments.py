@@ -22,6 +22,8 @@ MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 2**20
 
 
 class AzureEnvironments(Workspace, EnvironmentBuilder):
+    """Registers environments in the workspace."""
+
     def locate(self, definition: Definition) -> tuple[str, str]:
         if definition.image and definition.image.startswith("azureml:"):
             return PYTHON, definition.image
@@ -78,18 +80,26 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
             (folder / "context" / name).write_text(text)
 
     def _wanted(self, definition: Definition) -> list[str]:
-        limit = documents.limit_on_torch(self.profile, definition)
         # azureml-mlflow chooses the release of MLflow's client.
         needs = [need for need in definition.needs if not need.startswith("mlflow")]
-        return [*needs, *documents.TRACKING, *([limit] if limit else [])]
+        needs += documents.TRACKING
+        if limit := documents.limit_on_torch(self.profile, definition):
+            needs.append(limit)
+        return needs
 
     def _pins(self, definition: Definition) -> list[str]:
-        """The default environment's packages, resolved for Azure's nodes."""
+        """Resolve the default environment's packages for Azure's nodes.
+
+        Any other environment has no pins.
+        """
         if definition.is_built or definition.image:
             return []
         return resolving.resolve(self._wanted(definition), self.home)
 
     def _version(self, definition: Definition) -> str:
-        """It follows from what is asked for, so that naming an environment needs no network."""
+        """Compute the environment's version.
+
+        It follows from what is asked for, so that naming an environment needs no network.
+        """
         asked = resolving.preferred(self._wanted(definition))
         return documents.environment(self.profile, definition, asked)[0]["version"]

@@ -44,7 +44,7 @@ class FileUpdate(TypedDict):
 
 
 class Hub(socketserver.ThreadingTCPServer):
-    """The leader's side."""
+    """The leader's server, which stores the followers' files and answers them with the current order."""
 
     allow_reuse_address = daemon_threads = True
 
@@ -59,6 +59,8 @@ class Hub(socketserver.ThreadingTCPServer):
 
 
 class _Follower(socketserver.StreamRequestHandler):
+    """The hub's handler for one follower's connection."""
+
     server: Hub
     timeout = SILENCE_SECONDS
 
@@ -101,7 +103,7 @@ class _Follower(socketserver.StreamRequestHandler):
 
 
 class Spoke:
-    """A follower's side."""
+    """A follower's connection to the hub."""
 
     def __init__(self, address: tuple[str, int], folder: Path, key: str, agent: int) -> None:
         deadline = time.monotonic() + RENDEZVOUS_SECONDS

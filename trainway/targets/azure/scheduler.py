@@ -32,6 +32,8 @@ MAX_STATUS_SECONDS = 30  # between two queries
 
 
 class AzureScheduler(Workspace, Scheduler):
+    """Runs each job as a command job."""
+
     poll_seconds = 2.0
 
     def __init__(self, storage: AzureStorage) -> None:
@@ -51,7 +53,10 @@ class AzureScheduler(Workspace, Scheduler):
         }
 
     def _names(self, folder: str) -> tuple[str | None, str]:
-        """The last name that a job for this folder was given, and the next. Azure takes each once."""
+        """Return the last name that a job for this folder was given, and the next.
+
+        Azure takes each name only once.
+        """
         count = len(self.storage.sizes(f"{folder}/submissions"))
         stem = (
             re.sub(r"[^a-z0-9_-]", "-", "-".join(folder.lower().split("/")[-2:]))
@@ -105,7 +110,7 @@ class AzureScheduler(Workspace, Scheduler):
         return status
 
     def _end_of_azures_log(self, name: str) -> str:
-        """From Azure's own logs, which alone know of a failure before Trainway's agent began."""
+        """Read the end of Azure's log, which alone knows of a failure before Trainway's agent began."""
         logs, folder = Blobs(self.profile, "workspaceartifactstore"), f"ExperimentRun/dcid.{name}"
         with suppress(TrainwayError, OSError):
             sizes = {
@@ -113,7 +118,8 @@ class AzureScheduler(Workspace, Scheduler):
                 for file, size in logs.sizes(folder).items()
                 if size and OWN_LOGS.search(file)
             }
-            for file in sorted(sizes, key=lambda file: ("std_log" not in file, file))[:1]:
+            if sizes:
+                file = min(sizes, key=lambda file: ("std_log" not in file, file))
                 return " ".join(last_lines(logs.read(f"{folder}/{file}"), 3).splitlines())[-600:]
         return ""
 

@@ -41,38 +41,38 @@ class AzureProfile(SiteProfile):
     workspace: Text | None = None
     """The Azure ML workspace."""
     config: Text | None = None
-    """Instead of those three, the workspace's `config.json`."""
+    """The workspace's `config.json`, in place of `subscription`, `resource_group` and `workspace`."""
     credential: Literal["cli", "managed-identity", "default"] = "cli"
-    """`cli` is a service principal in `AZURE_*` variables, or else `az login`;
+    """How to sign in. `cli` is a service principal in `AZURE_*` variables, or else `az login`;
     `default` is `DefaultAzureCredential`."""
     cloud: Literal["AzureCloud", "AzureUSGovernment", "AzureChinaCloud"] = "AzureCloud"
-    """Which of Microsoft's clouds."""
+    """The Microsoft cloud that has the workspace."""
     endpoints: dict[str, Text] = Field(default_factory=dict)
-    """For any other cloud, the SDK's `cloud_metadata`."""
+    """The endpoints of a cloud that `cloud` does not list, as the SDK's `cloud_metadata`."""
     datastore: Annotated[str, Field(pattern=r"^\w+$")] = "workspaceblobstore"
     """The blob datastore in which `storage` is a folder, by default `trainway`."""
     cluster: Text = "trainway"
     """The AmlCompute cluster, which is created if it is missing."""
     size: Text = "Standard_NC4as_T4_v3"
-    """Its machines."""
+    """The size of the cluster's machines."""
     min_nodes: Annotated[int, Field(ge=0)] = 0
-    """These are billed also when idle."""
+    """The nodes that the cluster always keeps. They are billed also when idle."""
     max_nodes: Annotated[int, Field(ge=1)] = 2
-    """The most that it grows to."""
+    """The most nodes that the cluster grows to."""
     idle_time: Duration = "00:05:00"
     """How long an idle node stays. Evaluation then need not wait for a new one."""
     tier: Literal["dedicated", "low_priority"] = "dedicated"
-    """Low priority is cheaper, and may be preempted."""
+    """The tier of the cluster's machines. Low priority is cheaper, and may be preempted."""
     identity: Text | None = None
     """The cluster's managed identity: `system`, or a user-assigned one's resource id."""
     subnet: Text | None = None
-    """A subnet's resource id."""
+    """The resource id of the cluster's subnet."""
     base_image: Text = "mcr.microsoft.com/azureml/openmpi5.0-cuda12.4-ubuntu22.04"
-    """What environments are built on."""
+    """The image that environments are built on."""
     distribution: Literal["pytorch", "mpi", "tensorflow"] | None = None
     """How Azure starts the nodes. Default: by the launcher."""
     shm_size: Annotated[str, Field(pattern=r"^\d+[bkmg]$")] | None = None
-    """Shared memory. Default: a gigabyte for each CPU, and at least 8g."""
+    """The shared memory of each node. Default: a gigabyte for each CPU, and at least 8g."""
 
     private_keys = ("storage", "subscription", "resource_group", "workspace", "identity", "subnet")
 
@@ -126,7 +126,10 @@ class AzureProfile(SiteProfile):
 
 
 def cores_of(size: str) -> int | None:
-    """A size's name has its CPUs, except in the old D series. `E8-4s` has four of eight."""
+    """Read the number of CPUs from a size's name.
+
+    `E8-4s` has four of eight, and the old D series needs a table.
+    """
     match = re.match(r"standard_[a-z]+(\d+)(?:-(\d+))?", size, re.I)
     old = re.fullmatch(r"standard_ds?(\d+)(_v2)?", size, re.I)
     if old:
@@ -135,5 +138,6 @@ def cores_of(size: str) -> int | None:
 
 
 def gpus_of(size: str) -> int | None:
+    """Look up a size's number of GPUs. Return None for an unknown size."""
     name = size.lower().removeprefix("standard_")
     return next((count for pattern, count in GPUS.items() if re.fullmatch(pattern, name)), None)

@@ -19,7 +19,10 @@ from trainway.targets.base import Storage
 
 
 class AzureStorage(Workspace, Storage):
-    """Its paths start with `ROOT`, for which a job puts in its own mounts."""
+    """The datastore as a target's storage.
+
+    Its paths start with `ROOT`, which a job replaces by its mounts.
+    """
 
     def __init__(self, profile: AzureProfile, home: Home, offline: bool) -> None:
         super().__init__(profile, home)
@@ -32,7 +35,10 @@ class AzureStorage(Workspace, Storage):
         return f"{self.profile.storage}{path.removeprefix(ROOT)}"
 
     def put(self, folder: Path) -> str:
-        """Trainway's own code goes as each job's `code`, and all else becomes a data asset."""
+        """Upload a folder and register it as a data asset.
+
+        Trainway's code is skipped, since it goes as each job's `code`.
+        """
         name = folder.relative_to(self.home.root).as_posix()
         if not self.offline and not (folder / "trainway/targets/azure/agent.py").exists():
             with explained("Registering the data"), self.home.lock(f"put-{folder.name}"):

@@ -25,6 +25,8 @@ from trainway.targets.topology import Node
 
 
 class AzureTarget(Target):
+    """An Azure ML workspace with one AmlCompute cluster."""
+
     settings = AzureProfile
     has_shared_storage = False
     overrides_mlflow = True

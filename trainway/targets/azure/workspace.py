@@ -33,7 +33,10 @@ class AzureDown(TransientError):
 
 
 class _Remembering:
-    """The SDK asks for a token with each look at a job, and `az` takes a second to give one."""
+    """A credential that caches its tokens.
+
+    The SDK asks for a token with each look at a job, and `az` takes a second to give one.
+    """
 
     def __init__(self, credential: Any) -> None:
         self.credential, self.tokens = credential, dict[tuple[str, ...], Any]()
@@ -55,7 +58,10 @@ class _Remembering:
 
 
 def _credential(kind: str) -> Any:
-    """Only the two that are asked for by name probe the machine's metadata address."""
+    """Create the credential of a profile's kind.
+
+    Only the two that are asked for by name probe the machine's metadata address.
+    """
     from azure import identity
 
     if kind == "cli":
@@ -89,7 +95,7 @@ def _connect(settings: str) -> tuple[Any, Any, str]:
 
 
 def connect(profile: AzureProfile) -> tuple[Any, Any]:
-    """The SDK's client, and the credential that it uses."""
+    """Return the SDK's client, and the credential that it uses."""
     client, credential, cloud = _connect(profile.model_dump_json())
     os.environ["AZUREML_CURRENT_CLOUD"] = cloud  # the SDK reads it anew for each upload
     return client, credential
@@ -97,6 +103,7 @@ def connect(profile: AzureProfile) -> tuple[Any, Any]:
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
+    """Turn the SDK's errors into Trainway's, with a cause that starts with `doing`."""
     extras.require("azure.ai.ml", "azure", "An Azure ML target")
     from azure.ai.ml.exceptions import MlException
     from azure.core import exceptions
@@ -129,6 +136,7 @@ def explained(doing: str) -> Iterator[None]:
 
 
 def is_passing(error: Exception) -> bool:
+    """Tell whether one of the SDK's errors is transient."""
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 
     status = getattr(error, "status_code", None) or 0
@@ -137,6 +145,7 @@ def is_passing(error: Exception) -> bool:
 
 
 def if_it_exists(get: Callable[[], Found]) -> Found | None:
+    """Call `get`, and return None if Azure has no such resource."""
     from azure.core.exceptions import ResourceNotFoundError
 
     try:
@@ -146,14 +155,14 @@ def if_it_exists(get: Callable[[], Found]) -> Found | None:
 
 
 def entity(kind: str, yaml: str) -> Any:
-    """The SDK's object for a document of `az ml`, such as a `job` or `data`."""
+    """Load the SDK's object for a document of `az ml`, such as a `job` or `data`."""
     from azure.ai import ml
 
     return getattr(ml, f"load_{kind}")(io.StringIO(yaml))
 
 
 class Workspace:
-    """What the parts of the target share. It signs in only when the client is first needed."""
+    """The base class of the target's parts. It signs in only when the client is first needed."""
 
     def __init__(self, profile: AzureProfile, home: Home) -> None:
         self.profile, self.home = profile, home

@@ -1,4 +1,4 @@
-"""The batch script for a job. Pure."""
+"""Rendering a job's batch script. Nothing here reaches the cluster."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHED
 
 
 def request_for(profile: ClusterProfile, name: str | None = None, **size: int | None) -> Request:
+    """Build a request of this `size`, with the profile's queue, account and other options."""
     return Request(
         name,
         gpu_type=profile.gpu_type,
@@ -35,6 +36,7 @@ def request_for(profile: ClusterProfile, name: str | None = None, **size: int | 
 def request_of(
     profile: ClusterProfile, shape: Topology, launcher: str, seconds: int | None
 ) -> Request:
+    """Build the request for a topology under a launcher."""
     tasks = launchers.tasks_per_node(launcher, shape)
     return request_for(
         profile,
@@ -47,6 +49,7 @@ def request_of(
 
 
 def header(scheduler: BatchSystem, request: Request) -> list[str]:
+    """Render the shebang and the directives."""
     return [
         "#!/bin/bash",
         *(f"{scheduler.prefix} {line}" for line in scheduler.directives(request)),
@@ -54,7 +57,10 @@ def header(scheduler: BatchSystem, request: Request) -> list[str]:
 
 
 def set_up(profile: ClusterProfile) -> list[str]:
-    """It runs without `set -u`, which sites' own scripts seldom survive."""
+    """Render the lines that load the profile's modules and run its `setup`.
+
+    They run without `set -u`, which sites' scripts seldom survive.
+    """
     lines = ["set -eo pipefail"]
     if profile.modules or profile.module_purge:
         lines += [
@@ -75,6 +81,7 @@ def set_up(profile: ClusterProfile) -> list[str]:
 
 
 def cache_variables(profile: ClusterProfile) -> dict[str, str]:
+    """Return the variables that put libraries' caches in the storage."""
     root = f"{profile.storage}/cache/tools"
     caches = caches_in(root)
     if profile.container:
@@ -83,7 +90,7 @@ def cache_variables(profile: ClusterProfile) -> dict[str, str]:
 
 
 def shell_lines(profile: ClusterProfile, **more: str) -> list[str]:
-    """Set a shell up as the profile says, and export its variables and `more`."""
+    """Render the lines that set a shell up as the profile says, and export its variables and `more`."""
     variables = cache_variables(profile) | profile.env | more
     return set_up(profile) + [
         f"export {name}={shlex.quote(value)}" for name, value in variables.items()
@@ -91,7 +98,7 @@ def shell_lines(profile: ClusterProfile, **more: str) -> list[str]:
 
 
 def for_site(profile: ClusterProfile, job: Job) -> Job:
-    """The job, with what its launcher must know of the scheduler and the container."""
+    """Return the job, with what its launcher must know of the scheduler and the container."""
     srun = [f"--mpi={profile.mpi}"] if profile.mpi and job.launcher in ("srun", "mpiexec") else []
     prefix: list[str] = []
     mounts = [f"{profile.storage}:{profile.storage}", *profile.mounts]
@@ -123,6 +130,7 @@ def script(
     folder: str,
     body: Sequence[str],
 ) -> str:
+    """Render a batch script that runs `body` in `folder`, with its output in `runner.log`."""
     # Slurm expands % anywhere in the log's full path. PBS holds a job's output back until its end.
     is_slurm = profile.kind == "slurm"
     log = f"{folder.replace('%', '%%')}/runner.log" if is_slurm else "pbs.log"
@@ -132,6 +140,7 @@ def script(
 
 
 def job_script(scheduler: BatchSystem, profile: ClusterProfile, job: Job, name: str) -> str:
+    """Render the script that starts a job's runner."""
     back = [f"cd {shlex.quote(job.folder)}"] if profile.setup else []
     body = [*set_up(profile), *back, "", *scheduler.preamble]
     body += ["export TRAINWAY_JOB_ID TRAINWAY_FIRST_HOST"]
@@ -166,7 +175,7 @@ def array_script(
     jobs: Sequence[Job],
     at_once: int,
 ) -> str:
-    """Each element runs one of the jobs' own scripts."""
+    """Render the script of a job array, whose elements each run one job's `job.sh`."""
     index, element = scheduler.element
     body = [
         "folders=(",

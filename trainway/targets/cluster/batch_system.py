@@ -19,7 +19,10 @@ TOO_MANY_JOBS = re.compile(
 
 @dataclass(frozen=True)
 class Request:
-    """What a job asks for. What is left out is the site's default, or the user's own script's."""
+    """The resources and options that a batch job asks for.
+
+    What is left out is the site's default, or comes from the user's script.
+    """
 
     name: str | None = None
     nodes: int | None = None
@@ -46,6 +49,8 @@ class Request:
 
 
 class Listed(NamedTuple):
+    """A job in the scheduler's listing."""
+
     id: str
     name: str
     status: JobStatus
@@ -66,44 +71,52 @@ class NoAnswer(TransientError):
 
 
 class BatchSystem(Protocol):
+    """The commands, directives and output formats of one scheduler."""
+
     prefix: str  # of a directive
     submit: tuple[str, ...]  # the command, to which the script's name is added
     cancel: str
     preamble: tuple[str, ...]  # the lines that tell the runner its job's id and first node
     element: tuple[str, str]  # in an array's script, the shell's words for its index and its id
 
-    def directives(self, request: Request) -> list[str]: ...
+    def directives(self, request: Request) -> list[str]:
+        """Render a request as options, one for each directive."""
 
     def overridden(self, words: list[str], request: Request) -> list[str]:
-        """The options of a user's script, with the request's in place of those that it sets."""
+        """Return the options of a user's script, with the request's in place of those that it sets."""
 
     def submit_command(self, script: str) -> list[str]:
-        """`submit`, such that the script's directives hold."""
+        """Return the `submit` command, in a form in which no variable overrules the script's directives."""
 
-    def job_id(self, printed: str) -> str | None: ...
+    def job_id(self, printed: str) -> str | None:
+        """Find the job's id in what the `submit` command has printed."""
 
     def element_id(self, array: str, index: int | None) -> str:
-        """From the id of an array or any of its elements. Without an index, the array's own."""
+        """Return an element's id, given that of its array or of any element.
+
+        Without an index, return the array's.
+        """
 
     def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
-        """In one go, the user's unfinished jobs, and those of `ids` that are still known."""
+        """List the user's unfinished jobs, and those of `ids` that are still known, in one go."""
 
     def check(self, site: Site, request: Request) -> None:
         """Refuse a request that could never run."""
 
     def limits(self, site: Site, queue: str | None) -> Limits:
-        """Of that queue, or of the default one."""
+        """Look up the limits of a queue, or of the default one."""
 
     def totals(self, site: Site, job_id: str) -> dict[str, float]:
-        """What the job has used, as far as the site keeps accounts."""
+        """Look up what the job has used, as far as the site keeps accounts."""
 
 
 def clock(seconds: int) -> str:
+    """Format seconds as `HH:MM:SS`."""
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
 def bytes_in(size: str) -> float:
-    """Slurm's `1.5G` and PBS's `512kb`."""
+    """Parse a size like Slurm's `1.5G` or PBS's `512kb` into bytes."""
     text = size.lower().removesuffix("b")
     unit = "kmgtp".find(text[-1:]) + 1 if text[-1:].isalpha() else 0
     return float((text[:-1] if unit else text) or 0) * 1024**unit

@@ -31,6 +31,7 @@ MAX_BYTES = 8000  # of each answer or file
 
 
 def cluster_checks(check: Callable[[Request], None], environments: ClusterEnvironments) -> Checks:
+    """Build the checks of the scheduler, the storage, the environment and an all-reduce."""
     profile, jobs, files = environments.profile, environments.scheduler, environments.storage
     launcher = profile.launcher or "torchrun"
     compute = Compute(nodes=2, processes_per_node=1, launcher=launcher, time_limit=f"{SECONDS}s")
@@ -62,7 +63,7 @@ def cluster_checks(check: Callable[[Request], None], environments: ClusterEnviro
 
 
 def cluster_evidence(files: ClusterStorage) -> dict[str, str]:
-    """What the login node says of the site, and the files of the latest check's jobs."""
+    """Collect what the login node says of the site, and the files of the latest check's jobs."""
     found, set_up = {}, batch_script.set_up(files.profile)
     for question in (*QUESTIONS[files.profile.kind], *EVERYWHERE):
         done = files.site.run("bash", "-c", "\n".join([*set_up, question]))

@@ -23,6 +23,8 @@ BUILD_SECONDS, TRIAL_SECONDS = 3600, 600
 
 
 class ClusterEnvironments(EnvironmentBuilder):
+    """Builds environments in the cluster's storage, or uses an existing interpreter or image."""
+
     def __init__(self, scheduler: ClusterScheduler) -> None:
         self.scheduler, self.storage = scheduler, scheduler.storage
         self.profile, self.site = scheduler.profile, scheduler.site
@@ -40,7 +42,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         return None
 
     def _resolved(self, definition: Definition) -> tuple[Definition, str]:
-        """What is to be built, if anything, and the interpreter that results."""
+        """Return the definition as this cluster would build it, if at all, and the interpreter that results."""
         profile = self.profile
         if definition.image:
             return definition, "python3"
@@ -111,6 +113,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         )
 
     def _try_out(self, job: Job, gpus: int, needs_torch: bool, progress: Progress) -> None:
+        """Run the trial job, and raise `BadInput` unless the environment works on a compute node."""
         result, where = f"{job.folder}/found.json", job.image or job.python
         self.site.call("remove", result)
         self.scheduler.wait(

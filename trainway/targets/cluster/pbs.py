@@ -34,7 +34,10 @@ class PbsJob(TypedDict, total=False):
 
 
 def status_of(job: PbsJob) -> JobStatus:
-    """The substate decides, since a job that was deleted may have the exit status 0."""
+    """Translate a job's attributes into its status.
+
+    The substate decides, since a job that was deleted may have the exit status 0.
+    """
     letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
     if letter == "M" and job.get("substate") == SUCCEEDED:
         return JobStatus(JobState.LOST, said)  # it has ended on another server, however it did
@@ -57,8 +60,11 @@ def status_of(job: PbsJob) -> JobStatus:
 
 
 def parsed(done: Done, key: str) -> dict[str, Any]:
-    """Some releases leave stray backslashes and control characters in their JSON, and print a
-    job's variables in forms that JSON lacks, such as 005."""
+    """Parse one section of a PBS command's JSON output.
+
+    Some releases leave stray backslashes and control characters in their JSON, and print a job's
+    variables in forms that JSON lacks, such as 005.
+    """
     text = re.sub(
         r'^([ \t]+)"Variable_List":\s*\{$.*?^\1\}', r'\1"":0', done.out, flags=re.M | re.S
     )
@@ -70,11 +76,12 @@ def parsed(done: Done, key: str) -> dict[str, Any]:
 
 
 def seconds_of(text: str) -> int:
+    """Parse `[[HOURS:]MINUTES:]SECONDS`."""
     return sum(int(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
 
 
 def _chunk(request: Request, given: str = "1") -> str:
-    """A `select` for one kind of node, which may start from the script's own."""
+    """Render a `select` for one kind of node, starting from the one that a script has `given`."""
     if "+" in given:
         raise BadInput(
             f"select={given} has several kinds of node.",
@@ -97,6 +104,8 @@ def _chunk(request: Request, given: str = "1") -> str:
 
 
 class Pbs:
+    """The `BatchSystem` for PBS."""
+
     prefix = "#PBS"
     submit: tuple[str, ...] = ("qsub",)
     cancel = "qdel"
@@ -231,7 +240,8 @@ class Pbs:
         fitting = sum(all(host[key] >= need for key, need in needs.items()) for host in hosts)
         if hosts and fitting < (request.nodes or 1):
             wanted = f"{request.nodes} nodes of {needs['ncpus']} CPUs and {needs['ngpus']} GPUs"
-            wanted += f" with {request.megabytes} MB" if request.megabytes else ""
+            if request.megabytes:
+                wanted += f" with {request.megabytes} MB"
             raise BadInput(
                 f"The job asks for {wanted}, but the cluster has {fitting} that fit.",
                 advice,
@@ -239,7 +249,10 @@ class Pbs:
             )
 
     def limits(self, site: Site, queue: str | None) -> Limits:
-        """A routing queue takes what any of its destinations does, within its own limits."""
+        """Look up a queue's limits.
+
+        A routing queue takes what any of its destinations does, within its own limits.
+        """
         if not queue:
             servers = parsed(site.run("qstat", "-B", "-f", "-F", "json"), "Server").values()
             queue = next((server.get("default_queue") for server in servers), None)
@@ -259,7 +272,10 @@ class Pbs:
         )
 
     def _hosts(self, site: Site) -> list[dict[str, int]]:
-        """None where users may not list them. A host may be made of several virtual nodes."""
+        """List each host's CPUs, GPUs and memory, or nothing where users may not see them.
+
+        A host may be made of several virtual nodes.
+        """
         done = site.run("pbsnodes", "-a", "-v", "-F", "json")
         if done.code:
             return []

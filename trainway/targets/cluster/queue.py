@@ -38,12 +38,18 @@ class CancelFailed(TrainwayError):
 
 
 def _own(jobs: list[Listed], name: str, job_id: str | None) -> list[Listed]:
-    """An array's element has the array's name, so it goes by its id."""
+    """Select the jobs with this name or id.
+
+    An array's element has the array's name, so it goes by its id.
+    """
     return [job for job in jobs if name == job.name or job_id == job.id]
 
 
 class Queue:
-    """One listing serves all jobs. They go by their names, which a successor keeps."""
+    """The user's jobs in a scheduler's queue.
+
+    One listing serves all of them. Jobs are found by name, which a successor keeps.
+    """
 
     def __init__(
         self, scheduler: BatchSystem, site: Site, clock: Callable[[], float] = time.monotonic
@@ -55,6 +61,10 @@ class Queue:
         self.turn = threading.Lock()
 
     def _jobs(self, soon: bool) -> list[Listed]:
+        """Return the listing, and query the scheduler again if that is due.
+
+        `soon` shortens the interval.
+        """
         with self.turn:
             now = self.clock()
             pause = max(seconds_between_queries(now - self.changed, MAX_SECONDS), MIN_SECONDS)
@@ -77,10 +87,11 @@ class Queue:
         return {job.id: job.status.state for job in self.listing if job.id in self.followed}
 
     def forget(self) -> None:
-        """The last listing is out of date."""
+        """Mark the last listing as out of date."""
         self.asked = float("-inf")
 
     def status(self, name: str, job_id: str, soon: bool = False) -> JobStatus:
+        """Return the status of the job or of its successor, or `UNKNOWN` if the scheduler does not answer."""
         if job_id and job_id not in self.followed:
             self.followed.add(job_id)
             self.forget()
@@ -95,8 +106,12 @@ class Queue:
         )
 
     def unfinished(self, name: str, job_id: str | None = None) -> list[str]:
-        """It waits for a scheduler that does not answer, since a guess could double a job."""
-        self.followed |= {job_id} if job_id else set()
+        """List the ids of the unfinished jobs with this name or id.
+
+        It waits for a scheduler that does not answer, since a guess could submit a job twice.
+        """
+        if job_id:
+            self.followed.add(job_id)
         deadline = self.clock() + PATIENCE_SECONDS
 
         def list_afresh() -> list[Listed]:
@@ -112,7 +127,11 @@ class Queue:
         return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
-        """`started` gives the id of a job that has left traces since, and perhaps the queue."""
+        """Submit the folder's `job.sh` unless an earlier try has got through, and return the job's id.
+
+        `started` gives the id of a job that has written files since, and may already have left the
+        queue.
+        """
         script = self.site.call("read", f"{folder}/job.sh").decode()
         command, lock = [*self.scheduler.submit_command(script), "job.sh"], f"{folder}/submit.lock"
         command = ["env", "-u", "SBATCH_CLUSTERS", *command]  # only this cluster is followed
@@ -154,6 +173,8 @@ class Queue:
         return any(not job.status.state.is_final for job in self._jobs(True))
 
     def cancel(self, name: str, job_id: str | None = None) -> None:
+        """Cancel the unfinished jobs with this name or id."""
+
         def try_to_cancel() -> None:
             if not (ids := self.unfinished(name, job_id)):
                 return

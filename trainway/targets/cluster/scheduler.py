@@ -19,7 +19,7 @@ from trainway.targets.cluster.ssh import login_node
 from trainway.targets.cluster.storage import ClusterStorage
 
 BATCH_SYSTEMS: dict[str, BatchSystem] = {"slurm": Slurm(), "pbs": Pbs()}
-ERRANDS = ("environment", "doctor")  # what such jobs have in place of a run's id
+ERRANDS = ("environment", "doctor")  # what Trainway's short jobs have as their run's id
 
 
 @cache
@@ -28,12 +28,14 @@ def _queue(kind: str, ssh: tuple[str, ...]) -> Queue:
 
 
 def name_of(folder: str) -> str:
-    """The job's name in the queue, by which it is found again."""
+    """Return the job's name in the queue, by which it is found again."""
     owner, own = PurePosixPath(folder).parts[-2:]
     return f"{owner[:60]}.{own[:24]}.{digest_of(folder)[:4]}"
 
 
 class ClusterScheduler(Scheduler):
+    """Runs each job as a batch script, which is submitted on the login node."""
+
     def __init__(self, profile: ClusterProfile, storage: ClusterStorage) -> None:
         self.profile, self.storage, self.site = profile, storage, storage.site
         self.system = BATCH_SYSTEMS[profile.kind]
@@ -77,9 +79,9 @@ class ClusterScheduler(Scheduler):
         return self._known_limits[queue]
 
     def fitted(self, request: Request, is_errand: bool = False) -> Request:
-        """The request as its queue takes it: in the small queue, or else with idle nodes added.
+        """Fit a request to its queue's limits, by moving it to the small queue or else adding idle nodes.
 
-        An errand is a short job of Trainway's own, which prefers the small queue in any case.
+        `is_short` marks one of Trainway's short jobs, which prefer the small queue in any case.
         """
         nodes, usual = request.min_nodes or request.nodes or 1, self._limits(request.queue)
         if self.profile.small_queue and (is_errand or nodes < usual.min_nodes):

@@ -21,7 +21,10 @@ _OWN = re.compile(
 
 
 def check_word(text: str) -> str:
-    """Schedulers read directives by rules of their own, so only what is safe in all is let in."""
+    """Check that a name is safe in any directive, and return it.
+
+    Each scheduler reads directives by its own rules.
+    """
     if not re.fullmatch(r"[\w.,:@+=&|*\[\]()/-]+", text, re.ASCII) or text.startswith("-"):
         raise ValueError("a scheduler's names have no spaces, quotes, line breaks, $, % or #")
     return text
@@ -59,13 +62,13 @@ class ClusterProfile(SharedNodeProfile):
     )
     """The login node, as `ssh` takes it, after any options. Default: this machine is one."""
     partition: Word | None = None
-    """Where jobs queue."""
+    """The partition in which jobs queue."""
     queue: Word | None = None
-    """PBS's word for it."""
+    """The queue for jobs: PBS's name for `partition`."""
     small_queue: Word | None = None
-    """A queue or partition for Trainway's own short jobs, and for any below the other's least size."""
+    """A queue or partition for Trainway's short jobs, and for any job below the usual queue's least size."""
     account: Word | None = None
-    """What jobs are charged to."""
+    """The account that jobs are charged to."""
     qos: Word | None = None
     """Slurm's quality of service."""
     constraint: Word | None = None
@@ -73,7 +76,7 @@ class ClusterProfile(SharedNodeProfile):
     exclusive: bool = False
     """Share no node with other jobs."""
     gpu_type: Word | None = None
-    """Slurm's name for them, like `a100`."""
+    """Slurm's name for the type of GPU, like `a100`."""
     mpi: Word | None = None
     """srun's `--mpi` for the launchers srun and mpiexec: `pmix` for Open MPI, `pmi2` for MPICH."""
     directives: Annotated[
@@ -86,17 +89,17 @@ class ClusterProfile(SharedNodeProfile):
     modules: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
         default_factory=list
     )
-    """For `module load`."""
+    """The modules that each job loads with `module load`."""
     setup: Annotated[Text | None, BeforeValidator(_lines, str | list[str] | None)] = None
     """Lines of bash that run after the modules, or the path of a file to source."""
     build: Literal["login", "job"] = "login"
-    """Where environments are built."""
+    """Where environments are built: on the login node, or in a job."""
     container: Literal["pyxis", "apptainer"] | None = None
-    """What runs a spec's `environment.image`."""
+    """The container runtime that runs a spec's `environment.image`."""
     mounts: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
         default_factory=list
     )
-    """What a container sees besides the storage, each as `OUTSIDE:INSIDE`."""
+    """The folders that a container sees besides the storage, each as `OUTSIDE:INSIDE`."""
     local_disk: Text | None = None
     """A folder on each node, like `$TMPDIR`, to which the training data is copied first."""
     interface: Word | None = None
@@ -105,7 +108,10 @@ class ClusterProfile(SharedNodeProfile):
     private_keys = ("account", "ssh", "storage")
 
     def resolved(self, folder: Path) -> ClusterProfile:
-        """Over SSH, paths are the cluster's. A bare `python3` is found on the job's own PATH."""
+        """Return the profile with absolute paths.
+
+        Over SSH, paths are the cluster's. A bare `python3` is found on the job's own PATH.
+        """
         storage, python = self.storage, self.python
         if storage and not self.ssh:
             storage = str(absolute(storage, folder))

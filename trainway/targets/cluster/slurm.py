@@ -55,7 +55,7 @@ UNREACHABLE = re.compile(
 
 
 class Offer(NamedTuple):
-    """A node of a partition."""
+    """The resources of one node of a partition."""
 
     cpus: int
     megabytes: int
@@ -67,6 +67,7 @@ class Offer(NamedTuple):
 
 
 def status_of(state: str, reason: str = "", start: str = "") -> JobStatus:
+    """Translate Slurm's state, reason and estimated start into a status."""
     word = state.split()[0].rstrip("+")  # as in `CANCELLED by 1000`
     known = next((own for own, words in STATES.items() if word in words.split()), JobState.UNKNOWN)
     said = "" if reason in ("", "None") else reason
@@ -77,14 +78,16 @@ def status_of(state: str, reason: str = "", start: str = "") -> JobStatus:
 
 
 def seconds_of(text: str) -> float:
-    """`[DAYS-][HOURS:]MINUTES:SECONDS`, as Slurm prints a time."""
+    """Parse `[DAYS-][HOURS:]MINUTES:SECONDS`, as Slurm prints a time."""
     days, _, rest = text.rpartition("-")
     parts = reversed(rest.split(":"))
     return int(days or 0) * 86400 + sum(float(part) * 60**n for n, part in enumerate(parts))
 
 
 def _quoted(value: object) -> str:
-    """sbatch reads quotes and backslashes in a directive, and nothing else of a shell's."""
+    """Quote a value for a directive. sbatch reads quotes and backslashes in a directive, and
+    nothing else of a shell's.
+    """
     text = str(value)
     return (
         text
@@ -94,6 +97,8 @@ def _quoted(value: object) -> str:
 
 
 class Slurm:
+    """The `BatchSystem` for Slurm."""
+
     prefix = "#SBATCH"
     submit: tuple[str, ...] = ("sbatch", "--parsable")
     cancel = "scancel"
@@ -136,7 +141,8 @@ class Slurm:
     def overridden(self, words: list[str], request: Request) -> list[str]:
         new = self.directives(request)
         names = {line[2:].partition("=")[0] for line in new}
-        names |= {"gpus", "gpus-per-node"} if request.gpus_per_node else set()
+        if request.gpus_per_node:
+            names |= {"gpus", "gpus-per-node"}
         if {"hetjob", "packjob"} & set(words):
             raise BadInput(
                 "The script has several components, and a flag cannot say which it means.",
@@ -171,7 +177,10 @@ class Slurm:
         return ["env", *(word for name in unset for word in ("-u", name)), *self.submit]
 
     def job_id(self, printed: str) -> str | None:
-        """A site's banner may come first, and the cluster's name after."""
+        """Find the job's id in sbatch's output.
+
+        A site's banner may come first, and the cluster's name after.
+        """
         found = re.findall(
             r"^(?:Submitted batch job )?(\d+)(?:;[\w-]+| on cluster .*)?\s*$", printed, re.M
         )
@@ -213,7 +222,8 @@ class Slurm:
         known = {row[0].rstrip("*") for row in rows}
         # A directive, a variable or the site's own rules may choose another than the default.
         wanted = request.queue.split(",") if request.queue else sorted(known)
-        for name in sorted(set(wanted) - known):
+        if unknown := set(wanted) - known:
+            name = min(unknown)
             raise BadInput(
                 f"Slurm has no partition {name}.",
                 suggest(name, known),
@@ -267,7 +277,10 @@ class Slurm:
 
 
 def _will_pass(site: Site, partitions: list[str], refusal: str) -> bool:
-    """`--test-only` leaves out drained, down and silent nodes, which a real job would wait for."""
+    """Tell whether sbatch's refusal is only temporary.
+
+    `--test-only` leaves out drained, down and silent nodes, which a real job would wait for.
+    """
     if "node configuration is not available" in refusal:
         absent = "-p", ",".join(partitions), "-t", "down,drain,no_respond"
         return bool(site.run("sinfo", "-h", *absent, "-o", "%N").out.strip())
@@ -277,6 +290,7 @@ def _will_pass(site: Site, partitions: list[str], refusal: str) -> bool:
 
 
 def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
+    """Say why a partition could never run the request, or return "" if it could."""
     limit = rows[0][1]
     if request.seconds and limit[:1].isdigit() and request.seconds > seconds_of(limit):
         return f"The time limit is {clock(request.seconds)}, but {partition} allows {limit}."

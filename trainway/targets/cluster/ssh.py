@@ -19,11 +19,16 @@ OPTIONS = ("ServerAliveInterval=15", "ConnectTimeout=30", "RequestTTY=no", "Remo
 
 @cache
 def login_node(destination: tuple[str, ...]) -> Site:
-    """Without a destination, this machine is the login node."""
+    """Return the shared `Site` for an SSH destination.
+
+    Without a destination, this machine is the login node.
+    """
     return Site(SshConnection(destination) if destination else None)
 
 
 class SshConnection(Connection):
+    """A connection to the file server through one `ssh` process."""
+
     def __init__(self, destination: Sequence[str]) -> None:
         super().__init__(destination[-1])
         self.destination = list(destination)

@@ -16,6 +16,8 @@ from trainway.targets.remote.storage import RemoteStorage
 
 
 class ClusterStorage(RemoteStorage):
+    """The profile's storage folder, reached through the login node."""
+
     def __init__(self, profile: ClusterProfile, home: Home, offline: bool) -> None:
         super().__init__(login_node(tuple(profile.ssh)), str(profile.storage), home, offline)
         self.profile = profile

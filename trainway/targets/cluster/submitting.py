@@ -33,7 +33,10 @@ class Submission(TypedDict):
 
 
 def detect(script: str = "") -> str:
-    """Slurm may bring a `qsub` of its own, so it is looked for first."""
+    """Detect this machine's scheduler, preferring the one that the script has directives for.
+
+    Slurm may bring a `qsub` of its own, so it is looked for first.
+    """
     present = [kind for kind, known in BATCH_SYSTEMS.items() if shutil.which(known.submit[0])]
     written = [
         kind for kind, known in BATCH_SYSTEMS.items() if f"\n{known.prefix} " in f"\n{script}"
@@ -61,7 +64,7 @@ def _sourcing(env: str | None) -> list[str]:
 
 
 def for_command(kind: str, request: Request, command: Sequence[str], env: str | None) -> str:
-    """Each rank runs the command. `trainway launch` spreads them over the allocation."""
+    """Render a batch script in which `trainway launch` runs the command on each rank of the allocation."""
     program = next((word for word in command if word.endswith(".py")), command[0])
     per_node = ["--ppn", str(request.tasks_per_node)] if request.tasks_per_node else []
     request = replace(
@@ -73,10 +76,10 @@ def for_command(kind: str, request: Request, command: Sequence[str], env: str | 
     own = Path(sys.executable).with_name("trainway")
     launch = [str(own) if own.exists() else "trainway", "launch", *per_node, "--", *command]
     scheduler = BATCH_SYSTEMS[kind]
+    # Slurm passes on the environment, and PBS none.
+    shebang = "#!/bin/bash -l" if kind == "pbs" else "#!/bin/bash"
     lines = [
-        "#!/bin/bash -l"
-        if kind == "pbs"
-        else "#!/bin/bash",  # Slurm passes on the environment, and PBS none
+        shebang,
         *(f"{scheduler.prefix} {line}" for line in scheduler.directives(request)),
     ]
     lines += ["set -eo pipefail", "", f"cd {shlex.quote(os.getcwd())}"]
@@ -101,7 +104,7 @@ def read_script(path: str) -> str:
 
 
 def for_script(kind: str, request: Request, script: str, name: str, env: str | None) -> str:
-    """The script, with the request's options in place of its own."""
+    """Return a user's script with the request's options in place of those that it sets."""
     scheduler, lines = BATCH_SYSTEMS[kind], script.splitlines()
     shebang = lines.pop(0) if lines and lines[0].startswith("#!") else "#!/bin/bash"
     # Directives count only until the first command.
@@ -176,7 +179,7 @@ def request_from(
     array: str | None,
     **sizes: int | None,
 ) -> Request:
-    """A request from the user's text, which must be safe in a directive."""
+    """Build a request from the user's flags, and check that each is safe in a directive."""
     return Request(
         name=_checked("--name", name, check_name),
         account=_checked("-A", account, check_word),
@@ -202,6 +205,7 @@ def _check_array(text: str) -> str:
 
 
 def submit(kind: str, script: str) -> str:
+    """Submit a script's text from the current folder, and return the job's id."""
     scheduler = BATCH_SYSTEMS[kind]
     with tempfile.NamedTemporaryFile("w", suffix=".sh") as file:  # the scheduler keeps a copy
         file.write(script)

@@ -26,6 +26,8 @@ DASK_JOBS, DASK_CORES, DASK_SECONDS = 2, 1, 3600  # unless the settings or the p
 
 
 class ClusterTarget(Target):
+    """A Slurm or PBS cluster whose nodes share a file system."""
+
     settings = ClusterProfile
     profile: ClusterProfile
     scheduler: ClusterScheduler

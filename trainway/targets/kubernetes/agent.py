@@ -35,6 +35,8 @@ LEAVING_SECONDS = 10
 
 
 class Agent(Runner):
+    """The base class of the leader and its followers."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         signal.signal(signal.SIGTERM, lambda number, frame: self.signals.append(number))
@@ -59,7 +61,10 @@ class Agent(Runner):
 
 
 class Leader(Agent):
+    """The agent in the first pod, which is the job's runner."""
+
     def lead(self) -> int:
+        """Run the job unless it has ended already, and return the pod's exit status."""
         (ended,) = self.meeting.read(ENDED)  # by the pod that this one replaces
         state = ended.get("state") or self.run()["state"]
         if state == JobState.PREEMPTED and self.is_stopping:
@@ -77,7 +82,7 @@ class Leader(Agent):
         return self.meeting.read(*(f"node-{n}.json" for n in range(1, self.job.topology.nodes)))
 
     def attempt(self, number: int) -> Outcome:
-        """It begins once every other pod has ended its earlier ranks, and answered."""
+        """Run an attempt, once every other pod has ended its earlier ranks and answered the roll call."""
         call, deadline = uuid.uuid4().hex, time.monotonic() + self.job.options["start_seconds"]
         self.meeting.write(ORDER, call=call)
         while True:
@@ -131,7 +136,12 @@ class Leader(Agent):
 
 
 class Follower(Agent):
+    """The agent in any other pod, which runs its ranks as the leader orders."""
+
     def follow(self) -> int:
+        """Carry out the leader's orders until the job ends or the pod is stopped, and return the
+        pod's exit status.
+        """
         processes.adopt_orphans()
         self.answer()
         done: Message = {}
@@ -170,7 +180,10 @@ class Follower(Agent):
 
 
 def main(job_folder: str) -> int:
-    """A pod's log goes with the pod, so the output goes to the claim."""
+    """Run this pod's agent, and return its exit status.
+
+    A pod's log goes with the pod, so the output goes to the claim.
+    """
     folder = Path(job_folder)
     print(f"The output is on the claim, in {folder}. `trainway logs` shows it.", flush=True)
     pods_own, log = os.dup(2), (folder / "runner.log").open("ab")

@@ -16,6 +16,8 @@ RIGHTS = {
 
 
 def check_rights(cluster: Cluster) -> None:
+    """Raise `BadInput` unless the user has all of `RIGHTS` in the namespace."""
+
     def may(verb: str, group: str, resource: str) -> bool:
         name, _, part = resource.partition("/")
         about = {"verb": verb, "group": group, "resource": name, "subresource": part}
@@ -37,7 +39,10 @@ def check_rights(cluster: Cluster) -> None:
 
 
 def check_claim(cluster: Cluster, name: str | None) -> list[str]:
-    """Return any warnings. A claim may wait for its first pod before it is bound."""
+    """Check that pods can share the claim, and return any warnings.
+
+    A claim may wait for its first pod before it is bound.
+    """
     if not (claim := cluster.get(f"persistentvolumeclaims/{name}")):
         raise BadInput(
             f"The namespace {cluster.namespace} has no claim {name}.",

@@ -57,15 +57,18 @@ class Refused(BadInput):
 
     @property
     def is_denied(self) -> bool:
-        """By RBAC. A quota or an admission policy answers 403 too."""
+        """Whether RBAC has denied the request. A quota or an admission policy answers 403 too."""
         return self.status == 403 and " cannot " in self.message and "User " in self.message
 
 
 def cluster_for(context: str | None, namespace: str | None) -> "Cluster":
+    """Return this process's shared `Cluster` for a context and a namespace."""
     return _cluster(os.environ.get("KUBECONFIG") or "~/.kube/config", context, namespace)
 
 
 class Cluster:
+    """A client for one namespace. It reads the kubeconfig when it is first used."""
+
     def __init__(self, files: str, context: str | None, namespace: str | None) -> None:
         self.files, self.context, self._namespace = files, context, namespace
         self._client: Any = None
@@ -86,7 +89,7 @@ class Cluster:
         self._client, self._namespace = ApiClient(settings), self._namespace or own
 
     def _prepared(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
-        """The method, the URL, the headers with a fresh token, and the body."""
+        """Build a request's method, URL, headers with a fresh token, and body."""
         if not self._client:
             self._sign_in()
         kind, headers = path.partition("/")[0], {"Content-Type": "application/json"}
@@ -97,7 +100,9 @@ class Cluster:
         )[:4]
 
     def ask(self, method: str, path: str, body: Tree | None = None, **query: str) -> Tree:
-        """One request, on a path like `jobs/NAME`. A kubeconfig that was renewed is read again.
+        """Send one request, on a path like `jobs/NAME`.
+
+        A kubeconfig that was renewed is read again.
 
         Raises:
             ApiDown: If the server does not answer.
@@ -135,6 +140,7 @@ class Cluster:
             return max(response.status, 400), {"message": content.decode(errors="replace")[:200]}
 
     def down(self, reason: str) -> ApiDown:
+        """Build the error for a server that does not answer."""
         reason = " ".join(reason.rpartition(">: ")[2].split())[:300]
         return ApiDown(
             f"Kubernetes at {self._client.configuration.host} does not answer: {reason}",
@@ -142,6 +148,7 @@ class Cluster:
         )
 
     def error_for(self, status: int, message: str) -> ApiDown | Refused:
+        """Build the error for an HTTP status, with the advice that fits it."""
         if status >= 500 or status == 429:
             return self.down(message or f"status {status}")
         if status == 401 or 'User "system:anonymous"' in message:
@@ -163,7 +170,7 @@ class Cluster:
         return error
 
     def patiently(self, request: Callable[[], Result]) -> Result:
-        """Wait out an outage of a server that has answered before."""
+        """Call `request`, and retry it through an outage of a server that has answered before."""
         deadline, was_down = time.monotonic() + PATIENCE_SECONDS, False
 
         def is_transient(state: RetryCallState) -> bool:
@@ -181,6 +188,7 @@ class Cluster:
         return Retrying(retry=is_transient, wait=wait_exponential(0.5, MAX_RETRY_SECONDS))(request)
 
     def get(self, path: str) -> Tree | None:
+        """Fetch an object, or return None if there is none."""
         try:
             return self.ask("GET", path)
         except Refused as error:
@@ -195,12 +203,15 @@ class Cluster:
         return self.items("pods", labelSelector=f"{JOB_LABEL}={job}")
 
     def events_of(self, owner: Tree) -> list[Tree]:
-        """The newest last."""
+        """List an object's events, the newest last."""
         found = self.items("events", fieldSelector=f"involvedObject.uid={owner['metadata']['uid']}")
         return sorted(found, key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
 
     def create(self, manifest: Tree, **options: str) -> Tree | None:
-        """None if it exists already. A field that Kubernetes does not know is an error."""
+        """Create an object and return it, or None if it exists already.
+
+        A field that Kubernetes does not know is an error.
+        """
         try:
             kind = f"{manifest['kind'].lower()}s"
             return self.ask("POST", kind, manifest, fieldValidation="Strict", **options)
@@ -210,10 +221,12 @@ class Cluster:
             raise
 
     def delete(self, path: str, uid: str | None = None, keep_until_pods_end: bool = False) -> None:
-        """With a `uid`, another object of the same name is left alone."""
+        """Delete an object, if it exists. With a `uid`, another object of the same name is left alone."""
         options: Tree = {"propagationPolicy": "Foreground" if keep_until_pods_end else "Background"}
+        if uid:
+            options["preconditions"] = {"uid": uid}
         try:
-            self.ask("DELETE", path, options | ({"preconditions": {"uid": uid}} if uid else {}))
+            self.ask("DELETE", path, options)
         except Refused as error:
             if error.status not in (404, 409):
                 raise
@@ -221,6 +234,7 @@ class Cluster:
             self.deleted.add(path.removeprefix("jobs/"))
 
     def wait_for_deleted(self, seconds: float) -> None:
+        """Wait up to `seconds` for the pods of deleted Jobs to end."""
         deadline = time.monotonic() + seconds
         while self.deleted:
             name = self.deleted.pop()
@@ -228,7 +242,7 @@ class Cluster:
                 time.sleep(0.2)
 
     def exec_in(self, pod: str, container: str, command: list[str]) -> Any:
-        """An open WebSocket to a command in a pod."""
+        """Start a command in a pod, and return an open WebSocket to it."""
         query = [("container", container), *(("command", word) for word in command)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         _, url, headers, _ = self._prepared("GET", f"pods/{pod}/exec", query)

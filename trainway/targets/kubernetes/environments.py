@@ -24,6 +24,8 @@ INSPECT = "training.inspect_environment"
 
 
 class KubernetesEnvironments(EnvironmentBuilder):
+    """Provides an image's interpreter, or builds a venv for it on the claim."""
+
     def __init__(self, scheduler: KubernetesScheduler, helper: Helper) -> None:
         self.scheduler, self.storage, self.helper = scheduler, scheduler.storage, helper
         self.profile, self.site = scheduler.profile, scheduler.storage.site
@@ -46,6 +48,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         return None if definition.is_built or self.profile.image else definition.gap
 
     def _to_build(self, definition: Definition) -> Definition | None:
+        """Return the definition of the venv that is needed, or None if the image will do as it is."""
         profile = self.profile
         if definition.image or (profile.image and not definition.is_built):
             return None
@@ -78,6 +81,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         return Environment(digest=digest, python=python, packages=found["packages"], image=image)
 
     def check_claim(self) -> None:
+        """Raise `BadInput` unless pods can write in the storage folder."""
         probe = self.storage.path(f"scratch/{uuid.uuid4().hex}")
         try:
             self.site.write_texts(self.storage.path("scratch"), {probe.rpartition("/")[2]: "."})
@@ -91,7 +95,10 @@ class KubernetesEnvironments(EnvironmentBuilder):
             ) from error
 
     def _inspect(self, python: str, image: str, progress: Progress) -> EnvironmentReport:
-        """The version of Python, and the packages. An image's tag may have moved since last time."""
+        """Find the version of Python and the packages.
+
+        Nothing is cached, since an image's tag may have moved.
+        """
         if image == base_image(self.profile):
             done = self.site.run(python, "-m", INSPECT, "-", cwd=self.storage.library())
             if done.code:
@@ -144,7 +151,10 @@ class KubernetesEnvironments(EnvironmentBuilder):
         label: str,
         progress: Progress,
     ) -> str:
-        """In one pod without GPUs. Return the end of its output, or else Kubernetes' reason."""
+        """Run a program in one pod without GPUs.
+
+        Return the end of its output, or else Kubernetes' reason.
+        """
         job = Job(
             "environment", "build", folder, python, self.storage.library(), program, Topology()
         )

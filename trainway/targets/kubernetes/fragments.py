@@ -15,7 +15,10 @@ Tree = dict[str, Any]  # free-form JSON: a Kubernetes object, a part of one, or 
 
 
 def merged(base: Any, fragment: Any, key: str = "") -> Any:
-    """The fragment's values win, and its nulls remove a field."""
+    """Merge a fragment into a base value, and return the result.
+
+    The fragment's values win, and its nulls remove a field.
+    """
     if isinstance(base, dict) and isinstance(fragment, dict):
         both = base | {name: merged(base.get(name), own, name) for name, own in fragment.items()}
         return {name: value for name, value in both.items() if value is not None}
@@ -32,24 +35,28 @@ def merged(base: Any, fragment: Any, key: str = "") -> Any:
 
 
 def container_in(pod: Tree) -> Tree:
+    """Return Trainway's container in a pod's spec, or an empty mapping."""
     own = (one for one in _listed(pod, "containers") if one.get("name") == CONTAINER)
     return next(own, {})
 
 
 def resources_in(pod: Tree) -> Tree:
-    """By resource, the container's limit, or else its request."""
+    """Return the container's limit for each resource, or else its request."""
     resources = _mapping(container_in(pod), "resources")
     return _mapping(resources, "requests") | _mapping(resources, "limits")
 
 
 def is_for_a_user(pod: Tree) -> bool:
-    """Whether the container runs as someone other than root."""
+    """Tell whether the container runs as someone other than root."""
     context = _mapping(pod, "securityContext") | _mapping(container_in(pod), "securityContext")
     return bool(context.get("runAsUser") or context.get("runAsNonRoot"))
 
 
 def problems(pod: Tree) -> Iterator[tuple[str, str]]:
-    """Each with its field. The cluster checks the fields' names and types before anything starts."""
+    """Yield each field of the fragment that Trainway cannot use, with the reason.
+
+    The cluster checks the fields' names and types before anything starts.
+    """
     container = container_in(pod)
     for key in {"spec", "metadata", "kind"} & set(pod):
         yield (

@@ -90,6 +90,8 @@ class Channel(io.RawIOBase):
 
 
 class Helper(Connection):
+    """A connection to the file server in a helper pod, which starts on demand and goes when idle."""
+
     def __init__(self, cluster: Cluster, profile: KubernetesProfile) -> None:
         super().__init__(f"the claim {profile.claim}")
         self.cluster, self.profile = cluster, profile
@@ -163,6 +165,10 @@ class Helper(Connection):
             time.sleep(min(0.2 + (time.monotonic() - started) / 20, 5))
 
     def _look(self, name: str, manifest: Tree) -> tuple[obstacles.Obstacle | None, str]:
+        """Create the helper's Job if it is missing.
+
+        Return why it is pending, or else None and its pod's name.
+        """
         try:
             job = self.cluster.get(f"jobs/{name}") or self.cluster.create(manifest) or manifest
         except Refused as error:
@@ -220,6 +226,7 @@ _helpers: dict[tuple[Cluster, str], Helper] = {}
 
 
 def helper_for(cluster: Cluster, profile: KubernetesProfile) -> Helper:
+    """Return this process's shared helper for a profile."""
     key = cluster, json.dumps(profile.model_dump(), sort_keys=True)
     if key not in _helpers:
         _helpers[key] = Helper(cluster, profile)

@@ -12,7 +12,7 @@ CPU_IMAGE = f"python:{PYTHON}"  # this interpreter's, since a pickled model must
 
 
 def has_gpu_default(profile: KubernetesProfile) -> bool:
-    """Whether the image is PyTorch's own, whose torch a venv should keep."""
+    """Tell whether the image is PyTorch's official one, whose torch a venv should keep."""
     return bool(profile.gpus_per_node and not profile.image)
 
 

@@ -19,7 +19,10 @@ ADVICE = "`kubectl get pods` must work here. KUBECONFIG names another file."
 
 
 def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
-    """The client's settings, and the default namespace. In a pod without a kubeconfig, its own."""
+    """Load the client's settings and the default namespace.
+
+    In a pod without a kubeconfig, use its service account.
+    """
     require("kubernetes", "kubernetes", "A Kubernetes target")
     from kubernetes import client, config
 
@@ -55,7 +58,7 @@ def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
 
 
 def _read(kubeconfig: str) -> dict[str, Tree]:
-    """By path, the files in the list that exist and are not empty."""
+    """Read the files in the list that exist and are not empty, by path."""
     paths = (Path(name).expanduser() for name in kubeconfig.split(os.pathsep) if name)
     trees = {str(path): yaml.safe_load(path.read_bytes()) for path in paths if path.is_file()}
     for path, tree in trees.items():
@@ -65,7 +68,7 @@ def _read(kubeconfig: str) -> dict[str, Tree]:
 
 
 def _chosen(trees: list[Tree], context: str | None) -> tuple[str, str]:
-    """The context and its namespace. The first file wins, where the client would let the last."""
+    """Choose the context and its namespace. The first file wins, where the client would let the last."""
     listed = (one for tree in reversed(trees) for one in tree.get("contexts") or [])
     contexts = {one.get("name"): one.get("context") or {} for one in listed}
     context = context or next(filter(None, (tree.get("current-context") for tree in trees)), None)

@@ -1,4 +1,4 @@
-"""The objects that Trainway creates. Pure."""
+"""Building the manifests of the objects that Trainway creates. Nothing here reaches the cluster."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,10 @@ OWN_FIELDS = {
 
 
 def name_of(folder: str) -> str:
-    """A job's folder has one name, so the cluster itself refuses a second Job for it."""
+    """Return the Job's name for a job's folder.
+
+    A folder has one name, so the cluster itself refuses a second Job for it.
+    """
     owner, own = PurePosixPath(folder).parts[-2:]
     return f"tw-{_word(owner, 30)}-{_word(own, 14)}-{digest_of(folder)[:6]}"
 
@@ -43,19 +46,20 @@ def _word(text: str, length: int) -> str:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes would expand $(NAME) in a command or a variable."""
+    """Escape a text, since Kubernetes would expand $(NAME) in a command or a variable."""
     return text.replace("$", "$$")
 
 
 def _metadata(profile: KubernetesProfile, name: str, labels: Mapping[str, str]) -> Tree:
     own = {"app.kubernetes.io/managed-by": "trainway", **profile.labels, **labels}
-    return {"name": name, "labels": own} | (
-        {"namespace": profile.namespace} if profile.namespace else {}
-    )
+    metadata = {"name": name, "labels": own}
+    if profile.namespace:
+        metadata["namespace"] = profile.namespace
+    return metadata
 
 
 def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: Tree) -> Tree:
-    """What all pods have, then `more`, then the profile's fragment."""
+    """Build a pod's spec from what all pods have, then `more`, then the profile's fragment."""
     security: Tree = {"allowPrivilegeEscalation": False}
     variables = []
     if fragments.is_for_a_user(profile.pod):  # as the `restricted` Pod Security Standard asks
@@ -100,7 +104,10 @@ def _job(
 
 
 def resources(profile: KubernetesProfile, job: Job) -> Tree:
-    """Of each pod. What the fragment says of a resource holds, except of the GPUs."""
+    """Build each pod's requests and limits.
+
+    What the fragment says of a resource holds, except of the GPUs.
+    """
     shape = job.topology
     limits = {"cpu": str(shape.processes_per_node * shape.threads)}
     if profile.megabytes:
@@ -120,7 +127,10 @@ def resources(profile: KubernetesProfile, job: Job) -> Tree:
 
 
 def _failure_policy(job: Job) -> Tree:
-    """Kubernetes replaces a pod that was stopped or killed, so that a job heals with no driver."""
+    """Build the Job's rules for failed pods.
+
+    Kubernetes replaces a pod that was stopped or killed, so that a job heals with no driver.
+    """
     if not job.max_restarts:
         return {"backoffLimit": 0}
 
@@ -136,7 +146,10 @@ def _failure_policy(job: Job) -> Tree:
 
 
 def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
-    """The user's variables and arguments are not in it, but in the job's file on the claim."""
+    """Build the Indexed Job that runs one pod for each node.
+
+    The user's variables and arguments are not in it, but in the job's file on the claim.
+    """
     assert job.image
     name = name_of(job.folder)
     variables: list[Tree] = [
@@ -177,7 +190,10 @@ def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
 
 
 def service(job: Tree) -> Tree:
-    """It gives the pods their names in DNS. Once the Job exists, it belongs to that and goes with it."""
+    """Build the headless Service that gives the pods their names in DNS.
+
+    Once the Job exists, the Service belongs to it and goes with it.
+    """
     name, uid = job["metadata"]["name"], job["metadata"].get("uid")
     metadata = {
         key: job["metadata"][key]
@@ -193,7 +209,10 @@ def service(job: Tree) -> Tree:
 
 
 def helper_job(profile: KubernetesProfile, name: str, image: str, command: Sequence[str]) -> Tree:
-    """The pod through which this machine reaches the claim. It is a Job's, since only those expire."""
+    """Build the Job for the pod through which this machine reaches the claim.
+
+    A bare pod would never expire.
+    """
     pod = _pod(profile, image, command, {}) | {"terminationGracePeriodSeconds": 1}
     fragments.container_in(pod)["resources"] = fragments.merged(
         HELPER_RESOURCES, profile.helper_resources

@@ -41,7 +41,10 @@ class Message(TypedDict, total=False):
 
 
 def job_id(name: str, uid: str) -> str:
-    """A name is used again when a job is submitted again, so the id also has the Job's uid."""
+    """Build a job's id.
+
+    A name is used again when a job is submitted again, so the id also has the Job's uid.
+    """
     return f"{name}/{uid[:8]}"
 
 
@@ -50,7 +53,7 @@ def folder_name(job_id: str) -> str:
 
 
 class Meeting:
-    """One pod's place at it."""
+    """One pod's access to the rendezvous files."""
 
     def __init__(self, job_folder: Path) -> None:
         self.job_id = job_id(os.environ[JOB_VARIABLE], os.environ[JOB_UID_VARIABLE])
@@ -60,7 +63,10 @@ class Meeting:
 
     @property
     def host(self) -> str:
-        """DNS may give a replaced pod's old address for half a minute, so the address is preferred.
+        """The address at which the other pods reach this one.
+
+        DNS may give a replaced pod's old address for half a minute, so the IP address is preferred
+        to the name.
 
         One of IPv6 would need brackets in some launchers' arguments and not in others.
         """
@@ -71,7 +77,10 @@ class Meeting:
         write_json(self.folder / name, {"pod": self.pod, **content}, durable=name == ENDED)
 
     def read(self, *names: str) -> list[Message]:
-        """An empty one for each that is missing. NFS would remember a failed attempt to open it."""
+        """Read these files, with an empty message for each that is missing.
+
+        The folder is listed first, since NFS would remember a failed attempt to open a file.
+        """
         present = set(os.listdir(self.folder))
         return [
             read_json_or(self.folder / name, Message()) if name in present else {} for name in names

@@ -15,10 +15,8 @@ from trainway.targets.kubernetes.manifests import QUEUE_LABEL
 
 # For what is unlikely to pass: time enough for a registry's hiccup, or for an autoscaler to speak up.
 BRIEFLY = 45.0
-AUTOSCALING = (
-    "TriggeredScaleUp",
-    "Nominated",
-)  # the events of the Cluster Autoscaler and Karpenter
+# The events of the Cluster Autoscaler and of Karpenter.
+AUTOSCALING = ("TriggeredScaleUp", "Nominated")
 FIX_THE_IMAGE = "Check the image's name and tag. A private one needs imagePullSecrets in `pod`."
 FIX_THE_POD = "Check the profile's `secrets` and `pod`."
 FIX_THE_CLAIM = "`kubectl describe pvc` says more. Its storage class must offer ReadWriteMany."
@@ -27,7 +25,7 @@ ASK_FOR_LESS = (
     "or check the profile's gpus_per_node, memory, tolerations and selectors."
 )
 RAISE_THE_QUOTA = "Ask for less, or have the quota raised: `kubectl describe quota` shows it."
-# By a container's reason to wait: the advice, and the patience.
+# By a container's reason to wait: the advice, and the seconds to wait before giving up.
 WAITING = {
     "ErrImagePull": (FIX_THE_IMAGE, BRIEFLY),
     "ImagePullBackOff": (FIX_THE_IMAGE, BRIEFLY),
@@ -42,6 +40,8 @@ _QUOTA = re.compile(r"exceeded quota: .*?, requested: (\S+), used: \S+, limited:
 
 @dataclass(frozen=True)
 class Obstacle:
+    """A reason why a Job's pods are pending, with how long it is worth waiting for."""
+
     reason: str
     advice: str = ""
     patience: float | None = None  # in seconds; by default the profile's start_timeout
@@ -58,6 +58,7 @@ class Patience:
         self.since: dict[float | None, float] = {}  # by patience
 
     def failure(self, obstacle: Obstacle | None) -> Failure | None:
+        """Record the current reason, and return a failure if the Job has waited too long."""
         now = self.clock()
         if not obstacle or obstacle.patience == math.inf:
             self.since = {}
@@ -77,7 +78,7 @@ class Patience:
 
 
 def obstacle_of(cluster: Cluster, job: Tree, pods: list[Tree]) -> Obstacle | None:
-    """None if all of the Job's pods run."""
+    """Find the most serious reason why the Job's pods are pending. Return None if they all run."""
     if job["spec"].get("suspend"):
         return _in_queue(cluster, job)
     waiting = [pod for pod in pods if pod["status"]["phase"] == "Pending"]
@@ -109,6 +110,7 @@ def _in_queue(cluster: Cluster, job: Tree) -> Obstacle:
 
 
 def _unmet(owner: Tree, kind: str) -> Tree | None:
+    """Return an object's condition of this type, if it is false."""
     conditions = owner.get("status", {}).get("conditions", [])
     return next((c for c in conditions if c["type"] == kind and c["status"] == "False"), None)
 
@@ -128,7 +130,7 @@ def _of_missing_pods(cluster: Cluster, job: Tree) -> Obstacle:
 
 
 def is_over_quota(message: str, count: int) -> bool:
-    """Whether `count` of what was refused would not fit, even in an empty namespace."""
+    """Tell whether `count` of what was refused would not fit, even in an empty namespace."""
     from kubernetes.utils import parse_quantity  # noqa: PLC0415 (the client is optional)
 
     if not (match := _QUOTA.search(message)):
@@ -136,8 +138,8 @@ def is_over_quota(message: str, count: int) -> bool:
     asked, limits = (dict(pair.split("=") for pair in side.split(",")) for side in match.groups())
     for name, amount in asked.items():
         # The helper's pod and its Job count too.
-        helper = name in ("pods", "count/pods", "count/jobs.batch")
-        if count * parse_quantity(amount) + helper > parse_quantity(limits[name]):
+        helpers = 1 if name in ("pods", "count/pods", "count/jobs.batch") else 0
+        if count * parse_quantity(amount) + helpers > parse_quantity(limits[name]):
             return True
     return False
 
@@ -177,7 +179,7 @@ def _unscheduled(cluster: Cluster, job: Tree, pod: Tree, refusal: Tree) -> Obsta
 
 
 def _has_too_few(cluster: Cluster, job: Tree, message: str) -> bool:
-    """Whether all nodes together could not hold the pods. That takes the right to list them."""
+    """Tell whether all nodes together could not hold the pods. That takes the right to list them."""
     from kubernetes.utils import parse_quantity  # noqa: PLC0415 (the client is optional)
 
     asked = fragments.container_in(job["spec"]["template"]["spec"])["resources"]["requests"]
@@ -196,7 +198,7 @@ def _container_statuses(pod: Tree) -> list[Tree]:
 
 
 def endings(pods: list[Tree]) -> list[Tree]:
-    """How each container has ended, with its `pod`'s name and its own."""
+    """List how each container has terminated, with the names of its `pod` and of the `container`."""
     return [
         ended | {"pod": pod["metadata"]["name"], "container": status["name"]}
         for pod in pods
@@ -206,7 +208,7 @@ def endings(pods: list[Tree]) -> list[Tree]:
 
 
 def failure_of(ended: Tree) -> Failure | None:
-    """For the endings that another try would only repeat, and that the ranks cannot report."""
+    """Return the failure for a termination that another try would only repeat, and that the ranks cannot report."""
     said = " ".join(ended.get("message", "").split())[-600:].rstrip(".")
     if ended.get("reason") == "OOMKilled":
         return Failure(

@@ -26,6 +26,8 @@ STARTING_SECONDS = 60  # in which a server that was down may not yet know the ro
 
 
 class KubernetesScheduler(Scheduler):
+    """Runs each job as an Indexed Job with a headless Service."""
+
     poll_seconds = 0.5
 
     def __init__(
@@ -161,12 +163,12 @@ class KubernetesScheduler(Scheduler):
         )
 
     def _job(self, folder: str, job_id: str | None) -> Tree | None:
-        """Without an id, whichever Job the folder has."""
+        """Fetch the folder's Job if it has this id. Without an id, fetch whichever Job the folder has."""
         found = self.cluster.get(f"jobs/{name_of(folder)}")
         return found if found and job_id in (None, "", _id_of(found)) else None
 
     def _last_word(self, folder: str, job_id: str) -> JobState | None:
-        """How the job has ended, if its leader has said."""
+        """Read the job's final state, if its leader has written one."""
         try:
             ended = self.storage.read(f"{folder}/{meeting.folder_name(job_id)}/{meeting.ENDED}")
             return JobState(json.loads(ended)["state"])

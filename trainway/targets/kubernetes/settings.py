@@ -38,7 +38,7 @@ def _check_image(text: str) -> str:
 
 
 def _with_modes(value: Any, key: str = "") -> Any:
-    """Files' modes are written in octal, like 0400."""
+    """Parse the file modes in a fragment, which are written in octal, like 0400."""
     if isinstance(value, dict):
         return {name: _with_modes(part, name) for name, part in value.items()}
     if isinstance(value, list):
@@ -55,25 +55,25 @@ Fragment = Annotated[
 
 class KubernetesProfile(SharedNodeProfile):
     storage: Text | None = "trainway"
-    """A folder on the claim, `trainway` by default."""
+    """The folder on the claim for jobs and environments, `trainway` by default."""
     python: Text | None = None
     """The interpreter in the image, `python3` by default."""
     context: Text | None = None
     """The kubeconfig's context. Default: the current one, or in a pod its service account."""
     namespace: ObjectName | None = None
-    """Where jobs run. Default: the context's."""
+    """The namespace in which jobs run. Default: the context's."""
     claim: ObjectName | None = None
     """A ReadWriteMany PersistentVolumeClaim, for code, data, checkpoints and logs."""
     image: Annotated[str, AfterValidator(_check_image)] | None = None
     """The pods' image, and the base of any venv. Default: Python's, or with GPUs PyTorch's."""
     queue: ObjectName | None = None
-    """Kueue's LocalQueue."""
+    """The LocalQueue through which Kueue admits jobs."""
     pod: Fragment = Field(default_factory=dict)
     """A fragment of a pod spec that is merged into each pod's. Its container is named `trainway`."""
     labels: dict[str, Text] = Field(default_factory=dict)
-    """For each Job and pod."""
+    """Labels for each Job and pod."""
     annotations: dict[str, Text] = Field(default_factory=dict)
-    """For each pod."""
+    """Annotations for each pod."""
     secrets: list[ObjectName] = Field(default_factory=list)
     """Secrets in the namespace, whose keys become the pods' environment variables."""
     gpu_resource: Text = NVIDIA
@@ -83,7 +83,7 @@ class KubernetesProfile(SharedNodeProfile):
     helper_resources: Fragment = Field(default_factory=dict)
     """The `requests` and `limits` of the small pod that copies files, if the namespace needs others."""
     helper_queue: ObjectName | None = None
-    """A LocalQueue for that pod, where every Job must name one."""
+    """A LocalQueue for the small pod that copies files, where every Job must name one."""
 
     private_keys = ("context", "namespace", "claim", "image", "secrets")
 
@@ -100,7 +100,10 @@ class KubernetesProfile(SharedNodeProfile):
         return str(PurePosixPath(MOUNT, self.storage or "trainway"))
 
     def resolved(self, folder: Path) -> KubernetesProfile:
-        """Its paths are the pods'. Resources in the fragment stand for the keys that say the same."""
+        """Return the profile with its CPUs and GPUs taken from the fragment, unless it sets them.
+
+        Its paths are the pods', and stay as they are.
+        """
         own = fragments.resources_in(self.pod)
         sizes: dict[str, int] = {}
         if not self.cpus_per_node and (cores := _amount(own.get("cpu"))):
@@ -136,6 +139,6 @@ class KubernetesProfile(SharedNodeProfile):
 
 
 def _amount(quantity: object) -> Decimal | None:
-    """A number of CPUs or GPUs, like 2 or 1500m."""
+    """Parse a number of CPUs or GPUs, like 2 or 1500m."""
     match = re.fullmatch(r"(\d+\.?\d*)(m?)", str(quantity))
     return Decimal(match[1]) / (1000 if match[2] else 1) if match else None

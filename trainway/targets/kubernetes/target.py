@@ -30,6 +30,8 @@ EVENTS_REPORTED = 30
 
 
 class KubernetesTarget(Target):
+    """One namespace, with a volume claim that its pods share."""
+
     settings = KubernetesProfile
     profile: KubernetesProfile
     scheduler: KubernetesScheduler

@@ -39,7 +39,7 @@ class Dropped(TransientError):
 
 
 class Connection(ABC):
-    """A subclass says how Python is started there."""
+    """A connection to the file server on another machine. A subclass says how Python is started there."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -53,16 +53,20 @@ class Connection(ABC):
 
     @abstractmethod
     def stop(self) -> str:
-        """End what `start` began, if anything, and return what it had to say."""
+        """End what `start` began, if anything, and return its error output."""
 
     @abstractmethod
     def unreachable(self, reason: str) -> TrainwayError:
-        """The error for a connection that has never worked."""
+        """Build the error for a connection that has never worked."""
 
     def call(
         self, verb: str, *arguments: Any, content: bytes = b"", repeatable: bool = True
     ) -> Any:
-        """Once it has been connected, it waits out an outage."""
+        """Call one of the file server's functions, and return its result.
+
+        A connection that has worked before is made again through an outage, unless the call is not
+        `repeatable`.
+        """
         deadline = time.monotonic() + PATIENCE_SECONDS
         retrying = Retrying(
             retry=retry_if_exception_type(Dropped),

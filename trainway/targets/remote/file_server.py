@@ -31,7 +31,9 @@ def run(
     seconds: float = 120,
     lock: "str | None" = None,
 ) -> "tuple[int, str, str]":
-    """The exit status, the output and the errors; 124 if it timed out, and 127 if it is absent.
+    """Run a command, and return its exit status, output and errors.
+
+    The status is 124 if it timed out, and 127 if it is absent.
 
     With a `lock`, it first waits for an earlier command whose caller may have died.
     """
@@ -98,7 +100,10 @@ def read(path: str, offset: int = 0, length: int = -1) -> bytes:
 
 
 def write(pieces: "list[tuple[str, int, int, int]]", content: bytes) -> None:
-    """Each piece is a path, an offset, a length and a mode. Writing it twice does no harm."""
+    """Write consecutive pieces of `content` into files.
+
+    Each piece is a path, an offset, a length and a mode. Writing it twice does no harm.
+    """
     start = 0
     for path, offset, length, mode in pieces:
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -110,7 +115,7 @@ def write(pieces: "list[tuple[str, int, int, int]]", content: bytes) -> None:
 
 
 def publish(scratch: str, folder: str) -> None:
-    """Rename, unless someone else has finished the same folder first."""
+    """Rename `scratch` to `folder`, unless someone else has finished the same folder first."""
     if not os.path.exists(folder):
         os.makedirs(scratch, exist_ok=True)
         os.rename(scratch, folder)
@@ -153,13 +158,14 @@ VERBS = {
 
 
 def send(stream: Any, header: "Mapping[str, object]", content: bytes = b"") -> None:
-    """A message is a line of JSON, and then the bytes whose count and checksum it gives."""
+    """Send a message: a line of JSON, and then the bytes whose count and checksum it gives."""
     header = dict(header, bytes=len(content), crc=zlib.crc32(content))
     stream.write(json.dumps(header).encode() + b"\n" + content)
     stream.flush()
 
 
 def receive(stream: Any) -> "tuple[dict[str, Any], bytes]":
+    """Read a message's header and content. Raise `EOFError` if it is cut off or damaged."""
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise EOFError
@@ -171,6 +177,7 @@ def receive(stream: Any) -> "tuple[dict[str, Any], bytes]":
 
 
 def serve() -> None:
+    """Answer the requests on standard input, until it closes."""
     out = sys.stdout.buffer
     out.write(b"\n" + GREETING)  # whatever the login scripts have printed comes before it
     out.flush()

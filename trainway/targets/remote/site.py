@@ -23,20 +23,26 @@ FileBlock = tuple[str, int, int, int]
 
 
 class Done(NamedTuple):
+    """The exit status and the output of a command that has run."""
+
     code: int
     out: str
     err: str
 
     @property
     def complaint(self) -> str:
+        """The end of the command's errors, or else of its output, on one line."""
         return " ".join((self.err or self.out).split())[-500:].rstrip(".")
 
 
 class Site:
+    """The machine beside a target's storage. Without a connection, it is this machine."""
+
     def __init__(self, connection: Connection | None = None) -> None:
         self.connection = connection
 
     def call(self, verb: str, *arguments: Any) -> Any:
+        """Call one of `file_server`'s functions there."""
         if self.connection:
             return self.connection.call(verb, *arguments)
         local: Any = file_server.VERBS[verb]
@@ -45,17 +51,21 @@ class Site:
     def run(
         self, *argv: str, stdin: str = "", cwd: str | None = None, seconds: float = 120
     ) -> Done:
-        """A command that may safely run twice."""
+        """Run a command that may safely run twice, as it does if the connection drops."""
         return Done(*self.call("run", argv, stdin, cwd, seconds))
 
     def run_once(self, argv: Sequence[str], cwd: str, lock: str | None = None) -> Done:
+        """Run a command that must not be repeated.
+
+        Raise `Dropped` if the connection is lost meanwhile.
+        """
         arguments = list(argv), "", cwd, 300, lock
         if self.connection:
             return Done(*self.connection.call("run", *arguments, repeatable=False))
         return Done(*file_server.run(*arguments))
 
     def run_detached(self, folder: str, waiting: Callable[[], object]) -> None:
-        """Run the folder's `job.sh` to its end, which a dropped connection does not bring about."""
+        """Run the folder's `job.sh` and wait for its end. It goes on if the connection drops."""
         self.call("remove", f"{folder}/ended")
         detached = "(bash job.sh; touch ended) </dev/null >>runner.log 2>&1 & echo $$"
         group = self.run("bash", "-c", detached, cwd=folder).out.split()[-1]
@@ -70,6 +80,7 @@ class Site:
             raise
 
     def last_lines(self, folder: str) -> str:
+        """Read the end of the logs below a folder."""
         logs = sorted(self.call("sizes", folder, r"\.log$"), reverse=True)
         text = b"".join(self.call("read", f"{folder}/{name}") for name in logs)
         return last_lines(text)
@@ -86,7 +97,10 @@ class Site:
         self._write(pieces, b"".join(contents.values()))
 
     def upload(self, folder: Path, to: str) -> None:
-        """It appears with the right checksums or not at all. A copy that was cut off goes on."""
+        """Upload a folder, which appears with the right checksums or not at all.
+
+        A copy that was cut off goes on.
+        """
         parent, name = os.path.split(to)
         scratch = f"{parent}/.{name}.partial"
         for _ in range(UPLOAD_TRIES):
@@ -128,6 +142,7 @@ class Site:
         self._write(pieces, bytes(content))
 
     def download(self, path: str, into: Path) -> None:
+        """Download a file or a folder."""
         inside = self.call("sizes", path)
         for source, file in ({f"{path}/{n}": into / n for n in inside} or {path: into}).items():
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from trainway.targets.remote.site import Site
 
 
 class RemoteStorage(Storage):
-    """It mirrors the home: what lies at `cache/NAME` here is put at `ROOT/cache/NAME` there."""
+    """A storage that mirrors the home: what lies at `cache/NAME` here is put at `ROOT/cache/NAME` there."""
 
     def __init__(self, site: Site, root: str, home: Home, offline: bool) -> None:
         self.site, self.root, self.home, self.offline = site, root, home, offline
@@ -48,5 +48,5 @@ class RemoteStorage(Storage):
             )
 
     def library(self) -> str:
-        """Put this release's code there."""
+        """Upload a snapshot of this release's code, and return its path there."""
         return self.put(snapshots.snapshot(self.home, snapshots.library_files()))

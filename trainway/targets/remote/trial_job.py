@@ -25,6 +25,7 @@ def all_reduce_job(files: RemoteStorage, python: str, topology: Topology, comput
 
 
 def run_all_reduce(jobs: Scheduler, files: RemoteStorage, job: Job, remedy: str) -> Finding:
+    """Run the job, and return its finding. A failure raises an error with `remedy` as its advice."""
     status = jobs.wait(job.folder, jobs.submit_when_there_is_room(job, silent), "", silent)
     if status.failure:
         raise TrainwayError(
