@@ -47,11 +47,11 @@ def seal(path: Path, files: Iterable[Path] | None = None) -> None:
         files = (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     sizes = {file: file.stat().st_size for file in files}
     by_content = sum(sizes.values()) <= MAX_CHECKED_BYTES
-    states = {str(file.relative_to(path.parent)): _state(file, by_content) for file in sizes}
+    states = {str(file.relative_to(path.parent)): _file_state(file, by_content) for file in sizes}
     write_cached(seal_of(path), {"by_content": by_content, "files": states})
 
 
-def _state(file: Path, by_content: bool) -> list[int] | None:
+def _file_state(file: Path, by_content: bool) -> list[int] | None:
     try:
         about = os.stat(file)
         return [about.st_size, file_checksum(file) if by_content else about.st_mtime_ns]
@@ -59,15 +59,15 @@ def _state(file: Path, by_content: bool) -> list[int] | None:
         return None
 
 
-def is_sound(path: Path) -> bool:
+def matches_checksums(path: Path) -> bool:
     """Tell whether a file or folder still matches its checksum file."""
     if not seal_of(path).exists():
         return True
-    if (sealed := read_cached(seal_of(path))) is None:
+    if (recorded := read_cached(seal_of(path))) is None:
         return False
     return all(
-        _state(path.parent / name, sealed["by_content"]) == state
-        for name, state in sealed["files"].items()
+        _file_state(path.parent / name, recorded["by_content"]) == state
+        for name, state in recorded["files"].items()
     )
 
 
@@ -76,9 +76,9 @@ def is_cached(path: Path) -> bool:
     if not path.exists():
         seal_of(path).unlink(missing_ok=True)
         return False
-    if not (sound := is_sound(path)):
+    if not (intact := matches_checksums(path)):
         discard(path)
-    return sound
+    return intact
 
 
 def discard(path: Path) -> None:

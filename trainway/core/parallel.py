@@ -23,9 +23,11 @@ def usable_cores(root: Path = Path("/")) -> int:
     """
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    quotas = [_text(folder / "cpu.max").split() for folder in _cgroups(root, "cpu")]
+    quotas = [_read_text(folder / "cpu.max").split() for folder in _cgroups(root, "cpu")]
     quotas += [
-        (_text(folder / "cpu.cfs_quota_us") + " " + _text(folder / "cpu.cfs_period_us")).split()
+        (
+            _read_text(folder / "cpu.cfs_quota_us") + " " + _read_text(folder / "cpu.cfs_period_us")
+        ).split()
         for folder in _cgroups(root, "cpu")
     ]
     limits = [int(q[0]) // int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()]
@@ -34,10 +36,10 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 def task_limit(root: Path = Path("/")) -> int:
     """Return how many processes and threads this user may have."""
-    texts = [_text(folder / "pids.max") for folder in _cgroups(root, "pids")]
+    texts = [_read_text(folder / "pids.max") for folder in _cgroups(root, "pids")]
     limits = [int(text) for text in texts if text.isdigit()]
-    own = resource.getrlimit(resource.RLIMIT_NPROC)[0]
-    return min([*limits, own if own > 0 else sys.maxsize])
+    soft_limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    return min([*limits, soft_limit if soft_limit > 0 else sys.maxsize])
 
 
 def limit_thread_pools() -> None:
@@ -55,13 +57,13 @@ def limit_thread_pools() -> None:
 def usable_memory(root: Path = Path("/")) -> int:
     """Return the bytes of memory that this process may use, by every cgroup above it."""
     names = ("memory.max", "memory.limit_in_bytes")
-    limits = [_text(folder / name) for folder in _cgroups(root, "memory") for name in names]
+    limits = [_read_text(folder / name) for folder in _cgroups(root, "memory") for name in names]
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    for line in _text(root / "proc/self/cgroup").splitlines():
+    for line in _read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):  # version 2, or version 1
             group = Path(path.lstrip("/"))
@@ -69,7 +71,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / folder for folder in (group, *group.parents))
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:

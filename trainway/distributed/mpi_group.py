@@ -54,7 +54,7 @@ class MpiGroup(dist.ProcessGroup):
     @torch.no_grad()
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Any:  # type: ignore[override]
         wanted = opts.reduceOp if opts else dist.ReduceOp.SUM
-        operation = next(own for known, own in OPERATIONS if wanted == known)
+        operation = next(mpi_op for known, mpi_op in OPERATIONS if wanted == known)
         for tensor in tensors:
             staged = tensor.detach().to("cpu", WIDER.get(tensor.dtype, tensor.dtype)).contiguous()
             self.comm.Allreduce(MPI.IN_PLACE, staged.view(-1).numpy(), operation)

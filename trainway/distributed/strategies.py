@@ -142,7 +142,7 @@ def _shard(
     uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
     for block in _blocks(model):
         # Tied weights stay with the root, which all their users lie under.
-        if (own := list(block.parameters())) and all(uses[id(p)] == 1 for p in own):
+        if (weights := list(block.parameters())) and all(uses[id(p)] == 1 for p in weights):
             fully_shard(block, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
     fully_shard(model, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
 
@@ -162,7 +162,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
 
 
-def _whole(tensor: torch.Tensor) -> torch.Tensor:
+def _full_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
@@ -186,7 +186,7 @@ def full_state_dict(model: nn.Module, frozen: bool = True) -> dict[str, torch.Te
     for name, tensor in unwrapped(model).state_dict().items():
         if name in left_out:
             continue
-        whole = _whole(tensor)
+        whole = _full_tensor(tensor)
         if keeps:
             weights[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return weights
@@ -208,7 +208,7 @@ def clip_grad_norm(model: nn.Module, max_norm: float) -> torch.Tensor:
         if parameter.grad is not None:
             by_mesh.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
     gradients = ([p.grad for p in group if p.grad is not None] for group in by_mesh.values())
-    norm = torch.stack([_whole(nn.utils.get_total_norm(group)) for group in gradients]).norm()
+    norm = torch.stack([_full_tensor(nn.utils.get_total_norm(group)) for group in gradients]).norm()
     for group in by_mesh.values():
         nn.utils.clip_grads_with_norm_(group, max_norm, norm)
     return norm

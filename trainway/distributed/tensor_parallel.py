@@ -65,7 +65,9 @@ def parallelize(
     model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
 ) -> None:
     """Split the model's layers over the mesh in place, by `plan` or else by their usual names."""
-    parallelize_module(model, mesh, _named(plan, model) if plan else _automatic(model, mesh.size()))
+    parallelize_module(
+        model, mesh, _resolve_plan(plan, model) if plan else _automatic_plan(model, mesh.size())
+    )
     # The ranks of a group all compute the unsplit layers, so they need the same dropout masks.
     seeds = world.all_gather(int(torch.randint(2**62, ())))
     torch.manual_seed(seeds[world.data_rank * world.tensor_size])
@@ -73,8 +75,8 @@ def parallelize(
     def require_the_same_batch(module: nn.Module, args: Any, kwargs: Any) -> None:
         once.remove()
         tensors = (x for x in (*args, *kwargs.values()) if torch.is_tensor(x))
-        own = [zlib.crc32(x.detach().cpu().double().numpy().tobytes()) for x in tensors]
-        checksums = world.all_gather(own)
+        local = [zlib.crc32(x.detach().cpu().double().numpy().tobytes()) for x in tensors]
+        checksums = world.all_gather(local)
         if any(
             checksums[rank] != checksums[rank - rank % world.tensor_size]
             for rank in range(world.size)
@@ -88,7 +90,7 @@ def parallelize(
     once = model.register_forward_pre_hook(require_the_same_batch, with_kwargs=True)
 
 
-def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
+def _resolve_plan(plan: Mapping[str, Any], model: nn.Module) -> Plan:
     """Check a user's plan, and replace the styles' names by the styles."""
     layers = [name for name, _ in model.named_modules()]
     for pattern in plan:
@@ -117,7 +119,7 @@ def _features(layer: nn.Module | None) -> tuple[int, int]:
     return 0, 0
 
 
-def _automatic(model: nn.Module, ranks: int) -> Plan:
+def _automatic_plan(model: nn.Module, ranks: int) -> Plan:
     """Plan to split feed-forward and attention blocks, so that each costs one all-reduce.
 
     Without any, each linear layer is split by itself and its output gathered, which is right for

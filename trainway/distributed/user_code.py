@@ -30,10 +30,10 @@ def load(path: str, code: Path | None) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
-        own = [key for key, value in vars(module).items() if callable(value)]
+        callables = [key for key, value in vars(module).items() if callable(value)]
         raise BadInput(
             f"The module {module_name} has no {name}.",
-            suggest(name, own),
+            suggest(name, callables),
             code="plugin.no_such_name",
         ) from None
 
@@ -49,8 +49,8 @@ def _preferring(code: Path | None) -> Iterator[None]:
         return
     tops = {path.stem for path in code.iterdir() if path.suffix == ".py" or path.is_dir()}
     tops -= {"trainway", *sys.stdlib_module_names}
-    own = [name for name in sys.modules if name.partition(".")[0] in tops]
-    hidden = {name: sys.modules.pop(name) for name in own if _is_replaced(name, code)}
+    loaded = [name for name in sys.modules if name.partition(".")[0] in tops]
+    hidden = {name: sys.modules.pop(name) for name in loaded if _is_replaced(name, code)}
     sys.path.insert(0, str(code))
     sys.dont_write_bytecode = True  # The folder is a checked copy.
     try:
@@ -82,10 +82,14 @@ def blaming(key: str, path: str, code: Path | None) -> Iterator[None]:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno))
-        own = [place for place in places if code and Path(place[0]).is_relative_to(code)]
-        where = f" at {Path(own[-1][0]).relative_to(str(code))}, line {own[-1][1]}" if own else ""
+        user_frames = [place for place in places if code and Path(place[0]).is_relative_to(code)]
+        where = (
+            f" at {Path(user_frames[-1][0]).relative_to(str(code))}, line {user_frames[-1][1]}"
+            if user_frames
+            else ""
+        )
         reason = " ".join(str(error).split())[:500].rstrip(".")
         cause = f"{key} = {path} fails{where}: {type(error).__name__}: {reason}."
-        is_missing = isinstance(error, ModuleNotFoundError) and not own
+        is_missing = isinstance(error, ModuleNotFoundError) and not user_frames
         advice = "Put the module beside the spec, or set model.code." if is_missing else ""
         raise BadInput(cause, advice, code="plugin.user_code_failed") from error

@@ -205,19 +205,19 @@ def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
     if comm is None and "AZ_BATCH_MASTER_NODE" in os.environ:
         host, _, port = os.environ["AZ_BATCH_MASTER_NODE"].rpartition(":")
         return dist.TCPStore(host, int(port), place.size, place.rank == 0, timeout)
-    own = None
+    served_at = None
     if place.rank == 0:
         store = dist.TCPStore(rendezvous.own_host(place), 0, None, True, timeout, False)
-        own = store.host, store.port
+        served_at = store.host, store.port
     file = None if comm is not None else rendezvous.file_for_this_launch(place)
     try:
-        address = rendezvous.through_file(file, own) if file else comm.bcast(own)  # type: ignore[union-attr]
-        if not own:
+        address = rendezvous.through_file(file, served_at) if file else comm.bcast(served_at)  # type: ignore[union-attr]
+        if not served_at:
             store = dist.TCPStore(address[0], address[1], None, False, timeout)
         store.set(f"met/{place.rank}", "")
         store.wait([f"met/{rank}" for rank in range(place.size)])
     finally:
-        if file and own:
+        if file and served_at:
             file.unlink(missing_ok=True)
     return store
 

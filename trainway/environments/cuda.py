@@ -26,10 +26,14 @@ def limit_on_torch(definition: Definition, cuda: int) -> str | None:
         for file in definition.files.values()
         if file.suffix in (".txt", ".in", ".yml", ".yaml")
     )
-    own = "\n".join(file.read_text(errors="replace") for file in files)
-    if definition.inherit or _chooses_torch(own):
+    requirements = "\n".join(file.read_text(errors="replace") for file in files)
+    if definition.inherit or _chooses_torch(requirements):
         return None
-    return RELEASES.get(cuda) if _USES_TORCH.search(" ".join([own, *definition.needs])) else None
+    return (
+        RELEASES.get(cuda)
+        if _USES_TORCH.search(" ".join([requirements, *definition.needs]))
+        else None
+    )
 
 
 def _chooses_torch(requirements: str) -> bool:

@@ -151,5 +151,5 @@ def _contents(file: Path, home: Home, seen: set[Path]) -> Iterator[str]:
             elif path.is_dir():
                 built = (path / "build", *path.rglob("*.egg-info"))  # pip leaves these there
                 files = snapshots.user_files(path, home, built)
-                seen.update(own.resolve() for own in files.values())
+                seen.update(part.resolve() for part in files.values())
                 yield snapshots.digest(files)

@@ -95,19 +95,19 @@ def _rules_above(folder: Path) -> Rules:
     rules: Rules = []
     for below, parent in zip((folder, *folder.parents), folder.parents, strict=False):
         if (below / ".git").exists():
-            return [] if _ignored(folder, rules) else rules
+            return [] if _is_ignored(folder, rules) else rules
         rules = _rules_in(parent) + rules
     return []
 
 
-def _ignored(path: Path, rules: Rules) -> bool:
+def _is_ignored(path: Path, rules: Rules) -> bool:
     slash = "/" if path.is_dir() else ""
     verdicts = [spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in rules]
     deepest = next((verdict for verdict in reversed(verdicts) if verdict is not None), False)
     return deepest or NEVER.match_file(path.name + slash)
 
 
-def _is_vouched_for(path: Path, rules: Rules) -> bool:
+def _is_explicitly_kept(path: Path, rules: Rules) -> bool:
     """Tell whether a line `!NAME` names the very file. A pattern like `!*.json` does not."""
     lines = (str(pattern.pattern) for _, spec in rules for pattern in spec.patterns)
     return any(
@@ -121,10 +121,14 @@ def _walk(
     """Yield each file with that suffix, and whether it holds a secret. Such a folder is not entered."""
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if _ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
+        if _is_ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
             continue
         is_wanted = path.name.endswith(suffix)
-        if (is_wanted or path.is_dir()) and secret_in(path) and not _is_vouched_for(path, rules):
+        if (
+            (is_wanted or path.is_dir())
+            and secret_in(path)
+            and not _is_explicitly_kept(path, rules)
+        ):
             if is_wanted:
                 yield path, True
         elif path.is_file():

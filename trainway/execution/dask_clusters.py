@@ -60,15 +60,15 @@ class Cluster:
         return self.size
 
 
-def for_plan(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Cluster]:
+def open_cluster(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Cluster]:
     """Start or join the cluster that a plan asks for, for the length of a `with` block."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if "://" in plan.where:
-        return _existing(plan.where)
-    return _in_batch_jobs(plan, folder) if plan.job else local(count, folder, plan.threads)
+        return _join_existing(plan.where)
+    return _start_in_batch_jobs(plan, folder) if plan.job else local(count, folder, plan.threads)
 
 
-def new_key(folder: Path) -> Any:
+def create_security(folder: Path) -> Any:
     """Write a new TLS key into `folder`, and return Dask's `Security` for it."""
     made: Any = Security.temporary()
     (key := folder / "dask.pem").touch(0o600)
@@ -86,8 +86,8 @@ def worker_variables(folder: Path, threads: int) -> dict[str, str]:
     }
     names = {key: "DASK_" + key.upper().replace(".", "__").replace("-", "_") for key in settings}
     pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
-    own = {names[key]: value for key, value in settings.items()}
-    return {name: str(value) for name, value in (own | pools).items()}
+    dask_variables = {names[key]: value for key, value in settings.items()}
+    return {name: str(value) for name, value in (dask_variables | pools).items()}
 
 
 @contextmanager
@@ -96,7 +96,9 @@ def scheduler(host: str, folder: Path) -> Iterator[Any]:
     options: dict[str, object] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set(QUIET),
-        LocalCluster(n_workers=0, host=host, security=new_key(folder), **options) as cluster,
+        LocalCluster(
+            n_workers=0, host=host, security=create_security(folder), **options
+        ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -145,7 +147,7 @@ def worker_processes(
             process.wait()
 
 
-def workers_ended(folder: Path) -> TrainwayError:
+def workers_ended_error(folder: Path) -> TrainwayError:
     """Build the error for workers that have all ended, with the end of their logs."""
     lines = [line for log in sorted(folder.glob("*.log")) for line in tail(log, 6).splitlines()]
     return TrainwayError(
@@ -160,18 +162,20 @@ def local(count: int, folder: Path, threads: int = 1) -> Iterator[Cluster]:
     """Start a scheduler and `count` workers on this machine."""
     with (
         scheduler(LOOPBACK, folder) as client,
-        worker_processes(client.scheduler.address, LOOPBACK, folder, range(count), threads) as own,
+        worker_processes(
+            client.scheduler.address, LOOPBACK, folder, range(count), threads
+        ) as workers,
     ):
 
         def require_alive() -> None:
-            if all(process.poll() is not None for process in own):
-                raise workers_ended(folder)
+            if all(process.poll() is not None for process in workers):
+                raise workers_ended_error(folder)
 
         yield Cluster(client, require_alive, count)
 
 
 @contextmanager
-def _existing(address: str) -> Iterator[Cluster]:
+def _join_existing(address: str) -> Iterator[Cluster]:
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
@@ -209,7 +213,7 @@ def _cluster_class(scheduler_kind: str) -> Any:
 
 
 @contextmanager
-def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
+def _start_in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
     kind = _cluster_class(plan.where)
     job = plan.job
     submissions: Queue[Any] = Queue()
@@ -220,7 +224,7 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
         "memory": "1GB",  # it insists; the script asks for the profile's
         "python": shlex.quote(job["python"] or sys.executable),
         "interface": job["interface"],
-        "security": new_key(folder),
+        "security": create_security(folder),
         "shared_temp_directory": str(folder),
         "scheduler_options": NO_PAGES,
         "worker_extra_args": [*WORKER_OPTIONS, "--memory-limit=0"],
@@ -246,7 +250,7 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
             if not client.nthreads() and time.monotonic() - polled_at > POLL_SECONDS:
                 polled_at = time.monotonic()
                 if not any(_is_queued(plan.where, id) for id in ids):
-                    raise workers_ended(folder)
+                    raise workers_ended_error(folder)
 
         yield Cluster(client, require_alive, job["jobs"] * job["cores"])
 

@@ -91,7 +91,7 @@ class Workers(ExitStack):
             from dask.threaded import get  # noqa: PLC0415 (start-up time)
 
             # Bound beforehand, or Dask would search the arguments for keys and tasks.
-            graph = {f"task-{n}": (_bound(function, one, *common),) for n, one in enumerate(window)}
+            graph = {f"task-{n}": (_bind(function, one, *common),) for n, one in enumerate(window)}
             yield from get(graph, list(graph), num_workers=self.count)
 
     def _on_cluster(
@@ -100,7 +100,7 @@ class Workers(ExitStack):
         pending: deque[Any] = deque()
         for item in items:
             pending.append(self.submit(function.__module__, function.__name__, item, *common))
-            if len(pending) > self._started().threads() * TASKS_PER_WORKER:
+            if len(pending) > self._ensure_started().threads() * TASKS_PER_WORKER:
                 yield self._result(pending.popleft())
         while pending:
             yield self._result(pending.popleft())
@@ -110,14 +110,14 @@ class Workers(ExitStack):
 
         Only the worker imports that module.
         """
-        client = self._started().client
+        client = self._ensure_started().client
         task = _portable(self.plan.library, self._folder, module, name, arguments)
         return client.submit(task, pure=False)
 
     def require_alive(self) -> None:
-        self._started().require_alive()
+        self._ensure_started().require_alive()
 
-    def _started(self) -> Cluster:
+    def _ensure_started(self) -> Cluster:
         if not self._cluster:
             from trainway.execution import dask_clusters  # noqa: PLC0415 (start-up time)
 
@@ -127,7 +127,7 @@ class Workers(ExitStack):
                 tempfile.TemporaryDirectory(prefix="dask-", dir=self.scratch)
             )
             self._cluster = self.enter_context(
-                dask_clusters.for_plan(self.plan, self.count, Path(self._folder))
+                dask_clusters.open_cluster(self.plan, self.count, Path(self._folder))
             )
         return self._cluster
 
@@ -136,7 +136,7 @@ class Workers(ExitStack):
 
         from distributed import KilledWorker  # noqa: PLC0415 (start-up time)
 
-        cluster = self._started()
+        cluster = self._ensure_started()
         while True:
             try:
                 return future.result(timeout=1)
@@ -161,7 +161,7 @@ class Workers(ExitStack):
                 ) from error
 
 
-def _bound(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+def _bind(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
     return lambda: function(*arguments)
 
 

@@ -17,7 +17,7 @@ from trainway.runtime.placement import Placement
 FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
 
 
-def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> launchers.Command:
+def agent_command(job: Job, attempt: int, agent: int, host: str, port: int) -> launchers.Command:
     """Build the command that starts one agent's ranks. Their rendezvous is at `host` and `port`."""
     tasks = launchers.tasks_per_node(job.launcher, job.topology)
     node, local = divmod(agent, tasks)
@@ -25,8 +25,10 @@ def own_command(job: Job, attempt: int, agent: int, host: str, port: int) -> lau
     command = launchers.command_for(replace(job, attempt=attempt, options=job.options | place))
     if job.launcher in ("torchrun", "accelerate") or not job.has_agents:
         return command
-    own = Placement("torch", agent, job.topology.nodes * tasks, local, tasks).variables()
-    return replace(command, env=command.env | own | {"MASTER_ADDR": host, "MASTER_PORT": str(port)})
+    variables = Placement("torch", agent, job.topology.nodes * tasks, local, tasks).variables()
+    return replace(
+        command, env=command.env | variables | {"MASTER_ADDR": host, "MASTER_PORT": str(port)}
+    )
 
 
 class AllLaunchers:
@@ -36,14 +38,14 @@ class AllLaunchers:
     """
 
     def __init__(
-        self, own: subprocess.Popen[bytes], others: Callable[[], list[int | None]]
+        self, local: subprocess.Popen[bytes], others: Callable[[], list[int | None]]
     ) -> None:
-        self.own, self.others = own, others
+        self.local, self.others = local, others
         self.returncode: int | None = None
         self.failing_since: float | None = None
 
     def poll(self) -> int | None:
-        codes = [self.own.poll(), *self.others()]
+        codes = [self.local.poll(), *self.others()]
         self.failing_since = self.failing_since or (time.monotonic() if any(codes) else None)
         overdue = self.failing_since and time.monotonic() - self.failing_since > FAILING_SECONDS
         if self.returncode is None and (None not in codes or overdue):
@@ -51,7 +53,7 @@ class AllLaunchers:
         return self.returncode
 
     def terminate(self) -> None:
-        self.own.terminate()
+        self.local.terminate()
 
     def wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds + 2  # for the others' last records

@@ -108,7 +108,7 @@ def lost_a_peer(log: str) -> bool:
     return bool(_LOST_PEER.search(_ending(log)))
 
 
-def _fatal(log: str) -> re.Match[str] | None:
+def _fatal_exception(log: str) -> re.Match[str] | None:
     found = [*_TRACEBACK.finditer(log), *_EXCEPTION.finditer(log)]
     last = max(found, key=lambda match: match.start(1), default=None)
     return last if last and log.count("\n", last.end()) <= MAX_LINES_AFTER else None
@@ -116,7 +116,7 @@ def _fatal(log: str) -> re.Match[str] | None:
 
 def last_exception(log: str) -> str | None:
     """Return the line of the exception that ended the program, if a log has one."""
-    return match[1][:1000] if (match := _fatal(log)) else None
+    return match[1][:1000] if (match := _fatal_exception(log)) else None
 
 
 def recognise(log: str) -> tuple[Cause, str] | None:
@@ -131,5 +131,5 @@ def recognise(log: str) -> tuple[Cause, str] | None:
 
 def _ending(log: str) -> str:
     """Return a log from its last exception on, so that warnings and errors that were survived do not count."""
-    match = _fatal(log)
+    match = _fatal_exception(log)
     return log[match.start(1) :] if match else "\n".join(log.splitlines()[-LAST_LINES:])

@@ -34,7 +34,7 @@ FIX_THE_CODE = (
 
 def all_succeeded(attempt: Path, ranks: int) -> bool:
     """Tell whether every rank has recorded the status 0. The launcher's exit status is no evidence."""
-    return [ended["code"] for ended in _records(attempt, "exit")] == [0] * ranks
+    return [ended["code"] for ended in _read_records(attempt, "exit")] == [0] * ranks
 
 
 def was_told_to_stop(attempt: Path) -> bool:
@@ -42,12 +42,12 @@ def was_told_to_stop(attempt: Path) -> bool:
 
     A script may answer SIGTERM with the status 0, and has then not finished.
     """
-    return any(ended.get("told_to_stop") for ended in _records(attempt, "exit"))
+    return any(ended.get("told_to_stop") for ended in _read_records(attempt, "exit"))
 
 
 def failures(attempt: Path) -> list[RankRecord]:
     """Return the exit records of the ranks that failed, beginning with those that did so by themselves."""
-    failed = [ended for ended in _records(attempt, "exit") if ended["code"]]
+    failed = [ended for ended in _read_records(attempt, "exit") if ended["code"]]
     return sorted(failed, key=lambda ended: (_is_victim(attempt, ended), ended["time"]))
 
 
@@ -66,75 +66,85 @@ def diagnose(attempt: Path, launcher_code: int, on_cluster: bool = False) -> Dia
     ):
         return preempted()
     if failed and not _is_victim(attempt, failed[0]):
-        return _of_rank(attempt, failed[0])
-    ended = _records(attempt, "exit")
+        return _diagnose_rank(attempt, failed[0])
+    ended = _read_records(attempt, "exit")
     recorded = {record["rank"] for record in ended}
     vanished = [
-        started for started in _records(attempt, "start") if started["rank"] not in recorded
+        started for started in _read_records(attempt, "start") if started["rank"] not in recorded
     ]
     if on_cluster and vanished and ended:
         cause = "The rank vanished: its node was lost, or it was killed."
         nodes = sorted({started["node"] for started in vanished if "node" in started})
-        return _about(attempt, vanished[0], "node-lost", cause, CHECK_THE_NODE) | {"nodes": nodes}
+        return _rank_diagnosis(attempt, vanished[0], "node-lost", cause, CHECK_THE_NODE) | {
+            "nodes": nodes
+        }
     if len(vanished) > 1 and not ended and launcher_code >= 0:  # mpiexec kills all with the first
         return _diagnosis("killed", "The ranks were killed.", CHECK_THE_NODE)
     if vanished and launcher_code >= 0:
         cause = "The rank vanished: it was killed, or its node was lost."
-        return _about(attempt, vanished[0], "killed", cause, CHECK_THE_NODE)
+        return _rank_diagnosis(attempt, vanished[0], "killed", cause, CHECK_THE_NODE)
     if any(record.get("told_to_stop") and not record["code"] for record in ended):
         return preempted()
     if failed and (early := [record for record in ended if not record["code"]]):
         cause = "The program ended while the other ranks still waited for it."
-        return _about(attempt, early[0], "exception", cause, "Have all ranks take the same steps.")
+        return _rank_diagnosis(
+            attempt, early[0], "exception", cause, "Have all ranks take the same steps."
+        )
     if failed and launcher_code >= 0:
         if failed[0].get("told_to_stop"):
             return preempted()
         cause = "The ranks lost their connection to each other."
-        return _about(attempt, failed[0], "transport", cause, CHECK_THE_NODE)
-    return _of_launcher(attempt, launcher_code)
+        return _rank_diagnosis(attempt, failed[0], "transport", cause, CHECK_THE_NODE)
+    return _diagnose_launcher(attempt, launcher_code)
 
 
-def _of_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
+def _diagnose_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
     log = tail(_file(attempt, ended, "log"))
     code = ended["code"]
     if (file := _file(attempt, ended, "error.json")).exists():
-        told = read_json(file)
-        known = causes.recognise(told["cause"])
+        reported = read_json(file)
+        known = causes.recognise(reported["cause"])
         kind = known[0].kind if known else "exception"
-        found = _about(attempt, ended, kind, told["cause"], told["advice"])
-        if told.get("will_differ"):
+        found = _rank_diagnosis(attempt, ended, kind, reported["cause"], reported["advice"])
+        if reported.get("will_differ"):
             found["will_differ"] = True
         return found
     if ended.get("out_of_memory"):
         log = "The kernel's oom-killer ended the program."
     elif -code in OUTSIDE_SIGNALS or code - 128 in OUTSIDE_SIGNALS:  # a shell adds 128
-        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", CHECK_THE_NODE)
+        return _rank_diagnosis(
+            attempt, ended, "killed", f"The program {_describe_exit(code)}.", CHECK_THE_NODE
+        )
     if known := causes.recognise(log):
         cause, line = known
-        return _about(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
+        return _rank_diagnosis(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
     if code < 0:
         advice = "A native library has crashed. With env.PYTHONFAULTHANDLER=1, the log shows where."
-        return _about(attempt, ended, "killed", f"The program {_ending(code)}.", advice)
-    text = causes.last_exception(log) or f"The program {_ending(code)}."
-    return _about(attempt, ended, "exception", text, FIX_THE_CODE)
+        return _rank_diagnosis(
+            attempt, ended, "killed", f"The program {_describe_exit(code)}.", advice
+        )
+    text = causes.last_exception(log) or f"The program {_describe_exit(code)}."
+    return _rank_diagnosis(attempt, ended, "exception", text, FIX_THE_CODE)
 
 
-def _of_launcher(attempt: Path, code: int) -> Diagnosis:
+def _diagnose_launcher(attempt: Path, code: int) -> Diagnosis:
     start = read_json(attempt / "start.json").get("log_offset", 0)
     log = tail(attempt.parents[1] / "runner.log", start=start)
     # torchrun's own last word is only that a child failed.
-    own = re.split(r"(?m)^.*ChildFailedError", log)[0]
+    output = re.split(r"(?m)^.*ChildFailedError", log)[0]
     if lost := _NODE_TROUBLE.search(log):
         return _diagnosis("node-lost", f"A node does not answer: {lost[0]}", CHECK_THE_NODE, log)
-    if code < 0 or "SignalException" in own or re.search(r"failed \(exitcode: -\d+\)", own):
+    if code < 0 or "SignalException" in output or re.search(r"failed \(exitcode: -\d+\)", output):
         what = (
-            f"The launcher {_ending(code)}." if code < 0 else "The ranks were killed at the start."
+            f"The launcher {_describe_exit(code)}."
+            if code < 0
+            else "The ranks were killed at the start."
         )
         return _diagnosis("killed", what, CHECK_THE_NODE, log)
-    if known := causes.recognise(own):
+    if known := causes.recognise(output):
         cause, line = known
         return _diagnosis(cause.kind, f"{cause.title}: {line}", cause.advice, log)
-    text = causes.last_exception(own) or f"it {_ending(code)}."
+    text = causes.last_exception(output) or f"it {_describe_exit(code)}."
     return _diagnosis("launcher", f"The launcher failed: {text}", "Its output has more.", log)
 
 
@@ -152,7 +162,9 @@ def hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
         "or put that part in `with trainway.busy():`."
     )
     main_thread = tail(file).rpartition("\n\n")[2].splitlines()
-    return _about(attempt, status, "hang", cause, advice) | {"log": main_thread[:LOG_LINES]}
+    return _rank_diagnosis(attempt, status, "hang", cause, advice) | {
+        "log": main_thread[:LOG_LINES]
+    }
 
 
 def no_launcher(name: str) -> Diagnosis:
@@ -186,7 +198,7 @@ def disk_full(folder: Path) -> Diagnosis:
     )
 
 
-def _about(
+def _rank_diagnosis(
     attempt: Path, who: RankRecord | RankHeartbeat, kind: str, cause: str, advice: str
 ) -> Diagnosis:
     """Build a diagnosis that names a rank, with the end of its log."""
@@ -199,7 +211,7 @@ def _diagnosis(kind: str, cause: str, advice: str, log: str = "") -> Diagnosis:
     return {"rank": None, "kind": kind, "cause": cause, "advice": advice, "log": lines}
 
 
-def _records(attempt: Path, kind: str) -> list[RankRecord]:
+def _read_records(attempt: Path, kind: str) -> list[RankRecord]:
     """Read the ranks' `start` or `exit` records, each with the `folder` that has its rank's other files."""
     paths = rank_files.by_rank(attempt, f"{kind}.json").values()
     return [read_json(path) | {"folder": path.parent} for path in paths]
@@ -209,7 +221,7 @@ def _file(attempt: Path, who: RankRecord | RankHeartbeat, kind: str) -> Path:
     return who.get("folder", attempt) / f"rank-{who['rank']}.{kind}"
 
 
-def _ending(code: int) -> str:
+def _describe_exit(code: int) -> str:
     return (
         f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
     )

@@ -44,7 +44,7 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
     """Build the command that runs `argv` as each task of the allocation."""
     shape = job.topology
     tasks = tasks_per_node(job.launcher, shape)
-    own = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
+    user_args = job.launcher_args if job.launcher in ("srun", "mpiexec") else []
     task = [*job.options.get("task_prefix", []), *argv]
     if job.has_agents:
         return task
@@ -61,12 +61,12 @@ def _spread(job: Job, argv: list[str]) -> list[str]:
         if names := job.options.get("node_names"):
             # A step that has lost a node never completes, and Slurm counts its CPUs as busy.
             options += [f"--nodelist={','.join(names)}", "--overlap"]
-        return ["srun", *options, *job.options.get("srun_args", []), *own, *task]
+        return ["srun", *options, *job.options.get("srun_args", []), *user_args, *task]
     if job.launcher != "mpiexec" and shape.nodes == 1:
         return task
     # A host file with a line for each task is the one placement that every mpiexec understands.
     hosts = ["-hostfile", HOST_FILE] if job.scheduler or HOST_FILE in job.files else []
-    return ["mpiexec", "-n", str(shape.nodes * tasks), *hosts, *own, *task]
+    return ["mpiexec", "-n", str(shape.nodes * tasks), *hosts, *user_args, *task]
 
 
 def _rendezvous_address(job: Job) -> tuple[str, str]:

@@ -21,7 +21,7 @@ def binding_warning(threads: int) -> str | None:
     )
 
 
-def use_own_gpus(env: MutableMapping[str, str], of_first_node: str | None) -> None:
+def restore_node_gpus(env: MutableMapping[str, str], of_first_node: str | None) -> None:
     """Give a rank of a PBS job its node's GPUs, where mpiexec has passed on those of the first node.
 
     PBS's cgroups hook lists each node's own in a file beside the node file. Without that, the rank

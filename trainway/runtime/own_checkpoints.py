@@ -29,7 +29,7 @@ REQUEUE_FILES = ("work/hpc_ckpt_*.ckpt", "output/hpc_ckpt_*.ckpt", "output/*/hpc
 _STEP = re.compile(r"(?:checkpoint-|step\D?)(\d{1,15})")
 
 
-class OwnCheckpoint(NamedTuple):
+class ScriptCheckpoint(NamedTuple):
     """A checkpoint file or folder that the script has written."""
 
     time: float  # of its last write
@@ -42,7 +42,7 @@ class OwnCheckpoint(NamedTuple):
         return int(found[1]) if (found := _STEP.search(Path(self.path).name)) else 0
 
 
-def newest(job: Job) -> OwnCheckpoint | None:
+def newest(job: Job) -> ScriptCheckpoint | None:
     """Find the script's newest complete checkpoint.
 
     Return None also if the job names no place for them.
@@ -71,7 +71,7 @@ def resume_arguments(job: Job, path: str | None) -> list[str]:
     return [word.replace(PLACEHOLDER, f"{job.folder}/{path}") for word in words]
 
 
-def _newest_first(job: Job) -> Iterator[OwnCheckpoint]:
+def _newest_first(job: Job) -> Iterator[ScriptCheckpoint]:
     if "own_checkpoints" not in job.options:
         return
     root, pattern = Path(job.folder), job.options["own_checkpoints"]["pattern"]
@@ -95,10 +95,14 @@ def _newest_first(job: Job) -> Iterator[OwnCheckpoint]:
     written = [w for w in written if not (BEST.search(w[1].name) and w[1].parent in has_others)]
     written.sort(reverse=True)
     for number, (at, path, files) in enumerate(written):
-        older = [own for _, other, own in written[number + 1 :] if other.parent == path.parent]
+        older = [
+            its_files
+            for _, other, its_files in written[number + 1 :]
+            if other.parent == path.parent
+        ]
         parts = [file for file in files if file == path or not FLAG.fullmatch(file.name)]
         is_complete = _has_all_files(path, files, older[:1]) and all(map(_is_whole, parts))
-        yield OwnCheckpoint(at, path.relative_to(root).as_posix(), is_complete)
+        yield ScriptCheckpoint(at, path.relative_to(root).as_posix(), is_complete)
 
 
 def _inside(folder: Path, may_be_one: bool) -> list[Path]:

@@ -60,22 +60,22 @@ def detect(env: Variables = os.environ, size: int | None = None) -> Placement:
     present = [names for names in LAUNCHERS if _started_by(names, env)]
     if not present:
         return Placement()
-    own = present[0]
-    if own.size not in env and size is None:
-        size = communicator(f"A launcher that does not set {own.size}").size
-    rank, size = _number(env, own.rank), _number(env, own.size, size or 1)
+    inner = present[0]
+    if inner.size not in env and size is None:
+        size = communicator(f"A launcher that does not set {inner.size}").size
+    rank, size = _number(env, inner.rank), _number(env, inner.size, size or 1)
     for outer in present[1:]:
-        if size == 1 and own.launcher == "torch" and _number(env, outer.size, 1) > 1:
-            raise alone_error(_number(env, outer.size), f"{own.size} is 1")
+        if size == 1 and inner.launcher == "torch" and _number(env, outer.size, 1) > 1:
+            raise alone_error(_number(env, outer.size), f"{inner.size} is 1")
     local_rank = next((_number(env, n.local_rank) for n in present if n.local_rank in env), rank)
-    local_size = _number(env, own.local_size, 0) or _tasks_on_this_node(env) or size
+    local_size = _number(env, inner.local_size, 0) or _tasks_on_this_node(env) or size
     if not 0 <= rank < size:
         raise TrainwayError(
-            f"{own.rank} is {rank}, but there are {size} ranks.", code="launch.rank_out_of_range"
+            f"{inner.rank} is {rank}, but there are {size} ranks.", code="launch.rank_out_of_range"
         )
     # srun can speak PMI too, whether or not the program uses MPI.
-    is_srun = own.rank == "PMI_RANK" and own.local_rank not in env and LAUNCHERS[-1] in present
-    return Placement("srun" if is_srun else own.launcher, rank, size, local_rank, local_size)
+    is_srun = inner.rank == "PMI_RANK" and inner.local_rank not in env and LAUNCHERS[-1] in present
+    return Placement("srun" if is_srun else inner.launcher, rank, size, local_rank, local_size)
 
 
 def hand_over(env: MutableMapping[str, str]) -> None:

@@ -82,17 +82,17 @@ class Rank:
         env |= references.variables(self.job, env)
         env[rank_files.VARIABLE] = str(self.folder)
         if self.job.scheduler == "pbs" and self.node and node_checks.VISIBLE not in self.job.env:
-            node_checks.use_own_gpus(env, read_json(self.attempt / "start.json").get("gpus"))
-        self._leave_room_for_own_ranks(env)
+            node_checks.restore_node_gpus(env, read_json(self.attempt / "start.json").get("gpus"))
+        self._prepare_for_nested_ranks(env)
         if self.job.python_path:
             env["PYTHONPATH"] = os.pathsep.join(
                 [*self.job.python_path, *filter(None, [env.get("PYTHONPATH")])]
             )
         if "MASTER_PORT" not in env:
-            own = None
+            address = None
             if self.place.rank == 0:
-                own = rendezvous.own_host(self.place), rendezvous.unused_port()
-            host, port = rendezvous.through_file(self.attempt / "rendezvous.json", own)
+                address = rendezvous.own_host(self.place), rendezvous.unused_port()
+            host, port = rendezvous.through_file(self.attempt / "rendezvous.json", address)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
         # Azure sets its own.
         if self.job.options.get("tf_config") and not self.job.is_on_own_disks:
@@ -101,7 +101,7 @@ class Rank:
             env[staging.VARIABLE] = staging.staged(self.job.data, disk)
         return env
 
-    def _leave_room_for_own_ranks(self, env: dict[str, str]) -> None:
+    def _prepare_for_nested_ranks(self, env: dict[str, str]) -> None:
         """Adjust the variables for a program that starts ranks itself, which must not take this
         launcher for theirs.
         """
@@ -116,7 +116,7 @@ class Rank:
             placement.hand_over(env)
             env.update(NNODES=str(self.place.size), NODE_RANK=str(node), NPROC_PER_NODE=str(count))
 
-    def _own_checkpoint(self) -> str | None:
+    def _script_checkpoint(self) -> str | None:
         """Return the script's checkpoint that the runner has chosen to resume from.
 
         Where the runner's record is on another node's disk, this rank chooses alike.
@@ -128,7 +128,7 @@ class Rank:
         found = own_checkpoints.newest(self.job)
         return found.path if found else None
 
-    def _recorder(self, checkpoint: str | None) -> Recorder | None:
+    def _create_recorder(self, checkpoint: str | None) -> Recorder | None:
         if self.place.rank or "capture" not in self.job.options:
             return None
         resumes = bool(checkpoint or saved.step_reached(self.attempt.parents[1]))
@@ -168,7 +168,7 @@ class Rank:
         if not code and self.file("finished").exists():
             self.report["told_to_stop"] = False  # It was, but then reached its end.
         write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
-        rank_files.note_ending(self.attempt, self.folder, self.place.rank, code)
+        rank_files.mark_ended(self.attempt, self.folder, self.place.rank, code)
         if not code and self.job.launcher == "torchrun" and not self.job.is_on_own_disks:
             self._wait_for_other_nodes()
         return code if code >= 0 else 128 - code
@@ -188,8 +188,8 @@ class Rank:
             time.sleep(self.job.poll_seconds)
 
     def _run_program(self, env: dict[str, str], log: IO[bytes]) -> int:
-        attached, checkpoint = self.job.attached, self._own_checkpoint()
-        recorder = self._recorder(checkpoint)
+        attached, checkpoint = self.job.attached, self._script_checkpoint()
+        recorder = self._create_recorder(checkpoint)
         try:
             program = subprocess.Popen(
                 [*self._argv(env), *own_checkpoints.resume_arguments(self.job, checkpoint)],

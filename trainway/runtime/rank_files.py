@@ -64,7 +64,7 @@ def rank_of(name: str) -> int:
     return int(name.removeprefix("rank-").partition(".")[0])
 
 
-def note_ending(attempt: Path, folder: Path, rank: int, code: int) -> None:
+def mark_ended(attempt: Path, folder: Path, rank: int, code: int) -> None:
     """Mark a rank on another node than the first as ended.
 
     Call it after its exit record is written in `folder`.

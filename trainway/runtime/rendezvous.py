@@ -41,14 +41,14 @@ def unused_port() -> int:
         return probe.getsockname()[1]
 
 
-def through_file(file: Path, own: Address | None) -> Address:
+def through_file(file: Path, address: Address | None) -> Address:
     """Share an address through a file, and return it.
 
     The rank that passes an address writes it, and the others wait for it.
     """
-    if own:
-        write_json(file, own, durable=False)
-        return own
+    if address:
+        write_json(file, address, durable=False)
+        return address
     deadline, pause = time.monotonic() + WAIT_SECONDS, 0.05
     while file.name not in os.listdir(file.parent):  # NFS would remember that a name was absent
         if time.monotonic() > deadline:
@@ -67,8 +67,8 @@ def tf_config(folder: Path, place: Placement) -> str:
 
     Every worker listens on a port of its own, and must know all the others'.
     """
-    own = own_host(place), unused_port()
-    through_file(folder / f"worker-{place.rank}.json", own)
+    address = own_host(place), unused_port()
+    through_file(folder / f"worker-{place.rank}.json", address)
     everyone = (through_file(folder / f"worker-{rank}.json", None) for rank in range(place.size))
     workers = [f"{host}:{port}" for host, port in everyone]
     return json.dumps(

@@ -14,11 +14,11 @@ from trainway.runtime.job import CANCEL_FILE
 WAIT_SECONDS = 120
 # PBS lets only operators rerun a job, so there it always queues a successor under the same name.
 SUBMIT = {"slurm": "sbatch", "pbs": "qsub"}
-OWN = re.compile(r"SLURM_(?!CONF)|TRAINWAY_(JOB|FIRST)")
+OF_THIS_JOB = re.compile(r"SLURM_(?!CONF)|TRAINWAY_(JOB|FIRST)")
 
 
 def requeue(
-    scheduler: str, job_id: str, folder: Path, told_to_stop: Callable[[], bool]
+    scheduler: str, job_id: str, folder: Path, is_stopping: Callable[[], bool]
 ) -> str | None:
     """Requeue the job, or else submit a successor.
 
@@ -28,10 +28,10 @@ def requeue(
         return None
     if scheduler == "slurm" and not subprocess.run(["scontrol", "requeue", job_id]).returncode:
         deadline = time.monotonic() + WAIT_SECONDS
-        while not told_to_stop() and time.monotonic() < deadline:
+        while not is_stopping() and time.monotonic() < deadline:
             time.sleep(0.1)
-    elif not told_to_stop():
-        env = {name: value for name, value in os.environ.items() if not OWN.match(name)}
+    elif not is_stopping():
+        env = {name: value for name, value in os.environ.items() if not OF_THIS_JOB.match(name)}
         # A PBS job's own PATH may lack qsub, which that of the shell that submitted it had.
         folders = [*os.get_exec_path(), *env.get("PBS_O_PATH", "").split(os.pathsep)]
         env["PATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))

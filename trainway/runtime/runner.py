@@ -144,8 +144,8 @@ class Runner:
 
     def progress(self) -> tuple[int, float]:
         """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""
-        own = own_checkpoints.newest(self.job)
-        return saved.step_reached(self.folder), own.time if own else 0
+        checkpoint = own_checkpoints.newest(self.job)
+        return saved.step_reached(self.folder), checkpoint.time if checkpoint else 0
 
     def prepare_folders(self) -> None:
         (self.folder / "output").mkdir(exist_ok=True)
@@ -165,8 +165,12 @@ class Runner:
             "nodes": self.job.topology.nodes,
             "log_offset": log.stat().st_size if log.exists() else 0,
         }
-        if own := own_checkpoints.newest(self.job):
-            start |= {"checkpoint": own.path, "saved_at": own.time, "own_step": own.step}
+        if checkpoint := own_checkpoints.newest(self.job):
+            start |= {
+                "checkpoint": checkpoint.path,
+                "saved_at": checkpoint.time,
+                "own_step": checkpoint.step,
+            }
         if self.job.scheduler == "pbs":
             start["gpus"] = os.environ.get(node_checks.VISIBLE)
         write_json(attempt / "start.json", start)

@@ -19,7 +19,7 @@ def export(write: Callable[[Path], list[str]], into: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch))
         names = _files_in(Path(scratch))
-    earlier = _listed(into)
+    earlier = _read_export_list(into)
     taken = sorted(name for name in _tops(names) - _tops(earlier) if os.path.lexists(into / name))
     if taken:
         raise BadInput(
@@ -41,7 +41,7 @@ def _tops(names: set[str]) -> set[str]:
     return {name.partition("/")[0] for name in names}
 
 
-def _listed(folder: Path) -> set[str]:
+def _read_export_list(folder: Path) -> set[str]:
     file = folder / EXPORT_LIST
     lines = file.read_text("utf-8").splitlines() if file.exists() else []
     return {line.lstrip("/") for line in lines if line.strip("/") and ".." not in line.split("/")}

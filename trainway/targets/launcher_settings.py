@@ -37,12 +37,12 @@ def for_job(compute: Compute) -> LauncherFields:
     }
     files = {}
     if compute.launcher == "accelerate":
-        own = (
+        given = (
             yaml_text.read_file(Path(compute.accelerate_config))
             if compute.accelerate_config
             else {}
         )
-        config = PLAIN_ACCELERATE | yaml_text.typed(own)
+        config = PLAIN_ACCELERATE | yaml_text.typed(given)
         if isinstance(deepspeed := config.get("deepspeed_config"), dict):
             deepspeed["deepspeed_multinode_launcher"] = "standard"  # the others start nodes anew
         options["accelerate_shards"] = config["distributed_type"] in SHARDING

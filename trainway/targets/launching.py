@@ -124,12 +124,12 @@ def launch(job: Job) -> Outcome:
     variables = {name: os.environ.get(name, value) for name, value in job_variables(job).items()}
     # With Trainway's venv not activated, its `python` and `mpiexec` should still be found; but
     # not before those of an environment or a module that is.
-    folders, own = os.environ.get("PATH", "").split(os.pathsep), os.path.dirname(job.python)
+    folders, binaries = os.environ.get("PATH", "").split(os.pathsep), os.path.dirname(job.python)
     prefix = Path(shutil.which("python") or "/usr/bin/python").parents[1]
     active = os.environ.get("LOADEDMODULES") or any(
         (prefix / n).exists() for n in ("pyvenv.cfg", "conda-meta")
     )
-    folders = [*folders, own] if active or own in folders else [own, *folders]
+    folders = [*folders, binaries] if active or binaries in folders else [binaries, *folders]
     os.environ.update(variables, PATH=os.pathsep.join(folders))
     with tempfile.TemporaryDirectory(prefix=".trainway-launch-", dir=parent) as folder:
         # Open MPI does not pass the environment on to other nodes.

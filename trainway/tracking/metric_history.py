@@ -27,7 +27,7 @@ POINTS = """select step, case when is_nan then null else value end, timestamp / 
 
 
 @dataclass
-class _Known:
+class _RunCache:
     """The points of one run that have been read so far."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -36,8 +36,8 @@ class _Known:
 
 
 @lru_cache(maxsize=RUNS_KEPT)
-def _known(uri: str, run_id: str, status: str) -> _Known:
-    return _Known()
+def _run_cache(uri: str, run_id: str, status: str) -> _RunCache:
+    return _RunCache()
 
 
 def histories(
@@ -50,15 +50,17 @@ def histories(
     All are read anew when the run's `status` changes, since a script may log its steps out of order.
     Metrics that start like one of `left_out` are not read.
     """
-    known = _known(uri, run_id, status)
+    known = _run_cache(uri, run_id, status)
     with known.lock:
-        update = _from_own_database if uri == mlflow_store.own_uri(home) else _through_client
+        update = (
+            _update_from_database if uri == mlflow_store.own_uri(home) else _update_through_client
+        )
         update(known, home, uri, run_id, left_out)
         return {name: points for name, points in known.points.items() if len(points)}
 
 
-def _from_own_database(
-    known: _Known, home: Home, uri: str, run_id: str, left_out: tuple[str, ...]
+def _update_from_database(
+    known: _RunCache, home: Home, uri: str, run_id: str, left_out: tuple[str, ...]
 ) -> None:
     path = home / "mlflow" / "mlflow.db"
     try:
@@ -68,7 +70,7 @@ def _from_own_database(
                     continue
                 since = known.latest[name][0] if name in known.latest else -(2**62)
                 earlier = known.points.get(name, np.empty((0, 3)))
-                new = _ordered(database.execute(POINTS, [run_id, name, since]).fetchall())
+                new = _sort_points(database.execute(POINTS, [run_id, name, since]).fetchall())
                 known.points[name] = np.concatenate([earlier[earlier[:, 0] < since], new])
                 known.latest[name] = step, time
     except sqlite3.OperationalError as error:
@@ -79,8 +81,8 @@ def _from_own_database(
         raise DamagedFile(f"{path} is damaged.", mlflow_store.RESTORE_DATABASE) from None
 
 
-def _through_client(
-    known: _Known, home: Home, uri: str, run_id: str, left_out: tuple[str, ...]
+def _update_through_client(
+    known: _RunCache, home: Home, uri: str, run_id: str, left_out: tuple[str, ...]
 ) -> None:
     client = mlflow_store.connect(home, uri)
     with mlflow_store.explained(uri):
@@ -89,10 +91,10 @@ def _through_client(
             if not name.startswith(left_out) and known.latest.get(name) != mark:
                 history = client.get_metric_history(run_id, name)
                 rows = [(one.step, one.value, one.timestamp / 1000) for one in history]
-                known.points[name], known.latest[name] = _ordered(rows), mark
+                known.points[name], known.latest[name] = _sort_points(rows), mark
 
 
-def _ordered(rows: Sequence[tuple[int, float | None, float]]) -> np.ndarray:
+def _sort_points(rows: Sequence[tuple[int, float | None, float]]) -> np.ndarray:
     points = np.array(rows, float).reshape(-1, 3)
     points[np.abs(points[:, 1]) > LARGEST, 1] = np.nan
     return points[np.lexsort((points[:, 2], points[:, 0]))]

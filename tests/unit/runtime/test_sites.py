@@ -14,9 +14,9 @@ from trainway.tracking.mlflow_store import require_aliases
 def test_a_pbs_node_takes_its_own_gpus_from_the_hooks_file(tmp_path):
     (tmp_path / "1.pbs.env").write_text("A=1\nCUDA_VISIBLE_DEVICES=GPU-c\\,GPU-d\n")
     env = {"PBS_NODEFILE": str(tmp_path / "1.pbs"), "CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}
-    node_checks.use_own_gpus(env, "GPU-a,GPU-b")
+    node_checks.restore_node_gpus(env, "GPU-a,GPU-b")
     assert env["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-d"
-    node_checks.use_own_gpus(env | {"PBS_NODEFILE": "absent"}, "GPU-a,GPU-b")
+    node_checks.restore_node_gpus(env | {"PBS_NODEFILE": "absent"}, "GPU-a,GPU-b")
     assert env["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-d"
 
 
@@ -26,7 +26,7 @@ def test_the_folder_that_is_polled_has_only_the_first_nodes_files(tmp_path):
     for rank in range(128):
         folder, code = rank_files.node_folder(attempt, rank // 2), -9 * (rank == 77)
         (folder / f"rank-{rank}.exit.json").write_text(f'{{"code": {code}}}')
-        rank_files.note_ending(attempt, folder, rank, code)
+        rank_files.mark_ended(attempt, folder, rank, code)
     assert len(list(attempt.parent.rglob("*.json"))) == 2
     assert list(rank_files.by_rank(attempt, "exit.json")) == list(range(128))
     assert sorted(rank_files.exit_codes(attempt)) == [-9] + [0] * 127

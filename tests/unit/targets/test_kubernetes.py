@@ -18,7 +18,7 @@ from trainway.targets.kinds import load_profile
 from trainway.targets.kubernetes import checks, fragments, kubeconfig, manifests
 from trainway.targets.kubernetes.cluster import ROLE
 from trainway.targets.kubernetes.images import base_image
-from trainway.targets.kubernetes.obstacles import Obstacle, Patience, is_over_quota
+from trainway.targets.kubernetes.obstacles import PendingReason, StartTimer, is_over_quota
 
 JOB = Job("r", "train", "/s/runs/r/train", "python3", "/s/code", [], Topology(2, 2, 3), image="i")
 
@@ -147,11 +147,11 @@ def test_a_quota_that_is_only_busy_is_waited_for(pods, never):
 
 def test_patience_depends_on_the_obstacle_and_starts_anew():
     now = 0
-    patience = Patience(100, lambda: now)
+    patience = StartTimer(100, lambda: now)
     busy, unpullable, queued = (
-        Obstacle("busy"),
-        Obstacle("pull", patience=10),
-        Obstacle("queue", patience=math.inf),
+        PendingReason("busy"),
+        PendingReason("pull", patience=10),
+        PendingReason("queue", patience=math.inf),
     )
     failed = []
     steps = [

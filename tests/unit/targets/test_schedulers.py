@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.paths import SUPPORT
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster import pbs, slurm
-from trainway.targets.cluster.batch_system import Listed, NoAnswer
+from trainway.targets.cluster.batch_system import ListedJob, NoAnswer
 from trainway.targets.cluster.queue import Queue
 from trainway.targets.remote.site import Done
 
@@ -115,7 +115,7 @@ def test_one_question_serves_all_jobs_and_they_come_ever_more_rarely():
             self.asked.append(self.now)
             if 2000 < self.now < 2500:
                 raise NoAnswer("down")
-            return [Listed(id, id, JobStatus(slurm.JobState.RUNNING)) for id in ids]
+            return [ListedJob(id, id, JobStatus(slurm.JobState.RUNNING)) for id in ids]
 
     scheduler = Scheduler()
     queue, states = Queue(scheduler, None, lambda: scheduler.now), set()

@@ -81,11 +81,11 @@ class Checkpoint:
         self._writing: Future[None] = Future()
         self._writing.set_result(None)
         self._writer: threading.Thread | None = None
-        self._listen()
+        self._catch_signals()
         self.world.at_cleanup.append(self.finish)
         atexit.register(self._finish_unless_failing)
 
-    def _listen(self) -> None:
+    def _catch_signals(self) -> None:
         self._handlers = {}
         for number in STOPPING_SIGNALS:
             if threading.current_thread() is threading.main_thread():
@@ -123,9 +123,9 @@ class Checkpoint:
         """
         self.steps += 1
         heartbeat.beat(self.steps)
-        counted = bool(self.every_steps and self.steps % self.every_steps == 0)
-        if counted or self.steps >= self._synced_step + self._stride:
-            self._sync(counted, self.every_seconds)
+        is_save_step = bool(self.every_steps and self.steps % self.every_steps == 0)
+        if is_save_step or self.steps >= self._synced_step + self._stride:
+            self._sync(is_save_step, self.every_seconds)
 
     def epoch(self) -> None:
         """Save at the end of an epoch, unless the last save was a moment ago."""
@@ -134,7 +134,7 @@ class Checkpoint:
                 other.end_epoch()
         self._sync(False, MIN_SECONDS_APART if self._has_saved else 0)
 
-    def _sync(self, counted: bool, seconds: float) -> None:
+    def _sync(self, is_save_step: bool, seconds: float) -> None:
         """Agree with the other ranks whether to save or stop, and do so."""
         now = time.monotonic()
         if self._writing.done():
@@ -149,7 +149,7 @@ class Checkpoint:
         self._synced_at = time.monotonic()
         self._synced_step = self.steps
         self.blocked_seconds += self._synced_at - now
-        if stop or counted or (due and not writing):
+        if stop or is_save_step or (due and not writing):
             self.save()
         if stop:
             self.wait()

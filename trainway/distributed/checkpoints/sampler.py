@@ -39,10 +39,10 @@ def load_seeded(
     with _SEEDING:
         outer = random_state(CPU)
         for index in map(int, indices):
-            own = int(np.random.SeedSequence([seed, epoch, index]).generate_state(1)[0])
-            random.seed(own)
-            np.random.seed(own)
-            torch.default_generator.manual_seed(own)
+            sample_seed = int(np.random.SeedSequence([seed, epoch, index]).generate_state(1)[0])
+            random.seed(sample_seed)
+            np.random.seed(sample_seed)
+            torch.default_generator.manual_seed(sample_seed)
             samples.append(load(index))
         set_random_state(outer, CPU)
     return samples

@@ -51,7 +51,7 @@ def set_random_state(state: StateDict, device: torch.device) -> None:
         getattr(torch, device.type).set_rng_state(state[device.type], device)
 
 
-def _staged(value: Any) -> Any:
+def _copy_to_cpu(value: Any) -> Any:
     return value.detach().to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
 
 
@@ -100,27 +100,31 @@ class State:
     def take(self) -> Snapshot:
         """Copy the current state."""
         parameters = self._parameters()
-        shared = {f"weights|{name}": _staged(value) for name, value in parameters.items()}
-        own: StateDict = {}
+        shared = {f"weights|{name}": _copy_to_cpu(value) for name, value in parameters.items()}
+        per_rank: StateDict = {}
         for owner, model in self.models.items():
             learned = dict(model.named_parameters(remove_duplicate=False))
-            own[owner] = {k: _staged(v) for k, v in model.state_dict().items() if k not in learned}
+            per_rank[owner] = {
+                k: _copy_to_cpu(v) for k, v in model.state_dict().items() if k not in learned
+            }
         for owner, optimizer in self.optimizers.items():
-            own[owner] = {}
+            per_rank[owner] = {}
             members = self._members(owner, parameters)
             for group, names in zip(optimizer.param_groups, members, strict=True):
-                settings = {k: _staged(v) for k, v in group.items() if k != "params"}
+                settings = {k: _copy_to_cpu(v) for k, v in group.items() if k != "params"}
                 for name in names:
                     small = {}
                     for key, value in optimizer.state.get(parameters[name], {}).items():
                         if torch.is_tensor(value) and value.ndim:
-                            shared[f"{owner}|{name}|{key}"] = _staged(value)
+                            shared[f"{owner}|{name}|{key}"] = _copy_to_cpu(value)
                         else:
-                            small[key] = _staged(value)
-                    own[owner][name] = {"settings": settings, "state": small}
+                            small[key] = _copy_to_cpu(value)
+                    per_rank[owner][name] = {"settings": settings, "state": small}
         for owner, other in self.others.items():
-            own[owner] = copy.deepcopy(other if isinstance(other, dict) else other.state_dict())
-        return Snapshot(shared, own)
+            per_rank[owner] = copy.deepcopy(
+                other if isinstance(other, dict) else other.state_dict()
+            )
+        return Snapshot(shared, per_rank)
 
     def tensors_to_load(self, shapes: Shapes) -> Tensors:
         """Return the tensors to load a checkpoint into, laid out as this rank now holds the weights."""

@@ -41,7 +41,7 @@ class Store:
         backend = None if world.backend == "mpi" else "gloo"
         self.group: Any = dist.new_group(backend=backend) if world.size > 1 else None
 
-    def _from_all(self, value: Any) -> list[Any]:
+    def _all_gather(self, value: Any) -> list[Any]:
         values = [value] * self.world.size
         if self.group:
             dist.all_gather_object(values, value, self.group)
@@ -53,7 +53,7 @@ class Store:
         Return False and write nothing if the weights have diverged. It may run on a thread.
         """
         parts = (t.to_local() if hasattr(t, "to_local") else t for t in snapshot.shared.values())
-        if not all(self._from_all(all(bool(part.isfinite().all()) for part in parts))):
+        if not all(self._all_gather(all(bool(part.isfinite().all()) for part in parts))):
             return False
         self.serial += 1
         folder = self.folder / Saved(self.serial, step).name
@@ -61,7 +61,7 @@ class Store:
             written: dict[str, int] | str = self._write_files(snapshot, folder)
         except (OSError, RuntimeError, dcp.CheckpointException) as error:
             written = self._explain(error)
-        reports = self._from_all(written)
+        reports = self._all_gather(written)
         if failure := next((report for report in reports if isinstance(report, str)), None):
             shutil.rmtree(folder, ignore_errors=True)
             raise TrainwayError(
@@ -81,11 +81,11 @@ class Store:
         writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0)
         alone = self.group is None
         dcp.save(snapshot.shared, storage_writer=writer, process_group=self.group, no_dist=alone)
-        with (own := folder / f"rank-{self.world.rank}.pt").open("wb") as file:
+        with (rank_file := folder / f"rank-{self.world.rank}.pt").open("wb") as file:
             torch.save(snapshot.own, file)
             file.flush()
             os.fsync(file.fileno())
-        files = [own, *folder.glob(f"__{self.world.rank}_*")]
+        files = [rank_file, *folder.glob(f"__{self.world.rank}_*")]
         if self.world.is_main:
             files.append(folder / ".metadata")
         return {path.name: file_checksum(path) for path in files}
@@ -143,5 +143,5 @@ class Store:
         shared = tensors_to_load({k: (v.size, v.properties.dtype) for k, v in described.items()})
         dcp.load(shared, storage_reader=reader, no_dist=True)
         same = read_json(folder / MARKER)["ranks"] == self.world.size
-        own = folder / f"rank-{self.world.rank if same else 0}.pt"
-        return Snapshot(shared, torch.load(own, "cpu", weights_only=False)), same
+        rank_file = folder / f"rank-{self.world.rank if same else 0}.pt"
+        return Snapshot(shared, torch.load(rank_file, "cpu", weights_only=False)), same

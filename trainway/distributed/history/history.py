@@ -71,7 +71,7 @@ class History:
         self.events = events.EventLog.of_this_job()
         self.folder = Path(folder) if folder else _default_folder()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.about = About(project, _plain(hyperparameters), self.folder.absolute())
+        self.about = About(project, _flatten(hyperparameters), self.folder.absolute())
         self._file = (self.folder / FILE).open("a", encoding="utf-8", buffering=1)
         if self.events:
             names = [name for name in names if name != "mlflow"]  # the pipeline mirrors the events
@@ -89,9 +89,9 @@ class History:
 
         On several ranks, `NAME/min` and `NAME/max` are recorded too. `step` counts up by default.
         """
-        own = {str(name): _number(name, value) for name, value in values.items()}
+        local = {str(name): _number(name, value) for name, value in values.items()}
         by_name: dict[str, list[float]] = {}
-        gathered = self.world.all_gather(own) if self.across_ranks else [own]
+        gathered = self.world.all_gather(local) if self.across_ranks else [local]
         for one in gathered:
             for name, value in one.items():
                 by_name.setdefault(name, []).append(value)
@@ -166,7 +166,7 @@ def _number(name: object, value: Any) -> float:
         ) from error
 
 
-def _plain(settings: Any, prefix: str = "") -> Hyperparameters:
+def _flatten(settings: Any, prefix: str = "") -> Hyperparameters:
     """Flatten hyperparameters into JSON values, with secrets hidden."""
     if is_dataclass(settings) and not isinstance(settings, type):
         settings = asdict(settings)
@@ -175,7 +175,7 @@ def _plain(settings: Any, prefix: str = "") -> Hyperparameters:
     flat: Hyperparameters = {}
     for name, value in (settings or {}).items():
         if isinstance(value, Mapping):
-            flat |= _plain(value, f"{prefix}{name}.")
+            flat |= _flatten(value, f"{prefix}{name}.")
         elif is_secret_name(str(name)):
             flat[f"{prefix}{name}"] = "***"
         else:

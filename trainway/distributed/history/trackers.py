@@ -41,8 +41,8 @@ class Entry(NamedTuple):
 
         A metric called `step` or `time` gets the prefix `metric/`.
         """
-        own = {f"metric/{k}" if k in ("step", "time") else k: v for k, v in self.values.items()}
-        return {**own, "step": self.step, "time": self.time}
+        metrics = {f"metric/{k}" if k in ("step", "time") else k: v for k, v in self.values.items()}
+        return {**metrics, "step": self.step, "time": self.time}
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class FolderWatcher:
                     folder.modified, folder.listings = modified, 0
                 if everywhere or folder.listings < SETTLED_LISTINGS:
                     folder.listings += 1
-                    yield from _listed(path, folder)
+                    yield from _list_folder(path, folder)
                 waiting += folder.children
 
 
@@ -48,7 +48,7 @@ def modification_times(roots: list[str]) -> dict[str, float]:
     return times
 
 
-def _listed(path: str, folder: _Folder) -> Iterator[str]:
+def _list_folder(path: str, folder: _Folder) -> Iterator[str]:
     folder.children = []
     with os.scandir(path) as entries:
         for entry in entries:

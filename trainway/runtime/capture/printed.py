@@ -150,11 +150,13 @@ class PrintedMetrics:
             if last == (value, True):
                 continue
             if step is None:
-                yield self._counted(name, value, [int(n) for n in POSITION.findall(line)])
+                yield self._next_counted_point(
+                    name, value, [int(n) for n in POSITION.findall(line)]
+                )
             else:
                 yield Point(step, {name: value}, self._written)
 
-    def _counted(self, name: str, value: float, position: list[int]) -> Point:
+    def _next_counted_point(self, name: str, value: float, position: list[int]) -> Point:
         if position and position <= self._replayed_to.get(name, []):
             return Point(self._counts.get(name, 0), {name: value}, self._written, is_repeated=True)
         self._replayed_to.pop(name, None)

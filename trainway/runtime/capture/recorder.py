@@ -53,10 +53,10 @@ class Recorder:
         self._ignored: set[str] = set()
         self._histories: trainer_state.Histories = {}
         self._curves = Curves()
-        self._own_offsets: dict[Path, int] = {}
+        self._logged_offsets: dict[Path, int] = {}
         self._warned: set[str] = set()
         self._latest: dict[str, float] = {}
-        self._step, self._has_news = 0, False
+        self._step, self._has_new_points = 0, False
         self._has_succeeded = False
         self._mixed: set[str] = set()
         self._writers: dict[str, tuple[str, int]] = {}  # by metric, its last file and step
@@ -121,16 +121,16 @@ class Recorder:
 
     def _follow(self) -> None:
         pause, is_last = float(PAUSE_SECONDS), False
-        started, next_news = time.monotonic(), 0.0
+        started, next_message = time.monotonic(), 0.0
         while not is_last:
             is_early = time.monotonic() - started < EARLY_SECONDS
             is_last = self._glance_for(pause, GLANCE_SECONDS if is_early else LATER_GLANCE_SECONDS)
             spent = time.thread_time()
             with suppress(OSError):  # The runner reports a full disk.
                 self.poll(is_last)
-                if self._has_news and (is_last or time.monotonic() > next_news):
+                if self._has_new_points and (is_last or time.monotonic() > next_message):
                     self._announce()
-                    next_news = time.monotonic() + (time.monotonic() - started) / 20
+                    next_message = time.monotonic() + (time.monotonic() - started) / 20
             wanted = (time.thread_time() - spent) / CORE_SHARE
             pause = min(max(wanted, PAUSE_SECONDS), MAX_PAUSE_SECONDS)
 
@@ -138,7 +138,7 @@ class Recorder:
         """Write an event for each point that is new."""
         self._find_files(everywhere=is_last)
         if self._readers or self._printed:
-            self._reserve_own_metrics()
+            self._reserve_logged_metrics()
         if self._printed:
             printed = chain(self._glanced.pop("", ()), self._printed.read(is_last))
             self._record(self._printed.source, printed)
@@ -156,12 +156,14 @@ class Recorder:
             except (FileNotFoundError, PermissionError):  # as when old checkpoints are deleted
                 del self._readers[path]
             except UnreadableLog as error:
-                self._warn(f"No more metrics are read from {self._shown(path)}, since {error}.")
+                self._warn(
+                    f"No more metrics are read from {self._display_path(path)}, since {error}."
+                )
                 self._ignore(path)
             if isinstance(reader, CsvLog) and not reader.is_log:
                 self._ignore(path)
 
-    def _shown(self, path: str) -> str:
+    def _display_path(self, path: str) -> str:
         return os.path.relpath(path, self.job.folder).partition("/")[2]
 
     def _order(self, path: str) -> tuple[int, int, int, str]:
@@ -211,16 +213,16 @@ class Recorder:
             for path in others:
                 self._ignore(path)
 
-    def _reserve_own_metrics(self) -> None:
+    def _reserve_logged_metrics(self) -> None:
         """Keep files off the curves that the script logs through `History` or MLflow.
 
         A script may give one metric both to those and to a file.
         """
         for file in (*self.attempt.glob("events-*"), *self.attempt.glob("logged-*")):
             with file.open("rb") as lines:
-                lines.seek(self._own_offsets.setdefault(file, 0))
+                lines.seek(self._logged_offsets.setdefault(file, 0))
                 for line in (line for line in lines if line.endswith(b"\n")):
-                    self._own_offsets[file] += len(line)
+                    self._logged_offsets[file] += len(line)
                     with suppress(ValueError):
                         if (event := json.loads(line))["kind"] in ("metrics", "gate_only"):
                             for name in event["values"]:
@@ -243,7 +245,7 @@ class Recorder:
                     kind, time=point.time, step=point.step, values=values, source=source
                 )
             if "metrics" in by_kind:
-                self._step, self._has_news = max(self._step, point.step), True
+                self._step, self._has_new_points = max(self._step, point.step), True
 
     def _check_writer(self, name: str, file: str, step: int) -> None:
         """Warn if two files write the same steps of one metric."""
@@ -252,7 +254,7 @@ class Recorder:
         if other != file and step <= last_step and name not in self._mixed:
             self._mixed.add(name)
             self._warn(
-                f"Both {self._shown(other)} and {self._shown(file)} have {name}, so its curve mixes "
+                f"Both {self._display_path(other)} and {self._display_path(file)} have {name}, so its curve mixes "
                 "them, and the gate reads the one that was written last. Give each its own name, "
                 "or write from one rank only.",
                 name,
@@ -264,7 +266,7 @@ class Recorder:
         names = sorted(self._latest, key=lambda name: not csv_logs.METRIC.search(name))
         shown = ", ".join(f"{name} {self._latest[name]:.4g}" for name in names[:SHOWN_METRICS])
         self.events.write("message", text=f"Step {self._step:,}: {shown}")
-        self._has_news = False
+        self._has_new_points = False
 
     def _warn(self, text: str, metric: str | None = None, is_quiet: bool = False) -> None:
         """Warn once. With a `metric`, the gate learns that its value is unclear."""

@@ -21,7 +21,7 @@ MAX_WARNINGS = 20
 _refused: set[str] = set()
 
 
-def _tolerant(log: Any, own_run: str | None) -> Any:
+def _skipping_refused_values(log: Any, pipeline_run: str | None) -> Any:
     """Wrap a logging method so that only rank 0 logs to the run, and a refused value is only a warning.
 
     That happens to a parameter that a restart logs again with another value, or to an odd name.
@@ -31,12 +31,12 @@ def _tolerant(log: Any, own_run: str | None) -> Any:
     def logged(client: Any, run_id: str, *args: Any, **kwargs: Any) -> Any:
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (optional package)
 
-        if run_id == own_run and os.environ.get("RANK", "0") != "0":
+        if run_id == pipeline_run and os.environ.get("RANK", "0") != "0":
             return None
         try:
             return log(client, run_id, *args, **kwargs)
         except MlflowException as error:
-            if not own_run or error.error_code != "INVALID_PARAMETER_VALUE":
+            if not pipeline_run or error.error_code != "INVALID_PARAMETER_VALUE":
                 raise
             given = inspect.signature(log).bind(client, run_id, *args, **kwargs).arguments
             values = [(kind, one) for kind in BATCH_KINDS for one in given.get(kind) or ()]
@@ -45,7 +45,9 @@ def _tolerant(log: Any, own_run: str | None) -> Any:
                 return None
         # One bad value fails a whole batch, so each half is sent by itself.
         for half in (values[: len(values) // 2], values[len(values) // 2 :]):
-            batch = {kind: [one for own, one in half if own == kind] for kind in BATCH_KINDS}
+            batch = {
+                kind: [one for its_kind, one in half if its_kind == kind] for kind in BATCH_KINDS
+            }
             logged(client, run_id, **batch, synchronous=True)
         return None
 
@@ -80,11 +82,11 @@ def _warn_of_refusal(key: object, error: Exception) -> None:
 
 
 @functools.cache
-def _own_events() -> EventLog | None:
+def _event_log() -> EventLog | None:
     return EventLog(folder, "logged") if (folder := attempt_folder()) else None
 
 
-def _noting_metrics(log: Any, own_run: str | None) -> Any:
+def _noting_metrics(log: Any, pipeline_run: str | None) -> Any:
     """Wrap a logging method so that it also writes its metrics as events.
 
     MLflow's latest value is the one of the highest step, and the gate wants the last one.
@@ -98,7 +100,7 @@ def _noting_metrics(log: Any, own_run: str | None) -> Any:
         points = [(metric.key, metric.value, metric.step) for metric in given.get("metrics") or ()]
         if "value" in given:
             points.append((given["key"], given["value"], given.get("step")))
-        if points and run_id == own_run and (events := _own_events()):
+        if points and run_id == pipeline_run and (events := _event_log()):
             with suppress(TypeError, ValueError, OSError):  # Then MLflow's latest value counts.
                 values = {name: float(value) for name, value, _ in points}
                 events.write("gate_only", step=int(points[-1][2] or 0), values=values)
@@ -113,20 +115,27 @@ def adapt(mlflow: Any) -> None:
         return
     set_experiment, set_tracking_uri = mlflow.set_experiment, mlflow.set_tracking_uri
     start_run, run_id = mlflow.start_run, os.environ.get("MLFLOW_RUN_ID")
-    uri, own = os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("MLFLOW_EXPERIMENT_ID")
+    uri, experiment_id = (
+        os.environ.get("MLFLOW_TRACKING_URI"),
+        os.environ.get("MLFLOW_EXPERIMENT_ID"),
+    )
 
     @functools.wraps(set_experiment)
     def keep_the_experiment(*args: Any, **kwargs: Any) -> Any:
-        return set_experiment(experiment_id=own) if own else set_experiment(*args, **kwargs)
+        return (
+            set_experiment(experiment_id=experiment_id)
+            if experiment_id
+            else set_experiment(*args, **kwargs)
+        )
 
     @functools.wraps(set_tracking_uri)
     def leave_the_run(*args: Any, **kwargs: Any) -> None:
-        nonlocal own
+        nonlocal experiment_id
         called_by_mlflow = sys._getframe(1).f_globals.get("__name__", "").startswith("mlflow.")
         set_tracking_uri(*args, **kwargs)
-        if own and not called_by_mlflow and mlflow.get_tracking_uri() != uri:
+        if experiment_id and not called_by_mlflow and mlflow.get_tracking_uri() != uri:
             print("Trainway: this script tracks elsewhere, so not in the run.", file=sys.stderr)
-            own = None
+            experiment_id = None
             for name in ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID"):
                 os.environ.pop(name, None)
 
@@ -138,7 +147,7 @@ def adapt(mlflow: Any) -> None:
 
         Unlike a metric, a model that is logged outside `start_run` would belong to no run.
         """
-        if not own or mlflow.active_run():
+        if not experiment_id or mlflow.active_run():
             return log_model(*args, **kwargs)
         with mlflow.start_run():
             return log_model(*args, **kwargs)
@@ -149,7 +158,7 @@ def adapt(mlflow: Any) -> None:
 
         MLflow forgets `MLFLOW_RUN_ID` after one use, and the next call would make another run.
         """
-        if own and run_id and not mlflow.active_run():
+        if experiment_id and run_id and not mlflow.active_run():
             os.environ["MLFLOW_RUN_ID"] = run_id
         return start_run(*args, **kwargs)
 
@@ -157,7 +166,7 @@ def adapt(mlflow: Any) -> None:
     client.log_metric = _noting_metrics(client.log_metric, run_id)
     client.log_batch = _noting_metrics(client.log_batch, run_id)
     for name in ("log_metric", "log_param", "set_tag", "log_batch"):
-        setattr(client, name, _tolerant(getattr(client, name), run_id))
+        setattr(client, name, _skipping_refused_values(getattr(client, name), run_id))
     client.log_batch = _with_parameters_at_once(client.log_batch)
     mlflow.models.Model.log = classmethod(log_within_the_run)
     mlflow.start_run = mlflow.tracking.fluent.start_run = join_the_run

@@ -52,9 +52,9 @@ class _AdaptingFinder:
         return spec
 
 
-def _run_the_one_that_this_hides() -> None:
-    own = "trainway/runtime/site"  # A job may start `trainway launch`, which adds another.
-    others = [path for path in sys.path if not path.endswith(own)]
+def _run_shadowed_sitecustomize() -> None:
+    this_folder = "trainway/runtime/site"  # A job may start `trainway launch`, which adds another.
+    others = [path for path in sys.path if not path.endswith(this_folder)]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
@@ -84,7 +84,7 @@ def _pause_before_saving(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 if "TRAINWAY_ORDERS_SAVES" in os.environ and os.environ.get("RANK", "0") == "0":
-    HOOKS["torch.serialization"] = "trainway.runtime.hooks.saving", "adapt_torch"
+    HOOKS["torch.serialization"] = "trainway.runtime.hooks.torch_save", "adapt_torch"
     sys.addaudithook(_pause_before_saving)
 if "TRAINWAY_ONE_NODE" in os.environ:
     HOOKS["torch.distributed"] = "trainway.runtime.hooks.loopback", "adapt"
@@ -92,4 +92,4 @@ if "TRAINWAY_JOINS_MLFLOW" in os.environ:
     HOOKS["mlflow"] = "trainway.runtime.hooks.mlflow_calls", "adapt"
     atexit.register(_let_gloo_settle)
 sys.meta_path.insert(0, _AdaptingFinder())
-_run_the_one_that_this_hides()
+_run_shadowed_sitecustomize()

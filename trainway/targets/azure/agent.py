@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
 from trainway.runtime import diagnosis, launchers, processes, rendezvous, saved
-from trainway.runtime.agents import AllLaunchers, own_command
+from trainway.runtime.agents import AllLaunchers, agent_command
 from trainway.runtime.events import PUBLISH_VARIABLE
 from trainway.runtime.job import Job, JobState, attempt_name
 from trainway.runtime.publishing import Publisher
@@ -57,10 +57,10 @@ def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
     """
     if nodes == 1 and "TF_CONFIG" not in env:
         number = int(env.get("OMPI_COMM_WORLD_RANK") or env.get("RANK") or 0)
-        own = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
+        address = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
         key = digest_of([env[JOB_VARIABLE], env.get("AZUREML_RUN_ID")])[:16]
         file = Path(tempfile.gettempdir(), f"trainway-leader-{key}.json")
-        return Position(number, *rendezvous.through_file(file, own))
+        return Position(number, *rendezvous.through_file(file, address))
     if "AZ_BATCH_MASTER_NODE" in env and "OMPI_COMM_WORLD_RANK" in env:
         host, _, port = env["AZ_BATCH_MASTER_NODE"].rpartition(":")
         return Position(int(env["OMPI_COMM_WORLD_RANK"]), host, int(port) + 1)
@@ -101,9 +101,9 @@ def unpack(mount: Path, places: list[str], folder: Path) -> Job:
 class Agent(Runner):
     """The base class of the leader and its followers."""
 
-    def __init__(self, folder: Path, own: Position) -> None:
+    def __init__(self, folder: Path, position: Position) -> None:
         super().__init__(folder)
-        self.position, self.job_id = own, os.environ.get("AZUREML_RUN_ID", self.job_id)
+        self.position, self.job_id = position, os.environ.get("AZUREML_RUN_ID", self.job_id)
         self.tasks = launchers.tasks_per_node(self.job.launcher, self.job.topology)
         self.agents = self.job.topology.nodes * self.tasks
         self.key = digest_of([os.environ[JOB_VARIABLE], self.job_id])
@@ -116,8 +116,8 @@ class Agent(Runner):
             with suppress(OSError), file.open("rb") as start:  # blobs keep no permissions
                 file.chmod(0o755 if start.read(2) == b"#!" else 0o644)
 
-    def start_own_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
-        command = own_command(self.job, number, self.position.number, self.position.host, port)
+    def start_node_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
+        command = agent_command(self.job, number, self.position.number, self.position.host, port)
         return super().start_launcher(command, self.folder / attempt_name(number))
 
 
@@ -160,7 +160,7 @@ class Leader(Agent):
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
         number, port = int(attempt.name), rendezvous.unused_port()
         self.hub.order = {"attempt": number, "running": True, "port": port}
-        return AllLaunchers(self.start_own_ranks(number, port), lambda: self._other_codes(number))
+        return AllLaunchers(self.start_node_ranks(number, port), lambda: self._other_codes(number))
 
     def _other_codes(self, attempt: int) -> list[int | None]:
         hub, others = self.hub, range(1, self.agents)
@@ -175,9 +175,9 @@ class Leader(Agent):
             return super().launch(command, attempt)
         finally:
             self.hub.order = self.hub.order | {"running": False}
-            self._publish_what_the_script_left()
+            self._publish_work_folder()
 
-    def _publish_what_the_script_left(self) -> None:
+    def _publish_work_folder(self) -> None:
         work = Path(self.job.cwd or self.folder / "none")
         for file in work.rglob("*"):
             if not file.is_file() or "__pycache__" in file.parts:
@@ -223,7 +223,7 @@ class Follower(Agent):
                 if order["running"] and order["attempt"] != number:
                     attempt.mkdir(parents=True)
                     number, relayed = order["attempt"], 0
-                    launcher = self.start_own_ranks(number, order["port"])
+                    launcher = self.start_node_ranks(number, order["port"])
                 if launcher:
                     for sent in order["signals"][relayed:]:
                         signal_ranks(attempt, sent)
@@ -245,19 +245,19 @@ def _repeat(publisher: Callable[[], None], done: threading.Event) -> None:
 def main(mount: Path, places: list[str]) -> bool:
     """Run this node's agent, and return whether Azure should count it as a success."""
     folder = Path(tempfile.mkdtemp(prefix="trainway-"))
-    own = position(unpack(mount, places, folder).topology.nodes)
-    print(f"Trainway's agent {own.number}. The ranks' logs are in the output `job`.", flush=True)
+    place = position(unpack(mount, places, folder).topology.nodes)
+    print(f"Trainway's agent {place.number}. The ranks' logs are in the output `job`.", flush=True)
     log = (folder / "runner.log").open("ab")
-    azures = os.dup(2)
+    azure_stderr = os.dup(2)
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
     try:
-        if not own.number:
-            return Leader(folder, own).lead(mount)
-        Follower(folder, own).follow()
+        if not place.number:
+            return Leader(folder, place).lead(mount)
+        Follower(folder, place).follow()
         return True  # a follower that failed would make Azure end the leader before it has said why
     finally:
-        os.dup2(azures, 2)
+        os.dup2(azure_stderr, 2)
         print(diagnosis.tail(folder / "runner.log"), file=sys.stderr)
 
 

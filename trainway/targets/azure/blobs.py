@@ -17,7 +17,13 @@ from trainway.core.errors import BadInput
 from trainway.core.parallel import in_threads
 from trainway.runtime.publishing import PART, PART_BYTES
 from trainway.targets.azure.settings import AzureProfile
-from trainway.targets.azure.workspace import AzureDown, connect, explained, if_it_exists, is_passing
+from trainway.targets.azure.workspace import (
+    AzureDown,
+    connect,
+    explained,
+    if_it_exists,
+    is_transient,
+)
 
 RENEW_SECONDS = 1800  # a datastore's signature lasts an hour
 PATIENCE_SECONDS = 1800
@@ -53,14 +59,14 @@ class Blobs:
         try:
             secrets = client.datastores.get(self.datastore, include_secrets=True).credentials
         except HttpResponseError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             secrets = None
         secret = getattr(secrets, "sas_token", None) or getattr(secrets, "account_key", None)
         url = f"https://{store.account_name}.blob.{store.endpoint}"
         return ContainerClient(url, container, secret or credential)
 
-    def _do(self, action: Callable[[Any], Result]) -> Result:
+    def _with_container(self, action: Callable[[Any], Result]) -> Result:
         """Call `action` with the container's client.
 
         If that has been reached before, an outage is waited out.
@@ -82,7 +88,9 @@ class Blobs:
 
     def _listing(self, folder: str) -> dict[str, int]:
         prefix = f"{folder}/".lstrip("/")
-        found = self._do(lambda blobs: list(blobs.list_blobs(prefix, include=["metadata"])))
+        found = self._with_container(
+            lambda blobs: list(blobs.list_blobs(prefix, include=["metadata"]))
+        )
         # With a hierarchical namespace, folders are listed too.
         return {
             b.name[len(prefix) :]: b.size for b in found if "hdi_isfolder" not in (b.metadata or {})
@@ -105,7 +113,7 @@ class Blobs:
         def download(blobs: Any) -> bytes:
             return blobs.download_blob(name).readall()[offset:]
 
-        return self._do(lambda blobs: if_it_exists(partial(download, blobs)))
+        return self._with_container(lambda blobs: if_it_exists(partial(download, blobs)))
 
     def read(self, name: str, offset: int = 0) -> bytes:
         """Read a file from `offset` on, joining the parts that it was published in."""
@@ -121,14 +129,18 @@ class Blobs:
         return content
 
     def write(self, name: str, content: bytes) -> None:
-        self._do(lambda blobs: blobs.upload_blob(name, content, overwrite=True))
+        self._with_container(lambda blobs: blobs.upload_blob(name, content, overwrite=True))
 
     def remove(self, folder: str) -> None:
         def delete(blobs: Any, name: str) -> None:
             if_it_exists(partial(blobs.delete_blob, f"{folder}/{name}"))
 
         list(
-            in_threads(lambda n: self._do(partial(delete, name=n)), self._listing(folder), THREADS)
+            in_threads(
+                lambda n: self._with_container(partial(delete, name=n)),
+                self._listing(folder),
+                THREADS,
+            )
         )
 
     def upload(self, folder: Path, to: str) -> None:
@@ -148,7 +160,11 @@ class Blobs:
             with files[name].open("rb") as file:
                 blobs.upload_blob(f"{to}/{name}", file, overwrite=True, max_concurrency=4)
 
-        list(in_threads(lambda name: self._do(partial(send, name=name)), missing, THREADS))
+        list(
+            in_threads(
+                lambda name: self._with_container(partial(send, name=name)), missing, THREADS
+            )
+        )
 
     def download(self, path: str, into: Path) -> None:
         """Download a file or a folder."""
@@ -164,5 +180,9 @@ class Blobs:
                 blobs.download_blob(name, max_concurrency=4).readinto(copy)
 
         list(
-            in_threads(lambda name: self._do(partial(fetch, name=name)), inside or [path], THREADS)
+            in_threads(
+                lambda name: self._with_container(partial(fetch, name=name)),
+                inside or [path],
+                THREADS,
+            )
         )

@@ -27,7 +27,7 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
         location = client.workspaces.get(profile.workspace).location
         cluster = if_it_exists(lambda: client.compute.get(profile.cluster))
         if cluster:
-            _compare(profile, cluster)
+            _check_cluster(profile, cluster)
         try:
             sizes = {one.name.lower(): one for one in client.compute.list_sizes(location=location)}
             usages = list(client.compute.list_usage(location=location))
@@ -94,7 +94,7 @@ def _check_quota(
             )
 
 
-def _compare(profile: AzureProfile, cluster: Any) -> None:
+def _check_cluster(profile: AzureProfile, cluster: Any) -> None:
     """Raise `BadInput` if an existing cluster is unusable, or differs from the profile."""
     if cluster.type != "amlcompute" or cluster.provisioning_state == "Failed":
         state = f"{cluster.type}, {cluster.provisioning_state}"
@@ -103,8 +103,8 @@ def _compare(profile: AzureProfile, cluster: Any) -> None:
             "Delete it, or choose another name.",
             code="azure.unusable_cluster",
         )
-    own = getattr(cluster.identity, "user_assigned_identities", None) or []
-    identities = [one.resource_id for one in own]
+    assigned = getattr(cluster.identity, "user_assigned_identities", None) or []
+    identities = [one.resource_id for one in assigned]
     if "system" in str(getattr(cluster.identity, "type", "")):
         identities.append("system")
     wanted = documents.compute(profile)

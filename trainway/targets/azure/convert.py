@@ -65,7 +65,7 @@ class Conversion:
             )
         name = to_name(str(self.job.get("experiment_name") or file.stem))
         self.spec: Tree = {"name": name, "recipe": "script", "script": {}, "compute": {}}
-        self.spec["script"]["code"] = self._path(self._renamed(self.job.get("code") or ".", "code"))
+        self.spec["script"]["code"] = self._path(self._path_in(self.job.get("code") or ".", "code"))
         self._distribution()
         self.spec["script"]["command"] = self._command()
         self._environment(self.job.get("environment"))
@@ -89,14 +89,14 @@ class Conversion:
             )
         return section
 
-    def _renamed(self, value: Any, key: str) -> str:
+    def _path_in(self, value: Any, key: str) -> str:
         """Read a path that may be given under one of the schema's obsolete keys."""
         if not isinstance(value, dict):
             return str(value)
         for old in ("local_path", "dataset", "folder", "file"):
             if old in value:
                 self.notes.append(f"{key}.{old} is obsolete, and is read as a path.")
-                return self._renamed(value[old], f"{key}.{old}")
+                return self._path_in(value[old], f"{key}.{old}")
         if "path" not in value:
             raise BadInput(f"{key} has no path.", code="azure.malformed_job")
         return str(value["path"])
@@ -206,7 +206,7 @@ class Conversion:
             key = f"{name}_value" if name in ("data", "output", "model") else name
             self.spec["script"].setdefault("params", {})[key] = value
             return f"{{{key}}}"
-        source = self._path(self._renamed(value, f"inputs.{name}"))
+        source = self._path(self._path_in(value, f"inputs.{name}"))
         if self.spec.setdefault("data", {"source": source})["source"] != source:
             raise BadInput(
                 f"inputs.{name} is a second data input, and a spec has one.",
@@ -233,7 +233,7 @@ class Conversion:
                 else "Dockerfile"
             )
             self.spec["environment"] = {
-                "dockerfile": self._path(f"{self._renamed(given['build'], 'build')}/{name}")
+                "dockerfile": self._path(f"{self._path_in(given['build'], 'build')}/{name}")
             }
         elif isinstance(given, dict) and isinstance(given.get("conda_file"), str):
             self.spec["environment"] = {"conda": self._path(given["conda_file"])}

@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from trainway.core.files import digest_of, file_digest
-from trainway.environments import cuda, resolving
+from trainway.environments import cuda, resolver
 from trainway.environments.definition import Definition
 from trainway.runtime import launchers
 from trainway.runtime.job import Job
@@ -40,8 +40,8 @@ def to_yaml(document: Document) -> str:
 
 def asset_of(name: str) -> tuple[str, str]:
     """Return the name and version of the data asset for a folder of the home, whose name ends in its digest."""
-    parent, own, *inside = name.split("/")
-    kind, _, digest = own.rpartition("-")
+    parent, folder, *inside = name.split("/")
+    kind, _, digest = folder.rpartition("-")
     return f"trainway-{'package' if inside else kind or parent}", digest[:MAX_VERSION]
 
 
@@ -73,8 +73,8 @@ def compute(profile: AzureProfile) -> Document:
     if profile.identity == "system":
         document["identity"] = {"type": "system_assigned"}
     elif profile.identity:
-        own = [{"resource_id": profile.identity}]
-        document["identity"] = {"type": "user_assigned", "user_assigned_identities": own}
+        identities = [{"resource_id": profile.identity}]
+        document["identity"] = {"type": "user_assigned", "user_assigned_identities": identities}
     if profile.subnet:
         document["network_settings"] = {"subnet": profile.subnet}
     return document
@@ -103,7 +103,7 @@ def environment(
         conda = _with_pip(yaml_text.read_file(definition.conda), needs)
         form = {"image": profile.base_image, "conda_file": conda}
     else:
-        conda = {"channels": ["conda-forge"], "dependencies": [f"python={resolving.PYTHON}"]}
+        conda = {"channels": ["conda-forge"], "dependencies": [f"python={resolver.PYTHON}"]}
         form = {"image": profile.base_image, "conda_file": _with_pip(conda, wanted)}
     context = (
         {name: file_digest(path) for name, path in definition.files.items()}
@@ -121,9 +121,11 @@ def limit_on_torch(profile: AzureProfile, definition: Definition) -> str | None:
 
 def _with_pip(conda: Document, packages: list[str]) -> Document:
     listed = conda.get("dependencies") or []
-    own = [line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []]
+    from_pip = [
+        line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []
+    ]
     others = [entry for entry in listed if isinstance(entry, str) and entry != "pip"]
-    return conda | {"dependencies": [*others, "pip", {"pip": [*own, *packages]}]}
+    return conda | {"dependencies": [*others, "pip", {"pip": [*from_pip, *packages]}]}
 
 
 def distribution(profile: AzureProfile, job: Job) -> Document:
@@ -140,8 +142,8 @@ def distribution(profile: AzureProfile, job: Job) -> Document:
 
 def inputs_of(job: Job) -> list[str]:
     """List the folders that the job names, besides its own and Trainway's code."""
-    own = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
-    return sorted(set(INPUT.findall(job.to_json())) - own)
+    excluded = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
+    return sorted(set(INPUT.findall(job.to_json())) - excluded)
 
 
 def command_job(profile: AzureProfile, job: Job, name: str | None, code: str) -> Document:
@@ -152,15 +154,16 @@ def command_job(profile: AzureProfile, job: Job, name: str | None, code: str) ->
     inputs = {
         f"input_{number}": {
             "type": "uri_folder",
-            "path": uri_of(profile, own)
-            if own.startswith("runs/")
-            else "azureml:{}:{}".format(*asset_of(own)),
+            "path": uri_of(profile, source)
+            if source.startswith("runs/")
+            else "azureml:{}:{}".format(*asset_of(source)),
             "mode": "download",
         }
-        for number, own in enumerate(inputs_of(job))
+        for number, source in enumerate(inputs_of(job))
     }
     places = [
-        f"{own}=${{{{inputs.{key}}}}}" for key, own in zip(inputs, inputs_of(job), strict=True)
+        f"{source}=${{{{inputs.{key}}}}}"
+        for key, source in zip(inputs, inputs_of(job), strict=True)
     ]
     folder = job.folder.removeprefix(f"{ROOT}/")
     packed = base64.b64encode(

@@ -9,7 +9,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import resolving
+from trainway.environments import resolver
 from trainway.environments.definition import Definition, Environment
 from trainway.spec.fields import AZURE_ASSET
 from trainway.spec.model import Compute
@@ -94,12 +94,12 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
         """
         if definition.is_built or definition.image:
             return []
-        return resolving.resolve(self._wanted(definition), self.home)
+        return resolver.resolve(self._wanted(definition), self.home)
 
     def _version(self, definition: Definition) -> str:
         """Compute the environment's version.
 
         It follows from what is asked for, so that naming an environment needs no network.
         """
-        asked = resolving.preferred(self._wanted(definition))
+        asked = resolver.with_installed_pins(self._wanted(definition))
         return documents.environment(self.profile, definition, asked)[0]["version"]

@@ -19,7 +19,7 @@ from trainway.targets.remote.file_server import receive, send
 
 RENDEZVOUS_SECONDS = 1800  # nodes pull their image and data at their own pace
 SILENCE_SECONDS = 300
-OWN = ("rank-", "usage-")
+RELAYED_PREFIXES = ("rank-", "usage-")
 
 
 class _OrderKeys(TypedDict):
@@ -49,7 +49,7 @@ class Hub(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, address: tuple[str, int], folder: Path, key: str) -> None:
-        super().__init__(address, _Follower)
+        super().__init__(address, _FollowerHandler)
         self.folder, self.key = folder, key
         self.order: Order = {"attempt": 0, "running": False}
         self.joined: set[int] = set()
@@ -58,7 +58,7 @@ class Hub(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-class _Follower(socketserver.StreamRequestHandler):
+class _FollowerHandler(socketserver.StreamRequestHandler):
     """The hub's handler for one follower's connection."""
 
     server: Hub
@@ -122,7 +122,7 @@ class Spoke:
     def exchange(self, attempt: int, code: int | None) -> Order:
         """Send what is new, with the launcher's exit status once it has one; return the order."""
         folder = self.folder / attempt_name(attempt)
-        files = {file for prefix in OWN for file in folder.glob(f"{prefix}*")}
+        files = {file for prefix in RELAYED_PREFIXES for file in folder.glob(f"{prefix}*")}
         for gone in [file for file in self.sent if file.parent == folder and file not in files]:
             del self.sent[gone]
             send(self.stream, {"name": gone.name, "attempt": attempt, "gone": True})

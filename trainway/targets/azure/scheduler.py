@@ -27,7 +27,7 @@ STATES = {
 }
 SILENT = "NotResponding"
 WAITING = {"Preparing": "Azure is building its image", "Queued": "Azure is finding it nodes"}
-OWN_LOGS = re.compile(r"std_log|image_build_log")
+AZURE_LOGS = re.compile(r"std_log|image_build_log")
 MAX_STATUS_SECONDS = 30  # between two queries
 
 
@@ -116,7 +116,7 @@ class AzureScheduler(Workspace, Scheduler):
             sizes = {
                 file: size
                 for file, size in logs.sizes(folder).items()
-                if size and OWN_LOGS.search(file)
+                if size and AZURE_LOGS.search(file)
             }
             if sizes:
                 file = min(sizes, key=lambda file: ("std_log" not in file, file))
@@ -132,7 +132,8 @@ class AzureScheduler(Workspace, Scheduler):
 
 def _status_of(job: Any) -> JobStatus:
     state = next(
-        (own for own, words in STATES.items() if job.status in words.split()), JobState.UNKNOWN
+        (candidate for candidate, words in STATES.items() if job.status in words.split()),
+        JobState.UNKNOWN,
     )
     reason = WAITING.get(job.status, str(job.status))
     return JobStatus(state, reason, job.studio_url)

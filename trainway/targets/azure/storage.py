@@ -90,11 +90,11 @@ class AzureStorage(Workspace, Storage):
     def register(self, name: str, model: Path, tags: Mapping[str, str]) -> str:
         from azure.ai.ml.entities import Model
 
-        name, own = (
+        name, azure_tags = (
             name.replace(".", "-"),
             {key.replace(".", "_")[:100]: text[:1000] for key, text in tags.items()},
         )
-        same = {key: own[key] for key in ("trainway_run_id", "trainway_weights_sha256")}
+        same = {key: azure_tags[key] for key in ("trainway_run_id", "trainway_weights_sha256")}
         with explained("Registering the model in the workspace"):
             versions = if_it_exists(lambda: list(self.client.models.list(name))) or []
             found = next((v for v in versions if same.items() <= (v.tags or {}).items()), None)
@@ -110,7 +110,7 @@ class AzureStorage(Workspace, Storage):
                     name=name,
                     path=documents.uri_of(self.profile, place),
                     type=kind,
-                    tags=dict([*own.items()][-50:]),
+                    tags=dict([*azure_tags.items()][-50:]),
                 )
                 found = self.client.models.create_or_update(new)
         return f"azureml:{found.name}:{found.version}"

@@ -41,20 +41,20 @@ class AzureTarget(Target):
         self.environments = AzureEnvironments(profile, home)
 
     def describe_node(self, compute: Compute, python: str) -> Node:
-        own = self.profile
+        profile = self.profile
         cores, gpus = (
-            own.cpus_per_node or cores_of(own.size),
-            own.gpus_per_node or gpus_of(own.size),
+            profile.cpus_per_node or cores_of(profile.size),
+            profile.gpus_per_node or gpus_of(profile.size),
         )
         if cores is None or gpus is None:
             raise BadInput(
-                f"Trainway does not know the size {own.size}.",
+                f"Trainway does not know the size {profile.size}.",
                 "Set cpus_per_node and gpus_per_node in the profile.",
                 code="azure.unknown_size",
             )
-        if compute.nodes > own.max_nodes:
+        if compute.nodes > profile.max_nodes:
             raise BadInput(
-                f"compute.nodes is {compute.nodes}, but the profile's max_nodes is {own.max_nodes}.",
+                f"compute.nodes is {compute.nodes}, but the profile's max_nodes is {profile.max_nodes}.",
                 code="target.too_few_nodes",
             )
         return Node(cores, cores * 2**31, "cuda" if gpus else "cpu", gpus)
@@ -86,9 +86,9 @@ class AzureTarget(Target):
             self.environments.write(definition, into)
             files.append(("environment", into / "environment.yml"))
         files += [("compute", into / "compute.yml"), ("job", into / "job.yml")]
-        own = self.profile
-        place = f"--subscription {own.subscription} --resource-group {shlex.quote(str(own.resource_group))}"
-        place += f" --workspace-name {own.workspace}"
+        profile = self.profile
+        place = f"--subscription {profile.subscription} --resource-group {shlex.quote(str(profile.resource_group))}"
+        place += f" --workspace-name {profile.workspace}"
         return [
             f"az ml {kind} create --file {shlex.quote(str(file))} {place}" for kind, file in files
         ]

@@ -82,12 +82,15 @@ def _connect(settings: str) -> tuple[Any, Any, str]:
     from azure.ai.ml import MLClient
 
     logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)
-    own = AzureProfile.model_validate_json(settings)
-    name, metadata = str(own.cloud), {}
-    if own.endpoints:
-        name, metadata = f"cloud-{digest_of(own.endpoints)[:8]}", {"cloud_metadata": own.endpoints}
-    credential = _Remembering(_credential(own.credential))
-    place = own.subscription, own.resource_group, own.workspace
+    profile = AzureProfile.model_validate_json(settings)
+    name, metadata = str(profile.cloud), {}
+    if profile.endpoints:
+        name, metadata = (
+            f"cloud-{digest_of(profile.endpoints)[:8]}",
+            {"cloud_metadata": profile.endpoints},
+        )
+    credential = _Remembering(_credential(profile.credential))
+    place = profile.subscription, profile.resource_group, profile.workspace
     client = MLClient(
         credential, *place, enable_telemetry=False, show_progress=False, cloud=name, **metadata
     )
@@ -128,14 +131,14 @@ def explained(doing: str) -> Iterator[None]:
             ) from None
         if "quota" in text.lower():
             raise BadInput(cause, QUOTA_ADVICE, code="azure.quota_exceeded") from None
-        if is_passing(error):
+        if is_transient(error):
             raise AzureDown(
                 cause, "Check the network. A job goes on, and `trainway resume` joins it."
             ) from None
         raise BadInput(cause, "Check the profile.", code="azure.request_refused") from None
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Tell whether one of the SDK's errors is transient."""
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 

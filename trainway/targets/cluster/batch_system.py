@@ -48,7 +48,7 @@ class Request:
         return (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
 
 
-class Listed(NamedTuple):
+class ListedJob(NamedTuple):
     """A job in the scheduler's listing."""
 
     id: str
@@ -97,7 +97,7 @@ class BatchSystem(Protocol):
         Without an index, return the array's.
         """
 
-    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
+    def jobs(self, site: Site, ids: Collection[str]) -> list[ListedJob]:
         """List the user's unfinished jobs, and those of `ids` that are still known, in one go."""
 
     def check(self, site: Site, request: Request) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import cuda, prefix, snapshots
+from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import EnvironmentReport
 from trainway.runtime import causes
@@ -30,7 +30,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         self.profile, self.site = scheduler.profile, scheduler.site
 
     def locate(self, definition: Definition) -> tuple[str, str | None]:
-        return self._resolved(definition)[1], definition.image
+        return self._resolve(definition)[1], definition.image
 
     def refusal(self, definition: Definition) -> str | None:
         if definition.dockerfile or (definition.image or "").startswith("azureml:"):
@@ -41,7 +41,7 @@ class ClusterEnvironments(EnvironmentBuilder):
             return f"it names {definition.outside[0]}, but only its own folder goes to the cluster."
         return None
 
-    def _resolved(self, definition: Definition) -> tuple[Definition, str]:
+    def _resolve(self, definition: Definition) -> tuple[Definition, str]:
         """Return the definition as this cluster would build it, if at all, and the interpreter that results."""
         profile = self.profile
         if definition.image:
@@ -67,7 +67,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         gpus = devices if ranks == "auto" else min(devices, ranks)
         seconds = seconds_in(compute.time_limit)  # which the site is known to allow
         needs_torch = any(name.startswith("torch") for name in definition.needs)
-        definition, python = self._resolved(definition)
+        definition, python = self._resolve(definition)
         if definition.also and not definition.is_built and (problem := definition.gap):
             raise BadInput(
                 f"Cannot make an environment for the script: {problem}",
@@ -155,7 +155,7 @@ class ClusterEnvironments(EnvironmentBuilder):
     ) -> None:
         site, profile, work = self.site, self.profile, f"{folder}.build"
         with self.storage.home.lock(f"environment-{definition.digest[:32]}"):
-            if site.call("exists", f"{folder}/{prefix.MARKER}"):
+            if site.call("exists", f"{folder}/{build_script.MARKER}"):
                 return
             source = (
                 self.storage.put(snapshots.snapshot(self.storage.home, definition.files))
@@ -166,7 +166,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 "python3" if profile.ssh or profile.modules else sys.executable
             )
             body = batch_script.shell_lines(profile)
-            body += prefix.commands(
+            body += build_script.commands(
                 definition, source, folder, base, f"{profile.storage}/cache/tools"
             )
             size = {
@@ -176,13 +176,15 @@ class ClusterEnvironments(EnvironmentBuilder):
             }
             request = batch_script.request_for(profile, name_of(work), **size)
             if profile.build == "job":
-                request = self.scheduler.fitted(request, is_errand=True)
+                request = self.scheduler.fitted(request, is_short=True)
             text = batch_script.script(self.scheduler.system, profile, request, work, body)
             site.write_texts(work, {"job.sh": text, "runner.log": ""})
             if profile.build == "job":
                 job_id = self.scheduler.queue.submit(name_of(work), work, lambda: None)
-                self.scheduler.wait(work, job_id, prefix.LABEL, progress)
+                self.scheduler.wait(work, job_id, build_script.LABEL, progress)
             else:
-                site.run_detached(work, lambda: progress(prefix.LABEL, 0, None))
-            if not site.call("exists", f"{folder}/{prefix.MARKER}"):
-                raise prefix.failure(definition, site.last_lines(work), f"{work}/runner.log")
+                site.run_detached(work, lambda: progress(build_script.LABEL, 0, None))
+            if not site.call("exists", f"{folder}/{build_script.MARKER}"):
+                raise build_script.build_error(
+                    definition, site.last_lines(work), f"{work}/runner.log"
+                )

@@ -11,7 +11,14 @@ from typing import Any, TypedDict
 from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
-from trainway.targets.cluster.batch_system import Limits, Listed, NoAnswer, Request, bytes_in, clock
+from trainway.targets.cluster.batch_system import (
+    Limits,
+    ListedJob,
+    NoAnswer,
+    Request,
+    bytes_in,
+    clock,
+)
 from trainway.targets.remote.site import Done, Site
 
 UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
@@ -38,25 +45,25 @@ def status_of(job: PbsJob) -> JobStatus:
 
     The substate decides, since a job that was deleted may have the exit status 0.
     """
-    letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
+    letter, code, comment = job["job_state"], job.get("Exit_status"), job.get("comment", "")
     if letter == "M" and job.get("substate") == SUCCEEDED:
-        return JobStatus(JobState.LOST, said)  # it has ended on another server, however it did
+        return JobStatus(JobState.LOST, comment)  # it has ended on another server, however it did
     if letter in UNFINISHED:
         if UNFINISHED[letter] is JobState.PENDING:
             start = job.get("estimated", {}).get("start_time")
             if letter == "H":
-                said = said or "held"
+                comment = comment or "held"
             if start:
-                said = f"{said}, estimated start {start}".removeprefix(", ")
-        return JobStatus(UNFINISHED[letter], said)
+                comment = f"{comment}, estimated start {start}".removeprefix(", ")
+        return JobStatus(UNFINISHED[letter], comment)
     if code == PAST_WALLTIME:
-        return JobStatus(JobState.TIMEOUT, said)
+        return JobStatus(JobState.TIMEOUT, comment)
     if code in NODE_TROUBLE:
-        return JobStatus(JobState.LOST, said)
-    if job.get("substate") == DELETED and "terminated by Scheduler@" in said:
-        return JobStatus(JobState.PREEMPTED, said)  # where the site's preempt_order has D
+        return JobStatus(JobState.LOST, comment)
+    if job.get("substate") == DELETED and "terminated by Scheduler@" in comment:
+        return JobStatus(JobState.PREEMPTED, comment)  # where the site's preempt_order has D
     endings = {DELETED: JobState.CANCELLED, SUCCEEDED: JobState.SUCCEEDED}
-    return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), said)
+    return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), comment)
 
 
 def parsed(done: Done, key: str) -> dict[str, Any]:
@@ -182,12 +189,12 @@ class Pbs:
     def element_id(self, array: str, index: int | None) -> str:
         return re.sub(r"\[\d*\]", f"[{'' if index is None else index}]", array)
 
-    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
-        own = site.run("sh", "-c", 'qselect -u "$(id -un)"')
-        if own.code:
-            raise NoAnswer(f"qselect failed: {own.complaint}.")
-        found = self._records(site, sorted({*ids, *own.out.split()}))
-        return [Listed(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
+    def jobs(self, site: Site, ids: Collection[str]) -> list[ListedJob]:
+        selected = site.run("sh", "-c", 'qselect -u "$(id -un)"')
+        if selected.code:
+            raise NoAnswer(f"qselect failed: {selected.complaint}.")
+        found = self._records(site, sorted({*ids, *selected.out.split()}))
+        return [ListedJob(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
 
     def _records(self, site: Site, ids: list[str]) -> dict[str, PbsJob]:
         if not ids:
@@ -257,14 +264,18 @@ class Pbs:
             servers = parsed(site.run("qstat", "-B", "-f", "-F", "json"), "Server").values()
             queue = next((server.get("default_queue") for server in servers), None)
         queues = parsed(site.run("qstat", "-Q", "-f", "-F", "json"), "Queue")
-        own = queues.get(queue or "", {})
-        routes = [queues.get(name, {}) for name in own.get("route_destinations", "").split(",")]
+        this_queue = queues.get(queue or "", {})
+        routes = [
+            queues.get(name, {}) for name in this_queue.get("route_destinations", "").split(",")
+        ]
 
         def least(key: str, read: Callable[[str], int]) -> int:
-            values = [read(str(q.get("resources_min", {}).get(key, 0))) for q in (own, *routes)]
+            values = [
+                read(str(q.get("resources_min", {}).get(key, 0))) for q in (this_queue, *routes)
+            ]
             return max(values[0], min(values[1:]))
 
-        longest = own.get("resources_max", {}).get("walltime")
+        longest = this_queue.get("resources_max", {}).get("walltime")
         return Limits(
             max(1, least("nodect", int)),
             least("walltime", seconds_of),

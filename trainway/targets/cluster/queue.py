@@ -18,10 +18,10 @@ from tenacity import (
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
-from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, Listed, NoAnswer
+from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
 from trainway.targets.cluster.slurm import UNREACHABLE
 from trainway.targets.polling import seconds_between_queries
-from trainway.targets.remote.connection import Dropped
+from trainway.targets.remote.connection import ConnectionLost
 from trainway.targets.remote.site import Site
 
 MIN_SECONDS, MAX_SECONDS = 1, 60  # between two queries
@@ -37,7 +37,7 @@ class CancelFailed(TrainwayError):
     code = "cluster.cancel_failed"
 
 
-def _own(jobs: list[Listed], name: str, job_id: str | None) -> list[Listed]:
+def _matching(jobs: list[ListedJob], name: str, job_id: str | None) -> list[ListedJob]:
     """Select the jobs with this name or id.
 
     An array's element has the array's name, so it goes by its id.
@@ -56,16 +56,16 @@ class Queue:
     ) -> None:
         self.scheduler, self.site, self.clock = scheduler, site, clock
         self.followed: set[str] = set()
-        self.listing: list[Listed] | NoAnswer = []
+        self.listing: list[ListedJob] | NoAnswer = []
         self.asked, self.changed = float("-inf"), clock()
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
 
-    def _jobs(self, soon: bool) -> list[Listed]:
+    def _jobs(self, soon: bool) -> list[ListedJob]:
         """Return the listing, and query the scheduler again if that is due.
 
         `soon` shortens the interval.
         """
-        with self.turn:
+        with self.lock:
             now = self.clock()
             pause = max(seconds_between_queries(now - self.changed, MAX_SECONDS), MIN_SECONDS)
             answers = isinstance(self.listing, list)
@@ -96,13 +96,13 @@ class Queue:
             self.followed.add(job_id)
             self.forget()
         try:
-            jobs = _own(self._jobs(soon), name, job_id)
+            jobs = _matching(self._jobs(soon), name, job_id)
         except NoAnswer as silence:
             return JobStatus(JobState.UNKNOWN, silence.cause)
         live = (job.status for job in jobs if not job.status.state.is_final)
-        own = (job.status for job in jobs if job.id == job_id)
+        exact = (job.status for job in jobs if job.id == job_id)
         return next(live, None) or next(
-            own, JobStatus(JobState.LOST, "the scheduler does not know it")
+            exact, JobStatus(JobState.LOST, "the scheduler does not know it")
         )
 
     def unfinished(self, name: str, job_id: str | None = None) -> list[str]:
@@ -114,7 +114,7 @@ class Queue:
             self.followed.add(job_id)
         deadline = self.clock() + PATIENCE_SECONDS
 
-        def list_afresh() -> list[Listed]:
+        def list_afresh() -> list[ListedJob]:
             self.forget()
             return self._jobs(True)
 
@@ -124,7 +124,7 @@ class Queue:
             stop=lambda _: self.clock() > deadline,
             reraise=True,
         )(list_afresh)
-        return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
+        return [job.id for job in _matching(jobs, name, job_id) if not job.status.state.is_final]
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
         """Submit the folder's `job.sh` unless an earlier try has got through, and return the job's id.
@@ -151,7 +151,7 @@ class Queue:
                 # With no job in the way, the limit is zero, and waiting would not help.
                 if TOO_MANY_JOBS.search(done.err) and self._has_jobs():
                     raise QueueFull(f"{done.complaint}.")
-            except Dropped:
+            except ConnectionLost:
                 return ""
             if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
                 was_full = True

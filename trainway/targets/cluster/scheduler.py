@@ -19,7 +19,7 @@ from trainway.targets.cluster.ssh import login_node
 from trainway.targets.cluster.storage import ClusterStorage
 
 BATCH_SYSTEMS: dict[str, BatchSystem] = {"slurm": Slurm(), "pbs": Pbs()}
-ERRANDS = ("environment", "doctor")  # what Trainway's short jobs have as their run's id
+SHORT_JOB_RUN_IDS = ("environment", "doctor")  # what Trainway's short jobs have as their run's id
 
 
 @cache
@@ -29,8 +29,8 @@ def _queue(kind: str, ssh: tuple[str, ...]) -> Queue:
 
 def name_of(folder: str) -> str:
     """Return the job's name in the queue, by which it is found again."""
-    owner, own = PurePosixPath(folder).parts[-2:]
-    return f"{owner[:60]}.{own[:24]}.{digest_of(folder)[:4]}"
+    owner, job = PurePosixPath(folder).parts[-2:]
+    return f"{owner[:60]}.{job[:24]}.{digest_of(folder)[:4]}"
 
 
 class ClusterScheduler(Scheduler):
@@ -78,13 +78,13 @@ class ClusterScheduler(Scheduler):
                 return Limits()
         return self._known_limits[queue]
 
-    def fitted(self, request: Request, is_errand: bool = False) -> Request:
+    def fitted(self, request: Request, is_short: bool = False) -> Request:
         """Fit a request to its queue's limits, by moving it to the small queue or else adding idle nodes.
 
         `is_short` marks one of Trainway's short jobs, which prefer the small queue in any case.
         """
         nodes, usual = request.min_nodes or request.nodes or 1, self._limits(request.queue)
-        if self.profile.small_queue and (is_errand or nodes < usual.min_nodes):
+        if self.profile.small_queue and (is_short or nodes < usual.min_nodes):
             request = replace(request, queue=self.profile.small_queue)
             longest = self._limits(request.queue).max_seconds
             if request.seconds and longest:
@@ -95,7 +95,7 @@ class ClusterScheduler(Scheduler):
 
     def _fitted_job(self, job: Job) -> Job:
         asked = batch_script.request_of(self.profile, job.topology, job.launcher, job.seconds)
-        given = self.fitted(asked, job.run_id in ERRANDS)
+        given = self.fitted(asked, job.run_id in SHORT_JOB_RUN_IDS)
         if given == asked:
             return job
         changed: QueueFit = {"queue": given.queue, "nodes": given.nodes, "seconds": given.seconds}

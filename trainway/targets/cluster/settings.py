@@ -15,7 +15,7 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
 from trainway.targets.profile import SharedNodeProfile
 
-_OWN = re.compile(
+_RESERVED_OPTIONS = re.compile(
     r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
 )
 
@@ -36,7 +36,7 @@ def _check_directive(text: str) -> str:
         raise ValueError(
             "give one line of options, like --reservation=course or -l filesystems=home"
         )
-    if _OWN.search(option):
+    if _RESERVED_OPTIONS.search(option):
         raise ValueError("Trainway sets a job's name, output, nodes, tasks and time itself")
     return option
 
@@ -45,7 +45,7 @@ def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value or []
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value or []
 
 
@@ -81,12 +81,12 @@ class ClusterProfile(SharedNodeProfile):
     """srun's `--mpi` for the launchers srun and mpiexec: `pmix` for Open MPI, `pmi2` for MPICH."""
     directives: Annotated[
         list[Annotated[Text, AfterValidator(_check_directive)]],
-        BeforeValidator(_listed, str | list[str]),
+        BeforeValidator(_as_list, str | list[str]),
     ] = Field(default_factory=list)
     """Further `#SBATCH` or `#PBS` options, one for each line."""
     module_purge: bool = False
     """Run `module purge` first."""
-    modules: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
+    modules: Annotated[list[Text], BeforeValidator(_as_list, str | list[str])] = Field(
         default_factory=list
     )
     """The modules that each job loads with `module load`."""
@@ -96,7 +96,7 @@ class ClusterProfile(SharedNodeProfile):
     """Where environments are built: on the login node, or in a job."""
     container: Literal["pyxis", "apptainer"] | None = None
     """The container runtime that runs a spec's `environment.image`."""
-    mounts: Annotated[list[Text], BeforeValidator(_listed, str | list[str])] = Field(
+    mounts: Annotated[list[Text], BeforeValidator(_as_list, str | list[str])] = Field(
         default_factory=list
     )
     """The folders that a container sees besides the storage, each as `OUTSIDE:INSIDE`."""

@@ -14,7 +14,7 @@ from trainway.targets.base import JobStatus
 from trainway.targets.cluster.batch_system import (
     TOO_MANY_JOBS,
     Limits,
-    Listed,
+    ListedJob,
     NoAnswer,
     Request,
     bytes_in,
@@ -54,7 +54,7 @@ UNREACHABLE = re.compile(
 )
 
 
-class Offer(NamedTuple):
+class NodeResources(NamedTuple):
     """The resources of one node of a partition."""
 
     cpus: int
@@ -63,18 +63,21 @@ class Offer(NamedTuple):
 
     def gpus(self, kind: str | None) -> int:
         found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)", self.gres)
-        return sum(int(count) for own, count in found if kind in (None, own))
+        return sum(int(count) for gpu_type, count in found if kind in (None, gpu_type))
 
 
 def status_of(state: str, reason: str = "", start: str = "") -> JobStatus:
     """Translate Slurm's state, reason and estimated start into a status."""
     word = state.split()[0].rstrip("+")  # as in `CANCELLED by 1000`
-    known = next((own for own, words in STATES.items() if word in words.split()), JobState.UNKNOWN)
-    said = "" if reason in ("", "None") else reason
+    known = next(
+        (candidate for candidate, words in STATES.items() if word in words.split()),
+        JobState.UNKNOWN,
+    )
+    why = "" if reason in ("", "None") else reason
     if known is not JobState.PENDING:
-        return JobStatus(known, f"{state} ({said})" if said else state)
+        return JobStatus(known, f"{state} ({why})" if why else state)
     estimate = f"estimated start {start.replace('T', ' ')}" if start[:1].isdigit() else ""
-    return JobStatus(known, ", ".join(filter(None, [said, estimate])))
+    return JobStatus(known, ", ".join(filter(None, [why, estimate])))
 
 
 def seconds_of(text: str) -> float:
@@ -84,7 +87,7 @@ def seconds_of(text: str) -> float:
     return int(days or 0) * 86400 + sum(float(part) * 60**n for n, part in enumerate(parts))
 
 
-def _quoted(value: object) -> str:
+def _quote(value: object) -> str:
     """Quote a value for a directive. sbatch reads quotes and backslashes in a directive, and
     nothing else of a shell's.
     """
@@ -129,7 +132,7 @@ class Slurm:
         if request.min_nodes:  # Told of one task a node, Slurm 22.05 gives only the fewest nodes.
             del values["ntasks-per-node"], values["cpus-per-task"]
             values["mincpus"] = request.cpus_per_node
-        lines = [f"--{name}={_quoted(value)}" for name, value in values.items() if value]
+        lines = [f"--{name}={_quote(value)}" for name, value in values.items() if value]
         if request.exclusive:
             lines.append("--exclusive")
         if request.min_nodes:
@@ -163,7 +166,7 @@ class Slurm:
                 )
                 raise BadInput(cause, "Use --ntasks-per-node in it.", code="slurm.too_few_tasks")
             if name not in names:
-                kept.append(" ".join(map(_quoted, option)))
+                kept.append(" ".join(map(_quote, option)))
             elif name == "gres":  # which may list more than GPUs
                 others = "".join(
                     f",{part}" for part in value.split(",") if not part.startswith("gpu")
@@ -189,7 +192,7 @@ class Slurm:
     def element_id(self, array: str, index: int | None) -> str:
         return array.partition("_")[0] + ("" if index is None else f"_{index}")
 
-    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
+    def jobs(self, site: Site, ids: Collection[str]) -> list[ListedJob]:
         queue = site.run(
             "squeue", "--me", "--all", "--array", "--states=all", "-h", "-o", "%i|%T|%S|%r|%j"
         )
@@ -197,13 +200,14 @@ class Slurm:
             raise NoAnswer(f"squeue failed: {queue.complaint}.")
         rows = (line.split("|", 4) for line in queue.out.splitlines() if line.count("|") >= 4)
         listed = [
-            Listed(id, name, status_of(state, why, start)) for id, state, start, why, name in rows
+            ListedJob(id, name, status_of(state, why, start))
+            for id, state, start, why, name in rows
         ]
         # A finished job leaves the queue after five minutes. Without accounting, sacct fails.
         if gone := sorted(set(ids) - {job.id for job in listed}):
             past = site.run("sacct", "-nPX", "-j", ",".join(gone), "-o", "JobID,State,JobName")
             old = (line.split("|", 2) for line in past.out.splitlines() if line.count("|") >= 2)
-            ended = [Listed(id, name, status_of(state)) for id, state, name in old]
+            ended = [ListedJob(id, name, status_of(state)) for id, state, name in old]
             listed += [job for job in ended if job.status.state.is_final]
         return listed
 
@@ -242,7 +246,7 @@ class Slurm:
         # Only the controller knows the accounts, the QoS limits and the site's own rules.
         lines = (f"{self.prefix} {line}" for line in self.directives(replace(request, log=None)))
         trial = site.run("sbatch", "--test-only", stdin="\n".join(["#!/bin/sh", *lines, "true\n"]))
-        if trial.code and not _will_pass(site, wanted, trial.err):
+        if trial.code and not _is_temporary(site, wanted, trial.err):
             asked = shlex.join(self.directives(request))
             raise BadInput(
                 f"Slurm would refuse the job: {trial.complaint}.",
@@ -254,12 +258,12 @@ class Slurm:
         shown = site.run("scontrol", "--all", "--oneliner", "show", "partition").out
         partitions = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in shown.splitlines()]
         names = (queue or "").split(",")
-        own = [p for p in partitions if p.get("PartitionName") in names]
-        if not own:
+        chosen = [p for p in partitions if p.get("PartitionName") in names]
+        if not chosen:
             return Limits()
-        times = [seconds_of(p["MaxTime"]) if p["MaxTime"][:1].isdigit() else None for p in own]
+        times = [seconds_of(p["MaxTime"]) if p["MaxTime"][:1].isdigit() else None for p in chosen]
         longest = None if None in times else int(max(filter(None, times), default=0))
-        return Limits(max(1, min(int(p["MinNodes"]) for p in own)), 0, longest)
+        return Limits(max(1, min(int(p["MinNodes"]) for p in chosen)), 0, longest)
 
     def totals(self, site: Site, job_id: str) -> dict[str, float]:
         fields = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS"
@@ -276,7 +280,7 @@ class Slurm:
         }
 
 
-def _will_pass(site: Site, partitions: list[str], refusal: str) -> bool:
+def _is_temporary(site: Site, partitions: list[str], refusal: str) -> bool:
     """Tell whether sbatch's refusal is only temporary.
 
     `--test-only` leaves out drained, down and silent nodes, which a real job would wait for.
@@ -294,7 +298,9 @@ def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
     limit = rows[0][1]
     if request.seconds and limit[:1].isdigit() and request.seconds > seconds_of(limit):
         return f"The time limit is {clock(request.seconds)}, but {partition} allows {limit}."
-    nodes = [Offer(int(row[2].rstrip("+")), int(row[3].rstrip("+")), row[4]) for row in rows]
+    nodes = [
+        NodeResources(int(row[2].rstrip("+")), int(row[3].rstrip("+")), row[4]) for row in rows
+    ]
     kind = f"{request.gpu_type or ''} GPUs".strip()
     for what, asked, have in (
         (kind, request.gpus_per_node, [node.gpus(request.gpu_type) for node in nodes]),
@@ -305,7 +311,7 @@ def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
             return (
                 f"The job asks for {asked} {what} a node, but {partition} has at most {max(have)}."
             )
-        if (fitting := sum(own >= (asked or 0) for own in have)) < (
+        if (fitting := sum(amount >= (asked or 0) for amount in have)) < (
             request.min_nodes or request.nodes or 1
         ):
             return (

@@ -73,8 +73,14 @@ def for_command(kind: str, request: Request, command: Sequence[str], env: str | 
         nodes=request.nodes or 1,
         tasks_per_node=request.tasks_per_node or request.gpus_per_node or 1,
     )
-    own = Path(sys.executable).with_name("trainway")
-    launch = [str(own) if own.exists() else "trainway", "launch", *per_node, "--", *command]
+    executable = Path(sys.executable).with_name("trainway")
+    launch = [
+        str(executable) if executable.exists() else "trainway",
+        "launch",
+        *per_node,
+        "--",
+        *command,
+    ]
     scheduler = BATCH_SYSTEMS[kind]
     # Slurm passes on the environment, and PBS none.
     shebang = "#!/bin/bash -l" if kind == "pbs" else "#!/bin/bash"
@@ -113,7 +119,7 @@ def for_script(kind: str, request: Request, script: str, name: str, env: str | N
     )
     is_directive = re.compile(rf"{scheduler.prefix}\s").match
     try:
-        own = [
+        script_options = [
             w
             for line in filter(is_directive, lines[:head])
             for w in shlex.split(line.split(None, 1)[-1], True)
@@ -131,8 +137,10 @@ def for_script(kind: str, request: Request, script: str, name: str, env: str | N
         )
     options = list(filter(is_directive, lines[:head]))
     if request != Request():
-        options = [f"{scheduler.prefix} {line}" for line in scheduler.overridden(own, request)]
-    if not request.name and not any(word.startswith(naming) for word in own):
+        options = [
+            f"{scheduler.prefix} {line}" for line in scheduler.overridden(script_options, request)
+        ]
+    if not request.name and not any(word.startswith(naming) for word in script_options):
         (naming_it,) = scheduler.directives(Request(to_name(Path(name).name)))
         options.insert(0, f"{scheduler.prefix} {naming_it}")
     comments = [line for line in lines[:head] if not is_directive(line)]
@@ -153,8 +161,8 @@ def queue(
         raise BadInput(
             "Give a job script, or a command after --.", advice, code="cluster.script_or_command"
         )
-    own = read_script(script) if script else ""
-    kind = kind or detect(own)
+    source = read_script(script) if script else ""
+    kind = kind or detect(source)
     if kind not in BATCH_SYSTEMS:
         raise BadInput(
             f"{kind} is not a scheduler.",
@@ -162,7 +170,7 @@ def queue(
             code="cluster.unknown_scheduler",
         )
     text = (
-        for_script(kind, request, own, script, env)
+        for_script(kind, request, source, script, env)
         if script
         else for_command(kind, request, command, env)
     )
@@ -181,16 +189,16 @@ def request_from(
 ) -> Request:
     """Build a request from the user's flags, and check that each is safe in a directive."""
     return Request(
-        name=_checked("--name", name, check_name),
-        account=_checked("-A", account, check_word),
-        queue=_checked("-q", queue, check_word),
-        seconds=_checked("-t", time, seconds_in),
-        array=_checked("--array", array, _check_array),
+        name=_check_flag("--name", name, check_name),
+        account=_check_flag("-A", account, check_word),
+        queue=_check_flag("-q", queue, check_word),
+        seconds=_check_flag("-t", time, seconds_in),
+        array=_check_flag("--array", array, _check_array),
         **sizes,  # type: ignore[arg-type]
     )
 
 
-def _checked(flag: str, text: str | None, check: Callable[[str], Any]) -> Any:
+def _check_flag(flag: str, text: str | None, check: Callable[[str], Any]) -> Any:
     try:
         return None if text is None else check(text)
     except ValueError as error:

@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainway.runtime import diagnosis, launchers, processes, rendezvous
-from trainway.runtime.agents import AllLaunchers, own_command
+from trainway.runtime.agents import AllLaunchers, agent_command
 from trainway.runtime.job import CANCEL_FILE, SAVING_SECONDS, STOPPED, JobState, attempt_name
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis, Outcome
 from trainway.runtime.runner import Runner
-from trainway.targets.kubernetes.meeting import ENDED, ORDER, Meeting, Message
+from trainway.targets.kubernetes.rendezvous import ENDED, ORDER, Message, Rendezvous
 from trainway.targets.shell import search_paths
 
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ class Agent(Runner):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         signal.signal(signal.SIGTERM, lambda number, frame: self.signals.append(number))
-        self.meeting = Meeting(folder)
-        self.job_id = self.meeting.job_id
+        self.rendezvous = Rendezvous(folder)
+        self.job_id = self.rendezvous.job_id
         os.environ.update(self.job.env)
-        os.environ[rendezvous.HOST_VARIABLE] = self.meeting.host
+        os.environ[rendezvous.HOST_VARIABLE] = self.rendezvous.host
         for name, path in search_paths(self.job).items():
             os.environ[name] = os.pathsep.join(filter(None, [path, os.environ.get(name)]))
 
@@ -51,9 +51,11 @@ class Agent(Runner):
     def is_stopping(self) -> bool:
         return self.told_to_stop or signal.SIGTERM in self.signals
 
-    def start_own_ranks(self, order: Message) -> subprocess.Popen[bytes]:
+    def start_node_ranks(self, order: Message) -> subprocess.Popen[bytes]:
         number = order["attempt"]
-        command = own_command(self.job, number, self.meeting.node, order["host"], order["port"])
+        command = agent_command(
+            self.job, number, self.rendezvous.node, order["host"], order["port"]
+        )
         return super().start_launcher(command, self.folder / attempt_name(number))
 
     def pause(self) -> None:
@@ -65,11 +67,11 @@ class Leader(Agent):
 
     def lead(self) -> int:
         """Run the job unless it has ended already, and return the pod's exit status."""
-        (ended,) = self.meeting.read(ENDED)  # by the pod that this one replaces
+        (ended,) = self.rendezvous.read(ENDED)  # by the pod that this one replaces
         state = ended.get("state") or self.run()["state"]
         if state == JobState.PREEMPTED and self.is_stopping:
             return STOPPED
-        self.meeting.write(ENDED, state=state)
+        self.rendezvous.write(ENDED, state=state)
         if state == JobState.SUCCEEDED:
             return 0
         deadline = time.monotonic() + LEAVING_SECONDS
@@ -79,12 +81,12 @@ class Leader(Agent):
         return 1
 
     def _answers(self) -> list[Message]:
-        return self.meeting.read(*(f"node-{n}.json" for n in range(1, self.job.topology.nodes)))
+        return self.rendezvous.read(*(f"node-{n}.json" for n in range(1, self.job.topology.nodes)))
 
     def attempt(self, number: int) -> Outcome:
         """Run an attempt, once every other pod has ended its earlier ranks and answered the roll call."""
         call, deadline = uuid.uuid4().hex, time.monotonic() + self.job.options["start_seconds"]
-        self.meeting.write(ORDER, call=call)
+        self.rendezvous.write(ORDER, call=call)
         while True:
             if (self.folder / CANCEL_FILE).exists():
                 return {"state": JobState.CANCELLED.value, "restarts": False}
@@ -97,19 +99,19 @@ class Leader(Agent):
                 print(f"{absent} of the job's pods did not start in time.", flush=True)
                 return {"state": JobState.FAILED.value, "restarts": False}
             self.pause()
-        self.pods = [self.meeting.pod, *(answer["pod"] for answer in answers)]
+        self.pods = [self.rendezvous.pod, *(answer["pod"] for answer in answers)]
         self.began = time.monotonic()  # Waiting for pods is not part of the time limit.
         return super().attempt(number)
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
         order: Message = {
             "attempt": int(attempt.name),
-            "host": self.meeting.host,
+            "host": self.rendezvous.host,
             "pods": self.pods,
             "port": rendezvous.unused_port(),
         }
-        self.meeting.write(ORDER, **order)
-        return AllLaunchers(self.start_own_ranks(order), self._other_codes)
+        self.rendezvous.write(ORDER, **order)
+        return AllLaunchers(self.start_node_ranks(order), self._other_codes)
 
     def launch(
         self, command: launchers.Command, attempt: Path
@@ -127,7 +129,7 @@ class Leader(Agent):
         return state, code, error
 
     def _other_codes(self) -> list[int | None]:
-        if self.meeting.read(ORDER)[0].get("pod", self.meeting.pod) != self.meeting.pod:
+        if self.rendezvous.read(ORDER)[0].get("pod", self.rendezvous.pod) != self.rendezvous.pod:
             # This pod was deleted by force, or cut off, and its replacement leads.
             processes.kill_descendants()
             os._exit(STOPPED)
@@ -146,13 +148,13 @@ class Follower(Agent):
         self.answer()
         done: Message = {}
         while not self.is_stopping:
-            order, ended = self.meeting.read(ORDER, ENDED)
+            order, ended = self.rendezvous.read(ORDER, ENDED)
             if ended:
                 self.answer(left=True)
                 return 0  # The leader's status says how the job has ended.
             if order != done and "call" in order:
                 self.answer(call=order["call"])
-            elif order != done and self.meeting.pod in order.get("pods", ()):
+            elif order != done and self.rendezvous.pod in order.get("pods", ()):
                 self.take_part(order)
             done = order
             self.pause()
@@ -162,12 +164,15 @@ class Follower(Agent):
     def answer(self, **content: Unpack[Message]) -> None:
         content["stopped"] = self.is_stopping and socket.gethostname()
         with suppress(OSError):  # The leader reports a full disk.
-            self.meeting.write(f"node-{self.meeting.node}.json", **content)
+            self.rendezvous.write(f"node-{self.rendezvous.node}.json", **content)
 
     def take_part(self, order: Message) -> None:
         """Run this pod's ranks until they end, or the leader has given the attempt up."""
-        launcher, deadline = self.start_own_ranks(order), None
-        while (code := launcher.poll()) is None and self.meeting.read(ORDER, ENDED) == [order, {}]:
+        launcher, deadline = self.start_node_ranks(order), None
+        while (code := launcher.poll()) is None and self.rendezvous.read(ORDER, ENDED) == [
+            order,
+            {},
+        ]:
             if self.is_stopping and not deadline:
                 self.answer()
                 signal_ranks(self.folder / attempt_name(order["attempt"]), signal.SIGTERM)
@@ -186,7 +191,7 @@ def main(job_folder: str) -> int:
     """
     folder = Path(job_folder)
     print(f"The output is on the claim, in {folder}. `trainway logs` shows it.", flush=True)
-    pods_own, log = os.dup(2), (folder / "runner.log").open("ab")
+    pod_stderr, log = os.dup(2), (folder / "runner.log").open("ab")
     start = log.tell()
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
@@ -195,5 +200,5 @@ def main(job_folder: str) -> int:
             return Leader(folder).lead()
         return Follower(folder).follow()
     finally:
-        os.dup2(pods_own, 2)
+        os.dup2(pod_stderr, 2)
         print(diagnosis.tail(folder / "runner.log", 25, start), file=sys.stderr)

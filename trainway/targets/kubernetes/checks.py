@@ -58,8 +58,8 @@ def check_claim(cluster: Cluster, name: str | None) -> list[str]:
     if (phase := claim["status"]["phase"]) == "Bound":
         return []
     last = (cluster.events_of(claim) or [{"type": "Normal", "reason": ""}])[-1]
-    said = f"The claim {name} is not bound, but {phase}"
-    said += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
+    warning = f"The claim {name} is not bound, but {phase}"
+    warning += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
     if phase == "Lost" or last["type"] == "Warning" or last["reason"] == "FailedBinding":
-        raise BadInput(said, obstacles.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
-    return [said]
+        raise BadInput(warning, obstacles.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
+    return [warning]

@@ -82,13 +82,13 @@ class Cluster:
         return self._namespace or "default"
 
     def _sign_in(self) -> None:
-        settings, own = kubeconfig.load(self.files, self.context)
+        settings, default_namespace = kubeconfig.load(self.files, self.context)
         from kubernetes.client import ApiClient
 
         settings.retries = False
-        self._client, self._namespace = ApiClient(settings), self._namespace or own
+        self._client, self._namespace = ApiClient(settings), self._namespace or default_namespace
 
-    def _prepared(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
+    def _build_request(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
         """Build a request's method, URL, headers with a fresh token, and body."""
         if not self._client:
             self._sign_in()
@@ -118,7 +118,7 @@ class Cluster:
         return answer
 
     def _send(self, method: str, path: str, body: Any, query: dict[str, str]) -> tuple[int, Tree]:
-        request = self._prepared(method, path, list(query.items()), body)
+        request = self._build_request(method, path, list(query.items()), body)
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
@@ -169,7 +169,7 @@ class Cluster:
             error.advice = "Check the profile's `context` and `namespace`."
         return error
 
-    def patiently(self, request: Callable[[], Result]) -> Result:
+    def with_retries(self, request: Callable[[], Result]) -> Result:
         """Call `request`, and retry it through an outage of a server that has answered before."""
         deadline, was_down = time.monotonic() + PATIENCE_SECONDS, False
 
@@ -245,7 +245,7 @@ class Cluster:
         """Start a command in a pod, and return an open WebSocket to it."""
         query = [("container", container), *(("command", word) for word in command)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
-        _, url, headers, _ = self._prepared("GET", f"pods/{pod}/exec", query)
+        _, url, headers, _ = self._build_request("GET", f"pods/{pod}/exec", query)
         from kubernetes.stream import ws_client
         from websocket import WebSocketBadStatusException, WebSocketException
 

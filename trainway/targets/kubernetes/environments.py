@@ -8,7 +8,7 @@ from dataclasses import replace
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import cuda, prefix, snapshots
+from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import EnvironmentReport
 from trainway.runtime.job import Job, Topology
@@ -112,9 +112,9 @@ class KubernetesEnvironments(EnvironmentBuilder):
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
         program = [python, "-m", INSPECT, "found.json"]
         try:
-            said = self._run(folder, python, image, program, "Trying the image", progress)
+            output = self._run(folder, python, image, program, "Trying the image", progress)
             if not self.site.call("exists", f"{folder}/found.json"):
-                cause = f"The image {image} does not run Trainway's code:\n{said}\n"
+                cause = f"The image {image} does not run Trainway's code:\n{output}\n"
                 raise BadInput(
                     cause,
                     "It needs a python3 of version 3.10 or newer.",
@@ -127,20 +127,20 @@ class KubernetesEnvironments(EnvironmentBuilder):
     def _install(self, definition: Definition, folder: str, progress: Progress) -> None:
         home, python, work = self.storage.home, base_python(self.profile), f"{folder}.build"
         with home.lock(f"environment-{definition.digest[:32]}"):
-            if self.site.call("exists", f"{folder}/{prefix.MARKER}"):
+            if self.site.call("exists", f"{folder}/{build_script.MARKER}"):
                 return
             source = work
             if definition.files:
                 source = self.storage.put(snapshots.snapshot(home, definition.files))
-            lines = prefix.commands(
+            lines = build_script.commands(
                 definition, source, folder, python, self.storage.path("cache/tools")
             )
             program = ["bash", "-ec", "\n".join(lines)]
-            said = self._run(
-                work, python, base_image(self.profile), program, prefix.LABEL, progress
+            output = self._run(
+                work, python, base_image(self.profile), program, build_script.LABEL, progress
             )
-            if not self.site.call("exists", f"{folder}/{prefix.MARKER}"):
-                raise prefix.failure(definition, said, f"on the claim, in {work}")
+            if not self.site.call("exists", f"{folder}/{build_script.MARKER}"):
+                raise build_script.build_error(definition, output, f"on the claim, in {work}")
 
     def _run(
         self,

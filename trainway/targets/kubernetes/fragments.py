@@ -8,8 +8,8 @@ from trainway.core.credentials import is_secret_name
 CONTAINER = "trainway"
 # The field by which the items of a list are matched. Other lists are joined.
 MERGE_KEYS = {"containers": "name", "volumes": "name", "env": "name", "volumeMounts": "mountPath"}
-OWN_POD_FIELDS = ("restartPolicy", "subdomain", "hostname", "activeDeadlineSeconds")
-OWN_CONTAINER_FIELDS = ("command", "args", "workingDir", "image")
+RESERVED_POD_FIELDS = ("restartPolicy", "subdomain", "hostname", "activeDeadlineSeconds")
+RESERVED_CONTAINER_FIELDS = ("command", "args", "workingDir", "image")
 
 Tree = dict[str, Any]  # free-form JSON: a Kubernetes object, a part of one, or a kubeconfig
 
@@ -20,7 +20,7 @@ def merged(base: Any, fragment: Any, key: str = "") -> Any:
     The fragment's values win, and its nulls remove a field.
     """
     if isinstance(base, dict) and isinstance(fragment, dict):
-        both = base | {name: merged(base.get(name), own, name) for name, own in fragment.items()}
+        both = base | {name: merged(base.get(name), part, name) for name, part in fragment.items()}
         return {name: value for name, value in both.items() if value is not None}
     if not (isinstance(base, list) and isinstance(fragment, list)):
         return fragment
@@ -36,8 +36,8 @@ def merged(base: Any, fragment: Any, key: str = "") -> Any:
 
 def container_in(pod: Tree) -> Tree:
     """Return Trainway's container in a pod's spec, or an empty mapping."""
-    own = (one for one in _listed(pod, "containers") if one.get("name") == CONTAINER)
-    return next(own, {})
+    matching = (one for one in _mappings_in(pod, "containers") if one.get("name") == CONTAINER)
+    return next(matching, {})
 
 
 def resources_in(pod: Tree) -> Tree:
@@ -46,7 +46,7 @@ def resources_in(pod: Tree) -> Tree:
     return _mapping(resources, "requests") | _mapping(resources, "limits")
 
 
-def is_for_a_user(pod: Tree) -> bool:
+def runs_as_non_root(pod: Tree) -> bool:
     """Tell whether the container runs as someone other than root."""
     context = _mapping(pod, "securityContext") | _mapping(container_in(pod), "securityContext")
     return bool(context.get("runAsUser") or context.get("runAsNonRoot"))
@@ -63,9 +63,9 @@ def problems(pod: Tree) -> Iterator[tuple[str, str]]:
             key,
             "give only what goes under a pod's `spec`. The profile has `labels` and `annotations`.",
         )
-    for key in set(OWN_POD_FIELDS) & set(pod):
+    for key in set(RESERVED_POD_FIELDS) & set(pod):
         yield key, "Trainway sets this itself."
-    for key in set(OWN_CONTAINER_FIELDS) & set(container):
+    for key in set(RESERVED_CONTAINER_FIELDS) & set(container):
         advice = " Use the profile's `image`." if key == "image" else ""
         yield f"containers.{key}", f"Trainway sets this itself.{advice}"
     resources = container.get("resources") or {}
@@ -79,7 +79,9 @@ def problems(pod: Tree) -> Iterator[tuple[str, str]]:
     for owner in (pod, container):
         for key in set(MERGE_KEYS) & set(owner):
             named = [
-                item for item in _listed(owner, key) if isinstance(item.get(MERGE_KEYS[key]), str)
+                item
+                for item in _mappings_in(owner, key)
+                if isinstance(item.get(MERGE_KEYS[key]), str)
             ]
             is_removed = owner[key] is None and key != "containers"
             if owner[key] != named and not is_removed:
@@ -87,14 +89,14 @@ def problems(pod: Tree) -> Iterator[tuple[str, str]]:
                     key if owner is pod else f"containers.{key}",
                     f"give a list whose items each have a `{MERGE_KEYS[key]}`.",
                 )
-    if any(one.get("name") not in (CONTAINER, None) for one in _listed(pod, "containers")):
+    if any(one.get("name") not in (CONTAINER, None) for one in _mappings_in(pod, "containers")):
         problem = f"name the container `{CONTAINER}`. A second one would keep the Job from ending, "
         yield (
             "containers",
             f"{problem}so put a sidecar in initContainers, with restartPolicy: Always.",
         )
-    for owner in (container, *_listed(pod, "initContainers")):
-        for variable in _listed(owner, "env"):
+    for owner in (container, *_mappings_in(pod, "initContainers")):
+        for variable in _mappings_in(owner, "env"):
             if "value" in variable and is_secret_name(str(variable.get("name"))):
                 problem = "a profile is stored and logged, so it holds no secrets. "
                 yield (
@@ -107,6 +109,6 @@ def _mapping(tree: Tree, key: str) -> Tree:
     return tree[key] if isinstance(tree.get(key), dict) else {}
 
 
-def _listed(tree: Tree, key: str) -> list[Tree]:
+def _mappings_in(tree: Tree, key: str) -> list[Tree]:
     items = tree[key] if isinstance(tree.get(key), list) else []
     return [item for item in items if isinstance(item, dict)]

@@ -104,12 +104,12 @@ class Helper(Connection):
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Keep the pod for the block. After the last such block, nothing of this process's is left."""
-        with self.turn:
+        with self.lock:
             self.users += 1
         try:
             yield
         finally:
-            with self.turn:
+            with self.lock:
                 self.users -= 1
                 if not self.users:
                     self.close()
@@ -118,7 +118,7 @@ class Helper(Connection):
 
     def connect(self, progress: Progress) -> None:
         """Start the pod now, and report what it waits for."""
-        with self.turn:
+        with self.lock:
             self.progress = progress
             try:
                 self.call("exists", IN_USE)
@@ -126,7 +126,7 @@ class Helper(Connection):
                 self.progress = silent
 
     def call(self, verb: str, *arguments: Any, **options: Any) -> Any:
-        with self.turn:
+        with self.lock:
             try:
                 return super().call(verb, *arguments, **options)
             finally:
@@ -147,24 +147,24 @@ class Helper(Connection):
         except TrainwayError:
             self.close()
             raise
-        threading.Thread(target=self._tend, args=[self.channel], daemon=True).start()
+        threading.Thread(target=self._keep_alive, args=[self.channel], daemon=True).start()
         streams: Any = self.channel, io.BufferedReader(self.channel, FRAME_BYTES)
         return streams
 
     def _start_pod(self, name: str, command: list[str]) -> str:
         manifest = manifests.helper_job(self.profile, name, base_image(self.profile), command)
-        patience = obstacles.Patience(seconds_in(self.profile.start_timeout))
+        patience = obstacles.StartTimer(seconds_in(self.profile.start_timeout))
         started = time.monotonic()
         while True:
-            obstacle, pod = self.cluster.patiently(lambda: self._look(name, manifest))
-            if not obstacle:
+            pending, pod = self.cluster.with_retries(lambda: self._poll_pod(name, manifest))
+            if not pending:
                 return pod
-            if failure := patience.failure(obstacle):
+            if failure := patience.failure(pending):
                 raise BadInput(failure.cause, failure.advice, code="kubernetes.pod_not_started")
-            self.progress(f"Reaching {self.name}: {obstacle}", 0, None)
+            self.progress(f"Reaching {self.name}: {pending}", 0, None)
             time.sleep(min(0.2 + (time.monotonic() - started) / 20, 5))
 
-    def _look(self, name: str, manifest: Tree) -> tuple[obstacles.Obstacle | None, str]:
+    def _poll_pod(self, name: str, manifest: Tree) -> tuple[obstacles.PendingReason | None, str]:
         """Create the helper's Job if it is missing.
 
         Return why it is pending, or else None and its pod's name.
@@ -175,7 +175,7 @@ class Helper(Connection):
             if "exceeded quota" not in error.message:
                 raise
             patience = 0 if obstacles.is_over_quota(error.message, 1) else None
-            return obstacles.Obstacle(error.message, obstacles.RAISE_THE_QUOTA, patience), ""
+            return obstacles.PendingReason(error.message, obstacles.RAISE_THE_QUOTA, patience), ""
         pods = self.cluster.pods_of(name)
         for ended in obstacles.endings(pods):
             if failure := obstacles.failure_of(ended):
@@ -185,13 +185,15 @@ class Helper(Connection):
         running = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
         if running:
             return None, running[0]
-        return obstacles.obstacle_of(self.cluster, job, pods) or obstacles.Obstacle("starting"), ""
+        return obstacles.find_pending_reason(self.cluster, job, pods) or obstacles.PendingReason(
+            "starting"
+        ), ""
 
-    def _tend(self, channel: Channel) -> None:
+    def _keep_alive(self, channel: Channel) -> None:
         """Tell the pod that it is still needed, or remove it if it is not."""
         while True:
             time.sleep(IDLE_SECONDS / 2)
-            with self.turn:
+            with self.lock:
                 if self.channel is not channel:
                     return
                 if not self.users and time.monotonic() - self.used_at > IDLE_SECONDS:
@@ -210,8 +212,8 @@ class Helper(Connection):
         if job:
             with suppress(TrainwayError):  # It expires in any case.
                 self.cluster.delete(f"jobs/{job}")
-        said = " ".join(channel.errors.decode(errors="replace").split()) if channel else ""
-        return said or "it closed."
+        errors = " ".join(channel.errors.decode(errors="replace").split()) if channel else ""
+        return errors or "it closed."
 
     def unreachable(self, reason: str) -> BadInput:
         advice = "The image needs the profile's `python`, of version 3.10 or newer."

@@ -1,6 +1,6 @@
 """The image that a profile's pods start from."""
 
-from trainway.environments.resolving import PYTHON
+from trainway.environments.resolver import PYTHON
 from trainway.targets.kubernetes.settings import KubernetesProfile
 
 # By the newest CUDA that the nodes' driver runs.

@@ -14,7 +14,7 @@ from trainway.core.errors import BadInput, suggest
 from trainway.core.extras import require
 from trainway.targets.kubernetes.fragments import Tree
 
-OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 ADVICE = "`kubectl get pods` must work here. KUBECONFIG names another file."
 
 
@@ -26,26 +26,26 @@ def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
     require("kubernetes", "kubernetes", "A Kubernetes target")
     from kubernetes import client, config
 
-    settings, complaints = client.Configuration(), BufferingHandler(100)
+    settings, logged_errors = client.Configuration(), BufferingHandler(100)
     # If a credential plugin fails, the client only logs that, and goes on without credentials.
-    complaints.setLevel(logging.ERROR)
-    complaints.addFilter(lambda record: record.module == "kube_config")
-    logging.root.addHandler(complaints)
+    logged_errors.setLevel(logging.ERROR)
+    logged_errors.addFilter(lambda record: record.module == "kube_config")
+    logging.root.addHandler(logged_errors)
     try:
         files = _read(kubeconfig)
         if not files and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(settings)
-            return settings, OWN_NAMESPACE.read_text().strip()
+            return settings, POD_NAMESPACE_FILE.read_text().strip()
         if not files:
             raise BadInput(
                 f"There is no kubeconfig in {kubeconfig}.", ADVICE, code="kubernetes.no_kubeconfig"
             )
-        context, namespace = _chosen(list(files.values()), context)
+        context, namespace = _choose_context(list(files.values()), context)
         config.load_kube_config(os.pathsep.join(files), context, settings)
-        if complaints.buffer:
-            said = " ".join(complaints.buffer[0].getMessage().split())
+        if logged_errors.buffer:
+            message = " ".join(logged_errors.buffer[0].getMessage().split())
             raise BadInput(
-                f"The kubeconfig's credential plugin has failed: {said}",
+                f"The kubeconfig's credential plugin has failed: {message}",
                 ADVICE,
                 code="kubernetes.credential_plugin_failed",
             )
@@ -53,7 +53,7 @@ def load(kubeconfig: str, context: str | None) -> tuple[Any, str]:
         cause = f"Cannot use the kubeconfig {kubeconfig}: {' '.join(str(error).split())}"
         raise BadInput(cause, ADVICE, code="kubernetes.bad_kubeconfig") from error
     finally:
-        logging.root.removeHandler(complaints)
+        logging.root.removeHandler(logged_errors)
     return settings, namespace
 
 
@@ -67,7 +67,7 @@ def _read(kubeconfig: str) -> dict[str, Tree]:
     return {path: tree for path, tree in trees.items() if tree}
 
 
-def _chosen(trees: list[Tree], context: str | None) -> tuple[str, str]:
+def _choose_context(trees: list[Tree], context: str | None) -> tuple[str, str]:
     """Choose the context and its namespace. The first file wins, where the client would let the last."""
     listed = (one for tree in reversed(trees) for one in tree.get("contexts") or [])
     contexts = {one.get("name"): one.get("context") or {} for one in listed}

@@ -9,7 +9,7 @@ import yaml
 
 from trainway.core.files import digest_of
 from trainway.runtime.job import SAVING_SECONDS, STOPPED, Job
-from trainway.targets.kubernetes import fragments, meeting
+from trainway.targets.kubernetes import fragments, rendezvous
 from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
 from trainway.targets.shell import job_variables
@@ -24,11 +24,11 @@ HELPER_RESOURCES = {
     "requests": {"cpu": "0", "memory": "64Mi"},  # It must fit beside pods that take every CPU.
     "limits": {"cpu": "500m", "memory": "256Mi"},
 }
-OWN_FIELDS = {
-    meeting.JOB_VARIABLE: f"metadata.labels['{JOB_LABEL}']",
-    meeting.JOB_UID_VARIABLE: "metadata.labels['batch.kubernetes.io/controller-uid']",
-    meeting.POD_UID_VARIABLE: "metadata.uid",
-    meeting.ADDRESS_VARIABLE: "status.podIP",
+DOWNWARD_API_FIELDS = {
+    rendezvous.JOB_VARIABLE: f"metadata.labels['{JOB_LABEL}']",
+    rendezvous.JOB_UID_VARIABLE: "metadata.labels['batch.kubernetes.io/controller-uid']",
+    rendezvous.POD_UID_VARIABLE: "metadata.uid",
+    rendezvous.ADDRESS_VARIABLE: "status.podIP",
 }
 
 
@@ -37,8 +37,8 @@ def name_of(folder: str) -> str:
 
     A folder has one name, so the cluster itself refuses a second Job for it.
     """
-    owner, own = PurePosixPath(folder).parts[-2:]
-    return f"tw-{_word(owner, 30)}-{_word(own, 14)}-{digest_of(folder)[:6]}"
+    owner, job = PurePosixPath(folder).parts[-2:]
+    return f"tw-{_word(owner, 30)}-{_word(job, 14)}-{digest_of(folder)[:6]}"
 
 
 def _word(text: str, length: int) -> str:
@@ -51,8 +51,8 @@ def _literal(text: str) -> str:
 
 
 def _metadata(profile: KubernetesProfile, name: str, labels: Mapping[str, str]) -> Tree:
-    own = {"app.kubernetes.io/managed-by": "trainway", **profile.labels, **labels}
-    metadata = {"name": name, "labels": own}
+    all_labels = {"app.kubernetes.io/managed-by": "trainway", **profile.labels, **labels}
+    metadata = {"name": name, "labels": all_labels}
     if profile.namespace:
         metadata["namespace"] = profile.namespace
     return metadata
@@ -62,7 +62,7 @@ def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: T
     """Build a pod's spec from what all pods have, then `more`, then the profile's fragment."""
     security: Tree = {"allowPrivilegeEscalation": False}
     variables = []
-    if fragments.is_for_a_user(profile.pod):  # as the `restricted` Pod Security Standard asks
+    if fragments.runs_as_non_root(profile.pod):  # as the `restricted` Pod Security Standard asks
         security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
         # The image may not know this user, and torch asks for their name.
         variables = [{"name": "HOME", "value": "/tmp"}, {"name": "USER", "value": "trainway"}]
@@ -157,7 +157,7 @@ def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
     ]
     variables += [
         {"name": key, "valueFrom": {"fieldRef": {"fieldPath": path}}}
-        for key, path in OWN_FIELDS.items()
+        for key, path in DOWNWARD_API_FIELDS.items()
     ]
     container = {
         "name": CONTAINER,

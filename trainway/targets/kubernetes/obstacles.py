@@ -39,7 +39,7 @@ _QUOTA = re.compile(r"exceeded quota: .*?, requested: (\S+), used: \S+, limited:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class PendingReason:
     """A reason why a Job's pods are pending, with how long it is worth waiting for."""
 
     reason: str
@@ -50,34 +50,31 @@ class Obstacle:
         return f"{self.reason.rstrip('.')}. {self.advice}" if self.advice else self.reason
 
 
-class Patience:
+class StartTimer:
     """Times how long one Job has waited, by this machine's clock."""
 
     def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.seconds, self.clock = seconds, clock
         self.since: dict[float | None, float] = {}  # by patience
 
-    def failure(self, obstacle: Obstacle | None) -> Failure | None:
+    def failure(self, pending: PendingReason | None) -> Failure | None:
         """Record the current reason, and return a failure if the Job has waited too long."""
         now = self.clock()
-        if not obstacle or obstacle.patience == math.inf:
+        if not pending or pending.patience == math.inf:
             self.since = {}
             return None
-        self.since = {key: self.since.get(key, now) for key in (None, obstacle.patience)}
-        reason = obstacle.reason.rstrip(".")
-        if (
-            obstacle.patience is not None
-            and now - self.since[obstacle.patience] >= obstacle.patience
-        ):
-            return Failure("job", f"The pods cannot start: {reason}.", obstacle.advice)
+        self.since = {key: self.since.get(key, now) for key in (None, pending.patience)}
+        reason = pending.reason.rstrip(".")
+        if pending.patience is not None and now - self.since[pending.patience] >= pending.patience:
+            return Failure("job", f"The pods cannot start: {reason}.", pending.advice)
         if now - self.since[None] >= self.seconds:
             cause = f"The pods have not started in {self.seconds:g} seconds: {reason}."
-            advice = f"{obstacle.advice} To wait longer, raise the profile's start_timeout."
+            advice = f"{pending.advice} To wait longer, raise the profile's start_timeout."
             return Failure("job", cause, advice.strip())
         return None
 
 
-def obstacle_of(cluster: Cluster, job: Tree, pods: list[Tree]) -> Obstacle | None:
+def find_pending_reason(cluster: Cluster, job: Tree, pods: list[Tree]) -> PendingReason | None:
     """Find the most serious reason why the Job's pods are pending. Return None if they all run."""
     if job["spec"].get("suspend"):
         return _in_queue(cluster, job)
@@ -88,25 +85,27 @@ def obstacle_of(cluster: Cluster, job: Tree, pods: list[Tree]) -> Obstacle | Non
     return min(found, key=_worst_first, default=None)
 
 
-def _worst_first(obstacle: Obstacle) -> tuple[float, bool]:
-    return math.inf if obstacle.patience is None else obstacle.patience, not obstacle.advice
+def _worst_first(pending: PendingReason) -> tuple[float, bool]:
+    return math.inf if pending.patience is None else pending.patience, not pending.advice
 
 
-def _in_queue(cluster: Cluster, job: Tree) -> Obstacle:
+def _in_queue(cluster: Cluster, job: Tree) -> PendingReason:
     if not (queue := job["metadata"].get("labels", {}).get(QUEUE_LABEL)):
-        return Obstacle("the Job is suspended", "If Kueue manages all Jobs here, name a `queue`.")
+        return PendingReason(
+            "the Job is suspended", "If Kueue manages all Jobs here, name a `queue`."
+        )
     reason = f"Kueue has not yet admitted it to {queue}"
     with suppress(Refused):  # Without the right to look, there is only waiting.
         if not cluster.get(f"localqueues/{queue}"):
             advice = "`kubectl get localqueues` lists them. Without Kueue, leave `queue` out."
-            return Obstacle(f"Kueue has no LocalQueue {queue} here", advice, 2 * BRIEFLY)
+            return PendingReason(f"Kueue has no LocalQueue {queue} here", advice, 2 * BRIEFLY)
         selector = f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
         for workload in cluster.items("workloads", labelSelector=selector):
             if refusal := _unmet(workload, "QuotaReserved"):
                 reason = f"Kueue: {refusal.get('message')}"
     if "> maximum capacity" in reason:
-        return Obstacle(reason, "Ask for less, or use another queue.", BRIEFLY)
-    return Obstacle(reason, patience=math.inf)
+        return PendingReason(reason, "Ask for less, or use another queue.", BRIEFLY)
+    return PendingReason(reason, patience=math.inf)
 
 
 def _unmet(owner: Tree, kind: str) -> Tree | None:
@@ -115,18 +114,20 @@ def _unmet(owner: Tree, kind: str) -> Tree | None:
     return next((c for c in conditions if c["type"] == kind and c["status"] == "False"), None)
 
 
-def _of_missing_pods(cluster: Cluster, job: Tree) -> Obstacle:
+def _of_missing_pods(cluster: Cluster, job: Tree) -> PendingReason:
     events = [one for one in cluster.events_of(job) if one["reason"].endswith("Create")]
     if not events or events[-1]["reason"] != "FailedCreate":
         is_new = not events
-        return Obstacle("its pods are being created" if is_new else "a pod is being replaced")
+        return PendingReason("its pods are being created" if is_new else "a pod is being replaced")
     message = events[-1]["message"].partition("is forbidden: ")[2] or events[-1]["message"]
     if "exceeded quota" in message:
         never = is_over_quota(message, job["spec"].get("completions", 1))
-        return Obstacle(message, RAISE_THE_QUOTA, 0 if never else None)
+        return PendingReason(message, RAISE_THE_QUOTA, 0 if never else None)
     if "must specify" in message:
-        return Obstacle(message, "Set the profile's `memory`, or the `resources` in its `pod`.", 0)
-    return Obstacle(message, "Check the profile's `pod` and `helper_resources`.", BRIEFLY)
+        return PendingReason(
+            message, "Set the profile's `memory`, or the `resources` in its `pod`.", 0
+        )
+    return PendingReason(message, "Check the profile's `pod` and `helper_resources`.", BRIEFLY)
 
 
 def is_over_quota(message: str, count: int) -> bool:
@@ -144,38 +145,38 @@ def is_over_quota(message: str, count: int) -> bool:
     return False
 
 
-def _of_pod(cluster: Cluster, job: Tree, pod: Tree) -> Obstacle:
+def _of_pod(cluster: Cluster, job: Tree, pod: Tree) -> PendingReason:
     if refusal := _unmet(pod, "PodScheduled"):
         return _unscheduled(cluster, job, pod, refusal)
     for status in _container_statuses(pod):
         state = status["state"].get("waiting", {})
         if state.get("reason") in WAITING:
             reason = f"{state['reason']}: {state.get('message', status['image'])[:600]}"
-            return Obstacle(reason, *WAITING[state["reason"]])
+            return PendingReason(reason, *WAITING[state["reason"]])
     for event in cluster.events_of(pod)[-1:]:
         if event["type"] == "Warning":
             is_missing = re.search(r"not found|type check failed", event["message"])
             reason = f"{event['reason']}: {event['message'][:600]}"
-            return Obstacle(reason, FIX_THE_POD, BRIEFLY if is_missing else None)
+            return PendingReason(reason, FIX_THE_POD, BRIEFLY if is_missing else None)
         if event["reason"] == "Pulling":
-            return Obstacle(event["message"])
-    return Obstacle("its pods are starting")
+            return PendingReason(event["message"])
+    return PendingReason("its pods are starting")
 
 
-def _unscheduled(cluster: Cluster, job: Tree, pod: Tree, refusal: Tree) -> Obstacle:
+def _unscheduled(cluster: Cluster, job: Tree, pod: Tree, refusal: Tree) -> PendingReason:
     message, _, preemption = refusal.get("message", "").partition(" preemption: ")
     message = message.partition(" no new claims")[0].rstrip("., ")
     reason = f"{refusal.get('reason')}: {message}"
     if "persistentvolumeclaim" in message.lower():
-        return Obstacle(reason, FIX_THE_CLAIM, BRIEFLY)
+        return PendingReason(reason, FIX_THE_CLAIM, BRIEFLY)
     # The scheduler says so of a node that would not do even if it were empty.
     outcomes = preemption.partition("available: ")[2].split(", ")
     fits_nowhere = all("Preemption is not helpful" in outcome for outcome in outcomes)
     if not (fits_nowhere or _has_too_few(cluster, job, message)):
-        return Obstacle(reason, "It starts when other pods have made room.")
+        return PendingReason(reason, "It starts when other pods have made room.")
     if any(event["reason"] in AUTOSCALING for event in cluster.events_of(pod)):
-        return Obstacle(reason, "The autoscaler is adding nodes.")
-    return Obstacle(reason, ASK_FOR_LESS, BRIEFLY)
+        return PendingReason(reason, "The autoscaler is adding nodes.")
+    return PendingReason(reason, ASK_FOR_LESS, BRIEFLY)
 
 
 def _has_too_few(cluster: Cluster, job: Tree, message: str) -> bool:
@@ -209,7 +210,7 @@ def endings(pods: list[Tree]) -> list[Tree]:
 
 def failure_of(ended: Tree) -> Failure | None:
     """Return the failure for a termination that another try would only repeat, and that the ranks cannot report."""
-    said = " ".join(ended.get("message", "").split())[-600:].rstrip(".")
+    message = " ".join(ended.get("message", "").split())[-600:].rstrip(".")
     if ended.get("reason") == "OOMKilled":
         return Failure(
             "host-memory",
@@ -219,9 +220,11 @@ def failure_of(ended: Tree) -> Failure | None:
         )
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
         advice = "Check that the image has the profile's `python`."
-        return Failure("job", f"The pod {ended['pod']} cannot start: StartError: {said}.", advice)
+        return Failure(
+            "job", f"The pod {ended['pod']} cannot start: StartError: {message}.", advice
+        )
     if ended["container"] != CONTAINER and ended["exitCode"] == 1:
         return Failure(
-            "job", f"The container {ended['container']} has failed: {said}.", FIX_THE_POD
+            "job", f"The container {ended['container']} has failed: {message}.", FIX_THE_POD
         )
     return None

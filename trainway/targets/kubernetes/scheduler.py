@@ -10,7 +10,7 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobOptions, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets.base import Failure, JobStatus, QueueFull, Scheduler
-from trainway.targets.kubernetes import manifests, meeting, obstacles
+from trainway.targets.kubernetes import manifests, obstacles, rendezvous
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.kubernetes.fragments import Tree
 from trainway.targets.kubernetes.images import base_image
@@ -35,8 +35,8 @@ class KubernetesScheduler(Scheduler):
     ) -> None:
         self.profile, self.cluster, self.storage = profile, cluster, storage
         self.start_seconds = seconds_in(profile.start_timeout)
-        self._patience: dict[str, obstacles.Patience] = defaultdict(
-            lambda: obstacles.Patience(self.start_seconds)
+        self._timers: dict[str, obstacles.StartTimer] = defaultdict(
+            lambda: obstacles.StartTimer(self.start_seconds)
         )
         self._statuses = RecentStatuses(MAX_STATUS_SECONDS)
         self._down_at = -float("inf")
@@ -62,11 +62,11 @@ class KubernetesScheduler(Scheduler):
     def submit(self, job: Job) -> str:
         if running := self.find(job):
             return running
-        self.cluster.patiently(lambda: self._clear(name_of(job.folder)))
+        self.cluster.with_retries(lambda: self._clear(name_of(job.folder)))
         self.storage.site.call("remove", f"{job.folder}/{CANCEL_FILE}")
         self.storage.site.write_texts(job.folder, self.render(job))
         manifest = manifests.indexed_job(self.profile, self.adapt(job))
-        return self.cluster.patiently(lambda: self._create(manifest))
+        return self.cluster.with_retries(lambda: self._create(manifest))
 
     def _clear(self, name: str) -> None:
         """Remove an earlier Job of that name. Its pods must have ended, since they may be saving."""
@@ -110,12 +110,12 @@ class KubernetesScheduler(Scheduler):
             if not found or "deletionTimestamp" in found["metadata"]:
                 return None
             job_id = _id_of(found)
-            if _ending_of(found) or self._last_word(job.folder, job_id):
+            if _ending_of(found) or self._final_state(job.folder, job_id):
                 return None
             self.cluster.create(manifests.service(found))  # Its driver may have died before that.
             return job_id
 
-        return self.cluster.patiently(look)
+        return self.cluster.with_retries(look)
 
     def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
         known = self._statuses.last(job_id)
@@ -141,11 +141,11 @@ class KubernetesScheduler(Scheduler):
         if "deletionTimestamp" in job["metadata"]:
             return JobStatus(JobState.RUNNING, "its pods are stopping")
         # Kubernetes takes seconds to see that the pods have ended.
-        if ending and self._last_word(folder, job_id) is JobState.SUCCEEDED:
+        if ending and self._final_state(folder, job_id) is JobState.SUCCEEDED:
             return JobStatus(JobState.SUCCEEDED)
         pods, condition = self.cluster.pods_of(name), _ending_of(job)
         if condition and condition["type"] == "Complete":
-            return JobStatus(self._last_word(folder, job_id) or JobState.LOST)
+            return JobStatus(self._final_state(folder, job_id) or JobState.LOST)
         endings = obstacles.endings(pods)
         for ended in endings:
             # `OOMKilled` also marks a pod of which only a child was killed, and that went on.
@@ -155,22 +155,22 @@ class KubernetesScheduler(Scheduler):
                 return JobStatus(JobState.FAILED, failure.cause, failure=failure)
         if condition:
             return self._of_failed_job(folder, job, endings)
-        obstacle = obstacles.obstacle_of(self.cluster, job, pods)
-        if failure := self._patience[job_id].failure(obstacle):
+        pending = obstacles.find_pending_reason(self.cluster, job, pods)
+        if failure := self._timers[job_id].failure(pending):
             return JobStatus(JobState.FAILED, failure.cause, failure=failure)
-        return (
-            JobStatus(JobState.PENDING, str(obstacle)) if obstacle else JobStatus(JobState.RUNNING)
-        )
+        return JobStatus(JobState.PENDING, str(pending)) if pending else JobStatus(JobState.RUNNING)
 
     def _job(self, folder: str, job_id: str | None) -> Tree | None:
         """Fetch the folder's Job if it has this id. Without an id, fetch whichever Job the folder has."""
         found = self.cluster.get(f"jobs/{name_of(folder)}")
         return found if found and job_id in (None, "", _id_of(found)) else None
 
-    def _last_word(self, folder: str, job_id: str) -> JobState | None:
+    def _final_state(self, folder: str, job_id: str) -> JobState | None:
         """Read the job's final state, if its leader has written one."""
         try:
-            ended = self.storage.read(f"{folder}/{meeting.folder_name(job_id)}/{meeting.ENDED}")
+            ended = self.storage.read(
+                f"{folder}/{rendezvous.folder_name(job_id)}/{rendezvous.ENDED}"
+            )
             return JobState(json.loads(ended)["state"])
         except (FileNotFoundError, ValueError):
             return None
@@ -178,14 +178,14 @@ class KubernetesScheduler(Scheduler):
     def _of_missing_job(self, folder: str, job_id: str) -> JobStatus:
         if job_id in self._cancelled:
             return JobStatus(JobState.CANCELLED)
-        if state := self._last_word(folder, job_id):
+        if state := self._final_state(folder, job_id):
             return JobStatus(state)
         if self.storage.site.call("exists", f"{folder}/{CANCEL_FILE}"):
             return JobStatus(JobState.CANCELLED)
         return JobStatus(JobState.LOST, "its Job was deleted, or has expired")
 
     def _of_failed_job(self, folder: str, job: Tree, endings: list[Tree]) -> JobStatus:
-        state = self._last_word(folder, _id_of(job))
+        state = self._final_state(folder, _id_of(job))
         errors = [one for one in endings if one["exitCode"] not in (0, STOPPED, KILLED)]
         if state not in (None, JobState.PREEMPTED):
             return JobStatus(state, "its log has the cause")
@@ -198,14 +198,14 @@ class KubernetesScheduler(Scheduler):
             )
             failure = Failure("preempted", cause, "Resume the run.")
             return JobStatus(JobState.PREEMPTED, reason, failure=failure)
-        said = errors[0].get("message", "").strip().rpartition("\n")[2][:600]
+        message = errors[0].get("message", "").strip().rpartition("\n")[2][:600]
         reason = f"the pod {errors[0]['pod']} exited with status {errors[0]['exitCode']}"
-        return JobStatus(JobState.FAILED, f"{reason}: {said}" if said else reason)
+        return JobStatus(JobState.FAILED, f"{reason}: {message}" if message else reason)
 
     def cancel(self, folder: str, job_id: str | None) -> None:
-        if job := self.cluster.patiently(lambda: self._job(folder, None)):
+        if job := self.cluster.with_retries(lambda: self._job(folder, None)):
             path = f"jobs/{job['metadata']['name']}"
-            self.cluster.patiently(lambda: self.cluster.delete(path, keep_until_pods_end=True))
+            self.cluster.with_retries(lambda: self.cluster.delete(path, keep_until_pods_end=True))
             self._cancelled.add(_id_of(job))
             with suppress(TrainwayError, OSError):  # It only spares the ranks their saving.
                 self.storage.site.write_texts(folder, {CANCEL_FILE: ""})
@@ -215,11 +215,11 @@ class KubernetesScheduler(Scheduler):
             if job := self._job(folder, job_id):
                 self._remove(job["metadata"]["name"], job["metadata"]["uid"])
 
-        self.cluster.patiently(remove)
+        self.cluster.with_retries(remove)
 
 
 def _id_of(job: Tree) -> str:
-    return meeting.job_id(job["metadata"]["name"], job["metadata"]["uid"])
+    return rendezvous.job_id(job["metadata"]["name"], job["metadata"]["uid"])
 
 
 def _ending_of(job: Tree) -> Tree | None:

@@ -90,7 +90,7 @@ class KubernetesProfile(SharedNodeProfile):
     @model_validator(mode="before")
     @classmethod
     def _refuse_misplaced_keys(cls, tree: Any) -> Any:
-        if found := [f"{key} as {own}" for key, own in MISPLACED.items() if key in tree]:
+        if found := [f"{key} as {correct}" for key, correct in MISPLACED.items() if key in tree]:
             raise ValueError(f"write {', and '.join(found)}")
         return tree
 
@@ -104,11 +104,11 @@ class KubernetesProfile(SharedNodeProfile):
 
         Its paths are the pods', and stay as they are.
         """
-        own = fragments.resources_in(self.pod)
+        resources = fragments.resources_in(self.pod)
         sizes: dict[str, int] = {}
-        if not self.cpus_per_node and (cores := _amount(own.get("cpu"))):
+        if not self.cpus_per_node and (cores := _amount(resources.get("cpu"))):
             sizes["cpus_per_node"] = max(1, int(cores))
-        if not self.gpus_per_node and (gpus := _amount(own.get(self.gpu_resource))):
+        if not self.gpus_per_node and (gpus := _amount(resources.get(self.gpu_resource))):
             sizes["gpus_per_node"] = int(gpus)
         return self.model_copy(update=sizes)
 

@@ -77,7 +77,7 @@ class KubernetesTarget(Target):
                 self._try_manifest(topology)
             return checks.check_claim(self.cluster, self.profile.claim)
 
-        return self.cluster.patiently(check)
+        return self.cluster.with_retries(check)
 
     def _try_manifest(self, topology: Topology) -> None:
         """Have the cluster check the profile's fragment and labels, and create nothing."""
@@ -128,8 +128,8 @@ class KubernetesTarget(Target):
         events = []
         with suppress(Refused):
             events = self.cluster.items("events", fieldSelector="type=Warning")
-        own = (one for one in events if one["involvedObject"].get("name", "").startswith("tw-"))
+        ours = (one for one in events if one["involvedObject"].get("name", "").startswith("tw-"))
         lines = [
-            f"{one['involvedObject']['name']} {one['reason']}: {one['message']}" for one in own
+            f"{one['involvedObject']['name']} {one['reason']}: {one['message']}" for one in ours
         ]
         return {"Warnings about Trainway's objects": "\n".join(lines[-EVENTS_REPORTED:]) or "none"}

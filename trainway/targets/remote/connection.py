@@ -32,7 +32,7 @@ class Response(TypedDict, total=False):
     error: tuple[int, str, str | None]  # an `OSError`'s number, text and file name
 
 
-class Dropped(TransientError):
+class ConnectionLost(TransientError):
     """The connection was lost, so the request may or may not have been carried out."""
 
     code = "target.connection_lost"
@@ -45,7 +45,7 @@ class Connection(ABC):
         self.name = name
         self.streams: Streams | None = None
         self.has_worked = False
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
 
     @abstractmethod
     def start(self, program: str) -> Streams:
@@ -69,12 +69,12 @@ class Connection(ABC):
         """
         deadline = time.monotonic() + PATIENCE_SECONDS
         retrying = Retrying(
-            retry=retry_if_exception_type(Dropped),
+            retry=retry_if_exception_type(ConnectionLost),
             wait=wait_exponential(max=MAX_RETRY_SECONDS),
             stop=lambda _: not repeatable or time.monotonic() > deadline,
             reraise=True,
         )
-        with self.turn:
+        with self.lock:
             reply, payload = retrying(
                 self._try_once, {"verb": verb, "arguments": arguments}, content
             )
@@ -89,13 +89,13 @@ class Connection(ABC):
             reason = self.close()
         if not self.has_worked:
             raise self.unreachable(reason)
-        raise Dropped(
+        raise ConnectionLost(
             f"The connection to {self.name} was lost: {reason}",
             "The job goes on. `trainway resume` joins it again.",
         )
 
     def close(self) -> str:
-        with self.turn:
+        with self.lock:
             self.streams = None
             return self.stop()
 

@@ -57,7 +57,7 @@ class Site:
     def run_once(self, argv: Sequence[str], cwd: str, lock: str | None = None) -> Done:
         """Run a command that must not be repeated.
 
-        Raise `Dropped` if the connection is lost meanwhile.
+        Raise `ConnectionLost` if the connection is lost meanwhile.
         """
         arguments = list(argv), "", cwd, 300, lock
         if self.connection:

@@ -21,14 +21,14 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PLATFORM = "x86_64-manylinux_2_35"  # Ubuntu 22.04
 
 
-def _installed() -> dict[str, str]:
+def _installed_pins() -> dict[str, str]:
     """Return this interpreter's pins by package, without local versions like torch's +cpu, which no index has."""
     return {pin.partition("==")[0]: pin.partition("+")[0] for pin in installed_packages()}
 
 
-def preferred(wanted: list[str]) -> list[str]:
+def with_installed_pins(wanted: list[str]) -> list[str]:
     """Return the requirements, followed by this interpreter's pins for those that it has installed."""
-    installed, names = _installed(), (re.split(r"[^\w-]", line)[0] for line in wanted)
+    installed, names = _installed_pins(), (re.split(r"[^\w-]", line)[0] for line in wanted)
     return [*wanted, *(installed[name] for name in names if name in installed)]
 
 
@@ -39,14 +39,16 @@ def resolve(wanted: list[str], home: Home) -> list[str]:
         BadInput: With uv's explanation, if no versions fit together or the index does not answer.
     """
     cache = (
-        home / "cache" / f"resolved-{digest_of([preferred(wanted), PYTHON, PLATFORM])[:32]}.json"
+        home
+        / "cache"
+        / f"resolved-{digest_of([with_installed_pins(wanted), PYTHON, PLATFORM])[:32]}.json"
     )
     if pins := read_cached(cache):
         return pins
     require("uv", "azure", "Resolving an environment")
     with tempfile.TemporaryDirectory() as scratch:
         # uv keeps the versions in an existing output file, if it can.
-        (output := Path(scratch, "pins.txt")).write_text("\n".join(_installed().values()))
+        (output := Path(scratch, "pins.txt")).write_text("\n".join(_installed_pins().values()))
         argv = [sys.executable, "-m", "uv", "pip", "compile", "-", "--output-file", str(output)]
         argv += ["--python", sys.executable, "--python-platform", PLATFORM]
         argv += ["--quiet", "--no-header", "--no-annotate", "--color", "never"]

@@ -52,7 +52,7 @@ def folder_name(job_id: str) -> str:
     return f"pods/{job_id.rpartition('/')[2]}"
 
 
-class Meeting:
+class Rendezvous:
     """One pod's access to the rendezvous files."""
 
     def __init__(self, job_folder: Path) -> None:

@@ -57,7 +57,7 @@ def commands(
     return [*lines, f"touch {marker}"]
 
 
-def failure(definition: Definition, last_lines: str, log: object) -> BadInput:
+def build_error(definition: Definition, last_lines: str, log: object) -> BadInput:
     """Build the error for an environment that could not be built."""
     origin = definition.conda or definition.requirements or "Trainway's requirements"
     return BadInput(
