@@ -68,7 +68,7 @@ class Rendezvous:
         DNS may give a replaced pod's old address for half a minute, so the IP address is preferred
         to the name.
 
-        One of IPv6 would need brackets in some launchers' arguments and not in others.
+        An IPv6 address is not used: it would need brackets in only some launchers' arguments.
         """
         address = os.environ[ADDRESS_VARIABLE]
         return socket.getfqdn() if ":" in address else address
