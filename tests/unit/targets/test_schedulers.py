@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.paths import SUPPORT
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster import pbs, slurm
-from trainway.targets.cluster.batch_system import ListedJob, NoAnswer
+from trainway.targets.cluster.batch_system import ListedJob, NoAnswer, clock
 from trainway.targets.cluster.queue import Queue
 from trainway.targets.remote.site import Done
 
@@ -100,11 +100,7 @@ def test_slurms_states():
 @given(st.integers(0, 10**7))
 def test_slurms_times(seconds):
     days, rest = divmod(seconds, 86400)
-    assert (
-        slurm.seconds_of(f"{days}-{slurm.clock(rest)}")
-        == seconds
-        == pbs.seconds_of(slurm.clock(seconds))
-    )
+    assert slurm.seconds_of(f"{days}-{clock(rest)}") == seconds == pbs.seconds_of(clock(seconds))
 
 
 def test_one_question_serves_all_jobs_and_they_come_ever_more_rarely():
