@@ -19,31 +19,44 @@ FORMAT = 1
 SERVERS_LOCK, SERVERS_FILE = "up", "servers.json"
 STARTED_FILE = "servers-started.json"  # the names of those that are not a team's
 SECRET_FILE, MIN_SECRET = "secret", 32
-# What holds users' data in a home, or in a target's storage.
-FOLDERS = (
-    *("audits", "cache", "code", "datasets", "doctor", "downloads", "drift", "environments"),
-    *(
-        "logs",
-        "mlflow",
-        "operations",
-        "prefect",
-        "runs",
-        "schedules",
-        "scratch",
-        "targets",
-        "uploads",
-    ),
-)
+# The folders that hold users' data, and so are kept private: in a target's storage, and in a home.
+STORAGE_FOLDERS = [
+    "cache",
+    "code",
+    "datasets",
+    "doctor",
+    "downloads",
+    "environments",
+    "runs",
+    "scratch",
+]
+FOLDERS = [
+    *STORAGE_FOLDERS,
+    "audits",
+    "drift",
+    "logs",
+    "mlflow",
+    "operations",
+    "prefect",
+    "schedules",
+    "targets",
+    "uploads",
+]
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "wekafs")
 
 
 @dataclass(frozen=True)
 class Home:
+    """The folder that holds runs, datasets, caches and the servers' databases."""
+
     root: Path
 
     @classmethod
     def open(cls, root: Path | None = None) -> Home:
-        """The home at `root`, or else at `TRAINWAY_HOME`; created on first use, and made private."""
+        """Open the home at `root`, or else at `TRAINWAY_HOME`.
+
+        It is created on first use, and made private.
+        """
         root = root or Path(os.environ.get("TRAINWAY_HOME") or "~/.trainway")
         home = cls(root.expanduser().absolute())
         marker = home / "home.json"
@@ -58,6 +71,7 @@ class Home:
             raise BadInput(
                 f"Cannot keep state in {home.root}: {error.strerror}.",
                 "Set TRAINWAY_HOME to a folder that you can write to.",
+                code="home.not_writable",
             ) from error
         owner = check_format(stored, FORMAT, marker).get("host")
         if owner != socket.gethostname() and is_on_network(home.root):
@@ -66,6 +80,7 @@ class Home:
                 "its SQLite databases and locks are not safe from two hosts.",
                 f"Log in to {owner}, or set TRAINWAY_HOME to another folder. "
                 f"If {owner} is gone for good, delete {marker}.",
+                code="home.other_host",
             )
         return home
 
@@ -73,12 +88,12 @@ class Home:
         return self.root / name
 
     def lock(self, name: str) -> FileLock:
-        """A lock between processes, which the system frees if its holder dies."""
+        """Return a lock between processes, which the system frees if its holder dies."""
         (self / "locks").mkdir(exist_ok=True)
         return FileLock(self / "locks" / name)
 
     def secret(self) -> str:
-        """Return what signs its owner in to the home's servers. It is made on first use."""
+        """Return the token that signs the home's owner in to its servers. It is made on first use."""
         with self.lock(SECRET_FILE):
             with open(self / SECRET_FILE, "a+", opener=_open_privately) as file:
                 file.seek(0)
@@ -105,6 +120,7 @@ def _make_private(root: Path) -> None:
 
 
 def is_on_network(path: Path) -> bool:
+    """Tell whether a path lies on a network file system, such as NFS or Lustre."""
     import psutil  # noqa: PLC0415 (start-up time)
 
     real = path.resolve()
@@ -114,13 +130,16 @@ def is_on_network(path: Path) -> bool:
 
 
 def starting_folder() -> Path:
-    """What relative paths are relative to. Workers run flows in an empty temporary folder, so
-    `trainway up` passes on the folder that it was started in."""
+    """Return the folder that relative paths start from.
+
+    Workers run flows in an empty temporary folder, so `trainway up` passes on the folder that it
+    was started in.
+    """
     return Path(os.environ.get("TRAINWAY_STARTING_FOLDER") or Path.cwd())
 
 
 def running_servers(home: Home) -> dict[str, str]:
-    """The addresses of `trainway up`, which count only while its process holds the lock."""
+    """Return the addresses of `trainway up`'s servers by name, or nothing unless its process holds the lock."""
     try:
         with home.lock(SERVERS_LOCK).acquire(timeout=0.03, poll_interval=0.01):
             return {}

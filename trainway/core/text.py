@@ -15,7 +15,7 @@ CANDIDATES = ["utf_8", "utf_16", LEGACY_ENCODING]
 
 
 def detect_encoding(raw: bytes) -> str:
-    """UTF-8, or what Windows editors and PowerShell write instead."""
+    """Detect whether bytes are UTF-8, or what Windows editors and PowerShell write instead."""
     from charset_normalizer import from_bytes  # noqa: PLC0415 (the compute side lacks it)
 
     # With no chunk to rate, valid UTF-8 is always taken for UTF-8, however odd its text looks.
@@ -60,10 +60,11 @@ def explaining_decode_errors(name: str, encoding: str | None) -> Iterator[None]:
         raise BadInput(
             f"{name} cannot be read as {expected}: {getattr(error, 'reason', error)}.",
             "Set data.encoding to its encoding, like cp1251 or shift_jis, or save it as UTF-8.",
+            code="file.wrong_encoding",
         ) from error
 
 
 def last_lines(log: bytes, count: int = 12) -> str:
-    """The end of a log, with the passwords and signatures in its URLs hidden."""
+    """Return the end of a log, with the passwords and signatures in its URLs hidden."""
     lines = log.decode(errors="replace").strip().splitlines()
     return redact("\n".join(lines[-count:]))

@@ -22,7 +22,10 @@ def device_count(kind: str) -> int:
 
 
 def why_no_cuda() -> str:
-    """`is_available` only warns of a driver that is too old, while starting CUDA raises that."""
+    """Return CUDA's reason for not starting.
+
+    `is_available` only warns of a driver that is too old, while starting CUDA raises that.
+    """
     try:
         torch.cuda.init()
     except (AssertionError, RuntimeError) as error:
@@ -31,7 +34,10 @@ def why_no_cuda() -> str:
 
 
 def choose_device(place: Placement, wanted: str | None) -> torch.device:
-    """The argument, else `TORCH_DEVICE`, else the best that there is; bound by local rank."""
+    """Choose this rank's device: `wanted`, else `TORCH_DEVICE`, else the best that there is.
+
+    Its index is the local rank by default.
+    """
     wanted = (wanted or os.environ.get("TORCH_DEVICE") or "auto").lower()
     if wanted == "auto":
         # MPS has no collectives, so several ranks on a Mac use the CPU.
@@ -39,15 +45,25 @@ def choose_device(place: Placement, wanted: str | None) -> torch.device:
         wanted = next(kind for kind in usable if device_count(kind))
     kind, _, index = wanted.partition(":")
     if kind not in NATIVE_BACKENDS or (index and not index.isdecimal()):
-        raise BadInput(f"{wanted} is not a device.", suggest(kind, NATIVE_BACKENDS))
+        raise BadInput(
+            f"{wanted} is not a device.",
+            suggest(kind, NATIVE_BACKENDS),
+            code="distributed.unknown_device",
+        )
     if not (count := device_count(kind)):
         cause = f"torch sees no {kind} device. {why_no_cuda() if kind == 'cuda' else ''}".strip()
         known = causes.recognise(cause)
         raise BadInput(
-            cause, known[0].advice if known else "Check the driver, or unset TORCH_DEVICE."
+            cause,
+            known[0].advice if known else "Check the driver, or unset TORCH_DEVICE.",
+            code="distributed.device_unavailable",
         )
     if kind == "mps" and place.size > 1:
-        raise BadInput("Several ranks cannot share MPS.", "Use one, or set TORCH_DEVICE=cpu.")
+        raise BadInput(
+            "Several ranks cannot share MPS.",
+            "Use one, or set TORCH_DEVICE=cpu.",
+            code="distributed.shared_mps",
+        )
     if kind in ("cpu", "mps"):
         return torch.device(kind)
     # Every rank of a job has torchrun's variables, but only torchrun's own share one task's devices.
@@ -61,15 +77,25 @@ def choose_device(place: Placement, wanted: str | None) -> torch.device:
         raise BadInput(
             f"Rank {place.rank} needs {kind}:{number}, but its node has {count} such devices.",
             "Start at most one process for each device.",
+            code="distributed.too_few_devices",
         )
     return torch.device(kind, number)
 
 
 def choose_backend(device: torch.device, wanted: str | None) -> str:
+    """Choose the backend: `wanted`, else `TORCH_BACKEND`, else the device's native one."""
     backend = (wanted or os.environ.get("TORCH_BACKEND") or "auto").lower()
     native = NATIVE_BACKENDS[device.type]
     if backend not in ("auto", *BACKENDS):
-        raise BadInput(f"{backend} is not a backend.", suggest(backend, BACKENDS))
+        raise BadInput(
+            f"{backend} is not a backend.",
+            suggest(backend, BACKENDS),
+            code="distributed.unknown_backend",
+        )
     if backend not in ("auto", "gloo", "mpi", native):
-        raise BadInput(f"The backend {backend} does not run on {device.type}.", f"Use {native}.")
+        raise BadInput(
+            f"The backend {backend} does not run on {device.type}.",
+            f"Use {native}.",
+            code="distributed.backend_device_mismatch",
+        )
     return native if backend == "auto" else backend

@@ -32,7 +32,7 @@ def _done(result: Any) -> Any:
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """Staged on the host, since few MPI builds can read a device's memory."""
+    """View a tensor as bytes on the host, since few MPI builds can read a device's memory."""
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8)
 
 
@@ -42,7 +42,7 @@ def _fill(tensor: torch.Tensor, content: torch.Tensor) -> None:
 
 
 class MpiGroup(dist.ProcessGroup):
-    """Each collective has finished when it returns."""
+    """A process group over mpi4py. Each collective has finished when it returns."""
 
     def __init__(self, rank: int, size: int) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
@@ -54,7 +54,7 @@ class MpiGroup(dist.ProcessGroup):
     @torch.no_grad()
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Any:  # type: ignore[override]
         wanted = opts.reduceOp if opts else dist.ReduceOp.SUM
-        operation = next(own for known, own in OPERATIONS if wanted == known)
+        operation = next(mpi_op for known, mpi_op in OPERATIONS if wanted == known)
         for tensor in tensors:
             staged = tensor.detach().to("cpu", WIDER.get(tensor.dtype, tensor.dtype)).contiguous()
             self.comm.Allreduce(MPI.IN_PLACE, staged.view(-1).numpy(), operation)
@@ -96,7 +96,11 @@ class MpiGroup(dist.ProcessGroup):
 
 def _create(store: dist.Store, rank: int, size: int, timeout: object) -> MpiGroup:
     if size != MPI.COMM_WORLD.size:
-        raise BadInput("The mpi backend has no subgroups.", "Use the backend gloo or nccl.")
+        raise BadInput(
+            "The mpi backend has no subgroups.",
+            "Use the backend gloo or nccl.",
+            code="distributed.unsupported_over_mpi",
+        )
     return MpiGroup(rank, size)
 
 

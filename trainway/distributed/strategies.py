@@ -78,7 +78,11 @@ def wrap(
     world = world or worlds.current()
     shape = mesh_shape(strategy, world.size, world.local_size, shard_size, tensor_size)
     if precision not in PRECISIONS:
-        raise BadInput(f"{precision} is not a precision.", suggest(precision, PRECISIONS))
+        raise BadInput(
+            f"{precision} is not a precision.",
+            suggest(precision, PRECISIONS),
+            code="distributed.unknown_precision",
+        )
     model = model.to(world.device)
     world.tensor_size = 1
     if precision == "bf16" or compile:
@@ -102,15 +106,22 @@ def _shard(
     reshard: bool,
     precision: str,
 ) -> None:
+    """Apply FSDP to the model in place, after tensor parallelism if the mesh has that dimension."""
     from torch.distributed.device_mesh import init_device_mesh  # noqa: PLC0415 (start-up time)
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # noqa: PLC0415 (start-up time)
 
     if world.backend == "mpi" and not dist.is_mpi_available():
-        raise BadInput("Over mpi4py, only the strategy ddp works.", "Use the backend gloo or nccl.")
+        raise BadInput(
+            "Over mpi4py, only the strategy ddp works.",
+            "Use the backend gloo or nccl.",
+            code="distributed.unsupported_over_mpi",
+        )
     for name, parameter in model.named_parameters():
         if not parameter.ndim:
             raise BadInput(
-                f"{name} is a scalar, which cannot be sharded.", "Give it the shape (1,)."
+                f"{name} is a scalar, which cannot be sharded.",
+                "Give it the shape (1,).",
+                code="distributed.scalar_parameter",
             )
     for tensor in chain(model.parameters(), model.buffers()):
         tensor.data = tensor.data.contiguous()
@@ -131,13 +142,13 @@ def _shard(
     uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
     for block in _blocks(model):
         # Tied weights stay with the root, which all their users lie under.
-        if (own := list(block.parameters())) and all(uses[id(p)] == 1 for p in own):
+        if (weights := list(block.parameters())) and all(uses[id(p)] == 1 for p in weights):
             fully_shard(block, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
     fully_shard(model, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The units whose weights are gathered one at a time: the members of the outermost lists."""
+    """Yield the units whose weights are gathered one at a time: the members of the outermost lists."""
     for child in module.children():
         if isinstance(module, CONTAINERS) and not isinstance(child, CONTAINERS):
             if type(child).forward is not nn.Module.forward:
@@ -147,10 +158,11 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
+    """Return the module inside a DDP wrapper, or else the model itself."""
     return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
 
 
-def _whole(tensor: torch.Tensor) -> torch.Tensor:
+def _full_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
@@ -174,7 +186,7 @@ def full_state_dict(model: nn.Module, frozen: bool = True) -> dict[str, torch.Te
     for name, tensor in unwrapped(model).state_dict().items():
         if name in left_out:
             continue
-        whole = _whole(tensor)
+        whole = _full_tensor(tensor)
         if keeps:
             weights[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return weights
@@ -196,7 +208,7 @@ def clip_grad_norm(model: nn.Module, max_norm: float) -> torch.Tensor:
         if parameter.grad is not None:
             by_mesh.setdefault(getattr(parameter, "device_mesh", None), []).append(parameter)
     gradients = ([p.grad for p in group if p.grad is not None] for group in by_mesh.values())
-    norm = torch.stack([_whole(nn.utils.get_total_norm(group)) for group in gradients]).norm()
+    norm = torch.stack([_full_tensor(nn.utils.get_total_norm(group)) for group in gradients]).norm()
     for group in by_mesh.values():
         nn.utils.clip_grads_with_norm_(group, max_norm, norm)
     return norm

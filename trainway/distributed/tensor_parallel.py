@@ -39,7 +39,7 @@ Plan = dict[str, ParallelStyle]
 
 
 class _Transposed(ParallelStyle):
-    """For GPT-2's `Conv1D`, a linear layer that stores its weight the other way round."""
+    """The parallel style for GPT-2's `Conv1D`, a linear layer that stores its weight transposed."""
 
     def __init__(self, widens: bool) -> None:
         self.widens = widens
@@ -64,7 +64,10 @@ class _Transposed(ParallelStyle):
 def parallelize(
     model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
 ) -> None:
-    parallelize_module(model, mesh, _named(plan, model) if plan else _automatic(model, mesh.size()))
+    """Split the model's layers over the mesh in place, by `plan` or else by their usual names."""
+    parallelize_module(
+        model, mesh, _resolve_plan(plan, model) if plan else _automatic_plan(model, mesh.size())
+    )
     # The ranks of a group all compute the unsplit layers, so they need the same dropout masks.
     seeds = world.all_gather(int(torch.randint(2**62, ())))
     torch.manual_seed(seeds[world.data_rank * world.tensor_size])
@@ -72,8 +75,8 @@ def parallelize(
     def require_the_same_batch(module: nn.Module, args: Any, kwargs: Any) -> None:
         once.remove()
         tensors = (x for x in (*args, *kwargs.values()) if torch.is_tensor(x))
-        own = [zlib.crc32(x.detach().cpu().double().numpy().tobytes()) for x in tensors]
-        checksums = world.all_gather(own)
+        local = [zlib.crc32(x.detach().cpu().double().numpy().tobytes()) for x in tensors]
+        checksums = world.all_gather(local)
         if any(
             checksums[rank] != checksums[rank - rank % world.tensor_size]
             for rank in range(world.size)
@@ -81,26 +84,34 @@ def parallelize(
             raise BadInput(
                 "Under fsdp-tp, the ranks that split a layer were given different samples.",
                 "Divide the data by world.data_rank and world.data_size, after calling wrap.",
+                code="distributed.tensor_group_batch_mismatch",
             )
 
     once = model.register_forward_pre_hook(require_the_same_batch, with_kwargs=True)
 
 
-def _named(plan: Mapping[str, Any], model: nn.Module) -> Plan:
+def _resolve_plan(plan: Mapping[str, Any], model: nn.Module) -> Plan:
+    """Check a user's plan, and replace the styles' names by the styles."""
     layers = [name for name, _ in model.named_modules()]
     for pattern in plan:
         if not fnmatch.filter(layers, pattern):
             raise BadInput(
-                f"tensor_plan names {pattern}, which is no layer.", suggest(pattern, layers)
+                f"tensor_plan names {pattern}, which is no layer.",
+                suggest(pattern, layers),
+                code="distributed.no_such_layer",
             )
     for style in plan.values():
         if isinstance(style, str) and style not in STYLES:
-            raise BadInput(f"{style} is not a way to split a layer.", suggest(style, STYLES))
+            raise BadInput(
+                f"{style} is not a way to split a layer.",
+                suggest(style, STYLES),
+                code="distributed.unknown_parallel_style",
+            )
     return {name: STYLES[s]() if isinstance(s, str) else s for name, s in plan.items()}
 
 
 def _features(layer: nn.Module | None) -> tuple[int, int]:
-    """A linear layer's inputs and outputs; zeros for any other."""
+    """Return a linear layer's numbers of inputs and outputs, or zeros for any other layer."""
     if type(layer) is nn.Linear:
         return layer.in_features, layer.out_features
     if layer is not None and type(layer).__name__ == "Conv1D":
@@ -108,9 +119,12 @@ def _features(layer: nn.Module | None) -> tuple[int, int]:
     return 0, 0
 
 
-def _automatic(model: nn.Module, ranks: int) -> Plan:
-    """Split feed-forward and attention blocks, so that each costs one all-reduce. Without any,
-    split each linear layer by itself and gather its output, which is right for any model."""
+def _automatic_plan(model: nn.Module, ranks: int) -> Plan:
+    """Plan to split feed-forward and attention blocks, so that each costs one all-reduce.
+
+    Without any, each linear layer is split by itself and its output gathered, which is right for
+    any model.
+    """
     plan: Plan = {}
     for path, module in model.named_modules():
         layers = dict(module.named_children())
@@ -144,12 +158,13 @@ def _automatic(model: nn.Module, ranks: int) -> Plan:
         raise BadInput(
             f"The model has no linear layer whose width divides by {ranks}, so fsdp-tp has nothing to split.",
             "Use the strategy fsdp.",
+            code="distributed.no_splittable_layer",
         )
     return plan
 
 
 def _is_plain_attention(module: nn.Module, layers: dict[str, nn.Module], ranks: int) -> bool:
-    """Llama's kind, which infers its number of heads from what the projections return."""
+    """Tell whether a module is attention of Llama's kind, which infers its heads from what the projections return."""
     head = getattr(module, "head_dim", 0)
     if set(layers) != {*ATTENTION[0], ATTENTION[1]} or not head or hasattr(module, "num_heads"):
         return False

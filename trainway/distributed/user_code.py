@@ -15,7 +15,9 @@ from trainway.core.errors import BadInput, suggest
 
 
 def load(path: str, code: Path | None) -> Any:
-    """The object at `module:name`. A module in the folder `code` wins over any other of its name.
+    """Import the object at `module:name`.
+
+    A module in the folder `code` wins over any other of its name.
 
     Two versions of that code can be loaded side by side.
 
@@ -28,20 +30,27 @@ def load(path: str, code: Path | None) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
-        own = [key for key, value in vars(module).items() if callable(value)]
-        raise BadInput(f"The module {module_name} has no {name}.", suggest(name, own)) from None
+        callables = [key for key, value in vars(module).items() if callable(value)]
+        raise BadInput(
+            f"The module {module_name} has no {name}.",
+            suggest(name, callables),
+            code="plugin.no_such_name",
+        ) from None
 
 
 @contextmanager
 def _preferring(code: Path | None) -> Iterator[None]:
-    """Afterwards, the modules that were loaded before are back under their names."""
+    """Make the modules in `code` win over any others of their names, for the block.
+
+    Afterwards, the modules that were loaded before are back under their names.
+    """
     if code is None or not code.is_dir():
         yield
         return
     tops = {path.stem for path in code.iterdir() if path.suffix == ".py" or path.is_dir()}
     tops -= {"trainway", *sys.stdlib_module_names}
-    own = [name for name in sys.modules if name.partition(".")[0] in tops]
-    hidden = {name: sys.modules.pop(name) for name in own if _is_replaced(name, code)}
+    loaded = [name for name in sys.modules if name.partition(".")[0] in tops]
+    hidden = {name: sys.modules.pop(name) for name in loaded if _is_replaced(name, code)}
     sys.path.insert(0, str(code))
     sys.dont_write_bytecode = True  # The folder is a checked copy.
     try:
@@ -52,7 +61,10 @@ def _preferring(code: Path | None) -> Iterator[None]:
 
 
 def _is_replaced(name: str, code: Path) -> bool:
-    """A folder without `__init__.py`, such as `datasets`, does not take an installed package's place."""
+    """Tell whether a module that is already imported must give way to one in `code`.
+
+    A folder without `__init__.py`, such as `datasets`, does not take an installed package's place.
+    """
     top = name.partition(".")[0]
     file = str(getattr(sys.modules[name], "__file__", None))
     is_regular = (code / f"{top}.py").exists() or (code / top / "__init__.py").exists()
@@ -65,15 +77,19 @@ def blaming(key: str, path: str, code: Path | None) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{key} = {path}: {error.cause}", error.advice) from error
+        raise BadInput(f"{key} = {path}: {error.cause}", error.advice, code=error.code) from error
     except Exception as error:  # The user's code may raise anything.
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno))
-        own = [place for place in places if code and Path(place[0]).is_relative_to(code)]
-        where = f" at {Path(own[-1][0]).relative_to(str(code))}, line {own[-1][1]}" if own else ""
+        user_frames = [place for place in places if code and Path(place[0]).is_relative_to(code)]
+        where = (
+            f" at {Path(user_frames[-1][0]).relative_to(str(code))}, line {user_frames[-1][1]}"
+            if user_frames
+            else ""
+        )
         reason = " ".join(str(error).split())[:500].rstrip(".")
         cause = f"{key} = {path} fails{where}: {type(error).__name__}: {reason}."
-        is_missing = isinstance(error, ModuleNotFoundError) and not own
+        is_missing = isinstance(error, ModuleNotFoundError) and not user_frames
         advice = "Put the module beside the spec, or set model.code." if is_missing else ""
-        raise BadInput(cause, advice) from error
+        raise BadInput(cause, advice, code="plugin.user_code_failed") from error

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -59,12 +60,12 @@ class World:
 
     @property
     def data_rank(self) -> int:
-        """Which share of the data this rank reads."""
+        """The index of the share of the data that this rank reads."""
         return self.rank // self.tensor_size
 
     @property
     def data_size(self) -> int:
-        """Into how many shares the data is divided."""
+        """The number of shares that the data is divided into."""
         return self.size // self.tensor_size
 
     def barrier(self) -> None:
@@ -72,7 +73,10 @@ class World:
         self.all_reduce(0)
 
     def broadcast(self, value: Value, source: int = 0) -> Value:
-        """The source's value, on every rank. A tensor must have one shape on all, and is filled."""
+        """Return the source's value, on every rank.
+
+        A tensor must have one shape on all, and is filled.
+        """
         if self.size == 1:
             return value
         if isinstance(value, torch.Tensor):
@@ -85,9 +89,13 @@ class World:
         return box[0]
 
     def all_reduce(self, value: Any, op: str = "sum") -> Any:
-        """The `sum`, `mean`, `min` or `max` over all ranks: a new tensor, or a number."""
+        """Compute the `sum`, `mean`, `min` or `max` over all ranks, as a new tensor or a number."""
         if op not in OPERATIONS:
-            raise BadInput(f"{op} is not a reduction.", suggest(op, OPERATIONS))
+            raise BadInput(
+                f"{op} is not a reduction.",
+                suggest(op, OPERATIONS),
+                code="distributed.unknown_reduction",
+            )
         if isinstance(value, torch.Tensor):
             result = value.detach().clone(memory_format=torch.contiguous_format)
         else:
@@ -100,7 +108,7 @@ class World:
         return result if isinstance(value, torch.Tensor) else result.tolist()
 
     def all_gather(self, value: Value) -> list[Value]:
-        """Every rank's value, in rank order."""
+        """Return every rank's value, in rank order."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
@@ -159,7 +167,8 @@ def setup(
 
 
 def _join(place: Placement, device: torch.device, backend: str, timeout: timedelta) -> None:
-    sizes: dict[str, Any] = {"rank": place.rank, "world_size": place.size, "timeout": timeout}
+    """Initialize the default process group."""
+    init = partial(dist.init_process_group, rank=place.rank, world_size=place.size, timeout=timeout)
     # With gloo beside the device's own backend, collectives on plain values never wait for a device.
     names = backend if backend in ("gloo", "mpi") else f"cpu:gloo,{device.type}:{backend}"
     if place.local_size == place.size and (
@@ -173,17 +182,20 @@ def _join(place: Placement, device: torch.device, backend: str, timeout: timedel
             raise placement.alone_error(place.size, "MPI's world has another size")
         from trainway.distributed.mpi_group import NAME  # noqa: PLC0415 (optional package)
 
-        dist.init_process_group(NAME, store=dist.HashStore(), **sizes)
+        init(NAME, store=dist.HashStore())
     elif place.size == 1:
-        dist.init_process_group(names, store=dist.HashStore(), **sizes)
+        init(names, store=dist.HashStore())
     elif "MASTER_ADDR" in os.environ and "MASTER_PORT" in os.environ:
-        dist.init_process_group(names, **sizes)
+        init(names)
     else:
-        dist.init_process_group(names, store=_rendezvous_store(place, timeout), **sizes)
+        init(names, store=_rendezvous_store(place, timeout))
 
 
 def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
-    """Rank 0 listens on a port that the system chooses, and tells the others."""
+    """Connect all ranks to one `TCPStore`.
+
+    Rank 0 listens on a port that the system chooses, and tells the others.
+    """
     comm = None
     if place.launcher == "mpi":
         with suppress(BadInput):
@@ -193,25 +205,25 @@ def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
     if comm is None and "AZ_BATCH_MASTER_NODE" in os.environ:
         host, _, port = os.environ["AZ_BATCH_MASTER_NODE"].rpartition(":")
         return dist.TCPStore(host, int(port), place.size, place.rank == 0, timeout)
-    own = None
+    served_at = None
     if place.rank == 0:
         store = dist.TCPStore(rendezvous.own_host(place), 0, None, True, timeout, False)
-        own = store.host, store.port
+        served_at = store.host, store.port
     file = None if comm is not None else rendezvous.file_for_this_launch(place)
     try:
-        address = rendezvous.through_file(file, own) if file else comm.bcast(own)  # type: ignore[union-attr]
-        if not own:
+        address = rendezvous.through_file(file, served_at) if file else comm.bcast(served_at)  # type: ignore[union-attr]
+        if not served_at:
             store = dist.TCPStore(address[0], address[1], None, False, timeout)
         store.set(f"met/{place.rank}", "")
         store.wait([f"met/{rank}" for rank in range(place.size)])
     finally:
-        if file and own:
+        if file and served_at:
             file.unlink(missing_ok=True)
     return store
 
 
 def _collectives() -> int:
-    """How many this rank has entered, where the backend counts them."""
+    """Count the collectives that this rank has entered, or return 0 where the backend does not count them."""
     try:
         return dist.group.WORLD._get_sequence_number_for_group()  # type: ignore[union-attr]
     except (RuntimeError, AttributeError):
@@ -219,6 +231,7 @@ def _collectives() -> int:
 
 
 def seed_all(seed: int) -> None:
+    """Seed the generators of Python, torch and NumPy."""
     random.seed(seed)
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):  # torch has imported it, if it is installed
@@ -226,6 +239,7 @@ def seed_all(seed: int) -> None:
 
 
 def current() -> World:
+    """Return this process's world, and set it up first if there is none."""
     return _world or setup()
 
 

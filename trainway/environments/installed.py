@@ -5,10 +5,28 @@ from __future__ import annotations
 import importlib.metadata
 import re
 import sys
+from typing import TypedDict
+
+
+class _ReportKeys(TypedDict):
+    python: str  # its version
+    packages: list[str]
+
+
+class EnvironmentReport(_ReportKeys, total=False):
+    """What `training.inspect_environment` has found. A mere listing lacks these further keys."""
+
+    host: str
+    torch_error: str | None  # why torch cannot be imported
+    devices: int
+    cuda_error: str
 
 
 def installed_packages(paths: list[str] | None = None) -> list[str]:
-    """Names and versions only, since a package's URL may hold credentials or private paths."""
+    """List the installed packages as `NAME==VERSION`.
+
+    URLs are left out, since they may hold credentials or private paths.
+    """
     found: dict[str, str] = {}
     for package in importlib.metadata.distributions(path=paths or sys.path):
         # Its own `metadata` parses the long description too, which takes ten times as long.

@@ -48,7 +48,7 @@ class UserFiles(Files):
 
 
 def library_files() -> Files:
-    """The part of Trainway that travels with every job."""
+    """List the files of Trainway that travel with every job."""
     root = Path(__file__).parents[2]
     paths = [
         path for package in ("training", "trainway") for path in (root / package).rglob("*.py")
@@ -59,7 +59,7 @@ def library_files() -> Files:
 def user_files(
     folder: Path, home: Home, leave_out: tuple[Path, ...] = (), suffix: str = ""
 ) -> UserFiles:
-    """The files that git would take, without secrets, environments, checkpoints, the home and `leave_out`."""
+    """List the files that git would take, without secrets, environments, checkpoints, the home and `leave_out`."""
     files = UserFiles()
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
@@ -79,6 +79,7 @@ def user_files(
                 f"{MAX_FILES:,} files. The largest part so far is {largest}.",
                 "List data and outputs in .gitignore or .trainwayignore. "
                 "Data belongs in data.source.",
+                code="environment.code_too_large",
             )
     return files
 
@@ -90,23 +91,23 @@ def _rules_in(folder: Path) -> Rules:
 
 
 def _rules_above(folder: Path) -> Rules:
-    """Those of the enclosing repository, unless they ignore the very folder that was asked for."""
+    """Collect the ignore rules of the enclosing repository, unless they ignore `folder` itself."""
     rules: Rules = []
     for below, parent in zip((folder, *folder.parents), folder.parents, strict=False):
         if (below / ".git").exists():
-            return [] if _ignored(folder, rules) else rules
+            return [] if _is_ignored(folder, rules) else rules
         rules = _rules_in(parent) + rules
     return []
 
 
-def _ignored(path: Path, rules: Rules) -> bool:
+def _is_ignored(path: Path, rules: Rules) -> bool:
     slash = "/" if path.is_dir() else ""
     verdicts = [spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in rules]
     deepest = next((verdict for verdict in reversed(verdicts) if verdict is not None), False)
     return deepest or NEVER.match_file(path.name + slash)
 
 
-def _is_vouched_for(path: Path, rules: Rules) -> bool:
+def _is_explicitly_kept(path: Path, rules: Rules) -> bool:
     """Tell whether a line `!NAME` names the very file. A pattern like `!*.json` does not."""
     lines = (str(pattern.pattern) for _, spec in rules for pattern in spec.patterns)
     return any(
@@ -120,31 +121,44 @@ def _walk(
     """Yield each file with that suffix, and whether it holds a secret. Such a folder is not entered."""
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if _ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
+        if _is_ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
             continue
         is_wanted = path.name.endswith(suffix)
-        if (is_wanted or path.is_dir()) and secret_in(path) and not _is_vouched_for(path, rules):
-            yield from [(path, True)] * is_wanted
+        if (
+            (is_wanted or path.is_dir())
+            and secret_in(path)
+            and not _is_explicitly_kept(path, rules)
+        ):
+            if is_wanted:
+                yield path, True
         elif path.is_file():
-            yield from [(path, False)] * is_wanted
+            if is_wanted:
+                yield path, False
         elif path.is_dir() and not _is_generated(path):
             yield from _walk(path, rules, skipped | {real}, suffix)
 
 
 def _is_generated(folder: Path) -> bool:
-    """A virtual environment, or a checkpoint, which a new run would take for its own."""
+    """Tell whether a folder is a virtual environment or a checkpoint.
+
+    A new run would resume from a checkpoint that came with its code.
+    """
     marks = [saved.MARKER] if saved.among([folder.name]) else ["pyvenv.cfg", "conda-meta"]
     return any((folder / name).exists() for name in marks)
 
 
 def digest(files: Files) -> str:
+    """Compute the digest of the files' names, contents and executable bits."""
     return digest_of(
         {n: [file_digest(p), bool(p.stat().st_mode & 0o100)] for n, p in files.items()}
     )
 
 
 def is_intact(snapshot: Path) -> bool:
-    """A damaged snapshot is removed. So is damaged bytecode, which Python would not replace."""
+    """Tell whether a snapshot exists and is undamaged.
+
+    A damaged one is removed. So is damaged bytecode, which Python would not replace.
+    """
     for compiled in snapshot.rglob(f"*.{sys.implementation.cache_tag}.pyc"):
         try:
             marshal.loads(compiled.read_bytes()[PYC_HEADER_BYTES:])
@@ -154,7 +168,7 @@ def is_intact(snapshot: Path) -> bool:
 
 
 def snapshot(home: Home, files: Files) -> Path:
-    """The folder's name is its digest."""
+    """Copy the files into a folder of the home that is named by their digest, and return that folder."""
     folder = home / "code" / digest(files)
     if not is_intact(folder):
         with caching(folder) as scratch:

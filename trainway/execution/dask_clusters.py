@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 10
 POLL_SECONDS = 15  # between two queries of a batch scheduler
 NO_PAGES = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-QUIET: dict[str, Any] = {
+QUIET: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -47,24 +47,29 @@ WORKER_OPTIONS = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
 
 @dataclass
 class Cluster:
+    """A client of a Dask cluster, with a check that raises once its workers have gone."""
+
     client: Any
     require_alive: Callable[[], None]
     size: int | None = None
 
     def threads(self) -> int:
+        """Return how many tasks the cluster runs at once."""
         if self.size is None:
             self.size = max(1, sum(self.client.nthreads().values()))
         return self.size
 
 
-def for_plan(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Cluster]:
+def open_cluster(plan: Plan, count: int, folder: Path) -> AbstractContextManager[Cluster]:
+    """Start or join the cluster that a plan asks for, for the length of a `with` block."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if "://" in plan.where:
-        return _existing(plan.where)
-    return _in_batch_jobs(plan, folder) if plan.job else local(count, folder, plan.threads)
+        return _join_existing(plan.where)
+    return _start_in_batch_jobs(plan, folder) if plan.job else local(count, folder, plan.threads)
 
 
-def new_key(folder: Path) -> Any:
+def create_security(folder: Path) -> Any:
+    """Write a new TLS key into `folder`, and return Dask's `Security` for it."""
     made: Any = Security.temporary()
     (key := folder / "dask.pem").touch(0o600)
     key.write_text(made.tls_client_key + made.tls_client_cert)
@@ -73,6 +78,7 @@ def new_key(folder: Path) -> Any:
 
 
 def worker_variables(folder: Path, threads: int) -> dict[str, str]:
+    """Return the environment variables that give a worker its settings, its key and its threads."""
     settings = QUIET | {
         "distributed.comm.require-encryption": True,
         "distributed.comm.tls.ca-file": str(folder / "dask.pem"),
@@ -80,17 +86,19 @@ def worker_variables(folder: Path, threads: int) -> dict[str, str]:
     }
     names = {key: "DASK_" + key.upper().replace(".", "__").replace("-", "_") for key in settings}
     pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
-    own = {names[key]: value for key, value in settings.items()}
-    return {name: str(value) for name, value in (own | pools).items()}
+    dask_variables = {names[key]: value for key, value in settings.items()}
+    return {name: str(value) for name, value in (dask_variables | pools).items()}
 
 
 @contextmanager
 def scheduler(host: str, folder: Path) -> Iterator[Any]:
-    """The client of a new scheduler in this process."""
-    options: dict[str, Any] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
+    """Start a scheduler in this process, and yield its client."""
+    options: dict[str, object] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set(QUIET),
-        LocalCluster(n_workers=0, host=host, security=new_key(folder), **options) as cluster,
+        LocalCluster(
+            n_workers=0, host=host, security=create_security(folder), **options
+        ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -100,7 +108,9 @@ def scheduler(host: str, folder: Path) -> Iterator[Any]:
 def worker_processes(
     address: str, host: str, folder: Path, names: Sequence[int], threads: int, tasks: int = 1
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
-    """Each runs `tasks` at once, which may use `threads`.
+    """Start a worker process for each of `names`, and kill them when the block ends.
+
+    Each runs `tasks` at once, which may use `threads`.
 
     Dask's own way to start them would run the user's main module again in each.
     """
@@ -137,49 +147,62 @@ def worker_processes(
             process.wait()
 
 
-def workers_ended(folder: Path) -> TrainwayError:
+def workers_ended_error(folder: Path) -> TrainwayError:
+    """Build the error for workers that have all ended, with the end of their logs."""
     lines = [line for log in sorted(folder.glob("*.log")) for line in tail(log, 6).splitlines()]
     return TrainwayError(
         "\n".join(["Dask's workers have ended.", *lines[-12:]]),
         "They may lack memory or packages. What they had finished is kept, so try again.",
+        code="dask.workers_died",
     )
 
 
 @contextmanager
 def local(count: int, folder: Path, threads: int = 1) -> Iterator[Cluster]:
+    """Start a scheduler and `count` workers on this machine."""
     with (
         scheduler(LOOPBACK, folder) as client,
-        worker_processes(client.scheduler.address, LOOPBACK, folder, range(count), threads) as own,
+        worker_processes(
+            client.scheduler.address, LOOPBACK, folder, range(count), threads
+        ) as workers,
     ):
 
         def require_alive() -> None:
-            if all(process.poll() is not None for process in own):
-                raise workers_ended(folder)
+            if all(process.poll() is not None for process in workers):
+                raise workers_ended_error(folder)
 
         yield Cluster(client, require_alive, count)
 
 
 @contextmanager
-def _existing(address: str) -> Iterator[Cluster]:
+def _join_existing(address: str) -> Iterator[Cluster]:
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise BadInput(
             f"No scheduler of Dask answers at {address}: {error}.",
             "Start it, or set data.dask=auto.",
+            code="dask.scheduler_unreachable",
         ) from error
 
     def require_alive() -> None:
         if client.status != "running":
-            raise TrainwayError(f"The scheduler of Dask at {address} has gone.", "Try again.")
+            raise TrainwayError(
+                f"The scheduler of Dask at {address} has gone.",
+                "Try again.",
+                code="dask.scheduler_lost",
+            )
 
     with client:
         yield Cluster(client, require_alive)
 
 
 def _cluster_class(scheduler_kind: str) -> Any:
-    """Importing dask-jobqueue 0.9 installs a handler for Ctrl-C, which is an error outside the
-    main thread. It has no option against that, so it is given nothing to install it with."""
+    """Import dask-jobqueue's cluster class for Slurm or PBS.
+
+    Importing dask-jobqueue 0.9 installs a handler for Ctrl-C, which is an error outside the main
+    thread. It has no option against that, so it is given nothing to install it with.
+    """
     install_handler = signal.signal
     signal.signal = lambda *_: None
     try:
@@ -190,7 +213,7 @@ def _cluster_class(scheduler_kind: str) -> Any:
 
 
 @contextmanager
-def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
+def _start_in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
     kind = _cluster_class(plan.where)
     job = plan.job
     submissions: Queue[Any] = Queue()
@@ -201,7 +224,7 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
         "memory": "1GB",  # it insists; the script asks for the profile's
         "python": shlex.quote(job["python"] or sys.executable),
         "interface": job["interface"],
-        "security": new_key(folder),
+        "security": create_security(folder),
         "shared_temp_directory": str(folder),
         "scheduler_options": NO_PAGES,
         "worker_extra_args": [*WORKER_OPTIONS, "--memory-limit=0"],
@@ -211,12 +234,14 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
         try:
             cluster = stack.enter_context(kind(**options))
         except (OSError, ValueError) as error:
-            raise BadInput(f"Cannot start Dask's scheduler: {error}") from error
+            raise BadInput(
+                f"Cannot start Dask's scheduler: {error}", code="dask.scheduler_start_failed"
+            ) from error
         cluster.scale(jobs=job["jobs"])
         ids = [submissions.get() for _ in range(job["jobs"])]
         if refusals := [result for result in ids if isinstance(result, Exception)]:
             reason = " ".join(str(refusals[0]).rpartition("stderr:")[2].split())
-            raise BadInput(f"Cannot queue Dask's workers: {reason}")
+            raise BadInput(f"Cannot queue Dask's workers: {reason}", code="dask.workers_refused")
         client = stack.enter_context(Client(cluster, set_as_default=False))
         polled_at = time.monotonic()
 
@@ -225,13 +250,16 @@ def _in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
             if not client.nthreads() and time.monotonic() - polled_at > POLL_SECONDS:
                 polled_at = time.monotonic()
                 if not any(_is_queued(plan.where, id) for id in ids):
-                    raise workers_ended(folder)
+                    raise workers_ended_error(folder)
 
         yield Cluster(client, require_alive, job["jobs"] * job["cores"])
 
 
 def _is_queued(kind: str, job_id: str) -> bool:
-    """A scheduler that does not answer has not said no."""
+    """Tell whether a batch job is still queued or running.
+
+    If the scheduler does not answer, assume so.
+    """
     argv = ["squeue", "-h", "-j", job_id] if kind == "slurm" else ["qstat", job_id]
     done = subprocess.run(argv, capture_output=True, text=True, check=False)
     gone = any(words in done.stderr for words in ("Invalid job id", "Unknown Job", "has finished"))
@@ -239,8 +267,11 @@ def _is_queued(kind: str, job_id: str) -> bool:
 
 
 def _job_class(base: Any, lines: Sequence[str], folder: Path, submissions: Queue[Any]) -> Any:
-    """dask-jobqueue's own script quotes no path and knows nothing of the profile, and a refusal
-    would only be logged. Here each job's id, or its refusal, goes into `submissions`."""
+    """Subclass dask-jobqueue's job, to use the profile's script and to report each submission.
+
+    The stock script quotes no path and knows nothing of the profile, and a refusal would only be
+    logged. Here each job's id, or its refusal, goes into `submissions`.
+    """
     variables: Mapping[str, str] = worker_variables(folder, 1)
     exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
 

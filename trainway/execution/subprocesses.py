@@ -18,6 +18,7 @@ from trainway.core.progress import Progress, silent
 from trainway.runtime import processes
 from trainway.runtime.diagnosis import tail
 from trainway.runtime.protocol import CURRENT, Protocol
+from trainway.runtime.replies import Reply
 
 
 def run_logged(
@@ -28,7 +29,10 @@ def run_logged(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> int:
-    """Run to the end and return the exit status. It is killed if the run is cancelled."""
+    """Run a command with its output in `log`, and return its exit status.
+
+    It is killed if the run is cancelled.
+    """
     with log.open("ab") as output:
         process = subprocess.Popen(
             argv,
@@ -59,7 +63,7 @@ def last_lines(log: Path, count: int = 12) -> str:
 
 def call_subprocess(
     module: str,
-    request: Mapping[str, Any],
+    request: Mapping[str, object],
     label: str,
     progress: Progress = silent,
     python: str = sys.executable,
@@ -77,11 +81,14 @@ def call_subprocess(
             [*protocol.command(python, module), name], folder / "log", label, progress, env=env
         )
         if not (folder / "reply.json").exists():
-            raise TrainwayError(f"{label} failed:\n{last_lines(folder / 'log')}")
+            raise TrainwayError(
+                f"{label} failed:\n{last_lines(folder / 'log')}", code="job.subprocess_failed"
+            )
         return reply_in(read_json(folder / "reply.json"))
 
 
-def reply_in(reply: Mapping[str, Any]) -> Any:
+def reply_in(reply: Reply) -> Any:
+    """Return the value in a program's reply, or raise the error that it holds."""
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput
         error = reply["error"]

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.parallel import usable_cores
@@ -29,15 +29,25 @@ MAX_AUTO_WORKERS = 16
 TASKS_PER_WORKER = 4  # in flight, which bounds the memory that results take
 
 
+class WorkerJob(TypedDict, total=False):
+    """The batch jobs in which Dask's workers run on Slurm or PBS. It is empty for other workers."""
+
+    script: list[str]  # the lines that come before the worker's command
+    cores: int  # of each job
+    jobs: int
+    python: str | None
+    interface: str | None
+
+
 @dataclass(frozen=True)
 class Plan:
-    """Where work runs. It is made of JSON values, since it may travel to a login node."""
+    """Where Dask's work runs. It is made of JSON values, since it may travel to a login node."""
 
     where: str = "auto"  # or process, local, slurm, pbs, or a scheduler's address
     count: int | None = None
     threads: int = 1  # of each local worker
     library: str = str(Path(__file__).parents[2])  # for workers that lack Trainway
-    job: dict[str, Any] = field(default_factory=dict)  # the batch job of a worker
+    job: WorkerJob = field(default_factory=WorkerJob)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -47,10 +57,16 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 class Workers(ExitStack):
-    """A cluster starts when work first needs it, and stops with the `with` block."""
+    """Runs functions as a `Plan` says.
+
+    A cluster starts when work first needs it, and stops with the `with` block.
+    """
 
     def __init__(self, plan: Plan, scratch: Path, progress: Progress = silent) -> None:
-        """`scratch` is on the disk that the workers must share."""
+        """Remember the plan, and start nothing yet.
+
+        `scratch` is on the disk that the workers must share.
+        """
         super().__init__()
         self.plan, self.scratch, self.progress = plan, scratch, progress
         self.count = plan.count or min(usable_cores(), MAX_AUTO_WORKERS)
@@ -59,7 +75,7 @@ class Workers(ExitStack):
     def map(
         self, function: Callable[..., Result], items: Iterable[Any], *common: Any, large: bool
     ) -> Iterator[Result]:
-        """`function(item, *common)` for each item, in order. Arguments are plain values.
+        """Yield `function(item, *common)` for each item, in order. Arguments are plain values.
 
         Starting processes takes seconds, so `auto` does it only for `large` work.
         """
@@ -75,7 +91,7 @@ class Workers(ExitStack):
             from dask.threaded import get  # noqa: PLC0415 (start-up time)
 
             # Bound beforehand, or Dask would search the arguments for keys and tasks.
-            graph = {f"task-{n}": (_bound(function, one, *common),) for n, one in enumerate(window)}
+            graph = {f"task-{n}": (_bind(function, one, *common),) for n, one in enumerate(window)}
             yield from get(graph, list(graph), num_workers=self.count)
 
     def _on_cluster(
@@ -84,21 +100,24 @@ class Workers(ExitStack):
         pending: deque[Any] = deque()
         for item in items:
             pending.append(self.submit(function.__module__, function.__name__, item, *common))
-            if len(pending) > self._started().threads() * TASKS_PER_WORKER:
+            if len(pending) > self._ensure_started().threads() * TASKS_PER_WORKER:
                 yield self._result(pending.popleft())
         while pending:
             yield self._result(pending.popleft())
 
     def submit(self, module: str, name: str, *arguments: Any) -> Any:
-        """The future of a function's result. Only the worker imports its module."""
-        client = self._started().client
+        """Run a module's function on a worker, and return its future.
+
+        Only the worker imports that module.
+        """
+        client = self._ensure_started().client
         task = _portable(self.plan.library, self._folder, module, name, arguments)
         return client.submit(task, pure=False)
 
     def require_alive(self) -> None:
-        self._started().require_alive()
+        self._ensure_started().require_alive()
 
-    def _started(self) -> Cluster:
+    def _ensure_started(self) -> Cluster:
         if not self._cluster:
             from trainway.execution import dask_clusters  # noqa: PLC0415 (start-up time)
 
@@ -108,7 +127,7 @@ class Workers(ExitStack):
                 tempfile.TemporaryDirectory(prefix="dask-", dir=self.scratch)
             )
             self._cluster = self.enter_context(
-                dask_clusters.for_plan(self.plan, self.count, Path(self._folder))
+                dask_clusters.open_cluster(self.plan, self.count, Path(self._folder))
             )
         return self._cluster
 
@@ -117,7 +136,7 @@ class Workers(ExitStack):
 
         from distributed import KilledWorker  # noqa: PLC0415 (start-up time)
 
-        cluster = self._started()
+        cluster = self._ensure_started()
         while True:
             try:
                 return future.result(timeout=1)
@@ -131,23 +150,28 @@ class Workers(ExitStack):
                 raise TrainwayError(
                     "Dask's workers keep dying on the same task.",
                     "They may lack memory: lower data.workers, or give them more.",
+                    code="dask.workers_died",
                 ) from error
             except (ImportError, NotADirectoryError) as error:
                 raise BadInput(
                     f"A worker of Dask cannot do the work: {error}.",
                     "Workers need Trainway's packages, and must see the data and the home at the "
                     "same paths as this machine.",
+                    code="dask.unusable_worker",
                 ) from error
 
 
-def _bound(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+def _bind(function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
     return lambda: function(*arguments)
 
 
 def _portable(
     library: str, shared: str, module: str, name: str, arguments: tuple[Any, ...]
 ) -> Callable[[], Any]:
-    """An inner function is pickled whole, so neither scheduler nor worker needs Trainway for it."""
+    """Wrap a call in a task that can be unpickled without Trainway.
+
+    An inner function is pickled whole, so neither scheduler nor worker needs the package for it.
+    """
 
     def trainway_task() -> Any:
         import importlib  # noqa: PLC0415 (pickled with the function)

@@ -18,12 +18,18 @@ from __future__ import annotations
 import enum
 import json
 import signal
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from trainway.core.files import check_format, read_json, read_json_or
 from trainway.runtime.protocol import PROTOCOLS, VERSION, Protocol
+
+if TYPE_CHECKING:
+    from typing import TypeGuard
+
+    from trainway.runtime.records import AttemptExit
 
 FORMAT = 1
 JOB_FILE = "job.json"
@@ -40,6 +46,8 @@ DUMP_STACK = signal.SIGURG  # a program that does not catch it ignores it
 
 
 class JobState(str, enum.Enum):
+    """A job's state, in the same terms on every target."""
+
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -57,6 +65,8 @@ class JobState(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Topology:
+    """A job's nodes, ranks and threads, and the kind of device that it computes on."""
+
     nodes: int = 1
     processes_per_node: int = 1
     threads: int = 1
@@ -67,9 +77,61 @@ class Topology:
         return self.nodes * self.processes_per_node
 
 
+class CaptureOptions(TypedDict):
+    """How a script's metrics are read from what it prints."""
+
+    patterns: dict[str, str]  # a regular expression for each metric
+
+
+class ScriptCheckpointOptions(TypedDict):
+    """Where a script saves checkpoints in its own format, and how it resumes from one."""
+
+    pattern: str  # a glob, relative to the job's folder
+    resume: list[str]  # the arguments to add, with a placeholder for the checkpoint's path
+
+
+class QueueFit(TypedDict):
+    """What a cluster's job asks for in place of its own size, so that a queue takes it."""
+
+    queue: str | None
+    nodes: int | None
+    seconds: int | None
+
+
+class JobOptions(TypedDict, total=False):
+    """What a job's launcher, runner and rank wrappers read, grouped by who sets it."""
+
+    # The spec's `compute`.
+    rendezvous: str
+    rendezvous_endpoint: str | None
+    accelerate_shards: bool  # Accelerate's configuration selects FSDP, DeepSpeed or Megatron.
+    min_nodes: int | None  # makes the job elastic
+    gpus: int  # for each node, where that is not one for each process
+    # The recipe `script`.
+    capture: CaptureOptions
+    own_checkpoints: ScriptCheckpointOptions
+    starts_ranks: int  # how many the script itself starts on each node
+    tf_config: bool
+    references: list[str]  # the variables whose `${NAME}` is expanded in the program's arguments
+    later_env: dict[str, str]  # the variables whose values are expanded where a rank starts
+    # The target's scheduler.
+    agents: bool
+    shared_folder: bool
+    start_seconds: int  # how long the leader waits for the other pods
+    srun_args: list[str]
+    task_prefix: list[str]  # the command that enters a container
+    local_disk: str | None
+    fitted: QueueFit
+    # The runner, for one attempt. These are not stored.
+    host: str
+    port: int
+    node: int
+    node_names: list[str]
+
+
 @dataclass(frozen=True)
 class Job:
-    """Paths are the target's."""
+    """A request to run one program on some ranks, stored as `job.json`. Its paths are the target's."""
 
     run_id: str
     name: str
@@ -83,7 +145,7 @@ class Job:
     seconds: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # for the program to read
     launcher_args: list[str] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)  # for the launcher's function to read
+    options: JobOptions = field(default_factory=JobOptions)
     files: dict[str, str] = field(default_factory=dict)  # that the launcher reads, by name
     code: str | None = None  # is copied to `cwd`
     cwd: str | None = None  # the program's; by default the job's folder
@@ -118,11 +180,15 @@ class Job:
 
     @property
     def poll_seconds(self) -> float:
-        """Between a rank's looks at its signals. Thousands of ranks may share that folder."""
+        """The interval at which a rank checks for signals.
+
+        It grows with the job, since thousands of ranks may share that folder.
+        """
         is_shared = self.scheduler or self.options.get("shared_folder")
         return min(0.1 + self.topology.ranks / 50, 5) if is_shared else 0.05
 
     def all_files(self) -> dict[str, str]:
+        """Return the text of each file that the job's folder needs, by name."""
         return {**self.files, JOB_FILE: self.to_json()}
 
     def to_json(self) -> str:
@@ -132,19 +198,21 @@ class Job:
 
     @classmethod
     def read(cls, folder: Path) -> Job:
+        """Read the job in a folder."""
         stored = check_format(read_json(folder / JOB_FILE), FORMAT, folder / JOB_FILE)
         del stored["format"]
         return cls(**{"protocol": 1, **stored, "topology": Topology(**stored["topology"])})
 
     @classmethod
     def of_attempt(cls, attempt: Path) -> Job:
-        """With the nodes that this attempt has, if the job's size is elastic."""
+        """Read an attempt's job, with the nodes that this attempt has if the job's size is elastic."""
         job = cls.read(attempt.parents[1])
         if not job.options.get("min_nodes"):
             return job
         return job.on_nodes(read_json(attempt / "start.json")["nodes"])
 
     def on_nodes(self, count: int) -> Job:
+        """Return a copy of the job for another number of nodes."""
         return replace(self, topology=replace(self.topology, nodes=count))
 
 
@@ -156,14 +224,17 @@ def attempts_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("attempts/[0-9]*"))
 
 
-def is_exit_record(stored: dict[str, Any]) -> bool:
-    """Whether an attempt's `exit.json` is whole."""
+def is_exit_record(stored: Mapping[str, object]) -> TypeGuard[AttemptExit]:
+    """Tell whether an attempt's `exit.json` is whole."""
     states = [state.value for state in JobState]
     return stored.get("state") in states and {"error", "restarts", "time"} <= set(stored)
 
 
 def seconds_spent_since(folder: Path, since: float) -> float:
-    """By the attempts that began later. One lasted until the last of its files was written."""
+    """Sum the seconds of the attempts that began after `since`.
+
+    An attempt lasted until the last of its files was written.
+    """
     spent = 0.0
     for attempt in attempts_in(folder):
         began = read_json_or(attempt / "start.json", {"time": 0}).get("time", 0)

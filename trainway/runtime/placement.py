@@ -16,7 +16,7 @@ Variables = Mapping[str, str]
 
 
 class Names(NamedTuple):
-    """A launcher's variables for each number."""
+    """The names of the variables in which one launcher gives a process its rank and the world's size."""
 
     launcher: str
     rank: str
@@ -38,6 +38,8 @@ LAUNCHERS = (
 
 @dataclass(frozen=True)
 class Placement:
+    """A process's rank and the number of ranks, in the job and on its node."""
+
     launcher: str = "none"
     rank: int = 0
     size: int = 1
@@ -45,30 +47,35 @@ class Placement:
     local_size: int = 1
 
     def variables(self) -> dict[str, str]:
-        """As torchrun sets them, which is what most scripts and libraries read."""
+        """Return the placement as torchrun's variables, which most scripts and libraries read."""
         numbers = self.rank, self.size, self.local_rank, self.local_size
         return dict(zip(LAUNCHERS[0][1:], map(str, numbers)))  # noqa: B905 (runs on Python 3.9)
 
 
 def detect(env: Variables = os.environ, size: int | None = None) -> Placement:
-    """`size` is used where the launcher does not say it, as PALS may not."""
+    """Read this process's placement from its launcher's variables.
+
+    `size` is used where the launcher does not give the world's size, as PALS may not.
+    """
     present = [names for names in LAUNCHERS if _started_by(names, env)]
     if not present:
         return Placement()
-    own = present[0]
-    if own.size not in env and size is None:
-        size = communicator(f"A launcher that does not set {own.size}").size
-    rank, size = _number(env, own.rank), _number(env, own.size, size or 1)
+    inner = present[0]
+    if inner.size not in env and size is None:
+        size = communicator(f"A launcher that does not set {inner.size}").size
+    rank, size = _number(env, inner.rank), _number(env, inner.size, size or 1)
     for outer in present[1:]:
-        if size == 1 and own.launcher == "torch" and _number(env, outer.size, 1) > 1:
-            raise alone_error(_number(env, outer.size), f"{own.size} is 1")
+        if size == 1 and inner.launcher == "torch" and _number(env, outer.size, 1) > 1:
+            raise alone_error(_number(env, outer.size), f"{inner.size} is 1")
     local_rank = next((_number(env, n.local_rank) for n in present if n.local_rank in env), rank)
-    local_size = _number(env, own.local_size, 0) or _tasks_on_this_node(env) or size
+    local_size = _number(env, inner.local_size, 0) or _tasks_on_this_node(env) or size
     if not 0 <= rank < size:
-        raise TrainwayError(f"{own.rank} is {rank}, but there are {size} ranks.")
+        raise TrainwayError(
+            f"{inner.rank} is {rank}, but there are {size} ranks.", code="launch.rank_out_of_range"
+        )
     # srun can speak PMI too, whether or not the program uses MPI.
-    is_srun = own.rank == "PMI_RANK" and own.local_rank not in env and LAUNCHERS[-1] in present
-    return Placement("srun" if is_srun else own.launcher, rank, size, local_rank, local_size)
+    is_srun = inner.rank == "PMI_RANK" and inner.local_rank not in env and LAUNCHERS[-1] in present
+    return Placement("srun" if is_srun else inner.launcher, rank, size, local_rank, local_size)
 
 
 def hand_over(env: MutableMapping[str, str]) -> None:
@@ -85,10 +92,12 @@ def hand_over(env: MutableMapping[str, str]) -> None:
 
 
 def alone_error(started: int, evidence: str) -> TrainwayError:
+    """Build the error for ranks that were started together, but do not know of each other."""
     return TrainwayError(
         f"The launcher started {started} ranks, but each believes that it is alone: {evidence}.",
         "Unset any stale RANK and WORLD_SIZE. Use the mpiexec of the MPI that mpi4py loads; "
         "with srun, pass --mpi=pmix for Open MPI or --mpi=pmi2 for MPICH.",
+        code="launch.isolated_ranks",
     )
 
 
@@ -98,7 +107,10 @@ def _started_by(names: Names, env: Variables) -> bool:
 
 def _number(env: Variables, name: str, default: int = 0) -> int:
     if not env.get(name, "0").strip().isdecimal():
-        raise TrainwayError(f"The variable {name} is {env[name]!r}, which is not a whole number.")
+        raise TrainwayError(
+            f"The variable {name} is {env[name]!r}, which is not a whole number.",
+            code="launch.bad_rank_variable",
+        )
     return int(env.get(name, default))
 
 
@@ -109,6 +121,6 @@ def _tasks_on_this_node(env: Variables) -> int:
 
 
 def expand_counts(text: str) -> list[int]:
-    """Slurm's `4(x2),3` is 4, 4 and 3."""
+    """Expand Slurm's compressed list of counts: `4(x2),3` is 4, 4 and 3."""
     parts = (part.rstrip(")").partition("(x") for part in text.split(","))
     return [int(count) for count, _, times in parts for _ in range(int(times or 1))]

@@ -34,6 +34,7 @@ from trainway.runtime import (
 from trainway.runtime.capture.recorder import Recorder
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
 from trainway.runtime.rank_files import signals_in
+from trainway.runtime.records import RankRecord
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 STOPPING = (*FORWARDED[:3], signal.SIGKILL)
@@ -43,11 +44,13 @@ MAX_NODES_WATCHED = 16  # for their use and their binding; the driver polls thos
 
 
 class Rank:
+    """The wrapper around one rank's program."""
+
     def __init__(self, attempt: Path) -> None:
         self.attempt = attempt
         self.job = Job.of_attempt(attempt)
         self.place = placement.detect(self._own_variables(), self.job.topology.ranks)
-        self.report: dict[str, object] = {"rank": self.place.rank, "host": socket.gethostname()}
+        self.report: RankRecord = {"rank": self.place.rank, "host": socket.gethostname()}
         self.node = self.place.rank // self.job.topology.processes_per_node
         is_alone = self.job.is_on_own_disks
         self.folder = attempt if is_alone else rank_files.node_folder(attempt, self.node)
@@ -60,28 +63,36 @@ class Rank:
             )
 
     def _own_variables(self) -> dict[str, str]:
-        """A launcher that starts one process sets nothing, and an outer one's must not count."""
+        """Return the variables to read the placement from.
+
+        A launcher that starts one process sets nothing, and an outer one's must not count.
+        """
         return {} if self.job.topology.ranks == 1 else dict(os.environ)
 
     def file(self, kind: str) -> Path:
+        """Return the path of this rank's file of a kind, such as `log`."""
         return self.folder / f"rank-{self.place.rank}.{kind}"
 
     def environment(self) -> dict[str, str]:
+        """Build the program's environment variables.
+
+        This may wait for the rendezvous, and stage the data.
+        """
         env = {**os.environ, **self.place.variables(), **self.job.program_env}
         env |= references.variables(self.job, env)
         env[rank_files.VARIABLE] = str(self.folder)
         if self.job.scheduler == "pbs" and self.node and node_checks.VISIBLE not in self.job.env:
-            node_checks.use_own_gpus(env, read_json(self.attempt / "start.json").get("gpus"))
-        self._leave_room_for_own_ranks(env)
+            node_checks.restore_node_gpus(env, read_json(self.attempt / "start.json").get("gpus"))
+        self._prepare_for_nested_ranks(env)
         if self.job.python_path:
             env["PYTHONPATH"] = os.pathsep.join(
                 [*self.job.python_path, *filter(None, [env.get("PYTHONPATH")])]
             )
         if "MASTER_PORT" not in env:
-            own = None
+            address = None
             if self.place.rank == 0:
-                own = rendezvous.own_host(self.place), rendezvous.unused_port()
-            host, port = rendezvous.through_file(self.attempt / "rendezvous.json", own)
+                address = rendezvous.own_host(self.place), rendezvous.unused_port()
+            host, port = rendezvous.through_file(self.attempt / "rendezvous.json", address)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
         # Azure sets its own.
         if self.job.options.get("tf_config") and not self.job.is_on_own_disks:
@@ -90,8 +101,10 @@ class Rank:
             env[staging.VARIABLE] = staging.staged(self.job.data, disk)
         return env
 
-    def _leave_room_for_own_ranks(self, env: dict[str, str]) -> None:
-        """A program may start ranks itself, which must not take this launcher for theirs."""
+    def _prepare_for_nested_ranks(self, env: dict[str, str]) -> None:
+        """Adjust the variables for a program that starts ranks itself, which must not take this
+        launcher for theirs.
+        """
         node = self.place.rank // self.place.local_size
         env.setdefault("GROUP_RANK", str(node))  # as torchrun does, for Lightning
         if self.place.size == 1:
@@ -103,8 +116,11 @@ class Rank:
             placement.hand_over(env)
             env.update(NNODES=str(self.place.size), NODE_RANK=str(node), NPROC_PER_NODE=str(count))
 
-    def _own_checkpoint(self) -> str | None:
-        """The runner's choice. Where it is on another node's disk, this rank chooses alike."""
+    def _script_checkpoint(self) -> str | None:
+        """Return the script's checkpoint that the runner has chosen to resume from.
+
+        Where the runner's record is on another node's disk, this rank chooses alike.
+        """
         if "own_checkpoints" not in self.job.options:
             return None
         if (self.attempt / "start.json").exists():
@@ -112,7 +128,7 @@ class Rank:
         found = own_checkpoints.newest(self.job)
         return found.path if found else None
 
-    def _recorder(self, checkpoint: str | None) -> Recorder | None:
+    def _create_recorder(self, checkpoint: str | None) -> Recorder | None:
         if self.place.rank or "capture" not in self.job.options:
             return None
         resumes = bool(checkpoint or saved.step_reached(self.attempt.parents[1]))
@@ -129,6 +145,7 @@ class Rank:
         return [word.replace(data, copy) if data and copy else word for word in words]
 
     def run(self) -> int:
+        """Run the program, write its exit record, and return the status for this process to exit with."""
         env = self.environment()
         for number in FORWARDED:
             signal.signal(number, lambda number, frame: self.pending.append(number))
@@ -151,14 +168,17 @@ class Rank:
         if not code and self.file("finished").exists():
             self.report["told_to_stop"] = False  # It was, but then reached its end.
         write_json(self.file("exit.json"), {**self.report, "code": code}, durable=False)
-        rank_files.note_ending(self.attempt, self.folder, self.place.rank, code)
+        rank_files.mark_ended(self.attempt, self.folder, self.place.rank, code)
         if not code and self.job.launcher == "torchrun" and not self.job.is_on_own_disks:
             self._wait_for_other_nodes()
         return code if code >= 0 else 128 - code
 
     def _wait_for_other_nodes(self) -> None:
-        """Five minutes after its own ranks, a node's torchrun gives up on the others. It may take
-        the rendezvous with it, and so end a rank that is still saving or evaluating."""
+        """Keep this node's torchrun alive until all ranks have ended.
+
+        Five minutes after its own ranks, a node's torchrun gives up on the others. It may take the
+        rendezvous with it, and so end a rank that is still saving or evaluating.
+        """
         if self.job.topology.nodes == 1 or self.place.local_rank:
             return
         launcher = os.getppid()
@@ -168,8 +188,8 @@ class Rank:
             time.sleep(self.job.poll_seconds)
 
     def _run_program(self, env: dict[str, str], log: IO[bytes]) -> int:
-        attached, checkpoint = self.job.attached, self._own_checkpoint()
-        recorder = self._recorder(checkpoint)
+        attached, checkpoint = self.job.attached, self._script_checkpoint()
+        recorder = self._create_recorder(checkpoint)
         try:
             program = subprocess.Popen(
                 [*self._argv(env), *own_checkpoints.resume_arguments(self.job, checkpoint)],
@@ -201,6 +221,7 @@ class Rank:
         return program.returncode
 
     def _wait(self, program: subprocess.Popen[bytes]) -> None:
+        """Wait for the program to end, and pass on the signals that the runner or the launcher sends."""
         launcher = os.getppid()
         delivered = 0
         deadline = float("inf")
@@ -226,7 +247,10 @@ class Rank:
                     self.report["told_to_stop"] = True
 
     def _signal_target(self, program: subprocess.Popen[bytes], number: int) -> int:
-        """The program's whole group; but one that saves on a signal needs its workers until then."""
+        """Choose whom to signal: the program's whole group, or only a process that saves on this signal.
+
+        That one needs its workers until it has saved.
+        """
         saver = self.file("saver.json")
         if number in STOPPING_SIGNALS and saver.exists():
             pid = read_json(saver)

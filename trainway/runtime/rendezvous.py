@@ -29,6 +29,7 @@ Address = tuple[str, int]
 
 
 def own_host(place: Placement) -> str:
+    """Return the address at which the other ranks reach this one."""
     if place.local_size == place.size:
         return LOOPBACK
     return os.environ.get(HOST_VARIABLE) or socket.gethostname()
@@ -40,17 +41,21 @@ def unused_port() -> int:
         return probe.getsockname()[1]
 
 
-def through_file(file: Path, own: Address | None) -> Address:
-    """Rank 0 gives its `own` address, and the others wait for it."""
-    if own:
-        write_json(file, own, durable=False)
-        return own
+def through_file(file: Path, address: Address | None) -> Address:
+    """Share an address through a file, and return it.
+
+    The rank that passes an address writes it, and the others wait for it.
+    """
+    if address:
+        write_json(file, address, durable=False)
+        return address
     deadline, pause = time.monotonic() + WAIT_SECONDS, 0.05
     while file.name not in os.listdir(file.parent):  # NFS would remember that a name was absent
         if time.monotonic() > deadline:
             raise TrainwayError(
                 f"The rendezvous failed: rank 0 did not write {file} in {WAIT_SECONDS} s.",
                 "Check that it started, and that all nodes share this folder.",
+                code="distributed.rendezvous_timeout",
             )
         time.sleep(pause := min(1.2 * pause, 2))  # thousands of ranks may be waiting
     host, port = read_json(file)
@@ -58,9 +63,12 @@ def through_file(file: Path, own: Address | None) -> Address:
 
 
 def tf_config(folder: Path, place: Placement) -> str:
-    """Every worker listens on a port of its own, and must know all the others'."""
-    own = own_host(place), unused_port()
-    through_file(folder / f"worker-{place.rank}.json", own)
+    """Build TensorFlow's `TF_CONFIG` for this rank.
+
+    Every worker listens on a port of its own, and must know all the others'.
+    """
+    address = own_host(place), unused_port()
+    through_file(folder / f"worker-{place.rank}.json", address)
     everyone = (through_file(folder / f"worker-{rank}.json", None) for rank in range(place.size))
     workers = [f"{host}:{port}" for host, port in everyone]
     return json.dumps(
@@ -69,12 +77,14 @@ def tf_config(folder: Path, place: Placement) -> str:
 
 
 def file_for_this_launch(place: Placement) -> Path:
+    """Choose the rendezvous file that all ranks of this launch, and no others, arrive at."""
     one_node = place.local_size == place.size
     named = next((names for names in LAUNCH_IDS if all(n in os.environ for n in names)), None)
     if not named and not one_node:
         raise TrainwayError(
             "These ranks have no way to find each other.",
             "Install mpi4py, set MASTER_ADDR and MASTER_PORT, or start them with `trainway launch`.",
+            code="distributed.no_rendezvous",
         )
     parts = [os.environ[name] for name in named] if named else [str(os.getppid())]
     key = re.sub(r"\W", "-", "-".join([*parts, os.environ.get("SLURM_RESTART_COUNT", "0")]))

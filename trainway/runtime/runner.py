@@ -16,7 +16,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.files import (
     building,
@@ -38,7 +37,6 @@ from trainway.runtime import (
     rendezvous,
     saved,
 )
-from trainway.runtime.diagnosis import Diagnosis
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
     ALL_ENDED,
@@ -49,12 +47,14 @@ from trainway.runtime.job import (
     FORMAT,
     SAVING_SECONDS,
     Job,
+    JobOptions,
     JobState,
     attempt_name,
     attempts_in,
     seconds_spent_since,
 )
 from trainway.runtime.rank_files import signal_ranks, signals_in
+from trainway.runtime.records import AttemptExit, AttemptStart, Diagnosis, Outcome
 from trainway.runtime.requeue import requeue
 from trainway.runtime.watchdog import Watchdog
 
@@ -69,10 +69,11 @@ STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
 
 Launcher = subprocess.Popen[bytes]
-Outcome = dict[str, Any]
 
 
 class Runner:
+    """Runs a job's attempts, one after another. An agent overrides how the launcher is started."""
+
     def __init__(self, folder: Path, seconds_gone: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
@@ -87,7 +88,7 @@ class Runner:
         self.lost_nodes: set[str] = set()
 
     def run(self) -> Outcome:
-        """The outcome of the last attempt."""
+        """Run attempts until one needs no restart here, and return the last one's outcome."""
         for number in (*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda number, frame: self.signals.append(number))
@@ -95,11 +96,13 @@ class Runner:
         self.prepare_folders()
         self.fit_to_nodes()
         while (outcome := self.attempt(len(attempts_in(self.folder)) + 1))["restarts"]:
-            print(f"{outcome['error']['cause']} Starting the ranks again.", flush=True)
+            error = outcome["error"]
+            assert error  # Only a failure leads to a restart.
+            print(f"{error['cause']} Starting the ranks again.", flush=True)
             if not self.job.scheduler:  # locally, the time limit is each attempt's
                 self.began = time.monotonic()
                 self.began_with = self.progress()
-            elif self.needs_another_allocation(outcome["error"]):
+            elif self.needs_another_allocation(error):
                 if refusal := requeue(
                     self.job.scheduler, self.job_id, self.folder, lambda: bool(self.signals)
                 ):
@@ -111,7 +114,10 @@ class Runner:
         return outcome
 
     def needs_another_allocation(self, error: Diagnosis) -> bool:
-        """An elastic job goes on with the nodes that it has left, while those are enough."""
+        """Tell whether the restart needs a new allocation from the scheduler.
+
+        An elastic job goes on with the nodes that it has left, while those are enough.
+        """
         if error["kind"] == "wall-time" or not self.job.options.get("min_nodes"):
             return error["kind"] in diagnosis.NEED_ANOTHER_ALLOCATION
         self.lost_nodes.update(error.get("nodes", ()))
@@ -132,14 +138,14 @@ class Runner:
         return True
 
     def warn(self, name: str, text: str) -> None:
-        """Through the newest attempt, where the driver finds it."""
+        """Print a warning, and store it with the newest attempt, where the driver finds it."""
         print(text, flush=True)
         write_json(attempts_in(self.folder)[-1] / f"warning-{name}.json", {"text": text})
 
     def progress(self) -> tuple[int, float]:
-        """The step of Trainway's newest checkpoint, and the time of the script's own newest."""
-        own = own_checkpoints.newest(self.job)
-        return saved.step_reached(self.folder), own.time if own else 0
+        """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""
+        checkpoint = own_checkpoints.newest(self.job)
+        return saved.step_reached(self.folder), checkpoint.time if checkpoint else 0
 
     def prepare_folders(self) -> None:
         (self.folder / "output").mkdir(exist_ok=True)
@@ -148,8 +154,9 @@ class Runner:
                 shutil.copytree(self.job.code, scratch, dirs_exist_ok=True)
 
     def attempt(self, number: int) -> Outcome:
+        """Run the ranks once, and write the attempt's `start.json` and `exit.json`."""
         attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
-        start: dict[str, Any] = {
+        start: AttemptStart = {
             "format": FORMAT,
             "job_id": self.job_id,
             "host": socket.gethostname(),
@@ -158,8 +165,12 @@ class Runner:
             "nodes": self.job.topology.nodes,
             "log_offset": log.stat().st_size if log.exists() else 0,
         }
-        if own := own_checkpoints.newest(self.job):
-            start |= {"checkpoint": own.path, "saved_at": own.time, "own_step": own.step}
+        if checkpoint := own_checkpoints.newest(self.job):
+            start |= {
+                "checkpoint": checkpoint.path,
+                "saved_at": checkpoint.time,
+                "own_step": checkpoint.step,
+            }
         if self.job.scheduler == "pbs":
             start["gpus"] = os.environ.get(node_checks.VISIBLE)
         write_json(attempt / "start.json", start)
@@ -168,7 +179,7 @@ class Runner:
             size = f"{start['nodes']} of its {self.full_size} nodes"
             self.warn("nodes", f"The job trains on {size}, with the same global batch.")
         hold_reserve(self.folder)
-        place = {
+        place: JobOptions = {
             "host": os.environ.get("TRAINWAY_FIRST_HOST", start["host"]),
             "port": rendezvous.unused_port(),
         }
@@ -186,21 +197,30 @@ class Runner:
         restarts = error is not None and self.may_restart(error)
         if error and restarts and not self.restarts_in_place(error):
             state, restarts = JobState.PREEMPTED, False
-        outcome = {"state": state.value, "code": code, "error": error, "restarts": restarts}
-        write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
+        outcome: Outcome = {
+            "state": state.value,
+            "code": code,
+            "error": error,
+            "restarts": restarts,
+        }
+        record: AttemptExit = {"format": FORMAT, **outcome, "time": time.time()}
+        write_json(attempt / "exit.json", record)
         return outcome
 
     def may_restart(self, error: Diagnosis) -> bool:
+        """Tell whether a failure is worth another attempt.
+
+        If too many have made no progress, add that to its cause.
+        """
         self.told_to_stop |= any(number in STOPPING for number in self.signals)
         if self.told_to_stop or not self.job.max_restarts:
             return False
-        if error.get(
-            "will_differ"
-        ):  # as with other settings, or on a pod that replaces an evicted one
+        # The next attempt has other settings, or runs on a pod that replaces an evicted one.
+        if error.get("will_differ"):
             return True
         progress = self.progress()
         paths = self.folder.glob("attempts/*/start.json")
-        starts: list[dict[str, Any]] = [read_json_or(path, {}) for path in paths]
+        starts = [read_json_or(path, AttemptStart()) for path in paths]
         stalled_attempts = sum(
             (start.get("step", -1), start.get("saved_at", 0)) >= progress
             for start in starts
@@ -216,7 +236,7 @@ class Runner:
         return stalled_attempts <= self.job.max_restarts
 
     def restarts_in_place(self, error: Diagnosis) -> bool:
-        """If not, the flow submits another job."""
+        """Tell whether this runner can start the ranks again. If not, the flow submits another job."""
         return True
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Launcher:
@@ -236,6 +256,7 @@ class Runner:
     def launch(
         self, command: launchers.Command, attempt: Path
     ) -> tuple[JobState, int, Diagnosis | None]:
+        """Run the launcher to its end, and return the state, the exit status and any diagnosis."""
         launcher = self.start_launcher(command, attempt)
         try:
             state, error = self.watch(launcher, attempt)
@@ -260,7 +281,10 @@ class Runner:
         return state, next((rank["code"] for rank in diagnosis.failures(attempt)), code), error
 
     def watch(self, launcher: Launcher, attempt: Path) -> tuple[JobState, Diagnosis | None]:
-        """Until the ranks end or must be stopped. FAILED without a diagnosis leaves it to them."""
+        """Watch the ranks until they end or must be stopped.
+
+        FAILED without a diagnosis means that their exit records decide.
+        """
         job, limit = self.job, self.job.hang_seconds
         deadline = self.began + (job.seconds or float("inf"))
         budget_ends = float("inf")
@@ -302,14 +326,14 @@ class Runner:
         return JobState.FAILED, None
 
     def margin(self, attempt: Path) -> float:
-        """How long before the time limit the ranks are stopped, since a scheduler kills at it."""
+        """Return how long before the time limit the ranks are stopped, since a scheduler kills at it."""
         seconds = (self.job.seconds or 0) if self.job.scheduler else 0
         if any(attempt.glob("rank-*.saver.json")):
             return min(seconds / 4, SAVING_SECONDS)
         return min(seconds / 10, ENDING_SECONDS)
 
     def stop(self, launcher: Launcher, attempt: Path, number: int, grace: float) -> None:
-        """Give the ranks time to end by themselves; a second Ctrl-C takes it away."""
+        """Signal the ranks, and end them after `grace` seconds. A second Ctrl-C ends them at once."""
         with suppress(OSError):  # on a full disk
             signal_ranks(attempt, number)
             grace = ATTACHED_SECONDS if self.job.attached else grace + 2 * self.job.poll_seconds

@@ -1,5 +1,6 @@
 """The table of targets, and reading the profile that selects one."""
 
+from collections.abc import Mapping
 from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -39,17 +40,21 @@ def _plugins() -> dict[str, EntryPoint]:
 
 
 def target_class(kind: str) -> type[Target]:
-    """A built-in one, or one that an installed package has registered under that name."""
+    """Find the class for a kind of target: a built-in one, or one that an installed package has registered."""
     if kind in TARGETS:
         return TARGETS[kind]
     if kind not in _plugins():
         raise BadInput(
-            f"No installed package provides the kind of target {kind}.", "Install it again."
+            f"No installed package provides the kind of target {kind}.",
+            "Install it again.",
+            code="plugin.not_installed",
         )
     with blaming("kind", kind, None):
         found = _plugins()[kind].load()
         if not (isinstance(found, type) and issubclass(found, Target)):
-            raise BadInput(f"{_plugins()[kind].value} is not a subclass of Target.")
+            raise BadInput(
+                f"{_plugins()[kind].value} is not a subclass of Target.", code="plugin.not_a_target"
+            )
     return found
 
 
@@ -79,7 +84,7 @@ def load_profile(target: str, home: Home) -> Profile:
             f"{suggest(target, target_names(home))} Profiles lie in {home / 'targets'}, "
             f"and examples in {EXAMPLES}."
         )
-        raise BadInput(f"No target is called {target}.", advice)
+        raise BadInput(f"No target is called {target}.", advice, code="profile.not_found")
     path = named.get(target, Path(target))
     tree, all_keys = yaml_text.read_file(path), any_profile()
     kind = str(tree.get("kind"))
@@ -104,16 +109,19 @@ def load_profile(target: str, home: Home) -> Profile:
     return profile
 
 
-def stored_profile(stored: dict[str, Any]) -> Profile:
-    """A run's profile. The first release stored the keys of every kind of target."""
-    settings = target_class(stored["kind"]).settings
+def stored_profile(stored: Mapping[str, object]) -> Profile:
+    """Load the profile in a run's record.
+
+    Keys of other kinds of target, which the first release stored, are ignored.
+    """
+    settings = target_class(str(stored["kind"])).settings
     return settings.model_validate(
         {key: stored[key] for key in settings.model_fields if key in stored}
     )
 
 
 def any_profile() -> type[BaseModel]:
-    """A model with the keys of every kind of target, for the reference and for editors."""
+    """Build a model with the keys of every kind of target, for the reference and for editors."""
     fields: dict[str, Any] = {}
     for kind, target in TARGETS.items():
         for key, field in target.settings.model_fields.items():

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.extras import install_command
+from trainway.runtime.job import JobOptions
 from trainway.runtime.launchers import ACCELERATE_CONFIG
 from trainway.spec import yaml_text
 from trainway.spec.issues import ValidationIssue
@@ -19,17 +20,29 @@ SHARDING = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 PLAIN_ACCELERATE = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "NO"}
 
 
-def for_job(compute: Compute) -> dict[str, Any]:
-    """Fields of a `Job`."""
-    options = compute.model_dump(include={"rendezvous", "rendezvous_endpoint"})
+class LauncherFields(TypedDict):
+    """The fields of a `Job` that follow from its launcher's settings."""
+
+    launcher: str
+    launcher_args: list[str]
+    options: JobOptions
+    files: dict[str, str]
+
+
+def for_job(compute: Compute) -> LauncherFields:
+    """Build the fields of a `Job` that its launcher needs."""
+    options: JobOptions = {
+        "rendezvous": compute.rendezvous,
+        "rendezvous_endpoint": compute.rendezvous_endpoint,
+    }
     files = {}
     if compute.launcher == "accelerate":
-        own = (
+        given = (
             yaml_text.read_file(Path(compute.accelerate_config))
             if compute.accelerate_config
             else {}
         )
-        config = PLAIN_ACCELERATE | yaml_text.typed(own)
+        config = PLAIN_ACCELERATE | yaml_text.typed(given)
         if isinstance(deepspeed := config.get("deepspeed_config"), dict):
             deepspeed["deepspeed_multinode_launcher"] = "standard"  # the others start nodes anew
         options["accelerate_shards"] = config["distributed_type"] in SHARDING
@@ -44,7 +57,7 @@ def for_job(compute: Compute) -> dict[str, Any]:
 
 
 def packages(compute: Compute) -> dict[str, str]:
-    """The packages that these settings need, each with the module that it provides."""
+    """Return the packages that these settings need, each with the module that it provides."""
     needed = {}
     if compute.launcher == "accelerate":
         needed["accelerate"] = "accelerate"
@@ -56,7 +69,7 @@ def packages(compute: Compute) -> dict[str, str]:
 
 
 def missing_packages(compute: Compute) -> Iterator[ValidationIssue]:
-    """For a job that runs in this interpreter."""
+    """Yield an issue for each package that these settings need and this interpreter lacks."""
     for package, module in packages(compute).items():
         if not find_spec(module):
             advice = install_command(module.removesuffix("4py"))
@@ -64,6 +77,7 @@ def missing_packages(compute: Compute) -> Iterator[ValidationIssue]:
 
 
 def issues(spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield an issue for each setting that does not suit the spec's launcher."""
     compute = spec.compute
     for key, launcher in (("rendezvous_endpoint", "torchrun"), ("accelerate_config", "accelerate")):
         if (value := getattr(compute, key)) and compute.launcher != launcher:

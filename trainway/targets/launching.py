@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
@@ -17,6 +16,7 @@ from trainway.runtime import launchers
 from trainway.runtime.job import Job, Topology
 from trainway.runtime.placement import expand_counts
 from trainway.runtime.protocol import CURRENT
+from trainway.runtime.records import Outcome
 from trainway.runtime.runner import Runner
 from trainway.spec.model import Compute
 from trainway.targets import launcher_settings
@@ -27,6 +27,8 @@ from trainway.targets.topology import Node
 
 @dataclass(frozen=True)
 class Allocation:
+    """The nodes that a scheduler has given this shell, and the launcher that reaches them."""
+
     launcher: str
     nodes: int = 1
     hosts: tuple[str, ...] = ()
@@ -35,6 +37,7 @@ class Allocation:
 
 
 def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
+    """Read the Slurm or PBS allocation that this process runs in. Outside any, it is this machine."""
     # Inside srun, this is one task among others; unless that is only the shell of `srun --pty`.
     if "SLURM_JOB_ID" in env and ("SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env):
         nodes, tasks = int(env.get("SLURM_JOB_NUM_NODES", 1)), int(env.get("SLURM_NTASKS", 0))
@@ -49,6 +52,7 @@ def allocation(env: Mapping[str, str] = os.environ) -> Allocation:
 
 
 def arrange(place: Allocation, node: Node, processes: int | None, per_node: int | None) -> Topology:
+    """Choose the nodes, ranks and threads, from `-n`, `--ppn` and what the allocation has."""
     if processes and not per_node:
         per_node = processes // min(processes, place.nodes)
     per_node = per_node or node.devices or place.per_node or 1
@@ -58,11 +62,13 @@ def arrange(place: Allocation, node: Node, processes: int | None, per_node: int 
         raise BadInput(
             f"{processes} processes cannot be spread as {per_node} a node over {have}.",
             "Make -n a multiple of --ppn, and at most that many for each node.",
+            code="launch.uneven_processes",
         )
     if 0 < node.devices < per_node:
         raise BadInput(
             f"{per_node} processes a node need more than its {node.devices} {node.device} devices.",
             "Start fewer, or set TORCH_DEVICE=cpu.",
+            code="target.too_few_devices",
         )
     return Topology(nodes, per_node, max(1, (place.cores or node.cores) // per_node), node.device)
 
@@ -70,6 +76,7 @@ def arrange(place: Allocation, node: Node, processes: int | None, per_node: int 
 def plan(
     command: Sequence[str], processes: int | None, per_node: int | None, launcher: str | None
 ) -> Job:
+    """Build the job that runs a command on this machine or in the current allocation."""
     place = allocation()
     wanted = os.environ.get("TORCH_DEVICE", "auto").partition(":")[0]
     topology = arrange(place, this_machine(wanted), processes, per_node)
@@ -79,7 +86,11 @@ def plan(
         else place.launcher
     )
     if topology.nodes > 1 and launcher not in ("srun", "mpiexec"):
-        raise BadInput(f"{launcher} cannot reach other nodes from here.", f"Use {place.launcher}.")
+        raise BadInput(
+            f"{launcher} cannot reach other nodes from here.",
+            f"Use {place.launcher}.",
+            code="launch.single_node_launcher",
+        )
     settings = launcher_settings.for_job(Compute.model_construct(launcher=launcher))
     if place.hosts:
         lines = (
@@ -106,19 +117,19 @@ def plan(
     )
 
 
-def launch(job: Job) -> dict[str, Any]:
+def launch(job: Job) -> Outcome:
     """Run the job in the foreground, and return its outcome. This process becomes its runner."""
     # The ranks read their job from this folder, so with several nodes it must be a shared one.
     parent = job.cwd if job.topology.nodes > 1 or job.launcher == "srun" else None
     variables = {name: os.environ.get(name, value) for name, value in job_variables(job).items()}
     # With Trainway's venv not activated, its `python` and `mpiexec` should still be found; but
     # not before those of an environment or a module that is.
-    folders, own = os.environ.get("PATH", "").split(os.pathsep), os.path.dirname(job.python)
+    folders, binaries = os.environ.get("PATH", "").split(os.pathsep), os.path.dirname(job.python)
     prefix = Path(shutil.which("python") or "/usr/bin/python").parents[1]
     active = os.environ.get("LOADEDMODULES") or any(
         (prefix / n).exists() for n in ("pyvenv.cfg", "conda-meta")
     )
-    folders = [*folders, own] if active or own in folders else [own, *folders]
+    folders = [*folders, binaries] if active or binaries in folders else [binaries, *folders]
     os.environ.update(variables, PATH=os.pathsep.join(folders))
     with tempfile.TemporaryDirectory(prefix=".trainway-launch-", dir=parent) as folder:
         # Open MPI does not pass the environment on to other nodes.

@@ -19,11 +19,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, read_json_or, write_atomically
-from trainway.core.home import Home
+from trainway.core.home import STORAGE_FOLDERS, Home
 from trainway.core.parallel import usable_cores, usable_memory
 from trainway.core.progress import Progress
 from trainway.environments import snapshots, venv
@@ -34,14 +33,7 @@ from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import (
-    STORAGE_FOLDERS,
-    EnvironmentBuilder,
-    JobStatus,
-    Scheduler,
-    Storage,
-    Target,
-)
+from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Storage, Target
 from trainway.targets.profile import Profile
 from trainway.targets.remote import file_server
 from trainway.targets.shell import start_runner
@@ -63,7 +55,10 @@ def _inherited(job: Job) -> dict[str, str]:
 
 
 def this_machine(device: str, python: str = sys.executable, home: Home | None = None) -> Node:
-    """The node as `python` sees it. One that lacks Trainway gets a snapshot in `home`."""
+    """Describe this machine as `python` sees it.
+
+    An interpreter that lacks Trainway gets a snapshot in `home`.
+    """
     node = Node(usable_cores(), usable_memory())
     # Asking torch takes seconds, and on Linux an accelerator always has a device file.
     if device == "cpu" or (sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))):
@@ -74,6 +69,8 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
 
 
 class LocalScheduler(Scheduler):
+    """Runs each job as a detached process of this machine."""
+
     poll_seconds = 0.1
 
     def render(self, job: Job) -> dict[str, str]:
@@ -116,7 +113,7 @@ class LocalScheduler(Scheduler):
         if _is_held(Path(folder, LOCK_FILE)):
             return JobStatus(JobState.RUNNING)
         attempts = attempts_in(Path(folder))
-        ended: dict[str, Any] = read_json_or(attempts[-1] / "exit.json", {}) if attempts else {}
+        ended: dict[str, object] = read_json_or(attempts[-1] / "exit.json", {}) if attempts else {}
         if is_exit_record(ended) and not ended["restarts"]:
             start = read_json_or(attempts[-1] / "start.json", {"job_id": job_id})
             if job_id in ("local", start.get("job_id")):
@@ -160,7 +157,7 @@ class LocalStorage(Storage):
 
 
 class LocalEnvironments(EnvironmentBuilder):
-    """This interpreter or `python`, or else a venv or conda environment in the storage."""
+    """Provides this interpreter or `python`, or else builds a venv or conda environment in the storage."""
 
     def __init__(self, storage: Storage, python: str | None = None) -> None:
         self.storage, self.python = storage, python or sys.executable
@@ -186,7 +183,10 @@ class LocalEnvironments(EnvironmentBuilder):
         try:
             version, paths = json.loads(subprocess.check_output([python, "-I", "-c", program]))
         except (OSError, subprocess.CalledProcessError, ValueError) as error:
-            raise BadInput(f"The profile's python, {python}, does not run: {error}") from error
+            raise BadInput(
+                f"The profile's python, {python}, does not run: {error}",
+                code="environment.unusable_python",
+            ) from error
         packages = installed_packages(paths)
         return Environment(
             digest=digest_of([version, without_upgrades(packages)]),
@@ -196,6 +196,8 @@ class LocalEnvironments(EnvironmentBuilder):
 
 
 class LocalTarget(Target):
+    """The machine that the driver runs on."""
+
     is_this_machine = True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
@@ -212,6 +214,7 @@ class LocalTarget(Target):
             raise BadInput(
                 f"compute.nodes is {compute.nodes}, but a local target is one machine.",
                 "For several ranks here, set compute.processes_per_node.",
+                code="target.too_few_nodes",
             )
         return this_machine(compute.device, python, self.home)
 
@@ -222,7 +225,10 @@ class LocalTarget(Target):
 
 
 def _is_inherited(name: str, value: str) -> bool:
-    """A script's own MLflow calls keep MLflow's patience, and not the pipeline's haste."""
+    """Tell whether a job inherits one of this process's variables.
+
+    A script's MLflow calls keep MLflow's default timeouts, and not the pipeline's short ones.
+    """
     return not name.startswith(NOT_INHERITED) and CLIENT_SETTINGS.get(name) != value
 
 

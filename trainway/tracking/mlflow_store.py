@@ -1,4 +1,4 @@
-"""Reaching MLflow: the home's own SQLite store, or a team's server."""
+"""Reaching MLflow: the home's SQLite store, or a team's server."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from trainway.core.databases import is_damaged
@@ -39,15 +39,19 @@ Point = tuple[str, float, int, float]  # name, value, step, time
 
 
 class MlflowDown(TransientError):
-    """The store did not answer, and may yet."""
+    """MLflow did not answer, and may do so later."""
+
+    code = "mlflow.no_answer"
 
 
 def own_uri(home: Home) -> str:
+    """Return the URI of the home's SQLite store."""
     path = str(home / "mlflow" / "mlflow.db")
     return "sqlite:///" + path.replace("%", quote("%")).replace("?", quote("?"))
 
 
 def tracking_uri(home: Home) -> str:
+    """Return `MLFLOW_TRACKING_URI`, or else the URI of the home's store."""
     return os.environ.get("MLFLOW_TRACKING_URI") or own_uri(home)
 
 
@@ -70,10 +74,12 @@ def require_aliases(uri: str) -> None:
                 "champion alias.",
                 "Unset it, or name an MLflow server. An Azure ML target still shows the curves "
                 "in its studio, and registers the model in its workspace.",
+                code="mlflow.unsupported_registry",
             )
 
 
 def import_mlflow() -> None:
+    """Import MLflow with telemetry off, short timeouts and quiet logs."""
     turn_telemetry_off()
     for name, value in CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
@@ -84,9 +90,12 @@ def import_mlflow() -> None:
 
 @cache
 def connect(home: Home, uri: str) -> MlflowClient:
+    """Return a client for the store at `uri`, after checking that it answers."""
     if "://" not in uri and not uri.startswith(("databricks", "file:", "/", ".")):
         raise BadInput(
-            f"MLFLOW_TRACKING_URI is {uri}.", "A server's address starts with http:// or https://."
+            f"MLFLOW_TRACKING_URI is {uri}.",
+            "A server's address starts with http:// or https://.",
+            code="mlflow.bad_uri",
         )
     if is_server(uri) and is_own_server(home, "mlflow", uri):
         os.environ.setdefault("MLFLOW_TRACKING_TOKEN", home.secret())
@@ -106,7 +115,10 @@ def connect(home: Home, uri: str) -> MlflowClient:
 
 
 def _require_sound_database(home: Home) -> None:
-    """MLflow would retry a damaged one for minutes, and take an empty one for a new one."""
+    """Raise `DamagedFile` if the home's database is damaged, or has been emptied.
+
+    MLflow would retry a damaged one for minutes, and take an empty one for a new one.
+    """
     database = home / "mlflow" / "mlflow.db"
     is_empty = database.exists() and not database.stat().st_size
     if is_damaged(database) or (is_empty and (home / "mlflow" / "artifacts").exists()):
@@ -123,7 +135,9 @@ def explained(uri: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise BadInput(
-            f"MLflow needs {error.name} to reach {redact(uri)}.", "Install it with pip."
+            f"MLflow needs {error.name} to reach {redact(uri)}.",
+            "Install it with pip.",
+            code="environment.missing_package",
         ) from None
     except (MlflowException, requests.RequestException) as error:
         text, where = redact(str(error)), f"MLflow at {redact(uri)}"
@@ -131,19 +145,23 @@ def explained(uri: str) -> Iterator[None]:
             raise BadInput(
                 f"The certificate of {where} is not trusted.",
                 "Set MLFLOW_TRACKING_SERVER_CERT_PATH to your certificate authority's PEM file.",
+                code="mlflow.untrusted_certificate",
             ) from None
         if "disk image is malformed" in text:
             raise DamagedFile(f"The database of {where} is damaged.", RESTORE_DATABASE) from None
         code = getattr(error, "error_code", "")
         if "Invalid Host header" in text:
             advice = "Start that server with this name among its --allowed-hosts."
-            raise BadInput(f"{where} does not answer to that name.", advice) from None
+            raise BadInput(
+                f"{where} does not answer to that name.", advice, code="mlflow.host_not_allowed"
+            ) from None
         # A gateway's JSON has no code, and MLflow drops the status. It retries 5xx before that.
         body = getattr(error, "json", None)
         if body is not None and "error_code" not in body:
             raise BadInput(
                 f"{where} refused the request: {redact(json.dumps(body))[:200]}.",
                 "Set MLFLOW_TRACKING_TOKEN, or correct MLFLOW_TRACKING_URI.",
+                code="mlflow.request_refused",
             ) from None
         if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise BadInput(
@@ -151,6 +169,7 @@ def explained(uri: str) -> Iterator[None]:
                 f"Set MLFLOW_TRACKING_TOKEN, {API_KEY}, or MLFLOW_TRACKING_USERNAME "
                 "and MLFLOW_TRACKING_PASSWORD. If the experiment or the model is someone else's, "
                 "ask for permission or choose another name.",
+                code="mlflow.not_authorised",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri):
@@ -159,12 +178,17 @@ def explained(uri: str) -> Iterator[None]:
                 "Start it, correct MLFLOW_TRACKING_URI, or unset that to track on this machine."
             )
             raise MlflowDown(f"{where} does not answer: {reason}.", advice) from None
-        raise TrainwayError(f"{where} reports: {text[:500]}") from None
+        raise TrainwayError(
+            f"{where} reports: {text[:500]}", code="mlflow.request_failed"
+        ) from None
 
 
 @contextmanager
 def unless_it_exists() -> Iterator[None]:
-    """Locks are a home's own, so another home may have been quicker."""
+    """Ignore MLflow's error for something that exists already.
+
+    A lock covers only one home, so another home may have created it first.
+    """
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
     try:
@@ -175,7 +199,7 @@ def unless_it_exists() -> Iterator[None]:
 
 
 def safe_name(name: str) -> str:
-    """A name that MLflow takes: one bad name would make it refuse a whole batch."""
+    """Turn a name into one that MLflow accepts. One bad name would make it refuse a whole batch."""
     parts = re.sub(r"[^\w\-. /]", "_", name)[:250].split("/")
     return "/".join(
         part if part.strip(".") and part[:2] != ".." else "_" + part[1:] for part in parts
@@ -183,7 +207,7 @@ def safe_name(name: str) -> str:
 
 
 def experiment(home: Home, uri: str, name: str) -> str:
-    """The id of the experiment, which is created if need be."""
+    """Return an experiment's id, and create the experiment if there is none of that name."""
     client = connect(home, uri)
     with home.lock("mlflow"):
         found = client.get_experiment_by_name(name)
@@ -198,12 +222,13 @@ def experiment(home: Home, uri: str, name: str) -> str:
         raise BadInput(
             f"The MLflow experiment {name} has been deleted.",
             f"Choose another, or run `mlflow experiments restore -x {found.experiment_id}`.",
+            code="mlflow.experiment_deleted",
         )
     return found.experiment_id
 
 
-def send_params(client: MlflowClient, run_id: str, values: Mapping[str, Any]) -> None:
-    """MLflow's parameters never change, so a later value becomes a tag."""
+def send_params(client: MlflowClient, run_id: str, values: Mapping[str, object]) -> None:
+    """Log parameters to a run. MLflow's parameters never change, so a later value becomes a tag."""
     from mlflow.entities import Param, RunTag  # noqa: PLC0415 (start-up time)
 
     texts = {
@@ -217,7 +242,10 @@ def send_params(client: MlflowClient, run_id: str, values: Mapping[str, Any]) ->
 
 
 def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> None:
-    """Sending a point again is harmless: MLflow keeps one of the same time, step and value."""
+    """Log points to a run.
+
+    Sending a point again is harmless: MLflow keeps one of the same time, step and value.
+    """
     from mlflow.entities import Metric  # noqa: PLC0415 (start-up time)
 
     metrics = [Metric(safe_name(n), value, int(at * 1000), step) for n, value, step, at in points]
@@ -225,7 +253,7 @@ def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> 
 
 
 def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | None]) -> None:
-    """A path of None is all of them. What has gone already is no error."""
+    """Delete a run's artifacts. A path of None means all of them, and a missing one is no error."""
     artifacts = connect(home, uri)._tracking_client._get_artifact_repo(run_id)
     for path in paths:
         beside = artifacts.list_artifacts(posixpath.dirname(path or "") or None)
@@ -234,7 +262,10 @@ def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | No
 
 
 def delete_run(home: Home, uri: str, run_id: str) -> None:
-    """With its artifacts. A server only marks a run as deleted, until its owner runs `mlflow gc`."""
+    """Delete a run with its artifacts.
+
+    A server only marks a run as deleted, until its owner runs `mlflow gc`.
+    """
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
     client = connect(home, uri)

@@ -12,14 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import clusters
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.runtime.job import SAVING_SECONDS, Job, Topology
-from trainway.spec.issues import InvalidSpec
 from trainway.targets.kinds import load_profile
 from trainway.targets.kubernetes import checks, fragments, kubeconfig, manifests
 from trainway.targets.kubernetes.cluster import ROLE
 from trainway.targets.kubernetes.images import base_image
-from trainway.targets.kubernetes.obstacles import Obstacle, Patience, is_over_quota
+from trainway.targets.kubernetes.obstacles import PendingReason, StartTimer, is_over_quota
 
 JOB = Job("r", "train", "/s/runs/r/train", "python3", "/s/code", [], Topology(2, 2, 3), image="i")
 
@@ -92,7 +91,7 @@ def test_a_fragment_adds_replaces_and_removes(profile):
     ],
 )
 def test_a_mistake_in_the_profile_is_named(profile, keys, words):
-    with pytest.raises(InvalidSpec, match=re.escape(words)) as caught:
+    with raises("spec.invalid", words) as caught:
         profile(**keys)
     assert "private" not in str(caught.value)
 
@@ -148,11 +147,11 @@ def test_a_quota_that_is_only_busy_is_waited_for(pods, never):
 
 def test_patience_depends_on_the_obstacle_and_starts_anew():
     now = 0
-    patience = Patience(100, lambda: now)
+    patience = StartTimer(100, lambda: now)
     busy, unpullable, queued = (
-        Obstacle("busy"),
-        Obstacle("pull", patience=10),
-        Obstacle("queue", patience=math.inf),
+        PendingReason("busy"),
+        PendingReason("pull", patience=10),
+        PendingReason("queue", patience=math.inf),
     )
     failed = []
     steps = [
@@ -194,20 +193,20 @@ def test_the_first_kubeconfig_chooses_the_context_as_with_kubectl():
 
 
 @pytest.mark.parametrize(
-    ("files", "words"),
+    ("files", "code", "named"),
     [
-        ("absent", "no kubeconfig"),
-        ("hello", "not a kubeconfig"),
-        ("a", "profile's `context`. Choices: a"),
-        ("b", "credential plugin"),
+        ("absent", "kubernetes.no_kubeconfig", "absent"),
+        ("hello", "kubernetes.bad_kubeconfig", "hello"),
+        ("a", "kubernetes.no_current_context", "Choices: a"),
+        ("b", "kubernetes.credential_plugin_failed", "absent-plugin"),
     ],
 )
-def test_a_kubeconfig_that_cannot_be_used_says_why(files, words, monkeypatch):
+def test_a_kubeconfig_that_cannot_be_used_says_why(files, code, named, monkeypatch):
     from kubernetes.config.exec_provider import ExecProvider
 
     monkeypatch.setattr(ExecProvider, "run", lambda *_: os.stat("absent-plugin"))  # no process
     Path("hello").write_text("hello")
     write_kubeconfig("a", "")
     write_kubeconfig("b", "b", {"exec": {"command": "absent-plugin", "apiVersion": "v1"}})
-    with pytest.raises(BadInput, match=words):
+    with raises(code, named):
         kubeconfig.load(files, None)

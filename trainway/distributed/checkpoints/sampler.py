@@ -22,7 +22,7 @@ _SEEDING = threading.Lock()  # The generators belong to the whole process.
 
 
 class _Seeded(Dataset[Any]):
-    """Whatever a dataset draws for a sample depends on the seed, the epoch and that sample."""
+    """A dataset whose random draws for a sample depend only on the seed, the epoch and that sample."""
 
     def __init__(self, dataset: Any, seed: int, epoch: int) -> None:
         self.dataset, self.seed, self.epoch = dataset, seed, epoch
@@ -39,10 +39,10 @@ def load_seeded(
     with _SEEDING:
         outer = random_state(CPU)
         for index in map(int, indices):
-            own = int(np.random.SeedSequence([seed, epoch, index]).generate_state(1)[0])
-            random.seed(own)
-            np.random.seed(own)
-            torch.default_generator.manual_seed(own)
+            sample_seed = int(np.random.SeedSequence([seed, epoch, index]).generate_state(1)[0])
+            random.seed(sample_seed)
+            np.random.seed(sample_seed)
+            torch.default_generator.manual_seed(sample_seed)
             samples.append(load(index))
         set_random_state(outer, CPU)
     return samples
@@ -80,6 +80,7 @@ class Sampler:
                 f"Batches of {batch_size} from {len(dataset)} samples cannot be shared by "
                 f"{self.world.data_size} ranks.",
                 "batch_size counts all ranks together.",
+                code="distributed.batch_too_small",
             )
         self.epoch, self.position = 0, 0
         self.weight = 1.0  # times the batch's mean loss, it makes up for uneven shares
@@ -88,7 +89,7 @@ class Sampler:
         return order.steps_per_epoch(len(self.dataset), self.batch_size)
 
     def epochs(self, count: int) -> Iterator[int]:
-        """The epochs that are left, from the one that the checkpoint was in. The first is 0."""
+        """Yield the epochs that are left, from the one that the checkpoint was in. The first is 0."""
         for epoch in range(self.epoch, count):
             yield epoch
             self.epoch, self.position = epoch + 1, 0
@@ -121,7 +122,7 @@ class Sampler:
         return {"samples": len(self.dataset), "batch_size": self.batch_size, "seed": self.seed}
 
     def state_dict(self) -> dict[str, int]:
-        """The epoch and the position in it, which a `Checkpoint` saves."""
+        """Return the epoch and the position in it, which a `Checkpoint` saves."""
         return {"epoch": self.epoch, "position": self.position, **self._settings()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
@@ -131,5 +132,6 @@ class Sampler:
                 raise BadInput(
                     f"The sampler's {name} is {value}, but was {state[name]} at the checkpoint.",
                     "Change it back, or start a new run.",
+                    code="checkpoint.sampler_mismatch",
                 )
         self.epoch, self.position = state["epoch"], state["position"]

@@ -1,7 +1,8 @@
 """Taking a copy of the training state, and putting one back.
 
 Weights and optimizer state go by the parameters' names, so they load under any strategy on any
-number of ranks. The rest is each rank's own: its random state, its buffers and the other objects.
+number of ranks. The rest is saved for each rank: its random state, its buffers and the other
+objects.
 """
 
 from __future__ import annotations
@@ -20,17 +21,21 @@ from torch.optim import Optimizer
 from trainway.core.errors import BadInput
 from trainway.distributed.strategies import unwrapped
 
+StateDict = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 Shapes = Mapping[str, tuple[torch.Size, torch.dtype]]
 
 
 @dataclass
 class Snapshot:
+    """A copy of the training state on the CPU, which a thread can write while training goes on."""
+
     shared: Tensors  # the same on every rank, or sharded among them
-    own: dict[str, Any]
+    own: StateDict  # this rank's buffers, optimizer scalars, other objects and random state
 
 
-def random_state(device: torch.device) -> dict[str, Any]:
+def random_state(device: torch.device) -> StateDict:
+    """Return the state of Python's, NumPy's and torch's generators."""
     state = {"python": random.getstate(), "numpy": np.random.get_state()}
     state |= {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
@@ -38,7 +43,7 @@ def random_state(device: torch.device) -> dict[str, Any]:
     return state
 
 
-def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+def set_random_state(state: StateDict, device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["cpu"])
@@ -46,11 +51,13 @@ def set_random_state(state: dict[str, Any], device: torch.device) -> None:
         getattr(torch, device.type).set_rng_state(state[device.type], device)
 
 
-def _staged(value: Any) -> Any:
+def _copy_to_cpu(value: Any) -> Any:
     return value.detach().to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
 
 
 class State:
+    """The models, optimizers and other objects that a `Checkpoint` saves."""
+
     def __init__(self, objects: Mapping[str, Any], keeps_frozen: bool = True) -> None:
         self.keeps_frozen = keeps_frozen
         self.models = {k: unwrapped(v) for k, v in objects.items() if isinstance(v, nn.Module)}
@@ -63,6 +70,7 @@ class State:
                 raise BadInput(
                     f"The checkpoint cannot keep {name}, which is a {type(other).__name__}.",
                     "Give a dictionary, or an object with state_dict and load_state_dict.",
+                    code="checkpoint.unsupported_object",
                 )
 
     def _parameters(self) -> dict[str, nn.Parameter]:
@@ -78,42 +86,48 @@ class State:
         }
 
     def _members(self, owner: str, parameters: Mapping[str, nn.Parameter]) -> list[list[str]]:
-        """The names of an optimizer's parameters, by group."""
+        """List the names of an optimizer's parameters, by group."""
         names = {id(parameter): name for name, parameter in parameters.items()}
         groups = [group["params"] for group in self.optimizers[owner].param_groups]
         if any(id(parameter) not in names for group in groups for parameter in group):
             raise BadInput(
                 f"{owner} updates tensors that are in none of the checkpoint's models.",
                 "Give every model to Checkpoint, and make the optimizer after trainway.wrap.",
+                code="checkpoint.unknown_parameters",
             )
         return [[names[id(parameter)] for parameter in group] for group in groups]
 
     def take(self) -> Snapshot:
+        """Copy the current state."""
         parameters = self._parameters()
-        shared = {f"weights|{name}": _staged(value) for name, value in parameters.items()}
-        own: dict[str, Any] = {}
+        shared = {f"weights|{name}": _copy_to_cpu(value) for name, value in parameters.items()}
+        per_rank: StateDict = {}
         for owner, model in self.models.items():
             learned = dict(model.named_parameters(remove_duplicate=False))
-            own[owner] = {k: _staged(v) for k, v in model.state_dict().items() if k not in learned}
+            per_rank[owner] = {
+                k: _copy_to_cpu(v) for k, v in model.state_dict().items() if k not in learned
+            }
         for owner, optimizer in self.optimizers.items():
-            own[owner] = {}
+            per_rank[owner] = {}
             members = self._members(owner, parameters)
             for group, names in zip(optimizer.param_groups, members, strict=True):
-                settings = {k: _staged(v) for k, v in group.items() if k != "params"}
+                settings = {k: _copy_to_cpu(v) for k, v in group.items() if k != "params"}
                 for name in names:
                     small = {}
                     for key, value in optimizer.state.get(parameters[name], {}).items():
                         if torch.is_tensor(value) and value.ndim:
-                            shared[f"{owner}|{name}|{key}"] = _staged(value)
+                            shared[f"{owner}|{name}|{key}"] = _copy_to_cpu(value)
                         else:
-                            small[key] = _staged(value)
-                    own[owner][name] = {"settings": settings, "state": small}
+                            small[key] = _copy_to_cpu(value)
+                    per_rank[owner][name] = {"settings": settings, "state": small}
         for owner, other in self.others.items():
-            own[owner] = copy.deepcopy(other if isinstance(other, dict) else other.state_dict())
-        return Snapshot(shared, own)
+            per_rank[owner] = copy.deepcopy(
+                other if isinstance(other, dict) else other.state_dict()
+            )
+        return Snapshot(shared, per_rank)
 
     def tensors_to_load(self, shapes: Shapes) -> Tensors:
-        """Tensors to load into, laid out as this rank now holds the weights."""
+        """Return the tensors to load a checkpoint into, laid out as this rank now holds the weights."""
         parameters = self._parameters()
         tensors = {f"weights|{name}": value.detach() for name, value in parameters.items()}
         saved = {key: size for key, (size, _) in shapes.items() if key.startswith("weights|")}
@@ -123,6 +137,7 @@ class State:
                 f"The checkpoint is of another model: {other[0].partition('|')[2]} is new, "
                 "missing or of another shape.",
                 "Go back to that model, or start a new run.",
+                code="checkpoint.model_mismatch",
             )
         for key, (size, dtype) in shapes.items():
             if key not in tensors:
@@ -134,9 +149,16 @@ class State:
         return tensors
 
     def restore(self, loaded: Snapshot) -> None:
-        """The weights are in place already, through `tensors_to_load`."""
+        """Restore buffers, optimizers and other objects.
+
+        The weights are in place already, through `tensors_to_load`.
+        """
         if absent := sorted({*self.models, *self.optimizers, *self.others} - set(loaded.own)):
-            raise BadInput(f"The checkpoint holds no {absent[0]}.", "Start a new run.")
+            raise BadInput(
+                f"The checkpoint holds no {absent[0]}.",
+                "Start a new run.",
+                code="checkpoint.missing_object",
+            )
         for owner, model in self.models.items():
             model.load_state_dict(loaded.own[owner], strict=False)
         for owner in self.optimizers:
@@ -153,7 +175,11 @@ class State:
         members = self._members(owner, self._parameters())
         numbers = {name: n for n, name in enumerate(name for names in members for name in names)}
         if set(numbers) != set(saved):
-            raise BadInput(f"{owner} updated other weights at the checkpoint.", "Start a new run.")
+            raise BadInput(
+                f"{owner} updated other weights at the checkpoint.",
+                "Start a new run.",
+                code="checkpoint.optimizer_mismatch",
+            )
         state = {name: dict(saved[name]["state"]) for name in numbers}
         for key, tensor in loaded.shared.items():
             if key.startswith(f"{owner}|"):

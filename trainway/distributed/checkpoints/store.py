@@ -1,7 +1,7 @@
 """Writing and reading checkpoints, on all ranks together.
 
 000007-step-740/__0_0.distcp, .metadata   torch.distributed.checkpoint's files
-000007-step-740/rank-0.pt                 what is that rank's own
+000007-step-740/rank-0.pt                 that rank's buffers, random state and other objects
 000007-step-740/complete.json             the number of ranks, and each file's checksum
 """
 
@@ -23,12 +23,14 @@ from trainway.core.files import digest_of, file_checksum, is_disk_full, read_jso
 from trainway.distributed.checkpoints.state import Shapes, Snapshot, Tensors
 from trainway.distributed.world import World
 from trainway.runtime import saved
-from trainway.runtime.saved import FORMAT, MARKER, Saved
+from trainway.runtime.saved import FORMAT, MARKER, Marker, Saved
 
 warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or uninitialized")
 
 
 class Store:
+    """A folder of checkpoints, of which the newest `keep` stay."""
+
     def __init__(self, folder: Path, world: World, keep: int) -> None:
         self.folder, self.world, self.keep = folder, world, keep
         if world.is_main:
@@ -39,34 +41,38 @@ class Store:
         backend = None if world.backend == "mpi" else "gloo"
         self.group: Any = dist.new_group(backend=backend) if world.size > 1 else None
 
-    def _from_all(self, value: Any) -> list[Any]:
+    def _all_gather(self, value: Any) -> list[Any]:
         values = [value] * self.world.size
         if self.group:
             dist.all_gather_object(values, value, self.group)
         return values
 
     def write(self, snapshot: Snapshot, step: int) -> bool:
-        """It may run on a thread. False if the weights have diverged, and so are not worth keeping."""
+        """Write a checkpoint, and delete old ones.
+
+        Return False and write nothing if the weights have diverged. It may run on a thread.
+        """
         parts = (t.to_local() if hasattr(t, "to_local") else t for t in snapshot.shared.values())
-        if not all(self._from_all(all(bool(part.isfinite().all()) for part in parts))):
+        if not all(self._all_gather(all(bool(part.isfinite().all()) for part in parts))):
             return False
         self.serial += 1
         folder = self.folder / Saved(self.serial, step).name
         try:
-            written: Any = self._write_files(snapshot, folder)
+            written: dict[str, int] | str = self._write_files(snapshot, folder)
         except (OSError, RuntimeError, dcp.CheckpointException) as error:
             written = self._explain(error)
-        reports = self._from_all(written)
+        reports = self._all_gather(written)
         if failure := next((report for report in reports if isinstance(report, str)), None):
             shutil.rmtree(folder, ignore_errors=True)
             raise TrainwayError(
                 f"Cannot save the checkpoint of step {step} in {self.folder}: {failure}.",
                 "The earlier checkpoints are kept. Make room there, and resume the run.",
+                code="checkpoint.save_failed",
             )
         if self.world.is_main:
             files = {name: value for report in reports for name, value in report.items()}
-            marker = {"format": FORMAT, "ranks": len(reports), "files": files}
-            write_json(folder / MARKER, marker | {"digest": digest_of(marker)})
+            marker: Marker = {"format": FORMAT, "ranks": len(reports), "files": files}
+            write_json(folder / MARKER, {**marker, "digest": digest_of(marker)})
             self._prune()
         return True
 
@@ -75,11 +81,11 @@ class Store:
         writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0)
         alone = self.group is None
         dcp.save(snapshot.shared, storage_writer=writer, process_group=self.group, no_dist=alone)
-        with (own := folder / f"rank-{self.world.rank}.pt").open("wb") as file:
+        with (rank_file := folder / f"rank-{self.world.rank}.pt").open("wb") as file:
             torch.save(snapshot.own, file)
             file.flush()
             os.fsync(file.fileno())
-        files = [own, *folder.glob(f"__{self.world.rank}_*")]
+        files = [rank_file, *folder.glob(f"__{self.world.rank}_*")]
         if self.world.is_main:
             files.append(folder / ".metadata")
         return {path.name: file_checksum(path) for path in files}
@@ -96,7 +102,7 @@ class Store:
             shutil.rmtree(self.folder / old.name, ignore_errors=True)
 
     def newest_intact(self, log: Callable[[str], object]) -> Saved | None:
-        """The newest whose files are as they were written. Ranks share the checking."""
+        """Find the newest checkpoint whose files are as they were written. Ranks share the checking."""
         world = self.world
         candidates = world.broadcast(saved.complete(self.folder) if world.is_main else [])
         for number, candidate in reversed(list(enumerate(candidates))):
@@ -110,6 +116,7 @@ class Store:
             raise TrainwayError(
                 f"All {len(candidates)} checkpoints in {self.folder} are damaged.",
                 "Check the disk. To train from the start, delete that folder and resume the run.",
+                code="checkpoint.all_damaged",
             )
         return None
 
@@ -126,12 +133,15 @@ class Store:
     def read(
         self, which: Saved, tensors_to_load: Callable[[Shapes], Tensors]
     ) -> tuple[Snapshot, bool]:
-        """Also whether as many ranks wrote it. If not, every rank gets what was rank 0's own."""
+        """Load a checkpoint, and return it with whether as many ranks wrote it as there are now.
+
+        If not, every rank gets rank 0's per-rank state.
+        """
         folder = self.folder / which.name
         reader = dcp.FileSystemReader(folder)
         described: Any = reader.read_metadata().state_dict_metadata
         shared = tensors_to_load({k: (v.size, v.properties.dtype) for k, v in described.items()})
         dcp.load(shared, storage_reader=reader, no_dist=True)
         same = read_json(folder / MARKER)["ranks"] == self.world.size
-        own = folder / f"rank-{self.world.rank if same else 0}.pt"
-        return Snapshot(shared, torch.load(own, "cpu", weights_only=False)), same
+        rank_file = folder / f"rank-{self.world.rank if same else 0}.pt"
+        return Snapshot(shared, torch.load(rank_file, "cpu", weights_only=False)), same

@@ -20,7 +20,7 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 from trainway.distributed import world as worlds
 from trainway.distributed.history import trackers as tracking
-from trainway.distributed.history.trackers import About, Entry
+from trainway.distributed.history.trackers import About, Entry, Hyperparameters
 from trainway.distributed.world import World
 from trainway.runtime import events, heartbeat
 
@@ -71,7 +71,7 @@ class History:
         self.events = events.EventLog.of_this_job()
         self.folder = Path(folder) if folder else _default_folder()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.about = About(project, _plain(hyperparameters), self.folder.absolute())
+        self.about = About(project, _flatten(hyperparameters), self.folder.absolute())
         self._file = (self.folder / FILE).open("a", encoding="utf-8", buffering=1)
         if self.events:
             names = [name for name in names if name != "mlflow"]  # the pipeline mirrors the events
@@ -85,11 +85,13 @@ class History:
         atexit.register(self.finish)
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> dict[str, float]:
-        """Record each value's mean over the ranks that have it, and on several ranks its
-        `NAME/min` and `NAME/max`. Returns what was recorded. `step` counts up by default."""
-        own = {str(name): _number(name, value) for name, value in values.items()}
+        """Record each value's mean over the ranks that have it, and return what was recorded.
+
+        On several ranks, `NAME/min` and `NAME/max` are recorded too. `step` counts up by default.
+        """
+        local = {str(name): _number(name, value) for name, value in values.items()}
         by_name: dict[str, list[float]] = {}
-        gathered = self.world.all_gather(own) if self.across_ranks else [own]
+        gathered = self.world.all_gather(local) if self.across_ranks else [local]
         for one in gathered:
             for name, value in one.items():
                 by_name.setdefault(name, []).append(value)
@@ -103,7 +105,7 @@ class History:
         return merged
 
     def record(self, values: dict[str, float], step: int) -> None:
-        """Like `log`, for values that are already the same on every rank."""
+        """Record values that are already the same on every rank, without a collective."""
         self.step = step
         heartbeat.beat(step)
         if not self.world.is_main:
@@ -118,7 +120,7 @@ class History:
             sender.add(entry)
 
     def state_dict(self) -> dict[str, int]:
-        """In a `Checkpoint`, the count of steps goes on where it was."""
+        """Return the current step, so that after a `Checkpoint` the count goes on where it was."""
         return {"step": self.step}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
@@ -126,7 +128,7 @@ class History:
         self.step = state["step"]
 
     def event(self, kind: str, **fields: Any) -> None:
-        """Tell the pipeline, if this process is part of one of its jobs."""
+        """Write an event for the pipeline, if this process is part of one of its jobs."""
         if self.world.is_main and self.events:
             self.events.write(kind, seconds=time.perf_counter() - self.started, **fields)
 
@@ -158,19 +160,22 @@ def _number(name: object, value: Any) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise BadInput(f"The metric {name} is not a single number: {error}.") from error
+        raise BadInput(
+            f"The metric {name} is not a single number: {error}.",
+            code="distributed.non_scalar_metric",
+        ) from error
 
 
-def _plain(settings: Any, prefix: str = "") -> dict[str, Any]:
-    """Flat, as JSON values, and without secrets."""
+def _flatten(settings: Any, prefix: str = "") -> Hyperparameters:
+    """Flatten hyperparameters into JSON values, with secrets hidden."""
     if is_dataclass(settings) and not isinstance(settings, type):
         settings = asdict(settings)
     if isinstance(settings, Namespace):
         settings = vars(settings)
-    flat: dict[str, Any] = {}
+    flat: Hyperparameters = {}
     for name, value in (settings or {}).items():
         if isinstance(value, Mapping):
-            flat |= _plain(value, f"{prefix}{name}.")
+            flat |= _flatten(value, f"{prefix}{name}.")
         elif is_secret_name(str(name)):
             flat[f"{prefix}{name}"] = "***"
         else:

@@ -19,12 +19,14 @@ class _Folder:
 
 
 class FolderWatcher:
+    """Walks some folders again and again, and lists only those that have changed lately."""
+
     def __init__(self, roots: list[str]) -> None:
         self.roots = roots
         self._folders: dict[str, _Folder] = {}
 
     def files(self, everywhere: bool = False) -> Iterator[str]:
-        """The paths in the folders that may have changed since the last call."""
+        """Yield the paths in the folders that may have changed since the last call."""
         waiting = list(self.roots)
         while waiting:
             folder = self._folders.setdefault(path := waiting.pop(), _Folder())
@@ -33,7 +35,7 @@ class FolderWatcher:
                     folder.modified, folder.listings = modified, 0
                 if everywhere or folder.listings < SETTLED_LISTINGS:
                     folder.listings += 1
-                    yield from _listed(path, folder)
+                    yield from _list_folder(path, folder)
                 waiting += folder.children
 
 
@@ -46,7 +48,7 @@ def modification_times(roots: list[str]) -> dict[str, float]:
     return times
 
 
-def _listed(path: str, folder: _Folder) -> Iterator[str]:
+def _list_folder(path: str, folder: _Folder) -> Iterator[str]:
     folder.children = []
     with os.scandir(path) as entries:
         for entry in entries:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.files import read_json_or, write_json
 from trainway.runtime.capture.points import Point
@@ -21,14 +21,14 @@ POSITION = re.compile(r"(?<![a-z])(?:epoch|step|iter|iteration|batch)\W{0,4}(\d{
 
 
 def lines_in(content: bytes) -> Iterator[tuple[str, bool]]:
-    """Each line that has ended, without colours, and whether it is about to be redrawn."""
+    """Yield each line that has ended, without colours, and whether it is about to be redrawn."""
     for text, ending in LINE.findall(ESCAPE.sub("", content.decode(errors="replace"))):
         if text:
             yield text[:MAX_LINE], "\n" not in ending
 
 
 def value_group(pattern: re.Pattern[str]) -> int:
-    """The number of the group that holds the value.
+    """Return the number of the group that holds the value.
 
     Raises:
         ValueError: If that is not clear.
@@ -45,22 +45,34 @@ def value_group(pattern: re.Pattern[str]) -> int:
 
 
 def _matches(pattern: re.Pattern[str], line: str) -> list[re.Match[str]]:
-    """A pattern of digits also finds `nan`, or a run that diverged would keep its last good value."""
+    """Find a pattern's matches in a line.
+
+    A pattern of digits also finds `nan`, or a run that diverged would keep its last good value.
+    """
     if (matches := list(pattern.finditer(line))) or not NOT_FINITE.search(line):
         return matches
     return list(pattern.finditer(NOT_FINITE.sub(lambda word: "0.".ljust(len(word[0]), "0"), line)))
 
 
 def _value(match: re.Match[str], line: str) -> float:
-    """With its exponent, which `[0-9.]+` leaves out of `1e-05`."""
+    """Parse the number that a match has found, with any exponent, which `[0-9.]+` leaves out of `1e-05`."""
     start, end = match.span(value_group(match.re))
     if exponent := EXPONENT.match(line, end):
         end = exponent.end()
     return float(line[start:end].rstrip(".,%"))
 
 
+class _StoredCounts(TypedDict, total=False):
+    """What `PrintedMetrics` keeps between attempts, by metric."""
+
+    counts: dict[str, int]  # of the values so far
+    positions: dict[str, list[int]]  # the epoch and step numbers in its last line
+
+
 class PrintedMetrics:
-    """Without a group `step`, a metric's steps count its values.
+    """A reader of the metrics in rank 0's log.
+
+    Without a group `step`, a metric's steps count its values.
 
     The counts outlast an attempt in the file `state`. A line that names its epoch or step is known
     for a repeat by that. Other lines count on only if the attempt `resumes` from a checkpoint.
@@ -80,7 +92,7 @@ class PrintedMetrics:
         self._patterns = {name: re.compile(pattern) for name, pattern in patterns.items()}
         self._offset, self._written = 0, 0.0
         self._last: dict[str, tuple[float, bool]] = {}  # its value, and whether it was redrawn
-        stored: dict[str, Any] = read_json_or(state, {})
+        stored = read_json_or(state, _StoredCounts())
         self._positions: dict[str, list[int]] = stored.get("positions", {})
         self._replayed_to = dict(self._positions)
         self._counts: dict[str, int] = {
@@ -94,12 +106,15 @@ class PrintedMetrics:
         """Yield the new points, and store their counts."""
         yield from self.peek(is_last)
         if self._counts != self._stored_counts:
-            state = {"counts": self._counts, "positions": self._positions}
+            state: _StoredCounts = {"counts": self._counts, "positions": self._positions}
             write_json(self._state, state, durable=False)
             self._stored_counts = dict(self._counts)
 
     def peek(self, is_last: bool = False) -> Iterator[Point]:
-        """Yield the new points. A line without its end waits, unless this `is_last` call."""
+        """Yield the new points, without storing their counts.
+
+        A line without its end waits, unless this `is_last` call.
+        """
         if self.path.stat().st_size == self._offset:
             return
         with self.path.open("rb") as file:
@@ -135,11 +150,13 @@ class PrintedMetrics:
             if last == (value, True):
                 continue
             if step is None:
-                yield self._counted(name, value, [int(n) for n in POSITION.findall(line)])
+                yield self._next_counted_point(
+                    name, value, [int(n) for n in POSITION.findall(line)]
+                )
             else:
                 yield Point(step, {name: value}, self._written)
 
-    def _counted(self, name: str, value: float, position: list[int]) -> Point:
+    def _next_counted_point(self, name: str, value: float, position: list[int]) -> Point:
         if position and position <= self._replayed_to.get(name, []):
             return Point(self._counts.get(name, 0), {name: value}, self._written, is_repeated=True)
         self._replayed_to.pop(name, None)

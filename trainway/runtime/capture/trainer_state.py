@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.runtime.capture.points import Point
 
@@ -16,8 +16,17 @@ NAME = "trainer_state.json"
 Histories = dict[str, tuple[int, str]]
 
 
+class LogEntry(TypedDict):
+    """An entry of `log_history`. Its other keys are the metrics' names."""
+
+    step: int
+
+
 class TrainerState:
-    """Each checkpoint repeats the whole history, so its readers share what they have `seen`."""
+    """A reader of one `trainer_state.json`.
+
+    Each checkpoint repeats the whole history, so the readers share what they have `seen`.
+    """
 
     source = "trainer_state"
 
@@ -31,7 +40,7 @@ class TrainerState:
             self._is_old = True
 
     def read(self) -> Iterator[Point]:
-        """The entries that no other state had. A file that is half written waits."""
+        """Yield the entries that no other state had. A file that is half written waits."""
         status = os.stat(self.path)
         if (stamp := (status.st_size, status.st_mtime_ns)) == self._stamp:
             return
@@ -49,12 +58,18 @@ class TrainerState:
         start = max(known, default=0)
         self._seen[self.path] = len(history), json.dumps(history[-1])
         for entry in history[start:]:
-            values = {k: v for k, v in entry.items() if type(v) in (int, float) and k != "step"}
+            values = {
+                name: value
+                for name, value in entry.items()
+                if isinstance(value, (int, float))
+                and not isinstance(value, bool)
+                and name != "step"
+            }
             yield Point(entry["step"], values, status.st_mtime)
 
 
-def history_in(path: Path) -> list[dict[str, Any]] | None:
-    """None unless the file is whole."""
+def history_in(path: Path) -> list[LogEntry] | None:
+    """Read a state file's `log_history`. Return None unless the file is whole."""
     try:
         entries = json.loads(path.read_bytes())["log_history"]
         return [entry for entry in entries if isinstance(entry.get("step"), int)]

@@ -18,18 +18,19 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
 from trainway.runtime import diagnosis, launchers, processes, rendezvous, saved
-from trainway.runtime.agents import AllLaunchers, own_command
+from trainway.runtime.agents import AllLaunchers, agent_command
 from trainway.runtime.events import PUBLISH_VARIABLE
-from trainway.runtime.job import Job, attempt_name
+from trainway.runtime.job import Job, JobState, attempt_name
 from trainway.runtime.publishing import Publisher
 from trainway.runtime.rank_files import signal_ranks
+from trainway.runtime.records import Diagnosis
 from trainway.runtime.runner import Runner
 from trainway.targets.azure import relay
 from trainway.targets.azure.studio import Studio
@@ -40,31 +41,34 @@ MAX_PUBLISH_SECONDS = 20  # a twentieth of the time so far, and at least one
 
 
 class Position(NamedTuple):
+    """An agent's number, and the address at which the leader listens."""
+
     number: int
     host: str  # the leader's
     port: int
 
 
-def position(nodes: int, env: Any = os.environ) -> Position:
-    """From the variables of each of Azure's distributions. A job of one rank has none.
+def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
+    """Find this agent's position, from the variables of any of Azure's distributions.
+
+    A job of one rank has none of them.
 
     On one node Azure may name no master, so the leader there takes any port, and leaves it in a file.
     """
     if nodes == 1 and "TF_CONFIG" not in env:
         number = int(env.get("OMPI_COMM_WORLD_RANK") or env.get("RANK") or 0)
-        own = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
+        address = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
         key = digest_of([env[JOB_VARIABLE], env.get("AZUREML_RUN_ID")])[:16]
         file = Path(tempfile.gettempdir(), f"trainway-leader-{key}.json")
-        return Position(number, *rendezvous.through_file(file, own))
+        return Position(number, *rendezvous.through_file(file, address))
     if "AZ_BATCH_MASTER_NODE" in env and "OMPI_COMM_WORLD_RANK" in env:
         host, _, port = env["AZ_BATCH_MASTER_NODE"].rpartition(":")
         return Position(int(env["OMPI_COMM_WORLD_RANK"]), host, int(port) + 1)
     if "TF_CONFIG" in env:
         config = json.loads(env["TF_CONFIG"])
         host, _, port = config["cluster"]["worker"][0].rpartition(":")
-        return Position(
-            config["task"]["index"], host, int(port) + 1000
-        )  # TensorFlow's own stay free
+        # The offset leaves TensorFlow's ports free.
+        return Position(config["task"]["index"], host, int(port) + 1000)
     return Position(
         int(env.get("RANK", 0)),
         env.get("MASTER_ADDR", rendezvous.LOOPBACK),
@@ -73,7 +77,7 @@ def position(nodes: int, env: Any = os.environ) -> Position:
 
 
 def unpack(mount: Path, places: list[str], folder: Path) -> Job:
-    """The job, with this node's paths, in a folder that is ready for it."""
+    """Decode the job from its variable, put in this node's paths, and prepare `folder` for it."""
     text = zlib.decompress(base64.b64decode(os.environ[JOB_VARIABLE])).decode()
     stored = json.loads(text)
     paths = {stored["folder"]: str(folder), stored["library"]: os.getcwd(), PYTHON: sys.executable}
@@ -95,9 +99,11 @@ def unpack(mount: Path, places: list[str], folder: Path) -> Job:
 
 
 class Agent(Runner):
-    def __init__(self, folder: Path, own: Position) -> None:
+    """The base class of the leader and its followers."""
+
+    def __init__(self, folder: Path, position: Position) -> None:
         super().__init__(folder)
-        self.position, self.job_id = own, os.environ.get("AZUREML_RUN_ID", self.job_id)
+        self.position, self.job_id = position, os.environ.get("AZUREML_RUN_ID", self.job_id)
         self.tasks = launchers.tasks_per_node(self.job.launcher, self.job.topology)
         self.agents = self.job.topology.nodes * self.tasks
         self.key = digest_of([os.environ[JOB_VARIABLE], self.job_id])
@@ -110,21 +116,23 @@ class Agent(Runner):
             with suppress(OSError), file.open("rb") as start:  # blobs keep no permissions
                 file.chmod(0o755 if start.read(2) == b"#!" else 0o644)
 
-    def start_own_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
-        command = own_command(self.job, number, self.position.number, self.position.host, port)
+    def start_node_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
+        command = agent_command(self.job, number, self.position.number, self.position.host, port)
         return super().start_launcher(command, self.folder / attempt_name(number))
 
 
 class Leader(Agent):
+    """The first agent, which runs the job and publishes its files."""
+
     def lead(self, mount: Path) -> bool:
+        """Wait for the other agents, run the job, and return whether it has succeeded."""
         for earlier in [
             *mount.glob("attempts/*/start.json"),
             *mount.glob("attempts/*/exit.json"),
             *mount.glob("runner.log"),
         ]:
-            (copy := self.folder / earlier.relative_to(mount)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            copy = self.folder / earlier.relative_to(mount)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(earlier.read_bytes())
         listening = rendezvous.LOOPBACK if self.job.topology.nodes == 1 else self.position.host
         self.hub = relay.Hub((listening, self.position.port), self.folder, self.key)
@@ -147,12 +155,12 @@ class Leader(Agent):
         done.set()
         for thread, seconds in zip(threads, (600, 60)):  # noqa: B905 (runs on Python 3.9)
             thread.join(seconds)
-        return bool(outcome["state"] == "succeeded")
+        return outcome["state"] == "succeeded"
 
     def start_launcher(self, command: launchers.Command, attempt: Path) -> Any:
         number, port = int(attempt.name), rendezvous.unused_port()
         self.hub.order = {"attempt": number, "running": True, "port": port}
-        return AllLaunchers(self.start_own_ranks(number, port), lambda: self._other_codes(number))
+        return AllLaunchers(self.start_node_ranks(number, port), lambda: self._other_codes(number))
 
     def _other_codes(self, attempt: int) -> list[int | None]:
         hub, others = self.hub, range(1, self.agents)
@@ -160,33 +168,39 @@ class Leader(Agent):
             self.signals.append(signal.SIGTERM)
         return [1 if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
 
-    def launch(self, command: launchers.Command, attempt: Path) -> Any:
+    def launch(
+        self, command: launchers.Command, attempt: Path
+    ) -> tuple[JobState, int, Diagnosis | None]:
         try:
             return super().launch(command, attempt)
         finally:
             self.hub.order = self.hub.order | {"running": False}
-            self._publish_what_the_script_left()
+            self._publish_work_folder()
 
-    def _publish_what_the_script_left(self) -> None:
+    def _publish_work_folder(self) -> None:
         work = Path(self.job.cwd or self.folder / "none")
-        for file in (
-            file for file in work.rglob("*") if file.is_file() and "__pycache__" not in file.parts
-        ):
-            given, to = (
-                Path(self.job.code or work, name := file.relative_to(work)),
-                self.mount / "work" / name,
-            )
+        for file in work.rglob("*"):
+            if not file.is_file() or "__pycache__" in file.parts:
+                continue
+            name = file.relative_to(work)
+            given, to = Path(self.job.code or work, name), self.mount / "work" / name
             if not (given.is_file() and filecmp.cmp(given, file, shallow=False)):
                 to.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, to)
 
-    def restarts_in_place(self, error: diagnosis.Diagnosis) -> bool:
-        """A process that MPI has started can join it only once."""
+    def restarts_in_place(self, error: Diagnosis) -> bool:
+        """Tell whether the ranks can be started again in this job.
+
+        A process that MPI has started can join it only once.
+        """
         return self.job.launcher != "mpiexec" or self.job.topology.ranks == 1
 
 
 class Follower(Agent):
+    """Any other agent, which runs its node's ranks as the leader orders."""
+
     def follow(self) -> None:
+        """Carry out the leader's orders until the job ends."""
         processes.adopt_orphans()
         self.prepare_folders()
         spoke = relay.Spoke(
@@ -198,9 +212,10 @@ class Follower(Agent):
         )
         number, launcher, relayed = 0, None, 0
         with suppress(EOFError, OSError):  # the leader has gone, and with it the job
-            while not (order := spoke.exchange(number, launcher.poll() if launcher else None)).get(
-                "finished"
-            ):
+            while True:
+                order = spoke.exchange(number, launcher.poll() if launcher else None)
+                if order.get("finished"):
+                    break
                 if launcher and (order["attempt"] != number or not order["running"]):
                     processes.kill_descendants()
                     launcher = None
@@ -208,7 +223,7 @@ class Follower(Agent):
                 if order["running"] and order["attempt"] != number:
                     attempt.mkdir(parents=True)
                     number, relayed = order["attempt"], 0
-                    launcher = self.start_own_ranks(number, order["port"])
+                    launcher = self.start_node_ranks(number, order["port"])
                 if launcher:
                     for sent in order["signals"][relayed:]:
                         signal_ranks(attempt, sent)
@@ -228,20 +243,21 @@ def _repeat(publisher: Callable[[], None], done: threading.Event) -> None:
 
 
 def main(mount: Path, places: list[str]) -> bool:
+    """Run this node's agent, and return whether Azure should count it as a success."""
     folder = Path(tempfile.mkdtemp(prefix="trainway-"))
-    own = position(unpack(mount, places, folder).topology.nodes)
-    print(f"Trainway's agent {own.number}. The ranks' logs are in the output `job`.", flush=True)
+    place = position(unpack(mount, places, folder).topology.nodes)
+    print(f"Trainway's agent {place.number}. The ranks' logs are in the output `job`.", flush=True)
     log = (folder / "runner.log").open("ab")
-    azures = os.dup(2)
+    azure_stderr = os.dup(2)
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
     try:
-        if not own.number:
-            return Leader(folder, own).lead(mount)
-        Follower(folder, own).follow()
+        if not place.number:
+            return Leader(folder, place).lead(mount)
+        Follower(folder, place).follow()
         return True  # a follower that failed would make Azure end the leader before it has said why
     finally:
-        os.dup2(azures, 2)
+        os.dup2(azure_stderr, 2)
         print(diagnosis.tail(folder / "runner.log"), file=sys.stderr)
 
 

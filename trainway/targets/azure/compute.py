@@ -16,7 +16,10 @@ UNCHECKED = (
 
 
 def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
-    """Whether the cluster exists already, and any warnings."""
+    """Check the cluster, the size and the quota.
+
+    Return whether the cluster exists already, and any warnings.
+    """
     client, _ = connect(profile)
     from azure.core.exceptions import HttpResponseError  # noqa: PLC0415 (Azure's SDK is optional)
 
@@ -24,7 +27,7 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
         location = client.workspaces.get(profile.workspace).location
         cluster = if_it_exists(lambda: client.compute.get(profile.cluster))
         if cluster:
-            _compare(profile, cluster)
+            _check_cluster(profile, cluster)
         try:
             sizes = {one.name.lower(): one for one in client.compute.list_sizes(location=location)}
             usages = list(client.compute.list_usage(location=location))
@@ -34,16 +37,22 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
             return bool(cluster), [UNCHECKED]
     if not (size := sizes.get(profile.size.lower())):
         advice = suggest(profile.size, [size.name for size in sizes.values()])
-        raise BadInput(f"Azure ML has no size {profile.size} in {location}.", advice)
+        raise BadInput(
+            f"Azure ML has no size {profile.size} in {location}.", advice, code="azure.no_such_size"
+        )
     if topology.device != "cpu" and topology.processes_per_node > (size.gpus or 0):
         cause = f"The job needs {topology.processes_per_node} GPUs a node, but {size.name} has {size.gpus}."
-        raise BadInput(cause, "Correct gpus_per_node in the profile, or choose another size.")
+        raise BadInput(
+            cause,
+            "Correct gpus_per_node in the profile, or choose another size.",
+            code="target.too_few_devices",
+        )
     _check_quota(profile, size, usages, max(topology.nodes, profile.min_nodes), location)
     return bool(cluster), []
 
 
 def node_errors(profile: AzureProfile) -> str:
-    """Why the cluster has not got its nodes, in its own words. The SDK's object leaves these out."""
+    """Fetch the cluster's reasons for not getting its nodes. The SDK's object leaves these out."""
     with explained(f"Asking after the cluster {profile.cluster}"):
         place = profile.resource_group, profile.workspace, profile.cluster
         cluster = connect(profile)[0].compute._operation.get(*place).properties
@@ -59,7 +68,10 @@ def node_errors(profile: AzureProfile) -> str:
 def _check_quota(
     profile: AzureProfile, size: Any, usages: list[Any], nodes: int, location: str
 ) -> None:
-    """Cores that are in use now only delay a job, so the limit alone counts."""
+    """Raise `BadInput` if the nodes need more cores than the quota allows.
+
+    Cores that are in use now only delay a job, so the limit alone counts.
+    """
     cores, low = nodes * size.v_cp_us, profile.tier == "low_priority"
     wanted = (
         {"totallowprioritycores"}
@@ -78,18 +90,21 @@ def _check_quota(
                 f"{nodes} nodes of {size.name} need {cores} cores, "
                 f"but the quota {name} in {location} is {usage.limit}.",
                 QUOTA_ADVICE,
+                code="azure.quota_exceeded",
             )
 
 
-def _compare(profile: AzureProfile, cluster: Any) -> None:
+def _check_cluster(profile: AzureProfile, cluster: Any) -> None:
+    """Raise `BadInput` if an existing cluster is unusable, or differs from the profile."""
     if cluster.type != "amlcompute" or cluster.provisioning_state == "Failed":
         state = f"{cluster.type}, {cluster.provisioning_state}"
         raise BadInput(
             f"{profile.cluster} is no usable cluster ({state}).",
             "Delete it, or choose another name.",
+            code="azure.unusable_cluster",
         )
-    own = getattr(cluster.identity, "user_assigned_identities", None) or []
-    identities = [one.resource_id for one in own]
+    assigned = getattr(cluster.identity, "user_assigned_identities", None) or []
+    identities = [one.resource_id for one in assigned]
     if "system" in str(getattr(cluster.identity, "type", "")):
         identities.append("system")
     wanted = documents.compute(profile)
@@ -118,10 +133,12 @@ def _compare(profile: AzureProfile, cluster: Any) -> None:
         raise BadInput(
             f"The cluster {profile.cluster} differs from the profile: its {'; its '.join(other)}.",
             "Trainway never changes a cluster. Match the profile to it, or name another `cluster`.",
+            code="azure.cluster_mismatch",
         )
 
 
 def create(profile: AzureProfile) -> None:
+    """Create the profile's cluster, and wait until it exists."""
 
     with explained(f"Creating the cluster {profile.cluster}"):
         cluster = entity("compute", documents.to_yaml(documents.compute(profile)))

@@ -12,7 +12,7 @@ from trainway.core.errors import BadInput
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
 
-Tree = dict[str, Any]
+Tree = dict[str, Any]  # free-form YAML: a user's job, or a spec before validation
 READ = {
     "$schema",
     "type",
@@ -23,8 +23,6 @@ READ = {
     "code",
     "command",
     "inputs",
-}
-READ |= {
     "outputs",
     "environment",
     "environment_variables",
@@ -44,7 +42,10 @@ SHELL = re.compile(r"&&|\|\|?|;|\s[<>]|\n|\$(?!\{\{)")
 
 
 class Conversion:
-    """`spec` is the result, with paths relative to `base`; `notes` says what was changed or left."""
+    """The conversion of one job's YAML file.
+
+    `spec` is the result, with paths relative to `base`; `notes` says what was changed or left.
+    """
 
     def __init__(self, file: Path, base: Path) -> None:
         self.job, self.folder, self.base = (
@@ -58,11 +59,13 @@ class Conversion:
             or self.job.get("type", "command") != "command"
         ):
             raise BadInput(
-                f"{file} is not a command job.", "It needs a `command`, and no other `type`."
+                f"{file} is not a command job.",
+                "It needs a `command`, and no other `type`.",
+                code="azure.not_a_command_job",
             )
         name = to_name(str(self.job.get("experiment_name") or file.stem))
         self.spec: Tree = {"name": name, "recipe": "script", "script": {}, "compute": {}}
-        self.spec["script"]["code"] = self._path(self._renamed(self.job.get("code") or ".", "code"))
+        self.spec["script"]["code"] = self._path(self._path_in(self.job.get("code") or ".", "code"))
         self._distribution()
         self.spec["script"]["command"] = self._command()
         self._environment(self.job.get("environment"))
@@ -81,18 +84,21 @@ class Conversion:
 
     def _section(self, key: str) -> Tree:
         if not isinstance(section := self.job.get(key) or {}, dict):
-            raise BadInput(f"{key} is {section!r}, and should be a mapping.")
+            raise BadInput(
+                f"{key} is {section!r}, and should be a mapping.", code="azure.malformed_job"
+            )
         return section
 
-    def _renamed(self, value: Any, key: str) -> str:
+    def _path_in(self, value: Any, key: str) -> str:
+        """Read a path that may be given under one of the schema's obsolete keys."""
         if not isinstance(value, dict):
             return str(value)
         for old in ("local_path", "dataset", "folder", "file"):
             if old in value:
                 self.notes.append(f"{key}.{old} is obsolete, and is read as a path.")
-                return self._renamed(value[old], f"{key}.{old}")
+                return self._path_in(value[old], f"{key}.{old}")
         if "path" not in value:
-            raise BadInput(f"{key} has no path.")
+            raise BadInput(f"{key} has no path.", code="azure.malformed_job")
         return str(value["path"])
 
     def _path(self, text: str) -> str:
@@ -116,7 +122,8 @@ class Conversion:
             compute["launcher"], self.spec["script"]["tf_config"] = "none", True
             if str(given.get("parameter_server_count", 0)) != "0":
                 raise BadInput(
-                    "distribution.parameter_server_count has no counterpart: every rank is a worker."
+                    "distribution.parameter_server_count has no counterpart: every rank is a worker.",
+                    code="azure.parameter_servers",
                 )
             if (workers := str(given.get("worker_count"))).isdecimal() and str(
                 compute["nodes"]
@@ -126,9 +133,8 @@ class Conversion:
             self.notes.append(f"resources.{key} belongs in the profile, and is left out.")
 
     def _command(self) -> str:
-        line = re.sub(
-            r"\\\s+", " ", self.job["command"].strip()
-        )  # inside `>-`, a backslash ends no line
+        # Inside `>-`, a backslash ends no line.
+        line = re.sub(r"\\\s+", " ", self.job["command"].strip())
         line = re.sub(r"\$\[\[(.*?)\]\]", r"\1", line)
         line = re.sub(
             r"\$\{\{\s*(\w+)\.([\w.-]+)\s*\}\}", lambda m: self._placeholder(m[1], m[2]), line
@@ -136,7 +142,10 @@ class Conversion:
         try:
             words = shlex.split(line)
         except ValueError as error:
-            raise BadInput(f"The command cannot be read: {str(error).lower()}.") from None
+            raise BadInput(
+                f"The command cannot be read: {str(error).lower()}.",
+                code="azure.unreadable_command",
+            ) from None
         if start := next((start for start in LAUNCHERS if words[: len(start)] == start), None):
             words = self._without_launcher(words[len(start) :])
             self.spec["compute"]["launcher"] = "accelerate" if "accelerate" in start else "torchrun"
@@ -144,16 +153,21 @@ class Conversion:
             raise BadInput(
                 f"The command has {found[0].strip() or 'a second line'}, and no shell reads a spec's.",
                 "Move installs to the environment, and the rest into a script that each rank runs.",
+                code="azure.shell_in_command",
             )
         return " ".join(w if re.fullmatch(r"[\w{}/=.,:-]+", w) else shlex.quote(w) for w in words)
 
     def _without_launcher(self, words: list[str]) -> list[str]:
+        """Move a launcher's options into the spec, and return the command for each rank."""
         compute, params = self.spec["compute"], self.spec["script"].get("params", {})
         is_program = (
             n for n, w in enumerate(words) if w.endswith((".py", ".sh")) or w in ("-m", "--module")
         )
         if (end := next(is_program, None)) is None:
-            raise BadInput("The launcher's command names no .py or .sh file, and no module.")
+            raise BadInput(
+                "The launcher's command names no .py or .sh file, and no module.",
+                code="azure.no_program",
+            )
         interpreter = ["bash" if words[end].endswith(".sh") else "python"]
         for given in " ".join(["", *words[:end]]).split(" --")[1:]:
             name, value = [*re.split(r"[= ]", given, maxsplit=1), ""][:2]
@@ -173,6 +187,7 @@ class Conversion:
         return [*interpreter, words[end].replace("--module", "-m"), *words[end + 1 :]]
 
     def _placeholder(self, kind: str, name: str) -> str:
+        """Translate `${{KIND.NAME}}` into the spec's placeholder, and add the setting that fills it."""
         if kind == "outputs":
             return "{output}" if len(self._section("outputs")) < 2 else f"{{output}}/{name}"
         if kind != "inputs":
@@ -181,18 +196,22 @@ class Conversion:
             )
             return str(self.spec["compute"]["nodes"])
         if name not in self._section("inputs"):
-            raise BadInput(f"The command uses inputs.{name}, which the job does not have.")
+            raise BadInput(
+                f"The command uses inputs.{name}, which the job does not have.",
+                code="azure.no_such_input",
+            )
         value = self.job["inputs"][name]
         value = value.get("default", value) if isinstance(value, dict) else value
         if not isinstance(value, dict):
             key = f"{name}_value" if name in ("data", "output", "model") else name
             self.spec["script"].setdefault("params", {})[key] = value
             return f"{{{key}}}"
-        source = self._path(self._renamed(value, f"inputs.{name}"))
+        source = self._path(self._path_in(value, f"inputs.{name}"))
         if self.spec.setdefault("data", {"source": source})["source"] != source:
             raise BadInput(
                 f"inputs.{name} is a second data input, and a spec has one.",
                 "Put them in one folder.",
+                code="azure.several_data_inputs",
             )
         if source.startswith("azureml://"):
             self.notes.append(f"Register {source} as a data asset, and name that as data.source.")
@@ -214,7 +233,7 @@ class Conversion:
                 else "Dockerfile"
             )
             self.spec["environment"] = {
-                "dockerfile": self._path(f"{self._renamed(given['build'], 'build')}/{name}")
+                "dockerfile": self._path(f"{self._path_in(given['build'], 'build')}/{name}")
             }
         elif isinstance(given, dict) and isinstance(given.get("conda_file"), str):
             self.spec["environment"] = {"conda": self._path(given["conda_file"])}

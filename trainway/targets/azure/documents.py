@@ -1,4 +1,4 @@
-"""What is asked of Azure ML, as the YAML documents of its command line. Pure.
+"""Building the YAML documents that Azure ML's command line takes. Nothing here reaches Azure.
 
 The same documents are submitted through the SDK and written out for `az ml`.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 from trainway.core.files import digest_of, file_digest
-from trainway.environments import cuda, resolving
+from trainway.environments import cuda, resolver
 from trainway.environments.definition import Definition
 from trainway.runtime import launchers
 from trainway.runtime.job import Job
@@ -31,7 +31,7 @@ TRACKING = ("azureml-mlflow", "mlflow-skinny<=3.15.0")
 MAX_VERSION = 30  # characters, beyond which Azure refuses a data asset
 INPUT = re.compile(rf"{ROOT}/((?:cache|code)/[\w-]+(?:/data/model)?|runs/[\w.-]+/[\w-]+)")
 
-Document = dict[str, Any]
+Document = dict[str, Any]  # free-form YAML, in one of the schemas of `az ml`
 
 
 def to_yaml(document: Document) -> str:
@@ -39,23 +39,26 @@ def to_yaml(document: Document) -> str:
 
 
 def asset_of(name: str) -> tuple[str, str]:
-    """The data asset for a folder of the home, whose name ends in its digest."""
-    parent, own, *inside = name.split("/")
-    kind, _, digest = own.rpartition("-")
+    """Return the name and version of the data asset for a folder of the home, whose name ends in its digest."""
+    parent, folder, *inside = name.split("/")
+    kind, _, digest = folder.rpartition("-")
     return f"trainway-{'package' if inside else kind or parent}", digest[:MAX_VERSION]
 
 
 def uri_of(profile: AzureProfile, name: str) -> str:
+    """Return the datastore URI of a folder in the storage."""
     return f"azureml://datastores/{profile.datastore}/paths/{profile.storage}/{name}/"
 
 
 def data(name: str, path: str) -> Document:
+    """Build the document of a data asset."""
     asset, version = asset_of(name)
     about = {"name": asset, "version": version, "type": "uri_folder", "path": path}
     return {"$schema": f"{SCHEMAS}/data.schema.json", **about}
 
 
 def compute(profile: AzureProfile) -> Document:
+    """Build the document of the profile's cluster."""
     document: Document = {
         "$schema": f"{SCHEMAS}/amlCompute.schema.json",
         "name": profile.cluster,
@@ -70,20 +73,23 @@ def compute(profile: AzureProfile) -> Document:
     if profile.identity == "system":
         document["identity"] = {"type": "system_assigned"}
     elif profile.identity:
-        own = [{"resource_id": profile.identity}]
-        document["identity"] = {"type": "user_assigned", "user_assigned_identities": own}
-    return document | ({"network_settings": {"subnet": profile.subnet}} if profile.subnet else {})
+        identities = [{"resource_id": profile.identity}]
+        document["identity"] = {"type": "user_assigned", "user_assigned_identities": identities}
+    if profile.subnet:
+        document["network_settings"] = {"subnet": profile.subnet}
+    return document
 
 
 def environment(
     profile: AzureProfile, definition: Definition, wanted: list[str]
 ) -> tuple[Document, dict[str, str]]:
-    """The document, and the files to add to the definition's own to make its build context.
+    """Build an environment's document, and the files that its build context needs besides the definition's.
 
     `wanted` are the default environment's packages, which has this interpreter's Python.
     """
-    limit = limit_on_torch(profile, definition)
-    needs, added = [*definition.also, *TRACKING, *([limit] if limit else [])], {}
+    needs, added = [*definition.also, *TRACKING], {}
+    if limit := limit_on_torch(profile, definition):
+        needs.append(limit)
     if definition.image:
         form: Document = {"image": definition.image}
     elif definition.dockerfile:
@@ -97,7 +103,7 @@ def environment(
         conda = _with_pip(yaml_text.read_file(definition.conda), needs)
         form = {"image": profile.base_image, "conda_file": conda}
     else:
-        conda = {"channels": ["conda-forge"], "dependencies": [f"python={resolving.PYTHON}"]}
+        conda = {"channels": ["conda-forge"], "dependencies": [f"python={resolver.PYTHON}"]}
         form = {"image": profile.base_image, "conda_file": _with_pip(conda, wanted)}
     context = (
         {name: file_digest(path) for name, path in definition.files.items()}
@@ -115,12 +121,15 @@ def limit_on_torch(profile: AzureProfile, definition: Definition) -> str | None:
 
 def _with_pip(conda: Document, packages: list[str]) -> Document:
     listed = conda.get("dependencies") or []
-    own = [line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []]
+    from_pip = [
+        line for entry in listed if isinstance(entry, dict) for line in entry.get("pip") or []
+    ]
     others = [entry for entry in listed if isinstance(entry, str) and entry != "pip"]
-    return conda | {"dependencies": [*others, "pip", {"pip": [*own, *packages]}]}
+    return conda | {"dependencies": [*others, "pip", {"pip": [*from_pip, *packages]}]}
 
 
 def distribution(profile: AzureProfile, job: Job) -> Document:
+    """Build the `distribution` section, by which Azure starts one agent for each task."""
     tasks = launchers.tasks_per_node(job.launcher, job.topology)
     usual = "mpi" if job.launcher == "mpiexec" else "pytorch"
     if job.options.get("tf_config"):
@@ -132,25 +141,29 @@ def distribution(profile: AzureProfile, job: Job) -> Document:
 
 
 def inputs_of(job: Job) -> list[str]:
-    """The folders that the job names, besides its own and Trainway's code."""
-    own = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
-    return sorted(set(INPUT.findall(job.to_json())) - own)
+    """List the folders that the job names, besides its own and Trainway's code."""
+    excluded = {path.removeprefix(f"{ROOT}/") for path in (job.folder, job.library)}
+    return sorted(set(INPUT.findall(job.to_json())) - excluded)
 
 
 def command_job(profile: AzureProfile, job: Job, name: str | None, code: str) -> Document:
-    """Users' text travels in one encoded variable, where neither Azure nor a shell expands it."""
+    """Build the document of a command job.
+
+    Users' text travels in one encoded variable, where neither Azure nor a shell expands it.
+    """
     inputs = {
         f"input_{number}": {
             "type": "uri_folder",
-            "path": uri_of(profile, own)
-            if own.startswith("runs/")
-            else "azureml:{}:{}".format(*asset_of(own)),
+            "path": uri_of(profile, source)
+            if source.startswith("runs/")
+            else "azureml:{}:{}".format(*asset_of(source)),
             "mode": "download",
         }
-        for number, own in enumerate(inputs_of(job))
+        for number, source in enumerate(inputs_of(job))
     }
     places = [
-        f"{own}=${{{{inputs.{key}}}}}" for key, own in zip(inputs, inputs_of(job), strict=True)
+        f"{source}=${{{{inputs.{key}}}}}"
+        for key, source in zip(inputs, inputs_of(job), strict=True)
     ]
     folder = job.folder.removeprefix(f"{ROOT}/")
     packed = base64.b64encode(

@@ -9,7 +9,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import resolving
+from trainway.environments import resolver
 from trainway.environments.definition import Definition, Environment
 from trainway.spec.fields import AZURE_ASSET
 from trainway.spec.model import Compute
@@ -22,6 +22,8 @@ MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 2**20
 
 
 class AzureEnvironments(Workspace, EnvironmentBuilder):
+    """Registers environments in the workspace."""
+
     def locate(self, definition: Definition) -> tuple[str, str]:
         if definition.image and definition.image.startswith("azureml:"):
             return PYTHON, definition.image
@@ -44,7 +46,10 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
             is_ours_to_check = named and named[2] and not image.startswith("azureml:AzureML-")
             if is_ours_to_check and not self._exists(*image.split(":")[1:]):
                 if image == definition.image:
-                    raise BadInput(f"The workspace has no environment {image}.")
+                    raise BadInput(
+                        f"The workspace has no environment {image}.",
+                        code="azure.no_such_environment",
+                    )
                 self._register(definition)
         return Environment(
             digest=digest_of(image), python=PYTHON, packages=self._pins(definition), image=image
@@ -75,18 +80,26 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
             (folder / "context" / name).write_text(text)
 
     def _wanted(self, definition: Definition) -> list[str]:
-        limit = documents.limit_on_torch(self.profile, definition)
         # azureml-mlflow chooses the release of MLflow's client.
         needs = [need for need in definition.needs if not need.startswith("mlflow")]
-        return [*needs, *documents.TRACKING, *([limit] if limit else [])]
+        needs += documents.TRACKING
+        if limit := documents.limit_on_torch(self.profile, definition):
+            needs.append(limit)
+        return needs
 
     def _pins(self, definition: Definition) -> list[str]:
-        """The default environment's packages, resolved for Azure's nodes."""
+        """Resolve the default environment's packages for Azure's nodes.
+
+        Any other environment has no pins.
+        """
         if definition.is_built or definition.image:
             return []
-        return resolving.resolve(self._wanted(definition), self.home)
+        return resolver.resolve(self._wanted(definition), self.home)
 
     def _version(self, definition: Definition) -> str:
-        """It follows from what is asked for, so that naming an environment needs no network."""
-        asked = resolving.preferred(self._wanted(definition))
+        """Compute the environment's version.
+
+        It follows from what is asked for, so that naming an environment needs no network.
+        """
+        asked = resolver.with_installed_pins(self._wanted(definition))
         return documents.environment(self.profile, definition, asked)[0]["version"]

@@ -19,7 +19,10 @@ from trainway.targets.base import Storage
 
 
 class AzureStorage(Workspace, Storage):
-    """Its paths start with `ROOT`, for which a job puts in its own mounts."""
+    """The datastore as a target's storage.
+
+    Its paths start with `ROOT`, which a job replaces by its mounts.
+    """
 
     def __init__(self, profile: AzureProfile, home: Home, offline: bool) -> None:
         super().__init__(profile, home)
@@ -32,7 +35,10 @@ class AzureStorage(Workspace, Storage):
         return f"{self.profile.storage}{path.removeprefix(ROOT)}"
 
     def put(self, folder: Path) -> str:
-        """Trainway's own code goes as each job's `code`, and all else becomes a data asset."""
+        """Upload a folder and register it as a data asset.
+
+        Trainway's code is skipped, since it goes as each job's `code`.
+        """
         name = folder.relative_to(self.home.root).as_posix()
         if not self.offline and not (folder / "trainway/targets/azure/agent.py").exists():
             with explained("Registering the data"), self.home.lock(f"put-{folder.name}"):
@@ -71,6 +77,7 @@ class AzureStorage(Workspace, Storage):
             raise BadInput(
                 f"{source} lies at {asset.path}, and not in a datastore.",
                 "Give that address as data.source.",
+                code="azure.asset_outside_datastore",
             )
         folder = self.home / "downloads" / f"azureml-{digest_of(asset.id)[:32]}"
         if not folder.exists():
@@ -83,11 +90,11 @@ class AzureStorage(Workspace, Storage):
     def register(self, name: str, model: Path, tags: Mapping[str, str]) -> str:
         from azure.ai.ml.entities import Model
 
-        name, own = (
+        name, azure_tags = (
             name.replace(".", "-"),
             {key.replace(".", "_")[:100]: text[:1000] for key, text in tags.items()},
         )
-        same = {key: own[key] for key in ("trainway_run_id", "trainway_weights_sha256")}
+        same = {key: azure_tags[key] for key in ("trainway_run_id", "trainway_weights_sha256")}
         with explained("Registering the model in the workspace"):
             versions = if_it_exists(lambda: list(self.client.models.list(name))) or []
             found = next((v for v in versions if same.items() <= (v.tags or {}).items()), None)
@@ -103,7 +110,7 @@ class AzureStorage(Workspace, Storage):
                     name=name,
                     path=documents.uri_of(self.profile, place),
                     type=kind,
-                    tags=dict([*own.items()][-50:]),
+                    tags=dict([*azure_tags.items()][-50:]),
                 )
                 found = self.client.models.create_or_update(new)
         return f"azureml:{found.name}:{found.version}"

@@ -29,9 +29,14 @@ QUOTA_ADVICE = (
 class AzureDown(TransientError):
     """Azure did not answer, even after the SDK's own retries."""
 
+    code = "azure.no_answer"
+
 
 class _Remembering:
-    """The SDK asks for a token with each look at a job, and `az` takes a second to give one."""
+    """A credential that caches its tokens.
+
+    The SDK asks for a token with each look at a job, and `az` takes a second to give one.
+    """
 
     def __init__(self, credential: Any) -> None:
         self.credential, self.tokens = credential, dict[tuple[str, ...], Any]()
@@ -53,7 +58,10 @@ class _Remembering:
 
 
 def _credential(kind: str) -> Any:
-    """Only the two that are asked for by name probe the machine's metadata address."""
+    """Create the credential of a profile's kind.
+
+    Only the two that are asked for by name probe the machine's metadata address.
+    """
     from azure import identity
 
     if kind == "cli":
@@ -74,21 +82,23 @@ def _connect(settings: str) -> tuple[Any, Any, str]:
     from azure.ai.ml import MLClient
 
     logging.getLogger("azure.ai.ml").setLevel(logging.CRITICAL)
-    own = AzureProfile.model_validate_json(settings)
-    cloud: dict[str, Any] = {"cloud": own.cloud}
-    if own.endpoints:
-        cloud = {"cloud": f"cloud-{digest_of(own.endpoints)[:8]}", "cloud_metadata": own.endpoints}
-    credential = _Remembering(_credential(own.credential))
-    place = own.subscription, own.resource_group, own.workspace
-    return (
-        MLClient(credential, *place, enable_telemetry=False, show_progress=False, **cloud),
-        credential,
-        cloud["cloud"],
+    profile = AzureProfile.model_validate_json(settings)
+    name, metadata = str(profile.cloud), {}
+    if profile.endpoints:
+        name, metadata = (
+            f"cloud-{digest_of(profile.endpoints)[:8]}",
+            {"cloud_metadata": profile.endpoints},
+        )
+    credential = _Remembering(_credential(profile.credential))
+    place = profile.subscription, profile.resource_group, profile.workspace
+    client = MLClient(
+        credential, *place, enable_telemetry=False, show_progress=False, cloud=name, **metadata
     )
+    return client, credential, name
 
 
 def connect(profile: AzureProfile) -> tuple[Any, Any]:
-    """The SDK's client, and the credential that it uses."""
+    """Return the SDK's client, and the credential that it uses."""
     client, credential, cloud = _connect(profile.model_dump_json())
     os.environ["AZUREML_CURRENT_CLOUD"] = cloud  # the SDK reads it anew for each upload
     return client, credential
@@ -96,6 +106,7 @@ def connect(profile: AzureProfile) -> tuple[Any, Any]:
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
+    """Turn the SDK's errors into Trainway's, with a cause that starts with `doing`."""
     extras.require("azure.ai.ml", "azure", "An Azure ML target")
     from azure.ai.ml.exceptions import MlException
     from azure.core import exceptions
@@ -106,22 +117,29 @@ def explained(doing: str) -> Iterator[None]:
         text = " ".join(redact(str(error)).split())[:600].rstrip(".")
         status, cause = getattr(error, "status_code", None) or 0, f"{doing} failed: {text}."
         if isinstance(error, exceptions.ClientAuthenticationError) and status != 403:
-            raise BadInput(cause, "Run `az login`, or set `credential` in the profile.") from None
+            raise BadInput(
+                cause,
+                "Run `az login`, or set `credential` in the profile.",
+                code="azure.not_signed_in",
+            ) from None
         if status == 403:
             roles = "AzureML Data Scientist and AzureML Compute Operator on the workspace"
             raise BadInput(
-                cause, f"You need {roles}, and Storage Blob Data Contributor on its storage."
+                cause,
+                f"You need {roles}, and Storage Blob Data Contributor on its storage.",
+                code="azure.forbidden",
             ) from None
         if "quota" in text.lower():
-            raise BadInput(cause, QUOTA_ADVICE) from None
-        if is_passing(error):
+            raise BadInput(cause, QUOTA_ADVICE, code="azure.quota_exceeded") from None
+        if is_transient(error):
             raise AzureDown(
                 cause, "Check the network. A job goes on, and `trainway resume` joins it."
             ) from None
-        raise BadInput(cause, "Check the profile.") from None
+        raise BadInput(cause, "Check the profile.", code="azure.request_refused") from None
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
+    """Tell whether one of the SDK's errors is transient."""
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 
     status = getattr(error, "status_code", None) or 0
@@ -130,6 +148,7 @@ def is_passing(error: Exception) -> bool:
 
 
 def if_it_exists(get: Callable[[], Found]) -> Found | None:
+    """Call `get`, and return None if Azure has no such resource."""
     from azure.core.exceptions import ResourceNotFoundError
 
     try:
@@ -139,14 +158,14 @@ def if_it_exists(get: Callable[[], Found]) -> Found | None:
 
 
 def entity(kind: str, yaml: str) -> Any:
-    """The SDK's object for a document of `az ml`, such as a `job` or `data`."""
+    """Load the SDK's object for a document of `az ml`, such as a `job` or `data`."""
     from azure.ai import ml
 
     return getattr(ml, f"load_{kind}")(io.StringIO(yaml))
 
 
 class Workspace:
-    """What the parts of the target share. It signs in only when the client is first needed."""
+    """The base class of the target's parts. It signs in only when the client is first needed."""
 
     def __init__(self, profile: AzureProfile, home: Home) -> None:
         self.profile, self.home = profile, home

@@ -8,8 +8,9 @@ from dataclasses import replace
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import cuda, prefix, snapshots
+from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
+from trainway.environments.installed import EnvironmentReport
 from trainway.runtime import causes
 from trainway.runtime.job import Job, Topology
 from trainway.spec.fields import seconds_in
@@ -22,12 +23,14 @@ BUILD_SECONDS, TRIAL_SECONDS = 3600, 600
 
 
 class ClusterEnvironments(EnvironmentBuilder):
+    """Builds environments in the cluster's storage, or uses an existing interpreter or image."""
+
     def __init__(self, scheduler: ClusterScheduler) -> None:
         self.scheduler, self.storage = scheduler, scheduler.storage
         self.profile, self.site = scheduler.profile, scheduler.site
 
     def locate(self, definition: Definition) -> tuple[str, str | None]:
-        return self._resolved(definition)[1], definition.image
+        return self._resolve(definition)[1], definition.image
 
     def refusal(self, definition: Definition) -> str | None:
         if definition.dockerfile or (definition.image or "").startswith("azureml:"):
@@ -38,8 +41,8 @@ class ClusterEnvironments(EnvironmentBuilder):
             return f"it names {definition.outside[0]}, but only its own folder goes to the cluster."
         return None
 
-    def _resolved(self, definition: Definition) -> tuple[Definition, str]:
-        """What is to be built, if anything, and the interpreter that results."""
+    def _resolve(self, definition: Definition) -> tuple[Definition, str]:
+        """Return the definition as this cluster would build it, if at all, and the interpreter that results."""
         profile = self.profile
         if definition.image:
             return definition, "python3"
@@ -64,9 +67,12 @@ class ClusterEnvironments(EnvironmentBuilder):
         gpus = devices if ranks == "auto" else min(devices, ranks)
         seconds = seconds_in(compute.time_limit)  # which the site is known to allow
         needs_torch = any(name.startswith("torch") for name in definition.needs)
-        definition, python = self._resolved(definition)
+        definition, python = self._resolve(definition)
         if definition.also and not definition.is_built and (problem := definition.gap):
-            raise BadInput(f"Cannot make an environment for the script: {problem}")
+            raise BadInput(
+                f"Cannot make an environment for the script: {problem}",
+                code="environment.unknown_imports",
+            )
         if definition.is_built or definition.also:
             self._install(definition, python.removesuffix("/bin/python"), seconds, progress)
         library = self.storage.library()
@@ -96,7 +102,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 )
                 job = replace(job, options={"gpus": gpus})
                 self._try_out(job, gpus, needs_torch, progress)
-        found = json.loads(self.storage.read(f"{folder}/found.json"))
+        found: EnvironmentReport = json.loads(self.storage.read(f"{folder}/found.json"))
         digest = (
             definition.digest
             if definition.is_built
@@ -107,6 +113,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         )
 
     def _try_out(self, job: Job, gpus: int, needs_torch: bool, progress: Progress) -> None:
+        """Run the trial job, and raise `BadInput` unless the environment works on a compute node."""
         result, where = f"{job.folder}/found.json", job.image or job.python
         self.site.call("remove", result)
         self.scheduler.wait(
@@ -119,12 +126,17 @@ class ClusterEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"The environment {where} does not run on a compute node:\n{self.site.last_lines(job.folder)}\n",
                 "Check the profile's modules, setup and python, and that the nodes share its storage.",
+                code="environment.unusable_python",
             )
-        found = json.loads(self.storage.read(result))
+        found: EnvironmentReport = json.loads(self.storage.read(result))
         has_torch = any(pin.startswith("torch==") for pin in found["packages"])
         if found["torch_error"] and (needs_torch or has_torch):
             cause = f"On {found['host']}, {where} cannot import torch: {found['torch_error']}."
-            raise BadInput(cause, "Install it there, or give the spec an `environment`.")
+            raise BadInput(
+                cause,
+                "Install it there, or give the spec an `environment`.",
+                code="environment.missing_torch",
+            )
         if has_torch and found["devices"] < gpus:
             seen = (
                 f"torch on {found['host']} sees {found['devices']}. {found.get('cuda_error', '')}"
@@ -134,6 +146,7 @@ class ClusterEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"The job asks for {gpus} GPUs a node, but {seen}".strip(),
                 known[0].advice if known else advice,
+                code="target.device_unavailable",
             )
         self.site.write_texts(job.folder, {"passed": ""})
 
@@ -142,7 +155,7 @@ class ClusterEnvironments(EnvironmentBuilder):
     ) -> None:
         site, profile, work = self.site, self.profile, f"{folder}.build"
         with self.storage.home.lock(f"environment-{definition.digest[:32]}"):
-            if site.call("exists", f"{folder}/{prefix.MARKER}"):
+            if site.call("exists", f"{folder}/{build_script.MARKER}"):
                 return
             source = (
                 self.storage.put(snapshots.snapshot(self.storage.home, definition.files))
@@ -153,7 +166,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 "python3" if profile.ssh or profile.modules else sys.executable
             )
             body = batch_script.shell_lines(profile)
-            body += prefix.commands(
+            body += build_script.commands(
                 definition, source, folder, base, f"{profile.storage}/cache/tools"
             )
             size = {
@@ -163,13 +176,15 @@ class ClusterEnvironments(EnvironmentBuilder):
             }
             request = batch_script.request_for(profile, name_of(work), **size)
             if profile.build == "job":
-                request = self.scheduler.fitted(request, is_errand=True)
+                request = self.scheduler.fitted(request, is_short=True)
             text = batch_script.script(self.scheduler.system, profile, request, work, body)
             site.write_texts(work, {"job.sh": text, "runner.log": ""})
             if profile.build == "job":
                 job_id = self.scheduler.queue.submit(name_of(work), work, lambda: None)
-                self.scheduler.wait(work, job_id, prefix.LABEL, progress)
+                self.scheduler.wait(work, job_id, build_script.LABEL, progress)
             else:
-                site.run_detached(work, lambda: progress(prefix.LABEL, 0, None))
-            if not site.call("exists", f"{folder}/{prefix.MARKER}"):
-                raise prefix.failure(definition, site.last_lines(work), f"{work}/runner.log")
+                site.run_detached(work, lambda: progress(build_script.LABEL, 0, None))
+            if not site.call("exists", f"{folder}/{build_script.MARKER}"):
+                raise build_script.build_error(
+                    definition, site.last_lines(work), f"{work}/runner.log"
+                )

@@ -6,12 +6,19 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
-from trainway.targets.cluster.batch_system import Limits, Listed, NoAnswer, Request, bytes_in, clock
+from trainway.targets.cluster.batch_system import (
+    Limits,
+    ListedJob,
+    NoAnswer,
+    Request,
+    bytes_in,
+    clock,
+)
 from trainway.targets.remote.site import Done, Site
 
 UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
@@ -21,32 +28,50 @@ NODE_TROUBLE = (-3, -4, -5, -6, -11, -12, -14, -20, -21, -30)  # JOB_EXEC codes 
 GONE = (35, 153)  # qstat's exit status for a finished job without history, and an unknown one
 
 
-def status_of(job: dict[str, Any]) -> JobStatus:
-    """The substate decides, since a job that was deleted may have the exit status 0."""
-    letter, code, said = job["job_state"], job.get("Exit_status"), job.get("comment", "")
+class PbsJob(TypedDict, total=False):
+    """The attributes that Trainway reads of a job in `qstat -f -F json`."""
+
+    Job_Name: object  # a number, if the name looks like one
+    job_state: str
+    substate: int
+    Exit_status: int
+    comment: str
+    estimated: dict[str, str]
+    resources_used: dict[str, str]
+
+
+def status_of(job: PbsJob) -> JobStatus:
+    """Translate a job's attributes into its status.
+
+    The substate decides, since a job that was deleted may have the exit status 0.
+    """
+    letter, code, comment = job["job_state"], job.get("Exit_status"), job.get("comment", "")
     if letter == "M" and job.get("substate") == SUCCEEDED:
-        return JobStatus(JobState.LOST, said)  # it has ended on another server, however it did
+        return JobStatus(JobState.LOST, comment)  # it has ended on another server, however it did
     if letter in UNFINISHED:
         if UNFINISHED[letter] is JobState.PENDING:
             start = job.get("estimated", {}).get("start_time")
             if letter == "H":
-                said = said or "held"
+                comment = comment or "held"
             if start:
-                said = f"{said}, estimated start {start}".removeprefix(", ")
-        return JobStatus(UNFINISHED[letter], said)
+                comment = f"{comment}, estimated start {start}".removeprefix(", ")
+        return JobStatus(UNFINISHED[letter], comment)
     if code == PAST_WALLTIME:
-        return JobStatus(JobState.TIMEOUT, said)
+        return JobStatus(JobState.TIMEOUT, comment)
     if code in NODE_TROUBLE:
-        return JobStatus(JobState.LOST, said)
-    if job.get("substate") == DELETED and "terminated by Scheduler@" in said:
-        return JobStatus(JobState.PREEMPTED, said)  # where the site's preempt_order has D
+        return JobStatus(JobState.LOST, comment)
+    if job.get("substate") == DELETED and "terminated by Scheduler@" in comment:
+        return JobStatus(JobState.PREEMPTED, comment)  # where the site's preempt_order has D
     endings = {DELETED: JobState.CANCELLED, SUCCEEDED: JobState.SUCCEEDED}
-    return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), said)
+    return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), comment)
 
 
 def parsed(done: Done, key: str) -> dict[str, Any]:
-    """Some releases leave stray backslashes and control characters in their JSON, and print a
-    job's variables in forms that JSON lacks, such as 005."""
+    """Parse one section of a PBS command's JSON output.
+
+    Some releases leave stray backslashes and control characters in their JSON, and print a job's
+    variables in forms that JSON lacks, such as 005.
+    """
     text = re.sub(
         r'^([ \t]+)"Variable_List":\s*\{$.*?^\1\}', r'\1"":0', done.out, flags=re.M | re.S
     )
@@ -58,13 +83,18 @@ def parsed(done: Done, key: str) -> dict[str, Any]:
 
 
 def seconds_of(text: str) -> int:
+    """Parse `[[HOURS:]MINUTES:]SECONDS`."""
     return sum(int(part) * 60**n for n, part in enumerate(reversed(text.split(":"))))
 
 
 def _chunk(request: Request, given: str = "1") -> str:
-    """A `select` for one kind of node, which may start from the script's own."""
+    """Render a `select` for one kind of node, starting from the one that a script has `given`."""
     if "+" in given:
-        raise BadInput(f"select={given} has several kinds of node.", "Change it in the script.")
+        raise BadInput(
+            f"select={given} has several kinds of node.",
+            "Change it in the script.",
+            code="pbs.heterogeneous_job",
+        )
     count, *parts = given.split(":") if given[:1].isdigit() else ["1", *given.split(":")]
     resources = dict(part.partition("=")[::2] for part in parts)
     asked = {
@@ -81,6 +111,8 @@ def _chunk(request: Request, given: str = "1") -> str:
 
 
 class Pbs:
+    """The `BatchSystem` for PBS."""
+
     prefix = "#PBS"
     submit: tuple[str, ...] = ("qsub",)
     cancel = "qdel"
@@ -92,7 +124,11 @@ class Pbs:
 
     def directives(self, request: Request, select: str = "1") -> list[str]:
         if request.array and re.fullmatch(r"(\d+)-\1(\D.*)?", request.array):
-            raise BadInput("PBS refuses an array of one job.", "Leave --array out.")
+            raise BadInput(
+                "PBS refuses an array of one job.",
+                "Leave --array out.",
+                code="pbs.single_job_array",
+            )
         sized = (
             request.nodes
             or request.tasks_per_node
@@ -132,6 +168,7 @@ class Pbs:
             raise BadInput(
                 "The script has the old form -l nodes=, which flags cannot change.",
                 "Use -l select= in it.",
+                code="pbs.legacy_nodes_syntax",
             )
         new = [line for line in new if not (line.startswith("-l place") and "place" in resources)]
 
@@ -152,14 +189,14 @@ class Pbs:
     def element_id(self, array: str, index: int | None) -> str:
         return re.sub(r"\[\d*\]", f"[{'' if index is None else index}]", array)
 
-    def jobs(self, site: Site, ids: Collection[str]) -> list[Listed]:
-        own = site.run("sh", "-c", 'qselect -u "$(id -un)"')
-        if own.code:
-            raise NoAnswer(f"qselect failed: {own.complaint}.")
-        found = self._records(site, sorted({*ids, *own.out.split()}))
-        return [Listed(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
+    def jobs(self, site: Site, ids: Collection[str]) -> list[ListedJob]:
+        selected = site.run("sh", "-c", 'qselect -u "$(id -un)"')
+        if selected.code:
+            raise NoAnswer(f"qselect failed: {selected.complaint}.")
+        found = self._records(site, sorted({*ids, *selected.out.split()}))
+        return [ListedJob(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
 
-    def _records(self, site: Site, ids: list[str]) -> dict[str, Any]:
+    def _records(self, site: Site, ids: list[str]) -> dict[str, PbsJob]:
         if not ids:
             return {}
         done = site.run("qstat", "-x", "-f", "-F", "json", *ids)
@@ -178,12 +215,18 @@ class Pbs:
         done = site.run("qstat", "-Q", "-f", "-F", "json")
         if done.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
-            raise BadInput(f"PBS does not answer: {done.complaint}.", advice)
+            raise BadInput(
+                f"PBS does not answer: {done.complaint}.",
+                advice,
+                code="cluster.scheduler_unreachable",
+            )
         queues, name = parsed(done, "Queue"), request.queue or ""
         if "@" in name:
             return  # another server's, whose limits and hosts this one does not list
         if name and name not in queues:
-            raise BadInput(f"PBS has no queue {name}.", suggest(name, queues))
+            raise BadInput(
+                f"PBS has no queue {name}.", suggest(name, queues), code="cluster.no_such_queue"
+            )
         most, advice = (
             queues.get(name, {}).get("resources_max", {}),
             "Ask for less, or choose another queue.",
@@ -191,36 +234,48 @@ class Pbs:
         if "walltime" in most and (request.seconds or 0) > seconds_of(most["walltime"]):
             asked = clock(request.seconds or 0)
             raise BadInput(
-                f"The time limit is {asked}, but {name} allows {most['walltime']}.", advice
+                f"The time limit is {asked}, but {name} allows {most['walltime']}.",
+                advice,
+                code="cluster.over_limits",
             )
         if (request.nodes or 1) > int(most.get("nodect", request.nodes or 1)):
             cause = f"The job asks for {request.nodes} nodes, but {name} allows {most['nodect']}."
-            raise BadInput(cause, advice)
+            raise BadInput(cause, advice, code="cluster.over_limits")
         hosts = self._hosts(site)
         needs = {"ncpus": request.cpus_per_node, "ngpus": request.gpus_per_node or 0}
         needs["mem"] = (request.megabytes or 0) * 2**20
         fitting = sum(all(host[key] >= need for key, need in needs.items()) for host in hosts)
         if hosts and fitting < (request.nodes or 1):
             wanted = f"{request.nodes} nodes of {needs['ncpus']} CPUs and {needs['ngpus']} GPUs"
-            wanted += f" with {request.megabytes} MB" if request.megabytes else ""
+            if request.megabytes:
+                wanted += f" with {request.megabytes} MB"
             raise BadInput(
-                f"The job asks for {wanted}, but the cluster has {fitting} that fit.", advice
+                f"The job asks for {wanted}, but the cluster has {fitting} that fit.",
+                advice,
+                code="cluster.over_limits",
             )
 
     def limits(self, site: Site, queue: str | None) -> Limits:
-        """A routing queue takes what any of its destinations does, within its own limits."""
+        """Look up a queue's limits.
+
+        A routing queue takes what any of its destinations does, within its own limits.
+        """
         if not queue:
             servers = parsed(site.run("qstat", "-B", "-f", "-F", "json"), "Server").values()
             queue = next((server.get("default_queue") for server in servers), None)
         queues = parsed(site.run("qstat", "-Q", "-f", "-F", "json"), "Queue")
-        own = queues.get(queue or "", {})
-        routes = [queues.get(name, {}) for name in own.get("route_destinations", "").split(",")]
+        this_queue = queues.get(queue or "", {})
+        routes = [
+            queues.get(name, {}) for name in this_queue.get("route_destinations", "").split(",")
+        ]
 
         def least(key: str, read: Callable[[str], int]) -> int:
-            values = [read(str(q.get("resources_min", {}).get(key, 0))) for q in (own, *routes)]
+            values = [
+                read(str(q.get("resources_min", {}).get(key, 0))) for q in (this_queue, *routes)
+            ]
             return max(values[0], min(values[1:]))
 
-        longest = own.get("resources_max", {}).get("walltime")
+        longest = this_queue.get("resources_max", {}).get("walltime")
         return Limits(
             max(1, least("nodect", int)),
             least("walltime", seconds_of),
@@ -228,7 +283,10 @@ class Pbs:
         )
 
     def _hosts(self, site: Site) -> list[dict[str, int]]:
-        """None where users may not list them. A host may be made of several virtual nodes."""
+        """List each host's CPUs, GPUs and memory, or nothing where users may not see them.
+
+        A host may be made of several virtual nodes.
+        """
         done = site.run("pbsnodes", "-a", "-v", "-F", "json")
         if done.code:
             return []

@@ -5,42 +5,67 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_result,
+    stop_after_attempt,
+    wait_exponential,
+    wait_fixed,
+)
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
-from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, Listed, NoAnswer
+from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
 from trainway.targets.cluster.slurm import UNREACHABLE
 from trainway.targets.polling import seconds_between_queries
-from trainway.targets.remote.connection import Dropped
+from trainway.targets.remote.connection import ConnectionLost
 from trainway.targets.remote.site import Site
 
 MIN_SECONDS, MAX_SECONDS = 1, 60  # between two queries
 PATIENCE_SECONDS = 600
+MAX_RETRY_SECONDS = 30  # between two tries, while the scheduler does not answer
 CANCEL_TRIES = 3
 SETTLE_SECONDS = 5  # for a submission that got no answer to show up in the queue
 
 
-def _own(jobs: list[Listed], name: str, job_id: str | None) -> list[Listed]:
-    """An array's element has the array's name, so it goes by its id."""
+class CancelFailed(TrainwayError):
+    """The scheduler's command for cancelling a job has failed."""
+
+    code = "cluster.cancel_failed"
+
+
+def _matching(jobs: list[ListedJob], name: str, job_id: str | None) -> list[ListedJob]:
+    """Select the jobs with this name or id.
+
+    An array's element has the array's name, so it goes by its id.
+    """
     return [job for job in jobs if name == job.name or job_id == job.id]
 
 
 class Queue:
-    """One listing serves all jobs. They go by their names, which a successor keeps."""
+    """The user's jobs in a scheduler's queue.
+
+    One listing serves all of them. Jobs are found by name, which a successor keeps.
+    """
 
     def __init__(
         self, scheduler: BatchSystem, site: Site, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.scheduler, self.site, self.clock = scheduler, site, clock
         self.followed: set[str] = set()
-        self.listing: list[Listed] | NoAnswer = []
+        self.listing: list[ListedJob] | NoAnswer = []
         self.asked, self.changed = float("-inf"), clock()
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
 
-    def _jobs(self, soon: bool) -> list[Listed]:
-        with self.turn:
+    def _jobs(self, soon: bool) -> list[ListedJob]:
+        """Return the listing, and query the scheduler again if that is due.
+
+        `soon` shortens the interval.
+        """
+        with self.lock:
             now = self.clock()
             pause = max(seconds_between_queries(now - self.changed, MAX_SECONDS), MIN_SECONDS)
             answers = isinstance(self.listing, list)
@@ -62,49 +87,63 @@ class Queue:
         return {job.id: job.status.state for job in self.listing if job.id in self.followed}
 
     def forget(self) -> None:
-        """The last listing is out of date."""
+        """Mark the last listing as out of date."""
         self.asked = float("-inf")
 
     def status(self, name: str, job_id: str, soon: bool = False) -> JobStatus:
+        """Return the status of the job or of its successor, or `UNKNOWN` if the scheduler does not answer."""
         if job_id and job_id not in self.followed:
             self.followed.add(job_id)
             self.forget()
         try:
-            jobs = _own(self._jobs(soon), name, job_id)
+            jobs = _matching(self._jobs(soon), name, job_id)
         except NoAnswer as silence:
             return JobStatus(JobState.UNKNOWN, silence.cause)
         live = (job.status for job in jobs if not job.status.state.is_final)
-        own = (job.status for job in jobs if job.id == job_id)
+        exact = (job.status for job in jobs if job.id == job_id)
         return next(live, None) or next(
-            own, JobStatus(JobState.LOST, "the scheduler does not know it")
+            exact, JobStatus(JobState.LOST, "the scheduler does not know it")
         )
 
     def unfinished(self, name: str, job_id: str | None = None) -> list[str]:
-        """It waits for a scheduler that does not answer, since a guess could double a job."""
-        self.followed |= {job_id} if job_id else set()
-        deadline, pause = self.clock() + PATIENCE_SECONDS, 0.5
-        while True:
+        """List the ids of the unfinished jobs with this name or id.
+
+        It waits for a scheduler that does not answer, since a guess could submit a job twice.
+        """
+        if job_id:
+            self.followed.add(job_id)
+        deadline = self.clock() + PATIENCE_SECONDS
+
+        def list_afresh() -> list[ListedJob]:
             self.forget()
-            try:
-                jobs = self._jobs(True)
-            except NoAnswer:
-                if self.clock() > deadline:
-                    raise
-                time.sleep(pause := min(2 * pause, 30))
-            else:
-                return [job.id for job in _own(jobs, name, job_id) if not job.status.state.is_final]
+            return self._jobs(True)
+
+        jobs = Retrying(
+            retry=retry_if_exception_type(NoAnswer),
+            wait=wait_exponential(max=MAX_RETRY_SECONDS),
+            stop=lambda _: self.clock() > deadline,
+            reraise=True,
+        )(list_afresh)
+        return [job.id for job in _matching(jobs, name, job_id) if not job.status.state.is_final]
 
     def submit(self, name: str, folder: str, started: Callable[[], str | None]) -> str:
-        """`started` gives the id of a job that has left traces since, and perhaps the queue."""
+        """Submit the folder's `job.sh` unless an earlier try has got through, and return the job's id.
+
+        `started` gives the id of a job that has written files since, and may already have left the
+        queue.
+        """
         script = self.site.call("read", f"{folder}/job.sh").decode()
         command, lock = [*self.scheduler.submit_command(script), "job.sh"], f"{folder}/submit.lock"
         command = ["env", "-u", "SBATCH_CLUSTERS", *command]  # only this cluster is followed
         deadline, was_full = self.clock() + PATIENCE_SECONDS, False
-        while True:
-            self.site.call("run", ["true"], "", folder, 300, lock)
+
+        def try_to_submit() -> str:
+            """Return the job's id, or "" if it is unknown whether the scheduler has taken the job."""
+            nonlocal was_full
+            self.site.call("run", ["true"], "", folder, 300, lock)  # waits for an earlier try
             if found := next(iter(self.unfinished(name)), None) or started():
                 return found
-            with suppress(Dropped):
+            try:
                 done = self.site.run_once(command, folder, lock)
                 self.forget()
                 if not done.code and (job_id := self.scheduler.job_id(done.out)):
@@ -112,31 +151,42 @@ class Queue:
                 # With no job in the way, the limit is zero, and waiting would not help.
                 if TOO_MANY_JOBS.search(done.err) and self._has_jobs():
                     raise QueueFull(f"{done.complaint}.")
-                if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
-                    was_full = True
-                    continue
-                unsure = (
-                    not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
+            except ConnectionLost:
+                return ""
+            if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
+                was_full = True
+                return try_to_submit()
+            unsure = not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
+            if not unsure or self.clock() > deadline:
+                raise BadInput(
+                    f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
+                    f"See {folder}/job.sh.",
+                    code="cluster.job_refused",
                 )
-                if not unsure or self.clock() > deadline:
-                    raise BadInput(
-                        f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
-                        f"See {folder}/job.sh.",
-                    )
-            time.sleep(SETTLE_SECONDS)
+            return ""
+
+        return Retrying(retry=retry_if_not_result(bool), wait=wait_fixed(SETTLE_SECONDS))(
+            try_to_submit
+        )
 
     def _has_jobs(self) -> bool:
         return any(not job.status.state.is_final for job in self._jobs(True))
 
     def cancel(self, name: str, job_id: str | None = None) -> None:
-        for _ in range(CANCEL_TRIES):
+        """Cancel the unfinished jobs with this name or id."""
+
+        def try_to_cancel() -> None:
             if not (ids := self.unfinished(name, job_id)):
                 return
             done = self.site.run(self.scheduler.cancel, *ids)
             self.forget()
-            if not done.code:
-                return
-            time.sleep(SETTLE_SECONDS)
-        raise TrainwayError(
-            f"{self.scheduler.cancel} failed: {done.complaint}.", "Cancel the run again."
-        )
+            if done.code:
+                cause = f"{self.scheduler.cancel} failed: {done.complaint}."
+                raise CancelFailed(cause, "Cancel the run again.")
+
+        Retrying(
+            retry=retry_if_exception_type(CancelFailed),
+            wait=wait_fixed(SETTLE_SECONDS),
+            stop=stop_after_attempt(CANCEL_TRIES),
+            reraise=True,
+        )(try_to_cancel)

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from trainway.core.files import digest_of
-from trainway.runtime.job import CANCEL_FILE, Job
+from trainway.runtime.job import CANCEL_FILE, Job, QueueFit
 from trainway.targets.base import JobStatus, Scheduler
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import BatchSystem, Limits, NoAnswer, Request
@@ -19,7 +19,7 @@ from trainway.targets.cluster.ssh import login_node
 from trainway.targets.cluster.storage import ClusterStorage
 
 BATCH_SYSTEMS: dict[str, BatchSystem] = {"slurm": Slurm(), "pbs": Pbs()}
-ERRANDS = ("environment", "doctor")  # what such jobs have in place of a run's id
+SHORT_JOB_RUN_IDS = ("environment", "doctor")  # what Trainway's short jobs have as their run's id
 
 
 @cache
@@ -28,12 +28,14 @@ def _queue(kind: str, ssh: tuple[str, ...]) -> Queue:
 
 
 def name_of(folder: str) -> str:
-    """The job's name in the queue, by which it is found again."""
-    owner, own = PurePosixPath(folder).parts[-2:]
-    return f"{owner[:60]}.{own[:24]}.{digest_of(folder)[:4]}"
+    """Return the job's name in the queue, by which it is found again."""
+    owner, job = PurePosixPath(folder).parts[-2:]
+    return f"{owner[:60]}.{job[:24]}.{digest_of(folder)[:4]}"
 
 
 class ClusterScheduler(Scheduler):
+    """Runs each job as a batch script, which is submitted on the login node."""
+
     def __init__(self, profile: ClusterProfile, storage: ClusterStorage) -> None:
         self.profile, self.storage, self.site = profile, storage, storage.site
         self.system = BATCH_SYSTEMS[profile.kind]
@@ -76,13 +78,13 @@ class ClusterScheduler(Scheduler):
                 return Limits()
         return self._known_limits[queue]
 
-    def fitted(self, request: Request, is_errand: bool = False) -> Request:
-        """The request as its queue takes it: in the small queue, or else with idle nodes added.
+    def fitted(self, request: Request, is_short: bool = False) -> Request:
+        """Fit a request to its queue's limits, by moving it to the small queue or else adding idle nodes.
 
-        An errand is a short job of Trainway's own, which prefers the small queue in any case.
+        `is_short` marks one of Trainway's short jobs, which prefer the small queue in any case.
         """
         nodes, usual = request.min_nodes or request.nodes or 1, self._limits(request.queue)
-        if self.profile.small_queue and (is_errand or nodes < usual.min_nodes):
+        if self.profile.small_queue and (is_short or nodes < usual.min_nodes):
             request = replace(request, queue=self.profile.small_queue)
             longest = self._limits(request.queue).max_seconds
             if request.seconds and longest:
@@ -93,10 +95,10 @@ class ClusterScheduler(Scheduler):
 
     def _fitted_job(self, job: Job) -> Job:
         asked = batch_script.request_of(self.profile, job.topology, job.launcher, job.seconds)
-        given = self.fitted(asked, job.run_id in ERRANDS)
+        given = self.fitted(asked, job.run_id in SHORT_JOB_RUN_IDS)
         if given == asked:
             return job
-        changed = {key: getattr(given, key) for key in ("queue", "nodes", "seconds")}
+        changed: QueueFit = {"queue": given.queue, "nodes": given.nodes, "seconds": given.seconds}
         seconds = job.seconds and min(job.seconds, given.seconds or job.seconds)
         return replace(job, seconds=seconds, options=job.options | {"fitted": changed})
 

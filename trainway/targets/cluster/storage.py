@@ -16,6 +16,8 @@ from trainway.targets.remote.storage import RemoteStorage
 
 
 class ClusterStorage(RemoteStorage):
+    """The profile's storage folder, reached through the login node."""
+
     def __init__(self, profile: ClusterProfile, home: Home, offline: bool) -> None:
         super().__init__(login_node(tuple(profile.ssh)), str(profile.storage), home, offline)
         self.profile = profile
@@ -30,7 +32,9 @@ class ClusterStorage(RemoteStorage):
         self.site.write_texts(folder, files)
         self.site.run_detached(folder, lambda: progress(label, 0, None))
         if not self.site.call("exists", f"{folder}/reply.json"):
-            raise TrainwayError(f"{label} failed:\n{self.site.last_lines(folder)}")
+            raise TrainwayError(
+                f"{label} failed:\n{self.site.last_lines(folder)}", code="job.subprocess_failed"
+            )
         reply = json.loads(self.read(f"{folder}/reply.json"))
         self.site.run("rm", "-rf", "--", folder)
         return reply_in(reply)

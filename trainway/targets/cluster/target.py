@@ -4,19 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trainway.core.errors import BadInput
-from trainway.core.home import Home
-from trainway.execution.workers import Plan
+from trainway.core.home import STORAGE_FOLDERS, Home
+from trainway.execution.workers import Plan, WorkerJob
 from trainway.runtime.job import Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
-from trainway.targets.base import (
-    STORAGE_FOLDERS,
-    Target,
-    refuse_ranks_without_launcher,
-    refuse_srun,
-)
+from trainway.targets.base import Target, refuse_ranks_without_launcher, refuse_srun
 from trainway.targets.checks import Checks
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.batch_system import Request
@@ -31,6 +26,8 @@ DASK_JOBS, DASK_CORES, DASK_SECONDS = 2, 1, 3600  # unless the settings or the p
 
 
 class ClusterTarget(Target):
+    """A Slurm or PBS cluster whose nodes share a file system."""
+
     settings = ClusterProfile
     profile: ClusterProfile
     scheduler: ClusterScheduler
@@ -68,6 +65,7 @@ class ClusterTarget(Target):
                 f"{fitted.queue or 'The default queue'} takes jobs of {needed} nodes or more, "
                 f"and this has {least}.",
                 "Ask for that many, or name a `small_queue` in the profile that takes it.",
+                code="cluster.below_queue_minimum",
             )
         self.check(fitted)
 
@@ -82,7 +80,11 @@ class ClusterTarget(Target):
             cause = (
                 f"Cannot write in the profile's storage, {self.profile.storage}: {error.strerror}."
             )
-            raise BadInput(cause, "Choose a folder of yours that the nodes share.") from error
+            raise BadInput(
+                cause,
+                "Choose a folder of yours that the nodes share.",
+                code="target.storage_not_writable",
+            ) from error
 
     def dask_plan(self, count: int | None, on_login_node: bool) -> Plan:
         profile, system = self.profile, self.scheduler.system
@@ -90,6 +92,7 @@ class ClusterTarget(Target):
             raise BadInput(
                 f"The workers on {profile.ssh[-1]} would not see this machine's files.",
                 "Run Trainway on its login node, or train on data there, given as target:///PATH.",
+                code="dask.no_shared_files",
             )
         cores = profile.cpus_per_node or DASK_CORES
         request = batch_script.request_for(
@@ -105,13 +108,14 @@ class ClusterTarget(Target):
             *batch_script.header(system, replace(request, log="/dev/null")),
             *batch_script.shell_lines(profile),
         ]
-        job = {
+        job: WorkerJob = {
             "script": script,
             "cores": cores,
             "jobs": count or DASK_JOBS,
             "python": profile.python,
+            "interface": profile.interface,
         }
-        return Plan(profile.kind, count, job=job | {"interface": profile.interface})
+        return Plan(profile.kind, count, job=job)
 
     def doctor_checks(self) -> Checks:
         return cluster_checks(self.check, self.environments)

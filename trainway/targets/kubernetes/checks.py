@@ -16,6 +16,8 @@ RIGHTS = {
 
 
 def check_rights(cluster: Cluster) -> None:
+    """Raise `BadInput` unless the user has all of `RIGHTS` in the namespace."""
+
     def may(verb: str, group: str, resource: str) -> bool:
         name, _, part = resource.partition("/")
         about = {"verb": verb, "group": group, "resource": name, "subresource": part}
@@ -32,26 +34,32 @@ def check_rights(cluster: Cluster) -> None:
         raise BadInput(
             f"In the namespace {cluster.namespace}, this user is forbidden to {', '.join(denied)}.",
             f"Check the namespace, or have an administrator grant the Role in {ROLE}.",
+            code="kubernetes.forbidden",
         )
 
 
 def check_claim(cluster: Cluster, name: str | None) -> list[str]:
-    """Return any warnings. A claim may wait for its first pod before it is bound."""
+    """Check that pods can share the claim, and return any warnings.
+
+    A claim may wait for its first pod before it is bound.
+    """
     if not (claim := cluster.get(f"persistentvolumeclaims/{name}")):
         raise BadInput(
             f"The namespace {cluster.namespace} has no claim {name}.",
             f"`kubectl get pvc` lists them, and {ROLE.with_name('claim.yaml')} makes one.",
+            code="kubernetes.no_such_claim",
         )
     if "ReadWriteMany" not in (modes := claim["spec"]["accessModes"]):
         raise BadInput(
             f"The claim {name} is {' and '.join(modes)}, so pods on several nodes cannot share it.",
             "Use a ReadWriteMany claim.",
+            code="kubernetes.claim_not_shared",
         )
     if (phase := claim["status"]["phase"]) == "Bound":
         return []
     last = (cluster.events_of(claim) or [{"type": "Normal", "reason": ""}])[-1]
-    said = f"The claim {name} is not bound, but {phase}"
-    said += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
+    warning = f"The claim {name} is not bound, but {phase}"
+    warning += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
     if phase == "Lost" or last["type"] == "Warning" or last["reason"] == "FailedBinding":
-        raise BadInput(said, obstacles.FIX_THE_CLAIM)
-    return [said]
+        raise BadInput(warning, obstacles.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
+    return [warning]

@@ -4,13 +4,13 @@ import json
 import re
 import uuid
 from dataclasses import replace
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress
-from trainway.environments import cuda, prefix, snapshots
+from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
+from trainway.environments.installed import EnvironmentReport
 from trainway.runtime.job import Job, Topology
 from trainway.spec.model import Compute
 from trainway.targets.base import EnvironmentBuilder
@@ -24,6 +24,8 @@ INSPECT = "training.inspect_environment"
 
 
 class KubernetesEnvironments(EnvironmentBuilder):
+    """Provides an image's interpreter, or builds a venv for it on the claim."""
+
     def __init__(self, scheduler: KubernetesScheduler, helper: Helper) -> None:
         self.scheduler, self.storage, self.helper = scheduler, scheduler.storage, helper
         self.profile, self.site = scheduler.profile, scheduler.storage.site
@@ -46,6 +48,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         return None if definition.is_built or self.profile.image else definition.gap
 
     def _to_build(self, definition: Definition) -> Definition | None:
+        """Return the definition of the venv that is needed, or None if the image will do as it is."""
         profile = self.profile
         if definition.image or (profile.image and not definition.is_built):
             return None
@@ -72,11 +75,13 @@ class KubernetesEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"{python} in {image} has no torch.",
                 "Name an image that has it, or give the spec an environment.requirements.",
+                code="environment.missing_torch",
             )
         digest = digest_of([found["python"], without_upgrades(found["packages"])])
         return Environment(digest=digest, python=python, packages=found["packages"], image=image)
 
     def check_claim(self) -> None:
+        """Raise `BadInput` unless pods can write in the storage folder."""
         probe = self.storage.path(f"scratch/{uuid.uuid4().hex}")
         try:
             self.site.write_texts(self.storage.path("scratch"), {probe.rpartition("/")[2]: "."})
@@ -86,23 +91,35 @@ class KubernetesEnvironments(EnvironmentBuilder):
             raise BadInput(
                 f"Pods cannot write in {folder} on the claim {self.profile.claim}: {error.strerror}.",
                 "Set securityContext.fsGroup in the profile's `pod`, or a `storage` that their user owns.",
+                code="target.storage_not_writable",
             ) from error
 
-    def _inspect(self, python: str, image: str, progress: Progress) -> dict[str, Any]:
-        """The version of Python, and the packages. An image's tag may have moved since last time."""
+    def _inspect(self, python: str, image: str, progress: Progress) -> EnvironmentReport:
+        """Find the version of Python and the packages.
+
+        Nothing is cached, since an image's tag may have moved.
+        """
         if image == base_image(self.profile):
             done = self.site.run(python, "-m", INSPECT, "-", cwd=self.storage.library())
             if done.code:
                 cause = f"{python} in {image} does not run Trainway's code: {done.complaint}."
-                raise BadInput(cause, "Name a `python` of version 3.10 or newer in the profile.")
+                raise BadInput(
+                    cause,
+                    "Name a `python` of version 3.10 or newer in the profile.",
+                    code="environment.unusable_python",
+                )
             return json.loads(done.out.splitlines()[-1])
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
         program = [python, "-m", INSPECT, "found.json"]
         try:
-            said = self._run(folder, python, image, program, "Trying the image", progress)
+            output = self._run(folder, python, image, program, "Trying the image", progress)
             if not self.site.call("exists", f"{folder}/found.json"):
-                cause = f"The image {image} does not run Trainway's code:\n{said}\n"
-                raise BadInput(cause, "It needs a python3 of version 3.10 or newer.")
+                cause = f"The image {image} does not run Trainway's code:\n{output}\n"
+                raise BadInput(
+                    cause,
+                    "It needs a python3 of version 3.10 or newer.",
+                    code="environment.unusable_python",
+                )
             return json.loads(self.storage.read(f"{folder}/found.json"))
         finally:
             self.storage.remove(folder)
@@ -110,20 +127,20 @@ class KubernetesEnvironments(EnvironmentBuilder):
     def _install(self, definition: Definition, folder: str, progress: Progress) -> None:
         home, python, work = self.storage.home, base_python(self.profile), f"{folder}.build"
         with home.lock(f"environment-{definition.digest[:32]}"):
-            if self.site.call("exists", f"{folder}/{prefix.MARKER}"):
+            if self.site.call("exists", f"{folder}/{build_script.MARKER}"):
                 return
             source = work
             if definition.files:
                 source = self.storage.put(snapshots.snapshot(home, definition.files))
-            lines = prefix.commands(
+            lines = build_script.commands(
                 definition, source, folder, python, self.storage.path("cache/tools")
             )
             program = ["bash", "-ec", "\n".join(lines)]
-            said = self._run(
-                work, python, base_image(self.profile), program, prefix.LABEL, progress
+            output = self._run(
+                work, python, base_image(self.profile), program, build_script.LABEL, progress
             )
-            if not self.site.call("exists", f"{folder}/{prefix.MARKER}"):
-                raise prefix.failure(definition, said, f"on the claim, in {work}")
+            if not self.site.call("exists", f"{folder}/{build_script.MARKER}"):
+                raise build_script.build_error(definition, output, f"on the claim, in {work}")
 
     def _run(
         self,
@@ -134,7 +151,10 @@ class KubernetesEnvironments(EnvironmentBuilder):
         label: str,
         progress: Progress,
     ) -> str:
-        """In one pod without GPUs. Return the end of its output, or else Kubernetes' reason."""
+        """Run a program in one pod without GPUs.
+
+        Return the end of its output, or else Kubernetes' reason.
+        """
         job = Job(
             "environment", "build", folder, python, self.storage.library(), program, Topology()
         )
@@ -144,5 +164,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         job_id = self.scheduler.submit_when_there_is_room(replace(job, max_restarts=2), progress)
         status = self.scheduler.wait(folder, job_id, label, progress)
         if status.failure:
-            raise BadInput(status.failure.cause, status.failure.advice)
+            raise BadInput(
+                status.failure.cause, status.failure.advice, code="kubernetes.pod_failed"
+            )
         return self.site.last_lines(folder) or status.reason

@@ -30,6 +30,8 @@ EVENTS_REPORTED = 30
 
 
 class KubernetesTarget(Target):
+    """One namespace, with a volume claim that its pods share."""
+
     settings = KubernetesProfile
     profile: KubernetesProfile
     scheduler: KubernetesScheduler
@@ -52,6 +54,7 @@ class KubernetesTarget(Target):
             raise BadInput(
                 f"compute.device is {compute.device}, but the profile has no GPUs.",
                 "Set its gpus_per_node.",
+                code="target.device_unavailable",
             )
         return self.profile.node_for(compute)
 
@@ -74,7 +77,7 @@ class KubernetesTarget(Target):
                 self._try_manifest(topology)
             return checks.check_claim(self.cluster, self.profile.claim)
 
-        return self.cluster.patiently(check)
+        return self.cluster.with_retries(check)
 
     def _try_manifest(self, topology: Topology) -> None:
         """Have the cluster check the profile's fragment and labels, and create nothing."""
@@ -86,7 +89,9 @@ class KubernetesTarget(Target):
             if "exceeded quota" not in error.message:
                 raise
             if obstacles.is_over_quota(error.message, 1):
-                raise BadInput(error.cause, obstacles.RAISE_THE_QUOTA) from error
+                raise BadInput(
+                    error.cause, obstacles.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
+                ) from error
 
     def doctor_checks(self) -> Checks:
         profile, cluster = self.profile, self.cluster
@@ -123,8 +128,8 @@ class KubernetesTarget(Target):
         events = []
         with suppress(Refused):
             events = self.cluster.items("events", fieldSelector="type=Warning")
-        own = (one for one in events if one["involvedObject"].get("name", "").startswith("tw-"))
+        ours = (one for one in events if one["involvedObject"].get("name", "").startswith("tw-"))
         lines = [
-            f"{one['involvedObject']['name']} {one['reason']}: {one['message']}" for one in own
+            f"{one['involvedObject']['name']} {one['reason']}: {one['message']}" for one in ours
         ]
         return {"Warnings about Trainway's objects": "\n".join(lines[-EVENTS_REPORTED:]) or "none"}
