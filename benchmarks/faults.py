@@ -28,7 +28,7 @@ from tests.support.training import difference, last_state
 from trainway.core.home import Home
 from trainway.runs.record import STAGES
 from trainway.runs.run import Run
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 SETTINGS = (
     "model.args={dropout: 0.3}",
@@ -63,8 +63,8 @@ def find(run: Run, victim: str) -> psutil.Process | None:
 
 
 def unfinished_saves(run: Run) -> list[Path]:
-    begun = (run.folder / "train" / saved.FOLDER).glob("*")
-    return [folder for folder in begun if not (folder / saved.MARKER).exists()]
+    begun = (run.folder / "train" / checkpoint_files.FOLDER).glob("*")
+    return [folder for folder in begun if not (folder / checkpoint_files.MARKER).exists()]
 
 
 def strike(run: Run, moment: str, victim: str, delay: float) -> dict[str, Any] | None:
@@ -99,7 +99,9 @@ def strike(run: Run, moment: str, victim: str, delay: float) -> dict[str, Any] |
 
 def writing(run: Run) -> Path | None:
     newer = (
-        f for f in unfinished_saves(run) if saved.among([f.name])[0].step > faults.step_saved(run)
+        f
+        for f in unfinished_saves(run)
+        if checkpoint_files.parse_names([f.name])[0].step > faults.step_saved(run)
     )
     return next(newer, None)
 

@@ -19,7 +19,7 @@ from tests.support.runs import driven_beside
 from trainway.core.home import Home
 from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 REPEATS = 3
 BARE = """
@@ -80,7 +80,7 @@ def mnist(
     run = open_run(home, "mnist", clusters.profile(**cluster.profile()), overrides)
     ending, folder = driven_beside(run), cluster.volume / f"trainway/runs/{run.id}/train"
     if evict:
-        wait_for(lambda: saved.step_reached(folder) >= 400, 900)
+        wait_for(lambda: checkpoint_files.step_reached(folder) >= 400, 900)
         cluster.evict(cluster.training_pod(1))
     ending.result()
     files = sorted(folder.glob("attempts/0001/events-*"))

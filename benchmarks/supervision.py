@@ -86,7 +86,7 @@ class LightRank(Rank):
         self.variables["LOCAL_WORLD_SIZE"] = PER_NODE
         super().__init__(attempt)
 
-    def _own_variables(self) -> dict[str, str]:
+    def _launcher_variables(self) -> dict[str, str]:
         return {name: str(value) for name, value in self.variables.items()}
 
     def environment(self) -> dict[str, str]:

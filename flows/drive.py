@@ -38,7 +38,7 @@ def drive(run: Run, parent: UUID | None = None) -> None:
     def import_early() -> None:
         load_flow()
         mlflow_store.import_mlflow()
-        if (uri := mlflow_store.tracking_uri(run.home)) == mlflow_store.own_uri(run.home):
+        if (uri := mlflow_store.tracking_uri(run.home)) == mlflow_store.home_store_uri(run.home):
             with suppress(TrainwayError):  # The flow meets it again, and records it.
                 mlflow_store.connect(run.home, uri)
         run.cancellation.check()

@@ -68,7 +68,7 @@ def pytest_runtest_makereport(item, call):
 def new_home(tmp_path_factory):
     """Makes homes whose MLflow database is a copy, since creating one takes seconds."""
     template = Home.open(tmp_path_factory.mktemp("template"))
-    mlflow_store.connect(template, mlflow_store.own_uri(template))
+    mlflow_store.connect(template, mlflow_store.home_store_uri(template))
 
     def make():
         home = Home.open(tmp_path_factory.mktemp("home") / "my home")

@@ -10,7 +10,7 @@ from rich.text import Text as Plain
 from app.cli.output import Output
 from app.cli.parameters import Out, Text, arg
 from trainway.client.api import Client
-from trainway.core.console import plain
+from trainway.core.console import strip_control_codes
 
 TO_CHOOSE = {
     "label": "To predict another column, change data.label in the spec, or give `init` --label COLUMN.",
@@ -74,7 +74,7 @@ def init(
 def _ask(question: str, choices: list[str], out: Output) -> str:
     out.news(f"The choices are: {', '.join(choices)}")
     return Prompt.ask(
-        Plain(plain(question)),
+        Plain(strip_control_codes(question)),
         console=out.err,
         choices=choices,
         case_sensitive=False,

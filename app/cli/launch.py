@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from app.cli.parameters import Out, Program, arg, count
 from trainway.core.errors import BadInput
 from trainway.runtime.launchers import command_for
-from trainway.targets import launching
+from trainway.targets import foreground_jobs
 
 
 def launch(
@@ -30,7 +30,7 @@ def launch(
         raise BadInput(
             "There is no command to launch.", "As in: trainway launch -n 2 -- python train.py"
         )
-    job = launching.plan(program, processes, ppn, launcher)
+    job = foreground_jobs.plan(program, processes, ppn, launcher)
     if dry_run:
         argv = command_for(job).argv
         plan = {"compute": asdict(job.topology), "launcher": argv, "program": job.program}
@@ -39,7 +39,7 @@ def launch(
     if out.as_json:  # the ranks' own output must not spoil the one JSON value
         out.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
-    outcome = launching.launch(job)
+    outcome = foreground_jobs.launch(job)
     if error := outcome["error"]:
         who = (
             ""

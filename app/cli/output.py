@@ -11,7 +11,7 @@ from rich import box
 from rich.cells import cell_len
 from rich.table import Table
 
-from trainway.core.console import console_for, plain, print_news
+from trainway.core.console import console_for, print_message, strip_control_codes
 
 MIN_SENTENCE_WIDTH = 30
 
@@ -32,10 +32,10 @@ class Output:
             show()
 
     def line(self, text: str) -> None:
-        print(plain(text), file=self.stdout, flush=True)
+        print(strip_control_codes(text), file=self.stdout, flush=True)
 
     def news(self, text: str) -> None:
-        print_news(self.err, text)
+        print_message(self.err, text)
 
     def table(
         self,
@@ -47,9 +47,9 @@ class Output:
         """With `ends_in_sentences`, the last column wraps where the table would be too wide."""
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column in columns:
-            table.add_column(plain(column))
+            table.add_column(strip_control_codes(column))
         for row in rows:
-            table.add_row(*("" if cell is None else plain(cell) for cell in row))
+            table.add_row(*("" if cell is None else strip_control_codes(cell) for cell in row))
         # Too wide for the terminal, rows run on as they are: a cut id or path is of no use.
         unbounded = self.out.options.update_width(10_000)
         needed = self.out.measure(table, options=unbounded).maximum

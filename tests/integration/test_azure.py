@@ -20,7 +20,7 @@ from trainway.maintenance.doctor import examine
 from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runs.logs import Logs
-from trainway.runtime.publishing import PART_BYTES, publish
+from trainway.runtime.publisher import PART_BYTES, publish
 from trainway.targets.azure import compute, documents
 from trainway.targets.azure.blobs import Blobs
 from trainway.tracking import mlflow_store
@@ -41,9 +41,12 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
     home, azure, shared_data, new_home
 ):
     studio = new_home()
-    client = mlflow_store.connect(studio, mlflow_store.own_uri(studio))
+    client = mlflow_store.connect(studio, mlflow_store.home_store_uri(studio))
     charted = client.create_run("0").info.run_id
-    azure.tracking = {"MLFLOW_TRACKING_URI": mlflow_store.own_uri(studio), "MLFLOW_RUN_ID": charted}
+    azure.tracking = {
+        "MLFLOW_TRACKING_URI": mlflow_store.home_store_uri(studio),
+        "MLFLOW_RUN_ID": charted,
+    }
     azure.tracking["MLFLOW_DISABLE_TELEMETRY"] = "true"
     settings = [f"data.source={shared_data / 'mnist'}", "train.max_steps=100", "gate.min=0.9"]
     azure.troubles += [429, 503, 500]

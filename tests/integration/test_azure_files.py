@@ -81,9 +81,9 @@ def test_a_login_that_cannot_be_renewed_is_an_outage_once_it_has_run_out():
                 return answers.pop()
             raise ClientAuthenticationError("no network")
 
-    login = workspace._Remembering(Offline())
+    login = workspace._CachingCredential(Offline())
     assert [login.get_token("a").token for _ in range(2)] == ["first"] * 2
     login.tokens[("a",)] = AccessToken("first", time.time() - 1)
     for scope, kind in (("a", workspace.AzureDown), ("never had", BadInput)):
-        with pytest.raises(kind, match="az login"), workspace.explained("Asking"):
+        with pytest.raises(kind, match="az login"), workspace.explain_errors("Asking"):
             login.get_token(scope)

@@ -20,7 +20,7 @@ from tests.support.specs import small
 from tests.support.training import ALONE, difference
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.distributed.world import World
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 EVERY_STEP = ["train.checkpoint_steps=1", "train.checkpoints_kept=99", "train.epochs=3"]
 
@@ -91,7 +91,10 @@ def save_steps(count, **options):
         notes["step"] = step
         checkpoint.step()
     checkpoint.finish()
-    return [Path("checkpoints", found.name) for found in saved.complete(Path("checkpoints"))]
+    return [
+        Path("checkpoints", found.name)
+        for found in checkpoint_files.list_complete(Path("checkpoints"))
+    ]
 
 
 @pytest.mark.parametrize("file", ["__0_0.distcp", ".metadata", "rank-0.pt", "complete.json"])
@@ -130,7 +133,7 @@ def test_weights_that_have_diverged_are_not_saved(value):
     torch.nn.init.constant_(model.weight, float(value))
     checkpoint.step()
     checkpoint.finish()
-    assert saved.step_reached(Path()) == 1
+    assert checkpoint_files.step_reached(Path()) == 1
 
 
 class Drawing:

@@ -95,7 +95,7 @@ def test_a_damaged_file_is_rebuilt_or_named(used_home, tmp_path, capsys, damage)
 
     for file in stored_files(home):
         mlflow_store.connect(
-            home, mlflow_store.own_uri(home)
+            home, mlflow_store.home_store_uri(home)
         )._tracking_client.store.engine.dispose()
         Registry(home).client._get_registry_client().store.engine.dispose()
         mlflow_store.connect.cache_clear()

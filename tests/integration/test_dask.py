@@ -42,7 +42,7 @@ def test_a_local_cluster_packs_the_same_and_leaves_nothing(home, new_home, colou
 
 def test_our_schedulers_refuse_a_client_without_the_key(tmp_path):
     with (
-        dask_clusters.scheduler("127.0.0.1", tmp_path) as client,
+        dask_clusters.start_scheduler("127.0.0.1", tmp_path) as client,
         pytest.raises((OSError, TypeError)),
     ):
         Client(client.scheduler.address.replace("tls", "tcp"), timeout=0.5)

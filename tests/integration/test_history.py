@@ -55,7 +55,7 @@ def test_two_ranks_with_every_tracker_chosen_by_variable(home, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert (page.count("<img"), "&lt;b&gt;two" in page, "<b>" in page) == (2, True, False)
 
-    client = mlflow_store.connect(home, mlflow_store.own_uri(home))
+    client = mlflow_store.connect(home, mlflow_store.home_store_uri(home))
     (run,) = client.search_runs([client.get_experiment_by_name("<b>two").experiment_id])
     assert (run.info.status, run.data.params, run.data.metrics["loss/max"]) == (
         "FINISHED",
@@ -125,7 +125,7 @@ def test_a_tracker_that_hangs_holds_nothing_up(monkeypatch, capsys):
 
 def test_the_csv_header_grows(tmp_path):
     for step, values in enumerate([{"a": -1e-07}, {"a": 2.0}, {"=b": 3.0}, {"time": 4.0}]):
-        tracker = trackers.Csv(trackers.About("p", {}, tmp_path))
+        tracker = trackers.Csv(trackers.RunInfo("p", {}, tmp_path))
         tracker.send([trackers.Entry(step, 0, values)])
     lines = (tmp_path / "history.csv").read_text().splitlines()
     assert lines == [

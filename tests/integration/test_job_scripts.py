@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.clusters import profile
 from tests.support.paths import SUPPORT
 from tests.support.targets import rendered
-from trainway.targets.cluster import submitting
+from trainway.targets.cluster import adhoc_jobs
 from trainway.targets.cluster.batch_system import Request
 from trainway.targets.remote import file_server
 from trainway.targets.remote.site import Site
@@ -24,7 +24,7 @@ def test_scripts_pass_shellcheck(home):
         pytest.skip("needs shellcheck")
     site = profile(kind="pbs", storage="/a b", container="apptainer", setup="/etc/site.sh")
     Path("apptainer.sh").write_text(rendered(home, site, "environment.image=/images/a.sif"))
-    Path("plain.sh").write_text(submitting.for_command("pbs", Request(), ["echo", "a b"], __file__))
+    Path("plain.sh").write_text(adhoc_jobs.for_command("pbs", Request(), ["echo", "a b"], __file__))
     files = [*(SUPPORT / "scripts").glob("*.sh"), "apptainer.sh", "plain.sh"]
     assert subprocess.run(["shellcheck", *files]).returncode == 0
     assert "apptainer exec --no-home '--bind=/a b:/a b'" in Path("apptainer.sh").read_text()
@@ -32,7 +32,7 @@ def test_scripts_pass_shellcheck(home):
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), max_size=3))
 def test_a_submitted_commands_arguments_stay_text(words):
-    script = submitting.for_command("slurm", Request(), ["first", *words], None)
+    script = adhoc_jobs.for_command("slurm", Request(), ["first", *words], None)
     shown = script[script.index("\nexec ") :].replace("exec ", "printf '%s\\0' ", 1)
     assert subprocess.check_output(["bash", "-c", shown]).decode().split("\0")[4:-1] == words
 

@@ -19,7 +19,7 @@ from trainway.core.errors import RunCancelled
 from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.run import Run
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 MODEL = ["model.name=slowed:Net", "train.checkpoint_steps=5", "gate.min=null", "compute.threads=1"]
 TWO_PODS = ["compute.nodes=2", "compute.processes_per_node=1"]
@@ -54,7 +54,7 @@ class Slowed:
         wait_for(lambda: start.exists() or run.read().status == "failed")
         assert start.exists(), run.read().error
         began = json.loads(start.read_text())["step"]
-        wait_for(lambda: saved.step_reached(self.folder(run)) > began)
+        wait_for(lambda: checkpoint_files.step_reached(self.folder(run)) > began)
         assert len(self.k8s.items("jobs", "trainway/job=train")) == 1
 
 
@@ -107,7 +107,7 @@ def test_a_restarted_api_server_and_a_deleted_job_cost_nothing(home, k8s, slowed
     ending = driven_beside(run)
     slowed.after_a_checkpoint(run, 1)
     k8s.script("restart-api")
-    step = saved.step_reached(slowed.folder(run))
+    step = checkpoint_files.step_reached(slowed.folder(run))
     wait_for(lambda: ending.done() or run.read().step > step + 15)
     k8s.kubectl("delete", "jobs", "-l", "trainway/job=train")
     slowed.after_a_checkpoint(run, 2)

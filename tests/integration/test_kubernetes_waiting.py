@@ -16,16 +16,18 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.pipeline.preview import preview
 from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
-from trainway.targets.kubernetes import obstacles
+from trainway.targets.kubernetes import pending_reasons
 
 pytestmark = pytest.mark.release
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(obstacles, "BRIEFLY", 3)
+    monkeypatch.setattr(pending_reasons, "BRIEFLY", 3)
     monkeypatch.setattr(
-        obstacles, "WAITING", {k: (v[0], min(v[1], 3)) for k, v in obstacles.WAITING.items()}
+        pending_reasons,
+        "WAITING",
+        {k: (v[0], min(v[1], 3)) for k, v in pending_reasons.WAITING.items()},
     )
 
 

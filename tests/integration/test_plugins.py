@@ -40,7 +40,7 @@ from trainway.models.registry import Registry
 from trainway.pipeline.start import open_run
 from trainway.pipeline.validation import load_spec
 from trainway.recipes.custom import inference as own_inference
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 from trainway.runtime.rank_files import signal_ranks
 
 ALL = ["train.loss=tasks:focal", "train.transform=tasks:augment", "train.ema=0.9"]
@@ -69,7 +69,7 @@ def test_a_run_with_every_plugin_resumes_to_the_same_weights_and_state(inputs, m
     monkeypatch.setenv("DIES_AT", "8")
     with pytest.raises(KeyboardInterrupt):
         seeded_case(settings, inputs, folder="kept")
-    wait_for(lambda: saved.complete(Path("kept"))[-1].step == 6)
+    wait_for(lambda: checkpoint_files.list_complete(Path("kept"))[-1].step == 6)
     resumed, weights = seeded_case(settings, inputs, folder="kept")
     assert difference(weights, expected) == 0
     assert resumed.callbacks.state_dict() == [{"steps": 9}]
@@ -300,7 +300,9 @@ def test_the_segmentation_example_outlives_a_kill_is_promoted_and_predicts_a_mas
         run_stages(home, spec, [source, "train.max_steps=5", "gate.min=null"]).read().model.promoted
     )
     ending = driven_beside(run := open_run(home, spec, None, settings))
-    wait_for(lambda: ending.done() or saved.step_reached(run.folder / "train") >= 20, 300)
+    wait_for(
+        lambda: ending.done() or checkpoint_files.step_reached(run.folder / "train") >= 20, 300
+    )
     signal_ranks(run.folder / "train/attempts/0001", signal.SIGKILL)
     record = ending.result(600)
     assert (len(record.attempts), record.metrics["samples"], record.compute.ranks) == (2, 233, 2)

@@ -18,7 +18,7 @@ from trainway.models.registry import Registry
 from trainway.pipeline.resume import prepare_to_resume
 from trainway.runs.listing import find_run
 from trainway.runs.tracking import Tracking
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 QUICK = ["compute.launcher=mpiexec"]  # it starts without importing torch
 
@@ -265,7 +265,7 @@ trainway.cleanup()
 def test_a_new_run_ignores_the_checkpoints_of_a_trial_by_hand_and_counts_steps(home, tmp_path):
     spec = project(tmp_path / "own", COUNTS_EPOCHS)
     subprocess.run([sys.executable, "train.py"], cwd=spec.parent, check=True)
-    assert saved.step_reached(spec.parent) == 6
+    assert checkpoint_files.step_reached(spec.parent) == 6
     record = run_stages(home, spec).read()
     assert (record.attempts[0].resumed_from_step, record.step) == (0, 6)
 

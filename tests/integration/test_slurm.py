@@ -22,7 +22,7 @@ from trainway.pipeline.start import open_run
 from trainway.runs import driver
 from trainway.runs.logs import Logs
 from trainway.runs.tracking import Tracking
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 pytestmark = [pytest.mark.release, pytest.mark.usefixtures("on_slurm")]
 LMOD = "/etc/profile.d/lmod.sh"
@@ -103,7 +103,7 @@ def test_a_run_outlives_its_time_limit_and_a_power_cut(home, storage, tmp_path):
     wait_for(
         lambda: (
             second.exists()
-            and saved.step_reached(folder(run)) > json.loads(second.read_text())["step"]
+            and checkpoint_files.step_reached(folder(run)) > json.loads(second.read_text())["step"]
         ),
         240 + 120 * minutes,
     )
@@ -146,7 +146,9 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
     def has_saved_on(nodes):
         last = starts()[-1:]
         return ending.done() or (
-            last and last[0]["nodes"] == nodes and saved.step_reached(folder(run)) > last[0]["step"]
+            last
+            and last[0]["nodes"] == nodes
+            and checkpoint_files.step_reached(folder(run)) > last[0]["step"]
         )
 
     wait_for(lambda: has_saved_on(2))

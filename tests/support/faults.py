@@ -9,7 +9,7 @@ import psutil
 from tests.support.processes import processes_of, wait_for
 from trainway.models.registry import Registry
 from trainway.runs.tracking import Tracking
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 
 def role_of(process):
@@ -48,7 +48,7 @@ def kill_in(run, pid):
 
 
 def step_saved(run):
-    return saved.step_reached(run.folder / "train")
+    return checkpoint_files.step_reached(run.folder / "train")
 
 
 def after_a_new_checkpoint(run, attempt):

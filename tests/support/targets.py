@@ -108,7 +108,7 @@ def rendered(home, target, *overrides):
 
 
 def job_on(target, home, program, *words, image=None):
-    library = target.storage.put(snapshots.snapshot(home, snapshots.library_files()))
+    library = target.storage.put(snapshots.take_snapshot(home, snapshots.library_files()))
     python = target.environments.locate(Definition(""))[0]
     argv = [python, "-c", program, *words]
     folder = target.storage.path("runs/a/job")

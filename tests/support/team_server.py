@@ -11,7 +11,7 @@ import trustme
 
 from trainway.servers.addresses import free_port
 from trainway.servers.service import Service
-from trainway.tracking.mlflow_store import own_uri
+from trainway.tracking.mlflow_store import home_store_uri
 
 TOKEN = "s3cr3t-t0ken"
 
@@ -55,7 +55,12 @@ def team_server(home):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     argv = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
-    argv += ["--backend-store-uri", own_uri(home), "--artifacts-destination", str(home / "served")]
+    argv += [
+        "--backend-store-uri",
+        home_store_uri(home),
+        "--artifacts-destination",
+        str(home / "served"),
+    ]
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (
         Service(home, "mlflow", argv, settings) as mlflow,

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from tests.support.paths import SUPPORT
 from tests.support.processes import start_cli
 from trainway.distributed.world import World
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 ALONE = World(0, 0, 1, torch.device("cpu"))
 
@@ -30,8 +30,8 @@ def difference(weights, other):
 
 def last_state(run):
     """The weights and the optimizer's state in the final checkpoint."""
-    folder = run.folder / "train" / saved.FOLDER
-    reader = dcp.FileSystemReader(folder / saved.complete(folder)[-1].name)
+    folder = run.folder / "train" / checkpoint_files.FOLDER
+    reader = dcp.FileSystemReader(folder / checkpoint_files.list_complete(folder)[-1].name)
     shapes = reader.read_metadata().state_dict_metadata
     state = {name: torch.empty(about.size) for name, about in shapes.items()}
     dcp.load(state, storage_reader=reader, no_dist=True)

@@ -30,7 +30,7 @@ from training.engine.task import Batch, MicroBatch, TrainingTask
 from training.engine.timing import Timer
 from training.engine.validation import SampleScores
 from trainway.distributed.checkpoints.checkpoint import Checkpoint
-from trainway.distributed.strategies import clip_grad_norm, full_state_dict, unwrapped, wrap
+from trainway.distributed.strategies import clip_grad_norm, full_state_dict, unwrap, wrap
 from trainway.distributed.world import World
 from trainway.runtime import heartbeat, order
 from trainway.spec.fields import seconds_in
@@ -68,7 +68,7 @@ class Trainer:
             compile=train.compile,
             world=world,
         )
-        self.module = unwrapped(self.model)
+        self.module = unwrap(self.model)
         self.notes = list(filter(None, [recipe.move_to(world.device)]))  # yet to be logged
         self.graphs: graphs.GraphedStep | None = None
         no_graphs = graphs.obstacle(train, world, self.dtype) if train.cuda_graphs else None

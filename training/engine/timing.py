@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from trainway.distributed.strategies import unwrapped
+from trainway.distributed.strategies import unwrap
 from trainway.distributed.world import World
 
 Item = TypeVar("Item")
@@ -62,7 +62,7 @@ class Timer:
             self._since = self._now()
 
         model.register_forward_pre_hook(pause)
-        unwrapped(model).register_forward_pre_hook(lambda *_: self.computing_again())
+        unwrap(model).register_forward_pre_hook(lambda *_: self.computing_again())
         for parameter in (one for one in model.parameters() if one.requires_grad):
             self._hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(note)
 

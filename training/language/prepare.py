@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoTokenizer
 from training.engine.packages import describe_package
 from training.language import chat, tokens
 from trainway.core.errors import BadInput
-from trainway.core.files import building, read_json, write_json
+from trainway.core.files import build_folder, read_json, write_json
 from trainway.evaluation.multi_label import multi_hot
 from trainway.recipes.language import inference as inference
 from trainway.runtime.replies import reply_to_call
@@ -140,7 +140,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
 def prepare(step: str, publish: str | None = None, **request: Any) -> None:
     """It fills the folder `into`, or makes the folder `publish`."""
     steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
-    with building(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
+    with build_folder(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
         steps[step](**request, into=str(into))
 
 

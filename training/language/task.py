@@ -16,7 +16,7 @@ from training.engine.packages import add_code
 from training.engine.task import Batch, MicroBatch
 from training.language.tokens import rows_of
 from trainway.core.files import read_json, write_json
-from trainway.distributed.strategies import unwrapped
+from trainway.distributed.strategies import unwrap
 from trainway.evaluation.multi_label import labels_beside
 from trainway.recipes.language.inference import network_class, padded
 from trainway.runtime import order
@@ -45,7 +45,7 @@ def next_token_losses(
         losses = cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
         return losses.view_as(targets), logits.detach().max(-1).indices == targets
     # The head is a large part of a small model, so it gets only the positions of answers.
-    counted, head = targets != IGNORED, unwrapped(network).get_output_embeddings()  # type: ignore[operator]
+    counted, head = targets != IGNORED, unwrap(network).get_output_embeddings()  # type: ignore[operator]
     with head.register_forward_pre_hook(lambda _, inputs: inputs[0][counted][None]):
         logits = network(input_ids=batch["input_ids"], use_cache=False).logits[0].float()
     losses = logits.new_zeros(targets.shape)

@@ -13,7 +13,7 @@ from trainway.core.errors import TrainwayError
 from trainway.core.files import write_json
 from trainway.runtime.events import attempt_folder
 from trainway.runtime.job import Job
-from trainway.runtime.rank_files import own_folder
+from trainway.runtime.rank_files import rank_folder
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -34,6 +34,6 @@ def run_as_rank(main: Callable[[Job], None]) -> None:
         main(Job.of_attempt(attempt))
     except TrainwayError as error:
         with suppress(OSError):  # the runner notices a full disk by itself
-            file = own_folder(attempt) / f"rank-{os.environ['RANK']}.error.json"
+            file = rank_folder(attempt) / f"rank-{os.environ['RANK']}.error.json"
             write_json(file, error.details())
         sys.exit(str(error))

@@ -16,7 +16,7 @@ from training.engine.task import load_task
 from training.programs.entry import run_as_rank
 from trainway.distributed.history.history import History
 from trainway.distributed.world import cleanup, setup
-from trainway.runtime import heartbeat, saved, staging
+from trainway.runtime import checkpoint_files, heartbeat, staging
 from trainway.runtime.job import Job
 from trainway.spec.model import Spec, Train
 
@@ -41,10 +41,10 @@ def main(job: Job) -> None:
     report = Report(History(project=spec.experiment or spec.name, report=False))
     if train.accumulation > spec.train.accumulation:
         report.log(adaptive_settings.accumulation_warning(spec.train, train, world, trainer.module))
-    if not saved.step_reached(Path(job.folder)):
+    if not checkpoint_files.step_reached(Path(job.folder)):
         adaptive_settings.try_bf16(trainer, adapted, report)
     try:
-        weights = trainer.fit(report, Path(job.folder, saved.FOLDER))
+        weights = trainer.fit(report, Path(job.folder, checkpoint_files.FOLDER))
     except torch.OutOfMemoryError as error:
         raise adapted.with_more_accumulation(train, world, error) from None
     if world.is_main:

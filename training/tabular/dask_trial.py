@@ -14,7 +14,7 @@ from training.tabular.train import Fitter, train
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.files import write_json
 from trainway.core.text import last_lines
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 from trainway.runtime.events import EventLog
 from trainway.runtime.job import (
     CANCEL_FILE,
@@ -43,7 +43,7 @@ def run(job_folder: str, job_id: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         attempt = folder / attempt_name(len(attempts_in(folder)) + 1)
         start = {"format": FORMAT, "job_id": job_id, "host": socket.gethostname(), "nodes": 1}
-        start |= {"step": saved.step_reached(folder), "time": time.time()}
+        start |= {"step": checkpoint_files.step_reached(folder), "time": time.time()}
         write_json(attempt / "start.json", start)
         state, error = _train(folder, attempt)
         outcome = {

@@ -30,17 +30,19 @@ ROWS_PER_PART = 100_000
 def cluster(job: Job, place: Placement) -> Iterator[Any]:
     """The first node gets the client. The others get nothing, once the work is over."""
     folder = attempt_folder()
-    host = rendezvous.own_host(place)
+    host = rendezvous.advertised_host(place)
     count = job.settings["workers"]
     assert folder
     with ExitStack() as stack:
-        client = None if place.rank else stack.enter_context(dask_clusters.scheduler(host, folder))
+        client = (
+            None if place.rank else stack.enter_context(dask_clusters.start_scheduler(host, folder))
+        )
         own = (client.scheduler.address, 0) if client else None
-        address, _ = rendezvous.through_file(folder / "dask.json", own)
+        address, _ = rendezvous.exchange_address(folder / "dask.json", own)
         names = range(place.rank * count, (place.rank + 1) * count)
         threads = job.topology.threads // count
         workers = stack.enter_context(
-            dask_clusters.worker_processes(address, host, folder, names, threads, tasks=threads)
+            dask_clusters.start_workers(address, host, folder, names, threads, tasks=threads)
         )
 
         def end_with(worker: Any) -> None:

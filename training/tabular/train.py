@@ -32,7 +32,7 @@ from trainway.models.inference import categories
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.tabular import inference as inference
 from trainway.recipes.tabular.estimators import library_of
-from trainway.runtime import placement, saved, staging
+from trainway.runtime import checkpoint_files, placement, staging
 from trainway.runtime.events import EventLog
 from trainway.runtime.job import Job
 from trainway.spec.model import Spec
@@ -164,8 +164,10 @@ def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
     """A fold's scores are its checkpoint, so a restart repeats only the fit that was under way."""
     folds = fitter.folds(fitter.spec.train.folds)
     started = time.perf_counter()
-    kept = folder / saved.FOLDER
-    markers = (kept / one.name / saved.MARKER for one in saved.complete(kept))
+    kept = folder / checkpoint_files.FOLDER
+    markers = (
+        kept / one.name / checkpoint_files.MARKER for one in checkpoint_files.list_complete(kept)
+    )
     # From a damaged one on, the folds are scored again.
     scores: list[dict[str, float]] = list(takewhile(bool, (read_json_or(m, {}) for m in markers)))
 
@@ -177,7 +179,10 @@ def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
         scores.append(fitter.validate(*fold))
         emit("metrics", step=step, values={f"val/{k}": value for k, value in scores[-1].items()})
         events.make_durable()
-        write_json(kept / saved.Saved(step, step).name / saved.MARKER, scores[-1])
+        write_json(
+            kept / checkpoint_files.CheckpointId(step, step).name / checkpoint_files.MARKER,
+            scores[-1],
+        )
     calibration = fitter.calibration(lambda text: emit("message", text=text))
     fitter.package(
         fitter.fit(np.arange(len(fitter.rows))), folder / "output" / "model", calibration

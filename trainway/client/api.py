@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from trainway.studies.preview import StudyPreview
     from trainway.targets.azure.convert import Conversion
     from trainway.targets.checks import Finding
+    from trainway.targets.cluster.adhoc_jobs import Submission
 
     Inputs: TypeAlias = PathLike | Sequence[PathLike] | pandas.DataFrame
 
@@ -614,11 +615,11 @@ class Client:
         env: PathLike | None = None,
         scheduler: str | None = None,
         dry_run: bool = False,
-    ) -> dict[str, Any]:
+    ) -> Submission:
         """Queue a `command` or a job `script` on this login node, as `trainway submit` does."""
-        from trainway.targets.cluster import submitting
+        from trainway.targets.cluster import adhoc_jobs
 
-        request = submitting.request_from(
+        request = adhoc_jobs.request_from(
             name,
             account,
             queue,
@@ -629,7 +630,7 @@ class Client:
             cpus_per_task=cpus,
             gpus_per_node=gpus,
         )
-        return submitting.queue(
+        return adhoc_jobs.submit_script_or_command(
             optional_path(script),
             command_words(command),
             request,

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from trainway.core.console import plain, print_news
+from trainway.core.console import print_message, strip_control_codes
 from trainway.core.formatting import duration
 from trainway.runs.logs import Logs
 from trainway.runs.record import Activity
@@ -55,7 +55,7 @@ class Bar:
         if label != self.label:
             for task_id in self.display.task_ids:
                 self.display.remove_task(task_id)
-            self.display.add_task(plain(label), total=total, completed=done)
+            self.display.add_task(strip_control_codes(label), total=total, completed=done)
             self.label, self.printed = label, time.monotonic()
         task = self.display.tasks[0]
         self.display.update(task.id, completed=done, total=total)
@@ -65,7 +65,7 @@ class Bar:
             and time.monotonic() - self.printed > SECONDS_BETWEEN_LINES
         ):
             left = f", about {duration(task.time_remaining)} left" if task.time_remaining else ""
-            print_news(self.console, f"{label}: {done:,} of {total:,}{left}")
+            print_message(self.console, f"{label}: {done:,} of {total:,}{left}")
             self.printed = time.monotonic()
 
 
@@ -84,7 +84,7 @@ def showing_progress(run: Run, console: Console, left_out: tuple[str, ...] = ())
                 activity = run.read().activity if run.exists() else None
                 for line in logs.new_lines():
                     if not line.text.startswith(left_out):
-                        print_news(console, line.text)
+                        print_message(console, line.text)
                 if last:
                     return
                 activity = activity or Activity(label="Working", done=0, total=None)

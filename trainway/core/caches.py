@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from trainway.core.files import building, file_checksum, scratch_beside, write_atomically
+from trainway.core.files import build_folder, file_checksum, scratch_beside, write_atomically
 
 # Up to this size, all files are read for their checksums. Above it, their size and time must do.
 MAX_CHECKED_BYTES = 64 * 2**20
@@ -36,19 +36,19 @@ def read_cached(path: Path) -> Any:
     return None
 
 
-def seal_of(path: Path) -> Path:
+def checksums_path(path: Path) -> Path:
     """Return the path of the checksum file that describes `path`."""
     return path.with_name(f".{path.name[:200]}.seal")
 
 
-def seal(path: Path, files: Iterable[Path] | None = None) -> None:
+def record_checksums(path: Path, files: Iterable[Path] | None = None) -> None:
     """Write the checksum file for a file, for a folder's files, or for `files` beside `path`."""
     if files is None:
         files = (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     sizes = {file: file.stat().st_size for file in files}
     by_content = sum(sizes.values()) <= MAX_CHECKED_BYTES
     states = {str(file.relative_to(path.parent)): _file_state(file, by_content) for file in sizes}
-    write_cached(seal_of(path), {"by_content": by_content, "files": states})
+    write_cached(checksums_path(path), {"by_content": by_content, "files": states})
 
 
 def _file_state(file: Path, by_content: bool) -> list[int] | None:
@@ -61,9 +61,9 @@ def _file_state(file: Path, by_content: bool) -> list[int] | None:
 
 def matches_checksums(path: Path) -> bool:
     """Tell whether a file or folder still matches its checksum file."""
-    if not seal_of(path).exists():
+    if not checksums_path(path).exists():
         return True
-    if (recorded := read_cached(seal_of(path))) is None:
+    if (recorded := read_cached(checksums_path(path))) is None:
         return False
     return all(
         _file_state(path.parent / name, recorded["by_content"]) == state
@@ -74,7 +74,7 @@ def matches_checksums(path: Path) -> bool:
 def is_cached(path: Path) -> bool:
     """Tell whether a cached file or folder exists and is intact. A damaged one is removed."""
     if not path.exists():
-        seal_of(path).unlink(missing_ok=True)
+        checksums_path(path).unlink(missing_ok=True)
         return False
     if not (intact := matches_checksums(path)):
         discard(path)
@@ -91,12 +91,12 @@ def discard(path: Path) -> None:
             shutil.rmtree(path.rename(scratch_beside(path)))
         else:
             path.unlink()
-    seal_of(path).unlink(missing_ok=True)
+    checksums_path(path).unlink(missing_ok=True)
 
 
 @contextmanager
-def caching(folder: Path) -> Iterator[Path]:
+def build_cached_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `folder` if the block succeeds, and record its checksums."""
-    with building(folder) as scratch:
+    with build_folder(folder) as scratch:
         yield scratch
-    seal(folder)
+    record_checksums(folder)

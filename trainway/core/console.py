@@ -8,7 +8,7 @@ from rich.console import Console
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def plain(text: object) -> str:
+def strip_control_codes(text: object) -> str:
     """Strip escape sequences and control characters from a text.
 
     Names and logs come from users' files, and must not steer the terminal.
@@ -24,8 +24,10 @@ def console_for(file: TextIO) -> Console:
     )
 
 
-def print_news(console: Console, text: str) -> None:
+def print_message(console: Console, text: str) -> None:
     """Print one of a run's messages, in yellow if it is a warning."""
     console.print(
-        plain(text), style="yellow" if text.startswith("Warning") else None, soft_wrap=True
+        strip_control_codes(text),
+        style="yellow" if text.startswith("Warning") else None,
+        soft_wrap=True,
     )

@@ -50,7 +50,7 @@ def write_atomically(
 
 
 @contextmanager
-def building(folder: Path) -> Iterator[Path]:
+def build_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `folder` if the block succeeds.
 
     The folder's name must determine its content: if another process wins the race, its copy stays.

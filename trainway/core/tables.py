@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 
-def as_text(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     """Escape a cell that a spreadsheet would run as a formula, by putting an apostrophe before it."""
     if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell
@@ -22,7 +22,7 @@ def from_csv(path: Path) -> list[dict[str, str]]:
     """Read the rows that `to_csv` wrote, without the apostrophes that it added."""
 
     def plain(cell: str) -> str:
-        return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+        return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell
 
     csv.field_size_limit(2**31 - 1)
     with path.open(encoding="utf-8", newline="") as file:
@@ -52,8 +52,8 @@ def to_csv(rows: Sequence[Mapping[str, Any]], columns: Iterable[str] = ()) -> st
     columns = list(columns or dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(as_text, columns))
-    writer.writerows([as_text(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(escape_formula, columns))
+    writer.writerows([escape_formula(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 

@@ -157,7 +157,7 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
             yield from _blocks(child)
 
 
-def unwrapped(model: nn.Module) -> nn.Module:
+def unwrap(model: nn.Module) -> nn.Module:
     """Return the module inside a DDP wrapper, or else the model itself."""
     return model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
 
@@ -179,11 +179,11 @@ def full_state_dict(model: nn.Module, frozen: bool = True) -> dict[str, torch.Te
     """
     keeps = not dist.is_initialized() or dist.get_rank() == 0
     weights = {}
-    parameters = unwrapped(model).named_parameters(remove_duplicate=False)
+    parameters = unwrap(model).named_parameters(remove_duplicate=False)
     left_out = (
         set() if frozen else {name for name, weight in parameters if not weight.requires_grad}
     )
-    for name, tensor in unwrapped(model).state_dict().items():
+    for name, tensor in unwrap(model).state_dict().items():
         if name in left_out:
             continue
         whole = _full_tensor(tensor)

@@ -160,7 +160,7 @@ def setup(
             atexit.register(time.sleep, SETTLE_SECONDS)
         attempt = events.attempt_folder()
         if attempt and (limit := Job.read(attempt.parents[1]).hang_seconds):
-            heartbeat.start(rank_files.own_folder(attempt), rank, limit, _collectives)
+            heartbeat.start(rank_files.rank_folder(attempt), rank, limit, _collectives)
     if seed is not None:
         seed_all(seed + _world.rank)
     return _world
@@ -207,11 +207,11 @@ def _rendezvous_store(place: Placement, timeout: timedelta) -> dist.Store:
         return dist.TCPStore(host, int(port), place.size, place.rank == 0, timeout)
     served_at = None
     if place.rank == 0:
-        store = dist.TCPStore(rendezvous.own_host(place), 0, None, True, timeout, False)
+        store = dist.TCPStore(rendezvous.advertised_host(place), 0, None, True, timeout, False)
         served_at = store.host, store.port
     file = None if comm is not None else rendezvous.file_for_this_launch(place)
     try:
-        address = rendezvous.through_file(file, served_at) if file else comm.bcast(served_at)  # type: ignore[union-attr]
+        address = rendezvous.exchange_address(file, served_at) if file else comm.bcast(served_at)  # type: ignore[union-attr]
         if not served_at:
             store = dist.TCPStore(address[0], address[1], None, False, timeout)
         store.set(f"met/{place.rank}", "")

@@ -14,7 +14,7 @@ class _ReportKeys(TypedDict):
 
 
 class EnvironmentReport(_ReportKeys, total=False):
-    """What `training.inspect_environment` has found. A mere listing lacks these further keys."""
+    """What `training.programs.inspect_environment` has found. A mere listing lacks these further keys."""
 
     host: str
     torch_error: str | None  # why torch cannot be imported

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_digest
 from trainway.core.home import Home
 from trainway.environments.secret_files import secret_in
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 MAX_BYTES = 200 * 2**20
 MAX_FILES = 20_000
@@ -143,7 +143,11 @@ def _is_generated(folder: Path) -> bool:
 
     A new run would resume from a checkpoint that came with its code.
     """
-    marks = [saved.MARKER] if saved.among([folder.name]) else ["pyvenv.cfg", "conda-meta"]
+    marks = (
+        [checkpoint_files.MARKER]
+        if checkpoint_files.parse_names([folder.name])
+        else ["pyvenv.cfg", "conda-meta"]
+    )
     return any((folder / name).exists() for name in marks)
 
 
@@ -167,11 +171,11 @@ def is_intact(snapshot: Path) -> bool:
     return is_cached(snapshot)
 
 
-def snapshot(home: Home, files: Files) -> Path:
+def take_snapshot(home: Home, files: Files) -> Path:
     """Copy the files into a folder of the home that is named by their digest, and return that folder."""
     folder = home / "code" / digest(files)
     if not is_intact(folder):
-        with caching(folder) as scratch:
+        with build_cached_folder(folder) as scratch:
             for name, path in files.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, scratch / name)

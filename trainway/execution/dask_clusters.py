@@ -65,7 +65,11 @@ def open_cluster(plan: Plan, count: int, folder: Path) -> AbstractContextManager
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     if "://" in plan.where:
         return _join_existing(plan.where)
-    return _start_in_batch_jobs(plan, folder) if plan.job else local(count, folder, plan.threads)
+    return (
+        _start_in_batch_jobs(plan, folder)
+        if plan.job
+        else start_local_cluster(count, folder, plan.threads)
+    )
 
 
 def create_security(folder: Path) -> Any:
@@ -91,7 +95,7 @@ def worker_variables(folder: Path, threads: int) -> dict[str, str]:
 
 
 @contextmanager
-def scheduler(host: str, folder: Path) -> Iterator[Any]:
+def start_scheduler(host: str, folder: Path) -> Iterator[Any]:
     """Start a scheduler in this process, and yield its client."""
     options: dict[str, object] = {"scheduler_kwargs": NO_PAGES, "silence_logs": logging.CRITICAL}
     with (
@@ -105,7 +109,7 @@ def scheduler(host: str, folder: Path) -> Iterator[Any]:
 
 
 @contextmanager
-def worker_processes(
+def start_workers(
     address: str, host: str, folder: Path, names: Sequence[int], threads: int, tasks: int = 1
 ) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Start a worker process for each of `names`, and kill them when the block ends.
@@ -158,13 +162,11 @@ def workers_ended_error(folder: Path) -> TrainwayError:
 
 
 @contextmanager
-def local(count: int, folder: Path, threads: int = 1) -> Iterator[Cluster]:
+def start_local_cluster(count: int, folder: Path, threads: int = 1) -> Iterator[Cluster]:
     """Start a scheduler and `count` workers on this machine."""
     with (
-        scheduler(LOOPBACK, folder) as client,
-        worker_processes(
-            client.scheduler.address, LOOPBACK, folder, range(count), threads
-        ) as workers,
+        start_scheduler(LOOPBACK, folder) as client,
+        start_workers(client.scheduler.address, LOOPBACK, folder, range(count), threads) as workers,
     ):
 
         def require_alive() -> None:

@@ -84,10 +84,10 @@ def call_subprocess(
             raise TrainwayError(
                 f"{label} failed:\n{last_lines(folder / 'log')}", code="job.subprocess_failed"
             )
-        return reply_in(read_json(folder / "reply.json"))
+        return unwrap_reply(read_json(folder / "reply.json"))
 
 
-def reply_in(reply: Reply) -> Any:
+def unwrap_reply(reply: Reply) -> Any:
     """Return the value in a program's reply, or raise the error that it holds."""
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput

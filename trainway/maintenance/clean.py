@@ -22,7 +22,7 @@ from trainway.recipes.registry import recipe_of
 from trainway.runs.listing import all_records, all_runs
 from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
 from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
@@ -106,9 +106,9 @@ class Cleaning:
                 run.store.mark_cleaned()
 
     def _remove_checkpoints(self, run: Run, keep_newest: bool) -> None:
-        folder = f"{run.job_folder('train')}/{saved.FOLDER}"
+        folder = f"{run.job_folder('train')}/{checkpoint_files.FOLDER}"
         sizes = run.target.storage.sizes(folder)
-        tops = saved.among({name.partition("/")[0] for name in sizes})
+        tops = checkpoint_files.parse_names({name.partition("/")[0] for name in sizes})
         if keep_newest and len(tops) > 1:
             tops.remove(_newest_intact(run.target.storage, folder, sizes))
         elif keep_newest:
@@ -253,14 +253,25 @@ def being_registered(home: Home) -> str | None:
     return None
 
 
-def _newest_intact(storage: Storage, folder: str, files: Collection[str]) -> saved.Saved:
+def _newest_intact(
+    storage: Storage, folder: str, files: Collection[str]
+) -> checkpoint_files.CheckpointId:
     """The checkpoint that a resumed run would load.
 
     Raises:
         DamagedFile: If there is none.
     """
-    for one in reversed(saved.among(name.removesuffix(f"/{saved.MARKER}") for name in files)):
-        checksums = saved.checksums_in(storage.read(f"{folder}/{one.name}/{saved.MARKER}")) or {}
+    for one in reversed(
+        checkpoint_files.parse_names(
+            name.removesuffix(f"/{checkpoint_files.MARKER}") for name in files
+        )
+    ):
+        checksums = (
+            checkpoint_files.checksums_in(
+                storage.read(f"{folder}/{one.name}/{checkpoint_files.MARKER}")
+            )
+            or {}
+        )
         paths = {f"{one.name}/{name}": checksum for name, checksum in checksums.items()}
         if paths and all(
             path in files and storage.checksum(f"{folder}/{path}") == checksum

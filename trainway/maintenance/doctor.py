@@ -187,7 +187,7 @@ def _all_reduce() -> Finding:
     remedy = "Check TORCH_BACKEND, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and that a firewall lets local ports be."
     with tempfile.TemporaryDirectory() as folder:
         result, log = Path(folder, "result.json"), Path(folder, "log")
-        program = [*fast_start.command(sys.executable, "training.all_reduce"), str(result)]
+        program = [*fast_start.command(sys.executable, "training.programs.all_reduce"), str(result)]
         if run_logged(_launched("--", *program), log, "All-reduce", env=env):
             return Finding(f"two ranks failed: {last_lines(log, 1)}", "failed", remedy)
         return all_reduce_finding(read_json(result), remedy)

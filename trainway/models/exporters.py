@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trainway.core.errors import BadInput, suggest
 from trainway.models.packages import files_digest
 from trainway.models.registry import EXPORT_TAG, Registry
-from trainway.tracking.mlflow_store import explained
+from trainway.tracking.mlflow_store import explain_errors
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -36,7 +36,7 @@ def store(
     digest = files_digest(folder)
     path = f"exports/{version.version}-{name}-{digest[:12]}"
     stored = json.dumps({"artifact": path, "files_sha256": digest, **facts})
-    with explained(registry.uri):
+    with explain_errors(registry.uri):
         registry.client.log_artifacts(version.run_id or "", str(folder), path)
         registry.client.set_model_version_tag(
             version.name, str(version.version), EXPORT_TAG + name, stored

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput, DamagedFile, suggest
 from trainway.core.files import digest_of
 from trainway.core.home import Home
@@ -19,7 +19,7 @@ from trainway.models.claims import Claim
 from trainway.models.packages import files_digest
 from trainway.spec.fields import NAME
 from trainway.tracking import mlflow_store
-from trainway.tracking.mlflow_store import MlflowDown, explained
+from trainway.tracking.mlflow_store import MlflowDown, explain_errors
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -54,13 +54,13 @@ class Registry:
         self._claims: dict[str, Claim] = {}  # that it holds, by model
 
     def names(self) -> list[str]:
-        with explained(self.uri):
+        with explain_errors(self.uri):
             return sorted(model.name for model in _all(self.client.search_registered_models))
 
     def model(self, name: str) -> RegisteredModel | None:
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
-        with explained(self.uri):
+        with explain_errors(self.uri):
             try:
                 return self.client.get_registered_model(name)
             except MlflowException as error:
@@ -72,7 +72,7 @@ class Registry:
         """Oldest first."""
         if not re.fullmatch(NAME, name):  # another tool's, which could not be quoted in a filter
             return []
-        with explained(self.uri):
+        with explain_errors(self.uri):
             found = _all(self.client.search_model_versions, filter_string=f"name = '{name}'")
             return sorted(found, key=lambda version: int(version.version))
 
@@ -102,7 +102,7 @@ class Registry:
         match = REFERENCE.fullmatch(reference)
         assert match
         name, alias, number = match.groups()
-        with explained(self.uri):
+        with explain_errors(self.uri):
             if number:
                 return self.client.get_model_version(name, number)
             return self.client.get_model_version_by_alias(name, alias or CHAMPION)
@@ -127,7 +127,7 @@ class Registry:
         """A folder of artifacts that belongs to the version, checked against any `digest`."""
         folder = self.cache_for(version, source)
         if not is_cached(folder):
-            with caching(folder) as scratch:
+            with build_cached_folder(folder) as scratch:
                 self._fetch(version, source, digest, scratch)
         folder.touch()  # `clean` goes by the last use
         return folder
@@ -147,7 +147,7 @@ class Registry:
         from mlflow.artifacts import download_artifacts  # noqa: PLC0415 (start-up time)
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
-        with explained(self.uri):
+        with explain_errors(self.uri):
             try:
                 made = download_artifacts(source, dst_path=str(into), tracking_uri=self.uri)
             except MlflowException as error:  # it calls any failed transfer a missing path
@@ -172,7 +172,7 @@ class Registry:
         Within the block, `Overtaken` means that the process stalled for so long that it lost it.
         """
         lock = self.home.lock(f"model-{name}")
-        with lock, explained(self.uri):
+        with lock, explain_errors(self.uri):
             self._create(name)
             claim = Claim(self.client, name, Path(f"{lock.lock_file}.claim"))
             claim.acquire()

@@ -43,7 +43,7 @@ def _can_track_late(run: Run) -> bool:
     """With no queue to spare and no server to doubt, MLflow is imported while the ranks start."""
     record = run.read()
     is_fresh = record.flow == "train" and not (record.mlflow or record.jobs)
-    is_own_store = mlflow_store.tracking_uri(run.home) == mlflow_store.own_uri(run.home)
+    is_own_store = mlflow_store.tracking_uri(run.home) == mlflow_store.home_store_uri(run.home)
     return (
         "mlflow" not in sys.modules
         and is_fresh

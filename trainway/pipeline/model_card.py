@@ -22,7 +22,7 @@ from trainway.runs.formatting import class_table, slice_table
 from trainway.runs.record import Record
 from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
-from trainway.tracking.mlflow_store import explained
+from trainway.tracking.mlflow_store import explain_errors
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -85,7 +85,7 @@ def store_card(registry: Registry, run: Run, reference: str) -> None:
     version = registry.find(reference)
     facts, run_id = _facts_of(registry, run.read()), version.run_id or ""
     page = _card(registry, version, facts).markdown()
-    with explained(registry.uri):
+    with explain_errors(registry.uri):
         registry.client.log_dict(run_id, facts, f"{artifact_stem(version)}.json")
         registry.client.log_text(run_id, page, f"{artifact_stem(version)}.md")
 
@@ -130,7 +130,7 @@ def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
     client, name = registry.client, f"{artifact_stem(version)}.json"
     if not (version.run_id and "trainway.run_id" in version.tags):
         return {}
-    with explained(registry.uri), tempfile.TemporaryDirectory() as scratch:
+    with explain_errors(registry.uri), tempfile.TemporaryDirectory() as scratch:
         if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
             return {}
         return read_json_or(Path(client.download_artifacts(version.run_id, name, scratch)), {})
@@ -197,7 +197,7 @@ def _has_predictor(registry: Registry, version: ModelVersion) -> bool:
     """As `flavours.predictor_in` tells, but without downloading the model."""
     run_id = version.run_id or ""
     data = (version.source or "").removeprefix(f"runs:/{run_id}/") + "/data"
-    with explained(registry.uri):
+    with explain_errors(registry.uri):
         return f"{data}/inference.py" in (
             one.path for one in registry.client.list_artifacts(run_id, data)
         )

@@ -20,7 +20,7 @@ from trainway.runs.run import Run, new_run_id
 from trainway.runtime.job import Topology
 from trainway.runtime.launchers import command_for
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
-from trainway.targets.exporting import export
+from trainway.targets.job_export import export
 from trainway.targets.kinds import open_target, stored_profile
 
 

@@ -93,7 +93,7 @@ def record_for(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) ->
         stages={name: Stage() for name in STAGES_OF.get(flow, STAGES)},
         spec=settings_in_use(profile.applied_to(spec), trains="uses" not in fields),
         profile=profile.model_dump(mode="json"),
-        library=snapshots.snapshot(home, snapshots.library_files()).name,
+        library=snapshots.take_snapshot(home, snapshots.library_files()).name,
         owner=identity_of(),
         **fields,
     )

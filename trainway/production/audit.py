@@ -117,7 +117,7 @@ def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) 
 def _probabilities(
     home: Home, registered: RegisteredVersion, manifest: Manifest, packed: Path, progress: Progress
 ) -> tuple[list[str], np.ndarray, str]:
-    library = snapshots.snapshot(home, snapshots.library_files())
+    library = snapshots.take_snapshot(home, snapshots.library_files())
     env = {"PYTHONPATH": str(library)} | hub_settings()
     python = registered.interpreter
     with tempfile.TemporaryDirectory() as scratch:

@@ -23,7 +23,7 @@ from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import parts
 from trainway.recipes.common.inputs import Item
-from trainway.tracking.mlflow_store import explained
+from trainway.tracking.mlflow_store import explain_errors
 
 MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
 MIN_INPUTS, ENOUGH_INPUTS = 2, 100
@@ -113,7 +113,7 @@ class Observer:
         dataset = training_data.dataset_of(registered, advice)
         held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
         made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
-        with tempfile.TemporaryDirectory() as scratch, explained(registered.registry.uri):
+        with tempfile.TemporaryDirectory() as scratch, explain_errors(registered.registry.uri):
             file = Path(scratch, drift_reference.artifact_name(registered.tag("weights_sha256")))
             write_json(file, made, durable=False)
             registered.registry.client.log_artifact(registered.version.run_id or "", str(file))
@@ -141,7 +141,7 @@ class Observer:
         return [one for one in found if "error" not in one]
 
     def _observed(self, label: str, **source: Path) -> list[Observation]:
-        env = {"PYTHONPATH": str(snapshots.snapshot(self.home, snapshots.library_files()))}
+        env = {"PYTHONPATH": str(snapshots.take_snapshot(self.home, snapshots.library_files()))}
         with tempfile.TemporaryDirectory() as scratch:
             paths = source | {"package": self.registered.predictor, "into": Path(scratch, "out")}
             request, python = {k: str(v) for k, v in paths.items()}, self.registered.interpreter

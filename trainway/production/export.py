@@ -11,7 +11,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.extras import require
-from trainway.core.files import building, write_json
+from trainway.core.files import build_folder, write_json
 from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress, silent
 from trainway.data.labels import tags
@@ -71,7 +71,7 @@ def export(
     output = (starting_folder() / Path(output or name).expanduser()).resolve()
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise BadInput(f"{output} exists, and is not an empty folder.", "Give another --output.")
-    with building(output) as scratch:
+    with build_folder(output) as scratch:
         if exporter:
             result = _exported(registered, format, exporter, scratch, tolerance, progress)
         else:
@@ -112,7 +112,7 @@ def _exported(
     request = {"exporter": exporter, "package": str(registered.predictor), "into": str(into)}
     for role, split in (("train", "train"), ("held_out", dataset.reported_split)):
         request[role] = str(training_data.pack(home, dataset, [split], progress))
-    library = snapshots.snapshot(home, snapshots.library_files())
+    library = snapshots.take_snapshot(home, snapshots.library_files())
     python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
     reply = call_subprocess(
         "training.export.main", request, "Exporting and scoring", progress, python, env

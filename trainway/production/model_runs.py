@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from trainway.core.caches import caching, discard, is_cached
+from trainway.core.caches import build_cached_folder, discard, is_cached
 from trainway.core.errors import BadInput, DamagedFile
 from trainway.core.extras import require
 from trainway.core.files import check_format, read_json
@@ -35,7 +35,7 @@ from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Check, revise
 from trainway.spec.migrations import migrate_spec
 from trainway.spec.model import Spec
-from trainway.tracking.mlflow_store import explained
+from trainway.tracking.mlflow_store import explain_errors
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -111,7 +111,7 @@ class RegisteredVersion:
     def stored_drift_reference(self) -> dict[str, Any] | None:
         name = drift_reference.artifact_name(self.tag("weights_sha256"))
         client, run_id = self.registry.client, self.version.run_id or ""
-        with explained(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
+        with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if name not in (artifact.path for artifact in client.list_artifacts(run_id)):
                 return None
             try:
@@ -127,7 +127,7 @@ class RegisteredVersion:
         kept = self.folder.with_name(f"{self.folder.name}-spec")
         if not (is_cached(kept) and (kept / "spec.yaml").exists()):
             discard(kept)
-            with explained(self.registry.uri), caching(kept) as scratch:
+            with explain_errors(self.registry.uri), build_cached_folder(kept) as scratch:
                 run_id = self.version.run_id or ""
                 self.registry.client.download_artifacts(run_id, "spec.yaml", str(scratch))
         with suppress(yaml.YAMLError):

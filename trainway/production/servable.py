@@ -44,7 +44,7 @@ class Servable:
             usual = {k: drift_reference.typical(v) for k, v in reference["measures"].items()}
         python, library = registered.interpreter_for(export), SOURCE_ROOT
         if python != sys.executable:
-            library = snapshots.snapshot(home, snapshots.library_files())
+            library = snapshots.take_snapshot(home, snapshots.library_files())
         return cls(
             registered.version.name,
             int(registered.version.version),

@@ -219,7 +219,7 @@ class RecipeDriver(ABC):
         """Take a snapshot of the user's files, and tell the run of those that were left out."""
         for warning in files.warnings():
             run.log.warning(warning)
-        return snapshots.snapshot(run.home, files)
+        return snapshots.take_snapshot(run.home, files)
 
     def warm_start(self, package: Path) -> dict[str, Any] | None:
         """The `model` settings that start from a packaged model's weights, if the recipe can."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trainway.runtime.job import is_exit_record
+from trainway.runtime.records import AttemptExit
 from trainway.targets.base import Storage
 
 Event = dict[str, Any]
@@ -39,7 +40,7 @@ class JobFiles:
     def __init__(self, storage: Storage, folder: str) -> None:
         self.storage, self.folder = storage, f"{folder}/attempts"
         self.starts: dict[int, Event] = {}
-        self.exits: dict[int, Event] = {}
+        self.exits: dict[int, AttemptExit] = {}
         self.last_heard: dict[int, float] = {}
         self.is_behind = False
         self._offsets: dict[str, int] = {}

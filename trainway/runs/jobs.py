@@ -15,7 +15,7 @@ from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
-from trainway.runtime import references, saved
+from trainway.runtime import checkpoint_files, references
 from trainway.runtime.job import Job, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets import launcher_settings
@@ -74,7 +74,7 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
     if is_plain_torchrun and job.topology.ranks == 1 and target.is_this_machine:
         job = replace(job, launcher="none")
     job = replace(job, **fields)
-    return references.deferred(job) if run.protocol.fills_references else job
+    return references.defer_references(job) if run.protocol.fills_references else job
 
 
 def one_process_per_node(job: Job) -> Job:
@@ -201,9 +201,11 @@ def _end_of_runner_log(run: Run, job: Job) -> list[str]:
 
 def _progress(run: Run, job: Job, files: JobFiles) -> tuple[int, float]:
     """The newest checkpoint's step. A script's own counts by its time, once an attempt has found it."""
-    markers = run.target.storage.sizes(f"{job.folder}/{saved.FOLDER}", saved.MARKER)
+    markers = run.target.storage.sizes(
+        f"{job.folder}/{checkpoint_files.FOLDER}", checkpoint_files.MARKER
+    )
     own = (start.get("saved_at", 0) for start in files.starts.values())
-    return saved.newest_step(markers), max(own, default=0)
+    return checkpoint_files.newest_step(markers), max(own, default=0)
 
 
 def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:

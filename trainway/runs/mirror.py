@@ -13,7 +13,7 @@ from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import TrainwayError
 from trainway.runs.backlog import Backlog
 from trainway.runs.tracking import PATIENCE_SECONDS, Tracking
-from trainway.tracking.mlflow_store import MlflowDown, Point, explained
+from trainway.tracking.mlflow_store import MlflowDown, Point, explain_errors
 
 BATCH = 1000
 PAUSE_SECONDS = 1
@@ -60,7 +60,7 @@ class Mirror:
             self._wake.clear()
             last = self._closed
             try:
-                with explained(self.tracking.uri):
+                with explain_errors(self.tracking.uri):
                     self._send()
             except TrainwayError as error:
                 self._trouble = error

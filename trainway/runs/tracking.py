@@ -16,7 +16,7 @@ from trainway.core.privacy import redact
 from trainway.runs.results import MlflowRun
 from trainway.runs.run import Run
 from trainway.tracking import mlflow_store
-from trainway.tracking.mlflow_store import MlflowDown, Point, explained, is_server
+from trainway.tracking.mlflow_store import MlflowDown, Point, explain_errors, is_server
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -53,9 +53,9 @@ class Tracking:
         run, is_new = self.run, not self.run_id
         if not is_new:  # a new run fails at once without MLflow, but one under way waits
             self.with_retries(self.reopen)
-        with explained(self.uri):
+        with explain_errors(self.uri):
             name = run.spec.experiment or run.spec.name
-            experiment = mlflow_store.experiment(run.home, self.uri, name)
+            experiment = mlflow_store.get_or_create_experiment(run.home, self.uri, name)
             self.run_id = self.run_id or self._create(experiment)
         base = self.uri if is_server(self.uri) else running_servers(run.home).get("mlflow")
         page = f"/#/experiments/{experiment}/runs/{self.run_id}"
@@ -91,7 +91,7 @@ class Tracking:
     def send_annotations(self) -> None:
         """Bring the MLflow run's name, tags and note up to date with the record."""
         record = self.run.read()
-        with explained(self.uri):
+        with explain_errors(self.uri):
             present = self.client.get_run(self.run_id).data.tags
             self.client.update_run(self.run_id, name=record.title or self.run.id)
             for name, value in (record.tags | {NOTE_TAG: record.note or None}).items():
@@ -108,7 +108,7 @@ class Tracking:
         started = time.monotonic()
         while True:
             try:
-                with explained(self.uri):
+                with explain_errors(self.uri):
                     return call()
             except MlflowDown:
                 if time.monotonic() - started > PATIENCE_SECONDS:
@@ -145,7 +145,7 @@ class Tracking:
 
     def finish(self, status: str) -> None:
         error = self.run.read().error
-        with explained(self.uri):
+        with explain_errors(self.uri):
             if error:
                 self.client.set_tag(self.run_id, "trainway.error", error.cause[:5000])
             elif "trainway.error" in self.client.get_run(self.run_id).data.tags:

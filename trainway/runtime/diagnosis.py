@@ -148,7 +148,7 @@ def _diagnose_launcher(attempt: Path, code: int) -> Diagnosis:
     return _diagnosis("launcher", f"The launcher failed: {text}", "Its output has more.", log)
 
 
-def hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
+def diagnose_hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
     """Diagnose a hung rank, with its stack as the log."""
     file = _file(attempt, status, "stack.txt")
     if not tail(file):  # it did not answer the signal, so its last heartbeat must do

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from trainway.runtime.job import ATTEMPT_VARIABLE, Job
-from trainway.runtime.publishing import publish
+from trainway.runtime.publisher import publish
 
 if TYPE_CHECKING:
     from typing import Unpack

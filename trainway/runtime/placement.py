@@ -15,7 +15,7 @@ STARTS_RANKS_VARIABLE = "TRAINWAY_STARTS_RANKS"
 Variables = Mapping[str, str]
 
 
-class Names(NamedTuple):
+class LauncherVariables(NamedTuple):
     """The names of the variables in which one launcher gives a process its rank and the world's size."""
 
     launcher: str
@@ -28,11 +28,13 @@ class Names(NamedTuple):
 # Innermost first: torchrun may run under mpiexec, and mpiexec under srun. A batch script has
 # SLURM_PROCID and SLURM_NTASKS too, though it is alone, so only a step's own count is believed.
 LAUNCHERS = (
-    Names("torch", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
-    Names("mpi", *(f"OMPI_COMM_WORLD_{n}" for n in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))),
-    Names("mpi", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
-    Names("mpi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    Names("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""),
+    LauncherVariables("torch", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    LauncherVariables(
+        "mpi", *(f"OMPI_COMM_WORLD_{n}" for n in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
+    ),
+    LauncherVariables("mpi", "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    LauncherVariables("mpi", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    LauncherVariables("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""),
 )
 
 
@@ -101,7 +103,7 @@ def alone_error(started: int, evidence: str) -> TrainwayError:
     )
 
 
-def _started_by(names: Names, env: Variables) -> bool:
+def _started_by(names: LauncherVariables, env: Variables) -> bool:
     return names.rank in env and (names.size in env or names.rank == "PALS_RANKID")
 
 

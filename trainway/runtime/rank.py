@@ -20,14 +20,14 @@ from typing import IO
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json, write_json
 from trainway.runtime import (
+    checkpoint_files,
     node_checks,
-    own_checkpoints,
     placement,
     processes,
     rank_files,
     references,
     rendezvous,
-    saved,
+    script_checkpoints,
     staging,
     usage,
 )
@@ -49,7 +49,7 @@ class Rank:
     def __init__(self, attempt: Path) -> None:
         self.attempt = attempt
         self.job = Job.of_attempt(attempt)
-        self.place = placement.detect(self._own_variables(), self.job.topology.ranks)
+        self.place = placement.detect(self._launcher_variables(), self.job.topology.ranks)
         self.report: RankRecord = {"rank": self.place.rank, "host": socket.gethostname()}
         self.node = self.place.rank // self.job.topology.processes_per_node
         is_alone = self.job.is_on_own_disks
@@ -62,7 +62,7 @@ class Rank:
                 self.job.topology.ranks, f"it was told of {self.place.size}"
             )
 
-    def _own_variables(self) -> dict[str, str]:
+    def _launcher_variables(self) -> dict[str, str]:
         """Return the variables to read the placement from.
 
         A launcher that starts one process sets nothing, and an outer one's must not count.
@@ -91,14 +91,14 @@ class Rank:
         if "MASTER_PORT" not in env:
             address = None
             if self.place.rank == 0:
-                address = rendezvous.own_host(self.place), rendezvous.unused_port()
-            host, port = rendezvous.through_file(self.attempt / "rendezvous.json", address)
+                address = rendezvous.advertised_host(self.place), rendezvous.unused_port()
+            host, port = rendezvous.exchange_address(self.attempt / "rendezvous.json", address)
             env.update(MASTER_ADDR=host, MASTER_PORT=str(port))
         # Azure sets its own.
         if self.job.options.get("tf_config") and not self.job.is_on_own_disks:
             env["TF_CONFIG"] = rendezvous.tf_config(self.attempt, self.place)
         if self.job.data and (disk := self.job.options.get("local_disk")):
-            env[staging.VARIABLE] = staging.staged(self.job.data, disk)
+            env[staging.VARIABLE] = staging.stage_data(self.job.data, disk)
         return env
 
     def _prepare_for_nested_ranks(self, env: dict[str, str]) -> None:
@@ -125,13 +125,13 @@ class Rank:
             return None
         if (self.attempt / "start.json").exists():
             return read_json(self.attempt / "start.json").get("checkpoint")
-        found = own_checkpoints.newest(self.job)
+        found = script_checkpoints.newest(self.job)
         return found.path if found else None
 
     def _create_recorder(self, checkpoint: str | None) -> Recorder | None:
         if self.place.rank or "capture" not in self.job.options:
             return None
-        resumes = bool(checkpoint or saved.step_reached(self.attempt.parents[1]))
+        resumes = bool(checkpoint or checkpoint_files.step_reached(self.attempt.parents[1]))
         recorder = Recorder(self.job, self.attempt, resumes)
         if checkpoint:
             text = f"The script resumes from {checkpoint.partition('/')[2]}."
@@ -141,7 +141,7 @@ class Rank:
     def _argv(self, env: dict[str, str]) -> list[str]:
         data, copy = self.job.data, env.get(staging.VARIABLE)
         names = self.job.options.get("references", ())
-        words = [references.filled(word, env, names) for word in self.job.program]
+        words = [references.expand_references(word, env, names) for word in self.job.program]
         return [word.replace(data, copy) if data and copy else word for word in words]
 
     def run(self) -> int:
@@ -192,7 +192,7 @@ class Rank:
         recorder = self._create_recorder(checkpoint)
         try:
             program = subprocess.Popen(
-                [*self._argv(env), *own_checkpoints.resume_arguments(self.job, checkpoint)],
+                [*self._argv(env), *script_checkpoints.resume_arguments(self.job, checkpoint)],
                 stdout=None if attached else log,
                 stderr=subprocess.PIPE if attached else log,
                 cwd=self.job.cwd,

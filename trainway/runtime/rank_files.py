@@ -44,7 +44,7 @@ def node_folder(attempt: Path, node: int) -> Path:
     return _others(attempt) / f"node-{node}" if node else attempt
 
 
-def own_folder(attempt: Path) -> Path:
+def rank_folder(attempt: Path) -> Path:
     """Return the folder for the files of the rank that this process belongs to."""
     return Path(os.environ.get(VARIABLE, attempt))
 

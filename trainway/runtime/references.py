@@ -10,7 +10,7 @@ from trainway.core.privacy import REFERENCE
 from trainway.runtime.job import Job
 
 
-def deferred(job: Job) -> Job:
+def defer_references(job: Job) -> Job:
     """Move the job's variables that contain `${NAME}` into its options, to be expanded where a rank starts.
 
     Exported as they are, they would hide the variables that they refer to.
@@ -28,13 +28,13 @@ def variables(job: Job, env: Mapping[str, str]) -> dict[str, str]:
     One that refers to an unset variable is an error in training, and is left out of other jobs.
     """
     return {
-        name: filled(value, env, REFERENCE.findall(value))
+        name: expand_references(value, env, REFERENCE.findall(value))
         for name, value in job.options.get("later_env", {}).items()
         if job.name == "train" or set(REFERENCE.findall(value)) <= env.keys()
     }
 
 
-def filled(text: str, env: Mapping[str, str], names: Collection[str]) -> str:
+def expand_references(text: str, env: Mapping[str, str], names: Collection[str]) -> str:
     """Replace each `${NAME}` of these `names` by its value in `env`.
 
     Raises:

@@ -28,7 +28,7 @@ LAUNCH_IDS = (
 Address = tuple[str, int]
 
 
-def own_host(place: Placement) -> str:
+def advertised_host(place: Placement) -> str:
     """Return the address at which the other ranks reach this one."""
     if place.local_size == place.size:
         return LOOPBACK
@@ -41,7 +41,7 @@ def unused_port() -> int:
         return probe.getsockname()[1]
 
 
-def through_file(file: Path, address: Address | None) -> Address:
+def exchange_address(file: Path, address: Address | None) -> Address:
     """Share an address through a file, and return it.
 
     The rank that passes an address writes it, and the others wait for it.
@@ -67,9 +67,11 @@ def tf_config(folder: Path, place: Placement) -> str:
 
     Every worker listens on a port of its own, and must know all the others'.
     """
-    address = own_host(place), unused_port()
-    through_file(folder / f"worker-{place.rank}.json", address)
-    everyone = (through_file(folder / f"worker-{rank}.json", None) for rank in range(place.size))
+    address = advertised_host(place), unused_port()
+    exchange_address(folder / f"worker-{place.rank}.json", address)
+    everyone = (
+        exchange_address(folder / f"worker-{rank}.json", None) for rank in range(place.size)
+    )
     workers = [f"{host}:{port}" for host, port in everyone]
     return json.dumps(
         {"cluster": {"worker": workers}, "task": {"type": "worker", "index": place.rank}}

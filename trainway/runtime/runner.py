@@ -18,7 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainway.core.files import (
-    building,
+    build_folder,
     free_reserve,
     hold_reserve,
     is_disk_full,
@@ -26,16 +26,16 @@ from trainway.core.files import (
     write_json,
 )
 from trainway.runtime import (
+    checkpoint_files,
     diagnosis,
     elastic,
     launchers,
     node_checks,
-    own_checkpoints,
     placement,
     processes,
     rank_files,
     rendezvous,
-    saved,
+    script_checkpoints,
 )
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
@@ -144,13 +144,15 @@ class Runner:
 
     def progress(self) -> tuple[int, float]:
         """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""
-        checkpoint = own_checkpoints.newest(self.job)
-        return saved.step_reached(self.folder), checkpoint.time if checkpoint else 0
+        checkpoint = script_checkpoints.newest(self.job)
+        return checkpoint_files.step_reached(self.folder), checkpoint.time if checkpoint else 0
 
     def prepare_folders(self) -> None:
         (self.folder / "output").mkdir(exist_ok=True)
         if self.job.code and self.job.cwd and not os.path.exists(self.job.cwd):
-            with building(Path(self.job.cwd)) as scratch:  # a copy, which the program may write in
+            with build_folder(
+                Path(self.job.cwd)
+            ) as scratch:  # a copy, which the program may write in
                 shutil.copytree(self.job.code, scratch, dirs_exist_ok=True)
 
     def attempt(self, number: int) -> Outcome:
@@ -160,12 +162,12 @@ class Runner:
             "format": FORMAT,
             "job_id": self.job_id,
             "host": socket.gethostname(),
-            "step": saved.step_reached(self.folder),
+            "step": checkpoint_files.step_reached(self.folder),
             "time": time.time(),
             "nodes": self.job.topology.nodes,
             "log_offset": log.stat().st_size if log.exists() else 0,
         }
-        if checkpoint := own_checkpoints.newest(self.job):
+        if checkpoint := script_checkpoints.newest(self.job):
             start |= {
                 "checkpoint": checkpoint.path,
                 "saved_at": checkpoint.time,
@@ -306,7 +308,7 @@ class Runner:
             left = deadline - time.monotonic()
             if left < SAVING_SECONDS and left < (margin := self.margin(attempt)):
                 ends = time.monotonic() + (0.8 * margin or SAVING_SECONDS)
-                own_checkpoints.wait_for_save(job, 0.6 * margin or ENDING_SECONDS)
+                script_checkpoints.wait_for_save(job, 0.6 * margin or ENDING_SECONDS)
                 self.stop(launcher, attempt, signal.SIGTERM, ends - time.monotonic())
                 return JobState.TIMEOUT, diagnosis.out_of_time(job.seconds, margin)
             if time.monotonic() > budget_ends:
@@ -315,7 +317,7 @@ class Runner:
             if watchdog and (status := watchdog.hung()):
                 signal_ranks(attempt, DUMP_STACK)
                 self.stop(launcher, attempt, signal.SIGCONT, FAILING_SECONDS)
-                return JobState.FAILED, diagnosis.hang(attempt, status, watchdog.limit)
+                return JobState.FAILED, diagnosis.diagnose_hang(attempt, status, watchdog.limit)
             # Ranks that have saved together exit together, so it does no harm to count them too.
             if any(codes := rank_files.exit_codes(attempt)):  # MPICH would leave the others waiting
                 self.stop(launcher, attempt, signal.SIGTERM, FAILING_SECONDS)

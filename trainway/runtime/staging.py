@@ -8,12 +8,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from trainway.core.files import building
+from trainway.core.files import build_folder
 
 VARIABLE = "TRAINWAY_STAGED_DATA"
 
 
-def staged(folder: str, disk: str) -> str:
+def stage_data(folder: str, disk: str) -> str:
     """Copy a folder to the node's disk, and return the copy's path; or the original's, if that fails.
 
     One rank makes the copy while the others wait.
@@ -27,7 +27,7 @@ def staged(folder: str, disk: str) -> str:
         with (root / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not copy.exists():
-                with building(copy) as scratch:
+                with build_folder(copy) as scratch:
                     shutil.copytree(folder, scratch, dirs_exist_ok=True)
     except OSError as error:
         print(f"Trainway reads the shared data, since it cannot copy it: {error}", file=sys.stderr)

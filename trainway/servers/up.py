@@ -51,7 +51,9 @@ def serve(
         urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
         client = {"TRAINWAY_HOME": str(home.root), "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
         if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
-            client["MLFLOW_TRACKING_URI"] = mlflow_store.own_uri(home)  # which needs no password
+            client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(
+                home
+            )  # which needs no password
         if port := _own_port("PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
                 stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
@@ -99,7 +101,7 @@ def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int |
 
 def _mlflow_server(home: Home, host: str, port: int) -> Service:
     uri = mlflow_store.tracking_uri(home)
-    uri = mlflow_store.own_uri(home) if mlflow_store.is_server(uri) else uri
+    uri = mlflow_store.home_store_uri(home) if mlflow_store.is_server(uri) else uri
     mlflow_store.connect(home, uri)  # creates the database, under the lock
     artifacts = (home / "mlflow" / "artifacts").as_uri()
     argv = [

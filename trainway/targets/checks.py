@@ -17,7 +17,7 @@ class Finding:
 
 
 class AllReduceResult(TypedDict):
-    """What `training.all_reduce` has measured."""
+    """What `training.programs.all_reduce` has measured."""
 
     ranks: int
     device: str

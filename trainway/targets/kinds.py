@@ -98,7 +98,7 @@ def load_profile(target: str, home: Home) -> Profile:
             value, default = tree.pop(key), field.get_default(call_default_factory=True)
             if value is not None and str(value).lower() != str(default).lower():
                 issues.append(
-                    ValidationIssue(key, value, f"this has no effect on a {kind} target.")
+                    ValidationIssue(key, value, f"this has no effect on a target of kind {kind}.")
                 )
     try:
         profile = settings.model_validate(tree).resolved(path.parent)

@@ -63,8 +63,14 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
     # Asking torch takes seconds, and on Linux an accelerator always has a device file.
     if device == "cpu" or (sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))):
         return node
-    env = {"PYTHONPATH": str(snapshots.snapshot(home, snapshots.library_files()))} if home else {}
-    found = call_subprocess("training.probe", {}, "Finding devices", python=python, env=env)
+    env = (
+        {"PYTHONPATH": str(snapshots.take_snapshot(home, snapshots.library_files()))}
+        if home
+        else {}
+    )
+    found = call_subprocess(
+        "training.programs.probe", {}, "Finding devices", python=python, env=env
+    )
     return replace(node, device=found["device"], devices=found["count"])
 
 

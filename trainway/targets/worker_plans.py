@@ -18,7 +18,9 @@ def plan_for(home: Home, dask: str, count: int | None, on_login_node: bool = Fal
     if dask in HERE:
         return Plan(dask, count)
     if "://" in dask:
-        return Plan(dask, count, library=str(snapshots.snapshot(home, snapshots.library_files())))
+        return Plan(
+            dask, count, library=str(snapshots.take_snapshot(home, snapshots.library_files()))
+        )
     from trainway.targets import kinds
 
     try:

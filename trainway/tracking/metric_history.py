@@ -53,7 +53,9 @@ def histories(
     known = _run_cache(uri, run_id, status)
     with known.lock:
         update = (
-            _update_from_database if uri == mlflow_store.own_uri(home) else _update_through_client
+            _update_from_database
+            if uri == mlflow_store.home_store_uri(home)
+            else _update_through_client
         )
         update(known, home, uri, run_id, left_out)
         return {name: points for name, points in known.points.items() if len(points)}
@@ -85,7 +87,7 @@ def _update_through_client(
     known: _RunCache, home: Home, uri: str, run_id: str, left_out: tuple[str, ...]
 ) -> None:
     client = mlflow_store.connect(home, uri)
-    with mlflow_store.explained(uri):
+    with mlflow_store.explain_errors(uri):
         for latest in client.get_run(run_id).data._metric_objs:
             name, mark = latest.key, (latest.step, latest.timestamp)
             if not name.startswith(left_out) and known.latest.get(name) != mark:

@@ -44,7 +44,7 @@ class MlflowDown(TransientError):
     code = "mlflow.no_answer"
 
 
-def own_uri(home: Home) -> str:
+def home_store_uri(home: Home) -> str:
     """Return the URI of the home's SQLite store."""
     path = str(home / "mlflow" / "mlflow.db")
     return "sqlite:///" + path.replace("%", quote("%")).replace("?", quote("?"))
@@ -52,7 +52,7 @@ def own_uri(home: Home) -> str:
 
 def tracking_uri(home: Home) -> str:
     """Return `MLFLOW_TRACKING_URI`, or else the URI of the home's store."""
-    return os.environ.get("MLFLOW_TRACKING_URI") or own_uri(home)
+    return os.environ.get("MLFLOW_TRACKING_URI") or home_store_uri(home)
 
 
 def is_server(uri: str) -> bool:
@@ -104,8 +104,8 @@ def connect(home: Home, uri: str) -> MlflowClient:
 
     (home / "mlflow").mkdir(exist_ok=True)
     # Of two processes that create the database at once, one fails.
-    with home.lock("mlflow"), explained(uri):
-        if uri == own_uri(home):
+    with home.lock("mlflow"), explain_errors(uri):
+        if uri == home_store_uri(home):
             _require_sound_database(home)
         client = MlflowClient(uri, registry_uri=uri)
         client.search_experiments(max_results=1)
@@ -126,7 +126,7 @@ def _require_sound_database(home: Home) -> None:
 
 
 @contextmanager
-def explained(uri: str) -> Iterator[None]:
+def explain_errors(uri: str) -> Iterator[None]:
     """Turn MLflow's errors into sentences with a remedy."""
     import requests  # noqa: PLC0415 (start-up time)
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
@@ -206,7 +206,7 @@ def safe_name(name: str) -> str:
     )[:250]
 
 
-def experiment(home: Home, uri: str, name: str) -> str:
+def get_or_create_experiment(home: Home, uri: str, name: str) -> str:
     """Return an experiment's id, and create the experiment if there is none of that name."""
     client = connect(home, uri)
     with home.lock("mlflow"):
@@ -269,7 +269,7 @@ def delete_run(home: Home, uri: str, run_id: str) -> None:
     from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
     client = connect(home, uri)
-    with explained(uri):
+    with explain_errors(uri):
         try:
             is_active = client.get_run(run_id).info.lifecycle_stage == "active"
         except MlflowException as error:
@@ -279,5 +279,5 @@ def delete_run(home: Home, uri: str, run_id: str) -> None:
         delete_artifacts(home, uri, run_id, [None])
         if is_active:
             client.delete_run(run_id)
-        if uri == own_uri(home):
+        if uri == home_store_uri(home):
             client._tracking_client.store._hard_delete_run(run_id)

@@ -9,13 +9,13 @@ from pathlib import Path
 import trainway
 from tests.support.ranks.train_cases import train_case
 from trainway.distributed.checkpoints.state import State
-from trainway.runtime import saved
+from trainway.runtime import checkpoint_files
 
 
 def rewound(folder, step, into):
     """A copy of the checkpoints as they were when `step` had just been saved."""
     shutil.copytree(folder, into)
-    for later in saved.complete(Path(into)):
+    for later in checkpoint_files.list_complete(Path(into)):
         if later.step > step:
             shutil.rmtree(Path(into, later.name))
     return str(into)

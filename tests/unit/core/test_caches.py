@@ -10,7 +10,7 @@ from trainway.core import caches
 @pytest.mark.parametrize("limit", [0, 1000])
 def test_a_damaged_folder_is_removed(tmp_path, monkeypatch, damage, limit):
     monkeypatch.setattr(caches, "MAX_CHECKED_BYTES", limit)
-    with caches.caching(tmp_path / "folder") as scratch:
+    with caches.build_cached_folder(tmp_path / "folder") as scratch:
         (scratch / "file").write_text("content")
         os.utime(scratch / "file", (0, 0))
     assert caches.is_cached(tmp_path / "folder")

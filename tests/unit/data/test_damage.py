@@ -4,17 +4,16 @@ import shutil
 
 import pytest
 
-from trainway.recipes.image.data_kind import KIND as IMAGES
-from trainway.recipes.data_kinds import kind_named
-from trainway.data.kind import Packing
 from tests.support.damage import DAMAGES
 from tests.support.sources import add, write, write_pictures, write_table
 from trainway.core.errors import BadInput, DamagedFile, RunCancelled
 from trainway.core.home import Home
+from trainway.data.kind import Packing
 from trainway.data.sources import archives
 from trainway.data.store.versions import Store
 from trainway.recipes.common.data_ops import DataOps
-from trainway.recipes.data_kinds import register
+from trainway.recipes.data_kinds import kind_named, register
+from trainway.recipes.image.data_kind import KIND as IMAGES
 from trainway.spec.model import Data
 
 PICTURES = [f"{label}/{number}.png" for label in "ab" for number in range(2)]

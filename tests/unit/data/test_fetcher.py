@@ -12,7 +12,7 @@ from trainway.core.errors import BadInput, TransientError
 from trainway.core.files import digest_of, read_json, write_json
 from trainway.core.progress import silent
 from trainway.data.sources import download
-from trainway.execution.subprocesses import reply_in
+from trainway.execution.subprocesses import unwrap_reply
 from trainway.runtime import replies
 
 
@@ -54,7 +54,7 @@ def test_a_refused_connection_is_transient_even_in_a_subprocess_call(tmp_path, m
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/a.zip"
         replies.reply_to_call(lambda: download.download(url, tmp_path, silent))
     with pytest.raises(TransientError, match="Cannot download"):
-        reply_in(read_json(tmp_path / "reply.json"))
+        unwrap_reply(read_json(tmp_path / "reply.json"))
 
 
 def test_a_secret_reaches_the_server_but_no_message(server, tmp_path, monkeypatch):

@@ -4,13 +4,13 @@ import numpy as np
 import pandas
 import pytest
 
-from trainway.recipes.data_kinds import kind_named
 from tests.support.sources import add, samples_of, write_pictures, write_table
 from tests.support.tables import customers
 from trainway.core.errors import BadInput
 from trainway.data.splits.identity import load_samples, recognise
 from trainway.data.store.versions import Store
 from trainway.pipeline.gate.units import changed_unit_doubts
+from trainway.recipes.data_kinds import kind_named
 from trainway.spec.gate import Gate
 
 
@@ -70,7 +70,9 @@ def test_a_changed_unit_is_told_from_a_column_that_moves(home, change, words):
         register(home, frame),
         register(home, frame.assign(tenure=change(frame.tenure))[::-1]),
     )
-    old, new = (load_samples(store, kind_named(one.kind), store.manifest(one.digest)) for one in versions)
+    old, new = (
+        load_samples(store, kind_named(one.kind), store.manifest(one.digest)) for one in versions
+    )
     doubts = changed_unit_doubts(Gate(), old, new, recognise(old, new).likely)
     assert all(word in doubt for word, doubt in zip(words, doubts, strict=True))
 

@@ -7,14 +7,13 @@ import pandas
 import pytest
 from PIL import Image
 
-from trainway.recipes.data_kinds import kind_named
-from trainway.recipes.script.data_kind import count_copied_files
 from tests.support.sources import add, write, write_pictures
 from tests.support.tables import customers
 from trainway.data.splits import seen
 from trainway.data.splits.identity import load_samples
 from trainway.data.store.versions import Store
-from trainway.recipes.data_kinds import register
+from trainway.recipes.data_kinds import kind_named, register
+from trainway.recipes.script.data_kind import count_copied_files
 from trainway.spec.model import Data
 
 

@@ -14,7 +14,6 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from trainway.recipes.image.data.summaries import summarise_image
 from tests.support.data import write_images
 from tests.support.processes import command
 from trainway.core.errors import BadInput, RunCancelled
@@ -22,10 +21,10 @@ from trainway.data.sources import listing
 from trainway.data.store import objects
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image import inference
-from trainway.recipes.image.data import packing, shard_files
+from trainway.recipes.image.data import packing, shard_files, summaries
 from trainway.recipes.image.data.packing import pack
 from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.data.summaries import summarise_image
 from trainway.spec.model import Data
 
 
@@ -42,8 +41,8 @@ def content(home, version):
 @pytest.fixture
 def decodes(monkeypatch):
     """Counts the images that are checked."""
-    calls, real = [], inference.decode
-    monkeypatch.setattr(inference, "decode", lambda content: calls.append(1) or real(content))
+    calls, real = [], summaries.decode
+    monkeypatch.setattr(summaries, "decode", lambda content: calls.append(1) or real(content))
     return calls
 
 
@@ -277,5 +276,7 @@ def test_limits_refuse_before_any_work(home, colours, tmp_path, monkeypatch, dec
         add(home, tmp_path / "bomb.zip")
     assert not decodes
     Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")
-    (reason,) = objects.inspect_samples([(str(tmp_path / "huge.png"), False)], None, summarise_image, False)
+    (reason,) = objects.inspect_samples(
+        [(str(tmp_path / "huge.png"), False)], None, summarise_image, False
+    )
     assert "150,000,000 pixels" in reason

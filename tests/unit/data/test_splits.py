@@ -1,11 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainway.recipes.image.data_kind import KIND as IMAGES
 from trainway.data.splits import assignment
 from trainway.data.splits.identity import Samples, inherit_splits
 from trainway.data.splits.traits import Traits
 from trainway.data.store.manifest import File, Manifest, Sample
+from trainway.recipes.image.data_kind import KIND as IMAGES
 
 
 @given(st.lists(st.sets(st.tuples(st.integers(0, 40), st.integers(0, 1)), min_size=1), max_size=4))
@@ -32,4 +32,6 @@ def test_splits_keep_groups_whole_and_classes_trained_in_any_order(members, rand
     assert len({(s.group, s.split) for s in assigned}) == len({s.group for s in samples})
     assert {s.label for s in assigned if s.split == "train"} == {s.label for s in samples}
     random.shuffle(samples)
-    assert set(assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)) == set(assigned)
+    assert set(assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)) == set(
+        assigned
+    )

@@ -6,13 +6,13 @@ from datetime import date
 import numpy as np
 import pytest
 
-from trainway.recipes.image.data_kind import KIND as IMAGES
-from trainway.data.kind import Packing
 from tests.support.sources import add, samples_of, write, write_pictures, write_table
 from trainway.core.errors import BadInput
+from trainway.data.kind import Packing
 from trainway.data.store.versions import Store
 from trainway.recipes.common.data_ops import DataOps
 from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.data_kind import KIND as IMAGES
 from trainway.recipes.language import chats, texts
 
 TAGS = [["car", "tree"], ["car"], [], ["sign", "tree"], ["tree"], ["car", "sign", "tree"]] * 4
@@ -66,7 +66,9 @@ def test_every_way_to_write_tags_gives_the_same_samples(home, tmp_path, kind, fo
         "tree": 16,
     }
     if kind == "images":
-        shards = Shards(home / DataOps(home).pack(IMAGES, Packing(version.digest, ["train", "val"])))
+        shards = Shards(
+            home / DataOps(home).pack(IMAGES, Packing(version.digest, ["train", "val"]))
+        )
         assert [shards.label_of(number) for number in range(len(shards))] == TAGS
 
 

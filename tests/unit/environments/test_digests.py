@@ -36,10 +36,10 @@ def test_a_snapshot_takes_what_git_would(home, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     found = snapshots.user_files(tmp_path / "code", home)
     assert set(found) == {".gitignore", "a.py", "keep.log", "sub/out/b.py"}
-    first = snapshots.snapshot(home, found)
+    first = snapshots.take_snapshot(home, found)
     (tmp_path / "code/a.py").write_text("changed")
     assert (first / "a.py").read_text() == "kept"
-    assert snapshots.snapshot(home, found) != first
+    assert snapshots.take_snapshot(home, found) != first
     with (tmp_path / "code/sub/big.bin").open("wb") as file:
         file.truncate(snapshots.MAX_BYTES + 1)
     with raises("environment.code_too_large", "is sub"):

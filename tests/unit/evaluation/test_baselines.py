@@ -3,8 +3,8 @@ import pytest
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from trainway.evaluation import baselines
+from trainway.evaluation.problems import MultiClass, Regression
 
 
 def test_the_baseline_of_classes_is_that_of_a_dummy_classifier():

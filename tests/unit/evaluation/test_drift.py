@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from training.programs.observe import observe
+from training.script.scoring import observe
 from trainway.evaluation import figures
 from trainway.evaluation.drift import compare
 from trainway.evaluation.drift_reference import projected, summarise
@@ -126,8 +126,8 @@ def test_amounts_and_dates_are_written_out_in_the_text_and_the_figure(tmp_path, 
 
 
 def test_the_ids_of_a_scripts_rows_are_not_compared():
-    scorer = SimpleNamespace(predict=lambda *_: [{"label": "a"}])
-    (found,) = observe(scorer, None, [{"values": {"ID": 7.0, "x": 1.0}}])
+    model = SimpleNamespace(inputs="table", answers=lambda *_: [{"label": "a"}])
+    (found,) = observe(model, [{"values": {"ID": 7.0, "x": 1.0}}])
     assert found["measures"] == {"x": 1.0}
 
 

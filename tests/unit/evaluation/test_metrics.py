@@ -10,8 +10,8 @@ from sklearn.metrics import (
     roc_auc_score,
 )
 
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from trainway.evaluation import metrics
+from trainway.evaluation.problems import Binary
 
 CLASSES = list("abcd")
 

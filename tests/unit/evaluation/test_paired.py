@@ -3,10 +3,10 @@ import pytest
 from scipy.stats import binomtest
 
 from benchmarks.promotion import share_promoted
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from tests.support.scores import rows
 from trainway.evaluation import metrics, paired
 from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.problems import problem_of
 
 
 @pytest.mark.parametrize("metric", [*metrics.CLASSIFICATION, "roc_auc", "r2", "rmse", "mae"])

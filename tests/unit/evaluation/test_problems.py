@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 
 from training.classification.results import classified
 from trainway.evaluation import metrics, paired, ranking
-from trainway.evaluation.problems import problem_of
+from trainway.evaluation.problems import MultiLabel, problem_of
 from trainway.models.inference.decisions import Decider
 
 CLASSES = ["a", "b", "c", "d"]

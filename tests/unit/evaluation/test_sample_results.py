@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import precision_score, recall_score
 
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
-from trainway.recipes.language.next_token import NextToken
 from trainway.core.tables import flat_cells, from_csv, to_csv
+from trainway.evaluation.problems import MultiClass, MultiLabel, Problem, Regression
 from trainway.evaluation.sample_results import SampleResults
+from trainway.recipes.language.next_token import NextToken
 
 
 def read_back(rows, problem, folder):
@@ -36,14 +36,14 @@ def test_a_threshold_gives_the_precision_and_recall_of_scikit_learn(tmp_path, se
     assert results.confusion[1].sum(1).tolist() == [(~truth).sum(), truth.sum()]
 
 
-def test_each_kind_of_row_is_told_and_the_worst_comes_first(tmp_path):
+def test_each_kind_of_row_is_read_back_and_the_worst_comes_first(tmp_path):
     tagged = {"labels": ["a", "b.c"], "predicted": [], "probabilities": {"a": 0.2, "b.c": 0.4}}
     cases = {
-        "labels": ([tagged | {"loss": loss} for loss in (0.1, 2.0)], ["a", "b.c"]),
-        "numbers": ([{"label": 1.0, "prediction": value} for value in (1.5, -3.0)], []),
-        "tokens": ([{"tokens": count, "summed_loss": 8.0} for count in (8, 2)], []),
-        "other": ([{"loss": loss, "scores": {"iou": [1, 2]}} for loss in (0.1, 2.0)], []),
+        "labels": ([tagged | {"loss": loss} for loss in (0.1, 2.0)], MultiLabel(["a", "b.c"])),
+        "numbers": ([{"label": 1.0, "prediction": value} for value in (1.5, -3.0)], Regression()),
+        "tokens": ([{"tokens": count, "summed_loss": 8.0} for count in (8, 2)], NextToken()),
+        "other": ([{"loss": loss, "scores": {"iou": [1, 2]}} for loss in (0.1, 2.0)], Problem()),
     }
-    for kind, (rows, classes) in cases.items():
-        found = read_back([row | {"id": n} for n, row in enumerate(rows)], classes, tmp_path)
+    for kind, (rows, problem) in cases.items():
+        found = read_back([row | {"id": n} for n, row in enumerate(rows)], problem, tmp_path)
         assert (found.kind, found.rows[0]["id"]) == (kind, "1")

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from trainway.evaluation.metrics import scorer, scores
+from trainway.evaluation.metrics import classification_scorer as scorer
+from trainway.evaluation.metrics import regression_scorer
+from trainway.evaluation.problems import Regression
+from trainway.recipes.language.next_token import NextToken
 
 SAMPLES = 200
 
@@ -61,7 +64,7 @@ def test_roc_auc_with_ties(weights):
 def test_regression(metric, expected, weights):
     labels, noise = np.random.default_rng(0).normal(size=(2, SAMPLES))
     labels += 1e6
-    score = scorer(rows_of(label=labels, prediction=labels + noise / 2), metric)
+    score = regression_scorer(rows_of(label=labels, prediction=labels + noise / 2), metric)
     assert score(weights) == pytest.approx(
         expected(labels, labels + noise / 2, sample_weight=weights)
     )
@@ -70,15 +73,15 @@ def test_regression(metric, expected, weights):
 @pytest.mark.parametrize("predictions", [[2.0, 2.0], [2.0, 3.0]])
 def test_r2_of_constant_labels(predictions):
     rows = rows_of(label=[2.0, 2.0], prediction=predictions)
-    assert scores(rows, "r2") == {"r2": reference.r2_score([2.0, 2.0], predictions)}
+    assert Regression().scores(rows)["r2"] == reference.r2_score([2.0, 2.0], predictions)
 
 
 def test_tokens_count_and_not_documents():
     rows = rows_of(tokens=[1, 3], summed_loss=[2.0, 2.0], right=[1, 0])
-    assert scores(rows, "loss", "accuracy", "perplexity") == {
+    assert NextToken().scores(rows) == {
         "loss": 1,
         "accuracy": 0.25,
         "perplexity": pytest.approx(np.e),
     }
     with pytest.raises(KeyError):
-        scorer(rows, "macro_f1")
+        NextToken().scorer(rows, "macro_f1")

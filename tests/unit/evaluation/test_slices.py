@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
-from trainway.evaluation import baselines
+from trainway.evaluation.problems import MultiClass, Regression
 from trainway.evaluation.slices import compare_slices
 
 
@@ -16,7 +15,14 @@ def classified(are_right):
 
 def worse(own, champion, size, groups=None):
     members = {("c", str(n)): np.arange(n, n + size) for n in range(0, len(own), size)}
-    found = compare_slices(own, champion, members, 0.95, groups or {})
+    found = compare_slices(
+        Regression() if isinstance(own[0]["label"], float) else MultiClass(),
+        own,
+        champion,
+        members,
+        0.95,
+        groups or {},
+    )
     return [one.value for one in found if one.is_worse]
 
 

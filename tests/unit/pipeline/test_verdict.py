@@ -2,10 +2,10 @@
 
 import pytest
 
-from trainway.evaluation.problems import Binary, MultiClass, MultiLabel, Problem, Regression, problem_of
 from tests.support.scores import rows
-from trainway.evaluation import baselines, metrics
+from trainway.evaluation import metrics
 from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.problems import MultiClass, problem_of
 from trainway.pipeline.gate.doubts import compare_with_baseline
 from trainway.pipeline.gate.evidence import evidence
 from trainway.pipeline.gate.verdict import judge

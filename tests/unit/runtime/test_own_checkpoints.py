@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save
 
 from tests.support.sources import write
-from trainway.runtime import own_checkpoints
+from trainway.runtime import script_checkpoints
 from trainway.runtime.job import Job, Topology
 
 with zipfile.ZipFile(_file := io.BytesIO(), "w") as _archive:
@@ -77,20 +77,20 @@ def job_with(folder, pattern, files):
     ],
 )
 def test_the_newest_complete_checkpoint(tmp_path, pattern, files, expected):
-    found = own_checkpoints.newest(job_with(tmp_path, pattern, files))
+    found = script_checkpoints.newest(job_with(tmp_path, pattern, files))
     assert (found and found.path) == expected
 
 
 def test_a_log_beside_the_weights_is_no_progress(tmp_path):
     job = job_with(tmp_path, "output", {"output/optimizer.pt": ZIP, "output/log.csv": "a"})
-    assert own_checkpoints.newest(job) == (1000, "output", True)
+    assert script_checkpoints.newest(job) == (1000, "output", True)
 
 
 def test_a_checkpoint_that_came_with_the_code_is_not_the_runs(tmp_path):
     job = job_with(tmp_path, "work/last.pt", {"code/last.pt": ZIP})
     shutil.copytree(job.code, job.cwd)
-    assert own_checkpoints.newest(job) is None
-    assert own_checkpoints.resume_arguments(job, None) == []
+    assert script_checkpoints.newest(job) is None
+    assert script_checkpoints.resume_arguments(job, None) == []
     write(tmp_path / "work/last.pt", ZIP)
-    arguments = own_checkpoints.resume_arguments(job, own_checkpoints.newest(job).path)
+    arguments = script_checkpoints.resume_arguments(job, script_checkpoints.newest(job).path)
     assert arguments == [f"--from={tmp_path}/work/last.pt"]

@@ -6,7 +6,7 @@ from tests.support.errors import raises
 from tests.support.paths import SUPPORT
 from tests.support.targets import rendered
 from trainway.pipeline.preview import preview
-from trainway.targets.cluster import submitting
+from trainway.targets.cluster import adhoc_jobs
 from trainway.targets.cluster.batch_system import Request
 from trainway.targets.kinds import EXAMPLES
 
@@ -50,7 +50,7 @@ def test_what_a_target_cannot_do_is_refused_first(home, target, setting, code, n
 def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
     request = Request(nodes=4, seconds=90)
     script = "#!/bin/sh\n#SBATCH -N 2 -A lab # why\n#SBATCH --time 5\n#SBATCH -J 'a b'\necho\n#SBATCH -N 9\n"
-    assert submitting.for_script("slurm", request, script, "job.sh", None).splitlines()[1:] == [
+    assert adhoc_jobs.for_script("slurm", request, script, "job.sh", None).splitlines()[1:] == [
         "#SBATCH -A lab",
         '#SBATCH -J "a b"',
         "#SBATCH --nodes=4",
@@ -59,7 +59,7 @@ def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
         "#SBATCH -N 9",
     ]
     script = "#PBS -l select=2:ncpus=8:mpiprocs=2,walltime=1:00:00\n#PBS -N x -V\necho"
-    assert submitting.for_script("pbs", request, script, "job.sh", None).splitlines()[1:-1] == [
+    assert adhoc_jobs.for_script("pbs", request, script, "job.sh", None).splitlines()[1:-1] == [
         "#PBS -N x",
         "#PBS -V",
         "#PBS -l select=4:ncpus=8:mpiprocs=2",
@@ -67,9 +67,9 @@ def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
         "#PBS -l walltime=00:01:30",
     ]
     script = "#!/bin/sh\n#SBATCH -J a -n 1\n#SBATCH hetjob\n#SBATCH -n 2\necho\n"
-    assert submitting.for_script("slurm", Request(), script, "job.sh", None) == script
+    assert adhoc_jobs.for_script("slurm", Request(), script, "job.sh", None) == script
     script = "#SBATCH -J a --gpus-per-node=2 --gres=tmp:10G -n 2\n"
-    assert submitting.for_script("slurm", Request(gpus_per_node=1), script, "j", None).splitlines()[
+    assert adhoc_jobs.for_script("slurm", Request(gpus_per_node=1), script, "j", None).splitlines()[
         1:
     ] == [
         "#SBATCH -J a",
@@ -77,6 +77,6 @@ def test_flags_overrule_a_scripts_directives_and_the_rest_stay():
         "#SBATCH --gres=gpu:1,tmp:10G",
     ]
     with raises("slurm.too_few_tasks", "2 tasks", "4 nodes"):
-        submitting.for_script("slurm", request, script, "job.sh", None)
+        adhoc_jobs.for_script("slurm", request, script, "job.sh", None)
     with raises("pbs.single_job_array", "--array"):
-        submitting.for_command("pbs", Request(array="0-0"), ["true"], None)
+        adhoc_jobs.for_command("pbs", Request(array="0-0"), ["true"], None)

@@ -18,7 +18,7 @@ from trainway.targets.kinds import load_profile
 from trainway.targets.kubernetes import checks, fragments, kubeconfig, manifests
 from trainway.targets.kubernetes.cluster import ROLE
 from trainway.targets.kubernetes.images import base_image
-from trainway.targets.kubernetes.obstacles import PendingReason, StartTimer, is_over_quota
+from trainway.targets.kubernetes.pending_reasons import PendingReason, StartTimer, is_over_quota
 
 JOB = Job("r", "train", "/s/runs/r/train", "python3", "/s/code", [], Topology(2, 2, 3), image="i")
 
@@ -76,7 +76,7 @@ def test_a_fragment_adds_replaces_and_removes(profile):
         ({"claim": None}, "kubectl get pvc"),
         ({"claim": "My Claim"}, "lower-case"),
         ({"storage": "../other"}, "inside the claim"),
-        ({"partition": "gpu"}, "no effect on a kubernetes target"),
+        ({"partition": "gpu"}, "kubernetes"),
         (
             {"tolerations": [], "gpus": 1},
             "gpus as gpus_per_node, and tolerations as pod.tolerations",

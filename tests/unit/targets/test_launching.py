@@ -2,7 +2,7 @@ import json
 
 from tests.support.errors import raises
 from trainway.spec.model import Compute
-from trainway.targets import launcher_settings, launching
+from trainway.targets import foreground_jobs, launcher_settings
 from trainway.targets.topology import Node
 
 
@@ -20,18 +20,18 @@ def test_deepspeed_starts_no_nodes_of_its_own(tmp_path):
 
 def test_launch_fits_where_it_runs(tmp_path):
     (tmp_path / "nodes").write_text("a\na\nb\nb\n")
-    pbs = launching.allocation({"PBS_NODEFILE": str(tmp_path / "nodes")})
-    slurm = launching.allocation(
+    pbs = foreground_jobs.allocation({"PBS_NODEFILE": str(tmp_path / "nodes")})
+    slurm = foreground_jobs.allocation(
         {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "3", "SLURM_JOB_CPUS_PER_NODE": "8(x3)"}
     )
-    assert (pbs.launcher, slurm.launcher, launching.allocation({}).launcher) == (
+    assert (pbs.launcher, slurm.launcher, foreground_jobs.allocation({}).launcher) == (
         "mpiexec",
         "srun",
         "torchrun",
     )
 
     def sizes(place, node, *asked):
-        topology = launching.arrange(place, node, *asked)
+        topology = foreground_jobs.arrange(place, node, *asked)
         return topology.nodes, topology.processes_per_node, topology.threads
 
     assert sizes(pbs, Node(8, 0), None, None) == (2, 2, 4)

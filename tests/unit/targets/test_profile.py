@@ -30,7 +30,7 @@ def test_a_profile_may_point_to_config_json(home):
         ({"storage": "~/x", "ssh": "login"}, "full path"),
         ({"storage": "/a\nb"}, "storage"),
         ({"memory": "64"}, "with its unit"),
-        ({"kind": "local", "account": "a"}, "no effect on a local"),
+        ({"kind": "local", "account": "a"}, "no effect"),
         ({"acount": "a"}, "Did you mean account"),
     ],
 )

@@ -13,7 +13,7 @@ from trainway.targets.cluster.queue import Queue
 from trainway.targets.cluster.slurm import Slurm
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.remote.connection import Connection, ConnectionLost
-from trainway.targets.remote.site import Done
+from trainway.targets.remote.site import CommandResult
 
 DENIED = Refused("denied", "", 403, 'User "a" cannot get jobs')
 
@@ -39,15 +39,15 @@ def test_a_silent_scheduler_is_asked_ever_more_rarely_for_ten_minutes(pauses):
 
 
 def test_a_submission_is_repeated_until_its_result_is_known(pauses):
-    full, silent = Done(1, "", "MaxSubmitJob"), Done(1, "", "Unable to contact")
-    answers = Mock(side_effect=[ConnectionLost("lost"), full, silent, Done(0, "7\n", "")])
+    full, silent = CommandResult(1, "", "MaxSubmitJob"), CommandResult(1, "", "Unable to contact")
+    answers = Mock(side_effect=[ConnectionLost("lost"), full, silent, CommandResult(0, "7\n", "")])
     queue = queue_with(pauses, lambda *_: [], run_once=answers)
     assert (queue.submit("a", "/a", lambda: None), pauses) == ("7", [5, 5])
 
 
 def test_cancelling_is_tried_three_times(pauses):
     running, cancel = ListedJob("7", "a", JobStatus(JobState.RUNNING)), Mock()
-    cancel.return_value = Done(1, "", "busy")
+    cancel.return_value = CommandResult(1, "", "busy")
     with raises("cluster.cancel_failed", "scancel", "busy"):
         queue_with(pauses, lambda *_: [running], run=cancel).cancel("a")
     assert cancel.call_count == 3

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tests.support.paths import SUPPORT
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster import pbs, slurm
-from trainway.targets.cluster.batch_system import ListedJob, NoAnswer, clock
+from trainway.targets.cluster.batch_system import ListedJob, NoAnswer, format_duration
 from trainway.targets.cluster.queue import Queue
-from trainway.targets.remote.site import Done
+from trainway.targets.remote.site import CommandResult
 
 
 class Answers:
@@ -20,7 +20,7 @@ class Answers:
 
     def run(self, command, *words, **options):
         out = self.printed.get(command)
-        return Done(1, "", "disabled") if out is None else Done(0, out, "")
+        return CommandResult(1, "", "disabled") if out is None else CommandResult(0, out, "")
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_a_job_that_pbs_deletes_to_make_room_was_preempted():
 
 
 def test_pbs_json_with_stray_characters():
-    assert pbs.parsed(Done(0, 'Banner\n{"Jobs": {"a": "x\\$y\t\\"\\\\"}}', ""), "Jobs") == {
-        "a": 'x\\$y\t"\\'
-    }
+    assert pbs.parse_output(
+        CommandResult(0, 'Banner\n{"Jobs": {"a": "x\\$y\t\\"\\\\"}}', ""), "Jobs"
+    ) == {"a": 'x\\$y\t"\\'}
 
 
 def test_pbs_answers_that_lack_jobs_or_hold_broken_variables():
@@ -67,7 +67,7 @@ def test_pbs_answers_that_lack_jobs_or_hold_broken_variables():
     class FirstOnly:
         def run(self, command, *words):
             first = words[words.index("json") + 1] if command == "qstat" else ""
-            return Done(0, first and text.replace("3.pbs1", first), "")
+            return CommandResult(0, first and text.replace("3.pbs1", first), "")
 
     assert [job.id for job in pbs.Pbs().jobs(FirstOnly(), ["1.a", "2.a"])] == ["1.a", "2.a"]
     moved = (pbs.status_of({"job_state": "M", "substate": n}).state for n in (94, 92))
@@ -100,7 +100,11 @@ def test_slurms_states():
 @given(st.integers(0, 10**7))
 def test_slurms_times(seconds):
     days, rest = divmod(seconds, 86400)
-    assert slurm.seconds_of(f"{days}-{clock(rest)}") == seconds == pbs.seconds_of(clock(seconds))
+    assert (
+        slurm.seconds_of(f"{days}-{format_duration(rest)}")
+        == seconds
+        == pbs.seconds_of(format_duration(seconds))
+    )
 
 
 def test_one_question_serves_all_jobs_and_they_come_ever_more_rarely():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 
 
 def write_digits(folder: Path) -> Path:
@@ -14,7 +14,7 @@ def write_digits(folder: Path) -> Path:
         from sklearn.datasets import load_digits  # noqa: PLC0415 (start-up time)
 
         digits = load_digits()
-        with caching(folder) as scratch:
+        with build_cached_folder(folder) as scratch:
             write_idx(scratch / "digits-images-idx3-ubyte", (digits.images * 255 / 16).round())
             write_idx(scratch / "digits-labels-idx1-ubyte", digits.target)
     return folder

@@ -24,7 +24,7 @@ import httpx
 from filelock import FileLock
 from fsspec.registry import known_implementations
 
-from trainway.core.caches import discard, is_cached, seal, seal_of
+from trainway.core.caches import checksums_path, discard, is_cached, record_checksums
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.files import digest_of, file_digest, read_json_or, require_room, write_json
 from trainway.core.network import NetworkError
@@ -211,7 +211,7 @@ def _from_web(
         discard(folder / archives.BESIDE_DOWNLOAD)
         discard(file)
         _verify_and_move(unfinished, file, url, checksum)
-        seal(file)
+        record_checksums(file)
         headers = response.headers
         write_json(receipt, {CONDITIONS[key]: headers[key] for key in CONDITIONS if key in headers})
     return file
@@ -288,7 +288,7 @@ def _from_store(
         return copy
     needed = [name for name in remote if not (copy / name).exists()]
     if needed:
-        seal_of(copy).unlink(missing_ok=True)
+        checksums_path(copy).unlink(missing_ok=True)
     total = sum(remote[name]["size"] for name in needed)
     require_room(folder, total, f"A copy of {url}")
 
@@ -307,8 +307,8 @@ def _from_store(
     for size in in_threads(fetch, needed, THREADS):
         done += size
         progress(f"Downloading {copy.name}", done, total)
-    if not seal_of(copy).exists():
-        seal(copy)
+    if not checksums_path(copy).exists():
+        record_checksums(copy)
     return copy
 
 
@@ -344,7 +344,7 @@ def _remove_outdated(copy: Path, versions: dict[str, str]) -> bool:
         discard(copy)
     if earlier != versions:
         discard(copy.with_name(archives.BESIDE_DOWNLOAD))
-        seal_of(copy).unlink(missing_ok=True)
+        checksums_path(copy).unlink(missing_ok=True)
     for name, version in earlier.items():
         if version != versions.get(name):
             (copy / name).unlink(missing_ok=True)

@@ -22,7 +22,7 @@ from trainway.distributed.checkpoints.sampler import Sampler
 from trainway.distributed.checkpoints.state import Snapshot, State, random_state, set_random_state
 from trainway.distributed.checkpoints.store import Store
 from trainway.distributed.world import World
-from trainway.runtime import events, heartbeat, rank_files, saved
+from trainway.runtime import checkpoint_files, events, heartbeat, rank_files
 from trainway.runtime.job import STOPPED, STOPPING_SIGNALS
 
 # Ranks synchronize their decision to save or stop about this often, and within this many steps.
@@ -70,7 +70,9 @@ class Checkpoint:
         self.every_steps, self.every_seconds = every_steps, every_seconds
         self.before_saving = before_saving
         job = events.job_folder()
-        self.store = Store(Path(folder or (job or Path()) / saved.FOLDER), self.world, max(1, keep))
+        self.store = Store(
+            Path(folder or (job or Path()) / checkpoint_files.FOLDER), self.world, max(1, keep)
+        )
         self.steps = 0
         self.blocked_seconds = 0.0  # spent on saving and synchronizing, and so not on training
         self._events = events.EventLog.of_this_job() if self.world.is_main else None
@@ -91,7 +93,7 @@ class Checkpoint:
             if threading.current_thread() is threading.main_thread():
                 self._handlers[number] = signal.signal(number, self._on_signal)
         if attempt := events.attempt_folder():  # so that data loaders' workers are spared
-            saver = rank_files.own_folder(attempt) / f"rank-{self.world.rank}.saver.json"
+            saver = rank_files.rank_folder(attempt) / f"rank-{self.world.rank}.saver.json"
             write_json(saver, os.getpid(), durable=False)
 
     def _on_signal(self, number: int, frame: object) -> None:
@@ -203,7 +205,7 @@ class Checkpoint:
             signal.signal(*self._handlers.popitem())
         if self._told_to_stop and (attempt := events.attempt_folder()):
             # So the status 0 means that the last step came first, and not that it has given up.
-            (rank_files.own_folder(attempt) / f"rank-{self.world.rank}.finished").touch()
+            (rank_files.rank_folder(attempt) / f"rank-{self.world.rank}.finished").touch()
 
     def _finish_unless_failing(self) -> None:
         if not hasattr(sys, "last_value"):  # after an exception, the other ranks may be gone

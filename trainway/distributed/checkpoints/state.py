@@ -19,7 +19,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from trainway.core.errors import BadInput
-from trainway.distributed.strategies import unwrapped
+from trainway.distributed.strategies import unwrap
 
 StateDict = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
@@ -60,7 +60,7 @@ class State:
 
     def __init__(self, objects: Mapping[str, Any], keeps_frozen: bool = True) -> None:
         self.keeps_frozen = keeps_frozen
-        self.models = {k: unwrapped(v) for k, v in objects.items() if isinstance(v, nn.Module)}
+        self.models = {k: unwrap(v) for k, v in objects.items() if isinstance(v, nn.Module)}
         self.optimizers = {k: v for k, v in objects.items() if isinstance(v, Optimizer)}
         self.others = {
             k: v for k, v in objects.items() if k not in self.models and k not in self.optimizers

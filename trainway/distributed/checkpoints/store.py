@@ -22,8 +22,8 @@ from trainway.core.errors import TrainwayError
 from trainway.core.files import digest_of, file_checksum, is_disk_full, read_json, write_json
 from trainway.distributed.checkpoints.state import Shapes, Snapshot, Tensors
 from trainway.distributed.world import World
-from trainway.runtime import saved
-from trainway.runtime.saved import FORMAT, MARKER, Marker, Saved
+from trainway.runtime import checkpoint_files
+from trainway.runtime.checkpoint_files import FORMAT, MARKER, CheckpointId, Marker
 
 warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or uninitialized")
 
@@ -35,7 +35,9 @@ class Store:
         self.folder, self.world, self.keep = folder, world, keep
         if world.is_main:
             folder.mkdir(parents=True, exist_ok=True)
-        begun = world.broadcast(saved.among(os.listdir(folder)) if world.is_main else [])
+        begun = world.broadcast(
+            checkpoint_files.parse_names(os.listdir(folder)) if world.is_main else []
+        )
         self.serial = begun[-1].serial if begun else 0
         # Writing goes on beside training, so its collectives need a group of their own.
         backend = None if world.backend == "mpi" else "gloo"
@@ -56,7 +58,7 @@ class Store:
         if not all(self._all_gather(all(bool(part.isfinite().all()) for part in parts))):
             return False
         self.serial += 1
-        folder = self.folder / Saved(self.serial, step).name
+        folder = self.folder / CheckpointId(self.serial, step).name
         try:
             written: dict[str, int] | str = self._write_files(snapshot, folder)
         except (OSError, RuntimeError, dcp.CheckpointException) as error:
@@ -96,15 +98,17 @@ class Store:
         return "the disk is full" if is_disk_full(self.folder) else str(error).rstrip(".")[:500]
 
     def _prune(self) -> None:
-        kept = saved.complete(self.folder)[-self.keep :]
-        for old in set(saved.among(os.listdir(self.folder))) - set(kept):
+        kept = checkpoint_files.list_complete(self.folder)[-self.keep :]
+        for old in set(checkpoint_files.parse_names(os.listdir(self.folder))) - set(kept):
             (self.folder / old.name / MARKER).unlink(missing_ok=True)
             shutil.rmtree(self.folder / old.name, ignore_errors=True)
 
-    def newest_intact(self, log: Callable[[str], object]) -> Saved | None:
+    def newest_intact(self, log: Callable[[str], object]) -> CheckpointId | None:
         """Find the newest checkpoint whose files are as they were written. Ranks share the checking."""
         world = self.world
-        candidates = world.broadcast(saved.complete(self.folder) if world.is_main else [])
+        candidates = world.broadcast(
+            checkpoint_files.list_complete(self.folder) if world.is_main else []
+        )
         for number, candidate in reversed(list(enumerate(candidates))):
             if world.all_reduce(int(self._is_intact(self.folder / candidate.name)), "min"):
                 if world.is_main:
@@ -122,7 +126,7 @@ class Store:
 
     def _is_intact(self, folder: Path) -> bool:
         try:
-            files = saved.checksums_in((folder / MARKER).read_bytes()) or {}
+            files = checkpoint_files.checksums_in((folder / MARKER).read_bytes()) or {}
             share = sorted(files)[self.world.rank :: self.world.size]
             return bool(files) and all(
                 file_checksum(folder / name) == files[name] for name in share
@@ -131,7 +135,7 @@ class Store:
             return False
 
     def read(
-        self, which: Saved, tensors_to_load: Callable[[Shapes], Tensors]
+        self, which: CheckpointId, tensors_to_load: Callable[[Shapes], Tensors]
     ) -> tuple[Snapshot, bool]:
         """Load a checkpoint, and return it with whether as many ranks wrote it as there are now.
 

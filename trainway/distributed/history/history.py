@@ -20,7 +20,7 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 from trainway.distributed import world as worlds
 from trainway.distributed.history import trackers as tracking
-from trainway.distributed.history.trackers import About, Entry, Hyperparameters
+from trainway.distributed.history.trackers import Entry, Hyperparameters, RunInfo
 from trainway.distributed.world import World
 from trainway.runtime import events, heartbeat
 
@@ -62,7 +62,7 @@ class History:
         self.step = 0
         self.started = time.perf_counter()
         self.finished = False
-        names = tracking.chosen(trackers)
+        names = tracking.parse_names(trackers)
         if not self.world.is_main:
             return
         project = (
@@ -71,7 +71,7 @@ class History:
         self.events = events.EventLog.of_this_job()
         self.folder = Path(folder) if folder else _default_folder()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.about = About(project, _flatten(hyperparameters), self.folder.absolute())
+        self.about = RunInfo(project, _flatten(hyperparameters), self.folder.absolute())
         self._file = (self.folder / FILE).open("a", encoding="utf-8", buffering=1)
         if self.events:
             names = [name for name in names if name != "mlflow"]  # the pipeline mirrors the events

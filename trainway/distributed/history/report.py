@@ -10,7 +10,7 @@ from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
-from trainway.distributed.history.trackers import About
+from trainway.distributed.history.trackers import RunInfo
 
 MAX_PLOTS = 40
 STYLE = "body{font:15px system-ui;margin:2em}td,th{padding:.2em 1.5em .2em 0;text-align:left}"
@@ -18,7 +18,7 @@ STYLE = "body{font:15px system-ui;margin:2em}td,th{padding:.2em 1.5em .2em 0;tex
 Curve = dict[int, float]
 
 
-def write_report(about: About, history: Path) -> Path:
+def write_report(about: RunInfo, history: Path) -> Path:
     """Write `report.html` from a history's JSON Lines file, and return its path."""
     curves: dict[str, Curve] = {}
     with history.open(encoding="utf-8") as file:

@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class About:
+class RunInfo:
     """What a tracker needs to know of a history before its first entry."""
 
     project: str
@@ -66,7 +66,7 @@ class Tracker(Protocol):
 class Csv:
     """A tracker that writes `history.csv`."""
 
-    def __init__(self, about: About) -> None:
+    def __init__(self, about: RunInfo) -> None:
         self.path = about.folder / "history.csv"
         self.columns: dict[str, None] = {"step": None, "time": None}
         if self.path.exists():
@@ -95,7 +95,7 @@ class Mlflow:
     It joins the run that `MLFLOW_RUN_ID` names, if any, and then leaves ending it to its owner.
     """
 
-    def __init__(self, about: About) -> None:
+    def __init__(self, about: RunInfo) -> None:
         from trainway.core.home import Home  # noqa: PLC0415 (compute side lacks it)
         from trainway.tracking import mlflow_store  # noqa: PLC0415 (compute side lacks it)
 
@@ -107,7 +107,9 @@ class Mlflow:
         self.joined = os.environ.get("MLFLOW_RUN_ID")
         self.run_id = (
             self.joined
-            or self.client.create_run(mlflow_store.experiment(home, uri, about.project)).info.run_id
+            or self.client.create_run(
+                mlflow_store.get_or_create_experiment(home, uri, about.project)
+            ).info.run_id
         )
         self.unsent = about.hyperparameters
 
@@ -131,7 +133,7 @@ class Mlflow:
 class Wandb:
     """A tracker that logs to Weights & Biases."""
 
-    def __init__(self, about: About) -> None:
+    def __init__(self, about: RunInfo) -> None:
         import wandb  # noqa: PLC0415 (optional package)
 
         self.step = 0
@@ -151,10 +153,10 @@ class Wandb:
         self.run.finish(exit_code=int(failed))
 
 
-TRACKERS: dict[str, Callable[[About], Tracker]] = {"csv": Csv, "mlflow": Mlflow, "wandb": Wandb}
+TRACKERS: dict[str, Callable[[RunInfo], Tracker]] = {"csv": Csv, "mlflow": Mlflow, "wandb": Wandb}
 
 
-def chosen(given: str | Sequence[str] | None) -> list[str]:
+def parse_names(given: str | Sequence[str] | None) -> list[str]:
     """Parse and check the trackers' names, which default to `TRAINWAY_TRACKERS`."""
     text = os.environ.get("TRAINWAY_TRACKERS", "") if given is None else given
     parts = text.split(",") if isinstance(text, str) else text
@@ -174,7 +176,7 @@ def chosen(given: str | Sequence[str] | None) -> list[str]:
 class Sender:
     """A thread that delivers entries to one tracker, and tries again after any error."""
 
-    def __init__(self, name: str, about: About) -> None:
+    def __init__(self, name: str, about: RunInfo) -> None:
         self.name, self.about = name, about
         self.waiting: deque[Entry] = deque(maxlen=MAX_WAITING)
         self.closing = threading.Event()

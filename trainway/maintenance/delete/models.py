@@ -43,7 +43,7 @@ def plan(home: Home, reference: str) -> Deletion:
             _refuse_if_needed(registry, name, versions)
             yield
         if is_whole and not registry.versions(name):  # Its lock is one of its tags.
-            with mlflow_store.explained(registry.uri):
+            with mlflow_store.explain_errors(registry.uri):
                 registry.client.delete_registered_model(name)
 
     subject = f"the model {name}" if is_whole else f"the model {reference_of(versions[0])}"

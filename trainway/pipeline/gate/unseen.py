@@ -17,7 +17,7 @@ from trainway.recipes.base import HeldOut
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
-from trainway.tracking.mlflow_store import explained
+from trainway.tracking.mlflow_store import explain_errors
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -109,7 +109,7 @@ class Unseen:
 
     def _stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:
         client, name, run_id = self.registry.client, artifact_name(dataset_digest), version.run_id
-        with explained(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
+        with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if not run_id or name not in (one.path for one in client.list_artifacts(run_id)):
                 return None
             return Path(client.download_artifacts(run_id, name, scratch)).read_bytes()

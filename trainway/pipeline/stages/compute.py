@@ -78,7 +78,7 @@ def restore_inputs(run: Run) -> None:
     """
     record, home = run.read(), run.home
     if not snapshots.is_intact(run.library):
-        snapshots.snapshot(home, snapshots.library_files())
+        snapshots.take_snapshot(home, snapshots.library_files())
     paths = {name: home / path for name, path in record.inputs.items()}
     # One that was never here is on the target.
     expected = {n: p for n, p in paths.items() if run.target.is_this_machine or p.exists()}

@@ -47,7 +47,7 @@ def predicted(
     if export and embeddings:
         raise BadInput("An export gives no embeddings.", "Leave out --format.")
     package = registered.predictor_for(export)
-    library = str(snapshots.snapshot(home, snapshots.library_files()))
+    library = str(snapshots.take_snapshot(home, snapshots.library_files()))
     python, env = registered.interpreter_for(export), {"PYTHONPATH": library}
     node = this_machine("cpu" if export else spec.compute.device, python, home)
     plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)

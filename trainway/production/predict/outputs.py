@@ -13,7 +13,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.files import scratch_beside
-from trainway.core.tables import as_text, flat_cells
+from trainway.core.tables import escape_formula, flat_cells
 from trainway.execution.workers import chunks
 from trainway.runs.results import Predictions
 
@@ -87,12 +87,12 @@ def _csv(rows: Rows, examples: dict[str, Any], path: Path) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(
-            [*map(as_text, columns), *(f"embedding_{number}" for number in range(width))]
+            [*map(escape_formula, columns), *(f"embedding_{number}" for number in range(width))]
         )
         for row in rows():
             embedding, cells = row.pop("embedding", None), flat_cells(row)
             writer.writerow(
-                [as_text(cells.get(c)) for c in columns] + (embedding or [None] * width)
+                [escape_formula(cells.get(c)) for c in columns] + (embedding or [None] * width)
             )
 
 

@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from trainway.core.files import building, read_json
+from trainway.core.files import build_folder, read_json
 from trainway.pipeline.stages import stage
 from trainway.production.predict import outputs, parts
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
@@ -24,7 +24,7 @@ def gather_inputs(run: Run) -> Predictions:
     assert run.spec.data and record.uses
     config = read_json(run.home / record.inputs["model"] / "model.json")
     shutil.rmtree(folder, ignore_errors=True)
-    with building(folder) as made, tempfile.TemporaryDirectory(dir=run.folder) as scratch:
+    with build_folder(folder) as made, tempfile.TemporaryDirectory(dir=run.folder) as scratch:
         # An archive's images must last until a job on this machine has read them.
         unpacked = (
             folder.with_name(f"{folder.name}-files")

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainway.core.caches import caching, is_cached, read_cached, write_cached
+from trainway.core.caches import build_cached_folder, is_cached, read_cached, write_cached
 from trainway.core.errors import BadInput, TrainwayError, suggest
-from trainway.core.files import building, digest_of, read_json, read_json_or, write_json
+from trainway.core.files import build_folder, digest_of, read_json, read_json_or, write_json
 from trainway.core.tables import flat_cells, to_csv
 from trainway.data.labels import tags
 from trainway.data.sources.download import hub_settings
@@ -100,7 +100,7 @@ def prepare_folder(
     """The folder that such a program fills, once for each request and `also`."""
     folder = run.home / _cache_name(run, module, request, also)
     if not is_cached(folder):
-        with caching(folder) as scratch:
+        with build_cached_folder(folder) as scratch:
             call_in_environment(run, module, request | {"into": str(scratch)}, label)
     return folder
 
@@ -244,7 +244,7 @@ def outputs_of(dataset: Version) -> dict[str, str]:
 
 def fetch_package(run: Run, beside: Path) -> Path:
     package = beside.parent / "fetched" / "model"
-    with building(package) as scratch:
+    with build_folder(package) as scratch:
         run.target.storage.fetch(trained_package(run), scratch)
     leave_out_unneeded(run, package / "code", package)
     return package

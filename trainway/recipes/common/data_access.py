@@ -129,7 +129,7 @@ def _on_login_node(run: Run) -> RemoteDataOps:
 
     def send(operation: str, kind: str, arguments: list[object]) -> Any:
         storage = run.target.storage
-        library = storage.put(snapshots.snapshot(run.home, snapshots.library_files()))
+        library = storage.put(snapshots.take_snapshot(run.home, snapshots.library_files()))
         request = {
             "home": storage.path(""),
             "plan": asdict(_plan(run, on_login_node=True)) | {"library": library},

@@ -15,7 +15,7 @@ from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Spec
-from trainway.tracking.mlflow_store import explained, safe_name
+from trainway.tracking.mlflow_store import explain_errors, safe_name
 
 
 class WrongMetric(BadInput):
@@ -101,7 +101,7 @@ class Objective(ABC):
         tracking = Tracking(trial)
         if not tracking.run_id:
             return []
-        with explained(tracking.uri):
+        with explain_errors(tracking.uri):
             for name in dict.fromkeys(map(safe_name, self.names_in(trial))):
                 if points := tracking.client.get_metric_history(tracking.run_id, name):
                     points = sorted(points, key=self.order)

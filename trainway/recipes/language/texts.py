@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
 from trainway.core.text import decode_text
@@ -206,7 +206,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
     manifest, paths = store.manifest(digest), store.paths(digest)
     encoding = manifest.columns.get("encoding")
     wanted = {(s.path, s.row): s for s in manifest.select(splits, without)}
-    with caching(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
+    with build_cached_folder(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
         write_json(scratch / "texts.json", {"format": FORMAT, "classes": manifest.classes} | task)
         for name in dict.fromkeys(path for path, _ in wanted):

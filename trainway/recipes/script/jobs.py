@@ -10,8 +10,8 @@ from trainway.recipes.script.launcher_commands import unwrap
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
-from trainway.runtime import own_checkpoints
-from trainway.runtime.job import Job
+from trainway.runtime import script_checkpoints
+from trainway.runtime.job import Job, JobOptions
 from trainway.targets.base import Target
 from trainway.targets.shell import THREAD_VARIABLES
 from trainway.tracking.mlflow_store import is_server, tracking_uri
@@ -21,9 +21,9 @@ def training_job(run: Run) -> Job:
     record, script = run.read(), run.spec.script
     assert script
     job = _job(run, "train", script.command, {})
-    options = {"tf_config": script.tf_config, "capture": {"patterns": script.metrics}}
+    options: JobOptions = {"tf_config": script.tf_config, "capture": {"patterns": script.metrics}}
     if script.checkpoints:
-        values = _values(run, "train") | {"checkpoint": own_checkpoints.PLACEHOLDER}
+        values = _values(run, "train") | {"checkpoint": script_checkpoints.PLACEHOLDER}
         options["own_checkpoints"] = {
             "pattern": settings.checkpoint_pattern(script),
             "resume": command.filled_words(command.words_of(script.resume or []), values),

@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.environments import snapshots
@@ -125,7 +125,7 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
     place, names = _model_files(run, bool(logged))
     if not names and not logged:
         return None
-    with caching(folder) as scratch:
+    with build_cached_folder(folder) as scratch:
         for name in names:
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             run.target.storage.fetch(f"{place}/{name}", scratch / name)

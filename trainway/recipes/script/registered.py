@@ -7,7 +7,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import digest_of
 from trainway.data.labels.label_cells import label_key
@@ -82,7 +82,7 @@ def _packed(run: Run, held_out: HeldOut) -> Path:
     table = packed / "rows.parquet"
     known = pyarrow.parquet.read_table(table, columns=["id", "label"]).to_pydict()
     labels = dict(zip(known["id"], known["label"], strict=True))
-    with caching(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
+    with build_cached_folder(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         for item in (item for item in reader.read_version(dataset) if item["input"] in labels):
             if "error" in item:
                 raise BadInput(

@@ -23,7 +23,7 @@ from trainway.runs.job_files import Event, JobFiles
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.capture.points import SOURCES
-from trainway.runtime.own_checkpoints import BEST
+from trainway.runtime.script_checkpoints import BEST
 from trainway.spec.gate import Gate
 
 REPORTS = ("metrics", "gate_only", "metrics_file")  # kinds of event

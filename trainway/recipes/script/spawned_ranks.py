@@ -1,6 +1,6 @@
 """Telling from a script's source whether it starts ranks itself, and how many it expects.
 
-Only plain cases are decided here. `trainway.runtime.hooks.own_ranks` meets the others in the job.
+Only plain cases are decided here. `trainway.runtime.hooks.script_ranks` meets the others in the job.
 """
 
 from __future__ import annotations

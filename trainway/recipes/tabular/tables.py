@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trainway.core.caches import caching, is_cached
+from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
 from trainway.data.formats import cells, columns, label_studio, periods, table_files
@@ -380,7 +380,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
             times = [time] if "time" in schema else []
             yield [*about, *times, one.label if manifest.classes else target, *features]
 
-    with caching(folder) as scratch:
+    with build_cached_folder(folder) as scratch:
         about = {key: schema[key] for key in ("label", "task", "features")}
         about["styles"] = next(iter(schema["styles"].values()))
         write_json(scratch / "table.json", {"format": FORMAT, "classes": manifest.classes} | about)

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 
 from trainway.core.files import write_json
-from trainway.runtime import processes, saved
+from trainway.runtime import checkpoint_files, processes
 from trainway.runtime.capture import csv_logs, metrics_file, tensorboard, trainer_state
 from trainway.runtime.capture.csv_logs import CsvLog
 from trainway.runtime.capture.folders import WRITTEN, FolderWatcher, modification_times
@@ -65,7 +65,7 @@ class Recorder:
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._printed = None
         if patterns := job.options["capture"]["patterns"]:
-            state = Path(job.folder, saved.FOLDER, "printed.json")
+            state = Path(job.folder, checkpoint_files.FOLDER, "printed.json")
             log = attempt / "rank-0.log"
             self._printed = PrintedMetrics(log, patterns, state, resumes, self._warn)
         for name in patterns:

@@ -12,12 +12,12 @@ from typing import Any
 
 # By the module that is imported, the hook's module and its function.
 HOOKS = {
-    "torch.multiprocessing.spawn": ("trainway.runtime.hooks.own_ranks", "adapt_spawn"),
-    "torch.distributed.launcher.api": ("trainway.runtime.hooks.own_ranks", "adapt_torchrun"),
-    "lightning.pytorch.trainer.trainer": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
-    "pytorch_lightning.trainer.trainer": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
-    "lightning.fabric.fabric": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
-    "lightning_fabric.fabric": ("trainway.runtime.hooks.own_ranks", "adapt_lightning"),
+    "torch.multiprocessing.spawn": ("trainway.runtime.hooks.script_ranks", "adapt_spawn"),
+    "torch.distributed.launcher.api": ("trainway.runtime.hooks.script_ranks", "adapt_torchrun"),
+    "lightning.pytorch.trainer.trainer": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
+    "pytorch_lightning.trainer.trainer": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
+    "lightning.fabric.fabric": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
+    "lightning_fabric.fabric": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
 }
 WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".npz", ".onnx", ".keras")
 PAUSE_SECONDS = 0.03  # a few of the recorder's glances

@@ -24,11 +24,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
-from trainway.runtime import diagnosis, launchers, processes, rendezvous, saved
+from trainway.runtime import checkpoint_files, diagnosis, launchers, processes, rendezvous
 from trainway.runtime.agents import AllLaunchers, agent_command
 from trainway.runtime.events import PUBLISH_VARIABLE
 from trainway.runtime.job import Job, JobState, attempt_name
-from trainway.runtime.publishing import Publisher
+from trainway.runtime.publisher import Publisher
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis
 from trainway.runtime.runner import Runner
@@ -48,7 +48,7 @@ class Position(NamedTuple):
     port: int
 
 
-def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
+def find_position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
     """Find this agent's position, from the variables of any of Azure's distributions.
 
     A job of one rank has none of them.
@@ -60,7 +60,7 @@ def position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
         address = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
         key = digest_of([env[JOB_VARIABLE], env.get("AZUREML_RUN_ID")])[:16]
         file = Path(tempfile.gettempdir(), f"trainway-leader-{key}.json")
-        return Position(number, *rendezvous.through_file(file, address))
+        return Position(number, *rendezvous.exchange_address(file, address))
     if "AZ_BATCH_MASTER_NODE" in env and "OMPI_COMM_WORLD_RANK" in env:
         host, _, port = env["AZ_BATCH_MASTER_NODE"].rpartition(":")
         return Position(int(env["OMPI_COMM_WORLD_RANK"]), host, int(port) + 1)
@@ -90,7 +90,7 @@ def unpack(mount: Path, places: list[str], folder: Path) -> Job:
     job = Job.read(folder)
     for name, content in job.files.items():
         (folder / name).write_text(content)
-    for shared in ("output", saved.FOLDER):
+    for shared in ("output", checkpoint_files.FOLDER):
         (mount / shared).mkdir(parents=True, exist_ok=True)
         (folder / shared).symlink_to(mount / shared)
     search = os.pathsep.join(filter(None, [job.library, os.environ.get("PYTHONPATH")]))
@@ -245,7 +245,7 @@ def _repeat(publisher: Callable[[], None], done: threading.Event) -> None:
 def main(mount: Path, places: list[str]) -> bool:
     """Run this node's agent, and return whether Azure should count it as a success."""
     folder = Path(tempfile.mkdtemp(prefix="trainway-"))
-    place = position(unpack(mount, places, folder).topology.nodes)
+    place = find_position(unpack(mount, places, folder).topology.nodes)
     print(f"Trainway's agent {place.number}. The ranks' logs are in the output `job`.", flush=True)
     log = (folder / "runner.log").open("ab")
     azure_stderr = os.dup(2)

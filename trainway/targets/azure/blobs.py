@@ -15,12 +15,12 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from trainway.core.errors import BadInput
 from trainway.core.parallel import in_threads
-from trainway.runtime.publishing import PART, PART_BYTES
+from trainway.runtime.publisher import PART, PART_BYTES
 from trainway.targets.azure.settings import AzureProfile
 from trainway.targets.azure.workspace import (
     AzureDown,
     connect,
-    explained,
+    explain_errors,
     if_it_exists,
     is_transient,
 )
@@ -73,7 +73,7 @@ class Blobs:
         """
 
         def try_once() -> Result:
-            with explained(f"Using the datastore {self.datastore}"):
+            with explain_errors(f"Using the datastore {self.datastore}"):
                 # By the wall clock, since the monotonic one stops while a laptop sleeps.
                 if not self._container or time.time() - self._opened > RENEW_SECONDS:
                     self._container, self._opened = self._open(), time.time()

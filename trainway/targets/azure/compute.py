@@ -8,7 +8,13 @@ from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import Topology
 from trainway.targets.azure import documents
 from trainway.targets.azure.settings import AzureProfile
-from trainway.targets.azure.workspace import QUOTA_ADVICE, connect, entity, explained, if_it_exists
+from trainway.targets.azure.workspace import (
+    QUOTA_ADVICE,
+    connect,
+    entity,
+    explain_errors,
+    if_it_exists,
+)
 
 UNCHECKED = (
     "The size and the quota were not checked, since that needs the role Reader on the subscription."
@@ -23,7 +29,7 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
     client, _ = connect(profile)
     from azure.core.exceptions import HttpResponseError  # noqa: PLC0415 (Azure's SDK is optional)
 
-    with explained(f"Opening the workspace {profile.workspace}"):
+    with explain_errors(f"Opening the workspace {profile.workspace}"):
         location = client.workspaces.get(profile.workspace).location
         cluster = if_it_exists(lambda: client.compute.get(profile.cluster))
         if cluster:
@@ -53,7 +59,7 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
 
 def node_errors(profile: AzureProfile) -> str:
     """Fetch the cluster's reasons for not getting its nodes. The SDK's object leaves these out."""
-    with explained(f"Asking after the cluster {profile.cluster}"):
+    with explain_errors(f"Asking after the cluster {profile.cluster}"):
         place = profile.resource_group, profile.workspace, profile.cluster
         cluster = connect(profile)[0].compute._operation.get(*place).properties
     reports = [
@@ -140,6 +146,6 @@ def _check_cluster(profile: AzureProfile, cluster: Any) -> None:
 def create(profile: AzureProfile) -> None:
     """Create the profile's cluster, and wait until it exists."""
 
-    with explained(f"Creating the cluster {profile.cluster}"):
+    with explain_errors(f"Creating the cluster {profile.cluster}"):
         cluster = entity("compute", documents.to_yaml(documents.compute(profile)))
         connect(profile)[0].compute.begin_create_or_update(cluster).result()

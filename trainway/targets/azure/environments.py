@@ -15,7 +15,7 @@ from trainway.spec.fields import AZURE_ASSET
 from trainway.spec.model import Compute
 from trainway.targets.azure import documents
 from trainway.targets.azure.agent import PYTHON
-from trainway.targets.azure.workspace import Workspace, explained, if_it_exists
+from trainway.targets.azure.workspace import Workspace, explain_errors, if_it_exists
 from trainway.targets.base import EnvironmentBuilder
 
 MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 2**20
@@ -42,7 +42,7 @@ class AzureEnvironments(Workspace, EnvironmentBuilder):
     def build(self, definition: Definition, compute: Compute, progress: Progress) -> Environment:
         _, image = self.locate(definition)
         named = AZURE_ASSET.fullmatch(image)
-        with explained("Registering the environment"):
+        with explain_errors("Registering the environment"):
             is_ours_to_check = named and named[2] and not image.startswith("azureml:AzureML-")
             if is_ours_to_check and not self._exists(*image.split(":")[1:]):
                 if image == definition.image:

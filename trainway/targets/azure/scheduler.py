@@ -13,7 +13,13 @@ from trainway.targets.azure import compute, documents
 from trainway.targets.azure.agent import ROOT
 from trainway.targets.azure.blobs import Blobs
 from trainway.targets.azure.storage import AzureStorage
-from trainway.targets.azure.workspace import AzureDown, Workspace, entity, explained, if_it_exists
+from trainway.targets.azure.workspace import (
+    AzureDown,
+    Workspace,
+    entity,
+    explain_errors,
+    if_it_exists,
+)
 from trainway.targets.base import JobStatus, Scheduler
 from trainway.targets.polling import RecentStatuses
 
@@ -66,7 +72,7 @@ class AzureScheduler(Workspace, Scheduler):
 
     def submit(self, job: Job) -> str:
         last, name = self._names(job.folder)
-        with explained("Submitting the job"):
+        with explain_errors("Submitting the job"):
             found = last and if_it_exists(lambda: self.client.jobs.get(last))
             if last and found and not _status_of(found).state.is_final:
                 return last
@@ -88,7 +94,7 @@ class AzureScheduler(Workspace, Scheduler):
         return last if last and not self._query(last).state.is_final else None
 
     def _query(self, name: str) -> JobStatus:
-        with explained("Asking after the job"):
+        with explain_errors("Asking after the job"):
             found = if_it_exists(lambda: self.client.jobs.get(name))
         return _status_of(found) if found else JobStatus(JobState.LOST, "Azure ML does not know it")
 
@@ -126,7 +132,7 @@ class AzureScheduler(Workspace, Scheduler):
     def cancel(self, folder: str, job_id: str | None) -> None:
         last, _ = self._names(folder)
         if last and (not (status := self._query(last)).state.is_final or status.reason == SILENT):
-            with explained("Cancelling the job"):
+            with explain_errors("Cancelling the job"):
                 self.client.jobs.begin_cancel(last, polling=False)
 
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trainway.core.errors import BadInput
-from trainway.core.files import building, digest_of
+from trainway.core.files import build_folder, digest_of
 from trainway.core.home import Home
 from trainway.spec.fields import AZURE_ASSET
 from trainway.targets.azure import documents
 from trainway.targets.azure.agent import ROOT
 from trainway.targets.azure.blobs import Blobs
 from trainway.targets.azure.settings import AzureProfile
-from trainway.targets.azure.workspace import Workspace, entity, explained, if_it_exists
+from trainway.targets.azure.workspace import Workspace, entity, explain_errors, if_it_exists
 from trainway.targets.base import Storage
 
 
@@ -41,7 +41,7 @@ class AzureStorage(Workspace, Storage):
         """
         name = folder.relative_to(self.home.root).as_posix()
         if not self.offline and not (folder / "trainway/targets/azure/agent.py").exists():
-            with explained("Registering the data"), self.home.lock(f"put-{folder.name}"):
+            with explain_errors("Registering the data"), self.home.lock(f"put-{folder.name}"):
                 if not if_it_exists(lambda: self.client.data.get(*documents.asset_of(name))):
                     folder.stat()
                     self.blobs.upload(folder, self.blob_name(self.path(name)))
@@ -67,7 +67,7 @@ class AzureStorage(Workspace, Storage):
     def download(self, source: str) -> Path:
         match = AZURE_ASSET.fullmatch(source)
         assert match
-        with explained(f"Finding {source}"):
+        with explain_errors(f"Finding {source}"):
             asset = (
                 self.client.data.get(match[1], match[2])
                 if match[2]
@@ -81,7 +81,7 @@ class AzureStorage(Workspace, Storage):
             )
         folder = self.home / "downloads" / f"azureml-{digest_of(asset.id)[:32]}"
         if not folder.exists():
-            with building(folder) as scratch:
+            with build_folder(folder) as scratch:
                 Blobs(self.profile, place[1]).download(
                     place[2].rstrip("/"), scratch / Path(place[2]).name
                 )
@@ -95,7 +95,7 @@ class AzureStorage(Workspace, Storage):
             {key.replace(".", "_")[:100]: text[:1000] for key, text in tags.items()},
         )
         same = {key: azure_tags[key] for key in ("trainway_run_id", "trainway_weights_sha256")}
-        with explained("Registering the model in the workspace"):
+        with explain_errors("Registering the model in the workspace"):
             versions = if_it_exists(lambda: list(self.client.models.list(name))) or []
             found = next((v for v in versions if same.items() <= (v.tags or {}).items()), None)
             if not found:

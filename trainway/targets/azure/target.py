@@ -18,7 +18,7 @@ from trainway.targets.azure.environments import AzureEnvironments
 from trainway.targets.azure.scheduler import AzureScheduler
 from trainway.targets.azure.settings import AzureProfile, cores_of, gpus_of
 from trainway.targets.azure.storage import AzureStorage
-from trainway.targets.azure.workspace import explained
+from trainway.targets.azure.workspace import explain_errors
 from trainway.targets.base import Target, refuse_srun
 from trainway.targets.checks import Checks, Finding, in_turn
 from trainway.targets.topology import Node
@@ -97,12 +97,12 @@ class AzureTarget(Target):
         profile, files = self.profile, self.storage
 
         def login() -> Finding:
-            with explained("Signing in"):
+            with explain_errors("Signing in"):
                 next(iter(files.client.workspaces.list()), None)
             return Finding(f"signed in to the subscription {profile.subscription}")
 
         def workspace() -> Finding:
-            with explained(f"Opening the workspace {profile.workspace}"):
+            with explain_errors(f"Opening the workspace {profile.workspace}"):
                 found = files.client.workspaces.get(profile.workspace)
             return Finding(f"{found.name}, in {found.location}")
 

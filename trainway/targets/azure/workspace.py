@@ -32,7 +32,7 @@ class AzureDown(TransientError):
     code = "azure.no_answer"
 
 
-class _Remembering:
+class _CachingCredential:
     """A credential that caches its tokens.
 
     The SDK asks for a token with each look at a job, and `az` takes a second to give one.
@@ -89,7 +89,7 @@ def _connect(settings: str) -> tuple[Any, Any, str]:
             f"cloud-{digest_of(profile.endpoints)[:8]}",
             {"cloud_metadata": profile.endpoints},
         )
-    credential = _Remembering(_credential(profile.credential))
+    credential = _CachingCredential(_credential(profile.credential))
     place = profile.subscription, profile.resource_group, profile.workspace
     client = MLClient(
         credential, *place, enable_telemetry=False, show_progress=False, cloud=name, **metadata
@@ -105,7 +105,7 @@ def connect(profile: AzureProfile) -> tuple[Any, Any]:
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def explain_errors(doing: str) -> Iterator[None]:
     """Turn the SDK's errors into Trainway's, with a cause that starts with `doing`."""
     extras.require("azure.ai.ml", "azure", "An Azure ML target")
     from azure.ai.ml.exceptions import MlException

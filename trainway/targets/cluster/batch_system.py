@@ -110,7 +110,7 @@ class BatchSystem(Protocol):
         """Look up what the job has used, as far as the site keeps accounts."""
 
 
-def clock(seconds: int) -> str:
+def format_duration(seconds: int) -> str:
     """Format seconds as `HH:MM:SS`."""
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 

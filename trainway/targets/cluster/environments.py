@@ -79,7 +79,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         profile = self.profile
         lines = [
             *batch_script.set_up(profile),
-            f"PYTHONPATH={shlex.quote(library)} {shlex.quote(python)} -B -m training.inspect_environment -",
+            f"PYTHONPATH={shlex.quote(library)} {shlex.quote(python)} -B -m training.programs.inspect_environment -",
         ]
         # An existing environment may have changed since its last trial, and listing it is quick.
         listed = (
@@ -91,7 +91,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         folder = self.storage.path(f"environments/trial-{key[:32]}")
         with self.storage.home.lock(f"trial-{key[:32]}"):
             if not self.site.call("exists", f"{folder}/passed"):
-                program = [python, "-m", "training.inspect_environment", "found.json"]
+                program = [python, "-m", "training.programs.inspect_environment", "found.json"]
                 shape = Topology(device="cuda" if gpus else "cpu")
                 job = Job("environment", "trial", folder, python, library, program, shape, "none")
                 job = replace(
@@ -158,7 +158,7 @@ class ClusterEnvironments(EnvironmentBuilder):
             if site.call("exists", f"{folder}/{build_script.MARKER}"):
                 return
             source = (
-                self.storage.put(snapshots.snapshot(self.storage.home, definition.files))
+                self.storage.put(snapshots.take_snapshot(self.storage.home, definition.files))
                 if definition.files
                 else work
             )

@@ -17,9 +17,9 @@ from trainway.targets.cluster.batch_system import (
     NoAnswer,
     Request,
     bytes_in,
-    clock,
+    format_duration,
 )
-from trainway.targets.remote.site import Done, Site
+from trainway.targets.remote.site import CommandResult, Site
 
 UNFINISHED = dict.fromkeys("QHWTM", JobState.PENDING) | dict.fromkeys("RBESU", JobState.RUNNING)
 DELETED, SUCCEEDED = 91, 92  # substates
@@ -66,7 +66,7 @@ def status_of(job: PbsJob) -> JobStatus:
     return JobStatus(endings.get(job.get("substate", 0), JobState.FAILED), comment)
 
 
-def parsed(done: Done, key: str) -> dict[str, Any]:
+def parse_output(done: CommandResult, key: str) -> dict[str, Any]:
     """Parse one section of a PBS command's JSON output.
 
     Some releases leave stray backslashes and control characters in their JSON, and print a job's
@@ -79,7 +79,7 @@ def parsed(done: Done, key: str) -> dict[str, Any]:
     try:
         return json.loads(text[text.index("{") :], strict=False).get(key, {})
     except ValueError:
-        raise NoAnswer(f"PBS gave no readable answer: {done.complaint}.") from None
+        raise NoAnswer(f"PBS gave no readable answer: {done.error_text}.") from None
 
 
 def seconds_of(text: str) -> int:
@@ -141,7 +141,7 @@ class Pbs:
             ("-q ", request.queue),
             ("-l select=", sized and _chunk(request, select)),
             ("-l place=", sized and ("scatter:excl" if request.exclusive else "scatter")),
-            ("-l walltime=", request.seconds and clock(request.seconds)),
+            ("-l walltime=", request.seconds and format_duration(request.seconds)),
             ("-J ", request.array),
             ("-r ", (request.requeue or request.array) and "y"),
             ("-j ", request.log and "oe"),
@@ -192,7 +192,7 @@ class Pbs:
     def jobs(self, site: Site, ids: Collection[str]) -> list[ListedJob]:
         selected = site.run("sh", "-c", 'qselect -u "$(id -un)"')
         if selected.code:
-            raise NoAnswer(f"qselect failed: {selected.complaint}.")
+            raise NoAnswer(f"qselect failed: {selected.error_text}.")
         found = self._records(site, sorted({*ids, *selected.out.split()}))
         return [ListedJob(id, str(job["Job_Name"]), status_of(job)) for id, job in found.items()]
 
@@ -203,8 +203,8 @@ class Pbs:
         if "not configured to maintain job history" in done.err:
             done = site.run("qstat", "-f", "-F", "json", *ids)
         if done.code not in (0, *GONE):
-            raise NoAnswer(f"qstat failed: {done.complaint}.")
-        found = parsed(done, "Jobs")
+            raise NoAnswer(f"qstat failed: {done.error_text}.")
+        found = parse_output(done, "Jobs")
         # Some builds of OpenPBS answer for the first id alone.
         if len(ids) > 1:
             for left_out in set(ids) - {*found, *done.err.split()}:
@@ -216,11 +216,11 @@ class Pbs:
         if done.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
             raise BadInput(
-                f"PBS does not answer: {done.complaint}.",
+                f"PBS does not answer: {done.error_text}.",
                 advice,
                 code="cluster.scheduler_unreachable",
             )
-        queues, name = parsed(done, "Queue"), request.queue or ""
+        queues, name = parse_output(done, "Queue"), request.queue or ""
         if "@" in name:
             return  # another server's, whose limits and hosts this one does not list
         if name and name not in queues:
@@ -232,7 +232,7 @@ class Pbs:
             "Ask for less, or choose another queue.",
         )
         if "walltime" in most and (request.seconds or 0) > seconds_of(most["walltime"]):
-            asked = clock(request.seconds or 0)
+            asked = format_duration(request.seconds or 0)
             raise BadInput(
                 f"The time limit is {asked}, but {name} allows {most['walltime']}.",
                 advice,
@@ -261,9 +261,9 @@ class Pbs:
         A routing queue takes what any of its destinations does, within its own limits.
         """
         if not queue:
-            servers = parsed(site.run("qstat", "-B", "-f", "-F", "json"), "Server").values()
+            servers = parse_output(site.run("qstat", "-B", "-f", "-F", "json"), "Server").values()
             queue = next((server.get("default_queue") for server in servers), None)
-        queues = parsed(site.run("qstat", "-Q", "-f", "-F", "json"), "Queue")
+        queues = parse_output(site.run("qstat", "-Q", "-f", "-F", "json"), "Queue")
         this_queue = queues.get(queue or "", {})
         routes = [
             queues.get(name, {}) for name in this_queue.get("route_destinations", "").split(",")
@@ -291,7 +291,7 @@ class Pbs:
         if done.code:
             return []
         hosts: dict[str, dict[str, int]] = {}
-        for name, node in parsed(done, "nodes").items():
+        for name, node in parse_output(done, "nodes").items():
             has = node.get("resources_available", {})
             host = hosts.setdefault(has.get("host", name), {"ncpus": 0, "ngpus": 0, "mem": 0})
             host["mem"] += int(bytes_in(str(has.get("mem", "1pb"))))

@@ -150,8 +150,12 @@ class Queue:
                     return job_id
                 # With no job in the way, the limit is zero, and waiting would not help.
                 if TOO_MANY_JOBS.search(done.err) and self._has_jobs():
-                    raise QueueFull(f"{done.complaint}.")
+                    raise QueueFull(f"{done.error_text}.")
             except ConnectionLost:
+                if (
+                    self.clock() > deadline
+                ):  # A later try finds the job by its name, if there is one.
+                    raise
                 return ""
             if TOO_MANY_JOBS.search(done.err) and not was_full:  # That job may just have ended.
                 was_full = True
@@ -159,7 +163,7 @@ class Queue:
             unsure = not done.code or UNREACHABLE.search(done.err) or "cannot connect" in done.err
             if not unsure or self.clock() > deadline:
                 raise BadInput(
-                    f"{self.scheduler.submit[0]} refused the job: {done.complaint}.",
+                    f"{self.scheduler.submit[0]} refused the job: {done.error_text}.",
                     f"See {folder}/job.sh.",
                     code="cluster.job_refused",
                 )
@@ -181,7 +185,7 @@ class Queue:
             done = self.site.run(self.scheduler.cancel, *ids)
             self.forget()
             if done.code:
-                cause = f"{self.scheduler.cancel} failed: {done.complaint}."
+                cause = f"{self.scheduler.cancel} failed: {done.error_text}."
                 raise CancelFailed(cause, "Cancel the run again.")
 
         Retrying(

@@ -18,7 +18,7 @@ from trainway.targets.cluster.batch_system import (
     NoAnswer,
     Request,
     bytes_in,
-    clock,
+    format_duration,
 )
 from trainway.targets.remote.site import Site
 
@@ -125,7 +125,7 @@ class Slurm:
             "cpus-per-task": request.cpus_per_task,
             "gres": request.gpus_per_node and gpus,
             "mem": request.megabytes and f"{request.megabytes}M",
-            "time": request.seconds and clock(request.seconds),
+            "time": request.seconds and format_duration(request.seconds),
             "array": request.array,
             "output": request.log,
         }
@@ -197,7 +197,7 @@ class Slurm:
             "squeue", "--me", "--all", "--array", "--states=all", "-h", "-o", "%i|%T|%S|%r|%j"
         )
         if queue.code:
-            raise NoAnswer(f"squeue failed: {queue.complaint}.")
+            raise NoAnswer(f"squeue failed: {queue.error_text}.")
         rows = (line.split("|", 4) for line in queue.out.splitlines() if line.count("|") >= 4)
         listed = [
             ListedJob(id, name, status_of(state, why, start))
@@ -216,7 +216,7 @@ class Slurm:
         if listing.code:
             advice = "Run this on a login node, or set `ssh` in the profile."
             raise BadInput(
-                f"Slurm does not answer: {listing.complaint}.",
+                f"Slurm does not answer: {listing.error_text}.",
                 advice,
                 code="cluster.scheduler_unreachable",
             )
@@ -249,7 +249,7 @@ class Slurm:
         if trial.code and not _is_temporary(site, wanted, trial.err):
             asked = shlex.join(self.directives(request))
             raise BadInput(
-                f"Slurm would refuse the job: {trial.complaint}.",
+                f"Slurm would refuse the job: {trial.error_text}.",
                 f"It asks for {asked}",
                 code="cluster.job_refused",
             )
@@ -297,7 +297,9 @@ def _problem(request: Request, partition: str, rows: list[list[str]]) -> str:
     """Say why a partition could never run the request, or return "" if it could."""
     limit = rows[0][1]
     if request.seconds and limit[:1].isdigit() and request.seconds > seconds_of(limit):
-        return f"The time limit is {clock(request.seconds)}, but {partition} allows {limit}."
+        return (
+            f"The time limit is {format_duration(request.seconds)}, but {partition} allows {limit}."
+        )
     nodes = [
         NodeResources(int(row[2].rstrip("+")), int(row[3].rstrip("+")), row[4]) for row in rows
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.core.progress import Progress
-from trainway.execution.subprocesses import reply_in
+from trainway.execution.subprocesses import unwrap_reply
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.cluster.ssh import login_node
@@ -37,4 +37,4 @@ class ClusterStorage(RemoteStorage):
             )
         reply = json.loads(self.read(f"{folder}/reply.json"))
         self.site.run("rm", "-rf", "--", folder)
-        return reply_in(reply)
+        return unwrap_reply(reply)

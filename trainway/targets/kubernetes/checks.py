@@ -1,7 +1,7 @@
 """What a cluster must offer, checked before a run and by `trainway doctor`."""
 
 from trainway.core.errors import BadInput
-from trainway.targets.kubernetes import obstacles
+from trainway.targets.kubernetes import pending_reasons
 from trainway.targets.kubernetes.cluster import ROLE, Cluster
 
 # All that Trainway asks for, by API group and resource. The shipped Role grants just these.
@@ -61,5 +61,5 @@ def check_claim(cluster: Cluster, name: str | None) -> list[str]:
     warning = f"The claim {name} is not bound, but {phase}"
     warning += f": {last['reason']}: {last['message'].rstrip('.')}." if last["reason"] else "."
     if phase == "Lost" or last["type"] == "Warning" or last["reason"] == "FailedBinding":
-        raise BadInput(warning, obstacles.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
+        raise BadInput(warning, pending_reasons.FIX_THE_CLAIM, code="kubernetes.claim_not_bound")
     return [warning]

@@ -20,7 +20,7 @@ from trainway.targets.kubernetes.scheduler import KubernetesScheduler
 from trainway.targets.kubernetes.settings import MOUNT
 
 BUILD_SECONDS = 3600
-INSPECT = "training.inspect_environment"
+INSPECT = "training.programs.inspect_environment"
 
 
 class KubernetesEnvironments(EnvironmentBuilder):
@@ -102,7 +102,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         if image == base_image(self.profile):
             done = self.site.run(python, "-m", INSPECT, "-", cwd=self.storage.library())
             if done.code:
-                cause = f"{python} in {image} does not run Trainway's code: {done.complaint}."
+                cause = f"{python} in {image} does not run Trainway's code: {done.error_text}."
                 raise BadInput(
                     cause,
                     "Name a `python` of version 3.10 or newer in the profile.",
@@ -131,7 +131,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 return
             source = work
             if definition.files:
-                source = self.storage.put(snapshots.snapshot(home, definition.files))
+                source = self.storage.put(snapshots.take_snapshot(home, definition.files))
             lines = build_script.commands(
                 definition, source, folder, python, self.storage.path("cache/tools")
             )

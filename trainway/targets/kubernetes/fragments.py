@@ -14,13 +14,13 @@ RESERVED_CONTAINER_FIELDS = ("command", "args", "workingDir", "image")
 Tree = dict[str, Any]  # free-form JSON: a Kubernetes object, a part of one, or a kubeconfig
 
 
-def merged(base: Any, fragment: Any, key: str = "") -> Any:
+def merge(base: Any, fragment: Any, key: str = "") -> Any:
     """Merge a fragment into a base value, and return the result.
 
     The fragment's values win, and its nulls remove a field.
     """
     if isinstance(base, dict) and isinstance(fragment, dict):
-        both = base | {name: merged(base.get(name), part, name) for name, part in fragment.items()}
+        both = base | {name: merge(base.get(name), part, name) for name, part in fragment.items()}
         return {name: value for name, value in both.items() if value is not None}
     if not (isinstance(base, list) and isinstance(fragment, list)):
         return fragment
@@ -30,7 +30,7 @@ def merged(base: Any, fragment: Any, key: str = "") -> Any:
     for item in fragment:
         name = item[MERGE_KEYS[key]]
         # A variable, volume or mount has one source, so it is replaced whole.
-        items[name] = merged(items.get(name), item) if key == "containers" else item
+        items[name] = merge(items.get(name), item) if key == "containers" else item
     return list(items.values())
 
 

@@ -18,7 +18,7 @@ from typing import Any
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.progress import Progress, silent
 from trainway.spec.fields import seconds_in
-from trainway.targets.kubernetes import manifests, obstacles
+from trainway.targets.kubernetes import manifests, pending_reasons
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.images import base_image, base_python
@@ -153,7 +153,7 @@ class Helper(Connection):
 
     def _start_pod(self, name: str, command: list[str]) -> str:
         manifest = manifests.helper_job(self.profile, name, base_image(self.profile), command)
-        patience = obstacles.StartTimer(seconds_in(self.profile.start_timeout))
+        patience = pending_reasons.StartTimer(seconds_in(self.profile.start_timeout))
         started = time.monotonic()
         while True:
             pending, pod = self.cluster.with_retries(lambda: self._poll_pod(name, manifest))
@@ -164,7 +164,9 @@ class Helper(Connection):
             self.progress(f"Reaching {self.name}: {pending}", 0, None)
             time.sleep(min(0.2 + (time.monotonic() - started) / 20, 5))
 
-    def _poll_pod(self, name: str, manifest: Tree) -> tuple[obstacles.PendingReason | None, str]:
+    def _poll_pod(
+        self, name: str, manifest: Tree
+    ) -> tuple[pending_reasons.PendingReason | None, str]:
         """Create the helper's Job if it is missing.
 
         Return why it is pending, or else None and its pod's name.
@@ -174,20 +176,22 @@ class Helper(Connection):
         except Refused as error:
             if "exceeded quota" not in error.message:
                 raise
-            patience = 0 if obstacles.is_over_quota(error.message, 1) else None
-            return obstacles.PendingReason(error.message, obstacles.RAISE_THE_QUOTA, patience), ""
+            patience = 0 if pending_reasons.is_over_quota(error.message, 1) else None
+            return pending_reasons.PendingReason(
+                error.message, pending_reasons.RAISE_THE_QUOTA, patience
+            ), ""
         pods = self.cluster.pods_of(name)
-        for ended in obstacles.endings(pods):
-            if failure := obstacles.failure_of(ended):
+        for ended in pending_reasons.terminations(pods):
+            if failure := pending_reasons.failure_of(ended):
                 raise BadInput(failure.cause, failure.advice, code="kubernetes.pod_failed")
             if ended["container"] == CONTAINER:
                 raise ConnectionError(f"{ended['reason']}: {ended.get('message', '')}")
         running = [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"]
         if running:
             return None, running[0]
-        return obstacles.find_pending_reason(self.cluster, job, pods) or obstacles.PendingReason(
-            "starting"
-        ), ""
+        return pending_reasons.find_pending_reason(
+            self.cluster, job, pods
+        ) or pending_reasons.PendingReason("starting"), ""
 
     def _keep_alive(self, channel: Channel) -> None:
         """Tell the pod that it is still needed, or remove it if it is not."""

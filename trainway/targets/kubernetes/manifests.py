@@ -89,7 +89,7 @@ def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: T
             {"name": "trainway-tmp", "emptyDir": {}},
         ],
     }
-    return fragments.merged(fragments.merged(base, more), profile.pod)
+    return fragments.merge(fragments.merge(base, more), profile.pod)
 
 
 def _job(
@@ -214,7 +214,7 @@ def helper_job(profile: KubernetesProfile, name: str, image: str, command: Seque
     A bare pod would never expire.
     """
     pod = _pod(profile, image, command, {}) | {"terminationGracePeriodSeconds": 1}
-    fragments.container_in(pod)["resources"] = fragments.merged(
+    fragments.container_in(pod)["resources"] = fragments.merge(
         HELPER_RESOURCES, profile.helper_resources
     )
     spec = {"backoffLimit": 0, "activeDeadlineSeconds": 86400, "ttlSecondsAfterFinished": 10}

@@ -10,7 +10,7 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobOptions, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets.base import Failure, JobStatus, QueueFull, Scheduler
-from trainway.targets.kubernetes import manifests, obstacles, rendezvous
+from trainway.targets.kubernetes import manifests, pending_reasons, rendezvous
 from trainway.targets.kubernetes.cluster import ApiDown, Cluster, Refused
 from trainway.targets.kubernetes.fragments import Tree
 from trainway.targets.kubernetes.images import base_image
@@ -35,8 +35,8 @@ class KubernetesScheduler(Scheduler):
     ) -> None:
         self.profile, self.cluster, self.storage = profile, cluster, storage
         self.start_seconds = seconds_in(profile.start_timeout)
-        self._timers: dict[str, obstacles.StartTimer] = defaultdict(
-            lambda: obstacles.StartTimer(self.start_seconds)
+        self._timers: dict[str, pending_reasons.StartTimer] = defaultdict(
+            lambda: pending_reasons.StartTimer(self.start_seconds)
         )
         self._statuses = RecentStatuses(MAX_STATUS_SECONDS)
         self._down_at = -float("inf")
@@ -96,9 +96,9 @@ class KubernetesScheduler(Scheduler):
             self.cluster.delete(f"jobs/{name}")
             if "exceeded quota" not in error.message:
                 raise
-            if obstacles.is_over_quota(error.message, 1):
+            if pending_reasons.is_over_quota(error.message, 1):
                 raise BadInput(
-                    error.cause, obstacles.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
+                    error.cause, pending_reasons.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
                 ) from error
             raise QueueFull(error.message) from error
         self.cluster.deleted.discard(name)
@@ -146,16 +146,16 @@ class KubernetesScheduler(Scheduler):
         pods, condition = self.cluster.pods_of(name), _ending_of(job)
         if condition and condition["type"] == "Complete":
             return JobStatus(self._final_state(folder, job_id) or JobState.LOST)
-        endings = obstacles.endings(pods)
+        endings = pending_reasons.terminations(pods)
         for ended in endings:
             # `OOMKilled` also marks a pod of which only a child was killed, and that went on.
             if (condition or ended["exitCode"] == KILLED) and (
-                failure := obstacles.failure_of(ended)
+                failure := pending_reasons.failure_of(ended)
             ):
                 return JobStatus(JobState.FAILED, failure.cause, failure=failure)
         if condition:
             return self._of_failed_job(folder, job, endings)
-        pending = obstacles.find_pending_reason(self.cluster, job, pods)
+        pending = pending_reasons.find_pending_reason(self.cluster, job, pods)
         if failure := self._timers[job_id].failure(pending):
             return JobStatus(JobState.FAILED, failure.cause, failure=failure)
         return JobStatus(JobState.PENDING, str(pending)) if pending else JobStatus(JobState.RUNNING)

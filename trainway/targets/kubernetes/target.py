@@ -14,7 +14,7 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets.base import Target, refuse_srun
 from trainway.targets.checks import Checks, Finding, in_turn
-from trainway.targets.kubernetes import checks, manifests, obstacles
+from trainway.targets.kubernetes import checks, manifests, pending_reasons
 from trainway.targets.kubernetes.cluster import Refused, cluster_for
 from trainway.targets.kubernetes.environments import KubernetesEnvironments
 from trainway.targets.kubernetes.helper import helper_for
@@ -88,9 +88,9 @@ class KubernetesTarget(Target):
         except Refused as error:
             if "exceeded quota" not in error.message:
                 raise
-            if obstacles.is_over_quota(error.message, 1):
+            if pending_reasons.is_over_quota(error.message, 1):
                 raise BadInput(
-                    error.cause, obstacles.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
+                    error.cause, pending_reasons.RAISE_THE_QUOTA, code="kubernetes.quota_exceeded"
                 ) from error
 
     def doctor_checks(self) -> Checks:

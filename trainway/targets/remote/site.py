@@ -22,7 +22,7 @@ UPLOAD_TRIES = 3
 FileBlock = tuple[str, int, int, int]
 
 
-class Done(NamedTuple):
+class CommandResult(NamedTuple):
     """The exit status and the output of a command that has run."""
 
     code: int
@@ -30,7 +30,7 @@ class Done(NamedTuple):
     err: str
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         """The end of the command's errors, or else of its output, on one line."""
         return " ".join((self.err or self.out).split())[-500:].rstrip(".")
 
@@ -50,19 +50,19 @@ class Site:
 
     def run(
         self, *argv: str, stdin: str = "", cwd: str | None = None, seconds: float = 120
-    ) -> Done:
+    ) -> CommandResult:
         """Run a command that may safely run twice, as it does if the connection drops."""
-        return Done(*self.call("run", argv, stdin, cwd, seconds))
+        return CommandResult(*self.call("run", argv, stdin, cwd, seconds))
 
-    def run_once(self, argv: Sequence[str], cwd: str, lock: str | None = None) -> Done:
+    def run_once(self, argv: Sequence[str], cwd: str, lock: str | None = None) -> CommandResult:
         """Run a command that must not be repeated.
 
         Raise `ConnectionLost` if the connection is lost meanwhile.
         """
         arguments = list(argv), "", cwd, 300, lock
         if self.connection:
-            return Done(*self.connection.call("run", *arguments, repeatable=False))
-        return Done(*file_server.run(*arguments))
+            return CommandResult(*self.connection.call("run", *arguments, repeatable=False))
+        return CommandResult(*file_server.run(*arguments))
 
     def run_detached(self, folder: str, waiting: Callable[[], object]) -> None:
         """Run the folder's `job.sh` and wait for its end. It goes on if the connection drops."""

@@ -44,9 +44,9 @@ class RemoteStorage(Storage):
     def remove(self, folder: str) -> None:
         if (done := self.site.run("rm", "-rf", "--", folder)).code:
             raise TrainwayError(
-                f"Cannot delete {folder}: {done.complaint}.", code="target.delete_failed"
+                f"Cannot delete {folder}: {done.error_text}.", code="target.delete_failed"
             )
 
     def library(self) -> str:
         """Upload a snapshot of this release's code, and return its path there."""
-        return self.put(snapshots.snapshot(self.home, snapshots.library_files()))
+        return self.put(snapshots.take_snapshot(self.home, snapshots.library_files()))

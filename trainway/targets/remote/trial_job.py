@@ -19,7 +19,7 @@ SECONDS = 300
 
 def all_reduce_job(files: RemoteStorage, python: str, topology: Topology, compute: Compute) -> Job:
     folder = files.path(f"doctor/{uuid.uuid4().hex[:12]}")
-    program = [*CURRENT.command(python, "training.all_reduce"), "result.json"]
+    program = [*CURRENT.command(python, "training.programs.all_reduce"), "result.json"]
     job = Job("doctor", "all-reduce", folder, python, files.library(), program, topology)
     return replace(job, seconds=SECONDS, **launcher_settings.for_job(compute))
 

@@ -15,7 +15,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from trainway.core.caches import caching, discard, is_cached
+from trainway.core.caches import build_cached_folder, discard, is_cached
 from trainway.core.files import digest_of, require_room, write_json
 from trainway.core.parallel import in_threads
 from trainway.core.progress import Progress, silent
@@ -64,7 +64,7 @@ def pack(
         require_room(pool, each * len(members), "Packing the images")
         with Workers(plan or Plan(), store.home / "scratch", progress) as workers:
             names += _written(pool, list(members.values()), side, form, manifest.levels, workers)
-        with caching(folder) as scratch:
+        with build_cached_folder(folder) as scratch:
             _link(scratch, pool, names, manifest, samples)
     return folder
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from trainway.core.caches import seal
+from trainway.core.caches import record_checksums
 from trainway.core.files import digest_of, scratch_beside, write_atomically
 from trainway.data.store.objects import verified
 from trainway.recipes.image.data import idx
@@ -75,5 +75,7 @@ def write(
         scratch.unlink(missing_ok=True)
     np.save(saved := io.BytesIO(), listing)
     write_atomically(Path(pool, f"{name}.npy"), saved.getvalue(), durable=False)
-    seal(Path(pool, f"{name}.npy"), [Path(pool, f"{name}.{kind}") for kind in ("npy", "bin")])
+    record_checksums(
+        Path(pool, f"{name}.npy"), [Path(pool, f"{name}.{kind}") for kind in ("npy", "bin")]
+    )
     return name

@@ -27,7 +27,7 @@ class Marker(TypedDict):
     files: dict[str, int]  # each one's CRC-32
 
 
-class Saved(NamedTuple):
+class CheckpointId(NamedTuple):
     """A checkpoint, as its folder's name identifies it."""
 
     serial: int  # a step may be saved twice: before and after the epoch is scored
@@ -38,14 +38,16 @@ class Saved(NamedTuple):
         return f"{self.serial:06}-step-{self.step}"
 
 
-def among(names: Iterable[str]) -> list[Saved]:
+def parse_names(names: Iterable[str]) -> list[CheckpointId]:
     """Parse the folders' names that are those of checkpoints, and return them oldest first."""
-    return sorted(Saved(int(m[1]), int(m[2])) for name in names if (m := _NAME.fullmatch(name)))
+    return sorted(
+        CheckpointId(int(m[1]), int(m[2])) for name in names if (m := _NAME.fullmatch(name))
+    )
 
 
-def complete(folder: Path) -> list[Saved]:
+def list_complete(folder: Path) -> list[CheckpointId]:
     """List the complete checkpoints in a folder, oldest first."""
-    return among(marker.parent.name for marker in folder.glob(f"*/{MARKER}"))
+    return parse_names(marker.parent.name for marker in folder.glob(f"*/{MARKER}"))
 
 
 def checksums_in(marker: bytes) -> dict[str, int] | None:
@@ -61,11 +63,11 @@ def checksums_in(marker: bytes) -> dict[str, int] | None:
 
 def newest_step(files: Iterable[str]) -> int:
     """Return the newest complete checkpoint's step, or 0, given the relative paths in a folder of checkpoints."""
-    found = among(name.removesuffix(f"/{MARKER}") for name in files)
+    found = parse_names(name.removesuffix(f"/{MARKER}") for name in files)
     return found[-1].step if found else 0
 
 
 def step_reached(job_folder: Path) -> int:
     """Return the step of a job's newest complete checkpoint, or 0 if it has none."""
-    found = complete(job_folder / FOLDER)
+    found = list_complete(job_folder / FOLDER)
     return found[-1].step if found else 0

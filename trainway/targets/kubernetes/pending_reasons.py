@@ -198,7 +198,7 @@ def _container_statuses(pod: Tree) -> list[Tree]:
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
 
 
-def endings(pods: list[Tree]) -> list[Tree]:
+def terminations(pods: list[Tree]) -> list[Tree]:
     """List how each container has terminated, with the names of its `pod` and of the `container`."""
     return [
         ended | {"pod": pod["metadata"]["name"], "container": status["name"]}

@@ -147,7 +147,7 @@ def for_script(kind: str, request: Request, script: str, name: str, env: str | N
     return "\n".join([shebang, *options, *comments, *_sourcing(env), *lines[head:]]) + "\n"
 
 
-def queue(
+def submit_script_or_command(
     script: str | None,
     command: Sequence[str],
     request: Request,
@@ -221,7 +221,7 @@ def submit(kind: str, script: str) -> str:
         done = Site().run_once([*scheduler.submit_command(script), file.name], os.getcwd())
     if done.code or not (job_id := scheduler.job_id(done.out)):
         raise BadInput(
-            f"{scheduler.submit[0]} refused the job: {done.complaint}.",
+            f"{scheduler.submit[0]} refused the job: {done.error_text}.",
             "--dry-run prints its script.",
             code="cluster.job_refused",
         )
