@@ -55,6 +55,7 @@ nav:
       - spec.md
       - commands.md
       - api.md
+      - errors.md
       - presets.md
       - performance.md
       - formats.md

@@ -103,7 +103,9 @@ def test_every_record_is_stored_again_with_all_its_values(old):
 def test_its_commands_print_every_key_that_they_did(old, release, capsys):
     before = old_homes.interface_of(release)["json"]
     now = record_release.printed_keys(partial(command, capsys))
-    assert {line: set(before[line]) - set(now[line]) for line in now} == {n: set() for n in now}
+    # A spec now shows only the settings that apply, and under today's keys.
+    gone = {key for line in now for key in set(before[line]) - set(now[line])}
+    assert {key for key in gone if not key.startswith("spec.")} == set()
 
 
 @pytest.mark.parametrize(

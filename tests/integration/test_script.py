@@ -235,7 +235,7 @@ def test_the_baseline_runs_unmodified_on_two_ranks(home, shared_data, launcher, 
                 (folder / Path(member.name).name).write_bytes(archive.extractfile(member).read())
     line = "python imagenette_baseline.py --data_dir {data} --model resnet18 --image_size 32 --epochs 1 --batch_size 8 --workers 0"
     spec = project(tmp_path / "code", "", script={"command": line}, data={"source": "../few"})
-    shutil.copy(shared_data.parent / "baselines/imagenette_baseline.py", spec.parent)
+    shutil.copy(ROOT / "benchmarks/baselines/imagenette_baseline.py", spec.parent)
     (tmp_path / "own.yaml").write_text(
         "distributed_type: MULTI_CPU\nmixed_precision: no\nnum_processes: 9\n"
     )
