@@ -12,9 +12,10 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
-from trainway.models.registry import EXPORT_TAG, REFERENCE, Registry
+from trainway.models.registry import REFERENCE, Registry
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.servable import FILE, Servable
+from trainway.tracking.tag_names import EXPORT_TAG
 
 Identity = tuple[Any, ...]  # It changes when something else is to be served.
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from trainway.core.caches import discard
 from trainway.core.errors import BadInput, DamagedFile, TrainwayError
 from trainway.core.home import Home
+from trainway.core.locks import is_held
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 from trainway.models.registry import Registry
 from trainway.pipeline.validation import sources_of
@@ -26,6 +27,7 @@ from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
 from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
 CACHES = ("inputs", "prepared", "left")  # besides those of each kind of data
@@ -84,7 +86,7 @@ class Cleaning:
     def _digests_of_models(self) -> set[str]:
         registry = Registry(self.home)
         versions = (version for name in registry.names() for version in registry.versions(name))
-        return {version.tags.get("trainway.dataset_digest", "") for version in versions}
+        return {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
 
     def _checkpoints(self, run: Run) -> None:
         """Under the run's lock, so that it cannot be resumed meanwhile."""
@@ -246,9 +248,7 @@ class Cleaning:
 def being_registered(home: Home) -> str | None:
     """The name of a dataset that some process is registering now."""
     for path in (home / "locks").glob("dataset-*"):
-        try:
-            FileLock(path).acquire(timeout=0).lock.release()
-        except Timeout:
+        if is_held(path):
             return path.name.removeprefix("dataset-")
     return None
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
+from trainway.models.descriptions import ExportFacts, StoredExport
 from trainway.models.packages import files_digest
-from trainway.models.registry import EXPORT_TAG, Registry
+from trainway.models.registry import Registry
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import EXPORT_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -30,7 +31,7 @@ def exporter_named(name: str) -> str:
 
 
 def store(
-    registry: Registry, version: ModelVersion, name: str, folder: Path, facts: Mapping[str, Any]
+    registry: Registry, version: ModelVersion, name: str, folder: Path, facts: ExportFacts
 ) -> None:
     """The tag is written last, so that nobody finds half an export."""
     digest = files_digest(folder)
@@ -52,6 +53,6 @@ def download(registry: Registry, version: ModelVersion, name: str) -> Path:
             f"{reference} has no {name} export.",
             f"Make one with `trainway export {reference} --format {name}`.",
         )
-    stored = json.loads(version.tags[EXPORT_TAG + name])
+    stored: StoredExport = json.loads(version.tags[EXPORT_TAG + name])
     source = f"runs:/{version.run_id}/{stored['artifact']}"
     return registry.download_files(version, source, stored["files_sha256"])

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from trainway.core.files import digest_of
 from trainway.core.home import Home
+from trainway.core.locks import is_held
 
 
 def _stem(name: str, version: int) -> str:
@@ -27,9 +26,4 @@ def serving(home: Home, name: str, version: int) -> Iterator[None]:
 
 
 def is_served(home: Home, name: str, version: int) -> bool:
-    for path in (home / "locks").glob(f"{_stem(name, version)}-*"):
-        try:
-            FileLock(path).acquire(timeout=0).lock.release()
-        except Timeout:
-            return True
-    return False
+    return any(map(is_held, (home / "locks").glob(f"{_stem(name, version)}-*")))

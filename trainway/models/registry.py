@@ -16,29 +16,42 @@ from trainway.core.errors import BadInput, DamagedFile, suggest
 from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.models.claims import Claim
+from trainway.models.descriptions import Evidence, ModelInfo, VersionInfo
 from trainway.models.packages import files_digest
 from trainway.spec.fields import NAME
 from trainway.tracking import mlflow_store
 from trainway.tracking.mlflow_store import MlflowDown, explain_errors
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    DATASET_TAG,
+    ENVIRONMENT_DIGEST_TAG,
+    EVIDENCE_TAG,
+    EXPORT_TAG,
+    FILES_TAG,
+    HISTORY_TAG,
+    METRICS_TAG,
+    PREFIX,
+    PROMOTIONS_TAG,
+    REASON_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+    STARTED_FROM_TAG,
+    WEIGHTS_SHA256_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 CHAMPION = "champion"
-HISTORY_TAG = "trainway.champions"  # the versions that have held the alias, oldest first
-REASON_TAG = "trainway.verdict"
-EVIDENCE_TAG = "trainway.evidence"  # the run's verdict as JSON, which nothing overwrites
-PROMOTIONS_TAG = "trainway.promotions"  # when and why a version became the champion
-FILES_TAG = "trainway.files_sha256"
-EXPORT_TAG = "trainway.export."  # and then a format
 HISTORY_LENGTH, PROMOTIONS_KEPT = 200, 6
 LINEAGE = (
-    "recipe",
-    "dataset_digest",
-    "code_digest",
-    "environment_digest",
-    "weights_sha256",
-    "started_from",
+    RECIPE_TAG,
+    DATASET_DIGEST_TAG,
+    CODE_DIGEST_TAG,
+    ENVIRONMENT_DIGEST_TAG,
+    WEIGHTS_SHA256_TAG,
+    STARTED_FROM_TAG,
 )
 REFERENCE = re.compile(rf"(?:models:/)?({NAME})(?:@([\w-]+)|[/:](\d{{1,9}}))?")
 
@@ -285,39 +298,40 @@ class Registry:
         if name in self._claims and not self._claims[name].is_held():
             raise Overtaken(f"Someone else has begun to change {name}.", "Try again.")
 
-    def describe(self, name: str) -> dict[str, Any]:
+    def describe(self, name: str) -> ModelInfo:
         """A model as `--json` prints it."""
         self._existing(name)
         champion = self.champion(name)
-        versions = [
-            {
-                "version": int(version.version),
-                "champion": int(version.version) == champion,
-                "created": version.creation_timestamp / 1000,
-                **{
-                    key: version.tags.get(f"trainway.{key}")
-                    for key in ("run_id", "dataset", "verdict")
-                },
-                "metrics": json.loads(version.tags.get("trainway.metrics", "{}")),
-                "lineage": {key: version.tags.get(f"trainway.{key}") for key in LINEAGE},
-                "evidence": _evidence(version) or None,
-                "exports": {
-                    key.removeprefix(EXPORT_TAG): json.loads(value)
-                    for key, value in version.tags.items()
-                    if key.startswith(EXPORT_TAG)
-                },
-                "promotions": json.loads(version.tags.get(PROMOTIONS_TAG, "[]")),
-                "awaits_approval": _awaits_approval(version)
-                and (_evidence(version)["champion"] or {}).get("version") == champion,
-            }
-            for version in self.versions(name)
-        ]
+        versions = [_describe_version(version, champion) for version in self.versions(name)]
         history = self._history(name)
         previous = history[-2] if len(history) > 1 else None
         return {"name": name, "champion": champion, "previous": previous, "versions": versions}
 
 
-def _evidence(version: ModelVersion) -> dict[str, Any]:
+def _describe_version(version: ModelVersion, champion: int | None) -> VersionInfo:
+    tags = version.tags
+    return {
+        "version": int(version.version),
+        "champion": int(version.version) == champion,
+        "created": version.creation_timestamp / 1000,
+        "run_id": tags.get(RUN_ID_TAG),
+        "dataset": tags.get(DATASET_TAG),
+        "verdict": tags.get(REASON_TAG),
+        "metrics": json.loads(tags.get(METRICS_TAG, "{}")),
+        "lineage": {tag.removeprefix(PREFIX): tags.get(tag) for tag in LINEAGE},
+        "evidence": _evidence(version) or None,
+        "exports": {
+            key.removeprefix(EXPORT_TAG): json.loads(value)
+            for key, value in tags.items()
+            if key.startswith(EXPORT_TAG)
+        },
+        "promotions": json.loads(tags.get(PROMOTIONS_TAG, "[]")),
+        "awaits_approval": _awaits_approval(version)
+        and (_evidence(version)["champion"] or {}).get("version") == champion,
+    }
+
+
+def _evidence(version: ModelVersion) -> Evidence:
     return json.loads(version.tags.get(EVIDENCE_TAG, "{}"))
 
 

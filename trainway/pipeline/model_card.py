@@ -15,7 +15,7 @@ from trainway.core.privacy import redact
 from trainway.core.tables import markdown_text, to_markdown
 from trainway.data.report import report_text
 from trainway.data.store.versions import Store
-from trainway.models.registry import PROMOTIONS_TAG, REASON_TAG, Registry
+from trainway.models.registry import Registry
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
 from trainway.runs.formatting import class_table, slice_table
@@ -23,19 +23,33 @@ from trainway.runs.record import Record
 from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    DATASET_TAG,
+    ENVIRONMENT_DIGEST_TAG,
+    EVIDENCE_TAG,
+    METRICS_TAG,
+    PROMOTIONS_TAG,
+    REASON_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+    STARTED_FROM_TAG,
+    WEIGHTS_SHA256_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 NEVER_SCORED = "This model was never scored."
 LINEAGE = {
-    "run_id": "Run",
-    "recipe": "Recipe",
-    "started_from": "Started from",
-    "dataset_digest": "Data",
-    "code_digest": "Code",
-    "environment_digest": "Environment",
-    "weights_sha256": "Weights",
+    RUN_ID_TAG: "Run",
+    RECIPE_TAG: "Recipe",
+    STARTED_FROM_TAG: "Started from",
+    DATASET_DIGEST_TAG: "Data",
+    CODE_DIGEST_TAG: "Code",
+    ENVIRONMENT_DIGEST_TAG: "Environment",
+    WEIGHTS_SHA256_TAG: "Weights",
 }
 
 
@@ -97,7 +111,7 @@ def artifact_stem(version: ModelVersion) -> str:
 def card_of(registry: Registry, reference: str) -> ModelCard:
     """The verdict is the present one. An earlier release's version gets its card from its run."""
     version = registry.find(reference)
-    run = Run(registry.home, version.tags.get("trainway.run_id", "none"))
+    run = Run(registry.home, version.tags.get(RUN_ID_TAG, "none"))
     record = run.read() if run.exists() else None
     if record and record.model and str(record.model) == f"{version.name}/{version.version}":
         return _card(registry, version, _facts_of(registry, record))
@@ -128,7 +142,7 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
 
 def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
     client, name = registry.client, f"{artifact_stem(version)}.json"
-    if not (version.run_id and "trainway.run_id" in version.tags):
+    if not (version.run_id and RUN_ID_TAG in version.tags):
         return {}
     with explain_errors(registry.uri), tempfile.TemporaryDirectory() as scratch:
         if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
@@ -138,15 +152,15 @@ def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
 
 def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> ModelCard:
     tags, reference = version.tags, f"{version.name}/{version.version}"
-    scores = json.loads(tags.get("trainway.metrics", "{}"))
-    gate = json.loads(tags.get("trainway.evidence", "{}")).get("gate") or {"score": scores or None}
-    lineage = {title: tags.get(f"trainway.{key}", "") for key, title in LINEAGE.items()}
+    scores = json.loads(tags.get(METRICS_TAG, "{}"))
+    gate = json.loads(tags.get(EVIDENCE_TAG, "{}")).get("gate") or {"score": scores or None}
+    lineage = {title: tags.get(tag, "") for tag, title in LINEAGE.items()}
     if (recipe := _recipe_of(version)) and recipe.uses("model.name"):
         lineage["Architecture"] = facts.get("architecture") or ""
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
     lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)
-    data = {"Dataset": tags["trainway.dataset"]} if "trainway.dataset" in tags else {}
+    data = {"Dataset": tags[DATASET_TAG]} if DATASET_TAG in tags else {}
     warnings = [text for text in facts.get("warnings", []) if "was never scored" not in text]
     return ModelCard(
         model=reference,
@@ -168,7 +182,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
 
 def _recipe_of(version: ModelVersion) -> RecipeDriver | None:
     """Return the recipe that made a version, unless another tool has registered it."""
-    return recipe_named(name) if (name := version.tags.get("trainway.recipe")) else None
+    return recipe_named(name) if (name := version.tags.get(RECIPE_TAG)) else None
 
 
 def _loading(registry: Registry, version: ModelVersion) -> str:

@@ -50,8 +50,12 @@ def open_reproduction(
         owner=identity_of(),
         stages={name: Stage() for name in STAGES_OF[FLOW]},
         reproduction=Reproduction(of=original.id),
-        **{key: getattr(earlier, key) for key in ("profile", "library", "compute", "batch")},
-        **{key: getattr(earlier, key) for key in ("dataset", "doubts")},
+        profile=earlier.profile,
+        library=earlier.library,
+        compute=earlier.compute,
+        batch=earlier.batch,
+        dataset=earlier.dataset,
+        doubts=earlier.doubts,
         inputs=earlier.inputs if _has_inputs(original) else {},  # or else they are made again
     )
     record.stages["dataset"] = Stage(state="succeeded")

@@ -24,6 +24,7 @@ from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.recipes.data_kinds import register
 from trainway.spec.fields import to_name
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def _version(
     home: Home, registered: RegisteredVersion, source: str | None, progress: Progress
 ) -> Version:
     if not source:
-        version = Store(home).find(registered.tag("dataset"))
-        if version.digest != registered.tag("dataset_digest"):
+        version = Store(home).find(registered.tag(DATASET_TAG))
+        if version.digest != registered.tag(DATASET_DIGEST_TAG):
             raise BadInput(
                 "The model's own dataset was registered in another home.", "Name a dataset."
             )
@@ -107,7 +108,7 @@ def _version(
 def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) -> bool:
     """Whether the model is known to have trained on none of these samples."""
     try:
-        trained = store.manifest(registered.tag("dataset_digest"))
+        trained = store.manifest(registered.tag(DATASET_DIGEST_TAG))
     except BadInput:  # It was trained in another home.
         return False
     seen = {trained.content_of(sample) for sample in trained.samples if sample.split == "train"}

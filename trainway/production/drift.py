@@ -24,6 +24,7 @@ from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import parts
 from trainway.recipes.common.inputs import Item
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import WEIGHTS_SHA256_TAG
 
 MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
 MIN_INPUTS, ENOUGH_INPUTS = 2, 100
@@ -114,7 +115,7 @@ class Observer:
         held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
         made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
         with tempfile.TemporaryDirectory() as scratch, explain_errors(registered.registry.uri):
-            file = Path(scratch, drift_reference.artifact_name(registered.tag("weights_sha256")))
+            file = Path(scratch, drift_reference.artifact_name(registered.tag(WEIGHTS_SHA256_TAG)))
             write_json(file, made, durable=False)
             registered.registry.client.log_artifact(registered.version.run_id or "", str(file))
         return made

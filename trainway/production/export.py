@@ -20,6 +20,7 @@ from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import problem_of
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import exporters
+from trainway.models.descriptions import ExportFacts
 from trainway.production import docker, training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.servable import Servable
@@ -80,7 +81,9 @@ def export(
         write_json(scratch / REPORT, result.to_dict())
         if exporter and result.passed:
             progress("Storing the export", 0, None)
-            facts = {key: getattr(result, key) for key in ("bytes", "metrics", "agreement")}
+            facts = ExportFacts(
+                bytes=result.bytes, metrics=result.metrics, agreement=result.agreement
+            )
             exporters.store(registered.registry, registered.version, format, scratch, facts)
             stored = RegisteredVersion.find(home, registered.reference)
             docker.write(Servable.of(stored, format), scratch / "docker")

@@ -36,6 +36,13 @@ from trainway.spec.load import Check, revise
 from trainway.spec.migrations import migrate_spec
 from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+    WEIGHTS_SHA256_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -66,7 +73,7 @@ class RegisteredVersion:
     def find(cls, home: Home, reference: str) -> RegisteredVersion:
         registry = Registry(home)
         version = registry.find(reference)
-        if "trainway.recipe" not in version.tags:
+        if RECIPE_TAG not in version.tags:
             raise BadInput(f"{reference} was not made by Trainway.", "Load it with MLflow itself.")
         return cls(registry, version, registry.download(version))
 
@@ -81,10 +88,10 @@ class RegisteredVersion:
 
     @property
     def recipe(self) -> RecipeDriver:
-        return recipe_named(self.tag("recipe"))
+        return recipe_named(self.tag(RECIPE_TAG))
 
     def tag(self, name: str) -> str:
-        return self.version.tags.get(f"trainway.{name}", "")
+        return self.version.tags.get(name, "")
 
     @property
     def predictor(self) -> Path:
@@ -97,7 +104,7 @@ class RegisteredVersion:
     @property
     def interpreter(self) -> str:
         """The one that it was trained with, if that is here: its code may need those packages."""
-        run = Run(self.registry.home, self.tag("run_id"))
+        run = Run(self.registry.home, self.tag(RUN_ID_TAG))
         environment = run.read().environment if run.exists() else None
         is_here = environment and os.path.exists(environment.python)
         return environment.python if environment and is_here else sys.executable
@@ -109,7 +116,7 @@ class RegisteredVersion:
         return sys.executable if export else self.interpreter
 
     def stored_drift_reference(self) -> dict[str, Any] | None:
-        name = drift_reference.artifact_name(self.tag("weights_sha256"))
+        name = drift_reference.artifact_name(self.tag(WEIGHTS_SHA256_TAG))
         client, run_id = self.registry.client, self.version.run_id or ""
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if name not in (artifact.path for artifact in client.list_artifacts(run_id)):
@@ -180,7 +187,7 @@ def open_evaluation(
     settings = [f"data.source={source}", f"data.name={name}", *overrides]
     spec = registered.spec_for(target, settings, partial(_issues, home, True))
     inputs = {"model": registered.package} | registered.recipe.inputs_to_reuse(
-        spec, home, registered.folder, registered.tag("code_digest")
+        spec, home, registered.folder, registered.tag(CODE_DIGEST_TAG)
     )
     record = start.record_for(
         home,
@@ -189,7 +196,9 @@ def open_evaluation(
         "evaluate",
         request={"model": registered.reference, "source": source},
         inputs={name: str(path.relative_to(home.root)) for name, path in inputs.items()},
-        uses=UsedModel(model=registered.reference, dataset_digest=registered.tag("dataset_digest")),
+        uses=UsedModel(
+            model=registered.reference, dataset_digest=registered.tag(DATASET_DIGEST_TAG)
+        ),
     )
     start.create(run, record)
     return run
@@ -238,7 +247,7 @@ def open_prediction(
         inputs={"model": str(registered.predictor.relative_to(home.root))},
         uses=UsedModel(
             model=registered.reference,
-            dataset_digest=registered.tag("dataset_digest"),
+            dataset_digest=registered.tag(DATASET_DIGEST_TAG),
             base=str(base),
         ),
     )

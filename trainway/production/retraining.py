@@ -12,6 +12,7 @@ from trainway.runs.record import UNFINISHED
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.tracking.tag_names import NETWORK_TAG, RECIPE_TAG
 
 
 def _skip(run: Run, reason: str) -> bool:
@@ -91,7 +92,7 @@ def _start_from_champion(run: Run) -> None:
     if not number:
         return
     version = tracking.with_retries(lambda: registry.find(f"{name}/{number}"))
-    made_with = version.tags.get("trainway.recipe"), version.tags.get("trainway.network")
+    made_with = version.tags.get(RECIPE_TAG), version.tags.get(NETWORK_TAG)
     if made_with != (spec.recipe, run.read().fingerprint["network"]):
         run.log.warning(
             f"The champion, version {number}, is another network, so its weights are not used."

@@ -71,7 +71,12 @@ class Servable:
         shutil.copytree(
             self.package, folder / "model", ignore=shutil.ignore_patterns("__pycache__")
         )
-        about = {key: getattr(self, key) for key in ("name", "version", "export", "example")}
+        about = {
+            "name": self.name,
+            "version": self.version,
+            "export": self.export,
+            "example": self.example,
+        }
         data = self.data.model_dump(mode="json", exclude_defaults=True)
         write_json(folder / FILE, {"format": FORMAT, **about, "data": data})
 

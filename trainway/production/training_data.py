@@ -13,6 +13,7 @@ from trainway.data.store.versions import Store, Version
 from trainway.production.model_runs import RegisteredVersion
 from trainway.recipes.common.data_ops import DataOps
 from trainway.recipes.data_kinds import kind_named
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 
 def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
@@ -21,11 +22,11 @@ def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
     Raises:
         BadInput: With the `advice`, if the home lacks the version or its files.
     """
-    store, digest = Store(registered.registry.home), registered.tag("dataset_digest")
+    store, digest = Store(registered.registry.home), registered.tag(DATASET_DIGEST_TAG)
     versions = (one for name in store.names() for one in store.versions(name))
     version = next((one for one in versions if one.digest == digest), None)
     if not (version and store.has_bytes_of(digest)):
-        name = registered.tag("dataset")
+        name = registered.tag(DATASET_TAG)
         raise BadInput(
             f"The dataset of {registered.reference}, {name}, is not in this home.", advice
         )

@@ -214,8 +214,26 @@ class Record(BaseModel):
                     "training": result.seconds,
                     "checkpoints": result.checkpoint_seconds,
                 }
+            case results.Dataset():
+                self.dataset = result
+            case results.Environment():
+                self.environment = result
+            case results.RegisteredModel():
+                self.model = result
+            case results.Predictions():
+                self.predictions = result
+            case results.Reproduction():
+                self.reproduction = result
+            case results.Sweep():
+                self.sweep = result
+            case results.Scaling():
+                self.scale = result
+            case results.MlflowRun():
+                self.mlflow = result
+            case results.PrefectRun():
+                self.prefect = result
             case _:
-                setattr(self, _FIELD_OF[type(result)], result)
+                raise TypeError(f"A record has no field for a {type(result).__name__}.")
 
     def to_json(self) -> str:
         """The record as it is stored."""
@@ -229,16 +247,3 @@ class Record(BaseModel):
         environment = {"digest": self.environment.digest} if self.environment else None
         shown |= {"environment": environment, "tags": self.all_tags}
         return {"run_id": self.run_id, "name": self.name, **shown}
-
-
-_FIELD_OF: dict[type[results.Result], str] = {
-    results.Dataset: "dataset",
-    results.Environment: "environment",
-    results.RegisteredModel: "model",
-    results.Predictions: "predictions",
-    results.Reproduction: "reproduction",
-    results.Sweep: "sweep",
-    results.Scaling: "scale",
-    results.MlflowRun: "mlflow",
-    results.PrefectRun: "prefect",
-}

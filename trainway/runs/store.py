@@ -56,11 +56,6 @@ class RecordStore:
             yield record
             write_atomically(self.path, record.to_json())
 
-    def _set(self, **fields: Any) -> None:
-        with self._editing() as record:
-            for name, value in fields.items():
-                setattr(record, name, value)
-
     # The run as a whole.
 
     def expect_driver(self, pid: int | None = None, status: Status | None = None) -> None:
@@ -79,10 +74,16 @@ class RecordStore:
                 record.queued = True
 
     def begin(self) -> None:
-        self._set(status="running", error=None, exit_status=None, owner=None, queued=False)
+        with self._editing() as record:
+            record.status = "running"
+            record.error = None
+            record.exit_status = None
+            record.owner = None
+            record.queued = False
 
     def skip(self, reason: str) -> None:
-        self._set(skipped=reason)
+        with self._editing() as record:
+            record.skipped = reason
 
     def end(self, status: Status, error: TrainwayError | None = None) -> None:
         with self._editing() as record:
@@ -125,7 +126,8 @@ class RecordStore:
             record.tags |= tags
 
     def mark_cleaned(self) -> None:
-        self._set(cleaned=True)
+        with self._editing() as record:
+            record.cleaned = True
 
     # Stages and their results.
 
@@ -155,7 +157,8 @@ class RecordStore:
             record.inputs |= folders
 
     def set_fingerprint(self, fingerprint: dict[str, str]) -> None:
-        self._set(fingerprint=fingerprint)
+        with self._editing() as record:
+            record.fingerprint = fingerprint
 
     def warm_start(self, reference: str, model_settings: dict[str, Any]) -> None:
         """Point the spec's `model` at a registered model's weights."""
@@ -164,7 +167,8 @@ class RecordStore:
             record.spec["model"] |= model_settings
 
     def set_activity(self, activity: Activity) -> None:
-        self._set(activity=activity)
+        with self._editing() as record:
+            record.activity = activity
 
     def add_warnings(self, *texts: str) -> None:
         with self._editing() as record:
@@ -190,7 +194,8 @@ class RecordStore:
             record.jobs[name].closed = True
 
     def set_job_page(self, url: str) -> None:
-        self._set(job_page=url)
+        with self._editing() as record:
+            record.job_page = url
 
     def cancel_attempts(self) -> None:
         with self._editing() as record:
@@ -199,7 +204,9 @@ class RecordStore:
                     record.attempts[number] = attempt.model_copy(update={"state": "cancelled"})
 
     def charge(self, node_hours: dict[str, float], cost: Cost) -> None:
-        self._set(node_hours=node_hours, cost=cost)
+        with self._editing() as record:
+            record.node_hours = node_hours
+            record.cost = cost
 
     # Trials.
 

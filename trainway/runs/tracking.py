@@ -5,7 +5,6 @@
 from __future__ import annotations
 
 import getpass
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,12 +16,13 @@ from trainway.runs.results import MlflowRun
 from trainway.runs.run import Run
 from trainway.tracking import mlflow_store
 from trainway.tracking.mlflow_store import MlflowDown, Point, explain_errors, is_server
+from trainway.tracking.tag_names import ERROR_TAG, FLOW_TAG, RUN_ID_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as MlflowRunEntity
 
-RUN_TAG, NOTE_TAG = "trainway.run_id", "mlflow.note.content"
+NOTE_TAG = "mlflow.note.content"
 STATUSES = {
     "succeeded": "FINISHED",
     "skipped": "FINISHED",
@@ -77,9 +77,9 @@ class Tracking:
 
     def _create(self, experiment: str) -> str:
         run, record = self.run, self.run.read()
-        if earlier := self.client.search_runs([experiment], f"tags.`{RUN_TAG}` = '{run.id}'"):
+        if earlier := self.client.search_runs([experiment], f"tags.`{RUN_ID_TAG}` = '{run.id}'"):
             return earlier[0].info.run_id
-        tags = record.all_tags | {RUN_TAG: run.id, "trainway.flow": record.flow}
+        tags = record.all_tags | {RUN_ID_TAG: run.id, FLOW_TAG: record.flow}
         if record.note:
             tags[NOTE_TAG] = record.note
         with suppress(KeyError, OSError):  # a container's user may have no name
@@ -105,16 +105,20 @@ class Tracking:
 
     def with_retries(self, call: Callable[[], Result]) -> Result:
         """Make a call that is safe to repeat, waiting out an outage."""
-        started = time.monotonic()
-        while True:
-            try:
-                with explain_errors(self.uri):
-                    return call()
-            except MlflowDown:
-                if time.monotonic() - started > PATIENCE_SECONDS:
-                    raise
-                self.run.progress("Waiting for MLflow")
-                time.sleep(1)
+        # A served model's folder imports this module, and does not install tenacity.
+        from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+        def attempt() -> Result:
+            with explain_errors(self.uri):
+                return call()
+
+        return Retrying(
+            retry=retry_if_exception_type(MlflowDown),
+            stop=stop_after_delay(PATIENCE_SECONDS),
+            wait=wait_fixed(1),
+            before_sleep=lambda _: self.run.progress("Waiting for MLflow"),
+            reraise=True,
+        )(attempt)
 
     def params(self, values: Mapping[str, Any]) -> None:
         self.with_retries(lambda: self.send_params(values))
@@ -147,7 +151,7 @@ class Tracking:
         error = self.run.read().error
         with explain_errors(self.uri):
             if error:
-                self.client.set_tag(self.run_id, "trainway.error", error.cause[:5000])
-            elif "trainway.error" in self.client.get_run(self.run_id).data.tags:
-                self.client.delete_tag(self.run_id, "trainway.error")
+                self.client.set_tag(self.run_id, ERROR_TAG, error.cause[:5000])
+            elif ERROR_TAG in self.client.get_run(self.run_id).data.tags:
+                self.client.delete_tag(self.run_id, ERROR_TAG)
             self.client.set_terminated(self.run_id, STATUSES[status])

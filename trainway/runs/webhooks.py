@@ -7,7 +7,6 @@ from __future__ import annotations
 import html
 import os
 import ssl
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -60,25 +59,35 @@ def send(address: str | None, event: str, text: str, run: dict[str, Any] | None)
     if not (address := address or os.environ.get(VARIABLE)):
         return None
     import httpx
+    from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_incrementing
 
     from trainway.data.sources.download import with_secrets
 
     # Slack and its like read `text`, and would act on <!channel> in it.
     body = {"event": event, "text": html.escape(text, quote=False), "run": run}
-    problem = None
-    for attempt in range(TRIES):
-        time.sleep(attempt)
-        try:
-            url = with_secrets(address, "The webhook")
-            answer = httpx.post(
-                url, json=body, timeout=SECONDS, verify=ssl.create_default_context()
-            )
-        except BadInput as error:
-            return error.cause.rstrip(".")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = type(error).__name__
-            continue
-        problem = None if answer.is_success else f"it answered {answer.status_code}"
-        if not answer.is_server_error:
-            break
-    return problem
+
+    def post(url: str) -> None:
+        httpx.post(
+            url, json=body, timeout=SECONDS, verify=ssl.create_default_context()
+        ).raise_for_status()
+
+    def may_pass(error: BaseException) -> bool:
+        if isinstance(error, httpx.HTTPStatusError):
+            return error.response.is_server_error
+        return isinstance(error, httpx.HTTPError | httpx.InvalidURL)
+
+    retrying = Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(TRIES),
+        wait=wait_incrementing(start=1, increment=1),
+        reraise=True,
+    )
+    try:
+        retrying(post, with_secrets(address, "The webhook"))
+    except BadInput as error:
+        return error.cause.rstrip(".")
+    except httpx.HTTPStatusError as error:
+        return f"it answered {error.response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return type(error).__name__
+    return None

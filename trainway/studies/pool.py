@@ -21,6 +21,7 @@ from trainway.studies import trial_runs
 from trainway.studies.slots import Slots
 from trainway.targets.base import Scheduler
 from trainway.tracking.mlflow_store import MlflowDown
+from trainway.tracking.tag_names import TRIAL_TAG
 
 LOOK_SECONDS = 0.25
 LOOKING_SHARE = 0.05  # of a core, which reading the trials' curves may take
@@ -183,7 +184,7 @@ class Pool:
                     trial.state, trial.score, trial.cause = "failed", None, str(unscored)
         self._store()
         if record.mlflow:
-            Tracking(child).tags({"trainway.trial": trial.state})
+            Tracking(child).tags({TRIAL_TAG: trial.state})
         self._log_ending(trial)
 
     def _log_ending(self, trial: Trial) -> None:

@@ -37,6 +37,7 @@ from trainway.studies import arrays, on_dask, slots, trial_runs
 from trainway.studies.pool import Pool
 from trainway.studies.search import Search
 from trainway.studies.trial_runs import TrialRunner
+from trainway.tracking.tag_names import BEST_TRIAL_TAG
 
 
 @stage("trials", stored=lambda record: record.sweep)
@@ -119,7 +120,7 @@ def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
     (folder / "trials.csv").write_text(to_csv(rows), encoding="utf-8", newline="")
     _write_spec(run, best, folder / "best.yaml")
     Tracking(run).artifacts(folder, "sweep")
-    Tracking(run).tags({"trainway.best_trial": best.run_id})
+    Tracking(run).tags({BEST_TRIAL_TAG: best.run_id})
     equals = sum(trial.score == score for trial in trials)
     tie = f" It is one of {equals} with that score." if equals > 1 else ""
     run.log.info(f"The best is trial {best.number}: {settings_text(best.params)}.{tie}")

@@ -27,6 +27,7 @@ from trainway.recipes.data_kinds import kind_named
 from trainway.runs.listing import all_records
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 RUNS_NAMED = 5
 
@@ -89,8 +90,8 @@ def _others(store: Store, versions: list[Version]) -> list[Version]:
 def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
     doomed = {f"{one.name}:{one.version}": one.digest for one in versions}
     for model in kept_models(Registry(home)):
-        dataset = model.tags.get("trainway.dataset", "")
-        if dataset in doomed and doomed[dataset] == model.tags.get("trainway.dataset_digest"):
+        dataset = model.tags.get(DATASET_TAG, "")
+        if dataset in doomed and doomed[dataset] == model.tags.get(DATASET_DIGEST_TAG):
             raise BadInput(
                 f"The model {reference_of(model)} was trained on {dataset}.",
                 f"Delete that first, with `trainway delete model {reference_of(model)}`.",

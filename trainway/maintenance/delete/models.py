@@ -14,12 +14,13 @@ from trainway.core.home import Home
 from trainway.evaluation import drift_reference
 from trainway.maintenance.delete.plan import Deletion, Item, kept_models, reference_of, size_of
 from trainway.models.in_use import is_served
-from trainway.models.registry import EXPORT_TAG, REFERENCE, Registry
+from trainway.models.registry import REFERENCE, Registry
 from trainway.pipeline.model_card import artifact_stem
 from trainway.runs.listing import all_records
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 from trainway.tracking import mlflow_store
+from trainway.tracking.tag_names import EXPORT_TAG, RUN_ID_TAG, STARTED_FROM_TAG, WEIGHTS_SHA256_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -59,7 +60,7 @@ def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion
         if is_served(registry.home, name, int(version.version)):
             raise BadInput(f"{reference_of(version)} is being served.", "Stop that server first.")
     for other in kept_models(registry):
-        base = other.tags.get("trainway.started_from")
+        base = other.tags.get(STARTED_FROM_TAG)
         if base in doomed and reference_of(other) not in doomed:
             cause = f"{reference_of(other)} was trained from the weights of {base}."
             raise BadInput(cause, "Delete that one first.")
@@ -81,16 +82,16 @@ def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
     if copies := [path for path in copies if path.exists()]:
         what = f"copies and audits of {reference}"
         yield Item("home", what, lambda: list(map(discard, copies)), size_of(copies))
-    if "trainway.run_id" in version.tags:  # Another tool's files are not ours to delete.
+    if RUN_ID_TAG in version.tags:  # Another tool's files are not ours to delete.
         paths = [own, *exports, *(f"{artifact_stem(version)}.{end}" for end in ("json", "md"))]
-        paths.append(drift_reference.artifact_name(version.tags["trainway.weights_sha256"]))
+        paths.append(drift_reference.artifact_name(version.tags[WEIGHTS_SHA256_TAG]))
         remove = partial(mlflow_store.delete_artifacts, home, registry.uri, run_id, paths)
         yield Item("MLflow", f"the files, exports and card of {reference}", remove)
     yield Item("MLflow", f"the version {reference}", partial(_delete_version, registry, version))
 
 
 def _delete_version(registry: Registry, version: ModelVersion) -> None:
-    if (run := Run(registry.home, version.tags.get("trainway.run_id", "none"))).exists():
+    if (run := Run(registry.home, version.tags.get(RUN_ID_TAG, "none"))).exists():
         for one in (run, Run(run.home, run.read().parent or run.id)):
             one.store.set_fingerprint({})  # or `retrain` would take the model for up to date
             if str(one.read().model) == reference_of(version):  # An extended run has a later one.
@@ -100,7 +101,7 @@ def _delete_version(registry: Registry, version: ModelVersion) -> None:
 
 def _notes(home: Home, versions: list[ModelVersion]) -> Iterator[str]:
     for version in versions:
-        if (run := Run(home, version.tags.get("trainway.run_id", "none"))).exists():
+        if (run := Run(home, version.tags.get(RUN_ID_TAG, "none"))).exists():
             model = run.read().model
             yield f"The run {run.read().parent or run.id} stays, with its checkpoints and weights."
             if model and model.on_target:

@@ -32,6 +32,7 @@ from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.servers import deployments, prefect_api
 from trainway.tracking import mlflow_store
+from trainway.tracking.tag_names import RUN_ID_TAG
 
 UNREACHABLE = "If that target is gone for good, add --leave-target."
 
@@ -80,7 +81,7 @@ def _refuse_if_needed(family: list[Run], leave_target: bool) -> None:
         )
     ids, stores = {one.id for one in family}, {Tracking(one).uri for one in family}
     for version in (one for uri in stores for one in kept_models(Registry(run.home, uri))):
-        if version.tags.get("trainway.run_id") in ids:
+        if version.tags.get(RUN_ID_TAG) in ids:
             model = reference_of(version)
             raise BadInput(
                 f"The model {model} was made by the run {run.id}, and its files are kept with it.",

@@ -16,7 +16,6 @@ from trainway.data.store.versions import Version
 from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
-from trainway.models.registry import EVIDENCE_TAG
 from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
 from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
@@ -30,6 +29,13 @@ from trainway.runs.results import Comparison, DatasetScore, Scores, SliceScore
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.gate import Gate, as_list
+from trainway.tracking.tag_names import (
+    DATASET_DIGEST_TAG,
+    EVIDENCE_TAG,
+    METRICS_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -57,7 +63,7 @@ class Contest:
         if not (number := registry.champion(name)):
             return
         self.version = version = registry.find(f"{name}/{number}")
-        if version.tags.get("trainway.recipe") != self.run.spec.recipe:
+        if version.tags.get(RECIPE_TAG) != self.run.spec.recipe:
             self._trouble = "Another recipe made it."
             return
         try:
@@ -65,10 +71,10 @@ class Contest:
         except DamagedFile as damage:
             self._trouble = damage.cause
             return
-        metrics = json.loads(version.tags.get("trainway.metrics", "{}"))
+        metrics = json.loads(version.tags.get(METRICS_TAG, "{}"))
         if (judged := self._earlier_result()).get("best_case") is not None:
             metrics[judged["metric"]] = judged["best_case"]  # Its weights may be that good.
-        self._champion = Champion(folder, metrics, version.tags.get("trainway.dataset_digest"))
+        self._champion = Champion(folder, metrics, version.tags.get(DATASET_DIGEST_TAG))
         if self.held_out:
             self._common, self._is_known = self.unseen.by_version(self.held_out, version)
 
@@ -149,7 +155,7 @@ class Contest:
                 if not self._common.count:
                     return Comparison(version=number, score=None, **fields), doubts
         if theirs is None or score is None:
-            recorded = json.loads(self.version.tags.get("trainway.metrics", "{}"))
+            recorded = json.loads(self.version.tags.get(METRICS_TAG, "{}"))
             if not recorded or self._earlier_result().get("score", 0) is None:
                 return Comparison(version=number, score=None, is_unscored=True, **fields), doubts
             why = (
@@ -206,7 +212,7 @@ class Contest:
     def _scored_classes(self) -> list[str]:
         """List the classes that the champion was first scored on, if its run is in this home."""
         assert self.version
-        run = Run(self.run.home, self.version.tags.get("trainway.run_id", "none"))
+        run = Run(self.run.home, self.version.tags.get(RUN_ID_TAG, "none"))
         with suppress(DamagedFile):
             by_class = (run.read().metrics or {}).get("per_class") if run.exists() else None
             if isinstance(by_class, dict):

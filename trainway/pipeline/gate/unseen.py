@@ -18,6 +18,7 @@ from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG, STARTED_FROM_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -75,7 +76,7 @@ class Unseen:
             The remaining samples, and whether it is known what the model trained on.
         """
         held_out, is_known = self._by_one_version(held_out, version)
-        for earlier in self._lineage(version.tags.get("trainway.started_from")):
+        for earlier in self._lineage(version.tags.get(STARTED_FROM_TAG)):
             held_out = self._by_one_version(held_out, earlier)[0]
         return held_out, is_known
 
@@ -88,10 +89,10 @@ class Unseen:
             except BadInput:  # It has been deleted.
                 return
             yield version
-            reference = version.tags.get("trainway.started_from")
+            reference = version.tags.get(STARTED_FROM_TAG)
 
     def _by_one_version(self, held_out: HeldOut, version: ModelVersion) -> tuple[HeldOut, bool]:
-        digest = version.tags.get("trainway.dataset_digest")
+        digest = version.tags.get(DATASET_DIGEST_TAG)
         if not (digest and self.knows_samples):
             return held_out, True
         scored = self.samples(held_out.dataset.digest)

@@ -12,8 +12,9 @@ from trainway.data.splits.identity import load_samples
 from trainway.data.splits.seen import digest_training_samples
 from trainway.data.store.versions import Store
 from trainway.evaluation import drift_reference
+from trainway.models.descriptions import Lineage
 from trainway.models.packages import files_digest
-from trainway.models.registry import REASON_TAG, Registry
+from trainway.models.registry import Registry
 from trainway.pipeline.gate import unseen
 from trainway.pipeline.gate.verdict import Verdict, judge
 from trainway.pipeline.model_card import store_card
@@ -25,6 +26,14 @@ from trainway.runs.results import Evaluation, RegisteredModel, headline
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.secrets import for_sharing
+from trainway.tracking.tag_names import (
+    FILES_TAG,
+    METRICS_TAG,
+    MLFLOW_VERSION_TAG,
+    REASON_TAG,
+    WEIGHTS_SHA256_TAG,
+    as_tags,
+)
 
 
 @stage("registration", stored=lambda record: record.model)
@@ -33,14 +42,15 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     tracking, name, record = Tracking(run), run.spec.registered_name, run.read()
     registry, lineage = Registry(run.home, tracking.uri), _lineage(record)
     run.progress("Registering")
-    tracking.tags({f"trainway.{key}": value for key, value in lineage.items()})
+    tracking.tags(as_tags(lineage))
     weights, files, path = _upload(run, tracking, lineage)
     if weights is None:
         run.log.info("The run left no model to register.")
         return None
-    own = lineage | {"weights_sha256": weights, "metrics": json.dumps(headline(evaluation.metrics))}
-    own |= {"files_sha256": files} if files else {}
-    tags = record.all_tags | {f"trainway.{key}": value for key, value in own.items()}
+    tags = record.all_tags | as_tags(lineage)
+    tags |= {WEIGHTS_SHA256_TAG: weights, METRICS_TAG: json.dumps(headline(evaluation.metrics))}
+    if files:
+        tags[FILES_TAG] = files
 
     def add_and_judge() -> tuple[int, Verdict | None]:
         with registry.locked(name):
@@ -55,9 +65,7 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     model = RegisteredModel(name=name, version=version, weights_sha256=weights, **verdict._asdict())
     if targets_registry := run.target.registry:
         folder = tracking.with_retries(lambda: registry.download(registry.find(str(model))))
-        there = targets_registry.register(
-            name, folder, tags | {"trainway.mlflow_version": str(version)}
-        )
+        there = targets_registry.register(name, folder, tags | {MLFLOW_VERSION_TAG: str(version)})
         model = model.model_copy(update={"on_target": there})
         run.log.info(f"Registered {there}.")
     tracking.with_retries(lambda: store_card(registry, run, str(model)))
@@ -88,9 +96,9 @@ def _promote_if_better(
     return verdict
 
 
-def _lineage(record: Record) -> dict[str, str]:
+def _lineage(record: Record) -> Lineage:
     assert record.environment
-    lineage = {
+    lineage: Lineage = {
         "run_id": record.run_id,
         "recipe": record.spec["recipe"],
         "environment_digest": record.environment.digest,

@@ -1,0 +1,39 @@
+"""The names of the tags that Trainway puts on MLflow's runs, models and versions."""
+
+from collections.abc import Mapping
+
+PREFIX = "trainway."
+
+# A version's lineage. Its run has most of these too.
+RUN_ID_TAG = "trainway.run_id"
+RECIPE_TAG = "trainway.recipe"
+DATASET_TAG = "trainway.dataset"  # as NAME:VERSION
+DATASET_DIGEST_TAG = "trainway.dataset_digest"
+CODE_DIGEST_TAG = "trainway.code_digest"
+ENVIRONMENT_DIGEST_TAG = "trainway.environment_digest"
+NETWORK_TAG = "trainway.network"
+STARTED_FROM_TAG = "trainway.started_from"
+
+# A version.
+WEIGHTS_SHA256_TAG = "trainway.weights_sha256"
+FILES_TAG = "trainway.files_sha256"
+METRICS_TAG = "trainway.metrics"  # as JSON
+REASON_TAG = "trainway.verdict"
+EVIDENCE_TAG = "trainway.evidence"  # the run's verdict as JSON, which nothing overwrites
+PROMOTIONS_TAG = "trainway.promotions"  # when and why a version became the champion
+EXPORT_TAG = "trainway.export."  # and then a format
+MLFLOW_VERSION_TAG = "trainway.mlflow_version"  # on its copy in a target's own registry
+
+# A registered model.
+HISTORY_TAG = "trainway.champions"  # the versions that have held the alias, oldest first
+
+# A run.
+FLOW_TAG = "trainway.flow"
+ERROR_TAG = "trainway.error"
+TRIAL_TAG = "trainway.trial"  # the trial's state
+BEST_TRIAL_TAG = "trainway.best_trial"
+
+
+def as_tags(values: Mapping[str, object]) -> dict[str, str]:
+    """Turn values by short name, such as a lineage, into tags."""
+    return {PREFIX + name: str(value) for name, value in values.items()}
