@@ -25,6 +25,7 @@ from trainway.runtime.job import (
     attempt_name,
     attempts_in,
 )
+from trainway.runtime.records import Diagnosis
 from trainway.spec.model import Spec
 
 
@@ -55,7 +56,7 @@ def run(job_folder: str, job_id: str) -> None:
         write_json(attempt / "exit.json", {"format": FORMAT, **outcome, "time": time.time()})
 
 
-def _train(folder: Path, attempt: Path) -> tuple[JobState, dict[str, Any] | None]:
+def _train(folder: Path, attempt: Path) -> tuple[JobState, Diagnosis | None]:
     job = Job.read(folder)
     spec = Spec.model_validate(job.settings["spec"])
     rows = Path(job.settings["inputs"]["train"])

@@ -10,6 +10,7 @@ from typing import Any
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.runtime import own_packages
+from trainway.runtime.replies import ErrorDetails
 
 
 @contextmanager
@@ -34,7 +35,8 @@ def running(
             value = json.loads(text)
             if set(value) == {"error"}:
                 kind = BadInput if process.wait() == BadInput.exit_status else TrainwayError
-                raise kind(value["error"]["cause"], value["error"]["advice"])
+                error: ErrorDetails = value["error"]
+                raise kind(error["cause"], error["advice"], code=error.get("code", ""))
             yield value
         finally:
             process.terminate()

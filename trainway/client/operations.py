@@ -24,6 +24,7 @@ from trainway.core.progress import Progress
 from trainway.runs.control import identity_of, is_alive
 from trainway.runs.record import Activity
 from trainway.runtime import own_packages
+from trainway.runtime.replies import ErrorDetails
 
 KINDS = ("register", "init", "export", "audit", "drift", "doctor")
 PROGRAM = "trainway.client.operation_main"
@@ -68,12 +69,12 @@ class Operation:
             time.sleep(0.1)
         if status == "succeeded":
             return self._outcome["result"]
-        cut_off = {
+        cut_off: ErrorDetails = {
             "cause": "It was cut off.",
             "advice": f"Try again, or see {self.folder / 'log'}.",
         }
         error = self._outcome.get("error", cut_off)
-        raise TrainwayError(error["cause"], error["advice"])
+        raise TrainwayError(error["cause"], error["advice"], code=error.get("code", ""))
 
     @property
     def notes(self) -> dict[str, Any]:

@@ -156,7 +156,7 @@ class RunHandle:
             raise RunFailed(f"Nothing is driving the run {self.id}.", advice, self.id)
         if error := record.error:
             where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
-            raise RunFailed(where + error.cause, error.advice, self.id)
+            raise RunFailed(where + error.cause, error.advice, self.id, code=error.code or "")
 
     def cancel(self) -> RunHandle:
         """Stop the run and its job, and wait until they have. One that has ended keeps its status."""

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from trainway.execution.workers import chunks
 from trainway.runs import cost, step_time
-from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.runs.jobs import JobFailed, status_of, waiting_for
 from trainway.runs.mirror import BATCH, Mirror
 from trainway.runs.record import ACTIVE, Activity, JobEntry, Record
 from trainway.runs.results import Attempt, Training
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.runtime.events import Event
 from trainway.runtime.job import JobState
 
 CATCH_UP_SECONDS = 20

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TypeGuard, cast
 
+from trainway.runtime.events import Event
 from trainway.runtime.job import is_exit_record
-from trainway.runtime.records import AttemptExit
+from trainway.runtime.records import AttemptExit, AttemptStart
 from trainway.targets.base import Storage
 
-Event = dict[str, Any]
 EVENT_FILES = ("events", "captured", "logged", "usage")
 KINDS = "|".join(("start", "exit", "warning", *EVENT_FILES))
 FOLLOWED = rf"/({KINDS})[^/]*$"
@@ -39,7 +39,7 @@ class JobFiles:
 
     def __init__(self, storage: Storage, folder: str) -> None:
         self.storage, self.folder = storage, f"{folder}/attempts"
-        self.starts: dict[int, Event] = {}
+        self.starts: dict[int, AttemptStart] = {}
         self.exits: dict[int, AttemptExit] = {}
         self.last_heard: dict[int, float] = {}
         self.is_behind = False
@@ -56,7 +56,8 @@ class JobFiles:
 
         If the `budget` of bytes leaves some for the next call, it `is_behind`.
         """
-        events, self.is_behind = [], False
+        events: list[Event] = []
+        self.is_behind = False
         for name, size in sorted(self.storage.sizes(self.folder, FOLLOWED).items()):
             match = re.fullmatch(rf"(\d+)/({KINDS})(-\w+)?\.jsonl?", name)
             offset = self._offsets.get(name, 0)
@@ -72,9 +73,9 @@ class JobFiles:
                 events += [event | {"attempt": attempt} for event in found]
                 budget -= len(content)
             elif match[2] == "warning" and "text" in (warning := _parsed(content)):
-                events.append(warning | {"kind": "warning", "attempt": attempt})
+                events.append(cast(Event, warning | {"kind": "warning", "attempt": attempt}))
             elif match[2] == "start":
-                self.starts[attempt] = _unknown_start() | _parsed(content)
+                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parsed(content))
             elif match[2] == "exit" and is_exit_record(ended := _parsed(content)):
                 self.exits[attempt] = ended
             self._offsets[name] = offset + len(content)
@@ -88,13 +89,13 @@ class JobFiles:
         """Bring `starts` and `exits` up to date, and leave the events for later."""
         self.poll(budget=0)
 
-    def outcome(self, first_attempt: int) -> Event | None:
+    def outcome(self, first_attempt: int) -> AttemptExit | None:
         """How the job that began with this attempt has ended, if it has said."""
         ended = self.exits.get(max([first_attempt, *self.starts]))
         return ended if ended and not ended["restarts"] else None
 
 
-def _parsed(content: bytes) -> Event:
+def _parsed(content: bytes) -> dict[str, object]:
     try:
         value = json.loads(content)
     except ValueError:
@@ -102,10 +103,10 @@ def _parsed(content: bytes) -> Event:
     return value if isinstance(value, dict) else {}
 
 
-def _is_event(event: Event) -> bool:
-    return "kind" in event and all(key in event for key in EVENT_KEYS.get(event["kind"], ()))
+def _is_event(event: Mapping[str, object]) -> TypeGuard[Event]:
+    return "kind" in event and all(key in event for key in EVENT_KEYS.get(str(event["kind"]), ()))
 
 
-def _unknown_start() -> Event:
+def _unknown_start() -> AttemptStart:
     """It adds no time and no cost."""
     return {"job_id": "unknown", "step": 0, "time": time.time(), "nodes": 0}

@@ -5,26 +5,31 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.text import last_lines
 from trainway.runs import cost
 from trainway.runs.control import CANCEL_SECONDS
-from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
 from trainway.runtime import checkpoint_files, references
+from trainway.runtime.events import Event
 from trainway.runtime.job import Job, JobState
+from trainway.runtime.records import Diagnosis
 from trainway.spec.fields import seconds_in
 from trainway.targets import launcher_settings
-from trainway.targets.base import JobStatus
+from trainway.targets.base import Failure, JobStatus
 
 
 class JobFailed(TrainwayError):
-    def __init__(self, diagnosis: dict[str, Any]) -> None:
-        super().__init__(diagnosis["cause"], diagnosis["advice"])
+    """A job has failed. Its `code` is `job.KIND`, by the kind of its diagnosis."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        code = f"job.{diagnosis['kind']}"
+        super().__init__(diagnosis["cause"], diagnosis["advice"], code=code)
         self.args = (diagnosis,)
         self.diagnosis = diagnosis
 
@@ -38,7 +43,7 @@ class JobFailed(TrainwayError):
         return f"{self.headline}{stop} {self.advice}"
 
     def details(self) -> dict[str, object]:
-        return super().details() | self.diagnosis
+        return {**super().details(), **self.diagnosis}
 
 
 def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
@@ -118,8 +123,7 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
             raise RunCancelled(f"The job {entry.id} was cancelled.")
         run.store.close_job(job.name)
         if status.failure:
-            of_ranks = (outcome and outcome["error"]) or {"rank": None, "log": []}
-            raise JobFailed(of_ranks | asdict(status.failure))
+            raise JobFailed(_with_failure(outcome["error"] if outcome else None, status.failure))
         if outcome and outcome["state"] != JobState.PREEMPTED and outcome["error"]:
             raise JobFailed(outcome["error"])
         ending = f"The job {entry.id} has ended as {status.state.value}: {status.reason or 'it was told to stop'}."
@@ -134,6 +138,14 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
                 {"rank": None, "kind": "job", "cause": cause, "advice": advice, "log": log}
             )
         run.log.info(f"{ending} Submitting it again.")
+
+
+def _with_failure(of_ranks: Diagnosis | None, failure: Failure) -> Diagnosis:
+    """Put the scheduler's cause in place of the ranks', and keep their rank, host and log."""
+    kind, cause, advice = failure.kind, failure.cause, failure.advice
+    if of_ranks:
+        return of_ranks | {"kind": kind, "cause": cause, "advice": advice}
+    return {"rank": None, "log": [], "kind": kind, "cause": cause, "advice": advice}
 
 
 @contextmanager

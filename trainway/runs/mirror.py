@@ -7,12 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import TrainwayError
 from trainway.runs.backlog import Backlog
 from trainway.runs.tracking import PATIENCE_SECONDS, Tracking
+from trainway.runtime.events import Event
 from trainway.tracking.mlflow_store import MlflowDown, Point, explain_errors
 
 BATCH = 1000
@@ -29,14 +29,14 @@ class Mirror:
         self._sent: Counter[str] = Counter(read_cached(self._cursor) or {})
         self._seen: Counter[str] = Counter()
         self._queue = Backlog(tracking.run.folder)
-        self._params: list[dict[str, Any]] = []
+        self._params: list[dict[str, float]] = []
         self._newest: dict[str, tuple[int, int]] = {}  # attempt and step, by metric
         self._wake, self._closed = threading.Event(), False
         self._trouble: TrainwayError | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def add(self, events: Iterable[dict[str, Any]]) -> None:
+    def add(self, events: Iterable[Event]) -> None:
         points: list[Point] = []
         for event in events:
             if event["kind"] == "params":

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from trainway.runs.results import StepTime
+from trainway.runtime.events import Event
 
 NOTABLE_SHARE = 1 / 3
 ADVICE = {
@@ -15,10 +14,11 @@ ADVICE = {
 }
 
 
-def split(times: dict[str, Any]) -> StepTime:
+def split(times: Event) -> StepTime:
     """From the loop's summed seconds, which are the means over its ranks."""
     whole = times["whole"]
-    shares = {part: min(1.0, times[part] / whole) for part in ADVICE}
+    parts = {"data": times["data"], "communication": times["communication"]}
+    shares = {part: min(1.0, seconds / whole) for part, seconds in parts.items()}
     worst = max(shares, key=shares.__getitem__)
     return StepTime(
         data=shares["data"],

@@ -9,13 +9,15 @@ from trainway.pipeline.lifecycle import begin_tracking
 from trainway.pipeline.stages import stage
 from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import TrainingTally
-from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.runs.jobs import JobFailed, submit_and_wait, submitted_early
 from trainway.runs.mirror import Mirror
 from trainway.runs.results import Compute, Training
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.runtime.events import Event
 from trainway.runtime.job import JobState
+from trainway.runtime.records import AttemptExit
 from trainway.targets.base import JobStatus
 
 
@@ -102,6 +104,7 @@ class _Follower:
                 self.run.log.info(text)
 
 
-def _restart(ended: Event) -> str:
+def _restart(ended: AttemptExit) -> str:
+    assert ended["error"]
     at = time.strftime("%H:%M:%S", time.localtime(ended["time"]))
     return f"{at} {JobFailed(ended['error']).headline} Starting the ranks again."

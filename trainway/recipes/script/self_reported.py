@@ -19,10 +19,11 @@ from trainway.recipes.base import Scored
 from trainway.recipes.script import results
 from trainway.recipes.script.model_files import Weights
 from trainway.recipes.script.results import ReportedScores
-from trainway.runs.job_files import Event, JobFiles
+from trainway.runs.job_files import JobFiles
 from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.capture.points import SOURCES
+from trainway.runtime.events import Event
 from trainway.runtime.script_checkpoints import BEST
 from trainway.spec.gate import Gate
 
