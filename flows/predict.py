@@ -7,7 +7,9 @@ from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
 from tasks.prediction import gather_inputs, predict_on_inputs
 from tasks.stages import build_environment, provision_compute
 from trainway.core.home import Home
+from trainway.models.predictions import PredictOptions
 from trainway.production.model_runs import open_prediction
+from trainway.production.predict.request import PredictRequest
 
 
 @flow
@@ -35,18 +37,11 @@ def predict(
         run_id: The run to take up again, or the id for a new one.
         probabilities: Add each class's probability.
     """
-    run = open_prediction(
-        Home.open(),
-        model,
-        inputs,
-        output,
-        target,
-        overrides,
-        embeddings,
-        new_tokens,
-        run_id or this_run_id(),
-        probabilities,
+    options = PredictOptions(
+        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
     )
+    request = PredictRequest(model, inputs, options, output, overrides)
+    run = open_prediction(Home.open(), request, target, run_id or this_run_id())
     with driven_by_this_flow(run):
         gathered = gather_inputs(run)
         environment = build_environment(run)

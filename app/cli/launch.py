@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Annotated, Literal
 
 from app.cli.parameters import Out, Program, arg, count
+from trainway.client.commands import LaunchResult
 from trainway.core.errors import BadInput
 from trainway.runtime.launchers import command_for
 from trainway.targets import foreground_jobs
@@ -48,5 +49,5 @@ def launch(
         )
         out.news(who + error["cause"] + ("" if who else f" {error['advice']}"))
     status = outcome["code"] if outcome["code"] >= 0 else 128 - outcome["code"]
-    out.result({"exit_status": status, "error": error})
+    out.result(LaunchResult(exit_status=status, error=error))
     return status

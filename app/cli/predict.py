@@ -1,18 +1,18 @@
 """`predict`, `evaluate` and `audit`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
 from app.cli.clients import client_for_runs, show_started
 from app.cli.output import Output
 from app.cli.parameters import Detach, Format, Model, Out, Set, Target, Text, arg, count
+from trainway.client.arguments import predict_request
 from trainway.client.progress_bars import Bar
 from trainway.core.errors import BadInput
-from trainway.production.predict.parts import rows_in
-from trainway.production.predict.stages import results_of
+from trainway.models.predictions import PredictOptions
 
 PNG = "iVBORw0KGgo"  # how one begins in base 64
 MAX_SUSPECTS_SHOWN = 25
@@ -54,34 +54,24 @@ def predict(
     if format and (target or detach):
         raise BadInput("An export predicts only here and now.", "Leave out --target and --detach.")
     client = client_for_runs(out, detach)
-    options: dict[str, Any] = {
-        "output": output,
-        "probabilities": probabilities,
-        "embeddings": embeddings,
-        "new_tokens": new_tokens,
-        "overrides": overrides,
-    }
-    if target or detach:
-        run = client.predict_on_target(model, inputs, target=target, wait=False, **options)
-        if detach or run.status != "succeeded":
+    options = PredictOptions(
+        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+    )
+    request = predict_request(model, inputs, options, output, overrides)
+    with client.prediction(
+        request, target=target, as_run=detach, wait=False, format=format, display=Bar(out.err)
+    ) as prediction:
+        run, summary = prediction.run, prediction.summary
+        if run and (detach or run.status != "succeeded"):
             return show_started(run, out, detach)
-        if out.as_json or not output:
-            _show(rows_in(results_of(run.run)), out)
-        return 0
-    # Without a target, it spares the seconds that a run and its flow take.
-    with (
-        Bar(out.err) as bar,
-        client.predicted(model, inputs, progress=bar, format=format, **options) as (rows, summary),
-    ):
-        bar.close()
-        if summary.unreadable:
+        if summary and summary.unreadable:
             out.news(
                 f"Warning: {summary.unreadable:,} of {summary.rows:,} inputs could not be read."
             )
-        if output and not out.as_json:
+        if out.as_json or not output:
+            _show(prediction.rows(), out)
+        elif summary:  # A run has logged that itself.
             out.line(f"Wrote {summary.rows:,} predictions to {summary.output}.")
-        else:
-            _show(rows(), out)
     return 0
 
 
@@ -103,7 +93,7 @@ def audit(
     return 0
 
 
-def _show(rows: Iterable[dict[str, Any]], out: Output) -> None:
+def _show(rows: Iterable[Mapping[str, object]], out: Output) -> None:
     listed = list(rows)
     columns = list(dict.fromkeys(column for row in listed for column in row))
     columns = [column for column in columns if any(row.get(column) is not None for row in listed)]

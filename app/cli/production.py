@@ -31,7 +31,7 @@ def export(
     out.result(result.to_dict(), lambda: _show_export(result, out))
     if result.passed:
         return 0
-    lost = result.original["metrics"][result.metric] - result.metrics[str(result.metric)]
+    lost = result.original["metrics"][str(result.metric)] - result.metrics[str(result.metric)]
     out.news(
         f"The export loses {lost:.4f} of {result.metric}, and --tolerance is {result.tolerance}. "
         "Its files are there to look at, but it was not stored with the model."

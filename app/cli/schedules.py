@@ -1,9 +1,10 @@
 """`schedule`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from app.cli.clients import client_with_own_prefect
 from app.cli.parameters import Out, Set, SpecName, Target, Text, arg
+from trainway.client.schedules import ScheduleInfo
 from trainway.core.formatting import when
 
 Name = Annotated[str, arg("The schedule's name.")]
@@ -35,13 +36,13 @@ def list_all(*, out: Out) -> None:
             "No schedules yet.",
         )
         for one in found:
-            if cause := (one["last"] or {}).get("cause"):
+            if cause := one["last"] and one["last"]["cause"]:
                 out.line(f"The last run of {one['name']} failed: {cause}")
 
     out.result(found, show)
 
 
-def _row(schedule: dict[str, Any]) -> list[object]:
+def _row(schedule: ScheduleInfo) -> list[object]:
     coming = "being planned" if schedule["active"] else "paused"
     if schedule["next"]:
         coming = when(schedule["next"], schedule["timezone"])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from app.cli.parameters import Format, Out, Text, arg, count
+from trainway.client.commands import ServerInfo
 from trainway.core.extras import require
 from trainway.core.home import Home
 
@@ -30,7 +31,7 @@ def serve(
 
     def ready(url: str, name: str, version: int) -> None:
         out.result(
-            {"url": url, "model": name, "version": version},
+            ServerInfo(url=url, model=name, version=version),
             lambda: out.line(f"Serving {name}/{version} at {url}. See {url}/docs."),
         )
 

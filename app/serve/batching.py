@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from app.serve.model_process import ModelCrashed, ModelStalled
-from trainway.recipes.common.inputs import Item
+from trainway.models.predictions import Answer, Item, PredictOptions
 
 
 class Worker(Protocol):
@@ -16,7 +16,7 @@ class Worker(Protocol):
 
     async def start(self) -> None: ...
 
-    async def predict(self, items: list[Item], options: dict[str, Any]) -> list[Item]: ...
+    async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]: ...
 
 
 @dataclass
@@ -24,8 +24,8 @@ class _Part:
     """Inputs of one request that fit in a batch."""
 
     items: list[Item]
-    options: dict[str, Any]
-    answers: asyncio.Future[list[Item]]
+    options: PredictOptions
+    answers: asyncio.Future[list[Answer]]
     was_in_a_crash: bool = False  # and so goes alone, in case it was the cause
 
 
@@ -39,9 +39,9 @@ class Batcher:
         self._arrived = asyncio.Event()
         self._tasks = [asyncio.create_task(self._feed(worker)) for worker in workers]
 
-    async def predict(self, items: list[Item], options: dict[str, Any]) -> list[Item]:
+    async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
         """A large request queues one batch at a time, so that small ones get their turns."""
-        answers: list[Item] = []
+        answers: list[Answer] = []
         for start in range(0, len(items), self.size):
             future = asyncio.get_running_loop().create_future()
             self._waiting.append(_Part(items[start : start + self.size], options, future))

@@ -15,7 +15,8 @@ from python_multipart.exceptions import FormParserError
 from trainway.core.errors import BadInput, TooLarge
 from trainway.data.formats import workbooks
 from trainway.data.formats.table import header_of
-from trainway.recipes.common.inputs import REQUEST, InputReader, Item
+from trainway.models.predictions import Item
+from trainway.recipes.common.inputs import REQUEST, InputReader
 from trainway.recipes.common.uploads import MAX_OTHER_ITEMS, require_few, start_of
 from trainway.recipes.image.inference import open_image
 

@@ -5,19 +5,18 @@ import json
 import shlex
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from app.serve.versions import LoadedVersion
 
 PAGE = Template(Path(__file__).with_name("docs.html").read_text())
 
 
-def example_of(version: LoadedVersion) -> dict[str, Any] | None:
+def example_of(version: LoadedVersion) -> dict[str, object] | None:
     example = version.servable.example
     return None if example is None else {"inputs": [example]}
 
 
-def request_body(version: LoadedVersion) -> dict[str, Any]:
+def request_body(version: LoadedVersion) -> dict[str, object]:
     """For OpenAPI, since the routes read their bodies themselves."""
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "properties": {"files": {"type": "array", "items": file}}}

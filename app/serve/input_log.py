@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.files import write_atomically
-from trainway.recipes.common.inputs import InputReader, Item
+from trainway.models.predictions import Item
+from trainway.recipes.common.inputs import InputReader
 
 MAX_FILES, MAX_FILE_BYTES = 2000, 512 * 2**20
 MAX_LINES, MAX_LINE_BYTES = 10_000, 32 * 2**20

@@ -5,8 +5,8 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from trainway.models.predictions import Answer
 from trainway.production.servable import Servable
-from trainway.recipes.common.inputs import Item
 
 # Each series costs memory for as long as it is kept.
 VERSIONS_KEPT, MAX_LABELS = 10, 1000
@@ -49,14 +49,14 @@ class Metrics:
     def failed(self, version: int, status: int) -> None:
         self._errors.labels(version, status).inc()
 
-    def answered(self, version: int, seconds: float, rows: Iterable[Item]) -> None:
+    def answered(self, version: int, seconds: float, rows: Iterable[Answer]) -> None:
         self._seconds.labels(version).observe(seconds)
         known = self._labels.setdefault(version, set())
         for row in rows:
             if "error" in row:
                 self._unread.labels(version).inc()
-            labels = row["labels"] if isinstance(row.get("labels"), list) else [row.get("label")]
-            for label in labels:
+            labels = row.get("labels")
+            for label in labels if isinstance(labels, list) else [row.get("label")]:
                 if isinstance(label, str) and (label in known or len(known) < MAX_LABELS):
                     known.add(label)
                     self._classes.labels(version, label).inc()

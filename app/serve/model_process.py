@@ -11,8 +11,9 @@ import signal
 from typing import Any
 
 from trainway.core.errors import TrainwayError
+from trainway.models.predictions import Answer, Item, PredictOptions
+from trainway.production.predict.parts import stored_options
 from trainway.production.servable import Servable
-from trainway.recipes.common.inputs import Item
 from trainway.runtime import processes
 from trainway.runtime.protocol import CURRENT
 
@@ -69,12 +70,13 @@ class ModelProcess:
             await self.stop()
             raise ModelCrashed(f"{servable.name}/{servable.version} does not load: {problem}")
 
-    async def predict(self, items: list[Item], options: dict[str, Any]) -> list[Item]:
+    async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
         assert self._process and self._process.stdin
-        content = pickle.dumps((items, options), protocol=4)
+        stored = stored_options(self.servable.config, options)
+        content = pickle.dumps((items, stored), protocol=4)
         self._process.stdin.write(len(content).to_bytes(8, "big") + content)
-        generates = "text" in options["blank"]
-        seconds = self.timeout + generates * (options.get("new_tokens") or 0)
+        generates = "text" in stored["blank"]
+        seconds = self.timeout + generates * (options.new_tokens or 0)
         try:
             return await asyncio.wait_for(self._receive(), seconds)
         except TimeoutError:

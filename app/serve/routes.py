@@ -20,7 +20,8 @@ from app.serve.model_process import ModelCrashed, ModelStalled
 from app.serve.versions import LoadedVersion, Versions
 from trainway import __version__
 from trainway.core.errors import BadInput, TooLarge, TrainwayError
-from trainway.recipes.common.inputs import Item
+from trainway.models.predictions import PredictionRow, PredictOptions
+from trainway.production.predict.parts import require_supported
 
 READING_THREADS, MAX_NEW_TOKENS = 2, 4096
 # The first that fits counts. The codes are MLflow's.
@@ -130,8 +131,11 @@ class Routes:
             {"model": version.servable.name, "version": number, "predictions": rows}
         )
 
-    async def _rows(self, request: Request, body: bytes, version: LoadedVersion) -> list[Item]:
-        options = version.options(*_options_in(request))
+    async def _rows(
+        self, request: Request, body: bytes, version: LoadedVersion
+    ) -> list[PredictionRow]:
+        options = _options_in(request)
+        require_supported(version.servable.config, options)
         arguments = body, request.headers.get("content-type", ""), version.reader
         loop = asyncio.get_running_loop()
         items = await loop.run_in_executor(self._threads, bodies.items_in, *arguments)
@@ -158,7 +162,7 @@ async def _unless_abandoned(request: Request, work: Any) -> Any:
         leaving.cancel()
 
 
-def _options_in(request: Request) -> tuple[bool, int | None]:
+def _options_in(request: Request) -> PredictOptions:
     query = request.query_params
     if unknown := set(query) - {"probabilities", "new_tokens"}:
         raise BadInput(f"{min(unknown)[:100]} is no parameter.", "Use probabilities or new_tokens.")
@@ -169,10 +173,12 @@ def _options_in(request: Request) -> tuple[bool, int | None]:
         tokens.isdecimal() and len(tokens) < 9 and 0 < int(tokens) <= MAX_NEW_TOKENS
     ):
         raise BadInput(f"new_tokens is not a whole number from 1 to {MAX_NEW_TOKENS:,}.")
-    return probabilities in ("true", "1"), int(tokens) if tokens else None
+    return PredictOptions(
+        probabilities=probabilities in ("true", "1"), new_tokens=int(tokens) if tokens else None
+    )
 
 
-def _as_mlflow_gives_it(row: Item) -> Item:
+def _as_mlflow_gives_it(row: PredictionRow) -> dict[str, object]:
     return {
         k: v for k, v in row.items() if k not in ("input", "id") and (v is not None or k == "label")
     }

@@ -15,9 +15,9 @@ from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.core.parallel import usable_cores
 from trainway.models import in_use
-from trainway.production.predict.parts import options_for
+from trainway.models.predictions import Item, PredictionRow, PredictOptions, row_for
+from trainway.production.predict.parts import blank_answer
 from trainway.production.servable import Servable
-from trainway.recipes.common.inputs import Item
 from trainway.targets.local import this_machine
 from trainway.targets.topology import Node
 
@@ -45,7 +45,7 @@ class LoadedVersion:
             for n in range(workers)
         ]
         # Texts are generated one by one, so in a batch they would only wait for each other.
-        generates = "text" in self.options()["blank"]
+        generates = "text" in blank_answer(servable.config, PredictOptions())
         size = 1 if generates else self.reader.items_per_batch
         self.batcher = Batcher(self._processes, size, partial(metrics.batch, servable.version))
 
@@ -53,16 +53,13 @@ class LoadedVersion:
     def is_alive(self) -> bool:
         return any(process.is_alive for process in self._processes)
 
-    def options(self, probabilities: bool = False, new_tokens: int | None = None) -> dict[str, Any]:
-        return options_for(self.servable.config, False, new_tokens, probabilities)
-
     async def start(self) -> None:
         """Load the model and run it once, since a first batch is slow, and may show a fault."""
         example = self.servable.example
         items = [] if example is None else list(self.reader.read_json([example]))
         for process in self._processes:
             await process.start()
-            answers = await process.predict(items, self.options() | {"new_tokens": 1})
+            answers = await process.predict(items, PredictOptions(new_tokens=1))
             # A script's model may want other inputs than those that were made up.
             if answers and "error" in answers[0] and "runtime" not in self.servable.config:
                 name = f"{self.servable.name}/{self.servable.version}"
@@ -74,14 +71,13 @@ class LoadedVersion:
             with suppress(ModelCrashed, OSError):  # /health tells of it.
                 await process.start()
 
-    async def rows(self, items: list[Item], options: dict[str, Any]) -> list[Item]:
+    async def rows(self, items: list[Item], options: PredictOptions) -> list[PredictionRow]:
         """The rows of `trainway predict`. An item with an `error` keeps its place."""
         readable = [item for item in items if "error" not in item]
         answers = iter(await self.batcher.predict(readable, options))
+        blank = blank_answer(self.servable.config, options)
         return [
-            {key: item[key] for key in ("input", "id") if key in item}
-            | options["blank"]
-            | ({"error": item["error"]} if "error" in item else next(answers))
+            row_for(item, blank, {"error": item["error"]} if "error" in item else next(answers))
             for item in items
         ]
 

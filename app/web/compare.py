@@ -17,6 +17,7 @@ from trainway.core.formatting import value_text
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
+    from trainway.evaluation.rows import Row
     from trainway.pipeline.compare_runs import RunComparison
     from trainway.runs.curves import Curve
     from trainway.runs.search import RunRow
@@ -158,7 +159,7 @@ def _samples(comparison: RunComparison, runs: Sequence[RunHandle], names: list[s
         return
     st.caption(f"Both were scored on {found.shared:,} of the same samples.")
 
-    def facts(pair: tuple[dict[str, Any], dict[str, Any]]) -> samples.Facts:
+    def facts(pair: tuple[Row, Row]) -> samples.Facts:
         labels = " → ".join(dict.fromkeys(map(label_of, pair)))
         return {
             "True": labels,

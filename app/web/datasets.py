@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import streamlit as st
 
@@ -16,9 +16,10 @@ from trainway.core.formatting import when
 
 if TYPE_CHECKING:
     from trainway.data.report.previews import SamplePreview
+    from trainway.data.store.difference import Difference
     from trainway.data.store.versions import Version
 
-CHANGES = ("added", "removed", "changed", "relabelled", "renamed", "moved")
+CHANGES: Final = ("added", "removed", "changed", "relabelled", "renamed", "moved")
 LINES_OF_A_FACT = 4
 RECENT_SECONDS = 3600  # for which the outcome of a registration is shown to every visitor
 
@@ -135,11 +136,11 @@ def _changes(client: Client, earlier: list[Version], version: Version) -> None:
 
 
 @st.cache_resource(max_entries=4, show_spinner="Comparing the versions")
-def _difference(name: str, first: int, second: int, digests: str) -> dict[str, Any]:
+def _difference(name: str, first: int, second: int, digests: str) -> Difference:
     return Client().data.diff(name, first, second)
 
 
-def _change(kind: str, entry: str | dict[str, str]) -> dict[str, Any]:
+def _change(kind: str, entry: str | dict[str, str]) -> dict[str, object]:
     if isinstance(entry, str):
         return {"id": entry}
     if kind == "renamed":

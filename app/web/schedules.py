@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
 
 import streamlit as st
@@ -14,6 +14,9 @@ from app.web.markup import text
 from app.web.spec_form import choose_spec
 from trainway.client.api import Client
 from trainway.core.formatting import when
+
+if TYPE_CHECKING:
+    from trainway.client.schedules import ScheduleInfo
 
 REFRESH_SECONDS = 5
 
@@ -37,11 +40,12 @@ def show() -> None:
     live()
 
 
-def _one(client: Client, schedule: dict[str, Any]) -> None:
+def _one(client: Client, schedule: ScheduleInfo) -> None:
     schedules = client.schedules
     name, active, last = schedule["name"], schedule["active"], schedule["last"]
     about, coming, earlier, actions = st.columns([4, 2, 3, 5], vertical_alignment="center")
-    timing = f"{schedule['spec'].rpartition('/')[2]} · {schedule['when']} · {schedule['timezone']}"
+    spec = (schedule["spec"] or "").rpartition("/")[2]
+    timing = f"{spec} · {schedule['when']} · {schedule['timezone']}"
     badge = ":green-badge[active]" if active else ":gray-badge[paused]"
     about.markdown(f"**{text(name)}** {badge}  \n:gray[{text(timing)}]")
     next_one = "Being planned" if active else "None"

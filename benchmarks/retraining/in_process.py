@@ -18,7 +18,7 @@ from training.tabular import estimators
 from training.tabular.rows import Rows, results
 from trainway.core.files import read_json, write_json
 from trainway.data.kind import DataKind
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row
 from trainway.models.inference.categories import category
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.base import Champion, HeldOut, Scored

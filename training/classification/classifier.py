@@ -19,6 +19,7 @@ from trainway.data.labels import tags
 from trainway.evaluation import multi_label
 from trainway.evaluation.problems import problem_of
 from trainway.evaluation.ranking import USUAL_THRESHOLD
+from trainway.models.config import ModelConfig
 from trainway.spec.model import Spec
 
 
@@ -104,14 +105,14 @@ class Classifier(TrainingTask):
             found |= multi_label.Results(labels, decisions, probabilities).scores()
         return found
 
-    def calibration(
-        self, scores: dict[str, np.ndarray], log: Callable[[str], None]
-    ) -> dict[str, Any]:
+    def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
         if not (goal := self.train.threshold):
             return {}
         return chosen_thresholds(self.problem, goal, scores["labels"], scores["probabilities"], log)
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> ModelConfig:
         """What it adds to `model.json`."""
-        task = {"task": tags.TASK} if self.is_multi_label else {}
-        return task | ({"metrics": self.train.metrics} if self.train.metrics else {})
+        config: ModelConfig = {"task": tags.TASK} if self.is_multi_label else {}
+        if self.train.metrics:
+            config["metrics"] = self.train.metrics
+        return config

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trainway.core.errors import BadInput
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 FOLDS, TRAINING_FOLDS = 5, 3  # the second where each takes a training run
@@ -39,7 +40,7 @@ def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple
     from trainway.distributed.history.history import History
     from trainway.distributed.world import setup
 
-    plain: dict[str, Any] = {"early_stopping": None, "threshold": None, "ema": None, "metrics": {}}
+    plain: Tree = {"early_stopping": None, "threshold": None, "ema": None, "metrics": {}}
     plain |= {"callbacks": [], "strategy": "ddp", "batch_size_per_process": None}
     train = spec.train.model_copy(update=plain | {"checkpoint_steps": 10**9})
     world = setup(train.seed)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trainway.core.errors import TrainwayError
+from trainway.evaluation.rows import Row
 from trainway.models.inference.decisions import Decider
 
 # The loss for a class that an older model does not know.
@@ -21,7 +22,7 @@ def decider_of(model: Any) -> Decider:
 
 def classified(
     id: str, label: str | list[str], log_probabilities: np.ndarray, decider: Decider
-) -> dict[str, Any]:
+) -> Row:
     """Its `probabilities` are by class. For multi-label data, the `label` is a list."""
     if not np.isfinite(log_probabilities).all():
         raise TrainwayError("The model's outputs are non-finite.", "Train with a lower train.lr.")
@@ -43,19 +44,17 @@ def classified(
     }
 
 
-def _tagged(
-    id: str, labels: list[str], probabilities: np.ndarray, decider: Decider
-) -> dict[str, Any]:
+def _tagged(id: str, labels: list[str], probabilities: np.ndarray, decider: Decider) -> Row:
     answer = decider.answer(probabilities)
     known = {_key(name): name for name in decider.classes}
     labels = [known.get(_key(label), label) for label in labels]
-    own = answer["probabilities"]
+    own = answer["probabilities"] or {}
     chances = [own.get(c, 0) if c in labels else 1 - own[c] for c in dict.fromkeys([*own, *labels])]
     loss = float(-np.log(np.clip(chances, 1e-12, 1)).mean())
     return {
         "id": id,
         "labels": labels,
-        "predicted": answer["labels"],
+        "predicted": answer["labels"] or [],
         "loss": loss,
         "probabilities": own,
     }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from trainway.evaluation.problems import MISSED_THRESHOLD, Supervised, thresholds_for
+from trainway.models.config import ModelConfig
 from trainway.spec.model import Threshold
 
 MAX_LISTED = 10
@@ -19,7 +19,7 @@ def chosen_thresholds(
     labels: np.ndarray,
     probabilities: np.ndarray,
     log: Callable[[str], None],
-) -> dict[str, Any]:
+) -> ModelConfig:
     """The entry for `model.json`."""
     chosen, missed = thresholds_for(problem, labels, probabilities, goal.precision, goal.recall)
     listed = ", ".join(f"{name} {value:.3f}" for name, value in list(chosen.items())[:MAX_LISTED])

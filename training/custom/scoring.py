@@ -5,24 +5,25 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
 from training.custom.task import forward, held_out_split
 from training.engine.loading import on_tensors
-from training.engine.observations import PLAIN, observation
+from training.engine.observations import observation
 from training.engine.plugins import for_each_sample
-from training.engine.scoring import Item, Scoring
+from training.engine.scoring import Scoring
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.evaluation.drift_reference import Observation
+from trainway.evaluation.rows import Row
+from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.recipes.custom.inference import CustomModel
 
 BATCH = 8
 
 
-def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     """Each model reads the data with its own copy of the recipe."""
     recipe = model.recipe
     split, dataset = held_out_split(recipe, data)
@@ -45,9 +46,7 @@ def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[dic
             }
 
 
-def predict(
-    model: CustomModel, items: list[dict[str, Any]], options: object
-) -> Iterator[dict[str, Any]]:
+def predict(model: CustomModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
     for item in items:
         try:
             content = (
@@ -64,7 +63,7 @@ def observe(model: CustomModel, items: list[Item]) -> Iterator[Observation]:
     """Observe the predictions, and the measures of those files that are images."""
     from training.image.reading import measure_image  # noqa: PLC0415 (only drift needs Pillow)
 
-    return map(observation, map(measure_image, items), predict(model, items, PLAIN))
+    return map(observation, map(measure_image, items), predict(model, items, PredictOptions()))
 
 
 SCORING = Scoring(score=score, predict=predict, observe=observe)

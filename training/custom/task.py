@@ -18,8 +18,10 @@ from trainway.core.errors import BadInput
 from trainway.distributed import recipe as public
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.distributed.user_code import blaming
+from trainway.models.config import ModelConfig
 from trainway.recipes.custom import inference as inference
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 INDEX = np.dtype([("split", "S5"), ("draw", "<i8")])
@@ -103,15 +105,19 @@ class CustomTask(TrainingTask):
         )
 
     def package(
-        self, weights: dict[str, torch.Tensor], folder: Path, calibration: dict[str, Any]
+        self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
     ) -> None:
-        config = {"recipe": self.spec.recipe, "args": self.spec.model.args, "classes": []}
+        config: ModelConfig = {
+            "recipe": self.spec.recipe,
+            "args": self.spec.model.args,
+            "classes": [],
+        }
         libraries = {"torch", "numpy", "safetensors", *providers_of(self.imported)}
         write_package(folder, weights, inference, config, libraries)
         add_code(folder, self.code)
 
 
-def try_out(settings: dict[str, Any], data: str, code: str | None) -> dict[str, Any]:
+def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]:
     """Train on one batch, and score one. Returns the names of the `metrics`."""
     spec, folder = Spec.model_validate(settings), Path(code) if code else None
     inputs = {"train": Path(data)} | ({"code": folder} if folder else {})

@@ -30,6 +30,7 @@ from training.engine.task import Batch, MicroBatch, TrainingTask
 from training.engine.timing import Timer
 from training.engine.validation import SampleScores
 from trainway.distributed.checkpoints.checkpoint import Checkpoint
+from trainway.distributed.checkpoints.state import StateDict
 from trainway.distributed.strategies import clip_grad_norm, full_state_dict, unwrap, wrap
 from trainway.distributed.world import World
 from trainway.runtime import heartbeat, order
@@ -172,13 +173,13 @@ class Trainer:
             group.update(own)  # the spec's, which `resume` may have changed
         return checkpoint
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         """The schedule and the position in the data follow from the step."""
         state = {"scored_step": self.scored_step, "scaler": self.scaler.state_dict()}
         state |= {"callbacks": self.callbacks.state_dict(), "best_scores": self.best_scores}
         return state | {"best": asdict(self.best), "best_weights": self.best_weights}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: StateDict) -> None:
         self.scored_step = state["scored_step"]
         self.best = Best(**state["best"])
         self.best_weights = state["best_weights"] if self.world.is_main else {}

@@ -1,12 +1,12 @@
 """Building what drift compares of an input: its measures, its embedding and its prediction."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from trainway.evaluation.drift_reference import Observation, projected
-
-PLAIN = {"embeddings": False, "new_tokens": None, "probabilities": False}  # options of `predict`
+from trainway.models.predictions import Answer
 
 
 def sample_numbers(size: int, count: int) -> list[int]:
@@ -15,7 +15,7 @@ def sample_numbers(size: int, count: int) -> list[int]:
 
 
 def observation(
-    measures: dict[str, Any], answer: dict[str, Any], embedding: Any = None
+    measures: Mapping[str, object], answer: Answer, embedding: Any = None
 ) -> Observation:
     if answer.get("error"):
         return {"error": answer["error"]}

@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trainway.core.files import check_format, read_json, write_json
+from trainway.core.files import check_format, write_json
+from trainway.models.config import ModelConfig, read_config
 from trainway.models.inference import decisions
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def write_package(
     folder: Path,
     weights: dict[str, torch.Tensor],
     inference: ModuleType,
-    config: dict[str, Any],
+    config: ModelConfig,
     libraries: Iterable[str],
 ) -> None:
     save_weights(weights, folder / "weights.safetensors")
@@ -42,7 +43,7 @@ def write_package(
 def describe_package(
     folder: Path,
     inference: ModuleType,
-    config: dict[str, Any],
+    config: ModelConfig,
     libraries: Iterable[str],
     helpers: Iterable[ModuleType] = (),
 ) -> None:
@@ -72,7 +73,7 @@ def providers_of(modules: Collection[str]) -> set[str]:
 
 
 def load_package(folder: Path, device: str) -> Any:
-    check_format(read_json(folder / "model.json"), FORMAT, "The model")
+    check_format(read_config(folder), FORMAT, "The model")
     spec = importlib.util.spec_from_file_location("inference", folder / "inference.py")
     assert spec is not None
     module = importlib.util.module_from_spec(spec)

@@ -9,7 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from trainway.core.files import read_json
+from trainway.models.config import read_config
+from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.spec.recipes import package_of
 
 if TYPE_CHECKING:
@@ -17,11 +18,10 @@ if TYPE_CHECKING:
     import torch
 
     from trainway.evaluation.drift_reference import Observation
-    from trainway.evaluation.metrics import Row
+    from trainway.evaluation.rows import Row
     from trainway.spec.model import Spec
 
 Model = Any  # whatever `load` of the package's own `inference.py` returns
-Item = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Scoring:
     """
 
     score: Callable[[Model, Path, int, int], Iterable[Row]]
-    predict: Callable[[Model, list[Item], dict[str, Any]], Iterable[Item]]
+    predict: Callable[[Model, list[Item], PredictOptions], Iterable[Answer]]
     explain: Callable[[Model, Path], object] | None = None
     observe: Callable[[Model, list[Item]], Iterable[Observation]] | None = None
     sampled_items: Callable[[Model, Path, int], Iterator[Item]] | None = None
@@ -84,4 +84,4 @@ def scoring_for(recipe: str) -> Scoring:
 
 def scoring_of(package: str | Path) -> Scoring:
     """Return the functions for a packaged model, by the recipe that its `model.json` names."""
-    return scoring_for(read_json(Path(package, "model.json"))["recipe"])
+    return scoring_for(read_config(Path(package))["recipe"])

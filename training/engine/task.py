@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from trainway.distributed.recipe import Recipe
+from trainway.models.config import ModelConfig
 from trainway.runtime import order
 from trainway.spec.model import Spec
 from trainway.spec.recipes import package_of
@@ -72,14 +73,12 @@ class TrainingTask(Recipe):
         """
         raise NotImplementedError
 
-    def calibration(
-        self, scores: dict[str, np.ndarray], log: Callable[[str], None]
-    ) -> dict[str, Any]:
+    def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
         """What the packaged model takes from the validation samples' `scores`, for its `model.json`."""
         return {}
 
     def package(
-        self, weights: dict[str, torch.Tensor], folder: Path, calibration: dict[str, Any]
+        self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
     ) -> None:
         raise NotImplementedError
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Any
 
 from training.engine.packages import load_package
-from training.engine.scoring import scoring_of
+from training.engine.scoring import Model, scoring_of
 from trainway.core.privacy import turn_telemetry_off
 from trainway.distributed.user_code import load
+from trainway.recipes.common.replies import ExportReply, TimedRows
 from trainway.runtime.replies import reply_to_call
 
 CALIBRATION_SAMPLES, WARM_UP_SAMPLES = 256, 8
 
 
-def export(exporter: str, package: str, into: str, train: str, held_out: str) -> dict[str, Any]:
+def export(exporter: str, package: str, into: str, train: str, held_out: str) -> ExportReply:
     """Return the model's `file`, and the `rows` and `seconds` of the `original` and the `export`.
 
     Args:
@@ -30,15 +30,16 @@ def export(exporter: str, package: str, into: str, train: str, held_out: str) ->
     assert scoring.sampled_items and scoring.model_inputs
     samples = list(scoring.sampled_items(original, Path(train), CALIBRATION_SAMPLES))
     inputs = scoring.model_inputs(original, samples)
-    reply: dict[str, Any] = {
-        "file": load(exporter, None)(original, Path(package), Path(into), inputs)
-    }
-    for role, model in (("original", original), ("export", load_package(Path(into), "cpu"))):
+    file = load(exporter, None)(original, Path(package), Path(into), inputs)
+    exported = load_package(Path(into), "cpu")
+
+    def score(model: Model) -> TimedRows:
         model.log_probabilities(inputs[:WARM_UP_SAMPLES])
         started = time.perf_counter()
         rows = list(scoring.score(model, Path(held_out), 0, 1))
-        reply[role] = {"rows": rows, "seconds": time.perf_counter() - started}
-    return reply
+        return {"rows": rows, "seconds": time.perf_counter() - started}
+
+    return {"file": file, "original": score(original), "export": score(exported)}
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
@@ -15,7 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 from training.engine.packages import describe_package, load_package
 from training.engine.scoring import OnnxSource, scoring_for
 from trainway.core.errors import BadInput
-from trainway.core.files import read_json
+from trainway.models.config import ModelConfig, read_config
 from trainway.models.inference import onnx_session
 
 KEPT = ("recipe", "name", "classes", "task", "thresholds")
@@ -33,16 +33,16 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
     Raises:
         BadInput: With the operation that cannot be exported.
     """
-    config = read_json(package / "model.json")
+    config = read_config(package)
     onnx_source = scoring_for(config["recipe"]).onnx_source
     assert onnx_source
     source = onnx_source(model, into)
-    config = {key: config[key] for key in KEPT if key in config} | {
-        "preprocessing": source.preprocessing
-    }
+    stored: Mapping[str, object] = config
+    config = cast(ModelConfig, {key: stored[key] for key in KEPT if key in stored})
+    config["preprocessing"] = source.preprocessing
     libraries = ["numpy", "onnxruntime", *source.libraries]
     describe_package(into, source.inference, config, libraries, [onnx_session])
-    requirements = read_json(into / "model.json")["requirements"]
+    requirements = read_config(into)["requirements"]
     (into / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
     program = _traced(source, package / "code")
     program.model.metadata_props.update(

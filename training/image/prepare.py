@@ -16,6 +16,7 @@ from training.image import network
 from trainway.core.errors import BadInput
 from trainway.core.files import write_json
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Model
 
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
@@ -24,7 +25,7 @@ Weights = dict[str, torch.Tensor]
 
 
 def prepare(
-    settings: dict[str, Any],
+    settings: Tree,
     classes: int,
     size: int,
     code: str | None,

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import base64
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from trainway.data.store.objects import read_sample_file
+from trainway.models.predictions import Item
 from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 
-def image_of(item: dict[str, Any], levels: Levels | None) -> Image.Image | str:
+def image_of(item: Item, levels: Levels | None) -> Image.Image | str:
     """The image, or a text that says why it cannot be read."""
     if "read" in item:
         return item["read"]()
@@ -34,7 +34,7 @@ def image_measures(pixels: np.ndarray) -> dict[str, float]:
     return {name: round(float(value), 5) for name, value in measures.items()}
 
 
-def measure_image(item: dict[str, Any]) -> dict[str, float]:
+def measure_image(item: Item) -> dict[str, float]:
     """Measure an input for drift, for a model whose own preprocessing is not known."""
     image = image_of(item, None)
     return {} if isinstance(image, str) else image_measures(np.asarray(image.resize((128, 128))))

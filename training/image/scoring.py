@@ -14,11 +14,13 @@ from PIL import Image
 
 from training.classification.results import classified, decider_of
 from training.engine.observations import observation, sample_numbers
-from training.engine.scoring import Item, OnnxSource, Scoring
+from training.engine.scoring import OnnxSource, Scoring
 from training.image.reading import image_measures, image_of
 from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
 from trainway.evaluation.drift_reference import Observation
+from trainway.evaluation.rows import Row
+from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.recipes.image.data.shards import Shards
 from trainway.recipes.image.inference import BATCH, Classifier
 
@@ -29,7 +31,7 @@ REFERENCE_SAMPLES = 1000
 MAX_DECODING_THREADS = 4  # each may hold a whole photograph
 
 
-def score(model: Classifier, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: Classifier, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     shards = _shards_for(model, data)
     ids, decider = shards.ids(), decider_of(model)
     for start in range(rank * BATCH, len(shards), ranks * BATCH):
@@ -68,29 +70,29 @@ def _decoding_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(usable_cores(), MAX_DECODING_THREADS))
 
 
-def predict(model: Classifier, items: list[Item], options: dict[str, Any]) -> Iterator[Item]:
+def predict(model: Classifier, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
     """A prediction for each item, in order, or the `error` of one that cannot be read."""
     for _, answer, embedding in _results(model, items, options):
-        if options["embeddings"] and "error" not in answer:
+        if options.embeddings and "error" not in answer:
             answer = {"embedding": _required(embedding).tolist()}
         yield answer
 
 
 def observe(model: Classifier, items: list[Item]) -> Iterator[Observation]:
-    for pixels, answer, embedding in _results(model, items, {"embeddings": True}):
+    for pixels, answer, embedding in _results(model, items, PredictOptions(embeddings=True)):
         yield observation({} if pixels is None else image_measures(pixels), answer, embedding)
 
 
 def _results(
-    model: Classifier, items: list[Item], options: dict[str, Any]
-) -> Iterator[tuple[np.ndarray | None, Item, np.ndarray | None]]:
+    model: Classifier, items: list[Item], options: PredictOptions
+) -> Iterator[tuple[np.ndarray | None, Answer, np.ndarray | None]]:
     """Each item's prepared pixels, its answer, and its embedding if that is asked for."""
-    decider, by_class = decider_of(model), options.get("probabilities", False)
+    decider, by_class = decider_of(model), options.probabilities
     for start in range(0, len(items), BATCH):
         inputs = model_inputs(model, items[start : start + BATCH])
         prepared = [one for one in inputs if not isinstance(one, str)]
         table, vectors = np.empty(0), None
-        if prepared and options["embeddings"]:
+        if prepared and options.embeddings:
             table, vectors = _with_embeddings(model, prepared)
         elif prepared:
             table = model.log_probabilities(prepared)

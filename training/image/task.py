@@ -20,6 +20,7 @@ from training.image.prepare import IMAGENET
 from training.image.sources import BatchSource, CutOnHost, InDeviceMemory, ResizedOnDevice
 from trainway.core.files import read_json
 from trainway.distributed.checkpoints.sampler import load_seeded
+from trainway.models.config import ModelConfig
 from trainway.recipes.image import inference as inference
 from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Spec
@@ -143,11 +144,11 @@ class ImageTask(Classifier):
         return inputs
 
     def package(
-        self, weights: dict[str, torch.Tensor], folder: Path, calibration: dict[str, Any]
+        self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
     ) -> None:
         framing = {"size": self.train.image_size, "centre_share": self.centre_share}
         levels = {"levels": self.shards.levels} if self.shards.levels else {}
-        config = {
+        config: ModelConfig = {
             "recipe": "image",
             "name": self.spec.model.name,
             "args": network.constructor_args(self.spec.model),

@@ -16,7 +16,7 @@ from jinja2 import TemplateError
 
 from training.language.tokens import INDEX, read_documents
 from trainway.core.errors import BadInput
-from trainway.recipes.language.chats import is_learnt
+from trainway.recipes.language.chats import Message, is_learnt
 
 # For a model that has none of its own.
 PLAIN_TEMPLATE = (
@@ -30,9 +30,7 @@ OPEN, CLOSE = (
 ANSWER = re.compile(f"{OPEN}(.*?){CLOSE}", re.S)
 
 
-def encode(
-    tokenizer: Any, messages: list[dict[str, Any]], first: int = 0
-) -> tuple[list[int], list[bool]]:
+def encode(tokenizer: Any, messages: list[Message], first: int = 0) -> tuple[list[int], list[bool]]:
     """The chat's tokens, and which belong to the assistant's messages from number `first` on.
 
     An answer includes the special token that ends it, or the model would never stop.

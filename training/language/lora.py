@@ -8,6 +8,7 @@ from typing import Any
 from peft import LoraConfig, get_peft_model
 
 from trainway.core.errors import BadInput, suggest
+from trainway.distributed.checkpoints.state import StateDict
 from trainway.spec.model import Lora
 
 
@@ -34,7 +35,7 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
         return get_peft_model(network, config)
 
 
-def merged(network: Any, trained: dict[str, Any]) -> Any:
+def merged(network: Any, trained: StateDict) -> Any:
     """A plain model, which loads without peft."""
     network.load_state_dict(network.state_dict() | trained)
     return network.merge_and_unload()

@@ -15,8 +15,10 @@ from training.language import chat, tokens
 from trainway.core.errors import BadInput
 from trainway.core.files import build_folder, read_json, write_json
 from trainway.evaluation.multi_label import multi_hot
+from trainway.models.config import ModelConfig
 from trainway.recipes.language import inference as inference
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Model
 
 LIBRARIES = ("torch", "transformers", "safetensors", "numpy")
@@ -24,7 +26,7 @@ USUAL_LENGTH = 512
 
 
 def starting_point(
-    settings: dict[str, Any],
+    settings: Tree,
     classes: list[str],
     length: int | None,
     seed: int,
@@ -62,19 +64,19 @@ def starting_point(
         )
     if task == "multi-label":
         network.config.problem_type = "multi_label_classification"
-    notes = {"lacks_template": task == "chat" and not tokenizer.chat_template}
-    if notes["lacks_template"]:
+    lacks_template = task == "chat" and not tokenizer.chat_template
+    if lacks_template:
         tokenizer.chat_template = chat.PLAIN_TEMPLATE
     network.save_pretrained(into)
     tokenizer.save_pretrained(into)
-    config = {
+    config: ModelConfig = {
         "recipe": "language",
         "name": model.name,
         "classes": classes,
         "sequence_length": length,
     }
     if task:
-        config |= {"task": task, **notes}
+        config |= {"task": task, "lacks_template": lacks_template}
     describe_package(Path(into), inference, config, LIBRARIES)
     if model.lora:
         from training.language import lora  # noqa: PLC0415 (optional package)

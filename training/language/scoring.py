@@ -13,10 +13,12 @@ import numpy as np
 
 from training.classification.results import classified, decider_of
 from training.engine.observations import observation, sample_numbers
-from training.engine.scoring import Item, OnnxSource, Scoring
+from training.engine.scoring import OnnxSource, Scoring
 from training.language import tokens
 from trainway.core.files import read_json
 from trainway.evaluation.drift_reference import Observation
+from trainway.evaluation.rows import Row, Scores
+from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.recipes.language.inference import BATCH, LanguageModel, encode, padded
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ REFERENCE_SAMPLES = 500
 LISTED = '[{"content": '  # how the reader of inputs writes a list of messages
 
 
-def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     if not model.classes:
         from training.language import token_scoring
 
@@ -40,21 +42,21 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[d
             yield classified(document["id"], document["label"], row, decider_of(model))
 
 
-def explain(model: LanguageModel, data: Path) -> dict[str, Any]:
+def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
     from training.language import token_scoring
 
     return {} if model.classes else token_scoring.explain(model, data)
 
 
-def predict(model: LanguageModel, items: list[Item], options: dict[str, Any]) -> list[Item]:
+def predict(model: LanguageModel, items: list[Item], options: PredictOptions) -> list[Answer]:
     texts = model_inputs(model, items)
-    if options["embeddings"]:
+    if options.embeddings:
         return [{"embedding": row} for row in _embeddings(model, texts)]
     if not model.classes:
-        return model.answers(texts, *filter(None, [options["new_tokens"]]))
+        return model.answers(texts, *filter(None, [options.new_tokens]))
     batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
     rows = (row for batch in batches for row in np.exp(model.log_probabilities(batch)))
-    return [decider_of(model).answer(row, options.get("probabilities", False)) for row in rows]
+    return [decider_of(model).answer(row, options.probabilities) for row in rows]
 
 
 def model_inputs(model: LanguageModel, items: list[Item]) -> list[str]:

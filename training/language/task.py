@@ -15,9 +15,10 @@ from training.classification.classifier import Classifier
 from training.engine.packages import add_code
 from training.engine.task import Batch, MicroBatch
 from training.language.tokens import rows_of
-from trainway.core.files import read_json, write_json
+from trainway.core.files import write_json
 from trainway.distributed.strategies import unwrap
 from trainway.evaluation.multi_label import labels_beside
+from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.language.inference import network_class, padded
 from trainway.runtime import order
 from trainway.spec.model import Spec
@@ -74,7 +75,7 @@ class LanguageTask(Classifier):
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.start = inputs["start"]
-        about = read_json(self.start / "model.json")
+        about = read_config(self.start)
         self.is_chat = about.get("task") == "chat"
         self.tokens = np.load(inputs["train"] / "tokens.npy", mmap_mode="r")
         self.index = index = np.load(inputs["train"] / "index.npy")
@@ -147,7 +148,7 @@ class LanguageTask(Classifier):
         }
 
     def package(
-        self, weights: dict[str, torch.Tensor], folder: Path, calibration: dict[str, Any]
+        self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
     ) -> None:
         shutil.copytree(
             self.start, folder, ignore=shutil.ignore_patterns("*.safetensors*"), dirs_exist_ok=True
@@ -163,7 +164,7 @@ class LanguageTask(Classifier):
         network.save_pretrained(folder)
         write_json(
             folder / "model.json",
-            read_json(self.start / "model.json") | self.config() | calibration,
+            read_config(self.start) | self.config() | calibration,
         )
         add_code(folder, self.code)
 

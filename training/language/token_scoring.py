@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from training.language import chat, tokens
 from training.language.task import IGNORED, next_token_batch, next_token_losses
 from trainway.core.files import read_json
 from trainway.evaluation import baselines
+from trainway.evaluation.rows import Row, Scores
 from trainway.recipes.language.inference import LanguageModel
 
 TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
 
 
-def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     stream, index, is_cut = _tokenized(model, data)
     size = max(1, TOKENS_AT_ONCE // model.length)
     for start in range(rank * size, len(index), ranks * size):
@@ -31,14 +31,14 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[d
             counts, losses.cpu().double().sum(1).tolist(), right.sum(1).tolist(), strict=True
         )
         for number, (count, loss, hits) in enumerate(summed, start):
-            row = {
+            row: Row = {
                 "id": number,
                 "of": len(index),
                 "tokens": count,
                 "summed_loss": loss,
                 "right": hits,
             }
-            yield row | ({} if is_cut is None else {"truncated": bool(is_cut[number])})
+            yield row if is_cut is None else row | {"truncated": bool(is_cut[number])}
 
 
 def _tokenized(
@@ -51,7 +51,7 @@ def _tokenized(
     return chat.tokenized(model.tokenizer, data, model.length)
 
 
-def explain(model: LanguageModel, data: Path) -> dict[str, Any]:
+def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
     """The baseline, which takes its tokenizer."""
     predicted = _tokenized(model, data)[0][1:]
     return (

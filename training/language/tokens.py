@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -21,7 +21,16 @@ INDEX = np.dtype(
 )
 CHARACTERS_AT_ONCE = 4_000_000
 
-Document = dict[str, Any]
+
+class Document(TypedDict):
+    """One line of a packed `documents.jsonl`. `whole` is true of a row, and not of a paragraph."""
+
+    id: str
+    label: str | list[str]
+    text: str
+    whole: bool
+    split: str
+    draw: int
 
 
 def read_documents(folder: Path) -> Iterator[Document]:

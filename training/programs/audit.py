@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from training.engine.packages import load_package
 from training.engine.scoring import scoring_for
+from trainway.recipes.common.replies import AuditReply
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 
 def audit(
-    settings: dict[str, Any], package: str, data: str, classes: list[str], into: str, is_new: bool
-) -> dict[str, Any]:
+    settings: Tree, package: str, data: str, classes: list[str], into: str, is_new: bool
+) -> AuditReply:
     """Save the probabilities in `into`, and return their samples' `ids` and the `method`.
 
     Args:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,10 @@ from training.engine import plugins
 from trainway.core.errors import BadInput
 from trainway.distributed.user_code import blaming
 from trainway.evaluation import paired
-from trainway.evaluation.metrics import Row, Scorer
+from trainway.evaluation.metrics import Scorer
 from trainway.evaluation.problems import Problem, problem_of
+from trainway.evaluation.rows import Row
+from trainway.recipes.common.replies import MetricsReply, MetricsSource, PairedArguments
 from trainway.runtime.replies import reply_to_call
 
 # From rows, and perhaps the one metric that is wanted, to a function of the numbers of some rows.
@@ -22,10 +23,10 @@ Measure = Callable[[Sequence[Row], str | None], Callable[[np.ndarray], dict[str,
 
 def own_metrics(
     rows: dict[str, list[Row]],
-    source: dict[str, Any],
+    source: MetricsSource,
     code: str | None,
-    test: dict[str, Any] | None,
-) -> dict[str, Any]:
+    test: PairedArguments | None,
+) -> MetricsReply:
     """The `scores` of each role, and the `paired_test` that `test` has the arguments of.
 
     `source` has a `recipe` and its `args`; or the `metrics` of a spec, the `classes`, and `multi_label`.
@@ -39,7 +40,7 @@ def own_metrics(
             score, numbers = measure(rows, metric), np.arange(len(rows))
             return lambda weights: score(np.repeat(numbers, weights.astype(int)))[metric]
 
-    found: dict[str, Any] = {"scores": scores, "paired_test": None, "trouble": None}
+    found: MetricsReply = {"scores": scores, "paired_test": None, "trouble": None}
     try:
         for role in rows.keys() - scores.keys():
             scores[role] = measure(rows[role], None)(np.arange(len(rows[role])))
@@ -52,7 +53,7 @@ def own_metrics(
     return found
 
 
-def _of_functions(source: dict[str, Any], code: Path | None) -> Measure:
+def _of_functions(source: MetricsSource, code: Path | None) -> Measure:
     functions = plugins.metrics_of(source["metrics"], code)
     problem = problem_of(dict.fromkeys(source["classes"], 1), source["multi_label"], None)
 
@@ -66,7 +67,7 @@ def _of_functions(source: dict[str, Any], code: Path | None) -> Measure:
     return measure
 
 
-def _of_recipe(source: dict[str, Any], code: Path | None) -> Measure:
+def _of_recipe(source: MetricsSource, code: Path | None) -> Measure:
     recipe = plugins.named("recipe", source["recipe"], code)(**source["args"])
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:

@@ -20,6 +20,7 @@ from training.engine.scoring import scoring_for
 from training.programs import observe
 from training.programs.entry import run_as_rank
 from trainway.core.files import write_atomically, write_json
+from trainway.recipes.common.job_settings import evaluation_settings
 from trainway.runtime import placement
 from trainway.runtime.job import Job
 
@@ -29,11 +30,12 @@ _inherited: list[Callable[[int], None]] = []
 
 def main(job: Job) -> None:
     """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
-    scoring = scoring_for(job.settings["recipe"])
+    settings = evaluation_settings(job)
+    scoring = scoring_for(settings["recipe"])
     place = placement.detect()
     device = job.topology.device
-    data = Path(job.settings["data"])
-    forks = job.settings.get("workers", 1)
+    data = Path(settings["data"])
+    forks = settings.get("workers", 1)
     torch = sys.modules.get("torch")  # Tables are scored without it.
     if device != "cpu":
         from trainway.distributed import devices  # noqa: PLC0415 (tables need no torch)
@@ -48,15 +50,15 @@ def main(job: Job) -> None:
         if torch and forking:
             torch.set_num_threads(job.topology.threads // forks)
         rows = scoring.score(model, data, rank, job.topology.ranks * forks)
-        left_out = set() if job.settings.get("probabilities") else {"probabilities"}
-        kept = ({key: row[key] for key in row if key not in left_out} for row in rows)
+        left_out = set() if settings.get("probabilities") else {"probabilities"}
+        kept = ({key: value for key, value in row.items() if key not in left_out} for row in rows)
         lines = "".join(json.dumps(row) + "\n" for row in kept)
         write_atomically(Path(job.folder, "output", f"{role}-{rank}.jsonl"), lines)
-        if role == "challenger" and job.settings.get("observe") and scoring.reference_samples:
+        if role == "challenger" and settings.get("observe") and scoring.reference_samples:
             seen = observe.observe_held_out(scoring, model, data, rank, job.topology.ranks * forks)
             observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
 
-    for role, folder in job.settings["models"].items():
+    for role, folder in settings["models"].items():
         model = load_package(Path(folder), device)
         work = partial(score, model, role)
         if forking:

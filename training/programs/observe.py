@@ -8,11 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from training.engine.observations import PLAIN, observation
+from training.engine.observations import observation
 from training.engine.packages import load_package
-from training.engine.scoring import Item, Scoring, scoring_of
+from training.engine.scoring import Scoring, scoring_of
 from trainway.core.files import write_atomically
 from trainway.evaluation.drift_reference import Observation
+from trainway.models.predictions import Item, PredictOptions
 from trainway.runtime.replies import reply_to_call
 
 ITEMS_AT_ONCE = 256
@@ -24,7 +25,9 @@ def observe(scoring: Scoring, model: Any, items: Iterable[Item]) -> Iterator[Obs
         if scoring.observe:
             yield from scoring.observe(model, batch)
         else:  # Only its predictions can be compared.
-            yield from (observation({}, one) for one in scoring.predict(model, batch, PLAIN))
+            yield from (
+                observation({}, one) for one in scoring.predict(model, batch, PredictOptions())
+            )
 
 
 def write(observations: Iterable[Observation], file: Path) -> None:

@@ -18,6 +18,8 @@ from training.engine.scoring import Scoring, scoring_of
 from training.programs.entry import run_as_rank
 from trainway.core.files import write_atomically
 from trainway.execution.workers import Plan, Workers
+from trainway.models.predictions import Answer, Item, PredictOptions, StoredOptions, row_for
+from trainway.recipes.common.job_settings import prediction_settings
 from trainway.runtime import placement
 from trainway.runtime.job import Job
 from trainway.runtime.replies import reply_to_call
@@ -37,20 +39,18 @@ def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
     return scoring, load_package(Path(package), device)
 
 
-def predict_part(
-    part: str, into: str, model: tuple[str, str, int], options: dict[str, Any]
-) -> None:
+def predict_part(part: str, into: str, model: tuple[str, str, int], options: StoredOptions) -> None:
     """An item that has an `error` already, or gets one, keeps its place."""
-    items = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
+    items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
     readable = [item for item in items if "error" not in item]
     with _lock:
         scoring, loaded = _loaded(*model)
-        predictions = iter(scoring.predict(loaded, readable, options) if readable else [])
+        asked = PredictOptions.from_json(options)
+        predictions = iter(scoring.predict(loaded, readable, asked) if readable else [])
     lines = []
     for item in items:
-        row = {key: item[key] for key in ("input", "id") if key in item} | options["blank"]
-        row |= {"error": item["error"]} if "error" in item else next(predictions)
-        lines.append(json.dumps(row) + "\n")
+        answer = Answer(error=item["error"]) if "error" in item else next(predictions)
+        lines.append(json.dumps(row_for(item, options["blank"], answer)) + "\n")
     write_atomically(Path(into, Path(part).name), "".join(lines))
 
 
@@ -58,7 +58,7 @@ def predict(
     package: str,
     parts: list[str],
     into: str,
-    options: dict[str, Any],
+    options: StoredOptions,
     plan: dict[str, Any],
     device: str = "cpu",
     devices: int = 0,
@@ -78,7 +78,7 @@ def predict(
 
 def main(job: Job) -> None:
     """Each node takes its share of the parts, and has its own workers."""
-    settings = job.settings
+    settings = prediction_settings(job)
     rank = placement.detect().rank
     count = settings["workers"]
     parts = sorted(map(str, Path(settings["inputs"]).glob("*.jsonl")))[rank :: job.topology.nodes]

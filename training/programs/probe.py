@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import Any
 
-from trainway.runtime.replies import reply_to_call
+from trainway.runtime.replies import AcceleratorReply, reply_to_call
 
 
-def accelerator() -> dict[str, Any]:
+def accelerator() -> AcceleratorReply:
     if not find_spec("torch"):  # as a script's own environment may be
         return {"device": "cpu", "count": 0}
     import torch  # noqa: PLC0415 (it may be absent)

@@ -18,13 +18,14 @@ from training.engine.packages import load_package
 from training.engine.scoring import Scoring, scoring_of
 from training.programs.entry import keep_freed_memory
 from trainway.core.errors import TrainwayError
-
-Item = dict[str, Any]
+from trainway.models.predictions import Answer, Item, PredictOptions
 
 _logged: set[type] = set()
 
 
-def answers(scoring: Scoring, model: Any, items: list[Item], options: dict[str, Any]) -> list[Item]:
+def answers(
+    scoring: Scoring, model: Any, items: list[Item], options: PredictOptions
+) -> list[Answer]:
     """If a batch fails, its halves are tried, so that only the inputs at fault get an `error`."""
     try:
         return list(scoring.predict(model, items, options))
@@ -68,7 +69,7 @@ def main(package: Path, device: str) -> None:
     _send(replies, None)
     while header := sys.stdin.buffer.read(8):
         items, options = pickle.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
-        _send(replies, answers(scoring, model, items, options))
+        _send(replies, answers(scoring, model, items, PredictOptions.from_json(options)))
 
 
 if __name__ == "__main__":

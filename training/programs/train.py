@@ -16,6 +16,7 @@ from training.engine.task import load_task
 from training.programs.entry import run_as_rank
 from trainway.distributed.history.history import History
 from trainway.distributed.world import cleanup, setup
+from trainway.recipes.common.job_settings import training_settings
 from trainway.runtime import checkpoint_files, heartbeat, staging
 from trainway.runtime.job import Job
 from trainway.spec.model import Spec, Train
@@ -30,8 +31,8 @@ def _with_direction(spec: Spec) -> Train:
 
 
 def main(job: Job) -> None:
-    spec = Spec.model_validate(job.settings["spec"])
-    inputs = {name: Path(path) for name, path in job.settings["inputs"].items()}
+    spec = Spec.model_validate(training_settings(job)["spec"])
+    inputs = {name: Path(path) for name, path in training_settings(job)["inputs"].items()}
     inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
     world = setup(spec.train.seed)
     hardware.choose_kernels(spec.train.deterministic)

@@ -6,7 +6,6 @@ from __future__ import annotations
 
 import pickle
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from training.engine import plugins
 from trainway.core.errors import BadInput
 from trainway.distributed.user_code import blaming
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Train
 
 MIN_SAMPLES = 32
@@ -23,9 +23,7 @@ GIVEN = (
 )
 
 
-def try_plugins(
-    settings: dict[str, Any], classes: int, multi_label: bool, code: str | None
-) -> None:
+def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | None) -> None:
     """Without `classes`, the problem is regression. The batch has every class."""
     train, folder = Train.model_validate(settings), Path(code) if code else None
     random, count = np.random.default_rng(0), max(MIN_SAMPLES, 2 * classes) + 1

@@ -6,19 +6,28 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from training.engine.observations import PLAIN, observation
-from training.engine.scoring import Item, Scoring
+from training.engine.observations import observation
+from training.engine.scoring import Scoring
 from trainway.core.errors import BadInput
 from trainway.evaluation.drift_reference import Observation
-from trainway.recipes.script.inference import BATCH, NEW_TOKENS, Answer, ScriptModel
+from trainway.evaluation.rows import Row
+from trainway.models.predictions import Answer, Item, PredictOptions
+from trainway.recipes.script.inference import BATCH, NEW_TOKENS, ScriptModel
 
 
-def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+class ScriptItem(Item, total=False):
+    """An item with its decoded `image`, and with its `label` if it is scored."""
+
+    image: object
+    label: object
+
+
+def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     """`data` has packed images, or else items with their `id` and `label`."""
     samples = _images(data) if model.inputs == "images" else _documents(data)
     batches = iter(lambda: list(islice(samples, BATCH)), [])
@@ -27,11 +36,13 @@ def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[dic
         for sample, answer in zip(batch, answers, strict=True):
             if "label" not in answer:
                 raise BadInput("This model gives no labels, so only script.evaluate can score it.")
-            row = {"id": sample["id"], "label": sample["label"], "prediction": answer["label"]}
-            yield row | {key: answer[key] for key in ("probability",) if key in answer}
+            row: Row = {"id": sample["id"], "label": sample["label"], "prediction": answer["label"]}
+            if "probability" in answer:
+                row["probability"] = cast(float, answer["probability"])
+            yield row
 
 
-def _images(data: Path) -> Iterator[Item]:
+def _images(data: Path) -> Iterator[ScriptItem]:
     from trainway.recipes.image.data.shards import Shards
 
     shards = Shards(data)
@@ -40,28 +51,29 @@ def _images(data: Path) -> Iterator[Item]:
         yield {"id": name, "label": label, "image": shards.image(number)}
 
 
-def _documents(data: Path) -> Iterator[Item]:
+def _documents(data: Path) -> Iterator[ScriptItem]:
     with (data / "documents.jsonl").open("rb") as lines:
         yield from map(json.loads, lines)
 
 
-def predict(model: ScriptModel, items: list[Item], options: dict[str, Any]) -> Iterator[Answer]:
+def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
     """A prediction for each item, in order, or the `error` of one that cannot be read."""
-    for batch in _batches(items):
+    for batch in _batches(cast(list[ScriptItem], items)):
         batch = list(map(_decoded, batch)) if model.inputs == "images" else batch
         readable = [item for item in batch if "error" not in item]
-        answers = iter(_answers(model, readable, options["new_tokens"] or NEW_TOKENS))
-        yield from (item if "error" in item else next(answers) for item in batch)
+        answers = iter(_answers(model, readable, options.new_tokens or NEW_TOKENS))
+        for item in batch:
+            yield {"error": item["error"]} if "error" in item else next(answers)
 
 
-def _batches(items: list[Item]) -> Iterator[list[Item]]:
+def _batches(items: list[ScriptItem]) -> Iterator[list[ScriptItem]]:
     """Rows of different requests or files share a DataFrame only if their columns are the same."""
     for _, group in groupby(items, lambda item: list(item.get("values", ()))):
         alike = list(group)
         yield from (alike[start : start + BATCH] for start in range(0, len(alike), BATCH))
 
 
-def _decoded(item: Item) -> Item:
+def _decoded(item: Item) -> ScriptItem:
     from trainway.data.store.objects import read_sample_file
     from trainway.recipes.image.inference import Unreadable, decode
 
@@ -74,7 +86,7 @@ def _decoded(item: Item) -> Item:
         return {"error": getattr(error, "strerror", None) or str(error)}
 
 
-def _answers(model: ScriptModel, items: list[Item], new_tokens: int) -> list[Answer]:
+def _answers(model: ScriptModel, items: list[ScriptItem], new_tokens: int) -> list[Answer]:
     if not items:
         return []
     if model.inputs == "table":
@@ -93,11 +105,11 @@ def _answers(model: ScriptModel, items: list[Item], new_tokens: int) -> list[Ans
 
 def observe(model: ScriptModel, items: list[Item]) -> Iterator[Observation]:
     """Observe the inputs as they are, since only the script knows how it prepares them."""
-    for item, answer in zip(items, predict(model, items, PLAIN), strict=True):
+    for item, answer in zip(items, predict(model, items, PredictOptions()), strict=True):
         yield observation(_measure(model, item), answer)
 
 
-def _measure(model: ScriptModel, item: Item) -> dict[str, Any]:
+def _measure(model: ScriptModel, item: Item) -> Mapping[str, object]:
     if model.inputs == "table":
         return {name: cell for name, cell in item["values"].items() if name.casefold() != "id"}
     if model.inputs == "text":

@@ -7,13 +7,14 @@ import socket
 import time
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from training.tabular.rows import Rows
 from training.tabular.train import Fitter, train
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.files import write_json
 from trainway.core.text import last_lines
+from trainway.recipes.common.job_settings import training_settings
 from trainway.runtime import checkpoint_files
 from trainway.runtime.events import EventLog
 from trainway.runtime.job import (
@@ -58,8 +59,8 @@ def run(job_folder: str, job_id: str) -> None:
 
 def _train(folder: Path, attempt: Path) -> tuple[JobState, Diagnosis | None]:
     job = Job.read(folder)
-    spec = Spec.model_validate(job.settings["spec"])
-    rows = Path(job.settings["inputs"]["train"])
+    spec = Spec.model_validate(training_settings(job)["spec"])
+    rows = Path(training_settings(job)["inputs"]["train"])
     try:
         train(Fitter(job, spec, Rows(rows), None), folder, _Events(attempt))
     except RunCancelled:
@@ -69,5 +70,7 @@ def _train(folder: Path, attempt: Path) -> tuple[JobState, Diagnosis | None]:
         if not isinstance(error, TrainwayError):
             error = TrainwayError(f"{type(error).__name__}: {error}", "Check model.args.")
         lines = last_lines(log.encode(errors="replace"), 20).splitlines()
-        return JobState.FAILED, error.details() | {"kind": "exception", "log": lines}
+        return JobState.FAILED, cast(
+            Diagnosis, error.details() | {"kind": "exception", "log": lines}
+        )
     return JobState.SUCCEEDED, None

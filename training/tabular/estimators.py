@@ -21,10 +21,11 @@ from trainway.core.errors import BadInput, suggest
 from trainway.recipes.tabular.estimators import SHORT_NAMES
 from trainway.recipes.tabular.inference import NUMERIC
 from trainway.runtime.replies import reply_to_call
+from trainway.spec.migrations import Tree
 
 MAX_CATEGORIES = 250  # the rarer ones of a column count as one
 MAX_TERMS, DENSE_TERMS = 50_000, 128
-DEFAULTS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, Tree] = {
     "boosting": {"max_iter": 300},
     "linear": {"max_iter": 1000},
     "lightgbm": {"verbose": -1},
@@ -52,7 +53,7 @@ def _class_of(name: str, classifies: bool, code: str | None) -> Any:
 
 
 def build(
-    name: str, args: dict[str, Any], classifies: bool, seed: int, threads: int, code: str | None
+    name: str, args: Tree, classifies: bool, seed: int, threads: int, code: str | None
 ) -> Any:
     kind = _class_of(name, classifies, code)
     accepted = {*inspect.signature(kind).parameters, *getattr(kind, "_get_param_names", list)()}
@@ -110,7 +111,7 @@ def encoder_for(
     return ColumnTransformer(parts, sparse_threshold=float(sparse)).fit(tidied)
 
 
-def try_out(name: str, args: dict[str, Any], classifies: bool, code: str | None) -> None:
+def try_out(name: str, args: Tree, classifies: bool, code: str | None) -> None:
     try:
         build(name, args, classifies, 0, 1, code)
     except (ImportError, AttributeError, TypeError, ValueError) as error:

@@ -18,6 +18,7 @@ from distributed.comm import get_address_host
 
 from training.tabular.rows import Rows
 from trainway.execution import dask_clusters
+from trainway.recipes.common.job_settings import training_settings
 from trainway.runtime import rendezvous
 from trainway.runtime.events import attempt_folder
 from trainway.runtime.job import Job
@@ -31,7 +32,7 @@ def cluster(job: Job, place: Placement) -> Iterator[Any]:
     """The first node gets the client. The others get nothing, once the work is over."""
     folder = attempt_folder()
     host = rendezvous.advertised_host(place)
-    count = job.settings["workers"]
+    count = training_settings(job)["workers"]
     assert folder
     with ExitStack() as stack:
         client = (

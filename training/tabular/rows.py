@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas
@@ -13,6 +12,7 @@ import pyarrow.parquet
 from training.classification.results import classified
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json
+from trainway.evaluation.rows import Row
 from trainway.models.inference.categories import category
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.tabular.inference import tidy
@@ -52,7 +52,7 @@ class Rows:
 
 def results(
     ids: np.ndarray, labels: np.ndarray, outputs: np.ndarray, decider: Decider
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
     if not np.isfinite(outputs).all():
         raise TrainwayError("The model's outputs are non-finite.", "Check model.args.")
     for id, label, output in zip(ids.tolist(), labels.tolist(), outputs, strict=True):

@@ -10,12 +10,14 @@ import numpy as np
 import pandas
 
 from training.classification.results import decider_of
-from training.engine.observations import PLAIN, observation, sample_numbers
-from training.engine.scoring import Item, Scoring
+from training.engine.observations import observation, sample_numbers
+from training.engine.scoring import Scoring
 from training.tabular.rows import Rows, results
 from trainway.core.errors import BadInput
 from trainway.evaluation.drift_reference import Observation
+from trainway.evaluation.rows import Row
 from trainway.models.inference.categories import category
+from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.recipes.tabular.inference import NUMERIC, Estimator, tidy
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFra
     return tidy(rows.frame(numbers), model.features, category)
 
 
-def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[dict[str, Any]]:
+def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     rows = Rows(data)
     ids, labels = rows.column("id"), rows.column("label")
     for start in range(rank * BATCH, len(rows), ranks * BATCH):
@@ -68,13 +70,11 @@ def explain(model: Estimator, data: Path) -> dict[str, float]:
     return {name: loss(shuffled(str(n))) - usual for n, name in enumerate(model.features)}
 
 
-def predict(
-    model: Estimator, items: list[dict[str, Any]], options: dict[str, Any]
-) -> list[dict[str, Any]]:
+def predict(model: Estimator, items: list[Item], options: PredictOptions) -> list[Answer]:
     frame = pandas.DataFrame([item["values"] for item in items], columns=list(model.features))
     numeric = [name for name, kind in model.features.items() if kind in NUMERIC]
     frame = frame.astype(dict.fromkeys(numeric, float))
-    if options.get("probabilities"):
+    if options.probabilities:
         outputs = model.outputs(tidy(frame, model.features, category))
         return [decider_of(model).answer(row, by_class=True) for row in outputs]
     rows = model.predict(frame).to_dict("records")
@@ -91,7 +91,7 @@ def sampled_items(model: Estimator, data: Path, count: int) -> Iterator[Item]:
 
 def observe(model: Estimator, items: list[Item]) -> Iterator[Observation]:
     """A column of free text is measured by its length."""
-    for item, answer in zip(items, predict(model, items, PLAIN), strict=True):
+    for item, answer in zip(items, predict(model, items, PredictOptions()), strict=True):
         cells = zip(model.features.items(), item["values"], strict=True)
         measures = {name: len(v) if kind == "text" and v else v for (name, kind), v in cells}
         yield observation(measures, answer)

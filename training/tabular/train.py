@@ -28,8 +28,10 @@ from training.tabular.rows import Rows, results
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or, write_json
 from trainway.evaluation.problems import problem_of
+from trainway.models.config import ModelConfig
 from trainway.models.inference import categories
 from trainway.models.inference.decisions import Decider
+from trainway.recipes.common.job_settings import training_settings
 from trainway.recipes.tabular import inference as inference
 from trainway.recipes.tabular.estimators import library_of
 from trainway.runtime import checkpoint_files, placement, staging
@@ -45,14 +47,16 @@ LIBRARIES = ("scikit-learn", "pandas", "numpy", "scipy")
 class Fitter:
     def __init__(self, job: Job, spec: Spec, rows: Rows, client: Any) -> None:
         self.job, self.spec, self.rows, self.client = job, spec, rows, client
-        self.code = job.settings["inputs"].get("code")
+        self.settings = training_settings(job)
+        code = self.settings["inputs"].get("code")
+        self.code = Path(code) if code else None
         self.labels = rows.column("label")
         number_of = {name: number for number, name in enumerate(rows.classes)}
         self.targets = np.array([number_of[c] for c in self.labels]) if number_of else self.labels
         sizes = np.bincount(self.targets, minlength=len(number_of)).tolist() if number_of else []
         positive = spec.train.threshold.positive if spec.train.threshold else None
         self.problem = problem_of(dict(zip(rows.classes, sizes, strict=True)), False, positive)
-        self.own_metrics = plugins.metrics_of(spec.train.metrics, self.code and Path(self.code))
+        self.own_metrics = plugins.metrics_of(spec.train.metrics, self.code)
 
     def _weights(self, numbers: np.ndarray) -> np.ndarray | None:
         given, classes = self.spec.train.class_weights, self.rows.classes
@@ -66,9 +70,14 @@ class Fitter:
     def fit(self, numbers: np.ndarray) -> tuple[Any, Any]:
         """The encoder and the estimator."""
         model, seed, rows = self.spec.model, self.spec.train.seed, self.rows
-        threads = self.job.topology.threads // (self.job.settings["workers"] if self.client else 1)
+        threads = self.job.topology.threads // (self.settings["workers"] if self.client else 1)
         estimator = estimators.build(
-            model.name, model.args, bool(rows.classes), seed, threads, self.code
+            model.name,
+            model.args,
+            bool(rows.classes),
+            seed,
+            threads,
+            self.settings["inputs"].get("code"),
         )
         some = numbers[:: math.ceil(len(numbers) / ROWS_FOR_ENCODER)] if self.client else numbers
         tidied, weights = rows.tidied(some), self._weights(numbers)
@@ -122,7 +131,7 @@ class Fitter:
         }
         return {name: value for name, value in scores.items() if isinstance(value, float)}
 
-    def calibration(self, log: Callable[[str], None]) -> dict[str, Any]:
+    def calibration(self, log: Callable[[str], None]) -> ModelConfig:
         """A threshold comes from each training row's prediction by a fit that left it out."""
         if not (goal := self.spec.train.threshold):
             return {}
@@ -131,13 +140,13 @@ class Fitter:
         outputs = np.concatenate([self._outputs(*fold) for fold in folds])
         return chosen_thresholds(self.problem, goal, labels, outputs, log)
 
-    def package(self, fitted: tuple[Any, Any], folder: Path, calibration: dict[str, Any]) -> None:
+    def package(self, fitted: tuple[Any, Any], folder: Path, calibration: ModelConfig) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "estimator.pickle").write_bytes(pickle.dumps(fitted, protocol=5))
-        add_code(folder, self.code and Path(self.code))
+        add_code(folder, self.code)
         name, rows = self.spec.model.name, self.rows
-        config: dict[str, Any] = {"recipe": "tabular", "name": name, "label": rows.label}
+        config: ModelConfig = {"recipe": "tabular", "name": name, "label": rows.label}
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
         config |= calibration | ({"metrics": self.spec.train.metrics} if self.own_metrics else {})
@@ -192,12 +201,15 @@ def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
 
 
 def main(job: Job) -> None:
-    spec = Spec.model_validate(job.settings["spec"])
+    spec = Spec.model_validate(training_settings(job)["spec"])
     place = placement.detect()
-    rows = Rows(Path(os.environ.get(staging.VARIABLE, job.settings["inputs"]["train"])))
+    rows = Rows(Path(os.environ.get(staging.VARIABLE, training_settings(job)["inputs"]["train"])))
     with ExitStack() as stack:
         client = None
-        if library_of(spec.model.name) == "xgboost" and job.settings["workers"] * place.size > 1:
+        if (
+            library_of(spec.model.name) == "xgboost"
+            and training_settings(job)["workers"] * place.size > 1
+        ):
             from training.tabular import on_dask  # noqa: PLC0415 (optional package)
 
             client = stack.enter_context(on_dask.cluster(job, place))

@@ -6,12 +6,11 @@ from __future__ import annotations
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 from trainway.client import commands
 from trainway.client.arguments import (
@@ -20,29 +19,35 @@ from trainway.client.arguments import (
     SpecLike,
     as_json,
     command_words,
-    input_names,
     optional_path,
     override_lines,
     path_text,
+    predict_request,
 )
 from trainway.client.background import drive_in_background
+from trainway.client.internal import internal
 from trainway.client.runs import RunHandle, Runs
 from trainway.core.errors import BadInput
 from trainway.core.home import Home, running_servers
 from trainway.core.progress import Progress, silent
+from trainway.models.predictions import PredictOptions
+from trainway.production.predict.request import PredictRequest
 from trainway.runs.results import Predictions, RegisteredModel
 from trainway.runs.run import Run
 
 if TYPE_CHECKING:
     import pandas
 
+    from trainway.client.commands import LaunchResult, ServerInfo
     from trainway.client.datasets import Datasets
     from trainway.client.deployments import Deployments
     from trainway.client.models import Models
     from trainway.client.operations import Operations
+    from trainway.client.prediction import Inputs, Prediction
     from trainway.client.schedules import Schedules
     from trainway.client.specs import Specs
     from trainway.client.targets import Targets
+    from trainway.maintenance.clean import CleaningReport
     from trainway.maintenance.delete.plan import Deletion
     from trainway.pipeline.preview import Preview
     from trainway.production.audit import Audit
@@ -51,12 +56,11 @@ if TYPE_CHECKING:
     from trainway.production.predict.outputs import Rows
     from trainway.recipes.common.suggestion import Suggestion
     from trainway.runs.results import Scaling
+    from trainway.spec.schema import JsonSchema
     from trainway.studies.preview import StudyPreview
     from trainway.targets.azure.convert import Conversion
     from trainway.targets.checks import Finding
     from trainway.targets.cluster.adhoc_jobs import Submission
-
-    Inputs: TypeAlias = PathLike | Sequence[PathLike] | pandas.DataFrame
 
 Driver = Callable[[Run], "subprocess.Popen[bytes] | None"]
 
@@ -268,14 +272,9 @@ class Client:
         Raises:
             BadInput: For a live run, a champion, and whatever a kept model was made from.
         """
-        from trainway.maintenance.delete import datasets, models, runs
+        from trainway.maintenance.delete.kinds import plan_deletion
 
-        if kind not in ("run", "model", "dataset"):
-            raise BadInput(f"A {kind} cannot be deleted.", "Give run, model or dataset.")
-        if kind == "model":
-            deletion = models.plan(self.home, name)
-        else:
-            deletion = (runs if kind == "run" else datasets).plan(self.home, name, leave_target)
+        deletion = plan_deletion(self.home, kind, name, leave_target)
         if not dry_run:
             deletion.carry_out()
         return deletion
@@ -365,30 +364,36 @@ class Client:
         Raises:
             BadInput: If the model is unknown, or no input can be read.
         """
-        import pandas
+        from trainway.client.prediction import named_inputs, to_frame
 
-        from trainway.production.predict.parts import rows_in
-        from trainway.production.predict.stages import results_of
-
-        options: dict[str, Any] = {
-            "output": output,
-            "probabilities": probabilities,
-            "embeddings": embeddings,
-            "new_tokens": new_tokens,
-            "overrides": overrides,
-        }
         if format and target:
             raise BadInput("An export predicts only on this machine.", "Leave out one of the two.")
-        with self._input_names(model, inputs) as names:
-            if target:
-                handle = self.predict_on_target(model, names, target=target, **options)
-                frame = pandas.DataFrame(rows_in(results_of(handle.run)))
-            else:
-                with self.predicted(model, names, format=format, **options) as (rows, _):
-                    frame = pandas.DataFrame(rows())
-        if isinstance(inputs, pandas.DataFrame) and len(inputs) == len(frame):
-            frame = frame.assign(input=inputs.index).set_axis(inputs.index)
-        return frame
+        options = PredictOptions(
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+        )
+        with named_inputs(self.home, str(model), inputs) as names:
+            request = predict_request(model, names, options, output, overrides)
+            with self.prediction(request, target=target, format=format) as prediction:
+                return to_frame(prediction.rows, inputs)
+
+    @internal
+    def prediction(
+        self,
+        request: PredictRequest,
+        *,
+        target: PathLike | None = None,
+        as_run: bool = False,
+        wait: bool = True,
+        format: str | None = None,
+        display: AbstractContextManager[Progress] | None = None,
+    ) -> AbstractContextManager[Prediction]:
+        """Predict for a `with` block: in a run if there is a `target` or `as_run`, or else here."""
+        from trainway.client.prediction import predict_here_or_as_run
+
+        start = partial(self._start_prediction, request, target, wait) if target or as_run else None
+        return predict_here_or_as_run(
+            self.home, request, start, format, display or nullcontext(silent)
+        )
 
     def predicted(
         self,
@@ -409,19 +414,11 @@ class Client:
         """
         from trainway.production.predict.local import predicted
 
-        names, file = input_names(inputs), Path(output) if output else None
-        return predicted(
-            self.home,
-            str(model),
-            names,
-            file,
-            new_tokens,
-            embeddings,
-            override_lines(overrides),
-            progress,
-            probabilities,
-            format,
+        options = PredictOptions(
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )
+        request = predict_request(model, inputs, options, output, overrides)
+        return predicted(self.home, request, format, progress)
 
     def predict_on_target(
         self,
@@ -437,21 +434,11 @@ class Client:
         wait: bool = True,
     ) -> RunHandle:
         """Like `predict`, as a run. Its `record.predictions` says where the rows went."""
-        from trainway.production.model_runs import open_prediction
-
-        names, lines = input_names(inputs), override_lines(overrides)
-        run = open_prediction(
-            self.home,
-            str(model),
-            names,
-            optional_path(output),
-            optional_path(target),
-            lines,
-            embeddings,
-            new_tokens,
-            probabilities=probabilities,
+        options = PredictOptions(
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )
-        return self._start(run, wait)
+        request = predict_request(model, inputs, options, output, overrides)
+        return self._start_prediction(request, target, wait)
 
     def audit(
         self,
@@ -525,15 +512,26 @@ class Client:
         Raises:
             BadInput: If the inputs cannot be read, or the model has no reference.
         """
+        from trainway.client.prediction import named_inputs
         from trainway.production.drift import drift
 
-        columns = [ignore] if isinstance(ignore, str) else ignore
-        options = columns, min_shift, Path(figure) if figure else None, override_lines(overrides)
-        with self._input_names(model, inputs) as names, ExitStack() as stack:
-            usual = []
-            if reference is not None:
-                usual = stack.enter_context(self._input_names(model, reference))
-            return drift(self.home, str(model), names, usual, *options, progress)
+        lines = override_lines(overrides)
+        named = partial(named_inputs, self.home, str(model))
+        with (
+            named(inputs) as names,
+            nullcontext(()) if reference is None else named(reference) as usual,
+        ):
+            return drift(
+                self.home,
+                str(model),
+                names,
+                reference=usual,
+                ignore=[ignore] if isinstance(ignore, str) else ignore,
+                min_shift=min_shift,
+                figure=Path(figure) if figure else None,
+                overrides=lines,
+                progress=progress,
+            )
 
     def serve(
         self,
@@ -544,7 +542,7 @@ class Client:
         log_inputs: PathLike | None = None,
         workers: int | None = None,
         timeout: int | None = None,
-    ) -> AbstractContextManager[dict[str, Any]]:
+    ) -> AbstractContextManager[ServerInfo]:
         """Serve a model over HTTP for a `with` block, which gets its `url`, `model` and `version`."""
         flags = {"--host": host, "--port": port, "--format": format, "--workers": workers}
         flags |= {"--log-inputs": optional_path(log_inputs), "--timeout": timeout}
@@ -552,21 +550,14 @@ class Client:
 
     def clean(
         self, keep: str = "30d", dry_run: bool = False, datasets: bool | Sequence[str] = False
-    ) -> dict[str, Any]:
+    ) -> CleaningReport:
         """Free old checkpoints and caches. Runs stay resumable, and dataset versions stay, for `keep`.
 
         An unused version may be the only copy, so it goes only if `datasets` is true or names it.
         """
-        from trainway.maintenance.clean import Cleaning
-        from trainway.spec.fields import seconds_in
+        from trainway.maintenance.clean import Cleaning, seconds_to_keep
 
-        try:
-            seconds = 0 if keep.rstrip("dhms") == "0" else seconds_in(keep)
-        except ValueError as error:
-            raise BadInput(
-                f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0."
-            ) from error
-        return Cleaning(self.home, seconds, dry_run, datasets).run()
+        return Cleaning(self.home, seconds_to_keep(keep), dry_run, datasets).run()
 
     def doctor(self, target: PathLike | None = None) -> Iterator[tuple[str, Finding]]:
         """Check this machine or a target, yielding each check's name and finding in turn."""
@@ -583,7 +574,7 @@ class Client:
         return write_report(self.home, optional_path(target), findings, Path(file))
 
     @staticmethod
-    def schema(profile: bool = False) -> dict[str, Any]:
+    def schema(profile: bool = False) -> JsonSchema:
         """The JSON Schema of a spec, or of a target profile."""
         from trainway.spec.model import Spec
         from trainway.spec.schema import json_schema
@@ -645,7 +636,7 @@ class Client:
         processes: int | None = None,
         ppn: int | None = None,
         launcher: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> LaunchResult:
         """Run a command on several ranks, here and now. Return its `exit_status` and `error`."""
         flags = {"-n": processes, "--ppn": ppn, "--launcher": launcher}
         with commands.running(
@@ -668,18 +659,12 @@ class Client:
         }
         return commands.running(self.home, "up", {"--host": host, **ports})
 
-    @contextmanager
-    def _input_names(self, model: RegisteredModel | str, inputs: Inputs) -> Iterator[list[str]]:
-        """A DataFrame becomes a file for the time of the block."""
-        import pandas
+    def _start_prediction(
+        self, request: PredictRequest, target: PathLike | None, wait: bool
+    ) -> RunHandle:
+        from trainway.production.model_runs import open_prediction
 
-        from trainway.production.predict.local import save_frame
-
-        if isinstance(inputs, pandas.DataFrame):
-            with tempfile.TemporaryDirectory() as folder:
-                yield [save_frame(self.home, str(model), inputs, Path(folder))]
-        else:
-            yield input_names(inputs)
+        return self._start(open_prediction(self.home, request, optional_path(target)), wait)
 
     def _spec_file(self, spec: SpecLike) -> str:
         if not isinstance(spec, Mapping):

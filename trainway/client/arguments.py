@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trainway.core.errors import BadInput
+from trainway.models.predictions import PredictOptions
+from trainway.production.predict.request import PredictRequest
 
 PathLike = str | os.PathLike[str]
 SpecLike = PathLike | Mapping[str, Any]
@@ -76,3 +78,16 @@ def _listed(value: object) -> list[Any]:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         return list(value)
     return [value]
+
+
+def predict_request(
+    model: object,
+    inputs: object,
+    options: PredictOptions,
+    output: PathLike | None,
+    overrides: Overrides | None,
+) -> PredictRequest:
+    """Turn the arguments of a prediction into its request."""
+    return PredictRequest(
+        str(model), input_names(inputs), options, optional_path(output), override_lines(overrides)
+    )

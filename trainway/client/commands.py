@@ -5,12 +5,28 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.runtime import own_packages
+from trainway.runtime.records import Diagnosis
 from trainway.runtime.replies import ErrorDetails
+
+
+class ServerInfo(TypedDict):
+    """What `trainway serve --json` prints once it answers."""
+
+    url: str
+    model: str
+    version: int
+
+
+class LaunchResult(TypedDict):
+    """What `trainway launch --json` prints once the ranks have ended."""
+
+    exit_status: int
+    error: Diagnosis | None
 
 
 @contextmanager

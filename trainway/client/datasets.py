@@ -9,6 +9,7 @@ from typing import Any
 
 from trainway.client import drafts
 from trainway.client.arguments import Overrides, PathLike, override_lines
+from trainway.client.internal import internal
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
 from trainway.data.labels.relabel import relabel
@@ -16,6 +17,7 @@ from trainway.data.report import report_text
 from trainway.data.report.previews import SamplePreview, preview_samples
 from trainway.data.report.summary import MAX_LISTED
 from trainway.data.store import difference
+from trainway.data.store.difference import Difference
 from trainway.data.store.versions import Store, Version
 from trainway.recipes.data_kinds import kind_named, register
 from trainway.recipes.image.data.pictures import small_jpeg
@@ -64,10 +66,11 @@ class Datasets:
             warn(f"Warning: {damage}")
         return [version for name in self._store.names() for version in self._store.versions(name)]
 
-    def diff(self, name: str, first: int | str, second: int | str) -> dict[str, Any]:
+    def diff(self, name: str, first: int | str, second: int | str) -> Difference:
         """The samples and classes that changed between two versions."""
         return difference.between(self._store, name, str(first), str(second))
 
+    @internal
     def contact_sheet(self, version: Version) -> Path | None:
         """An image with samples of each class, for a dataset of images."""
         sheet = self._store.sheet(version.digest)
@@ -90,16 +93,19 @@ class Datasets:
         found = self.get(version) if isinstance(version, str) else version
         return relabel(self._store, kind_named(found.kind), found, labels)
 
+    @internal
     def keep_upload(self, name: str, content: bytes) -> Path:
         """Store an uploaded file in the home, and return its path for `register` or `predict`."""
         return drafts.keep_upload(self._home, name, content)
 
     @staticmethod
+    @internal
     def report(version: Version) -> tuple[dict[str, object], Sequence[report_text.Grid]]:
         """A version's report in words: its facts by title, and its tables of classes and columns."""
         return report_text.facts(version, examples=MAX_LISTED), report_text.grids(version)
 
     @staticmethod
+    @internal
     def thumbnail(content: bytes) -> bytes | None:
         """A small JPEG of an image file, or None if it is none."""
         return small_jpeg(content)

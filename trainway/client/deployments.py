@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import httpx
 
 from trainway.client.arguments import Overrides, PathLike, optional_path, override_lines
+from trainway.client.internal import internal
 from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput, RunFailed, TrainwayError
 from trainway.core.home import Home, running_servers
@@ -17,9 +19,10 @@ from trainway.pipeline.resume import prepare_to_resume, refuse_trial
 from trainway.pipeline.start import draft, open_run
 from trainway.runs import driver
 from trainway.runs.listing import find_run
-from trainway.runs.record import Status
+from trainway.runs.record import RunSummary, Status
 from trainway.runs.run import Run, new_run_id
 from trainway.servers import deployments
+from trainway.servers.deployments import RunParameters
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -42,7 +45,7 @@ class DeployedRun(RunHandle):
             return "succeeded" if self._state.is_completed() else "failed"
         return "pending"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> RunSummary:
         if self.run.exists():
             return super().to_dict()
         return {
@@ -96,14 +99,16 @@ class Deployments:
             given = deployments.parameters_for(
                 optional_path(spec), optional_path(target), override_lines(overrides)
             )
-            parameters = _with_defaults(given, deployment) | {"run_id": run.id}
+            whole = _with_defaults(given, deployment)
             if url == running_servers(home).get("prefect"):  # its worker sees what we see
-                draft(home, **parameters, flow=client.read_flow(deployment.flow_id).name)
+                flow = client.read_flow(deployment.flow_id).name
+                draft(home, str(whole["spec"]), whole["target"], whole["overrides"], run.id, flow)
             flow_run = client.create_flow_run_from_deployment(
-                deployment.id, parameters=parameters, name=run.id
+                deployment.id, parameters={**whole, "run_id": run.id}, name=run.id
             )
         return DeployedRun(run, self._quiet, url, flow_run.id)
 
+    @internal
     def launch(self, flow: str, spec: str, overrides: Overrides | None, run_id: str) -> RunHandle:
         """Store a run of the flow now, and queue it. Calls with one `run_id` start one run."""
         home, lines = self._home, override_lines(overrides)
@@ -115,6 +120,7 @@ class Deployments:
                 _hand_over(client, deployment, run, deployments.parameters_for(spec, None, lines))
         return RunHandle(run, self._quiet)
 
+    @internal
     def resume(self, run_id: str, overrides: Overrides | None = None) -> RunHandle:
         """Like `Client.resume`, but the worker drives the run."""
         run = find_run(self._home, run_id)
@@ -127,7 +133,7 @@ class Deployments:
         return RunHandle(run, self._quiet)
 
 
-def _with_defaults(given: dict[str, Any], deployment: DeploymentResponse) -> dict[str, Any]:
+def _with_defaults(given: RunParameters, deployment: DeploymentResponse) -> RunParameters:
     own = deployment.parameters
     if "spec" not in (deployment.parameter_openapi_schema or {}).get("properties", {}):
         advice = "Start it with `prefect deployment run`, which takes any parameters."
@@ -142,12 +148,15 @@ def _with_defaults(given: dict[str, Any], deployment: DeploymentResponse) -> dic
 
 
 def _hand_over(
-    client: SyncPrefectClient, deployment: DeploymentResponse, run: Run, parameters: dict[str, Any]
+    client: SyncPrefectClient,
+    deployment: DeploymentResponse,
+    run: Run,
+    parameters: Mapping[str, object],
 ) -> None:
     run.store.queue_for_worker()
     try:
         made = client.create_flow_run_from_deployment(
-            deployment.id, parameters=parameters | {"run_id": run.id}, name=run.id
+            deployment.id, parameters={**parameters, "run_id": run.id}, name=run.id
         )
     except httpx.HTTPError as error:
         cause = f"Prefect did not take the run: {redact(str(error))}"

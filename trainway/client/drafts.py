@@ -6,7 +6,6 @@ import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import yaml
 
@@ -19,6 +18,7 @@ from trainway.runs.run import Run
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
 from trainway.spec.load import located, type_the_space, unchecked_spec
+from trainway.spec.migrations import Tree
 
 
 def keep_upload(home: Home, name: str, content: bytes) -> Path:
@@ -29,7 +29,7 @@ def keep_upload(home: Home, name: str, content: bytes) -> Path:
     return path
 
 
-def _keep_spec(home: Home, name: str, tree: dict[str, Any]) -> str:
+def _keep_spec(home: Home, name: str, tree: Tree) -> str:
     text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
     return str(keep_upload(home, f"{name}.yaml", text.encode()))
 

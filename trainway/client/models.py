@@ -8,6 +8,7 @@ from typing import Any
 
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
+from trainway.models.descriptions import ModelInfo
 from trainway.models.registry import Registry
 from trainway.pipeline.model_card import ModelCard, card_of
 from trainway.production.model_runs import RegisteredVersion
@@ -52,11 +53,11 @@ class Models:
         """The names of all registered models."""
         return self._registry.names()
 
-    def get(self, name: str) -> dict[str, Any]:
+    def get(self, name: str) -> ModelInfo:
         """A model's `champion` and `versions`, each with its metrics, lineage and verdict."""
         return self._registry.describe(name)
 
-    def list(self) -> list[dict[str, Any]]:
+    def list(self) -> list[ModelInfo]:
         """What `get` gives for each model."""
         return [self.get(name) for name in self.names()]
 

@@ -25,10 +25,9 @@ def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress)
             export = client.export(**arguments, output=folder / "export", progress=progress)
             progress("Packing the files", 0, None)
             archive = shutil.make_archive(str(folder / "export"), "zip", folder / "export")
-            return export.to_dict() | {"archive": archive}
+            return {**export.to_dict(), "archive": archive}
         case "audit":
-            audit = client.audit(**arguments, progress=progress)
-            return asdict(audit) | {"folder": str(audit.folder)}
+            return client.audit(**arguments, progress=progress).to_dict()
         case "drift":
             figure = folder / "drift.png"
             return client.drift(**arguments, figure=figure, progress=progress).to_dict()

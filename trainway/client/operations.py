@@ -14,8 +14,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
+from trainway.client.internal import internal
 from trainway.core.caches import discard
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.files import digest_of, read_json, read_json_or, write_json
@@ -31,6 +32,22 @@ PROGRAM = "trainway.client.operation_main"
 PROGRESS_SECONDS = 0.25
 
 Status = Literal["running", "succeeded", "failed"]
+
+
+class OperationRequest(TypedDict):
+    """An operation's `request.json`. `owner` is the id and start time of its process."""
+
+    kind: str
+    arguments: dict[str, Any]  # of the client's method
+    started: float
+    owner: tuple[int, float]
+
+
+class OperationOutcome(TypedDict, total=False):
+    """An operation's `outcome.json`, which has one of the two keys."""
+
+    result: object
+    error: ErrorDetails
 
 
 class Operation:
@@ -111,15 +128,16 @@ class Operation:
         return Home(self.folder.parents[1]).lock("operations")
 
     @property
-    def _request(self) -> dict[str, Any]:
+    def _request(self) -> OperationRequest:
         with self._lock:  # which `start` holds until it has written the file
             return read_json(self.folder / "request.json")
 
     @property
-    def _outcome(self) -> dict[str, Any]:
-        return read_json_or(self.folder / "outcome.json", {})
+    def _outcome(self) -> OperationOutcome:
+        return read_json_or(self.folder / "outcome.json", OperationOutcome())
 
 
+@internal
 class Operations:
     """`client.operations`: long work in the background, which outlives the caller.
 

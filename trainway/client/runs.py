@@ -13,8 +13,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from trainway.client.internal import internal
 from trainway.client.progress_bars import showing_progress
 from trainway.core.console import console_for
 from trainway.core.errors import RunCancelled, RunFailed
@@ -23,15 +24,18 @@ from trainway.core.home import Home
 from trainway.runs import listing
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, Status
-from trainway.runs.results import RegisteredModel, Scores, headline
+from trainway.runs.results import RegisteredModel, headline
 from trainway.runs.run import Run, new_run_id
 
 if TYPE_CHECKING:
     from trainway.data.report.previews import SamplePreview
+    from trainway.evaluation.rows import Row, Scores
     from trainway.evaluation.sample_results import SampleResults
     from trainway.pipeline.compare_runs import RunComparison
     from trainway.runs.curves import Curve
+    from trainway.runs.record import RunSummary
     from trainway.runs.search import RunRow
+    from trainway.spec.migrations import Tree
 
 POLL_SECONDS = 0.2
 
@@ -75,7 +79,7 @@ class RunHandle:
         return self.run.read().model
 
     @property
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Tree:
         """Every setting that it ran with."""
         from trainway.recipes.settings import settings_in_use
 
@@ -114,13 +118,13 @@ class RunHandle:
 
         return run_results.results_of(self.run)
 
-    def samples(self, rows: Sequence[dict[str, Any]]) -> list[SamplePreview]:
+    def samples(self, rows: Sequence[Row]) -> list[SamplePreview]:
         """The image, text, chat or table row behind each of these rows of `results()`."""
         from trainway.pipeline import run_results
 
         return run_results.samples_of(self.run, rows)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> RunSummary:
         """What `--json` prints."""
         return self.record.summary()
 
@@ -180,6 +184,7 @@ class RunHandle:
                 time.sleep(self.run.target.scheduler.poll_seconds)
         yield from reader.new_lines(finished=True)
 
+    @internal
     def log_reader(self) -> Logs:
         """Each call of its `new_lines()` gives those that have come since the last, without waiting."""
         return Logs(self.run)
@@ -257,6 +262,7 @@ class Runs:
 
         return search.columns_of(listing.briefs(self._home))
 
+    @internal
     def column(self, name: str) -> str:
         """The column that a name like `accuracy` stands for. Raises `BadInput` if there is none."""
         from trainway.runs import search
@@ -271,11 +277,13 @@ class Runs:
             [self.get(run if isinstance(run, str) else run.id).run for run in runs]
         )
 
+    @internal
     def exists(self, run_id: str) -> bool:
         """Whether a run has exactly this id."""
         return "/" not in run_id and os.path.isfile(Run(self._home, run_id).store.path)
 
     @staticmethod
+    @internal
     def new_id() -> str:
         """An id for a run that is yet to be started, so that starting it twice starts one."""
         return new_run_id()

@@ -6,8 +6,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 from zoneinfo import available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -27,6 +28,29 @@ if TYPE_CHECKING:
 
 MIN_SECONDS = 10
 CRON_ADVICE = "Give minute, hour, day, month and weekday: 0 3 * * * is daily at 03:00."
+
+
+class LastRun(TypedDict):
+    """A schedule's latest run. `state` is Prefect's name, and `cause` says why it failed."""
+
+    run_id: str
+    state: str
+    started: float
+    cause: str | None
+
+
+class ScheduleInfo(TypedDict):
+    """A schedule, with the time of its `next` run in seconds since the Unix epoch."""
+
+    name: str
+    active: bool
+    when: str  # a cron line, or an interval in words
+    timezone: str
+    spec: str | None
+    target: str | None
+    overrides: list[str]
+    next: float | None
+    last: LastRun | None
 
 
 class Schedules:
@@ -101,11 +125,11 @@ class Schedules:
             )
         return run_id
 
-    def list(self) -> list[dict[str, Any]]:
+    def list(self) -> list[ScheduleInfo]:
         """Each schedule, with its `next` and its `last` run."""
         with deployments.client_for(self._home) as client:
             return [
-                {"name": name} | _describe(client, one)
+                _describe(client, name, one)
                 for name, one in sorted(schedule_copies.scheduled(client).items())
             ]
 
@@ -151,7 +175,10 @@ def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
 
 
 def _first(
-    client: SyncPrefectClient, deployment: DeploymentResponse, wanted: dict[str, Any], order: str
+    client: SyncPrefectClient,
+    deployment: DeploymentResponse,
+    wanted: Mapping[str, object],
+    order: str,
 ) -> Any:
     from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort
@@ -165,7 +192,7 @@ def _first(
     return found[0] if found else None
 
 
-def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict[str, Any]:
+def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentResponse) -> ScheduleInfo:
     timing: Any = deployment.schedules[0].schedule
     active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
     coming = _first(
@@ -175,6 +202,7 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
     named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
     last = _first(client, deployment, named, "START_TIME_DESC")
     return {
+        "name": name,
         "active": active,
         "when": getattr(timing, "cron", None) or f"every {getattr(timing, 'interval', timing)}",
         "timezone": timing.timezone or "UTC",
@@ -182,8 +210,9 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
         "target": deployment.parameters.get("target"),
         "overrides": migrate_overrides(deployment.parameters.get("overrides") or ()),
         "next": coming.expected_start_time.timestamp() if coming else None,
-        "last": last
-        and {
+        "last": None
+        if last is None
+        else {
             "run_id": last.name,
             "state": last.state_name,
             "started": last.start_time.timestamp(),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from trainway.client import drafts
 from trainway.client.arguments import PathLike
+from trainway.client.internal import internal
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home, starting_folder
 from trainway.recipes.registry import recipe_named
@@ -74,32 +75,39 @@ class Specs:
             return shutil.copytree(source, into, ignore=shutil.ignore_patterns("__pycache__"))
         return Path(shutil.copyfile(source, into))
 
+    @internal
     def from_upload(self, name: str, content: bytes) -> str:
         """Keep an uploaded spec in the home. Its relative paths start from the working folder."""
         return drafts.spec_from_upload(self._home, name, content)
 
+    @internal
     def from_run(self, run: str) -> str:
         """A run's spec, for another run like it."""
         return drafts.spec_from_run(find_run(self._home, run))
 
+    @internal
     def from_file(self, path: PathLike) -> str:
         """A file's absolute path. Under `trainway up`, it starts from the folder of that command."""
         return str(_absolute(path))
 
+    @internal
     def values(self, spec: str) -> dict[str, str]:
         """Each setting as text, by its dotted key. One that is wrong has its default."""
         return drafts.values_of(spec)
 
+    @internal
     def main_settings(self, recipe: str) -> Sequence[str]:
         """The keys that a form for this recipe should show."""
         return recipe_named(recipe).main_settings
 
+    @internal
     def overrides(
         self, usual: Mapping[str, str], chosen: Mapping[str, str], lines: str
     ) -> list[str]:
         """`KEY=VALUE` for each `chosen` value that is not the `usual` one, and then the `lines`."""
         return drafts.overrides_from(usual, chosen, lines)
 
+    @internal
     def command(self, spec: str, overrides: Sequence[str], flow: str = "train") -> str:
         """The command line that starts such a run."""
         return drafts.command_for(spec, overrides, flow)

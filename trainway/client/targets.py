@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
@@ -11,6 +10,7 @@ from trainway.core.privacy import redact
 from trainway.runs.listing import briefs
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
+from trainway.spec.migrations import Tree
 from trainway.targets.kinds import load_profile, target_names
 
 
@@ -20,7 +20,7 @@ class TargetInfo:
 
     name: str
     kind: str | None
-    settings: dict[str, Any]
+    settings: Tree
     error: str | None = None
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from trainway.data.store.context import IngestContext
     from trainway.data.store.manifest import Manifest, Sample
     from trainway.data.store.versions import Store, Version
-    from trainway.evaluation.metrics import Row
+    from trainway.evaluation.rows import Row
     from trainway.execution.workers import Plan
     from trainway.spec.model import Spec
 

@@ -8,21 +8,19 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from trainway.evaluation import metrics, multi_label
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row, Scores
 
-Baseline = dict[str, Any]  # scores by metric, and in words what it `predicts`
 # How well the labels agree with the outputs in a given order, and the number of terms in that sum.
 Agreement = tuple[Callable[[np.ndarray], float], int]
 RARE = 4  # A class is rare if the commonest has more than this many times its samples.
 PERMUTATIONS, MIN_PERMUTATIONS, MAX_CELLS_PERMUTED = 1999, 199, 20_000_000
 
 
-def of_tags(rows: Sequence[Row]) -> Baseline:
+def of_tags(rows: Sequence[Row]) -> Scores:
     classes = multi_label.classes_in(rows)
     shares = multi_label.multi_hot([row["labels"] for row in rows], classes).mean(0)
     return {
@@ -31,13 +29,13 @@ def of_tags(rows: Sequence[Row]) -> Baseline:
     }
 
 
-def of_quantities(labels: list[float]) -> Baseline:
+def of_quantities(labels: list[float]) -> Scores:
     mean = float(np.mean(labels))
     scores = metrics.regression([{"label": label, "prediction": mean} for label in labels])
     return {"predicts": f"the mean, {mean:.6g}"} | scores
 
 
-def of_classes(labels: list[str]) -> Baseline:
+def of_classes(labels: list[str]) -> Scores:
     ranked = Counter(labels).most_common()
     shares = [count / len(labels) for _, count in ranked]
     return {
@@ -104,7 +102,7 @@ def agreement_of_classes(metric: str, rows: Sequence[Row]) -> Agreement:
     return lambda order: float(weights @ (labels == outputs[order])), len(rows)
 
 
-def of_tokens(tokens: np.ndarray) -> Baseline:
+def of_tokens(tokens: np.ndarray) -> Scores:
     shares = np.unique(tokens, return_counts=True)[1] / len(tokens)
     loss = _entropy(shares.tolist())
     return {

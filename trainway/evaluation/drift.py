@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from scipy import stats
@@ -16,6 +16,7 @@ from trainway.evaluation.drift_reference import (
     MIN_COUNT,
     MISSING,
     PRESENT,
+    DriftReference,
     Observation,
     Summary,
     counted,
@@ -31,6 +32,17 @@ PREDICTIONS = {
     "labels": "predicted labels",
     "numbers": "predicted value",
 }
+
+
+class ShiftJson(TypedDict):
+    """A `Shift` as `--json` prints it."""
+
+    name: str
+    drifted: bool
+    shift: float
+    distance: str
+    p_value: float
+    change: str
 
 
 @dataclass(frozen=True)
@@ -57,13 +69,19 @@ class Shift:
     after: Any = field(default=None, repr=False)
     written: Callable[[float], str] | None = field(default=None, repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        keys = "name", "drifted", "shift", "distance", "p_value", "change"
-        return {key: getattr(self, key) for key in keys}
+    def to_dict(self) -> ShiftJson:
+        return {
+            "name": self.name,
+            "drifted": self.drifted,
+            "shift": self.shift,
+            "distance": self.distance,
+            "p_value": self.p_value,
+            "change": self.change,
+        }
 
 
 def compare(
-    reference: Mapping[str, Any],
+    reference: DriftReference,
     new: Sequence[Observation],
     min_shift: float = MIN_SHIFT,
     ignored: Collection[str] = (),

@@ -6,9 +6,9 @@ Each column is summarised on its own, so no row of a table can be put together a
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -18,9 +18,33 @@ MIN_COUNT = 5  # of a category that is kept. A rarer one, such as a name, may te
 MAX_EMBEDDINGS, EMBEDDING_WIDTH = 1000, 128
 MISSING, PRESENT = "(missing)", "(a number)"
 
-# An input's `measures` by name, and perhaps its `prediction` and `embedding`; or only an `error`.
-Observation = dict[str, Any]
-Summary = dict[str, Any]
+
+class Observation(TypedDict, total=False):
+    """What drift compares of one input, or only the `error` that kept it from being read."""
+
+    measures: Mapping[str, object]  # by name, each a number, a category or None
+    prediction: str | float | list[str]
+    embedding: list[float]
+    error: str
+
+
+class Summary(TypedDict, total=False):
+    """The distribution of one measure. Only the kind `numbers` has `usual` and `quantiles`."""
+
+    kind: Literal["labels", "categories", "numbers"]
+    usual: float | None
+    counts: dict[str, int]
+    quantiles: list[float]
+
+
+class DriftReference(TypedDict):
+    """The summary that is stored with a model, of the inputs that it was evaluated on."""
+
+    format: int
+    samples: int
+    measures: dict[str, Summary]
+    prediction: Summary
+    embeddings: list[list[float]]
 
 
 def artifact_name(weights_sha256: str) -> str:
@@ -42,7 +66,7 @@ def projected(embedding: Any) -> list[float]:
     return [float(f"{value:.4g}") for value in vector]
 
 
-def summarise(observations: Sequence[Observation]) -> dict[str, Any]:
+def summarise(observations: Sequence[Observation]) -> DriftReference:
     names = dict.fromkeys(name for one in observations for name in one["measures"])
     return {
         "format": FORMAT,

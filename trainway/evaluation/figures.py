@@ -14,8 +14,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from trainway.evaluation.metrics import Row, confusion
+from trainway.evaluation.metrics import confusion
 from trainway.evaluation.ranking import Curve
+from trainway.evaluation.rows import Row
 
 if TYPE_CHECKING:
     from trainway.evaluation.drift import Shift

@@ -5,17 +5,16 @@ Each metric is written once, with a weight for each sample, so that a bootstrap 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from trainway.evaluation import ranking
 from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.rows import Row, Scores
 
 CALIBRATION_BINS = 15
 
-Row = dict[str, Any]
 Scorer = Callable[[np.ndarray], float]  # from a weight for each row
 
 
@@ -41,16 +40,16 @@ BINARY = ("roc_auc", "average_precision", "precision", "recall", "f1")
 REGRESSION = ("r2", "rmse", "mae", "loss")
 
 
-def scores(rows: Sequence[Row], *metrics: str) -> dict[str, Any]:
+def scores(rows: Sequence[Row], *metrics: str) -> Scores:
     """Compute these metrics of classification, with each row counted once."""
     return {metric: classification_scorer(rows, metric)(np.ones(len(rows))) for metric in metrics}
 
 
-def classification(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+def classification(rows: Sequence[Row], classes: Sequence[str]) -> Scores:
     return agreement(rows, classes) | scores(rows, "top5_accuracy", "calibration_error", "loss")
 
 
-def agreement(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
+def agreement(rows: Sequence[Row], classes: Sequence[str]) -> Scores:
     """The scores that need only each sample's label and prediction."""
     names, table = confusion(rows, classes)
     hits, actual, predicted = table.diagonal(), table.sum(1), table.sum(0)
@@ -63,7 +62,7 @@ def agreement(rows: Sequence[Row], classes: Sequence[str]) -> dict[str, Any]:
     return scores(rows, "accuracy", "macro_f1") | {"per_class": per_class}
 
 
-def regression(rows: Sequence[Row]) -> dict[str, Any]:
+def regression(rows: Sequence[Row]) -> Scores:
     scorers = _regression_scorers(_column(rows, "label"), _column(rows, "prediction"))
     return {metric: scorers[metric](np.ones(len(rows))) for metric in REGRESSION}
 
@@ -123,7 +122,7 @@ def _of_positive_class(rows: Sequence[Row], metric: str) -> Scorer:
     return lambda weights: float(weights @ (chosen & actual) / max(weights @ whole, 1e-12))
 
 
-def _column(rows: Sequence[Row], key: str) -> np.ndarray:
+def _column(rows: Sequence[Mapping[str, object]], key: str) -> np.ndarray:
     return np.array([row[key] for row in rows])
 
 

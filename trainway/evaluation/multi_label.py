@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from trainway.evaluation import ranking
+from trainway.evaluation.rows import Row
 
 METRICS = ("mean_average_precision", "micro_f1", "macro_f1", "loss")
-
-Row = dict[str, Any]
 
 
 def multi_hot(lists: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndarray:

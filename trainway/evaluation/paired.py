@@ -3,14 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Row
 
 MIN_RESAMPLES = 1000
+
+
+class _Gain(TypedDict):
+    """The observed gain."""
+
+    gain: float
+    confidence: float
+    samples: int
+
+
+class _Significance(TypedDict):
+    """The gain's bounds, and whether the `test` has `shown` it."""
+
+    test: str
+    low: float
+    high: float
+    p: float
+    shown: bool
+
+
+class PairedResult(_Gain, _Significance):
+    """The result of a paired test, which a run's record keeps as a `PairedTest`."""
 
 
 def compare(
@@ -21,7 +43,7 @@ def compare(
     lower_is_better: bool,
     confidence: float,
     groups: Mapping[str, str] | None = None,
-) -> dict[str, Any] | None:
+) -> PairedResult | None:
     """The `gain` of `own`, its bounds at this one-sided confidence, and whether it is `shown`.
 
     None if the rows are not of the same samples, or the metric does not follow from them.
@@ -42,10 +64,10 @@ def compare(
 
     ones, none = np.ones(count), np.zeros(count)
     observed = gain(np.concatenate([ones, none]), np.concatenate([none, ones]))
-    about = {"gain": observed, "confidence": confidence, "samples": count}
+    about: _Gain = {"gain": observed, "confidence": confidence, "samples": count}
     if not groups and (hits := problem.hits(rows, metric)) is not None:
         right = sign * hits
-        return about | _mcnemar(right[:count] - right[count:], confidence)
+        return {**about, **_mcnemar(right[:count] - right[count:], confidence)}
     names = [(groups or {}).get(row["id"]) or f" {n}" for n, row in enumerate(own)]
     unit = np.unique(names, return_inverse=True)[1]
     units = int(unit.max()) + 1
@@ -60,7 +82,8 @@ def compare(
     # On few samples the bootstrap is overconfident, so a paired permutation test must agree.
     p = (1 + np.sum(np.array(permuted) >= observed - 1e-12 * abs(observed))) / (1 + len(permuted))
     shown = bool(low > 0 and p <= 1 - confidence)
-    return about | {
+    return {
+        **about,
         "test": "bootstrap",
         "low": float(low),
         "high": float(high),
@@ -69,7 +92,7 @@ def compare(
     }
 
 
-def _mcnemar(differences: np.ndarray, confidence: float) -> dict[str, Any]:
+def _mcnemar(differences: np.ndarray, confidence: float) -> _Significance:
     """The exact test on the samples that only one model gets right, with Bonett-Price bounds."""
     from scipy.special import betainc, ndtri  # noqa: PLC0415 (start-up time)
 

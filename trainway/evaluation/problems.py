@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from trainway.evaluation import baselines, metrics, multi_label, ranking
-from trainway.evaluation.baselines import Baseline
-from trainway.evaluation.metrics import Row, Scorer
+from trainway.evaluation.metrics import Scorer
+from trainway.evaluation.rows import Row, Scores
 
 MISSED_THRESHOLD = "no threshold reaches train.threshold"  # begins the job's warning
 
@@ -45,7 +45,7 @@ class Problem:
             raise KeyError(metric)
         return metrics.mean_loss(rows)
 
-    def scores(self, rows: list[Row]) -> dict[str, Any]:
+    def scores(self, rows: list[Row]) -> Scores:
         """Compute every metric, with each row counted once."""
         return {metric: self.scorer(rows, metric)(np.ones(len(rows))) for metric in self.metrics}
 
@@ -65,7 +65,7 @@ class Problem:
         """Tell of each row whether it is right, if the metric is the share of such rows."""
         return None
 
-    def baseline(self, rows: Sequence[Row]) -> Baseline | None:
+    def baseline(self, rows: Sequence[Row]) -> Scores | None:
         """Score the best model that ignores its input, if the rows show what that is."""
         return None
 
@@ -112,7 +112,7 @@ class Regression(Supervised):
     def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
         return "mae", np.array([abs(row["prediction"] - row["label"]) for row in rows])
 
-    def baseline(self, rows: Sequence[Row]) -> Baseline:
+    def baseline(self, rows: Sequence[Row]) -> Scores:
         return baselines.of_quantities([row["label"] for row in rows])
 
     def may_be_luck(
@@ -126,7 +126,7 @@ class Regression(Supervised):
         label, prediction = float(row["label"]), float(row["prediction"])
         return row | {"label": label, "prediction": prediction, "loss": (prediction - label) ** 2}
 
-    def scores(self, rows: list[Row]) -> dict[str, Any]:
+    def scores(self, rows: list[Row]) -> Scores:
         return metrics.regression(rows)
 
     def draw(self, rows: list[Row], report: Path) -> None:
@@ -153,7 +153,7 @@ class MultiClass(Supervised):
     def hits(self, rows: Sequence[Row], metric: str) -> np.ndarray | None:
         return self.per_sample(rows)[1].astype(int) if metric == "accuracy" else None
 
-    def baseline(self, rows: Sequence[Row]) -> Baseline:
+    def baseline(self, rows: Sequence[Row]) -> Scores:
         return baselines.of_classes([row["label"] for row in rows])
 
     def balanced_accuracy(self, rows: Sequence[Row]) -> tuple[float, float] | None:
@@ -167,7 +167,7 @@ class MultiClass(Supervised):
         agreement = partial(baselines.agreement_of_classes, metric)
         return baselines.may_be_luck(rows, agreement, confidence, groups)
 
-    def scores(self, rows: list[Row]) -> dict[str, Any]:
+    def scores(self, rows: list[Row]) -> Scores:
         return metrics.classification(rows, self.classes)
 
     def draw(self, rows: list[Row], report: Path) -> None:
@@ -188,7 +188,7 @@ class Binary(MultiClass):
     def _has_both(self, rows: list[Row]) -> bool:
         return {row["label"] for row in rows} == set(self.classes)
 
-    def scores(self, rows: list[Row]) -> dict[str, Any]:
+    def scores(self, rows: list[Row]) -> Scores:
         if not self._has_both(rows):
             return super().scores(rows)
         own = metrics.scores(self.annotated(rows), *metrics.BINARY)
@@ -219,7 +219,7 @@ class MultiLabel(Supervised):
             [2 * len(a & b) / (len(a) + len(b)) if a | b else 1 for a, b in pairs]
         )
 
-    def baseline(self, rows: Sequence[Row]) -> Baseline:
+    def baseline(self, rows: Sequence[Row]) -> Scores:
         return baselines.of_tags(rows)
 
     def may_be_luck(
@@ -228,11 +228,12 @@ class MultiLabel(Supervised):
         return baselines.may_be_luck(rows, baselines.agreement_of_tags, confidence, groups)
 
     def restore(self, row: Row) -> Row:
-        return row | {
-            key: row[key].split("|") if row[key] else [] for key in ("labels", "predicted")
-        }
+        def listed(cell: object) -> list[str]:
+            return str(cell).split("|") if cell else []
 
-    def scores(self, rows: list[Row]) -> dict[str, Any]:
+        return row | {"labels": listed(row["labels"]), "predicted": listed(row["predicted"])}
+
+    def scores(self, rows: list[Row]) -> Scores:
         classes = list(dict.fromkeys([*self.classes, *multi_label.classes_in(rows)]))
         results = multi_label.Results.of_rows(rows, classes)
         return (

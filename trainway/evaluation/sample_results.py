@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from trainway.evaluation import metrics, ranking
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Problem, View
+from trainway.evaluation.rows import Row
 
 NAMES = (
     "id",
@@ -122,13 +122,13 @@ class SampleResults:
 
 def _typed(cells: dict[str, str]) -> Row:
     """The reverse of `flat_cells`."""
-    row: Row = {}
+    row: dict[str, Any] = {}
     for column, cell in cells.items():
         if column.startswith("probabilities."):
             row.setdefault("probabilities", {})[column.partition(".")[2]] = float(cell or 0)
         else:
             row[column.removeprefix("scores.")] = cell if column in NAMES else _value_in(cell)
-    return row
+    return cast(Row, row)
 
 
 def _value_in(cell: str) -> Any:

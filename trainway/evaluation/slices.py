@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trainway.evaluation.metric_names import lower_is_better
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Row
 
 MIN_SHOWN = 10  # samples
 MIN_FALL_OF_SHARE = 0.05  # A smaller fall in accuracy or F1 does not matter,

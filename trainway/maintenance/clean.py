@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from filelock import Timeout
 
@@ -25,6 +25,7 @@ from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
 from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
+from trainway.spec.fields import seconds_in
 from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG
@@ -33,17 +34,42 @@ LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a 
 CACHES = ("inputs", "prepared", "left")  # besides those of each kind of data
 
 
+class Freed(TypedDict):
+    """One thing that `clean` has freed, or would free."""
+
+    kind: str
+    name: str
+    bytes: int
+
+
+class CleaningReport(TypedDict):
+    """What `clean` has freed, and in `notes` what it has left alone."""
+
+    dry_run: bool
+    bytes: int
+    freed: list[Freed]
+    notes: list[str]
+
+
+def seconds_to_keep(keep: str) -> float:
+    """Read the time for which `clean` keeps things, like `7d` or `0`."""
+    try:
+        return 0 if keep.rstrip("dhms") == "0" else seconds_in(keep)
+    except ValueError as error:
+        raise BadInput(f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0.") from error
+
+
 @dataclass
 class Cleaning:
     home: Home
     keep_seconds: float  # for which an ended run can still be resumed, and a new version stays
     dry_run: bool = False
     may_remove: Collection[str] | bool = False  # the dataset versions, as NAME:3; or all or none
-    freed: list[dict[str, Any]] = field(default_factory=list)
+    freed: list[Freed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _counted: set[int] = field(default_factory=set)
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> CleaningReport:
         with self.home.lock(CLEANING_LOCK):
             models = self._digests_of_models()  # first, since nothing may go if MLflow is down
             for run in all_runs(self.home):
@@ -172,7 +198,7 @@ class Cleaning:
         """Yield the datasets that the schedules' specs name."""
         for parameters in kept_parameters(self.home):
             try:
-                spec = unchecked_spec(parameters["spec"], parameters.get("overrides") or ())
+                spec = unchecked_spec(str(parameters["spec"]), parameters.get("overrides") or ())
             except BadInput as error:
                 raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
             yield from (*sources_of(spec), *spec.gate.datasets)

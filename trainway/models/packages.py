@@ -13,7 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainway.core.files import digest_of, file_digest, read_json
+from trainway.core.files import digest_of, file_digest
+from trainway.models.config import read_config
+from trainway.models.descriptions import Lineage
 
 DESCRIPTIONS = (
     "MLmodel",
@@ -63,7 +65,7 @@ def get_ready_to_save() -> None:
 
 
 def save_for_mlflow(
-    package: Path, into: Path, inputs: Columns, outputs: Columns, lineage: dict[str, Any]
+    package: Path, into: Path, inputs: Columns, outputs: Columns, lineage: Lineage
 ) -> None:
     """MLflow runs none of the model's code here, given a signature, requirements and no example."""
     import mlflow.pyfunc  # noqa: PLC0415 (start-up time)
@@ -76,7 +78,7 @@ def save_for_mlflow(
             [ColSpec(AnyType() if kind == "any" else kind, name) for name, kind in columns.items()]
         )
 
-    config = read_json(package / "model.json")
+    config = read_config(package)
     # Named by its digest, so that models of different releases load into one process.
     module = f"inference_{file_digest(package / 'inference.py')[:12]}"
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row
 from trainway.pipeline import run_results
 from trainway.recipes.settings import settings_in_use
 from trainway.runs.results import headline

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from trainway.core.files import digest_of, file_digest
 from trainway.data.report.findings import Findings
@@ -12,10 +11,10 @@ from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
-from trainway.spec.migrations import in_first_spelling
+from trainway.spec.migrations import Tree, in_first_spelling
 
 # They say where the data comes from, or who is told, and the dataset's digest covers the rest.
-WITHOUT_EFFECT: dict[str, Any] = {
+WITHOUT_EFFECT: Tree = {
     "data": {"source", "dask", "workers", "copy"},
     **dict.fromkeys(("retrain", "sweep", "scale", "webhook"), True),
 }

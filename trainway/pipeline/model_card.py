@@ -6,7 +6,7 @@ import json
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or
@@ -53,6 +53,38 @@ LINEAGE = {
 }
 
 
+class CardFacts(TypedDict, total=False):
+    """The part of a card that only the run knows. It is stored with the version, for other homes."""
+
+    data: dict[str, str]
+    scored_on: str
+    baseline: str | None
+    per_class: dict[str, dict[str, float]]
+    architecture: str | None
+    slices: list[dict[str, object]]  # each a `SliceScore`
+    doubts: list[str]
+    warnings: list[str]
+
+
+class ModelCardJson(TypedDict):
+    """A `ModelCard` as `--json` prints it."""
+
+    model: str
+    is_champion: bool
+    is_scored: bool
+    verdict: str
+    warnings: list[str]
+    doubts: list[str]
+    data: dict[str, str]
+    scores: dict[str, float]
+    scored_on: str
+    baseline: str | None
+    per_class: dict[str, dict[str, float]]
+    slices: list[dict[str, object]]
+    lineage: dict[str, str]
+    loading: str
+
+
 @dataclass(frozen=True)
 class ModelCard:
     """What someone should know before they use a version. `markdown()` gives it as a page."""
@@ -72,8 +104,10 @@ class ModelCard:
     lineage: dict[str, str]
     loading: str  # Python
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
+    def to_dict(self) -> ModelCardJson:
+        return cast(
+            ModelCardJson, asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
+        )
 
     def markdown(self) -> str:
         parts = [f"# {markdown_text(self.model)}", markdown_text(self.verdict)]
@@ -100,7 +134,7 @@ def store_card(registry: Registry, run: Run, reference: str) -> None:
     facts, run_id = _facts_of(registry, run.read()), version.run_id or ""
     page = _card(registry, version, facts).markdown()
     with explain_errors(registry.uri):
-        registry.client.log_dict(run_id, facts, f"{artifact_stem(version)}.json")
+        registry.client.log_dict(run_id, dict(facts), f"{artifact_stem(version)}.json")
         registry.client.log_text(run_id, page, f"{artifact_stem(version)}.md")
 
 
@@ -118,7 +152,7 @@ def card_of(registry: Registry, reference: str) -> ModelCard:
     return _card(registry, version, _stored_facts(registry, version))
 
 
-def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
+def _facts_of(registry: Registry, record: Record) -> CardFacts:
     scores, data = record.metrics or {}, {}
     if record.dataset:
         try:
@@ -132,7 +166,7 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
         "data": {name: value for name, value in data.items() if value},
         "scored_on": scored_on(scores).removeprefix(" on "),
         "baseline": str(record.gate.baseline) if record.gate and record.gate.baseline else None,
-        "per_class": scores.get("per_class") if isinstance(scores.get("per_class"), dict) else {},
+        "per_class": scores["per_class"] if isinstance(scores.get("per_class"), dict) else {},
         "architecture": (record.spec.get("model") or {}).get("name"),
         "slices": [one.model_dump() for one in record.slices],
         "doubts": record.all_doubts,
@@ -140,17 +174,19 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
     }
 
 
-def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
+def _stored_facts(registry: Registry, version: ModelVersion) -> CardFacts:
     client, name = registry.client, f"{artifact_stem(version)}.json"
     if not (version.run_id and RUN_ID_TAG in version.tags):
         return {}
     with explain_errors(registry.uri), tempfile.TemporaryDirectory() as scratch:
         if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
             return {}
-        return read_json_or(Path(client.download_artifacts(version.run_id, name, scratch)), {})
+        return read_json_or(
+            Path(client.download_artifacts(version.run_id, name, scratch)), CardFacts()
+        )
 
 
-def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> ModelCard:
+def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelCard:
     tags, reference = version.tags, f"{version.name}/{version.version}"
     scores = json.loads(tags.get(METRICS_TAG, "{}"))
     gate = json.loads(tags.get(EVIDENCE_TAG, "{}")).get("gate") or {"score": scores or None}
@@ -174,7 +210,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
         scored_on=facts.get("scored_on", ""),
         baseline=facts.get("baseline"),
         per_class=facts.get("per_class", {}),
-        slices=[SliceScore(**one) for one in facts.get("slices", [])],
+        slices=[SliceScore.model_validate(one) for one in facts.get("slices", [])],
         lineage={title: value for title, value in lineage.items() if value},
         loading=_loading(registry, version),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
@@ -20,27 +20,42 @@ from trainway.runs.run import Run, new_run_id
 from trainway.runtime.job import Topology
 from trainway.runtime.launchers import command_for
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
+from trainway.spec.migrations import Tree
 from trainway.targets.job_export import export
 from trainway.targets.kinds import open_target, stored_profile
+
+
+class PreviewJson(TypedDict):
+    """A `Preview` as `--json` prints it."""
+
+    spec: Tree
+    environment: dict[str, str | None]
+    compute: dict[str, int | str]
+    batch: dict[str, float | None]
+    warnings: list[str]
+    launcher: list[str]
+    program: list[str]
+    files: dict[str, str]
+    commands: list[str]
 
 
 @dataclass(frozen=True)
 class Preview:
     """The resolved spec, and the job that would train it."""
 
-    spec: dict[str, Any]
-    environment: dict[str, Any]
+    spec: Tree
+    environment: dict[str, str | None]
     compute: Topology
-    batch: dict[str, Any]
+    batch: dict[str, float | None]
     warnings: list[str]
     launcher: list[str]  # the command that the runner starts
     program: list[str]  # what each rank runs
     files: dict[str, str]  # the job's, by name
     commands: list[str]  # that submit the files which were written to a folder
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> PreviewJson:
         """What `trainway train --dry-run --json` prints."""
-        return asdict(self)
+        return cast(PreviewJson, asdict(self))
 
 
 def preview(

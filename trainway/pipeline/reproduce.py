@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import time
-from typing import Any
 
 from trainway.core.caches import is_cached
 from trainway.core.errors import BadInput
@@ -24,6 +23,7 @@ from trainway.runs.record import STAGES_OF, Record, Stage
 from trainway.runs.results import Reproduction
 from trainway.runs.run import Run
 from trainway.spec.load import put
+from trainway.spec.migrations import Tree
 
 FLOW = "reproduce"
 ADAPTED = "adapted.json"  # as `training/engine/adaptive_settings.py` writes it
@@ -87,10 +87,10 @@ def _has_inputs(original: Run) -> bool:
     return not original.target.is_this_machine or all(map(is_cached, paths))
 
 
-def _stored_spec(original: Run) -> dict[str, Any]:
+def _stored_spec(original: Run) -> Tree:
     """Its spec, pointed at the home's copies of its data and code."""
     record = original.read()
-    spec: dict[str, Any] = copy.deepcopy(record.spec) | {
+    spec: Tree = copy.deepcopy(record.spec) | {
         "sweep": None,
         "scale": None,
         "webhook": None,
@@ -114,7 +114,7 @@ def _stored_spec(original: Run) -> dict[str, Any]:
     return spec
 
 
-def _first_weights(original: Run) -> dict[str, Any]:
+def _first_weights(original: Run) -> Tree:
     """If the file or folder that it started from has gone, the settings for the home's copy."""
     model, start = original.spec.model, original.read().inputs.get("start")
     given = model.weights or (model.name if os.path.isabs(model.name) else None)
@@ -126,7 +126,7 @@ def _first_weights(original: Run) -> dict[str, Any]:
     return recipe_of(original.spec).warm_start(original.home / start) or {}
 
 
-def _adapted(original: Run) -> dict[str, Any]:
+def _adapted(original: Run) -> Tree:
     """What its job chose by itself, such as the precision."""
     storage, output = original.target.storage, f"{original.job_folder('train')}/output"
     with original.target.in_use():

@@ -7,7 +7,7 @@ from functools import lru_cache
 from trainway.core.errors import BadInput, DamagedFile
 from trainway.core.home import Home
 from trainway.data.report.previews import Index, SamplePreview, index_of, preview_samples
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row
 from trainway.evaluation.sample_results import SampleResults
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trainway.pipeline import sweep_space
-from trainway.pipeline.sweep_space import Params
 from trainway.recipes.registry import recipe_of
 from trainway.spec.issues import InvalidSpec, ValidationIssue
 from trainway.spec.load import Check
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 
@@ -16,13 +16,13 @@ def unit_of(spec: Spec) -> str:
     return "nodes" if spec.scale and spec.scale.nodes else "ranks"
 
 
-def params_of(spec: Spec) -> list[Params]:
+def params_of(spec: Spec) -> list[Tree]:
     assert spec.scale
     nodes = [{"compute.nodes": count} for count in spec.scale.nodes]
     return nodes or [{"compute.processes_per_node": count} for count in spec.scale.ranks]
 
 
-def trial_spec(spec: Spec, params: Params, check: Check | None = None) -> Spec:
+def trial_spec(spec: Spec, params: Tree, check: Check | None = None) -> Spec:
     settings = {"compute.nodes": 1, **recipe_of(spec).objective.scaling_settings(spec), **params}
     return sweep_space.trial_spec(spec, settings, check)
 

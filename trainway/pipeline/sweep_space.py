@@ -14,11 +14,10 @@ from trainway.recipes.registry import built_in_recipes, recipe_of
 from trainway.spec.fields import overlap
 from trainway.spec.issues import InvalidSpec, ValidationIssue, settings_of
 from trainway.spec.load import Check, revise
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Compute, Spec
 from trainway.spec.studies import MAX_TRIALS, Range, Sweep
 from trainway.targets.worker_plans import plan_for
-
-Params = dict[str, Any]
 
 USUAL_TRIALS = 20
 # What cannot differ between trials, with the reason. A key also covers those below it.
@@ -38,11 +37,11 @@ SHARED = {
 }
 
 
-def overrides_for(params: Params) -> list[str]:
+def overrides_for(params: Tree) -> list[str]:
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in params.items()]
 
 
-def trial_spec(spec: Spec, params: Params, check: Check | None = None) -> Spec:
+def trial_spec(spec: Spec, params: Tree, check: Check | None = None) -> Spec:
     stored = spec.model_dump(mode="json", exclude={"sweep", "scale"})
     overrides = [*recipe_of(spec).objective.trial_overrides(spec), *overrides_for(params)]
     return revise(stored, overrides, "The trial", check)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypedDict, cast
 
 import numpy as np
 
@@ -19,12 +20,23 @@ from trainway.data.sources.download import hub_settings
 from trainway.data.store.manifest import SPLITS, Manifest, Sample
 from trainway.data.store.versions import Store, Version
 from trainway.environments import snapshots
+from trainway.evaluation.rows import Row
 from trainway.execution.subprocesses import call_subprocess
 from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
+from trainway.recipes.common.replies import AuditReply
 from trainway.recipes.data_kinds import register
 from trainway.spec.fields import to_name
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
+
+
+class SuspectJson(TypedDict):
+    """A `Suspect` as `--json` prints it."""
+
+    input: str
+    label: str | list[str]
+    suggested: str | list[str]
+    score: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,16 @@ class Suspect:
     score: float
 
 
+class AuditJson(TypedDict):
+    """An `Audit` as `--json` prints it."""
+
+    suspects: list[SuspectJson]
+    samples: int
+    method: str
+    folder: str
+    dataset: str
+
+
 @dataclass(frozen=True)
 class Audit:
     suspects: list[Suspect]  # most suspect first
@@ -44,6 +66,10 @@ class Audit:
     method: str
     folder: Path  # with suspects.csv, probabilities.csv, and for images contact-sheet.png
     dataset: str = ""  # the version that was audited
+
+    def to_dict(self) -> AuditJson:
+        """Return it as JSON values."""
+        return cast(AuditJson, asdict(self) | {"folder": str(self.folder)})
 
 
 def audit(home: Home, model: str, source: str | None, progress: Progress = silent) -> Audit:
@@ -130,7 +156,7 @@ def _probabilities(
             "into": f"{scratch}/probabilities.npy",
             "is_new": _is_new_to(registered, manifest, Store(home)),
         }
-        reply = call_subprocess(
+        reply: AuditReply = call_subprocess(
             "training.programs.audit", request, "Judging each sample", progress, python, env
         )
         return reply["ids"], np.load(f"{scratch}/probabilities.npy").astype(float), reply["method"]
@@ -156,10 +182,17 @@ def _draw(
 ) -> None:
     from trainway.evaluation import figures  # noqa: PLC0415 (start-up time)
 
-    rows = [
-        flat_cells({"id": one.input, "label": one.label, "prediction": one.suggested})
-        | {"probability": confidence[one.input], "loss": one.score}
-        for one in found.suspects
-    ]
+    rows: list[Row] = []
+    for one in found.suspects:
+        cells = flat_cells({"label": one.label, "prediction": one.suggested})
+        rows.append(
+            {
+                "id": one.input,
+                "label": cells["label"],
+                "prediction": cells["prediction"],
+                "probability": confidence[one.input],
+                "loss": one.score,
+            }
+        )
     title = f"Suspects: {len(rows):,} of {found.samples:,}"
     figures.worst_mistakes(rows, thumbnails, found.folder / "contact-sheet.png", title)

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import write_atomically, write_json
@@ -16,19 +16,31 @@ from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress, silent
 from trainway.environments import snapshots
 from trainway.evaluation import drift_reference, figures
-from trainway.evaluation.drift import MIN_SHIFT, Shift, compare
-from trainway.evaluation.drift_reference import Observation
+from trainway.evaluation.drift import MIN_SHIFT, Shift, ShiftJson, compare
+from trainway.evaluation.drift_reference import DriftReference, Observation
 from trainway.execution.subprocesses import call_subprocess
+from trainway.models.predictions import Item
 from trainway.production import training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import parts
-from trainway.recipes.common.inputs import Item
 from trainway.tracking.mlflow_store import explain_errors
 from trainway.tracking.tag_names import WEIGHTS_SHA256_TAG
 
 MAX_ROWS, MAX_OTHER_INPUTS = 10_000, 2000  # of more, a random sample is compared
 MIN_INPUTS, ENOUGH_INPUTS = 2, 100
 GIVE_A_REFERENCE = "Give --reference some usual inputs that the model did not train on."
+
+
+class DriftJson(TypedDict):
+    """A `Drift` as `--json` prints it."""
+
+    drifted: bool
+    details: list[ShiftJson]
+    model: str
+    inputs: int
+    reference: int
+    warnings: list[str]
+    figure: str
 
 
 @dataclass(frozen=True)
@@ -44,11 +56,17 @@ class Drift:
     def drifted(self) -> bool:
         return any(shift.drifted for shift in self.details)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> DriftJson:
         """What `--json` prints."""
-        about = {key: getattr(self, key) for key in ("model", "inputs", "reference", "warnings")}
-        details = [shift.to_dict() for shift in self.details]
-        return {"drifted": self.drifted, "details": details, **about, "figure": str(self.figure)}
+        return {
+            "drifted": self.drifted,
+            "details": [shift.to_dict() for shift in self.details],
+            "model": self.model,
+            "inputs": self.inputs,
+            "reference": self.reference,
+            "warnings": self.warnings,
+            "figure": str(self.figure),
+        }
 
 
 def drift(
@@ -102,7 +120,7 @@ class Observer:
         self.config, self.data = registered.config(), registered.spec_for(None, overrides).data
         self.warnings: list[str] = []
 
-    def reference(self) -> dict[str, Any]:
+    def reference(self) -> DriftReference:
         """The stored one. An earlier release's model gets one from its dataset, which is then stored."""
         registered = self.registered
         if stored := registered.stored_drift_reference():

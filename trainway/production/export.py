@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.extras import require
@@ -16,7 +17,6 @@ from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress, silent
 from trainway.data.labels import tags
 from trainway.environments import snapshots
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import problem_of
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import exporters
@@ -24,11 +24,37 @@ from trainway.models.descriptions import ExportFacts
 from trainway.production import docker, training_data
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.servable import Servable
+from trainway.recipes.common.replies import ExportReply
 from trainway.runs.results import headline
 
 TOLERANCE = 0.01
 REPORT = "export.json"
 NEEDS = ("onnx", "onnxruntime", "onnxscript")
+
+
+class OriginalFacts(TypedDict, total=False):
+    """The scores, size and speed of the model that was exported. The format `docker` has none."""
+
+    metrics: dict[str, float]
+    bytes: int
+    samples_per_second: float
+
+
+class ExportJson(TypedDict):
+    """An `Export` as `--json` prints it."""
+
+    model: str
+    format: str
+    path: str
+    bytes: int
+    metrics: dict[str, float]
+    agreement: float
+    samples: int
+    samples_per_second: float | None
+    original: OriginalFacts
+    metric: str | None
+    tolerance: float | None
+    passed: bool
 
 
 @dataclass(frozen=True)
@@ -46,13 +72,13 @@ class Export:
     agreement: float = 1.0  # the share of predictions that equal the original's
     samples: int = 0
     samples_per_second: float | None = None
-    original: dict[str, Any] = field(default_factory=dict)  # its metrics, bytes and speed
+    original: OriginalFacts = field(default_factory=OriginalFacts)  # its metrics, bytes and speed
     metric: str | None = None  # which may fall by `tolerance` at most
     tolerance: float | None = None
     passed: bool = True
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_dict(self) -> ExportJson:
+        return cast(ExportJson, asdict(self))
 
 
 def export(
@@ -117,7 +143,7 @@ def _exported(
         request[role] = str(training_data.pack(home, dataset, [split], progress))
     library = snapshots.take_snapshot(home, snapshots.library_files())
     python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
-    reply = call_subprocess(
+    reply: ExportReply = call_subprocess(
         "training.export.main", request, "Exporting and scoring", progress, python, env
     )
     sizes = {name: by.get("train", 0) for name, by in dataset.counts.items()}
@@ -154,7 +180,9 @@ def _interpreter_with_onnx(own: str) -> str:
     return sys.executable if probe.returncode else own
 
 
-def _agreement(before: list[Row], after: list[Row], key: str) -> float:
+def _agreement(
+    before: Sequence[Mapping[str, object]], after: Sequence[Mapping[str, object]], key: str
+) -> float:
     return sum(old[key] == new[key] for old, new in zip(before, after, strict=True)) / len(before)
 
 

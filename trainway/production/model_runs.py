@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import yaml
 
@@ -20,12 +20,15 @@ from trainway.core.extras import require
 from trainway.core.files import check_format, read_json
 from trainway.core.home import Home, starting_folder
 from trainway.evaluation import drift_reference
+from trainway.evaluation.drift_reference import DriftReference
 from trainway.models import exporters
+from trainway.models.config import ModelConfig, read_config
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
 from trainway.pipeline import start, validation
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.production.predict import outputs, parts
+from trainway.production.predict.request import PredictRequest
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
 from trainway.runs.results import UsedModel
@@ -33,7 +36,7 @@ from trainway.runs.run import Run
 from trainway.spec.fields import DATASET_VERSION, URL, to_name
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Check, revise
-from trainway.spec.migrations import migrate_spec
+from trainway.spec.migrations import Tree, migrate_spec
 from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import explain_errors
 from trainway.tracking.tag_names import (
@@ -115,7 +118,7 @@ class RegisteredVersion:
             require("onnxruntime", "onnx", "An ONNX model")
         return sys.executable if export else self.interpreter
 
-    def stored_drift_reference(self) -> dict[str, Any] | None:
+    def stored_drift_reference(self) -> DriftReference | None:
         name = drift_reference.artifact_name(self.tag(WEIGHTS_SHA256_TAG))
         client, run_id = self.registry.client, self.version.run_id or ""
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
@@ -125,12 +128,12 @@ class RegisteredVersion:
                 stored = read_json(Path(client.download_artifacts(run_id, name, scratch)))
             except DamagedFile:  # It can be made again from the dataset.
                 return None
-        return check_format(stored, drift_reference.FORMAT, name)
+        return cast(DriftReference, check_format(stored, drift_reference.FORMAT, name))
 
-    def config(self) -> dict[str, Any]:
-        return read_json(self.predictor / "model.json")
+    def config(self) -> ModelConfig:
+        return read_config(self.predictor)
 
-    def trained_with(self) -> dict[str, Any]:
+    def trained_with(self) -> Tree:
         kept = self.folder.with_name(f"{self.folder.name}-spec")
         if not (is_cached(kept) and (kept / "spec.yaml").exists()):
             discard(kept)
@@ -205,27 +208,18 @@ def open_evaluation(
 
 
 def open_prediction(
-    home: Home,
-    model: str,
-    inputs: Sequence[str],
-    output: str | None = None,
-    target: str | None = None,
-    overrides: Sequence[str] = (),
-    embeddings: bool = False,
-    new_tokens: int | None = None,
-    run_id: str | None = None,
-    probabilities: bool = False,
+    home: Home, asked: PredictRequest, target: str | None = None, run_id: str | None = None
 ) -> Run:
     """Like `open_run`, for the flow `predict`."""
     run, base = start.run_called(home, run_id), starting_folder()
     if run.exists():
         return run
+    inputs, output = asked.inputs, asked.output
     file = base / Path(output).expanduser() if output else run.folder / "predictions.parquet"
     outputs.require_writable(file, [base / one for one in inputs])
-    registered = RegisteredVersion.find(home, model)
+    registered = RegisteredVersion.find(home, asked.model)
     config = registered.config()
-    options = {"embeddings": embeddings, "new_tokens": new_tokens, "probabilities": probabilities}
-    parts.options_for(config, embeddings, new_tokens, probabilities)  # which may refuse them
+    parts.require_supported(config, asked.options)
     if not inputs:
         raise BadInput("There is nothing to predict on.", "Give at least one input.")
     for one in inputs:
@@ -236,14 +230,14 @@ def open_prediction(
         )
         if is_a_path and (problem := missing(str(base / Path(one).expanduser()))):
             raise BadInput(f"{one}: {problem}")
-    spec = registered.spec_for(target, overrides, partial(_issues, home, False))
+    spec = registered.spec_for(target, asked.overrides, partial(_issues, home, False))
     request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}
     record = start.record_for(
         home,
         spec,
         run.id,
         "predict",
-        request=request | options,
+        request={**request, **asked.options.to_json()},
         inputs={"model": str(registered.predictor.relative_to(home.root))},
         uses=UsedModel(
             model=registered.reference,

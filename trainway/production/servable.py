@@ -14,6 +14,7 @@ from trainway.core.files import check_format, read_json, write_json
 from trainway.core.home import Home
 from trainway.environments import snapshots
 from trainway.evaluation import drift_reference
+from trainway.models.config import ModelConfig, read_config
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import parts
 from trainway.recipes.common.inputs import InputReader
@@ -81,8 +82,8 @@ class Servable:
         write_json(folder / FILE, {"format": FORMAT, **about, "data": data})
 
     @cached_property
-    def config(self) -> dict[str, Any]:
-        return read_json(self.package / "model.json")
+    def config(self) -> ModelConfig:
+        return read_config(self.package)
 
     def reader(self, home: Home) -> InputReader:
         """It reads only what it is sent, and so needs no folders."""

@@ -4,26 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.core.tables import from_csv
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Scores
 from trainway.evaluation.sample_results import SampleResults
+from trainway.models.config import ModelConfig, read_config
+from trainway.models.descriptions import Lineage
 from trainway.models.packages import package_in
 from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.common.objectives import Objective
 from trainway.recipes.common.suggestion import Draft, FoundData
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 from trainway.targets.topology import USUAL_THREADS_PER_RANK
@@ -51,7 +51,7 @@ class Champion:
     def classes(self) -> list[str] | None:
         """None for a script's model, which says nothing of them."""
         ours = (self.package / "inference.py").exists() and (self.package / "model.json").exists()
-        return read_json(self.package / "model.json").get("classes") if ours else None
+        return read_config(self.package).get("classes") if ours else None
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class RecipeDriver(ABC):
         """
 
     @abstractmethod
-    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
+    def export(self, run: Run, into: Path, lineage: Lineage) -> str | None:
         """Write the model as an MLflow model, and return its weights' digest. None means no model."""
 
     def uses(self, key: str) -> bool:
@@ -197,12 +197,12 @@ class RecipeDriver(ABC):
         """
         return package_in(mlflow_model)
 
-    def reader_for(self, config: dict[str, Any]) -> type[InputReader]:
+    def reader_for(self, config: ModelConfig) -> type[InputReader]:
         """What reads the inputs of the packaged model with this `model.json`."""
         assert self.input_reader
         return self.input_reader
 
-    def is_exportable(self, config: dict[str, Any]) -> bool:
+    def is_exportable(self, config: ModelConfig) -> bool:
         """Whether exporters take the packaged model with this `model.json`."""
         return False
 
@@ -221,7 +221,7 @@ class RecipeDriver(ABC):
             run.log.warning(warning)
         return snapshots.take_snapshot(run.home, files)
 
-    def warm_start(self, package: Path) -> dict[str, Any] | None:
+    def warm_start(self, package: Path) -> Tree | None:
         """The `model` settings that start from a packaged model's weights, if the recipe can."""
         return None
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from trainway.recipes.base import RecipeDriver
-from trainway.spec.load import Tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.spec.recipes import BUILT_IN_RECIPES, CUSTOM, package_of
 

@@ -6,7 +6,7 @@ from trainway.core.home import Home
 from trainway.recipes.registry import recipe_of
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec, flatten
 
 TRAINING_SECTIONS = ("model", "train", "retrain")

@@ -43,7 +43,7 @@ class JobFailed(TrainwayError):
         return f"{self.headline}{stop} {self.advice}"
 
     def details(self) -> dict[str, object]:
-        return {**super().details(), **self.diagnosis}
+        return {**super().details(), **self.diagnosis, "code": self.code}
 
 
 def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
@@ -92,7 +92,7 @@ def one_process_per_node(job: Job) -> Job:
         launcher_args=[],
         topology=replace(shape, processes_per_node=1, threads=shape.threads * count),
         options=job.options | {"gpus": 0 if shape.device == "cpu" else count},
-        settings=job.settings | {"workers": count},
+        settings={**job.settings, "workers": count},
     )
 
 

@@ -8,17 +8,44 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
-from trainway.runs.record import UNFINISHED, Record
+from trainway.runs.record import UNFINISHED, Record, Status
 from trainway.runs.results import headline
 from trainway.runs.run import Run
+from trainway.spec.migrations import Tree
 
 INDEX = "cache/runs-4.json"
-Brief = dict[str, Any]
+
+
+class Brief(TypedDict):
+    """One run's line in the index, with all that lists and searches show."""
+
+    run_id: str
+    created: float
+    flow: str
+    title: str | None
+    note: str
+    status: Status
+    fingerprint: dict[str, str]
+    name: str
+    model_name: str
+    dataset: str | None
+    target: str  # its kind
+    profile: str
+    metric: str | None
+    score: float | None
+    model: str | None
+    seconds: float
+    cause: str | None
+    is_doubted: bool
+    tags: dict[str, str]
+    metrics: dict[str, float]
+    settings: Tree  # by dotted key, those that differ from their defaults
+    written: int  # the time of the record's file, in nanoseconds
 
 
 def all_runs(home: Home) -> list[Run]:
@@ -95,7 +122,12 @@ def _read_index(path: Path, written: int) -> dict[str, Brief]:
 
 def _brief(record: Record, written: int) -> Brief:
     return {
-        **record.model_dump(include={"run_id", "flow", "status", "created", "title", "note"}),
+        "run_id": record.run_id,
+        "created": record.created,
+        "flow": record.flow,
+        "title": record.title,
+        "note": record.note,
+        "status": record.status,
         "fingerprint": record.fingerprint,
         "name": record.name,
         "model_name": record.spec["model_name"] or record.name,
@@ -115,7 +147,7 @@ def _brief(record: Record, written: int) -> Brief:
     }
 
 
-def _changed_settings(record: Record) -> dict[str, Any]:
+def _changed_settings(record: Record) -> Tree:
     """Only those that differ from their defaults, or the index would be ten times as large."""
     from trainway.spec.model import Spec, flatten  # noqa: PLC0415 (`status` starts faster)
 

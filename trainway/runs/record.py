@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from trainway.evaluation.rows import Scores
 from trainway.runs import results
 from trainway.runtime.job import Topology
 from trainway.spec.migrations import Tree, migrate_keys, migrate_spec
@@ -84,6 +85,55 @@ class Trial(BaseModel):
         return self.state not in ("waiting", "running", "stopped")
 
 
+class RunSummary(TypedDict, total=False):
+    """A run as `--json` prints it. Each nested object has the keys of that field of `Record`.
+
+    Only a run that a worker has not created yet lacks keys: it has `run_id`, `status` and `prefect`.
+    """
+
+    run_id: str
+    name: str
+    created: float
+    flow: str
+    parent: str | None
+    title: str | None
+    tags: dict[str, str]
+    note: str
+    status: Status
+    exit_status: int | None
+    skipped: str | None
+    started_from: str | None
+    warnings: list[str]
+    step: int
+    planned_steps: int | None
+    metrics: Scores | None
+    job_page: str | None
+    seconds: dict[str, float]
+    stages: dict[str, dict[str, object]]
+    environment: dict[str, str] | None  # only its `digest`
+    uses: dict[str, object] | None
+    error: dict[str, object] | None
+    activity: dict[str, object] | None
+    dataset: dict[str, object] | None
+    compute: dict[str, object] | None
+    batch: dict[str, object] | None
+    step_time: dict[str, object] | None
+    sweep: dict[str, object] | None
+    scale: dict[str, object] | None
+    champion: dict[str, object] | None
+    gate: dict[str, object] | None
+    model: dict[str, object] | None
+    predictions: dict[str, object] | None
+    reproduction: dict[str, object] | None
+    cost: dict[str, object] | None
+    mlflow: dict[str, object] | None
+    prefect: dict[str, object] | None
+    attempts: list[dict[str, object]]
+    trials: list[dict[str, object]]
+    slices: list[dict[str, object]]
+    earlier_models: list[dict[str, object]]
+
+
 class Record(BaseModel):
     model_config = ConfigDict(populate_by_name=True)
 
@@ -96,7 +146,7 @@ class Record(BaseModel):
     uses: results.UsedModel | None = None
     parent: str | None = None  # the run that this is a trial of
     spec: Annotated[Tree, AfterValidator(migrate_spec)]  # the settings that apply
-    profile: dict[str, Any]
+    profile: Tree
     library: str  # the digest of the snapshot of Trainway that its jobs run
 
     # What people have written on it.
@@ -115,7 +165,7 @@ class Record(BaseModel):
     fingerprint: dict[str, str] = Field(default={}, alias="basis")  # what `retrain` compares
     skipped: str | None = None  # why it did not train
     started_from: str | None = None  # the registered model with its first weights
-    own_model: dict[str, Any] | None = None  # the spec's, before it was pointed at those
+    own_model: Tree | None = None  # the spec's, before it was pointed at those
     stages: dict[str, Stage] = {name: Stage() for name in STAGES}
     activity: Activity | None = None
     jobs: dict[str, JobEntry] = {}
@@ -135,7 +185,7 @@ class Record(BaseModel):
     trials: list[Trial] = []
     sweep: results.Sweep | None = None
     scale: results.Scaling | None = None
-    metrics: results.Scores | None = None
+    metrics: Scores | None = None
     champion: results.Comparison | None = None
     gate: results.GateResult | None = None
     slices: list[results.SliceScore] = []
@@ -239,11 +289,11 @@ class Record(BaseModel):
         """The record as it is stored."""
         return self.model_dump_json(indent=1, by_alias=True)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> RunSummary:
         """The run as `--json` prints it."""
         shown = self.model_dump(mode="json", exclude=PRIVATE)
         for trial in shown["trials"]:
             del trial["slot"]
         environment = {"digest": self.environment.digest} if self.environment else None
         shown |= {"environment": environment, "tags": self.all_tags}
-        return {"run_id": self.run_id, "name": self.name, **shown}
+        return cast(RunSummary, {"run_id": self.run_id, "name": self.name, **shown})

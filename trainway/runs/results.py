@@ -1,6 +1,6 @@
 """What the stages return, and the other typed parts of a run's record."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -10,10 +10,9 @@ from pydantic import (
     model_serializer,
 )
 
+from trainway.evaluation.rows import Scores
 from trainway.runtime.job import Topology
 from trainway.spec.migrations import Tree, migrate_keys
-
-Scores = dict[str, Any]  # by metric, with `split`, `samples` and perhaps `per_class`
 
 
 class Result(BaseModel):
@@ -22,7 +21,7 @@ class Result(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", protected_namespaces=())
 
     @model_serializer(mode="wrap")
-    def _given_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _given_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
         return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
 
 

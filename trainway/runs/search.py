@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import value_text
 from trainway.runs.listing import Brief
 from trainway.runs.record import Status
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
 
 # Each fact's key in a brief.
@@ -39,7 +40,7 @@ Applies = Callable[[str, str], bool]  # whether a recipe uses a setting
 
 
 @cache
-def _defaults() -> dict[str, Any]:
+def _defaults() -> Tree:
     flat = Spec(name="any", data=Data(source="any")).flat() | {"data.source": None}
     return {key: value for key, value in flat.items() if key != "name"}
 
@@ -79,17 +80,21 @@ class RunRow:
         if column == "name":
             return brief["title"] or brief["name"]
         if column in FACTS:
-            return brief[FACTS[column]]
+            return self._fact(FACTS[column])
         if section in ("tags", "metrics"):
-            return brief[section].get(key)
+            return brief["tags" if section == "tags" else "metrics"].get(key)
         settings = brief["settings"]
         if column in settings:
             return settings[column]
-        applies = self._applies(settings.get("recipe", _defaults()["recipe"]), column)
+        applies = self._applies(str(settings.get("recipe", _defaults()["recipe"])), column)
         return _defaults().get(column) if applies else None
 
+    def _fact(self, key: str) -> object:
+        facts: Mapping[str, object] = self._brief
+        return facts[key]
+
     def mentions(self, word: str) -> bool:
-        texts = [self._brief[key] or "" for key in SEARCHED]
+        texts = [str(self._fact(key) or "") for key in SEARCHED]
         texts += [f"{key} {value}" for key, value in self._brief["tags"].items()]
         return any(word in text.casefold() for text in texts)
 
@@ -97,7 +102,7 @@ class RunRow:
 def columns_of(briefs: Sequence[Brief]) -> list[str]:
     """The facts, metrics and tags; then the settings that any run has changed, and the others."""
 
-    def keys(part: str) -> list[str]:
+    def keys(part: Literal["metrics", "tags", "settings"]) -> list[str]:
         return sorted({key for brief in briefs for key in brief[part]})
 
     named = [f"{part}.{key}" for part in ("metrics", "tags") for key in keys(part)]

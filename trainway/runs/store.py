@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -24,6 +23,7 @@ from trainway.runs.record import (
 )
 from trainway.runs.results import Cost, Failure, PrefectRun, Result
 from trainway.runtime.job import JobState
+from trainway.spec.migrations import Tree
 
 
 class RecordStore:
@@ -98,7 +98,7 @@ class RecordStore:
                 if stage.state == ("pending" if status == "skipped" else "running"):
                     stage.seconds, stage.state = stage.elapsed, status
 
-    def reopen(self, spec: dict[str, Any], repeat_from: str | None) -> None:
+    def reopen(self, spec: Tree, repeat_from: str | None) -> None:
         """Make the run ready to go on with this spec, repeating a stage and all after it."""
         with self._editing() as record:
             record.spec = spec
@@ -160,7 +160,7 @@ class RecordStore:
         with self._editing() as record:
             record.fingerprint = fingerprint
 
-    def warm_start(self, reference: str, model_settings: dict[str, Any]) -> None:
+    def warm_start(self, reference: str, model_settings: Tree) -> None:
         """Point the spec's `model` at a registered model's weights."""
         with self._editing() as record:
             record.started_from, record.own_model = reference, dict(record.spec["model"])
@@ -210,7 +210,7 @@ class RecordStore:
 
     # Trials.
 
-    def add_trials(self, points: list[dict[str, Any]]) -> list[Trial]:
+    def add_trials(self, points: list[Tree]) -> list[Trial]:
         """Add a trial for each set of values, and return all trials."""
         with self._editing() as record:
             for number, params in enumerate(points, len(record.trials) + 1):

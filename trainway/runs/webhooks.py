@@ -9,10 +9,9 @@ import os
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
-from trainway.runs.record import Record
+from trainway.runs.record import Record, RunSummary
 from trainway.runs.run import Run
 from trainway.spec.load import unchecked_spec
 
@@ -54,7 +53,7 @@ def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
         raise
 
 
-def send(address: str | None, event: str, text: str, run: dict[str, Any] | None) -> str | None:
+def send(address: str | None, event: str, text: str, run: RunSummary | None) -> str | None:
     """What went wrong, in words without the address, which is often a secret."""
     if not (address := address or os.environ.get(VARIABLE)):
         return None

@@ -21,7 +21,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from trainway.core.files import check_format, read_json, read_json_or
 from trainway.runtime.protocol import PROTOCOLS, VERSION, Protocol
@@ -143,7 +143,7 @@ class Job:
     launcher: str = "torchrun"
     env: dict[str, str] = field(default_factory=dict)
     seconds: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # for the program to read
+    settings: Mapping[str, object] = field(default_factory=dict)  # see `job_settings.py`
     launcher_args: list[str] = field(default_factory=list)
     options: JobOptions = field(default_factory=JobOptions)
     files: dict[str, str] = field(default_factory=dict)  # that the launcher reads, by name

@@ -31,6 +31,13 @@ class Reply(TypedDict, total=False):
     transient: bool  # The same request may succeed later.
 
 
+class AcceleratorReply(TypedDict):
+    """The kind of device that an environment's torch can use, and how many there are."""
+
+    device: str
+    count: int
+
+
 def reply_to_call(function: Callable[..., Any]) -> None:
     """Call `function` with the request in the folder on the command line, and write the reply there."""
     folder = Path(sys.argv[1])

@@ -7,7 +7,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.home import Home, starting_folder
@@ -82,9 +82,15 @@ def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
     return alike[matches[0]]
 
 
-def parameters_for(
-    spec: str | None, target: str | None, overrides: Sequence[str]
-) -> dict[str, Any]:
+class RunParameters(TypedDict):
+    """The parameters of a flow that trains from a spec."""
+
+    spec: str | None
+    target: str | None
+    overrides: list[str]
+
+
+def parameters_for(spec: str | None, target: str | None, overrides: Sequence[str]) -> RunParameters:
     """A worker starts elsewhere, so paths are made absolute."""
     path = find_spec(spec) if spec and not os.path.isabs(spec) else None  # or the worker's
     return {

@@ -2,7 +2,7 @@
 
 # ruff: noqa: PLC0415 (Prefect is slow to import, and reads its settings when it is)
 
-from typing import Any
+from collections.abc import Mapping
 
 from trainway.core.home import Home
 from trainway.runs.record import Record
@@ -27,7 +27,7 @@ def emit_ending(record: Record) -> None:
         _emit(event, "model", model.name, payload | {"version": model.version})
 
 
-def emit_failure(name: str, payload: dict[str, Any]) -> None:
+def emit_failure(name: str, payload: Mapping[str, object]) -> None:
     _emit(FAILED, "spec", name, payload)
 
 
@@ -46,8 +46,8 @@ def emit_promotion(home: Home, name: str, version: int) -> None:
             EventsWorker.instance().wait_until_empty()
 
 
-def _emit(event: str, kind: str, name: str, payload: dict[str, Any]) -> None:
+def _emit(event: str, kind: str, name: str, payload: Mapping[str, object]) -> None:
     from prefect.events import emit_event
 
     resource = {"prefect.resource.id": f"trainway.{kind}.{name}", "prefect.resource.name": name}
-    emit_event(event, resource, payload=payload)
+    emit_event(event, resource, payload=dict(payload))

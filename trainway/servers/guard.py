@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import Message, Scope
 
 from trainway.core.home import Home
 from trainway.servers.addresses import HOST, PASSWORD_VARIABLE, USER
@@ -43,7 +44,7 @@ class Guard:
         # A browser sends a cookie to every port of a host, which several homes may share.
         self.cookie = f"trainway-{hashlib.sha256(secrets[0].encode()).hexdigest()[:8]}"
 
-    def refusal(self, scope: dict[str, Any]) -> tuple[int, str] | None:
+    def refusal(self, scope: Scope) -> tuple[int, str] | None:
         request = HTTPConnection(scope)
         headers = request.headers
         if scope["path"] in self.open_paths and scope.get("method") in ("GET", "HEAD"):
@@ -66,7 +67,7 @@ class Guard:
         given = text.encode(errors="replace")
         return any(hmac.compare_digest(given, secret.encode()) for secret in self.secrets)
 
-    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+    async def __call__(self, scope: Scope, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         refusal = self.refusal(scope)
@@ -79,12 +80,10 @@ class Guard:
             return await PlainTextResponse(refusal[1], refusal[0], asks)(scope, receive, send)
         return await self.refuse_websocket(scope, receive, send, refusal[0])
 
-    async def refuse_websocket(
-        self, scope: dict[str, Any], receive: Any, send: Any, status: int
-    ) -> None:
+    async def refuse_websocket(self, scope: Scope, receive: Any, send: Any, status: int) -> None:
         await send({"type": "websocket.close", "code": 1008})
 
-    def _sign_in(self, scope: dict[str, Any], refusal: object) -> Response | None:
+    def _sign_in(self, scope: Scope, refusal: object) -> Response | None:
         """Answer a link with `?token=`, and take that out of the browser's address."""
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
         if not self._is_secret(token := query.pop("token", "")):
@@ -99,9 +98,7 @@ class Guard:
 class PrefectGuard(Guard):
     """Prefect's clients give their password in the first message of a websocket, not in a header."""
 
-    async def refuse_websocket(
-        self, scope: dict[str, Any], receive: Any, send: Any, status: int
-    ) -> None:
+    async def refuse_websocket(self, scope: Scope, receive: Any, send: Any, status: int) -> None:
         if status != 401 or "prefect" not in scope.get("subprotocols", ()):
             return await super().refuse_websocket(scope, receive, send, status)
         connect = await receive()
@@ -118,7 +115,7 @@ class PrefectGuard(Guard):
         async def receive_again() -> Any:
             return read.pop(0) if read else await receive()
 
-        async def send_the_rest(message: dict[str, Any]) -> None:
+        async def send_the_rest(message: Message) -> None:
             if message["type"] != "websocket.accept":
                 await send(message)
 

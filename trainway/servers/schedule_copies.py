@@ -4,12 +4,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from trainway.core.files import check_format, read_json, write_json
 from trainway.core.home import Home
 from trainway.core.privacy import redact
 from trainway.servers import deployments, prefect_api
+from trainway.servers.deployments import RunParameters
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -32,7 +34,10 @@ def scheduled(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
 
 
 def create(
-    client: SyncPrefectClient, name: str, timings: list[dict[str, Any]], parameters: dict[str, Any]
+    client: SyncPrefectClient,
+    name: str,
+    timings: list[dict[str, object]],
+    parameters: Mapping[str, object],
 ) -> None:
     """Create a deployment of `retrain` whose runs never overlap."""
     from prefect.client.schemas.actions import DeploymentScheduleCreate
@@ -47,7 +52,7 @@ def create(
         concurrency_options=ConcurrencyOptions(
             collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
-        parameters=parameters,
+        parameters=dict(parameters),
         **model.model_dump(include=COPIED),
     )
 
@@ -58,7 +63,7 @@ def _read(home: Home) -> dict[str, Any]:
     return check_format(read_json(path), FORMAT, path)
 
 
-def kept_parameters(home: Home) -> list[dict[str, Any]]:
+def kept_parameters(home: Home) -> list[RunParameters]:
     """List each schedule's `spec`, `target` and `overrides`, without asking Prefect."""
     pools = _read(home)["pools"].values()
     return [one["parameters"] for pool in pools for one in pool["schedules"].values()]

@@ -25,6 +25,7 @@ from trainway.spec.fields import (
     to_name,
 )
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
 from trainway.spec.secrets import MASK, secret_issues
 
@@ -56,7 +57,6 @@ OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
 TEXT_KEYS = ("script.params.", "env.", "tags.")  # where 1.10 is not 1.1
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
 
-Tree = dict[str, Any]
 Check = Callable[[Spec], Iterable[ValidationIssue]]
 # A recipe's defaults by dotted key, given the settings so far and the folder that they lie in.
 Defaults = Callable[[Tree, Path], Tree]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -36,6 +36,7 @@ from trainway.spec.fields import (
 )
 from trainway.spec.fields import check_storable as _check_storable
 from trainway.spec.gate import Gate
+from trainway.spec.migrations import Tree
 from trainway.spec.studies import Scale, Sweep
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -399,7 +400,7 @@ class Train(Section):
     """`module:Class`, with any of `trainway.Callback`'s methods."""
 
     @model_serializer(mode="wrap")
-    def _without_the_unused_batch_size(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_the_unused_batch_size(self, dump: SerializerFunctionWrapHandler) -> Tree:
         settings = dump(self)
         if self.batch_size_per_process:
             settings.pop("batch_size", None)
@@ -533,13 +534,13 @@ class Spec(Section):
         own = (one.better for one in sections if one and one.metric in (metric, None))
         return next((better for better in own if better != "auto"), "auto")
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self) -> Tree:
         """Each setting under its dotted key."""
         return flatten(self.model_dump(mode="json"))
 
 
-def flatten(tree: dict[str, Any], prefix: str = "", separator: str = ".") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flatten(tree: Tree, prefix: str = "", separator: str = ".") -> Tree:
+    flat: Tree = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}{separator}", separator)

@@ -10,25 +10,25 @@ from pydantic.json_schema import GenerateJsonSchema
 from trainway.spec.load import SECTIONS
 from trainway.spec.model import Spec
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 
 class _AsWritten(GenerateJsonSchema):
-    def str_schema(self, schema: Any) -> Schema:
+    def str_schema(self, schema: Any) -> JsonSchema:
         """Where text is wanted, `0.01` and `true` are read as text."""
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
-    def default_schema(self, schema: Any) -> Schema:
+    def default_schema(self, schema: Any) -> JsonSchema:
         """A section's defaults stand beside its settings."""
         if isinstance(schema.get("default"), BaseModel):
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 
 
-def json_schema(model: type[BaseModel]) -> Schema:
+def json_schema(model: type[BaseModel]) -> JsonSchema:
     schema = model.model_json_schema(schema_generator=_AsWritten)
     if model is Spec:
         del schema["required"]  # only `name`, which a file has of its own

@@ -8,6 +8,7 @@ from typing import Any
 
 from trainway.core.credentials import find_credential, is_secret
 from trainway.spec.issues import ValidationIssue
+from trainway.spec.migrations import Tree
 from trainway.spec.model import flatten
 
 MASK = "***"
@@ -47,6 +48,6 @@ def _secret_in(key: str, value: object) -> str | None:
     return None
 
 
-def for_sharing(spec: Mapping[str, Any]) -> dict[str, Any]:
+def for_sharing(spec: Mapping[str, Any]) -> Tree:
     """Return a stored spec without its webhook, whose address lets anyone post there."""
     return {**spec, "webhook": None}

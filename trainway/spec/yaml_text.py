@@ -15,6 +15,7 @@ import yaml
 
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
+from trainway.spec.migrations import Tree
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -28,7 +29,7 @@ class Unquoted(str):
 yaml.SafeDumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_str(str(text)))
 
 
-def read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> Tree:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -84,9 +85,9 @@ class _Reader:
             return None
         return node.value if getattr(node, "style", None) else Unquoted(node.value)
 
-    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+    def mapping(self, node: yaml.MappingNode, depth: int) -> Tree:
+        merged: Tree = {}
+        own: Tree = {}
         for key, item in node.value:
             where = f"{self.origin}, line {key.start_mark.line + 1}"
             value = self.value(item, depth + 1)

@@ -12,20 +12,20 @@ from dataclasses import replace
 
 from trainway.core.errors import BadInput
 from trainway.pipeline.lifecycle import begin_tracking
-from trainway.pipeline.sweep_space import Params
 from trainway.recipes.registry import recipe_of
 from trainway.runs import cost
 from trainway.runs.job_files import JobFiles
 from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import trial_runs
 from trainway.targets.base import JobArrays
 
 
 def submit_waiting(
-    run: Run, arrays: JobArrays, spec_for: Callable[[Params], Spec], at_once: int
+    run: Run, arrays: JobArrays, spec_for: Callable[[Tree], Spec], at_once: int
 ) -> None:
     """Trials of different sizes, a single one, or those of a refused array are left to go one by one."""
     known = run.read().jobs
@@ -60,7 +60,7 @@ def submit_waiting(
     run.log.info(f"Queued {len(jobs)} trials as the array {array_id}, {at_once} at a time.")
 
 
-def _prepared(run: Run, spec_for: Callable[[Params], Spec]) -> list[Run]:
+def _prepared(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
     """The trials that need a job. One that cannot be prepared fails when its turn comes."""
     due, ready = [trial for trial in run.read().trials if not trial.is_over], []
     for done, trial in enumerate(due):

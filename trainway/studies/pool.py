@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 from trainway.core.errors import BadInput, RunCancelled, TrainwayError
 from trainway.core.formatting import settings_text
-from trainway.pipeline.sweep_space import Params
 from trainway.recipes.common.objectives import Objective, WrongMetric
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE, Trial
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import trial_runs
 from trainway.studies.slots import Slots
@@ -46,12 +46,12 @@ class _TrialThread(threading.Thread):
 class Pool:
     run: Run
     slots: Slots
-    spec_for: Callable[[Params], Spec]
+    spec_for: Callable[[Tree], Spec]
     objective: Objective
     total: int
     run_trial: trial_runs.TrialRunner
     needs_score: bool = True
-    propose: Callable[[Sequence[Trial]], Params | None] = lambda trials: None
+    propose: Callable[[Sequence[Trial]], Tree | None] = lambda trials: None
     is_weak: Callable[[Trial, Sequence[Trial]], bool] = lambda trial, trials: False
     seconds: float | None = None  # the budget, over all drivers
     scheduler: Scheduler | None = None  # in place of the trials' own

@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.stages.compute import default_python
 from trainway.pipeline.start import draft
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import slots
 from trainway.targets.kinds import open_target, stored_profile
+
+
+class StudyPreviewJson(TypedDict):
+    """A `StudyPreview` as `--json` prints it."""
+
+    spec: Tree
+    trials: list[Tree]
+    count: int
+    at_once: int
 
 
 @dataclass(frozen=True)
@@ -24,14 +34,14 @@ class StudyPreview:
         at_once: How many of them run side by side.
     """
 
-    spec: dict[str, Any]
-    trials: list[dict[str, Any]]
+    spec: Tree
+    trials: list[Tree]
     count: int
     at_once: int
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> StudyPreviewJson:
         """What `trainway sweep --dry-run --json` prints."""
-        return asdict(self)
+        return cast(StudyPreviewJson, asdict(self))
 
 
 def preview_study(

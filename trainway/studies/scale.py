@@ -7,7 +7,7 @@ import time
 
 from trainway.core.errors import TrainwayError
 from trainway.core.files import write_json
-from trainway.pipeline import scale_sizes, sweep_space
+from trainway.pipeline import scale_sizes
 from trainway.pipeline.stages import stage
 from trainway.recipes.common.data_access import dataset_of
 from trainway.recipes.common.objectives import Objective
@@ -15,6 +15,7 @@ from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Dataset, Environment, Goal, Scaling, SizeResult
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import scaling_advice, slots, trial_runs
 from trainway.studies.pool import Pool
@@ -35,7 +36,7 @@ def measure_sizes(
     run.store.add_trials(points[len(run.read().trials) :])
     threads = _same_threads(run, environment)
 
-    def spec_for(params: sweep_space.Params) -> Spec:
+    def spec_for(params: Tree) -> Spec:
         return scale_sizes.trial_spec(spec, threads | params)
 
     Pool(

@@ -15,8 +15,9 @@ import optuna
 from optuna import distributions, pruners, samplers
 from optuna.trial import FrozenTrial, TrialState
 
-from trainway.pipeline.sweep_space import Params, grid_of, is_whole, size_of, trial_count
+from trainway.pipeline.sweep_space import grid_of, is_whole, size_of, trial_count
 from trainway.runs.record import Trial
+from trainway.spec.migrations import Tree
 from trainway.spec.studies import Range, Sweep
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -76,7 +77,7 @@ class Search:
             study.add_trial(self._frozen(trial, ended if trial.is_over else TrialState.RUNNING))
         return study
 
-    def _draw(self, study: optuna.Study) -> Params:
+    def _draw(self, study: optuna.Study) -> Tree:
         drawn = study.ask(self.space).params
         return {key: self._from_optuna(key, drawn[key]) for key in self.space}
 
@@ -90,7 +91,7 @@ class Search:
         }
         return self._study([], sampler=samplers.GridSampler(grid, self.sweep.seed))
 
-    def planned(self) -> list[Params]:
+    def planned(self) -> list[Tree]:
         """All trials of a grid or a random search. A larger budget begins with the same ones."""
         is_grid, count = self.sweep.search == "grid", trial_count(self.sweep)
         study = (
@@ -98,13 +99,13 @@ class Search:
             if is_grid
             else self._study([], sampler=samplers.RandomSampler(self.sweep.seed))
         )
-        found: dict[str, Params] = {}
+        found: dict[str, Tree] = {}
         for _ in range(count * DRAWS):
             if len(found) < count:
                 found.setdefault(json.dumps(params := self._draw(study)), params)
         return list(found.values())
 
-    def next(self, trials: Sequence[Trial]) -> Params | None:
+    def next(self, trials: Sequence[Trial]) -> Tree | None:
         """TPE's choice, or a random one where that has been tried. None if all seem to have been."""
         seed, tried = self.sweep.seed + len(trials), {json.dumps(one.params) for one in trials}
         random_ones = min(10, max(3, trial_count(self.sweep) // 3))

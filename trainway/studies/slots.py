@@ -6,8 +6,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainway.pipeline.sweep_space import Params, corners, trial_count
+from trainway.pipeline.sweep_space import corners, trial_count
 from trainway.runs.run import Run
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.topology import BYTES_PER_RANK, Node
 
@@ -19,7 +20,7 @@ DEVICE_VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 @dataclass(frozen=True)
 class Slots:
     count: int = 1
-    settings: Params = field(default_factory=dict)  # in place of the spec's `auto`
+    settings: Tree = field(default_factory=dict)  # in place of the spec's `auto`
     variables: list[dict[str, str]] = field(default_factory=list)  # that give each its devices
 
 

@@ -32,6 +32,7 @@ from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.fields import seconds_in
 from trainway.spec.load import shortest_tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import arrays, on_dask, slots, trial_runs
 from trainway.studies.pool import Pool
@@ -65,7 +66,7 @@ def run_trials(
         shares,
     ):
 
-        def spec_for(params: sweep_space.Params) -> Spec:
+        def spec_for(params: Tree) -> Spec:
             return sweep_space.trial_spec(
                 spec, shares.settings | params, lambda trial: recipe_issues(trial, run.home)
             )

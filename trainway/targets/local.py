@@ -30,6 +30,7 @@ from trainway.environments.definition import Definition, Environment, without_up
 from trainway.environments.installed import installed_packages
 from trainway.execution.subprocesses import call_subprocess
 from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts_in, is_exit_record
+from trainway.runtime.replies import AcceleratorReply
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
@@ -68,7 +69,7 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
         if home
         else {}
     )
-    found = call_subprocess(
+    found: AcceleratorReply = call_subprocess(
         "training.programs.probe", {}, "Finding devices", python=python, env=env
     )
     return replace(node, device=found["device"], devices=found["count"])

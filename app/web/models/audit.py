@@ -8,20 +8,21 @@ import streamlit as st
 
 from app.web import common, markup, samples
 from app.web.common import explaining
+from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import counted
 
 if TYPE_CHECKING:
     from trainway.client.operations import Operation
+    from trainway.production.audit import AuditJson, SuspectJson
 
-Suspect = dict[str, Any]
 ACCEPT, REJECT = "Accept", "Reject"
 PER_PAGE = 12
 CORRECTED = "corrected version"  # The notes' other keys begin with `on `.
 
 
-def show(client: Client, version: dict[str, Any]) -> None:
-    operation = client.operations.get("audit", version["subject"])
+def show(client: Client, version: ChosenVersion) -> None:
+    operation = client.operations.get("audit", version.subject)
     st.caption(
         "The audit finds the samples whose labels are most likely to be wrong. You decide on each."
     )
@@ -32,7 +33,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
         type="secondary" if operation else "primary",
     ):
         decisions = operation.notes if operation else {}
-        again = client.operations.start("audit", version["subject"], model=version["reference"])
+        again = client.operations.start("audit", version.subject, model=version.reference)
         for key, decision in decisions.items():
             again.note(key, decision)
         st.rerun()
@@ -52,7 +53,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
         )
 
 
-def _key(suspect: Suspect) -> str:
+def _key(suspect: SuspectJson) -> str:
     return f"on {suspect['input']}"
 
 
@@ -61,7 +62,7 @@ def _names(label: str | list[str]) -> str:
 
 
 def _summary(
-    client: Client, version: dict[str, Any], operation: Operation, audit: dict[str, Any]
+    client: Client, version: ChosenVersion, operation: Operation, audit: AuditJson
 ) -> None:
     notes = operation.notes
     accepted = {
@@ -93,7 +94,7 @@ def _summary(
         )
         if st.button(markup.text(f"Retrain on {made['name']}"), type="primary"):
             common.launch(
-                "train", client.specs.from_run(version["run_id"]), [f"data.source={made['name']}"]
+                "train", client.specs.from_run(version.run_id), [f"data.source={made['name']}"]
             )
 
 
@@ -103,7 +104,7 @@ def _is_kept(client: Client, made: dict[str, Any]) -> bool:
     return made["name"] in kept and kept[made["name"]] == made.get("digest")
 
 
-def _gallery(client: Client, operation: Operation, audit: dict[str, Any]) -> None:
+def _gallery(client: Client, operation: Operation, audit: AuditJson) -> None:
     page, notes = markup.paged(audit["suspects"], "suspects", PER_PAGE), operation.notes
     previews = client.data.samples(
         client.data.get(audit["dataset"]), [one["input"] for one in page]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
@@ -11,14 +11,15 @@ from app.web import address, common, markup
 from app.web.common import explaining
 from app.web.markup import text
 from app.web.models import audit, production, try_model
+from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import when
 from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
+    from trainway.models.descriptions import ModelInfo, VersionInfo
     from trainway.pipeline.model_card import ModelCard
 
-Described = dict[str, Any]  # as `client.models.get` gives a model, or one of its versions
 SIDE_BY_SIDE, MAX_SIDE_BY_SIDE = 3, 8
 
 
@@ -42,13 +43,15 @@ def show() -> None:
     if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
         own = {"Try it": try_model.show, "Label audit": audit.show, "Drift": production.drift}
         own |= {"Export": production.export, "Serve": production.serve}
-        # A deleted model's name and number may be taken again, by another model.
-        version |= {"reference": card.model, "subject": f"{card.model} of {version['created']}"}
-        parts |= {name: partial(part, client, version) for name, part in own.items()}
+        subject = f"{card.model} of {version['created']}"
+        shown = ChosenVersion(
+            card.model, subject, version["run_id"] or "", list(version["exports"])
+        )
+        parts |= {name: partial(part, client, shown) for name, part in own.items()}
     address.tabs(parts)
 
 
-def _choose(client: Client, names: list[str]) -> tuple[Described, Described] | None:
+def _choose(client: Client, names: list[str]) -> tuple[ModelInfo, VersionInfo] | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = address.choice("Model", "model", names, names[0], resets=["version", "beside"])
         model = client.models.get(name)
@@ -65,7 +68,7 @@ def _choose(client: Client, names: list[str]) -> tuple[Described, Described] | N
     return model, version
 
 
-def _actions(client: Client, model: Described, version: Described) -> None:
+def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
     """Each key holds what was shown, so that a click on a stale page does nothing else."""
     name, number, champion = model["name"], version["version"], model["champion"]
     action = "Approve" if version["awaits_approval"] else "Promote"
@@ -91,7 +94,7 @@ def _actions(client: Client, model: Described, version: Described) -> None:
     common.delete_button("model", f"{name}/{number}", "models")
 
 
-def _card(card: ModelCard, version: Described) -> None:
+def _card(card: ModelCard, version: VersionInfo) -> None:
     common.warnings([one for one in card.warnings[not card.is_scored :] if one not in card.doubts])
     is_good = card.is_champion and card.is_scored and not (card.doubts or card.warnings)
     (st.success if is_good else st.info)(text(card.verdict))
@@ -128,13 +131,13 @@ def _card(card: ModelCard, version: Described) -> None:
         st.download_button("Download the card", card.markdown(), "model-card.md", on_click="ignore")
 
 
-def _state(version: Described) -> object:
+def _state(version: VersionInfo) -> object:
     if version["champion"]:
         return markup.badge("champion")
     return markup.badge("waiting") if version["awaits_approval"] else None
 
 
-def _versions(client: Client, model: Described) -> None:
+def _versions(client: Client, model: ModelInfo) -> None:
     name, versions = model["name"], {str(one["version"]): one for one in model["versions"][::-1]}
     rows = [
         (

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import shlex
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
 from app.web import address, common, markup
 from app.web.markup import text
+from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import counted, size_text, when
 
@@ -21,15 +21,15 @@ FORMATS = {
 }
 
 
-def export(client: Client, version: dict[str, Any]) -> None:
-    is_exportable = client.models.inputs(version["reference"]).is_exportable
+def export(client: Client, version: ChosenVersion) -> None:
+    is_exportable = client.models.inputs(version.reference).is_exportable
     format = address.buttons("Format", "format", list(FORMATS) if is_exportable else ["docker"])
     st.caption(
         FORMATS[format] + ("" if is_exportable else " This kind of model has no ONNX export.")
     )
-    operation = client.operations.get("export", subject := f"{version['subject']} as {format}")
+    operation = client.operations.get("export", subject := f"{version.subject} as {format}")
     if st.button("Export", type="primary", disabled=common.is_running(operation)):
-        client.operations.start("export", subject, model=version["reference"], format=format)
+        client.operations.start("export", subject, model=version.reference, format=format)
         st.rerun()
     if not (done := common.outcome_of(operation)):
         return
@@ -57,15 +57,15 @@ def export(client: Client, version: dict[str, Any]) -> None:
             )
         )
         markup.table(["", "Original", format], rows)
-    archive, name = Path(done["archive"]), f"{version['reference'].replace('/', '-')}-{format}.zip"
+    archive, name = Path(done["archive"]), f"{version.reference.replace('/', '-')}-{format}.zip"
     label = f"Download the export ({size_text(archive.stat().st_size)})"
     st.download_button(label, archive.read_bytes, name, "application/zip", on_click="ignore")
     if format != "docker" and done["passed"]:
         st.caption("Its folder `docker` holds a Dockerfile that serves this export.")
 
 
-def drift(client: Client, version: dict[str, Any]) -> None:
-    operation = client.operations.get("drift", version["subject"])
+def drift(client: Client, version: ChosenVersion) -> None:
+    operation = client.operations.get("drift", version.subject)
     st.caption(
         "This compares recent inputs with those that the model was scored on. Give 100 or more."
     )
@@ -82,7 +82,7 @@ def drift(client: Client, version: dict[str, Any]) -> None:
             inputs = [str(client.data.keep_upload(one.name, one.getvalue())) for one in files]
             if inputs := inputs or ([client.specs.from_file(path)] if path else []):
                 client.operations.start(
-                    "drift", version["subject"], model=version["reference"], inputs=inputs
+                    "drift", version.subject, model=version.reference, inputs=inputs
                 )
                 common.forget_uploads()
                 st.rerun()
@@ -112,8 +112,8 @@ def drift(client: Client, version: dict[str, Any]) -> None:
     st.image(found["figure"], "The largest shifts")
 
 
-def serve(client: Client, version: dict[str, Any]) -> None:
-    inputs, reference = client.models.inputs(version["reference"]), version["reference"]
+def serve(client: Client, version: ChosenVersion) -> None:
+    inputs, reference = client.models.inputs(version.reference), version.reference
     request = f"--data-binary @{inputs.sample_file}"
     if inputs.example and inputs.kind != "images":
         body = shlex.quote(json.dumps({"inputs": [inputs.example]}, ensure_ascii=False))
@@ -124,5 +124,5 @@ def serve(client: Client, version: dict[str, Any]) -> None:
     st.code(f"curl http://127.0.0.1:8000/predict {request}", language=None, wrap_lines=True)
     name = reference.partition("/")[0]
     st.caption(text(f"With {name}@champion in its place, the server follows each promotion."))
-    for format in version["exports"]:
+    for format in version.exports:
         st.caption(text(f"With --format {format}, it serves the stored export."))

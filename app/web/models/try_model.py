@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -13,26 +13,27 @@ import streamlit as st
 
 from app.web import address, markup, samples
 from app.web.markup import box, muted
+from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
 from trainway.core.tables import flat_cells
 
 if TYPE_CHECKING:
     from trainway.client.models import ModelInputs
+    from trainway.models.predictions import PredictionRow
 
-Row = dict[str, Any]
 File = tuple[str, bytes]
-Predict = Callable[[Sequence[File]], list[Row]]
+Predict = Callable[[Sequence[File]], list["PredictionRow"]]
 MAX_UPLOAD_MEGABYTES = 100
 CLASSES_SHOWN = 10
 
 
-def show(client: Client, version: dict[str, Any]) -> None:
-    inputs = client.models.inputs(version["reference"])
+def show(client: Client, version: ChosenVersion) -> None:
+    inputs = client.models.inputs(version.reference)
 
-    def predict(files: Sequence[File]) -> list[Row]:
+    def predict(files: Sequence[File]) -> list[PredictionRow]:
         return _predicted(
-            version["reference"], version["subject"], tuple(files), inputs.has_probabilities
+            version.reference, version.subject, tuple(files), inputs.has_probabilities
         )
 
     if inputs.kind == "images":
@@ -43,7 +44,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
     if inputs.kind == "table" and not inputs.features:  # Only a script knows its columns.
         form = None
     if form and address.buttons("Input", "input", [label, "Upload a file"]) == label:
-        form(inputs, predict, version["subject"])
+        form(inputs, predict, version.subject)
     else:
         _files(predict, "A table" if inputs.kind == "table" else "Files")
 
@@ -51,7 +52,7 @@ def show(client: Client, version: dict[str, Any]) -> None:
 @st.cache_resource(max_entries=8, ttl=3600, show_spinner="Predicting")
 def _predicted(
     reference: str, subject: str, files: tuple[File, ...], probabilities: bool
-) -> list[Row]:
+) -> list[PredictionRow]:
     """What was typed is written to a file too, so that it is never taken for a path or an address."""
     with tempfile.TemporaryDirectory() as folder:
         names = {}
@@ -82,15 +83,15 @@ def _uploaded(label: str) -> list[File]:
     return [(file.name, file.getvalue()) for file in files]
 
 
-def _answer(row: Row) -> object:
+def _answer(row: PredictionRow) -> object:
     if row.get("error"):
         return markup.joined([markup.badge("unreadable", "red"), row["error"]], " ")
-    answer = row["label"] if "label" in row else ", ".join(row.get("labels", ())) or "no label"
+    answer = row["label"] if "label" in row else ", ".join(row.get("labels") or ()) or "no label"
     if "text" in row:
         return box("lines", row["text"])
     probabilities = row.get("probabilities") or {}
-    if not probabilities and row.get("probability") is not None:
-        probabilities = {answer: row["probability"]}
+    if not probabilities and (probability := row.get("probability")) is not None:
+        probabilities = {str(answer): probability}
     return markup.joined(
         [box("score", markup.shown(answer)), samples.probability_bars(probabilities, CLASSES_SHOWN)]
     )
@@ -125,7 +126,7 @@ def _files(predict: Predict, label: str) -> None:
         _table(predict(files))
 
 
-def _table(rows: list[Row]) -> None:
+def _table(rows: list[PredictionRow]) -> None:
     if unreadable := sum(bool(row.get("error")) for row in rows):
         st.warning(
             f"{unreadable:,} of {len(rows):,} inputs could not be read. The column `error` says why."
@@ -141,7 +142,7 @@ def _cell(key: str, value: object) -> object:
     return f"{value:.1%}" if key.startswith("probabilit") and isinstance(value, float) else value
 
 
-def _one(predict: Predict, cells: Row) -> Row:
+def _one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
     try:
         return predict([("input.jsonl", json.dumps(cells).encode())])[0]
     except BadInput as error:
@@ -173,7 +174,7 @@ def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
 
 
 def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
-    cells: Row = {}
+    cells: dict[str, object] = {}
     with st.form(f"row for {subject}", border=False):
         with st.grid(min_column_width=190):
             for name, kind in inputs.features.items():

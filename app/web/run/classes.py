@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import streamlit as st
@@ -15,6 +15,7 @@ from trainway.core.formatting import counted
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
     from trainway.evaluation.ranking import Curve
+    from trainway.evaluation.rows import Row
     from trainway.evaluation.sample_results import SampleResults
 
 MAX_CLASSES = 30  # in the matrix
@@ -52,7 +53,7 @@ def multi_label(run: RunHandle, results: SampleResults) -> None:
     if shown in groups:
         st.caption(text(f"{shown}: {len(groups[shown]):,}, for {name} at {threshold:.2f}."))
 
-    def facts(row: dict[str, Any]) -> samples.Facts:
+    def facts(row: Row) -> samples.Facts:
         return {
             **facts_of(row),
             f"Probability of {name}": f"{row['probabilities'].get(name, 0):.1%}",
@@ -63,22 +64,22 @@ def multi_label(run: RunHandle, results: SampleResults) -> None:
     )
 
 
-def facts_of(row: dict[str, Any]) -> samples.Facts:
+def facts_of(row: Row) -> samples.Facts:
     return {"True": label_of(row), "Predicted": prediction_of(row)}
 
 
-def label_of(row: dict[str, Any]) -> str:
+def label_of(row: Row) -> str:
     return row["label"] if "label" in row else ", ".join(row["labels"]) or "none"
 
 
-def prediction_of(row: dict[str, Any]) -> str:
+def prediction_of(row: Row) -> str:
     if "prediction" not in row:
         return ", ".join(row["predicted"]) or "none"
     probability = row.get("probability")
     return row["prediction"] + (f" ({probability:.0%})" if isinstance(probability, float) else "")
 
 
-def _mistakes(results: SampleResults) -> list[dict[str, Any]]:
+def _mistakes(results: SampleResults) -> list[Row]:
     rows = [row for row in results.rows if not results.is_right(row)]
     st.subheader("Worst mistakes first" if rows else "No mistakes", anchor=False)
     st.caption(f"{len(rows):,} of {len(results.rows):,} samples are wrong.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import streamlit as st
@@ -13,6 +13,7 @@ from trainway.runs.formatting import class_table, slice_table
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
+    from trainway.evaluation.rows import Row
     from trainway.evaluation.sample_results import SampleResults
     from trainway.runs.record import Record
 
@@ -68,7 +69,7 @@ def _numbers(run: RunHandle, results: SampleResults) -> None:
     if len(some) < len(results.rows):
         st.caption(f"The dots are {len(some):,} of {len(results.rows):,} samples, with the worst.")
 
-    def facts(row: dict[str, Any]) -> samples.Facts:
+    def facts(row: Row) -> samples.Facts:
         error = row["prediction"] - row["label"]
         return {"True": row["label"], "Predicted": row["prediction"], "Error": error}
 
@@ -79,7 +80,7 @@ def _numbers(run: RunHandle, results: SampleResults) -> None:
 def _tokens(run: RunHandle, results: SampleResults) -> None:
     charts.histogram("Loss of each sample", "Loss per token", [row["loss"] for row in results.rows])
 
-    def facts(row: dict[str, Any]) -> samples.Facts:
+    def facts(row: Row) -> samples.Facts:
         right = f"{row['right'] / max(1, row['tokens']):.0%} of {row['tokens']:,.0f}"
         cut = "at train.sequence_length" if row.get("truncated") else None
         return {"Loss per token": row["loss"], "Tokens predicted": right, "Cut off": cut}
@@ -90,16 +91,17 @@ def _tokens(run: RunHandle, results: SampleResults) -> None:
 
 def _other(run: RunHandle, results: SampleResults) -> None:
     """A user's own recipe or script: whatever it has scored."""
+    rows: Sequence[Mapping[str, Any]] = results.rows  # whose keys are the user's
     numeric = [
         key
-        for key in results.rows[0]
-        if key not in BOOKKEEPING and all(isinstance(row[key], float) for row in results.rows)
+        for key in rows[0]
+        if key not in BOOKKEEPING and all(isinstance(row[key], float) for row in rows)
     ]
     with st.grid(2, min_column_width=330):
         for key in markup.paged(numeric, "histograms", MAX_HISTOGRAMS):
-            charts.histogram(f"{key} of each sample", key, [row[key] for row in results.rows])
+            charts.histogram(f"{key} of each sample", key, [row[key] for row in rows])
 
-    def facts(row: dict[str, Any]) -> samples.Facts:
+    def facts(row: Row) -> samples.Facts:
         return {key: _brief(value) for key, value in row.items() if key not in BOOKKEEPING}
 
     st.subheader("Worst samples first", anchor=False)

@@ -13,6 +13,7 @@ from app.serve.bodies import items_in
 from tests.support.sources import write_workbook
 from training.script import scoring
 from trainway.core.errors import BadInput, TooLarge
+from trainway.models.predictions import PredictOptions
 from trainway.production.predict.parts import reader_for
 from trainway.spec.model import Data
 
@@ -84,7 +85,7 @@ def test_a_scripts_rows_are_batched_only_with_those_of_the_same_columns():
         inputs="table", answers=lambda frame, _: [{"label": "".join(frame)}] * len(frame)
     )
     items = [{"values": dict.fromkeys(columns, 1.0)} for columns in ("ab", "ba", "a")]
-    answers = scoring.predict(model, items, {"new_tokens": None})
+    answers = scoring.predict(model, items, PredictOptions())
     assert [answer["label"] for answer in answers] == ["ab", "ba", "a"]
 
 

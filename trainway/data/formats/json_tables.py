@@ -35,7 +35,7 @@ def parse_json(lines: Lines, name: str) -> Any:
         raise BadInput(f"{name} is not JSON: {error}.") from error
 
 
-def _objects_by_line(lines: Lines, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects_by_line(lines: Lines, name: str) -> Iterator[tuple[int, dict[str, object]]]:
     for number, line in enumerate(lines(), 1):
         if not line.strip():
             continue

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 
@@ -72,17 +71,17 @@ def text_of(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def records_of(objects: Iterable[tuple[int, dict[str, Any]]], header: list[str]) -> Records:
+def records_of(objects: Iterable[tuple[int, Mapping[str, object]]], header: list[str]) -> Records:
     return ((line, [text_of(values.get(key)) for key in header]) for line, values in objects)
 
 
-def header_of(name: str, objects: Iterable[dict[str, Any]]) -> list[str]:
+def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
     """List the keys that occur.
 
     Raises:
         BadInput: If the objects share so few keys that their table would be vast, and nearly empty.
     """
-    header: dict[str, Any] = {}
+    header: dict[str, object] = {}
     rows = values = 0
     for one in objects:
         header |= dict.fromkeys(one)
@@ -96,7 +95,7 @@ def header_of(name: str, objects: Iterable[dict[str, Any]]) -> list[str]:
     return list(header)
 
 
-def table_of(name: str, objects: list[dict[str, Any]]) -> Table:
+def table_of(name: str, objects: Sequence[Mapping[str, object]]) -> Table:
     """A table whose rows are numbered from one, with a column for each key that occurs."""
     header = header_of(name, objects)
     return Table(name, header, lambda: records_of(enumerate(objects, 1), header))

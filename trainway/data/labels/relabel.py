@@ -63,13 +63,14 @@ def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
     findings = Findings(
         list(version.skipped),
         [text for text in version.warnings if text not in earlier.warnings],
-        dict(version.report),
+        version.report.copy(),
     )
     doubts = [text for text in version.report.get("doubts", []) if text in findings.warnings]
     found = Findings(report=summary.describe(after, {}))
     summary.add_warnings(after, found)
     findings.warnings += found.warnings
-    findings.report |= {key: found.report[key] for key in ("imbalance",) if key in found.report}
+    if "imbalance" in found.report:
+        findings.report["imbalance"] = found.report["imbalance"]
     findings.report["doubts"] = doubts
     findings.report["corrected_from"] = version.version
     pairs = zip(before.samples, after.samples, strict=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.data.labels import tags
 from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.schema import InputCounts
 from trainway.data.sources.listing import Listing, is_about_the_data
 from trainway.data.store.manifest import Manifest
 
@@ -62,7 +62,7 @@ def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen
 
 def counts(
     listing: Listing, unlisted: int, manifest: Manifest, findings: Findings, rows_used: int
-) -> dict[str, Any]:
+) -> dict[str, InputCounts]:
     """The report's `inputs`. The totals are counted apart from their parts, and must equal them.
 
     Args:
@@ -79,7 +79,7 @@ def counts(
     return inputs
 
 
-def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> dict[str, Any]:
+def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
     if total != used + left_out.total():
         raise TrainwayError(
             f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",

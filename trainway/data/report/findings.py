@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, TypedDict
+from typing import TypedDict
+
+from trainway.data.report.schema import DatasetReport
 
 EXAMPLES_KEPT = 10
 
@@ -29,7 +31,7 @@ class PublishedFindings(TypedDict):
 
     skipped: list[dict[str, str]]
     warnings: list[str]
-    report: dict[str, Any]
+    report: DatasetReport
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Findings:
 
     skipped: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    report: dict[str, Any] = field(default_factory=dict)
+    report: DatasetReport = field(default_factory=DatasetReport)
 
     files_left_out: Counter[Outcome] = field(default_factory=Counter)
     rows_left_out: Counter[Outcome] = field(default_factory=Counter)

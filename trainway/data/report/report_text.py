@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from trainway.core.formatting import size_text
 from trainway.core.tables import to_markdown
+from trainway.data.report.schema import PairsKey
 from trainway.data.store.versions import Version
 
-FINDINGS = {
+FINDINGS: dict[PairsKey, str] = {
     "duplicates": "Duplicates",
     "two_labels": "Two labels",
     "leaks": "In train and held out",

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from trainway.data.report.findings import Findings
+from trainway.data.report.schema import DatasetReport, PairsKey
 from trainway.data.store.manifest import Manifest, Sample
 
 MAX_LISTED = 200
 MAX_IMBALANCE = 10  # the largest class over the smallest, from which there is a warning
-WARNINGS = {
+WARNINGS: dict[PairsKey, str] = {
     "leaks": "Held-out samples that are in train too",
     "two_labels": "Samples with two labels",
     "split_groups": "Groups that are in train and held out",
 }
 
 
-def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> dict[str, Any]:
+def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetReport:
     """Each finding has a `count`, and `examples` that pair a sample with the one that it repeats."""
-    found: dict[str, list[list[str]]] = {key: [] for key in ("duplicates", *WARNINGS)}
+    found: dict[PairsKey, list[list[str]]] = {"duplicates": [], **{key: [] for key in WARNINGS}}
     keys = [
         near_duplicates.get(sample.id) or manifest.content_of(sample) for sample in manifest.samples
     ]
@@ -37,9 +37,9 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> dict[str
     trained = {s.group: s for s in manifest.samples if s.group and s.split == "train"}
     held = {s.group: s for s in manifest.samples if s.group in trained and s.split != "train"}
     found["split_groups"] = [[sample.id, trained[group].id] for group, sample in held.items()]
-    report: dict[str, Any] = {
-        key: {"count": len(pairs), "examples": pairs[:MAX_LISTED]} for key, pairs in found.items()
-    }
+    report: DatasetReport = {}
+    for kind, pairs in found.items():
+        report[kind] = {"count": len(pairs), "examples": pairs[:MAX_LISTED]}
     if sizes := Counter(s.label for s in manifest.by_label() if s.split == "train" and s.label):
         largest, most = sizes.most_common()[0]
         smallest, least = sizes.most_common()[-1]

@@ -19,9 +19,10 @@ from trainway.core.files import file_digest, require_room
 from trainway.core.progress import Progress
 from trainway.data.labels import tags
 from trainway.data.report.findings import Findings
+from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Entry, Listing
 from trainway.data.store import objects
-from trainway.data.store.manifest import File
+from trainway.data.store.manifest import File, ManifestColumns
 from trainway.data.store.objects import Summarise
 from trainway.data.store.versions import Store
 from trainway.execution.workers import Plan, Workers, chunks
@@ -72,18 +73,18 @@ class IngestContext(ExitStack):
         self.traits: dict[str, object] = {}  # fields of `Traits` that `ingest` has found
         self.times: list[float] = []  # of the samples, with `data.time`
         self.rows_used: int | None = None  # unless each sample is one
-        self.report: dict[str, Any] = {}
+        self.report: DatasetReport = {}
         self.database = self.enter_context(
             closing(_opened(store.root / "known" / f"{name}.sqlite"))
         )
 
-    def encoding_entry(self) -> dict[str, str]:
+    def encoding_entry(self) -> ManifestColumns:
         """What a manifest keeps of `data.encoding`. Unless it is set, the digest is without it."""
         if not self.data.encoding:
             return {}
         return {"encoding": codecs.lookup(self.data.encoding).name}
 
-    def task_entry(self) -> dict[str, str]:
+    def task_entry(self) -> ManifestColumns:
         """Likewise, of `data.multi_label`."""
         return {"task": tags.TASK} if self.data.multi_label else {}
 

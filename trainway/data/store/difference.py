@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final, TypedDict
 
 from trainway.data.store.manifest import Manifest, Sample
 from trainway.data.store.versions import Store
 
-KINDS = ("added", "removed", "changed", "renamed", "relabelled", "moved")
+KINDS: Final = ("added", "removed", "changed", "renamed", "relabelled", "moved")
 
 
-def between(store: Store, name: str, first: str, second: str) -> dict[str, Any]:
+# What changed between two versions. A renaming has `from` and `to`, and a change of label or
+# split also the sample's `id`. It is no class, since `from` is a keyword.
+Difference = TypedDict(
+    "Difference",
+    {
+        "name": str,
+        "from": int,
+        "to": int,
+        "added": list[str],
+        "removed": list[str],
+        "changed": list[str],
+        "renamed": list[dict[str, str]],
+        "relabelled": list[dict[str, str]],
+        "moved": list[dict[str, str]],
+        "classes_added": list[str],
+        "classes_removed": list[str],
+        "splits": dict[str, dict[str, int]],
+    },
+)
+
+
+def between(store: Store, name: str, first: str, second: str) -> Difference:
     """Samples are matched by id and content, then by content, then by id."""
     versions = [store.find(f"{name}:{number}") for number in (first, second)]
     manifests = [store.manifest(version.digest) for version in versions]
@@ -47,7 +68,12 @@ def between(store: Store, name: str, first: str, second: str) -> dict[str, Any]:
         "name": name,
         "from": versions[0].version,
         "to": versions[1].version,
-        **found,
+        "added": found["added"],
+        "removed": found["removed"],
+        "changed": found["changed"],
+        "renamed": found["renamed"],
+        "relabelled": found["relabelled"],
+        "moved": found["moved"],
         "classes_added": sorted(classes[1] - classes[0]),
         "classes_removed": sorted(classes[0] - classes[1]),
         "splits": {"from": versions[0].splits, "to": versions[1].splits},

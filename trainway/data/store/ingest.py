@@ -13,6 +13,7 @@ from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
 from trainway.data.labels.labelled_tables import warn_of_minus_one
 from trainway.data.report import accounting, summary
+from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Listing, unwrapped
 from trainway.data.splits import assignment, groups
 from trainway.data.splits.identity import Samples, earlier_versions, inherit_splits, keep_traits
@@ -45,7 +46,9 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
         if all(sample.split == "train" for sample in manifest.samples):
             manifest = _with_held_out_split(samples, name, context)
         manifest = apply_corrections(store, name, replace(samples, manifest=manifest), findings)
-        task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
+        task: DatasetReport = (
+            {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
+        )
         findings.report |= (
             task | context.report | summary.describe(manifest, context.near_duplicates)
         )

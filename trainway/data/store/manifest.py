@@ -37,13 +37,34 @@ class Sample(NamedTuple):
         return self.path if self.row is None else f"{self.path}#{self.row}"
 
 
+class ManifestColumns(TypedDict, total=False):
+    """How a version's tables, texts or deep images are read. It is part of the digest.
+
+    A new kind of data declares keys of its own in a subclass. A manifest stores every key.
+    """
+
+    task: str
+    encoding: str
+    levels: list[float]  # the values that become black and white in deep images
+    # The names of columns.
+    label: str
+    text: str
+    prompt: str
+    completion: str
+    messages: str
+    # Tables.
+    features: dict[str, str]  # each column's kind
+    styles: dict[str, dict[str, str]]  # by file and column, how numbers or dates are written
+    time: dict[str, str]  # the column that orders the rows, with its kind
+
+
 class StoredManifest(TypedDict):
     """A manifest as JSON, with each file and sample as a list of its fields."""
 
     format: int
     kind: str
     classes: list[str]
-    columns: dict[str, Any]
+    columns: ManifestColumns
     files: Mapping[str, Sequence[Any]]
     samples: Sequence[Sequence[Any]]
 
@@ -54,7 +75,9 @@ class Manifest:
     files: dict[str, File]
     samples: list[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    columns: dict[str, Any] = field(default_factory=dict)  # how tables or deep images are read
+    columns: ManifestColumns = field(
+        default_factory=ManifestColumns
+    )  # how tables or deep images are read
 
     @cached_property
     def digest(self) -> str:

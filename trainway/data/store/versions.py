@@ -11,9 +11,9 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, GetPydanticSchema
 
 from trainway.core.errors import BadInput, DamagedFile, suggest
 from trainway.core.files import (
@@ -27,6 +27,7 @@ from trainway.core.files import (
 )
 from trainway.core.home import Home
 from trainway.data.report.findings import Findings
+from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Listing, entry_for
 from trainway.data.store import objects
 from trainway.data.store.manifest import FORMAT as MANIFEST_FORMAT
@@ -36,6 +37,10 @@ FORMAT = 1
 REGISTER_AGAIN = "Register the dataset's source again, which restores it."
 CLEANING_LOCK = "cleaning"
 UNTOUCHED = 10**9  # the modification time of a copy that is as it was made
+
+
+# Pydantic sees a plain dict, so that no stored key is dropped or refused.
+StoredReport = Annotated[DatasetReport, GetPydanticSchema(lambda _, handler: handler(dict))]
 
 
 class Version(BaseModel):
@@ -53,7 +58,7 @@ class Version(BaseModel):
     created: datetime
     skipped: list[dict[str, str]]
     warnings: list[str]
-    report: dict[str, Any] = {}
+    report: StoredReport = {}
 
     @property
     def reported_split(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from trainway.models.registry import Registry
 from trainway.runs.run import Run
@@ -21,6 +21,23 @@ class Item:
     what: str
     remove: Callable[[], object] = field(repr=False)  # which is safe to repeat
     bytes: int | None = None
+
+
+class ItemJson(TypedDict):
+    """An `Item` as `--json` prints it."""
+
+    where: str
+    what: str
+    bytes: int | None
+
+
+class DeletionJson(TypedDict):
+    """A `Deletion` as `--json` prints it."""
+
+    subject: str
+    deleted: bool
+    items: list[ItemJson]
+    notes: list[str]
 
 
 @dataclass
@@ -48,9 +65,9 @@ class Deletion:
                 item.remove()
         self.is_done = True
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> DeletionJson:
         """What `--json` prints."""
-        items = [{"where": one.where, "what": one.what, "bytes": one.bytes} for one in self.items]
+        items = [ItemJson(where=one.where, what=one.what, bytes=one.bytes) for one in self.items]
         return {
             "subject": self.subject,
             "deleted": self.is_done,

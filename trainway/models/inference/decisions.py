@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from trainway.models.config import ModelConfig
+    from trainway.models.predictions import Answer
 
 
 class Decider:
     """By a `model.json`: its `classes`, its `task`, and any `thresholds` by class."""
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         self.classes: list[str] = config["classes"]
         self.is_multi_label = config.get("task") == "multi-label"
         self.thresholds: dict[str, float] = config.get("thresholds") or {}
@@ -33,9 +37,9 @@ class Decider:
         number = self.classes.index(positive)
         return number if float(probabilities[number]) >= threshold else 1 - number
 
-    def answer(self, probabilities: np.ndarray, by_class: bool = False) -> dict[str, Any]:
+    def answer(self, probabilities: np.ndarray, by_class: bool = False) -> Answer:
         """A `label` and its `probability`, or `labels`; those, or `by_class`, have `probabilities`."""
-        answer: dict[str, Any] = {}
+        answer: Answer = {}
         if not self.is_multi_label:
             number = self.choice(probabilities)
             answer = {"label": self.classes[number], "probability": float(probabilities[number])}

@@ -7,9 +7,12 @@ import os
 import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from trainway.models.predictions import Answer
 
 BATCH = 16
 
@@ -44,7 +47,7 @@ class OnnxSession:
             return -np.logaddexp(0, -logits)
         return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
-    def answers(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+    def answers(self, inputs: Sequence[Any]) -> list[Answer]:
         """Predict on any number of inputs, a batch at a time."""
         batches = (inputs[start : start + BATCH] for start in range(0, len(inputs), BATCH))
         rows = (row for batch in batches for row in np.exp(self.log_probabilities(batch)))

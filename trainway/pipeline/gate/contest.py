@@ -16,6 +16,8 @@ from trainway.data.store.versions import Version
 from trainway.evaluation import paired
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
+from trainway.evaluation.rows import Scores
+from trainway.models.descriptions import GateEvidence
 from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
 from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
@@ -25,7 +27,7 @@ from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common.data_access import groups_in
 from trainway.recipes.registry import recipe_of
 from trainway.runs.jobs import JobFailed
-from trainway.runs.results import Comparison, DatasetScore, Scores, SliceScore
+from trainway.runs.results import Comparison, DatasetScore, SliceScore
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.gate import Gate, as_list
@@ -78,10 +80,10 @@ class Contest:
         if self.held_out:
             self._common, self._is_known = self.unseen.by_version(self.held_out, version)
 
-    def _earlier_result(self) -> dict[str, Any]:
+    def _earlier_result(self) -> GateEvidence:
         """Return the `GateResult` of the champion's own run, as JSON."""
         assert self.version
-        return json.loads(self.version.tags.get(EVIDENCE_TAG, "{}")).get("gate") or {}
+        return json.loads(self.version.tags.get(EVIDENCE_TAG, "{}")).get("gate") or GateEvidence()
 
     def score(self, report: Path) -> Scored:
         """Score the run's model into the report, and both models on the samples that they share."""

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from trainway.data.store.versions import Store, Version
 from trainway.evaluation.metric_names import is_loss
-from trainway.evaluation.metrics import Row, lead
+from trainway.evaluation.metrics import lead
 from trainway.evaluation.problems import MISSED_THRESHOLD, Problem
+from trainway.evaluation.rows import Row, Scores
 from trainway.pipeline.gate.unseen import are_too_few
 from trainway.recipes.base import HeldOut
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
-from trainway.runs.results import Baseline, Scores, headline
+from trainway.runs.results import Baseline, headline
 from trainway.runs.run import Run
 from trainway.spec.gate import Gate
 

@@ -14,10 +14,11 @@ from trainway.data.splits.identity import Pairs, Samples
 from trainway.data.splits.traits import Slicing
 from trainway.evaluation import paired, slices
 from trainway.evaluation.metric_names import lower_is_better
-from trainway.evaluation.metrics import Row, lead
+from trainway.evaluation.metrics import lead
 from trainway.evaluation.problems import MultiClass, Problem
+from trainway.evaluation.rows import Row, Scores
 from trainway.recipes.base import HeldOut
-from trainway.runs.results import Scores, SliceScore, headline
+from trainway.runs.results import SliceScore, headline
 from trainway.spec.gate import Gate, as_list
 from trainway.tracking.mlflow_store import safe_name
 

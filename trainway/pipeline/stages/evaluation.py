@@ -10,6 +10,7 @@ from trainway.core.tables import to_csv
 from trainway.data.store.versions import Store
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
+from trainway.evaluation.rows import Scores
 from trainway.models.registry import Registry
 from trainway.pipeline.gate import doubts
 from trainway.pipeline.gate.contest import Contest
@@ -24,7 +25,6 @@ from trainway.runs.results import (
     Dataset,
     Evaluation,
     GateResult,
-    Scores,
     Training,
     headline,
     scored_on,

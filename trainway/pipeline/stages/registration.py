@@ -4,7 +4,6 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -114,9 +113,7 @@ def _lineage(record: Record) -> Lineage:
     return lineage
 
 
-def _upload(
-    run: Run, tracking: Tracking, lineage: dict[str, Any]
-) -> tuple[str | None, str | None, str]:
+def _upload(run: Run, tracking: Tracking, lineage: Lineage) -> tuple[str | None, str | None, str]:
     """The digests of the weights and of the files that were uploaded, and the model's path among
     the run's artifacts."""
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -17,6 +17,7 @@ from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import outputs, parts
+from trainway.production.predict.request import PredictRequest
 from trainway.runs.results import Predictions
 from trainway.targets.local import this_machine
 from trainway.targets.worker_plans import plan_for
@@ -27,24 +28,16 @@ if TYPE_CHECKING:
 
 @contextmanager
 def predicted(
-    home: Home,
-    model: str,
-    inputs: Sequence[str],
-    output: Path | None,
-    new_tokens: int | None,
-    embeddings: bool,
-    overrides: Sequence[str],
-    progress: Progress = silent,
-    probabilities: bool = False,
-    export: str | None = None,
+    home: Home, asked: PredictRequest, export: str | None = None, progress: Progress = silent
 ) -> Iterator[tuple[outputs.Rows, Predictions]]:
     """A way to read the rows while the block lasts, and their summary."""
+    inputs, output = asked.inputs, Path(asked.output) if asked.output else None
     outputs.require_writable(output, [starting_folder() / one for one in inputs])
-    registered = RegisteredVersion.find(home, model)
-    config, spec = registered.config(), registered.spec_for(None, overrides)
+    registered = RegisteredVersion.find(home, asked.model)
+    config, spec = registered.config(), registered.spec_for(None, asked.overrides)
     assert spec.data
-    options = parts.options_for(config, embeddings, new_tokens, probabilities)
-    if export and embeddings:
+    parts.require_supported(config, asked.options)
+    if export and asked.options.embeddings:
         raise BadInput("An export gives no embeddings.", "Leave out --format.")
     package = registered.predictor_for(export)
     library = str(snapshots.take_snapshot(home, snapshots.library_files()))
@@ -59,9 +52,15 @@ def predicted(
         )
         count = parts.write(reader, inputs, scratch / "inputs")
         names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
-        request = {"package": str(package), "parts": names, "into": str(results)}
-        settings = {"options": options, "plan": asdict(replace(plan, library=library))}
-        request |= settings | {"device": node.device, "devices": node.devices}  # type: ignore[arg-type]
+        request = {
+            "package": str(package),
+            "parts": names,
+            "into": str(results),
+            "options": parts.stored_options(config, asked.options),
+            "plan": asdict(replace(plan, library=library)),
+            "device": node.device,
+            "devices": node.devices,
+        }
 
         def counted(label: str, done: int, total: int | None) -> None:
             progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)

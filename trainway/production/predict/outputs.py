@@ -9,15 +9,15 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.files import scratch_beside
 from trainway.core.tables import escape_formula, flat_cells
 from trainway.execution.workers import chunks
+from trainway.models.predictions import PredictionRow
 from trainway.runs.results import Predictions
 
-Rows = Callable[[], Iterator[dict[str, Any]]]
+Rows = Callable[[], Iterator[PredictionRow]]
 ORDER = ("input", "id", "label", "probability", "labels", "probabilities", "text", "embedding")
 
 
@@ -37,7 +37,7 @@ def require_writable(output: Path | None, inputs: list[Path]) -> None:
 
 def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
     """Check that each input has its row, write them, and sum them up."""
-    examples: dict[str, Any] = {"error": ""}  # a value of each column
+    examples: dict[str, object] = {"error": ""}  # a value of each column
     count, unreadable, first = 0, 0, None
     for count, row in enumerate(rows(), 1):  # noqa: B007 (it counts)
         examples |= {key: v for key, v in row.items() if v is not None or key not in examples}
@@ -62,7 +62,7 @@ def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
     return Predictions(rows=count, unreadable=unreadable, output=str(output) if output else None)
 
 
-def _parquet(rows: Rows, examples: dict[str, Any], path: Path) -> None:
+def _parquet(rows: Rows, examples: dict[str, object], path: Path) -> None:
     import pyarrow.parquet
 
     kinds = {
@@ -81,8 +81,10 @@ def _parquet(rows: Rows, examples: dict[str, Any], path: Path) -> None:
             writer.write_table(pyarrow.Table.from_pylist(chunk, schema))
 
 
-def _csv(rows: Rows, examples: dict[str, Any], path: Path) -> None:
-    width = len(examples.get("embedding", ()))
+def _csv(rows: Rows, examples: dict[str, object], path: Path) -> None:
+    example = examples.get("embedding")
+    width = len(example) if isinstance(example, list) else 0
+    no_embedding = [None] * width
     columns = list(flat_cells({k: v for k, v in examples.items() if k != "embedding"}))
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
@@ -92,17 +94,17 @@ def _csv(rows: Rows, examples: dict[str, Any], path: Path) -> None:
         for row in rows():
             embedding, cells = row.pop("embedding", None), flat_cells(row)
             writer.writerow(
-                [escape_formula(cells.get(c)) for c in columns] + (embedding or [None] * width)
+                [*(escape_formula(cells.get(c)) for c in columns), *(embedding or no_embedding)]
             )
 
 
-def _json(rows: Rows, examples: dict[str, Any], path: Path) -> None:
+def _json(rows: Rows, examples: dict[str, object], path: Path) -> None:
     with path.open("w") as file:
         file.writelines(f"{',' if n else '['}\n{json.dumps(row)}" for n, row in enumerate(rows()))
         file.write("\n]\n")
 
 
-def _json_lines(rows: Rows, examples: dict[str, Any], path: Path) -> None:
+def _json_lines(rows: Rows, examples: dict[str, object], path: Path) -> None:
     with path.open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows())
 

@@ -6,39 +6,48 @@ import base64
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from trainway.core.errors import BadInput
 from trainway.core.files import require_room
 from trainway.data.store.objects import read_sample_file
 from trainway.execution.workers import chunks
-from trainway.recipes.common.inputs import InputReader, Item
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Answer, Item, PredictionRow, PredictOptions, StoredOptions
+from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.registry import recipe_named
 
 
-def reader_for(config: dict[str, Any]) -> type[InputReader]:
+def reader_for(config: ModelConfig) -> type[InputReader]:
     """What reads the inputs of the packaged model with this `model.json`."""
     return recipe_named(config["recipe"]).reader_for(config)
 
 
-def options_for(
-    config: dict[str, Any], embeddings: bool, new_tokens: int | None, probabilities: bool = False
-) -> dict[str, Any]:
-    """`blank` is a row's answer before the model has given one."""
-    columns = reader_for(config).answer_columns(config, embeddings)
-    if new_tokens and "text" not in columns:
+def require_supported(config: ModelConfig, options: PredictOptions) -> None:
+    """Refuse, with a `BadInput`, the options that this model cannot follow."""
+    columns = reader_for(config).answer_columns(config, options.embeddings)
+    if options.new_tokens and "text" not in columns:
         raise BadInput("--new-tokens is for a language model that continues texts.")
-    if probabilities and (embeddings or not has_probabilities(config)):
+    if options.probabilities and (options.embeddings or not has_probabilities(config)):
         raise BadInput(
             "--probabilities is for a built-in recipe's classifier, without --embeddings."
         )
-    options = {"embeddings": embeddings, "new_tokens": new_tokens, "probabilities": probabilities}
-    return options | {
-        "blank": dict.fromkeys([*columns, *(["probabilities"] if probabilities else [])])
-    }
 
 
-def has_probabilities(config: dict[str, Any]) -> bool:
+def blank_answer(config: ModelConfig, options: PredictOptions) -> Answer:
+    """Build a row's answer before the model has given one, with None in each of its columns."""
+    columns = reader_for(config).answer_columns(config, options.embeddings)
+    if options.probabilities:
+        columns = [*columns, "probabilities"]
+    return cast(Answer, dict.fromkeys(columns))
+
+
+def stored_options(config: ModelConfig, options: PredictOptions) -> StoredOptions:
+    """Put the options into the form that a job or a model's process is sent."""
+    return options.to_json() | {"blank": blank_answer(config, options)}
+
+
+def has_probabilities(config: ModelConfig) -> bool:
     """Whether the model can give each class's."""
     return bool(config.get("classes")) and "runtime" not in config
 
@@ -70,10 +79,10 @@ def _portable(item: Item) -> Item:
     try:
         content = read_sample_file(item["path"])
     except OSError as error:
-        return {"input": item["input"], "error": error.strerror}
+        return {"input": item["input"], "error": error.strerror or str(error)}
     return {"input": item["input"], "bytes": base64.b64encode(content).decode()}
 
 
-def rows_in(folder: Path) -> Iterator[dict[str, Any]]:
+def rows_in(folder: Path) -> Iterator[PredictionRow]:
     for part in sorted(folder.glob("[0-9]*.jsonl")):
         yield from map(json.loads, part.read_bytes().splitlines())

@@ -5,9 +5,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from trainway.core.files import build_folder, read_json
+from trainway.core.files import build_folder
+from trainway.models.config import read_config
+from trainway.models.predictions import PredictOptions
 from trainway.pipeline.stages import stage
 from trainway.production.predict import outputs, parts
+from trainway.recipes.common.job_settings import PredictionSettings
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.results import Compute, Predictions
 from trainway.runs.run import Run
@@ -22,7 +25,7 @@ def gather_inputs(run: Run) -> Predictions:
     """Read the inputs into numbered parts, which a job can be given."""
     record, folder = run.read(), run.home / "cache" / f"inputs-{run.id}"
     assert run.spec.data and record.uses
-    config = read_json(run.home / record.inputs["model"] / "model.json")
+    config = read_config(run.home / record.inputs["model"])
     shutil.rmtree(folder, ignore_errors=True)
     with build_folder(folder) as made, tempfile.TemporaryDirectory(dir=run.folder) as scratch:
         # An archive's images must last until a job on this machine has read them.
@@ -48,16 +51,12 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
     """Run the model on the parts, and write its rows to the output in the inputs' order."""
     request, storage, count = run.read().request, run.target.storage, gathered.rows
     package = run.home / compute.inputs["model"]
-    config = read_json(package / "model.json")
-    settings = {
+    config = read_config(package)
+    options = PredictOptions.from_json(request)
+    settings: PredictionSettings = {
         "package": storage.put(package),
         "inputs": storage.put(run.home / compute.inputs["parts"]),
-        "options": parts.options_for(
-            config,
-            request["embeddings"],
-            request["new_tokens"],
-            request.get("probabilities", False),
-        ),
+        "options": parts.stored_options(config, options),
     }
     program = run.protocol.command(run.python, "training.programs.predict")
     job = one_process_per_node(new_job(run, "predict", program, settings=settings))

@@ -4,24 +4,26 @@ import importlib.metadata
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainway.core.caches import build_cached_folder, is_cached, read_cached, write_cached
 from trainway.core.errors import BadInput, TrainwayError, suggest
-from trainway.core.files import build_folder, digest_of, read_json, read_json_or, write_json
+from trainway.core.files import build_folder, digest_of, read_json_or, write_json
 from trainway.core.tables import flat_cells, to_csv
 from trainway.data.labels import tags
 from trainway.data.sources.download import hub_settings
 from trainway.data.store.versions import Version
 from trainway.evaluation import drift_reference, metrics
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row
 from trainway.execution.subprocesses import call_subprocess
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
+from trainway.models.config import read_config
 from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import data_access
+from trainway.recipes.common.job_settings import EvaluationSettings, TrainingSettings
 from trainway.recipes.common.publishing import leave_out_unneeded
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
@@ -79,7 +81,7 @@ def training_splits(spec: Spec, dataset: Version) -> list[str]:
     return ["train"] if hidden or unused else ["train", "val"]
 
 
-def call_in_environment(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
+def call_in_environment(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
     """Send a request to a program of the run's snapshot, on this machine, and return its reply."""
     env = run.spec.env | {"PYTHONPATH": str(run.library)}
     if run.spec.model.pretrained:
@@ -95,17 +97,17 @@ def _cache_name(run: Run, *key: object) -> str:
 
 
 def prepare_folder(
-    run: Run, module: str, request: dict[str, Any], label: str, also: object = None
+    run: Run, module: str, request: Mapping[str, object], label: str, also: object = None
 ) -> Path:
     """The folder that such a program fills, once for each request and `also`."""
     folder = run.home / _cache_name(run, module, request, also)
     if not is_cached(folder):
         with build_cached_folder(folder) as scratch:
-            call_in_environment(run, module, request | {"into": str(scratch)}, label)
+            call_in_environment(run, module, {**request, "into": str(scratch)}, label)
     return folder
 
 
-def call_once(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
+def call_once(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
     """The reply of such a program, which is asked once for each request."""
     file = run.home / f"{_cache_name(run, module, request)}.json"
     if not (known := read_cached(file)):
@@ -113,7 +115,9 @@ def call_once(run: Run, module: str, request: dict[str, Any], label: str) -> Any
     return known["reply"]
 
 
-def prepare_folder_on_target(run: Run, module: str, request: dict[str, Any], label: str) -> Path:
+def prepare_folder_on_target(
+    run: Run, module: str, request: Mapping[str, object], label: str
+) -> Path:
     """Like `prepared`, for data that is only there. The request's `Path`s are put there first."""
     storage = run.target.storage
     there = {key: storage.put(v) if isinstance(v, Path) else v for key, v in request.items()}
@@ -130,7 +134,10 @@ def training_job(run: Run, module: str) -> Job:
     spec = record.spec | {"train": record.spec["train"] | record.batch.model_dump()}
     inputs = {name: run.target.storage.put(run.home / path) for name, path in record.inputs.items()}
     program = run.protocol.command(run.python, module)
-    settings = {"spec": spec_for_job(for_sharing(spec), run.protocol.version), "inputs": inputs}
+    settings: TrainingSettings = {
+        "spec": spec_for_job(for_sharing(spec), run.protocol.version),
+        "inputs": inputs,
+    }
     return new_job(run, "train", program, settings=settings, data=inputs.get("train"))
 
 
@@ -171,7 +178,7 @@ def score(
         _warn_of_unknown_classes(run, run.home / record.inputs["model"])
     models = {"challenger": trained_package(run)}
     models |= {role: storage.put(package) for role, package in others.items()}
-    settings: dict[str, Any] = {
+    settings: EvaluationSettings = {
         "recipe": run.spec.recipe,
         "models": models,
         "data": storage.put(data),
@@ -225,7 +232,7 @@ def _keep_drift_reference(run: Run, job: Job) -> None:
 
 
 def _warn_of_unknown_classes(run: Run, package: Path) -> None:
-    known = {name.casefold() for name in read_json(package / "model.json")["classes"]}
+    known = {name.casefold() for name in read_config(package)["classes"]}
     unknown = [name for name in data_access.dataset_of(run).classes if name.casefold() not in known]
     if known and unknown:  # A script's model may not name its classes.
         run.log.warning(

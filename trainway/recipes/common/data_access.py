@@ -1,7 +1,7 @@
 """A run's way to its dataset, whose bytes are in the home or only on the target."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -113,7 +113,7 @@ def pack_held_out(run: Run, held_out: HeldOut, kind: DataKind) -> Path:
     return run.home / operations_for(run, dataset).pack(kind, request)
 
 
-def call_on_login_node(run: Run, module: str, request: dict[str, Any], label: str) -> Any:
+def call_on_login_node(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
     if not run.target.login_node:
         raise BadInput("This target has no login node on which to read data.")
     return run.target.login_node.call(module, request, run.python, label, run.progress)

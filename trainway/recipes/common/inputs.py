@@ -21,6 +21,8 @@ from trainway.data.sources import fetching
 from trainway.data.sources.listing import Listing
 from trainway.data.store.objects import verified
 from trainway.data.store.versions import Store, Version
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
 from trainway.spec.fields import DATASET_VERSION, ON_TARGET, URL
 from trainway.spec.model import Data
 from trainway.targets.base import Target
@@ -28,7 +30,6 @@ from trainway.targets.base import Target
 if TYPE_CHECKING:
     import pandas
 
-Item = dict[str, Any]
 Form = Literal["images", "text", "chat", "table", "files"]
 REQUEST = "request"  # the name of an input that has none
 
@@ -53,7 +54,7 @@ class InputReader(ABC):
     form: ClassVar[Form] = "files"  # with which the web app tries a model
 
     home: Home
-    config: dict[str, Any]  # the packaged model's
+    config: ModelConfig  # the packaged model's
     data: Data
     base: Path  # of relative paths
     scratch: Path
@@ -61,7 +62,7 @@ class InputReader(ABC):
     target: Target | None = None
 
     @classmethod
-    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+    def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         if embeddings:
             return ["embedding"]
         return (
@@ -71,12 +72,12 @@ class InputReader(ABC):
         )
 
     @classmethod
-    def form_for(cls, config: dict[str, Any]) -> Form:
+    def form_for(cls, config: ModelConfig) -> Form:
         """Choose the web app's form for the packaged model with this `model.json`."""
         return cls.form
 
     @classmethod
-    def value_formats(cls, config: dict[str, Any]) -> dict[str, Callable[[float], str]]:
+    def value_formats(cls, config: ModelConfig) -> dict[str, Callable[[float], str]]:
         """Return, by name, how to show those measures of an input that are no plain numbers."""
         return {}
 
@@ -86,7 +87,7 @@ class InputReader(ABC):
         return frame
 
     @classmethod
-    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+    def example(cls, config: ModelConfig, usual: dict[str, object]) -> Any:
         """One input for `read_json`, if it can make one up. `usual` has typical values by column."""
         return None
 
@@ -96,7 +97,7 @@ class InputReader(ABC):
     def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
         """An item for each value: a file in base 64, alone or under `json_key`."""
         for number, value in enumerate(values, 1):
-            item, text = {"input": f"{REQUEST}#{number}"}, self.only_value(value)
+            item, text = Item(input=f"{REQUEST}#{number}"), self.only_value(value)
             try:
                 content = base64.b64decode(
                     "".join(text.rpartition("base64,")[2].split()), validate=True
@@ -115,7 +116,7 @@ class InputReader(ABC):
             return next(iter(value.values())) if len(value) == 1 else value.get(self.json_key)
         return value
 
-    def as_given(self, item: Item) -> bytes | dict[str, Any]:
+    def as_given(self, item: Item) -> bytes | dict[str, object]:
         """A file's content, or a row of JSON Lines, that is read as this item again."""
         return base64.b64decode(item["bytes"])
 

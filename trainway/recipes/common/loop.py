@@ -3,18 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import suggest
 from trainway.evaluation import multi_label
 from trainway.evaluation.metric_names import lower_is_better
 from trainway.models import packages
+from trainway.models.descriptions import Lineage
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.common import builtin
 from trainway.recipes.common.objectives import Objective, metric_asked_for
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 USUAL_SCALING_STEPS = 200
@@ -58,7 +59,7 @@ class LoopObjective(Objective):
         return [f"train.early_stopping={{metric: {_stopping_metric(spec)}, patience: null}}"]
 
     @classmethod
-    def scaling_settings(cls, spec: Spec) -> dict[str, Any]:
+    def scaling_settings(cls, spec: Spec) -> Tree:
         assert spec.scale
         steps = spec.scale.steps or (USUAL_SCALING_STEPS if spec.scale.goal is None else None)
         length = {"train.max_steps": min(steps, spec.train.max_steps or steps)} if steps else {}
@@ -109,7 +110,7 @@ class LoopDriver(RecipeDriver):
     def training_job(self, run: Run) -> Job:
         return builtin.training_job(run, "training.programs.train")
 
-    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
+    def export(self, run: Run, into: Path, lineage: Lineage) -> str:
         package = builtin.fetch_package(run, into)
         packages.save_for_mlflow(package, into, *self.signature(run), lineage)
         return packages.weights_sha256(*package.glob("*.safetensors"))

@@ -14,6 +14,7 @@ from trainway.runs.record import Trial
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.issues import ValidationIssue
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import explain_errors, safe_name
 
@@ -55,7 +56,7 @@ class Objective(ABC):
         return []
 
     @classmethod
-    def scaling_settings(cls, spec: Spec) -> dict[str, Any]:
+    def scaling_settings(cls, spec: Spec) -> Tree:
         """The settings that make a scaling study's trial short."""
         return {}
 

@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.environments.imports import imported_packages
 from trainway.evaluation import metrics
 from trainway.evaluation.metric_names import lower_is_better
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import MultiLabel, Problem
+from trainway.evaluation.rows import Row, Scores
+from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.base import HeldOut
 from trainway.recipes.common import builtin, data_access
-from trainway.runs.results import Scores
+from trainway.recipes.common.replies import MetricsReply, MetricsSource, PairedArguments
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import holds_module
@@ -94,7 +93,7 @@ def try_out(run: Run, problem: Problem, code: Path | None) -> None:
         builtin.call_once(run, "training.programs.try_plugins", request, "Trying your functions")
 
 
-def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
+def of_model(run: Run) -> tuple[ModelConfig, Path | None]:
     """The `model.json` entries that name the user's code, and its folder.
 
     They are the run's own, or those of the registered model that it scores.
@@ -102,8 +101,12 @@ def of_model(run: Run) -> tuple[dict[str, Any], Path | None]:
     inputs, spec = run.read().inputs, run.spec
     if "model" in inputs:
         package = run.home / inputs["model"]
-        return read_json(package / "model.json"), package / "code"
-    named = {"recipe": spec.recipe, "args": spec.model.args, "metrics": spec.train.metrics}
+        return read_config(package), package / "code"
+    named: ModelConfig = {
+        "recipe": spec.recipe,
+        "args": spec.model.args,
+        "metrics": spec.train.metrics,
+    }
     return named, run.home / inputs["code"] if "code" in inputs else None
 
 
@@ -111,11 +114,12 @@ def compute_custom_metrics(
     run: Run,
     held_out: HeldOut,
     scored: dict[str, list[Row]],
-    source: dict[str, Any],
+    source: MetricsSource,
     code: Path | None,
 ) -> dict[str, Scores]:
     """By role, the user's metrics. The challenger's has any `paired_test` by one of them."""
-    gate, test = run.spec.gate, None
+    gate = run.spec.gate
+    test: PairedArguments | None = None
     if gate.confidence:
         lower, groups = (
             lower_is_better(gate.metric, run.spec.direction_of(gate.metric)),
@@ -128,7 +132,7 @@ def compute_custom_metrics(
             "groups": groups,
         }
     request = {"rows": scored, "source": source, "code": code and str(code), "test": test}
-    found = builtin.call_in_environment(
+    found: MetricsReply = builtin.call_in_environment(
         run, "training.programs.custom_metrics", request, "Computing your metrics"
     )
     if found["trouble"]:

@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from trainway.data.kind import DataKind
 from trainway.data.sources.listing import SPEC_MARK, Listing
@@ -21,6 +21,25 @@ class Guess:
     key: str
     question: str
     choices: list[str]
+
+
+class GuessJson(TypedDict):
+    """A `Guess` as `--json` prints it."""
+
+    key: str
+    question: str
+    choices: list[str]
+
+
+class SuggestionJson(TypedDict):
+    """A `Suggestion` as `--json` prints it."""
+
+    name: str
+    recipe: str
+    text: str
+    inferred: list[str]
+    guesses: list[GuessJson]
+    path: str | None
 
 
 @dataclass(frozen=True)
@@ -37,8 +56,8 @@ class Suggestion:
     guesses: list[Guess]
     path: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    def to_dict(self) -> SuggestionJson:
+        return cast(SuggestionJson, asdict(self))
 
 
 @dataclass(frozen=True)

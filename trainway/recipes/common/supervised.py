@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 from trainway.data.labels import tags
 from trainway.data.store.versions import Version
 from trainway.evaluation import metrics
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import (
     Binary,
     MultiClass,
@@ -18,13 +16,16 @@ from trainway.evaluation.problems import (
     Supervised,
     problem_of,
 )
+from trainway.evaluation.rows import Row, Scores
+from trainway.models.config import ModelConfig
 from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import builtin, data_access, plugins
-from trainway.runs.results import Scores
+from trainway.recipes.common.replies import MetricsSource
 from trainway.runs.run import Run
 from trainway.spec.fields import ON
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree, get
+from trainway.spec.load import get
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 
 CLASSIFIER_SETTINGS = (
@@ -127,7 +128,7 @@ def evaluate(
     problem.draw(scored["challenger"], report)
     scores = {role: _scores(problem, split, rows) for role, rows in scored.items()}
     if own_metrics:
-        source = {
+        source: MetricsSource = {
             "metrics": own_metrics,
             "classes": _classes_of(config, dataset, held_out.dataset),
             "multi_label": is_multi_label,
@@ -139,7 +140,7 @@ def evaluate(
     return scores, problem
 
 
-def _classes_of(config: dict[str, Any], *datasets: Version) -> list[str]:
+def _classes_of(config: ModelConfig, *datasets: Version) -> list[str]:
     """In the order that the user's functions know from training."""
     names = (name for dataset in datasets for name in dataset.classes)
     return list(dict.fromkeys([*config.get("classes", ()), *names]))

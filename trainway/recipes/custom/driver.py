@@ -15,8 +15,7 @@ from trainway.recipes.custom.inputs import FileReader
 from trainway.recipes.script.data_kind import KIND as FILES
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree
-from trainway.spec.migrations import spec_for_job
+from trainway.spec.migrations import Tree, spec_for_job
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 
@@ -62,7 +61,7 @@ class CustomDriver(LoopDriver):
             del scored["champion"]
         config, code = plugins.of_model(run)
         own = plugins.compute_custom_metrics(
-            run, held_out, scored, {key: config[key] for key in ("recipe", "args")}, code
+            run, held_out, scored, {"recipe": config["recipe"], "args": config["args"]}, code
         )
         about = {"split": rows[0]["split"], "samples": len(rows)}
         scores = {

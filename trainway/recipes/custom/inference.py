@@ -7,10 +7,12 @@ import importlib
 import io
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     import pandas
+
+    from trainway.models.predictions import Answer
 
 
 class CustomModel:
@@ -27,7 +29,7 @@ class CustomModel:
         self.network.load_state_dict(load_file(folder / "weights.safetensors"))
         self.network.to(device).eval()
 
-    def answer(self, content: bytes) -> dict[str, Any]:
+    def answer(self, content: bytes) -> Answer:
         """The recipe's prediction for a file, in plain values."""
         import torch  # noqa: PLC0415 (start-up time)
 
@@ -46,7 +48,7 @@ class CustomModel:
 
         with torch.inference_mode():
             answer = self.recipe.predict(forward, io.BytesIO(content))
-        return {name: _plain(value) for name, value in answer.items()}
+        return cast("Answer", {name: _plain(value) for name, value in answer.items()})
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
         """MLflow's entry: the column `file` holds the bytes of files."""

@@ -1,12 +1,13 @@
 """The files that a model of a user's own recipe predicts on."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.data.sources.listing import Listing
 from trainway.data.store.versions import Version
-from trainway.recipes.common.inputs import InputReader, Item
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
+from trainway.recipes.common.inputs import InputReader
 
 
 class FileReader(InputReader):
@@ -17,7 +18,7 @@ class FileReader(InputReader):
     takes_any_file = True
 
     @classmethod
-    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+    def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         if embeddings:
             raise BadInput("A model of your own recipe gives only what its method predict returns.")
         return []

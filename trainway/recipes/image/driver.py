@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import suggest
@@ -18,6 +17,7 @@ from trainway.data.store.versions import Version
 from trainway.evaluation.problems import MultiClass, Problem
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import packages
+from trainway.models.config import ModelConfig
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, stopping_issues
@@ -30,8 +30,8 @@ from trainway.recipes.image.suggest import PHOTOGRAPH_SIDE, PRETRAINED
 from trainway.runs.run import Run
 from trainway.spec.fields import IMPORT_PATH
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree, get
-from trainway.spec.migrations import in_first_spelling
+from trainway.spec.load import get
+from trainway.spec.migrations import Tree, in_first_spelling
 from trainway.spec.model import Model, Spec
 from trainway.targets.base import Target
 from trainway.targets.topology import MIN_AUTO_SHARE
@@ -136,10 +136,10 @@ class ImageDriver(LoopDriver):
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"image": "binary"}, builtin.outputs_of(data_access.dataset_of(run))
 
-    def is_exportable(self, config: dict[str, Any]) -> bool:
+    def is_exportable(self, config: ModelConfig) -> bool:
         return True
 
-    def warm_start(self, package: Path) -> dict[str, Any]:
+    def warm_start(self, package: Path) -> Tree:
         return {"weights": str(package / "weights.safetensors"), "pretrained": False}
 
 

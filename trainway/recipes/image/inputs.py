@@ -12,13 +12,16 @@ from PIL import Image
 from trainway.data.formats.table_files import is_table, read_table
 from trainway.data.sources.listing import Listing
 from trainway.data.store.versions import Store, Version
-from trainway.recipes.common.inputs import InputReader, Item
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
+from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.image.data import idx, image_parquet
 from trainway.recipes.image.data.image_files import has_image_suffix, images_in
 from trainway.recipes.image.data.image_finder import Finder
 from trainway.spec.fields import ON_TARGET
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas
 
 
@@ -31,7 +34,7 @@ class ImageReader(InputReader):
     sample_file, form = "cat.jpg", "images"
 
     @classmethod
-    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+    def example(cls, config: ModelConfig, usual: dict[str, object]) -> Any:
         Image.new("RGB", (8, 8), "grey").save(file := io.BytesIO(), "png")
         return {"image": base64.b64encode(file.getvalue()).decode()}
 
@@ -62,8 +65,8 @@ class ImageReader(InputReader):
             column = finder.column_of(table)
             for _, row in table.rows:
                 found = finder.find(row[column], name)
-                own = {"error": found} if isinstance(found, str) else {"path": found[1].path}
-                yield {"input": row[column]} | own
+                own: Item = {"error": found} if isinstance(found, str) else {"path": found[1].path}
+                yield Item(input=row[column]) | own
 
     def read_version(self, version: Version) -> Iterator[Item]:
         store = Store(self.home)
@@ -78,7 +81,7 @@ class ImageReader(InputReader):
                 yield {"input": sample.id, "path": self.target.storage.path(name), "there": True}
             return
         self.require_here(version)
-        arrays: dict[str, Any] = {}
+        arrays: dict[str, np.ndarray] = {}
         for sample in samples:
             if sample.row is None:
                 yield {"input": sample.id, "path": str(path_of(sample.path))}

@@ -8,9 +8,12 @@ from __future__ import annotations
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from trainway.models.predictions import Answer
 
 
 class ImageClassifier:
@@ -41,7 +44,7 @@ class ImageClassifier:
         pixels /= std
         return {"pixels": pixels}
 
-    def answers(self, files: Sequence[bytes]) -> list[dict[str, Any]]:
+    def answers(self, files: Sequence[bytes]) -> list[Answer]:
         """Predict on the bytes of each image file."""
         decode, levels = self._images["decode"], self.preprocessing.get("levels")
         return self._session.answers([self.prepare(decode(file, levels)) for file in files])

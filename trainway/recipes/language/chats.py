@@ -11,10 +11,11 @@ import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from itertools import islice
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.data.formats.table import Row, Table, key_of
+from trainway.data.store.manifest import ManifestColumns
 from trainway.spec.model import Data
 
 TASK = "chat"
@@ -31,17 +32,26 @@ USUAL_COLUMNS = ("messages", "conversations", "chosen")
 CONTEXT_COLUMNS = ("system", "system prompt", "instruction", "input", "context")
 ROWS_TRIED = 20
 
-Message = dict[str, Any]
+
+class Message(TypedDict, total=False):
+    """One turn of a chat. Any further keys go to the chat template as they are."""
+
+    role: str
+    content: str
+    weight: int
 
 
-def columns_in(table: Table, data: Data) -> dict[str, str]:
+def columns_in(table: Table, data: Data) -> ManifestColumns:
     """What a manifest keeps of the columns that hold chats. Empty if the table has none."""
     if data.has_labels:
         return {}
     has_pairs = table.has("prompt") and table.has("completion")
     if data.prompt or data.completion or (has_pairs and not (data.text or table.has("text"))):
-        named = {key: getattr(data, key) or key for key in ("prompt", "completion")}
-        return {"task": TASK} | {k: table.column(name, f"data.{k}") for k, name in named.items()}
+        return {
+            "task": TASK,
+            "prompt": table.column(data.prompt or "prompt", "data.prompt"),
+            "completion": table.column(data.completion or "completion", "data.completion"),
+        }
     usual = (
         [data.text]
         if data.text
@@ -56,7 +66,7 @@ def columns_in(table: Table, data: Data) -> dict[str, str]:
     return {}
 
 
-def unused_column_warnings(table: Table, columns: Mapping[str, str]) -> list[str]:
+def unused_column_warnings(table: Table, columns: ManifestColumns) -> list[str]:
     """For the columns that the answers may depend on, and that the model would never see."""
     rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
     return [
@@ -111,7 +121,7 @@ def _parsed(cell: str) -> Any:
     return json.loads(cell)
 
 
-def _message(given: Message) -> Message:
+def _message(given: dict[str, Any]) -> Message:
     written = {key.strip().lower(): value for key, value in given.items()}
     role = (written.get("role") or written["from"]).strip().lower()
     keys = [key for key in ("content", "value", "parts") if key in written]
@@ -125,7 +135,5 @@ def _message(given: Message) -> Message:
         for key, value in written.items()
         if key not in ("from", "value", "parts") and (value or (key, value) == ("weight", 0))
     }
-    return more | {
-        "role": ROLES.get(role, role),
-        "content": "" if content is None else str(content),
-    }
+    text = "" if content is None else str(content)
+    return cast(Message, more | {"role": ROLES.get(role, role), "content": text})

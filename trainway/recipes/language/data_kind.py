@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Final
 
 from trainway.core.errors import BadInput
 from trainway.core.progress import Progress, silent
@@ -20,11 +21,11 @@ from trainway.data.splits.traits import Traits
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest, Sample
 from trainway.data.store.versions import Store, Version
-from trainway.evaluation.metrics import Row
+from trainway.evaluation.rows import Row
 from trainway.execution.workers import Plan
 from trainway.recipes.language import chats, texts
 
-ROLES = ("label", "text", "prompt", "completion", "messages")  # of a manifest's columns
+ROLES: Final = ("label", "text", "prompt", "completion", "messages")  # of a manifest's columns
 
 
 class TextKind(DataKind):

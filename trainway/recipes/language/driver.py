@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.core.extras import install_command
@@ -15,9 +14,10 @@ from trainway.core.home import Home
 from trainway.data.report.findings import Findings
 from trainway.data.sources.listing import fingerprint, list_files
 from trainway.data.store.versions import Version
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Row, Scores
 from trainway.models import packages
+from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, LoopObjective, stopping_issues
@@ -28,12 +28,11 @@ from trainway.recipes.language.inputs import TextReader
 from trainway.recipes.language.next_token import MAX_EXPONENT, NextToken
 from trainway.recipes.language.suggest import draft_for
 from trainway.runs.record import Trial
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.spec.fields import OFF
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree, get
-from trainway.spec.migrations import in_first_spelling
+from trainway.spec.load import get
+from trainway.spec.migrations import Tree, in_first_spelling
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 
@@ -105,7 +104,10 @@ class LanguageDriver(LoopDriver):
             supervised.prepare(run, dataset, inputs.get("code"))
         else:
             plugins.try_out(run, NextToken(), inputs.get("code"))
-        request: dict[str, Any] = {"classes": dataset.classes, "length": spec.train.sequence_length}
+        request: dict[str, object] = {
+            "classes": dataset.classes,
+            "length": spec.train.sequence_length,
+        }
         folders = [
             Path(name)
             for name in (spec.model.name, spec.model.tokenizer)
@@ -123,7 +125,7 @@ class LanguageDriver(LoopDriver):
             run, "training.language.prepare", request | model, "Fetching the model", local
         )
         packed = data_access.pack(run, KIND, builtin.training_splits(spec, dataset))
-        request |= {"step": "tokens", "length": read_json(start / "model.json")["sequence_length"]}
+        request |= {"step": "tokens", "length": read_config(start)["sequence_length"]}
         if data_access.is_on_target(run):
             request |= {"start": start, "texts": packed}
             tokens = builtin.prepare_folder_on_target(
@@ -170,10 +172,10 @@ class LanguageDriver(LoopDriver):
             "text": "string"
         }
 
-    def is_exportable(self, config: dict[str, Any]) -> bool:
+    def is_exportable(self, config: ModelConfig) -> bool:
         return bool(config["classes"])
 
-    def warm_start(self, package: Path) -> dict[str, Any]:
+    def warm_start(self, package: Path) -> Tree:
         return {"name": str(package), "pretrained": True}
 
 
@@ -193,7 +195,7 @@ def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
-    config = read_json(start / "model.json")
+    config = read_config(start)
     if config["lacks_template"]:
         run.log.warning(f"{config['name']} has no chat template, so each message is given a line.")
     if tokens.exists():

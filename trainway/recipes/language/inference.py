@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pandas
     import torch
 
+    from trainway.models.predictions import Answer
+
 BATCH = 16
 NEW_TOKENS, ANSWER_TOKENS = 40, 256  # of a continuation, and at most of a chat model's answer
 
@@ -102,7 +104,7 @@ class LanguageModel:
         )
         return self.tokenizer.decode(made[0, given.shape[1] :], skip_special_tokens=True)
 
-    def answers(self, texts: Sequence[str], new_tokens: int | None = None) -> list[dict[str, Any]]:
+    def answers(self, texts: Sequence[str], new_tokens: int | None = None) -> list[Answer]:
         if not self.classes:
             return [{"text": self.generate(text, new_tokens)} for text in texts]
         batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))

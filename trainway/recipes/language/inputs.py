@@ -15,8 +15,11 @@ from trainway.data.formats.probe import is_text
 from trainway.data.formats.table import MAX_TITLE_ROWS, key_of
 from trainway.data.formats.table_files import is_table, read_table, without_secondary
 from trainway.data.sources.listing import Listing
+from trainway.data.store.manifest import ManifestColumns
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
 from trainway.recipes.common import uploads
-from trainway.recipes.common.inputs import REQUEST, Form, InputReader, Item
+from trainway.recipes.common.inputs import REQUEST, Form, InputReader
 from trainway.recipes.language import chats, texts
 from trainway.spec.fields import URL
 
@@ -31,15 +34,15 @@ class TextReader(InputReader):
     sample_file = "texts.txt"
 
     @classmethod
-    def form_for(cls, config: dict[str, Any]) -> Form:
+    def form_for(cls, config: ModelConfig) -> Form:
         return "chat" if config.get("task") == chats.TASK else "text"
 
     @classmethod
-    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+    def example(cls, config: ModelConfig, usual: dict[str, object]) -> Any:
         return {"text": "What is two plus two?"}
 
     @classmethod
-    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+    def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         generates = not (embeddings or config["classes"])
         return ["text"] if generates else super().answer_columns(config, embeddings)
 
@@ -57,7 +60,7 @@ class TextReader(InputReader):
         if is_table(name) and self.config.get("task") == chats.TASK:
             found = self._prompts(Path(path), name)
         elif is_table(name):
-            column = {"text": self.data.text} if self.data.text else {}
+            column: ManifestColumns = {"text": self.data.text} if self.data.text else {}
             documents = texts.documents(Path(path), name, column, self.data.encoding)
             found = (text for _, text in documents)
         else:
@@ -100,7 +103,7 @@ class TextReader(InputReader):
             raise BadInput('give a text, as {"text": "…"}')
         return _asked(value, name) if is_chat and chats.MESSAGES.match(value) else value
 
-    def as_given(self, item: Item) -> dict[str, Any]:
+    def as_given(self, item: Item) -> dict[str, object]:
         is_chat = self.config.get("task") == chats.TASK
         return {(is_chat and self.data.prompt) or self.data.text or "text": item["text"]}
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainway.evaluation.metrics import Row, Scorer
+from trainway.evaluation.metrics import Scorer
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Row
 
 MAX_EXPONENT = 700  # beyond which a perplexity would overflow
 
@@ -16,8 +17,10 @@ class NextToken(Problem):
     name, metrics, view = "language modelling", ("perplexity", "loss", "accuracy"), "tokens"
 
     def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
-        key = {"accuracy": "right", "loss": "summed_loss", "perplexity": "summed_loss"}[metric]
-        totals, tokens = (np.array([row[name] for row in rows]) for name in (key, "tokens"))
+        if metric not in self.metrics:
+            raise KeyError(metric)
+        totals = np.array([row["right" if metric == "accuracy" else "summed_loss"] for row in rows])
+        tokens = np.array([row["tokens"] for row in rows])
 
         def score(weights: np.ndarray) -> float:
             per_token = float(weights @ totals / (weights @ tokens))

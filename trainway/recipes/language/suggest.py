@@ -82,7 +82,7 @@ def _chat(source: Path, table: Table, tallies: dict[str, Tally], has_gpu: bool) 
     )
     pair = next((one for one in pairs if is_prose(tallies[one[0]])), None)
     if found := chats.columns_in(table, Data(source="any")):
-        where = " and ".join(value for key, value in found.items() if key != "task")
+        where = " and ".join(str(name) for key, name in found.items() if key != "task")
     elif pair and not table.has("label"):
         where = " and ".join(pair)
         draft.set("data.prompt", pair[0])

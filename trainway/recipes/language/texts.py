@@ -26,7 +26,7 @@ from trainway.data.report.findings import Outcome
 from trainway.data.sources.listing import Listing
 from trainway.data.splits.assignment import draw, of_files
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import FORMAT, Manifest, Sample, classes_of
+from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
 from trainway.data.store.objects import verified
 from trainway.data.store.versions import Store
 from trainway.recipes.language import chats
@@ -37,7 +37,7 @@ Document = tuple[int, str]  # its row and text
 
 
 def documents(
-    path: Path, name: str, columns: dict[str, str], encoding: str | None = None
+    path: Path, name: str, columns: ManifestColumns, encoding: str | None = None
 ) -> Iterator[Document]:
     """A table's rows; or a plain file's paragraphs, or lines if it has none, which join to the file."""
     if holds_rows(name, columns):
@@ -62,29 +62,33 @@ def documents(
     yield from ((row, part) for row, part in enumerate(parts) if part.strip())
 
 
-def holds_rows(name: str, columns: dict[str, str]) -> bool:
+def holds_rows(name: str, columns: ManifestColumns) -> bool:
     """Tell whether a file is a table. One with labels is under any name, such as `train.txt`."""
     return bool({"label", "task"} & set(columns)) or table_files.is_table(name)
 
 
-def open_table(path: Path, name: str, columns: dict[str, str], encoding: str | None) -> Table:
-    known_column = next(
-        filter(None, map(columns.get, ("label", "text", "prompt", "messages"))), "text"
+def open_table(path: Path, name: str, columns: ManifestColumns, encoding: str | None) -> Table:
+    named = (
+        columns.get("label"),
+        columns.get("text"),
+        columns.get("prompt"),
+        columns.get("messages"),
     )
+    known_column = next(filter(None, named), "text")
     return table_files.read_table(path, name, known_column, encoding)
 
 
-def _text_column(table: Table, columns: dict[str, str]) -> str:
+def _text_column(table: Table, columns: ManifestColumns) -> str:
     others = text_candidates(table, columns.get("label"))
     usual = others[0] if len(others) == 1 else "text"
     return table.column(columns.get("text") or usual, "data.text")
 
 
-def _text_reader(table: Table, columns: dict[str, str]) -> Callable[[int, Row], str]:
+def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row], str]:
     """From a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
-        keys = {"messages", "prompt", "completion"} & set(columns)
-        own = {key: table.column(columns[key], "") for key in keys}
+        keys = ("messages", "prompt", "completion")
+        own = {key: table.column(str(name), "") for key, name in columns.items() if key in keys}
         return lambda line, row: chats.text_in(row, own, f"{table.name}, line {line},")
     column, is_labelled = _text_column(table, columns), bool({"label", "task"} & set(columns))
 
@@ -99,7 +103,9 @@ def _text_reader(table: Table, columns: dict[str, str]) -> Callable[[int, Row], 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
     data = context.data
-    columns = {key: value for key in ("text", "label") if (value := getattr(data, key))}
+    columns: ManifestColumns = {"text": data.text} if data.text else {}
+    if data.label:
+        columns["label"] = data.label
     columns |= context.task_entry()
     suffixes: tuple[str, ...] = (*table_files.SUFFIXES, *table_files.SECONDARY_SUFFIXES)
     needs_tables = bool(data.has_labels or data.prompt or data.completion)
@@ -109,7 +115,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     files = context.keep({name: listing[name] for name in splits})
     paths = {name: context.path(name, files[name]) for name in splits}
     is_table = {name: needs_tables or holds_rows(name, columns) for name in splits}
-    known = columns | ({"prompt": data.prompt} if data.prompt else {})
+    known = columns | {"prompt": data.prompt} if data.prompt else columns
     opened = [open_table(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
     label = data.label
     if opened and (chat_columns := chats.columns_in(opened[0], data)):
@@ -169,7 +175,7 @@ def _content_of(text: str) -> str:
 
 
 def _rows(
-    table: LabelledTable, columns: dict[str, str], context: IngestContext
+    table: LabelledTable, columns: ManifestColumns, context: IngestContext
 ) -> Iterator[Sample]:
     text_in, by_file = _text_reader(table.table, columns), context.data.group_rule == "file"
     if context.data.group_rule and not (by_file or context.held_out):

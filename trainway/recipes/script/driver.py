@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput
-from trainway.core.files import read_json
 from trainway.core.home import Home
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
 from trainway.environments.imports import imported_packages, unknown_imports
+from trainway.evaluation.rows import Scores
 from trainway.evaluation.sample_results import SampleResults
+from trainway.models.config import ModelConfig, read_config
+from trainway.models.descriptions import Lineage
 from trainway.models.packages import package_in
 from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
 from trainway.recipes.common import data_access
@@ -34,12 +35,11 @@ from trainway.recipes.script import settings as script_settings
 from trainway.recipes.script.data_kind import KIND
 from trainway.recipes.script.inputs import READERS
 from trainway.recipes.script.objective import ScriptObjective
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 from trainway.tracking.mlflow_store import tracking_uri
@@ -145,7 +145,7 @@ class ScriptDriver(RecipeDriver):
             return replace(scored, champion=champion.metrics)
         return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
 
-    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str | None:
+    def export(self, run: Run, into: Path, lineage: Lineage) -> str | None:
         model = model_files.collect_model(run, Tracking(run))
         if model is None:
             return None
@@ -175,7 +175,7 @@ class ScriptDriver(RecipeDriver):
         """To score a model without `script.evaluate`, Trainway reads the labels itself."""
         record = run.read()
         if record.uses and run.spec.script and not run.spec.script.evaluate:
-            return kind_named(read_json(run.home / record.inputs["model"] / "model.json")["inputs"])
+            return kind_named(read_config(run.home / record.inputs["model"])["inputs"])
         return self.data_kind
 
     def predictor_in(self, mlflow_model: Path) -> Path:
@@ -187,7 +187,7 @@ class ScriptDriver(RecipeDriver):
             "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
         )
 
-    def reader_for(self, config: dict[str, Any]) -> type[InputReader]:
+    def reader_for(self, config: ModelConfig) -> type[InputReader]:
         return READERS[config["inputs"]]
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:

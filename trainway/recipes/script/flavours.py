@@ -14,7 +14,7 @@ import shutil
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import yaml
 
@@ -23,6 +23,8 @@ from trainway.data.sources.listing import split_of_folder
 from trainway.data.store.versions import Store
 from trainway.environments.imports import imported_packages
 from trainway.models import packages
+from trainway.models.config import ModelConfig
+from trainway.models.descriptions import Lineage
 from trainway.recipes.common import publishing
 from trainway.recipes.image import inference as image_inference
 from trainway.recipes.image.data.image_files import has_image_suffix
@@ -62,8 +64,6 @@ PACKAGES = {
 RESHAPING = ("Identity", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Cast")
 LINEAR = ("Gemm", "MatMul", "Add", "Conv")
 
-Config = dict[str, Any]
-
 
 def predictor_in(mlflow_model: Path) -> Path | None:
     """The package that `predict` runs, if the model has one."""
@@ -71,7 +71,7 @@ def predictor_in(mlflow_model: Path) -> Path | None:
     return folder if (folder / "inference.py").exists() and (folder / "model").is_dir() else None
 
 
-def save_for_mlflow(run: Run, files: Path, into: Path, lineage: dict[str, Any]) -> None:
+def save_for_mlflow(run: Run, files: Path, into: Path, lineage: Lineage) -> None:
     """An MLflow model stays one, unless `script.load` says how to run it."""
     from mlflow.models import Model
 
@@ -91,18 +91,18 @@ def save_for_mlflow(run: Run, files: Path, into: Path, lineage: dict[str, Any]) 
     described.save(str(into / "MLmodel"))
 
 
-def _add_transformers(run: Run, into: Path, described: Model) -> Config | None:
+def _add_transformers(run: Run, into: Path, described: Model) -> ModelConfig | None:
     files = packages.package_in(into)
     folders = [
         config.parent
         for config in files.rglob("config.json")
-        if read_json_or(config, Config()).get("architectures")
+        if read_json_or(config, dict[str, list[str]]()).get("architectures")
         and any(file.suffix in (".safetensors", ".bin") for file in config.parent.glob("*model*"))
     ]
     if not folders:
         return None
     folder = min(folders, key=_final_first)
-    architecture = read_json_or(folder / "config.json", Config())["architectures"][0]
+    architecture = read_json_or(folder / "config.json", dict[str, list[str]]())["architectures"][0]
     task, inputs = next(TASKS[end] for end in TASKS if architecture.endswith(end))
     parts = {name: kind for name, (file, kind) in COMPONENTS.items() if (folder / file).exists()}
     for name in parts:
@@ -142,7 +142,7 @@ def _final_first(folder: Path) -> tuple[bool, int, int]:
     return bool(step), -int(step[1]) if step else 0, len(folder.parts)
 
 
-def _add_onnx(run: Run, into: Path, described: Model) -> Config | None:
+def _add_onnx(run: Run, into: Path, described: Model) -> ModelConfig | None:
     files = packages.package_in(into)
     graphs = sorted(files.rglob("*.onnx"))
     if len(graphs) > 1:
@@ -160,11 +160,11 @@ def _add_onnx(run: Run, into: Path, described: Model) -> Config | None:
         providers=["CPUExecutionProvider"],
     )
     _add_pyfunc(run, into, described, "mlflow.onnx", PACKAGES["onnx"], data=graph.name)
-    config = {"runtime": "onnx", "path": graph.relative_to(files.parent).as_posix()}
+    config: ModelConfig = {"runtime": "onnx", "path": graph.relative_to(files.parent).as_posix()}
     return config | _about_graph(graph)
 
 
-def _about_graph(file: Path) -> Config:
+def _about_graph(file: Path) -> ModelConfig:
     """What it takes, and whether a single number from it is a logit or a probability."""
     if not find_spec("onnx"):
         return {}
@@ -185,7 +185,7 @@ def _about_graph(file: Path) -> Config:
     }
 
 
-def _add_function(run: Run, loader: str, into: Path, described: Model) -> Config:
+def _add_function(run: Run, loader: str, into: Path, described: Model) -> ModelConfig:
     files, code = packages.package_in(into), run.home / run.read().inputs["code"]
     for file in code.rglob("*.py"):  # The copy is published, so it takes nothing but code.
         (copy := files.parent / "code" / file.relative_to(code)).parent.mkdir(
@@ -223,7 +223,7 @@ def _versions(run: Run) -> dict[str, str]:
     return {name: version.partition("+")[0] for name, version in run.packages().items()}
 
 
-def _write_predictor(run: Run, script: Script, config: Config, into: Path) -> None:
+def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) -> None:
     dataset, folder = run.read().dataset, packages.package_in(into).parent
     names = list(Store(run.home).manifest(dataset.digest).files) if dataset else []
     images = [name for name in names if has_image_suffix(name)]

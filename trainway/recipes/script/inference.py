@@ -14,18 +14,19 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 if TYPE_CHECKING:
     import pandas
 
+    from trainway.models.config import ModelConfig
+    from trainway.models.predictions import Answer
+
 BATCH = 32
 NEW_TOKENS = 40
 LABEL_COLUMNS = ("target", "class", "y")  # unless the graph needs them as features
-
-Answer = dict[str, Any]
 
 
 class WrongInput(ValueError):
@@ -60,7 +61,7 @@ class ScriptModel:
 
     def _answer(self, output: Any) -> Answer:
         if isinstance(output, dict):
-            return {key: _plain(value) for key, value in output.items()}
+            return cast("Answer", {key: _plain(value) for key, value in output.items()})
         values = np.asarray(output)
         if values.size == 1:
             return self._single(values.item())
@@ -137,7 +138,7 @@ def _label(value: Any) -> str | float:
 
 
 class _Function:
-    def __init__(self, folder: Path, config: dict[str, Any], device: str) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         self.classes: list[str] = []
         module, _, name = config["load"].partition(":")
         # It stays on the path, since the function may import more when it is called.
@@ -161,7 +162,7 @@ class _Function:
 
 
 class _Transformers:
-    def __init__(self, folder: Path, config: dict[str, Any], device: str) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         import torch
         import transformers
 
@@ -213,7 +214,7 @@ class _Transformers:
 
 
 class _Onnx:
-    def __init__(self, folder: Path, config: dict[str, Any], device: str) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
         import onnxruntime
 

@@ -1,13 +1,14 @@
 """The inputs that a script's model predicts on."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns
 from trainway.data.formats.table import Table, key_of
 from trainway.data.labels.label_cells import USUAL_COLUMNS
-from trainway.recipes.common.inputs import InputReader, Item
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
+from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.image.inputs import ImageReader
 from trainway.recipes.language.inputs import TextReader
 from trainway.recipes.tabular.inputs import RowReader, rows_or_errors
@@ -15,7 +16,7 @@ from trainway.recipes.tabular.inputs import RowReader, rows_or_errors
 MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 
 
-def _answer_columns(config: dict[str, Any], embeddings: bool) -> list[str]:
+def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
     if embeddings:
         raise BadInput("A script's model has no embeddings.")
     return ["text"] if config.get("generates") else ["label", "probability"]
@@ -35,14 +36,14 @@ class ScriptRows(RowReader):
     answer_columns = staticmethod(_answer_columns)
 
     @classmethod
-    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> None:
+    def example(cls, config: ModelConfig, usual: dict[str, object]) -> None:
         """Only the script knows its columns."""
 
     @property
     def known_column(self) -> str:
         return self.data.label or USUAL_COLUMNS[0]
 
-    def as_given(self, item: Item) -> dict[str, Any]:
+    def as_given(self, item: Item) -> dict[str, object]:
         return item["values"]
 
     def read_rows(self, table: Table) -> Iterator[Item]:

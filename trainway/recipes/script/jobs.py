@@ -5,10 +5,10 @@ from pathlib import Path
 
 from trainway.core.files import digest_of
 from trainway.core.privacy import redact
+from trainway.evaluation.rows import Scores
 from trainway.recipes.script import command, flavours, results, settings
 from trainway.recipes.script.launcher_commands import unwrap
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime import script_checkpoints
 from trainway.runtime.job import Job, JobOptions

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainway.recipes.script.command import PLACEHOLDER
+from trainway.spec.migrations import Tree
 
 NODES, PROCESSES = "compute.nodes", "compute.processes_per_node"
 TOTAL = "processes on all nodes"
@@ -66,7 +67,7 @@ EVERY_DEVICE = ("auto", "gpu", "xpu", "cpu")
 @dataclass
 class Unwrapped:
     program: list[str]  # what each rank runs
-    settings: dict[str, Any] = field(default_factory=dict)  # by dotted key
+    settings: Tree = field(default_factory=dict)  # by dotted key
     problem: str | None = None
 
 
@@ -92,7 +93,7 @@ def unwrap(words: list[str], params: Mapping[str, Any], code: str) -> Unwrapped:
 def _read_options(
     launcher: str, words: list[str], params: Mapping[str, Any], code: str
 ) -> Unwrapped:
-    settings: dict[str, Any] = {"compute.launcher": launcher} if launcher == "accelerate" else {}
+    settings: Tree = {"compute.launcher": launcher} if launcher == "accelerate" else {}
     interpreter, passed_on, rest = ["python"], [], list(words)
     while rest and rest[0].startswith("-"):
         option, has_value, value = rest.pop(0).partition("=")

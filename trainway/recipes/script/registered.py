@@ -13,8 +13,8 @@ from trainway.core.files import digest_of
 from trainway.data.labels.label_cells import label_key
 from trainway.data.store.versions import Store
 from trainway.evaluation import metrics
-from trainway.evaluation.metrics import Row
 from trainway.evaluation.problems import MultiClass, Regression
+from trainway.evaluation.rows import Row
 from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common import builtin, data_access
 from trainway.recipes.data_kinds import kind_named

@@ -20,11 +20,11 @@ from trainway.data.formats.table import key_of
 from trainway.data.formats.table_files import read_table
 from trainway.evaluation import metrics
 from trainway.evaluation.problems import MultiClass, Problem, Regression
+from trainway.evaluation.rows import Row, Scores
 from trainway.evaluation.sample_results import SampleResults
 from trainway.recipes.script import hints
 from trainway.recipes.script.file_times import file_times
 from trainway.runs.job_files import JobFiles
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.capture.points import SOURCES
 from trainway.spec.model import flatten
@@ -199,15 +199,20 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         key: table.column(key, "its header to id,label,prediction")
         for key in ("id", "label", "prediction")
     }
-    rows: list[dict[str, Any]] = [
-        {key: row[column] for key, column in columns.items()} for row in written
+    rows: list[Row] = [
+        {
+            "id": row[columns["id"]],
+            "label": row[columns["label"]],
+            "prediction": row[columns["prediction"]],
+        }
+        for row in written
     ]
     if run.spec.gate.slices != "auto":
         sliced = [table.column(one, "gate.slices to its columns") for one in run.spec.gate.slices]
         for row, cells in zip(rows, written, strict=True):
             row["slices"] = {column: cells[column].strip() for column in sliced}
     for row in rows:
-        row |= {key: plain_label(row[key]) for key in ("label", "prediction")}
+        row |= {"label": plain_label(row["label"]), "prediction": plain_label(row["prediction"])}
     repeated = [id for id, count in Counter(row["id"] for row in rows).items() if count > 1]
     if repeated or not rows:
         raise BadInput(

@@ -14,13 +14,13 @@ from trainway.evaluation.metric_names import (
     is_loss,
     lower_is_better,
 )
+from trainway.evaluation.rows import Scores
 from trainway.evaluation.saved_score import report_of_weights
 from trainway.recipes.base import Scored
 from trainway.recipes.script import results
 from trainway.recipes.script.model_files import Weights
 from trainway.recipes.script.results import ReportedScores
 from trainway.runs.job_files import JobFiles
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.capture.points import SOURCES
 from trainway.runtime.events import Event

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.extras import install_command
@@ -18,8 +17,11 @@ from trainway.core.home import Home
 from trainway.data.store.versions import Version
 from trainway.evaluation import metrics
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Scores
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
+from trainway.models.config import read_config
+from trainway.models.descriptions import Lineage
 from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.objectives import Objective
@@ -29,11 +31,10 @@ from trainway.recipes.tabular.estimators import library_of
 from trainway.recipes.tabular.inputs import RowReader
 from trainway.recipes.tabular.suggest import draft_for
 from trainway.runs.jobs import one_process_per_node
-from trainway.runs.results import Scores
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.load import Tree
+from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
 
@@ -66,7 +67,7 @@ class FoldObjective(Objective):
         return [f"train.folds={spec.train.folds or TRIAL_FOLDS}"]
 
     @classmethod
-    def scaling_settings(cls, spec: Spec) -> dict[str, Any]:
+    def scaling_settings(cls, spec: Spec) -> Tree:
         return {"train.folds": spec.train.folds}
 
     def so_far(self, logged: list[float]) -> float:
@@ -178,9 +179,9 @@ class TabularDriver(RecipeDriver):
     def suggest_for_data(self, found: FoundData) -> Draft | None:
         return draft_for(found) if found.kind.samples_are_rows else None
 
-    def export(self, run: Run, into: Path, lineage: dict[str, Any]) -> str:
+    def export(self, run: Run, into: Path, lineage: Lineage) -> str:
         package = builtin.fetch_package(run, into)
-        config = read_json(package / "model.json")
+        config = read_config(package)
         outputs = builtin.LABELS if config["classes"] else {"label": "double"}
         packages.save_for_mlflow(
             package, into, dict.fromkeys(config["features"], "any"), outputs, lineage
@@ -189,7 +190,7 @@ class TabularDriver(RecipeDriver):
         return config.get("weights_sha256") or file_digest(package / "estimator.pickle")
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
-        config = read_json(package / "model.json")
+        config = read_config(package)
         task = "classification" if config["classes"] else "regression"
         data = kept["data"] | {"columns": config["features"], "task": task}
         return kept | {

@@ -10,8 +10,10 @@ from trainway.data.formats import cells, columns
 from trainway.data.formats.table import Table, key_of, table_of
 from trainway.data.formats.table_files import is_table, read_table, without_secondary
 from trainway.data.sources.listing import Listing
+from trainway.models.config import ModelConfig
+from trainway.models.predictions import Item
 from trainway.recipes.common import uploads
-from trainway.recipes.common.inputs import REQUEST, InputReader, Item
+from trainway.recipes.common.inputs import REQUEST, InputReader
 from trainway.spec.model import Data
 
 
@@ -25,18 +27,18 @@ class RowReader(InputReader):
     sample_file, form = "rows.csv", "table"
 
     @classmethod
-    def value_formats(cls, config: dict[str, Any]) -> dict[str, Callable[[float], str]]:
+    def value_formats(cls, config: ModelConfig) -> dict[str, Callable[[float], str]]:
         features = config.get("features", {})
         return {name: date_text for name, kind in features.items() if kind == "date"}
 
     @classmethod
-    def example(cls, config: dict[str, Any], usual: dict[str, Any]) -> Any:
+    def example(cls, config: ModelConfig, usual: dict[str, object]) -> Any:
         kinds = config["features"]
         cells = ("some text" if kinds[name] == "text" else usual.get(name) for name in kinds)
         return _row_of(kinds, map(_rounded, cells))
 
     @classmethod
-    def answer_columns(cls, config: dict[str, Any], embeddings: bool) -> list[str]:
+    def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         if embeddings:
             raise BadInput("A model of tables has no embeddings.")
         return super().answer_columns(config, embeddings)
@@ -62,7 +64,7 @@ class RowReader(InputReader):
         """A row is an object by column. One that lacks a column fails alone, since it may be misspelt."""
         needed: dict[str, str] = {key_of(name): name for name in self.config.get("features", ())}
         errors: dict[int, str] = {}
-        rows: dict[int, dict[str, Any]] = {}
+        rows: dict[int, dict[str, object]] = {}
         for number, value in enumerate(values):
             if not isinstance(value, dict):
                 errors[number] = "give a row as an object, with a value for each column"
@@ -84,7 +86,7 @@ class RowReader(InputReader):
         for number in range(len(values)):
             yield items[number] | {"input": f"{REQUEST}#{number + 1}"}
 
-    def _read_objects(self, rows: list[dict[str, Any]]) -> list[Item]:
+    def _read_objects(self, rows: list[dict[str, object]]) -> list[Item]:
         """If they cannot be read together, as with an ambiguous date, each is read alone."""
         try:
             return list(self.read_rows(table_of(REQUEST, rows)))
@@ -98,7 +100,7 @@ class RowReader(InputReader):
         """`data.decimal` is for written numbers. Those of JSON and Parquet always have a point."""
         return self.data if table.separator else self.data.model_copy(update={"decimal": "auto"})
 
-    def as_given(self, item: Item) -> dict[str, Any]:
+    def as_given(self, item: Item) -> dict[str, object]:
         return _row_of(self.config["features"], item["values"])
 
     def read_rows(self, table: Table) -> Iterator[Item]:
@@ -134,7 +136,7 @@ class RowReader(InputReader):
                 yield item | {"error": str(error)}
 
 
-def _alike(rows: dict[int, dict[str, Any]]) -> Iterable[list[int]]:
+def _alike(rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
     """Rows with the same columns, and with texts in the same ones of those that also hold numbers.
 
     Otherwise one row's "1,5" would make thousands of another's 1.234.
@@ -153,7 +155,7 @@ def date_text(days: float) -> str:
     return moment.isoformat().removesuffix("T00:00:00")
 
 
-def _row_of(kinds: dict[str, str], values: Iterable[Any]) -> dict[str, Any]:
+def _row_of(kinds: dict[str, str], values: Iterable[Any]) -> dict[str, object]:
     return {
         name: date_text(value) if kind == "date" and value is not None else value
         for (name, kind), value in zip(kinds.items(), values, strict=True)

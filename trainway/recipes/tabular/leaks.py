@@ -16,6 +16,7 @@ import numpy as np
 
 from trainway.data.formats.columns import Value
 from trainway.data.formats.table import key_of
+from trainway.data.report.schema import Leak
 
 ROWS_SAMPLED, CELLS_SAMPLED = 2000, 400_000  # the rows are for each class
 MIN_ROWS = 30
@@ -54,8 +55,6 @@ DATE_PROPERTIES: dict[str, Callable[[float], object]] = {
     "its time of day": lambda days: round(days % 1 * 24),
 }
 
-Leak = dict[str, Any]  # `column`, `kind`, the property that it leaks `by`, and its `skill`
-
 
 class LeakScreen:
     """Keeps a seeded sample of the rows that it is shown.
@@ -91,7 +90,7 @@ class LeakScreen:
             return []
         labels = np.array([label for _, label in rows])
         scorer = _Regression(labels) if self.is_regression else _Classification(labels)
-        found = []
+        found: list[Leak] = []
         for number, (column, kind) in enumerate(self.features.items()):
             cells = [values[number] for values, _ in rows]
             for by, skill in _strong_properties(cells, kind, scorer):

@@ -23,11 +23,12 @@ from trainway.data.labels.label_cells import label_key, labels_in, with_one_spel
 from trainway.data.labels.labelled_tables import LabelledTable, with_labels
 from trainway.data.report import accounting
 from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
 from trainway.data.splits.assignment import draw, of_files
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import FORMAT, Manifest, Sample, classes_of
+from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
 from trainway.data.store.objects import verified
 from trainway.data.store.versions import Store
 from trainway.execution.workers import chunks
@@ -40,8 +41,6 @@ MAX_CLASSES = 1000
 ROWS_PER_GROUP = 16_384
 EARLY_ROWS = "{:,} held-out rows are earlier than the last training row, by data.time."
 LABEL = ""  # its key among the features, none of which has that name
-
-Schema = dict[str, Any]  # label, task, features' kinds, each file's styles, and any encoding
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
@@ -63,7 +62,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         )
     tables = with_labels(opened, data.label, splits, context)
     files = {table.name: files[table.name] for table in tables}
-    schema: Schema = _schema(tables, context) | context.encoding_entry()
+    schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
     screen = LeakScreen(schema["features"], schema["task"])
     samples = list(_samples(tables, schema, screen, context))
     accounting.require_few_lost(findings, len(samples), "rows")
@@ -88,7 +87,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     return Manifest("table", files, samples, classes, schema)
 
 
-def _schema(tables: list[LabelledTable], context: IngestContext) -> Schema:
+def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColumns:
     data, first = context.data, tables[0]
     tallies_by_table = []
     for table in tables:
@@ -107,8 +106,8 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> Schema:
         own = {name: table.table.column(name, "") for name in wanted}
         found = columns.styles_of(table.table, tallies, {own[n]: wanted[n] for n in wanted}, data)
         styles[table.name] = {name: found[own[name]] for name in wanted if own[name] in found}
-    schema = {"label": label, "task": task, "features": features, "styles": styles}
-    return schema | ({"time": time} if time else {})
+    schema: ManifestColumns = {"label": label, "task": task, "features": features, "styles": styles}
+    return schema | {"time": time} if time else schema
 
 
 def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) -> None:
@@ -162,7 +161,7 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
     return {column: kind}
 
 
-def _time_reader(table: Table, schema: Schema) -> Callable[[int, Row], float]:
+def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], float]:
     """From a row's line and cells to its time, which is 0 for a table that has none."""
     if "time" not in schema:
         return lambda line, row: 0.0
@@ -243,7 +242,7 @@ def _features(
             features[column] = kind
         distinct = min(len(tally.distinct), columns.MAX_DISTINCT)
         described.append(
-            {"name": column, "kind": kind, "missing": tally.missing, "distinct": distinct}
+            ColumnFacts(name=column, kind=kind, missing=tally.missing, distinct=distinct)
         )
     if not features:
         # The columns also seem empty when the rows are lost for their labels.
@@ -254,7 +253,7 @@ def _features(
     return features
 
 
-def _row_reader(table: Table, schema: Schema) -> Callable[[int, Row, str], list[Value]]:
+def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, str], list[Value]]:
     """From a row's line, cells and label to its features, and last its label as a value."""
     styles, name = schema["styles"][table.name], schema["label"]
     features = [
@@ -275,7 +274,7 @@ def _row_reader(table: Table, schema: Schema) -> Callable[[int, Row, str], list[
 
 
 def _samples(
-    tables: list[LabelledTable], schema: Schema, screen: LeakScreen, context: IngestContext
+    tables: list[LabelledTable], schema: ManifestColumns, screen: LeakScreen, context: IngestContext
 ) -> Iterator[Sample]:
     """A row is known by its features, so it stays in its split when it moves or is relabelled."""
     seen: Counter[str] = Counter()

@@ -11,8 +11,8 @@ from typing import Any
 from trainway.core.errors import BadInput
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
+from trainway.spec.migrations import Tree
 
-Tree = dict[str, Any]  # free-form YAML: a user's job, or a spec before validation
 READ = {
     "$schema",
     "type",

@@ -11,7 +11,7 @@ from trainway.data.report.findings import Findings, Outcome
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import File, Manifest, Sample, classes_of
+from trainway.data.store.manifest import File, Manifest, ManifestColumns, Sample, classes_of
 from trainway.recipes.image.data import (
     class_folders,
     idx,
@@ -54,7 +54,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
     _compare_images(samples, files, context)
     context.metadata = metadata.collect((cells.get(s.path, {}) for s in samples), data.group)
-    columns = {**_levels_entry(files, context), **context.task_entry()}
+    columns = _levels_entry(files, context) | context.task_entry()
     return Manifest("images", files | others, samples, classes, columns)
 
 
@@ -104,7 +104,7 @@ def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageS
     return map(ImageSummary.from_bytes, filter(None, map(context.summary_of, files)))
 
 
-def _levels_entry(files: dict[str, File], context: IngestContext) -> dict[str, list[float]]:
+def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestColumns:
     """What the manifest keeps of the rule for deep images. The default rule adds nothing."""
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
     if chosen := levels.choose(ranges, context.findings):

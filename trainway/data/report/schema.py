@@ -1,0 +1,75 @@
+"""The keys of a dataset version's report."""
+
+from typing import Literal, TypedDict
+
+PairsKey = Literal["duplicates", "leaks", "two_labels", "split_groups"]
+
+
+class Pairs(TypedDict):
+    """How many samples repeat another, with `examples` that each pair two ids."""
+
+    count: int
+    examples: list[list[str]]
+
+
+class Imbalance(TypedDict):
+    """How many times the training samples of the `smallest` class the `largest` has."""
+
+    ratio: float
+    largest: str
+    smallest: str
+
+
+class InputCounts(TypedDict):
+    """What became of a source's files or rows. `left_out` goes by reason."""
+
+    total: int
+    used: int
+    left_out: dict[str, int]
+
+
+class ColumnFacts(TypedDict):
+    """One column of a table, with its counts of missing and of distinct values."""
+
+    name: str
+    kind: str
+    missing: int
+    distinct: int
+
+
+class Leak(TypedDict):
+    """A column that gives the label away, the property that it does so `by`, and its `skill`."""
+
+    column: str
+    kind: str
+    by: str
+    skill: float
+
+
+class DatasetReport(TypedDict, total=False):
+    """What registration has found out about a version.
+
+    A new kind of data declares keys of its own in a subclass, and writes them through
+    `cast(ItsReport, context.report)`. A version stores every key, whether it is declared or not.
+    """
+
+    task: str
+    id: str  # the column that identifies rows
+    group: str  # what groups the samples
+    inputs: dict[str, InputCounts]  # for `files`, and any `rows`
+    duplicates: Pairs
+    leaks: Pairs
+    two_labels: Pairs
+    split_groups: Pairs
+    imbalance: Imbalance
+    doubts: list[str]
+    corrections: str
+    corrected_from: int
+    # Images.
+    levels: list[float]
+    sizes: dict[str, dict[str, int]]  # the `min`, `median` and `max` of each side
+    # Tables.
+    label: str
+    columns: list[ColumnFacts]
+    leaking_columns: list[Leak]
+    early_rows: int
