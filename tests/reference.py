@@ -11,6 +11,7 @@ import trainway
 from app.cli.commands import COMMANDS, build_app
 from tests.support.paths import ROOT
 from trainway.client import datasets, deployments, models, runs, specs, targets
+from trainway.client.internal import is_internal
 from trainway.client.operations import Operations
 from trainway.client.schedules import Schedules
 from trainway.spec.issues import settings_of
@@ -125,14 +126,15 @@ def entry(name, thing, level):
     parts = [f"{'#' * level} `{name}`", usage, docstring(thing)]
     for own, member in vars(thing).items() if is_class else ():
         is_method = inspect.isfunction(getattr(thing, own, None))
-        if not own.startswith("_") and (is_method or isinstance(member, property)):
+        is_public = not (own.startswith("_") or is_internal(getattr(thing, own, None)))
+        if is_public and (is_method or isinstance(member, property)):
             parts.append(entry(f"{name}.{own}", getattr(thing, own), level + 1))
     return "\n\n".join(filter(None, parts))
 
 
 def python_api():
     def entries(things):
-        return [entry(name, thing, 3) for name, thing in things.items()]
+        return [entry(name, thing, 3) for name, thing in things.items() if not is_internal(thing)]
 
     def public(names):
         return {name: getattr(trainway, name) for name in names}

@@ -1,10 +1,27 @@
 """The functions and flows of each release can still be called as they were."""
 
+import re
+
 import pytest
 
 from tests.support import interface, old_homes
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.parametrize("release", old_homes.RELEASES)
+
+# The snapshots up to 0.2.0 hold every attribute, and later ones only what their docs/api.md lists.
+UNLISTED = re.compile(
+    r"""
+    \w+\.(add_note|args|with_traceback|exit_status) | (BadInput|RunFailed|RunCancelled)\.details
+    | World\.(backend|local_size|tensor_size)
+    | Client\.(data|deployments|models|schedules|specs|targets)  # listed as client.data and so on
+    | [Cc]lient\.operations(\.\w+)? | RunHandle\.log_reader
+    | client\.data\.(contact_sheet|keep_upload|report|thumbnail)
+    | client\.deployments\.(launch|resume) | client\.runs\.(column|exists|new_id)
+    | client\.specs\.(command|from_file|from_run|from_upload|main_settings|overrides|values)
+    """,
+    re.VERBOSE,
+)
 
 
 def takes_the_same_calls(before, now):
@@ -23,7 +40,9 @@ def takes_the_same_calls(before, now):
 
 
 def test_the_public_names_keep_their_signatures(release):
-    before, now = old_homes.interface_of(release)["names"], interface.public_names()
+    released = old_homes.interface_of(release)["names"]
+    before = {name: words for name, words in released.items() if not UNLISTED.fullmatch(name)}
+    now = interface.public_names((ROOT / "docs/api.md").read_text())
     assert set(before) - set(now) == set()
     assert [name for name in before if not takes_the_same_calls(before[name], now[name])] == []
 

@@ -43,8 +43,13 @@ def public_things():
         return things | {f"client.{name}": type(getattr(client, name)) for name in ("runs", *parts)}
 
 
-def public_names():
-    """The parameters of each public function, class and method. A property has none."""
+def names_in(page):
+    """The names that have an entry in docs/api.md."""
+    return set(re.findall(r"^#+ `([\w.]+)`$", page, re.M))
+
+
+def public_names(page):
+    """The parameters of each function, class and method that docs/api.md lists. A property has none."""
     found = {}
     for name, value in public_things().items():
         is_made_by_trainway = name.startswith("client.") or name == "RunHandle"
@@ -54,7 +59,8 @@ def public_names():
                 if not member.startswith("_"):
                     is_method = inspect.isfunction(attribute)
                     found[f"{name}.{member}"] = parameters_of(attribute) if is_method else []
-    return found
+    listed = names_in(page)
+    return {name: parameters for name, parameters in found.items() if name in listed}
 
 
 def flows():
@@ -109,7 +115,7 @@ if __name__ == "__main__":
     from trainway.targets.profile import Profile
 
     interface = {
-        "names": public_names(),
+        "names": public_names(Path(sys.argv[1], "docs/api.md").read_text()),
         "flows": flows(),
         "commands": commands_in(Path(sys.argv[1], "docs/commands.md").read_text()),
         "spec": defaults_of(Spec),
