@@ -5,11 +5,28 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.runtime import own_packages
+from trainway.runtime.records import Diagnosis
+from trainway.runtime.replies import ErrorDetails
+
+
+class ServerInfo(TypedDict):
+    """What `trainway serve --json` prints once it answers."""
+
+    url: str
+    model: str
+    version: int
+
+
+class LaunchResult(TypedDict):
+    """What `trainway launch --json` prints once the ranks have ended."""
+
+    exit_status: int
+    error: Diagnosis | None
 
 
 @contextmanager
@@ -34,7 +51,8 @@ def running(
             value = json.loads(text)
             if set(value) == {"error"}:
                 kind = BadInput if process.wait() == BadInput.exit_status else TrainwayError
-                raise kind(value["error"]["cause"], value["error"]["advice"])
+                error: ErrorDetails = value["error"]
+                raise kind(error["cause"], error["advice"], code=error.get("code", ""))
             yield value
         finally:
             process.terminate()

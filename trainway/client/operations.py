@@ -14,8 +14,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
+from trainway.client.internal import internal
 from trainway.core.caches import discard
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.files import digest_of, read_json, read_json_or, write_json
@@ -24,12 +25,29 @@ from trainway.core.progress import Progress
 from trainway.runs.control import identity_of, is_alive
 from trainway.runs.record import Activity
 from trainway.runtime import own_packages
+from trainway.runtime.replies import ErrorDetails
 
 KINDS = ("register", "init", "export", "audit", "drift", "doctor")
 PROGRAM = "trainway.client.operation_main"
 PROGRESS_SECONDS = 0.25
 
 Status = Literal["running", "succeeded", "failed"]
+
+
+class OperationRequest(TypedDict):
+    """An operation's `request.json`. `owner` is the id and start time of its process."""
+
+    kind: str
+    arguments: dict[str, Any]  # of the client's method
+    started: float
+    owner: tuple[int, float]
+
+
+class OperationOutcome(TypedDict, total=False):
+    """An operation's `outcome.json`, which has one of the two keys."""
+
+    result: object
+    error: ErrorDetails
 
 
 class Operation:
@@ -68,12 +86,12 @@ class Operation:
             time.sleep(0.1)
         if status == "succeeded":
             return self._outcome["result"]
-        cut_off = {
+        cut_off: ErrorDetails = {
             "cause": "It was cut off.",
             "advice": f"Try again, or see {self.folder / 'log'}.",
         }
         error = self._outcome.get("error", cut_off)
-        raise TrainwayError(error["cause"], error["advice"])
+        raise TrainwayError(error["cause"], error["advice"], code=error.get("code", ""))
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -110,15 +128,16 @@ class Operation:
         return Home(self.folder.parents[1]).lock("operations")
 
     @property
-    def _request(self) -> dict[str, Any]:
+    def _request(self) -> OperationRequest:
         with self._lock:  # which `start` holds until it has written the file
             return read_json(self.folder / "request.json")
 
     @property
-    def _outcome(self) -> dict[str, Any]:
-        return read_json_or(self.folder / "outcome.json", {})
+    def _outcome(self) -> OperationOutcome:
+        return read_json_or(self.folder / "outcome.json", OperationOutcome())
 
 
+@internal
 class Operations:
     """`client.operations`: long work in the background, which outlives the caller.
 

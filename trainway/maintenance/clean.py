@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from trainway.core.caches import discard
 from trainway.core.errors import BadInput, DamagedFile, TrainwayError
 from trainway.core.home import Home
+from trainway.core.locks import is_held
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 from trainway.models.registry import Registry
 from trainway.pipeline.validation import sources_of
@@ -24,11 +25,38 @@ from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
 from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
+from trainway.spec.fields import seconds_in
 from trainway.spec.load import unchecked_spec
 from trainway.targets.base import Storage
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
 CACHES = ("inputs", "prepared", "left")  # besides those of each kind of data
+
+
+class Freed(TypedDict):
+    """One thing that `clean` has freed, or would free."""
+
+    kind: str
+    name: str
+    bytes: int
+
+
+class CleaningReport(TypedDict):
+    """What `clean` has freed, and in `notes` what it has left alone."""
+
+    dry_run: bool
+    bytes: int
+    freed: list[Freed]
+    notes: list[str]
+
+
+def seconds_to_keep(keep: str) -> float:
+    """Read the time for which `clean` keeps things, like `7d` or `0`."""
+    try:
+        return 0 if keep.rstrip("dhms") == "0" else seconds_in(keep)
+    except ValueError as error:
+        raise BadInput(f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0.") from error
 
 
 @dataclass
@@ -37,11 +65,11 @@ class Cleaning:
     keep_seconds: float  # for which an ended run can still be resumed, and a new version stays
     dry_run: bool = False
     may_remove: Collection[str] | bool = False  # the dataset versions, as NAME:3; or all or none
-    freed: list[dict[str, Any]] = field(default_factory=list)
+    freed: list[Freed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _counted: set[int] = field(default_factory=set)
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> CleaningReport:
         with self.home.lock(CLEANING_LOCK):
             models = self._digests_of_models()  # first, since nothing may go if MLflow is down
             for run in all_runs(self.home):
@@ -84,7 +112,7 @@ class Cleaning:
     def _digests_of_models(self) -> set[str]:
         registry = Registry(self.home)
         versions = (version for name in registry.names() for version in registry.versions(name))
-        return {version.tags.get("trainway.dataset_digest", "") for version in versions}
+        return {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
 
     def _checkpoints(self, run: Run) -> None:
         """Under the run's lock, so that it cannot be resumed meanwhile."""
@@ -170,7 +198,7 @@ class Cleaning:
         """Yield the datasets that the schedules' specs name."""
         for parameters in kept_parameters(self.home):
             try:
-                spec = unchecked_spec(parameters["spec"], parameters.get("overrides") or ())
+                spec = unchecked_spec(str(parameters["spec"]), parameters.get("overrides") or ())
             except BadInput as error:
                 raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
             yield from (*sources_of(spec), *spec.gate.datasets)
@@ -246,9 +274,7 @@ class Cleaning:
 def being_registered(home: Home) -> str | None:
     """The name of a dataset that some process is registering now."""
     for path in (home / "locks").glob("dataset-*"):
-        try:
-            FileLock(path).acquire(timeout=0).lock.release()
-        except Timeout:
+        if is_held(path):
             return path.name.removeprefix("dataset-")
     return None
 

@@ -6,7 +6,7 @@ import json
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or
@@ -15,7 +15,7 @@ from trainway.core.privacy import redact
 from trainway.core.tables import markdown_text, to_markdown
 from trainway.data.report import report_text
 from trainway.data.store.versions import Store
-from trainway.models.registry import PROMOTIONS_TAG, REASON_TAG, Registry
+from trainway.models.registry import Registry
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
 from trainway.runs.formatting import class_table, slice_table
@@ -23,20 +23,66 @@ from trainway.runs.record import Record
 from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    DATASET_TAG,
+    ENVIRONMENT_DIGEST_TAG,
+    EVIDENCE_TAG,
+    METRICS_TAG,
+    PROMOTIONS_TAG,
+    REASON_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+    STARTED_FROM_TAG,
+    WEIGHTS_SHA256_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 NEVER_SCORED = "This model was never scored."
 LINEAGE = {
-    "run_id": "Run",
-    "recipe": "Recipe",
-    "started_from": "Started from",
-    "dataset_digest": "Data",
-    "code_digest": "Code",
-    "environment_digest": "Environment",
-    "weights_sha256": "Weights",
+    RUN_ID_TAG: "Run",
+    RECIPE_TAG: "Recipe",
+    STARTED_FROM_TAG: "Started from",
+    DATASET_DIGEST_TAG: "Data",
+    CODE_DIGEST_TAG: "Code",
+    ENVIRONMENT_DIGEST_TAG: "Environment",
+    WEIGHTS_SHA256_TAG: "Weights",
 }
+
+
+class CardFacts(TypedDict, total=False):
+    """The part of a card that only the run knows. It is stored with the version, for other homes."""
+
+    data: dict[str, str]
+    scored_on: str
+    baseline: str | None
+    per_class: dict[str, dict[str, float]]
+    architecture: str | None
+    slices: list[dict[str, object]]  # each a `SliceScore`
+    doubts: list[str]
+    warnings: list[str]
+
+
+class ModelCardJson(TypedDict):
+    """A `ModelCard` as `--json` prints it."""
+
+    model: str
+    is_champion: bool
+    is_scored: bool
+    verdict: str
+    warnings: list[str]
+    doubts: list[str]
+    data: dict[str, str]
+    scores: dict[str, float]
+    scored_on: str
+    baseline: str | None
+    per_class: dict[str, dict[str, float]]
+    slices: list[dict[str, object]]
+    lineage: dict[str, str]
+    loading: str
 
 
 @dataclass(frozen=True)
@@ -58,8 +104,10 @@ class ModelCard:
     lineage: dict[str, str]
     loading: str  # Python
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
+    def to_dict(self) -> ModelCardJson:
+        return cast(
+            ModelCardJson, asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
+        )
 
     def markdown(self) -> str:
         parts = [f"# {markdown_text(self.model)}", markdown_text(self.verdict)]
@@ -86,7 +134,7 @@ def store_card(registry: Registry, run: Run, reference: str) -> None:
     facts, run_id = _facts_of(registry, run.read()), version.run_id or ""
     page = _card(registry, version, facts).markdown()
     with explain_errors(registry.uri):
-        registry.client.log_dict(run_id, facts, f"{artifact_stem(version)}.json")
+        registry.client.log_dict(run_id, dict(facts), f"{artifact_stem(version)}.json")
         registry.client.log_text(run_id, page, f"{artifact_stem(version)}.md")
 
 
@@ -97,14 +145,14 @@ def artifact_stem(version: ModelVersion) -> str:
 def card_of(registry: Registry, reference: str) -> ModelCard:
     """The verdict is the present one. An earlier release's version gets its card from its run."""
     version = registry.find(reference)
-    run = Run(registry.home, version.tags.get("trainway.run_id", "none"))
+    run = Run(registry.home, version.tags.get(RUN_ID_TAG, "none"))
     record = run.read() if run.exists() else None
     if record and record.model and str(record.model) == f"{version.name}/{version.version}":
         return _card(registry, version, _facts_of(registry, record))
     return _card(registry, version, _stored_facts(registry, version))
 
 
-def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
+def _facts_of(registry: Registry, record: Record) -> CardFacts:
     scores, data = record.metrics or {}, {}
     if record.dataset:
         try:
@@ -118,7 +166,7 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
         "data": {name: value for name, value in data.items() if value},
         "scored_on": scored_on(scores).removeprefix(" on "),
         "baseline": str(record.gate.baseline) if record.gate and record.gate.baseline else None,
-        "per_class": scores.get("per_class") if isinstance(scores.get("per_class"), dict) else {},
+        "per_class": scores["per_class"] if isinstance(scores.get("per_class"), dict) else {},
         "architecture": (record.spec.get("model") or {}).get("name"),
         "slices": [one.model_dump() for one in record.slices],
         "doubts": record.all_doubts,
@@ -126,27 +174,29 @@ def _facts_of(registry: Registry, record: Record) -> dict[str, Any]:
     }
 
 
-def _stored_facts(registry: Registry, version: ModelVersion) -> dict[str, Any]:
+def _stored_facts(registry: Registry, version: ModelVersion) -> CardFacts:
     client, name = registry.client, f"{artifact_stem(version)}.json"
-    if not (version.run_id and "trainway.run_id" in version.tags):
+    if not (version.run_id and RUN_ID_TAG in version.tags):
         return {}
     with explain_errors(registry.uri), tempfile.TemporaryDirectory() as scratch:
         if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
             return {}
-        return read_json_or(Path(client.download_artifacts(version.run_id, name, scratch)), {})
+        return read_json_or(
+            Path(client.download_artifacts(version.run_id, name, scratch)), CardFacts()
+        )
 
 
-def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> ModelCard:
+def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelCard:
     tags, reference = version.tags, f"{version.name}/{version.version}"
-    scores = json.loads(tags.get("trainway.metrics", "{}"))
-    gate = json.loads(tags.get("trainway.evidence", "{}")).get("gate") or {"score": scores or None}
-    lineage = {title: tags.get(f"trainway.{key}", "") for key, title in LINEAGE.items()}
+    scores = json.loads(tags.get(METRICS_TAG, "{}"))
+    gate = json.loads(tags.get(EVIDENCE_TAG, "{}")).get("gate") or {"score": scores or None}
+    lineage = {title: tags.get(tag, "") for tag, title in LINEAGE.items()}
     if (recipe := _recipe_of(version)) and recipe.uses("model.name"):
         lineage["Architecture"] = facts.get("architecture") or ""
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
     lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)
-    data = {"Dataset": tags["trainway.dataset"]} if "trainway.dataset" in tags else {}
+    data = {"Dataset": tags[DATASET_TAG]} if DATASET_TAG in tags else {}
     warnings = [text for text in facts.get("warnings", []) if "was never scored" not in text]
     return ModelCard(
         model=reference,
@@ -160,7 +210,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
         scored_on=facts.get("scored_on", ""),
         baseline=facts.get("baseline"),
         per_class=facts.get("per_class", {}),
-        slices=[SliceScore(**one) for one in facts.get("slices", [])],
+        slices=[SliceScore.model_validate(one) for one in facts.get("slices", [])],
         lineage={title: value for title, value in lineage.items() if value},
         loading=_loading(registry, version),
     )
@@ -168,7 +218,7 @@ def _card(registry: Registry, version: ModelVersion, facts: dict[str, Any]) -> M
 
 def _recipe_of(version: ModelVersion) -> RecipeDriver | None:
     """Return the recipe that made a version, unless another tool has registered it."""
-    return recipe_named(name) if (name := version.tags.get("trainway.recipe")) else None
+    return recipe_named(name) if (name := version.tags.get(RECIPE_TAG)) else None
 
 
 def _loading(registry: Registry, version: ModelVersion) -> str:

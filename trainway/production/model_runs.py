@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import yaml
 
@@ -20,12 +20,15 @@ from trainway.core.extras import require
 from trainway.core.files import check_format, read_json
 from trainway.core.home import Home, starting_folder
 from trainway.evaluation import drift_reference
+from trainway.evaluation.drift_reference import DriftReference
 from trainway.models import exporters
+from trainway.models.config import ModelConfig, read_config
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
 from trainway.pipeline import start, validation
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.production.predict import outputs, parts
+from trainway.production.predict.request import PredictRequest
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
 from trainway.runs.results import UsedModel
@@ -33,9 +36,16 @@ from trainway.runs.run import Run
 from trainway.spec.fields import DATASET_VERSION, URL, to_name
 from trainway.spec.issues import ValidationIssue, missing
 from trainway.spec.load import Check, revise
-from trainway.spec.migrations import migrate_spec
+from trainway.spec.migrations import Tree, migrate_spec
 from trainway.spec.model import Spec
 from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    RECIPE_TAG,
+    RUN_ID_TAG,
+    WEIGHTS_SHA256_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -66,7 +76,7 @@ class RegisteredVersion:
     def find(cls, home: Home, reference: str) -> RegisteredVersion:
         registry = Registry(home)
         version = registry.find(reference)
-        if "trainway.recipe" not in version.tags:
+        if RECIPE_TAG not in version.tags:
             raise BadInput(f"{reference} was not made by Trainway.", "Load it with MLflow itself.")
         return cls(registry, version, registry.download(version))
 
@@ -81,10 +91,10 @@ class RegisteredVersion:
 
     @property
     def recipe(self) -> RecipeDriver:
-        return recipe_named(self.tag("recipe"))
+        return recipe_named(self.tag(RECIPE_TAG))
 
     def tag(self, name: str) -> str:
-        return self.version.tags.get(f"trainway.{name}", "")
+        return self.version.tags.get(name, "")
 
     @property
     def predictor(self) -> Path:
@@ -97,7 +107,7 @@ class RegisteredVersion:
     @property
     def interpreter(self) -> str:
         """The one that it was trained with, if that is here: its code may need those packages."""
-        run = Run(self.registry.home, self.tag("run_id"))
+        run = Run(self.registry.home, self.tag(RUN_ID_TAG))
         environment = run.read().environment if run.exists() else None
         is_here = environment and os.path.exists(environment.python)
         return environment.python if environment and is_here else sys.executable
@@ -108,8 +118,8 @@ class RegisteredVersion:
             require("onnxruntime", "onnx", "An ONNX model")
         return sys.executable if export else self.interpreter
 
-    def stored_drift_reference(self) -> dict[str, Any] | None:
-        name = drift_reference.artifact_name(self.tag("weights_sha256"))
+    def stored_drift_reference(self) -> DriftReference | None:
+        name = drift_reference.artifact_name(self.tag(WEIGHTS_SHA256_TAG))
         client, run_id = self.registry.client, self.version.run_id or ""
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if name not in (artifact.path for artifact in client.list_artifacts(run_id)):
@@ -118,12 +128,12 @@ class RegisteredVersion:
                 stored = read_json(Path(client.download_artifacts(run_id, name, scratch)))
             except DamagedFile:  # It can be made again from the dataset.
                 return None
-        return check_format(stored, drift_reference.FORMAT, name)
+        return cast(DriftReference, check_format(stored, drift_reference.FORMAT, name))
 
-    def config(self) -> dict[str, Any]:
-        return read_json(self.predictor / "model.json")
+    def config(self) -> ModelConfig:
+        return read_config(self.predictor)
 
-    def trained_with(self) -> dict[str, Any]:
+    def trained_with(self) -> Tree:
         kept = self.folder.with_name(f"{self.folder.name}-spec")
         if not (is_cached(kept) and (kept / "spec.yaml").exists()):
             discard(kept)
@@ -180,7 +190,7 @@ def open_evaluation(
     settings = [f"data.source={source}", f"data.name={name}", *overrides]
     spec = registered.spec_for(target, settings, partial(_issues, home, True))
     inputs = {"model": registered.package} | registered.recipe.inputs_to_reuse(
-        spec, home, registered.folder, registered.tag("code_digest")
+        spec, home, registered.folder, registered.tag(CODE_DIGEST_TAG)
     )
     record = start.record_for(
         home,
@@ -189,34 +199,27 @@ def open_evaluation(
         "evaluate",
         request={"model": registered.reference, "source": source},
         inputs={name: str(path.relative_to(home.root)) for name, path in inputs.items()},
-        uses=UsedModel(model=registered.reference, dataset_digest=registered.tag("dataset_digest")),
+        uses=UsedModel(
+            model=registered.reference, dataset_digest=registered.tag(DATASET_DIGEST_TAG)
+        ),
     )
     start.create(run, record)
     return run
 
 
 def open_prediction(
-    home: Home,
-    model: str,
-    inputs: Sequence[str],
-    output: str | None = None,
-    target: str | None = None,
-    overrides: Sequence[str] = (),
-    embeddings: bool = False,
-    new_tokens: int | None = None,
-    run_id: str | None = None,
-    probabilities: bool = False,
+    home: Home, asked: PredictRequest, target: str | None = None, run_id: str | None = None
 ) -> Run:
     """Like `open_run`, for the flow `predict`."""
     run, base = start.run_called(home, run_id), starting_folder()
     if run.exists():
         return run
+    inputs, output = asked.inputs, asked.output
     file = base / Path(output).expanduser() if output else run.folder / "predictions.parquet"
     outputs.require_writable(file, [base / one for one in inputs])
-    registered = RegisteredVersion.find(home, model)
+    registered = RegisteredVersion.find(home, asked.model)
     config = registered.config()
-    options = {"embeddings": embeddings, "new_tokens": new_tokens, "probabilities": probabilities}
-    parts.options_for(config, embeddings, new_tokens, probabilities)  # which may refuse them
+    parts.require_supported(config, asked.options)
     if not inputs:
         raise BadInput("There is nothing to predict on.", "Give at least one input.")
     for one in inputs:
@@ -227,18 +230,18 @@ def open_prediction(
         )
         if is_a_path and (problem := missing(str(base / Path(one).expanduser()))):
             raise BadInput(f"{one}: {problem}")
-    spec = registered.spec_for(target, overrides, partial(_issues, home, False))
+    spec = registered.spec_for(target, asked.overrides, partial(_issues, home, False))
     request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}
     record = start.record_for(
         home,
         spec,
         run.id,
         "predict",
-        request=request | options,
+        request={**request, **asked.options.to_json()},
         inputs={"model": str(registered.predictor.relative_to(home.root))},
         uses=UsedModel(
             model=registered.reference,
-            dataset_digest=registered.tag("dataset_digest"),
+            dataset_digest=registered.tag(DATASET_DIGEST_TAG),
             base=str(base),
         ),
     )

@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -24,6 +23,7 @@ from trainway.runs.record import (
 )
 from trainway.runs.results import Cost, Failure, PrefectRun, Result
 from trainway.runtime.job import JobState
+from trainway.spec.migrations import Tree
 
 
 class RecordStore:
@@ -56,11 +56,6 @@ class RecordStore:
             yield record
             write_atomically(self.path, record.to_json())
 
-    def _set(self, **fields: Any) -> None:
-        with self._editing() as record:
-            for name, value in fields.items():
-                setattr(record, name, value)
-
     # The run as a whole.
 
     def expect_driver(self, pid: int | None = None, status: Status | None = None) -> None:
@@ -79,10 +74,16 @@ class RecordStore:
                 record.queued = True
 
     def begin(self) -> None:
-        self._set(status="running", error=None, exit_status=None, owner=None, queued=False)
+        with self._editing() as record:
+            record.status = "running"
+            record.error = None
+            record.exit_status = None
+            record.owner = None
+            record.queued = False
 
     def skip(self, reason: str) -> None:
-        self._set(skipped=reason)
+        with self._editing() as record:
+            record.skipped = reason
 
     def end(self, status: Status, error: TrainwayError | None = None) -> None:
         with self._editing() as record:
@@ -97,7 +98,7 @@ class RecordStore:
                 if stage.state == ("pending" if status == "skipped" else "running"):
                     stage.seconds, stage.state = stage.elapsed, status
 
-    def reopen(self, spec: dict[str, Any], repeat_from: str | None) -> None:
+    def reopen(self, spec: Tree, repeat_from: str | None) -> None:
         """Make the run ready to go on with this spec, repeating a stage and all after it."""
         with self._editing() as record:
             record.spec = spec
@@ -125,7 +126,8 @@ class RecordStore:
             record.tags |= tags
 
     def mark_cleaned(self) -> None:
-        self._set(cleaned=True)
+        with self._editing() as record:
+            record.cleaned = True
 
     # Stages and their results.
 
@@ -155,16 +157,18 @@ class RecordStore:
             record.inputs |= folders
 
     def set_fingerprint(self, fingerprint: dict[str, str]) -> None:
-        self._set(fingerprint=fingerprint)
+        with self._editing() as record:
+            record.fingerprint = fingerprint
 
-    def warm_start(self, reference: str, model_settings: dict[str, Any]) -> None:
+    def warm_start(self, reference: str, model_settings: Tree) -> None:
         """Point the spec's `model` at a registered model's weights."""
         with self._editing() as record:
             record.started_from, record.own_model = reference, dict(record.spec["model"])
             record.spec["model"] |= model_settings
 
     def set_activity(self, activity: Activity) -> None:
-        self._set(activity=activity)
+        with self._editing() as record:
+            record.activity = activity
 
     def add_warnings(self, *texts: str) -> None:
         with self._editing() as record:
@@ -190,7 +194,8 @@ class RecordStore:
             record.jobs[name].closed = True
 
     def set_job_page(self, url: str) -> None:
-        self._set(job_page=url)
+        with self._editing() as record:
+            record.job_page = url
 
     def cancel_attempts(self) -> None:
         with self._editing() as record:
@@ -199,11 +204,13 @@ class RecordStore:
                     record.attempts[number] = attempt.model_copy(update={"state": "cancelled"})
 
     def charge(self, node_hours: dict[str, float], cost: Cost) -> None:
-        self._set(node_hours=node_hours, cost=cost)
+        with self._editing() as record:
+            record.node_hours = node_hours
+            record.cost = cost
 
     # Trials.
 
-    def add_trials(self, points: list[dict[str, Any]]) -> list[Trial]:
+    def add_trials(self, points: list[Tree]) -> list[Trial]:
         """Add a trial for each set of values, and return all trials."""
         with self._editing() as record:
             for number, params in enumerate(points, len(record.trials) + 1):

@@ -7,13 +7,11 @@ from __future__ import annotations
 import html
 import os
 import ssl
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from trainway.core.errors import BadInput, TrainwayError
-from trainway.runs.record import Record
+from trainway.runs.record import Record, RunSummary
 from trainway.runs.run import Run
 from trainway.spec.load import unchecked_spec
 
@@ -55,30 +53,40 @@ def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
         raise
 
 
-def send(address: str | None, event: str, text: str, run: dict[str, Any] | None) -> str | None:
+def send(address: str | None, event: str, text: str, run: RunSummary | None) -> str | None:
     """What went wrong, in words without the address, which is often a secret."""
     if not (address := address or os.environ.get(VARIABLE)):
         return None
     import httpx
+    from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_incrementing
 
     from trainway.data.sources.download import with_secrets
 
     # Slack and its like read `text`, and would act on <!channel> in it.
     body = {"event": event, "text": html.escape(text, quote=False), "run": run}
-    problem = None
-    for attempt in range(TRIES):
-        time.sleep(attempt)
-        try:
-            url = with_secrets(address, "The webhook")
-            answer = httpx.post(
-                url, json=body, timeout=SECONDS, verify=ssl.create_default_context()
-            )
-        except BadInput as error:
-            return error.cause.rstrip(".")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = type(error).__name__
-            continue
-        problem = None if answer.is_success else f"it answered {answer.status_code}"
-        if not answer.is_server_error:
-            break
-    return problem
+
+    def post(url: str) -> None:
+        httpx.post(
+            url, json=body, timeout=SECONDS, verify=ssl.create_default_context()
+        ).raise_for_status()
+
+    def may_pass(error: BaseException) -> bool:
+        if isinstance(error, httpx.HTTPStatusError):
+            return error.response.is_server_error
+        return isinstance(error, httpx.HTTPError | httpx.InvalidURL)
+
+    retrying = Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_attempt(TRIES),
+        wait=wait_incrementing(start=1, increment=1),
+        reraise=True,
+    )
+    try:
+        retrying(post, with_secrets(address, "The webhook"))
+    except BadInput as error:
+        return error.cause.rstrip(".")
+    except httpx.HTTPStatusError as error:
+        return f"it answered {error.response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return type(error).__name__
+    return None
