@@ -18,6 +18,7 @@ from training.language import prepare, scoring, tokens
 from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
 from trainway.models.packages import package_in
+from trainway.models.predictions import PredictOptions
 from trainway.models.registry import Registry
 from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
@@ -51,7 +52,7 @@ def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path
 
     loaded = LanguageModel(folder / "data/model")
     alone, beside = (
-        scoring.predict(loaded, [{"text": t} for t in texts], {"embeddings": True})[0]
+        scoring.predict(loaded, [{"text": t} for t in texts], PredictOptions(embeddings=True))[0]
         for texts in (["the"], ["the", "quick brown"])
     )
     assert (len(alone["embedding"]), alone["embedding"]) == (

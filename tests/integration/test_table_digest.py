@@ -16,6 +16,7 @@ FIT = """
 import json, sys
 from tests.support.data import orders
 from training.tabular import estimators
+from trainway.models.inference.categories import category
 from training.tabular.digest import learned_digest
 from trainway.recipes.tabular.inference import tidy
 

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import Future
 
 from trainway.core.files import read_json, write_json
+from trainway.models.predictions import PredictOptions
 from trainway.models.registry import Registry
 from trainway.pipeline import lifecycle
 from trainway.pipeline.stages import (
@@ -19,6 +20,7 @@ from trainway.pipeline.start import open_run
 from trainway.production import model_runs, retraining
 from trainway.production.predict import local
 from trainway.production.predict import stages as prediction
+from trainway.production.predict.request import PredictRequest
 from trainway.recipes.registry import recipe_of
 from trainway.runs.tracking import Tracking
 from trainway.studies import scale, sweep
@@ -141,19 +143,18 @@ def evaluated(home, model, source, *overrides, target=None):
 
 def predicted(home, model, inputs, output=None, new_tokens=None):
     """The rows of a prediction on this machine."""
-    with local.predicted(home, model, [*map(str, inputs)], output, new_tokens, False, ()) as (
-        rows,
-        _,
-    ):
+    options = PredictOptions(new_tokens=new_tokens)
+    request = PredictRequest(model, [*map(str, inputs)], options, output and str(output))
+    with local.predicted(home, request) as (rows, _):
         return list(rows())
 
 
 def predicted_on(target, home, model, inputs, output, *overrides, **options):
     """The record of a batch prediction."""
-    inputs = [*map(str, inputs)]
-    return drive(
-        model_runs.open_prediction(home, model, inputs, output, target, overrides, **options)
+    request = PredictRequest(
+        model, [*map(str, inputs)], PredictOptions(**options), output, overrides
     )
+    return drive(model_runs.open_prediction(home, request, target))
 
 
 def stored_record(run):
