@@ -1,6 +1,7 @@
 """Writes what the docs take from the code: `python -m tests.reference`."""
 
 import inspect
+import itertools
 import json
 import re
 import typing
@@ -8,6 +9,7 @@ import typing
 from pydantic import BaseModel
 
 import trainway
+from tests.support.error_codes import all_codes
 from app.cli.commands import COMMANDS, build_app
 from tests.support.paths import ROOT
 from trainway.client import datasets, deployments, models, runs, specs, targets
@@ -155,6 +157,12 @@ def is_error(thing):
     return inspect.isclass(thing) and issubclass(thing, Exception)
 
 
+def error_table():
+    areas = itertools.groupby(all_codes(), lambda code: code.partition(".")[0])
+    rows = (f"| `{area}` | {', '.join(f'`{one}`' for one in codes)} |" for area, codes in areas)
+    return "\n".join(["| Area | Codes |", "|---|---|", *rows])
+
+
 def ending(name, text):
     return f"{(DOCS / name).read_text().partition(MARK)[0]}{MARK}\n{text}\n"
 
@@ -165,6 +173,7 @@ def pages():
             "spec.md", f"{settings(any_profile())}\n\n## Settings\n\n{settings(Spec)}"
         ),
         "commands.md": ending("commands.md", command_table()),
+        "errors.md": ending("errors.md", error_table()),
         "spec.schema.json": json.dumps(json_schema(Spec), indent=1) + "\n",
     }
 
