@@ -98,4 +98,9 @@ def _end_if_dropped(run: Run, flow_run: FlowRun) -> None:
             driver.cancel(run)
         else:
             cause = f"Its flow could not start: {flow_run.state.message}"
-            driver.abandon(run, TrainwayError(cause, "See worker.log in the home's logs folder."))
+            driver.abandon(
+                run,
+                TrainwayError(
+                    cause, "See worker.log in the home's logs folder.", code="run.flow_not_started"
+                ),
+            )

@@ -31,8 +31,12 @@ def delete(
         out.result(deletion.to_dict(), lambda: out.line("Nothing was deleted."))
         return
     if not (yes or out.can_ask):
-        raise BadInput("Nothing was deleted, since there is no terminal to ask in.", "Add --yes.")
+        raise BadInput(
+            "Nothing was deleted, since there is no terminal to ask in.",
+            "Add --yes.",
+            code="delete.confirmation_needed",
+        )
     if not (yes or Confirm.ask("Delete it for good?", console=out.err, default=False)):
-        raise TrainwayError("Nothing was deleted.")
+        raise TrainwayError("Nothing was deleted.", code="delete.declined")
     deletion.carry_out()
     out.result(deletion.to_dict(), lambda: out.line(f"Deleted {deletion.subject}."))

@@ -29,7 +29,9 @@ def launch(
     # This process becomes the ranks' runner, which is why `Client.launch` starts this command.
     if not program:
         raise BadInput(
-            "There is no command to launch.", "As in: trainway launch -n 2 -- python train.py"
+            "There is no command to launch.",
+            "As in: trainway launch -n 2 -- python train.py",
+            code="cli.missing_command",
         )
     job = foreground_jobs.plan(program, processes, ppn, launcher)
     if dry_run:

@@ -35,7 +35,7 @@ def parse(words: list[str], output: Output) -> Callable[[], int | None]:
         )
     except CycloptsError as error:
         advice = "`trainway COMMAND --help` lists the flags. Settings take --set KEY=VALUE."
-        raise BadInput(str(error), advice) from None
+        raise BadInput(str(error), advice, code="cli.bad_arguments") from None
     provided = {"out": output, "program": program}
     return partial(
         command, *bound.args, **bound.kwargs, **{name: provided[name] for name in unparsed}
@@ -70,16 +70,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return 0
     except (KeyboardInterrupt, EOFError):  # the latter is Ctrl-D at a question
-        error = TrainwayError("Interrupted.")
+        error = TrainwayError("Interrupted.", code="cli.interrupted")
     except OSError as trouble:
         error = TrainwayError(
-            f"{trouble.filename or 'The system reports'}: {trouble.strerror or trouble}."
+            f"{trouble.filename or 'The system reports'}: {trouble.strerror or trouble}.",
+            code="cli.system_error",
         )
     except TrainwayError as known:
         error = known
     except Exception as fault:  # noqa: BLE001 (ours, so it is shown whole; --json still gets its value)
         traceback.print_exc()
-        error = TrainwayError(f"{type(fault).__name__}: {fault}")
+        error = TrainwayError(f"{type(fault).__name__}: {fault}", code="cli.internal_error")
     finally:
         sys.stdout = stdout
     print(

@@ -52,7 +52,11 @@ def predict(
     detach: Detach = False,
 ) -> int:
     if format and (target or detach):
-        raise BadInput("An export predicts only here and now.", "Leave out --target and --detach.")
+        raise BadInput(
+            "An export predicts only here and now.",
+            "Leave out --target and --detach.",
+            code="predict.export_on_target",
+        )
     client = client_for_runs(out, detach)
     options = PredictOptions(
         embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities

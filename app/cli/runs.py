@@ -95,7 +95,11 @@ def annotate(
     note: Note = None,
 ) -> None:
     if name is None and note is None and not (tags or untag):
-        raise BadInput("There is nothing to change.", "Give --name, --tag, --untag or --note.")
+        raise BadInput(
+            "There is nothing to change.",
+            "Give --name, --tag, --untag or --note.",
+            code="cli.nothing_to_change",
+        )
     show_run(Client().runs.get(run).annotate(name, dict.fromkeys(untag) | tags_in(tags), note), out)
 
 

@@ -99,7 +99,9 @@ def run(
         advice = (
             f"See `trainway status {started.id}`, or stop it with `trainway cancel {started.id}`."
         )
-        raise TrainwayError("Stopped watching; the run is not cancelled.", advice) from None
+        raise TrainwayError(
+            "Stopped watching; the run is not cancelled.", advice, code="cli.interrupted"
+        ) from None
     except (RunFailed, RunCancelled):
         if not started.run.exists():  # or else its record says more
             raise

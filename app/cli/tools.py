@@ -65,7 +65,9 @@ def convert(
     output: Annotated[Path | None, arg("Default: print it.", "FILE")] = None,
 ) -> None:
     if output and output.exists():
-        raise BadInput(f"{output} exists already.", "Choose another name.")
+        raise BadInput(
+            f"{output} exists already.", "Choose another name.", code="cli.output_exists"
+        )
     done = Client.convert(job, output.parent if output else ".")
     text = yaml.safe_dump(done.spec, sort_keys=False, allow_unicode=True, width=200)
     text = re.sub(r": '([\d.]+)'$", r": \1", text, flags=re.M)  # a spec reads both alike

@@ -53,7 +53,7 @@ def train(
         out.result(plan.to_dict(), lambda: _show_plan(plan, out))
         return 0
     if output:
-        raise BadInput("--output goes with --dry-run.")
+        raise BadInput("--output goes with --dry-run.", code="cli.output_without_dry_run")
     run = client_for_runs(out, detach).train(
         spec, overrides, target, wait=False, name=name, tags=tags_in(tags), note=note
     )
@@ -133,12 +133,18 @@ def scale(
     detach: Detach = False,
 ) -> int:
     if bool(spec) == bool(seconds):
-        raise BadInput("Give a spec to measure, or else --seconds that you have measured.")
+        raise BadInput(
+            "Give a spec to measure, or else --seconds that you have measured.",
+            code="scale.conflicting_flags",
+        )
     if ranks and nodes:
-        raise BadInput("Give --ranks or --nodes, not both.")
+        raise BadInput("Give --ranks or --nodes, not both.", code="scale.conflicting_flags")
     if not spec:
         if goal or steps or overrides or target:
-            raise BadInput("--seconds runs nothing, so it takes only --ranks or --nodes.")
+            raise BadInput(
+                "--seconds runs nothing, so it takes only --ranks or --nodes.",
+                code="scale.conflicting_flags",
+            )
         report = Client.scale_from_times(
             _times(ranks or nodes or "", seconds or ""), "ranks" if ranks else "nodes"
         )

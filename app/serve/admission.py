@@ -14,11 +14,15 @@ MAX_BODY_SECONDS = 120
 
 
 class Busy(TrainwayError):
-    """The queue is full."""
+    """The server holds as many requests or bytes as it may."""
+
+    code = "serve.busy"
 
 
 class TooSlow(TrainwayError):
-    """The body did not arrive in time."""
+    """A request's body did not arrive in time."""
+
+    code = "serve.slow_body"
 
 
 class Admission:

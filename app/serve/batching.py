@@ -77,7 +77,7 @@ class Batcher:
                 batch[0].was_in_a_crash |= len(batch) == 1  # It is known to be the cause.
                 self._after_crash(batch, stall)
             except (ModelCrashed, OSError) as crash:
-                self._after_crash(batch, ModelCrashed(str(crash)))
+                self._after_crash(batch, ModelCrashed(str(crash), code=getattr(crash, "code", "")))
 
     async def _run(self, worker: Worker, batch: list[_Part]) -> None:
         if not worker.is_alive:

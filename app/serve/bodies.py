@@ -44,10 +44,12 @@ def items_in(body: bytes, content_type: str, reader: InputReader) -> list[Item]:
         BadInput: If the body as a whole cannot be read, or holds no input.
     """
     if not body:
-        raise BadInput("The request has no body.", "/docs has an example.")
+        raise BadInput("The request has no body.", "/docs has an example.", code="serve.empty_body")
     items = require_few(_read(body, content_type, reader), reader.noun)
     if not items:
-        raise BadInput("The request holds no input.", "/docs has an example.")
+        raise BadInput(
+            "The request holds no input.", "/docs has an example.", code="serve.no_inputs"
+        )
     return [item | _excess(item) for item in items]
 
 
@@ -71,7 +73,11 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
     is_one_line = b"\n" not in body and b"\r" not in body and body[:4] not in BINARY_TABLES
     if reader.reads_rows and is_one_line and media != "application/x-ndjson":
         advice = "With curl, write --data-binary @FILE. Its -d drops the ends of lines."
-        raise BadInput("The body is a single line, and so not a header with rows.", advice)
+        raise BadInput(
+            "The body is a single line, and so not a header with rows.",
+            advice,
+            code="serve.single_line_table",
+        )
     return reader.read_upload(REQUEST + SUFFIXES.get(media, ""), body)
 
 
@@ -96,7 +102,7 @@ def _parsed(body: bytes) -> Any:
     try:
         return from_json(body)
     except ValueError as error:
-        raise BadInput(f"The body is not JSON: {error}.") from None
+        raise BadInput(f"The body is not JSON: {error}.", code="serve.bad_json") from None
 
 
 def _values_in(payload: Any, reader: InputReader) -> list[Any]:
@@ -130,14 +136,14 @@ def _split_frame(frame: Any) -> list[Any]:
         return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     except (KeyError, TypeError, ValueError):
         cause = "dataframe_split needs columns, and data with a value for each in every row."
-        raise BadInput(cause) from None
+        raise BadInput(cause, code="serve.bad_dataframe_split") from None
 
 
 def _by_row(columns: dict[str, Any]) -> list[Any]:
     if not all(isinstance(column, list) for column in columns.values()):
         return [columns]
     if len(set(map(len, columns.values()))) > 1:
-        raise BadInput("The columns differ in length.")
+        raise BadInput("The columns differ in length.", code="serve.uneven_columns")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -157,11 +163,17 @@ def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[It
         parser.write(body)
         parser.finalize()
     except (FormParserError, ValueError) as error:
-        raise BadInput(f"The body is not a multipart form: {error}.") from None
+        raise BadInput(
+            f"The body is not a multipart form: {error}.", code="serve.bad_form"
+        ) from None
     if not body.rstrip().endswith(b"--"):
-        raise BadInput("The multipart form breaks off.")
+        raise BadInput("The multipart form breaks off.", code="serve.bad_form")
     if not (reader.takes_typed_text or any(hasattr(part, "file_object") for part in parts)):
-        raise BadInput("The form holds no file.", "With curl, write -F files=@FILE.")
+        raise BadInput(
+            "The form holds no file.",
+            "With curl, write -F files=@FILE.",
+            code="serve.form_without_file",
+        )
     for part in parts:
         if hasattr(part, "file_object"):
             name = (part.file_name or b"").decode(errors="replace") or REQUEST

@@ -23,9 +23,13 @@ MAX_LOADING_SECONDS = 600
 class ModelCrashed(TrainwayError):
     """The model's process has ended, or has not started."""
 
+    code = "serve.model_crashed"
+
 
 class ModelStalled(ModelCrashed):
     """A prediction has missed its deadline, and the model's process has been ended."""
+
+    code = "serve.model_stalled"
 
 
 class ModelProcess:
@@ -68,7 +72,10 @@ class ModelProcess:
             problem = f"it is still loading after {MAX_LOADING_SECONDS} seconds"
         if problem:
             await self.stop()
-            raise ModelCrashed(f"{servable.name}/{servable.version} does not load: {problem}")
+            raise ModelCrashed(
+                f"{servable.name}/{servable.version} does not load: {problem}",
+                code="serve.model_load_failed",
+            )
 
     async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
         assert self._process and self._process.stdin

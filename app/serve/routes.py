@@ -120,7 +120,7 @@ class Routes:
             fitting = ((status, code) for kind, status, code in STATUSES if isinstance(error, kind))
             status, code = next(fitting, (500, "INTERNAL_ERROR"))
             self._metrics.failed(number, status)
-            details = {"cause": error.cause, "advice": error.advice}
+            details = {"code": error.code, "cause": error.cause, "advice": error.advice}
             return json_response(
                 {"error": details, "error_code": code, "message": str(error)}, status
             )
@@ -142,8 +142,10 @@ class Routes:
         rows = await _unless_abandoned(request, version.rows(items, options))
         answered = [item for item, row in zip(items, rows, strict=True) if "error" not in row]
         if not answered:
-            kind = TooLarge if items[0].get("is_too_large") else BadInput
-            raise kind(f"{rows[0]['input'][:100]}: {rows[0]['error'].rstrip('.')}.")
+            cause = f"{rows[0]['input'][:100]}: {rows[0]['error'].rstrip('.')}."
+            if items[0].get("is_too_large"):
+                raise TooLarge(cause)
+            raise BadInput(cause, code="predict.unreadable_input")
         if self._log:
             self._log.add(version.reader, answered)
         return rows
@@ -165,14 +167,21 @@ async def _unless_abandoned(request: Request, work: Any) -> Any:
 def _options_in(request: Request) -> PredictOptions:
     query = request.query_params
     if unknown := set(query) - {"probabilities", "new_tokens"}:
-        raise BadInput(f"{min(unknown)[:100]} is no parameter.", "Use probabilities or new_tokens.")
+        raise BadInput(
+            f"{min(unknown)[:100]} is no parameter.",
+            "Use probabilities or new_tokens.",
+            code="serve.unknown_parameter",
+        )
     probabilities, tokens = query.get("probabilities", "false").lower(), query.get("new_tokens")
     if probabilities not in ("true", "false", "1", "0"):
-        raise BadInput("probabilities is neither true nor false.")
+        raise BadInput("probabilities is neither true nor false.", code="serve.bad_parameter")
     if tokens and not (
         tokens.isdecimal() and len(tokens) < 9 and 0 < int(tokens) <= MAX_NEW_TOKENS
     ):
-        raise BadInput(f"new_tokens is not a whole number from 1 to {MAX_NEW_TOKENS:,}.")
+        raise BadInput(
+            f"new_tokens is not a whole number from 1 to {MAX_NEW_TOKENS:,}.",
+            code="serve.bad_parameter",
+        )
     return PredictOptions(
         probabilities=probabilities in ("true", "1"), new_tokens=int(tokens) if tokens else None
     )

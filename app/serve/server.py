@@ -59,7 +59,9 @@ def default_token(home: Home) -> str:
 def bound_socket(host: str, port: int, token: str) -> socket.socket:
     """It does not listen yet, so a load balancer finds nothing there until the model is loaded."""
     if not 0 <= port < 2**16:
-        raise BadInput(f"{port} is not a port.", "Give 1 to 65535, or 0 for a free one.")
+        raise BadInput(
+            f"{port} is not a port.", "Give 1 to 65535, or 0 for a free one.", code="serve.bad_port"
+        )
     is_loopback = host == "localhost"
     with suppress(ValueError):
         is_loopback = ipaddress.ip_address(host).is_loopback
@@ -69,6 +71,7 @@ def bound_socket(host: str, port: int, token: str) -> socket.socket:
             if token
             else f"Serving on {host} needs a token, since other machines can reach it.",
             f"Set {TOKEN_VARIABLE} to at least {MIN_TOKEN} characters.",
+            code="serve.token_required",
         )
     # Without the protocol's number, asyncio leaves Nagle's delay on.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -79,7 +82,9 @@ def bound_socket(host: str, port: int, token: str) -> socket.socket:
     except OSError as error:
         listener.close()
         cause = f"Cannot listen on {host}, port {port}: {error.strerror}."
-        raise BadInput(cause, "Give another --host or --port.") from None
+        raise BadInput(
+            cause, "Give another --host or --port.", code="serve.address_unavailable"
+        ) from None
     return listener
 
 

@@ -89,5 +89,9 @@ def source_of(home: Home, model: str, export: str | None) -> Source:
     if not is_folder and (REFERENCE.fullmatch(model) or not os.path.isdir(model)):
         return Registered(home, model, export)
     if export:
-        raise BadInput("A folder holds a single format.", "Leave out --format.")
+        raise BadInput(
+            "A folder holds a single format.",
+            "Leave out --format.",
+            code="serve.format_with_folder",
+        )
     return Folder(Path(model))

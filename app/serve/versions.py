@@ -63,7 +63,9 @@ class LoadedVersion:
             # A script's model may want other inputs than those that were made up.
             if answers and "error" in answers[0] and "runtime" not in self.servable.config:
                 name = f"{self.servable.name}/{self.servable.version}"
-                raise ModelCrashed(f"{name} does not predict: {answers[0]['error']}")
+                raise ModelCrashed(
+                    f"{name} does not predict: {answers[0]['error']}", code="serve.warm_up_failed"
+                )
 
     async def revive(self) -> None:
         """Start the processes that have ended, without waiting for a request to need them."""

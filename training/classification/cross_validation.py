@@ -24,7 +24,10 @@ def out_of_fold(
     """`predict` fits to some samples, and returns rows for others. Equal `draws` share a fold."""
     distinct, ranks = np.unique(draws, return_inverse=True)
     if len(distinct) < 2 * count:
-        raise BadInput(f"An audit needs at least {2 * count} different samples or groups.")
+        raise BadInput(
+            f"An audit needs at least {2 * count} different samples or groups.",
+            code="audit.too_few_samples",
+        )
     folds = [np.flatnonzero(ranks % count == number) for number in range(count)]
     rows = [predict(np.setdiff1d(np.arange(len(draws)), fold), fold) for fold in folds]
     return np.concatenate(rows)[np.argsort(np.concatenate(folds))]

@@ -25,7 +25,11 @@ def classified(
 ) -> Row:
     """Its `probabilities` are by class. For multi-label data, the `label` is a list."""
     if not np.isfinite(log_probabilities).all():
-        raise TrainwayError("The model's outputs are non-finite.", "Train with a lower train.lr.")
+        raise TrainwayError(
+            "The model's outputs are non-finite.",
+            "Train with a lower train.lr.",
+            code="model.non_finite_outputs",
+        )
     classes, probabilities = decider.classes, np.exp(log_probabilities)
     if isinstance(label, list):
         return _tagged(id, label, probabilities, decider)

@@ -34,7 +34,8 @@ def held_out_split(recipe: public.Recipe, folder: Path) -> tuple[str, Any]:
         if (samples := recipe.dataset(folder, split)) is not None and len(samples):
             return split, samples
     raise BadInput(
-        "Its method dataset gives no samples for val or test, so nothing could be scored."
+        "Its method dataset gives no samples for val or test, so nothing could be scored.",
+        code="plugin.no_held_out_samples",
     )
 
 
@@ -52,11 +53,14 @@ class CustomTask(TrainingTask):
         kind = plugins.named("recipe", spec.recipe, self.code)
         self.imported = set(sys.modules) - before
         if not (isinstance(kind, type) and issubclass(kind, public.Recipe)):
-            raise BadInput("It is not a subclass of trainway.Recipe.")
+            raise BadInput("It is not a subclass of trainway.Recipe.", code="plugin.not_a_recipe")
         self.own = kind(**spec.model.args)
         self.training = self.own.dataset(folder, "train")
         if self.training is None or len(self.training) < 2:
-            raise BadInput("Its method dataset gives fewer than two samples for train.")
+            raise BadInput(
+                "Its method dataset gives fewer than two samples for train.",
+                code="plugin.too_few_samples",
+            )
         self.reported_split, _ = held_out_split(self.own, folder)
         # Early stopping chooses, so it must not see the split that is reported.
         stops = spec.train.early_stopping
@@ -84,7 +88,10 @@ class CustomTask(TrainingTask):
         seed, epoch = self.spec.train.seed, micro_batch.epoch
         samples = load_seeded(self._sample, micro_batch.samples, seed, epoch)
         if not (isinstance(samples[0], tuple | list) and len(samples[0]) == 2):
-            raise BadInput("Each item of its dataset must be a pair of inputs and targets.")
+            raise BadInput(
+                "Each item of its dataset must be a pair of inputs and targets.",
+                code="plugin.bad_sample",
+            )
         inputs, targets = default_collate(samples)
         return {
             "inputs": inputs,
@@ -132,7 +139,10 @@ def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]
             scores = recipe.loss_and_metrics(model.eval(), batch)["scores"]
         for name, values in scores.items():
             if not torch.is_tensor(values) or values.shape[:1] != first.samples.shape:
-                raise BadInput(f"Its score {name} must be a tensor with a row for each sample.")
+                raise BadInput(
+                    f"Its score {name} must be a tensor with a row for each sample.",
+                    code="plugin.bad_score",
+                )
         arrays = {name: as_array(values) for name, values in scores.items()}
         return {"metrics": ["loss", *(recipe.metrics(arrays) if arrays else ())]}
 

@@ -27,7 +27,9 @@ TIMED_PASSES = 3
 
 
 class OutOfMemory(TrainwayError):
-    """Another attempt will need less memory."""
+    """The device ran out of memory, and the next attempt will need less."""
+
+    code = "training.out_of_memory"
 
     def details(self) -> dict[str, object]:
         return super().details() | {"will_differ": True}

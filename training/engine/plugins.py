@@ -41,6 +41,7 @@ def for_each_sample(losses: Any, count: int) -> Any:
         raise BadInput(
             f"A loss is one number for each sample, and for {count} samples this gives {found}.",
             'Use reduction="none", and take no mean over the batch.',
+            code="plugin.bad_loss_shape",
         )
     return losses.flatten(1).mean(1) if len(shape) > 1 else losses
 
@@ -54,7 +55,8 @@ def metrics_of(paths: Mapping[str, str], code: Path | None) -> dict[str, Metric]
                 value = function(labels.copy(), probabilities.copy())
                 if np.ndim(value) or isinstance(value, str | dict | None):
                     raise BadInput(
-                        f"A metric is one number, and this gives {type(value).__name__}."
+                        f"A metric is one number, and this gives {type(value).__name__}.",
+                        code="plugin.bad_metric_value",
                     )
                 return float(value)
 
@@ -90,11 +92,20 @@ def _callback(path: str, code: Path | None) -> Any:
             name for name in dir(made) if name.startswith("on_") and callable(getattr(made, name))
         ]
         for name in sorted(set(own) - set(HOOKS)):
-            raise BadInput(f"{name} would never be called.", suggest(name, HOOKS))
+            raise BadInput(
+                f"{name} would never be called.", suggest(name, HOOKS), code="plugin.unknown_hook"
+            )
         if not own:
-            raise BadInput("It has none of the methods of a callback.", suggest("", HOOKS))
+            raise BadInput(
+                "It has none of the methods of a callback.",
+                suggest("", HOOKS),
+                code="plugin.no_hooks",
+            )
         if hasattr(made, "state_dict") != hasattr(made, "load_state_dict"):
-            raise BadInput("It needs both state_dict and load_state_dict, or neither.")
+            raise BadInput(
+                "It needs both state_dict and load_state_dict, or neither.",
+                code="plugin.incomplete_state",
+            )
         for name in own:
             inspect.signature(getattr(made, name)).bind(*range(3 if name == "on_epoch_end" else 1))
         return made

@@ -23,6 +23,7 @@ def diverged(what: str, step: int) -> TrainwayError:
         f"{what} is non-finite (NaN or infinite) at step {step}.",
         "Lower train.lr, raise train.warmup or set train.clip_norm. "
         "In fp16, try train.precision=bf16.",
+        code="training.diverged",
     )
 
 

@@ -33,6 +33,7 @@ def choose_validation(
         raise BadInput(
             "There are too few training samples to set some aside for validation.",
             "Add samples, or do without train.early_stopping and train.threshold.",
+            code="training.too_few_samples",
         )
     return train[~carved], "tune", train[carved]
 

@@ -55,7 +55,10 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
         for count in (1, 3):
             load_package(into, "cpu").log_probabilities(samples[:count])
     except REFUSALS as error:
-        raise BadInput(f"ONNX Runtime cannot run the exported model: {error}") from error
+        raise BadInput(
+            f"ONNX Runtime cannot run the exported model: {error}",
+            code="export.onnx_runtime_failed",
+        ) from error
     return "model.onnx"
 
 
@@ -73,10 +76,17 @@ def _traced(source: OnnxSource, code: Path) -> Any:
         )
     except torch.onnx.OnnxExporterError as error:
         advice = "`trainway serve` and `--format docker` run the model as it is."
-        raise BadInput(f"The model cannot be exported: {_fault(error, code)}", advice) from error
+        raise BadInput(
+            f"The model cannot be exported: {_fault(error, code)}",
+            advice,
+            code="export.tracing_failed",
+        ) from error
     assert program
     if isinstance(program.model.graph.inputs[0].shape[0], int):  # type: ignore[index]
-        raise BadInput("The model cannot be exported: its code fixes the size of the batch.")
+        raise BadInput(
+            "The model cannot be exported: its code fixes the size of the batch.",
+            code="export.fixed_batch_size",
+        )
     return program
 
 

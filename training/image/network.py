@@ -66,6 +66,7 @@ def load_backbone(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
             f"The weights do not fit the model: {len(absent)} of its {len(own)} tensors are "
             f"missing or of another shape, such as {', '.join(absent[:3])}.",
             "Check model.name and model.args against the model that the weights come from.",
+            code="model.mismatched_weights",
         )
     network.load_state_dict(fitting, strict=False)
 

@@ -61,6 +61,7 @@ def prepare(
             "Check model.name, model.args and train.image_size; timm's transformers need "
             "model.args.img_size too. A model of your own is called "
             "with num_classes and model.args.",
+            code="model.forward_failed",
         ) from error
     if model.weights and (published := getattr(built, "pretrained_cfg", None)):
         # These are what timm trains this model on.
@@ -68,7 +69,10 @@ def prepare(
     write_json(Path(into, "statistics.json"), statistics)
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
-        raise BadInput(f"For 2 images and {classes} classes, {model.name} returns {found}.")
+        raise BadInput(
+            f"For 2 images and {classes} classes, {model.name} returns {found}.",
+            code="model.wrong_output_shape",
+        )
 
 
 def _from_file(path: Path) -> Weights:
@@ -87,6 +91,7 @@ def _from_file(path: Path) -> Weights:
         raise BadInput(
             f"{path} does not hold plain weights ({type(error).__name__}).",
             "Give a safetensors file, or one written by torch.save(model.state_dict(), …).",
+            code="model.bad_weights_file",
         ) from error
     for key in ("state_dict", "model_state_dict", "model"):
         if isinstance(stored, dict) and isinstance(stored.get(key), dict):
@@ -120,6 +125,7 @@ def published_weights(model: Model) -> tuple[Weights, dict[str, list[float]]]:
         raise BadInput(
             f"Cannot get the pretrained weights of {model.name}: {str(error).splitlines()[0]}",
             "Without a network, copy the weights file here and give it as model.weights.",
+            code="model.download_failed",
         ) from error
     return published.state_dict(), {key: list(config[key]) for key in ("mean", "std")}
 

@@ -125,7 +125,10 @@ def embeddings(model: Classifier, prepared: list[Any]) -> np.ndarray:
 
 def _required(embedded: np.ndarray | None) -> np.ndarray:
     if embedded is None:
-        raise BadInput("This network has no linear layer or convolution to take embeddings from.")
+        raise BadInput(
+            "This network has no linear layer or convolution to take embeddings from.",
+            code="predict.no_embedding_layer",
+        )
     return embedded
 
 

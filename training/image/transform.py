@@ -29,6 +29,7 @@ class OwnTransform:
             raise BadInput(
                 f"Given the image size, it returns {type(transform).__name__}, and no transform.",
                 "Return one, such as v2.Compose([...]).",
+                code="plugin.not_a_transform",
             )
         return transform
 
@@ -37,20 +38,31 @@ class OwnTransform:
         if size not in self._by_size:
             self._by_size[size] = self._transform_for(size)
             if "Normalize(" in repr(self._by_size[size]):
-                raise BadInput("The transform normalises its images.", NORMALIZED)
+                raise BadInput(
+                    "The transform normalises its images.",
+                    NORMALIZED,
+                    code="plugin.normalizing_transform",
+                )
         image = torch.from_numpy(pixels).permute(2, 0, 1).expand(3, -1, -1).contiguous()
         made = self._by_size[size](tv_tensors.Image(image.clone()))
         made = made if torch.is_tensor(made) else functional.to_image(made)
         if made.ndim != 3 or len(made) not in (1, 3):
             raise BadInput(
-                f"The transform gives a tensor of shape {tuple(made.shape)}, and no image."
+                f"The transform gives a tensor of shape {tuple(made.shape)}, and no image.",
+                code="plugin.bad_transform_shape",
             )
         if made.is_floating_point():  # Noise may take it a little beyond 0 and 1.
             if made.max() > 8:
                 raise BadInput(
-                    "The transform gives floats far above 1.", "Give ToDtype scale=True."
+                    "The transform gives floats far above 1.",
+                    "Give ToDtype scale=True.",
+                    code="plugin.unscaled_transform",
                 )
             if (made < -0.5).float().mean() > 0.1:
-                raise BadInput("The transform gives floats far below 0.", NORMALIZED)
+                raise BadInput(
+                    "The transform gives floats far below 0.",
+                    NORMALIZED,
+                    code="plugin.normalizing_transform",
+                )
             made = (made * 255).round().clamp(0, 255)
         return made.to(torch.uint8).expand(3, -1, -1).permute(1, 2, 0).numpy().copy()

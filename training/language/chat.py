@@ -82,7 +82,9 @@ def tokenized(
         try:
             tokens, is_answer = encode(tokenizer, **json.loads(document["text"]))
         except ValueError as error:
-            raise BadInput(f"{document['id']} cannot be used: {error}.") from None
+            raise BadInput(
+                f"{document['id']} cannot be used: {error}.", code="training.unusable_chat"
+            ) from None
         is_cut.append(len(tokens) > length + 1 and any(is_answer[length + 1 :]))
         count = min(length + 1, max(n for n, learnt in enumerate(is_answer, 1) if learnt))
         index.append(

@@ -27,7 +27,10 @@ def onnx_source(model: Any, into: Path) -> OnnxSource:
     """Write the export's tokenizer and example, and return the network to trace."""
     tokenizer = model.tokenizer
     if not tokenizer.is_fast:
-        raise BadInput(f"The tokenizer {type(tokenizer).__name__} cannot run without transformers.")
+        raise BadInput(
+            f"The tokenizer {type(tokenizer).__name__} cannot run without transformers.",
+            code="export.slow_tokenizer",
+        )
     tokenizer.backend_tokenizer.save(str(into / "tokenizer.json"))
     write_example(into, "TEXT", "sys.argv[1:]")
     preprocessing = {

@@ -22,7 +22,7 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
     for name in lora.target_modules:
         if name.rpartition(".")[2] not in leaves:
             cause = f"model.lora.target_modules names {name}, which is no layer of this model."
-            raise BadInput(cause, suggest(name, leaves, most=30))
+            raise BadInput(cause, suggest(name, leaves, most=30), code="model.unknown_lora_layer")
     config = LoraConfig(
         task_type="SEQ_CLS" if classifies else None,
         r=lora.r,

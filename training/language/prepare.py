@@ -43,12 +43,14 @@ def starting_point(
             f"Cannot load the model {model.name}: {' '.join(str(error).split())[:400]}",
             "model.name is a Hugging Face model's name, or a folder that holds one. "
             "For a folder with a configuration and no weights, set model.pretrained=false.",
+            code="model.load_failed",
         ) from error
     vocabulary = network.get_input_embeddings().num_embeddings
     if not tokenizer("the", add_special_tokens=False)["input_ids"] or len(tokenizer) > vocabulary:
         raise BadInput(
             f"{model.name} has no tokenizer that fits its {vocabulary:,} tokens.",
             "Name one as model.tokenizer.",
+            code="model.mismatched_tokenizer",
         )
     room = min(
         getattr(network.config, "max_position_embeddings", None) or 2**31,
@@ -56,11 +58,15 @@ def starting_point(
     )
     length = length or min(USUAL_LENGTH, room)
     if length > room:
-        raise BadInput(f"train.sequence_length is {length}, but {model.name} takes {room} tokens.")
+        raise BadInput(
+            f"train.sequence_length is {length}, but {model.name} takes {room} tokens.",
+            code="model.sequence_too_long",
+        )
     if not classes and _is_bidirectional(network):
         raise BadInput(
             f"{model.name} is not a causal language model: it sees the tokens that it predicts.",
             "Choose one such as GPT-2, or set data.label to classify texts.",
+            code="model.not_causal",
         )
     if task == "multi-label":
         network.config.problem_type = "multi_label_classification"
@@ -92,7 +98,10 @@ def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
         options |= {"id2label": dict(enumerate(classes)), "label2id": numbers}
     config, unknown = AutoConfig.from_pretrained(model.name, return_unused_kwargs=True, **options)
     if names := sorted(set(unknown) & set(model.args)):
-        raise BadInput(f"model.args has {', '.join(names)}, which is no setting of {model.name}.")
+        raise BadInput(
+            f"model.args has {', '.join(names)}, which is no setting of {model.name}.",
+            code="model.unknown_argument",
+        )
     tokenizer = AutoTokenizer.from_pretrained(model.tokenizer or model.name)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
@@ -123,7 +132,9 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
         has_answer, is_training = index["label"] > 0, index["split"] == b"train"
         if not has_answer[is_training].any():
             cause = f"No training example's answer begins within {length:,} tokens."
-            raise BadInput(cause, "Raise train.sequence_length.")
+            raise BadInput(
+                cause, "Raise train.sequence_length.", code="training.all_answers_truncated"
+            )
         counts = {
             "examples": is_training,
             "cut": is_cut & is_training,

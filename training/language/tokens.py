@@ -66,7 +66,9 @@ def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.nd
             if whole and tokenizer.eos_token_id is not None:
                 tokens.append(tokenizer.eos_token_id)
         if len(tokens) - first < 2:
-            raise BadInput(f"The {split} split has fewer than two tokens.")
+            raise BadInput(
+                f"The {split} split has fewer than two tokens.", code="training.too_few_tokens"
+            )
         for start in range(first, len(tokens) - 1, length):
             block = tokens[start : start + length + 1]
             index.append((start, len(block), 0, split, zlib.crc32(block)))

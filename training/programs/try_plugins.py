@@ -38,7 +38,9 @@ def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | Non
         try:
             metric(labels, outputs)
         except BadInput as error:
-            raise BadInput(error.cause, error.advice or (GIVEN if classes else "")) from error
+            raise BadInput(
+                error.cause, error.advice or (GIVEN if classes else ""), code=error.code
+            ) from error
     if train.loss:
         _try_loss(train.loss, folder, np.log(outputs), labels)
     if train.transform:
@@ -62,10 +64,17 @@ def _try_loss(path: str, code: Path | None, logits: np.ndarray, labels: np.ndarr
     with blaming("train.loss", path, code):
         losses = plugins.for_each_sample(loss(given, targets), len(given))
         if not getattr(losses, "requires_grad", False):
-            raise BadInput("It has no gradient.", "Compute it from the logits, with torch.")
+            raise BadInput(
+                "It has no gradient.",
+                "Compute it from the logits, with torch.",
+                code="plugin.loss_without_gradient",
+            )
         losses.sum().backward()
         if given.grad is None or not (losses.isfinite().all() and given.grad.isfinite().all()):
-            raise BadInput("It or its gradient is not finite on ordinary logits.")
+            raise BadInput(
+                "It or its gradient is not finite on ordinary logits.",
+                code="plugin.non_finite_loss",
+            )
 
 
 if __name__ == "__main__":

@@ -35,7 +35,10 @@ def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[Row
         answers = _answers(model, batch, NEW_TOKENS)
         for sample, answer in zip(batch, answers, strict=True):
             if "label" not in answer:
-                raise BadInput("This model gives no labels, so only script.evaluate can score it.")
+                raise BadInput(
+                    "This model gives no labels, so only script.evaluate can score it.",
+                    code="model.no_labels",
+                )
             row: Row = {"id": sample["id"], "label": sample["label"], "prediction": answer["label"]}
             if "probability" in answer:
                 row["probability"] = cast(float, answer["probability"])
@@ -100,7 +103,7 @@ def _answers(model: ScriptModel, items: list[ScriptItem], new_tokens: int) -> li
     except ValueError as error:
         if type(error).__name__ != "WrongInput":  # The class is the packaged copy's own.
             raise
-        raise BadInput(str(error)) from None
+        raise BadInput(str(error), code="predict.wrong_input") from None
 
 
 def observe(model: ScriptModel, items: list[Item]) -> Iterator[Observation]:

@@ -68,7 +68,11 @@ def _train(folder: Path, attempt: Path) -> tuple[JobState, Diagnosis | None]:
     except Exception as error:  # noqa: BLE001 (an estimator may raise anything)
         (attempt / "rank-0.log").write_text(log := traceback.format_exc(), "utf-8", "replace")
         if not isinstance(error, TrainwayError):
-            error = TrainwayError(f"{type(error).__name__}: {error}", "Check model.args.")
+            error = TrainwayError(
+                f"{type(error).__name__}: {error}",
+                "Check model.args.",
+                code="training.estimator_failed",
+            )
         lines = last_lines(log.encode(errors="replace"), 20).splitlines()
         return JobState.FAILED, cast(
             Diagnosis, error.details() | {"kind": "exception", "log": lines}

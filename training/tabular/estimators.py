@@ -47,7 +47,9 @@ def _class_of(name: str, classifies: bool, code: str | None) -> Any:
     if name not in known:
         advice = suggest(name, [*known, *SHORT_NAMES])
         raise BadInput(
-            f"model.name = {name} is no {task} of scikit-learn, or module:Class.", advice
+            f"model.name = {name} is no {task} of scikit-learn, or module:Class.",
+            advice,
+            code="model.unknown_estimator",
         )
     return known[name]
 
@@ -66,7 +68,9 @@ def build(
     if tags and tags.estimator_type == ("regressor" if classifies else "classifier"):
         task = "classification" if classifies else "regression"
         raise BadInput(
-            f"{name} is a {tags.estimator_type}, and this is {task}.", "Check data.task."
+            f"{name} is a {tags.estimator_type}, and this is {task}.",
+            "Check data.task.",
+            code="model.wrong_estimator_type",
         )
     if hasattr(estimator, "_parameter_constraints"):
         estimator._validate_params()
@@ -118,6 +122,7 @@ def try_out(name: str, args: Tree, classifies: bool, code: str | None) -> None:
         raise BadInput(
             f"Cannot make the estimator {name}: {str(error).rstrip('.')}.",
             "Check model.name and model.args.",
+            code="model.bad_estimator",
         ) from error
 
 

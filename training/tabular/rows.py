@@ -54,7 +54,11 @@ def results(
     ids: np.ndarray, labels: np.ndarray, outputs: np.ndarray, decider: Decider
 ) -> Iterator[Row]:
     if not np.isfinite(outputs).all():
-        raise TrainwayError("The model's outputs are non-finite.", "Check model.args.")
+        raise TrainwayError(
+            "The model's outputs are non-finite.",
+            "Check model.args.",
+            code="model.non_finite_outputs",
+        )
     for id, label, output in zip(ids.tolist(), labels.tolist(), outputs, strict=True):
         if decider.classes:
             yield classified(id, label, np.log(output.clip(1e-12)), decider)

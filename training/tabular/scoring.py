@@ -32,7 +32,8 @@ def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFra
     """An older model may have other columns than the data."""
     if absent := [name for name in model.features if name not in rows.features]:
         raise BadInput(
-            f"The model needs the column {absent[0]}, which the data lacks or leaves out."
+            f"The model needs the column {absent[0]}, which the data lacks or leaves out.",
+            code="model.missing_column",
         )
     return tidy(rows.frame(numbers), model.features, category)
 

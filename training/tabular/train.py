@@ -90,7 +90,11 @@ class Fitter:
                 self.client, estimator, encoder, rows.folder, numbers, targets, weights
             )
         if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
-            raise BadInput(f"{model.name} takes no weights.", "Unset train.class_weights.")
+            raise BadInput(
+                f"{model.name} takes no weights.",
+                "Unset train.class_weights.",
+                code="training.class_weights_unsupported",
+            )
         weighted = {} if weights is None else {"sample_weight": weights}
         estimator.fit(encoder.transform(tidied), self.targets[numbers], **weighted)
         return encoder, estimator
@@ -115,7 +119,11 @@ class Fitter:
                 folds = splitter(count, shuffle=True, random_state=self.spec.train.seed)
                 parts = list(folds.split(order, self.targets[order], groups[order]))
         except ValueError as error:
-            raise BadInput(f"Cannot make {count} folds: {error}", "Lower train.folds.") from error
+            raise BadInput(
+                f"Cannot make {count} folds: {error}",
+                "Lower train.folds.",
+                code="training.too_many_folds",
+            ) from error
         return [(np.sort(order[fitted]), np.sort(order[scored])) for fitted, scored in parts]
 
     def _outputs(self, fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
@@ -161,7 +169,9 @@ def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.n
     starts = [ordered[len(times) * number // (count + 1)] for number in range(1, count + 1)]
     if len({ordered[0], *starts}) <= count:
         raise BadInput(
-            f"data.time has too few different values for {count} folds.", "Lower train.folds."
+            f"data.time has too few different values for {count} folds.",
+            "Lower train.folds.",
+            code="training.too_many_folds",
         )
     return [
         (np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < end)))

@@ -367,7 +367,11 @@ class Client:
         from trainway.client.prediction import named_inputs, to_frame
 
         if format and target:
-            raise BadInput("An export predicts only on this machine.", "Leave out one of the two.")
+            raise BadInput(
+                "An export predicts only on this machine.",
+                "Leave out one of the two.",
+                code="predict.export_on_target",
+            )
         options = PredictOptions(
             embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )

@@ -27,7 +27,9 @@ def as_json(value: object) -> str:
         if hasattr(other, "tolist"):
             return other.tolist()
         raise BadInput(
-            f"A setting cannot be a {type(other).__name__}.", "Give text, numbers, lists or dicts."
+            f"A setting cannot be a {type(other).__name__}.",
+            "Give text, numbers, lists or dicts.",
+            code="client.bad_setting_type",
         )
 
     return json.dumps(value, default=plain, ensure_ascii=False)
@@ -42,6 +44,7 @@ def override_lines(overrides: Overrides | None) -> list[str]:
         raise BadInput(
             f"overrides cannot be {reprlib.repr(overrides)}.",
             'Give a dict like {"train.epochs": 3}, or a list of KEY=VALUE.',
+            code="client.bad_overrides",
         )
     return lines
 
@@ -50,7 +53,9 @@ def input_names(inputs: object) -> list[str]:
     """One or several inputs of a prediction, each as text."""
     listed = _listed(inputs)
     if not listed:
-        raise BadInput("There is nothing to predict on.", "Give at least one input.")
+        raise BadInput(
+            "There is nothing to predict on.", "Give at least one input.", code="predict.no_inputs"
+        )
     return [path_text(one, "An input", "a file, folder, URL or text") for one in listed]
 
 
@@ -61,13 +66,19 @@ def command_words(command: str | Sequence[PathLike]) -> list[str]:
     try:
         return shlex.split(command)
     except ValueError as error:
-        raise BadInput(f"Cannot split the command {command!r}: {error}.") from error
+        raise BadInput(
+            f"Cannot split the command {command!r}: {error}.", code="client.bad_command"
+        ) from error
 
 
 def path_text(value: object, what: str, expected: str) -> str:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    raise BadInput(f"{what} cannot be of the type {type(value).__name__}.", f"Give {expected}.")
+    raise BadInput(
+        f"{what} cannot be of the type {type(value).__name__}.",
+        f"Give {expected}.",
+        code="client.bad_argument_type",
+    )
 
 
 def optional_path(path: PathLike | None) -> str | None:

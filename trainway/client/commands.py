@@ -47,7 +47,10 @@ def running(
                 if line == "}\n":
                     break
             if not text:
-                raise TrainwayError(f"`trainway {name}` ended with the status {process.wait()}.")
+                raise TrainwayError(
+                    f"`trainway {name}` ended with the status {process.wait()}.",
+                    code="client.command_failed",
+                )
             value = json.loads(text)
             if set(value) == {"error"}:
                 kind = BadInput if process.wait() == BadInput.exit_status else TrainwayError

@@ -64,7 +64,9 @@ class DeployedRun(RunHandle):
                 f"See `trainway status {self.id}`, or stop it with `trainway cancel {self.id}`."
             )
             raise TrainwayError(
-                "Lost Prefect's server; the run is not cancelled.", advice
+                "Lost Prefect's server; the run is not cancelled.",
+                advice,
+                code="server.connection_lost",
             ) from None
         return self._state.is_final() or self.status == "interrupted"
 
@@ -137,9 +139,17 @@ def _with_defaults(given: RunParameters, deployment: DeploymentResponse) -> RunP
     own = deployment.parameters
     if "spec" not in (deployment.parameter_openapi_schema or {}).get("properties", {}):
         advice = "Start it with `prefect deployment run`, which takes any parameters."
-        raise BadInput(f"The deployment {deployment.name} takes no spec.", advice)
+        raise BadInput(
+            f"The deployment {deployment.name} takes no spec.",
+            advice,
+            code="server.deployment_takes_no_spec",
+        )
     if not (given["spec"] or own.get("spec")):
-        raise BadInput(f"The deployment {deployment.name} has no spec.", "Give one with --spec.")
+        raise BadInput(
+            f"The deployment {deployment.name} has no spec.",
+            "Give one with --spec.",
+            code="server.missing_spec",
+        )
     return {
         "spec": given["spec"] or own["spec"],
         "target": given["target"] or own.get("target"),
@@ -160,6 +170,11 @@ def _hand_over(
         )
     except httpx.HTTPError as error:
         cause = f"Prefect did not take the run: {redact(str(error))}"
-        driver.abandon(run, TrainwayError(cause, "Resume it once Prefect is up."))
+        driver.abandon(
+            run,
+            TrainwayError(
+                cause, "Resume it once Prefect is up.", code="server.prefect_request_failed"
+            ),
+        )
     else:
         run.store.queue_for_worker(str(made.id))

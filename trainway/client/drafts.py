@@ -38,11 +38,14 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
     """Its relative paths start where the servers were started."""
     if len(content) > yaml_text.MAX_BYTES:
         raise BadInput(
-            f"{name} is larger than {yaml_text.MAX_BYTES // 1024} KiB, the limit for settings."
+            f"{name} is larger than {yaml_text.MAX_BYTES // 1024} KiB, the limit for settings.",
+            code="client.spec_too_large",
         )
     tree = yaml_text.parse(decode_text(content), name)
     if not isinstance(tree, dict):
-        raise BadInput(f"{name} does not hold `key: value` lines.")
+        raise BadInput(
+            f"{name} does not hold `key: value` lines.", code="client.spec_not_a_mapping"
+        )
     if isinstance(tree.get("script"), dict):
         tree["script"].setdefault("code", ".")
     if isinstance(tree.get("model"), dict):

@@ -87,6 +87,7 @@ class Operation:
         if status == "succeeded":
             return self._outcome["result"]
         cut_off: ErrorDetails = {
+            "code": "client.operation_cut_off",
             "cause": "It was cut off.",
             "advice": f"Try again, or see {self.folder / 'log'}.",
         }
@@ -120,7 +121,7 @@ class Operation:
             outcome = {"error": error.details()}
         except OSError as error:
             cause = f"{error.filename or 'The system reports'}: {error.strerror or error}."
-            outcome = {"error": {"cause": cause, "advice": ""}}
+            outcome = {"error": {"code": "client.system_error", "cause": cause, "advice": ""}}
         write_json(self.folder / "outcome.json", outcome)
 
     @property
@@ -157,12 +158,20 @@ class Operations:
             BadInput: If one with other arguments is still going. One with the same is returned.
         """
         if kind not in KINDS:
-            raise BadInput(f"{kind} is not an operation.", suggest(kind, KINDS))
+            raise BadInput(
+                f"{kind} is not an operation.",
+                suggest(kind, KINDS),
+                code="client.unknown_operation",
+            )
         operation = Operation(folder := self._folder(kind, subject))
         with self._home.lock("operations-starting"):
             if self.get(kind, subject) and operation.status == "running":
                 if operation.arguments != arguments:
-                    raise BadInput(f"Another {kind} is still going.", "Wait for it to end.")
+                    raise BadInput(
+                        f"Another {kind} is still going.",
+                        "Wait for it to end.",
+                        code="client.operation_running",
+                    )
                 return operation
             with self._home.lock("operations"):
                 discard(folder)

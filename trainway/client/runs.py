@@ -157,7 +157,9 @@ class RunHandle:
             raise RunCancelled(f"The run {self.id} was cancelled.")
         if record.status == "interrupted":
             advice = f"Its job may be going on. `Client().resume({self.id!r})` takes it up."
-            raise RunFailed(f"Nothing is driving the run {self.id}.", advice, self.id)
+            raise RunFailed(
+                f"Nothing is driving the run {self.id}.", advice, self.id, code="run.interrupted"
+            )
         if error := record.error:
             where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
             raise RunFailed(where + error.cause, error.advice, self.id, code=error.code or "")

@@ -75,12 +75,18 @@ class Schedules:
         try:
             check_name(name)
         except ValueError as error:
-            raise BadInput(f"{name!r} cannot name a schedule: {error}") from error
+            raise BadInput(
+                f"{name!r} cannot name a schedule: {error}", code="schedule.bad_name"
+            ) from error
         with deployments.client_for(self._home) as client:
             timing = _timing(cron, every, zone)
             draft(self._home, spec, target, lines, "RUN")
             if name in dict(deployments.named(client)):
-                raise BadInput(f"{name} is taken.", "Choose another name, or remove that schedule.")
+                raise BadInput(
+                    f"{name} is taken.",
+                    "Choose another name, or remove that schedule.",
+                    code="schedule.name_taken",
+                )
             parameters = deployments.parameters_for(spec, target, lines)
             schedule_copies.create(client, name, [{"schedule": timing}], parameters)
             schedule_copies.keep(self._home, client)
@@ -118,7 +124,9 @@ class Schedules:
                 other := _first(client, deployment, going, "START_TIME_DESC")
             ) and other.name != run_id:
                 raise BadInput(
-                    f"A run of {name} is still going.", "A schedule's runs never overlap."
+                    f"A run of {name} is still going.",
+                    "A schedule's runs never overlap.",
+                    code="schedule.run_active",
                 )
             client.create_flow_run_from_deployment(
                 deployment.id, parameters={"run_id": run_id}, name=run_id, idempotency_key=run_id
@@ -138,9 +146,16 @@ def _timing(cron: str | None, every: str | None, zone: str) -> Any:
     from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 
     if zone != "UTC" and zone not in (zones := available_timezones()):
-        raise BadInput(f"No time zone is called {zone}.", suggest(zone, zones))
+        raise BadInput(
+            f"No time zone is called {zone}.",
+            suggest(zone, zones),
+            code="schedule.unknown_time_zone",
+        )
     if bool(cron) == bool(every):
-        raise BadInput("A schedule needs either a cron line or an interval.")
+        raise BadInput(
+            "A schedule needs either a cron line or an interval.",
+            code="schedule.cron_or_interval_needed",
+        )
     try:
         if cron:
             if len(cron.split()) != 5 and not cron.startswith("@"):
@@ -149,12 +164,20 @@ def _timing(cron: str | None, every: str | None, zone: str) -> Any:
             _require_a_day(cron)
             return timing
         if (seconds := seconds_in(every or "")) < MIN_SECONDS:
-            raise BadInput(f"The least interval is {MIN_SECONDS} seconds.")
+            raise BadInput(
+                f"The least interval is {MIN_SECONDS} seconds.", code="schedule.interval_too_short"
+            )
         return IntervalSchedule(interval=timedelta(seconds=seconds), timezone=zone)
     except (ValueError, OverflowError) as error:
         if cron:
-            raise BadInput(f"{cron} is not a cron line.", CRON_ADVICE) from error
-        raise BadInput(f"{every} is not an interval.", "Write it like 30m, 6h or 7d.") from error
+            raise BadInput(
+                f"{cron} is not a cron line.", CRON_ADVICE, code="schedule.bad_cron"
+            ) from error
+        raise BadInput(
+            f"{every} is not an interval.",
+            "Write it like 30m, 6h or 7d.",
+            code="schedule.bad_interval",
+        ) from error
 
 
 def _require_a_day(cron: str) -> None:
@@ -165,12 +188,18 @@ def _require_a_day(cron: str) -> None:
         # Prefect has accepted the line, so any other complaint is about a form that only it knows.
         _, _, days, _, weekdays = [*cron.split(), "", "", "", ""][:5]
         if "day-of-month" in str(error) and weekdays == "*" and re.fullmatch(r"[\d,-]+", days):
-            raise BadInput(f"{cron} names a day that never comes.", CRON_ADVICE) from None
+            raise BadInput(
+                f"{cron} names a day that never comes.",
+                CRON_ADVICE,
+                code="schedule.impossible_date",
+            ) from None
 
 
 def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
     if name not in (known := schedule_copies.scheduled(client)):
-        raise BadInput(f"No schedule is called {name}.", suggest(name, known))
+        raise BadInput(
+            f"No schedule is called {name}.", suggest(name, known), code="schedule.not_found"
+        )
     return known[name]
 
 

@@ -68,9 +68,17 @@ class Specs:
         """
         known = _examples()
         if not (source := known.get(name)):
-            raise BadInput(f"No example is called {name}.", suggest(name, known, most=40))
+            raise BadInput(
+                f"No example is called {name}.",
+                suggest(name, known, most=40),
+                code="client.unknown_example",
+            )
         if (into := _absolute(output or name)).exists():
-            raise BadInput(f"{into} exists already.", "Choose another place with --output.")
+            raise BadInput(
+                f"{into} exists already.",
+                "Choose another place with --output.",
+                code="client.output_exists",
+            )
         if source.is_dir():
             return shutil.copytree(source, into, ignore=shutil.ignore_patterns("__pycache__"))
         return Path(shutil.copyfile(source, into))

@@ -56,7 +56,11 @@ def seconds_to_keep(keep: str) -> float:
     try:
         return 0 if keep.rstrip("dhms") == "0" else seconds_in(keep)
     except ValueError as error:
-        raise BadInput(f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0.") from error
+        raise BadInput(
+            f"--keep {keep} is not a time.",
+            "Write it like 7d, 12h or 0.",
+            code="clean.bad_duration",
+        ) from error
 
 
 @dataclass

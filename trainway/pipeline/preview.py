@@ -97,5 +97,5 @@ def _prepare_inputs_here(run: Run) -> None:
     for source in sources_of(run.spec):
         if source.startswith(ON_TARGET) or AZURE_ASSET.fullmatch(source):
             cause = f"--output works without the target, so it cannot read {source}."
-            raise BadInput(cause, "Give a local copy.")
+            raise BadInput(cause, "Give a local copy.", code="cli.remote_source_in_dry_run")
     run.store.add_inputs(prepare_inputs(run, register_dataset(run)))

@@ -72,12 +72,20 @@ def _trained_run(run: Run) -> Run:
     if record.sweep and record.sweep.best:
         return Run(run.home, record.sweep.best.run_id)
     if "training" not in record.stages:
-        raise BadInput(f"The run {run.id} of the flow {record.flow} has trained no model.")
+        raise BadInput(
+            f"The run {run.id} of the flow {record.flow} has trained no model.",
+            code="reproduce.no_training",
+        )
     if record.stages["training"].state != "succeeded":
         advice = "" if record.skipped else f"`trainway resume {run.id}` takes it up."
-        raise BadInput(f"The run {run.id} has not trained to its end.", advice)
+        raise BadInput(
+            f"The run {run.id} has not trained to its end.", advice, code="reproduce.run_unfinished"
+        )
     if not run.library.exists():
-        raise BadInput(f"The run's copy of Trainway's code, {run.library}, has gone.")
+        raise BadInput(
+            f"The run's copy of Trainway's code, {run.library}, has gone.",
+            code="reproduce.missing_code",
+        )
     return run
 
 
@@ -102,11 +110,18 @@ def _stored_spec(original: Run) -> Tree:
             is_kept = False
         if not is_kept:
             cause = f"The run's data, {dataset}, has been deleted or cleaned away."
-            raise BadInput(cause, "Register the same files again, and train a new run.")
+            raise BadInput(
+                cause,
+                "Register the same files again, and train a new run.",
+                code="reproduce.missing_dataset",
+            )
         spec["data"] |= {"source": str(dataset), "dask": "auto"}
     if code := record.inputs.get("code"):
         if not (original.home / code).exists():
-            raise BadInput(f"The run's copy of its code, {original.home / code}, has gone.")
+            raise BadInput(
+                f"The run's copy of its code, {original.home / code}, has gone.",
+                code="reproduce.missing_code",
+            )
         put(spec, recipe_of(original.spec).code_setting, str(original.home / code))
     if recipe_of(original.spec).has_training_loop:
         spec["train"] |= _adapted(original)
@@ -122,7 +137,7 @@ def _first_weights(original: Run) -> Tree:
         return {}
     if not (start and is_cached(original.home / start)):
         cause = f"The run's first weights, {given}, have gone, and so has the home's copy."
-        raise BadInput(cause, "Put them back there.")
+        raise BadInput(cause, "Put them back there.", code="reproduce.missing_weights")
     return recipe_of(original.spec).warm_start(original.home / start) or {}
 
 

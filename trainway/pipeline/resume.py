@@ -61,22 +61,36 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
     with driver.sole_driver(run):
         record = run.read()
         if record.status == "pending" and is_alive(record.owner):
-            raise BadInput(f"The run {run.id} is being started by another process.")
+            raise BadInput(
+                f"The run {run.id} is being started by another process.", code="resume.run_starting"
+            )
         run.log.shown_from = run.log.path.stat().st_size if run.log.path.exists() else 0
         if record.status == "skipped":
-            raise BadInput(f"The run {run.id} was skipped.", "`trainway train` trains in any case.")
+            raise BadInput(
+                f"The run {run.id} was skipped.",
+                "`trainway train` trains in any case.",
+                code="resume.run_skipped",
+            )
         if record.is_refused:
-            raise BadInput(f"The spec of {run.id} was refused.", "Correct it, and start a new run.")
+            raise BadInput(
+                f"The spec of {run.id} was refused.",
+                "Correct it, and start a new run.",
+                code="resume.spec_refused",
+            )
         if record.cleaned:
             raise BadInput(
-                f"`trainway clean` has freed what {run.id} would need.", "Start a new run."
+                f"`trainway clean` has freed what {run.id} would need.",
+                "Start a new run.",
+                code="resume.run_cleaned",
             )
         if record.flow == "sweep":
             return _resume_sweep(run, overrides)
         if "registration" not in record.stages and (overrides or record.status == "succeeded"):
             state = "takes no new settings" if overrides else "has finished"
             raise BadInput(
-                f"The run {run.id} of the flow {record.flow} {state}.", "Start a new one."
+                f"The run {run.id} of the flow {record.flow} {state}.",
+                "Start a new one.",
+                code="resume.unsupported_flow",
             )
         before = Spec.model_validate(record.spec)
         after = before
@@ -86,11 +100,15 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         if record.status == "succeeded" and not any(is_under(key, LONGER) for key in changed):
             key = recipe_of(before).length_setting
             advice = f"To extend it, add --set {key}=N, with a larger N than it has had."
-            raise BadInput(f"The run {run.id} has finished.", advice)
+            raise BadInput(f"The run {run.id} has finished.", advice, code="resume.run_finished")
         stopped_early = record.status == "succeeded" and record.step < (record.planned_steps or 0)
         if stopped_early and not any(is_under(key, ["train.early_stopping"]) for key in changed):
             advice = "To extend it, also change train.early_stopping.patience or its target."
-            raise BadInput(f"The run {run.id} has stopped early, and would do so again.", advice)
+            raise BadInput(
+                f"The run {run.id} has stopped early, and would do so again.",
+                advice,
+                code="resume.stopped_early",
+            )
         retrain = not all(is_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
             stop_jobs(run)
@@ -118,7 +136,9 @@ def _tell_of_edited_code(run: Run) -> None:
 
 def refuse_trial(run: Run) -> None:
     if parent := run.read().parent:
-        raise BadInput(f"{run.id} is a trial.", f"Run `trainway resume {parent}`.")
+        raise BadInput(
+            f"{run.id} is a trial.", f"Run `trainway resume {parent}`.", code="resume.trial"
+        )
 
 
 def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
@@ -139,7 +159,7 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
     after = revise(record.spec, overrides, run.id, issues)
     if record.status == "succeeded" and not _changed(before, after):
         advice = "To extend it, add --set sweep.trials=N, or raise sweep.time_limit."
-        raise BadInput(f"The sweep {run.id} has finished.", advice)
+        raise BadInput(f"The sweep {run.id} has finished.", advice, code="resume.run_finished")
     _reopen(run, before, after, "trials")
 
 

@@ -66,7 +66,7 @@ def run_called(home: Home, run_id: str | None) -> Run:
     try:
         return Run(home, check_name(run_id or new_run_id()))
     except ValueError as error:
-        raise BadInput(f"run_id = {run_id!r}: {error}") from error
+        raise BadInput(f"run_id = {run_id!r}: {error}", code="run.bad_id") from error
 
 
 def draft(

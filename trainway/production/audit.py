@@ -80,12 +80,22 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
         not registered.recipe.is_auditable
         or not read_json_or(registered.package / "model.json", {"classes": []})["classes"]
     ):
-        raise BadInput(f"{model} is not a classifier of the recipe image, language or tabular.")
+        raise BadInput(
+            f"{model} is not a classifier of the recipe image, language or tabular.",
+            code="audit.not_a_classifier",
+        )
     version = _version(home, registered, source, progress)
     if not store.has_bytes_of(version.digest):
-        raise BadInput(f"The files of {version.name} are not here, but at {version.source}.")
+        raise BadInput(
+            f"The files of {version.name} are not here, but at {version.source}.",
+            code="audit.missing_files",
+        )
     if not version.classes:
-        raise BadInput(f"{version.name}:{version.version} has no classes.", "Check its labels.")
+        raise BadInput(
+            f"{version.name}:{version.version} has no classes.",
+            "Check its labels.",
+            code="audit.no_classes",
+        )
     manifest = store.manifest(version.digest)
     packed = training_data.pack(home, version, SPLITS, progress)
     ids, table, method = _probabilities(home, registered, manifest, packed, progress)
@@ -122,7 +132,9 @@ def _version(
         version = Store(home).find(registered.tag(DATASET_TAG))
         if version.digest != registered.tag(DATASET_DIGEST_TAG):
             raise BadInput(
-                "The model's own dataset was registered in another home.", "Name a dataset."
+                "The model's own dataset was registered in another home.",
+                "Name a dataset.",
+                code="audit.missing_dataset",
             )
         return version
     data = registered.spec_for(None, [f"data.source={source}"]).data

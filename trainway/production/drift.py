@@ -82,22 +82,37 @@ def drift(
 ) -> Drift:
     """See `Client.drift`."""
     if not 0 <= min_shift <= 1:
-        raise BadInput(f"The least shift is {min_shift}.", "Give a number from 0 to 1.")
+        raise BadInput(
+            f"The least shift is {min_shift}.",
+            "Give a number from 0 to 1.",
+            code="drift.bad_min_shift",
+        )
     if figure and figure.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BadInput(f"The figure cannot be written as {figure.name}.", "Use .png, .svg or .pdf.")
+        raise BadInput(
+            f"The figure cannot be written as {figure.name}.",
+            "Use .png, .svg or .pdf.",
+            code="drift.unknown_figure_format",
+        )
     registered = RegisteredVersion.find(home, model)
     observer = Observer(registered, overrides, progress)
     usual = drift_reference.summarise(observer.of(reference)) if reference else observer.reference()
     known = {name.casefold(): name for name in usual["measures"]}
     if unknown := [name for name in ignore if name.casefold() not in known]:
-        raise BadInput(f"There is no {unknown[0]} to ignore.", suggest(unknown[0], known.values()))
+        raise BadInput(
+            f"There is no {unknown[0]} to ignore.",
+            suggest(unknown[0], known.values()),
+            code="drift.unknown_column",
+        )
     new = observer.of(inputs)
     # New rows are later than the old ones in any case.
     time = (registered.trained_with().get("data") or {}).get("time") or ""
     ignored = {known.get(name.casefold(), name) for name in (*ignore, time)}
     formats = parts.reader_for(observer.config).value_formats(observer.config)
     if not (details := compare(usual, new, min_shift, ignored, formats)):
-        raise BadInput("These inputs have nothing to compare: they are no images, texts or rows.")
+        raise BadInput(
+            "These inputs have nothing to compare: they are no images, texts or rows.",
+            code="drift.nothing_to_compare",
+        )
     for what, count in (("There are", len(new)), ("The reference has", usual["samples"])):
         if count < ENOUGH_INPUTS:
             observer.warnings.append(f"{what} only {count} inputs, so only a large shift shows.")
@@ -127,7 +142,7 @@ class Observer:
             return stored
         if not registered.recipe.keeps_drift_reference:
             cause = f"{registered.reference} has no reference, since only its code knows its data."
-            raise BadInput(cause, GIVE_A_REFERENCE)
+            raise BadInput(cause, GIVE_A_REFERENCE, code="drift.no_reference")
         advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
         dataset = training_data.dataset_of(registered, advice)
         held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
@@ -156,7 +171,7 @@ class Observer:
             self.warnings.append(f"{unread}, the first because {errors[0]}. They were left out.")
         if len(chosen) - len(errors) < MIN_INPUTS:
             cause = f"{unread}: {errors[0]}." if errors else "One input cannot show drift."
-            raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.")
+            raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.", code="drift.too_few_inputs")
         return [one for one in found if "error" not in one]
 
     def _observed(self, label: str, **source: Path) -> list[Observation]:

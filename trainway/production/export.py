@@ -91,13 +91,21 @@ def export(
 ) -> Export:
     """See `Client.export`."""
     if not (math.isfinite(tolerance) and 0 <= tolerance <= 1):
-        raise BadInput(f"The tolerance is {tolerance}.", "Give 0 to 1, so that one point is 0.01.")
+        raise BadInput(
+            f"The tolerance is {tolerance}.",
+            "Give 0 to 1, so that one point is 0.01.",
+            code="export.bad_tolerance",
+        )
     exporter = None if format == exporters.DOCKER else exporters.exporter_named(format)
     registered = RegisteredVersion.find(home, model)
     name = f"{registered.version.name}-{registered.version.version}-{format}"
     output = (starting_folder() / Path(output or name).expanduser()).resolve()
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
-        raise BadInput(f"{output} exists, and is not an empty folder.", "Give another --output.")
+        raise BadInput(
+            f"{output} exists, and is not an empty folder.",
+            "Give another --output.",
+            code="export.output_exists",
+        )
     with build_folder(output) as scratch:
         if exporter:
             result = _exported(registered, format, exporter, scratch, tolerance, progress)
@@ -130,6 +138,7 @@ def _exported(
             f"{registered.reference} is not a classifier of the recipe image or language, "
             f"so it cannot be exported as {format}.",
             "`trainway serve` and `--format docker` run it as it is.",
+            code="export.unsupported_model",
         )
     if format in exporters.BUILT_IN:
         for module in NEEDS:

@@ -77,7 +77,11 @@ class RegisteredVersion:
         registry = Registry(home)
         version = registry.find(reference)
         if RECIPE_TAG not in version.tags:
-            raise BadInput(f"{reference} was not made by Trainway.", "Load it with MLflow itself.")
+            raise BadInput(
+                f"{reference} was not made by Trainway.",
+                "Load it with MLflow itself.",
+                code="model.not_from_trainway",
+            )
         return cls(registry, version, registry.download(version))
 
     @property
@@ -221,7 +225,9 @@ def open_prediction(
     config = registered.config()
     parts.require_supported(config, asked.options)
     if not inputs:
-        raise BadInput("There is nothing to predict on.", "Give at least one input.")
+        raise BadInput(
+            "There is nothing to predict on.", "Give at least one input.", code="predict.no_inputs"
+        )
     for one in inputs:
         is_a_path = not (
             parts.reader_for(config).takes_typed_text
@@ -229,7 +235,7 @@ def open_prediction(
             or DATASET_VERSION.fullmatch(one)
         )
         if is_a_path and (problem := missing(str(base / Path(one).expanduser()))):
-            raise BadInput(f"{one}: {problem}")
+            raise BadInput(f"{one}: {problem}", code="predict.missing_input")
     spec = registered.spec_for(target, asked.overrides, partial(_issues, home, False))
     request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}
     record = start.record_for(

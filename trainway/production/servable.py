@@ -62,7 +62,7 @@ class Servable:
         """What `save` has written there."""
         if not (folder / FILE).is_file():
             advice = "Name a model, or the folder of a Dockerfile from `trainway export`."
-            raise BadInput(f"{folder} has no {FILE}.", advice)
+            raise BadInput(f"{folder} has no {FILE}.", advice, code="serve.not_a_served_folder")
         about = check_format(read_json(folder / FILE), FORMAT, folder)
         name, version, export = (about[key] for key in ("name", "version", "export"))
         data = Data.model_validate(about["data"])

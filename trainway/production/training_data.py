@@ -28,7 +28,9 @@ def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
     if not (version and store.has_bytes_of(digest)):
         name = registered.tag(DATASET_TAG)
         raise BadInput(
-            f"The dataset of {registered.reference}, {name}, is not in this home.", advice
+            f"The dataset of {registered.reference}, {name}, is not in this home.",
+            advice,
+            code="model.missing_dataset",
         )
     return version
 

@@ -28,7 +28,7 @@ class Annotations:
 
     def __post_init__(self) -> None:
         if len(self.tags) > MAX_TAGS:
-            raise BadInput(f"There are more than {MAX_TAGS} tags.")
+            raise BadInput(f"There are more than {MAX_TAGS} tags.", code="run.too_many_tags")
         _check("The name", self.name, Text, MAX_NAME)
         _check("The note", self.note, Text, MAX_TEXT)
         for key, value in self.tag_texts().items():
@@ -55,9 +55,11 @@ def _check(what: str, text: str | None, kind: Any, limit: int) -> None:
     if text is None or (not text and kind is Text):
         return
     if len(text) > limit:
-        raise BadInput(f"{what} is over the limit of {limit:,} characters.")
+        raise BadInput(
+            f"{what} is over the limit of {limit:,} characters.", code="run.annotation_too_long"
+        )
     try:
         TypeAdapter(kind).validate_python(text)
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise BadInput(f"{what} cannot be stored: {problem}.") from None
+        raise BadInput(f"{what} cannot be stored: {problem}.", code="run.bad_annotation") from None

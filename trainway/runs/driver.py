@@ -27,6 +27,7 @@ def sole_driver(run: Run) -> AcquireReturnProxy:
         raise BadInput(
             f"Another process is driving the run {run.id}.",
             f"Watch it with `trainway logs {run.id} -f`.",
+            code="run.already_driven",
         ) from None
 
 
@@ -81,11 +82,15 @@ def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
     if full or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         where = getattr(error, "filename", None) or run.folder
         return TrainwayError(
-            f"The disk is full at {where}.", f"Make room, and run `trainway resume {run.id}`."
+            f"The disk is full at {where}.",
+            f"Make room, and run `trainway resume {run.id}`.",
+            code="run.disk_full",
         )
     log = run.folder / "traceback.log"
     log.write_text("".join(traceback.format_exception(error)))
-    return TrainwayError(f"{type(error).__name__}: {error}", f"The traceback is in {log}.")
+    return TrainwayError(
+        f"{type(error).__name__}: {error}", f"The traceback is in {log}.", code="run.internal_error"
+    )
 
 
 def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
@@ -148,4 +153,5 @@ def cancel(run: Run) -> None:
     raise TrainwayError(
         f"The process that drives {run.id} does not respond.",
         "Its job is stopped, and the run ends when that process wakes or is killed.",
+        code="run.driver_unresponsive",
     )

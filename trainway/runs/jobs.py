@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,8 @@ class JobFailed(TrainwayError):
     """A job has failed. Its `code` is `job.KIND`, by the kind of its diagnosis."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
-        code = f"job.{diagnosis['kind']}"
+        kind = re.sub(r"\W+", "_", diagnosis["kind"])
+        code = "job.failed" if kind == "job" else f"job.{kind}"
         super().__init__(diagnosis["cause"], diagnosis["advice"], code=code)
         self.args = (diagnosis,)
         self.diagnosis = diagnosis

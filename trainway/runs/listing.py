@@ -66,7 +66,9 @@ def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> l
 def find_run(home: Home, text: str) -> Run:
     """By its id, by a part of it that no other has, or `latest`."""
     if not (isinstance(text, str) and text.strip()):  # as from a shell variable that is not set
-        raise BadInput(f"{text!r} names no run.", "`trainway runs` lists them.")
+        raise BadInput(
+            f"{text!r} names no run.", "`trainway runs` lists them.", code="run.empty_id"
+        )
     if (
         "/" not in text
         and not text.startswith(".")
@@ -85,12 +87,16 @@ def find_run(home: Home, text: str) -> Run:
         named := [one.run_id for one in all_records(home) if text in (one.title, one.name)]
     ):
         advice = f"Give its id. The newest with that name is {named[0]}."
-        raise BadInput(f"{text} is a run's name, which need not be unique.", advice)
+        raise BadInput(
+            f"{text} is a run's name, which need not be unique.",
+            advice,
+            code="run.name_instead_of_id",
+        )
     # Ids that look alike belong to unrelated runs, so none is offered for one that has gone.
     is_whole_id = not matches and re.fullmatch(r"\d{8}-\d{6}-\w{6}", text)
     advice = "" if is_whole_id else suggest(text, [run.id for run in matches or runs], most=5)
     cause = f"{len(matches)} runs match {text}." if matches else f"No run is called {text}."
-    raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip())
+    raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip(), code="run.not_found")
 
 
 def briefs(home: Home, trials: bool = False) -> list[Brief]:

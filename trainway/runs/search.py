@@ -121,7 +121,9 @@ def column_called(name: str, columns: Sequence[str]) -> str:
     if name.startswith(PREFIXES[1:]):  # No run has it yet.
         return name
     short = [re.sub(r"^(metrics|tags)\.", "", column) for column in columns]
-    raise BadInput(f"No run has a column called {name}.", suggest(name, short))
+    raise BadInput(
+        f"No run has a column called {name}.", suggest(name, short), code="search.unknown_column"
+    )
 
 
 def search(
@@ -136,7 +138,11 @@ def search(
     rows, columns, wanted = [RunRow(one, applies) for one in briefs], columns_of(briefs), set()
     for status in statuses:
         if status.lower() not in get_args(Status):
-            raise BadInput(f"{status} is not a status.", suggest(status, get_args(Status)))
+            raise BadInput(
+                f"{status} is not a status.",
+                suggest(status, get_args(Status)),
+                code="search.unknown_status",
+            )
         wanted.add(status.lower())
     if not rows:
         return []
@@ -163,7 +169,11 @@ def _is_empty(value: object) -> bool:
 
 def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
     if not (match := CONDITION.fullmatch(condition)):
-        raise BadInput(f"{condition} is not a condition.", "Write it like 'accuracy>0.9'.")
+        raise BadInput(
+            f"{condition} is not a condition.",
+            "Write it like 'accuracy>0.9'.",
+            code="search.bad_condition",
+        )
     column, compare = column_called(match[1], columns), OPERATORS[match[2]]
     bound = _order(match[3].strip("'\""))
 
@@ -173,7 +183,10 @@ def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
         value = _order(row[column])
         if value[0] != bound[0] and compare not in (operator.eq, operator.ne):
             if isinstance(row[column], float):
-                raise BadInput(f"{match[3]!r} is not a number, which {match[1]} is.")
+                raise BadInput(
+                    f"{match[3]!r} is not a number, which {match[1]} is.",
+                    code="search.not_a_number",
+                )
             return False
         return compare(value, bound)
 

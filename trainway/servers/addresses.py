@@ -18,10 +18,13 @@ def require_protection(host: str) -> None:
         raise BadInput(
             f"Whoever reaches these servers on {host} can run code on this machine.",
             f"Set {PASSWORD_VARIABLE} to at least {MIN_PASSWORD} characters. The user is {USER}.",
+            code="server.password_required",
         )
     if not free_port(0, host):
         raise BadInput(
-            f"{host} is not an IPv4 address or name of this machine.", "0.0.0.0 means all."
+            f"{host} is not an IPv4 address or name of this machine.",
+            "0.0.0.0 means all.",
+            code="server.bad_host",
         )
 
 

@@ -28,7 +28,9 @@ def pool_name() -> str:
     try:
         return check_name(os.environ.get(POOL_VARIABLE) or USUAL_POOL)
     except ValueError as error:
-        raise BadInput(f"{POOL_VARIABLE} cannot name a work pool: {error}") from error
+        raise BadInput(
+            f"{POOL_VARIABLE} cannot name a work pool: {error}", code="server.bad_pool_name"
+        ) from error
 
 
 def prefix() -> str:
@@ -39,7 +41,9 @@ def prefix() -> str:
 def api_of(home: Home) -> str:
     if not (url := prefect_api.known_url(home)):
         raise BadInput(
-            "No Prefect server is running.", "Start `trainway up`, or set PREFECT_API_URL."
+            "No Prefect server is running.",
+            "Start `trainway up`, or set PREFECT_API_URL.",
+            code="server.prefect_not_running",
         )
     return url
 
@@ -59,6 +63,7 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
         raise TrainwayError(
             f"Prefect at {redact(url)} failed: {redact(str(error))[:300]}",
             "See prefect.log in the home's logs folder, or start `trainway up` again.",
+            code="server.prefect_request_failed",
         ) from error
 
 
@@ -78,7 +83,11 @@ def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
     if len(matches) != 1:
         cause = f"{'More than one' if matches else 'No'} deployment is called {name}."
         advice = suggest(name, matches or {own for own, _ in known})
-        raise BadInput(cause, advice or "`trainway up` applies Trainway's own.")
+        raise BadInput(
+            cause,
+            advice or "`trainway up` applies Trainway's own.",
+            code="server.unknown_deployment",
+        )
     return alike[matches[0]]
 
 

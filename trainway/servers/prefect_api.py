@@ -76,13 +76,16 @@ def require_answer(url: str, home: Home | None = None) -> None:
             raise BadInput(
                 f"Prefect at {redact(url)} does not answer: {error}.",
                 "Start it with `trainway up`, or unset PREFECT_API_URL.",
+                code="server.prefect_unreachable",
             )
         try:
             client.hello()
         except httpx.HTTPStatusError as refusal:
             advice = "Set PREFECT_API_AUTH_STRING to that server's USER:PASSWORD."
             raise BadInput(
-                f"Prefect at {redact(url)} answers {refusal.response.status_code}.", advice
+                f"Prefect at {redact(url)} answers {refusal.response.status_code}.",
+                advice,
+                code="server.prefect_refused",
             ) from None
 
 

@@ -79,7 +79,9 @@ class Service:
     def check(self) -> None:
         if self.process.poll() is not None:
             raise TrainwayError(
-                f"{self.name} stopped:\n{last_lines(self.log)}\n", f"See {self.log}."
+                f"{self.name} stopped:\n{last_lines(self.log)}\n",
+                f"See {self.log}.",
+                code="server.stopped",
             )
 
     def keep_alive(self) -> None:
@@ -97,6 +99,8 @@ class Service:
             self.check()
             if time.monotonic() > deadline:
                 raise TrainwayError(
-                    f"{self.name} did not start in {START_SECONDS} s.", f"See {self.log}."
+                    f"{self.name} did not start in {START_SECONDS} s.",
+                    f"See {self.log}.",
+                    code="server.start_timeout",
                 )
             time.sleep(0.1)

@@ -41,7 +41,11 @@ def serve(
         except Timeout:
             servers = reversed(running_servers(home).items())
             where = ", ".join(f"{name}: {url}" for name, url in servers)
-            raise BadInput(f"`trainway up` is already serving {home.root}.", where) from None
+            raise BadInput(
+                f"`trainway up` is already serving {home.root}.",
+                where,
+                code="server.already_running",
+            ) from None
         (home / SERVERS_FILE).unlink(missing_ok=True)
         stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
         services, urls, health = [], {}, {}
@@ -95,7 +99,11 @@ def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int |
     if chosen is None:
         return free_port(usual, host) or free_port(0, host)
     if not 0 <= chosen < 2**16 or not (port := free_port(chosen, host)):
-        raise BadInput(f"Port {chosen} is in use, or not allowed.", "Choose another.")
+        raise BadInput(
+            f"Port {chosen} is in use, or not allowed.",
+            "Choose another.",
+            code="server.port_unavailable",
+        )
     return port
 
 

@@ -44,6 +44,7 @@ def claim_pool(home: Home, api: str, is_shared: bool) -> set[str]:
                 f"The work pool {name} belongs to the home {said.removeprefix(CLAIM)}.",
                 f"Set {deployments.POOL_VARIABLE} to a name of your own. If that home has moved "
                 f"here, run `prefect work-pool update {name} --description free`.",
+                code="server.pool_taken",
             )
         if said != own:
             client.update_work_pool(name, WorkPoolUpdate(description=own))
@@ -64,7 +65,11 @@ def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
     write_atomically(log := home / "logs" / "deployments.log", "")
     command = [*PREFECT, "--no-prompt", "deploy", "--all", "--prefect-file", str(file)]
     if run_logged(command, log, "Applying deployments", env=env):
-        raise TrainwayError(f"Cannot apply the deployments:\n{last_lines(log)}\n", f"See {log}.")
+        raise TrainwayError(
+            f"Cannot apply the deployments:\n{last_lines(log)}\n",
+            f"See {log}.",
+            code="server.deployment_failed",
+        )
 
 
 def service(home: Home, env: dict[str, str]) -> Service:

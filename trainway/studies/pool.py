@@ -179,7 +179,7 @@ class Pool:
                     # Otherwise all of the trials would be spent on a typing error.
                     driver.stop_with_trials(self.run)
                     advice = f"{unscored.advice} Run `trainway resume {self.run.id} --set sweep.metric=NAME`."
-                    raise BadInput(unscored.cause, advice) from None
+                    raise BadInput(unscored.cause, advice, code=unscored.code) from None
                 if self.needs_score:
                     trial.state, trial.score, trial.cause = "failed", None, str(unscored)
         self._store()

@@ -50,7 +50,11 @@ def preview_study(
     from trainway.studies.search import Search  # noqa: PLC0415 (Optuna is slow to import)
 
     if flow not in ("sweep", "scale"):
-        raise BadInput(f"The flow {flow} has no trials.", "Give sweep or scale.")
+        raise BadInput(
+            f"The flow {flow} has no trials.",
+            "Give sweep or scale.",
+            code="sweep.flow_without_trials",
+        )
     record = draft(home, spec, target, overrides, "RUN", flow)
     checked = Spec.model_validate(record.spec)
     if not checked.sweep:

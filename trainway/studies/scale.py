@@ -103,7 +103,9 @@ def _succeeded_trials(run: Run) -> dict[int, Run]:
         if trial.state != "succeeded":
             cause = f"Trial {trial.number} is {trial.state}. {trial.cause or ''}".strip()
             if not done:
-                raise TrainwayError(f"No size could be measured. {cause}")
+                raise TrainwayError(
+                    f"No size could be measured. {cause}", code="scale.no_successful_trial"
+                )
             run.log.warning(cause)
     return done
 

@@ -68,11 +68,16 @@ def report(sizes: list[SizeResult], **about: Any) -> Scaling:
 def of_times(seconds: Mapping[int, float], unit: str) -> Scaling:
     """A study's report for times that were measured elsewhere."""
     if unit not in ("nodes", "ranks"):
-        raise BadInput(f"Sizes cannot be counted in {unit}.", "Choices: nodes, ranks.")
+        raise BadInput(
+            f"Sizes cannot be counted in {unit}.",
+            "Choices: nodes, ranks.",
+            code="scale.unknown_unit",
+        )
     if len(seconds) < 2 or not all(1e-6 < n < 1e9 for n in (*seconds, *seconds.values())):
         raise BadInput(
             "--seconds needs one time above zero for each of two or more different sizes.",
             "For example: trainway scale --nodes 2,4,8 --seconds 71,53,53",
+            code="scale.bad_times",
         )
     first = min(seconds)
     rows = [

@@ -133,10 +133,16 @@ def _without_a_winner(run: Run, trials: list[Trial]) -> TrainwayError:
         advice = (
             f"Run `trainway resume {run.id}` with a larger sweep.time_limit or compute.max_cost."
         )
-        return TrainwayError("No trial finished within the budget.", advice)
+        return TrainwayError(
+            "No trial finished within the budget.", advice, code="sweep.budget_spent"
+        )
     failed = next((trial for trial in trials if trial.cause), None)
     cause = f" Trial {failed.number}: {failed.cause}" if failed else ""
-    return TrainwayError(f"No trial succeeded.{cause}", f"`trainway status {run.id}` lists them.")
+    return TrainwayError(
+        f"No trial succeeded.{cause}",
+        f"`trainway status {run.id}` lists them.",
+        code="sweep.no_successful_trial",
+    )
 
 
 def _write_spec(run: Run, best: Trial, path: Path) -> None:

@@ -73,7 +73,7 @@ def _predicted(
             ):
                 return [row | {"input": renamed(row["input"])} for row in rows()]
         except BadInput as error:
-            raise BadInput(renamed(error.cause), error.advice) from None
+            raise BadInput(renamed(error.cause), error.advice, code=error.code) from None
 
 
 def _uploaded(label: str) -> list[File]:
@@ -147,7 +147,7 @@ def _one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
         return predict([("input.jsonl", json.dumps(cells).encode())])[0]
     except BadInput as error:
         cause = re.sub(r"input\.jsonl(#1|, line 1)?", "this input", error.cause)
-        raise BadInput(cause, error.advice) from None
+        raise BadInput(cause, error.advice, code=error.code) from None
 
 
 def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
@@ -165,7 +165,7 @@ def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
         asked = [*messages, {"role": "user", "content": typed}]
         row = _one(predict, {inputs.text_column: asked})
         if row.get("error"):
-            raise BadInput(row["error"])
+            raise BadInput(row["error"], code="predict.unreadable_input")
         messages[:] = [*asked, {"role": "assistant", "content": row["text"]}]
     for message in messages:
         with said.chat_message(message["role"]):

@@ -60,7 +60,11 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     def guard() -> Iterator[None]:
         with home.lock(CLEANING_LOCK):
             if busy := being_registered(home):
-                raise BadInput(f"{busy} is being registered.", "Try again when that has ended.")
+                raise BadInput(
+                    f"{busy} is being registered.",
+                    "Try again when that has ended.",
+                    code="delete.dataset_being_registered",
+                )
             _refuse_if_needed(home, versions)
             for run in _runs_on(home, versions):
                 run.store.add_warnings(f"Its dataset, {run.read().dataset}, has been deleted.")
@@ -95,11 +99,16 @@ def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
             raise BadInput(
                 f"The model {reference_of(model)} was trained on {dataset}.",
                 f"Delete that first, with `trainway delete model {reference_of(model)}`.",
+                code="delete.dataset_has_model",
             )
     for record in (one for one in all_records(home) if one.status in UNFINISHED):
         source = str((record.spec["data"] or {}).get("source"))
         if used := {str(record.dataset), source, *record.request.get("inputs", [])} & set(doomed):
-            raise BadInput(f"The run {record.run_id} is using {used.pop()}.", "Wait, or cancel it.")
+            raise BadInput(
+                f"The run {record.run_id} is using {used.pop()}.",
+                "Wait, or cancel it.",
+                code="delete.in_use_by_run",
+            )
 
 
 def _own_files(store: Store, versions: list[Version]) -> list[Path]:

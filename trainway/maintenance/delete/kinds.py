@@ -15,4 +15,6 @@ def plan_deletion(home: Home, kind: str, name: str, leave_target: bool) -> Delet
             return models.plan(home, name)
         case "dataset":
             return datasets.plan(home, name, leave_target)
-    raise BadInput(f"A {kind} cannot be deleted.", "Give run, model or dataset.")
+    raise BadInput(
+        f"A {kind} cannot be deleted.", "Give run, model or dataset.", code="delete.unknown_kind"
+    )

@@ -55,19 +55,27 @@ def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion
     doomed = set(map(reference_of, versions))
     if (champion := f"{name}/{registry.champion(name)}") in doomed:
         advice = f"Promote another version first, or run `trainway models retire {name}`."
-        raise BadInput(f"{champion} is the champion.", advice)
+        raise BadInput(f"{champion} is the champion.", advice, code="delete.champion")
     for version in versions:
         if is_served(registry.home, name, int(version.version)):
-            raise BadInput(f"{reference_of(version)} is being served.", "Stop that server first.")
+            raise BadInput(
+                f"{reference_of(version)} is being served.",
+                "Stop that server first.",
+                code="delete.model_being_served",
+            )
     for other in kept_models(registry):
         base = other.tags.get(STARTED_FROM_TAG)
         if base in doomed and reference_of(other) not in doomed:
             cause = f"{reference_of(other)} was trained from the weights of {base}."
-            raise BadInput(cause, "Delete that one first.")
+            raise BadInput(cause, "Delete that one first.", code="delete.model_has_descendant")
     for record in all_records(registry.home):
         used = {record.started_from, record.uses.model if record.uses else None} & doomed
         if used and record.status in UNFINISHED:
-            raise BadInput(f"The run {record.run_id} is using {used.pop()}.", "Wait, or cancel it.")
+            raise BadInput(
+                f"The run {record.run_id} is using {used.pop()}.",
+                "Wait, or cancel it.",
+                code="delete.in_use_by_run",
+            )
 
 
 def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:

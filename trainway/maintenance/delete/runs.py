@@ -40,7 +40,11 @@ UNREACHABLE = "If that target is gone for good, add --leave-target."
 def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
     run = find_run(home, name)
     if (parent := run.read().parent) and Run(home, parent).exists():
-        raise BadInput(f"{run.id} is a trial.", f"`trainway delete run {parent}` deletes them all.")
+        raise BadInput(
+            f"{run.id} is a trial.",
+            f"`trainway delete run {parent}` deletes them all.",
+            code="delete.trial",
+        )
     family = [*run.trial_runs(), run]
     _refuse_if_needed(family, leave_target)
     tracked, flows = [one for one in family if one.read().mlflow], _flow_run_names(family)
@@ -77,7 +81,9 @@ def _refuse_if_needed(family: list[Run], leave_target: bool) -> None:
     run = family[-1]
     if any(one.current().status in ACTIVE if leave_target else is_going_on(one) for one in family):
         raise BadInput(
-            f"The run {run.id} is still going.", f"Run `trainway cancel {run.id}` first."
+            f"The run {run.id} is still going.",
+            f"Run `trainway cancel {run.id}` first.",
+            code="delete.run_active",
         )
     ids, stores = {one.id for one in family}, {Tracking(one).uri for one in family}
     for version in (one for uri in stores for one in kept_models(Registry(run.home, uri))):
@@ -86,6 +92,7 @@ def _refuse_if_needed(family: list[Run], leave_target: bool) -> None:
             raise BadInput(
                 f"The model {model} was made by the run {run.id}, and its files are kept with it.",
                 f"Delete that first, with `trainway delete model {model}`.",
+                code="delete.run_has_model",
             )
 
 
@@ -99,7 +106,8 @@ def _on_target(family: list[Run]) -> Iterator[Item]:
             with target.in_use():
                 sizes = target.storage.sizes(folder)
         except TrainwayError as error:
-            raise type(error)(error.cause, f"{error.advice} {UNREACHABLE}".strip()) from error
+            advice = f"{error.advice} {UNREACHABLE}".strip()
+            raise type(error)(error.cause, advice, code=error.code) from error
         if sizes:
             yield Item(
                 "target", folder, partial(remove_from_target, run, folder), sum(sizes.values())

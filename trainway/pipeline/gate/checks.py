@@ -78,6 +78,7 @@ def check_data(run: Run, dataset: Version) -> None:
             raise BadInput(
                 f"gate.slices names {column}, which is no column with values that samples share.",
                 suggest(column, known, most=30),
+                code="gate.unknown_slice_column",
             )
 
 
@@ -104,10 +105,12 @@ def further_test_set(run: Run, dataset: Version, name: str) -> Version:
         raise BadInput(
             f"{name}, of gate.datasets, holds another kind of data or of labels than {dataset.name}.",
             "Give its file or folder there instead, which is then read like the run's own data.",
+            code="gate.mismatched_dataset",
         )
     if absent := kind.missing_input(manifest, store.manifest(version.digest)):
         raise BadInput(
             f"{name}, of gate.datasets, has no {absent}, which the model needs.",
             "If its file has that column, give the file there instead.",
+            code="gate.missing_column",
         )
     return version

@@ -25,7 +25,10 @@ def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
     assert record.reproduction and record.compute
     original = Run(run.home, record.reproduction.of)
     if not original.exists():
-        raise TrainwayError(f"The run {original.id} has been deleted, so nothing can be compared.")
+        raise TrainwayError(
+            f"The run {original.id} has been deleted, so nothing can be compared.",
+            code="reproduce.original_deleted",
+        )
     before, after = _weights_of(original), _weights_of(run)
     same = before == after if before and after else None
     differences = list(_differences(original, run))

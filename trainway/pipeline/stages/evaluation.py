@@ -111,7 +111,9 @@ def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOu
                 " To score new samples of the groups that it knows, add --set data.group=none."
             )
         raise BadInput(
-            f"{uses.model} trained on all {len(held_out.without):,} of these samples.", advice
+            f"{uses.model} trained on all {len(held_out.without):,} of these samples.",
+            advice,
+            code="gate.no_unseen_samples",
         )
     return held_out
 

@@ -38,7 +38,11 @@ def predicted(
     assert spec.data
     parts.require_supported(config, asked.options)
     if export and asked.options.embeddings:
-        raise BadInput("An export gives no embeddings.", "Leave out --format.")
+        raise BadInput(
+            "An export gives no embeddings.",
+            "Leave out --format.",
+            code="predict.unsupported_option",
+        )
     package = registered.predictor_for(export)
     library = str(snapshots.take_snapshot(home, snapshots.library_files()))
     python, env = registered.interpreter_for(export), {"PYTHONPATH": library}
@@ -81,5 +85,6 @@ def save_frame(home: Home, model: str, frame: pandas.DataFrame, folder: Path) ->
         raise BadInput(
             f"The DataFrame cannot be read as a table: {'; '.join(map(str, error.args))}.",
             "Give each column a name of its own, and values of one plain type.",
+            code="predict.bad_dataframe",
         ) from error
     return str(file)

@@ -25,14 +25,24 @@ def require_writable(output: Path | None, inputs: list[Path]) -> None:
     if not output:
         return
     if output.suffix.lower() not in FORMATS or output.is_dir():
-        raise BadInput(f"Cannot write {output}.", f"Name a file that ends in {', '.join(FORMATS)}.")
+        raise BadInput(
+            f"Cannot write {output}.",
+            f"Name a file that ends in {', '.join(FORMATS)}.",
+            code="predict.unknown_output_format",
+        )
     folder = next(parent for parent in output.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise BadInput(
-            f"Cannot write {output}.", f"{folder} is not a folder that you may write in."
+            f"Cannot write {output}.",
+            f"{folder} is not a folder that you may write in.",
+            code="predict.unwritable_output",
         )
     if output.exists() and any(os.path.exists(one) and output.samefile(one) for one in inputs):
-        raise BadInput(f"{output} is an input, and would be lost.", "Name another output.")
+        raise BadInput(
+            f"{output} is an input, and would be lost.",
+            "Name another output.",
+            code="predict.output_is_input",
+        )
 
 
 def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
@@ -45,10 +55,13 @@ def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
         first = first or row
     if count != expected or not first:
         raise TrainwayError(
-            f"There are {count:,} results, not one for each of {expected:,} inputs."
+            f"There are {count:,} results, not one for each of {expected:,} inputs.",
+            code="predict.missing_results",
         )
     if unreadable == count:
-        raise BadInput(f"Cannot read {first['input']}: {first['error']}.")
+        raise BadInput(
+            f"Cannot read {first['input']}: {first['error']}.", code="predict.unreadable_input"
+        )
     if output:
         scratch = scratch_beside(output)
         try:

@@ -27,10 +27,14 @@ def require_supported(config: ModelConfig, options: PredictOptions) -> None:
     """Refuse, with a `BadInput`, the options that this model cannot follow."""
     columns = reader_for(config).answer_columns(config, options.embeddings)
     if options.new_tokens and "text" not in columns:
-        raise BadInput("--new-tokens is for a language model that continues texts.")
+        raise BadInput(
+            "--new-tokens is for a language model that continues texts.",
+            code="predict.unsupported_option",
+        )
     if options.probabilities and (options.embeddings or not has_probabilities(config)):
         raise BadInput(
-            "--probabilities is for a built-in recipe's classifier, without --embeddings."
+            "--probabilities is for a built-in recipe's classifier, without --embeddings.",
+            code="predict.unsupported_option",
         )
 
 
@@ -70,7 +74,7 @@ def items_of(inputs: InputReader, given: str) -> Iterator[Item]:
     for item in inputs.items(given):
         yield item
     if item is None:
-        raise BadInput(f"{given} holds no {inputs.noun}.")
+        raise BadInput(f"{given} holds no {inputs.noun}.", code="predict.no_inputs")
 
 
 def _portable(item: Item) -> Item:
