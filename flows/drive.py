@@ -30,7 +30,7 @@ def drive(run: Run, parent: UUID | None = None) -> None:
     parameters = (record.request or {"spec": record.name}) | {"run_id": run.id}
 
     def load_flow() -> Any:
-        """`train` is in flows/train.py, and so on. Importing takes seconds, as does the server."""
+        """Import the run's flow, such as `train` from flows/train.py. That takes seconds."""
         flow = getattr(importlib.import_module(f"flows.{record.flow}"), record.flow)
         run.cancellation.check()
         return flow
@@ -68,7 +68,7 @@ def _cancel_on_ctrl_c(run: Run) -> None:
     presses = itertools.count(1)
 
     def on_ctrl_c(number: int, frame: object) -> None:
-        """Only ask: an exception could land inside an import or a database transaction."""
+        """Only request cancellation, since an exception could land inside an import or a transaction."""
         run.cancellation.request()
         if next(presses) > 2:
             raise KeyboardInterrupt

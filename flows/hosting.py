@@ -25,6 +25,8 @@ SETTLE_SECONDS = 10
 
 
 class HostedFlow(Flow[..., Any]):
+    """A Prefect flow that finds or starts a server when it is called."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if url := PREFECT_API_URL.value():
             with connected(url):
@@ -35,7 +37,7 @@ class HostedFlow(Flow[..., Any]):
 
 
 def flow(function: Callable[..., Any]) -> HostedFlow:
-    """Prefect's `@flow`, for one that drives a run: its flow runs are named, and cancelled, with it."""
+    """Make a Prefect flow whose flow runs are named after their Trainway run, and cancel it with them."""
     return HostedFlow(
         function, name=function.__name__, flow_run_name=this_run_id, on_cancellation=[cancel_run]
     )
@@ -43,6 +45,7 @@ def flow(function: Callable[..., Any]) -> HostedFlow:
 
 @contextmanager
 def connected(url: str, temporary: bool = False, home: Home | None = None) -> Iterator[None]:
+    """Point Prefect's clients at `url` for the block, and then let a `temporary` server catch up."""
     with prefect_api.pointing_at(url, home):
         try:
             yield
@@ -52,7 +55,7 @@ def connected(url: str, temporary: bool = False, home: Home | None = None) -> It
 
 
 def _settle() -> None:
-    """Task states and logs reach the server in the background, and it is about to stop."""
+    """Wait until a server that is about to stop has the task states and logs, which go in the background."""
     EventsWorker.drain_all()
     APILogWorker.drain_all()
     deadline = time.monotonic() + SETTLE_SECONDS

@@ -34,7 +34,7 @@ POLL_SECONDS = 2
 
 
 def run_id_of(flow_run: FlowRun) -> str:
-    """The same for every retry of a flow run, which therefore reattaches."""
+    """Return the id of a flow run's Trainway run. Every retry gets the same, and so reattaches."""
     # A schedule's runs are created long before they are due.
     moment = flow_run.expected_start_time if flow_run.auto_scheduled else flow_run.created
     made = f"{moment:%Y%m%d-%H%M%S}-{flow_run.id.hex[-6:]}"
@@ -58,7 +58,10 @@ def current_overrides(overrides: list[str]) -> list[str]:
 
 @contextmanager
 def refusal_as_event(spec: str) -> Iterator[None]:
-    """A spec that is refused leaves no run, and an automation should still hear of it."""
+    """Emit a failure event if the block refuses the spec.
+
+    A spec that is refused leaves no run, and an automation should still hear of it.
+    """
     try:
         yield
     except TrainwayError as error:
@@ -88,7 +91,10 @@ def driven_by_this_flow(run: Run) -> Iterator[None]:
 
 
 def _take_over(run: Run, flow_run: FlowRun) -> None:
-    """A flow run whose process was killed would stay Running in Prefect for ever."""
+    """Record this flow run as the run's, and mark an unfinished earlier one as crashed.
+
+    A flow run whose process was killed would stay Running in Prefect for ever.
+    """
     own, known = str(flow_run.id), run.read().prefect
     earlier = known.flow_run_id if known else None
     run.store.save(PrefectRun(flow_run_id=own))
@@ -101,7 +107,10 @@ def _take_over(run: Run, flow_run: FlowRun) -> None:
 
 @contextmanager
 def _obeying_cancellation(run: Run, flow_run_id: UUID) -> Iterator[None]:
-    """Only a live worker acts on a cancellation in Prefect, and a local run has none."""
+    """Poll Prefect during the block, and pass a cancellation on to the run.
+
+    Only a live worker acts on a cancellation in Prefect, and a local run has none.
+    """
     done, client = threading.Event(), get_client(sync_client=True)
 
     def poll() -> None:
@@ -123,7 +132,7 @@ def is_cancelled(flow_run: FlowRun) -> bool:
 
 
 def result_of(run: Run) -> Any:
-    """Returning a state is how a flow ends as cancelled, and not as failed."""
+    """Return what a flow returns: the run's summary, or a state if it was cancelled or skipped."""
     record = run.read()
     if record.status == "cancelled":
         return Cancelled(message=f"The run {run.id} was cancelled.")
@@ -133,14 +142,17 @@ def result_of(run: Run) -> Any:
 
 
 def cancel_run(flow: Any, flow_run: FlowRun, state: Any) -> None:
-    """A worker calls this in a new process, so all that it knows comes from the record."""
+    """Cancel the run of a flow run that Prefect has cancelled.
+
+    A worker calls this in a new process, so all that it knows comes from the record.
+    """
     run = Run(Home.open(), run_id_of(flow_run))
     if run.exists():
         driver.cancel(run)
 
 
 def summary(record: Record) -> str:
-    """The run in Markdown, for its flow run's page."""
+    """Describe the run in Markdown, for its flow run's page."""
     rows: dict[str, object] = {
         "Status": record.status,
         "Dataset": record.dataset,

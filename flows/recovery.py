@@ -28,7 +28,10 @@ MAX_PICKUPS = 3  # of one run at one step
 
 
 class Recovery:
-    """Call it often. The runs that are interrupted at the first call are picked up at once."""
+    """Reschedules the deployed runs that are interrupted. Call it often.
+
+    Those that are interrupted at the first call are picked up at once.
+    """
 
     def __init__(self, home: Home) -> None:
         self.home, self.polled = home, 0.0
@@ -37,7 +40,7 @@ class Recovery:
         self.ended: dict[str, int] = {}  # with the time of the record, which spares reading it
 
     def __call__(self, api: str) -> list[str]:
-        """The runs that were picked up."""
+        """Look for interrupted runs, and return the ids of those that were picked up."""
         now = time.monotonic()
         if now - self.polled < POLL_SECONDS:
             return []
@@ -65,6 +68,7 @@ class Recovery:
         return False
 
     def _attend(self, run: Run, now: float) -> bool:
+        """Reschedule or cancel one run's flow run, and tell whether it was rescheduled."""
         record = run.read()
         assert record.prefect
         with get_client(sync_client=True) as client:
@@ -90,7 +94,7 @@ class Recovery:
 
 
 def _end_if_dropped(run: Run, flow_run: FlowRun) -> None:
-    """A run that was queued for a flow run which has ended without taking it up."""
+    """End a queued run whose flow run has ended without taking it up."""
     if not (flow_run.state and flow_run.state.is_final() and run.read().queued):
         return
     with suppress(TrainwayError):  # another process drives it after all

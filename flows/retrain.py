@@ -31,7 +31,7 @@ def retrain(
     overrides: list[str] = [],  # noqa: B006 (Prefect's form shows the default)
     run_id: str | None = None,
 ) -> Any:
-    """Like `train`, but skipped if data, spec, code and environment are the last successful run's.
+    """Train again, unless data, spec, code and environment are the last successful run's.
 
     Args:
         spec: A spec file, or a preset's name.

@@ -22,6 +22,7 @@ unconfirmed: set[UUID] = set()
 
 
 def is_transient(task: object, run: object, state: Any) -> bool:
+    """Tell Prefect whether a task's failure is worth a retry."""
     return isinstance(state.data, TransientError)
 
 
@@ -79,7 +80,10 @@ def progress_artifact(run: Run, description: str) -> Iterator[None]:
 def table_artifact(
     run: Run, what: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> None:
-    """Its key holds the run's name, so that Prefect shows that model's history."""
+    """Publish a table in Prefect.
+
+    Its key holds the run's name, so that Prefect shows that model's history.
+    """
     key = re.sub(r"[^a-z0-9]+", "-", f"{run.spec.name} {what}".lower())
     table = [dict(zip(columns, row, strict=True)) for row in rows]
     with suppress(httpx.HTTPError):

@@ -13,14 +13,14 @@ from trainway.servers import prefect_api
 
 
 def client_with_own_prefect() -> Client:
-    """One that no Prefect profile of the user's redirects."""
+    """Make a client that no Prefect profile of the user's redirects."""
     client = Client()
     prefect_api.use_own_settings(client.home)
     return client
 
 
 def client_for_runs(out: Output, detach: bool) -> Client:
-    """Unless it is to `detach`, its runs are driven in this process, and so have ended on return."""
+    """Make a client that drives its runs to their end in this process, unless it is to `detach`."""
     return Client() if detach else Client(driver=partial(_drive_here, out))
 
 

@@ -82,6 +82,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
 
 
 def build_app() -> App:
+    """Build the command-line parser from `COMMANDS`."""
     app = App(
         name="trainway",
         help="Takes a model from data to registry.",

@@ -1,4 +1,4 @@
-"""`data` and `clean`."""
+"""The commands `data` and `clean`."""
 
 from typing import Annotated
 
@@ -125,6 +125,7 @@ def diff(
 
 
 def _agreed_versions(out: Output, keep: str) -> list[str]:
+    """Ask whether the unused dataset versions may go, and return those that may."""
     freed = Client().clean(keep, dry_run=True)["freed"]
     unused = [item["name"] for item in freed if item["kind"] == "dataset" and ":" in item["name"]]
     question = escape(f"Nothing uses {', '.join(unused)}. Remove for good?")

@@ -1,4 +1,4 @@
-"""`delete`."""
+"""The command `delete`, which lists what would go and asks first."""
 
 from typing import Annotated, Literal
 

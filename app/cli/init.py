@@ -1,4 +1,4 @@
-"""`init` and `examples`."""
+"""The commands `init` and `examples`."""
 
 import os
 import shlex

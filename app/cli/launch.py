@@ -1,4 +1,4 @@
-"""`launch`."""
+"""The command `launch`, which runs a program on several ranks in the foreground."""
 
 import os
 import shlex

@@ -20,7 +20,7 @@ from trainway.runtime import fast_start
 
 
 def parse(words: list[str], output: Output) -> Callable[[], int | None]:
-    """The call that these words stand for.
+    """Parse a command line into the call that it stands for.
 
     Raises:
         BadInput: If they are not a command.
@@ -43,7 +43,10 @@ def parse(words: list[str], output: Output) -> Callable[[], int | None]:
 
 
 def _split_off_program(words: list[str]) -> tuple[list[str], list[str]]:
-    """The command that `launch` and `submit` run is not parsed. For `launch`, its -- is optional."""
+    """Split off the program that `launch` or `submit` runs, which is not parsed.
+
+    For `launch`, the -- before it is optional.
+    """
     command = next((word for word in words if word != "--json"), None)
     if command not in ("launch", "submit"):
         return words, []
@@ -57,6 +60,7 @@ def _split_off_program(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, print any error, and return the exit status."""
     fast_start.collect_rarely()
     atexit.register(gc.freeze)  # or Python spends a second on taking Prefect and MLflow apart
     stdout = sys.stdout

@@ -1,4 +1,4 @@
-"""`models`."""
+"""The commands under `models`, which list, promote and roll back versions."""
 
 from typing import Annotated
 

@@ -17,15 +17,19 @@ MIN_SENTENCE_WIDTH = 30
 
 
 class Output:
+    """A command's output: results on standard output, and messages on standard error."""
+
     def __init__(self, stdout: TextIO, as_json: bool = False) -> None:
         self.stdout, self.as_json = stdout, as_json
         self.out, self.err = console_for(stdout), console_for(sys.stderr)
 
     @property
     def can_ask(self) -> bool:
+        """Whether a person is at a terminal to answer a question."""
         return not self.as_json and sys.stdin.isatty() and sys.stderr.isatty()
 
     def result(self, value: Any, show: Callable[[], object] = lambda: None) -> None:
+        """Print `value` as JSON under `--json`, and otherwise call `show`."""
         if self.as_json:
             print(json.dumps(value, indent=1), file=self.stdout, flush=True)
         else:
@@ -35,6 +39,7 @@ class Output:
         print(strip_control_codes(text), file=self.stdout, flush=True)
 
     def news(self, text: str) -> None:
+        """Print a message on standard error."""
         print_message(self.err, text)
 
     def table(
@@ -44,7 +49,10 @@ class Output:
         empty: str = "",
         ends_in_sentences: bool = False,
     ) -> None:
-        """With `ends_in_sentences`, the last column wraps where the table would be too wide."""
+        """Print a table, or `empty` if it has no rows.
+
+        With `ends_in_sentences`, the last column wraps where the table would be too wide.
+        """
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column in columns:
             table.add_column(strip_control_codes(column))
@@ -63,7 +71,7 @@ class Output:
         self.out.width = width
 
     def fields(self, values: dict[str, object]) -> None:
-        """Unwrapped, so that links and paths can be copied."""
+        """Print names and values, unwrapped so that links and paths can be copied."""
         shown = {name: str(value) for name, value in values.items() if value not in (None, "")}
         width = max(map(len, shown)) + 2
         for name, text in shown.items():

@@ -8,11 +8,13 @@ from app.cli.output import Output
 
 
 def arg(text: str, metavar: str | None = None, *names: str, **options: Any) -> Parameter:
-    """An argument or a flag, with its help text."""
+    """Declare an argument or a flag, with its help text."""
     return Parameter(help=text, metavar=metavar, name=names or None, **options)
 
 
 def count(text: str, *names: str) -> Parameter:
+    """Declare a flag that takes a whole number above zero."""
+
     def above_zero(kind: object, value: int | None) -> None:
         if value is not None and value < 1:
             raise ValueError("Give a whole number above zero.")
@@ -38,5 +40,5 @@ Note = Annotated[str | None, arg("Any text to keep with the run.", "TEXT")]
 
 
 def tags_in(words: tuple[str, ...]) -> dict[str, str]:
-    """A tag without `=` has an empty value."""
+    """Parse `KEY=VALUE` tags. A tag without `=` has an empty value."""
     return {word.partition("=")[0].strip(): word.partition("=")[2] for word in words}

@@ -1,4 +1,4 @@
-"""`predict`, `evaluate` and `audit`."""
+"""The commands `predict`, `evaluate` and `audit`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict

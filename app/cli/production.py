@@ -1,4 +1,4 @@
-"""`export` and `drift`."""
+"""The commands `export` and `drift`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

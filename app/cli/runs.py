@@ -1,4 +1,4 @@
-"""`runs`, `annotate`, `status`, `logs` and `cancel`."""
+"""The commands `runs`, `annotate`, `status`, `logs` and `cancel`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -59,7 +59,7 @@ def runs(
 def _listed(
     records: list[Record], extra: dict[str, dict[str, object]]
 ) -> tuple[list[str], list[list[object]]]:
-    """Columns that no run has a value in are left out."""
+    """Tabulate runs, leaving out the columns in which none has a value."""
     columns: dict[str, list[object]] = {
         "Run": [one.run_id for one in records],
         "Flow": [one.flow for one in records],
@@ -131,6 +131,7 @@ def logs(
 
 
 def show_run(run: RunHandle, out: Output) -> Record:
+    """Print a run's status, results and errors, and return its record."""
     record = run.record
 
     def show() -> None:
@@ -183,7 +184,7 @@ def _progress(record: Record) -> dict[str, object]:
 
 
 def _step_time(record: Record) -> StepTime | None:
-    """Advice on speed is no use to a run that trains for seconds."""
+    """Return the step time, without its advice for a run that trains for only seconds."""
     if record.step_time and record.seconds["training"] < SECONDS_WORTH_ADVICE:
         return record.step_time.model_copy(update={"advice": None})
     return record.step_time

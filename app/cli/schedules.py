@@ -1,4 +1,4 @@
-"""`schedule`."""
+"""The commands under `schedule`, which retrain at set times."""
 
 from typing import Annotated
 

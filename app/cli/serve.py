@@ -1,4 +1,4 @@
-"""`serve`. It imports little, since a container has only the packages that serving needs."""
+"""The command `serve`. It imports little, since a container has only the packages that serving needs."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`up` and `run`."""
+"""The commands `up` and `run`."""
 
 import os
 import shlex

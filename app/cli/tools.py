@@ -1,4 +1,4 @@
-"""`submit`, `convert`, `doctor`, `schema` and `completion`."""
+"""The commands `submit`, `convert`, `doctor`, `schema` and `completion`."""
 
 import json
 import re

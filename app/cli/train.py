@@ -1,4 +1,4 @@
-"""`train`, `retrain`, `resume`, `reproduce`, `sweep` and `scale`."""
+"""The commands `train`, `retrain`, `resume`, `reproduce`, `sweep` and `scale`."""
 
 import shlex
 from contextlib import suppress
@@ -159,7 +159,10 @@ def scale(
 
 
 def _times(sizes: str, seconds: str) -> dict[int, float]:
-    """Nothing, which is then refused, unless they are numbers that pair up."""
+    """Pair sizes with seconds.
+
+    If they are not numbers that pair up, return nothing, which is then refused.
+    """
     with suppress(ValueError):
         pairs = list(zip(map(int, sizes.split(",")), map(float, seconds.split(",")), strict=True))
         if len(dict(pairs)) == len(pairs):

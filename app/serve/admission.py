@@ -26,12 +26,14 @@ class TooSlow(TrainwayError):
 
 
 class Admission:
+    """Counts the requests and bytes under way, and refuses those beyond the limits."""
+
     def __init__(self) -> None:
         self.requests = self.bytes = 0
 
     @asynccontextmanager
     async def body_of(self, request: Request) -> AsyncIterator[bytes]:
-        """The request counts against the limits until the block ends."""
+        """Read a request's body, which counts against the limits until the block ends."""
         stated, held = int(request.headers.get("content-length") or 0), 0
         _require_small(stated)
         if self.requests >= MAX_REQUESTS:

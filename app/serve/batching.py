@@ -11,12 +11,17 @@ from trainway.models.predictions import Answer, Item, PredictOptions
 
 
 class Worker(Protocol):
+    """A process that holds the model, and takes one batch at a time."""
+
     @property
-    def is_alive(self) -> bool: ...
+    def is_alive(self) -> bool:
+        """Whether the model is loaded."""
 
-    async def start(self) -> None: ...
+    async def start(self) -> None:
+        """Load the model."""
 
-    async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]: ...
+    async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
+        """Return an answer for each item."""
 
 
 @dataclass
@@ -30,17 +35,22 @@ class _Part:
 
 
 class Batcher:
+    """Merges waiting requests into batches of up to `size` inputs, and feeds them to the workers."""
+
     def __init__(
         self, workers: Sequence[Worker], size: int, observe: Callable[[int], object]
     ) -> None:
-        """`observe` is told each batch's size."""
+        """Start feeding the workers. `observe` is called with each batch's size."""
         self.size, self._observe = size, observe
         self._waiting: deque[_Part] = deque()
         self._arrived = asyncio.Event()
         self._tasks = [asyncio.create_task(self._feed(worker)) for worker in workers]
 
     async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
-        """A large request queues one batch at a time, so that small ones get their turns."""
+        """Return an answer for each item.
+
+        A large request queues one batch at a time, so that small ones get their turns.
+        """
         answers: list[Answer] = []
         for start in range(0, len(items), self.size):
             future = asyncio.get_running_loop().create_future()
@@ -91,6 +101,7 @@ class Batcher:
                 part.answers.set_result(own)
 
     def _after_crash(self, batch: list[_Part], crash: ModelCrashed) -> None:
+        """Queue a crashed batch's parts again, each alone, and fail those that have crashed before."""
         for part in reversed(batch):
             if not part.was_in_a_crash:
                 part.was_in_a_crash = True

@@ -38,7 +38,9 @@ SUFFIXES = {
 
 
 def items_in(body: bytes, content_type: str, reader: InputReader) -> list[Item]:
-    """One that is over a limit has `is_too_large` beside its `error`.
+    """Parse a request's body into items.
+
+    One that is over a limit has `is_too_large` beside its `error`.
 
     Raises:
         BadInput: If the body as a whole cannot be read, or holds no input.
@@ -82,7 +84,7 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
 
 
 def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
-    """Or is meant to be. The content decides, unless the type is a file's own."""
+    """Tell whether a body is meant to be JSON. The content decides, unless the type is a file's own."""
     if media == "application/json":
         return True
     if media not in DEFAULT_TYPES or reader.takes_any_file:
@@ -91,7 +93,7 @@ def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
 
 
 def _as_utf8(body: bytes) -> bytes:
-    """PowerShell writes UTF-16, or a byte order mark."""
+    """Re-encode JSON as UTF-8, since PowerShell writes UTF-16 or a byte order mark."""
     encoding = json.detect_encoding(body)
     return body if encoding == "utf-8" else body.decode(encoding, "replace").encode()
 
@@ -106,7 +108,7 @@ def _parsed(body: bytes) -> Any:
 
 
 def _values_in(payload: Any, reader: InputReader) -> list[Any]:
-    """A value for each input."""
+    """Return a JSON value for each input of a payload."""
     if isinstance(payload, dict):
         if "dataframe_split" in payload:
             return _split_frame(payload["dataframe_split"])
@@ -115,7 +117,7 @@ def _values_in(payload: Any, reader: InputReader) -> list[Any]:
 
 
 def _unwrapped(payload: dict[str, Any], reader: InputReader) -> Any:
-    """The input or the list of inputs that an object holds, or else that object."""
+    """Return the input or the list of inputs that an object holds, or else that object."""
     for key in LISTS:
         if isinstance(payload.get(key), list):
             return payload[key]
@@ -148,7 +150,10 @@ def _by_row(columns: dict[str, Any]) -> list[Any]:
 
 
 def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]:
-    """Each file is an upload. A field is a text, for a model of texts."""
+    """Yield the items of a multipart form.
+
+    Each file is an upload. A field is a text, for a model of texts.
+    """
     parts: list[Any] = []
 
     def keep(part: Any) -> None:
@@ -188,6 +193,7 @@ def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[It
 
 
 def _excess(item: Item) -> Item:
+    """Return the error fields for an item that is over a limit, and else nothing."""
     if len(item.get("text", "")) > MAX_CHARACTERS:
         limit = f"{MAX_CHARACTERS:,} characters"
         return {
@@ -201,7 +207,7 @@ def _excess(item: Item) -> Item:
 
 
 def _pixels(content: bytes) -> float:
-    """By an image's header."""
+    """Count an image's pixels by its header, without decoding it."""
     try:
         width, height = open_image(io.BytesIO(content)).size
     except Image.DecompressionBombError:

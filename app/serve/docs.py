@@ -17,7 +17,7 @@ def example_of(version: LoadedVersion) -> dict[str, object] | None:
 
 
 def request_body(version: LoadedVersion) -> dict[str, object]:
-    """For OpenAPI, since the routes read their bodies themselves."""
+    """Describe the request's body for OpenAPI, since the routes read their bodies themselves."""
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "properties": {"files": {"type": "array", "items": file}}}
     inputs = {"type": "object", "properties": {"inputs": {"type": "array", "items": {}}}}
@@ -31,6 +31,7 @@ def request_body(version: LoadedVersion) -> dict[str, object]:
 
 
 def page(version: LoadedVersion, url: str, needs_token: bool) -> str:
+    """Render `/docs`, with curl commands for the served model."""
     servable, example = version.servable, example_of(version)
     token = ' -H "Authorization: Bearer $TRAINWAY_TOKEN"' if needs_token else ""
     curl = f"curl {shlex.quote(f'{url}predict')}{token}"

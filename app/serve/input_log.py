@@ -22,7 +22,10 @@ LINES, OWN_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
 
 
 class InputLog:
-    """A thread writes it. If that falls behind, inputs are left out, and no request waits."""
+    """Writes the latest inputs to a folder, on a thread.
+
+    If that falls behind, inputs are left out, and no request waits.
+    """
 
     def __init__(self, folder: Path, news: Callable[[str], None]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

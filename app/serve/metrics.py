@@ -15,6 +15,8 @@ SIZES = (1, 2, 4, 8, 16, 64, 256, 1024, 10_000)
 
 
 class Metrics:
+    """The server's Prometheus metrics, by model version."""
+
     def __init__(self, under_way: Callable[[], float]) -> None:
         self._registry = CollectorRegistry()
         own: dict[str, Any] = {"namespace": "trainway", "registry": self._registry}
@@ -35,6 +37,7 @@ class Metrics:
         return generate_latest(self._registry)
 
     def serving(self, servable: Servable) -> None:
+        """Mark a version as the served one, and drop the series of the oldest versions."""
         self._serving.clear()
         self._serving.labels(servable.version, servable.name).set(1)
         self._labels[servable.version] = self._labels.pop(servable.version, set())
@@ -50,6 +53,7 @@ class Metrics:
         self._errors.labels(version, status).inc()
 
     def answered(self, version: int, seconds: float, rows: Iterable[Answer]) -> None:
+        """Record a request's latency, its unreadable inputs and its predicted classes."""
         self._seconds.labels(version).observe(seconds)
         known = self._labels.setdefault(version, set())
         for row in rows:

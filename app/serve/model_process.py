@@ -33,8 +33,13 @@ class ModelStalled(ModelCrashed):
 
 
 class ModelProcess:
+    """A child process that holds the model, and answers batches over its pipes."""
+
     def __init__(self, servable: Servable, device: str, threads: int, timeout: float) -> None:
-        """`timeout` is for one batch. Generating text gets a second more for each token."""
+        """Set the process up without starting it.
+
+        `timeout` is for one batch. Generating text gets a second more for each token.
+        """
         self.servable, self.device, self.threads, self.timeout = servable, device, threads, timeout
         self._process: asyncio.subprocess.Process | None = None
         self._is_loaded, self._starting = False, asyncio.Lock()
@@ -45,7 +50,7 @@ class ModelProcess:
         return self._is_loaded and self._process is not None and self._process.returncode is None
 
     async def start(self) -> None:
-        """Return once the model is loaded."""
+        """Start the process unless it is running, and return once the model is loaded."""
         async with self._starting:
             if not self.is_alive:
                 await self.stop()
@@ -78,6 +83,7 @@ class ModelProcess:
             )
 
     async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
+        """Return an answer for each item, or raise `ModelCrashed` if the process dies or stalls."""
         assert self._process and self._process.stdin
         stored = stored_options(self.servable.config, options)
         content = pickle.dumps((items, stored), protocol=4)

@@ -45,6 +45,8 @@ def json_response(value: Any, status: int = 200) -> Response:
 
 
 class Routes:
+    """The model server's endpoints, as the FastAPI application `app`."""
+
     def __init__(
         self,
         versions: Versions,
@@ -76,7 +78,9 @@ class Routes:
         return await self._answer(request, as_mlflow=True)
 
     async def health(self) -> Response:
-        """The served version: `degraded` while it may not be the wanted one, and `down` while it cannot answer."""
+        """Report the served version: `degraded` while it may not be the wanted one, and `down`
+        while it cannot answer.
+        """
         servable, problem = self._versions.current.servable, self._versions.problem
         about = {"model": servable.name, "version": servable.version, "format": servable.export}
         if not self._versions.current.is_alive:
@@ -152,7 +156,7 @@ class Routes:
 
 
 async def _unless_abandoned(request: Request, work: Any) -> Any:
-    """A caller that has given up leaves the queue, or its retries would pile up there."""
+    """Await `work`, and cancel it if the caller disconnects, or its retries would pile up in the queue."""
     task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)

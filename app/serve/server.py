@@ -32,6 +32,8 @@ KEEP_ALIVE_SECONDS = 75  # longer than the minute for which load balancers keep 
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of `trainway serve`."""
+
     model: str
     host: str
     port: int
@@ -42,11 +44,13 @@ class Settings:
 
 
 class TokenGuard(Guard):
+    """Admits requests that have the model server's token."""
+
     open_paths = ("/health", "/ping")
     advice = "Send the server's token, in the header Authorization: Bearer TOKEN."
 
     def __init__(self, app: Any, token: str, home: Home, host: str) -> None:
-        """With a `token`, everyone needs it. Otherwise the owner's account needs none."""
+        """Guard `app`. With a `token`, everyone needs it. Otherwise the owner's account needs none."""
         super().__init__(app, [token or default_token(home)], admits_owner=not token)
         self.local_names = (*self.local_names, host)
 
@@ -57,7 +61,10 @@ def default_token(home: Home) -> str:
 
 
 def bound_socket(host: str, port: int, token: str) -> socket.socket:
-    """It does not listen yet, so a load balancer finds nothing there until the model is loaded."""
+    """Check the address and the token, and bind a socket.
+
+    It does not listen yet, so a load balancer finds nothing there until the model is loaded.
+    """
     if not 0 <= port < 2**16:
         raise BadInput(
             f"{port} is not a port.", "Give 1 to 65535, or 0 for a free one.", code="serve.bad_port"
@@ -94,7 +101,7 @@ def run(
     ready: Callable[[str, str, int], None],
     news: Callable[[str], None],
 ) -> None:
-    """Serve until SIGTERM or Ctrl-C. `ready` is told the URL, the model and its version."""
+    """Serve until SIGTERM or Ctrl-C. `ready` is called with the URL, the model and its version."""
     turn_telemetry_off()
     token = os.environ.get(TOKEN_VARIABLE, "")
     with bound_socket(settings.host, settings.port, token) as listener:

@@ -21,18 +21,23 @@ Identity = tuple[Any, ...]  # It changes when something else is to be served.
 
 
 class Source(ABC):
-    @abstractmethod
-    def first(self) -> tuple[Identity, Servable]: ...
+    """Where a server gets its model, and learns that another is wanted."""
 
     @abstractmethod
-    def wanted(self, served: Servable) -> Identity: ...
+    def first(self) -> tuple[Identity, Servable]:
+        """Fetch the version to start with, and return it after its identity."""
 
     @abstractmethod
-    def fetch(self, identity: Identity) -> Servable: ...
+    def wanted(self, served: Servable) -> Identity:
+        """Return the identity of the version that should be served now."""
+
+    @abstractmethod
+    def fetch(self, identity: Identity) -> Servable:
+        """Download the version with this identity."""
 
     @staticmethod
     async def in_thread(function: Callable[[Any], Any], argument: Any) -> Any:
-        """Unlike an executor's thread, this does not keep the server from ending if MLflow hangs."""
+        """Call a function on a daemon thread, which does not keep the server from ending if MLflow hangs."""
         result: Future[Any] = Future()
 
         def work() -> None:
@@ -47,6 +52,8 @@ class Source(ABC):
 
 
 class Folder(Source):
+    """An exported folder, whose model never changes."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -61,6 +68,8 @@ class Folder(Source):
 
 
 class Registered(Source):
+    """A reference into the registry, which is followed when its alias moves."""
+
     def __init__(self, home: Home, reference: str, export: str | None) -> None:
         self.registry, self.reference, self.export = Registry(home), reference, export
 
@@ -85,6 +94,7 @@ class Registered(Source):
 
 
 def source_of(home: Home, model: str, export: str | None) -> Source:
+    """Choose the source for a model's reference or an exported folder."""
     is_folder = os.path.isfile(Path(model, FILE))
     if not is_folder and (REFERENCE.fullmatch(model) or not os.path.isdir(model)):
         return Registered(home, model, export)

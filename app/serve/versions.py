@@ -25,6 +25,8 @@ POLL_SECONDS, RETRY_SECONDS, SILENT_SECONDS = 1, 30, 10
 
 
 class LoadedVersion:
+    """One model version in memory: its processes, and the batcher that feeds them."""
+
     def __init__(
         self,
         servable: Servable,
@@ -74,7 +76,10 @@ class LoadedVersion:
                 await process.start()
 
     async def rows(self, items: list[Item], options: PredictOptions) -> list[PredictionRow]:
-        """The rows of `trainway predict`. An item with an `error` keeps its place."""
+        """Predict, and return the rows that `trainway predict` would.
+
+        An item with an `error` keeps its place.
+        """
         readable = [item for item in items if "error" not in item]
         answers = iter(await self.batcher.predict(readable, options))
         blank = blank_answer(self.servable.config, options)
@@ -91,7 +96,10 @@ class LoadedVersion:
 
 
 class Versions:
-    """`current` is set once `start` has returned."""
+    """Keeps the wanted version loaded, and swaps it without dropping a request.
+
+    `current` is set once `start` has returned.
+    """
 
     current: LoadedVersion
 
@@ -113,6 +121,7 @@ class Versions:
         self._asking_since: float | None = None
 
     async def start(self) -> None:
+        """Load the first version, and begin to follow the source."""
         self._identity, servable = await asyncio.to_thread(self._source.first)
         self.current = await self._loaded(servable)
         self._metrics.serving(servable)
@@ -128,7 +137,7 @@ class Versions:
 
     @contextmanager
     def pinned(self) -> Iterator[LoadedVersion]:
-        """The current version, which stays loaded until the block ends."""
+        """Yield the current version, which stays loaded until the block ends."""
         version = self.current
         version.requests += 1
         try:
@@ -201,6 +210,7 @@ class Versions:
 
 
 async def _retire(version: LoadedVersion) -> None:
+    """Close a version once its last request is answered."""
     try:
         while version.requests:
             await asyncio.sleep(0.1)

@@ -1,4 +1,4 @@
-"""The address holds the view, so that Back, Forward, a reload and a pasted link all show the same.
+"""The page's URL as its state, so that Back, Forward, a reload and a pasted link all show the same.
 
 A widget made here takes its value from the address on every run, and writes it there when it changes.
 """
@@ -26,6 +26,7 @@ def get_all(name: str) -> list[str]:
 
 
 def number(name: str, default: float, least: float, most: float) -> float:
+    """Read a number from the query, or return `default` if it is absent or out of range."""
     with suppress(ValueError):
         if least <= (value := float(get(name))) <= most:
             return value
@@ -33,33 +34,35 @@ def number(name: str, default: float, least: float, most: float) -> float:
 
 
 def changed(**changes: Any) -> dict[str, Any]:
-    """The present query with these changes. None removes a name."""
+    """Return the present query with these changes. None removes a name."""
     query = {name: get_all(name) for name in st.query_params} | changes
     return {name: value for name, value in query.items() if value not in (None, "", [])}
 
 
 def here(**changes: Any) -> str:
-    """A link to this view with some changes."""
+    """Build a link to this view with some changes."""
     return f"?{urlencode(changed(**changes), doseq=True)}"
 
 
 def of(page: str, **query: Any) -> str:
-    """A link to another page."""
+    """Build a link to another page."""
     path = "./" if page == "runs" else f"./{page}"
     return f"{path}?{urlencode(query, doseq=True)}" if query else path
 
 
 def go(page: str, **query: Any) -> None:
+    """Switch to another page."""
     st.switch_page(st.session_state["pages"][page], query_params=query)
 
 
 def update(**changes: Any) -> None:
-    """One step in the browser's history. Every pager goes back to its start."""
+    """Change the query, as one step in the browser's history. Every pager goes back to its start."""
     pagers = dict.fromkeys(name for name in st.query_params if name.endswith(PAGE))
     st.query_params.from_dict(changed(**pagers | changes))
 
 
 def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `key` and `on_change` that tie a widget to a name in the query."""
     key = f"address: {name}"
     st.session_state[key] = value
 
@@ -85,7 +88,7 @@ def slider(label: str, name: str, default: float, most: float = 1.0, **options: 
 
 
 def whole_number(label: str, name: str, **options: Any) -> int | None:
-    """A field that may be left empty."""
+    """Draw a field for a whole number, which may be left empty."""
     found = number(name, -1, 0, 10**15)
     bound = _bound(name, None if found < 0 else int(found), None, {})
     return st.number_input(label, 0, value=None, **bound, **options)
@@ -100,7 +103,7 @@ def choice(
     resets: Sequence[str] = (),
     **options: Any,
 ) -> str:
-    """A select box, or another `widget`. A change removes the names that it `resets`."""
+    """Draw a select box, or another `widget`. A change removes the names that it `resets`."""
     value = get(name) if get(name) in choices else default or choices[0]
     # A default that may change, like the champion, is written too.
     bound = _bound(name, value, "" if default else choices[0], dict.fromkeys(resets))

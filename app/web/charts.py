@@ -15,6 +15,7 @@ Options = dict[str, Any]
 
 
 def draw(title: str, options: Options, height: int = 290, key: str = "") -> None:
+    """Draw a chart from ECharts options, with the app's colours and margins."""
     usual = {
         "animation": False,
         "color": SERIES,
@@ -40,11 +41,12 @@ def legend(names: Iterable[str]) -> Options:
 
 
 def points(across: Iterable[float], up: Iterable[float]) -> list[list[float]]:
-    """To seven digits, which halves what is sent."""
+    """Pair x and y values, rounded to about seven digits, which halves what is sent."""
     return [[float(f"{x:.9g}"), float(f"{y:.7g}")] for x, y in zip(across, up, strict=True)]
 
 
 def line(name: str, data: Sequence[Sequence[float]], number: int = 0, **options: Any) -> Options:
+    """Build one line series. `number` picks its colour."""
     look = {"showSymbol": len(data) <= FEW_POINTS, "color": SERIES[number % len(SERIES)]}
     return (
         {"type": "line", "name": name, "data": data, "lineStyle": {"width": 1.75}} | look | options
@@ -52,6 +54,7 @@ def line(name: str, data: Sequence[Sequence[float]], number: int = 0, **options:
 
 
 def lines(title: str, across: Options, by_name: Mapping[str, Sequence[Sequence[Any]]]) -> None:
+    """Draw a line chart with a series for each name."""
     series = [line(name, data, number) for number, (name, data) in enumerate(by_name.items())]
     parts = {"legend": legend(by_name), "tooltip": {"trigger": "axis"}}
     draw(title, {"xAxis": across, "yAxis": axis(), "series": series} | parts)

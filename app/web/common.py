@@ -27,6 +27,7 @@ LEAST_COLUMN_PIXELS = 440
 
 @contextmanager
 def explaining() -> Iterator[None]:
+    """Show an error from the block on the page, in place of a traceback."""
     try:
         yield
     except TrainwayError as error:
@@ -36,7 +37,7 @@ def explaining() -> Iterator[None]:
 
 
 def _with_commands(advice: str) -> str:
-    """As text, but for the commands that it has in backticks."""
+    """Escape advice as Markdown, but for the commands that it has in backticks."""
     parts = re.split(r"(`trainway [^`\n]*`)", advice)
     return "".join(f" {part} " if number % 2 else text(part) for number, part in enumerate(parts))
 
@@ -55,14 +56,17 @@ def forget_run_ids() -> None:
 
 
 def server(name: str) -> str | None:
-    """Its address as this visitor reaches it."""
+    """Return a server's URL as this visitor reaches it."""
     url = Client().servers().get(name)
     visited = urlsplit(f"//{st.context.headers.get('host', LOOPBACK)}").hostname or LOOPBACK
     return url and url.replace(f"//{LOOPBACK}:", f"//{visited}:", 1).removesuffix("/api")
 
 
 def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
-    """`doubts`, such as leaks, all stand out. Of many other warnings, the rest are a click away."""
+    """Show warnings.
+
+    `doubts`, such as leaks, all stand out. Of many other warnings, the rest are a click away.
+    """
     if doubts:
         lines = "".join(f"\n- {text(doubt)}" for doubt in doubts)
         st.error(f"**Scores on this data may be too good.**{lines}", icon="⚠️")
@@ -75,7 +79,7 @@ def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
 
 
 def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> None:
-    """It asks first, and then leaves for `page`."""
+    """Draw a button that lists what would go, asks, deletes, and then leaves for `page`."""
 
     @st.dialog(f"Delete this {kind}?")
     def ask() -> None:
@@ -99,7 +103,7 @@ def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> Non
 
 
 def outcome_of(operation: Operation | None) -> Any:
-    """Its result, once it has one. Until then this draws its progress, or else its error."""
+    """Return an operation's result once it has one. Until then, draw its progress or its error."""
     if operation is None:
         return None
     if operation.status != "running":
@@ -129,16 +133,16 @@ def progress_bar(label: str, done: int, total: int | None, more: str = "") -> No
 
 
 def two_columns() -> tuple[DeltaGenerator, DeltaGenerator]:
-    """Side by side in a wide window, and one below the other in a narrow one."""
+    """Make two containers: side by side in a wide window, and one below the other in a narrow one."""
     grid = st.grid(2, min_column_width=LEAST_COLUMN_PIXELS, gap="large")
     return grid.container(), grid.container()
 
 
 def upload_key(name: str) -> str:
-    """For a form's uploader, which `forget_uploads` empties."""
+    """Return the key for a form's uploader, which `forget_uploads` empties."""
     return f"{name} {st.session_state.get('uploads used', 0)}"
 
 
 def forget_uploads() -> None:
-    """An upload that stayed in its form would win over a path that is typed later."""
+    """Empty the uploaders. An upload that stayed in its form would win over a path that is typed later."""
     st.session_state["uploads used"] = st.session_state.get("uploads used", 0) + 1

@@ -1,4 +1,4 @@
-"""Several runs side by side."""
+"""The page that shows several runs side by side."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def show() -> None:
 
 
 def _usual_pair(rows: Sequence[RunRow]) -> list[str]:
-    """The newest training, and the one before it of the same model, or else of any."""
+    """Choose the newest training, and the one before it of the same model, or else of any."""
     trained = [row for row in rows if row["model"] and row["flow"] in ("train", "retrain")]
     if len(trained) < 2:
         return [row.id for row in trained]
@@ -118,7 +118,7 @@ def _curves(comparison: RunComparison, runs: Sequence[RunHandle], names: list[st
 
 
 def _pair(names: list[str]) -> tuple[int, int]:
-    """Code and samples are compared for two runs at a time."""
+    """Let the visitor choose two of the runs, since code and samples are compared in pairs."""
     if len(names) == 2:
         return 0, 1
     with st.container(horizontal=True):

@@ -35,6 +35,8 @@ ZOOM_BAR = {
 
 @dataclass(frozen=True)
 class View:
+    """The state of the controls above the charts."""
+
     axis: str
     smoothing: float
     is_log: bool
@@ -43,7 +45,10 @@ class View:
 
 
 def by_measure(curves: Mapping[str, Curve]) -> Charts:
-    """`train/loss` and `val/loss` share a chart. The usual ones come first, and the system's last."""
+    """Group curves into charts, so that `train/loss` and `val/loss` share one.
+
+    The usual ones come first, and the system's last.
+    """
 
     def place(name: str) -> tuple[bool, int, str]:
         leaf = name.rpartition("/")[2]
@@ -57,7 +62,7 @@ def by_measure(curves: Mapping[str, Curve]) -> Charts:
 
 
 def show(by_title: Charts, is_live: bool = False, names: Sequence[str] = ()) -> None:
-    """A series that is among `names` has one colour in all charts."""
+    """Draw the controls and the charts. A series that is among `names` has one colour in all charts."""
     everything = [curve for curves in by_title.values() for curve in curves.values()]
     if not everything:
         st.caption("There are no curves yet." if is_live else "There are no curves.")

@@ -98,7 +98,10 @@ def _report(client: Client, version: Version) -> None:
 
 
 def _folded(value: object) -> object:
-    """A fact's further lines are a click away. The report keeps the first 200 examples of each."""
+    """Fold a long fact's further lines away.
+
+    A fact's further lines are a click away. The report keeps the first 200 examples of each.
+    """
     lines = str(value).splitlines()
     if len(lines) <= LINES_OF_A_FACT:
         return value
@@ -152,7 +155,7 @@ def _change(kind: str, entry: str | dict[str, str]) -> dict[str, object]:
 def _previews(
     client: Client, kind: str, before: Version, after: Version, changes: Sequence[dict[str, Any]]
 ) -> list[SamplePreview]:
-    """It also gives each change its sample's label."""
+    """Load the sample of each change, and add its label to the change."""
     found = {
         (version.version, one.id): one
         for version in {"removed": [before], "changed": [before, after]}.get(kind, [after])
@@ -192,7 +195,7 @@ def _register(client: Client) -> None:
 
 
 def _registering(client: Client) -> None:
-    """Those that are going on or have just ended, whoever began them. This view's own is opened."""
+    """Show the registrations that are going on or have just ended, and open the one that this view began."""
     own = address.get("registering")
     for operation in client.operations.list("register"):
         name, status = operation.arguments["name"], operation.status

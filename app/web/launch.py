@@ -47,7 +47,7 @@ EXAMPLES = {
 
 
 def _rows(main_settings: Sequence[str], flow: str) -> list[dict[str, str]]:
-    """The form's fields, row by row, as labels by key."""
+    """List the form's fields, row by row, as labels by key."""
 
     def of_recipe(section: str) -> dict[str, str]:
         return {key: LABELS.get(key, key) for key in main_settings if key.startswith(section)}
@@ -65,6 +65,7 @@ def show() -> None:
 
 
 def form(flow: str) -> None:
+    """Draw the form that starts a run of the flow, beside its command line and its job's files."""
     client = Client()
     fields, side = common.two_columns()
     with fields:
@@ -108,7 +109,10 @@ def form(flow: str) -> None:
 def _checked(
     client: Client, spec: str, overrides: list[str], beside: dict[str, Any], flow: str
 ) -> tuple[list[str], dict[str, str]] | None:
-    """The warnings and the files to show. Otherwise, each issue is shown beside its field."""
+    """Preview the run, and return the warnings and files to show.
+
+    If the spec is refused, show each issue beside its field and return None.
+    """
     try:
         if flow == "train":
             plan = client.preview(spec, overrides)

@@ -69,7 +69,10 @@ def show() -> None:
 
 
 def _collect_garbage() -> None:
-    """Pages leave reference cycles behind, which the rare automatic collections never reach."""
+    """Collect garbage every minute.
+
+    Pages leave reference cycles behind, which the rare automatic collections never reach.
+    """
     while True:
         time.sleep(COLLECT_SECONDS)
         gc.collect()

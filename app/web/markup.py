@@ -28,7 +28,7 @@ COLOURS |= {"running": "blue", "failed": "red", "interrupted": "orange", "waitin
 
 
 def text(value: object) -> str:
-    """Markdown that shows as it is.
+    """Escape a value as Markdown that shows as it is.
 
     The invisible joiner keeps addresses from becoming links, and `->` or `>=` from becoming symbols.
     """
@@ -42,7 +42,7 @@ def joined(parts: Iterable[object], between: str = "") -> Markup:
 
 
 def box(kind: str, *parts: object) -> Markup:
-    """A `div` of that CSS class."""
+    """Build a `div` of that CSS class."""
     return Markup('<div class="{}">{}</div>').format(kind, joined(parts))
 
 
@@ -72,7 +72,7 @@ def folded(summary: str, content: object) -> Markup:
 
 
 def link(label: object, to: str) -> Markup:
-    """To a view of the app, from `address.here` or `address.of`."""
+    """Build a link to a view of the app, from `address.here` or `address.of`."""
     view = "same" if to.startswith("?") else "other"
     return Markup('<a href="{}" data-view="{}">{}</a>').format(to, view, label)
 
@@ -97,7 +97,7 @@ def dataset_link(reference: str, label: object = None) -> Markup:
 
 
 def shown(value: object) -> str:
-    """A value as a table's cell has it."""
+    """Format a value for a table's cell."""
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
     return "" if value is None else value if isinstance(value, Markup) else value_text(value)
@@ -146,7 +146,7 @@ def preformatted(content: object) -> None:
 
 
 def paged(items: Sequence[Item], name: str, size: int = ROWS_PER_PAGE) -> Sequence[Item]:
-    """The page of `items` that the address names. Where they take several, it draws a pager."""
+    """Return the page of `items` that the address names. Where they take several, it draws a pager."""
     key, pages = f"{name}_{address.PAGE}".lstrip("_"), -(-len(items) // size)
     if pages <= 1:
         return items
@@ -164,7 +164,7 @@ def paged(items: Sequence[Item], name: str, size: int = ROWS_PER_PAGE) -> Sequen
 
 
 def long_table(columns: Sequence[str], rows: Sequence[Sequence[object]], name: str) -> None:
-    """A page at a time, with all rows as a download if that is not the whole."""
+    """Draw a table a page at a time, with a download of all rows if it has several pages."""
     page = paged(rows, name)
     table(columns, page)
     if len(page) < len(rows):
@@ -177,7 +177,10 @@ def download(columns: Sequence[str], rows: Sequence[Sequence[Any]], name: str) -
 
 
 def download_rows(rows: Sequence[Mapping[str, Any]], name: str) -> None:
-    """As CSV that is safe to open in a spreadsheet. The mark at its start tells Excel that it is UTF-8."""
+    """Draw a button that downloads rows as CSV that is safe to open in a spreadsheet.
+
+    The byte order mark tells Excel that it is UTF-8.
+    """
 
     def content() -> bytes:
         return to_csv([flat_cells(one) for one in rows]).encode("utf-8-sig")

@@ -104,7 +104,10 @@ def _table(found: Sequence[RunRow], total: int, columns: list[str], sort: str) -
 
 
 def _heading(name: str, sort: str) -> Markup:
-    """A first click puts the largest or newest first, and a second turns that round."""
+    """Build a column's heading, which sorts by it.
+
+    A first click puts the largest or newest first, and a second turns that round.
+    """
     title = TITLES.get(name, name.removeprefix("metrics.") if "." in name else name.title())
     arrow = {name: " ↑", f"-{name}": " ↓"}.get(sort, "")
     order = name if sort == f"-{name}" else f"-{name}"

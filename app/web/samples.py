@@ -26,7 +26,7 @@ def gallery(
     previews_of: Callable[[Sequence[Item]], Sequence[SamplePreview]],
     facts_of: Callable[[Item], Facts],
 ) -> None:
-    """A page of cards. Rows of a table, and samples that have nothing to show, are a table."""
+    """Draw a page of samples as cards. Rows of a table, and samples with nothing to show, are a table."""
     page = markup.paged(items, name, PER_PAGE)
     pairs = [(one, facts_of(item)) for one, item in zip(previews_of(page), page, strict=True)]
     if any(one.image or one.text or one.messages for one, _ in pairs):
@@ -43,6 +43,7 @@ def gallery(
 
 
 def sample(preview: SamplePreview, facts: Facts) -> Markup:
+    """Build one sample's card: its content, its facts and its id."""
     lines = (
         box("", muted(key), " ", markup.shown(value))
         for key, value in facts.items()
@@ -76,7 +77,7 @@ def _start_of(text: str) -> str:
 
 
 def probability_bars(probabilities: Mapping[str, Any], most: int) -> Markup:
-    """The likeliest classes first."""
+    """Build a bar for each class, with the likeliest first. Those beyond `most` are folded away."""
     names = sorted(probabilities, key=lambda name: -probabilities[name])
     bar = Markup(
         '<div class="bar" style="--share: {0:.1%}"><span>{1}</span><span>{0:.1%}</span></div>'

@@ -11,6 +11,7 @@ WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
 
 
 def choose_spec(client: Client, flow: str = "train") -> str | None:
+    """Draw the ways to choose a spec, and return the chosen one's name or file, if any."""
     usual = "Earlier run" if address.get("run") else "Preset"
     way = address.choice(
         "Start from", "start", WAYS, usual, st.segmented_control, required=True, wrap=True
@@ -42,7 +43,7 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
 
 
 def _from_data(client: Client) -> str | None:
-    """The spec that `trainway init` would write."""
+    """Ask for data, and return the file of the spec that `trainway init` would write for it."""
     with st.form("data", border=False):
         named = st.text_input("Folder or file on the server", address.get("data")).strip()
         file = st.file_uploader(

@@ -24,7 +24,10 @@ from trainway.spec.model import Spec
 
 
 class Classifier(TrainingTask):
-    """`labels` has each sample's class, or for multi-label data its row of 0 and 1."""
+    """The base of the image and text classification tasks.
+
+    Each sample's entry in `labels` is its class, or for multi-label data its row of 0 and 1.
+    """
 
     def __init__(
         self,
@@ -52,9 +55,11 @@ class Classifier(TrainingTask):
         self.keeps_scores = bool(self.is_multi_label or self.own_metrics or spec.train.threshold)
 
     def loss_normalizer(self, micro_batch: MicroBatch) -> float:
+        """Return the summed class weights of the step's samples, on all ranks."""
         return float(self.sample_weights[micro_batch.batch].sum())
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return each sample's training loss: `train.loss`, or else smoothed cross-entropy."""
         if self.own_loss:
             return plugins.for_each_sample(self.own_loss(outputs, targets), len(outputs))
         return self._usual_loss(outputs, targets, self.train.label_smoothing)
@@ -67,6 +72,7 @@ class Classifier(TrainingTask):
         return cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
     def _share_right(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Return each sample's accuracy, which for multi-label data is the share of right labels."""
         if self.is_multi_label:
             return ((logits > 0) == (labels > 0)).float().mean(1)
         return logits.argmax(1) == labels
@@ -78,7 +84,7 @@ class Classifier(TrainingTask):
         counts: torch.Tensor,
         losses: torch.Tensor | None,
     ) -> dict[str, Any]:
-        """The result of `loss_and_metrics`.
+        """Build the result of `loss_and_metrics`, in which `counts` masks the padding.
 
         Without training `losses`, it is a validation batch. That has the plain loss, as evaluation does.
         """
@@ -92,12 +98,14 @@ class Classifier(TrainingTask):
         } | scored
 
     def scores(self, outputs: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Return each sample's labels and probabilities, if a metric or a threshold needs them."""
         if not self.keeps_scores:
             return {}
         probabilities = outputs.sigmoid() if self.is_multi_label else outputs.softmax(1)
         return {"labels": targets.long(), "probabilities": probabilities}
 
     def metrics(self, scores: dict[str, np.ndarray]) -> dict[str, float]:
+        """Compute the custom and multi-label metrics from all validation samples' scores."""
         labels, probabilities = scores["labels"], scores["probabilities"].astype(float)
         found = {name: metric(labels, probabilities) for name, metric in self.own_metrics.items()}
         if self.is_multi_label:
@@ -106,12 +114,13 @@ class Classifier(TrainingTask):
         return found
 
     def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
+        """Choose the decision thresholds that `train.threshold` asks for."""
         if not (goal := self.train.threshold):
             return {}
         return chosen_thresholds(self.problem, goal, scores["labels"], scores["probabilities"], log)
 
     def config(self) -> ModelConfig:
-        """What it adds to `model.json`."""
+        """Return the entries that a classifier adds to `model.json`."""
         config: ModelConfig = {"task": tags.TASK} if self.is_multi_label else {}
         if self.train.metrics:
             config["metrics"] = self.train.metrics

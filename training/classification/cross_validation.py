@@ -1,4 +1,4 @@
-"""Predicting each sample with a model that was fitted to the others."""
+"""Cross-validation for `audit`, which predicts each sample with a model fitted to the others."""
 
 # ruff: noqa: PLC0415 (tables need no torch)
 
@@ -21,7 +21,11 @@ FOLDS, TRAINING_FOLDS = 5, 3  # the second where each takes a training run
 def out_of_fold(
     draws: np.ndarray, count: int, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """`predict` fits to some samples, and returns rows for others. Equal `draws` share a fold."""
+    """Return each sample's out-of-fold prediction, over `count` folds.
+
+    `predict` fits to its first samples, and returns rows for its second. Samples with equal `draws`
+    share a fold.
+    """
     distinct, ranks = np.unique(draws, return_inverse=True)
     if len(distinct) < 2 * count:
         raise BadInput(
@@ -34,7 +38,11 @@ def out_of_fold(
 
 
 def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple[np.ndarray, str]:
-    """Train the spec's model once for each fold, in this process."""
+    """Cross-validate by training the spec's model once for each fold, in this process.
+
+    Returns:
+        The out-of-fold probabilities, and a sentence on the method.
+    """
     import torch
 
     from training.engine.loop import Trainer

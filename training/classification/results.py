@@ -1,4 +1,4 @@
-"""One sample's result, from any classifier."""
+"""Turning any classifier's output for one sample into a row of evaluation results."""
 
 from __future__ import annotations
 
@@ -16,14 +16,20 @@ UNKNOWN_CLASS_LOSS = -math.log(1e-12)
 
 
 def decider_of(model: Any) -> Decider:
-    """A packaged model of the first release has none, and takes the likeliest class."""
+    """Return the model's rule for turning probabilities into labels.
+
+    A model that release 0.1 packaged has none, and takes the likeliest class.
+    """
     return getattr(model, "decider", None) or Decider({"classes": model.classes})
 
 
 def classified(
     id: str, label: str | list[str], log_probabilities: np.ndarray, decider: Decider
 ) -> Row:
-    """Its `probabilities` are by class. For multi-label data, the `label` is a list."""
+    """Build one sample's result row, with its prediction, loss and probabilities by class.
+
+    For multi-label data, `label` is a list.
+    """
     if not np.isfinite(log_probabilities).all():
         raise TrainwayError(
             "The model's outputs are non-finite.",
@@ -65,4 +71,5 @@ def _tagged(id: str, labels: list[str], probabilities: np.ndarray, decider: Deci
 
 
 def _key(label: str) -> str:
+    """Normalise a label, so that `Cat` matches `cat`, and `1.0` matches `1`."""
     return " ".join(label.casefold().split()).removesuffix(".0")

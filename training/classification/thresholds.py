@@ -20,7 +20,7 @@ def chosen_thresholds(
     probabilities: np.ndarray,
     log: Callable[[str], None],
 ) -> ModelConfig:
-    """The entry for `model.json`."""
+    """Choose and log the thresholds that reach `goal`, and return their entry for `model.json`."""
     chosen, missed = thresholds_for(problem, labels, probabilities, goal.precision, goal.recall)
     listed = ", ".join(f"{name} {value:.3f}" for name, value in list(chosen.items())[:MAX_LISTED])
     log(f"Thresholds, from {len(labels):,} validation samples: {listed}.")

@@ -8,6 +8,7 @@ from trainway.spec.model import Train
 
 
 def class_weights(train: Train, classes: list[str], labels: np.ndarray) -> np.ndarray:
+    """Return each class's weight in the loss, as `train.class_weights` sets it."""
     if train.class_weights == "balanced":
         sizes = np.bincount(labels, minlength=len(classes))
         return (sizes.mean() / sizes.clip(1)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Scoring and predicting with a model of a user's own recipe."""
+"""Scoring and predicting with a model that a custom `trainway.Recipe` has trained."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ BATCH = 8
 
 
 def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
-    """Each model reads the data with its own copy of the recipe."""
+    """Yield the loss and scores of this rank's held-out samples.
+
+    Each model reads the data with its own copy of the recipe.
+    """
     recipe = model.recipe
     split, dataset = held_out_split(recipe, data)
     for start in range(rank * BATCH, len(dataset), ranks * BATCH):
@@ -47,6 +50,7 @@ def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row
 
 
 def predict(model: CustomModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
+    """Yield the recipe's answer for each item's bytes, or the `error` of one that it refuses."""
     for item in items:
         try:
             content = (

@@ -1,4 +1,4 @@
-"""Putting a user's own recipe into the loop. As a subprocess call, it tries one out."""
+"""The training task for a custom `trainway.Recipe`. As a subprocess call, it tries a recipe out."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ SAMPLES_TRIED = 3
 
 
 def held_out_split(recipe: public.Recipe, folder: Path) -> tuple[str, Any]:
-    """The name and the samples of the split that is reported."""
+    """Return the name and the dataset of the split that is reported: `test`, or else `val`."""
     for split in ("test", "val"):
         if (samples := recipe.dataset(folder, split)) is not None and len(samples):
             return split, samples
@@ -40,12 +40,15 @@ def held_out_split(recipe: public.Recipe, folder: Path) -> tuple[str, Any]:
 
 
 def forward(model: torch.nn.Module, inputs: Any) -> Any:
-    """A dictionary of inputs is given as keywords."""
+    """Call the model, passing a dictionary of inputs as keyword arguments."""
     return model(**inputs) if isinstance(inputs, dict) else model(inputs)
 
 
 class CustomTask(TrainingTask):
-    """Samples are numbered through `train`, and on through `val` if training may see that."""
+    """Adapts a user's `trainway.Recipe` to the training loop.
+
+    Samples are numbered through `train`, and on through `val` if training may see that.
+    """
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.code, folder = spec, inputs.get("code"), inputs["train"]
@@ -125,7 +128,7 @@ class CustomTask(TrainingTask):
 
 
 def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]:
-    """Train on one batch, and score one. Returns the names of the `metrics`."""
+    """Train on one batch and score it, and return the names of the recipe's `metrics`."""
     spec, folder = Spec.model_validate(settings), Path(code) if code else None
     inputs = {"train": Path(data)} | ({"code": folder} if folder else {})
     plugins.named("recipe", spec.recipe, folder)

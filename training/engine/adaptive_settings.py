@@ -36,12 +36,17 @@ class OutOfMemory(TrainwayError):
 
 
 class Adapted:
+    """The settings that earlier attempts of a job have adapted, kept in `adapted.json`."""
+
     def __init__(self, folder: Path) -> None:
         self.file = folder / FILE
         self.stored: dict[str, Any] = read_json_or(self.file, {})
 
     def applied_to(self, train: Train) -> Train:
-        """What the spec says outright wins, as after `trainway resume --set`."""
+        """Return `train` with the adapted settings.
+
+        What the spec says outright wins, as after `trainway resume --set`.
+        """
         changes = {"accumulation": max(train.accumulation, self.stored.get("accumulation", 1))}
         if train.precision == "auto":
             changes["precision"] = self.stored.get("precision", "auto")
@@ -52,7 +57,10 @@ class Adapted:
         write_json(self.file, self.stored)
 
     def with_more_accumulation(self, train: Train, world: World, error: Exception) -> Exception:
-        """The error to raise for a device that is out of memory: the same, if nothing can be done."""
+        """Double the next attempt's gradient accumulation, and return the error to raise.
+
+        That is `error` itself if the micro-batches cannot get smaller.
+        """
         share = -(-train.batch_size // world.data_size)
         more = min(2 * train.accumulation, -(-share // MIN_MICRO_BATCH))
         if more <= train.accumulation:
@@ -65,6 +73,7 @@ class Adapted:
 
 
 def accumulation_warning(asked: Train, used: Train, world: World, model: torch.nn.Module) -> str:
+    """Describe the raised gradient accumulation, and its effect on any batch norm."""
     share = asked.batch_size / world.data_size
     text = (
         f"Warning: the device ran out of memory, so train.accumulation is now {used.accumulation}. "
@@ -103,7 +112,10 @@ def try_bf16(trainer: Trainer, adapted: Adapted, report: Report) -> None:
 
 
 def may_gain_from_bf16(train: Train, world: World, model: torch.nn.Module, steps: int) -> bool:
-    """On CPUs. A sharded model has its precision from the start, and timing is not deterministic."""
+    """Tell whether timing bf16 is worthwhile: a large model, on CPUs with native bf16.
+
+    A sharded model has its precision from the start, and timing is not deterministic.
+    """
     is_open = train.precision == "auto" and not (train.deterministic or train.compile)
     is_large = sum(weight.numel() for weight in model.parameters()) >= MIN_PARAMETERS_FOR_BF16
     suits = world.device.type == "cpu" and train.strategy == "ddp" and steps >= MIN_STEPS_FOR_BF16
@@ -111,7 +123,10 @@ def may_gain_from_bf16(train: Train, world: World, model: torch.nn.Module, steps
 
 
 def gain_from_bf16(model: torch.nn.Module, loss_in: Callable[[torch.dtype], torch.Tensor]) -> float:
-    """How many times faster a forward and backward pass is. The model stays as it was."""
+    """Measure how many times faster a forward and backward pass is in bf16 than in fp32.
+
+    The model stays as it was.
+    """
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     seconds: dict[torch.dtype, list[float]] = {torch.float32: [], torch.bfloat16: []}

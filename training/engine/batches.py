@@ -1,4 +1,4 @@
-"""Which rank computes which samples of a batch."""
+"""Dividing a global batch between ranks and steps of gradient accumulation."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def micro_batches(
     accumulation: int,
     progress: float = 0,
 ) -> Iterator[MicroBatch]:
-    """This rank's share of a batch, as one micro-batch for each step of gradient accumulation.
+    """Yield this rank's share of a batch, as one micro-batch for each step of gradient accumulation.
 
     Every rank must run each forward pass, and batch norm needs two samples, so a smaller one
     is padded with samples of weight 0.

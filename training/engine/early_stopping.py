@@ -11,6 +11,8 @@ from trainway.spec.model import EarlyStopping
 
 @dataclass
 class Best:
+    """The state of early stopping: the best validation score, and when it last improved."""
+
     score: float | None = None
     epoch: int = 0  # that reached `score`
     last_gain: int = 0  # the last epoch that improved by more than `min_delta`
@@ -28,6 +30,7 @@ class Best:
         return improved
 
     def reason_to_stop(self, rule: EarlyStopping, epoch: int) -> str | None:
+        """Return why training should stop after this epoch, or None if it should go on."""
         if self.score is None:
             return None
         if rule.target is not None and _lead(rule, self.score, rule.target) >= 0:

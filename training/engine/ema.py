@@ -10,7 +10,9 @@ from torch import nn
 
 
 class Average(nn.Module):
-    """It is laid out as the model's weights are, so it is sharded and checkpointed like them.
+    """An exponential moving average (EMA) of a model's trainable weights.
+
+    It is laid out as those are, so it is sharded and checkpointed like them.
 
     Batch norm's statistics are averaged too, since they must suit the weights.
     """
@@ -31,14 +33,17 @@ class Average(nn.Module):
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """The decay starts low, or a short run's average would be mostly its random first weights."""
+        """Move the averages towards the model's weights.
+
+        The decay starts low, or a short run's average would be mostly its random first weights.
+        """
         decay = min(self.decay, step / (9 + step))
         for average, live in self._pairs():
             average.lerp_(live, 1 - decay)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Within the block, the model has the averages."""
+        """Swap the averages into the model for the block."""
         self._swap()
         yield
         self._swap()

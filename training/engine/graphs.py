@@ -28,7 +28,7 @@ Compute = Callable[[Any], Totals]
 
 
 class Cuda:
-    """All that is asked of CUDA."""
+    """The calls to CUDA that warming up and capturing a graph need."""
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
@@ -38,7 +38,10 @@ class Cuda:
 
     @contextmanager
     def warming_up(self) -> Iterator[list[str]]:
-        """Run on the stream that will capture. The list gets the places that wait for the device."""
+        """Run the block on the stream that will capture.
+
+        Afterwards, the yielded list holds the source lines that synchronised with the device.
+        """
         usual = torch.cuda.current_stream()
         waits: list[str] = []
         self.stream.wait_stream(usual)
@@ -54,7 +57,10 @@ class Cuda:
         waits += [f"{w.filename}:{w.lineno}" for w in caught if "called a synchr" in str(w.message)]
 
     def capture(self, run: Callable[[], Totals]) -> tuple[Callable[[], None], Totals]:
-        """Nothing is computed until the first replay, which fills the totals."""
+        """Capture `run` as a graph, and return its replay function and its output tensors.
+
+        Nothing is computed until the first replay, which fills those.
+        """
         graph = torch.cuda.CUDAGraph()
         # The loader's threads and a checkpoint's go on copying meanwhile. The outer block brings
         # the usual stream back, should the capture fail.
@@ -70,7 +76,7 @@ BACKENDS: dict[str, Callable[[torch.device], Any]] = {"cuda": Cuda}
 
 
 def obstacle(train: Train, world: World, dtype: torch.dtype) -> str | None:
-    """Why no step of this run can be a graph."""
+    """Return why this run cannot use CUDA graphs, or None if it can."""
     if world.device.type not in BACKENDS:
         return f"the device is {world.device.type}"
     if world.size > 1:
@@ -83,7 +89,11 @@ def obstacle(train: Train, world: World, dtype: torch.dtype) -> str | None:
 
 
 class GraphedStep:
-    """Calls `compute` on a nest of tensors, through a graph once their shapes have warmed up."""
+    """A step function that runs as a CUDA graph once its inputs' shapes have warmed up.
+
+    If a step cannot be captured, `give_up` gets the reason, and `compute` runs eagerly from then
+    on.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a device has and can do."""
+"""A device's memory, peak FLOP/s and kernels."""
 
 from __future__ import annotations
 
@@ -23,30 +23,38 @@ PEAK_TERAFLOPS = {
 
 
 def free_memory(device: torch.device) -> int:
+    """Return a device's free bytes. One that shares the host's memory counts half of that."""
     if device.type in ("cuda", "xpu"):
         return getattr(torch, device.type).mem_get_info(device)[0]
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2  # It shares the host's.
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float | None:
+    """Return the device's peak 16-bit FLOP/s, or None if that is unknown or does not apply."""
     if device.type != "cuda" or dtype == torch.float32:
         return None
     return peak_flops_of(torch.cuda.get_device_name(device))
 
 
 def peak_flops_of(name: str) -> float | None:
+    """Look up the peak 16-bit FLOP/s of a GPU by its name. A MIG slice has none."""
     words = f" {name.replace('-', ' ')} "
     known = (peak for model, peak in PEAK_TERAFLOPS.items() if f" {model} " in words)
     return None if " MIG " in words else next((peak * 1e12 for peak in known), None)
 
 
 def has_fast_bf16_on_cpu() -> bool:
-    """oneDNN also accepts bf16 on CPUs that only emulate it."""
+    """Tell whether the CPU has AMX or AVX-512 instructions for bf16. oneDNN also accepts bf16 on
+    CPUs that only emulate it.
+    """
     return torch.cpu._is_amx_tile_supported() or torch.cpu._is_avx512_bf16_supported()
 
 
 def choose_kernels(deterministic: bool) -> None:
-    """Call it before the first matrix product, which reads cuBLAS's variable."""
+    """Choose between deterministic kernels and cuDNN's autotuning.
+
+    Call it before the first matrix product, which reads cuBLAS's variable.
+    """
     torch.backends.cudnn.benchmark = not deterministic  # Timing may choose otherwise next time.
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -1,4 +1,4 @@
-"""Getting each step's batches to the device before it wants them."""
+"""Prefetching each step's batches to the device."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_THREADS = 8  # each keeps two steps' batches in the device's memory
 
 
 def on_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """The value with each of its tensors changed, also within dictionaries and lists."""
+    """Apply `change` to each tensor in a nest of dictionaries and lists, and return the new nest."""
     if isinstance(value, Mapping):
         return {name: on_tensors(change, part) for name, part in value.items()}
     if isinstance(value, list | tuple):
@@ -29,7 +29,10 @@ def loaded(
     device: torch.device,
     threads: int,
 ) -> Iterator[Step]:
-    """Threads load ahead of an accelerator. On CPUs they would fight the step for cores."""
+    """Yield each step's micro-batches with their loaded tensors.
+
+    Threads load ahead of an accelerator. On CPUs they would fight the step for cores.
+    """
 
     def load_step(micro_batches: list[MicroBatch]) -> Step:
         return [(micro_batch, load(micro_batch)) for micro_batch in micro_batches]
@@ -48,7 +51,7 @@ def _copied_ahead(
     device: torch.device,
     threads: int,
 ) -> Iterator[Step]:
-    """From pinned memory on a stream of their own, so that copying runs beside earlier steps."""
+    """Copy steps from pinned memory on a side stream, so that copying overlaps earlier steps."""
     backend = getattr(torch, device.type)
     copying, computing = backend.Stream(device), backend.current_stream(device)
 

@@ -41,6 +41,18 @@ Weights = dict[str, torch.Tensor]
 
 
 class Trainer:
+    """Trains a `TrainingTask`'s model on this rank, with checkpoints, validation and callbacks.
+
+    Every rank builds one, and makes the same calls.
+
+    Attributes:
+        model: The model as it is wrapped for DDP or FSDP.
+        module: The same model without that wrapper.
+        step: The optimizer steps taken so far, of `total`.
+        per_epoch: The steps in an epoch.
+        scored_step: The step at which the last finished epoch was validated.
+    """
+
     def __init__(
         self,
         recipe: TrainingTask,
@@ -93,8 +105,10 @@ class Trainer:
         self.callbacks = Callbacks(train.callbacks, code)
 
     def fit(self, report: Report, folder: Path) -> Weights:
-        """Train on from the newest checkpoint in `folder`, and return the weights to keep; other
-        ranks than 0 get none."""
+        """Train on from the newest checkpoint in `folder`, and return the weights to keep.
+
+        Only rank 0 gets the weights.
+        """
         rule = self.train.early_stopping
         checkpoint = self._restored(report, folder)
         report.start(self.step, self.total, hardware.peak_flops(self.world.device, self.dtype))
@@ -153,6 +167,7 @@ class Trainer:
         return self.best.reason_to_stop(rule, self.scored_step // self.per_epoch) if rule else None
 
     def _restored(self, report: Report, folder: Path) -> Checkpoint:
+        """Open the checkpoints in `folder`, and restore the newest one if there is any."""
         averages: dict[str, Any] = {"average": self.average} if self.average else {}
         checkpoint = Checkpoint(
             folder,
@@ -174,7 +189,10 @@ class Trainer:
         return checkpoint
 
     def state_dict(self) -> StateDict:
-        """The schedule and the position in the data follow from the step."""
+        """Return the loop's state for a checkpoint.
+
+        The schedule and the position in the data follow from the step.
+        """
         state = {"scored_step": self.scored_step, "scaler": self.scaler.state_dict()}
         state |= {"callbacks": self.callbacks.state_dict(), "best_scores": self.best_scores}
         return state | {"best": asdict(self.best), "best_weights": self.best_weights}
@@ -189,7 +207,7 @@ class Trainer:
             self.scaler.load_state_dict(state["scaler"])
 
     def _step(self, micro_batches: Step, lr: float) -> dict[str, torch.Tensor]:
-        """One optimizer step. Returns the loss and metrics, summed over this rank's samples."""
+        """Take one optimizer step, and return the loss and metrics summed over this rank's samples."""
         # Ranks average their gradients, so this makes the loss a mean over the whole batch.
         scale = self.world.data_size / self.recipe.loss_normalizer(micro_batches[0][0])
         inputs = [batch for _, batch in micro_batches]
@@ -199,7 +217,12 @@ class Trainer:
         return self._update([inputs, scale, lr])
 
     def _update(self, arguments: list[Any]) -> dict[str, torch.Tensor]:
-        """From the micro-batches, the loss's scale and the learning rate. A graph captures all of it."""
+        """Run the forward and backward passes, and update the weights.
+
+        A CUDA graph captures all of it.
+
+        `arguments` holds the micro-batches, the loss's scale and the learning rate.
+        """
         inputs, scale, lr = arguments
         totals: dict[str, torch.Tensor] = {}
         no_sync = getattr(self.model, "no_sync", nullcontext)
@@ -222,6 +245,7 @@ class Trainer:
         self.notes.append(fallback(self.train.cuda_graphs, f"CUDA graphs are not used: {reason}."))
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
+        """Move a batch to the device, and call the task's `loss_and_metrics` under autocast."""
         device = self.world.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             moved = loading.on_tensors(lambda part: part.to(device, non_blocking=True), batch)
@@ -229,7 +253,7 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """The validation metrics, and any scores for each sample; the same on every rank."""
+        """Return the validation metrics and any per-sample scores, which are the same on every rank."""
         if not self.recipe.validation_split:
             return {}, {}
         self.model.eval()
@@ -258,6 +282,7 @@ class Trainer:
         return means | (self.world.broadcast(self.recipe.metrics(scores)) if scores else {}), scores
 
     def epoch_micro_batches(self, epoch: int) -> Iterator[list[MicroBatch]]:
+        """Yield this rank's micro-batches for each remaining step of the epoch."""
         train = self.train
         first = (epoch - 1) * self.per_epoch
         shuffled = self.recipe.epoch_batches(train.batch_size, train.seed, epoch)
@@ -275,6 +300,7 @@ class Trainer:
         return loading.loaded(load, steps, self.world.device, self.threads)
 
     def _weights(self) -> Weights:
+        """Gather the full state dict on rank 0, and refuse it if a weight is not finite."""
         weights = full_state_dict(self.model, self.recipe.saves_frozen_weights)
         # The last step's loss was computed before its update, and so cannot vouch for it.
         learned = (weights[name] for name, _ in self.module.named_parameters() if name in weights)

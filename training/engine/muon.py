@@ -1,4 +1,4 @@
-"""Muon (Keller Jordan and others): momentum whose matrices are made orthogonal before each step.
+"""The Muon optimizer (Keller Jordan and others): momentum, orthogonalized by Newton-Schulz iteration.
 
 torch's own takes no convolutions and works in bf16, which most CPUs only emulate.
 """
@@ -16,7 +16,11 @@ ADAM_LIKE_SIZE = 0.2  # of an update's entries, so that AdamW's learning rates c
 
 
 def orthogonalised(blocks: torch.Tensor) -> torch.Tensor:
-    """Each matrix with its singular values near 1, by Newton-Schulz steps on its Gram matrix."""
+    """Orthogonalize each matrix of a (blocks, rows, columns) tensor, so its singular values are near 1.
+
+    The quintic Newton-Schulz step is X <- (aI + bA + cA^2) X, where A = X X^T. It is iterated on
+    the Gram matrix A, of shape (blocks, rows, rows), so X is multiplied only once, at the end.
+    """
     if blocks.shape[1] > blocks.shape[2]:
         return orthogonalised(blocks.mT).mT
     gram, (a, b, c) = blocks @ blocks.mT, COEFFICIENTS
@@ -30,14 +34,14 @@ def orthogonalised(blocks: torch.Tensor) -> torch.Tensor:
 
 
 def _as_blocks(tensor: torch.Tensor) -> torch.Tensor:
-    """A view of a weight, in whichever order its memory has."""
+    """View a weight as (blocks, rows, fan_in), in whichever order its memory has."""
     rows = next(n for n in range(min(BLOCK_ROWS, len(tensor)), 0, -1) if len(tensor) % n == 0)
     dense = tensor if tensor.is_contiguous() else tensor.movedim(1, -1)
     return dense.view(len(tensor) // rows, rows, -1)
 
 
 class Muon(torch.optim.AdamW):
-    """Groups that are not marked `orthogonal` get AdamW."""
+    """Muon for the parameter groups that are marked `orthogonal`, and AdamW for the others."""
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float) -> None:
         super().__init__(groups, lr, (momentum, 0.99), fused=True)
@@ -56,6 +60,7 @@ class Muon(torch.optim.AdamW):
             self.param_groups = groups
 
     def _move(self, weight: torch.Tensor, lr: Any, momentum: float, decay: float) -> None:
+        """Update one weight with its orthogonalized Nesterov momentum, and decoupled weight decay."""
         assert weight.grad is not None
         if not (state := self.state[weight]):
             state.update(

@@ -10,13 +10,14 @@ from trainway.models.predictions import Answer
 
 
 def sample_numbers(size: int, count: int) -> list[int]:
-    """At most `count` of the numbers below `size`, in order, and the same ones each time."""
+    """Choose at most `count` of the numbers below `size`, in order, and the same ones each time."""
     return sorted(np.random.RandomState(0).permutation(size)[:count].tolist())
 
 
 def observation(
     measures: Mapping[str, object], answer: Answer, embedding: Any = None
 ) -> Observation:
+    """Build one input's record for drift, or pass on the `error` of its answer."""
     if answer.get("error"):
         return {"error": answer["error"]}
     found: Observation = {"measures": measures}

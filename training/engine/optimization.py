@@ -18,6 +18,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 def build_optimizer(
     model: torch.nn.Module, train: Train, for_graphs: bool = False
 ) -> torch.optim.Optimizer:
+    """Build the spec's optimizer. Biases and norms get no weight decay."""
     # A fused step takes the tensors of one mesh, and `fsdp-tp` has two.
     members: dict[tuple[bool, bool, object], list[torch.nn.Parameter]] = {}
     hidden = _hidden_weights(model) if train.optimizer == "muon" else set()
@@ -42,7 +43,10 @@ def build_optimizer(
 
 
 def _sgd(groups: list[dict[str, Any]], train: Train, for_graphs: bool) -> torch.optim.SGD:
-    """Only the fused step reads its rate from a tensor without waiting for the device."""
+    """Build SGD, with Nesterov momentum if it has any.
+
+    Only the fused step reads its rate from a tensor without waiting for the device.
+    """
     nesterov = train.momentum > 0
     sgd = torch.optim.SGD(
         groups, train.lr, train.momentum, nesterov=nesterov, fused=for_graphs or None
@@ -56,7 +60,10 @@ def _sgd(groups: list[dict[str, Any]], train: Train, for_graphs: bool) -> torch.
 
 @contextmanager
 def at_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Iterator[None]:
-    """For one step. A graph's rate is a tensor, which stays out of the groups that are checkpointed."""
+    """Set the learning rate for one step.
+
+    A CUDA graph's rate is a tensor, which must stay out of the groups that are checkpointed.
+    """
     groups, before = optimizer.param_groups, [dict(group) for group in optimizer.param_groups]
     for group in groups:
         group["lr"] = lr
@@ -71,7 +78,7 @@ def at_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Itera
 
 
 def _hidden_weights(model: torch.nn.Module) -> set[int]:
-    """The layers' matrices and filters, but for embeddings and the last layer's."""
+    """Return the ids of the weights that Muon updates: matrices and filters, but not embeddings or the head."""
     layers = [
         one for one in model.modules() if getattr(getattr(one, "weight", None), "ndim", 0) > 1
     ]
@@ -80,7 +87,7 @@ def _hidden_weights(model: torch.nn.Module) -> set[int]:
 
 
 def learning_rate(train: Train, step: int, total: int, per_epoch: int) -> float:
-    """The rate for the step after `step` finished ones. It has no state to save."""
+    """Return the scheduled learning rate after `step` finished steps. It has no state to save."""
     one_cycle = train.schedule == "one-cycle"
     default_warmup = 0.3 if one_cycle else 0.05
     warmup = int(total * (default_warmup if train.warmup is None else train.warmup))
@@ -100,6 +107,7 @@ def _cosine(start: float, end: float, share: float) -> float:
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """Return the dtype to autocast to. `auto` is a 16-bit one on CUDA and XPU, and else fp32."""
     if precision != "auto":
         return PRECISIONS[precision]
     if device.type == "cuda":
@@ -109,6 +117,7 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def is_native_on_cpu(dtype: torch.dtype) -> bool:
+    """Tell whether oneDNN supports the dtype on this CPU."""
     if dtype == torch.float32 or not torch.backends.mkldnn.is_available():
         return True
     name = "bf16" if dtype == torch.bfloat16 else "fp16"

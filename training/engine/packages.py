@@ -1,4 +1,4 @@
-"""Writing a model that stands alone, and loading one through its own inference module."""
+"""Writing and loading packaged models: folders that predict without Trainway."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ FORMAT = 1
 
 
 def save_weights(weights: dict[str, torch.Tensor], file: Path) -> None:
-    """As copies, since safetensors refuses tensors that share memory or are channels-last."""
+    """Save weights as safetensors.
+
+    They are copied, since it refuses tensors that share memory or are channels-last.
+    """
     import torch  # noqa: PLC0415 (tables need no torch)
     from safetensors.torch import save_file  # noqa: PLC0415 (tables need no torch)
 
@@ -36,6 +39,7 @@ def write_package(
     config: ModelConfig,
     libraries: Iterable[str],
 ) -> None:
+    """Write a packaged model: its weights, its `inference.py` and its `model.json`."""
     save_weights(weights, folder / "weights.safetensors")
     describe_package(folder, inference, config, libraries)
 
@@ -60,19 +64,20 @@ def describe_package(
 
 
 def add_code(folder: Path, code: Path | None) -> None:
-    """The user's modules travel with the model."""
+    """Copy the user's modules, if there are any, into the package."""
     if code:
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(code, folder / "code", ignore=ignore, dirs_exist_ok=True)
 
 
 def providers_of(modules: Collection[str]) -> set[str]:
-    """The installed packages that these modules come from."""
+    """Name the installed packages that these modules come from."""
     providers = importlib.metadata.packages_distributions() if modules else {}
     return {name for module in modules for name in providers.get(module, [])} - {"trainway"}
 
 
 def load_package(folder: Path, device: str) -> Any:
+    """Load a packaged model onto a device, through the package's own `inference.py`."""
     check_format(read_config(folder), FORMAT, "The model")
     spec = importlib.util.spec_from_file_location("inference", folder / "inference.py")
     assert spec is not None

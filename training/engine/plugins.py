@@ -19,7 +19,7 @@ Metric = Callable[[np.ndarray, np.ndarray], float]
 
 
 def named(key: str, path: str | None, code: Path | None) -> Any:
-    """The object at `module:name`, if the setting `key` gives one."""
+    """Import the object at `module:name`, if there is a `path`. An error names the setting `key`."""
     if path is None:
         return None
     with blaming(key, path, code):
@@ -27,14 +27,17 @@ def named(key: str, path: str | None, code: Path | None) -> Any:
 
 
 def loss_of(path: str | None, code: Path | None) -> Any:
-    """The function that `train.loss` names, or an instance of the class."""
+    """Load the function that `train.loss` names, or an instance of the class."""
     loss = named("train.loss", path, code)
     with blaming("train.loss", str(path), code):
         return loss() if isinstance(loss, type) else loss
 
 
 def for_each_sample(losses: Any, count: int) -> Any:
-    """A user's losses, checked. Several for a sample, as for its labels or pixels, are averaged."""
+    """Check that a custom loss has a row for each of `count` samples, and return each row's mean.
+
+    A sample may have several losses, as for its labels or pixels.
+    """
     shape = tuple(getattr(losses, "shape", ()))
     if shape[:1] != (count,):
         found = f"a tensor of shape {shape}" if hasattr(losses, "shape") else type(losses).__name__
@@ -47,6 +50,8 @@ def for_each_sample(losses: Any, count: int) -> Any:
 
 
 def metrics_of(paths: Mapping[str, str], code: Path | None) -> dict[str, Metric]:
+    """Load the functions of `train.metrics`, each wrapped so that its errors name the setting."""
+
     def metric(key: str, path: str) -> Metric:
         function = named(key, path, code)
 
@@ -72,6 +77,7 @@ class Callbacks:
         self.members = [_callback(path, code) for path in paths]
 
     def call(self, hook: str, *arguments: Any) -> None:
+        """Call a hook on each callback that has it."""
         for member in self.members:
             if method := getattr(member, hook, None):
                 method(*arguments)
@@ -86,6 +92,7 @@ class Callbacks:
 
 
 def _callback(path: str, code: Path | None) -> Any:
+    """Instantiate a callback, and refuse one whose hooks are misspelt or take other arguments."""
     with blaming("train.callbacks", path, code):
         made = load(path, code)()
         own = [

@@ -1,4 +1,4 @@
-"""What the loop tells the pipeline and the log."""
+"""The training loop's metrics and messages, written as the job's events and to its log."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ STEPS_PER_FLUSH = 10
 
 
 def diverged(what: str, step: int) -> TrainwayError:
+    """Build the error for a loss or a weight that is not finite."""
     return TrainwayError(
         f"{what} is non-finite (NaN or infinite) at step {step}.",
         "Lower train.lr, raise train.warmup or set train.clip_norm. "
@@ -28,12 +29,15 @@ def diverged(what: str, step: int) -> TrainwayError:
 
 
 def fallback(setting: bool | str, text: str) -> str:
-    """The message for a fast path that is not taken: a warning, unless it was left to `auto`."""
+    """Word the message for a fast path that is not taken: a warning, unless it was left to `auto`."""
     return text if setting == "auto" else f"Warning: {text}"
 
 
 class Report:
-    """Every rank makes the same calls, and rank 0 writes."""
+    """Reduces the loop's metrics over the ranks, and writes them as events.
+
+    Every rank makes the same calls, and rank 0 writes.
+    """
 
     def __init__(self, history: History) -> None:
         self.history, self.world = history, history.world
@@ -43,7 +47,7 @@ class Report:
         )  # samples, and any tokens and flops, since the last flush
 
     def start(self, step: int, total: int, peak_flops: float | None = None) -> None:
-        """`peak_flops` is of one device."""
+        """Record that training starts at `step`. `peak_flops` is that of one device."""
         self.first_step, self.total, self.peak_flops = step, total, peak_flops
         self.history.started = self.flushed = time.perf_counter()
         self.history.event("start", step=step, total=total)
@@ -57,7 +61,7 @@ class Report:
             self.history.event("step_times", steps_per_epoch=per_epoch, **times)
 
     def values(self, values: Mapping[str, Any], step: int) -> None:
-        """A callback's metrics, as rank 0 has them."""
+        """Record a callback's metrics, as rank 0 has them."""
         self.history.record({name: float(value) for name, value in values.items()}, step)
 
     def log(self, text: str) -> None:
@@ -73,12 +77,14 @@ class Report:
         normalizer: float,
         lr: float,
     ) -> None:
+        """Queue a step's summed metrics, which stay on the device until the next flush."""
         self.pending.append((step, summed, normalizer, lr))
         self.work.update(work)
         if step % STEPS_PER_FLUSH == 0 or step == self.first_step + 1:
             self.flush()
 
     def flush(self) -> None:
+        """Reduce and record the queued steps, and raise if a loss is not finite."""
         if not self.pending:
             return
         table = torch.stack([torch.stack([*summed.values()]) for _, summed, _, _ in self.pending])
@@ -111,6 +117,7 @@ class Report:
         return rates
 
     def epoch(self, epoch: int, step: int, split: str | None, scores: dict[str, float]) -> None:
+        """Record and log an epoch's validation scores."""
         values = {f"{split}/{name}": score for name, score in scores.items()}
         self.history.record(values | {"epoch": epoch}, step)
         if values:

@@ -1,4 +1,4 @@
-"""What the loop needs from a recipe."""
+"""`TrainingTask`: the interface through which the loop gets a recipe's model, batches and loss."""
 
 from __future__ import annotations
 
@@ -33,11 +33,23 @@ class MicroBatch:
 
     @property
     def samples(self) -> np.ndarray:
+        """The indices of this micro-batch's samples, with any padding."""
         return self.batch[self.positions]
 
 
 class TrainingTask(Recipe):
-    """A recipe together with its batches. Samples are indices."""
+    """One kind of task's side of the training loop. Samples are integer indices.
+
+    A subclass is built from the spec and the job's input folders. It sets the attributes, and
+    implements `build_model`, `training_batch`, `validation_batch`, `loss_and_metrics` and
+    `package`.
+
+    Attributes:
+        train_samples: The samples to train on.
+        validation_split: The name of the split that is scored after each epoch, or None.
+        validation_samples: That split's samples.
+        saves_frozen_weights: Whether checkpoints and `package` get the frozen weights too.
+    """
 
     saves_frozen_weights = True  # or else they are built alike each time, and `package` lacks them
     train_samples: np.ndarray
@@ -45,41 +57,54 @@ class TrainingTask(Recipe):
     validation_samples: np.ndarray
 
     def move_to(self, device: torch.device) -> str | None:
-        """Prepare for batches on this device, which has the model already. Return any message."""
+        """Prepare to make batches for the device that the model is on, and return any message to log."""
         return None
 
     def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
-        """Every training sample once, whatever the ranks."""
+        """Return an epoch's global batches, which hold every training sample once.
+
+        They must not depend on the number of ranks.
+        """
         return order.epoch_batches(self.train_samples, batch_size, seed, epoch)
 
     def work_in(self, micro_batch: MicroBatch) -> dict[str, float]:
-        """Any `tokens` and `flops` of the whole step, whose rates are reported."""
+        """Count any `tokens` and `flops` of the whole step, whose rates are then reported."""
         return {}
 
     def training_batch(self, micro_batch: MicroBatch) -> Batch:
+        """Load a micro-batch's tensors for training.
+
+        On an accelerator it is called on several threads, ahead of the step. Its random draws must
+        follow from the seed and the micro-batch, so that a resumed run repeats them.
+        """
         raise NotImplementedError
 
     def validation_batch(self, micro_batch: MicroBatch) -> Batch:
+        """Load a micro-batch's tensors for validation, without augmentation."""
         raise NotImplementedError
 
     def loss_normalizer(self, micro_batch: MicroBatch) -> float:
-        """What the summed loss of the whole step is divided by."""
+        """Return what the summed loss of the whole step, on all ranks, is divided by."""
         return float(len(micro_batch.batch))
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
-        """`loss`, `count` and any other metrics, each summed over the batch.
+        """Run the model on a batch that is on its device.
 
-        For a validation batch, `scores` may hold the result of that method.
+        Returns:
+            `loss`, `count` and any other metrics, each summed over the batch without its padding.
+            For a validation batch, `scores` may hold tensors with a row for each sample, which
+            `metrics` and `calibration` are given.
         """
         raise NotImplementedError
 
     def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
-        """What the packaged model takes from the validation samples' `scores`, for its `model.json`."""
+        """Derive entries for `model.json`, such as thresholds, from the validation samples' `scores`."""
         return {}
 
     def package(
         self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
     ) -> None:
+        """Write the trained weights into `folder` as a packaged model. Only rank 0 calls it."""
         raise NotImplementedError
 
 

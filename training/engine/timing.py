@@ -24,6 +24,8 @@ FSDP_COLLECTIVES = ("unshard", "wait_for_unshard", "post_backward", "finalize_ba
 
 
 class Timer:
+    """Measures how long the steps wait for data and for communication, through hooks on the model."""
+
     def __init__(self, model: nn.Module, world: World) -> None:
         self.world = world
         self.on_host = world.device.type in ("cpu", "mps")
@@ -40,7 +42,7 @@ class Timer:
             self._time_fsdp(model)
 
     def _now(self) -> Any:
-        """On an accelerator, the moment at which the device gets this far."""
+        """Return a timestamp, which on an accelerator is an event that the device has yet to reach."""
         if self.on_host:
             return time.perf_counter()
         event = torch.Event(self.world.device, enable_timing=True)
@@ -52,7 +54,10 @@ class Timer:
             self._spans.append((part, start, self._now()))
 
     def _time_ddp(self, model: nn.Module) -> None:
-        """DDP shares buffers before the forward pass, and ends its all-reduce after the last gradient."""
+        """Time DDP's communication.
+
+        DDP shares buffers before the forward pass, and ends its all-reduce after the last gradient.
+        """
 
         def pause(*_: Any) -> None:
             self._since = self._now()
@@ -67,7 +72,7 @@ class Timer:
             self._hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(note)
 
     def computing_again(self) -> None:
-        """Call it after each backward pass."""
+        """End the current wait for communication, if there is one. Call it after each backward pass."""
         if self._since is not None:
             self._add("communication", self._since)
         self._since = None
@@ -96,7 +101,10 @@ class Timer:
                     setattr(group, name, timed(getattr(group, name)))
 
     def steps_of(self, loaded: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Item]:
-        """Each step lasts from asking for its batch to asking for the next."""
+        """Yield the loaded steps, and time them.
+
+        Each step lasts from asking for its batch to asking for the next.
+        """
         start = self._now()
         for item in loaded:
             self._add("data", start)
@@ -119,7 +127,7 @@ class Timer:
             self.totals[part] += end - start if self.on_host else start.elapsed_time(end) / 1000
 
     def so_far(self) -> dict[str, float] | None:
-        """Every rank must call it."""
+        """Return the summed seconds of each part, as means over the ranks. Every rank must call it."""
         self._sum(finished_only=False)
         means = self.world.all_reduce([*self.totals.values()], "mean")
         counts = {"steps": self.steps, "samples": self.samples}

@@ -14,7 +14,7 @@ from trainway.spec.model import EarlyStopping, Train
 def choose_validation(
     index: np.ndarray, settings: Train, strata: np.ndarray
 ) -> tuple[np.ndarray, str | None, np.ndarray]:
-    """The samples to train on, and the name and samples of the split to validate on.
+    """Return the samples to train on, and the name and samples of the split to validate on.
 
     The index holds `val` only if training may see it. When early stopping or a threshold has no
     other validation data, `tune` is taken from each class of `train`, with identical samples kept together.
@@ -45,13 +45,14 @@ class SampleScores:
         self._parts: list[dict[str, np.ndarray]] = []
 
     def add(self, micro_batch: MicroBatch, scores: dict[str, torch.Tensor]) -> None:
+        """Keep a micro-batch's scores, without those of its padding."""
         if scores:
             is_real = micro_batch.counts > 0
             part = {name: as_array(values)[is_real] for name, values in scores.items()}
             self._parts.append(part | {"": micro_batch.samples[is_real]})
 
     def gathered(self, world: World) -> dict[str, np.ndarray]:
-        """Each sample once and in order, whichever ranks have scored it."""
+        """Gather all ranks' scores, with each sample once and in order."""
         if not self._parts:
             return {}
         parts = [part for own in world.all_gather(self._parts) for part in own]

@@ -21,6 +21,8 @@ BATCH = 4
 
 
 class _Batches(quantization.CalibrationDataReader):
+    """Feeds calibration batches to ONNX Runtime's quantizer."""
+
     def __init__(self, model: Any, samples: Sequence[Any]) -> None:
         self._left = (model.graph_inputs(batch) for batch in _batches(samples))
 
@@ -29,7 +31,10 @@ class _Batches(quantization.CalibrationDataReader):
 
 
 def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str:
-    """Half of the `samples` give the ranges. The other half chooses the closer of two candidates."""
+    """Write an ONNX package with 8-bit weights, and return its graph's file name.
+
+    Half of the `samples` calibrate the ranges. The other half chooses the closer of two candidates.
+    """
     name = to_onnx.export(model, package, into, samples)
     exact = load_package(into, "cpu")
     calibration, check = samples[::2], samples[1::2] or samples

@@ -63,6 +63,7 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
 
 
 def _traced(source: OnnxSource, code: Path) -> Any:
+    """Trace the network into an ONNX program, and refuse one whose batch size is fixed."""
     network, inputs, axes = source.network, source.inputs, source.dynamic_axes
     try:
         program = torch.onnx.export(
@@ -91,7 +92,7 @@ def _traced(source: OnnxSource, code: Path) -> Any:
 
 
 def _fault(error: BaseException, code: Path) -> str:
-    """The operation that ONNX lacks, or else the line at which tracing has stopped."""
+    """Name the operation that ONNX lacks, or else the line at which tracing has stopped."""
     causes = list(_causes(error))
     for cause in reversed(causes):
         if lacking := re.search(

@@ -23,7 +23,7 @@ REGULARISATION = 0.01
 def cross_validate(
     model: Any, spec: Spec, package: Path, data: Path
 ) -> tuple[list[str], np.ndarray, str]:
-    """The samples' ids, their probabilities, and a sentence on how those came about."""
+    """Return the samples' ids, their out-of-fold probabilities, and a sentence on the method."""
     shards = Shards(data)
     if not spec.model.pretrained:
         # A file of weights may be an earlier champion's, which has seen these labels.
@@ -48,7 +48,10 @@ def cross_validate(
 
 
 def _published_features(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
-    """The trained weights have seen the labels, so the backbone goes back to those it started from."""
+    """Embed each image with the pretrained backbone.
+
+    The trained weights have seen the labels, so the backbone goes back to those it started from.
+    """
     network.load_backbone(model.network, prepare.published_weights(spec.model)[0])
     batches = (
         range(start, min(start + BATCH, len(shards))) for start in range(0, len(shards), BATCH)
@@ -60,6 +63,7 @@ def _published_features(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
 def _fitted_layer(
     features: np.ndarray, labels: np.ndarray, fitted: np.ndarray, scored: np.ndarray, classes: int
 ) -> np.ndarray:
+    """Fit a linear probe to the `fitted` samples, and return its probabilities for the `scored` ones."""
     table, present = np.zeros((len(scored), classes)), np.unique(labels[fitted])
     if len(present) == 1:
         table[:, present] = 1

@@ -19,7 +19,7 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def draws(seed: int, epoch: int, samples: np.ndarray) -> np.ndarray:
-    """`DRAWS` numbers in [0, 1) for each sample, by SplitMix64 of a counter."""
+    """Draw `DRAWS` numbers in [0, 1) for each sample, by SplitMix64 of a counter."""
     start = np.random.SeedSequence([seed, epoch]).generate_state(1, np.uint64)
     offsets = np.arange(DRAWS, dtype=np.uint64)
     counter = samples.astype(np.uint64)[:, None] * np.uint64(DRAWS) + offsets
@@ -32,7 +32,7 @@ def draws(seed: int, epoch: int, samples: np.ndarray) -> np.ndarray:
 def random_box(
     height: int, width: int, min_scale: float, random_draws: np.ndarray
 ) -> tuple[int, ...]:
-    """Top, left, height and width of a region with an aspect from 3:4 to 4:3."""
+    """Return the top, left, height and width of a random crop with an aspect from 3:4 to 4:3."""
     scale, shape, down, across = random_draws.tolist()
     aspect = math.exp(ASPECT * (2 * shape - 1))
     largest = min(width * width / aspect, height * height * aspect)
@@ -49,6 +49,7 @@ def centre_box(height: int, width: int) -> tuple[int, ...]:
 
 
 def box(height: int, width: int, augment: Augment, random_draws: np.ndarray) -> tuple[int, ...]:
+    """Return an image's crop: a random one if `augment.crop` is set, or else its central square."""
     if augment.crop:
         return random_box(height, width, augment.crop_min_scale, random_draws[CROP])
     return centre_box(height, width)
@@ -79,7 +80,10 @@ def cut(
 def regions(
     images: list[np.ndarray], size: int, augment: Augment, random_draws: np.ndarray
 ) -> dict[str, torch.Tensor]:
-    """The host's half of `cut` for an accelerator: it only copies the crops into one array of bytes."""
+    """Copy the crops into one padded array of bytes.
+
+    This is the host's half of `cut` for an accelerator.
+    """
     crops = [
         _region(pixels, augment, own) for pixels, own in zip(images, random_draws, strict=True)
     ]
@@ -94,7 +98,7 @@ def regions(
 def grid(
     sides: np.ndarray, size: int, augment: Augment, random_draws: np.ndarray
 ) -> dict[str, torch.Tensor]:
-    """Each crop's height and width, and where in it each new pixel's centre lies."""
+    """Return each crop's height and width, and where in it each new pixel's centre lies."""
     centres = (np.arange(size, dtype=np.float32) + 0.5) / size
     mirrored = (random_draws[:, FLIP, None] < 0.5) & augment.flip
     return {
@@ -105,12 +109,12 @@ def grid(
 
 
 def resized(batch: dict[str, torch.Tensor]) -> torch.Tensor:
-    """The device's half: resizing and flipping, as two matrix products for each image."""
+    """Resize and flip the crops on the device, as two matrix products for each image."""
     pixels = batch["regions"].float()
     tall, wide = batch["sides"].T[..., None, None]
 
     def weights(centres: torch.Tensor, side: torch.Tensor, padded: int) -> torch.Tensor:
-        """A triangle around each new pixel, as wide as it needs to be against aliasing."""
+        """Build a triangle filter around each new pixel, as wide as it needs to be against aliasing."""
         old = torch.arange(padded, device=pixels.device) + 0.5
         reach = (side / centres.shape[1]).clamp(min=1)
         near = (1 - (old - centres[..., None] * side).abs() / reach).relu() * (old < side)
@@ -123,7 +127,7 @@ def resized(batch: dict[str, torch.Tensor]) -> torch.Tensor:
 
 
 def vary_color(pixels: torch.Tensor, strength: float, random_draws: torch.Tensor) -> torch.Tensor:
-    """Brightness, contrast and saturation, in that order. This runs on the device."""
+    """Jitter brightness, contrast and saturation, in that order, on the device."""
     factors = 1 + strength * (2 * random_draws[:, COLOR] - 1)
     brightness, contrast, saturation = factors.T[..., None, None, None]
     pixels = (pixels * brightness).clamp_(0, 255)

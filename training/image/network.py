@@ -25,6 +25,7 @@ def constructor_args(model: Model) -> dict[str, object]:
 
 
 def build(model: Model, classes: int, code: Path | None, weights: Path | None) -> nn.Module:
+    """Build the spec's network, load any initial weights, and freeze the backbone if it is asked for."""
     network = build_network(model.name, classes, constructor_args(model), code)
     if weights:
         load_backbone(network, load_file(weights))
@@ -34,7 +35,10 @@ def build(model: Model, classes: int, code: Path | None, weights: Path | None) -
 
 
 def pool_first(network: nn.Module) -> None:
-    """In a ResNet's stem, ReLU and max pooling commute, and ReLU then has a quarter of the work."""
+    """Swap ReLU and max pooling in a ResNet's stem.
+
+    They commute, and ReLU then has a quarter of the work.
+    """
     names = {"timm.models.resnet": "act1", "torchvision.models.resnet": "relu"}
     if name := names.get(type(network).__module__):
         relu, pool = getattr(network, name), network.maxpool
@@ -44,7 +48,7 @@ def pool_first(network: nn.Module) -> None:
 
 
 def classifier_of(network: nn.Module) -> Sequence[nn.Module]:
-    """The layers whose size follows the number of classes."""
+    """Find the layers whose size follows the number of classes."""
     if callable(find := getattr(network, "get_classifier", None)):
         heads = find()
         return list(heads) if isinstance(heads, tuple) else [heads]
@@ -52,7 +56,10 @@ def classifier_of(network: nn.Module) -> Sequence[nn.Module]:
 
 
 def load_backbone(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
-    """Every tensor must fit, but for the classifier's, which stay random if they do not."""
+    """Load weights into the network.
+
+    Every tensor must fit, but for the classifier's, which stay random if they do not.
+    """
     own = network.state_dict(keep_vars=True)
     heads = {id(p) for layer in classifier_of(network) for p in layer.parameters()}
     fitting = {k: v for k, v in weights.items() if k in own and own[k].shape == v.shape}
@@ -72,7 +79,10 @@ def load_backbone(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
 
 
 def freeze_backbone(network: nn.Module) -> None:
-    """Batch norm's statistics are part of the backbone, and stay as they are too."""
+    """Freeze all but the classifier.
+
+    Batch norm's statistics are part of the backbone, and stay as they are too.
+    """
     network.requires_grad_(False)
     for layer in classifier_of(network):
         layer.requires_grad_(True)

@@ -32,6 +32,7 @@ def prepare(
     into: str,
     progressive_sizes: Sequence[int] = (),
 ) -> None:
+    """Write the initial weights and the normalisation statistics, and run the model at each size."""
     model = Model.model_validate(settings)
     file = Path(into, "weights.safetensors")
     statistics = IMAGENET
@@ -76,6 +77,7 @@ def prepare(
 
 
 def _from_file(path: Path) -> Weights:
+    """Read a state dict from a safetensors or torch file, without the prefixes of DDP and compile."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
@@ -105,6 +107,7 @@ def _from_file(path: Path) -> Weights:
 
 
 def published_weights(model: Model) -> tuple[Weights, dict[str, list[float]]]:
+    """Download a timm or torchvision model's pretrained weights, with its inputs' mean and std."""
     try:
         if model.name.startswith("torchvision/"):
             from torchvision.models import get_model, get_model_weights  # noqa: PLC0415 (start-up time)

@@ -13,7 +13,7 @@ from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 
 def image_of(item: Item, levels: Levels | None) -> Image.Image | str:
-    """The image, or a text that says why it cannot be read."""
+    """Decode an item's image, or return a text that says why it cannot be read."""
     if "read" in item:
         return item["read"]()
     try:
@@ -26,7 +26,7 @@ def image_of(item: Item, levels: Levels | None) -> Image.Image | str:
 
 
 def image_measures(pixels: np.ndarray) -> dict[str, float]:
-    """Of height x width x 3 bytes, each from 0 to 1."""
+    """Measure the brightness, contrast and colourfulness of H x W x 3 bytes, each from 0 to 1."""
     red, green, blue = np.moveaxis(pixels, 2, 0).astype(np.float32) / 255
     grey = 0.299 * red + 0.587 * green + 0.114 * blue
     spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)

@@ -32,6 +32,7 @@ MAX_DECODING_THREADS = 4  # each may hold a whole photograph
 
 
 def score(model: Classifier, data: Path, rank: int, ranks: int) -> Iterator[Row]:
+    """Yield the result row of each of this rank's samples."""
     shards = _shards_for(model, data)
     ids, decider = shards.ids(), decider_of(model)
     for start in range(rank * BATCH, len(shards), ranks * BATCH):
@@ -48,13 +49,13 @@ def _shards_for(model: Classifier, data: Path) -> Shards:
 
 
 def sampled_items(model: Classifier, data: Path, count: int) -> Iterator[Item]:
-    """Some of the packed samples. Each is decoded only when it is used."""
+    """Yield some of the packed samples. Each is decoded only when it is used."""
     shards = _shards_for(model, data)
     return ({"read": partial(shards.image, n)} for n in sample_numbers(len(shards), count))
 
 
 def model_inputs(model: Classifier, items: list[Item]) -> list[Any]:
-    """Each item's prepared pixels, or a text that says why it cannot be read."""
+    """Return each item's prepared pixels, or a text that says why it cannot be read."""
 
     def prepared(item: Item) -> np.ndarray | str:
         image = image_of(item, model.preprocessing.get("levels"))
@@ -71,7 +72,7 @@ def _decoding_threads() -> ThreadPoolExecutor:
 
 
 def predict(model: Classifier, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
-    """A prediction for each item, in order, or the `error` of one that cannot be read."""
+    """Yield a prediction for each item, in order, or the `error` of one that cannot be read."""
     for _, answer, embedding in _results(model, items, options):
         if options.embeddings and "error" not in answer:
             answer = {"embedding": _required(embedding).tolist()}
@@ -79,6 +80,7 @@ def predict(model: Classifier, items: list[Item], options: PredictOptions) -> It
 
 
 def observe(model: Classifier, items: list[Item]) -> Iterator[Observation]:
+    """Yield each image's measures, prediction and embedding, for drift."""
     for pixels, answer, embedding in _results(model, items, PredictOptions(embeddings=True)):
         yield observation({} if pixels is None else image_measures(pixels), answer, embedding)
 
@@ -86,7 +88,7 @@ def observe(model: Classifier, items: list[Item]) -> Iterator[Observation]:
 def _results(
     model: Classifier, items: list[Item], options: PredictOptions
 ) -> Iterator[tuple[np.ndarray | None, Answer, np.ndarray | None]]:
-    """Each item's prepared pixels, its answer, and its embedding if that is asked for."""
+    """Yield each item's prepared pixels, its answer, and its embedding if that is asked for."""
     decider, by_class = decider_of(model), options.probabilities
     for start in range(0, len(items), BATCH):
         inputs = model_inputs(model, items[start : start + BATCH])
@@ -105,7 +107,7 @@ def _results(
 
 
 def tune_for_serving(model: Classifier) -> None:
-    """Convolutions are about a third faster with the channels last. Not every network takes that."""
+    """Switch the network to channels-last, if it takes that. Convolutions are then about a third faster."""
     if not hasattr(model, "network"):  # an export
         return
     import torch  # noqa: PLC0415 (an export needs no torch)
@@ -119,7 +121,7 @@ def tune_for_serving(model: Classifier) -> None:
 
 
 def embeddings(model: Classifier, prepared: list[Any]) -> np.ndarray:
-    """What the network's last linear layer or convolution is given, averaged over any positions."""
+    """Return the inputs of the network's last linear layer or convolution, averaged over any positions."""
     return _required(_with_embeddings(model, prepared)[1])
 
 
@@ -135,6 +137,7 @@ def _required(embedded: np.ndarray | None) -> np.ndarray:
 def _with_embeddings(
     model: Classifier, prepared: list[Any]
 ) -> tuple[np.ndarray, np.ndarray | None]:
+    """Run the model, and return its log-probabilities and any embeddings."""
     from torch import nn  # noqa: PLC0415 (an export needs no torch)
 
     given: list[Any] = []

@@ -21,7 +21,10 @@ ALL = slice(None)
 
 
 def speed_up(network: nn.Module) -> None:
-    """The weights, and their names, stay as they are."""
+    """Give a network's wide, plain convolutions the faster path for small maps.
+
+    The weights, and their names, stay as they are.
+    """
     for layer in network.modules():
         if type(layer) is nn.Conv2d and min(layer.weight.shape[:2]) >= MIN_CHANNELS:
             plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
@@ -45,7 +48,7 @@ def _output_side(side: int, kernel: int, stride: int, padding: int) -> int:
 
 
 def _spans(side: int, kernel: int, stride: int, padding: int) -> list[tuple[int, slice, slice]]:
-    """Along one axis: each tap that meets the image, with its outputs and its inputs."""
+    """List, along one axis, each tap that meets the image, with its outputs and its inputs."""
     spans = []
     for tap in range(kernel):
         shift = tap - padding
@@ -59,7 +62,7 @@ def _spans(side: int, kernel: int, stride: int, padding: int) -> list[tuple[int,
 
 @cache
 def _taps(*shape: Pair) -> list[tuple[Region, Region, Region]]:
-    """Indices into the filter, the outputs and the inputs, each with its channels last."""
+    """List each tap's indices into the filter, the outputs and the inputs, all channels-last."""
     down, across = map(_spans, *shape)
     return [tuple(zip((ALL,) * 3, row, column, strict=True)) for row in down for column in across]  # type: ignore[misc]
 
@@ -73,6 +76,8 @@ def _zeros(like: torch.Tensor, *shape: int) -> torch.Tensor:
 
 
 class _ByTaps(torch.autograd.Function):
+    """A 2-D convolution and its gradients, as one matrix product for each tap of the filter."""
+
     @staticmethod
     def forward(
         context: Any, inputs: torch.Tensor, weight: torch.Tensor, shape: Any

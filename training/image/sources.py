@@ -20,15 +20,20 @@ Images = Callable[[np.ndarray, int, int], list[np.ndarray]]  # from samples, siz
 
 
 class BatchSource(Protocol):
+    """Makes a training batch's crops in two parts: one on the host, and one on the device."""
+
     def select(self, samples: np.ndarray, size: int, epoch: int, random_draws: np.ndarray) -> Batch:
-        """The host's part, which may run on any thread, ahead of the step."""
+        """Do the host's part, which may run on any thread, ahead of the step."""
 
     def pixels(self, batch: Batch) -> torch.Tensor:
-        """The device's part: N x channels x size x size, from 0 to 255. It never waits for the device."""
+        """Do the device's part, and return N x channels x size x size pixels from 0 to 255.
+
+        It never waits for the device.
+        """
 
 
 class CutOnHost:
-    """For CPUs, which are fastest on bytes."""
+    """Crops and resizes on the host. It is for training on CPUs, which are fastest on bytes."""
 
     def __init__(self, images: Images, settings: Augment) -> None:
         self.images, self.settings = images, settings
@@ -42,7 +47,7 @@ class CutOnHost:
 
 
 class ResizedOnDevice(CutOnHost):
-    """The host only copies each crop's bytes."""
+    """Resizes on the accelerator, so that the host only copies each crop's bytes."""
 
     def select(self, samples: np.ndarray, size: int, epoch: int, random_draws: np.ndarray) -> Batch:
         return augment.regions(self.images(samples, size, epoch), size, self.settings, random_draws)
@@ -52,7 +57,7 @@ class ResizedOnDevice(CutOnHost):
 
 
 class InDeviceMemory:
-    """All images lie end to end on the device, and the host sends only where each crop is."""
+    """Keeps all images end to end on the device, so that the host sends only where each crop is."""
 
     def __init__(
         self, shards: Shards, samples: np.ndarray, settings: Augment, device: torch.device
@@ -79,6 +84,7 @@ class InDeviceMemory:
 
     @staticmethod
     def obstacle(shards: Shards, samples: np.ndarray, free_bytes: int) -> str | None:
+        """Return why the images cannot be kept on the device, or None if they can."""
         heights, widths, channels = shards.index["shape"][samples].astype(np.int64).T
         if not heights.all():
             return "they are packed as their original files; see data.shards"

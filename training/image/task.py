@@ -31,6 +31,8 @@ LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
 
 
 class ImageTask(Classifier):
+    """Trains a timm, torchvision or custom network on packed images."""
+
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.inputs, self.shards = inputs, (shards := Shards(inputs["train"]))
         super().__init__(spec, inputs.get("code"), shards.index, shards.classes, shards.labels)
@@ -130,6 +132,10 @@ class ImageTask(Classifier):
         return self.sums(logits, labels[0], counts, loss)
 
     def network_inputs(self, batch: Batch) -> torch.Tensor:
+        """Return a batch's normalised images.
+
+        A training batch also gets colour jitter, erasing and mixup.
+        """
         pixels = batch["pixels"] if "pixels" in batch else self.source.pixels(batch)
         settings = self.train.augment
         random_draws = batch.get("random_draws")  # Only training batches have them.

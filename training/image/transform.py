@@ -1,4 +1,4 @@
-"""A user's own torchvision transform."""
+"""The custom torchvision transform that `train.transform` names."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ NORMALIZED = "Leave out Normalize: Trainway normalises each batch, as the packag
 
 
 class OwnTransform:
+    """Applies a user's transform, or the one that their function builds for each image size."""
+
     def __init__(self, path: str, code: Path | None) -> None:
         self.build = plugins.named("train.transform", path, code)
         self._by_size: dict[int, Any] = {}
@@ -34,7 +36,7 @@ class OwnTransform:
         return transform
 
     def __call__(self, pixels: np.ndarray, size: int) -> np.ndarray:
-        """Both are height x width x channels bytes. The transform gets them with the channels first."""
+        """Transform an image of H x W x C bytes into another. The transform gets the channels first."""
         if size not in self._by_size:
             self._by_size[size] = self._transform_for(size)
             if "Normalize(" in repr(self._by_size[size]):

@@ -17,7 +17,7 @@ from trainway.spec.model import Spec
 def cross_validate(
     model: Any, spec: Spec, package: Path, data: Path
 ) -> tuple[list[str], np.ndarray, str]:
-    """The samples' ids, their probabilities, and a sentence on how those came about."""
+    """Return the samples' ids, their out-of-fold probabilities, and a sentence on the method."""
     about, documents = read_json(data / "texts.json"), list(tokens.read_documents(data))
     with tempfile.TemporaryDirectory() as start, tempfile.TemporaryDirectory() as packed:
         settings, classes = spec.model.model_dump(mode="json"), about["classes"]

@@ -31,7 +31,7 @@ ANSWER = re.compile(f"{OPEN}(.*?){CLOSE}", re.S)
 
 
 def encode(tokenizer: Any, messages: list[Message], first: int = 0) -> tuple[list[int], list[bool]]:
-    """The chat's tokens, and which belong to the assistant's messages from number `first` on.
+    """Tokenize a chat, and mark the tokens of the assistant's messages from number `first` on.
 
     An answer includes the special token that ends it, or the model would never stop.
 
@@ -76,7 +76,10 @@ def _special_tokens(tokenizer: Any) -> set[int]:
 def tokenized(
     tokenizer: Any, folder: Path, length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The stream, its index, and whether each chat was cut. A `label` counts the answer's tokens."""
+    """Tokenize packed chats, and return the stream, its index, and whether each chat was truncated.
+
+    In the index, `label` counts the answers' tokens.
+    """
     stream, index, is_cut = array("i"), [], []
     for document in read_documents(folder):
         try:

@@ -13,7 +13,7 @@ from trainway.spec.model import Lora
 
 
 def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
-    """Only the adapters train, and a classifier's head."""
+    """Add LoRA adapters to a network. Only the adapters train, and a classifier's head."""
     leaves = {
         name.rpartition(".")[2]
         for name, layer in network.named_modules()
@@ -36,6 +36,6 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
 
 
 def merged(network: Any, trained: StateDict) -> Any:
-    """A plain model, which loads without peft."""
+    """Merge the trained adapters into a plain model, which loads without peft."""
     network.load_state_dict(network.state_dict() | trained)
     return network.merge_and_unload()

@@ -33,7 +33,7 @@ def starting_point(
     into: str,
     task: str | None = None,
 ) -> None:
-    """A packaged model with the first weights, which evaluation can score as it is."""
+    """Write the initial weights as a packaged model, which evaluation can score as it is."""
     model = Model.model_validate(settings)
     torch.manual_seed(seed)
     try:
@@ -116,12 +116,15 @@ def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
 
 @torch.no_grad()
 def _is_bidirectional(network: Any) -> bool:
-    """transformers also lends BERT and its like a causal head, and their perplexity falls to 1."""
+    """Tell whether a position's logits depend on later tokens. transformers also lends BERT and its
+    like a causal head, and their perplexity falls to 1.
+    """
     logits = network.eval()(input_ids=torch.tensor([[2, 3], [2, 4]])).logits
     return not torch.allclose(logits[0, 0], logits[1, 0], atol=1e-5, rtol=1e-4)
 
 
 def tokenize(start: str, texts: str, classes: list[str], length: int, into: str) -> None:
+    """Tokenize the packed `texts` with the tokenizer in `start`, into `tokens.npy` and `index.npy`."""
     tokenizer = AutoTokenizer.from_pretrained(start)
     task = read_json(Path(start, "model.json")).get("task")
     if task == "multi-label":
@@ -151,7 +154,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
 
 
 def prepare(step: str, publish: str | None = None, **request: Any) -> None:
-    """It fills the folder `into`, or makes the folder `publish`."""
+    """Run the step `start` or `tokens`, which fills the folder `into` or makes the folder `publish`."""
     steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
     with build_folder(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
         steps[step](**request, into=str(into))

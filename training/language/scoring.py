@@ -29,6 +29,7 @@ LISTED = '[{"content": '  # how the reader of inputs writes a list of messages
 
 
 def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
+    """Yield the result row of each of this rank's texts, or of its blocks of tokens."""
     if not model.classes:
         from training.language import token_scoring
 
@@ -43,12 +44,14 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
 
 
 def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
+    """Return the baseline's scores, for a model that generates."""
     from training.language import token_scoring
 
     return {} if model.classes else token_scoring.explain(model, data)
 
 
 def predict(model: LanguageModel, items: list[Item], options: PredictOptions) -> list[Answer]:
+    """Return each text's class, continuation or embedding."""
     texts = model_inputs(model, items)
     if options.embeddings:
         return [{"embedding": row} for row in _embeddings(model, texts)]
@@ -64,7 +67,7 @@ def model_inputs(model: LanguageModel, items: list[Item]) -> list[str]:
 
 
 def _embeddings(model: LanguageModel, texts: list[str]) -> list[list[float]]:
-    """The mean of the last layer over each text's own tokens."""
+    """Embed each text as the mean of the last hidden states, without padding."""
     import torch
 
     batch = padded(encode(model.tokenizer, texts, model.length), model.tokenizer.pad_token_id)
@@ -75,7 +78,7 @@ def _embeddings(model: LanguageModel, texts: list[str]) -> list[list[float]]:
 
 
 def sampled_items(model: LanguageModel, data: Path, count: int) -> Iterator[Item]:
-    """Some of the packed texts, as `predict` would read them: a row, a line, or a chat's prompt."""
+    """Yield some of the packed texts, as `predict` would read them: a row, a line, or a chat's prompt."""
     is_chat, texts = read_json(data / "texts.json").get("task") == "chat", []
     for document in tokens.read_documents(data):
         if is_chat:
@@ -92,7 +95,10 @@ def _last_question(messages: list[dict[str, str]]) -> str:
 
 
 def observe(model: LanguageModel, items: list[Item]) -> Iterator[Observation]:
-    """Nothing is generated. Of a list of messages, the user's last one counts."""
+    """Yield each text's length, embedding and any class, for drift.
+
+    Nothing is generated. Of a list of messages, the user's last one counts.
+    """
     texts = model_inputs(model, items)
     if getattr(model, "is_chat", False):
         texts = [_last_question(json.loads(t)) if t.startswith(LISTED) else t for t in texts]

@@ -27,7 +27,9 @@ IGNORED = -100
 
 
 def next_token_batch(rows: list[list[int]]) -> Batch:
-    """Padding comes last, where a causal model cannot see it, so it needs no mask.
+    """Build the inputs and shifted targets of next-token prediction.
+
+    Padding comes last, where a causal model cannot see it, so it needs no mask.
 
     A negative token is a prompt's: the model reads its complement, and is not asked to predict it.
     """
@@ -39,7 +41,7 @@ def next_token_batch(rows: list[list[int]]) -> Batch:
 def next_token_losses(
     network: Any, batch: Batch, is_chat: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each position's loss, and whether its most likely token is right."""
+    """Return each position's loss, and whether its most likely token is right."""
     targets = batch["targets"]
     if not is_chat:
         logits = network(input_ids=batch["input_ids"], use_cache=False).logits
@@ -59,7 +61,7 @@ def next_token_losses(
 
 
 def flops_of(network: Any) -> tuple[int, int]:
-    """Of training, for each token and for each pair of tokens in attention, as in the PaLM paper.
+    """Estimate the training FLOPs for each token and each pair of tokens in attention, as the PaLM paper does.
 
     A frozen matrix needs no gradient of its own, and an embedding is only looked up.
     """
@@ -71,7 +73,7 @@ def flops_of(network: Any) -> tuple[int, int]:
 
 
 class LanguageTask(Classifier):
-    """Without classes, it predicts tokens instead."""
+    """Fine-tunes a Hugging Face model to classify texts or, without classes, to predict tokens."""
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.start = inputs["start"]
@@ -107,7 +109,10 @@ class LanguageTask(Classifier):
         return batches
 
     def work_in(self, micro_batch: MicroBatch) -> dict[str, float]:
-        """Padding does not count, and nor does computing activations a second time."""
+        """Count the step's tokens and FLOPs.
+
+        Padding does not count, and nor does computing activations a second time.
+        """
         lengths = self.index["length"][micro_batch.batch].astype(float) - (not self.classes)
         flops = self.flops_per_token * lengths.sum() + self.flops_per_pair * (lengths**2).sum()
         return {"tokens": float(lengths.sum()), "flops": float(flops)}

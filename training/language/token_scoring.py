@@ -19,6 +19,7 @@ TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
 
 
 def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
+    """Yield the summed loss and the correct tokens of each of this rank's blocks or chats."""
     stream, index, is_cut = _tokenized(model, data)
     size = max(1, TOKENS_AT_ONCE // model.length)
     for start in range(rank * size, len(index), ranks * size):
@@ -44,7 +45,7 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
 def _tokenized(
     model: LanguageModel, data: Path
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The stream and its index; and for chats, whether each was cut."""
+    """Tokenize packed data, and return the stream, its index, and whether each chat was truncated."""
     if read_json(data / "texts.json").get("task") != "chat":
         return *tokens.blocks(model.tokenizer, data, model.length), None
     model.tokenizer.chat_template = model.tokenizer.chat_template or chat.PLAIN_TEMPLATE
@@ -52,7 +53,7 @@ def _tokenized(
 
 
 def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
-    """The baseline, which takes its tokenizer."""
+    """Score the baseline, which is done in the job since it needs the model's tokenizer."""
     predicted = _tokenized(model, data)[0][1:]
     return (
         {"baseline": baselines.of_tokens(predicted[predicted >= 0])} if predicted.max() >= 0 else {}

@@ -1,4 +1,4 @@
-"""From documents to the samples that a model sees."""
+"""Tokenizing documents into one stream of tokens, with an index of the samples in it."""
 
 from __future__ import annotations
 
@@ -39,8 +39,11 @@ def read_documents(folder: Path) -> Iterator[Document]:
 
 
 def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
-    """Texts to tokenize, and whether each is a whole document. A file's paragraphs are joined
-    again, since a tokenizer may read a line's end differently at the end of a text."""
+    """Yield the texts to tokenize, and whether each is a whole document.
+
+    A file's paragraphs are joined again, since a tokenizer may read a line's end differently at the
+    end of a text.
+    """
     for (_, whole), group in groupby(documents, lambda d: (d["id"].rpartition("#")[0], d["whole"])):
         parts, size = [], 0
         for document in group:
@@ -54,7 +57,7 @@ def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
 
 
 def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each split as one stream, cut so that every token but its first is predicted exactly once."""
+    """Tokenize each split as one stream, cut so that every token but its first is predicted exactly once."""
     tokens, index = array("i"), []
     # Where a prompt begins with a start token, as Llama's does, so must what the model learns from.
     opening = [t for t in tokenizer("a")["input_ids"][:1] if t == tokenizer.bos_token_id]
@@ -78,6 +81,7 @@ def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.nd
 def labelled(
     tokenizer: Any, folder: Path, length: int, classes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Tokenize each document as one sample with its class, and return the stream and its index."""
     tokens, index = array("i"), []
     documents = read_documents(folder)
     numbers = {label: number for number, label in enumerate(classes)}
@@ -91,4 +95,5 @@ def labelled(
 
 
 def rows_of(tokens: np.ndarray, entries: np.ndarray) -> list[list[int]]:
+    """Return the tokens of each of these entries of the index."""
     return [tokens[entry["start"] : entry["start"] + entry["length"]].tolist() for entry in entries]

@@ -1,4 +1,4 @@
-"""A subprocess call that computes the user's own metrics, and tests the gate's against the champion."""
+"""A subprocess call that computes custom metrics, and tests the gate's metric against the champion."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def own_metrics(
     code: str | None,
     test: PairedArguments | None,
 ) -> MetricsReply:
-    """The `scores` of each role, and the `paired_test` that `test` has the arguments of.
+    """Return the `scores` of each role, and the `paired_test` that `test` has the arguments of.
 
     `source` has a `recipe` and its `args`; or the `metrics` of a spec, the `classes`, and `multi_label`.
     """
@@ -36,6 +36,8 @@ def own_metrics(
     scores = {"challenger": measure(rows["challenger"], None)(np.arange(len(rows["challenger"])))}
 
     class CustomProblem(Problem):
+        """Scores weighted resamples with the custom metric, for the paired test."""
+
         def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
             score, numbers = measure(rows, metric), np.arange(len(rows))
             return lambda weights: score(np.repeat(numbers, weights.astype(int)))[metric]

@@ -19,13 +19,17 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and the next step faults it in again."""
+    """Make glibc keep freed memory.
+
+    By default it hands each large tensor back to the system, and the next step faults it in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def run_as_rank(main: Callable[[Job], None]) -> None:
+    """Call `main` with this rank's job, and leave any `TrainwayError` in a file for the runner."""
     attempt = attempt_folder()
     if attempt is None:
         sys.exit("This program runs inside a job. Start one with `trainway train`.")

@@ -29,7 +29,10 @@ _inherited: list[Callable[[int], None]] = []
 
 
 def main(job: Job) -> None:
-    """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
+    """Score each of the job's models, and write a file of rows for each rank.
+
+    On CPUs a node's ranks are forks of this process, which spares each the seconds of importing.
+    """
     settings = evaluation_settings(job)
     scoring = scoring_for(settings["recipe"])
     place = placement.detect()

@@ -20,6 +20,7 @@ ITEMS_AT_ONCE = 256
 
 
 def observe(scoring: Scoring, model: Any, items: Iterable[Item]) -> Iterator[Observation]:
+    """Yield what drift compares of each item, a batch at a time."""
     left = iter(items)
     while batch := list(islice(left, ITEMS_AT_ONCE)):
         if scoring.observe:
@@ -37,7 +38,7 @@ def write(observations: Iterable[Observation], file: Path) -> None:
 def observe_held_out(
     scoring: Scoring, model: Any, data: Path, rank: int = 0, ranks: int = 1
 ) -> Iterator[Observation]:
-    """A rank's share of the samples that a model's reference is made of."""
+    """Observe a rank's share of the samples that a model's drift reference is made of."""
     assert scoring.sampled_items
     items = scoring.sampled_items(model, data, scoring.reference_samples)
     return observe(scoring, model, islice(items, rank, None, ranks))

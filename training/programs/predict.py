@@ -40,7 +40,10 @@ def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
 
 
 def predict_part(part: str, into: str, model: tuple[str, str, int], options: StoredOptions) -> None:
-    """An item that has an `error` already, or gets one, keeps its place."""
+    """Predict on one file of items, and write its rows into the folder `into`.
+
+    An item that has an `error` already, or gets one, keeps its place.
+    """
     items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
     readable = [item for item in items if "error" not in item]
     with _lock:
@@ -63,6 +66,7 @@ def predict(
     device: str = "cpu",
     devices: int = 0,
 ) -> None:
+    """Predict on the parts that have no results yet, in this process or on Dask's workers."""
     from training.programs.predict import predict_part as task  # noqa: PLC0415 (workers lack __main__)
 
     left = [part for part in parts if not Path(into, Path(part).name).exists()]
@@ -77,7 +81,7 @@ def predict(
 
 
 def main(job: Job) -> None:
-    """Each node takes its share of the parts, and has its own workers."""
+    """Predict on this node's share of the parts, with its own workers."""
     settings = prediction_settings(job)
     rank = placement.detect().rank
     count = settings["workers"]

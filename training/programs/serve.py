@@ -26,7 +26,10 @@ _logged: set[type] = set()
 def answers(
     scoring: Scoring, model: Any, items: list[Item], options: PredictOptions
 ) -> list[Answer]:
-    """If a batch fails, its halves are tried, so that only the inputs at fault get an `error`."""
+    """Predict on a batch.
+
+    If a batch fails, its halves are tried, so that only the inputs at fault get an `error`.
+    """
     try:
         return list(scoring.predict(model, items, options))
     except Exception as error:  # noqa: BLE001 (a user's code may raise anything)

@@ -22,7 +22,10 @@ def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def rewrite(files: dict[str, str], into: str) -> bool:
-    """`files` has a prefix for each file's names. False if one holds more than plain weights."""
+    """Merge torch files into one safetensors file, and tell whether they held plain weights.
+
+    `files` maps each path to a prefix for its tensors' names.
+    """
     try:
         loaded = {
             prefix: torch.load(path, "cpu", weights_only=True) for path, prefix in files.items()

@@ -23,6 +23,7 @@ from trainway.spec.model import Spec, Train
 
 
 def _with_direction(spec: Spec) -> Train:
+    """Return the spec's `train`, with the direction of early stopping's metric filled in."""
     rule = spec.train.early_stopping
     if not rule:
         return spec.train
@@ -31,6 +32,7 @@ def _with_direction(spec: Spec) -> Train:
 
 
 def main(job: Job) -> None:
+    """Train the job's task on this rank, and have rank 0 package the model."""
     spec = Spec.model_validate(training_settings(job)["spec"])
     inputs = {name: Path(path) for name, path in training_settings(job)["inputs"].items()}
     inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))

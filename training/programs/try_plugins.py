@@ -24,7 +24,10 @@ GIVEN = (
 
 
 def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | None) -> None:
-    """Without `classes`, the problem is regression. The batch has every class."""
+    """Run the spec's custom metrics, loss, transform and callbacks on a batch that has every class.
+
+    Without `classes`, the problem is regression.
+    """
     train, folder = Train.model_validate(settings), Path(code) if code else None
     random, count = np.random.default_rng(0), max(MIN_SAMPLES, 2 * classes) + 1
     if multi_label:

@@ -28,7 +28,10 @@ class ScriptItem(Item, total=False):
 
 
 def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
-    """`data` has packed images, or else items with their `id` and `label`."""
+    """Yield the result row of each of this rank's samples.
+
+    `data` has packed images, or else items with their `id` and `label`.
+    """
     samples = _images(data) if model.inputs == "images" else _documents(data)
     batches = iter(lambda: list(islice(samples, BATCH)), [])
     for batch in islice(batches, rank, None, ranks):
@@ -60,7 +63,7 @@ def _documents(data: Path) -> Iterator[ScriptItem]:
 
 
 def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
-    """A prediction for each item, in order, or the `error` of one that cannot be read."""
+    """Yield a prediction for each item, in order, or the `error` of one that cannot be read."""
     for batch in _batches(cast(list[ScriptItem], items)):
         batch = list(map(_decoded, batch)) if model.inputs == "images" else batch
         readable = [item for item in batch if "error" not in item]
@@ -70,7 +73,10 @@ def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> I
 
 
 def _batches(items: list[ScriptItem]) -> Iterator[list[ScriptItem]]:
-    """Rows of different requests or files share a DataFrame only if their columns are the same."""
+    """Batch the items.
+
+    Rows of different requests or files share a DataFrame only if their columns are the same.
+    """
     for _, group in groupby(items, lambda item: list(item.get("values", ()))):
         alike = list(group)
         yield from (alike[start : start + BATCH] for start in range(0, len(alike), BATCH))

@@ -17,7 +17,7 @@ from trainway.spec.model import Spec
 def cross_validate(
     model: Any, spec: Spec, package: Path, data: Path
 ) -> tuple[list[str], np.ndarray, str]:
-    """The samples' ids, their probabilities, and a sentence on how those came about."""
+    """Return the samples' ids, their out-of-fold probabilities, and a sentence on the method."""
     rows, seed = Rows(data), spec.train.seed
     labels = np.array([rows.classes.index(label) for label in rows.column("label")])
 

@@ -1,4 +1,4 @@
-"""A table's training job as a task of Dask, which does the little of a runner's work that it needs."""
+"""A table's training job as a Dask task, which writes the attempt's records in place of a runner."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from trainway.spec.model import Spec
 
 
 class _Events(EventLog):
-    """A fit cannot be interrupted, so a cancellation is obeyed between two."""
+    """An event log that obeys a cancellation between two fits, since a fit cannot be interrupted."""
 
     def write(self, kind: str, **fields: Any) -> None:
         super().write(kind, **fields)
@@ -40,6 +40,7 @@ class _Events(EventLog):
 
 
 def run(job_folder: str, job_id: str) -> None:
+    """Run one attempt of the job, with the start and exit records that a runner would write."""
     folder = Path(job_folder)
     with (folder / LOCK_FILE).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

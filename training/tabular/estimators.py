@@ -57,6 +57,10 @@ def _class_of(name: str, classifies: bool, code: str | None) -> Any:
 def build(
     name: str, args: Tree, classifies: bool, seed: int, threads: int, code: str | None
 ) -> Any:
+    """Build the estimator that `model.name` names, with the run's seed and threads.
+
+    A classifier without probabilities is calibrated to give them.
+    """
     kind = _class_of(name, classifies, code)
     accepted = {*inspect.signature(kind).parameters, *getattr(kind, "_get_param_names", list)()}
     if name == "xgboost":
@@ -89,7 +93,10 @@ def _tags(estimator: Any) -> Any:
 def encoder_for(
     estimator: Any, features: dict[str, str], tidied: Any, seed: int, dense: bool
 ) -> Any:
-    """A fitted encoder. It keeps missing values and sparse texts if the estimator takes them."""
+    """Fit the column encoder for an estimator.
+
+    It keeps missing values and sparse texts if that takes them.
+    """
     named: dict[str, list[str]] = {kind: [] for kind in (*NUMERIC, "category", "text")}
     for number, kind in enumerate(features.values()):
         named[kind].append(str(number))
@@ -116,6 +123,7 @@ def encoder_for(
 
 
 def try_out(name: str, args: Tree, classifies: bool, code: str | None) -> None:
+    """Build the estimator, and raise `BadInput` if its name or arguments are wrong."""
     try:
         build(name, args, classifies, 0, 1, code)
     except (ImportError, AttributeError, TypeError, ValueError) as error:

@@ -29,7 +29,10 @@ ROWS_PER_PART = 100_000
 
 @contextmanager
 def cluster(job: Job, place: Placement) -> Iterator[Any]:
-    """The first node gets the client. The others get nothing, once the work is over."""
+    """Start Dask on the job's nodes, and yield its client on the first one.
+
+    The other nodes yield None, once the work is over.
+    """
     folder = attempt_folder()
     host = rendezvous.advertised_host(place)
     count = training_settings(job)["workers"]
@@ -47,7 +50,10 @@ def cluster(job: Job, place: Placement) -> Iterator[Any]:
         )
 
         def end_with(worker: Any) -> None:
-            """XGBoost would wait for a lost worker for ever. The runner restarts a lost rank."""
+            """Kill this rank if its worker dies.
+
+            XGBoost would wait for a lost worker for ever. The runner restarts a lost rank.
+            """
             worker.wait()
             if "dask.done" not in os.listdir(folder):
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -76,7 +82,10 @@ def fit(
     targets: np.ndarray,
     weights: np.ndarray | None,
 ) -> Any:
-    """Each worker reads its own rows. The result is a plain estimator, which needs no Dask."""
+    """Fit XGBoost over the workers, each of which reads its own rows.
+
+    The result is a plain estimator, which needs no Dask.
+    """
     by_name = client.scheduler_info(-1)["workers"]
     workers = sorted(by_name, key=lambda address: int(by_name[address]["name"]))
     count = len(workers) * math.ceil(len(numbers) / (ROWS_PER_PART * len(workers)))

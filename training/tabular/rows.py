@@ -19,6 +19,8 @@ from trainway.recipes.tabular.inference import tidy
 
 
 class Rows:
+    """A packed table, whose rows are read by number from its Parquet file."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         about = read_json(folder / "table.json")
@@ -35,7 +37,10 @@ class Rows:
         return self.file.read([name])[name].to_numpy()
 
     def frame(self, numbers: np.ndarray) -> pandas.DataFrame:
-        """These rows, in ascending order, under their columns' names. Only their groups are read."""
+        """Read these rows, in ascending order, under their columns' names.
+
+        Only their row groups are read.
+        """
         columns = [str(n) for n in range(len(self.features))]
         parts = []
         start = 0
@@ -47,12 +52,14 @@ class Rows:
         return pyarrow.concat_tables(parts).rename_columns(list(self.features)).to_pandas()
 
     def tidied(self, numbers: np.ndarray) -> pandas.DataFrame:
+        """Read these rows in the form that the encoder takes."""
         return tidy(self.frame(numbers), self.features, category)
 
 
 def results(
     ids: np.ndarray, labels: np.ndarray, outputs: np.ndarray, decider: Decider
 ) -> Iterator[Row]:
+    """Yield a result row for each output of a classifier or a regressor."""
     if not np.isfinite(outputs).all():
         raise TrainwayError(
             "The model's outputs are non-finite.",

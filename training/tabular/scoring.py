@@ -29,7 +29,7 @@ ROWS_SHUFFLED, SHUFFLES, MAX_ROWS_SCORED = 2000, 3, 500_000
 
 
 def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
-    """An older model may have other columns than the data."""
+    """Read rows as the model's encoder takes them. An older model may have other columns than the data."""
     if absent := [name for name in model.features if name not in rows.features]:
         raise BadInput(
             f"The model needs the column {absent[0]}, which the data lacks or leaves out.",
@@ -39,6 +39,7 @@ def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFra
 
 
 def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[Row]:
+    """Yield the result row of each of this rank's samples."""
     rows = Rows(data)
     ids, labels = rows.column("id"), rows.column("label")
     for start in range(rank * BATCH, len(rows), ranks * BATCH):
@@ -48,7 +49,7 @@ def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[Row]:
 
 
 def explain(model: Estimator, data: Path) -> dict[str, float]:
-    """By column, how much the loss grows when that column is shuffled."""
+    """Return the permutation importance: how much the loss grows when each column is shuffled."""
     rows = Rows(data)
     random = np.random.default_rng(0)
     count = min(ROWS_SHUFFLED, max(100, MAX_ROWS_SCORED // (SHUFFLES * len(model.features))))
@@ -91,7 +92,7 @@ def sampled_items(model: Estimator, data: Path, count: int) -> Iterator[Item]:
 
 
 def observe(model: Estimator, items: list[Item]) -> Iterator[Observation]:
-    """A column of free text is measured by its length."""
+    """Yield each row's cells and prediction, for drift. A column of free text is measured by its length."""
     for item, answer in zip(items, predict(model, items, PredictOptions()), strict=True):
         cells = zip(model.features.items(), item["values"], strict=True)
         measures = {name: len(v) if kind == "text" and v else v for (name, kind), v in cells}

@@ -45,6 +45,8 @@ LIBRARIES = ("scikit-learn", "pandas", "numpy", "scipy")
 
 
 class Fitter:
+    """Fits, cross-validates and packages the spec's estimator. With a Dask `client`, it fits there."""
+
     def __init__(self, job: Job, spec: Spec, rows: Rows, client: Any) -> None:
         self.job, self.spec, self.rows, self.client = job, spec, rows, client
         self.settings = training_settings(job)
@@ -68,7 +70,7 @@ class Fitter:
         return len(numbers) / (len(classes) * np.bincount(targets)[targets])
 
     def fit(self, numbers: np.ndarray) -> tuple[Any, Any]:
-        """The encoder and the estimator."""
+        """Fit the encoder and the estimator to these rows, and return both."""
         model, seed, rows = self.spec.model, self.spec.train.seed, self.rows
         threads = self.job.topology.threads // (self.settings["workers"] if self.client else 1)
         estimator = estimators.build(
@@ -100,7 +102,9 @@ class Fitter:
         return encoder, estimator
 
     def folds(self, count: int | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """They run forward in time, or keep groups whole, or else balance the classes.
+        """Split the rows into `count` folds, each a pair of the rows to fit and to score.
+
+        They run forward in time, or keep groups whole, or else balance the classes.
 
         Rows are sorted by their draw, so their order in the file does not matter.
         """
@@ -132,6 +136,7 @@ class Fitter:
         )
 
     def validate(self, fitted: np.ndarray, scored: np.ndarray) -> dict[str, float]:
+        """Fit one fold, and return its scores."""
         outputs, decider = self._outputs(fitted, scored), Decider({"classes": self.rows.classes})
         scores = self.problem.scores(list(results(scored, self.labels[scored], outputs, decider)))
         scores |= {
@@ -140,7 +145,7 @@ class Fitter:
         return {name: value for name, value in scores.items() if isinstance(value, float)}
 
     def calibration(self, log: Callable[[str], None]) -> ModelConfig:
-        """A threshold comes from each training row's prediction by a fit that left it out."""
+        """Choose any thresholds, from each training row's out-of-fold prediction."""
         if not (goal := self.spec.train.threshold):
             return {}
         folds = self.folds(self.spec.train.folds or THRESHOLD_FOLDS)
@@ -164,7 +169,10 @@ class Fitter:
 
 
 def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each is scored on one stretch of time, and fitted to all before it. A moment is never cut."""
+    """Make time-series folds, each scored on one stretch of time and fitted to all before it.
+
+    Rows with the same time stay together.
+    """
     ordered = np.sort(times)
     starts = [ordered[len(times) * number // (count + 1)] for number in range(1, count + 1)]
     if len({ordered[0], *starts}) <= count:
@@ -180,7 +188,10 @@ def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.n
 
 
 def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
-    """A fold's scores are its checkpoint, so a restart repeats only the fit that was under way."""
+    """Score the folds, fit all rows, and package the model.
+
+    A fold's scores are its checkpoint, so a restart repeats only the fit that was under way.
+    """
     folds = fitter.folds(fitter.spec.train.folds)
     started = time.perf_counter()
     kept = folder / checkpoint_files.FOLDER

@@ -88,48 +88,55 @@ class Client:
 
     @cached_property
     def models(self) -> Models:
+        """The model registry."""
         from trainway.client.models import Models
 
         return Models(self.home)
 
     @cached_property
     def data(self) -> Datasets:
+        """The home's datasets and their versions."""
         from trainway.client.datasets import Datasets
 
         return Datasets(self.home)
 
     @cached_property
     def schedules(self) -> Schedules:
+        """The schedules for retraining."""
         from trainway.client.schedules import Schedules
 
         return Schedules(self.home)
 
     @cached_property
     def deployments(self) -> Deployments:
+        """Runs that Prefect's worker drives."""
         from trainway.client.deployments import Deployments
 
         return Deployments(self.home, self._quiet)
 
     @cached_property
     def specs(self) -> Specs:
+        """Presets, examples and suggested specs."""
         from trainway.client.specs import Specs
 
         return Specs(self.home)
 
     @cached_property
     def targets(self) -> Targets:
+        """The places where runs can go."""
         from trainway.client.targets import Targets
 
         return Targets(self.home)
 
     @cached_property
     def operations(self) -> Operations:
+        """Long work in the background, for the web app."""
         from trainway.client.operations import Operations
 
         return Operations(self.home)
 
     def servers(self) -> dict[str, str]:
-        """The addresses of `web`, `prefect` and `mlflow`, while `trainway up` serves this home."""
+        """Return the addresses of `web`, `prefect` and `mlflow`, while `trainway up` serves this home."""
         return running_servers(self.home)
 
     def init(
@@ -190,7 +197,13 @@ class Client:
         target: PathLike | None = None,
         wait: bool = True,
     ) -> RunHandle:
-        """Like `train`, but skipped if data, spec, code and environment have not changed."""
+        """Train as `train` does, unless data, spec, code and environment are the last successful run's.
+
+        The arguments and errors are those of `train`.
+
+        Returns:
+            The run, whose status is `skipped` if nothing has changed.
+        """
         from trainway.runs.webhooks import reporting_refusal
 
         with reporting_refusal(self._spec_file(spec), override_lines(overrides)):
@@ -208,7 +221,13 @@ class Client:
         tags: Mapping[str, object] | None = None,
         note: str | None = None,
     ) -> RunHandle:
-        """Like `train`, for the best trial of the spec's `sweep.space`. See `record.trials`."""
+        """Run trials over the spec's `sweep.space`, and evaluate and register the best.
+
+        The arguments and errors are those of `train`.
+
+        Returns:
+            The sweep's run, whose `record.trials` lists the trials.
+        """
         return self._start(self._open_run("sweep", spec, overrides, target, name, tags, note), wait)
 
     def scale(
@@ -218,12 +237,26 @@ class Client:
         target: PathLike | None = None,
         wait: bool = True,
     ) -> RunHandle:
-        """Time a short trial at each of `scale.ranks` or `scale.nodes`. See `record.scale`."""
+        """Time a short trial at each of `scale.ranks` or `scale.nodes`.
+
+        The arguments and errors are those of `train`.
+
+        Returns:
+            The study's run, whose `record.scale` is the report.
+        """
         return self._start(self._open_run("scale", spec, overrides, target), wait)
 
     @staticmethod
     def scale_from_times(seconds: Mapping[int, float], unit: str = "nodes") -> Scaling:
-        """The same report, for `seconds` that were measured elsewhere, by size."""
+        """Build a scaling study's report from times that were measured elsewhere.
+
+        Args:
+            seconds: The time that each size took, like `{2: 71, 4: 53}`.
+            unit: What the sizes count: `nodes` or `ranks`.
+
+        Raises:
+            BadInput: If there are fewer than two sizes, or a time is not above zero.
+        """
         from trainway.studies import scaling_advice
 
         return scaling_advice.of_times(seconds, unit)
@@ -231,7 +264,16 @@ class Client:
     def resume(
         self, run: RunHandle | str, overrides: Overrides | None = None, wait: bool = True
     ) -> RunHandle:
-        """Take a run up from its checkpoint, or extend a finished one with a longer `train.epochs`."""
+        """Take a run up from its checkpoint, or extend a finished one with a longer `train.epochs`.
+
+        Args:
+            run: The run, or its id.
+            overrides: Settings to change. The stages that follow from them are run again.
+            wait: As for `train`.
+
+        Raises:
+            BadInput: If the run cannot go on, or a setting cannot change.
+        """
         from trainway.pipeline.resume import prepare_to_resume
 
         found = self.runs.get(run if isinstance(run, str) else run.id).run
@@ -286,7 +328,10 @@ class Client:
         overrides: Overrides | None = None,
         target: PathLike | None = None,
     ) -> StudyPreview:
-        """Check a spec for the flow `sweep` or `scale`, and return the trials that it would start."""
+        """Check a spec for a sweep or a scaling study, and return the trials that it would start.
+
+        `flow` is `sweep` or `scale`. The other arguments are those of `train`.
+        """
         from trainway.studies.preview import preview_study
 
         lines = override_lines(overrides)
@@ -318,7 +363,22 @@ class Client:
         target: PathLike | None = None,
         wait: bool = True,
     ) -> RunHandle:
-        """Score a model, named like `pets@champion` or `pets/3`, on labelled data."""
+        """Score a registered model on labelled data, in a run of its own.
+
+        Args:
+            model: `NAME@champion`, `NAME/3`, or a run's `model`.
+            source: The data, as a spec's `data.source`.
+            overrides: Settings by dotted key, such as `gate.min`.
+            target: A target profile's name or file. Default: this machine.
+            wait: As for `train`.
+
+        Returns:
+            The run, whose `metrics` are the scores.
+
+        Raises:
+            BadInput: If the model or the source is unknown.
+            RunFailed: If it was waited for, and failed.
+        """
         from trainway.production.model_runs import open_evaluation
 
         run = open_evaluation(
@@ -412,7 +472,7 @@ class Client:
         progress: Progress = silent,
         format: str | None = None,
     ) -> AbstractContextManager[tuple[Rows, Predictions]]:
-        """Like `predict`, for more rows than fit in memory.
+        """Predict as `predict` does, for more rows than fit in memory.
 
         Within the `with` block, the first value is a function that iterates over the rows.
         """
@@ -437,7 +497,11 @@ class Client:
         target: PathLike | None = None,
         wait: bool = True,
     ) -> RunHandle:
-        """Like `predict`, as a run. Its `record.predictions` says where the rows went."""
+        """Predict as `predict` does, in a run on a target.
+
+        Returns:
+            The run, whose `record.predictions` says where the rows went.
+        """
         options = PredictOptions(
             embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )
@@ -547,7 +611,21 @@ class Client:
         workers: int | None = None,
         timeout: int | None = None,
     ) -> AbstractContextManager[ServerInfo]:
-        """Serve a model over HTTP for a `with` block, which gets its `url`, `model` and `version`."""
+        """Serve a model over HTTP for a `with` block, which gets its `url`, `model` and `version`.
+
+        Args:
+            model: `NAME@champion`, `NAME/3`, a run's `model`, or the folder of an exported
+                Dockerfile.
+            host: Where to listen. Any other than loopback needs `TRAINWAY_TOKEN`.
+            port: The port. 0 takes a free one.
+            format: Serve the stored export of that format, such as `onnx-int8`.
+            log_inputs: A folder in which to keep the latest inputs, for `drift`.
+            workers: How many processes each hold the model. Default: 1.
+            timeout: The seconds that a batch may take. Default: 60.
+
+        Raises:
+            TrainwayError: If the server does not start.
+        """
         flags = {"--host": host, "--port": port, "--format": format, "--workers": workers}
         flags |= {"--log-inputs": optional_path(log_inputs), "--timeout": timeout}
         return commands.running(self.home, "serve", flags, ["--", str(model)])
@@ -555,9 +633,16 @@ class Client:
     def clean(
         self, keep: str = "30d", dry_run: bool = False, datasets: bool | Sequence[str] = False
     ) -> CleaningReport:
-        """Free old checkpoints and caches. Runs stay resumable, and dataset versions stay, for `keep`.
+        """Free old checkpoints, caches and unused dataset versions, and return what went.
 
-        An unused version may be the only copy, so it goes only if `datasets` is true or names it.
+        Args:
+            keep: How long an ended run stays resumable, and a dataset version stays, like `7d`.
+            dry_run: Only list what would go.
+            datasets: The unused versions to remove, as `NAME:3`, or true for all. By default they
+                stay, since one may be the only copy.
+
+        Raises:
+            BadInput: If `keep` is not a time.
         """
         from trainway.maintenance.clean import Cleaning, seconds_to_keep
 
@@ -579,7 +664,7 @@ class Client:
 
     @staticmethod
     def schema(profile: bool = False) -> JsonSchema:
-        """The JSON Schema of a spec, or of a target profile."""
+        """Return the JSON Schema of a spec, or of a target profile."""
         from trainway.spec.model import Spec
         from trainway.spec.schema import json_schema
         from trainway.targets.kinds import any_profile
@@ -611,7 +696,13 @@ class Client:
         scheduler: str | None = None,
         dry_run: bool = False,
     ) -> Submission:
-        """Queue a `command` or a job `script` on this login node, as `trainway submit` does."""
+        """Queue a `command` or a job `script` on this login node, as `trainway submit` does.
+
+        The other arguments are that command's flags.
+
+        Returns:
+            The job's `script`, and its `job_id` unless it is a `dry_run`.
+        """
         from trainway.targets.cluster import adhoc_jobs
 
         request = adhoc_jobs.request_from(
@@ -641,7 +732,17 @@ class Client:
         ppn: int | None = None,
         launcher: str | None = None,
     ) -> LaunchResult:
-        """Run a command on several ranks, here and now. Return its `exit_status` and `error`."""
+        """Run a command on several ranks, here and now.
+
+        Args:
+            command: What each rank runs, as a string or as words.
+            processes: How many in all. Default: one for each device.
+            ppn: How many on each node.
+            launcher: `torchrun`, `accelerate`, `mpiexec` or `srun`. Default: by where this runs.
+
+        Returns:
+            The `exit_status`, and the `error` of the rank that failed first.
+        """
         flags = {"-n": processes, "--ppn": ppn, "--launcher": launcher}
         with commands.running(
             self.home, "launch", flags, ["--", *command_words(command)]
@@ -699,6 +800,7 @@ class Client:
         return run
 
     def _start(self, run: Run, wait: bool) -> RunHandle:
+        """Hand a stored run to the driver, and perhaps wait for it. Ctrl-C then cancels it."""
         handle = RunHandle(run, self._quiet, self._driver(run))
         try:
             return handle.wait() if wait else handle
@@ -717,7 +819,7 @@ def train(
     tags: Mapping[str, object] | None = None,
     note: str | None = None,
 ) -> RunHandle:
-    """`Client.train` on the default home."""
+    """Train, evaluate and register a model in the default home. `Client.train` has the arguments."""
     return Client().train(spec, overrides, target, wait, name=name, tags=tags, note=note)
 
 
@@ -733,7 +835,7 @@ def predict(
     target: PathLike | None = None,
     format: str | None = None,
 ) -> pandas.DataFrame:
-    """`Client.predict` on the default home."""
+    """Predict with a registered model of the default home. `Client.predict` has the arguments."""
     return Client().predict(
         model,
         inputs,

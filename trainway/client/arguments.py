@@ -17,7 +17,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def as_json(value: object) -> str:
-    """JSON, which is YAML too. Paths and NumPy's values become plain ones."""
+    """Write a value as JSON, which is YAML too. Paths and NumPy's values become plain ones."""
 
     def plain(other: Any) -> Any:
         if isinstance(other, os.PathLike):
@@ -36,7 +36,7 @@ def as_json(value: object) -> str:
 
 
 def override_lines(overrides: Overrides | None) -> list[str]:
-    """Each as `KEY=VALUE`."""
+    """Turn a dict or a list of overrides into `KEY=VALUE` lines."""
     if isinstance(overrides, Mapping):
         return [f"{key}={as_json(value)}" for key, value in overrides.items()]
     lines = _listed([] if overrides is None else overrides)
@@ -50,7 +50,7 @@ def override_lines(overrides: Overrides | None) -> list[str]:
 
 
 def input_names(inputs: object) -> list[str]:
-    """One or several inputs of a prediction, each as text."""
+    """Turn one or several inputs of a prediction into a list of texts."""
     listed = _listed(inputs)
     if not listed:
         raise BadInput(
@@ -60,7 +60,7 @@ def input_names(inputs: object) -> list[str]:
 
 
 def command_words(command: str | Sequence[PathLike]) -> list[str]:
-    """A command that is given as one string is split as a shell would split it."""
+    """Return a command's words. One string is split as a shell would split it."""
     if not isinstance(command, str):
         return [str(word) for word in command]
     try:
@@ -72,6 +72,7 @@ def command_words(command: str | Sequence[PathLike]) -> list[str]:
 
 
 def path_text(value: object, what: str, expected: str) -> str:
+    """Return a path as text, or refuse another type with an error that names `what` and `expected`."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     raise BadInput(

@@ -34,7 +34,7 @@ def drive_in_background(run: Run) -> subprocess.Popen[bytes]:
 
 
 def _calling_flow_run() -> tuple[list[str], dict[str, str]]:
-    """Its id, if there is one, and the variables with which another process reaches its server."""
+    """Return the id of any flow run that is calling, and the variables that reach its Prefect server."""
     if "prefect" not in sys.modules:
         return [], {}
     from prefect import get_client, runtime, settings

@@ -1,4 +1,4 @@
-"""Dataset versions, as the API hands them out."""
+"""`client.data`: registering, listing and comparing dataset versions."""
 
 from __future__ import annotations
 
@@ -57,27 +57,31 @@ class Datasets:
         )
 
     def get(self, name: str) -> Version:
-        """`NAME:VERSION`, or a dataset's newest version, with its report."""
+        """Find `NAME:VERSION`, or a dataset's newest version, with its report.
+
+        Raises:
+            BadInput: If there is no such version.
+        """
         return self._store.find(name)
 
     def list(self, warn: Callable[[str], object] = lambda _: None) -> list[Version]:
-        """All versions, by name and then oldest first. `warn` hears of each that is damaged."""
+        """List all versions, by name and then oldest first. `warn` is called for each damaged one."""
         for damage in self._store.damaged_versions():
             warn(f"Warning: {damage}")
         return [version for name in self._store.names() for version in self._store.versions(name)]
 
     def diff(self, name: str, first: int | str, second: int | str) -> Difference:
-        """The samples and classes that changed between two versions."""
+        """List the samples and classes that changed between two versions."""
         return difference.between(self._store, name, str(first), str(second))
 
     @internal
     def contact_sheet(self, version: Version) -> Path | None:
-        """An image with samples of each class, for a dataset of images."""
+        """Return the path of an image with samples of each class, if the dataset has one."""
         sheet = self._store.sheet(version.digest)
         return sheet if sheet.exists() else None
 
     def samples(self, version: Version, ids: Iterable[str]) -> Sequence[SamplePreview]:
-        """These samples, each with its label and its image, text, chat or table row."""
+        """Load the samples with these ids, each with its label and its image, text, chat or table row."""
         return preview_samples(self._home, kind_named(version.kind), version.digest, ids)
 
     def relabel(self, version: Version | str, labels: Mapping[str, str | Sequence[str]]) -> Version:
@@ -101,11 +105,11 @@ class Datasets:
     @staticmethod
     @internal
     def report(version: Version) -> tuple[dict[str, object], Sequence[report_text.Grid]]:
-        """A version's report in words: its facts by title, and its tables of classes and columns."""
+        """Return a version's report in words: its facts by title, and its tables of classes and columns."""
         return report_text.facts(version, examples=MAX_LISTED), report_text.grids(version)
 
     @staticmethod
     @internal
     def thumbnail(content: bytes) -> bytes | None:
-        """A small JPEG of an image file, or None if it is none."""
+        """Make a small JPEG of an image file, or return None if it is no image."""
         return small_jpeg(content)

@@ -39,6 +39,7 @@ class DeployedRun(RunHandle):
 
     @property
     def status(self) -> Status:
+        """The run's status, or its flow run's while this home has no record of it."""
         if self.run.exists():
             return super().status
         if self._state and self._state.is_final():
@@ -46,6 +47,7 @@ class DeployedRun(RunHandle):
         return "pending"
 
     def to_dict(self) -> RunSummary:
+        """Return what `--json` prints. Without a record, that is only the ids and the status."""
         if self.run.exists():
             return super().to_dict()
         return {
@@ -93,7 +95,17 @@ class Deployments:
         overrides: Overrides | None = None,
         target: PathLike | None = None,
     ) -> DeployedRun:
-        """Start a deployment, like `train-imagenette`. `overrides` come after its own."""
+        """Start a deployment, and return its run without waiting.
+
+        Args:
+            name: The deployment's, like `train-imagenette`.
+            spec: A spec in place of the deployment's.
+            overrides: Settings that apply after the deployment's.
+            target: A target in place of the deployment's.
+
+        Raises:
+            BadInput: If Prefect is not running, or the deployment is unknown or has no spec.
+        """
         home, url = self._home, deployments.api_of(self._home)
         run = Run(home, new_run_id())
         with deployments.client_for(home) as client:
@@ -124,7 +136,7 @@ class Deployments:
 
     @internal
     def resume(self, run_id: str, overrides: Overrides | None = None) -> RunHandle:
-        """Like `Client.resume`, but the worker drives the run."""
+        """Resume a run as `Client.resume` does, but have Prefect's worker drive it."""
         run = find_run(self._home, run_id)
         with deployments.client_for(self._home) as client, self._home.lock("launching"):
             record = run.read()
@@ -163,6 +175,7 @@ def _hand_over(
     run: Run,
     parameters: Mapping[str, object],
 ) -> None:
+    """Queue a stored run for the worker, or end it as failed if Prefect does not take it."""
     run.store.queue_for_worker()
     try:
         made = client.create_flow_run_from_deployment(

@@ -22,6 +22,7 @@ from trainway.spec.migrations import Tree
 
 
 def keep_upload(home: Home, name: str, content: bytes) -> Path:
+    """Store uploaded bytes in the home under their digest, and return the file's path."""
     plain = to_name(PurePosixPath(name.replace("\\", "/")).name[-100:])
     path = home / "uploads" / hashlib.sha256(content).hexdigest()[:12] / plain
     if not path.exists():
@@ -35,7 +36,10 @@ def _keep_spec(home: Home, name: str, tree: Tree) -> str:
 
 
 def spec_from_upload(home: Home, name: str, content: bytes) -> str:
-    """Its relative paths start where the servers were started."""
+    """Store an uploaded spec, and return its path.
+
+    Its relative paths start where the servers were started.
+    """
     if len(content) > yaml_text.MAX_BYTES:
         raise BadInput(
             f"{name} is larger than {yaml_text.MAX_BYTES // 1024} KiB, the limit for settings.",
@@ -62,13 +66,14 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
 
 
 def spec_from_run(run: Run) -> str:
+    """Store a run's spec as a file for another run like it, and return its path."""
     record = run.read()
     model = {"model": record.own_model} if record.own_model else {}
     return _keep_spec(run.home, run.spec.name, record.spec | model)
 
 
 def values_of(spec: str) -> dict[str, str]:
-    """Each setting as a form shows it. One that is wrong shows its default."""
+    """Return each setting as a form shows it. One that is wrong shows its default."""
     values = {}
     for key, value in unchecked_spec(spec, defaults=recipe_defaults).flat().items():
         if isinstance(value, list) and key.startswith("scale."):
@@ -78,6 +83,7 @@ def values_of(spec: str) -> dict[str, str]:
 
 
 def overrides_from(usual: Mapping[str, str], chosen: Mapping[str, str], lines: str) -> list[str]:
+    """Return `KEY=VALUE` for each `chosen` value that is not the `usual` one, and then the `lines`."""
     changed = [
         f"{key}={text.strip()}"
         for key, text in chosen.items()

@@ -1,4 +1,4 @@
-"""Registered models, as the API hands them out."""
+"""`client.models`: the model registry, with promotion and rollback."""
 
 from __future__ import annotations
 
@@ -50,15 +50,19 @@ class Models:
         self._home, self._registry = home, Registry(home)
 
     def names(self) -> list[str]:
-        """The names of all registered models."""
+        """List the names of all registered models."""
         return self._registry.names()
 
     def get(self, name: str) -> ModelInfo:
-        """A model's `champion` and `versions`, each with its metrics, lineage and verdict."""
+        """Describe a model's `champion` and `versions`, each with its metrics, lineage and verdict.
+
+        Raises:
+            BadInput: If there is no such model.
+        """
         return self._registry.describe(name)
 
     def list(self) -> list[ModelInfo]:
-        """What `get` gives for each model."""
+        """Describe every registered model, as `get` does."""
         return [self.get(name) for name in self.names()]
 
     def promote(self, name: str, version: int) -> None:
@@ -87,11 +91,11 @@ class Models:
         return self._registry.retire(name)
 
     def card(self, model: RegisteredModel | str) -> ModelCard:
-        """The model card of `NAME@champion` or `NAME/3`."""
+        """Return the model card of `NAME@champion` or `NAME/3`."""
         return card_of(self._registry, str(model))
 
     def inputs(self, model: RegisteredModel | str) -> ModelInputs:
-        """What a version predicts on.
+        """Describe what a version takes as input.
 
         Raises:
             BadInput: If only its script's own code can run it.

@@ -13,6 +13,7 @@ from trainway.runtime import fast_start
 
 
 def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress) -> Any:
+    """Call the client's method for one kind of operation, and return its result as JSON values."""
     client = Client(quiet=True)
     match kind:
         case "register":

@@ -58,14 +58,17 @@ class Operation:
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The arguments of the client's method that it calls."""
         return self._request["arguments"]
 
     @property
     def started(self) -> float:
+        """When it started, in seconds since the Unix epoch."""
         return self._request["started"]
 
     @property
     def status(self) -> Status:
+        """Running, succeeded or failed. One whose process has gone has failed."""
         if is_alive(self._request["owner"]) and not self._outcome:
             return "running"
         return "succeeded" if "result" in self._outcome else "failed"
@@ -181,13 +184,13 @@ class Operations:
         return operation
 
     def get(self, kind: str, subject: str) -> Operation | None:
-        """The latest of that kind for that subject, whether it is going on or has ended."""
+        """Return the latest operation of that kind for that subject, running or ended, if there is one."""
         folder = self._folder(kind, subject)
         with self._home.lock("operations"):
             return Operation(folder) if (folder / "request.json").exists() else None
 
     def list(self, kind: str) -> Sequence[Operation]:
-        """The latest of that kind for each subject, oldest first."""
+        """List the latest operation of that kind for each subject, oldest first."""
         with self._home.lock("operations"):
             requests = list((self._home / "operations").glob(f"{kind}-*/request.json"))
         return sorted((Operation(file.parent) for file in requests), key=lambda one: one.started)

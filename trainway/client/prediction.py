@@ -1,4 +1,4 @@
-"""Predictions as the client hands them out, and DataFrames as their inputs and results."""
+"""Routing a prediction to a run or to this machine, and DataFrames as its inputs and results."""
 
 # ruff: noqa: PLC0415 (pandas is slow to import, and the command line does without it)
 

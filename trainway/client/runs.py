@@ -1,4 +1,4 @@
-"""Runs, as the API hands them out."""
+"""`RunHandle` and `client.runs`: watching, finding and comparing runs."""
 
 # ruff: noqa: PLC0415 (`status` would take twice as long with these)
 
@@ -50,12 +50,12 @@ class RunHandle:
 
     @property
     def id(self) -> str:
-        """Its id, which every command takes."""
+        """The run's id, which every command takes."""
         return self.run.id
 
     @property
     def record(self) -> Record:
-        """All that is known of it, typed. If nothing drives it, its job's progress is filled in."""
+        """The run's typed record. If nothing drives the run, its job's progress is filled in."""
         record = self.run.current()
         if record.status != "interrupted":
             return record
@@ -70,24 +70,24 @@ class RunHandle:
 
     @property
     def metrics(self) -> Scores:
-        """Its scores on the held-out samples. Empty until it has been evaluated."""
+        """The scores on the held-out samples, which are empty until the run has been evaluated."""
         return self.run.read().metrics or {}
 
     @property
     def model(self) -> RegisteredModel | None:
-        """The version that it registered, which `predict` and `evaluate` take."""
+        """The model version that the run registered, which `predict` and `evaluate` take."""
         return self.run.read().model
 
     @property
     def spec(self) -> Tree:
-        """Every setting that it ran with."""
+        """Every setting that the run has used."""
         from trainway.recipes.settings import settings_in_use
 
         return settings_in_use(self.run.spec, trains=not self.record.uses)
 
     @property
     def folder(self) -> Path:
-        """Its folder in the home. `report` there has its figures and each sample's result."""
+        """The run's folder in the home. `report` there has its figures and each sample's result."""
         return self.run.folder
 
     def annotate(
@@ -96,9 +96,12 @@ class RunHandle:
         tags: Mapping[str, object] | None = None,
         note: str | None = None,
     ) -> RunHandle:
-        """Give it a name, tags or a note, here and in MLflow, and return it.
+        """Give the run a name, tags or a note, here and in MLflow, and return it.
 
         An empty `name` or `note` removes the present one, and so does a tag whose value is None.
+
+        Raises:
+            BadInput: If one is too long, or is not what MLflow can store.
         """
         from trainway.runs.annotations import Annotations
 
@@ -107,25 +110,25 @@ class RunHandle:
         return self
 
     def curves(self) -> dict[str, Curve]:
-        """Every point of its metrics, by name. Asking again reads only the new points."""
+        """Return every point of the run's metrics, by name. Asking again reads only the new points."""
         from trainway.runs.curves import curves_of
 
         return curves_of(self.run)
 
     def results(self) -> SampleResults | None:
-        """Its result for each held-out sample, or None if it has none."""
+        """Return the run's result for each held-out sample, or None if it has none."""
         from trainway.pipeline import run_results
 
         return run_results.results_of(self.run)
 
     def samples(self, rows: Sequence[Row]) -> list[SamplePreview]:
-        """The image, text, chat or table row behind each of these rows of `results()`."""
+        """Load the image, text, chat or table row behind each of these rows of `results()`."""
         from trainway.pipeline import run_results
 
         return run_results.samples_of(self.run, rows)
 
     def to_dict(self) -> RunSummary:
-        """What `--json` prints."""
+        """Return the run as `--json` prints it."""
         return self.record.summary()
 
     def wait(self, timeout: float | None = None) -> RunHandle:
@@ -172,11 +175,14 @@ class RunHandle:
         return self
 
     def logs(self, rank: int | None = None) -> str:
-        """What the pipeline, the launcher and the ranks have printed so far, or only one `rank`."""
+        """Return what the pipeline, the launcher and the ranks have printed so far, or only one `rank`."""
         return "".join(f"{line}\n" for line in self.log_lines(rank))
 
     def log_lines(self, rank: int | None = None, follow: bool = False) -> Iterator[Line]:
-        """The same, each line with its `source` and `text`. With `follow`, until the run ends."""
+        """Yield the lines of `logs`, each with its `source` and `text`.
+
+        With `follow`, go on until the run ends.
+        """
         reader = Logs(self.run, rank)
         if follow:
             from trainway.runs import attempts
@@ -188,14 +194,14 @@ class RunHandle:
 
     @internal
     def log_reader(self) -> Logs:
-        """Each call of its `new_lines()` gives those that have come since the last, without waiting."""
+        """Return a reader whose `new_lines()` gives the lines since its last call, without waiting."""
         return Logs(self.run)
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}>"
 
     def _repr_html_(self) -> str:
-        """A small table, for Jupyter."""
+        """Show the run as a small table in Jupyter."""
         record = self.record
         facts: dict[str, object] = {
             "Run": self.id,
@@ -222,11 +228,15 @@ class Runs:
         self._home, self._quiet = home, quiet
 
     def get(self, run: str) -> RunHandle:
-        """Find a run by its id, by a part of that which no other has, or as `latest`."""
+        """Find a run by its id, by a part of that which no other has, or as `latest`.
+
+        Raises:
+            BadInput: If no run matches, or several do.
+        """
         return RunHandle(listing.find_run(self._home, run), self._quiet)
 
     def records(self, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
-        """Those of all runs but trials, newest first. `warn` is told of any that cannot be read."""
+        """List the records of all runs but trials, newest first. `warn` is called for each damaged one."""
         return [record for record in listing.all_records(self._home, warn) if not record.parent]
 
     def search(
@@ -259,20 +269,20 @@ class Runs:
         )
 
     def columns(self) -> Sequence[str]:
-        """What runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
+        """List what runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
         from trainway.runs import search
 
         return search.columns_of(listing.briefs(self._home))
 
     @internal
     def column(self, name: str) -> str:
-        """The column that a name like `accuracy` stands for. Raises `BadInput` if there is none."""
+        """Find the column that a name like `accuracy` stands for, or raise `BadInput`."""
         from trainway.runs import search
 
         return search.column_called(name, self.columns())
 
     def compare(self, runs: Iterable[RunHandle | str]) -> RunComparison:
-        """What differs between these runs, in settings, code, packages and mistakes."""
+        """Compare runs by their settings, code, packages and mistakes."""
         from trainway.pipeline.compare_runs import RunComparison
 
         return RunComparison(
@@ -281,17 +291,17 @@ class Runs:
 
     @internal
     def exists(self, run_id: str) -> bool:
-        """Whether a run has exactly this id."""
+        """Tell whether a run has exactly this id."""
         return "/" not in run_id and os.path.isfile(Run(self._home, run_id).store.path)
 
     @staticmethod
     @internal
     def new_id() -> str:
-        """An id for a run that is yet to be started, so that starting it twice starts one."""
+        """Make an id for a run that is yet to be started, so that starting it twice starts one."""
         return new_run_id()
 
     def list(self) -> list[RunHandle]:
-        """All runs but trials, newest first."""
+        """List all runs but trials, newest first."""
         return [RunHandle(Run(self._home, record.run_id), self._quiet) for record in self.records()]
 
 

@@ -69,7 +69,20 @@ class Schedules:
         target: str | None = None,
         overrides: Overrides | None = None,
     ) -> None:
-        """Retrain `spec` by a `cron` line in the time `zone`, or `every` so long, like `6h`."""
+        """Create a schedule that retrains a spec whenever something has changed.
+
+        Args:
+            name: The schedule's.
+            spec: A preset's name or a spec file.
+            cron: When to run, like `0 3 * * *`.
+            every: Or else an interval, like `6h`.
+            zone: The time zone of the cron line.
+            target: A target profile's name or file. Default: the spec's.
+            overrides: Settings by dotted key.
+
+        Raises:
+            BadInput: If the name is taken, or the timing or the spec is wrong.
+        """
         spec, lines = os.fspath(spec), override_lines(overrides)
 
         try:
@@ -115,7 +128,11 @@ class Schedules:
             schedule_copies.keep(self._home, client)
 
     def run(self, name: str, run_id: str | None = None) -> str:
-        """Run it now, and return the run's id. Calls with one `run_id` start one run."""
+        """Start a schedule's run now, and return its id. Calls with one `run_id` start one run.
+
+        Raises:
+            BadInput: If the schedule is unknown, or one of its runs is still going.
+        """
         run_id = run_id or new_run_id()
         with deployments.client_for(self._home) as client:
             deployment = _called(client, name)
@@ -134,7 +151,7 @@ class Schedules:
         return run_id
 
     def list(self) -> list[ScheduleInfo]:
-        """Each schedule, with its `next` and its `last` run."""
+        """List the schedules, each with its `next` and its `last` run."""
         with deployments.client_for(self._home) as client:
             return [
                 _describe(client, name, one)
@@ -143,6 +160,7 @@ class Schedules:
 
 
 def _timing(cron: str | None, every: str | None, zone: str) -> Any:
+    """Build Prefect's schedule from a cron line or an interval."""
     from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 
     if zone != "UTC" and zone not in (zones := available_timezones()):
@@ -181,7 +199,7 @@ def _timing(cron: str | None, every: str | None, zone: str) -> Any:
 
 
 def _require_a_day(cron: str) -> None:
-    """Prefect takes a line like 0 0 30 2 *, and then schedules nothing."""
+    """Refuse a cron line like 0 0 30 2 *, which Prefect takes and then never schedules."""
     try:
         CronSim(cron, datetime.now())
     except CronSimError as error:
@@ -209,6 +227,7 @@ def _first(
     wanted: Mapping[str, object],
     order: str,
 ) -> Any:
+    """Return a deployment's first flow run that passes the filter, in that order."""
     from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort
 
@@ -251,7 +270,7 @@ def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentRespon
 
 
 def _cause_of(state: Any) -> str | None:
-    """By Prefect, which also knows of a flow that has crashed before it had a record."""
+    """Return why a flow run failed, by Prefect, which also knows of a crash before there was a record."""
     if not (state.is_failed() or state.is_crashed()):
         return None
     return re.sub(r"^Flow run encountered an exception: \w+: ", "", state.message or "") or None

@@ -1,4 +1,4 @@
-"""Specs, as the API makes and reads them."""
+"""`client.specs`: presets, examples and suggested specs."""
 
 # ruff: noqa: PLC0415 (each method imports what it needs)
 
@@ -40,7 +40,9 @@ class Specs:
         answers: Mapping[str, str] | None = None,
         base: PathLike | None = None,
     ) -> Suggestion:
-        """What `Client.init` would write for a folder or a file. Nothing is written.
+        """Suggest the spec that `Client.init` would write for a folder or a file.
+
+        Nothing is written.
 
         Args:
             source: Images, a table, texts, chats, an archive of those, or a training script.
@@ -53,11 +55,11 @@ class Specs:
         return suggestions.suggest(self._home, _absolute(source), answers or {}, folder)
 
     def presets(self) -> list[str]:
-        """The names of the specs that ship with Trainway."""
+        """List the names of the specs that ship with Trainway."""
         return load.presets()
 
     def examples(self) -> list[str]:
-        """The names that `copy_example` takes. `targets` is the example profiles."""
+        """List the names that `copy_example` takes. `targets` is the example profiles."""
         return sorted(_examples())
 
     def copy_example(self, name: str, output: PathLike | None = None) -> Path:
@@ -90,34 +92,34 @@ class Specs:
 
     @internal
     def from_run(self, run: str) -> str:
-        """A run's spec, for another run like it."""
+        """Store a run's spec for another run like it, and return its path."""
         return drafts.spec_from_run(find_run(self._home, run))
 
     @internal
     def from_file(self, path: PathLike) -> str:
-        """A file's absolute path. Under `trainway up`, it starts from the folder of that command."""
+        """Make a path absolute. Under `trainway up`, it starts from the folder of that command."""
         return str(_absolute(path))
 
     @internal
     def values(self, spec: str) -> dict[str, str]:
-        """Each setting as text, by its dotted key. One that is wrong has its default."""
+        """Return each setting as text, by its dotted key. One that is wrong has its default."""
         return drafts.values_of(spec)
 
     @internal
     def main_settings(self, recipe: str) -> Sequence[str]:
-        """The keys that a form for this recipe should show."""
+        """List the keys that a form for this recipe should show."""
         return recipe_named(recipe).main_settings
 
     @internal
     def overrides(
         self, usual: Mapping[str, str], chosen: Mapping[str, str], lines: str
     ) -> list[str]:
-        """`KEY=VALUE` for each `chosen` value that is not the `usual` one, and then the `lines`."""
+        """Return `KEY=VALUE` for each `chosen` value that is not the `usual` one, and then the `lines`."""
         return drafts.overrides_from(usual, chosen, lines)
 
     @internal
     def command(self, spec: str, overrides: Sequence[str], flow: str = "train") -> str:
-        """The command line that starts such a run."""
+        """Build the command line that starts such a run."""
         return drafts.command_for(spec, overrides, flow)
 
 

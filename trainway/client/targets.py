@@ -1,4 +1,4 @@
-"""Targets, as the API lists them."""
+"""`client.targets`: the target profiles, and the jobs that have run on them."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ class Targets:
         self._home = home
 
     def names(self) -> list[str]:
-        """What `--target` takes by name."""
+        """List the names that `--target` takes."""
         return target_names(self._home)
 
     def get(self, name: str) -> TargetInfo:
-        """One profile. A mistake in it is its `error`, and is not raised."""
+        """Describe one profile. A mistake in it is its `error`, and is not raised."""
         try:
             profile = load_profile(name, self._home)
         except BadInput as error:
@@ -55,7 +55,7 @@ class Targets:
         return TargetInfo(name, profile.kind, shown)
 
     def jobs(self, name: str, ended: int = 5) -> list[JobInfo]:
-        """Those of the runs there that have not ended, and then those of the last few that have."""
+        """List the jobs of a target's unfinished runs, and then those of its last `ended` runs."""
         runs = [one for one in briefs(self._home, trials=True) if one["profile"] == name]
         going = [one for one in runs if one["status"] in UNFINISHED]
         found = []

@@ -74,13 +74,14 @@ class RunCancelled(TrainwayError):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Find the choice that is closest to a misspelt word, in any letter case."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     return by_lower[close[0]] if close else None
 
 
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
-    """A sentence with the nearest of `choices`, and all of them if they are few."""
+    """Word advice that names the nearest of `choices`, and lists them all if there are at most `most`."""
     known = sorted(choices)
     match = nearest(word, known)
     guess = f"Did you mean {match}?" if match else ""

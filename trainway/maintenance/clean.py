@@ -65,6 +65,8 @@ def seconds_to_keep(keep: str) -> float:
 
 @dataclass
 class Cleaning:
+    """One pass of `trainway clean` over a home."""
+
     home: Home
     keep_seconds: float  # for which an ended run can still be resumed, and a new version stays
     dry_run: bool = False
@@ -74,6 +76,7 @@ class Cleaning:
     _counted: set[int] = field(default_factory=set)
 
     def run(self) -> CleaningReport:
+        """Free what nothing needs, and report it. A dry run only reports."""
         with self.home.lock(CLEANING_LOCK):
             models = self._digests_of_models()  # first, since nothing may go if MLflow is down
             for run in all_runs(self.home):
@@ -89,6 +92,7 @@ class Cleaning:
         return {"dry_run": self.dry_run, "bytes": total, "freed": self.freed, "notes": self.notes}
 
     def _data(self, of_models: set[str], needy: list[Record]) -> None:
+        """Free the dataset versions and caches that no model and none of the `needy` runs uses."""
         if busy := being_registered(self.home):
             self.notes.append(f"Datasets were left alone, since {busy} is being registered.")
         else:
@@ -104,6 +108,7 @@ class Cleaning:
             self._downloads()
 
     def _is_recent(self, record: Record) -> bool:
+        """Tell whether an ended run could still be resumed or extended, and so keeps what it needs."""
         ended = record.created + record.seconds["total"]
         can_go_on = not record.cleaned and (
             record.status != "succeeded" or record.jobs.get("train") or record.flow == "sweep"
@@ -119,7 +124,7 @@ class Cleaning:
         return {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
 
     def _checkpoints(self, run: Run) -> None:
-        """Under the run's lock, so that it cannot be resumed meanwhile."""
+        """Free a run's old checkpoints, under its lock so that it cannot be resumed meanwhile."""
         with suppress(Timeout, BadInput), run.lock.acquire(0.1):  # `run` notes a damaged record
             record = run.read()
             if _is_live(record) or record.cleaned:
@@ -156,6 +161,7 @@ class Cleaning:
             self._note("checkpoints", f"{len(tops)} of {run.id}", sum(old.values()))
 
     def _versions(self, of_models: set[str], needy: list[Record]) -> None:
+        """Remove the unused dataset versions that may go, and the files that no version holds."""
         store = Store(self.home)
         digests = of_models | {record.dataset.digest for record in needy if record.dataset}
         named = {
@@ -208,6 +214,7 @@ class Cleaning:
             yield from (*sources_of(spec), *spec.gate.datasets)
 
     def _caches(self, needy: list[Record]) -> None:
+        """Free the packed data that none of the `needy` runs reads, and old scratch files."""
         needed = {self.home / folder for record in needy for folder in record.inputs.values()}
         cache = self.home / "cache"
         prefixes = [*(kind.cache_prefix for kind in all_kinds()), *CACHES]
@@ -229,7 +236,10 @@ class Cleaning:
             self._note("cache", "packed data", size)
 
     def _models(self, needy: list[Record]) -> None:
-        """`predict` leaves no record, but it touches the copy that it reads."""
+        """Free the unused copies of registered models.
+
+        `predict` leaves no record, but it touches the copy that it reads.
+        """
         named = str([(record.inputs, record.spec.get("model")) for record in needy])
         unused = [
             path
@@ -240,7 +250,7 @@ class Cleaning:
             self._note("cache", "copies of registered models", size)
 
     def _downloads(self) -> None:
-        """A version has its own bytes, unless it was registered in place."""
+        """Free old downloads. A version has its own bytes, unless it was registered in place."""
         places = [path.read_bytes() for path in Store(self.home).root.glob("places/*.json")]
         old = [
             folder
@@ -262,7 +272,7 @@ class Cleaning:
                 yield path
 
     def _remove(self, path: Path) -> int:
-        """The bytes that it takes, counting a file with several names once."""
+        """Remove a file or a folder, and return its bytes. A file with several names counts once."""
         stats = [
             file.lstat()
             for file in (path.rglob("*") if path.is_dir() else [path])
@@ -276,7 +286,7 @@ class Cleaning:
 
 
 def being_registered(home: Home) -> str | None:
-    """The name of a dataset that some process is registering now."""
+    """Return the name of a dataset that some process is registering now."""
     for path in (home / "locks").glob("dataset-*"):
         if is_held(path):
             return path.name.removeprefix("dataset-")
@@ -286,7 +296,7 @@ def being_registered(home: Home) -> str | None:
 def _newest_intact(
     storage: Storage, folder: str, files: Collection[str]
 ) -> checkpoint_files.CheckpointId:
-    """The checkpoint that a resumed run would load.
+    """Find the checkpoint that a resumed run would load.
 
     Raises:
         DamagedFile: If there is none.
@@ -312,5 +322,5 @@ def _newest_intact(
 
 
 def _is_live(record: Record) -> bool:
-    """The job of an interrupted run may well be going on."""
+    """Tell whether a run is unfinished. The job of an interrupted run may well be going on."""
     return record.status in UNFINISHED

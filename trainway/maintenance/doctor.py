@@ -31,7 +31,7 @@ REINSTALL = "Run `make install` in Trainway's folder, or reinstall torch and tor
 
 
 def checks_for(home: Home, target: str | None) -> Checks:
-    """A target's own checks if it has any, and otherwise this machine's."""
+    """Return a target's own checks if it has any, and otherwise this machine's."""
     own = open_target(load_profile(target, home), home).doctor_checks() if target else None
     return own or {
         "torch": _torch,
@@ -46,6 +46,7 @@ def checks_for(home: Home, target: str | None) -> Checks:
 
 
 def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
+    """Run the checks in turn, and yield each one's name and finding. An error counts as a failure."""
     for name, check in checks.items():
         try:
             yield name, check()
@@ -54,7 +55,7 @@ def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
 
 
 def _output(*argv: str) -> tuple[bool, str]:
-    """Whether a command succeeded, and what it printed."""
+    """Run a command, and return whether it succeeded and what it printed."""
     with tempfile.TemporaryDirectory() as empty:
         try:
             done = subprocess.run(

@@ -42,6 +42,7 @@ PATTERNS = {
 def write_report(
     home: Home, target: str | None, findings: Mapping[str, Finding], file: Path
 ) -> Path:
+    """Write the findings, the profile, versions and the site's evidence as redacted Markdown."""
     profile = load_profile(target or "local", home)
     settings = profile.model_dump(mode="json", exclude_defaults=True)
     pins = [pin for pin in installed_packages() if pin.partition("==")[0] in PACKAGES]
@@ -67,7 +68,7 @@ def write_report(
 
 
 def redacted(text: str, settings: Mapping[str, Any], private_keys: Iterable[str]) -> str:
-    """Without secrets, addresses, and the names of the user, their machine and their project."""
+    """Remove secrets, addresses, and the names of the user, their machine and their project."""
     private = {str(Path.home()): "~", socket.gethostname(): "<this machine>"}
     with suppress(KeyError, OSError):
         private[getpass.getuser()] = "<user>"

@@ -39,7 +39,7 @@ class RunComparison:
         self._runs = list(runs)
 
     def settings(self) -> Differing:
-        """The dataset, and each setting in which the runs differ."""
+        """Return the dataset, and each setting in which the runs differ."""
         datasets = (run.read().dataset for run in self._runs)
         return _differing(
             [
@@ -50,22 +50,25 @@ class RunComparison:
         )
 
     def scores(self) -> Differing:
-        """Every metric that any run has."""
+        """Return every metric that any run has, with each run's value."""
         scores = [headline(run.read().metrics or {}) for run in self._runs]
         return {name: [own.get(name) for own in scores] for one in scores for name in one}
 
     def environment(self) -> Differing:
-        """The packages whose versions differ, with Trainway's own code and the ranks."""
+        """Return the packages whose versions differ, with Trainway's own code and the ranks."""
         return _differing([_environment_of(run) for run in self._runs])
 
     def code(self, first: int = 0, second: int = 1) -> dict[str, str]:
-        """By file, a unified diff of the user's code in two of the runs."""
+        """Return a unified diff of each file of the user's code that differs between two of the runs."""
         old, new = (_code_of(self._runs[number]) for number in (first, second))
         diffs = {name: _diff(old.get(name), new.get(name)) for name in sorted(old | new)}
         return {name: text for name, text in diffs.items() if text}
 
     def disagreements(self, first: int = 0, second: int = 1) -> Disagreements | None:
-        """For two of the runs. None unless both are classifiers with a result for each sample."""
+        """Find the samples that only one of two runs gets right.
+
+        It is None unless both are classifiers with a result for each sample.
+        """
         sides = []
         for run in (self._runs[first], self._runs[second]):
             results = run_results.results_of(run)

@@ -22,7 +22,7 @@ COMPARED = ("data", "spec", "code", "environment")
 
 
 def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) -> dict[str, str]:
-    """A digest for each part in `COMPARED`, and one of the `network` alone, for warm starts."""
+    """Compute a digest for each part in `COMPARED`, and one of the `network` alone, for warm starts."""
     record, model = run.read(), run.spec.model
     first_weights = []
     if model.weights and os.path.isfile(model.weights):
@@ -42,7 +42,7 @@ def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) 
 def changes_since(
     earlier: Record, run: Run, dataset: Dataset | None, environment: Environment
 ) -> list[str]:
-    """The parts in which the run differs from an earlier one. Trainway's own code does not count."""
+    """List the parts in which the run differs from an earlier one. Trainway's own code does not count."""
     own = fingerprint_of(run, dataset, environment) | {"code": _code_digest(run, earlier.library)}
     changed = [part for part in COMPARED if own[part] != earlier.fingerprint.get(part)]
     if "environment" in changed and _has_only_upgraded_trainway(run, earlier):
@@ -66,7 +66,10 @@ def _has_only_a_new_default(run: Run, earlier: Record) -> bool:
 
 
 def _has_only_upgraded_trainway(run: Run, earlier: Record) -> bool:
-    """A new release may bring new dependencies along. Every other package must be as it was."""
+    """Tell whether the environment differs only by an upgrade of Trainway.
+
+    A new release may bring new dependencies along. Every other package must be as it was.
+    """
     if run.read().library == earlier.library:
         return False
     before = _packages(Run(run.home, earlier.run_id))
@@ -78,7 +81,7 @@ def _packages(run: Run) -> set[tuple[str, str]]:
 
 
 def _code_digest(run: Run, library: str) -> str:
-    """Of the user's code, together with a snapshot of Trainway."""
+    """Digest the user's code together with a snapshot of Trainway."""
     if copy := run.read().inputs.get("code"):  # a resumed run's, whose original may have gone
         return digest_of([library, Path(copy).name])
     files = recipe_of(run.spec).code_files(run.spec, run.home)

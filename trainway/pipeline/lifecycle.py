@@ -40,7 +40,10 @@ def driven(run: Run) -> Iterator[None]:
 
 
 def _can_track_late(run: Run) -> bool:
-    """With no queue to spare and no server to doubt, MLflow is imported while the ranks start."""
+    """Tell whether MLflow may be imported while the ranks start.
+
+    That needs a target without a queue, and the home's own store, which cannot be down.
+    """
     record = run.read()
     is_fresh = record.flow == "train" and not (record.mlflow or record.jobs)
     is_own_store = mlflow_store.tracking_uri(run.home) == mlflow_store.home_store_uri(run.home)

@@ -105,11 +105,13 @@ class ModelCard:
     loading: str  # Python
 
     def to_dict(self) -> ModelCardJson:
+        """Return the card as `--json` prints it."""
         return cast(
             ModelCardJson, asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
         )
 
     def markdown(self) -> str:
+        """Render the card as a Markdown page."""
         parts = [f"# {markdown_text(self.model)}", markdown_text(self.verdict)]
         if self.warnings:
             parts += ["## Warnings", "\n".join(f"- {markdown_text(one)}" for one in self.warnings)]
@@ -129,7 +131,7 @@ class ModelCard:
 
 
 def store_card(registry: Registry, run: Run, reference: str) -> None:
-    """Keep the run's part with the version, for other homes; and a page for MLflow's visitors."""
+    """Upload a version's card to MLflow: its facts for other homes, and a page for visitors."""
     version = registry.find(reference)
     facts, run_id = _facts_of(registry, run.read()), version.run_id or ""
     page = _card(registry, version, facts).markdown()
@@ -143,7 +145,10 @@ def artifact_stem(version: ModelVersion) -> str:
 
 
 def card_of(registry: Registry, reference: str) -> ModelCard:
-    """The verdict is the present one. An earlier release's version gets its card from its run."""
+    """Build a version's card, with its present verdict.
+
+    The facts come from its run if that is in this home, and otherwise from MLflow.
+    """
     version = registry.find(reference)
     run = Run(registry.home, version.tags.get(RUN_ID_TAG, "none"))
     record = run.read() if run.exists() else None
@@ -222,6 +227,7 @@ def _recipe_of(version: ModelVersion) -> RecipeDriver | None:
 
 
 def _loading(registry: Registry, version: ModelVersion) -> str:
+    """Write the Python that loads a version, with Trainway and without it."""
     reference = f"{version.name}/{version.version}"
     is_script = bool((recipe := _recipe_of(version)) and recipe.runs_users_program)
     if is_script and not _has_predictor(registry, version):
@@ -244,7 +250,7 @@ def _loading(registry: Registry, version: ModelVersion) -> str:
 
 
 def _has_predictor(registry: Registry, version: ModelVersion) -> bool:
-    """As `flavours.predictor_in` tells, but without downloading the model."""
+    """Tell whether a script's model can predict, as `flavours.predictor_in` does but without a download."""
     run_id = version.run_id or ""
     data = (version.source or "").removeprefix(f"runs:/{run_id}/") + "/data"
     with explain_errors(registry.uri):

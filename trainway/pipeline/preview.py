@@ -54,14 +54,16 @@ class Preview:
     commands: list[str]  # that submit the files which were written to a folder
 
     def to_dict(self) -> PreviewJson:
-        """What `trainway train --dry-run --json` prints."""
+        """Return what `trainway train --dry-run --json` prints."""
         return cast(PreviewJson, asdict(self))
 
 
 def preview(
     home: Home, spec: str, target: str | None, overrides: Sequence[str], into: Path | None = None
 ) -> Preview:
-    """`RUN` stands for the run's id, and the inputs, which need the dataset, are left out.
+    """Check a spec, and build the job that `train` would submit.
+
+    `RUN` stands for the run's id, and the inputs, which need the dataset, are left out.
 
     To write a whole job `into` a folder, its data is registered and packed here first.
     """

@@ -34,7 +34,11 @@ NUMERIC = ("torch", "numpy", "scipy", "scikit-learn", "tokenizers")
 def open_reproduction(
     home: Home, original_id: str, run_id: str | None = None, current_packages: bool = False
 ) -> Run:
-    """Like `open_run`, for the flow `reproduce`. See `Client.reproduce`."""
+    """Store a new run that repeats another, or return the run `run_id` if it exists.
+
+    Raises:
+        BadInput: If the original has not trained to its end, or its data or code has gone.
+    """
     run = starting.run_called(home, run_id)
     if run.exists():
         return run
@@ -67,7 +71,7 @@ def open_reproduction(
 
 
 def _trained_run(run: Run) -> Run:
-    """The run itself, or a sweep's best trial."""
+    """Return the run that trained the model, which for a sweep is its best trial."""
     record = run.read()
     if record.sweep and record.sweep.best:
         return Run(run.home, record.sweep.best.run_id)
@@ -90,13 +94,16 @@ def _trained_run(run: Run) -> Run:
 
 
 def _has_inputs(original: Run) -> bool:
-    """Whether the packed data and the first weights are still there. A target keeps its own copies."""
+    """Tell whether the packed data and the initial weights are still there.
+
+    A target keeps its own copies.
+    """
     paths = (original.home / name for name in original.read().inputs.values())
     return not original.target.is_this_machine or all(map(is_cached, paths))
 
 
 def _stored_spec(original: Run) -> Tree:
-    """Its spec, pointed at the home's copies of its data and code."""
+    """Return the original's spec, pointed at the home's copies of its data and code."""
     record = original.read()
     spec: Tree = copy.deepcopy(record.spec) | {
         "sweep": None,
@@ -130,7 +137,7 @@ def _stored_spec(original: Run) -> Tree:
 
 
 def _first_weights(original: Run) -> Tree:
-    """If the file or folder that it started from has gone, the settings for the home's copy."""
+    """Return the settings for the home's copy of the initial weights, if their source has gone."""
     model, start = original.spec.model, original.read().inputs.get("start")
     given = model.weights or (model.name if os.path.isabs(model.name) else None)
     if not given or os.path.exists(given):
@@ -142,7 +149,7 @@ def _first_weights(original: Run) -> Tree:
 
 
 def _adapted(original: Run) -> Tree:
-    """What its job chose by itself, such as the precision."""
+    """Read the settings that the original's job chose by itself, such as the precision."""
     storage, output = original.target.storage, f"{original.job_folder('train')}/output"
     with original.target.in_use():
         has_adapted = ADAPTED in storage.sizes(output, r"adapted\.json$")
@@ -150,7 +157,7 @@ def _adapted(original: Run) -> Tree:
 
 
 def _choose_environment(original: Run, run: Run, record: Record, current_packages: bool) -> None:
-    """Take over the original's, or else ask for one with the versions that it had."""
+    """Take over the original's environment, or else ask for one with the versions that it had."""
     built, asked = original.read().environment, original.spec.environment
     assert built
     is_elsewhere = not original.target.is_this_machine or original.target.profile.python
@@ -166,7 +173,7 @@ def _choose_environment(original: Run, run: Run, record: Record, current_package
 
 
 def _pins_to_restore(original: Run) -> list[str]:
-    """Of its packages that this interpreter lacks or has in another version, those that count."""
+    """Pin the original's packages that affect the result, and that are missing or differ here."""
     had, present = original.packages(), set(installed_packages())
     counted = set(had) if original.spec.environment.is_own else {*NUMERIC, *_imports_of(original)}
     pins = (f"{name}=={had[name]}" for name in sorted(counted & set(had) - {"trainway", "pip"}))

@@ -55,8 +55,14 @@ LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 
 
 def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
-    """With new settings, a job that still runs saves and stops, and the stages that follow from
-    them are run again."""
+    """Check that a run can go on with these overrides, and reopen its record.
+
+    With new settings, a job that still runs saves and stops, and the stages that follow from them
+    are run again.
+
+    Raises:
+        BadInput: If it cannot go on, or a setting cannot change.
+    """
     refuse_trial(run)
     with driver.sole_driver(run):
         record = run.read()
@@ -135,6 +141,7 @@ def _tell_of_edited_code(run: Run) -> None:
 
 
 def refuse_trial(run: Run) -> None:
+    """Raise `BadInput` for a trial, which only its sweep or study can resume."""
     if parent := run.read().parent:
         raise BadInput(
             f"{run.id} is a trial.", f"Run `trainway resume {parent}`.", code="resume.trial"
@@ -164,7 +171,10 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
 
 
 def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
-    """If settings have changed, the stages from `first` on are run again."""
+    """Store the new spec, and mark the run as pending.
+
+    If settings have changed, the stages from `first` on are run again.
+    """
     changed = _changed(before, after)
     run.cancellation.withdraw()
     run.store.reopen(settings_in_use(after, trains=not run.read().uses), first if changed else None)
@@ -179,6 +189,7 @@ def _changed(before: Spec, after: Spec) -> list[str]:
 
 
 def _issues(run: Run, before: Spec, after: Spec) -> Iterator[ValidationIssue]:
+    """Yield each change of settings that the run's checkpoint or code cannot follow."""
     old, new, step = before.flat(), after.flat(), run.read().step
     changed = _changed(before, after)
     for key in changed:

@@ -48,7 +48,7 @@ def _index(run: Run) -> Index | None:
 
 
 def samples_of(run: Run, rows: Sequence[Row]) -> list[SamplePreview]:
-    """The sample of each row. One that cannot be told, or read, has only its id."""
+    """Load the sample of each row. One that cannot be identified, or read, has only its id."""
     ids, index, record = [str(row["id"]) for row in rows], _index(run), run.read()
     if not (index and record.dataset and rows):
         return [SamplePreview(id) for id in ids]
@@ -60,7 +60,7 @@ def samples_of(run: Run, rows: Sequence[Row]) -> list[SamplePreview]:
 
 
 def identities(run: Run, rows: Sequence[Row]) -> list[str]:
-    """What tells each row's sample in any version of its dataset, where its id may be another's."""
+    """Identify each row's sample by its content, since ids differ between a dataset's versions."""
     index, ids = _index(run), [str(row["id"]) for row in rows]
     if not (index and all(id in index.samples for id in ids)):
         dataset = run.read().dataset

@@ -1,4 +1,4 @@
-"""The trials of a scaling study."""
+"""The sizes that a scaling study tries, and the spec of the trial at each."""
 
 from __future__ import annotations
 
@@ -17,17 +17,20 @@ def unit_of(spec: Spec) -> str:
 
 
 def params_of(spec: Spec) -> list[Tree]:
+    """List the settings of each size's trial."""
     assert spec.scale
     nodes = [{"compute.nodes": count} for count in spec.scale.nodes]
     return nodes or [{"compute.processes_per_node": count} for count in spec.scale.ranks]
 
 
 def trial_spec(spec: Spec, params: Tree, check: Check | None = None) -> Spec:
+    """Build the spec of the short trial at one size."""
     settings = {"compute.nodes": 1, **recipe_of(spec).objective.scaling_settings(spec), **params}
     return sweep_space.trial_spec(spec, settings, check)
 
 
 def issues(spec: Spec, check: Check) -> Iterator[ValidationIssue]:
+    """Yield the mistakes in the spec's `scale`, and in the trial at each size."""
     scale = spec.scale
     if not scale or bool(scale.ranks) == bool(scale.nodes) or len(params_of(spec)) < 2:
         problem = "give two sizes or more, either as --ranks 1,2,4 or as --nodes 1,2,4."

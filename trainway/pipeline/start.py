@@ -1,4 +1,4 @@
-"""Making a run of a spec."""
+"""Checking a spec, and storing a new run of it."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,9 @@ def open_run(
     run_id: str | None = None,
     flow: str = "train",
 ) -> Run:
-    """The run called `run_id` if there is one. Otherwise, check the spec and store a new run.
+    """Return the run called `run_id` if there is one.
+
+    Otherwise, check the spec and store a new run.
 
     Raises:
         BadInput: If the spec, its data or its target would make the run fail.
@@ -48,7 +50,7 @@ def open_run(
 
 @contextmanager
 def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator[None]:
-    """Nobody watches a scheduled run, so one that is refused is listed as failed, with its cause."""
+    """Store a failed run with the cause if the block refuses the spec, since nobody watches a schedule."""
     try:
         yield
     except TrainwayError as error:
@@ -63,6 +65,7 @@ def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator
 
 
 def run_called(home: Home, run_id: str | None) -> Run:
+    """Return the `Run` with this id, or with a new one. It need not exist yet."""
     try:
         return Run(home, check_name(run_id or new_run_id()))
     except ValueError as error:
@@ -77,7 +80,7 @@ def draft(
     run_id: str,
     flow: str = "train",
 ) -> Record:
-    """The record of a run whose spec has been checked, and that has not been stored."""
+    """Check a spec, and build its run's record without storing it."""
     # A sweep and a scaling study each read only their own section.
     unread = {"sweep": ["scale=null"], "scale": ["sweep=null"]}.get(flow, [])
     checked = load_spec(spec, [*overrides, *unread], target, partial(flow_issues, flow, home))
@@ -85,6 +88,7 @@ def draft(
 
 
 def record_for(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) -> Record:
+    """Build a new run's record, and take the snapshot of Trainway that its jobs will run."""
     profile = load_profile(spec.compute.target, home)
     return Record(
         run_id=run_id,

@@ -42,13 +42,14 @@ def overrides_for(params: Tree) -> list[str]:
 
 
 def trial_spec(spec: Spec, params: Tree, check: Check | None = None) -> Spec:
+    """Build the spec of the trial with these values."""
     stored = spec.model_dump(mode="json", exclude={"sweep", "scale"})
     overrides = [*recipe_of(spec).objective.trial_overrides(spec), *overrides_for(params)]
     return revise(stored, overrides, "The trial", check)
 
 
 def is_whole(key: str, values: Range) -> bool:
-    """By the setting's type. Where that is open, by how the range was written."""
+    """Tell whether a range holds integers: by the setting's type, or else by how it was written."""
 
     def takes_fractions(kind: Any) -> bool:
         return kind is float or any(map(takes_fractions, typing.get_args(kind)))
@@ -59,7 +60,10 @@ def is_whole(key: str, values: Range) -> bool:
 
 
 def grid_of(key: str, values: Range | list[Any]) -> list[Any] | None:
-    """None for a range of fractions without a step. A long one is cut just past the limit."""
+    """List a setting's values, or return None for a range of fractions without a step.
+
+    A long range is cut just past the limit.
+    """
     if not isinstance(values, Range):
         return list({json.dumps(value): value for value in values}.values())
     if not (step := values.step or is_whole(key, values)):
@@ -73,7 +77,7 @@ def _tidy(number: float) -> float:
 
 
 def size_of(sweep: Sweep) -> float:
-    """How many different points there are."""
+    """Count the different points of the search space, which may be infinite."""
     grids = (grid_of(key, values) for key, values in sweep.space.items())
     return math.prod(len(grid) if grid else math.inf for grid in grids)
 
@@ -84,11 +88,15 @@ def trial_count(sweep: Sweep) -> int:
 
 
 def corners(values: Range | list[Any]) -> list[Any]:
+    """Return both ends of a range, or all values of a list."""
     return [values.min, values.max] if isinstance(values, Range) else values
 
 
 def issues(spec: Spec, home: Home, check: Check | None) -> Iterator[ValidationIssue]:
-    """Each listed value and both ends of each range are tried in the spec."""
+    """Yield the mistakes in the spec's `sweep`.
+
+    Each listed value and both ends of each range are tried in the spec.
+    """
     recipe = recipe_of(spec)
     if not (spec.sweep and spec.sweep.space):
         example = f"{{{recipe.example_setting}: {{min: 1e-4, max: 0.1, log: true}}}}"

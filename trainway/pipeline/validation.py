@@ -32,12 +32,12 @@ from trainway.targets.worker_plans import plan_for
 def load_spec(
     name: str, overrides: Sequence[str] = (), target: str | None = None, check: Check | None = None
 ) -> Spec:
-    """Read a spec with its recipe's defaults. See `read_spec`."""
+    """Read a spec file or a preset with its recipe's defaults, the overrides and any further `check`."""
     return read_spec(name, overrides, target, recipe_defaults, check)
 
 
 def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
-    """All that keeps this flow from running the spec."""
+    """Yield all that keeps this flow from running the spec."""
     if flow == "scale":
         yield from scale_sizes.issues(spec, partial(machine_issues, home))
         return
@@ -52,6 +52,7 @@ def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield the spec's mistakes that show only beside this home, its files and the target."""
     yield from path_issues(spec)
     yield from source_issues(home, spec)
     yield from target_issues(home, spec)
@@ -83,6 +84,7 @@ def _needed_secret_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def path_issues(spec: Spec, under: str = "") -> Iterator[ValidationIssue]:
+    """Yield each path among the settings `under` a prefix that is missing, or of the wrong kind."""
     settings = spec.flat()
     for key in PATH_KEYS:
         # The inputs for drift may be a log that a server has yet to write.
@@ -100,6 +102,7 @@ def path_issues(spec: Spec, under: str = "") -> Iterator[ValidationIssue]:
 
 
 def source_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield the problems with `data.source` and `data.dask`."""
     for source in sources_of(spec):
         if problem := _source_problem(home, source):
             yield ValidationIssue("data.source", source, problem)
@@ -130,6 +133,7 @@ def _source_problem(home: Home, source: str) -> str | None:
 
 
 def target_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield what the spec asks for and its target cannot give, without contacting the target."""
     try:
         profile = load_profile(spec.compute.target, home)
     except BadInput as error:

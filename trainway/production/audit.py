@@ -41,7 +41,10 @@ class SuspectJson(TypedDict):
 
 @dataclass(frozen=True)
 class Suspect:
-    """`score` runs from 0.5 to 1, the more the `suggested` label is favoured over the given one."""
+    """A sample that may be mislabelled.
+
+    Its `score` runs from 0.5 to 1, the more the `suggested` label is favoured over the given one.
+    """
 
     input: str
     label: str | list[str]
@@ -61,6 +64,8 @@ class AuditJson(TypedDict):
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of a label audit: the suspect samples, and how they were found."""
+
     suspects: list[Suspect]  # most suspect first
     samples: int
     method: str
@@ -68,12 +73,15 @@ class Audit:
     dataset: str = ""  # the version that was audited
 
     def to_dict(self) -> AuditJson:
-        """Return it as JSON values."""
+        """Return the audit as `--json` prints it."""
         return cast(AuditJson, asdict(self) | {"folder": str(self.folder)})
 
 
 def audit(home: Home, model: str, source: str | None, progress: Progress = silent) -> Audit:
-    """See `Client.audit`."""
+    """Rank a dataset's samples by how likely a wrong label is, and write the lists into the home.
+
+    The probabilities come from models that did not train on the sample.
+    """
     registered, store = RegisteredVersion.find(home, model), Store(home)
     kind = registered.recipe.data_kind
     if (
@@ -144,7 +152,7 @@ def _version(
 
 
 def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) -> bool:
-    """Whether the model is known to have trained on none of these samples."""
+    """Tell whether the model is known to have trained on none of these samples."""
     try:
         trained = store.manifest(registered.tag(DATASET_DIGEST_TAG))
     except BadInput:  # It was trained in another home.

@@ -35,7 +35,10 @@ CMD ["python", "-m", "app.cli.main", "serve", "/srv", "--host", "0.0.0.0", "--po
 
 
 def write(servable: Servable, folder: Path) -> None:
-    """Trainway is on no package index, so its source goes along."""
+    """Write the model, its requirements and a Dockerfile into a folder.
+
+    Trainway is on no package index, so its source goes along.
+    """
     servable.save(folder)
     for source in SOURCES:
         ignore = shutil.ignore_patterns("__pycache__")

@@ -45,6 +45,8 @@ class DriftJson(TypedDict):
 
 @dataclass(frozen=True)
 class Drift:
+    """How far new inputs have shifted from a model's reference."""
+
     model: str
     details: list[Shift]  # the drifted ones first, and then by their shift
     inputs: int  # that were compared
@@ -54,10 +56,11 @@ class Drift:
 
     @property
     def drifted(self) -> bool:
+        """Whether any measure has drifted."""
         return any(shift.drifted for shift in self.details)
 
     def to_dict(self) -> DriftJson:
-        """What `--json` prints."""
+        """Return the comparison as `--json` prints it."""
         return {
             "drifted": self.drifted,
             "details": [shift.to_dict() for shift in self.details],
@@ -80,7 +83,7 @@ def drift(
     overrides: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Drift:
-    """See `Client.drift`."""
+    """Test inputs for drift from the model's stored reference or the given one, and draw the shifts."""
     if not 0 <= min_shift <= 1:
         raise BadInput(
             f"The least shift is {min_shift}.",
@@ -136,7 +139,10 @@ class Observer:
         self.warnings: list[str] = []
 
     def reference(self) -> DriftReference:
-        """The stored one. An earlier release's model gets one from its dataset, which is then stored."""
+        """Return the model's drift reference.
+
+        If none is stored, make one from its dataset and store that.
+        """
         registered = self.registered
         if stored := registered.stored_drift_reference():
             return stored
@@ -154,6 +160,7 @@ class Observer:
         return made
 
     def of(self, inputs: Sequence[str]) -> list[Observation]:
+        """Observe a random sample of the inputs, leaving out those that cannot be read."""
         assert self.data
         (self.home / "scratch").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="drift-", dir=self.home / "scratch") as name:
@@ -184,7 +191,7 @@ class Observer:
 
 
 def _sampled(items: Iterable[Item], count: int) -> list[Item]:
-    """Reservoir sampling, so that the inputs need not fit in memory."""
+    """Choose `count` items by reservoir sampling, so that the inputs need not fit in memory."""
     chosen: list[Item] = []
     draws = random.Random(0)
     for number, item in enumerate(items):

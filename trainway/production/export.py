@@ -78,6 +78,7 @@ class Export:
     passed: bool = True
 
     def to_dict(self) -> ExportJson:
+        """Return the export as `--json` prints it."""
         return cast(ExportJson, asdict(self))
 
 
@@ -89,7 +90,7 @@ def export(
     tolerance: float = TOLERANCE,
     progress: Progress = silent,
 ) -> Export:
-    """See `Client.export`."""
+    """Write a registered model in a format, and store it with the version if it is within `tolerance`."""
     if not (math.isfinite(tolerance) and 0 <= tolerance <= 1):
         raise BadInput(
             f"The tolerance is {tolerance}.",
@@ -132,6 +133,7 @@ def _exported(
     tolerance: float,
     progress: Progress,
 ) -> Export:
+    """Run an exporter in a subprocess, and score its result beside the original."""
     home, config = registered.registry.home, registered.config()
     if not registered.recipe.is_exportable(config):
         raise BadInput(
@@ -182,7 +184,10 @@ def _exported(
 
 
 def _interpreter_with_onnx(own: str) -> str:
-    """The model's own environment was built for training, and seldom has the exporter's packages."""
+    """Choose the model's interpreter if it has the ONNX packages, and else this one.
+
+    The model's own environment was built for training, and seldom has the exporter's packages.
+    """
     if own == sys.executable:
         return own
     probe = subprocess.run([own, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)

@@ -68,12 +68,15 @@ KEPT_OF_DATA = (
 
 @dataclass(frozen=True)
 class RegisteredVersion:
+    """A model version that Trainway has registered, with its files downloaded into the home."""
+
     registry: Registry
     version: ModelVersion
     folder: Path  # the MLflow model
 
     @classmethod
     def find(cls, home: Home, reference: str) -> RegisteredVersion:
+        """Find and download `NAME@champion` or `NAME/3`."""
         registry = Registry(home)
         version = registry.find(reference)
         if RECIPE_TAG not in version.tags:
@@ -90,7 +93,10 @@ class RegisteredVersion:
 
     @property
     def package(self) -> Path:
-        """A script may have left an MLflow model of its own, which is then not wrapped."""
+        """The folder of the packaged model.
+
+        A script may have left an MLflow model of its own, which is then not wrapped.
+        """
         return package_in(self.folder) if package_in(self.folder).is_dir() else self.folder
 
     @property
@@ -102,27 +108,32 @@ class RegisteredVersion:
 
     @property
     def predictor(self) -> Path:
+        """The folder whose `inference.py` predicts."""
         return self.recipe.predictor_in(self.folder)
 
     def predictor_for(self, export: str | None) -> Path:
-        """The package of the export in that format, or else the model's own."""
+        """Return the package of the export in that format, or else the model's own."""
         return exporters.download(self.registry, self.version, export) if export else self.predictor
 
     @property
     def interpreter(self) -> str:
-        """The one that it was trained with, if that is here: its code may need those packages."""
+        """The Python that trained the model, whose packages its code may need, or else this one."""
         run = Run(self.registry.home, self.tag(RUN_ID_TAG))
         environment = run.read().environment if run.exists() else None
         is_here = environment and os.path.exists(environment.python)
         return environment.python if environment and is_here else sys.executable
 
     def interpreter_for(self, export: str | None) -> str:
-        """An export needs nothing of the environment that trained it."""
+        """Choose the Python that runs the model or an export.
+
+        An export needs nothing of the environment that trained it.
+        """
         if export in exporters.BUILT_IN:
             require("onnxruntime", "onnx", "An ONNX model")
         return sys.executable if export else self.interpreter
 
     def stored_drift_reference(self) -> DriftReference | None:
+        """Download the version's drift reference, if it has an intact one."""
         name = drift_reference.artifact_name(self.tag(WEIGHTS_SHA256_TAG))
         client, run_id = self.registry.client, self.version.run_id or ""
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
@@ -138,6 +149,7 @@ class RegisteredVersion:
         return read_config(self.predictor)
 
     def trained_with(self) -> Tree:
+        """Return the spec that the model was trained with, in today's keys."""
         kept = self.folder.with_name(f"{self.folder.name}-spec")
         if not (is_cached(kept) and (kept / "spec.yaml").exists()):
             discard(kept)
@@ -155,7 +167,7 @@ class RegisteredVersion:
     def spec_for(
         self, target: str | None, overrides: Sequence[str], check: Check | None = None
     ) -> Spec:
-        """What still counts of the spec that it was trained with, and then the overrides."""
+        """Build a spec for using the model: what still counts of its training spec, and then the overrides."""
         trained = self.trained_with()
         tree = {key: trained[key] for key in KEPT if key in trained}
         if trained.get("data"):
@@ -185,7 +197,7 @@ def open_evaluation(
     overrides: Sequence[str] = (),
     run_id: str | None = None,
 ) -> Run:
-    """Like `open_run`, for the flow `evaluate`."""
+    """Store a new run that scores a model on `source`, or return the run `run_id` if it exists."""
     run = start.run_called(home, run_id)
     if run.exists():
         return run
@@ -214,7 +226,7 @@ def open_evaluation(
 def open_prediction(
     home: Home, asked: PredictRequest, target: str | None = None, run_id: str | None = None
 ) -> Run:
-    """Like `open_run`, for the flow `predict`."""
+    """Check a request and store a new run that predicts, or return the run `run_id` if it exists."""
     run, base = start.run_called(home, run_id), starting_folder()
     if run.exists():
         return run

@@ -22,7 +22,7 @@ def _skip(run: Run, reason: str) -> bool:
 
 
 def is_alone(run: Run) -> bool:
-    """Skip the run if an earlier retraining of its model has not finished.
+    """Tell whether no earlier retraining of the run's model is unfinished, and skip the run if one is.
 
     Prefect keeps a schedule's runs apart, but knows nothing of the job of a flow that has died, or
     of other ways to start one.
@@ -43,7 +43,12 @@ def is_alone(run: Run) -> bool:
 
 
 def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> bool:
-    """Skip the run if its fingerprint is that of its model's last successful run, and nothing drifted."""
+    """Tell whether there is a reason to train, and skip the run if there is none.
+
+    There is one if the fingerprint differs from that of the model's last successful run, or if the
+    inputs have drifted. With `retrain.from_champion`, the spec is then pointed at the champion's
+    weights.
+    """
     record = run.read()
     is_decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
     if record.skipped or is_decided:

@@ -26,6 +26,8 @@ SOURCE_ROOT = Path(__file__).parents[2]
 
 @dataclass(frozen=True)
 class Servable:
+    """One version of a model, with all that a server needs to load it and to read its inputs."""
+
     name: str
     version: int
     export: str | None  # its format, unless it is the model as it was trained
@@ -37,6 +39,7 @@ class Servable:
 
     @classmethod
     def of(cls, registered: RegisteredVersion, export: str | None = None) -> Servable:
+        """Build it from a registered version, or from that version's export."""
         home, config = registered.registry.home, registered.config()
         data, reader = registered.spec_for(None, []).data, parts.reader_for(config)
         assert data
@@ -59,7 +62,7 @@ class Servable:
 
     @classmethod
     def in_folder(cls, folder: Path) -> Servable:
-        """What `save` has written there."""
+        """Read what `save` has written into a folder."""
         if not (folder / FILE).is_file():
             advice = "Name a model, or the folder of a Dockerfile from `trainway export`."
             raise BadInput(f"{folder} has no {FILE}.", advice, code="serve.not_a_served_folder")
@@ -69,6 +72,7 @@ class Servable:
         return cls(name, version, export, folder.resolve() / "model", data, about["example"])
 
     def save(self, folder: Path) -> None:
+        """Copy the model and its description into a folder, which can be served without a registry."""
         shutil.copytree(
             self.package, folder / "model", ignore=shutil.ignore_patterns("__pycache__")
         )
@@ -86,7 +90,7 @@ class Servable:
         return read_config(self.package)
 
     def reader(self, home: Home) -> InputReader:
-        """It reads only what it is sent, and so needs no folders."""
+        """Make a reader of requests. It reads only what it is sent, and so needs no folders."""
         return parts.reader_for(self.config)(
             home, self.config, self.data, home.root, home.root, lambda *_: None
         )

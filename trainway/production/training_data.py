@@ -17,7 +17,7 @@ from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 
 def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
-    """Its version in this home, under whatever name.
+    """Find the model's training dataset in this home, under whatever name.
 
     Raises:
         BadInput: With the `advice`, if the home lacks the version or its files.

@@ -39,7 +39,7 @@ class Annotations:
         return {str(key): None if value is None else str(value) for key, value in self.tags.items()}
 
     def apply_to(self, run: Run) -> str | None:
-        """Store them. If MLflow could not be told too, return why."""
+        """Store the changes in the record and in MLflow. If MLflow fails, return a warning."""
         name = self.name and " ".join(self.name.split())
         run.store.annotate(name, self.tag_texts(), self.note)
         if not run.read().mlflow:  # It gets them when it begins.

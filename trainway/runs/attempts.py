@@ -52,7 +52,7 @@ class TrainingTally:
                 self.resumed_from[attempt], self.total = event["step"], event.get("total")
 
     def result(self, files: JobFiles, state: JobState) -> Training:
-        """The training so far, given the state of its job."""
+        """Return the training so far, given the state of its job."""
         seconds = dict(self.seconds)
         if self.counts_whole_attempts:
             for number, ended in files.exits.items():
@@ -106,7 +106,7 @@ def catch_up(run: Run) -> None:
 
 
 def with_job_progress(run: Run, record: Record) -> Record:
-    """An interrupted run's record, with what its job has done since. Nothing is stored."""
+    """Return an interrupted run's record, with what its job has done since. Nothing is stored."""
     if entry := _unfinished_training(record):
         status = status_of(run, entry)
         files, tally = JobFiles(run.target.storage, entry.folder), TrainingTally(record)
@@ -121,7 +121,7 @@ def with_job_progress(run: Run, record: Record) -> Record:
 
 
 def is_going_on(run: Run) -> bool:
-    """Whether it is being driven, or a job of it is still at work without a driver."""
+    """Tell whether a run is being driven, or a job of it is still at work without a driver."""
     record = run.current()
     if record.status != "interrupted":
         return record.status in ACTIVE

@@ -15,7 +15,7 @@ MAX_IN_MEMORY = 20_000
 
 
 class Backlog:
-    """First in, first out, for one thread that adds and one that takes. The overflow is in a file."""
+    """A first-in, first-out queue that overflows into a file, for one thread that adds and one that takes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
@@ -37,7 +37,7 @@ class Backlog:
                 self._overflow.write(json.dumps(points).encode() + b"\n")
 
     def first(self, count: int) -> list[Point]:
-        """Up to that many of the oldest points. They stay until they are dropped."""
+        """Return up to that many of the oldest points. They stay until they are dropped."""
         with self._lock:
             while self._overflow and len(self._points) < count:
                 self._overflow.seek(self._offset)
@@ -50,6 +50,7 @@ class Backlog:
             return list(islice(self._points, count))
 
     def drop(self, count: int) -> None:
+        """Remove that many of the oldest points."""
         with self._lock:
             for _ in range(count):
                 self._points.popleft()

@@ -11,7 +11,7 @@ CANCEL_SECONDS = 60  # how long a cancelled job is waited for
 
 
 class DriverLock:
-    """Held by the one process that may move the run on. The system frees it if that one dies."""
+    """The lock of the one process that may drive a run. The system frees it if that one dies."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "driver.lock"
@@ -52,12 +52,13 @@ class Cancellation:
 
 
 def identity_of(pid: int | None = None) -> tuple[int, float]:
-    """A process's id with its start time, since ids are reused. By default, this process's."""
+    """Return a process's id with its start time, since ids are reused. By default, this process's."""
     process = psutil.Process(pid)
     return process.pid, process.create_time()
 
 
 def is_alive(process: tuple[int, float] | None) -> bool:
+    """Tell whether the process that `identity_of` has identified is still running."""
     if process is None:
         return False
     try:

@@ -12,7 +12,7 @@ from trainway.runs.results import Cost
 def spent(
     record: Record, name: str, files: JobFiles, is_running: bool
 ) -> tuple[dict[str, float], Cost]:
-    """The node-hours by attempt and their cost, brought up to date with the job `name`."""
+    """Return the node-hours by attempt and their cost, brought up to date with the job `name`."""
     price, node_hours = record.profile["price"], dict(record.node_hours)
     for number, start in files.starts.items():
         if number in files.exits:
@@ -33,7 +33,7 @@ def spent(
 
 
 def seconds_left(record: Record, nodes: int) -> float | None:
-    """Until the run reaches its cap."""
+    """Return how long `nodes` may run until `compute.max_cost` is spent, or None without a cap."""
     if not (cap := record.spec["compute"].get("max_cost")):
         return None
     return (cap / record.profile["price"] - sum(record.node_hours.values())) * 3600 / nodes

@@ -40,18 +40,18 @@ class Curve:
         return self.steps[np.isnan(self.values)]
 
     def between(self, first: float, last: float) -> Curve:
-        """The part from one step to another, with both."""
+        """Return the part from one step to another, with both."""
         return self._at((self.steps >= first) & (self.steps <= last))
 
     def smoothed(self, weight: float) -> Curve:
-        """An exponential moving average, in which `weight`, from 0 to below 1, goes to the past."""
+        """Return an exponential moving average, in which `weight`, from 0 to below 1, goes to the past."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         averages = pandas.Series(self.values).ewm(alpha=1 - weight, ignore_na=True).mean()
         return replace(self, values=averages.to_numpy())
 
     def thinned(self, points: int = MAX_POINTS) -> Curve:
-        """The ends, and the lowest and the highest value of each stretch, so that no spike is lost."""
+        """Keep the ends, and the lowest and highest value of each stretch, so that no spike is lost."""
         finite = self._at(~np.isnan(self.values))
         if len(finite) <= points:
             return finite
@@ -67,7 +67,10 @@ class Curve:
 
 
 def curves_of(run: Run) -> dict[str, Curve]:
-    """By metric. The spread of a metric among the ranks, its `/min` and `/max`, is left out."""
+    """Read a run's curves from MLflow, by metric.
+
+    A metric's `/min` and `/max` over the ranks are left out.
+    """
     record = run.read()
     if not record.mlflow:
         return {}
@@ -85,7 +88,10 @@ def curves_of(run: Run) -> dict[str, Curve]:
 
 
 def _steps_per_epoch(logged: np.ndarray) -> float | None:
-    """Scripts count their epochs from 0 or from 1, so it goes by where the count changes."""
+    """Infer an epoch's steps from the logged epoch numbers.
+
+    Scripts count their epochs from 0 or from 1, so it goes by where the count changes.
+    """
     epochs, firsts = np.unique(logged[:, 1], return_index=True)
     steps = logged[firsts, 0]
     if len(epochs) == 1:

@@ -21,6 +21,7 @@ from trainway.runs.tracking import Tracking
 
 
 def sole_driver(run: Run) -> AcquireReturnProxy:
+    """Take the run's driver lock for a `with` block, or raise `BadInput` if another process has it."""
     try:
         return run.lock.acquire(2)
     except Timeout:
@@ -77,6 +78,7 @@ def _begin(run: Run) -> None:
 
 
 def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
+    """Turn any error into a `TrainwayError`. An unexpected one's traceback goes into the run's folder."""
     if isinstance(error, TrainwayError) and not full:
         return error
     if full or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
@@ -94,6 +96,7 @@ def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
 
 
 def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
+    """Record how the run has ended, and tell MLflow and the webhook."""
     run.store.end(status, error)
     if run.read().mlflow:
         try:

@@ -80,6 +80,7 @@ def trial_table(record: Record) -> Table:
 
 
 def steps_saved(record: Record) -> str | None:
+    """Say how many trials were pruned and how many steps that saved, if any were."""
     pruned = [trial for trial in record.trials if trial.state == "pruned"]
     saved = sum(trial.planned_steps - trial.steps for trial in pruned if trial.planned_steps)
     count, whole = f"{len(pruned)} of {len(record.trials)} trials", saved + record.step
@@ -102,6 +103,8 @@ def size_table(report: Scaling) -> Table:
 
 
 def conclusions(report: Scaling) -> dict[str, object]:
+    """Return a scaling study's findings as sentences, by title."""
+
     def counted(size: int) -> str:
         return f"{size} {report.unit.removesuffix('s') if size == 1 else report.unit}"
 

@@ -46,7 +46,7 @@ class JobFiles:
         self._offsets: dict[str, int] = {}
 
     def events(self) -> Iterator[Event]:
-        """All new events, without holding them all at once."""
+        """Yield all new events, without holding them all at once."""
         yield from self.poll()
         while self.is_behind:
             yield from self.poll()
@@ -90,7 +90,7 @@ class JobFiles:
         self.poll(budget=0)
 
     def outcome(self, first_attempt: int) -> AttemptExit | None:
-        """How the job that began with this attempt has ended, if it has said."""
+        """Return the exit record of the job that began with this attempt, if it has ended for good."""
         ended = self.exits.get(max([first_attempt, *self.starts]))
         return ended if ended and not ended["restarts"] else None
 
@@ -108,5 +108,5 @@ def _is_event(event: Mapping[str, object]) -> TypeGuard[Event]:
 
 
 def _unknown_start() -> AttemptStart:
-    """It adds no time and no cost."""
+    """Return the defaults for a damaged start record, which add no time and no cost."""
     return {"job_id": "unknown", "step": 0, "time": time.time(), "nodes": 0}

@@ -26,7 +26,7 @@ from trainway.targets.base import Failure, JobStatus
 
 
 class JobFailed(TrainwayError):
-    """A job has failed. Its `code` is `job.KIND`, by the kind of its diagnosis."""
+    """A job has failed. Its `code` is `job.KIND` by the kind of its diagnosis, or else `job.failed`."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         kind = re.sub(r"\W+", "_", diagnosis["kind"])
@@ -37,6 +37,7 @@ class JobFailed(TrainwayError):
 
     @property
     def headline(self) -> str:
+        """The cause, after the rank and the host if they are known."""
         rank, host = self.diagnosis.get("rank"), self.diagnosis.get("host")
         return ("" if rank is None else f"Rank {rank} on {host}: ") + self.cause
 
@@ -49,7 +50,7 @@ class JobFailed(TrainwayError):
 
 
 def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
-    """A job with the run's environment, topology and limits, unless `fields` replace them."""
+    """Build a job with the run's environment, topology and limits, unless `fields` replace them."""
     record, compute, target = run.read(), run.spec.compute, run.target
     assert record.environment and record.compute
     backend = {} if compute.backend == "auto" else {"TORCH_BACKEND": compute.backend}
@@ -85,7 +86,7 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
 
 
 def one_process_per_node(job: Job) -> Job:
-    """For a program that needs no launcher, and starts its `workers` itself."""
+    """Reshape a job for a program that needs no launcher, and starts its `workers` itself."""
     shape = job.topology
     count = shape.processes_per_node
     return replace(
@@ -163,6 +164,7 @@ def submitted_early(run: Run, job: Job) -> Iterator[None]:
 
 
 def _follow(run: Run, name: str, entry: JobEntry, files: JobFiles, on_poll: OnPoll) -> JobStatus:
+    """Poll a job until it has ended, passing its events to `on_poll`, and return its last status."""
     logged_reason = ""
     while True:
         outcome = files.outcome(entry.first_attempt)
@@ -198,6 +200,7 @@ def status_of(run: Run, entry: JobEntry, ending: bool = False) -> JobStatus:
 
 
 def waiting_for(status: JobStatus) -> str | None:
+    """Say why a job is not running yet, or return None if it is not waiting."""
     if status.state is JobState.UNKNOWN:
         return f"The scheduler does not answer: {status.reason}"
     if status.state is JobState.PENDING:
@@ -214,7 +217,7 @@ def _end_of_runner_log(run: Run, job: Job) -> list[str]:
 
 
 def _progress(run: Run, job: Job, files: JobFiles) -> tuple[int, float]:
-    """The newest checkpoint's step. A script's own counts by its time, once an attempt has found it."""
+    """Measure how far a job has saved: its newest checkpoint's step, and when a script last saved its own."""
     markers = run.target.storage.sizes(
         f"{job.folder}/{checkpoint_files.FOLDER}", checkpoint_files.MARKER
     )
@@ -223,6 +226,7 @@ def _progress(run: Run, job: Job, files: JobFiles) -> tuple[int, float]:
 
 
 def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
+    """Submit a job unless it was submitted before, recording the intent first."""
     entry = run.read().jobs.get(job.name)
     if entry and not entry.closed and entry.id:
         return entry

@@ -1,4 +1,4 @@
-"""Finding, listing and comparing a home's runs."""
+"""Finding and listing a home's runs, with an index that makes lists quick."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def all_runs(home: Home) -> list[Run]:
 
 
 def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
-    """Newest first. One that is damaged, or of a newer format, must not hide the others."""
+    """Read every run's record, newest first. `warn` is called for one that is damaged or too new."""
     found = []
     for run in all_runs(home):
         try:
@@ -64,7 +64,7 @@ def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> l
 
 
 def find_run(home: Home, text: str) -> Run:
-    """By its id, by a part of it that no other has, or `latest`."""
+    """Find a run by its id, by a part of it that no other has, or as `latest`."""
     if not (isinstance(text, str) and text.strip()):  # as from a shell variable that is not set
         raise BadInput(
             f"{text!r} names no run.", "`trainway runs` lists them.", code="run.empty_id"
@@ -100,7 +100,7 @@ def find_run(home: Home, text: str) -> Run:
 
 
 def briefs(home: Home, trials: bool = False) -> list[Brief]:
-    """A line about each run, newest first.
+    """Return each run's index entry, newest first.
 
     Reading thousands of records takes seconds, so an index holds the runs that have ended.
     """
@@ -154,7 +154,10 @@ def _brief(record: Record, written: int) -> Brief:
 
 
 def _changed_settings(record: Record) -> Tree:
-    """Only those that differ from their defaults, or the index would be ten times as large."""
+    """Return the settings that differ from their defaults.
+
+    With all, the index would be ten times as large.
+    """
     from trainway.spec.model import Spec, flatten  # noqa: PLC0415 (`status` starts faster)
 
     try:

@@ -14,6 +14,8 @@ RANK_LOG = re.compile(r"(?:attempts|ranks)/(\d+)/(?:node-\d+/)?rank-(\d+)\.log")
 
 
 class Line(NamedTuple):
+    """One line of a log, with the process that printed it."""
+
     source: str
     text: str
 
@@ -22,13 +24,13 @@ class Line(NamedTuple):
 
 
 def _order(name: str) -> tuple[int, ...]:
-    """The launcher, and then each attempt's ranks by number, so that the last lines are the newest."""
+    """Sort the launcher's log first, and then each attempt's ranks, so that the last lines are the newest."""
     match = RANK_LOG.fullmatch(name)
     return tuple(map(int, match.groups())) if match else ()
 
 
 class Logs:
-    """Each call of `new_lines` goes on where the last one stopped."""
+    """An incremental reader of the pipeline's log and the jobs' logs, or of one rank's."""
 
     def __init__(
         self, run: Run, rank: int | None = None, jobs: bool = True, since: int = 0
@@ -37,7 +39,10 @@ class Logs:
         self._offsets = {"": since}  # by path; the pipeline's log has none
 
     def new_lines(self, finished: bool = False) -> Iterator[Line]:
-        """Unless the run is `finished`, a line without its end waits for the next call."""
+        """Yield the lines since the last call.
+
+        Unless the run is `finished`, a line without its end waits for the next call.
+        """
         if self.rank is None and self.run.log.path.exists():
             content = self.run.log.path.read_bytes()[self._offsets.get("", 0) :]
             yield from self._take("", "pipeline", content, finished)

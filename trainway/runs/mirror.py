@@ -20,7 +20,10 @@ PAUSE_SECONDS = 1
 
 
 class Mirror:
-    """It is given all events from the first, also after a restart, and sends what is new."""
+    """Copies a job's metrics and parameters to MLflow on a thread.
+
+    It is given all events from the first, also after a restart, and sends what is new.
+    """
 
     def __init__(self, tracking: Tracking) -> None:
         self.tracking = tracking
@@ -37,6 +40,7 @@ class Mirror:
         self._thread.start()
 
     def add(self, events: Iterable[Event]) -> None:
+        """Queue the points and parameters of these events that MLflow does not have yet."""
         points: list[Point] = []
         for event in events:
             if event["kind"] == "params":

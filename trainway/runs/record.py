@@ -34,6 +34,8 @@ PRIVATE |= {"doubts", "is_refused"}
 
 
 class Stage(BaseModel):
+    """The state and the time of one stage of a run."""
+
     state: Status = "pending"
     started: float | None = None
     seconds: float | None = None
@@ -46,13 +48,15 @@ class Stage(BaseModel):
 
 
 class Activity(BaseModel):
+    """What a run is doing now, and how far that has come."""
+
     label: str
     done: int
     total: int | None
 
 
 class JobEntry(BaseModel):
-    """Written before the job is submitted; `id` follows."""
+    """One of a run's jobs. It is written before the job is submitted, and `id` follows."""
 
     folder: str
     id: str | None = None
@@ -135,6 +139,8 @@ class RunSummary(TypedDict, total=False):
 
 
 class Record(BaseModel):
+    """All that is known of a run: what was asked for, where it stands, and its stages' results."""
+
     model_config = ConfigDict(populate_by_name=True)
 
     # What was asked for.
@@ -220,7 +226,7 @@ class Record(BaseModel):
 
     @property
     def has_missed_gate(self) -> bool:
-        """Whether it has missed a bound, or its model is held for a doubt."""
+        """Whether the run has missed a bound, or its model is held for a doubt."""
         return bool((self.gate and not self.gate.passed) or (self.model and self.model.doubts))
 
     @property
@@ -243,7 +249,7 @@ class Record(BaseModel):
 
     @property
     def seconds_left(self) -> float | None:
-        """Of training, at its pace so far."""
+        """The time that training still needs, at its pace so far."""
         is_training = self.activity and self.activity.label == "Training"
         if not (is_training and self.planned_steps and self.step):
             return None
@@ -286,11 +292,11 @@ class Record(BaseModel):
                 raise TypeError(f"A record has no field for a {type(result).__name__}.")
 
     def to_json(self) -> str:
-        """The record as it is stored."""
+        """Return the record as it is stored."""
         return self.model_dump_json(indent=1, by_alias=True)
 
     def summary(self) -> RunSummary:
-        """The run as `--json` prints it."""
+        """Return the run as `--json` prints it."""
         shown = self.model_dump(mode="json", exclude=PRIVATE)
         for trial in shown["trials"]:
             del trial["slot"]

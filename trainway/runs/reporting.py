@@ -21,13 +21,14 @@ class RunLog:
         self.shown_from = 0  # the offset from which this process shows it
 
     def info(self, text: str) -> None:
+        """Append a line to the log, and pass it to any listener."""
         with self.path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{text}\n")
         if self.listener:
             self.listener(text)
 
     def warning(self, text: str) -> None:
-        """Log it once, and keep it in the record for the run's summary."""
+        """Log a warning once, and keep it in the record for the run's summary."""
         if text not in self._store.read().warnings:
             self.info(f"Warning: {text}")
             self._store.add_warnings(text)

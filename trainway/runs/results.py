@@ -16,7 +16,7 @@ from trainway.spec.migrations import Tree, migrate_keys
 
 
 class Result(BaseModel):
-    """A value that is stored with exactly the keys that it was given, as earlier releases did."""
+    """The base of the stages' results. One is stored with exactly the keys that it was given."""
 
     model_config = ConfigDict(frozen=True, extra="allow", protected_namespaces=())
 
@@ -231,6 +231,8 @@ class Reproduction(Result):
 
 
 class BestTrial(Result):
+    """The trial that won a sweep."""
+
     number: int
     run_id: str
     params: Annotated[Tree, AfterValidator(migrate_keys)]
@@ -269,6 +271,8 @@ class SizeResult(Result):
 
 
 class Goal(Result):
+    """The score at which a scaling study times each size."""
+
     metric: str
     score: float
 
@@ -309,6 +313,8 @@ class Failure(Result):
 
 
 class Cost(Result):
+    """What a run has cost at its profile's price, and what it is expected to cost in all."""
+
     so_far: float
     projected: float | None
 
@@ -322,6 +328,8 @@ class UsedModel(Result):
 
 
 class MlflowRun(Result):
+    """Where a run is tracked in MLflow."""
+
     tracking_uri: str
     run_id: str
     experiment_id: str
@@ -329,16 +337,18 @@ class MlflowRun(Result):
 
 
 class PrefectRun(Result):
+    """The Prefect flow run that last drove a run."""
+
     flow_run_id: str
 
 
 def headline(scores: Scores) -> dict[str, float]:
-    """The scores that are single numbers."""
+    """Return the scores that are single numbers."""
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
 def scored_on(scores: Scores) -> str:
-    """Words to follow a score, like " on 360 val samples". A script may not say."""
+    """Return words to follow a score, like " on 360 val samples". A script may not say."""
     unit = "tokens" if isinstance(scores.get("tokens"), int) else "samples"
     if not scores.get(unit):
         return ""

@@ -27,7 +27,10 @@ def new_run_id() -> str:
 
 
 class Run:
-    """It holds no state of its own, so any process may make one for the same folder."""
+    """A run's folder, with its record, lock, log and target.
+
+    It holds no state of its own, so any process may make one for the same folder.
+    """
 
     def __init__(self, home: Home, run_id: str, folder: Path | None = None) -> None:
         self.home, self.id = home, run_id
@@ -42,11 +45,11 @@ class Run:
         return self.store.exists()
 
     def read(self) -> Record:
-        """The record as it is stored."""
+        """Read the record as it is stored."""
         return self.store.read()
 
     def current(self) -> Record:
-        """The record, with the status `interrupted` if it is unfinished and nothing drives it."""
+        """Read the record, with the status `interrupted` if it is unfinished and nothing drives it."""
         record = self.read()
         if record.status in ACTIVE and not is_alive(record.owner) and not self.lock.is_held():
             record = self.read()  # its driver may have finished in between
@@ -73,31 +76,32 @@ class Run:
 
     @cached_property
     def library(self) -> Path:
-        """The snapshot of Trainway that its jobs run."""
+        """The folder of the snapshot of Trainway that the run's jobs use."""
         return self.home / "code" / self.read().library
 
     @cached_property
     def protocol(self) -> Protocol:
+        """The protocol that the run's snapshot speaks."""
         return protocol_of(self.library)
 
     @property
     def python(self) -> str:
-        """Its jobs' interpreter, once the environment is built."""
+        """The interpreter of the run's jobs, once the environment is built."""
         environment = self.read().environment
         assert environment
         return environment.python
 
     def packages(self) -> dict[str, str]:
-        """The version of each package of its environment, once that is built."""
+        """Return the version of each package of the run's environment, once that is built."""
         file = self.folder / "packages.txt"
         pins = file.read_text(errors="replace").split() if file.exists() else []
         return {pin.partition("==")[0]: pin.partition("==")[2] for pin in pins}
 
     def job_folder(self, name: str) -> str:
-        """Where one of its jobs works, in the target's storage."""
+        """Return where one of the run's jobs works, in the target's storage."""
         return self.target.storage.path(f"runs/{self.id}/{name}")
 
     def trial_runs(self) -> list[Run]:
-        """Those of its trials that have a record."""
+        """Return the runs of those trials that have a record."""
         runs = (Run(self.home, trial.run_id) for trial in self.read().trials)
         return [run for run in runs if run.exists()]

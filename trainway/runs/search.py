@@ -58,11 +58,12 @@ class RunRow:
 
     @property
     def id(self) -> str:
+        """The run's id."""
         return self._brief["run_id"]
 
     @property
     def metric(self) -> str | None:
-        """What its `score` measures."""
+        """The metric that the run's `score` measures."""
         return self._brief["metric"]
 
     @property
@@ -94,13 +95,14 @@ class RunRow:
         return facts[key]
 
     def mentions(self, word: str) -> bool:
+        """Tell whether a word, in folded case, occurs in the run's searched facts or its tags."""
         texts = [str(self._fact(key) or "") for key in SEARCHED]
         texts += [f"{key} {value}" for key, value in self._brief["tags"].items()]
         return any(word in text.casefold() for text in texts)
 
 
 def columns_of(briefs: Sequence[Brief]) -> list[str]:
-    """The facts, metrics and tags; then the settings that any run has changed, and the others."""
+    """List the facts, metrics and tags; then the settings that any run has changed, and the others."""
 
     def keys(part: Literal["metrics", "tags", "settings"]) -> list[str]:
         return sorted({key for brief in briefs for key in brief[part]})
@@ -110,7 +112,7 @@ def columns_of(briefs: Sequence[Brief]) -> list[str]:
 
 
 def column_called(name: str, columns: Sequence[str]) -> str:
-    """In any letter case. A metric or a tag may go without its prefix."""
+    """Find a column by its name, in any letter case. A metric or a tag may go without its prefix."""
     folded = {column.casefold(): column for column in columns}
     folded.setdefault("time", "seconds")  # as the lists head that column
     for prefix in PREFIXES:
@@ -134,7 +136,10 @@ def search(
     where: Iterable[str],
     sort: str,
 ) -> list[RunRow]:
-    """See `Runs.search`."""
+    """Filter index entries by words, statuses and conditions, and sort them.
+
+    `Runs.search` has the syntax.
+    """
     rows, columns, wanted = [RunRow(one, applies) for one in briefs], columns_of(briefs), set()
     for status in statuses:
         if status.lower() not in get_args(Status):
@@ -168,6 +173,7 @@ def _is_empty(value: object) -> bool:
 
 
 def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
+    """Parse a condition like `accuracy>0.9` into a predicate on rows."""
     if not (match := CONDITION.fullmatch(condition)):
         raise BadInput(
             f"{condition} is not a condition.",
@@ -194,7 +200,7 @@ def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
 
 
 def _order(value: object) -> tuple[int, Any]:
-    """Numbers by their size, also when written as text; and in a text, `pets/10` after `pets/9`."""
+    """Return a sort key: numbers by size, also when written as text, and `pets/10` after `pets/9`."""
     text = value_text(value)
     with suppress(ValueError):
         if math.isfinite(number := float(text)):

@@ -15,7 +15,7 @@ ADVICE = {
 
 
 def split(times: Event) -> StepTime:
-    """From the loop's summed seconds, which are the means over its ranks."""
+    """Split a step's time into shares, from the loop's summed seconds, which are means over its ranks."""
     whole = times["whole"]
     parts = {"data": times["data"], "communication": times["communication"]}
     shares = {part: min(1.0, seconds / whole) for part, seconds in parts.items()}

@@ -27,7 +27,10 @@ from trainway.spec.migrations import Tree
 
 
 class RecordStore:
-    """Each change reads, edits and replaces the file under a lock, so any process may make one."""
+    """A run's `run.json`, with a method for each way in which it changes.
+
+    Each change reads, edits and replaces the file under a lock, so any process may make one.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "run.json"
@@ -65,7 +68,10 @@ class RecordStore:
             record.status = status or record.status
 
     def queue_for_worker(self, flow_run_id: str | None = None) -> None:
-        """Call it before asking Prefect, and again with the flow run that Prefect has made."""
+        """Mark the run as queued for Prefect's worker.
+
+        Call it before asking Prefect, and again with the flow run that Prefect has made.
+        """
         with self._editing() as record:
             record.queued_as = flow_run_id
             if flow_run_id:
@@ -86,6 +92,7 @@ class RecordStore:
             record.skipped = reason
 
     def end(self, status: Status, error: TrainwayError | None = None) -> None:
+        """Record the run's final status, exit status and error, and close its open stages."""
         with self._editing() as record:
             record.status, record.activity, record.owner = status, None, None
             record.error = Failure.model_validate(error.details()) if error else None
@@ -119,7 +126,7 @@ class RecordStore:
                     entry.closed = True
 
     def annotate(self, title: str | None, tags: Mapping[str, str | None], note: str | None) -> None:
-        """A `title` or `note` of None stays as it is."""
+        """Change the run's title, tags and note. A `title` or `note` of None stays as it is."""
         with self._editing() as record:
             record.title = record.title if title is None else title or None
             record.note = record.note if note is None else note
@@ -190,6 +197,7 @@ class RecordStore:
         return record.jobs[name]
 
     def close_job(self, name: str) -> None:
+        """Mark a job's end as reported, so that the next driver submits a new one."""
         with self._editing() as record:
             record.jobs[name].closed = True
 
@@ -236,7 +244,7 @@ class RecordStore:
                     trial.state = "stopped"
 
     def retry_trials_if_all_failed(self) -> None:
-        """Resuming is then a request to try again, as after mending the machine."""
+        """Reopen the trials if all have failed, since resuming is then a request to try again."""
         with self._editing() as record:
             if all(trial.state in ("failed", "cancelled") for trial in record.trials):
                 for trial in record.trials:

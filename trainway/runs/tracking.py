@@ -1,4 +1,4 @@
-"""A run's one MLflow run."""
+"""Writing a run's parameters, metrics, tags and artifacts to its MLflow run."""
 
 # ruff: noqa: PLC0415 (MLflow is slow to import)
 
@@ -35,6 +35,8 @@ Result = TypeVar("Result")
 
 
 class Tracking:
+    """A run's MLflow run. The `send_` methods try once, and the other writes wait out an outage."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         known = run.read().mlflow
@@ -135,7 +137,7 @@ class Tracking:
             self.with_retries(lambda: self.send_metrics(points))
 
     def logged(self) -> MlflowRunEntity:
-        """What MLflow has of the run, to which a user's script may have added."""
+        """Fetch what MLflow has of the run, to which a user's script may have added."""
         return self.with_retries(lambda: self.client.get_run(self.run_id))
 
     def tags(self, values: Mapping[str, str]) -> None:
@@ -148,6 +150,7 @@ class Tracking:
         self.with_retries(lambda: self.client.log_artifacts(self.run_id, str(folder), under))
 
     def finish(self, status: str) -> None:
+        """End the MLflow run with the run's status, and tag it with any cause of failure."""
         error = self.run.read().error
         with explain_errors(self.uri):
             if error:

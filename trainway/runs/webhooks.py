@@ -20,7 +20,7 @@ TRIES, SECONDS = 3, 10
 
 
 def news_of(record: Record) -> tuple[str, str] | None:
-    """The event and the sentence for how a run has ended, if anyone should be told."""
+    """Return the event and the sentence for how a run has ended, if anyone should be notified."""
     model = record.model
     if record.parent:
         return None
@@ -32,6 +32,7 @@ def news_of(record: Record) -> tuple[str, str] | None:
 
 
 def report(run: Run) -> None:
+    """Post a run's failure or promotion to its webhook, and warn if that fails."""
     record = run.read()
     if news := news_of(record):
         problem = send(record.spec.get("webhook"), *news, record.summary())
@@ -41,7 +42,10 @@ def report(run: Run) -> None:
 
 @contextmanager
 def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
-    """Nobody watches a scheduled run, which may be refused before it has a record."""
+    """Notify the webhook if the block refuses the spec.
+
+    Nobody watches a scheduled run, which may be refused before it has a record.
+    """
 
     try:
         yield
@@ -54,7 +58,10 @@ def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
 
 
 def send(address: str | None, event: str, text: str, run: RunSummary | None) -> str | None:
-    """What went wrong, in words without the address, which is often a secret."""
+    """Post an event to the webhook, if there is one, and return what went wrong, if anything.
+
+    Those words leave out the address, which is often a secret.
+    """
     if not (address := address or os.environ.get(VARIABLE)):
         return None
     import httpx

@@ -1,4 +1,4 @@
-"""`python -m trainway.runtime.own_packages MODULE ARGUMENTS`: run a module of Trainway's own.
+"""`python -m trainway.runtime.own_packages MODULE ARGUMENTS`: run one of Trainway's modules.
 
 `app`, `flows`, `tasks` and `training` have no `__init__.py`, so that a user's modules of those names
 win in the user's process. In Trainway's processes, its own must win instead.
@@ -17,7 +17,7 @@ NAMES = ("app", "flows", "tasks", "training")
 
 
 def prefer_own_packages() -> None:
-    """Bind those names to the folders beside `trainway`, whatever else is on the path."""
+    """Bind `app`, `flows`, `tasks` and `training` to Trainway's folders, whatever else is on the path."""
     for name in NAMES:
         folder = Path(__file__).parents[2] / name
         if folder.is_dir():
@@ -27,13 +27,14 @@ def prefer_own_packages() -> None:
 
 
 def run_command_line() -> int:
-    """The `trainway` command, which a user's `app.py` on the path must not take over."""
+    """Run the `trainway` command, which a user's `app.py` on the path must not take over."""
     prefer_own_packages()
     limit_thread_pools()
     return importlib.import_module("app.cli.main").main()
 
 
 def command(module: str) -> list[str]:
+    """Build the command line that runs one of Trainway's modules in this way."""
     return [sys.executable, "-m", "trainway.runtime.own_packages", module]
 
 

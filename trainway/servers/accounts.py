@@ -14,6 +14,7 @@ TABLES = {Path("/proc/net/tcp"): 4, Path("/proc/net/tcp6"): 6}
 
 
 def can_tell_accounts() -> bool:
+    """Tell whether this system lists the account behind each TCP connection."""
     return any(table.exists() for table in TABLES)
 
 

@@ -13,6 +13,7 @@ USER, PASSWORD_VARIABLE, MIN_PASSWORD = "trainway", "TRAINWAY_PASSWORD", 12
 
 
 def require_protection(host: str) -> None:
+    """Refuse a host beyond loopback without a password, a short password, and another machine's host."""
     password = os.environ.get(PASSWORD_VARIABLE, "")
     if (host != HOST or password) and len(password) < MIN_PASSWORD:
         raise BadInput(
@@ -29,7 +30,7 @@ def require_protection(host: str) -> None:
 
 
 def free_port(wanted: int = 0, host: str = HOST) -> int | None:
-    """`wanted` if nothing listens there; for 0, any such port."""
+    """Return `wanted` if nothing listens there, and else None. For 0, return any free port."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -42,13 +43,16 @@ def free_port(wanted: int = 0, host: str = HOST) -> int | None:
 
 
 def _reserve(bound: socket.socket) -> None:
-    """A server takes seconds to start. For a minute after a connection has closed, the system gives
-    its port only to a program that asks for it by number."""
+    """Keep a port from being handed to another program.
+
+    A server takes seconds to start. For a minute after a connection has closed, the system gives
+    its port only to a program that asks for it by number.
+    """
     bound.listen()
     with suppress(OSError), socket.create_connection(bound.getsockname(), timeout=1):
         bound.accept()[0].close()
 
 
 def address_of(host: str, port: int) -> str:
-    """Where this machine reaches a server that listens there."""
+    """Return the URL at which this machine reaches a server that listens there."""
     return f"http://{HOST if host == '0.0.0.0' else host}:{port}"

@@ -22,7 +22,7 @@ ACCEPTED_AT_ONCE, BACKLOG = 16, 2048
 
 
 class Connection(H11Protocol):
-    """It is closed if a request's headers are late, or to make room when files run short."""
+    """An HTTP connection that is closed if its headers are late, or to make room when files run short."""
 
     limit: ClassVar[int] = MAX_FILES
     by_last_use: ClassVar[dict[Connection, None]] = {}
@@ -80,7 +80,7 @@ class Connection(H11Protocol):
 
 
 class Server(uvicorn.Server):
-    """uvicorn's server with such connections. `options` are those of `uvicorn.Config`."""
+    """A uvicorn server that uses `Connection`. `options` are those of `uvicorn.Config`."""
 
     def __init__(self, app: Any, **options: Any) -> None:
         Connection.limit = max(SPARE_FILES // 8, _raise_file_limit() - SPARE_FILES)

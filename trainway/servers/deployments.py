@@ -24,7 +24,10 @@ POOL_VARIABLE, USUAL_POOL = "TRAINWAY_POOL", "trainway"
 
 
 def pool_name() -> str:
-    """A run's record lies in one home, so on a shared server each home needs a pool of its own."""
+    """Return the name of this home's work pool.
+
+    A run's record lies in one home, so on a shared server each home needs a pool of its own.
+    """
     try:
         return check_name(os.environ.get(POOL_VARIABLE) or USUAL_POOL)
     except ValueError as error:
@@ -34,11 +37,12 @@ def pool_name() -> str:
 
 
 def prefix() -> str:
-    """Of the names of this pool's deployments, which are the whole server's."""
+    """Return the prefix of this pool's deployments, whose names must be unique on the whole server."""
     return "" if pool_name() == USUAL_POOL else f"{pool_name()}."
 
 
 def api_of(home: Home) -> str:
+    """Return the URL of Prefect's API, or raise `BadInput` if no server is known."""
     if not (url := prefect_api.known_url(home)):
         raise BadInput(
             "No Prefect server is running.",
@@ -50,6 +54,7 @@ def api_of(home: Home) -> str:
 
 @contextmanager
 def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
+    """Open a client of Prefect's server for the block, and turn its HTTP errors into Trainway's."""
     url = url or api_of(home)
     prefect_api.prepare_environment()
     import httpx
@@ -68,7 +73,7 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
 
 
 def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
-    """The deployments whose names have the prefix, each with the rest of its name."""
+    """Yield the deployments whose names have this pool's prefix, each with the rest of its name."""
     offset = 0
     while page := client.read_deployments(offset=offset):
         offset += len(page)
@@ -76,7 +81,7 @@ def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]
 
 
 def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    """By `FLOW/NAME` or `NAME`."""
+    """Find a deployment by `FLOW/NAME` or `NAME`."""
     known, short = list(named(client)), name.rpartition("/")[2]
     alike = {f"{client.read_flow(d.flow_id).name}/{own}": d for own, d in known if own == short}
     matches = [full for full in alike if name in (full, full.partition("/")[2])]
@@ -100,7 +105,7 @@ class RunParameters(TypedDict):
 
 
 def parameters_for(spec: str | None, target: str | None, overrides: Sequence[str]) -> RunParameters:
-    """A worker starts elsewhere, so paths are made absolute."""
+    """Build a flow's parameters with absolute paths, since a worker starts elsewhere."""
     path = find_spec(spec) if spec and not os.path.isabs(spec) else None  # or the worker's
     return {
         "spec": str(path) if path and path.parent != PRESETS else spec,

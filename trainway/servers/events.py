@@ -15,7 +15,7 @@ FAILED = "trainway.run.failed"
 
 
 def emit_ending(record: Record) -> None:
-    """Inside a flow, tell Prefect what the webhook is told."""
+    """Emit the event for a run's failure, promotion or wait for approval, from inside a flow."""
     if not (news := news_of(record)):
         return
     kind, text = news

@@ -1,4 +1,4 @@
-"""What stands before each of Trainway's servers, since whoever reaches one can run code."""
+"""The authentication before each of Trainway's servers, since whoever reaches one can run code."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ class Guard:
         self.cookie = f"trainway-{hashlib.sha256(secrets[0].encode()).hexdigest()[:8]}"
 
     def refusal(self, scope: Scope) -> tuple[int, str] | None:
+        """Return the status and the text with which to refuse a request, or None to admit it."""
         request = HTTPConnection(scope)
         headers = request.headers
         if scope["path"] in self.open_paths and scope.get("method") in ("GET", "HEAD"):
@@ -81,6 +82,7 @@ class Guard:
         return await self.refuse_websocket(scope, receive, send, refusal[0])
 
     async def refuse_websocket(self, scope: Scope, receive: Any, send: Any, status: int) -> None:
+        """Close a websocket that has not been admitted."""
         await send({"type": "websocket.close", "code": 1008})
 
     def _sign_in(self, scope: Scope, refusal: object) -> Response | None:
@@ -96,7 +98,7 @@ class Guard:
 
 
 class PrefectGuard(Guard):
-    """Prefect's clients give their password in the first message of a websocket, not in a header."""
+    """A guard that also reads a websocket's first message, where Prefect's clients give their password."""
 
     async def refuse_websocket(self, scope: Scope, receive: Any, send: Any, status: int) -> None:
         if status != 401 or "prefect" not in scope.get("subprotocols", ()):

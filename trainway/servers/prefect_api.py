@@ -29,7 +29,10 @@ _started: dict[str, Home] = {}  # by the address of their API, the servers that 
 
 
 def prepare_environment() -> None:
-    """Call before importing Prefect, which reads its settings once."""
+    """Turn telemetry off, and exempt loopback from any proxy.
+
+    Call before importing Prefect, which reads its settings once.
+    """
     turn_telemetry_off()
     for name in ("no_proxy", "NO_PROXY"):
         hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
@@ -38,13 +41,14 @@ def prepare_environment() -> None:
 
 
 def use_own_settings(home: Home) -> None:
-    """For Trainway's commands, so that no Prefect profile of the user's redirects them."""
+    """Keep Prefect's settings in the home, so that no profile of the user's redirects Trainway's commands."""
     prepare_environment()
     (home / "prefect").mkdir(exist_ok=True)
     os.environ["PREFECT_HOME"] = str(home / "prefect")
 
 
 def known_url(home: Home) -> str | None:
+    """Return the API that `PREFECT_API_URL` names, or else that of a running `trainway up`."""
     return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
 
 
@@ -53,6 +57,7 @@ def auth_string(home: Home) -> str:
 
 
 def is_homes_own(url: str, home: Home) -> bool:
+    """Tell whether the server at `url` was started for this home."""
     return url in _started or is_own_server(home, "prefect", url)
 
 
@@ -68,6 +73,7 @@ def pointing_at(url: str, home: Home | None = None) -> AbstractContextManager[ob
 
 
 def require_answer(url: str, home: Home | None = None) -> None:
+    """Raise `BadInput` unless the server answers, and accepts this client."""
     import httpx
     from prefect import get_client
 
@@ -93,7 +99,7 @@ def require_answer(url: str, home: Home | None = None) -> None:
 def serving(
     home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
 ) -> Iterator[Service]:
-    """The home's server. Only a `full` one has pages, and runs schedules."""
+    """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
     settings = {
         "PREFECT_HOME": str(home / "prefect"),
         "PREFECT_SERVER_UI_ENABLED": str(full),
@@ -129,13 +135,16 @@ def serving(
 
 
 def _migration_of(database: Path) -> list[str | None]:
-    """What decides whether Prefect has anything to migrate. A variable may name another database."""
+    """Return what decides whether Prefect has anything to migrate. A variable may name another database."""
     named = [value for name, value in os.environ.items() if re.match("PREFECT_.*DATABASE", name)]
     return [version("prefect"), schema_revision(database), digest_of(sorted(named))]
 
 
 def _set_aside_if_damaged(database: Path) -> None:
-    """The run records are the truth, so only Prefect's history is lost."""
+    """Rename a damaged database, so that Prefect makes a new one.
+
+    The run records are the truth, so only Prefect's history is lost.
+    """
     if is_damaged(database, thorough=database.exists() and database.stat().st_size < SMALL_BYTES):
         for file in database.parent.glob(f"{database.name}*"):
             file.replace(file.with_name(f"damaged-{file.name}"))
@@ -149,7 +158,7 @@ def _set_aside_if_damaged(database: Path) -> None:
 def reachable(
     home: Home, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[tuple[str, bool]]:
-    """The address of an API, and whether it ends with this block.
+    """Find or start a Prefect server, and yield its API's URL and whether it ends with the block.
 
     Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
     a SIGTERM. `meanwhile` runs while a new server starts.

@@ -21,6 +21,7 @@ MAX_LOG_BYTES = 10 * 2**20
 
 
 def answers(url: str) -> bool:
+    """Tell whether a GET of the URL succeeds, bypassing any proxy."""
     try:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         direct.open(url, timeout=5).close()
@@ -30,7 +31,9 @@ def answers(url: str) -> bool:
 
 
 class Service:
-    """It has a session of its own, so Ctrl-C reaches its parent first, which still needs it.
+    """A server's child process, which is stopped at the end of a `with` block.
+
+    It has a session of its own, so Ctrl-C reaches its parent first, which still needs it.
 
     On Linux it gets the signal `orphaned`, perhaps several times, if its parent is killed.
     """
@@ -77,6 +80,7 @@ class Service:
         self.process.wait()
 
     def check(self) -> None:
+        """Raise, with the end of its log, if the server has stopped."""
         if self.process.poll() is not None:
             raise TrainwayError(
                 f"{self.name} stopped:\n{last_lines(self.log)}\n",
@@ -94,6 +98,7 @@ class Service:
         self._start()
 
     def wait_for(self, url: str) -> None:
+        """Wait until the URL answers, and raise if the server stops or takes too long."""
         deadline = time.monotonic() + START_SECONDS
         while not answers(url):
             self.check()

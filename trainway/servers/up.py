@@ -1,4 +1,4 @@
-"""Prefect's server, a worker and MLflow's server, together."""
+"""`trainway up`: the web app, Prefect's server, a worker and MLflow's server, together."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def serve(
 
 
 def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
-    """The port to start a server on; none if `variable` names someone else's.
+    """Choose the port to start a server on, or return None if `variable` names someone else's server.
 
     It may also be left over from an earlier `up`, and then nothing listens at its address.
     """

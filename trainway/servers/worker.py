@@ -22,7 +22,10 @@ CLAIM = "Runs in Trainway's home "
 
 
 def claim_pool(home: Home, api: str, is_shared: bool) -> set[str]:
-    """Return the deployments that have schedules, which applying them again would reset."""
+    """Create or claim the home's work pool, and return the deployments that have schedules.
+
+    Applying those again would reset them.
+    """
     name, own = deployments.pool_name(), f"{CLAIM}{socket.gethostname()}:{home.root}"
     with deployments.client_for(home, api) as client:
         from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
@@ -52,6 +55,7 @@ def claim_pool(home: Home, api: str, is_shared: bool) -> set[str]:
 
 
 def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
+    """Apply the deployments of `prefect.yaml` to the home's pool, except those named in `but`."""
     # In a wheel the file lies among the presets, and in a checkout at the top.
     files = (folder / "prefect.yaml" for folder in (PRESETS, PRESETS.parent))
     project = yaml.safe_load(next(file for file in files if file.exists()).read_text())
@@ -73,6 +77,7 @@ def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
 
 
 def service(home: Home, env: dict[str, str]) -> Service:
+    """Start Prefect's process worker for the home's pool."""
     options = f"--pool={deployments.pool_name()}", "--type=process", "--install-policy=never"
     settings = env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
     argv = [sys.executable, "-m", worker_main.__name__, "worker", "start", *options]

@@ -14,6 +14,7 @@ ORPHANED = signal.SIGUSR1
 
 
 def terminate_once_if_orphaned() -> None:
+    """Turn the first signal of a dead parent into one SIGTERM, and ignore the rest."""
     calls = itertools.count()
 
     def on_signal(number: int, frame: object) -> None:

@@ -27,7 +27,10 @@ from trainway.targets.base import JobArrays
 def submit_waiting(
     run: Run, arrays: JobArrays, spec_for: Callable[[Tree], Spec], at_once: int
 ) -> None:
-    """Trials of different sizes, a single one, or those of a refused array are left to go one by one."""
+    """Submit the trials that need a job as one array.
+
+    Trials of different sizes, a single one, or those of a refused array are left to go one by one.
+    """
     known = run.read().jobs
     # An earlier driver may have died as it submitted one.
     begun = next((name for name, one in known.items() if not one.id and not one.closed), None)
@@ -61,7 +64,10 @@ def submit_waiting(
 
 
 def _prepared(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
-    """The trials that need a job. One that cannot be prepared fails when its turn comes."""
+    """Prepare and return the trials that need a job.
+
+    One that cannot be prepared fails when its turn comes.
+    """
     due, ready = [trial for trial in run.read().trials if not trial.is_over], []
     for done, trial in enumerate(due):
         run.progress("Preparing the trials", done, len(due))

@@ -24,7 +24,10 @@ from trainway.targets.worker_plans import plan_for
 
 
 class DaskScheduler(LocalScheduler):
-    """A task leaves the files that a job does. It ends with the flow, and so is then submitted again."""
+    """A scheduler that runs each job as a Dask task, which leaves the files that a job does.
+
+    A task ends with the flow, and so is then submitted again.
+    """
 
     def __init__(self, workers: Workers, module: str) -> None:
         self.workers, self.module = workers, module
@@ -51,6 +54,7 @@ class DaskScheduler(LocalScheduler):
 
 
 def _suits(run: Run) -> bool:
+    """Tell whether the sweep's trials should run on Dask."""
     spec, profile = run.spec, run.target.profile
     assert spec.sweep
     own_process = ("compute.", "env.", "environment.", "model.code")
@@ -71,7 +75,7 @@ def _suits(run: Run) -> bool:
 
 @contextmanager
 def where_trials_run(run: Run, slots: Slots) -> Iterator[tuple[Scheduler | None, Slots]]:
-    """A scheduler in place of the target's, if Dask suits, and the slots for trials."""
+    """Start Dask if it suits the sweep, and yield its scheduler or None, with the slots for trials."""
     module = recipe_of(run.spec).dask_trial_module
     if not (module and _suits(run)):
         yield None, slots

@@ -28,7 +28,10 @@ LOOKING_SHARE = 0.05  # of a core, which reading the trials' curves may take
 
 
 class _TrialThread(threading.Thread):
-    """A daemon, since a job outlives the flow."""
+    """The thread that drives one trial, and keeps its error.
+
+    It is a daemon, since a job outlives the flow.
+    """
 
     def __init__(self, child: Run, run_trial: trial_runs.TrialRunner) -> None:
         super().__init__(daemon=True)
@@ -44,6 +47,16 @@ class _TrialThread(threading.Thread):
 
 @dataclass
 class Pool:
+    """Runs the trials of a sweep or a scaling study, as many at once as there are slots.
+
+    Attributes:
+        spec_for: Builds a trial's spec from its values.
+        total: How many trials there may be.
+        needs_score: Whether a trial without a score has failed.
+        propose: Gives the next trial's values, from the trials so far.
+        is_weak: Tells whether a running trial should be pruned.
+    """
+
     run: Run
     slots: Slots
     spec_for: Callable[[Tree], Spec]
@@ -58,7 +71,7 @@ class Pool:
     _live: dict[int, _TrialThread] = field(default_factory=dict)
 
     def run_all(self) -> None:
-        """Until all trials are over or a budget is spent."""
+        """Run the trials until all are over or a budget is spent."""
         run, began, next_look = self.run, time.monotonic(), 0.0
         self.trials, earlier = run.read().trials, run.read().seconds.get("trials", 0.0)
         for trial in self.trials:  # an earlier driver may have died as it pruned one
@@ -98,7 +111,10 @@ class Pool:
         self.run.store.save_trials(self.trials, seconds)
 
     def _next(self) -> Trial | None:
-        """Those whose jobs may be going on come first, since they hold their slots."""
+        """Choose the next trial to start, or propose a new one.
+
+        Those whose jobs may be going on come first, since they hold their slots.
+        """
         left = [one for one in self.trials if not one.is_over and one.number not in self._live]
         if not left and len(self.trials) < self.total and (params := self.propose(self.trials)):
             self._store()
@@ -129,7 +145,7 @@ class Pool:
         self._live[trial.number].start()
 
     def _follow(self, trial: Trial, child: Run) -> bool:
-        """Whether it has a new score."""
+        """Copy a trial's progress from its run, and tell whether it has a new score."""
         record = child.read()
         trial.steps, trial.planned_steps = record.step, record.planned_steps
         trial.seconds = record.seconds["training"]
@@ -154,6 +170,7 @@ class Pool:
                 live.child.cancellation.request()
 
     def _settle(self, trial: Trial, ended: _TrialThread) -> None:
+        """Record how a trial has ended, or raise an error that is not the trial's fault."""
         child, error = ended.child, ended.error
         self.run.cancellation.check()
         record = child.read()

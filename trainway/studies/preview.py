@@ -40,13 +40,14 @@ class StudyPreview:
     at_once: int
 
     def to_dict(self) -> StudyPreviewJson:
-        """What `trainway sweep --dry-run --json` prints."""
+        """Return what `trainway sweep --dry-run --json` prints."""
         return cast(StudyPreviewJson, asdict(self))
 
 
 def preview_study(
     home: Home, flow: str, spec: str, target: str | None, overrides: Sequence[str]
 ) -> StudyPreview:
+    """Check a spec for the flow `sweep` or `scale`, and list the trials that it would start."""
     from trainway.studies.search import Search  # noqa: PLC0415 (Optuna is slow to import)
 
     if flow not in ("sweep", "scale"):

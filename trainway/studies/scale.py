@@ -48,7 +48,10 @@ def measure_sizes(
 
 
 def _same_threads(run: Run, environment: Environment) -> dict[str, int]:
-    """Ranks of different strength would not show what more of them bring."""
+    """Give every size the threads per rank that fit the largest.
+
+    Ranks of different strength would not show what more of them bring.
+    """
     spec = run.spec
     assert spec.scale
     if not spec.scale.ranks or spec.compute.threads != "auto":
@@ -119,6 +122,7 @@ def _seconds_to(
 
 
 def _seconds_of_whole_run(run: Run, child: Run) -> float:
+    """Estimate how long the whole run would take at a trial's pace."""
     training, train = child.read().training, run.spec.train
     if not training.step_time:
         return training.seconds
@@ -157,7 +161,7 @@ def _row(
 
 
 def _with_efficiency(rows: list[SizeResult]) -> list[SizeResult]:
-    """Efficiency is the speed for each rank or node, against the smallest size's."""
+    """Add each size's efficiency: its speed for each rank or node, against the smallest size's."""
     speeds = [(row.samples_per_second or 0) / row.size for row in rows]
     if not all(speeds):
         speeds = [1 / (row.seconds or math.inf) / row.size for row in rows]

@@ -1,4 +1,4 @@
-"""From the times at several sizes to advice on which to ask for. Pure."""
+"""Fitting the times measured at several sizes, to advise on how many ranks or nodes to ask for."""
 
 # ruff: noqa: PLC0415 (SciPy is slow to import)
 
@@ -17,12 +17,12 @@ DOUBLINGS = 2
 
 
 def _terms(size: float, count: int) -> list[float]:
-    """Work that divides, communication that grows with the size, and a part that stays."""
+    """Return the model's terms: work that divides, communication that grows with the size, and a constant."""
     return [1 / size, size - 1, 1][:count]
 
 
 def fit(seconds: Mapping[int, float]) -> list[float]:
-    """A weight for each term, none below zero, and no more of them than there are times."""
+    """Fit a weight for each term by non-negative least squares, with no more terms than there are times."""
     from scipy.optimize import nnls
 
     relative = [np.divide(_terms(size, len(seconds)), took) for size, took in seconds.items()]
@@ -30,6 +30,7 @@ def fit(seconds: Mapping[int, float]) -> list[float]:
 
 
 def predict(weights: list[float], size: int) -> float:
+    """Predict the seconds at a size, from the weights that `fit` gives."""
     return float(np.dot(weights, _terms(size, len(weights))))
 
 
@@ -66,7 +67,7 @@ def report(sizes: list[SizeResult], **about: Any) -> Scaling:
 
 
 def of_times(seconds: Mapping[int, float], unit: str) -> Scaling:
-    """A study's report for times that were measured elsewhere."""
+    """Build a study's report for times that were measured elsewhere."""
     if unit not in ("nodes", "ranks"):
         raise BadInput(
             f"Sizes cannot be counted in {unit}.",

@@ -29,16 +29,22 @@ MAX_SHUFFLED = 100_000  # points of a grid, all of which Optuna holds in memory
 
 
 class Search:
+    """A sweep's sampler and pruner, which answer each question from the trials so far."""
+
     def __init__(self, sweep: Sweep, lower_is_better: bool) -> None:
         self.sweep, self.lower = sweep, lower_is_better
         self.space = {key: self._distribution(key, values) for key, values in sweep.space.items()}
 
     @property
     def is_known_in_advance(self) -> bool:
+        """Whether the trials' values do not depend on earlier scores, as in a grid or a random search."""
         return self.sweep.search != "tpe"
 
     def _distribution(self, key: str, values: Range | list[Any]) -> distributions.BaseDistribution:
-        """Choices go as JSON text, since Optuna takes no lists or mappings."""
+        """Build Optuna's distribution for a setting.
+
+        Choices go as JSON text, since Optuna takes no lists or mappings.
+        """
         if not isinstance(values, Range) or self.sweep.search == "grid":
             choices = [json.dumps(value) for value in grid_of(key, values) or ()]
             return distributions.CategoricalDistribution(choices)
@@ -70,7 +76,10 @@ class Search:
         )
 
     def _study(self, trials: Sequence[Trial], **options: Any) -> optuna.Study:
-        """A trial that failed counts as pruned, so that the search moves away from it."""
+        """Build an Optuna study of these trials.
+
+        A trial that failed counts as pruned, so that the search moves away from it.
+        """
         study = optuna.create_study(direction="minimize" if self.lower else "maximize", **options)
         for trial in trials:
             ended = TrialState.COMPLETE if trial.state == "succeeded" else TrialState.PRUNED
@@ -82,7 +91,10 @@ class Search:
         return {key: self._from_optuna(key, drawn[key]) for key in self.space}
 
     def _grid(self) -> optuna.Study:
-        """A grid too large to list is sampled at random, which comes to the same."""
+        """Build the study of a grid search.
+
+        A grid too large to list is sampled at random, which comes to the same.
+        """
         if size_of(self.sweep) > MAX_SHUFFLED:
             return self._study([], sampler=samplers.RandomSampler(self.sweep.seed))
         grid = {
@@ -92,7 +104,7 @@ class Search:
         return self._study([], sampler=samplers.GridSampler(grid, self.sweep.seed))
 
     def planned(self) -> list[Tree]:
-        """All trials of a grid or a random search. A larger budget begins with the same ones."""
+        """List all trials of a grid or a random search. A larger budget begins with the same ones."""
         is_grid, count = self.sweep.search == "grid", trial_count(self.sweep)
         study = (
             self._grid()
@@ -106,7 +118,10 @@ class Search:
         return list(found.values())
 
     def next(self, trials: Sequence[Trial]) -> Tree | None:
-        """TPE's choice, or a random one where that has been tried. None if all seem to have been."""
+        """Propose TPE's next values, or random ones where those have been tried.
+
+        It returns None if all seem to have been tried.
+        """
         seed, tried = self.sweep.seed + len(trials), {json.dumps(one.params) for one in trials}
         random_ones = min(10, max(3, trial_count(self.sweep) // 3))
         study = self._study(
@@ -123,6 +138,7 @@ class Search:
         return None
 
     def is_weak(self, trial: Trial, trials: Sequence[Trial]) -> bool:
+        """Tell whether the sweep's pruner would stop a trial, given the others' curves."""
         if self.sweep.prune == "off" or not trial.curve:
             return False
         others = [one for one in trials if one.number != trial.number and one.curve]
@@ -136,6 +152,7 @@ class Search:
         return self._replay(study, trial)
 
     def _replay(self, study: optuna.Study, trial: Trial) -> bool:
+        """Report a trial's curve to a study, and tell whether its pruner would stop it."""
         again, weak = study.ask(), False
         for count, score in sorted(trial.curve.items()):
             again.report(score, count)
@@ -144,7 +161,10 @@ class Search:
         return weak
 
     def importance(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """Each setting's share in the scores' spread. A pruned trial counts with its last score."""
+        """Estimate each setting's share in the scores' spread.
+
+        A pruned trial counts with its last score.
+        """
         scored = [trial for trial in trials if trial.is_over and trial.score is not None]
         if len(scored) < 4 or len({trial.score for trial in scored}) < 2:
             return {}

@@ -19,12 +19,15 @@ DEVICE_VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 
 @dataclass(frozen=True)
 class Slots:
+    """How many trials run at once, and the settings and variables that give each its share."""
+
     count: int = 1
     settings: Tree = field(default_factory=dict)  # in place of the spec's `auto`
     variables: list[dict[str, str]] = field(default_factory=list)  # that give each its devices
 
 
 def for_sweep(run: Run, python: str) -> Slots:
+    """Divide the run's target between its trials, and warn if fewer fit than `sweep.parallel`."""
     sweep = run.spec.sweep
     assert sweep
     node = (
@@ -39,7 +42,10 @@ def for_sweep(run: Run, python: str) -> Slots:
 
 
 def divide(spec: Spec, node: Node | None) -> Slots:
-    """Without a `node`, a scheduler gives each trial its own."""
+    """Divide a node's cores, memory and devices between trials.
+
+    Without a `node`, a scheduler gives each trial its own.
+    """
     sweep, compute = spec.sweep, spec.compute
     assert sweep
     wanted = trial_count(sweep)

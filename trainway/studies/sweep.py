@@ -100,6 +100,7 @@ def run_trials(
 
 
 def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
+    """Choose the best trial, and write its spec and the table of trials."""
     scores = [
         trial.score for trial in trials if trial.state == "succeeded" and trial.score is not None
     ]
@@ -146,7 +147,10 @@ def _without_a_winner(run: Run, trials: list[Trial]) -> TrainwayError:
 
 
 def _write_spec(run: Run, best: Trial, path: Path) -> None:
-    """The ranks are the trial's, since batch norm depends on them. It may have all threads."""
+    """Write the best trial's spec.
+
+    The ranks are the trial's, since batch norm depends on them. It may have all threads.
+    """
     ranks = Run(run.home, best.run_id).spec.compute.processes_per_node
     spec = sweep_space.trial_spec(run.spec, {"compute.processes_per_node": ranks} | best.params)
     tree = shortest_tree(spec, recipe_defaults)
@@ -172,6 +176,7 @@ def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
 
 @stage("registration", stored=lambda record: record.model)
 def register_best(run: Run, sweep: Sweep, evaluation: Evaluation) -> RegisteredModel | None:
+    """Register the best trial's model in its own run, and show the result as the sweep's."""
     assert sweep.best
     best = Run(run.home, sweep.best.run_id)
     run.progress("Registering")

@@ -27,13 +27,14 @@ preparing = threading.Lock()
 
 
 def begin_trials(run: Run, dataset: Dataset | None) -> None:
-    """Get ready what all trials share."""
+    """Pack the inputs that all trials share, and reopen the trials if all have failed."""
     if recipe_of(run.spec).shares_inputs(run.spec, run.spec) and not run.read().inputs:
         run.store.add_inputs(prepare_inputs(run, dataset))
     run.store.retry_trials_if_all_failed()
 
 
 def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
+    """Return a trial's run. A new one inherits the parent's dataset and environment where they fit."""
     child, parent = Run(run.home, trial.run_id), run.read()
     if child.exists():
         return child
@@ -67,17 +68,18 @@ def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
 
 
 def was_cancelled(trial: Trial, child: Run) -> bool:
-    """On its own, and not together with its parent."""
+    """Tell whether a trial was cancelled on its own, and not together with its parent."""
     return trial.state != "stopped" and child.read().status == "cancelled"
 
 
 def prepare(child: Run) -> Compute:
+    """Take a trial through the stages before training, one trial at a time."""
     with preparing:
         return provision_compute(child, register_dataset(child), build_environment(child))
 
 
 def train_child(child: Run) -> None:
-    """The `TrialRunner` that needs no Prefect."""
+    """Drive a trial through training. This is the `TrialRunner` that needs no Prefect."""
     with driven(child):
         train_model(child, prepare(child))
 

@@ -99,7 +99,7 @@ def _summary(
 
 
 def _is_kept(client: Client, made: dict[str, Any]) -> bool:
-    """The corrected version may have been deleted, and another may have taken its number."""
+    """Tell whether the corrected version still exists. Another may have taken its number."""
     kept = {f"{one.name}:{one.version}": one.digest for one in client.data.list()}
     return made["name"] in kept and kept[made["name"]] == made.get("digest")
 

@@ -69,7 +69,10 @@ def _choose(client: Client, names: list[str]) -> tuple[ModelInfo, VersionInfo] |
 
 
 def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
-    """Each key holds what was shown, so that a click on a stale page does nothing else."""
+    """Draw the buttons that promote, roll back, retire and delete.
+
+    Each key holds what was shown, so that a click on a stale page does nothing else.
+    """
     name, number, champion = model["name"], version["version"], model["champion"]
     action = "Approve" if version["awaits_approval"] else "Promote"
     if not version["champion"] and st.button(

@@ -53,7 +53,10 @@ def show(client: Client, version: ChosenVersion) -> None:
 def _predicted(
     reference: str, subject: str, files: tuple[File, ...], probabilities: bool
 ) -> list[PredictionRow]:
-    """What was typed is written to a file too, so that it is never taken for a path or an address."""
+    """Predict on uploaded files.
+
+    What was typed is written to a file too, so that it is never taken for a path or an address.
+    """
     with tempfile.TemporaryDirectory() as folder:
         names = {}
         for number, (name, content) in enumerate(files):

@@ -23,6 +23,7 @@ CURVE_POINTS = 300
 
 
 def single_label(run: RunHandle, results: SampleResults) -> None:
+    """Draw the confusion matrix, the threshold explorer, and the chosen cell's samples or the mistakes."""
     left, right = common.two_columns()
     with left:
         st.subheader("Confusion matrix", anchor=False)
@@ -46,6 +47,7 @@ def single_label(run: RunHandle, results: SampleResults) -> None:
 
 
 def multi_label(run: RunHandle, results: SampleResults) -> None:
+    """Draw the threshold explorer for one label, and the samples that it finds or gets wrong."""
     name, threshold = _threshold(results)
     at = results.at_threshold(name, threshold)
     groups = {"False alarms": at.false_alarms, "Missed": at.missed, "Found": at.found}

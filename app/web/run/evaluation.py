@@ -90,7 +90,7 @@ def _tokens(run: RunHandle, results: SampleResults) -> None:
 
 
 def _other(run: RunHandle, results: SampleResults) -> None:
-    """A user's own recipe or script: whatever it has scored."""
+    """Draw whatever a custom recipe or a script has scored."""
     rows: Sequence[Mapping[str, Any]] = results.rows  # whose keys are the user's
     numeric = [
         key

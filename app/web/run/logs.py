@@ -21,7 +21,7 @@ COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class Tail:
-    """The last lines that match. Each update reads only what has been written since the last."""
+    """The last lines of a run's logs that match a search. Each update reads only what is new."""
 
     def __init__(self, run: RunHandle, source: str, search: str) -> None:
         self.request, self.reader = (run.id, source, search), run.log_reader()

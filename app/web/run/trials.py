@@ -52,7 +52,10 @@ def show(run: RunHandle, record: Record) -> None:
 
 
 def _coordinates(trials: list[Trial], metric: str) -> None:
-    """Each axis places its values by their order, which suits names and logarithmic ranges alike."""
+    """Draw the trials as parallel coordinates.
+
+    Each axis places its values by their order, which suits names and logarithmic ranges alike.
+    """
     rows = [trial.params | {metric: round(trial.score or 0, 4)} for trial in trials]
     axes = []
     for number, key in enumerate(rows[0]):
@@ -81,6 +84,7 @@ def _coordinates(trials: list[Trial], metric: str) -> None:
 
 
 def scaling(run: RunHandle, record: Record) -> None:
+    """Draw a scaling study's report."""
     if not (report := record.scale):
         st.caption("The report comes when all sizes have been tried.")
         return

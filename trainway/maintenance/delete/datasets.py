@@ -33,6 +33,7 @@ RUNS_NAMED = 5
 
 
 def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
+    """List what deleting `NAME:3`, or all of `NAME`, would remove. Refuse if a model or a run needs it."""
     store = Store(home)
     name, is_whole = store.find(reference).name, ":" not in reference
     versions = store.versions(name, strict=True) if is_whole else [store.find(reference)]
@@ -112,6 +113,8 @@ def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
 
 
 def _own_files(store: Store, versions: list[Version]) -> list[Path]:
+    """List the stored files that only these versions hold."""
+
     def files_of(some: Iterable[Version]) -> set[Path]:
         manifests = (store.manifest(one.digest) for one in some)
         return {store.path_of(file) for one in manifests for file in one.files.values()}
@@ -124,7 +127,10 @@ def _own_files(store: Store, versions: list[Version]) -> list[Path]:
 
 
 def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
-    """Packed data is filed under a digest of its request, so all of this kind goes."""
+    """List the cached folders that may hold these versions' samples.
+
+    Packed data is filed under a digest of its request, so all of this kind goes.
+    """
     prefixes = [kind.cache_prefix, *kind.shared_cache_prefixes] if kind.has_samples else []
     # A script may have read a version of any kind as files.
     patterns = [f"{one}-*" for one in prefixes] + [f"files-{one[:32]}" for one in digests]
@@ -136,7 +142,7 @@ def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
 
 
 def _on_target(home: Home, digests: set[str]) -> Iterator[Item]:
-    """The packed data that its runs have put there."""
+    """Yield the packed data that these versions' runs have put on their targets."""
     seen = set()
     for record in all_records(home):
         if not (record.dataset and record.dataset.digest in digests and record.jobs):

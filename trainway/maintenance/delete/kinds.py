@@ -7,7 +7,7 @@ from trainway.maintenance.delete.plan import Deletion
 
 
 def plan_deletion(home: Home, kind: str, name: str, leave_target: bool) -> Deletion:
-    """List what would go with a `run`, a `model` or a `dataset`. See `Client.delete`."""
+    """List what would go with a `run`, a `model` or a `dataset`, without removing anything."""
     match kind:
         case "run":
             return runs.plan(home, name, leave_target)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 
 def plan(home: Home, reference: str) -> Deletion:
+    """List what deleting `NAME/3`, or all of `NAME`, would remove. Refuse a version that is in use."""
     registry, match = Registry(home), REFERENCE.fullmatch(reference)
     is_whole = bool(match and not (match[2] or match[3]))
     if match and is_whole:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Item:
+    """One thing that a deletion removes, with the function that does it."""
+
     where: str  # home, MLflow, Prefect or target
     what: str
     remove: Callable[[], object] = field(repr=False)  # which is safe to repeat
@@ -42,7 +44,7 @@ class DeletionJson(TypedDict):
 
 @dataclass
 class Deletion:
-    """What would go. Nothing does until `carry_out` is called.
+    """The plan of a deletion. Nothing is removed until `carry_out` is called.
 
     What names the thing goes last, so a deletion that was cut off is finished by asking for it again.
 
@@ -60,13 +62,14 @@ class Deletion:
     is_done: bool = False
 
     def carry_out(self) -> None:
+        """Remove the items in order, or raise `BadInput` if the subject has come into use."""
         with self.guard():
             for item in self.items:
                 item.remove()
         self.is_done = True
 
     def to_dict(self) -> DeletionJson:
-        """What `--json` prints."""
+        """Return the deletion as `--json` prints it."""
         items = [ItemJson(where=one.where, what=one.what, bytes=one.bytes) for one in self.items]
         return {
             "subject": self.subject,

@@ -38,6 +38,7 @@ UNREACHABLE = "If that target is gone for good, add --leave-target."
 
 
 def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
+    """List what deleting a run and its trials would remove. Refuse if it is live, or has a model."""
     run = find_run(home, name)
     if (parent := run.read().parent) and Run(home, parent).exists():
         raise BadInput(
@@ -115,7 +116,7 @@ def _on_target(family: list[Run]) -> Iterator[Item]:
 
 
 def _flow_run_names(family: list[Run]) -> list[str]:
-    """Each flow run that has driven a run is named after it."""
+    """List the names of the runs' flow runs, each of which is named after its run."""
     return [one.id for one in family if one.read().prefect or one.read().is_refused]
 
 

@@ -23,6 +23,7 @@ UNCERTAIN = "its name does not make certain whether higher or lower is better."
 
 
 def gate_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield each metric whose direction is uncertain, and each of `gate.datasets` that is missing."""
     sections = {
         "gate": spec.gate,
         "sweep": spec.sweep,

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 
 class Contest:
-    """One evaluation of a run's model. Call `score` first.
+    """Scores a run's model, the challenger, and compares it with the champion. Call `score` first.
 
     Attributes:
         held_out: The samples that its own scores come from.
@@ -61,6 +61,7 @@ class Contest:
             Tracking(run).with_retries(self._find_champion)
 
     def _find_champion(self) -> None:
+        """Download the champion, and narrow the samples to those that neither model has trained on."""
         registry, name = self.unseen.registry, self.run.spec.registered_name
         if not (number := registry.champion(name)):
             return
@@ -110,6 +111,7 @@ class Contest:
             return replace(recipe.evaluate(self.run, held_out, None, report), trouble=failure.cause)
 
     def _evaluate_aside(self, held_out: HeldOut) -> Scored:
+        """Score both models on these samples, without writing to the run's report."""
         with tempfile.TemporaryDirectory(dir=self.run.folder) as scratch:
             aside = replace(held_out, is_reported=False)
             return self._evaluate(aside, self._champion, Path(scratch))

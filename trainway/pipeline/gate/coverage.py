@@ -24,6 +24,7 @@ Part = TypeVar("Part", str, int)
 
 
 def _lost(then: Counter[Part], now: Counter[Part], at_least: float = 0) -> list[Part]:
+    """List the parts whose count has all but vanished, of those with `at_least` samples expected."""
     scale = min(1, now.total() / max(1, then.total()))  # A smaller export of all has lost none.
     expected = {part: count * scale for part, count in then.items() if count * scale >= at_least}
     return [part for part, count in expected.items() if now[part] < MIN_KEPT_SHARE * count]

@@ -118,6 +118,7 @@ def scores_by_slice(
 
 
 def slice_doubts(scores: Sequence[SliceScore]) -> list[str]:
+    """Doubt a model that is worse than the champion on any slice."""
     worse = sorted(
         (one for one in scores if one.is_worse),
         key=lambda one: -abs(one.score - (one.champion or 0)),

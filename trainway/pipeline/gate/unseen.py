@@ -38,7 +38,10 @@ def are_too_few(held_out: HeldOut) -> bool:
 
 
 class Unseen:
-    """Narrows held-out samples, and keeps the dataset versions that it has loaded for that."""
+    """Narrows held-out samples to those that a model has not trained on.
+
+    It caches the dataset versions that it loads for that.
+    """
 
     def __init__(self, run: Run, registry: Registry) -> None:
         self.run, self.registry, self.store = run, registry, Store(run.home)
@@ -58,7 +61,7 @@ class Unseen:
         return self._loaded[digest]
 
     def by_own_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
-        """Do what `by_version` does, for the model that the run trains or scores."""
+        """Leave out what the run's model has trained on. The result is like that of `by_version`."""
         record = self.run.read()
         if record.uses:
             return self.by_version(held_out, self.registry.find(record.uses.model))
@@ -81,6 +84,7 @@ class Unseen:
         return held_out, is_known
 
     def _lineage(self, reference: str | None) -> Iterator[ModelVersion]:
+        """Yield a model version, and then each that it was warm-started from."""
         visited = set()
         while reference and reference not in visited:
             visited.add(reference)

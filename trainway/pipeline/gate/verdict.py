@@ -13,6 +13,8 @@ MAX_DOUBT = 700  # characters, since a tag's length is limited
 
 
 class Verdict(NamedTuple):
+    """Whether a version is promoted or held for approval, and why."""
+
     promoted: bool
     reason: str
     awaits_approval: bool = False
@@ -67,6 +69,7 @@ def _sentences(text: str, doubts: Sequence[str]) -> str:
 
 
 def _without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
+    """Judge a model that has no finite score in the gate's metric."""
     metric, champion = evaluation.gate.metric, evaluation.champion
     if metric in evaluation.metrics:
         return Outcome(True, f"its {metric} is not finite.", ["Nothing shows that it works."])
@@ -86,6 +89,7 @@ def _without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
 
 
 def _against(gate: Gate, result: GateResult, score: float, champion: Comparison) -> Outcome:
+    """Judge a model against the champion, by its score, the paired test and each class's recall."""
     number, metric = champion.version, result.metric
     text = f"its {metric} is {score:.4f}"
     if champion.is_unscored:

@@ -21,6 +21,7 @@ UNEXPLAINED = {
 
 @stage("comparison", stored=lambda record: record.reproduction)
 def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
+    """Compare the run's weights with the original's, and list what may explain a difference."""
     record = run.read()
     assert record.reproduction and record.compute
     original = Run(run.home, record.reproduction.of)
@@ -43,6 +44,7 @@ def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
 
 
 def _weights_of(run: Run) -> str | None:
+    """Return the digest of a run's weights, or None if it left no model."""
     if model := run.read().model:
         return model.weights_sha256
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:

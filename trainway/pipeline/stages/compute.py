@@ -39,7 +39,7 @@ def provision_compute(run: Run, dataset: Dataset | None, environment: Environmen
 
 
 def plan_compute(run: Run, python: str) -> Compute:
-    """The topology and the batch for the target's nodes. Nothing is reserved."""
+    """Choose the topology and the batch for the target's nodes. Nothing is reserved."""
     spec, record = run.spec, run.read()
     if record.batch and (share := spec.train.batch_size_per_process):
         # Resumed on other ranks, a run keeps the batch that its steps are counted in.
@@ -57,7 +57,7 @@ def plan_compute(run: Run, python: str) -> Compute:
 def resolve_topology(
     spec: Spec, target: Target, python: str, earlier: Topology | None = None
 ) -> tuple[Topology, list[str]]:
-    """The ranks and threads for a spec's `compute`, and any warnings about them."""
+    """Choose the ranks and threads for a spec's `compute`, and return them with any warnings."""
     node, recipe = target.describe_node(spec.compute, python), recipe_of(spec)
     # Only the built-in loop is known to gain from several ranks on CPUs.
     several, threads = recipe.has_training_loop, recipe.threads_per_rank(spec)
@@ -65,6 +65,7 @@ def resolve_topology(
 
 
 def prepare_inputs(run: Run, dataset: Dataset | None) -> dict[str, str]:
+    """Have the recipe pack what its job reads, and return those folders relative to the home."""
     version = Store(run.home).find(str(dataset)) if dataset else None
     inputs = recipe_of(run.spec).prepare(run, version)
     return {name: str(path.relative_to(run.home.root)) for name, path in inputs.items()}
@@ -97,5 +98,5 @@ def restore_inputs(run: Run) -> None:
 
 
 def default_python(target: Target) -> str:
-    """An interpreter that can be asked about devices before any environment is built."""
+    """Return an interpreter that can be asked about devices before any environment is built."""
     return target.profile.python or sys.executable

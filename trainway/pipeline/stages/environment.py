@@ -28,6 +28,7 @@ def build_environment(run: Run) -> Environment:
 
 
 def provide_environment(run: Run) -> Environment:
+    """Build or find the run's environment, and list its packages in `packages.txt`."""
     definition = definition_for(run.spec, run.target)
     built = run.target.environments.build(definition, run.spec.compute, run.progress)
     (run.folder / "packages.txt").write_text("".join(f"{pin}\n" for pin in built.packages))
@@ -35,7 +36,7 @@ def provide_environment(run: Run) -> Environment:
 
 
 def definition_for(spec: Spec, target: Target) -> Definition:
-    """The spec's environment, with the packages that the recipe and the launcher need."""
+    """Define the spec's environment, with the packages that the recipe and the launcher need."""
     needs = [
         *recipe_of(spec).requirements(spec, target.home, target),
         *launcher_settings.packages(spec.compute),

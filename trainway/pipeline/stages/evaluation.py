@@ -36,6 +36,7 @@ from trainway.spec.model import Spec
 
 
 def stored_evaluation(record: Record) -> Evaluation:
+    """Rebuild the evaluation stage's result from the record."""
     assert record.metrics is not None and record.gate
     return Evaluation(
         metrics=record.metrics, champion=record.champion, gate=record.gate, slices=record.slices
@@ -96,6 +97,7 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
 
 
 def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOut | None:
+    """Choose the held-out samples that the run's model has not trained on."""
     if not dataset:
         return None
     version = Store(run.home).find(str(dataset))
@@ -129,6 +131,7 @@ def _resolved_gate(spec: Spec, scored: Scored) -> Gate:
 
 
 def _missed_bounds(run: Run, gate: Gate, scores: Scores) -> Iterator[str]:
+    """Yield, in words, each bound of `gate.min` and `gate.require` that the scores miss."""
     score = score_in(scores, gate.metric)
     if score is None and gate.metric in scores:
         yield f"its {gate.metric} is not finite"

@@ -75,7 +75,10 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
 def _promote_if_better(
     registry: Registry, run: Run, version: int, evaluation: Evaluation
 ) -> Verdict | None:
-    """The verdict, or None if the champion is no longer the one that was scored."""
+    """Judge a version, and make it the champion if it wins.
+
+    It returns None if the champion is no longer the one that was scored.
+    """
     name, scored = run.spec.registered_name, evaluation.champion
     champion = registry.champion(name)
     if champion == version:  # an earlier driver got this far
@@ -114,8 +117,11 @@ def _lineage(record: Record) -> Lineage:
 
 
 def _upload(run: Run, tracking: Tracking, lineage: Lineage) -> tuple[str | None, str | None, str]:
-    """The digests of the weights and of the files that were uploaded, and the model's path among
-    the run's artifacts."""
+    """Upload the model and its companion files to MLflow.
+
+    Returns:
+        The digests of the weights and of the files, and the model's path among the run's artifacts.
+    """
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
         beside, record = Path(scratch, "artifacts"), run.read()
         spec = for_sharing(record.spec)

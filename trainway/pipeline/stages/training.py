@@ -53,7 +53,7 @@ def train_model(run: Run, compute: Compute) -> Training:
 
 
 def _usage(run: Run, training: Training) -> dict[str, float]:
-    """The scheduler's accounts, over all of the run's jobs."""
+    """Add up the scheduler's accounting over all of the run's jobs."""
     totals: dict[str, float] = defaultdict(float)
     for job_id in {attempt.job_id for attempt in training.attempts}:
         for name, value in run.target.scheduler.usage(job_id).items():

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 def predicted(
     home: Home, asked: PredictRequest, export: str | None = None, progress: Progress = silent
 ) -> Iterator[tuple[outputs.Rows, Predictions]]:
-    """A way to read the rows while the block lasts, and their summary."""
+    """Predict in a subprocess, and yield a function that reads the rows, with their summary.
+
+    The rows last until the block ends.
+    """
     inputs, output = asked.inputs, Path(asked.output) if asked.output else None
     outputs.require_writable(output, [starting_folder() / one for one in inputs])
     registered = RegisteredVersion.find(home, asked.model)

@@ -22,6 +22,7 @@ ORDER = ("input", "id", "label", "probability", "labels", "probabilities", "text
 
 
 def require_writable(output: Path | None, inputs: list[Path]) -> None:
+    """Refuse an output of an unknown format, in a folder that cannot be written, or that is an input."""
     if not output:
         return
     if output.suffix.lower() not in FORMATS or output.is_dir():

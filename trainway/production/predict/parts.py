@@ -19,7 +19,7 @@ from trainway.recipes.registry import recipe_named
 
 
 def reader_for(config: ModelConfig) -> type[InputReader]:
-    """What reads the inputs of the packaged model with this `model.json`."""
+    """Return the class that reads the inputs of the packaged model with this `model.json`."""
     return recipe_named(config["recipe"]).reader_for(config)
 
 
@@ -52,12 +52,15 @@ def stored_options(config: ModelConfig, options: PredictOptions) -> StoredOption
 
 
 def has_probabilities(config: ModelConfig) -> bool:
-    """Whether the model can give each class's."""
+    """Tell whether the model can give each class's probability."""
     return bool(config.get("classes")) and "runtime" not in config
 
 
 def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
-    """The count of items. Images go along, for a target that cannot see them."""
+    """Write the inputs as numbered parts, and return the count of items.
+
+    Images go along, for a target that cannot see them.
+    """
     far, count = inputs.target and not inputs.target.is_this_machine, 0
     items = (item for one in given for item in items_of(inputs, one))
     folder.mkdir(parents=True, exist_ok=True)
@@ -70,6 +73,7 @@ def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
 
 
 def items_of(inputs: InputReader, given: str) -> Iterator[Item]:
+    """Yield the items of one input, and refuse one that holds none."""
     item = None
     for item in inputs.items(given):
         yield item
@@ -78,6 +82,7 @@ def items_of(inputs: InputReader, given: str) -> Iterator[Item]:
 
 
 def _portable(item: Item) -> Item:
+    """Put a file's bytes in place of its path, unless the file is on the target."""
     if "path" not in item or item.get("there"):
         return item
     try:
@@ -88,5 +93,6 @@ def _portable(item: Item) -> Item:
 
 
 def rows_in(folder: Path) -> Iterator[PredictionRow]:
+    """Yield the rows of a folder's parts, in order."""
     for part in sorted(folder.glob("[0-9]*.jsonl")):
         yield from map(json.loads, part.read_bytes().splitlines())
