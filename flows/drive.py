@@ -44,13 +44,13 @@ def drive(run: Run, parent: UUID | None = None) -> None:
         run.cancellation.check()
 
     _cancel_on_ctrl_c(run)
-    prefect_api.use_own_settings(run.home)
+    prefect_api.use_home_settings(run.home)
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # the record is shown instead
     try:
         with prefect_api.reachable(run.home, import_early) as (url, is_temporary):
-            from flows import hosting, subflows
+            from flows import hosted_flow, subflows
 
-            with hosting.connected(url, is_temporary, run.home):
+            with hosted_flow.connect_to_prefect(url, is_temporary, run.home):
                 if parent:
                     prefect_api.require_answer(url, run.home)
                     subflows.run_as_subflow(load_flow(), parameters, parent)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, result_of, this_run_id
 from tasks.stages import build_environment, evaluate_model, provision_compute, register_dataset
 from trainway.core.home import Home
 from trainway.production.model_runs import open_evaluation
@@ -27,7 +27,7 @@ def evaluate(
         run_id: The run to take up again, or the id for a new one.
     """
     run = open_evaluation(Home.open(), model, source, target, overrides, run_id or this_run_id())
-    with driven_by_this_flow(run):
+    with drive_in_this_flow(run):
         dataset = register_dataset(run)
         environment = build_environment(run)
         compute = provision_compute(run, dataset, environment)

@@ -22,11 +22,13 @@ from trainway.core.formatting import settings_text
 from trainway.core.home import Home
 from trainway.core.tables import to_markdown
 from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.start import open_run, record_refusal
 from trainway.runs import driver
 from trainway.runs.formatting import conclusions
 from trainway.runs.record import DONE, Record
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run
+from trainway.runs.webhooks import reporting_refusal
 from trainway.servers import events
 from trainway.spec.migrations import migrate_overrides
 
@@ -51,9 +53,32 @@ def this_run_id() -> str:
     return run_id_of(this_flow_run())
 
 
-def current_overrides(overrides: list[str]) -> list[str]:
-    """Migrate a flow's overrides if they come from a deployment, which any release may have stored."""
-    return migrate_overrides(overrides) if this_flow_run().deployment_id else overrides
+def open_spec_run(
+    flow: str,
+    spec: str,
+    target: str | None,
+    overrides: list[str],
+    run_id: str | None,
+    is_unattended: bool = False,
+) -> Run:
+    """Find or store the run of a flow that takes a spec. A refused spec emits a failure event.
+
+    If the flow `is_unattended`, as on a schedule, a refusal is also stored as a failed run and
+    posted to the webhook.
+    """
+    run_id = run_id or this_run_id()
+    if this_flow_run().deployment_id:  # Any release may have stored the deployment.
+        overrides = migrate_overrides(overrides)
+    if not is_unattended:
+        with refusal_as_event(spec):
+            return open_run(Home.open(), spec, target, overrides, run_id, flow)
+    home = Home.open()
+    with (
+        reporting_refusal(spec, overrides),
+        refusal_as_event(spec),
+        record_refusal(home, spec, run_id, flow),
+    ):
+        return open_run(home, spec, target, overrides, run_id, flow)
 
 
 @contextmanager
@@ -73,7 +98,7 @@ def refusal_as_event(spec: str) -> Iterator[None]:
 
 
 @contextmanager
-def driven_by_this_flow(run: Run) -> Iterator[None]:
+def drive_in_this_flow(run: Run) -> Iterator[None]:
     """Drive the run for the block, and tell Prefect how it has ended."""
     flow_run, logger = this_flow_run(), get_run_logger()
     run.log.listener = lambda text: logger.info("%s", text)
@@ -95,13 +120,13 @@ def _take_over(run: Run, flow_run: FlowRun) -> None:
 
     A flow run whose process was killed would stay Running in Prefect for ever.
     """
-    own, known = str(flow_run.id), run.read().prefect
+    current, known = str(flow_run.id), run.read().prefect
     earlier = known.flow_run_id if known else None
-    run.store.save(PrefectRun(flow_run_id=own))
-    if earlier and earlier != own:
+    run.store.save(PrefectRun(flow_run_id=current))
+    if earlier and earlier != current:
         with get_client(sync_client=True) as client, suppress(httpx.HTTPError, ObjectNotFound):
             if (state := client.read_flow_run(UUID(earlier)).state) and not state.is_final():
-                crashed: Any = Crashed(message=f"The flow run {own} has taken over.")
+                crashed: Any = Crashed(message=f"The flow run {current} has taken over.")
                 client.set_flow_run_state(UUID(earlier), crashed, force=True)
 
 

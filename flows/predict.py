@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, result_of, this_run_id
 from tasks.prediction import gather_inputs, predict_on_inputs
 from tasks.stages import build_environment, provision_compute
 from trainway.core.home import Home
@@ -42,7 +42,7 @@ def predict(
     )
     request = PredictRequest(model, inputs, options, output, overrides)
     run = open_prediction(Home.open(), request, target, run_id or this_run_id())
-    with driven_by_this_flow(run):
+    with drive_in_this_flow(run):
         gathered = gather_inputs(run)
         environment = build_environment(run)
         compute = provision_compute(run, None, environment)

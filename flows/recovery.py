@@ -14,7 +14,7 @@ from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Scheduled
 
-from flows.hosting import connected
+from flows.hosted_flow import connect_to_prefect
 from flows.lifecycle import is_cancelled
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
@@ -50,7 +50,7 @@ class Recovery:
         self.due = {run.id: self.due.get(run.id, due) for run in interrupted}
         picked = []
         for run in interrupted:
-            with connected(api), suppress(httpx.HTTPError, ObjectNotFound, TrainwayError):
+            with connect_to_prefect(api), suppress(httpx.HTTPError, ObjectNotFound, TrainwayError):
                 if self._attend(run, now):
                     picked.append(run.id)
         return picked

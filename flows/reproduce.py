@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import driven_by_this_flow, result_of, this_run_id
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, result_of, this_run_id
 from tasks.stages import (
     build_environment,
     compare_with_original,
@@ -25,7 +25,7 @@ def reproduce(run: str, run_id: str | None = None) -> Any:
         run_id: The run to take up again, or the id for a new one.
     """
     again = open_reproduction(Home.open(), run, run_id or this_run_id())
-    with driven_by_this_flow(again):
+    with drive_in_this_flow(again):
         dataset = register_dataset(again)
         environment = build_environment(again)
         compute = provision_compute(again, dataset, environment)

@@ -2,14 +2,8 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import (
-    current_overrides,
-    driven_by_this_flow,
-    refusal_as_event,
-    result_of,
-    this_run_id,
-)
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, open_spec_run, result_of
 from tasks.retraining import has_changed, is_alone
 from tasks.stages import (
     build_environment,
@@ -19,9 +13,6 @@ from tasks.stages import (
     register_model,
     train_model,
 )
-from trainway.core.home import Home
-from trainway.pipeline.start import open_run, recording_refusal
-from trainway.runs.webhooks import reporting_refusal
 
 
 @flow
@@ -39,15 +30,8 @@ def retrain(
         overrides: Settings as KEY=VALUE, such as retrain.from_champion=true.
         run_id: The run to take up again, or the id for a new one.
     """
-    home, run_id = Home.open(), run_id or this_run_id()
-    overrides = current_overrides(overrides)
-    with (
-        reporting_refusal(spec, overrides),
-        refusal_as_event(spec),
-        recording_refusal(home, spec, run_id, "retrain"),
-    ):
-        run = open_run(home, spec, target, overrides, run_id, "retrain")
-    with driven_by_this_flow(run):
+    run = open_spec_run("retrain", spec, target, overrides, run_id, is_unattended=True)
+    with drive_in_this_flow(run):
         if is_alone(run):
             dataset = register_dataset(run)
             environment = build_environment(run)

@@ -2,19 +2,11 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import (
-    current_overrides,
-    driven_by_this_flow,
-    refusal_as_event,
-    result_of,
-    this_run_id,
-)
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, open_spec_run, result_of
 from flows.trial import trials_as_subflows
 from tasks.stages import build_environment, register_dataset
 from tasks.trials import evaluate_best, register_best, run_trials
-from trainway.core.home import Home
-from trainway.pipeline.start import open_run
 
 
 @flow
@@ -32,10 +24,8 @@ def sweep(
         overrides: Settings as KEY=VALUE, such as sweep.trials=12.
         run_id: The run to take up again, or the id for a new one.
     """
-    overrides = current_overrides(overrides)
-    with refusal_as_event(spec):
-        run = open_run(Home.open(), spec, target, overrides, run_id or this_run_id(), "sweep")
-    with trials_as_subflows() as run_trial, driven_by_this_flow(run):
+    run = open_spec_run("sweep", spec, target, overrides, run_id)
+    with trials_as_subflows() as run_trial, drive_in_this_flow(run):
         dataset = register_dataset(run)
         environment = build_environment(run)
         best = run_trials(run, dataset, environment, run_trial)

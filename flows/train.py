@@ -2,14 +2,8 @@
 
 from typing import Any
 
-from flows.hosting import flow
-from flows.lifecycle import (
-    current_overrides,
-    driven_by_this_flow,
-    refusal_as_event,
-    result_of,
-    this_run_id,
-)
+from flows.hosted_flow import flow
+from flows.lifecycle import drive_in_this_flow, open_spec_run, result_of
 from tasks.stages import (
     build_environment,
     evaluate_model,
@@ -18,8 +12,6 @@ from tasks.stages import (
     register_model,
     train_model,
 )
-from trainway.core.home import Home
-from trainway.pipeline.start import open_run
 
 
 @flow
@@ -37,10 +29,8 @@ def train(
         overrides: Settings as KEY=VALUE, such as train.epochs=3.
         run_id: The run to take up again, or the id for a new one.
     """
-    overrides = current_overrides(overrides)
-    with refusal_as_event(spec):
-        run = open_run(Home.open(), spec, target, overrides, run_id or this_run_id())
-    with driven_by_this_flow(run):
+    run = open_spec_run("train", spec, target, overrides, run_id)
+    with drive_in_this_flow(run):
         dataset = register_dataset(run)
         environment = build_environment(run)
         compute = provision_compute(run, dataset, environment)

@@ -9,8 +9,8 @@ import httpx
 from prefect import flow
 from prefect.settings import PREFECT_API_URL
 
-from flows.hosting import connected
-from flows.lifecycle import driven_by_this_flow, result_of, this_flow_run
+from flows.hosted_flow import connect_to_prefect
+from flows.lifecycle import drive_in_this_flow, result_of, this_flow_run
 from flows.subflows import run_as_subflow
 from tasks.stages import build_environment, provision_compute, register_dataset, train_model
 from trainway.core.errors import RunCancelled
@@ -30,8 +30,8 @@ def trials_as_subflows() -> Iterator[trial_runs.TrialRunner]:
     def run_trial(run: Run) -> None:
         @flow(flow_run_name=run.id)
         def trial() -> Any:
-            with driven_by_this_flow(run):
-                with trial_runs.preparing:
+            with drive_in_this_flow(run):
+                with trial_runs.preparation_lock:
                     dataset = register_dataset(run)
                     environment = build_environment(run)
                     compute = provision_compute(run, dataset, environment)
@@ -40,7 +40,7 @@ def trials_as_subflows() -> Iterator[trial_runs.TrialRunner]:
 
         running.add(run)
         try:
-            with connected(url, home=run.home):
+            with connect_to_prefect(url, home=run.home):
                 state = run_as_subflow(trial, {}, parent)
             if not state.is_cancelled():
                 state.result()  # which raises what the trial has

@@ -37,7 +37,7 @@ STAGE: dict[str, Any] = {
 
 
 @contextmanager
-def reporting(run: Run) -> Iterator[None]:
+def log_to_prefect(run: Run) -> Iterator[None]:
     """Send the run's log to the current task run's."""
     unconfirmed.add(UUID(task_run.get_id()))
     if (attempt := task_run.get_run_count()) > 1:
@@ -53,7 +53,7 @@ def reporting(run: Run) -> Iterator[None]:
 
 
 @contextmanager
-def progress_artifact(run: Run, description: str) -> Iterator[None]:
+def show_progress(run: Run, description: str) -> Iterator[None]:
     """Show the run's progress as a bar on the current task run's page."""
     bar: Any = None
     shown = time.monotonic()
@@ -77,7 +77,7 @@ def progress_artifact(run: Run, description: str) -> Iterator[None]:
         run.progress.listener = earlier
 
 
-def table_artifact(
+def publish_table(
     run: Run, what: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> None:
     """Publish a table in Prefect.

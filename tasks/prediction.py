@@ -2,7 +2,7 @@
 
 from prefect import task
 
-from tasks.base import STAGE, progress_artifact, reporting
+from tasks.base import STAGE, log_to_prefect, show_progress
 from trainway.production.predict import stages
 from trainway.runs.results import Compute, Predictions
 from trainway.runs.run import Run
@@ -10,11 +10,11 @@ from trainway.runs.run import Run
 
 @task(name="gather-inputs", **STAGE)
 def gather_inputs(run: Run) -> Predictions:
-    with reporting(run):
+    with log_to_prefect(run):
         return stages.gather_inputs(run)
 
 
 @task(name="predict", **STAGE)
 def predict_on_inputs(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
-    with reporting(run), progress_artifact(run, "Predicting"):
+    with log_to_prefect(run), show_progress(run, "Predicting"):
         return stages.predict(run, gathered, compute)

@@ -2,7 +2,7 @@
 
 from prefect import task
 
-from tasks.base import STAGE, progress_artifact, reporting, table_artifact
+from tasks.base import STAGE, log_to_prefect, publish_table, show_progress
 from tasks.stages import show_scores
 from trainway.runs.formatting import size_table, trial_table
 from trainway.runs.results import Dataset, Environment, Evaluation, RegisteredModel, Scaling, Sweep
@@ -16,15 +16,15 @@ from trainway.studies.trial_runs import TrialRunner
 def run_trials(
     run: Run, dataset: Dataset | None, environment: Environment, run_trial: TrialRunner
 ) -> Sweep:
-    with reporting(run), progress_artifact(run, "Trials"):
+    with log_to_prefect(run), show_progress(run, "Trials"):
         sweep = sweeping.run_trials(run, dataset, environment, run_trial)
-    table_artifact(run, "trials", *trial_table(run.read()))
+    publish_table(run, "trials", *trial_table(run.read()))
     return sweep
 
 
 @task(name="evaluate-best", **STAGE)
 def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
-    with reporting(run):
+    with log_to_prefect(run):
         evaluation = sweeping.evaluate_best(run, sweep)
     show_scores(run, evaluation)
     return evaluation
@@ -32,7 +32,7 @@ def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
 
 @task(name="register-best", **STAGE)
 def register_best(run: Run, sweep: Sweep, evaluation: Evaluation) -> RegisteredModel | None:
-    with reporting(run):
+    with log_to_prefect(run):
         return sweeping.register_best(run, sweep, evaluation)
 
 
@@ -40,7 +40,7 @@ def register_best(run: Run, sweep: Sweep, evaluation: Evaluation) -> RegisteredM
 def measure_sizes(
     run: Run, dataset: Dataset | None, environment: Environment, run_trial: TrialRunner
 ) -> Scaling:
-    with reporting(run), progress_artifact(run, "Trials"):
+    with log_to_prefect(run), show_progress(run, "Trials"):
         report = scale.measure_sizes(run, dataset, environment, run_trial)
-    table_artifact(run, "sizes", *size_table(report))
+    publish_table(run, "sizes", *size_table(report))
     return report

@@ -6,16 +6,16 @@ from app.cli.output import Output
 from app.cli.runs import IN_THE_SUMMARY, show_run
 from flows.drive import drive
 from trainway.client.api import Client
-from trainway.client.progress_bars import showing_progress
+from trainway.client.progress_bars import show_progress
 from trainway.client.runs import RunHandle
 from trainway.runs.run import Run
 from trainway.servers import prefect_api
 
 
-def client_with_own_prefect() -> Client:
+def client_with_home_prefect() -> Client:
     """Make a client that no Prefect profile of the user's redirects."""
     client = Client()
-    prefect_api.use_own_settings(client.home)
+    prefect_api.use_home_settings(client.home)
     return client
 
 
@@ -26,7 +26,7 @@ def client_for_runs(out: Output, detach: bool) -> Client:
 
 def _drive_here(out: Output, run: Run) -> None:
     out.news(f"Run {run.id}")
-    with showing_progress(run, out.err, () if out.as_json else IN_THE_SUMMARY):
+    with show_progress(run, out.err, () if out.as_json else IN_THE_SUMMARY):
         drive(run)
 
 

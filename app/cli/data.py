@@ -124,7 +124,7 @@ def diff(
     out.result(found, lambda: out.fields({"Dataset": title, **(changes or {"Changes": "none"})}))
 
 
-def _agreed_versions(out: Output, keep: str) -> list[str]:
+def _ask_about_versions(out: Output, keep: str) -> list[str]:
     """Ask whether the unused dataset versions may go, and return those that may."""
     freed = Client().clean(keep, dry_run=True)["freed"]
     unused = [item["name"] for item in freed if item["kind"] == "dataset" and ":" in item["name"]]
@@ -148,7 +148,7 @@ def clean(
         bool, arg("Remove unused dataset versions without asking.", None, "-y", "--yes")
     ] = False,
 ) -> None:
-    agreed = yes or (out.can_ask and not dry_run and _agreed_versions(out, keep))
+    agreed = yes or (out.can_ask and not dry_run and _ask_about_versions(out, keep))
     done = Client().clean(keep, dry_run, agreed)
 
     def for_people() -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from rich.prompt import Confirm
 
-from app.cli.clients import client_with_own_prefect
+from app.cli.clients import client_with_home_prefect
 from app.cli.parameters import Out, arg
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.formatting import size_text
@@ -20,7 +20,9 @@ def delete(
     dry_run: Annotated[bool, arg("Only list what would go.")] = False,
     leave_target: Annotated[bool, arg("Do not ask the target, as when that has gone.")] = False,
 ) -> None:
-    deletion = client_with_own_prefect().delete(kind, name, dry_run=True, leave_target=leave_target)
+    deletion = client_with_home_prefect().delete(
+        kind, name, dry_run=True, leave_target=leave_target
+    )
     out.news(f"Deleting {deletion.subject} removes:")
     for item in deletion.items:
         size = f" ({size_text(item.bytes)})" if item.bytes else ""

@@ -75,9 +75,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (KeyboardInterrupt, EOFError):  # the latter is Ctrl-D at a question
         error = TrainwayError("Interrupted.", code="cli.interrupted")
-    except OSError as trouble:
+    except OSError as os_error:
         error = TrainwayError(
-            f"{trouble.filename or 'The system reports'}: {trouble.strerror or trouble}.",
+            f"{os_error.filename or 'The system reports'}: {os_error.strerror or os_error}.",
             code="cli.system_error",
         )
     except TrainwayError as known:

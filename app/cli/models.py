@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from app.cli.clients import client_with_own_prefect
+from app.cli.clients import client_with_home_prefect
 from app.cli.output import Output
 from app.cli.parameters import Model, Out, arg
 from trainway.client.api import Client
@@ -40,17 +40,17 @@ def retire(name: Name, /, *, out: Out) -> None:
 
 
 def promote(name: Name, version: Number, /, *, out: Out) -> None:
-    client_with_own_prefect().models.promote(name, version)
+    client_with_home_prefect().models.promote(name, version)
     _show_champion(name, version, out)
 
 
 def approve(name: Name, version: Number, /, *, out: Out) -> None:
-    client_with_own_prefect().models.approve(name, version)
+    client_with_home_prefect().models.approve(name, version)
     _show_champion(name, version, out)
 
 
 def rollback(name: Name, /, *, out: Out) -> None:
-    _show_champion(name, client_with_own_prefect().models.rollback(name), out)
+    _show_champion(name, client_with_home_prefect().models.rollback(name), out)
 
 
 def _show_champion(name: str, version: int, out: Output) -> None:

@@ -52,11 +52,11 @@ def runs(
     column = client.runs.column(sort.removeprefix("-")) if records else "started"
     extra = {column: {row.id: row[column] for row in found}} if "." in column else {}
     out.result(
-        [one.summary() for one in records], lambda: out.table(*_listed(records, extra), empty)
+        [one.summary() for one in records], lambda: out.table(*_run_table(records, extra), empty)
     )
 
 
-def _listed(
+def _run_table(
     records: list[Record], extra: dict[str, dict[str, object]]
 ) -> tuple[list[str], list[list[object]]]:
     """Tabulate runs, leaving out the columns in which none has a value."""
@@ -141,7 +141,7 @@ def show_run(run: RunHandle, out: Output) -> Record:
             out.table(*trial_table(record))
         if record.trials:
             out.line("")
-        out.fields(_progress(record) | _results(record, run.run.folder) | _trouble(record))
+        out.fields(_progress(record) | _results(record, run.run.folder) | _problems(record))
 
     out.result(record.summary(), show)
     return record
@@ -221,7 +221,7 @@ def _results(record: Record, folder: Path) -> dict[str, object]:
     }
 
 
-def _trouble(record: Record) -> dict[str, object]:
+def _problems(record: Record) -> dict[str, object]:
     fields: dict[str, object] = {"Warnings": "\n".join(record.warnings)}
     if error := record.error:
         if error.rank is not None:

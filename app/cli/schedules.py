@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from app.cli.clients import client_with_own_prefect
+from app.cli.clients import client_with_home_prefect
 from app.cli.parameters import Out, Set, SpecName, Target, Text, arg
 from trainway.client.schedules import ScheduleInfo
 from trainway.core.formatting import when
@@ -22,12 +22,12 @@ def add(
     target: Target = None,
     overrides: Set = (),
 ) -> None:
-    client_with_own_prefect().schedules.add(name, spec, cron, every, timezone, target, overrides)
+    client_with_home_prefect().schedules.add(name, spec, cron, every, timezone, target, overrides)
     list_all(out=out)
 
 
 def list_all(*, out: Out) -> None:
-    found = client_with_own_prefect().schedules.list()
+    found = client_with_home_prefect().schedules.list()
 
     def show() -> None:
         out.table(
@@ -51,20 +51,20 @@ def _row(schedule: ScheduleInfo) -> list[object]:
 
 
 def pause(name: Name, /, *, out: Out) -> None:
-    client_with_own_prefect().schedules.pause(name)
+    client_with_home_prefect().schedules.pause(name)
     list_all(out=out)
 
 
 def resume(name: Name, /, *, out: Out) -> None:
-    client_with_own_prefect().schedules.resume(name)
+    client_with_home_prefect().schedules.resume(name)
     list_all(out=out)
 
 
 def remove(name: Name, /, *, out: Out) -> None:
-    client_with_own_prefect().schedules.remove(name)
+    client_with_home_prefect().schedules.remove(name)
     list_all(out=out)
 
 
 def run(name: Name, /, *, out: Out) -> None:
-    run_id = client_with_own_prefect().schedules.run(name)
+    run_id = client_with_home_prefect().schedules.run(name)
     out.result({"run_id": run_id, "status": "pending"}, lambda: out.line(run_id))

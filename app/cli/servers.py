@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 from typing import Annotated
 
-from app.cli.clients import client_with_own_prefect, show_started
+from app.cli.clients import client_with_home_prefect, show_started
 from app.cli.parameters import Detach, Out, Set, Target, Text, arg
 from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
 from trainway.core.home import SECRET_FILE, is_own_server
@@ -27,7 +27,7 @@ def up(
     prefect_port: Annotated[int | None, arg("Default: 4200, or a free one.", "PORT")] = None,
     mlflow_port: Annotated[int | None, arg("Default: 5000, or a free one.", "PORT")] = None,
 ) -> None:
-    client = client_with_own_prefect()
+    client = client_with_home_prefect()
     home = client.home
     require_protection(host)
     from flows.recovery import Recovery  # noqa: PLC0415 (Prefect reads its settings when imported)
@@ -87,7 +87,7 @@ def run(
     target: Target = None,
     detach: Detach = False,
 ) -> int:
-    started = client_with_own_prefect().deployments.run(
+    started = client_with_home_prefect().deployments.run(
         deployment, spec=spec, overrides=overrides, target=target
     )
     if detach:

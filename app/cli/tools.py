@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import yaml
 
-from app.cli.clients import client_with_own_prefect
+from app.cli.clients import client_with_home_prefect
 from app.cli.commands import build_app
 from app.cli.parameters import Out, Program, Text, arg, count
 from trainway.client.api import Client
@@ -96,7 +96,7 @@ def doctor(
         ),
     ] = None,
 ) -> int:
-    checks, client, findings = [], client_with_own_prefect(), {}
+    checks, client, findings = [], client_with_home_prefect(), {}
     for name, finding in client.doctor(target):
         findings[name] = finding
         checks.append({"name": name, **asdict(finding)})

@@ -153,8 +153,8 @@ def scale(
     flags = {"steps": steps, "goal": goal}
     if ranks or nodes:  # either replaces both of the spec's
         flags |= {"ranks": ranks or "", "nodes": nodes or ""}
-    own = [f"scale.{key}={value}" for key, value in flags.items() if value is not None]
-    run = client_for_runs(out, detach).scale(spec, [*overrides, *own], target, wait=False)
+    from_flags = [f"scale.{key}={value}" for key, value in flags.items() if value is not None]
+    run = client_for_runs(out, detach).scale(spec, [*overrides, *from_flags], target, wait=False)
     return show_started(run, out, detach)
 
 

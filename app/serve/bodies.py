@@ -64,7 +64,7 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
         if BETWEEN_JSON_LINES.search(content):
             return reader.read_upload(f"{REQUEST}.jsonl", body)
         try:
-            payload = _parsed(content)
+            payload = _parse_json(content)
         except BadInput:
             if media != "text/plain" or not reader.takes_typed_text:
                 raise
@@ -98,7 +98,7 @@ def _as_utf8(body: bytes) -> bytes:
     return body if encoding == "utf-8" else body.decode(encoding, "replace").encode()
 
 
-def _parsed(body: bytes) -> Any:
+def _parse_json(body: bytes) -> Any:
     if body.count(b",") > MAX_JSON_VALUES:
         raise TooLarge(f"The JSON is over the limit of {MAX_JSON_VALUES:,} values.")
     try:
@@ -112,21 +112,21 @@ def _values_in(payload: Any, reader: InputReader) -> list[Any]:
     if isinstance(payload, dict):
         if "dataframe_split" in payload:
             return _split_frame(payload["dataframe_split"])
-        payload = _unwrapped(payload, reader)
+        payload = _unwrap(payload, reader)
     return payload if isinstance(payload, list) and not reader.is_one_input(payload) else [payload]
 
 
-def _unwrapped(payload: dict[str, Any], reader: InputReader) -> Any:
+def _unwrap(payload: dict[str, Any], reader: InputReader) -> Any:
     """Return the input or the list of inputs that an object holds, or else that object."""
     for key in LISTS:
         if isinstance(payload.get(key), list):
             return payload[key]
         if isinstance(columns := payload.get(key), dict):
             return columns if any(map(reader.is_one_input, columns.values())) else _by_row(columns)
-    own = set(payload) - {"params"}
-    if own == {"inputs"}:
+    keys = set(payload) - {"params"}
+    if keys == {"inputs"}:
         return payload["inputs"]
-    if own == {reader.json_key} and isinstance(payload[reader.json_key], list | dict):
+    if keys == {reader.json_key} and isinstance(payload[reader.json_key], list | dict):
         return payload[reader.json_key]
     return payload
 

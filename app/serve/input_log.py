@@ -18,7 +18,7 @@ from trainway.recipes.common.inputs import InputReader
 MAX_FILES, MAX_FILE_BYTES = 2000, 512 * 2**20
 MAX_LINES, MAX_LINE_BYTES = 10_000, 32 * 2**20
 MAX_BACKLOG, SECONDS_BETWEEN_WRITES = 16, 2
-LINES, OWN_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
+LINES, LOGGED_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
 
 
 class InputLog:
@@ -33,7 +33,7 @@ class InputLog:
         self._backlog: queue.Queue[tuple[InputReader, list[Item]] | None] = queue.Queue(MAX_BACKLOG)
         self._files = _Latest(MAX_FILES, MAX_FILE_BYTES, lambda file: file.unlink(missing_ok=True))
         self._lines = _Latest(MAX_LINES, MAX_LINE_BYTES, lambda line: None)
-        for file in sorted(path for path in folder.iterdir() if OWN_FILE.fullmatch(path.name)):
+        for file in sorted(path for path in folder.iterdir() if LOGGED_FILE.fullmatch(path.name)):
             self._files.add(file, file.stat().st_size)
         with suppress(FileNotFoundError):
             for line in (folder / LINES).read_bytes().splitlines(keepends=True):

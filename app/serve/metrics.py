@@ -19,18 +19,20 @@ class Metrics:
 
     def __init__(self, under_way: Callable[[], float]) -> None:
         self._registry = CollectorRegistry()
-        own: dict[str, Any] = {"namespace": "trainway", "registry": self._registry}
-        self._serving = Gauge("serving", "1 for the served version.", ["version", "model"], **own)
+        common: dict[str, Any] = {"namespace": "trainway", "registry": self._registry}
+        self._serving = Gauge(
+            "serving", "1 for the served version.", ["version", "model"], **common
+        )
         self._seconds = Histogram(
-            "request_seconds", "A prediction's latency.", ["version"], buckets=SECONDS, **own
+            "request_seconds", "A prediction's latency.", ["version"], buckets=SECONDS, **common
         )
         self._sizes = Histogram(
-            "batch_size", "Inputs in a batch.", ["version"], buckets=SIZES, **own
+            "batch_size", "Inputs in a batch.", ["version"], buckets=SIZES, **common
         )
-        self._errors = Counter("errors", "Failed requests.", ["version", "status"], **own)
-        self._unread = Counter("input_errors", "Inputs with an error.", ["version"], **own)
-        self._classes = Counter("predictions", "Predicted classes.", ["version", "label"], **own)
-        Gauge("requests_under_way", "Admitted, and unanswered.", **own).set_function(under_way)
+        self._errors = Counter("errors", "Failed requests.", ["version", "status"], **common)
+        self._unread = Counter("input_errors", "Inputs with an error.", ["version"], **common)
+        self._classes = Counter("predictions", "Predicted classes.", ["version", "label"], **common)
+        Gauge("requests_under_way", "Admitted, and unanswered.", **common).set_function(under_way)
         self._labels: dict[int, set[str]] = {}  # by version, with the latest last
 
     def text(self) -> bytes:

@@ -88,8 +88,9 @@ class ModelProcess:
         stored = stored_options(self.servable.config, options)
         content = pickle.dumps((items, stored), protocol=4)
         self._process.stdin.write(len(content).to_bytes(8, "big") + content)
-        generates = "text" in stored["blank"]
-        seconds = self.timeout + generates * (options.new_tokens or 0)
+        seconds = self.timeout
+        if "text" in stored["blank"]:  # It generates.
+            seconds += options.new_tokens or 0
         try:
             return await asyncio.wait_for(self._receive(), seconds)
         except TimeoutError:

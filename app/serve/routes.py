@@ -107,8 +107,8 @@ class Routes:
         name, number = version.servable.name, str(version.servable.version)
         schema = get_openapi(title=name, version=number, routes=self.app.routes)
         for path in ("/predict", "/invocations"):
-            own = {"requestBody": docs.request_body(version), "parameters": PARAMETERS}
-            schema["paths"][path]["post"] |= own
+            inputs = {"requestBody": docs.request_body(version), "parameters": PARAMETERS}
+            schema["paths"][path]["post"] |= inputs
         return json_response(schema)
 
     async def _answer(self, request: Request, as_mlflow: bool) -> Response:

@@ -60,7 +60,7 @@ def default_token(home: Home) -> str:
     return hmac.new(home.secret().encode(), b"serve", "sha256").hexdigest()
 
 
-def bound_socket(host: str, port: int, token: str) -> socket.socket:
+def bind_socket(host: str, port: int, token: str) -> socket.socket:
     """Check the address and the token, and bind a socket.
 
     It does not listen yet, so a load balancer finds nothing there until the model is loaded.
@@ -104,7 +104,7 @@ def run(
     """Serve until SIGTERM or Ctrl-C. `ready` is called with the URL, the model and its version."""
     turn_telemetry_off()
     token = os.environ.get(TOKEN_VARIABLE, "")
-    with bound_socket(settings.host, settings.port, token) as listener:
+    with bind_socket(settings.host, settings.port, token) as listener:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # while the model loads
         with suppress(KeyboardInterrupt):
             asyncio.run(_serve(home, settings, listener, token, ready, news))

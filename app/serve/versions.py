@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from app.serve.batching import Batcher
+from app.serve.batcher import Batcher
 from app.serve.metrics import Metrics
 from app.serve.model_process import ModelCrashed, ModelProcess
 from app.serve.sources import Source
@@ -123,7 +123,7 @@ class Versions:
     async def start(self) -> None:
         """Load the first version, and begin to follow the source."""
         self._identity, servable = await asyncio.to_thread(self._source.first)
-        self.current = await self._loaded(servable)
+        self.current = await self._load(servable)
         self._metrics.serving(servable)
         self._in_background(self._follow())
         self._in_background(self._keep_alive())
@@ -155,7 +155,7 @@ class Versions:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _loaded(self, servable: Servable) -> LoadedVersion:
+    async def _load(self, servable: Servable) -> LoadedVersion:
         wanted = "cpu" if servable.export else "auto"
         node = await asyncio.to_thread(this_machine, wanted, servable.python, self._home)
         version = LoadedVersion(
@@ -198,7 +198,7 @@ class Versions:
         if identity == failed and time.monotonic() - when < RETRY_SECONDS:
             return why
         try:
-            new = await self._loaded(await self._source.in_thread(self._source.fetch, identity))
+            new = await self._load(await self._source.in_thread(self._source.fetch, identity))
         except Exception as error:  # noqa: BLE001 (whatever it is, the old version serves on)
             self._failure = identity, time.monotonic(), _reason(error)
             return _reason(error)

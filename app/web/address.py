@@ -61,7 +61,9 @@ def update(**changes: Any) -> None:
     st.query_params.from_dict(changed(**pagers | changes))
 
 
-def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> dict[str, Any]:
+def _bind_widget(
+    name: str, value: Value, default: Value, also: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return the `key` and `on_change` that tie a widget to a name in the query."""
     key = f"address: {name}"
     st.session_state[key] = value
@@ -74,23 +76,25 @@ def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> 
 
 
 def text_input(label: str, name: str, **options: Any) -> str:
-    return st.text_input(label, **_bound(name, get(name), "", {}), **options) or ""
+    return st.text_input(label, **_bind_widget(name, get(name), "", {}), **options) or ""
 
 
 def toggle(label: str, name: str, default: bool = False, **options: Any) -> bool:
     value = get(name, str(default)) == "True"
-    return st.toggle(label, **_bound(name, value, default, {}), **options)
+    return st.toggle(label, **_bind_widget(name, value, default, {}), **options)
 
 
 def slider(label: str, name: str, default: float, most: float = 1.0, **options: Any) -> float:
     value = number(name, default, 0, most)
-    return st.slider(label, 0.0, most, step=0.01, **_bound(name, value, default, {}), **options)
+    return st.slider(
+        label, 0.0, most, step=0.01, **_bind_widget(name, value, default, {}), **options
+    )
 
 
 def whole_number(label: str, name: str, **options: Any) -> int | None:
     """Draw a field for a whole number, which may be left empty."""
     found = number(name, -1, 0, 10**15)
-    bound = _bound(name, None if found < 0 else int(found), None, {})
+    bound = _bind_widget(name, None if found < 0 else int(found), None, {})
     return st.number_input(label, 0, value=None, **bound, **options)
 
 
@@ -106,7 +110,7 @@ def choice(
     """Draw a select box, or another `widget`. A change removes the names that it `resets`."""
     value = get(name) if get(name) in choices else default or choices[0]
     # A default that may change, like the champion, is written too.
-    bound = _bound(name, value, "" if default else choices[0], dict.fromkeys(resets))
+    bound = _bind_widget(name, value, "" if default else choices[0], dict.fromkeys(resets))
     return (widget or st.selectbox)(label, choices, **bound, **options)
 
 
@@ -120,14 +124,14 @@ def multiselect(
     known = set(choices)
     value = [one for one in dict.fromkeys(get_all(name) or default) if one in known]
     value = value[: options.get("max_selections")]
-    bound = _bound(name, value, list(default), {})
+    bound = _bind_widget(name, value, list(default), {})
     return st.multiselect(label, choices, **bound, select_all=False, **options)
 
 
 def tabs(parts: Mapping[str, Callable[[], object]]) -> None:
     """Draw the tabs, and the part of the one that is open."""
     first = next(iter(parts))
-    bound = _bound("tab", get("tab") if get("tab") in parts else first, first, {})
+    bound = _bind_widget("tab", get("tab") if get("tab") in parts else first, first, {})
     for tab, part in zip(st.tabs(list(parts), **bound), parts.values(), strict=True):
         if tab.open:
             with tab:

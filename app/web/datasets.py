@@ -33,7 +33,7 @@ def show() -> None:
     with st.expander("Register a dataset", expanded=not by_name):
         _register(client)
     with st.container():
-        _registering(client)
+        _show_registrations(client)
     if not by_name:
         return
     version = _choose(by_name)
@@ -194,20 +194,20 @@ def _register(client: Client) -> None:
         address.update(registering=name)
 
 
-def _registering(client: Client) -> None:
+def _show_registrations(client: Client) -> None:
     """Show the registrations that are going on or have just ended, and open the one that this view began."""
-    own = address.get("registering")
+    begun_here = address.get("registering")
     for operation in client.operations.list("register"):
         name, status = operation.arguments["name"], operation.status
         is_recent = time.time() - operation.started < RECENT_SECONDS
-        if not (name == own or status == "running" or is_recent):
+        if not (name == begun_here or status == "running" or is_recent):
             continue
         if status != "succeeded":
             st.markdown(markup.text(f"Registering {name}, since {when(operation.started)}"))
         if not (made := common.outcome_of(operation)):
             continue
         reference = f"{name}:{made['version']}"
-        if name == own:
+        if name == begun_here:
             address.go(
                 "datasets", dataset=reference, **({"tab": "Changes"} if made["version"] > 1 else {})
             )

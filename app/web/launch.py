@@ -91,7 +91,7 @@ def form(flow: str) -> None:
         more = st.text_area("More settings", placeholder=EXAMPLES[flow], height=80)
         beside[MORE] = st.container()
         overrides = client.specs.overrides(usual, chosen, more)
-        plan = _checked(client, spec, overrides, beside, flow)
+        plan = _preview_or_show_issues(client, spec, overrides, beside, flow)
         if st.button("Launch", type="primary", disabled=not plan):
             common.launch(flow, spec, overrides)
     with side:
@@ -106,7 +106,7 @@ def form(flow: str) -> None:
                 markup.preformatted(content)
 
 
-def _checked(
+def _preview_or_show_issues(
     client: Client, spec: str, overrides: list[str], beside: dict[str, Any], flow: str
 ) -> tuple[list[str], dict[str, str]] | None:
     """Preview the run, and return the warnings and files to show.

@@ -81,7 +81,7 @@ def _collect_garbage() -> None:
 if __name__ == "__main__":
     fast_start.collect_rarely()
     threading.Thread(target=_collect_garbage, daemon=True).start()
-    prefect_api.use_own_settings(Home.open())
+    prefect_api.use_home_settings(Home.open())
     app = st.App(show)
     load_config_options(OPTIONS)
     guard.serve(app, sys.argv[1], sys.argv[2])

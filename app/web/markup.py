@@ -108,11 +108,11 @@ def table(columns: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
     kinds = [_kind_of([one[n] for one in cells]) for n in range(len(columns))]
 
     def line(tag: str, values: Sequence[object]) -> str:
-        own = (
+        tagged = (
             f'<{tag} class="{kind}">{escape(v)}</{tag}>'
             for kind, v in zip(kinds, values, strict=True)
         )
-        return f"<tr>{''.join(own)}</tr>"
+        return f"<tr>{''.join(tagged)}</tr>"
 
     body = "".join(line("td", one) for one in cells)
     show(

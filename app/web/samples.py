@@ -33,13 +33,13 @@ def gallery(
         kind = "cards" if any(one.image for one, _ in pairs) else "cards wide"
         markup.show(box(kind, *(box("card", sample(one, facts)) for one, facts in pairs)))
     elif pairs:
-        own = list({key: None for _, facts in pairs for key in facts})
+        fact_names = list({key: None for _, facts in pairs for key in facts})
         cells = list({key: None for one, _ in pairs for key in one.cells or () if key})
         rows = (
-            [one.id, *map(facts.get, own), *map((one.cells or {}).get, cells)]
+            [one.id, *map(facts.get, fact_names), *map((one.cells or {}).get, cells)]
             for one, facts in pairs
         )
-        markup.table(["Sample", *own, *cells], rows)
+        markup.table(["Sample", *fact_names, *cells], rows)
 
 
 def sample(preview: SamplePreview, facts: Facts) -> Markup:

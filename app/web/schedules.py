@@ -88,8 +88,8 @@ def _create(client: Client) -> None:
         cron = second[0].text_input("Cron line", placeholder="0 3 * * * is daily at 03:00").strip()
         every = second[1].text_input("Or an interval", placeholder="Like 6h").strip()
         zones = sorted({"UTC", *available_timezones()})
-        own = st.context.timezone if st.context.timezone in zones else "UTC"
-        zone = second[2].selectbox("Time zone", zones, zones.index(own))
+        visitors_zone = st.context.timezone if st.context.timezone in zones else "UTC"
+        zone = second[2].selectbox("Time zone", zones, zones.index(visitors_zone))
         more = st.text_area(
             "More settings", placeholder="Like retrain.from_champion=true", height=80
         )

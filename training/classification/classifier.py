@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from training.classification.thresholds import chosen_thresholds
-from training.classification.weighting import class_weights
+from training.classification.loss_weights import class_weights
+from training.classification.thresholds import choose_thresholds
 from training.engine import plugins
 from training.engine.task import MicroBatch, TrainingTask
 from training.engine.validation import choose_validation
@@ -50,9 +50,9 @@ class Classifier(TrainingTask):
         self.problem = problem_of(
             dict(zip(classes, sizes, strict=False)), self.is_multi_label, positive
         )
-        self.own_loss = plugins.loss_of(spec.train.loss, code)
-        self.own_metrics = plugins.metrics_of(spec.train.metrics, code)
-        self.keeps_scores = bool(self.is_multi_label or self.own_metrics or spec.train.threshold)
+        self.custom_loss = plugins.load_loss(spec.train.loss, code)
+        self.custom_metrics = plugins.load_metrics(spec.train.metrics, code)
+        self.keeps_scores = bool(self.is_multi_label or self.custom_metrics or spec.train.threshold)
 
     def loss_normalizer(self, micro_batch: MicroBatch) -> float:
         """Return the summed class weights of the step's samples, on all ranks."""
@@ -60,18 +60,18 @@ class Classifier(TrainingTask):
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return each sample's training loss: `train.loss`, or else smoothed cross-entropy."""
-        if self.own_loss:
-            return plugins.for_each_sample(self.own_loss(outputs, targets), len(outputs))
-        return self._usual_loss(outputs, targets, self.train.label_smoothing)
+        if self.custom_loss:
+            return plugins.check_sample_losses(self.custom_loss(outputs, targets), len(outputs))
+        return self._cross_entropy(outputs, targets, self.train.label_smoothing)
 
-    def _usual_loss(
+    def _cross_entropy(
         self, logits: torch.Tensor, labels: torch.Tensor, smoothing: float
     ) -> torch.Tensor:
         if self.is_multi_label:
             return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1)
         return cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
-    def _share_right(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _sample_accuracy(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Return each sample's accuracy, which for multi-label data is the share of right labels."""
         if self.is_multi_label:
             return ((logits > 0) == (labels > 0)).float().mean(1)
@@ -88,9 +88,9 @@ class Classifier(TrainingTask):
 
         Without training `losses`, it is a validation batch. That has the plain loss, as evaluation does.
         """
-        right = self._share_right(logits, labels)
+        right = self._sample_accuracy(logits, labels)
         scored = {"scores": self.scores(logits, labels)} if losses is None else {}
-        losses = self._usual_loss(logits, labels, 0) if losses is None else losses
+        losses = self._cross_entropy(logits, labels, 0) if losses is None else losses
         return {
             "loss": (losses * counts).sum(),
             "accuracy": (right * counts).sum(),
@@ -107,7 +107,9 @@ class Classifier(TrainingTask):
     def metrics(self, scores: dict[str, np.ndarray]) -> dict[str, float]:
         """Compute the custom and multi-label metrics from all validation samples' scores."""
         labels, probabilities = scores["labels"], scores["probabilities"].astype(float)
-        found = {name: metric(labels, probabilities) for name, metric in self.own_metrics.items()}
+        found = {
+            name: metric(labels, probabilities) for name, metric in self.custom_metrics.items()
+        }
         if self.is_multi_label:
             decisions = probabilities >= USUAL_THRESHOLD
             found |= multi_label.Results(labels, decisions, probabilities).scores()
@@ -117,7 +119,7 @@ class Classifier(TrainingTask):
         """Choose the decision thresholds that `train.threshold` asks for."""
         if not (goal := self.train.threshold):
             return {}
-        return chosen_thresholds(self.problem, goal, scores["labels"], scores["probabilities"], log)
+        return choose_thresholds(self.problem, goal, scores["labels"], scores["probabilities"], log)
 
     def config(self) -> ModelConfig:
         """Return the entries that a classifier adds to `model.json`."""

@@ -18,7 +18,7 @@ from trainway.spec.model import Spec
 FOLDS, TRAINING_FOLDS = 5, 3  # the second where each takes a training run
 
 
-def out_of_fold(
+def predict_out_of_fold(
     draws: np.ndarray, count: int, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Return each sample's out-of-fold prediction, over `count` folds.
@@ -37,7 +37,9 @@ def out_of_fold(
     return np.concatenate(rows)[np.argsort(np.concatenate(folds))]
 
 
-def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple[np.ndarray, str]:
+def retrain_per_fold(
+    spec: Spec, inputs: dict[str, Path], draws: np.ndarray
+) -> tuple[np.ndarray, str]:
     """Cross-validate by training the spec's model once for each fold, in this process.
 
     Returns:
@@ -57,12 +59,12 @@ def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple
     world = setup(train.seed)
 
     def predict(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
-        recipe: Any = load_task(spec.model_copy(update={"train": train}), inputs)
-        recipe.train_samples, recipe.validation_split = fitted, None
-        trainer = Trainer(recipe, train, world, torch.get_num_threads())
+        task: Any = load_task(spec.model_copy(update={"train": train}), inputs)
+        task.train_samples, task.validation_split = fitted, None
+        trainer = Trainer(task, train, world, torch.get_num_threads())
         with tempfile.TemporaryDirectory() as folder:
             trainer.fit(Report(History([], folder=folder, report=False)), Path(folder))
-        recipe.validation_split, recipe.validation_samples, recipe.keeps_scores = (
+        task.validation_split, task.validation_samples, task.keeps_scores = (
             "val",
             scored,
             True,
@@ -70,4 +72,4 @@ def by_training(spec: Spec, inputs: dict[str, Path], draws: np.ndarray) -> tuple
         return trainer.validate()[1]["probabilities"]
 
     method = f"Each was judged by one of {TRAINING_FOLDS} models that were trained without it."
-    return out_of_fold(draws, TRAINING_FOLDS, predict), method
+    return predict_out_of_fold(draws, TRAINING_FOLDS, predict), method

@@ -38,10 +38,12 @@ def classified(
         )
     classes, probabilities = decider.classes, np.exp(log_probabilities)
     if isinstance(label, list):
-        return _tagged(id, label, probabilities, decider)
+        return _multi_label_row(id, label, probabilities, decider)
     best = np.argsort(-log_probabilities, kind="stable")[:5].tolist()
     if label not in classes:  # other data may spell it otherwise
-        classes = [label if _key(name) == _key(label) else name for name in classes]
+        classes = [
+            label if _normalize_label(name) == _normalize_label(label) else name for name in classes
+        ]
     known, choice = label in classes, decider.choice(probabilities)
     return {
         "id": id,
@@ -54,22 +56,27 @@ def classified(
     }
 
 
-def _tagged(id: str, labels: list[str], probabilities: np.ndarray, decider: Decider) -> Row:
+def _multi_label_row(
+    id: str, labels: list[str], probabilities: np.ndarray, decider: Decider
+) -> Row:
     answer = decider.answer(probabilities)
-    known = {_key(name): name for name in decider.classes}
-    labels = [known.get(_key(label), label) for label in labels]
-    own = answer["probabilities"] or {}
-    chances = [own.get(c, 0) if c in labels else 1 - own[c] for c in dict.fromkeys([*own, *labels])]
-    loss = float(-np.log(np.clip(chances, 1e-12, 1)).mean())
+    known = {_normalize_label(name): name for name in decider.classes}
+    labels = [known.get(_normalize_label(label), label) for label in labels]
+    by_class = answer["probabilities"] or {}
+    likelihoods = [
+        by_class.get(c, 0) if c in labels else 1 - by_class[c]
+        for c in dict.fromkeys([*by_class, *labels])
+    ]
+    loss = float(-np.log(np.clip(likelihoods, 1e-12, 1)).mean())
     return {
         "id": id,
         "labels": labels,
         "predicted": answer["labels"] or [],
         "loss": loss,
-        "probabilities": own,
+        "probabilities": by_class,
     }
 
 
-def _key(label: str) -> str:
+def _normalize_label(label: str) -> str:
     """Normalise a label, so that `Cat` matches `cat`, and `1.0` matches `1`."""
     return " ".join(label.casefold().split()).removesuffix(".0")

@@ -13,7 +13,7 @@ from trainway.spec.model import Threshold
 MAX_LISTED = 10
 
 
-def chosen_thresholds(
+def choose_thresholds(
     problem: Supervised,
     goal: Threshold,
     labels: np.ndarray,

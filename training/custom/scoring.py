@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import default_collate
 
 from training.custom.task import forward, held_out_split
-from training.engine.loading import on_tensors
 from training.engine.observations import observation
-from training.engine.plugins import for_each_sample
+from training.engine.plugins import check_sample_losses
+from training.engine.prefetch import map_tensors
 from training.engine.scoring import Scoring
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.evaluation.drift_reference import Observation
@@ -33,19 +33,19 @@ def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row
     for start in range(rank * BATCH, len(dataset), ranks * BATCH):
         numbers = range(start, min(start + BATCH, len(dataset)))
         batch = default_collate(load_seeded(dataset.__getitem__, numbers, 0, 0))
-        inputs, targets = on_tensors(lambda tensor: tensor.to(model.device), batch)
+        inputs, targets = map_tensors(lambda tensor: tensor.to(model.device), batch)
         with torch.no_grad():
             outputs = forward(model.network, inputs)
-            losses = for_each_sample(recipe.loss(outputs, targets), len(numbers)).tolist()
+            losses = check_sample_losses(recipe.loss(outputs, targets), len(numbers)).tolist()
             scores = {name: one.tolist() for name, one in recipe.scores(outputs, targets).items()}
         for place, number in enumerate(numbers):
-            own = {name: values[place] for name, values in scores.items()}
+            sample_scores = {name: values[place] for name, values in scores.items()}
             yield {
                 "id": number,
                 "of": len(dataset),
                 "split": split,
                 "loss": losses[place],
-                "scores": own,
+                "scores": sample_scores,
             }
 
 
@@ -65,7 +65,7 @@ def predict(model: CustomModel, items: list[Item], options: PredictOptions) -> I
 
 def observe(model: CustomModel, items: list[Item]) -> Iterator[Observation]:
     """Observe the predictions, and the measures of those files that are images."""
-    from training.image.reading import measure_image  # noqa: PLC0415 (only drift needs Pillow)
+    from training.image.image_items import measure_image  # noqa: PLC0415 (only drift needs Pillow)
 
     return map(observation, map(measure_image, items), predict(model, items, PredictOptions()))
 

@@ -53,22 +53,22 @@ class CustomTask(TrainingTask):
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.code, folder = spec, inputs.get("code"), inputs["train"]
         before = set(sys.modules)
-        kind = plugins.named("recipe", spec.recipe, self.code)
+        kind = plugins.load_plugin("recipe", spec.recipe, self.code)
         self.imported = set(sys.modules) - before
         if not (isinstance(kind, type) and issubclass(kind, public.Recipe)):
             raise BadInput("It is not a subclass of trainway.Recipe.", code="plugin.not_a_recipe")
-        self.own = kind(**spec.model.args)
-        self.training = self.own.dataset(folder, "train")
+        self.recipe = kind(**spec.model.args)
+        self.training = self.recipe.dataset(folder, "train")
         if self.training is None or len(self.training) < 2:
             raise BadInput(
                 "Its method dataset gives fewer than two samples for train.",
                 code="plugin.too_few_samples",
             )
-        self.reported_split, _ = held_out_split(self.own, folder)
+        self.reported_split, _ = held_out_split(self.recipe, folder)
         # Early stopping chooses, so it must not see the split that is reported.
         stops = spec.train.early_stopping
         sees_val = self.reported_split == "test" if stops else spec.train.validate
-        self.validation = self.own.dataset(folder, "val") if sees_val else None
+        self.validation = self.recipe.dataset(folder, "val") if sees_val else None
         sizes = len(self.training), 0 if self.validation is None else len(self.validation)
         index = np.zeros(sum(sizes), INDEX)
         index["split"] = np.repeat([b"train", b"val"], sizes)
@@ -78,10 +78,10 @@ class CustomTask(TrainingTask):
         )
 
     def build_model(self) -> torch.nn.Module:
-        return self.own.build_model()
+        return self.recipe.build_model()
 
     def metrics(self, scores: dict[str, np.ndarray]) -> dict[str, float]:
-        return {name: float(value) for name, value in self.own.metrics(scores).items()}
+        return {name: float(value) for name, value in self.recipe.metrics(scores).items()}
 
     def _sample(self, number: int) -> Any:
         count = len(self.training)
@@ -106,13 +106,13 @@ class CustomTask(TrainingTask):
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
         outputs, counts = forward(model, batch["inputs"]), batch["counts"]
-        losses = plugins.for_each_sample(self.own.loss(outputs, batch["targets"]), len(counts))
-        summed = {"loss": (losses.float() * counts).sum(), "count": counts.sum()}
-        return (
-            summed
-            if model.training
-            else summed | {"scores": self.own.scores(outputs, batch["targets"])}
+        losses = plugins.check_sample_losses(
+            self.recipe.loss(outputs, batch["targets"]), len(counts)
         )
+        summed = {"loss": (losses.float() * counts).sum(), "count": counts.sum()}
+        if model.training:
+            return summed
+        return summed | {"scores": self.recipe.scores(outputs, batch["targets"])}
 
     def package(
         self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
@@ -131,15 +131,15 @@ def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]
     """Train on one batch and score it, and return the names of the recipe's `metrics`."""
     spec, folder = Spec.model_validate(settings), Path(code) if code else None
     inputs = {"train": Path(data)} | ({"code": folder} if folder else {})
-    plugins.named("recipe", spec.recipe, folder)
+    plugins.load_plugin("recipe", spec.recipe, folder)
     with blaming("recipe", spec.recipe, folder):
-        recipe = CustomTask(spec, inputs)
-        model = recipe.build_model()
-        (first,) = batches.micro_batches(recipe.train_samples[:SAMPLES_TRIED], 1, 0, 0, 1, 1)
-        batch = recipe.training_batch(first)
-        recipe.loss_and_metrics(model.train(), batch)["loss"].backward()
+        task = CustomTask(spec, inputs)
+        model = task.build_model()
+        (first,) = batches.micro_batches(task.train_samples[:SAMPLES_TRIED], 1, 0, 0, 1, 1)
+        batch = task.training_batch(first)
+        task.loss_and_metrics(model.train(), batch)["loss"].backward()
         with torch.no_grad():
-            scores = recipe.loss_and_metrics(model.eval(), batch)["scores"]
+            scores = task.loss_and_metrics(model.eval(), batch)["scores"]
         for name, values in scores.items():
             if not torch.is_tensor(values) or values.shape[:1] != first.samples.shape:
                 raise BadInput(
@@ -147,7 +147,7 @@ def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]
                     code="plugin.bad_score",
                 )
         arrays = {name: as_array(values) for name, values in scores.items()}
-        return {"metrics": ["loss", *(recipe.metrics(arrays) if arrays else ())]}
+        return {"metrics": ["loss", *(task.metrics(arrays) if arrays else ())]}
 
 
 TASK = CustomTask

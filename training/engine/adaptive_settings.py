@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -56,7 +57,7 @@ class Adapted:
         self.stored |= settings
         write_json(self.file, self.stored)
 
-    def with_more_accumulation(self, train: Train, world: World, error: Exception) -> Exception:
+    def double_accumulation(self, train: Train, world: World, error: Exception) -> Exception:
         """Double the next attempt's gradient accumulation, and return the error to raise.
 
         That is `error` itself if the micro-batches cannot get smaller.
@@ -131,7 +132,7 @@ def gain_from_bf16(model: torch.nn.Module, loss_in: Callable[[torch.dtype], torc
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     seconds: dict[torch.dtype, list[float]] = {torch.float32: [], torch.bfloat16: []}
     with torch.random.fork_rng(devices=[]):
-        for dtype in [*seconds] * TIMED_PASSES:
+        for _, dtype in itertools.product(range(TIMED_PASSES), seconds):
             started = time.perf_counter()
             torch.autograd.grad(loss_in(dtype), weights, allow_unused=True)
             seconds[dtype].append(time.perf_counter() - started)

@@ -24,8 +24,10 @@ def micro_batches(
     is padded with samples of weight 0.
     """
     share = np.array_split(np.arange(len(batch)), ranks)[rank]
-    for own in np.array_split(share, accumulation):
-        after = own[-1] + 1 if len(own) else 0
-        padding = (after + np.arange(max(0, 2 - len(own)))) % len(batch)
-        counts = np.concatenate([np.ones(len(own)), np.zeros(len(padding))]).astype(np.float32)
-        yield MicroBatch(epoch, step, batch, np.concatenate([own, padding]), counts, progress)
+    for positions in np.array_split(share, accumulation):
+        after = positions[-1] + 1 if len(positions) else 0
+        padding = (after + np.arange(max(0, 2 - len(positions)))) % len(batch)
+        counts = np.concatenate([np.ones(len(positions)), np.zeros(len(padding))]).astype(
+            np.float32
+        )
+        yield MicroBatch(epoch, step, batch, np.concatenate([positions, padding]), counts, progress)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 
-class Average(nn.Module):
+class WeightEMA(nn.Module):
     """An exponential moving average (EMA) of a model's trainable weights.
 
     It is laid out as those are, so it is sharded and checkpointed like them.

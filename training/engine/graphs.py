@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine.loading import on_tensors
+from training.engine.prefetch import map_tensors
 from trainway.distributed.world import World
 from trainway.spec.model import Train
 
@@ -32,9 +32,8 @@ class Cuda:
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
-        self.pool = (
-            torch.cuda.graph_pool_handle()
-        )  # Graphs never run at once, so they share memory.
+        # Graphs never run at once, so they share memory.
+        self.pool = torch.cuda.graph_pool_handle()
 
     @contextmanager
     def warming_up(self) -> Iterator[list[str]]:
@@ -75,7 +74,7 @@ class Cuda:
 BACKENDS: dict[str, Callable[[torch.device], Any]] = {"cuda": Cuda}
 
 
-def obstacle(train: Train, world: World, dtype: torch.dtype) -> str | None:
+def why_no_graphs(train: Train, world: World, dtype: torch.dtype) -> str | None:
     """Return why this run cannot use CUDA graphs, or None if it can."""
     if world.device.type not in BACKENDS:
         return f"the device is {world.device.type}"
@@ -116,7 +115,7 @@ class GraphedStep:
 
     def __call__(self, inputs: Any) -> Totals:
         # Whatever is not a tensor is fixed in the graph, so it is a part of the key.
-        key = repr(on_tensors(lambda tensor: (*tensor.shape, tensor.dtype), inputs))
+        key = repr(map_tensors(lambda tensor: (*tensor.shape, tensor.dtype), inputs))
         if key not in self.graphs and not self.has_given_up and len(self.graphs) < MAX_GRAPHS:
             self.seen[key] += 1
             if self.seen[key] <= WARM_UP_STEPS:
@@ -142,7 +141,7 @@ class GraphedStep:
         return totals
 
     def _capture(self, key: str, inputs: Any) -> None:
-        static = on_tensors(lambda tensor: tensor.to(self.device, copy=True), inputs)
+        static = map_tensors(lambda tensor: tensor.to(self.device, copy=True), inputs)
         try:
             replay, totals = self.backend.capture(lambda: self.compute(static))
         except RuntimeError as error:
@@ -159,7 +158,7 @@ class GraphedStep:
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
-    on_tensors(found.append, value)
+    map_tensors(found.append, value)
     return found
 
 

@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine import batches, graphs, hardware, loading
+from training.engine import batches, graphs, hardware, prefetch
 from training.engine.early_stopping import Best
-from training.engine.ema import Average
-from training.engine.loading import Step
+from training.engine.ema import WeightEMA
 from training.engine.optimization import (
-    at_rate,
     build_optimizer,
     compute_dtype,
     is_native_on_cpu,
     learning_rate,
+    use_learning_rate,
 )
 from training.engine.plugins import Callbacks
-from training.engine.report import Report, diverged, fallback
+from training.engine.prefetch import Step
+from training.engine.report import Report, divergence_error, fallback_message
+from training.engine.step_timer import Timer
 from training.engine.task import Batch, MicroBatch, TrainingTask
-from training.engine.timing import Timer
 from training.engine.validation import SampleScores
 from trainway.distributed.checkpoints.checkpoint import Checkpoint
 from trainway.distributed.checkpoints.state import StateDict
@@ -55,22 +55,22 @@ class Trainer:
 
     def __init__(
         self,
-        recipe: TrainingTask,
+        task: TrainingTask,
         train: Train,
         world: World,
         threads: int,
         code: Path | None = None,
     ) -> None:
-        self.recipe = recipe
+        self.recipe = task
         self.train = train
         self.world = world
         self.threads = threads
-        self.per_epoch = order.steps_per_epoch(len(recipe.train_samples), train.batch_size)
+        self.per_epoch = order.steps_per_epoch(len(task.train_samples), train.batch_size)
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(train.seed)  # the same at any number of ranks
-            model = recipe.build_model()
+            model = task.build_model()
         self.model = wrap(
             model,
             train.strategy,
@@ -82,26 +82,25 @@ class Trainer:
             world=world,
         )
         self.module = unwrap(self.model)
-        self.notes = list(filter(None, [recipe.move_to(world.device)]))  # yet to be logged
+        self.notes = list(filter(None, [task.move_to(world.device)]))  # yet to be logged
         self.graphs: graphs.GraphedStep | None = None
-        no_graphs = graphs.obstacle(train, world, self.dtype) if train.cuda_graphs else None
+        no_graphs = graphs.why_no_graphs(train, world, self.dtype) if train.cuda_graphs else None
         uses_graphs = bool(train.cuda_graphs and not no_graphs)
         self.optimizer = build_optimizer(self.model, train, uses_graphs)
         if uses_graphs:
             self.graphs = graphs.GraphedStep(
-                self._update, world.device, self.optimizer, self._no_graphs
+                self._update, world.device, self.optimizer, self._note_no_graphs
             )
         elif no_graphs:
-            self._no_graphs(no_graphs)
+            self._note_no_graphs(no_graphs)
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self.timer = Timer(self.model, world)
         self.step = self.scored_step = 0
         self.best = Best()
         self.best_weights: Weights = {}
-        self.best_scores: dict[
-            str, np.ndarray
-        ] = {}  # of the validation samples, by the kept weights
-        self.average = Average(self.module, train.ema) if train.ema else None
+        # The validation samples' scores under the weights that are kept.
+        self.best_scores: dict[str, np.ndarray] = {}
+        self.average = WeightEMA(self.module, train.ema) if train.ema else None
         self.callbacks = Callbacks(train.callbacks, code)
 
     def fit(self, report: Report, folder: Path) -> Weights:
@@ -110,7 +109,7 @@ class Trainer:
         Only rank 0 gets the weights.
         """
         rule = self.train.early_stopping
-        checkpoint = self._restored(report, folder)
+        checkpoint = self._restore_checkpoint(report, folder)
         report.start(self.step, self.total, hardware.peak_flops(self.world.device, self.dtype))
         self.log = lambda values: report.values(values, self.step)
         self.callbacks.call("on_train_start", self)
@@ -122,7 +121,7 @@ class Trainer:
             epoch = self.scored_step // self.per_epoch + 1
             self.model.train()
             loaded = self._loaded(self.recipe.training_batch, self.epoch_micro_batches(epoch))
-            for micro_batches in self.timer.steps_of(loaded, lambda step: len(step[0][0].batch)):
+            for micro_batches in self.timer.time_steps(loaded, lambda step: len(step[0][0].batch)):
                 lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
                 summed = self._step(micro_batches, lr)
                 self.step += 1
@@ -137,10 +136,10 @@ class Trainer:
                 checkpoint.step()
             report.flush()
             report.step_times(self.timer.so_far(), self.per_epoch)
-            with self._averaged():
+            with self._use_ema_weights():
                 scores, sample_scores = self.validate()
                 if not rule or self.best.update(rule, scores[rule.metric], epoch):
-                    self.best_weights = self._weights() if rule else {}
+                    self.best_weights = self._gather_weights() if rule else {}
                     self.best_scores = sample_scores if self.train.threshold else {}
             self.scored_step = self.step
             report.epoch(epoch, self.step, self.recipe.validation_split, scores)
@@ -152,21 +151,21 @@ class Trainer:
         if rule:
             report.log(f"Keeping the weights of epoch {self.best.epoch}.")
         self.callbacks.call("on_train_end", self)
-        with self._averaged():
-            weights = self.best_weights if rule else self._weights()
+        with self._use_ema_weights():
+            weights = self.best_weights if rule else self._gather_weights()
         checkpoint.save()  # so that the run can be extended
         report.end(self.step, checkpoint.blocked_seconds)
         checkpoint.finish()
         return weights
 
-    def _averaged(self) -> AbstractContextManager[None]:
+    def _use_ema_weights(self) -> AbstractContextManager[None]:
         return self.average.applied() if self.average else nullcontext()
 
     def _reason_to_stop(self) -> str | None:
         rule = self.train.early_stopping
         return self.best.reason_to_stop(rule, self.scored_step // self.per_epoch) if rule else None
 
-    def _restored(self, report: Report, folder: Path) -> Checkpoint:
+    def _restore_checkpoint(self, report: Report, folder: Path) -> Checkpoint:
         """Open the checkpoints in `folder`, and restore the newest one if there is any."""
         averages: dict[str, Any] = {"average": self.average} if self.average else {}
         checkpoint = Checkpoint(
@@ -184,8 +183,8 @@ class Trainer:
         )
         settings = [dict(group) for group in self.optimizer.param_groups]
         self.step = checkpoint.restore()
-        for group, own in zip(self.optimizer.param_groups, settings, strict=True):
-            group.update(own)  # the spec's, which `resume` may have changed
+        for group, from_spec in zip(self.optimizer.param_groups, settings, strict=True):
+            group.update(from_spec)  # the spec's, which `resume` may have changed
         return checkpoint
 
     def state_dict(self) -> StateDict:
@@ -230,25 +229,27 @@ class Trainer:
             with nullcontext() if number == len(inputs) else no_sync():
                 summed = self.loss_and_metrics(self.model, batch)
                 self.scaler.scale(summed["loss"] * scale).backward()
-                self.timer.computing_again()
+                self.timer.end_communication()
             totals = {name: totals.get(name, 0) + value.detach() for name, value in summed.items()}
         if self.train.clip_norm:
             self.scaler.unscale_(self.optimizer)
             clip_grad_norm(self.model, self.train.clip_norm)
-        with at_rate(self.optimizer, lr):
+        with use_learning_rate(self.optimizer, lr):
             self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         return totals
 
-    def _no_graphs(self, reason: str) -> None:
-        self.notes.append(fallback(self.train.cuda_graphs, f"CUDA graphs are not used: {reason}."))
+    def _note_no_graphs(self, reason: str) -> None:
+        self.notes.append(
+            fallback_message(self.train.cuda_graphs, f"CUDA graphs are not used: {reason}.")
+        )
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
         """Move a batch to the device, and call the task's `loss_and_metrics` under autocast."""
         device = self.world.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-            moved = loading.on_tensors(lambda part: part.to(device, non_blocking=True), batch)
+            moved = prefetch.map_tensors(lambda part: part.to(device, non_blocking=True), batch)
             return self.recipe.loss_and_metrics(model, moved)
 
     @torch.no_grad()
@@ -273,10 +274,10 @@ class Trainer:
         summed = dict(zip(totals, reduced, strict=True))
         count = summed.pop("count")
         if not math.isfinite(summed["loss"]):
-            raise diverged(f"The {self.recipe.validation_split} loss", self.step)
+            raise divergence_error(f"The {self.recipe.validation_split} loss", self.step)
         means, scores = (
             {name: value / count for name, value in summed.items()},
-            collected.gathered(self.world),
+            collected.gather(self.world),
         )
         # Rank 0's count, should a user's metric draw random numbers.
         return means | (self.world.broadcast(self.recipe.metrics(scores)) if scores else {}), scores
@@ -297,13 +298,13 @@ class Trainer:
     def _loaded(
         self, load: Callable[[MicroBatch], Batch], steps: Iterator[list[MicroBatch]]
     ) -> Iterator[Step]:
-        return loading.loaded(load, steps, self.world.device, self.threads)
+        return prefetch.prefetch_steps(load, steps, self.world.device, self.threads)
 
-    def _weights(self) -> Weights:
+    def _gather_weights(self) -> Weights:
         """Gather the full state dict on rank 0, and refuse it if a weight is not finite."""
         weights = full_state_dict(self.model, self.recipe.saves_frozen_weights)
         # The last step's loss was computed before its update, and so cannot vouch for it.
         learned = (weights[name] for name, _ in self.module.named_parameters() if name in weights)
         if not self.world.broadcast(all(tensor.isfinite().all() for tensor in learned)):
-            raise diverged("A weight", self.step)
+            raise divergence_error("A weight", self.step)
         return weights

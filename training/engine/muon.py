@@ -11,26 +11,27 @@ import torch
 
 # Blocks of rows are treated apart. Whole matrices would cost a CPU more than the step itself.
 BLOCK_ROWS = 64
-ITERATIONS, COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)
-ADAM_LIKE_SIZE = 0.2  # of an update's entries, so that AdamW's learning rates carry over
+NS_STEPS, NS_COEFFICIENTS = 5, (3.4445, -4.7750, 2.0315)  # of the Newton-Schulz iteration
+UPDATE_RMS = 0.2  # like AdamW's, so that its learning rates carry over
 
 
-def orthogonalised(blocks: torch.Tensor) -> torch.Tensor:
+def orthogonalize(blocks: torch.Tensor) -> torch.Tensor:
     """Orthogonalize each matrix of a (blocks, rows, columns) tensor, so its singular values are near 1.
 
     The quintic Newton-Schulz step is X <- (aI + bA + cA^2) X, where A = X X^T. It is iterated on
     the Gram matrix A, of shape (blocks, rows, rows), so X is multiplied only once, at the end.
     """
     if blocks.shape[1] > blocks.shape[2]:
-        return orthogonalised(blocks.mT).mT
-    gram, (a, b, c) = blocks @ blocks.mT, COEFFICIENTS
-    size = gram.diagonal(dim1=1, dim2=2).sum(1).view(-1, 1, 1) + 1e-24
-    gram, change = gram / size, torch.eye(gram.shape[1], device=gram.device) * size.rsqrt()
-    for _ in range(ITERATIONS):
-        step = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-        step.diagonal(dim1=1, dim2=2).add_(a)
-        gram, change = step @ gram @ step, step @ change
-    return change @ blocks
+        return orthogonalize(blocks.mT).mT
+    gram, (a, b, c) = blocks @ blocks.mT, NS_COEFFICIENTS
+    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(1).view(-1, 1, 1) + 1e-24
+    gram = gram / squared_norm
+    transform = torch.eye(gram.shape[1], device=gram.device) * squared_norm.rsqrt()
+    for _ in range(NS_STEPS):
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(dim1=1, dim2=2).add_(a)
+        gram, transform = polynomial @ gram @ polynomial, polynomial @ transform
+    return transform @ blocks
 
 
 def _as_blocks(tensor: torch.Tensor) -> torch.Tensor:
@@ -51,7 +52,7 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in (group for group in self.param_groups if group["orthogonal"]):
             for weight in (one for one in group["params"] if one.grad is not None):
-                self._move(weight, group["lr"], group["betas"][0], group["weight_decay"])
+                self._update_weight(weight, group["lr"], group["betas"][0], group["weight_decay"])
         groups = self.param_groups
         self.param_groups = [group for group in groups if not group["orthogonal"]]
         try:
@@ -59,18 +60,19 @@ class Muon(torch.optim.AdamW):
         finally:
             self.param_groups = groups
 
-    def _move(self, weight: torch.Tensor, lr: Any, momentum: float, decay: float) -> None:
+    def _update_weight(
+        self, weight: torch.Tensor, lr: Any, momentum: float, weight_decay: float
+    ) -> None:
         """Update one weight with its orthogonalized Nesterov momentum, and decoupled weight decay."""
         assert weight.grad is not None
         if not (state := self.state[weight]):
-            state.update(
-                step=torch.zeros(()), velocity=torch.zeros_like(weight)
-            )  # AdamW loads a step
-        ahead = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, 1 - momentum), momentum)
-        update = orthogonalised(_as_blocks(ahead))
-        pace = lr * ADAM_LIKE_SIZE * max(update.shape[1:]) ** 0.5
-        decayed = _as_blocks(weight).mul_(1 - lr * decay)
-        if torch.is_tensor(pace):  # as in a CUDA graph, where `alpha` would wait for the device
-            decayed.sub_(update.mul_(pace))
+            # AdamW's `load_state_dict` expects a step. `velocity` is the momentum buffer.
+            state.update(step=torch.zeros(()), velocity=torch.zeros_like(weight))
+        nesterov = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, 1 - momentum), momentum)
+        update = orthogonalize(_as_blocks(nesterov))
+        scaled_lr = lr * UPDATE_RMS * max(update.shape[1:]) ** 0.5
+        decayed = _as_blocks(weight).mul_(1 - lr * weight_decay)
+        if torch.is_tensor(scaled_lr):  # In a CUDA graph, `alpha` would wait for the device.
+            decayed.sub_(update.mul_(scaled_lr))
         else:
-            decayed.sub_(update, alpha=pace)
+            decayed.sub_(update, alpha=scaled_lr)

@@ -59,7 +59,7 @@ def _sgd(groups: list[dict[str, Any]], train: Train, for_graphs: bool) -> torch.
 
 
 @contextmanager
-def at_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Iterator[None]:
+def use_learning_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Iterator[None]:
     """Set the learning rate for one step.
 
     A CUDA graph's rate is a tensor, which must stay out of the groups that are checkpointed.
@@ -73,8 +73,8 @@ def at_rate(optimizer: torch.optim.Optimizer, lr: float | torch.Tensor) -> Itera
         yield
     finally:
         if torch.is_tensor(lr):
-            for group, own in zip(groups, before, strict=True):
-                group.update(own)
+            for group, saved in zip(groups, before, strict=True):
+                group.update(saved)
 
 
 def _hidden_weights(model: torch.nn.Module) -> set[int]:

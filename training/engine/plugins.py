@@ -18,7 +18,7 @@ HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
 Metric = Callable[[np.ndarray, np.ndarray], float]
 
 
-def named(key: str, path: str | None, code: Path | None) -> Any:
+def load_plugin(key: str, path: str | None, code: Path | None) -> Any:
     """Import the object at `module:name`, if there is a `path`. An error names the setting `key`."""
     if path is None:
         return None
@@ -26,14 +26,14 @@ def named(key: str, path: str | None, code: Path | None) -> Any:
         return load(path, code)
 
 
-def loss_of(path: str | None, code: Path | None) -> Any:
+def load_loss(path: str | None, code: Path | None) -> Any:
     """Load the function that `train.loss` names, or an instance of the class."""
-    loss = named("train.loss", path, code)
+    loss = load_plugin("train.loss", path, code)
     with blaming("train.loss", str(path), code):
         return loss() if isinstance(loss, type) else loss
 
 
-def for_each_sample(losses: Any, count: int) -> Any:
+def check_sample_losses(losses: Any, count: int) -> Any:
     """Check that a custom loss has a row for each of `count` samples, and return each row's mean.
 
     A sample may have several losses, as for its labels or pixels.
@@ -49,11 +49,11 @@ def for_each_sample(losses: Any, count: int) -> Any:
     return losses.flatten(1).mean(1) if len(shape) > 1 else losses
 
 
-def metrics_of(paths: Mapping[str, str], code: Path | None) -> dict[str, Metric]:
+def load_metrics(paths: Mapping[str, str], code: Path | None) -> dict[str, Metric]:
     """Load the functions of `train.metrics`, each wrapped so that its errors name the setting."""
 
     def metric(key: str, path: str) -> Metric:
-        function = named(key, path, code)
+        function = load_plugin(key, path, code)
 
         def score(labels: np.ndarray, probabilities: np.ndarray) -> float:
             with blaming(key, path, code):
@@ -74,7 +74,7 @@ class Callbacks:
     """The spec's callbacks, in its order."""
 
     def __init__(self, paths: list[str], code: Path | None) -> None:
-        self.members = [_callback(path, code) for path in paths]
+        self.members = [_load_callback(path, code) for path in paths]
 
     def call(self, hook: str, *arguments: Any) -> None:
         """Call a hook on each callback that has it."""
@@ -91,28 +91,33 @@ class Callbacks:
                 member.load_state_dict(state)
 
 
-def _callback(path: str, code: Path | None) -> Any:
+def _load_callback(path: str, code: Path | None) -> Any:
     """Instantiate a callback, and refuse one whose hooks are misspelt or take other arguments."""
     with blaming("train.callbacks", path, code):
-        made = load(path, code)()
-        own = [
-            name for name in dir(made) if name.startswith("on_") and callable(getattr(made, name))
+        callback = load(path, code)()
+        hooks = [
+            name
+            for name in dir(callback)
+            if name.startswith("on_") and callable(getattr(callback, name))
         ]
-        for name in sorted(set(own) - set(HOOKS)):
+        if unknown := set(hooks) - set(HOOKS):
+            name = min(unknown)
             raise BadInput(
                 f"{name} would never be called.", suggest(name, HOOKS), code="plugin.unknown_hook"
             )
-        if not own:
+        if not hooks:
             raise BadInput(
                 "It has none of the methods of a callback.",
                 suggest("", HOOKS),
                 code="plugin.no_hooks",
             )
-        if hasattr(made, "state_dict") != hasattr(made, "load_state_dict"):
+        if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
             raise BadInput(
                 "It needs both state_dict and load_state_dict, or neither.",
                 code="plugin.incomplete_state",
             )
-        for name in own:
-            inspect.signature(getattr(made, name)).bind(*range(3 if name == "on_epoch_end" else 1))
-        return made
+        for name in hooks:
+            inspect.signature(getattr(callback, name)).bind(
+                *range(3 if name == "on_epoch_end" else 1)
+            )
+        return callback

@@ -18,7 +18,7 @@ from trainway.runtime import heartbeat
 STEPS_PER_FLUSH = 10
 
 
-def diverged(what: str, step: int) -> TrainwayError:
+def divergence_error(what: str, step: int) -> TrainwayError:
     """Build the error for a loss or a weight that is not finite."""
     return TrainwayError(
         f"{what} is non-finite (NaN or infinite) at step {step}.",
@@ -28,7 +28,7 @@ def diverged(what: str, step: int) -> TrainwayError:
     )
 
 
-def fallback(setting: bool | str, text: str) -> str:
+def fallback_message(setting: bool | str, text: str) -> str:
     """Word the message for a fast path that is not taken: a warning, unless it was left to `auto`."""
     return text if setting == "auto" else f"Warning: {text}"
 
@@ -42,9 +42,8 @@ class Report:
     def __init__(self, history: History) -> None:
         self.history, self.world = history, history.world
         self.pending: list[tuple[int, dict[str, torch.Tensor], float, float]] = []
-        self.work: Counter[str] = (
-            Counter()
-        )  # samples, and any tokens and flops, since the last flush
+        # The samples, and any tokens and flops, since the last flush.
+        self.work: Counter[str] = Counter()
 
     def start(self, step: int, total: int, peak_flops: float | None = None) -> None:
         """Record that training starts at `step`. `peak_flops` is that of one device."""
@@ -97,7 +96,7 @@ class Report:
             loss = summed.pop("loss") / normalizer
             count = summed.pop("count")
             if not math.isfinite(loss):
-                raise diverged("The loss", step)
+                raise divergence_error("The loss", step)
             values = {"train/loss": loss, "train/lr": lr}
             values |= {f"train/{name}": total / count for name, total in summed.items()}
             if step == self.pending[-1][0]:

@@ -51,11 +51,11 @@ class SampleScores:
             part = {name: as_array(values)[is_real] for name, values in scores.items()}
             self._parts.append(part | {"": micro_batch.samples[is_real]})
 
-    def gathered(self, world: World) -> dict[str, np.ndarray]:
+    def gather(self, world: World) -> dict[str, np.ndarray]:
         """Gather all ranks' scores, with each sample once and in order."""
         if not self._parts:
             return {}
-        parts = [part for own in world.all_gather(self._parts) for part in own]
+        parts = [part for of_rank in world.all_gather(self._parts) for part in of_rank]
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         order = np.unique(joined.pop(""), return_index=True)[1]
         return {name: values[order] for name, values in joined.items()}

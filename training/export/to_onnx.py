@@ -44,7 +44,7 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
     describe_package(into, source.inference, config, libraries, [onnx_session])
     requirements = read_config(into)["requirements"]
     (into / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
-    program = _traced(source, package / "code")
+    program = _trace(source, package / "code")
     program.model.metadata_props.update(
         {key: json.dumps(config[key]) for key in ("classes", "preprocessing")}
     )
@@ -62,7 +62,7 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
     return "model.onnx"
 
 
-def _traced(source: OnnxSource, code: Path) -> Any:
+def _trace(source: OnnxSource, code: Path) -> Any:
     """Trace the network into an ONNX program, and refuse one whose batch size is fixed."""
     network, inputs, axes = source.network, source.inputs, source.dynamic_axes
     try:
@@ -78,7 +78,7 @@ def _traced(source: OnnxSource, code: Path) -> Any:
     except torch.onnx.OnnxExporterError as error:
         advice = "`trainway serve` and `--format docker` run the model as it is."
         raise BadInput(
-            f"The model cannot be exported: {_fault(error, code)}",
+            f"The model cannot be exported: {_describe_fault(error, code)}",
             advice,
             code="export.tracing_failed",
         ) from error
@@ -91,7 +91,7 @@ def _traced(source: OnnxSource, code: Path) -> Any:
     return program
 
 
-def _fault(error: BaseException, code: Path) -> str:
+def _describe_fault(error: BaseException, code: Path) -> str:
     """Name the operation that ONNX lacks, or else the line at which tracing has stopped."""
     causes = list(_causes(error))
     for cause in reversed(causes):
@@ -101,11 +101,11 @@ def _fault(error: BaseException, code: Path) -> str:
             return f"ONNX has no operator for {lacking[1]}."
     first_line = str(causes[-1]).strip().partition("\n")[0][:300]
     frames = [frame for cause in causes for frame in traceback.extract_tb(cause.__traceback__)]
-    own = [frame for frame in frames if Path(frame.filename).is_relative_to(code)]
+    in_user_code = [frame for frame in frames if Path(frame.filename).is_relative_to(code)]
     outside = [frame for frame in frames if "/torch/" not in frame.filename][1:]
-    if not (own or outside):
+    if not (in_user_code or outside):
         return first_line
-    frame = (own or outside)[-1]
+    frame = (in_user_code or outside)[-1]
     return f"`{frame.line}` at {Path(frame.filename).name}, line {frame.lineno}: {first_line}"
 
 

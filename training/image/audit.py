@@ -30,16 +30,21 @@ def cross_validate(
         fresh = spec.model.model_copy(update={"weights": None, "freeze_backbone": False})
         inputs = {"train": data, "code": package / "code"}
         spec = spec.model_copy(update={"model": fresh})
-        return shards.ids(), *cross_validation.by_training(spec, inputs, shards.index["draw"])
-    features, labels = _published_features(spec, model, shards), shards.labels
+        return shards.ids(), *cross_validation.retrain_per_fold(spec, inputs, shards.index["draw"])
+    features, labels = _embed_with_pretrained(spec, model, shards), shards.labels
 
     def predict(fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
         if labels.ndim == 1:
-            return _fitted_layer(features, labels, fitted, scored, len(shards.classes))
-        columns = (_fitted_layer(features, own.astype(int), fitted, scored, 2) for own in labels.T)
+            return _fit_linear_probe(features, labels, fitted, scored, len(shards.classes))
+        columns = (
+            _fit_linear_probe(features, column.astype(int), fitted, scored, 2)
+            for column in labels.T
+        )
         return np.stack([column[:, 1] for column in columns], 1)
 
-    table = cross_validation.out_of_fold(shards.index["draw"], cross_validation.FOLDS, predict)
+    table = cross_validation.predict_out_of_fold(
+        shards.index["draw"], cross_validation.FOLDS, predict
+    )
     method = (
         f"Each was judged by a linear layer on the published weights of {spec.model.name}, "
         "which was fitted without it."
@@ -47,12 +52,12 @@ def cross_validate(
     return shards.ids(), table, method
 
 
-def _published_features(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
+def _embed_with_pretrained(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
     """Embed each image with the pretrained backbone.
 
     The trained weights have seen the labels, so the backbone goes back to those it started from.
     """
-    network.load_backbone(model.network, prepare.published_weights(spec.model)[0])
+    network.load_backbone(model.network, prepare.download_pretrained(spec.model)[0])
     batches = (
         range(start, min(start + BATCH, len(shards))) for start in range(0, len(shards), BATCH)
     )
@@ -60,7 +65,7 @@ def _published_features(spec: Spec, model: Any, shards: Shards) -> np.ndarray:
     return np.concatenate([scoring.embeddings(model, batch) for batch in prepared])
 
 
-def _fitted_layer(
+def _fit_linear_probe(
     features: np.ndarray, labels: np.ndarray, fitted: np.ndarray, scored: np.ndarray, classes: int
 ) -> np.ndarray:
     """Fit a linear probe to the `fitted` samples, and return its probabilities for the `scored` ones."""

@@ -67,13 +67,13 @@ def cut(
     batch = torch.empty(
         len(images), 3, size, size, dtype=torch.uint8, memory_format=torch.channels_last
     )
-    for slot, pixels, own in zip(batch.split(1), images, random_draws, strict=True):
+    for slot, pixels, sample_draws in zip(batch.split(1), images, random_draws, strict=True):
         # torch has vector code for bytes only if they are dense, with the channels last.
-        dense = np.ascontiguousarray(_region(pixels, augment, own)[None])
+        dense = np.ascontiguousarray(_region(pixels, augment, sample_draws)[None])
         region = torch.from_numpy(dense).permute(0, 3, 1, 2)
         if region.shape[2:] != (size, size):
             region = interpolate(region, (size, size), mode="bilinear", antialias=True)
-        slot.copy_(region.flip(3) if augment.flip and own[FLIP] < 0.5 else region)
+        slot.copy_(region.flip(3) if augment.flip and sample_draws[FLIP] < 0.5 else region)
     return batch
 
 
@@ -85,7 +85,8 @@ def regions(
     This is the host's half of `cut` for an accelerator.
     """
     crops = [
-        _region(pixels, augment, own) for pixels, own in zip(images, random_draws, strict=True)
+        _region(pixels, augment, sample_draws)
+        for pixels, sample_draws in zip(images, random_draws, strict=True)
     ]
     sides = np.array([crop.shape[:2] for crop in crops])
     largest = -(-sides.max(0) // SIDE_STEP) * SIDE_STEP

@@ -60,17 +60,17 @@ def load_backbone(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
 
     Every tensor must fit, but for the classifier's, which stay random if they do not.
     """
-    own = network.state_dict(keep_vars=True)
+    expected = network.state_dict(keep_vars=True)
     heads = {id(p) for layer in classifier_of(network) for p in layer.parameters()}
-    fitting = {k: v for k, v in weights.items() if k in own and own[k].shape == v.shape}
+    fitting = {k: v for k, v in weights.items() if k in expected and expected[k].shape == v.shape}
     absent = [
         name
-        for name, tensor in own.items()
+        for name, tensor in expected.items()
         if name not in fitting and id(tensor) not in heads and "num_batches_tracked" not in name
     ]
     if absent:
         raise BadInput(
-            f"The weights do not fit the model: {len(absent)} of its {len(own)} tensors are "
+            f"The weights do not fit the model: {len(absent)} of its {len(expected)} tensors are "
             f"missing or of another shape, such as {', '.join(absent[:3])}.",
             "Check model.name and model.args against the model that the weights come from.",
             code="model.mismatched_weights",

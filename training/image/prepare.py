@@ -37,9 +37,9 @@ def prepare(
     file = Path(into, "weights.safetensors")
     statistics = IMAGENET
     if model.weights:
-        save_weights(_from_file(Path(model.weights)), file)
+        save_weights(_read_weights(Path(model.weights)), file)
     elif model.pretrained:
-        weights, statistics = published_weights(model)
+        weights, statistics = download_pretrained(model)
         save_weights(weights, file)
     try:
         built = network.build(
@@ -76,7 +76,7 @@ def prepare(
         )
 
 
-def _from_file(path: Path) -> Weights:
+def _read_weights(path: Path) -> Weights:
     """Read a state dict from a safetensors or torch file, without the prefixes of DDP and compile."""
     try:
         with path.open("rb") as file:
@@ -106,7 +106,7 @@ def _from_file(path: Path) -> Weights:
     }
 
 
-def published_weights(model: Model) -> tuple[Weights, dict[str, list[float]]]:
+def download_pretrained(model: Model) -> tuple[Weights, dict[str, list[float]]]:
     """Download a timm or torchvision model's pretrained weights, with its inputs' mean and std."""
     try:
         if model.name.startswith("torchvision/"):

@@ -15,7 +15,7 @@ from PIL import Image
 from training.classification.results import classified, decider_of
 from training.engine.observations import observation, sample_numbers
 from training.engine.scoring import OnnxSource, Scoring
-from training.image.reading import image_measures, image_of
+from training.image.image_items import decode_item, image_measures
 from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
 from trainway.evaluation.drift_reference import Observation
@@ -58,7 +58,7 @@ def model_inputs(model: Classifier, items: list[Item]) -> list[Any]:
     """Return each item's prepared pixels, or a text that says why it cannot be read."""
 
     def prepared(item: Item) -> np.ndarray | str:
-        image = image_of(item, model.preprocessing.get("levels"))
+        image = decode_item(item, model.preprocessing.get("levels"))
         return image if isinstance(image, str) else model.prepare(image)
 
     # Evaluation, whose items are packed samples, already has a forked process for each core.

@@ -38,7 +38,7 @@ def _forward(layer: nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
     if suits and layer.weight.is_contiguous(memory_format=torch.channels_last):
         height, width = map(_output_side, *shape)
         if min(height, width) > 0 and height * width <= MAX_POSITIONS:
-            outputs = _ByTaps.apply(inputs, layer.weight, shape)
+            outputs = _ConvByTaps.apply(inputs, layer.weight, shape)
             return outputs if layer.bias is None else outputs + layer.bias.view(-1, 1, 1)
     return nn.Conv2d.forward(layer, inputs)
 
@@ -67,7 +67,7 @@ def _taps(*shape: Pair) -> list[tuple[Region, Region, Region]]:
     return [tuple(zip((ALL,) * 3, row, column, strict=True)) for row in down for column in across]  # type: ignore[misc]
 
 
-def _last(tensor: torch.Tensor) -> torch.Tensor:
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.permute(0, 2, 3, 1)
 
 
@@ -75,7 +75,7 @@ def _zeros(like: torch.Tensor, *shape: int) -> torch.Tensor:
     return torch.empty(shape, dtype=like.dtype, memory_format=torch.channels_last).zero_()
 
 
-class _ByTaps(torch.autograd.Function):
+class _ConvByTaps(torch.autograd.Function):
     """A 2-D convolution and its gradients, as one matrix product for each tap of the filter."""
 
     @staticmethod
@@ -86,26 +86,30 @@ class _ByTaps(torch.autograd.Function):
         height, width = map(_output_side, *shape)
         context.shape = shape
         outputs = _zeros(inputs, len(inputs), len(weight), height, width)
-        for tap, to, of in _taps(*shape):
-            _last(outputs)[to].add_(_last(inputs)[of].contiguous() @ _last(weight)[tap].T)
+        for tap, output_index, input_index in _taps(*shape):
+            _channels_last(outputs)[output_index].add_(
+                _channels_last(inputs)[input_index].contiguous() @ _channels_last(weight)[tap].T
+            )
         return outputs
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, grad_output: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (inputs, weight), shape = context.saved_tensors, context.shape
         wants_inputs, wants_weight, _ = context.needs_input_grad
-        of_inputs = of_weight = None
+        grad_inputs = grad_weight = None
         if wants_inputs:
-            of_inputs = _zeros(inputs, *inputs.shape)
+            grad_inputs = _zeros(inputs, *inputs.shape)
         if wants_weight:
             all_met = len(_taps(*shape)) == weight[0, 0].numel()
-            of_weight = torch.empty_like(weight) if all_met else torch.zeros_like(weight)
-        for tap, to, of in _taps(*shape):
-            own = _last(gradient)[to].contiguous()
-            if of_inputs is not None:
-                _last(of_inputs)[of].add_(own @ _last(weight)[tap])
-            if of_weight is not None:
-                rows = _last(inputs)[of].flatten(0, 2)
-                torch.mm(own.flatten(0, 2).T, rows, out=_last(of_weight)[tap])
-        return of_inputs, of_weight, None
+            grad_weight = torch.empty_like(weight) if all_met else torch.zeros_like(weight)
+        for tap, output_index, input_index in _taps(*shape):
+            tap_gradient = _channels_last(grad_output)[output_index].contiguous()
+            if grad_inputs is not None:
+                _channels_last(grad_inputs)[input_index].add_(
+                    tap_gradient @ _channels_last(weight)[tap]
+                )
+            if grad_weight is not None:
+                rows = _channels_last(inputs)[input_index].flatten(0, 2)
+                torch.mm(tap_gradient.flatten(0, 2).T, rows, out=_channels_last(grad_weight)[tap])
+        return grad_inputs, grad_weight, None

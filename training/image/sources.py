@@ -97,12 +97,14 @@ class InDeviceMemory:
         shapes = self.shapes[samples]
         pairs = zip(shapes.tolist(), random_draws, strict=True)
         boxes = np.array(
-            [augment.box(shape[0], shape[1], self.settings, own) for shape, own in pairs]
+            [
+                augment.box(shape[0], shape[1], self.settings, sample_draws)
+                for shape, sample_draws in pairs
+            ]
         )
         top, left, tall, _ = boxes.T[..., None]
-        lines = top + np.minimum(
-            np.arange(self.height), tall - 1
-        )  # those past the crop get no weight
+        # Lines past the crop get no weight.
+        lines = top + np.minimum(np.arange(self.height), tall - 1)
         starts = self.starts[samples, None] + (lines * shapes[:, 1:2] + left) * self.channels
         grid = augment.grid(boxes[:, 2:], size, self.settings, random_draws)
         return {"row_starts": torch.from_numpy(starts)} | grid

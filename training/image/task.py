@@ -13,7 +13,7 @@ import torch
 from training.classification.classifier import Classifier
 from training.engine.hardware import free_memory
 from training.engine.packages import add_code, providers_of, write_package
-from training.engine.report import fallback
+from training.engine.report import fallback_message
 from training.engine.task import Batch, MicroBatch
 from training.image import augment, network, small_maps
 from training.image.prepare import IMAGENET
@@ -38,9 +38,9 @@ class ImageTask(Classifier):
         super().__init__(spec, inputs.get("code"), shards.index, shards.classes, shards.labels)
         self.transform = None
         if spec.train.transform:
-            from training.image.transform import OwnTransform  # noqa: PLC0415 (start-up time)
+            from training.image.transform import CustomTransform  # noqa: PLC0415 (start-up time)
 
-            self.transform = OwnTransform(spec.train.transform, self.code)
+            self.transform = CustomTransform(spec.train.transform, self.code)
         start = inputs.get("start")
         self.statistics = read_json(start / "statistics.json") if start else IMAGENET
         self.centre_share = CENTRE_SHARE if spec.train.augment.crop else 1.0
@@ -56,7 +56,7 @@ class ImageTask(Classifier):
         obstacle = InDeviceMemory.obstacle(self.shards, self.train_samples, free_memory(device))
         if self.transform or obstacle:
             reason = obstacle or "train.transform runs there"
-            return fallback(wanted, f"The images stay on the host: {reason}.")
+            return fallback_message(wanted, f"The images stay on the host: {reason}.")
         self.source = InDeviceMemory(self.shards, self.train_samples, settings, device)
         self.scored_pixels = {}
         return None
@@ -145,8 +145,8 @@ class ImageTask(Classifier):
         if random_draws is not None and settings.erase:
             inputs = augment.erase(inputs, settings.erase, random_draws)
         if "mix" in batch:
-            own, partners = inputs.chunk(2)
-            return torch.lerp(partners, own, batch["mix"])
+            images, partners = inputs.chunk(2)
+            return torch.lerp(partners, images, batch["mix"])
         return inputs
 
     def package(

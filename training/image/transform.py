@@ -17,11 +17,11 @@ from trainway.core.errors import BadInput
 NORMALIZED = "Leave out Normalize: Trainway normalises each batch, as the packaged model does."
 
 
-class OwnTransform:
+class CustomTransform:
     """Applies a user's transform, or the one that their function builds for each image size."""
 
     def __init__(self, path: str, code: Path | None) -> None:
-        self.build = plugins.named("train.transform", path, code)
+        self.build = plugins.load_plugin("train.transform", path, code)
         self._by_size: dict[int, Any] = {}
 
     def _transform_for(self, size: int) -> Any:

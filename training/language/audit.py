@@ -27,5 +27,5 @@ def cross_validate(
         prepare.tokenize(start, str(data), classes, model.length, packed)
         inputs = {"start": Path(start), "train": Path(packed), "code": package / "code"}
         draws = np.array([document["draw"] for document in documents])
-        table, method = cross_validation.by_training(spec, inputs, draws)
+        table, method = cross_validation.retrain_per_fold(spec, inputs, draws)
     return [document["id"] for document in documents], table, method

@@ -23,10 +23,8 @@ PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message['content'] }}"
     "{{ eos_token if message['role'] == 'assistant' else '' }}{{ '\\n' }}{% endfor %}"
 )
-OPEN, CLOSE = (
-    "\U000f0000",
-    "\U000f0001",
-)  # private-use characters, which mark answers in a rendering
+# Private-use characters, which mark the answers in a rendering.
+OPEN, CLOSE = "\U000f0000", "\U000f0001"
 ANSWER = re.compile(f"{OPEN}(.*?){CLOSE}", re.S)
 
 
@@ -73,7 +71,7 @@ def _special_tokens(tokenizer: Any) -> set[int]:
     return set(tokenizer.all_special_ids) | set(tokenizer.added_tokens_decoder)
 
 
-def tokenized(
+def tokenize_chats(
     tokenizer: Any, folder: Path, length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Tokenize packed chats, and return the stream, its index, and whether each chat was truncated.

@@ -12,7 +12,7 @@ from trainway.distributed.checkpoints.state import StateDict
 from trainway.spec.model import Lora
 
 
-def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
+def add_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
     """Add LoRA adapters to a network. Only the adapters train, and a classifier's head."""
     leaves = {
         name.rpartition(".")[2]
@@ -35,7 +35,7 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
         return get_peft_model(network, config)
 
 
-def merged(network: Any, trained: StateDict) -> Any:
+def merge_adapters(network: Any, trained: StateDict) -> Any:
     """Merge the trained adapters into a plain model, which loads without peft."""
     network.load_state_dict(network.state_dict() | trained)
     return network.merge_and_unload()

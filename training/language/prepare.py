@@ -87,7 +87,7 @@ def starting_point(
     if model.lora:
         from training.language import lora  # noqa: PLC0415 (optional package)
 
-        lora.with_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
+        lora.add_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
 
 
 def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
@@ -131,7 +131,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
         lists = [document["label"] for document in tokens.read_documents(Path(texts))]
         np.save(Path(into, "labels.npy"), multi_hot(lists, classes))
     if task == "chat":
-        stream, index, is_cut = chat.tokenized(tokenizer, Path(texts), length)
+        stream, index, is_cut = chat.tokenize_chats(tokenizer, Path(texts), length)
         has_answer, is_training = index["label"] > 0, index["split"] == b"train"
         if not has_answer[is_training].any():
             cause = f"No training example's answer begins within {length:,} tokens."
@@ -146,7 +146,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
         write_json(Path(into, "truncation.json"), {k: int(v.sum()) for k, v in counts.items()})
         index = index[has_answer]
     elif classes:
-        stream, index = tokens.labelled(tokenizer, Path(texts), length, classes)
+        stream, index = tokens.tokenize_labelled(tokenizer, Path(texts), length, classes)
     else:
         stream, index = tokens.blocks(tokenizer, Path(texts), length)
     np.save(Path(into, "tokens.npy"), stream)

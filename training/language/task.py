@@ -98,7 +98,7 @@ class LanguageTask(Classifier):
         if settings := self.spec.model.lora:
             from training.language import lora  # noqa: PLC0415 (optional package)
 
-            network = lora.with_adapters(network, settings, bool(self.classes))
+            network = lora.add_adapters(network, settings, bool(self.classes))
         self.flops_per_token, self.flops_per_pair = flops_of(network)
         return network
 
@@ -113,7 +113,9 @@ class LanguageTask(Classifier):
 
         Padding does not count, and nor does computing activations a second time.
         """
-        lengths = self.index["length"][micro_batch.batch].astype(float) - (not self.classes)
+        lengths = self.index["length"][micro_batch.batch].astype(float)
+        if not self.classes:  # A sample's last token is only a target.
+            lengths -= 1
         flops = self.flops_per_token * lengths.sum() + self.flops_per_pair * (lengths**2).sum()
         return {"tokens": float(lengths.sum()), "flops": float(flops)}
 
@@ -142,8 +144,8 @@ class LanguageTask(Classifier):
         if self.classes:
             inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
             logits, labels = model(**inputs).logits.float(), batch["labels"]
-            own = self.loss(logits, labels) * batch["weights"] if "weights" in batch else None
-            return self.sums(logits, labels, counts, own)
+            weighted = self.loss(logits, labels) * batch["weights"] if "weights" in batch else None
+            return self.sums(logits, labels, counts, weighted)
         losses, right = next_token_losses(model, batch, self.is_chat)
         counts = counts[:, None] * (batch["targets"] != IGNORED)
         return {
@@ -163,7 +165,7 @@ class LanguageTask(Classifier):
         if self.spec.model.lora:
             from training.language import lora  # noqa: PLC0415 (optional package)
 
-            network = lora.merged(network, weights)
+            network = lora.merge_adapters(network, weights)
         else:
             network.load_state_dict(weights)
         network.save_pretrained(folder)

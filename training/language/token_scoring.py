@@ -20,7 +20,7 @@ TOKENS_AT_ONCE = 1024  # each takes a vocabulary's worth of floats
 
 def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     """Yield the summed loss and the correct tokens of each of this rank's blocks or chats."""
-    stream, index, is_cut = _tokenized(model, data)
+    stream, index, is_cut = _tokenize(model, data)
     size = max(1, TOKENS_AT_ONCE // model.length)
     for start in range(rank * size, len(index), ranks * size):
         rows = tokens.rows_of(stream, index[start : start + size])
@@ -42,19 +42,17 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
             yield row if is_cut is None else row | {"truncated": bool(is_cut[number])}
 
 
-def _tokenized(
-    model: LanguageModel, data: Path
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def _tokenize(model: LanguageModel, data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Tokenize packed data, and return the stream, its index, and whether each chat was truncated."""
     if read_json(data / "texts.json").get("task") != "chat":
         return *tokens.blocks(model.tokenizer, data, model.length), None
     model.tokenizer.chat_template = model.tokenizer.chat_template or chat.PLAIN_TEMPLATE
-    return chat.tokenized(model.tokenizer, data, model.length)
+    return chat.tokenize_chats(model.tokenizer, data, model.length)
 
 
 def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
     """Score the baseline, which is done in the job since it needs the model's tokenizer."""
-    predicted = _tokenized(model, data)[0][1:]
+    predicted = _tokenize(model, data)[0][1:]
     return (
         {"baseline": baselines.of_tokens(predicted[predicted >= 0])} if predicted.max() >= 0 else {}
     )

@@ -78,7 +78,7 @@ def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.nd
     return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
 
 
-def labelled(
+def tokenize_labelled(
     tokenizer: Any, folder: Path, length: int, classes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Tokenize each document as one sample with its class, and return the stream and its index."""
@@ -87,9 +87,9 @@ def labelled(
     numbers = {label: number for number, label in enumerate(classes)}
     while batch := list(islice(documents, 1000)):
         rows = encode(tokenizer, [document["text"] for document in batch], length)
-        for own, row in zip(batch, rows, strict=True):
-            number = 0 if isinstance(own["label"], list) else numbers[own["label"]]
-            index.append((len(tokens), len(row), number, own["split"], own["draw"]))
+        for document, row in zip(batch, rows, strict=True):
+            number = 0 if isinstance(document["label"], list) else numbers[document["label"]]
+            index.append((len(tokens), len(row), number, document["split"], document["draw"]))
             tokens.extend(row)
     return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
 

@@ -56,7 +56,7 @@ def own_metrics(
 
 
 def _of_functions(source: MetricsSource, code: Path | None) -> Measure:
-    functions = plugins.metrics_of(source["metrics"], code)
+    functions = plugins.load_metrics(source["metrics"], code)
     problem = problem_of(dict.fromkeys(source["classes"], 1), source["multi_label"], None)
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:
@@ -70,7 +70,7 @@ def _of_functions(source: MetricsSource, code: Path | None) -> Measure:
 
 
 def _of_recipe(source: MetricsSource, code: Path | None) -> Measure:
-    recipe = plugins.named("recipe", source["recipe"], code)(**source["args"])
+    recipe = plugins.load_plugin("recipe", source["recipe"], code)(**source["args"])
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:
         with blaming("recipe", source["recipe"], code):

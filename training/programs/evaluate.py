@@ -65,7 +65,7 @@ def main(job: Job) -> None:
         model = load_package(Path(folder), device)
         work = partial(score, model, role)
         if forking:
-            _in_forks(work, ranks)
+            _run_in_forks(work, ranks)
         else:
             for rank in ranks:
                 work(rank)
@@ -73,7 +73,7 @@ def main(job: Job) -> None:
             write_json(Path(job.folder, "output", "explanation.json"), scoring.explain(model, data))
 
 
-def _in_forks(work: Callable[[int], None], ranks: range) -> None:
+def _run_in_forks(work: Callable[[int], None], ranks: range) -> None:
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(len(ranks), context, _inherited.append, (work,)) as pool:
         list(pool.map(_do_inherited, ranks))

@@ -29,7 +29,7 @@ _lock = threading.Lock()  # a worker's threads share the model
 
 
 @lru_cache(maxsize=1)
-def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
+def _load_model(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
     if devices > 1:
         from distributed import get_worker  # noqa: PLC0415 (optional package)
 
@@ -47,7 +47,7 @@ def predict_part(part: str, into: str, model: tuple[str, str, int], options: Sto
     items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
     readable = [item for item in items if "error" not in item]
     with _lock:
-        scoring, loaded = _loaded(*model)
+        scoring, loaded = _load_model(*model)
         asked = PredictOptions.from_json(options)
         predictions = iter(scoring.predict(loaded, readable, asked) if readable else [])
     lines = []

@@ -23,7 +23,7 @@ from trainway.models.predictions import Answer, Item, PredictOptions
 _logged: set[type] = set()
 
 
-def answers(
+def answer_batch(
     scoring: Scoring, model: Any, items: list[Item], options: PredictOptions
 ) -> list[Answer]:
     """Predict on a batch.
@@ -35,8 +35,8 @@ def answers(
     except Exception as error:  # noqa: BLE001 (a user's code may raise anything)
         if len(items) > 1:
             half = len(items) // 2
-            first = answers(scoring, model, items[:half], options)
-            return first + answers(scoring, model, items[half:], options)
+            first = answer_batch(scoring, model, items[:half], options)
+            return first + answer_batch(scoring, model, items[half:], options)
         if not isinstance(error, TrainwayError) and type(error) not in _logged:
             _logged.add(type(error))  # once, or a request of many bad rows would fill the disk
             traceback.print_exc()
@@ -72,7 +72,7 @@ def main(package: Path, device: str) -> None:
     _send(replies, None)
     while header := sys.stdin.buffer.read(8):
         items, options = pickle.loads(sys.stdin.buffer.read(int.from_bytes(header, "big")))
-        _send(replies, answers(scoring, model, items, PredictOptions.from_json(options)))
+        _send(replies, answer_batch(scoring, model, items, PredictOptions.from_json(options)))
 
 
 if __name__ == "__main__":

@@ -38,9 +38,9 @@ def main(job: Job) -> None:
     inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
     world = setup(spec.train.seed)
     hardware.choose_kernels(spec.train.deterministic)
-    recipe, adapted = load_task(spec, inputs), Adapted(Path(job.folder, "output"))
+    task, adapted = load_task(spec, inputs), Adapted(Path(job.folder, "output"))
     train = adapted.applied_to(_with_direction(spec))
-    trainer = Trainer(recipe, train, world, job.topology.threads, inputs.get("code"))
+    trainer = Trainer(task, train, world, job.topology.threads, inputs.get("code"))
     report = Report(History(project=spec.experiment or spec.name, report=False))
     if train.accumulation > spec.train.accumulation:
         report.log(adaptive_settings.accumulation_warning(spec.train, train, world, trainer.module))
@@ -49,13 +49,13 @@ def main(job: Job) -> None:
     try:
         weights = trainer.fit(report, Path(job.folder, checkpoint_files.FOLDER))
     except torch.OutOfMemoryError as error:
-        raise adapted.with_more_accumulation(train, world, error) from None
+        raise adapted.double_accumulation(train, world, error) from None
     if world.is_main:
         folder = Path(job.folder, "output", "model")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         with heartbeat.busy():
-            recipe.package(weights, folder, recipe.calibration(trainer.best_scores, report.log))
+            task.package(weights, folder, task.calibration(trainer.best_scores, report.log))
     cleanup()
 
 

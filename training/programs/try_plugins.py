@@ -37,7 +37,7 @@ def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | Non
         labels, outputs = np.arange(count) % classes, random.dirichlet([5] * classes, count)
     else:
         labels, outputs = random.uniform(1, 2, (2, count))
-    for metric in plugins.metrics_of(train.metrics, folder).values():
+    for metric in plugins.load_metrics(train.metrics, folder).values():
         try:
             metric(labels, outputs)
         except BadInput as error:
@@ -47,9 +47,9 @@ def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | Non
     if train.loss:
         _try_loss(train.loss, folder, np.log(outputs), labels)
     if train.transform:
-        from training.image.transform import OwnTransform
+        from training.image.transform import CustomTransform
 
-        transform = OwnTransform(train.transform, folder)
+        transform = CustomTransform(train.transform, folder)
         for size in (*train.progressive_sizes, train.image_size):
             with blaming("train.transform", train.transform, folder):
                 transform(random.integers(0, 256, (size * 3 // 2, size * 2, 3), np.uint8), size)
@@ -61,11 +61,11 @@ def try_plugins(settings: Tree, classes: int, multi_label: bool, code: str | Non
 def _try_loss(path: str, code: Path | None, logits: np.ndarray, labels: np.ndarray) -> None:
     import torch
 
-    loss = plugins.loss_of(path, code)
+    loss = plugins.load_loss(path, code)
     given = torch.tensor(logits, dtype=torch.float32, requires_grad=True)
     targets = torch.tensor(labels, dtype=torch.float32 if labels.ndim > 1 else torch.int64)
     with blaming("train.loss", path, code):
-        losses = plugins.for_each_sample(loss(given, targets), len(given))
+        losses = plugins.check_sample_losses(loss(given, targets), len(given))
         if not getattr(losses, "requires_grad", False):
             raise BadInput(
                 "It has no gradient.",

@@ -65,7 +65,7 @@ def _documents(data: Path) -> Iterator[ScriptItem]:
 def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
     """Yield a prediction for each item, in order, or the `error` of one that cannot be read."""
     for batch in _batches(cast(list[ScriptItem], items)):
-        batch = list(map(_decoded, batch)) if model.inputs == "images" else batch
+        batch = list(map(_decode, batch)) if model.inputs == "images" else batch
         readable = [item for item in batch if "error" not in item]
         answers = iter(_answers(model, readable, options.new_tokens or NEW_TOKENS))
         for item in batch:
@@ -82,7 +82,7 @@ def _batches(items: list[ScriptItem]) -> Iterator[list[ScriptItem]]:
         yield from (alike[start : start + BATCH] for start in range(0, len(alike), BATCH))
 
 
-def _decoded(item: Item) -> ScriptItem:
+def _decode(item: Item) -> ScriptItem:
     from trainway.data.store.objects import read_sample_file
     from trainway.recipes.image.inference import Unreadable, decode
 
@@ -123,7 +123,7 @@ def _measure(model: ScriptModel, item: Item) -> Mapping[str, object]:
         return {name: cell for name, cell in item["values"].items() if name.casefold() != "id"}
     if model.inputs == "text":
         return {"length": len(item["text"])}
-    from training.image.reading import measure_image
+    from training.image.image_items import measure_image
 
     return measure_image(item)
 

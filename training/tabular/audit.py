@@ -34,7 +34,7 @@ def cross_validate(
         return table
 
     groups = rows.column("group")
-    table = cross_validation.out_of_fold(
+    table = cross_validation.predict_out_of_fold(
         groups if groups[0] else rows.column("draw"), cross_validation.FOLDS, predict
     )
     method = f"Each was judged by one of {cross_validation.FOLDS} estimators that were fitted without it."

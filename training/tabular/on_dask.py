@@ -28,7 +28,7 @@ ROWS_PER_PART = 100_000
 
 
 @contextmanager
-def cluster(job: Job, place: Placement) -> Iterator[Any]:
+def start_cluster(job: Job, place: Placement) -> Iterator[Any]:
     """Start Dask on the job's nodes, and yield its client on the first one.
 
     The other nodes yield None, once the work is over.
@@ -41,8 +41,8 @@ def cluster(job: Job, place: Placement) -> Iterator[Any]:
         client = (
             None if place.rank else stack.enter_context(dask_clusters.start_scheduler(host, folder))
         )
-        own = (client.scheduler.address, 0) if client else None
-        address, _ = rendezvous.exchange_address(folder / "dask.json", own)
+        offered = (client.scheduler.address, 0) if client else None
+        address, _ = rendezvous.exchange_address(folder / "dask.json", offered)
         names = range(place.rank * count, (place.rank + 1) * count)
         threads = job.topology.threads // count
         workers = stack.enter_context(
@@ -69,7 +69,7 @@ def cluster(job: Job, place: Placement) -> Iterator[Any]:
         yield client
 
 
-def encoded(folder: Path, numbers: np.ndarray, encoder: Any) -> np.ndarray:
+def encode_rows(folder: Path, numbers: np.ndarray, encoder: Any) -> np.ndarray:
     return encoder.transform(Rows(folder).tidied(numbers)).astype(np.float32)
 
 
@@ -90,7 +90,7 @@ def fit(
     workers = sorted(by_name, key=lambda address: int(by_name[address]["name"]))
     count = len(workers) * math.ceil(len(numbers) / (ROWS_PER_PART * len(workers)))
     parts = np.array_split(np.arange(len(numbers)), min(count, len(numbers)))
-    width = encoded(folder, numbers[:1], encoder).shape[1]
+    width = encode_rows(folder, numbers[:1], encoder).shape[1]
 
     def spread(function: Any, shape: tuple[int, ...], kind: Any, arguments: Any) -> Any:
         blocks = []
@@ -103,7 +103,9 @@ def fit(
     def column(values: np.ndarray) -> Any:
         return spread(np.asarray, (), values.dtype, lambda part: [values[part]])
 
-    features = spread(encoded, (width,), np.float32, lambda part: [folder, numbers[part], encoder])
+    features = spread(
+        encode_rows, (width,), np.float32, lambda part: [folder, numbers[part], encoder]
+    )
     settings = xgboost.collective.Config(tracker_host_ip=get_address_host(client.scheduler.address))
     twin = getattr(xgboost.dask, f"Dask{type(estimator).__name__}")
     shared = twin(coll_cfg=settings, **estimator.get_params())

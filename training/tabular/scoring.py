@@ -28,7 +28,7 @@ REFERENCE_SAMPLES, MAX_REFERENCE_CELLS = 10_000, 500_000
 ROWS_SHUFFLED, SHUFFLES, MAX_ROWS_SCORED = 2000, 3, 500_000
 
 
-def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
+def _read_tidy(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
     """Read rows as the model's encoder takes them. An older model may have other columns than the data."""
     if absent := [name for name in model.features if name not in rows.features]:
         raise BadInput(
@@ -44,7 +44,7 @@ def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[Row]:
     ids, labels = rows.column("id"), rows.column("label")
     for start in range(rank * BATCH, len(rows), ranks * BATCH):
         numbers = np.arange(start, min(start + BATCH, len(rows)))
-        outputs = model.outputs(_tidied(model, rows, numbers))
+        outputs = model.outputs(_read_tidy(model, rows, numbers))
         yield from results(ids[numbers], labels[numbers], outputs, decider_of(model))
 
 
@@ -54,7 +54,7 @@ def explain(model: Estimator, data: Path) -> dict[str, float]:
     random = np.random.default_rng(0)
     count = min(ROWS_SHUFFLED, max(100, MAX_ROWS_SCORED // (SHUFFLES * len(model.features))))
     numbers = np.sort(np.argsort(rows.column("draw"), kind="stable")[:count])
-    tidied, labels = _tidied(model, rows, numbers), rows.column("label")[numbers]
+    tidied, labels = _read_tidy(model, rows, numbers), rows.column("label")[numbers]
     right = labels[:, None] == np.array(model.classes, object)
 
     def loss(frame: pandas.DataFrame) -> float:

@@ -18,7 +18,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.utils.validation import has_fit_parameter
 
-from training.classification.thresholds import chosen_thresholds
+from training.classification.thresholds import choose_thresholds
 from training.engine import plugins
 from training.engine.packages import add_code, describe_package, providers_of
 from training.programs.entry import run_as_rank
@@ -58,7 +58,7 @@ class Fitter:
         sizes = np.bincount(self.targets, minlength=len(number_of)).tolist() if number_of else []
         positive = spec.train.threshold.positive if spec.train.threshold else None
         self.problem = problem_of(dict(zip(rows.classes, sizes, strict=True)), False, positive)
-        self.own_metrics = plugins.metrics_of(spec.train.metrics, self.code)
+        self.custom_metrics = plugins.load_metrics(spec.train.metrics, self.code)
 
     def _weights(self, numbers: np.ndarray) -> np.ndarray | None:
         given, classes = self.spec.train.class_weights, self.rows.classes
@@ -140,7 +140,8 @@ class Fitter:
         outputs, decider = self._outputs(fitted, scored), Decider({"classes": self.rows.classes})
         scores = self.problem.scores(list(results(scored, self.labels[scored], outputs, decider)))
         scores |= {
-            name: score(self.targets[scored], outputs) for name, score in self.own_metrics.items()
+            name: score(self.targets[scored], outputs)
+            for name, score in self.custom_metrics.items()
         }
         return {name: value for name, value in scores.items() if isinstance(value, float)}
 
@@ -151,7 +152,7 @@ class Fitter:
         folds = self.folds(self.spec.train.folds or THRESHOLD_FOLDS)
         labels = np.concatenate([self.targets[scored] for _, scored in folds])
         outputs = np.concatenate([self._outputs(*fold) for fold in folds])
-        return chosen_thresholds(self.problem, goal, labels, outputs, log)
+        return choose_thresholds(self.problem, goal, labels, outputs, log)
 
     def package(self, fitted: tuple[Any, Any], folder: Path, calibration: ModelConfig) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -162,7 +163,9 @@ class Fitter:
         config: ModelConfig = {"recipe": "tabular", "name": name, "label": rows.label}
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
-        config |= calibration | ({"metrics": self.spec.train.metrics} if self.own_metrics else {})
+        config |= calibration | (
+            {"metrics": self.spec.train.metrics} if self.custom_metrics else {}
+        )
         describe_package(
             folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])}, [categories]
         )
@@ -233,7 +236,7 @@ def main(job: Job) -> None:
         ):
             from training.tabular import on_dask  # noqa: PLC0415 (optional package)
 
-            client = stack.enter_context(on_dask.cluster(job, place))
+            client = stack.enter_context(on_dask.start_cluster(job, place))
         if place.rank == 0:
             events = EventLog.of_this_job()
             assert events

@@ -424,7 +424,7 @@ class Client:
         Raises:
             BadInput: If the model is unknown, or no input can be read.
         """
-        from trainway.client.prediction import named_inputs, to_frame
+        from trainway.client.prediction import name_inputs, to_frame
 
         if format and target:
             raise BadInput(
@@ -435,7 +435,7 @@ class Client:
         options = PredictOptions(
             embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )
-        with named_inputs(self.home, str(model), inputs) as names:
+        with name_inputs(self.home, str(model), inputs) as names:
             request = predict_request(model, names, options, output, overrides)
             with self.prediction(request, target=target, format=format) as prediction:
                 return to_frame(prediction.rows, inputs)
@@ -580,11 +580,11 @@ class Client:
         Raises:
             BadInput: If the inputs cannot be read, or the model has no reference.
         """
-        from trainway.client.prediction import named_inputs
+        from trainway.client.prediction import name_inputs
         from trainway.production.drift import drift
 
         lines = override_lines(overrides)
-        named = partial(named_inputs, self.home, str(model))
+        named = partial(name_inputs, self.home, str(model))
         with (
             named(inputs) as names,
             nullcontext(()) if reference is None else named(reference) as usual,
@@ -628,7 +628,7 @@ class Client:
         """
         flags = {"--host": host, "--port": port, "--format": format, "--workers": workers}
         flags |= {"--log-inputs": optional_path(log_inputs), "--timeout": timeout}
-        return commands.running(self.home, "serve", flags, ["--", str(model)])
+        return commands.run_command(self.home, "serve", flags, ["--", str(model)])
 
     def clean(
         self, keep: str = "30d", dry_run: bool = False, datasets: bool | Sequence[str] = False
@@ -744,7 +744,7 @@ class Client:
             The `exit_status`, and the `error` of the rank that failed first.
         """
         flags = {"-n": processes, "--ppn": ppn, "--launcher": launcher}
-        with commands.running(
+        with commands.run_command(
             self.home, "launch", flags, ["--", *command_words(command)]
         ) as outcome:
             return outcome
@@ -762,7 +762,7 @@ class Client:
             "--prefect-port": prefect_port,
             "--mlflow-port": mlflow_port,
         }
-        return commands.running(self.home, "up", {"--host": host, **ports})
+        return commands.run_command(self.home, "up", {"--host": host, **ports})
 
     def _start_prediction(
         self, request: PredictRequest, target: PathLike | None, wait: bool
@@ -774,9 +774,9 @@ class Client:
     def _spec_file(self, spec: SpecLike) -> str:
         if not isinstance(spec, Mapping):
             return path_text(spec, "A spec", "a preset's name, a file or a dict")
-        from trainway.client.drafts import spec_from_upload
+        from trainway.client.drafts import store_uploaded_spec
 
-        return spec_from_upload(
+        return store_uploaded_spec(
             self.home, f"{spec.get('name', 'model')}.json", as_json(spec).encode()
         )
 

@@ -41,10 +41,10 @@ def _calling_flow_run() -> tuple[list[str], dict[str, str]]:
 
     if not runtime.flow_run.id:
         return [], {}
-    own = settings.get_current_settings().to_environment_variables(exclude_unset=True)
+    variables = settings.get_current_settings().to_environment_variables(exclude_unset=True)
     wanted = {
         name: value
-        for name, value in own.items()
+        for name, value in variables.items()
         if name.startswith(("PREFECT_API_", "PREFECT_CLIENT_"))
     }
     return [runtime.flow_run.id], wanted | {

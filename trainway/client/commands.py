@@ -30,7 +30,7 @@ class LaunchResult(TypedDict):
 
 
 @contextmanager
-def running(
+def run_command(
     home: Home, name: str, flags: Mapping[str, object], rest: Sequence[str] = ()
 ) -> Iterator[Any]:
     """Start `trainway NAME --json`, yield the value that it prints, and stop it after the block."""

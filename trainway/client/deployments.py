@@ -59,7 +59,7 @@ class DeployedRun(RunHandle):
     def _has_ended(self) -> bool:
         time.sleep(1)
         try:
-            with deployments.client_for(self.run.home, self.api_url) as client:
+            with deployments.open_client(self.run.home, self.api_url) as client:
                 self._state = client.read_flow_run(self.flow_run_id).state
         except TrainwayError:
             advice = (
@@ -108,7 +108,7 @@ class Deployments:
         """
         home, url = self._home, deployments.api_of(self._home)
         run = Run(home, new_run_id())
-        with deployments.client_for(home) as client:
+        with deployments.open_client(home) as client:
             deployment = deployments.find(client, name)
             given = deployments.parameters_for(
                 optional_path(spec), optional_path(target), override_lines(overrides)
@@ -127,7 +127,7 @@ class Deployments:
         """Store a run of the flow now, and queue it. Calls with one `run_id` start one run."""
         home, lines = self._home, override_lines(overrides)
         run = Run(home, run_id)
-        with deployments.client_for(home) as client, home.lock("launching"):
+        with deployments.open_client(home) as client, home.lock("launching"):
             if not run.exists():
                 deployment = deployments.find(client, f"{flow}/{flow}")
                 open_run(home, spec, None, lines, run_id, flow)
@@ -138,7 +138,7 @@ class Deployments:
     def resume(self, run_id: str, overrides: Overrides | None = None) -> RunHandle:
         """Resume a run as `Client.resume` does, but have Prefect's worker drive it."""
         run = find_run(self._home, run_id)
-        with deployments.client_for(self._home) as client, self._home.lock("launching"):
+        with deployments.open_client(self._home) as client, self._home.lock("launching"):
             record = run.read()
             refuse_trial(run)
             deployment = deployments.find(client, f"{record.flow}/{record.flow}")
@@ -148,7 +148,7 @@ class Deployments:
 
 
 def _with_defaults(given: RunParameters, deployment: DeploymentResponse) -> RunParameters:
-    own = deployment.parameters
+    defaults = deployment.parameters
     if "spec" not in (deployment.parameter_openapi_schema or {}).get("properties", {}):
         advice = "Start it with `prefect deployment run`, which takes any parameters."
         raise BadInput(
@@ -156,16 +156,16 @@ def _with_defaults(given: RunParameters, deployment: DeploymentResponse) -> RunP
             advice,
             code="server.deployment_takes_no_spec",
         )
-    if not (given["spec"] or own.get("spec")):
+    if not (given["spec"] or defaults.get("spec")):
         raise BadInput(
             f"The deployment {deployment.name} has no spec.",
             "Give one with --spec.",
             code="server.missing_spec",
         )
     return {
-        "spec": given["spec"] or own["spec"],
-        "target": given["target"] or own.get("target"),
-        "overrides": [*own.get("overrides", []), *given["overrides"]],
+        "spec": given["spec"] or defaults["spec"],
+        "target": given["target"] or defaults.get("target"),
+        "overrides": [*defaults.get("overrides", []), *given["overrides"]],
     }
 
 

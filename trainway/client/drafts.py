@@ -35,7 +35,7 @@ def _keep_spec(home: Home, name: str, tree: Tree) -> str:
     return str(keep_upload(home, f"{name}.yaml", text.encode()))
 
 
-def spec_from_upload(home: Home, name: str, content: bytes) -> str:
+def store_uploaded_spec(home: Home, name: str, content: bytes) -> str:
     """Store an uploaded spec, and return its path.
 
     Its relative paths start where the servers were started.
@@ -65,7 +65,7 @@ def spec_from_upload(home: Home, name: str, content: bytes) -> str:
     return _keep_spec(home, PurePosixPath(name).stem, anchored)
 
 
-def spec_from_run(run: Run) -> str:
+def store_run_spec(run: Run) -> str:
     """Store a run's spec as a file for another run like it, and return its path."""
     record = run.read()
     model = {"model": record.own_model} if record.own_model else {}

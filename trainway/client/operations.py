@@ -199,8 +199,8 @@ class Operations:
         return self._home / "operations" / f"{kind}-{digest_of(subject)[:16]}"
 
     def _spawn(self, folder: Path) -> tuple[int, float]:
-        own = {"TRAINWAY_HOME": str(self._home.root)}
-        own["TRAINWAY_STARTING_FOLDER"] = str(starting_folder())
+        variables = {"TRAINWAY_HOME": str(self._home.root)}
+        variables["TRAINWAY_STARTING_FOLDER"] = str(starting_folder())
         with (folder / "log").open("ab") as log:
             process = subprocess.Popen(
                 [*own_packages.command(PROGRAM), str(folder)],
@@ -208,7 +208,7 @@ class Operations:
                 stdout=log,
                 stderr=log,
                 cwd=folder,
-                env=os.environ | own,
+                env=os.environ | variables,
                 start_new_session=True,
             )
         identity = identity_of(process.pid)

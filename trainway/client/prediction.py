@@ -65,7 +65,7 @@ def predict_here_or_as_run(
 
 
 @contextmanager
-def named_inputs(home: Home, model: str, inputs: Inputs) -> Iterator[list[str]]:
+def name_inputs(home: Home, model: str, inputs: Inputs) -> Iterator[list[str]]:
     """Name each input as text. A DataFrame becomes a file for the time of the block."""
     import pandas
 

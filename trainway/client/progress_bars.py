@@ -70,7 +70,7 @@ class Bar:
 
 
 @contextmanager
-def showing_progress(run: Run, console: Console, left_out: tuple[str, ...] = ()) -> Iterator[None]:
+def show_progress(run: Run, console: Console, left_out: tuple[str, ...] = ()) -> Iterator[None]:
     """Show the run while the block goes on, but for the lines that begin like one of `left_out`.
 
     It reads only the run's folder, so any process may drive.

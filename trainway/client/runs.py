@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainway.client.internal import internal
-from trainway.client.progress_bars import showing_progress
+from trainway.client.progress_bars import show_progress
 from trainway.core.console import console_for
 from trainway.core.errors import RunCancelled, RunFailed
 from trainway.core.formatting import duration
@@ -142,7 +142,7 @@ class RunHandle:
             TimeoutError: After `timeout` seconds. The run goes on.
         """
         began = time.monotonic()
-        with nullcontext() if self._quiet else showing_progress(self.run, console_for(sys.stderr)):
+        with nullcontext() if self._quiet else show_progress(self.run, console_for(sys.stderr)):
             while not self._has_ended():
                 if timeout is not None and time.monotonic() - began > timeout:
                     raise TimeoutError(f"The run {self.id} is still going after {timeout:g} s.")

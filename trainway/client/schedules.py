@@ -91,10 +91,10 @@ class Schedules:
             raise BadInput(
                 f"{name!r} cannot name a schedule: {error}", code="schedule.bad_name"
             ) from error
-        with deployments.client_for(self._home) as client:
+        with deployments.open_client(self._home) as client:
             timing = _timing(cron, every, zone)
             draft(self._home, spec, target, lines, "RUN")
-            if name in dict(deployments.named(client)):
+            if name in dict(deployments.pool_deployments(client)):
                 raise BadInput(
                     f"{name} is taken.",
                     "Choose another name, or remove that schedule.",
@@ -113,8 +113,8 @@ class Schedules:
         self._set_active(name, True)
 
     def _set_active(self, name: str, active: bool) -> None:
-        with deployments.client_for(self._home) as client:
-            deployment = _called(client, name)
+        with deployments.open_client(self._home) as client:
+            deployment = _find_schedule(client, name)
             for schedule in deployment.schedules:
                 client.update_deployment_schedule(deployment.id, schedule.id, active=active)
             if active and deployment.paused:
@@ -123,8 +123,8 @@ class Schedules:
 
     def remove(self, name: str) -> None:
         """Delete the schedule. The runs and models that it made are kept."""
-        with deployments.client_for(self._home) as client:
-            client.delete_deployment(_called(client, name).id)
+        with deployments.open_client(self._home) as client:
+            client.delete_deployment(_find_schedule(client, name).id)
             schedule_copies.keep(self._home, client)
 
     def run(self, name: str, run_id: str | None = None) -> str:
@@ -134,11 +134,11 @@ class Schedules:
             BadInput: If the schedule is unknown, or one of its runs is still going.
         """
         run_id = run_id or new_run_id()
-        with deployments.client_for(self._home) as client:
-            deployment = _called(client, name)
+        with deployments.open_client(self._home) as client:
+            deployment = _find_schedule(client, name)
             going = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
             if (
-                other := _first(client, deployment, going, "START_TIME_DESC")
+                other := _first_flow_run(client, deployment, going, "START_TIME_DESC")
             ) and other.name != run_id:
                 raise BadInput(
                     f"A run of {name} is still going.",
@@ -152,10 +152,10 @@ class Schedules:
 
     def list(self) -> list[ScheduleInfo]:
         """List the schedules, each with its `next` and its `last` run."""
-        with deployments.client_for(self._home) as client:
+        with deployments.open_client(self._home) as client:
             return [
                 _describe(client, name, one)
-                for name, one in sorted(schedule_copies.scheduled(client).items())
+                for name, one in sorted(schedule_copies.scheduled_deployments(client).items())
             ]
 
 
@@ -213,15 +213,15 @@ def _require_a_day(cron: str) -> None:
             ) from None
 
 
-def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    if name not in (known := schedule_copies.scheduled(client)):
+def _find_schedule(client: SyncPrefectClient, name: str) -> DeploymentResponse:
+    if name not in (known := schedule_copies.scheduled_deployments(client)):
         raise BadInput(
             f"No schedule is called {name}.", suggest(name, known), code="schedule.not_found"
         )
     return known[name]
 
 
-def _first(
+def _first_flow_run(
     client: SyncPrefectClient,
     deployment: DeploymentResponse,
     wanted: Mapping[str, object],
@@ -243,12 +243,12 @@ def _first(
 def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentResponse) -> ScheduleInfo:
     timing: Any = deployment.schedules[0].schedule
     active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
-    coming = _first(
+    coming = _first_flow_run(
         client, deployment, {"state": {"type": {"any_": ["SCHEDULED"]}}}, "EXPECTED_START_TIME_ASC"
     )
     # One that was dropped as an overlap never got as far as taking a run's id for its name.
     named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
-    last = _first(client, deployment, named, "START_TIME_DESC")
+    last = _first_flow_run(client, deployment, named, "START_TIME_DESC")
     return {
         "name": name,
         "active": active,

@@ -88,12 +88,12 @@ class Specs:
     @internal
     def from_upload(self, name: str, content: bytes) -> str:
         """Keep an uploaded spec in the home. Its relative paths start from the working folder."""
-        return drafts.spec_from_upload(self._home, name, content)
+        return drafts.store_uploaded_spec(self._home, name, content)
 
     @internal
     def from_run(self, run: str) -> str:
         """Store a run's spec for another run like it, and return its path."""
-        return drafts.spec_from_run(find_run(self._home, run))
+        return drafts.store_run_spec(find_run(self._home, run))
 
     @internal
     def from_file(self, path: PathLike) -> str:

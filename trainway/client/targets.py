@@ -59,8 +59,8 @@ class Targets:
         runs = [one for one in briefs(self._home, trials=True) if one["profile"] == name]
         going = [one for one in runs if one["status"] in UNFINISHED]
         found = []
-        for brief in [*going, *[one for one in runs if one["status"] not in UNFINISHED][:ended]]:
-            record = Run(self._home, brief["run_id"]).current()
+        for indexed in [*going, *[one for one in runs if one["status"] not in UNFINISHED][:ended]]:
+            record = Run(self._home, indexed["run_id"]).current()
             now = record.activity.label if record.activity else record.status
             for number, (job, entry) in enumerate(record.jobs.items(), 1):
                 has_succeeded = record.status == "succeeded"

@@ -87,25 +87,25 @@ class Cleaning:
             if damage:
                 self.notes += [f"Data was left alone, since a run may need it. {d}" for d in damage]
             else:
-                self._data(models, needy)
+                self._free_data(models, needy)
         total = sum(item["bytes"] for item in self.freed)
         return {"dry_run": self.dry_run, "bytes": total, "freed": self.freed, "notes": self.notes}
 
-    def _data(self, of_models: set[str], needy: list[Record]) -> None:
+    def _free_data(self, of_models: set[str], needy: list[Record]) -> None:
         """Free the dataset versions and caches that no model and none of the `needy` runs uses."""
-        if busy := being_registered(self.home):
+        if busy := dataset_being_registered(self.home):
             self.notes.append(f"Datasets were left alone, since {busy} is being registered.")
         else:
             try:
-                self._versions(of_models, needy)
+                self._free_versions(of_models, needy)
             except DamagedFile as error:
                 self.notes.append(f"Datasets were left alone. {error}")
         if busy or any(record.status in ACTIVE for record in needy):
             self.notes.append("Caches were left alone, since they are in use.")
         else:
-            self._caches(needy)
-            self._models(needy)
-            self._downloads()
+            self._free_caches(needy)
+            self._free_model_copies(needy)
+            self._free_downloads()
 
     def _is_recent(self, record: Record) -> bool:
         """Tell whether an ended run could still be resumed or extended, and so keeps what it needs."""
@@ -160,7 +160,7 @@ class Cleaning:
         if tops:
             self._note("checkpoints", f"{len(tops)} of {run.id}", sum(old.values()))
 
-    def _versions(self, of_models: set[str], needy: list[Record]) -> None:
+    def _free_versions(self, of_models: set[str], needy: list[Record]) -> None:
         """Remove the unused dataset versions that may go, and the files that no version holds."""
         store = Store(self.home)
         digests = of_models | {record.dataset.digest for record in needy if record.dataset}
@@ -169,7 +169,7 @@ class Cleaning:
         }
         named |= {one for record in needy for one in record.request.get("inputs", [])}
         named |= {one for record in needy for one in record.spec["gate"].get("datasets", [])}
-        named |= set(self._of_schedules())
+        named |= set(self._scheduled_datasets())
         kept: list[Version] = []
         unused: list[Version] = []
         for name in store.names():
@@ -189,11 +189,11 @@ class Cleaning:
         needed = {f.sha256 for one in kept for f in store.manifest(one.digest).files.values()}
         loose = {p.name: p for p in Path(store.objects).glob("*/*") if p.name not in needed}
         for one in unused:
-            own = [loose.pop(f.sha256, None) for f in store.manifest(one.digest).files.values()]
+            files = [loose.pop(f.sha256, None) for f in store.manifest(one.digest).files.values()]
             if not self.dry_run:
                 store.retire(one)
             self._note(
-                "dataset", f"{one.name}:{one.version}", sum(map(self._remove, filter(None, own)))
+                "dataset", f"{one.name}:{one.version}", sum(map(self._remove, filter(None, files)))
             )
         strays = [*loose.values(), *Path(store.objects).glob(".*.partial")]
         if size := sum(map(self._remove, strays)):
@@ -204,7 +204,7 @@ class Cleaning:
             return self.may_remove or self.dry_run
         return f"{version.name}:{version.version}" in self.may_remove
 
-    def _of_schedules(self) -> Iterator[str]:
+    def _scheduled_datasets(self) -> Iterator[str]:
         """Yield the datasets that the schedules' specs name."""
         for parameters in kept_parameters(self.home):
             try:
@@ -213,7 +213,7 @@ class Cleaning:
                 raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
             yield from (*sources_of(spec), *spec.gate.datasets)
 
-    def _caches(self, needy: list[Record]) -> None:
+    def _free_caches(self, needy: list[Record]) -> None:
         """Free the packed data that none of the `needy` runs reads, and old scratch files."""
         needed = {self.home / folder for record in needy for folder in record.inputs.values()}
         cache = self.home / "cache"
@@ -235,7 +235,7 @@ class Cleaning:
         if size := sum(map(self._remove, old)):
             self._note("cache", "packed data", size)
 
-    def _models(self, needy: list[Record]) -> None:
+    def _free_model_copies(self, needy: list[Record]) -> None:
         """Free the unused copies of registered models.
 
         `predict` leaves no record, but it touches the copy that it reads.
@@ -249,7 +249,7 @@ class Cleaning:
         if size := sum(map(self._remove, unused)):
             self._note("cache", "copies of registered models", size)
 
-    def _downloads(self) -> None:
+    def _free_downloads(self) -> None:
         """Free old downloads. A version has its own bytes, unless it was registered in place."""
         places = [path.read_bytes() for path in Store(self.home).root.glob("places/*.json")]
         old = [
@@ -285,7 +285,7 @@ class Cleaning:
         return size
 
 
-def being_registered(home: Home) -> str | None:
+def dataset_being_registered(home: Home) -> str | None:
     """Return the name of a dataset that some process is registering now."""
     for path in (home / "locks").glob("dataset-*"):
         if is_held(path):

@@ -32,16 +32,16 @@ REINSTALL = "Run `make install` in Trainway's folder, or reinstall torch and tor
 
 def checks_for(home: Home, target: str | None) -> Checks:
     """Return a target's own checks if it has any, and otherwise this machine's."""
-    own = open_target(load_profile(target, home), home).doctor_checks() if target else None
-    return own or {
-        "torch": _torch,
-        "devices": _devices,
-        "mpi": _mpi,
-        "scheduler": _scheduler,
-        "storage": partial(_storage, home.root),
-        "prefect": partial(_prefect, home),
-        "mlflow": partial(_mlflow, home),
-        "all-reduce": _all_reduce,
+    of_target = open_target(load_profile(target, home), home).doctor_checks() if target else None
+    return of_target or {
+        "torch": _check_torch,
+        "devices": _check_devices,
+        "mpi": _check_mpi,
+        "scheduler": _check_scheduler,
+        "storage": partial(_check_storage, home.root),
+        "prefect": partial(_check_prefect, home),
+        "mlflow": partial(_check_mlflow, home),
+        "all-reduce": _check_all_reduce,
     }
 
 
@@ -54,7 +54,7 @@ def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
             yield name, Finding(error.cause, "failed", error.advice or REINSTALL)
 
 
-def _output(*argv: str) -> tuple[bool, str]:
+def _run_command(*argv: str) -> tuple[bool, str]:
     """Run a command, and return whether it succeeded and what it printed."""
     with tempfile.TemporaryDirectory() as empty:
         try:
@@ -72,13 +72,13 @@ def _output(*argv: str) -> tuple[bool, str]:
     return done.returncode == 0, " ".join(lines) or done.stdout.strip()
 
 
-def _torch() -> Finding:
+def _check_torch() -> Finding:
     call_subprocess("training.image.catalog", {}, "Importing torch, torchvision and timm")
     names = ("torch", "torchvision", "timm")
     return Finding(", ".join(f"{name} {importlib.metadata.version(name)}" for name in names))
 
 
-def _devices() -> Finding:
+def _check_devices() -> Finding:
     node = this_machine("auto")
     detail = f"{node.cores} usable cores, {node.memory / 2**30:.0f} GiB"
     wanted = os.environ.get("TORCH_DEVICE") or "auto"
@@ -91,7 +91,7 @@ def _devices() -> Finding:
     if (
         node.device == "cpu"
         and shutil.which("nvidia-smi")
-        and "GPU 0" in _output("nvidia-smi", "-L")[1]
+        and "GPU 0" in _run_command("nvidia-smi", "-L")[1]
     ):
         remedy = "Install a build of torch for this driver's CUDA, and check CUDA_VISIBLE_DEVICES."
         return Finding(
@@ -103,18 +103,20 @@ def _devices() -> Finding:
     )
 
 
-def _launched(*words: str) -> list[str]:
+def _launch_command(*words: str) -> list[str]:
     return [*own_packages.command("app.cli.main"), "launch", "-n", "2", *words]
 
 
-def _mpi() -> Finding:
+def _check_mpi() -> Finding:
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     if not (mpiexec := shutil.which("mpiexec", path=path)):
         return Finding(
             "no mpiexec", "absent", "For MPI, load your site's module or run: pip install mpich"
         )
     program = "from mpi4py import MPI; print('size', MPI.COMM_WORLD.size, *MPI.get_vendor()[:1])"
-    worked, text = _output(*_launched("--launcher", "mpiexec", "--", sys.executable, "-c", program))
+    worked, text = _run_command(
+        *_launch_command("--launcher", "mpiexec", "--", sys.executable, "-c", program)
+    )
     if "No module named 'mpi4py'" in text:
         return Finding(
             f"{mpiexec}, but no mpi4py", "absent", f"For the backend mpi: {install_command('mpi')}"
@@ -129,7 +131,7 @@ def _mpi() -> Finding:
     )
 
 
-def _scheduler() -> Finding:
+def _check_scheduler() -> Finding:
     for name, submit, question in (
         ("Slurm", "sbatch", ("sinfo", "-h", "-o", "%P")),
         ("PBS", "qsub", ("qstat", "-B")),
@@ -137,7 +139,7 @@ def _scheduler() -> Finding:
         if shutil.which(submit) and shutil.which(question[0]):
             if name == "Slurm" and not _slurm_is_configured():
                 continue
-            worked, text = _output(*question)
+            worked, text = _run_command(*question)
             if worked:
                 return Finding(f"{name} answers: {' '.join(text.split())[:200]}")
             remedy = f"Run `{question[0]}` yourself, on a login node; if it fails too, ask the site's administrators."
@@ -147,15 +149,15 @@ def _scheduler() -> Finding:
 
 def _slurm_is_configured() -> bool:
     places = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
-    own_build = not str(shutil.which("sbatch")).startswith(("/usr/bin", "/bin"))
+    is_site_build = not str(shutil.which("sbatch")).startswith(("/usr/bin", "/bin"))
     return (
-        own_build
+        is_site_build
         or any(name.startswith("SLURM_") for name in os.environ)
         or any(map(os.path.exists, places))
     )
 
 
-def _storage(root: Path) -> Finding:
+def _check_storage(root: Path) -> Finding:
     remedy = "Free some space, or set TRAINWAY_HOME to another folder."
     try:
         with tempfile.TemporaryFile(dir=root) as file:
@@ -169,7 +171,7 @@ def _storage(root: Path) -> Finding:
     return Finding(detail) if free > MIN_FREE_BYTES else Finding(detail, "failed", remedy)
 
 
-def _prefect(home: Home) -> Finding:
+def _check_prefect(home: Home) -> Finding:
     prefect_api.prepare_environment()
     known = prefect_api.known_url(home)
     with prefect_api.reachable(home) as (url, _):
@@ -178,17 +180,17 @@ def _prefect(home: Home) -> Finding:
     return Finding(f"Prefect {importlib.metadata.version('prefect')} {where}")
 
 
-def _mlflow(home: Home) -> Finding:
+def _check_mlflow(home: Home) -> Finding:
     mlflow_store.connect(home, uri := mlflow_store.tracking_uri(home))
     return Finding(f"MLflow {importlib.metadata.version('mlflow')} answers at {redact(uri)}")
 
 
-def _all_reduce() -> Finding:
+def _check_all_reduce() -> Finding:
     env = {} if this_machine("auto").devices > 1 else {"TORCH_DEVICE": "cpu"}
     remedy = "Check TORCH_BACKEND, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and that a firewall lets local ports be."
     with tempfile.TemporaryDirectory() as folder:
         result, log = Path(folder, "result.json"), Path(folder, "log")
         program = [*fast_start.command(sys.executable, "training.programs.all_reduce"), str(result)]
-        if run_logged(_launched("--", *program), log, "All-reduce", env=env):
+        if run_logged(_launch_command("--", *program), log, "All-reduce", env=env):
             return Finding(f"two ranks failed: {last_lines(log, 1)}", "failed", remedy)
         return all_reduce_finding(read_json(result), remedy)

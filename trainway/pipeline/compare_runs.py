@@ -52,7 +52,7 @@ class RunComparison:
     def scores(self) -> Differing:
         """Return every metric that any run has, with each run's value."""
         scores = [headline(run.read().metrics or {}) for run in self._runs]
-        return {name: [own.get(name) for own in scores] for one in scores for name in one}
+        return {name: [of_run.get(name) for of_run in scores] for one in scores for name in one}
 
     def environment(self) -> Differing:
         """Return the packages whose versions differ, with Trainway's own code and the ranks."""

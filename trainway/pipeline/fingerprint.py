@@ -43,8 +43,10 @@ def changes_since(
     earlier: Record, run: Run, dataset: Dataset | None, environment: Environment
 ) -> list[str]:
     """List the parts in which the run differs from an earlier one. Trainway's own code does not count."""
-    own = fingerprint_of(run, dataset, environment) | {"code": _code_digest(run, earlier.library)}
-    changed = [part for part in COMPARED if own[part] != earlier.fingerprint.get(part)]
+    current = fingerprint_of(run, dataset, environment) | {
+        "code": _code_digest(run, earlier.library)
+    }
+    changed = [part for part in COMPARED if current[part] != earlier.fingerprint.get(part)]
     if "environment" in changed and _has_only_upgraded_trainway(run, earlier):
         changed.remove("environment")
     if "spec" in changed and _has_only_a_new_default(run, earlier):
@@ -80,9 +82,11 @@ def _packages(run: Run) -> set[tuple[str, str]]:
     return {pin for pin in run.packages().items() if pin[0] != "trainway"}
 
 
-def _code_digest(run: Run, library: str) -> str:
+def _code_digest(run: Run, snapshot_digest: str) -> str:
     """Digest the user's code together with a snapshot of Trainway."""
     if copy := run.read().inputs.get("code"):  # a resumed run's, whose original may have gone
-        return digest_of([library, Path(copy).name])
+        return digest_of([snapshot_digest, Path(copy).name])
     files = recipe_of(run.spec).code_files(run.spec, run.home)
-    return digest_of([library] if files is None else [library, snapshots.digest(files)])
+    return digest_of(
+        [snapshot_digest] if files is None else [snapshot_digest, snapshots.digest(files)]
+    )

@@ -46,11 +46,11 @@ def _can_track_late(run: Run) -> bool:
     """
     record = run.read()
     is_fresh = record.flow == "train" and not (record.mlflow or record.jobs)
-    is_own_store = mlflow_store.tracking_uri(run.home) == mlflow_store.home_store_uri(run.home)
+    is_home_store = mlflow_store.tracking_uri(run.home) == mlflow_store.home_store_uri(run.home)
     return (
         "mlflow" not in sys.modules
         and is_fresh
-        and is_own_store
+        and is_home_store
         and run.target.is_this_machine
         and not recipe_of(run.spec).runs_users_program
     )

@@ -217,7 +217,7 @@ def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelC
         per_class=facts.get("per_class", {}),
         slices=[SliceScore.model_validate(one) for one in facts.get("slices", [])],
         lineage={title: value for title, value in lineage.items() if value},
-        loading=_loading(registry, version),
+        loading=_loading_code(registry, version),
     )
 
 
@@ -226,7 +226,7 @@ def _recipe_of(version: ModelVersion) -> RecipeDriver | None:
     return recipe_named(name) if (name := version.tags.get(RECIPE_TAG)) else None
 
 
-def _loading(registry: Registry, version: ModelVersion) -> str:
+def _loading_code(registry: Registry, version: ModelVersion) -> str:
     """Write the Python that loads a version, with Trainway and without it."""
     reference = f"{version.name}/{version.version}"
     is_script = bool((recipe := _recipe_of(version)) and recipe.runs_users_program)
@@ -250,7 +250,7 @@ def _loading(registry: Registry, version: ModelVersion) -> str:
 
 
 def _has_predictor(registry: Registry, version: ModelVersion) -> bool:
-    """Tell whether a script's model can predict, as `flavours.predictor_in` does but without a download."""
+    """Tell whether a script's model has an `inference.py`, without downloading the model."""
     run_id = version.run_id or ""
     data = (version.source or "").removeprefix(f"runs:/{run_id}/") + "/data"
     with explain_errors(registry.uri):

@@ -131,7 +131,7 @@ def _stored_spec(original: Run) -> Tree:
             )
         put(spec, recipe_of(original.spec).code_setting, str(original.home / code))
     if recipe_of(original.spec).has_training_loop:
-        spec["train"] |= _adapted(original)
+        spec["train"] |= _read_adapted(original)
         spec["model"] |= _first_weights(original)
     return spec
 
@@ -148,7 +148,7 @@ def _first_weights(original: Run) -> Tree:
     return recipe_of(original.spec).warm_start(original.home / start) or {}
 
 
-def _adapted(original: Run) -> Tree:
+def _read_adapted(original: Run) -> Tree:
     """Read the settings that the original's job chose by itself, such as the precision."""
     storage, output = original.target.storage, f"{original.job_folder('train')}/output"
     with original.target.in_use():
@@ -182,7 +182,7 @@ def _pins_to_restore(original: Run) -> list[str]:
 
 def _imports_of(original: Run) -> list[str]:
     code = original.read().inputs.get("code")
-    own = imported_packages(original.home / code, original.home) if code else []
+    imported = imported_packages(original.home / code, original.home) if code else []
     spec = original.spec
     without_code = spec.model_copy(update={"model": spec.model.model_copy(update={"code": None})})
-    return [*own, *recipe_of(spec).requirements(without_code, original.home, original.target)]
+    return [*imported, *recipe_of(spec).requirements(without_code, original.home, original.target)]

@@ -102,7 +102,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         after = before
         if overrides:
             after = revise(record.spec, overrides, run.id, lambda new: _issues(run, before, new))
-        changed = _changed(before, after)
+        changed = _changed_keys(before, after)
         if record.status == "succeeded" and not any(is_under(key, LONGER) for key in changed):
             key = recipe_of(before).length_setting
             advice = f"To extend it, add --set {key}=N, with a larger N than it has had."
@@ -119,7 +119,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         if retrain:
             stop_jobs(run)
         _reopen(run, before, after, "environment" if retrain else "evaluation")
-    _tell_of_edited_code(run)
+    _warn_of_edited_code(run)
     if set(changed) & set(LENGTH):
         sizes = " So does the images' size." if after.train.progressive_sizes else ""
         run.log.info(
@@ -127,7 +127,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         )
 
 
-def _tell_of_edited_code(run: Run) -> None:
+def _warn_of_edited_code(run: Run) -> None:
     if copy := run.read().inputs.get("code"):
         with suppress(BadInput, OSError):  # the run does not need the folder any more
             if (
@@ -153,7 +153,7 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
     before = Spec.model_validate(record.spec)
 
     def issues(new: Spec) -> Iterator[ValidationIssue]:
-        for key in _changed(before, new):
+        for key in _changed_keys(before, new):
             unranked = not any(trial.score is not None for trial in record.trials)
             if key not in OF_SWEEP and not (unranked and key in ("sweep.metric", "sweep.better")):
                 problem = f"its trials would not compare. Only {', '.join(OF_SWEEP)} can change."
@@ -164,7 +164,7 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
                 )
 
     after = revise(record.spec, overrides, run.id, issues)
-    if record.status == "succeeded" and not _changed(before, after):
+    if record.status == "succeeded" and not _changed_keys(before, after):
         advice = "To extend it, add --set sweep.trials=N, or raise sweep.time_limit."
         raise BadInput(f"The sweep {run.id} has finished.", advice, code="resume.run_finished")
     _reopen(run, before, after, "trials")
@@ -175,7 +175,7 @@ def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
 
     If settings have changed, the stages from `first` on are run again.
     """
-    changed = _changed(before, after)
+    changed = _changed_keys(before, after)
     run.cancellation.withdraw()
     run.store.reopen(settings_in_use(after, trains=not run.read().uses), first if changed else None)
     run.reload_spec()
@@ -183,7 +183,7 @@ def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
         run.log.info(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")
 
 
-def _changed(before: Spec, after: Spec) -> list[str]:
+def _changed_keys(before: Spec, after: Spec) -> list[str]:
     old, new = before.flat(), after.flat()
     return [key for key in old | new if old.get(key) != new.get(key)]
 
@@ -191,7 +191,7 @@ def _changed(before: Spec, after: Spec) -> list[str]:
 def _issues(run: Run, before: Spec, after: Spec) -> Iterator[ValidationIssue]:
     """Yield each change of settings that the run's checkpoint or code cannot follow."""
     old, new, step = before.flat(), after.flat(), run.read().step
-    changed = _changed(before, after)
+    changed = _changed_keys(before, after)
     for key in changed:
         for reason, keys in FIXED.items():
             if is_under(key, keys) and key not in FREE:

@@ -43,13 +43,13 @@ def issues(spec: Spec, check: Check) -> Iterator[ValidationIssue]:
     if of_metric := list(recipe_of(spec).objective.validate(spec, "scale")):
         yield from of_metric
         return
-    said = set()
+    reported = set()
     for size, params in zip(scale.ranks or scale.nodes, params_of(spec), strict=True):
         try:
             trial_spec(spec, params, check)
         except InvalidSpec as found:
-            for issue in (one for one in found.issues if one.key not in said):
-                said.add(issue.key)
+            for issue in (one for one in found.issues if one.key not in reported):
+                reported.add(issue.key)
                 if issue.key in params:
                     yield ValidationIssue(f"scale.{unit_of(spec)}", size, issue.problem)
                 elif issue.key == "train.early_stopping.target":

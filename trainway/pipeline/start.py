@@ -49,7 +49,7 @@ def open_run(
 
 
 @contextmanager
-def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator[None]:
+def record_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator[None]:
     """Store a failed run with the cause if the block refuses the spec, since nobody watches a schedule."""
     try:
         yield
@@ -58,7 +58,7 @@ def recording_refusal(home: Home, spec: str, run_id: str, flow: str) -> Iterator
         with suppress(BadInput):
             named = Spec(name=unchecked_spec(spec).name)
         if not (run := run_called(home, run_id)).exists():
-            run.store.create(record_for(home, named, run.id, flow, is_refused=True))
+            run.store.create(build_record(home, named, run.id, flow, is_refused=True))
             run.log.info(f"The run could not start. {error}")
             run.store.end("failed", error)
         raise
@@ -84,10 +84,10 @@ def draft(
     # A sweep and a scaling study each read only their own section.
     unread = {"sweep": ["scale=null"], "scale": ["sweep=null"]}.get(flow, [])
     checked = load_spec(spec, [*overrides, *unread], target, partial(flow_issues, flow, home))
-    return record_for(home, checked, run_id, flow)
+    return build_record(home, checked, run_id, flow)
 
 
-def record_for(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) -> Record:
+def build_record(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) -> Record:
     """Build a new run's record, and take the snapshot of Trainway that its jobs will run."""
     profile = load_profile(spec.compute.target, home)
     return Record(

@@ -143,15 +143,15 @@ def _reason_to_share(key: str) -> str | None:
 def _value_issues(
     spec: Spec, key: str, values: list[Any], check: Check | None
 ) -> Iterator[ValidationIssue]:
-    said = set()
+    reported = set()
     for value in values:
         try:
             trial_spec(spec, {key: value}, check)
         except InvalidSpec as found:
             for issue in found.issues:
                 problem = issue.problem if key.startswith(issue.key) else str(issue)
-                if problem not in said:
-                    said.add(problem)
+                if problem not in reported:
+                    reported.add(problem)
                     yield ValidationIssue(f"sweep.space.{key}", value, problem)
 
 

@@ -92,7 +92,7 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
             f"{model} is not a classifier of the recipe image, language or tabular.",
             code="audit.not_a_classifier",
         )
-    version = _version(home, registered, source, progress)
+    version = _find_or_register_dataset(home, registered, source, progress)
     if not store.has_bytes_of(version.digest):
         raise BadInput(
             f"The files of {version.name} are not here, but at {version.source}.",
@@ -106,9 +106,11 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
         )
     manifest = store.manifest(version.digest)
     packed = training_data.pack(home, version, SPLITS, progress)
-    ids, table, method = _probabilities(home, registered, manifest, packed, progress)
+    ids, table, method = _compute_probabilities(home, registered, manifest, packed, progress)
     by_id = {sample.id: sample for sample in manifest.samples}
-    judged = (_judged(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True))
+    judged = (
+        _judge_label(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True)
+    )
     suspects = sorted(
         (one for one in judged if one.suggested != one.label), key=lambda one: -one.score
     )
@@ -133,7 +135,7 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
     return found
 
 
-def _version(
+def _find_or_register_dataset(
     home: Home, registered: RegisteredVersion, source: str | None, progress: Progress
 ) -> Version:
     if not source:
@@ -161,11 +163,11 @@ def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) 
     return not any(manifest.content_of(sample) in seen for sample in manifest.samples)
 
 
-def _probabilities(
+def _compute_probabilities(
     home: Home, registered: RegisteredVersion, manifest: Manifest, packed: Path, progress: Progress
 ) -> tuple[list[str], np.ndarray, str]:
-    library = snapshots.take_snapshot(home, snapshots.library_files())
-    env = {"PYTHONPATH": str(library)} | hub_settings()
+    snapshot = snapshots.take_snapshot(home, snapshots.library_files())
+    env = {"PYTHONPATH": str(snapshot)} | hub_settings()
     python = registered.interpreter
     with tempfile.TemporaryDirectory() as scratch:
         request = {
@@ -182,7 +184,7 @@ def _probabilities(
         return reply["ids"], np.load(f"{scratch}/probabilities.npy").astype(float), reply["method"]
 
 
-def _judged(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Suspect:
+def _judge_label(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Suspect:
     classes = manifest.classes
     if manifest.is_multi_label:
         given = np.isin(classes, tags_of(sample.label))
@@ -190,8 +192,8 @@ def _judged(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Su
         return Suspect(
             sample.id, tags_of(sample.label), suggested, float(abs(probabilities - given).max())
         )
-    own, best = probabilities[classes.index(sample.label)], int(probabilities.argmax())
-    margin = float(probabilities[best] - own)
+    of_label, best = probabilities[classes.index(sample.label)], int(probabilities.argmax())
+    margin = float(probabilities[best] - of_label)
     return Suspect(
         sample.id, sample.label, classes[best] if margin else sample.label, (1 + margin) / 2
     )

@@ -119,8 +119,8 @@ def drift(
     for what, count in (("There are", len(new)), ("The reference has", usual["samples"])):
         if count < ENOUGH_INPUTS:
             observer.warnings.append(f"{what} only {count} inputs, so only a large shift shows.")
-    own = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
-    figure = starting_folder() / figure.expanduser() if figure else own
+    default_figure = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
+    figure = starting_folder() / figure.expanduser() if figure else default_figure
     figure.parent.mkdir(parents=True, exist_ok=True)
     figures.drift(details, figure)
     return Drift(
@@ -152,7 +152,9 @@ class Observer:
         advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
         dataset = training_data.dataset_of(registered, advice)
         held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
-        made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
+        made = drift_reference.summarise(
+            self._run_observer("Making a reference", held_out=held_out)
+        )
         with tempfile.TemporaryDirectory() as scratch, explain_errors(registered.registry.uri):
             file = Path(scratch, drift_reference.artifact_name(registered.tag(WEIGHTS_SHA256_TAG)))
             write_json(file, made, durable=False)
@@ -168,10 +170,10 @@ class Observer:
                 self.home, self.config, self.data, starting_folder(), Path(name), self.progress
             )
             items = (item for one in inputs for item in parts.items_of(reader, one))
-            chosen = _sampled(items, MAX_ROWS if reader.reads_rows else MAX_OTHER_INPUTS)
+            chosen = _reservoir_sample(items, MAX_ROWS if reader.reads_rows else MAX_OTHER_INPUTS)
             lines = (json.dumps(item) + "\n" for item in chosen if "error" not in item)
             write_atomically(file := Path(name, "items.jsonl"), lines, durable=False)
-            found = self._observed("Looking at the inputs", items=file)
+            found = self._run_observer("Looking at the inputs", items=file)
         errors = [one["error"] for one in (*chosen, *found) if "error" in one]
         unread = f"{len(errors):,} of {len(chosen):,} inputs could not be read"
         if errors:
@@ -181,7 +183,7 @@ class Observer:
             raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.", code="drift.too_few_inputs")
         return [one for one in found if "error" not in one]
 
-    def _observed(self, label: str, **source: Path) -> list[Observation]:
+    def _run_observer(self, label: str, **source: Path) -> list[Observation]:
         env = {"PYTHONPATH": str(snapshots.take_snapshot(self.home, snapshots.library_files()))}
         with tempfile.TemporaryDirectory() as scratch:
             paths = source | {"package": self.registered.predictor, "into": Path(scratch, "out")}
@@ -190,7 +192,7 @@ class Observer:
             return list(map(json.loads, paths["into"].read_bytes().splitlines()))
 
 
-def _sampled(items: Iterable[Item], count: int) -> list[Item]:
+def _reservoir_sample(items: Iterable[Item], count: int) -> list[Item]:
     """Choose `count` items by reservoir sampling, so that the inputs need not fit in memory."""
     chosen: list[Item] = []
     draws = random.Random(0)

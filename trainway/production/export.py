@@ -109,7 +109,7 @@ def export(
         )
     with build_folder(output) as scratch:
         if exporter:
-            result = _exported(registered, format, exporter, scratch, tolerance, progress)
+            result = _export_and_score(registered, format, exporter, scratch, tolerance, progress)
         else:
             docker.write(Servable.of(registered), scratch)
             result = Export(registered.reference, format, "Dockerfile", _size(registered.predictor))
@@ -125,7 +125,7 @@ def export(
     return replace(result, path=str(output / result.path))
 
 
-def _exported(
+def _export_and_score(
     registered: RegisteredVersion,
     format: str,
     exporter: str,
@@ -152,8 +152,8 @@ def _exported(
     request = {"exporter": exporter, "package": str(registered.predictor), "into": str(into)}
     for role, split in (("train", "train"), ("held_out", dataset.reported_split)):
         request[role] = str(training_data.pack(home, dataset, [split], progress))
-    library = snapshots.take_snapshot(home, snapshots.library_files())
-    python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
+    snapshot = snapshots.take_snapshot(home, snapshots.library_files())
+    python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(snapshot)}
     reply: ExportReply = call_subprocess(
         "training.export.main", request, "Exporting and scoring", progress, python, env
     )
@@ -161,7 +161,7 @@ def _exported(
     positive = next(iter(config.get("thresholds") or ()), None)
     problem = problem_of(sizes, config.get("task") == tags.TASK, positive)
     before, after = reply["original"], reply["export"]
-    old, new = (headline(problem.scores(own["rows"])) for own in (before, after))
+    old, new = (headline(problem.scores(timed["rows"])) for timed in (before, after))
     samples, metric = len(after["rows"]), problem.metrics[0]
     return Export(
         model=registered.reference,
@@ -183,15 +183,15 @@ def _exported(
     )
 
 
-def _interpreter_with_onnx(own: str) -> str:
+def _interpreter_with_onnx(python: str) -> str:
     """Choose the model's interpreter if it has the ONNX packages, and else this one.
 
     The model's own environment was built for training, and seldom has the exporter's packages.
     """
-    if own == sys.executable:
-        return own
-    probe = subprocess.run([own, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
-    return sys.executable if probe.returncode else own
+    if python == sys.executable:
+        return python
+    probe = subprocess.run([python, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
+    return sys.executable if probe.returncode else python
 
 
 def _agreement(

@@ -208,7 +208,7 @@ def open_evaluation(
     inputs = {"model": registered.package} | registered.recipe.inputs_to_reuse(
         spec, home, registered.folder, registered.tag(CODE_DIGEST_TAG)
     )
-    record = start.record_for(
+    record = start.build_record(
         home,
         spec,
         run.id,
@@ -250,7 +250,7 @@ def open_prediction(
             raise BadInput(f"{one}: {problem}", code="predict.missing_input")
     spec = registered.spec_for(target, asked.overrides, partial(_issues, home, False))
     request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}
-    record = start.record_for(
+    record = start.build_record(
         home,
         spec,
         run.id,

@@ -53,8 +53,17 @@ def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> 
     is_decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
     if record.skipped or is_decided:
         return not record.skipped
-    own = (brief for brief in briefs(run.home) if brief["model_name"] == run.spec.registered_name)
-    last = next((b["run_id"] for b in own if b["status"] == "succeeded" and b["fingerprint"]), None)
+    of_model = (
+        entry for entry in briefs(run.home) if entry["model_name"] == run.spec.registered_name
+    )
+    last = next(
+        (
+            entry["run_id"]
+            for entry in of_model
+            if entry["status"] == "succeeded" and entry["fingerprint"]
+        ),
+        None,
+    )
     if last:
         changed = changes_since(Run(run.home, last).read(), run, dataset, environment)
         same = f"data, spec, code and environment are those of the run {last}"

@@ -46,9 +46,9 @@ class Servable:
         usual = {}
         if reader.reads_rows and (reference := registered.stored_drift_reference()):
             usual = {k: drift_reference.typical(v) for k, v in reference["measures"].items()}
-        python, library = registered.interpreter_for(export), SOURCE_ROOT
+        python, snapshot = registered.interpreter_for(export), SOURCE_ROOT
         if python != sys.executable:
-            library = snapshots.take_snapshot(home, snapshots.library_files())
+            snapshot = snapshots.take_snapshot(home, snapshots.library_files())
         return cls(
             registered.version.name,
             int(registered.version.version),
@@ -57,7 +57,7 @@ class Servable:
             data.model_copy(update={"source": "."}),
             reader.example(config, usual),
             python,
-            library,
+            snapshot,
         )
 
     @classmethod

@@ -55,7 +55,7 @@ def driving(run: Run) -> Iterator[None]:
             if run.cancellation.is_requested:
                 _end_cancelled(run)
                 raise RunCancelled("The run was cancelled.") from None
-            _end(run, "failed", _explained(run, error, is_full))
+            _end(run, "failed", _explain_error(run, error, is_full))
             raise
         finally:
             free_reserve(run.folder)
@@ -77,7 +77,7 @@ def _begin(run: Run) -> None:
     run.cancellation.check()
 
 
-def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
+def _explain_error(run: Run, error: Exception, full: bool) -> TrainwayError:
     """Turn any error into a `TrainwayError`. An unexpected one's traceback goes into the run's folder."""
     if isinstance(error, TrainwayError) and not full:
         return error
@@ -101,8 +101,8 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
     if run.read().mlflow:
         try:
             Tracking(run).finish(status)
-        except TrainwayError as trouble:
-            run.log.warning(f"MLflow does not know that the run has ended. {trouble.cause}")
+        except TrainwayError as mlflow_error:
+            run.log.warning(f"MLflow does not know that the run has ended. {mlflow_error.cause}")
     webhooks.report(run)
 
 

@@ -69,14 +69,14 @@ class JobFiles:
             attempt, content = int(match[1]), self.storage.read(f"{self.folder}/{name}", offset)
             if match[2] in EVENT_FILES:
                 content = content[: content.rfind(b"\n") + 1]  # a line may be half written
-                found = filter(_is_event, map(_parsed, content.splitlines()))
+                found = filter(_is_event, map(_parse_object, content.splitlines()))
                 events += [event | {"attempt": attempt} for event in found]
                 budget -= len(content)
-            elif match[2] == "warning" and "text" in (warning := _parsed(content)):
+            elif match[2] == "warning" and "text" in (warning := _parse_object(content)):
                 events.append(cast(Event, warning | {"kind": "warning", "attempt": attempt}))
             elif match[2] == "start":
-                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parsed(content))
-            elif match[2] == "exit" and is_exit_record(ended := _parsed(content)):
+                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parse_object(content))
+            elif match[2] == "exit" and is_exit_record(ended := _parse_object(content)):
                 self.exits[attempt] = ended
             self._offsets[name] = offset + len(content)
         for event in events:
@@ -95,7 +95,7 @@ class JobFiles:
         return ended if ended and not ended["restarts"] else None
 
 
-def _parsed(content: bytes) -> dict[str, object]:
+def _parse_object(content: bytes) -> dict[str, object]:
     try:
         value = json.loads(content)
     except ValueError:

@@ -152,7 +152,7 @@ def _with_failure(of_ranks: Diagnosis | None, failure: Failure) -> Diagnosis:
 
 
 @contextmanager
-def submitted_early(run: Run, job: Job) -> Iterator[None]:
+def submit_early(run: Run, job: Job) -> Iterator[None]:
     """Submit the job ahead of `submit_and_wait`, and stop it if the block is refused."""
     (files := JobFiles(run.target.storage, job.folder)).read_records()
     _submit(run, job, files)
@@ -221,8 +221,8 @@ def _progress(run: Run, job: Job, files: JobFiles) -> tuple[int, float]:
     markers = run.target.storage.sizes(
         f"{job.folder}/{checkpoint_files.FOLDER}", checkpoint_files.MARKER
     )
-    own = (start.get("saved_at", 0) for start in files.starts.values())
-    return checkpoint_files.newest_step(markers), max(own, default=0)
+    script_saves = (start.get("saved_at", 0) for start in files.starts.values())
+    return checkpoint_files.newest_step(markers), max(script_saves, default=0)
 
 
 def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:

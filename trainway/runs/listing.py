@@ -21,7 +21,7 @@ from trainway.spec.migrations import Tree
 INDEX = "cache/runs-4.json"
 
 
-class Brief(TypedDict):
+class IndexEntry(TypedDict):
     """One run's line in the index, with all that lists and searches show."""
 
     run_id: str
@@ -99,7 +99,7 @@ def find_run(home: Home, text: str) -> Run:
     raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip(), code="run.not_found")
 
 
-def briefs(home: Home, trials: bool = False) -> list[Brief]:
+def briefs(home: Home, trials: bool = False) -> list[IndexEntry]:
     """Return each run's index entry, newest first.
 
     Reading thousands of records takes seconds, so an index holds the runs that have ended.
@@ -112,21 +112,23 @@ def briefs(home: Home, trials: bool = False) -> list[Brief]:
         with suppress(FileNotFoundError, NotADirectoryError, BadInput):  # one must not hide all
             written = os.stat(f"{folder}/{name}/run.json").st_mtime_ns
             is_fresh = name in known and known[name]["written"] == written
-            found[name] = known[name] if is_fresh else _brief(Run(home, name).current(), written)
-    ended = {name: brief for name, brief in found.items() if brief["status"] not in UNFINISHED}
+            found[name] = (
+                known[name] if is_fresh else _index_entry(Run(home, name).current(), written)
+            )
+    ended = {name: entry for name, entry in found.items() if entry["status"] not in UNFINISHED}
     if ended != known:
         with suppress(OSError):
             write_cached(index, ended)
-    wanted = (brief for brief in found.values() if trials or brief["flow"] != "trial")
-    return sorted(wanted, key=lambda brief: -brief["created"])
+    wanted = (entry for entry in found.values() if trials or entry["flow"] != "trial")
+    return sorted(wanted, key=lambda entry: -entry["created"])
 
 
 @lru_cache(maxsize=1)
-def _read_index(path: Path, written: int) -> dict[str, Brief]:
+def _read_index(path: Path, written: int) -> dict[str, IndexEntry]:
     return read_cached(path) or {}
 
 
-def _brief(record: Record, written: int) -> Brief:
+def _index_entry(record: Record, written: int) -> IndexEntry:
     return {
         "run_id": record.run_id,
         "created": record.created,

@@ -35,7 +35,7 @@ class Mirror:
         self._params: list[dict[str, float]] = []
         self._newest: dict[str, tuple[int, int]] = {}  # attempt and step, by metric
         self._wake, self._closed = threading.Event(), False
-        self._trouble: TrainwayError | None = None
+        self._last_error: TrainwayError | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -67,9 +67,9 @@ class Mirror:
                 with explain_errors(self.tracking.uri):
                     self._send()
             except TrainwayError as error:
-                self._trouble = error
+                self._last_error = error
             else:
-                self._trouble = None
+                self._last_error = None
 
     def _send(self) -> None:
         while self._params:
@@ -86,13 +86,13 @@ class Mirror:
         """Wait until MLflow has everything."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._queue or self._params:
-            trouble = self._trouble
-            if trouble and (not isinstance(trouble, MlflowDown) or time.monotonic() > deadline):
-                raise trouble
+            error = self._last_error
+            if error and (not isinstance(error, MlflowDown) or time.monotonic() > deadline):
+                raise error
             if not self._thread.is_alive():
                 self._send()  # shows the error that ended the thread
             self.tracking.run.progress("Waiting for MLflow")
-            if not trouble:
+            if not error:
                 self._wake.set()
             time.sleep(0.05)
 

@@ -177,9 +177,8 @@ class GateResult(Result):
     baseline: Baseline | None = None
     missed: list[str] = []  # in words, the bounds that it does not reach
     doubts: list[str] = []  # each with the line that settles it
-    best_case: float | None = (
-        None  # the best that a script reported, if `score` may not be its weights'
-    )
+    # The best score that a script reported, if `score` may not be that of its weights.
+    best_case: float | None = None
     datasets: list[DatasetScore] = []
 
 
@@ -306,7 +305,7 @@ class Failure(Result):
 
     rank: int | None = None
     host: str | None = None
-    code: str | None = None  # None in the records of releases up to 0.2
+    code: str | None = None  # Records of releases up to 0.2 have none.
     cause: str
     advice: str = ""
     log: list[str] = []

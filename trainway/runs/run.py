@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from trainway.core.home import Home
 from trainway.runs.control import Cancellation, DriverLock, is_alive
 from trainway.runs.record import ACTIVE, Record
-from trainway.runs.reporting import RunLog, RunProgress
+from trainway.runs.run_log import RunLog, RunProgress
 from trainway.runs.store import RecordStore
 from trainway.runtime.protocol import Protocol, protocol_of
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import value_text
-from trainway.runs.listing import Brief
+from trainway.runs.listing import IndexEntry
 from trainway.runs.record import Status
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
@@ -53,59 +53,59 @@ class RunRow:
     `started`, `seconds`, `tags`, `note` and `cause`; and `tags.KEY`, `metrics.NAME` and any setting.
     """
 
-    _brief: Brief
+    _entry: IndexEntry
     _applies: Applies
 
     @property
     def id(self) -> str:
         """The run's id."""
-        return self._brief["run_id"]
+        return self._entry["run_id"]
 
     @property
     def metric(self) -> str | None:
         """The metric that the run's `score` measures."""
-        return self._brief["metric"]
+        return self._entry["metric"]
 
     @property
     def profile(self) -> str:
         """The name or file of its target's profile."""
-        return self._brief["profile"]
+        return self._entry["profile"]
 
     @property
     def is_doubted(self) -> bool:
         """Whether a warning, such as of a leak, says that its score may be too good."""
-        return self._brief["is_doubted"]
+        return self._entry["is_doubted"]
 
     def __getitem__(self, column: str) -> Any:
-        brief, (section, _, key) = self._brief, column.partition(".")
+        entry, (section, _, key) = self._entry, column.partition(".")
         if column == "name":
-            return brief["title"] or brief["name"]
+            return entry["title"] or entry["name"]
         if column in FACTS:
             return self._fact(FACTS[column])
         if section in ("tags", "metrics"):
-            return brief["tags" if section == "tags" else "metrics"].get(key)
-        settings = brief["settings"]
+            return entry["tags" if section == "tags" else "metrics"].get(key)
+        settings = entry["settings"]
         if column in settings:
             return settings[column]
         applies = self._applies(str(settings.get("recipe", _defaults()["recipe"])), column)
         return _defaults().get(column) if applies else None
 
     def _fact(self, key: str) -> object:
-        facts: Mapping[str, object] = self._brief
+        facts: Mapping[str, object] = self._entry
         return facts[key]
 
     def mentions(self, word: str) -> bool:
         """Tell whether a word, in folded case, occurs in the run's searched facts or its tags."""
         texts = [str(self._fact(key) or "") for key in SEARCHED]
-        texts += [f"{key} {value}" for key, value in self._brief["tags"].items()]
+        texts += [f"{key} {value}" for key, value in self._entry["tags"].items()]
         return any(word in text.casefold() for text in texts)
 
 
-def columns_of(briefs: Sequence[Brief]) -> list[str]:
+def columns_of(entries: Sequence[IndexEntry]) -> list[str]:
     """List the facts, metrics and tags; then the settings that any run has changed, and the others."""
 
     def keys(part: Literal["metrics", "tags", "settings"]) -> list[str]:
-        return sorted({key for brief in briefs for key in brief[part]})
+        return sorted({key for entry in entries for key in entry[part]})
 
     named = [f"{part}.{key}" for part in ("metrics", "tags") for key in keys(part)]
     return list(dict.fromkeys([*FACTS, *named, *keys("settings"), *_defaults()]))
@@ -129,7 +129,7 @@ def column_called(name: str, columns: Sequence[str]) -> str:
 
 
 def search(
-    briefs: Sequence[Brief],
+    entries: Sequence[IndexEntry],
     applies: Applies,
     text: str,
     statuses: Iterable[str],
@@ -140,7 +140,7 @@ def search(
 
     `Runs.search` has the syntax.
     """
-    rows, columns, wanted = [RunRow(one, applies) for one in briefs], columns_of(briefs), set()
+    rows, columns, wanted = [RunRow(one, applies) for one in entries], columns_of(entries), set()
     for status in statuses:
         if status.lower() not in get_args(Status):
             raise BadInput(
@@ -152,8 +152,8 @@ def search(
     if not rows:
         return []
     words = re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
-    tests = [_test(condition, columns) for condition in where]
-    tests += [_test(word, columns) for word in words if CONDITION.fullmatch(word)]
+    tests = [_parse_condition(condition, columns) for condition in where]
+    tests += [_parse_condition(word, columns) for word in words if CONDITION.fullmatch(word)]
     plain = [word.casefold() for word in words if not CONDITION.fullmatch(word)]
     rows = [
         row
@@ -164,7 +164,7 @@ def search(
     ]
     column = column_called(sort.removeprefix("-"), columns)
     having = [row for row in rows if not _is_empty(row[column])]
-    having.sort(key=lambda row: _order(row[column]), reverse=sort.startswith("-"))
+    having.sort(key=lambda row: _sort_key(row[column]), reverse=sort.startswith("-"))
     return having + [row for row in rows if _is_empty(row[column])]
 
 
@@ -172,7 +172,7 @@ def _is_empty(value: object) -> bool:
     return value is None or value in ("", {})
 
 
-def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
+def _parse_condition(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
     """Parse a condition like `accuracy>0.9` into a predicate on rows."""
     if not (match := CONDITION.fullmatch(condition)):
         raise BadInput(
@@ -181,12 +181,12 @@ def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
             code="search.bad_condition",
         )
     column, compare = column_called(match[1], columns), OPERATORS[match[2]]
-    bound = _order(match[3].strip("'\""))
+    bound = _sort_key(match[3].strip("'\""))
 
     def test(row: RunRow) -> bool:
         if row[column] is None:
             return compare is operator.ne
-        value = _order(row[column])
+        value = _sort_key(row[column])
         if value[0] != bound[0] and compare not in (operator.eq, operator.ne):
             if isinstance(row[column], float):
                 raise BadInput(
@@ -199,7 +199,7 @@ def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
     return test
 
 
-def _order(value: object) -> tuple[int, Any]:
+def _sort_key(value: object) -> tuple[int, Any]:
     """Return a sort key: numbers by size, also when written as text, and `pets/10` after `pets/9`."""
     text = value_text(value)
     with suppress(ValueError):

@@ -183,7 +183,8 @@ class RecordStore:
 
     def add_doubt(self, text: str) -> None:
         with self._editing() as record:
-            record.doubts += [text] if text not in record.doubts else []
+            if text not in record.doubts:
+                record.doubts.append(text)
 
     # Jobs.
 

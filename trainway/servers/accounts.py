@@ -22,14 +22,14 @@ def is_own_account(client: Address, server: Address) -> bool:
     """Tell whether this process's account holds the client's end of a connection."""
     for table, version in TABLES.items():
         with suppress(OSError, ValueError), table.open() as lines:
-            ends = f" {_written(client, version)} {_written(server, version)} "
+            ends = f" {_kernel_address(client, version)} {_kernel_address(server, version)} "
             for fields in (line.split() for line in lines if ends in line):
                 # A socket that has been closed has no inode, and is listed as root's.
                 return int(fields[7]) == os.getuid() and fields[9] != "0"
     return False
 
 
-def _written(address: Address, version: int) -> str:
+def _kernel_address(address: Address, version: int) -> str:
     """Write an address as the kernel's table for that version of IP does."""
     host = ipaddress.ip_address(address[0])
     host = getattr(host, "ipv4_mapped", None) or host

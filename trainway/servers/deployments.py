@@ -53,7 +53,7 @@ def api_of(home: Home) -> str:
 
 
 @contextmanager
-def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
+def open_client(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
     """Open a client of Prefect's server for the block, and turn its HTTP errors into Trainway's."""
     url = url or api_of(home)
     prefect_api.prepare_environment()
@@ -62,7 +62,7 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
 
     prefect_api.require_answer(url, home)
     try:
-        with prefect_api.pointing_at(url, home), get_client(sync_client=True) as client:
+        with prefect_api.point_at(url, home), get_client(sync_client=True) as client:
             yield client
     except httpx.HTTPError as error:
         raise TrainwayError(
@@ -72,7 +72,7 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
         ) from error
 
 
-def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
+def pool_deployments(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
     """Yield the deployments whose names have this pool's prefix, each with the rest of its name."""
     offset = 0
     while page := client.read_deployments(offset=offset):
@@ -82,12 +82,16 @@ def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]
 
 def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
     """Find a deployment by `FLOW/NAME` or `NAME`."""
-    known, short = list(named(client)), name.rpartition("/")[2]
-    alike = {f"{client.read_flow(d.flow_id).name}/{own}": d for own, d in known if own == short}
+    known, short = list(pool_deployments(client)), name.rpartition("/")[2]
+    alike = {
+        f"{client.read_flow(d.flow_id).name}/{unprefixed}": d
+        for unprefixed, d in known
+        if unprefixed == short
+    }
     matches = [full for full in alike if name in (full, full.partition("/")[2])]
     if len(matches) != 1:
         cause = f"{'More than one' if matches else 'No'} deployment is called {name}."
-        advice = suggest(name, matches or {own for own, _ in known})
+        advice = suggest(name, matches or {unprefixed for unprefixed, _ in known})
         raise BadInput(
             cause,
             advice or "`trainway up` applies Trainway's own.",

@@ -40,7 +40,7 @@ def prepare_environment() -> None:
             os.environ[name] = f"{hosts},{HOST}".lstrip(",")
 
 
-def use_own_settings(home: Home) -> None:
+def use_home_settings(home: Home) -> None:
     """Keep Prefect's settings in the home, so that no profile of the user's redirects Trainway's commands."""
     prepare_environment()
     (home / "prefect").mkdir(exist_ok=True)
@@ -56,18 +56,18 @@ def auth_string(home: Home) -> str:
     return f"{USER}:{home.secret()}"
 
 
-def is_homes_own(url: str, home: Home) -> bool:
+def is_home_server(url: str, home: Home) -> bool:
     """Tell whether the server at `url` was started for this home."""
     return url in _started or is_own_server(home, "prefect", url)
 
 
-def pointing_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
+def point_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
     """Point Prefect's clients at a server. The home's own, and no other, is sent its secret."""
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     settings: dict[Any, str] = {PREFECT_API_URL: url}
     home = _started.get(url) or home or Home.open()
-    if is_homes_own(url, home):
+    if is_home_server(url, home):
         settings[PREFECT_API_AUTH_STRING] = auth_string(home)
     return temporary_settings(settings)
 
@@ -77,7 +77,7 @@ def require_answer(url: str, home: Home | None = None) -> None:
     import httpx
     from prefect import get_client
 
-    with pointing_at(url, home), get_client(sync_client=True) as client:
+    with point_at(url, home), get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise BadInput(
                 f"Prefect at {redact(url)} does not answer: {error}.",
@@ -96,7 +96,7 @@ def require_answer(url: str, home: Home | None = None) -> None:
 
 
 @contextmanager
-def serving(
+def run_server(
     home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
 ) -> Iterator[Service]:
     """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
@@ -168,5 +168,5 @@ def reachable(
         return
     port = free_port()
     assert port
-    with serving(home, port, False, meanwhile):
+    with run_server(home, port, False, meanwhile):
         yield f"http://{HOST}:{port}/api", True

@@ -21,11 +21,11 @@ FORMAT, FILE = 1, "schedules/copies.json"
 COPIED = {"work_pool_name", "entrypoint", "pull_steps", "parameter_openapi_schema"}
 
 
-def scheduled(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
+def scheduled_deployments(client: SyncPrefectClient) -> dict[str, DeploymentResponse]:
     """Return the deployments that retrain on a schedule in this home's pool, by name."""
     return {
         name: one
-        for name, one in deployments.named(client)
+        for name, one in deployments.pool_deployments(client)
         if one.schedules
         and one.parameters.get("spec")
         and (one.entrypoint or "").startswith("flows.retrain")
@@ -72,7 +72,7 @@ def kept_parameters(home: Home) -> list[RunParameters]:
 def _pool(home: Home, client: SyncPrefectClient) -> tuple[str, str]:
     """Return what names the pool for good, and its id, which a new database changes."""
     name, url = deployments.pool_name(), str(client.api_url).rstrip("/")
-    server = "own" if prefect_api.is_homes_own(url, home) else redact(url)
+    server = "own" if prefect_api.is_home_server(url, home) else redact(url)
     return f"{server} {name}", str(client.read_work_pool(name).id)
 
 
@@ -82,13 +82,13 @@ def keep(home: Home, client: SyncPrefectClient) -> None:
         copies = {
             name: {
                 "timings": [
-                    own.model_dump(mode="json", include={"schedule"})
-                    | {"active": own.active and not one.paused}
-                    for own in one.schedules
+                    schedule.model_dump(mode="json", include={"schedule"})
+                    | {"active": schedule.active and not one.paused}
+                    for schedule in one.schedules
                 ],
                 "parameters": one.parameters,
             }
-            for name, one in scheduled(client).items()
+            for name, one in scheduled_deployments(client).items()
         }
         key, id = _pool(home, client)
         pools = _read(home)["pools"] | {key: {"id": id, "schedules": copies}}
@@ -97,7 +97,7 @@ def keep(home: Home, client: SyncPrefectClient) -> None:
 
 def restore(home: Home, api: str) -> None:
     """Add the home's schedules to a database that is new since they were copied, and copy them anew."""
-    with deployments.client_for(home, api) as client:
+    with deployments.open_client(home, api) as client:
         key, id = _pool(home, client)
         if (pool := _read(home)["pools"].get(key)) and pool["id"] != id:
             for name, one in pool["schedules"].items():

@@ -49,31 +49,30 @@ def serve(
         (home / SERVERS_FILE).unlink(missing_ok=True)
         stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
         services, urls, health = [], {}, {}
-        if port := _own_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
-            services.append(stack.enter_context(_mlflow_server(home, host, port)))
+        if port := _choose_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+            services.append(stack.enter_context(_start_mlflow(home, host, port)))
             health[services[-1]] = f"{address_of(host, port)}/health"
         urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
         client = {"TRAINWAY_HOME": str(home.root), "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
         if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
-            client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(
-                home
-            )  # which needs no password
-        if port := _own_port("PREFECT_API_URL", host, ports["prefect"], 4200):
+            # Unlike its server, the store needs no password.
+            client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(home)
+        if port := _choose_port("PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
-                stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
+                stack.enter_context(prefect_api.run_server(home, port, True, lambda: None, host))
             )
             client["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
-        port = _own_port("", host, ports["web"], 8501) or 0
+        port = _choose_port("", host, ports["web"], 8501) or 0
         web = [*own_packages.command(web_module), host, str(port)]
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
         worker.apply_deployments(home, client, scheduled)
         schedule_copies.restore(home, urls["prefect"])
-        services.append(stack.enter_context(worker.service(home, client)))
+        services.append(stack.enter_context(worker.start_worker(home, client)))
         for service, url in health.items():
             service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}
@@ -87,7 +86,7 @@ def serve(
             attend(urls["prefect"])
 
 
-def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
+def _choose_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
     """Choose the port to start a server on, or return None if `variable` names someone else's server.
 
     It may also be left over from an earlier `up`, and then nothing listens at its address.
@@ -107,7 +106,7 @@ def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int |
     return port
 
 
-def _mlflow_server(home: Home, host: str, port: int) -> Service:
+def _start_mlflow(home: Home, host: str, port: int) -> Service:
     uri = mlflow_store.tracking_uri(home)
     uri = mlflow_store.home_store_uri(home) if mlflow_store.is_server(uri) else uri
     mlflow_store.connect(home, uri)  # creates the database, under the lock

@@ -26,32 +26,32 @@ def claim_pool(home: Home, api: str, is_shared: bool) -> set[str]:
 
     Applying those again would reset them.
     """
-    name, own = deployments.pool_name(), f"{CLAIM}{socket.gethostname()}:{home.root}"
-    with deployments.client_for(home, api) as client:
+    name, claim = deployments.pool_name(), f"{CLAIM}{socket.gethostname()}:{home.root}"
+    with deployments.open_client(home, api) as client:
         from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
         from prefect.exceptions import ObjectNotFound
         from prefect.workers.process import ProcessWorker
 
         try:
-            said = client.read_work_pool(name).description or ""
+            description = client.read_work_pool(name).description or ""
         except ObjectNotFound:
             template = ProcessWorker.get_default_base_job_template()
             client.create_work_pool(
                 WorkPoolCreate(
-                    name=name, type="process", description=own, base_job_template=template
+                    name=name, type="process", description=claim, base_job_template=template
                 )
             )
-            said = own
-        if is_shared and said.startswith(CLAIM) and said != own:
+            description = claim
+        if is_shared and description.startswith(CLAIM) and description != claim:
             raise BadInput(
-                f"The work pool {name} belongs to the home {said.removeprefix(CLAIM)}.",
+                f"The work pool {name} belongs to the home {description.removeprefix(CLAIM)}.",
                 f"Set {deployments.POOL_VARIABLE} to a name of your own. If that home has moved "
                 f"here, run `prefect work-pool update {name} --description free`.",
                 code="server.pool_taken",
             )
-        if said != own:
-            client.update_work_pool(name, WorkPoolUpdate(description=own))
-        return {short for short, one in deployments.named(client) if one.schedules}
+        if description != claim:
+            client.update_work_pool(name, WorkPoolUpdate(description=claim))
+        return {short for short, one in deployments.pool_deployments(client) if one.schedules}
 
 
 def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
@@ -76,7 +76,7 @@ def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
         )
 
 
-def service(home: Home, env: dict[str, str]) -> Service:
+def start_worker(home: Home, env: dict[str, str]) -> Service:
     """Start Prefect's process worker for the home's pool."""
     options = f"--pool={deployments.pool_name()}", "--type=process", "--install-policy=never"
     settings = env | {"PREFECT_WORKER_QUERY_SECONDS": "1"}

@@ -36,7 +36,9 @@ def submit_waiting(
     begun = next((name for name, one in known.items() if not one.id and not one.closed), None)
     name = begun or f"array-{len(known) + 1}"
     members = (
-        [Run(run.home, id) for id in known[name].members] if begun else _prepared(run, spec_for)
+        [Run(run.home, id) for id in known[name].members]
+        if begun
+        else _prepare_trials(run, spec_for)
     )
     jobs = [_job_of(child) for child in members]
     if len(jobs) < 2 or len({(job.topology, job.launcher, job.seconds) for job in jobs}) > 1:
@@ -63,7 +65,7 @@ def submit_waiting(
     run.log.info(f"Queued {len(jobs)} trials as the array {array_id}, {at_once} at a time.")
 
 
-def _prepared(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
+def _prepare_trials(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
     """Prepare and return the trials that need a job.
 
     One that cannot be prepared fails when its turn comes.

@@ -57,9 +57,11 @@ def _suits(run: Run) -> bool:
     """Tell whether the sweep's trials should run on Dask."""
     spec, profile = run.spec, run.target.profile
     assert spec.sweep
-    own_process = ("compute.", "env.", "environment.", "model.code")
+    need_a_process = ("compute.", "env.", "environment.", "model.code")
     # The workers run this release, which an older run's snapshot cannot be mixed with.
-    if run.protocol is not CURRENT or any(key.startswith(own_process) for key in spec.sweep.space):
+    if run.protocol is not CURRENT or any(
+        key.startswith(need_a_process) for key in spec.sweep.space
+    ):
         return False
     if spec.sweep.dask != "auto":
         return spec.sweep.dask != "off"
@@ -74,7 +76,7 @@ def _suits(run: Run) -> bool:
 
 
 @contextmanager
-def where_trials_run(run: Run, slots: Slots) -> Iterator[tuple[Scheduler | None, Slots]]:
+def start_dask_if_suitable(run: Run, slots: Slots) -> Iterator[tuple[Scheduler | None, Slots]]:
     """Start Dask if it suits the sweep, and yield its scheduler or None, with the slots for trials."""
     module = recipe_of(run.spec).dask_trial_module
     if not (module and _suits(run)):
@@ -87,8 +89,8 @@ def where_trials_run(run: Run, slots: Slots) -> Iterator[tuple[Scheduler | None,
         wanted = REMOTE_AT_ONCE if sweep.parallel == "auto" else sweep.parallel
         slots = Slots(min(wanted, trial_count(sweep)), slots.settings | {"compute.threads": 1})
     plan = plan_for(run.home, "local" if is_local else sweep.dask, slots.count)
-    library = str(run.library)
-    plan = replace(plan, threads=slots.settings.get("compute.threads", 1), library=library)
+    snapshot = str(run.library)
+    plan = replace(plan, threads=slots.settings.get("compute.threads", 1), library=snapshot)
     with Workers(plan, run.home / "scratch") as workers:
         workers.require_alive()
         run.log.info("The trials run on Dask.")

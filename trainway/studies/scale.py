@@ -68,9 +68,13 @@ def _report(run: Run, objective: Objective) -> Scaling:
     scores = {size: objective.timed_scores(child) for size, child in done.items()}
     goal = spec.scale.goal
     if goal is None and all(scores.values()):  # the best score that all of them reach
-        bests = [objective.best([score for _, score in own]) for own in scores.values()]
+        bests = [
+            objective.best([score for _, score in timed_scores]) for timed_scores in scores.values()
+        ]
         goal = max(bests) if objective.lower else min(bests)
-    to_goal = {size: _seconds_to(goal, own, objective) for size, own in scores.items()}
+    to_goal = {
+        size: _seconds_to(goal, timed_scores, objective) for size, timed_scores in scores.items()
+    }
     by_goal = spec.scale.goal is not None and any(to_goal.values())
     rows = []
     for size, child in done.items():

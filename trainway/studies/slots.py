@@ -56,8 +56,8 @@ def divide(spec: Spec, node: Node | None) -> Slots:
     if node is None:
         return Slots(wanted if sweep.parallel != "auto" else min(wanted, REMOTE_AT_ONCE))
 
-    def values_of(key: str, own: Any) -> list[Any]:
-        return corners(sweep.space[key]) if key in sweep.space else [own]
+    def values_of(key: str, fixed: Any) -> list[Any]:
+        return corners(sweep.space[key]) if key in sweep.space else [fixed]
 
     sizes = values_of("compute.processes_per_node", compute.processes_per_node)
     shards = set(values_of("train.strategy", spec.train.strategy)) != {"ddp"}

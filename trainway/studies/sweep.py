@@ -61,7 +61,7 @@ def run_trials(
         metric=objective.metric, better="lower" if objective.lower else "higher", best=None
     )
     run.store.save(ranking)
-    with on_dask.where_trials_run(run, slots.for_sweep(run, environment.python)) as (
+    with on_dask.start_dask_if_suitable(run, slots.for_sweep(run, environment.python)) as (
         scheduler,
         shares,
     ):
@@ -110,8 +110,9 @@ def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
     best = next(trial for trial in trials if trial.state == "succeeded" and trial.score == score)
     if caveat := objective.caveat(run.spec, best):
         run.log.warning(caveat)
-    for doubt in objective.doubts(run.spec, best) if len(trials) > 1 else []:
-        run.log.doubt(doubt)
+    if len(trials) > 1:
+        for doubt in objective.doubts(run.spec, best):
+            run.log.doubt(doubt)
     folder = run.folder / "sweep"
     folder.mkdir(exist_ok=True)
     rows = [
@@ -167,7 +168,7 @@ def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
     assert record.environment
     run.progress("Evaluating")
     best.store.set_fingerprint(fingerprint_of(best, record.dataset, record.environment))
-    with trial_runs.driven_by_parent(run, best):
+    with trial_runs.drive_for_parent(run, best):
         evaluation = evaluate_model(best, record.dataset, record.training)
     shutil.copytree(best.folder / "report", run.folder / "report", dirs_exist_ok=True)
     Tracking(run).metrics("evaluation", headline(evaluation.metrics), 0, time.time())
@@ -182,7 +183,7 @@ def register_best(run: Run, sweep: Sweep, evaluation: Evaluation) -> RegisteredM
     run.progress("Registering")
     for doubt in run.read().doubts:
         best.log.doubt(doubt)
-    with trial_runs.driven_by_parent(run, best):
+    with trial_runs.drive_for_parent(run, best):
         model = register_model(best, evaluation)
     run.store.save(stored_evaluation(best.read()))  # it is repeated if the champion has changed
     run.store.add_warnings(*best.read().warnings)

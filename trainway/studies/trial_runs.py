@@ -23,7 +23,7 @@ from trainway.spec.model import Spec
 # Drives a trial's run through training. The flows give one that shows it in Prefect.
 TrialRunner = Callable[[Run], None]
 # What the first trial packs or fetches, the others find in the cache.
-preparing = threading.Lock()
+preparation_lock = threading.Lock()
 
 
 def begin_trials(run: Run, dataset: Dataset | None) -> None:
@@ -74,7 +74,7 @@ def was_cancelled(trial: Trial, child: Run) -> bool:
 
 def prepare(child: Run) -> Compute:
     """Take a trial through the stages before training, one trial at a time."""
-    with preparing:
+    with preparation_lock:
         return provision_compute(child, register_dataset(child), build_environment(child))
 
 
@@ -85,7 +85,7 @@ def train_child(child: Run) -> None:
 
 
 @contextmanager
-def driven_by_parent(run: Run, child: Run) -> Iterator[None]:
+def drive_for_parent(run: Run, child: Run) -> Iterator[None]:
     """Drive a trial that has trained through a later stage, as a part of its parent."""
     child.cancellation.withdraw()
     child.store.expect_driver(status="running")

@@ -41,13 +41,13 @@ def show() -> None:
     common.warnings([], card.doubts)
     parts = {"Card": partial(_card, card, version), "Versions": partial(_versions, client, model)}
     if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
-        own = {"Try it": try_model.show, "Label audit": audit.show, "Drift": production.drift}
-        own |= {"Export": production.export, "Serve": production.serve}
+        tools = {"Try it": try_model.show, "Label audit": audit.show, "Drift": production.drift}
+        tools |= {"Export": production.export, "Serve": production.serve}
         subject = f"{card.model} of {version['created']}"
         shown = ChosenVersion(
             card.model, subject, version["run_id"] or "", list(version["exports"])
         )
-        parts |= {name: partial(part, client, shown) for name, part in own.items()}
+        parts |= {name: partial(part, client, shown) for name, part in tools.items()}
     address.tabs(parts)
 
 
@@ -98,7 +98,9 @@ def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
 
 
 def _card(card: ModelCard, version: VersionInfo) -> None:
-    common.warnings([one for one in card.warnings[not card.is_scored :] if one not in card.doubts])
+    # The first warning of an unscored model says so, which the page shows already.
+    warnings = card.warnings if card.is_scored else card.warnings[1:]
+    common.warnings([one for one in warnings if one not in card.doubts])
     is_good = card.is_champion and card.is_scored and not (card.doubts or card.warnings)
     (st.success if is_good else st.info)(text(card.verdict))
     if card.scores:

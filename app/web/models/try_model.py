@@ -32,7 +32,7 @@ def show(client: Client, version: ChosenVersion) -> None:
     inputs = client.models.inputs(version.reference)
 
     def predict(files: Sequence[File]) -> list[PredictionRow]:
-        return _predicted(
+        return _predict_files(
             version.reference, version.subject, tuple(files), inputs.has_probabilities
         )
 
@@ -50,7 +50,7 @@ def show(client: Client, version: ChosenVersion) -> None:
 
 
 @st.cache_resource(max_entries=8, ttl=3600, show_spinner="Predicting")
-def _predicted(
+def _predict_files(
     reference: str, subject: str, files: tuple[File, ...], probabilities: bool
 ) -> list[PredictionRow]:
     """Predict on uploaded files.
@@ -79,7 +79,7 @@ def _predicted(
             raise BadInput(renamed(error.cause), error.advice, code=error.code) from None
 
 
-def _uploaded(label: str) -> list[File]:
+def _ask_for_files(label: str) -> list[File]:
     files = st.file_uploader(
         label, accept_multiple_files=True, max_upload_size=MAX_UPLOAD_MEGABYTES, key=f"try: {label}"
     )
@@ -101,7 +101,7 @@ def _answer(row: PredictionRow) -> object:
 
 
 def _images(client: Client, predict: Predict) -> None:
-    if not (files := _uploaded("Images")):
+    if not (files := _ask_for_files("Images")):
         return
     rows = predict(files)
     if len(rows) != len(files):  # as from an archive of images
@@ -125,7 +125,7 @@ def _images(client: Client, predict: Predict) -> None:
 
 
 def _files(predict: Predict, label: str) -> None:
-    if files := _uploaded(label):
+    if files := _ask_for_files(label):
         _table(predict(files))
 
 
@@ -145,7 +145,7 @@ def _cell(key: str, value: object) -> object:
     return f"{value:.1%}" if key.startswith("probabilit") and isinstance(value, float) else value
 
 
-def _one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
+def _predict_one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
     try:
         return predict([("input.jsonl", json.dumps(cells).encode())])[0]
     except BadInput as error:
@@ -158,20 +158,20 @@ def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
         typed = st.text_area("Text")
         st.form_submit_button("Predict", type="primary")
     if typed.strip():
-        markup.show(box("card", _answer(_one(predict, {inputs.text_column: typed}))))
+        markup.show(box("card", _answer(_predict_one(predict, {inputs.text_column: typed}))))
 
 
 def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
     messages = st.session_state.setdefault(f"chat with {subject}", [])
-    said = st.container()
+    transcript = st.container()
     if typed := st.chat_input("Your message"):
         asked = [*messages, {"role": "user", "content": typed}]
-        row = _one(predict, {inputs.text_column: asked})
+        row = _predict_one(predict, {inputs.text_column: asked})
         if row.get("error"):
             raise BadInput(row["error"], code="predict.unreadable_input")
         messages[:] = [*asked, {"role": "assistant", "content": row["text"]}]
     for message in messages:
-        with said.chat_message(message["role"]):
+        with transcript.chat_message(message["role"]):
             markup.show(box("lines", message["content"] or muted("(an empty answer)")))
     st.button("Start a new chat", on_click=messages.clear, disabled=not messages)
 
@@ -195,4 +195,4 @@ def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
         st.caption("The form starts with typical values. An empty field is a missing value.")
         is_sent = st.form_submit_button("Predict", type="primary")
     if is_sent:
-        markup.show(box("card", _answer(_one(predict, cells))))
+        markup.show(box("card", _answer(_predict_one(predict, cells))))

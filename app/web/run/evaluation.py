@@ -102,13 +102,13 @@ def _other(run: RunHandle, results: SampleResults) -> None:
             charts.histogram(f"{key} of each sample", key, [row[key] for row in rows])
 
     def facts(row: Row) -> samples.Facts:
-        return {key: _brief(value) for key, value in row.items() if key not in BOOKKEEPING}
+        return {key: _shorten(value) for key, value in row.items() if key not in BOOKKEEPING}
 
     st.subheader("Worst samples first", anchor=False)
     samples.gallery(results.rows, "samples", run.samples, facts)
 
 
-def _brief(value: object) -> object:
+def _shorten(value: object) -> object:
     is_long = isinstance(value, list) and len(markup.shown(value)) > 120
     return f"{markup.shown(value)[:120]}… (whole in the download)" if is_long else value
 

@@ -59,10 +59,10 @@ def _coordinates(trials: list[Trial], metric: str) -> None:
     rows = [trial.params | {metric: round(trial.score or 0, 4)} for trial in trials]
     axes = []
     for number, key in enumerate(rows[0]):
-        own = [row[key] for row in rows]
-        are_numbers = all(type(value) in (int, float) for value in own)
+        values = [row[key] for row in rows]
+        are_numbers = all(type(value) in (int, float) for value in values)
         order = dict.fromkeys(
-            map(value_text, sorted(own, key=float if are_numbers else value_text))
+            map(value_text, sorted(values, key=float if are_numbers else value_text))
         )
         axes.append(
             {"dim": number, "name": key.rpartition(".")[2], "type": "category", "data": list(order)}

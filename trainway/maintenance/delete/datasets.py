@@ -13,7 +13,7 @@ from trainway.core.formatting import counted
 from trainway.core.home import Home
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
-from trainway.maintenance.clean import being_registered
+from trainway.maintenance.clean import dataset_being_registered
 from trainway.maintenance.delete.plan import (
     Deletion,
     Item,
@@ -42,17 +42,21 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     items = [] if leave_target else list(_on_target(home, digests))
     notes, users = ["Your own source files are not touched."], _runs_on(home, versions)
     if users:
-        ids = ", ".join(run.id for run in users[:RUNS_NAMED]) + ", …" * (len(users) > RUNS_NAMED)
+        ids = ", ".join(run.id for run in users[:RUNS_NAMED])
+        if len(users) > RUNS_NAMED:
+            ids += ", …"
         notes.append(f"{counted(len(users), 'run')} on it can no longer be reproduced: {ids}.")
     if any(record.status in UNFINISHED for record in all_records(home)):
         notes.append("Packed copies stay while a run is going; `trainway clean` frees them later.")
-    elif packed := _packed(home, kind_named(versions[0].kind), digests):
+    elif packed := _packed_folders(home, kind_named(versions[0].kind), digests):
         what = "the cache of prepared samples, which other datasets fill again when they train"
         items.append(Item("home", what, partial(_discard, packed), size_of(packed)))
-    files = _own_files(store, versions)
+    files = _unshared_files(store, versions)
     what = counted(len(files), "file") + " that no other version holds"
     # They are found again under the lock, since another version may hold them by then.
-    items.append(Item("home", what, lambda: _discard(_own_files(store, versions)), size_of(files)))
+    items.append(
+        Item("home", what, lambda: _discard(_unshared_files(store, versions)), size_of(files))
+    )
     for version in versions:
         forget = partial(store.forget, version, version.digest in digests)
         items.append(Item("home", f"the version {name}:{version.version}", forget))
@@ -60,7 +64,7 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     @contextmanager
     def guard() -> Iterator[None]:
         with home.lock(CLEANING_LOCK):
-            if busy := being_registered(home):
+            if busy := dataset_being_registered(home):
                 raise BadInput(
                     f"{busy} is being registered.",
                     "Try again when that has ended.",
@@ -112,21 +116,21 @@ def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
             )
 
 
-def _own_files(store: Store, versions: list[Version]) -> list[Path]:
+def _unshared_files(store: Store, versions: list[Version]) -> list[Path]:
     """List the stored files that only these versions hold."""
 
     def files_of(some: Iterable[Version]) -> set[Path]:
         manifests = (store.manifest(one.digest) for one in some)
         return {store.path_of(file) for one in manifests for file in one.files.values()}
 
-    own: set[Path] = set()
+    held: set[Path] = set()
     for version in versions:
         with suppress(DamagedFile):  # `clean` finds the files of a version that is damaged.
-            own |= files_of([version])
-    return [path for path in own - files_of(_others(store, versions)) if path.exists()]
+            held |= files_of([version])
+    return [path for path in held - files_of(_others(store, versions)) if path.exists()]
 
 
-def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
+def _packed_folders(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
     """List the cached folders that may hold these versions' samples.
 
     Packed data is filed under a digest of its request, so all of this kind goes.

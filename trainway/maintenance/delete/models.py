@@ -84,15 +84,21 @@ def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
     exports = [
         json.loads(v)["artifact"] for k, v in version.tags.items() if k.startswith(EXPORT_TAG)
     ]
-    own = (version.source or "").removeprefix(f"runs:/{run_id}/")
-    copies = [registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (own, *exports)]
+    model_path = (version.source or "").removeprefix(f"runs:/{run_id}/")
+    copies = [
+        registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (model_path, *exports)
+    ]
     copies += [copies[0].with_name(f"{copies[0].name}-spec")]
     copies += (home / "audits").glob(f"{version.name}-{version.version}-*")
     if copies := [path for path in copies if path.exists()]:
         what = f"copies and audits of {reference}"
         yield Item("home", what, lambda: list(map(discard, copies)), size_of(copies))
     if RUN_ID_TAG in version.tags:  # Another tool's files are not ours to delete.
-        paths = [own, *exports, *(f"{artifact_stem(version)}.{end}" for end in ("json", "md"))]
+        paths = [
+            model_path,
+            *exports,
+            *(f"{artifact_stem(version)}.{end}" for end in ("json", "md")),
+        ]
         paths.append(drift_reference.artifact_name(version.tags[WEIGHTS_SHA256_TAG]))
         remove = partial(mlflow_store.delete_artifacts, home, registry.uri, run_id, paths)
         yield Item("MLflow", f"the files, exports and card of {reference}", remove)

@@ -125,7 +125,7 @@ def _delete_flow_runs(home: Home, names: list[str]) -> None:
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.exceptions import ObjectNotFound
 
-    with prefect_api.reachable(home) as (url, _), deployments.client_for(home, url) as client:
+    with prefect_api.reachable(home) as (url, _), deployments.open_client(home, url) as client:
         for name in names:
             named = FlowRunFilter.model_validate({"name": {"any_": [name]}})
             while artifacts := client.read_artifacts(flow_run_filter=named):

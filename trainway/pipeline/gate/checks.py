@@ -42,8 +42,8 @@ def gate_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
             problem = f"{UNCERTAIN} Write {{min: {bound:g}}} or {{max: {bound:g}}}."
             yield ValidationIssue(f"gate.require.{metric}", bound, problem)
     for name in spec.gate.datasets:
-        if trouble := _dataset_problem(home, name):
-            yield ValidationIssue("gate.datasets", name, trouble)
+        if dataset_problem := _dataset_problem(home, name):
+            yield ValidationIssue("gate.datasets", name, dataset_problem)
 
 
 def _has_direction(spec: Spec, metric: str) -> bool:
@@ -68,7 +68,7 @@ def check_data(run: Run, dataset: Version) -> None:
     """
     gate, store = run.spec.gate, Store(run.home)
     for name in gate.datasets:
-        further_test_set(run, dataset, name)
+        open_further_test_set(run, dataset, name)
     kind = recipe_of(run.spec).data_kind_for(run)
     if gate.slices in ("auto", []) or not kind.has_samples:
         return
@@ -83,7 +83,7 @@ def check_data(run: Run, dataset: Version) -> None:
             )
 
 
-def further_test_set(run: Run, dataset: Version, name: str) -> Version:
+def open_further_test_set(run: Run, dataset: Version, name: str) -> Version:
     """Find one of `gate.datasets`. A file or folder is registered, and read like the run's own data.
 
     Raises:
@@ -96,9 +96,9 @@ def further_test_set(run: Run, dataset: Version, name: str) -> Version:
     if os.path.isabs(name):
         settings: dict[str, object] = {"source": name, "splits": {}, "time": None, "copy": True}
         settings |= kind.settings_to_read_like(manifest)
-        own_name = to_name(f"{dataset.name[:60]}-gate-{digest_of(name)[:6]}")
+        dataset_name = to_name(f"{dataset.name[:60]}-gate-{digest_of(name)[:6]}")
         data = data.model_copy(update=settings)
-        version = register(run.home, own_name, data, kind.name, run.progress, held_out=True)
+        version = register(run.home, dataset_name, data, kind.name, run.progress, held_out=True)
     else:
         version = store.find(name)
     problems = [(one.kind, bool(one.classes), one.report.get("task")) for one in (dataset, version)]

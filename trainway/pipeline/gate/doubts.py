@@ -63,9 +63,10 @@ def score_doubts(
     for name, value in headline(scores).items():
         if is_loss(name) and not math.isfinite(value):
             yield from gate.doubt("non_finite_loss", f"The model's {name} is non-finite.")
-    for warning in run.read().warnings if goal and (goal.precision or goal.recall) else []:
-        if warning.startswith(MISSED_THRESHOLD):
-            yield from gate.doubt("threshold", f"In training, {warning.partition('. ')[0]}.")
+    if goal and (goal.precision or goal.recall):
+        for warning in run.read().warnings:
+            if warning.startswith(MISSED_THRESHOLD):
+                yield from gate.doubt("threshold", f"In training, {warning.partition('. ')[0]}.")
 
 
 def compare_with_baseline(
@@ -80,12 +81,16 @@ def compare_with_baseline(
     choices = (ranking, "accuracy", "r2", "mean_average_precision")
     if not (metric := next((name for name in choices if name in shared), None)):
         return None
-    own, theirs = scores[metric], trivial[metric]
+    model_score, baseline_score = scores[metric], trivial[metric]
     if metric == "accuracy" and rows and (balanced := problem.balanced_accuracy(rows)):
-        metric, (own, theirs) = "balanced_accuracy", balanced
-    is_beaten = lead(metric, own, theirs) > 1e-9
+        metric, (model_score, baseline_score) = "balanced_accuracy", balanced
+    is_beaten = lead(metric, model_score, baseline_score) > 1e-9
     if is_beaten and gate.confidence and rows:
         is_beaten = not problem.may_be_luck(rows, metric, gate.confidence, groups)
     return Baseline(
-        predicts=trivial["predicts"], metric=metric, score=theirs, beaten=is_beaten, own_score=own
+        predicts=trivial["predicts"],
+        metric=metric,
+        score=baseline_score,
+        beaten=is_beaten,
+        own_score=model_score,
     )

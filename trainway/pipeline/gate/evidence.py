@@ -37,28 +37,32 @@ def score_in(scores: Scores, metric: str) -> float | None:
 def evidence(
     gate: Gate,
     problem: Problem,
-    own: Scores,
+    challenger: Scores,
     champion: Scores,
     champions_classes: list[str] | None,
     groups: Mapping[str, str],
 ) -> dict[str, Any]:
     """Return the fields of a `Comparison` that follow from both models' `per_sample` rows."""
-    found: dict[str, Any] = {"test": own.get("paired_test")}  # for a metric of the user's own
-    rows, theirs = own.get("per_sample"), champion.get("per_sample")
+    found: dict[str, Any] = {
+        "test": challenger.get("paired_test")
+    }  # for a metric of the user's own
+    rows, champion_rows = challenger.get("per_sample"), champion.get("per_sample")
     lower = lower_is_better(gate.metric, gate.better)
-    if gate.confidence and not found["test"] and rows and theirs:
+    if gate.confidence and not found["test"] and rows and champion_rows:
         found["test"] = paired.compare(
-            problem, rows, theirs, gate.metric, lower, gate.confidence, groups
+            problem, rows, champion_rows, gate.metric, lower, gate.confidence, groups
         )
-    before, after = champion.get("per_class", {}), own.get("per_class", {})
+    before, after = champion.get("per_class", {}), challenger.get("per_class", {})
     falls = {c: before[c]["recall"] - after[c]["recall"] for c in after if c in before}
     worst = sorted((c for c in falls if falls[c] > 0), key=lambda c: -falls[c])[:MAX_NAMED]
     found["falls"] = {name: falls[name] for name in worst}
     if champions_classes and after:
         known = {name.casefold() for name in champions_classes}
         found["classes_added"] = added = sorted(c for c in after if c.casefold() not in known)
-        if added and rows and theirs and isinstance(problem, MultiClass):
-            old = [[row for row in one if row["label"] not in added] for one in (theirs, rows)]
+        if added and rows and champion_rows and isinstance(problem, MultiClass):
+            old = [
+                [row for row in one if row["label"] not in added] for one in (champion_rows, rows)
+            ]
             if old[0]:
                 confidence = gate.confidence or USUAL_CONFIDENCE
                 found["known_classes"] = paired.compare(
@@ -102,16 +106,16 @@ def scores_by_slice(
     gate: Gate,
     problem: Problem,
     rows: Sequence[Row],
-    theirs: Sequence[Row] | None,
+    champion_rows: Sequence[Row] | None,
     members: slices.Members,
     groups: Mapping[str, str],
 ) -> list[SliceScore]:
     """Score each slice, beside the champion if it has rows for the same samples."""
     if not members:
         return []
-    if theirs and [row["id"] for row in theirs] == [row["id"] for row in rows]:
+    if champion_rows and [row["id"] for row in champion_rows] == [row["id"] for row in rows]:
         confidence = gate.confidence or USUAL_CONFIDENCE
-        found = slices.compare_slices(problem, rows, theirs, members, confidence, groups)
+        found = slices.compare_slices(problem, rows, champion_rows, members, confidence, groups)
     else:
         found = slices.score_slices(problem, rows, members)
     return [SliceScore(**asdict(one)) for one in found]
@@ -201,13 +205,13 @@ def have_images_changed(old: Samples, new: Samples) -> bool:
 
 
 def edited_image_doubts(
-    gate: Gate, problem: Problem, own: Scores, on_originals: Scores
+    gate: Gate, problem: Problem, on_edited: Scores, on_originals: Scores
 ) -> list[str]:
     """Doubt a model that needs what was done to the images, such as a caption with the class."""
-    if not (own.get("per_sample") and on_originals.get("per_sample")):
+    if not (on_edited.get("per_sample") and on_originals.get("per_sample")):
         return []
     (metric, now), (_, then) = (
-        problem.per_sample(one["per_sample"]) for one in (own, on_originals)
+        problem.per_sample(one["per_sample"]) for one in (on_edited, on_originals)
     )
     by_chance = 3 * math.sqrt(now.var() / len(now) + then.var() / len(then))
     if lead(metric, now.mean(), then.mean()) <= max(0.05, by_chance):

@@ -17,7 +17,9 @@ def relabelled_slice_doubts(gate: Gate, old: Samples, new: Samples, pairs: Pairs
     slicings = slicings_for(gate, new)
     if not (pairs and slicings) or (changed := _changed_labels(old, new, pairs)) is None:
         return []
-    for column, slicing in slicings.items() if changed.any() else ():
+    if not changed.any():
+        return []
+    for column, slicing in slicings.items():
         codes = np.array(slicing.codes)[list(pairs)]
         for code, value in enumerate(slicing.values):
             within, elsewhere = changed[codes == code], changed[codes != code]

@@ -37,7 +37,7 @@ def are_too_few(held_out: HeldOut) -> bool:
     return held_out.count < min(ENOUGH_LEFT, whole / 2)
 
 
-class Unseen:
+class UnseenSamples:
     """Narrows held-out samples to those that a model has not trained on.
 
     It caches the dataset versions that it loads for that.
@@ -60,7 +60,7 @@ class Unseen:
             self._loaded[digest] = load_samples(self.store, kind_named(manifest.kind), manifest)
         return self._loaded[digest]
 
-    def by_own_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
+    def by_run_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
         """Leave out what the run's model has trained on. The result is like that of `by_version`."""
         record = self.run.read()
         if record.uses:

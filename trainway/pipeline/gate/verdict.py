@@ -40,13 +40,15 @@ def judge(
     result, champion = evaluation.gate, evaluation.champion
     doubts = [*data_doubts, *result.doubts]
     if result.score is None:
-        outcome = _without_score(gate, evaluation)
+        outcome = _judge_without_score(gate, evaluation)
     elif result.missed:
         return Verdict(False, _sentences(f"Not promoted: {'; '.join(result.missed)}.", doubts))
     elif champion is None:
         outcome = Outcome(True, f"its {result.metric} is {result.score:.4f}.")
     else:
-        outcome = _on_further_sets(result, _against(gate, result, result.score, champion))
+        outcome = _judge_further_sets(
+            result, _judge_against_champion(gate, result, result.score, champion)
+        )
     if not (outcome.wins or doubts):
         # They have decided nothing, but a slice that got worse is worth naming.
         notes = [doubt.partition(". ")[0] + "." for doubt in outcome.doubts]
@@ -68,7 +70,7 @@ def _sentences(text: str, doubts: Sequence[str]) -> str:
     return " ".join([text, *(doubt[:MAX_DOUBT] for doubt in doubts[:MAX_NAMED]), *more])
 
 
-def _without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
+def _judge_without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
     """Judge a model that has no finite score in the gate's metric."""
     metric, champion = evaluation.gate.metric, evaluation.champion
     if metric in evaluation.metrics:
@@ -88,7 +90,9 @@ def _without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
     return Outcome(True, text, doubts)
 
 
-def _against(gate: Gate, result: GateResult, score: float, champion: Comparison) -> Outcome:
+def _judge_against_champion(
+    gate: Gate, result: GateResult, score: float, champion: Comparison
+) -> Outcome:
     """Judge a model against the champion, by its score, the paired test and each class's recall."""
     number, metric = champion.version, result.metric
     text = f"its {metric} is {score:.4f}"
@@ -146,7 +150,7 @@ def _against(gate: Gate, result: GateResult, score: float, champion: Comparison)
     return Outcome(True, text, doubts)
 
 
-def _on_further_sets(result: GateResult, outcome: Outcome) -> Outcome:
+def _judge_further_sets(result: GateResult, outcome: Outcome) -> Outcome:
     """Require it to be no worse on each of `gate.datasets`. A fall that may be chance holds it."""
     wins, text, doubts = outcome.wins, outcome.text, list(outcome.doubts)
     for one in result.datasets:

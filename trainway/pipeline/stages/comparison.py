@@ -62,7 +62,8 @@ def _differences(original: Run, run: Run) -> Iterator[str]:
         for name, (before, after) in comparison.environment().items()
     ]
     if changed:
-        more = f"; and {len(changed) - PACKAGES_NAMED} more" * (len(changed) > PACKAGES_NAMED)
+        unnamed = len(changed) - PACKAGES_NAMED
+        more = f"; and {unnamed} more" if unnamed > 0 else ""
         yield f"In the environment, {'; '.join(changed[:PACKAGES_NAMED])}{more}."
     if original.read().earlier_models:
         yield "The original was extended, so its first steps had a shorter run's learning rates."

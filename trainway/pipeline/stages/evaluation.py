@@ -13,9 +13,9 @@ from trainway.evaluation.metrics import lead
 from trainway.evaluation.rows import Scores
 from trainway.models.registry import Registry
 from trainway.pipeline.gate import doubts
-from trainway.pipeline.gate.contest import Contest
+from trainway.pipeline.gate.challenger import ChallengerEvaluation
 from trainway.pipeline.gate.evidence import score_in
-from trainway.pipeline.gate.unseen import Unseen
+from trainway.pipeline.gate.unseen import UnseenSamples
 from trainway.pipeline.stages import stage
 from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common.data_access import groups_in
@@ -53,9 +53,9 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     """Score the run's model and any champion, into the report and into MLflow at `step`."""
     tracking, report = Tracking(run), run.folder / "report"
     report.mkdir(exist_ok=True)
-    unseen = Unseen(run, Registry(run.home, tracking.uri))
+    unseen = UnseenSamples(run, Registry(run.home, tracking.uri))
     held_out = tracking.with_retries(lambda: _unseen_samples(run, unseen, dataset))
-    contest = Contest(run, unseen, held_out)
+    contest = ChallengerEvaluation(run, unseen, held_out)
     scored = contest.score(report)
     gate = _resolved_gate(run.spec, scored)
     slices = contest.score_slices(gate, scored)
@@ -96,12 +96,12 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     return evaluation
 
 
-def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOut | None:
+def _unseen_samples(run: Run, unseen: UnseenSamples, dataset: Dataset | None) -> HeldOut | None:
     """Choose the held-out samples that the run's model has not trained on."""
     if not dataset:
         return None
     version = Store(run.home).find(str(dataset))
-    held_out, is_known = unseen.by_own_model(HeldOut(version, (version.reported_split,)))
+    held_out, is_known = unseen.by_run_model(HeldOut(version, (version.reported_split,)))
     if not is_known:
         run.log.doubt(
             "The model may have trained on some of these samples, since nothing here says which it did."

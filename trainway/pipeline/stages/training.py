@@ -10,7 +10,7 @@ from trainway.pipeline.stages import stage
 from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import TrainingTally
 from trainway.runs.job_files import JobFiles
-from trainway.runs.jobs import JobFailed, submit_and_wait, submitted_early
+from trainway.runs.jobs import JobFailed, submit_and_wait, submit_early
 from trainway.runs.mirror import Mirror
 from trainway.runs.results import Compute, Training
 from trainway.runs.run import Run
@@ -27,7 +27,7 @@ def train_model(run: Run, compute: Compute) -> Training:
     recipe = recipe_of(run.spec)
     job = recipe.training_job(run)
     if not run.read().mlflow:
-        with submitted_early(run, job):
+        with submit_early(run, job):
             begin_tracking(run)
     tracking, used = Tracking(run), asdict(compute.topology)
     if recipe.uses("train.batch_size"):

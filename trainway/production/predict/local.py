@@ -47,8 +47,8 @@ def predicted(
             code="predict.unsupported_option",
         )
     package = registered.predictor_for(export)
-    library = str(snapshots.take_snapshot(home, snapshots.library_files()))
-    python, env = registered.interpreter_for(export), {"PYTHONPATH": library}
+    snapshot = str(snapshots.take_snapshot(home, snapshots.library_files()))
+    python, env = registered.interpreter_for(export), {"PYTHONPATH": snapshot}
     node = this_machine("cpu" if export else spec.compute.device, python, home)
     plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
     (home / "scratch").mkdir(exist_ok=True)
@@ -64,7 +64,7 @@ def predicted(
             "parts": names,
             "into": str(results),
             "options": parts.stored_options(config, asked.options),
-            "plan": asdict(replace(plan, library=library)),
+            "plan": asdict(replace(plan, library=snapshot)),
             "device": node.device,
             "devices": node.devices,
         }

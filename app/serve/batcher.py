@@ -96,9 +96,9 @@ class Batcher:
         answers = iter(await worker.predict(items, batch[0].options))
         self._observe(len(items))
         for part in batch:
-            own = [next(answers) for _ in part.items]
+            of_part = [next(answers) for _ in part.items]
             if not part.answers.cancelled():
-                part.answers.set_result(own)
+                part.answers.set_result(of_part)
 
     def _after_crash(self, batch: list[_Part], crash: ModelCrashed) -> None:
         """Queue a crashed batch's parts again, each alone, and fail those that have crashed before."""

@@ -12,7 +12,7 @@ from trainway.models.predictions import Item
 from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 
-def image_of(item: Item, levels: Levels | None) -> Image.Image | str:
+def decode_item(item: Item, levels: Levels | None) -> Image.Image | str:
     """Decode an item's image, or return a text that says why it cannot be read."""
     if "read" in item:
         return item["read"]()
@@ -36,5 +36,5 @@ def image_measures(pixels: np.ndarray) -> dict[str, float]:
 
 def measure_image(item: Item) -> dict[str, float]:
     """Measure an input for drift, for a model whose own preprocessing is not known."""
-    image = image_of(item, None)
+    image = decode_item(item, None)
     return {} if isinstance(image, str) else image_measures(np.asarray(image.resize((128, 128))))

@@ -67,11 +67,11 @@ class Timer:
             self._since = self._now()
 
         model.register_forward_pre_hook(pause)
-        unwrap(model).register_forward_pre_hook(lambda *_: self.computing_again())
+        unwrap(model).register_forward_pre_hook(lambda *_: self.end_communication())
         for parameter in (one for one in model.parameters() if one.requires_grad):
             self._hooks[id(parameter)] = parameter.register_post_accumulate_grad_hook(note)
 
-    def computing_again(self) -> None:
+    def end_communication(self) -> None:
         """End the current wait for communication, if there is one. Call it after each backward pass."""
         if self._since is not None:
             self._add("communication", self._since)
@@ -87,7 +87,7 @@ class Timer:
                     return method(*args, **kwargs)
                 finally:
                     if outermost:
-                        self.computing_again()
+                        self.end_communication()
 
             return call
 
@@ -100,7 +100,7 @@ class Timer:
                 for name in (name for name in FSDP_COLLECTIVES if hasattr(group, name)):
                     setattr(group, name, timed(getattr(group, name)))
 
-    def steps_of(self, loaded: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Item]:
+    def time_steps(self, loaded: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Item]:
         """Yield the loaded steps, and time them.
 
         Each step lasts from asking for its batch to asking for the next.

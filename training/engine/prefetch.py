@@ -14,16 +14,16 @@ Step = list[tuple[MicroBatch, Batch]]
 MAX_THREADS = 8  # each keeps two steps' batches in the device's memory
 
 
-def on_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
+def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
     """Apply `change` to each tensor in a nest of dictionaries and lists, and return the new nest."""
     if isinstance(value, Mapping):
-        return {name: on_tensors(change, part) for name, part in value.items()}
+        return {name: map_tensors(change, part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [on_tensors(change, part) for part in value]
+        return [map_tensors(change, part) for part in value]
     return change(value) if torch.is_tensor(value) else value
 
 
-def loaded(
+def prefetch_steps(
     load: Callable[[MicroBatch], Batch],
     steps: Iterator[list[MicroBatch]],
     device: torch.device,
@@ -42,10 +42,10 @@ def loaded(
     threads = min(threads, MAX_THREADS)
     if device.type == "mps":  # which shares its memory, and has no streams
         return in_threads(load_step, steps, threads, ahead=2)
-    return _copied_ahead(load_step, steps, device, threads)
+    return _copy_ahead(load_step, steps, device, threads)
 
 
-def _copied_ahead(
+def _copy_ahead(
     load_step: Callable[[list[MicroBatch]], Step],
     steps: Iterator[list[MicroBatch]],
     device: torch.device,
@@ -59,7 +59,7 @@ def _copied_ahead(
         step = load_step(micro_batches)
         with backend.device(device), backend.stream(copying):  # a new thread begins on device 0
             for _, batch in step:
-                batch |= on_tensors(
+                batch |= map_tensors(
                     lambda one: one.pin_memory().to(device, non_blocking=True), batch
                 )
             return step, copying.record_event()
@@ -68,5 +68,5 @@ def _copied_ahead(
         computing.wait_event(copied)
         for _, batch in step:
             # Or a tensor's memory could be reused while it is read.
-            on_tensors(lambda tensor: tensor.record_stream(computing), batch)
+            map_tensors(lambda tensor: tensor.record_stream(computing), batch)
         yield step

@@ -22,7 +22,7 @@ from trainway.pipeline.gate import checks, coverage, evidence
 from trainway.pipeline.gate.evidence import MAX_NAMED, score_in
 from trainway.pipeline.gate.relabelled import relabelled_slice_doubts
 from trainway.pipeline.gate.units import changed_unit_doubts
-from trainway.pipeline.gate.unseen import Unseen, are_too_few
+from trainway.pipeline.gate.unseen import UnseenSamples, are_too_few
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common.data_access import groups_in
 from trainway.recipes.registry import recipe_of
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 
-class Contest:
+class ChallengerEvaluation:
     """Scores a run's model, the challenger, and compares it with the champion. Call `score` first.
 
     Attributes:
@@ -51,11 +51,11 @@ class Contest:
         version: The champion, if the run may replace one.
     """
 
-    def __init__(self, run: Run, unseen: Unseen, held_out: HeldOut | None) -> None:
+    def __init__(self, run: Run, unseen: UnseenSamples, held_out: HeldOut | None) -> None:
         self.run, self.unseen, self.held_out = run, unseen, held_out
         self.version: ModelVersion | None = None
         self._champion: Champion | None = None
-        self._trouble: str | None = None  # why the champion cannot be scored
+        self._champion_error: str | None = None  # why the champion cannot be scored
         self._common, self._is_known = held_out, True
         if "registration" in run.read().stages:
             Tracking(run).with_retries(self._find_champion)
@@ -67,12 +67,12 @@ class Contest:
             return
         self.version = version = registry.find(f"{name}/{number}")
         if version.tags.get(RECIPE_TAG) != self.run.spec.recipe:
-            self._trouble = "Another recipe made it."
+            self._champion_error = "Another recipe made it."
             return
         try:
             folder = registry.download(version)
         except DamagedFile as damage:
-            self._trouble = damage.cause
+            self._champion_error = damage.cause
             return
         metrics = json.loads(version.tags.get(METRICS_TAG, "{}"))
         if (judged := self._earlier_result()).get("best_case") is not None:
@@ -92,9 +92,9 @@ class Contest:
             self._pair = self._evaluate(self.held_out, self._champion, report)
             return self._pair
         assert self._common
-        own = self._evaluate(self.held_out, None, report)
+        challenger = self._evaluate(self.held_out, None, report)
         self._pair = self._evaluate_aside(self._common)
-        return own
+        return challenger
 
     def _evaluate(
         self, held_out: HeldOut | None, champion: Champion | None, report: Path
@@ -127,28 +127,34 @@ class Contest:
                 return self.unseen.samples(self._champion.dataset_digest)
         return None
 
-    def score_slices(self, gate: Gate, own: Scored) -> list[SliceScore]:
-        """Score each slice: beside the champion if it has results, and else on all of `own`."""
-        theirs = (self._pair.champion or {}).get("per_sample")
-        scored, held_out = (self._pair, self._common) if theirs else (own, self.held_out)
+    def score_slices(self, gate: Gate, challenger: Scored) -> list[SliceScore]:
+        """Score each slice: beside the champion if it has results, and else on all of the challenger's."""
+        champion_rows = (self._pair.champion or {}).get("per_sample")
+        scored, held_out = (
+            (self._pair, self._common) if champion_rows else (challenger, self.held_out)
+        )
         rows, problem = scored.own.get("per_sample") or [], scored.problem
         members = evidence.slice_members(gate, rows, self._samples(), held_out)
         return evidence.scores_by_slice(
-            gate, problem, rows, theirs, members, groups_in(self.run, held_out)
+            gate, problem, rows, champion_rows, members, groups_in(self.run, held_out)
         )
 
     def compare(self, gate: Gate, slices: list[SliceScore]) -> tuple[Comparison | None, list[str]]:
         """Compare with the champion, and return the doubts that hold the model back in any case."""
         if not self.version:
             return None, []
-        number, own, theirs = int(self.version.version), self._pair.own, self._pair.champion
+        number, challenger, champion = (
+            int(self.version.version),
+            self._pair.own,
+            self._pair.champion,
+        )
         lost = self._lost_classes(gate)
         doubts = list(self._lost_class_doubts(gate, lost))
         fields: dict[str, Any] = {"classes_removed": lost} if lost else {}
-        score = score_in(theirs or {}, gate.metric)
+        score = score_in(champion or {}, gate.metric)
         if self._common and self.held_out and self._common != self.held_out:
             fields["left_out"] = self.held_out.count - self._common.count
-            fields["own_score"] = score_in(own, gate.metric)
+            fields["own_score"] = score_in(challenger, gate.metric)
             if are_too_few(self._common):
                 cause = (
                     f"The champion trained on {fields['left_out']:,} of the {self.held_out.count:,} "
@@ -158,12 +164,14 @@ class Contest:
                 doubts += gate.doubt("few_samples", cause) if self._common.count else [cause]
                 if not self._common.count:
                     return Comparison(version=number, score=None, **fields), doubts
-        if theirs is None or score is None:
+        if champion is None or score is None:
             recorded = json.loads(self.version.tags.get(METRICS_TAG, "{}"))
             if not recorded or self._earlier_result().get("score", 0) is None:
                 return Comparison(version=number, score=None, is_unscored=True, **fields), doubts
             why = (
-                self._trouble or self._pair.trouble or f"It has no {gate.metric} on these samples."
+                self._champion_error
+                or self._pair.trouble
+                or f"It has no {gate.metric} on these samples."
             )
             cause = f"The champion, version {number}, cannot be compared with it. {why}"
             return Comparison(version=number, score=None, doubts=[cause], **fields), doubts
@@ -171,13 +179,15 @@ class Contest:
         groups = groups_in(self.run, self._common)
         # A script's predictions may spell the classes otherwise than its model does.
         classes = self._champion.classes if self.unseen.knows_samples else self._scored_classes()
-        fields |= evidence.evidence(gate, self._pair.problem, own, theirs, classes, groups)
+        fields |= evidence.evidence(gate, self._pair.problem, challenger, champion, classes, groups)
         further = evidence.slice_doubts(slices)
         further += self._changed_data_doubts(gate)
-        fields |= {"doubts": further} if further else {}
-        if not (self.held_out or own.get("per_sample")):
+        if further:
+            fields["doubts"] = further
+        if not (self.held_out or challenger.get("per_sample")):
             fields["samples_unknown"] = True
-        fields |= {} if self._is_known else {"may_have_seen": True}
+        if not self._is_known:
+            fields["may_have_seen"] = True
         return Comparison(version=number, score=score, **fields), doubts
 
     def _changed_data_doubts(self, gate: Gate) -> Iterator[str]:
@@ -254,16 +264,18 @@ class Contest:
 
     def score_further(self, gate: Gate, dataset: Version, name: str) -> DatasetScore:
         """Score both models on all samples of one of `gate.datasets` that neither has trained on."""
-        version = checks.further_test_set(self.run, dataset, name)
-        held_out = self.unseen.by_own_model(HeldOut(version, tuple(version.splits) or ("test",)))[0]
+        version = checks.open_further_test_set(self.run, dataset, name)
+        held_out = self.unseen.by_run_model(HeldOut(version, tuple(version.splits) or ("test",)))[0]
         if self.version:
             held_out = self.unseen.by_version(held_out, self.version)[0]
         pair = self._evaluate_aside(held_out)
-        own, theirs = (score_in(scores or {}, gate.metric) for scores in (pair.own, pair.champion))
+        score, champion_score = (
+            score_in(scores or {}, gate.metric) for scores in (pair.own, pair.champion)
+        )
         is_worse = (
-            own is not None
-            and theirs is not None
-            and lead(gate.metric, own, theirs, gate.better) < 0
+            score is not None
+            and champion_score is not None
+            and lead(gate.metric, score, champion_score, gate.better) < 0
         )
         rows = (pair.champion or {}).get("per_sample"), pair.own.get("per_sample")
         if is_worse and gate.confidence and rows[0] and rows[1]:
@@ -275,7 +287,7 @@ class Contest:
         return DatasetScore(
             dataset=Path(name).name,
             samples=pair.own.get("samples"),
-            score=own,
-            champion=theirs,
+            score=score,
+            champion=champion_score,
             is_worse=is_worse,
         )

@@ -29,10 +29,10 @@ class HostedFlow(Flow[..., Any]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if url := PREFECT_API_URL.value():
-            with connected(url):
+            with connect_to_prefect(url):
                 prefect_api.require_answer(url)
                 return super().__call__(*args, **kwargs)
-        with prefect_api.reachable(Home.open()) as server, connected(*server):
+        with prefect_api.reachable(Home.open()) as server, connect_to_prefect(*server):
             return super().__call__(*args, **kwargs)
 
 
@@ -44,9 +44,11 @@ def flow(function: Callable[..., Any]) -> HostedFlow:
 
 
 @contextmanager
-def connected(url: str, temporary: bool = False, home: Home | None = None) -> Iterator[None]:
+def connect_to_prefect(
+    url: str, temporary: bool = False, home: Home | None = None
+) -> Iterator[None]:
     """Point Prefect's clients at `url` for the block, and then let a `temporary` server catch up."""
-    with prefect_api.pointing_at(url, home):
+    with prefect_api.point_at(url, home):
         try:
             yield
         finally:
