@@ -7,8 +7,8 @@ import pytest
 
 from app.cli.main import parse
 from app.cli.output import Output
+from tests.support.errors import raises
 from tests.support.processes import command
-from trainway.core.errors import BadInput
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_setting_stays_the_text_that_was_typed(value):
     ],
 )
 def test_a_mistake_is_named(line, words):
-    with pytest.raises(BadInput, match=words):
+    with raises("cli.bad_arguments", words):
         parse(line.split(), Output(sys.stdout))
 
 

@@ -1,8 +1,8 @@
 import pytest
 
+from tests.support.errors import raises
 from tests.support.runs import edit_record
 from tests.support.specs import small
-from trainway.core.errors import BadInput
 from trainway.pipeline.start import open_run
 from trainway.runs.listing import briefs, find_run
 from trainway.runs.run import Run
@@ -23,5 +23,5 @@ def test_the_index_follows_the_records(home, colours, monkeypatch):
 
 @pytest.mark.parametrize("name", ["", " ", None])
 def test_an_empty_name_matches_no_run(home, name):
-    with pytest.raises(BadInput, match="names no run"):
+    with raises("run.empty_id", repr(name)):
         find_run(home, name)

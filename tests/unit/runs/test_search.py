@@ -1,10 +1,11 @@
 import pytest
 
+from tests.support.errors import raises
 from tests.support.runs import edit_record
 from tests.support.specs import small
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
-from trainway.pipeline.start import open_run, recording_refusal
+from trainway.pipeline.start import open_run, record_refusal
 
 
 @pytest.fixture
@@ -42,21 +43,22 @@ def test_runs_are_filtered_and_sorted_by_numbers_as_numbers(runs, asked, found):
 
 
 @pytest.mark.parametrize(
-    ("asked", "words"),
+    ("asked", "code", "named"),
     [
-        ({"sort": "acuracy"}, "Did you mean accuracy"),
-        ({"where": "accuracy>high"}, "not a number"),
-        ({"where": "accuracy"}, "not a condition"),
-        ({"status": "done"}, "not a status"),
+        ({"sort": "acuracy"}, "search.unknown_column", "Did you mean accuracy"),
+        ({"where": "accuracy>high"}, "search.not_a_number", "high"),
+        ({"where": "accuracy"}, "search.bad_condition", "accuracy"),
+        ({"status": "done"}, "search.unknown_status", "done"),
     ],
 )
-def test_a_mistake_is_named(runs, asked, words):
-    with pytest.raises(BadInput, match=words):
+def test_a_mistake_is_named(runs, asked, code, named):
+    with raises(code, named):
         runs.search(**asked)
 
 
 def test_names_tags_and_notes_are_found_and_can_be_taken_back(runs):
-    run = runs.get(runs.search("a9")[0].id).annotate("Best\nyet", {"team": None, "size": 10}, "Why")
+    (row,) = runs.search(where="name=a9")  # As a word, it may be in a random id too.
+    run = runs.get(row.id).annotate("Best\nyet", {"team": None, "size": 10}, "Why")
     assert names(runs.search("why size>9")) == ["Best yet"]
     assert (run.to_dict()["name"], run.to_dict()["tags"]) == ("a9", {"size": "10"})
     assert names(runs.search(where="team!=x")) == ["Best yet"]
@@ -72,10 +74,10 @@ def test_names_tags_and_notes_are_found_and_can_be_taken_back(runs):
 
 
 def test_a_refused_scheduled_run_is_listed_with_its_cause_until_it_is_retried(home, colours):
-    with pytest.raises(BadInput), recording_refusal(home, "digits", "nightly", "retrain"):
+    with pytest.raises(BadInput), record_refusal(home, "digits", "nightly", "retrain"):
         open_run(home, "digits", None, small("/gone"), "nightly", "retrain")
     (row,) = Client().runs.search()
     assert (row["name"], row["status"], "/gone" in row["cause"]) == ("digits", "failed", True)
-    with pytest.raises(BadInput, match="was refused"):
+    with raises("resume.spec_refused", "nightly"):
         Client().resume("nightly")
     assert open_run(home, "digits", None, small(colours), "nightly", "retrain").spec.data

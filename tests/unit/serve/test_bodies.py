@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from app.serve import input_log
 from app.serve.bodies import items_in
+from tests.support.errors import raises
 from tests.support.sources import write_workbook
 from training.script import scoring
 from trainway.core.errors import BadInput, TooLarge
@@ -161,45 +162,64 @@ def test_a_text_that_names_a_file_stays_a_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "body", "media", "error", "cause"),
+    ("kind", "body", "media", "code", "named"),
     [
-        ("table", ROWS * 5001, JSON, TooLarge, "10,000 inputs"),
+        ("table", ROWS * 5001, JSON, "serve.too_large", "10,000 inputs"),
         (
             "table",
             b"Price,region,day\n" + b"1,a,\n" * 10_001,
             "text/csv",
-            TooLarge,
+            "serve.too_large",
             "10,000 inputs",
         ),
-        ("text", ["a"] * 1001, JSON, TooLarge, "1,000 inputs"),
-        ("text", b"[" * 10_000, JSON, BadInput, "not JSON"),
-        ("text", b'["\\ud800"]', JSON, BadInput, "not JSON"),
-        ("text", b"{'text': 'a'}", "", BadInput, "not JSON"),
-        ("text", b"\xff\xd8\xff\xe0\0\x10JFIF", "", BadInput, "neither text nor a table"),
-        ("table", b"Price;region;day\n1.234;a;", "", BadInput, "two ways. Write numbers"),
-        ("table", b"Price,region,day1,a,2,b,", "", BadInput, "--data-binary @FILE"),
+        ("text", ["a"] * 1001, JSON, "serve.too_large", "1,000 inputs"),
+        ("text", b"[" * 10_000, JSON, "serve.bad_json", "JSON"),
+        ("text", b'["\\ud800"]', JSON, "serve.bad_json", "JSON"),
+        ("text", b"{'text': 'a'}", "", "serve.bad_json", "JSON"),
+        (
+            "table",
+            b"Price,region,day1,a,2,b,",
+            "",
+            "serve.single_line_table",
+            "--data-binary @FILE",
+        ),
         (
             "image",
             b"--x\r\nContent-Disposition: form-data; name=a\r\n\r\ncat.jpg\r\n--x--",
             "multipart/form-data; boundary=x",
-            BadInput,
+            "serve.form_without_file",
             "files=@FILE",
         ),
-        ("text", [], JSON, BadInput, "no input"),
-        ("table", b"a,b\n1,2\n", "", BadInput, "no column called Price"),
+        ("text", [], JSON, "serve.no_inputs", "/docs"),
         (
             "image",
             b"--x\r\nContent-Disposition: form-data; name=a; filename=a\r\n\r\n12",
             "multipart/form-data; boundary=x",
-            BadInput,
+            "serve.bad_form",
             "breaks off",
         ),
     ],
-    ids=range(13),
+    ids=range(10),
 )
-def test_refusals(kind, body, media, error, cause):
-    with pytest.raises(error, match=cause):
+def test_refusals(kind, body, media, code, named):
+    with raises(code, named) as caught:
         read(kind, body, media)
+    # The class decides the response's status.
+    assert isinstance(caught.value, TooLarge if code == "serve.too_large" else BadInput)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "cause"),
+    [
+        ("text", b"\xff\xd8\xff\xe0\0\x10JFIF", "neither text nor a table"),
+        ("table", b"Price;region;day\n1.234;a;", "two ways. Write numbers"),
+        ("table", b"a,b\n1,2\n", "no column called Price"),
+    ],
+    ids=range(3),
+)
+def test_a_file_that_its_reader_refuses(kind, body, cause):
+    with pytest.raises(BadInput, match=cause):
+        read(kind, body, "")
 
 
 KEYS = st.sampled_from(

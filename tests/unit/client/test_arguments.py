@@ -6,6 +6,7 @@ import numpy
 import pandas
 import pytest
 
+from tests.support.errors import raises
 from trainway.client.arguments import command_words, input_names, override_lines
 from trainway.core.errors import BadInput
 from trainway.recipes.image.inputs import ImageReader
@@ -24,7 +25,7 @@ def test_what_is_no_input_is_refused(inputs):
 
 @pytest.mark.parametrize("overrides", [3, [("train.epochs", 3)]])
 def test_what_is_no_override_is_refused(overrides):
-    with pytest.raises(BadInput, match="KEY=VALUE"):
+    with raises("client.bad_overrides", repr(overrides), "KEY=VALUE"):
         override_lines(overrides)
 
 

@@ -6,14 +6,14 @@ from trainway.pipeline.validation import load_spec
 def test_uploads_and_earlier_runs_give_the_same_spec(home, colours, monkeypatch):
     monkeypatch.chdir(colours.parent)
     text = f"data: {{source: {colours.name}}}\nmodel: {{name: small-cnn, args: {{width: 8}}}}\ncompute: {{time_limit: 2:30:00}}"
-    spec = drafts.spec_from_upload(home, "../../my pets.yaml", text.encode("utf-16"))
+    spec = drafts.store_uploaded_spec(home, "../../my pets.yaml", text.encode("utf-16"))
     run = open_run(home, spec)
     assert (run.spec.name, run.spec.data.source, run.spec.model.args) == (
         "my-pets",
         str(colours),
         {"width": 8},
     )
-    assert load_spec(drafts.spec_from_run(run)) == run.spec
+    assert load_spec(drafts.store_run_spec(run)) == run.spec
 
 
 def test_the_form_shows_a_sweeps_own_settings():

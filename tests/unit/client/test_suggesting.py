@@ -7,6 +7,7 @@ from PIL import Image
 
 from app.cli.init import EXAMPLES
 from tests.support.data import VERSE, orders, write_images
+from tests.support.errors import raises
 from tests.support.sources import write, write_table
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
@@ -122,7 +123,7 @@ def test_examples_are_copied_and_never_over_anything(home):
     assert (
         specs.copy_example("targets") / "azure.yaml"
     ).exists() and "segmentation" in specs.examples()
-    with pytest.raises(BadInput, match="exists already"):
+    with raises("client.output_exists", "targets"):
         specs.copy_example("hello.py", "targets")
 
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from app.serve.batching import Batcher
+from app.serve.batcher import Batcher
 from app.serve.model_process import ModelCrashed
 
 
