@@ -30,7 +30,7 @@ def drive(run: Run, parent: UUID | None = None) -> None:
     parameters = (record.request or {"spec": record.name}) | {"run_id": run.id}
 
     def load_flow() -> Any:
-        """`train` is in flows/train.py, and so on. Importing takes seconds, as does the server."""
+        """Import the run's flow, such as `train` from flows/train.py. That takes seconds."""
         flow = getattr(importlib.import_module(f"flows.{record.flow}"), record.flow)
         run.cancellation.check()
         return flow
@@ -44,13 +44,13 @@ def drive(run: Run, parent: UUID | None = None) -> None:
         run.cancellation.check()
 
     _cancel_on_ctrl_c(run)
-    prefect_api.use_own_settings(run.home)
+    prefect_api.use_home_settings(run.home)
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # the record is shown instead
     try:
         with prefect_api.reachable(run.home, import_early) as (url, is_temporary):
-            from flows import hosting, subflows
+            from flows import hosted_flow, subflows
 
-            with hosting.connected(url, is_temporary, run.home):
+            with hosted_flow.connect_to_prefect(url, is_temporary, run.home):
                 if parent:
                     prefect_api.require_answer(url, run.home)
                     subflows.run_as_subflow(load_flow(), parameters, parent)
@@ -68,7 +68,7 @@ def _cancel_on_ctrl_c(run: Run) -> None:
     presses = itertools.count(1)
 
     def on_ctrl_c(number: int, frame: object) -> None:
-        """Only ask: an exception could land inside an import or a database transaction."""
+        """Only request cancellation, since an exception could land inside an import or a transaction."""
         run.cancellation.request()
         if next(presses) > 2:
             raise KeyboardInterrupt

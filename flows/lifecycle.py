@@ -22,11 +22,13 @@ from trainway.core.formatting import settings_text
 from trainway.core.home import Home
 from trainway.core.tables import to_markdown
 from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.start import open_run, record_refusal
 from trainway.runs import driver
 from trainway.runs.formatting import conclusions
 from trainway.runs.record import DONE, Record
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run
+from trainway.runs.webhooks import reporting_refusal
 from trainway.servers import events
 from trainway.spec.migrations import migrate_overrides
 
@@ -34,7 +36,7 @@ POLL_SECONDS = 2
 
 
 def run_id_of(flow_run: FlowRun) -> str:
-    """The same for every retry of a flow run, which therefore reattaches."""
+    """Return the id of a flow run's Trainway run. Every retry gets the same, and so reattaches."""
     # A schedule's runs are created long before they are due.
     moment = flow_run.expected_start_time if flow_run.auto_scheduled else flow_run.created
     made = f"{moment:%Y%m%d-%H%M%S}-{flow_run.id.hex[-6:]}"
@@ -51,14 +53,40 @@ def this_run_id() -> str:
     return run_id_of(this_flow_run())
 
 
-def current_overrides(overrides: list[str]) -> list[str]:
-    """Migrate a flow's overrides if they come from a deployment, which any release may have stored."""
-    return migrate_overrides(overrides) if this_flow_run().deployment_id else overrides
+def open_spec_run(
+    flow: str,
+    spec: str,
+    target: str | None,
+    overrides: list[str],
+    run_id: str | None,
+    is_unattended: bool = False,
+) -> Run:
+    """Find or store the run of a flow that takes a spec. A refused spec emits a failure event.
+
+    If the flow `is_unattended`, as on a schedule, a refusal is also stored as a failed run and
+    posted to the webhook.
+    """
+    run_id = run_id or this_run_id()
+    if this_flow_run().deployment_id:  # Any release may have stored the deployment.
+        overrides = migrate_overrides(overrides)
+    if not is_unattended:
+        with refusal_as_event(spec):
+            return open_run(Home.open(), spec, target, overrides, run_id, flow)
+    home = Home.open()
+    with (
+        reporting_refusal(spec, overrides),
+        refusal_as_event(spec),
+        record_refusal(home, spec, run_id, flow),
+    ):
+        return open_run(home, spec, target, overrides, run_id, flow)
 
 
 @contextmanager
 def refusal_as_event(spec: str) -> Iterator[None]:
-    """A spec that is refused leaves no run, and an automation should still hear of it."""
+    """Emit a failure event if the block refuses the spec.
+
+    A spec that is refused leaves no run, and an automation should still hear of it.
+    """
     try:
         yield
     except TrainwayError as error:
@@ -70,7 +98,7 @@ def refusal_as_event(spec: str) -> Iterator[None]:
 
 
 @contextmanager
-def driven_by_this_flow(run: Run) -> Iterator[None]:
+def drive_in_this_flow(run: Run) -> Iterator[None]:
     """Drive the run for the block, and tell Prefect how it has ended."""
     flow_run, logger = this_flow_run(), get_run_logger()
     run.log.listener = lambda text: logger.info("%s", text)
@@ -88,20 +116,26 @@ def driven_by_this_flow(run: Run) -> Iterator[None]:
 
 
 def _take_over(run: Run, flow_run: FlowRun) -> None:
-    """A flow run whose process was killed would stay Running in Prefect for ever."""
-    own, known = str(flow_run.id), run.read().prefect
+    """Record this flow run as the run's, and mark an unfinished earlier one as crashed.
+
+    A flow run whose process was killed would stay Running in Prefect for ever.
+    """
+    current, known = str(flow_run.id), run.read().prefect
     earlier = known.flow_run_id if known else None
-    run.store.save(PrefectRun(flow_run_id=own))
-    if earlier and earlier != own:
+    run.store.save(PrefectRun(flow_run_id=current))
+    if earlier and earlier != current:
         with get_client(sync_client=True) as client, suppress(httpx.HTTPError, ObjectNotFound):
             if (state := client.read_flow_run(UUID(earlier)).state) and not state.is_final():
-                crashed: Any = Crashed(message=f"The flow run {own} has taken over.")
+                crashed: Any = Crashed(message=f"The flow run {current} has taken over.")
                 client.set_flow_run_state(UUID(earlier), crashed, force=True)
 
 
 @contextmanager
 def _obeying_cancellation(run: Run, flow_run_id: UUID) -> Iterator[None]:
-    """Only a live worker acts on a cancellation in Prefect, and a local run has none."""
+    """Poll Prefect during the block, and pass a cancellation on to the run.
+
+    Only a live worker acts on a cancellation in Prefect, and a local run has none.
+    """
     done, client = threading.Event(), get_client(sync_client=True)
 
     def poll() -> None:
@@ -123,7 +157,7 @@ def is_cancelled(flow_run: FlowRun) -> bool:
 
 
 def result_of(run: Run) -> Any:
-    """Returning a state is how a flow ends as cancelled, and not as failed."""
+    """Return what a flow returns: the run's summary, or a state if it was cancelled or skipped."""
     record = run.read()
     if record.status == "cancelled":
         return Cancelled(message=f"The run {run.id} was cancelled.")
@@ -133,14 +167,17 @@ def result_of(run: Run) -> Any:
 
 
 def cancel_run(flow: Any, flow_run: FlowRun, state: Any) -> None:
-    """A worker calls this in a new process, so all that it knows comes from the record."""
+    """Cancel the run of a flow run that Prefect has cancelled.
+
+    A worker calls this in a new process, so all that it knows comes from the record.
+    """
     run = Run(Home.open(), run_id_of(flow_run))
     if run.exists():
         driver.cancel(run)
 
 
 def summary(record: Record) -> str:
-    """The run in Markdown, for its flow run's page."""
+    """Describe the run in Markdown, for its flow run's page."""
     rows: dict[str, object] = {
         "Status": record.status,
         "Dataset": record.dataset,

@@ -22,6 +22,7 @@ unconfirmed: set[UUID] = set()
 
 
 def is_transient(task: object, run: object, state: Any) -> bool:
+    """Tell Prefect whether a task's failure is worth a retry."""
     return isinstance(state.data, TransientError)
 
 
@@ -36,7 +37,7 @@ STAGE: dict[str, Any] = {
 
 
 @contextmanager
-def reporting(run: Run) -> Iterator[None]:
+def log_to_prefect(run: Run) -> Iterator[None]:
     """Send the run's log to the current task run's."""
     unconfirmed.add(UUID(task_run.get_id()))
     if (attempt := task_run.get_run_count()) > 1:
@@ -52,7 +53,7 @@ def reporting(run: Run) -> Iterator[None]:
 
 
 @contextmanager
-def progress_artifact(run: Run, description: str) -> Iterator[None]:
+def show_progress(run: Run, description: str) -> Iterator[None]:
     """Show the run's progress as a bar on the current task run's page."""
     bar: Any = None
     shown = time.monotonic()
@@ -76,10 +77,13 @@ def progress_artifact(run: Run, description: str) -> Iterator[None]:
         run.progress.listener = earlier
 
 
-def table_artifact(
+def publish_table(
     run: Run, what: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
 ) -> None:
-    """Its key holds the run's name, so that Prefect shows that model's history."""
+    """Publish a table in Prefect.
+
+    Its key holds the run's name, so that Prefect shows that model's history.
+    """
     key = re.sub(r"[^a-z0-9]+", "-", f"{run.spec.name} {what}".lower())
     table = [dict(zip(columns, row, strict=True)) for row in rows]
     with suppress(httpx.HTTPError):

@@ -6,27 +6,27 @@ from app.cli.output import Output
 from app.cli.runs import IN_THE_SUMMARY, show_run
 from flows.drive import drive
 from trainway.client.api import Client
-from trainway.client.progress_bars import showing_progress
+from trainway.client.progress_bars import show_progress
 from trainway.client.runs import RunHandle
 from trainway.runs.run import Run
 from trainway.servers import prefect_api
 
 
-def client_with_own_prefect() -> Client:
-    """One that no Prefect profile of the user's redirects."""
+def client_with_home_prefect() -> Client:
+    """Make a client that no Prefect profile of the user's redirects."""
     client = Client()
-    prefect_api.use_own_settings(client.home)
+    prefect_api.use_home_settings(client.home)
     return client
 
 
 def client_for_runs(out: Output, detach: bool) -> Client:
-    """Unless it is to `detach`, its runs are driven in this process, and so have ended on return."""
+    """Make a client that drives its runs to their end in this process, unless it is to `detach`."""
     return Client() if detach else Client(driver=partial(_drive_here, out))
 
 
 def _drive_here(out: Output, run: Run) -> None:
     out.news(f"Run {run.id}")
-    with showing_progress(run, out.err, () if out.as_json else IN_THE_SUMMARY):
+    with show_progress(run, out.err, () if out.as_json else IN_THE_SUMMARY):
         drive(run)
 
 

@@ -20,7 +20,7 @@ from trainway.runtime import fast_start
 
 
 def parse(words: list[str], output: Output) -> Callable[[], int | None]:
-    """The call that these words stand for.
+    """Parse a command line into the call that it stands for.
 
     Raises:
         BadInput: If they are not a command.
@@ -35,7 +35,7 @@ def parse(words: list[str], output: Output) -> Callable[[], int | None]:
         )
     except CycloptsError as error:
         advice = "`trainway COMMAND --help` lists the flags. Settings take --set KEY=VALUE."
-        raise BadInput(str(error), advice) from None
+        raise BadInput(str(error), advice, code="cli.bad_arguments") from None
     provided = {"out": output, "program": program}
     return partial(
         command, *bound.args, **bound.kwargs, **{name: provided[name] for name in unparsed}
@@ -43,7 +43,10 @@ def parse(words: list[str], output: Output) -> Callable[[], int | None]:
 
 
 def _split_off_program(words: list[str]) -> tuple[list[str], list[str]]:
-    """The command that `launch` and `submit` run is not parsed. For `launch`, its -- is optional."""
+    """Split off the program that `launch` or `submit` runs, which is not parsed.
+
+    For `launch`, the -- before it is optional.
+    """
     command = next((word for word in words if word != "--json"), None)
     if command not in ("launch", "submit"):
         return words, []
@@ -57,6 +60,7 @@ def _split_off_program(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, print any error, and return the exit status."""
     fast_start.collect_rarely()
     atexit.register(gc.freeze)  # or Python spends a second on taking Prefect and MLflow apart
     stdout = sys.stdout
@@ -70,16 +74,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return 0
     except (KeyboardInterrupt, EOFError):  # the latter is Ctrl-D at a question
-        error = TrainwayError("Interrupted.")
-    except OSError as trouble:
+        error = TrainwayError("Interrupted.", code="cli.interrupted")
+    except OSError as os_error:
         error = TrainwayError(
-            f"{trouble.filename or 'The system reports'}: {trouble.strerror or trouble}."
+            f"{os_error.filename or 'The system reports'}: {os_error.strerror or os_error}.",
+            code="cli.system_error",
         )
     except TrainwayError as known:
         error = known
     except Exception as fault:  # noqa: BLE001 (ours, so it is shown whole; --json still gets its value)
         traceback.print_exc()
-        error = TrainwayError(f"{type(fault).__name__}: {fault}")
+        error = TrainwayError(f"{type(fault).__name__}: {fault}", code="cli.internal_error")
     finally:
         sys.stdout = stdout
     print(

@@ -1,4 +1,4 @@
-"""`runs`, `annotate`, `status`, `logs` and `cancel`."""
+"""The commands `runs`, `annotate`, `status`, `logs` and `cancel`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -52,14 +52,14 @@ def runs(
     column = client.runs.column(sort.removeprefix("-")) if records else "started"
     extra = {column: {row.id: row[column] for row in found}} if "." in column else {}
     out.result(
-        [one.summary() for one in records], lambda: out.table(*_listed(records, extra), empty)
+        [one.summary() for one in records], lambda: out.table(*_run_table(records, extra), empty)
     )
 
 
-def _listed(
+def _run_table(
     records: list[Record], extra: dict[str, dict[str, object]]
 ) -> tuple[list[str], list[list[object]]]:
-    """Columns that no run has a value in are left out."""
+    """Tabulate runs, leaving out the columns in which none has a value."""
     columns: dict[str, list[object]] = {
         "Run": [one.run_id for one in records],
         "Flow": [one.flow for one in records],
@@ -95,7 +95,11 @@ def annotate(
     note: Note = None,
 ) -> None:
     if name is None and note is None and not (tags or untag):
-        raise BadInput("There is nothing to change.", "Give --name, --tag, --untag or --note.")
+        raise BadInput(
+            "There is nothing to change.",
+            "Give --name, --tag, --untag or --note.",
+            code="cli.nothing_to_change",
+        )
     show_run(Client().runs.get(run).annotate(name, dict.fromkeys(untag) | tags_in(tags), note), out)
 
 
@@ -127,6 +131,7 @@ def logs(
 
 
 def show_run(run: RunHandle, out: Output) -> Record:
+    """Print a run's status, results and errors, and return its record."""
     record = run.record
 
     def show() -> None:
@@ -136,7 +141,7 @@ def show_run(run: RunHandle, out: Output) -> Record:
             out.table(*trial_table(record))
         if record.trials:
             out.line("")
-        out.fields(_progress(record) | _results(record, run.run.folder) | _trouble(record))
+        out.fields(_progress(record) | _results(record, run.run.folder) | _problems(record))
 
     out.result(record.summary(), show)
     return record
@@ -179,7 +184,7 @@ def _progress(record: Record) -> dict[str, object]:
 
 
 def _step_time(record: Record) -> StepTime | None:
-    """Advice on speed is no use to a run that trains for seconds."""
+    """Return the step time, without its advice for a run that trains for only seconds."""
     if record.step_time and record.seconds["training"] < SECONDS_WORTH_ADVICE:
         return record.step_time.model_copy(update={"advice": None})
     return record.step_time
@@ -216,7 +221,7 @@ def _results(record: Record, folder: Path) -> dict[str, object]:
     }
 
 
-def _trouble(record: Record) -> dict[str, object]:
+def _problems(record: Record) -> dict[str, object]:
     fields: dict[str, object] = {"Warnings": "\n".join(record.warnings)}
     if error := record.error:
         if error.rank is not None:

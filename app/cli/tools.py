@@ -1,4 +1,4 @@
-"""`submit`, `convert`, `doctor`, `schema` and `completion`."""
+"""The commands `submit`, `convert`, `doctor`, `schema` and `completion`."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import yaml
 
-from app.cli.clients import client_with_own_prefect
+from app.cli.clients import client_with_home_prefect
 from app.cli.commands import build_app
 from app.cli.parameters import Out, Program, Text, arg, count
 from trainway.client.api import Client
@@ -65,7 +65,9 @@ def convert(
     output: Annotated[Path | None, arg("Default: print it.", "FILE")] = None,
 ) -> None:
     if output and output.exists():
-        raise BadInput(f"{output} exists already.", "Choose another name.")
+        raise BadInput(
+            f"{output} exists already.", "Choose another name.", code="cli.output_exists"
+        )
     done = Client.convert(job, output.parent if output else ".")
     text = yaml.safe_dump(done.spec, sort_keys=False, allow_unicode=True, width=200)
     text = re.sub(r": '([\d.]+)'$", r": \1", text, flags=re.M)  # a spec reads both alike
@@ -94,7 +96,7 @@ def doctor(
         ),
     ] = None,
 ) -> int:
-    checks, client, findings = [], client_with_own_prefect(), {}
+    checks, client, findings = [], client_with_home_prefect(), {}
     for name, finding in client.doctor(target):
         findings[name] = finding
         checks.append({"name": name, **asdict(finding)})

@@ -1,4 +1,4 @@
-"""`train`, `retrain`, `resume`, `reproduce`, `sweep` and `scale`."""
+"""The commands `train`, `retrain`, `resume`, `reproduce`, `sweep` and `scale`."""
 
 import shlex
 from contextlib import suppress
@@ -53,7 +53,7 @@ def train(
         out.result(plan.to_dict(), lambda: _show_plan(plan, out))
         return 0
     if output:
-        raise BadInput("--output goes with --dry-run.")
+        raise BadInput("--output goes with --dry-run.", code="cli.output_without_dry_run")
     run = client_for_runs(out, detach).train(
         spec, overrides, target, wait=False, name=name, tags=tags_in(tags), note=note
     )
@@ -133,12 +133,18 @@ def scale(
     detach: Detach = False,
 ) -> int:
     if bool(spec) == bool(seconds):
-        raise BadInput("Give a spec to measure, or else --seconds that you have measured.")
+        raise BadInput(
+            "Give a spec to measure, or else --seconds that you have measured.",
+            code="scale.conflicting_flags",
+        )
     if ranks and nodes:
-        raise BadInput("Give --ranks or --nodes, not both.")
+        raise BadInput("Give --ranks or --nodes, not both.", code="scale.conflicting_flags")
     if not spec:
         if goal or steps or overrides or target:
-            raise BadInput("--seconds runs nothing, so it takes only --ranks or --nodes.")
+            raise BadInput(
+                "--seconds runs nothing, so it takes only --ranks or --nodes.",
+                code="scale.conflicting_flags",
+            )
         report = Client.scale_from_times(
             _times(ranks or nodes or "", seconds or ""), "ranks" if ranks else "nodes"
         )
@@ -147,13 +153,16 @@ def scale(
     flags = {"steps": steps, "goal": goal}
     if ranks or nodes:  # either replaces both of the spec's
         flags |= {"ranks": ranks or "", "nodes": nodes or ""}
-    own = [f"scale.{key}={value}" for key, value in flags.items() if value is not None]
-    run = client_for_runs(out, detach).scale(spec, [*overrides, *own], target, wait=False)
+    from_flags = [f"scale.{key}={value}" for key, value in flags.items() if value is not None]
+    run = client_for_runs(out, detach).scale(spec, [*overrides, *from_flags], target, wait=False)
     return show_started(run, out, detach)
 
 
 def _times(sizes: str, seconds: str) -> dict[int, float]:
-    """Nothing, which is then refused, unless they are numbers that pair up."""
+    """Pair sizes with seconds.
+
+    If they are not numbers that pair up, return nothing, which is then refused.
+    """
     with suppress(ValueError):
         pairs = list(zip(map(int, sizes.split(",")), map(float, seconds.split(",")), strict=True))
         if len(dict(pairs)) == len(pairs):

@@ -14,20 +14,26 @@ MAX_BODY_SECONDS = 120
 
 
 class Busy(TrainwayError):
-    """The queue is full."""
+    """The server holds as many requests or bytes as it may."""
+
+    code = "serve.busy"
 
 
 class TooSlow(TrainwayError):
-    """The body did not arrive in time."""
+    """A request's body did not arrive in time."""
+
+    code = "serve.slow_body"
 
 
 class Admission:
+    """Counts the requests and bytes under way, and refuses those beyond the limits."""
+
     def __init__(self) -> None:
         self.requests = self.bytes = 0
 
     @asynccontextmanager
     async def body_of(self, request: Request) -> AsyncIterator[bytes]:
-        """The request counts against the limits until the block ends."""
+        """Read a request's body, which counts against the limits until the block ends."""
         stated, held = int(request.headers.get("content-length") or 0), 0
         _require_small(stated)
         if self.requests >= MAX_REQUESTS:

@@ -38,16 +38,20 @@ SUFFIXES = {
 
 
 def items_in(body: bytes, content_type: str, reader: InputReader) -> list[Item]:
-    """One that is over a limit has `is_too_large` beside its `error`.
+    """Parse a request's body into items.
+
+    One that is over a limit has `is_too_large` beside its `error`.
 
     Raises:
         BadInput: If the body as a whole cannot be read, or holds no input.
     """
     if not body:
-        raise BadInput("The request has no body.", "/docs has an example.")
+        raise BadInput("The request has no body.", "/docs has an example.", code="serve.empty_body")
     items = require_few(_read(body, content_type, reader), reader.noun)
     if not items:
-        raise BadInput("The request holds no input.", "/docs has an example.")
+        raise BadInput(
+            "The request holds no input.", "/docs has an example.", code="serve.no_inputs"
+        )
     return [item | _excess(item) for item in items]
 
 
@@ -60,7 +64,7 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
         if BETWEEN_JSON_LINES.search(content):
             return reader.read_upload(f"{REQUEST}.jsonl", body)
         try:
-            payload = _parsed(content)
+            payload = _parse_json(content)
         except BadInput:
             if media != "text/plain" or not reader.takes_typed_text:
                 raise
@@ -71,12 +75,16 @@ def _read(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]
     is_one_line = b"\n" not in body and b"\r" not in body and body[:4] not in BINARY_TABLES
     if reader.reads_rows and is_one_line and media != "application/x-ndjson":
         advice = "With curl, write --data-binary @FILE. Its -d drops the ends of lines."
-        raise BadInput("The body is a single line, and so not a header with rows.", advice)
+        raise BadInput(
+            "The body is a single line, and so not a header with rows.",
+            advice,
+            code="serve.single_line_table",
+        )
     return reader.read_upload(REQUEST + SUFFIXES.get(media, ""), body)
 
 
 def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
-    """Or is meant to be. The content decides, unless the type is a file's own."""
+    """Tell whether a body is meant to be JSON. The content decides, unless the type is a file's own."""
     if media == "application/json":
         return True
     if media not in DEFAULT_TYPES or reader.takes_any_file:
@@ -85,40 +93,40 @@ def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
 
 
 def _as_utf8(body: bytes) -> bytes:
-    """PowerShell writes UTF-16, or a byte order mark."""
+    """Re-encode JSON as UTF-8, since PowerShell writes UTF-16 or a byte order mark."""
     encoding = json.detect_encoding(body)
     return body if encoding == "utf-8" else body.decode(encoding, "replace").encode()
 
 
-def _parsed(body: bytes) -> Any:
+def _parse_json(body: bytes) -> Any:
     if body.count(b",") > MAX_JSON_VALUES:
         raise TooLarge(f"The JSON is over the limit of {MAX_JSON_VALUES:,} values.")
     try:
         return from_json(body)
     except ValueError as error:
-        raise BadInput(f"The body is not JSON: {error}.") from None
+        raise BadInput(f"The body is not JSON: {error}.", code="serve.bad_json") from None
 
 
 def _values_in(payload: Any, reader: InputReader) -> list[Any]:
-    """A value for each input."""
+    """Return a JSON value for each input of a payload."""
     if isinstance(payload, dict):
         if "dataframe_split" in payload:
             return _split_frame(payload["dataframe_split"])
-        payload = _unwrapped(payload, reader)
+        payload = _unwrap(payload, reader)
     return payload if isinstance(payload, list) and not reader.is_one_input(payload) else [payload]
 
 
-def _unwrapped(payload: dict[str, Any], reader: InputReader) -> Any:
-    """The input or the list of inputs that an object holds, or else that object."""
+def _unwrap(payload: dict[str, Any], reader: InputReader) -> Any:
+    """Return the input or the list of inputs that an object holds, or else that object."""
     for key in LISTS:
         if isinstance(payload.get(key), list):
             return payload[key]
         if isinstance(columns := payload.get(key), dict):
             return columns if any(map(reader.is_one_input, columns.values())) else _by_row(columns)
-    own = set(payload) - {"params"}
-    if own == {"inputs"}:
+    keys = set(payload) - {"params"}
+    if keys == {"inputs"}:
         return payload["inputs"]
-    if own == {reader.json_key} and isinstance(payload[reader.json_key], list | dict):
+    if keys == {reader.json_key} and isinstance(payload[reader.json_key], list | dict):
         return payload[reader.json_key]
     return payload
 
@@ -130,19 +138,22 @@ def _split_frame(frame: Any) -> list[Any]:
         return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     except (KeyError, TypeError, ValueError):
         cause = "dataframe_split needs columns, and data with a value for each in every row."
-        raise BadInput(cause) from None
+        raise BadInput(cause, code="serve.bad_dataframe_split") from None
 
 
 def _by_row(columns: dict[str, Any]) -> list[Any]:
     if not all(isinstance(column, list) for column in columns.values()):
         return [columns]
     if len(set(map(len, columns.values()))) > 1:
-        raise BadInput("The columns differ in length.")
+        raise BadInput("The columns differ in length.", code="serve.uneven_columns")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[Item]:
-    """Each file is an upload. A field is a text, for a model of texts."""
+    """Yield the items of a multipart form.
+
+    Each file is an upload. A field is a text, for a model of texts.
+    """
     parts: list[Any] = []
 
     def keep(part: Any) -> None:
@@ -157,11 +168,17 @@ def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[It
         parser.write(body)
         parser.finalize()
     except (FormParserError, ValueError) as error:
-        raise BadInput(f"The body is not a multipart form: {error}.") from None
+        raise BadInput(
+            f"The body is not a multipart form: {error}.", code="serve.bad_form"
+        ) from None
     if not body.rstrip().endswith(b"--"):
-        raise BadInput("The multipart form breaks off.")
+        raise BadInput("The multipart form breaks off.", code="serve.bad_form")
     if not (reader.takes_typed_text or any(hasattr(part, "file_object") for part in parts)):
-        raise BadInput("The form holds no file.", "With curl, write -F files=@FILE.")
+        raise BadInput(
+            "The form holds no file.",
+            "With curl, write -F files=@FILE.",
+            code="serve.form_without_file",
+        )
     for part in parts:
         if hasattr(part, "file_object"):
             name = (part.file_name or b"").decode(errors="replace") or REQUEST
@@ -176,6 +193,7 @@ def _in_form(body: bytes, content_type: str, reader: InputReader) -> Iterator[It
 
 
 def _excess(item: Item) -> Item:
+    """Return the error fields for an item that is over a limit, and else nothing."""
     if len(item.get("text", "")) > MAX_CHARACTERS:
         limit = f"{MAX_CHARACTERS:,} characters"
         return {
@@ -189,7 +207,7 @@ def _excess(item: Item) -> Item:
 
 
 def _pixels(content: bytes) -> float:
-    """By an image's header."""
+    """Count an image's pixels by its header, without decoding it."""
     try:
         width, height = open_image(io.BytesIO(content)).size
     except Image.DecompressionBombError:

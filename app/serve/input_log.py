@@ -18,11 +18,14 @@ from trainway.recipes.common.inputs import InputReader
 MAX_FILES, MAX_FILE_BYTES = 2000, 512 * 2**20
 MAX_LINES, MAX_LINE_BYTES = 10_000, 32 * 2**20
 MAX_BACKLOG, SECONDS_BETWEEN_WRITES = 16, 2
-LINES, OWN_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
+LINES, LOGGED_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
 
 
 class InputLog:
-    """A thread writes it. If that falls behind, inputs are left out, and no request waits."""
+    """Writes the latest inputs to a folder, on a thread.
+
+    If that falls behind, inputs are left out, and no request waits.
+    """
 
     def __init__(self, folder: Path, news: Callable[[str], None]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,7 +33,7 @@ class InputLog:
         self._backlog: queue.Queue[tuple[InputReader, list[Item]] | None] = queue.Queue(MAX_BACKLOG)
         self._files = _Latest(MAX_FILES, MAX_FILE_BYTES, lambda file: file.unlink(missing_ok=True))
         self._lines = _Latest(MAX_LINES, MAX_LINE_BYTES, lambda line: None)
-        for file in sorted(path for path in folder.iterdir() if OWN_FILE.fullmatch(path.name)):
+        for file in sorted(path for path in folder.iterdir() if LOGGED_FILE.fullmatch(path.name)):
             self._files.add(file, file.stat().st_size)
         with suppress(FileNotFoundError):
             for line in (folder / LINES).read_bytes().splitlines(keepends=True):

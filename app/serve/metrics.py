@@ -15,26 +15,31 @@ SIZES = (1, 2, 4, 8, 16, 64, 256, 1024, 10_000)
 
 
 class Metrics:
+    """The server's Prometheus metrics, by model version."""
+
     def __init__(self, under_way: Callable[[], float]) -> None:
         self._registry = CollectorRegistry()
-        own: dict[str, Any] = {"namespace": "trainway", "registry": self._registry}
-        self._serving = Gauge("serving", "1 for the served version.", ["version", "model"], **own)
+        common: dict[str, Any] = {"namespace": "trainway", "registry": self._registry}
+        self._serving = Gauge(
+            "serving", "1 for the served version.", ["version", "model"], **common
+        )
         self._seconds = Histogram(
-            "request_seconds", "A prediction's latency.", ["version"], buckets=SECONDS, **own
+            "request_seconds", "A prediction's latency.", ["version"], buckets=SECONDS, **common
         )
         self._sizes = Histogram(
-            "batch_size", "Inputs in a batch.", ["version"], buckets=SIZES, **own
+            "batch_size", "Inputs in a batch.", ["version"], buckets=SIZES, **common
         )
-        self._errors = Counter("errors", "Failed requests.", ["version", "status"], **own)
-        self._unread = Counter("input_errors", "Inputs with an error.", ["version"], **own)
-        self._classes = Counter("predictions", "Predicted classes.", ["version", "label"], **own)
-        Gauge("requests_under_way", "Admitted, and unanswered.", **own).set_function(under_way)
+        self._errors = Counter("errors", "Failed requests.", ["version", "status"], **common)
+        self._unread = Counter("input_errors", "Inputs with an error.", ["version"], **common)
+        self._classes = Counter("predictions", "Predicted classes.", ["version", "label"], **common)
+        Gauge("requests_under_way", "Admitted, and unanswered.", **common).set_function(under_way)
         self._labels: dict[int, set[str]] = {}  # by version, with the latest last
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
 
     def serving(self, servable: Servable) -> None:
+        """Mark a version as the served one, and drop the series of the oldest versions."""
         self._serving.clear()
         self._serving.labels(servable.version, servable.name).set(1)
         self._labels[servable.version] = self._labels.pop(servable.version, set())
@@ -50,6 +55,7 @@ class Metrics:
         self._errors.labels(version, status).inc()
 
     def answered(self, version: int, seconds: float, rows: Iterable[Answer]) -> None:
+        """Record a request's latency, its unreadable inputs and its predicted classes."""
         self._seconds.labels(version).observe(seconds)
         known = self._labels.setdefault(version, set())
         for row in rows:

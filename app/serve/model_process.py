@@ -23,14 +23,23 @@ MAX_LOADING_SECONDS = 600
 class ModelCrashed(TrainwayError):
     """The model's process has ended, or has not started."""
 
+    code = "serve.model_crashed"
+
 
 class ModelStalled(ModelCrashed):
     """A prediction has missed its deadline, and the model's process has been ended."""
 
+    code = "serve.model_stalled"
+
 
 class ModelProcess:
+    """A child process that holds the model, and answers batches over its pipes."""
+
     def __init__(self, servable: Servable, device: str, threads: int, timeout: float) -> None:
-        """`timeout` is for one batch. Generating text gets a second more for each token."""
+        """Set the process up without starting it.
+
+        `timeout` is for one batch. Generating text gets a second more for each token.
+        """
         self.servable, self.device, self.threads, self.timeout = servable, device, threads, timeout
         self._process: asyncio.subprocess.Process | None = None
         self._is_loaded, self._starting = False, asyncio.Lock()
@@ -41,7 +50,7 @@ class ModelProcess:
         return self._is_loaded and self._process is not None and self._process.returncode is None
 
     async def start(self) -> None:
-        """Return once the model is loaded."""
+        """Start the process unless it is running, and return once the model is loaded."""
         async with self._starting:
             if not self.is_alive:
                 await self.stop()
@@ -68,15 +77,20 @@ class ModelProcess:
             problem = f"it is still loading after {MAX_LOADING_SECONDS} seconds"
         if problem:
             await self.stop()
-            raise ModelCrashed(f"{servable.name}/{servable.version} does not load: {problem}")
+            raise ModelCrashed(
+                f"{servable.name}/{servable.version} does not load: {problem}",
+                code="serve.model_load_failed",
+            )
 
     async def predict(self, items: list[Item], options: PredictOptions) -> list[Answer]:
+        """Return an answer for each item, or raise `ModelCrashed` if the process dies or stalls."""
         assert self._process and self._process.stdin
         stored = stored_options(self.servable.config, options)
         content = pickle.dumps((items, stored), protocol=4)
         self._process.stdin.write(len(content).to_bytes(8, "big") + content)
-        generates = "text" in stored["blank"]
-        seconds = self.timeout + generates * (options.new_tokens or 0)
+        seconds = self.timeout
+        if "text" in stored["blank"]:  # It generates.
+            seconds += options.new_tokens or 0
         try:
             return await asyncio.wait_for(self._receive(), seconds)
         except TimeoutError:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from app.serve.batching import Batcher
+from app.serve.batcher import Batcher
 from app.serve.metrics import Metrics
 from app.serve.model_process import ModelCrashed, ModelProcess
 from app.serve.sources import Source
@@ -25,6 +25,8 @@ POLL_SECONDS, RETRY_SECONDS, SILENT_SECONDS = 1, 30, 10
 
 
 class LoadedVersion:
+    """One model version in memory: its processes, and the batcher that feeds them."""
+
     def __init__(
         self,
         servable: Servable,
@@ -63,7 +65,9 @@ class LoadedVersion:
             # A script's model may want other inputs than those that were made up.
             if answers and "error" in answers[0] and "runtime" not in self.servable.config:
                 name = f"{self.servable.name}/{self.servable.version}"
-                raise ModelCrashed(f"{name} does not predict: {answers[0]['error']}")
+                raise ModelCrashed(
+                    f"{name} does not predict: {answers[0]['error']}", code="serve.warm_up_failed"
+                )
 
     async def revive(self) -> None:
         """Start the processes that have ended, without waiting for a request to need them."""
@@ -72,7 +76,10 @@ class LoadedVersion:
                 await process.start()
 
     async def rows(self, items: list[Item], options: PredictOptions) -> list[PredictionRow]:
-        """The rows of `trainway predict`. An item with an `error` keeps its place."""
+        """Predict, and return the rows that `trainway predict` would.
+
+        An item with an `error` keeps its place.
+        """
         readable = [item for item in items if "error" not in item]
         answers = iter(await self.batcher.predict(readable, options))
         blank = blank_answer(self.servable.config, options)
@@ -89,7 +96,10 @@ class LoadedVersion:
 
 
 class Versions:
-    """`current` is set once `start` has returned."""
+    """Keeps the wanted version loaded, and swaps it without dropping a request.
+
+    `current` is set once `start` has returned.
+    """
 
     current: LoadedVersion
 
@@ -111,8 +121,9 @@ class Versions:
         self._asking_since: float | None = None
 
     async def start(self) -> None:
+        """Load the first version, and begin to follow the source."""
         self._identity, servable = await asyncio.to_thread(self._source.first)
-        self.current = await self._loaded(servable)
+        self.current = await self._load(servable)
         self._metrics.serving(servable)
         self._in_background(self._follow())
         self._in_background(self._keep_alive())
@@ -126,7 +137,7 @@ class Versions:
 
     @contextmanager
     def pinned(self) -> Iterator[LoadedVersion]:
-        """The current version, which stays loaded until the block ends."""
+        """Yield the current version, which stays loaded until the block ends."""
         version = self.current
         version.requests += 1
         try:
@@ -144,7 +155,7 @@ class Versions:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _loaded(self, servable: Servable) -> LoadedVersion:
+    async def _load(self, servable: Servable) -> LoadedVersion:
         wanted = "cpu" if servable.export else "auto"
         node = await asyncio.to_thread(this_machine, wanted, servable.python, self._home)
         version = LoadedVersion(
@@ -187,7 +198,7 @@ class Versions:
         if identity == failed and time.monotonic() - when < RETRY_SECONDS:
             return why
         try:
-            new = await self._loaded(await self._source.in_thread(self._source.fetch, identity))
+            new = await self._load(await self._source.in_thread(self._source.fetch, identity))
         except Exception as error:  # noqa: BLE001 (whatever it is, the old version serves on)
             self._failure = identity, time.monotonic(), _reason(error)
             return _reason(error)
@@ -199,6 +210,7 @@ class Versions:
 
 
 async def _retire(version: LoadedVersion) -> None:
+    """Close a version once its last request is answered."""
     try:
         while version.requests:
             await asyncio.sleep(0.1)

@@ -1,4 +1,4 @@
-"""The address holds the view, so that Back, Forward, a reload and a pasted link all show the same.
+"""The page's URL as its state, so that Back, Forward, a reload and a pasted link all show the same.
 
 A widget made here takes its value from the address on every run, and writes it there when it changes.
 """
@@ -26,6 +26,7 @@ def get_all(name: str) -> list[str]:
 
 
 def number(name: str, default: float, least: float, most: float) -> float:
+    """Read a number from the query, or return `default` if it is absent or out of range."""
     with suppress(ValueError):
         if least <= (value := float(get(name))) <= most:
             return value
@@ -33,33 +34,37 @@ def number(name: str, default: float, least: float, most: float) -> float:
 
 
 def changed(**changes: Any) -> dict[str, Any]:
-    """The present query with these changes. None removes a name."""
+    """Return the present query with these changes. None removes a name."""
     query = {name: get_all(name) for name in st.query_params} | changes
     return {name: value for name, value in query.items() if value not in (None, "", [])}
 
 
 def here(**changes: Any) -> str:
-    """A link to this view with some changes."""
+    """Build a link to this view with some changes."""
     return f"?{urlencode(changed(**changes), doseq=True)}"
 
 
 def of(page: str, **query: Any) -> str:
-    """A link to another page."""
+    """Build a link to another page."""
     path = "./" if page == "runs" else f"./{page}"
     return f"{path}?{urlencode(query, doseq=True)}" if query else path
 
 
 def go(page: str, **query: Any) -> None:
+    """Switch to another page."""
     st.switch_page(st.session_state["pages"][page], query_params=query)
 
 
 def update(**changes: Any) -> None:
-    """One step in the browser's history. Every pager goes back to its start."""
+    """Change the query, as one step in the browser's history. Every pager goes back to its start."""
     pagers = dict.fromkeys(name for name in st.query_params if name.endswith(PAGE))
     st.query_params.from_dict(changed(**pagers | changes))
 
 
-def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> dict[str, Any]:
+def _bind_widget(
+    name: str, value: Value, default: Value, also: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the `key` and `on_change` that tie a widget to a name in the query."""
     key = f"address: {name}"
     st.session_state[key] = value
 
@@ -71,23 +76,25 @@ def _bound(name: str, value: Value, default: Value, also: Mapping[str, Any]) -> 
 
 
 def text_input(label: str, name: str, **options: Any) -> str:
-    return st.text_input(label, **_bound(name, get(name), "", {}), **options) or ""
+    return st.text_input(label, **_bind_widget(name, get(name), "", {}), **options) or ""
 
 
 def toggle(label: str, name: str, default: bool = False, **options: Any) -> bool:
     value = get(name, str(default)) == "True"
-    return st.toggle(label, **_bound(name, value, default, {}), **options)
+    return st.toggle(label, **_bind_widget(name, value, default, {}), **options)
 
 
 def slider(label: str, name: str, default: float, most: float = 1.0, **options: Any) -> float:
     value = number(name, default, 0, most)
-    return st.slider(label, 0.0, most, step=0.01, **_bound(name, value, default, {}), **options)
+    return st.slider(
+        label, 0.0, most, step=0.01, **_bind_widget(name, value, default, {}), **options
+    )
 
 
 def whole_number(label: str, name: str, **options: Any) -> int | None:
-    """A field that may be left empty."""
+    """Draw a field for a whole number, which may be left empty."""
     found = number(name, -1, 0, 10**15)
-    bound = _bound(name, None if found < 0 else int(found), None, {})
+    bound = _bind_widget(name, None if found < 0 else int(found), None, {})
     return st.number_input(label, 0, value=None, **bound, **options)
 
 
@@ -100,10 +107,10 @@ def choice(
     resets: Sequence[str] = (),
     **options: Any,
 ) -> str:
-    """A select box, or another `widget`. A change removes the names that it `resets`."""
+    """Draw a select box, or another `widget`. A change removes the names that it `resets`."""
     value = get(name) if get(name) in choices else default or choices[0]
     # A default that may change, like the champion, is written too.
-    bound = _bound(name, value, "" if default else choices[0], dict.fromkeys(resets))
+    bound = _bind_widget(name, value, "" if default else choices[0], dict.fromkeys(resets))
     return (widget or st.selectbox)(label, choices, **bound, **options)
 
 
@@ -117,14 +124,14 @@ def multiselect(
     known = set(choices)
     value = [one for one in dict.fromkeys(get_all(name) or default) if one in known]
     value = value[: options.get("max_selections")]
-    bound = _bound(name, value, list(default), {})
+    bound = _bind_widget(name, value, list(default), {})
     return st.multiselect(label, choices, **bound, select_all=False, **options)
 
 
 def tabs(parts: Mapping[str, Callable[[], object]]) -> None:
     """Draw the tabs, and the part of the one that is open."""
     first = next(iter(parts))
-    bound = _bound("tab", get("tab") if get("tab") in parts else first, first, {})
+    bound = _bind_widget("tab", get("tab") if get("tab") in parts else first, first, {})
     for tab, part in zip(st.tabs(list(parts), **bound), parts.values(), strict=True):
         if tab.open:
             with tab:

@@ -33,7 +33,7 @@ def show() -> None:
     with st.expander("Register a dataset", expanded=not by_name):
         _register(client)
     with st.container():
-        _registering(client)
+        _show_registrations(client)
     if not by_name:
         return
     version = _choose(by_name)
@@ -98,7 +98,10 @@ def _report(client: Client, version: Version) -> None:
 
 
 def _folded(value: object) -> object:
-    """A fact's further lines are a click away. The report keeps the first 200 examples of each."""
+    """Fold a long fact's further lines away.
+
+    A fact's further lines are a click away. The report keeps the first 200 examples of each.
+    """
     lines = str(value).splitlines()
     if len(lines) <= LINES_OF_A_FACT:
         return value
@@ -152,7 +155,7 @@ def _change(kind: str, entry: str | dict[str, str]) -> dict[str, object]:
 def _previews(
     client: Client, kind: str, before: Version, after: Version, changes: Sequence[dict[str, Any]]
 ) -> list[SamplePreview]:
-    """It also gives each change its sample's label."""
+    """Load the sample of each change, and add its label to the change."""
     found = {
         (version.version, one.id): one
         for version in {"removed": [before], "changed": [before, after]}.get(kind, [after])
@@ -191,20 +194,20 @@ def _register(client: Client) -> None:
         address.update(registering=name)
 
 
-def _registering(client: Client) -> None:
-    """Those that are going on or have just ended, whoever began them. This view's own is opened."""
-    own = address.get("registering")
+def _show_registrations(client: Client) -> None:
+    """Show the registrations that are going on or have just ended, and open the one that this view began."""
+    begun_here = address.get("registering")
     for operation in client.operations.list("register"):
         name, status = operation.arguments["name"], operation.status
         is_recent = time.time() - operation.started < RECENT_SECONDS
-        if not (name == own or status == "running" or is_recent):
+        if not (name == begun_here or status == "running" or is_recent):
             continue
         if status != "succeeded":
             st.markdown(markup.text(f"Registering {name}, since {when(operation.started)}"))
         if not (made := common.outcome_of(operation)):
             continue
         reference = f"{name}:{made['version']}"
-        if name == own:
+        if name == begun_here:
             address.go(
                 "datasets", dataset=reference, **({"tab": "Changes"} if made["version"] > 1 else {})
             )

@@ -47,7 +47,7 @@ EXAMPLES = {
 
 
 def _rows(main_settings: Sequence[str], flow: str) -> list[dict[str, str]]:
-    """The form's fields, row by row, as labels by key."""
+    """List the form's fields, row by row, as labels by key."""
 
     def of_recipe(section: str) -> dict[str, str]:
         return {key: LABELS.get(key, key) for key in main_settings if key.startswith(section)}
@@ -65,6 +65,7 @@ def show() -> None:
 
 
 def form(flow: str) -> None:
+    """Draw the form that starts a run of the flow, beside its command line and its job's files."""
     client = Client()
     fields, side = common.two_columns()
     with fields:
@@ -90,7 +91,7 @@ def form(flow: str) -> None:
         more = st.text_area("More settings", placeholder=EXAMPLES[flow], height=80)
         beside[MORE] = st.container()
         overrides = client.specs.overrides(usual, chosen, more)
-        plan = _checked(client, spec, overrides, beside, flow)
+        plan = _preview_or_show_issues(client, spec, overrides, beside, flow)
         if st.button("Launch", type="primary", disabled=not plan):
             common.launch(flow, spec, overrides)
     with side:
@@ -105,10 +106,13 @@ def form(flow: str) -> None:
                 markup.preformatted(content)
 
 
-def _checked(
+def _preview_or_show_issues(
     client: Client, spec: str, overrides: list[str], beside: dict[str, Any], flow: str
 ) -> tuple[list[str], dict[str, str]] | None:
-    """The warnings and the files to show. Otherwise, each issue is shown beside its field."""
+    """Preview the run, and return the warnings and files to show.
+
+    If the spec is refused, show each issue beside its field and return None.
+    """
     try:
         if flow == "train":
             plan = client.preview(spec, overrides)

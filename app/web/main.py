@@ -69,7 +69,10 @@ def show() -> None:
 
 
 def _collect_garbage() -> None:
-    """Pages leave reference cycles behind, which the rare automatic collections never reach."""
+    """Collect garbage every minute.
+
+    Pages leave reference cycles behind, which the rare automatic collections never reach.
+    """
     while True:
         time.sleep(COLLECT_SECONDS)
         gc.collect()
@@ -78,7 +81,7 @@ def _collect_garbage() -> None:
 if __name__ == "__main__":
     fast_start.collect_rarely()
     threading.Thread(target=_collect_garbage, daemon=True).start()
-    prefect_api.use_own_settings(Home.open())
+    prefect_api.use_home_settings(Home.open())
     app = st.App(show)
     load_config_options(OPTIONS)
     guard.serve(app, sys.argv[1], sys.argv[2])

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine.loading import on_tensors
+from training.engine.prefetch import map_tensors
 from trainway.distributed.world import World
 from trainway.spec.model import Train
 
@@ -28,17 +28,19 @@ Compute = Callable[[Any], Totals]
 
 
 class Cuda:
-    """All that is asked of CUDA."""
+    """The calls to CUDA that warming up and capturing a graph need."""
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
-        self.pool = (
-            torch.cuda.graph_pool_handle()
-        )  # Graphs never run at once, so they share memory.
+        # Graphs never run at once, so they share memory.
+        self.pool = torch.cuda.graph_pool_handle()
 
     @contextmanager
     def warming_up(self) -> Iterator[list[str]]:
-        """Run on the stream that will capture. The list gets the places that wait for the device."""
+        """Run the block on the stream that will capture.
+
+        Afterwards, the yielded list holds the source lines that synchronised with the device.
+        """
         usual = torch.cuda.current_stream()
         waits: list[str] = []
         self.stream.wait_stream(usual)
@@ -54,7 +56,10 @@ class Cuda:
         waits += [f"{w.filename}:{w.lineno}" for w in caught if "called a synchr" in str(w.message)]
 
     def capture(self, run: Callable[[], Totals]) -> tuple[Callable[[], None], Totals]:
-        """Nothing is computed until the first replay, which fills the totals."""
+        """Capture `run` as a graph, and return its replay function and its output tensors.
+
+        Nothing is computed until the first replay, which fills those.
+        """
         graph = torch.cuda.CUDAGraph()
         # The loader's threads and a checkpoint's go on copying meanwhile. The outer block brings
         # the usual stream back, should the capture fail.
@@ -69,8 +74,8 @@ class Cuda:
 BACKENDS: dict[str, Callable[[torch.device], Any]] = {"cuda": Cuda}
 
 
-def obstacle(train: Train, world: World, dtype: torch.dtype) -> str | None:
-    """Why no step of this run can be a graph."""
+def why_no_graphs(train: Train, world: World, dtype: torch.dtype) -> str | None:
+    """Return why this run cannot use CUDA graphs, or None if it can."""
     if world.device.type not in BACKENDS:
         return f"the device is {world.device.type}"
     if world.size > 1:
@@ -83,7 +88,11 @@ def obstacle(train: Train, world: World, dtype: torch.dtype) -> str | None:
 
 
 class GraphedStep:
-    """Calls `compute` on a nest of tensors, through a graph once their shapes have warmed up."""
+    """A step function that runs as a CUDA graph once its inputs' shapes have warmed up.
+
+    If a step cannot be captured, `give_up` gets the reason, and `compute` runs eagerly from then
+    on.
+    """
 
     def __init__(
         self,
@@ -106,7 +115,7 @@ class GraphedStep:
 
     def __call__(self, inputs: Any) -> Totals:
         # Whatever is not a tensor is fixed in the graph, so it is a part of the key.
-        key = repr(on_tensors(lambda tensor: (*tensor.shape, tensor.dtype), inputs))
+        key = repr(map_tensors(lambda tensor: (*tensor.shape, tensor.dtype), inputs))
         if key not in self.graphs and not self.has_given_up and len(self.graphs) < MAX_GRAPHS:
             self.seen[key] += 1
             if self.seen[key] <= WARM_UP_STEPS:
@@ -132,7 +141,7 @@ class GraphedStep:
         return totals
 
     def _capture(self, key: str, inputs: Any) -> None:
-        static = on_tensors(lambda tensor: tensor.to(self.device, copy=True), inputs)
+        static = map_tensors(lambda tensor: tensor.to(self.device, copy=True), inputs)
         try:
             replay, totals = self.backend.capture(lambda: self.compute(static))
         except RuntimeError as error:
@@ -149,7 +158,7 @@ class GraphedStep:
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
-    on_tensors(found.append, value)
+    map_tensors(found.append, value)
     return found
 
 

@@ -44,7 +44,7 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
     describe_package(into, source.inference, config, libraries, [onnx_session])
     requirements = read_config(into)["requirements"]
     (into / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
-    program = _traced(source, package / "code")
+    program = _trace(source, package / "code")
     program.model.metadata_props.update(
         {key: json.dumps(config[key]) for key in ("classes", "preprocessing")}
     )
@@ -55,11 +55,15 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
         for count in (1, 3):
             load_package(into, "cpu").log_probabilities(samples[:count])
     except REFUSALS as error:
-        raise BadInput(f"ONNX Runtime cannot run the exported model: {error}") from error
+        raise BadInput(
+            f"ONNX Runtime cannot run the exported model: {error}",
+            code="export.onnx_runtime_failed",
+        ) from error
     return "model.onnx"
 
 
-def _traced(source: OnnxSource, code: Path) -> Any:
+def _trace(source: OnnxSource, code: Path) -> Any:
+    """Trace the network into an ONNX program, and refuse one whose batch size is fixed."""
     network, inputs, axes = source.network, source.inputs, source.dynamic_axes
     try:
         program = torch.onnx.export(
@@ -73,15 +77,22 @@ def _traced(source: OnnxSource, code: Path) -> Any:
         )
     except torch.onnx.OnnxExporterError as error:
         advice = "`trainway serve` and `--format docker` run the model as it is."
-        raise BadInput(f"The model cannot be exported: {_fault(error, code)}", advice) from error
+        raise BadInput(
+            f"The model cannot be exported: {_describe_fault(error, code)}",
+            advice,
+            code="export.tracing_failed",
+        ) from error
     assert program
     if isinstance(program.model.graph.inputs[0].shape[0], int):  # type: ignore[index]
-        raise BadInput("The model cannot be exported: its code fixes the size of the batch.")
+        raise BadInput(
+            "The model cannot be exported: its code fixes the size of the batch.",
+            code="export.fixed_batch_size",
+        )
     return program
 
 
-def _fault(error: BaseException, code: Path) -> str:
-    """The operation that ONNX lacks, or else the line at which tracing has stopped."""
+def _describe_fault(error: BaseException, code: Path) -> str:
+    """Name the operation that ONNX lacks, or else the line at which tracing has stopped."""
     causes = list(_causes(error))
     for cause in reversed(causes):
         if lacking := re.search(
@@ -90,11 +101,11 @@ def _fault(error: BaseException, code: Path) -> str:
             return f"ONNX has no operator for {lacking[1]}."
     first_line = str(causes[-1]).strip().partition("\n")[0][:300]
     frames = [frame for cause in causes for frame in traceback.extract_tb(cause.__traceback__)]
-    own = [frame for frame in frames if Path(frame.filename).is_relative_to(code)]
+    in_user_code = [frame for frame in frames if Path(frame.filename).is_relative_to(code)]
     outside = [frame for frame in frames if "/torch/" not in frame.filename][1:]
-    if not (own or outside):
+    if not (in_user_code or outside):
         return first_line
-    frame = (own or outside)[-1]
+    frame = (in_user_code or outside)[-1]
     return f"`{frame.line}` at {Path(frame.filename).name}, line {frame.lineno}: {first_line}"
 
 

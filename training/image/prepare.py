@@ -32,13 +32,14 @@ def prepare(
     into: str,
     progressive_sizes: Sequence[int] = (),
 ) -> None:
+    """Write the initial weights and the normalisation statistics, and run the model at each size."""
     model = Model.model_validate(settings)
     file = Path(into, "weights.safetensors")
     statistics = IMAGENET
     if model.weights:
-        save_weights(_from_file(Path(model.weights)), file)
+        save_weights(_read_weights(Path(model.weights)), file)
     elif model.pretrained:
-        weights, statistics = published_weights(model)
+        weights, statistics = download_pretrained(model)
         save_weights(weights, file)
     try:
         built = network.build(
@@ -61,6 +62,7 @@ def prepare(
             "Check model.name, model.args and train.image_size; timm's transformers need "
             "model.args.img_size too. A model of your own is called "
             "with num_classes and model.args.",
+            code="model.forward_failed",
         ) from error
     if model.weights and (published := getattr(built, "pretrained_cfg", None)):
         # These are what timm trains this model on.
@@ -68,10 +70,14 @@ def prepare(
     write_json(Path(into, "statistics.json"), statistics)
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
-        raise BadInput(f"For 2 images and {classes} classes, {model.name} returns {found}.")
+        raise BadInput(
+            f"For 2 images and {classes} classes, {model.name} returns {found}.",
+            code="model.wrong_output_shape",
+        )
 
 
-def _from_file(path: Path) -> Weights:
+def _read_weights(path: Path) -> Weights:
+    """Read a state dict from a safetensors or torch file, without the prefixes of DDP and compile."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
@@ -87,6 +93,7 @@ def _from_file(path: Path) -> Weights:
         raise BadInput(
             f"{path} does not hold plain weights ({type(error).__name__}).",
             "Give a safetensors file, or one written by torch.save(model.state_dict(), …).",
+            code="model.bad_weights_file",
         ) from error
     for key in ("state_dict", "model_state_dict", "model"):
         if isinstance(stored, dict) and isinstance(stored.get(key), dict):
@@ -99,7 +106,8 @@ def _from_file(path: Path) -> Weights:
     }
 
 
-def published_weights(model: Model) -> tuple[Weights, dict[str, list[float]]]:
+def download_pretrained(model: Model) -> tuple[Weights, dict[str, list[float]]]:
+    """Download a timm or torchvision model's pretrained weights, with its inputs' mean and std."""
     try:
         if model.name.startswith("torchvision/"):
             from torchvision.models import get_model, get_model_weights  # noqa: PLC0415 (start-up time)
@@ -120,6 +128,7 @@ def published_weights(model: Model) -> tuple[Weights, dict[str, list[float]]]:
         raise BadInput(
             f"Cannot get the pretrained weights of {model.name}: {str(error).splitlines()[0]}",
             "Without a network, copy the weights file here and give it as model.weights.",
+            code="model.download_failed",
         ) from error
     return published.state_dict(), {key: list(config[key]) for key in ("mean", "std")}
 

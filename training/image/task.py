@@ -13,7 +13,7 @@ import torch
 from training.classification.classifier import Classifier
 from training.engine.hardware import free_memory
 from training.engine.packages import add_code, providers_of, write_package
-from training.engine.report import fallback
+from training.engine.report import fallback_message
 from training.engine.task import Batch, MicroBatch
 from training.image import augment, network, small_maps
 from training.image.prepare import IMAGENET
@@ -31,14 +31,16 @@ LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
 
 
 class ImageTask(Classifier):
+    """Trains a timm, torchvision or custom network on packed images."""
+
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.inputs, self.shards = inputs, (shards := Shards(inputs["train"]))
         super().__init__(spec, inputs.get("code"), shards.index, shards.classes, shards.labels)
         self.transform = None
         if spec.train.transform:
-            from training.image.transform import OwnTransform  # noqa: PLC0415 (start-up time)
+            from training.image.transform import CustomTransform  # noqa: PLC0415 (start-up time)
 
-            self.transform = OwnTransform(spec.train.transform, self.code)
+            self.transform = CustomTransform(spec.train.transform, self.code)
         start = inputs.get("start")
         self.statistics = read_json(start / "statistics.json") if start else IMAGENET
         self.centre_share = CENTRE_SHARE if spec.train.augment.crop else 1.0
@@ -54,7 +56,7 @@ class ImageTask(Classifier):
         obstacle = InDeviceMemory.obstacle(self.shards, self.train_samples, free_memory(device))
         if self.transform or obstacle:
             reason = obstacle or "train.transform runs there"
-            return fallback(wanted, f"The images stay on the host: {reason}.")
+            return fallback_message(wanted, f"The images stay on the host: {reason}.")
         self.source = InDeviceMemory(self.shards, self.train_samples, settings, device)
         self.scored_pixels = {}
         return None
@@ -130,6 +132,10 @@ class ImageTask(Classifier):
         return self.sums(logits, labels[0], counts, loss)
 
     def network_inputs(self, batch: Batch) -> torch.Tensor:
+        """Return a batch's normalised images.
+
+        A training batch also gets colour jitter, erasing and mixup.
+        """
         pixels = batch["pixels"] if "pixels" in batch else self.source.pixels(batch)
         settings = self.train.augment
         random_draws = batch.get("random_draws")  # Only training batches have them.
@@ -139,8 +145,8 @@ class ImageTask(Classifier):
         if random_draws is not None and settings.erase:
             inputs = augment.erase(inputs, settings.erase, random_draws)
         if "mix" in batch:
-            own, partners = inputs.chunk(2)
-            return torch.lerp(partners, own, batch["mix"])
+            images, partners = inputs.chunk(2)
+            return torch.lerp(partners, images, batch["mix"])
         return inputs
 
     def package(

@@ -23,15 +23,13 @@ PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message['content'] }}"
     "{{ eos_token if message['role'] == 'assistant' else '' }}{{ '\\n' }}{% endfor %}"
 )
-OPEN, CLOSE = (
-    "\U000f0000",
-    "\U000f0001",
-)  # private-use characters, which mark answers in a rendering
+# Private-use characters, which mark the answers in a rendering.
+OPEN, CLOSE = "\U000f0000", "\U000f0001"
 ANSWER = re.compile(f"{OPEN}(.*?){CLOSE}", re.S)
 
 
 def encode(tokenizer: Any, messages: list[Message], first: int = 0) -> tuple[list[int], list[bool]]:
-    """The chat's tokens, and which belong to the assistant's messages from number `first` on.
+    """Tokenize a chat, and mark the tokens of the assistant's messages from number `first` on.
 
     An answer includes the special token that ends it, or the model would never stop.
 
@@ -73,16 +71,21 @@ def _special_tokens(tokenizer: Any) -> set[int]:
     return set(tokenizer.all_special_ids) | set(tokenizer.added_tokens_decoder)
 
 
-def tokenized(
+def tokenize_chats(
     tokenizer: Any, folder: Path, length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The stream, its index, and whether each chat was cut. A `label` counts the answer's tokens."""
+    """Tokenize packed chats, and return the stream, its index, and whether each chat was truncated.
+
+    In the index, `label` counts the answers' tokens.
+    """
     stream, index, is_cut = array("i"), [], []
     for document in read_documents(folder):
         try:
             tokens, is_answer = encode(tokenizer, **json.loads(document["text"]))
         except ValueError as error:
-            raise BadInput(f"{document['id']} cannot be used: {error}.") from None
+            raise BadInput(
+                f"{document['id']} cannot be used: {error}.", code="training.unusable_chat"
+            ) from None
         is_cut.append(len(tokens) > length + 1 and any(is_answer[length + 1 :]))
         count = min(length + 1, max(n for n, learnt in enumerate(is_answer, 1) if learnt))
         index.append(

@@ -12,8 +12,8 @@ from trainway.distributed.checkpoints.state import StateDict
 from trainway.spec.model import Lora
 
 
-def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
-    """Only the adapters train, and a classifier's head."""
+def add_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
+    """Add LoRA adapters to a network. Only the adapters train, and a classifier's head."""
     leaves = {
         name.rpartition(".")[2]
         for name, layer in network.named_modules()
@@ -22,7 +22,7 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
     for name in lora.target_modules:
         if name.rpartition(".")[2] not in leaves:
             cause = f"model.lora.target_modules names {name}, which is no layer of this model."
-            raise BadInput(cause, suggest(name, leaves, most=30))
+            raise BadInput(cause, suggest(name, leaves, most=30), code="model.unknown_lora_layer")
     config = LoraConfig(
         task_type="SEQ_CLS" if classifies else None,
         r=lora.r,
@@ -35,7 +35,7 @@ def with_adapters(network: Any, lora: Lora, classifies: bool) -> Any:
         return get_peft_model(network, config)
 
 
-def merged(network: Any, trained: StateDict) -> Any:
-    """A plain model, which loads without peft."""
+def merge_adapters(network: Any, trained: StateDict) -> Any:
+    """Merge the trained adapters into a plain model, which loads without peft."""
     network.load_state_dict(network.state_dict() | trained)
     return network.merge_and_unload()

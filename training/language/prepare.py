@@ -33,7 +33,7 @@ def starting_point(
     into: str,
     task: str | None = None,
 ) -> None:
-    """A packaged model with the first weights, which evaluation can score as it is."""
+    """Write the initial weights as a packaged model, which evaluation can score as it is."""
     model = Model.model_validate(settings)
     torch.manual_seed(seed)
     try:
@@ -43,12 +43,14 @@ def starting_point(
             f"Cannot load the model {model.name}: {' '.join(str(error).split())[:400]}",
             "model.name is a Hugging Face model's name, or a folder that holds one. "
             "For a folder with a configuration and no weights, set model.pretrained=false.",
+            code="model.load_failed",
         ) from error
     vocabulary = network.get_input_embeddings().num_embeddings
     if not tokenizer("the", add_special_tokens=False)["input_ids"] or len(tokenizer) > vocabulary:
         raise BadInput(
             f"{model.name} has no tokenizer that fits its {vocabulary:,} tokens.",
             "Name one as model.tokenizer.",
+            code="model.mismatched_tokenizer",
         )
     room = min(
         getattr(network.config, "max_position_embeddings", None) or 2**31,
@@ -56,11 +58,15 @@ def starting_point(
     )
     length = length or min(USUAL_LENGTH, room)
     if length > room:
-        raise BadInput(f"train.sequence_length is {length}, but {model.name} takes {room} tokens.")
+        raise BadInput(
+            f"train.sequence_length is {length}, but {model.name} takes {room} tokens.",
+            code="model.sequence_too_long",
+        )
     if not classes and _is_bidirectional(network):
         raise BadInput(
             f"{model.name} is not a causal language model: it sees the tokens that it predicts.",
             "Choose one such as GPT-2, or set data.label to classify texts.",
+            code="model.not_causal",
         )
     if task == "multi-label":
         network.config.problem_type = "multi_label_classification"
@@ -81,7 +87,7 @@ def starting_point(
     if model.lora:
         from training.language import lora  # noqa: PLC0415 (optional package)
 
-        lora.with_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
+        lora.add_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
 
 
 def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
@@ -92,7 +98,10 @@ def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
         options |= {"id2label": dict(enumerate(classes)), "label2id": numbers}
     config, unknown = AutoConfig.from_pretrained(model.name, return_unused_kwargs=True, **options)
     if names := sorted(set(unknown) & set(model.args)):
-        raise BadInput(f"model.args has {', '.join(names)}, which is no setting of {model.name}.")
+        raise BadInput(
+            f"model.args has {', '.join(names)}, which is no setting of {model.name}.",
+            code="model.unknown_argument",
+        )
     tokenizer = AutoTokenizer.from_pretrained(model.tokenizer or model.name)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)
@@ -107,23 +116,28 @@ def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:
 
 @torch.no_grad()
 def _is_bidirectional(network: Any) -> bool:
-    """transformers also lends BERT and its like a causal head, and their perplexity falls to 1."""
+    """Tell whether a position's logits depend on later tokens. transformers also lends BERT and its
+    like a causal head, and their perplexity falls to 1.
+    """
     logits = network.eval()(input_ids=torch.tensor([[2, 3], [2, 4]])).logits
     return not torch.allclose(logits[0, 0], logits[1, 0], atol=1e-5, rtol=1e-4)
 
 
 def tokenize(start: str, texts: str, classes: list[str], length: int, into: str) -> None:
+    """Tokenize the packed `texts` with the tokenizer in `start`, into `tokens.npy` and `index.npy`."""
     tokenizer = AutoTokenizer.from_pretrained(start)
     task = read_json(Path(start, "model.json")).get("task")
     if task == "multi-label":
         lists = [document["label"] for document in tokens.read_documents(Path(texts))]
         np.save(Path(into, "labels.npy"), multi_hot(lists, classes))
     if task == "chat":
-        stream, index, is_cut = chat.tokenized(tokenizer, Path(texts), length)
+        stream, index, is_cut = chat.tokenize_chats(tokenizer, Path(texts), length)
         has_answer, is_training = index["label"] > 0, index["split"] == b"train"
         if not has_answer[is_training].any():
             cause = f"No training example's answer begins within {length:,} tokens."
-            raise BadInput(cause, "Raise train.sequence_length.")
+            raise BadInput(
+                cause, "Raise train.sequence_length.", code="training.all_answers_truncated"
+            )
         counts = {
             "examples": is_training,
             "cut": is_cut & is_training,
@@ -132,7 +146,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
         write_json(Path(into, "truncation.json"), {k: int(v.sum()) for k, v in counts.items()})
         index = index[has_answer]
     elif classes:
-        stream, index = tokens.labelled(tokenizer, Path(texts), length, classes)
+        stream, index = tokens.tokenize_labelled(tokenizer, Path(texts), length, classes)
     else:
         stream, index = tokens.blocks(tokenizer, Path(texts), length)
     np.save(Path(into, "tokens.npy"), stream)
@@ -140,7 +154,7 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
 
 
 def prepare(step: str, publish: str | None = None, **request: Any) -> None:
-    """It fills the folder `into`, or makes the folder `publish`."""
+    """Run the step `start` or `tokens`, which fills the folder `into` or makes the folder `publish`."""
     steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
     with build_folder(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
         steps[step](**request, into=str(into))

@@ -1,4 +1,4 @@
-"""From documents to the samples that a model sees."""
+"""Tokenizing documents into one stream of tokens, with an index of the samples in it."""
 
 from __future__ import annotations
 
@@ -39,8 +39,11 @@ def read_documents(folder: Path) -> Iterator[Document]:
 
 
 def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
-    """Texts to tokenize, and whether each is a whole document. A file's paragraphs are joined
-    again, since a tokenizer may read a line's end differently at the end of a text."""
+    """Yield the texts to tokenize, and whether each is a whole document.
+
+    A file's paragraphs are joined again, since a tokenizer may read a line's end differently at the
+    end of a text.
+    """
     for (_, whole), group in groupby(documents, lambda d: (d["id"].rpartition("#")[0], d["whole"])):
         parts, size = [], 0
         for document in group:
@@ -54,7 +57,7 @@ def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
 
 
 def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each split as one stream, cut so that every token but its first is predicted exactly once."""
+    """Tokenize each split as one stream, cut so that every token but its first is predicted exactly once."""
     tokens, index = array("i"), []
     # Where a prompt begins with a start token, as Llama's does, so must what the model learns from.
     opening = [t for t in tokenizer("a")["input_ids"][:1] if t == tokenizer.bos_token_id]
@@ -66,27 +69,31 @@ def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.nd
             if whole and tokenizer.eos_token_id is not None:
                 tokens.append(tokenizer.eos_token_id)
         if len(tokens) - first < 2:
-            raise BadInput(f"The {split} split has fewer than two tokens.")
+            raise BadInput(
+                f"The {split} split has fewer than two tokens.", code="training.too_few_tokens"
+            )
         for start in range(first, len(tokens) - 1, length):
             block = tokens[start : start + length + 1]
             index.append((start, len(block), 0, split, zlib.crc32(block)))
     return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
 
 
-def labelled(
+def tokenize_labelled(
     tokenizer: Any, folder: Path, length: int, classes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Tokenize each document as one sample with its class, and return the stream and its index."""
     tokens, index = array("i"), []
     documents = read_documents(folder)
     numbers = {label: number for number, label in enumerate(classes)}
     while batch := list(islice(documents, 1000)):
         rows = encode(tokenizer, [document["text"] for document in batch], length)
-        for own, row in zip(batch, rows, strict=True):
-            number = 0 if isinstance(own["label"], list) else numbers[own["label"]]
-            index.append((len(tokens), len(row), number, own["split"], own["draw"]))
+        for document, row in zip(batch, rows, strict=True):
+            number = 0 if isinstance(document["label"], list) else numbers[document["label"]]
+            index.append((len(tokens), len(row), number, document["split"], document["draw"]))
             tokens.extend(row)
     return np.frombuffer(tokens, np.int32), np.array(index, INDEX)
 
 
 def rows_of(tokens: np.ndarray, entries: np.ndarray) -> list[list[int]]:
+    """Return the tokens of each of these entries of the index."""
     return [tokens[entry["start"] : entry["start"] + entry["length"]].tolist() for entry in entries]

@@ -1,4 +1,4 @@
-"""A subprocess call that computes the user's own metrics, and tests the gate's against the champion."""
+"""A subprocess call that computes custom metrics, and tests the gate's metric against the champion."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def own_metrics(
     code: str | None,
     test: PairedArguments | None,
 ) -> MetricsReply:
-    """The `scores` of each role, and the `paired_test` that `test` has the arguments of.
+    """Return the `scores` of each role, and the `paired_test` that `test` has the arguments of.
 
     `source` has a `recipe` and its `args`; or the `metrics` of a spec, the `classes`, and `multi_label`.
     """
@@ -36,6 +36,8 @@ def own_metrics(
     scores = {"challenger": measure(rows["challenger"], None)(np.arange(len(rows["challenger"])))}
 
     class CustomProblem(Problem):
+        """Scores weighted resamples with the custom metric, for the paired test."""
+
         def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
             score, numbers = measure(rows, metric), np.arange(len(rows))
             return lambda weights: score(np.repeat(numbers, weights.astype(int)))[metric]
@@ -54,7 +56,7 @@ def own_metrics(
 
 
 def _of_functions(source: MetricsSource, code: Path | None) -> Measure:
-    functions = plugins.metrics_of(source["metrics"], code)
+    functions = plugins.load_metrics(source["metrics"], code)
     problem = problem_of(dict.fromkeys(source["classes"], 1), source["multi_label"], None)
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:
@@ -68,7 +70,7 @@ def _of_functions(source: MetricsSource, code: Path | None) -> Measure:
 
 
 def _of_recipe(source: MetricsSource, code: Path | None) -> Measure:
-    recipe = plugins.named("recipe", source["recipe"], code)(**source["args"])
+    recipe = plugins.load_plugin("recipe", source["recipe"], code)(**source["args"])
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:
         with blaming("recipe", source["recipe"], code):

@@ -29,7 +29,10 @@ _inherited: list[Callable[[int], None]] = []
 
 
 def main(job: Job) -> None:
-    """On CPUs a node's ranks are forks of this process, which spares each the seconds of importing."""
+    """Score each of the job's models, and write a file of rows for each rank.
+
+    On CPUs a node's ranks are forks of this process, which spares each the seconds of importing.
+    """
     settings = evaluation_settings(job)
     scoring = scoring_for(settings["recipe"])
     place = placement.detect()
@@ -62,7 +65,7 @@ def main(job: Job) -> None:
         model = load_package(Path(folder), device)
         work = partial(score, model, role)
         if forking:
-            _in_forks(work, ranks)
+            _run_in_forks(work, ranks)
         else:
             for rank in ranks:
                 work(rank)
@@ -70,7 +73,7 @@ def main(job: Job) -> None:
             write_json(Path(job.folder, "output", "explanation.json"), scoring.explain(model, data))
 
 
-def _in_forks(work: Callable[[int], None], ranks: range) -> None:
+def _run_in_forks(work: Callable[[int], None], ranks: range) -> None:
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(len(ranks), context, _inherited.append, (work,)) as pool:
         list(pool.map(_do_inherited, ranks))

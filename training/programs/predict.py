@@ -29,7 +29,7 @@ _lock = threading.Lock()  # a worker's threads share the model
 
 
 @lru_cache(maxsize=1)
-def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
+def _load_model(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
     if devices > 1:
         from distributed import get_worker  # noqa: PLC0415 (optional package)
 
@@ -40,11 +40,14 @@ def _loaded(package: str, device: str, devices: int) -> tuple[Scoring, Any]:
 
 
 def predict_part(part: str, into: str, model: tuple[str, str, int], options: StoredOptions) -> None:
-    """An item that has an `error` already, or gets one, keeps its place."""
+    """Predict on one file of items, and write its rows into the folder `into`.
+
+    An item that has an `error` already, or gets one, keeps its place.
+    """
     items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
     readable = [item for item in items if "error" not in item]
     with _lock:
-        scoring, loaded = _loaded(*model)
+        scoring, loaded = _load_model(*model)
         asked = PredictOptions.from_json(options)
         predictions = iter(scoring.predict(loaded, readable, asked) if readable else [])
     lines = []
@@ -63,6 +66,7 @@ def predict(
     device: str = "cpu",
     devices: int = 0,
 ) -> None:
+    """Predict on the parts that have no results yet, in this process or on Dask's workers."""
     from training.programs.predict import predict_part as task  # noqa: PLC0415 (workers lack __main__)
 
     left = [part for part in parts if not Path(into, Path(part).name).exists()]
@@ -77,7 +81,7 @@ def predict(
 
 
 def main(job: Job) -> None:
-    """Each node takes its share of the parts, and has its own workers."""
+    """Predict on this node's share of the parts, with its own workers."""
     settings = prediction_settings(job)
     rank = placement.detect().rank
     count = settings["workers"]

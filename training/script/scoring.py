@@ -28,14 +28,20 @@ class ScriptItem(Item, total=False):
 
 
 def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
-    """`data` has packed images, or else items with their `id` and `label`."""
+    """Yield the result row of each of this rank's samples.
+
+    `data` has packed images, or else items with their `id` and `label`.
+    """
     samples = _images(data) if model.inputs == "images" else _documents(data)
     batches = iter(lambda: list(islice(samples, BATCH)), [])
     for batch in islice(batches, rank, None, ranks):
         answers = _answers(model, batch, NEW_TOKENS)
         for sample, answer in zip(batch, answers, strict=True):
             if "label" not in answer:
-                raise BadInput("This model gives no labels, so only script.evaluate can score it.")
+                raise BadInput(
+                    "This model gives no labels, so only script.evaluate can score it.",
+                    code="model.no_labels",
+                )
             row: Row = {"id": sample["id"], "label": sample["label"], "prediction": answer["label"]}
             if "probability" in answer:
                 row["probability"] = cast(float, answer["probability"])
@@ -57,9 +63,9 @@ def _documents(data: Path) -> Iterator[ScriptItem]:
 
 
 def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:
-    """A prediction for each item, in order, or the `error` of one that cannot be read."""
+    """Yield a prediction for each item, in order, or the `error` of one that cannot be read."""
     for batch in _batches(cast(list[ScriptItem], items)):
-        batch = list(map(_decoded, batch)) if model.inputs == "images" else batch
+        batch = list(map(_decode, batch)) if model.inputs == "images" else batch
         readable = [item for item in batch if "error" not in item]
         answers = iter(_answers(model, readable, options.new_tokens or NEW_TOKENS))
         for item in batch:
@@ -67,13 +73,16 @@ def predict(model: ScriptModel, items: list[Item], options: PredictOptions) -> I
 
 
 def _batches(items: list[ScriptItem]) -> Iterator[list[ScriptItem]]:
-    """Rows of different requests or files share a DataFrame only if their columns are the same."""
+    """Batch the items.
+
+    Rows of different requests or files share a DataFrame only if their columns are the same.
+    """
     for _, group in groupby(items, lambda item: list(item.get("values", ()))):
         alike = list(group)
         yield from (alike[start : start + BATCH] for start in range(0, len(alike), BATCH))
 
 
-def _decoded(item: Item) -> ScriptItem:
+def _decode(item: Item) -> ScriptItem:
     from trainway.data.store.objects import read_sample_file
     from trainway.recipes.image.inference import Unreadable, decode
 
@@ -100,7 +109,7 @@ def _answers(model: ScriptModel, items: list[ScriptItem], new_tokens: int) -> li
     except ValueError as error:
         if type(error).__name__ != "WrongInput":  # The class is the packaged copy's own.
             raise
-        raise BadInput(str(error)) from None
+        raise BadInput(str(error), code="predict.wrong_input") from None
 
 
 def observe(model: ScriptModel, items: list[Item]) -> Iterator[Observation]:
@@ -114,7 +123,7 @@ def _measure(model: ScriptModel, item: Item) -> Mapping[str, object]:
         return {name: cell for name, cell in item["values"].items() if name.casefold() != "id"}
     if model.inputs == "text":
         return {"length": len(item["text"])}
-    from training.image.reading import measure_image
+    from training.image.image_items import measure_image
 
     return measure_image(item)
 

@@ -47,7 +47,9 @@ def _class_of(name: str, classifies: bool, code: str | None) -> Any:
     if name not in known:
         advice = suggest(name, [*known, *SHORT_NAMES])
         raise BadInput(
-            f"model.name = {name} is no {task} of scikit-learn, or module:Class.", advice
+            f"model.name = {name} is no {task} of scikit-learn, or module:Class.",
+            advice,
+            code="model.unknown_estimator",
         )
     return known[name]
 
@@ -55,6 +57,10 @@ def _class_of(name: str, classifies: bool, code: str | None) -> Any:
 def build(
     name: str, args: Tree, classifies: bool, seed: int, threads: int, code: str | None
 ) -> Any:
+    """Build the estimator that `model.name` names, with the run's seed and threads.
+
+    A classifier without probabilities is calibrated to give them.
+    """
     kind = _class_of(name, classifies, code)
     accepted = {*inspect.signature(kind).parameters, *getattr(kind, "_get_param_names", list)()}
     if name == "xgboost":
@@ -66,7 +72,9 @@ def build(
     if tags and tags.estimator_type == ("regressor" if classifies else "classifier"):
         task = "classification" if classifies else "regression"
         raise BadInput(
-            f"{name} is a {tags.estimator_type}, and this is {task}.", "Check data.task."
+            f"{name} is a {tags.estimator_type}, and this is {task}.",
+            "Check data.task.",
+            code="model.wrong_estimator_type",
         )
     if hasattr(estimator, "_parameter_constraints"):
         estimator._validate_params()
@@ -85,7 +93,10 @@ def _tags(estimator: Any) -> Any:
 def encoder_for(
     estimator: Any, features: dict[str, str], tidied: Any, seed: int, dense: bool
 ) -> Any:
-    """A fitted encoder. It keeps missing values and sparse texts if the estimator takes them."""
+    """Fit the column encoder for an estimator.
+
+    It keeps missing values and sparse texts if that takes them.
+    """
     named: dict[str, list[str]] = {kind: [] for kind in (*NUMERIC, "category", "text")}
     for number, kind in enumerate(features.values()):
         named[kind].append(str(number))
@@ -112,12 +123,14 @@ def encoder_for(
 
 
 def try_out(name: str, args: Tree, classifies: bool, code: str | None) -> None:
+    """Build the estimator, and raise `BadInput` if its name or arguments are wrong."""
     try:
         build(name, args, classifies, 0, 1, code)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise BadInput(
             f"Cannot make the estimator {name}: {str(error).rstrip('.')}.",
             "Check model.name and model.args.",
+            code="model.bad_estimator",
         ) from error
 
 

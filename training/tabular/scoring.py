@@ -28,31 +28,33 @@ REFERENCE_SAMPLES, MAX_REFERENCE_CELLS = 10_000, 500_000
 ROWS_SHUFFLED, SHUFFLES, MAX_ROWS_SCORED = 2000, 3, 500_000
 
 
-def _tidied(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
-    """An older model may have other columns than the data."""
+def _read_tidy(model: Estimator, rows: Rows, numbers: np.ndarray) -> pandas.DataFrame:
+    """Read rows as the model's encoder takes them. An older model may have other columns than the data."""
     if absent := [name for name in model.features if name not in rows.features]:
         raise BadInput(
-            f"The model needs the column {absent[0]}, which the data lacks or leaves out."
+            f"The model needs the column {absent[0]}, which the data lacks or leaves out.",
+            code="model.missing_column",
         )
     return tidy(rows.frame(numbers), model.features, category)
 
 
 def score(model: Estimator, data: Path, rank: int, ranks: int) -> Iterator[Row]:
+    """Yield the result row of each of this rank's samples."""
     rows = Rows(data)
     ids, labels = rows.column("id"), rows.column("label")
     for start in range(rank * BATCH, len(rows), ranks * BATCH):
         numbers = np.arange(start, min(start + BATCH, len(rows)))
-        outputs = model.outputs(_tidied(model, rows, numbers))
+        outputs = model.outputs(_read_tidy(model, rows, numbers))
         yield from results(ids[numbers], labels[numbers], outputs, decider_of(model))
 
 
 def explain(model: Estimator, data: Path) -> dict[str, float]:
-    """By column, how much the loss grows when that column is shuffled."""
+    """Return the permutation importance: how much the loss grows when each column is shuffled."""
     rows = Rows(data)
     random = np.random.default_rng(0)
     count = min(ROWS_SHUFFLED, max(100, MAX_ROWS_SCORED // (SHUFFLES * len(model.features))))
     numbers = np.sort(np.argsort(rows.column("draw"), kind="stable")[:count])
-    tidied, labels = _tidied(model, rows, numbers), rows.column("label")[numbers]
+    tidied, labels = _read_tidy(model, rows, numbers), rows.column("label")[numbers]
     right = labels[:, None] == np.array(model.classes, object)
 
     def loss(frame: pandas.DataFrame) -> float:
@@ -90,7 +92,7 @@ def sampled_items(model: Estimator, data: Path, count: int) -> Iterator[Item]:
 
 
 def observe(model: Estimator, items: list[Item]) -> Iterator[Observation]:
-    """A column of free text is measured by its length."""
+    """Yield each row's cells and prediction, for drift. A column of free text is measured by its length."""
     for item, answer in zip(items, predict(model, items, PredictOptions()), strict=True):
         cells = zip(model.features.items(), item["values"], strict=True)
         measures = {name: len(v) if kind == "text" and v else v for (name, kind), v in cells}

@@ -18,7 +18,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.utils.validation import has_fit_parameter
 
-from training.classification.thresholds import chosen_thresholds
+from training.classification.thresholds import choose_thresholds
 from training.engine import plugins
 from training.engine.packages import add_code, describe_package, providers_of
 from training.programs.entry import run_as_rank
@@ -45,6 +45,8 @@ LIBRARIES = ("scikit-learn", "pandas", "numpy", "scipy")
 
 
 class Fitter:
+    """Fits, cross-validates and packages the spec's estimator. With a Dask `client`, it fits there."""
+
     def __init__(self, job: Job, spec: Spec, rows: Rows, client: Any) -> None:
         self.job, self.spec, self.rows, self.client = job, spec, rows, client
         self.settings = training_settings(job)
@@ -56,7 +58,7 @@ class Fitter:
         sizes = np.bincount(self.targets, minlength=len(number_of)).tolist() if number_of else []
         positive = spec.train.threshold.positive if spec.train.threshold else None
         self.problem = problem_of(dict(zip(rows.classes, sizes, strict=True)), False, positive)
-        self.own_metrics = plugins.metrics_of(spec.train.metrics, self.code)
+        self.custom_metrics = plugins.load_metrics(spec.train.metrics, self.code)
 
     def _weights(self, numbers: np.ndarray) -> np.ndarray | None:
         given, classes = self.spec.train.class_weights, self.rows.classes
@@ -68,7 +70,7 @@ class Fitter:
         return len(numbers) / (len(classes) * np.bincount(targets)[targets])
 
     def fit(self, numbers: np.ndarray) -> tuple[Any, Any]:
-        """The encoder and the estimator."""
+        """Fit the encoder and the estimator to these rows, and return both."""
         model, seed, rows = self.spec.model, self.spec.train.seed, self.rows
         threads = self.job.topology.threads // (self.settings["workers"] if self.client else 1)
         estimator = estimators.build(
@@ -90,13 +92,19 @@ class Fitter:
                 self.client, estimator, encoder, rows.folder, numbers, targets, weights
             )
         if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
-            raise BadInput(f"{model.name} takes no weights.", "Unset train.class_weights.")
+            raise BadInput(
+                f"{model.name} takes no weights.",
+                "Unset train.class_weights.",
+                code="training.class_weights_unsupported",
+            )
         weighted = {} if weights is None else {"sample_weight": weights}
         estimator.fit(encoder.transform(tidied), self.targets[numbers], **weighted)
         return encoder, estimator
 
     def folds(self, count: int | None) -> list[tuple[np.ndarray, np.ndarray]]:
-        """They run forward in time, or keep groups whole, or else balance the classes.
+        """Split the rows into `count` folds, each a pair of the rows to fit and to score.
+
+        They run forward in time, or keep groups whole, or else balance the classes.
 
         Rows are sorted by their draw, so their order in the file does not matter.
         """
@@ -115,7 +123,11 @@ class Fitter:
                 folds = splitter(count, shuffle=True, random_state=self.spec.train.seed)
                 parts = list(folds.split(order, self.targets[order], groups[order]))
         except ValueError as error:
-            raise BadInput(f"Cannot make {count} folds: {error}", "Lower train.folds.") from error
+            raise BadInput(
+                f"Cannot make {count} folds: {error}",
+                "Lower train.folds.",
+                code="training.too_many_folds",
+            ) from error
         return [(np.sort(order[fitted]), np.sort(order[scored])) for fitted, scored in parts]
 
     def _outputs(self, fitted: np.ndarray, scored: np.ndarray) -> np.ndarray:
@@ -124,21 +136,23 @@ class Fitter:
         )
 
     def validate(self, fitted: np.ndarray, scored: np.ndarray) -> dict[str, float]:
+        """Fit one fold, and return its scores."""
         outputs, decider = self._outputs(fitted, scored), Decider({"classes": self.rows.classes})
         scores = self.problem.scores(list(results(scored, self.labels[scored], outputs, decider)))
         scores |= {
-            name: score(self.targets[scored], outputs) for name, score in self.own_metrics.items()
+            name: score(self.targets[scored], outputs)
+            for name, score in self.custom_metrics.items()
         }
         return {name: value for name, value in scores.items() if isinstance(value, float)}
 
     def calibration(self, log: Callable[[str], None]) -> ModelConfig:
-        """A threshold comes from each training row's prediction by a fit that left it out."""
+        """Choose any thresholds, from each training row's out-of-fold prediction."""
         if not (goal := self.spec.train.threshold):
             return {}
         folds = self.folds(self.spec.train.folds or THRESHOLD_FOLDS)
         labels = np.concatenate([self.targets[scored] for _, scored in folds])
         outputs = np.concatenate([self._outputs(*fold) for fold in folds])
-        return chosen_thresholds(self.problem, goal, labels, outputs, log)
+        return choose_thresholds(self.problem, goal, labels, outputs, log)
 
     def package(self, fitted: tuple[Any, Any], folder: Path, calibration: ModelConfig) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -149,19 +163,26 @@ class Fitter:
         config: ModelConfig = {"recipe": "tabular", "name": name, "label": rows.label}
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
-        config |= calibration | ({"metrics": self.spec.train.metrics} if self.own_metrics else {})
+        config |= calibration | (
+            {"metrics": self.spec.train.metrics} if self.custom_metrics else {}
+        )
         describe_package(
             folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])}, [categories]
         )
 
 
 def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each is scored on one stretch of time, and fitted to all before it. A moment is never cut."""
+    """Make time-series folds, each scored on one stretch of time and fitted to all before it.
+
+    Rows with the same time stay together.
+    """
     ordered = np.sort(times)
     starts = [ordered[len(times) * number // (count + 1)] for number in range(1, count + 1)]
     if len({ordered[0], *starts}) <= count:
         raise BadInput(
-            f"data.time has too few different values for {count} folds.", "Lower train.folds."
+            f"data.time has too few different values for {count} folds.",
+            "Lower train.folds.",
+            code="training.too_many_folds",
         )
     return [
         (np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < end)))
@@ -170,7 +191,10 @@ def _forward_folds(times: np.ndarray, count: int) -> list[tuple[np.ndarray, np.n
 
 
 def train(fitter: Fitter, folder: Path, events: EventLog) -> None:
-    """A fold's scores are its checkpoint, so a restart repeats only the fit that was under way."""
+    """Score the folds, fit all rows, and package the model.
+
+    A fold's scores are its checkpoint, so a restart repeats only the fit that was under way.
+    """
     folds = fitter.folds(fitter.spec.train.folds)
     started = time.perf_counter()
     kept = folder / checkpoint_files.FOLDER
@@ -212,7 +236,7 @@ def main(job: Job) -> None:
         ):
             from training.tabular import on_dask  # noqa: PLC0415 (optional package)
 
-            client = stack.enter_context(on_dask.cluster(job, place))
+            client = stack.enter_context(on_dask.start_cluster(job, place))
         if place.rank == 0:
             events = EventLog.of_this_job()
             assert events

@@ -17,7 +17,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def as_json(value: object) -> str:
-    """JSON, which is YAML too. Paths and NumPy's values become plain ones."""
+    """Write a value as JSON, which is YAML too. Paths and NumPy's values become plain ones."""
 
     def plain(other: Any) -> Any:
         if isinstance(other, os.PathLike):
@@ -27,14 +27,16 @@ def as_json(value: object) -> str:
         if hasattr(other, "tolist"):
             return other.tolist()
         raise BadInput(
-            f"A setting cannot be a {type(other).__name__}.", "Give text, numbers, lists or dicts."
+            f"A setting cannot be a {type(other).__name__}.",
+            "Give text, numbers, lists or dicts.",
+            code="client.bad_setting_type",
         )
 
     return json.dumps(value, default=plain, ensure_ascii=False)
 
 
 def override_lines(overrides: Overrides | None) -> list[str]:
-    """Each as `KEY=VALUE`."""
+    """Turn a dict or a list of overrides into `KEY=VALUE` lines."""
     if isinstance(overrides, Mapping):
         return [f"{key}={as_json(value)}" for key, value in overrides.items()]
     lines = _listed([] if overrides is None else overrides)
@@ -42,32 +44,42 @@ def override_lines(overrides: Overrides | None) -> list[str]:
         raise BadInput(
             f"overrides cannot be {reprlib.repr(overrides)}.",
             'Give a dict like {"train.epochs": 3}, or a list of KEY=VALUE.',
+            code="client.bad_overrides",
         )
     return lines
 
 
 def input_names(inputs: object) -> list[str]:
-    """One or several inputs of a prediction, each as text."""
+    """Turn one or several inputs of a prediction into a list of texts."""
     listed = _listed(inputs)
     if not listed:
-        raise BadInput("There is nothing to predict on.", "Give at least one input.")
+        raise BadInput(
+            "There is nothing to predict on.", "Give at least one input.", code="predict.no_inputs"
+        )
     return [path_text(one, "An input", "a file, folder, URL or text") for one in listed]
 
 
 def command_words(command: str | Sequence[PathLike]) -> list[str]:
-    """A command that is given as one string is split as a shell would split it."""
+    """Return a command's words. One string is split as a shell would split it."""
     if not isinstance(command, str):
         return [str(word) for word in command]
     try:
         return shlex.split(command)
     except ValueError as error:
-        raise BadInput(f"Cannot split the command {command!r}: {error}.") from error
+        raise BadInput(
+            f"Cannot split the command {command!r}: {error}.", code="client.bad_command"
+        ) from error
 
 
 def path_text(value: object, what: str, expected: str) -> str:
+    """Return a path as text, or refuse another type with an error that names `what` and `expected`."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    raise BadInput(f"{what} cannot be of the type {type(value).__name__}.", f"Give {expected}.")
+    raise BadInput(
+        f"{what} cannot be of the type {type(value).__name__}.",
+        f"Give {expected}.",
+        code="client.bad_argument_type",
+    )
 
 
 def optional_path(path: PathLike | None) -> str | None:

@@ -34,17 +34,17 @@ def drive_in_background(run: Run) -> subprocess.Popen[bytes]:
 
 
 def _calling_flow_run() -> tuple[list[str], dict[str, str]]:
-    """Its id, if there is one, and the variables with which another process reaches its server."""
+    """Return the id of any flow run that is calling, and the variables that reach its Prefect server."""
     if "prefect" not in sys.modules:
         return [], {}
     from prefect import get_client, runtime, settings
 
     if not runtime.flow_run.id:
         return [], {}
-    own = settings.get_current_settings().to_environment_variables(exclude_unset=True)
+    variables = settings.get_current_settings().to_environment_variables(exclude_unset=True)
     wanted = {
         name: value
-        for name, value in own.items()
+        for name, value in variables.items()
         if name.startswith(("PREFECT_API_", "PREFECT_CLIENT_"))
     }
     return [runtime.flow_run.id], wanted | {

@@ -30,7 +30,7 @@ class LaunchResult(TypedDict):
 
 
 @contextmanager
-def running(
+def run_command(
     home: Home, name: str, flags: Mapping[str, object], rest: Sequence[str] = ()
 ) -> Iterator[Any]:
     """Start `trainway NAME --json`, yield the value that it prints, and stop it after the block."""
@@ -47,7 +47,10 @@ def running(
                 if line == "}\n":
                     break
             if not text:
-                raise TrainwayError(f"`trainway {name}` ended with the status {process.wait()}.")
+                raise TrainwayError(
+                    f"`trainway {name}` ended with the status {process.wait()}.",
+                    code="client.command_failed",
+                )
             value = json.loads(text)
             if set(value) == {"error"}:
                 kind = BadInput if process.wait() == BadInput.exit_status else TrainwayError

@@ -39,6 +39,7 @@ class DeployedRun(RunHandle):
 
     @property
     def status(self) -> Status:
+        """The run's status, or its flow run's while this home has no record of it."""
         if self.run.exists():
             return super().status
         if self._state and self._state.is_final():
@@ -46,6 +47,7 @@ class DeployedRun(RunHandle):
         return "pending"
 
     def to_dict(self) -> RunSummary:
+        """Return what `--json` prints. Without a record, that is only the ids and the status."""
         if self.run.exists():
             return super().to_dict()
         return {
@@ -57,14 +59,16 @@ class DeployedRun(RunHandle):
     def _has_ended(self) -> bool:
         time.sleep(1)
         try:
-            with deployments.client_for(self.run.home, self.api_url) as client:
+            with deployments.open_client(self.run.home, self.api_url) as client:
                 self._state = client.read_flow_run(self.flow_run_id).state
         except TrainwayError:
             advice = (
                 f"See `trainway status {self.id}`, or stop it with `trainway cancel {self.id}`."
             )
             raise TrainwayError(
-                "Lost Prefect's server; the run is not cancelled.", advice
+                "Lost Prefect's server; the run is not cancelled.",
+                advice,
+                code="server.connection_lost",
             ) from None
         return self._state.is_final() or self.status == "interrupted"
 
@@ -91,10 +95,20 @@ class Deployments:
         overrides: Overrides | None = None,
         target: PathLike | None = None,
     ) -> DeployedRun:
-        """Start a deployment, like `train-imagenette`. `overrides` come after its own."""
+        """Start a deployment, and return its run without waiting.
+
+        Args:
+            name: The deployment's, like `train-imagenette`.
+            spec: A spec in place of the deployment's.
+            overrides: Settings that apply after the deployment's.
+            target: A target in place of the deployment's.
+
+        Raises:
+            BadInput: If Prefect is not running, or the deployment is unknown or has no spec.
+        """
         home, url = self._home, deployments.api_of(self._home)
         run = Run(home, new_run_id())
-        with deployments.client_for(home) as client:
+        with deployments.open_client(home) as client:
             deployment = deployments.find(client, name)
             given = deployments.parameters_for(
                 optional_path(spec), optional_path(target), override_lines(overrides)
@@ -113,7 +127,7 @@ class Deployments:
         """Store a run of the flow now, and queue it. Calls with one `run_id` start one run."""
         home, lines = self._home, override_lines(overrides)
         run = Run(home, run_id)
-        with deployments.client_for(home) as client, home.lock("launching"):
+        with deployments.open_client(home) as client, home.lock("launching"):
             if not run.exists():
                 deployment = deployments.find(client, f"{flow}/{flow}")
                 open_run(home, spec, None, lines, run_id, flow)
@@ -122,9 +136,9 @@ class Deployments:
 
     @internal
     def resume(self, run_id: str, overrides: Overrides | None = None) -> RunHandle:
-        """Like `Client.resume`, but the worker drives the run."""
+        """Resume a run as `Client.resume` does, but have Prefect's worker drive it."""
         run = find_run(self._home, run_id)
-        with deployments.client_for(self._home) as client, self._home.lock("launching"):
+        with deployments.open_client(self._home) as client, self._home.lock("launching"):
             record = run.read()
             refuse_trial(run)
             deployment = deployments.find(client, f"{record.flow}/{record.flow}")
@@ -134,16 +148,24 @@ class Deployments:
 
 
 def _with_defaults(given: RunParameters, deployment: DeploymentResponse) -> RunParameters:
-    own = deployment.parameters
+    defaults = deployment.parameters
     if "spec" not in (deployment.parameter_openapi_schema or {}).get("properties", {}):
         advice = "Start it with `prefect deployment run`, which takes any parameters."
-        raise BadInput(f"The deployment {deployment.name} takes no spec.", advice)
-    if not (given["spec"] or own.get("spec")):
-        raise BadInput(f"The deployment {deployment.name} has no spec.", "Give one with --spec.")
+        raise BadInput(
+            f"The deployment {deployment.name} takes no spec.",
+            advice,
+            code="server.deployment_takes_no_spec",
+        )
+    if not (given["spec"] or defaults.get("spec")):
+        raise BadInput(
+            f"The deployment {deployment.name} has no spec.",
+            "Give one with --spec.",
+            code="server.missing_spec",
+        )
     return {
-        "spec": given["spec"] or own["spec"],
-        "target": given["target"] or own.get("target"),
-        "overrides": [*own.get("overrides", []), *given["overrides"]],
+        "spec": given["spec"] or defaults["spec"],
+        "target": given["target"] or defaults.get("target"),
+        "overrides": [*defaults.get("overrides", []), *given["overrides"]],
     }
 
 
@@ -153,6 +175,7 @@ def _hand_over(
     run: Run,
     parameters: Mapping[str, object],
 ) -> None:
+    """Queue a stored run for the worker, or end it as failed if Prefect does not take it."""
     run.store.queue_for_worker()
     try:
         made = client.create_flow_run_from_deployment(
@@ -160,6 +183,11 @@ def _hand_over(
         )
     except httpx.HTTPError as error:
         cause = f"Prefect did not take the run: {redact(str(error))}"
-        driver.abandon(run, TrainwayError(cause, "Resume it once Prefect is up."))
+        driver.abandon(
+            run,
+            TrainwayError(
+                cause, "Resume it once Prefect is up.", code="server.prefect_request_failed"
+            ),
+        )
     else:
         run.store.queue_for_worker(str(made.id))

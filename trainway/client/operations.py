@@ -58,14 +58,17 @@ class Operation:
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The arguments of the client's method that it calls."""
         return self._request["arguments"]
 
     @property
     def started(self) -> float:
+        """When it started, in seconds since the Unix epoch."""
         return self._request["started"]
 
     @property
     def status(self) -> Status:
+        """Running, succeeded or failed. One whose process has gone has failed."""
         if is_alive(self._request["owner"]) and not self._outcome:
             return "running"
         return "succeeded" if "result" in self._outcome else "failed"
@@ -87,6 +90,7 @@ class Operation:
         if status == "succeeded":
             return self._outcome["result"]
         cut_off: ErrorDetails = {
+            "code": "client.operation_cut_off",
             "cause": "It was cut off.",
             "advice": f"Try again, or see {self.folder / 'log'}.",
         }
@@ -120,7 +124,7 @@ class Operation:
             outcome = {"error": error.details()}
         except OSError as error:
             cause = f"{error.filename or 'The system reports'}: {error.strerror or error}."
-            outcome = {"error": {"cause": cause, "advice": ""}}
+            outcome = {"error": {"code": "client.system_error", "cause": cause, "advice": ""}}
         write_json(self.folder / "outcome.json", outcome)
 
     @property
@@ -157,12 +161,20 @@ class Operations:
             BadInput: If one with other arguments is still going. One with the same is returned.
         """
         if kind not in KINDS:
-            raise BadInput(f"{kind} is not an operation.", suggest(kind, KINDS))
+            raise BadInput(
+                f"{kind} is not an operation.",
+                suggest(kind, KINDS),
+                code="client.unknown_operation",
+            )
         operation = Operation(folder := self._folder(kind, subject))
         with self._home.lock("operations-starting"):
             if self.get(kind, subject) and operation.status == "running":
                 if operation.arguments != arguments:
-                    raise BadInput(f"Another {kind} is still going.", "Wait for it to end.")
+                    raise BadInput(
+                        f"Another {kind} is still going.",
+                        "Wait for it to end.",
+                        code="client.operation_running",
+                    )
                 return operation
             with self._home.lock("operations"):
                 discard(folder)
@@ -172,13 +184,13 @@ class Operations:
         return operation
 
     def get(self, kind: str, subject: str) -> Operation | None:
-        """The latest of that kind for that subject, whether it is going on or has ended."""
+        """Return the latest operation of that kind for that subject, running or ended, if there is one."""
         folder = self._folder(kind, subject)
         with self._home.lock("operations"):
             return Operation(folder) if (folder / "request.json").exists() else None
 
     def list(self, kind: str) -> Sequence[Operation]:
-        """The latest of that kind for each subject, oldest first."""
+        """List the latest operation of that kind for each subject, oldest first."""
         with self._home.lock("operations"):
             requests = list((self._home / "operations").glob(f"{kind}-*/request.json"))
         return sorted((Operation(file.parent) for file in requests), key=lambda one: one.started)
@@ -187,8 +199,8 @@ class Operations:
         return self._home / "operations" / f"{kind}-{digest_of(subject)[:16]}"
 
     def _spawn(self, folder: Path) -> tuple[int, float]:
-        own = {"TRAINWAY_HOME": str(self._home.root)}
-        own["TRAINWAY_STARTING_FOLDER"] = str(starting_folder())
+        variables = {"TRAINWAY_HOME": str(self._home.root)}
+        variables["TRAINWAY_STARTING_FOLDER"] = str(starting_folder())
         with (folder / "log").open("ab") as log:
             process = subprocess.Popen(
                 [*own_packages.command(PROGRAM), str(folder)],
@@ -196,7 +208,7 @@ class Operations:
                 stdout=log,
                 stderr=log,
                 cwd=folder,
-                env=os.environ | own,
+                env=os.environ | variables,
                 start_new_session=True,
             )
         identity = identity_of(process.pid)

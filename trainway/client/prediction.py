@@ -1,4 +1,4 @@
-"""Predictions as the client hands them out, and DataFrames as their inputs and results."""
+"""Routing a prediction to a run or to this machine, and DataFrames as its inputs and results."""
 
 # ruff: noqa: PLC0415 (pandas is slow to import, and the command line does without it)
 
@@ -65,7 +65,7 @@ def predict_here_or_as_run(
 
 
 @contextmanager
-def named_inputs(home: Home, model: str, inputs: Inputs) -> Iterator[list[str]]:
+def name_inputs(home: Home, model: str, inputs: Inputs) -> Iterator[list[str]]:
     """Name each input as text. A DataFrame becomes a file for the time of the block."""
     import pandas
 

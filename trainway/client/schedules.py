@@ -69,18 +69,37 @@ class Schedules:
         target: str | None = None,
         overrides: Overrides | None = None,
     ) -> None:
-        """Retrain `spec` by a `cron` line in the time `zone`, or `every` so long, like `6h`."""
+        """Create a schedule that retrains a spec whenever something has changed.
+
+        Args:
+            name: The schedule's.
+            spec: A preset's name or a spec file.
+            cron: When to run, like `0 3 * * *`.
+            every: Or else an interval, like `6h`.
+            zone: The time zone of the cron line.
+            target: A target profile's name or file. Default: the spec's.
+            overrides: Settings by dotted key.
+
+        Raises:
+            BadInput: If the name is taken, or the timing or the spec is wrong.
+        """
         spec, lines = os.fspath(spec), override_lines(overrides)
 
         try:
             check_name(name)
         except ValueError as error:
-            raise BadInput(f"{name!r} cannot name a schedule: {error}") from error
-        with deployments.client_for(self._home) as client:
+            raise BadInput(
+                f"{name!r} cannot name a schedule: {error}", code="schedule.bad_name"
+            ) from error
+        with deployments.open_client(self._home) as client:
             timing = _timing(cron, every, zone)
             draft(self._home, spec, target, lines, "RUN")
-            if name in dict(deployments.named(client)):
-                raise BadInput(f"{name} is taken.", "Choose another name, or remove that schedule.")
+            if name in dict(deployments.pool_deployments(client)):
+                raise BadInput(
+                    f"{name} is taken.",
+                    "Choose another name, or remove that schedule.",
+                    code="schedule.name_taken",
+                )
             parameters = deployments.parameters_for(spec, target, lines)
             schedule_copies.create(client, name, [{"schedule": timing}], parameters)
             schedule_copies.keep(self._home, client)
@@ -94,8 +113,8 @@ class Schedules:
         self._set_active(name, True)
 
     def _set_active(self, name: str, active: bool) -> None:
-        with deployments.client_for(self._home) as client:
-            deployment = _called(client, name)
+        with deployments.open_client(self._home) as client:
+            deployment = _find_schedule(client, name)
             for schedule in deployment.schedules:
                 client.update_deployment_schedule(deployment.id, schedule.id, active=active)
             if active and deployment.paused:
@@ -104,21 +123,27 @@ class Schedules:
 
     def remove(self, name: str) -> None:
         """Delete the schedule. The runs and models that it made are kept."""
-        with deployments.client_for(self._home) as client:
-            client.delete_deployment(_called(client, name).id)
+        with deployments.open_client(self._home) as client:
+            client.delete_deployment(_find_schedule(client, name).id)
             schedule_copies.keep(self._home, client)
 
     def run(self, name: str, run_id: str | None = None) -> str:
-        """Run it now, and return the run's id. Calls with one `run_id` start one run."""
+        """Start a schedule's run now, and return its id. Calls with one `run_id` start one run.
+
+        Raises:
+            BadInput: If the schedule is unknown, or one of its runs is still going.
+        """
         run_id = run_id or new_run_id()
-        with deployments.client_for(self._home) as client:
-            deployment = _called(client, name)
+        with deployments.open_client(self._home) as client:
+            deployment = _find_schedule(client, name)
             going = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
             if (
-                other := _first(client, deployment, going, "START_TIME_DESC")
+                other := _first_flow_run(client, deployment, going, "START_TIME_DESC")
             ) and other.name != run_id:
                 raise BadInput(
-                    f"A run of {name} is still going.", "A schedule's runs never overlap."
+                    f"A run of {name} is still going.",
+                    "A schedule's runs never overlap.",
+                    code="schedule.run_active",
                 )
             client.create_flow_run_from_deployment(
                 deployment.id, parameters={"run_id": run_id}, name=run_id, idempotency_key=run_id
@@ -126,21 +151,29 @@ class Schedules:
         return run_id
 
     def list(self) -> list[ScheduleInfo]:
-        """Each schedule, with its `next` and its `last` run."""
-        with deployments.client_for(self._home) as client:
+        """List the schedules, each with its `next` and its `last` run."""
+        with deployments.open_client(self._home) as client:
             return [
                 _describe(client, name, one)
-                for name, one in sorted(schedule_copies.scheduled(client).items())
+                for name, one in sorted(schedule_copies.scheduled_deployments(client).items())
             ]
 
 
 def _timing(cron: str | None, every: str | None, zone: str) -> Any:
+    """Build Prefect's schedule from a cron line or an interval."""
     from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 
     if zone != "UTC" and zone not in (zones := available_timezones()):
-        raise BadInput(f"No time zone is called {zone}.", suggest(zone, zones))
+        raise BadInput(
+            f"No time zone is called {zone}.",
+            suggest(zone, zones),
+            code="schedule.unknown_time_zone",
+        )
     if bool(cron) == bool(every):
-        raise BadInput("A schedule needs either a cron line or an interval.")
+        raise BadInput(
+            "A schedule needs either a cron line or an interval.",
+            code="schedule.cron_or_interval_needed",
+        )
     try:
         if cron:
             if len(cron.split()) != 5 and not cron.startswith("@"):
@@ -149,37 +182,52 @@ def _timing(cron: str | None, every: str | None, zone: str) -> Any:
             _require_a_day(cron)
             return timing
         if (seconds := seconds_in(every or "")) < MIN_SECONDS:
-            raise BadInput(f"The least interval is {MIN_SECONDS} seconds.")
+            raise BadInput(
+                f"The least interval is {MIN_SECONDS} seconds.", code="schedule.interval_too_short"
+            )
         return IntervalSchedule(interval=timedelta(seconds=seconds), timezone=zone)
     except (ValueError, OverflowError) as error:
         if cron:
-            raise BadInput(f"{cron} is not a cron line.", CRON_ADVICE) from error
-        raise BadInput(f"{every} is not an interval.", "Write it like 30m, 6h or 7d.") from error
+            raise BadInput(
+                f"{cron} is not a cron line.", CRON_ADVICE, code="schedule.bad_cron"
+            ) from error
+        raise BadInput(
+            f"{every} is not an interval.",
+            "Write it like 30m, 6h or 7d.",
+            code="schedule.bad_interval",
+        ) from error
 
 
 def _require_a_day(cron: str) -> None:
-    """Prefect takes a line like 0 0 30 2 *, and then schedules nothing."""
+    """Refuse a cron line like 0 0 30 2 *, which Prefect takes and then never schedules."""
     try:
         CronSim(cron, datetime.now())
     except CronSimError as error:
         # Prefect has accepted the line, so any other complaint is about a form that only it knows.
         _, _, days, _, weekdays = [*cron.split(), "", "", "", ""][:5]
         if "day-of-month" in str(error) and weekdays == "*" and re.fullmatch(r"[\d,-]+", days):
-            raise BadInput(f"{cron} names a day that never comes.", CRON_ADVICE) from None
+            raise BadInput(
+                f"{cron} names a day that never comes.",
+                CRON_ADVICE,
+                code="schedule.impossible_date",
+            ) from None
 
 
-def _called(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    if name not in (known := schedule_copies.scheduled(client)):
-        raise BadInput(f"No schedule is called {name}.", suggest(name, known))
+def _find_schedule(client: SyncPrefectClient, name: str) -> DeploymentResponse:
+    if name not in (known := schedule_copies.scheduled_deployments(client)):
+        raise BadInput(
+            f"No schedule is called {name}.", suggest(name, known), code="schedule.not_found"
+        )
     return known[name]
 
 
-def _first(
+def _first_flow_run(
     client: SyncPrefectClient,
     deployment: DeploymentResponse,
     wanted: Mapping[str, object],
     order: str,
 ) -> Any:
+    """Return a deployment's first flow run that passes the filter, in that order."""
     from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
     from prefect.client.schemas.sorting import FlowRunSort
 
@@ -195,12 +243,12 @@ def _first(
 def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentResponse) -> ScheduleInfo:
     timing: Any = deployment.schedules[0].schedule
     active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
-    coming = _first(
+    coming = _first_flow_run(
         client, deployment, {"state": {"type": {"any_": ["SCHEDULED"]}}}, "EXPECTED_START_TIME_ASC"
     )
     # One that was dropped as an overlap never got as far as taking a run's id for its name.
     named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
-    last = _first(client, deployment, named, "START_TIME_DESC")
+    last = _first_flow_run(client, deployment, named, "START_TIME_DESC")
     return {
         "name": name,
         "active": active,
@@ -222,7 +270,7 @@ def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentRespon
 
 
 def _cause_of(state: Any) -> str | None:
-    """By Prefect, which also knows of a flow that has crashed before it had a record."""
+    """Return why a flow run failed, by Prefect, which also knows of a crash before there was a record."""
     if not (state.is_failed() or state.is_crashed()):
         return None
     return re.sub(r"^Flow run encountered an exception: \w+: ", "", state.message or "") or None

@@ -56,11 +56,17 @@ def seconds_to_keep(keep: str) -> float:
     try:
         return 0 if keep.rstrip("dhms") == "0" else seconds_in(keep)
     except ValueError as error:
-        raise BadInput(f"--keep {keep} is not a time.", "Write it like 7d, 12h or 0.") from error
+        raise BadInput(
+            f"--keep {keep} is not a time.",
+            "Write it like 7d, 12h or 0.",
+            code="clean.bad_duration",
+        ) from error
 
 
 @dataclass
 class Cleaning:
+    """One pass of `trainway clean` over a home."""
+
     home: Home
     keep_seconds: float  # for which an ended run can still be resumed, and a new version stays
     dry_run: bool = False
@@ -70,6 +76,7 @@ class Cleaning:
     _counted: set[int] = field(default_factory=set)
 
     def run(self) -> CleaningReport:
+        """Free what nothing needs, and report it. A dry run only reports."""
         with self.home.lock(CLEANING_LOCK):
             models = self._digests_of_models()  # first, since nothing may go if MLflow is down
             for run in all_runs(self.home):
@@ -80,26 +87,28 @@ class Cleaning:
             if damage:
                 self.notes += [f"Data was left alone, since a run may need it. {d}" for d in damage]
             else:
-                self._data(models, needy)
+                self._free_data(models, needy)
         total = sum(item["bytes"] for item in self.freed)
         return {"dry_run": self.dry_run, "bytes": total, "freed": self.freed, "notes": self.notes}
 
-    def _data(self, of_models: set[str], needy: list[Record]) -> None:
-        if busy := being_registered(self.home):
+    def _free_data(self, of_models: set[str], needy: list[Record]) -> None:
+        """Free the dataset versions and caches that no model and none of the `needy` runs uses."""
+        if busy := dataset_being_registered(self.home):
             self.notes.append(f"Datasets were left alone, since {busy} is being registered.")
         else:
             try:
-                self._versions(of_models, needy)
+                self._free_versions(of_models, needy)
             except DamagedFile as error:
                 self.notes.append(f"Datasets were left alone. {error}")
         if busy or any(record.status in ACTIVE for record in needy):
             self.notes.append("Caches were left alone, since they are in use.")
         else:
-            self._caches(needy)
-            self._models(needy)
-            self._downloads()
+            self._free_caches(needy)
+            self._free_model_copies(needy)
+            self._free_downloads()
 
     def _is_recent(self, record: Record) -> bool:
+        """Tell whether an ended run could still be resumed or extended, and so keeps what it needs."""
         ended = record.created + record.seconds["total"]
         can_go_on = not record.cleaned and (
             record.status != "succeeded" or record.jobs.get("train") or record.flow == "sweep"
@@ -115,7 +124,7 @@ class Cleaning:
         return {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
 
     def _checkpoints(self, run: Run) -> None:
-        """Under the run's lock, so that it cannot be resumed meanwhile."""
+        """Free a run's old checkpoints, under its lock so that it cannot be resumed meanwhile."""
         with suppress(Timeout, BadInput), run.lock.acquire(0.1):  # `run` notes a damaged record
             record = run.read()
             if _is_live(record) or record.cleaned:
@@ -151,7 +160,8 @@ class Cleaning:
         if tops:
             self._note("checkpoints", f"{len(tops)} of {run.id}", sum(old.values()))
 
-    def _versions(self, of_models: set[str], needy: list[Record]) -> None:
+    def _free_versions(self, of_models: set[str], needy: list[Record]) -> None:
+        """Remove the unused dataset versions that may go, and the files that no version holds."""
         store = Store(self.home)
         digests = of_models | {record.dataset.digest for record in needy if record.dataset}
         named = {
@@ -159,7 +169,7 @@ class Cleaning:
         }
         named |= {one for record in needy for one in record.request.get("inputs", [])}
         named |= {one for record in needy for one in record.spec["gate"].get("datasets", [])}
-        named |= set(self._of_schedules())
+        named |= set(self._scheduled_datasets())
         kept: list[Version] = []
         unused: list[Version] = []
         for name in store.names():
@@ -179,11 +189,11 @@ class Cleaning:
         needed = {f.sha256 for one in kept for f in store.manifest(one.digest).files.values()}
         loose = {p.name: p for p in Path(store.objects).glob("*/*") if p.name not in needed}
         for one in unused:
-            own = [loose.pop(f.sha256, None) for f in store.manifest(one.digest).files.values()]
+            files = [loose.pop(f.sha256, None) for f in store.manifest(one.digest).files.values()]
             if not self.dry_run:
                 store.retire(one)
             self._note(
-                "dataset", f"{one.name}:{one.version}", sum(map(self._remove, filter(None, own)))
+                "dataset", f"{one.name}:{one.version}", sum(map(self._remove, filter(None, files)))
             )
         strays = [*loose.values(), *Path(store.objects).glob(".*.partial")]
         if size := sum(map(self._remove, strays)):
@@ -194,7 +204,7 @@ class Cleaning:
             return self.may_remove or self.dry_run
         return f"{version.name}:{version.version}" in self.may_remove
 
-    def _of_schedules(self) -> Iterator[str]:
+    def _scheduled_datasets(self) -> Iterator[str]:
         """Yield the datasets that the schedules' specs name."""
         for parameters in kept_parameters(self.home):
             try:
@@ -203,7 +213,8 @@ class Cleaning:
                 raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
             yield from (*sources_of(spec), *spec.gate.datasets)
 
-    def _caches(self, needy: list[Record]) -> None:
+    def _free_caches(self, needy: list[Record]) -> None:
+        """Free the packed data that none of the `needy` runs reads, and old scratch files."""
         needed = {self.home / folder for record in needy for folder in record.inputs.values()}
         cache = self.home / "cache"
         prefixes = [*(kind.cache_prefix for kind in all_kinds()), *CACHES]
@@ -224,8 +235,11 @@ class Cleaning:
         if size := sum(map(self._remove, old)):
             self._note("cache", "packed data", size)
 
-    def _models(self, needy: list[Record]) -> None:
-        """`predict` leaves no record, but it touches the copy that it reads."""
+    def _free_model_copies(self, needy: list[Record]) -> None:
+        """Free the unused copies of registered models.
+
+        `predict` leaves no record, but it touches the copy that it reads.
+        """
         named = str([(record.inputs, record.spec.get("model")) for record in needy])
         unused = [
             path
@@ -235,8 +249,8 @@ class Cleaning:
         if size := sum(map(self._remove, unused)):
             self._note("cache", "copies of registered models", size)
 
-    def _downloads(self) -> None:
-        """A version has its own bytes, unless it was registered in place."""
+    def _free_downloads(self) -> None:
+        """Free old downloads. A version has its own bytes, unless it was registered in place."""
         places = [path.read_bytes() for path in Store(self.home).root.glob("places/*.json")]
         old = [
             folder
@@ -258,7 +272,7 @@ class Cleaning:
                 yield path
 
     def _remove(self, path: Path) -> int:
-        """The bytes that it takes, counting a file with several names once."""
+        """Remove a file or a folder, and return its bytes. A file with several names counts once."""
         stats = [
             file.lstat()
             for file in (path.rglob("*") if path.is_dir() else [path])
@@ -271,8 +285,8 @@ class Cleaning:
         return size
 
 
-def being_registered(home: Home) -> str | None:
-    """The name of a dataset that some process is registering now."""
+def dataset_being_registered(home: Home) -> str | None:
+    """Return the name of a dataset that some process is registering now."""
     for path in (home / "locks").glob("dataset-*"):
         if is_held(path):
             return path.name.removeprefix("dataset-")
@@ -282,7 +296,7 @@ def being_registered(home: Home) -> str | None:
 def _newest_intact(
     storage: Storage, folder: str, files: Collection[str]
 ) -> checkpoint_files.CheckpointId:
-    """The checkpoint that a resumed run would load.
+    """Find the checkpoint that a resumed run would load.
 
     Raises:
         DamagedFile: If there is none.
@@ -308,5 +322,5 @@ def _newest_intact(
 
 
 def _is_live(record: Record) -> bool:
-    """The job of an interrupted run may well be going on."""
+    """Tell whether a run is unfinished. The job of an interrupted run may well be going on."""
     return record.status in UNFINISHED

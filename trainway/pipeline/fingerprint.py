@@ -22,7 +22,7 @@ COMPARED = ("data", "spec", "code", "environment")
 
 
 def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) -> dict[str, str]:
-    """A digest for each part in `COMPARED`, and one of the `network` alone, for warm starts."""
+    """Compute a digest for each part in `COMPARED`, and one of the `network` alone, for warm starts."""
     record, model = run.read(), run.spec.model
     first_weights = []
     if model.weights and os.path.isfile(model.weights):
@@ -42,9 +42,11 @@ def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) 
 def changes_since(
     earlier: Record, run: Run, dataset: Dataset | None, environment: Environment
 ) -> list[str]:
-    """The parts in which the run differs from an earlier one. Trainway's own code does not count."""
-    own = fingerprint_of(run, dataset, environment) | {"code": _code_digest(run, earlier.library)}
-    changed = [part for part in COMPARED if own[part] != earlier.fingerprint.get(part)]
+    """List the parts in which the run differs from an earlier one. Trainway's own code does not count."""
+    current = fingerprint_of(run, dataset, environment) | {
+        "code": _code_digest(run, earlier.library)
+    }
+    changed = [part for part in COMPARED if current[part] != earlier.fingerprint.get(part)]
     if "environment" in changed and _has_only_upgraded_trainway(run, earlier):
         changed.remove("environment")
     if "spec" in changed and _has_only_a_new_default(run, earlier):
@@ -66,7 +68,10 @@ def _has_only_a_new_default(run: Run, earlier: Record) -> bool:
 
 
 def _has_only_upgraded_trainway(run: Run, earlier: Record) -> bool:
-    """A new release may bring new dependencies along. Every other package must be as it was."""
+    """Tell whether the environment differs only by an upgrade of Trainway.
+
+    A new release may bring new dependencies along. Every other package must be as it was.
+    """
     if run.read().library == earlier.library:
         return False
     before = _packages(Run(run.home, earlier.run_id))
@@ -77,9 +82,11 @@ def _packages(run: Run) -> set[tuple[str, str]]:
     return {pin for pin in run.packages().items() if pin[0] != "trainway"}
 
 
-def _code_digest(run: Run, library: str) -> str:
-    """Of the user's code, together with a snapshot of Trainway."""
+def _code_digest(run: Run, snapshot_digest: str) -> str:
+    """Digest the user's code together with a snapshot of Trainway."""
     if copy := run.read().inputs.get("code"):  # a resumed run's, whose original may have gone
-        return digest_of([library, Path(copy).name])
+        return digest_of([snapshot_digest, Path(copy).name])
     files = recipe_of(run.spec).code_files(run.spec, run.home)
-    return digest_of([library] if files is None else [library, snapshots.digest(files)])
+    return digest_of(
+        [snapshot_digest] if files is None else [snapshot_digest, snapshots.digest(files)]
+    )

@@ -54,14 +54,16 @@ class Preview:
     commands: list[str]  # that submit the files which were written to a folder
 
     def to_dict(self) -> PreviewJson:
-        """What `trainway train --dry-run --json` prints."""
+        """Return what `trainway train --dry-run --json` prints."""
         return cast(PreviewJson, asdict(self))
 
 
 def preview(
     home: Home, spec: str, target: str | None, overrides: Sequence[str], into: Path | None = None
 ) -> Preview:
-    """`RUN` stands for the run's id, and the inputs, which need the dataset, are left out.
+    """Check a spec, and build the job that `train` would submit.
+
+    `RUN` stands for the run's id, and the inputs, which need the dataset, are left out.
 
     To write a whole job `into` a folder, its data is registered and packed here first.
     """
@@ -97,5 +99,5 @@ def _prepare_inputs_here(run: Run) -> None:
     for source in sources_of(run.spec):
         if source.startswith(ON_TARGET) or AZURE_ASSET.fullmatch(source):
             cause = f"--output works without the target, so it cannot read {source}."
-            raise BadInput(cause, "Give a local copy.")
+            raise BadInput(cause, "Give a local copy.", code="cli.remote_source_in_dry_run")
     run.store.add_inputs(prepare_inputs(run, register_dataset(run)))

@@ -34,7 +34,11 @@ NUMERIC = ("torch", "numpy", "scipy", "scikit-learn", "tokenizers")
 def open_reproduction(
     home: Home, original_id: str, run_id: str | None = None, current_packages: bool = False
 ) -> Run:
-    """Like `open_run`, for the flow `reproduce`. See `Client.reproduce`."""
+    """Store a new run that repeats another, or return the run `run_id` if it exists.
+
+    Raises:
+        BadInput: If the original has not trained to its end, or its data or code has gone.
+    """
     run = starting.run_called(home, run_id)
     if run.exists():
         return run
@@ -67,28 +71,39 @@ def open_reproduction(
 
 
 def _trained_run(run: Run) -> Run:
-    """The run itself, or a sweep's best trial."""
+    """Return the run that trained the model, which for a sweep is its best trial."""
     record = run.read()
     if record.sweep and record.sweep.best:
         return Run(run.home, record.sweep.best.run_id)
     if "training" not in record.stages:
-        raise BadInput(f"The run {run.id} of the flow {record.flow} has trained no model.")
+        raise BadInput(
+            f"The run {run.id} of the flow {record.flow} has trained no model.",
+            code="reproduce.no_training",
+        )
     if record.stages["training"].state != "succeeded":
         advice = "" if record.skipped else f"`trainway resume {run.id}` takes it up."
-        raise BadInput(f"The run {run.id} has not trained to its end.", advice)
+        raise BadInput(
+            f"The run {run.id} has not trained to its end.", advice, code="reproduce.run_unfinished"
+        )
     if not run.library.exists():
-        raise BadInput(f"The run's copy of Trainway's code, {run.library}, has gone.")
+        raise BadInput(
+            f"The run's copy of Trainway's code, {run.library}, has gone.",
+            code="reproduce.missing_code",
+        )
     return run
 
 
 def _has_inputs(original: Run) -> bool:
-    """Whether the packed data and the first weights are still there. A target keeps its own copies."""
+    """Tell whether the packed data and the initial weights are still there.
+
+    A target keeps its own copies.
+    """
     paths = (original.home / name for name in original.read().inputs.values())
     return not original.target.is_this_machine or all(map(is_cached, paths))
 
 
 def _stored_spec(original: Run) -> Tree:
-    """Its spec, pointed at the home's copies of its data and code."""
+    """Return the original's spec, pointed at the home's copies of its data and code."""
     record = original.read()
     spec: Tree = copy.deepcopy(record.spec) | {
         "sweep": None,
@@ -102,32 +117,39 @@ def _stored_spec(original: Run) -> Tree:
             is_kept = False
         if not is_kept:
             cause = f"The run's data, {dataset}, has been deleted or cleaned away."
-            raise BadInput(cause, "Register the same files again, and train a new run.")
+            raise BadInput(
+                cause,
+                "Register the same files again, and train a new run.",
+                code="reproduce.missing_dataset",
+            )
         spec["data"] |= {"source": str(dataset), "dask": "auto"}
     if code := record.inputs.get("code"):
         if not (original.home / code).exists():
-            raise BadInput(f"The run's copy of its code, {original.home / code}, has gone.")
+            raise BadInput(
+                f"The run's copy of its code, {original.home / code}, has gone.",
+                code="reproduce.missing_code",
+            )
         put(spec, recipe_of(original.spec).code_setting, str(original.home / code))
     if recipe_of(original.spec).has_training_loop:
-        spec["train"] |= _adapted(original)
+        spec["train"] |= _read_adapted(original)
         spec["model"] |= _first_weights(original)
     return spec
 
 
 def _first_weights(original: Run) -> Tree:
-    """If the file or folder that it started from has gone, the settings for the home's copy."""
+    """Return the settings for the home's copy of the initial weights, if their source has gone."""
     model, start = original.spec.model, original.read().inputs.get("start")
     given = model.weights or (model.name if os.path.isabs(model.name) else None)
     if not given or os.path.exists(given):
         return {}
     if not (start and is_cached(original.home / start)):
         cause = f"The run's first weights, {given}, have gone, and so has the home's copy."
-        raise BadInput(cause, "Put them back there.")
+        raise BadInput(cause, "Put them back there.", code="reproduce.missing_weights")
     return recipe_of(original.spec).warm_start(original.home / start) or {}
 
 
-def _adapted(original: Run) -> Tree:
-    """What its job chose by itself, such as the precision."""
+def _read_adapted(original: Run) -> Tree:
+    """Read the settings that the original's job chose by itself, such as the precision."""
     storage, output = original.target.storage, f"{original.job_folder('train')}/output"
     with original.target.in_use():
         has_adapted = ADAPTED in storage.sizes(output, r"adapted\.json$")
@@ -135,7 +157,7 @@ def _adapted(original: Run) -> Tree:
 
 
 def _choose_environment(original: Run, run: Run, record: Record, current_packages: bool) -> None:
-    """Take over the original's, or else ask for one with the versions that it had."""
+    """Take over the original's environment, or else ask for one with the versions that it had."""
     built, asked = original.read().environment, original.spec.environment
     assert built
     is_elsewhere = not original.target.is_this_machine or original.target.profile.python
@@ -151,7 +173,7 @@ def _choose_environment(original: Run, run: Run, record: Record, current_package
 
 
 def _pins_to_restore(original: Run) -> list[str]:
-    """Of its packages that this interpreter lacks or has in another version, those that count."""
+    """Pin the original's packages that affect the result, and that are missing or differ here."""
     had, present = original.packages(), set(installed_packages())
     counted = set(had) if original.spec.environment.is_own else {*NUMERIC, *_imports_of(original)}
     pins = (f"{name}=={had[name]}" for name in sorted(counted & set(had) - {"trainway", "pip"}))
@@ -160,7 +182,7 @@ def _pins_to_restore(original: Run) -> list[str]:
 
 def _imports_of(original: Run) -> list[str]:
     code = original.read().inputs.get("code")
-    own = imported_packages(original.home / code, original.home) if code else []
+    imported = imported_packages(original.home / code, original.home) if code else []
     spec = original.spec
     without_code = spec.model_copy(update={"model": spec.model.model_copy(update={"code": None})})
-    return [*own, *recipe_of(spec).requirements(without_code, original.home, original.target)]
+    return [*imported, *recipe_of(spec).requirements(without_code, original.home, original.target)]

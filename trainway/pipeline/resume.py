@@ -55,47 +55,71 @@ LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 
 
 def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
-    """With new settings, a job that still runs saves and stops, and the stages that follow from
-    them are run again."""
+    """Check that a run can go on with these overrides, and reopen its record.
+
+    With new settings, a job that still runs saves and stops, and the stages that follow from them
+    are run again.
+
+    Raises:
+        BadInput: If it cannot go on, or a setting cannot change.
+    """
     refuse_trial(run)
     with driver.sole_driver(run):
         record = run.read()
         if record.status == "pending" and is_alive(record.owner):
-            raise BadInput(f"The run {run.id} is being started by another process.")
+            raise BadInput(
+                f"The run {run.id} is being started by another process.", code="resume.run_starting"
+            )
         run.log.shown_from = run.log.path.stat().st_size if run.log.path.exists() else 0
         if record.status == "skipped":
-            raise BadInput(f"The run {run.id} was skipped.", "`trainway train` trains in any case.")
+            raise BadInput(
+                f"The run {run.id} was skipped.",
+                "`trainway train` trains in any case.",
+                code="resume.run_skipped",
+            )
         if record.is_refused:
-            raise BadInput(f"The spec of {run.id} was refused.", "Correct it, and start a new run.")
+            raise BadInput(
+                f"The spec of {run.id} was refused.",
+                "Correct it, and start a new run.",
+                code="resume.spec_refused",
+            )
         if record.cleaned:
             raise BadInput(
-                f"`trainway clean` has freed what {run.id} would need.", "Start a new run."
+                f"`trainway clean` has freed what {run.id} would need.",
+                "Start a new run.",
+                code="resume.run_cleaned",
             )
         if record.flow == "sweep":
             return _resume_sweep(run, overrides)
         if "registration" not in record.stages and (overrides or record.status == "succeeded"):
             state = "takes no new settings" if overrides else "has finished"
             raise BadInput(
-                f"The run {run.id} of the flow {record.flow} {state}.", "Start a new one."
+                f"The run {run.id} of the flow {record.flow} {state}.",
+                "Start a new one.",
+                code="resume.unsupported_flow",
             )
         before = Spec.model_validate(record.spec)
         after = before
         if overrides:
             after = revise(record.spec, overrides, run.id, lambda new: _issues(run, before, new))
-        changed = _changed(before, after)
+        changed = _changed_keys(before, after)
         if record.status == "succeeded" and not any(is_under(key, LONGER) for key in changed):
             key = recipe_of(before).length_setting
             advice = f"To extend it, add --set {key}=N, with a larger N than it has had."
-            raise BadInput(f"The run {run.id} has finished.", advice)
+            raise BadInput(f"The run {run.id} has finished.", advice, code="resume.run_finished")
         stopped_early = record.status == "succeeded" and record.step < (record.planned_steps or 0)
         if stopped_early and not any(is_under(key, ["train.early_stopping"]) for key in changed):
             advice = "To extend it, also change train.early_stopping.patience or its target."
-            raise BadInput(f"The run {run.id} has stopped early, and would do so again.", advice)
+            raise BadInput(
+                f"The run {run.id} has stopped early, and would do so again.",
+                advice,
+                code="resume.stopped_early",
+            )
         retrain = not all(is_under(key, AFTER_TRAINING) for key in changed)
         if retrain:
             stop_jobs(run)
         _reopen(run, before, after, "environment" if retrain else "evaluation")
-    _tell_of_edited_code(run)
+    _warn_of_edited_code(run)
     if set(changed) & set(LENGTH):
         sizes = " So does the images' size." if after.train.progressive_sizes else ""
         run.log.info(
@@ -103,7 +127,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         )
 
 
-def _tell_of_edited_code(run: Run) -> None:
+def _warn_of_edited_code(run: Run) -> None:
     if copy := run.read().inputs.get("code"):
         with suppress(BadInput, OSError):  # the run does not need the folder any more
             if (
@@ -117,8 +141,11 @@ def _tell_of_edited_code(run: Run) -> None:
 
 
 def refuse_trial(run: Run) -> None:
+    """Raise `BadInput` for a trial, which only its sweep or study can resume."""
     if parent := run.read().parent:
-        raise BadInput(f"{run.id} is a trial.", f"Run `trainway resume {parent}`.")
+        raise BadInput(
+            f"{run.id} is a trial.", f"Run `trainway resume {parent}`.", code="resume.trial"
+        )
 
 
 def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
@@ -126,7 +153,7 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
     before = Spec.model_validate(record.spec)
 
     def issues(new: Spec) -> Iterator[ValidationIssue]:
-        for key in _changed(before, new):
+        for key in _changed_keys(before, new):
             unranked = not any(trial.score is not None for trial in record.trials)
             if key not in OF_SWEEP and not (unranked and key in ("sweep.metric", "sweep.better")):
                 problem = f"its trials would not compare. Only {', '.join(OF_SWEEP)} can change."
@@ -137,15 +164,18 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
                 )
 
     after = revise(record.spec, overrides, run.id, issues)
-    if record.status == "succeeded" and not _changed(before, after):
+    if record.status == "succeeded" and not _changed_keys(before, after):
         advice = "To extend it, add --set sweep.trials=N, or raise sweep.time_limit."
-        raise BadInput(f"The sweep {run.id} has finished.", advice)
+        raise BadInput(f"The sweep {run.id} has finished.", advice, code="resume.run_finished")
     _reopen(run, before, after, "trials")
 
 
 def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
-    """If settings have changed, the stages from `first` on are run again."""
-    changed = _changed(before, after)
+    """Store the new spec, and mark the run as pending.
+
+    If settings have changed, the stages from `first` on are run again.
+    """
+    changed = _changed_keys(before, after)
     run.cancellation.withdraw()
     run.store.reopen(settings_in_use(after, trains=not run.read().uses), first if changed else None)
     run.reload_spec()
@@ -153,14 +183,15 @@ def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:
         run.log.info(f"{key} changes from {before.flat().get(key)} to {after.flat().get(key)}.")
 
 
-def _changed(before: Spec, after: Spec) -> list[str]:
+def _changed_keys(before: Spec, after: Spec) -> list[str]:
     old, new = before.flat(), after.flat()
     return [key for key in old | new if old.get(key) != new.get(key)]
 
 
 def _issues(run: Run, before: Spec, after: Spec) -> Iterator[ValidationIssue]:
+    """Yield each change of settings that the run's checkpoint or code cannot follow."""
     old, new, step = before.flat(), after.flat(), run.read().step
-    changed = _changed(before, after)
+    changed = _changed_keys(before, after)
     for key in changed:
         for reason, keys in FIXED.items():
             if is_under(key, keys) and key not in FREE:

@@ -41,7 +41,10 @@ class SuspectJson(TypedDict):
 
 @dataclass(frozen=True)
 class Suspect:
-    """`score` runs from 0.5 to 1, the more the `suggested` label is favoured over the given one."""
+    """A sample that may be mislabelled.
+
+    Its `score` runs from 0.5 to 1, the more the `suggested` label is favoured over the given one.
+    """
 
     input: str
     label: str | list[str]
@@ -61,6 +64,8 @@ class AuditJson(TypedDict):
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of a label audit: the suspect samples, and how they were found."""
+
     suspects: list[Suspect]  # most suspect first
     samples: int
     method: str
@@ -68,29 +73,44 @@ class Audit:
     dataset: str = ""  # the version that was audited
 
     def to_dict(self) -> AuditJson:
-        """Return it as JSON values."""
+        """Return the audit as `--json` prints it."""
         return cast(AuditJson, asdict(self) | {"folder": str(self.folder)})
 
 
 def audit(home: Home, model: str, source: str | None, progress: Progress = silent) -> Audit:
-    """See `Client.audit`."""
+    """Rank a dataset's samples by how likely a wrong label is, and write the lists into the home.
+
+    The probabilities come from models that did not train on the sample.
+    """
     registered, store = RegisteredVersion.find(home, model), Store(home)
     kind = registered.recipe.data_kind
     if (
         not registered.recipe.is_auditable
         or not read_json_or(registered.package / "model.json", {"classes": []})["classes"]
     ):
-        raise BadInput(f"{model} is not a classifier of the recipe image, language or tabular.")
-    version = _version(home, registered, source, progress)
+        raise BadInput(
+            f"{model} is not a classifier of the recipe image, language or tabular.",
+            code="audit.not_a_classifier",
+        )
+    version = _find_or_register_dataset(home, registered, source, progress)
     if not store.has_bytes_of(version.digest):
-        raise BadInput(f"The files of {version.name} are not here, but at {version.source}.")
+        raise BadInput(
+            f"The files of {version.name} are not here, but at {version.source}.",
+            code="audit.missing_files",
+        )
     if not version.classes:
-        raise BadInput(f"{version.name}:{version.version} has no classes.", "Check its labels.")
+        raise BadInput(
+            f"{version.name}:{version.version} has no classes.",
+            "Check its labels.",
+            code="audit.no_classes",
+        )
     manifest = store.manifest(version.digest)
     packed = training_data.pack(home, version, SPLITS, progress)
-    ids, table, method = _probabilities(home, registered, manifest, packed, progress)
+    ids, table, method = _compute_probabilities(home, registered, manifest, packed, progress)
     by_id = {sample.id: sample for sample in manifest.samples}
-    judged = (_judged(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True))
+    judged = (
+        _judge_label(by_id[name], row, manifest) for name, row in zip(ids, table, strict=True)
+    )
     suspects = sorted(
         (one for one in judged if one.suggested != one.label), key=lambda one: -one.score
     )
@@ -115,14 +135,16 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
     return found
 
 
-def _version(
+def _find_or_register_dataset(
     home: Home, registered: RegisteredVersion, source: str | None, progress: Progress
 ) -> Version:
     if not source:
         version = Store(home).find(registered.tag(DATASET_TAG))
         if version.digest != registered.tag(DATASET_DIGEST_TAG):
             raise BadInput(
-                "The model's own dataset was registered in another home.", "Name a dataset."
+                "The model's own dataset was registered in another home.",
+                "Name a dataset.",
+                code="audit.missing_dataset",
             )
         return version
     data = registered.spec_for(None, [f"data.source={source}"]).data
@@ -132,7 +154,7 @@ def _version(
 
 
 def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) -> bool:
-    """Whether the model is known to have trained on none of these samples."""
+    """Tell whether the model is known to have trained on none of these samples."""
     try:
         trained = store.manifest(registered.tag(DATASET_DIGEST_TAG))
     except BadInput:  # It was trained in another home.
@@ -141,11 +163,11 @@ def _is_new_to(registered: RegisteredVersion, manifest: Manifest, store: Store) 
     return not any(manifest.content_of(sample) in seen for sample in manifest.samples)
 
 
-def _probabilities(
+def _compute_probabilities(
     home: Home, registered: RegisteredVersion, manifest: Manifest, packed: Path, progress: Progress
 ) -> tuple[list[str], np.ndarray, str]:
-    library = snapshots.take_snapshot(home, snapshots.library_files())
-    env = {"PYTHONPATH": str(library)} | hub_settings()
+    snapshot = snapshots.take_snapshot(home, snapshots.library_files())
+    env = {"PYTHONPATH": str(snapshot)} | hub_settings()
     python = registered.interpreter
     with tempfile.TemporaryDirectory() as scratch:
         request = {
@@ -162,7 +184,7 @@ def _probabilities(
         return reply["ids"], np.load(f"{scratch}/probabilities.npy").astype(float), reply["method"]
 
 
-def _judged(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Suspect:
+def _judge_label(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Suspect:
     classes = manifest.classes
     if manifest.is_multi_label:
         given = np.isin(classes, tags_of(sample.label))
@@ -170,8 +192,8 @@ def _judged(sample: Sample, probabilities: np.ndarray, manifest: Manifest) -> Su
         return Suspect(
             sample.id, tags_of(sample.label), suggested, float(abs(probabilities - given).max())
         )
-    own, best = probabilities[classes.index(sample.label)], int(probabilities.argmax())
-    margin = float(probabilities[best] - own)
+    of_label, best = probabilities[classes.index(sample.label)], int(probabilities.argmax())
+    margin = float(probabilities[best] - of_label)
     return Suspect(
         sample.id, sample.label, classes[best] if margin else sample.label, (1 + margin) / 2
     )

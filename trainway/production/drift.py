@@ -45,6 +45,8 @@ class DriftJson(TypedDict):
 
 @dataclass(frozen=True)
 class Drift:
+    """How far new inputs have shifted from a model's reference."""
+
     model: str
     details: list[Shift]  # the drifted ones first, and then by their shift
     inputs: int  # that were compared
@@ -54,10 +56,11 @@ class Drift:
 
     @property
     def drifted(self) -> bool:
+        """Whether any measure has drifted."""
         return any(shift.drifted for shift in self.details)
 
     def to_dict(self) -> DriftJson:
-        """What `--json` prints."""
+        """Return the comparison as `--json` prints it."""
         return {
             "drifted": self.drifted,
             "details": [shift.to_dict() for shift in self.details],
@@ -80,29 +83,44 @@ def drift(
     overrides: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Drift:
-    """See `Client.drift`."""
+    """Test inputs for drift from the model's stored reference or the given one, and draw the shifts."""
     if not 0 <= min_shift <= 1:
-        raise BadInput(f"The least shift is {min_shift}.", "Give a number from 0 to 1.")
+        raise BadInput(
+            f"The least shift is {min_shift}.",
+            "Give a number from 0 to 1.",
+            code="drift.bad_min_shift",
+        )
     if figure and figure.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BadInput(f"The figure cannot be written as {figure.name}.", "Use .png, .svg or .pdf.")
+        raise BadInput(
+            f"The figure cannot be written as {figure.name}.",
+            "Use .png, .svg or .pdf.",
+            code="drift.unknown_figure_format",
+        )
     registered = RegisteredVersion.find(home, model)
     observer = Observer(registered, overrides, progress)
     usual = drift_reference.summarise(observer.of(reference)) if reference else observer.reference()
     known = {name.casefold(): name for name in usual["measures"]}
     if unknown := [name for name in ignore if name.casefold() not in known]:
-        raise BadInput(f"There is no {unknown[0]} to ignore.", suggest(unknown[0], known.values()))
+        raise BadInput(
+            f"There is no {unknown[0]} to ignore.",
+            suggest(unknown[0], known.values()),
+            code="drift.unknown_column",
+        )
     new = observer.of(inputs)
     # New rows are later than the old ones in any case.
     time = (registered.trained_with().get("data") or {}).get("time") or ""
     ignored = {known.get(name.casefold(), name) for name in (*ignore, time)}
     formats = parts.reader_for(observer.config).value_formats(observer.config)
     if not (details := compare(usual, new, min_shift, ignored, formats)):
-        raise BadInput("These inputs have nothing to compare: they are no images, texts or rows.")
+        raise BadInput(
+            "These inputs have nothing to compare: they are no images, texts or rows.",
+            code="drift.nothing_to_compare",
+        )
     for what, count in (("There are", len(new)), ("The reference has", usual["samples"])):
         if count < ENOUGH_INPUTS:
             observer.warnings.append(f"{what} only {count} inputs, so only a large shift shows.")
-    own = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
-    figure = starting_folder() / figure.expanduser() if figure else own
+    default_figure = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
+    figure = starting_folder() / figure.expanduser() if figure else default_figure
     figure.parent.mkdir(parents=True, exist_ok=True)
     figures.drift(details, figure)
     return Drift(
@@ -121,17 +139,22 @@ class Observer:
         self.warnings: list[str] = []
 
     def reference(self) -> DriftReference:
-        """The stored one. An earlier release's model gets one from its dataset, which is then stored."""
+        """Return the model's drift reference.
+
+        If none is stored, make one from its dataset and store that.
+        """
         registered = self.registered
         if stored := registered.stored_drift_reference():
             return stored
         if not registered.recipe.keeps_drift_reference:
             cause = f"{registered.reference} has no reference, since only its code knows its data."
-            raise BadInput(cause, GIVE_A_REFERENCE)
+            raise BadInput(cause, GIVE_A_REFERENCE, code="drift.no_reference")
         advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
         dataset = training_data.dataset_of(registered, advice)
         held_out = training_data.pack(self.home, dataset, [dataset.reported_split], self.progress)
-        made = drift_reference.summarise(self._observed("Making a reference", held_out=held_out))
+        made = drift_reference.summarise(
+            self._run_observer("Making a reference", held_out=held_out)
+        )
         with tempfile.TemporaryDirectory() as scratch, explain_errors(registered.registry.uri):
             file = Path(scratch, drift_reference.artifact_name(registered.tag(WEIGHTS_SHA256_TAG)))
             write_json(file, made, durable=False)
@@ -139,6 +162,7 @@ class Observer:
         return made
 
     def of(self, inputs: Sequence[str]) -> list[Observation]:
+        """Observe a random sample of the inputs, leaving out those that cannot be read."""
         assert self.data
         (self.home / "scratch").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="drift-", dir=self.home / "scratch") as name:
@@ -146,20 +170,20 @@ class Observer:
                 self.home, self.config, self.data, starting_folder(), Path(name), self.progress
             )
             items = (item for one in inputs for item in parts.items_of(reader, one))
-            chosen = _sampled(items, MAX_ROWS if reader.reads_rows else MAX_OTHER_INPUTS)
+            chosen = _reservoir_sample(items, MAX_ROWS if reader.reads_rows else MAX_OTHER_INPUTS)
             lines = (json.dumps(item) + "\n" for item in chosen if "error" not in item)
             write_atomically(file := Path(name, "items.jsonl"), lines, durable=False)
-            found = self._observed("Looking at the inputs", items=file)
+            found = self._run_observer("Looking at the inputs", items=file)
         errors = [one["error"] for one in (*chosen, *found) if "error" in one]
         unread = f"{len(errors):,} of {len(chosen):,} inputs could not be read"
         if errors:
             self.warnings.append(f"{unread}, the first because {errors[0]}. They were left out.")
         if len(chosen) - len(errors) < MIN_INPUTS:
             cause = f"{unread}: {errors[0]}." if errors else "One input cannot show drift."
-            raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.")
+            raise BadInput(cause, f"Give {ENOUGH_INPUTS} or more.", code="drift.too_few_inputs")
         return [one for one in found if "error" not in one]
 
-    def _observed(self, label: str, **source: Path) -> list[Observation]:
+    def _run_observer(self, label: str, **source: Path) -> list[Observation]:
         env = {"PYTHONPATH": str(snapshots.take_snapshot(self.home, snapshots.library_files()))}
         with tempfile.TemporaryDirectory() as scratch:
             paths = source | {"package": self.registered.predictor, "into": Path(scratch, "out")}
@@ -168,8 +192,8 @@ class Observer:
             return list(map(json.loads, paths["into"].read_bytes().splitlines()))
 
 
-def _sampled(items: Iterable[Item], count: int) -> list[Item]:
-    """Reservoir sampling, so that the inputs need not fit in memory."""
+def _reservoir_sample(items: Iterable[Item], count: int) -> list[Item]:
+    """Choose `count` items by reservoir sampling, so that the inputs need not fit in memory."""
     chosen: list[Item] = []
     draws = random.Random(0)
     for number, item in enumerate(items):

@@ -78,6 +78,7 @@ class Export:
     passed: bool = True
 
     def to_dict(self) -> ExportJson:
+        """Return the export as `--json` prints it."""
         return cast(ExportJson, asdict(self))
 
 
@@ -89,18 +90,26 @@ def export(
     tolerance: float = TOLERANCE,
     progress: Progress = silent,
 ) -> Export:
-    """See `Client.export`."""
+    """Write a registered model in a format, and store it with the version if it is within `tolerance`."""
     if not (math.isfinite(tolerance) and 0 <= tolerance <= 1):
-        raise BadInput(f"The tolerance is {tolerance}.", "Give 0 to 1, so that one point is 0.01.")
+        raise BadInput(
+            f"The tolerance is {tolerance}.",
+            "Give 0 to 1, so that one point is 0.01.",
+            code="export.bad_tolerance",
+        )
     exporter = None if format == exporters.DOCKER else exporters.exporter_named(format)
     registered = RegisteredVersion.find(home, model)
     name = f"{registered.version.name}-{registered.version.version}-{format}"
     output = (starting_folder() / Path(output or name).expanduser()).resolve()
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
-        raise BadInput(f"{output} exists, and is not an empty folder.", "Give another --output.")
+        raise BadInput(
+            f"{output} exists, and is not an empty folder.",
+            "Give another --output.",
+            code="export.output_exists",
+        )
     with build_folder(output) as scratch:
         if exporter:
-            result = _exported(registered, format, exporter, scratch, tolerance, progress)
+            result = _export_and_score(registered, format, exporter, scratch, tolerance, progress)
         else:
             docker.write(Servable.of(registered), scratch)
             result = Export(registered.reference, format, "Dockerfile", _size(registered.predictor))
@@ -116,7 +125,7 @@ def export(
     return replace(result, path=str(output / result.path))
 
 
-def _exported(
+def _export_and_score(
     registered: RegisteredVersion,
     format: str,
     exporter: str,
@@ -124,12 +133,14 @@ def _exported(
     tolerance: float,
     progress: Progress,
 ) -> Export:
+    """Run an exporter in a subprocess, and score its result beside the original."""
     home, config = registered.registry.home, registered.config()
     if not registered.recipe.is_exportable(config):
         raise BadInput(
             f"{registered.reference} is not a classifier of the recipe image or language, "
             f"so it cannot be exported as {format}.",
             "`trainway serve` and `--format docker` run it as it is.",
+            code="export.unsupported_model",
         )
     if format in exporters.BUILT_IN:
         for module in NEEDS:
@@ -141,8 +152,8 @@ def _exported(
     request = {"exporter": exporter, "package": str(registered.predictor), "into": str(into)}
     for role, split in (("train", "train"), ("held_out", dataset.reported_split)):
         request[role] = str(training_data.pack(home, dataset, [split], progress))
-    library = snapshots.take_snapshot(home, snapshots.library_files())
-    python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(library)}
+    snapshot = snapshots.take_snapshot(home, snapshots.library_files())
+    python, env = _interpreter_with_onnx(registered.interpreter), {"PYTHONPATH": str(snapshot)}
     reply: ExportReply = call_subprocess(
         "training.export.main", request, "Exporting and scoring", progress, python, env
     )
@@ -150,7 +161,7 @@ def _exported(
     positive = next(iter(config.get("thresholds") or ()), None)
     problem = problem_of(sizes, config.get("task") == tags.TASK, positive)
     before, after = reply["original"], reply["export"]
-    old, new = (headline(problem.scores(own["rows"])) for own in (before, after))
+    old, new = (headline(problem.scores(timed["rows"])) for timed in (before, after))
     samples, metric = len(after["rows"]), problem.metrics[0]
     return Export(
         model=registered.reference,
@@ -172,12 +183,15 @@ def _exported(
     )
 
 
-def _interpreter_with_onnx(own: str) -> str:
-    """The model's own environment was built for training, and seldom has the exporter's packages."""
-    if own == sys.executable:
-        return own
-    probe = subprocess.run([own, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
-    return sys.executable if probe.returncode else own
+def _interpreter_with_onnx(python: str) -> str:
+    """Choose the model's interpreter if it has the ONNX packages, and else this one.
+
+    The model's own environment was built for training, and seldom has the exporter's packages.
+    """
+    if python == sys.executable:
+        return python
+    probe = subprocess.run([python, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
+    return sys.executable if probe.returncode else python
 
 
 def _agreement(

@@ -22,7 +22,7 @@ def _skip(run: Run, reason: str) -> bool:
 
 
 def is_alone(run: Run) -> bool:
-    """Skip the run if an earlier retraining of its model has not finished.
+    """Tell whether no earlier retraining of the run's model is unfinished, and skip the run if one is.
 
     Prefect keeps a schedule's runs apart, but knows nothing of the job of a flow that has died, or
     of other ways to start one.
@@ -43,13 +43,27 @@ def is_alone(run: Run) -> bool:
 
 
 def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> bool:
-    """Skip the run if its fingerprint is that of its model's last successful run, and nothing drifted."""
+    """Tell whether there is a reason to train, and skip the run if there is none.
+
+    There is one if the fingerprint differs from that of the model's last successful run, or if the
+    inputs have drifted. With `retrain.from_champion`, the spec is then pointed at the champion's
+    weights.
+    """
     record = run.read()
     is_decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
     if record.skipped or is_decided:
         return not record.skipped
-    own = (brief for brief in briefs(run.home) if brief["model_name"] == run.spec.registered_name)
-    last = next((b["run_id"] for b in own if b["status"] == "succeeded" and b["fingerprint"]), None)
+    of_model = (
+        entry for entry in briefs(run.home) if entry["model_name"] == run.spec.registered_name
+    )
+    last = next(
+        (
+            entry["run_id"]
+            for entry in of_model
+            if entry["status"] == "succeeded" and entry["fingerprint"]
+        ),
+        None,
+    )
     if last:
         changed = changes_since(Run(run.home, last).read(), run, dataset, environment)
         same = f"data, spec, code and environment are those of the run {last}"

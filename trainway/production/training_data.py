@@ -17,7 +17,7 @@ from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 
 def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
-    """Its version in this home, under whatever name.
+    """Find the model's training dataset in this home, under whatever name.
 
     Raises:
         BadInput: With the `advice`, if the home lacks the version or its files.
@@ -28,7 +28,9 @@ def dataset_of(registered: RegisteredVersion, advice: str) -> Version:
     if not (version and store.has_bytes_of(digest)):
         name = registered.tag(DATASET_TAG)
         raise BadInput(
-            f"The dataset of {registered.reference}, {name}, is not in this home.", advice
+            f"The dataset of {registered.reference}, {name}, is not in this home.",
+            advice,
+            code="model.missing_dataset",
         )
     return version
 

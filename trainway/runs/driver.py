@@ -21,12 +21,14 @@ from trainway.runs.tracking import Tracking
 
 
 def sole_driver(run: Run) -> AcquireReturnProxy:
+    """Take the run's driver lock for a `with` block, or raise `BadInput` if another process has it."""
     try:
         return run.lock.acquire(2)
     except Timeout:
         raise BadInput(
             f"Another process is driving the run {run.id}.",
             f"Watch it with `trainway logs {run.id} -f`.",
+            code="run.already_driven",
         ) from None
 
 
@@ -53,7 +55,7 @@ def driving(run: Run) -> Iterator[None]:
             if run.cancellation.is_requested:
                 _end_cancelled(run)
                 raise RunCancelled("The run was cancelled.") from None
-            _end(run, "failed", _explained(run, error, is_full))
+            _end(run, "failed", _explain_error(run, error, is_full))
             raise
         finally:
             free_reserve(run.folder)
@@ -75,26 +77,32 @@ def _begin(run: Run) -> None:
     run.cancellation.check()
 
 
-def _explained(run: Run, error: Exception, full: bool) -> TrainwayError:
+def _explain_error(run: Run, error: Exception, full: bool) -> TrainwayError:
+    """Turn any error into a `TrainwayError`. An unexpected one's traceback goes into the run's folder."""
     if isinstance(error, TrainwayError) and not full:
         return error
     if full or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         where = getattr(error, "filename", None) or run.folder
         return TrainwayError(
-            f"The disk is full at {where}.", f"Make room, and run `trainway resume {run.id}`."
+            f"The disk is full at {where}.",
+            f"Make room, and run `trainway resume {run.id}`.",
+            code="run.disk_full",
         )
     log = run.folder / "traceback.log"
     log.write_text("".join(traceback.format_exception(error)))
-    return TrainwayError(f"{type(error).__name__}: {error}", f"The traceback is in {log}.")
+    return TrainwayError(
+        f"{type(error).__name__}: {error}", f"The traceback is in {log}.", code="run.internal_error"
+    )
 
 
 def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
+    """Record how the run has ended, and tell MLflow and the webhook."""
     run.store.end(status, error)
     if run.read().mlflow:
         try:
             Tracking(run).finish(status)
-        except TrainwayError as trouble:
-            run.log.warning(f"MLflow does not know that the run has ended. {trouble.cause}")
+        except TrainwayError as mlflow_error:
+            run.log.warning(f"MLflow does not know that the run has ended. {mlflow_error.cause}")
     webhooks.report(run)
 
 
@@ -148,4 +156,5 @@ def cancel(run: Run) -> None:
     raise TrainwayError(
         f"The process that drives {run.id} does not respond.",
         "Its job is stopped, and the run ends when that process wakes or is killed.",
+        code="run.driver_unresponsive",
     )

@@ -46,7 +46,7 @@ class JobFiles:
         self._offsets: dict[str, int] = {}
 
     def events(self) -> Iterator[Event]:
-        """All new events, without holding them all at once."""
+        """Yield all new events, without holding them all at once."""
         yield from self.poll()
         while self.is_behind:
             yield from self.poll()
@@ -69,14 +69,14 @@ class JobFiles:
             attempt, content = int(match[1]), self.storage.read(f"{self.folder}/{name}", offset)
             if match[2] in EVENT_FILES:
                 content = content[: content.rfind(b"\n") + 1]  # a line may be half written
-                found = filter(_is_event, map(_parsed, content.splitlines()))
+                found = filter(_is_event, map(_parse_object, content.splitlines()))
                 events += [event | {"attempt": attempt} for event in found]
                 budget -= len(content)
-            elif match[2] == "warning" and "text" in (warning := _parsed(content)):
+            elif match[2] == "warning" and "text" in (warning := _parse_object(content)):
                 events.append(cast(Event, warning | {"kind": "warning", "attempt": attempt}))
             elif match[2] == "start":
-                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parsed(content))
-            elif match[2] == "exit" and is_exit_record(ended := _parsed(content)):
+                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parse_object(content))
+            elif match[2] == "exit" and is_exit_record(ended := _parse_object(content)):
                 self.exits[attempt] = ended
             self._offsets[name] = offset + len(content)
         for event in events:
@@ -90,12 +90,12 @@ class JobFiles:
         self.poll(budget=0)
 
     def outcome(self, first_attempt: int) -> AttemptExit | None:
-        """How the job that began with this attempt has ended, if it has said."""
+        """Return the exit record of the job that began with this attempt, if it has ended for good."""
         ended = self.exits.get(max([first_attempt, *self.starts]))
         return ended if ended and not ended["restarts"] else None
 
 
-def _parsed(content: bytes) -> dict[str, object]:
+def _parse_object(content: bytes) -> dict[str, object]:
     try:
         value = json.loads(content)
     except ValueError:
@@ -108,5 +108,5 @@ def _is_event(event: Mapping[str, object]) -> TypeGuard[Event]:
 
 
 def _unknown_start() -> AttemptStart:
-    """It adds no time and no cost."""
+    """Return the defaults for a damaged start record, which add no time and no cost."""
     return {"job_id": "unknown", "step": 0, "time": time.time(), "nodes": 0}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,16 +26,18 @@ from trainway.targets.base import Failure, JobStatus
 
 
 class JobFailed(TrainwayError):
-    """A job has failed. Its `code` is `job.KIND`, by the kind of its diagnosis."""
+    """A job has failed. Its `code` is `job.KIND` by the kind of its diagnosis, or else `job.failed`."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
-        code = f"job.{diagnosis['kind']}"
+        kind = re.sub(r"\W+", "_", diagnosis["kind"])
+        code = "job.failed" if kind == "job" else f"job.{kind}"
         super().__init__(diagnosis["cause"], diagnosis["advice"], code=code)
         self.args = (diagnosis,)
         self.diagnosis = diagnosis
 
     @property
     def headline(self) -> str:
+        """The cause, after the rank and the host if they are known."""
         rank, host = self.diagnosis.get("rank"), self.diagnosis.get("host")
         return ("" if rank is None else f"Rank {rank} on {host}: ") + self.cause
 
@@ -47,7 +50,7 @@ class JobFailed(TrainwayError):
 
 
 def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
-    """A job with the run's environment, topology and limits, unless `fields` replace them."""
+    """Build a job with the run's environment, topology and limits, unless `fields` replace them."""
     record, compute, target = run.read(), run.spec.compute, run.target
     assert record.environment and record.compute
     backend = {} if compute.backend == "auto" else {"TORCH_BACKEND": compute.backend}
@@ -83,7 +86,7 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
 
 
 def one_process_per_node(job: Job) -> Job:
-    """For a program that needs no launcher, and starts its `workers` itself."""
+    """Reshape a job for a program that needs no launcher, and starts its `workers` itself."""
     shape = job.topology
     count = shape.processes_per_node
     return replace(
@@ -149,7 +152,7 @@ def _with_failure(of_ranks: Diagnosis | None, failure: Failure) -> Diagnosis:
 
 
 @contextmanager
-def submitted_early(run: Run, job: Job) -> Iterator[None]:
+def submit_early(run: Run, job: Job) -> Iterator[None]:
     """Submit the job ahead of `submit_and_wait`, and stop it if the block is refused."""
     (files := JobFiles(run.target.storage, job.folder)).read_records()
     _submit(run, job, files)
@@ -161,6 +164,7 @@ def submitted_early(run: Run, job: Job) -> Iterator[None]:
 
 
 def _follow(run: Run, name: str, entry: JobEntry, files: JobFiles, on_poll: OnPoll) -> JobStatus:
+    """Poll a job until it has ended, passing its events to `on_poll`, and return its last status."""
     logged_reason = ""
     while True:
         outcome = files.outcome(entry.first_attempt)
@@ -196,6 +200,7 @@ def status_of(run: Run, entry: JobEntry, ending: bool = False) -> JobStatus:
 
 
 def waiting_for(status: JobStatus) -> str | None:
+    """Say why a job is not running yet, or return None if it is not waiting."""
     if status.state is JobState.UNKNOWN:
         return f"The scheduler does not answer: {status.reason}"
     if status.state is JobState.PENDING:
@@ -212,15 +217,16 @@ def _end_of_runner_log(run: Run, job: Job) -> list[str]:
 
 
 def _progress(run: Run, job: Job, files: JobFiles) -> tuple[int, float]:
-    """The newest checkpoint's step. A script's own counts by its time, once an attempt has found it."""
+    """Measure how far a job has saved: its newest checkpoint's step, and when a script last saved its own."""
     markers = run.target.storage.sizes(
         f"{job.folder}/{checkpoint_files.FOLDER}", checkpoint_files.MARKER
     )
-    own = (start.get("saved_at", 0) for start in files.starts.values())
-    return checkpoint_files.newest_step(markers), max(own, default=0)
+    script_saves = (start.get("saved_at", 0) for start in files.starts.values())
+    return checkpoint_files.newest_step(markers), max(script_saves, default=0)
 
 
 def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
+    """Submit a job unless it was submitted before, recording the intent first."""
     entry = run.read().jobs.get(job.name)
     if entry and not entry.closed and entry.id:
         return entry

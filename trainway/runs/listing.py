@@ -1,4 +1,4 @@
-"""Finding, listing and comparing a home's runs."""
+"""Finding and listing a home's runs, with an index that makes lists quick."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from trainway.spec.migrations import Tree
 INDEX = "cache/runs-4.json"
 
 
-class Brief(TypedDict):
+class IndexEntry(TypedDict):
     """One run's line in the index, with all that lists and searches show."""
 
     run_id: str
@@ -53,7 +53,7 @@ def all_runs(home: Home) -> list[Run]:
 
 
 def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
-    """Newest first. One that is damaged, or of a newer format, must not hide the others."""
+    """Read every run's record, newest first. `warn` is called for one that is damaged or too new."""
     found = []
     for run in all_runs(home):
         try:
@@ -64,9 +64,11 @@ def all_records(home: Home, warn: Callable[[str], object] = lambda _: None) -> l
 
 
 def find_run(home: Home, text: str) -> Run:
-    """By its id, by a part of it that no other has, or `latest`."""
+    """Find a run by its id, by a part of it that no other has, or as `latest`."""
     if not (isinstance(text, str) and text.strip()):  # as from a shell variable that is not set
-        raise BadInput(f"{text!r} names no run.", "`trainway runs` lists them.")
+        raise BadInput(
+            f"{text!r} names no run.", "`trainway runs` lists them.", code="run.empty_id"
+        )
     if (
         "/" not in text
         and not text.startswith(".")
@@ -85,16 +87,20 @@ def find_run(home: Home, text: str) -> Run:
         named := [one.run_id for one in all_records(home) if text in (one.title, one.name)]
     ):
         advice = f"Give its id. The newest with that name is {named[0]}."
-        raise BadInput(f"{text} is a run's name, which need not be unique.", advice)
+        raise BadInput(
+            f"{text} is a run's name, which need not be unique.",
+            advice,
+            code="run.name_instead_of_id",
+        )
     # Ids that look alike belong to unrelated runs, so none is offered for one that has gone.
     is_whole_id = not matches and re.fullmatch(r"\d{8}-\d{6}-\w{6}", text)
     advice = "" if is_whole_id else suggest(text, [run.id for run in matches or runs], most=5)
     cause = f"{len(matches)} runs match {text}." if matches else f"No run is called {text}."
-    raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip())
+    raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip(), code="run.not_found")
 
 
-def briefs(home: Home, trials: bool = False) -> list[Brief]:
-    """A line about each run, newest first.
+def briefs(home: Home, trials: bool = False) -> list[IndexEntry]:
+    """Return each run's index entry, newest first.
 
     Reading thousands of records takes seconds, so an index holds the runs that have ended.
     """
@@ -106,21 +112,23 @@ def briefs(home: Home, trials: bool = False) -> list[Brief]:
         with suppress(FileNotFoundError, NotADirectoryError, BadInput):  # one must not hide all
             written = os.stat(f"{folder}/{name}/run.json").st_mtime_ns
             is_fresh = name in known and known[name]["written"] == written
-            found[name] = known[name] if is_fresh else _brief(Run(home, name).current(), written)
-    ended = {name: brief for name, brief in found.items() if brief["status"] not in UNFINISHED}
+            found[name] = (
+                known[name] if is_fresh else _index_entry(Run(home, name).current(), written)
+            )
+    ended = {name: entry for name, entry in found.items() if entry["status"] not in UNFINISHED}
     if ended != known:
         with suppress(OSError):
             write_cached(index, ended)
-    wanted = (brief for brief in found.values() if trials or brief["flow"] != "trial")
-    return sorted(wanted, key=lambda brief: -brief["created"])
+    wanted = (entry for entry in found.values() if trials or entry["flow"] != "trial")
+    return sorted(wanted, key=lambda entry: -entry["created"])
 
 
 @lru_cache(maxsize=1)
-def _read_index(path: Path, written: int) -> dict[str, Brief]:
+def _read_index(path: Path, written: int) -> dict[str, IndexEntry]:
     return read_cached(path) or {}
 
 
-def _brief(record: Record, written: int) -> Brief:
+def _index_entry(record: Record, written: int) -> IndexEntry:
     return {
         "run_id": record.run_id,
         "created": record.created,
@@ -148,7 +156,10 @@ def _brief(record: Record, written: int) -> Brief:
 
 
 def _changed_settings(record: Record) -> Tree:
-    """Only those that differ from their defaults, or the index would be ten times as large."""
+    """Return the settings that differ from their defaults.
+
+    With all, the index would be ten times as large.
+    """
     from trainway.spec.model import Spec, flatten  # noqa: PLC0415 (`status` starts faster)
 
     try:

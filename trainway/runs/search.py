@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import value_text
-from trainway.runs.listing import Brief
+from trainway.runs.listing import IndexEntry
 from trainway.runs.record import Status
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
@@ -53,64 +53,66 @@ class RunRow:
     `started`, `seconds`, `tags`, `note` and `cause`; and `tags.KEY`, `metrics.NAME` and any setting.
     """
 
-    _brief: Brief
+    _entry: IndexEntry
     _applies: Applies
 
     @property
     def id(self) -> str:
-        return self._brief["run_id"]
+        """The run's id."""
+        return self._entry["run_id"]
 
     @property
     def metric(self) -> str | None:
-        """What its `score` measures."""
-        return self._brief["metric"]
+        """The metric that the run's `score` measures."""
+        return self._entry["metric"]
 
     @property
     def profile(self) -> str:
         """The name or file of its target's profile."""
-        return self._brief["profile"]
+        return self._entry["profile"]
 
     @property
     def is_doubted(self) -> bool:
         """Whether a warning, such as of a leak, says that its score may be too good."""
-        return self._brief["is_doubted"]
+        return self._entry["is_doubted"]
 
     def __getitem__(self, column: str) -> Any:
-        brief, (section, _, key) = self._brief, column.partition(".")
+        entry, (section, _, key) = self._entry, column.partition(".")
         if column == "name":
-            return brief["title"] or brief["name"]
+            return entry["title"] or entry["name"]
         if column in FACTS:
             return self._fact(FACTS[column])
         if section in ("tags", "metrics"):
-            return brief["tags" if section == "tags" else "metrics"].get(key)
-        settings = brief["settings"]
+            return entry["tags" if section == "tags" else "metrics"].get(key)
+        settings = entry["settings"]
         if column in settings:
             return settings[column]
         applies = self._applies(str(settings.get("recipe", _defaults()["recipe"])), column)
         return _defaults().get(column) if applies else None
 
     def _fact(self, key: str) -> object:
-        facts: Mapping[str, object] = self._brief
+        facts: Mapping[str, object] = self._entry
         return facts[key]
 
     def mentions(self, word: str) -> bool:
+        """Tell whether a word, in folded case, occurs in the run's searched facts or its tags."""
         texts = [str(self._fact(key) or "") for key in SEARCHED]
-        texts += [f"{key} {value}" for key, value in self._brief["tags"].items()]
+        texts += [f"{key} {value}" for key, value in self._entry["tags"].items()]
         return any(word in text.casefold() for text in texts)
 
 
-def columns_of(briefs: Sequence[Brief]) -> list[str]:
-    """The facts, metrics and tags; then the settings that any run has changed, and the others."""
+def columns_of(entries: Sequence[IndexEntry]) -> list[str]:
+    """List the facts, metrics and tags; then the settings that any run has changed, and the others."""
 
     def keys(part: Literal["metrics", "tags", "settings"]) -> list[str]:
-        return sorted({key for brief in briefs for key in brief[part]})
+        return sorted({key for entry in entries for key in entry[part]})
 
     named = [f"{part}.{key}" for part in ("metrics", "tags") for key in keys(part)]
     return list(dict.fromkeys([*FACTS, *named, *keys("settings"), *_defaults()]))
 
 
 def column_called(name: str, columns: Sequence[str]) -> str:
-    """In any letter case. A metric or a tag may go without its prefix."""
+    """Find a column by its name, in any letter case. A metric or a tag may go without its prefix."""
     folded = {column.casefold(): column for column in columns}
     folded.setdefault("time", "seconds")  # as the lists head that column
     for prefix in PREFIXES:
@@ -121,28 +123,37 @@ def column_called(name: str, columns: Sequence[str]) -> str:
     if name.startswith(PREFIXES[1:]):  # No run has it yet.
         return name
     short = [re.sub(r"^(metrics|tags)\.", "", column) for column in columns]
-    raise BadInput(f"No run has a column called {name}.", suggest(name, short))
+    raise BadInput(
+        f"No run has a column called {name}.", suggest(name, short), code="search.unknown_column"
+    )
 
 
 def search(
-    briefs: Sequence[Brief],
+    entries: Sequence[IndexEntry],
     applies: Applies,
     text: str,
     statuses: Iterable[str],
     where: Iterable[str],
     sort: str,
 ) -> list[RunRow]:
-    """See `Runs.search`."""
-    rows, columns, wanted = [RunRow(one, applies) for one in briefs], columns_of(briefs), set()
+    """Filter index entries by words, statuses and conditions, and sort them.
+
+    `Runs.search` has the syntax.
+    """
+    rows, columns, wanted = [RunRow(one, applies) for one in entries], columns_of(entries), set()
     for status in statuses:
         if status.lower() not in get_args(Status):
-            raise BadInput(f"{status} is not a status.", suggest(status, get_args(Status)))
+            raise BadInput(
+                f"{status} is not a status.",
+                suggest(status, get_args(Status)),
+                code="search.unknown_status",
+            )
         wanted.add(status.lower())
     if not rows:
         return []
     words = re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
-    tests = [_test(condition, columns) for condition in where]
-    tests += [_test(word, columns) for word in words if CONDITION.fullmatch(word)]
+    tests = [_parse_condition(condition, columns) for condition in where]
+    tests += [_parse_condition(word, columns) for word in words if CONDITION.fullmatch(word)]
     plain = [word.casefold() for word in words if not CONDITION.fullmatch(word)]
     rows = [
         row
@@ -153,7 +164,7 @@ def search(
     ]
     column = column_called(sort.removeprefix("-"), columns)
     having = [row for row in rows if not _is_empty(row[column])]
-    having.sort(key=lambda row: _order(row[column]), reverse=sort.startswith("-"))
+    having.sort(key=lambda row: _sort_key(row[column]), reverse=sort.startswith("-"))
     return having + [row for row in rows if _is_empty(row[column])]
 
 
@@ -161,27 +172,35 @@ def _is_empty(value: object) -> bool:
     return value is None or value in ("", {})
 
 
-def _test(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
+def _parse_condition(condition: str, columns: Sequence[str]) -> Callable[[RunRow], bool]:
+    """Parse a condition like `accuracy>0.9` into a predicate on rows."""
     if not (match := CONDITION.fullmatch(condition)):
-        raise BadInput(f"{condition} is not a condition.", "Write it like 'accuracy>0.9'.")
+        raise BadInput(
+            f"{condition} is not a condition.",
+            "Write it like 'accuracy>0.9'.",
+            code="search.bad_condition",
+        )
     column, compare = column_called(match[1], columns), OPERATORS[match[2]]
-    bound = _order(match[3].strip("'\""))
+    bound = _sort_key(match[3].strip("'\""))
 
     def test(row: RunRow) -> bool:
         if row[column] is None:
             return compare is operator.ne
-        value = _order(row[column])
+        value = _sort_key(row[column])
         if value[0] != bound[0] and compare not in (operator.eq, operator.ne):
             if isinstance(row[column], float):
-                raise BadInput(f"{match[3]!r} is not a number, which {match[1]} is.")
+                raise BadInput(
+                    f"{match[3]!r} is not a number, which {match[1]} is.",
+                    code="search.not_a_number",
+                )
             return False
         return compare(value, bound)
 
     return test
 
 
-def _order(value: object) -> tuple[int, Any]:
-    """Numbers by their size, also when written as text; and in a text, `pets/10` after `pets/9`."""
+def _sort_key(value: object) -> tuple[int, Any]:
+    """Return a sort key: numbers by size, also when written as text, and `pets/10` after `pets/9`."""
     text = value_text(value)
     with suppress(ValueError):
         if math.isfinite(number := float(text)):

@@ -24,28 +24,37 @@ POOL_VARIABLE, USUAL_POOL = "TRAINWAY_POOL", "trainway"
 
 
 def pool_name() -> str:
-    """A run's record lies in one home, so on a shared server each home needs a pool of its own."""
+    """Return the name of this home's work pool.
+
+    A run's record lies in one home, so on a shared server each home needs a pool of its own.
+    """
     try:
         return check_name(os.environ.get(POOL_VARIABLE) or USUAL_POOL)
     except ValueError as error:
-        raise BadInput(f"{POOL_VARIABLE} cannot name a work pool: {error}") from error
+        raise BadInput(
+            f"{POOL_VARIABLE} cannot name a work pool: {error}", code="server.bad_pool_name"
+        ) from error
 
 
 def prefix() -> str:
-    """Of the names of this pool's deployments, which are the whole server's."""
+    """Return the prefix of this pool's deployments, whose names must be unique on the whole server."""
     return "" if pool_name() == USUAL_POOL else f"{pool_name()}."
 
 
 def api_of(home: Home) -> str:
+    """Return the URL of Prefect's API, or raise `BadInput` if no server is known."""
     if not (url := prefect_api.known_url(home)):
         raise BadInput(
-            "No Prefect server is running.", "Start `trainway up`, or set PREFECT_API_URL."
+            "No Prefect server is running.",
+            "Start `trainway up`, or set PREFECT_API_URL.",
+            code="server.prefect_not_running",
         )
     return url
 
 
 @contextmanager
-def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
+def open_client(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient]:
+    """Open a client of Prefect's server for the block, and turn its HTTP errors into Trainway's."""
     url = url or api_of(home)
     prefect_api.prepare_environment()
     import httpx
@@ -53,17 +62,18 @@ def client_for(home: Home, url: str | None = None) -> Iterator[SyncPrefectClient
 
     prefect_api.require_answer(url, home)
     try:
-        with prefect_api.pointing_at(url, home), get_client(sync_client=True) as client:
+        with prefect_api.point_at(url, home), get_client(sync_client=True) as client:
             yield client
     except httpx.HTTPError as error:
         raise TrainwayError(
             f"Prefect at {redact(url)} failed: {redact(str(error))[:300]}",
             "See prefect.log in the home's logs folder, or start `trainway up` again.",
+            code="server.prefect_request_failed",
         ) from error
 
 
-def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
-    """The deployments whose names have the prefix, each with the rest of its name."""
+def pool_deployments(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]:
+    """Yield the deployments whose names have this pool's prefix, each with the rest of its name."""
     offset = 0
     while page := client.read_deployments(offset=offset):
         offset += len(page)
@@ -71,14 +81,22 @@ def named(client: SyncPrefectClient) -> Iterator[tuple[str, DeploymentResponse]]
 
 
 def find(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    """By `FLOW/NAME` or `NAME`."""
-    known, short = list(named(client)), name.rpartition("/")[2]
-    alike = {f"{client.read_flow(d.flow_id).name}/{own}": d for own, d in known if own == short}
+    """Find a deployment by `FLOW/NAME` or `NAME`."""
+    known, short = list(pool_deployments(client)), name.rpartition("/")[2]
+    alike = {
+        f"{client.read_flow(d.flow_id).name}/{unprefixed}": d
+        for unprefixed, d in known
+        if unprefixed == short
+    }
     matches = [full for full in alike if name in (full, full.partition("/")[2])]
     if len(matches) != 1:
         cause = f"{'More than one' if matches else 'No'} deployment is called {name}."
-        advice = suggest(name, matches or {own for own, _ in known})
-        raise BadInput(cause, advice or "`trainway up` applies Trainway's own.")
+        advice = suggest(name, matches or {unprefixed for unprefixed, _ in known})
+        raise BadInput(
+            cause,
+            advice or "`trainway up` applies Trainway's own.",
+            code="server.unknown_deployment",
+        )
     return alike[matches[0]]
 
 
@@ -91,7 +109,7 @@ class RunParameters(TypedDict):
 
 
 def parameters_for(spec: str | None, target: str | None, overrides: Sequence[str]) -> RunParameters:
-    """A worker starts elsewhere, so paths are made absolute."""
+    """Build a flow's parameters with absolute paths, since a worker starts elsewhere."""
     path = find_spec(spec) if spec and not os.path.isabs(spec) else None  # or the worker's
     return {
         "spec": str(path) if path and path.parent != PRESETS else spec,

@@ -29,7 +29,10 @@ _started: dict[str, Home] = {}  # by the address of their API, the servers that 
 
 
 def prepare_environment() -> None:
-    """Call before importing Prefect, which reads its settings once."""
+    """Turn telemetry off, and exempt loopback from any proxy.
+
+    Call before importing Prefect, which reads its settings once.
+    """
     turn_telemetry_off()
     for name in ("no_proxy", "NO_PROXY"):
         hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
@@ -37,14 +40,15 @@ def prepare_environment() -> None:
             os.environ[name] = f"{hosts},{HOST}".lstrip(",")
 
 
-def use_own_settings(home: Home) -> None:
-    """For Trainway's commands, so that no Prefect profile of the user's redirects them."""
+def use_home_settings(home: Home) -> None:
+    """Keep Prefect's settings in the home, so that no profile of the user's redirects Trainway's commands."""
     prepare_environment()
     (home / "prefect").mkdir(exist_ok=True)
     os.environ["PREFECT_HOME"] = str(home / "prefect")
 
 
 def known_url(home: Home) -> str | None:
+    """Return the API that `PREFECT_API_URL` names, or else that of a running `trainway up`."""
     return os.environ.get("PREFECT_API_URL") or running_servers(home).get("prefect")
 
 
@@ -52,45 +56,50 @@ def auth_string(home: Home) -> str:
     return f"{USER}:{home.secret()}"
 
 
-def is_homes_own(url: str, home: Home) -> bool:
+def is_home_server(url: str, home: Home) -> bool:
+    """Tell whether the server at `url` was started for this home."""
     return url in _started or is_own_server(home, "prefect", url)
 
 
-def pointing_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
+def point_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
     """Point Prefect's clients at a server. The home's own, and no other, is sent its secret."""
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     settings: dict[Any, str] = {PREFECT_API_URL: url}
     home = _started.get(url) or home or Home.open()
-    if is_homes_own(url, home):
+    if is_home_server(url, home):
         settings[PREFECT_API_AUTH_STRING] = auth_string(home)
     return temporary_settings(settings)
 
 
 def require_answer(url: str, home: Home | None = None) -> None:
+    """Raise `BadInput` unless the server answers, and accepts this client."""
     import httpx
     from prefect import get_client
 
-    with pointing_at(url, home), get_client(sync_client=True) as client:
+    with point_at(url, home), get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise BadInput(
                 f"Prefect at {redact(url)} does not answer: {error}.",
                 "Start it with `trainway up`, or unset PREFECT_API_URL.",
+                code="server.prefect_unreachable",
             )
         try:
             client.hello()
         except httpx.HTTPStatusError as refusal:
             advice = "Set PREFECT_API_AUTH_STRING to that server's USER:PASSWORD."
             raise BadInput(
-                f"Prefect at {redact(url)} answers {refusal.response.status_code}.", advice
+                f"Prefect at {redact(url)} answers {refusal.response.status_code}.",
+                advice,
+                code="server.prefect_refused",
             ) from None
 
 
 @contextmanager
-def serving(
+def run_server(
     home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
 ) -> Iterator[Service]:
-    """The home's server. Only a `full` one has pages, and runs schedules."""
+    """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
     settings = {
         "PREFECT_HOME": str(home / "prefect"),
         "PREFECT_SERVER_UI_ENABLED": str(full),
@@ -126,13 +135,16 @@ def serving(
 
 
 def _migration_of(database: Path) -> list[str | None]:
-    """What decides whether Prefect has anything to migrate. A variable may name another database."""
+    """Return what decides whether Prefect has anything to migrate. A variable may name another database."""
     named = [value for name, value in os.environ.items() if re.match("PREFECT_.*DATABASE", name)]
     return [version("prefect"), schema_revision(database), digest_of(sorted(named))]
 
 
 def _set_aside_if_damaged(database: Path) -> None:
-    """The run records are the truth, so only Prefect's history is lost."""
+    """Rename a damaged database, so that Prefect makes a new one.
+
+    The run records are the truth, so only Prefect's history is lost.
+    """
     if is_damaged(database, thorough=database.exists() and database.stat().st_size < SMALL_BYTES):
         for file in database.parent.glob(f"{database.name}*"):
             file.replace(file.with_name(f"damaged-{file.name}"))
@@ -146,7 +158,7 @@ def _set_aside_if_damaged(database: Path) -> None:
 def reachable(
     home: Home, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[tuple[str, bool]]:
-    """The address of an API, and whether it ends with this block.
+    """Find or start a Prefect server, and yield its API's URL and whether it ends with the block.
 
     Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
     a SIGTERM. `meanwhile` runs while a new server starts.
@@ -156,5 +168,5 @@ def reachable(
         return
     port = free_port()
     assert port
-    with serving(home, port, False, meanwhile):
+    with run_server(home, port, False, meanwhile):
         yield f"http://{HOST}:{port}/api", True

@@ -1,4 +1,4 @@
-"""Prefect's server, a worker and MLflow's server, together."""
+"""`trainway up`: the web app, Prefect's server, a worker and MLflow's server, together."""
 
 from __future__ import annotations
 
@@ -41,35 +41,38 @@ def serve(
         except Timeout:
             servers = reversed(running_servers(home).items())
             where = ", ".join(f"{name}: {url}" for name, url in servers)
-            raise BadInput(f"`trainway up` is already serving {home.root}.", where) from None
+            raise BadInput(
+                f"`trainway up` is already serving {home.root}.",
+                where,
+                code="server.already_running",
+            ) from None
         (home / SERVERS_FILE).unlink(missing_ok=True)
         stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
         services, urls, health = [], {}, {}
-        if port := _own_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
-            services.append(stack.enter_context(_mlflow_server(home, host, port)))
+        if port := _choose_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+            services.append(stack.enter_context(_start_mlflow(home, host, port)))
             health[services[-1]] = f"{address_of(host, port)}/health"
         urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
         client = {"TRAINWAY_HOME": str(home.root), "TRAINWAY_STARTING_FOLDER": str(Path.cwd())}
         if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
-            client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(
-                home
-            )  # which needs no password
-        if port := _own_port("PREFECT_API_URL", host, ports["prefect"], 4200):
+            # Unlike its server, the store needs no password.
+            client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(home)
+        if port := _choose_port("PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
-                stack.enter_context(prefect_api.serving(home, port, True, lambda: None, host))
+                stack.enter_context(prefect_api.run_server(home, port, True, lambda: None, host))
             )
             client["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
-        port = _own_port("", host, ports["web"], 8501) or 0
+        port = _choose_port("", host, ports["web"], 8501) or 0
         web = [*own_packages.command(web_module), host, str(port)]
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
         worker.apply_deployments(home, client, scheduled)
         schedule_copies.restore(home, urls["prefect"])
-        services.append(stack.enter_context(worker.service(home, client)))
+        services.append(stack.enter_context(worker.start_worker(home, client)))
         for service, url in health.items():
             service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}
@@ -83,8 +86,8 @@ def serve(
             attend(urls["prefect"])
 
 
-def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
-    """The port to start a server on; none if `variable` names someone else's.
+def _choose_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
+    """Choose the port to start a server on, or return None if `variable` names someone else's server.
 
     It may also be left over from an earlier `up`, and then nothing listens at its address.
     """
@@ -95,11 +98,15 @@ def _own_port(variable: str, host: str, chosen: int | None, usual: int) -> int |
     if chosen is None:
         return free_port(usual, host) or free_port(0, host)
     if not 0 <= chosen < 2**16 or not (port := free_port(chosen, host)):
-        raise BadInput(f"Port {chosen} is in use, or not allowed.", "Choose another.")
+        raise BadInput(
+            f"Port {chosen} is in use, or not allowed.",
+            "Choose another.",
+            code="server.port_unavailable",
+        )
     return port
 
 
-def _mlflow_server(home: Home, host: str, port: int) -> Service:
+def _start_mlflow(home: Home, host: str, port: int) -> Service:
     uri = mlflow_store.tracking_uri(home)
     uri = mlflow_store.home_store_uri(home) if mlflow_store.is_server(uri) else uri
     mlflow_store.connect(home, uri)  # creates the database, under the lock

@@ -27,13 +27,18 @@ from trainway.targets.base import JobArrays
 def submit_waiting(
     run: Run, arrays: JobArrays, spec_for: Callable[[Tree], Spec], at_once: int
 ) -> None:
-    """Trials of different sizes, a single one, or those of a refused array are left to go one by one."""
+    """Submit the trials that need a job as one array.
+
+    Trials of different sizes, a single one, or those of a refused array are left to go one by one.
+    """
     known = run.read().jobs
     # An earlier driver may have died as it submitted one.
     begun = next((name for name, one in known.items() if not one.id and not one.closed), None)
     name = begun or f"array-{len(known) + 1}"
     members = (
-        [Run(run.home, id) for id in known[name].members] if begun else _prepared(run, spec_for)
+        [Run(run.home, id) for id in known[name].members]
+        if begun
+        else _prepare_trials(run, spec_for)
     )
     jobs = [_job_of(child) for child in members]
     if len(jobs) < 2 or len({(job.topology, job.launcher, job.seconds) for job in jobs}) > 1:
@@ -60,8 +65,11 @@ def submit_waiting(
     run.log.info(f"Queued {len(jobs)} trials as the array {array_id}, {at_once} at a time.")
 
 
-def _prepared(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
-    """The trials that need a job. One that cannot be prepared fails when its turn comes."""
+def _prepare_trials(run: Run, spec_for: Callable[[Tree], Spec]) -> list[Run]:
+    """Prepare and return the trials that need a job.
+
+    One that cannot be prepared fails when its turn comes.
+    """
     due, ready = [trial for trial in run.read().trials if not trial.is_over], []
     for done, trial in enumerate(due):
         run.progress("Preparing the trials", done, len(due))

@@ -48,7 +48,10 @@ def measure_sizes(
 
 
 def _same_threads(run: Run, environment: Environment) -> dict[str, int]:
-    """Ranks of different strength would not show what more of them bring."""
+    """Give every size the threads per rank that fit the largest.
+
+    Ranks of different strength would not show what more of them bring.
+    """
     spec = run.spec
     assert spec.scale
     if not spec.scale.ranks or spec.compute.threads != "auto":
@@ -65,9 +68,13 @@ def _report(run: Run, objective: Objective) -> Scaling:
     scores = {size: objective.timed_scores(child) for size, child in done.items()}
     goal = spec.scale.goal
     if goal is None and all(scores.values()):  # the best score that all of them reach
-        bests = [objective.best([score for _, score in own]) for own in scores.values()]
+        bests = [
+            objective.best([score for _, score in timed_scores]) for timed_scores in scores.values()
+        ]
         goal = max(bests) if objective.lower else min(bests)
-    to_goal = {size: _seconds_to(goal, own, objective) for size, own in scores.items()}
+    to_goal = {
+        size: _seconds_to(goal, timed_scores, objective) for size, timed_scores in scores.items()
+    }
     by_goal = spec.scale.goal is not None and any(to_goal.values())
     rows = []
     for size, child in done.items():
@@ -103,7 +110,9 @@ def _succeeded_trials(run: Run) -> dict[int, Run]:
         if trial.state != "succeeded":
             cause = f"Trial {trial.number} is {trial.state}. {trial.cause or ''}".strip()
             if not done:
-                raise TrainwayError(f"No size could be measured. {cause}")
+                raise TrainwayError(
+                    f"No size could be measured. {cause}", code="scale.no_successful_trial"
+                )
             run.log.warning(cause)
     return done
 
@@ -117,6 +126,7 @@ def _seconds_to(
 
 
 def _seconds_of_whole_run(run: Run, child: Run) -> float:
+    """Estimate how long the whole run would take at a trial's pace."""
     training, train = child.read().training, run.spec.train
     if not training.step_time:
         return training.seconds
@@ -155,7 +165,7 @@ def _row(
 
 
 def _with_efficiency(rows: list[SizeResult]) -> list[SizeResult]:
-    """Efficiency is the speed for each rank or node, against the smallest size's."""
+    """Add each size's efficiency: its speed for each rank or node, against the smallest size's."""
     speeds = [(row.samples_per_second or 0) / row.size for row in rows]
     if not all(speeds):
         speeds = [1 / (row.seconds or math.inf) / row.size for row in rows]

@@ -61,7 +61,7 @@ def run_trials(
         metric=objective.metric, better="lower" if objective.lower else "higher", best=None
     )
     run.store.save(ranking)
-    with on_dask.where_trials_run(run, slots.for_sweep(run, environment.python)) as (
+    with on_dask.start_dask_if_suitable(run, slots.for_sweep(run, environment.python)) as (
         scheduler,
         shares,
     ):
@@ -100,6 +100,7 @@ def run_trials(
 
 
 def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
+    """Choose the best trial, and write its spec and the table of trials."""
     scores = [
         trial.score for trial in trials if trial.state == "succeeded" and trial.score is not None
     ]
@@ -109,8 +110,9 @@ def _choose(run: Run, trials: list[Trial], objective: Objective) -> BestTrial:
     best = next(trial for trial in trials if trial.state == "succeeded" and trial.score == score)
     if caveat := objective.caveat(run.spec, best):
         run.log.warning(caveat)
-    for doubt in objective.doubts(run.spec, best) if len(trials) > 1 else []:
-        run.log.doubt(doubt)
+    if len(trials) > 1:
+        for doubt in objective.doubts(run.spec, best):
+            run.log.doubt(doubt)
     folder = run.folder / "sweep"
     folder.mkdir(exist_ok=True)
     rows = [
@@ -133,14 +135,23 @@ def _without_a_winner(run: Run, trials: list[Trial]) -> TrainwayError:
         advice = (
             f"Run `trainway resume {run.id}` with a larger sweep.time_limit or compute.max_cost."
         )
-        return TrainwayError("No trial finished within the budget.", advice)
+        return TrainwayError(
+            "No trial finished within the budget.", advice, code="sweep.budget_spent"
+        )
     failed = next((trial for trial in trials if trial.cause), None)
     cause = f" Trial {failed.number}: {failed.cause}" if failed else ""
-    return TrainwayError(f"No trial succeeded.{cause}", f"`trainway status {run.id}` lists them.")
+    return TrainwayError(
+        f"No trial succeeded.{cause}",
+        f"`trainway status {run.id}` lists them.",
+        code="sweep.no_successful_trial",
+    )
 
 
 def _write_spec(run: Run, best: Trial, path: Path) -> None:
-    """The ranks are the trial's, since batch norm depends on them. It may have all threads."""
+    """Write the best trial's spec.
+
+    The ranks are the trial's, since batch norm depends on them. It may have all threads.
+    """
     ranks = Run(run.home, best.run_id).spec.compute.processes_per_node
     spec = sweep_space.trial_spec(run.spec, {"compute.processes_per_node": ranks} | best.params)
     tree = shortest_tree(spec, recipe_defaults)
@@ -157,7 +168,7 @@ def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
     assert record.environment
     run.progress("Evaluating")
     best.store.set_fingerprint(fingerprint_of(best, record.dataset, record.environment))
-    with trial_runs.driven_by_parent(run, best):
+    with trial_runs.drive_for_parent(run, best):
         evaluation = evaluate_model(best, record.dataset, record.training)
     shutil.copytree(best.folder / "report", run.folder / "report", dirs_exist_ok=True)
     Tracking(run).metrics("evaluation", headline(evaluation.metrics), 0, time.time())
@@ -166,12 +177,13 @@ def evaluate_best(run: Run, sweep: Sweep) -> Evaluation:
 
 @stage("registration", stored=lambda record: record.model)
 def register_best(run: Run, sweep: Sweep, evaluation: Evaluation) -> RegisteredModel | None:
+    """Register the best trial's model in its own run, and show the result as the sweep's."""
     assert sweep.best
     best = Run(run.home, sweep.best.run_id)
     run.progress("Registering")
     for doubt in run.read().doubts:
         best.log.doubt(doubt)
-    with trial_runs.driven_by_parent(run, best):
+    with trial_runs.drive_for_parent(run, best):
         model = register_model(best, evaluation)
     run.store.save(stored_evaluation(best.read()))  # it is repeated if the champion has changed
     run.store.add_warnings(*best.read().warnings)

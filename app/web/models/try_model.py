@@ -32,7 +32,7 @@ def show(client: Client, version: ChosenVersion) -> None:
     inputs = client.models.inputs(version.reference)
 
     def predict(files: Sequence[File]) -> list[PredictionRow]:
-        return _predicted(
+        return _predict_files(
             version.reference, version.subject, tuple(files), inputs.has_probabilities
         )
 
@@ -50,10 +50,13 @@ def show(client: Client, version: ChosenVersion) -> None:
 
 
 @st.cache_resource(max_entries=8, ttl=3600, show_spinner="Predicting")
-def _predicted(
+def _predict_files(
     reference: str, subject: str, files: tuple[File, ...], probabilities: bool
 ) -> list[PredictionRow]:
-    """What was typed is written to a file too, so that it is never taken for a path or an address."""
+    """Predict on uploaded files.
+
+    What was typed is written to a file too, so that it is never taken for a path or an address.
+    """
     with tempfile.TemporaryDirectory() as folder:
         names = {}
         for number, (name, content) in enumerate(files):
@@ -73,10 +76,10 @@ def _predicted(
             ):
                 return [row | {"input": renamed(row["input"])} for row in rows()]
         except BadInput as error:
-            raise BadInput(renamed(error.cause), error.advice) from None
+            raise BadInput(renamed(error.cause), error.advice, code=error.code) from None
 
 
-def _uploaded(label: str) -> list[File]:
+def _ask_for_files(label: str) -> list[File]:
     files = st.file_uploader(
         label, accept_multiple_files=True, max_upload_size=MAX_UPLOAD_MEGABYTES, key=f"try: {label}"
     )
@@ -98,7 +101,7 @@ def _answer(row: PredictionRow) -> object:
 
 
 def _images(client: Client, predict: Predict) -> None:
-    if not (files := _uploaded("Images")):
+    if not (files := _ask_for_files("Images")):
         return
     rows = predict(files)
     if len(rows) != len(files):  # as from an archive of images
@@ -122,7 +125,7 @@ def _images(client: Client, predict: Predict) -> None:
 
 
 def _files(predict: Predict, label: str) -> None:
-    if files := _uploaded(label):
+    if files := _ask_for_files(label):
         _table(predict(files))
 
 
@@ -142,12 +145,12 @@ def _cell(key: str, value: object) -> object:
     return f"{value:.1%}" if key.startswith("probabilit") and isinstance(value, float) else value
 
 
-def _one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
+def _predict_one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow:
     try:
         return predict([("input.jsonl", json.dumps(cells).encode())])[0]
     except BadInput as error:
         cause = re.sub(r"input\.jsonl(#1|, line 1)?", "this input", error.cause)
-        raise BadInput(cause, error.advice) from None
+        raise BadInput(cause, error.advice, code=error.code) from None
 
 
 def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
@@ -155,20 +158,20 @@ def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
         typed = st.text_area("Text")
         st.form_submit_button("Predict", type="primary")
     if typed.strip():
-        markup.show(box("card", _answer(_one(predict, {inputs.text_column: typed}))))
+        markup.show(box("card", _answer(_predict_one(predict, {inputs.text_column: typed}))))
 
 
 def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
     messages = st.session_state.setdefault(f"chat with {subject}", [])
-    said = st.container()
+    transcript = st.container()
     if typed := st.chat_input("Your message"):
         asked = [*messages, {"role": "user", "content": typed}]
-        row = _one(predict, {inputs.text_column: asked})
+        row = _predict_one(predict, {inputs.text_column: asked})
         if row.get("error"):
-            raise BadInput(row["error"])
+            raise BadInput(row["error"], code="predict.unreadable_input")
         messages[:] = [*asked, {"role": "assistant", "content": row["text"]}]
     for message in messages:
-        with said.chat_message(message["role"]):
+        with transcript.chat_message(message["role"]):
             markup.show(box("lines", message["content"] or muted("(an empty answer)")))
     st.button("Start a new chat", on_click=messages.clear, disabled=not messages)
 
@@ -192,4 +195,4 @@ def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
         st.caption("The form starts with typical values. An empty field is a missing value.")
         is_sent = st.form_submit_button("Predict", type="primary")
     if is_sent:
-        markup.show(box("card", _answer(_one(predict, cells))))
+        markup.show(box("card", _answer(_predict_one(predict, cells))))

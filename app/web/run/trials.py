@@ -52,14 +52,17 @@ def show(run: RunHandle, record: Record) -> None:
 
 
 def _coordinates(trials: list[Trial], metric: str) -> None:
-    """Each axis places its values by their order, which suits names and logarithmic ranges alike."""
+    """Draw the trials as parallel coordinates.
+
+    Each axis places its values by their order, which suits names and logarithmic ranges alike.
+    """
     rows = [trial.params | {metric: round(trial.score or 0, 4)} for trial in trials]
     axes = []
     for number, key in enumerate(rows[0]):
-        own = [row[key] for row in rows]
-        are_numbers = all(type(value) in (int, float) for value in own)
+        values = [row[key] for row in rows]
+        are_numbers = all(type(value) in (int, float) for value in values)
         order = dict.fromkeys(
-            map(value_text, sorted(own, key=float if are_numbers else value_text))
+            map(value_text, sorted(values, key=float if are_numbers else value_text))
         )
         axes.append(
             {"dim": number, "name": key.rpartition(".")[2], "type": "category", "data": list(order)}
@@ -81,6 +84,7 @@ def _coordinates(trials: list[Trial], metric: str) -> None:
 
 
 def scaling(run: RunHandle, record: Record) -> None:
+    """Draw a scaling study's report."""
     if not (report := record.scale):
         st.caption("The report comes when all sizes have been tried.")
         return

@@ -13,7 +13,7 @@ from trainway.core.formatting import counted
 from trainway.core.home import Home
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
-from trainway.maintenance.clean import being_registered
+from trainway.maintenance.clean import dataset_being_registered
 from trainway.maintenance.delete.plan import (
     Deletion,
     Item,
@@ -33,6 +33,7 @@ RUNS_NAMED = 5
 
 
 def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
+    """List what deleting `NAME:3`, or all of `NAME`, would remove. Refuse if a model or a run needs it."""
     store = Store(home)
     name, is_whole = store.find(reference).name, ":" not in reference
     versions = store.versions(name, strict=True) if is_whole else [store.find(reference)]
@@ -41,17 +42,21 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     items = [] if leave_target else list(_on_target(home, digests))
     notes, users = ["Your own source files are not touched."], _runs_on(home, versions)
     if users:
-        ids = ", ".join(run.id for run in users[:RUNS_NAMED]) + ", …" * (len(users) > RUNS_NAMED)
+        ids = ", ".join(run.id for run in users[:RUNS_NAMED])
+        if len(users) > RUNS_NAMED:
+            ids += ", …"
         notes.append(f"{counted(len(users), 'run')} on it can no longer be reproduced: {ids}.")
     if any(record.status in UNFINISHED for record in all_records(home)):
         notes.append("Packed copies stay while a run is going; `trainway clean` frees them later.")
-    elif packed := _packed(home, kind_named(versions[0].kind), digests):
+    elif packed := _packed_folders(home, kind_named(versions[0].kind), digests):
         what = "the cache of prepared samples, which other datasets fill again when they train"
         items.append(Item("home", what, partial(_discard, packed), size_of(packed)))
-    files = _own_files(store, versions)
+    files = _unshared_files(store, versions)
     what = counted(len(files), "file") + " that no other version holds"
     # They are found again under the lock, since another version may hold them by then.
-    items.append(Item("home", what, lambda: _discard(_own_files(store, versions)), size_of(files)))
+    items.append(
+        Item("home", what, lambda: _discard(_unshared_files(store, versions)), size_of(files))
+    )
     for version in versions:
         forget = partial(store.forget, version, version.digest in digests)
         items.append(Item("home", f"the version {name}:{version.version}", forget))
@@ -59,8 +64,12 @@ def plan(home: Home, reference: str, leave_target: bool = False) -> Deletion:
     @contextmanager
     def guard() -> Iterator[None]:
         with home.lock(CLEANING_LOCK):
-            if busy := being_registered(home):
-                raise BadInput(f"{busy} is being registered.", "Try again when that has ended.")
+            if busy := dataset_being_registered(home):
+                raise BadInput(
+                    f"{busy} is being registered.",
+                    "Try again when that has ended.",
+                    code="delete.dataset_being_registered",
+                )
             _refuse_if_needed(home, versions)
             for run in _runs_on(home, versions):
                 run.store.add_warnings(f"Its dataset, {run.read().dataset}, has been deleted.")
@@ -95,27 +104,37 @@ def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
             raise BadInput(
                 f"The model {reference_of(model)} was trained on {dataset}.",
                 f"Delete that first, with `trainway delete model {reference_of(model)}`.",
+                code="delete.dataset_has_model",
             )
     for record in (one for one in all_records(home) if one.status in UNFINISHED):
         source = str((record.spec["data"] or {}).get("source"))
         if used := {str(record.dataset), source, *record.request.get("inputs", [])} & set(doomed):
-            raise BadInput(f"The run {record.run_id} is using {used.pop()}.", "Wait, or cancel it.")
+            raise BadInput(
+                f"The run {record.run_id} is using {used.pop()}.",
+                "Wait, or cancel it.",
+                code="delete.in_use_by_run",
+            )
 
 
-def _own_files(store: Store, versions: list[Version]) -> list[Path]:
+def _unshared_files(store: Store, versions: list[Version]) -> list[Path]:
+    """List the stored files that only these versions hold."""
+
     def files_of(some: Iterable[Version]) -> set[Path]:
         manifests = (store.manifest(one.digest) for one in some)
         return {store.path_of(file) for one in manifests for file in one.files.values()}
 
-    own: set[Path] = set()
+    held: set[Path] = set()
     for version in versions:
         with suppress(DamagedFile):  # `clean` finds the files of a version that is damaged.
-            own |= files_of([version])
-    return [path for path in own - files_of(_others(store, versions)) if path.exists()]
+            held |= files_of([version])
+    return [path for path in held - files_of(_others(store, versions)) if path.exists()]
 
 
-def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
-    """Packed data is filed under a digest of its request, so all of this kind goes."""
+def _packed_folders(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
+    """List the cached folders that may hold these versions' samples.
+
+    Packed data is filed under a digest of its request, so all of this kind goes.
+    """
     prefixes = [kind.cache_prefix, *kind.shared_cache_prefixes] if kind.has_samples else []
     # A script may have read a version of any kind as files.
     patterns = [f"{one}-*" for one in prefixes] + [f"files-{one[:32]}" for one in digests]
@@ -127,7 +146,7 @@ def _packed(home: Home, kind: DataKind, digests: set[str]) -> list[Path]:
 
 
 def _on_target(home: Home, digests: set[str]) -> Iterator[Item]:
-    """The packed data that its runs have put there."""
+    """Yield the packed data that these versions' runs have put on their targets."""
     seen = set()
     for record in all_records(home):
         if not (record.dataset and record.dataset.digest in digests and record.jobs):

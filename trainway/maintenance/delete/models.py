@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 
 def plan(home: Home, reference: str) -> Deletion:
+    """List what deleting `NAME/3`, or all of `NAME`, would remove. Refuse a version that is in use."""
     registry, match = Registry(home), REFERENCE.fullmatch(reference)
     is_whole = bool(match and not (match[2] or match[3]))
     if match and is_whole:
@@ -55,19 +56,27 @@ def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion
     doomed = set(map(reference_of, versions))
     if (champion := f"{name}/{registry.champion(name)}") in doomed:
         advice = f"Promote another version first, or run `trainway models retire {name}`."
-        raise BadInput(f"{champion} is the champion.", advice)
+        raise BadInput(f"{champion} is the champion.", advice, code="delete.champion")
     for version in versions:
         if is_served(registry.home, name, int(version.version)):
-            raise BadInput(f"{reference_of(version)} is being served.", "Stop that server first.")
+            raise BadInput(
+                f"{reference_of(version)} is being served.",
+                "Stop that server first.",
+                code="delete.model_being_served",
+            )
     for other in kept_models(registry):
         base = other.tags.get(STARTED_FROM_TAG)
         if base in doomed and reference_of(other) not in doomed:
             cause = f"{reference_of(other)} was trained from the weights of {base}."
-            raise BadInput(cause, "Delete that one first.")
+            raise BadInput(cause, "Delete that one first.", code="delete.model_has_descendant")
     for record in all_records(registry.home):
         used = {record.started_from, record.uses.model if record.uses else None} & doomed
         if used and record.status in UNFINISHED:
-            raise BadInput(f"The run {record.run_id} is using {used.pop()}.", "Wait, or cancel it.")
+            raise BadInput(
+                f"The run {record.run_id} is using {used.pop()}.",
+                "Wait, or cancel it.",
+                code="delete.in_use_by_run",
+            )
 
 
 def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
@@ -75,15 +84,21 @@ def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
     exports = [
         json.loads(v)["artifact"] for k, v in version.tags.items() if k.startswith(EXPORT_TAG)
     ]
-    own = (version.source or "").removeprefix(f"runs:/{run_id}/")
-    copies = [registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (own, *exports)]
+    model_path = (version.source or "").removeprefix(f"runs:/{run_id}/")
+    copies = [
+        registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (model_path, *exports)
+    ]
     copies += [copies[0].with_name(f"{copies[0].name}-spec")]
     copies += (home / "audits").glob(f"{version.name}-{version.version}-*")
     if copies := [path for path in copies if path.exists()]:
         what = f"copies and audits of {reference}"
         yield Item("home", what, lambda: list(map(discard, copies)), size_of(copies))
     if RUN_ID_TAG in version.tags:  # Another tool's files are not ours to delete.
-        paths = [own, *exports, *(f"{artifact_stem(version)}.{end}" for end in ("json", "md"))]
+        paths = [
+            model_path,
+            *exports,
+            *(f"{artifact_stem(version)}.{end}" for end in ("json", "md")),
+        ]
         paths.append(drift_reference.artifact_name(version.tags[WEIGHTS_SHA256_TAG]))
         remove = partial(mlflow_store.delete_artifacts, home, registry.uri, run_id, paths)
         yield Item("MLflow", f"the files, exports and card of {reference}", remove)

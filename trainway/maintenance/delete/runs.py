@@ -38,9 +38,14 @@ UNREACHABLE = "If that target is gone for good, add --leave-target."
 
 
 def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
+    """List what deleting a run and its trials would remove. Refuse if it is live, or has a model."""
     run = find_run(home, name)
     if (parent := run.read().parent) and Run(home, parent).exists():
-        raise BadInput(f"{run.id} is a trial.", f"`trainway delete run {parent}` deletes them all.")
+        raise BadInput(
+            f"{run.id} is a trial.",
+            f"`trainway delete run {parent}` deletes them all.",
+            code="delete.trial",
+        )
     family = [*run.trial_runs(), run]
     _refuse_if_needed(family, leave_target)
     tracked, flows = [one for one in family if one.read().mlflow], _flow_run_names(family)
@@ -77,7 +82,9 @@ def _refuse_if_needed(family: list[Run], leave_target: bool) -> None:
     run = family[-1]
     if any(one.current().status in ACTIVE if leave_target else is_going_on(one) for one in family):
         raise BadInput(
-            f"The run {run.id} is still going.", f"Run `trainway cancel {run.id}` first."
+            f"The run {run.id} is still going.",
+            f"Run `trainway cancel {run.id}` first.",
+            code="delete.run_active",
         )
     ids, stores = {one.id for one in family}, {Tracking(one).uri for one in family}
     for version in (one for uri in stores for one in kept_models(Registry(run.home, uri))):
@@ -86,6 +93,7 @@ def _refuse_if_needed(family: list[Run], leave_target: bool) -> None:
             raise BadInput(
                 f"The model {model} was made by the run {run.id}, and its files are kept with it.",
                 f"Delete that first, with `trainway delete model {model}`.",
+                code="delete.run_has_model",
             )
 
 
@@ -99,7 +107,8 @@ def _on_target(family: list[Run]) -> Iterator[Item]:
             with target.in_use():
                 sizes = target.storage.sizes(folder)
         except TrainwayError as error:
-            raise type(error)(error.cause, f"{error.advice} {UNREACHABLE}".strip()) from error
+            advice = f"{error.advice} {UNREACHABLE}".strip()
+            raise type(error)(error.cause, advice, code=error.code) from error
         if sizes:
             yield Item(
                 "target", folder, partial(remove_from_target, run, folder), sum(sizes.values())
@@ -107,7 +116,7 @@ def _on_target(family: list[Run]) -> Iterator[Item]:
 
 
 def _flow_run_names(family: list[Run]) -> list[str]:
-    """Each flow run that has driven a run is named after it."""
+    """List the names of the runs' flow runs, each of which is named after its run."""
     return [one.id for one in family if one.read().prefect or one.read().is_refused]
 
 
@@ -116,7 +125,7 @@ def _delete_flow_runs(home: Home, names: list[str]) -> None:
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.exceptions import ObjectNotFound
 
-    with prefect_api.reachable(home) as (url, _), deployments.client_for(home, url) as client:
+    with prefect_api.reachable(home) as (url, _), deployments.open_client(home, url) as client:
         for name in names:
             named = FlowRunFilter.model_validate({"name": {"any_": [name]}})
             while artifacts := client.read_artifacts(flow_run_filter=named):

@@ -23,6 +23,7 @@ UNCERTAIN = "its name does not make certain whether higher or lower is better."
 
 
 def gate_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
+    """Yield each metric whose direction is uncertain, and each of `gate.datasets` that is missing."""
     sections = {
         "gate": spec.gate,
         "sweep": spec.sweep,
@@ -41,8 +42,8 @@ def gate_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
             problem = f"{UNCERTAIN} Write {{min: {bound:g}}} or {{max: {bound:g}}}."
             yield ValidationIssue(f"gate.require.{metric}", bound, problem)
     for name in spec.gate.datasets:
-        if trouble := _dataset_problem(home, name):
-            yield ValidationIssue("gate.datasets", name, trouble)
+        if dataset_problem := _dataset_problem(home, name):
+            yield ValidationIssue("gate.datasets", name, dataset_problem)
 
 
 def _has_direction(spec: Spec, metric: str) -> bool:
@@ -67,7 +68,7 @@ def check_data(run: Run, dataset: Version) -> None:
     """
     gate, store = run.spec.gate, Store(run.home)
     for name in gate.datasets:
-        further_test_set(run, dataset, name)
+        open_further_test_set(run, dataset, name)
     kind = recipe_of(run.spec).data_kind_for(run)
     if gate.slices in ("auto", []) or not kind.has_samples:
         return
@@ -78,10 +79,11 @@ def check_data(run: Run, dataset: Version) -> None:
             raise BadInput(
                 f"gate.slices names {column}, which is no column with values that samples share.",
                 suggest(column, known, most=30),
+                code="gate.unknown_slice_column",
             )
 
 
-def further_test_set(run: Run, dataset: Version, name: str) -> Version:
+def open_further_test_set(run: Run, dataset: Version, name: str) -> Version:
     """Find one of `gate.datasets`. A file or folder is registered, and read like the run's own data.
 
     Raises:
@@ -94,9 +96,9 @@ def further_test_set(run: Run, dataset: Version, name: str) -> Version:
     if os.path.isabs(name):
         settings: dict[str, object] = {"source": name, "splits": {}, "time": None, "copy": True}
         settings |= kind.settings_to_read_like(manifest)
-        own_name = to_name(f"{dataset.name[:60]}-gate-{digest_of(name)[:6]}")
+        dataset_name = to_name(f"{dataset.name[:60]}-gate-{digest_of(name)[:6]}")
         data = data.model_copy(update=settings)
-        version = register(run.home, own_name, data, kind.name, run.progress, held_out=True)
+        version = register(run.home, dataset_name, data, kind.name, run.progress, held_out=True)
     else:
         version = store.find(name)
     problems = [(one.kind, bool(one.classes), one.report.get("task")) for one in (dataset, version)]
@@ -104,10 +106,12 @@ def further_test_set(run: Run, dataset: Version, name: str) -> Version:
         raise BadInput(
             f"{name}, of gate.datasets, holds another kind of data or of labels than {dataset.name}.",
             "Give its file or folder there instead, which is then read like the run's own data.",
+            code="gate.mismatched_dataset",
         )
     if absent := kind.missing_input(manifest, store.manifest(version.digest)):
         raise BadInput(
             f"{name}, of gate.datasets, has no {absent}, which the model needs.",
             "If its file has that column, give the file there instead.",
+            code="gate.missing_column",
         )
     return version

@@ -37,8 +37,11 @@ def are_too_few(held_out: HeldOut) -> bool:
     return held_out.count < min(ENOUGH_LEFT, whole / 2)
 
 
-class Unseen:
-    """Narrows held-out samples, and keeps the dataset versions that it has loaded for that."""
+class UnseenSamples:
+    """Narrows held-out samples to those that a model has not trained on.
+
+    It caches the dataset versions that it loads for that.
+    """
 
     def __init__(self, run: Run, registry: Registry) -> None:
         self.run, self.registry, self.store = run, registry, Store(run.home)
@@ -57,8 +60,8 @@ class Unseen:
             self._loaded[digest] = load_samples(self.store, kind_named(manifest.kind), manifest)
         return self._loaded[digest]
 
-    def by_own_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
-        """Do what `by_version` does, for the model that the run trains or scores."""
+    def by_run_model(self, held_out: HeldOut) -> tuple[HeldOut, bool]:
+        """Leave out what the run's model has trained on. The result is like that of `by_version`."""
         record = self.run.read()
         if record.uses:
             return self.by_version(held_out, self.registry.find(record.uses.model))
@@ -81,6 +84,7 @@ class Unseen:
         return held_out, is_known
 
     def _lineage(self, reference: str | None) -> Iterator[ModelVersion]:
+        """Yield a model version, and then each that it was warm-started from."""
         visited = set()
         while reference and reference not in visited:
             visited.add(reference)

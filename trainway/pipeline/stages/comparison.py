@@ -21,11 +21,15 @@ UNEXPLAINED = {
 
 @stage("comparison", stored=lambda record: record.reproduction)
 def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
+    """Compare the run's weights with the original's, and list what may explain a difference."""
     record = run.read()
     assert record.reproduction and record.compute
     original = Run(run.home, record.reproduction.of)
     if not original.exists():
-        raise TrainwayError(f"The run {original.id} has been deleted, so nothing can be compared.")
+        raise TrainwayError(
+            f"The run {original.id} has been deleted, so nothing can be compared.",
+            code="reproduce.original_deleted",
+        )
     before, after = _weights_of(original), _weights_of(run)
     same = before == after if before and after else None
     differences = list(_differences(original, run))
@@ -40,6 +44,7 @@ def compare_with_original(run: Run, evaluation: Evaluation) -> Reproduction:
 
 
 def _weights_of(run: Run) -> str | None:
+    """Return the digest of a run's weights, or None if it left no model."""
     if model := run.read().model:
         return model.weights_sha256
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
@@ -57,7 +62,8 @@ def _differences(original: Run, run: Run) -> Iterator[str]:
         for name, (before, after) in comparison.environment().items()
     ]
     if changed:
-        more = f"; and {len(changed) - PACKAGES_NAMED} more" * (len(changed) > PACKAGES_NAMED)
+        unnamed = len(changed) - PACKAGES_NAMED
+        more = f"; and {unnamed} more" if unnamed > 0 else ""
         yield f"In the environment, {'; '.join(changed[:PACKAGES_NAMED])}{more}."
     if original.read().earlier_models:
         yield "The original was extended, so its first steps had a shorter run's learning rates."

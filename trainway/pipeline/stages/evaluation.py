@@ -13,9 +13,9 @@ from trainway.evaluation.metrics import lead
 from trainway.evaluation.rows import Scores
 from trainway.models.registry import Registry
 from trainway.pipeline.gate import doubts
-from trainway.pipeline.gate.contest import Contest
+from trainway.pipeline.gate.challenger import ChallengerEvaluation
 from trainway.pipeline.gate.evidence import score_in
-from trainway.pipeline.gate.unseen import Unseen
+from trainway.pipeline.gate.unseen import UnseenSamples
 from trainway.pipeline.stages import stage
 from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common.data_access import groups_in
@@ -36,6 +36,7 @@ from trainway.spec.model import Spec
 
 
 def stored_evaluation(record: Record) -> Evaluation:
+    """Rebuild the evaluation stage's result from the record."""
     assert record.metrics is not None and record.gate
     return Evaluation(
         metrics=record.metrics, champion=record.champion, gate=record.gate, slices=record.slices
@@ -52,9 +53,9 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     """Score the run's model and any champion, into the report and into MLflow at `step`."""
     tracking, report = Tracking(run), run.folder / "report"
     report.mkdir(exist_ok=True)
-    unseen = Unseen(run, Registry(run.home, tracking.uri))
+    unseen = UnseenSamples(run, Registry(run.home, tracking.uri))
     held_out = tracking.with_retries(lambda: _unseen_samples(run, unseen, dataset))
-    contest = Contest(run, unseen, held_out)
+    contest = ChallengerEvaluation(run, unseen, held_out)
     scored = contest.score(report)
     gate = _resolved_gate(run.spec, scored)
     slices = contest.score_slices(gate, scored)
@@ -95,11 +96,12 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     return evaluation
 
 
-def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOut | None:
+def _unseen_samples(run: Run, unseen: UnseenSamples, dataset: Dataset | None) -> HeldOut | None:
+    """Choose the held-out samples that the run's model has not trained on."""
     if not dataset:
         return None
     version = Store(run.home).find(str(dataset))
-    held_out, is_known = unseen.by_own_model(HeldOut(version, (version.reported_split,)))
+    held_out, is_known = unseen.by_run_model(HeldOut(version, (version.reported_split,)))
     if not is_known:
         run.log.doubt(
             "The model may have trained on some of these samples, since nothing here says which it did."
@@ -111,7 +113,9 @@ def _unseen_samples(run: Run, unseen: Unseen, dataset: Dataset | None) -> HeldOu
                 " To score new samples of the groups that it knows, add --set data.group=none."
             )
         raise BadInput(
-            f"{uses.model} trained on all {len(held_out.without):,} of these samples.", advice
+            f"{uses.model} trained on all {len(held_out.without):,} of these samples.",
+            advice,
+            code="gate.no_unseen_samples",
         )
     return held_out
 
@@ -127,6 +131,7 @@ def _resolved_gate(spec: Spec, scored: Scored) -> Gate:
 
 
 def _missed_bounds(run: Run, gate: Gate, scores: Scores) -> Iterator[str]:
+    """Yield, in words, each bound of `gate.min` and `gate.require` that the scores miss."""
     score = score_in(scores, gate.metric)
     if score is None and gate.metric in scores:
         yield f"its {gate.metric} is not finite"

@@ -10,7 +10,7 @@ from trainway.pipeline.stages import stage
 from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import TrainingTally
 from trainway.runs.job_files import JobFiles
-from trainway.runs.jobs import JobFailed, submit_and_wait, submitted_early
+from trainway.runs.jobs import JobFailed, submit_and_wait, submit_early
 from trainway.runs.mirror import Mirror
 from trainway.runs.results import Compute, Training
 from trainway.runs.run import Run
@@ -27,7 +27,7 @@ def train_model(run: Run, compute: Compute) -> Training:
     recipe = recipe_of(run.spec)
     job = recipe.training_job(run)
     if not run.read().mlflow:
-        with submitted_early(run, job):
+        with submit_early(run, job):
             begin_tracking(run)
     tracking, used = Tracking(run), asdict(compute.topology)
     if recipe.uses("train.batch_size"):
@@ -53,7 +53,7 @@ def train_model(run: Run, compute: Compute) -> Training:
 
 
 def _usage(run: Run, training: Training) -> dict[str, float]:
-    """The scheduler's accounts, over all of the run's jobs."""
+    """Add up the scheduler's accounting over all of the run's jobs."""
     totals: dict[str, float] = defaultdict(float)
     for job_id in {attempt.job_id for attempt in training.attempts}:
         for name, value in run.target.scheduler.usage(job_id).items():

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 def predicted(
     home: Home, asked: PredictRequest, export: str | None = None, progress: Progress = silent
 ) -> Iterator[tuple[outputs.Rows, Predictions]]:
-    """A way to read the rows while the block lasts, and their summary."""
+    """Predict in a subprocess, and yield a function that reads the rows, with their summary.
+
+    The rows last until the block ends.
+    """
     inputs, output = asked.inputs, Path(asked.output) if asked.output else None
     outputs.require_writable(output, [starting_folder() / one for one in inputs])
     registered = RegisteredVersion.find(home, asked.model)
@@ -38,10 +41,14 @@ def predicted(
     assert spec.data
     parts.require_supported(config, asked.options)
     if export and asked.options.embeddings:
-        raise BadInput("An export gives no embeddings.", "Leave out --format.")
+        raise BadInput(
+            "An export gives no embeddings.",
+            "Leave out --format.",
+            code="predict.unsupported_option",
+        )
     package = registered.predictor_for(export)
-    library = str(snapshots.take_snapshot(home, snapshots.library_files()))
-    python, env = registered.interpreter_for(export), {"PYTHONPATH": library}
+    snapshot = str(snapshots.take_snapshot(home, snapshots.library_files()))
+    python, env = registered.interpreter_for(export), {"PYTHONPATH": snapshot}
     node = this_machine("cpu" if export else spec.compute.device, python, home)
     plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
     (home / "scratch").mkdir(exist_ok=True)
@@ -57,7 +64,7 @@ def predicted(
             "parts": names,
             "into": str(results),
             "options": parts.stored_options(config, asked.options),
-            "plan": asdict(replace(plan, library=library)),
+            "plan": asdict(replace(plan, library=snapshot)),
             "device": node.device,
             "devices": node.devices,
         }
@@ -81,5 +88,6 @@ def save_frame(home: Home, model: str, frame: pandas.DataFrame, folder: Path) ->
         raise BadInput(
             f"The DataFrame cannot be read as a table: {'; '.join(map(str, error.args))}.",
             "Give each column a name of its own, and values of one plain type.",
+            code="predict.bad_dataframe",
         ) from error
     return str(file)

@@ -19,7 +19,7 @@ from trainway.recipes.registry import recipe_named
 
 
 def reader_for(config: ModelConfig) -> type[InputReader]:
-    """What reads the inputs of the packaged model with this `model.json`."""
+    """Return the class that reads the inputs of the packaged model with this `model.json`."""
     return recipe_named(config["recipe"]).reader_for(config)
 
 
@@ -27,10 +27,14 @@ def require_supported(config: ModelConfig, options: PredictOptions) -> None:
     """Refuse, with a `BadInput`, the options that this model cannot follow."""
     columns = reader_for(config).answer_columns(config, options.embeddings)
     if options.new_tokens and "text" not in columns:
-        raise BadInput("--new-tokens is for a language model that continues texts.")
+        raise BadInput(
+            "--new-tokens is for a language model that continues texts.",
+            code="predict.unsupported_option",
+        )
     if options.probabilities and (options.embeddings or not has_probabilities(config)):
         raise BadInput(
-            "--probabilities is for a built-in recipe's classifier, without --embeddings."
+            "--probabilities is for a built-in recipe's classifier, without --embeddings.",
+            code="predict.unsupported_option",
         )
 
 
@@ -48,12 +52,15 @@ def stored_options(config: ModelConfig, options: PredictOptions) -> StoredOption
 
 
 def has_probabilities(config: ModelConfig) -> bool:
-    """Whether the model can give each class's."""
+    """Tell whether the model can give each class's probability."""
     return bool(config.get("classes")) and "runtime" not in config
 
 
 def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
-    """The count of items. Images go along, for a target that cannot see them."""
+    """Write the inputs as numbered parts, and return the count of items.
+
+    Images go along, for a target that cannot see them.
+    """
     far, count = inputs.target and not inputs.target.is_this_machine, 0
     items = (item for one in given for item in items_of(inputs, one))
     folder.mkdir(parents=True, exist_ok=True)
@@ -66,14 +73,16 @@ def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
 
 
 def items_of(inputs: InputReader, given: str) -> Iterator[Item]:
+    """Yield the items of one input, and refuse one that holds none."""
     item = None
     for item in inputs.items(given):
         yield item
     if item is None:
-        raise BadInput(f"{given} holds no {inputs.noun}.")
+        raise BadInput(f"{given} holds no {inputs.noun}.", code="predict.no_inputs")
 
 
 def _portable(item: Item) -> Item:
+    """Put a file's bytes in place of its path, unless the file is on the target."""
     if "path" not in item or item.get("there"):
         return item
     try:
@@ -84,5 +93,6 @@ def _portable(item: Item) -> Item:
 
 
 def rows_in(folder: Path) -> Iterator[PredictionRow]:
+    """Yield the rows of a folder's parts, in order."""
     for part in sorted(folder.glob("[0-9]*.jsonl")):
         yield from map(json.loads, part.read_bytes().splitlines())

@@ -1,4 +1,4 @@
-"""Getting each step's batches to the device before it wants them."""
+"""Prefetching each step's batches to the device."""
 
 from __future__ import annotations
 
@@ -14,22 +14,25 @@ Step = list[tuple[MicroBatch, Batch]]
 MAX_THREADS = 8  # each keeps two steps' batches in the device's memory
 
 
-def on_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """The value with each of its tensors changed, also within dictionaries and lists."""
+def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """Apply `change` to each tensor in a nest of dictionaries and lists, and return the new nest."""
     if isinstance(value, Mapping):
-        return {name: on_tensors(change, part) for name, part in value.items()}
+        return {name: map_tensors(change, part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [on_tensors(change, part) for part in value]
+        return [map_tensors(change, part) for part in value]
     return change(value) if torch.is_tensor(value) else value
 
 
-def loaded(
+def prefetch_steps(
     load: Callable[[MicroBatch], Batch],
     steps: Iterator[list[MicroBatch]],
     device: torch.device,
     threads: int,
 ) -> Iterator[Step]:
-    """Threads load ahead of an accelerator. On CPUs they would fight the step for cores."""
+    """Yield each step's micro-batches with their loaded tensors.
+
+    Threads load ahead of an accelerator. On CPUs they would fight the step for cores.
+    """
 
     def load_step(micro_batches: list[MicroBatch]) -> Step:
         return [(micro_batch, load(micro_batch)) for micro_batch in micro_batches]
@@ -39,16 +42,16 @@ def loaded(
     threads = min(threads, MAX_THREADS)
     if device.type == "mps":  # which shares its memory, and has no streams
         return in_threads(load_step, steps, threads, ahead=2)
-    return _copied_ahead(load_step, steps, device, threads)
+    return _copy_ahead(load_step, steps, device, threads)
 
 
-def _copied_ahead(
+def _copy_ahead(
     load_step: Callable[[list[MicroBatch]], Step],
     steps: Iterator[list[MicroBatch]],
     device: torch.device,
     threads: int,
 ) -> Iterator[Step]:
-    """From pinned memory on a stream of their own, so that copying runs beside earlier steps."""
+    """Copy steps from pinned memory on a side stream, so that copying overlaps earlier steps."""
     backend = getattr(torch, device.type)
     copying, computing = backend.Stream(device), backend.current_stream(device)
 
@@ -56,7 +59,7 @@ def _copied_ahead(
         step = load_step(micro_batches)
         with backend.device(device), backend.stream(copying):  # a new thread begins on device 0
             for _, batch in step:
-                batch |= on_tensors(
+                batch |= map_tensors(
                     lambda one: one.pin_memory().to(device, non_blocking=True), batch
                 )
             return step, copying.record_event()
@@ -65,5 +68,5 @@ def _copied_ahead(
         computing.wait_event(copied)
         for _, batch in step:
             # Or a tensor's memory could be reused while it is read.
-            on_tensors(lambda tensor: tensor.record_stream(computing), batch)
+            map_tensors(lambda tensor: tensor.record_stream(computing), batch)
         yield step

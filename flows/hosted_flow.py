@@ -25,25 +25,30 @@ SETTLE_SECONDS = 10
 
 
 class HostedFlow(Flow[..., Any]):
+    """A Prefect flow that finds or starts a server when it is called."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if url := PREFECT_API_URL.value():
-            with connected(url):
+            with connect_to_prefect(url):
                 prefect_api.require_answer(url)
                 return super().__call__(*args, **kwargs)
-        with prefect_api.reachable(Home.open()) as server, connected(*server):
+        with prefect_api.reachable(Home.open()) as server, connect_to_prefect(*server):
             return super().__call__(*args, **kwargs)
 
 
 def flow(function: Callable[..., Any]) -> HostedFlow:
-    """Prefect's `@flow`, for one that drives a run: its flow runs are named, and cancelled, with it."""
+    """Make a Prefect flow whose flow runs are named after their Trainway run, and cancel it with them."""
     return HostedFlow(
         function, name=function.__name__, flow_run_name=this_run_id, on_cancellation=[cancel_run]
     )
 
 
 @contextmanager
-def connected(url: str, temporary: bool = False, home: Home | None = None) -> Iterator[None]:
-    with prefect_api.pointing_at(url, home):
+def connect_to_prefect(
+    url: str, temporary: bool = False, home: Home | None = None
+) -> Iterator[None]:
+    """Point Prefect's clients at `url` for the block, and then let a `temporary` server catch up."""
+    with prefect_api.point_at(url, home):
         try:
             yield
         finally:
@@ -52,7 +57,7 @@ def connected(url: str, temporary: bool = False, home: Home | None = None) -> It
 
 
 def _settle() -> None:
-    """Task states and logs reach the server in the background, and it is about to stop."""
+    """Wait until a server that is about to stop has the task states and logs, which go in the background."""
     EventsWorker.drain_all()
     APILogWorker.drain_all()
     deadline = time.monotonic() + SETTLE_SECONDS
