@@ -26,11 +26,11 @@ from trainway.targets.base import Failure, JobStatus
 
 
 class JobFailed(TrainwayError):
-    """A job has failed. Its `code` is `job.KIND` by the kind of its diagnosis, or else `job.failed`."""
+    """A job has failed. Its `code` is that of the rank's own error, or `job.KIND` by its diagnosis."""
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         kind = re.sub(r"\W+", "_", diagnosis["kind"])
-        code = "job.failed" if kind == "job" else f"job.{kind}"
+        code = diagnosis.get("error_code") or ("job.failed" if kind == "job" else f"job.{kind}")
         super().__init__(diagnosis["cause"], diagnosis["advice"], code=code)
         self.args = (diagnosis,)
         self.diagnosis = diagnosis
@@ -46,7 +46,8 @@ class JobFailed(TrainwayError):
         return f"{self.headline}{stop} {self.advice}"
 
     def details(self) -> dict[str, object]:
-        return {**super().details(), **self.diagnosis, "code": self.code}
+        shown = {key: value for key, value in self.diagnosis.items() if key != "error_code"}
+        return {**super().details(), **shown, "code": self.code}
 
 
 def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:

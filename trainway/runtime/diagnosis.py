@@ -106,6 +106,8 @@ def _diagnose_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
         known = causes.recognise(reported["cause"])
         kind = known[0].kind if known else "exception"
         found = _rank_diagnosis(attempt, ended, kind, reported["cause"], reported["advice"])
+        if "." in reported.get("code", ""):  # A general code says less than the kind.
+            found["error_code"] = reported["code"]
         if reported.get("will_differ"):
             found["will_differ"] = True
         return found

@@ -22,6 +22,7 @@ class Diagnosis(_DiagnosisKeys, total=False):
     """Why an attempt failed, and what to do about it."""
 
     host: str  # the rank's
+    error_code: str  # of the `TrainwayError` that the rank raised
     nodes: list[str]  # Slurm's names for the nodes that were lost
     will_differ: bool  # The next attempt runs under other conditions, so a restart is not counted.
 
