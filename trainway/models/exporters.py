@@ -26,7 +26,11 @@ def exporter_named(name: str) -> str:
     """Its function as `module:name`. An installed package may have registered it."""
     known = {one.name: one.value for one in entry_points(group="trainway.exporters")} | BUILT_IN
     if name not in known:
-        raise BadInput(f"{name} is not a format.", suggest(name, [*known, DOCKER]))
+        raise BadInput(
+            f"{name} is not a format.",
+            suggest(name, [*known, DOCKER]),
+            code="model.unknown_export_format",
+        )
     return known[name]
 
 
@@ -52,6 +56,7 @@ def download(registry: Registry, version: ModelVersion, name: str) -> Path:
         raise BadInput(
             f"{reference} has no {name} export.",
             f"Make one with `trainway export {reference} --format {name}`.",
+            code="model.no_such_export",
         )
     stored: StoredExport = json.loads(version.tags[EXPORT_TAG + name])
     source = f"runs:/{version.run_id}/{stored['artifact']}"

@@ -97,7 +97,11 @@ class Registry:
         """`NAME@ALIAS` or `NAME/VERSION`; `NAME` alone is its champion."""
         match = REFERENCE.fullmatch(reference)
         if not match:
-            raise BadInput(f"{reference} does not name a model.", "Write NAME@champion or NAME/3.")
+            raise BadInput(
+                f"{reference} does not name a model.",
+                "Write NAME@champion or NAME/3.",
+                code="registry.invalid_reference",
+            )
         name, alias, number = match.groups()
         alias = alias or CHAMPION
         model = self._existing(name)
@@ -105,9 +109,15 @@ class Registry:
         known = f"Its versions: {', '.join(f'{name}/{n}' for n in list(versions)[-10:]) or 'none'}."
         if not number and alias not in model.aliases:
             advice = "Name one of those, or see why with `trainway models list`."
-            raise BadInput(f"No version of {name} is its {alias}.", f"{known} {advice}")
+            raise BadInput(
+                f"No version of {name} is its {alias}.",
+                f"{known} {advice}",
+                code="registry.no_such_alias",
+            )
         if (wanted := int(number or model.aliases[alias])) not in versions:
-            raise BadInput(f"{name} has no version {wanted}.", known)
+            raise BadInput(
+                f"{name} has no version {wanted}.", known, code="registry.no_such_version"
+            )
         return versions[wanted]
 
     def follow(self, reference: str) -> ModelVersion:
@@ -124,7 +134,7 @@ class Registry:
         model = self.model(name) if re.fullmatch(NAME, name) else None
         if not model:
             advice = suggest(name, self.names()) or "`trainway train` registers one."
-            raise BadInput(f"No model is called {name}.", advice)
+            raise BadInput(f"No model is called {name}.", advice, code="registry.no_such_model")
         return model
 
     def download(self, version: ModelVersion) -> Path:
@@ -176,6 +186,7 @@ class Registry:
             raise DamagedFile(
                 f"The files of {version.name}/{version.version} at {source} are damaged.",
                 "Restore MLflow's artifacts, or use another version.",
+                code="registry.damaged_files",
             )
 
     @contextmanager
@@ -221,10 +232,14 @@ class Registry:
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
             by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
             if not _awaits_approval(found):
-                raise BadInput(f"{name}/{version} is not waiting for approval.", by_hand)
+                raise BadInput(
+                    f"{name}/{version} is not waiting for approval.",
+                    by_hand,
+                    code="registry.not_awaiting_approval",
+                )
             if (_evidence(found)["champion"] or {}).get("version") != champion:
                 cause = f"The champion has changed since {name}/{version} was judged."
-                raise BadInput(cause, by_hand)
+                raise BadInput(cause, by_hand, code="registry.champion_changed")
             reason = _evidence(found)["reason"].partition(": ")[2].partition(" To approve it")[0]
             self.set_champion(name, version, f"Approved: {reason}")
 
@@ -251,11 +266,15 @@ class Registry:
         with self.locked(name):
             history = self._history(name)
             if champion and history[-1:] != [champion]:
-                raise BadInput(f"Version {champion} of {name} is no longer the champion.")
+                raise BadInput(
+                    f"Version {champion} of {name} is no longer the champion.",
+                    code="registry.champion_changed",
+                )
             if len(history) < 2:
                 raise BadInput(
                     f"{name} has had no earlier champion.",
                     f"Choose one with `trainway models promote {name} VERSION`.",
+                    code="registry.no_earlier_champion",
                 )
             self._move(name, history[:-1], f"Restored by rolling back from version {history[-1]}.")
             return history[-2]
@@ -265,7 +284,7 @@ class Registry:
         self._existing(name)
         with self.locked(name):
             if not (champion := self.champion(name)):
-                raise BadInput(f"{name} has no champion.")
+                raise BadInput(f"{name} has no champion.", code="registry.no_champion")
             self.client.set_model_version_tag(name, str(champion), REASON_TAG, "Retired by hand.")
             self.client.delete_registered_model_alias(name, CHAMPION)
             return champion
@@ -296,7 +315,9 @@ class Registry:
 
     def _require_lock(self, name: str) -> None:
         if name in self._claims and not self._claims[name].is_held():
-            raise Overtaken(f"Someone else has begun to change {name}.", "Try again.")
+            raise Overtaken(
+                f"Someone else has begun to change {name}.", "Try again.", code="registry.lock_lost"
+            )
 
     def describe(self, name: str) -> ModelInfo:
         """A model as `--json` prints it."""

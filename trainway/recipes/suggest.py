@@ -35,7 +35,7 @@ READS = "It reads images in a folder for each class, a table, texts, chats, or a
 def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | None) -> Suggestion:
     """`answers` replace guesses. The spec's paths start from `base`, or are absolute without one."""
     if problem := missing(str(source)):
-        raise BadInput(f"{source}: {problem}")
+        raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
     draft = next(filter(None, drafts), None) or _for_data(
         home, _narrowed(source), answers.get("label")
@@ -54,7 +54,7 @@ def write(suggestion: Suggestion, file: Path) -> Suggestion:
             spec.write(suggestion.text)
     except FileExistsError:
         advice = "It is left as it is. Choose another file with --output."
-        raise BadInput(f"{file} exists already.", advice) from None
+        raise BadInput(f"{file} exists already.", advice, code="init.file_exists") from None
     return replace(suggestion, path=str(file))
 
 
@@ -96,5 +96,9 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
                 if draft := recipe.suggest_for_data(found):
                     return draft
     if label and any(map(is_text, listing)):
-        raise BadInput(f"{source} has no table with a column {label}.", TO_CLASSIFY)
-    raise BadInput(f"{source} holds nothing that `init` knows.", READS)
+        raise BadInput(
+            f"{source} has no table with a column {label}.",
+            TO_CLASSIFY,
+            code="table.no_such_column",
+        )
+    raise BadInput(f"{source} holds nothing that `init` knows.", READS, code="init.unknown_source")

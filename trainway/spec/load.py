@@ -82,7 +82,7 @@ def find_spec(name: str) -> Path:
         advice = (
             f"Did you mean {Path(name).with_name(beside)}?" if beside else suggest(name, presets())
         )
-    raise BadInput(f"{name} is neither a spec file nor a preset.", advice)
+    raise BadInput(f"{name} is neither a spec file nor a preset.", advice, code="spec.not_found")
 
 
 def read_spec(
@@ -157,7 +157,11 @@ def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
     tree = {"data": located("data", values, starting_folder())}
     issues = list(_override(tree, [f"data.{one.removeprefix('data.')}" for one in overrides]))
     if DATASET_VERSION.fullmatch(source := str(tree["data"].get("source"))):
-        raise BadInput(f"{source} is registered already.", "Use it as a spec's data.source.")
+        raise BadInput(
+            f"{source} is registered already.",
+            "Use it as a spec's data.source.",
+            code="dataset.already_registered",
+        )
     try:
         data = Data.model_validate(tree["data"])
     except ValidationError as error:

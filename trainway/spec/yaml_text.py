@@ -34,13 +34,22 @@ def read_file(path: Path) -> Tree:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+        raise BadInput(
+            f"Cannot read {path}: {error.strerror}.", code="spec.unreadable_file"
+        ) from error
     if len(raw) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for settings.")
+        raise BadInput(
+            f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for settings.",
+            code="spec.too_large",
+        )
     tree = parse(decode_text(raw), str(path))
     if not isinstance(tree, dict):
         found = "is empty" if tree is None else "does not hold `key: value` lines"
-        raise BadInput(f"{path} {found}.", "A key is followed by a colon and a space.")
+        raise BadInput(
+            f"{path} {found}.",
+            "A key is followed by a colon and a space.",
+            code="spec.not_a_mapping",
+        )
     return tree
 
 
@@ -52,7 +61,9 @@ def parse(text: str, origin: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise BadInput(f"{origin} nests more than {MAX_DEPTH} levels deep.")
+                raise BadInput(
+                    f"{origin} nests more than {MAX_DEPTH} levels deep.", code="spec.too_large"
+                )
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -60,9 +71,12 @@ def parse(text: str, origin: str) -> Any:
         raise BadInput(
             f"{origin}, line {line}, is not valid YAML: {error.problem}.",
             "Use spaces, not tabs." if tab else "Check its indentation and quotes.",
+            code="spec.invalid_yaml",
         ) from error
     except yaml.YAMLError as error:
-        raise BadInput(f"{origin} is not YAML text: {str(error).splitlines()[0]}.") from error
+        raise BadInput(
+            f"{origin} is not YAML text: {str(error).splitlines()[0]}.", code="spec.invalid_yaml"
+        ) from error
     return None if root is None else _Reader(origin).value(root, 0)
 
 
@@ -75,7 +89,8 @@ class _Reader:
         self.count += 1
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
             raise BadInput(
-                f"{self.origin} expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels."
+                f"{self.origin} expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels.",
+                code="spec.too_large",
             )
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
@@ -92,13 +107,21 @@ class _Reader:
             where = f"{self.origin}, line {key.start_mark.line + 1}"
             value = self.value(item, depth + 1)
             if not isinstance(key, yaml.ScalarNode):
-                raise BadInput(f"{where}: a key must be plain text.", "Put the value in quotes.")
+                raise BadInput(
+                    f"{where}: a key must be plain text.",
+                    "Put the value in quotes.",
+                    code="spec.invalid_yaml",
+                )
             if key.value in own:
-                raise BadInput(f"{where}: {key.value} is set twice.", "Keep one of them.")
+                raise BadInput(
+                    f"{where}: {key.value} is set twice.",
+                    "Keep one of them.",
+                    code="spec.duplicate_key",
+                )
             if key.tag.endswith(":merge"):
                 for base in value if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):
-                        raise BadInput(f"{where}: << takes a mapping.")
+                        raise BadInput(f"{where}: << takes a mapping.", code="spec.invalid_yaml")
                     merged = base | merged
             else:
                 own[key.value] = value

@@ -217,6 +217,7 @@ def styles_of(
                 raise BadInput(
                     f"{where(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
                     f"Set data.{setting}.",
+                    code="table.ambiguous_cell",
                 )
             if style:
                 styles[column] = style

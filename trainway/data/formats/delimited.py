@@ -52,6 +52,7 @@ def _refuse_short_header(name: str, separator: str) -> Records:
         f"The header of {name} is one cell shorter than its rows.",
         f"If each row begins with its name, as R's write.table has it, put {separator!r} before "
         f"the header. Otherwise name the last column, or quote the values that hold {separator!r}.",
+        code="table.short_header",
     )
 
 
@@ -97,6 +98,7 @@ class Parser:
                     f"{self.name}, line {last_line - len(lines) + 1}: a quotation mark opens a value "
                     f"that only ends in line {last_line}, and takes in the rows between them.",
                     QUOTING_ADVICE,
+                    code="table.bad_quoting",
                 )
             yield last_line, cells
 
@@ -136,7 +138,11 @@ class Parser:
                     yield reader.line_num, cells, lines
         except csv.Error as error:
             first_line = reader.line_num - len(consumed) + 1
-            raise BadInput(f"{self.name}, line {first_line}: {error}.", QUOTING_ADVICE) from error
+            raise BadInput(
+                f"{self.name}, line {first_line}: {error}.",
+                QUOTING_ADVICE,
+                code="table.bad_quoting",
+            ) from error
 
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether the lines of one record look like rows of their own, and not like a long text."""

@@ -32,7 +32,7 @@ def parse_json(lines: Lines, name: str) -> Any:
     try:
         return json.loads("".join(lines()))
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{name} is not JSON: {error}.") from error
+        raise BadInput(f"{name} is not JSON: {error}.", code="table.invalid_json") from error
 
 
 def _objects_by_line(lines: Lines, name: str) -> Iterator[tuple[int, dict[str, object]]]:
@@ -43,11 +43,15 @@ def _objects_by_line(lines: Lines, name: str) -> Iterator[tuple[int, dict[str, o
             values = json.loads(line)
         except (ValueError, RecursionError) as error:
             advice = "Write one JSON object on each line."
-            raise BadInput(f"{name}, line {number}, is not JSON: {error}.", advice) from error
+            raise BadInput(
+                f"{name}, line {number}, is not JSON: {error}.", advice, code="table.invalid_json"
+            ) from error
         _require_object(values, f"{name}, line {number},")
         yield number, values
 
 
 def _require_object(value: object, where: str) -> None:
     if not isinstance(value, dict):
-        raise BadInput(f"{where} is not a JSON object.", 'Write {"text": "…"}.')
+        raise BadInput(
+            f"{where} is not a JSON object.", 'Write {"text": "…"}.', code="table.not_a_json_object"
+        )

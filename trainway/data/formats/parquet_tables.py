@@ -38,7 +38,9 @@ def open_parquet(path: Path, name: str) -> Any:
     try:
         return pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
     except (pyarrow.ArrowException, OSError) as error:
-        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+        raise BadInput(
+            f"{name} is not a whole Parquet file: {error}", code="table.damaged_file"
+        ) from error
 
 
 def parquet_rows(
@@ -50,4 +52,6 @@ def parquet_rows(
         for rows in open_parquet(path, name).iter_batches(batch, columns=columns):
             yield from rows.to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
-        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+        raise BadInput(
+            f"{name} is not a whole Parquet file: {error}", code="table.damaged_file"
+        ) from error

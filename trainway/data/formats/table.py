@@ -41,6 +41,7 @@ class Table:
                 f"{self.name}, line {line}, has {len(cells)} cells, but its header has "
                 f"{len(self.header)}.",
                 f"Put a value that holds {self.separator!r} in quotation marks.",
+                code="table.too_many_cells",
             )
         return dict(zip(self.header, cells + [""] * (len(self.header) - len(cells)), strict=False))
 
@@ -52,11 +53,15 @@ class Table:
         matches = [name for name in self.columns if name == wanted]
         matches = matches or [name for name in self.columns if key_of(name) == key_of(wanted)]
         if len(matches) != 1:
-            found = "more than one column" if matches else "no column"
             advice = suggest(wanted, self.columns, most=30)
             if setting:
                 advice = f"Set {setting}. {advice}"
-            raise BadInput(f"{self.name} has {found} called {wanted}.", advice)
+            if matches:
+                cause = f"{self.name} has more than one column called {wanted}."
+                raise BadInput(cause, advice, code="table.duplicate_column")
+            raise BadInput(
+                f"{self.name} has no column called {wanted}.", advice, code="table.no_such_column"
+            )
         return matches[0]
 
 
@@ -91,6 +96,7 @@ def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
             f"The {rows:,} objects of {name} have {len(header):,} different keys, so under one in "
             f"{MAX_CELLS_PER_VALUE} of their table's cells would have a value.",
             "Give the objects the same keys.",
+            code="table.too_sparse",
         )
     return list(header)
 

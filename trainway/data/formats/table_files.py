@@ -53,8 +53,14 @@ def read_table(path: Path, name: str, known_column: str, encoding: str | None = 
             table = read_delimited(lines, name, known_column)
         table = replace(table, warnings=partial(encoding_warnings, path, name, encoding))
     if len(table.header) > MAX_COLUMNS:
-        raise BadInput(f"{name} is over the limit of {MAX_COLUMNS:,} columns.")
+        raise BadInput(
+            f"{name} is over the limit of {MAX_COLUMNS:,} columns.", code="table.too_many_columns"
+        )
     for column, count in Counter(table.columns).most_common(1):
         if count > 1:
-            raise BadInput(f"{name} has more than one column called {column}.", "Rename one.")
+            raise BadInput(
+                f"{name} has more than one column called {column}.",
+                "Rename one.",
+                code="table.duplicate_column",
+            )
     return table

@@ -29,7 +29,9 @@ def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
         with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as file:
             yield file  # type: ignore[misc]
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadInput(f"{name} is damaged or cut short: {error}.", "Copy it again.") from error
+        raise BadInput(
+            f"{name} is damaged or cut short: {error}.", "Copy it again.", code="table.damaged_file"
+        ) from error
 
 
 def _wide_encoding(path: Path, name: str) -> str | None:
@@ -69,7 +71,10 @@ def read_lines(path: Path, name: str, encoding: str | None) -> Iterator[str]:
         while block := text.read(2**16):
             rest = text.readline(MAX_LINE_CHARACTERS)
             if len(rest) == MAX_LINE_CHARACTERS:
-                raise BadInput(f"{name} has a line of over {MAX_LINE_CHARACTERS:,} characters.")
+                raise BadInput(
+                    f"{name} has a line of over {MAX_LINE_CHARACTERS:,} characters.",
+                    code="table.line_too_long",
+                )
             block += rest
             if not known:
                 block = decode_rows(block.encode("latin-1"))

@@ -41,7 +41,7 @@ def read_workbook(path: Path, name: str, known_column: str) -> Table:
     visible = list(_visible_sheets(path, name))
     sheets = {title: rows for title, rows, _ in visible}
     if not sheets:
-        raise BadInput(f"{name} has no visible sheet with any cells.")
+        raise BadInput(f"{name} has no visible sheet with any cells.", code="table.empty")
     matches = [
         title
         for title, rows in sheets.items()
@@ -53,6 +53,7 @@ def read_workbook(path: Path, name: str, known_column: str) -> Table:
         raise BadInput(
             f"The sheets {', '.join(candidates)} of {name} each have a column {known_column}.",
             "Hide those that are not the data, or save each as a CSV file named after its split.",
+            code="table.ambiguous_sheet",
         )
     chosen = (candidates or list(sheets))[0]
     rows = sheets.pop(chosen)
@@ -112,7 +113,7 @@ def _visible_sheets(path: Path, name: str) -> Iterator[tuple[str, Sheet, Merges 
                     yield about.name, filled, sheet.merged_cell_ranges
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
         cause = f"{name} is damaged, has a password, or is not a workbook of Excel or LibreOffice: {error}."
-        raise BadInput(cause, SAVE_AS_CSV) from error
+        raise BadInput(cause, SAVE_AS_CSV, code="table.damaged_file") from error
 
 
 def _require_small(path: Path, name: str) -> None:
@@ -121,7 +122,11 @@ def _require_small(path: Path, name: str) -> None:
         return  # The old format has at most 17 million cells.
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise BadInput(f"{name} is over the limit of 2 GiB when unpacked.", SAVE_AS_CSV)
+            raise BadInput(
+                f"{name} is over the limit of 2 GiB when unpacked.",
+                SAVE_AS_CSV,
+                code="table.workbook_too_large",
+            )
         for member in archive.namelist():
             with archive.open(member) as file:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', file.read(4096))
@@ -130,6 +135,7 @@ def _require_small(path: Path, name: str) -> None:
                     f"A sheet of {name} reaches to the cell {corner[1].decode()}{int(corner[2])}, "
                     f"which is over the limit of {MAX_CELLS:,} cells.",
                     "Delete the rows and columns beyond the table, or save the sheet as CSV.",
+                    code="table.workbook_too_large",
                 )
 
 

@@ -124,12 +124,13 @@ class LabelledTable:
         except IndexError as error:
             names = self.table.class_names[self.label_column]
             cause = f"{self.name}, row {line}, has the label {row[self.label_column]}."
-            raise BadInput(cause, suggest("", names)) from error
+            raise BadInput(cause, suggest("", names), code="label.unknown_class_number") from error
         except ValueError as error:
             cell = row[self.label_column][:80]
             raise BadInput(
                 f"{self.name}, line {line}: {self.label_column} {error}, and no list of labels: {cell}",
                 'Name them, like ["car", "tree"], or give each label a column of 0 and 1.',
+                code="label.not_a_list",
             ) from error
 
     @cached_property
@@ -184,7 +185,10 @@ class LabelledTable:
         if is_unlabelled(row[column]) and self.is_group_found:
             return ""
         if is_unlabelled(row[column]):
-            raise BadInput(f"{self.name}, line {line}, has no {column}, which is data.group.")
+            raise BadInput(
+                f"{self.name}, line {line}, has no {column}, which is data.group.",
+                code="split.missing_group",
+            )
         return label_key(row[column])
 
     @cached_property
@@ -247,7 +251,9 @@ def with_labels(
             findings.skip(table.name, "none of its rows has a label", Outcome.TO_PREDICT)
             findings.warnings.append(f"{table.name} is left out: none of its rows has a label.")
     if not found:
-        raise BadInput(f"{named[0].name} has no row with a {label or 'text'}.")
+        raise BadInput(
+            f"{named[0].name} has no row with a {label or 'text'}.", code="label.no_labelled_rows"
+        )
     if label and not context.held_out:
         _find_placeholders(found, findings)
     for labelled in found:

@@ -42,6 +42,7 @@ def from_one_hot(table: Table, kept: list[str]) -> Table | None:
                 raise BadInput(
                     f"{table.name}, line {line}: {column} is {row[column]!r}, and not 0 or 1.",
                     "Correct it, or remove the line.",
+                    code="label.not_one_hot",
                 )
             yield line, [*(row[column] for column in kept), json.dumps(labels)]
 

@@ -32,13 +32,17 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
 
 def _corrected(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
     if not manifest.classes:
-        raise BadInput(f"{name} has no classes, and so no labels to correct.")
+        raise BadInput(
+            f"{name} has no classes, and so no labels to correct.", code="label.no_classes"
+        )
     if unknown := set(labels) - {sample.id for sample in manifest.samples}:
-        raise BadInput(f"{name} has no sample called {min(unknown)}.")
+        raise BadInput(
+            f"{name} has no sample called {min(unknown)}.", code="dataset.no_such_sample"
+        )
     stored = {id: _as_stored(manifest, label) for id, label in labels.items()}
     samples = [one._replace(label=stored.get(one.id, one.label)) for one in manifest.samples]
     if samples == manifest.samples:
-        raise BadInput(f"These labels are those that {name} has already.")
+        raise BadInput(f"These labels are those that {name} has already.", code="label.unchanged")
     is_held_out = all(sample.split != "train" for sample in samples)
     classes = classes_of(samples, "", is_held_out, manifest.is_multi_label)
     return replace(manifest, samples=samples, classes=classes)
@@ -48,11 +52,18 @@ def _as_stored(manifest: Manifest, label: Label) -> str:
     names = [label] if isinstance(label, str) else list(label)
     for name in names:
         if name not in manifest.classes:
-            raise BadInput(f"{name} is not a class.", suggest(str(name), manifest.classes))
+            raise BadInput(
+                f"{name} is not a class.",
+                suggest(str(name), manifest.classes),
+                code="label.no_such_class",
+            )
     if manifest.is_multi_label:
         return tags.to_label(names)
     if len(names) != 1:
-        raise BadInput(f"Each sample of this dataset has one label, and not {len(names)}.")
+        raise BadInput(
+            f"Each sample of this dataset has one label, and not {len(names)}.",
+            code="label.not_single",
+        )
     return names[0]
 
 

@@ -36,7 +36,11 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
         loss = f"{count:,} of {total:,} {noun} are {outcome.value}"
         if count > max(1, limit * total):
             listed = ", ".join(examples)
-            raise BadInput(f"{loss}, which is over the limit of {limit:.0%}: {listed}.", advice)
+            raise BadInput(
+                f"{loss}, which is over the limit of {limit:.0%}: {listed}.",
+                advice,
+                code="data.too_many_left_out",
+            )
         if count > WARNING_SHARE * total:
             findings.warnings.append(f"{loss} and are left out, such as {examples[0]}.")
 
@@ -84,6 +88,7 @@ def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> I
         raise TrainwayError(
             f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
             "This is a fault of Trainway's. Please report it, with the source's layout.",
+            code="data.counts_disagree",
         )
     reasons = {outcome.value: left_out[outcome] for outcome in Outcome if left_out[outcome]}
     return {"total": total, "used": used, "left_out": reasons}

@@ -107,7 +107,10 @@ def _unpack(archive: Path, folder: Path, cursor: Cursor, progress: Progress) -> 
                 require_few(count)
                 path = PurePosixPath(name.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts:
-                    raise BadInput(f"{archive} holds {name!r}, which lies outside its folder.")
+                    raise BadInput(
+                        f"{archive} holds {name!r}, which lies outside its folder.",
+                        code="archive.unsafe_path",
+                    )
                 room -= max(length, BLOCK_BYTES)
                 if room < 0:
                     raise _too_large(archive)
@@ -116,13 +119,16 @@ def _unpack(archive: Path, folder: Path, cursor: Cursor, progress: Progress) -> 
                 progress(f"Unpacking {archive.name}", raw.tell(), size)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         name = Path(error.filename).name
-        raise BadInput(f"{archive} holds {name} as a file and as a folder.") from error
+        raise BadInput(
+            f"{archive} holds {name} as a file and as a folder.", code="archive.name_conflict"
+        ) from error
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise  # the disk's fault; gzip and bz2 report damage as an OSError without a number
         raise BadInput(
             f"{archive} is damaged, cut short or not an archive: {str(error).splitlines()[0]}.",
             "Copy or download it again.",
+            code="archive.damaged",
         ) from error
     finally:
         cursor.save()
@@ -146,6 +152,7 @@ def _too_large(archive: Path) -> BadInput:
     return BadInput(
         f"{archive} expands to over {MAX_EXPANSION} times its size.",
         "If you trust it, unpack it and give the folder.",
+        code="archive.too_large",
     )
 
 
@@ -159,7 +166,11 @@ def _zip_members(raw: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(raw) as archive:
         for info in archive.infolist():
             if info.flag_bits & 1:
-                raise BadInput(f"{raw.name} is encrypted.", "Unpack it and give the folder.")
+                raise BadInput(
+                    f"{raw.name} is encrypted.",
+                    "Unpack it and give the folder.",
+                    code="archive.encrypted",
+                )
             if not info.filename.endswith(("/", "\\")):
                 with archive.open(info) as content:
                     yield _zip_name(info), info.file_size, content
@@ -183,6 +194,7 @@ def _tar_members(raw: IO[bytes]) -> Iterator[Member]:
                 raise BadInput(
                     f"{raw.name} holds the link {info.name}, whose target is not in the archive.",
                     "Pack it with tar --dereference.",
+                    code="archive.broken_link",
                 ) from error
             if content:
                 yield info.name, info.size, content

@@ -104,7 +104,10 @@ def with_secrets(url: str, called: str) -> str:
 
     def value(reference: re.Match[str]) -> str:
         if reference[1] not in os.environ:
-            raise BadInput(f"{called} refers to the variable {reference[1]}, which is not set.")
+            raise BadInput(
+                f"{called} refers to the variable {reference[1]}, which is not set.",
+                code="download.unset_variable",
+            )
         return os.environ[reference[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, url)
@@ -142,7 +145,11 @@ def _split_checksum(address: str) -> tuple[str, Checksum | None]:
         return url, None
     if match := re.fullmatch(r"(md5|sha256)=([0-9a-f]+)", fragment.lower()):
         return url, (match[1], match[2])
-    raise BadInput(f"{address} ends in #{fragment}.", "Write a checksum as #md5=… or #sha256=…")
+    raise BadInput(
+        f"{address} ends in #{fragment}.",
+        "Write a checksum as #md5=… or #sha256=…",
+        code="download.invalid_checksum",
+    )
 
 
 def _with_retries(append: Callable[[], Result], unfinished: Path) -> Result:
@@ -170,6 +177,7 @@ def _verify_and_move(unfinished: Path, file: Path, url: str, checksum: Checksum 
         raise BadInput(
             f"{url} has the {checksum[0]} checksum {found}, not {checksum[1]}.",
             f"It was damaged on the way, or has changed: try again. {LOCAL_COPY}",
+            code="download.checksum_mismatch",
         )
     file.parent.mkdir(parents=True, exist_ok=True)
     unfinished.replace(file)
@@ -190,9 +198,11 @@ def _explained(url: str, errors: Any = Exception) -> Iterator[None]:
         suspect = "the network"
         if not transient and not url.lower().startswith(WEB):
             suspect = "the store's credentials in the environment"
-        raise (NetworkError if transient else BadInput)(
-            f"Cannot download {url}: {reason}.", f"Check the address and {suspect}. {LOCAL_COPY}"
-        ) from error
+        cause = f"Cannot download {url}: {reason}."
+        advice = f"Check the address and {suspect}. {LOCAL_COPY}"
+        if transient:
+            raise NetworkError(cause, advice, code="download.no_answer") from error
+        raise BadInput(cause, advice, code="download.refused") from error
 
 
 def _from_web(
@@ -240,7 +250,11 @@ def _append_from_web(
             file.truncate(start)
         else:
             file.truncate(0)
-            raise BadInput(f"{url} sent another part than was asked for.", "Try again.")
+            raise BadInput(
+                f"{url} sent another part than was asked for.",
+                "Try again.",
+                code="download.wrong_range",
+            )
         left = int(headers.get("content-length", 0))
         require_room(unfinished.parent, left, f"A copy of {url}")
         label = f"Downloading {_file_name(url)}"
@@ -264,9 +278,11 @@ def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         ) as response,
     ):
         if response.is_error:
-            kind = NetworkError if response.status_code in TRANSIENT_STATUSES else BadInput
             status = f"{response.status_code} {response.reason_phrase}"
-            raise kind(f"Cannot download {url}: the server answered {status}.", LOCAL_COPY)
+            cause = f"Cannot download {url}: the server answered {status}."
+            if response.status_code in TRANSIENT_STATUSES:
+                raise NetworkError(cause, LOCAL_COPY, code="download.no_answer")
+            raise BadInput(cause, LOCAL_COPY, code="download.refused")
         yield response
 
 
@@ -277,7 +293,9 @@ def _from_store(
         store, root = fsspec.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
         remote = _list_store(store, root.rstrip("/"))
     if checksum and "" not in remote:
-        raise BadInput(f"{url} is a folder, and a checksum is for one file.")
+        raise BadInput(
+            f"{url} is a folder, and a checksum is for one file.", code="download.invalid_checksum"
+        )
     copy = folder / (_visible_name(root) or "files")
     versions = {
         name: " ".join(str(info[key]) for key in VERSION_KEYS if info.get(key) is not None)
@@ -316,7 +334,7 @@ def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
     """Each file's info, by its name below `root`. A single file has the empty name."""
     if glob.has_magic(root) and not store.exists(root):
         advice = "Give its folder, and choose files with data.splits."
-        raise BadInput(f"{root} is a pattern.", advice)
+        raise BadInput(f"{root} is a pattern.", advice, code="source.glob_pattern")
     if store.isfile(root):
         return {"": store.info(root)}
     found = store.find(root, detail=True)
@@ -366,6 +384,8 @@ def _append_from_store(
             with _explained(url):
                 block = store.cat_file(name, start, min(start + BLOCK_BYTES, size))
             if not block or start + len(block) > size:
-                raise BadInput(f"{name} changed while it was read.", "Try again.")
+                raise BadInput(
+                    f"{name} changed while it was read.", "Try again.", code="download.file_changed"
+                )
             file.write(block)
             progress(f"Downloading {PurePosixPath(name).name}", file.tell(), size)

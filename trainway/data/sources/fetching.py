@@ -67,14 +67,19 @@ def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Pr
     own = all(path.is_relative_to(cache) for path in paths)
     if any(path.is_dir() for path in paths):
         if len(paths) > 1:
-            raise BadInput("A list in data.source names files, and not folders.")
+            raise BadInput(
+                "A list in data.source names files, and not folders.", code="source.folder_in_list"
+            )
         listing = list_files(paths[0], findings, own)
         was_archive = own and paths[0].parent.name == archives.BESIDE_DOWNLOAD
         return Source(unwrapped(listing) if was_archive else listing)
     paths.sort(key=lambda path: path.name)
     files = {portable(path.name): entry_for(str(path), own) for path in paths}
     if len(files) < len(paths):
-        raise BadInput("Two of the URLs in data.source end in the same file name.")
+        raise BadInput(
+            "Two of the URLs in data.source end in the same file name.",
+            code="source.duplicate_file_name",
+        )
     return Source(files, paths[0] if len(paths) == 1 and archives.is_archive(paths[0]) else None)
 
 
@@ -82,7 +87,7 @@ def _local(source: str, cache: Path, progress: Progress, unpack: bool) -> Path:
     if source.startswith("file://"):
         source = unquote(urlsplit(source).path)
     if problem := problem_with(source):
-        raise BadInput(f"{source}: {problem}")
+        raise BadInput(f"{source}: {problem}", code="source.not_found")
     if source == DIGITS:
         from trainway.data.sources.digits import write_digits  # noqa: PLC0415 (start-up time)
 

@@ -68,7 +68,9 @@ def fingerprint(listing: Listing) -> str:
 
 def require_few(files: int) -> None:
     if files > MAX_FILES:
-        raise BadInput(f"The source is over the limit of {MAX_FILES:,} files.")
+        raise BadInput(
+            f"The source is over the limit of {MAX_FILES:,} files.", code="source.too_many_files"
+        )
 
 
 def is_about_the_data(name: str) -> bool:

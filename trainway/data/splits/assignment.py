@@ -36,14 +36,19 @@ def of_files(
         if not matches or set(matches) & set(found):
             problem = "a file of another split" if matches else "no file of the source"
             raise BadInput(
-                f"data.splits.{split} = {pattern} matches {problem}.", suggest(pattern, names)
+                f"data.splits.{split} = {pattern} matches {problem}.",
+                suggest(pattern, names),
+                code="split.bad_file_pattern",
             )
         found |= dict.fromkeys(matches, str(split))
     if found:
         return dict(sorted(found.items()))
     found = _by_name([name for name in names if name.lower().endswith(suffixes)])
     if not found:
-        raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
+        raise BadInput(
+            f"The source holds no file that ends in {', '.join(suffixes)}.",
+            code="source.no_usable_files",
+        )
     held = [name for name, split in found.items() if split != "train"]
     if held and len(held) < len(found) and not any("train" in name.lower() for name in found):
         context.findings.warnings.append(
@@ -157,7 +162,10 @@ def by_time(samples: list[Sample], times: list[float], fraction: float) -> list[
     """Hold out the latest samples. Those of one moment stay together."""
     ordered = sorted(times)
     if ordered[0] == ordered[-1]:
-        raise BadInput("All rows have the same data.time, so none is later than the others.")
+        raise BadInput(
+            "All rows have the same data.time, so none is later than the others.",
+            code="split.constant_time",
+        )
     first_held = ordered[-max(1, round(len(times) * fraction))]
     if first_held == ordered[0]:
         first_held = next(time for time in ordered if time > first_held)

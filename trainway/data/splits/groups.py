@@ -118,11 +118,17 @@ def match_paths(samples: Sequence[Sample], rule: str) -> list[str]:
     try:
         pattern = re.compile(r"([^/]+)/[^/]+$" if rule == "folder" else rule, re.IGNORECASE)
     except re.error as error:
-        raise BadInput(f"data.group = {rule} is no regular expression: {error}.", advice) from error
+        raise BadInput(
+            f"data.group = {rule} is no regular expression: {error}.",
+            advice,
+            code="split.invalid_group_pattern",
+        ) from error
     groups = [_group_in(sample.path, pattern) for sample in samples]
     if "" in groups:
         path = samples[groups.index("")].path
-        raise BadInput(f"data.group = {rule} finds no group in {path}.", advice)
+        raise BadInput(
+            f"data.group = {rule} finds no group in {path}.", advice, code="split.missing_group"
+        )
     return groups
 
 

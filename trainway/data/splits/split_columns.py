@@ -150,4 +150,4 @@ def _require_known(
     for cell, line in lines.items():
         if cell not in by_cell:
             cause = f"{table.name}, line {line}: {column} is {cell!r}, which names no split."
-            raise BadInput(cause, advice)
+            raise BadInput(cause, advice, code="split.unknown_name")

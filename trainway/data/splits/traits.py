@@ -83,7 +83,11 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
     if chosen:
         names = [name for name in metadata if key_of(name) == key_of(chosen)]
         if not names:
-            raise BadInput(f"data.id is {chosen}, which is no column.", suggest(chosen, metadata))
+            raise BadInput(
+                f"data.id is {chosen}, which is no column.",
+                suggest(chosen, metadata),
+                code="table.no_such_column",
+            )
     else:
         names = [name for name in metadata if columns.is_named_as_identifier(name)]
         # A key such as `customer_id` outlasts a bare `id` or `index`.
@@ -105,6 +109,7 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
         raise BadInput(
             f"data.id is {chosen}, whose values repeat or are missing in many rows.",
             f"If several rows belong to one {chosen}, set data.group={chosen} instead.",
+            code="table.id_not_unique",
         )
     return None
 

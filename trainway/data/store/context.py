@@ -92,7 +92,7 @@ class IngestContext(ExitStack):
         """Take these files into the store. Each must be readable."""
         files, unreadable = self._take(listing, None)
         for name, reason in unreadable.items():
-            raise BadInput(f"Cannot read {name}: {reason}.")
+            raise BadInput(f"Cannot read {name}: {reason}.", code="source.unreadable_file")
         return files
 
     def keep_samples(

@@ -128,6 +128,7 @@ def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Man
             afresh
             if earlier
             else f"{'A class' if manifest.classes else 'It'} needs at least two {unit}.",
+            code="split.empty",
         )
     if (earlier or has_groups) and abs(share - fraction) > 0.05:
         reason = "each stays in its split from earlier versions" if earlier else "groups stay whole"

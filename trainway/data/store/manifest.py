@@ -167,14 +167,17 @@ def classes_of(
     classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
     if len(classes) < 2:
         found = f"only the class {classes[0]}" if classes else "no class"
-        raise BadInput(f"The training data has {found}, and needs two.", advice)
+        raise BadInput(
+            f"The training data has {found}, and needs two.", advice, code="label.too_few_classes"
+        )
     for split in ("val", "test"):
         for label in sorted(set(present[split]) - set(classes)):
             if not multi_label and tags.look_like_lists({label, *classes}):
                 cause = f"The label {label} is in {split} but not in train, and looks like a list."
-                raise BadInput(cause, tags.ADVICE)
+                raise BadInput(cause, tags.ADVICE, code="label.looks_like_list")
             raise BadInput(
                 f"The class {label} is in {split} but not in train, so no model could predict it.",
                 f"Add it to train, rename it or remove it. {suggest(label, classes)}",
+                code="label.class_not_in_train",
             )
     return classes

@@ -39,7 +39,9 @@ def verified(path: Path, content: bytes | None = None) -> Path:
         found = file_digest(path) if content is None else hashlib.sha256(content).hexdigest()
         if found != path.name:
             advice = "Register the dataset's source again, which restores it."
-            raise DamagedFile(f"{path}, a file of the dataset, is damaged.", advice)
+            raise DamagedFile(
+                f"{path}, a file of the dataset, is damaged.", advice, code="dataset.damaged_file"
+            )
     return path
 
 

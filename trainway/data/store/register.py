@@ -47,7 +47,7 @@ def register_source(
         # A kind without samples reads any version as plain files.
         if all(kind.has_samples and kind.name != version.kind for kind in kinds):
             cause = f"{data.source} holds {version.kind}, and this recipe needs {kinds[0].name}."
-            raise BadInput(cause)
+            raise BadInput(cause, code="dataset.wrong_kind")
         store.require_unchanged(version.digest)
         return version
     findings = Findings()
@@ -55,7 +55,7 @@ def register_source(
     source = fetching.fetch(data.source, home / "downloads", findings, progress)
     if source.archive and not data.copy:
         cause = "data.copy=false needs files that can be read where they are, and not an archive."
-        raise BadInput(cause, "Unpack it, and give the folder.")
+        raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")
     with _working_on(home, name) as scratch:
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
         settings = in_first_spelling(

@@ -70,7 +70,7 @@ def _read_version(path: Path) -> Version:
         return Version.model_validate(check_format(read_json(path), FORMAT, path))
     except ValueError as error:
         advice = "Restore it; or delete it, and register its source again."
-        raise DamagedFile(f"{path} is damaged.", advice) from error
+        raise DamagedFile(f"{path} is damaged.", advice, code="dataset.damaged_file") from error
 
 
 def _is_untouched(copy: Path, file: File) -> bool:
@@ -114,11 +114,15 @@ class Store:
         paths = self._version_files(name)
         if not paths:
             advice = suggest(name, self.names()) or "Add one with `trainway data register`."
-            raise BadInput(f"No dataset is called {name}.", advice)
+            raise BadInput(f"No dataset is called {name}.", advice, code="dataset.not_found")
         if number in ("", "latest"):
             number = list(paths)[-1]
         if number not in paths:
-            raise BadInput(f"{name} has no version {number}.", f"It has {', '.join(paths)}.")
+            raise BadInput(
+                f"{name} has no version {number}.",
+                f"It has {', '.join(paths)}.",
+                code="dataset.no_such_version",
+            )
         return _read_version(paths[number])
 
     def _version_files_ever(self, name: str) -> list[Path]:
@@ -196,7 +200,9 @@ class Store:
         if hashlib.sha256(content).hexdigest() != digest:
             if isinstance(stored_format := read_json_or(path, {"format": 0}).get("format"), int):
                 check_format({"format": stored_format}, MANIFEST_FORMAT, path)
-            raise DamagedFile(f"{path} is damaged or missing.", REGISTER_AGAIN)
+            raise DamagedFile(
+                f"{path} is damaged or missing.", REGISTER_AGAIN, code="dataset.damaged_file"
+            )
         return content
 
     def manifest(self, digest: str) -> Manifest:
@@ -250,7 +256,11 @@ class Store:
             if not places or self._holds(files[name]):
                 return self.path_of(files[name])
             if name not in places:
-                raise DamagedFile(f"{self._places(digest)} is damaged.", REGISTER_AGAIN)
+                raise DamagedFile(
+                    f"{self._places(digest)} is damaged.",
+                    REGISTER_AGAIN,
+                    code="dataset.damaged_file",
+                )
             place, stamp = places[name]
             if os.path.isfile(place) and (
                 entry_for(place).stamp.hex() == stamp
@@ -261,6 +271,7 @@ class Store:
                 f"{place} has {'changed' if os.path.exists(place) else 'gone'} since it was "
                 "registered with data.copy=false.",
                 "Put it back, or register the source again to make a new version.",
+                code="dataset.source_changed",
             )
 
         return path

@@ -73,7 +73,7 @@ def training_splits(spec: Spec, dataset: Version) -> list[str]:
     weights = spec.train.class_weights
     if isinstance(weights, dict) and (unknown := sorted(set(weights) - set(dataset.classes))):
         cause = f"train.class_weights names {unknown[0]}, which is not a class."
-        raise BadInput(cause, suggest(unknown[0], dataset.classes))
+        raise BadInput(cause, suggest(unknown[0], dataset.classes), code="label.no_such_class")
     # Early stopping and thresholds choose, so they must not see the split that is reported.
     chooses = spec.train.early_stopping or spec.train.threshold
     hidden = dataset.reported_split == "val" and chooses
@@ -213,7 +213,8 @@ def score(
         expected: Sequence[object] = ids or range(max(row["of"] for row in rows))
         if Counter(row["id"] for row in rows) != Counter(expected):
             raise TrainwayError(
-                f"Evaluation returned {len(rows)} results, not one for each of {len(expected)} samples."
+                f"Evaluation returned {len(rows)} results, not one for each of {len(expected)} samples.",
+                code="evaluation.incomplete_results",
             )
         by_id = {row["id"]: row for row in rows}
         scored[role] = [by_id[sample] for sample in expected]

@@ -69,6 +69,7 @@ def is_on_target(run: Run, dataset: Version | None = None) -> bool:
         raise BadInput(
             f"The files of {dataset.name}:{dataset.version} are not here, but at {dataset.source}.",
             "Train on that target, or register a copy on this machine.",
+            code="dataset.files_elsewhere",
         )
     return True
 
@@ -115,7 +116,9 @@ def pack_held_out(run: Run, held_out: HeldOut, kind: DataKind) -> Path:
 
 def call_on_login_node(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
     if not run.target.login_node:
-        raise BadInput("This target has no login node on which to read data.")
+        raise BadInput(
+            "This target has no login node on which to read data.", code="data.no_login_node"
+        )
     return run.target.login_node.call(module, request, run.python, label, run.progress)
 
 

@@ -133,7 +133,7 @@ class InputReader(ABC):
             version = Store(self.home).find(given)
             if version.kind != self.data_kind:
                 cause = f"{given} holds {version.kind}, which this {self.config['recipe']} model cannot read."
-                raise BadInput(cause)
+                raise BadInput(cause, code="dataset.wrong_kind")
             return self.read_version(version)
         if given.startswith(ON_TARGET):
             return self.read_on_target(given)
@@ -160,7 +160,12 @@ class InputReader(ABC):
     def require_here(self, version: Version) -> None:
         if not Store(self.home).has_bytes_of(version.digest):
             name = f"{version.name}:{version.version}"
-            raise BadInput(f"The files of {name} are not here, but at {version.source}.")
+            raise BadInput(
+                f"The files of {name} are not here, but at {version.source}.",
+                code="dataset.files_elsewhere",
+            )
 
     def read_on_target(self, given: str) -> Iterator[Item]:
-        raise BadInput(f"{given} needs --target, and must be a folder of images.")
+        raise BadInput(
+            f"{given} needs --target, and must be a folder of images.", code="input.needs_target"
+        )

@@ -113,7 +113,7 @@ class Objective(ABC):
         """The score of a trial that has succeeded. It raises if there is none."""
         if logged := Tracking(trial).with_retries(lambda: self.logged(trial)):
             return self.so_far(logged)
-        raise TrainwayError(f"It reported no {self.metric}.")
+        raise TrainwayError(f"It reported no {self.metric}.", code="evaluation.metric_not_reported")
 
     def timed_scores(self, trial: Run) -> list[tuple[float, float]]:
         """Each score, after the seconds of training that it took."""

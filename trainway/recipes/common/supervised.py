@@ -77,26 +77,30 @@ def prepare(run: Run, dataset: Version, code: Path | None) -> None:
     if isinstance(problem, MultiLabel) != spec.data.multi_label:
         verb = "unset" if spec.data.multi_label else "set"
         raise BadInput(
-            f"{dataset.name}:{dataset.version} is for {problem.name}: {verb} data.multi_label."
+            f"{dataset.name}:{dataset.version} is for {problem.name}: {verb} data.multi_label.",
+            code="label.multi_label_mismatch",
         )
     known = [*problem.metrics, *spec.train.metrics]
     asked = dict.fromkeys(spec.gate.require, "gate.require") | {spec.gate.metric: "gate.metric"}
     for metric, key in asked.items():
         if metric not in ("auto", *known):
             cause = f"This is {problem.name}, which has no {metric} for {key}."
-            raise BadInput(cause, suggest(metric, known))
+            raise BadInput(cause, suggest(metric, known), code="evaluation.unknown_metric")
     if goal := spec.train.threshold:
         if not isinstance(problem, Binary | MultiLabel):
             has = f"{len(problem.classes)} classes" if problem.classes else "no classes"
             raise BadInput(
-                f"train.threshold needs two classes or data.multi_label, and this has {has}."
+                f"train.threshold needs two classes or data.multi_label, and this has {has}.",
+                code="recipe.threshold_not_applicable",
             )
         if (
             goal.positive
             and getattr(problem, "positive", "").casefold() != goal.positive.casefold()
         ):
             cause = f"train.threshold.positive is {goal.positive}, which is not one of two classes."
-            raise BadInput(cause, suggest(goal.positive, problem.classes))
+            raise BadInput(
+                cause, suggest(goal.positive, problem.classes), code="label.no_such_class"
+            )
     plugins.try_out(run, problem, code)
 
 
@@ -118,7 +122,9 @@ def evaluate(
     is_multi_label, own_metrics = isinstance(problem, MultiLabel), config.get("metrics")
     if run.read().uses and is_multi_label != (config.get("task") == tags.TASK):
         raise BadInput(
-            "Only one of the model and the data is multi-label.", "Check data.multi_label."
+            "Only one of the model and the data is multi-label.",
+            "Check data.multi_label.",
+            code="label.multi_label_mismatch",
         )
     models = (others or {}) | builtin.comparable(champion, dataset.classes, is_multi_label)
     ids = data_access.ids_in(run, held_out)

@@ -47,7 +47,7 @@ class TableSample:
         table = table_files.read_table(Path(found.listing[name].path), name, found.label or "")
         rows = [row for _, row in islice(table.rows, ROWS_READ)]
         if not rows:
-            raise BadInput(f"{name} has no rows.")
+            raise BadInput(f"{name} has no rows.", code="table.empty")
         return cls(table, columns.tally_columns(rows, table.columns), found.label)
 
     @cached_property

@@ -35,7 +35,9 @@ def require_few(values: Iterable[Value], noun: str) -> list[Value]:
     taken = list(islice(values, most + 1))
     if len(taken) > most:
         cause = f"The request is over the limit of {most:,} inputs."
-        raise TooLarge(cause, "Send them in parts, or use `trainway predict`.")
+        raise TooLarge(
+            cause, "Send them in parts, or use `trainway predict`.", code="input.too_many_items"
+        )
     return taken
 
 
@@ -55,13 +57,17 @@ def advice_for_a_caller(error: BadInput) -> str:
 def saved(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, str]]:
     """The name to read it under, whose suffix says what it holds, and its path for the block."""
     if name.lower().endswith(".gz") or content.startswith(b"\x1f\x8b"):
-        raise BadInput(f"{name} is compressed.", "Send it as it is.")
+        raise BadInput(f"{name} is compressed.", "Send it as it is.", code="input.compressed")
     if content.startswith(b"PAR1"):
         usual_suffix = ".parquet"
     elif content[:4] in workbooks.SIGNATURES:
         usual_suffix = ".xlsx"
     elif CONTROL_CHARACTER.search(start_of(content)[:12]):
-        raise BadInput(f"{name} is neither text nor a table.", "/docs shows what the model reads.")
+        raise BadInput(
+            f"{name} is neither text nor a table.",
+            "/docs shows what the model reads.",
+            code="input.unknown_format",
+        )
     elif re.match(r'\s*\{\s*"', start_of(content)):
         usual_suffix = ".jsonl"
     if not (is_table(name) or name.lower().endswith(usual_suffix)):
@@ -69,11 +75,14 @@ def saved(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, s
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"upload{Path(name).suffix}")).write_bytes(content)
         if _unpacked_size(path, name, content) > MAX_UNPACKED_BYTES:
-            raise TooLarge(f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 20} MiB.")
+            raise TooLarge(
+                f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 20} MiB.",
+                code="input.too_large",
+            )
         try:
             yield name, str(path)
         except BadInput as error:
-            raise type(error)(error.cause, advice_for_a_caller(error)) from None
+            raise type(error)(error.cause, advice_for_a_caller(error), code=error.code) from None
 
 
 def _unpacked_size(path: Path, name: str, content: bytes) -> int:

@@ -86,7 +86,9 @@ def _try_out(run: Run, data: Path, code: Path | None) -> None:
     for key, metric in asked.items():
         if metric not in known:
             raise BadInput(
-                f"{key} is {metric}, which {spec.recipe} does not give.", suggest(metric, known, 30)
+                f"{key} is {metric}, which {spec.recipe} does not give.",
+                suggest(metric, known, 30),
+                code="evaluation.unknown_metric",
             )
 
 

@@ -20,7 +20,10 @@ class FileReader(InputReader):
     @classmethod
     def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         if embeddings:
-            raise BadInput("A model of your own recipe gives only what its method predict returns.")
+            raise BadInput(
+                "A model of your own recipe gives only what its method predict returns.",
+                code="model.no_embeddings",
+            )
         return []
 
     def readable(self, listing: Listing) -> list[str]:
@@ -31,5 +34,7 @@ class FileReader(InputReader):
 
     def read_version(self, version: Version) -> Iterator[Item]:
         raise BadInput(
-            f"Only the recipe knows which files of {version.name} are inputs.", "Name those."
+            f"Only the recipe knows which files of {version.name} are inputs.",
+            "Name those.",
+            code="input.needs_file_names",
         )

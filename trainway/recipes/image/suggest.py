@@ -78,7 +78,11 @@ def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
         draft.inferred.append(f"{found}. Their labels are looked for in {', '.join(tables[:3])}.")
     else:
         advice = "Put each class in a folder, like cat/1.jpg, or add a table of files and labels."
-        raise BadInput(f"{found}, and nothing gives them two or more classes.", advice)
+        raise BadInput(
+            f"{found}, and nothing gives them two or more classes.",
+            advice,
+            code="label.too_few_classes",
+        )
     return len(names), side
 
 
@@ -90,5 +94,8 @@ def _usual_side(listing: Listing, names: list[str]) -> int:
         except Unreadable:  # Registration lists each of those.
             continue
     if not sides:
-        raise BadInput(f"{names[0]} and the other images that were tried cannot be read.")
+        raise BadInput(
+            f"{names[0]} and the other images that were tried cannot be read.",
+            code="image.unreadable",
+        )
     return statistics.median_low(sides)

@@ -107,10 +107,15 @@ def messages_in(cell: str, role: str, where: str) -> list[Message]:
         raise BadInput(
             f"{where} is not a list of messages: {cell[:80]}",
             'Write them like [{"role": "user", "content": "…"}, {"role": "assistant", "content": "…"}].',
+            code="chat.invalid_messages",
         ) from None
     for unknown in sorted({message["role"] for message in messages} - set(USUAL_ROLES)):
         if meant := get_close_matches(unknown, USUAL_ROLES, 1, 0.75):
-            raise BadInput(f"{where} has the role {unknown}.", f"Did you mean {meant[0]}?")
+            raise BadInput(
+                f"{where} has the role {unknown}.",
+                f"Did you mean {meant[0]}?",
+                code="chat.unknown_role",
+            )
     return messages
 
 

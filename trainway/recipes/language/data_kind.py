@@ -104,7 +104,7 @@ class TextKind(DataKind):
     def require_slices(self, version: Version) -> None:
         if not version.classes and version.report.get("task") != chats.TASK:
             cause = "Running text is scored in blocks, which have no slices."
-            raise BadInput(cause, "Unset gate.slices.")
+            raise BadInput(cause, "Unset gate.slices.", code="gate.slices_not_applicable")
 
 
 def _holds_chats(manifest: Manifest) -> bool:

@@ -98,7 +98,10 @@ class LanguageDriver(LoopDriver):
         spec = run.spec
         if bool(dataset.classes) != _classifies(spec):
             have = "has labels: set" if dataset.classes else "has no labels: unset"
-            raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
+            raise BadInput(
+                f"{dataset.name}:{dataset.version} {have} data.label.",
+                code="label.setting_mismatch",
+            )
         inputs = self.code_input(run)
         if dataset.classes:
             supervised.prepare(run, dataset, inputs.get("code"))
@@ -213,7 +216,10 @@ def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
 def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
     own = scored["challenger"]
     if not (tokens := sum(row["tokens"] for row in own)):
-        raise BadInput(f"No answer in {split} begins within the model's train.sequence_length.")
+        raise BadInput(
+            f"No answer in {split} begins within the model's train.sequence_length.",
+            code="chat.answers_truncated",
+        )
     if cut := sum(row.get("truncated", 0) for row in own):
         run.log.warning(
             f"{cut:,} of {len(own):,} {split} examples are truncated, and scored that far."

@@ -100,7 +100,7 @@ class TextReader(InputReader):
         if is_chat and isinstance(value, list) and value:
             return _asked(json.dumps(value), name)
         if not isinstance(value, str):
-            raise BadInput('give a text, as {"text": "…"}')
+            raise BadInput('give a text, as {"text": "…"}', code="input.not_text")
         return _asked(value, name) if is_chat and chats.MESSAGES.match(value) else value
 
     def as_given(self, item: Item) -> dict[str, object]:
@@ -139,5 +139,9 @@ def _asked(cell: str, where: str) -> str:
     messages = chats.messages_in(cell, "", where)
     asked = messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
     if not asked:
-        raise BadInput(f"{where} has only an assistant's message, or none.", "Add the user's.")
+        raise BadInput(
+            f"{where} has only an assistant's message, or none.",
+            "Add the user's.",
+            code="chat.no_prompt",
+        )
     return json.dumps(asked, ensure_ascii=False, sort_keys=True)

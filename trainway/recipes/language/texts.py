@@ -48,12 +48,16 @@ def documents(
         return
     if path.stat().st_size > MAX_FILE_BYTES:
         raise BadInput(
-            f"{name} is over the limit of 2 GiB for a text file.", "Split it into several."
+            f"{name} is over the limit of 2 GiB for a text file.",
+            "Split it into several.",
+            code="text.file_too_large",
         )
     text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes(), encoding, name=name))
     if "\0" in text:
         raise BadInput(
-            f"{name} holds NUL bytes, so it is not text.", "Set data.encoding, or save it as UTF-8."
+            f"{name} holds NUL bytes, so it is not text.",
+            "Set data.encoding, or save it as UTF-8.",
+            code="text.binary_file",
         )
     ending = r"\S[ \t]*\n(?:[ \t]*\n)+"
     ending = ending if re.search(ending + r"\s*\S", text) else r"\S[ \t]*\n"
@@ -95,7 +99,9 @@ def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row],
     def text_in(line: int, row: Row) -> str:
         if chats.MESSAGES.match(row[column]):
             cause = f"In {table.name}, the column {column} holds chat messages, and not text."
-            raise BadInput(cause, "To tune a model on them, unset data.label.")
+            raise BadInput(
+                cause, "To tune a model on them, unset data.label.", code="text.unexpected_chat"
+            )
         return row[column].strip() if is_labelled else row[column]
 
     return text_in
@@ -137,7 +143,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             samples += _paragraphs(paths[name], name, split, context)
     accounting.require_few_lost(context.findings, len(samples), "texts")
     if not any(sample.split == "train" or context.held_out for sample in samples):
-        raise BadInput("The source holds no text to train on.")
+        raise BadInput("The source holds no text to train on.", code="text.no_training_text")
     classes = []
     if label:
         samples = with_one_spelling(samples, data.multi_label)
@@ -166,7 +172,7 @@ def _with_column_of_tags(tables: list[Table], text: str | None) -> tuple[list[Ta
         cause = f"Besides its texts, {first.name} has neither a column of tags nor only columns of 0 and 1."
         cause = f"{cause} {one_hot.first_other_cell(first, rest)}".strip()
         advice = f"Correct that, or set data.label to one of: {', '.join(first.columns[:30])}."
-        raise BadInput(cause, advice)
+        raise BadInput(cause, advice, code="label.no_tag_column")
     return converted, "label", column
 
 
@@ -197,7 +203,7 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
     data = context.data
     if data.group_rule not in (None, "file") and not context.held_out:
         advice = "For plain text, data.group can be `file`."
-        raise BadInput(f"{name} has no column {data.group}.", advice)
+        raise BadInput(f"{name} has no column {data.group}.", advice, code="table.no_such_column")
     context.findings.warnings += encoding_warnings(path, name, data.encoding)
     for row, text in documents(path, name, {}, data.encoding):
         context.findings.rows_read += 1

@@ -33,7 +33,7 @@ class FilesKind(DataKind):
 
     def ingest(self, listing: Listing, context: IngestContext) -> Manifest:
         if not listing:
-            raise BadInput("The source holds no files.")
+            raise BadInput("The source holds no files.", code="source.no_usable_files")
         return Manifest(self.name, context.keep(listing))
 
     def pack(

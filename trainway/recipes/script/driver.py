@@ -185,6 +185,7 @@ class ScriptDriver(RecipeDriver):
             "Only its own code knows how to run this script's model.",
             "Train with script.load, which names a function that loads it. Or get its files with "
             "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
+            code="script.no_loader",
         )
 
     def reader_for(self, config: ModelConfig) -> type[InputReader]:
@@ -204,6 +205,7 @@ class ScriptDriver(RecipeDriver):
             raise BadInput(
                 "This script's model is scored by its script.evaluate, in the home that trained it.",
                 "Give the command with --set script.evaluate=…, or train with script.load.",
+                code="script.no_evaluate_command",
             )
         return {"code": home / "code" / code_digest}
 
@@ -225,7 +227,11 @@ def _evaluate_by_command(
     """Run `script.evaluate` for the run's model and for the champion."""
     model = model_files.collect_model(run, Tracking(run))
     if model is None:
-        raise BadInput("script.evaluate has no model to score.", model_files.WHERE_MODELS_GO)
+        raise BadInput(
+            "script.evaluate has no model to score.",
+            model_files.WHERE_MODELS_GO,
+            code="script.no_model",
+        )
     own, ids = jobs.evaluate(run, model, data, report)
     gate = run.spec.gate
     metric = self_reported.gate_metric(gate, own) or self_reported.gate_metric(gate, logged)

@@ -18,7 +18,7 @@ MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 
 def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
     if embeddings:
-        raise BadInput("A script's model has no embeddings.")
+        raise BadInput("A script's model has no embeddings.", code="model.no_embeddings")
     return ["text"] if config.get("generates") else ["label", "probability"]
 
 

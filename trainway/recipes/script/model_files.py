@@ -85,7 +85,10 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
             ]:
                 return place, matches
         left = ", ".join([*outputs, *others][:10]) or "nothing"
-        raise BadInput(f"The script left no {pattern}, which script.model names. It left {left}.")
+        raise BadInput(
+            f"The script left no {pattern}, which script.model names. It left {left}.",
+            code="script.no_model",
+        )
     outputs, others = _without_checkpoints(run.spec.script, outputs, others)
     weights = [name for name in others if name.lower().endswith(MODEL_FILES)]
     certain = any(name.lower().endswith(MODEL_FILES) for name in outputs)

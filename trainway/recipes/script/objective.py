@@ -61,16 +61,26 @@ class ScriptObjective(Objective):
         found = results.reported(trial, tracking.logged().data.metrics)
         name = next((name for name in self._names_among(found) if name in found), None)
         if name and found[name] is None:
-            raise TrainwayError(f"Its {self.metric} is not finite.")
+            raise TrainwayError(
+                f"Its {self.metric} is not finite.", code="evaluation.non_finite_metric"
+            )
         if logged:  # A restart may have logged a step again, which the curve keeps only once.
             return results.last_values(trial).get(name or self.metric, self.so_far(logged))
         if name:
             return found[name]
         if others := headline(found):
             advice = suggest(self.metric, others, most=100)
-            raise WrongMetric(f"The script reports no {self.metric}.", advice)
+            raise WrongMetric(
+                f"The script reports no {self.metric}.",
+                advice,
+                code="evaluation.metric_not_reported",
+            )
         hint = results.no_metrics_hint(trial, self.metric)
-        raise TrainwayError(f"It reported no {self.metric}.", hint.partition(". ")[2])
+        raise TrainwayError(
+            f"It reported no {self.metric}.",
+            hint.partition(". ")[2],
+            code="evaluation.metric_not_reported",
+        )
 
     def timed_scores(self, trial: Run) -> list[tuple[float, float]]:
         """A script's seconds count from its start."""

@@ -28,7 +28,11 @@ def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
     dataset = held_out.dataset
     split, classes = held_out.split, dataset.classes
     if dataset.kind == "text" and not classes:
-        raise BadInput(f"{dataset.source} has no labels to score by.", "Set data.label.")
+        raise BadInput(
+            f"{dataset.source} has no labels to score by.",
+            "Set data.label.",
+            code="label.no_label_column",
+        )
     ids = data_access.ids_in(run, held_out)
     rows = builtin.score(run, held_out, _packed(run, held_out), ids, {}, report)["challenger"]
     about = {"split": split, "samples": len(ids)}
@@ -47,7 +51,11 @@ def _number(prediction: str | float) -> float:
         return float(prediction)
     except ValueError:
         cause = f"The labels are quantities, but the model predicts the class {prediction}."
-        raise BadInput(cause, "Set data.task=classification, or check data.label.") from None
+        raise BadInput(
+            cause,
+            "Set data.task=classification, or check data.label.",
+            code="script.not_regression",
+        ) from None
 
 
 def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
@@ -57,6 +65,7 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
         raise BadInput(
             f"The model predicts {predicted[0]} and the like, which are not the data's classes.",
             f"Train with script.classes, which names its outputs. {suggest('', classes)}",
+            code="script.unknown_classes",
         )
     return [
         row | {"prediction": spelling.get(label_key(name), name)}
@@ -86,7 +95,9 @@ def _packed(run: Run, held_out: HeldOut) -> Path:
         for item in (item for item in reader.read_version(dataset) if item["input"] in labels):
             if "error" in item:
                 raise BadInput(
-                    f"{item['input']}: {item['error']}.", "Correct it, or remove the row."
+                    f"{item['input']}: {item['error']}.",
+                    "Correct it, or remove the row.",
+                    code="table.invalid_cell",
                 )
             about = {"id": item["input"], "label": labels[item["input"]]}
             lines.write(json.dumps(item | about) + "\n")

@@ -188,6 +188,7 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
             raise BadInput(
                 "script.evaluate left no scores.",
                 f"Have it write {METRICS} or {PREDICTIONS[0]} in {{output}}.",
+                code="script.no_scores",
             )
         return _counted(scores), None
     name = path.rpartition("/")[2]
@@ -218,7 +219,8 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         raise BadInput(
             f"{name} scores the sample {repeated[0]} more than once."
             if rows
-            else f"{name} is empty."
+            else f"{name} is empty.",
+            code="script.invalid_predictions",
         )
     classes = sorted({row["label"] for row in rows})
     if not any(

@@ -71,7 +71,9 @@ def _flags_in(script: Path, source: str) -> Iterator[Flag]:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError) as error:
-        raise BadInput(f"{script.name} is not valid Python: {error}.") from None
+        raise BadInput(
+            f"{script.name} is not valid Python: {error}.", code="script.syntax_error"
+        ) from None
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     for call in sorted(calls, key=lambda call: call.lineno):
         names = [one.value for one in call.args if isinstance(one, ast.Constant)]

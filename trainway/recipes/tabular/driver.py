@@ -53,7 +53,11 @@ class FoldObjective(Objective):
         )
         known += tuple(run.spec.train.metrics)
         if metric not in ("auto", *known):
-            raise BadInput(f"This table has no {metric} to rank by.", suggest(metric, known))
+            raise BadInput(
+                f"This table has no {metric} to rank by.",
+                suggest(metric, known),
+                code="evaluation.unknown_metric",
+            )
         return known[0] if metric == "auto" else metric
 
     @classmethod
@@ -138,7 +142,10 @@ class TabularDriver(RecipeDriver):
         assert dataset
         spec = run.spec
         if spec.train.class_weights and not dataset.classes:
-            raise BadInput("This is regression, which has no classes for train.class_weights.")
+            raise BadInput(
+                "This is regression, which has no classes for train.class_weights.",
+                code="recipe.class_weights_not_applicable",
+            )
         builtin.training_splits(spec, dataset)
         inputs = {}
         if (files := self.code_files(spec, run.home)) is not None:

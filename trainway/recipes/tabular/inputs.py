@@ -40,7 +40,7 @@ class RowReader(InputReader):
     @classmethod
     def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
         if embeddings:
-            raise BadInput("A model of tables has no embeddings.")
+            raise BadInput("A model of tables has no embeddings.", code="model.no_embeddings")
         return super().answer_columns(config, embeddings)
 
     def readable(self, listing: Listing) -> list[str]:

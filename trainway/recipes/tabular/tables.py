@@ -58,7 +58,9 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     if not data.label:
         choices = ", ".join(opened[0].columns[:30])
         raise BadInput(
-            "A table needs the column to predict.", f"Set data.label to one of: {choices}."
+            "A table needs the column to predict.",
+            f"Set data.label to one of: {choices}.",
+            code="label.no_label_column",
         )
     tables = with_labels(opened, data.label, splits, context)
     files = {table.name: files[table.name] for table in tables}
@@ -76,6 +78,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         raise BadInput(
             f"{data.label} has {len(classes):,} values, and the limit is {MAX_CLASSES:,} classes.",
             "Check data.label.",
+            code="label.too_many_classes",
         )
     if not context.held_out:
         context.report["label"] = schema["label"]
@@ -151,12 +154,14 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
         raise BadInput(
             f"{column} holds the likes of {min(distinct)}, which as numbers are not in order of time.",
             "For data.time, write dates like 2024-01-31.",
+            code="table.invalid_time",
         )
     kind = max(("number", "date"), key=tallies[column].share)
     if tallies[column].share(kind) < columns.NEARLY_ALL:
         example = min(tallies[column].distinct, default="")
         raise BadInput(
-            f"data.time needs dates or numbers, and {column} holds the likes of {example!r}."
+            f"data.time needs dates or numbers, and {column} holds the likes of {example!r}.",
+            code="table.invalid_time",
         )
     return {column: kind}
 
@@ -176,7 +181,11 @@ def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], 
             if isinstance(time, float):
                 return time
         cause = f"{table.name}, line {line}: {name} is {row[column]!r}, which gives no time."
-        raise BadInput(cause, "Every row needs one for data.time. Correct it, or remove the row.")
+        raise BadInput(
+            cause,
+            "Every row needs one for data.time. Correct it, or remove the row.",
+            code="table.invalid_time",
+        )
 
     return time_of
 
@@ -248,7 +257,9 @@ def _features(
         # The columns also seem empty when the rows are lost for their labels.
         losses = Findings()
         accounting.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
-        raise BadInput(f"{table.name} has no column to predict {label} from.")
+        raise BadInput(
+            f"{table.name} has no column to predict {label} from.", code="table.no_features"
+        )
     context.report["columns"] = described
     return features
 
@@ -268,7 +279,9 @@ def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, st
             return [*(read(row[column]) for column, read in features), read_label(label)]
         except ValueError as error:
             advice = "Correct it, or say what the column holds with data.columns.NAME or data.task."
-            raise BadInput(f"{table.name}, line {line}: {error}.", advice) from error
+            raise BadInput(
+                f"{table.name}, line {line}: {error}.", advice, code="table.invalid_cell"
+            ) from error
 
     return values
 

@@ -40,13 +40,19 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
     parts_of: Callable[[str], list[str]] = cache(lambda folder: folder.split("/") if folder else [])
     paths = {name: parts_of(name.rpartition("/")[0]) for name in images}
     if not paths:
-        raise BadInput("The source holds no images and no IDX files.", LAYOUT)
+        raise BadInput(
+            "The source holds no images and no IDX files.", LAYOUT, code="source.no_usable_files"
+        )
     depth = _depth_of_branching(list(paths.values()))
     below = sorted({tuple(parts[depth:]) for parts in paths.values()} - {()})
     found = Folders(has_splits=_are_splits(below))
     tops = sorted({parts[0] for parts in below})
     if found.has_splits and "train" not in map(split_of_folder, tops) and not held_out:
-        raise BadInput(f"The source has {' and '.join(tops)}, but no train folder.", LAYOUT)
+        raise BadInput(
+            f"The source has {' and '.join(tops)}, but no train folder.",
+            LAYOUT,
+            code="split.no_train_folder",
+        )
     if not found.has_splits:
         found.warnings = _check_for_unknown_splits(below)
     wrapped = _wrapped_splits(below) if found.has_splits else set()
@@ -60,7 +66,9 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
         else:
             found.unlabelled[name] = split
     if not found.samples:
-        raise BadInput("The source's images are not in class folders.", LAYOUT)
+        raise BadInput(
+            "The source's images are not in class folders.", LAYOUT, code="image.no_class_folders"
+        )
     found.samples = _with_training_spelling(found.samples)
     return found
 
@@ -105,7 +113,11 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
     is_lone_split = len(nested) == 1 and nested[0] in resembling and len(inner[nested[0]]) > 1
     if len(set(resembling.values())) > 1 or is_lone_split:
         seen = f"{', '.join(list(resembling)[:5])} may be splits"
-        raise BadInput(f"It is not clear which folders are the classes: {seen}.", advice)
+        raise BadInput(
+            f"It is not clear which folders are the classes: {seen}.",
+            advice,
+            code="image.ambiguous_folders",
+        )
     shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
     if len(shared) < 2:
         # A class may be called train, but then it is rarely one of so few.
@@ -116,7 +128,11 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
         ]
     seen = f"{', '.join(sorted(inner)[:5])} each hold {', '.join(shared[:5])}"
     if any("train" in name.lower() for name in (*inner, *shared)):
-        raise BadInput(f"It is not clear which folders are the classes: {seen}.", advice)
+        raise BadInput(
+            f"It is not clear which folders are the classes: {seen}.",
+            advice,
+            code="image.ambiguous_folders",
+        )
     return [f"The outer folders are taken as the classes, though {seen}. {advice}"]
 
 

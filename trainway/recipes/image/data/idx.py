@@ -32,7 +32,9 @@ def read(path: Path, name: str, dimensions: int) -> np.ndarray:
                 raise ValueError("its header is not that of unsigned bytes, up to 8 GiB")
             return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (ValueError, struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise BadInput(f"{name} is not a whole IDX file: {error}.", "Copy it again.") from error
+        raise BadInput(
+            f"{name} is not a whole IDX file: {error}.", "Copy it again.", code="image.damaged_idx"
+        ) from error
 
 
 def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
@@ -44,7 +46,11 @@ def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
     labels = {match[1]: name for name in listing if (match := LABELS.fullmatch(name))}
     for prefix in sorted(set(images) ^ set(labels)):
         name, other = (images[prefix], "labels") if prefix in images else (labels[prefix], "images")
-        raise BadInput(f"{name} has no {other} file beside it.", "Give the folder that holds both.")
+        raise BadInput(
+            f"{name} has no {other} file beside it.",
+            "Give the folder that holds both.",
+            code="image.unpaired_idx",
+        )
     return {prefix: (images[prefix], labels[prefix]) for prefix in images}
 
 
@@ -54,7 +60,10 @@ def samples(stored: dict[str, Path]) -> list[Sample]:
         count = len(read(stored[images], images, 3))
         values = read(stored[labels], labels, 1)
         if count != len(values):
-            raise BadInput(f"{images} has {count} images, but {labels} has {len(values)} labels.")
+            raise BadInput(
+                f"{images} has {count} images, but {labels} has {len(values)} labels.",
+                code="image.idx_count_mismatch",
+            )
         split = split_named_in(prefix)
         found += [Sample(images, row, str(label), split) for row, label in enumerate(values)]
     return found

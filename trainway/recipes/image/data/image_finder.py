@@ -119,6 +119,7 @@ class Finder:
             raise BadInput(
                 f"No column of {table.name} names image files.",
                 "For a table of features, use recipe=tabular; for one of texts, recipe=language.",
+                code="image.no_file_column",
             )
         return column
 

@@ -85,7 +85,11 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
         lists = without_submissions(lists, finder, findings)
     if data.multi_label and not lists:
         cause = "data.multi_label needs a table that names the images and their labels."
-        raise BadInput(" ".join([cause, *unmatched]), "A folder gives an image only one label.")
+        raise BadInput(
+            " ".join([cause, *unmatched]),
+            "A folder gives an image only one label.",
+            code="image.no_label_table",
+        )
     if not (lists and (data.has_labels or is_alone)):
         try:
             folders = class_folders.read(images, context.held_out)
@@ -93,13 +97,19 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
             if not (lists and images):
                 # A file of labels that could not be read is the likelier cause.
                 raise BadInput(
-                    " ".join([error.cause, *unmatched, *findings.warnings[-3:]]), error.advice
+                    " ".join([error.cause, *unmatched, *findings.warnings[-3:]]),
+                    error.advice,
+                    code=error.code,
                 ) from None
         else:
             has_classes = len({sample.label for sample in folders.samples}) > 1
             if unmatched and not has_classes:
                 cause = " ".join([*unmatched, *findings.warnings[-3:]])
-                raise BadInput(cause, "Write each image's file name in a column of the table.")
+                raise BadInput(
+                    cause,
+                    "Write each image's file name in a column of the table.",
+                    code="image.no_file_column",
+                )
             if has_classes:
                 lists = _with_metadata_as_labels(lists, folders)
             if not lists or (has_classes and not _overrule(lists, folders, finder, findings)):
@@ -138,6 +148,7 @@ def _with_metadata_as_labels(lists: list[ImageList], folders: Folders) -> list[I
         f"Folders like {folders.samples[0].label} are hardly classes, and it is not clear "
         f"which column of {metadata[0].table.name} labels the images.",
         f"Set data.label to one of: {', '.join([*metadata[0].other_columns[:30], BY_FOLDER])}.",
+        code="label.ambiguous_column",
     )
 
 
@@ -150,6 +161,7 @@ def _with_labels(lists: list[ImageList]) -> list[ImageList]:
             f"Set data.label to one of: {', '.join(table.other_columns[:30])}."
             if table.other_columns
             else class_folders.LAYOUT,
+            code="label.ambiguous_column",
         )
     return found
 
@@ -232,6 +244,7 @@ def _from_folders(
                 f"{filling[0].table.name} gives {sample.path} the label {sample.label}, "
                 "which is none of the class folders.",
                 "Write the folders' names there, or move these images into class folders.",
+                code="label.no_such_class",
             )
         samples.append(
             sample._replace(label=label, split=unlabelled.pop(sample.path) or sample.split)

@@ -72,7 +72,11 @@ def find(listing: Listing, finder: Finder, context: IngestContext) -> list[Image
     if wanted and not converted and not context.held_out:
         if not opened:
             cause = "The source has no table, so there is no label column."
-            raise BadInput(cause, "Without data.label, images take their label from their folder.")
+            raise BadInput(
+                cause,
+                "Without data.label, images take their label from their folder.",
+                code="image.no_label_table",
+            )
         (found[0].table if found else opened[0][0]).column(wanted, "data.label")
     return converted if wanted else found
 
@@ -187,11 +191,13 @@ def read(
                 raise BadInput(
                     f"{table.name}, line {row.line}, lists {name} again with other labels.",
                     "Put all of an image's labels in one row, like car;tree.",
+                    code="image.conflicting_rows",
                 )
             else:
                 raise BadInput(
                     f"{table.name}, line {row.line}, lists {name} again with another label or split.",
                     "An image has one of each. Remove a line, or give one table as the source.",
+                    code="image.conflicting_rows",
                 )
     listed = with_one_spelling(
         [samples[name] for name in sorted(samples)], context.data.multi_label

@@ -42,7 +42,10 @@ def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing,
     """Return the samples, their images as files in the scratch folder, and their other cells."""
     data = context.data
     if not data.copy:
-        raise BadInput("data.copy=false needs image files, and these are inside Parquet.")
+        raise BadInput(
+            "data.copy=false needs image files, and these are inside Parquet.",
+            code="source.needs_copy",
+        )
     require_room(context.store.root, sum(e.size for e in files.values()), "A copy of the images")
     opened = [
         read_parquet(Path(entry.path), name, leave_out=image_column(entry.path, name) or "")

@@ -60,7 +60,10 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
 
 def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
     if context.data.has_labels or context.data.group_rule:
-        raise BadInput("IDX files have no columns or paths for data.label and data.group.")
+        raise BadInput(
+            "IDX files have no columns or paths for data.label and data.group.",
+            code="image.idx_has_no_columns",
+        )
     files = context.keep(listing)
     samples = idx.samples({name: context.path(name, file) for name, file in files.items()})
     context.findings.rows_read = len(samples)

@@ -60,7 +60,9 @@ def _cvat(path: Path, name: str) -> Table:
                 rows.append((element.get("name", ""), list(tags), element.get("subset", "")))
                 element.clear()
     except ElementTree.ParseError as error:
-        raise BadInput(f"{name} is not whole XML: {error}.", "Export it again.") from error
+        raise BadInput(
+            f"{name} is not whole XML: {error}.", "Export it again.", code="label.invalid_xml"
+        ) from error
     has_splits = all(split_of_folder(subset) for _, _, subset in rows)
     objects = [
         {"file": posixpath.join(subset, file), "label": labels}

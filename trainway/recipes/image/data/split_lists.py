@@ -89,9 +89,14 @@ def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[
         images = by_number(numbers) if numbers in files else {}
         for number, flag in by_number(name).items():
             if flag not in FLAGGED:
-                raise BadInput(f"It gives {number} the flag {flag}, and not 0 or 1.")
+                raise BadInput(
+                    f"It gives {number} the flag {flag}, and not 0 or 1.", code="split.invalid_list"
+                )
             if number.isdecimal() and number not in images:
-                raise BadInput(f"No {NUMBERS} beside it says which image is number {number}.")
+                raise BadInput(
+                    f"No {NUMBERS} beside it says which image is number {number}.",
+                    code="split.invalid_list",
+                )
             yield images.get(number, number), FLAGGED[flag]
     elif match := LIST_NAME.fullmatch(base.lower()):
         yield from ((line, SPLIT_NAMES[match[1]]) for line in lines(name))
