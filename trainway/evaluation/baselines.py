@@ -21,6 +21,7 @@ PERMUTATIONS, MIN_PERMUTATIONS, MAX_CELLS_PERMUTED = 1999, 199, 20_000_000
 
 
 def of_tags(rows: Sequence[Row]) -> Scores:
+    """Score the multi-label baseline, which predicts each label by its frequency."""
     classes = multi_label.classes_in(rows)
     shares = multi_label.multi_hot([row["labels"] for row in rows], classes).mean(0)
     return {
@@ -30,12 +31,14 @@ def of_tags(rows: Sequence[Row]) -> Scores:
 
 
 def of_quantities(labels: list[float]) -> Scores:
+    """Score the regression baseline, which predicts the mean."""
     mean = float(np.mean(labels))
     scores = metrics.regression([{"label": label, "prediction": mean} for label in labels])
     return {"predicts": f"the mean, {mean:.6g}"} | scores
 
 
 def of_classes(labels: list[str]) -> Scores:
+    """Score the classification baseline, which predicts the commonest class."""
     ranked = Counter(labels).most_common()
     shares = [count / len(labels) for _, count in ranked]
     return {
@@ -79,18 +82,21 @@ def may_be_luck(
 
 
 def agreement_of_tags(rows: Sequence[Row]) -> Agreement:
+    """Build the permutation test's statistic for multi-label rows."""
     results = multi_label.Results.of_rows(rows, multi_label.classes_in(rows))
     truth, outputs = results.truth.astype(float), results.probabilities
     return lambda order: float((truth * outputs[order]).sum()), truth.size
 
 
 def agreement_of_quantities(rows: Sequence[Row]) -> Agreement:
+    """Build the permutation test's statistic for regression."""
     labels, outputs = (np.array([row[key] for row in rows]) for key in ("label", "prediction"))
     labels = labels - labels.mean()
     return lambda order: float(labels @ outputs[order]), len(rows)
 
 
 def agreement_of_classes(metric: str, rows: Sequence[Row]) -> Agreement:
+    """Build the permutation test's statistic for classification."""
     labels, outputs = (np.array([row[key] for row in rows]) for key in ("label", "prediction"))
     names, numbers = np.unique(np.concatenate([labels, outputs]), return_inverse=True)
     labels, outputs = numbers.reshape(2, -1)
@@ -103,6 +109,7 @@ def agreement_of_classes(metric: str, rows: Sequence[Row]) -> Agreement:
 
 
 def of_tokens(tokens: np.ndarray) -> Scores:
+    """Score the unigram baseline of a language model."""
     shares = np.unique(tokens, return_counts=True)[1] / len(tokens)
     loss = _entropy(shares.tolist())
     return {

@@ -1,4 +1,4 @@
-"""Whether new inputs differ from a model's reference by more than chance, and by enough to matter."""
+"""Tests for drift: whether new inputs differ from a model's reference significantly, and by enough."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class ShiftJson(TypedDict):
 
 @dataclass(frozen=True)
 class Shift:
-    """How one column, measure or the prediction has moved.
+    """The result of one test for drift, of a column, a measure or the prediction.
 
     Attributes:
         name: What was compared.
@@ -87,7 +87,9 @@ def compare(
     ignored: Collection[str] = (),
     formats: Mapping[str, Callable[[float], str]] | None = None,
 ) -> list[Shift]:
-    """A result for each thing compared, with the drifted ones and then the largest shifts first.
+    """Test each measure, the predictions and the embeddings for drift.
+
+    The drifted ones come first, and then the largest shifts.
 
     `formats` write the numbers of some measures, such as dates.
     """
@@ -154,7 +156,7 @@ def _number_text(value: float) -> str:
 def _named(
     counts: Mapping[str, int], usual: float | None, written: Callable[[float], str]
 ) -> dict[str, int]:
-    """The counts of missing, usual and other values, under the names that are shown."""
+    """Return the counts of missing, usual and other values, under the names that are shown."""
     if usual is None:
         return dict(counts)
     names = {MISSING: MISSING, PRESENT: f"not {written(usual)}"}
@@ -192,7 +194,7 @@ def _of_numbers(
 
 
 def _fisher(old: np.ndarray, old_size: int, new: np.ndarray, new_size: int) -> float:
-    """Fisher's exact test of each count, with Bonferroni's correction."""
+    """Return the p-value of Fisher's exact test of each count, with Bonferroni's correction."""
     chance = old_size + new_size, old + new, new_size
     tails = np.minimum(stats.hypergeom.cdf(new, *chance), stats.hypergeom.sf(new - 1, *chance))
     return min(1.0, 2 * len(old) * float(tails.min()))
@@ -201,7 +203,7 @@ def _fisher(old: np.ndarray, old_size: int, new: np.ndarray, new_size: int) -> f
 def _of_categories(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
-    """The commonest categories of both together are tested, and the rest as one."""
+    """Test the shares of the commonest categories of both samples, and of the rest as one."""
     commonest = (Counter(old) + Counter(new)).most_common(MAX_TESTED_CATEGORIES)
     # One that the reference lacks may be among its rare ones, unless it is now far more common.
     unnamed = min(MIN_COUNT - 1, old_size - sum(old.values()))
@@ -222,7 +224,7 @@ def _of_categories(
 def _of_labels(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
-    """Each label is there or not, whatever the others are."""
+    """Test the share of each label, independently of the others."""
     names = sorted({*old, *new}) or [OTHER]
     before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
     p_value = _fisher(before, old_size, after, new_size)
@@ -241,7 +243,10 @@ def _of_shares(
 
 
 def _of_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
-    """A permutation test of the energy distance. The shift is the root of its normalised form."""
+    """Run a permutation test of the energy distance.
+
+    The shift is the root of its normalised form.
+    """
     random = np.random.default_rng(0)
     new = random.permutation(new)[:MAX_EMBEDDINGS]
     both = np.concatenate([old, new])

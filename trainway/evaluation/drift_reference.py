@@ -48,18 +48,21 @@ class DriftReference(TypedDict):
 
 
 def artifact_name(weights_sha256: str) -> str:
-    """In the MLflow run, which may have registered several versions."""
+    """Name a model's drift reference within its MLflow run, which may have registered several versions."""
     return f"drift-reference-{weights_sha256[:12]}.json"
 
 
 @cache
 def _projection(width: int) -> np.ndarray:
-    """The legacy generator's numbers are the same in every release of NumPy."""
+    """Draw the fixed random projection for embeddings of this width.
+
+    The legacy generator's numbers are the same in every release of NumPy.
+    """
     return np.random.RandomState(0).standard_normal((width, EMBEDDING_WIDTH)) / EMBEDDING_WIDTH**0.5
 
 
 def projected(embedding: Any) -> list[float]:
-    """A random projection, which keeps distances about as they are, to four digits."""
+    """Shrink an embedding by a random projection, which roughly keeps distances, to four digits."""
     vector = np.nan_to_num(np.asarray(embedding, float))
     if len(vector) > EMBEDDING_WIDTH:
         vector = np.einsum("i,ij", vector, _projection(len(vector)))  # BLAS would start threads
@@ -67,6 +70,7 @@ def projected(embedding: Any) -> list[float]:
 
 
 def summarise(observations: Sequence[Observation]) -> DriftReference:
+    """Build a drift reference from the observations of the held-out inputs."""
     names = dict.fromkeys(name for one in observations for name in one["measures"])
     return {
         "format": FORMAT,
@@ -82,10 +86,12 @@ def summarise(observations: Sequence[Observation]) -> DriftReference:
 
 
 def summary_of(values: Sequence[Any]) -> Summary:
-    """Its `kind` is `labels` for lists, `categories` for texts, or `numbers`.
+    """Summarise the distribution of one measure.
 
-    Numbers have `quantiles`. A value that half of them share, as 0 often is, is counted as `usual`
-    and left out of those, or it would hide any change among the rest.
+    Its `kind` is `labels` for lists, `categories` for texts, or `numbers`.
+
+    Numbers have `quantiles`. A value that half of them share, as 0 often is, is counted as
+    `usual` and left out of those, or it would hide any change among the rest.
     """
     if any(isinstance(value, list) for value in values):
         return {"kind": "labels", "counts": Counter(name for own in values for name in own)}
@@ -111,7 +117,7 @@ def counted(values: Sequence[Any]) -> Counter[str]:
 
 
 def split_numbers(values: Sequence[Any], usual: float | None) -> tuple[dict[str, int], np.ndarray]:
-    """How many values are missing, usual and neither; and the last of those, sorted."""
+    """Count the values that are missing, usual and neither, and return the last of those sorted."""
     numbers = np.array([v if isinstance(v, int | float) else np.nan for v in values], float)
     numbers = numbers[np.isfinite(numbers)]
     rest = np.sort(numbers[numbers != usual])
@@ -122,7 +128,10 @@ def split_numbers(values: Sequence[Any], usual: float | None) -> tuple[dict[str,
 
 
 def typical(summary: Summary) -> Any:
-    """The commonest category, or the usual or median number. None if all values were missing."""
+    """Return the commonest category, or the usual or median number.
+
+    None if all values were missing.
+    """
     if summary["kind"] != "numbers":
         return next((name for name in summary["counts"] if name != MISSING), None)
     if summary["usual"] is not None or not summary["quantiles"]:

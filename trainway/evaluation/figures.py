@@ -28,6 +28,7 @@ COLUMNS, MAX_MISTAKES = 6, 24
 
 
 def confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) -> None:
+    """Draw the confusion matrix, of the most confused classes if there are many."""
     names, table = confusion(rows, classes)
     title = f"{len(rows):,} samples"
     if len(names) > MAX_CLASSES:
@@ -53,7 +54,10 @@ def confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) ->
 def worst_mistakes(
     rows: Sequence[Row], thumbnails: Callable[[list[str]], list[str]], path: Path, title: str = ""
 ) -> None:
-    """`thumbnails` gives the images of some ids, in base 64."""
+    """Draw the misclassified images with the highest loss.
+
+    `thumbnails` gives the images of some ids, in base 64.
+    """
     wrong = [row for row in rows if row["label"] != row["prediction"]]
     worst = sorted(wrong, key=lambda row: -row["loss"])[:MAX_MISTAKES]
     lines = max(1, math.ceil(len(worst) / COLUMNS))
@@ -75,7 +79,7 @@ def worst_mistakes(
 
 
 def ranking_curves(curves: Mapping[str, Curve], report: Path) -> None:
-    """The ROC and the precision-recall curve of each class."""
+    """Draw the ROC and the precision-recall curve of each class."""
     for file, across, up in (
         ("roc-curve.png", "false_positive_rate", "recall"),
         ("precision-recall-curve.png", "recall", "precision"),
@@ -96,6 +100,7 @@ def ranking_curves(curves: Mapping[str, Curve], report: Path) -> None:
 
 
 def importance(by_column: dict[str, float], path: Path) -> None:
+    """Draw the permutation importance of the most important columns."""
     shown = sorted(by_column, key=by_column.__getitem__)[-MAX_COLUMNS:]
     figure = Figure((7, 1.2 + 0.28 * len(shown)), layout="constrained")
     axes = figure.subplots()
@@ -106,6 +111,7 @@ def importance(by_column: dict[str, float], path: Path) -> None:
 
 
 def predicted_against_true(rows: Sequence[Row], path: Path) -> None:
+    """Draw a regression's predictions against its labels."""
     some = rows[:: max(1, len(rows) // 5000)]
     figure = Figure((5, 5), layout="constrained")
     axes = figure.subplots()
@@ -116,6 +122,7 @@ def predicted_against_true(rows: Sequence[Row], path: Path) -> None:
 
 
 def scaling(report: dict[str, Any], path: Path) -> None:
+    """Draw a scaling study's time and cost by size."""
     rows = [row for row in report["sizes"] if row["seconds"]]
     sizes = [row["size"] for row in rows]
     unit = report["unit"]
@@ -157,7 +164,7 @@ def _save(figure: Figure, path: Path) -> None:
 
 
 def drift(shifts: Sequence[Shift], path: Path) -> None:
-    """The reference beside the new inputs, for the first few of `shifts`."""
+    """Draw the reference beside the new inputs, for the first few of `shifts`."""
     shown = shifts[:MAX_SHIFTS]
     columns = min(3, len(shown))
     lines = math.ceil(len(shown) / columns)
@@ -179,7 +186,7 @@ def drift(shifts: Sequence[Shift], path: Path) -> None:
 
 
 def _write_ticks(axes: Any, written: Callable[[float], str]) -> None:
-    """Slanted, so that dates and large numbers do not overlap."""
+    """Label the x axis at a slant, so that dates and large numbers do not overlap."""
     low, high = axes.dataLim.intervalx
     ticks = [tick for tick in axes.get_xticks() if low <= tick <= high]
     axes.set_xticks(ticks, map(written, ticks), rotation=30, ha="right", rotation_mode="anchor")

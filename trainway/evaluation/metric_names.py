@@ -70,6 +70,7 @@ def direction_of(metric: str) -> Direction | None:
 
 
 def lower_is_better(metric: str, direction: str = "auto") -> bool:
+    """Tell whether lower scores are better, by `direction`, or for `auto` by the metric's name."""
     return (direction_of(metric) if direction == "auto" else direction) == "lower"
 
 

@@ -19,12 +19,15 @@ Scorer = Callable[[np.ndarray], float]  # from a weight for each row
 
 
 def lead(metric: str, score: float, other: float, direction: str = "auto") -> float:
-    """How much better `score` is than `other`."""
+    """Return how much better `score` is than `other`."""
     return other - score if lower_is_better(metric, direction) else score - other
 
 
 def confusion(rows: Sequence[Row], classes: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Counts by true class and predicted class. An older model may predict further classes."""
+    """Return the classes' names and the confusion matrix, with true classes in rows.
+
+    An older model may predict further classes.
+    """
     seen = {row[key] for row in rows for key in ("label", "prediction")}
     names = [*classes, *sorted(seen - set(classes))]
     number = {name: index for index, name in enumerate(names)}
@@ -46,11 +49,12 @@ def scores(rows: Sequence[Row], *metrics: str) -> Scores:
 
 
 def classification(rows: Sequence[Row], classes: Sequence[str]) -> Scores:
+    """Compute every metric of multi-class classification."""
     return agreement(rows, classes) | scores(rows, "top5_accuracy", "calibration_error", "loss")
 
 
 def agreement(rows: Sequence[Row], classes: Sequence[str]) -> Scores:
-    """The scores that need only each sample's label and prediction."""
+    """Compute the scores that need only each sample's label and prediction."""
     names, table = confusion(rows, classes)
     hits, actual, predicted = table.diagonal(), table.sum(1), table.sum(0)
     precision, recall = hits / predicted.clip(1), hits / actual.clip(1)
@@ -63,6 +67,7 @@ def agreement(rows: Sequence[Row], classes: Sequence[str]) -> Scores:
 
 
 def regression(rows: Sequence[Row]) -> Scores:
+    """Compute every metric of regression."""
     scorers = _regression_scorers(_column(rows, "label"), _column(rows, "prediction"))
     return {metric: scorers[metric](np.ones(len(rows))) for metric in REGRESSION}
 
@@ -107,7 +112,7 @@ def classification_scorer(rows: Sequence[Row], metric: str) -> Scorer:
 
 
 def positive_probabilities(rows: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:
-    """For binary rows that name their `positive` class: its probability, and whether it is the label."""
+    """Return each binary row's probability of its `positive` class, and whether that is its label."""
     positive, confidence = rows[0]["positive"], _column(rows, "probability")
     is_chosen = _column(rows, "prediction") == positive
     return np.where(is_chosen, confidence, 1 - confidence), _column(rows, "label") == positive
@@ -148,7 +153,7 @@ def _regression_scorers(labels: np.ndarray, predictions: np.ndarray) -> dict[str
 
 
 def _f1(hits: np.ndarray, occurrences: np.ndarray) -> np.ndarray:
-    """By class. `occurrences` counts the labels and the predictions together."""
+    """Compute each class's F1. `occurrences` counts the labels and the predictions together."""
     return 2 * hits / np.where(occurrences > 0, occurrences, 1)
 
 
@@ -165,7 +170,7 @@ def _macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Scorer:
 
 
 def _calibration_error(confidence: np.ndarray, correct: np.ndarray) -> Scorer:
-    """The mean difference between confidence and accuracy, in bins of equal width."""
+    """Build the scorer of the expected calibration error, with bins of equal width."""
     bins = (confidence * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
     residuals = correct - confidence
     return lambda weights: float(
@@ -174,7 +179,7 @@ def _calibration_error(confidence: np.ndarray, correct: np.ndarray) -> Scorer:
 
 
 def _roc_auc(probability: np.ndarray, is_positive: np.ndarray) -> Scorer:
-    """The share of pairs of a positive and a negative that are in order, with ties as halves."""
+    """Build the scorer of the ROC AUC, in which ties count as halves."""
     ranks = np.unique(probability, return_inverse=True)[1]
 
     def score(weights: np.ndarray) -> float:

@@ -14,7 +14,7 @@ METRICS = ("mean_average_precision", "micro_f1", "macro_f1", "loss")
 
 
 def multi_hot(lists: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndarray:
-    """A row for each list, with a 1 in the column of each of its labels."""
+    """Encode labels as a row for each list, with a 1 in the column of each of its labels."""
     numbers = {name: number for number, name in enumerate(classes)}
     table = np.zeros((len(lists), len(classes)), np.uint8)
     for row, labels in zip(table, lists, strict=True):
@@ -23,13 +23,16 @@ def multi_hot(lists: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndar
 
 
 def labels_beside(index: np.ndarray, folder: Path) -> np.ndarray:
-    """Packed samples' labels: each one's class, or for multi-label data its row of 0 and 1."""
+    """Load packed samples' labels: each one's class, or for multi-label data its row of 0 and 1."""
     file = folder / "labels.npy"
     return np.load(file).astype(np.float32) if file.exists() else index["label"].astype(np.int64)
 
 
 class Results:
-    """Samples in rows and labels in columns. Its scores are scikit-learn's, with 0 for 0 / 0."""
+    """Multi-label results, with samples in rows and labels in columns.
+
+    Its scores are scikit-learn's, with 0 for 0 / 0.
+    """
 
     def __init__(self, truth: np.ndarray, decisions: np.ndarray, probabilities: np.ndarray) -> None:
         self.truth, self.decisions = truth.astype(bool), decisions.astype(bool)
@@ -39,7 +42,10 @@ class Results:
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], classes: Sequence[str]) -> Results:
-        """A label that a model does not know has the probability 0."""
+        """Gather per-sample rows into arrays.
+
+        A label that a model does not know has the probability 0.
+        """
         truth, decisions = (
             multi_hot([row[key] for row in rows], classes) for key in ("labels", "predicted")
         )
@@ -47,7 +53,7 @@ class Results:
         return cls(truth, decisions, np.array(probabilities, float))
 
     def _counts(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By label: the hits, the true labels and the predicted ones."""
+        """Count each label's true positives, occurrences and predictions."""
         hits = weights @ (self.truth & self.decisions)
         return hits, weights @ self.truth, weights @ self.decisions
 
@@ -80,7 +86,7 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 
 
 def classes_in(rows: Sequence[Row]) -> list[str]:
-    """The first row's model's, and any other that is a true label."""
+    """List the classes of the first row's model, and any other that is a true label."""
     return sorted({*rows[0]["probabilities"], *(name for row in rows for name in row["labels"])})
 
 

@@ -1,4 +1,4 @@
-"""Whether one model is better than another, from their results on the same samples."""
+"""Paired tests of whether one model is better than another on the same samples."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def compare(
     confidence: float,
     groups: Mapping[str, str] | None = None,
 ) -> PairedResult | None:
-    """The `gain` of `own`, its bounds at this one-sided confidence, and whether it is `shown`.
+    """Test whether a challenger beats the champion, and bound its gain at this one-sided confidence.
 
     None if the rows are not of the same samples, or the metric does not follow from them.
     Samples of one group are not independent, so they are resampled together.
@@ -93,7 +93,7 @@ def compare(
 
 
 def _mcnemar(differences: np.ndarray, confidence: float) -> _Significance:
-    """The exact test on the samples that only one model gets right, with Bonett-Price bounds."""
+    """Run McNemar's exact test on the samples that only one model gets right, with Bonett-Price bounds."""
     from scipy.special import betainc, ndtri  # noqa: PLC0415 (start-up time)
 
     wins, losses = int(np.sum(differences > 0)), int(np.sum(differences < 0))

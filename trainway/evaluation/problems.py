@@ -27,7 +27,10 @@ View = Literal["classes", "labels", "numbers", "tokens", "other"]
 
 @dataclass(frozen=True)
 class Problem:
-    """How rows with an `id` and a `loss` are scored. A subclass adds the metrics of its own rows."""
+    """A kind of problem, which scores rows with an `id` and a `loss`.
+
+    A subclass adds the metrics of its own rows.
+    """
 
     name: ClassVar[str] = "a problem with only a loss"
     metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The first is the usual one.
@@ -50,7 +53,7 @@ class Problem:
         return {metric: self.scorer(rows, metric)(np.ones(len(rows))) for metric in self.metrics}
 
     def annotated(self, rows: list[Row]) -> list[Row]:
-        """Return the rows with all that `scorer` needs."""
+        """Return the rows with any further keys that `scorer` needs."""
         return rows
 
     def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
@@ -93,17 +96,19 @@ class Supervised(Problem):
     prediction_key: ClassVar[str] = "prediction"
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
-        """The labels and the probabilities that a user's metric is given."""
+        """Return the labels and the probabilities that a user's metric is given."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         table = [[row["probabilities"].get(name, 0) for name in self.classes] for row in rows]
         return np.array([numbers[row["label"]] for row in rows]), np.array(table, float)
 
     def columns_to_decide(self, labels: np.ndarray) -> dict[str, np.ndarray]:
-        """For each class that can have a threshold, which of these samples have it."""
+        """Return, for each class that can have a threshold, which of these samples have it."""
         return {}
 
 
 class Regression(Supervised):
+    """The problem of predicting a quantity."""
+
     name, metrics, view = "regression", metrics.REGRESSION, "numbers"
 
     def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
@@ -141,6 +146,8 @@ class Regression(Supervised):
 
 
 class MultiClass(Supervised):
+    """The problem of predicting one class of several."""
+
     name, view = "classification", "classes"
     metrics: ClassVar[tuple[str, ...]] = metrics.CLASSIFICATION
 
@@ -178,6 +185,8 @@ class MultiClass(Supervised):
 
 @dataclass(frozen=True)
 class Binary(MultiClass):
+    """The problem of predicting one class of two, of which one is `positive`."""
+
     name, metrics = "binary classification", metrics.CLASSIFICATION + metrics.BINARY
 
     positive: str = ""
@@ -207,6 +216,8 @@ class Binary(MultiClass):
 
 
 class MultiLabel(Supervised):
+    """The problem of predicting any number of labels."""
+
     name, metrics, view = "multi-label classification", multi_label.METRICS, "labels"
     prediction_key = "predicted"
 
@@ -261,7 +272,10 @@ class MultiLabel(Supervised):
 
 
 def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | None) -> Supervised:
-    """`sizes` counts the training samples of each class, in the classes' order."""
+    """Choose the problem that suits a dataset's classes.
+
+    `sizes` counts the training samples of each class, in the classes' order.
+    """
     if is_multi_label:
         return MultiLabel(list(sizes))
     if len(sizes) == 2:
@@ -276,7 +290,7 @@ def thresholds_for(
     precision: float | None,
     recall: float | None,
 ) -> tuple[dict[str, float], list[str]]:
-    """The threshold of each class that has one, and the classes that miss the goal."""
+    """Choose each class's decision threshold, and list the classes that miss the goal."""
     chosen, missed = {}, []
     for name, is_positive in problem.columns_to_decide(labels).items():
         own = probabilities[:, problem.classes.index(name)]

@@ -1,4 +1,4 @@
-"""How well probabilities put the positive samples first, and where to draw the line."""
+"""Precision-recall and ROC curves, and the choice of a decision threshold."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ POSITIVE_NAMES = ("1", "true", "yes", "y", "positive", "pos")
 
 
 def positive_class(counts: Mapping[str, int], given: str | None = None) -> str:
-    """Of two classes with their sizes, the one that precision and recall are about."""
+    """Choose the positive class of two: the `given` one, one called like `yes`, or else the rarer."""
     wanted = (given.casefold(),) if given else POSITIVE_NAMES
     named = [name for name in counts if name.casefold() in wanted]
     return named[0] if named else min(sorted(counts, reverse=True), key=counts.__getitem__)
@@ -21,7 +21,7 @@ def positive_class(counts: Mapping[str, int], given: str | None = None) -> str:
 def average_precision(
     probability: np.ndarray, is_positive: np.ndarray
 ) -> Callable[[np.ndarray], float]:
-    """A function from the samples' weights to the precision at each positive, on average."""
+    """Build a function from the samples' weights to the average precision."""
     ranks = np.unique(-probability, return_inverse=True)[1]
 
     def score(weights: np.ndarray) -> float:
@@ -33,7 +33,7 @@ def average_precision(
 
 
 class Curve(NamedTuple):
-    """What follows from calling each distinct probability positive, with all higher ones."""
+    """The precision, recall and false positive rate with each distinct probability as the threshold."""
 
     probability: np.ndarray
     precision: np.ndarray
@@ -51,9 +51,12 @@ def curve(probability: np.ndarray, is_positive: np.ndarray) -> Curve:
 def threshold(
     probability: np.ndarray, is_positive: np.ndarray, precision: float | None, recall: float | None
 ) -> tuple[float, bool]:
-    """The threshold for a `precision` or a `recall`, or else for the best F1; and whether it got there.
+    """Choose the threshold for a `precision` or a `recall`, or else for the best F1.
 
-    It lies halfway to the next lower probability. Without a positive sample, it is the usual one.
+    Return it, and whether it reaches that goal.
+
+    It lies halfway to the next lower probability. Without a positive sample, it is the usual
+    one.
     """
     if not is_positive.any():
         return USUAL_THRESHOLD, False

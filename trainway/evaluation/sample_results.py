@@ -27,7 +27,7 @@ NAMES = (
 
 @dataclass(frozen=True)
 class AtThreshold:
-    """What follows from finding a class wherever its probability reaches a threshold."""
+    """One class's true positives, false positives and false negatives at a threshold."""
 
     found: list[Row]
     false_alarms: list[Row]
@@ -72,11 +72,11 @@ class SampleResults:
 
     @cached_property
     def confusion(self) -> tuple[list[str], np.ndarray]:
-        """For `classes`: their names, and the counts by true class and by predicted class."""
+        """The classes' names and the confusion matrix, if the `kind` is `classes`."""
         return metrics.confusion(self.rows, self.classes)
 
     def is_right(self, row: Row) -> bool | None:
-        """None where a result is not simply right or wrong."""
+        """Tell whether a prediction is right, or return None where it is not simply right or wrong."""
         if self.kind == "classes":
             return row["label"] == row["prediction"]
         return set(row["labels"]) == set(row["predicted"]) if self.kind == "labels" else None
@@ -88,23 +88,27 @@ class SampleResults:
 
     @property
     def has_every_probability(self) -> bool:
-        """If not, only the predicted class's is known, so a threshold can only reject a prediction."""
+        """Whether the rows give the probability of every class.
+
+        If not, only the predicted class's is known, so a threshold can only reject a prediction.
+        """
         return "probabilities" in self.rows[0] or len(self.classes) == 2
 
     def curve(self, name: str) -> ranking.Curve:
-        """A class's precision and recall at each distinct probability."""
+        """Compute a class's precision and recall at each distinct probability."""
         probabilities, truth = self._of_class(name)
         found = ranking.curve(probabilities, truth)
         return ranking.Curve(*(part[found.probability >= 0] for part in found))
 
     def at_threshold(self, name: str, threshold: float) -> AtThreshold:
+        """Sort the rows into a class's true positives, false positives and false negatives."""
         probabilities, truth = self._of_class(name)
         chosen = probabilities >= threshold
         parts = chosen & truth, chosen & ~truth, ~chosen & truth
         return AtThreshold(*([self.rows[n] for n in np.flatnonzero(part)] for part in parts))
 
     def _of_class(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Its probability in each row, which is -1 where that is not known; and whether it is true."""
+        """Return a class's probability in each row, or -1 if unknown, and whether it is the label."""
 
         def probability(row: Row) -> float:
             if "probabilities" in row:
@@ -121,7 +125,7 @@ class SampleResults:
 
 
 def _typed(cells: dict[str, str]) -> Row:
-    """The reverse of `flat_cells`."""
+    """Parse a row of `predictions.csv`, as the reverse of `flat_cells`."""
     row: dict[str, Any] = {}
     for column, cell in cells.items():
         if column.startswith("probabilities."):

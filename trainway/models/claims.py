@@ -23,7 +23,9 @@ STALE_SECONDS = 60  # by the waiting process's clock, after which a claim's owne
 
 
 class Claim:
-    """Hold the home's lock on the model meanwhile.
+    """A process's claim to the lock on one registered model.
+
+    Hold the home's lock on it meanwhile.
 
     Args:
         client: Of the store that has the model.
@@ -36,6 +38,7 @@ class Claim:
         self.tag = ""
 
     def acquire(self) -> None:
+        """Wait until this is the only claim, removing any that have gone stale."""
         if left_behind := read_cached(self.memo):
             self._remove(left_behind)
         first_seen: dict[str, float] = {}
@@ -57,7 +60,10 @@ class Claim:
             time.sleep(random.uniform(0.05, 0.5))
 
     def is_held(self) -> bool:
-        """False once another process has taken this one for dead."""
+        """Tell whether the claim stands.
+
+        It falls once another process has taken this one for dead.
+        """
         return self.tag in self._claims()
 
     def release(self) -> None:
@@ -69,7 +75,10 @@ class Claim:
         return {tag for tag, value in tags.items() if tag.startswith(PREFIX) and value}
 
     def _remove(self, tag: str) -> None:
-        """It is emptied first, since a server may let a user set tags but not delete them."""
+        """Remove a claim's tag.
+
+        It is emptied first, since a server may let a user set tags but not delete them.
+        """
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
         self.client.set_registered_model_tag(self.name, tag, "")

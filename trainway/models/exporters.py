@@ -23,7 +23,13 @@ DOCKER = "docker"  # the format that leaves the model as it is
 
 
 def exporter_named(name: str) -> str:
-    """Its function as `module:name`. An installed package may have registered it."""
+    """Return an exporter's function as `module:name`.
+
+    An installed package may have registered it.
+
+    Raises:
+        BadInput: If there is no such format.
+    """
     known = {one.name: one.value for one in entry_points(group="trainway.exporters")} | BUILT_IN
     if name not in known:
         raise BadInput(
@@ -37,7 +43,10 @@ def exporter_named(name: str) -> str:
 def store(
     registry: Registry, version: ModelVersion, name: str, folder: Path, facts: ExportFacts
 ) -> None:
-    """The tag is written last, so that nobody finds half an export."""
+    """Upload an export to its version's MLflow run, and tag the version with it.
+
+    The tag is written last, so that nobody finds half an export.
+    """
     digest = files_digest(folder)
     path = f"exports/{version.version}-{name}-{digest[:12]}"
     stored = json.dumps({"artifact": path, "files_sha256": digest, **facts})
@@ -49,7 +58,11 @@ def store(
 
 
 def download(registry: Registry, version: ModelVersion, name: str) -> Path:
-    """The package of a stored export, in the home's cache."""
+    """Download a stored export into the home's cache, and return its folder.
+
+    Raises:
+        BadInput: If the version has no such export.
+    """
     if EXPORT_TAG + name not in version.tags:
         exporter_named(name)
         reference = f"{version.name}/{version.version}"

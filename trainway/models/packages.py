@@ -29,7 +29,7 @@ Columns = Mapping[str, str]  # MLflow's type, by name
 
 
 def weights_sha256(*files: Path) -> str:
-    """Digests the names, types, shapes and bytes of the tensors, however the files lay them out."""
+    """Digest the names, types, shapes and bytes of the tensors, however the files lay them out."""
     tensors: dict[str, tuple[Path, int, dict[str, Any]]] = {}
     for path in files:
         with path.open("rb") as file:
@@ -49,7 +49,7 @@ def weights_sha256(*files: Path) -> str:
 
 
 def files_digest(mlflow_model: Path) -> str:
-    """Of the model's own files. MLflow's descriptions of them differ each time they are written."""
+    """Digest a model's files, without MLflow's descriptions, which differ each time they are written."""
     paths = (path.relative_to(mlflow_model) for path in mlflow_model.rglob("*") if path.is_file())
     own = (p for p in paths if str(p) not in DESCRIPTIONS and "__pycache__" not in p.parts)
     return digest_of({path.as_posix(): file_digest(mlflow_model / path) for path in own})
@@ -57,7 +57,10 @@ def files_digest(mlflow_model: Path) -> str:
 
 @cache
 def get_ready_to_save() -> None:
-    """MLflow's first save lists every installed file, which takes most of a second."""
+    """Warm MLflow up for saving a model.
+
+    MLflow's first save lists every installed file, which takes most of a second.
+    """
     import mlflow.pyfunc  # noqa: PLC0415 (start-up time)
     import mlflow.utils.requirements_utils  # noqa: PLC0415 (start-up time)
 
@@ -67,7 +70,10 @@ def get_ready_to_save() -> None:
 def save_for_mlflow(
     package: Path, into: Path, inputs: Columns, outputs: Columns, lineage: Lineage
 ) -> None:
-    """MLflow runs none of the model's code here, given a signature, requirements and no example."""
+    """Save a package as an MLflow pyfunc model.
+
+    MLflow runs none of the model's code here, given a signature, requirements and no example.
+    """
     import mlflow.pyfunc  # noqa: PLC0415 (start-up time)
     from mlflow.models import ModelSignature  # noqa: PLC0415 (start-up time)
     from mlflow.types import ColSpec, Schema  # noqa: PLC0415 (start-up time)
@@ -95,4 +101,5 @@ def save_for_mlflow(
 
 
 def package_in(mlflow_model: Path) -> Path:
+    """Return the folder of the package within an MLflow model."""
     return mlflow_model / "data" / "model"

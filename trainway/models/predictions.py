@@ -1,4 +1,4 @@
-"""What a prediction is asked and what it answers, for the driver's side and the compute side."""
+"""The inputs, options and answers of a prediction, shared by the driver and its jobs."""
 
 from __future__ import annotations
 
@@ -81,7 +81,10 @@ class PredictOptions:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> PredictOptions:
-        """Read them from a run's `request` or a job's `options`. Old ones lack `probabilities`."""
+        """Read the options from a run's `request` or a job's `options`.
+
+        Old ones lack `probabilities`.
+        """
         return cls(stored["embeddings"], stored["new_tokens"], stored.get("probabilities", False))
 
 

@@ -57,10 +57,15 @@ REFERENCE = re.compile(rf"(?:models:/)?({NAME})(?:@([\w-]+)|[/:](\d{{1,9}}))?")
 
 
 class Overtaken(MlflowDown):
-    """Like after an outage, the step can be tried again from its beginning."""
+    """A process has stalled for so long that it lost its lock on a model.
+
+    As after an outage, the step can be tried again from its beginning.
+    """
 
 
 class Registry:
+    """MLflow's model registry, with the champion of each model and its history."""
+
     def __init__(self, home: Home, uri: str | None = None) -> None:
         self.home, self.uri = home, uri or mlflow_store.tracking_uri(home)
         self.client = mlflow_store.connect(home, self.uri)
@@ -71,6 +76,7 @@ class Registry:
             return sorted(model.name for model in _all(self.client.search_registered_models))
 
     def model(self, name: str) -> RegisteredModel | None:
+        """Return the registered model of this name, or None."""
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
         with explain_errors(self.uri):
@@ -82,7 +88,7 @@ class Registry:
         return None
 
     def versions(self, name: str) -> list[ModelVersion]:
-        """Oldest first."""
+        """List a model's versions, oldest first."""
         if not re.fullmatch(NAME, name):  # another tool's, which could not be quoted in a filter
             return []
         with explain_errors(self.uri):
@@ -90,11 +96,16 @@ class Registry:
             return sorted(found, key=lambda version: int(version.version))
 
     def champion(self, name: str) -> int | None:
+        """Return the number of a model's champion, or None if it has none."""
         model = self.model(name)
         return int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
 
     def find(self, reference: str) -> ModelVersion:
-        """`NAME@ALIAS` or `NAME/VERSION`; `NAME` alone is its champion."""
+        """Find the version called `NAME@ALIAS` or `NAME/VERSION`. `NAME` alone is its champion.
+
+        Raises:
+            BadInput: If there is no such model, alias or version.
+        """
         match = REFERENCE.fullmatch(reference)
         if not match:
             raise BadInput(
@@ -121,7 +132,7 @@ class Registry:
         return versions[wanted]
 
     def follow(self, reference: str) -> ModelVersion:
-        """Like `find`, in one small request, for those who ask again and again."""
+        """Resolve a valid reference in one small request, for callers that poll."""
         match = REFERENCE.fullmatch(reference)
         assert match
         name, alias, number = match.groups()
@@ -138,16 +149,16 @@ class Registry:
         return model
 
     def download(self, version: ModelVersion) -> Path:
-        """The MLflow model's folder, in the home's cache."""
+        """Download a version's MLflow model into the home's cache, and return its folder."""
         return self.download_files(version, version.source or "", version.tags.get(FILES_TAG))
 
     def cache_for(self, version: ModelVersion, source: str) -> Path:
-        """Where the home keeps its copy of one of the version's folders."""
+        """Return where the home keeps its copy of one of the version's folders."""
         key = digest_of([source, version.version, version.creation_timestamp])
         return self.home / "cache" / f"model-{key[:32]}"
 
     def download_files(self, version: ModelVersion, source: str, digest: str | None) -> Path:
-        """A folder of artifacts that belongs to the version, checked against any `digest`."""
+        """Download a folder of a version's artifacts into the cache, and check it against any `digest`."""
         folder = self.cache_for(version, source)
         if not is_cached(folder):
             with build_cached_folder(folder) as scratch:
@@ -191,7 +202,9 @@ class Registry:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """The alias moves only under this lock, which holds for all who share the store.
+        """Hold the lock under which alone a model's alias moves.
+
+        It holds for all who share the store.
 
         Within the block, `Overtaken` means that the process stalled for so long that it lost it.
         """
@@ -212,7 +225,10 @@ class Registry:
                 self.client.create_registered_model(name)
 
     def add(self, name: str, run_id: str, path: str, tags: Mapping[str, str]) -> int:
-        """The version for this artifact of an MLflow run; repeating the call adds nothing."""
+        """Register an artifact of an MLflow run, and return its version.
+
+        Repeating the call adds nothing.
+        """
         self._create(name)
         source = f"runs:/{run_id}/{path}"
         for version in self.versions(name):
@@ -223,10 +239,16 @@ class Registry:
     def keep_verdict(
         self, name: str, version: int, reason: str, evidence: Mapping[str, Any]
     ) -> None:
+        """Tag a version with the gate's verdict and its evidence."""
         self.client.set_model_version_tag(name, str(version), EVIDENCE_TAG, json.dumps(evidence))
         self.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
 
     def approve(self, name: str, version: int) -> None:
+        """Promote a version that is waiting for approval.
+
+        Raises:
+            BadInput: If it is not waiting, or the champion has changed since it was judged.
+        """
         self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
@@ -244,12 +266,14 @@ class Registry:
             self.set_champion(name, version, f"Approved: {reason}")
 
     def set_champion(self, name: str, version: int, reason: str) -> None:
+        """Move the champion's alias to a version. Call this within `locked`."""
         history = self._history(name)
         if history[-1:] != [version]:
             history.append(version)
         self._move(name, history, reason)
 
     def promote(self, name: str, version: int) -> None:
+        """Make a version the champion by hand, whatever the gate said."""
         self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             if self.champion(name) != version:
@@ -290,7 +314,10 @@ class Registry:
             return champion
 
     def _history(self, name: str) -> list[int]:
-        """It ends in the champion, also if the alias was moved in MLflow's own pages."""
+        """List the versions that have been the champion, oldest first.
+
+        The list ends in the champion, also if the alias was moved in MLflow's own pages.
+        """
         alive = {int(version.version) for version in self.versions(name)}
         stored = json.loads(self._existing(name).tags.get(HISTORY_TAG, "[]"))
         history = [number for number in stored if number in alive]
@@ -320,7 +347,7 @@ class Registry:
             )
 
     def describe(self, name: str) -> ModelInfo:
-        """A model as `--json` prints it."""
+        """Describe a model as `--json` prints it."""
         self._existing(name)
         champion = self.champion(name)
         versions = [_describe_version(version, champion) for version in self.versions(name)]

@@ -49,14 +49,14 @@ class Champion:
 
     @property
     def classes(self) -> list[str] | None:
-        """None for a script's model, which says nothing of them."""
+        """The champion's classes, or None for a script's model, which says nothing of them."""
         ours = (self.package / "inference.py").exists() and (self.package / "model.json").exists()
         return read_config(self.package).get("classes") if ours else None
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The samples to score: some splits of a dataset, without those that training gave away."""
+    """The samples to score: some splits of a dataset, without those that leaked into training."""
 
     dataset: Version
     splits: tuple[str, ...]
@@ -114,24 +114,24 @@ class RecipeDriver(ABC):
     dask_trial_module: str | None = None  # whose `run` carries out a trial as a task of Dask
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
-        """Its defaults by dotted key, given what the user has set and the spec's folder."""
+        """Return the recipe's defaults by dotted key, given the user's settings and the spec's folder."""
         return {}
 
     @abstractmethod
     def validate(self, spec: Spec, home: Home) -> Iterable[ValidationIssue]:
-        """Find the values that it cannot carry out, among the settings that apply."""
+        """Find the values that the recipe cannot carry out, among the settings that apply."""
 
     @abstractmethod
     def requirements(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
-        """The packages that a built environment gets."""
+        """List the packages that a built environment gets."""
 
     @abstractmethod
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
-        """Get ready the folders that training reads, and refuse what would fail in the job."""
+        """Prepare the folders that training reads, and refuse what would fail in the job."""
 
     @abstractmethod
     def training_job(self, run: Run) -> Job:
-        """The job that trains, which reads the prepared folders in the record's `inputs`."""
+        """Build the job that trains, which reads the prepared folders in the record's `inputs`."""
 
     @abstractmethod
     def evaluate(
@@ -151,7 +151,7 @@ class RecipeDriver(ABC):
         return is_under(key, (*SHARED_SETTINGS, *self.settings))
 
     def idle_settings(self, spec: Spec) -> Sequence[str]:
-        """List those of its `settings` that do not apply to this spec."""
+        """List those of the recipe's `settings` that do not apply to this spec."""
         return ()
 
     def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
@@ -174,15 +174,18 @@ class RecipeDriver(ABC):
         )
 
     def validate_on(self, spec: Spec, target: Target) -> Iterable[ValidationIssue]:
-        """The settings that it cannot carry out on this target."""
+        """Find the settings that the recipe cannot carry out on this target."""
         return ()
 
     def unknown_imports(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
-        """The modules that the user's code needs, and whose packages `requirements` cannot name."""
+        """List the modules that the user's code needs, and whose packages `requirements` cannot name."""
         return ()
 
     def threads_per_rank(self, spec: Spec) -> int:
-        """How many CPU threads one rank can keep busy. More cores than that go to more ranks."""
+        """Return how many CPU threads one rank can keep busy.
+
+        More cores than that go to more ranks.
+        """
         return USUAL_THREADS_PER_RANK
 
     def data_kind_for(self, run: Run) -> DataKind:
@@ -190,7 +193,7 @@ class RecipeDriver(ABC):
         return self.data_kind
 
     def predictor_in(self, mlflow_model: Path) -> Path:
-        """The package that predicts, with its `model.json`.
+        """Return the package that predicts, with its `model.json`.
 
         Raises:
             BadInput: If this model has none.
@@ -198,19 +201,20 @@ class RecipeDriver(ABC):
         return package_in(mlflow_model)
 
     def reader_for(self, config: ModelConfig) -> type[InputReader]:
-        """What reads the inputs of the packaged model with this `model.json`."""
+        """Return the class that reads the inputs of the packaged model with this `model.json`."""
         assert self.input_reader
         return self.input_reader
 
     def is_exportable(self, config: ModelConfig) -> bool:
-        """Whether exporters take the packaged model with this `model.json`."""
+        """Tell whether exporters take the packaged model with this `model.json`."""
         return False
 
     def warnings(self, spec: Spec) -> Iterable[str]:
+        """List the warnings about a valid spec."""
         return ()
 
     def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles | None:
-        """The user's files that a run takes a copy of, if it has any."""
+        """List the user's files that a run takes a copy of, if it has any."""
         if not spec.model.code:
             return None
         return snapshots.user_files(Path(spec.model.code), home, suffix=".py")
@@ -222,27 +226,30 @@ class RecipeDriver(ABC):
         return snapshots.take_snapshot(run.home, files)
 
     def warm_start(self, package: Path) -> Tree | None:
-        """The `model` settings that start from a packaged model's weights, if the recipe can."""
+        """Return the `model` settings that start from a packaged model's weights, if the recipe can."""
         return None
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
-        """The spec for scoring or predicting with a packaged model, from what every recipe keeps."""
+        """Return the spec for scoring or predicting with a packaged model, from what every recipe keeps."""
         return kept
 
     def inputs_to_reuse(
         self, spec: Spec, home: Home, mlflow_model: Path, code_digest: str
     ) -> dict[str, Path]:
-        """The folders of the home that scoring a registered model reads. `model` is its package."""
+        """Return the folders of the home that scoring a registered model reads.
+
+        `model` is its package.
+        """
         return {}
 
     def shares_inputs(self, spec: Spec, trial: Spec) -> bool:
-        """Whether a trial on the same data reads the folders that were prepared for its parent."""
+        """Tell whether a trial on the same data reads the folders that were prepared for its parent."""
         return False
 
     def sweep_problem(self, spec: Spec, key: str) -> str | None:
-        """Why varying this setting would have no effect."""
+        """Return why sweeping this setting would have no effect, or None if it would have one."""
         return None
 
     def is_small(self, dataset: Version) -> bool:
-        """Whether a trial is so short that starting a job for it would dominate."""
+        """Tell whether a trial is so short that starting a job for it would dominate."""
         return False

@@ -47,6 +47,6 @@ def register(
     plan: Plan | None = None,
     held_out: bool = False,
 ) -> Version:
-    """Register a source as the named kind, or else as the one that is detected. See `register_source`."""
+    """Register a source as the named kind, or else as the one that is detected."""
     kinds = [kind_named(kind)] if kind else list(all_kinds())
     return register_source(home, name, data, kinds, progress, plan, held_out)

@@ -33,7 +33,13 @@ READS = "It reads images in a folder for each class, a table, texts, chats, or a
 
 
 def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | None) -> Suggestion:
-    """`answers` replace guesses. The spec's paths start from `base`, or are absolute without one."""
+    """Suggest a spec for a script or for data.
+
+    `answers` replace guesses. The spec's paths start from `base`, or are absolute without one.
+
+    Raises:
+        BadInput: If the source does not exist, or no recipe reads it.
+    """
     if problem := missing(str(source)):
         raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
@@ -48,6 +54,11 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
 
 
 def write(suggestion: Suggestion, file: Path) -> Suggestion:
+    """Write a suggested spec to a new file.
+
+    Raises:
+        BadInput: If the file exists.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as spec:
@@ -59,7 +70,7 @@ def write(suggestion: Suggestion, file: Path) -> Suggestion:
 
 
 def _narrowed(source: Path) -> Path:
-    """A project's folder stands for the one file or folder of data in it, if there is only one."""
+    """Return the one file or folder of data in a project's folder, or else that folder."""
     if not source.is_dir():
         return source
 

@@ -26,6 +26,8 @@ _UNITS = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s
 
 
 class Section(BaseModel):
+    """The base of each section of a spec: frozen, and without unknown keys."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -36,11 +38,12 @@ class Section(BaseModel):
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:
-    """Whether a dotted key is one of these, or lies below one."""
+    """Tell whether a dotted key is one of these, or lies below one."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
 def overlap(key: str, other: str) -> bool:
+    """Tell whether two dotted keys are equal, or one lies below the other."""
     return is_under(key, [other]) or is_under(other, [key])
 
 
@@ -54,11 +57,12 @@ def check_name(text: str) -> str:
 
 
 def to_name(text: str) -> str:
+    """Turn any text into a valid name."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:100] or "model"
 
 
 def seconds_in(duration: str) -> int:
-    """Read `HH:MM:SS`, `D-HH:MM:SS` or the likes of `1h30m`."""
+    """Parse `HH:MM:SS`, `D-HH:MM:SS` or the likes of `1h30m` as seconds."""
     match = _CLOCK.fullmatch(duration) or _UNITS.fullmatch(duration)
     days, hours, minutes, seconds = (int(n or 0) for n in match.groups()) if match else (0, 0, 0, 0)
     total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -80,6 +84,7 @@ def _check_variable(name: str) -> str:
 
 
 def check_storable(text: str) -> str:
+    """Return the text, or raise ValueError if it holds a NUL or a password."""
     if "\0" in text:
         raise ValueError("text cannot hold a NUL character")
     if redact(text) != text:
@@ -122,7 +127,10 @@ def _check_import_path(text: str) -> str:
 
 
 def _recipe(value: object) -> str:
-    """A plugin's name gives way to its class, so that a job needs only the module."""
+    """Validate a recipe's name.
+
+    A plugin's gives way to its class, so that a job needs only the module.
+    """
     if value in BUILT_IN_RECIPES or IMPORT_PATH.fullmatch(str(value)):
         return str(value)
     plugins = {plugin.name: plugin.value for plugin in entry_points(group="trainway.recipes")}

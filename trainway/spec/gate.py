@@ -46,6 +46,8 @@ def _slices(value: object) -> object:
 
 
 class Bound(Section):
+    """The range within which a metric passes."""
+
     min: float | None = None
     """The lowest score that passes."""
     max: float | None = None
@@ -70,6 +72,8 @@ Slices = Annotated[
 
 
 class Gate(Section):
+    """The rules by which a version becomes the champion."""
+
     metric: Text = "accuracy"
     """What decides whether a version becomes the champion. For `tabular` and `script` the default is
     `auto`: accuracy or r2, and of a script's values the held-out one."""

@@ -19,6 +19,8 @@ from trainway.spec.migrations import RENAMED
 
 @dataclass(frozen=True)
 class ValidationIssue:
+    """One mistake in a spec: the setting's key, its value, and what is wrong with it."""
+
     key: str
     value: object
     problem: str
@@ -28,6 +30,7 @@ class ValidationIssue:
 
     @property
     def shown(self) -> str:
+        """The value as a message shows it: shortened, and without secrets."""
         if self.value == "***" or is_secret_name(self.key.rpartition(".")[2]):
             return "***"
         text = "null" if self.value is None else redact(repr(self.value))
@@ -51,7 +54,7 @@ class InvalidSpec(BadInput):
 
 
 def missing(path: str) -> str | None:
-    """The problem with a path that does not exist."""
+    """Return the message for a path that does not exist, or None if it does."""
     if os.path.exists(path):
         return None
     parent, name = os.path.split(path)
@@ -62,7 +65,10 @@ def missing(path: str) -> str | None:
 def explain(
     error: ValidationError, model: type[BaseModel], own_keys: Sequence[str] = ()
 ) -> list[ValidationIssue]:
-    """`own_keys` are those that the user has made up, and are suggested first."""
+    """Turn pydantic's errors into issues.
+
+    `custom_keys` are those that the user has made up, and are suggested first.
+    """
     issues = []
     for item in error.errors(include_url=False):
         path = [str(part) for part in item["loc"] if not re.fullmatch(r"\[\w+\]", str(part))]
@@ -88,6 +94,7 @@ def explain(
 
 
 def unknown_key(path: list[str], model: type[BaseModel], own_keys: Sequence[str] = ()) -> str:
+    """Compose the message for an unknown key, with the likeliest one that was meant."""
     *section, leaf = path
     if section[:2] == ["sweep", "space"]:
         return "a range has min, max, log and step. Write a setting's key with dots, as train.lr."
@@ -108,7 +115,7 @@ def _keys_under(section: str, model: type[BaseModel]) -> list[str]:
 
 
 def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The dotted key and the field of each section and setting."""
+    """Yield the dotted key and the field of each section and setting."""
     for name, field in model.model_fields.items():
         yield prefix + name, field
         for kind in (field.annotation, *typing.get_args(field.annotation)):

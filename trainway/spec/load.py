@@ -1,4 +1,4 @@
-"""Defaults, then the file, then overrides."""
+"""Loading a spec: the defaults, then the file, then the overrides."""
 
 from __future__ import annotations
 
@@ -67,7 +67,11 @@ def presets() -> list[str]:
 
 
 def find_spec(name: str) -> Path:
-    """The file that `name` stands for: the user's own if there is one, else a preset."""
+    """Find the file that `name` stands for: the user's if there is one, and else a preset.
+
+    Raises:
+        BadInput: If there is neither.
+    """
     path = absolute(name, starting_folder())
     if os.path.isfile(path):
         return path
@@ -107,7 +111,7 @@ def read_spec(
 def unchecked_spec(
     name: str, overrides: Sequence[str] = (), defaults: Defaults = lambda *_: {}
 ) -> Spec:
-    """With defaults in place of whatever is wrong."""
+    """Read a spec with defaults in place of whatever is wrong."""
     tree = _tree_of(name, overrides, None, defaults)[0]
     type_the_space(tree)
     return _valid_part(tree)
@@ -135,7 +139,7 @@ def _tree_of(
 
 
 def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check | None = None) -> Spec:
-    """A spec that was resolved before, with further overrides."""
+    """Apply further overrides to a stored spec, and validate it again."""
     tree = copy.deepcopy(stored)
     issues, before = list(_override(tree, overrides)), list(secret_issues(stored))
     issues += [issue for issue in secret_issues(tree) if issue not in before]
@@ -143,7 +147,7 @@ def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check | N
 
 
 def shortest_tree(spec: Spec, defaults: Defaults) -> Tree:
-    """What a file must say to give this spec, wherever it lies."""
+    """Return the fewest settings that a file needs to give this spec, wherever it lies."""
     tree, whole = spec.model_dump(mode="json", exclude_defaults=True), spec.model_dump(mode="json")
     for key in (*defaults(tree, starting_folder()), "compute.launcher"):  # a profile may have one
         if get(whole, key) is not None:
@@ -152,7 +156,10 @@ def shortest_tree(spec: Spec, defaults: Defaults) -> Tree:
 
 
 def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
-    """A spec's `data` on its own. Values of None are left out, and overrides may omit `data.`."""
+    """Validate a `data` section by itself.
+
+    Values of None are left out, and overrides may omit `data.`.
+    """
     values = {key: value for key, value in given.items() if value is not None}
     tree = {"data": located("data", values, starting_folder())}
     issues = list(_override(tree, [f"data.{one.removeprefix('data.')}" for one in overrides]))
@@ -197,6 +204,7 @@ def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Che
 
 
 def type_the_space(tree: Tree) -> None:
+    """Convert the values in `sweep.space` to numbers and booleans, in place."""
     space = get(tree, "sweep.space")
     if not isinstance(space, dict):
         return
@@ -206,7 +214,7 @@ def type_the_space(tree: Tree) -> None:
 
 
 def _valid_part(tree: Tree) -> Spec:
-    """The spec with defaults in place of what is wrong, so that the rest can still be checked."""
+    """Build the spec with defaults in place of what is wrong, so that the rest can still be checked."""
     while True:
         try:
             return Spec.model_validate({"name": "unnamed"} | tree)
@@ -234,7 +242,7 @@ def _override(tree: Tree, overrides: Sequence[str]) -> Iterator[ValidationIssue]
 
 
 def anchor_overrides(overrides: Sequence[str]) -> list[str]:
-    """The same overrides with absolute paths, for a process that starts in another folder."""
+    """Return the same overrides with absolute paths, for a process that starts in another folder."""
     anchored = []
     for override in overrides:
         key, _, text = override.partition("=")
@@ -247,7 +255,7 @@ def anchor_overrides(overrides: Sequence[str]) -> list[str]:
 
 
 def located(key: str, value: Any, base: Path) -> Any:
-    """`value`, with any relative path in it made absolute."""
+    """Return a setting's value with any relative path in it made absolute."""
     if isinstance(value, dict):
         return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
     if isinstance(value, list) and key.startswith("sweep.space."):
@@ -283,6 +291,7 @@ def absolute(text: str, base: Path) -> Path:
 
 
 def holds_module(folder: Path, import_path: str) -> bool:
+    """Tell whether a folder has the top module of a `module:name`."""
     top = import_path.partition(":")[0].partition(".")[0]
     return os.path.isdir(folder / top) or os.path.isfile(folder / f"{top}.py")
 
@@ -303,12 +312,14 @@ def _split(key: str) -> list[str]:
 
 
 def get(tree: Any, key: str) -> Any:
+    """Return the value under a dotted key, or None."""
     for part in _split(key):
         tree = tree.get(part) if isinstance(tree, dict) else None
     return tree
 
 
 def put(tree: Tree, key: str, value: Any) -> None:
+    """Set the value under a dotted key, making its sections as needed."""
     *sections, leaf = _split(key)
     for part in sections:
         if not isinstance(tree.get(part), dict):

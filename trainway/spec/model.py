@@ -69,13 +69,13 @@ def _check_encoding(name: str) -> str:
 
 
 def _switchable(value: object) -> object:
-    """A section that `true` turns on with its defaults, and `false` turns off."""
+    """Read a section that `true` turns on with its defaults, and `false` turns off."""
     word = str(value).lower()
     return {} if word in ON else None if word in OFF else value
 
 
 def _amount(default: float) -> BeforeValidator:
-    """An amount that `false` sets to zero, and `true` to a usual value."""
+    """Build the validator of an amount that `false` sets to zero, and `true` to a usual value."""
     usual = dict.fromkeys(ON, default) | dict.fromkeys(OFF, 0.0)
     return BeforeValidator(lambda value: usual.get(str(value).lower(), value), NonNegative | bool)
 
@@ -103,6 +103,8 @@ warnings.filterwarnings("ignore", 'Field name "(copy|validate)" in "(Data|Train)
 
 
 class Data(Section):
+    """Where the data comes from, and how it is read and split."""
+
     source: Annotated[str | list[str], PlainValidator(_source, str | list[str])]
     """A folder, an archive, a table, a URL, a list of URLs, `NAME:VERSION`,
     `target:///PATH` on a cluster, or `azureml:NAME:VERSION`."""
@@ -162,6 +164,8 @@ class Data(Section):
 
 
 class Lora(Section):
+    """The low-rank adapters of a language model."""
+
     r: Annotated[int, Field(ge=1, le=4096)] = 8
     """The adapters' rank."""
     alpha: Positive = 16
@@ -173,6 +177,8 @@ class Lora(Section):
 
 
 class Model(Section):
+    """The model's architecture and its initial weights."""
+
     name: Text = "resnet18"
     """A timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
     `language`, a Hugging Face model's name or folder; for `tabular`, an estimator."""
@@ -206,6 +212,8 @@ Pattern = Annotated[Text, Field(max_length=1000), AfterValidator(_check_pattern)
 
 
 class Normalize(Section):
+    """The normalization of an image's channels."""
+
     mean: Annotated[list[float], Field(min_length=1, max_length=3)]
     """For each channel, of pixels from 0 to 1."""
     std: Annotated[list[Positive], Field(min_length=1, max_length=3)]
@@ -213,6 +221,8 @@ class Normalize(Section):
 
 
 class Script(Section):
+    """The user's training script, and how it is run and scored."""
+
     code: Text = "."
     """The folder that is copied, and that the command runs in. Default: beside the spec."""
     command: Command
@@ -249,6 +259,8 @@ class Script(Section):
 
 
 class Augment(Section):
+    """The random changes to training images."""
+
     crop: bool = True
     """Cut a random region and resize it."""
     crop_min_scale: Annotated[float, Field(gt=0, le=1)] = 0.35
@@ -270,6 +282,8 @@ def _augment(value: object) -> object:
 
 
 class EarlyStopping(Section):
+    """The rule that ends training once a validation metric stops improving."""
+
     metric: Text = "accuracy"
     """`accuracy`, `loss`, or another metric that is validated after each epoch, such as one of `train.metrics`."""
     better: Literal["auto", "higher", "lower"] = "auto"
@@ -285,6 +299,8 @@ class EarlyStopping(Section):
 
 
 class Threshold(Section):
+    """The goal by which decision thresholds are chosen."""
+
     precision: Annotated[float, Field(gt=0, le=1)] | None = None
     """Get the most recall at this precision."""
     recall: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -298,6 +314,8 @@ def _threshold(value: object) -> object:
 
 
 class Train(Section):
+    """The training loop's length, batches, optimizer and checkpoints."""
+
     epochs: Count = 10
     """Passes over the training samples."""
     max_steps: Count | None = None
@@ -408,6 +426,8 @@ class Train(Section):
 
 
 class Compute(Section):
+    """Where a job runs, and on how many ranks."""
+
     target: Text = "local"
     """`local`, a profile's name, or a profile's file."""
     nodes: Count = 1
@@ -447,6 +467,8 @@ class Compute(Section):
 
 
 class Environment(Section):
+    """The Python environment that jobs run in."""
+
     requirements: Text | None = None
     """A pip requirements file to build a venv from. Default: this interpreter."""
     inherit: bool = False
@@ -466,6 +488,8 @@ class Environment(Section):
 
 
 class Retrain(Section):
+    """The settings of `trainway retrain`."""
+
     from_champion: bool = False
     """Let `retrain` start from the champion's weights."""
     on_drift: str | None = None
@@ -473,6 +497,8 @@ class Retrain(Section):
 
 
 class Spec(Section):
+    """Every setting of a run."""
+
     name: Name
     """Names the experiment, the dataset and the model. Default: the file's name."""
     recipe: RecipeName = "image"
@@ -504,7 +530,7 @@ class Spec(Section):
 
     @property
     def import_paths(self) -> dict[str, str]:
-        """Each `module:name` that it gives, by its key."""
+        """Each `module:name` that the spec gives, by its key."""
         train = self.train
         named = {"recipe": self.recipe, "model.name": self.model.name}
         named |= {"train.loss": train.loss or "", "train.transform": train.transform or ""}
@@ -529,17 +555,18 @@ class Spec(Section):
         return " ".join(map(str, named))
 
     def direction_of(self, metric: str) -> str:
-        """`higher` or `lower` if any section says which is better for this metric, and else `auto`."""
+        """Return `higher` or `lower` if any section says which is better for this metric, and else `auto`."""
         sections = (self.sweep, self.train.early_stopping, self.gate)
         own = (one.better for one in sections if one and one.metric in (metric, None))
         return next((better for better in own if better != "auto"), "auto")
 
     def flat(self) -> Tree:
-        """Each setting under its dotted key."""
+        """Return each setting under its dotted key."""
         return flatten(self.model_dump(mode="json"))
 
 
 def flatten(tree: Tree, prefix: str = "", separator: str = ".") -> Tree:
+    """Flatten nested settings into one dictionary with joined keys."""
     flat: Tree = {}
     for key, value in tree.items():
         if isinstance(value, dict):

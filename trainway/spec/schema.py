@@ -14,15 +14,17 @@ JsonSchema = dict[str, Any]
 
 
 class _AsWritten(GenerateJsonSchema):
+    """A generator of schemas that accept values as they are written in YAML."""
+
     def str_schema(self, schema: Any) -> JsonSchema:
-        """Where text is wanted, `0.01` and `true` are read as text."""
+        """Accept numbers and booleans where text is wanted, since `0.01` and `true` are read as text."""
         return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def default_schema(self, schema: Any) -> JsonSchema:
-        """A section's defaults stand beside its settings."""
+        """Leave out a section's default, since its settings show their own."""
         if isinstance(schema.get("default"), BaseModel):
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)

@@ -31,6 +31,8 @@ Number = Annotated[int | float, BeforeValidator(_number)]
 
 
 class Range(Section):
+    """The range of numbers that a sweep draws a setting from."""
+
     min: Number
     max: Number
     log: bool = False
@@ -73,6 +75,8 @@ def _pruning(value: object) -> object:
 
 
 class Sweep(Section):
+    """The search of a hyperparameter sweep."""
+
     space: dict[Text, Values] = Field(default_factory=dict)
     """For each dotted key, a list of values, or a range with `min`, `max`, and `log` or `step`."""
     search: Literal["tpe", "random", "grid"] = "tpe"
@@ -111,6 +115,8 @@ Sizes = Annotated[
 
 
 class Scale(Section):
+    """The sizes and the length of a scaling study's trials."""
+
     ranks: Sizes = Field(default_factory=list)
     """The numbers of ranks to try, on one node."""
     nodes: Sizes = Field(default_factory=list)

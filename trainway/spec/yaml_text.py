@@ -30,6 +30,11 @@ yaml.SafeDumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_
 
 
 def read_file(path: Path) -> Tree:
+    """Read a YAML file of settings.
+
+    Raises:
+        BadInput: If it is unreadable, too large, not YAML, or not a mapping.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -54,6 +59,7 @@ def read_file(path: Path) -> Tree:
 
 
 def parse(text: str, origin: str) -> Any:
+    """Parse YAML, with every scalar but null as text. Errors refer to it as `origin`."""
     try:
         # The scanner slows quadratically with nesting, so depth is checked while it reads.
         depth = 0
@@ -81,6 +87,8 @@ def parse(text: str, origin: str) -> Any:
 
 
 class _Reader:
+    """A converter of YAML nodes to plain values, which limits how far aliases expand."""
+
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.count = 0
@@ -129,7 +137,10 @@ class _Reader:
 
 
 def parse_value(text: str) -> Any:
-    """The right-hand side of an override. What is not a list, mapping or null stays as typed."""
+    """Parse the right-hand side of an override.
+
+    What is not a list, mapping or null stays as typed.
+    """
     if text.strip() in ("null", "~", ""):
         return None
     if (text[0], text[-1]) in (("[", "]"), ("{", "}"), ('"', '"'), ("'", "'")):
@@ -141,7 +152,7 @@ def parse_value(text: str) -> Any:
 
 
 def typed(tree: Any) -> Any:
-    """For free-form settings, where no field says what is meant: JSON's numbers and booleans."""
+    """Convert unquoted scalars to JSON's numbers and booleans, for settings that no field types."""
     if isinstance(tree, dict):
         return {key: typed(value) for key, value in tree.items()}
     if isinstance(tree, list):

@@ -1,4 +1,4 @@
-"""What a table's cells mean: missing values, totals, numbers and dates."""
+"""Parsing a table's cells: missing values, totals, numbers and dates."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _WORDED = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, 
 
 
 def tidy(cell: str) -> str:
-    """Without spaces around it, and the marks that keep a spreadsheet from converting it."""
+    """Strip a cell of spaces, and of the marks that keep a spreadsheet from converting it."""
     cell = cell.strip().strip("\u200b\0")
     if cell.startswith('="') and cell.endswith('"'):
         cell = cell[2:-1]
@@ -44,7 +44,7 @@ def is_missing(cell: str) -> bool:
 
 
 def is_total(row: dict[str, str]) -> bool:
-    """A spreadsheet's footer has the word first, and nothing but numbers after it."""
+    """Tell whether a row looks like a total: a word like `Total`, and then only numbers."""
     first = next(iter(row.values()))
     if first.strip().rstrip(":").casefold() not in TOTALS:
         return False
@@ -53,7 +53,7 @@ def is_total(row: dict[str, str]) -> bool:
 
 
 def are_totals(rows: Iterable[dict[str, str]]) -> bool:
-    """Whether the rows that look like totals are such, since `Total` or `sum` may be a category.
+    """Tell whether the rows that look like totals are totals, since `Total` or `sum` may be a category.
 
     Many of them must mostly add up the rows before or after them, in some column.
     """
@@ -81,7 +81,7 @@ def are_totals(rows: Iterable[dict[str, str]]) -> bool:
 
 
 def number(cell: str, mark: str) -> float | None:
-    """None if it is not a number that has this decimal mark."""
+    """Parse a number with this decimal mark, or return None if the cell is not one."""
     if not _NUMBERS[mark].fullmatch(text := cell):
         text = _DECORATION.sub("", cell).replace("\u2212", "-")
         text = re.sub(r"^\((.*)\)$|^(\d.*)-$", r"-\1\2", text)  # as accountants write a loss
@@ -94,7 +94,10 @@ def number(cell: str, mark: str) -> float | None:
 
 
 def days(cell: str, order: str) -> float | None:
-    """A date as days since 1970. `order` decides 01/02/2024, and is day-first or month-first."""
+    """Parse a date as days since 1970, or return None if the cell is not one.
+
+    `order` decides 01/02/2024, and is day-first or month-first.
+    """
     if not (match := _DATE.fullmatch(cell)):
         return _days_of_worded(cell)
     first, separator, second, third = int(match[1]), match[2], int(match[3]), int(match[4])
@@ -125,7 +128,7 @@ def days(cell: str, order: str) -> float | None:
 
 
 def _days_of_worded(cell: str) -> float | None:
-    """For a date that names its month."""
+    """Parse a date that names its month, as days since 1970."""
     if 6 < len(cell) < 20 and cell[-1].isdigit():
         for form in _WORDED:
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""What kind each column of a table is, and how its numbers and dates are written."""
+"""Inferring each column's kind, and the style in which its numbers and dates are written."""
 
 from __future__ import annotations
 
@@ -66,6 +66,7 @@ class Tally:
     ambiguous: dict[str, str] = field(default_factory=dict)  # by kind, likewise
 
     def take(self, raw: str, count: int) -> None:
+        """Add `count` occurrences of a cell to the statistics."""
         if cells.is_missing(cell := cells.tidy(raw)):
             self.missing += count
             return
@@ -93,14 +94,16 @@ class Tally:
 
     @property
     def is_nearly_unique(self) -> bool:
-        """A few rows may have been entered twice."""
+        """Whether nearly all cells differ, since a few rows may have been entered twice."""
         return self.present >= 10 and len(self.distinct) >= NEARLY_ALL * self.tracked
 
     def share(self, kind: str) -> float:
+        """Return the share of the present cells that parse as this kind, `number` or `date`."""
         return max(self.readable[style] for style in STYLES[kind]) / max(1, self.present)
 
 
 def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[str, Tally]:
+    """Gather the statistics of these columns in one pass over the rows."""
     tallies = {column: Tally() for column in columns}
     for chunk in chunks(rows, max(1, CELLS_AT_ONCE // max(1, len(columns)))):
         for column, tally in tallies.items():
@@ -110,7 +113,7 @@ def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[st
 
 
 def kind_of(column: str, tally: Tally) -> tuple[str, str]:
-    """With the reason, if it is `ignore`."""
+    """Infer a column's kind, and return it with the reason if it is `ignore`."""
     if not tally.present:
         return "ignore", "it is empty"
     if reason := _why_an_identifier(column, tally):
@@ -127,7 +130,7 @@ def kind_of(column: str, tally: Tally) -> tuple[str, str]:
 
 
 def may_identify(column: str, tally: Tally) -> bool:
-    """Whether its cells look like identifiers, though its name does not say so."""
+    """Tell whether a column's cells look like identifiers, though its name does not say so."""
     if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
         return False
     has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
@@ -135,11 +138,12 @@ def may_identify(column: str, tally: Tally) -> bool:
 
 
 def words_of(column: str) -> str:
+    """Split a column's name into lower-case words, so that `customerId` is `customer id`."""
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#", column)).casefold()
 
 
 def id_column(names: Iterable[str]) -> str | None:
-    """The one called `id`, or else the first that is called like `Listing ID` or `customerId`."""
+    """Find the column called `id`, or else the first that is called like `Listing ID` or `customerId`."""
     ids = [name for name in names if words_of(name).split()[-1:] == ["id"]]
     return min(ids, key=lambda name: key_of(name) != "id", default=None)
 
@@ -161,7 +165,10 @@ def _is_quantity(name: str) -> bool:
 
 
 def _why_an_identifier(column: str, tally: Tally) -> str | None:
-    """By its name in any spelling, if its cells bear that out; or by cells that count the rows."""
+    """Return why a column is an identifier, or None if it is not.
+
+    Either its name says so and its cells bear that out, or its cells count the rows.
+    """
     name = words_of(column)
     is_date = tally.share("date") >= NEARLY_ALL
     if not tally.whole or is_date or tally.words >= WORDS_OF_A_TEXT * tally.present:
@@ -190,7 +197,9 @@ def styles_of(
     data: Data,
     earlier: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """By column: its own cells decide, or else the other columns', or the `earlier` styles.
+    """Infer the decimal mark or the order of dates of each column.
+
+    A column's own cells decide, or else the other columns', or else the `earlier` styles.
 
     A cell that could still be read in two ways is refused.
     """
@@ -225,13 +234,14 @@ def styles_of(
 
 
 def where(table: Table, column: str, cell: str) -> str:
+    """Name the file and the first line in which a column has this cell."""
     index = table.header.index(column)
     lines = (n for n, row in table.records() if cell in map(cells.tidy, row[index : index + 1]))
     return f"{table.name}, line {next(lines)}"
 
 
 def reader(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
-    """It raises ValueError for a cell that is not of this kind."""
+    """Build the parser of a column's cells, which raises ValueError for a cell of another kind."""
 
     @lru_cache(maxsize=4096)
     def read(raw: str) -> Value:

@@ -33,6 +33,7 @@ Lines = Callable[[], Iterator[str]]
 
 
 def read_delimited(lines: Lines, name: str, known_column: str) -> Table:
+    """Open a delimited file, detecting its separator, header and quoting."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     top = [line[: 2**21] for line in islice(filter(str.strip, lines()), MAX_TITLE_ROWS)]
     separator, header = _header_in(top, known_column)
@@ -57,7 +58,11 @@ def _refuse_short_header(name: str, separator: str) -> Records:
 
 
 def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
-    """The first of the widest rows that name the column, since a title may name it too."""
+    """Find the separator and the header among a file's first lines.
+
+    The header is the first of the widest rows that name the column, since a title may name it
+    too.
+    """
     is_spaced = bool(top and QUOTED_WORDS.fullmatch(top[0].strip()))
     rows = [
         (number, separator, row)
@@ -70,7 +75,10 @@ def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
 
 
 def _with_or_without_quoting(quoted: Parser) -> Parser:
-    """Tab-separated corpora do not quote, and their texts may well start with a quotation mark."""
+    """Return the parser, or one without quoting if the file can only be read that way.
+
+    Tab-separated corpora do not quote, and their texts may well start with a quotation mark.
+    """
     try:
         sum(1 for _ in quoted.records())
     except BadInput:
@@ -84,6 +92,8 @@ def _with_or_without_quoting(quoted: Parser) -> Parser:
 
 @dataclass
 class Parser:
+    """A reader of a delimited file's rows that refuses unbalanced quotation marks."""
+
     lines: Lines
     name: str
     separator: str
@@ -91,7 +101,7 @@ class Parser:
     quoting: Any = csv.QUOTE_MINIMAL
 
     def records(self) -> Records:
-        """The rows below the header, each with the line that it ends in."""
+        """Yield the rows below the header, each with the line that it ends in."""
         for last_line, cells, lines in self._below_header():
             if len(lines) > 1 and self._are_rows(lines):
                 raise BadInput(
@@ -103,7 +113,7 @@ class Parser:
             yield last_line, cells
 
     def may_have_row_names(self) -> bool:
-        """Whether the rows have one cell more than the header, and each begins differently."""
+        """Tell whether the rows have one cell more than the header, and each begins differently."""
         rows = self._sample[0]
         if len(rows) < 2 or any(len(cells) != len(self.header) + 1 for cells in rows):
             return False
@@ -111,7 +121,7 @@ class Parser:
         return are_distinct and any(cells[-1].strip() for cells in rows)
 
     def _below_header(self) -> Iterator[tuple[int, list[str], list[str]]]:
-        """With the lines that each row was made from."""
+        """Yield each row's last line number, its cells, and the lines that it was made from."""
         consumed: list[str] = []
 
         def remembering() -> Iterator[str]:
@@ -145,7 +155,7 @@ class Parser:
             ) from error
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Whether the lines of one record look like rows of their own, and not like a long text."""
+        """Tell whether the lines of one record look like separate rows, and not like a long text."""
         split = [line.rstrip("\n").split(self.separator) for line in lines if line.strip()]
         whole = [cells for cells in split if len(cells) >= len(self.header)]
         if len(whole) < 2 or len(whole) <= len(split) / 2:
@@ -158,7 +168,10 @@ class Parser:
         return fitting >= 2 and fitting > len(split) / 2
 
     def _has_usual_cells(self, cells: list[str]) -> bool:
-        """A text may hold separators, which shift the columns after it."""
+        """Tell whether a row's cells look like those of the sampled rows.
+
+        A text may hold separators, which shift the columns after it.
+        """
         surplus = len(cells) - len(self.header)
         return all(
             _shape(cells[column]) in shapes or _shape(cells[column + surplus]) in shapes
@@ -177,7 +190,7 @@ class Parser:
 
     @cached_property
     def _usual_shapes(self) -> dict[int, set[str]]:
-        """For each column whose cells resemble each other, such as labels and numbers."""
+        """The shapes of the cells in each column whose cells resemble each other, such as labels."""
         rows = [cells for cells in self._sample[0] if len(cells) == len(self.header)]
         shapes = {n: {_shape(cells[n]) for cells in rows} for n in range(len(self.header))}
         return {n: found for n, found in shapes.items() if 0 < len(found) <= len(rows) / 2}

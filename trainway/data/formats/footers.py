@@ -1,4 +1,4 @@
-"""The rows that sum up a table or comment on it, and are not its data."""
+"""Detecting the rows that sum up a table or comment on it, and are not its data."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ NOTE = re.compile(r"(data )?(sources?|notes?|quelle|copyright) ?:|[*†©]+ ?\w"
 
 @dataclass
 class Footers:
+    """The rows of a table to leave out, each with its reason, and any warnings about them."""
+
     reasons: dict[int, str] = field(default_factory=dict)  # by line
     warnings: list[str] = field(default_factory=list)
 
 
 class Figures(NamedTuple):
-    """Of a column's numbers in some rows."""
+    """Running statistics of a column's numbers in some rows."""
 
     size: int = 0
     total: float = 0
@@ -42,6 +44,7 @@ class Figures(NamedTuple):
         return Figures(self.size + 1, self.total + value, lowest, highest)
 
     def meant_by(self, word: str) -> list[float]:
+        """List the statistics that a caption like `total` or `mean` may stand for."""
         if word.startswith(("min", "max")):
             return [self.lowest if word.startswith("min") else self.highest]
         mean = self.total / max(1, self.size)
@@ -49,7 +52,10 @@ class Figures(NamedTuple):
 
 
 def footers_of(table: Table, label: str) -> Footers:
-    """A row is left out if the rows above it bear that out, or if it stands apart at the end."""
+    """Find a table's rows of totals and notes.
+
+    A row is left out if the rows above it bear that out, or if it stands apart at the end.
+    """
     words: dict[int, str] = {}  # By line, this has the word that captions a row, if any does.
     foot: deque[tuple[int, Row]] = deque(maxlen=FOOT_ROWS)
     for line, row in table.rows:
@@ -104,7 +110,10 @@ def _number(cell: str) -> float | None:
 
 
 def _caption_word(row: Row) -> str | None:
-    """It is empty for numbers without a caption, and None for a row that cannot be a summary."""
+    """Find the word, like `total`, that captions a summary row.
+
+    It is empty for numbers without a caption, and None for a row that cannot be a summary.
+    """
     short = [cell.strip().casefold() for cell in row.values() if len(cell) <= SHORT]
     if ANY_WORD.search(" ".join(short)):
         match = next(filter(None, map(CAPTION.search, short)), None)
@@ -116,7 +125,7 @@ def _caption_word(row: Row) -> str | None:
 
 
 def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
-    """Those of these lines that sum up the rows since the last that did, or all rows above."""
+    """Find the captioned lines that sum up the rows since the last such line, or all rows above."""
     found = set()
     block: dict[str, Figures] = defaultdict(Figures)
     whole: dict[str, Figures] = defaultdict(Figures)
@@ -135,7 +144,7 @@ def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
 
 def _sums_up(values: dict[str, float], rows: dict[str, Figures], word: str) -> bool:
     def is_close(value: float, figure: float) -> bool:
-        """A spreadsheet rounds what it shows."""
+        """Compare two numbers loosely, since a spreadsheet rounds what it shows."""
         return math.isclose(value, figure, rel_tol=0.001, abs_tol=0.00501)
 
     fitting = {
@@ -155,7 +164,10 @@ def _sums_up(values: dict[str, float], rows: dict[str, Figures], word: str) -> b
 
 
 def _is_note(row: Row, label: str) -> bool:
-    """A note fills the first cell alone, unless it has separators in it."""
+    """Tell whether a row is a footnote.
+
+    A note fills the first cell alone, unless it has separators in it.
+    """
     first, *rest = (cell.strip() for cell in row.values())
     if not rest or not first or _number(first) is not None:
         return False

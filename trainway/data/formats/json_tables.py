@@ -15,7 +15,10 @@ Lines = Callable[[], Iterator[str]]
 
 
 def read_json_table(lines: Lines, name: str) -> Table:
-    """The content says which layout it is, since `.json` is used for both."""
+    """Open a JSON or JSON Lines file as a table.
+
+    The content says which layout it is, since `.json` is used for both.
+    """
     if next(filter(str.strip, lines()), "").lstrip().startswith("[") and name.lower().endswith(
         ".json"
     ):

@@ -17,7 +17,7 @@ def is_export(table: Table) -> bool:
 
 
 def flattened(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Its full JSON in the layout of JSON_MIN. Any other list comes back as it is."""
+    """Flatten Label Studio's full JSON into the layout of JSON_MIN. Any other list comes back as it is."""
     if not _are_tasks(objects):
         return objects
     blanks = dict.fromkeys(annotated_columns(objects))
@@ -25,7 +25,10 @@ def flattened(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def annotated_columns(objects: list[dict[str, Any]]) -> list[str]:
-    """Those that hold choices. A task's data may have an older label, which was imported with it."""
+    """List the columns that hold annotators' choices.
+
+    A task's data may also have an older label, which was imported with it.
+    """
     if not _are_tasks(objects):
         return []
     annotations = (one for task in objects for one in task["annotations"] if isinstance(one, dict))
@@ -40,7 +43,10 @@ def _are_tasks(objects: list[dict[str, Any]]) -> bool:
 
 
 def _rows_of(task: dict[str, Any], number: int, blanks: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A task that was skipped, or has only a model's predictions, is a row without a label."""
+    """Yield a row for each accepted annotation of a task.
+
+    A task that was skipped, or has only a model's predictions, is a row without a label.
+    """
     annotations = [one for one in task["annotations"] if isinstance(one, dict)]
     submitted = [one for one in annotations if not one.get("was_cancelled")]
     accepted = [one for one in submitted if one.get("ground_truth")] or submitted
@@ -61,7 +67,7 @@ def _choices_of(annotation: dict[str, Any]) -> dict[str, Any]:
 
 
 def path_in(address: str) -> str:
-    """The file that a task's address stands for. A plain path comes back as it is."""
+    """Return the file that a task's address stands for. A plain path comes back as it is."""
     if not re.match(r"\w\w+://|/data/(upload|local-files)/", address):
         return address
     try:
@@ -72,5 +78,8 @@ def path_in(address: str) -> str:
 
 
 def name_before_upload(name: str) -> str:
-    """An upload gets a random prefix, and loses its spaces and punctuation. So does this name."""
+    """Normalize a file's name so that it is the same before and after an upload.
+
+    An upload gets a random prefix, and loses its spaces and punctuation.
+    """
     return re.sub(r"^[0-9a-f]{8}-|[^-\w.]", "", name.replace(" ", "_"))

@@ -12,7 +12,10 @@ from trainway.data.formats.table import Table, records_of
 
 
 def read_parquet(path: Path, name: str, leave_out: str = "") -> Table:
-    """`leave_out` names a column that should not become text, such as one of images."""
+    """Open a Parquet file as a table.
+
+    `leave_out` names a column that should not become text, such as one of images.
+    """
     schema = open_parquet(path, name).schema_arrow
     header = [column for column in schema.names if column != leave_out]
     return Table(

@@ -16,7 +16,7 @@ _FORMS = (
 
 
 def period(cell: str) -> float | None:
-    """A number that orders the likes of `2024-05`, `05.2024`, `May 2024`, `2024Q2` or `2024-W19`."""
+    """Return a number that orders the likes of `2024-05`, `05.2024`, `May 2024`, `2024Q2` or `2024-W19`."""
     match = next(filter(None, (form.fullmatch(cell.casefold()) for form in _FORMS)), None)
     if not match:
         return None
@@ -26,7 +26,7 @@ def period(cell: str) -> float | None:
 
 
 def end_in_years(cells: Collection[str]) -> bool:
-    """Whether these are dates like 31012024, which as numbers are in another order."""
+    """Tell whether these are dates like 31012024, which as numbers are in another order."""
     day = r"(?:[0-2]?[1-9]|[1-3]0|31)"
     year_first = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
     fit = (re.fullmatch(rf"(?=\d{{7}}){day}{day}(?:19|20)\d\d", cell) for cell in cells)

@@ -1,4 +1,4 @@
-"""A first look at a source, from which each kind of data tells whether the source is its own."""
+"""Probing a source, so that each kind of data can tell whether it reads that source."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def is_text(name: str) -> bool:
 
 
 def text_candidates(table: Table, label: str | None) -> list[str]:
-    """List the columns that are not known to hold something else."""
+    """List the columns that may hold the text, since they are not known to hold something else."""
     taken = {key_of(label or ""), "id", "idx", "index"}
     if label_studio.is_export(table):
         taken |= set(map(key_of, label_studio.BOOKKEEPING))

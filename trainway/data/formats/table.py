@@ -19,6 +19,8 @@ Records = Iterator[tuple[int, list[str]]]  # each with its line
 
 @dataclass(frozen=True)
 class Table:
+    """A table's header, and a function that reads its rows afresh each time."""
+
     name: str
     header: list[str]  # with any columns that have no name
     records: Callable[[], Records]  # as they are, however many cells they have
@@ -33,9 +35,15 @@ class Table:
 
     @property
     def rows(self) -> Iterator[tuple[int, Row]]:
+        """The rows as dictionaries by column, each with its line number."""
         return ((line, self.row_of(line, cells)) for line, cells in self.records())
 
     def row_of(self, line: int, cells: list[str]) -> Row:
+        """Pair a row's cells with the header.
+
+        Raises:
+            BadInput: If the row has more cells than the header.
+        """
         if any(cell.strip() for cell in cells[len(self.header) :]):
             raise BadInput(
                 f"{self.name}, line {line}, has {len(cells)} cells, but its header has "
@@ -49,7 +57,11 @@ class Table:
         return key_of(wanted) in map(key_of, self.columns)
 
     def column(self, wanted: str, setting: str) -> str:
-        """The column of that name, in any letter case."""
+        """Find the column of this name, in any letter case. An error advises changing `setting`.
+
+        Raises:
+            BadInput: If there is no such column, or more than one.
+        """
         matches = [name for name in self.columns if name == wanted]
         matches = matches or [name for name in self.columns if key_of(name) == key_of(wanted)]
         if len(matches) != 1:
@@ -66,11 +78,13 @@ class Table:
 
 
 def key_of(name: str) -> str:
+    """Normalize a column's name, so that letter case, underscores and spacing do not matter."""
     spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("\ufeff", "")
     return " ".join(spaced.casefold().split())
 
 
 def text_of(value: object) -> str:
+    """Write a JSON or Parquet value as a cell's text."""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, default=str)
     return "" if value is None else str(value)
@@ -81,7 +95,7 @@ def records_of(objects: Iterable[tuple[int, Mapping[str, object]]], header: list
 
 
 def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
-    """List the keys that occur.
+    """List the keys that occur in any of the objects.
 
     Raises:
         BadInput: If the objects share so few keys that their table would be vast, and nearly empty.
@@ -102,7 +116,7 @@ def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
 
 
 def table_of(name: str, objects: Sequence[Mapping[str, object]]) -> Table:
-    """A table whose rows are numbered from one, with a column for each key that occurs."""
+    """Build a table whose rows are numbered from one, with a column for each key that occurs."""
     header = header_of(name, objects)
     return Table(name, header, lambda: records_of(enumerate(objects, 1), header))
 
@@ -112,6 +126,6 @@ def names_column(cells: list[str], column: str) -> bool:
 
 
 def width_as_header(cells: list[str]) -> int:
-    """How many columns a row would name. pandas leaves its index without a name."""
+    """Count the columns that a row would name as a header. pandas leaves its index without a name."""
     has_index = len(cells) > 2 and not cells[0] and all(cells[1:])
     return sum(map(bool, cells)) + has_index

@@ -29,18 +29,25 @@ def is_table(name: str) -> bool:
 
 
 def is_secondary(name: str) -> bool:
+    """Tell whether a file is a workbook or JSON, which beside other tables is mostly a copy."""
     return name.lower().endswith(SECONDARY_SUFFIXES)
 
 
 def without_secondary(names: Iterable[str]) -> list[str]:
-    """Workbooks and JSON files count only where there is nothing else."""
+    """Drop workbooks and JSON files from a list of names, unless there is nothing else."""
     names = list(names)
     return [name for name in names if not is_secondary(name)] or names
 
 
 def read_table(path: Path, name: str, known_column: str, encoding: str | None = None) -> Table:
-    """Open a table. `known_column` tells the header from any title rows above it, and `encoding`
-    is the value of `data.encoding`."""
+    """Open a file of any supported format as a table.
+
+    `known_column` tells the header from any title rows above it, and `encoding` is the value of
+    `data.encoding`.
+
+    Raises:
+        BadInput: If the file is damaged, has too many columns, or has two of one name.
+    """
     if name.lower().endswith(".parquet"):
         table = read_parquet(path, name)
     elif workbooks.is_workbook(path):

@@ -35,7 +35,7 @@ def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
 
 
 def _wide_encoding(path: Path, name: str) -> str | None:
-    """UTF-16 or UTF-32, whose files cannot be split into lines before they are decoded."""
+    """Detect UTF-16 or UTF-32, whose files cannot be split into lines before they are decoded."""
     with _bytes(path, name) as file:
         start = file.read(4)
     encoding = json.detect_encoding(start)
@@ -43,7 +43,10 @@ def _wide_encoding(path: Path, name: str) -> str | None:
 
 
 def encoding_warnings(path: Path, name: str, encoding: str | None) -> list[str]:
-    """Nothing in a file tells Windows-1252 from its relatives, so its owner is shown a word."""
+    """Return a warning if a file is read as Windows-1252 by guess.
+
+    Nothing in a file tells that encoding from its relatives, so the warning shows a word.
+    """
     if encoding or _wide_encoding(path, name):
         return []
     with _bytes(path, name) as file:
@@ -61,6 +64,11 @@ def encoding_warnings(path: Path, name: str, encoding: str | None) -> list[str]:
 
 
 def read_lines(path: Path, name: str, encoding: str | None) -> Iterator[str]:
+    """Yield a file's decoded lines.
+
+    Raises:
+        BadInput: If the file is damaged, cannot be decoded, or has a line over the limit.
+    """
     wide = _wide_encoding(path, name)
     known = encoding or wide
     with (

@@ -31,13 +31,13 @@ Merges = list[tuple[tuple[int, int], tuple[int, int]]]  # the row and column of 
 
 
 def is_workbook(path: Path) -> bool:
-    """By its content, since many systems export CSV under the name `.xls`."""
+    """Tell by its content whether a file is a workbook, since many systems export CSV as `.xls`."""
     with path.open("rb") as file:
         return file.read(4) in SIGNATURES
 
 
 def read_workbook(path: Path, name: str, known_column: str) -> Table:
-    """The visible sheet that has `known_column`, or else the first."""
+    """Read the visible sheet that has `known_column`, or else the first."""
     visible = list(_visible_sheets(path, name))
     sheets = {title: rows for title, rows, _ in visible}
     if not sheets:
@@ -74,7 +74,7 @@ def read_workbook(path: Path, name: str, known_column: str) -> Table:
 
 
 def _fill_down(records: Sheet, merges: Merges) -> None:
-    """A cell that is merged with those below it holds the value of all their rows."""
+    """Copy the value of each cell that is merged with those below it into all their rows."""
     indices = [line - 1 for line, _ in records]
     for (top, column), (bottom, _) in merges:
         rows = records[bisect_left(indices, top) : bisect_left(indices, bottom + 1)]
@@ -84,7 +84,7 @@ def _fill_down(records: Sheet, merges: Merges) -> None:
 
 
 def _spans_rows(path: Path) -> bool:
-    """Whether a file of LibreOffice has such cells. The library does not say where they are."""
+    """Tell whether a LibreOffice file has cells merged across rows. Calamine does not say where."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -117,7 +117,10 @@ def _visible_sheets(path: Path, name: str) -> Iterator[tuple[str, Sheet, Merges 
 
 
 def _require_small(path: Path, name: str) -> None:
-    """A sheet is held whole in memory, with all the empty cells between its corners."""
+    """Refuse a workbook that would not fit in memory.
+
+    A sheet is held whole in memory, with all the empty cells between its corners.
+    """
     if not zipfile.is_zipfile(path):
         return  # The old format has at most 17 million cells.
     with zipfile.ZipFile(path) as archive:
@@ -144,7 +147,10 @@ def _column_number(letters: bytes) -> int:
 
 
 def _text(value: Any) -> str:
-    """A workbook holds every number as a float, of which 15 digits count."""
+    """Write a workbook's value as a cell's text.
+
+    A workbook holds every number as a float, of which 15 digits count.
+    """
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else f"{value:.15g}"
     return text_of(value)

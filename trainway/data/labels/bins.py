@@ -14,7 +14,10 @@ INTERVAL = re.compile(rf"[\[(]{_END},{_END}[\])]", re.I)
 
 
 def are_bins(labels: Iterable[str]) -> bool:
-    """Bins rise, and do not overlap. A few may be open, like `100+`, but none is a lone number."""
+    """Tell whether these labels are ranges of one quantity.
+
+    Bins rise, and do not overlap. A few may be open, like `100+`, but none is a lone number.
+    """
     ranges, others = set(), set()
     for label in map(str.strip, labels):
         if match := INTERVAL.fullmatch(label):

@@ -33,6 +33,7 @@ def corrections_of(store: Store, name: str) -> list[Correction]:
 
 
 def record_correction(store: Store, name: str, correction: Correction) -> None:
+    """Append a correction to the dataset's list of them."""
     corrections = [*corrections_of(store, name), correction]
     write_json(store.path_of_corrections(name), {"format": FORMAT, "corrections": corrections})
 

@@ -1,4 +1,4 @@
-"""What a cell of labels means. Images, texts and tables all go by this."""
+"""Parsing a cell of labels, in one way for images, texts and tables."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_unlabelled(cell: str) -> bool:
 
 
 def labels_in(cell: str) -> list[str]:
-    """A cell's labels. Tools that allow several write a list, even of one."""
+    """List a cell's labels. Tools that allow several write a list, even of one."""
     if cell.startswith(("[", '{"choices"')):
         for spelling in (cell, cell.replace("'", '"')):  # pandas writes lists as Python does
             with suppress(ValueError, RecursionError):
@@ -34,16 +34,20 @@ def labels_in(cell: str) -> list[str]:
 
 
 def tidy_label(cell: str) -> str:
-    """A column with a missing value is saved as decimals, so 1.0 is 1."""
+    """Normalize a label's spacing and trailing zeros.
+
+    A column with a missing value is saved as decimals, so 1.0 is 1.
+    """
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(tidy(cell).split()))
 
 
 def label_key(cell: str) -> str:
+    """Return the key that all spellings of a label share."""
     return tidy_label(cell).casefold()
 
 
 def tags_in(cell: str, separator: str) -> list[str]:
-    """A multi-label cell's labels, from a list or from words with that pattern between.
+    """List a multi-label cell's labels, from a list or from words with `separator` between them.
 
     Raises:
         ValueError: If the cell holds something else than their names or numbers.
@@ -68,7 +72,10 @@ def _is_json_list(cell: str) -> bool:
 
 
 def with_one_spelling(samples: list[Sample], multi_label: bool = False) -> list[Sample]:
-    """`Cat`, `cat ` and `cat.` are one class, under its most frequent spelling."""
+    """Give all samples of a class the same spelling of its label.
+
+    `Cat`, `cat ` and `cat.` are one class, under its most frequent spelling.
+    """
     single = once_for_each_tag(samples) if multi_label else samples
     counts = Counter(sample.label for sample in single)
     chosen: dict[str, str] = {}

@@ -37,6 +37,8 @@ MAX_CHANCE = 1e-4  # that a held-out split would have only that label, for it to
 
 
 class LabelledRow(NamedTuple):
+    """A table's row with its label, split and group."""
+
     line: int
     cells: Row
     label: str  # as it is written, or by its name if the table numbers its classes
@@ -45,6 +47,8 @@ class LabelledRow(NamedTuple):
 
 
 class Skip(NamedTuple):
+    """The reason for which a row is left out, and the outcome that it is counted under."""
+
     reason: str
     outcome: Outcome
 
@@ -81,6 +85,8 @@ class LabelledTable:
 
     @cached_property
     def split_columns(self) -> SplitColumns:
+        """The columns that give each row's split."""
+
         def labelled_rows() -> Iterator[tuple[int, Row]]:
             return (found for found in self.table.rows if isinstance(self._label_of(*found), str))
 
@@ -88,7 +94,10 @@ class LabelledTable:
         return split_columns_of(self.table, candidates, labelled_rows, self.features)
 
     def rows(self, findings: Findings | None = None) -> Iterator[LabelledRow]:
-        """The rows that have a label. With `findings`, all are counted and the others listed."""
+        """Yield the rows that have a label.
+
+        With `findings`, all are counted and the others listed.
+        """
         for line, row in self.table.rows:
             label = self._annotations.get(line) or self._label_of(line, row)
             split = self.split_columns.of(row) or self.split
@@ -106,6 +115,7 @@ class LabelledTable:
             findings.warnings += self.warnings + self._footers.warnings
 
     def has_labels(self) -> bool:
+        """Tell whether any row has a label."""
         labels = (self._label_of(line, row) for line, row in self.table.rows)
         return any(
             one != tags.NO_TAGS if isinstance(one, str) else one.outcome == Outcome.AMBIGUOUS
@@ -193,7 +203,10 @@ class LabelledTable:
 
     @cached_property
     def _annotations(self) -> dict[int, Skip]:
-        """By line, Label Studio's rows that do not count. One row gives a task's commonest label."""
+        """The rows of a Label Studio export that do not count, by line.
+
+        Of each task, one row stays and gives the commonest label.
+        """
         if not (self.label_column and label_studio.is_export(self.table)):
             return {}
         tasks: dict[str, dict[int, str]] = {}
@@ -214,7 +227,7 @@ class LabelledTable:
 def with_labels(
     tables: list[Table], label: str | None, splits: Mapping[str, str], context: IngestContext
 ) -> list[LabelledTable]:
-    """Those of a source's tables that have labels, training first. The others are listed.
+    """Wrap those of a source's tables that have labels, training first, and report the others.
 
     Raises:
         BadInput: If none has any, or a part of the training data calls the column otherwise.
@@ -263,12 +276,12 @@ def with_labels(
 
 
 def _shares_columns(table: Table, other: Table) -> bool:
-    """All but one, which is then the label under another name."""
+    """Tell whether two tables share all columns but one, which is then the label renamed."""
     return sum(not other.has(column) for column in table.columns) == 1 < len(table.columns)
 
 
 def _find_placeholders(tables: list[LabelledTable], findings: Findings) -> None:
-    """A held-out split whose labels are all 0 or -1, unlike the training split's, has none."""
+    """Mark the held-out splits whose labels are all 0 or -1, unlike the training split's, as unlabelled."""
     for table in tables:
         for split, (label, count) in _constant_splits(table).items():
             trained = Counter(
@@ -293,7 +306,7 @@ def _find_placeholders(tables: list[LabelledTable], findings: Findings) -> None:
 
 
 def _constant_splits(table: LabelledTable) -> dict[str, tuple[str, int]]:
-    """The held-out splits that have a single label, which may be a placeholder, with their size."""
+    """Find the held-out splits that have a single label, which may be a placeholder, with their size."""
     if table.split == "train" and not table.split_columns.by_column:
         return {}
     labels: dict[str, Counter[str]] = {"val": Counter(), "test": Counter()}
@@ -304,7 +317,10 @@ def _constant_splits(table: LabelledTable) -> dict[str, tuple[str, int]]:
 
 
 def warn_of_minus_one(classes: list[str], findings: Findings) -> None:
-    """Beside 0 and 1 it may be the negative class, but beside 0, 1 and 2 hardly."""
+    """Warn if -1 may mean that a row has no label.
+
+    Beside 0 and 1 it may be the negative class, but beside 0, 1 and 2 hardly.
+    """
     if {"-1", "0", "1", "2"} <= set(classes) and "-2" not in classes:
         findings.warnings.append(
             "-1 is taken as a class. If it means that a row has no label, leave those cells empty."

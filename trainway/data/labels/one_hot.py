@@ -15,7 +15,7 @@ ROWS_TRIED = 20
 
 
 def from_one_hot(table: Table, kept: list[str]) -> Table | None:
-    """With a column `label` in place of a column of 0 and 1 for each class.
+    """Convert a table's one-hot columns into one column `label`.
 
     Returns:
         None unless all but the `kept` columns are such. Roboflow's `_classes.csv` may have others.
@@ -50,13 +50,13 @@ def from_one_hot(table: Table, kept: list[str]) -> Table | None:
 
 
 def are_flags(table: Table, columns: list[str]) -> bool:
-    """Whether these columns begin with nothing but 0 and 1."""
+    """Tell whether these columns begin with nothing but 0 and 1."""
     rows = (row for _, row in islice(table.rows, ROWS_TRIED))
     return all(_flag(row[c]) is not None for row in rows for c in columns)
 
 
 def first_other_cell(table: Table, columns: list[str]) -> str:
-    """A sentence about the first cell of these columns that is neither 0 nor 1, if there is one."""
+    """Describe the first cell of these columns that is neither 0 nor 1, or return "" if there is none."""
     found = (
         f"In line {line}, {column} is {row[column][:40]!r}."
         for line, row in table.rows

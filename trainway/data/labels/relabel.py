@@ -18,7 +18,11 @@ Label = str | Sequence[str]
 
 
 def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str, Label]) -> Version:
-    """See `Datasets.relabel`."""
+    """Publish a new version in which the samples with these ids have these labels.
+
+    Raises:
+        BadInput: If a sample or a class is unknown, or no label would change.
+    """
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
         before = store.manifest(version.digest)
         after = _corrected(before, labels, f"{version.name}:{version.version}")
@@ -68,7 +72,7 @@ def _as_stored(manifest: Manifest, label: Label) -> str:
 
 
 def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
-    """The earlier version's, with what follows from the labels found again."""
+    """Copy the earlier version's findings, and recompute those that follow from the labels."""
     earlier = Findings(report=summary.describe(before, {}))
     summary.add_warnings(before, earlier)
     findings = Findings(

@@ -17,14 +17,14 @@ ITEM = re.compile(rf"\s*(?:(?:np\.\w+\()?({QUOTED})\)?|np\.\w+\((\d+)\)|([^,]+))
 
 
 def is_bracketed(cell: str) -> bool:
-    """`(a) or (b)` is not."""
+    """Tell whether one pair of brackets encloses a whole cell, unlike in `(a) or (b)`."""
     unquoted = re.sub(QUOTED, "", cell.strip())
     ends = unquoted[:1] + unquoted[-1:]
     return ends in BRACKETS and unquoted.find(ends[1]) >= unquoted.rfind(ends[0])
 
 
 def items_in(cell: str) -> list[str]:
-    """The items of a list, tuple or set, as Python, numpy, PostgreSQL or a person writes it."""
+    """Parse the items of a list, tuple or set, as Python, numpy, PostgreSQL or a person writes it."""
     inside = cell.strip()[1:-1].strip()
     if re.fullmatch(r"[\d\s.]*", inside):  # numpy writes no commas
         return [number.removesuffix(".") for number in inside.split()]
@@ -35,7 +35,9 @@ def items_in(cell: str) -> list[str]:
 
 
 def separator_of(cells: Iterable[str]) -> str:
-    """A pattern. Spaces part tags only where nothing else does, so `traffic light; car` is two.
+    """Choose the regular expression that separates the tags in these cells.
+
+    Spaces part tags only where nothing else does, so `traffic light; car` is two.
 
     Commas do not where bars do, so `food, drink|travel` is two as well.
     """
@@ -51,15 +53,17 @@ def separator_of(cells: Iterable[str]) -> str:
 
 
 def to_label(tags: Iterable[str]) -> str:
+    """Encode tags as a multi-label sample's `label`."""
     return json.dumps(sorted({tag.strip() for tag in tags} - {""}), ensure_ascii=False)
 
 
 def tags_of(label: str) -> list[str]:
+    """Decode a multi-label sample's `label` into its tags."""
     return json.loads(label)
 
 
 def look_like_lists(labels: Collection[str]) -> bool:
-    """Whether some classes are made of others, or they are many combinations of few words."""
+    """Tell whether some classes are made of others, or they are many combinations of few words."""
     separator = separator_of(labels)
     lists = [set(map(str.strip, re.split(separator, label))) for label in labels]
     combinations = [parts for parts in lists if len(parts) > 1]

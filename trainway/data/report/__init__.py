@@ -1,1 +1,1 @@
-"""What a person should know about a dataset version."""
+"""The report on a dataset version: its counts, warnings and previews."""

@@ -46,7 +46,10 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
 
 
 def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen: bool) -> None:
-    """List the files that no reader has taken or named. With `chosen`, `data.splits` left them."""
+    """Report the files that no reader has used or reported.
+
+    `chosen` means that `data.splits` chose the files.
+    """
     named = {skipped["path"] for skipped in findings.skipped} | findings.tables_read
     unused = [name for name in listing if name not in manifest.files and name not in named]
     for name in unused:
@@ -67,7 +70,9 @@ def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen
 def counts(
     listing: Listing, unlisted: int, manifest: Manifest, findings: Findings, rows_used: int
 ) -> dict[str, InputCounts]:
-    """The report's `inputs`. The totals are counted apart from their parts, and must equal them.
+    """Count the source's files and rows for the report's `inputs`.
+
+    The totals are counted apart from their parts, and must equal them.
 
     Args:
         listing: The files that the reader was given.

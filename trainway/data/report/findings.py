@@ -36,7 +36,10 @@ class PublishedFindings(TypedDict):
 
 @dataclass
 class Findings:
-    """None of this is part of a version's digest."""
+    """The warnings, report and skipped inputs that a registration collects.
+
+    None of this is part of a version's digest.
+    """
 
     skipped: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -49,12 +52,12 @@ class Findings:
     tables_read: set[str] = field(default_factory=set)
 
     def skip(self, path: str, reason: str, outcome: Outcome = Outcome.UNREADABLE) -> None:
-        """List a file that is left out."""
+        """Record a file that is left out."""
         self.files_left_out[outcome] += 1
         self._list(path, reason, outcome)
 
     def skip_row(self, row: str, reason: str, outcome: Outcome) -> None:
-        """List a row that was read, and is left out."""
+        """Record a row that was read, and is left out."""
         self.rows_left_out[outcome] += 1
         self._list(row, reason, outcome)
 
@@ -64,10 +67,10 @@ class Findings:
             examples.append(f"{path} ({reason})")
 
     def doubt(self, warning: str) -> None:
-        """A warning that a model's score on this data may be too good."""
+        """Add a warning that a model's score on this data may be too good."""
         self.warnings.append(warning)
         self.report.setdefault("doubts", []).append(warning)
 
     def published(self) -> PublishedFindings:
-        """The part that a version keeps."""
+        """Return the part of the findings that a version keeps."""
         return {"skipped": self.skipped, "warnings": self.warnings, "report": self.report}

@@ -34,6 +34,8 @@ class SamplePreview:
 
 @dataclass(frozen=True)
 class Index:
+    """A version's samples by id, with the paths of their files."""
+
     manifest: Manifest
     samples: dict[str, Sample]  # by id
     path_of: Callable[[str], Path]
@@ -48,7 +50,10 @@ def index_of(home: Home, digest: str) -> Index:
 def preview_samples(
     home: Home, kind: DataKind, digest: str, ids: Iterable[str]
 ) -> list[SamplePreview]:
-    """In the order of `ids`. A file that is no sample, as in a script's data, goes by its name."""
+    """Preview samples in the order of `ids`.
+
+    A file that is no sample, as in a script's data, goes by its name.
+    """
     index = index_of(home, digest)
     wanted = [index.samples.get(id) or Sample(id, None, "", "") for id in ids]
     by_file: dict[str, list[Sample]] = {}

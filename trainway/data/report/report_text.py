@@ -24,6 +24,7 @@ def splits_of(version: Version) -> str:
 
 
 def facts(version: Version, examples: int = 3) -> dict[str, object]:
+    """Summarise a version as values by title, with up to `examples` of each finding."""
     report = version.report
     found: dict[str, object] = {
         "Dataset": f"{version.name}:{version.version}",
@@ -58,6 +59,7 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
 
 
 def grids(version: Version) -> list[Grid]:
+    """Tabulate a version's classes and columns, each as a header and rows."""
     counts: list[Sequence[object]] = [(c, *n.values()) for c, n in version.counts.items()]
     columns: list[Sequence[object]] = [list(c.values()) for c in version.report.get("columns", [])]
     both = [
@@ -68,6 +70,7 @@ def grids(version: Version) -> list[Grid]:
 
 
 def markdown(version: Version) -> str:
+    """Render a version's report as Markdown."""
     rows: list[Sequence[object]] = [
         (title if number == 0 else "", line)
         for title, text in facts(version, examples=20).items()

@@ -13,7 +13,7 @@ class Pairs(TypedDict):
 
 
 class Imbalance(TypedDict):
-    """How many times the training samples of the `smallest` class the `largest` has."""
+    """The ratio of training samples between the `largest` class and the `smallest`."""
 
     ratio: float
     largest: str
@@ -21,7 +21,10 @@ class Imbalance(TypedDict):
 
 
 class InputCounts(TypedDict):
-    """What became of a source's files or rows. `left_out` goes by reason."""
+    """The counts of a source's files or rows that were used and left out.
+
+    `left_out` goes by reason.
+    """
 
     total: int
     used: int

@@ -1,4 +1,4 @@
-"""What a person should know about a dataset version before training on it."""
+"""Finding a dataset version's duplicates, leaks and class imbalance, and warning of them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ WARNINGS: dict[PairsKey, str] = {
 
 
 def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetReport:
-    """Each finding has a `count`, and `examples` that pair a sample with the one that it repeats."""
+    """Find a version's duplicates, leaks, conflicting labels, divided groups and imbalance.
+
+    Each finding has a `count`, and `examples` that pair a sample with the one that it repeats.
+    """
     found: dict[PairsKey, list[list[str]]] = {"duplicates": [], **{key: [] for key in WARNINGS}}
     keys = [
         near_duplicates.get(sample.id) or manifest.content_of(sample) for sample in manifest.samples
@@ -49,6 +52,7 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetR
 
 
 def add_warnings(manifest: Manifest, findings: Findings) -> None:
+    """Add the warnings about absent classes, leaks and imbalance to the findings."""
     report, warn = findings.report, findings.warnings.append
     present: dict[str, set[str]] = {}
     for sample in manifest.by_label():

@@ -45,7 +45,13 @@ def is_archive(file: Path) -> bool:
 
 
 def unpacked(archive: Path, folder: Path, progress: Progress) -> Path:
-    """The folder of the archive's files, within `folder`. Work that was cut off there goes on."""
+    """Unpack an archive within `folder`, and return the folder of its files.
+
+    Work that was interrupted there resumes.
+
+    Raises:
+        BadInput: If the archive is damaged, encrypted, too large, or reaches outside its folder.
+    """
     if not is_unpacked(folder):
         _unpack(
             archive, folder / FILES, Cursor(folder, entry_for(str(archive), own=True)), progress
@@ -55,7 +61,10 @@ def unpacked(archive: Path, folder: Path, progress: Progress) -> Path:
 
 
 def is_unpacked(folder: Path) -> bool:
-    """Whether `unpacked` has finished there. Files that have been damaged since are removed."""
+    """Tell whether unpacking has finished in a folder.
+
+    Files that have been damaged since are removed.
+    """
     if not (folder / FINISHED).exists():
         return False
     if not (is_whole := read_cached(folder / FINISHED) == _fingerprint(folder)):
@@ -68,7 +77,7 @@ def _fingerprint(folder: Path) -> str:
 
 
 class Cursor:
-    """How many members of this very archive have been written."""
+    """The saved count of an archive's members that have been written, from which unpacking resumes."""
 
     def __init__(self, folder: Path, archive: Entry) -> None:
         self.path, self.stamp = folder / "cursor.json", archive.stamp.hex()
@@ -144,7 +153,7 @@ def _write(content: IO[bytes], length: int, path: Path, is_written: bool) -> Non
 
 
 def _is_zip(archive: Path) -> bool:
-    """A tar that ends in a zip, or in a workbook, passes for one."""
+    """Tell whether an archive is a zip, and not a tar that ends in a zip or a workbook."""
     return zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive)
 
 
@@ -177,7 +186,10 @@ def _zip_members(raw: IO[bytes]) -> Iterator[Member]:
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without setting the flag that says so."""
+    """Decode a zip member's name.
+
+    macOS and Linux write UTF-8 names without setting the flag that says so.
+    """
     try:
         return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
     except UnicodeError:
@@ -185,7 +197,10 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _tar_members(raw: IO[bytes]) -> Iterator[Member]:
-    """Links are read as copies of their targets, which tarfile seeks only inside the archive."""
+    """Yield a tar's files.
+
+    Links are read as copies of their targets, which tarfile seeks only inside the archive.
+    """
     with tarfile.open(fileobj=raw) as archive:
         for info in archive:
             try:

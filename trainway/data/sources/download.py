@@ -52,11 +52,13 @@ Result = TypeVar("Result")
 
 
 def download(address: str, cache: Path, progress: Progress, unpack: bool = False) -> Path:
-    """A copy of the file or folder at `address`, which may end in `#md5=…` or `#sha256=…`.
+    """Download the file or folder at `address` into the cache, and return the copy.
+
+    The address may end in `#md5=…` or `#sha256=…`.
 
     Only what has changed is fetched again. A download that is cut off resumes, now or at the
-    next call. With `unpack`, an archive is replaced by the folder of its files, which then take no
-    room beside the dataset store's links to them.
+    next call. With `unpack`, an archive is replaced by the folder of its files, which then take
+    no room beside the dataset store's links to them.
 
     Raises:
         NetworkError: If the server does not answer.
@@ -87,6 +89,7 @@ def require_available(address: str, cache: Path) -> None:
 
 
 def problem_with_protocol(url: str) -> str | None:
+    """Return why fsspec cannot open a URL's protocol, or None if it can."""
     protocol = url.partition("://")[0].lower()
     try:
         fsspec.get_filesystem_class(protocol)
@@ -114,7 +117,10 @@ def with_secrets(url: str, called: str) -> str:
 
 
 def hub_settings() -> dict[str, str]:
-    """Without a network, Hugging Face's client retries for a minute before it tries its cache."""
+    """Return the variables that put Hugging Face's client offline, if its hub does not answer.
+
+    Without a network, Hugging Face's client retries for a minute before it tries its cache.
+    """
     try:
         hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
         if not os.environ.get("HF_HUB_OFFLINE"):
@@ -135,7 +141,7 @@ def _file_name(url: str) -> str:
 
 
 def _visible_name(path: str) -> str:
-    """The cache's own files have the hidden names."""
+    """Return a path's last part without leading dots, since the cache's own files are the hidden ones."""
     return PurePosixPath(path).name.lstrip(".")[-200:]
 
 
@@ -331,7 +337,7 @@ def _from_store(
 
 
 def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
-    """Each file's info, by its name below `root`. A single file has the empty name."""
+    """Return each file's info, by its name below `root`. A single file has the empty name."""
     if glob.has_magic(root) and not store.exists(root):
         advice = "Give its folder, and choose files with data.splits."
         raise BadInput(f"{root} is a pattern.", advice, code="source.glob_pattern")
@@ -352,7 +358,7 @@ def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
 
 
 def _remove_outdated(copy: Path, versions: dict[str, str]) -> bool:
-    """Return whether the store's files are those of the last time.
+    """Delete the cached files that have changed in the store, and tell whether none has.
 
     The receipt is written before any download: it says which version a file has, if it is there.
     """

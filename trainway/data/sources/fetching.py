@@ -1,4 +1,4 @@
-"""From what the user named to files on this disk."""
+"""Fetching a source: from the path or URL that the user named to files on this disk."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ WEB = ("http://", "https://")
 
 @dataclass(frozen=True)
 class Source:
+    """A fetched source: its files, or the one archive that holds them."""
+
     files: Listing
     archive: Path | None = None
 
@@ -36,7 +38,7 @@ class Source:
         return fingerprint(self.files)
 
     def opened(self, scratch: Path, findings: Findings, progress: Progress) -> Listing:
-        """An archive's files are put in `scratch`."""
+        """List the source's files, unpacking any archive into `scratch`."""
         if not self.archive:
             return self.files
         stamp = next(iter(self.files.values())).stamp.hex()
@@ -47,7 +49,7 @@ class Source:
 
 
 def problem_with(source: str) -> str | None:
-    """What can be seen to be wrong without reading or downloading anything."""
+    """Return what is wrong with a source, as far as that shows without reading or downloading it."""
     if not URL.match(source):
         return missing(source)
     try:
@@ -62,6 +64,11 @@ def problem_with(source: str) -> str | None:
 
 
 def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Progress) -> Source:
+    """Download a source if it is remote, and list its files.
+
+    Raises:
+        BadInput: If it does not exist or cannot be downloaded.
+    """
     sources = [source] if isinstance(source, str) else source
     paths = [_local(one, cache, progress, unpack=len(sources) == 1) for one in sources]
     own = all(path.is_relative_to(cache) for path in paths)

@@ -39,6 +39,8 @@ SPLIT_NAMES = {
 
 
 class Entry(NamedTuple):
+    """A source's file, with its size and a stamp of its metadata."""
+
     start: str  # of its path, which a folder's files share
     rest: str
     size: int
@@ -54,6 +56,7 @@ Listing = dict[str, Entry]  # by path within the source, with forward slashes
 
 
 def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
+    """Stat the file at `start + rest`. `own` means that Trainway has downloaded or unpacked it."""
     about = os.stat(path := start + rest)
     changed = 0 if own else about.st_ctime_ns  # the store links to our own, which changes that
     facts = f"{path} {about.st_size} {about.st_mtime_ns} {changed} {about.st_ino}"
@@ -62,11 +65,12 @@ def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
 
 
 def fingerprint(listing: Listing) -> str:
-    """Changes whenever the content may have, and costs no reading."""
+    """Digest the files' stamps, which reads no file and changes whenever the content may have."""
     return hashlib.sha256(b"".join(entry.stamp for entry in listing.values())).hexdigest()
 
 
 def require_few(files: int) -> None:
+    """Refuse a source with more than `MAX_FILES` files."""
     if files > MAX_FILES:
         raise BadInput(
             f"The source is over the limit of {MAX_FILES:,} files.", code="source.too_many_files"
@@ -74,14 +78,14 @@ def require_few(files: int) -> None:
 
 
 def is_about_the_data(name: str) -> bool:
-    """A README or licence, or a competition's example of how to hand in predictions."""
+    """Tell whether a file is a README, a licence, or a competition's sample submission."""
     stem = PurePosixPath(name.lower()).name.partition(".")[0]
     return stem in DESCRIPTIONS or bool(SUBMISSION.search(stem))
 
 
 @lru_cache(maxsize=1024)
 def split_of_folder(name: str) -> str | None:
-    """The split that a folder such as `Train`, `test_set` or `seg_train` holds."""
+    """Return the split that a folder such as `Train`, `test_set` or `seg_train` holds."""
     match = re.fullmatch(
         r"(?:seg[ _-])?([a-z0-9]+?)[ _-]?(?:set|data|images|imgs|split)?", name.lower().strip()
     )
@@ -97,12 +101,13 @@ def is_ignored_file(name: str) -> bool:
 
 
 def split_named_in(name: str) -> str:
-    """By the last word of a path that is a split's name, as in `wiki.valid.raw`; else `train`."""
+    """Return the split that a path names last, as in `wiki.valid.raw`, or else `train`."""
     words = reversed(re.findall(r"t10k|[a-z]+", name.lower()))
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
 
 
 def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
+    """List the files below a folder by name, and report those that are left out."""
     found: Listing = {}
     start = f"{root.absolute()}/"
     for name, path in _walk(root.absolute(), "", frozenset([root.resolve()]), findings):
@@ -152,14 +157,17 @@ def _is_suggested_spec(entry: os.DirEntry[str]) -> bool:
 
 
 def portable(name: str) -> str:
-    """macOS decomposes accents, and old archives leave names that are not UTF-8."""
+    """Normalize a file's name to composed UTF-8.
+
+    macOS decomposes accents, and old archives leave names that are not UTF-8.
+    """
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def unwrapped(listing: Listing) -> Listing:
-    """Without the folders that only wrap everything else, as archives have."""
+    """Strip the folders that only wrap everything else, as archives have, from a listing's names."""
     while True:
         tops = {name.partition("/")[0] for name in listing}
         if len(tops) != 1 or tops & set(listing) or split_of_folder(min(tops)):

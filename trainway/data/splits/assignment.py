@@ -1,4 +1,4 @@
-"""Which split each file and sample is in."""
+"""Assigning files and samples to splits."""
 
 from __future__ import annotations
 
@@ -21,14 +21,19 @@ if TYPE_CHECKING:
 
 
 def draw(content: str) -> int:
-    """A sample's fixed place in a random order."""
+    """Return a sample's fixed place in a random order."""
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
 
 
 def of_files(
     names: Iterable[str], suffixes: tuple[str, ...], context: IngestContext
 ) -> dict[str, str]:
-    """The split of each file of texts or rows that is used."""
+    """Assign each usable file of texts or rows to a split, by `data.splits` or else by its name.
+
+    Raises:
+        BadInput: If a pattern matches nothing or overlaps another, or no file has one of
+            `suffixes`.
+    """
     names = list(names)
     found: dict[str, str] = {}
     for split, pattern in context.data.splits.items():
@@ -65,7 +70,10 @@ def of_files(
 
 
 def _by_name(names: list[str]) -> dict[str, str]:
-    """Beside other files, a workbook or JSON file counts only if it is named for a missing split."""
+    """Assign files to splits by their names.
+
+    Beside other files, a workbook or JSON file counts only if it is named for a missing split.
+    """
     splits = {name: split_named_in(name) for name in names if not is_about_the_data(name)}
     covered = {split for name, split in splits.items() if not is_secondary(name)}
 

@@ -1,4 +1,4 @@
-"""Sets that grow by joining two of their members."""
+"""A union-find structure."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ Key = TypeVar("Key", int, str)
 
 
 class DisjointSet(Generic[Key]):
+    """Sets that grow by joining two of their members."""
+
     def __init__(self) -> None:
         self._above: dict[Key, Key] = {}
 
@@ -15,7 +17,7 @@ class DisjointSet(Generic[Key]):
         return list(self._above)
 
     def first(self, key: Key) -> Key:
-        """The least member of its set, which does not depend on the order of joining."""
+        """Return the least member of a key's set, which does not depend on the order of joining."""
         while (above := self._above.get(key, key)) != key:
             self._above[key] = self._above[above]
             key = above

@@ -45,7 +45,7 @@ MIN_NUMBERED_PARTS = 10
 
 
 class Grouping(NamedTuple):
-    """The groups that were found, and in words where."""
+    """The group of each sample, with a description of where the groups were found."""
 
     source: str
     groups: Sequence[str]  # for each sample; "" for one that stands alone

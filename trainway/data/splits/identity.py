@@ -50,13 +50,14 @@ class Samples:
 
     @cached_property
     def features(self) -> list[str]:
-        """Each sample's content, which for equal rows of a table is equal too."""
+        """Each sample's content digest, which equal rows of a table share."""
         if not self.kind.has_chance_twins:
             return self.contents
         return [content.partition("-")[0] for content in self.contents]
 
 
 def keep_traits(store: Store, digest: str, traits: Traits) -> None:
+    """Write a version's traits beside its manifest."""
     write_atomically(store.path_of_traits(digest), traits.model_dump_json(), durable=False)
 
 

@@ -17,7 +17,7 @@ MAX_CHANCE_EXCESS = 0.15  # of the share of rows with a twin, over that share wi
 
 
 def find_seen(trained: Samples, scored: Samples, splits: Collection[str]) -> set[str]:
-    """Return the ids of the samples in `splits` of `scored` that `train` of `trained` gives away.
+    """Return the ids of the samples in `splits` of `scored` that leak from `train` of `trained`.
 
     Those are its own samples, their copies, and the other members of their groups.
     """
@@ -55,7 +55,7 @@ def digest_training_samples(trained: Samples) -> bytes:
 
 
 def find_seen_by_digests(digests: bytes, scored: Samples, splits: Collection[str]) -> set[str]:
-    """Do what `find_seen` does, for a model of which only `digest_training_samples` is known."""
+    """Find the leaked samples of a model of which only `digest_training_samples` is known."""
     known = {digests[n : n + DIGEST_BYTES] for n in range(0, len(digests), DIGEST_BYTES)}
     samples = scored.manifest.samples
     pairs = enumerate(zip(scored.features, scored.places, strict=True))

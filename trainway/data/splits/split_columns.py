@@ -33,11 +33,16 @@ Rows = Callable[[], Iterator[tuple[int, Row]]]
 
 @dataclass
 class SplitColumns:
+    """The columns that give a table's splits, each with the split that each of its values stands for."""
+
     by_column: dict[str, dict[str, str]] = field(default_factory=dict)  # and then by cell
     warnings: list[str] = field(default_factory=list)
 
     def of(self, row: Row) -> str | None:
-        """None if the table has no such column. Of several flags, one that holds out wins."""
+        """Return a row's split, or None if the table has no such column.
+
+        Of several flags, one that holds out wins.
+        """
         if not self.by_column:
             return None
         splits = [by_cell.get(_key(row[column])) for column, by_cell in self.by_column.items()]
@@ -47,7 +52,7 @@ class SplitColumns:
 def split_columns_of(
     table: Table, candidates: list[str], labelled_rows: Rows, features: Collection[str]
 ) -> SplitColumns:
-    """Find them among `candidates` by their name, or by holding nothing but names of splits.
+    """Find the split columns among `candidates`, by their name or by holding only names of splits.
 
     A column like `train` is no flag if its key is among the `features`.
 
@@ -104,7 +109,10 @@ def split_columns_of(
 
 
 def _bare_flags(table: Table, candidates: list[str], labelled_rows: Rows) -> SplitColumns:
-    """Columns of 0 and 1 that are called like a split give the splits, if most rows then train."""
+    """Find the columns of 0 and 1 that are called like a split.
+
+    They count only if most rows then train.
+    """
     flags = {}
     for column in (c for name in BARE_FLAGS for c in candidates if key_of(c) == name):
         cells = {_key(row[column]) for _, row in labelled_rows()}
@@ -133,6 +141,7 @@ def _bare_flags(table: Table, candidates: list[str], labelled_rows: Rows) -> Spl
 
 
 def has_usual_name(column: str) -> bool:
+    """Tell whether a column is called like one that gives the splits."""
     return bool(USUAL_NAMES.fullmatch(key_of(column))) or key_of(column) in FLAGS | TRAINING_FLAGS
 
 

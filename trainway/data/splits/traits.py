@@ -47,7 +47,10 @@ class Slicing(BaseModel):
 
 
 class Traits(BaseModel):
-    """Each list follows the order of the manifest's samples."""
+    """The identifiers, slices and other traits by which a version's samples are recognised.
+
+    Each list follows the order of the manifest's samples.
+    """
 
     format: int = FORMAT
     ids: Identifiers | None = None

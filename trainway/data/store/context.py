@@ -44,7 +44,7 @@ TABLES = """
 
 
 class IngestContext(ExitStack):
-    """What a kind of data works with while it reads a source.
+    """The store, settings, workers and findings with which a kind of data reads a source.
 
     The caller holds the dataset's lock. With `held_out`, the data is only to be scored.
     """
@@ -79,17 +79,27 @@ class IngestContext(ExitStack):
         )
 
     def encoding_entry(self) -> ManifestColumns:
-        """What a manifest keeps of `data.encoding`. Unless it is set, the digest is without it."""
+        """Return the manifest's entry for `data.encoding`.
+
+        Unless that is set, the digest is without it.
+        """
         if not self.data.encoding:
             return {}
         return {"encoding": codecs.lookup(self.data.encoding).name}
 
     def task_entry(self) -> ManifestColumns:
-        """Likewise, of `data.multi_label`."""
+        """Return the manifest's entry for `data.multi_label`.
+
+        Unless that is set, the digest is without it.
+        """
         return {"task": tags.TASK} if self.data.multi_label else {}
 
     def keep(self, listing: Listing) -> dict[str, File]:
-        """Take these files into the store. Each must be readable."""
+        """Copy these files into the store, and return their digests and sizes by name.
+
+        Raises:
+            BadInput: If one cannot be read.
+        """
         files, unreadable = self._take(listing, None)
         for name, reason in unreadable.items():
             raise BadInput(f"Cannot read {name}: {reason}.", code="source.unreadable_file")
@@ -98,11 +108,14 @@ class IngestContext(ExitStack):
     def keep_samples(
         self, listing: Listing, summarise: Summarise
     ) -> tuple[dict[str, File], dict[str, str]]:
-        """Take in the files of one sample each that can be summarised, and say why others cannot."""
+        """Store and summarise files of one sample each.
+
+        Return the stored files, and by name why each other one cannot be read.
+        """
         return self._take(listing, summarise)
 
     def path(self, name: str, file: File) -> Path:
-        """Where to read a file that was kept. A damaged copy is replaced first."""
+        """Return where to read a stored file. A damaged copy is replaced first."""
         if not self.objects:
             return Path(self.places[name].path)
         if file_digest(copy := self.store.path_of(file)) != file.sha256:

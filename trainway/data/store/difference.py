@@ -1,4 +1,4 @@
-"""What changed between two versions of a dataset."""
+"""Comparing two versions of a dataset."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ Difference = TypedDict(
 
 
 def between(store: Store, name: str, first: str, second: str) -> Difference:
-    """Samples are matched by id and content, then by content, then by id."""
+    """List what changed between two versions of a dataset.
+
+    Samples are matched by id and content, then by content, then by id.
+    """
     versions = [store.find(f"{name}:{number}") for number in (first, second)]
     manifests = [store.manifest(version.digest) for version in versions]
     old, new = map(_entries, manifests)
@@ -81,7 +84,10 @@ def between(store: Store, name: str, first: str, second: str) -> Difference:
 
 
 def _entries(manifest: Manifest) -> dict[str, tuple[str, Sample]]:
-    """With any files that are not samples. A table's own digest changes with each of its rows."""
+    """Index a version's samples, and any files that are not samples, by id with their content.
+
+    A table with samples is left out, since its digest changes with each of its rows.
+    """
     entries = {sample.id: (manifest.content_of(sample), sample) for sample in manifest.samples}
     used = {sample.path for sample in manifest.samples}
     return entries | {

@@ -1,4 +1,4 @@
-"""From a source's files to a published version."""
+"""Ingesting a source: reading its files, splitting its samples, and publishing the version."""
 
 from __future__ import annotations
 

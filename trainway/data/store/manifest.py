@@ -1,4 +1,4 @@
-"""What a dataset version consists of."""
+"""The manifest: the files, samples and classes that a dataset version consists of."""
 
 from __future__ import annotations
 
@@ -20,11 +20,15 @@ CHUNK = 4096
 
 
 class File(NamedTuple):
+    """A stored file's digest and size."""
+
     sha256: str
     size: int
 
 
 class Sample(NamedTuple):
+    """One labelled example: a file, or a row of one."""
+
     path: str
     row: int | None  # for a file that holds many samples
     label: str
@@ -71,6 +75,11 @@ class StoredManifest(TypedDict):
 
 @dataclass(frozen=True)
 class Manifest:
+    """A dataset version's files, samples and classes.
+
+    Its digest identifies the version's content.
+    """
+
     kind: str
     files: dict[str, File]
     samples: list[Sample] = field(default_factory=list)
@@ -87,7 +96,7 @@ class Manifest:
         return digest.hexdigest()
 
     def text(self) -> Iterator[str]:
-        """Its JSON in chunks, since all at once would double the memory that it takes."""
+        """Yield the manifest's JSON in chunks, since all at once would double its memory."""
         dump = partial(json.dumps, separators=(",", ":"))
         yield dump(replace(self, files={}, samples=[]).to_json()).removesuffix('{},"samples":[]}')
         names = sorted(self.files)
@@ -109,7 +118,7 @@ class Manifest:
         return self.columns.get("task") == tags.TASK
 
     def by_label(self) -> list[Sample]:
-        """The samples, with a multi-label one once for each of its labels."""
+        """List the samples, with a multi-label one once for each of its labels."""
         return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
 
     def select(self, splits: Collection[str], without: Collection[str] = ()) -> list[Sample]:
@@ -118,7 +127,7 @@ class Manifest:
         return [s for s in self.samples if s.split in splits and s.id not in left_out]
 
     def content_of(self, sample: Sample) -> str:
-        """What identifies a sample whatever its file is called."""
+        """Return the digest that identifies a sample whatever its file is called."""
         sha256 = self.files[sample.path].sha256
         return sample.content or (sha256 if sample.row is None else f"{sha256}#{sample.row}")
 
@@ -141,7 +150,7 @@ class Manifest:
 
 
 def _short(samples: list[Sample]) -> list[Any]:
-    """Without their last fields where those are empty, as they are stored."""
+    """Drop the samples' last fields where those are empty, as they are stored."""
     shortened: list[Any] = []
     for sample in samples:
         if sample.group:
@@ -152,13 +161,20 @@ def _short(samples: list[Sample]) -> list[Any]:
 
 
 def once_for_each_tag(samples: list[Sample]) -> list[Sample]:
+    """Repeat each multi-label sample once for each of its tags."""
     return [sample._replace(label=tag) for sample in samples for tag in tags.tags_of(sample.label)]
 
 
 def classes_of(
     samples: list[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
 ) -> list[str]:
-    """Numbered by the training split, so a class missing elsewhere shifts no label."""
+    """List the classes in the order of their numbers.
+
+    The training split decides, so a class that is missing elsewhere shifts no label.
+
+    Raises:
+        BadInput: If training has fewer than two classes, or lacks one that is held out.
+    """
     samples = once_for_each_tag(samples) if multi_label else samples
     if held_out and samples:
         return sorted({sample.label for sample in samples})

@@ -24,6 +24,7 @@ def object_path(objects: str, sha256: str) -> str:
 
 
 def holds(objects: str, sha256: str, size: int) -> bool:
+    """Tell whether the store has a file of this digest and size."""
     try:
         return os.stat(object_path(objects, sha256)).st_size == size
     except FileNotFoundError:
@@ -31,9 +32,13 @@ def holds(objects: str, sha256: str, size: int) -> bool:
 
 
 def verified(path: Path, content: bytes | None = None) -> Path:
-    """The path, once a file of the store is seen to have the digest that it is named by.
+    """Check that a file of the store has the digest that it is named by, and return its path.
 
-    `content` spares reading it again. A file that was registered in place is checked by its stamp.
+    `content` spares reading it again. A file that was registered in place is checked by its
+    stamp.
+
+    Raises:
+        DamagedFile: If it has another.
     """
     if path.parent.parent.name == "objects" and len(path.name) == 64:
         found = file_digest(path) if content is None else hashlib.sha256(content).hexdigest()
@@ -55,7 +60,9 @@ def read_sample_file(path: str) -> bytes:
 def inspect_samples(
     files: list[tuple[str, bool]], objects: str | None, summarise: Summarise, trusting: bool
 ) -> list[Inspected | str]:
-    """Digest, summarise and store files of one sample each. A text says why one is unreadable.
+    """Digest, summarise and store files of one sample each.
+
+    For an unreadable one, return the reason.
 
     Each file comes with whether it is Trainway's own. If `trusting`, one that the store already
     holds is not summarised again.
@@ -80,6 +87,10 @@ def inspect_samples(
 
 
 def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[Inspected | str]:
+    """Digest files, and store them if `objects` is given.
+
+    For an unreadable one, return the reason.
+    """
     results: list[Inspected | str] = []
     for path, own in files:
         try:
@@ -95,7 +106,10 @@ def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[In
 
 
 def _linked(path: str, objects: str, sha256: str) -> bool:
-    """What Trainway has downloaded or unpacked is never changed in place, so it needs no copy."""
+    """Hard-link a file into the store, and tell whether that worked.
+
+    What Trainway has downloaded or unpacked is never changed in place, so it needs no copy.
+    """
     os.makedirs(f"{objects}/{sha256[:2]}", exist_ok=True)
     try:
         os.link(path, object_path(objects, sha256))
@@ -105,7 +119,7 @@ def _linked(path: str, objects: str, sha256: str) -> bool:
 
 
 def _copied(path: str, objects: str) -> tuple[str, int]:
-    """The copy is what is digested, in case the original changes."""
+    """Copy a file into the store, and return the copy's digest and size, since the original may change."""
     scratch = scratch_beside(Path(objects, "incoming"))
     try:
         shutil.copyfile(path, scratch)

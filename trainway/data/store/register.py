@@ -84,16 +84,17 @@ def register_source(
 
 
 def detect_kind(source: SourceProbe, kinds: Sequence[DataKind]) -> DataKind:
-    """Find the first of the kinds, by their `detection_order`, that takes a source for its own."""
+    """Find the first of the kinds, by their `detection_order`, that detects a source."""
     in_order = sorted(kinds, key=lambda kind: kind.detection_order)
     return next(kind for kind in in_order if kind.detect(source))
 
 
 @contextmanager
 def _working_on(home: Home, name: str) -> Iterator[Path]:
-    """The dataset's lock, and its scratch folder.
+    """Hold the dataset's lock, and yield its scratch folder.
 
-    That stays if the work is cut off, so that the next registration goes on with the unpacked files.
+    That stays if the work is cut off, so that the next registration goes on with the unpacked
+    files.
     """
     scratch = home / "scratch" / f"dataset-{name}"
     with home.lock(f"dataset-{name}"):

@@ -44,6 +44,8 @@ StoredReport = Annotated[DatasetReport, GetPydanticSchema(lambda _, handler: han
 
 
 class Version(BaseModel):
+    """A dataset version's record: its number, digest, counts and report."""
+
     format: int = FORMAT
     name: str
     version: int
@@ -62,6 +64,7 @@ class Version(BaseModel):
 
     @property
     def reported_split(self) -> str:
+        """The split that models are scored on: `test` if there is one, and else `val`."""
         return "test" if "test" in self.splits else "val"
 
 
@@ -78,7 +81,10 @@ def _is_untouched(copy: Path, file: File) -> bool:
 
 
 class Store:
-    """Files are kept once, under their digest, however many versions hold them."""
+    """The home's datasets: their versions, manifests and files.
+
+    Files are kept once, under their digest, however many versions hold them.
+    """
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -89,12 +95,15 @@ class Store:
         return sorted({path.parent.name for path in self.root.glob("versions/*/*.json")})
 
     def _version_files(self, name: str) -> dict[str, Path]:
-        """By number, oldest first."""
+        """Return a dataset's version files by number, oldest first."""
         paths = (self.root / "versions" / name).glob("[0-9]*.json") if name in self.names() else []
         return {path.stem: path for path in sorted(paths, key=lambda path: int(path.stem))}
 
     def versions(self, name: str, strict: bool = False) -> list[Version]:
-        """Oldest first. A damaged one is left out, or if `strict` raises `DamagedFile`."""
+        """List a dataset's versions, oldest first.
+
+        A damaged one is left out, or if `strict` raises `DamagedFile`.
+        """
         found = []
         for path in self._version_files(name).values():
             with suppress(*([] if strict else [DamagedFile])):
@@ -109,7 +118,11 @@ class Store:
                 yield error
 
     def find(self, reference: str) -> Version:
-        """The version called `NAME:VERSION`; `NAME` and `NAME:latest` are the newest."""
+        """Find the version called `NAME:VERSION`. `NAME` and `NAME:latest` are the newest.
+
+        Raises:
+            BadInput: If there is no such dataset or version.
+        """
         name, _, number = reference.partition(":")
         paths = self._version_files(name)
         if not paths:
@@ -150,15 +163,16 @@ class Store:
         return bool(self._version_files_ever(name))
 
     def path_of_version(self, version: Version) -> Path:
-        """It is touched whenever the version is registered again."""
+        """Return a version's file, which is touched whenever the version is registered again."""
         return self.root / "versions" / version.name / f"{version.version}.json"
 
     def retire(self, version: Version) -> None:
+        """Mark a version as cleaned. Its number stays taken."""
         path = self.path_of_version(version)
         path.rename(path.with_suffix(".cleaned"))
 
     def forget(self, version: Version, is_last_of_its_digest: bool) -> None:
-        """Like `retire`, but only its manifest and identifiers stay, for later versions' splits."""
+        """Retire a version, and keep only its manifest and identifiers, for later versions' splits."""
         if is_last_of_its_digest:
             self.sheet(version.digest).unlink(missing_ok=True)
             self._places(version.digest).unlink(missing_ok=True)
@@ -186,6 +200,7 @@ class Store:
         shutil.rmtree(self.root / "seen", ignore_errors=True)
 
     def is_whole(self, version: Version) -> bool:
+        """Tell whether a version's record, manifest and any files registered in place are intact."""
         try:
             is_stored = _read_version(self.path_of_version(version)).digest == version.digest
             self._manifest_bytes(version.digest)
@@ -206,6 +221,11 @@ class Store:
         return content
 
     def manifest(self, digest: str) -> Manifest:
+        """Read the manifest with this digest.
+
+        Raises:
+            DamagedFile: If it is damaged or missing.
+        """
         return Manifest.from_json(json.loads(self._manifest_bytes(digest)))
 
     def path_of_traits(self, digest: str) -> Path:
@@ -215,7 +235,10 @@ class Store:
         return self.root / "corrections" / f"{name}.json"
 
     def has_bytes_of(self, digest: str) -> bool:
-        """A version that was registered on a cluster has only its manifest here."""
+        """Tell whether a version's files are on this machine.
+
+        A version that was registered on a cluster has only its manifest here.
+        """
         in_place = self._places(digest).exists()
         files = self.manifest(digest).files.values()
         return in_place or all(self.path_of(file).exists() for file in files)
@@ -238,17 +261,20 @@ class Store:
         return self.root / "places" / f"{digest}.json"
 
     def keep_places(self, manifest: Manifest, places: Listing) -> None:
-        """Note where the files of a version lie that has no copy of them."""
+        """Record the paths of the files of a version that is registered in place."""
         found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
         write_json(self._places(manifest.digest), found)
 
     def copy_places(self, digest: str, to: str) -> None:
-        """For another version of the same files."""
+        """Copy the record of paths to another version of the same files."""
         if self._places(digest).exists():
             write_atomically(self._places(to), self._places(digest).read_bytes())
 
     def paths(self, digest: str) -> Callable[[str], Path]:
-        """From a file's name to where its bytes are. One that has changed in place is refused."""
+        """Build a function from a file's name to its path.
+
+        It refuses a file that has changed in place.
+        """
         files = self.manifest(digest).files
         places = read_json(self._places(digest)) if self._places(digest).exists() else {}
 
@@ -277,20 +303,24 @@ class Store:
         return path
 
     def require_unchanged(self, digest: str) -> None:
+        """Refuse a version that was registered in place, if one of its files has changed or gone."""
         if self._places(digest).exists():
             paths = self.paths(digest)
             for name in self.manifest(digest).files:
                 paths(name)
 
     def sheet(self, digest: str) -> Path:
-        """Only versions of images have one."""
+        """Return the path of a version's contact sheet. Only versions of images have one."""
         return self.root / "sheets" / f"{digest}.jpg"
 
     def keep_sheet(self, digest: str, content: bytes) -> None:
         write_atomically(self.sheet(digest), content, durable=False)
 
     def publish(self, name: str, manifest: Manifest, source: str, findings: Findings) -> Version:
-        """The version with this manifest, new if there is none. Hold the dataset's lock."""
+        """Return the version with this manifest, and write it if it is new.
+
+        Hold the dataset's lock.
+        """
         versions = self.versions(name)
         known = next((found for found in versions if found.digest == manifest.digest), None)
         manifest_path = self.root / "manifests" / f"{manifest.digest}.json"
@@ -326,9 +356,11 @@ class Store:
         return version
 
     def original_layout(self, digest: str) -> Path:
-        """A folder with the version's files under their own names. They are read-only copies,
-        and whatever a script has changed there all the same is put right. Files that were
-        registered in place are links."""
+        """Lay out a version's files under their original names, and return the folder.
+
+        They are read-only copies, and whatever a script has changed there all the same is put
+        right. Files that were registered in place are links.
+        """
         folder = self.home / "cache" / f"files-{digest[:32]}"
         names = {folder / name: name for name in self.manifest(digest).files}
         files, paths = self.manifest(digest).files, self.paths(digest)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Decider:
-    """By a `model.json`: its `classes`, its `task`, and any `thresholds` by class."""
+    """The rule from probabilities to answers, by a `model.json`'s `classes`, `task` and `thresholds`."""
 
     def __init__(self, config: ModelConfig) -> None:
         self.classes: list[str] = config["classes"]
@@ -20,7 +20,7 @@ class Decider:
         self.thresholds: dict[str, float] = config.get("thresholds") or {}
 
     def log_probabilities(self, logits: Any) -> np.ndarray:
-        """Of a torch tensor. Several labels are each judged alone, and classes share one probability."""
+        """Turn a tensor of logits into log-probabilities: by a sigmoid if multi-label, or else a softmax."""
         import torch  # noqa: PLC0415 (tables need no torch)
 
         logits = logits.float()
@@ -30,7 +30,7 @@ class Decider:
         return own.cpu().numpy()
 
     def choice(self, probabilities: np.ndarray) -> int:
-        """The number of the predicted class. Of two classes, one may have a threshold."""
+        """Return the number of the predicted class. Of two classes, one may have a threshold."""
         if not self.thresholds:
             return int(probabilities.argmax())
         ((positive, threshold),) = self.thresholds.items()
@@ -38,7 +38,10 @@ class Decider:
         return number if float(probabilities[number]) >= threshold else 1 - number
 
     def answer(self, probabilities: np.ndarray, by_class: bool = False) -> Answer:
-        """A `label` and its `probability`, or `labels`; those, or `by_class`, have `probabilities`."""
+        """Build one input's answer: a `label` and its `probability`, or if multi-label its `labels`.
+
+        The latter has `probabilities` too, and so has the former with `by_class`.
+        """
         answer: Answer = {}
         if not self.is_multi_label:
             number = self.choice(probabilities)

@@ -1,4 +1,4 @@
-"""What the recipes whose jobs Trainway itself provides have in common."""
+"""The preparation, training and evaluation jobs that the built-in recipes share."""
 
 import importlib.metadata
 import json
@@ -40,7 +40,10 @@ STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
 
 
 def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[ValidationIssue]:
-    """`known_metrics` are those that the gate can read, or None if only the user's code knows."""
+    """Find the mistakes in the settings that all built-in recipes share.
+
+    `known_metrics` are those that the gate can read, or None if only the user's code knows.
+    """
     if spec.data is None:
         yield ValidationIssue("data.source", None, f"the {spec.recipe} recipe needs data.")
     gate, stopping, scale = spec.gate, spec.train.early_stopping, "runs from 0 to 1, so 90% is 0.9."
@@ -69,7 +72,11 @@ def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[Validati
 
 
 def training_splits(spec: Spec, dataset: Version) -> list[str]:
-    """What the training job may read. It also refuses weights for classes that the data lacks."""
+    """List the splits that the training job may read.
+
+    Raises:
+        BadInput: If `train.class_weights` names a class that the data lacks.
+    """
     weights = spec.train.class_weights
     if isinstance(weights, dict) and (unknown := sorted(set(weights) - set(dataset.classes))):
         cause = f"train.class_weights names {unknown[0]}, which is not a class."
@@ -99,7 +106,7 @@ def _cache_name(run: Run, *key: object) -> str:
 def prepare_folder(
     run: Run, module: str, request: Mapping[str, object], label: str, also: object = None
 ) -> Path:
-    """The folder that such a program fills, once for each request and `also`."""
+    """Have a program of the run's snapshot fill a cached folder, once for each request and `also`."""
     folder = run.home / _cache_name(run, module, request, also)
     if not is_cached(folder):
         with build_cached_folder(folder) as scratch:
@@ -108,7 +115,7 @@ def prepare_folder(
 
 
 def call_once(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
-    """The reply of such a program, which is asked once for each request."""
+    """Call a program of the run's snapshot once for each request, and return its cached reply."""
     file = run.home / f"{_cache_name(run, module, request)}.json"
     if not (known := read_cached(file)):
         write_cached(file, known := {"reply": call_in_environment(run, module, request, label)})
@@ -118,7 +125,10 @@ def call_once(run: Run, module: str, request: Mapping[str, object], label: str) 
 def prepare_folder_on_target(
     run: Run, module: str, request: Mapping[str, object], label: str
 ) -> Path:
-    """Like `prepared`, for data that is only there. The request's `Path`s are put there first."""
+    """Have a program fill a cached folder on the login node, for data that is only on the target.
+
+    The request's `Path`s are put there first.
+    """
     storage = run.target.storage
     there = {key: storage.put(v) if isinstance(v, Path) else v for key, v in request.items()}
     name = _cache_name(run, module, there)
@@ -128,7 +138,7 @@ def prepare_folder_on_target(
 
 
 def training_job(run: Run, module: str) -> Job:
-    """A job that runs the module, with the spec and the prepared folders as its settings."""
+    """Build a job that runs the module, with the spec and the prepared folders as its settings."""
     record = run.read()
     assert record.batch
     spec = record.spec | {"train": record.spec["train"] | record.batch.model_dump()}
@@ -142,7 +152,7 @@ def training_job(run: Run, module: str) -> Job:
 
 
 def trained_package(run: Run) -> str:
-    """Where the run's model lies on the target, whether it trained that or was given it."""
+    """Return where the run's model lies on the target, whether it trained that or was given it."""
     if registered := run.read().inputs.get("model"):
         return run.target.storage.put(run.home / registered)
     return f"{run.job_folder('train')}/output/model"
@@ -151,7 +161,7 @@ def trained_package(run: Run) -> str:
 def comparable(
     champion: Champion | None, classes: list[str], multi_label: bool = False
 ) -> dict[str, Path]:
-    """The champion's package by its role, unless it solves another kind of problem."""
+    """Return the champion's package by its role, unless it solves another kind of problem."""
     if not champion or bool(champion.classes) != bool(classes):
         return {}
     task = read_json_or(champion.package / "model.json", {"task": None}).get("task")
@@ -196,7 +206,7 @@ def score(
         job = one_process_per_node(job)
 
     def meanwhile(*_: object) -> None:
-        """The job spends seconds importing on one core, so what comes next imports on another."""
+        """Import what the next steps need, while the job spends seconds importing on another core."""
         run.progress("Evaluating")
         importlib.import_module("trainway.evaluation.figures")
         if not record.uses:
@@ -224,7 +234,10 @@ def score(
 
 
 def _keep_drift_reference(run: Run, job: Job) -> None:
-    """Registration stores it with the model. Not every recipe, or snapshot, observes its samples."""
+    """Summarise the job's observations as the drift reference, which registration stores.
+
+    Not every recipe, or snapshot, observes its samples.
+    """
     storage, output = run.target.storage, f"{job.folder}/output"
     names = sorted(storage.sizes(output, r"observed-\d+\.jsonl$"))
     lines = (line for name in names for line in storage.read(f"{output}/{name}").splitlines())
@@ -242,7 +255,7 @@ def _warn_of_unknown_classes(run: Run, package: Path) -> None:
 
 
 def outputs_of(dataset: Version) -> dict[str, str]:
-    """The columns that a classifier of this data gives in MLflow."""
+    """Return the columns that a classifier of this data gives in MLflow."""
     return (
         {"labels": "any", "probabilities": "any"}
         if dataset.report.get("task") == tags.TASK
@@ -251,6 +264,7 @@ def outputs_of(dataset: Version) -> dict[str, str]:
 
 
 def fetch_package(run: Run, beside: Path) -> Path:
+    """Fetch the trained package from the target, without the user's modules that it does not need."""
     package = beside.parent / "fetched" / "model"
     with build_folder(package) as scratch:
         run.target.storage.fetch(trained_package(run), scratch)

@@ -1,4 +1,4 @@
-"""A run's way to its dataset, whose bytes are in the home or only on the target."""
+"""Registering and packing a run's dataset, whose files are in the home or only on the target."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -51,6 +51,7 @@ def dataset_of(run: Run) -> Version:
 
 
 def ids_in(run: Run, held_out: HeldOut) -> list[str]:
+    """List the ids of the samples to score."""
     manifest = Store(run.home).manifest(held_out.dataset.digest)
     return [sample.id for sample in manifest.select(held_out.splits, held_out.without)]
 
@@ -62,6 +63,11 @@ def groups_in(run: Run, held_out: HeldOut | None) -> dict[str, str]:
 
 
 def is_on_target(run: Run, dataset: Version | None = None) -> bool:
+    """Tell whether a dataset's files are only on the target.
+
+    Raises:
+        BadInput: If they are not here, and the target is this machine.
+    """
     dataset = dataset or dataset_of(run)
     if Store(run.home).has_bytes_of(dataset.digest):
         return False
@@ -115,6 +121,11 @@ def pack_held_out(run: Run, held_out: HeldOut, kind: DataKind) -> Path:
 
 
 def call_on_login_node(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
+    """Call a program on the target's login node, and return its reply.
+
+    Raises:
+        BadInput: If the target has none.
+    """
     if not run.target.login_node:
         raise BadInput(
             "This target has no login node on which to read data.", code="data.no_login_node"
@@ -128,7 +139,10 @@ def _plan(run: Run, on_login_node: bool = False) -> Plan:
 
 
 def _on_login_node(run: Run) -> RemoteDataOps:
-    """Work on data on the target. As here, this release does that, and not the run's snapshot."""
+    """Return the operations on data on the login node.
+
+    This release runs them, not the run's snapshot.
+    """
 
     def send(operation: str, kind: str, arguments: list[object]) -> Any:
         storage = run.target.storage

@@ -37,7 +37,7 @@ NEEDS += (
 
 
 class RegisteredElsewhere(TypedDict):
-    """What a login node tells of a version that it has registered, so that a home can list it."""
+    """A version that a login node has registered, with all that a home needs to list it."""
 
     manifest: StoredManifest
     traits: object

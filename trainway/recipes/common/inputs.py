@@ -1,4 +1,4 @@
-"""From what the user named to the items that a model is asked about, in order.
+"""Reading what the user named as the items that a model predicts on, in order.
 
 An item has the `input` that its row will show, and one of `path`, `bytes` (in base 64), `text`,
 `values`, or the `error` that keeps it from being read.
@@ -36,9 +36,10 @@ REQUEST = "request"  # the name of an input that has none
 
 @dataclass
 class InputReader(ABC):
-    """Finds the files of an input. A recipe's subclass says which it reads, and how.
+    """The reader of a model's inputs. A recipe's subclass says which files it reads, and how.
 
-    `read_upload` and `read_json` are for what a server is sent, and never open a file that it names.
+    `read_upload` and `read_json` are for what a server is sent, and never open a file that it
+    names.
     """
 
     data_kind: ClassVar[str]  # the name of the kind whose dataset versions it reads
@@ -63,6 +64,11 @@ class InputReader(ABC):
 
     @classmethod
     def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:
+        """List the columns of the model's answers.
+
+        Raises:
+            BadInput: If `embeddings` are asked of a model that has none.
+        """
         if embeddings:
             return ["embedding"]
         return (
@@ -83,19 +89,26 @@ class InputReader(ABC):
 
     @classmethod
     def with_full_paths(cls, frame: "pandas.DataFrame", base: Path) -> "pandas.DataFrame":
-        """A table's paths start from its file. A DataFrame has none, so they start from `base`."""
+        """Make the paths in a DataFrame absolute.
+
+        A table's paths start from its file. A DataFrame has none, so they start from `base`.
+        """
         return frame
 
     @classmethod
     def example(cls, config: ModelConfig, usual: dict[str, object]) -> Any:
-        """One input for `read_json`, if it can make one up. `usual` has typical values by column."""
+        """Make up one input for `read_json`, or return None.
+
+        `usual` has typical values by column.
+        """
         return None
 
     def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
+        """Yield the items of a file that a server was sent."""
         yield {"input": name, "bytes": base64.b64encode(content).decode()}
 
     def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
-        """An item for each value: a file in base 64, alone or under `json_key`."""
+        """Yield an item for each value: a file in base 64, alone or under `json_key`."""
         for number, value in enumerate(values, 1):
             item, text = Item(input=f"{REQUEST}#{number}"), self.only_value(value)
             try:
@@ -107,27 +120,33 @@ class InputReader(ABC):
                 yield item | {"error": f'give a file in base 64, as {{"{self.json_key}": "…"}}'}
 
     def is_one_input(self, value: Any) -> bool:
-        """Whether it is a list that is a single input."""
+        """Tell whether a request's list is a single input, and not several."""
         return False
 
     def only_value(self, value: Any) -> Any:
-        """What an object has under `json_key`, or as its single member."""
+        """Return what an object has under `json_key`, or as its single member."""
         if isinstance(value, dict):
             return next(iter(value.values())) if len(value) == 1 else value.get(self.json_key)
         return value
 
     def as_given(self, item: Item) -> bytes | dict[str, object]:
-        """A file's content, or a row of JSON Lines, that is read as this item again."""
+        """Return a file's content, or a row of JSON Lines, that is read as this item again."""
         return base64.b64decode(item["bytes"])
 
     @abstractmethod
     def readable(self, listing: Listing) -> list[str]:
-        """The names of a folder's files that it reads."""
+        """List those of a folder's files that this reader reads."""
 
     @abstractmethod
-    def read_file(self, name: str, path: str) -> Iterator[Item]: ...
+    def read_file(self, name: str, path: str) -> Iterator[Item]:
+        """Yield the items of one file. `name` is what their rows show."""
 
     def items(self, given: str) -> Iterator[Item]:
+        """Yield the items of a path, a URL, a dataset version, or a folder on the target.
+
+        Raises:
+            BadInput: If the input does not exist, or holds another kind of data.
+        """
         path = self.base / os.path.expanduser(given)
         if not os.path.exists(path) and DATASET_VERSION.fullmatch(given):
             version = Store(self.home).find(given)
@@ -140,6 +159,7 @@ class InputReader(ABC):
         return self.read_source(given, path)
 
     def read_source(self, given: str, path: Path) -> Iterator[Item]:
+        """Yield the items of a file, folder, archive or URL."""
         source = given if URL.match(given) else str(path)
         fetched = fetching.fetch(source, self.home / "downloads", Findings(), self.progress)
         if not fetched.archive and not os.path.isdir(path) and len(fetched.files) == 1:
@@ -151,6 +171,7 @@ class InputReader(ABC):
             yield from self.read_file(f"{given.rstrip('/')}/{name}", listing[name].path)
 
     def read_version(self, version: Version) -> Iterator[Item]:
+        """Yield the items of a registered dataset version."""
         store = Store(self.home)
         self.require_here(version)
         path_of = store.paths(version.digest)
@@ -158,6 +179,7 @@ class InputReader(ABC):
             yield from self.read_file(name, str(verified(path_of(name))))
 
     def require_here(self, version: Version) -> None:
+        """Refuse a version whose files are not on this machine."""
         if not Store(self.home).has_bytes_of(version.digest):
             name = f"{version.name}:{version.version}"
             raise BadInput(
@@ -166,6 +188,7 @@ class InputReader(ABC):
             )
 
     def read_on_target(self, given: str) -> Iterator[Item]:
+        """Yield the items of a `target://` folder. By default this refuses."""
         raise BadInput(
             f"{given} needs --target, and must be a folder of images.", code="input.needs_target"
         )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class JobSettings(TypedDict, total=False):
-    """What any program may be told."""
+    """The settings that any of Trainway's programs takes."""
 
     workers: int  # how many it starts itself on each node, where it has no launcher
 
@@ -25,6 +25,8 @@ class TrainingSettings(JobSettings):
 
 
 class _EvaluationKeys(JobSettings):
+    """The required keys of `EvaluationSettings`."""
+
     recipe: str
     models: dict[str, str]  # the packages, by role
     data: str

@@ -1,4 +1,4 @@
-"""What the recipes that train in `training/engine/loop.py` have in common."""
+"""The driver and the objective of the recipes that train in `training/engine/loop.py`."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def _stopping_metric(spec: Spec) -> str:
 
 
 def validated_metrics(spec: Spec) -> list[str] | None:
-    """What the loop scores after each epoch. None for a user's own recipe, whose code says."""
+    """List the metrics that the loop scores after each epoch, or None for a custom recipe."""
     if "recipe" in spec.import_paths:
         return None
     of_labels = multi_label.METRICS[:3] if spec.data and spec.data.multi_label else ()
@@ -86,6 +86,7 @@ def validated_metrics(spec: Spec) -> list[str] | None:
 
 
 def stopping_issues(spec: Spec) -> Iterator[ValidationIssue]:
+    """Report an early-stopping metric that the loop does not score."""
     rule, known = spec.train.early_stopping, validated_metrics(spec)
     if rule and known and rule.metric not in known:
         problem = f"this is not scored in training. {suggest(rule.metric, known)}"
@@ -93,16 +94,18 @@ def stopping_issues(spec: Spec) -> Iterator[ValidationIssue]:
 
 
 class LoopDriver(RecipeDriver):
+    """The base of the recipes that train in Trainway's loop."""
+
     has_training_loop = True
     objective = LoopObjective
     main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")
 
     @abstractmethod
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
-        """The input and output columns of the MLflow model."""
+        """Return the input and output columns of the MLflow model."""
 
     def code_input(self, run: Run) -> dict[str, Path]:
-        """A snapshot of the user's modules, if the spec has any."""
+        """Take a snapshot of the user's modules, if the spec has any."""
         if (files := self.code_files(run.spec, run.home)) is None:
             return {}
         return {"code": self.copy_code(run, files)}

@@ -1,4 +1,4 @@
-"""What trials are ranked by. It is never a score on the split that is reported."""
+"""The objectives that rank trials. None is a score on the split that is reported."""
 
 import math
 from abc import ABC, abstractmethod
@@ -24,6 +24,7 @@ class WrongMetric(BadInput):
 
 
 def metric_asked_for(spec: Spec) -> str | None:
+    """Return the metric that the spec's sweep or scaling study names, if any."""
     if spec.sweep and spec.sweep.metric:
         return spec.sweep.metric
     return spec.scale.metric if spec.scale else None
@@ -38,26 +39,28 @@ class Objective(ABC):
 
     @classmethod
     def of(cls, run: Run) -> "Objective":
+        """Build the objective of a sweep or a scaling study."""
         spec, metric = run.spec, cls.metric_of(run)
         return cls(metric, lower_is_better(metric, spec.direction_of(metric)))
 
     @classmethod
     def metric_of(cls, run: Run) -> str:
+        """Return the name of the metric that ranks the run's trials."""
         return metric_asked_for(run.spec) or run.spec.gate.metric
 
     @classmethod
     def validate(cls, spec: Spec, section: str) -> Iterable[ValidationIssue]:
-        """What keeps the trials of the `section`, sweep or scale, from being scored."""
+        """Find what keeps the trials of the `section`, sweep or scale, from being scored."""
         return ()
 
     @classmethod
     def trial_overrides(cls, spec: Spec) -> list[str]:
-        """The overrides that make a trial score itself on samples that it does not learn from."""
+        """Return the overrides that make a trial score itself on samples that it does not learn from."""
         return []
 
     @classmethod
     def scaling_settings(cls, spec: Spec) -> Tree:
-        """The settings that make a scaling study's trial short."""
+        """Return the settings that make a scaling study's trial short."""
         return {}
 
     @property
@@ -67,10 +70,10 @@ class Objective(ABC):
 
     @abstractmethod
     def so_far(self, logged: list[float]) -> float:
-        """The score of a trial that ended after logging these."""
+        """Return the score of a trial that ended after logging these."""
 
     def caveat(self, spec: Spec, best: Trial) -> str | None:
-        """Why another trial than the winner may be the best."""
+        """Return why another trial than the winner may be the best, or None."""
         return None
 
     def doubts(self, spec: Spec, best: Trial) -> list[str]:
@@ -85,20 +88,24 @@ class Objective(ABC):
         return min(scores) if self.lower else max(scores)
 
     def curve(self, logged: list[float]) -> dict[int, float]:
-        """After the hundredth score, only counts with two significant digits."""
+        """Return the score so far by the count of logged values, as pruning compares it.
+
+        After the hundredth value, only counts with two significant digits are kept.
+        """
         counts = (n for n in range(1, len(logged) + 1) if len(str(n).rstrip("0")) <= 2)
         return {count: self.so_far(logged[:count]) for count in counts}
 
     @staticmethod
     def order(point: Any) -> tuple[int, int]:
-        """Sorts MLflow's points of the metric."""
+        """Return the sort key of one of MLflow's points of the metric."""
         return point.step, point.timestamp
 
     def logged(self, trial: Run) -> list[float]:
+        """Read the finite values that a trial has logged, in order."""
         return [score for _, score in self._history(trial)]
 
     def _history(self, trial: Run) -> list[tuple[float, float]]:
-        """Times and scores from MLflow, which has a script's own calls as well as the job's events."""
+        """Read times and scores from MLflow, which has a script's own calls as well as the job's events."""
         tracking = Tracking(trial)
         if not tracking.run_id:
             return []
@@ -110,13 +117,17 @@ class Objective(ABC):
         return []
 
     def final(self, trial: Run) -> float:
-        """The score of a trial that has succeeded. It raises if there is none."""
+        """Return the score of a trial that has succeeded.
+
+        Raises:
+            TrainwayError: If it has reported none.
+        """
         if logged := Tracking(trial).with_retries(lambda: self.logged(trial)):
             return self.so_far(logged)
         raise TrainwayError(f"It reported no {self.metric}.", code="evaluation.metric_not_reported")
 
     def timed_scores(self, trial: Run) -> list[tuple[float, float]]:
-        """Each score, after the seconds of training that it took."""
+        """List a trial's scores, each after the seconds of training that it took."""
         record, scores = trial.read(), []
         tally = TrainingTally(record)
         for event in JobFiles(trial.target.storage, record.jobs["train"].folder).events():

@@ -1,4 +1,4 @@
-"""The user's own functions within a recipe, on the driver's side: checks, a try-out, and metrics."""
+"""The user's functions within a recipe, on the driver's side: checks, a trial call, and metrics."""
 
 import math
 from collections.abc import Iterator
@@ -36,6 +36,7 @@ RESERVED = {
 
 
 def issues(spec: Spec) -> Iterator[ValidationIssue]:
+    """Find the mistakes in the settings that name the user's functions."""
     code = Path(spec.model.code) if spec.model.code else None
     for key, path in spec.import_paths.items():
         module = path.partition(":")[0].partition(".")[0]
@@ -66,7 +67,7 @@ def issues(spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def requirements(spec: Spec, home: Home) -> list[str]:
-    """For a default environment elsewhere: what the plugins import, or the packages that hold them."""
+    """List the packages that the plugins import or lie in, for a default environment elsewhere."""
     paths = [path for key, path in spec.import_paths.items() if key != "model.name"]
     if not paths or spec.environment.is_own:
         return []
@@ -79,7 +80,7 @@ def requirements(spec: Spec, home: Home) -> list[str]:
 
 
 def try_out(run: Run, problem: Problem, code: Path | None) -> None:
-    """Once for each version of the code and of these settings."""
+    """Call the user's functions on made-up data, once for each version of the code and settings."""
     train = run.spec.train
     if any(getattr(train, key) for key in KEYS):
         request = {
@@ -94,7 +95,7 @@ def try_out(run: Run, problem: Problem, code: Path | None) -> None:
 
 
 def of_model(run: Run) -> tuple[ModelConfig, Path | None]:
-    """The `model.json` entries that name the user's code, and its folder.
+    """Return the `model.json` entries that name the user's code, and its folder.
 
     They are the run's own, or those of the registered model that it scores.
     """
@@ -117,7 +118,7 @@ def compute_custom_metrics(
     source: MetricsSource,
     code: Path | None,
 ) -> dict[str, Scores]:
-    """By role, the user's metrics. The challenger's has any `paired_test` by one of them."""
+    """Compute the user's metrics by role. The challenger's has any `paired_test` by one of them."""
     gate = run.spec.gate
     test: PairedArguments | None = None
     if gate.confidence:

@@ -7,7 +7,7 @@ from trainway.runs.run import Run
 
 
 def leave_out_unneeded(run: Run, copy: Path, model: Path) -> None:
-    """Remove them from a model's copy of the run's code, and log their names."""
+    """Remove the unneeded modules from a model's copy of the run's code, and log their names."""
     if not (code := run.read().inputs.get("code")):
         return
     files = (file for file in model.rglob("*") if copy not in file.parents)

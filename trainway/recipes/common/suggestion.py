@@ -85,7 +85,10 @@ class Draft:
         self.settings[key] = value, comment
 
     def finished(self, name: str, schema: Path, base: Path | None) -> Suggestion:
-        """Paths start from the folder `base`. Without one they stay absolute."""
+        """Render the draft as a suggested spec.
+
+        Paths start from the folder `base`. Without one they stay absolute.
+        """
         lines = [f"# yaml-language-server: $schema={schema.as_uri()}", SPEC_MARK]
         lines += [f"name: {_written(name, base)}", f"recipe: {self.recipe}"]
         for section in dict.fromkeys(key.partition(".")[0] for key in self.settings):
@@ -98,7 +101,10 @@ class Draft:
 
 
 def _written(value: Any, base: Path | None) -> str:
-    """JSON is YAML too, so only a plain word goes without its quotation marks."""
+    """Write a value as YAML.
+
+    JSON is YAML too, so only a plain word goes without its quotation marks.
+    """
     if isinstance(value, Path):
         value = os.path.relpath(value, base) if base else str(value)
         value = f"./{value}" if ":" in value and base else value  # or it would name a version

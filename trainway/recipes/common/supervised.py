@@ -35,12 +35,13 @@ CLASSIFIER_SETTINGS = (
 
 
 def classifier_defaults(tree: Tree) -> Tree:
+    """Return the defaults that image and text classifiers share."""
     is_multi_label = str(get(tree, "data.multi_label")).lower() in ON
     return {"gate.metric": MultiLabel.metrics[0]} if is_multi_label else {}
 
 
 def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
-    """For the classifiers that train in the loop."""
+    """Find the mistakes in the spec of a classifier that trains in the loop."""
     is_multi_label = bool(spec.data and spec.data.multi_label)
     known = MultiLabel.metrics if is_multi_label else (*metrics.CLASSIFICATION, *metrics.BINARY)
     yield from builtin.issues(spec, [*known, *spec.train.metrics])
@@ -54,6 +55,7 @@ def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def problem_for(run: Run, dataset: Version) -> Supervised:
+    """Return the problem that a run solves on this dataset."""
     goal = run.spec.train.threshold
     positive = goal.positive if goal else None
     if run.read().uses:  # A registered model's threshold says which class it finds.
@@ -147,7 +149,7 @@ def evaluate(
 
 
 def _classes_of(config: ModelConfig, *datasets: Version) -> list[str]:
-    """In the order that the user's functions know from training."""
+    """List the classes in the order that the user's functions know from training."""
     names = (name for dataset in datasets for name in dataset.classes)
     return list(dict.fromkeys([*config.get("classes", ()), *names]))
 

@@ -76,11 +76,12 @@ class TableSample:
 
 
 def is_prose(tally: Tally) -> bool:
+    """Tell whether a column's cells have several words each, and are no dates."""
     return tally.words >= 2 * tally.present and tally.share("date") < 0.5
 
 
 def _likely_labels(names: list[str], tallies: dict[str, Tally]) -> list[str]:
-    """One that is called like a label, and then from the last on, since tables end with it."""
+    """Sort columns by how likely each is the label: by its name, and then from the last on."""
 
     def unlikeliness(name: str) -> tuple[bool, bool, int]:
         kind, _ = columns.kind_of(name, tallies[name])

@@ -1,4 +1,4 @@
-"""Files of texts or rows that a server was sent."""
+"""Checking and saving the files of texts or rows that a server was sent."""
 
 import json
 import re
@@ -30,7 +30,11 @@ Value = TypeVar("Value")
 
 
 def require_few(values: Iterable[Value], noun: str) -> list[Value]:
-    """The values of one request. No more are taken than it needs to refuse them."""
+    """Collect a request's values, reading no more than it takes to refuse them.
+
+    Raises:
+        TooLarge: If there are too many.
+    """
     most = MAX_ITEMS.get(noun, MAX_OTHER_ITEMS)
     taken = list(islice(values, most + 1))
     if len(taken) > most:
@@ -42,12 +46,12 @@ def require_few(values: Iterable[Value], noun: str) -> list[Value]:
 
 
 def start_of(content: bytes) -> str:
-    """Enough text to tell what kind of file it is."""
+    """Decode enough of a file to tell what kind it is."""
     return content[: 2**14].decode(json.detect_encoding(content), "replace")
 
 
 def advice_for_a_caller(error: BadInput) -> str:
-    """Whoever sends a request cannot change the model's settings."""
+    """Reword an error's advice for whoever sent a request, and so cannot change the model's settings."""
     if not (match := re.match(r"Set data\.(\w+)\.? ?", error.advice)):
         return error.advice
     return CALLERS_ADVICE.get(match[1], error.advice[match.end() :])
@@ -55,7 +59,11 @@ def advice_for_a_caller(error: BadInput) -> str:
 
 @contextmanager
 def saved(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, str]]:
-    """The name to read it under, whose suffix says what it holds, and its path for the block."""
+    """Save an upload for the block, and yield a name whose suffix says what it holds, and its path.
+
+    Raises:
+        BadInput: If it is compressed, too large when unpacked, or neither text nor a table.
+    """
     if name.lower().endswith(".gz") or content.startswith(b"\x1f\x8b"):
         raise BadInput(f"{name} is compressed.", "Send it as it is.", code="input.compressed")
     if content.startswith(b"PAR1"):

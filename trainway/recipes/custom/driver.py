@@ -21,6 +21,8 @@ from trainway.targets.base import Target
 
 
 class CustomDriver(LoopDriver):
+    """The driver of a custom recipe, which trains the user's class in Trainway's loop."""
+
     data_kind = FILES
     settings = ("model.code", "model.args", *LOOP_SETTINGS)
     settings_advice = "Your recipe gets its settings through model.args."

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class CustomModel:
+    """A packaged model of a custom recipe, loaded for prediction."""
+
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         from safetensors.torch import load_file  # noqa: PLC0415 (start-up time)
 
@@ -30,11 +32,14 @@ class CustomModel:
         self.network.to(device).eval()
 
     def answer(self, content: bytes) -> Answer:
-        """The recipe's prediction for a file, in plain values."""
+        """Return the recipe's prediction for a file, in plain values."""
         import torch  # noqa: PLC0415 (start-up time)
 
         def forward(inputs: Any) -> Any:
-            """As in training, a dictionary of inputs is given as keywords."""
+            """Run the network on the recipe's inputs.
+
+            As in training, a dictionary of inputs is given as keywords.
+            """
             if isinstance(inputs, dict):
                 return self.network(**moved(inputs))
             return self.network(moved(inputs))
@@ -51,7 +56,7 @@ class CustomModel:
         return cast("Answer", {name: _plain(value) for name, value in answer.items()})
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
-        """MLflow's entry: the column `file` holds the bytes of files."""
+        """Predict for MLflow. The column `file` holds the bytes of files."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         return pandas.DataFrame([self.answer(content) for content in frame["file"]])

@@ -11,6 +11,8 @@ from trainway.recipes.common.inputs import InputReader
 
 
 class FileReader(InputReader):
+    """The reader that gives a custom recipe each file as it is."""
+
     data_kind = "files"
     noun = "files"
     upload_label = "A file"

@@ -32,6 +32,8 @@ FILES_TRIED = 100  # to find images that have no suffix
 
 
 class ImageKind(DataKind):
+    """Labelled images, in class folders, tables, IDX files or Parquet."""
+
     name = "images"
     cache_prefix, shared_cache_prefixes = "shards", ("pool",)
     detection_order = 10

@@ -1,4 +1,4 @@
-"""The recipe `image`."""
+"""The driver of the recipe `image`."""
 
 # ruff: noqa: PLC0415 (matplotlib is slow to import)
 import importlib.metadata
@@ -45,6 +45,8 @@ MIN_PHOTOGRAPHS = 5000
 
 
 class ImageDriver(LoopDriver):
+    """The driver that trains and scores image classifiers."""
+
     data_kind = KIND
     settings = (
         *("data.label", "data.val_fraction", "data.group", "data.encoding", "data.multi_label"),
@@ -189,8 +191,10 @@ def _catalog(home: Home) -> list[str]:
 
 
 def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
-    """Any first weights, fetched now because compute nodes are often offline. The model is tried
-    out on the way, once for each such combination."""
+    """Fetch any initial weights now, because compute nodes are often offline.
+
+    The model is tried out on the way, once for each combination of settings.
+    """
     model = run.spec.model
     request = {
         "settings": in_first_spelling(model.model_dump(mode="json"), "model."),

@@ -51,7 +51,7 @@ class Unreadable(ValueError):
 
 
 def decode(content: bytes, levels: Levels | None = None) -> Image.Image:
-    """The upright RGB image that a person sees, with transparent parts on white.
+    """Decode a file into the upright RGB image that a person sees, with transparent parts on white.
 
     Args:
         content: The bytes of an image file.
@@ -82,7 +82,7 @@ def _explaining_faults(content: bytes) -> Iterator[None]:
 
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """Read the header. The content says which format it is."""
+    """Open an image by reading its header. The content says which format it is."""
     Image.init()
     if file.read(12)[4:] in HEIC_BRANDS and "HEIF" not in Image.OPEN:
         import pillow_heif  # noqa: PLC0415 (start-up time, and only these files need it)
@@ -101,7 +101,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def deep_values(content: bytes) -> np.ndarray | None:
-    """The upright pixels of an image of more than 8 bits, and None for any other."""
+    """Return the upright pixels of an image of more than 8 bits, and None for any other."""
     with _explaining_faults(content):
         image = open_image(io.BytesIO(content))
         if _is_deep(image):
@@ -154,7 +154,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def centre(image: Image.Image, size: int, share: float) -> np.ndarray:
-    """The middle square, `share` of the shorter side wide, as `size` x `size` x 3 bytes."""
+    """Crop the middle square, `share` of the shorter side wide, as `size` x `size` x 3 bytes."""
     side = min(image.size) * share
     left, top = (image.width - side) / 2, (image.height - side) / 2
     box = (left, top, left + side, top + side)
@@ -162,7 +162,7 @@ def centre(image: Image.Image, size: int, share: float) -> np.ndarray:
 
 
 def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float]) -> torch.Tensor:
-    """An N x 3 x H x W batch with values up to 255, as the network takes it."""
+    """Normalize an N x 3 x H x W batch with values up to 255, as the network takes it."""
     import torch  # noqa: PLC0415 (start-up time)
 
     # By whole rows with the channels last. Broadcasting over three channels is several times slower.
@@ -177,7 +177,7 @@ def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
 def build_network(
     name: str, classes: int, args: dict[str, Any], code: Path | None = None
 ) -> torch.nn.Module:
-    """The network with random weights."""
+    """Build the network with random weights."""
     if name == "small-cnn":
         return small_cnn(classes, **args)
     if name.startswith("torchvision/"):
@@ -197,7 +197,7 @@ def build_network(
 def small_cnn(
     classes: int, width: int = 16, batch_norm: bool = True, dropout: float = 0.2
 ) -> torch.nn.Module:
-    """Three convolutions, for images of about 8 to 64 pixels."""
+    """Build a network of three convolutions, for images of about 8 to 64 pixels."""
     from torch import nn  # noqa: PLC0415 (start-up time)
 
     def block(inputs: int, outputs: int) -> list[nn.Module]:
@@ -243,6 +243,8 @@ def _importing_from(code: Path | None, package: str) -> Iterator[None]:
 
 
 class Classifier:
+    """A packaged image classifier, loaded for prediction."""
+
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         from safetensors.torch import load_file  # noqa: PLC0415 (start-up time)
 
@@ -259,10 +261,11 @@ class Classifier:
         self.network.to(device).eval()
 
     def prepare(self, image: Image.Image) -> np.ndarray:
+        """Crop and resize a decoded image as the model expects."""
         return centre(image, self.preprocessing["size"], self.preprocessing["centre_share"])
 
     def log_probabilities(self, prepared: Sequence[np.ndarray]) -> np.ndarray:
-        """One row for each prepared image, with a column for each class."""
+        """Compute one row for each prepared image, with a column for each class."""
         import torch  # noqa: PLC0415 (start-up time)
 
         pixels = torch.from_numpy(np.stack(prepared)).to(self.device).permute(0, 3, 1, 2)
@@ -271,12 +274,12 @@ class Classifier:
             return self.decider.log_probabilities(self.network(inputs.contiguous()))
 
     def classify(self, prepared: Sequence[np.ndarray]) -> list[tuple[Any, ...]]:
-        """Each image's label and its probability; or its labels, and the probability of each."""
+        """Return each image's label and its probability; or its labels, and the probability of each."""
         rows = self.log_probabilities(prepared) if prepared else np.empty(0)
         return [tuple(self.decider.answer(np.exp(row)).values()) for row in rows]
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
-        """MLflow's entry: the column `image` holds the bytes of image files."""
+        """Predict for MLflow. The column `image` holds the bytes of image files."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         files, levels = list(frame["image"]), self.preprocessing.get("levels")

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class ImageReader(InputReader):
+    """The reader of image files, and of tables that hold or name them."""
+
     data_kind = "images"
     noun = "images"
     upload_label = "An image"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class ImageClassifier:
-    """The export in `folder`. It runs on the CPU, whatever the `device`."""
+    """An exported image classifier. It runs on the CPU, whatever the `device`."""
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         folder = Path(folder)

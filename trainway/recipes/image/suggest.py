@@ -56,7 +56,7 @@ def _set_length(draft: Draft, count: int, steps: int) -> None:
 
 
 def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
-    """How many images there are, and their usual shorter side."""
+    """Count the images and measure their usual shorter side, and note that in the draft."""
     if packed := [name for name in listing if idx.IMAGES.fullmatch(name)]:
         shapes = [idx.read(Path(listing[name].path), name, 3).shape for name in packed]
         count, side = sum(shape[0] for shape in shapes), min(shapes[0][1:])

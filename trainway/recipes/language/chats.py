@@ -42,7 +42,10 @@ class Message(TypedDict, total=False):
 
 
 def columns_in(table: Table, data: Data) -> ManifestColumns:
-    """What a manifest keeps of the columns that hold chats. Empty if the table has none."""
+    """Find the columns that hold chats, as a manifest keeps them.
+
+    It is empty if the table has none.
+    """
     if data.has_labels:
         return {}
     has_pairs = table.has("prompt") and table.has("completion")
@@ -67,7 +70,7 @@ def columns_in(table: Table, data: Data) -> ManifestColumns:
 
 
 def unused_column_warnings(table: Table, columns: ManifestColumns) -> list[str]:
-    """For the columns that the answers may depend on, and that the model would never see."""
+    """Return warnings about the columns that the answers may depend on, and the model would never see."""
     rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
     return [
         f"The column {column} of {table.name} is no part of the chats. "
@@ -80,12 +83,18 @@ def unused_column_warnings(table: Table, columns: ManifestColumns) -> list[str]:
 
 
 def is_learnt(message: Message) -> bool:
-    """OpenAI's format gives the `weight` 0 to an answer that is only context."""
+    """Tell whether the loss is computed on a message.
+
+    OpenAI's format gives the `weight` 0 to an answer that is only context.
+    """
     return message["role"] == "assistant" and message.get("weight") != 0
 
 
 def text_in(row: Row, own: Mapping[str, str], where: str) -> str:
-    """Empty if the chat has no answer to learn. `own` gives the table's column for each key."""
+    """Return a row's chat as JSON, or "" if it has no answer to learn.
+
+    `columns` gives the table's column for each key.
+    """
     if "messages" in own:
         given, messages = [], messages_in(row[own["messages"]], "", where)
     else:
@@ -98,7 +107,7 @@ def text_in(row: Row, own: Mapping[str, str], where: str) -> str:
 
 
 def messages_in(cell: str, role: str, where: str) -> list[Message]:
-    """A cell's list of messages. Given a `role`, a plain text is one message."""
+    """Parse a cell's list of messages. Given a `role`, a plain text is one message."""
     if role and not MESSAGES.match(cell):
         return [{"role": role, "content": cell}]
     try:
@@ -120,7 +129,10 @@ def messages_in(cell: str, role: str, where: str) -> list[Message]:
 
 
 def _parsed(cell: str) -> Any:
-    """pandas writes lists into a CSV file as Python does, and arrays without commas."""
+    """Parse a list that is written as JSON or as Python.
+
+    pandas writes lists into a CSV file as Python does, and arrays without commas.
+    """
     if re.match(r"\W*?'", cell):
         return ast.literal_eval(re.sub(r"\}\r?\n\s*\{", "}, {", cell.strip()))
     return json.loads(cell)

@@ -29,6 +29,8 @@ ROLES: Final = ("label", "text", "prompt", "completion", "messages")  # of a man
 
 
 class TextKind(DataKind):
+    """Running text, labelled texts and chats, in plain files or tables."""
+
     name, cache_prefix = "text", "texts"
     detection_order = 20
     samples_are_rows = allows_multi_label = True

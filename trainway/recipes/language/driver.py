@@ -1,4 +1,4 @@
-"""The recipe `language`."""
+"""The driver of the recipe `language`."""
 
 import json
 import math
@@ -40,6 +40,8 @@ CHAT_SETTINGS = ("data.prompt", "data.completion")
 
 
 class LanguageObjective(LoopObjective):
+    """The loop's objective, with a caveat for trials whose tokenizers differ."""
+
     def caveat(self, spec: Spec, best: Trial) -> str | None:
         if not _classifies(spec) and {"model.name", "model.tokenizer"} & set(best.params):
             return "Trials are ranked by a score for each token, which compares only models that share a tokenizer."
@@ -47,6 +49,8 @@ class LanguageObjective(LoopObjective):
 
 
 class LanguageDriver(LoopDriver):
+    """The driver that trains and scores language models and text classifiers."""
+
     data_kind = KIND
     settings = (
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
@@ -232,8 +236,11 @@ def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, 
 
 
 def _perplexity(rows: list[Row], tokens: int) -> Scores:
-    """Per token of the new model. A champion with another tokenizer is divided by the same count,
-    which makes it a comparison of how likely each finds the whole text."""
+    """Compute the perplexity, loss and accuracy, per token of the new model.
+
+    A champion with another tokenizer is divided by the same count, which makes it a comparison
+    of how likely each finds the whole text.
+    """
     loss = math.fsum(row["summed_loss"] for row in rows) / tokens
     accuracy = sum(row["right"] for row in rows) / max(1, sum(row["tokens"] for row in rows))
     return {

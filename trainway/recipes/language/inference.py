@@ -26,6 +26,7 @@ NEW_TOKENS, ANSWER_TOKENS = 40, 256  # of a continuation, and at most of a chat 
 
 
 def network_class(classifies: bool) -> Any:
+    """Return the transformers class for a classifier or a generator, and silence its logging."""
     import transformers  # noqa: PLC0415 (start-up time)
 
     transformers.logging.set_verbosity_error()
@@ -36,12 +37,13 @@ def network_class(classifies: bool) -> Any:
 
 
 def encode(tokenizer: Any, texts: Sequence[str], length: int) -> list[list[int]]:
-    """The tokens that a classifier sees. Training goes through here too."""
+    """Tokenize texts as a classifier sees them. Training goes through here too."""
     rows = tokenizer(list(texts), truncation=True, max_length=length)["input_ids"]
     return [row or [tokenizer.pad_token_id] for row in rows]
 
 
 def padded(rows: Sequence[Sequence[int]], filler: int) -> dict[str, torch.Tensor]:
+    """Pad rows of tokens into `input_ids` and an `attention_mask`."""
     import torch  # noqa: PLC0415 (start-up time)
 
     width = max(map(len, rows))
@@ -52,6 +54,8 @@ def padded(rows: Sequence[Sequence[int]], filler: int) -> dict[str, torch.Tensor
 
 
 class LanguageModel:
+    """A packaged language model or text classifier, loaded for prediction."""
+
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         import torch  # noqa: PLC0415 (start-up time)
         from transformers import AutoTokenizer  # noqa: PLC0415 (start-up time)
@@ -67,7 +71,7 @@ class LanguageModel:
         self.network = kind.from_pretrained(folder, dtype=torch.float32).to(device).eval()
 
     def log_probabilities(self, texts: Sequence[str]) -> Any:
-        """One row for each text, with a column for each class."""
+        """Compute one row for each text, with a column for each class."""
         import torch  # noqa: PLC0415 (start-up time)
 
         batch = padded(encode(self.tokenizer, texts, self.length), self.tokenizer.pad_token_id)
@@ -76,7 +80,10 @@ class LanguageModel:
         return self.decider.log_probabilities(logits)
 
     def _prompt_tokens(self, prompt: str) -> list[int]:
-        """For a chat model, a prompt is the user's message, or a JSON list of messages."""
+        """Tokenize a prompt.
+
+        For a chat model, a prompt is the user's message, or a JSON list of messages.
+        """
         if not self.is_chat:
             return self.tokenizer(prompt, verbose=False)["input_ids"]
         is_list = re.match(r'\s*\[\s*\{\s*"(role|content)"\s*:', prompt)
@@ -87,7 +94,7 @@ class LanguageModel:
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def generate(self, prompt: str, new_tokens: int | None = None) -> str:
-        """The most likely continuation or answer, token by token. A long prompt loses its beginning."""
+        """Generate a continuation or an answer greedily. A long prompt loses its beginning."""
         import torch  # noqa: PLC0415 (start-up time)
 
         room = getattr(self.network.config, "max_position_embeddings", None) or 2**31
@@ -105,6 +112,7 @@ class LanguageModel:
         return self.tokenizer.decode(made[0, given.shape[1] :], skip_special_tokens=True)
 
     def answers(self, texts: Sequence[str], new_tokens: int | None = None) -> list[Answer]:
+        """Classify or continue each text."""
         if not self.classes:
             return [{"text": self.generate(text, new_tokens)} for text in texts]
         batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
@@ -112,7 +120,7 @@ class LanguageModel:
         return [self.decider.answer(np.exp(row)) for row in rows]
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
-        """MLflow's entry: the column `text` holds the prompts, or the texts to classify."""
+        """Predict for MLflow. The column `text` holds the prompts, or the texts to classify."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         return pandas.DataFrame(self.answers(list(frame["text"])))

@@ -25,6 +25,8 @@ from trainway.spec.fields import URL
 
 
 class TextReader(InputReader):
+    """The reader of typed texts, lines of a file, and tables of texts or chats."""
+
     data_kind = "text"
     noun = "text"
     upload_label = "A file of texts"
@@ -69,7 +71,10 @@ class TextReader(InputReader):
         return ({"input": text, "text": text} for text in found)
 
     def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
-        """A file of no known kind is a table if it has a header that names the column of texts."""
+        """Yield the texts of an uploaded file.
+
+        A file of no known kind is a table if it has a header that names the column of texts.
+        """
         names = [self.data.text, self.data.prompt, "text"]
         if self.config.get("task") == chats.TASK:
             names += ["prompt", "messages"]
@@ -78,7 +83,7 @@ class TextReader(InputReader):
             yield from self.read_file(name, path)
 
     def is_one_input(self, value: Any) -> bool:
-        """A chat's messages."""
+        """Tell whether a list is the messages of one chat."""
         if self.config.get("task") != chats.TASK or not (value and isinstance(value, list)):
             return False
         return all(isinstance(one, dict) and {"role", "content"} <= set(one) for one in value)
@@ -108,7 +113,7 @@ class TextReader(InputReader):
         return {(is_chat and self.data.prompt) or self.data.text or "text": item["text"]}
 
     def _prompts(self, path: Path, name: str) -> Iterator[str]:
-        """Each row's prompt; or its messages as JSON, without the answer that may end them."""
+        """Yield each row's prompt; or its messages as JSON, without the answer that may end them."""
         named = self.data.prompt or self.data.text
         table = read_table(path, name, named or "prompt", self.data.encoding)
         usual = (c for c in (named, "prompt", *chats.USUAL_COLUMNS, "text") if c and table.has(c))
@@ -120,7 +125,10 @@ class TextReader(InputReader):
 
 
 def _has_header(start: str, names: set[str]) -> bool:
-    """Prose may hold a name too, but it has spaces after its commas, and no rows of equal width."""
+    """Tell whether a file begins with a header that has one of these names.
+
+    Prose may hold a name too, but it has spaces after its commas, and no rows of equal width.
+    """
     lines = [line for line in start.splitlines() if line.strip()][:MAX_TITLE_ROWS]
     for separator in SEPARATORS:
         rows = [

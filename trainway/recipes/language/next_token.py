@@ -12,7 +12,10 @@ MAX_EXPONENT = 700  # beyond which a perplexity would overflow
 
 
 class NextToken(Problem):
-    """Each row has its count of `tokens`, their `summed_loss`, and how many were `right`."""
+    """The problem of predicting the next token.
+
+    Each row has its count of `tokens`, their `summed_loss`, and how many were `right`.
+    """
 
     name, metrics, view = "language modelling", ("perplexity", "loss", "accuracy"), "tokens"
 

@@ -13,7 +13,7 @@ import numpy as np
 
 
 class TextClassifier:
-    """The export in `folder`. It runs on the CPU, whatever the `device`."""
+    """An exported text classifier. It runs on the CPU, whatever the `device`."""
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         from tokenizers import Tokenizer  # noqa: PLC0415 (only an export needs it)

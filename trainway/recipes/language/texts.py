@@ -39,7 +39,10 @@ Document = tuple[int, str]  # its row and text
 def documents(
     path: Path, name: str, columns: ManifestColumns, encoding: str | None = None
 ) -> Iterator[Document]:
-    """A table's rows; or a plain file's paragraphs, or lines if it has none, which join to the file."""
+    """Yield a file's documents: a table's rows, or a plain file's paragraphs, or lines if it has none.
+
+    The documents of a plain file join to the whole file.
+    """
     if holds_rows(name, columns):
         table = open_table(path, name, columns, encoding)
         text_in = _text_reader(table, columns)
@@ -89,7 +92,7 @@ def _text_column(table: Table, columns: ManifestColumns) -> str:
 
 
 def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row], str]:
-    """From a row's line and cells to its text."""
+    """Build a function from a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
         keys = ("messages", "prompt", "completion")
         own = {key: table.column(str(name), "") for key, name in columns.items() if key in keys}
@@ -108,6 +111,7 @@ def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row],
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Read and store a source's texts or chats, and return their manifest."""
     data = context.data
     columns: ManifestColumns = {"text": data.text} if data.text else {}
     if data.label:
@@ -152,7 +156,11 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
 
 
 def _with_column_of_tags(tables: list[Table], text: str | None) -> tuple[list[Table], str, str]:
-    """For multi-label texts without `data.label`: the tables, their column of tags, and of texts."""
+    """Find the tags of multi-label texts that have no `data.label`.
+
+    Return the tables, with any one-hot columns converted, their column of tags, and that of
+    texts.
+    """
     first = tables[0]
     usual = next((name for name in (*USUAL_COLUMNS, "tags") if first.has(name)), None)
     rows = [row for _, row in islice(first.rows, chats.ROWS_TRIED)]
@@ -211,7 +219,7 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
 
 
 def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
-    """A folder with these splits' documents, one on each line, for the compute side."""
+    """Pack these splits' documents, one on each line, and return their folder."""
     folder = store.home / "cache" / f"texts-{digest_of([FORMAT, digest, splits, *without])[:32]}"
     if is_cached(folder):
         return folder

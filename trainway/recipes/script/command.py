@@ -16,10 +16,12 @@ Command = str | list[str]
 
 
 def words_of(command: Command) -> list[str]:
+    """Split a command into words, as a shell would."""
     return shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else command
 
 
 def problems(command: Command, known: Collection[str]) -> Iterator[str]:
+    """Yield what is wrong with a command, whose placeholders may be those in `known`."""
     try:
         words = words_of(command)
     except ValueError as error:
@@ -42,13 +44,15 @@ def problems(command: Command, known: Collection[str]) -> Iterator[str]:
 
 
 def unused(names: Iterable[str], *commands: Command | None) -> list[str]:
-    """Those of the names that no placeholder stands for."""
+    """List those of the names that no placeholder stands for."""
     words = (word for command in commands for word in words_of(command or []))
     used = {match[1] for word in words for match in PLACEHOLDER.finditer(word)}
     return [name for name in names if name not in used]
 
 
 def filled_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
+    """Fill the placeholders in a command's words."""
+
     def value(match: re.Match[str]) -> str:
         return values[match[1]] if match[1] else match[0].replace("{{", "{").replace("}}", "}")
 
@@ -66,7 +70,7 @@ def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
 
 
 def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:
-    """The words to run, with the job's interpreter for `python`."""
+    """Fill a command's placeholders, and return its words, with the job's interpreter for `python`."""
     words = filled_words(words_of(command), values)
     if words[0].endswith(".py"):
         return [python, *words]

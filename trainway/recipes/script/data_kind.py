@@ -24,6 +24,8 @@ MAX_COPIED_SHARE = 0.01  # of the held-out files
 
 
 class FilesKind(DataKind):
+    """Any files, kept as they are. Only the user's code knows what a sample is."""
+
     name = cache_prefix = "files"
     detection_order = 100
     has_samples = False

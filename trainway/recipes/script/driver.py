@@ -1,4 +1,4 @@
-"""The steps of a run of a user's script."""
+"""The driver of the recipe `script`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -46,6 +46,8 @@ from trainway.tracking.mlflow_store import tracking_uri
 
 
 class ScriptDriver(RecipeDriver):
+    """The driver that runs a user's script, and collects its scores and its model."""
+
     data_kind = KIND
     settings = ("script", "data.encoding")
     settings_advice = "A script gets its settings through script.params."
@@ -60,7 +62,7 @@ class ScriptDriver(RecipeDriver):
         return script_settings.defaults(tree, folder)
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> list[str]:
-        """Where this interpreter is out of reach, the default environment has what the code imports."""
+        """List what the code imports, for a default environment where this interpreter is out of reach."""
         if not spec.script or spec.environment.is_own or target.is_this_machine:
             return []
         needs, compute = imported_packages(Path(spec.script.code), home), spec.compute
@@ -172,7 +174,10 @@ class ScriptDriver(RecipeDriver):
         return snapshots.user_files(Path(spec.script.code), home, data)
 
     def data_kind_for(self, run: Run) -> DataKind:
-        """To score a model without `script.evaluate`, Trainway reads the labels itself."""
+        """Return the kind `files`, or the kind that a registered model reads.
+
+        To score a model without `script.evaluate`, Trainway reads the labels itself.
+        """
         record = run.read()
         if record.uses and run.spec.script and not run.spec.script.evaluate:
             return kind_named(read_config(run.home / record.inputs["model"])["inputs"])
@@ -192,7 +197,10 @@ class ScriptDriver(RecipeDriver):
         return READERS[config["inputs"]]
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
-        """A script may have had no data, but `data` also says how inputs are read."""
+        """Add a `data` section if the spec has none.
+
+        A script may have had no data, but `data` also says how inputs are read.
+        """
         return {"data": {"source": "."}} | kept
 
     def inputs_to_reuse(
@@ -210,7 +218,10 @@ class ScriptDriver(RecipeDriver):
         return {"code": home / "code" / code_digest}
 
     def shares_inputs(self, spec: Spec, trial: Spec) -> bool:
-        """The code is copied once, so that editing it does not change later trials."""
+        """Tell whether a trial has its parent's folder of code.
+
+        The code is copied once, so that editing it does not change later trials.
+        """
         return bool(spec.script and trial.script and spec.script.code == trial.script.code)
 
     def sweep_problem(self, spec: Spec, key: str) -> str | None:

@@ -66,13 +66,16 @@ LINEAR = ("Gemm", "MatMul", "Add", "Conv")
 
 
 def predictor_in(mlflow_model: Path) -> Path | None:
-    """The package that `predict` runs, if the model has one."""
+    """Return the package that `predict` runs, if the model has one."""
     folder = packages.package_in(mlflow_model).parent
     return folder if (folder / "inference.py").exists() and (folder / "model").is_dir() else None
 
 
 def save_for_mlflow(run: Run, files: Path, into: Path, lineage: Lineage) -> None:
-    """An MLflow model stays one, unless `script.load` says how to run it."""
+    """Save a script's files as an MLflow model.
+
+    An MLflow model stays one, unless `script.load` says how to run it.
+    """
     from mlflow.models import Model
 
     script = run.spec.script
@@ -137,7 +140,7 @@ def _add_transformers(run: Run, into: Path, described: Model) -> ModelConfig | N
 
 
 def _final_first(folder: Path) -> tuple[bool, int, int]:
-    """The model that the script has saved itself, or else the Trainer's last checkpoint."""
+    """Rank the model that the script has saved itself first, and then the Trainer's last checkpoint."""
     step = re.fullmatch(r"checkpoint-(\d+)", folder.name)
     return bool(step), -int(step[1]) if step else 0, len(folder.parts)
 
@@ -165,7 +168,7 @@ def _add_onnx(run: Run, into: Path, described: Model) -> ModelConfig | None:
 
 
 def _about_graph(file: Path) -> ModelConfig:
-    """What it takes, and whether a single number from it is a logit or a probability."""
+    """Find what an ONNX graph takes, and whether a single number from it is a logit or a probability."""
     if not find_spec("onnx"):
         return {}
     import onnx
@@ -219,7 +222,10 @@ def _add_pyfunc(
 
 
 def _versions(run: Run) -> dict[str, str]:
-    """Of the run's packages. A local version, like the +cpu of torch, is on no index."""
+    """Return the versions of the run's packages.
+
+    A local version, like torch's +cpu, is on no index.
+    """
     return {name: version.partition("+")[0] for name, version in run.packages().items()}
 
 
@@ -244,6 +250,6 @@ def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) 
 
 
 def _class_folders(images: list[str]) -> list[str]:
-    """In the order in which `ImageFolder` and Keras number them."""
+    """List the class folders in the order in which `ImageFolder` and Keras number them."""
     folders = {name.split("/")[-2] for name in images if "/" in name}
     return sorted(folder for folder in folders if not split_of_folder(folder))

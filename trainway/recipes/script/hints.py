@@ -18,7 +18,7 @@ NAMED_NUMBER = re.compile(
 
 
 def suggested_patterns(output: bytes, gate_metric: str) -> dict[str, str]:
-    """By metric, a pattern that matches the output. The gate's metric comes first."""
+    """Suggest, by metric, a pattern that matches the output. The gate's metric comes first."""
     lines = [line for line, _ in lines_in(output + b"\n")]
     found = {
         match["name"]: match["between"] for line in lines for match in NAMED_NUMBER.finditer(line)
@@ -36,7 +36,7 @@ def suggested_patterns(output: bytes, gate_metric: str) -> dict[str, str]:
 
 
 def no_metrics(output: bytes, gate_metric: str) -> str:
-    """The warning for a run that has reported nothing."""
+    """Compose the warning for a run that has reported nothing."""
     cause = "The script reported no metrics."
     if not (patterns := suggested_patterns(output, gate_metric)):
         return (

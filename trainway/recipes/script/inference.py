@@ -34,7 +34,10 @@ class WrongInput(ValueError):
 
 
 class ScriptModel:
-    """A batch is a list of RGB images from Pillow, a list of texts, or a DataFrame."""
+    """A script's packaged model, loaded for prediction.
+
+    A batch is a list of RGB images from Pillow, a list of texts, or a DataFrame.
+    """
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         self.folder = Path(folder)
@@ -45,7 +48,7 @@ class ScriptModel:
         self.classes: list[str] = self.config["classes"] or self.network.classes
 
     def answers(self, batch: Any, new_tokens: int = NEW_TOKENS) -> list[Answer]:
-        """For each input a `label`, with its `probability` if there is one; or a `text`."""
+        """Predict on a batch: for each input a `label` with any `probability`, or a `text`."""
         if self.config.get("generates"):
             return [{"text": self.network.generate(text, new_tokens)} for text in batch]
         outputs = self.network(batch)
@@ -73,7 +76,10 @@ class ScriptModel:
         return self._classified(values.astype(float))
 
     def _single(self, value: Any) -> Answer:
-        """With two classes, a float is the second one's probability, as from a sigmoid."""
+        """Turn a single output into an answer.
+
+        With two classes, a float is the second one's probability, as from a sigmoid.
+        """
         if not (self.classes and isinstance(value, (int, float))):
             return {"label": _label(value)}
         if isinstance(value, float) and len(self.classes) == 2:
@@ -107,7 +113,7 @@ class ScriptModel:
         return {"label": str(names[best]), "probability": float(scores[best] / scores.sum())}
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
-        """MLflow's entry: a table's columns, or `text`, or `image` with files' bytes or base 64."""
+        """Predict for MLflow on a table's columns, or `text`, or `image` with files' bytes or base 64."""
         import pandas
 
         rows = []
@@ -133,11 +139,13 @@ def _plain(value: Any) -> Any:
 
 
 def _label(value: Any) -> str | float:
-    """A float is a regression's prediction, and anything else a class."""
+    """Keep a float as a regression's prediction, and write anything else as a class."""
     return value if isinstance(value, float) else str(value)
 
 
 class _Function:
+    """The model that the user's `script.load` function returns."""
+
     def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         self.classes: list[str] = []
         module, _, name = config["load"].partition(":")
@@ -162,6 +170,8 @@ class _Function:
 
 
 class _Transformers:
+    """A Hugging Face model with its tokenizer or image processor."""
+
     def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         import torch
         import transformers
@@ -201,7 +211,7 @@ class _Transformers:
             ).logits
 
     def generate(self, prompt: str, new_tokens: int) -> str:
-        """The most likely continuation. A long prompt loses its beginning."""
+        """Generate a continuation greedily. A long prompt loses its beginning."""
         import torch
 
         new_tokens = min(new_tokens, self.room - 1)
@@ -214,6 +224,8 @@ class _Transformers:
 
 
 class _Onnx:
+    """An ONNX graph that takes images or a table."""
+
     def __init__(self, folder: Path, config: ModelConfig, device: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers
         import onnxruntime
@@ -240,7 +252,10 @@ class _Onnx:
         return rows[: len(batch)]
 
     def _rows(self, outputs: list[Any]) -> list[Any]:
-        """skl2onnx gives labels and then probabilities. Other graphs give scores."""
+        """Split a graph's outputs into one for each input.
+
+        skl2onnx gives labels and then probabilities. Other graphs give scores.
+        """
         first = np.asarray(outputs[0])
         if len(outputs) != 2 or first.dtype.kind == "f":
             return list(first)
@@ -273,7 +288,7 @@ class _Onnx:
         return {self.graph_inputs[0].name: pixels.astype(_numpy_type(self.graph_inputs[0]))}
 
     def _columns(self, frame: pandas.DataFrame) -> dict[str, np.ndarray]:
-        """One input for each column, by name; or one for all of them, in the table's order."""
+        """Feed each column to the graph's input of its name, or all of them to one, in the table's order."""
         if all(one.name in frame for one in self.graph_inputs):
             chosen = {one.name: [one.name] for one in self.graph_inputs}
         else:

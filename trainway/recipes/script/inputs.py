@@ -23,21 +23,29 @@ def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
 
 
 class ScriptImages(ImageReader):
+    """The reader of images for a script's model."""
+
     answer_columns = staticmethod(_answer_columns)
 
 
 class ScriptTexts(TextReader):
+    """The reader of texts for a script's model."""
+
     answer_columns = staticmethod(_answer_columns)
 
 
 class ScriptRows(RowReader):
-    """The script's own code prepares a table, so it gets every column but the label, as it is written."""
+    """The reader of rows for a script's model.
+
+    The script's own code prepares a table, so it gets every column but the label, as it is
+    written.
+    """
 
     answer_columns = staticmethod(_answer_columns)
 
     @classmethod
     def example(cls, config: ModelConfig, usual: dict[str, object]) -> None:
-        """Only the script knows its columns."""
+        """Make up no example, since only the script knows its columns."""
 
     @property
     def known_column(self) -> str:

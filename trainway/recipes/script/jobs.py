@@ -18,6 +18,7 @@ from trainway.tracking.mlflow_store import is_server, tracking_uri
 
 
 def training_job(run: Run) -> Job:
+    """Build the job that runs `script.command`."""
     record, script = run.read(), run.spec.script
     assert script
     job = _job(run, "train", script.command, {})
@@ -47,7 +48,7 @@ def training_job(run: Run) -> Job:
 
 
 def reaches(target: Target, uri: str) -> bool:
-    """Whether a script's own MLflow calls can join the run. SQLite is not safe from another host."""
+    """Tell whether a script's own MLflow calls can join the run. SQLite is not safe from another host."""
     return target.is_this_machine or (is_server(uri) and not target.overrides_mlflow)
 
 
@@ -90,14 +91,17 @@ def evaluate(
 
 
 def _put_model(run: Run, model: Path) -> str:
-    """A target that has the files alone would take the package around them to be there too."""
+    """Put a model on the target, with any package around it, and return its path there.
+
+    A target that has the files alone would take the package around them to be there too.
+    """
     if flavours.predictor_in(model.parents[1]) == model.parent:
         return f"{run.target.storage.put(model.parent)}/{model.name}"
     return run.target.storage.put(model)
 
 
 def _values(run: Run, name: str) -> dict[str, str]:
-    """What fills the placeholders in the job of that name."""
+    """Return the values of the placeholders in the job of this name."""
     assert run.spec.script
     data = run.read().inputs.get("data")
     return run.spec.script.params | {

@@ -66,6 +66,8 @@ EVERY_DEVICE = ("auto", "gpu", "xpu", "cpu")
 
 @dataclass
 class Unwrapped:
+    """A command without its launcher, with the settings that the launcher's options stand for."""
+
     program: list[str]  # what each rank runs
     settings: Tree = field(default_factory=dict)  # by dotted key
     problem: str | None = None
@@ -133,7 +135,7 @@ def _checked(found: Unwrapped, has_script: bool) -> Unwrapped:
 
 
 def spec_text(program: list[str], settings: Mapping[str, Any]) -> str:
-    """A command and `compute` settings, as they would stand in a spec."""
+    """Write a command and `compute` settings, as they would stand in a spec."""
     compute = ", ".join(f"{key.removeprefix('compute.')}: {v}" for key, v in settings.items())
     command = " ".join(shlex.quote(word) if " " in word else word for word in program)
     return f"script.command as {json.dumps(command)}, and `compute: {{{compute}}}`"

@@ -99,7 +99,7 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
 
 
 def _without_checkpoints(script: Script, outputs: list[str], others: list[str]) -> list[list[str]]:
-    """The files of the two folders, without the checkpoints if there are weights besides."""
+    """List the files of the two folders, without the checkpoints if there are weights besides."""
     if not script.checkpoints:
         return [outputs, others]
     pattern = checkpoint_pattern(script)
@@ -119,7 +119,10 @@ def _without_checkpoints(script: Script, outputs: list[str], others: list[str]) 
 
 
 def collect_model(run: Run, tracking: Tracking) -> Path | None:
-    """A folder of this machine with the script's model, or else the last that it logged to MLflow."""
+    """Fetch the script's model, or else the last that it logged to MLflow, and return the folder.
+
+    None means that it has left no model.
+    """
     key = digest_of([run.id, len(run.read().attempts), run.spec.flat()["script.model"]])
     folder = run.home / "cache" / f"left-{key[:32]}"
     if is_cached(folder):
@@ -148,7 +151,7 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
 
 
 def digest(run: Run, model: Path) -> str:
-    """Of the tensors where they can be read without running the model's code, else of the files."""
+    """Digest a model's tensors if they can be read without running its code, and else its files."""
     files = {
         path.relative_to(model).as_posix(): path
         for path in sorted(model.rglob("*"))

@@ -1,4 +1,4 @@
-"""What a script's trials are ranked by."""
+"""The objective that ranks a script's trials."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -83,7 +83,7 @@ class ScriptObjective(Objective):
         )
 
     def timed_scores(self, trial: Run) -> list[tuple[float, float]]:
-        """A script's seconds count from its start."""
+        """List a trial's scores, each after the seconds since the script started."""
         files = JobFiles(trial.target.storage, trial.read().jobs["train"].folder)
         files.read_records()
         began = files.starts[min(files.starts)]["time"]

@@ -23,6 +23,11 @@ from trainway.runs.run import Run
 
 
 def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
+    """Score a script's registered model on the held-out samples.
+
+    Raises:
+        BadInput: If the data has no labels, or the model's predictions do not fit them.
+    """
     from trainway.evaluation import figures
 
     dataset = held_out.dataset

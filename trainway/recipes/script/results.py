@@ -48,7 +48,7 @@ MODEL_FILES = (
 
 
 def written(run: Run, job_folder: str) -> dict[str, list[str]]:
-    """The files that the script made, in its output folder and in its working folder."""
+    """List the files that the script made, in its output folder and in its working folder."""
     code = run.home / run.read().inputs["code"]
     places = {}
     for place in (f"{job_folder}/output", f"{job_folder}/work"):
@@ -112,7 +112,7 @@ def last_values(run: Run) -> dict[str, float]:
 
 
 def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
-    """The last values that the script has logged, and then those of `metrics.json`.
+    """Collect the last values that the script has logged, and then those of `metrics.json`.
 
     `in_mlflow` adds the metrics that came there past Trainway's hooks, as from another language.
     """
@@ -132,7 +132,7 @@ def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
 
 
 def warn_of_gaps(run: Run, scores: Scores) -> None:
-    """Tell of the metrics that did not come."""
+    """Warn of the metrics that the script did not report."""
     assert run.spec.script
     metric, names = run.spec.gate.metric, set(scores) - {"split", "samples"}
     for name in run.spec.script.metrics.keys() - names:
@@ -146,6 +146,7 @@ def no_metrics_hint(run: Run, metric: str) -> str:
 
 
 def end_of_output(run: Run) -> bytes:
+    """Read the end of rank 0's log in the last attempt."""
     attempts = f"{run.job_folder('train')}/attempts"
     logs = run.target.storage.sizes(attempts, r"/rank-0\.log$")
     if not logs:
@@ -175,12 +176,12 @@ def _counted(scores: Scores) -> Scores:
 
 
 def plain_label(cell: str) -> str:
-    """As numbers, 1.0 is 1."""
+    """Strip a label, and any zero decimals, so that 1.0 is 1."""
     return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
 
 
 def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, set[str] | None]:
-    """An evaluation command's scores, and the ids of its samples if it wrote them."""
+    """Read an evaluation command's scores, and the ids of its samples if it wrote them."""
     scores = _metrics_file(run, _find(run, job_folder, METRICS))
     path = _find(run, job_folder, *PREDICTIONS)
     if not path:

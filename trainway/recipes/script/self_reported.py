@@ -128,7 +128,7 @@ def _events(run: Run, *kinds: str) -> Iterator[Event]:
 
 
 def _series_of(run: Run, metric: str, last: float) -> Series:
-    """Return the metric's history that ends in its last value. A final word has none."""
+    """Return the metric's history that ends in its last value. A metric reported once has none."""
     points: dict[int, list[tuple[float, float, int | None]]] = {}
     for event in _events(run, *REPORTS):
         if metric in event["values"]:

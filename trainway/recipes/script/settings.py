@@ -24,7 +24,7 @@ RESERVED = ("data", "output", "model")
 
 
 def unwrapped(script: Script) -> Unwrapped:
-    """The command without its launcher.
+    """Return the command without its launcher.
 
     Raises:
         ValueError: If it cannot be split into words.
@@ -33,6 +33,7 @@ def unwrapped(script: Script) -> Unwrapped:
 
 
 def defaults(tree: Tree, folder: Path) -> Tree:
+    """Return the defaults that follow from a script's source and its launcher."""
     if not isinstance(tree.get("script"), dict):
         return {}
     found: Tree = {"script.code": str(folder), "gate.metric": "auto"}
@@ -50,6 +51,7 @@ def defaults(tree: Tree, folder: Path) -> Tree:
 
 
 def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
+    """Find the mistakes in a spec's `script` section."""
     for name in sorted(set(script.params) & set(RESERVED)):
         value = script.params[name]
         yield ValidationIssue(f"script.params.{name}", value, "Trainway fills this name.")
@@ -116,7 +118,7 @@ def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
 
 
 def checkpoint_pattern(script: Script) -> str:
-    """`script.checkpoints`, from the job's folder."""
+    """Return `script.checkpoints` as a pattern that starts from the job's folder."""
     (pattern,) = command.filled_words([script.checkpoints or ""], script.params | {"output": "\0"})
     top, rest = ("output", pattern[1:]) if pattern.startswith("\0") else ("work", pattern)
     return os.path.normpath(f"{top}/{rest}")
@@ -141,7 +143,10 @@ def _checkpoint_issues(script: Script) -> Iterator[ValidationIssue]:
 
 
 def _loader_problem(loader: str, code: Path) -> str | None:
-    """Without importing it, since its packages may be only in the job's environment."""
+    """Return what is wrong with `script.load`, or None.
+
+    It is not imported, since its packages may be only in the job's environment.
+    """
     module, _, function = loader.partition(":")
     stem = code / module.replace(".", "/")
     file = next(filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")), None)

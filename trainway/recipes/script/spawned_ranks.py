@@ -24,12 +24,14 @@ LAUNCHER_LINE = re.compile(
 
 @dataclass(frozen=True)
 class OwnRanks:
+    """Whether a script starts its ranks itself, and how many it expects."""
+
     starts_them: bool = False
     count: int | None = None  # on each node, where the source spells it out
 
 
 def of_program(words: list[str], code: Path) -> OwnRanks:
-    """What the file says that a rank's command runs."""
+    """Tell from the source of the file that a command runs whether it starts ranks, and how many."""
     names = [word for word in words[:3] if word.endswith((".py", ".sh"))]
     # After the script's name, `-m` is the script's own option.
     if "-m" in words[:-1][:3] and not (names and words.index(names[0]) < words.index("-m")):
@@ -68,7 +70,10 @@ def _count(node: ast.expr | None) -> int | None:
 
 
 def _of_lightning(trainers: list[ast.Call]) -> OwnRanks:
-    """Its `ddp` runs as any launcher's ranks, but `ddp_spawn` always starts its own."""
+    """Read the ranks from Lightning's trainers.
+
+    Its `ddp` runs as any launcher's ranks, but `ddp_spawn` always starts its own.
+    """
     counts = [_count(_argument(call, "devices")) for call in trainers]
     strategies = (_argument(call, "strategy") for call in trainers)
     spawns = any(s and re.search("spawn|fork|notebook", ast.unparse(s)) for s in strategies)

@@ -23,13 +23,15 @@ NUMBER = r"([-+0-9.e]+)"
 
 
 class Flag(NamedTuple):
+    """An argument that a script declares with argparse."""
+
     name: str  # with its dashes, unless it is positional
     is_required: bool
     default: object
 
 
 def candidates(source: Path) -> list[Path]:
-    """The scripts there that seem to train, the likeliest first."""
+    """List the scripts at a path that seem to train, the likeliest first."""
     if source.is_file():
         return [source] if source.suffix == ".py" else []
     found = [
@@ -43,6 +45,7 @@ def candidates(source: Path) -> list[Path]:
 
 
 def draft_for(scripts: list[Path], chosen: str | None) -> Draft:
+    """Draft a spec for the `chosen` script, or else the likeliest."""
     script = scripts[0].with_name(chosen) if chosen else scripts[0]
     draft, source = Draft("script", scripts[0].parent), decode_text(script.read_bytes())
     draft.inferred.append(f"{script.name} is a training script, which runs unchanged.")

@@ -30,6 +30,8 @@ MIN_CHANCE_TWINS = 0.1  # expected for each row, from which equal rows may be a 
 
 
 class TableKind(DataKind):
+    """Rows of features, with a class or a quantity to predict."""
+
     name = cache_prefix = "table"
     detection_order = 30
     samples_are_rows = finds_groups = has_chance_twins = True

@@ -1,4 +1,4 @@
-"""The recipe `tabular`."""
+"""The driver of the recipe `tabular`."""
 
 # ruff: noqa: PLC0415 (matplotlib is slow to import)
 
@@ -79,6 +79,8 @@ class FoldObjective(Objective):
 
 
 class TabularDriver(RecipeDriver):
+    """The driver that fits and scores estimators on tables."""
+
     data_kind = KIND
     settings = (
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),

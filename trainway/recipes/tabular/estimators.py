@@ -18,6 +18,6 @@ SHORT_NAMES = {
 
 
 def library_of(name: str) -> str:
-    """The top module that a `model.name` needs. A bare class is one of scikit-learn's."""
+    """Return the top module that a `model.name` needs. A bare class is one of scikit-learn's."""
     path = SHORT_NAMES[name][0] if name in SHORT_NAMES else name if ":" in name else "sklearn"
     return path.partition(":")[0].partition(".")[0]

@@ -24,7 +24,10 @@ NUMERIC = ("number", "date")
 def tidy(
     frame: pandas.DataFrame, features: dict[str, str], category: Callable[[object], str]
 ) -> pandas.DataFrame:
-    """The features by number: texts, or floats with NaN if missing. Dates are days since 1970."""
+    """Convert the features to columns named by number: texts, or floats with NaN if missing.
+
+    Dates become days since 1970.
+    """
     import pandas  # noqa: PLC0415 (start-up time)
 
     columns = {}
@@ -48,6 +51,8 @@ def tidy(
 
 
 class Estimator:
+    """A packaged estimator with its encoder, loaded for prediction."""
+
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         folder = Path(folder)
         config = json.loads((folder / "model.json").read_text())
@@ -60,10 +65,11 @@ class Estimator:
         self.encoder, self.estimator = pickle.loads((folder / "estimator.pickle").read_bytes())
 
     def outputs(self, tidied: pandas.DataFrame) -> np.ndarray:
+        """Predict on rows that `tidy` has converted."""
         return outputs_of(self.encoder, self.estimator, tidied, len(self.classes))
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
-        """MLflow's entry. For regression, `label` is the number."""
+        """Predict for MLflow. For regression, `label` is the number."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         outputs = self.outputs(tidy(frame, self.features, self.category))
@@ -73,7 +79,7 @@ class Estimator:
 
 
 def outputs_of(encoder: Any, estimator: Any, tidied: pandas.DataFrame, classes: int) -> np.ndarray:
-    """A number for each row; or with `classes`, a probability for each of them."""
+    """Predict a number for each row; or with `classes`, a probability for each of them."""
     import numpy as np  # noqa: PLC0415 (start-up time)
 
     with warnings.catch_warnings():

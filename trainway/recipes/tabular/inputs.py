@@ -18,6 +18,8 @@ from trainway.spec.model import Data
 
 
 class RowReader(InputReader):
+    """The reader of tables, and of rows in JSON."""
+
     data_kind = "table"
     noun = "rows"
     upload_label = "A table"
@@ -48,7 +50,7 @@ class RowReader(InputReader):
 
     @property
     def known_column(self) -> str:
-        """It tells a table's header from a title."""
+        """A column by which a table's header is told from a title."""
         return next(iter(self.config["features"]))
 
     def read_file(self, name: str, path: str) -> Iterator[Item]:
@@ -61,7 +63,11 @@ class RowReader(InputReader):
             yield from self.read_rows(table)
 
     def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
-        """A row is an object by column. One that lacks a column fails alone, since it may be misspelt."""
+        """Yield an item for each row of a request.
+
+        A row is an object by column. One that lacks a column fails alone, since it may be
+        misspelt.
+        """
         needed: dict[str, str] = {key_of(name): name for name in self.config.get("features", ())}
         errors: dict[int, str] = {}
         rows: dict[int, dict[str, object]] = {}
@@ -87,7 +93,7 @@ class RowReader(InputReader):
             yield items[number] | {"input": f"{REQUEST}#{number + 1}"}
 
     def _read_objects(self, rows: list[dict[str, object]]) -> list[Item]:
-        """If they cannot be read together, as with an ambiguous date, each is read alone."""
+        """Read rows together, or each alone if that fails, as with an ambiguous date."""
         try:
             return list(self.read_rows(table_of(REQUEST, rows)))
         except BadInput as error:
@@ -97,13 +103,17 @@ class RowReader(InputReader):
             return [{"error": f"{cause} {uploads.advice_for_a_caller(error)}".strip()}]
 
     def settings_for(self, table: Table) -> Data:
-        """`data.decimal` is for written numbers. Those of JSON and Parquet always have a point."""
+        """Return the `data` settings that apply to this table.
+
+        `data.decimal` is for written numbers. Those of JSON and Parquet always have a point.
+        """
         return self.data if table.separator else self.data.model_copy(update={"decimal": "auto"})
 
     def as_given(self, item: Item) -> dict[str, object]:
         return _row_of(self.config["features"], item["values"])
 
     def read_rows(self, table: Table) -> Iterator[Item]:
+        """Yield each row's features as an item, or why they cannot be read."""
         features, name = self.config["features"], table.name
         kinds = {table.column(feature, ""): kind for feature, kind in features.items()}
         trained = {
@@ -137,7 +147,7 @@ class RowReader(InputReader):
 
 
 def _alike(rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
-    """Rows with the same columns, and with texts in the same ones of those that also hold numbers.
+    """Group the rows that have the same columns, with texts in the same numeric ones.
 
     Otherwise one row's "1,5" would make thousands of another's 1.234.
     """
@@ -150,7 +160,7 @@ def _alike(rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
 
 
 def date_text(days: float) -> str:
-    """A table's date, which is kept as days since 1970, in ISO form."""
+    """Write a date, which is kept as days since 1970, in ISO form."""
     moment = datetime(1970, 1, 1) + timedelta(seconds=round(days * 86_400))
     return moment.isoformat().removesuffix("T00:00:00")
 
@@ -163,6 +173,7 @@ def _row_of(kinds: dict[str, str], values: Iterable[Any]) -> dict[str, object]:
 
 
 def rows_or_errors(table: Table) -> Iterator[tuple[int, dict[str, str] | str]]:
+    """Yield each row of a table by line, or why it does not fit the header."""
     for line, record in table.records():
         try:
             yield line, table.row_of(line, record)
@@ -171,5 +182,5 @@ def rows_or_errors(table: Table) -> Iterator[tuple[int, dict[str, str] | str]]:
 
 
 def _rounded(cell: Any) -> Any:
-    """A median has more digits than an example should."""
+    """Round a number to six digits, since a median has more than an example should."""
     return float(f"{cell:.6g}") if isinstance(cell, float) and not cell.is_integer() else cell

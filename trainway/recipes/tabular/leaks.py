@@ -57,7 +57,7 @@ DATE_PROPERTIES: dict[str, Callable[[float], object]] = {
 
 
 class LeakScreen:
-    """Keeps a seeded sample of the rows that it is shown.
+    """A screen for target leakage, which works on a seeded sample of the rows that it is given.
 
     Args:
         features: The kind of each column, in the order of a row's values.
@@ -73,7 +73,10 @@ class LeakScreen:
         self._random = random.Random(0)
 
     def add(self, values: list[Value], label: Value) -> None:
-        """Each class has its own reservoir, so that a rare one is well represented."""
+        """Offer a row to the sample.
+
+        Each class has its own reservoir, so that a rare one is well represented.
+        """
         key = None if self.is_regression else label
         rows = self._rows.setdefault(key, [])
         self._seen[key] += 1
@@ -84,6 +87,7 @@ class LeakScreen:
             rows[place] = values, label
 
     def leaks(self) -> list[Leak]:
+        """List the columns that predict the label almost alone."""
         groups = [rows for rows in self._rows.values() if len(rows) >= MIN_CLASS_ROWS]
         rows = [row for group in groups for row in group]
         if len(rows) < MIN_ROWS or len({label for _, label in rows}) < 2:
@@ -121,7 +125,10 @@ def _words(cell: str) -> tuple[str, ...]:
 def _strong_properties(
     cells: list[Any], kind: str, scorer: _Classification | _Regression
 ) -> Iterator[tuple[str, float]]:
-    """Those that pass their bar, with their skill. The plainest comes first."""
+    """Yield a column's properties that pass their bar, with their skill.
+
+    The plainest comes first.
+    """
     properties: dict[str, Callable[[Any], object]] = {"whether it is empty": lambda cell: True}
     properties |= {"number": NUMBER_PROPERTIES, "date": DATE_PROPERTIES}.get(kind, TEXT_PROPERTIES)
     is_quantity = kind in ("number", "date")
@@ -152,7 +159,10 @@ def _number_in(cell: str | None) -> float | None:
 
 
 def _sorted_rows(numbers: list[float | None]) -> np.ndarray:
-    """Rows of equal value come in random order, since the sample is sorted by class."""
+    """Return the rows' indices in order of value.
+
+    Rows of equal value come in random order, since the sample is sorted by class.
+    """
     values = np.array([np.inf if number is None else number for number in numbers])
     return np.lexsort((np.random.default_rng(0).permutation(len(values)), values))
 
@@ -163,7 +173,7 @@ def _neighbours(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_marker_words(words: list[set[str]], classes: np.ndarray) -> np.ndarray:
-    """Rows grouped by which of the words they have that nearly all rows of some class have."""
+    """Group rows by their marker words, which are those that nearly all rows of one class have."""
     counts: dict[int, Counter[str]] = {}
     for own, label in zip(words, classes.tolist(), strict=True):
         counts.setdefault(label, Counter()).update(own)
@@ -179,7 +189,10 @@ def _by_marker_words(words: list[set[str]], classes: np.ndarray) -> np.ndarray:
 
 
 class _Classification:
-    """Skill is balanced accuracy, rescaled, so that a rare class counts as much as a common one."""
+    """The scorer of a column's skill at predicting a class.
+
+    Skill is balanced accuracy, rescaled, so that a rare class counts as much as a common one.
+    """
 
     bar, bar_of_numbers = MIN_SKILL, MIN_SKILL_OF_NUMBERS
 
@@ -189,6 +202,7 @@ class _Classification:
         self.few_values = 2 * len(self.sizes)
 
     def by_group(self, groups: np.ndarray) -> float:
+        """Score the prediction of each row from the other rows of its group."""
         rows, count = np.arange(len(groups)), len(self.sizes)
         table = np.zeros((groups.max() + 1, count), np.float32)
         np.add.at(table, (groups, self.classes), 1)
@@ -199,7 +213,10 @@ class _Classification:
         return self._skill(self.classes, is_right)
 
     def by_neighbours(self, order: np.ndarray) -> float:
-        """Each of a row's two neighbours has half a vote. Classes that do not overlap score 1."""
+        """Score the prediction of each row from its two neighbours in `order`.
+
+        Each of a row's two neighbours has half a vote. Classes that do not overlap score 1.
+        """
         classes = self.classes[order]
         before, after = _neighbours(classes)
         if np.count_nonzero(np.diff(classes)) < len(self.sizes):
@@ -213,7 +230,10 @@ class _Classification:
 
 
 class _Regression:
-    """Skill is the R² of the label's rank, which outliers and monotone rescaling do not move."""
+    """The scorer of a column's skill at predicting a quantity.
+
+    Skill is the R² of the label's rank, which outliers and monotone rescaling do not move.
+    """
 
     bar, bar_of_numbers, few_values = MIN_R2, MIN_R2_OF_NUMBERS, 20
 
@@ -222,12 +242,14 @@ class _Regression:
         self.classes = (self.ranks * 4 // len(labels)).astype(int)  # its quartile
 
     def by_group(self, groups: np.ndarray) -> float:
+        """Score the prediction of each row from the other rows of its group."""
         others = np.bincount(groups)[groups] - 1
         sums = np.bincount(groups, self.ranks)[groups] - self.ranks
         guesses = np.where(others > 0, sums / np.maximum(others, 1), self.ranks.mean())
         return float(1 - np.mean((guesses - self.ranks) ** 2) / self.ranks.var())
 
     def by_neighbours(self, order: np.ndarray) -> float:
+        """Score the prediction of each row from its two neighbours in `order`."""
         ranks = self.ranks[order]
         before, after = _neighbours(ranks)
         return float(1 - np.mean(((before + after) / 2 - ranks) ** 2) / ranks.var())

@@ -44,6 +44,7 @@ LABEL = ""  # its key among the features, none of which has that name
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Read and store a source's tables, screen them for leaks, and return their manifest."""
     data, findings = context.data, context.findings
     if len(listing) == 1 and not data.splits:  # like adult.data, it may have any name
         splits = dict.fromkeys(listing, "train")
@@ -143,7 +144,7 @@ def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) 
 
 
 def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[str, str]:
-    """The column that `data.time` names, if any, with its kind."""
+    """Find the column that `data.time` names, if any, with its kind."""
     if not data.time:
         return {}
     column = table.column(data.time, "data.time")
@@ -167,7 +168,7 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
 
 
 def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], float]:
-    """From a row's line and cells to its time, which is 0 for a table that has none."""
+    """Build a function from a row's line and cells to its time, which is 0 for a table that has none."""
     if "time" not in schema:
         return lambda line, row: 0.0
     ((name, kind),) = schema["time"].items()
@@ -191,7 +192,7 @@ def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], 
 
 
 def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) -> None:
-    """A source's own splits stand, but should run forward too."""
+    """Warn of held-out rows that precede training rows. The source's splits stand all the same."""
     pairs = list(zip(samples, context.times, strict=True))
     last = max((time for sample, time in pairs if sample.split == "train"), default=-math.inf)
     if early := sum(sample.split != "train" and time < last for sample, time in pairs):
@@ -200,6 +201,7 @@ def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) 
 
 
 def task_for(data: Data, label: Tally) -> str:
+    """Choose classification or regression, by `data.task` or else by the label's cells."""
     if data.task != "auto":
         return data.task
     few = len(label.distinct) <= min(MAX_NUMBERED_CLASSES, max(2, label.present // 2))
@@ -265,7 +267,7 @@ def _features(
 
 
 def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, str], list[Value]]:
-    """From a row's line, cells and label to its features, and last its label as a value."""
+    """Build a function from a row's line, cells and label to its features, and last its label as a value."""
     styles, name = schema["styles"][table.name], schema["label"]
     features = [
         (table.column(feature, ""), columns.reader(feature, kind, styles.get(feature)))
@@ -289,7 +291,10 @@ def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, st
 def _samples(
     tables: list[LabelledTable], schema: ManifestColumns, screen: LeakScreen, context: IngestContext
 ) -> Iterator[Sample]:
-    """A row is known by its features, so it stays in its split when it moves or is relabelled."""
+    """Yield a sample for each labelled row, and show it to the leak screen.
+
+    A row is known by its features, so it stays in its split when it moves or is relabelled.
+    """
     seen: Counter[str] = Counter()
     is_regression = schema["task"] == "regression"
     for table in tables:
@@ -364,7 +369,10 @@ def _read_samples(
 
 
 def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
-    """A folder with these splits' rows in one Parquet file, whose features are named by number."""
+    """Pack these splits' rows into one Parquet file, with features named by number.
+
+    Return its folder.
+    """
     import pyarrow  # noqa: PLC0415 (start-up time)
     import pyarrow.parquet  # noqa: PLC0415 (start-up time)
 

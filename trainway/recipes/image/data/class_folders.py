@@ -21,7 +21,7 @@ _DECORATION = re.compile(
 
 @dataclass
 class Folders:
-    """What the folders say of the images."""
+    """The labels and splits that the folders give the images."""
 
     samples: list[Sample] = field(default_factory=list)
     # By image, the split of those that are in no class folder. It is empty outside the splits.
@@ -31,7 +31,9 @@ class Folders:
 
 
 def read(images: Iterable[str], held_out: bool = False) -> Folders:
-    """Data that is all `held_out` needs no train folder.
+    """Label images by their class folders, and split them by their split folders.
+
+    Data that is all `held_out` needs no train folder.
 
     Raises:
         BadInput: If the folders do not give classes, or could be read in two ways.
@@ -74,14 +76,17 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
 
 
 def _are_splits(folders: list[tuple[str, ...]]) -> bool:
-    """A class may be called train or valid, but then it is alone among other names."""
+    """Tell whether the top folders are splits.
+
+    A class may be called train or valid, but then it is alone among other names.
+    """
     tops = {parts[0] for parts in folders}
     splits = set(map(split_of_folder, tops))
     return len(splits - {None}) > 1 or (None not in splits and any(p[1:] for p in folders))
 
 
 def _wrapped_splits(folders: list[tuple[str, ...]]) -> set[str]:
-    """Split folders that hold one folder which is no class, as `val/images` and `train/train` do."""
+    """Find the split folders that hold one folder which is no class, like `val/images`."""
     inner: dict[str, set[str]] = {}
     for parts in folders:
         inner.setdefault(parts[0], set()).update(parts[1:2])
@@ -96,13 +101,16 @@ def _wrapped_splits(folders: list[tuple[str, ...]]) -> set[str]:
 
 
 def _resembled_split(name: str) -> str | None:
-    """For names like `train2017`, `test1` and `images_val`."""
+    """Return the split that a name like `train2017`, `test1` or `images_val` resembles."""
     word = _DECORATION.sub("", name.casefold())
     return SPLIT_NAMES.get(word) or ("test" if word == "holdout" else None)
 
 
 def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
-    """Folders that all hold the same subfolders are more likely splits under unknown names."""
+    """Refuse, or return warnings about, class folders that may be splits.
+
+    Folders that all hold the same subfolders are more likely splits under unknown names.
+    """
     inner: dict[str, set[str]] = {}
     for parts in folders:
         inner.setdefault(parts[0], set()).update(parts[1:2])
@@ -137,7 +145,7 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
 
 
 def _depth_of_branching(folders: list[list[str]]) -> int:
-    """How many leading folders all images share, down to the splits or the classes."""
+    """Count the leading folders that all images share, down to the splits or the classes."""
     depth = 0
     while True:
         here = {parts[depth] for parts in folders if len(parts) > depth}
@@ -148,7 +156,10 @@ def _depth_of_branching(folders: list[list[str]]) -> int:
 
 
 def _with_training_spelling(found: list[Sample]) -> list[Sample]:
-    """`val/Cat` is `train/cat`, unless training has both spellings."""
+    """Spell held-out labels as training does.
+
+    `val/Cat` is `train/cat`, unless training has both spellings.
+    """
     trained = {sample.label for sample in found if sample.split == "train"}
     spelling = {label.casefold().strip(): label for label in sorted(trained)}
     return [

@@ -22,7 +22,11 @@ MAX_BYTES = 8 * 2**30
 
 
 def read(path: Path, name: str, dimensions: int) -> np.ndarray:
-    """`name` is what the user calls the file."""
+    """Read an IDX file as an array. `name` is what the user calls the file.
+
+    Raises:
+        BadInput: If it is damaged.
+    """
     with path.open("rb") as raw:
         zipped = raw.read(2) == b"\x1f\x8b"
     try:
@@ -38,9 +42,12 @@ def read(path: Path, name: str, dimensions: int) -> np.ndarray:
 
 
 def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
-    """The images file and the labels file, by the start of their names.
+    """Pair each file of images with its file of labels, by the start of their names.
 
     torchvision keeps each file both zipped and unzipped, and one of them is enough.
+
+    Raises:
+        BadInput: If one lacks its partner.
     """
     images = {match[1]: name for name in listing if (match := IMAGES.fullmatch(name))}
     labels = {match[1]: name for name in listing if (match := LABELS.fullmatch(name))}
@@ -55,6 +62,7 @@ def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
 
 
 def samples(stored: dict[str, Path]) -> list[Sample]:
+    """List the labelled samples of these IDX files."""
     found = []
     for prefix, (images, labels) in pairs(stored).items():
         count = len(read(stored[images], images, 3))

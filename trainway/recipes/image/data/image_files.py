@@ -46,7 +46,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def images_in(listing: Listing) -> list[str]:
-    """The files that hold an image; and those that are named like one, so that damage is reported."""
+    """List the files that hold an image; and those that are named like one, so that damage is reported."""
     return [
         name
         for name, entry in listing.items()
@@ -73,5 +73,5 @@ def is_document(name: str) -> bool:
 
 
 def without_suffix(name: str) -> str:
-    """What a photo shares with its raw file or its video."""
+    """Drop a name's suffix, which leaves what a photo shares with its raw file or its video."""
     return name.removesuffix(PurePosixPath(name).suffix)

@@ -33,8 +33,11 @@ COLUMN_RANKS = {
 
 
 class Finder:
-    """It looks among a source's images; or, from the folder of a table that is itself the source,
-    anywhere."""
+    """A finder of the images that a table's cells name.
+
+    It looks among a source's images; or, from the folder of a table that is itself the source,
+    anywhere.
+    """
 
     def __init__(self, among: Path | Listing) -> None:
         self.among = among
@@ -62,7 +65,7 @@ class Finder:
 
     @cached_property
     def _by_number(self) -> dict[str, list[str]]:
-        """A spreadsheet drops the zeros that a number begins with."""
+        """The images whose names are numbers, without the leading zeros that a spreadsheet drops."""
         index: dict[str, list[str]] = {}
         for stem, names in self._by_stem.items():
             if stem.isdecimal():
@@ -70,7 +73,10 @@ class Finder:
         return index
 
     def find(self, cell: str, table: str) -> tuple[str, Entry] | str:
-        """Its name and entry, or why there is none."""
+        """Find the image that a table's cell names.
+
+        Return its name and entry, or why there is none.
+        """
         written = label_studio.path_in(cell.strip())
         path = posixpath.normpath(portable(written).replace("\\", "/"))
         if isinstance(self.among, Path):
@@ -99,7 +105,7 @@ class Finder:
         return ranked[0][1], self._images[ranked[0][1]]
 
     def column_in(self, table: Table, label: str | None = None) -> str | None:
-        """The column that names the most images, if any does."""
+        """Find the column that names the most images, if any does."""
         rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
         others = [column for column in table.columns if column != label]
         named = [c for c in others if any(names_an_image(row[c]) for row in rows)]
@@ -115,6 +121,11 @@ class Finder:
         return max(best, key=lambda column: (_rank_of(column), not padded[column], hits[column]))
 
     def column_of(self, table: Table, label: str | None = None) -> str:
+        """Find the column that names the most images.
+
+        Raises:
+            BadInput: If none names any.
+        """
         if (column := self.column_in(table, label)) is None:
             raise BadInput(
                 f"No column of {table.name} names image files.",
@@ -124,11 +135,14 @@ class Finder:
         return column
 
     def _is_elsewhere(self, name: str, folder: str) -> bool:
-        """`cat/1.jpg` is missing, and is not `dog/1.jpg`."""
+        """Tell whether an image lies in another known folder, as `dog/1.jpg` does for `cat/1.jpg`."""
         return folder in self._folders and name.casefold().split("/")[-2:-1] != [folder]
 
     def _is_namesake(self, name: str, table: str) -> bool:
-        """Where each split numbers its images afresh, `test/3.jpg` is not the 3 of `train.csv`."""
+        """Tell whether an image only shares its name with the one that a table means.
+
+        Where each split numbers its images afresh, `test/3.jpg` is not the 3 of `train.csv`.
+        """
         splits = split_named_in(posixpath.dirname(name)), split_named_in(table)
         return splits in self._splits_with_same_names
 

@@ -33,6 +33,8 @@ SHARD = re.compile(r"(part|shard|batch|chunk|images?|imgs?|data)[ _-]?\d+", re.I
 
 @dataclass
 class LabelledImages:
+    """A source's labelled samples and their image files, with where the labels came from."""
+
     samples: list[Sample]
     images: Listing
     from_rows: set[str] = field(default_factory=set)  # the images that a table's row labels
@@ -40,7 +42,10 @@ class LabelledImages:
 
 
 def read(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
-    """`images` is the part of `listing` that holds images."""
+    """Label and split a source's images.
+
+    `images` is the part of `listing` that holds images.
+    """
     found = _labelled(listing, images, context)
     if images and not context.held_out and all(one.split == "train" for one in found.samples):
         found.samples = split_lists.with_splits(found.samples, listing, images, context)
@@ -66,7 +71,10 @@ def read_cells(listing: Listing, images: Listing, context: IngestContext) -> dic
 
 
 def _finder_for(listing: Listing, images: Listing) -> Finder:
-    """A table that was given by itself may name files anywhere; one in a folder or archive may not."""
+    """Build the finder for the images that a source's tables name.
+
+    A table that was given by itself may name files anywhere; one in a folder or archive may not.
+    """
     first = next(iter(listing.values()), None)
     is_alone = len(listing) == 1 and not images and first is not None and not first.own
     return Finder(Path(first.path).parent if first and is_alone else images)
@@ -120,7 +128,7 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
 
 
 def _unmatched(others: Listing, images: Listing) -> list[str]:
-    """What to say of the tables of a source in which none names an image."""
+    """Describe the tables of a source in which none names an image, for an error's message."""
     tables = [name for name in others if is_table(name) and not is_about_the_data(name)]
     if not (tables and images):
         return []
@@ -128,7 +136,7 @@ def _unmatched(others: Listing, images: Listing) -> list[str]:
 
 
 def _with_metadata_as_labels(lists: list[ImageList], folders: Folders) -> list[ImageList]:
-    """Where folders are no classes, Hugging Face's metadata holds the labels under any name."""
+    """Take the labels from Hugging Face's metadata, under any name, where the folders are no classes."""
     metadata = [
         one
         for one in lists
@@ -167,7 +175,10 @@ def _with_labels(lists: list[ImageList]) -> list[ImageList]:
 
 
 def _skip_unlisted(names: list[str], findings: Findings) -> None:
-    """Labelling a part of a pool is usual, so these have no limit."""
+    """Report the images that no table labels.
+
+    Labelling part of a pool is usual, so they have no limit.
+    """
     for name in names:
         findings.skip(name, "no table gives it a label", Outcome.TO_PREDICT)
     if names:
@@ -183,7 +194,10 @@ def _cells_by_image(one: ImageList, finder: Finder) -> dict[str, dict[str, str]]
 
 
 def _overrule(lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings) -> bool:
-    """Whether the tables say that they hold labels, for most images, and differ from the folders."""
+    """Tell whether the tables' labels overrule the folders, and warn if the two differ.
+
+    They do if they say that they are labels, cover most images, and differ from the folders.
+    """
     labels = {sample.path: sample.label for sample in folders.samples}
     covered: set[str] = set()
     pairs: dict[str, Counter[tuple[str, str]]] = {}  # by column, of a folder and a cell
@@ -216,7 +230,10 @@ def _overrule(lists: list[ImageList], folders: Folders, finder: Finder, findings
 
 
 def _labels_several_folders(one: ImageList, folders: dict[str, str], finder: Finder) -> bool:
-    """Other lists without a header only name files, or give the boxes of one class."""
+    """Tell whether a list labels the images of several folders.
+
+    Other lists without a header only name files, or give the boxes of one class.
+    """
     rows = _cells_by_image(one, finder)
     return len({folders[name] for name in rows if name in folders and rows[name]["label"]}) > 1
 
@@ -228,7 +245,10 @@ def _is_one_to_one(pairs: Counter[tuple[str, str]]) -> bool:
 def _from_folders(
     folders: Folders, lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> LabelledImages:
-    """Tables can still label the images that are in no class folder, and give the splits."""
+    """Label images by their folders.
+
+    Tables can still label the images that are in no class folder, and give the splits.
+    """
     findings = context.findings
     findings.warnings += folders.warnings
     samples, unlabelled = folders.samples, dict(folders.unlabelled)
@@ -267,7 +287,7 @@ def _labels_only(one: ImageList, images: dict[str, str], finder: Finder) -> bool
 def _with_listed_splits(
     samples: list[Sample], lists: list[ImageList], finder: Finder, findings: Findings
 ) -> list[Sample]:
-    """By a table's split column, or by the name of a list such as `test.txt`."""
+    """Split samples by a table's split column, or by the name of a list such as `test.txt`."""
     splits: dict[str, str] = {}
     for one in lists:
         table = LabelledTable(one.table, None, split_named_in(Path(one.table.name).name), None)

@@ -31,6 +31,8 @@ FILE_COLUMNS = ("file name", "filename", "file", "path", "image")  # to find a h
 
 @dataclass(frozen=True)
 class ImageList:
+    """A table that names images, with its columns of files and of labels."""
+
     table: Table
     file_column: str
     label_column: str | None  # None if that is not clear
@@ -44,7 +46,9 @@ class ImageList:
 
 
 def find(listing: Listing, finder: Finder, context: IngestContext) -> list[ImageList]:
-    """The source's files that name its images. `data.label` chooses among them and their columns.
+    """Find the source's files that name its images.
+
+    `data.label` chooses among them and their columns.
 
     Raises:
         BadInput: If `data.label` is set, and none of them has it.
@@ -84,7 +88,7 @@ def find(listing: Listing, finder: Finder, context: IngestContext) -> list[Image
 def _opened(
     listing: Listing, context: IngestContext, is_source: bool
 ) -> Iterator[tuple[Table, bool]]:
-    """Each with whether it is a labelling tool's export."""
+    """Yield each file that may hold labels as a table, with whether it is a labelling tool's export."""
     data = context.data
     for name, entry in listing.items():
         if is_about_the_data(name) or not label_exports.may_hold_labels(name):
@@ -143,7 +147,7 @@ def _with_label_column(
 
 
 def _without_copies(lists: list[ImageList]) -> list[ImageList]:
-    """A workbook beside a CSV file of the same name is what that was saved from."""
+    """Drop any workbook or JSON file beside a CSV file of the same name, which was saved from it."""
     stems = {
         Path(one.table.name).with_suffix("") for one in lists if not is_secondary(one.table.name)
     }
@@ -157,7 +161,7 @@ def _without_copies(lists: list[ImageList]) -> list[ImageList]:
 def read(
     lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> tuple[list[Sample], Listing]:
-    """The samples that these tables label, and their images.
+    """Read the samples that these tables label, and their images.
 
     Raises:
         BadInput: If an image is listed with two labels, or in two splits.
@@ -220,7 +224,10 @@ def _renamed(table: Table, column: str, name: str) -> Table:
 
 
 def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]:
-    """Only if each image is in such a folder and some train, since `~/dev` is no split."""
+    """Split samples by their folders, if each is in a split's folder and some train.
+
+    `~/dev` is no split.
+    """
     found = []
     for sample in samples:
         folders = (

@@ -19,7 +19,10 @@ from trainway.data.store.manifest import Sample
 
 
 def image_column(path: str, name: str) -> str | None:
-    """Hugging Face stores an image as a structure of `bytes` and `path`."""
+    """Find a Parquet file's column of images, if it has one.
+
+    Hugging Face stores an image as a structure of `bytes` and `path`.
+    """
     if not name.lower().endswith(".parquet"):
         return None
     schema = open_parquet(Path(path), name).schema_arrow
@@ -31,7 +34,7 @@ def image_column(path: str, name: str) -> str | None:
 
 
 def embedded(path: str, name: str) -> Iterator[bytes]:
-    """Each row's image."""
+    """Yield each row's image."""
     column = image_column(path, name) or ""
     for row in parquet_rows(Path(path), name, [column], batch=64):
         image = row[column]

@@ -26,6 +26,7 @@ from trainway.recipes.image.data.summaries import ImageSummary, summarise_image
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Label, check and store a source's images, and return their manifest."""
     data, findings = context.data, context.findings
     if pairs := idx.pairs(listing):
         return _from_idx({name: listing[name] for pair in pairs.values() for name in pair}, context)
@@ -71,9 +72,10 @@ def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
 
 
 def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> Listing:
-    """The likes of a licence or a table of labels, which lie outside the class folders and are kept.
+    """Find the files outside the class folders, like a licence or a table of labels, which are kept.
 
-    Any other file in a class folder was meant as a sample, unless it is text or goes with an image.
+    Any other file in a class folder was meant as a sample, unless it is text or goes with an
+    image.
     """
     image_folders = {posixpath.dirname(name) for name in found.images}
     named = {skipped["path"] for skipped in findings.skipped}
@@ -96,7 +98,7 @@ def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> 
 
 
 def _is_in_lost_class(name: str, image_folders: set[str]) -> bool:
-    """Its folder is beside the class folders, and its pictures are in a format that is not read."""
+    """Tell whether a file is a picture of an unsupported format, in a folder beside the class folders."""
     if not image_files.is_unsupported(name) or "/" not in name:
         return False
     parent = posixpath.dirname(posixpath.dirname(name))
@@ -108,7 +110,7 @@ def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageS
 
 
 def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestColumns:
-    """What the manifest keeps of the rule for deep images. The default rule adds nothing."""
+    """Return the manifest's entry for the levels of deep images. The default rule adds nothing."""
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
     if chosen := levels.choose(ranges, context.findings):
         context.report["levels"] = chosen

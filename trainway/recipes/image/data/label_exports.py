@@ -34,7 +34,7 @@ def may_hold_labels(name: str) -> bool:
 def read_export(
     name: str, listing: Listing, encoding: str | None, multi_label: bool = False
 ) -> Table | None:
-    """None if the file is in none of these formats."""
+    """Read a labelling tool's export or a plain list as a table. Return None for any other file."""
     path, suffix = Path(listing[name].path), posixpath.splitext(name.lower())[1]
     if suffix not in (".xml", ".json", ".txt", ".csv", ".tsv"):
         return None
@@ -51,7 +51,7 @@ def read_export(
 
 
 def _cvat(path: Path, name: str) -> Table:
-    """CVAT for images 1.1, in which a tag is the label of a whole image."""
+    """Read a file of cVAT for images 1.1, in which a tag is the label of a whole image."""
     rows = []
     try:
         for _, element in ElementTree.iterparse(path):
@@ -73,7 +73,10 @@ def _cvat(path: Path, name: str) -> Table:
 
 
 def _datumaro(export: dict[str, Any], name: str) -> Table | None:
-    """`annotations/SUBSET.json`, which CVAT writes too. Its images are in `images/SUBSET`."""
+    """Read Datumaro's `annotations/SUBSET.json`, whose images are in `images/SUBSET`.
+
+    CVAT writes this format too.
+    """
     subset = posixpath.splitext(posixpath.basename(name))[0]
     try:
         classes = [label["name"] for label in export["categories"]["label"]["labels"]]
@@ -94,7 +97,10 @@ def _datumaro(export: dict[str, Any], name: str) -> Table | None:
 
 
 def _fields(line: str, multi_label: bool = False) -> list[str]:
-    """A file's name may hold spaces, so it reaches to its suffix."""
+    """Split a line of a plain list into its file and its label.
+
+    A file's name may hold spaces, so it reaches to its suffix.
+    """
     for separator in "\t,;":
         if has_image_suffix((cells := line.split(separator))[0].strip(' "\n')):
             if multi_label:
@@ -109,7 +115,7 @@ def _fields(line: str, multi_label: bool = False) -> list[str]:
 
 
 def _plain_list(lines: Lines, name: str, classes: list[str], multi_label: bool) -> Table:
-    """Lines of a file and its label, without a header, as ImageNet's relatives have them."""
+    """Read lines of a file and its label, without a header, as ImageNet's relatives have them."""
 
     def records() -> Records:
         return (
@@ -122,7 +128,7 @@ def _plain_list(lines: Lines, name: str, classes: list[str], multi_label: bool) 
 
 
 def _class_list_beside(name: str, listing: Listing, encoding: str | None) -> list[str]:
-    """`synsets.txt` names the numbers in a plain list, from zero."""
+    """Read `synsets.txt`, which names the numbers in a plain list, from zero."""
     file = posixpath.join(posixpath.dirname(name), "synsets.txt")
     if file not in listing:
         return []

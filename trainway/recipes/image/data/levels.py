@@ -18,6 +18,8 @@ DARK = 1 / 16  # of white
 
 
 class ValueRange(NamedTuple):
+    """The range of an image's values, without its outliers."""
+
     low: float
     high: float
     is_float: bool
@@ -32,7 +34,7 @@ def range_of(values: np.ndarray) -> ValueRange:
 
 
 def choose(ranges: Sequence[ValueRange], findings: Findings) -> list[float] | None:
-    """The dataset's levels, or None if the whole range of the images' type keeps their contrast."""
+    """Choose the dataset's levels, or None if the whole range of the images' type keeps their contrast."""
     if not ranges:
         return None
     low, high = min(one.low for one in ranges), max(one.high for one in ranges)

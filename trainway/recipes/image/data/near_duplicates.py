@@ -23,7 +23,7 @@ ORDERS, BITS, NEIGHBOURS, BLOCK = 4, 24, 3, 8192
 
 
 def gathered(seen: Iterable[ImageSummary], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sizes, and thumbnails as the grey cells followed by the mean colour."""
+    """Stack the images' sizes, and their thumbnails as the grey cells followed by the mean colour."""
     sizes, thumbnails = np.zeros((count, 2), np.int32), np.zeros((count, CELLS + 3), np.uint8)
     pending, done = bytearray(), 0
     for number, (width, height, thumbnail, _) in enumerate(seen, 1):
@@ -41,7 +41,7 @@ def spread(values: np.ndarray) -> dict[str, int]:
 
 
 def copies(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[int, int]:
-    """For each image that has copies, the first of them."""
+    """Map the index of each image that has near-duplicates to that of the first of them."""
     directions = np.random.default_rng(0).normal(size=(CELLS, ORDERS * BITS))
     keys = np.zeros((len(thumbnails), ORDERS), np.int64)
     distinctive = sizes.min(1) >= MIN_SIDE

@@ -46,8 +46,11 @@ def pack(
     plan: Plan | None = None,
     without: Sequence[str] = (),
 ) -> Path:
-    """Shards of these splits: with the shorter side at most `side`, and in the `form` decoded or
-    compressed; or, without a `side`, as the original files. `without` has ids to leave out."""
+    """Pack the images of these splits into shards, and return their folder.
+
+    The shorter side is at most `side`, and the `form` is decoded or compressed. Without a `side`
+    the shards hold the original files. `without` has ids to leave out.
+    """
     key = digest_of([shards.FORMAT, digest, splits, side, form, *without])
     folder = store.home / "cache" / f"shards-{key[:32]}"
     with store.home.lock(f"shards-{side}"):
@@ -80,7 +83,7 @@ def _members(
 def _choose_form(
     store: Store, members: list[Member], side: int | None, form: str, levels: Levels | None
 ) -> tuple[str, int]:
-    """With about the bytes that an image then takes."""
+    """Choose between decoded and compressed shards, and estimate the bytes of one image."""
     some = members[:: max(1, len(members) // IMAGES_MEASURED)]
 
     def mean_bytes(form: str) -> int:
@@ -96,7 +99,7 @@ def _choose_form(
 
 
 def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
-    """The pool's shards that are at least half of use. Their images leave `members`."""
+    """List the pool's shards that are at least half of use, and remove their images from `members`."""
     names: list[str] = []
     for listing in sorted(pool.glob("*.npy"), key=lambda path: (-path.stat().st_size, path)):
         try:

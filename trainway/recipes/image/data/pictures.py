@@ -64,7 +64,7 @@ def draw_thumbnails(packed: Path, ids: Sequence[str]) -> list[str]:
 
 
 def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
-    """Matplotlib's, found without importing it. Pillow's own has no accents."""
+    """Load Matplotlib's font without importing that package, since Pillow's has no accents."""
     if (package := find_spec("matplotlib")) and package.origin:
         file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
         if file.exists():
@@ -73,7 +73,7 @@ def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
 
 
 def draw_contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
-    """A JPEG with a row of random samples for each of the first classes."""
+    """Draw a JPEG with a row of random samples for each of the first classes."""
     by_class: dict[str, list[Sample]] = {label: [] for label in manifest.classes[:SHEET_CLASSES]}
     for sample in manifest.by_label():
         by_class.get(sample.label, []).append(sample)

@@ -1,4 +1,4 @@
-"""What a worker does to write one shard: the images end to end, and a listing of them."""
+"""Writing one shard: the images end to end, and a listing of them."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _rows(path: str, changed: int) -> np.ndarray:
 
 
 def content_of(member: Member, side: int | None, form: str, levels: Levels | None) -> np.ndarray:
-    """Pixels, or a file's bytes."""
+    """Return an image as a shard holds it: its pixels, or a file's bytes."""
     _, path, row = member
     if row is not None:
         return _rows(path, os.stat(path).st_mtime_ns)[row, :, :, None]
@@ -59,7 +59,7 @@ def content_of(member: Member, side: int | None, form: str, levels: Levels | Non
 def write(
     members: list[Member], pool: str, side: int | None, form: str, levels: Levels | None
 ) -> str:
-    """The shard's name. It counts once its listing is there."""
+    """Write a shard into the pool, and return its name. It counts once its listing is there."""
     name = digest_of([key for key, _, _ in members])[:32]
     scratch = scratch_beside(Path(pool, name))
     listing = np.zeros(len(members), LISTING)

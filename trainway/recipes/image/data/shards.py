@@ -27,7 +27,7 @@ INDEX = np.dtype(
 
 
 class Shards:
-    """Memory-mapped, so ranks share one copy in the page cache."""
+    """A folder of packed images. It is memory-mapped, so ranks share one copy in the page cache."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -47,13 +47,13 @@ class Shards:
         return read_json(self.folder / "ids.json")
 
     def label_of(self, sample: int) -> str | list[str]:
-        """The name of its class, or for multi-label data of each of its labels."""
+        """Return a sample's class name, or for multi-label data the names of its labels."""
         if self.labels.ndim == 1:
             return self.classes[self.labels[sample]]
         return [self.classes[number] for number in np.flatnonzero(self.labels[sample])]
 
     def pixels(self, sample: int) -> np.ndarray:
-        """Height x width x channels bytes, with one channel or three."""
+        """Return a sample as height x width x channels bytes, with one channel or three."""
         shard, offset, length, shape = self.index[sample].item()[:4]
         if shard not in self._maps:
             # Copy-on-write, since torch wants arrays that it could write to.

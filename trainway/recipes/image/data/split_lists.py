@@ -26,7 +26,7 @@ LIST_NAME = re.compile(
 def with_splits(
     samples: list[Sample], listing: Listing, images: Listing, context: IngestContext
 ) -> list[Sample]:
-    """The samples in the splits that these lists give, unless the lists contradict each other."""
+    """Put samples in the splits that the source's lists give, unless the lists contradict each other."""
     files, finder = _text_files(listing, images), Finder(images)
     warnings, paths = context.findings.warnings, {sample.path for sample in samples}
     given: dict[
@@ -67,14 +67,14 @@ def with_splits(
 
 
 def _text_files(listing: Listing, images: Listing) -> Listing:
-    """Without those that are named after an image, and hold its caption or boxes."""
+    """List the text files, without those that are named after an image and hold its caption or boxes."""
     names = [name for name in listing if name.lower().endswith(".txt")]
     stems = {without_suffix(posixpath.basename(name)) for name in images} if names else set()
     return {name: listing[name] for name in names if posixpath.basename(name)[:-4] not in stems}
 
 
 def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[str, str]]:
-    """What a list calls each image, with its split. Any other file has none."""
+    """Yield each image's name in a list, with its split. Any other file yields nothing."""
 
     def lines(file: str) -> Iterator[str]:
         stripped = map(str.strip, read_lines(Path(files[file].path), file, encoding))
@@ -103,7 +103,7 @@ def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[
 
 
 def _image(line: str, name: str, finder: Finder) -> str | None:
-    """A line may go on with the image's label."""
+    """Find the image that a line names. The line may go on with the image's label."""
     for cell in (line, line.rsplit(maxsplit=1)[0], line.split()[0]):
         if not isinstance(found := finder.find(cell, name), str):
             return found[0]

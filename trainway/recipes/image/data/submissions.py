@@ -17,6 +17,7 @@ SAMPLE_NAME = re.compile(r"(?<![a-z])(sample|example|dummy|baseline|template|sub
 def without_submissions(
     lists: list[ImageList], finder: Finder, findings: Findings
 ) -> list[ImageList]:
+    """Drop the tables that are sample submissions, and report them."""
     kept = []
     for one in lists:
         if (label := _placeholder_of(one, finder)) is None:
@@ -31,7 +32,7 @@ def without_submissions(
 
 
 def _placeholder_of(one: ImageList, finder: Finder) -> str | None:
-    """The only label of a table that is named like a sample, or that lists only test images."""
+    """Return the only label of a table that is named like a sample, or that lists only test images."""
     name, labels = one.table.name, set[str]()
     is_sample = bool(SAMPLE_NAME.search(posixpath.basename(name).lower()))
     if not one.label_column or not (is_sample or split_named_in(name) == "train"):
