@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from tests.support.errors import raises
 from tests.support.sources import add, picture, samples_of, write, write_pictures, write_table
-from trainway.core.errors import BadInput
 from trainway.data.report import report_text
 
 FORMATS = [".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx"]
@@ -108,14 +108,14 @@ def test_pictures_in_a_format_that_is_not_read_are_a_loss(home, tmp_path, folder
     write_pictures(tmp_path / "set", [f"{label}/{n}.png" for label in "ab" for n in range(5)])
     for number in range(5):
         write(tmp_path / f"set/{folder}/scan{number}.dcm", "DICM")
-    with pytest.raises(BadInput, match=r"5 of 15 images are unreadable.*scan0\.dcm"):
+    with raises("data.too_many_left_out", "5 of 15 images are unreadable", "scan0.dcm"):
         add(home, tmp_path / "set")
 
 
 @pytest.mark.parametrize("column", ["text", "size"])
 def test_rows_without_a_label_have_one_limit(home, tmp_path, column):
     rows = [{column: f"{n}.5", "label": "ab   "[n % 5]} for n in range(50)]
-    with pytest.raises(BadInput, match=r"30 of 50 \w+ are without a label.*50%"):
+    with raises("data.too_many_left_out", "30 of 50", "without a label", "50%"):
         add(home, write_table(tmp_path / "t.csv", rows), label="label")
 
 
@@ -123,5 +123,5 @@ def test_a_part_that_misspells_the_label_is_not_dropped(home, tmp_path):
     for part, label in enumerate(["label", "lable"]):
         rows = [{"x": n + 0.5, label: "ab"[n % 2]} for n in range(20)]
         write_table(tmp_path / f"set/part{part}.csv", rows)
-    with pytest.raises(BadInput, match=r"part1\.csv has no column called label"):
+    with raises("table.no_such_column", "part1.csv", "label"):
         add(home, tmp_path / "set", label="label")

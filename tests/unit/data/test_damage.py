@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from tests.support.damage import DAMAGES
+from tests.support.errors import raises
 from tests.support.sources import add, write, write_pictures, write_table
-from trainway.core.errors import BadInput, DamagedFile, RunCancelled
+from trainway.core.errors import DamagedFile, RunCancelled
 from trainway.core.home import Home
 from trainway.data.kind import Packing
 from trainway.data.sources import archives
@@ -63,7 +64,7 @@ def test_a_damaged_version_is_named_and_hides_no_other(home, tmp_path):
     store = Store(home)
     write(store.path_of_version(store.find("set:2")), "{")
     assert [version.version for version in store.versions("set")] == [1]
-    with pytest.raises(BadInput, match=r"2\.json is damaged"):
+    with raises("dataset.damaged_file", "2.json"):
         store.find("set")
     assert add(home, tmp_path / "set").version == 3
 

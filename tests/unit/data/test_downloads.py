@@ -6,9 +6,8 @@ import threading
 from pathlib import Path
 
 import fsspec
-import pytest
 
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.data.sources import download
 from trainway.data.sources.download import hub_settings
 from trainway.pipeline.start import open_run
@@ -37,20 +36,20 @@ def test_downloads_are_verified_cached_and_show_progress(home, colours, tmp_path
     add(home, f"{web.url}/a.zip")
     add(home, f"{web.url}/a.zip")
     assert web.answers == [200, 200, 304]
-    with pytest.raises(BadInput, match="not 00"):
+    with raises("download.checksum_mismatch", "not 00"):
         add(home, f"{web.url}/a.zip#md5=00")
-    with pytest.raises(BadInput, match="404"):
+    with raises("download.refused", "404"):
         add(home, f"{web.url}/gone.zip")
 
 
 def test_without_a_network_the_error_points_to_a_local_copy(home):
-    with pytest.raises(BadInput, match=r"Cannot download .* --set data\.source=PATH"):
+    with raises("download.no_answer", "--set data.source=PATH"):
         add(home, f"http://127.0.0.1:{free_port()}/a.tgz")
 
 
 def test_without_a_network_no_run_is_started_and_the_hub_is_not_retried(home, monkeypatch):
     nowhere = f"http://127.0.0.1:{free_port()}"
-    with pytest.raises(BadInput, match="Cannot download"):
+    with raises("download.no_answer"):
         open_run(home, "digits", None, [f"data.source={nowhere}/a.tgz"])
     assert not (home / "runs").exists()
     monkeypatch.setenv("HF_ENDPOINT", nowhere)
@@ -75,7 +74,7 @@ def test_a_download_that_is_cut_off_goes_on(home, colours, tmp_path, monkeypatch
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/a.zip#sha256={hashlib.sha256(whole).hexdigest()}"
-        with pytest.raises(BadInput, match="Cannot download"):
+        with raises("download.no_answer"):
             add(home, url)
         assert add(home, url).digest == add(home, colours).digest
         server.shutdown()
@@ -89,7 +88,7 @@ def test_a_store_of_fsspec_is_mirrored(home, colours, tmp_path):
     assert add(home, f"memory://{root}").digest == add(home, colours).digest
     store.rm(f"{root}/val/red", recursive=True)
     assert add(home, f"memory://{root}").splits == {"train": 36, "val": 14}
-    with pytest.raises(BadInput, match="nothing there"):
+    with raises("download.refused", "nothing there"):
         add(home, "memory://nowhere")
-    with pytest.raises(BadInput, match="no file system is called nope"):
+    with raises("source.not_found", "file system", "nope"):
         add(home, "nope://a")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.core.home import Home
 from trainway.core.text import decode_text
 from trainway.data.formats.table_files import read_table
@@ -116,7 +116,7 @@ def test_a_guess_is_a_warning_that_names_the_setting(home):
 @pytest.mark.parametrize("name", ["t.csv", "t.txt"])
 @pytest.mark.parametrize("encoding", [None, "utf-8", "ascii"])
 def test_what_does_not_decode_names_the_file_and_the_setting(home, name, encoding):
-    with pytest.raises(BadInput, match=rf"{name} cannot be read as .* Set data\.encoding"):
+    with raises("file.wrong_encoding", name, "data.encoding"):
         add(home, name, table("東京、", "b").encode("shift_jis"), "text", encoding=encoding)
 
 
@@ -128,5 +128,5 @@ def test_a_table_streams(tmp_path: Path):
     (file := tmp_path / "t.csv").write_bytes(LATE[: 2**20].encode() + b"\x81")
     rows = read_table(file, "t.csv", "city").rows
     assert next(rows)[1]["city"] == "a"
-    with pytest.raises(BadInput, match="cannot be read"):
+    with raises("file.wrong_encoding"):
         list(rows)

@@ -8,6 +8,7 @@ import fsspec
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
+from tests.support.errors import raises
 from trainway.core.errors import BadInput, TransientError
 from trainway.core.files import digest_of, read_json, write_json
 from trainway.core.progress import silent
@@ -53,13 +54,13 @@ def test_a_refused_connection_is_transient_even_in_a_subprocess_call(tmp_path, m
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/a.zip"
         replies.reply_to_call(lambda: download.download(url, tmp_path, silent))
-    with pytest.raises(TransientError, match="Cannot download"):
+    with raises("download.no_answer"):
         unwrap_reply(read_json(tmp_path / "reply.json"))
 
 
 def test_a_secret_reaches_the_server_but_no_message(server, tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "hunter2")
-    with pytest.raises(BadInput, match="403") as raised:
+    with raises("download.refused", "403") as raised:
         download.download(server.url + "/403?key=${KEY}", tmp_path, silent)
     assert server.paths == ["/403?key=hunter2"]
     assert "hunter2" not in str(raised.value)
@@ -86,7 +87,7 @@ def test_a_store_that_drops_the_connection_is_resumed(tmp_path, monkeypatch):
     monkeypatch.setattr(MemoryFileSystem, "cat_file", flaky)
     monkeypatch.setattr(download, "BLOCK_BYTES", 4)
     url = f"memory://{tmp_path.name}/a.bin"
-    with pytest.raises(TransientError, match="reset"):
+    with raises("download.no_answer", "reset"):
         download.download(url, tmp_path, silent)
     assert download.download(url, tmp_path, silent).read_bytes() == b"0123456789"
     download.download(url, tmp_path, silent)

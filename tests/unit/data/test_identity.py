@@ -4,9 +4,9 @@ import numpy as np
 import pandas
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import add, samples_of, write_pictures, write_table
 from tests.support.tables import customers
-from trainway.core.errors import BadInput
 from trainway.data.splits.identity import load_samples, recognise
 from trainway.data.store.versions import Store
 from trainway.pipeline.gate.units import changed_unit_doubts
@@ -93,10 +93,14 @@ def test_a_version_without_traits_is_recognised_by_its_files(home):
 
 
 @pytest.mark.parametrize(
-    ("column", "words"), [("region", "data.group=region"), ("custmer", "no column")]
+    ("column", "code", "words"),
+    [
+        ("region", "table.id_not_unique", "data.group=region"),
+        ("custmer", "table.no_such_column", "custmer"),
+    ],
 )
-def test_a_wrong_id_is_refused(home, column, words):
-    with pytest.raises(BadInput, match=words):
+def test_a_wrong_id_is_refused(home, column, code, words):
+    with raises(code, words):
         register(home, customers(), id=column)
 
 

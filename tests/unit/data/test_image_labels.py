@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import add, labels_by_file, write, write_pictures, write_table
-from trainway.core.errors import BadInput
 
 NAMES = [f"my photo {n}.png" for n in range(12)]
 LABELS = {name: ["elm", "oak"][n % 2] for n, name in enumerate(NAMES)}
@@ -151,19 +151,19 @@ def test_label_studio_labels_texts_too_and_a_tie_is_no_label(home, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "folders",
+    ("folders", "code"),
     [
-        ["train", "valid", "test"],
-        ["Train", "Test"],
-        ["train", "test1"],
-        ["train2017", "val2017"],
-        ["train_images", "test_images", "extra"],
-        ["train/images", "val/images"],
+        (["train", "valid", "test"], "image.no_class_folders"),
+        (["Train", "Test"], "image.no_class_folders"),
+        (["train", "test1"], "image.ambiguous_folders"),
+        (["train2017", "val2017"], "image.ambiguous_folders"),
+        (["train_images", "test_images", "extra"], "image.no_class_folders"),
+        (["train/images", "val/images"], "image.no_class_folders"),
     ],
 )
-def test_folders_named_like_splits_are_never_classes(home, tmp_path, folders):
+def test_folders_named_like_splits_are_never_classes(home, tmp_path, folders, code):
     write_pictures(tmp_path / "set", [f"{folder}/{n}.png" for folder in folders for n in range(3)])
-    with pytest.raises(BadInput, match=r"not in class folders|may be splits"):
+    with raises(code):
         add(home, tmp_path / "set")
 
 
@@ -212,7 +212,7 @@ def test_a_list_gives_class_folders_their_splits(home, tmp_path):
 def test_a_table_with_several_candidates_asks_which(home, tmp_path):
     rows = [{"file": name, "tree": LABELS[name], "site": name[-5]} for name in NAMES]
     write_table(write_pictures(tmp_path / "set", NAMES) / "survey.csv", rows)
-    with pytest.raises(BadInput, match=r"survey\.csv names the images.*one of: tree, site"):
+    with raises("label.ambiguous_column", "survey.csv", "tree, site"):
         add(home, tmp_path / "set")
 
 
@@ -241,13 +241,13 @@ def test_columns_of_classes_may_be_decimals_and_have_others_beside_them(home, tm
 
 
 def test_a_stray_cell_in_a_column_of_a_class_is_named(home, tmp_path):
-    with pytest.raises(BadInput, match="line 5: a is 'maybe', and not 0 or 1"):
+    with raises("label.not_one_hot", "line 5: a", "'maybe'"):
         add(home, one_hot(tmp_path / "data", {3: "maybe"}))
 
 
 def test_a_damaged_export_is_named_as_the_cause(home, tmp_path):
     write(write_pictures(tmp_path / "data", NAMES) / "project.json", '[{"id": 1},]')
-    with pytest.raises(BadInput, match=r"No labels are taken from project\.json"):
+    with raises("image.no_class_folders", "No labels are taken from project.json"):
         add(home, tmp_path / "data")
 
 

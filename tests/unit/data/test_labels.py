@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.errors import raises
 from tests.support.sources import add, picture, samples_of, write_pictures, write_table
-from trainway.core.errors import BadInput
 from trainway.data.sources.listing import is_about_the_data
 from trainway.data.store.versions import Store
 from trainway.recipes.language import texts
@@ -101,7 +101,7 @@ def test_minus_one_and_one_are_two_classes(home, tmp_path, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_split_cell_that_is_mistyped_is_named(home, tmp_path, kind):
     rows = [{"label": n % 2, "split": "trian" if n == 7 else "train"} for n in range(20)]
-    with pytest.raises(BadInput, match="line 8: split is 'trian'"):
+    with raises("split.unknown_name", "line 8: split", "'trian'"):
         add(home, source_of(kind, tmp_path / "set", {"rows": rows}), label="label")
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import add, samples_of, write, write_pictures, write_table
-from trainway.core.errors import BadInput
 
 CLASSES = ["cat", "dog"]
 NUMBERS = range(20)
@@ -68,7 +68,7 @@ def test_a_flat_export_with_an_imported_label_asks_which_is_meant(home, tmp_path
         for n, (path, label) in enumerate(LABELS.items())
     ]
     write_table(source / "export.csv", rows)
-    with pytest.raises(BadInput, match="not clear which column"):
+    with raises("label.ambiguous_column"):
         add(home, source)
     assert labels_of(home, add(home, source, label="choice")) == LABELS
 
@@ -105,7 +105,7 @@ def test_folders_named_like_splits_are_refused_or_named(home, tmp_path):
         paths = [f"{folders[n % 2]}/{n}.png" for n in NUMBERS]
         return write_pictures(tmp_path / folders[0], paths)
 
-    with pytest.raises(BadInput, match="may be splits"):
+    with raises("image.ambiguous_folders", "may be splits"):
         add(home, source("train_images", "public_test"))
     assert warns(add(home, source("train", "new_photos")), "train is taken as a class")
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import (
     add,
     samples_of,
@@ -13,7 +14,6 @@ from tests.support.sources import (
     write_workbook,
 )
 from tests.unit.data.test_lookalikes import CLASSES, LABELS, NUMBERS, labels_of, warns
-from trainway.core.errors import BadInput
 
 FILED = {f"images/{CLASSES[n % 2]}/{n}.png": "train" if n < 14 else "test" for n in NUMBERS}
 
@@ -31,7 +31,7 @@ def test_metadata_wins_over_folders(home, tmp_path, part):
     expected = {f"train/{path}": label for path, label in labels.items()}
     assert labels_of(home, add(home, folder.parent)) == expected
     write_table(folder / "metadata.csv", [row | {"by": "x"} for row in rows])
-    with pytest.raises(BadInput, match="not clear which column"):
+    with raises("label.ambiguous_column"):
         add(home, folder.parent)
 
 
@@ -100,5 +100,5 @@ def test_numbers_name_images_without_their_zeros(home, tmp_path):
 def test_a_table_that_names_no_image_is_the_cause(home, tmp_path):
     source = write_pictures(tmp_path / "s", LABELS)
     write_table(source / "labels.csv", [{"id": f"x{n}", "label": CLASSES[n % 2]} for n in NUMBERS])
-    with pytest.raises(BadInput, match=r"No column of labels\.csv names the images"):
+    with raises("image.no_file_column", "No column of labels.csv"):
         add(home, source)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.support.data import write_images
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.data.sources.digits import write_idx
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
@@ -64,7 +64,7 @@ def test_unreadable_files_are_named_and_capital_suffixes_found(home, tmp_path):
     assert "red/LOUD.JPEG" in sides(home, version)
     for number in range(5):
         (folder / f"red/empty{number}.png").touch()
-    with pytest.raises(BadInput, match="6 of 37 images are unreadable"):
+    with raises("data.too_many_left_out", "6 of 37", "unreadable"):
         add(home, folder)
 
 
@@ -88,13 +88,13 @@ def test_a_class_missing_from_val_keeps_the_numbering(home, colours, tmp_path):
         (["train/a", "train/b", "val/a", "extra/c"], ["a", "b"]),
         (["deep/er/a", "deep/er/b/more"], ["a", "b"]),
         (["training_set/a", "training_set/b", "test_set/a", "test_set/b"], ["a", "b"]),
-        (["train/a", "train/b", "holdout/a", "holdout/b"], "not clear which folders"),
-        (["a/train", "a/val", "b/train", "b/val"], "not clear which folders"),
+        (["train/a", "train/b", "holdout/a", "holdout/b"], ("image.ambiguous_folders",)),
+        (["a/train", "a/val", "b/train", "b/val"], ("image.ambiguous_folders",)),
         (["10", "9", "2"], ["2", "9", "10"]),
-        (["a"], "not in class folders"),
-        (["train/a", "val/a"], "only the class a"),
-        (["val/a", "test/a"], "no train folder"),
-        (["train/a", "train/b", "val/c"], "c is in val but not in train"),
+        (["a"], ("image.no_class_folders",)),
+        (["train/a", "val/a"], ("label.too_few_classes", "class a")),
+        (["val/a", "test/a"], ("split.no_train_folder",)),
+        (["train/a", "train/b", "val/c"], ("label.class_not_in_train", "c is in val")),
     ],
 )
 def test_layouts(home, tmp_path, folders, expected):
@@ -102,7 +102,7 @@ def test_layouts(home, tmp_path, folders, expected):
     if isinstance(expected, list):
         assert add(home, folder).classes == expected
     else:
-        with pytest.raises(BadInput, match=expected):
+        with raises(*expected):
             add(home, folder)
 
 
@@ -125,17 +125,17 @@ def test_a_version_keeps_its_bytes_and_samples_keep_their_side(home, tmp_path):
 def test_archives_stay_in_their_folder_and_damage_is_named(home, colours, tmp_path):
     with zipfile.ZipFile(tmp_path / "out.zip", "w") as archive:
         archive.writestr("../../escaped.png", b"x")
-    with pytest.raises(BadInput, match="outside its folder"):
+    with raises("archive.unsafe_path"):
         add(home, tmp_path / "out.zip")
     with tarfile.open(tmp_path / "link.tar", "w") as archive:
         link = tarfile.TarInfo("a/0.png")
         link.type, link.linkname = tarfile.SYMTYPE, str(colours / "train/red/0.png")
         archive.addfile(link)
-    with pytest.raises(BadInput, match="target is not in the archive"):
+    with raises("archive.broken_link"):
         add(home, tmp_path / "link.tar")
     shutil.make_archive(tmp_path / "cut", "gztar", colours)
     (tmp_path / "cut.tar.gz").write_bytes((tmp_path / "cut.tar.gz").read_bytes()[:20_000])
-    with pytest.raises(BadInput, match="cut short"):
+    with raises("archive.damaged"):
         add(home, tmp_path / "cut.tar.gz")
     assert Store(home).names() == []
 
@@ -151,7 +151,7 @@ def test_idx_files_from_several_urls(home, tmp_path, web):
     shards = Shards(pack(Store(home), version.digest, ["test"], None))
     assert (np.asarray(shards.image(3))[:, :, 1] == pixels[3]).all()
     write_idx(tmp_path / "www/train-labels-idx1-ubyte", np.arange(7) % 2)
-    with pytest.raises(BadInput, match=r"8 images, but .* 7 labels"):
+    with raises("image.idx_count_mismatch", "8 images", "7 labels"):
         add(home, tmp_path / "www")
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.data import orders, write_images
+from tests.support.errors import raises
 from trainway.client.api import Client
-from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
 
 
@@ -56,10 +56,10 @@ def test_a_changed_held_out_label_draws_a_warning_and_mistakes_are_refused(home)
     row = next(one for one in rows if (one.split, one.label) == ("val", "no"))
     assert row.cells["late"] == "no"
     assert "1 held-out label changed" in data.relabel("orders:1", {row.id: "yes"}).warnings[-1]
-    for labels, words in (
-        ({row.id: "yse"}, "Did you mean yes"),
-        ({"x": "no"}, "no sample"),
-        ({row.id: "no"}, "already"),
+    for labels, code, words in (
+        ({row.id: "yse"}, "label.no_such_class", "Did you mean yes"),
+        ({"x": "no"}, "dataset.no_such_sample", "called x"),
+        ({row.id: "no"}, "label.unchanged", "orders:1"),
     ):
-        with pytest.raises(BadInput, match=words):
+        with raises(code, words):
             data.relabel("orders:1", labels)

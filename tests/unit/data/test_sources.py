@@ -15,8 +15,9 @@ import pytest
 from PIL import Image
 
 from tests.support.data import write_images
+from tests.support.errors import raises
 from tests.support.processes import command
-from trainway.core.errors import BadInput, RunCancelled
+from trainway.core.errors import RunCancelled
 from trainway.data.sources import listing
 from trainway.data.store import objects
 from trainway.data.store.versions import Store
@@ -92,9 +93,9 @@ def test_a_table_in_an_archive_reads_nothing_outside_it(home, colours, tmp_path)
     rows = [f"{path},{path.parent.name}" for path in colours.rglob("*.png")]
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("list.csv", "\n".join(["path,label", *rows]))
-    with pytest.raises(BadInput, match="no images"):
+    with raises("source.no_usable_files", "no images"):
         add(home, tmp_path / "a.zip", kind="images")
-    with pytest.raises(BadInput, match="57 of 57 images are unreadable"):
+    with raises("data.too_many_left_out", "57 of 57", "unreadable"):
         add(home, tmp_path / "a.zip", kind="images", label="label")
 
 
@@ -116,7 +117,7 @@ def test_a_tar_that_ends_in_a_zip_or_between_two_members(home, colours, tmp_path
         )
     assert add(home, tmp_path / "a.tar").splits == {"train": 36, "val": 21}
     (tmp_path / "cut.tar").write_bytes((tmp_path / "a.tar").read_bytes()[: last + 100])
-    with pytest.raises(BadInput, match="cut short"):
+    with raises("archive.damaged"):
         add(home, tmp_path / "cut.tar")
 
 
@@ -151,7 +152,7 @@ def test_groups_stay_on_one_side_across_versions(home, tmp_path):
     for patient in range(10):
         write_images(folder, 1, 100 + patient, prefix=f"patient{patient}_new")
     assert sides() == first
-    with pytest.raises(BadInput, match="finds no group in blue/"):
+    with raises("split.missing_group", "blue/"):
         add(home, folder, group="video")
     add(home, folder, "plain", group="none")
     grouped = Store(home).manifest(add(home, folder, "plain", group=r"patient\d+").digest).samples
@@ -241,7 +242,7 @@ def test_in_place_nothing_is_copied_and_changes_are_refused(home, colours, tmp_p
     (folder / "val/red/0.png").touch()
     assert add(home, "set:1").digest == version.digest
     Image.new("RGB", (9, 9)).save(folder / "val/red/0.png")
-    with pytest.raises(BadInput, match=r"red/0\.png has changed"):
+    with raises("dataset.source_changed", "red/0.png has changed"):
         add(home, "set:1")
     assert add(home, colours).digest == version.digest == add(home, "set:1").digest
 
@@ -263,16 +264,16 @@ def test_what_is_too_large_to_keep_decoded_is_compressed(home, tmp_path, monkeyp
 def test_limits_refuse_before_any_work(home, colours, tmp_path, monkeypatch, decodes):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: namedtuple("Disk", "free")(1000))
-        with pytest.raises(BadInput, match=r"needs about \d+\.\d kB.*data\.copy=false"):
+        with raises("home.disk_full", " kB", "data.copy=false"):
             add(home, colours)
     with monkeypatch.context() as patch:
         patch.setattr(listing, "MAX_FILES", 50)
-        with pytest.raises(BadInput, match="limit of 50 files"):
+        with raises("source.too_many_files", "50 files"):
             add(home, colours)
     with zipfile.ZipFile(tmp_path / "bomb.zip", "w") as archive:
         archive.writestr("a/0.png", b"x")
         archive.infolist()[0].file_size = 2**31
-    with pytest.raises(BadInput, match="expands to over"):
+    with raises("archive.too_large"):
         add(home, tmp_path / "bomb.zip")
     assert not decodes
     Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.errors import raises
 from tests.support.sources import add, write, write_workbook
-from trainway.core.errors import BadInput
 from trainway.data.formats.table_files import read_table
 
 
@@ -34,7 +34,7 @@ def test_a_stray_quotation_mark_is_read_right_or_named(
     if separator == "\t":
         assert rows_in(path) == rows
     else:
-        with pytest.raises(BadInput, match=f"line {first + 2}:"):
+        with raises("table.bad_quoting", f"line {first + 2}:"):
             rows_in(path)
 
 
@@ -49,7 +49,7 @@ def test_a_long_text_that_is_properly_quoted_stays_whole(tmp_path, separator):
 
 def test_a_quoted_tsv_with_one_fault_is_not_cut_into_lines(tmp_path):
     path = write(tmp_path / "t.tsv", 'text\tlabel\n"two\nlines"\ta\n"it"s\tb\n')
-    with pytest.raises(BadInput, match="line 4:"):
+    with raises("table.bad_quoting", "line 4:"):
         rows_in(path)
 
 
@@ -67,7 +67,7 @@ def test_a_workbook_gives_the_sheet_that_has_the_data(tmp_path):
     assert read_table(path, "t.xlsx", "label").warnings() == [
         "Of t.xlsx, only the sheet Data is read, and not Notes."
     ]
-    with pytest.raises(BadInput, match="The sheets Old, Data"):
+    with raises("table.ambiguous_sheet", "Old, Data"):
         rows_in(write_workbook(path, sheets))
 
 
@@ -75,7 +75,7 @@ def test_the_content_says_whether_it_is_a_workbook(tmp_path):
     whole = write_workbook(tmp_path / "t.csv", {"Data": GRID})
     assert len(rows_in(whole)) == 2
     assert rows_in(write(tmp_path / "t.xls", "size\tlabel\n1\ta\n")) == [["1", "a"]]
-    with pytest.raises(BadInput, match="damaged"):
+    with raises("table.damaged_file"):
         rows_in(write(tmp_path / "cut.xlsx", whole.read_bytes()[:2000]))
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import openpyxl
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import add, samples_of, write, write_table
 from tests.unit.data.test_lookalikes import warns
 from tests.unit.data.test_table_files import rows_in
-from trainway.core.errors import BadInput
 
 SHOPS = [f"r{n % 3},{n},{n * 10.5}" for n in range(1, 13)]
 
@@ -76,7 +76,7 @@ def test_bins_are_classes(home, tmp_path, other):
 
 def test_lists_of_labels_are_refused_as_such(home, tmp_path):
     rows = [{"x": n / 3, "y": ["[0, 2]", "[1, 3]"][n % 2]} for n in range(20)]
-    with pytest.raises(BadInput, match="several labels"):
+    with raises("data.too_many_left_out", "several labels"):
         add(home, write_table(tmp_path / "t.csv", rows), label="y")
 
 
@@ -108,5 +108,5 @@ def test_the_row_names_of_r_are_no_column(tmp_path, separator):
         ["0.5", "a"],
         ["1.5", "b"],
     ]
-    with pytest.raises(BadInput, match="one cell shorter"):
+    with raises("table.short_header"):
         rows_in(write(tmp_path / "t.csv", "x,label\n1,5,a\n2,5,b\n"))

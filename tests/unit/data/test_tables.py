@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.data import orders
+from tests.support.errors import raises
 from tests.support.tables import packed
-from trainway.core.errors import BadInput
 from trainway.data.formats import cells
 from trainway.data.formats.table_files import read_table
 from trainway.recipes.data_kinds import register
@@ -75,27 +75,37 @@ def test_any_cell_is_a_value_or_none(cell):
 
 
 @pytest.mark.parametrize(
-    ("values", "words", "remedy", "first"),
+    ("values", "code", "words", "remedy", "first"),
     [
         (
             ['"1,234"', '"2,500"'],
-            "line 2: x is 1,234, which can be read in two ways",
+            "table.ambiguous_cell",
+            "line 2: x is 1,234",
             {"decimal": "comma"},
             1.234,
         ),
-        (["01/02/1970", "03/04/1970"], "data.dates", {"dates": "month-first"}, 1),
+        (
+            ["01/02/1970", "03/04/1970"],
+            "table.ambiguous_cell",
+            "data.dates",
+            {"dates": "month-first"},
+            1,
+        ),
         (
             [*["7"] * 11, "1O"],
-            "line 13: x is '1O', which is not a number",
+            "table.invalid_cell",
+            "line 13: x is '1O'",
             {"columns": {"x": "category"}},
             "7",
         ),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_remedy(home, tmp_path, values, words, remedy, first):
+def test_what_is_ambiguous_is_refused_with_its_remedy(
+    home, tmp_path, values, code, words, remedy, first
+):
     lines = [f"{value},{n % 2},{n}" for n, value in enumerate(values * 3)]
     (file := tmp_path / "t.csv").write_text("\n".join(["x,y,z", *lines]))
-    with pytest.raises(BadInput, match=words):
+    with raises(code, words):
         packed(home, file, label="y")
     assert packed(home, file, label="y", **remedy).column("0")[0] == first
 
@@ -150,5 +160,5 @@ def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_
 
 def test_json_lines_that_share_no_keys_are_refused(tmp_path):
     (file := tmp_path / "t.jsonl").write_text("".join(f'{{"key{n}": 1}}\n' for n in range(5000)))
-    with pytest.raises(BadInput, match="5,000 different keys"):
+    with raises("table.too_sparse", "5,000"):
         read_table(file, file.name, "")

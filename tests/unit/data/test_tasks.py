@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import add, samples_of, write, write_pictures, write_table
 from trainway.core.errors import BadInput
 from trainway.data.kind import Packing
@@ -98,7 +99,7 @@ def test_a_tag_may_hold_commas_where_bars_part_them(home, tmp_path):
 @pytest.mark.parametrize("cell", ["[1, 0, 1]", "1 0 1", '{"car": 1}', "[{'name': 'car'}]"])
 def test_a_cell_that_does_not_name_its_tags_is_refused(home, tmp_path, cell):
     folder = tagged(tmp_path / "data", "text", lambda *_: {"tags": cell})
-    with pytest.raises(BadInput, match="line 2: tags holds a"):
+    with raises("label.not_a_list", "line 2: tags"):
         tags_read(home, folder)
 
 
@@ -166,16 +167,24 @@ def test_the_latest_rows_are_held_out_and_a_day_stays_whole(home, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dates", "words"),
+    ("dates", "code", "words"),
     [
-        (["2024-01-01"] * 30, "the same data.time"),
-        ([f"{day:02}{day % 2 + 1:02}2024" for day in range(1, 29)], "not in order of time"),
-        (["north", "south"] * 15, "needs dates or numbers"),
-        ([f"2024-01-{day:02}" for day in range(1, 30)] + [""], "line 31: Pickup is ''"),
+        (["2024-01-01"] * 30, "split.constant_time", "data.time"),
+        (
+            [f"{day:02}{day % 2 + 1:02}2024" for day in range(1, 29)],
+            "table.invalid_time",
+            "not in order of time",
+        ),
+        (["north", "south"] * 15, "table.invalid_time", "needs dates or numbers"),
+        (
+            [f"2024-01-{day:02}" for day in range(1, 30)] + [""],
+            "table.invalid_time",
+            "line 31: Pickup is ''",
+        ),
     ],
 )
-def test_a_time_that_cannot_order_the_rows_is_refused(home, tmp_path, dates, words):
-    with pytest.raises(BadInput, match=words):
+def test_a_time_that_cannot_order_the_rows_is_refused(home, tmp_path, dates, code, words):
+    with raises(code, words):
         add(home, trips(tmp_path / "t.csv", dates), label="fare", time="pickup")
 
 
@@ -253,7 +262,7 @@ def test_a_chat_without_an_answer_is_listed_and_a_malformed_one_is_named(home, t
     lines = [json.dumps({"messages": messages(n)[: 1 + (n > 0)]}) + "\n" for n in range(30)]
     version = add(home, write(tmp_path / "chats.jsonl", "".join(lines)))
     assert version.skipped == [{"path": "chats.jsonl#1", "reason": "it has no answer"}]
-    with pytest.raises(BadInput, match="line 31, is not a list of messages"):
+    with raises("chat.invalid_messages", "line 31,"):
         add(
             home,
             write(tmp_path / "chats.jsonl", "".join(lines) + '{"messages": [{"role": "user"}]}\n'),
@@ -270,7 +279,7 @@ def test_a_completion_may_be_json(answer):
 def test_a_misspelt_role_is_refused_but_a_tool_call_needs_no_content():
     call = [{"role": "assistant", "tool_calls": [{"id": "1"}]}, {"role": "tool", "content": "2"}]
     assert chats.messages_in(json.dumps(call), "", "")[0]["content"] == ""
-    with pytest.raises(BadInput, match="Did you mean assistant"):
+    with raises("chat.unknown_role", "Did you mean assistant"):
         chats.messages_in('[{"role": "asistant", "content": "a"}]', "", "")
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainway.core.errors import BadInput
+from tests.support.errors import raises
 from trainway.data.formats.table_files import read_table
 from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
@@ -38,17 +38,17 @@ def test_tables_read_the_same_in_any_dress(tmp_path, rows, separator, encoding, 
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "words"),
+    ("name", "text", "code", "words"),
     [
-        ("a.csv", "text,lable\nx,y\n", "Did you mean lable"),
-        ("a.csv", "text,label\nyes, really,y\n", "line 2, has 3 cells"),
-        ("a.csv", 'text,label\n"open,y\nz,y\n', "quotation marks"),
-        ("a.csv", "day,body,label\n1,x,y\n", "Set data.text"),
-        ("a.csv", "id,label\n1,y\n", "Set data.text"),
-        ("a.jsonl", '{"text": "x", "label": 1}\n{oops', "line 2, is not JSON"),
+        ("a.csv", "text,lable\nx,y\n", "table.no_such_column", "Did you mean lable"),
+        ("a.csv", "text,label\nyes, really,y\n", "table.too_many_cells", "line 2, has 3 cells"),
+        ("a.csv", 'text,label\n"open,y\nz,y\n', "table.bad_quoting", "line 2"),
+        ("a.csv", "day,body,label\n1,x,y\n", "table.no_such_column", "data.text"),
+        ("a.csv", "id,label\n1,y\n", "table.no_such_column", "data.text"),
+        ("a.jsonl", '{"text": "x", "label": 1}\n{oops', "table.invalid_json", "line 2,"),
     ],
 )
-def test_bad_tables_say_why(home, tmp_path, name, text, words):
+def test_bad_tables_say_why(home, tmp_path, name, text, code, words):
     (tmp_path / name).write_text(text)
-    with pytest.raises(BadInput, match=words):
+    with raises(code, words):
         register(home, "t", Data(source=str(tmp_path / name), label="label"), "text")

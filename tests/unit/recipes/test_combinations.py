@@ -1,10 +1,9 @@
-import re
 from pathlib import Path
 
 import pytest
 
+from tests.support.errors import raises
 from trainway.pipeline.start import draft
-from trainway.spec.issues import InvalidSpec
 
 TEXTS = ["recipe=language"]
 TABLE = ["recipe=tabular", "data.label=y"]
@@ -38,5 +37,5 @@ def test_an_impossible_combination_is_refused_with_its_reason(home, settings, wo
     Path("mine.py").touch()
     Path("spec.yaml").write_text("{data: {source: .}, model: {}}")
     small = [] if any(one.startswith("recipe") for one in settings) else ["model.name=small-cnn"]
-    with pytest.raises(InvalidSpec, match=re.escape(words)):
+    with raises("spec.invalid", words):
         draft(home, "spec.yaml", None, [*small, *settings], "id")

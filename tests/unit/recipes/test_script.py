@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.errors import raises
 from tests.support.sources import write
 from tests.support.specs import project
 from trainway.pipeline.preview import preview
@@ -59,7 +60,7 @@ def test_a_misspelt_parameter_is_pointed_out(home, tmp_path):
         "script.params.rate has no effect: script.command has no {rate}."
     ]
     for setting in ("lr=2", "sweep.space={lr: [1, 2]}", "sweep=null"):
-        with pytest.raises(InvalidSpec, match=r"script\.params\.lr"):
+        with raises("spec.invalid", "script.params.lr"):
             draft(home, spec, None, [setting], "RUN", "sweep")
 
 
@@ -144,7 +145,7 @@ def test_the_source_says_who_starts_how_many_ranks(home, tmp_path, source, count
     ],
 )
 def test_settings_that_cannot_work_are_refused(home, tmp_path, source, line, setting, words):
-    with pytest.raises(InvalidSpec, match=re.escape(words)):
+    with raises("spec.invalid", words):
         previewed(home, tmp_path / "code", source, line, setting)
 
 

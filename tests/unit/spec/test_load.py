@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from tests.support.errors import raises
 from trainway.core.errors import BadInput
 from trainway.pipeline.validation import load_spec
 from trainway.spec import yaml_text
@@ -75,7 +76,7 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path):
 
 def test_a_batch_is_global_or_per_process_but_not_both():
     assert load_spec("digits", ["train.batch_size_per_process=8"]).train.batch_size_per_process == 8
-    with pytest.raises(InvalidSpec, match="not both"):
+    with raises("spec.invalid", "not both"):
         load("train: {batch_size: 4, batch_size_per_process: 2}")
 
 
@@ -99,7 +100,7 @@ def test_sections_switch_on_and_off():
     ],
 )
 def test_secrets_are_refused_and_not_repeated(override):
-    with pytest.raises(InvalidSpec, match="holds no") as caught:
+    with raises("spec.invalid", "holds no") as caught:
         load_spec("digits", [override])
     assert "hunter2" not in str(caught.value) + json.dumps(caught.value.details())
 
@@ -108,25 +109,25 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "words"),
     [
-        ("", "is empty"),
-        ("- 1", "key: value"),
-        ("train:\n\tlr: 1", "not tabs"),
-        ("name: a\nname: b", "line 2: name is set twice"),
-        ("a: " + "[" * 100_000, "20 levels"),
-        ("a: &a [*a]", "20 levels"),
-        (BOMB, "50,000 values"),
-        ("#" * 300_000, "256 KiB"),
-        ("a: \0", "not YAML text"),
-        ("compute: {time_limit: 1:30}", "HH:MM:SS"),
-        ("train:\n  lr: 0,01", "decimal point"),
-        ("train: {lr: nan}", "finite"),
+        ("", "spec.not_a_mapping", "is empty"),
+        ("- 1", "spec.not_a_mapping", "key: value"),
+        ("train:\n\tlr: 1", "spec.invalid_yaml", "not tabs"),
+        ("name: a\nname: b", "spec.duplicate_key", "line 2: name is set twice"),
+        ("a: " + "[" * 100_000, "spec.too_large", "20 levels"),
+        ("a: &a [*a]", "spec.too_large", "20 levels"),
+        (BOMB, "spec.too_large", "50,000 values"),
+        ("#" * 300_000, "spec.too_large", "256 KiB"),
+        ("a: \0", "spec.invalid_yaml", "not YAML text"),
+        ("compute: {time_limit: 1:30}", "spec.invalid", "HH:MM:SS"),
+        ("train:\n  lr: 0,01", "spec.invalid", "decimal point"),
+        ("train: {lr: nan}", "spec.invalid", "finite"),
     ],
     ids=lambda value: value[:20],
 )
-def test_bad_files_say_why(text, words):
-    with pytest.raises(BadInput, match=words):
+def test_bad_files_say_why(text, code, words):
+    with raises(code, words):
         load(text)
 
 
@@ -184,5 +185,5 @@ def test_every_key_of_the_published_interface_is_accepted():
 def test_what_is_nearly_a_spec_gets_a_hint(tmp_path, name, advice):
     (tmp_path / "pets.yaml").touch()
     (tmp_path / "photos").mkdir()
-    with pytest.raises(BadInput, match=advice):
+    with raises("spec.not_found", advice):
         load_spec(name)

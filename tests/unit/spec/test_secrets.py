@@ -5,13 +5,13 @@ from collections import OrderedDict
 
 import pytest
 
+from tests.support.errors import raises
 from tests.support.sources import write
 from tests.support.specs import project
 from trainway.environments.snapshots import user_files
 from trainway.models.published_code import keep_needed
 from trainway.pipeline.start import draft
 from trainway.pipeline.validation import load_spec
-from trainway.spec.issues import InvalidSpec
 from trainway.spec.load import revise
 from trainway.spec.secrets import secret_issues
 
@@ -78,14 +78,14 @@ def test_a_flag_that_is_merely_called_a_key_is_no_secret():
 def test_code_that_needs_a_file_with_a_secret_is_refused(home, tmp_path):
     spec = project(tmp_path / "code", "import settings")
     write(tmp_path / "code/settings.py", "DEBUG = 1\nDB_PASSWORD = 'c0rrect-horse'")
-    with pytest.raises(InvalidSpec, match=r"settings.py is needed.* line 2"):
+    with raises("spec.invalid", "settings.py is needed", " line 2"):
         draft(home, str(spec), None, [], "RUN")
 
 
 def test_a_stored_spec_still_opens_but_takes_no_new_secret():
     stored = load_spec("digits").model_dump(mode="json") | {"env": {"PGPASSWORD": "hunter2"}}
     assert revise(stored, ["train.epochs=2"], "run").train.epochs == 2
-    with pytest.raises(InvalidSpec, match="holds no secrets"):
+    with raises("spec.invalid", "holds no secrets"):
         revise(stored, ["env.DB_PASS=hunter2"], "run")
 
 
