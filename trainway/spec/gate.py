@@ -51,7 +51,7 @@ class Bound(Section):
     min: float | None = None
     """The lowest score that passes."""
     max: float | None = None
-    """The highest."""
+    """The highest score that passes."""
 
     @model_validator(mode="after")
     def _has_a_side(self) -> Bound:
@@ -75,26 +75,30 @@ class Gate(Section):
     """The rules by which a version becomes the champion."""
 
     metric: Text = "accuracy"
-    """What decides whether a version becomes the champion. For `tabular` and `script` the default is
+    """The metric that decides whether a version becomes the champion. For `tabular` and `script` the default is
     `auto`: accuracy or r2, and of a script's values the held-out one."""
     min: float | None = None
-    """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling."""
+    """The worst score that passes. Where lower is better, as with `loss`, it is a ceiling.
+    Without it, any score that beats the baseline passes."""
     better: Literal["auto", "higher", "lower"] = "auto"
     """Which scores are better. `auto` knows names like `val_loss` and `top1_acc`, and refuses others."""
     confidence: Annotated[float, Field(ge=0.5, le=0.999)] | None = 0.95
-    """How sure a test must be that it beats the champion and the baseline. With `null`, the scores alone decide."""
+    """How sure a test must be that a new version beats the champion and the baseline. With `null`,
+    the scores alone decide."""
     class_margin: Annotated[float, Field(ge=0, le=1)] | None = 0.1
-    """The most by which any class's recall may fall below the champion's."""
+    """The most by which a class's recall may fall below the champion's, among the classes that both are scored on."""
     approval: bool = False
-    """A version that would be promoted waits for a person instead."""
+    """Make a version that would be promoted wait for a person's approval instead."""
     require: dict[Text, Requirement] = Field(default_factory=dict)
     """Further bounds by metric, each like `min`; or as `{min: 0.2}` or `{max: 5}` for any name."""
     slices: Slices = "auto"
-    """The columns within whose values it must not be worse than the champion. `auto` is the categorical ones."""
+    """The columns within whose values a new version must not be worse than the champion. `auto` is
+    the categorical ones."""
     datasets: Annotated[list[Text], BeforeValidator(_listed), Field(max_length=MAX_DATASETS)] = (
         Field(default_factory=list)
     )
-    """Further test sets on which it must be no worse than the champion: registered datasets, files or folders."""
+    """Further test sets on which a new version must be no worse than the champion: registered
+    datasets, files or folders."""
     dropped_classes: Annotated[list[Text], BeforeValidator(_listed)] = Field(default_factory=list)
     """The classes that the champion knows, and that a new version need not."""
     accept: Annotated[list[DoubtName], BeforeValidator(_listed)] = Field(default_factory=list)

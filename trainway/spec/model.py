@@ -106,7 +106,7 @@ class Data(Section):
     """Where the data comes from, and how it is read and split."""
 
     source: Annotated[str | list[str], PlainValidator(_source, str | list[str])]
-    """A folder, an archive, a table, a URL, a list of URLs, `NAME:VERSION`,
+    """The data: a folder, an archive, a table, a URL, a list of URLs, `NAME:VERSION`,
     `target:///PATH` on a cluster, or `azureml:NAME:VERSION`."""
     name: Name | None = None
     """The dataset's name. Default: the spec's."""
@@ -119,12 +119,12 @@ class Data(Section):
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each class that is held out when the source has no split of its own."""
     group: Text | None = None
-    """Keeps related samples in one split: a table's column, `folder`, a regular expression that
+    """What keeps related samples in one split: a table's column, `folder`, a regular expression that
     finds the group in an image's path, or `none`. Default: a repeating identifier, if there is one."""
     id: Text | None = None
     """For tables and texts, the column that identifies a row across versions. Default: found by its name."""
     task: Literal["auto", "classification", "regression"] = "auto"
-    """For `tabular`. `auto` is regression for numbers, unless they are at most 20 whole ones."""
+    """For `tabular`, the kind of problem. `auto` is regression for numbers, unless they are at most 20 whole ones."""
     columns: dict[Text, Literal["number", "category", "text", "date", "ignore"]] = Field(
         default_factory=dict
     )
@@ -132,26 +132,26 @@ class Data(Section):
     decimal: Literal["auto", "point", "comma"] = "auto"
     """A table's decimal mark, for when its cells leave that open."""
     dates: Literal["auto", "day-first", "month-first"] = "auto"
-    """How to read 01/02/2024, likewise."""
+    """How to read a date like 01/02/2024, for when a table's cells leave that open."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     """The encoding of tables and texts, like `cp1251`. Default: detected."""
     multi_label: bool = False
-    """An image or a text has any number of labels: a list in one column, or a column of 0 and 1 for each."""
+    """Let an image or a text have any number of labels: a list in one column, or a column of 0 and 1 for each."""
     time: Text | None = None
     """For `tabular`, a column of dates or numbers. The latest rows are held out, and folds run forward."""
     prompt: Text | None = None
     """For `language`, the column of prompts. Default: `prompt`, if there is a `completion` too."""
     completion: Text | None = None
-    """The column of their answers, which alone the model learns."""
+    """For `language`, the column of the prompts' answers. The model learns only these."""
     copy: bool = True  # type: ignore[assignment]
-    """`false` registers the files where they are, and later refuses any that has changed."""
+    """Copy the files into the home. `false` registers them where they are, and later refuses any that has changed."""
     shards: Literal["auto", "decoded", "compressed"] = "auto"
     """How images are packed. `auto` decodes them if that takes at most 64 GiB and half the free disk."""
     dask: Text = "auto"
     """Where the work on the data runs: `process`, `local`, a scheduler's `tcp://HOST:PORT`, or a
     Slurm or PBS profile. `auto` is `process` for small data, and else `local`."""
     workers: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Dask's workers, or on a cluster their jobs. Default: one for each core, or two jobs."""
+    """The number of Dask's workers, or on a cluster of their jobs. Default: one for each core, or two jobs."""
 
     @property
     def has_labels(self) -> bool:
@@ -169,18 +169,18 @@ class Lora(Section):
     r: Annotated[int, Field(ge=1, le=4096)] = 8
     """The adapters' rank."""
     alpha: Positive = 16
-    """Their output is multiplied by `alpha / r`."""
+    """The adapters' scale: their output is multiplied by `alpha / r`."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """On their input."""
+    """The dropout on the adapters' input."""
     target_modules: list[Text] = Field(default_factory=list)
-    """The layers that get one, like `[q_proj, v_proj]`. Default: every linear layer but the head."""
+    """The layers that get an adapter, like `[q_proj, v_proj]`. Default: every linear layer but the head."""
 
 
 class Model(Section):
     """The model's architecture and its initial weights."""
 
     name: Text = "resnet18"
-    """A timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
+    """The model: a timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
     `language`, a Hugging Face model's name or folder; for `tabular`, an estimator."""
     pretrained: bool = False
     """Start from the model's published weights."""
@@ -215,9 +215,9 @@ class Normalize(Section):
     """The normalization of an image's channels."""
 
     mean: Annotated[list[float], Field(min_length=1, max_length=3)]
-    """For each channel, of pixels from 0 to 1."""
+    """The mean of each channel, for pixels from 0 to 1."""
     std: Annotated[list[Positive], Field(min_length=1, max_length=3)]
-    """Likewise."""
+    """The standard deviation of each channel, for pixels from 0 to 1."""
 
 
 class Script(Section):
@@ -230,7 +230,7 @@ class Script(Section):
     params: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w.-]*$")], Text] = Field(
         default_factory=dict
     )
-    """Values for the placeholders."""
+    """Values for the placeholders in the commands."""
     evaluate: Command | None = None
     """A command that scores `{model}`, and writes its results into `{output}`."""
     tf_config: bool = False
@@ -245,11 +245,12 @@ class Script(Section):
     checkpoints: Text | None = None
     """The file, folder or pattern of the script's own checkpoints, like `{output}/checkpoints`."""
     resume: Command | None = None
-    """Arguments that the command gets when there is such a checkpoint, like `--resume {checkpoint}`."""
+    """Arguments that the command gets when the script has left a checkpoint, like `--resume {checkpoint}`."""
     starts_ranks: bool | None = None
-    """The script starts each node's ranks itself, as with `mp.spawn`. Default: by its source."""
+    """Whether the script starts each node's ranks itself, as with `mp.spawn`. Default: by its source."""
     load: Annotated[Text, Field(pattern=r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$")] | None = None
-    """`module:function`, which takes the model's path and returns a function that predicts on a batch."""
+    """The model's loader as `module:function`, which takes the model's path and returns a function
+    that predicts on a batch."""
     inputs: Literal["auto", "images", "text", "table"] = "auto"
     """What the model predicts on. `auto` goes by the model, or else by the dataset's files."""
     classes: list[Text] = Field(default_factory=list)
@@ -285,13 +286,14 @@ class EarlyStopping(Section):
     """The rule that ends training once a validation metric stops improving."""
 
     metric: Text = "accuracy"
-    """`accuracy`, `loss`, or another metric that is validated after each epoch, such as one of `train.metrics`."""
+    """The metric to monitor: `accuracy`, `loss`, or another metric that is validated after each
+    epoch, such as one of `train.metrics`."""
     better: Literal["auto", "higher", "lower"] = "auto"
     """Which scores are better. `auto` follows the gate or the sweep if they have this metric, or else its name."""
     patience: Count | None = 5
     """Stop after this many epochs without a gain."""
     min_delta: NonNegative = 0.0
-    """A smaller change is not a gain."""
+    """The smallest change of the metric that counts as a gain."""
     target: float | None = None
     """Stop once the metric is at least this good."""
     fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -302,9 +304,9 @@ class Threshold(Section):
     """The goal by which decision thresholds are chosen."""
 
     precision: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Get the most recall at this precision."""
+    """Choose the threshold with the most recall at this precision."""
     recall: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Or the most precision at this recall. With neither, the best F1."""
+    """Choose the threshold with the most precision at this recall. With neither set, it has the best F1."""
     positive: Text | None = None
     """Of two classes, the one to find. Default: one called like `1` or `yes`, or else the rarer."""
 
@@ -337,7 +339,7 @@ class Train(Section):
     sequence_length: Annotated[int, Field(ge=2)] | None = None
     """For `language`, the tokens in a sample. Default: 512, or what the model takes."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    """Decides the first weights, the order of samples and their augmentation."""
+    """The seed of the initial weights, the order of samples and their augmentation."""
     strategy: Literal["ddp", "fsdp", "hsdp", "fsdp-tp"] = "ddp"
     """How ranks share the model."""
     shard_size: Count | None = None
@@ -357,11 +359,11 @@ class Train(Section):
     group_by_length: bool = False
     """For chats and labelled texts, put samples of similar length in a batch, which then has little padding."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
-    """SGD uses Nesterov momentum. Muon learns more from each step, and needs the strategy `ddp`."""
+    """The optimizer. SGD uses Nesterov momentum. Muon learns more from each step, and needs the strategy `ddp`."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 0.01
-    """Not applied to biases and normalisation layers."""
+    """The optimizer's weight decay. It is not applied to biases and normalisation layers."""
     schedule: Literal["one-cycle", "cosine", "linear", "step", "constant"] = "one-cycle"
     """How the learning rate changes."""
     warmup: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -371,9 +373,9 @@ class Train(Section):
     decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
     """What the step schedule multiplies the rate by."""
     augment: Annotated[Augment, BeforeValidator(_augment, Augment | bool)] = Augment()
-    """`false` turns all of it off."""
+    """How training images are augmented. `false` turns all augmentation off."""
     class_weights: Annotated[ClassWeights, PlainValidator(_class_weights, ClassWeights)] = None
-    """`balanced`, or a weight by class name; classes left out weigh 1."""
+    """Each class's weight in the loss: `balanced`, or a weight by class name; classes left out weigh 1."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1), _amount(0.1)] = 0.0
     """The share of each label that is spread over all classes."""
     mixup: Annotated[NonNegative, _amount(0.2)] = 0.0
@@ -383,17 +385,19 @@ class Train(Section):
     accumulation: Count = 1
     """Micro-batches that each batch is computed in, to save memory. It doubles when a device runs out."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """On CUDA, `auto` is bf16, or fp16 where there is no bf16. On CPUs it is fp32, unless bf16 proves faster."""
+    """The precision to train in. On CUDA, `auto` is bf16, or fp16 where there is no bf16. On CPUs
+    it is fp32, unless bf16 proves faster."""
     checkpoint_steps: Count | None = None
     """Save a checkpoint at each multiple of this. Default: by the clock, and at each epoch's end."""
     checkpoint_interval: Duration = "00:02:00"
     """The time between checkpoints."""
     checkpoints_kept: Count = 3
-    """How many of the newest stay."""
+    """How many of the newest checkpoints are kept."""
     early_stopping: Annotated[
         EarlyStopping | None, BeforeValidator(_switchable, EarlyStopping | bool | None)
     ] = None
-    """When set, the best epoch's weights are kept; otherwise the last."""
+    """Stop when a validation metric stops improving. When set, the best epoch's weights are kept;
+    otherwise the last."""
     validate: bool = True  # type: ignore[assignment]
     """Score `val` after each epoch even without early stopping, for the curves."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
@@ -407,15 +411,16 @@ class Train(Section):
     ] = None
     """For two classes or several labels, choose decision thresholds on validation data. `f1` takes the best F1."""
     loss: ImportPath | None = None
-    """`module:function`, from logits and labels to one loss for each sample."""
+    """A custom loss as `module:function`, from logits and labels to one loss for each sample."""
     transform: ImportPath | None = None
-    """`module:function`, from the image size to a torchvision v2 transform. `augment` is then off by default."""
+    """A custom transform as `module:function`, from the image size to a torchvision v2 transform.
+    `augment` is then off by default."""
     metrics: dict[Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]{0,99}$")], ImportPath] = Field(
         default_factory=dict
     )
-    """By name, `module:function`, from labels and probabilities to a number."""
+    """Custom metrics by name, each as `module:function`, from labels and probabilities to a number."""
     callbacks: list[ImportPath] = Field(default_factory=list)
-    """`module:Class`, with any of `trainway.Callback`'s methods."""
+    """Callbacks as `module:Class`, each with any of `trainway.Callback`'s methods."""
 
     @model_serializer(mode="wrap")
     def _without_the_unused_batch_size(self, dump: SerializerFunctionWrapHandler) -> Tree:
@@ -429,27 +434,27 @@ class Compute(Section):
     """Where a job runs, and on how many ranks."""
 
     target: Text = "local"
-    """`local`, a profile's name, or a profile's file."""
+    """Where the job runs: `local`, a profile's name, or a profile's file."""
     nodes: Count = 1
-    """Machines to use."""
+    """The number of machines to use."""
     min_nodes: Count | None = None
-    """On Slurm, start with as few as these, and go on after losing a node. The global batch stays."""
+    """On Slurm, start with as few nodes as this, and go on after losing a node. The global batch stays."""
     processes_per_node: CountOrAuto = "auto"
-    """`auto` is one per GPU; on CPUs, as few as keep the cores busy."""
+    """The ranks on each node. `auto` is one per GPU; on CPUs, as few as keep the cores busy."""
     threads: CountOrAuto = "auto"
     """Threads for each rank. `auto` shares out the usable cores."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
-    """`auto` takes an accelerator if there is one."""
+    """The kind of device to train on. `auto` takes an accelerator if there is one."""
     launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] = "torchrun"
     """What starts the ranks. With `none`, Azure ML does, or each pod has one, or there is only one."""
     launcher_args: list[Text] = Field(default_factory=list)
     """Further arguments for the launcher."""
     backend: Literal["auto", "gloo", "nccl", "xccl", "mpi"] = "auto"
-    """What the ranks talk through. `auto` follows the device."""
+    """The backend of `torch.distributed`. `auto` follows the device."""
     rendezvous: Literal["c10d", "etcd"] = "c10d"
     """How torchrun's processes meet."""
     rendezvous_endpoint: Text | None = None
-    """Where they meet, as `HOST:PORT`. Default: a free port."""
+    """Where torchrun's processes meet, as `HOST:PORT`. Default: a free port."""
     accelerate_config: Text | None = None
     """Accelerate's configuration file. The counts of machines and processes are the spec's."""
     time_limit: Duration = "02:00:00"
@@ -472,14 +477,15 @@ class Environment(Section):
     requirements: Text | None = None
     """A pip requirements file to build a venv from. Default: this interpreter."""
     inherit: bool = False
-    """Let that venv also see this interpreter's packages, so that it need not install torch."""
+    """Let the venv of `requirements` also see this interpreter's packages, so that it need not install torch."""
     conda: Text | None = None
-    """Or a conda `environment.yml`, which micromamba, mamba or conda builds."""
+    """A conda `environment.yml` instead of `requirements`, which micromamba, mamba or conda builds."""
     image: Annotated[Text, Field(pattern=r"^[\w/][\w./:@#+-]*$")] | None = None
-    """Or a container image with `python`, `python3` and the recipe's packages;
+    """A container image instead of `requirements`, with `python`, `python3` and the recipe's packages;
     on Azure ML also `azureml:NAME:VERSION`."""
     dockerfile: Text | None = None
-    """Or, on Azure ML, a Dockerfile that installs them. Its folder is the build context."""
+    """On Azure ML, a Dockerfile that installs Python and the recipe's packages, instead of `image`.
+    Its folder is the build context."""
 
     @property
     def is_own(self) -> bool:
@@ -500,9 +506,10 @@ class Spec(Section):
     """Every setting of a run."""
 
     name: Name
-    """Names the experiment, the dataset and the model. Default: the file's name."""
+    """The name of the experiment, the dataset and the model. Default: the file's name."""
     recipe: RecipeName = "image"
-    """`image`, `language`, `tabular` or `script`; or your own, as `module:Class` or by a plugin's name."""
+    """The kind of task: `image`, `language`, `tabular` or `script`; or your own, as `module:Class`
+    or by a plugin's name."""
     data: Data | None = None
     model: Model = Model()
     script: Script | None = None
@@ -557,8 +564,8 @@ class Spec(Section):
     def direction_of(self, metric: str) -> str:
         """Return `higher` or `lower` if any section says which is better for this metric, and else `auto`."""
         sections = (self.sweep, self.train.early_stopping, self.gate)
-        own = (one.better for one in sections if one and one.metric in (metric, None))
-        return next((better for better in own if better != "auto"), "auto")
+        stated = (one.better for one in sections if one and one.metric in (metric, None))
+        return next((better for better in stated if better != "auto"), "auto")
 
     def flat(self) -> Tree:
         """Return each setting under its dotted key."""

@@ -82,19 +82,19 @@ class Sweep(Section):
     search: Literal["tpe", "random", "grid"] = "tpe"
     """How values are chosen. `tpe` learns from the trials so far."""
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
-    """How many to run. Default: 20, or the whole grid."""
+    """How many trials to run. Default: 20, or the whole grid."""
     time_limit: Duration | None = None
     """After this long, the trials stop and the best finished one wins."""
     parallel: CountOrAuto = "auto"
-    """Trials at once. `auto` is as many as this machine has room for, and elsewhere 4."""
+    """How many trials run at once. `auto` is as many as this machine has room for, and elsewhere 4."""
     metric: Text | None = None
-    """What ranks the trials. Default: early stopping's metric, or the gate's."""
+    """The metric that ranks the trials. Default: early stopping's metric, or the gate's."""
     better: Literal["auto", "higher", "lower"] = "auto"
-    """Which of its scores are better."""
+    """Which scores of the trials' metric are better."""
     prune: Annotated[Pruning, BeforeValidator(_pruning, Pruning | bool)] = "median"
     """How weak trials are ended early."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    """Decides the values that are drawn."""
+    """The seed from which the trials' values are drawn."""
     dask: Text = "auto"
     """For `tabular`, where trials run: `off` for a job each, `local`, `tcp://HOST:PORT` or a
     cluster's profile. `auto` is `local` for small tables on this machine."""
@@ -120,10 +120,10 @@ class Scale(Section):
     ranks: Sizes = Field(default_factory=list)
     """The numbers of ranks to try, on one node."""
     nodes: Sizes = Field(default_factory=list)
-    """Or the numbers of nodes."""
+    """The numbers of nodes to try, instead of `ranks`."""
     steps: Annotated[int, Field(ge=10, le=10**9)] | None = None
     """The length of each trial. Default: 200 steps; with a `goal`, as long as that takes."""
     goal: float | None = None
     """The score that each size is timed to. Default: the best that all of them reach."""
     metric: Text | None = None
-    """That score's metric. Default: early stopping's, or the gate's."""
+    """The metric that `goal` is a score of. Default: early stopping's, or the gate's."""
