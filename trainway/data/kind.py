@@ -36,7 +36,7 @@ class Packing:
     """A request to write some samples of a dataset version into a folder that a job can read.
 
     Attributes:
-        digest: The version's.
+        digest: The version's digest.
         splits: The splits to pack.
         without: The ids of samples to leave out.
         options: Whatever the kind's own recipe asks for, such as an image size.
@@ -101,7 +101,7 @@ class DataKind(ABC):
         """Draw these packed samples as PNG files in base 64, if the kind `has_pictures`."""
         raise NotImplementedError
 
-    # What lets Trainway recognise a sample in another version, and slice the scores.
+    # These methods let Trainway recognise a sample in another version, and slice the scores.
 
     def read_metadata(self, manifest: Manifest, path_of: PathOf, keep: str | None) -> Metadata:
         """Read the columns that describe the samples, if `samples_are_rows`. `keep` always stays."""
@@ -127,7 +127,7 @@ class DataKind(ABC):
         """Find the sample of each row of results for the `scored` ones. None if rows are no samples."""
         return [str(row["id"]) for row in rows]
 
-    # What the gate checks.
+    # The gate calls these methods.
 
     def doubts(self, store: Store, version: Version, spec: Spec) -> Iterable[str]:
         """List the reasons to doubt any score on this version that the spec has not settled."""

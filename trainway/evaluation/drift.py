@@ -55,8 +55,8 @@ class Shift:
         p_value: How likely such a difference is by chance, corrected for the number of tests.
         change: The largest difference, in words.
         before: For a figure: the reference's sorted values, or its shares by category.
-        after: The same of the new inputs.
-        written: Writes one of those values.
+        after: The new inputs' sorted values, or their shares.
+        written: A function that formats one of those values.
     """
 
     name: str
@@ -104,7 +104,7 @@ def compare(
     embeddings = [one["embedding"] for one in new if "embedding" in one]
     if len(reference["embeddings"]) > 1 and len(embeddings) > 1:
         tests.append([_of_embeddings(np.array(reference["embeddings"]), np.array(embeddings))])
-    corrected = iter(_holm([test.p_value for own in tests for test in own]))
+    corrected = iter(_holm([test.p_value for group in tests for test in group]))
 
     def judged(test: Shift) -> Shift:
         p_value = next(corrected)
@@ -115,7 +115,7 @@ def compare(
     def order(test: Shift) -> tuple[bool, float]:
         return test.drifted, test.shift
 
-    return sorted((max(map(judged, own), key=order) for own in tests), key=order, reverse=True)
+    return sorted((max(map(judged, group), key=order) for group in tests), key=order, reverse=True)
 
 
 def _holm(p_values: list[float]) -> list[float]:
@@ -130,21 +130,21 @@ def _tests(
     summary: Summary,
     size: int,
     values: list[Any],
-    written: Callable[[float], str] | None = None,
+    formatter: Callable[[float], str] | None = None,
 ) -> Iterator[Shift]:
     if summary["kind"] == "labels":
-        counts = Counter(label for own in values for label in own or ())
+        counts = Counter(label for part in values for label in part or ())
         yield _of_labels(name, summary["counts"], size, counts, len(values))
     elif summary["kind"] == "categories":
         yield _of_categories(name, summary["counts"], size, counted(values), len(values))
     else:
         kinds, rest = split_numbers(values, summary["usual"])
-        has_numbers, written = bool(len(rest) and summary["quantiles"]), written or _number_text
+        has_numbers, formatter = bool(len(rest) and summary["quantiles"]), formatter or _number_text
         if has_numbers:
-            yield _of_numbers(name, summary, rest, written)
+            yield _of_numbers(name, summary, rest, formatter)
         if not has_numbers or summary["counts"][PRESENT] + len(rest) < size + len(values):
             old, new = (
-                _named(own, summary["usual"], written) for own in (summary["counts"], kinds)
+                _named(part, summary["usual"], formatter) for part in (summary["counts"], kinds)
             )
             yield _of_categories(name, old, size, new, len(values))
 
@@ -168,16 +168,16 @@ def _of_numbers(
 ) -> Shift:
     old, size = np.array(summary["quantiles"]), summary["counts"][PRESENT]
     points = np.concatenate([old, new])
-    below = (np.searchsorted(own, points, "right") / len(own) for own in (old, new))
+    below = (np.searchsorted(values, points, "right") / len(values) for values in (old, new))
     distance = float(np.abs(np.subtract(*below)).max())
     rounding = 0.5 / len(old) if len(old) < size else 0  # which the quantiles may have added
     effective = max(1, size * len(new) // (size + len(new)))
     p_value = float(stats.kstwo.sf(distance - rounding, effective))
     before, after = (
         "{1} ({0} to {2})".format(
-            *map(written, np.quantile(own, [0.1, 0.5, 0.9], method="nearest"))
+            *map(written, np.quantile(values, [0.1, 0.5, 0.9], method="nearest"))
         )
-        for own in (old, new)
+        for values in (old, new)
     )
     aside = "" if summary["usual"] is None else f" of values other than {written(summary['usual'])}"
     change = f"median (10% to 90%){aside}: was {before}, is {after}"
@@ -210,7 +210,7 @@ def _of_categories(
     names = [
         key for key, n in commonest if key in old or n > 4 * unnamed * max(1, new_size / old_size)
     ]
-    before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
+    before, after = (np.array([counts.get(key, 0) for key in names]) for counts in (old, new))
     if before.sum() + after.sum() < old_size + new_size:
         names.append(OTHER)
         before = np.append(before, old_size - before.sum())
@@ -226,7 +226,7 @@ def _of_labels(
 ) -> Shift:
     """Test the share of each label, independently of the others."""
     names = sorted({*old, *new}) or [OTHER]
-    before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
+    before, after = (np.array([counts.get(key, 0) for key in names]) for counts in (old, new))
     p_value = _fisher(before, old_size, after, new_size)
     distances = jensenshannon([before, old_size - before], [after, new_size - after], base=2)
     distance = float(np.nan_to_num(distances).max())
@@ -238,7 +238,7 @@ def _of_shares(
 ) -> Shift:
     largest = np.argsort(-np.abs(new - old), kind="stable")[:2]
     change = "; ".join(f"{names[n]}: was {old[n]:.1%}, is {new[n]:.1%}" for n in largest)
-    before, after = (dict(zip(names, own.tolist(), strict=True)) for own in (old, new))
+    before, after = (dict(zip(names, shares.tolist(), strict=True)) for shares in (old, new))
     return Shift(name, distance, "Jensen-Shannon", p_value, change, before=before, after=after)
 
 
@@ -267,7 +267,9 @@ def _of_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
     shift = float(np.sqrt(max(0, energy[0]) / across[0])) if across[0] > 0 else 0.0
     # How far each input is from its nearest in the reference.
     np.fill_diagonal(distances, np.inf)
-    before, after = (np.sort(own) for own in np.split(distances[:, : len(old)].min(1), [len(old)]))
+    before, after = (
+        np.sort(part) for part in np.split(distances[:, : len(old)].min(1), [len(old)])
+    )
     unlike = (after > np.quantile(before, 0.95)).mean()
     change = f"inputs unlike any in the reference: were 5%, are {unlike:.0%}"
     return Shift("embedding", shift, "energy", p_value, change, before=before, after=after)

@@ -94,7 +94,7 @@ def summary_of(values: Sequence[Any]) -> Summary:
     `usual` and left out of those, or it would hide any change among the rest.
     """
     if any(isinstance(value, list) for value in values):
-        return {"kind": "labels", "counts": Counter(name for own in values for name in own)}
+        return {"kind": "labels", "counts": Counter(name for labels in values for name in labels)}
     if any(isinstance(value, str) for value in values):
         counts = dict(counted(values).most_common(MAX_CATEGORIES))
         common = {name: n for name, n in counts.items() if n >= MIN_COUNT or name == MISSING}

@@ -37,7 +37,7 @@ class PairedResult(_Gain, _Significance):
 
 def compare(
     problem: Problem,
-    own: Sequence[Row],
+    challenger: Sequence[Row],
     champion: Sequence[Row],
     metric: str,
     lower_is_better: bool,
@@ -46,13 +46,13 @@ def compare(
 ) -> PairedResult | None:
     """Test whether a challenger beats the champion, and bound its gain at this one-sided confidence.
 
-    None if the rows are not of the same samples, or the metric does not follow from them.
+    Return None if the rows are not of the same samples, or the metric does not follow from them.
     Samples of one group are not independent, so they are resampled together.
     """
-    rows = [*own, *champion]
-    count = len(own)
+    rows = [*challenger, *champion]
+    count = len(challenger)
     sign = -1 if lower_is_better else 1
-    if list(map(problem.pairing_key, own)) != list(map(problem.pairing_key, champion)):
+    if list(map(problem.pairing_key, challenger)) != list(map(problem.pairing_key, champion)):
         return None
     try:
         score = problem.scorer(rows, metric)
@@ -68,7 +68,7 @@ def compare(
     if not groups and (hits := problem.hits(rows, metric)) is not None:
         right = sign * hits
         return {**about, **_mcnemar(right[:count] - right[count:], confidence)}
-    names = [(groups or {}).get(row["id"]) or f" {n}" for n, row in enumerate(own)]
+    names = [(groups or {}).get(row["id"]) or f" {n}" for n, row in enumerate(challenger)]
     unit = np.unique(names, return_inverse=True)[1]
     units = int(unit.max()) + 1
     random = np.random.default_rng(0)

@@ -200,8 +200,8 @@ class Binary(MultiClass):
     def scores(self, rows: list[Row]) -> Scores:
         if not self._has_both(rows):
             return super().scores(rows)
-        own = metrics.scores(self.annotated(rows), *metrics.BINARY)
-        return super().scores(rows) | own | {"positive": self.positive}
+        binary = metrics.scores(self.annotated(rows), *metrics.BINARY)
+        return super().scores(rows) | binary | {"positive": self.positive}
 
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
@@ -293,8 +293,8 @@ def thresholds_for(
     """Choose each class's decision threshold, and list the classes that miss the goal."""
     chosen, missed = {}, []
     for name, is_positive in problem.columns_to_decide(labels).items():
-        own = probabilities[:, problem.classes.index(name)]
-        chosen[name], is_reached = ranking.threshold(own, is_positive, precision, recall)
+        of_class = probabilities[:, problem.classes.index(name)]
+        chosen[name], is_reached = ranking.threshold(of_class, is_positive, precision, recall)
         if not is_reached:
             missed.append(name)
     return chosen, missed

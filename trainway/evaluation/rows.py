@@ -17,7 +17,7 @@ class Row(TypedDict, total=False):
     of: int  # how many such numbered samples there are
     loss: float
     label: Any  # a class's name or a quantity, as the problem has it
-    prediction: Any  # likewise
+    prediction: Any  # of the same type as `label`
     probability: float  # of the predicted class
     probabilities: dict[str, float]  # by class
     in_top5: bool

@@ -43,7 +43,7 @@ def score_slices(problem: Problem, rows: Sequence[Row], members: Members) -> lis
 
 def compare_slices(
     problem: Problem,
-    own: Sequence[Row],
+    challenger: Sequence[Row],
     champion: Sequence[Row],
     members: Members,
     confidence: float,
@@ -56,10 +56,10 @@ def compare_slices(
     """
     from scipy.special import betainc  # noqa: PLC0415 (start-up time)
 
-    (metric, after), (_, before) = problem.per_sample(own), problem.per_sample(champion)
+    (metric, after), (_, before) = problem.per_sample(challenger), problem.per_sample(champion)
     is_error = lower_is_better(metric)
     falls = after - before if is_error else before - after
-    names = [groups.get(row["id"]) or f" {number}" for number, row in enumerate(own)]
+    names = [groups.get(row["id"]) or f" {number}" for number, row in enumerate(challenger)]
     units = np.unique(names, return_inverse=True)[1]
     tested = []
     for name, some in members.items():

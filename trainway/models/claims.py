@@ -28,8 +28,8 @@ class Claim:
     Hold the home's lock on it meanwhile.
 
     Args:
-        client: Of the store that has the model.
-        name: The model's.
+        client: A client of the store that has the model.
+        name: The model's name.
         memo: A file of the home, by which a process knows the claim of one that was killed here.
     """
 

@@ -51,8 +51,8 @@ def weights_sha256(*files: Path) -> str:
 def files_digest(mlflow_model: Path) -> str:
     """Digest a model's files, without MLflow's descriptions, which differ each time they are written."""
     paths = (path.relative_to(mlflow_model) for path in mlflow_model.rglob("*") if path.is_file())
-    own = (p for p in paths if str(p) not in DESCRIPTIONS and "__pycache__" not in p.parts)
-    return digest_of({path.as_posix(): file_digest(mlflow_model / path) for path in own})
+    model_files = (p for p in paths if str(p) not in DESCRIPTIONS and "__pycache__" not in p.parts)
+    return digest_of({path.as_posix(): file_digest(mlflow_model / path) for path in model_files})
 
 
 @cache

@@ -62,9 +62,9 @@ class PredictOptions:
     """What a model is asked to give for each input.
 
     Attributes:
-        embeddings: Its features, and not its answers.
-        new_tokens: How many a language model generates. None is the model's default.
-        probabilities: Each class's probability too.
+        embeddings: Whether to give its features instead of its answers.
+        new_tokens: How many tokens a language model generates. None is the model's default.
+        probabilities: Whether to give each class's probability too.
     """
 
     embeddings: bool = False

@@ -20,8 +20,8 @@ def needed_files(files: Mapping[str, Path], named_in: str) -> set[str]:
     """Return the files that a text names, and those that they import or name in turn.
 
     Args:
-        files: A folder's, by their paths within it.
-        named_in: Such as a command, or `module:name`.
+        files: A folder's files, by their paths within it.
+        named_in: The text, such as a command or `module:name`.
     """
     modules = {_module_of(name): name for name in files if name.endswith(".py")}
     needed: set[str] = set()
@@ -45,7 +45,7 @@ def keep_needed(copy: Path, code: Path, named_in: str, model: Iterable[Path] = (
     Args:
         copy: What is published.
         code: All of the user's files, whose configurations may name modules too.
-        named_in: As for `needed_files`.
+        named_in: A text that names the entry points, such as a command.
         model: The model's own files. A pickle names the modules of its classes.
     """
     files = {file.relative_to(code).as_posix(): file for file in code.rglob("*") if file.is_file()}
@@ -92,8 +92,8 @@ def _named(
                 name for name in files if f"/{name}".endswith(f"/{word.rpartition('/')[2]}")
             )
         else:
-            own = word, f"{word}.__main__", word.rpartition(".")[0]
-            yield from (modules[module] for module in own if module in modules)
+            candidates = word, f"{word}.__main__", word.rpartition(".")[0]
+            yield from (modules[module] for module in candidates if module in modules)
 
 
 def _imported_by(
@@ -112,9 +112,8 @@ def _imported_by(
         wanted |= {text.strip(".").partition(":")[0] for text in texts}
         # A registry loads its neighbours, or the modules of a package like f"models.{name}".
         whole = [text for text in texts if re.fullmatch(r"[\w.]+\w\.", text)]
-        whole += [".".join([*package, ""])] * bool(
-            package and re.search("import_module|pkgutil", source)
-        )
+        if package and re.search("import_module|pkgutil", source):
+            whole.append(".".join([*package, ""]))
         yield from (file for module, file in modules.items() if module.startswith(tuple(whole)))
     for module in filter(None, wanted):
         # A script's own folder is on the path. Some other one may have been added.

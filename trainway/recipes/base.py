@@ -76,7 +76,7 @@ class HeldOut:
 class Scored:
     """The scores of a run's model and of the champion. Each has its `per_sample` rows, if any."""
 
-    own: Scores
+    own: Scores  # of the run's model
     champion: Scores | None = None
     problem: Problem = field(default_factory=Problem)  # what the rows are results of
     trouble: str | None = None  # why a champion that was given has no scores

@@ -39,12 +39,12 @@ def settings_in_use(spec: Spec, trains: bool = True) -> Tree:
             kept[section] = values
         elif isinstance(values, dict):
             defaults = usual[section] or {}
-            if own := {
+            if in_use := {
                 name: value
                 for name, value in values.items()
                 if applies(f"{section}.{name}") or value != defaults.get(name)
             }:
-                kept[section] = own
+                kept[section] = in_use
     return kept
 
 

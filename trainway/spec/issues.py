@@ -63,7 +63,7 @@ def missing(path: str) -> str | None:
 
 
 def explain(
-    error: ValidationError, model: type[BaseModel], own_keys: Sequence[str] = ()
+    error: ValidationError, model: type[BaseModel], custom_keys: Sequence[str] = ()
 ) -> list[ValidationIssue]:
     """Turn pydantic's errors into issues.
 
@@ -74,7 +74,7 @@ def explain(
         path = [str(part) for part in item["loc"] if not re.fullmatch(r"\[\w+\]", str(part))]
         value, message = item["input"], item["msg"]
         if item["type"] == "extra_forbidden":
-            problem = unknown_key(path, model, own_keys)
+            problem = unknown_key(path, model, custom_keys)
         elif item["type"] == "missing":
             value, problem = None, "this setting is required."
         elif item["type"] == "literal_error":
@@ -93,7 +93,7 @@ def explain(
     return issues
 
 
-def unknown_key(path: list[str], model: type[BaseModel], own_keys: Sequence[str] = ()) -> str:
+def unknown_key(path: list[str], model: type[BaseModel], custom_keys: Sequence[str] = ()) -> str:
     """Compose the message for an unknown key, with the likeliest one that was meant."""
     *section, leaf = path
     if section[:2] == ["sweep", "space"]:
@@ -101,7 +101,7 @@ def unknown_key(path: list[str], model: type[BaseModel], own_keys: Sequence[str]
     if present := RENAMED.get(".".join(path)):
         return f"no such setting. Did you mean {present}?"
     siblings = _keys_under(".".join(section), model)
-    for keys in (own_keys, [key for key, _ in settings_of(model)]):
+    for keys in (custom_keys, [key for key, _ in settings_of(model)]):
         if elsewhere := [key for key in keys if key.rpartition(".")[2] == leaf]:
             return f"no such setting. Did you mean {' or '.join(elsewhere)}?"
     if match := nearest(leaf, siblings) or next((key for key in siblings if leaf in key), None):

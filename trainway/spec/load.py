@@ -190,8 +190,10 @@ def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Che
         spec = Spec.model_validate(tree)
     except ValidationError as error:
         params = get(tree, "script.params")
-        own = [f"script.params.{name}" for name in params] if isinstance(params, dict) else []
-        issues += explain(error, Spec, own)
+        custom_keys = (
+            [f"script.params.{name}" for name in params] if isinstance(params, dict) else []
+        )
+        issues += explain(error, Spec, custom_keys)
         spec = _valid_part(tree)
     if check:
         # A setting that was dropped as invalid has been reported already.

@@ -41,7 +41,9 @@ def _secret_in(key: str, value: object) -> str | None:
     is_variable = key.startswith("env.")
     if key.startswith(NAMED_VALUES) and any(is_secret(name, one, is_variable) for one in texts):
         return "it"
-    for match in WITHIN_TEXT.finditer(whole) if key.startswith((*NAMED_VALUES, *COMMANDS)) else ():
+    if not key.startswith((*NAMED_VALUES, *COMMANDS)):
+        return None
+    for match in WITHIN_TEXT.finditer(whole):
         name = match[1] or match[3]
         if is_secret(name, match[2] or match[4], name.lower() == "pwd" or name.isupper()):
             return f"the value of {name}"

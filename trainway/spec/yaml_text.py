@@ -110,7 +110,7 @@ class _Reader:
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> Tree:
         merged: Tree = {}
-        own: Tree = {}
+        explicit: Tree = {}
         for key, item in node.value:
             where = f"{self.origin}, line {key.start_mark.line + 1}"
             value = self.value(item, depth + 1)
@@ -120,7 +120,7 @@ class _Reader:
                     "Put the value in quotes.",
                     code="spec.invalid_yaml",
                 )
-            if key.value in own:
+            if key.value in explicit:
                 raise BadInput(
                     f"{where}: {key.value} is set twice.",
                     "Keep one of them.",
@@ -132,8 +132,8 @@ class _Reader:
                         raise BadInput(f"{where}: << takes a mapping.", code="spec.invalid_yaml")
                     merged = base | merged
             else:
-                own[key.value] = value
-        return merged | own
+                explicit[key.value] = value
+        return merged | explicit
 
 
 def parse_value(text: str) -> Any:

@@ -63,7 +63,9 @@ class Tally:
     distinct: set[str] = field(default_factory=set)
     readable: Counter[str] = field(default_factory=Counter)  # by style
     unreadable: dict[str, str] = field(default_factory=dict)  # by style, the first such cell
-    ambiguous: dict[str, str] = field(default_factory=dict)  # by kind, likewise
+    ambiguous: dict[str, str] = field(
+        default_factory=dict
+    )  # by kind, the first cell with two readings
 
     def take(self, raw: str, count: int) -> None:
         """Add `count` occurrences of a cell to the statistics."""
@@ -205,16 +207,16 @@ def styles_of(
     """
     styles: dict[str, str] = {}
     for kind, (usual, other) in STYLES.items():
-        own = {column: tallies[column] for column in kinds if kinds[column] == kind}
+        of_kind = {column: tallies[column] for column in kinds if kinds[column] == kind}
         sure = {
             column: usual if tally.readable[usual] > tally.readable[other] else other
-            for column, tally in own.items()
+            for column, tally in of_kind.items()
             if tally.readable[usual] != tally.readable[other]
         }
         chosen = data.decimal if kind == "number" else data.dates
         given = {"point": ".", "comma": ",", "auto": ""}.get(chosen, chosen)
         shown = set(sure.values())
-        for column, tally in own.items():
+        for column, tally in of_kind.items():
             cell = tally.ambiguous.get(kind)
             style = given or sure.get(column) or (min(shown) if len(shown) == 1 else "")
             style = style or (earlier or {}).get(column, "")

@@ -63,10 +63,12 @@ def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
     The header is the first of the widest rows that name the column, since a title may name it
     too.
     """
-    is_spaced = bool(top and QUOTED_WORDS.fullmatch(top[0].strip()))
+    separators = SEPARATORS
+    if top and QUOTED_WORDS.fullmatch(top[0].strip()):
+        separators += " "
     rows = [
         (number, separator, row)
-        for separator in SEPARATORS + " " * is_spaced
+        for separator in separators
         for number, row in enumerate(csv.reader(top, delimiter=separator, skipinitialspace=True))
     ]
     named = [one for one in rows if names_column(one[2], known_column)]

@@ -79,8 +79,10 @@ def footers_of(table: Table, label: str) -> Footers:
         for line, row in last.items()
         if line not in found.reasons and row[label].strip() and not cells.is_total(row)
     }
-    above = (_first(row) for line, row in table.rows if line not in last) if doubtful else ()
-    usual = set(map(_first, doubtful.values())).intersection(above)
+    usual: set[str] = set()
+    if doubtful:
+        above = (_first(row) for line, row in table.rows if line not in last)
+        usual = set(map(_first, doubtful.values())).intersection(above)
     for line, row in doubtful.items():
         if _first(row) not in usual:
             found.reasons[line] = "it is a footer"

@@ -35,7 +35,8 @@ class SourceProbe:
     @cached_property
     def table_name(self) -> str | None:
         """The name of the first table. With `data.label`, a lone file is one under any name."""
-        for name in filter(table_files.is_table, table_files.without_secondary(self.text_files)):
+        names = table_files.without_secondary(self.text_files)
+        if name := next(filter(table_files.is_table, names), None):
             return name
         return min(self.listing) if self.data.label and len(self.listing) == 1 else None
 

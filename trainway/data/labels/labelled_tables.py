@@ -25,13 +25,8 @@ from trainway.data.report.findings import Findings, Outcome
 from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, split_columns_of
 from trainway.data.store.context import IngestContext
 
-PLACEHOLDERS = (
-    "0",
-    "-1",
-    "0.5",
-    "-100",
-    tags.NO_TAGS,
-)  # that competitions fill their hidden labels with
+# What competitions fill their hidden labels with.
+PLACEHOLDERS = ("0", "-1", "0.5", "-100", tags.NO_TAGS)
 FEW_TOTALS = 3  # rows, which are taken for totals without being added up
 MAX_CHANCE = 1e-4  # that a held-out split would have only that label, for it to be a placeholder
 

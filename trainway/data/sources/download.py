@@ -323,8 +323,8 @@ def _from_store(
         _with_retries(partial(_append_from_store, store, info, unfinished, url, report), unfinished)
         # Azure keeps a checksum for most blobs. S3's tag is one only for some ways of uploading.
         md5 = (info.get("content_settings") or {}).get("content_md5")
-        own_checksum = ("md5", bytes(md5).hex()) if md5 else None
-        _verify_and_move(unfinished, copy / name, url, checksum or own_checksum)
+        store_checksum = ("md5", bytes(md5).hex()) if md5 else None
+        _verify_and_move(unfinished, copy / name, url, checksum or store_checksum)
         return info["size"]
 
     done = 0

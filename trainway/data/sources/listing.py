@@ -58,7 +58,7 @@ Listing = dict[str, Entry]  # by path within the source, with forward slashes
 def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
     """Stat the file at `start + rest`. `own` means that Trainway has downloaded or unpacked it."""
     about = os.stat(path := start + rest)
-    changed = 0 if own else about.st_ctime_ns  # the store links to our own, which changes that
+    changed = 0 if own else about.st_ctime_ns  # The store's hard links change it.
     facts = f"{path} {about.st_size} {about.st_mtime_ns} {changed} {about.st_ino}"
     stamp = hashlib.md5(os.fsencode(facts), usedforsecurity=False).digest()
     return Entry(start, rest, about.st_size, stamp, own)

@@ -126,8 +126,13 @@ def assign(
         units.setdefault(sets.first(content), []).append(number)
     divided = set()
     for key, numbers in units.items():
-        sides = {(samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group}
-        if any(side == "val" and (group, "train") in sides for group, side in sides):
+        group_splits = {
+            (samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group
+        }
+        if any(
+            group_split == "val" and (group, "train") in group_splits
+            for group, group_split in group_splits
+        ):
             divided.add(key)
             for number in numbers:
                 split_of.pop(contents[number], None)

@@ -144,19 +144,21 @@ def inherit_splits(new: Samples, earlier: Iterable[Samples]) -> list[str | None]
     by_group: dict[str, str] = {}
     by_place: dict[str, str] = {}
     for old in earlier:
-        sides = ["train" if one.split == "train" else "val" for one in old.manifest.samples]
+        old_splits = ["train" if one.split == "train" else "val" for one in old.manifest.samples]
         pairs = recognise(old, new).likely
-        by_sample = {number: sides[other] for number, other in pairs.items()} | by_sample
+        by_sample = {number: old_splits[other] for number, other in pairs.items()} | by_sample
         found = set(pairs.values())
-        if len(found) == len(sides):
+        if len(found) == len(old_splits):
             new.traits.contains += [old.manifest.digest, *old.traits.contains]
         groups: dict[str, str] = {}
-        for number, (sample, side) in enumerate(zip(old.manifest.samples, sides, strict=True)):
+        for number, (sample, split) in enumerate(
+            zip(old.manifest.samples, old_splits, strict=True)
+        ):
             if sample.group and groups.get(sample.group) != "train":
-                groups[sample.group] = side
+                groups[sample.group] = split
             # A row that has gone from its line, and is nowhere else, may have been edited.
             if not sample.content or number not in found:
-                by_place.setdefault(sample.id, side)
+                by_place.setdefault(sample.id, split)
         by_group = groups | by_group
         if len(by_sample) == len(samples):
             break
@@ -197,8 +199,8 @@ def _shared_ids(old: Samples, new: Samples) -> tuple[Identifiers, Identifiers] |
 def _pairs_by_stable_columns(old: Samples, new: Samples, paired: Pairs) -> Pairs:
     """Pair the remaining rows of two tables by the columns in which they have not changed."""
     rows = [
-        np.setdiff1d(np.arange(len(side.contents)), list(known))
-        for side, known in ((old, paired.values()), (new, paired))
+        np.setdiff1d(np.arange(len(version.contents)), list(known))
+        for version, known in ((old, paired.values()), (new, paired))
     ]
     if (
         not (old.kind is new.kind and old.path_of and new.path_of)
@@ -251,8 +253,9 @@ def _pairs_of_a_window(columns: list[np.ndarray], count: int) -> Pairs:
     hashes = [column * weight for column, weight in zip(columns, weights, strict=True)]
     whole, best = sum(hashes), Pairs()
     for moved in (1, 2):
-        is_affordable = math.comb(len(columns), moved) * len(columns[0]) <= MAX_ROWS_SORTED
-        for left_out in combinations(hashes, moved) if is_affordable else ():
+        if math.comb(len(columns), moved) * len(columns[0]) > MAX_ROWS_SORTED:
+            continue
+        for left_out in combinations(hashes, moved):
             key = _combined([np.asarray(whole - sum(left_out))])
             before = _counts(key, count)[0]
             by_chance = before @ (before - 1) * (len(key) - count) / count

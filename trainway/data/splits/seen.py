@@ -19,7 +19,7 @@ MAX_CHANCE_EXCESS = 0.15  # of the share of rows with a twin, over that share wi
 def find_seen(trained: Samples, scored: Samples, splits: Collection[str]) -> set[str]:
     """Return the ids of the samples in `splits` of `scored` that leak from `train` of `trained`.
 
-    Those are its own samples, their copies, and the other members of their groups.
+    Those are the training samples, their copies, and the other members of their groups.
     """
     samples = scored.manifest.samples
     wanted = [number for number, sample in enumerate(samples) if sample.split in splits]
@@ -109,8 +109,12 @@ def _same_rows(trained: Samples, train: set[int], scored: Samples) -> Iterator[i
     places = {trained.places[number] for number in train}
     yield from (number for number, place in enumerate(scored.places) if place in places)
     if old.digest == new.digest:
-        own = scored.traits.ids
-        ids = (own.digests, own.digests) if own and not own.start_afresh else None
+        identifiers = scored.traits.ids
+        ids = (
+            (identifiers.digests, identifiers.digests)
+            if identifiers and not identifiers.start_afresh
+            else None
+        )
     else:
         found = recognise(trained, scored)
         ids = found.ids

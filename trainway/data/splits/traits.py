@@ -102,8 +102,9 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
             digests = [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:16] for key in keys]
             counts_up = not chosen and _count_up(filter(None, keys))
             lowest: dict[str, tuple[int, str]] = {}
-            for path, key in present if counts_up else ():
-                lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
+            if counts_up:
+                for path, key in present:
+                    lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
             afresh = len(set(lowest.values())) < len(lowest)
             return Identifiers(
                 column=name, digests=digests, may_be_positions=counts_up, start_afresh=afresh
@@ -129,7 +130,9 @@ def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
         return None
     keys = column.keys()
     counts = Counter(keys)
-    kinds = {key_of(own): kind for own, kind in manifest.columns.get("features", {}).items()}
+    kinds = {
+        key_of(feature): kind for feature, kind in manifest.columns.get("features", {}).items()
+    }
     kind = kinds.get(key_of(name))
     are_numbers = all(cells.number(key, ".") is not None for key in list(counts)[:50] if key)
     is_quantity = kind != "category" and are_numbers and len(counts) > MAX_NUMBERED_SLICES

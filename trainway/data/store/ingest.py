@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -90,8 +89,11 @@ def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext)
         for name, column in metadata.items():
             if key_of(name) == key_of(rule):
                 return column.keys()
-        with suppress(*([BadInput] if context.held_out else [])):  # The rule is the model's.
+        try:
             return groups.match_paths(samples, rule) if has_paths else []
+        except BadInput:
+            if not context.held_out:  # For held-out data the rule is the model's, and may not fit.
+                raise
     if data.group:
         return []
     named = {name: one.keys() for name, one in metadata.items() if groups.may_name_groups(name)}

@@ -84,9 +84,7 @@ class Manifest:
     files: dict[str, File]
     samples: list[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    columns: ManifestColumns = field(
-        default_factory=ManifestColumns
-    )  # how tables or deep images are read
+    columns: ManifestColumns = field(default_factory=ManifestColumns)
 
     @cached_property
     def digest(self) -> str:

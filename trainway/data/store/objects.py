@@ -64,7 +64,7 @@ def inspect_samples(
 
     For an unreadable one, return the reason.
 
-    Each file comes with whether it is Trainway's own. If `trusting`, one that the store already
+    Each file comes with whether Trainway has fetched it. If `trusting`, one that the store already
     holds is not summarised again.
     """
     results: list[Inspected | str] = []

@@ -58,9 +58,8 @@ def register_source(
         raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")
     with _working_on(home, name) as scratch:
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
-        settings = in_first_spelling(
-            settings, "data."
-        )  # so that a new setting alone changes no key
+        # A new setting alone must change no key.
+        settings = in_first_spelling(settings, "data.")
         listed = [source.fingerprint(), findings.published(), findings.files_left_out]
         corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
         asked_for = kinds[0].name if len(kinds) == 1 else None

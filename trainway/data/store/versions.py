@@ -106,8 +106,11 @@ class Store:
         """
         found = []
         for path in self._version_files(name).values():
-            with suppress(*([] if strict else [DamagedFile])):
+            try:
                 found.append(_read_version(path))
+            except DamagedFile:
+                if strict:
+                    raise
         return found
 
     def damaged_versions(self) -> Iterator[DamagedFile]:
@@ -191,8 +194,11 @@ class Store:
         def digests(paths: Iterable[Path]) -> set[str]:
             return {read_json_or(path, {"digest": ""})["digest"] for path in paths}
 
-        everything, own = set(self.root.glob("versions/*/[0-9]*.*")), self._version_files_ever(name)
-        for digest in digests(own) - digests(everything - set(own)):
+        everything, of_dataset = (
+            set(self.root.glob("versions/*/[0-9]*.*")),
+            self._version_files_ever(name),
+        )
+        for digest in digests(of_dataset) - digests(everything - set(of_dataset)):
             (self.root / "manifests" / f"{digest}.json").unlink(missing_ok=True)
             self.path_of_traits(digest).unlink(missing_ok=True)
         self.path_of_corrections(name).unlink(missing_ok=True)

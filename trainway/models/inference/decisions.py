@@ -24,10 +24,10 @@ class Decider:
         import torch  # noqa: PLC0415 (tables need no torch)
 
         logits = logits.float()
-        own = (
+        normalized = (
             torch.nn.functional.logsigmoid(logits) if self.is_multi_label else logits.log_softmax(1)
         )
-        return own.cpu().numpy()
+        return normalized.cpu().numpy()
 
     def choice(self, probabilities: np.ndarray) -> int:
         """Return the number of the predicted class. Of two classes, one may have a threshold."""

@@ -139,8 +139,8 @@ def compute_custom_metrics(
     if found["trouble"]:
         run.log.info(f"Your metrics could not compare the models. {found['trouble']}")
     scores: dict[str, Scores] = {
-        role: {name: value if math.isfinite(value) else None for name, value in own.items()}
-        for role, own in found["scores"].items()
+        role: {name: value if math.isfinite(value) else None for name, value in by_metric.items()}
+        for role, by_metric in found["scores"].items()
     }
     if found["paired_test"]:
         scores["challenger"]["paired_test"] = found["paired_test"]

@@ -121,7 +121,7 @@ def evaluate(
     dataset = data_access.dataset_of(run)
     problem, split = problem_for(run, dataset), held_out.split
     config, code = plugins.of_model(run)
-    is_multi_label, own_metrics = isinstance(problem, MultiLabel), config.get("metrics")
+    is_multi_label, custom_metrics = isinstance(problem, MultiLabel), config.get("metrics")
     if run.read().uses and is_multi_label != (config.get("task") == tags.TASK):
         raise BadInput(
             "Only one of the model and the data is multi-label.",
@@ -131,13 +131,13 @@ def evaluate(
     models = (others or {}) | builtin.comparable(champion, dataset.classes, is_multi_label)
     ids = data_access.ids_in(run, held_out)
     scored = builtin.score(
-        run, held_out, data, ids, models, report, bool(is_multi_label or own_metrics)
+        run, held_out, data, ids, models, report, bool(is_multi_label or custom_metrics)
     )
     problem.draw(scored["challenger"], report)
     scores = {role: _scores(problem, split, rows) for role, rows in scored.items()}
-    if own_metrics:
+    if custom_metrics:
         source: MetricsSource = {
-            "metrics": own_metrics,
+            "metrics": custom_metrics,
             "classes": _classes_of(config, dataset, held_out.dataset),
             "multi_label": is_multi_label,
         }

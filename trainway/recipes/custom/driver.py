@@ -58,17 +58,20 @@ class CustomDriver(LoopDriver):
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scored = builtin.score(run, held_out, data, None, others, report)
         rows, trouble = scored["challenger"], None
-        if len({(own[0]["split"], own[0]["of"]) for own in scored.values()}) > 1:
+        if len({(results[0]["split"], results[0]["of"]) for results in scored.values()}) > 1:
             trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
         config, code = plugins.of_model(run)
-        own = plugins.compute_custom_metrics(
+        results = plugins.compute_custom_metrics(
             run, held_out, scored, {"recipe": config["recipe"], "args": config["args"]}, code
         )
         about = {"split": rows[0]["split"], "samples": len(rows)}
         scores = {
-            role: about | own[role] | Problem().scores(scored[role]) | {"per_sample": scored[role]}
-            for role in own
+            role: about
+            | results[role]
+            | Problem().scores(scored[role])
+            | {"per_sample": scored[role]}
+            for role in results
         }
         return Scored(scores["challenger"], scores.get("champion"), trouble=trouble)
 

@@ -38,7 +38,7 @@ from trainway.targets.topology import MIN_AUTO_SHARE
 
 # Shards keep this many times the model's input, so that a crop of half the area needs no enlarging.
 SHARD_SCALE = 1.43
-# The layers of a small network, or of a batch with fewer pixels, are too brief for many threads.
+# The layers of a small network, or of a batch with fewer pixels, are too quick for many threads.
 SMALL_BATCH_PIXELS, THREADS_FOR_SMALL_STEPS = 64 * 64**2, 4
 # Fewer photographs than this seldom teach a network to see.
 MIN_PHOTOGRAPHS = 5000
@@ -68,12 +68,12 @@ class ImageDriver(LoopDriver):
     min_batch_per_rank = MIN_AUTO_SHARE  # for batch norm
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
-        own_transform = {"train.augment": False} if get(tree, "train.transform") else {}
-        return supervised.classifier_defaults(tree) | own_transform
+        for_transform = {"train.augment": False} if get(tree, "train.transform") else {}
+        return supervised.classifier_defaults(tree) | for_transform
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
-        own = plugins.requirements(spec, home)
-        return "torch", "torchvision", "timm", "pillow", "pillow-heif", *builtin.NEEDS, *own
+        for_plugins = plugins.requirements(spec, home)
+        return "torch", "torchvision", "timm", "pillow", "pillow-heif", *builtin.NEEDS, *for_plugins
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from supervised.classifier_issues(spec)
@@ -157,8 +157,8 @@ def _warn_of_few_photographs(run: Run, dataset: Version) -> None:
 
 def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
     model = spec.model
-    own = model.name == "small-cnn" or IMPORT_PATH.fullmatch(model.name)
-    if model.pretrained and (own or model.weights):
+    is_outside_catalog = model.name == "small-cnn" or IMPORT_PATH.fullmatch(model.name)
+    if model.pretrained and (is_outside_catalog or model.weights):
         problem = (
             "model.weights is set too."
             if model.weights
@@ -176,7 +176,11 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
             "model.name", model.name, f"no module {module} lies beside the spec. Set model.code."
         )
     # Another environment may know other names, and answers for itself once it is built.
-    if not own and not spec.environment.is_own and model.name not in (names := _catalog(home)):
+    if (
+        not is_outside_catalog
+        and not spec.environment.is_own
+        and model.name not in (names := _catalog(home))
+    ):
         advice = suggest(model.name, [*names, "small-cnn"])
         problem = f"not a timm model, torchvision/NAME or module:factory. {advice}"
         yield ValidationIssue("model.name", model.name, problem.strip())

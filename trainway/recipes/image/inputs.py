@@ -67,8 +67,10 @@ class ImageReader(InputReader):
             column = finder.column_of(table)
             for _, row in table.rows:
                 found = finder.find(row[column], name)
-                own: Item = {"error": found} if isinstance(found, str) else {"path": found[1].path}
-                yield Item(input=row[column]) | own
+                content_or_error: Item = (
+                    {"error": found} if isinstance(found, str) else {"path": found[1].path}
+                )
+                yield Item(input=row[column]) | content_or_error
 
     def read_version(self, version: Version) -> Iterator[Item]:
         store = Store(self.home)

@@ -55,13 +55,12 @@ def columns_in(table: Table, data: Data) -> ManifestColumns:
             "prompt": table.column(data.prompt or "prompt", "data.prompt"),
             "completion": table.column(data.completion or "completion", "data.completion"),
         }
-    usual = (
-        [data.text]
-        if data.text
-        else ["text"]
-        if table.has("text")
-        else [*USUAL_COLUMNS, *table.columns]
-    )
+    if data.text:
+        usual = [data.text]
+    elif table.has("text"):
+        usual = ["text"]
+    else:
+        usual = [*USUAL_COLUMNS, *table.columns]
     rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
     for column in (table.column(name, "") for name in usual if table.has(name)):
         if any(MESSAGES.match(row[column]) or ANY_ROLES.match(row[column]) for row in rows):
@@ -90,16 +89,16 @@ def is_learnt(message: Message) -> bool:
     return message["role"] == "assistant" and message.get("weight") != 0
 
 
-def text_in(row: Row, own: Mapping[str, str], where: str) -> str:
+def text_in(row: Row, columns: Mapping[str, str], where: str) -> str:
     """Return a row's chat as JSON, or "" if it has no answer to learn.
 
     `columns` gives the table's column for each key.
     """
-    if "messages" in own:
-        given, messages = [], messages_in(row[own["messages"]], "", where)
+    if "messages" in columns:
+        given, messages = [], messages_in(row[columns["messages"]], "", where)
     else:
-        given = messages_in(row[own["prompt"]], "user", where)
-        messages = [*given, *messages_in(row[own["completion"]], "assistant", where)]
+        given = messages_in(row[columns["prompt"]], "user", where)
+        messages = [*given, *messages_in(row[columns["completion"]], "assistant", where)]
     answers = [one for one in messages[len(given) :] if is_learnt(one)]
     if not any(answer["content"].strip() for answer in answers):
         return ""

@@ -78,8 +78,10 @@ class LanguageDriver(LoopDriver):
         return defaults | supervised.classifier_defaults(tree)
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
-        own = [*(["peft"] if spec.model.lora else []), *plugins.requirements(spec, home)]
-        return "torch", "transformers", *builtin.NEEDS, *own
+        needs = ["torch", "transformers", *builtin.NEEDS]
+        if spec.model.lora:
+            needs.append("peft")
+        return *needs, *plugins.requirements(spec, home)
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         if not spec.environment.is_own and not find_spec("transformers"):
@@ -161,11 +163,11 @@ class LanguageDriver(LoopDriver):
                 run, held_out, data, None, others | builtin.comparable(champion, []), report
             )
             scores = _of_tokens(run, scored, held_out.split)
-        own = scores["challenger"] | read_json_or(report / "explanation.json", {})
+        challenger = scores["challenger"] | read_json_or(report / "explanation.json", {})
         (report / "explanation.json").unlink(missing_ok=True)
         if initial := scores.get("initial"):
-            own[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
-        return Scored(own, scores.get("champion"), problem)
+            challenger[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
+        return Scored(challenger, scores.get("champion"), problem)
 
     def problem_of(self, run: Run) -> Problem:
         return supervised.evaluated_problem(run) if _classifies(run.spec) else NextToken()
@@ -218,17 +220,17 @@ def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
 
 
 def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
-    own = scored["challenger"]
-    if not (tokens := sum(row["tokens"] for row in own)):
+    challenger = scored["challenger"]
+    if not (tokens := sum(row["tokens"] for row in challenger)):
         raise BadInput(
             f"No answer in {split} begins within the model's train.sequence_length.",
             code="chat.answers_truncated",
         )
-    if cut := sum(row.get("truncated", 0) for row in own):
+    if cut := sum(row.get("truncated", 0) for row in challenger):
         run.log.warning(
-            f"{cut:,} of {len(own):,} {split} examples are truncated, and scored that far."
+            f"{cut:,} of {len(challenger):,} {split} examples are truncated, and scored that far."
         )
-    about = {"split": split, "samples": len(own)}
+    about = {"split": split, "samples": len(challenger)}
     return {
         role: about | _perplexity(rows, tokens) | {"per_sample": rows}
         for role, rows in scored.items()

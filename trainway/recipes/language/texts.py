@@ -95,8 +95,10 @@ def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row],
     """Build a function from a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
         keys = ("messages", "prompt", "completion")
-        own = {key: table.column(str(name), "") for key, name in columns.items() if key in keys}
-        return lambda line, row: chats.text_in(row, own, f"{table.name}, line {line},")
+        chat_columns = {
+            key: table.column(str(name), "") for key, name in columns.items() if key in keys
+        }
+        return lambda line, row: chats.text_in(row, chat_columns, f"{table.name}, line {line},")
     column, is_labelled = _text_column(table, columns), bool({"label", "task"} & set(columns))
 
     def text_in(line: int, row: Row) -> str:

@@ -65,8 +65,8 @@ def filled_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
 
 def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
     """List the environment variables that a command or its parameters refer to, as `${NAME}`."""
-    own = (match[0] for word in words for match in PLACEHOLDER.finditer(word))
-    return sorted({name for text in (*own, *params) for name in REFERENCE.findall(text)})
+    placeholders = (match[0] for word in words for match in PLACEHOLDER.finditer(word))
+    return sorted({name for text in (*placeholders, *params) for name in REFERENCE.findall(text)})
 
 
 def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:

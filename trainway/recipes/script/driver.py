@@ -124,12 +124,12 @@ class ScriptDriver(RecipeDriver):
             folder = data_access.pack_held_out(run, held_out, KIND)
             data = str(folder.relative_to(run.home.root))
         if record.uses:
-            own = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
+            evaluation = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
             return Scored(
-                own,
+                evaluation,
                 None,
-                results.problem_of(own),
-                metric=self_reported.gate_metric(run.spec.gate, own),
+                results.problem_of(evaluation),
+                metric=self_reported.gate_metric(run.spec.gate, evaluation),
             )
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
@@ -142,8 +142,8 @@ class ScriptDriver(RecipeDriver):
             run, scores, model_files.time_of_weights(run, tracking)
         )
         # Each model's own word is comparable only if both were given the same data.
-        own_data = record.dataset.digest if record.dataset else None
-        if champion and champion.dataset_digest == own_data:
+        data_digest = record.dataset.digest if record.dataset else None
+        if champion and champion.dataset_digest == data_digest:
             return replace(scored, champion=champion.metrics)
         return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
 
@@ -243,23 +243,23 @@ def _evaluate_by_command(
             model_files.WHERE_MODELS_GO,
             code="script.no_model",
         )
-    own, ids = jobs.evaluate(run, model, data, report)
+    evaluation, ids = jobs.evaluate(run, model, data, report)
     gate = run.spec.gate
-    metric = self_reported.gate_metric(gate, own) or self_reported.gate_metric(gate, logged)
-    if metric in own:
+    metric = self_reported.gate_metric(gate, evaluation) or self_reported.gate_metric(gate, logged)
+    if metric in evaluation:
         scored = Scored(logged, metric=metric, doubts=self_reported.loss_doubts(run, logged))
     else:
         weights = model_files.time_of_weights(run, Tracking(run))
         scored = self_reported.score_weights(run, logged, weights)
-    scored = replace(scored, own=scored.own | own, problem=results.problem_of(own))
+    scored = replace(scored, own=scored.own | evaluation, problem=results.problem_of(evaluation))
     if not champion:
         return scored
     wrapped = package_in(champion.folder)
     folder = wrapped if wrapped.is_dir() else champion.folder
-    theirs, their_ids = jobs.evaluate(run, folder, data, None)
-    if their_ids != ids:
+    champion_scores, champion_ids = jobs.evaluate(run, folder, data, None)
+    if champion_ids != ids:
         return replace(scored, trouble="script.evaluate scored other samples for it.")
-    return replace(scored, champion=theirs)
+    return replace(scored, champion=champion_scores)
 
 
 DRIVER = ScriptDriver()

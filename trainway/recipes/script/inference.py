@@ -152,7 +152,7 @@ class _Function:
         # It stays on the path, since the function may import more when it is called.
         sys.path.insert(0, str(folder / "code"))
         for package in {module.partition(".")[0], "training"}:
-            if any((folder / "code" / own).exists() for own in (package, f"{package}.py")):
+            if any((folder / "code" / entry).exists() for entry in (package, f"{package}.py")):
                 for loaded in [m for m in sys.modules if m.partition(".")[0] == package]:
                     del sys.modules[loaded]
         sys.dont_write_bytecode = True

@@ -61,9 +61,9 @@ def _mlflow_variables(run: Run) -> dict[str, str]:
         "MLFLOW_RUN_ID": mlflow.run_id,
         "MLFLOW_EXPERIMENT_ID": mlflow.experiment_id,
     }
-    own = tracking_uri(run.home)
+    home_uri = tracking_uri(run.home)
     # The record has no password, so an address with one reaches the job by being inherited.
-    is_inherited = mlflow.tracking_uri != own and mlflow.tracking_uri == redact(own)
+    is_inherited = mlflow.tracking_uri != home_uri and mlflow.tracking_uri == redact(home_uri)
     return variables if is_inherited else variables | {"MLFLOW_TRACKING_URI": mlflow.tracking_uri}
 
 

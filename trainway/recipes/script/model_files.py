@@ -160,12 +160,14 @@ def digest(run: Run, model: Path) -> str:
     if safetensors := [path for path in files.values() if path.suffix == ".safetensors"]:
         if len({path.parent for path in safetensors}) == 1:
             return packages.weights_sha256(*safetensors)
-    elif own := {name: path for name, path in files.items() if path.suffix in TORCH_FILES}:
+    elif torch_files := {name: path for name, path in files.items() if path.suffix in TORCH_FILES}:
         pins = (run.folder / "packages.txt").read_text(errors="replace").split()
         with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
             into = Path(scratch, "all.safetensors")
             request = {
-                "files": {str(p): n if len(own) > 1 else "" for n, p in own.items()},
+                "files": {
+                    str(p): n if len(torch_files) > 1 else "" for n, p in torch_files.items()
+                },
                 "into": str(into),
             }
             readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}

@@ -30,7 +30,9 @@ class ScriptObjective(Objective):
         return super().of(run)
 
     def names_in(self, trial: Run) -> tuple[str, ...]:
-        return self._names_among(Tracking(trial).logged().data.metrics if self.is_automatic else ())
+        if not self.is_automatic:
+            return self.names
+        return self._names_among(Tracking(trial).logged().data.metrics)
 
     def _names_among(self, reported: Iterable[str]) -> tuple[str, ...]:
         chosen = choose_metric(reported, or_loss=False, for_tuning=True)

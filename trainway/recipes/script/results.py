@@ -120,15 +120,15 @@ def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
     known = set(map(safe_name, last))
     logged = {name: value for name, value in in_mlflow.items() if name not in known} | last
     spread = [name for name in logged if name.endswith(("/min", "/max")) and name[:-4] in logged]
-    own = {
+    from_script = {
         name: value
         for name, value in logged.items()
         if name not in spread and (name in last or not name.startswith(("evaluation/", "system/")))
     }
     path = _find(run, run.job_folder("train"), METRICS)
     if path in file_times(run, run.job_folder("train")).earlier:  # An interrupted attempt left it.
-        return _counted(_metrics_file(run, path) | _numbers(own))
-    return _counted(_numbers(own) | _metrics_file(run, path))
+        return _counted(_metrics_file(run, path) | _numbers(from_script))
+    return _counted(_numbers(from_script) | _metrics_file(run, path))
 
 
 def warn_of_gaps(run: Run, scores: Scores) -> None:

@@ -40,12 +40,12 @@ def defaults(tree: Tree, folder: Path) -> Tree:
     with suppress(ValidationError, ValueError):  # The spec's own checks report these.
         script = Script.model_validate({"code": str(folder)} | tree["script"])
         launch = unwrapped(script)
-        own = spawned_ranks.of_program(launch.program, Path(script.code))
+        ranks = spawned_ranks.of_program(launch.program, Path(script.code))
         on_one_node = str(get(tree, "compute.nodes") or 1) == "1"
-        if own.starts_them and on_one_node and not launch.settings:
+        if ranks.starts_them and on_one_node and not launch.settings:
             found["script.starts_ranks"] = True
-        if own.count and not (own.starts_them and script.starts_ranks is False):
-            found[PROCESSES] = own.count
+        if ranks.count and not (ranks.starts_them and script.starts_ranks is False):
+            found[PROCESSES] = ranks.count
         found |= launch.settings
     return found
 
@@ -58,7 +58,9 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
     for name in (name for name, value in script.params.items() if value == FILL_IN):
         advice = "replace this placeholder with the value that the script needs."
         yield ValidationIssue(f"script.params.{name}", FILL_IN, advice)
-    known = ["output", *script.params, *(["data"] if spec.data else [])]
+    known = ["output", *script.params]
+    if spec.data:
+        known.append("data")
     for key, line, names in (
         ("command", script.command, known),
         ("evaluate", script.evaluate, [*known, "model"]),
@@ -103,17 +105,19 @@ def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
             works = spec_text(launch.program, {k: given[k] for k in launch.settings})
             problem = f"script.command asks for {value}. Make them agree, or write {works}."
             yield ValidationIssue(key, given[key], problem)
-    own = spawned_ranks.of_program(launch.program, Path(script.code))
-    if own.starts_them and script.starts_ranks is None and compute.nodes > 1:
+    ranks = spawned_ranks.of_program(launch.program, Path(script.code))
+    if ranks.starts_them and script.starts_ranks is None and compute.nodes > 1:
         problem = (
             "the script starts its own ranks, which stay on one node. Set compute.nodes=1; or, if "
             "it reads NNODES, NODE_RANK and MASTER_ADDR, script.starts_ranks=true."
         )
         yield ValidationIssue("compute.nodes", compute.nodes, problem)
     # With one process, Lightning starts the others. With devices=1 each rank trains alone.
-    has_other_count = compute.processes_per_node not in ("auto", 1, own.count)
-    if own.count and has_other_count and not own.starts_them:
-        problem = f"the script has devices={own.count}. Set this to {own.count}, or leave it out."
+    has_other_count = compute.processes_per_node not in ("auto", 1, ranks.count)
+    if ranks.count and has_other_count and not ranks.starts_them:
+        problem = (
+            f"the script has devices={ranks.count}. Set this to {ranks.count}, or leave it out."
+        )
         yield ValidationIssue(PROCESSES, compute.processes_per_node, problem)
 
 

@@ -102,7 +102,7 @@ class TabularDriver(RecipeDriver):
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
         library = library_of(spec.model.name)
-        own = () if library == "sklearn" or spec.model.code else (library,)
+        for_estimator = () if library == "sklearn" or spec.model.code else (library,)
         return (
             "scikit-learn",
             "pandas",
@@ -110,7 +110,7 @@ class TabularDriver(RecipeDriver):
             "numpy",
             "pydantic",
             *DASK_NEEDS,
-            *own,
+            *for_estimator,
             *plugins.requirements(spec, home),
         )
 

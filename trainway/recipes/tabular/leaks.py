@@ -175,8 +175,8 @@ def _neighbours(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _by_marker_words(words: list[set[str]], classes: np.ndarray) -> np.ndarray:
     """Group rows by their marker words, which are those that nearly all rows of one class have."""
     counts: dict[int, Counter[str]] = {}
-    for own, label in zip(words, classes.tolist(), strict=True):
-        counts.setdefault(label, Counter()).update(own)
+    for row_words, label in zip(words, classes.tolist(), strict=True):
+        counts.setdefault(label, Counter()).update(row_words)
     sizes, everywhere = Counter(classes.tolist()), sum(counts.values(), Counter())
     markers = {
         word
@@ -185,7 +185,7 @@ def _by_marker_words(words: list[set[str]], classes: np.ndarray) -> np.ndarray:
         if count >= MARKER_WORD_SHARE * sizes[label]
         and everywhere[word] - count <= (1 - MARKER_WORD_SHARE) * (len(words) - sizes[label])
     }
-    return _numbered([frozenset(own & markers) for own in words])
+    return _numbered([frozenset(row_words & markers) for row_words in words])
 
 
 class _Classification:

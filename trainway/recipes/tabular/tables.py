@@ -107,9 +107,13 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
     styles = {}
     for table, tallies in zip(tables, tallies_by_table, strict=True):
         wanted = features | time | {label: "number" if task == "regression" else "category"}
-        own = {name: table.table.column(name, "") for name in wanted}
-        found = columns.styles_of(table.table, tallies, {own[n]: wanted[n] for n in wanted}, data)
-        styles[table.name] = {name: found[own[name]] for name in wanted if own[name] in found}
+        spelling = {name: table.table.column(name, "") for name in wanted}
+        found = columns.styles_of(
+            table.table, tallies, {spelling[n]: wanted[n] for n in wanted}, data
+        )
+        styles[table.name] = {
+            name: found[spelling[name]] for name in wanted if spelling[name] in found
+        }
     schema: ManifestColumns = {"label": label, "task": task, "features": features, "styles": styles}
     return schema | {"time": time} if time else schema
 
@@ -131,11 +135,11 @@ def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) 
     values: dict[str, list[str]] = {name: [] for name in names}
     labels, splits = [], []
     for table in tables:
-        own = {name: table.table.column(name, "") for name in names}
+        spelling = {name: table.table.column(name, "") for name in names}
         for row in table.rows():
             labels.append(label_key(row.label) if task == "classification" else "")
             splits.append(row.split)
-            for name, column in own.items():
+            for name, column in spelling.items():
                 values[name].append(category(cells.tidy(row.cells[column])))
     if found := groups.find_in_columns(values, labels, splits):
         context.report["group"] = found.source

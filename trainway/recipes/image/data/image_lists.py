@@ -220,7 +220,9 @@ def read(
 def _renamed(table: Table, column: str, name: str) -> Table:
     if key_of(column) == key_of(name):
         return table
-    return replace(table, header=[name if own == column else own for own in table.header])
+    return replace(
+        table, header=[name if heading == column else heading for heading in table.header]
+    )
 
 
 def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]:

@@ -29,9 +29,7 @@ def with_splits(
     """Put samples in the splits that the source's lists give, unless the lists contradict each other."""
     files, finder = _text_files(listing, images), Finder(images)
     warnings, paths = context.findings.warnings, {sample.path for sample in samples}
-    given: dict[
-        str, tuple[str, str]
-    ] = {}  # By image, this has its split and the list that says so.
+    given: dict[str, tuple[str, str]] = {}  # by image, its split and the list that says so
     for name in files:
         try:
             entries = list(_entries(name, files, context.data.encoding))
