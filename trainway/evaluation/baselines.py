@@ -20,7 +20,7 @@ RARE = 4  # A class is rare if the commonest has more than this many times its s
 PERMUTATIONS, MIN_PERMUTATIONS, MAX_CELLS_PERMUTED = 1999, 199, 20_000_000
 
 
-def of_tags(rows: Sequence[Row]) -> Scores:
+def multi_label_baseline(rows: Sequence[Row]) -> Scores:
     """Score the multi-label baseline, which predicts each label by its frequency."""
     classes = multi_label.classes_in(rows)
     shares = multi_label.multi_hot([row["labels"] for row in rows], classes).mean(0)
@@ -30,14 +30,14 @@ def of_tags(rows: Sequence[Row]) -> Scores:
     }
 
 
-def of_quantities(labels: list[float]) -> Scores:
+def regression_baseline(labels: list[float]) -> Scores:
     """Score the regression baseline, which predicts the mean."""
     mean = float(np.mean(labels))
     scores = metrics.regression([{"label": label, "prediction": mean} for label in labels])
     return {"predicts": f"the mean, {mean:.6g}"} | scores
 
 
-def of_classes(labels: list[str]) -> Scores:
+def classification_baseline(labels: list[str]) -> Scores:
     """Score the classification baseline, which predicts the commonest class."""
     ranked = Counter(labels).most_common()
     shares = [count / len(labels) for _, count in ranked]

@@ -19,7 +19,7 @@ from trainway.evaluation.drift_reference import (
     DriftReference,
     Observation,
     Summary,
-    counted,
+    count_categories,
     split_numbers,
 )
 
@@ -103,7 +103,7 @@ def compare(
         tests.append(list(_tests(PREDICTIONS[summary["kind"]], summary, size, values)))
     embeddings = [one["embedding"] for one in new if "embedding" in one]
     if len(reference["embeddings"]) > 1 and len(embeddings) > 1:
-        tests.append([_of_embeddings(np.array(reference["embeddings"]), np.array(embeddings))])
+        tests.append([_test_embeddings(np.array(reference["embeddings"]), np.array(embeddings))])
     corrected = iter(_holm([test.p_value for group in tests for test in group]))
 
     def judged(test: Shift) -> Shift:
@@ -134,19 +134,19 @@ def _tests(
 ) -> Iterator[Shift]:
     if summary["kind"] == "labels":
         counts = Counter(label for part in values for label in part or ())
-        yield _of_labels(name, summary["counts"], size, counts, len(values))
+        yield _test_labels(name, summary["counts"], size, counts, len(values))
     elif summary["kind"] == "categories":
-        yield _of_categories(name, summary["counts"], size, counted(values), len(values))
+        yield _test_categories(name, summary["counts"], size, count_categories(values), len(values))
     else:
         kinds, rest = split_numbers(values, summary["usual"])
         has_numbers, formatter = bool(len(rest) and summary["quantiles"]), formatter or _number_text
         if has_numbers:
-            yield _of_numbers(name, summary, rest, formatter)
+            yield _test_numbers(name, summary, rest, formatter)
         if not has_numbers or summary["counts"][PRESENT] + len(rest) < size + len(values):
             old, new = (
                 _named(part, summary["usual"], formatter) for part in (summary["counts"], kinds)
             )
-            yield _of_categories(name, old, size, new, len(values))
+            yield _test_categories(name, old, size, new, len(values))
 
 
 def _number_text(value: float) -> str:
@@ -163,7 +163,7 @@ def _named(
     return {names.get(key, written(usual)): count for key, count in counts.items()}
 
 
-def _of_numbers(
+def _test_numbers(
     name: str, summary: Summary, new: np.ndarray, written: Callable[[float], str]
 ) -> Shift:
     old, size = np.array(summary["quantiles"]), summary["counts"][PRESENT]
@@ -200,7 +200,7 @@ def _fisher(old: np.ndarray, old_size: int, new: np.ndarray, new_size: int) -> f
     return min(1.0, 2 * len(old) * float(tails.min()))
 
 
-def _of_categories(
+def _test_categories(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
     """Test the shares of the commonest categories of both samples, and of the rest as one."""
@@ -221,7 +221,7 @@ def _of_categories(
     return _of_shares(name, names, before / old_size, after / new_size, distance, p_value)
 
 
-def _of_labels(
+def _test_labels(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
     """Test the share of each label, independently of the others."""
@@ -242,7 +242,7 @@ def _of_shares(
     return Shift(name, distance, "Jensen-Shannon", p_value, change, before=before, after=after)
 
 
-def _of_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
+def _test_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
     """Run a permutation test of the energy distance.
 
     The shift is the root of its normalised form.

@@ -96,7 +96,7 @@ def summary_of(values: Sequence[Any]) -> Summary:
     if any(isinstance(value, list) for value in values):
         return {"kind": "labels", "counts": Counter(name for labels in values for name in labels)}
     if any(isinstance(value, str) for value in values):
-        counts = dict(counted(values).most_common(MAX_CATEGORIES))
+        counts = dict(count_categories(values).most_common(MAX_CATEGORIES))
         common = {name: n for name, n in counts.items() if n >= MIN_COUNT or name == MISSING}
         return {"kind": "categories", "counts": common}
     numbers = Counter(value for value in values if is_number(value))
@@ -112,7 +112,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and bool(np.isfinite(value))
 
 
-def counted(values: Sequence[Any]) -> Counter[str]:
+def count_categories(values: Sequence[Any]) -> Counter[str]:
     return Counter(MISSING if v is None else str(v)[:MAX_CATEGORY_LENGTH] for v in values)
 
 

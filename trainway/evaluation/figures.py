@@ -27,7 +27,7 @@ MAX_CURVES = 10
 COLUMNS, MAX_MISTAKES = 6, 24
 
 
-def confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) -> None:
+def draw_confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Path) -> None:
     """Draw the confusion matrix, of the most confused classes if there are many."""
     names, table = confusion(rows, classes)
     title = f"{len(rows):,} samples"
@@ -78,7 +78,7 @@ def worst_mistakes(
     _save(figure, path)
 
 
-def ranking_curves(curves: Mapping[str, Curve], report: Path) -> None:
+def draw_ranking_curves(curves: Mapping[str, Curve], report: Path) -> None:
     """Draw the ROC and the precision-recall curve of each class."""
     for file, across, up in (
         ("roc-curve.png", "false_positive_rate", "recall"),
@@ -99,7 +99,7 @@ def ranking_curves(curves: Mapping[str, Curve], report: Path) -> None:
         _save(figure, report / file)
 
 
-def importance(by_column: dict[str, float], path: Path) -> None:
+def draw_importance(by_column: dict[str, float], path: Path) -> None:
     """Draw the permutation importance of the most important columns."""
     shown = sorted(by_column, key=by_column.__getitem__)[-MAX_COLUMNS:]
     figure = Figure((7, 1.2 + 0.28 * len(shown)), layout="constrained")
@@ -110,7 +110,7 @@ def importance(by_column: dict[str, float], path: Path) -> None:
     _save(figure, path)
 
 
-def predicted_against_true(rows: Sequence[Row], path: Path) -> None:
+def draw_predicted_against_true(rows: Sequence[Row], path: Path) -> None:
     """Draw a regression's predictions against its labels."""
     some = rows[:: max(1, len(rows) // 5000)]
     figure = Figure((5, 5), layout="constrained")
@@ -171,7 +171,7 @@ def drift(shifts: Sequence[Shift], path: Path) -> None:
     figure = Figure((4.2 * columns, 3.2 * lines + 0.4), layout="constrained")
     for number, shift in enumerate(shown, 1):
         axes = figure.add_subplot(lines, columns, number)
-        draw = _shares if isinstance(shift.before, dict) else _histograms
+        draw = _draw_shares if isinstance(shift.before, dict) else _draw_histograms
         draw(axes, shift.before, shift.after)
         title = f"{_short(shift.name, 28)}: {shift.shift:.2f}" + (
             ", drifted" if shift.drifted else ""
@@ -192,7 +192,7 @@ def _write_ticks(axes: Any, written: Callable[[float], str]) -> None:
     axes.set_xticks(ticks, map(written, ticks), rotation=30, ha="right", rotation_mode="anchor")
 
 
-def _shares(axes: Any, before: dict[str, float], after: dict[str, float]) -> None:
+def _draw_shares(axes: Any, before: dict[str, float], after: dict[str, float]) -> None:
     names = sorted(before, key=lambda name: -abs(after[name] - before[name]))[:MAX_CURVES]
     places = np.arange(len(names))
     axes.barh(places - 0.2, [before[name] for name in names], 0.4, label="Reference")
@@ -202,7 +202,7 @@ def _shares(axes: Any, before: dict[str, float], after: dict[str, float]) -> Non
     axes.set_xlabel("Share")
 
 
-def _histograms(axes: Any, before: np.ndarray, after: np.ndarray) -> None:
+def _draw_histograms(axes: Any, before: np.ndarray, after: np.ndarray) -> None:
     ends = np.quantile(before, [0.01, 0.99]), np.quantile(after, [0.01, 0.99])
     edges = np.histogram_bin_edges(np.concatenate(ends), 24)
     for label, values in (("Reference", before), ("New inputs", after)):

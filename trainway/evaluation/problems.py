@@ -118,7 +118,7 @@ class Regression(Supervised):
         return "mae", np.array([abs(row["prediction"] - row["label"]) for row in rows])
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_quantities([row["label"] for row in rows])
+        return baselines.regression_baseline([row["label"] for row in rows])
 
     def may_be_luck(
         self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
@@ -137,7 +137,7 @@ class Regression(Supervised):
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
 
-        figures.predicted_against_true(rows, report / "predicted-against-true.png")
+        figures.draw_predicted_against_true(rows, report / "predicted-against-true.png")
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         return np.array([row["label"] for row in rows]), np.array(
@@ -161,7 +161,7 @@ class MultiClass(Supervised):
         return self.per_sample(rows)[1].astype(int) if metric == "accuracy" else None
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_classes([row["label"] for row in rows])
+        return baselines.classification_baseline([row["label"] for row in rows])
 
     def balanced_accuracy(self, rows: Sequence[Row]) -> tuple[float, float] | None:
         return baselines.balanced_accuracy(rows) if baselines.has_rare_class(rows) else None
@@ -180,7 +180,7 @@ class MultiClass(Supervised):
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
 
-        figures.confusion_matrix(rows, self.classes, report / "confusion-matrix.png")
+        figures.draw_confusion_matrix(rows, self.classes, report / "confusion-matrix.png")
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ class Binary(MultiClass):
         super().draw(rows, report)
         if self._has_both(rows):
             curve = ranking.curve(*metrics.positive_probabilities(self.annotated(rows)))
-            figures.ranking_curves({self.positive: curve}, report)
+            figures.draw_ranking_curves({self.positive: curve}, report)
 
     def columns_to_decide(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return {self.positive: labels == self.classes.index(self.positive)}
@@ -231,7 +231,7 @@ class MultiLabel(Supervised):
         )
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_tags(rows)
+        return baselines.multi_label_baseline(rows)
 
     def may_be_luck(
         self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
@@ -261,7 +261,7 @@ class MultiLabel(Supervised):
         curves = {
             self.classes[n]: ranking.curve(probabilities[:, n], truth[:, n] > 0) for n in commonest
         }
-        figures.ranking_curves(curves, report)
+        figures.draw_ranking_curves(curves, report)
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         results = multi_label.Results.of_rows(rows, self.classes)

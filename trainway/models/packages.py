@@ -56,7 +56,7 @@ def files_digest(mlflow_model: Path) -> str:
 
 
 @cache
-def get_ready_to_save() -> None:
+def warm_up_mlflow() -> None:
     """Warm MLflow up for saving a model.
 
     MLflow's first save lists every installed file, which takes most of a second.

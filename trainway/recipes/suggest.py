@@ -44,7 +44,7 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
         raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
     draft = next(filter(None, drafts), None) or _for_data(
-        home, _narrowed(source), answers.get("label")
+        home, _find_data_in(source), answers.get("label")
     )
     named = draft.folder or source
     write_atomically(
@@ -69,7 +69,7 @@ def write(suggestion: Suggestion, file: Path) -> Suggestion:
     return replace(suggestion, path=str(file))
 
 
-def _narrowed(source: Path) -> Path:
+def _find_data_in(source: Path) -> Path:
     """Return the one file or folder of data in a project's folder, or else that folder."""
     if not source.is_dir():
         return source
@@ -98,7 +98,7 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
         fetched = fetching.fetch(str(source), home / "downloads", Findings(), silent)
-        listing: Listing = fetched.opened(Path(scratch), Findings(), silent)
+        listing: Listing = fetched.list_unpacked(Path(scratch), Findings(), silent)
         probe = SourceProbe(listing, Data(source=str(source), label=label))
         kind = detect_kind(probe, list(all_kinds()))
         if kind.has_samples:

@@ -119,7 +119,7 @@ def test_a_version_keeps_its_bytes_and_samples_keep_their_side(home, tmp_path):
     assert (second.version, second.splits) == (2, {"train": 48, "val": 12})
     assert {name: after[name] for name in before} == before
     shutil.rmtree(folder)
-    assert (Store(home).original_layout(first.digest) / "red/0.png").read_bytes() == original
+    assert (Store(home).lay_out_files(first.digest) / "red/0.png").read_bytes() == original
 
 
 def test_archives_stay_in_their_folder_and_damage_is_named(home, colours, tmp_path):

@@ -237,7 +237,7 @@ def test_in_place_nothing_is_copied_and_changes_are_refused(home, colours, tmp_p
     assert not Path(store.objects).exists()
     assert len(Shards(pack(store, version.digest, ["val"], 8))) == 21
     assert (
-        store.original_layout(version.digest) / "val/red/0.png"
+        store.lay_out_files(version.digest) / "val/red/0.png"
     ).resolve() == folder / "val/red/0.png"
     (folder / "val/red/0.png").touch()
     assert add(home, "set:1").digest == version.digest

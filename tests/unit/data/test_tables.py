@@ -70,7 +70,11 @@ def test_numbers_come_back_as_they_were_written(cents, marks):
 
 @given(st.text("0123456789.,-+/: eE%$()T", max_size=20))
 def test_any_cell_is_a_value_or_none(cell):
-    for value in (cells.number(cell, "."), cells.number(cell, ","), cells.days(cell, "day-first")):
+    for value in (
+        cells.number(cell, "."),
+        cells.number(cell, ","),
+        cells.parse_days(cell, "day-first"),
+    ):
         assert value is None or np.isfinite(value)
 
 

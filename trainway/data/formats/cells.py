@@ -93,7 +93,7 @@ def number(cell: str, mark: str) -> float | None:
     return float(f"{value / 100:.15g}") if "%" in cell else value
 
 
-def days(cell: str, order: str) -> float | None:
+def parse_days(cell: str, order: str) -> float | None:
     """Parse a date as days since 1970, or return None if the cell is not one.
 
     `order` decides 01/02/2024, and is day-first or month-first.

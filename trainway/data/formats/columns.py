@@ -43,7 +43,7 @@ QUANTITY = re.compile(
 )
 STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
 STYLE_SETTINGS = {"number": "decimal=point or comma", "date": "dates=day-first or month-first"}
-READERS = {"number": cells.number, "date": cells.days}
+READERS = {"number": cells.number, "date": cells.parse_days}
 
 Value = float | str | None
 
@@ -114,7 +114,7 @@ def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[st
     return tallies
 
 
-def kind_of(column: str, tally: Tally) -> tuple[str, str]:
+def infer_kind(column: str, tally: Tally) -> tuple[str, str]:
     """Infer a column's kind, and return it with the reason if it is `ignore`."""
     if not tally.present:
         return "ignore", "it is empty"
@@ -192,7 +192,7 @@ def _why_an_identifier(column: str, tally: Tally) -> str | None:
     return None
 
 
-def styles_of(
+def infer_styles(
     table: Table,
     tallies: dict[str, Tally],
     kinds: dict[str, str],

@@ -31,7 +31,7 @@ class Footers:
     warnings: list[str] = field(default_factory=list)
 
 
-class Figures(NamedTuple):
+class ColumnStats(NamedTuple):
     """Running statistics of a column's numbers in some rows."""
 
     size: int = 0
@@ -39,9 +39,9 @@ class Figures(NamedTuple):
     lowest: float = math.inf
     highest: float = -math.inf
 
-    def including(self, value: float) -> Figures:
+    def including(self, value: float) -> ColumnStats:
         lowest, highest = min(self.lowest, value), max(self.highest, value)
-        return Figures(self.size + 1, self.total + value, lowest, highest)
+        return ColumnStats(self.size + 1, self.total + value, lowest, highest)
 
     def meant_by(self, word: str) -> list[float]:
         """List the statistics that a caption like `total` or `mean` may stand for."""
@@ -51,7 +51,7 @@ class Figures(NamedTuple):
         return [mean] if re.fullmatch(_AVERAGES, word) else [self.total, mean, self.size]
 
 
-def footers_of(table: Table, label: str) -> Footers:
+def find_footers(table: Table, label: str) -> Footers:
     """Find a table's rows of totals and notes.
 
     A row is left out if the rows above it bear that out, or if it stands apart at the end.
@@ -62,7 +62,7 @@ def footers_of(table: Table, label: str) -> Footers:
         foot.append((line, row))
         if (word := _caption_word(row)) is not None:
             words[line] = word
-    adding_up = _adding_up(table, words) if words else set()
+    adding_up = _find_summary_lines(table, words) if words else set()
     counts, borne_out = Counter(words.values()), Counter(words[line] for line in adding_up)
     # Among many rows of the category `Average`, one may be average by chance.
     totals = {line for line in adding_up if borne_out[words[line]] > counts[words[line]] / 2}
@@ -126,11 +126,11 @@ def _caption_word(row: Row) -> str | None:
     return None
 
 
-def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
+def _find_summary_lines(table: Table, words: dict[int, str]) -> set[int]:
     """Find the captioned lines that sum up the rows since the last such line, or all rows above."""
     found = set()
-    block: dict[str, Figures] = defaultdict(Figures)
-    whole: dict[str, Figures] = defaultdict(Figures)
+    block: dict[str, ColumnStats] = defaultdict(ColumnStats)
+    whole: dict[str, ColumnStats] = defaultdict(ColumnStats)
     end = max(words)
     for line, row in takewhile(lambda one: one[0] <= end, table.rows):
         values = {c: value for c, cell in row.items() if (value := _number(cell)) is not None}
@@ -144,7 +144,7 @@ def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
     return found
 
 
-def _sums_up(values: dict[str, float], rows: dict[str, Figures], word: str) -> bool:
+def _sums_up(values: dict[str, float], rows: dict[str, ColumnStats], word: str) -> bool:
     def is_close(value: float, figure: float) -> bool:
         """Compare two numbers loosely, since a spreadsheet rounds what it shows."""
         return math.isclose(value, figure, rel_tol=0.001, abs_tol=0.00501)

@@ -25,7 +25,7 @@ def read_json_table(lines: Lines, name: str) -> Table:
         objects = parse_json(lines, name)
         for number, item in enumerate(objects, 1):
             _require_object(item, f"{name}, item {number},")
-        table = table_of(name, label_studio.flattened(objects))
+        table = table_of(name, label_studio.flatten_tasks(objects))
         return replace(table, annotated=label_studio.annotated_columns(objects))
     header = header_of(name, (values for _, values in _objects_by_line(lines, name)))
     return Table(name, header, lambda: records_of(_objects_by_line(lines, name), header))

@@ -16,7 +16,7 @@ def is_export(table: Table) -> bool:
     return {"id", "annotation_id"} <= set(table.columns)
 
 
-def flattened(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def flatten_tasks(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Flatten Label Studio's full JSON into the layout of JSON_MIN. Any other list comes back as it is."""
     if not _are_tasks(objects):
         return objects

@@ -15,7 +15,7 @@ _FORMS = (
 )
 
 
-def period(cell: str) -> float | None:
+def parse_period(cell: str) -> float | None:
     """Return a number that orders the likes of `2024-05`, `05.2024`, `May 2024`, `2024Q2` or `2024-W19`."""
     match = next(filter(None, (form.fullmatch(cell.casefold()) for form in _FORMS)), None)
     if not match:

@@ -71,7 +71,7 @@ def _is_json_list(cell: str) -> bool:
     return False
 
 
-def with_one_spelling(samples: list[Sample], multi_label: bool = False) -> list[Sample]:
+def unify_spellings(samples: list[Sample], multi_label: bool = False) -> list[Sample]:
     """Give all samples of a class the same spelling of its label.
 
     `Cat`, `cat ` and `cat.` are one class, under its most frequent spelling.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats import cells, label_studio
-from trainway.data.formats.footers import Footers, footers_of
+from trainway.data.formats.footers import Footers, find_footers
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.labels import tags
 from trainway.data.labels.bins import INTERVAL, are_bins
@@ -22,7 +22,7 @@ from trainway.data.labels.label_cells import (
     tidy_label,
 )
 from trainway.data.report.findings import Findings, Outcome
-from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, split_columns_of
+from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, find_split_columns
 from trainway.data.store.context import IngestContext
 
 # What competitions fill their hidden labels with.
@@ -86,7 +86,7 @@ class LabelledTable:
             return (found for found in self.table.rows if isinstance(self._label_of(*found), str))
 
         candidates = [column for column in self.table.columns if column != self.label_column]
-        return split_columns_of(self.table, candidates, labelled_rows, self.features)
+        return find_split_columns(self.table, candidates, labelled_rows, self.features)
 
     def rows(self, findings: Findings | None = None) -> Iterator[LabelledRow]:
         """Yield the rows that have a label.
@@ -140,7 +140,7 @@ class LabelledTable:
 
     @cached_property
     def _footers(self) -> Footers:
-        return footers_of(self.table, self.label_column) if self.label_column else Footers()
+        return find_footers(self.table, self.label_column) if self.label_column else Footers()
 
     @cached_property
     def _has_bins(self) -> bool:
@@ -219,7 +219,7 @@ class LabelledTable:
         return skips
 
 
-def with_labels(
+def find_labelled_tables(
     tables: list[Table], label: str | None, splits: Mapping[str, str], context: IngestContext
 ) -> list[LabelledTable]:
     """Wrap those of a source's tables that have labels, training first, and report the others.

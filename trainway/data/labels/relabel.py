@@ -10,7 +10,7 @@ from trainway.data.labels import tags
 from trainway.data.labels.corrections import record_correction
 from trainway.data.report import summary
 from trainway.data.report.findings import Findings
-from trainway.data.splits.identity import keep_traits, load_samples
+from trainway.data.splits.identity import load_samples, write_traits
 from trainway.data.store.manifest import Manifest, classes_of
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 
@@ -25,16 +25,20 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
     """
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
         before = store.manifest(version.digest)
-        after = _corrected(before, labels, f"{version.name}:{version.version}")
+        after = _correct_labels(before, labels, f"{version.name}:{version.version}")
         if kind.has_pictures and store.has_bytes_of(before.digest):
-            store.keep_sheet(after.digest, kind.contact_sheet(after, store.paths(before.digest)))
+            store.write_contact_sheet(
+                after.digest, kind.contact_sheet(after, store.paths(before.digest))
+            )
         store.copy_places(before.digest, after.digest)
-        keep_traits(store, after.digest, load_samples(store, kind, before).traits)
+        write_traits(store, after.digest, load_samples(store, kind, before).traits)
         record_correction(store, version.name, (before.digest, after.digest))
-        return store.publish(version.name, after, version.source, _findings(version, before, after))
+        return store.publish(
+            version.name, after, version.source, _update_findings(version, before, after)
+        )
 
 
-def _corrected(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
+def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
     if not manifest.classes:
         raise BadInput(
             f"{name} has no classes, and so no labels to correct.", code="label.no_classes"
@@ -71,7 +75,7 @@ def _as_stored(manifest: Manifest, label: Label) -> str:
     return names[0]
 
 
-def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
+def _update_findings(version: Version, before: Manifest, after: Manifest) -> Findings:
     """Copy the earlier version's findings, and recompute those that follow from the labels."""
     earlier = Findings(report=summary.describe(before, {}))
     summary.add_warnings(before, earlier)

@@ -13,7 +13,7 @@ EXAMPLES_KEPT = 10
 
 
 class Outcome(str, Enum):
-    """Why a file or a row is left out. `accounting.py` has the limit of each."""
+    """Why a file or a row is left out. `input_counts.py` has the limit of each."""
 
     UNREADABLE = "unreadable"
     IMAGE_UNREADABLE = "naming an unreadable image"

@@ -54,7 +54,10 @@ def unpacked(archive: Path, folder: Path, progress: Progress) -> Path:
     """
     if not is_unpacked(folder):
         _unpack(
-            archive, folder / FILES, Cursor(folder, entry_for(str(archive), own=True)), progress
+            archive,
+            folder / FILES,
+            Cursor(folder, entry_for(str(archive), is_managed=True)),
+            progress,
         )
         write_cached(folder / FINISHED, _fingerprint(folder))
     return folder / FILES
@@ -73,7 +76,7 @@ def is_unpacked(folder: Path) -> bool:
 
 
 def _fingerprint(folder: Path) -> str:
-    return fingerprint(list_files(folder / FILES, Findings(), own=True))
+    return fingerprint(list_files(folder / FILES, Findings(), is_managed=True))
 
 
 class Cursor:

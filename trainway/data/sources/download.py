@@ -67,7 +67,7 @@ def download(address: str, cache: Path, progress: Progress, unpack: bool = False
     url, checksum = _split_checksum(address)
     folder = _folder_for(address, cache)
     folder.mkdir(parents=True, exist_ok=True)
-    fetch = _from_web if url.lower().startswith(WEB) else _from_store
+    fetch = _fetch_from_web if url.lower().startswith(WEB) else _fetch_from_store
     with FileLock(folder / ".lock"):
         folder.touch()  # `clean` goes by the last use.
         unpacked = folder / archives.BESIDE_DOWNLOAD
@@ -190,7 +190,7 @@ def _verify_and_move(unfinished: Path, file: Path, url: str, checksum: Checksum 
 
 
 @contextmanager
-def _explained(url: str, errors: Any = Exception) -> Iterator[None]:
+def _explain_errors(url: str, errors: Any = Exception) -> Iterator[None]:
     """Turn a client's errors into sentences, and tell a silent network from a refusal."""
     try:
         yield
@@ -211,7 +211,7 @@ def _explained(url: str, errors: Any = Exception) -> Iterator[None]:
         raise BadInput(cause, advice, code="download.refused") from error
 
 
-def _from_web(
+def _fetch_from_web(
     url: str, checksum: Checksum | None, folder: Path, is_unpacked: bool, progress: Progress
 ) -> Path:
     file = folder / _file_name(url)
@@ -273,7 +273,7 @@ def _append_from_web(
 @contextmanager
 def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
     with (
-        _explained(url, (httpx.RequestError, httpx.InvalidURL)),
+        _explain_errors(url, (httpx.RequestError, httpx.InvalidURL)),
         httpx.stream(
             "GET",
             with_secrets(url, url),
@@ -292,10 +292,10 @@ def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         yield response
 
 
-def _from_store(
+def _fetch_from_store(
     url: str, checksum: Checksum | None, folder: Path, is_unpacked: bool, progress: Progress
 ) -> Path:
-    with _explained(url):
+    with _explain_errors(url):
         store, root = fsspec.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
         remote = _list_store(store, root.rstrip("/"))
     if checksum and "" not in remote:
@@ -387,7 +387,7 @@ def _append_from_store(
     name, size = info["name"], info["size"]
     with unfinished.open("ab") as file:
         while (start := file.tell()) < size:
-            with _explained(url):
+            with _explain_errors(url):
                 block = store.cat_file(name, start, min(start + BLOCK_BYTES, size))
             if not block or start + len(block) > size:
                 raise BadInput(

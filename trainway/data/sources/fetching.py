@@ -16,8 +16,8 @@ from trainway.data.sources.listing import (
     entry_for,
     fingerprint,
     list_files,
-    portable,
-    unwrapped,
+    portable_name,
+    strip_wrapper_folders,
 )
 from trainway.spec.fields import URL
 from trainway.spec.issues import missing
@@ -37,7 +37,7 @@ class Source:
     def fingerprint(self) -> str:
         return fingerprint(self.files)
 
-    def opened(self, scratch: Path, findings: Findings, progress: Progress) -> Listing:
+    def list_unpacked(self, scratch: Path, findings: Findings, progress: Progress) -> Listing:
         """List the source's files, unpacking any archive into `scratch`."""
         if not self.archive:
             return self.files
@@ -45,7 +45,7 @@ class Source:
         for other in set(scratch.glob(f"{UNPACKED}*")) - {scratch / f"{UNPACKED}{stamp}"}:
             discard(other)
         folder = archives.unpacked(self.archive, scratch / f"{UNPACKED}{stamp}", progress)
-        return unwrapped(list_files(folder, findings, own=True))
+        return strip_wrapper_folders(list_files(folder, findings, is_managed=True))
 
 
 def problem_with(source: str) -> str | None:
@@ -70,18 +70,18 @@ def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Pr
         BadInput: If it does not exist or cannot be downloaded.
     """
     sources = [source] if isinstance(source, str) else source
-    paths = [_local(one, cache, progress, unpack=len(sources) == 1) for one in sources]
-    own = all(path.is_relative_to(cache) for path in paths)
+    paths = [_make_local(one, cache, progress, unpack=len(sources) == 1) for one in sources]
+    is_managed = all(path.is_relative_to(cache) for path in paths)
     if any(path.is_dir() for path in paths):
         if len(paths) > 1:
             raise BadInput(
                 "A list in data.source names files, and not folders.", code="source.folder_in_list"
             )
-        listing = list_files(paths[0], findings, own)
-        was_archive = own and paths[0].parent.name == archives.BESIDE_DOWNLOAD
-        return Source(unwrapped(listing) if was_archive else listing)
+        listing = list_files(paths[0], findings, is_managed)
+        was_archive = is_managed and paths[0].parent.name == archives.BESIDE_DOWNLOAD
+        return Source(strip_wrapper_folders(listing) if was_archive else listing)
     paths.sort(key=lambda path: path.name)
-    files = {portable(path.name): entry_for(str(path), own) for path in paths}
+    files = {portable_name(path.name): entry_for(str(path), is_managed) for path in paths}
     if len(files) < len(paths):
         raise BadInput(
             "Two of the URLs in data.source end in the same file name.",
@@ -90,7 +90,7 @@ def fetch(source: str | list[str], cache: Path, findings: Findings, progress: Pr
     return Source(files, paths[0] if len(paths) == 1 and archives.is_archive(paths[0]) else None)
 
 
-def _local(source: str, cache: Path, progress: Progress, unpack: bool) -> Path:
+def _make_local(source: str, cache: Path, progress: Progress, unpack: bool) -> Path:
     if source.startswith("file://"):
         source = unquote(urlsplit(source).path)
     if problem := problem_with(source):

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     rest: str
     size: int
     stamp: bytes  # changes whenever the content may have
-    own: bool = False  # Trainway has downloaded or unpacked it
+    is_managed: bool = False  # Trainway has downloaded or unpacked it
 
     @property
     def path(self) -> str:
@@ -55,13 +55,13 @@ class Entry(NamedTuple):
 Listing = dict[str, Entry]  # by path within the source, with forward slashes
 
 
-def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
-    """Stat the file at `start + rest`. `own` means that Trainway has downloaded or unpacked it."""
+def entry_for(rest: str, is_managed: bool = False, start: str = "") -> Entry:
+    """Stat the file at `start + rest`. `is_managed` means that Trainway has downloaded or unpacked it."""
     about = os.stat(path := start + rest)
-    changed = 0 if own else about.st_ctime_ns  # The store's hard links change it.
+    changed = 0 if is_managed else about.st_ctime_ns  # The store's hard links change it.
     facts = f"{path} {about.st_size} {about.st_mtime_ns} {changed} {about.st_ino}"
     stamp = hashlib.md5(os.fsencode(facts), usedforsecurity=False).digest()
-    return Entry(start, rest, about.st_size, stamp, own)
+    return Entry(start, rest, about.st_size, stamp, is_managed)
 
 
 def fingerprint(listing: Listing) -> str:
@@ -106,7 +106,7 @@ def split_named_in(name: str) -> str:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
 
 
-def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
+def list_files(root: Path, findings: Findings, is_managed: bool = False) -> Listing:
     """List the files below a folder by name, and report those that are left out."""
     found: Listing = {}
     start = f"{root.absolute()}/"
@@ -115,7 +115,9 @@ def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
             findings.skip(name, "its name differs from another's only in how an accent is stored")
         else:
             found[name] = (
-                entry_for(name, own, start) if start + name == path else entry_for(path, own)
+                entry_for(name, is_managed, start)
+                if start + name == path
+                else entry_for(path, is_managed)
             )
             require_few(len(found))
     return {name: found[name] for name in sorted(found)}
@@ -136,7 +138,7 @@ def _walk(
     if prefix and not entries:
         findings.warnings.append(f"The folder {prefix} is empty.")
     for entry in entries:
-        name = prefix + portable(entry.name)
+        name = prefix + portable_name(entry.name)
         if entry.is_file(follow_symlinks=False) or os.path.isfile(entry):
             yield name, entry.path
         elif not os.path.isdir(entry):
@@ -156,7 +158,7 @@ def _is_suggested_spec(entry: os.DirEntry[str]) -> bool:
         return SPEC_MARK.encode() in file.read(2**13)
 
 
-def portable(name: str) -> str:
+def portable_name(name: str) -> str:
     """Normalize a file's name to composed UTF-8.
 
     macOS decomposes accents, and old archives leave names that are not UTF-8.
@@ -166,7 +168,7 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def unwrapped(listing: Listing) -> Listing:
+def strip_wrapper_folders(listing: Listing) -> Listing:
     """Strip the folders that only wrap everything else, as archives have, from a listing's names."""
     while True:
         tops = {name.partition("/")[0] for name in listing}

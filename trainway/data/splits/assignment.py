@@ -25,7 +25,7 @@ def draw(content: str) -> int:
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
 
 
-def of_files(
+def assign_files(
     names: Iterable[str], suffixes: tuple[str, ...], context: IngestContext
 ) -> dict[str, str]:
     """Assign each usable file of texts or rows to a split, by `data.splits` or else by its name.
@@ -171,7 +171,7 @@ def assign(
     ]
 
 
-def by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
+def split_by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
     """Hold out the latest samples. Those of one moment stay together."""
     ordered = sorted(times)
     if ordered[0] == ordered[-1]:

@@ -56,7 +56,7 @@ class Samples:
         return [content.partition("-")[0] for content in self.contents]
 
 
-def keep_traits(store: Store, digest: str, traits: Traits) -> None:
+def write_traits(store: Store, digest: str, traits: Traits) -> None:
     """Write a version's traits beside its manifest."""
     write_atomically(store.path_of_traits(digest), traits.model_dump_json(), durable=False)
 
@@ -82,7 +82,7 @@ def load_samples(
             traits = find_traits(
                 kind, manifest, kind.read_metadata(manifest, path_of, None), path_of
             )
-            keep_traits(store, digest, traits)
+            write_traits(store, digest, traits)
             return Samples(kind, manifest, traits, path_of)
     return Samples(kind, manifest, Traits())
 

@@ -49,7 +49,7 @@ class SplitColumns:
         return next((split for split in splits if split != "train"), "train")
 
 
-def split_columns_of(
+def find_split_columns(
     table: Table, candidates: list[str], labelled_rows: Rows, features: Collection[str]
 ) -> SplitColumns:
     """Find the split columns among `candidates`, by their name or by holding only names of splits.

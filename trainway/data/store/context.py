@@ -75,7 +75,7 @@ class IngestContext(ExitStack):
         self.rows_used: int | None = None  # unless each sample is one
         self.report: DatasetReport = {}
         self.database = self.enter_context(
-            closing(_opened(store.root / "known" / f"{name}.sqlite"))
+            closing(_open_database(store.root / "known" / f"{name}.sqlite"))
         )
 
     def encoding_entry(self) -> ManifestColumns:
@@ -136,7 +136,7 @@ class IngestContext(ExitStack):
         new = [name for name in listing if name not in files]
         unreadable: dict[str, str] = {}
         if self.objects:
-            needed = sum(listing[name].size for name in new if not listing[name].own)
+            needed = sum(listing[name].size for name in new if not listing[name].is_managed)
             advice = "Or set data.copy=false, which registers the files where they are."
             require_room(self.store.root, needed, "A copy of the data", advice)
         self.places |= listing
@@ -171,7 +171,7 @@ class IngestContext(ExitStack):
         size = sum(listing[name].size for name in names)
         each = max(1, min(FILES_PER_TASK, BYTES_PER_TASK * len(names) // max(1, size)))
         tasks: Iterable[Any] = (
-            [(listing[name].path, listing[name].own) for name in chunk]
+            [(listing[name].path, listing[name].is_managed) for name in chunk]
             for chunk in chunks(names, each)
         )
         large = len(names) >= MANY_FILES or size >= MANY_BYTES
@@ -199,7 +199,7 @@ class IngestContext(ExitStack):
             self.database.execute("replace into sample_summaries values (?, ?, ?)", values)
 
 
-def _opened(path: Path) -> sqlite3.Connection:
+def _open_database(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_damaged(path, thorough=True):  # as a power cut may leave it; it is only a cache
         path.unlink()

@@ -11,11 +11,11 @@ from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
 from trainway.data.labels.labelled_tables import warn_of_minus_one
-from trainway.data.report import accounting, summary
+from trainway.data.report import input_counts, summary
 from trainway.data.report.schema import DatasetReport
-from trainway.data.sources.listing import Listing, unwrapped
+from trainway.data.sources.listing import Listing, strip_wrapper_folders
 from trainway.data.splits import assignment, groups
-from trainway.data.splits.identity import Samples, earlier_versions, inherit_splits, keep_traits
+from trainway.data.splits.identity import Samples, earlier_versions, inherit_splits, write_traits
 from trainway.data.splits.metadata import Metadata
 from trainway.data.splits.traits import Traits, find_traits
 from trainway.data.store.context import IngestContext
@@ -26,12 +26,12 @@ from trainway.data.store.versions import Version
 def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     """Have the context's kind read a source, split and describe its samples, and publish the version."""
     kind, data, findings, store = context.kind, context.data, context.findings, context.store
-    listing = unwrapped(listing) if kind.has_samples else listing
+    listing = strip_wrapper_folders(listing) if kind.has_samples else listing
     unlisted = findings.files_left_out.total()
     manifest = kind.ingest(listing, context)
-    accounting.list_unused(listing, manifest, findings, chosen=bool(data.splits))
+    input_counts.report_unused_files(listing, manifest, findings, chosen=bool(data.splits))
     rows_used = len(manifest.samples) if context.rows_used is None else context.rows_used
-    inputs = accounting.counts(listing, unlisted, manifest, findings, rows_used)
+    inputs = input_counts.count_inputs(listing, unlisted, manifest, findings, rows_used)
     warn_of_minus_one(manifest.classes, findings)
     if kind.allows_multi_label and not data.multi_label and tags.look_like_lists(manifest.classes):
         example = max(manifest.classes, key=len)
@@ -55,10 +55,10 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     findings.report["inputs"] = inputs
     if kind.has_pictures:
         sheet = kind.contact_sheet(manifest, lambda n: context.path(n, manifest.files[n]))
-        store.keep_sheet(manifest.digest, sheet)
-    keep_traits(store, manifest.digest, traits)
+        store.write_contact_sheet(manifest.digest, sheet)
+    write_traits(store, manifest.digest, traits)
     if not data.copy:
-        store.keep_places(manifest, context.places)
+        store.write_places(manifest, context.places)
     origin = data.source if isinstance(data.source, str) else " ".join(data.source)
     return store.publish(name, manifest, origin, findings)
 
@@ -112,7 +112,7 @@ def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Man
         return replace(manifest, samples=[s._replace(split="test") for s in manifest.samples])
     earlier, fraction = context.store.has_ever_had(name), context.data.val_fraction
     if context.data.time:
-        samples = assignment.by_time(manifest.samples, context.times, fraction)
+        samples = assignment.split_by_time(manifest.samples, context.times, fraction)
         return replace(manifest, samples=samples)
     inherited = inherit_splits(
         new, earlier_versions(context.store, new.kind, name, context.findings.warnings)

@@ -31,7 +31,7 @@ def holds(objects: str, sha256: str, size: int) -> bool:
         return False
 
 
-def verified(path: Path, content: bytes | None = None) -> Path:
+def verify_object(path: Path, content: bytes | None = None) -> Path:
     """Check that a file of the store has the digest that it is named by, and return its path.
 
     `content` spares reading it again. A file that was registered in place is checked by its
@@ -64,11 +64,11 @@ def inspect_samples(
 
     For an unreadable one, return the reason.
 
-    Each file comes with whether Trainway has fetched it. If `trusting`, one that the store already
+    Each file comes with its entry's `is_managed`. If `trusting`, one that the store already
     holds is not summarised again.
     """
     results: list[Inspected | str] = []
-    for path, own in files:
+    for path, is_managed in files:
         try:
             content = read_sample_file(path)
         except OSError as error:
@@ -80,7 +80,7 @@ def inspect_samples(
         if isinstance(summary, str):
             results.append(summary)
             continue
-        if objects and not held and not (own and _linked(path, objects, sha256)):
+        if objects and not held and not (is_managed and _try_link(path, objects, sha256)):
             write_atomically(Path(object_path(objects, sha256)), content, durable=False)
         results.append((sha256, len(content), summary))
     return results
@@ -92,20 +92,20 @@ def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[In
     For an unreadable one, return the reason.
     """
     results: list[Inspected | str] = []
-    for path, own in files:
+    for path, is_managed in files:
         try:
             sha256, size = file_digest(Path(path)), os.stat(path).st_size
         except OSError as error:
             results.append(error.strerror or str(error))
             continue
         held = not objects or holds(objects, sha256, size)
-        if objects and not held and not (own and _linked(path, objects, sha256)):
-            sha256, size = _copied(path, objects)
+        if objects and not held and not (is_managed and _try_link(path, objects, sha256)):
+            sha256, size = _copy_into_store(path, objects)
         results.append((sha256, size, None))
     return results
 
 
-def _linked(path: str, objects: str, sha256: str) -> bool:
+def _try_link(path: str, objects: str, sha256: str) -> bool:
     """Hard-link a file into the store, and tell whether that worked.
 
     What Trainway has downloaded or unpacked is never changed in place, so it needs no copy.
@@ -118,7 +118,7 @@ def _linked(path: str, objects: str, sha256: str) -> bool:
     return True
 
 
-def _copied(path: str, objects: str) -> tuple[str, int]:
+def _copy_into_store(path: str, objects: str) -> tuple[str, int]:
     """Copy a file into the store, and return the copy's digest and size, since the original may change."""
     scratch = scratch_beside(Path(objects, "incoming"))
     try:

@@ -56,7 +56,7 @@ def register_source(
     if source.archive and not data.copy:
         cause = "data.copy=false needs files that can be read where they are, and not an archive."
         raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")
-    with _working_on(home, name) as scratch:
+    with _lock_scratch_folder(home, name) as scratch:
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
         # A new setting alone must change no key.
         settings = in_first_spelling(settings, "data.")
@@ -70,7 +70,7 @@ def register_source(
             if store.is_whole(version) and store.path_of_traits(version.digest).exists():
                 store.path_of_version(version).touch()
                 return version
-        listing = source.opened(scratch, findings, progress)
+        listing = source.list_unpacked(scratch, findings, progress)
         kind = kinds[0] if asked_for else detect_kind(SourceProbe(listing, data), kinds)
         with IngestContext(
             store, name, kind, data, findings, progress, plan, scratch, held_out
@@ -89,7 +89,7 @@ def detect_kind(source: SourceProbe, kinds: Sequence[DataKind]) -> DataKind:
 
 
 @contextmanager
-def _working_on(home: Home, name: str) -> Iterator[Path]:
+def _lock_scratch_folder(home: Home, name: str) -> Iterator[Path]:
     """Hold the dataset's lock, and yield its scratch folder.
 
     That stays if the work is cut off, so that the next registration goes on with the unpacked

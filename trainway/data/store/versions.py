@@ -266,7 +266,7 @@ class Store:
     def _places(self, digest: str) -> Path:
         return self.root / "places" / f"{digest}.json"
 
-    def keep_places(self, manifest: Manifest, places: Listing) -> None:
+    def write_places(self, manifest: Manifest, places: Listing) -> None:
         """Record the paths of the files of a version that is registered in place."""
         found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
         write_json(self._places(manifest.digest), found)
@@ -319,7 +319,7 @@ class Store:
         """Return the path of a version's contact sheet. Only versions of images have one."""
         return self.root / "sheets" / f"{digest}.jpg"
 
-    def keep_sheet(self, digest: str, content: bytes) -> None:
+    def write_contact_sheet(self, digest: str, content: bytes) -> None:
         write_atomically(self.sheet(digest), content, durable=False)
 
     def publish(self, name: str, manifest: Manifest, source: str, findings: Findings) -> Version:
@@ -361,7 +361,7 @@ class Store:
         write_atomically(self.path_of_version(version), version.model_dump_json(indent=1))
         return version
 
-    def original_layout(self, digest: str) -> Path:
+    def lay_out_files(self, digest: str) -> Path:
         """Lay out a version's files under their original names, and return the folder.
 
         They are read-only copies, and whatever a script has changed there all the same is put
@@ -379,7 +379,7 @@ class Store:
                     link.replace(path)
                 elif not _is_untouched(path, file):
                     shutil.copyfile(
-                        objects.verified(self.path_of(file)), copy := scratch_beside(path)
+                        objects.verify_object(self.path_of(file)), copy := scratch_beside(path)
                     )
                     os.utime(copy, (UNTOUCHED, UNTOUCHED))
                     copy.chmod(0o444)

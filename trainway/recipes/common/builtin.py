@@ -24,7 +24,7 @@ from trainway.models.config import read_config
 from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import data_access
 from trainway.recipes.common.job_settings import EvaluationSettings, TrainingSettings
-from trainway.recipes.common.publishing import leave_out_unneeded
+from trainway.recipes.common.unneeded_modules import remove_unneeded_modules
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
@@ -158,7 +158,7 @@ def trained_package(run: Run) -> str:
     return f"{run.job_folder('train')}/output/model"
 
 
-def comparable(
+def comparable_champion(
     champion: Champion | None, classes: list[str], multi_label: bool = False
 ) -> dict[str, Path]:
     """Return the champion's package by its role, unless it solves another kind of problem."""
@@ -210,7 +210,7 @@ def score(
         run.progress("Evaluating")
         importlib.import_module("trainway.evaluation.figures")
         if not record.uses:
-            packages.get_ready_to_save()
+            packages.warm_up_mlflow()
 
     submit_and_wait(run, job, meanwhile)
     for name in storage.sizes(f"{job.folder}/output", r"explanation\.json$"):
@@ -268,5 +268,5 @@ def fetch_package(run: Run, beside: Path) -> Path:
     package = beside.parent / "fetched" / "model"
     with build_folder(package) as scratch:
         run.target.storage.fetch(trained_package(run), scratch)
-    leave_out_unneeded(run, package / "code", package)
+    remove_unneeded_modules(run, package / "code", package)
     return package

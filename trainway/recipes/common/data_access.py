@@ -41,7 +41,7 @@ def register_for(run: Run, kind: DataKind) -> Version:
     store, manifest = Store(run.home), Manifest.from_json(found["manifest"])
     write_json(store.path_of_traits(manifest.digest), found["traits"])
     if found["sheet"]:
-        store.keep_sheet(manifest.digest, base64.b64decode(found["sheet"]))
+        store.write_contact_sheet(manifest.digest, base64.b64decode(found["sheet"]))
     with run.home.lock(f"dataset-{name}"):
         return store.publish(name, manifest, source, Findings(**found["findings"]))
 

@@ -19,7 +19,7 @@ from trainway.data.labels import tags
 from trainway.data.report.findings import Findings
 from trainway.data.sources import fetching
 from trainway.data.sources.listing import Listing
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store, Version
 from trainway.models.config import ModelConfig
 from trainway.models.predictions import Item
@@ -166,7 +166,7 @@ class InputReader(ABC):
             yield from self.read_file(given, next(iter(fetched.files.values())).path)
             return
         scratch = self.scratch / f"source-{len(list(self.scratch.glob('source-*')))}"
-        listing = fetched.opened(scratch, Findings(), self.progress)
+        listing = fetched.list_unpacked(scratch, Findings(), self.progress)
         for name in self.readable(listing):
             yield from self.read_file(f"{given.rstrip('/')}/{name}", listing[name].path)
 
@@ -176,7 +176,7 @@ class InputReader(ABC):
         self.require_here(version)
         path_of = store.paths(version.digest)
         for name in dict.fromkeys(sample.path for sample in store.manifest(version.digest).samples):
-            yield from self.read_file(name, str(verified(path_of(name))))
+            yield from self.read_file(name, str(verify_object(path_of(name))))
 
     def require_here(self, version: Version) -> None:
         """Refuse a version whose files are not on this machine."""

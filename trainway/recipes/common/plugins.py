@@ -94,7 +94,7 @@ def try_out(run: Run, problem: Problem, code: Path | None) -> None:
         builtin.call_once(run, "training.programs.try_plugins", request, "Trying your functions")
 
 
-def of_model(run: Run) -> tuple[ModelConfig, Path | None]:
+def model_code(run: Run) -> tuple[ModelConfig, Path | None]:
     """Return the `model.json` entries that name the user's code, and its folder.
 
     They are the run's own, or those of the registered model that it scores.

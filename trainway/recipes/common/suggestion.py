@@ -90,17 +90,17 @@ class Draft:
         Paths start from the folder `base`. Without one they stay absolute.
         """
         lines = [f"# yaml-language-server: $schema={schema.as_uri()}", SPEC_MARK]
-        lines += [f"name: {_written(name, base)}", f"recipe: {self.recipe}"]
+        lines += [f"name: {_to_yaml(name, base)}", f"recipe: {self.recipe}"]
         for section in dict.fromkeys(key.partition(".")[0] for key in self.settings):
             lines.append(f"{section}:")
             for key, (value, comment) in self.settings.items():
                 if key.startswith(f"{section}."):
-                    line = f"  {key.partition('.')[2]}: {_written(value, base)}"
+                    line = f"  {key.partition('.')[2]}: {_to_yaml(value, base)}"
                     lines.append(f"{line:30}  # {' '.join(comment.split())}" if comment else line)
         return Suggestion(name, self.recipe, "\n".join(lines) + "\n", self.inferred, self.guesses)
 
 
-def _written(value: Any, base: Path | None) -> str:
+def _to_yaml(value: Any, base: Path | None) -> str:
     """Write a value as YAML.
 
     JSON is YAML too, so only a plain word goes without its quotation marks.

@@ -59,7 +59,7 @@ def problem_for(run: Run, dataset: Version) -> Supervised:
     goal = run.spec.train.threshold
     positive = goal.positive if goal else None
     if run.read().uses:  # A registered model's threshold says which class it finds.
-        positive = next(iter(plugins.of_model(run)[0].get("thresholds", ())), None)
+        positive = next(iter(plugins.model_code(run)[0].get("thresholds", ())), None)
     sizes = {name: by.get("train") or sum(by.values()) for name, by in dataset.counts.items()}
     return problem_of(sizes, dataset.report.get("task") == tags.TASK, positive)
 
@@ -120,7 +120,7 @@ def evaluate(
     """
     dataset = data_access.dataset_of(run)
     problem, split = problem_for(run, dataset), held_out.split
-    config, code = plugins.of_model(run)
+    config, code = plugins.model_code(run)
     is_multi_label, custom_metrics = isinstance(problem, MultiLabel), config.get("metrics")
     if run.read().uses and is_multi_label != (config.get("task") == tags.TASK):
         raise BadInput(
@@ -128,7 +128,7 @@ def evaluate(
             "Check data.multi_label.",
             code="label.multi_label_mismatch",
         )
-    models = (others or {}) | builtin.comparable(champion, dataset.classes, is_multi_label)
+    models = (others or {}) | builtin.comparable_champion(champion, dataset.classes, is_multi_label)
     ids = data_access.ids_in(run, held_out)
     scored = builtin.score(
         run, held_out, data, ids, models, report, bool(is_multi_label or custom_metrics)

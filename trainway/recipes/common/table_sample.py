@@ -84,7 +84,7 @@ def _likely_labels(names: list[str], tallies: dict[str, Tally]) -> list[str]:
     """Sort columns by how likely each is the label: by its name, and then from the last on."""
 
     def unlikeliness(name: str) -> tuple[bool, bool, int]:
-        kind, _ = columns.kind_of(name, tallies[name])
+        kind, _ = columns.infer_kind(name, tallies[name])
         is_unfit = kind in ("ignore", "text", "date") or has_usual_name(name)
         is_free_text = (
             is_prose(tallies[name]) and len(tallies[name].distinct) > tallies[name].present / 2

@@ -58,7 +58,7 @@ def advice_for_a_caller(error: BadInput) -> str:
 
 
 @contextmanager
-def saved(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, str]]:
+def save_upload(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[str, str]]:
     """Save an upload for the block, and yield a name whose suffix says what it holds, and its path.
 
     Raises:

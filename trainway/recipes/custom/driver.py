@@ -61,7 +61,7 @@ class CustomDriver(LoopDriver):
         if len({(results[0]["split"], results[0]["of"]) for results in scored.values()}) > 1:
             trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
-        config, code = plugins.of_model(run)
+        config, code = plugins.model_code(run)
         results = plugins.compute_custom_metrics(
             run, held_out, scored, {"recipe": config["recipe"], "args": config["args"]}, code
         )

@@ -102,7 +102,9 @@ class ImageDriver(LoopDriver):
         supervised.prepare(run, dataset, inputs.get("code"))
         _warn_of_few_photographs(run, dataset)
         if spec.model != Model(name="small-cnn", code=spec.model.code):  # It needs no trial.
-            inputs["start"] = _starting_point(run, len(dataset.classes), inputs.get("code"))
+            inputs["start"] = _prepare_initial_weights(
+                run, len(dataset.classes), inputs.get("code")
+            )
         splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
         form = spec.data.shards if spec.data else "auto"
@@ -179,14 +181,14 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
     if (
         not is_outside_catalog
         and not spec.environment.is_own
-        and model.name not in (names := _catalog(home))
+        and model.name not in (names := _list_model_names(home))
     ):
         advice = suggest(model.name, [*names, "small-cnn"])
         problem = f"not a timm model, torchvision/NAME or module:factory. {advice}"
         yield ValidationIssue("model.name", model.name, problem.strip())
 
 
-def _catalog(home: Home) -> list[str]:
+def _list_model_names(home: Home) -> list[str]:
     versions = "-".join(importlib.metadata.version(name) for name in ("timm", "torchvision"))
     path = home / "cache" / f"model-names-{versions}.json"
     if not (names := read_cached(path)):
@@ -194,7 +196,7 @@ def _catalog(home: Home) -> list[str]:
     return names
 
 
-def _starting_point(run: Run, classes: int, code: Path | None) -> Path:
+def _prepare_initial_weights(run: Run, classes: int, code: Path | None) -> Path:
     """Fetch any initial weights now, because compute nodes are often offline.
 
     The model is tried out on the way, once for each combination of settings.

@@ -59,7 +59,7 @@ class ImageReader(InputReader):
         if not is_table(name):
             yield {"input": name, "path": path}
         elif image_parquet.image_column(path, name):
-            for number, content in enumerate(image_parquet.embedded(path, name), 1):
+            for number, content in enumerate(image_parquet.read_embedded_images(path, name), 1):
                 yield {"input": f"{name}#{number}", "bytes": base64.b64encode(content).decode()}
         else:
             table = read_table(Path(path), name, "path", encoding=self.data.encoding)

@@ -9,7 +9,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.formatting import counted
 from trainway.data.formats.table_files import is_table
-from trainway.data.sources.listing import Listing, split_of_folder, unwrapped
+from trainway.data.sources.listing import Listing, split_of_folder, strip_wrapper_folders
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.data.image_files import has_image_suffix
@@ -23,7 +23,7 @@ MAX_EPOCHS = 40
 
 def draft_for(found: FoundData) -> Draft:
     """Draft a spec that suits the images' size and number."""
-    draft, listing, has_gpu = Draft("image"), unwrapped(found.listing), found.has_gpu
+    draft, listing, has_gpu = Draft("image"), strip_wrapper_folders(found.listing), found.has_gpu
     draft.set("data.source", found.source)
     if found.label:
         draft.set("data.label", found.label, "The table's column of labels.")

@@ -144,7 +144,7 @@ class LanguageDriver(LoopDriver):
             request |= {"start": str(start), "texts": str(packed)}
             tokens = builtin.prepare_folder(run, "training.language.prepare", request, "Tokenizing")
         if task == chats.TASK:
-            _tell_of_chats(run, start, tokens)
+            _log_chat_truncation(run, start, tokens)
         return inputs | {"start": start, "train": tokens}
 
     def evaluate(
@@ -160,9 +160,14 @@ class LanguageDriver(LoopDriver):
             scores, problem = supervised.evaluate(run, held_out, data, champion, report, others)
         else:
             scored = builtin.score(
-                run, held_out, data, None, others | builtin.comparable(champion, []), report
+                run,
+                held_out,
+                data,
+                None,
+                others | builtin.comparable_champion(champion, []),
+                report,
             )
-            scores = _of_tokens(run, scored, held_out.split)
+            scores = _score_tokens(run, scored, held_out.split)
         challenger = scores["challenger"] | read_json_or(report / "explanation.json", {})
         (report / "explanation.json").unlink(missing_ok=True)
         if initial := scores.get("initial"):
@@ -203,7 +208,7 @@ def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
         yield ValidationIssue("train.strategy", "fsdp-tp", problem)
 
 
-def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
+def _log_chat_truncation(run: Run, start: Path, tokens: Path) -> None:
     config = read_config(start)
     if config["lacks_template"]:
         run.log.warning(f"{config['name']} has no chat template, so each message is given a line.")
@@ -219,7 +224,7 @@ def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
     (run.log.warning if counts["cut"] else run.log.info)(text)
 
 
-def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
+def _score_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
     challenger = scored["challenger"]
     if not (tokens := sum(row["tokens"] for row in challenger)):
         raise BadInput(

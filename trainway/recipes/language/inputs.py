@@ -79,7 +79,7 @@ class TextReader(InputReader):
         if self.config.get("task") == chats.TASK:
             names += ["prompt", "messages"]
         has_header = _has_header(uploads.start_of(content), {key_of(n) for n in names if n})
-        with uploads.saved(name, content, ".csv" if has_header else ".txt") as (name, path):
+        with uploads.save_upload(name, content, ".csv" if has_header else ".txt") as (name, path):
             yield from self.read_file(name, path)
 
     def is_one_input(self, value: Any) -> bool:
@@ -103,10 +103,10 @@ class TextReader(InputReader):
             value = next((value[key] for key in keys if key in value), self.only_value(value))
         is_chat = self.config.get("task") == chats.TASK
         if is_chat and isinstance(value, list) and value:
-            return _asked(json.dumps(value), name)
+            return _prompt_messages(json.dumps(value), name)
         if not isinstance(value, str):
             raise BadInput('give a text, as {"text": "…"}', code="input.not_text")
-        return _asked(value, name) if is_chat and chats.MESSAGES.match(value) else value
+        return _prompt_messages(value, name) if is_chat and chats.MESSAGES.match(value) else value
 
     def as_given(self, item: Item) -> dict[str, object]:
         is_chat = self.config.get("task") == chats.TASK
@@ -121,7 +121,7 @@ class TextReader(InputReader):
         column = table.column(next(usual, lone), "data.prompt")
         for line, row in table.rows:
             is_list = chats.MESSAGES.match(row[column])
-            yield _asked(row[column], f"{name}, line {line},") if is_list else row[column]
+            yield _prompt_messages(row[column], f"{name}, line {line},") if is_list else row[column]
 
 
 def _has_header(start: str, names: set[str]) -> bool:
@@ -143,7 +143,7 @@ def _has_header(start: str, names: set[str]) -> bool:
     return False
 
 
-def _asked(cell: str, where: str) -> str:
+def _prompt_messages(cell: str, where: str) -> str:
     messages = chats.messages_in(cell, "", where)
     asked = messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
     if not asked:

@@ -18,16 +18,16 @@ from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.text_lines import encoding_warnings
 from trainway.data.labels import one_hot
-from trainway.data.labels.label_cells import USUAL_COLUMNS, with_one_spelling
-from trainway.data.labels.labelled_tables import LabelledTable, with_labels
+from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
+from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
 from trainway.data.labels.tags import tags_of
-from trainway.data.report import accounting
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Outcome
 from trainway.data.sources.listing import Listing
-from trainway.data.splits.assignment import draw, of_files
+from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store
 from trainway.recipes.language import chats
 
@@ -123,7 +123,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     needs_tables = bool(data.has_labels or data.prompt or data.completion)
     if needs_tables and len(listing) == 1:  # A table by itself may have any name.
         suffixes += (min(listing).lower(),)
-    splits = of_files(listing, suffixes if needs_tables else (*PLAIN, *suffixes), context)
+    splits = assign_files(listing, suffixes if needs_tables else (*PLAIN, *suffixes), context)
     files = context.keep({name: listing[name] for name in splits})
     paths = {name: context.path(name, files[name]) for name in splits}
     is_table = {name: needs_tables or holds_rows(name, columns) for name in splits}
@@ -137,7 +137,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         files = {name: files[name] for name in splits}
     elif data.multi_label and not label:
         opened, label, columns["text"] = _with_column_of_tags(opened, data.text)
-    tables = {table.name: table for table in with_labels(opened, label, splits, context)}
+    tables = {table.name: table for table in find_labelled_tables(opened, label, splits, context)}
     samples: list[Sample] = []
     for done, (name, split) in enumerate(splits.items()):
         context.progress("Reading texts", done, len(splits))
@@ -147,12 +147,12 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             del files[name]
         else:
             samples += _paragraphs(paths[name], name, split, context)
-    accounting.require_few_lost(context.findings, len(samples), "texts")
+    input_counts.require_few_lost(context.findings, len(samples), "texts")
     if not any(sample.split == "train" or context.held_out for sample in samples):
         raise BadInput("The source holds no text to train on.", code="text.no_training_text")
     classes = []
     if label:
-        samples = with_one_spelling(samples, data.multi_label)
+        samples = unify_spellings(samples, data.multi_label)
         classes = classes_of(samples, "", context.held_out, data.multi_label)
     return Manifest("text", files, samples, classes, columns | context.encoding_entry())
 
@@ -233,7 +233,9 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         write_json(scratch / "texts.json", {"format": FORMAT, "classes": manifest.classes} | task)
         for name in dict.fromkeys(path for path, _ in wanted):
             whole = holds_rows(name, manifest.columns)  # a row, unlike a paragraph, ends there
-            for row, text in documents(verified(paths(name)), name, manifest.columns, encoding):
+            for row, text in documents(
+                verify_object(paths(name)), name, manifest.columns, encoding
+            ):
                 if sample := wanted.get((name, row)):
                     about = {
                         "id": sample.id,

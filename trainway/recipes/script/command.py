@@ -50,7 +50,7 @@ def unused(names: Iterable[str], *commands: Command | None) -> list[str]:
     return [name for name in names if name not in used]
 
 
-def filled_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
+def fill_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
     """Fill the placeholders in a command's words."""
 
     def value(match: re.Match[str]) -> str:
@@ -71,7 +71,7 @@ def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
 
 def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:
     """Fill a command's placeholders, and return its words, with the job's interpreter for `python`."""
-    words = filled_words(words_of(command), values)
+    words = fill_words(words_of(command), values)
     if words[0].endswith(".py"):
         return [python, *words]
     return [python, *words[1:]] if words[0] in ("python", "python3") else words

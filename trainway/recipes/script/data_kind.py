@@ -42,7 +42,7 @@ class FilesKind(DataKind):
         self, store: Store, request: Packing, progress: Progress = silent, plan: Plan | None = None
     ) -> Path:
         """Lay out all files of a version, of any kind, under their own names."""
-        return store.original_layout(request.digest)
+        return store.lay_out_files(request.digest)
 
     def preview(
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]

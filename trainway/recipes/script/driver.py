@@ -26,9 +26,9 @@ from trainway.recipes.script import (
     flavours,
     jobs,
     model_files,
-    registered,
+    registered_scores,
+    reported_scores,
     results,
-    self_reported,
     suggest,
 )
 from trainway.recipes.script import settings as script_settings
@@ -118,7 +118,7 @@ class ScriptDriver(RecipeDriver):
         record, command = run.read(), run.spec.script.evaluate
         if record.uses and not command:
             assert held_out
-            return registered.score(run, held_out, report)
+            return registered_scores.score(run, held_out, report)
         data = record.inputs.get("data")
         if held_out and (record.uses or not held_out.is_reported):
             folder = data_access.pack_held_out(run, held_out, KIND)
@@ -129,7 +129,7 @@ class ScriptDriver(RecipeDriver):
                 evaluation,
                 None,
                 results.problem_of(evaluation),
-                metric=self_reported.gate_metric(run.spec.gate, evaluation),
+                metric=reported_scores.gate_metric(run.spec.gate, evaluation),
             )
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
@@ -138,7 +138,7 @@ class ScriptDriver(RecipeDriver):
         if command:
             return _evaluate_by_command(run, scores, data, champion, report)
         results.warn_of_gaps(run, scores)
-        scored = self_reported.score_weights(
+        scored = reported_scores.score_weights(
             run, scores, model_files.time_of_weights(run, tracking)
         )
         # Each model's own word is comparable only if both were given the same data.
@@ -245,12 +245,14 @@ def _evaluate_by_command(
         )
     evaluation, ids = jobs.evaluate(run, model, data, report)
     gate = run.spec.gate
-    metric = self_reported.gate_metric(gate, evaluation) or self_reported.gate_metric(gate, logged)
+    metric = reported_scores.gate_metric(gate, evaluation) or reported_scores.gate_metric(
+        gate, logged
+    )
     if metric in evaluation:
-        scored = Scored(logged, metric=metric, doubts=self_reported.loss_doubts(run, logged))
+        scored = Scored(logged, metric=metric, doubts=reported_scores.loss_doubts(run, logged))
     else:
         weights = model_files.time_of_weights(run, Tracking(run))
-        scored = self_reported.score_weights(run, logged, weights)
+        scored = reported_scores.score_weights(run, logged, weights)
     scored = replace(scored, own=scored.own | evaluation, problem=results.problem_of(evaluation))
     if not champion:
         return scored

@@ -25,7 +25,7 @@ from trainway.environments.imports import imported_packages
 from trainway.models import packages
 from trainway.models.config import ModelConfig
 from trainway.models.descriptions import Lineage
-from trainway.recipes.common import publishing
+from trainway.recipes.common import unneeded_modules
 from trainway.recipes.image import inference as image_inference
 from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.recipes.script import inference
@@ -195,7 +195,7 @@ def _add_function(run: Run, loader: str, into: Path, described: Model) -> ModelC
             parents=True, exist_ok=True
         )
         shutil.copyfile(file, copy)
-    publishing.leave_out_unneeded(run, files.parent / "code", files)
+    unneeded_modules.remove_unneeded_modules(run, files.parent / "code", files)
     # Named by its digest, so that models of different releases load into one process.
     source = Path(inference.__file__)
     module = f"inference_{file_digest(source)[:12]}"

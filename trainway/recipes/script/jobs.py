@@ -27,7 +27,7 @@ def training_job(run: Run) -> Job:
         values = _values(run, "train") | {"checkpoint": script_checkpoints.PLACEHOLDER}
         options["own_checkpoints"] = {
             "pattern": settings.checkpoint_pattern(script),
-            "resume": command.filled_words(command.words_of(script.resume or []), values),
+            "resume": command.fill_words(command.words_of(script.resume or []), values),
         }
     if script.starts_ranks:
         options["starts_ranks"] = job.topology.processes_per_node

@@ -116,10 +116,10 @@ def _read_options(
             passed_on.append(option if is_switch else f"{option}={value}")
     if passed_on:
         settings["compute.launcher_args"] = passed_on
-    return _checked(Unwrapped([*interpreter, *(rest or ["train.py"])], settings), bool(rest))
+    return _check_counts(Unwrapped([*interpreter, *(rest or ["train.py"])], settings), bool(rest))
 
 
-def _checked(found: Unwrapped, has_script: bool) -> Unwrapped:
+def _check_counts(found: Unwrapped, has_script: bool) -> Unwrapped:
     settings = found.settings
     counts = [key for key in (NODES, PROCESSES, TOTAL, "compute.threads") if key in settings]
     if unclear := [key for key in counts if not (isinstance(settings[key], int) and settings[key])]:

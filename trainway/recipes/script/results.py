@@ -127,8 +127,8 @@ def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
     }
     path = _find(run, run.job_folder("train"), METRICS)
     if path in file_times(run, run.job_folder("train")).earlier:  # An interrupted attempt left it.
-        return _counted(_metrics_file(run, path) | _numbers(from_script))
-    return _counted(_numbers(from_script) | _metrics_file(run, path))
+        return _with_sample_count(_metrics_file(run, path) | _numbers(from_script))
+    return _with_sample_count(_numbers(from_script) | _metrics_file(run, path))
 
 
 def warn_of_gaps(run: Run, scores: Scores) -> None:
@@ -167,7 +167,7 @@ def fetch_history_report(run: Run, job_folder: str, report: Path) -> None:
         )
 
 
-def _counted(scores: Scores) -> Scores:
+def _with_sample_count(scores: Scores) -> Scores:
     return {
         "split": None,
         **scores,
@@ -191,7 +191,7 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
                 f"Have it write {METRICS} or {PREDICTIONS[0]} in {{output}}.",
                 code="script.no_scores",
             )
-        return _counted(scores), None
+        return _with_sample_count(scores), None
     name = path.rpartition("/")[2]
     with tempfile.TemporaryDirectory() as scratch:
         (copy := Path(report or scratch, name)).write_bytes(run.target.storage.read(path))
@@ -233,9 +233,9 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         if report:
             from trainway.evaluation import figures
 
-            figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
+            figures.draw_confusion_matrix(rows, classes, report / "confusion-matrix.png")
         scores["per_sample"] = sorted(rows, key=lambda row: row["id"])
-    return _counted(scores | {"samples": len(rows)}), {row["id"] for row in rows}
+    return _with_sample_count(scores | {"samples": len(rows)}), {row["id"] for row in rows}
 
 
 def problem_of(scores: Scores) -> Problem:

@@ -40,7 +40,7 @@ def defaults(tree: Tree, folder: Path) -> Tree:
     with suppress(ValidationError, ValueError):  # The spec's own checks report these.
         script = Script.model_validate({"code": str(folder)} | tree["script"])
         launch = unwrapped(script)
-        ranks = spawned_ranks.of_program(launch.program, Path(script.code))
+        ranks = spawned_ranks.detect_spawned_ranks(launch.program, Path(script.code))
         on_one_node = str(get(tree, "compute.nodes") or 1) == "1"
         if ranks.starts_them and on_one_node and not launch.settings:
             found["script.starts_ranks"] = True
@@ -105,7 +105,7 @@ def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
             works = spec_text(launch.program, {k: given[k] for k in launch.settings})
             problem = f"script.command asks for {value}. Make them agree, or write {works}."
             yield ValidationIssue(key, given[key], problem)
-    ranks = spawned_ranks.of_program(launch.program, Path(script.code))
+    ranks = spawned_ranks.detect_spawned_ranks(launch.program, Path(script.code))
     if ranks.starts_them and script.starts_ranks is None and compute.nodes > 1:
         problem = (
             "the script starts its own ranks, which stay on one node. Set compute.nodes=1; or, if "
@@ -123,7 +123,7 @@ def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
 
 def checkpoint_pattern(script: Script) -> str:
     """Return `script.checkpoints` as a pattern that starts from the job's folder."""
-    (pattern,) = command.filled_words([script.checkpoints or ""], script.params | {"output": "\0"})
+    (pattern,) = command.fill_words([script.checkpoints or ""], script.params | {"output": "\0"})
     top, rest = ("output", pattern[1:]) if pattern.startswith("\0") else ("work", pattern)
     return os.path.normpath(f"{top}/{rest}")
 

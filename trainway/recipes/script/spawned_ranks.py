@@ -23,14 +23,14 @@ LAUNCHER_LINE = re.compile(
 
 
 @dataclass(frozen=True)
-class OwnRanks:
+class SpawnedRanks:
     """Whether a script starts its ranks itself, and how many it expects."""
 
     starts_them: bool = False
     count: int | None = None  # on each node, where the source spells it out
 
 
-def of_program(words: list[str], code: Path) -> OwnRanks:
+def detect_spawned_ranks(words: list[str], code: Path) -> SpawnedRanks:
     """Tell from the source of the file that a command runs whether it starts ranks, and how many."""
     names = [word for word in words[:3] if word.endswith((".py", ".sh"))]
     # After the script's name, `-m` is the script's own option.
@@ -39,15 +39,15 @@ def of_program(words: list[str], code: Path) -> OwnRanks:
         names = [f"{stem}/__main__.py" if (code / stem).is_dir() else f"{stem}.py"]
     try:
         if not names or (code / names[0]).stat().st_size > MAX_SOURCE_BYTES:
-            return OwnRanks()
+            return SpawnedRanks()
         source = decode_text((code / names[0]).read_bytes())
         if names[0].endswith(".sh"):
-            return OwnRanks(bool(LAUNCHER_LINE.search(source)))
+            return SpawnedRanks(bool(LAUNCHER_LINE.search(source)))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the script's own style
             module = ast.parse(source)
     except (OSError, SyntaxError, ValueError, RecursionError):  # Running it will say what is wrong.
-        return OwnRanks()
+        return SpawnedRanks()
     calls = [node for node in ast.walk(module) if isinstance(node, ast.Call)]
     trainers = [call for call in calls if _name(call).endswith(("Trainer", "Fabric"))]
     if trainers and re.search(r"^\s*(import|from) (pytorch_)?lightning", source, re.M):
@@ -69,7 +69,7 @@ def _count(node: ast.expr | None) -> int | None:
     return None
 
 
-def _of_lightning(trainers: list[ast.Call]) -> OwnRanks:
+def _of_lightning(trainers: list[ast.Call]) -> SpawnedRanks:
     """Read the ranks from Lightning's trainers.
 
     Its `ddp` runs as any launcher's ranks, but `ddp_spawn` always starts its own.
@@ -77,10 +77,10 @@ def _of_lightning(trainers: list[ast.Call]) -> OwnRanks:
     counts = [_count(_argument(call, "devices")) for call in trainers]
     strategies = (_argument(call, "strategy") for call in trainers)
     spawns = any(s and re.search("spawn|fork|notebook", ast.unparse(s)) for s in strategies)
-    return OwnRanks(spawns, max(filter(None, counts)) if counts and all(counts) else None)
+    return SpawnedRanks(spawns, max(filter(None, counts)) if counts and all(counts) else None)
 
 
-def _of_spawning(module: ast.Module, calls: list[ast.Call]) -> OwnRanks:
+def _of_spawning(module: ast.Module, calls: list[ast.Call]) -> SpawnedRanks:
     spawns = [call for call in calls if SPAWN_CALL.fullmatch(_name(call))]
     variables = [
         node
@@ -94,14 +94,16 @@ def _of_spawning(module: ast.Module, calls: list[ast.Call]) -> OwnRanks:
         for node in ast.walk(module)
     )
     if not spawns or (variables and not sets_rank):  # It is made for a launcher too.
-        return OwnRanks()
+        return SpawnedRanks()
     groups = [call for call in calls if _name(call).endswith("init_process_group")]
     if groups:
         starts_them = sets_rank or any(_argument(call, "rank") for call in groups)
     else:
         starts_them = any(not _is_conditional(call, module) for call in spawns)
     starts_them &= not any(_is_conditional(call, module) for call in spawns) or not variables
-    return OwnRanks(starts_them, _count(_argument(spawns[0], "nprocs")) if starts_them else None)
+    return SpawnedRanks(
+        starts_them, _count(_argument(spawns[0], "nprocs")) if starts_them else None
+    )
 
 
 def _is_conditional(call: ast.Call, module: ast.Module) -> bool:

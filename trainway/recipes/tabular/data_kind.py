@@ -72,7 +72,7 @@ class TableKind(DataKind):
     def doubts(self, store: Store, version: Version, spec: Spec) -> Iterator[str]:
         data, report = spec.data, version.report
         assert data
-        for leak in leaks.unsettled(report.get("leaking_columns", []), data.columns):
+        for leak in leaks.unconfirmed_leaks(report.get("leaking_columns", []), data.columns):
             yield leaks.warning_of(leak, report.get("label") or data.label or "the label")
         if early := report.get("early_rows"):
             yield from spec.gate.doubt("time_order", tables.EARLY_ROWS.format(early))

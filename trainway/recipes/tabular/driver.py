@@ -177,10 +177,12 @@ class TabularDriver(RecipeDriver):
         assert held_out
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scores, problem = supervised.evaluate(run, held_out, data, champion, report)
-        figures.importance(
+        figures.draw_importance(
             read_json(report / "explanation.json"), report / "feature-importance.png"
         )
-        return Scored(scores["challenger"] | _of_folds(run), scores.get("champion"), problem)
+        return Scored(
+            scores["challenger"] | _read_fold_scores(run), scores.get("champion"), problem
+        )
 
     def problem_of(self, run: Run) -> Problem:
         return supervised.evaluated_problem(run)
@@ -212,7 +214,7 @@ class TabularDriver(RecipeDriver):
         return sum(dataset.splits.values()) * len(dataset.report["columns"]) <= MAX_CELLS_ON_DASK
 
 
-def _of_folds(run: Run) -> Scores:
+def _read_fold_scores(run: Run) -> Scores:
     if not run.spec.train.folds:
         return {}
     folds = json.loads(run.target.storage.read(f"{run.job_folder('train')}/output/folds.json"))

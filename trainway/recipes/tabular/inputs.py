@@ -57,7 +57,7 @@ class RowReader(InputReader):
         return self.read_rows(read_table(Path(path), name, self.known_column, self.data.encoding))
 
     def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
-        with uploads.saved(name, content, ".csv") as (name, path):
+        with uploads.save_upload(name, content, ".csv") as (name, path):
             table = read_table(Path(path), name, self.known_column, self.data.encoding)
             uploads.require_few(table.records(), self.noun)
             yield from self.read_rows(table)
@@ -122,7 +122,7 @@ class RowReader(InputReader):
             if c in features
         }
         whole_rows = (row for _, row in rows_or_errors(table) if not isinstance(row, str))
-        styles = columns.styles_of(
+        styles = columns.infer_styles(
             table,
             columns.tally_columns(whole_rows, list(kinds)),
             kinds,

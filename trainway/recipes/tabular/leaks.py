@@ -103,7 +103,7 @@ class LeakScreen:
         return found
 
 
-def unsettled(leaks: list[Leak], kinds: Mapping[str, str]) -> list[Leak]:
+def unconfirmed_leaks(leaks: list[Leak], kinds: Mapping[str, str]) -> list[Leak]:
     """Return the leaks of the columns that `data.columns` does not ask for, by giving their kind."""
     wanted = {key_of(column) for column, kind in kinds.items() if kind != "ignore"}
     return [leak for leak in leaks if key_of(leak["column"]) not in wanted]

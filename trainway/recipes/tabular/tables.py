@@ -19,21 +19,21 @@ from trainway.data.formats import cells, columns, label_studio, periods, table_f
 from trainway.data.formats.columns import Tally, Value
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.table_files import read_table
-from trainway.data.labels.label_cells import label_key, labels_in, with_one_spelling
-from trainway.data.labels.labelled_tables import LabelledTable, with_labels
-from trainway.data.report import accounting
+from trainway.data.labels.label_cells import label_key, labels_in, unify_spellings
+from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
-from trainway.data.splits.assignment import draw, of_files
+from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store
 from trainway.execution.workers import chunks
 from trainway.models.inference.categories import category
-from trainway.recipes.tabular.leaks import LeakScreen, unsettled, warning_of
+from trainway.recipes.tabular.leaks import LeakScreen, unconfirmed_leaks, warning_of
 from trainway.spec.model import Data
 
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
@@ -50,7 +50,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         splits = dict.fromkeys(listing, "train")
     else:
         suffixes = (*table_files.SUFFIXES, *table_files.SECONDARY_SUFFIXES)
-        splits = of_files(listing, suffixes, context)
+        splits = assign_files(listing, suffixes, context)
     files = context.keep({name: listing[name] for name in splits})
     opened = [
         read_table(context.path(name, files[name]), name, data.label or "", data.encoding)
@@ -63,17 +63,17 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             f"Set data.label to one of: {choices}.",
             code="label.no_label_column",
         )
-    tables = with_labels(opened, data.label, splits, context)
+    tables = find_labelled_tables(opened, data.label, splits, context)
     files = {table.name: files[table.name] for table in tables}
     schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
     screen = LeakScreen(schema["features"], schema["task"])
     samples = list(_samples(tables, schema, screen, context))
-    accounting.require_few_lost(findings, len(samples), "rows")
+    input_counts.require_few_lost(findings, len(samples), "rows")
     if data.time:
         _warn_of_early_held_out_rows(samples, context)
     classes = []
     if schema["task"] == "classification":
-        samples = with_one_spelling(samples)
+        samples = unify_spellings(samples)
         classes = classes_of(samples, "", context.held_out)
     if len(classes) > MAX_CLASSES:
         raise BadInput(
@@ -86,7 +86,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         # A label may well follow the time, which is known in advance.
         leaks = [leak for leak in screen.leaks() if leak["column"] not in schema.get("time", ())]
         context.report["leaking_columns"] = leaks
-        for leak in unsettled(leaks, data.columns):
+        for leak in unconfirmed_leaks(leaks, data.columns):
             findings.doubt(warning_of(leak, schema["label"]))
     return Manifest("table", files, samples, classes, schema)
 
@@ -108,7 +108,7 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
     for table, tallies in zip(tables, tallies_by_table, strict=True):
         wanted = features | time | {label: "number" if task == "regression" else "category"}
         spelling = {name: table.table.column(name, "") for name in wanted}
-        found = columns.styles_of(
+        found = columns.infer_styles(
             table.table, tallies, {spelling[n]: wanted[n] for n in wanted}, data
         )
         styles[table.name] = {
@@ -153,7 +153,7 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
         return {}
     column = table.column(data.time, "data.time")
     distinct = tallies[column].distinct
-    if distinct and all(map(periods.period, distinct)):
+    if distinct and all(map(periods.parse_period, distinct)):
         return {column: "period"}
     if periods.end_in_years(distinct):
         raise BadInput(
@@ -182,7 +182,7 @@ def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], 
     def time_of(line: int, row: Row) -> float:
         with suppress(ValueError):
             cell = row[column]
-            time = periods.period(cells.tidy(cell)) if kind == "period" else read(cell)
+            time = periods.parse_period(cells.tidy(cell)) if kind == "period" else read(cell)
             if isinstance(time, float):
                 return time
         cause = f"{table.name}, line {line}: {name} is {row[column]!r}, which gives no time."
@@ -233,7 +233,7 @@ def _features(
     features, described = {}, []
     for column in sorted(set(table.columns) - others, key=key_of):
         tally = tallies[column]
-        kind, reason = (given[column], "") if column in given else columns.kind_of(column, tally)
+        kind, reason = (given[column], "") if column in given else columns.infer_kind(column, tally)
         if reason and len(table.columns) == len(others) + 1 and tally.share("number") == 1:
             kind, reason = "number", ""  # It is all that there is to predict from.
         if context.held_out and data.columns and column not in given:
@@ -262,7 +262,7 @@ def _features(
     if not features:
         # The columns also seem empty when the rows are lost for their labels.
         losses = Findings()
-        accounting.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
+        input_counts.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
         raise BadInput(
             f"{table.name} has no column to predict {label} from.", code="table.no_features"
         )
@@ -397,7 +397,9 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
     has_groups = any(sample.group for sample in samples)
 
     def rows() -> Iterator[list[Any]]:
-        for one, values, time in _read_samples(manifest, samples, lambda n: verified(paths(n))):
+        for one, values, time in _read_samples(
+            manifest, samples, lambda n: verify_object(paths(n))
+        ):
             *features, target = values
             group = one.group or (one.content if has_groups else "")
             about = [one.id, one.split, group, draw(one.content)]

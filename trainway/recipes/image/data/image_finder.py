@@ -18,7 +18,7 @@ from trainway.data.sources.listing import (
     Listing,
     entry_for,
     list_files,
-    portable,
+    portable_name,
     split_named_in,
 )
 from trainway.recipes.image.data.image_files import IMAGE_SUFFIX, has_image_suffix, images_in
@@ -78,7 +78,7 @@ class Finder:
         Return its name and entry, or why there is none.
         """
         written = label_studio.path_in(cell.strip())
-        path = posixpath.normpath(portable(written).replace("\\", "/"))
+        path = posixpath.normpath(portable_name(written).replace("\\", "/"))
         if isinstance(self.among, Path):
             if os.path.isfile(file := self.among / path):
                 inside = file.relative_to(self.among) if file.is_relative_to(self.among) else path

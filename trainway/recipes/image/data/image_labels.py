@@ -46,9 +46,9 @@ def read(listing: Listing, images: Listing, context: IngestContext) -> LabelledI
 
     `images` is the part of `listing` that holds images.
     """
-    found = _labelled(listing, images, context)
+    found = _label_images(listing, images, context)
     if images and not context.held_out and all(one.split == "train" for one in found.samples):
-        found.samples = split_lists.with_splits(found.samples, listing, images, context)
+        found.samples = split_lists.apply_split_lists(found.samples, listing, images, context)
     return found
 
 
@@ -61,7 +61,9 @@ def read_cells(listing: Listing, images: Listing, context: IngestContext) -> dic
             continue
         with suppress(BadInput):  # The reader of labels has reported it.
             label = None if data.label == BY_FOLDER else data.label
-            table = image_lists.with_header(Path(listing[name].path), name, label, data.encoding)
+            table = image_lists.open_image_table(
+                Path(listing[name].path), name, label, data.encoding
+            )
             if column := finder.column_in(table):
                 listed = ImageList(table, column, None, False)
                 others = [one for one in listed.other_columns if key_of(one) != key_of(label or "")]
@@ -76,11 +78,11 @@ def _finder_for(listing: Listing, images: Listing) -> Finder:
     A table that was given by itself may name files anywhere; one in a folder or archive may not.
     """
     first = next(iter(listing.values()), None)
-    is_alone = len(listing) == 1 and not images and first is not None and not first.own
+    is_alone = len(listing) == 1 and not images and first is not None and not first.is_managed
     return Finder(Path(first.path).parent if first and is_alone else images)
 
 
-def _labelled(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
+def _label_images(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
     data, findings = context.data, context.findings
     finder = _finder_for(listing, images)
     is_alone = isinstance(finder.among, Path)
@@ -120,7 +122,9 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
                 )
             if has_classes:
                 lists = _with_metadata_as_labels(lists, folders)
-            if not lists or (has_classes and not _overrule(lists, folders, finder, findings)):
+            if not lists or (
+                has_classes and not _tables_overrule_folders(lists, folders, finder, findings)
+            ):
                 return _from_folders(folders, lists, finder, context)
     samples, listed = image_lists.read(_with_labels(lists), finder, context)
     _skip_unlisted([name for name in images if name not in listed], findings)
@@ -193,7 +197,9 @@ def _cells_by_image(one: ImageList, finder: Finder) -> dict[str, dict[str, str]]
     return {image[0]: row for image, row in found if not isinstance(image, str)}
 
 
-def _overrule(lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings) -> bool:
+def _tables_overrule_folders(
+    lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings
+) -> bool:
     """Tell whether the tables' labels overrule the folders, and warn if the two differ.
 
     They do if they say that they are labels, cover most images, and differ from the folders.

@@ -11,8 +11,8 @@ from trainway.data.formats import label_studio
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import is_secondary, is_table, read_table
 from trainway.data.labels import one_hot
-from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, with_one_spelling
-from trainway.data.labels.labelled_tables import with_labels
+from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, unify_spellings
+from trainway.data.labels.labelled_tables import find_labelled_tables
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.sources.listing import (
     Listing,
@@ -54,7 +54,7 @@ def find(listing: Listing, finder: Finder, context: IngestContext) -> list[Image
         BadInput: If `data.label` is set, and none of them has it.
     """
     wanted = context.data.label
-    opened = list(_opened(listing, context, is_source=isinstance(finder.among, Path)))
+    opened = list(_open_tables(listing, context, is_source=isinstance(finder.among, Path)))
     if wanted and (named := [table for table, _ in opened if table.has(wanted)]):
         found = []
         for table in named:
@@ -85,7 +85,7 @@ def find(listing: Listing, finder: Finder, context: IngestContext) -> list[Image
     return converted if wanted else found
 
 
-def _opened(
+def _open_tables(
     listing: Listing, context: IngestContext, is_source: bool
 ) -> Iterator[tuple[Table, bool]]:
     """Yield each file that may hold labels as a table, with whether it is a labelling tool's export."""
@@ -97,7 +97,7 @@ def _opened(
             if export := label_exports.read_export(name, listing, data.encoding, data.multi_label):
                 yield export, not name.lower().endswith((".txt", ".csv", ".tsv"))
             elif is_table(name):
-                yield with_header(Path(entry.path), name, data.label, data.encoding), False
+                yield open_image_table(Path(entry.path), name, data.label, data.encoding), False
         except BadInput as error:
             if is_source or (data.label and is_table(name) and not is_secondary(name)):
                 raise
@@ -111,7 +111,7 @@ def _starts_as_list(path: Path) -> bool:
         return b"[{" in b"".join(file.read(128).split())
 
 
-def with_header(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
+def open_image_table(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
     """Open a table of images. Any usual column tells the header from the title rows above it."""
     table = read_table(path, name, label or "label", encoding)
     if label or any(map(table.has, (*USUAL_COLUMNS, *FILE_COLUMNS))):
@@ -173,7 +173,7 @@ def read(
     splits = {name: split_named_in(name) for name in file_columns}
     samples: dict[str, Sample] = {}
     images: Listing = {}
-    tables = with_labels(opened, label, splits, context)
+    tables = find_labelled_tables(opened, label, splits, context)
     for table in tables:
         for row in table.rows(findings):
             cell, row_id = row.cells[file_columns[table.name]], f"{table.name}#{row.line}"
@@ -203,9 +203,7 @@ def read(
                     "An image has one of each. Remove a line, or give one table as the source.",
                     code="image.conflicting_rows",
                 )
-    listed = with_one_spelling(
-        [samples[name] for name in sorted(samples)], context.data.multi_label
-    )
+    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data.multi_label)
     if any(table.split_columns.by_column for table in tables):
         return listed, images
     if any(table.split != "train" for table in tables) and any(

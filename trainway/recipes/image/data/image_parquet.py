@@ -11,8 +11,8 @@ from trainway.core.errors import BadInput
 from trainway.core.files import require_room
 from trainway.data.formats.parquet_tables import open_parquet, parquet_rows, read_parquet
 from trainway.data.formats.table import Row
-from trainway.data.labels.label_cells import USUAL_COLUMNS, with_one_spelling
-from trainway.data.labels.labelled_tables import with_labels
+from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
+from trainway.data.labels.labelled_tables import find_labelled_tables
 from trainway.data.sources.listing import Listing, entry_for, split_named_in
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
@@ -33,7 +33,7 @@ def image_column(path: str, name: str) -> str | None:
     return min(found, key=lambda column: column.lower() not in ("image", "img"), default=None)
 
 
-def embedded(path: str, name: str) -> Iterator[bytes]:
+def read_embedded_images(path: str, name: str) -> Iterator[bytes]:
     """Yield each row's image."""
     column = image_column(path, name) or ""
     for row in parquet_rows(Path(path), name, [column], batch=64):
@@ -56,19 +56,19 @@ def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing,
     ]
     usual = (c for table in opened for c in (*USUAL_COLUMNS, *table.class_names) if table.has(c))
     splits = {name: split_named_in(name) for name in files}
-    tables = with_labels(opened, data.label or next(usual, "label"), splits, context)
+    tables = find_labelled_tables(opened, data.label or next(usual, "label"), splits, context)
     samples, images, cells = [], {}, {}
     for number, table in enumerate(sorted(tables, key=lambda table: table.name)):
         if data.group_rule and not context.held_out:
             table.table.column(data.group_rule, "data.group")
         (folder := context.scratch / "embedded" / str(number)).mkdir(parents=True)
-        contents = enumerate(embedded(files[table.name].path, table.name), 1)
+        contents = enumerate(read_embedded_images(files[table.name].path, table.name), 1)
         for row in table.rows(context.findings):
             context.progress(f"Reading {table.name}", row.line, None)
             content = next(content for line, content in contents if line == row.line)
             (file := folder / str(row.line)).write_bytes(content)
             name, digest = f"{table.name}#{row.line}", hashlib.sha256(content).hexdigest()
-            images[name] = entry_for(str(file), own=True)
+            images[name] = entry_for(str(file), is_managed=True)
             cells[name] = row.cells
             samples.append(Sample(name, None, row.label, row.split, digest, row.group))
-    return with_one_spelling(samples, data.multi_label), images, cells
+    return unify_spellings(samples, data.multi_label), images, cells

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from trainway.core.errors import BadInput
-from trainway.data.report import accounting
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
@@ -50,7 +50,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         findings.rows_left_out[Outcome.IMAGE_UNREADABLE] += name in found.from_rows
     context.rows_used = len(found.from_rows - set(unreadable))
     samples = [sample for sample in samples if sample.path in files]
-    accounting.require_few_lost(findings, len(samples), "images")
+    input_counts.require_few_lost(findings, len(samples), "images")
     advice = class_folders.LAYOUT if found.by_folder else ""
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
     _compare_images(samples, files, context)
@@ -120,9 +120,9 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestCol
 
 def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
     summaries = _summaries((files[sample.path] for sample in samples), context)
-    sizes, thumbnails = near_duplicates.gathered(summaries, len(samples))
+    sizes, thumbnails = near_duplicates.stack_summaries(summaries, len(samples))
     context.traits |= near_duplicates.as_traits(sizes, thumbnails)
-    for number, first in near_duplicates.copies(sizes, thumbnails).items():
+    for number, first in near_duplicates.find_copies(sizes, thumbnails).items():
         context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
     context.report["sizes"] = {
         "width": near_duplicates.spread(sizes[:, 0]),

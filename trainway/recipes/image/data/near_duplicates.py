@@ -22,7 +22,7 @@ MIN_SIDE = 32  # and so do different glyphs and icons
 ORDERS, BITS, NEIGHBOURS, BLOCK = 4, 24, 3, 8192
 
 
-def gathered(seen: Iterable[ImageSummary], count: int) -> tuple[np.ndarray, np.ndarray]:
+def stack_summaries(seen: Iterable[ImageSummary], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Stack the images' sizes, and their thumbnails as the grey cells followed by the mean colour."""
     sizes, thumbnails = np.zeros((count, 2), np.int32), np.zeros((count, CELLS + 3), np.uint8)
     pending, done = bytearray(), 0
@@ -40,7 +40,7 @@ def spread(values: np.ndarray) -> dict[str, int]:
     return {"min": int(values.min()), "median": int(np.median(values)), "max": int(values.max())}
 
 
-def copies(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[int, int]:
+def find_copies(sizes: np.ndarray, thumbnails: np.ndarray) -> dict[int, int]:
     """Map the index of each image that has near-duplicates to that of the first of them."""
     directions = np.random.default_rng(0).normal(size=(CELLS, ORDERS * BITS))
     keys = np.zeros((len(thumbnails), ORDERS), np.int64)
@@ -85,7 +85,7 @@ def find_lookalikes(trained: Traits, train: set[int], scored: Traits) -> list[in
         return []
     order = sorted(train)
     parts = zip(_from_traits(trained), _from_traits(scored), strict=True)
-    firsts = copies(*(np.concatenate([old[order], new]) for old, new in parts))
+    firsts = find_copies(*(np.concatenate([old[order], new]) for old, new in parts))
     trained_on = {first for number, first in firsts.items() if number < len(order)}
     return [
         number - len(order)

@@ -63,10 +63,12 @@ def pack(
         stretch = "".join(f"-{level}" for level in manifest.levels or [])
         pool = store.home / "cache" / f"pool-{side}-{form}{stretch}"
         pool.mkdir(parents=True, exist_ok=True)
-        names = _reusable(pool, members)
+        names = _take_reusable_shards(pool, members)
         require_room(pool, each * len(members), "Packing the images")
         with Workers(plan or Plan(), store.home / "scratch", progress) as workers:
-            names += _written(pool, list(members.values()), side, form, manifest.levels, workers)
+            names += _write_shards(
+                pool, list(members.values()), side, form, manifest.levels, workers
+            )
         with build_cached_folder(folder) as scratch:
             _link(scratch, pool, names, manifest, samples)
     return folder
@@ -98,7 +100,7 @@ def _choose_form(
     return "compressed", mean_bytes("compressed")
 
 
-def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
+def _take_reusable_shards(pool: Path, members: dict[int, Member]) -> list[str]:
     """List the pool's shards that are at least half of use, and remove their images from `members`."""
     names: list[str] = []
     for listing in sorted(pool.glob("*.npy"), key=lambda path: (-path.stat().st_size, path)):
@@ -115,7 +117,7 @@ def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
     return names
 
 
-def _written(
+def _write_shards(
     pool: Path,
     members: list[Member],
     side: int | None,

@@ -13,7 +13,7 @@ from PIL import Image
 
 from trainway.core.caches import record_checksums
 from trainway.core.files import digest_of, scratch_beside, write_atomically
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.inference import Levels, decode
 
@@ -33,7 +33,7 @@ def keys_in(listing: np.ndarray) -> list[int]:
 
 @lru_cache(maxsize=2)
 def _rows(path: str, changed: int) -> np.ndarray:
-    return idx.read(verified(Path(path)), path, 3)
+    return idx.read(verify_object(Path(path)), path, 3)
 
 
 def content_of(member: Member, side: int | None, form: str, levels: Levels | None) -> np.ndarray:
@@ -42,7 +42,7 @@ def content_of(member: Member, side: int | None, form: str, levels: Levels | Non
     if row is not None:
         return _rows(path, os.stat(path).st_mtime_ns)[row, :, :, None]
     original = Path(path).read_bytes()
-    verified(Path(path), original)
+    verify_object(Path(path), original)
     if not side:
         return np.frombuffer(original, np.uint8)
     image = decode(original, levels)

@@ -23,7 +23,7 @@ LIST_NAME = re.compile(
 )
 
 
-def with_splits(
+def apply_split_lists(
     samples: list[Sample], listing: Listing, images: Listing, context: IngestContext
 ) -> list[Sample]:
     """Put samples in the splits that the source's lists give, unless the lists contradict each other."""

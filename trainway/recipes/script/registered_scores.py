@@ -43,10 +43,10 @@ def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
     about = {"split": split, "samples": len(ids)}
     if not classes:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
-        figures.predicted_against_true(rows, report / "predicted-against-true.png")
+        figures.draw_predicted_against_true(rows, report / "predicted-against-true.png")
         return Scored(about | metrics.regression(rows) | {"per_sample": rows}, None, Regression())
     rows = _in_the_datas_spelling(rows, classes)
-    figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
+    figures.draw_confusion_matrix(rows, classes, report / "confusion-matrix.png")
     scores = about | metrics.agreement(rows, classes) | {"per_sample": rows}
     return Scored(scores, None, MultiClass(classes))
 

@@ -6,7 +6,7 @@ from trainway.models.published_code import keep_needed
 from trainway.runs.run import Run
 
 
-def leave_out_unneeded(run: Run, copy: Path, model: Path) -> None:
+def remove_unneeded_modules(run: Run, copy: Path, model: Path) -> None:
     """Remove the unneeded modules from a model's copy of the run's code, and log their names."""
     if not (code := run.read().inputs.get("code")):
         return

@@ -45,7 +45,9 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
             findings.warnings.append(f"{loss} and are left out, such as {examples[0]}.")
 
 
-def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen: bool) -> None:
+def report_unused_files(
+    listing: Listing, manifest: Manifest, findings: Findings, chosen: bool
+) -> None:
     """Report the files that no reader has used or reported.
 
     `chosen` means that `data.splits` chose the files.
@@ -67,7 +69,7 @@ def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen
         )
 
 
-def counts(
+def count_inputs(
     listing: Listing, unlisted: int, manifest: Manifest, findings: Findings, rows_used: int
 ) -> dict[str, InputCounts]:
     """Count the source's files and rows for the report's `inputs`.
@@ -82,13 +84,17 @@ def counts(
         rows_used: How many rows became a sample, or gave one its label.
     """
     used = sum(name in manifest.files or name in findings.tables_read for name in listing)
-    inputs = {"files": _balanced("files", len(listing) + unlisted, used, findings.files_left_out)}
+    inputs = {
+        "files": _check_counts("files", len(listing) + unlisted, used, findings.files_left_out)
+    }
     if findings.rows_read:
-        inputs["rows"] = _balanced("rows", findings.rows_read, rows_used, findings.rows_left_out)
+        inputs["rows"] = _check_counts(
+            "rows", findings.rows_read, rows_used, findings.rows_left_out
+        )
     return inputs
 
 
-def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
+def _check_counts(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
     if total != used + left_out.total():
         raise TrainwayError(
             f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
