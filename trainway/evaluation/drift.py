@@ -1,4 +1,4 @@
-"""Whether new inputs differ from a model's reference by more than chance, and by enough to matter."""
+"""Tests for drift: whether new inputs differ from a model's reference significantly, and by enough."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from trainway.evaluation.drift_reference import (
     DriftReference,
     Observation,
     Summary,
-    counted,
+    count_categories,
     split_numbers,
 )
 
@@ -47,7 +47,7 @@ class ShiftJson(TypedDict):
 
 @dataclass(frozen=True)
 class Shift:
-    """How one column, measure or the prediction has moved.
+    """The result of one test for drift, of a column, a measure or the prediction.
 
     Attributes:
         name: What was compared.
@@ -55,8 +55,8 @@ class Shift:
         p_value: How likely such a difference is by chance, corrected for the number of tests.
         change: The largest difference, in words.
         before: For a figure: the reference's sorted values, or its shares by category.
-        after: The same of the new inputs.
-        written: Writes one of those values.
+        after: The new inputs' sorted values, or their shares.
+        written: A function that formats one of those values.
     """
 
     name: str
@@ -87,7 +87,9 @@ def compare(
     ignored: Collection[str] = (),
     formats: Mapping[str, Callable[[float], str]] | None = None,
 ) -> list[Shift]:
-    """A result for each thing compared, with the drifted ones and then the largest shifts first.
+    """Test each measure, the predictions and the embeddings for drift.
+
+    The drifted ones come first, and then the largest shifts.
 
     `formats` write the numbers of some measures, such as dates.
     """
@@ -101,8 +103,8 @@ def compare(
         tests.append(list(_tests(PREDICTIONS[summary["kind"]], summary, size, values)))
     embeddings = [one["embedding"] for one in new if "embedding" in one]
     if len(reference["embeddings"]) > 1 and len(embeddings) > 1:
-        tests.append([_of_embeddings(np.array(reference["embeddings"]), np.array(embeddings))])
-    corrected = iter(_holm([test.p_value for own in tests for test in own]))
+        tests.append([_test_embeddings(np.array(reference["embeddings"]), np.array(embeddings))])
+    corrected = iter(_holm([test.p_value for group in tests for test in group]))
 
     def judged(test: Shift) -> Shift:
         p_value = next(corrected)
@@ -113,7 +115,7 @@ def compare(
     def order(test: Shift) -> tuple[bool, float]:
         return test.drifted, test.shift
 
-    return sorted((max(map(judged, own), key=order) for own in tests), key=order, reverse=True)
+    return sorted((max(map(judged, group), key=order) for group in tests), key=order, reverse=True)
 
 
 def _holm(p_values: list[float]) -> list[float]:
@@ -128,23 +130,23 @@ def _tests(
     summary: Summary,
     size: int,
     values: list[Any],
-    written: Callable[[float], str] | None = None,
+    formatter: Callable[[float], str] | None = None,
 ) -> Iterator[Shift]:
     if summary["kind"] == "labels":
-        counts = Counter(label for own in values for label in own or ())
-        yield _of_labels(name, summary["counts"], size, counts, len(values))
+        counts = Counter(label for part in values for label in part or ())
+        yield _test_labels(name, summary["counts"], size, counts, len(values))
     elif summary["kind"] == "categories":
-        yield _of_categories(name, summary["counts"], size, counted(values), len(values))
+        yield _test_categories(name, summary["counts"], size, count_categories(values), len(values))
     else:
         kinds, rest = split_numbers(values, summary["usual"])
-        has_numbers, written = bool(len(rest) and summary["quantiles"]), written or _number_text
+        has_numbers, formatter = bool(len(rest) and summary["quantiles"]), formatter or _number_text
         if has_numbers:
-            yield _of_numbers(name, summary, rest, written)
+            yield _test_numbers(name, summary, rest, formatter)
         if not has_numbers or summary["counts"][PRESENT] + len(rest) < size + len(values):
             old, new = (
-                _named(own, summary["usual"], written) for own in (summary["counts"], kinds)
+                _named(part, summary["usual"], formatter) for part in (summary["counts"], kinds)
             )
-            yield _of_categories(name, old, size, new, len(values))
+            yield _test_categories(name, old, size, new, len(values))
 
 
 def _number_text(value: float) -> str:
@@ -154,28 +156,28 @@ def _number_text(value: float) -> str:
 def _named(
     counts: Mapping[str, int], usual: float | None, written: Callable[[float], str]
 ) -> dict[str, int]:
-    """The counts of missing, usual and other values, under the names that are shown."""
+    """Return the counts of missing, usual and other values, under the names that are shown."""
     if usual is None:
         return dict(counts)
     names = {MISSING: MISSING, PRESENT: f"not {written(usual)}"}
     return {names.get(key, written(usual)): count for key, count in counts.items()}
 
 
-def _of_numbers(
+def _test_numbers(
     name: str, summary: Summary, new: np.ndarray, written: Callable[[float], str]
 ) -> Shift:
     old, size = np.array(summary["quantiles"]), summary["counts"][PRESENT]
     points = np.concatenate([old, new])
-    below = (np.searchsorted(own, points, "right") / len(own) for own in (old, new))
+    below = (np.searchsorted(values, points, "right") / len(values) for values in (old, new))
     distance = float(np.abs(np.subtract(*below)).max())
     rounding = 0.5 / len(old) if len(old) < size else 0  # which the quantiles may have added
     effective = max(1, size * len(new) // (size + len(new)))
     p_value = float(stats.kstwo.sf(distance - rounding, effective))
     before, after = (
         "{1} ({0} to {2})".format(
-            *map(written, np.quantile(own, [0.1, 0.5, 0.9], method="nearest"))
+            *map(written, np.quantile(values, [0.1, 0.5, 0.9], method="nearest"))
         )
-        for own in (old, new)
+        for values in (old, new)
     )
     aside = "" if summary["usual"] is None else f" of values other than {written(summary['usual'])}"
     change = f"median (10% to 90%){aside}: was {before}, is {after}"
@@ -192,23 +194,23 @@ def _of_numbers(
 
 
 def _fisher(old: np.ndarray, old_size: int, new: np.ndarray, new_size: int) -> float:
-    """Fisher's exact test of each count, with Bonferroni's correction."""
+    """Return the p-value of Fisher's exact test of each count, with Bonferroni's correction."""
     chance = old_size + new_size, old + new, new_size
     tails = np.minimum(stats.hypergeom.cdf(new, *chance), stats.hypergeom.sf(new - 1, *chance))
     return min(1.0, 2 * len(old) * float(tails.min()))
 
 
-def _of_categories(
+def _test_categories(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
-    """The commonest categories of both together are tested, and the rest as one."""
+    """Test the shares of the commonest categories of both samples, and of the rest as one."""
     commonest = (Counter(old) + Counter(new)).most_common(MAX_TESTED_CATEGORIES)
     # One that the reference lacks may be among its rare ones, unless it is now far more common.
     unnamed = min(MIN_COUNT - 1, old_size - sum(old.values()))
     names = [
         key for key, n in commonest if key in old or n > 4 * unnamed * max(1, new_size / old_size)
     ]
-    before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
+    before, after = (np.array([counts.get(key, 0) for key in names]) for counts in (old, new))
     if before.sum() + after.sum() < old_size + new_size:
         names.append(OTHER)
         before = np.append(before, old_size - before.sum())
@@ -219,12 +221,12 @@ def _of_categories(
     return _of_shares(name, names, before / old_size, after / new_size, distance, p_value)
 
 
-def _of_labels(
+def _test_labels(
     name: str, old: Mapping[str, int], old_size: int, new: Mapping[str, int], new_size: int
 ) -> Shift:
-    """Each label is there or not, whatever the others are."""
+    """Test the share of each label, independently of the others."""
     names = sorted({*old, *new}) or [OTHER]
-    before, after = (np.array([own.get(key, 0) for key in names]) for own in (old, new))
+    before, after = (np.array([counts.get(key, 0) for key in names]) for counts in (old, new))
     p_value = _fisher(before, old_size, after, new_size)
     distances = jensenshannon([before, old_size - before], [after, new_size - after], base=2)
     distance = float(np.nan_to_num(distances).max())
@@ -236,12 +238,15 @@ def _of_shares(
 ) -> Shift:
     largest = np.argsort(-np.abs(new - old), kind="stable")[:2]
     change = "; ".join(f"{names[n]}: was {old[n]:.1%}, is {new[n]:.1%}" for n in largest)
-    before, after = (dict(zip(names, own.tolist(), strict=True)) for own in (old, new))
+    before, after = (dict(zip(names, shares.tolist(), strict=True)) for shares in (old, new))
     return Shift(name, distance, "Jensen-Shannon", p_value, change, before=before, after=after)
 
 
-def _of_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
-    """A permutation test of the energy distance. The shift is the root of its normalised form."""
+def _test_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
+    """Run a permutation test of the energy distance.
+
+    The shift is the root of its normalised form.
+    """
     random = np.random.default_rng(0)
     new = random.permutation(new)[:MAX_EMBEDDINGS]
     both = np.concatenate([old, new])
@@ -262,7 +267,9 @@ def _of_embeddings(old: np.ndarray, new: np.ndarray) -> Shift:
     shift = float(np.sqrt(max(0, energy[0]) / across[0])) if across[0] > 0 else 0.0
     # How far each input is from its nearest in the reference.
     np.fill_diagonal(distances, np.inf)
-    before, after = (np.sort(own) for own in np.split(distances[:, : len(old)].min(1), [len(old)]))
+    before, after = (
+        np.sort(part) for part in np.split(distances[:, : len(old)].min(1), [len(old)])
+    )
     unlike = (after > np.quantile(before, 0.95)).mean()
     change = f"inputs unlike any in the reference: were 5%, are {unlike:.0%}"
     return Shift("embedding", shift, "energy", p_value, change, before=before, after=after)

@@ -27,7 +27,10 @@ View = Literal["classes", "labels", "numbers", "tokens", "other"]
 
 @dataclass(frozen=True)
 class Problem:
-    """How rows with an `id` and a `loss` are scored. A subclass adds the metrics of its own rows."""
+    """A kind of problem, which scores rows with an `id` and a `loss`.
+
+    A subclass adds the metrics of its own rows.
+    """
 
     name: ClassVar[str] = "a problem with only a loss"
     metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The first is the usual one.
@@ -50,7 +53,7 @@ class Problem:
         return {metric: self.scorer(rows, metric)(np.ones(len(rows))) for metric in self.metrics}
 
     def annotated(self, rows: list[Row]) -> list[Row]:
-        """Return the rows with all that `scorer` needs."""
+        """Return the rows with any further keys that `scorer` needs."""
         return rows
 
     def per_sample(self, rows: Sequence[Row]) -> tuple[str, np.ndarray]:
@@ -93,17 +96,19 @@ class Supervised(Problem):
     prediction_key: ClassVar[str] = "prediction"
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
-        """The labels and the probabilities that a user's metric is given."""
+        """Return the labels and the probabilities that a user's metric is given."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         table = [[row["probabilities"].get(name, 0) for name in self.classes] for row in rows]
         return np.array([numbers[row["label"]] for row in rows]), np.array(table, float)
 
     def columns_to_decide(self, labels: np.ndarray) -> dict[str, np.ndarray]:
-        """For each class that can have a threshold, which of these samples have it."""
+        """Return, for each class that can have a threshold, which of these samples have it."""
         return {}
 
 
 class Regression(Supervised):
+    """The problem of predicting a quantity."""
+
     name, metrics, view = "regression", metrics.REGRESSION, "numbers"
 
     def scorer(self, rows: Sequence[Row], metric: str) -> Scorer:
@@ -113,7 +118,7 @@ class Regression(Supervised):
         return "mae", np.array([abs(row["prediction"] - row["label"]) for row in rows])
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_quantities([row["label"] for row in rows])
+        return baselines.regression_baseline([row["label"] for row in rows])
 
     def may_be_luck(
         self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
@@ -132,7 +137,7 @@ class Regression(Supervised):
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
 
-        figures.predicted_against_true(rows, report / "predicted-against-true.png")
+        figures.draw_predicted_against_true(rows, report / "predicted-against-true.png")
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         return np.array([row["label"] for row in rows]), np.array(
@@ -141,6 +146,8 @@ class Regression(Supervised):
 
 
 class MultiClass(Supervised):
+    """The problem of predicting one class of several."""
+
     name, view = "classification", "classes"
     metrics: ClassVar[tuple[str, ...]] = metrics.CLASSIFICATION
 
@@ -154,7 +161,7 @@ class MultiClass(Supervised):
         return self.per_sample(rows)[1].astype(int) if metric == "accuracy" else None
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_classes([row["label"] for row in rows])
+        return baselines.classification_baseline([row["label"] for row in rows])
 
     def balanced_accuracy(self, rows: Sequence[Row]) -> tuple[float, float] | None:
         return baselines.balanced_accuracy(rows) if baselines.has_rare_class(rows) else None
@@ -173,11 +180,13 @@ class MultiClass(Supervised):
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
 
-        figures.confusion_matrix(rows, self.classes, report / "confusion-matrix.png")
+        figures.draw_confusion_matrix(rows, self.classes, report / "confusion-matrix.png")
 
 
 @dataclass(frozen=True)
 class Binary(MultiClass):
+    """The problem of predicting one class of two, of which one is `positive`."""
+
     name, metrics = "binary classification", metrics.CLASSIFICATION + metrics.BINARY
 
     positive: str = ""
@@ -191,8 +200,8 @@ class Binary(MultiClass):
     def scores(self, rows: list[Row]) -> Scores:
         if not self._has_both(rows):
             return super().scores(rows)
-        own = metrics.scores(self.annotated(rows), *metrics.BINARY)
-        return super().scores(rows) | own | {"positive": self.positive}
+        binary = metrics.scores(self.annotated(rows), *metrics.BINARY)
+        return super().scores(rows) | binary | {"positive": self.positive}
 
     def draw(self, rows: list[Row], report: Path) -> None:
         from trainway.evaluation import figures
@@ -200,13 +209,15 @@ class Binary(MultiClass):
         super().draw(rows, report)
         if self._has_both(rows):
             curve = ranking.curve(*metrics.positive_probabilities(self.annotated(rows)))
-            figures.ranking_curves({self.positive: curve}, report)
+            figures.draw_ranking_curves({self.positive: curve}, report)
 
     def columns_to_decide(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return {self.positive: labels == self.classes.index(self.positive)}
 
 
 class MultiLabel(Supervised):
+    """The problem of predicting any number of labels."""
+
     name, metrics, view = "multi-label classification", multi_label.METRICS, "labels"
     prediction_key = "predicted"
 
@@ -220,7 +231,7 @@ class MultiLabel(Supervised):
         )
 
     def baseline(self, rows: Sequence[Row]) -> Scores:
-        return baselines.of_tags(rows)
+        return baselines.multi_label_baseline(rows)
 
     def may_be_luck(
         self, rows: Sequence[Row], metric: str, confidence: float, groups: Mapping[str, str]
@@ -250,7 +261,7 @@ class MultiLabel(Supervised):
         curves = {
             self.classes[n]: ranking.curve(probabilities[:, n], truth[:, n] > 0) for n in commonest
         }
-        figures.ranking_curves(curves, report)
+        figures.draw_ranking_curves(curves, report)
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         results = multi_label.Results.of_rows(rows, self.classes)
@@ -261,7 +272,10 @@ class MultiLabel(Supervised):
 
 
 def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | None) -> Supervised:
-    """`sizes` counts the training samples of each class, in the classes' order."""
+    """Choose the problem that suits a dataset's classes.
+
+    `sizes` counts the training samples of each class, in the classes' order.
+    """
     if is_multi_label:
         return MultiLabel(list(sizes))
     if len(sizes) == 2:
@@ -276,11 +290,11 @@ def thresholds_for(
     precision: float | None,
     recall: float | None,
 ) -> tuple[dict[str, float], list[str]]:
-    """The threshold of each class that has one, and the classes that miss the goal."""
+    """Choose each class's decision threshold, and list the classes that miss the goal."""
     chosen, missed = {}, []
     for name, is_positive in problem.columns_to_decide(labels).items():
-        own = probabilities[:, problem.classes.index(name)]
-        chosen[name], is_reached = ranking.threshold(own, is_positive, precision, recall)
+        of_class = probabilities[:, problem.classes.index(name)]
+        chosen[name], is_reached = ranking.threshold(of_class, is_positive, precision, recall)
         if not is_reached:
             missed.append(name)
     return chosen, missed

@@ -1,4 +1,4 @@
-"""What a prediction is asked and what it answers, for the driver's side and the compute side."""
+"""The inputs, options and answers of a prediction, shared by the driver and its jobs."""
 
 from __future__ import annotations
 
@@ -62,9 +62,9 @@ class PredictOptions:
     """What a model is asked to give for each input.
 
     Attributes:
-        embeddings: Its features, and not its answers.
-        new_tokens: How many a language model generates. None is the model's default.
-        probabilities: Each class's probability too.
+        embeddings: Whether to give its features instead of its answers.
+        new_tokens: How many tokens a language model generates. None is the model's default.
+        probabilities: Whether to give each class's probability too.
     """
 
     embeddings: bool = False
@@ -81,7 +81,10 @@ class PredictOptions:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> PredictOptions:
-        """Read them from a run's `request` or a job's `options`. Old ones lack `probabilities`."""
+        """Read the options from a run's `request` or a job's `options`.
+
+        Old ones lack `probabilities`.
+        """
         return cls(stored["embeddings"], stored["new_tokens"], stored.get("probabilities", False))
 
 

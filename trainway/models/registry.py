@@ -57,10 +57,15 @@ REFERENCE = re.compile(rf"(?:models:/)?({NAME})(?:@([\w-]+)|[/:](\d{{1,9}}))?")
 
 
 class Overtaken(MlflowDown):
-    """Like after an outage, the step can be tried again from its beginning."""
+    """A process has stalled for so long that it lost its lock on a model.
+
+    As after an outage, the step can be tried again from its beginning.
+    """
 
 
 class Registry:
+    """MLflow's model registry, with the champion of each model and its history."""
+
     def __init__(self, home: Home, uri: str | None = None) -> None:
         self.home, self.uri = home, uri or mlflow_store.tracking_uri(home)
         self.client = mlflow_store.connect(home, self.uri)
@@ -71,6 +76,7 @@ class Registry:
             return sorted(model.name for model in _all(self.client.search_registered_models))
 
     def model(self, name: str) -> RegisteredModel | None:
+        """Return the registered model of this name, or None."""
         from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
         with explain_errors(self.uri):
@@ -82,7 +88,7 @@ class Registry:
         return None
 
     def versions(self, name: str) -> list[ModelVersion]:
-        """Oldest first."""
+        """List a model's versions, oldest first."""
         if not re.fullmatch(NAME, name):  # another tool's, which could not be quoted in a filter
             return []
         with explain_errors(self.uri):
@@ -90,14 +96,23 @@ class Registry:
             return sorted(found, key=lambda version: int(version.version))
 
     def champion(self, name: str) -> int | None:
+        """Return the number of a model's champion, or None if it has none."""
         model = self.model(name)
         return int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
 
     def find(self, reference: str) -> ModelVersion:
-        """`NAME@ALIAS` or `NAME/VERSION`; `NAME` alone is its champion."""
+        """Find the version called `NAME@ALIAS` or `NAME/VERSION`. `NAME` alone is its champion.
+
+        Raises:
+            BadInput: If there is no such model, alias or version.
+        """
         match = REFERENCE.fullmatch(reference)
         if not match:
-            raise BadInput(f"{reference} does not name a model.", "Write NAME@champion or NAME/3.")
+            raise BadInput(
+                f"{reference} does not name a model.",
+                "Write NAME@champion or NAME/3.",
+                code="registry.invalid_reference",
+            )
         name, alias, number = match.groups()
         alias = alias or CHAMPION
         model = self._existing(name)
@@ -105,13 +120,19 @@ class Registry:
         known = f"Its versions: {', '.join(f'{name}/{n}' for n in list(versions)[-10:]) or 'none'}."
         if not number and alias not in model.aliases:
             advice = "Name one of those, or see why with `trainway models list`."
-            raise BadInput(f"No version of {name} is its {alias}.", f"{known} {advice}")
+            raise BadInput(
+                f"No version of {name} is its {alias}.",
+                f"{known} {advice}",
+                code="registry.no_such_alias",
+            )
         if (wanted := int(number or model.aliases[alias])) not in versions:
-            raise BadInput(f"{name} has no version {wanted}.", known)
+            raise BadInput(
+                f"{name} has no version {wanted}.", known, code="registry.no_such_version"
+            )
         return versions[wanted]
 
     def follow(self, reference: str) -> ModelVersion:
-        """Like `find`, in one small request, for those who ask again and again."""
+        """Resolve a valid reference in one small request, for callers that poll."""
         match = REFERENCE.fullmatch(reference)
         assert match
         name, alias, number = match.groups()
@@ -124,20 +145,20 @@ class Registry:
         model = self.model(name) if re.fullmatch(NAME, name) else None
         if not model:
             advice = suggest(name, self.names()) or "`trainway train` registers one."
-            raise BadInput(f"No model is called {name}.", advice)
+            raise BadInput(f"No model is called {name}.", advice, code="registry.no_such_model")
         return model
 
     def download(self, version: ModelVersion) -> Path:
-        """The MLflow model's folder, in the home's cache."""
+        """Download a version's MLflow model into the home's cache, and return its folder."""
         return self.download_files(version, version.source or "", version.tags.get(FILES_TAG))
 
     def cache_for(self, version: ModelVersion, source: str) -> Path:
-        """Where the home keeps its copy of one of the version's folders."""
+        """Return where the home keeps its copy of one of the version's folders."""
         key = digest_of([source, version.version, version.creation_timestamp])
         return self.home / "cache" / f"model-{key[:32]}"
 
     def download_files(self, version: ModelVersion, source: str, digest: str | None) -> Path:
-        """A folder of artifacts that belongs to the version, checked against any `digest`."""
+        """Download a folder of a version's artifacts into the cache, and check it against any `digest`."""
         folder = self.cache_for(version, source)
         if not is_cached(folder):
             with build_cached_folder(folder) as scratch:
@@ -176,11 +197,14 @@ class Registry:
             raise DamagedFile(
                 f"The files of {version.name}/{version.version} at {source} are damaged.",
                 "Restore MLflow's artifacts, or use another version.",
+                code="registry.damaged_files",
             )
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """The alias moves only under this lock, which holds for all who share the store.
+        """Hold the lock under which alone a model's alias moves.
+
+        It holds for all who share the store.
 
         Within the block, `Overtaken` means that the process stalled for so long that it lost it.
         """
@@ -201,7 +225,10 @@ class Registry:
                 self.client.create_registered_model(name)
 
     def add(self, name: str, run_id: str, path: str, tags: Mapping[str, str]) -> int:
-        """The version for this artifact of an MLflow run; repeating the call adds nothing."""
+        """Register an artifact of an MLflow run, and return its version.
+
+        Repeating the call adds nothing.
+        """
         self._create(name)
         source = f"runs:/{run_id}/{path}"
         for version in self.versions(name):
@@ -212,29 +239,41 @@ class Registry:
     def keep_verdict(
         self, name: str, version: int, reason: str, evidence: Mapping[str, Any]
     ) -> None:
+        """Tag a version with the gate's verdict and its evidence."""
         self.client.set_model_version_tag(name, str(version), EVIDENCE_TAG, json.dumps(evidence))
         self.client.set_model_version_tag(name, str(version), REASON_TAG, reason)
 
     def approve(self, name: str, version: int) -> None:
+        """Promote a version that is waiting for approval.
+
+        Raises:
+            BadInput: If it is not waiting, or the champion has changed since it was judged.
+        """
         self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
             by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
             if not _awaits_approval(found):
-                raise BadInput(f"{name}/{version} is not waiting for approval.", by_hand)
+                raise BadInput(
+                    f"{name}/{version} is not waiting for approval.",
+                    by_hand,
+                    code="registry.not_awaiting_approval",
+                )
             if (_evidence(found)["champion"] or {}).get("version") != champion:
                 cause = f"The champion has changed since {name}/{version} was judged."
-                raise BadInput(cause, by_hand)
+                raise BadInput(cause, by_hand, code="registry.champion_changed")
             reason = _evidence(found)["reason"].partition(": ")[2].partition(" To approve it")[0]
             self.set_champion(name, version, f"Approved: {reason}")
 
     def set_champion(self, name: str, version: int, reason: str) -> None:
+        """Move the champion's alias to a version. Call this within `locked`."""
         history = self._history(name)
         if history[-1:] != [version]:
             history.append(version)
         self._move(name, history, reason)
 
     def promote(self, name: str, version: int) -> None:
+        """Make a version the champion by hand, whatever the gate said."""
         self.require_intact(self.find(f"{name}/{version}"))
         with self.locked(name):
             if self.champion(name) != version:
@@ -251,11 +290,15 @@ class Registry:
         with self.locked(name):
             history = self._history(name)
             if champion and history[-1:] != [champion]:
-                raise BadInput(f"Version {champion} of {name} is no longer the champion.")
+                raise BadInput(
+                    f"Version {champion} of {name} is no longer the champion.",
+                    code="registry.champion_changed",
+                )
             if len(history) < 2:
                 raise BadInput(
                     f"{name} has had no earlier champion.",
                     f"Choose one with `trainway models promote {name} VERSION`.",
+                    code="registry.no_earlier_champion",
                 )
             self._move(name, history[:-1], f"Restored by rolling back from version {history[-1]}.")
             return history[-2]
@@ -265,13 +308,16 @@ class Registry:
         self._existing(name)
         with self.locked(name):
             if not (champion := self.champion(name)):
-                raise BadInput(f"{name} has no champion.")
+                raise BadInput(f"{name} has no champion.", code="registry.no_champion")
             self.client.set_model_version_tag(name, str(champion), REASON_TAG, "Retired by hand.")
             self.client.delete_registered_model_alias(name, CHAMPION)
             return champion
 
     def _history(self, name: str) -> list[int]:
-        """It ends in the champion, also if the alias was moved in MLflow's own pages."""
+        """List the versions that have been the champion, oldest first.
+
+        The list ends in the champion, also if the alias was moved in MLflow's own pages.
+        """
         alive = {int(version.version) for version in self.versions(name)}
         stored = json.loads(self._existing(name).tags.get(HISTORY_TAG, "[]"))
         history = [number for number in stored if number in alive]
@@ -296,10 +342,12 @@ class Registry:
 
     def _require_lock(self, name: str) -> None:
         if name in self._claims and not self._claims[name].is_held():
-            raise Overtaken(f"Someone else has begun to change {name}.", "Try again.")
+            raise Overtaken(
+                f"Someone else has begun to change {name}.", "Try again.", code="registry.lock_lost"
+            )
 
     def describe(self, name: str) -> ModelInfo:
-        """A model as `--json` prints it."""
+        """Describe a model as `--json` prints it."""
         self._existing(name)
         champion = self.champion(name)
         versions = [_describe_version(version, champion) for version in self.versions(name)]

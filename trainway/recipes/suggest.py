@@ -33,12 +33,18 @@ READS = "It reads images in a folder for each class, a table, texts, chats, or a
 
 
 def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | None) -> Suggestion:
-    """`answers` replace guesses. The spec's paths start from `base`, or are absolute without one."""
+    """Suggest a spec for a script or for data.
+
+    `answers` replace guesses. The spec's paths start from `base`, or are absolute without one.
+
+    Raises:
+        BadInput: If the source does not exist, or no recipe reads it.
+    """
     if problem := missing(str(source)):
-        raise BadInput(f"{source}: {problem}")
+        raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
     draft = next(filter(None, drafts), None) or _for_data(
-        home, _narrowed(source), answers.get("label")
+        home, _find_data_in(source), answers.get("label")
     )
     named = draft.folder or source
     write_atomically(
@@ -48,18 +54,23 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
 
 
 def write(suggestion: Suggestion, file: Path) -> Suggestion:
+    """Write a suggested spec to a new file.
+
+    Raises:
+        BadInput: If the file exists.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as spec:
             spec.write(suggestion.text)
     except FileExistsError:
         advice = "It is left as it is. Choose another file with --output."
-        raise BadInput(f"{file} exists already.", advice) from None
+        raise BadInput(f"{file} exists already.", advice, code="init.file_exists") from None
     return replace(suggestion, path=str(file))
 
 
-def _narrowed(source: Path) -> Path:
-    """A project's folder stands for the one file or folder of data in it, if there is only one."""
+def _find_data_in(source: Path) -> Path:
+    """Return the one file or folder of data in a project's folder, or else that folder."""
     if not source.is_dir():
         return source
 
@@ -87,7 +98,7 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
         fetched = fetching.fetch(str(source), home / "downloads", Findings(), silent)
-        listing: Listing = fetched.opened(Path(scratch), Findings(), silent)
+        listing: Listing = fetched.list_unpacked(Path(scratch), Findings(), silent)
         probe = SourceProbe(listing, Data(source=str(source), label=label))
         kind = detect_kind(probe, list(all_kinds()))
         if kind.has_samples:
@@ -96,5 +107,9 @@ def _for_data(home: Home, source: Path, label: str | None) -> Draft:
                 if draft := recipe.suggest_for_data(found):
                     return draft
     if label and any(map(is_text, listing)):
-        raise BadInput(f"{source} has no table with a column {label}.", TO_CLASSIFY)
-    raise BadInput(f"{source} holds nothing that `init` knows.", READS)
+        raise BadInput(
+            f"{source} has no table with a column {label}.",
+            TO_CLASSIFY,
+            code="table.no_such_column",
+        )
+    raise BadInput(f"{source} holds nothing that `init` knows.", READS, code="init.unknown_source")

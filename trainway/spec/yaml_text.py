@@ -30,21 +30,36 @@ yaml.SafeDumper.add_representer(Unquoted, lambda dumper, text: dumper.represent_
 
 
 def read_file(path: Path) -> Tree:
+    """Read a YAML file of settings.
+
+    Raises:
+        BadInput: If it is unreadable, too large, not YAML, or not a mapping.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+        raise BadInput(
+            f"Cannot read {path}: {error.strerror}.", code="spec.unreadable_file"
+        ) from error
     if len(raw) > MAX_BYTES:
-        raise BadInput(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for settings.")
+        raise BadInput(
+            f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for settings.",
+            code="spec.too_large",
+        )
     tree = parse(decode_text(raw), str(path))
     if not isinstance(tree, dict):
         found = "is empty" if tree is None else "does not hold `key: value` lines"
-        raise BadInput(f"{path} {found}.", "A key is followed by a colon and a space.")
+        raise BadInput(
+            f"{path} {found}.",
+            "A key is followed by a colon and a space.",
+            code="spec.not_a_mapping",
+        )
     return tree
 
 
 def parse(text: str, origin: str) -> Any:
+    """Parse YAML, with every scalar but null as text. Errors refer to it as `origin`."""
     try:
         # The scanner slows quadratically with nesting, so depth is checked while it reads.
         depth = 0
@@ -52,7 +67,9 @@ def parse(text: str, origin: str) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise BadInput(f"{origin} nests more than {MAX_DEPTH} levels deep.")
+                raise BadInput(
+                    f"{origin} nests more than {MAX_DEPTH} levels deep.", code="spec.too_large"
+                )
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -60,13 +77,18 @@ def parse(text: str, origin: str) -> Any:
         raise BadInput(
             f"{origin}, line {line}, is not valid YAML: {error.problem}.",
             "Use spaces, not tabs." if tab else "Check its indentation and quotes.",
+            code="spec.invalid_yaml",
         ) from error
     except yaml.YAMLError as error:
-        raise BadInput(f"{origin} is not YAML text: {str(error).splitlines()[0]}.") from error
+        raise BadInput(
+            f"{origin} is not YAML text: {str(error).splitlines()[0]}.", code="spec.invalid_yaml"
+        ) from error
     return None if root is None else _Reader(origin).value(root, 0)
 
 
 class _Reader:
+    """A converter of YAML nodes to plain values, which limits how far aliases expand."""
+
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.count = 0
@@ -75,7 +97,8 @@ class _Reader:
         self.count += 1
         if depth > MAX_DEPTH or self.count > MAX_VALUES:
             raise BadInput(
-                f"{self.origin} expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels."
+                f"{self.origin} expands to over {MAX_VALUES:,} values or {MAX_DEPTH} levels.",
+                code="spec.too_large",
             )
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
@@ -87,26 +110,37 @@ class _Reader:
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> Tree:
         merged: Tree = {}
-        own: Tree = {}
+        explicit: Tree = {}
         for key, item in node.value:
             where = f"{self.origin}, line {key.start_mark.line + 1}"
             value = self.value(item, depth + 1)
             if not isinstance(key, yaml.ScalarNode):
-                raise BadInput(f"{where}: a key must be plain text.", "Put the value in quotes.")
-            if key.value in own:
-                raise BadInput(f"{where}: {key.value} is set twice.", "Keep one of them.")
+                raise BadInput(
+                    f"{where}: a key must be plain text.",
+                    "Put the value in quotes.",
+                    code="spec.invalid_yaml",
+                )
+            if key.value in explicit:
+                raise BadInput(
+                    f"{where}: {key.value} is set twice.",
+                    "Keep one of them.",
+                    code="spec.duplicate_key",
+                )
             if key.tag.endswith(":merge"):
                 for base in value if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):
-                        raise BadInput(f"{where}: << takes a mapping.")
+                        raise BadInput(f"{where}: << takes a mapping.", code="spec.invalid_yaml")
                     merged = base | merged
             else:
-                own[key.value] = value
-        return merged | own
+                explicit[key.value] = value
+        return merged | explicit
 
 
 def parse_value(text: str) -> Any:
-    """The right-hand side of an override. What is not a list, mapping or null stays as typed."""
+    """Parse the right-hand side of an override.
+
+    What is not a list, mapping or null stays as typed.
+    """
     if text.strip() in ("null", "~", ""):
         return None
     if (text[0], text[-1]) in (("[", "]"), ("{", "}"), ('"', '"'), ("'", "'")):
@@ -118,7 +152,7 @@ def parse_value(text: str) -> Any:
 
 
 def typed(tree: Any) -> Any:
-    """For free-form settings, where no field says what is meant: JSON's numbers and booleans."""
+    """Convert unquoted scalars to JSON's numbers and booleans, for settings that no field types."""
     if isinstance(tree, dict):
         return {key: typed(value) for key, value in tree.items()}
     if isinstance(tree, list):

@@ -33,6 +33,7 @@ Lines = Callable[[], Iterator[str]]
 
 
 def read_delimited(lines: Lines, name: str, known_column: str) -> Table:
+    """Open a delimited file, detecting its separator, header and quoting."""
     csv.field_size_limit(MAX_LINE_CHARACTERS)
     top = [line[: 2**21] for line in islice(filter(str.strip, lines()), MAX_TITLE_ROWS)]
     separator, header = _header_in(top, known_column)
@@ -52,15 +53,22 @@ def _refuse_short_header(name: str, separator: str) -> Records:
         f"The header of {name} is one cell shorter than its rows.",
         f"If each row begins with its name, as R's write.table has it, put {separator!r} before "
         f"the header. Otherwise name the last column, or quote the values that hold {separator!r}.",
+        code="table.short_header",
     )
 
 
 def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
-    """The first of the widest rows that name the column, since a title may name it too."""
-    is_spaced = bool(top and QUOTED_WORDS.fullmatch(top[0].strip()))
+    """Find the separator and the header among a file's first lines.
+
+    The header is the first of the widest rows that name the column, since a title may name it
+    too.
+    """
+    separators = SEPARATORS
+    if top and QUOTED_WORDS.fullmatch(top[0].strip()):
+        separators += " "
     rows = [
         (number, separator, row)
-        for separator in SEPARATORS + " " * is_spaced
+        for separator in separators
         for number, row in enumerate(csv.reader(top, delimiter=separator, skipinitialspace=True))
     ]
     named = [one for one in rows if names_column(one[2], known_column)]
@@ -69,7 +77,10 @@ def _header_in(top: list[str], known_column: str) -> tuple[str, list[str]]:
 
 
 def _with_or_without_quoting(quoted: Parser) -> Parser:
-    """Tab-separated corpora do not quote, and their texts may well start with a quotation mark."""
+    """Return the parser, or one without quoting if the file can only be read that way.
+
+    Tab-separated corpora do not quote, and their texts may well start with a quotation mark.
+    """
     try:
         sum(1 for _ in quoted.records())
     except BadInput:
@@ -83,6 +94,8 @@ def _with_or_without_quoting(quoted: Parser) -> Parser:
 
 @dataclass
 class Parser:
+    """A reader of a delimited file's rows that refuses unbalanced quotation marks."""
+
     lines: Lines
     name: str
     separator: str
@@ -90,18 +103,19 @@ class Parser:
     quoting: Any = csv.QUOTE_MINIMAL
 
     def records(self) -> Records:
-        """The rows below the header, each with the line that it ends in."""
+        """Yield the rows below the header, each with the line that it ends in."""
         for last_line, cells, lines in self._below_header():
             if len(lines) > 1 and self._are_rows(lines):
                 raise BadInput(
                     f"{self.name}, line {last_line - len(lines) + 1}: a quotation mark opens a value "
                     f"that only ends in line {last_line}, and takes in the rows between them.",
                     QUOTING_ADVICE,
+                    code="table.bad_quoting",
                 )
             yield last_line, cells
 
     def may_have_row_names(self) -> bool:
-        """Whether the rows have one cell more than the header, and each begins differently."""
+        """Tell whether the rows have one cell more than the header, and each begins differently."""
         rows = self._sample[0]
         if len(rows) < 2 or any(len(cells) != len(self.header) + 1 for cells in rows):
             return False
@@ -109,7 +123,7 @@ class Parser:
         return are_distinct and any(cells[-1].strip() for cells in rows)
 
     def _below_header(self) -> Iterator[tuple[int, list[str], list[str]]]:
-        """With the lines that each row was made from."""
+        """Yield each row's last line number, its cells, and the lines that it was made from."""
         consumed: list[str] = []
 
         def remembering() -> Iterator[str]:
@@ -136,10 +150,14 @@ class Parser:
                     yield reader.line_num, cells, lines
         except csv.Error as error:
             first_line = reader.line_num - len(consumed) + 1
-            raise BadInput(f"{self.name}, line {first_line}: {error}.", QUOTING_ADVICE) from error
+            raise BadInput(
+                f"{self.name}, line {first_line}: {error}.",
+                QUOTING_ADVICE,
+                code="table.bad_quoting",
+            ) from error
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Whether the lines of one record look like rows of their own, and not like a long text."""
+        """Tell whether the lines of one record look like separate rows, and not like a long text."""
         split = [line.rstrip("\n").split(self.separator) for line in lines if line.strip()]
         whole = [cells for cells in split if len(cells) >= len(self.header)]
         if len(whole) < 2 or len(whole) <= len(split) / 2:
@@ -152,7 +170,10 @@ class Parser:
         return fitting >= 2 and fitting > len(split) / 2
 
     def _has_usual_cells(self, cells: list[str]) -> bool:
-        """A text may hold separators, which shift the columns after it."""
+        """Tell whether a row's cells look like those of the sampled rows.
+
+        A text may hold separators, which shift the columns after it.
+        """
         surplus = len(cells) - len(self.header)
         return all(
             _shape(cells[column]) in shapes or _shape(cells[column + surplus]) in shapes
@@ -171,7 +192,7 @@ class Parser:
 
     @cached_property
     def _usual_shapes(self) -> dict[int, set[str]]:
-        """For each column whose cells resemble each other, such as labels and numbers."""
+        """The shapes of the cells in each column whose cells resemble each other, such as labels."""
         rows = [cells for cells in self._sample[0] if len(cells) == len(self.header)]
         shapes = {n: {_shape(cells[n]) for cells in rows} for n in range(len(self.header))}
         return {n: found for n, found in shapes.items() if 0 < len(found) <= len(rows) / 2}

@@ -1,4 +1,4 @@
-"""The rows that sum up a table or comment on it, and are not its data."""
+"""Detecting the rows that sum up a table or comment on it, and are not its data."""
 
 from __future__ import annotations
 
@@ -25,38 +25,44 @@ NOTE = re.compile(r"(data )?(sources?|notes?|quelle|copyright) ?:|[*†©]+ ?\w"
 
 @dataclass
 class Footers:
+    """The rows of a table to leave out, each with its reason, and any warnings about them."""
+
     reasons: dict[int, str] = field(default_factory=dict)  # by line
     warnings: list[str] = field(default_factory=list)
 
 
-class Figures(NamedTuple):
-    """Of a column's numbers in some rows."""
+class ColumnStats(NamedTuple):
+    """Running statistics of a column's numbers in some rows."""
 
     size: int = 0
     total: float = 0
     lowest: float = math.inf
     highest: float = -math.inf
 
-    def including(self, value: float) -> Figures:
+    def including(self, value: float) -> ColumnStats:
         lowest, highest = min(self.lowest, value), max(self.highest, value)
-        return Figures(self.size + 1, self.total + value, lowest, highest)
+        return ColumnStats(self.size + 1, self.total + value, lowest, highest)
 
     def meant_by(self, word: str) -> list[float]:
+        """List the statistics that a caption like `total` or `mean` may stand for."""
         if word.startswith(("min", "max")):
             return [self.lowest if word.startswith("min") else self.highest]
         mean = self.total / max(1, self.size)
         return [mean] if re.fullmatch(_AVERAGES, word) else [self.total, mean, self.size]
 
 
-def footers_of(table: Table, label: str) -> Footers:
-    """A row is left out if the rows above it bear that out, or if it stands apart at the end."""
+def find_footers(table: Table, label: str) -> Footers:
+    """Find a table's rows of totals and notes.
+
+    A row is left out if the rows above it bear that out, or if it stands apart at the end.
+    """
     words: dict[int, str] = {}  # By line, this has the word that captions a row, if any does.
     foot: deque[tuple[int, Row]] = deque(maxlen=FOOT_ROWS)
     for line, row in table.rows:
         foot.append((line, row))
         if (word := _caption_word(row)) is not None:
             words[line] = word
-    adding_up = _adding_up(table, words) if words else set()
+    adding_up = _find_summary_lines(table, words) if words else set()
     counts, borne_out = Counter(words.values()), Counter(words[line] for line in adding_up)
     # Among many rows of the category `Average`, one may be average by chance.
     totals = {line for line in adding_up if borne_out[words[line]] > counts[words[line]] / 2}
@@ -73,8 +79,10 @@ def footers_of(table: Table, label: str) -> Footers:
         for line, row in last.items()
         if line not in found.reasons and row[label].strip() and not cells.is_total(row)
     }
-    above = (_first(row) for line, row in table.rows if line not in last) if doubtful else ()
-    usual = set(map(_first, doubtful.values())).intersection(above)
+    usual: set[str] = set()
+    if doubtful:
+        above = (_first(row) for line, row in table.rows if line not in last)
+        usual = set(map(_first, doubtful.values())).intersection(above)
     for line, row in doubtful.items():
         if _first(row) not in usual:
             found.reasons[line] = "it is a footer"
@@ -104,7 +112,10 @@ def _number(cell: str) -> float | None:
 
 
 def _caption_word(row: Row) -> str | None:
-    """It is empty for numbers without a caption, and None for a row that cannot be a summary."""
+    """Find the word, like `total`, that captions a summary row.
+
+    It is empty for numbers without a caption, and None for a row that cannot be a summary.
+    """
     short = [cell.strip().casefold() for cell in row.values() if len(cell) <= SHORT]
     if ANY_WORD.search(" ".join(short)):
         match = next(filter(None, map(CAPTION.search, short)), None)
@@ -115,11 +126,11 @@ def _caption_word(row: Row) -> str | None:
     return None
 
 
-def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
-    """Those of these lines that sum up the rows since the last that did, or all rows above."""
+def _find_summary_lines(table: Table, words: dict[int, str]) -> set[int]:
+    """Find the captioned lines that sum up the rows since the last such line, or all rows above."""
     found = set()
-    block: dict[str, Figures] = defaultdict(Figures)
-    whole: dict[str, Figures] = defaultdict(Figures)
+    block: dict[str, ColumnStats] = defaultdict(ColumnStats)
+    whole: dict[str, ColumnStats] = defaultdict(ColumnStats)
     end = max(words)
     for line, row in takewhile(lambda one: one[0] <= end, table.rows):
         values = {c: value for c, cell in row.items() if (value := _number(cell)) is not None}
@@ -133,9 +144,9 @@ def _adding_up(table: Table, words: dict[int, str]) -> set[int]:
     return found
 
 
-def _sums_up(values: dict[str, float], rows: dict[str, Figures], word: str) -> bool:
+def _sums_up(values: dict[str, float], rows: dict[str, ColumnStats], word: str) -> bool:
     def is_close(value: float, figure: float) -> bool:
-        """A spreadsheet rounds what it shows."""
+        """Compare two numbers loosely, since a spreadsheet rounds what it shows."""
         return math.isclose(value, figure, rel_tol=0.001, abs_tol=0.00501)
 
     fitting = {
@@ -155,7 +166,10 @@ def _sums_up(values: dict[str, float], rows: dict[str, Figures], word: str) -> b
 
 
 def _is_note(row: Row, label: str) -> bool:
-    """A note fills the first cell alone, unless it has separators in it."""
+    """Tell whether a row is a footnote.
+
+    A note fills the first cell alone, unless it has separators in it.
+    """
     first, *rest = (cell.strip() for cell in row.values())
     if not rest or not first or _number(first) is not None:
         return False

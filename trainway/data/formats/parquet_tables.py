@@ -12,7 +12,10 @@ from trainway.data.formats.table import Table, records_of
 
 
 def read_parquet(path: Path, name: str, leave_out: str = "") -> Table:
-    """`leave_out` names a column that should not become text, such as one of images."""
+    """Open a Parquet file as a table.
+
+    `leave_out` names a column that should not become text, such as one of images.
+    """
     schema = open_parquet(path, name).schema_arrow
     header = [column for column in schema.names if column != leave_out]
     return Table(
@@ -38,7 +41,9 @@ def open_parquet(path: Path, name: str) -> Any:
     try:
         return pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
     except (pyarrow.ArrowException, OSError) as error:
-        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+        raise BadInput(
+            f"{name} is not a whole Parquet file: {error}", code="table.damaged_file"
+        ) from error
 
 
 def parquet_rows(
@@ -50,4 +55,6 @@ def parquet_rows(
         for rows in open_parquet(path, name).iter_batches(batch, columns=columns):
             yield from rows.to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
-        raise BadInput(f"{name} is not a whole Parquet file: {error}") from error
+        raise BadInput(
+            f"{name} is not a whole Parquet file: {error}", code="table.damaged_file"
+        ) from error

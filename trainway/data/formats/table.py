@@ -19,6 +19,8 @@ Records = Iterator[tuple[int, list[str]]]  # each with its line
 
 @dataclass(frozen=True)
 class Table:
+    """A table's header, and a function that reads its rows afresh each time."""
+
     name: str
     header: list[str]  # with any columns that have no name
     records: Callable[[], Records]  # as they are, however many cells they have
@@ -33,14 +35,21 @@ class Table:
 
     @property
     def rows(self) -> Iterator[tuple[int, Row]]:
+        """The rows as dictionaries by column, each with its line number."""
         return ((line, self.row_of(line, cells)) for line, cells in self.records())
 
     def row_of(self, line: int, cells: list[str]) -> Row:
+        """Pair a row's cells with the header.
+
+        Raises:
+            BadInput: If the row has more cells than the header.
+        """
         if any(cell.strip() for cell in cells[len(self.header) :]):
             raise BadInput(
                 f"{self.name}, line {line}, has {len(cells)} cells, but its header has "
                 f"{len(self.header)}.",
                 f"Put a value that holds {self.separator!r} in quotation marks.",
+                code="table.too_many_cells",
             )
         return dict(zip(self.header, cells + [""] * (len(self.header) - len(cells)), strict=False))
 
@@ -48,24 +57,34 @@ class Table:
         return key_of(wanted) in map(key_of, self.columns)
 
     def column(self, wanted: str, setting: str) -> str:
-        """The column of that name, in any letter case."""
+        """Find the column of this name, in any letter case. An error advises changing `setting`.
+
+        Raises:
+            BadInput: If there is no such column, or more than one.
+        """
         matches = [name for name in self.columns if name == wanted]
         matches = matches or [name for name in self.columns if key_of(name) == key_of(wanted)]
         if len(matches) != 1:
-            found = "more than one column" if matches else "no column"
             advice = suggest(wanted, self.columns, most=30)
             if setting:
                 advice = f"Set {setting}. {advice}"
-            raise BadInput(f"{self.name} has {found} called {wanted}.", advice)
+            if matches:
+                cause = f"{self.name} has more than one column called {wanted}."
+                raise BadInput(cause, advice, code="table.duplicate_column")
+            raise BadInput(
+                f"{self.name} has no column called {wanted}.", advice, code="table.no_such_column"
+            )
         return matches[0]
 
 
 def key_of(name: str) -> str:
+    """Normalize a column's name, so that letter case, underscores and spacing do not matter."""
     spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("\ufeff", "")
     return " ".join(spaced.casefold().split())
 
 
 def text_of(value: object) -> str:
+    """Write a JSON or Parquet value as a cell's text."""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, default=str)
     return "" if value is None else str(value)
@@ -76,7 +95,7 @@ def records_of(objects: Iterable[tuple[int, Mapping[str, object]]], header: list
 
 
 def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
-    """List the keys that occur.
+    """List the keys that occur in any of the objects.
 
     Raises:
         BadInput: If the objects share so few keys that their table would be vast, and nearly empty.
@@ -91,12 +110,13 @@ def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
             f"The {rows:,} objects of {name} have {len(header):,} different keys, so under one in "
             f"{MAX_CELLS_PER_VALUE} of their table's cells would have a value.",
             "Give the objects the same keys.",
+            code="table.too_sparse",
         )
     return list(header)
 
 
 def table_of(name: str, objects: Sequence[Mapping[str, object]]) -> Table:
-    """A table whose rows are numbered from one, with a column for each key that occurs."""
+    """Build a table whose rows are numbered from one, with a column for each key that occurs."""
     header = header_of(name, objects)
     return Table(name, header, lambda: records_of(enumerate(objects, 1), header))
 
@@ -106,6 +126,6 @@ def names_column(cells: list[str], column: str) -> bool:
 
 
 def width_as_header(cells: list[str]) -> int:
-    """How many columns a row would name. pandas leaves its index without a name."""
+    """Count the columns that a row would name as a header. pandas leaves its index without a name."""
     has_index = len(cells) > 2 and not cells[0] and all(cells[1:])
     return sum(map(bool, cells)) + has_index

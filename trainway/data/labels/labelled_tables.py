@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats import cells, label_studio
-from trainway.data.formats.footers import Footers, footers_of
+from trainway.data.formats.footers import Footers, find_footers
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.labels import tags
 from trainway.data.labels.bins import INTERVAL, are_bins
@@ -22,21 +22,18 @@ from trainway.data.labels.label_cells import (
     tidy_label,
 )
 from trainway.data.report.findings import Findings, Outcome
-from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, split_columns_of
+from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, find_split_columns
 from trainway.data.store.context import IngestContext
 
-PLACEHOLDERS = (
-    "0",
-    "-1",
-    "0.5",
-    "-100",
-    tags.NO_TAGS,
-)  # that competitions fill their hidden labels with
+# What competitions fill their hidden labels with.
+PLACEHOLDERS = ("0", "-1", "0.5", "-100", tags.NO_TAGS)
 FEW_TOTALS = 3  # rows, which are taken for totals without being added up
 MAX_CHANCE = 1e-4  # that a held-out split would have only that label, for it to be a placeholder
 
 
 class LabelledRow(NamedTuple):
+    """A table's row with its label, split and group."""
+
     line: int
     cells: Row
     label: str  # as it is written, or by its name if the table numbers its classes
@@ -45,6 +42,8 @@ class LabelledRow(NamedTuple):
 
 
 class Skip(NamedTuple):
+    """The reason for which a row is left out, and the outcome that it is counted under."""
+
     reason: str
     outcome: Outcome
 
@@ -81,14 +80,19 @@ class LabelledTable:
 
     @cached_property
     def split_columns(self) -> SplitColumns:
+        """The columns that give each row's split."""
+
         def labelled_rows() -> Iterator[tuple[int, Row]]:
             return (found for found in self.table.rows if isinstance(self._label_of(*found), str))
 
         candidates = [column for column in self.table.columns if column != self.label_column]
-        return split_columns_of(self.table, candidates, labelled_rows, self.features)
+        return find_split_columns(self.table, candidates, labelled_rows, self.features)
 
     def rows(self, findings: Findings | None = None) -> Iterator[LabelledRow]:
-        """The rows that have a label. With `findings`, all are counted and the others listed."""
+        """Yield the rows that have a label.
+
+        With `findings`, all are counted and the others listed.
+        """
         for line, row in self.table.rows:
             label = self._annotations.get(line) or self._label_of(line, row)
             split = self.split_columns.of(row) or self.split
@@ -106,6 +110,7 @@ class LabelledTable:
             findings.warnings += self.warnings + self._footers.warnings
 
     def has_labels(self) -> bool:
+        """Tell whether any row has a label."""
         labels = (self._label_of(line, row) for line, row in self.table.rows)
         return any(
             one != tags.NO_TAGS if isinstance(one, str) else one.outcome == Outcome.AMBIGUOUS
@@ -124,17 +129,18 @@ class LabelledTable:
         except IndexError as error:
             names = self.table.class_names[self.label_column]
             cause = f"{self.name}, row {line}, has the label {row[self.label_column]}."
-            raise BadInput(cause, suggest("", names)) from error
+            raise BadInput(cause, suggest("", names), code="label.unknown_class_number") from error
         except ValueError as error:
             cell = row[self.label_column][:80]
             raise BadInput(
                 f"{self.name}, line {line}: {self.label_column} {error}, and no list of labels: {cell}",
                 'Name them, like ["car", "tree"], or give each label a column of 0 and 1.',
+                code="label.not_a_list",
             ) from error
 
     @cached_property
     def _footers(self) -> Footers:
-        return footers_of(self.table, self.label_column) if self.label_column else Footers()
+        return find_footers(self.table, self.label_column) if self.label_column else Footers()
 
     @cached_property
     def _has_bins(self) -> bool:
@@ -184,12 +190,18 @@ class LabelledTable:
         if is_unlabelled(row[column]) and self.is_group_found:
             return ""
         if is_unlabelled(row[column]):
-            raise BadInput(f"{self.name}, line {line}, has no {column}, which is data.group.")
+            raise BadInput(
+                f"{self.name}, line {line}, has no {column}, which is data.group.",
+                code="split.missing_group",
+            )
         return label_key(row[column])
 
     @cached_property
     def _annotations(self) -> dict[int, Skip]:
-        """By line, Label Studio's rows that do not count. One row gives a task's commonest label."""
+        """The rows of a Label Studio export that do not count, by line.
+
+        Of each task, one row stays and gives the commonest label.
+        """
         if not (self.label_column and label_studio.is_export(self.table)):
             return {}
         tasks: dict[str, dict[int, str]] = {}
@@ -207,10 +219,10 @@ class LabelledTable:
         return skips
 
 
-def with_labels(
+def find_labelled_tables(
     tables: list[Table], label: str | None, splits: Mapping[str, str], context: IngestContext
 ) -> list[LabelledTable]:
-    """Those of a source's tables that have labels, training first. The others are listed.
+    """Wrap those of a source's tables that have labels, training first, and report the others.
 
     Raises:
         BadInput: If none has any, or a part of the training data calls the column otherwise.
@@ -247,7 +259,9 @@ def with_labels(
             findings.skip(table.name, "none of its rows has a label", Outcome.TO_PREDICT)
             findings.warnings.append(f"{table.name} is left out: none of its rows has a label.")
     if not found:
-        raise BadInput(f"{named[0].name} has no row with a {label or 'text'}.")
+        raise BadInput(
+            f"{named[0].name} has no row with a {label or 'text'}.", code="label.no_labelled_rows"
+        )
     if label and not context.held_out:
         _find_placeholders(found, findings)
     for labelled in found:
@@ -257,12 +271,12 @@ def with_labels(
 
 
 def _shares_columns(table: Table, other: Table) -> bool:
-    """All but one, which is then the label under another name."""
+    """Tell whether two tables share all columns but one, which is then the label renamed."""
     return sum(not other.has(column) for column in table.columns) == 1 < len(table.columns)
 
 
 def _find_placeholders(tables: list[LabelledTable], findings: Findings) -> None:
-    """A held-out split whose labels are all 0 or -1, unlike the training split's, has none."""
+    """Mark the held-out splits whose labels are all 0 or -1, unlike the training split's, as unlabelled."""
     for table in tables:
         for split, (label, count) in _constant_splits(table).items():
             trained = Counter(
@@ -287,7 +301,7 @@ def _find_placeholders(tables: list[LabelledTable], findings: Findings) -> None:
 
 
 def _constant_splits(table: LabelledTable) -> dict[str, tuple[str, int]]:
-    """The held-out splits that have a single label, which may be a placeholder, with their size."""
+    """Find the held-out splits that have a single label, which may be a placeholder, with their size."""
     if table.split == "train" and not table.split_columns.by_column:
         return {}
     labels: dict[str, Counter[str]] = {"val": Counter(), "test": Counter()}
@@ -298,7 +312,10 @@ def _constant_splits(table: LabelledTable) -> dict[str, tuple[str, int]]:
 
 
 def warn_of_minus_one(classes: list[str], findings: Findings) -> None:
-    """Beside 0 and 1 it may be the negative class, but beside 0, 1 and 2 hardly."""
+    """Warn if -1 may mean that a row has no label.
+
+    Beside 0 and 1 it may be the negative class, but beside 0, 1 and 2 hardly.
+    """
     if {"-1", "0", "1", "2"} <= set(classes) and "-2" not in classes:
         findings.warnings.append(
             "-1 is taken as a class. If it means that a row has no label, leave those cells empty."

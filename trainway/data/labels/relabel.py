@@ -10,7 +10,7 @@ from trainway.data.labels import tags
 from trainway.data.labels.corrections import record_correction
 from trainway.data.report import summary
 from trainway.data.report.findings import Findings
-from trainway.data.splits.identity import keep_traits, load_samples
+from trainway.data.splits.identity import load_samples, write_traits
 from trainway.data.store.manifest import Manifest, classes_of
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 
@@ -18,27 +18,39 @@ Label = str | Sequence[str]
 
 
 def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str, Label]) -> Version:
-    """See `Datasets.relabel`."""
+    """Publish a new version in which the samples with these ids have these labels.
+
+    Raises:
+        BadInput: If a sample or a class is unknown, or no label would change.
+    """
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
         before = store.manifest(version.digest)
-        after = _corrected(before, labels, f"{version.name}:{version.version}")
+        after = _correct_labels(before, labels, f"{version.name}:{version.version}")
         if kind.has_pictures and store.has_bytes_of(before.digest):
-            store.keep_sheet(after.digest, kind.contact_sheet(after, store.paths(before.digest)))
+            store.write_contact_sheet(
+                after.digest, kind.contact_sheet(after, store.paths(before.digest))
+            )
         store.copy_places(before.digest, after.digest)
-        keep_traits(store, after.digest, load_samples(store, kind, before).traits)
+        write_traits(store, after.digest, load_samples(store, kind, before).traits)
         record_correction(store, version.name, (before.digest, after.digest))
-        return store.publish(version.name, after, version.source, _findings(version, before, after))
+        return store.publish(
+            version.name, after, version.source, _update_findings(version, before, after)
+        )
 
 
-def _corrected(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
+def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
     if not manifest.classes:
-        raise BadInput(f"{name} has no classes, and so no labels to correct.")
+        raise BadInput(
+            f"{name} has no classes, and so no labels to correct.", code="label.no_classes"
+        )
     if unknown := set(labels) - {sample.id for sample in manifest.samples}:
-        raise BadInput(f"{name} has no sample called {min(unknown)}.")
+        raise BadInput(
+            f"{name} has no sample called {min(unknown)}.", code="dataset.no_such_sample"
+        )
     stored = {id: _as_stored(manifest, label) for id, label in labels.items()}
     samples = [one._replace(label=stored.get(one.id, one.label)) for one in manifest.samples]
     if samples == manifest.samples:
-        raise BadInput(f"These labels are those that {name} has already.")
+        raise BadInput(f"These labels are those that {name} has already.", code="label.unchanged")
     is_held_out = all(sample.split != "train" for sample in samples)
     classes = classes_of(samples, "", is_held_out, manifest.is_multi_label)
     return replace(manifest, samples=samples, classes=classes)
@@ -48,16 +60,23 @@ def _as_stored(manifest: Manifest, label: Label) -> str:
     names = [label] if isinstance(label, str) else list(label)
     for name in names:
         if name not in manifest.classes:
-            raise BadInput(f"{name} is not a class.", suggest(str(name), manifest.classes))
+            raise BadInput(
+                f"{name} is not a class.",
+                suggest(str(name), manifest.classes),
+                code="label.no_such_class",
+            )
     if manifest.is_multi_label:
         return tags.to_label(names)
     if len(names) != 1:
-        raise BadInput(f"Each sample of this dataset has one label, and not {len(names)}.")
+        raise BadInput(
+            f"Each sample of this dataset has one label, and not {len(names)}.",
+            code="label.not_single",
+        )
     return names[0]
 
 
-def _findings(version: Version, before: Manifest, after: Manifest) -> Findings:
-    """The earlier version's, with what follows from the labels found again."""
+def _update_findings(version: Version, before: Manifest, after: Manifest) -> Findings:
+    """Copy the earlier version's findings, and recompute those that follow from the labels."""
     earlier = Findings(report=summary.describe(before, {}))
     summary.add_warnings(before, earlier)
     findings = Findings(

@@ -45,17 +45,29 @@ def is_archive(file: Path) -> bool:
 
 
 def unpacked(archive: Path, folder: Path, progress: Progress) -> Path:
-    """The folder of the archive's files, within `folder`. Work that was cut off there goes on."""
+    """Unpack an archive within `folder`, and return the folder of its files.
+
+    Work that was interrupted there resumes.
+
+    Raises:
+        BadInput: If the archive is damaged, encrypted, too large, or reaches outside its folder.
+    """
     if not is_unpacked(folder):
         _unpack(
-            archive, folder / FILES, Cursor(folder, entry_for(str(archive), own=True)), progress
+            archive,
+            folder / FILES,
+            Cursor(folder, entry_for(str(archive), is_managed=True)),
+            progress,
         )
         write_cached(folder / FINISHED, _fingerprint(folder))
     return folder / FILES
 
 
 def is_unpacked(folder: Path) -> bool:
-    """Whether `unpacked` has finished there. Files that have been damaged since are removed."""
+    """Tell whether unpacking has finished in a folder.
+
+    Files that have been damaged since are removed.
+    """
     if not (folder / FINISHED).exists():
         return False
     if not (is_whole := read_cached(folder / FINISHED) == _fingerprint(folder)):
@@ -64,11 +76,11 @@ def is_unpacked(folder: Path) -> bool:
 
 
 def _fingerprint(folder: Path) -> str:
-    return fingerprint(list_files(folder / FILES, Findings(), own=True))
+    return fingerprint(list_files(folder / FILES, Findings(), is_managed=True))
 
 
 class Cursor:
-    """How many members of this very archive have been written."""
+    """The saved count of an archive's members that have been written, from which unpacking resumes."""
 
     def __init__(self, folder: Path, archive: Entry) -> None:
         self.path, self.stamp = folder / "cursor.json", archive.stamp.hex()
@@ -107,7 +119,10 @@ def _unpack(archive: Path, folder: Path, cursor: Cursor, progress: Progress) -> 
                 require_few(count)
                 path = PurePosixPath(name.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts:
-                    raise BadInput(f"{archive} holds {name!r}, which lies outside its folder.")
+                    raise BadInput(
+                        f"{archive} holds {name!r}, which lies outside its folder.",
+                        code="archive.unsafe_path",
+                    )
                 room -= max(length, BLOCK_BYTES)
                 if room < 0:
                     raise _too_large(archive)
@@ -116,13 +131,16 @@ def _unpack(archive: Path, folder: Path, cursor: Cursor, progress: Progress) -> 
                 progress(f"Unpacking {archive.name}", raw.tell(), size)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         name = Path(error.filename).name
-        raise BadInput(f"{archive} holds {name} as a file and as a folder.") from error
+        raise BadInput(
+            f"{archive} holds {name} as a file and as a folder.", code="archive.name_conflict"
+        ) from error
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise  # the disk's fault; gzip and bz2 report damage as an OSError without a number
         raise BadInput(
             f"{archive} is damaged, cut short or not an archive: {str(error).splitlines()[0]}.",
             "Copy or download it again.",
+            code="archive.damaged",
         ) from error
     finally:
         cursor.save()
@@ -138,7 +156,7 @@ def _write(content: IO[bytes], length: int, path: Path, is_written: bool) -> Non
 
 
 def _is_zip(archive: Path) -> bool:
-    """A tar that ends in a zip, or in a workbook, passes for one."""
+    """Tell whether an archive is a zip, and not a tar that ends in a zip or a workbook."""
     return zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive)
 
 
@@ -146,6 +164,7 @@ def _too_large(archive: Path) -> BadInput:
     return BadInput(
         f"{archive} expands to over {MAX_EXPANSION} times its size.",
         "If you trust it, unpack it and give the folder.",
+        code="archive.too_large",
     )
 
 
@@ -159,14 +178,21 @@ def _zip_members(raw: IO[bytes]) -> Iterator[Member]:
     with zipfile.ZipFile(raw) as archive:
         for info in archive.infolist():
             if info.flag_bits & 1:
-                raise BadInput(f"{raw.name} is encrypted.", "Unpack it and give the folder.")
+                raise BadInput(
+                    f"{raw.name} is encrypted.",
+                    "Unpack it and give the folder.",
+                    code="archive.encrypted",
+                )
             if not info.filename.endswith(("/", "\\")):
                 with archive.open(info) as content:
                     yield _zip_name(info), info.file_size, content
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without setting the flag that says so."""
+    """Decode a zip member's name.
+
+    macOS and Linux write UTF-8 names without setting the flag that says so.
+    """
     try:
         return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
     except UnicodeError:
@@ -174,7 +200,10 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _tar_members(raw: IO[bytes]) -> Iterator[Member]:
-    """Links are read as copies of their targets, which tarfile seeks only inside the archive."""
+    """Yield a tar's files.
+
+    Links are read as copies of their targets, which tarfile seeks only inside the archive.
+    """
     with tarfile.open(fileobj=raw) as archive:
         for info in archive:
             try:
@@ -183,6 +212,7 @@ def _tar_members(raw: IO[bytes]) -> Iterator[Member]:
                 raise BadInput(
                     f"{raw.name} holds the link {info.name}, whose target is not in the archive.",
                     "Pack it with tar --dereference.",
+                    code="archive.broken_link",
                 ) from error
             if content:
                 yield info.name, info.size, content

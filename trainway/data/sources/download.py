@@ -52,11 +52,13 @@ Result = TypeVar("Result")
 
 
 def download(address: str, cache: Path, progress: Progress, unpack: bool = False) -> Path:
-    """A copy of the file or folder at `address`, which may end in `#md5=…` or `#sha256=…`.
+    """Download the file or folder at `address` into the cache, and return the copy.
+
+    The address may end in `#md5=…` or `#sha256=…`.
 
     Only what has changed is fetched again. A download that is cut off resumes, now or at the
-    next call. With `unpack`, an archive is replaced by the folder of its files, which then take no
-    room beside the dataset store's links to them.
+    next call. With `unpack`, an archive is replaced by the folder of its files, which then take
+    no room beside the dataset store's links to them.
 
     Raises:
         NetworkError: If the server does not answer.
@@ -65,7 +67,7 @@ def download(address: str, cache: Path, progress: Progress, unpack: bool = False
     url, checksum = _split_checksum(address)
     folder = _folder_for(address, cache)
     folder.mkdir(parents=True, exist_ok=True)
-    fetch = _from_web if url.lower().startswith(WEB) else _from_store
+    fetch = _fetch_from_web if url.lower().startswith(WEB) else _fetch_from_store
     with FileLock(folder / ".lock"):
         folder.touch()  # `clean` goes by the last use.
         unpacked = folder / archives.BESIDE_DOWNLOAD
@@ -87,6 +89,7 @@ def require_available(address: str, cache: Path) -> None:
 
 
 def problem_with_protocol(url: str) -> str | None:
+    """Return why fsspec cannot open a URL's protocol, or None if it can."""
     protocol = url.partition("://")[0].lower()
     try:
         fsspec.get_filesystem_class(protocol)
@@ -104,14 +107,20 @@ def with_secrets(url: str, called: str) -> str:
 
     def value(reference: re.Match[str]) -> str:
         if reference[1] not in os.environ:
-            raise BadInput(f"{called} refers to the variable {reference[1]}, which is not set.")
+            raise BadInput(
+                f"{called} refers to the variable {reference[1]}, which is not set.",
+                code="download.unset_variable",
+            )
         return os.environ[reference[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, url)
 
 
 def hub_settings() -> dict[str, str]:
-    """Without a network, Hugging Face's client retries for a minute before it tries its cache."""
+    """Return the variables that put Hugging Face's client offline, if its hub does not answer.
+
+    Without a network, Hugging Face's client retries for a minute before it tries its cache.
+    """
     try:
         hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
         if not os.environ.get("HF_HUB_OFFLINE"):
@@ -132,7 +141,7 @@ def _file_name(url: str) -> str:
 
 
 def _visible_name(path: str) -> str:
-    """The cache's own files have the hidden names."""
+    """Return a path's last part without leading dots, since the cache's own files are the hidden ones."""
     return PurePosixPath(path).name.lstrip(".")[-200:]
 
 
@@ -142,7 +151,11 @@ def _split_checksum(address: str) -> tuple[str, Checksum | None]:
         return url, None
     if match := re.fullmatch(r"(md5|sha256)=([0-9a-f]+)", fragment.lower()):
         return url, (match[1], match[2])
-    raise BadInput(f"{address} ends in #{fragment}.", "Write a checksum as #md5=… or #sha256=…")
+    raise BadInput(
+        f"{address} ends in #{fragment}.",
+        "Write a checksum as #md5=… or #sha256=…",
+        code="download.invalid_checksum",
+    )
 
 
 def _with_retries(append: Callable[[], Result], unfinished: Path) -> Result:
@@ -170,13 +183,14 @@ def _verify_and_move(unfinished: Path, file: Path, url: str, checksum: Checksum 
         raise BadInput(
             f"{url} has the {checksum[0]} checksum {found}, not {checksum[1]}.",
             f"It was damaged on the way, or has changed: try again. {LOCAL_COPY}",
+            code="download.checksum_mismatch",
         )
     file.parent.mkdir(parents=True, exist_ok=True)
     unfinished.replace(file)
 
 
 @contextmanager
-def _explained(url: str, errors: Any = Exception) -> Iterator[None]:
+def _explain_errors(url: str, errors: Any = Exception) -> Iterator[None]:
     """Turn a client's errors into sentences, and tell a silent network from a refusal."""
     try:
         yield
@@ -190,12 +204,14 @@ def _explained(url: str, errors: Any = Exception) -> Iterator[None]:
         suspect = "the network"
         if not transient and not url.lower().startswith(WEB):
             suspect = "the store's credentials in the environment"
-        raise (NetworkError if transient else BadInput)(
-            f"Cannot download {url}: {reason}.", f"Check the address and {suspect}. {LOCAL_COPY}"
-        ) from error
+        cause = f"Cannot download {url}: {reason}."
+        advice = f"Check the address and {suspect}. {LOCAL_COPY}"
+        if transient:
+            raise NetworkError(cause, advice, code="download.no_answer") from error
+        raise BadInput(cause, advice, code="download.refused") from error
 
 
-def _from_web(
+def _fetch_from_web(
     url: str, checksum: Checksum | None, folder: Path, is_unpacked: bool, progress: Progress
 ) -> Path:
     file = folder / _file_name(url)
@@ -240,7 +256,11 @@ def _append_from_web(
             file.truncate(start)
         else:
             file.truncate(0)
-            raise BadInput(f"{url} sent another part than was asked for.", "Try again.")
+            raise BadInput(
+                f"{url} sent another part than was asked for.",
+                "Try again.",
+                code="download.wrong_range",
+            )
         left = int(headers.get("content-length", 0))
         require_room(unfinished.parent, left, f"A copy of {url}")
         label = f"Downloading {_file_name(url)}"
@@ -253,7 +273,7 @@ def _append_from_web(
 @contextmanager
 def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
     with (
-        _explained(url, (httpx.RequestError, httpx.InvalidURL)),
+        _explain_errors(url, (httpx.RequestError, httpx.InvalidURL)),
         httpx.stream(
             "GET",
             with_secrets(url, url),
@@ -264,20 +284,24 @@ def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         ) as response,
     ):
         if response.is_error:
-            kind = NetworkError if response.status_code in TRANSIENT_STATUSES else BadInput
             status = f"{response.status_code} {response.reason_phrase}"
-            raise kind(f"Cannot download {url}: the server answered {status}.", LOCAL_COPY)
+            cause = f"Cannot download {url}: the server answered {status}."
+            if response.status_code in TRANSIENT_STATUSES:
+                raise NetworkError(cause, LOCAL_COPY, code="download.no_answer")
+            raise BadInput(cause, LOCAL_COPY, code="download.refused")
         yield response
 
 
-def _from_store(
+def _fetch_from_store(
     url: str, checksum: Checksum | None, folder: Path, is_unpacked: bool, progress: Progress
 ) -> Path:
-    with _explained(url):
+    with _explain_errors(url):
         store, root = fsspec.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
         remote = _list_store(store, root.rstrip("/"))
     if checksum and "" not in remote:
-        raise BadInput(f"{url} is a folder, and a checksum is for one file.")
+        raise BadInput(
+            f"{url} is a folder, and a checksum is for one file.", code="download.invalid_checksum"
+        )
     copy = folder / (_visible_name(root) or "files")
     versions = {
         name: " ".join(str(info[key]) for key in VERSION_KEYS if info.get(key) is not None)
@@ -299,8 +323,8 @@ def _from_store(
         _with_retries(partial(_append_from_store, store, info, unfinished, url, report), unfinished)
         # Azure keeps a checksum for most blobs. S3's tag is one only for some ways of uploading.
         md5 = (info.get("content_settings") or {}).get("content_md5")
-        own_checksum = ("md5", bytes(md5).hex()) if md5 else None
-        _verify_and_move(unfinished, copy / name, url, checksum or own_checksum)
+        store_checksum = ("md5", bytes(md5).hex()) if md5 else None
+        _verify_and_move(unfinished, copy / name, url, checksum or store_checksum)
         return info["size"]
 
     done = 0
@@ -313,10 +337,10 @@ def _from_store(
 
 
 def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
-    """Each file's info, by its name below `root`. A single file has the empty name."""
+    """Return each file's info, by its name below `root`. A single file has the empty name."""
     if glob.has_magic(root) and not store.exists(root):
         advice = "Give its folder, and choose files with data.splits."
-        raise BadInput(f"{root} is a pattern.", advice)
+        raise BadInput(f"{root} is a pattern.", advice, code="source.glob_pattern")
     if store.isfile(root):
         return {"": store.info(root)}
     found = store.find(root, detail=True)
@@ -334,7 +358,7 @@ def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
 
 
 def _remove_outdated(copy: Path, versions: dict[str, str]) -> bool:
-    """Return whether the store's files are those of the last time.
+    """Delete the cached files that have changed in the store, and tell whether none has.
 
     The receipt is written before any download: it says which version a file has, if it is there.
     """
@@ -363,9 +387,11 @@ def _append_from_store(
     name, size = info["name"], info["size"]
     with unfinished.open("ab") as file:
         while (start := file.tell()) < size:
-            with _explained(url):
+            with _explain_errors(url):
                 block = store.cat_file(name, start, min(start + BLOCK_BYTES, size))
             if not block or start + len(block) > size:
-                raise BadInput(f"{name} changed while it was read.", "Try again.")
+                raise BadInput(
+                    f"{name} changed while it was read.", "Try again.", code="download.file_changed"
+                )
             file.write(block)
             progress(f"Downloading {PurePosixPath(name).name}", file.tell(), size)

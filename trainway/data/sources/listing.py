@@ -39,11 +39,13 @@ SPLIT_NAMES = {
 
 
 class Entry(NamedTuple):
+    """A source's file, with its size and a stamp of its metadata."""
+
     start: str  # of its path, which a folder's files share
     rest: str
     size: int
     stamp: bytes  # changes whenever the content may have
-    own: bool = False  # Trainway has downloaded or unpacked it
+    is_managed: bool = False  # Trainway has downloaded or unpacked it
 
     @property
     def path(self) -> str:
@@ -53,33 +55,37 @@ class Entry(NamedTuple):
 Listing = dict[str, Entry]  # by path within the source, with forward slashes
 
 
-def entry_for(rest: str, own: bool = False, start: str = "") -> Entry:
+def entry_for(rest: str, is_managed: bool = False, start: str = "") -> Entry:
+    """Stat the file at `start + rest`. `is_managed` means that Trainway has downloaded or unpacked it."""
     about = os.stat(path := start + rest)
-    changed = 0 if own else about.st_ctime_ns  # the store links to our own, which changes that
+    changed = 0 if is_managed else about.st_ctime_ns  # The store's hard links change it.
     facts = f"{path} {about.st_size} {about.st_mtime_ns} {changed} {about.st_ino}"
     stamp = hashlib.md5(os.fsencode(facts), usedforsecurity=False).digest()
-    return Entry(start, rest, about.st_size, stamp, own)
+    return Entry(start, rest, about.st_size, stamp, is_managed)
 
 
 def fingerprint(listing: Listing) -> str:
-    """Changes whenever the content may have, and costs no reading."""
+    """Digest the files' stamps, which reads no file and changes whenever the content may have."""
     return hashlib.sha256(b"".join(entry.stamp for entry in listing.values())).hexdigest()
 
 
 def require_few(files: int) -> None:
+    """Refuse a source with more than `MAX_FILES` files."""
     if files > MAX_FILES:
-        raise BadInput(f"The source is over the limit of {MAX_FILES:,} files.")
+        raise BadInput(
+            f"The source is over the limit of {MAX_FILES:,} files.", code="source.too_many_files"
+        )
 
 
 def is_about_the_data(name: str) -> bool:
-    """A README or licence, or a competition's example of how to hand in predictions."""
+    """Tell whether a file is a README, a licence, or a competition's sample submission."""
     stem = PurePosixPath(name.lower()).name.partition(".")[0]
     return stem in DESCRIPTIONS or bool(SUBMISSION.search(stem))
 
 
 @lru_cache(maxsize=1024)
 def split_of_folder(name: str) -> str | None:
-    """The split that a folder such as `Train`, `test_set` or `seg_train` holds."""
+    """Return the split that a folder such as `Train`, `test_set` or `seg_train` holds."""
     match = re.fullmatch(
         r"(?:seg[ _-])?([a-z0-9]+?)[ _-]?(?:set|data|images|imgs|split)?", name.lower().strip()
     )
@@ -95,12 +101,13 @@ def is_ignored_file(name: str) -> bool:
 
 
 def split_named_in(name: str) -> str:
-    """By the last word of a path that is a split's name, as in `wiki.valid.raw`; else `train`."""
+    """Return the split that a path names last, as in `wiki.valid.raw`, or else `train`."""
     words = reversed(re.findall(r"t10k|[a-z]+", name.lower()))
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
 
 
-def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
+def list_files(root: Path, findings: Findings, is_managed: bool = False) -> Listing:
+    """List the files below a folder by name, and report those that are left out."""
     found: Listing = {}
     start = f"{root.absolute()}/"
     for name, path in _walk(root.absolute(), "", frozenset([root.resolve()]), findings):
@@ -108,7 +115,9 @@ def list_files(root: Path, findings: Findings, own: bool = False) -> Listing:
             findings.skip(name, "its name differs from another's only in how an accent is stored")
         else:
             found[name] = (
-                entry_for(name, own, start) if start + name == path else entry_for(path, own)
+                entry_for(name, is_managed, start)
+                if start + name == path
+                else entry_for(path, is_managed)
             )
             require_few(len(found))
     return {name: found[name] for name in sorted(found)}
@@ -129,7 +138,7 @@ def _walk(
     if prefix and not entries:
         findings.warnings.append(f"The folder {prefix} is empty.")
     for entry in entries:
-        name = prefix + portable(entry.name)
+        name = prefix + portable_name(entry.name)
         if entry.is_file(follow_symlinks=False) or os.path.isfile(entry):
             yield name, entry.path
         elif not os.path.isdir(entry):
@@ -149,15 +158,18 @@ def _is_suggested_spec(entry: os.DirEntry[str]) -> bool:
         return SPEC_MARK.encode() in file.read(2**13)
 
 
-def portable(name: str) -> str:
-    """macOS decomposes accents, and old archives leave names that are not UTF-8."""
+def portable_name(name: str) -> str:
+    """Normalize a file's name to composed UTF-8.
+
+    macOS decomposes accents, and old archives leave names that are not UTF-8.
+    """
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def unwrapped(listing: Listing) -> Listing:
-    """Without the folders that only wrap everything else, as archives have."""
+def strip_wrapper_folders(listing: Listing) -> Listing:
+    """Strip the folders that only wrap everything else, as archives have, from a listing's names."""
     while True:
         tops = {name.partition("/")[0] for name in listing}
         if len(tops) != 1 or tops & set(listing) or split_of_folder(min(tops)):

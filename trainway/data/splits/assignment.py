@@ -1,4 +1,4 @@
-"""Which split each file and sample is in."""
+"""Assigning files and samples to splits."""
 
 from __future__ import annotations
 
@@ -21,14 +21,19 @@ if TYPE_CHECKING:
 
 
 def draw(content: str) -> int:
-    """A sample's fixed place in a random order."""
+    """Return a sample's fixed place in a random order."""
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
 
 
-def of_files(
+def assign_files(
     names: Iterable[str], suffixes: tuple[str, ...], context: IngestContext
 ) -> dict[str, str]:
-    """The split of each file of texts or rows that is used."""
+    """Assign each usable file of texts or rows to a split, by `data.splits` or else by its name.
+
+    Raises:
+        BadInput: If a pattern matches nothing or overlaps another, or no file has one of
+            `suffixes`.
+    """
     names = list(names)
     found: dict[str, str] = {}
     for split, pattern in context.data.splits.items():
@@ -36,14 +41,19 @@ def of_files(
         if not matches or set(matches) & set(found):
             problem = "a file of another split" if matches else "no file of the source"
             raise BadInput(
-                f"data.splits.{split} = {pattern} matches {problem}.", suggest(pattern, names)
+                f"data.splits.{split} = {pattern} matches {problem}.",
+                suggest(pattern, names),
+                code="split.bad_file_pattern",
             )
         found |= dict.fromkeys(matches, str(split))
     if found:
         return dict(sorted(found.items()))
     found = _by_name([name for name in names if name.lower().endswith(suffixes)])
     if not found:
-        raise BadInput(f"The source holds no file that ends in {', '.join(suffixes)}.")
+        raise BadInput(
+            f"The source holds no file that ends in {', '.join(suffixes)}.",
+            code="source.no_usable_files",
+        )
     held = [name for name, split in found.items() if split != "train"]
     if held and len(held) < len(found) and not any("train" in name.lower() for name in found):
         context.findings.warnings.append(
@@ -60,7 +70,10 @@ def of_files(
 
 
 def _by_name(names: list[str]) -> dict[str, str]:
-    """Beside other files, a workbook or JSON file counts only if it is named for a missing split."""
+    """Assign files to splits by their names.
+
+    Beside other files, a workbook or JSON file counts only if it is named for a missing split.
+    """
     splits = {name: split_named_in(name) for name in names if not is_about_the_data(name)}
     covered = {split for name, split in splits.items() if not is_secondary(name)}
 
@@ -113,8 +126,13 @@ def assign(
         units.setdefault(sets.first(content), []).append(number)
     divided = set()
     for key, numbers in units.items():
-        sides = {(samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group}
-        if any(side == "val" and (group, "train") in sides for group, side in sides):
+        group_splits = {
+            (samples[n].group, split_of.get(contents[n])) for n in numbers if samples[n].group
+        }
+        if any(
+            group_split == "val" and (group, "train") in group_splits
+            for group, group_split in group_splits
+        ):
             divided.add(key)
             for number in numbers:
                 split_of.pop(contents[number], None)
@@ -153,11 +171,14 @@ def assign(
     ]
 
 
-def by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
+def split_by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
     """Hold out the latest samples. Those of one moment stay together."""
     ordered = sorted(times)
     if ordered[0] == ordered[-1]:
-        raise BadInput("All rows have the same data.time, so none is later than the others.")
+        raise BadInput(
+            "All rows have the same data.time, so none is later than the others.",
+            code="split.constant_time",
+        )
     first_held = ordered[-max(1, round(len(times) * fraction))]
     if first_held == ordered[0]:
         first_held = next(time for time in ordered if time > first_held)

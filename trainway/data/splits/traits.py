@@ -47,7 +47,10 @@ class Slicing(BaseModel):
 
 
 class Traits(BaseModel):
-    """Each list follows the order of the manifest's samples."""
+    """The identifiers, slices and other traits by which a version's samples are recognised.
+
+    Each list follows the order of the manifest's samples.
+    """
 
     format: int = FORMAT
     ids: Identifiers | None = None
@@ -83,7 +86,11 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
     if chosen:
         names = [name for name in metadata if key_of(name) == key_of(chosen)]
         if not names:
-            raise BadInput(f"data.id is {chosen}, which is no column.", suggest(chosen, metadata))
+            raise BadInput(
+                f"data.id is {chosen}, which is no column.",
+                suggest(chosen, metadata),
+                code="table.no_such_column",
+            )
     else:
         names = [name for name in metadata if columns.is_named_as_identifier(name)]
         # A key such as `customer_id` outlasts a bare `id` or `index`.
@@ -95,8 +102,9 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
             digests = [key and hashlib.sha256(ascii(key).encode()).hexdigest()[:16] for key in keys]
             counts_up = not chosen and _count_up(filter(None, keys))
             lowest: dict[str, tuple[int, str]] = {}
-            for path, key in present if counts_up else ():
-                lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
+            if counts_up:
+                for path, key in present:
+                    lowest[path] = min(lowest.get(path, (len(key), key)), (len(key), key))
             afresh = len(set(lowest.values())) < len(lowest)
             return Identifiers(
                 column=name, digests=digests, may_be_positions=counts_up, start_afresh=afresh
@@ -105,6 +113,7 @@ def _identifiers(manifest: Manifest, metadata: Metadata, chosen: str | None) -> 
         raise BadInput(
             f"data.id is {chosen}, whose values repeat or are missing in many rows.",
             f"If several rows belong to one {chosen}, set data.group={chosen} instead.",
+            code="table.id_not_unique",
         )
     return None
 
@@ -121,7 +130,9 @@ def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
         return None
     keys = column.keys()
     counts = Counter(keys)
-    kinds = {key_of(own): kind for own, kind in manifest.columns.get("features", {}).items()}
+    kinds = {
+        key_of(feature): kind for feature, kind in manifest.columns.get("features", {}).items()
+    }
     kind = kinds.get(key_of(name))
     are_numbers = all(cells.number(key, ".") is not None for key in list(counts)[:50] if key)
     is_quantity = kind != "category" and are_numbers and len(counts) > MAX_NUMBERED_SLICES

@@ -44,7 +44,7 @@ TABLES = """
 
 
 class IngestContext(ExitStack):
-    """What a kind of data works with while it reads a source.
+    """The store, settings, workers and findings with which a kind of data reads a source.
 
     The caller holds the dataset's lock. With `held_out`, the data is only to be scored.
     """
@@ -75,34 +75,47 @@ class IngestContext(ExitStack):
         self.rows_used: int | None = None  # unless each sample is one
         self.report: DatasetReport = {}
         self.database = self.enter_context(
-            closing(_opened(store.root / "known" / f"{name}.sqlite"))
+            closing(_open_database(store.root / "known" / f"{name}.sqlite"))
         )
 
     def encoding_entry(self) -> ManifestColumns:
-        """What a manifest keeps of `data.encoding`. Unless it is set, the digest is without it."""
+        """Return the manifest's entry for `data.encoding`.
+
+        Unless that is set, the digest is without it.
+        """
         if not self.data.encoding:
             return {}
         return {"encoding": codecs.lookup(self.data.encoding).name}
 
     def task_entry(self) -> ManifestColumns:
-        """Likewise, of `data.multi_label`."""
+        """Return the manifest's entry for `data.multi_label`.
+
+        Unless that is set, the digest is without it.
+        """
         return {"task": tags.TASK} if self.data.multi_label else {}
 
     def keep(self, listing: Listing) -> dict[str, File]:
-        """Take these files into the store. Each must be readable."""
+        """Copy these files into the store, and return their digests and sizes by name.
+
+        Raises:
+            BadInput: If one cannot be read.
+        """
         files, unreadable = self._take(listing, None)
         for name, reason in unreadable.items():
-            raise BadInput(f"Cannot read {name}: {reason}.")
+            raise BadInput(f"Cannot read {name}: {reason}.", code="source.unreadable_file")
         return files
 
     def keep_samples(
         self, listing: Listing, summarise: Summarise
     ) -> tuple[dict[str, File], dict[str, str]]:
-        """Take in the files of one sample each that can be summarised, and say why others cannot."""
+        """Store and summarise files of one sample each.
+
+        Return the stored files, and by name why each other one cannot be read.
+        """
         return self._take(listing, summarise)
 
     def path(self, name: str, file: File) -> Path:
-        """Where to read a file that was kept. A damaged copy is replaced first."""
+        """Return where to read a stored file. A damaged copy is replaced first."""
         if not self.objects:
             return Path(self.places[name].path)
         if file_digest(copy := self.store.path_of(file)) != file.sha256:
@@ -123,7 +136,7 @@ class IngestContext(ExitStack):
         new = [name for name in listing if name not in files]
         unreadable: dict[str, str] = {}
         if self.objects:
-            needed = sum(listing[name].size for name in new if not listing[name].own)
+            needed = sum(listing[name].size for name in new if not listing[name].is_managed)
             advice = "Or set data.copy=false, which registers the files where they are."
             require_room(self.store.root, needed, "A copy of the data", advice)
         self.places |= listing
@@ -158,7 +171,7 @@ class IngestContext(ExitStack):
         size = sum(listing[name].size for name in names)
         each = max(1, min(FILES_PER_TASK, BYTES_PER_TASK * len(names) // max(1, size)))
         tasks: Iterable[Any] = (
-            [(listing[name].path, listing[name].own) for name in chunk]
+            [(listing[name].path, listing[name].is_managed) for name in chunk]
             for chunk in chunks(names, each)
         )
         large = len(names) >= MANY_FILES or size >= MANY_BYTES
@@ -186,7 +199,7 @@ class IngestContext(ExitStack):
             self.database.execute("replace into sample_summaries values (?, ?, ?)", values)
 
 
-def _opened(path: Path) -> sqlite3.Connection:
+def _open_database(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_damaged(path, thorough=True):  # as a power cut may leave it; it is only a cache
         path.unlink()

@@ -24,22 +24,29 @@ def object_path(objects: str, sha256: str) -> str:
 
 
 def holds(objects: str, sha256: str, size: int) -> bool:
+    """Tell whether the store has a file of this digest and size."""
     try:
         return os.stat(object_path(objects, sha256)).st_size == size
     except FileNotFoundError:
         return False
 
 
-def verified(path: Path, content: bytes | None = None) -> Path:
-    """The path, once a file of the store is seen to have the digest that it is named by.
+def verify_object(path: Path, content: bytes | None = None) -> Path:
+    """Check that a file of the store has the digest that it is named by, and return its path.
 
-    `content` spares reading it again. A file that was registered in place is checked by its stamp.
+    `content` spares reading it again. A file that was registered in place is checked by its
+    stamp.
+
+    Raises:
+        DamagedFile: If it has another.
     """
     if path.parent.parent.name == "objects" and len(path.name) == 64:
         found = file_digest(path) if content is None else hashlib.sha256(content).hexdigest()
         if found != path.name:
             advice = "Register the dataset's source again, which restores it."
-            raise DamagedFile(f"{path}, a file of the dataset, is damaged.", advice)
+            raise DamagedFile(
+                f"{path}, a file of the dataset, is damaged.", advice, code="dataset.damaged_file"
+            )
     return path
 
 
@@ -53,13 +60,15 @@ def read_sample_file(path: str) -> bytes:
 def inspect_samples(
     files: list[tuple[str, bool]], objects: str | None, summarise: Summarise, trusting: bool
 ) -> list[Inspected | str]:
-    """Digest, summarise and store files of one sample each. A text says why one is unreadable.
+    """Digest, summarise and store files of one sample each.
 
-    Each file comes with whether it is Trainway's own. If `trusting`, one that the store already
+    For an unreadable one, return the reason.
+
+    Each file comes with its entry's `is_managed`. If `trusting`, one that the store already
     holds is not summarised again.
     """
     results: list[Inspected | str] = []
-    for path, own in files:
+    for path, is_managed in files:
         try:
             content = read_sample_file(path)
         except OSError as error:
@@ -71,29 +80,36 @@ def inspect_samples(
         if isinstance(summary, str):
             results.append(summary)
             continue
-        if objects and not held and not (own and _linked(path, objects, sha256)):
+        if objects and not held and not (is_managed and _try_link(path, objects, sha256)):
             write_atomically(Path(object_path(objects, sha256)), content, durable=False)
         results.append((sha256, len(content), summary))
     return results
 
 
 def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[Inspected | str]:
+    """Digest files, and store them if `objects` is given.
+
+    For an unreadable one, return the reason.
+    """
     results: list[Inspected | str] = []
-    for path, own in files:
+    for path, is_managed in files:
         try:
             sha256, size = file_digest(Path(path)), os.stat(path).st_size
         except OSError as error:
             results.append(error.strerror or str(error))
             continue
         held = not objects or holds(objects, sha256, size)
-        if objects and not held and not (own and _linked(path, objects, sha256)):
-            sha256, size = _copied(path, objects)
+        if objects and not held and not (is_managed and _try_link(path, objects, sha256)):
+            sha256, size = _copy_into_store(path, objects)
         results.append((sha256, size, None))
     return results
 
 
-def _linked(path: str, objects: str, sha256: str) -> bool:
-    """What Trainway has downloaded or unpacked is never changed in place, so it needs no copy."""
+def _try_link(path: str, objects: str, sha256: str) -> bool:
+    """Hard-link a file into the store, and tell whether that worked.
+
+    What Trainway has downloaded or unpacked is never changed in place, so it needs no copy.
+    """
     os.makedirs(f"{objects}/{sha256[:2]}", exist_ok=True)
     try:
         os.link(path, object_path(objects, sha256))
@@ -102,8 +118,8 @@ def _linked(path: str, objects: str, sha256: str) -> bool:
     return True
 
 
-def _copied(path: str, objects: str) -> tuple[str, int]:
-    """The copy is what is digested, in case the original changes."""
+def _copy_into_store(path: str, objects: str) -> tuple[str, int]:
+    """Copy a file into the store, and return the copy's digest and size, since the original may change."""
     scratch = scratch_beside(Path(objects, "incoming"))
     try:
         shutil.copyfile(path, scratch)

@@ -47,7 +47,7 @@ def register_source(
         # A kind without samples reads any version as plain files.
         if all(kind.has_samples and kind.name != version.kind for kind in kinds):
             cause = f"{data.source} holds {version.kind}, and this recipe needs {kinds[0].name}."
-            raise BadInput(cause)
+            raise BadInput(cause, code="dataset.wrong_kind")
         store.require_unchanged(version.digest)
         return version
     findings = Findings()
@@ -55,12 +55,11 @@ def register_source(
     source = fetching.fetch(data.source, home / "downloads", findings, progress)
     if source.archive and not data.copy:
         cause = "data.copy=false needs files that can be read where they are, and not an archive."
-        raise BadInput(cause, "Unpack it, and give the folder.")
-    with _working_on(home, name) as scratch:
+        raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")
+    with _lock_scratch_folder(home, name) as scratch:
         settings = data.model_dump(exclude=WITHOUT_EFFECT_ON_CONTENT)
-        settings = in_first_spelling(
-            settings, "data."
-        )  # so that a new setting alone changes no key
+        # A new setting alone must change no key.
+        settings = in_first_spelling(settings, "data.")
         listed = [source.fingerprint(), findings.published(), findings.files_left_out]
         corrections: dict[str, object] = read_json_or(store.path_of_corrections(name), {})
         asked_for = kinds[0].name if len(kinds) == 1 else None
@@ -71,7 +70,7 @@ def register_source(
             if store.is_whole(version) and store.path_of_traits(version.digest).exists():
                 store.path_of_version(version).touch()
                 return version
-        listing = source.opened(scratch, findings, progress)
+        listing = source.list_unpacked(scratch, findings, progress)
         kind = kinds[0] if asked_for else detect_kind(SourceProbe(listing, data), kinds)
         with IngestContext(
             store, name, kind, data, findings, progress, plan, scratch, held_out
@@ -84,16 +83,17 @@ def register_source(
 
 
 def detect_kind(source: SourceProbe, kinds: Sequence[DataKind]) -> DataKind:
-    """Find the first of the kinds, by their `detection_order`, that takes a source for its own."""
+    """Find the first of the kinds, by their `detection_order`, that detects a source."""
     in_order = sorted(kinds, key=lambda kind: kind.detection_order)
     return next(kind for kind in in_order if kind.detect(source))
 
 
 @contextmanager
-def _working_on(home: Home, name: str) -> Iterator[Path]:
-    """The dataset's lock, and its scratch folder.
+def _lock_scratch_folder(home: Home, name: str) -> Iterator[Path]:
+    """Hold the dataset's lock, and yield its scratch folder.
 
-    That stays if the work is cut off, so that the next registration goes on with the unpacked files.
+    That stays if the work is cut off, so that the next registration goes on with the unpacked
+    files.
     """
     scratch = home / "scratch" / f"dataset-{name}"
     with home.lock(f"dataset-{name}"):

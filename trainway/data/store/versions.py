@@ -44,6 +44,8 @@ StoredReport = Annotated[DatasetReport, GetPydanticSchema(lambda _, handler: han
 
 
 class Version(BaseModel):
+    """A dataset version's record: its number, digest, counts and report."""
+
     format: int = FORMAT
     name: str
     version: int
@@ -62,6 +64,7 @@ class Version(BaseModel):
 
     @property
     def reported_split(self) -> str:
+        """The split that models are scored on: `test` if there is one, and else `val`."""
         return "test" if "test" in self.splits else "val"
 
 
@@ -70,7 +73,7 @@ def _read_version(path: Path) -> Version:
         return Version.model_validate(check_format(read_json(path), FORMAT, path))
     except ValueError as error:
         advice = "Restore it; or delete it, and register its source again."
-        raise DamagedFile(f"{path} is damaged.", advice) from error
+        raise DamagedFile(f"{path} is damaged.", advice, code="dataset.damaged_file") from error
 
 
 def _is_untouched(copy: Path, file: File) -> bool:
@@ -78,7 +81,10 @@ def _is_untouched(copy: Path, file: File) -> bool:
 
 
 class Store:
-    """Files are kept once, under their digest, however many versions hold them."""
+    """The home's datasets: their versions, manifests and files.
+
+    Files are kept once, under their digest, however many versions hold them.
+    """
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -89,16 +95,22 @@ class Store:
         return sorted({path.parent.name for path in self.root.glob("versions/*/*.json")})
 
     def _version_files(self, name: str) -> dict[str, Path]:
-        """By number, oldest first."""
+        """Return a dataset's version files by number, oldest first."""
         paths = (self.root / "versions" / name).glob("[0-9]*.json") if name in self.names() else []
         return {path.stem: path for path in sorted(paths, key=lambda path: int(path.stem))}
 
     def versions(self, name: str, strict: bool = False) -> list[Version]:
-        """Oldest first. A damaged one is left out, or if `strict` raises `DamagedFile`."""
+        """List a dataset's versions, oldest first.
+
+        A damaged one is left out, or if `strict` raises `DamagedFile`.
+        """
         found = []
         for path in self._version_files(name).values():
-            with suppress(*([] if strict else [DamagedFile])):
+            try:
                 found.append(_read_version(path))
+            except DamagedFile:
+                if strict:
+                    raise
         return found
 
     def damaged_versions(self) -> Iterator[DamagedFile]:
@@ -109,16 +121,24 @@ class Store:
                 yield error
 
     def find(self, reference: str) -> Version:
-        """The version called `NAME:VERSION`; `NAME` and `NAME:latest` are the newest."""
+        """Find the version called `NAME:VERSION`. `NAME` and `NAME:latest` are the newest.
+
+        Raises:
+            BadInput: If there is no such dataset or version.
+        """
         name, _, number = reference.partition(":")
         paths = self._version_files(name)
         if not paths:
             advice = suggest(name, self.names()) or "Add one with `trainway data register`."
-            raise BadInput(f"No dataset is called {name}.", advice)
+            raise BadInput(f"No dataset is called {name}.", advice, code="dataset.not_found")
         if number in ("", "latest"):
             number = list(paths)[-1]
         if number not in paths:
-            raise BadInput(f"{name} has no version {number}.", f"It has {', '.join(paths)}.")
+            raise BadInput(
+                f"{name} has no version {number}.",
+                f"It has {', '.join(paths)}.",
+                code="dataset.no_such_version",
+            )
         return _read_version(paths[number])
 
     def _version_files_ever(self, name: str) -> list[Path]:
@@ -146,15 +166,16 @@ class Store:
         return bool(self._version_files_ever(name))
 
     def path_of_version(self, version: Version) -> Path:
-        """It is touched whenever the version is registered again."""
+        """Return a version's file, which is touched whenever the version is registered again."""
         return self.root / "versions" / version.name / f"{version.version}.json"
 
     def retire(self, version: Version) -> None:
+        """Mark a version as cleaned. Its number stays taken."""
         path = self.path_of_version(version)
         path.rename(path.with_suffix(".cleaned"))
 
     def forget(self, version: Version, is_last_of_its_digest: bool) -> None:
-        """Like `retire`, but only its manifest and identifiers stay, for later versions' splits."""
+        """Retire a version, and keep only its manifest and identifiers, for later versions' splits."""
         if is_last_of_its_digest:
             self.sheet(version.digest).unlink(missing_ok=True)
             self._places(version.digest).unlink(missing_ok=True)
@@ -173,8 +194,11 @@ class Store:
         def digests(paths: Iterable[Path]) -> set[str]:
             return {read_json_or(path, {"digest": ""})["digest"] for path in paths}
 
-        everything, own = set(self.root.glob("versions/*/[0-9]*.*")), self._version_files_ever(name)
-        for digest in digests(own) - digests(everything - set(own)):
+        everything, of_dataset = (
+            set(self.root.glob("versions/*/[0-9]*.*")),
+            self._version_files_ever(name),
+        )
+        for digest in digests(of_dataset) - digests(everything - set(of_dataset)):
             (self.root / "manifests" / f"{digest}.json").unlink(missing_ok=True)
             self.path_of_traits(digest).unlink(missing_ok=True)
         self.path_of_corrections(name).unlink(missing_ok=True)
@@ -182,6 +206,7 @@ class Store:
         shutil.rmtree(self.root / "seen", ignore_errors=True)
 
     def is_whole(self, version: Version) -> bool:
+        """Tell whether a version's record, manifest and any files registered in place are intact."""
         try:
             is_stored = _read_version(self.path_of_version(version)).digest == version.digest
             self._manifest_bytes(version.digest)
@@ -196,10 +221,17 @@ class Store:
         if hashlib.sha256(content).hexdigest() != digest:
             if isinstance(stored_format := read_json_or(path, {"format": 0}).get("format"), int):
                 check_format({"format": stored_format}, MANIFEST_FORMAT, path)
-            raise DamagedFile(f"{path} is damaged or missing.", REGISTER_AGAIN)
+            raise DamagedFile(
+                f"{path} is damaged or missing.", REGISTER_AGAIN, code="dataset.damaged_file"
+            )
         return content
 
     def manifest(self, digest: str) -> Manifest:
+        """Read the manifest with this digest.
+
+        Raises:
+            DamagedFile: If it is damaged or missing.
+        """
         return Manifest.from_json(json.loads(self._manifest_bytes(digest)))
 
     def path_of_traits(self, digest: str) -> Path:
@@ -209,7 +241,10 @@ class Store:
         return self.root / "corrections" / f"{name}.json"
 
     def has_bytes_of(self, digest: str) -> bool:
-        """A version that was registered on a cluster has only its manifest here."""
+        """Tell whether a version's files are on this machine.
+
+        A version that was registered on a cluster has only its manifest here.
+        """
         in_place = self._places(digest).exists()
         files = self.manifest(digest).files.values()
         return in_place or all(self.path_of(file).exists() for file in files)
@@ -231,18 +266,21 @@ class Store:
     def _places(self, digest: str) -> Path:
         return self.root / "places" / f"{digest}.json"
 
-    def keep_places(self, manifest: Manifest, places: Listing) -> None:
-        """Note where the files of a version lie that has no copy of them."""
+    def write_places(self, manifest: Manifest, places: Listing) -> None:
+        """Record the paths of the files of a version that is registered in place."""
         found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
         write_json(self._places(manifest.digest), found)
 
     def copy_places(self, digest: str, to: str) -> None:
-        """For another version of the same files."""
+        """Copy the record of paths to another version of the same files."""
         if self._places(digest).exists():
             write_atomically(self._places(to), self._places(digest).read_bytes())
 
     def paths(self, digest: str) -> Callable[[str], Path]:
-        """From a file's name to where its bytes are. One that has changed in place is refused."""
+        """Build a function from a file's name to its path.
+
+        It refuses a file that has changed in place.
+        """
         files = self.manifest(digest).files
         places = read_json(self._places(digest)) if self._places(digest).exists() else {}
 
@@ -250,7 +288,11 @@ class Store:
             if not places or self._holds(files[name]):
                 return self.path_of(files[name])
             if name not in places:
-                raise DamagedFile(f"{self._places(digest)} is damaged.", REGISTER_AGAIN)
+                raise DamagedFile(
+                    f"{self._places(digest)} is damaged.",
+                    REGISTER_AGAIN,
+                    code="dataset.damaged_file",
+                )
             place, stamp = places[name]
             if os.path.isfile(place) and (
                 entry_for(place).stamp.hex() == stamp
@@ -261,25 +303,30 @@ class Store:
                 f"{place} has {'changed' if os.path.exists(place) else 'gone'} since it was "
                 "registered with data.copy=false.",
                 "Put it back, or register the source again to make a new version.",
+                code="dataset.source_changed",
             )
 
         return path
 
     def require_unchanged(self, digest: str) -> None:
+        """Refuse a version that was registered in place, if one of its files has changed or gone."""
         if self._places(digest).exists():
             paths = self.paths(digest)
             for name in self.manifest(digest).files:
                 paths(name)
 
     def sheet(self, digest: str) -> Path:
-        """Only versions of images have one."""
+        """Return the path of a version's contact sheet. Only versions of images have one."""
         return self.root / "sheets" / f"{digest}.jpg"
 
-    def keep_sheet(self, digest: str, content: bytes) -> None:
+    def write_contact_sheet(self, digest: str, content: bytes) -> None:
         write_atomically(self.sheet(digest), content, durable=False)
 
     def publish(self, name: str, manifest: Manifest, source: str, findings: Findings) -> Version:
-        """The version with this manifest, new if there is none. Hold the dataset's lock."""
+        """Return the version with this manifest, and write it if it is new.
+
+        Hold the dataset's lock.
+        """
         versions = self.versions(name)
         known = next((found for found in versions if found.digest == manifest.digest), None)
         manifest_path = self.root / "manifests" / f"{manifest.digest}.json"
@@ -314,10 +361,12 @@ class Store:
         write_atomically(self.path_of_version(version), version.model_dump_json(indent=1))
         return version
 
-    def original_layout(self, digest: str) -> Path:
-        """A folder with the version's files under their own names. They are read-only copies,
-        and whatever a script has changed there all the same is put right. Files that were
-        registered in place are links."""
+    def lay_out_files(self, digest: str) -> Path:
+        """Lay out a version's files under their original names, and return the folder.
+
+        They are read-only copies, and whatever a script has changed there all the same is put
+        right. Files that were registered in place are links.
+        """
         folder = self.home / "cache" / f"files-{digest[:32]}"
         names = {folder / name: name for name in self.manifest(digest).files}
         files, paths = self.manifest(digest).files, self.paths(digest)
@@ -330,7 +379,7 @@ class Store:
                     link.replace(path)
                 elif not _is_untouched(path, file):
                     shutil.copyfile(
-                        objects.verified(self.path_of(file)), copy := scratch_beside(path)
+                        objects.verify_object(self.path_of(file)), copy := scratch_beside(path)
                     )
                     os.utime(copy, (UNTOUCHED, UNTOUCHED))
                     copy.chmod(0o444)

@@ -35,12 +35,13 @@ CLASSIFIER_SETTINGS = (
 
 
 def classifier_defaults(tree: Tree) -> Tree:
+    """Return the defaults that image and text classifiers share."""
     is_multi_label = str(get(tree, "data.multi_label")).lower() in ON
     return {"gate.metric": MultiLabel.metrics[0]} if is_multi_label else {}
 
 
 def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
-    """For the classifiers that train in the loop."""
+    """Find the mistakes in the spec of a classifier that trains in the loop."""
     is_multi_label = bool(spec.data and spec.data.multi_label)
     known = MultiLabel.metrics if is_multi_label else (*metrics.CLASSIFICATION, *metrics.BINARY)
     yield from builtin.issues(spec, [*known, *spec.train.metrics])
@@ -54,10 +55,11 @@ def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
 
 
 def problem_for(run: Run, dataset: Version) -> Supervised:
+    """Return the problem that a run solves on this dataset."""
     goal = run.spec.train.threshold
     positive = goal.positive if goal else None
     if run.read().uses:  # A registered model's threshold says which class it finds.
-        positive = next(iter(plugins.of_model(run)[0].get("thresholds", ())), None)
+        positive = next(iter(plugins.model_code(run)[0].get("thresholds", ())), None)
     sizes = {name: by.get("train") or sum(by.values()) for name, by in dataset.counts.items()}
     return problem_of(sizes, dataset.report.get("task") == tags.TASK, positive)
 
@@ -77,26 +79,30 @@ def prepare(run: Run, dataset: Version, code: Path | None) -> None:
     if isinstance(problem, MultiLabel) != spec.data.multi_label:
         verb = "unset" if spec.data.multi_label else "set"
         raise BadInput(
-            f"{dataset.name}:{dataset.version} is for {problem.name}: {verb} data.multi_label."
+            f"{dataset.name}:{dataset.version} is for {problem.name}: {verb} data.multi_label.",
+            code="label.multi_label_mismatch",
         )
     known = [*problem.metrics, *spec.train.metrics]
     asked = dict.fromkeys(spec.gate.require, "gate.require") | {spec.gate.metric: "gate.metric"}
     for metric, key in asked.items():
         if metric not in ("auto", *known):
             cause = f"This is {problem.name}, which has no {metric} for {key}."
-            raise BadInput(cause, suggest(metric, known))
+            raise BadInput(cause, suggest(metric, known), code="evaluation.unknown_metric")
     if goal := spec.train.threshold:
         if not isinstance(problem, Binary | MultiLabel):
             has = f"{len(problem.classes)} classes" if problem.classes else "no classes"
             raise BadInput(
-                f"train.threshold needs two classes or data.multi_label, and this has {has}."
+                f"train.threshold needs two classes or data.multi_label, and this has {has}.",
+                code="recipe.threshold_not_applicable",
             )
         if (
             goal.positive
             and getattr(problem, "positive", "").casefold() != goal.positive.casefold()
         ):
             cause = f"train.threshold.positive is {goal.positive}, which is not one of two classes."
-            raise BadInput(cause, suggest(goal.positive, problem.classes))
+            raise BadInput(
+                cause, suggest(goal.positive, problem.classes), code="label.no_such_class"
+            )
     plugins.try_out(run, problem, code)
 
 
@@ -114,22 +120,24 @@ def evaluate(
     """
     dataset = data_access.dataset_of(run)
     problem, split = problem_for(run, dataset), held_out.split
-    config, code = plugins.of_model(run)
-    is_multi_label, own_metrics = isinstance(problem, MultiLabel), config.get("metrics")
+    config, code = plugins.model_code(run)
+    is_multi_label, custom_metrics = isinstance(problem, MultiLabel), config.get("metrics")
     if run.read().uses and is_multi_label != (config.get("task") == tags.TASK):
         raise BadInput(
-            "Only one of the model and the data is multi-label.", "Check data.multi_label."
+            "Only one of the model and the data is multi-label.",
+            "Check data.multi_label.",
+            code="label.multi_label_mismatch",
         )
-    models = (others or {}) | builtin.comparable(champion, dataset.classes, is_multi_label)
+    models = (others or {}) | builtin.comparable_champion(champion, dataset.classes, is_multi_label)
     ids = data_access.ids_in(run, held_out)
     scored = builtin.score(
-        run, held_out, data, ids, models, report, bool(is_multi_label or own_metrics)
+        run, held_out, data, ids, models, report, bool(is_multi_label or custom_metrics)
     )
     problem.draw(scored["challenger"], report)
     scores = {role: _scores(problem, split, rows) for role, rows in scored.items()}
-    if own_metrics:
+    if custom_metrics:
         source: MetricsSource = {
-            "metrics": own_metrics,
+            "metrics": custom_metrics,
             "classes": _classes_of(config, dataset, held_out.dataset),
             "multi_label": is_multi_label,
         }
@@ -141,7 +149,7 @@ def evaluate(
 
 
 def _classes_of(config: ModelConfig, *datasets: Version) -> list[str]:
-    """In the order that the user's functions know from training."""
+    """List the classes in the order that the user's functions know from training."""
     names = (name for dataset in datasets for name in dataset.classes)
     return list(dict.fromkeys([*config.get("classes", ()), *names]))
 

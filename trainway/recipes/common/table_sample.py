@@ -47,7 +47,7 @@ class TableSample:
         table = table_files.read_table(Path(found.listing[name].path), name, found.label or "")
         rows = [row for _, row in islice(table.rows, ROWS_READ)]
         if not rows:
-            raise BadInput(f"{name} has no rows.")
+            raise BadInput(f"{name} has no rows.", code="table.empty")
         return cls(table, columns.tally_columns(rows, table.columns), found.label)
 
     @cached_property
@@ -76,14 +76,15 @@ class TableSample:
 
 
 def is_prose(tally: Tally) -> bool:
+    """Tell whether a column's cells have several words each, and are no dates."""
     return tally.words >= 2 * tally.present and tally.share("date") < 0.5
 
 
 def _likely_labels(names: list[str], tallies: dict[str, Tally]) -> list[str]:
-    """One that is called like a label, and then from the last on, since tables end with it."""
+    """Sort columns by how likely each is the label: by its name, and then from the last on."""
 
     def unlikeliness(name: str) -> tuple[bool, bool, int]:
-        kind, _ = columns.kind_of(name, tallies[name])
+        kind, _ = columns.infer_kind(name, tallies[name])
         is_unfit = kind in ("ignore", "text", "date") or has_usual_name(name)
         is_free_text = (
             is_prose(tallies[name]) and len(tallies[name].distinct) > tallies[name].present / 2

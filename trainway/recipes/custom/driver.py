@@ -21,6 +21,8 @@ from trainway.targets.base import Target
 
 
 class CustomDriver(LoopDriver):
+    """The driver of a custom recipe, which trains the user's class in Trainway's loop."""
+
     data_kind = FILES
     settings = ("model.code", "model.args", *LOOP_SETTINGS)
     settings_advice = "Your recipe gets its settings through model.args."
@@ -56,17 +58,20 @@ class CustomDriver(LoopDriver):
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scored = builtin.score(run, held_out, data, None, others, report)
         rows, trouble = scored["challenger"], None
-        if len({(own[0]["split"], own[0]["of"]) for own in scored.values()}) > 1:
+        if len({(results[0]["split"], results[0]["of"]) for results in scored.values()}) > 1:
             trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
-        config, code = plugins.of_model(run)
-        own = plugins.compute_custom_metrics(
+        config, code = plugins.model_code(run)
+        results = plugins.compute_custom_metrics(
             run, held_out, scored, {"recipe": config["recipe"], "args": config["args"]}, code
         )
         about = {"split": rows[0]["split"], "samples": len(rows)}
         scores = {
-            role: about | own[role] | Problem().scores(scored[role]) | {"per_sample": scored[role]}
-            for role in own
+            role: about
+            | results[role]
+            | Problem().scores(scored[role])
+            | {"per_sample": scored[role]}
+            for role in results
         }
         return Scored(scores["challenger"], scores.get("champion"), trouble=trouble)
 
@@ -86,7 +91,9 @@ def _try_out(run: Run, data: Path, code: Path | None) -> None:
     for key, metric in asked.items():
         if metric not in known:
             raise BadInput(
-                f"{key} is {metric}, which {spec.recipe} does not give.", suggest(metric, known, 30)
+                f"{key} is {metric}, which {spec.recipe} does not give.",
+                suggest(metric, known, 30),
+                code="evaluation.unknown_metric",
             )
 
 

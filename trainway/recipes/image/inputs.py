@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class ImageReader(InputReader):
+    """The reader of image files, and of tables that hold or name them."""
+
     data_kind = "images"
     noun = "images"
     upload_label = "An image"
@@ -57,7 +59,7 @@ class ImageReader(InputReader):
         if not is_table(name):
             yield {"input": name, "path": path}
         elif image_parquet.image_column(path, name):
-            for number, content in enumerate(image_parquet.embedded(path, name), 1):
+            for number, content in enumerate(image_parquet.read_embedded_images(path, name), 1):
                 yield {"input": f"{name}#{number}", "bytes": base64.b64encode(content).decode()}
         else:
             table = read_table(Path(path), name, "path", encoding=self.data.encoding)
@@ -65,8 +67,10 @@ class ImageReader(InputReader):
             column = finder.column_of(table)
             for _, row in table.rows:
                 found = finder.find(row[column], name)
-                own: Item = {"error": found} if isinstance(found, str) else {"path": found[1].path}
-                yield Item(input=row[column]) | own
+                content_or_error: Item = (
+                    {"error": found} if isinstance(found, str) else {"path": found[1].path}
+                )
+                yield Item(input=row[column]) | content_or_error
 
     def read_version(self, version: Version) -> Iterator[Item]:
         store = Store(self.home)

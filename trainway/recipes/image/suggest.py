@@ -9,7 +9,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.formatting import counted
 from trainway.data.formats.table_files import is_table
-from trainway.data.sources.listing import Listing, split_of_folder, unwrapped
+from trainway.data.sources.listing import Listing, split_of_folder, strip_wrapper_folders
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.data.image_files import has_image_suffix
@@ -23,7 +23,7 @@ MAX_EPOCHS = 40
 
 def draft_for(found: FoundData) -> Draft:
     """Draft a spec that suits the images' size and number."""
-    draft, listing, has_gpu = Draft("image"), unwrapped(found.listing), found.has_gpu
+    draft, listing, has_gpu = Draft("image"), strip_wrapper_folders(found.listing), found.has_gpu
     draft.set("data.source", found.source)
     if found.label:
         draft.set("data.label", found.label, "The table's column of labels.")
@@ -56,7 +56,7 @@ def _set_length(draft: Draft, count: int, steps: int) -> None:
 
 
 def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
-    """How many images there are, and their usual shorter side."""
+    """Count the images and measure their usual shorter side, and note that in the draft."""
     if packed := [name for name in listing if idx.IMAGES.fullmatch(name)]:
         shapes = [idx.read(Path(listing[name].path), name, 3).shape for name in packed]
         count, side = sum(shape[0] for shape in shapes), min(shapes[0][1:])
@@ -78,7 +78,11 @@ def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
         draft.inferred.append(f"{found}. Their labels are looked for in {', '.join(tables[:3])}.")
     else:
         advice = "Put each class in a folder, like cat/1.jpg, or add a table of files and labels."
-        raise BadInput(f"{found}, and nothing gives them two or more classes.", advice)
+        raise BadInput(
+            f"{found}, and nothing gives them two or more classes.",
+            advice,
+            code="label.too_few_classes",
+        )
     return len(names), side
 
 
@@ -90,5 +94,8 @@ def _usual_side(listing: Listing, names: list[str]) -> int:
         except Unreadable:  # Registration lists each of those.
             continue
     if not sides:
-        raise BadInput(f"{names[0]} and the other images that were tried cannot be read.")
+        raise BadInput(
+            f"{names[0]} and the other images that were tried cannot be read.",
+            code="image.unreadable",
+        )
     return statistics.median_low(sides)

@@ -42,7 +42,10 @@ class Message(TypedDict, total=False):
 
 
 def columns_in(table: Table, data: Data) -> ManifestColumns:
-    """What a manifest keeps of the columns that hold chats. Empty if the table has none."""
+    """Find the columns that hold chats, as a manifest keeps them.
+
+    It is empty if the table has none.
+    """
     if data.has_labels:
         return {}
     has_pairs = table.has("prompt") and table.has("completion")
@@ -52,13 +55,12 @@ def columns_in(table: Table, data: Data) -> ManifestColumns:
             "prompt": table.column(data.prompt or "prompt", "data.prompt"),
             "completion": table.column(data.completion or "completion", "data.completion"),
         }
-    usual = (
-        [data.text]
-        if data.text
-        else ["text"]
-        if table.has("text")
-        else [*USUAL_COLUMNS, *table.columns]
-    )
+    if data.text:
+        usual = [data.text]
+    elif table.has("text"):
+        usual = ["text"]
+    else:
+        usual = [*USUAL_COLUMNS, *table.columns]
     rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
     for column in (table.column(name, "") for name in usual if table.has(name)):
         if any(MESSAGES.match(row[column]) or ANY_ROLES.match(row[column]) for row in rows):
@@ -67,7 +69,7 @@ def columns_in(table: Table, data: Data) -> ManifestColumns:
 
 
 def unused_column_warnings(table: Table, columns: ManifestColumns) -> list[str]:
-    """For the columns that the answers may depend on, and that the model would never see."""
+    """Return warnings about the columns that the answers may depend on, and the model would never see."""
     rows = [row for _, row in islice(table.rows, ROWS_TRIED)]
     return [
         f"The column {column} of {table.name} is no part of the chats. "
@@ -80,17 +82,23 @@ def unused_column_warnings(table: Table, columns: ManifestColumns) -> list[str]:
 
 
 def is_learnt(message: Message) -> bool:
-    """OpenAI's format gives the `weight` 0 to an answer that is only context."""
+    """Tell whether the loss is computed on a message.
+
+    OpenAI's format gives the `weight` 0 to an answer that is only context.
+    """
     return message["role"] == "assistant" and message.get("weight") != 0
 
 
-def text_in(row: Row, own: Mapping[str, str], where: str) -> str:
-    """Empty if the chat has no answer to learn. `own` gives the table's column for each key."""
-    if "messages" in own:
-        given, messages = [], messages_in(row[own["messages"]], "", where)
+def text_in(row: Row, columns: Mapping[str, str], where: str) -> str:
+    """Return a row's chat as JSON, or "" if it has no answer to learn.
+
+    `columns` gives the table's column for each key.
+    """
+    if "messages" in columns:
+        given, messages = [], messages_in(row[columns["messages"]], "", where)
     else:
-        given = messages_in(row[own["prompt"]], "user", where)
-        messages = [*given, *messages_in(row[own["completion"]], "assistant", where)]
+        given = messages_in(row[columns["prompt"]], "user", where)
+        messages = [*given, *messages_in(row[columns["completion"]], "assistant", where)]
     answers = [one for one in messages[len(given) :] if is_learnt(one)]
     if not any(answer["content"].strip() for answer in answers):
         return ""
@@ -98,7 +106,7 @@ def text_in(row: Row, own: Mapping[str, str], where: str) -> str:
 
 
 def messages_in(cell: str, role: str, where: str) -> list[Message]:
-    """A cell's list of messages. Given a `role`, a plain text is one message."""
+    """Parse a cell's list of messages. Given a `role`, a plain text is one message."""
     if role and not MESSAGES.match(cell):
         return [{"role": role, "content": cell}]
     try:
@@ -107,15 +115,23 @@ def messages_in(cell: str, role: str, where: str) -> list[Message]:
         raise BadInput(
             f"{where} is not a list of messages: {cell[:80]}",
             'Write them like [{"role": "user", "content": "…"}, {"role": "assistant", "content": "…"}].',
+            code="chat.invalid_messages",
         ) from None
     for unknown in sorted({message["role"] for message in messages} - set(USUAL_ROLES)):
         if meant := get_close_matches(unknown, USUAL_ROLES, 1, 0.75):
-            raise BadInput(f"{where} has the role {unknown}.", f"Did you mean {meant[0]}?")
+            raise BadInput(
+                f"{where} has the role {unknown}.",
+                f"Did you mean {meant[0]}?",
+                code="chat.unknown_role",
+            )
     return messages
 
 
 def _parsed(cell: str) -> Any:
-    """pandas writes lists into a CSV file as Python does, and arrays without commas."""
+    """Parse a list that is written as JSON or as Python.
+
+    pandas writes lists into a CSV file as Python does, and arrays without commas.
+    """
     if re.match(r"\W*?'", cell):
         return ast.literal_eval(re.sub(r"\}\r?\n\s*\{", "}, {", cell.strip()))
     return json.loads(cell)

@@ -29,6 +29,8 @@ ROLES: Final = ("label", "text", "prompt", "completion", "messages")  # of a man
 
 
 class TextKind(DataKind):
+    """Running text, labelled texts and chats, in plain files or tables."""
+
     name, cache_prefix = "text", "texts"
     detection_order = 20
     samples_are_rows = allows_multi_label = True
@@ -104,7 +106,7 @@ class TextKind(DataKind):
     def require_slices(self, version: Version) -> None:
         if not version.classes and version.report.get("task") != chats.TASK:
             cause = "Running text is scored in blocks, which have no slices."
-            raise BadInput(cause, "Unset gate.slices.")
+            raise BadInput(cause, "Unset gate.slices.", code="gate.slices_not_applicable")
 
 
 def _holds_chats(manifest: Manifest) -> bool:

@@ -1,4 +1,4 @@
-"""The recipe `language`."""
+"""The driver of the recipe `language`."""
 
 import json
 import math
@@ -40,6 +40,8 @@ CHAT_SETTINGS = ("data.prompt", "data.completion")
 
 
 class LanguageObjective(LoopObjective):
+    """The loop's objective, with a caveat for trials whose tokenizers differ."""
+
     def caveat(self, spec: Spec, best: Trial) -> str | None:
         if not _classifies(spec) and {"model.name", "model.tokenizer"} & set(best.params):
             return "Trials are ranked by a score for each token, which compares only models that share a tokenizer."
@@ -47,6 +49,8 @@ class LanguageObjective(LoopObjective):
 
 
 class LanguageDriver(LoopDriver):
+    """The driver that trains and scores language models and text classifiers."""
+
     data_kind = KIND
     settings = (
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
@@ -74,8 +78,10 @@ class LanguageDriver(LoopDriver):
         return defaults | supervised.classifier_defaults(tree)
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
-        own = [*(["peft"] if spec.model.lora else []), *plugins.requirements(spec, home)]
-        return "torch", "transformers", *builtin.NEEDS, *own
+        needs = ["torch", "transformers", *builtin.NEEDS]
+        if spec.model.lora:
+            needs.append("peft")
+        return *needs, *plugins.requirements(spec, home)
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         if not spec.environment.is_own and not find_spec("transformers"):
@@ -98,7 +104,10 @@ class LanguageDriver(LoopDriver):
         spec = run.spec
         if bool(dataset.classes) != _classifies(spec):
             have = "has labels: set" if dataset.classes else "has no labels: unset"
-            raise BadInput(f"{dataset.name}:{dataset.version} {have} data.label.")
+            raise BadInput(
+                f"{dataset.name}:{dataset.version} {have} data.label.",
+                code="label.setting_mismatch",
+            )
         inputs = self.code_input(run)
         if dataset.classes:
             supervised.prepare(run, dataset, inputs.get("code"))
@@ -135,7 +144,7 @@ class LanguageDriver(LoopDriver):
             request |= {"start": str(start), "texts": str(packed)}
             tokens = builtin.prepare_folder(run, "training.language.prepare", request, "Tokenizing")
         if task == chats.TASK:
-            _tell_of_chats(run, start, tokens)
+            _log_chat_truncation(run, start, tokens)
         return inputs | {"start": start, "train": tokens}
 
     def evaluate(
@@ -151,14 +160,19 @@ class LanguageDriver(LoopDriver):
             scores, problem = supervised.evaluate(run, held_out, data, champion, report, others)
         else:
             scored = builtin.score(
-                run, held_out, data, None, others | builtin.comparable(champion, []), report
+                run,
+                held_out,
+                data,
+                None,
+                others | builtin.comparable_champion(champion, []),
+                report,
             )
-            scores = _of_tokens(run, scored, held_out.split)
-        own = scores["challenger"] | read_json_or(report / "explanation.json", {})
+            scores = _score_tokens(run, scored, held_out.split)
+        challenger = scores["challenger"] | read_json_or(report / "explanation.json", {})
         (report / "explanation.json").unlink(missing_ok=True)
         if initial := scores.get("initial"):
-            own[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
-        return Scored(own, scores.get("champion"), problem)
+            challenger[f"initial_{run.spec.gate.metric}"] = initial.get(run.spec.gate.metric)
+        return Scored(challenger, scores.get("champion"), problem)
 
     def problem_of(self, run: Run) -> Problem:
         return supervised.evaluated_problem(run) if _classifies(run.spec) else NextToken()
@@ -194,7 +208,7 @@ def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
         yield ValidationIssue("train.strategy", "fsdp-tp", problem)
 
 
-def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
+def _log_chat_truncation(run: Run, start: Path, tokens: Path) -> None:
     config = read_config(start)
     if config["lacks_template"]:
         run.log.warning(f"{config['name']} has no chat template, so each message is given a line.")
@@ -210,15 +224,18 @@ def _tell_of_chats(run: Run, start: Path, tokens: Path) -> None:
     (run.log.warning if counts["cut"] else run.log.info)(text)
 
 
-def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
-    own = scored["challenger"]
-    if not (tokens := sum(row["tokens"] for row in own)):
-        raise BadInput(f"No answer in {split} begins within the model's train.sequence_length.")
-    if cut := sum(row.get("truncated", 0) for row in own):
-        run.log.warning(
-            f"{cut:,} of {len(own):,} {split} examples are truncated, and scored that far."
+def _score_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, Scores]:
+    challenger = scored["challenger"]
+    if not (tokens := sum(row["tokens"] for row in challenger)):
+        raise BadInput(
+            f"No answer in {split} begins within the model's train.sequence_length.",
+            code="chat.answers_truncated",
         )
-    about = {"split": split, "samples": len(own)}
+    if cut := sum(row.get("truncated", 0) for row in challenger):
+        run.log.warning(
+            f"{cut:,} of {len(challenger):,} {split} examples are truncated, and scored that far."
+        )
+    about = {"split": split, "samples": len(challenger)}
     return {
         role: about | _perplexity(rows, tokens) | {"per_sample": rows}
         for role, rows in scored.items()
@@ -226,8 +243,11 @@ def _of_tokens(run: Run, scored: dict[str, list[Row]], split: str) -> dict[str, 
 
 
 def _perplexity(rows: list[Row], tokens: int) -> Scores:
-    """Per token of the new model. A champion with another tokenizer is divided by the same count,
-    which makes it a comparison of how likely each finds the whole text."""
+    """Compute the perplexity, loss and accuracy, per token of the new model.
+
+    A champion with another tokenizer is divided by the same count, which makes it a comparison
+    of how likely each finds the whole text.
+    """
     loss = math.fsum(row["summed_loss"] for row in rows) / tokens
     accuracy = sum(row["right"] for row in rows) / max(1, sum(row["tokens"] for row in rows))
     return {

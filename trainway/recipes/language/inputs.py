@@ -25,6 +25,8 @@ from trainway.spec.fields import URL
 
 
 class TextReader(InputReader):
+    """The reader of typed texts, lines of a file, and tables of texts or chats."""
+
     data_kind = "text"
     noun = "text"
     upload_label = "A file of texts"
@@ -69,16 +71,19 @@ class TextReader(InputReader):
         return ({"input": text, "text": text} for text in found)
 
     def read_upload(self, name: str, content: bytes) -> Iterator[Item]:
-        """A file of no known kind is a table if it has a header that names the column of texts."""
+        """Yield the texts of an uploaded file.
+
+        A file of no known kind is a table if it has a header that names the column of texts.
+        """
         names = [self.data.text, self.data.prompt, "text"]
         if self.config.get("task") == chats.TASK:
             names += ["prompt", "messages"]
         has_header = _has_header(uploads.start_of(content), {key_of(n) for n in names if n})
-        with uploads.saved(name, content, ".csv" if has_header else ".txt") as (name, path):
+        with uploads.save_upload(name, content, ".csv" if has_header else ".txt") as (name, path):
             yield from self.read_file(name, path)
 
     def is_one_input(self, value: Any) -> bool:
-        """A chat's messages."""
+        """Tell whether a list is the messages of one chat."""
         if self.config.get("task") != chats.TASK or not (value and isinstance(value, list)):
             return False
         return all(isinstance(one, dict) and {"role", "content"} <= set(one) for one in value)
@@ -98,17 +103,17 @@ class TextReader(InputReader):
             value = next((value[key] for key in keys if key in value), self.only_value(value))
         is_chat = self.config.get("task") == chats.TASK
         if is_chat and isinstance(value, list) and value:
-            return _asked(json.dumps(value), name)
+            return _prompt_messages(json.dumps(value), name)
         if not isinstance(value, str):
-            raise BadInput('give a text, as {"text": "…"}')
-        return _asked(value, name) if is_chat and chats.MESSAGES.match(value) else value
+            raise BadInput('give a text, as {"text": "…"}', code="input.not_text")
+        return _prompt_messages(value, name) if is_chat and chats.MESSAGES.match(value) else value
 
     def as_given(self, item: Item) -> dict[str, object]:
         is_chat = self.config.get("task") == chats.TASK
         return {(is_chat and self.data.prompt) or self.data.text or "text": item["text"]}
 
     def _prompts(self, path: Path, name: str) -> Iterator[str]:
-        """Each row's prompt; or its messages as JSON, without the answer that may end them."""
+        """Yield each row's prompt; or its messages as JSON, without the answer that may end them."""
         named = self.data.prompt or self.data.text
         table = read_table(path, name, named or "prompt", self.data.encoding)
         usual = (c for c in (named, "prompt", *chats.USUAL_COLUMNS, "text") if c and table.has(c))
@@ -116,11 +121,14 @@ class TextReader(InputReader):
         column = table.column(next(usual, lone), "data.prompt")
         for line, row in table.rows:
             is_list = chats.MESSAGES.match(row[column])
-            yield _asked(row[column], f"{name}, line {line},") if is_list else row[column]
+            yield _prompt_messages(row[column], f"{name}, line {line},") if is_list else row[column]
 
 
 def _has_header(start: str, names: set[str]) -> bool:
-    """Prose may hold a name too, but it has spaces after its commas, and no rows of equal width."""
+    """Tell whether a file begins with a header that has one of these names.
+
+    Prose may hold a name too, but it has spaces after its commas, and no rows of equal width.
+    """
     lines = [line for line in start.splitlines() if line.strip()][:MAX_TITLE_ROWS]
     for separator in SEPARATORS:
         rows = [
@@ -135,9 +143,13 @@ def _has_header(start: str, names: set[str]) -> bool:
     return False
 
 
-def _asked(cell: str, where: str) -> str:
+def _prompt_messages(cell: str, where: str) -> str:
     messages = chats.messages_in(cell, "", where)
     asked = messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
     if not asked:
-        raise BadInput(f"{where} has only an assistant's message, or none.", "Add the user's.")
+        raise BadInput(
+            f"{where} has only an assistant's message, or none.",
+            "Add the user's.",
+            code="chat.no_prompt",
+        )
     return json.dumps(asked, ensure_ascii=False, sort_keys=True)

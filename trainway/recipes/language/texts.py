@@ -18,16 +18,16 @@ from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.text_lines import encoding_warnings
 from trainway.data.labels import one_hot
-from trainway.data.labels.label_cells import USUAL_COLUMNS, with_one_spelling
-from trainway.data.labels.labelled_tables import LabelledTable, with_labels
+from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
+from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
 from trainway.data.labels.tags import tags_of
-from trainway.data.report import accounting
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Outcome
 from trainway.data.sources.listing import Listing
-from trainway.data.splits.assignment import draw, of_files
+from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store
 from trainway.recipes.language import chats
 
@@ -39,7 +39,10 @@ Document = tuple[int, str]  # its row and text
 def documents(
     path: Path, name: str, columns: ManifestColumns, encoding: str | None = None
 ) -> Iterator[Document]:
-    """A table's rows; or a plain file's paragraphs, or lines if it has none, which join to the file."""
+    """Yield a file's documents: a table's rows, or a plain file's paragraphs, or lines if it has none.
+
+    The documents of a plain file join to the whole file.
+    """
     if holds_rows(name, columns):
         table = open_table(path, name, columns, encoding)
         text_in = _text_reader(table, columns)
@@ -48,12 +51,16 @@ def documents(
         return
     if path.stat().st_size > MAX_FILE_BYTES:
         raise BadInput(
-            f"{name} is over the limit of 2 GiB for a text file.", "Split it into several."
+            f"{name} is over the limit of 2 GiB for a text file.",
+            "Split it into several.",
+            code="text.file_too_large",
         )
     text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes(), encoding, name=name))
     if "\0" in text:
         raise BadInput(
-            f"{name} holds NUL bytes, so it is not text.", "Set data.encoding, or save it as UTF-8."
+            f"{name} holds NUL bytes, so it is not text.",
+            "Set data.encoding, or save it as UTF-8.",
+            code="text.binary_file",
         )
     ending = r"\S[ \t]*\n(?:[ \t]*\n)+"
     ending = ending if re.search(ending + r"\s*\S", text) else r"\S[ \t]*\n"
@@ -85,23 +92,28 @@ def _text_column(table: Table, columns: ManifestColumns) -> str:
 
 
 def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row], str]:
-    """From a row's line and cells to its text."""
+    """Build a function from a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
         keys = ("messages", "prompt", "completion")
-        own = {key: table.column(str(name), "") for key, name in columns.items() if key in keys}
-        return lambda line, row: chats.text_in(row, own, f"{table.name}, line {line},")
+        chat_columns = {
+            key: table.column(str(name), "") for key, name in columns.items() if key in keys
+        }
+        return lambda line, row: chats.text_in(row, chat_columns, f"{table.name}, line {line},")
     column, is_labelled = _text_column(table, columns), bool({"label", "task"} & set(columns))
 
     def text_in(line: int, row: Row) -> str:
         if chats.MESSAGES.match(row[column]):
             cause = f"In {table.name}, the column {column} holds chat messages, and not text."
-            raise BadInput(cause, "To tune a model on them, unset data.label.")
+            raise BadInput(
+                cause, "To tune a model on them, unset data.label.", code="text.unexpected_chat"
+            )
         return row[column].strip() if is_labelled else row[column]
 
     return text_in
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Read and store a source's texts or chats, and return their manifest."""
     data = context.data
     columns: ManifestColumns = {"text": data.text} if data.text else {}
     if data.label:
@@ -111,7 +123,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     needs_tables = bool(data.has_labels or data.prompt or data.completion)
     if needs_tables and len(listing) == 1:  # A table by itself may have any name.
         suffixes += (min(listing).lower(),)
-    splits = of_files(listing, suffixes if needs_tables else (*PLAIN, *suffixes), context)
+    splits = assign_files(listing, suffixes if needs_tables else (*PLAIN, *suffixes), context)
     files = context.keep({name: listing[name] for name in splits})
     paths = {name: context.path(name, files[name]) for name in splits}
     is_table = {name: needs_tables or holds_rows(name, columns) for name in splits}
@@ -125,7 +137,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         files = {name: files[name] for name in splits}
     elif data.multi_label and not label:
         opened, label, columns["text"] = _with_column_of_tags(opened, data.text)
-    tables = {table.name: table for table in with_labels(opened, label, splits, context)}
+    tables = {table.name: table for table in find_labelled_tables(opened, label, splits, context)}
     samples: list[Sample] = []
     for done, (name, split) in enumerate(splits.items()):
         context.progress("Reading texts", done, len(splits))
@@ -135,18 +147,22 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             del files[name]
         else:
             samples += _paragraphs(paths[name], name, split, context)
-    accounting.require_few_lost(context.findings, len(samples), "texts")
+    input_counts.require_few_lost(context.findings, len(samples), "texts")
     if not any(sample.split == "train" or context.held_out for sample in samples):
-        raise BadInput("The source holds no text to train on.")
+        raise BadInput("The source holds no text to train on.", code="text.no_training_text")
     classes = []
     if label:
-        samples = with_one_spelling(samples, data.multi_label)
+        samples = unify_spellings(samples, data.multi_label)
         classes = classes_of(samples, "", context.held_out, data.multi_label)
     return Manifest("text", files, samples, classes, columns | context.encoding_entry())
 
 
 def _with_column_of_tags(tables: list[Table], text: str | None) -> tuple[list[Table], str, str]:
-    """For multi-label texts without `data.label`: the tables, their column of tags, and of texts."""
+    """Find the tags of multi-label texts that have no `data.label`.
+
+    Return the tables, with any one-hot columns converted, their column of tags, and that of
+    texts.
+    """
     first = tables[0]
     usual = next((name for name in (*USUAL_COLUMNS, "tags") if first.has(name)), None)
     rows = [row for _, row in islice(first.rows, chats.ROWS_TRIED)]
@@ -166,7 +182,7 @@ def _with_column_of_tags(tables: list[Table], text: str | None) -> tuple[list[Ta
         cause = f"Besides its texts, {first.name} has neither a column of tags nor only columns of 0 and 1."
         cause = f"{cause} {one_hot.first_other_cell(first, rest)}".strip()
         advice = f"Correct that, or set data.label to one of: {', '.join(first.columns[:30])}."
-        raise BadInput(cause, advice)
+        raise BadInput(cause, advice, code="label.no_tag_column")
     return converted, "label", column
 
 
@@ -197,7 +213,7 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
     data = context.data
     if data.group_rule not in (None, "file") and not context.held_out:
         advice = "For plain text, data.group can be `file`."
-        raise BadInput(f"{name} has no column {data.group}.", advice)
+        raise BadInput(f"{name} has no column {data.group}.", advice, code="table.no_such_column")
     context.findings.warnings += encoding_warnings(path, name, data.encoding)
     for row, text in documents(path, name, {}, data.encoding):
         context.findings.rows_read += 1
@@ -205,7 +221,7 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
 
 
 def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
-    """A folder with these splits' documents, one on each line, for the compute side."""
+    """Pack these splits' documents, one on each line, and return their folder."""
     folder = store.home / "cache" / f"texts-{digest_of([FORMAT, digest, splits, *without])[:32]}"
     if is_cached(folder):
         return folder
@@ -217,7 +233,9 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         write_json(scratch / "texts.json", {"format": FORMAT, "classes": manifest.classes} | task)
         for name in dict.fromkeys(path for path, _ in wanted):
             whole = holds_rows(name, manifest.columns)  # a row, unlike a paragraph, ends there
-            for row, text in documents(verified(paths(name)), name, manifest.columns, encoding):
+            for row, text in documents(
+                verify_object(paths(name)), name, manifest.columns, encoding
+            ):
                 if sample := wanted.get((name, row)):
                     about = {
                         "id": sample.id,

@@ -24,6 +24,8 @@ MAX_COPIED_SHARE = 0.01  # of the held-out files
 
 
 class FilesKind(DataKind):
+    """Any files, kept as they are. Only the user's code knows what a sample is."""
+
     name = cache_prefix = "files"
     detection_order = 100
     has_samples = False
@@ -33,14 +35,14 @@ class FilesKind(DataKind):
 
     def ingest(self, listing: Listing, context: IngestContext) -> Manifest:
         if not listing:
-            raise BadInput("The source holds no files.")
+            raise BadInput("The source holds no files.", code="source.no_usable_files")
         return Manifest(self.name, context.keep(listing))
 
     def pack(
         self, store: Store, request: Packing, progress: Progress = silent, plan: Plan | None = None
     ) -> Path:
         """Lay out all files of a version, of any kind, under their own names."""
-        return store.original_layout(request.digest)
+        return store.lay_out_files(request.digest)
 
     def preview(
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]

@@ -1,4 +1,4 @@
-"""The steps of a run of a user's script."""
+"""The driver of the recipe `script`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -26,9 +26,9 @@ from trainway.recipes.script import (
     flavours,
     jobs,
     model_files,
-    registered,
+    registered_scores,
+    reported_scores,
     results,
-    self_reported,
     suggest,
 )
 from trainway.recipes.script import settings as script_settings
@@ -46,6 +46,8 @@ from trainway.tracking.mlflow_store import tracking_uri
 
 
 class ScriptDriver(RecipeDriver):
+    """The driver that runs a user's script, and collects its scores and its model."""
+
     data_kind = KIND
     settings = ("script", "data.encoding")
     settings_advice = "A script gets its settings through script.params."
@@ -60,7 +62,7 @@ class ScriptDriver(RecipeDriver):
         return script_settings.defaults(tree, folder)
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> list[str]:
-        """Where this interpreter is out of reach, the default environment has what the code imports."""
+        """List what the code imports, for a default environment where this interpreter is out of reach."""
         if not spec.script or spec.environment.is_own or target.is_this_machine:
             return []
         needs, compute = imported_packages(Path(spec.script.code), home), spec.compute
@@ -116,18 +118,18 @@ class ScriptDriver(RecipeDriver):
         record, command = run.read(), run.spec.script.evaluate
         if record.uses and not command:
             assert held_out
-            return registered.score(run, held_out, report)
+            return registered_scores.score(run, held_out, report)
         data = record.inputs.get("data")
         if held_out and (record.uses or not held_out.is_reported):
             folder = data_access.pack_held_out(run, held_out, KIND)
             data = str(folder.relative_to(run.home.root))
         if record.uses:
-            own = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
+            evaluation = jobs.evaluate(run, run.home / record.inputs["model"], data, report)[0]
             return Scored(
-                own,
+                evaluation,
                 None,
-                results.problem_of(own),
-                metric=self_reported.gate_metric(run.spec.gate, own),
+                results.problem_of(evaluation),
+                metric=reported_scores.gate_metric(run.spec.gate, evaluation),
             )
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
@@ -136,12 +138,12 @@ class ScriptDriver(RecipeDriver):
         if command:
             return _evaluate_by_command(run, scores, data, champion, report)
         results.warn_of_gaps(run, scores)
-        scored = self_reported.score_weights(
+        scored = reported_scores.score_weights(
             run, scores, model_files.time_of_weights(run, tracking)
         )
         # Each model's own word is comparable only if both were given the same data.
-        own_data = record.dataset.digest if record.dataset else None
-        if champion and champion.dataset_digest == own_data:
+        data_digest = record.dataset.digest if record.dataset else None
+        if champion and champion.dataset_digest == data_digest:
             return replace(scored, champion=champion.metrics)
         return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
 
@@ -172,7 +174,10 @@ class ScriptDriver(RecipeDriver):
         return snapshots.user_files(Path(spec.script.code), home, data)
 
     def data_kind_for(self, run: Run) -> DataKind:
-        """To score a model without `script.evaluate`, Trainway reads the labels itself."""
+        """Return the kind `files`, or the kind that a registered model reads.
+
+        To score a model without `script.evaluate`, Trainway reads the labels itself.
+        """
         record = run.read()
         if record.uses and run.spec.script and not run.spec.script.evaluate:
             return kind_named(read_config(run.home / record.inputs["model"])["inputs"])
@@ -185,13 +190,17 @@ class ScriptDriver(RecipeDriver):
             "Only its own code knows how to run this script's model.",
             "Train with script.load, which names a function that loads it. Or get its files with "
             "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
+            code="script.no_loader",
         )
 
     def reader_for(self, config: ModelConfig) -> type[InputReader]:
         return READERS[config["inputs"]]
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
-        """A script may have had no data, but `data` also says how inputs are read."""
+        """Add a `data` section if the spec has none.
+
+        A script may have had no data, but `data` also says how inputs are read.
+        """
         return {"data": {"source": "."}} | kept
 
     def inputs_to_reuse(
@@ -204,11 +213,15 @@ class ScriptDriver(RecipeDriver):
             raise BadInput(
                 "This script's model is scored by its script.evaluate, in the home that trained it.",
                 "Give the command with --set script.evaluate=…, or train with script.load.",
+                code="script.no_evaluate_command",
             )
         return {"code": home / "code" / code_digest}
 
     def shares_inputs(self, spec: Spec, trial: Spec) -> bool:
-        """The code is copied once, so that editing it does not change later trials."""
+        """Tell whether a trial has its parent's folder of code.
+
+        The code is copied once, so that editing it does not change later trials.
+        """
         return bool(spec.script and trial.script and spec.script.code == trial.script.code)
 
     def sweep_problem(self, spec: Spec, key: str) -> str | None:
@@ -225,24 +238,30 @@ def _evaluate_by_command(
     """Run `script.evaluate` for the run's model and for the champion."""
     model = model_files.collect_model(run, Tracking(run))
     if model is None:
-        raise BadInput("script.evaluate has no model to score.", model_files.WHERE_MODELS_GO)
-    own, ids = jobs.evaluate(run, model, data, report)
+        raise BadInput(
+            "script.evaluate has no model to score.",
+            model_files.WHERE_MODELS_GO,
+            code="script.no_model",
+        )
+    evaluation, ids = jobs.evaluate(run, model, data, report)
     gate = run.spec.gate
-    metric = self_reported.gate_metric(gate, own) or self_reported.gate_metric(gate, logged)
-    if metric in own:
-        scored = Scored(logged, metric=metric, doubts=self_reported.loss_doubts(run, logged))
+    metric = reported_scores.gate_metric(gate, evaluation) or reported_scores.gate_metric(
+        gate, logged
+    )
+    if metric in evaluation:
+        scored = Scored(logged, metric=metric, doubts=reported_scores.loss_doubts(run, logged))
     else:
         weights = model_files.time_of_weights(run, Tracking(run))
-        scored = self_reported.score_weights(run, logged, weights)
-    scored = replace(scored, own=scored.own | own, problem=results.problem_of(own))
+        scored = reported_scores.score_weights(run, logged, weights)
+    scored = replace(scored, own=scored.own | evaluation, problem=results.problem_of(evaluation))
     if not champion:
         return scored
     wrapped = package_in(champion.folder)
     folder = wrapped if wrapped.is_dir() else champion.folder
-    theirs, their_ids = jobs.evaluate(run, folder, data, None)
-    if their_ids != ids:
+    champion_scores, champion_ids = jobs.evaluate(run, folder, data, None)
+    if champion_ids != ids:
         return replace(scored, trouble="script.evaluate scored other samples for it.")
-    return replace(scored, champion=theirs)
+    return replace(scored, champion=champion_scores)
 
 
 DRIVER = ScriptDriver()

@@ -18,26 +18,34 @@ MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 
 def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
     if embeddings:
-        raise BadInput("A script's model has no embeddings.")
+        raise BadInput("A script's model has no embeddings.", code="model.no_embeddings")
     return ["text"] if config.get("generates") else ["label", "probability"]
 
 
 class ScriptImages(ImageReader):
+    """The reader of images for a script's model."""
+
     answer_columns = staticmethod(_answer_columns)
 
 
 class ScriptTexts(TextReader):
+    """The reader of texts for a script's model."""
+
     answer_columns = staticmethod(_answer_columns)
 
 
 class ScriptRows(RowReader):
-    """The script's own code prepares a table, so it gets every column but the label, as it is written."""
+    """The reader of rows for a script's model.
+
+    The script's own code prepares a table, so it gets every column but the label, as it is
+    written.
+    """
 
     answer_columns = staticmethod(_answer_columns)
 
     @classmethod
     def example(cls, config: ModelConfig, usual: dict[str, object]) -> None:
-        """Only the script knows its columns."""
+        """Make up no example, since only the script knows its columns."""
 
     @property
     def known_column(self) -> str:
@@ -52,7 +60,7 @@ class ScriptRows(RowReader):
         whole_rows = (row for _, row in rows_or_errors(table) if not isinstance(row, str))
         tallies = columns.tally_columns(whole_rows, kept)
         kinds = {c: "number" for c in kept if tallies[c].share("number") >= MOSTLY}
-        styles = columns.styles_of(table, tallies, kinds, self.settings_for(table))
+        styles = columns.infer_styles(table, tallies, kinds, self.settings_for(table))
         readers = {c: columns.reader(c, "number", styles.get(c)) for c in kinds}
         id_column = next((column for column in kept if key_of(column) == "id"), None)
         for line, row in rows_or_errors(table):

@@ -66,6 +66,8 @@ EVERY_DEVICE = ("auto", "gpu", "xpu", "cpu")
 
 @dataclass
 class Unwrapped:
+    """A command without its launcher, with the settings that the launcher's options stand for."""
+
     program: list[str]  # what each rank runs
     settings: Tree = field(default_factory=dict)  # by dotted key
     problem: str | None = None
@@ -114,10 +116,10 @@ def _read_options(
             passed_on.append(option if is_switch else f"{option}={value}")
     if passed_on:
         settings["compute.launcher_args"] = passed_on
-    return _checked(Unwrapped([*interpreter, *(rest or ["train.py"])], settings), bool(rest))
+    return _check_counts(Unwrapped([*interpreter, *(rest or ["train.py"])], settings), bool(rest))
 
 
-def _checked(found: Unwrapped, has_script: bool) -> Unwrapped:
+def _check_counts(found: Unwrapped, has_script: bool) -> Unwrapped:
     settings = found.settings
     counts = [key for key in (NODES, PROCESSES, TOTAL, "compute.threads") if key in settings]
     if unclear := [key for key in counts if not (isinstance(settings[key], int) and settings[key])]:
@@ -133,7 +135,7 @@ def _checked(found: Unwrapped, has_script: bool) -> Unwrapped:
 
 
 def spec_text(program: list[str], settings: Mapping[str, Any]) -> str:
-    """A command and `compute` settings, as they would stand in a spec."""
+    """Write a command and `compute` settings, as they would stand in a spec."""
     compute = ", ".join(f"{key.removeprefix('compute.')}: {v}" for key, v in settings.items())
     command = " ".join(shlex.quote(word) if " " in word else word for word in program)
     return f"script.command as {json.dumps(command)}, and `compute: {{{compute}}}`"

@@ -85,7 +85,10 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
             ]:
                 return place, matches
         left = ", ".join([*outputs, *others][:10]) or "nothing"
-        raise BadInput(f"The script left no {pattern}, which script.model names. It left {left}.")
+        raise BadInput(
+            f"The script left no {pattern}, which script.model names. It left {left}.",
+            code="script.no_model",
+        )
     outputs, others = _without_checkpoints(run.spec.script, outputs, others)
     weights = [name for name in others if name.lower().endswith(MODEL_FILES)]
     certain = any(name.lower().endswith(MODEL_FILES) for name in outputs)
@@ -96,7 +99,7 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
 
 
 def _without_checkpoints(script: Script, outputs: list[str], others: list[str]) -> list[list[str]]:
-    """The files of the two folders, without the checkpoints if there are weights besides."""
+    """List the files of the two folders, without the checkpoints if there are weights besides."""
     if not script.checkpoints:
         return [outputs, others]
     pattern = checkpoint_pattern(script)
@@ -116,7 +119,10 @@ def _without_checkpoints(script: Script, outputs: list[str], others: list[str]) 
 
 
 def collect_model(run: Run, tracking: Tracking) -> Path | None:
-    """A folder of this machine with the script's model, or else the last that it logged to MLflow."""
+    """Fetch the script's model, or else the last that it logged to MLflow, and return the folder.
+
+    None means that it has left no model.
+    """
     key = digest_of([run.id, len(run.read().attempts), run.spec.flat()["script.model"]])
     folder = run.home / "cache" / f"left-{key[:32]}"
     if is_cached(folder):
@@ -145,7 +151,7 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
 
 
 def digest(run: Run, model: Path) -> str:
-    """Of the tensors where they can be read without running the model's code, else of the files."""
+    """Digest a model's tensors if they can be read without running its code, and else its files."""
     files = {
         path.relative_to(model).as_posix(): path
         for path in sorted(model.rglob("*"))
@@ -154,12 +160,14 @@ def digest(run: Run, model: Path) -> str:
     if safetensors := [path for path in files.values() if path.suffix == ".safetensors"]:
         if len({path.parent for path in safetensors}) == 1:
             return packages.weights_sha256(*safetensors)
-    elif own := {name: path for name, path in files.items() if path.suffix in TORCH_FILES}:
+    elif torch_files := {name: path for name, path in files.items() if path.suffix in TORCH_FILES}:
         pins = (run.folder / "packages.txt").read_text(errors="replace").split()
         with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
             into = Path(scratch, "all.safetensors")
             request = {
-                "files": {str(p): n if len(own) > 1 else "" for n, p in own.items()},
+                "files": {
+                    str(p): n if len(torch_files) > 1 else "" for n, p in torch_files.items()
+                },
                 "into": str(into),
             }
             readable = {"torch", "safetensors", "numpy"} <= {pin.partition("==")[0] for pin in pins}

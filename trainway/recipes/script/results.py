@@ -48,7 +48,7 @@ MODEL_FILES = (
 
 
 def written(run: Run, job_folder: str) -> dict[str, list[str]]:
-    """The files that the script made, in its output folder and in its working folder."""
+    """List the files that the script made, in its output folder and in its working folder."""
     code = run.home / run.read().inputs["code"]
     places = {}
     for place in (f"{job_folder}/output", f"{job_folder}/work"):
@@ -112,7 +112,7 @@ def last_values(run: Run) -> dict[str, float]:
 
 
 def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
-    """The last values that the script has logged, and then those of `metrics.json`.
+    """Collect the last values that the script has logged, and then those of `metrics.json`.
 
     `in_mlflow` adds the metrics that came there past Trainway's hooks, as from another language.
     """
@@ -120,19 +120,19 @@ def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
     known = set(map(safe_name, last))
     logged = {name: value for name, value in in_mlflow.items() if name not in known} | last
     spread = [name for name in logged if name.endswith(("/min", "/max")) and name[:-4] in logged]
-    own = {
+    from_script = {
         name: value
         for name, value in logged.items()
         if name not in spread and (name in last or not name.startswith(("evaluation/", "system/")))
     }
     path = _find(run, run.job_folder("train"), METRICS)
     if path in file_times(run, run.job_folder("train")).earlier:  # An interrupted attempt left it.
-        return _counted(_metrics_file(run, path) | _numbers(own))
-    return _counted(_numbers(own) | _metrics_file(run, path))
+        return _with_sample_count(_metrics_file(run, path) | _numbers(from_script))
+    return _with_sample_count(_numbers(from_script) | _metrics_file(run, path))
 
 
 def warn_of_gaps(run: Run, scores: Scores) -> None:
-    """Tell of the metrics that did not come."""
+    """Warn of the metrics that the script did not report."""
     assert run.spec.script
     metric, names = run.spec.gate.metric, set(scores) - {"split", "samples"}
     for name in run.spec.script.metrics.keys() - names:
@@ -146,6 +146,7 @@ def no_metrics_hint(run: Run, metric: str) -> str:
 
 
 def end_of_output(run: Run) -> bytes:
+    """Read the end of rank 0's log in the last attempt."""
     attempts = f"{run.job_folder('train')}/attempts"
     logs = run.target.storage.sizes(attempts, r"/rank-0\.log$")
     if not logs:
@@ -166,7 +167,7 @@ def fetch_history_report(run: Run, job_folder: str, report: Path) -> None:
         )
 
 
-def _counted(scores: Scores) -> Scores:
+def _with_sample_count(scores: Scores) -> Scores:
     return {
         "split": None,
         **scores,
@@ -175,12 +176,12 @@ def _counted(scores: Scores) -> Scores:
 
 
 def plain_label(cell: str) -> str:
-    """As numbers, 1.0 is 1."""
+    """Strip a label, and any zero decimals, so that 1.0 is 1."""
     return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
 
 
 def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, set[str] | None]:
-    """An evaluation command's scores, and the ids of its samples if it wrote them."""
+    """Read an evaluation command's scores, and the ids of its samples if it wrote them."""
     scores = _metrics_file(run, _find(run, job_folder, METRICS))
     path = _find(run, job_folder, *PREDICTIONS)
     if not path:
@@ -188,8 +189,9 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
             raise BadInput(
                 "script.evaluate left no scores.",
                 f"Have it write {METRICS} or {PREDICTIONS[0]} in {{output}}.",
+                code="script.no_scores",
             )
-        return _counted(scores), None
+        return _with_sample_count(scores), None
     name = path.rpartition("/")[2]
     with tempfile.TemporaryDirectory() as scratch:
         (copy := Path(report or scratch, name)).write_bytes(run.target.storage.read(path))
@@ -218,7 +220,8 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         raise BadInput(
             f"{name} scores the sample {repeated[0]} more than once."
             if rows
-            else f"{name} is empty."
+            else f"{name} is empty.",
+            code="script.invalid_predictions",
         )
     classes = sorted({row["label"] for row in rows})
     if not any(
@@ -230,9 +233,9 @@ def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, s
         if report:
             from trainway.evaluation import figures
 
-            figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
+            figures.draw_confusion_matrix(rows, classes, report / "confusion-matrix.png")
         scores["per_sample"] = sorted(rows, key=lambda row: row["id"])
-    return _counted(scores | {"samples": len(rows)}), {row["id"] for row in rows}
+    return _with_sample_count(scores | {"samples": len(rows)}), {row["id"] for row in rows}
 
 
 def problem_of(scores: Scores) -> Problem:

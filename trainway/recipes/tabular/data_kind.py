@@ -30,6 +30,8 @@ MIN_CHANCE_TWINS = 0.1  # expected for each row, from which equal rows may be a 
 
 
 class TableKind(DataKind):
+    """Rows of features, with a class or a quantity to predict."""
+
     name = cache_prefix = "table"
     detection_order = 30
     samples_are_rows = finds_groups = has_chance_twins = True
@@ -70,7 +72,7 @@ class TableKind(DataKind):
     def doubts(self, store: Store, version: Version, spec: Spec) -> Iterator[str]:
         data, report = spec.data, version.report
         assert data
-        for leak in leaks.unsettled(report.get("leaking_columns", []), data.columns):
+        for leak in leaks.unconfirmed_leaks(report.get("leaking_columns", []), data.columns):
             yield leaks.warning_of(leak, report.get("label") or data.label or "the label")
         if early := report.get("early_rows"):
             yield from spec.gate.doubt("time_order", tables.EARLY_ROWS.format(early))

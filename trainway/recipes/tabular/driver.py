@@ -1,4 +1,4 @@
-"""The recipe `tabular`."""
+"""The driver of the recipe `tabular`."""
 
 # ruff: noqa: PLC0415 (matplotlib is slow to import)
 
@@ -53,7 +53,11 @@ class FoldObjective(Objective):
         )
         known += tuple(run.spec.train.metrics)
         if metric not in ("auto", *known):
-            raise BadInput(f"This table has no {metric} to rank by.", suggest(metric, known))
+            raise BadInput(
+                f"This table has no {metric} to rank by.",
+                suggest(metric, known),
+                code="evaluation.unknown_metric",
+            )
         return known[0] if metric == "auto" else metric
 
     @classmethod
@@ -75,6 +79,8 @@ class FoldObjective(Objective):
 
 
 class TabularDriver(RecipeDriver):
+    """The driver that fits and scores estimators on tables."""
+
     data_kind = KIND
     settings = (
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
@@ -96,7 +102,7 @@ class TabularDriver(RecipeDriver):
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
         library = library_of(spec.model.name)
-        own = () if library == "sklearn" or spec.model.code else (library,)
+        for_estimator = () if library == "sklearn" or spec.model.code else (library,)
         return (
             "scikit-learn",
             "pandas",
@@ -104,7 +110,7 @@ class TabularDriver(RecipeDriver):
             "numpy",
             "pydantic",
             *DASK_NEEDS,
-            *own,
+            *for_estimator,
             *plugins.requirements(spec, home),
         )
 
@@ -138,7 +144,10 @@ class TabularDriver(RecipeDriver):
         assert dataset
         spec = run.spec
         if spec.train.class_weights and not dataset.classes:
-            raise BadInput("This is regression, which has no classes for train.class_weights.")
+            raise BadInput(
+                "This is regression, which has no classes for train.class_weights.",
+                code="recipe.class_weights_not_applicable",
+            )
         builtin.training_splits(spec, dataset)
         inputs = {}
         if (files := self.code_files(spec, run.home)) is not None:
@@ -168,10 +177,12 @@ class TabularDriver(RecipeDriver):
         assert held_out
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scores, problem = supervised.evaluate(run, held_out, data, champion, report)
-        figures.importance(
+        figures.draw_importance(
             read_json(report / "explanation.json"), report / "feature-importance.png"
         )
-        return Scored(scores["challenger"] | _of_folds(run), scores.get("champion"), problem)
+        return Scored(
+            scores["challenger"] | _read_fold_scores(run), scores.get("champion"), problem
+        )
 
     def problem_of(self, run: Run) -> Problem:
         return supervised.evaluated_problem(run)
@@ -203,7 +214,7 @@ class TabularDriver(RecipeDriver):
         return sum(dataset.splits.values()) * len(dataset.report["columns"]) <= MAX_CELLS_ON_DASK
 
 
-def _of_folds(run: Run) -> Scores:
+def _read_fold_scores(run: Run) -> Scores:
     if not run.spec.train.folds:
         return {}
     folds = json.loads(run.target.storage.read(f"{run.job_folder('train')}/output/folds.json"))

@@ -19,21 +19,21 @@ from trainway.data.formats import cells, columns, label_studio, periods, table_f
 from trainway.data.formats.columns import Tally, Value
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.table_files import read_table
-from trainway.data.labels.label_cells import label_key, labels_in, with_one_spelling
-from trainway.data.labels.labelled_tables import LabelledTable, with_labels
-from trainway.data.report import accounting
+from trainway.data.labels.label_cells import label_key, labels_in, unify_spellings
+from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
-from trainway.data.splits.assignment import draw, of_files
+from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store
 from trainway.execution.workers import chunks
 from trainway.models.inference.categories import category
-from trainway.recipes.tabular.leaks import LeakScreen, unsettled, warning_of
+from trainway.recipes.tabular.leaks import LeakScreen, unconfirmed_leaks, warning_of
 from trainway.spec.model import Data
 
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
@@ -44,12 +44,13 @@ LABEL = ""  # its key among the features, none of which has that name
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Read and store a source's tables, screen them for leaks, and return their manifest."""
     data, findings = context.data, context.findings
     if len(listing) == 1 and not data.splits:  # like adult.data, it may have any name
         splits = dict.fromkeys(listing, "train")
     else:
         suffixes = (*table_files.SUFFIXES, *table_files.SECONDARY_SUFFIXES)
-        splits = of_files(listing, suffixes, context)
+        splits = assign_files(listing, suffixes, context)
     files = context.keep({name: listing[name] for name in splits})
     opened = [
         read_table(context.path(name, files[name]), name, data.label or "", data.encoding)
@@ -58,31 +59,34 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     if not data.label:
         choices = ", ".join(opened[0].columns[:30])
         raise BadInput(
-            "A table needs the column to predict.", f"Set data.label to one of: {choices}."
+            "A table needs the column to predict.",
+            f"Set data.label to one of: {choices}.",
+            code="label.no_label_column",
         )
-    tables = with_labels(opened, data.label, splits, context)
+    tables = find_labelled_tables(opened, data.label, splits, context)
     files = {table.name: files[table.name] for table in tables}
     schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
     screen = LeakScreen(schema["features"], schema["task"])
     samples = list(_samples(tables, schema, screen, context))
-    accounting.require_few_lost(findings, len(samples), "rows")
+    input_counts.require_few_lost(findings, len(samples), "rows")
     if data.time:
         _warn_of_early_held_out_rows(samples, context)
     classes = []
     if schema["task"] == "classification":
-        samples = with_one_spelling(samples)
+        samples = unify_spellings(samples)
         classes = classes_of(samples, "", context.held_out)
     if len(classes) > MAX_CLASSES:
         raise BadInput(
             f"{data.label} has {len(classes):,} values, and the limit is {MAX_CLASSES:,} classes.",
             "Check data.label.",
+            code="label.too_many_classes",
         )
     if not context.held_out:
         context.report["label"] = schema["label"]
         # A label may well follow the time, which is known in advance.
         leaks = [leak for leak in screen.leaks() if leak["column"] not in schema.get("time", ())]
         context.report["leaking_columns"] = leaks
-        for leak in unsettled(leaks, data.columns):
+        for leak in unconfirmed_leaks(leaks, data.columns):
             findings.doubt(warning_of(leak, schema["label"]))
     return Manifest("table", files, samples, classes, schema)
 
@@ -103,9 +107,13 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
     styles = {}
     for table, tallies in zip(tables, tallies_by_table, strict=True):
         wanted = features | time | {label: "number" if task == "regression" else "category"}
-        own = {name: table.table.column(name, "") for name in wanted}
-        found = columns.styles_of(table.table, tallies, {own[n]: wanted[n] for n in wanted}, data)
-        styles[table.name] = {name: found[own[name]] for name in wanted if own[name] in found}
+        spelling = {name: table.table.column(name, "") for name in wanted}
+        found = columns.infer_styles(
+            table.table, tallies, {spelling[n]: wanted[n] for n in wanted}, data
+        )
+        styles[table.name] = {
+            name: found[spelling[name]] for name in wanted if spelling[name] in found
+        }
     schema: ManifestColumns = {"label": label, "task": task, "features": features, "styles": styles}
     return schema | {"time": time} if time else schema
 
@@ -127,11 +135,11 @@ def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) 
     values: dict[str, list[str]] = {name: [] for name in names}
     labels, splits = [], []
     for table in tables:
-        own = {name: table.table.column(name, "") for name in names}
+        spelling = {name: table.table.column(name, "") for name in names}
         for row in table.rows():
             labels.append(label_key(row.label) if task == "classification" else "")
             splits.append(row.split)
-            for name, column in own.items():
+            for name, column in spelling.items():
                 values[name].append(category(cells.tidy(row.cells[column])))
     if found := groups.find_in_columns(values, labels, splits):
         context.report["group"] = found.source
@@ -140,29 +148,31 @@ def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) 
 
 
 def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[str, str]:
-    """The column that `data.time` names, if any, with its kind."""
+    """Find the column that `data.time` names, if any, with its kind."""
     if not data.time:
         return {}
     column = table.column(data.time, "data.time")
     distinct = tallies[column].distinct
-    if distinct and all(map(periods.period, distinct)):
+    if distinct and all(map(periods.parse_period, distinct)):
         return {column: "period"}
     if periods.end_in_years(distinct):
         raise BadInput(
             f"{column} holds the likes of {min(distinct)}, which as numbers are not in order of time.",
             "For data.time, write dates like 2024-01-31.",
+            code="table.invalid_time",
         )
     kind = max(("number", "date"), key=tallies[column].share)
     if tallies[column].share(kind) < columns.NEARLY_ALL:
         example = min(tallies[column].distinct, default="")
         raise BadInput(
-            f"data.time needs dates or numbers, and {column} holds the likes of {example!r}."
+            f"data.time needs dates or numbers, and {column} holds the likes of {example!r}.",
+            code="table.invalid_time",
         )
     return {column: kind}
 
 
 def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], float]:
-    """From a row's line and cells to its time, which is 0 for a table that has none."""
+    """Build a function from a row's line and cells to its time, which is 0 for a table that has none."""
     if "time" not in schema:
         return lambda line, row: 0.0
     ((name, kind),) = schema["time"].items()
@@ -172,17 +182,21 @@ def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], 
     def time_of(line: int, row: Row) -> float:
         with suppress(ValueError):
             cell = row[column]
-            time = periods.period(cells.tidy(cell)) if kind == "period" else read(cell)
+            time = periods.parse_period(cells.tidy(cell)) if kind == "period" else read(cell)
             if isinstance(time, float):
                 return time
         cause = f"{table.name}, line {line}: {name} is {row[column]!r}, which gives no time."
-        raise BadInput(cause, "Every row needs one for data.time. Correct it, or remove the row.")
+        raise BadInput(
+            cause,
+            "Every row needs one for data.time. Correct it, or remove the row.",
+            code="table.invalid_time",
+        )
 
     return time_of
 
 
 def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) -> None:
-    """A source's own splits stand, but should run forward too."""
+    """Warn of held-out rows that precede training rows. The source's splits stand all the same."""
     pairs = list(zip(samples, context.times, strict=True))
     last = max((time for sample, time in pairs if sample.split == "train"), default=-math.inf)
     if early := sum(sample.split != "train" and time < last for sample, time in pairs):
@@ -191,6 +205,7 @@ def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) 
 
 
 def task_for(data: Data, label: Tally) -> str:
+    """Choose classification or regression, by `data.task` or else by the label's cells."""
     if data.task != "auto":
         return data.task
     few = len(label.distinct) <= min(MAX_NUMBERED_CLASSES, max(2, label.present // 2))
@@ -218,7 +233,7 @@ def _features(
     features, described = {}, []
     for column in sorted(set(table.columns) - others, key=key_of):
         tally = tallies[column]
-        kind, reason = (given[column], "") if column in given else columns.kind_of(column, tally)
+        kind, reason = (given[column], "") if column in given else columns.infer_kind(column, tally)
         if reason and len(table.columns) == len(others) + 1 and tally.share("number") == 1:
             kind, reason = "number", ""  # It is all that there is to predict from.
         if context.held_out and data.columns and column not in given:
@@ -247,14 +262,16 @@ def _features(
     if not features:
         # The columns also seem empty when the rows are lost for their labels.
         losses = Findings()
-        accounting.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
-        raise BadInput(f"{table.name} has no column to predict {label} from.")
+        input_counts.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
+        raise BadInput(
+            f"{table.name} has no column to predict {label} from.", code="table.no_features"
+        )
     context.report["columns"] = described
     return features
 
 
 def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, str], list[Value]]:
-    """From a row's line, cells and label to its features, and last its label as a value."""
+    """Build a function from a row's line, cells and label to its features, and last its label as a value."""
     styles, name = schema["styles"][table.name], schema["label"]
     features = [
         (table.column(feature, ""), columns.reader(feature, kind, styles.get(feature)))
@@ -268,7 +285,9 @@ def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, st
             return [*(read(row[column]) for column, read in features), read_label(label)]
         except ValueError as error:
             advice = "Correct it, or say what the column holds with data.columns.NAME or data.task."
-            raise BadInput(f"{table.name}, line {line}: {error}.", advice) from error
+            raise BadInput(
+                f"{table.name}, line {line}: {error}.", advice, code="table.invalid_cell"
+            ) from error
 
     return values
 
@@ -276,7 +295,10 @@ def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, st
 def _samples(
     tables: list[LabelledTable], schema: ManifestColumns, screen: LeakScreen, context: IngestContext
 ) -> Iterator[Sample]:
-    """A row is known by its features, so it stays in its split when it moves or is relabelled."""
+    """Yield a sample for each labelled row, and show it to the leak screen.
+
+    A row is known by its features, so it stays in its split when it moves or is relabelled.
+    """
     seen: Counter[str] = Counter()
     is_regression = schema["task"] == "regression"
     for table in tables:
@@ -351,7 +373,10 @@ def _read_samples(
 
 
 def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
-    """A folder with these splits' rows in one Parquet file, whose features are named by number."""
+    """Pack these splits' rows into one Parquet file, with features named by number.
+
+    Return its folder.
+    """
     import pyarrow  # noqa: PLC0415 (start-up time)
     import pyarrow.parquet  # noqa: PLC0415 (start-up time)
 
@@ -372,7 +397,9 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
     has_groups = any(sample.group for sample in samples)
 
     def rows() -> Iterator[list[Any]]:
-        for one, values, time in _read_samples(manifest, samples, lambda n: verified(paths(n))):
+        for one, values, time in _read_samples(
+            manifest, samples, lambda n: verify_object(paths(n))
+        ):
             *features, target = values
             group = one.group or (one.content if has_groups else "")
             about = [one.id, one.split, group, draw(one.content)]

@@ -21,7 +21,7 @@ _DECORATION = re.compile(
 
 @dataclass
 class Folders:
-    """What the folders say of the images."""
+    """The labels and splits that the folders give the images."""
 
     samples: list[Sample] = field(default_factory=list)
     # By image, the split of those that are in no class folder. It is empty outside the splits.
@@ -31,7 +31,9 @@ class Folders:
 
 
 def read(images: Iterable[str], held_out: bool = False) -> Folders:
-    """Data that is all `held_out` needs no train folder.
+    """Label images by their class folders, and split them by their split folders.
+
+    Data that is all `held_out` needs no train folder.
 
     Raises:
         BadInput: If the folders do not give classes, or could be read in two ways.
@@ -40,13 +42,19 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
     parts_of: Callable[[str], list[str]] = cache(lambda folder: folder.split("/") if folder else [])
     paths = {name: parts_of(name.rpartition("/")[0]) for name in images}
     if not paths:
-        raise BadInput("The source holds no images and no IDX files.", LAYOUT)
+        raise BadInput(
+            "The source holds no images and no IDX files.", LAYOUT, code="source.no_usable_files"
+        )
     depth = _depth_of_branching(list(paths.values()))
     below = sorted({tuple(parts[depth:]) for parts in paths.values()} - {()})
     found = Folders(has_splits=_are_splits(below))
     tops = sorted({parts[0] for parts in below})
     if found.has_splits and "train" not in map(split_of_folder, tops) and not held_out:
-        raise BadInput(f"The source has {' and '.join(tops)}, but no train folder.", LAYOUT)
+        raise BadInput(
+            f"The source has {' and '.join(tops)}, but no train folder.",
+            LAYOUT,
+            code="split.no_train_folder",
+        )
     if not found.has_splits:
         found.warnings = _check_for_unknown_splits(below)
     wrapped = _wrapped_splits(below) if found.has_splits else set()
@@ -60,20 +68,25 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
         else:
             found.unlabelled[name] = split
     if not found.samples:
-        raise BadInput("The source's images are not in class folders.", LAYOUT)
+        raise BadInput(
+            "The source's images are not in class folders.", LAYOUT, code="image.no_class_folders"
+        )
     found.samples = _with_training_spelling(found.samples)
     return found
 
 
 def _are_splits(folders: list[tuple[str, ...]]) -> bool:
-    """A class may be called train or valid, but then it is alone among other names."""
+    """Tell whether the top folders are splits.
+
+    A class may be called train or valid, but then it is alone among other names.
+    """
     tops = {parts[0] for parts in folders}
     splits = set(map(split_of_folder, tops))
     return len(splits - {None}) > 1 or (None not in splits and any(p[1:] for p in folders))
 
 
 def _wrapped_splits(folders: list[tuple[str, ...]]) -> set[str]:
-    """Split folders that hold one folder which is no class, as `val/images` and `train/train` do."""
+    """Find the split folders that hold one folder which is no class, like `val/images`."""
     inner: dict[str, set[str]] = {}
     for parts in folders:
         inner.setdefault(parts[0], set()).update(parts[1:2])
@@ -88,13 +101,16 @@ def _wrapped_splits(folders: list[tuple[str, ...]]) -> set[str]:
 
 
 def _resembled_split(name: str) -> str | None:
-    """For names like `train2017`, `test1` and `images_val`."""
+    """Return the split that a name like `train2017`, `test1` or `images_val` resembles."""
     word = _DECORATION.sub("", name.casefold())
     return SPLIT_NAMES.get(word) or ("test" if word == "holdout" else None)
 
 
 def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
-    """Folders that all hold the same subfolders are more likely splits under unknown names."""
+    """Refuse, or return warnings about, class folders that may be splits.
+
+    Folders that all hold the same subfolders are more likely splits under unknown names.
+    """
     inner: dict[str, set[str]] = {}
     for parts in folders:
         inner.setdefault(parts[0], set()).update(parts[1:2])
@@ -105,7 +121,11 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
     is_lone_split = len(nested) == 1 and nested[0] in resembling and len(inner[nested[0]]) > 1
     if len(set(resembling.values())) > 1 or is_lone_split:
         seen = f"{', '.join(list(resembling)[:5])} may be splits"
-        raise BadInput(f"It is not clear which folders are the classes: {seen}.", advice)
+        raise BadInput(
+            f"It is not clear which folders are the classes: {seen}.",
+            advice,
+            code="image.ambiguous_folders",
+        )
     shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
     if len(shared) < 2:
         # A class may be called train, but then it is rarely one of so few.
@@ -116,12 +136,16 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
         ]
     seen = f"{', '.join(sorted(inner)[:5])} each hold {', '.join(shared[:5])}"
     if any("train" in name.lower() for name in (*inner, *shared)):
-        raise BadInput(f"It is not clear which folders are the classes: {seen}.", advice)
+        raise BadInput(
+            f"It is not clear which folders are the classes: {seen}.",
+            advice,
+            code="image.ambiguous_folders",
+        )
     return [f"The outer folders are taken as the classes, though {seen}. {advice}"]
 
 
 def _depth_of_branching(folders: list[list[str]]) -> int:
-    """How many leading folders all images share, down to the splits or the classes."""
+    """Count the leading folders that all images share, down to the splits or the classes."""
     depth = 0
     while True:
         here = {parts[depth] for parts in folders if len(parts) > depth}
@@ -132,7 +156,10 @@ def _depth_of_branching(folders: list[list[str]]) -> int:
 
 
 def _with_training_spelling(found: list[Sample]) -> list[Sample]:
-    """`val/Cat` is `train/cat`, unless training has both spellings."""
+    """Spell held-out labels as training does.
+
+    `val/Cat` is `train/cat`, unless training has both spellings.
+    """
     trained = {sample.label for sample in found if sample.split == "train"}
     spelling = {label.casefold().strip(): label for label in sorted(trained)}
     return [

@@ -22,7 +22,11 @@ MAX_BYTES = 8 * 2**30
 
 
 def read(path: Path, name: str, dimensions: int) -> np.ndarray:
-    """`name` is what the user calls the file."""
+    """Read an IDX file as an array. `name` is what the user calls the file.
+
+    Raises:
+        BadInput: If it is damaged.
+    """
     with path.open("rb") as raw:
         zipped = raw.read(2) == b"\x1f\x8b"
     try:
@@ -32,29 +36,42 @@ def read(path: Path, name: str, dimensions: int) -> np.ndarray:
                 raise ValueError("its header is not that of unsigned bytes, up to 8 GiB")
             return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
     except (ValueError, struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise BadInput(f"{name} is not a whole IDX file: {error}.", "Copy it again.") from error
+        raise BadInput(
+            f"{name} is not a whole IDX file: {error}.", "Copy it again.", code="image.damaged_idx"
+        ) from error
 
 
 def pairs(listing: Collection[str]) -> dict[str, tuple[str, str]]:
-    """The images file and the labels file, by the start of their names.
+    """Pair each file of images with its file of labels, by the start of their names.
 
     torchvision keeps each file both zipped and unzipped, and one of them is enough.
+
+    Raises:
+        BadInput: If one lacks its partner.
     """
     images = {match[1]: name for name in listing if (match := IMAGES.fullmatch(name))}
     labels = {match[1]: name for name in listing if (match := LABELS.fullmatch(name))}
     for prefix in sorted(set(images) ^ set(labels)):
         name, other = (images[prefix], "labels") if prefix in images else (labels[prefix], "images")
-        raise BadInput(f"{name} has no {other} file beside it.", "Give the folder that holds both.")
+        raise BadInput(
+            f"{name} has no {other} file beside it.",
+            "Give the folder that holds both.",
+            code="image.unpaired_idx",
+        )
     return {prefix: (images[prefix], labels[prefix]) for prefix in images}
 
 
 def samples(stored: dict[str, Path]) -> list[Sample]:
+    """List the labelled samples of these IDX files."""
     found = []
     for prefix, (images, labels) in pairs(stored).items():
         count = len(read(stored[images], images, 3))
         values = read(stored[labels], labels, 1)
         if count != len(values):
-            raise BadInput(f"{images} has {count} images, but {labels} has {len(values)} labels.")
+            raise BadInput(
+                f"{images} has {count} images, but {labels} has {len(values)} labels.",
+                code="image.idx_count_mismatch",
+            )
         split = split_named_in(prefix)
         found += [Sample(images, row, str(label), split) for row, label in enumerate(values)]
     return found

@@ -33,6 +33,8 @@ SHARD = re.compile(r"(part|shard|batch|chunk|images?|imgs?|data)[ _-]?\d+", re.I
 
 @dataclass
 class LabelledImages:
+    """A source's labelled samples and their image files, with where the labels came from."""
+
     samples: list[Sample]
     images: Listing
     from_rows: set[str] = field(default_factory=set)  # the images that a table's row labels
@@ -40,10 +42,13 @@ class LabelledImages:
 
 
 def read(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
-    """`images` is the part of `listing` that holds images."""
-    found = _labelled(listing, images, context)
+    """Label and split a source's images.
+
+    `images` is the part of `listing` that holds images.
+    """
+    found = _label_images(listing, images, context)
     if images and not context.held_out and all(one.split == "train" for one in found.samples):
-        found.samples = split_lists.with_splits(found.samples, listing, images, context)
+        found.samples = split_lists.apply_split_lists(found.samples, listing, images, context)
     return found
 
 
@@ -56,7 +61,9 @@ def read_cells(listing: Listing, images: Listing, context: IngestContext) -> dic
             continue
         with suppress(BadInput):  # The reader of labels has reported it.
             label = None if data.label == BY_FOLDER else data.label
-            table = image_lists.with_header(Path(listing[name].path), name, label, data.encoding)
+            table = image_lists.open_image_table(
+                Path(listing[name].path), name, label, data.encoding
+            )
             if column := finder.column_in(table):
                 listed = ImageList(table, column, None, False)
                 others = [one for one in listed.other_columns if key_of(one) != key_of(label or "")]
@@ -66,13 +73,16 @@ def read_cells(listing: Listing, images: Listing, context: IngestContext) -> dic
 
 
 def _finder_for(listing: Listing, images: Listing) -> Finder:
-    """A table that was given by itself may name files anywhere; one in a folder or archive may not."""
+    """Build the finder for the images that a source's tables name.
+
+    A table that was given by itself may name files anywhere; one in a folder or archive may not.
+    """
     first = next(iter(listing.values()), None)
-    is_alone = len(listing) == 1 and not images and first is not None and not first.own
+    is_alone = len(listing) == 1 and not images and first is not None and not first.is_managed
     return Finder(Path(first.path).parent if first and is_alone else images)
 
 
-def _labelled(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
+def _label_images(listing: Listing, images: Listing, context: IngestContext) -> LabelledImages:
     data, findings = context.data, context.findings
     finder = _finder_for(listing, images)
     is_alone = isinstance(finder.among, Path)
@@ -85,7 +95,11 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
         lists = without_submissions(lists, finder, findings)
     if data.multi_label and not lists:
         cause = "data.multi_label needs a table that names the images and their labels."
-        raise BadInput(" ".join([cause, *unmatched]), "A folder gives an image only one label.")
+        raise BadInput(
+            " ".join([cause, *unmatched]),
+            "A folder gives an image only one label.",
+            code="image.no_label_table",
+        )
     if not (lists and (data.has_labels or is_alone)):
         try:
             folders = class_folders.read(images, context.held_out)
@@ -93,16 +107,24 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
             if not (lists and images):
                 # A file of labels that could not be read is the likelier cause.
                 raise BadInput(
-                    " ".join([error.cause, *unmatched, *findings.warnings[-3:]]), error.advice
+                    " ".join([error.cause, *unmatched, *findings.warnings[-3:]]),
+                    error.advice,
+                    code=error.code,
                 ) from None
         else:
             has_classes = len({sample.label for sample in folders.samples}) > 1
             if unmatched and not has_classes:
                 cause = " ".join([*unmatched, *findings.warnings[-3:]])
-                raise BadInput(cause, "Write each image's file name in a column of the table.")
+                raise BadInput(
+                    cause,
+                    "Write each image's file name in a column of the table.",
+                    code="image.no_file_column",
+                )
             if has_classes:
                 lists = _with_metadata_as_labels(lists, folders)
-            if not lists or (has_classes and not _overrule(lists, folders, finder, findings)):
+            if not lists or (
+                has_classes and not _tables_overrule_folders(lists, folders, finder, findings)
+            ):
                 return _from_folders(folders, lists, finder, context)
     samples, listed = image_lists.read(_with_labels(lists), finder, context)
     _skip_unlisted([name for name in images if name not in listed], findings)
@@ -110,7 +132,7 @@ def _labelled(listing: Listing, images: Listing, context: IngestContext) -> Labe
 
 
 def _unmatched(others: Listing, images: Listing) -> list[str]:
-    """What to say of the tables of a source in which none names an image."""
+    """Describe the tables of a source in which none names an image, for an error's message."""
     tables = [name for name in others if is_table(name) and not is_about_the_data(name)]
     if not (tables and images):
         return []
@@ -118,7 +140,7 @@ def _unmatched(others: Listing, images: Listing) -> list[str]:
 
 
 def _with_metadata_as_labels(lists: list[ImageList], folders: Folders) -> list[ImageList]:
-    """Where folders are no classes, Hugging Face's metadata holds the labels under any name."""
+    """Take the labels from Hugging Face's metadata, under any name, where the folders are no classes."""
     metadata = [
         one
         for one in lists
@@ -138,6 +160,7 @@ def _with_metadata_as_labels(lists: list[ImageList], folders: Folders) -> list[I
         f"Folders like {folders.samples[0].label} are hardly classes, and it is not clear "
         f"which column of {metadata[0].table.name} labels the images.",
         f"Set data.label to one of: {', '.join([*metadata[0].other_columns[:30], BY_FOLDER])}.",
+        code="label.ambiguous_column",
     )
 
 
@@ -150,12 +173,16 @@ def _with_labels(lists: list[ImageList]) -> list[ImageList]:
             f"Set data.label to one of: {', '.join(table.other_columns[:30])}."
             if table.other_columns
             else class_folders.LAYOUT,
+            code="label.ambiguous_column",
         )
     return found
 
 
 def _skip_unlisted(names: list[str], findings: Findings) -> None:
-    """Labelling a part of a pool is usual, so these have no limit."""
+    """Report the images that no table labels.
+
+    Labelling part of a pool is usual, so they have no limit.
+    """
     for name in names:
         findings.skip(name, "no table gives it a label", Outcome.TO_PREDICT)
     if names:
@@ -170,8 +197,13 @@ def _cells_by_image(one: ImageList, finder: Finder) -> dict[str, dict[str, str]]
     return {image[0]: row for image, row in found if not isinstance(image, str)}
 
 
-def _overrule(lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings) -> bool:
-    """Whether the tables say that they hold labels, for most images, and differ from the folders."""
+def _tables_overrule_folders(
+    lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings
+) -> bool:
+    """Tell whether the tables' labels overrule the folders, and warn if the two differ.
+
+    They do if they say that they are labels, cover most images, and differ from the folders.
+    """
     labels = {sample.path: sample.label for sample in folders.samples}
     covered: set[str] = set()
     pairs: dict[str, Counter[tuple[str, str]]] = {}  # by column, of a folder and a cell
@@ -204,7 +236,10 @@ def _overrule(lists: list[ImageList], folders: Folders, finder: Finder, findings
 
 
 def _labels_several_folders(one: ImageList, folders: dict[str, str], finder: Finder) -> bool:
-    """Other lists without a header only name files, or give the boxes of one class."""
+    """Tell whether a list labels the images of several folders.
+
+    Other lists without a header only name files, or give the boxes of one class.
+    """
     rows = _cells_by_image(one, finder)
     return len({folders[name] for name in rows if name in folders and rows[name]["label"]}) > 1
 
@@ -216,7 +251,10 @@ def _is_one_to_one(pairs: Counter[tuple[str, str]]) -> bool:
 def _from_folders(
     folders: Folders, lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> LabelledImages:
-    """Tables can still label the images that are in no class folder, and give the splits."""
+    """Label images by their folders.
+
+    Tables can still label the images that are in no class folder, and give the splits.
+    """
     findings = context.findings
     findings.warnings += folders.warnings
     samples, unlabelled = folders.samples, dict(folders.unlabelled)
@@ -232,6 +270,7 @@ def _from_folders(
                 f"{filling[0].table.name} gives {sample.path} the label {sample.label}, "
                 "which is none of the class folders.",
                 "Write the folders' names there, or move these images into class folders.",
+                code="label.no_such_class",
             )
         samples.append(
             sample._replace(label=label, split=unlabelled.pop(sample.path) or sample.split)
@@ -254,7 +293,7 @@ def _labels_only(one: ImageList, images: dict[str, str], finder: Finder) -> bool
 def _with_listed_splits(
     samples: list[Sample], lists: list[ImageList], finder: Finder, findings: Findings
 ) -> list[Sample]:
-    """By a table's split column, or by the name of a list such as `test.txt`."""
+    """Split samples by a table's split column, or by the name of a list such as `test.txt`."""
     splits: dict[str, str] = {}
     for one in lists:
         table = LabelledTable(one.table, None, split_named_in(Path(one.table.name).name), None)

@@ -11,8 +11,8 @@ from trainway.data.formats import label_studio
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import is_secondary, is_table, read_table
 from trainway.data.labels import one_hot
-from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, with_one_spelling
-from trainway.data.labels.labelled_tables import with_labels
+from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, unify_spellings
+from trainway.data.labels.labelled_tables import find_labelled_tables
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.sources.listing import (
     Listing,
@@ -31,6 +31,8 @@ FILE_COLUMNS = ("file name", "filename", "file", "path", "image")  # to find a h
 
 @dataclass(frozen=True)
 class ImageList:
+    """A table that names images, with its columns of files and of labels."""
+
     table: Table
     file_column: str
     label_column: str | None  # None if that is not clear
@@ -44,13 +46,15 @@ class ImageList:
 
 
 def find(listing: Listing, finder: Finder, context: IngestContext) -> list[ImageList]:
-    """The source's files that name its images. `data.label` chooses among them and their columns.
+    """Find the source's files that name its images.
+
+    `data.label` chooses among them and their columns.
 
     Raises:
         BadInput: If `data.label` is set, and none of them has it.
     """
     wanted = context.data.label
-    opened = list(_opened(listing, context, is_source=isinstance(finder.among, Path)))
+    opened = list(_open_tables(listing, context, is_source=isinstance(finder.among, Path)))
     if wanted and (named := [table for table, _ in opened if table.has(wanted)]):
         found = []
         for table in named:
@@ -72,15 +76,19 @@ def find(listing: Listing, finder: Finder, context: IngestContext) -> list[Image
     if wanted and not converted and not context.held_out:
         if not opened:
             cause = "The source has no table, so there is no label column."
-            raise BadInput(cause, "Without data.label, images take their label from their folder.")
+            raise BadInput(
+                cause,
+                "Without data.label, images take their label from their folder.",
+                code="image.no_label_table",
+            )
         (found[0].table if found else opened[0][0]).column(wanted, "data.label")
     return converted if wanted else found
 
 
-def _opened(
+def _open_tables(
     listing: Listing, context: IngestContext, is_source: bool
 ) -> Iterator[tuple[Table, bool]]:
-    """Each with whether it is a labelling tool's export."""
+    """Yield each file that may hold labels as a table, with whether it is a labelling tool's export."""
     data = context.data
     for name, entry in listing.items():
         if is_about_the_data(name) or not label_exports.may_hold_labels(name):
@@ -89,7 +97,7 @@ def _opened(
             if export := label_exports.read_export(name, listing, data.encoding, data.multi_label):
                 yield export, not name.lower().endswith((".txt", ".csv", ".tsv"))
             elif is_table(name):
-                yield with_header(Path(entry.path), name, data.label, data.encoding), False
+                yield open_image_table(Path(entry.path), name, data.label, data.encoding), False
         except BadInput as error:
             if is_source or (data.label and is_table(name) and not is_secondary(name)):
                 raise
@@ -103,7 +111,7 @@ def _starts_as_list(path: Path) -> bool:
         return b"[{" in b"".join(file.read(128).split())
 
 
-def with_header(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
+def open_image_table(path: Path, name: str, label: str | None, encoding: str | None) -> Table:
     """Open a table of images. Any usual column tells the header from the title rows above it."""
     table = read_table(path, name, label or "label", encoding)
     if label or any(map(table.has, (*USUAL_COLUMNS, *FILE_COLUMNS))):
@@ -139,7 +147,7 @@ def _with_label_column(
 
 
 def _without_copies(lists: list[ImageList]) -> list[ImageList]:
-    """A workbook beside a CSV file of the same name is what that was saved from."""
+    """Drop any workbook or JSON file beside a CSV file of the same name, which was saved from it."""
     stems = {
         Path(one.table.name).with_suffix("") for one in lists if not is_secondary(one.table.name)
     }
@@ -153,7 +161,7 @@ def _without_copies(lists: list[ImageList]) -> list[ImageList]:
 def read(
     lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> tuple[list[Sample], Listing]:
-    """The samples that these tables label, and their images.
+    """Read the samples that these tables label, and their images.
 
     Raises:
         BadInput: If an image is listed with two labels, or in two splits.
@@ -165,7 +173,7 @@ def read(
     splits = {name: split_named_in(name) for name in file_columns}
     samples: dict[str, Sample] = {}
     images: Listing = {}
-    tables = with_labels(opened, label, splits, context)
+    tables = find_labelled_tables(opened, label, splits, context)
     for table in tables:
         for row in table.rows(findings):
             cell, row_id = row.cells[file_columns[table.name]], f"{table.name}#{row.line}"
@@ -187,15 +195,15 @@ def read(
                 raise BadInput(
                     f"{table.name}, line {row.line}, lists {name} again with other labels.",
                     "Put all of an image's labels in one row, like car;tree.",
+                    code="image.conflicting_rows",
                 )
             else:
                 raise BadInput(
                     f"{table.name}, line {row.line}, lists {name} again with another label or split.",
                     "An image has one of each. Remove a line, or give one table as the source.",
+                    code="image.conflicting_rows",
                 )
-    listed = with_one_spelling(
-        [samples[name] for name in sorted(samples)], context.data.multi_label
-    )
+    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data.multi_label)
     if any(table.split_columns.by_column for table in tables):
         return listed, images
     if any(table.split != "train" for table in tables) and any(
@@ -210,11 +218,16 @@ def read(
 def _renamed(table: Table, column: str, name: str) -> Table:
     if key_of(column) == key_of(name):
         return table
-    return replace(table, header=[name if own == column else own for own in table.header])
+    return replace(
+        table, header=[name if heading == column else heading for heading in table.header]
+    )
 
 
 def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]:
-    """Only if each image is in such a folder and some train, since `~/dev` is no split."""
+    """Split samples by their folders, if each is in a split's folder and some train.
+
+    `~/dev` is no split.
+    """
     found = []
     for sample in samples:
         folders = (

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from trainway.core.errors import BadInput
-from trainway.data.report import accounting
+from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings, Outcome
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
@@ -26,6 +26,7 @@ from trainway.recipes.image.data.summaries import ImageSummary, summarise_image
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
+    """Label, check and store a source's images, and return their manifest."""
     data, findings = context.data, context.findings
     if pairs := idx.pairs(listing):
         return _from_idx({name: listing[name] for pair in pairs.values() for name in pair}, context)
@@ -49,7 +50,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         findings.rows_left_out[Outcome.IMAGE_UNREADABLE] += name in found.from_rows
     context.rows_used = len(found.from_rows - set(unreadable))
     samples = [sample for sample in samples if sample.path in files]
-    accounting.require_few_lost(findings, len(samples), "images")
+    input_counts.require_few_lost(findings, len(samples), "images")
     advice = class_folders.LAYOUT if found.by_folder else ""
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
     _compare_images(samples, files, context)
@@ -60,7 +61,10 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
 
 def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
     if context.data.has_labels or context.data.group_rule:
-        raise BadInput("IDX files have no columns or paths for data.label and data.group.")
+        raise BadInput(
+            "IDX files have no columns or paths for data.label and data.group.",
+            code="image.idx_has_no_columns",
+        )
     files = context.keep(listing)
     samples = idx.samples({name: context.path(name, file) for name, file in files.items()})
     context.findings.rows_read = len(samples)
@@ -68,9 +72,10 @@ def _from_idx(listing: Listing, context: IngestContext) -> Manifest:
 
 
 def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> Listing:
-    """The likes of a licence or a table of labels, which lie outside the class folders and are kept.
+    """Find the files outside the class folders, like a licence or a table of labels, which are kept.
 
-    Any other file in a class folder was meant as a sample, unless it is text or goes with an image.
+    Any other file in a class folder was meant as a sample, unless it is text or goes with an
+    image.
     """
     image_folders = {posixpath.dirname(name) for name in found.images}
     named = {skipped["path"] for skipped in findings.skipped}
@@ -93,7 +98,7 @@ def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> 
 
 
 def _is_in_lost_class(name: str, image_folders: set[str]) -> bool:
-    """Its folder is beside the class folders, and its pictures are in a format that is not read."""
+    """Tell whether a file is a picture of an unsupported format, in a folder beside the class folders."""
     if not image_files.is_unsupported(name) or "/" not in name:
         return False
     parent = posixpath.dirname(posixpath.dirname(name))
@@ -105,7 +110,7 @@ def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageS
 
 
 def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestColumns:
-    """What the manifest keeps of the rule for deep images. The default rule adds nothing."""
+    """Return the manifest's entry for the levels of deep images. The default rule adds nothing."""
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
     if chosen := levels.choose(ranges, context.findings):
         context.report["levels"] = chosen
@@ -115,9 +120,9 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestCol
 
 def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
     summaries = _summaries((files[sample.path] for sample in samples), context)
-    sizes, thumbnails = near_duplicates.gathered(summaries, len(samples))
+    sizes, thumbnails = near_duplicates.stack_summaries(summaries, len(samples))
     context.traits |= near_duplicates.as_traits(sizes, thumbnails)
-    for number, first in near_duplicates.copies(sizes, thumbnails).items():
+    for number, first in near_duplicates.find_copies(sizes, thumbnails).items():
         context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
     context.report["sizes"] = {
         "width": near_duplicates.spread(sizes[:, 0]),

@@ -46,8 +46,11 @@ def pack(
     plan: Plan | None = None,
     without: Sequence[str] = (),
 ) -> Path:
-    """Shards of these splits: with the shorter side at most `side`, and in the `form` decoded or
-    compressed; or, without a `side`, as the original files. `without` has ids to leave out."""
+    """Pack the images of these splits into shards, and return their folder.
+
+    The shorter side is at most `side`, and the `form` is decoded or compressed. Without a `side`
+    the shards hold the original files. `without` has ids to leave out.
+    """
     key = digest_of([shards.FORMAT, digest, splits, side, form, *without])
     folder = store.home / "cache" / f"shards-{key[:32]}"
     with store.home.lock(f"shards-{side}"):
@@ -60,10 +63,12 @@ def pack(
         stretch = "".join(f"-{level}" for level in manifest.levels or [])
         pool = store.home / "cache" / f"pool-{side}-{form}{stretch}"
         pool.mkdir(parents=True, exist_ok=True)
-        names = _reusable(pool, members)
+        names = _take_reusable_shards(pool, members)
         require_room(pool, each * len(members), "Packing the images")
         with Workers(plan or Plan(), store.home / "scratch", progress) as workers:
-            names += _written(pool, list(members.values()), side, form, manifest.levels, workers)
+            names += _write_shards(
+                pool, list(members.values()), side, form, manifest.levels, workers
+            )
         with build_cached_folder(folder) as scratch:
             _link(scratch, pool, names, manifest, samples)
     return folder
@@ -80,7 +85,7 @@ def _members(
 def _choose_form(
     store: Store, members: list[Member], side: int | None, form: str, levels: Levels | None
 ) -> tuple[str, int]:
-    """With about the bytes that an image then takes."""
+    """Choose between decoded and compressed shards, and estimate the bytes of one image."""
     some = members[:: max(1, len(members) // IMAGES_MEASURED)]
 
     def mean_bytes(form: str) -> int:
@@ -95,8 +100,8 @@ def _choose_form(
     return "compressed", mean_bytes("compressed")
 
 
-def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
-    """The pool's shards that are at least half of use. Their images leave `members`."""
+def _take_reusable_shards(pool: Path, members: dict[int, Member]) -> list[str]:
+    """List the pool's shards that are at least half of use, and remove their images from `members`."""
     names: list[str] = []
     for listing in sorted(pool.glob("*.npy"), key=lambda path: (-path.stat().st_size, path)):
         try:
@@ -112,7 +117,7 @@ def _reusable(pool: Path, members: dict[int, Member]) -> list[str]:
     return names
 
 
-def _written(
+def _write_shards(
     pool: Path,
     members: list[Member],
     side: int | None,

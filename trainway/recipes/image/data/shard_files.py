@@ -1,4 +1,4 @@
-"""What a worker does to write one shard: the images end to end, and a listing of them."""
+"""Writing one shard: the images end to end, and a listing of them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from PIL import Image
 
 from trainway.core.caches import record_checksums
 from trainway.core.files import digest_of, scratch_beside, write_atomically
-from trainway.data.store.objects import verified
+from trainway.data.store.objects import verify_object
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.inference import Levels, decode
 
@@ -33,16 +33,16 @@ def keys_in(listing: np.ndarray) -> list[int]:
 
 @lru_cache(maxsize=2)
 def _rows(path: str, changed: int) -> np.ndarray:
-    return idx.read(verified(Path(path)), path, 3)
+    return idx.read(verify_object(Path(path)), path, 3)
 
 
 def content_of(member: Member, side: int | None, form: str, levels: Levels | None) -> np.ndarray:
-    """Pixels, or a file's bytes."""
+    """Return an image as a shard holds it: its pixels, or a file's bytes."""
     _, path, row = member
     if row is not None:
         return _rows(path, os.stat(path).st_mtime_ns)[row, :, :, None]
     original = Path(path).read_bytes()
-    verified(Path(path), original)
+    verify_object(Path(path), original)
     if not side:
         return np.frombuffer(original, np.uint8)
     image = decode(original, levels)
@@ -59,7 +59,7 @@ def content_of(member: Member, side: int | None, form: str, levels: Levels | Non
 def write(
     members: list[Member], pool: str, side: int | None, form: str, levels: Levels | None
 ) -> str:
-    """The shard's name. It counts once its listing is there."""
+    """Write a shard into the pool, and return its name. It counts once its listing is there."""
     name = digest_of([key for key, _, _ in members])[:32]
     scratch = scratch_beside(Path(pool, name))
     listing = np.zeros(len(members), LISTING)

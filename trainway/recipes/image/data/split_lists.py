@@ -23,15 +23,13 @@ LIST_NAME = re.compile(
 )
 
 
-def with_splits(
+def apply_split_lists(
     samples: list[Sample], listing: Listing, images: Listing, context: IngestContext
 ) -> list[Sample]:
-    """The samples in the splits that these lists give, unless the lists contradict each other."""
+    """Put samples in the splits that the source's lists give, unless the lists contradict each other."""
     files, finder = _text_files(listing, images), Finder(images)
     warnings, paths = context.findings.warnings, {sample.path for sample in samples}
-    given: dict[
-        str, tuple[str, str]
-    ] = {}  # By image, this has its split and the list that says so.
+    given: dict[str, tuple[str, str]] = {}  # by image, its split and the list that says so
     for name in files:
         try:
             entries = list(_entries(name, files, context.data.encoding))
@@ -67,14 +65,14 @@ def with_splits(
 
 
 def _text_files(listing: Listing, images: Listing) -> Listing:
-    """Without those that are named after an image, and hold its caption or boxes."""
+    """List the text files, without those that are named after an image and hold its caption or boxes."""
     names = [name for name in listing if name.lower().endswith(".txt")]
     stems = {without_suffix(posixpath.basename(name)) for name in images} if names else set()
     return {name: listing[name] for name in names if posixpath.basename(name)[:-4] not in stems}
 
 
 def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[str, str]]:
-    """What a list calls each image, with its split. Any other file has none."""
+    """Yield each image's name in a list, with its split. Any other file yields nothing."""
 
     def lines(file: str) -> Iterator[str]:
         stripped = map(str.strip, read_lines(Path(files[file].path), file, encoding))
@@ -89,16 +87,21 @@ def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[
         images = by_number(numbers) if numbers in files else {}
         for number, flag in by_number(name).items():
             if flag not in FLAGGED:
-                raise BadInput(f"It gives {number} the flag {flag}, and not 0 or 1.")
+                raise BadInput(
+                    f"It gives {number} the flag {flag}, and not 0 or 1.", code="split.invalid_list"
+                )
             if number.isdecimal() and number not in images:
-                raise BadInput(f"No {NUMBERS} beside it says which image is number {number}.")
+                raise BadInput(
+                    f"No {NUMBERS} beside it says which image is number {number}.",
+                    code="split.invalid_list",
+                )
             yield images.get(number, number), FLAGGED[flag]
     elif match := LIST_NAME.fullmatch(base.lower()):
         yield from ((line, SPLIT_NAMES[match[1]]) for line in lines(name))
 
 
 def _image(line: str, name: str, finder: Finder) -> str | None:
-    """A line may go on with the image's label."""
+    """Find the image that a line names. The line may go on with the image's label."""
     for cell in (line, line.rsplit(maxsplit=1)[0], line.split()[0]):
         if not isinstance(found := finder.find(cell, name), str):
             return found[0]

@@ -23,21 +23,30 @@ from trainway.runs.run import Run
 
 
 def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
+    """Score a script's registered model on the held-out samples.
+
+    Raises:
+        BadInput: If the data has no labels, or the model's predictions do not fit them.
+    """
     from trainway.evaluation import figures
 
     dataset = held_out.dataset
     split, classes = held_out.split, dataset.classes
     if dataset.kind == "text" and not classes:
-        raise BadInput(f"{dataset.source} has no labels to score by.", "Set data.label.")
+        raise BadInput(
+            f"{dataset.source} has no labels to score by.",
+            "Set data.label.",
+            code="label.no_label_column",
+        )
     ids = data_access.ids_in(run, held_out)
     rows = builtin.score(run, held_out, _packed(run, held_out), ids, {}, report)["challenger"]
     about = {"split": split, "samples": len(ids)}
     if not classes:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
-        figures.predicted_against_true(rows, report / "predicted-against-true.png")
+        figures.draw_predicted_against_true(rows, report / "predicted-against-true.png")
         return Scored(about | metrics.regression(rows) | {"per_sample": rows}, None, Regression())
     rows = _in_the_datas_spelling(rows, classes)
-    figures.confusion_matrix(rows, classes, report / "confusion-matrix.png")
+    figures.draw_confusion_matrix(rows, classes, report / "confusion-matrix.png")
     scores = about | metrics.agreement(rows, classes) | {"per_sample": rows}
     return Scored(scores, None, MultiClass(classes))
 
@@ -47,7 +56,11 @@ def _number(prediction: str | float) -> float:
         return float(prediction)
     except ValueError:
         cause = f"The labels are quantities, but the model predicts the class {prediction}."
-        raise BadInput(cause, "Set data.task=classification, or check data.label.") from None
+        raise BadInput(
+            cause,
+            "Set data.task=classification, or check data.label.",
+            code="script.not_regression",
+        ) from None
 
 
 def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
@@ -57,6 +70,7 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
         raise BadInput(
             f"The model predicts {predicted[0]} and the like, which are not the data's classes.",
             f"Train with script.classes, which names its outputs. {suggest('', classes)}",
+            code="script.unknown_classes",
         )
     return [
         row | {"prediction": spelling.get(label_key(name), name)}
@@ -86,7 +100,9 @@ def _packed(run: Run, held_out: HeldOut) -> Path:
         for item in (item for item in reader.read_version(dataset) if item["input"] in labels):
             if "error" in item:
                 raise BadInput(
-                    f"{item['input']}: {item['error']}.", "Correct it, or remove the row."
+                    f"{item['input']}: {item['error']}.",
+                    "Correct it, or remove the row.",
+                    code="table.invalid_cell",
                 )
             about = {"id": item["input"], "label": labels[item["input"]]}
             lines.write(json.dumps(item | about) + "\n")

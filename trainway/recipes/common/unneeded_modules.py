@@ -6,8 +6,8 @@ from trainway.models.published_code import keep_needed
 from trainway.runs.run import Run
 
 
-def leave_out_unneeded(run: Run, copy: Path, model: Path) -> None:
-    """Remove them from a model's copy of the run's code, and log their names."""
+def remove_unneeded_modules(run: Run, copy: Path, model: Path) -> None:
+    """Remove the unneeded modules from a model's copy of the run's code, and log their names."""
     if not (code := run.read().inputs.get("code")):
         return
     files = (file for file in model.rglob("*") if copy not in file.parents)

@@ -36,13 +36,22 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
         loss = f"{count:,} of {total:,} {noun} are {outcome.value}"
         if count > max(1, limit * total):
             listed = ", ".join(examples)
-            raise BadInput(f"{loss}, which is over the limit of {limit:.0%}: {listed}.", advice)
+            raise BadInput(
+                f"{loss}, which is over the limit of {limit:.0%}: {listed}.",
+                advice,
+                code="data.too_many_left_out",
+            )
         if count > WARNING_SHARE * total:
             findings.warnings.append(f"{loss} and are left out, such as {examples[0]}.")
 
 
-def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen: bool) -> None:
-    """List the files that no reader has taken or named. With `chosen`, `data.splits` left them."""
+def report_unused_files(
+    listing: Listing, manifest: Manifest, findings: Findings, chosen: bool
+) -> None:
+    """Report the files that no reader has used or reported.
+
+    `chosen` means that `data.splits` chose the files.
+    """
     named = {skipped["path"] for skipped in findings.skipped} | findings.tables_read
     unused = [name for name in listing if name not in manifest.files and name not in named]
     for name in unused:
@@ -60,10 +69,12 @@ def list_unused(listing: Listing, manifest: Manifest, findings: Findings, chosen
         )
 
 
-def counts(
+def count_inputs(
     listing: Listing, unlisted: int, manifest: Manifest, findings: Findings, rows_used: int
 ) -> dict[str, InputCounts]:
-    """The report's `inputs`. The totals are counted apart from their parts, and must equal them.
+    """Count the source's files and rows for the report's `inputs`.
+
+    The totals are counted apart from their parts, and must equal them.
 
     Args:
         listing: The files that the reader was given.
@@ -73,17 +84,22 @@ def counts(
         rows_used: How many rows became a sample, or gave one its label.
     """
     used = sum(name in manifest.files or name in findings.tables_read for name in listing)
-    inputs = {"files": _balanced("files", len(listing) + unlisted, used, findings.files_left_out)}
+    inputs = {
+        "files": _check_counts("files", len(listing) + unlisted, used, findings.files_left_out)
+    }
     if findings.rows_read:
-        inputs["rows"] = _balanced("rows", findings.rows_read, rows_used, findings.rows_left_out)
+        inputs["rows"] = _check_counts(
+            "rows", findings.rows_read, rows_used, findings.rows_left_out
+        )
     return inputs
 
 
-def _balanced(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
+def _check_counts(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
     if total != used + left_out.total():
         raise TrainwayError(
             f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
             "This is a fault of Trainway's. Please report it, with the source's layout.",
+            code="data.counts_disagree",
         )
     reasons = {outcome.value: left_out[outcome] for outcome in Outcome if left_out[outcome]}
     return {"total": total, "used": used, "left_out": reasons}
