@@ -47,7 +47,7 @@ def drive(run: Run, parent: UUID | None = None) -> None:
     prefect_api.use_home_settings(run.home)
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # the record is shown instead
     try:
-        with prefect_api.reachable(run.home, import_early) as (url, is_temporary):
+        with prefect_api.find_or_start_server(run.home, import_early) as (url, is_temporary):
             from flows import hosted_flow, subflows
 
             with hosted_flow.connect_to_prefect(url, is_temporary, run.home):

@@ -32,7 +32,7 @@ class HostedFlow(Flow[..., Any]):
             with connect_to_prefect(url):
                 prefect_api.require_answer(url)
                 return super().__call__(*args, **kwargs)
-        with prefect_api.reachable(Home.open()) as server, connect_to_prefect(*server):
+        with prefect_api.find_or_start_server(Home.open()) as server, connect_to_prefect(*server):
             return super().__call__(*args, **kwargs)
 
 

@@ -21,14 +21,14 @@ from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.formatting import settings_text
 from trainway.core.home import Home
 from trainway.core.tables import to_markdown
-from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.lifecycle import drive_with_tracking
 from trainway.pipeline.start import open_run, record_refusal
 from trainway.runs import driver
-from trainway.runs.formatting import conclusions
 from trainway.runs.record import DONE, Record
+from trainway.runs.result_tables import conclusions
 from trainway.runs.results import PrefectRun, headline
 from trainway.runs.run import Run
-from trainway.runs.webhooks import reporting_refusal
+from trainway.runs.webhooks import report_refusal
 from trainway.servers import events
 from trainway.spec.migrations import migrate_overrides
 
@@ -74,7 +74,7 @@ def open_spec_run(
             return open_run(Home.open(), spec, target, overrides, run_id, flow)
     home = Home.open()
     with (
-        reporting_refusal(spec, overrides),
+        report_refusal(spec, overrides),
         refusal_as_event(spec),
         record_refusal(home, spec, run_id, flow),
     ):
@@ -104,7 +104,7 @@ def drive_in_this_flow(run: Run) -> Iterator[None]:
     run.log.listener = lambda text: logger.info("%s", text)
     was_done = run.read().status in DONE
     try:
-        with suppress(RunCancelled), driven(run):
+        with suppress(RunCancelled), drive_with_tracking(run):
             _take_over(run, flow_run)
             with _obeying_cancellation(run, flow_run.id):
                 yield

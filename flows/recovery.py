@@ -19,8 +19,8 @@ from flows.lifecycle import is_cancelled
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.runs import driver
-from trainway.runs.listing import all_runs
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs
 
 POLL_SECONDS = 5
 PATIENCE_SECONDS = 30  # in which someone may resume or retry a run themselves

@@ -4,7 +4,7 @@ from prefect import task
 
 from tasks.base import STAGE, log_to_prefect, publish_table, show_progress
 from tasks.stages import show_scores
-from trainway.runs.formatting import size_table, trial_table
+from trainway.runs.result_tables import size_table, trial_table
 from trainway.runs.results import Dataset, Environment, Evaluation, RegisteredModel, Scaling, Sweep
 from trainway.runs.run import Run
 from trainway.studies import scale

@@ -16,7 +16,7 @@ from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.runtime import fast_start
 from trainway.spec.model import Data
 from trainway.tracking import mlflow_store

@@ -9,8 +9,8 @@ import typing
 from pydantic import BaseModel
 
 import trainway
-from tests.support.error_codes import all_codes
 from app.cli.commands import COMMANDS, build_app
+from tests.support.error_codes import all_codes
 from tests.support.paths import ROOT
 from trainway.client import datasets, deployments, models, runs, specs, targets
 from trainway.client.internal import is_internal

@@ -9,8 +9,8 @@ from trainway.client.api import Client
 from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput
 from trainway.core.formatting import duration, settings_text, tags_text
-from trainway.runs.formatting import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.record import UNFINISHED, Record
+from trainway.runs.result_tables import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.results import Scaling, StepTime, headline, scored_on
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10

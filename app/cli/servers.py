@@ -10,8 +10,8 @@ from app.cli.clients import client_with_home_prefect, show_started
 from app.cli.parameters import Detach, Out, Set, Target, Text, arg
 from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
 from trainway.core.home import SECRET_FILE, is_own_server
-from trainway.runs.formatting import flow_run_page
 from trainway.runs.record import UNFINISHED
+from trainway.runs.result_tables import flow_run_page
 from trainway.servers.accounts import can_tell_accounts
 from trainway.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
 from trainway.servers.up import serve

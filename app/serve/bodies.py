@@ -17,7 +17,7 @@ from trainway.data.formats import workbooks
 from trainway.data.formats.table import header_of
 from trainway.models.predictions import Item
 from trainway.recipes.common.inputs import REQUEST, InputReader
-from trainway.recipes.common.uploads import MAX_OTHER_ITEMS, require_few, start_of
+from trainway.recipes.common.uploads import MAX_OTHER_ITEMS, decode_start, require_few
 from trainway.recipes.image.inference import open_image
 
 MAX_PIXELS, MAX_CHARACTERS = 64_000_000, 100_000
@@ -89,7 +89,7 @@ def _is_json(body: bytes, media: str, reader: InputReader) -> bool:
         return True
     if media not in DEFAULT_TYPES or reader.takes_any_file:
         return False
-    return bool(JSON_START.match("".join(start_of(body).split())))
+    return bool(JSON_START.match("".join(decode_start(body).split())))
 
 
 def _as_utf8(body: bytes) -> bytes:

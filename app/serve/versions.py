@@ -14,7 +14,7 @@ from app.serve.sources import Source
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.core.parallel import usable_cores
-from trainway.models import in_use
+from trainway.models import served_versions
 from trainway.models.predictions import Item, PredictionRow, PredictOptions, row_for
 from trainway.production.predict.parts import blank_answer
 from trainway.production.servable import Servable
@@ -39,7 +39,9 @@ class LoadedVersion:
         self.servable, self.reader = servable, servable.reader(home)
         self.requests = 0  # under way
         self._in_use = ExitStack()
-        self._in_use.enter_context(in_use.serving(home, servable.name, servable.version))
+        self._in_use.enter_context(
+            served_versions.mark_as_served(home, servable.name, servable.version)
+        )
         threads = max(1, usable_cores() // workers)
         devices = [f"{node.device}:{n}" for n in range(node.devices)] or [node.device]
         self._processes = [

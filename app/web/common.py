@@ -26,7 +26,7 @@ LEAST_COLUMN_PIXELS = 440
 
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def show_errors() -> Iterator[None]:
     """Show an error from the block on the page, in place of a traceback."""
     try:
         yield
@@ -47,7 +47,7 @@ def launch(flow: str, spec: str, overrides: Sequence[str] = ()) -> None:
     client = Client()
     ids = st.session_state.setdefault("run ids", {})
     run_id = ids.setdefault(f"{flow} {spec} {overrides}", client.runs.new_id())
-    with explaining(), st.spinner("Starting"):
+    with show_errors(), st.spinner("Starting"):
         address.go("runs", run=client.deployments.launch(flow, spec, list(overrides), run_id).id)
 
 
@@ -83,7 +83,7 @@ def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> Non
 
     @st.dialog(f"Delete this {kind}?")
     def ask() -> None:
-        with explaining():
+        with show_errors():
             deletion = Client().delete(kind, name, dry_run=True)
             st.markdown(text(f"Deleting {deletion.subject} removes:"))
             rows = (
@@ -107,7 +107,7 @@ def outcome_of(operation: Operation | None) -> Any:
     if operation is None:
         return None
     if operation.status != "running":
-        with explaining():
+        with show_errors():
             return operation.result()
         return None
 

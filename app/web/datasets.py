@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final
 import streamlit as st
 
 from app.web import address, common, markup, samples
-from app.web.common import explaining
+from app.web.common import show_errors
 from trainway.client.api import Client
 from trainway.core.formatting import when
 
@@ -186,7 +186,7 @@ def _register(client: Client) -> None:
     if not name or not (file or source):
         st.error("Give a name, and a source or an upload.")
         return
-    with explaining():
+    with show_errors():
         where = str(client.data.keep_upload(file.name, file.getvalue())) if file else source
         settings = {"label": label or None, "group": group or None}
         client.operations.start("register", name, source=where, name=name, **settings)

@@ -9,7 +9,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from app.web import address, markup
-from app.web.common import explaining, forget_run_ids, launch
+from app.web.common import forget_run_ids, launch, show_errors
 from app.web.run import page as run_page
 from trainway.client.api import Client
 from trainway.core.formatting import duration, tags_text, when
@@ -28,7 +28,7 @@ def show() -> None:
     client = Client()
     if run_id := address.get("run"):
         forget_run_ids()
-        with explaining():
+        with show_errors():
             run_page.show(client.runs.get(run_id))
             return
         markup.show(markup.link("All runs", address.of("runs")))
@@ -49,7 +49,7 @@ def show() -> None:
         if _state_of(everything) != state:
             st.rerun()
         if everything:
-            with explaining():
+            with show_errors():
                 sort = address.get("sort", "-started")
                 found = everything
                 if text or statuses or sort != "-started":

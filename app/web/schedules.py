@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 import streamlit as st
 
 from app.web import markup
-from app.web.common import explaining, forget_run_ids
+from app.web.common import forget_run_ids, show_errors
 from app.web.markup import text
 from app.web.spec_form import choose_spec
 from trainway.client.api import Client
@@ -27,12 +27,12 @@ def show() -> None:
     st.caption(
         "A scheduled run registers its data again, and trains only if something has changed."
     )
-    with st.expander("Create a schedule"), explaining():
+    with st.expander("Create a schedule"), show_errors():
         _create(client)
 
     @st.fragment(run_every=REFRESH_SECONDS)
     def live() -> None:
-        with explaining():
+        with show_errors():
             for schedule in client.schedules.list():
                 with st.container(border=True, key=f"schedule-{schedule['name']}"):
                     _one(client, schedule)

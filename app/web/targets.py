@@ -5,7 +5,7 @@ from __future__ import annotations
 import streamlit as st
 
 from app.web import common, markup
-from app.web.common import explaining
+from app.web.common import show_errors
 from app.web.markup import text
 from trainway.client.api import Client
 from trainway.core.formatting import value_text, when
@@ -17,7 +17,7 @@ def show() -> None:
     client = Client()
     st.header("Targets", anchor=False)
     for name in sorted(client.targets.names(), key=lambda name: name != "local"):
-        with st.container(border=True, key=f"target-{name}"), explaining():
+        with st.container(border=True, key=f"target-{name}"), show_errors():
             _one(client, name)
     folder = client.home / "targets"
     st.caption(

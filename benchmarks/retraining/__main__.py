@@ -92,7 +92,7 @@ class Rule:
 
 def retrain(home: Home, spec: Path, recipe: InProcess) -> tuple[Fitted, RegisteredModel]:
     run = open_run(home, str(spec))
-    with lifecycle.driven(run):
+    with lifecycle.drive_with_tracking(run):
         dataset = register_dataset(run)
         build_environment(run)
         if not run.read().mlflow:

@@ -115,7 +115,7 @@ class InProcess:
                 own,
                 None,
                 problem,
-                trouble=f"The model needs the column {absent[0]}, which the data lacks.",
+                champion_error=f"The model needs the column {absent[0]}, which the data lacks.",
             )
         return Scored(own, scores(model), problem)
 

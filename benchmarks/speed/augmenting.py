@@ -18,7 +18,7 @@ from trainway.core.home import Home
 from trainway.data.store.versions import Store
 from trainway.pipeline.validation import load_spec
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.driver import SHARD_SCALE
 from trainway.runtime import order
 from trainway.spec.model import Data

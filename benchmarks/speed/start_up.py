@@ -35,7 +35,7 @@ def overhead(bench: Bench) -> Iterator[Row]:
 
     empty_flow({})  # which creates its database
     yield compared({}, "temporary server")
-    with prefect_api.reachable(Home.open(bench.warm_home)) as (url, _):
+    with prefect_api.find_or_start_server(Home.open(bench.warm_home)) as (url, _):
         yield compared({"PREFECT_API_URL": url}, "running server")
 
 
@@ -54,7 +54,7 @@ def against_the_first_release(bench: Bench) -> Iterator[Row]:
     for side in sides:  # which warms their homes
         outside_the_loop(side, {})
     yield compared({}, "temporary server")
-    with prefect_api.reachable(Home.open(bench.scratch / "home-now")) as (url, _):
+    with prefect_api.find_or_start_server(Home.open(bench.scratch / "home-now")) as (url, _):
         yield compared({"PREFECT_API_URL": url}, "running server")
 
 

@@ -185,7 +185,7 @@ def memory(bench: Bench) -> Iterator[Row]:
     training = {"state": "running", "started": time.time()}
     edit_record(run, status="running", stages={"training": training})
     with (
-        driver.sole_driver(run),
+        driver.acquire_driver_lock(run),
         _served(run.home.root) as (url, server),
         browsers.chromium() as browser,
     ):

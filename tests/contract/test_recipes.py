@@ -13,8 +13,8 @@ from trainway.core.errors import BadInput
 from trainway.models.registry import Registry
 from trainway.pipeline.preview import preview
 from trainway.recipes import registry
-from trainway.runs.listing import all_runs
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from tests.support import faults
 from tests.support.faults import after_a_new_checkpoint
 from tests.support.paths import BIN
 from tests.support.processes import cli, processes_of, servers_up, start_cli, wait_for
-from trainway.runs.listing import all_runs
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs
 from trainway.servers import worker_main
 
 pytestmark = pytest.mark.release

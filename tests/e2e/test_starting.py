@@ -12,7 +12,7 @@ import pytest
 from tests.support.paths import BIN
 from tests.support.processes import cli, finish, processes_of, servers_up, start_cli, wait_for
 from trainway.core.home import Home
-from trainway.runs.listing import all_runs
+from trainway.runs.run_index import all_runs
 from trainway.runs.tracking import Tracking
 
 TASKS = [

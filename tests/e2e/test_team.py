@@ -14,7 +14,7 @@ import pytest
 from tests.support.paths import BIN
 from tests.support.processes import cli, servers_up, start_cli, wait_for
 from tests.support.specs import small
-from trainway.runs.listing import all_runs
+from trainway.runs.run_index import all_runs
 from trainway.servers.addresses import free_port
 
 pytestmark = pytest.mark.release

@@ -16,8 +16,8 @@ from tests.support.processes import cli, servers_up, wait_for
 from tests.support.specs import SLOWED
 from tests.support.sweeps import toy
 from trainway.models.registry import Registry
-from trainway.runs.listing import briefs
 from trainway.runs.run import Run
+from trainway.runs.run_index import index_entries
 
 pytestmark = pytest.mark.release
 PASSWORD = "correct horse battery"
@@ -94,7 +94,7 @@ def test_an_empty_home_offers_the_demo_which_starts_once_and_can_be_cancelled(si
     button(page, "Run the demo").dblclick()
     button(page, "Cancel").click()
     expect(button(page, "Resume")).to_be_visible()
-    (run,) = briefs(site[0])
+    (run,) = index_entries(site[0])
     assert (run["name"], run["status"], page.url.endswith(f"?run={run['run_id']}")) == (
         "digits",
         "cancelled",
@@ -134,7 +134,7 @@ def test_from_the_form_to_a_prediction(site, visit):
     slow.unlink()
     expect(page.get_by_text("Promoted as the first champion")).to_be_visible()
     expect(button(page, "Cancel")).to_have_count(0)
-    assert [run["status"] for run in briefs(home)] == ["succeeded", "cancelled"]
+    assert [run["status"] for run in index_entries(home)] == ["succeeded", "cancelled"]
     page.get_by_role("tab", name="Evaluation").click()
     expect(page.get_by_role("heading", name="Confusion matrix")).to_be_visible()
     page.get_by_role("link", name="Model colours/1").click()
@@ -148,7 +148,11 @@ def test_a_schedule_skips_and_then_retrains(site, visit):
     home, _, folder = site
 
     def retrained(status):
-        return [run for run in briefs(home) if (run["flow"], run["status"]) == ("retrain", status)]
+        return [
+            run
+            for run in index_entries(home)
+            if (run["flow"], run["status"]) == ("retrain", status)
+        ]
 
     page = visit("schedules")
     expect(page.locator(".st-key-schedule-retrain-nightly")).to_contain_text("paused")
@@ -162,7 +166,7 @@ def test_a_schedule_skips_and_then_retrains(site, visit):
     assert not retrained("succeeded")
     write_images(folder / "images", 3, 5, ["blue"], "new")
     card = page.locator(".st-key-schedule-often")
-    wait_for(lambda: any(run["dataset"] == "colours:2" for run in briefs(home)), 400)
+    wait_for(lambda: any(run["dataset"] == "colours:2" for run in index_entries(home)), 400)
     button(card, "Pause").click()
     expect(card).to_contain_text("paused")
     (run,) = wait_for(lambda: retrained("succeeded"), 400)
@@ -179,7 +183,7 @@ def test_promote_roll_back_compare_and_datasets(site, visit):
     button(page, "Roll back").click()
     expect(page.get_by_text("The champion is version 1")).to_be_visible()
     assert Registry(home).champion("colours") == 1
-    ids = [run["run_id"] for run in briefs(home) if run["model"]]
+    ids = [run["run_id"] for run in index_entries(home) if run["model"]]
     page = visit(f"compare?run={ids[0]}&run={ids[1]}")
     expect(page.locator("table").first.locator("td")).to_have_text(
         ["dataset", "colours:2", "colours:1"]
@@ -205,7 +209,7 @@ def test_a_sweep_from_the_form_to_its_charts(site, visit, monkeypatch):
     expect(page.get_by_text("The best trial's spec")).to_be_visible(timeout=300_000)
     expect(page.locator("table").first.locator("tbody tr")).to_have_count(4)
     expect(page.get_by_test_id("stEChartsChart")).to_have_count(2)
-    wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")
+    wait_for(lambda: index_entries(site[0])[0]["status"] == "succeeded")
 
 
 def test_a_scaling_study_from_the_form_to_its_curves(site, visit):
@@ -217,4 +221,4 @@ def test_a_scaling_study_from_the_form_to_its_curves(site, visit):
     button(page, "Launch").click()
     expect(page.get_by_text("Cheapest")).to_be_visible(timeout=300_000)
     expect(page.get_by_test_id("stEChartsChart")).to_have_count(2)
-    wait_for(lambda: briefs(site[0])[0]["status"] == "succeeded")
+    wait_for(lambda: index_entries(site[0])[0]["status"] == "succeeded")

@@ -54,9 +54,7 @@ def test_a_step_never_waits_for_the_device(shards, world, on_device):
         "digits", [*BUSY, "train.cuda_graphs=false", f"train.data_on_device={on_device}"]
     )
     trainer = Trainer(ImageTask(spec, {"train": shards["train"]}), spec.train, world, 2)
-    first, second, *_ = trainer._loaded(
-        trainer.recipe.training_batch, trainer.epoch_micro_batches(1)
-    )
+    first, second, *_ = trainer._loaded(trainer.task.training_batch, trainer.epoch_micro_batches(1))
     trainer._step(first, 1e-3)  # which tunes
     with graphs.BACKENDS[world.device.type](world.device).warming_up() as waits:
         totals = trainer._step(second, 1e-3)

@@ -15,7 +15,7 @@ from tests.support.runs import driven_beside, model_files, predicted_on, run_sta
 from tests.support.specs import AWKWARD, project, small
 from tests.support.targets import target_from
 from trainway.core.errors import BadInput
-from trainway.maintenance.clean import Cleaning
+from trainway.maintenance.clean import Cleaner
 from trainway.maintenance.doctor import examine
 from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
@@ -78,7 +78,7 @@ def test_mnist_under_torchrun_and_then_accelerate_uploads_nothing_again(
     assert first.target.storage.sizes(
         checkpoints := first.target.storage.path(f"runs/{first.id}/train/checkpoints")
     )
-    Cleaning(home, keep_seconds=0)._checkpoints(first)
+    Cleaner(home, keep_seconds=0)._checkpoints(first)
     assert not first.target.storage.sizes(checkpoints)
 
     azure.puts.clear()

@@ -19,7 +19,7 @@ from trainway.models.registry import Registry
 from trainway.pipeline.resume import prepare_to_resume
 from trainway.pipeline.start import open_run
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.spec.model import Data
 
 

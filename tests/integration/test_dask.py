@@ -18,7 +18,7 @@ from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
 from trainway.execution import dask_clusters
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.data.shards import Shards
 from trainway.servers.addresses import free_port
 from trainway.spec.model import Data

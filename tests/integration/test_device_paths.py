@@ -80,7 +80,7 @@ def test_images_that_do_not_fit_stay_on_the_host(shards, monkeypatch, capsys):
     monkeypatch.setattr(task, "free_memory", lambda device: 1000)
     trainer, _ = train_case([*BUSY, "train.max_steps=1"], shards["both"], ALONE)
     out = capsys.readouterr().out
-    assert type(trainer.recipe.source) is sources.CutOnHost
+    assert type(trainer.task.source) is sources.CutOnHost
     assert "Warning: The images stay on the host: they take" in out
     assert "Warning: CUDA graphs are not used: the device is cpu." in out
 
@@ -171,12 +171,14 @@ def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
     before = {name: value.clone() for name, value in trainer.module.state_dict().items()}
     state = torch.get_rng_state()
     adaptive_settings.try_bf16(
-        trainer, adaptive_settings.Adapted(Path()), Report(History(world=ALONE, report=False))
+        trainer,
+        adaptive_settings.AdaptedSettings(Path()),
+        Report(History(world=ALONE, report=False)),
     )
     assert difference(before, trainer.module.state_dict()) == 0 and state.equal(
         torch.get_rng_state()
     )
-    later = adaptive_settings.Adapted(Path()).applied_to(spec.train)
+    later = adaptive_settings.AdaptedSettings(Path()).applied_to(spec.train)
     assert (trainer.dtype, later.precision) == (dtype, "bf16" if gain > 1.2 else "fp32")
 
 

@@ -107,7 +107,7 @@ def test_unusable_models_are_refused_before_the_job(
     tiny_models, tmp_path, name, settings, length, words
 ):
     with pytest.raises(BadInput, match=words):
-        prepare.starting_point(
+        prepare.write_initial_model(
             {"name": str(tiny_models / name)} | settings, [], length, 0, str(tmp_path)
         )
 
@@ -123,7 +123,7 @@ def test_blocks_predict_every_token_once(tiny_models, tmp_path, documents, lengt
     ]
     (tmp_path / "documents.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     tokenizer = AutoTokenizer.from_pretrained(tiny_models / "gpt2")
-    rows = tokens.rows_of(*tokens.blocks(tokenizer, tmp_path, length))
+    rows = tokens.rows_of(*tokens.tokenize_blocks(tokenizer, tmp_path, length))
     assert tokenizer.decode(rows[0][:1] + [n for row in rows for n in row[1:]]) == "<end>".join(
         [*documents, ""]
     )

@@ -12,7 +12,7 @@ from tests.support.ranks.train_cases import train_case
 from tests.support.specs import small
 from tests.support.training import ALONE, difference, train_on_ranks
 from training.engine import batches
-from training.engine.early_stopping import Best
+from training.engine.early_stopping import BestScore
 from training.engine.optimization import learning_rate
 from training.image import augment, network
 from training.image.prepare import prepare
@@ -113,7 +113,7 @@ def test_with_one_held_out_split_early_stopping_watches_a_slice_of_train(shards)
 
 
 def test_patience_counts_from_the_last_real_gain():
-    rule, best = EarlyStopping(patience=2, min_delta=0.1), Best()
+    rule, best = EarlyStopping(patience=2, min_delta=0.1), BestScore()
     assert [best.update(rule, s, e) for e, s in enumerate([0.5, 0.55, 0.52], 1)] == [
         True,
         True,
@@ -167,7 +167,7 @@ def test_crops_lie_inside_the_image(height, width, scale, sample):
 def test_augmentation_matches_torchvision():
     pixels = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
     chance = augment.draws(0, 1, np.arange(6))
-    cut = augment.cut([pixels] * 6, 16, Augment(), chance)
+    cut = augment.crop_and_resize([pixels] * 6, 16, Augment(), chance)
     varied = augment.vary_color(cut, 0.4, torch.from_numpy(chance).float())
     for own, got, coloured in zip(chance, cut, varied, strict=True):
         box = augment.random_box(40, 50, Augment().crop_min_scale, own[augment.CROP])

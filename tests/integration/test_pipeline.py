@@ -28,8 +28,8 @@ from trainway.models.packages import weights_sha256
 from trainway.models.registry import Registry
 from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
-from trainway.runs.listing import all_runs, find_run
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs, find_run
 from trainway.runs.tracking import Tracking
 from trainway.servers.addresses import free_port
 

@@ -29,7 +29,7 @@ def test_approval_holds_only_against_the_champion_that_was_beaten(home, capsys):
             "awaits_approval": True,
             "reason": "Waiting: it is better.",
         }
-        registry.keep_verdict("m", version, waiting["reason"], waiting)
+        registry.record_verdict("m", version, waiting["reason"], waiting)
     registry.promote("m", 1)
     assert command(capsys, "models", "approve", "m", 2)["champion"] == 2
     with pytest.raises(BadInput, match="champion has changed"):
@@ -94,7 +94,7 @@ def test_retraining_skips_starts_from_the_champion_and_reports(home, tmp_path, h
         drive(new("train.class_weights={<!channel>: 2}"))
     with (
         pytest.raises(BadInput),
-        webhooks.reporting_refusal("digits", gone := [*settings, "train.epochs=many"]),
+        webhooks.report_refusal("digits", gone := [*settings, "train.epochs=many"]),
     ):
         open_run(home, "digits", None, gone)
     assert [message["event"] for message in hook] == ["promoted", "failed", "failed"]

@@ -25,9 +25,9 @@ from trainway.environments.installed import installed_packages
 from trainway.models.packages import weights_sha256
 from trainway.pipeline.start import open_run
 from trainway.recipes.data_kinds import register
-from trainway.runs.listing import all_runs
 from trainway.runs.record import Record
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs
 from trainway.spec.migrations import migrate_spec
 from trainway.spec.model import Data
 

@@ -5,7 +5,7 @@ from prefect.states import Failed
 from tests.support.specs import project
 from trainway.core.errors import BadInput, TransientError
 from trainway.pipeline.stages import environment
-from trainway.runs.listing import find_run
+from trainway.runs.run_index import find_run
 from trainway.targets.cluster.batch_system import NoAnswer
 from trainway.tracking.mlflow_store import MlflowDown
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from trainway.client.schedules import _cause_of, _timing
+from trainway.client.schedules import _cause_of, _parse_timing
 from trainway.core.errors import BadInput
 
 
 @pytest.mark.parametrize("line", ["0 3 * * *", "0 0 29 2 *", "@daily", "*/5 * * * MON-FRI"])
 def test_a_cron_line_is_kept(line):
-    assert _timing(line, None, "UTC").cron == line
+    assert _parse_timing(line, None, "UTC").cron == line
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_a_cron_line_is_kept(line):
 )
 def test_one_that_cannot_work_is_refused(cron, every, zone, words):
     with pytest.raises(BadInput, match=words):
-        _timing(cron, every, zone)
+        _parse_timing(cron, every, zone)
 
 
 def test_a_refused_run_has_its_cause():

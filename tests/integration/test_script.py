@@ -16,7 +16,7 @@ from tests.support.specs import AWKWARD, project
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.models.registry import Registry
 from trainway.pipeline.resume import prepare_to_resume
-from trainway.runs.listing import find_run
+from trainway.runs.run_index import find_run
 from trainway.runs.tracking import Tracking
 from trainway.runtime import checkpoint_files
 

@@ -114,7 +114,7 @@ def test_the_accelerators_way_to_crop_matches_torchvisions(sides, channels, size
         for own in (sides, (9, 30), sides[::-1])
     ]
     chance = augment.draws(0, 1, np.arange(3))
-    found = augment.resized(augment.regions(images, size, settings, chance))
+    found = augment.resize_crops(augment.pad_crops(images, size, settings, chance))
     for pixels, own, result in zip(images, chance, found, strict=True):
         shape = pixels.shape[:2]
         box = (

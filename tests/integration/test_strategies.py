@@ -16,7 +16,7 @@ from training.language import prepare
 from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.language import texts
 from trainway.runtime.groups import mesh_shape
 from trainway.spec.model import Data
@@ -51,7 +51,7 @@ def models(new_home, colours, tiny_models, tmp_path_factory):
     found = {}
     for name in ("gpt2", "llama"):
         (start := folder / name).mkdir()
-        prepare.starting_point({"name": str(tiny_models / name)}, [], 24, 0, str(start))
+        prepare.write_initial_model({"name": str(tiny_models / name)}, [], 24, 0, str(start))
         prepare.tokenize(str(start), str(packed), [], 24, str(start))
         found[name] = COMMON, {"start": str(start), "train": str(start)}, "wikitext"
     shards = pack(

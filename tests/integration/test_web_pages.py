@@ -18,7 +18,7 @@ from trainway.servers.addresses import free_port
 
 
 def page(name):
-    script = f"from app.web import main, common\nwith common.explaining():\n    main.{name}.show()"
+    script = f"from app.web import main, common\nwith common.show_errors():\n    main.{name}.show()"
     return AppTest.from_string(script, default_timeout=120).run()
 
 
@@ -37,7 +37,7 @@ def test_a_run_that_is_cancelled_in_the_queue_stays_so(home, colours):
     run = open_run(home, "digits", None, small(colours))
     edit_record(run, queued=True)
     driver.cancel(run)
-    with pytest.raises(driver.RunCancelled), driver.driving(run):
+    with pytest.raises(driver.RunCancelled), driver.drive_run(run):
         pytest.fail("it ran")
     assert run.read().status == "cancelled"
 
@@ -80,7 +80,7 @@ def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
     for version in (1, 2, 3):
         registry.add("m", "none", str(version), {})
         waiting = {"champion": {"version": 1}, "awaits_approval": True, "reason": "Waiting: yes."}
-        registry.keep_verdict("m", version, waiting["reason"], waiting)
+        registry.record_verdict("m", version, waiting["reason"], waiting)
     registry.promote("m", 1)
     shown = page("models")
     assert [shown.selectbox[1].select(n).run().selectbox[1].value for n in "2123"] == [*"2123"]

@@ -25,7 +25,9 @@ def class_codes():
     classes, found = [node for _, node in nodes() if isinstance(node, ast.ClassDef)], {}
     for _ in range(4):  # as deep as the hierarchy
         for node in classes:
-            if node.name == "TrainwayError" or {ast.unparse(base) for base in node.bases} & set(found):
+            if node.name == "TrainwayError" or {ast.unparse(base) for base in node.bases} & set(
+                found
+            ):
                 own = (one for one in node.body if isinstance(one, ast.Assign))
                 codes = [one.value.value for one in own if ast.unparse(one.targets[0]) == "code"]
                 found[node.name] = codes[0] if codes else None

@@ -88,7 +88,7 @@ _FLOWS = {
 
 def drive(run):
     """Take a run through the stages of its flow, without Prefect, and return its record."""
-    with lifecycle.driven(run):
+    with lifecycle.drive_with_tracking(run):
         _FLOWS[run.read().flow](run)
     return run.read()
 
@@ -145,7 +145,7 @@ def predicted(home, model, inputs, output=None, new_tokens=None):
     """The rows of a prediction on this machine."""
     options = PredictOptions(new_tokens=new_tokens)
     request = PredictRequest(model, [*map(str, inputs)], options, output and str(output))
-    with local.predicted(home, request) as (rows, _):
+    with local.predict_locally(home, request) as (rows, _):
         return list(rows())
 
 

@@ -19,7 +19,7 @@ from tests.support.damage import fill
 from tests.support.faults import role_of, step_saved
 from tests.support.runs import stages_of_train
 from trainway.core.home import Home
-from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.lifecycle import drive_with_tracking
 from trainway.pipeline.resume import prepare_to_resume
 from trainway.runs.run import Run
 
@@ -62,7 +62,7 @@ def main(home, run_id, report, stage=None, delay=None, fault=None):
         finish_stage(name, result)
 
     run.store.finish_stage = finish_after_the_blow
-    with driven(run):
+    with drive_with_tracking(run):
         for name in stages_of_train(run):
             if name == stage:
                 (timer := threading.Timer(float(delay), strike, blow)).daemon = True

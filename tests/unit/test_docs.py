@@ -44,7 +44,7 @@ def test_every_command_parses_and_names_real_settings():
 
 
 def problems(text):
-    tree = yaml_text.typed(yaml_text.parse(text, "it"))
+    tree = yaml_text.convert_scalars(yaml_text.parse(text, "it"))
     schema = json_schema(any_profile() if "kind" in tree else Spec)
     return [error.json_path for error in jsonschema.Draft202012Validator(schema).iter_errors(tree)]
 

@@ -11,7 +11,9 @@ from trainway.core.errors import BadInput, RunFailed
 
 def test_every_error_that_the_source_builds_has_a_code():
     built = list(constructions())
-    general = [place for place, name, code in built if not code and "." not in (class_codes()[name] or "")]
+    general = [
+        place for place, name, code in built if not code and "." not in (class_codes()[name] or "")
+    ]
     assert len(built) > 500
     assert general == []
 

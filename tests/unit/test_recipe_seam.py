@@ -77,7 +77,9 @@ def test_an_unknown_recipe_or_kind_of_data_is_an_error():
 
 def test_no_two_kinds_share_a_name_or_a_cache():
     kinds = list(all_kinds())
-    assert len({one.name for one in kinds}) == len({one.cache_prefix for one in kinds}) == len(kinds)
+    assert (
+        len({one.name for one in kinds}) == len({one.cache_prefix for one in kinds}) == len(kinds)
+    )
 
 
 def test_rows_are_not_taken_for_another_problem_by_their_keys():

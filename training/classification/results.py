@@ -23,7 +23,7 @@ def decider_of(model: Any) -> Decider:
     return getattr(model, "decider", None) or Decider({"classes": model.classes})
 
 
-def classified(
+def classification_row(
     id: str, label: str | list[str], log_probabilities: np.ndarray, decider: Decider
 ) -> Row:
     """Build one sample's result row, with its prediction, loss and probabilities by class.

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainway.evaluation.problems import MISSED_THRESHOLD, Supervised, thresholds_for
+from trainway.evaluation.problems import MISSED_THRESHOLD, Supervised
+from trainway.evaluation.problems import choose_thresholds as choose_by_class
 from trainway.models.config import ModelConfig
 from trainway.spec.model import Threshold
 
@@ -21,7 +22,7 @@ def choose_thresholds(
     log: Callable[[str], None],
 ) -> ModelConfig:
     """Choose and log the thresholds that reach `goal`, and return their entry for `model.json`."""
-    chosen, missed = thresholds_for(problem, labels, probabilities, goal.precision, goal.recall)
+    chosen, missed = choose_by_class(problem, labels, probabilities, goal.precision, goal.recall)
     listed = ", ".join(f"{name} {value:.3f}" for name, value in list(chosen.items())[:MAX_LISTED])
     log(f"Thresholds, from {len(labels):,} validation samples: {listed}.")
     if missed:

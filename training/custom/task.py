@@ -19,7 +19,7 @@ from trainway.distributed import recipe as public
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.distributed.user_code import blaming
 from trainway.models.config import ModelConfig
-from trainway.recipes.custom import inference as inference
+from trainway.recipes.custom import inference
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec

@@ -36,7 +36,7 @@ class OutOfMemory(TrainwayError):
         return super().details() | {"will_differ": True}
 
 
-class Adapted:
+class AdaptedSettings:
     """The settings that earlier attempts of a job have adapted, kept in `adapted.json`."""
 
     def __init__(self, folder: Path) -> None:
@@ -91,12 +91,12 @@ def accumulation_warning(asked: Train, used: Train, world: World, model: torch.n
     return text
 
 
-def try_bf16(trainer: Trainer, adapted: Adapted, report: Report) -> None:
+def try_bf16(trainer: Trainer, adapted: AdaptedSettings, report: Report) -> None:
     """Time a batch in both precisions, where that can pay, and keep the faster for the whole run."""
     world, model = trainer.world, trainer.module
     if not may_gain_from_bf16(trainer.train, world, model, trainer.total):
         return
-    batch = trainer.recipe.training_batch(next(trainer.epoch_micro_batches(1))[0])
+    batch = trainer.task.training_batch(next(trainer.epoch_micro_batches(1))[0])
 
     def loss_in(dtype: torch.dtype) -> torch.Tensor:
         trainer.dtype = dtype

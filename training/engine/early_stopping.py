@@ -10,7 +10,7 @@ from trainway.spec.model import EarlyStopping
 
 
 @dataclass
-class Best:
+class BestScore:
     """The state of early stopping: the best validation score, and when it last improved."""
 
     score: float | None = None

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from training.engine import batches, graphs, hardware, prefetch
-from training.engine.early_stopping import Best
+from training.engine.early_stopping import BestScore
 from training.engine.ema import WeightEMA
 from training.engine.optimization import (
     build_optimizer,
@@ -61,7 +61,7 @@ class Trainer:
         threads: int,
         code: Path | None = None,
     ) -> None:
-        self.recipe = task
+        self.task = task
         self.train = train
         self.world = world
         self.threads = threads
@@ -96,7 +96,7 @@ class Trainer:
         self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
         self.timer = Timer(self.model, world)
         self.step = self.scored_step = 0
-        self.best = Best()
+        self.best = BestScore()
         self.best_weights: Weights = {}
         # The validation samples' scores under the weights that are kept.
         self.best_scores: dict[str, np.ndarray] = {}
@@ -120,14 +120,14 @@ class Trainer:
         while self.scored_step < self.total and not (reason := self._reason_to_stop()):
             epoch = self.scored_step // self.per_epoch + 1
             self.model.train()
-            loaded = self._loaded(self.recipe.training_batch, self.epoch_micro_batches(epoch))
+            loaded = self._loaded(self.task.training_batch, self.epoch_micro_batches(epoch))
             for micro_batches in self.timer.time_steps(loaded, lambda step: len(step[0][0].batch)):
                 lr = learning_rate(self.train, self.step, self.total, self.per_epoch)
                 summed = self._step(micro_batches, lr)
                 self.step += 1
                 first, _ = micro_batches[0]
-                work = {"samples": len(first.batch)} | self.recipe.work_in(first)
-                report.step(self.step, summed, work, self.recipe.loss_normalizer(first), lr)
+                work = {"samples": len(first.batch)} | self.task.work_in(first)
+                report.step(self.step, summed, work, self.task.loss_normalizer(first), lr)
                 while self.notes:
                     report.log(self.notes.pop(0))
                 if self.average:
@@ -142,7 +142,7 @@ class Trainer:
                     self.best_weights = self._gather_weights() if rule else {}
                     self.best_scores = sample_scores if self.train.threshold else {}
             self.scored_step = self.step
-            report.epoch(epoch, self.step, self.recipe.validation_split, scores)
+            report.epoch(epoch, self.step, self.task.validation_split, scores)
             self.callbacks.call("on_epoch_end", self, epoch, scores)
             if self.step < self.total:
                 checkpoint.epoch()
@@ -174,7 +174,7 @@ class Trainer:
             every_seconds=seconds_in(self.train.checkpoint_interval),
             keep=self.train.checkpoints_kept,
             before_saving=report.flush,  # or the curves would lack the steps in between
-            keep_frozen=self.recipe.saves_frozen_weights,
+            keep_frozen=self.task.saves_frozen_weights,
             world=self.world,
             model=self.model,
             optimizer=self.optimizer,
@@ -198,7 +198,7 @@ class Trainer:
 
     def load_state_dict(self, state: StateDict) -> None:
         self.scored_step = state["scored_step"]
-        self.best = Best(**state["best"])
+        self.best = BestScore(**state["best"])
         self.best_weights = state["best_weights"] if self.world.is_main else {}
         self.best_scores = state.get("best_scores", {})
         self.callbacks.load_state_dict(state.get("callbacks", []))
@@ -208,7 +208,7 @@ class Trainer:
     def _step(self, micro_batches: Step, lr: float) -> dict[str, torch.Tensor]:
         """Take one optimizer step, and return the loss and metrics summed over this rank's samples."""
         # Ranks average their gradients, so this makes the loss a mean over the whole batch.
-        scale = self.world.data_size / self.recipe.loss_normalizer(micro_batches[0][0])
+        scale = self.world.data_size / self.task.loss_normalizer(micro_batches[0][0])
         inputs = [batch for _, batch in micro_batches]
         if self.graphs:  # What differs from step to step must reach a graph in tensors.
             numbers = torch.tensor([scale, lr], pin_memory=self.world.device.type == "cuda")
@@ -250,20 +250,20 @@ class Trainer:
         device = self.world.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
             moved = prefetch.map_tensors(lambda part: part.to(device, non_blocking=True), batch)
-            return self.recipe.loss_and_metrics(model, moved)
+            return self.task.loss_and_metrics(model, moved)
 
     @torch.no_grad()
     def validate(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
         """Return the validation metrics and any per-sample scores, which are the same on every rank."""
-        if not self.recipe.validation_split:
+        if not self.task.validation_split:
             return {}, {}
         self.model.eval()
         for buffer in self.module.buffers():
             self.world.broadcast(buffer)  # batch norm's statistics differ by rank
-        split = order.in_batches(self.recipe.validation_samples, self.train.batch_size)
+        split = order.in_batches(self.task.validation_samples, self.train.batch_size)
         totals: dict[str, torch.Tensor] = defaultdict(lambda: torch.zeros(()))
         steps, collected = map(self._micro_batches, split), SampleScores()
-        for micro_batches in self._loaded(self.recipe.validation_batch, steps):
+        for micro_batches in self._loaded(self.task.validation_batch, steps):
             heartbeat.beat()
             for micro_batch, batch in micro_batches:
                 results = self.loss_and_metrics(self.module, batch)
@@ -274,19 +274,19 @@ class Trainer:
         summed = dict(zip(totals, reduced, strict=True))
         count = summed.pop("count")
         if not math.isfinite(summed["loss"]):
-            raise divergence_error(f"The {self.recipe.validation_split} loss", self.step)
+            raise divergence_error(f"The {self.task.validation_split} loss", self.step)
         means, scores = (
             {name: value / count for name, value in summed.items()},
             collected.gather(self.world),
         )
         # Rank 0's count, should a user's metric draw random numbers.
-        return means | (self.world.broadcast(self.recipe.metrics(scores)) if scores else {}), scores
+        return means | (self.world.broadcast(self.task.metrics(scores)) if scores else {}), scores
 
     def epoch_micro_batches(self, epoch: int) -> Iterator[list[MicroBatch]]:
         """Yield this rank's micro-batches for each remaining step of the epoch."""
         train = self.train
         first = (epoch - 1) * self.per_epoch
-        shuffled = self.recipe.epoch_batches(train.batch_size, train.seed, epoch)
+        shuffled = self.task.epoch_batches(train.batch_size, train.seed, epoch)
         steps = range(self.step, min(first + self.per_epoch, self.total))
         return (self._micro_batches(shuffled[step - first], epoch, step) for step in steps)
 
@@ -302,7 +302,7 @@ class Trainer:
 
     def _gather_weights(self) -> Weights:
         """Gather the full state dict on rank 0, and refuse it if a weight is not finite."""
-        weights = full_state_dict(self.model, self.recipe.saves_frozen_weights)
+        weights = full_state_dict(self.model, self.task.saves_frozen_weights)
         # The last step's loss was computed before its update, and so cannot vouch for it.
         learned = (weights[name] for name, _ in self.module.named_parameters() if name in weights)
         if not self.world.broadcast(all(tensor.isfinite().all() for tensor in learned)):

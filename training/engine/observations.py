@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainway.evaluation.drift_reference import Observation, projected
+from trainway.evaluation.drift_reference import Observation, project_embedding
 from trainway.models.predictions import Answer
 
 
@@ -24,5 +24,5 @@ def observation(
     if (prediction := answer.get("labels", answer.get("label"))) is not None:
         found["prediction"] = prediction
     if embedding is not None:
-        found["embedding"] = projected(embedding)
+        found["embedding"] = project_embedding(embedding)
     return found

@@ -60,7 +60,7 @@ def _region(pixels: np.ndarray, augment: Augment, random_draws: np.ndarray) -> n
     return pixels[top : top + tall, left : left + wide]
 
 
-def cut(
+def crop_and_resize(
     images: list[np.ndarray], size: int, augment: Augment, random_draws: np.ndarray
 ) -> torch.Tensor:
     """Crop, resize and flip, on bytes. The result is N x 3 x size x size, channels last."""
@@ -77,7 +77,7 @@ def cut(
     return batch
 
 
-def regions(
+def pad_crops(
     images: list[np.ndarray], size: int, augment: Augment, random_draws: np.ndarray
 ) -> dict[str, torch.Tensor]:
     """Copy the crops into one padded array of bytes.
@@ -109,7 +109,7 @@ def grid(
     }
 
 
-def resized(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+def resize_crops(batch: dict[str, torch.Tensor]) -> torch.Tensor:
     """Resize and flip the crops on the device, as two matrix products for each image."""
     pixels = batch["regions"].float()
     tall, wide = batch["sides"].T[..., None, None]

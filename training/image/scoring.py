@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from training.classification.results import classified, decider_of
+from training.classification.results import classification_row, decider_of
 from training.engine.observations import observation, sample_numbers
 from training.engine.scoring import OnnxSource, Scoring
 from training.image.image_items import decode_item, image_measures
@@ -39,7 +39,7 @@ def score(model: Classifier, data: Path, rank: int, ranks: int) -> Iterator[Row]
         samples = range(start, min(start + BATCH, len(shards)))
         table = model.log_probabilities([model.prepare(shards.image(n)) for n in samples])
         for sample, row in zip(samples, table, strict=True):
-            yield classified(ids[sample], shards.label_of(sample), row, decider)
+            yield classification_row(ids[sample], shards.label_of(sample), row, decider)
 
 
 def _shards_for(model: Classifier, data: Path) -> Shards:

@@ -40,7 +40,7 @@ class CutOnHost:
 
     def select(self, samples: np.ndarray, size: int, epoch: int, random_draws: np.ndarray) -> Batch:
         images = self.images(samples, size, epoch)
-        return {"pixels": augment.cut(images, size, self.settings, random_draws)}
+        return {"pixels": augment.crop_and_resize(images, size, self.settings, random_draws)}
 
     def pixels(self, batch: Batch) -> torch.Tensor:
         return batch["pixels"]
@@ -50,10 +50,12 @@ class ResizedOnDevice(CutOnHost):
     """Resizes on the accelerator, so that the host only copies each crop's bytes."""
 
     def select(self, samples: np.ndarray, size: int, epoch: int, random_draws: np.ndarray) -> Batch:
-        return augment.regions(self.images(samples, size, epoch), size, self.settings, random_draws)
+        return augment.pad_crops(
+            self.images(samples, size, epoch), size, self.settings, random_draws
+        )
 
     def pixels(self, batch: Batch) -> torch.Tensor:
-        return augment.resized(batch)
+        return augment.resize_crops(batch)
 
 
 class InDeviceMemory:
@@ -111,4 +113,4 @@ class InDeviceMemory:
 
     def pixels(self, batch: Batch) -> torch.Tensor:
         regions = self.rows[batch["row_starts"]].unflatten(2, (-1, self.channels))
-        return augment.resized(batch | {"regions": regions}).expand(-1, 3, -1, -1)
+        return augment.resize_crops(batch | {"regions": regions}).expand(-1, 3, -1, -1)

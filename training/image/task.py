@@ -21,7 +21,7 @@ from training.image.sources import BatchSource, CutOnHost, InDeviceMemory, Resiz
 from trainway.core.files import read_json
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.models.config import ModelConfig
-from trainway.recipes.image import inference as inference
+from trainway.recipes.image import inference
 from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Spec
 

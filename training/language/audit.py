@@ -21,7 +21,7 @@ def cross_validate(
     about, documents = read_json(data / "texts.json"), list(tokens.read_documents(data))
     with tempfile.TemporaryDirectory() as start, tempfile.TemporaryDirectory() as packed:
         settings, classes = spec.model.model_dump(mode="json"), about["classes"]
-        prepare.starting_point(
+        prepare.write_initial_model(
             settings, classes, model.length, spec.train.seed, start, about.get("task")
         )
         prepare.tokenize(start, str(data), classes, model.length, packed)

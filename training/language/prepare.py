@@ -16,7 +16,7 @@ from trainway.core.errors import BadInput
 from trainway.core.files import build_folder, read_json, write_json
 from trainway.evaluation.multi_label import multi_hot
 from trainway.models.config import ModelConfig
-from trainway.recipes.language import inference as inference
+from trainway.recipes.language import inference
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Model
@@ -25,7 +25,7 @@ LIBRARIES = ("torch", "transformers", "safetensors", "numpy")
 USUAL_LENGTH = 512
 
 
-def starting_point(
+def write_initial_model(
     settings: Tree,
     classes: list[str],
     length: int | None,
@@ -148,14 +148,14 @@ def tokenize(start: str, texts: str, classes: list[str], length: int, into: str)
     elif classes:
         stream, index = tokens.tokenize_labelled(tokenizer, Path(texts), length, classes)
     else:
-        stream, index = tokens.blocks(tokenizer, Path(texts), length)
+        stream, index = tokens.tokenize_blocks(tokenizer, Path(texts), length)
     np.save(Path(into, "tokens.npy"), stream)
     np.save(Path(into, "index.npy"), index)
 
 
 def prepare(step: str, publish: str | None = None, **request: Any) -> None:
     """Run the step `start` or `tokens`, which fills the folder `into` or makes the folder `publish`."""
-    steps: dict[str, Any] = {"start": starting_point, "tokens": tokenize}
+    steps: dict[str, Any] = {"start": write_initial_model, "tokens": tokenize}
     with build_folder(Path(publish)) if publish else nullcontext(request.pop("into")) as into:
         steps[step](**request, into=str(into))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from training.classification.results import classified, decider_of
+from training.classification.results import classification_row, decider_of
 from training.engine.observations import observation, sample_numbers
 from training.engine.scoring import OnnxSource, Scoring
 from training.language import tokens
@@ -40,7 +40,7 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
         batch = documents[start : start + BATCH]
         table = model.log_probabilities([document["text"] for document in batch])
         for document, row in zip(batch, table, strict=True):
-            yield classified(document["id"], document["label"], row, decider_of(model))
+            yield classification_row(document["id"], document["label"], row, decider_of(model))
 
 
 def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:

@@ -17,7 +17,7 @@ from training.engine.task import Batch, MicroBatch
 from training.language.tokens import rows_of
 from trainway.core.files import write_json
 from trainway.distributed.strategies import unwrap
-from trainway.evaluation.multi_label import labels_beside
+from trainway.evaluation.multi_label import load_labels
 from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.language.inference import network_class, padded
 from trainway.runtime import order
@@ -82,7 +82,7 @@ class LanguageTask(Classifier):
         self.tokens = np.load(inputs["train"] / "tokens.npy", mmap_mode="r")
         self.index = index = np.load(inputs["train"] / "index.npy")
         labels = (
-            labels_beside(index, inputs["train"]) if about["classes"] else np.zeros(len(index), int)
+            load_labels(index, inputs["train"]) if about["classes"] else np.zeros(len(index), int)
         )
         super().__init__(spec, inputs.get("code"), index, about["classes"], labels)
         self.kind = network_class(bool(self.classes))

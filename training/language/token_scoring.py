@@ -45,7 +45,7 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
 def _tokenize(model: LanguageModel, data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Tokenize packed data, and return the stream, its index, and whether each chat was truncated."""
     if read_json(data / "texts.json").get("task") != "chat":
-        return *tokens.blocks(model.tokenizer, data, model.length), None
+        return *tokens.tokenize_blocks(model.tokenizer, data, model.length), None
     model.tokenizer.chat_template = model.tokenizer.chat_template or chat.PLAIN_TEMPLATE
     return chat.tokenize_chats(model.tokenizer, data, model.length)
 
@@ -54,5 +54,7 @@ def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
     """Score the baseline, which is done in the job since it needs the model's tokenizer."""
     predicted = _tokenize(model, data)[0][1:]
     return (
-        {"baseline": baselines.of_tokens(predicted[predicted >= 0])} if predicted.max() >= 0 else {}
+        {"baseline": baselines.unigram_baseline(predicted[predicted >= 0])}
+        if predicted.max() >= 0
+        else {}
     )

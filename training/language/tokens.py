@@ -56,7 +56,7 @@ def _passages(documents: Iterator[Document]) -> Iterator[tuple[str, bool]]:
             yield "".join(parts), whole
 
 
-def blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
+def tokenize_blocks(tokenizer: Any, folder: Path, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Tokenize each split as one stream, cut so that every token but its first is predicted exactly once."""
     tokens, index = array("i"), []
     # Where a prompt begins with a start token, as Llama's does, so must what the model learns from.

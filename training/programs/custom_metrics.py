@@ -21,7 +21,7 @@ from trainway.runtime.replies import reply_to_call
 Measure = Callable[[Sequence[Row], str | None], Callable[[np.ndarray], dict[str, float]]]
 
 
-def own_metrics(
+def compute_custom_metrics(
     rows: dict[str, list[Row]],
     source: MetricsSource,
     code: str | None,
@@ -93,4 +93,4 @@ def _of_recipe(source: MetricsSource, code: Path | None) -> Measure:
 
 
 if __name__ == "__main__":
-    reply_to_call(own_metrics)
+    reply_to_call(compute_custom_metrics)

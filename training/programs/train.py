@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from training.engine import adaptive_settings, hardware
-from training.engine.adaptive_settings import Adapted
+from training.engine.adaptive_settings import AdaptedSettings
 from training.engine.loop import Trainer
 from training.engine.report import Report
 from training.engine.task import load_task
@@ -38,7 +38,7 @@ def main(job: Job) -> None:
     inputs["train"] = Path(os.environ.get(staging.VARIABLE, inputs["train"]))
     world = setup(spec.train.seed)
     hardware.choose_kernels(spec.train.deterministic)
-    task, adapted = load_task(spec, inputs), Adapted(Path(job.folder, "output"))
+    task, adapted = load_task(spec, inputs), AdaptedSettings(Path(job.folder, "output"))
     train = adapted.applied_to(_with_direction(spec))
     trainer = Trainer(task, train, world, job.topology.threads, inputs.get("code"))
     report = Report(History(project=spec.experiment or spec.name, report=False))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas
 import pyarrow.parquet
 
-from training.classification.results import classified
+from training.classification.results import classification_row
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json
 from trainway.evaluation.rows import Row
@@ -68,7 +68,7 @@ def results(
         )
     for id, label, output in zip(ids.tolist(), labels.tolist(), outputs, strict=True):
         if decider.classes:
-            yield classified(id, label, np.log(output.clip(1e-12)), decider)
+            yield classification_row(id, label, np.log(output.clip(1e-12)), decider)
         else:
             value = float(output)
             yield {"id": id, "label": label, "prediction": value, "loss": (value - label) ** 2}

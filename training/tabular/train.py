@@ -32,7 +32,7 @@ from trainway.models.config import ModelConfig
 from trainway.models.inference import categories
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.common.job_settings import training_settings
-from trainway.recipes.tabular import inference as inference
+from trainway.recipes.tabular import inference
 from trainway.recipes.tabular.estimators import library_of
 from trainway.runtime import checkpoint_files, placement, staging
 from trainway.runtime.events import EventLog

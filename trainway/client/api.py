@@ -204,9 +204,9 @@ class Client:
         Returns:
             The run, whose status is `skipped` if nothing has changed.
         """
-        from trainway.runs.webhooks import reporting_refusal
+        from trainway.runs.webhooks import report_refusal
 
-        with reporting_refusal(self._spec_file(spec), override_lines(overrides)):
+        with report_refusal(self._spec_file(spec), override_lines(overrides)):
             run = self._open_run("retrain", spec, overrides, target)
         return self._start(run, wait)
 
@@ -476,13 +476,13 @@ class Client:
 
         Within the `with` block, the first value is a function that iterates over the rows.
         """
-        from trainway.production.predict.local import predicted
+        from trainway.production.predict.local import predict_locally
 
         options = PredictOptions(
             embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
         )
         request = predict_request(model, inputs, options, output, overrides)
-        return predicted(self.home, request, format, progress)
+        return predict_locally(self.home, request, format, progress)
 
     def predict_on_target(
         self,
@@ -644,9 +644,9 @@ class Client:
         Raises:
             BadInput: If `keep` is not a time.
         """
-        from trainway.maintenance.clean import Cleaning, seconds_to_keep
+        from trainway.maintenance.clean import Cleaner, seconds_to_keep
 
-        return Cleaning(self.home, seconds_to_keep(keep), dry_run, datasets).run()
+        return Cleaner(self.home, seconds_to_keep(keep), dry_run, datasets).run()
 
     def doctor(self, target: PathLike | None = None) -> Iterator[tuple[str, Finding]]:
         """Check this machine or a target, yielding each check's name and finding in turn."""

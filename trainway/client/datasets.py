@@ -72,7 +72,7 @@ class Datasets:
 
     def diff(self, name: str, first: int | str, second: int | str) -> Difference:
         """List the samples and classes that changed between two versions."""
-        return difference.between(self._store, name, str(first), str(second))
+        return difference.compare_versions(self._store, name, str(first), str(second))
 
     @internal
     def contact_sheet(self, version: Version) -> Path | None:

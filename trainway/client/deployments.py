@@ -18,9 +18,9 @@ from trainway.core.privacy import redact
 from trainway.pipeline.resume import prepare_to_resume, refuse_trial
 from trainway.pipeline.start import draft, open_run
 from trainway.runs import driver
-from trainway.runs.listing import find_run
 from trainway.runs.record import RunSummary, Status
 from trainway.runs.run import Run, new_run_id
+from trainway.runs.run_index import find_run
 from trainway.servers import deployments
 from trainway.servers.deployments import RunParameters
 

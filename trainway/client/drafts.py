@@ -17,7 +17,7 @@ from trainway.recipes.registry import recipe_defaults
 from trainway.runs.run import Run
 from trainway.spec import yaml_text
 from trainway.spec.fields import to_name
-from trainway.spec.load import located, type_the_space, unchecked_spec
+from trainway.spec.load import convert_sweep_values, resolve_paths, unchecked_spec
 from trainway.spec.migrations import Tree
 
 
@@ -54,14 +54,14 @@ def store_uploaded_spec(home: Home, name: str, content: bytes) -> str:
         tree["script"].setdefault("code", ".")
     if isinstance(tree.get("model"), dict):
         if "args" in tree["model"]:
-            tree["model"]["args"] = yaml_text.typed(tree["model"]["args"])
+            tree["model"]["args"] = yaml_text.convert_scalars(tree["model"]["args"])
         module = str(tree["model"].get("name")).partition(":")[0].partition(".")[0]
         if ":" in str(tree["model"].get("name")) and any(
             starting_folder().glob(f"{to_name(module)}*")
         ):
             tree["model"].setdefault("code", ".")
-    type_the_space(tree)
-    anchored = {key: located(key, value, starting_folder()) for key, value in tree.items()}
+    convert_sweep_values(tree)
+    anchored = {key: resolve_paths(key, value, starting_folder()) for key, value in tree.items()}
     return _keep_spec(home, PurePosixPath(name).stem, anchored)
 
 

@@ -59,7 +59,7 @@ def predict_here_or_as_run(
         with ExitStack() as stack:
             with display as progress:
                 rows, summary = stack.enter_context(
-                    local.predicted(home, request, export, progress)
+                    local.predict_locally(home, request, export, progress)
                 )
             yield Prediction(rows, summary=summary)
 

@@ -21,7 +21,7 @@ from trainway.core.console import console_for
 from trainway.core.errors import RunCancelled, RunFailed
 from trainway.core.formatting import duration
 from trainway.core.home import Home
-from trainway.runs import listing
+from trainway.runs import run_index
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, Status
 from trainway.runs.results import RegisteredModel, headline
@@ -233,11 +233,11 @@ class Runs:
         Raises:
             BadInput: If no run matches, or several do.
         """
-        return RunHandle(listing.find_run(self._home, run), self._quiet)
+        return RunHandle(run_index.find_run(self._home, run), self._quiet)
 
     def records(self, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
         """List the records of all runs but trials, newest first. `warn` is called for each damaged one."""
-        return [record for record in listing.all_records(self._home, warn) if not record.parent]
+        return [record for record in run_index.all_records(self._home, warn) if not record.parent]
 
     def search(
         self,
@@ -265,14 +265,14 @@ class Runs:
 
         statuses, conditions = ([one] if isinstance(one, str) else one for one in (status, where))
         return search.search(
-            listing.briefs(self._home, trials), _applies, text, statuses, conditions, sort
+            run_index.index_entries(self._home, trials), _applies, text, statuses, conditions, sort
         )
 
     def columns(self) -> Sequence[str]:
         """List what runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
         from trainway.runs import search
 
-        return search.columns_of(listing.briefs(self._home))
+        return search.columns_of(run_index.index_entries(self._home))
 
     @internal
     def column(self, name: str) -> str:

@@ -92,7 +92,7 @@ class Schedules:
                 f"{name!r} cannot name a schedule: {error}", code="schedule.bad_name"
             ) from error
         with deployments.open_client(self._home) as client:
-            timing = _timing(cron, every, zone)
+            timing = _parse_timing(cron, every, zone)
             draft(self._home, spec, target, lines, "RUN")
             if name in dict(deployments.pool_deployments(client)):
                 raise BadInput(
@@ -159,7 +159,7 @@ class Schedules:
             ]
 
 
-def _timing(cron: str | None, every: str | None, zone: str) -> Any:
+def _parse_timing(cron: str | None, every: str | None, zone: str) -> Any:
     """Build Prefect's schedule from a cron line or an interval."""
     from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 

@@ -15,7 +15,7 @@ from trainway.client.internal import internal
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home, starting_folder
 from trainway.recipes.registry import recipe_named
-from trainway.runs.listing import find_run
+from trainway.runs.run_index import find_run
 from trainway.spec import load
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.privacy import redact
-from trainway.runs.listing import briefs
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
+from trainway.runs.run_index import index_entries
 from trainway.spec.migrations import Tree
 from trainway.targets.kinds import load_profile, target_names
 
@@ -56,7 +56,7 @@ class Targets:
 
     def jobs(self, name: str, ended: int = 5) -> list[JobInfo]:
         """List the jobs of a target's unfinished runs, and then those of its last `ended` runs."""
-        runs = [one for one in briefs(self._home, trials=True) if one["profile"] == name]
+        runs = [one for one in index_entries(self._home, trials=True) if one["profile"] == name]
         going = [one for one in runs if one["status"] in UNFINISHED]
         found = []
         for indexed in [*going, *[one for one in runs if one["status"] not in UNFINISHED][:ended]]:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from trainway.core.files import digest_of
 from trainway.core.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -86,6 +87,10 @@ class DataKind(ABC):
         self, store: Store, request: Packing, progress: Progress = silent, plan: Plan | None = None
     ) -> Path:
         """Write the requested samples into a folder of the home's cache, and return that."""
+
+    def cache_folder(self, store: Store, request: Packing) -> Path:
+        """Name a folder for `pack` that differs for each request, and that `clean` knows."""
+        return store.home / "cache" / f"{self.cache_prefix}-{digest_of(asdict(request))[:32]}"
 
     def preview(
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]

@@ -108,7 +108,7 @@ def agreement_of_classes(metric: str, rows: Sequence[Row]) -> Agreement:
     return lambda order: float(weights @ (labels == outputs[order])), len(rows)
 
 
-def of_tokens(tokens: np.ndarray) -> Scores:
+def unigram_baseline(tokens: np.ndarray) -> Scores:
     """Score the unigram baseline of a language model."""
     shares = np.unique(tokens, return_counts=True)[1] / len(tokens)
     loss = _entropy(shares.tolist())

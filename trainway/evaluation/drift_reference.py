@@ -61,7 +61,7 @@ def _projection(width: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal((width, EMBEDDING_WIDTH)) / EMBEDDING_WIDTH**0.5
 
 
-def projected(embedding: Any) -> list[float]:
+def project_embedding(embedding: Any) -> list[float]:
     """Shrink an embedding by a random projection, which roughly keeps distances, to four digits."""
     vector = np.nan_to_num(np.asarray(embedding, float))
     if len(vector) > EMBEDDING_WIDTH:

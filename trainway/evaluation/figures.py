@@ -51,7 +51,7 @@ def draw_confusion_matrix(rows: Sequence[Row], classes: Sequence[str], path: Pat
     _save(figure, path)
 
 
-def worst_mistakes(
+def draw_worst_mistakes(
     rows: Sequence[Row], thumbnails: Callable[[list[str]], list[str]], path: Path, title: str = ""
 ) -> None:
     """Draw the misclassified images with the highest loss.
@@ -121,7 +121,7 @@ def draw_predicted_against_true(rows: Sequence[Row], path: Path) -> None:
     _save(figure, path)
 
 
-def scaling(report: dict[str, Any], path: Path) -> None:
+def draw_scaling(report: dict[str, Any], path: Path) -> None:
     """Draw a scaling study's time and cost by size."""
     rows = [row for row in report["sizes"] if row["seconds"]]
     sizes = [row["size"] for row in rows]
@@ -163,7 +163,7 @@ def _save(figure: Figure, path: Path) -> None:
         figure.savefig(path, dpi=100)
 
 
-def drift(shifts: Sequence[Shift], path: Path) -> None:
+def draw_drift(shifts: Sequence[Shift], path: Path) -> None:
     """Draw the reference beside the new inputs, for the first few of `shifts`."""
     shown = shifts[:MAX_SHIFTS]
     columns = min(3, len(shown))

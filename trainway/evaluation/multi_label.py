@@ -22,7 +22,7 @@ def multi_hot(lists: Sequence[Sequence[str]], classes: Sequence[str]) -> np.ndar
     return table
 
 
-def labels_beside(index: np.ndarray, folder: Path) -> np.ndarray:
+def load_labels(index: np.ndarray, folder: Path) -> np.ndarray:
     """Load packed samples' labels: each one's class, or for multi-label data its row of 0 and 1."""
     file = folder / "labels.npy"
     return np.load(file).astype(np.float32) if file.exists() else index["label"].astype(np.int64)

@@ -283,7 +283,7 @@ def problem_of(sizes: Mapping[str, int], is_multi_label: bool, positive: str | N
     return MultiClass(list(sizes)) if sizes else Regression()
 
 
-def thresholds_for(
+def choose_thresholds(
     problem: Supervised,
     labels: np.ndarray,
     probabilities: np.ndarray,
@@ -294,7 +294,9 @@ def thresholds_for(
     chosen, missed = {}, []
     for name, is_positive in problem.columns_to_decide(labels).items():
         of_class = probabilities[:, problem.classes.index(name)]
-        chosen[name], is_reached = ranking.threshold(of_class, is_positive, precision, recall)
+        chosen[name], is_reached = ranking.choose_threshold(
+            of_class, is_positive, precision, recall
+        )
         if not is_reached:
             missed.append(name)
     return chosen, missed

@@ -48,7 +48,7 @@ def curve(probability: np.ndarray, is_positive: np.ndarray) -> Curve:
     return Curve(-values, hits / chosen, hits / max(hits[-1], 1), misses / max(misses[-1], 1))
 
 
-def threshold(
+def choose_threshold(
     probability: np.ndarray, is_positive: np.ndarray, precision: float | None, recall: float | None
 ) -> tuple[float, bool]:
     """Choose the threshold for a `precision` or a `recall`, or else for the best F1.

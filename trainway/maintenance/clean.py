@@ -20,9 +20,9 @@ from trainway.models.registry import Registry
 from trainway.pipeline.validation import sources_of
 from trainway.recipes.data_kinds import all_kinds
 from trainway.recipes.registry import recipe_of
-from trainway.runs.listing import all_records, all_runs
 from trainway.runs.record import ACTIVE, UNFINISHED, Record
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_records, all_runs
 from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
 from trainway.spec.fields import seconds_in
@@ -64,7 +64,7 @@ def seconds_to_keep(keep: str) -> float:
 
 
 @dataclass
-class Cleaning:
+class Cleaner:
     """One pass of `trainway clean` over a home."""
 
     home: Home

@@ -174,7 +174,7 @@ def _check_storage(root: Path) -> Finding:
 def _check_prefect(home: Home) -> Finding:
     prefect_api.prepare_environment()
     known = prefect_api.known_url(home)
-    with prefect_api.reachable(home) as (url, _):
+    with prefect_api.find_or_start_server(home) as (url, _):
         prefect_api.require_answer(url, home)
     where = f"answers at {redact(url)}" if known else "starts a server of its own for each run"
     return Finding(f"Prefect {importlib.metadata.version('prefect')} {where}")

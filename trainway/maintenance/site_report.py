@@ -62,12 +62,12 @@ def write_report(
     text = "\n".join([f"# Trainway {__version__} on {profile.kind}\n", *parts])
     write_atomically(
         file := starting_folder() / file.expanduser(),
-        redacted(text, settings, profile.private_keys),
+        redact_report(text, settings, profile.private_keys),
     )
     return file
 
 
-def redacted(text: str, settings: Mapping[str, Any], private_keys: Iterable[str]) -> str:
+def redact_report(text: str, settings: Mapping[str, Any], private_keys: Iterable[str]) -> str:
     """Remove secrets, addresses, and the names of the user, their machine and their project."""
     private = {str(Path.home()): "~", socket.gethostname(): "<this machine>"}
     with suppress(KeyError, OSError):

@@ -236,7 +236,7 @@ class Registry:
                 return int(version.version)
         return int(self.client.create_model_version(name, source, run_id, dict(tags)).version)
 
-    def keep_verdict(
+    def record_verdict(
         self, name: str, version: int, reason: str, evidence: Mapping[str, Any]
     ) -> None:
         """Tag a version with the gate's verdict and its evidence."""

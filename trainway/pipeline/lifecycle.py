@@ -18,12 +18,12 @@ from trainway.tracking import mlflow_store
 
 
 @contextmanager
-def driven(run: Run) -> Iterator[None]:
+def drive_with_tracking(run: Run) -> Iterator[None]:
     """Be the run's one driver for the block, in which its stages are called.
 
     The run has its MLflow run by the time it trains, or ends.
     """
-    with driver.driving(run):
+    with driver.drive_run(run):
         if run.read().status in DONE:
             yield
             return

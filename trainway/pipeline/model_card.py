@@ -18,8 +18,8 @@ from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
-from trainway.runs.formatting import class_table, slice_table
 from trainway.runs.record import Record
+from trainway.runs.result_tables import class_table, slice_table
 from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import explain_errors

@@ -18,10 +18,10 @@ from trainway.environments.installed import installed_packages
 from trainway.pipeline import start as starting
 from trainway.recipes.registry import recipe_of
 from trainway.runs.control import identity_of
-from trainway.runs.listing import find_run
 from trainway.runs.record import STAGES_OF, Record, Stage
 from trainway.runs.results import Reproduction
 from trainway.runs.run import Run
+from trainway.runs.run_index import find_run
 from trainway.spec.load import put
 from trainway.spec.migrations import Tree
 
@@ -161,7 +161,7 @@ def _choose_environment(original: Run, run: Run, record: Record, current_package
     built, asked = original.read().environment, original.spec.environment
     assert built
     is_elsewhere = not original.target.is_this_machine or original.target.profile.python
-    if is_elsewhere or (asked.is_own and os.path.exists(built.python)):
+    if is_elsewhere or (asked.is_custom and os.path.exists(built.python)):
         record.environment, record.stages["environment"] = built, Stage(state="succeeded")
         shutil.copy(original.folder / "packages.txt", run.folder)
         return
@@ -175,7 +175,9 @@ def _choose_environment(original: Run, run: Run, record: Record, current_package
 def _pins_to_restore(original: Run) -> list[str]:
     """Pin the original's packages that affect the result, and that are missing or differ here."""
     had, present = original.packages(), set(installed_packages())
-    counted = set(had) if original.spec.environment.is_own else {*NUMERIC, *_imports_of(original)}
+    counted = (
+        set(had) if original.spec.environment.is_custom else {*NUMERIC, *_imports_of(original)}
+    )
     pins = (f"{name}=={had[name]}" for name in sorted(counted & set(had) - {"trainway", "pip"}))
     return [pin for pin in pins if pin not in present]
 

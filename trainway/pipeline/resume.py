@@ -64,7 +64,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         BadInput: If it cannot go on, or a setting cannot change.
     """
     refuse_trial(run)
-    with driver.sole_driver(run):
+    with driver.acquire_driver_lock(run):
         record = run.read()
         if record.status == "pending" and is_alive(record.owner):
             raise BadInput(

@@ -156,7 +156,7 @@ def _value_issues(
 
 
 def _dask_issues(spec: Spec, home: Home, dask: str) -> Iterator[ValidationIssue]:
-    is_here = spec.compute.target == Compute().target and not spec.environment.is_own
+    is_here = spec.compute.target == Compute().target and not spec.environment.is_custom
     if not (recipe_of(spec).dask_trial_module and is_here):
         able = " or ".join(
             name for name, recipe in built_in_recipes().items() if recipe.dask_trial_module

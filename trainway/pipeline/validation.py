@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.core.home import Home
-from trainway.data.sources.fetching import problem_with
+from trainway.data.sources.fetcher import problem_with
 from trainway.data.store.versions import Store
 from trainway.environments.secret_files import secret_in
 from trainway.models.published_code import needed_files
@@ -20,7 +20,7 @@ from trainway.pipeline.stages.environment import definition_for
 from trainway.recipes.registry import built_in_recipes, recipe_defaults, recipe_of
 from trainway.recipes.settings import recipe_issues
 from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET
-from trainway.spec.issues import ValidationIssue, missing
+from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import PATH_KEYS, Check, read_spec
 from trainway.spec.model import Spec
 from trainway.targets import launcher_settings
@@ -93,7 +93,7 @@ def path_issues(spec: Spec, under: str = "") -> Iterator[ValidationIssue]:
             and key.startswith(under)
             and (path := settings.get(key))
         ):
-            if problem := missing(path):
+            if problem := missing_path_problem(path):
                 yield ValidationIssue(key, path, problem)
             elif os.path.isdir(path) != key.endswith(".code"):
                 yield ValidationIssue(
@@ -146,7 +146,7 @@ def target_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
         yield from target.validate(spec)
         yield from recipe_of(spec).validate_on(spec, target)
         # An environment that is not built yet cannot be asked about devices.
-        if not (spec.environment.is_own and target.is_this_machine):
+        if not (spec.environment.is_custom and target.is_this_machine):
             yield from _topology_issues(spec, target)
     yield from launcher_settings.issues(spec)
 

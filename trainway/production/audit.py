@@ -217,4 +217,4 @@ def _draw(
             }
         )
     title = f"Suspects: {len(rows):,} of {found.samples:,}"
-    figures.worst_mistakes(rows, thumbnails, found.folder / "contact-sheet.png", title)
+    figures.draw_worst_mistakes(rows, thumbnails, found.folder / "contact-sheet.png", title)

@@ -122,7 +122,7 @@ def drift(
     default_figure = home / "drift" / f"{registered.reference.replace('/', '-')}.png"
     figure = starting_folder() / figure.expanduser() if figure else default_figure
     figure.parent.mkdir(parents=True, exist_ok=True)
-    figures.drift(details, figure)
+    figures.draw_drift(details, figure)
     return Drift(
         registered.reference, details, len(new), usual["samples"], observer.warnings, figure
     )

@@ -34,7 +34,7 @@ from trainway.recipes.registry import recipe_named
 from trainway.runs.results import UsedModel
 from trainway.runs.run import Run
 from trainway.spec.fields import DATASET_VERSION, URL, to_name
-from trainway.spec.issues import ValidationIssue, missing
+from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import Check, revise
 from trainway.spec.migrations import Tree, migrate_spec
 from trainway.spec.model import Spec
@@ -246,7 +246,7 @@ def open_prediction(
             or URL.match(one)
             or DATASET_VERSION.fullmatch(one)
         )
-        if is_a_path and (problem := missing(str(base / Path(one).expanduser()))):
+        if is_a_path and (problem := missing_path_problem(str(base / Path(one).expanduser()))):
             raise BadInput(f"{one}: {problem}", code="predict.missing_input")
     spec = registered.spec_for(target, asked.overrides, partial(_issues, home, False))
     request = {"model": registered.reference, "inputs": list(inputs), "output": str(file)}

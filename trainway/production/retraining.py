@@ -7,10 +7,10 @@ from trainway.models.registry import Registry
 from trainway.pipeline.fingerprint import changes_since
 from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import is_going_on
-from trainway.runs.listing import briefs
 from trainway.runs.record import UNFINISHED
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
+from trainway.runs.run_index import index_entries
 from trainway.runs.tracking import Tracking
 from trainway.tracking.tag_names import NETWORK_TAG, RECIPE_TAG
 
@@ -30,7 +30,7 @@ def is_alone(run: Run) -> bool:
     record = run.read()
     if record.jobs or record.skipped:
         return not record.skipped
-    for other in briefs(run.home):
+    for other in index_entries(run.home):
         is_earlier = (other["created"], other["run_id"]) < (record.created, run.id)
         got_going_first = other["run_id"] != run.id and other["dataset"]
         is_alike = (other["flow"], other["model_name"]) == ("retrain", run.spec.registered_name)
@@ -54,7 +54,9 @@ def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> 
     if record.skipped or is_decided:
         return not record.skipped
     of_model = (
-        entry for entry in briefs(run.home) if entry["model_name"] == run.spec.registered_name
+        entry
+        for entry in index_entries(run.home)
+        if entry["model_name"] == run.spec.registered_name
     )
     last = next(
         (

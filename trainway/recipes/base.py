@@ -76,10 +76,10 @@ class HeldOut:
 class Scored:
     """The scores of a run's model and of the champion. Each has its `per_sample` rows, if any."""
 
-    own: Scores  # of the run's model
+    challenger: Scores  # of the run's model
     champion: Scores | None = None
     problem: Problem = field(default_factory=Problem)  # what the rows are results of
-    trouble: str | None = None  # why a champion that was given has no scores
+    champion_error: str | None = None  # why a champion that was given has no scores
     metric: str | None = None  # what `gate.metric: auto` stands for
     doubts: list[str] = field(default_factory=list)
     best_case: float | None = None  # as in `GateResult`

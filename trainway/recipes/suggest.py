@@ -15,7 +15,7 @@ from trainway.core.progress import silent
 from trainway.data.formats import table_files
 from trainway.data.formats.probe import SourceProbe, is_text
 from trainway.data.report.findings import Findings
-from trainway.data.sources import fetching
+from trainway.data.sources import fetcher
 from trainway.data.sources.archives import is_archive
 from trainway.data.sources.listing import Listing, is_about_the_data, split_of_folder
 from trainway.data.store.register import detect_kind
@@ -24,7 +24,7 @@ from trainway.recipes.common.table_sample import TO_CLASSIFY
 from trainway.recipes.data_kinds import all_kinds
 from trainway.recipes.registry import built_in_recipes
 from trainway.spec.fields import to_name
-from trainway.spec.issues import missing
+from trainway.spec.issues import missing_path_problem
 from trainway.spec.model import Data, Spec
 from trainway.spec.schema import json_schema
 from trainway.targets.local import this_machine
@@ -40,7 +40,7 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
     Raises:
         BadInput: If the source does not exist, or no recipe reads it.
     """
-    if problem := missing(str(source)):
+    if problem := missing_path_problem(str(source)):
         raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
     draft = next(filter(None, drafts), None) or _for_data(
@@ -97,7 +97,7 @@ def _find_data_in(source: Path) -> Path:
 def _for_data(home: Home, source: Path, label: str | None) -> Draft:
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
-        fetched = fetching.fetch(str(source), home / "downloads", Findings(), silent)
+        fetched = fetcher.fetch(str(source), home / "downloads", Findings(), silent)
         listing: Listing = fetched.list_unpacked(Path(scratch), Findings(), silent)
         probe = SourceProbe(listing, Data(source=str(source), label=label))
         kind = detect_kind(probe, list(all_kinds()))

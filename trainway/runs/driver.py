@@ -20,7 +20,7 @@ from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 
 
-def sole_driver(run: Run) -> AcquireReturnProxy:
+def acquire_driver_lock(run: Run) -> AcquireReturnProxy:
     """Take the run's driver lock for a `with` block, or raise `BadInput` if another process has it."""
     try:
         return run.lock.acquire(2)
@@ -33,12 +33,12 @@ def sole_driver(run: Run) -> AcquireReturnProxy:
 
 
 @contextmanager
-def driving(run: Run) -> Iterator[None]:
+def drive_run(run: Run) -> Iterator[None]:
     """Be the run's one driver, and record how the block ends.
 
     Ctrl-C cancels the run. Anything else that ends the process leaves it, and its job, to go on.
     """
-    with sole_driver(run), ExitStack() as held:
+    with acquire_driver_lock(run), ExitStack() as held:
         hold_reserve(run.folder)
         try:
             held.enter_context(run.target.in_use())

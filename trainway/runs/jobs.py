@@ -28,9 +28,11 @@ from trainway.targets.base import Failure, JobStatus
 class JobFailed(TrainwayError):
     """A job has failed. Its `code` is that of the rank's own error, or `job.KIND` by its diagnosis."""
 
+    code = "job.failed"
+
     def __init__(self, diagnosis: Diagnosis) -> None:
         kind = re.sub(r"\W+", "_", diagnosis["kind"])
-        code = diagnosis.get("error_code") or ("job.failed" if kind == "job" else f"job.{kind}")
+        code = diagnosis.get("error_code") or (self.code if kind == "job" else f"job.{kind}")
         super().__init__(diagnosis["cause"], diagnosis["advice"], code=code)
         self.args = (diagnosis,)
         self.diagnosis = diagnosis

@@ -13,8 +13,8 @@ from typing import Any, Literal, get_args
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.formatting import value_text
-from trainway.runs.listing import IndexEntry
 from trainway.runs.record import Status
+from trainway.runs.run_index import IndexEntry
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
 

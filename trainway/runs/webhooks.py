@@ -41,7 +41,7 @@ def report(run: Run) -> None:
 
 
 @contextmanager
-def reporting_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
+def report_refusal(spec: str, overrides: Sequence[str]) -> Iterator[None]:
     """Notify the webhook if the block refuses the spec.
 
     Nobody watches a scheduled run, which may be refused before it has a record.
@@ -67,7 +67,7 @@ def send(address: str | None, event: str, text: str, run: RunSummary | None) -> 
     import httpx
     from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_incrementing
 
-    from trainway.data.sources.download import with_secrets
+    from trainway.data.sources.download import fill_secrets
 
     # Slack and its like read `text`, and would act on <!channel> in it.
     body = {"event": event, "text": html.escape(text, quote=False), "run": run}
@@ -89,7 +89,7 @@ def send(address: str | None, event: str, text: str, run: RunSummary | None) -> 
         reraise=True,
     )
     try:
-        retrying(post, with_secrets(address, "The webhook"))
+        retrying(post, fill_secrets(address, "The webhook"))
     except BadInput as error:
         return error.cause.rstrip(".")
     except httpx.HTTPStatusError as error:

@@ -126,5 +126,6 @@ def protocol_of(snapshot: Path) -> Protocol:
         raise BadInput(
             f"The run's code speaks protocol {version}, and this Trainway knows up to {VERSION}.",
             "Upgrade Trainway.",
+            code="job.newer_protocol",
         )
     return PROTOCOLS[version]

@@ -14,7 +14,7 @@ from trainway.core.home import Home, starting_folder
 from trainway.core.privacy import redact
 from trainway.servers import prefect_api
 from trainway.spec.fields import check_name
-from trainway.spec.load import PRESETS, anchor_overrides, find_spec, located
+from trainway.spec.load import PRESETS, anchor_overrides, find_spec, resolve_paths
 
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
@@ -113,6 +113,6 @@ def parameters_for(spec: str | None, target: str | None, overrides: Sequence[str
     path = find_spec(spec) if spec and not os.path.isabs(spec) else None  # or the worker's
     return {
         "spec": str(path) if path and path.parent != PRESETS else spec,
-        "target": located("compute.target", target, starting_folder()),
+        "target": resolve_paths("compute.target", target, starting_folder()),
         "overrides": anchor_overrides(overrides),
     }

@@ -155,7 +155,7 @@ def _set_aside_if_damaged(database: Path) -> None:
 
 
 @contextmanager
-def reachable(
+def find_or_start_server(
     home: Home, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[tuple[str, bool]]:
     """Find or start a Prefect server, and yield its API's URL and whether it ends with the block.

@@ -53,7 +53,7 @@ class InvalidSpec(BadInput):
         return super().details() | {"mistakes": listed}
 
 
-def missing(path: str) -> str | None:
+def missing_path_problem(path: str) -> str | None:
     """Return the message for a path that does not exist, or None if it does."""
     if os.path.exists(path):
         return None

@@ -113,7 +113,7 @@ def unchecked_spec(
 ) -> Spec:
     """Read a spec with defaults in place of whatever is wrong."""
     tree = _tree_of(name, overrides, None, defaults)[0]
-    type_the_space(tree)
+    convert_sweep_values(tree)
     return _valid_part(tree)
 
 
@@ -124,7 +124,7 @@ def _tree_of(
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
     for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS, "sweep.space", "gate.datasets"):
         if (value := get(tree, key)) is not None:
-            put(tree, key, located(key, value, path.parent))
+            put(tree, key, resolve_paths(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
     issues = list(_override(tree, [*overrides, *chosen]))
     folder = starting_folder() if path.parent == PRESETS else path.parent
@@ -161,7 +161,7 @@ def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
     Values of None are left out, and overrides may omit `data.`.
     """
     values = {key: value for key, value in given.items() if value is not None}
-    tree = {"data": located("data", values, starting_folder())}
+    tree = {"data": resolve_paths("data", values, starting_folder())}
     issues = list(_override(tree, [f"data.{one.removeprefix('data.')}" for one in overrides]))
     if DATASET_VERSION.fullmatch(source := str(tree["data"].get("source"))):
         raise BadInput(
@@ -181,8 +181,8 @@ def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
 def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Check | None) -> Spec:
     tree = {key: value for key, value in tree.items() if value is not None or key not in SECTIONS}
     if get(tree, "model.args") is not None:
-        put(tree, "model.args", yaml_text.typed(get(tree, "model.args")))
-    type_the_space(tree)
+        put(tree, "model.args", yaml_text.convert_scalars(get(tree, "model.args")))
+    convert_sweep_values(tree)
     if all(get(tree, key) is not None for key in ALTERNATIVES):
         problem = f"set this or {ALTERNATIVES[0]}, not both."
         issues.append(ValidationIssue(ALTERNATIVES[1], get(tree, ALTERNATIVES[1]), problem))
@@ -205,14 +205,14 @@ def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Che
     return spec
 
 
-def type_the_space(tree: Tree) -> None:
+def convert_sweep_values(tree: Tree) -> None:
     """Convert the values in `sweep.space` to numbers and booleans, in place."""
     space = get(tree, "sweep.space")
     if not isinstance(space, dict):
         return
     for key, values in space.items():
         if not (isinstance(values, list) and key.startswith(TEXT_KEYS)):
-            space[key] = yaml_text.typed(values)
+            space[key] = yaml_text.convert_scalars(values)
 
 
 def _valid_part(tree: Tree) -> Spec:
@@ -240,7 +240,7 @@ def _override(tree: Tree, overrides: Sequence[str]) -> Iterator[ValidationIssue]
         if key in ALTERNATIVES and value is not None and isinstance(tree.get("train"), dict):
             for other in set(ALTERNATIVES) - set(keys):
                 tree["train"].pop(other.partition(".")[2], None)
-        put(tree, key, located(key, value, starting_folder()))
+        put(tree, key, resolve_paths(key, value, starting_folder()))
 
 
 def anchor_overrides(overrides: Sequence[str]) -> list[str]:
@@ -249,21 +249,21 @@ def anchor_overrides(overrides: Sequence[str]) -> list[str]:
     for override in overrides:
         key, _, text = override.partition("=")
         value = yaml_text.parse_value(text)
-        moved = located(key.strip(), value, starting_folder())
+        moved = resolve_paths(key.strip(), value, starting_folder())
         if moved != value and isinstance(moved, str | list):
             override = f"{key}={moved if isinstance(moved, str) else json.dumps(moved)}"
         anchored.append(override)
     return anchored
 
 
-def located(key: str, value: Any, base: Path) -> Any:
+def resolve_paths(key: str, value: Any, base: Path) -> Any:
     """Return a setting's value with any relative path in it made absolute."""
     if isinstance(value, dict):
-        return {name: located(f"{key}.{name}", item, base) for name, item in value.items()}
+        return {name: resolve_paths(f"{key}.{name}", item, base) for name, item in value.items()}
     if isinstance(value, list) and key.startswith("sweep.space."):
-        return [located(key.removeprefix("sweep.space."), item, base) for item in value]
+        return [resolve_paths(key.removeprefix("sweep.space."), item, base) for item in value]
     if isinstance(value, list) and key == "gate.datasets":
-        return [located(key, item, base) for item in value]
+        return [resolve_paths(key, item, base) for item in value]
     if not isinstance(value, str) or not value.strip():
         return value
     if key == "gate.datasets":  # A name that is no file is a registered dataset's.

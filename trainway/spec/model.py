@@ -488,7 +488,7 @@ class Environment(Section):
     Its folder is the build context."""
 
     @property
-    def is_own(self) -> bool:
+    def is_custom(self) -> bool:
         """Whether the job's packages may differ from this interpreter's."""
         return bool(self.requirements or self.conda or self.image or self.dockerfile)
 

@@ -151,12 +151,12 @@ def parse_value(text: str) -> Any:
     return Unquoted(text)
 
 
-def typed(tree: Any) -> Any:
+def convert_scalars(tree: Any) -> Any:
     """Convert unquoted scalars to JSON's numbers and booleans, for settings that no field types."""
     if isinstance(tree, dict):
-        return {key: typed(value) for key, value in tree.items()}
+        return {key: convert_scalars(value) for key, value in tree.items()}
     if isinstance(tree, list):
-        return [typed(value) for value in tree]
+        return [convert_scalars(value) for value in tree]
     if not isinstance(tree, Unquoted):
         return tree
     if tree.lower() in ("true", "false") or re.fullmatch(r"0|-?[1-9][0-9]{0,30}", tree):

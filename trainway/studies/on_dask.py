@@ -65,7 +65,7 @@ def _suits(run: Run) -> bool:
         return False
     if spec.sweep.dask != "auto":
         return spec.sweep.dask != "off"
-    is_plain = not (spec.environment.is_own or spec.env or profile.env or profile.python)
+    is_plain = not (spec.environment.is_custom or spec.env or profile.env or profile.python)
     is_alone = spec.compute.processes_per_node in ("auto", 1)
     return (
         run.target.is_this_machine

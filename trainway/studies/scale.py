@@ -194,7 +194,7 @@ def _publish(run: Run, report: Scaling) -> None:
 
     folder, tracking = run.folder / "scale", Tracking(run)
     write_json(folder / "scaling.json", report.model_dump())
-    figures.scaling(report.model_dump(), folder / "scaling.png")
+    figures.draw_scaling(report.model_dump(), folder / "scaling.png")
     for row in report.sizes:
         values = row.model_dump(
             include={"samples_per_second", "efficiency", "seconds"}, exclude_none=True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from trainway.pipeline.lifecycle import driven
+from trainway.pipeline.lifecycle import drive_with_tracking
 from trainway.pipeline.stages.compute import prepare_inputs, provision_compute
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.stages.environment import build_environment, definition_for
@@ -80,7 +80,7 @@ def prepare(child: Run) -> Compute:
 
 def train_child(child: Run) -> None:
     """Drive a trial through training. This is the `TrialRunner` that needs no Prefect."""
-    with driven(child):
+    with drive_with_tracking(child):
         train_model(child, prepare(child))
 
 
@@ -98,7 +98,7 @@ def drive_for_parent(run: Run, child: Run) -> Iterator[None]:
 
     threading.Thread(target=pass_cancellation_on, daemon=True).start()
     try:
-        with driven(child):
+        with drive_with_tracking(child):
             child.log.listener = run.log.info
             yield
     finally:

@@ -42,7 +42,7 @@ def for_job(compute: Compute) -> LauncherFields:
             if compute.accelerate_config
             else {}
         )
-        config = PLAIN_ACCELERATE | yaml_text.typed(given)
+        config = PLAIN_ACCELERATE | yaml_text.convert_scalars(given)
         if isinstance(deepspeed := config.get("deepspeed_config"), dict):
             deepspeed["deepspeed_multinode_launcher"] = "standard"  # the others start nodes anew
         options["accelerate_shards"] = config["distributed_type"] in SHARDING

@@ -227,7 +227,7 @@ class LocalTarget(Target):
 
     def validate(self, spec: Spec) -> Iterator[ValidationIssue]:
         yield from super().validate(spec)
-        if not (spec.environment.is_own or self.profile.python):
+        if not (spec.environment.is_custom or self.profile.python):
             yield from launcher_settings.missing_packages(spec.compute)
 
 

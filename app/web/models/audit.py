@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import streamlit as st
 
 from app.web import common, markup, samples
-from app.web.common import explaining
+from app.web.common import show_errors
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import counted
@@ -77,7 +77,7 @@ def _summary(
         if made["labels"] != accepted or not _is_kept(client, made):
             label = f"Make a version with {counted(len(accepted), 'correction')}"
             if st.button(label, type="primary", disabled=not accepted):
-                with explaining():
+                with show_errors():
                     new = client.data.relabel(audit["dataset"], accepted)
                     operation.note(
                         CORRECTED,

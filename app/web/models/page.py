@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import streamlit as st
 
 from app.web import address, common, markup
-from app.web.common import explaining
+from app.web.common import show_errors
 from app.web.markup import text
 from app.web.models import audit, production, try_model
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import when
-from trainway.runs.formatting import class_table, slice_table
+from trainway.runs.result_tables import class_table, slice_table
 
 if TYPE_CHECKING:
     from trainway.models.descriptions import ModelInfo, VersionInfo
@@ -78,20 +78,20 @@ def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
     if not version["champion"] and st.button(
         action, type="primary", key=f"{action} {name}/{number}"
     ):
-        with explaining():
+        with show_errors():
             (client.models.approve if version["awaits_approval"] else client.models.promote)(
                 name, number
             )
             st.rerun()
     if st.button("Roll back", key=f"back from {name}/{champion}", disabled=not model["previous"]):
-        with explaining():
+        with show_errors():
             address.update(model=name, version=client.models.rollback(name, champion))
             st.rerun()
     if version["champion"]:
         with st.popover("Retire"):
             st.caption("The model then has no champion, and this version can be deleted.")
             if st.button("Retire the champion", key=f"retire {name}/{number}"):
-                with explaining():
+                with show_errors():
                     client.models.retire(name)
                     st.rerun()
     common.delete_button("model", f"{name}/{number}", "models")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import streamlit as st
 
 from app.web import address
-from app.web.common import delete_button, explaining
+from app.web.common import delete_button, show_errors
 from trainway.client.api import Client
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def show(run: RunHandle, record: Record) -> None:
     has_stopped = record.status in ("failed", "cancelled", "interrupted")
     has_trained = record.status == "succeeded" and bool(record.attempts or record.sweep)
     if (is_active or record.status == "interrupted") and st.button("Cancel"):
-        with explaining(), st.spinner("Cancelling"):
+        with show_errors(), st.spinner("Cancelling"):
             run.cancel()
             st.rerun()
     if (
@@ -28,7 +28,7 @@ def show(run: RunHandle, record: Record) -> None:
         and not (record.parent or record.is_refused)
         and st.button("Resume", type="primary")
     ):
-        with explaining(), st.spinner("Resuming"):
+        with show_errors(), st.spinner("Resuming"):
             Client().deployments.resume(run.id)
             st.rerun()
     if st.button("Edit", help="Its name, tags and note"):
@@ -51,7 +51,7 @@ def _edit(run: RunHandle) -> None:
             return
     pairs = (line.partition("=") for line in lines.splitlines() if line.strip())
     tags = {key.strip(): value.strip() for key, _, value in pairs}
-    with explaining():
+    with show_errors():
         run.annotate(name.strip(), dict.fromkeys(record.all_tags) | tags, note)
         st.rerun()
 
@@ -64,7 +64,7 @@ def _reproduce(run: RunHandle) -> None:
     )
     if st.button("Train again", type="primary"):
         started = st.session_state.setdefault("run ids", {})  # so that a double click starts one
-        with explaining(), st.spinner("Starting"):
+        with show_errors(), st.spinner("Starting"):
             if run.id not in started:
                 started[run.id] = Client(quiet=True).reproduce(run, wait=False).id
             address.go("runs", run=started[run.id])

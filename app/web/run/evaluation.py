@@ -9,7 +9,7 @@ import streamlit as st
 
 from app.web import charts, markup, samples
 from app.web.run import classes
-from trainway.runs.formatting import class_table, slice_table
+from trainway.runs.result_tables import class_table, slice_table
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle

@@ -10,11 +10,11 @@ import streamlit as st
 import yaml
 
 from app.web import address, common, curves, markup
-from app.web.common import explaining, server
+from app.web.common import server, show_errors
 from app.web.markup import badge, box, muted, text
 from app.web.run import actions, evaluation, logs, trials
 from trainway.core.formatting import duration, when
-from trainway.runs.formatting import flow_run_page
+from trainway.runs.result_tables import flow_run_page
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -42,7 +42,7 @@ def show(run: RunHandle) -> None:
 
     @st.fragment(run_every=interval)
     def live() -> None:
-        with explaining():
+        with show_errors():
             record = run.record
             if _refresh_seconds(record) != interval:
                 st.rerun()

@@ -9,7 +9,7 @@ import streamlit as st
 from app.web import address, charts, markup
 from trainway.client.api import Client
 from trainway.core.formatting import value_text
-from trainway.runs.formatting import conclusions, size_table, steps_saved, trial_table
+from trainway.runs.result_tables import conclusions, size_table, steps_saved, trial_table
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle

@@ -7,7 +7,7 @@ from PIL import Image
 from tests.support.data import deep_png
 from tests.support.sources import add, write
 from trainway.data.store.versions import Store
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.data.shards import Shards
 
 RAMP = np.linspace(0, 1, 64 * 64).reshape(64, 64)

@@ -11,7 +11,7 @@ from tests.support.errors import raises
 from trainway.data.sources.digits import write_idx
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.data.shards import Shards
 from trainway.spec.model import Data
 

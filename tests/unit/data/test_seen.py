@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.support.sources import add, write, write_pictures
 from tests.support.tables import customers
-from trainway.data.splits import seen
+from trainway.data.splits import leakage
 from trainway.data.splits.identity import load_samples
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import kind_named, register
@@ -26,7 +26,7 @@ def seen_in_test(home, train, test, **settings):
     train.to_csv("set/train.csv", index=False)
     test.to_csv("set/test.csv", index=False)
     samples = loaded(home, add(home, "set", label="churn", **settings))
-    return seen.find_seen(samples, samples, ["test"])
+    return leakage.find_seen(samples, samples, ["test"])
 
 
 def first_rows(count):
@@ -56,7 +56,7 @@ def test_the_same_words_of_two_people_leave_out_only_those_words(home, tmp_path)
         frame = pandas.DataFrame(rows, columns=["text", "user_id", "label"])
         frame.to_csv(write(tmp_path / f"set/{name}.csv", ""), index=False)
     samples = loaded(home, add(home, tmp_path / "set", label="label"))
-    assert len(seen.find_seen(samples, samples, ["test"])) == 10
+    assert len(leakage.find_seen(samples, samples, ["test"])) == 10
 
 
 def test_a_patient_in_both_splits_is_left_out_unless_the_spec_says_otherwise(home):
@@ -91,8 +91,10 @@ def test_other_data_is_scored_without_the_rows_that_a_model_trained_on(home, mov
     scored = loaded(home, register(home, "other", data, "table", held_out=True))
     in_train = [row for row, one in enumerate(trained.manifest.samples) if one.split == "train"]
     expected = {f"new.csv#{401 - row}" for row in in_train}
-    assert seen.find_seen(trained, scored, ["test"]) == expected
-    by_digests = seen.find_seen_by_digests(seen.digest_training_samples(trained), scored, ["test"])
+    assert leakage.find_seen(trained, scored, ["test"]) == expected
+    by_digests = leakage.find_seen_by_digests(
+        leakage.digest_training_samples(trained), scored, ["test"]
+    )
     assert by_digests == (set() if moved else expected)
 
 
@@ -101,7 +103,7 @@ def test_fresh_rows_whose_numbers_start_afresh_are_all_scored(home):
     customers(seed=1).to_csv("new.csv", index=False)
     scored = register(home, "other", Data(source="new.csv", label="churn"), "table", held_out=True)
     trained = loaded(home, add(home, "old.csv", label="churn"))
-    assert seen.find_seen(trained, loaded(home, scored), ["test"]) == set()
+    assert leakage.find_seen(trained, loaded(home, scored), ["test"]) == set()
 
 
 def test_an_image_that_was_saved_again_is_a_copy(home, tmp_path):
@@ -111,7 +113,7 @@ def test_an_image_that_was_saved_again_is_a_copy(home, tmp_path):
         blocks.resize((96, 96), Image.Resampling.BILINEAR).save(write(tmp_path / "set" / name, b""))
     Image.open("set/train/a/0.png").resize((64, 64)).save("set/val/a/small.jpg", quality=95)
     samples = loaded(home, add(home, tmp_path / "set"))
-    assert seen.find_seen(samples, samples, ["val"]) == {"val/a/small.jpg"}
+    assert leakage.find_seen(samples, samples, ["val"]) == {"val/a/small.jpg"}
 
 
 def test_running_text_loses_copied_passages_but_not_common_lines(home, tmp_path):
@@ -119,7 +121,7 @@ def test_running_text_loses_copied_passages_but_not_common_lines(home, tmp_path)
     write(tmp_path / "set/train.txt", "\n".join(["= History =", *long[:2], ""]))
     write(tmp_path / "set/test.txt", "\n".join(["= History =", long[2], long[0], long[3], ""]))
     samples = loaded(home, add(home, tmp_path / "set"))
-    assert seen.find_seen(samples, samples, ["test"]) == {"test.txt#2"}
+    assert leakage.find_seen(samples, samples, ["test"]) == {"test.txt#2"}
 
 
 def test_a_scripts_files_go_by_their_names(home, tmp_path):
@@ -128,4 +130,4 @@ def test_a_scripts_files_go_by_their_names(home, tmp_path):
     write(folder / "val/a/copy.png", (folder / "train/a/0.png").read_bytes())
     files, images = (loaded(home, add(home, folder, kind, kind)) for kind in ("files", "images"))
     assert count_copied_files(files.manifest) == (1, 7)
-    assert seen.find_seen(files, images, ["val"]) == {"val/a/copy.png"}
+    assert leakage.find_seen(files, images, ["val"]) == {"val/a/copy.png"}

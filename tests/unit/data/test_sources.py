@@ -22,8 +22,8 @@ from trainway.data.sources import listing
 from trainway.data.store import objects
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.image.data import packing, shard_files, summaries
-from trainway.recipes.image.data.packing import pack
+from trainway.recipes.image.data import shard_files, shard_packer, summaries
+from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.data.shards import Shards
 from trainway.recipes.image.data.summaries import summarise_image
 from trainway.spec.model import Data
@@ -253,7 +253,7 @@ def test_what_is_too_large_to_keep_decoded_is_compressed(home, tmp_path, monkeyp
         image = Image.linear_gradient("L").rotate(30 * number).convert("RGB")
         image.save(tmp_path / f"set/{number % 2}/{number}.png")
     digest = add(home, tmp_path / "set").digest
-    monkeypatch.setattr(packing, "MAX_DECODED_BYTES", 1000)
+    monkeypatch.setattr(shard_packer, "MAX_DECODED_BYTES", 1000)
     small, whole = (
         Shards(pack(Store(home), digest, ["train"], 64, form=f)) for f in ("auto", "decoded")
     )

@@ -65,14 +65,14 @@ def test_a_table_means_the_same_however_it_was_saved(home, tmp_path, name, save)
 @given(st.integers(-(10**12), 10**12), st.sampled_from([".,", ",.", ", ", ".'", "."]))
 def test_numbers_come_back_as_they_were_written(cents, marks):
     text = f"{cents / 100:_.2f}".replace(".", marks[0]).replace("_", marks[1:])
-    assert cells.number(text, marks[0]) == cents / 100
+    assert cells.parse_number(text, marks[0]) == cents / 100
 
 
 @given(st.text("0123456789.,-+/: eE%$()T", max_size=20))
 def test_any_cell_is_a_value_or_none(cell):
     for value in (
-        cells.number(cell, "."),
-        cells.number(cell, ","),
+        cells.parse_number(cell, "."),
+        cells.parse_number(cell, ","),
         cells.parse_days(cell, "day-first"),
     ):
         assert value is None or np.isfinite(value)

@@ -21,4 +21,4 @@ def test_the_baseline_of_classes_is_that_of_a_dummy_classifier():
 def test_the_baseline_of_quantities_and_of_tokens():
     found = Regression().baseline([{"label": value} for value in (1.0, 3.0)])
     assert found == {"predicts": "the mean, 2", "r2": 0, "rmse": 1, "mae": 1, "loss": 1}
-    assert baselines.of_tokens(np.arange(80) % 8)["perplexity"] == pytest.approx(8)
+    assert baselines.unigram_baseline(np.arange(80) % 8)["perplexity"] == pytest.approx(8)

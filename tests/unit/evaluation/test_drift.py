@@ -10,7 +10,7 @@ from scipy import stats
 from training.script.scoring import observe
 from trainway.evaluation import figures
 from trainway.evaluation.drift import compare
-from trainway.evaluation.drift_reference import projected, summarise
+from trainway.evaluation.drift_reference import project_embedding, summarise
 from trainway.recipes.tabular.inputs import date_text
 
 
@@ -87,7 +87,7 @@ def test_embeddings_and_several_labels(tmp_path):
         return [
             {
                 "measures": {},
-                "embedding": projected(row),
+                "embedding": project_embedding(row),
                 "prediction": ["$a$"] * (random.random() < share),
             }
             for row in random.normal(shift, size=(150, 300))
@@ -96,7 +96,7 @@ def test_embeddings_and_several_labels(tmp_path):
     assert moved(sample(), sample()) == []
     assert moved(sample(), sample(shift=0.3)) == ["embedding"]
     assert moved(sample(), sample(share=0.7)) == ["predicted labels"]
-    figures.drift(compare(summarise(sample()), sample()), tmp_path / "drift.png")
+    figures.draw_drift(compare(summarise(sample()), sample()), tmp_path / "drift.png")
     assert (tmp_path / "drift.png").stat().st_size > 5000
 
 
@@ -104,7 +104,7 @@ def test_constant_and_empty_columns_have_no_shift(tmp_path):
     same = [{"measures": {"one": 1.0, "none": None, "word": "a"}, "embedding": [0, 1]}] * 30
     shifts = compare(summarise(same), same)
     assert [(shift.shift, shift.drifted) for shift in shifts] == [(0, False)] * 4
-    figures.drift(shifts, tmp_path / "drift.png")
+    figures.draw_drift(shifts, tmp_path / "drift.png")
 
 
 def test_amounts_and_dates_are_written_out_in_the_text_and_the_figure(tmp_path, monkeypatch):
@@ -121,7 +121,7 @@ def test_amounts_and_dates_are_written_out_in_the_text_and_the_figure(tmp_path, 
     assert "not 1970-01-01: was 0.0%, is 100.0%" in changes["due"]
     drawn = []
     monkeypatch.setattr(figures, "_save", lambda figure, _: drawn.extend(figure.axes))
-    figures.drift([shift for shift in shifts if shift.name == "day"], tmp_path / "drift.png")
+    figures.draw_drift([shift for shift in shifts if shift.name == "day"], tmp_path / "drift.png")
     assert {label.get_text()[:3] for label in drawn[0].get_xticklabels()} == {"197"}
 
 

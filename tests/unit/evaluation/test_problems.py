@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from training.classification.results import classified
+from training.classification.results import classification_row
 from trainway.evaluation import metrics, paired, ranking
 from trainway.evaluation.problems import MultiLabel, problem_of
 from trainway.models.inference.decisions import Decider
@@ -25,7 +25,10 @@ def tagged(seed, skill=1):
     probabilities = probabilities.clip(0.01, 0.99) + 0.001
     decider = Decider({"classes": CLASSES, "task": "multi-label"})
     labels = [[name for name, has in zip(CLASSES, row, strict=True) if has] for row in truth]
-    rows = [classified(str(n), labels[n], np.log(p), decider) for n, p in enumerate(probabilities)]
+    rows = [
+        classification_row(str(n), labels[n], np.log(p), decider)
+        for n, p in enumerate(probabilities)
+    ]
     return truth, probabilities, rows
 
 
@@ -66,7 +69,7 @@ def test_binary_scores_are_scikit_learns_at_any_threshold(seed, threshold):
     actual, own = truth[:, 1], probabilities[:, 1]
     decider = Decider({"classes": ["fraud", "ok"], "thresholds": {"fraud": threshold}})
     rows = [
-        classified("", "fraud" if y else "ok", np.log([p, 1 - p]), decider)
+        classification_row("", "fraud" if y else "ok", np.log([p, 1 - p]), decider)
         for y, p in zip(actual, own, strict=True)
     ]
     for row in rows:  # Equal probabilities must stay equal on either side of the threshold.
@@ -102,7 +105,7 @@ def test_no_other_threshold_meets_the_goal_better(seed, goal):
             else 2 * (chosen & actual).sum() / (chosen.sum() + actual.sum())
         )
 
-    threshold, is_reached = ranking.threshold(own, actual, *goal)
+    threshold, is_reached = ranking.choose_threshold(own, actual, *goal)
     assert merit(threshold) == pytest.approx(max(map(merit, own)))
     assert is_reached == (merit(threshold) > 0)
 

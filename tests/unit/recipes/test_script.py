@@ -44,7 +44,7 @@ def test_mistakes_in_a_command(home, tmp_path, line, words):
 @given(st.text(), st.text(st.characters(exclude_characters="{\\")))
 def test_a_value_stays_one_argument(value, literal):
     line = f'tool --x={{x}} {shlex.quote(literal)} \'{{"a": {{"b": 1}}}}\' {{{{x}}}}'
-    assert command.filled(line, {"x": value}, "") == [
+    assert command.fill_command(line, {"x": value}, "") == [
         "tool",
         f"--x={value}",
         literal,

@@ -4,8 +4,8 @@ from tests.support.errors import raises
 from tests.support.runs import edit_record
 from tests.support.specs import small
 from trainway.pipeline.start import open_run
-from trainway.runs.listing import briefs, find_run
 from trainway.runs.run import Run
+from trainway.runs.run_index import find_run, index_entries
 
 
 def test_the_index_follows_the_records(home, colours, monkeypatch):
@@ -13,12 +13,12 @@ def test_the_index_follows_the_records(home, colours, monkeypatch):
         open_run(home, "digits", None, small(colours, f"name={name}")) for name in ("one", "two")
     )
     edit_record(first, status="failed")
-    assert [run["status"] for run in briefs(home)] == ["pending", "failed"]
+    assert [run["status"] for run in index_entries(home)] == ["pending", "failed"]
     edit_record(first, status="succeeded")
     edit_record(second, status="cancelled")
-    assert [run["status"] for run in briefs(home)] == ["cancelled", "succeeded"]
+    assert [run["status"] for run in index_entries(home)] == ["cancelled", "succeeded"]
     monkeypatch.setattr(Run, "read", None)
-    assert len(briefs(home)) == 2
+    assert len(index_entries(home)) == 2
 
 
 @pytest.mark.parametrize("name", ["", " ", None])

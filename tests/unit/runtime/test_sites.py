@@ -6,7 +6,7 @@ from tests.support.errors import raises
 from trainway.core import parallel
 from trainway.environments import cuda
 from trainway.environments.definition import Definition
-from trainway.maintenance.site_report import redacted
+from trainway.maintenance.site_report import redact_report
 from trainway.runtime import causes, node_checks, rank_files
 from trainway.tracking.mlflow_store import require_aliases
 
@@ -75,7 +75,7 @@ def test_a_report_names_nobody():
         "kim at login.lab.test (10.1.2.3) -A p-77 /scratch/kim/t/runs HF_TOKEN='a b' torch==2.8.0.1"
     )
     expected = "<ssh> at <ssh> (<address>) -A <account> <storage>/runs HF_TOKEN=*** torch==2.8.0.1"
-    assert redacted(text, settings, list(settings)) == expected
+    assert redact_report(text, settings, list(settings)) == expected
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_report_names_nobody():
     ],
 )
 def test_a_report_hides_addresses_however_they_are_written(text, expected):
-    assert redacted(text, {}, []) == expected
+    assert redact_report(text, {}, []) == expected
 
 
 @pytest.mark.parametrize(

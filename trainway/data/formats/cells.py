@@ -49,7 +49,9 @@ def is_total(row: dict[str, str]) -> bool:
     if first.strip().rstrip(":").casefold() not in TOTALS:
         return False
     rest = [tidy(cell) for cell in list(row.values())[1:] if cell.strip()]
-    return all(number(cell, ".") is not None or number(cell, ",") is not None for cell in rest)
+    return all(
+        parse_number(cell, ".") is not None or parse_number(cell, ",") is not None for cell in rest
+    )
 
 
 def are_totals(rows: Iterable[dict[str, str]]) -> bool:
@@ -61,7 +63,7 @@ def are_totals(rows: Iterable[dict[str, str]]) -> bool:
     sums: list[dict[str, float]] = [{}]  # of the rows between them
     for row in rows:
         values = {
-            column: number(tidy(cell), ".") or number(tidy(cell), ",") or 0.0
+            column: parse_number(tidy(cell), ".") or parse_number(tidy(cell), ",") or 0.0
             for column, cell in row.items()
         }
         if is_total(row):
@@ -80,7 +82,7 @@ def are_totals(rows: Iterable[dict[str, str]]) -> bool:
     return adding_up > len(totals) / 2
 
 
-def number(cell: str, mark: str) -> float | None:
+def parse_number(cell: str, mark: str) -> float | None:
     """Parse a number with this decimal mark, or return None if the cell is not one."""
     if not _NUMBERS[mark].fullmatch(text := cell):
         text = _DECORATION.sub("", cell).replace("\u2212", "-")

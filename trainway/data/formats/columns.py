@@ -43,7 +43,7 @@ QUANTITY = re.compile(
 )
 STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
 STYLE_SETTINGS = {"number": "decimal=point or comma", "date": "dates=day-first or month-first"}
-READERS = {"number": cells.number, "date": cells.parse_days}
+READERS = {"number": cells.parse_number, "date": cells.parse_days}
 
 Value = float | str | None
 
@@ -226,7 +226,7 @@ def infer_styles(
             if cell and not style and not pointed:
                 setting = STYLE_SETTINGS[kind]
                 raise BadInput(
-                    f"{where(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
+                    f"{locate_cell(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
                     f"Set data.{setting}.",
                     code="table.ambiguous_cell",
                 )
@@ -235,14 +235,14 @@ def infer_styles(
     return styles
 
 
-def where(table: Table, column: str, cell: str) -> str:
+def locate_cell(table: Table, column: str, cell: str) -> str:
     """Name the file and the first line in which a column has this cell."""
     index = table.header.index(column)
     lines = (n for n, row in table.records() if cell in map(cells.tidy, row[index : index + 1]))
     return f"{table.name}, line {next(lines)}"
 
 
-def reader(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
+def cell_parser(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
     """Build the parser of a column's cells, which raises ValueError for a cell of another kind."""
 
     @lru_cache(maxsize=4096)

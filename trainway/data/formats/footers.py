@@ -107,8 +107,8 @@ def _first(row: Row) -> str:
 def _number(cell: str) -> float | None:
     if len(cell := cells.tidy(cell)) > SHORT:
         return None
-    value = cells.number(cell, ".")
-    return cells.number(cell, ",") if value is None else value
+    value = cells.parse_number(cell, ".")
+    return cells.parse_number(cell, ",") if value is None else value
 
 
 def _caption_word(row: Row) -> str | None:

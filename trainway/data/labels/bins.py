@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from trainway.data.formats.cells import number
+from trainway.data.formats.cells import parse_number
 from trainway.data.labels.label_cells import is_unlabelled
 
 _END = r" *([-+]?(?:inf(?:inity)?|\d+(?:\.\d+)?(?:e[-+]?\d+)?)) *"
@@ -22,7 +22,7 @@ def are_bins(labels: Iterable[str]) -> bool:
     for label in map(str.strip, labels):
         if match := INTERVAL.fullmatch(label):
             ranges.add((float(match[1]), float(match[2])))
-        elif label.startswith(("[", "{")) or number(label, ".") is not None:
+        elif label.startswith(("[", "{")) or parse_number(label, ".") is not None:
             return False
         elif not is_unlabelled(label):
             others.add(label)

@@ -44,7 +44,7 @@ def is_archive(file: Path) -> bool:
     return not file.suffix and (zipfile.is_zipfile(file) or tarfile.is_tarfile(file))
 
 
-def unpacked(archive: Path, folder: Path, progress: Progress) -> Path:
+def unpack_archive(archive: Path, folder: Path, progress: Progress) -> Path:
     """Unpack an archive within `folder`, and return the folder of its files.
 
     Work that was interrupted there resumes.

@@ -74,7 +74,7 @@ def download(address: str, cache: Path, progress: Progress, unpack: bool = False
         copy = fetch(url, checksum, folder, unpack and archives.is_unpacked(unpacked), progress)
         if not unpack or copy.is_dir() or (copy.exists() and not archives.is_archive(copy)):
             return copy
-        files = archives.unpacked(copy, unpacked, progress)
+        files = archives.unpack_archive(copy, unpacked, progress)
         discard(copy)
         return files
 
@@ -102,7 +102,7 @@ def problem_with_protocol(url: str) -> str | None:
     return None
 
 
-def with_secrets(url: str, called: str) -> str:
+def fill_secrets(url: str, called: str) -> str:
     """Replace each `${VARIABLE}` in a URL. An error refers to the URL as `called`."""
 
     def value(reference: re.Match[str]) -> str:
@@ -276,7 +276,7 @@ def _request(url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         _explain_errors(url, (httpx.RequestError, httpx.InvalidURL)),
         httpx.stream(
             "GET",
-            with_secrets(url, url),
+            fill_secrets(url, url),
             headers=headers | {"Accept-Encoding": "identity"},
             follow_redirects=True,
             timeout=TIMEOUT,

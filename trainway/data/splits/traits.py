@@ -134,7 +134,7 @@ def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
         key_of(feature): kind for feature, kind in manifest.columns.get("features", {}).items()
     }
     kind = kinds.get(key_of(name))
-    are_numbers = all(cells.number(key, ".") is not None for key in list(counts)[:50] if key)
+    are_numbers = all(cells.parse_number(key, ".") is not None for key in list(counts)[:50] if key)
     is_quantity = kind != "category" and are_numbers and len(counts) > MAX_NUMBERED_SLICES
     is_prose = kind == "text" or max(map(len, counts)) > 100
     if is_prose or (is_quantity and len(counts) > MAX_SLICES):

@@ -31,7 +31,7 @@ Difference = TypedDict(
 )
 
 
-def between(store: Store, name: str, first: str, second: str) -> Difference:
+def compare_versions(store: Store, name: str, first: str, second: str) -> Difference:
     """List what changed between two versions of a dataset.
 
     Samples are matched by id and content, then by content, then by id.

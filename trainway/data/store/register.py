@@ -14,7 +14,7 @@ from trainway.core.progress import Progress, silent
 from trainway.data.formats.probe import SourceProbe
 from trainway.data.kind import DataKind
 from trainway.data.report.findings import Findings
-from trainway.data.sources import fetching
+from trainway.data.sources import fetcher
 from trainway.data.store.context import IngestContext
 from trainway.data.store.ingest import ingest
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
@@ -52,7 +52,7 @@ def register_source(
         return version
     findings = Findings()
     plan = plan or Plan(data.dask, data.workers)
-    source = fetching.fetch(data.source, home / "downloads", findings, progress)
+    source = fetcher.fetch(data.source, home / "downloads", findings, progress)
     if source.archive and not data.copy:
         cause = "data.copy=false needs files that can be read where they are, and not an archive."
         raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")
@@ -98,7 +98,7 @@ def _lock_scratch_folder(home: Home, name: str) -> Iterator[Path]:
     scratch = home / "scratch" / f"dataset-{name}"
     with home.lock(f"dataset-{name}"):
         with home.lock(CLEANING_LOCK):  # it leaves the store alone while we hold ours
-            for left in set(scratch.glob("*")) - set(scratch.glob(f"{fetching.UNPACKED}*")):
+            for left in set(scratch.glob("*")) - set(scratch.glob(f"{fetcher.UNPACKED}*")):
                 discard(left)
         try:
             yield scratch

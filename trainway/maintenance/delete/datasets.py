@@ -24,9 +24,9 @@ from trainway.maintenance.delete.plan import (
 )
 from trainway.models.registry import Registry
 from trainway.recipes.data_kinds import kind_named
-from trainway.runs.listing import all_records
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_records
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 RUNS_NAMED = 5

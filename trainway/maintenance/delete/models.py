@@ -13,12 +13,12 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.evaluation import drift_reference
 from trainway.maintenance.delete.plan import Deletion, Item, kept_models, reference_of, size_of
-from trainway.models.in_use import is_served
 from trainway.models.registry import REFERENCE, Registry
+from trainway.models.served_versions import is_served
 from trainway.pipeline.model_card import artifact_stem
-from trainway.runs.listing import all_records
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_records
 from trainway.tracking import mlflow_store
 from trainway.tracking.tag_names import EXPORT_TAG, RUN_ID_TAG, STARTED_FROM_TAG, WEIGHTS_SHA256_TAG
 

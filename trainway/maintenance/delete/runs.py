@@ -25,10 +25,10 @@ from trainway.maintenance.delete.plan import (
 )
 from trainway.models.registry import Registry
 from trainway.runs.attempts import is_going_on
-from trainway.runs.driver import sole_driver
-from trainway.runs.listing import find_run
+from trainway.runs.driver import acquire_driver_lock
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run
+from trainway.runs.run_index import find_run
 from trainway.runs.tracking import Tracking
 from trainway.servers import deployments, prefect_api
 from trainway.tracking import mlflow_store
@@ -63,7 +63,7 @@ def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
     @contextmanager
     def guard() -> Iterator[None]:
         _refuse_if_needed(family, leave_target)
-        with sole_driver(run):
+        with acquire_driver_lock(run):
             for one in family:
                 one.store.mark_cleaned()  # so that half of it cannot be resumed
             yield
@@ -125,7 +125,10 @@ def _delete_flow_runs(home: Home, names: list[str]) -> None:
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.exceptions import ObjectNotFound
 
-    with prefect_api.reachable(home) as (url, _), deployments.open_client(home, url) as client:
+    with (
+        prefect_api.find_or_start_server(home) as (url, _),
+        deployments.open_client(home, url) as client,
+    ):
         for name in names:
             named = FlowRunFilter.model_validate({"name": {"any_": [name]}})
             while artifacts := client.read_artifacts(flow_run_filter=named):

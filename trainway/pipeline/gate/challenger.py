@@ -108,7 +108,9 @@ class ChallengerEvaluation:
             if not champion:
                 raise
             # A champion that no longer loads must not cost the new model its registration.
-            return replace(recipe.evaluate(self.run, held_out, None, report), trouble=failure.cause)
+            return replace(
+                recipe.evaluate(self.run, held_out, None, report), champion_error=failure.cause
+            )
 
     def _evaluate_aside(self, held_out: HeldOut) -> Scored:
         """Score both models on these samples, without writing to the run's report."""
@@ -133,7 +135,7 @@ class ChallengerEvaluation:
         scored, held_out = (
             (self._pair, self._common) if champion_rows else (challenger, self.held_out)
         )
-        rows, problem = scored.own.get("per_sample") or [], scored.problem
+        rows, problem = scored.challenger.get("per_sample") or [], scored.problem
         members = evidence.slice_members(gate, rows, self._samples(), held_out)
         return evidence.scores_by_slice(
             gate, problem, rows, champion_rows, members, groups_in(self.run, held_out)
@@ -145,7 +147,7 @@ class ChallengerEvaluation:
             return None, []
         number, challenger, champion = (
             int(self.version.version),
-            self._pair.own,
+            self._pair.challenger,
             self._pair.champion,
         )
         lost = self._lost_classes(gate)
@@ -170,7 +172,7 @@ class ChallengerEvaluation:
                 return Comparison(version=number, score=None, is_unscored=True, **fields), doubts
             why = (
                 self._champion_error
-                or self._pair.trouble
+                or self._pair.champion_error
                 or f"It has no {gate.metric} on these samples."
             )
             cause = f"The champion, version {number}, cannot be compared with it. {why}"
@@ -206,7 +208,7 @@ class ChallengerEvaluation:
         yield from coverage.coverage_doubts(gate, old, new)
         if evidence.have_images_changed(old, new):
             yield from evidence.edited_image_doubts(
-                gate, self._pair.problem, self._pair.own, self._score_on_champions_data()
+                gate, self._pair.problem, self._pair.challenger, self._score_on_champions_data()
             )
 
     def _score_on_champions_data(self) -> Scores:
@@ -220,7 +222,7 @@ class ChallengerEvaluation:
                     suppress(BadInput),
                     tempfile.TemporaryDirectory(dir=self.run.folder) as scratch,
                 ):
-                    return self._evaluate(held_out, None, Path(scratch)).own
+                    return self._evaluate(held_out, None, Path(scratch)).challenger
         return {}
 
     def _scored_classes(self) -> list[str]:
@@ -237,7 +239,10 @@ class ChallengerEvaluation:
         """List the champion's classes that the run's model has hardly seen, or not at all."""
         if not self._champion:
             return []
-        before, after = self._champion.classes or [], list(self._pair.own.get("per_class") or ())
+        before, after = (
+            self._champion.classes or [],
+            list(self._pair.challenger.get("per_class") or ()),
+        )
         rare: set[str] = set()
         if new := self._samples():
             after = new.manifest.classes
@@ -270,14 +275,14 @@ class ChallengerEvaluation:
             held_out = self.unseen.by_version(held_out, self.version)[0]
         pair = self._evaluate_aside(held_out)
         score, champion_score = (
-            score_in(scores or {}, gate.metric) for scores in (pair.own, pair.champion)
+            score_in(scores or {}, gate.metric) for scores in (pair.challenger, pair.champion)
         )
         is_worse = (
             score is not None
             and champion_score is not None
             and lead(gate.metric, score, champion_score, gate.better) < 0
         )
-        rows = (pair.champion or {}).get("per_sample"), pair.own.get("per_sample")
+        rows = (pair.champion or {}).get("per_sample"), pair.challenger.get("per_sample")
         if is_worse and gate.confidence and rows[0] and rows[1]:
             lower, groups = lower_is_better(gate.metric, gate.better), groups_in(self.run, held_out)
             test = paired.compare(
@@ -286,7 +291,7 @@ class ChallengerEvaluation:
             is_worse = test is None or test["shown"]
         return DatasetScore(
             dataset=Path(name).name,
-            samples=pair.own.get("samples"),
+            samples=pair.challenger.get("samples"),
             score=score,
             champion=champion_score,
             is_worse=is_worse,

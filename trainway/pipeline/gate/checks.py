@@ -16,7 +16,7 @@ from trainway.recipes.data_kinds import register
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.spec.fields import to_name
-from trainway.spec.issues import ValidationIssue, missing
+from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.model import Spec
 
 UNCERTAIN = "its name does not make certain whether higher or lower is better."
@@ -52,7 +52,7 @@ def _has_direction(spec: Spec, metric: str) -> bool:
 
 def _dataset_problem(home: Home, name: str) -> str | None:
     if os.path.isabs(name):
-        return missing(name)
+        return missing_path_problem(name)
     try:
         Store(home).find(name)
     except BadInput as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, DamagedFile
-from trainway.data.splits import seen
+from trainway.data.splits import leakage
 from trainway.data.splits.identity import Samples, load_samples
 from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
@@ -67,7 +67,7 @@ class UnseenSamples:
             return self.by_version(held_out, self.registry.find(record.uses.model))
         if self.knows_samples and record.dataset:
             trained, scored = map(self.samples, (record.dataset.digest, held_out.dataset.digest))
-            held_out = _without(held_out, seen.find_seen(trained, scored, held_out.splits))
+            held_out = _without(held_out, leakage.find_seen(trained, scored, held_out.splits))
         for version in self._lineage(record.started_from):
             held_out = self._by_one_version(held_out, version)[0]
         return held_out, True
@@ -105,12 +105,12 @@ class UnseenSamples:
         except DamagedFile:  # It was registered in another home, or has been deleted.
             if (digests := self._stored_digests(version, digest)) is None:
                 return held_out, False
-            found = seen.find_seen_by_digests(digests, scored, held_out.splits)
+            found = leakage.find_seen_by_digests(digests, scored, held_out.splits)
             return _without(held_out, found), True
         if digest != held_out.dataset.digest and len(self._loaded) > 3:
             del self._loaded[digest]  # A lineage may be long.
-        is_known = not seen.shares_unsplit_files(trained, scored.manifest)
-        return _without(held_out, seen.find_seen(trained, scored, held_out.splits)), is_known
+        is_known = not leakage.shares_unsplit_files(trained, scored.manifest)
+        return _without(held_out, leakage.find_seen(trained, scored, held_out.splits)), is_known
 
     def _stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:
         client, name, run_id = self.registry.client, artifact_name(dataset_digest), version.run_id

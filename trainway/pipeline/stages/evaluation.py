@@ -62,9 +62,11 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     comparison, champion_doubts = contest.compare(gate, slices)
 
     scores = {
-        key: value for key, value in scored.own.items() if key not in ("per_sample", "paired_test")
+        key: value
+        for key, value in scored.challenger.items()
+        if key not in ("per_sample", "paired_test")
     }
-    rows = scored.own.get("per_sample") or []
+    rows = scored.challenger.get("per_sample") or []
     if rows and (trivial := scored.problem.baseline(rows)):
         scores["baseline"] = {key: trivial[key] for key in trivial if key in {*scores, "predicts"}}
     if held_out and held_out.without:

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from trainway.data.splits.identity import load_samples
-from trainway.data.splits.seen import digest_training_samples
+from trainway.data.splits.leakage import digest_training_samples
 from trainway.data.store.versions import Store
 from trainway.evaluation import drift_reference
 from trainway.models.descriptions import Lineage
@@ -92,7 +92,7 @@ def _promote_if_better(
         part.pop("doubts", None)
         for key in part.keys() & {"classes_added", "classes_removed"}:
             del part[key][10:]
-    registry.keep_verdict(name, version, verdict.reason, kept)
+    registry.record_verdict(name, version, verdict.reason, kept)
     if verdict.promoted:
         registry.set_champion(name, version, verdict.reason)
     return verdict

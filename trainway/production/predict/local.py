@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def predicted(
+def predict_locally(
     home: Home, asked: PredictRequest, export: str | None = None, progress: Progress = silent
 ) -> Iterator[tuple[outputs.Rows, Predictions]]:
     """Predict in a subprocess, and yield a function that reads the rows, with their summary.

@@ -220,7 +220,7 @@ def score(
     for role in models:
         parts = (f"{job.folder}/output/{role}-{rank}.jsonl" for rank in range(ranks))
         rows = [json.loads(line) for part in parts for line in storage.read(part).splitlines()]
-        expected: Sequence[object] = ids or range(max(row["of"] for row in rows))
+        expected: Sequence[object] = ids or range(max((row["of"] for row in rows), default=1))
         if Counter(row["id"] for row in rows) != Counter(expected):
             raise TrainwayError(
                 f"Evaluation returned {len(rows)} results, not one for each of {len(expected)} samples.",

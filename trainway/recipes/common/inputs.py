@@ -17,7 +17,7 @@ from trainway.core.home import Home
 from trainway.core.progress import Progress
 from trainway.data.labels import tags
 from trainway.data.report.findings import Findings
-from trainway.data.sources import fetching
+from trainway.data.sources import fetcher
 from trainway.data.sources.listing import Listing
 from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store, Version
@@ -161,7 +161,7 @@ class InputReader(ABC):
     def read_source(self, given: str, path: Path) -> Iterator[Item]:
         """Yield the items of a file, folder, archive or URL."""
         source = given if URL.match(given) else str(path)
-        fetched = fetching.fetch(source, self.home / "downloads", Findings(), self.progress)
+        fetched = fetcher.fetch(source, self.home / "downloads", Findings(), self.progress)
         if not fetched.archive and not os.path.isdir(path) and len(fetched.files) == 1:
             yield from self.read_file(given, next(iter(fetched.files.values())).path)
             return

@@ -1,22 +1,26 @@
 """The driver and the objective of the recipes that train in `training/engine/loop.py`."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trainway.core.errors import suggest
-from trainway.evaluation import multi_label
+from trainway.core.home import Home
+from trainway.data.store.versions import Version
 from trainway.evaluation.metric_names import lower_is_better
+from trainway.evaluation.problems import Problem
 from trainway.models import packages
 from trainway.models.descriptions import Lineage
-from trainway.recipes.base import RecipeDriver
-from trainway.recipes.common import builtin
+from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
+from trainway.recipes.common import builtin, data_access, plugins
 from trainway.recipes.common.objectives import Objective, metric_asked_for
+from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
+from trainway.targets.base import Target
 
 USUAL_SCALING_STEPS = 200
 LOOP_SETTINGS = tuple(
@@ -43,7 +47,7 @@ class LoopObjective(Objective):
     @classmethod
     def validate(cls, spec: Spec, section: str) -> Iterator[ValidationIssue]:
         key, asked = f"{section}.metric", metric_asked_for(spec)
-        if asked and (known := validated_metrics(spec)) and asked not in known:
+        if asked and (known := _validated_metrics(spec)) and asked not in known:
             yield ValidationIssue(
                 key, asked, f"this is not scored in training. {suggest(asked, known)}"
             )
@@ -69,33 +73,28 @@ class LoopObjective(Objective):
         return self.best(logged)
 
 
+def _validated_metrics(spec: Spec) -> Sequence[str] | None:
+    recipe = recipe_of(spec)
+    assert isinstance(recipe, LoopDriver)
+    return recipe.validated_metrics(spec)
+
+
 def _stopping_metric(spec: Spec) -> str:
     if spec.train.early_stopping:
         return spec.train.early_stopping.metric
-    gated, known = spec.gate.metric, validated_metrics(spec)
-    usual = "loss" if lower_is_better(gated) else "accuracy"
+    gated, known = spec.gate.metric, _validated_metrics(spec)
+    has_accuracy = not known or "accuracy" in known
+    usual = "accuracy" if has_accuracy and not lower_is_better(gated) else "loss"
     return metric_asked_for(spec) or (gated if not known or gated in known else usual)
 
 
-def validated_metrics(spec: Spec) -> list[str] | None:
-    """List the metrics that the loop scores after each epoch, or None for a custom recipe."""
-    if "recipe" in spec.import_paths:
-        return None
-    of_labels = multi_label.METRICS[:3] if spec.data and spec.data.multi_label else ()
-    return ["accuracy", "loss", *of_labels, *spec.train.metrics]
-
-
-def stopping_issues(spec: Spec) -> Iterator[ValidationIssue]:
-    """Report an early-stopping metric that the loop does not score."""
-    rule, known = spec.train.early_stopping, validated_metrics(spec)
-    if rule and known and rule.metric not in known:
-        problem = f"this is not scored in training. {suggest(rule.metric, known)}"
-        yield ValidationIssue("train.early_stopping.metric", rule.metric, problem)
-
-
 class LoopDriver(RecipeDriver):
-    """The base of the recipes that train in Trainway's loop."""
+    """The base of the recipes that train in Trainway's loop.
 
+    Its steps suit a recipe whose held-out samples each give one row of its `problem`.
+    """
+
+    problem: Problem = Problem()
     has_training_loop = True
     objective = LoopObjective
     main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")
@@ -103,6 +102,52 @@ class LoopDriver(RecipeDriver):
     @abstractmethod
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         """Return the input and output columns of the MLflow model."""
+
+    def validated_metrics(self, spec: Spec) -> Sequence[str] | None:
+        """List the metrics that the loop scores after each epoch. None if only the user's code knows."""
+        return ["loss"]
+
+    def defaults(self, tree: Tree, folder: Path) -> Tree:
+        return {"gate.metric": self.problem.metrics[0]}
+
+    def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
+        yield from builtin.issues(spec, self.problem.metrics)
+        yield from plugins.issues(spec)
+        yield from self.stopping_issues(spec)
+
+    def stopping_issues(self, spec: Spec) -> Iterator[ValidationIssue]:
+        """Report an early-stopping metric that the loop does not score."""
+        rule, known = spec.train.early_stopping, self.validated_metrics(spec)
+        if rule and known and rule.metric not in known:
+            problem = f"this is not scored in training. {suggest(rule.metric, known)}"
+            yield ValidationIssue("train.early_stopping.metric", rule.metric, problem)
+
+    def requirements(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
+        return "torch", *builtin.NEEDS, *plugins.requirements(spec, home)
+
+    def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
+        assert dataset
+        splits = builtin.training_splits(run.spec, dataset)
+        return self.code_input(run) | {"train": data_access.pack(run, self.data_kind, splits)}
+
+    def evaluate(
+        self, run: Run, held_out: HeldOut | None, champion: Champion | None, report: Path
+    ) -> Scored:
+        assert held_out
+        data = data_access.pack_held_out(run, held_out, self.data_kind)
+        ids = data_access.ids_in(run, held_out)
+        others = {"champion": champion.package} if champion else {}
+        rows = builtin.score(run, held_out, data, ids, others, report)
+        self.problem.draw(rows["challenger"], report)
+        about = {"split": held_out.split, "samples": len(ids)}
+        scores = {
+            role: about | self.problem.scores(some) | {"per_sample": self.problem.annotated(some)}
+            for role, some in rows.items()
+        }
+        return Scored(scores["challenger"], scores.get("champion"), self.problem)
+
+    def problem_of(self, run: Run) -> Problem:
+        return self.problem
 
     def code_input(self, run: Run) -> dict[str, Path]:
         """Take a snapshot of the user's modules, if the spec has any."""

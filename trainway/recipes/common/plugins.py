@@ -41,7 +41,7 @@ def issues(spec: Spec) -> Iterator[ValidationIssue]:
     for key, path in spec.import_paths.items():
         module = path.partition(":")[0].partition(".")[0]
         is_there = (
-            (code and holds_module(code, path)) or spec.environment.is_own or find_spec(module)
+            (code and holds_module(code, path)) or spec.environment.is_custom or find_spec(module)
         )
         if key != "model.name" and not is_there:
             yield ValidationIssue(
@@ -69,7 +69,7 @@ def issues(spec: Spec) -> Iterator[ValidationIssue]:
 def requirements(spec: Spec, home: Home) -> list[str]:
     """List the packages that the plugins import or lie in, for a default environment elsewhere."""
     paths = [path for key, path in spec.import_paths.items() if key != "model.name"]
-    if not paths or spec.environment.is_own:
+    if not paths or spec.environment.is_custom:
         return []
     code = Path(spec.model.code) if spec.model.code else None
     outside = [path for path in paths if not (code and holds_module(code, path))]

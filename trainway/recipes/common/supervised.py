@@ -40,6 +40,12 @@ def classifier_defaults(tree: Tree) -> Tree:
     return {"gate.metric": MultiLabel.metrics[0]} if is_multi_label else {}
 
 
+def validated_metrics(spec: Spec) -> list[str]:
+    """List the metrics that the loop scores after each epoch of a classifier."""
+    of_labels = MultiLabel.metrics[:3] if spec.data and spec.data.multi_label else ()
+    return ["accuracy", "loss", *of_labels, *spec.train.metrics]
+
+
 def classifier_issues(spec: Spec) -> Iterator[ValidationIssue]:
     """Find the mistakes in the spec of a classifier that trains in the loop."""
     is_multi_label = bool(spec.data and spec.data.multi_label)

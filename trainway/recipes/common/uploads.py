@@ -39,13 +39,11 @@ def require_few(values: Iterable[Value], noun: str) -> list[Value]:
     taken = list(islice(values, most + 1))
     if len(taken) > most:
         cause = f"The request is over the limit of {most:,} inputs."
-        raise TooLarge(
-            cause, "Send them in parts, or use `trainway predict`.", code="input.too_many_items"
-        )
+        raise TooLarge(cause, "Send them in parts, or use `trainway predict`.")
     return taken
 
 
-def start_of(content: bytes) -> str:
+def decode_start(content: bytes) -> str:
     """Decode enough of a file to tell what kind it is."""
     return content[: 2**14].decode(json.detect_encoding(content), "replace")
 
@@ -70,13 +68,13 @@ def save_upload(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[
         usual_suffix = ".parquet"
     elif content[:4] in workbooks.SIGNATURES:
         usual_suffix = ".xlsx"
-    elif CONTROL_CHARACTER.search(start_of(content)[:12]):
+    elif CONTROL_CHARACTER.search(decode_start(content)[:12]):
         raise BadInput(
             f"{name} is neither text nor a table.",
             "/docs shows what the model reads.",
             code="input.unknown_format",
         )
-    elif re.match(r'\s*\{\s*"', start_of(content)):
+    elif re.match(r'\s*\{\s*"', decode_start(content)):
         usual_suffix = ".jsonl"
     if not (is_table(name) or name.lower().endswith(usual_suffix)):
         name += usual_suffix
@@ -85,7 +83,6 @@ def save_upload(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[
         if _unpacked_size(path, name, content) > MAX_UNPACKED_BYTES:
             raise TooLarge(
                 f"{name} unpacks to over the limit of {MAX_UNPACKED_BYTES >> 20} MiB.",
-                code="input.too_large",
             )
         try:
             yield name, str(path)

@@ -15,9 +15,8 @@ from trainway.recipes.custom.inputs import FileReader
 from trainway.recipes.script.data_kind import KIND as FILES
 from trainway.runs.run import Run
 from trainway.spec.issues import ValidationIssue
-from trainway.spec.migrations import Tree, spec_for_job
+from trainway.spec.migrations import spec_for_job
 from trainway.spec.model import Spec
-from trainway.targets.base import Target
 
 
 class CustomDriver(LoopDriver):
@@ -29,11 +28,8 @@ class CustomDriver(LoopDriver):
     input_reader = FileReader
     main_settings = ("train.epochs", "train.batch_size", "train.lr")
 
-    def defaults(self, tree: Tree, folder: Path) -> Tree:
-        return {"gate.metric": "loss"}
-
-    def requirements(self, spec: Spec, home: Home, target: Target) -> tuple[str, ...]:
-        return "torch", *builtin.NEEDS, *plugins.requirements(spec, home)
+    def validated_metrics(self, spec: Spec) -> None:
+        return None
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from builtin.issues(spec, None)
@@ -73,7 +69,7 @@ class CustomDriver(LoopDriver):
             | {"per_sample": scored[role]}
             for role in results
         }
-        return Scored(scores["challenger"], scores.get("champion"), trouble=trouble)
+        return Scored(scores["challenger"], scores.get("champion"), champion_error=trouble)
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"file": "binary"}, {}

@@ -23,8 +23,8 @@ from trainway.recipes.image.data import (
     image_parquet,
     label_exports,
     near_duplicates,
-    packing,
     pictures,
+    shard_packer,
 )
 from trainway.recipes.image.data.ingest import ingest
 
@@ -68,7 +68,7 @@ class ImageKind(DataKind):
     ) -> Path:
         """Pack shards. The options `side` and `form` are for training; without them, files stay whole."""
         side, form = request.options.get("side"), str(request.options.get("form", "auto"))
-        return packing.pack(
+        return shard_packer.pack(
             store,
             request.digest,
             request.splits,

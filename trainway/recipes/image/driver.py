@@ -20,7 +20,7 @@ from trainway.models import packages
 from trainway.models.config import ModelConfig
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
-from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, stopping_issues
+from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image import suggest as suggestions
 from trainway.recipes.image.data.label_exports import may_hold_labels
@@ -75,9 +75,12 @@ class ImageDriver(LoopDriver):
         for_plugins = plugins.requirements(spec, home)
         return "torch", "torchvision", "timm", "pillow", "pillow-heif", *builtin.NEEDS, *for_plugins
 
+    def validated_metrics(self, spec: Spec) -> list[str]:
+        return supervised.validated_metrics(spec)
+
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from supervised.classifier_issues(spec)
-        yield from stopping_issues(spec)
+        yield from self.stopping_issues(spec)
         source = Path(str(spec.data and spec.data.source))
         if os.path.isfile(source) and not is_archive(source) and not may_hold_labels(source.name):
             yield ValidationIssue(
@@ -124,7 +127,7 @@ class ImageDriver(LoopDriver):
         )
         # A multi-label sample has no single mistake to show.
         if held_out.is_reported and isinstance(problem, MultiClass):
-            figures.worst_mistakes(
+            figures.draw_worst_mistakes(
                 rows,
                 lambda worst: data_access.operations_for(run).thumbnails(KIND, name, worst),
                 report / "worst-mistakes.png",
@@ -172,7 +175,7 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield ValidationIssue("model.freeze_backbone", True, problem)
     module = model.name.partition(":")[0].partition(".")[0]
     if IMPORT_PATH.fullmatch(model.name) and not (
-        model.code or spec.environment.is_own or find_spec(module)
+        model.code or spec.environment.is_custom or find_spec(module)
     ):
         yield ValidationIssue(
             "model.name", model.name, f"no module {module} lies beside the spec. Set model.code."
@@ -180,7 +183,7 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
     # Another environment may know other names, and answers for itself once it is built.
     if (
         not is_outside_catalog
-        and not spec.environment.is_own
+        and not spec.environment.is_custom
         and model.name not in (names := _list_model_names(home))
     ):
         advice = suggest(model.name, [*names, "small-cnn"])

@@ -20,7 +20,7 @@ from trainway.models import packages
 from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
-from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, LoopObjective, stopping_issues
+from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, LoopObjective
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.language import chats
 from trainway.recipes.language.data_kind import KIND
@@ -83,8 +83,11 @@ class LanguageDriver(LoopDriver):
             needs.append("peft")
         return *needs, *plugins.requirements(spec, home)
 
+    def validated_metrics(self, spec: Spec) -> list[str]:
+        return supervised.validated_metrics(spec)
+
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
-        if not spec.environment.is_own and not find_spec("transformers"):
+        if not spec.environment.is_custom and not find_spec("transformers"):
             yield ValidationIssue(
                 "recipe", "language", f"this needs transformers. {install_command('language')}"
             )
@@ -94,7 +97,7 @@ class LanguageDriver(LoopDriver):
             yield from supervised.classifier_issues(spec)
         else:
             yield from (*builtin.issues(spec, NextToken.metrics), *plugins.issues(spec))
-        yield from stopping_issues(spec)
+        yield from self.stopping_issues(spec)
 
     def idle_settings(self, spec: Spec) -> tuple[str, ...]:
         return CHAT_SETTINGS if _classifies(spec) else supervised.CLASSIFIER_SETTINGS
@@ -198,7 +201,7 @@ def _classifies(spec: Spec) -> bool:
 
 
 def _lora_issues(spec: Spec) -> Iterator[ValidationIssue]:
-    if not spec.environment.is_own and not find_spec("peft"):
+    if not spec.environment.is_custom and not find_spec("peft"):
         yield ValidationIssue("model.lora", True, f"this needs peft. {install_command('language')}")
     if spec.model.freeze_backbone:
         problem = "model.lora already freezes all but the adapters and the head."

@@ -78,7 +78,7 @@ class TextReader(InputReader):
         names = [self.data.text, self.data.prompt, "text"]
         if self.config.get("task") == chats.TASK:
             names += ["prompt", "messages"]
-        has_header = _has_header(uploads.start_of(content), {key_of(n) for n in names if n})
+        has_header = _has_header(uploads.decode_start(content), {key_of(n) for n in names if n})
         with uploads.save_upload(name, content, ".csv" if has_header else ".txt") as (name, path):
             yield from self.read_file(name, path)
 

@@ -43,7 +43,7 @@ def problems(command: Command, known: Collection[str]) -> Iterator[str]:
         yield f"nothing fills {{{name}}}. {suggest(name, known)} Write a literal brace twice."
 
 
-def unused(names: Iterable[str], *commands: Command | None) -> list[str]:
+def unused_params(names: Iterable[str], *commands: Command | None) -> list[str]:
     """List those of the names that no placeholder stands for."""
     words = (word for command in commands for word in words_of(command or []))
     used = {match[1] for word in words for match in PLACEHOLDER.finditer(word)}
@@ -69,7 +69,7 @@ def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
     return sorted({name for text in (*placeholders, *params) for name in REFERENCE.findall(text)})
 
 
-def filled(command: Command, values: Mapping[str, str], python: str) -> list[str]:
+def fill_command(command: Command, values: Mapping[str, str], python: str) -> list[str]:
     """Fill a command's placeholders, and return its words, with the job's interpreter for `python`."""
     words = fill_words(words_of(command), values)
     if words[0].endswith(".py"):

@@ -11,7 +11,7 @@ from trainway.data.formats.probe import SourceProbe
 from trainway.data.kind import DataKind, Packing
 from trainway.data.report.previews import SamplePreview
 from trainway.data.sources.listing import Listing, split_named_in
-from trainway.data.splits.seen import training_files
+from trainway.data.splits.leakage import training_files
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Store, Version

@@ -63,7 +63,7 @@ class ScriptDriver(RecipeDriver):
 
     def requirements(self, spec: Spec, home: Home, target: Target) -> list[str]:
         """List what the code imports, for a default environment where this interpreter is out of reach."""
-        if not spec.script or spec.environment.is_own or target.is_this_machine:
+        if not spec.script or spec.environment.is_custom or target.is_this_machine:
             return []
         needs, compute = imported_packages(Path(spec.script.code), home), spec.compute
         has_ranks = (compute.nodes, compute.processes_per_node) != (1, 1)
@@ -72,7 +72,7 @@ class ScriptDriver(RecipeDriver):
         return needs
 
     def unknown_imports(self, spec: Spec, home: Home, target: Target) -> list[str]:
-        if not spec.script or spec.environment.is_own or target.is_this_machine:
+        if not spec.script or spec.environment.is_custom or target.is_this_machine:
             return []
         return unknown_imports(Path(spec.script.code), home, str(spec.script.command))
 
@@ -133,7 +133,7 @@ class ScriptDriver(RecipeDriver):
             )
         tracking = Tracking(run)
         tracking.with_retries(tracking.reopen)  # a script's `end_run` has marked it as finished
-        scores = results.reported(run, tracking.logged().data.metrics)
+        scores = results.read_reported_scores(run, tracking.logged().data.metrics)
         results.fetch_history_report(run, run.job_folder("train"), report)
         if command:
             return _evaluate_by_command(run, scores, data, champion, report)
@@ -145,14 +145,16 @@ class ScriptDriver(RecipeDriver):
         data_digest = record.dataset.digest if record.dataset else None
         if champion and champion.dataset_digest == data_digest:
             return replace(scored, champion=champion.metrics)
-        return replace(scored, trouble="It reported its scores on other data. Add script.evaluate.")
+        return replace(
+            scored, champion_error="It reported its scores on other data. Add script.evaluate."
+        )
 
     def export(self, run: Run, into: Path, lineage: Lineage) -> str | None:
         model = model_files.collect_model(run, Tracking(run))
         if model is None:
             return None
         flavours.save_for_mlflow(run, model, into, lineage)
-        return model_files.digest(run, model)
+        return model_files.digest_model(run, model)
 
     def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
         scripts = suggest.candidates(path)
@@ -164,7 +166,9 @@ class ScriptDriver(RecipeDriver):
     def warnings(self, spec: Spec) -> Iterator[str]:
         assert spec.script
         script = spec.script
-        for name in command.unused(script.params, script.command, script.evaluate, script.resume):
+        for name in command.unused_params(
+            script.params, script.command, script.evaluate, script.resume
+        ):
             yield f"script.params.{name} has no effect: script.command has no {{{name}}}."
 
     def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles:
@@ -253,14 +257,16 @@ def _evaluate_by_command(
     else:
         weights = model_files.time_of_weights(run, Tracking(run))
         scored = reported_scores.score_weights(run, logged, weights)
-    scored = replace(scored, own=scored.own | evaluation, problem=results.problem_of(evaluation))
+    scored = replace(
+        scored, challenger=scored.challenger | evaluation, problem=results.problem_of(evaluation)
+    )
     if not champion:
         return scored
     wrapped = package_in(champion.folder)
     folder = wrapped if wrapped.is_dir() else champion.folder
     champion_scores, champion_ids = jobs.evaluate(run, folder, data, None)
     if champion_ids != ids:
-        return replace(scored, trouble="script.evaluate scored other samples for it.")
+        return replace(scored, champion_error="script.evaluate scored other samples for it.")
     return replace(scored, champion=champion_scores)
 
 

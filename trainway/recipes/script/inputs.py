@@ -61,7 +61,7 @@ class ScriptRows(RowReader):
         tallies = columns.tally_columns(whole_rows, kept)
         kinds = {c: "number" for c in kept if tallies[c].share("number") >= MOSTLY}
         styles = columns.infer_styles(table, tallies, kinds, self.settings_for(table))
-        readers = {c: columns.reader(c, "number", styles.get(c)) for c in kinds}
+        readers = {c: columns.cell_parser(c, "number", styles.get(c)) for c in kinds}
         id_column = next((column for column in kept if key_of(column) == "id"), None)
         for line, row in rows_or_errors(table):
             item: Item = {"input": f"{name}#{line}"}

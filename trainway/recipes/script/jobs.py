@@ -87,7 +87,7 @@ def evaluate(
         replace(job, launcher="none", launcher_args=[], topology=alone),
         lambda *_: run.progress("Evaluating"),
     )
-    return results.evaluated(run, job.folder, report)
+    return results.read_evaluation(run, job.folder, report)
 
 
 def _put_model(run: Run, model: Path) -> str:
@@ -117,14 +117,14 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
     job = new_job(
         run,
         name,
-        command.filled(words, _values(run, name) | values, run.python),
+        command.fill_command(words, _values(run, name) | values, run.python),
         code=target.storage.put(run.home / code) if code else None,
         cwd=f"{run.job_folder(name)}/work",
     )
     if names := command.references_in(words, script.params.values()):
         job = replace(job, options=job.options | {"references": names})
     may_lack_torch = (
-        run.spec.environment.is_own or target.profile.python or not target.is_this_machine
+        run.spec.environment.is_custom or target.profile.python or not target.is_this_machine
     )
     if may_lack_torch and job.topology.ranks == 1 and job.launcher == "torchrun":
         return replace(job, launcher="none")

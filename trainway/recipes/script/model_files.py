@@ -18,7 +18,7 @@ from trainway.environments import snapshots
 from trainway.models import packages
 from trainway.recipes.common import builtin
 from trainway.recipes.script.file_times import file_times, without_superseded
-from trainway.recipes.script.results import METRICS, MODEL_FILES, TORCH_FILES, written
+from trainway.recipes.script.results import METRICS, MODEL_FILES, TORCH_FILES, list_written_files
 from trainway.recipes.script.settings import checkpoint_pattern
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
@@ -76,7 +76,7 @@ def time_of_weights(run: Run, tracking: Tracking) -> Weights | None:
 
 def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
     assert run.spec.script
-    (output, outputs), (work, others) = written(run, run.job_folder("train")).items()
+    (output, outputs), (work, others) = list_written_files(run, run.job_folder("train")).items()
     if pattern := run.spec.script.model:
         pattern = os.path.normpath(pattern.removeprefix("{output}/"))
         for place, names in ((output, outputs), (work, others)):
@@ -150,7 +150,7 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
     return folder
 
 
-def digest(run: Run, model: Path) -> str:
+def digest_model(run: Run, model: Path) -> str:
     """Digest a model's tensors if they can be read without running its code, and else its files."""
     files = {
         path.relative_to(model).as_posix(): path

@@ -60,7 +60,7 @@ class ScriptObjective(Objective):
     def final(self, trial: Run) -> float:
         tracking = Tracking(trial)
         logged = tracking.with_retries(lambda: self.logged(trial))
-        found = results.reported(trial, tracking.logged().data.metrics)
+        found = results.read_reported_scores(trial, tracking.logged().data.metrics)
         name = next((name for name in self._names_among(found) if name in found), None)
         if name and found[name] is None:
             raise TrainwayError(

@@ -39,7 +39,7 @@ def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
             code="label.no_label_column",
         )
     ids = data_access.ids_in(run, held_out)
-    rows = builtin.score(run, held_out, _packed(run, held_out), ids, {}, report)["challenger"]
+    rows = builtin.score(run, held_out, _pack_samples(run, held_out), ids, {}, report)["challenger"]
     about = {"split": split, "samples": len(ids)}
     if not classes:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
@@ -78,7 +78,7 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
     ]
 
 
-def _packed(run: Run, held_out: HeldOut) -> Path:
+def _pack_samples(run: Run, held_out: HeldOut) -> Path:
     dataset = held_out.dataset
     packed = data_access.pack_held_out(run, held_out, kind_named(dataset.kind))
     if dataset.kind != "table":

@@ -47,7 +47,7 @@ MODEL_FILES = (
 )
 
 
-def written(run: Run, job_folder: str) -> dict[str, list[str]]:
+def list_written_files(run: Run, job_folder: str) -> dict[str, list[str]]:
     """List the files that the script made, in its output folder and in its working folder."""
     code = run.home / run.read().inputs["code"]
     places = {}
@@ -70,7 +70,7 @@ def written(run: Run, job_folder: str) -> dict[str, list[str]]:
 def _find(run: Run, job_folder: str, *wanted: str) -> str | None:
     """Find a file by name: the finished attempt's, the least deep, and then the newest."""
     times, found = file_times(run, job_folder), []
-    for order, (place, names) in enumerate(written(run, job_folder).items()):
+    for order, (place, names) in enumerate(list_written_files(run, job_folder).items()):
         for name in (name for name in names if name.rpartition("/")[2] in wanted):
             path = f"{place}/{name}"
             rank = path in times.earlier, order, name.count("/"), -times.of(path)
@@ -111,7 +111,7 @@ def last_values(run: Run) -> dict[str, float]:
     return {name: value for name, (_, value) in best.items()}
 
 
-def reported(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
+def read_reported_scores(run: Run, in_mlflow: Mapping[str, float]) -> Scores:
     """Collect the last values that the script has logged, and then those of `metrics.json`.
 
     `in_mlflow` adds the metrics that came there past Trainway's hooks, as from another language.
@@ -180,7 +180,9 @@ def plain_label(cell: str) -> str:
     return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
 
 
-def evaluated(run: Run, job_folder: str, report: Path | None) -> tuple[Scores, set[str] | None]:
+def read_evaluation(
+    run: Run, job_folder: str, report: Path | None
+) -> tuple[Scores, set[str] | None]:
     """Read an evaluation command's scores, and the ids of its samples if it wrote them."""
     scores = _metrics_file(run, _find(run, job_folder, METRICS))
     path = _find(run, job_folder, *PREDICTIONS)

@@ -14,7 +14,7 @@ from trainway.core.errors import suggest
 from trainway.core.text import decode_text
 from trainway.recipes.script import command, spawned_ranks
 from trainway.recipes.script.launcher_commands import PROCESSES, Unwrapped, spec_text, unwrap
-from trainway.spec.issues import ValidationIssue, missing
+from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import get
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Script, Spec
@@ -23,7 +23,7 @@ FILL_IN = "FILL_IN"  # what `trainway init` writes for a required flag
 RESERVED = ("data", "output", "model")
 
 
-def unwrapped(script: Script) -> Unwrapped:
+def unwrap_command(script: Script) -> Unwrapped:
     """Return the command without its launcher.
 
     Raises:
@@ -39,7 +39,7 @@ def defaults(tree: Tree, folder: Path) -> Tree:
     found: Tree = {"script.code": str(folder), "gate.metric": "auto"}
     with suppress(ValidationError, ValueError):  # The spec's own checks report these.
         script = Script.model_validate({"code": str(folder)} | tree["script"])
-        launch = unwrapped(script)
+        launch = unwrap_command(script)
         ranks = spawned_ranks.detect_spawned_ranks(launch.program, Path(script.code))
         on_one_node = str(get(tree, "compute.nodes") or 1) == "1"
         if ranks.starts_them and on_one_node and not launch.settings:
@@ -94,12 +94,14 @@ def _program_problems(launch: Unwrapped, script: Script) -> Iterator[str]:
         yield launch.problem
         return
     for word in (word for word in launch.program[:2] if word.endswith(".py") and "{" not in word):
-        if Path(script.code).is_dir() and (problem := missing(str(Path(script.code, word)))):
+        if Path(script.code).is_dir() and (
+            problem := missing_path_problem(str(Path(script.code, word)))
+        ):
             yield f"{word} in {script.code}: {problem}"
 
 
 def _rank_issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
-    launch, given, compute = unwrapped(script), spec.flat(), spec.compute
+    launch, given, compute = unwrap_command(script), spec.flat(), spec.compute
     for key, value in launch.settings.items():
         if given[key] != value:
             works = spec_text(launch.program, {k: given[k] for k in launch.settings})

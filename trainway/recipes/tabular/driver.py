@@ -132,7 +132,7 @@ class TabularDriver(RecipeDriver):
             problem = "a group may span both sides of a moment, so set this or data.time."
             yield ValidationIssue("data.group", spec.data.group, problem)
         library = library_of(spec.model.name)
-        if not (spec.environment.is_own or spec.model.code or find_spec(library)):
+        if not (spec.environment.is_custom or spec.model.code or find_spec(library)):
             advice = install_command(library) if library == "xgboost" else "Install it with pip."
             yield ValidationIssue("model.name", spec.model.name, f"this needs {library}. {advice}")
         if spec.compute.nodes > 1 and library != "xgboost":

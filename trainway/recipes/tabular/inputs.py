@@ -129,7 +129,7 @@ class RowReader(InputReader):
             self.settings_for(table),
             trained,
         )
-        readers = {c: columns.reader(c, kind, styles.get(c)) for c, kind in kinds.items()}
+        readers = {c: columns.cell_parser(c, kind, styles.get(c)) for c, kind in kinds.items()}
         id_column = columns.id_column(
             column for column in table.columns if column not in kinds or key_of(column) == "id"
         )

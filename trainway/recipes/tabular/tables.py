@@ -177,7 +177,7 @@ def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], 
         return lambda line, row: 0.0
     ((name, kind),) = schema["time"].items()
     column = table.column(name, "")
-    read = columns.reader(name, kind, schema["styles"][table.name].get(name))
+    read = columns.cell_parser(name, kind, schema["styles"][table.name].get(name))
 
     def time_of(line: int, row: Row) -> float:
         with suppress(ValueError):
@@ -274,11 +274,11 @@ def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, st
     """Build a function from a row's line, cells and label to its features, and last its label as a value."""
     styles, name = schema["styles"][table.name], schema["label"]
     features = [
-        (table.column(feature, ""), columns.reader(feature, kind, styles.get(feature)))
+        (table.column(feature, ""), columns.cell_parser(feature, kind, styles.get(feature)))
         for feature, kind in schema["features"].items()
     ]
     kind = "number" if schema["task"] == "regression" else "category"
-    read_label = columns.reader(name, kind, styles.get(name))
+    read_label = columns.cell_parser(name, kind, styles.get(name))
 
     def values(line: int, row: Row, label: str) -> list[Value]:
         try:

@@ -52,7 +52,7 @@ class ClusterTarget(Target):
         elif spec.compute.backend == "mpi" and not profile.mpi:
             problem = "set `mpi: pmix` or `mpi: pmi2` in the profile."
             yield ValidationIssue("compute.backend", "mpi", problem)
-        if not (spec.environment.is_own or profile.python or profile.ssh):
+        if not (spec.environment.is_custom or profile.python or profile.ssh):
             yield from launcher_settings.missing_packages(spec.compute)
 
     def provision(self, compute: Compute, topology: Topology, only_check: bool = False) -> None:

@@ -49,7 +49,7 @@ def _with_modes(value: Any, key: str = "") -> Any:
 
 ObjectName = Annotated[str, AfterValidator(_check_name)]
 Fragment = Annotated[
-    fragments.Tree, BeforeValidator(lambda tree: _with_modes(yaml_text.typed(tree or {})))
+    fragments.Tree, BeforeValidator(lambda tree: _with_modes(yaml_text.convert_scalars(tree or {})))
 ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from trainway.core.files import check_format, read_json
-from trainway.evaluation.multi_label import labels_beside
+from trainway.evaluation.multi_label import load_labels
 from trainway.recipes.image.inference import decode
 
 FORMAT = 1
@@ -37,7 +37,7 @@ class Shards:
         # For the images that are packed as their original files.
         self.levels: list[float] | None = about.get("levels")
         self.index = np.load(folder / "index.npy")
-        self.labels = labels_beside(self.index, folder)
+        self.labels = load_labels(self.index, folder)
         self._maps: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:

@@ -17,7 +17,7 @@ def _stem(name: str, version: int) -> str:
 
 
 @contextmanager
-def serving(home: Home, name: str, version: int) -> Iterator[None]:
+def mark_as_served(home: Home, name: str, version: int) -> Iterator[None]:
     """Mark a version as being served for the length of the block."""
     with (lock := home.lock(f"{_stem(name, version)}-{uuid.uuid4().hex[:8]}")):
         try:

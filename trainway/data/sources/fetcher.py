@@ -20,7 +20,7 @@ from trainway.data.sources.listing import (
     strip_wrapper_folders,
 )
 from trainway.spec.fields import URL
-from trainway.spec.issues import missing
+from trainway.spec.issues import missing_path_problem
 
 DIGITS = "builtin://digits"
 UNPACKED = "unpacked-"  # the start of a folder's name in the scratch folder
@@ -44,14 +44,14 @@ class Source:
         stamp = next(iter(self.files.values())).stamp.hex()
         for other in set(scratch.glob(f"{UNPACKED}*")) - {scratch / f"{UNPACKED}{stamp}"}:
             discard(other)
-        folder = archives.unpacked(self.archive, scratch / f"{UNPACKED}{stamp}", progress)
+        folder = archives.unpack_archive(self.archive, scratch / f"{UNPACKED}{stamp}", progress)
         return strip_wrapper_folders(list_files(folder, findings, is_managed=True))
 
 
 def problem_with(source: str) -> str | None:
     """Return what is wrong with a source, as far as that shows without reading or downloading it."""
     if not URL.match(source):
-        return missing(source)
+        return missing_path_problem(source)
     try:
         urlsplit(source)
     except ValueError as error:

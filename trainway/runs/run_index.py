@@ -99,7 +99,7 @@ def find_run(home: Home, text: str) -> Run:
     raise BadInput(cause, f"{advice} `trainway runs` lists them.".strip(), code="run.not_found")
 
 
-def briefs(home: Home, trials: bool = False) -> list[IndexEntry]:
+def index_entries(home: Home, trials: bool = False) -> list[IndexEntry]:
     """Return each run's index entry, newest first.
 
     Reading thousands of records takes seconds, so an index holds the runs that have ended.
