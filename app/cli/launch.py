@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from app.cli.parameters import Out, Program, arg, count
 from trainway.client.commands import LaunchResult
 from trainway.core.errors import BadInput
-from trainway.runtime.launchers import command_for
+from trainway.runtime.launch.launchers import command_for
 from trainway.targets import foreground_jobs
 
 

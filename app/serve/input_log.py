@@ -2,7 +2,6 @@
 
 import json
 import queue
-import re
 import threading
 import time
 from collections import deque
@@ -13,12 +12,12 @@ from typing import Any
 
 from trainway.core.files import write_atomically
 from trainway.models.predictions import Item
-from trainway.recipes.common.inputs import InputReader
+from trainway.recipes.common.inputs import LOGGED_FILE, InputReader
 
 MAX_FILES, MAX_FILE_BYTES = 2000, 512 * 2**20
 MAX_LINES, MAX_LINE_BYTES = 10_000, 32 * 2**20
 MAX_BACKLOG, SECONDS_BETWEEN_WRITES = 16, 2
-LINES, LOGGED_FILE = "inputs.jsonl", re.compile(r"input-\d{19}")
+LINES = "inputs.jsonl"
 
 
 class InputLog:

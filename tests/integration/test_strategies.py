@@ -18,7 +18,7 @@ from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.language import texts
-from trainway.runtime.groups import mesh_shape
+from trainway.runtime.device_mesh import mesh_shape
 from trainway.spec.model import Data
 
 COMMON = [

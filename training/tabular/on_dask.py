@@ -19,9 +19,9 @@ from distributed.comm import get_address_host
 from training.tabular.rows import Rows
 from trainway.execution import dask_clusters
 from trainway.recipes.common.job_settings import training_settings
-from trainway.runtime import rendezvous
 from trainway.runtime.events import attempt_folder
 from trainway.runtime.job import Job
+from trainway.runtime.launch import rendezvous
 from trainway.runtime.placement import Placement
 
 ROWS_PER_PART = 100_000

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from trainway.client.internal import internal
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home
 from trainway.models.descriptions import ModelInfo
@@ -94,6 +95,7 @@ class Models:
         """Return the model card of `NAME@champion` or `NAME/3`."""
         return card_of(self._registry, str(model))
 
+    @internal
     def inputs(self, model: RegisteredModel | str) -> ModelInputs:
         """Describe what a version takes as input.
 

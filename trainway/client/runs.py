@@ -268,6 +268,7 @@ class Runs:
             run_index.index_entries(self._home, trials), _applies, text, statuses, conditions, sort
         )
 
+    @internal
     def columns(self) -> Sequence[str]:
         """List what runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
         from trainway.runs import search

@@ -7,7 +7,8 @@ import os
 import torch
 
 from trainway.core.errors import BadInput, suggest
-from trainway.runtime import causes, rank_files
+from trainway.runtime import rank_files
+from trainway.runtime.faults import causes
 from trainway.runtime.placement import Placement
 
 NATIVE_BACKENDS = {"cuda": "nccl", "xpu": "xccl", "mps": "gloo", "cpu": "gloo"}

@@ -15,7 +15,7 @@ from torch import nn
 from trainway.core.errors import BadInput, suggest
 from trainway.distributed import world as worlds
 from trainway.distributed.world import World
-from trainway.runtime.groups import mesh_shape
+from trainway.runtime.device_mesh import mesh_shape
 
 PRECISIONS = ("fp32", "bf16")
 CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)

@@ -19,9 +19,10 @@ import torch.distributed as dist
 
 from trainway.core.errors import BadInput, suggest
 from trainway.distributed import devices
-from trainway.runtime import events, heartbeat, mpi, placement, rank_files, rendezvous
+from trainway.runtime import events, heartbeat, placement, rank_files
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import Job
+from trainway.runtime.launch import mpi, rendezvous
 from trainway.runtime.placement import Placement
 
 Value = TypeVar("Value")

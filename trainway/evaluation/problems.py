@@ -34,6 +34,7 @@ class Problem:
 
     name: ClassVar[str] = "a problem with only a loss"
     metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The first is the usual one.
+    directions: ClassVar[Mapping[str, str]] = {}  # `higher` or `lower`, where a name leaves it open
     view: ClassVar[View] = "other"  # how the web app shows the rows
 
     classes: Sequence[str] = ()

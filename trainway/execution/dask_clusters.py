@@ -25,8 +25,8 @@ from distributed import Client, LocalCluster, Security, Status
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime import fast_start, processes
-from trainway.runtime.diagnosis import tail
-from trainway.runtime.rendezvous import LOOPBACK
+from trainway.runtime.faults.diagnosis import tail
+from trainway.runtime.launch.rendezvous import LOOPBACK
 
 if TYPE_CHECKING:
     from trainway.execution.workers import Plan

@@ -16,7 +16,7 @@ from trainway.core.files import read_json, write_json
 from trainway.core.network import NetworkError
 from trainway.core.progress import Progress, silent
 from trainway.runtime import processes
-from trainway.runtime.diagnosis import tail
+from trainway.runtime.faults.diagnosis import tail
 from trainway.runtime.protocol import CURRENT, Protocol
 from trainway.runtime.replies import Reply
 

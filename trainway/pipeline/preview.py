@@ -18,7 +18,7 @@ from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Environment
 from trainway.runs.run import Run, new_run_id
 from trainway.runtime.job import Topology
-from trainway.runtime.launchers import command_for
+from trainway.runtime.launch.launchers import command_for
 from trainway.spec.fields import AZURE_ASSET, ON_TARGET
 from trainway.spec.migrations import Tree
 from trainway.targets.job_export import export

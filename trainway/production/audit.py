@@ -89,7 +89,7 @@ def audit(home: Home, model: str, source: str | None, progress: Progress = silen
         or not read_json_or(registered.package / "model.json", {"classes": []})["classes"]
     ):
         raise BadInput(
-            f"{model} is not a classifier of the recipe image, language or tabular.",
+            f"{model} is not a classifier of a recipe that can be audited.",
             code="audit.not_a_classifier",
         )
     version = _find_or_register_dataset(home, registered, source, progress)

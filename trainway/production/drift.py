@@ -147,7 +147,7 @@ class Observer:
         if stored := registered.stored_drift_reference():
             return stored
         if not registered.recipe.keeps_drift_reference:
-            cause = f"{registered.reference} has no reference, since only its code knows its data."
+            cause = f"{registered.reference} has no reference, since its recipe keeps none."
             raise BadInput(cause, GIVE_A_REFERENCE, code="drift.no_reference")
         advice = f"This model has no reference for drift without it. {GIVE_A_REFERENCE}"
         dataset = training_data.dataset_of(registered, advice)

@@ -137,7 +137,7 @@ def _export_and_score(
     home, config = registered.registry.home, registered.config()
     if not registered.recipe.is_exportable(config):
         raise BadInput(
-            f"{registered.reference} is not a classifier of the recipe image or language, "
+            f"{registered.reference} is not a classifier of a recipe that has an ONNX form, "
             f"so it cannot be exported as {format}.",
             "`trainway serve` and `--format docker` run it as it is.",
             code="export.unsupported_model",

@@ -40,11 +40,11 @@ class Curve:
         return self.steps[np.isnan(self.values)]
 
     def between(self, first: float, last: float) -> Curve:
-        """Return the part from one step to another, with both."""
+        """Return the part of the curve between two steps, including both."""
         return self._at((self.steps >= first) & (self.steps <= last))
 
     def smoothed(self, weight: float) -> Curve:
-        """Return an exponential moving average, in which `weight`, from 0 to below 1, goes to the past."""
+        """Return an exponential moving average. `weight`, from 0 to below 1, is the decay of earlier values."""
         import pandas  # noqa: PLC0415 (start-up time)
 
         averages = pandas.Series(self.values).ewm(alpha=1 - weight, ignore_na=True).mean()

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from trainway.runtime import launchers
 from trainway.runtime.job import Job, JobOptions
+from trainway.runtime.launch import launchers
 from trainway.runtime.placement import Placement
 
 FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed

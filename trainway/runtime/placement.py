@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trainway.core.errors import TrainwayError
-from trainway.runtime.mpi import communicator
+from trainway.runtime.launch.mpi import communicator
 
 STARTS_RANKS_VARIABLE = "TRAINWAY_STARTS_RANKS"
 

@@ -21,18 +21,18 @@ from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json, write_json
 from trainway.runtime import (
     checkpoint_files,
-    node_checks,
     placement,
     processes,
     rank_files,
     references,
-    rendezvous,
     script_checkpoints,
     staging,
     usage,
 )
 from trainway.runtime.capture.recorder import Recorder
+from trainway.runtime.faults import node_checks
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
+from trainway.runtime.launch import rendezvous
 from trainway.runtime.rank_files import signals_in
 from trainway.runtime.records import RankRecord
 

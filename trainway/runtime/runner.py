@@ -25,18 +25,10 @@ from trainway.core.files import (
     read_json_or,
     write_json,
 )
-from trainway.runtime import (
-    checkpoint_files,
-    diagnosis,
-    elastic,
-    launchers,
-    node_checks,
-    placement,
-    processes,
-    rank_files,
-    rendezvous,
-    script_checkpoints,
-)
+from trainway.runtime import checkpoint_files, placement, processes, rank_files, script_checkpoints
+from trainway.runtime.faults import diagnosis, node_checks
+from trainway.runtime.faults.requeue import requeue
+from trainway.runtime.faults.watchdog import Watchdog
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
     ALL_ENDED,
@@ -53,10 +45,9 @@ from trainway.runtime.job import (
     attempts_in,
     seconds_spent_since,
 )
+from trainway.runtime.launch import elastic, launchers, rendezvous
 from trainway.runtime.rank_files import signal_ranks, signals_in
 from trainway.runtime.records import AttemptExit, AttemptStart, Diagnosis, Outcome
-from trainway.runtime.requeue import requeue
-from trainway.runtime.watchdog import Watchdog
 
 # How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
 # once one of them has failed.

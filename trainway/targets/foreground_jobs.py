@@ -12,8 +12,8 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
-from trainway.runtime import launchers
 from trainway.runtime.job import Job, Topology
+from trainway.runtime.launch import launchers
 from trainway.runtime.placement import expand_counts
 from trainway.runtime.protocol import CURRENT
 from trainway.runtime.records import Outcome

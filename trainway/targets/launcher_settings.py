@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from trainway.core.extras import install_command
 from trainway.runtime.job import JobOptions
-from trainway.runtime.launchers import ACCELERATE_CONFIG
+from trainway.runtime.launch.launchers import ACCELERATE_CONFIG
 from trainway.spec import yaml_text
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec

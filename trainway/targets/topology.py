@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from trainway.core.errors import BadInput
-from trainway.runtime.groups import mesh_shape
+from trainway.runtime.device_mesh import mesh_shape
 from trainway.runtime.job import Topology
 from trainway.spec.model import Compute, Train
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from trainway.runtime import causes
+from trainway.runtime.faults import causes
+from trainway.runtime.faults.watchdog import Watchdog
 from trainway.runtime.job import Job, Topology
 from trainway.runtime.runner import Runner
-from trainway.runtime.watchdog import Watchdog
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Whatever quotes the end of a log hides the secrets in it."""
 
 from trainway.core.files import write_json
-from trainway.runtime import diagnosis
+from trainway.runtime.faults import diagnosis
 
 LOG = "starting\n[rank0]: OSError: no https://me:hunter2@host/a?sig=hunter2\n\n"
 SHOWN = "OSError: no https://me:***@host/a?sig=***"

@@ -7,7 +7,8 @@ from trainway.core import parallel
 from trainway.environments import cuda
 from trainway.environments.definition import Definition
 from trainway.maintenance.site_report import redact_report
-from trainway.runtime import causes, node_checks, rank_files
+from trainway.runtime import rank_files
+from trainway.runtime.faults import causes, node_checks
 from trainway.tracking.mlflow_store import require_aliases
 
 

@@ -21,7 +21,7 @@ from trainway.data.labels.label_cells import (
     tags_in,
     tidy_label,
 )
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.splits.split_columns import BARE_FLAGS, SplitColumns, find_split_columns
 from trainway.data.store.context import IngestContext
 
@@ -45,7 +45,7 @@ class Skip(NamedTuple):
     """The reason for which a row is left out, and the outcome that it is counted under."""
 
     reason: str
-    outcome: Outcome
+    outcome: SkipReason
 
 
 class LabelledTable:
@@ -97,14 +97,14 @@ class LabelledTable:
             label = self._annotations.get(line) or self._label_of(line, row)
             split = self.split_columns.of(row) or self.split
             if isinstance(label, str) and split in self.placeholders:
-                label = Skip(f"its label, {label}, is a placeholder", Outcome.TO_PREDICT)
+                label = Skip(f"its label, {label}, is a placeholder", SkipReason.TO_PREDICT)
             if findings:
                 findings.rows_read += 1
             if isinstance(label, str):
                 yield LabelledRow(line, row, label, split, self._group_of(line, row))
             elif findings:
-                is_hidden = label.outcome == Outcome.UNLABELLED and split == "test"
-                outcome = Outcome.TO_PREDICT if is_hidden else label.outcome
+                is_hidden = label.outcome == SkipReason.UNLABELLED and split == "test"
+                outcome = SkipReason.TO_PREDICT if is_hidden else label.outcome
                 findings.skip_row(f"{self.name}#{line}", label.reason, outcome)
         if findings:
             findings.warnings += self.warnings + self._footers.warnings
@@ -113,7 +113,7 @@ class LabelledTable:
         """Tell whether any row has a label."""
         labels = (self._label_of(line, row) for line, row in self.table.rows)
         return any(
-            one != tags.NO_TAGS if isinstance(one, str) else one.outcome == Outcome.AMBIGUOUS
+            one != tags.NO_TAGS if isinstance(one, str) else one.outcome == SkipReason.AMBIGUOUS
             for one in labels
         )
 
@@ -121,9 +121,9 @@ class LabelledTable:
         if not self.label_column:
             return ""
         if cells.is_total(row) and self._has_totals:
-            return Skip("it is a row of totals", Outcome.NOT_DATA)
+            return Skip("it is a row of totals", SkipReason.NOT_DATA)
         if line in self._footers.reasons and not cells.is_total(row):
-            return Skip(self._footers.reasons[line], Outcome.NOT_DATA)
+            return Skip(self._footers.reasons[line], SkipReason.NOT_DATA)
         try:
             return self._label_in(row[self.label_column])
         except IndexError as error:
@@ -175,14 +175,14 @@ class LabelledTable:
         if len(labels) > 1 and INTERVAL.fullmatch(cell.strip()) and self._has_bins:
             return cell
         if len(labels) > 1:
-            return Skip(f"it has several labels: {', '.join(labels[:5])}", Outcome.AMBIGUOUS)
+            return Skip(f"it has several labels: {', '.join(labels[:5])}", SkipReason.AMBIGUOUS)
         if not labels and cells.tidy(cell) not in ("", "[]"):
             reason = f"its label, {cells.tidy(cell)}, counts as a missing value"
-            return Skip(reason, Outcome.UNLABELLED)
+            return Skip(reason, SkipReason.UNLABELLED)
         names = self.table.class_names.get(self.label_column or "")
         if labels and names and (number := tidy_label(labels[0])).removeprefix("-").isdecimal():
             labels = [names[int(number)]] if int(number) >= 0 else []
-        return labels[0] if labels else Skip("it has no label", Outcome.UNLABELLED)
+        return labels[0] if labels else Skip("it has no label", SkipReason.UNLABELLED)
 
     def _group_of(self, line: int, row: Row) -> str:
         if not (column := self.group_column):
@@ -212,10 +212,10 @@ class LabelledTable:
         for labels in tasks.values():
             (winner, votes), *others = Counter(labels.values()).most_common(2)
             kept = next(line for line in labels if labels[line] == winner)
-            another = Skip("another annotation of its task is used", Outcome.REPEATED)
+            another = Skip("another annotation of its task is used", SkipReason.REPEATED)
             skips |= {line: another for line in labels if line != kept}
             if others and others[0][1] == votes:
-                skips[kept] = Skip("its annotations disagree", Outcome.AMBIGUOUS)
+                skips[kept] = Skip("its annotations disagree", SkipReason.AMBIGUOUS)
         return skips
 
 
@@ -245,7 +245,7 @@ def find_labelled_tables(
         if table not in named:
             if len(table.columns) == len(named[0].columns) and _shares_columns(table, named[0]):
                 table.column(str(label), "")
-            findings.skip(table.name, f"it has no column {label}", Outcome.TO_PREDICT)
+            findings.skip(table.name, f"it has no column {label}", SkipReason.TO_PREDICT)
             if splits[table.name] != "test":
                 findings.warnings.append(f"{table.name} is left out: it has no column {label}.")
             continue
@@ -256,7 +256,7 @@ def find_labelled_tables(
         if labelled.has_labels():
             found.append(labelled)
         else:
-            findings.skip(table.name, "none of its rows has a label", Outcome.TO_PREDICT)
+            findings.skip(table.name, "none of its rows has a label", SkipReason.TO_PREDICT)
             findings.warnings.append(f"{table.name} is left out: none of its rows has a label.")
     if not found:
         raise BadInput(

@@ -37,9 +37,8 @@ def items_in(cell: str) -> list[str]:
 def separator_of(cells: Iterable[str]) -> str:
     """Choose the regular expression that separates the tags in these cells.
 
-    Spaces part tags only where nothing else does, so `traffic light; car` is two.
-
-    Commas do not where bars do, so `food, drink|travel` is two as well.
+    Bars are preferred to punctuation, and punctuation to spaces. So `food, drink|travel` and
+    `traffic light; car` are two tags each.
     """
     separator = SPACES
     for cell in map(str.strip, cells):
@@ -63,7 +62,10 @@ def tags_of(label: str) -> list[str]:
 
 
 def look_like_lists(labels: Collection[str]) -> bool:
-    """Tell whether some classes are made of others, or they are many combinations of few words."""
+    """Tell whether data that was read with one label for each sample is really multi-label.
+
+    The signs are classes that are made of other classes, or many combinations of few words.
+    """
     separator = separator_of(labels)
     lists = [set(map(str.strip, re.split(separator, label))) for label in labels]
     combinations = [parts for parts in lists if len(parts) > 1]

@@ -12,7 +12,7 @@ from trainway.data.report.schema import DatasetReport
 EXAMPLES_KEPT = 10
 
 
-class Outcome(str, Enum):
+class SkipReason(str, Enum):
     """Why a file or a row is left out. `input_counts.py` has the limit of each."""
 
     UNREADABLE = "unreadable"
@@ -45,23 +45,23 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     report: DatasetReport = field(default_factory=DatasetReport)
 
-    files_left_out: Counter[Outcome] = field(default_factory=Counter)
-    rows_left_out: Counter[Outcome] = field(default_factory=Counter)
-    examples: dict[Outcome, list[str]] = field(default_factory=dict)
+    files_left_out: Counter[SkipReason] = field(default_factory=Counter)
+    rows_left_out: Counter[SkipReason] = field(default_factory=Counter)
+    examples: dict[SkipReason, list[str]] = field(default_factory=dict)
     rows_read: int = 0
     tables_read: set[str] = field(default_factory=set)
 
-    def skip(self, path: str, reason: str, outcome: Outcome = Outcome.UNREADABLE) -> None:
+    def skip(self, path: str, reason: str, outcome: SkipReason = SkipReason.UNREADABLE) -> None:
         """Record a file that is left out."""
         self.files_left_out[outcome] += 1
         self._list(path, reason, outcome)
 
-    def skip_row(self, row: str, reason: str, outcome: Outcome) -> None:
+    def skip_row(self, row: str, reason: str, outcome: SkipReason) -> None:
         """Record a row that was read, and is left out."""
         self.rows_left_out[outcome] += 1
         self._list(row, reason, outcome)
 
-    def _list(self, path: str, reason: str, outcome: Outcome) -> None:
+    def _list(self, path: str, reason: str, outcome: SkipReason) -> None:
         self.skipped.append({"path": path, "reason": reason})
         if len(examples := self.examples.setdefault(outcome, [])) < EXAMPLES_KEPT:
             examples.append(f"{path} ({reason})")

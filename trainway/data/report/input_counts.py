@@ -1,4 +1,4 @@
-"""Showing that every file and row of a source is a sample or is listed, and that few are lost."""
+"""Accounting for each file and row of a source: it is a sample, or the report says why it was skipped."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from collections import Counter
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.data.labels import tags
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.report.schema import InputCounts
 from trainway.data.sources.listing import Listing, is_about_the_data
 from trainway.data.store.manifest import Manifest
 
 LIMITS = {
-    Outcome.UNREADABLE: (0.1, "Replace, convert or remove them."),
-    Outcome.AMBIGUOUS: (
+    SkipReason.UNREADABLE: (0.1, "Replace, convert or remove them."),
+    SkipReason.AMBIGUOUS: (
         0.1,
         f"Give each one label, or set data.label to another column. {tags.ADVICE}",
     ),
-    Outcome.UNLABELLED: (0.5, "Label them or remove them, or check data.label."),
-    Outcome.EMPTY: (0.5, "Remove them, or check data.text."),
+    SkipReason.UNLABELLED: (0.5, "Label them or remove them, or check data.label."),
+    SkipReason.EMPTY: (0.5, "Remove them, or check data.text."),
 }
 WARNING_SHARE = 0.05
 UNUSED_BYTES_SHARE = 0.1  # from which there is a warning
@@ -48,9 +48,10 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
 def report_unused_files(
     listing: Listing, manifest: Manifest, findings: Findings, chosen: bool
 ) -> None:
-    """Report the files that no reader has used or reported.
+    """Add to the report's skipped inputs each file that no reader has used or reported.
 
-    `chosen` means that `data.splits` chose the files.
+    `chosen` is true if the user picked the files to read with `data.splits`, so that the others are
+    no loss.
     """
     named = {skipped["path"] for skipped in findings.skipped} | findings.tables_read
     unused = [name for name in listing if name not in manifest.files and name not in named]
@@ -59,7 +60,7 @@ def report_unused_files(
             reason = "it describes the data, or is a sample submission"
         else:
             reason = "data.splits does not name it" if chosen else "it is not a file that is read"
-        findings.skip(name, reason, Outcome.NOT_DATA)
+        findings.skip(name, reason, SkipReason.NOT_DATA)
     sizes = {name: listing[name].size for name in unused if not is_about_the_data(name)}
     total = sum(entry.size for entry in listing.values())
     if not chosen and sum(sizes.values()) > UNUSED_BYTES_SHARE * total:
@@ -85,21 +86,21 @@ def count_inputs(
     """
     used = sum(name in manifest.files or name in findings.tables_read for name in listing)
     inputs = {
-        "files": _check_counts("files", len(listing) + unlisted, used, findings.files_left_out)
+        "files": _balance_counts("files", len(listing) + unlisted, used, findings.files_left_out)
     }
     if findings.rows_read:
-        inputs["rows"] = _check_counts(
+        inputs["rows"] = _balance_counts(
             "rows", findings.rows_read, rows_used, findings.rows_left_out
         )
     return inputs
 
 
-def _check_counts(unit: str, total: int, used: int, left_out: Counter[Outcome]) -> InputCounts:
+def _balance_counts(unit: str, total: int, used: int, left_out: Counter[SkipReason]) -> InputCounts:
     if total != used + left_out.total():
         raise TrainwayError(
             f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
             "This is a fault of Trainway's. Please report it, with the source's layout.",
             code="data.counts_disagree",
         )
-    reasons = {outcome.value: left_out[outcome] for outcome in Outcome if left_out[outcome]}
+    reasons = {outcome.value: left_out[outcome] for outcome in SkipReason if left_out[outcome]}
     return {"total": total, "used": used, "left_out": reasons}

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from trainway.core.errors import BadInput
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 
 MAX_FILES = 20_000_000
 IGNORED_FILES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
@@ -134,7 +134,7 @@ def _walk(
     entries = [entry for entry in everything if not is_ignored_file(entry.name)]
     if not prefix:  # A spec beside its data is no part of it, or editing it would make a version.
         entries = [entry for entry in entries if not _is_suggested_spec(entry)]
-    findings.files_left_out[Outcome.HIDDEN] += len(everything) - len(entries)
+    findings.files_left_out[SkipReason.HIDDEN] += len(everything) - len(entries)
     if prefix and not entries:
         findings.warnings.append(f"The folder {prefix} is empty.")
     for entry in entries:
@@ -144,7 +144,7 @@ def _walk(
         elif not os.path.isdir(entry):
             findings.skip(name, "a broken link, or not a regular file")
         elif (real := Path(entry).resolve()) in above:
-            findings.skip(name, "a link to a folder above it", Outcome.NOT_DATA)
+            findings.skip(name, "a link to a folder above it", SkipReason.NOT_DATA)
         else:
             yield from _walk(Path(entry), f"{name}/", above | {real}, findings)
 

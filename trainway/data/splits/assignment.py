@@ -103,7 +103,8 @@ def assign(
     content that it must stay with.
     """
     samples = manifest.samples
-    if manifest.is_multi_label:  # Most combinations of tags are too rare to be shared out.
+    # Only classes are shared out evenly. Most combinations of tags are too rare for that.
+    if manifest.is_multi_label or not manifest.classes:
         samples = [sample._replace(label="") for sample in samples]
     contents = [manifest.content_of(sample) for sample in samples]
     if kind.samples_are_rows:  # Rows that are equal by chance would chain all groups into one.

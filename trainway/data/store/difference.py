@@ -63,7 +63,9 @@ def compare_versions(store: Store, name: str, first: str, second: str) -> Differ
             found["relabelled"].append({"id": after, "from": one.label, "to": other.label})
         if one.split != other.split:
             found["moved"].append({"id": after, "from": one.split, "to": other.split})
-    if manifests[1].columns.get("task") == "regression":  # whose labels only the file holds
+    if not manifests[1].classes and manifests[1].columns.get(
+        "label"
+    ):  # Only the file holds its labels.
         files = manifests[0].files
         found["changed"] += [n for n, f in manifests[1].files.items() if files.get(n, f) != f]
     classes = [set(version.classes) for version in versions]

@@ -27,7 +27,11 @@ class File(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """One labelled example: a file, or a row of one."""
+    """One example: a file, or a row of one.
+
+    `label` is the sample's class, and is empty in data without classes. Any other target stays in
+    its file.
+    """
 
     path: str
     row: int | None  # for a file that holds many samples

@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
     doubts: tuple[str, ...] = ()  # for which it is held
 
 
-class Outcome(NamedTuple):
+class Judgement(NamedTuple):
     """How a model fares against the champion. With `doubts`, only a person can say that it wins."""
 
     wins: bool
@@ -42,9 +42,9 @@ def judge(
     if result.score is None:
         outcome = _judge_without_score(gate, evaluation)
     elif result.missed:
-        return Verdict(False, _sentences(f"Not promoted: {'; '.join(result.missed)}.", doubts))
+        return Verdict(False, _join_sentences(f"Not promoted: {'; '.join(result.missed)}.", doubts))
     elif champion is None:
-        outcome = Outcome(True, f"its {result.metric} is {result.score:.4f}.")
+        outcome = Judgement(True, f"its {result.metric} is {result.score:.4f}.")
     else:
         outcome = _judge_further_sets(
             result, _judge_against_champion(gate, result, result.score, champion)
@@ -52,12 +52,12 @@ def judge(
     if not (outcome.wins or doubts):
         # They have decided nothing, but a slice that got worse is worth naming.
         notes = [doubt.partition(". ")[0] + "." for doubt in outcome.doubts]
-        return Verdict(False, _sentences(f"Not promoted: {outcome.text}", notes))
+        return Verdict(False, _join_sentences(f"Not promoted: {outcome.text}", notes))
     doubts += outcome.doubts
     if not (doubts or gate.approval):
         first = "" if champion else " as the first champion"
         return Verdict(True, f"Promoted{first}: {outcome.text}")
-    reason = _sentences(f"Waiting for approval: {outcome.text}", doubts)
+    reason = _join_sentences(f"Waiting for approval: {outcome.text}", doubts)
     reason += f" To approve it, run `trainway models approve {name} {version}`."
     asks_for_a_score = gate.has_bounds or gate.datasets or gate.metric != "auto"
     if result.score is None and result.passed and not asks_for_a_score:
@@ -65,41 +65,41 @@ def judge(
     return Verdict(False, reason, True, tuple(doubt[:MAX_DOUBT] for doubt in doubts[:MAX_NAMED]))
 
 
-def _sentences(text: str, doubts: Sequence[str]) -> str:
+def _join_sentences(text: str, doubts: Sequence[str]) -> str:
     more = [f"The run has {len(doubts) - MAX_NAMED} more."] if len(doubts) > MAX_NAMED else []
     return " ".join([text, *(doubt[:MAX_DOUBT] for doubt in doubts[:MAX_NAMED]), *more])
 
 
-def _judge_without_score(gate: Gate, evaluation: Evaluation) -> Outcome:
+def _judge_without_score(gate: Gate, evaluation: Evaluation) -> Judgement:
     """Judge a model that has no finite score in the gate's metric."""
     metric, champion = evaluation.gate.metric, evaluation.champion
     if metric in evaluation.metrics:
-        return Outcome(True, f"its {metric} is not finite.", ["Nothing shows that it works."])
+        return Judgement(True, f"its {metric} is not finite.", ["Nothing shows that it works."])
     text = f"it was never scored, since it reported no {metric}."
     if evaluation.metrics.get("samples") == 0:
-        return Outcome(True, "it was never scored.", ["Nothing shows that it works."])
+        return Judgement(True, "it was never scored.", ["Nothing shows that it works."])
     if names := sorted(headline(evaluation.metrics)):
         more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
         listed = ", ".join(name[:60] for name in names[:MAX_LISTED])
         text += f" It reported {listed}{more}; gate.metric can name one of those."
     if gate.has_bounds:
-        return Outcome(True, text, ["So nothing shows that it reaches gate.min or gate.require."])
+        return Judgement(True, text, ["So nothing shows that it reaches gate.min or gate.require."])
     doubts = gate.doubt("unscored", "Nothing shows that it works.")
     if champion and not (doubts or champion.is_unscored):
         doubts = [f"The champion, version {champion.version}, has a score."]
-    return Outcome(True, text, doubts)
+    return Judgement(True, text, doubts)
 
 
 def _judge_against_champion(
     gate: Gate, result: GateResult, score: float, champion: Comparison
-) -> Outcome:
+) -> Judgement:
     """Judge a model against the champion, by its score, the paired test and each class's recall."""
     number, metric = champion.version, result.metric
     text = f"its {metric} is {score:.4f}"
     if champion.is_unscored:
-        return Outcome(True, f"{text}, and version {number} was never scored.")
+        return Judgement(True, f"{text}, and version {number} was never scored.")
     if champion.score is None:
-        return Outcome(True, f"{text}.", champion.doubts)
+        return Judgement(True, f"{text}.", champion.doubts)
     if champion.own_score is not None:
         score = champion.own_score
         text += f". Without the {champion.left_out:,} samples that version {number} trained on, it is {score:.4f}"
@@ -123,7 +123,7 @@ def _judge_against_champion(
         is_better = is_better and test.shown
     elif is_better and gate.confidence:
         advice = "Set gate.confidence=null to go by the scores alone."
-        return Outcome(
+        return Judgement(
             False, f"{text} But there are no results sample by sample to test that on. {advice}"
         )
     # This test is of the champion's gain, so it shows that the new version is worse.
@@ -142,16 +142,19 @@ def _judge_against_champion(
             "home. Register that here."
         )
     elif not is_better:
-        return Outcome(False, text, champion.doubts)
+        return Judgement(False, text, champion.doubts)
     for name, fall in champion.falls.items():
         if gate.class_margin is not None and fall > gate.class_margin + 1e-9:
             text += f" But the recall of {name} falls by {fall:.4f}, and gate.class_margin is {gate.class_margin:g}."
-            return Outcome(False, text, champion.doubts)
-    return Outcome(True, text, doubts)
+            return Judgement(False, text, champion.doubts)
+    return Judgement(True, text, doubts)
 
 
-def _judge_further_sets(result: GateResult, outcome: Outcome) -> Outcome:
-    """Require it to be no worse on each of `gate.datasets`. A fall that may be chance holds it."""
+def _judge_further_sets(result: GateResult, outcome: Judgement) -> Judgement:
+    """Judge a model on `gate.datasets`, on each of which it must be no worse than the champion.
+
+    A fall that the paired test cannot tell from chance holds the model for approval.
+    """
     wins, text, doubts = outcome.wins, outcome.text, list(outcome.doubts)
     for one in result.datasets:
         if one.score is None:
@@ -168,4 +171,4 @@ def _judge_further_sets(result: GateResult, outcome: Outcome) -> Outcome:
                     f"On {one.dataset} it is behind, with {scores}, though perhaps by chance. "
                     "Add samples to that, or take it out of gate.datasets."
                 )
-    return Outcome(wins, text, doubts)
+    return Judgement(wins, text, doubts)

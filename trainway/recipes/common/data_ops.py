@@ -1,6 +1,7 @@
-"""The work on a dataset's bytes, which is done where they are: here, or on a cluster's login node.
+"""Registering, packing and picturing a dataset where its files are: here, or on a cluster's login node.
 
-As a program, it replies to one request of `RemoteDataOps`. Folders are relative to the home.
+On a login node this module runs as a program, and answers one request of `RemoteDataOps`. Folders
+are relative to the home.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ class RegisteredElsewhere(TypedDict):
 
 
 class DataOps:
-    """Packs and draws the datasets whose bytes are in this home."""
+    """Registers sources, packs samples and renders thumbnails, for datasets whose files are in this home."""
 
     def __init__(self, home: Home, progress: Progress = silent, plan: Plan | None = None) -> None:
         self.store, self.progress, self.plan = Store(home), progress, plan

@@ -6,6 +6,7 @@ An item has the `input` that its row will show, and one of `path`, `bytes` (in b
 
 import base64
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     import pandas
 
 Form = Literal["images", "text", "chat", "table", "files"]
+LOGGED_FILE = re.compile(r"input-\d{19}")  # an input that a server has kept, whatever its format
 REQUEST = "request"  # the name of an input that has none
 
 
@@ -167,7 +169,8 @@ class InputReader(ABC):
             return
         scratch = self.scratch / f"source-{len(list(self.scratch.glob('source-*')))}"
         listing = fetched.list_unpacked(scratch, Findings(), self.progress)
-        for name in self.readable(listing):
+        logged = [name for name in listing if LOGGED_FILE.fullmatch(name)]
+        for name in dict.fromkeys([*self.readable(listing), *logged]):
             yield from self.read_file(f"{given.rstrip('/')}/{name}", listing[name].path)
 
     def read_version(self, version: Version) -> Iterator[Item]:
@@ -190,5 +193,6 @@ class InputReader(ABC):
     def read_on_target(self, given: str) -> Iterator[Item]:
         """Yield the items of a `target://` folder. By default this refuses."""
         raise BadInput(
-            f"{given} needs --target, and must be a folder of images.", code="input.needs_target"
+            f"{given} needs --target, and a model that can read a folder there.",
+            code="input.needs_target",
         )

@@ -18,6 +18,7 @@ from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
 from trainway.spec.issues import ValidationIssue
+from trainway.spec.load import get
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
@@ -108,7 +109,8 @@ class LoopDriver(RecipeDriver):
         return ["loss"]
 
     def defaults(self, tree: Tree, folder: Path) -> Tree:
-        return {"gate.metric": self.problem.metrics[0]}
+        metric = str(get(tree, "gate.metric") or self.problem.metrics[0])
+        return {"gate.metric": metric, "gate.better": self.problem.directions.get(metric, "auto")}
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from builtin.issues(spec, self.problem.metrics)

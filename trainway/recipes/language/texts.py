@@ -22,7 +22,7 @@ from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
 from trainway.data.labels.tags import tags_of
 from trainway.data.report import input_counts
-from trainway.data.report.findings import Outcome
+from trainway.data.report.findings import SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
@@ -204,7 +204,7 @@ def _rows(
         else:
             # Corpora keep their blank lines as rows, so only a labelled one is a loss.
             is_chat = columns.get("task") == chats.TASK
-            outcome = Outcome.EMPTY if row.label or is_chat else Outcome.NOT_DATA
+            outcome = SkipReason.EMPTY if row.label or is_chat else SkipReason.NOT_DATA
             reason = "it has no answer" if is_chat else "it has no text"
             context.findings.skip_row(f"{table.name}#{row.line}", reason, outcome)
 

@@ -26,7 +26,7 @@ from trainway.recipes.script import (
     flavours,
     jobs,
     model_files,
-    registered_scores,
+    model_scoring,
     reported_scores,
     results,
     suggest,
@@ -118,7 +118,7 @@ class ScriptDriver(RecipeDriver):
         record, command = run.read(), run.spec.script.evaluate
         if record.uses and not command:
             assert held_out
-            return registered_scores.score(run, held_out, report)
+            return model_scoring.score(run, held_out, report)
         data = record.inputs.get("data")
         if held_out and (record.uses or not held_out.is_reported):
             folder = data_access.pack_held_out(run, held_out, KIND)

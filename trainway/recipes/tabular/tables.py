@@ -22,7 +22,7 @@ from trainway.data.formats.table_files import read_table
 from trainway.data.labels.label_cells import label_key, labels_in, unify_spellings
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
 from trainway.data.report import input_counts
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
@@ -310,7 +310,7 @@ def _samples(
             *features, target = values_of(row.line, row.cells, row.label)
             if is_regression and target is None:
                 reason = f"its label, {row.label}, counts as a missing value"
-                context.findings.skip_row(row_id, reason, Outcome.UNLABELLED)
+                context.findings.skip_row(row_id, reason, SkipReason.UNLABELLED)
                 continue
             screen.add(features, target if is_regression else label_key(row.label))
             digest = hashlib.sha256(repr(features).encode(errors="replace")).hexdigest()[:32]

@@ -24,10 +24,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
-from trainway.runtime import checkpoint_files, diagnosis, launchers, processes, rendezvous
+from trainway.runtime import checkpoint_files, processes
 from trainway.runtime.agents import AllLaunchers, agent_command
 from trainway.runtime.events import PUBLISH_VARIABLE
+from trainway.runtime.faults import diagnosis
 from trainway.runtime.job import Job, JobState, attempt_name
+from trainway.runtime.launch import launchers, rendezvous
 from trainway.runtime.publisher import Publisher
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis

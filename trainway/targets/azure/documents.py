@@ -17,8 +17,8 @@ import yaml
 from trainway.core.files import digest_of, file_digest
 from trainway.environments import cuda, resolver
 from trainway.environments.definition import Definition
-from trainway.runtime import launchers
 from trainway.runtime.job import Job
+from trainway.runtime.launch import launchers
 from trainway.spec import yaml_text
 from trainway.spec.fields import seconds_in
 from trainway.targets.azure.agent import JOB_VARIABLE, ROOT

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainway.runtime import launchers
 from trainway.runtime.job import ELEMENT_VARIABLE, Job, JobOptions, Topology
+from trainway.runtime.launch import launchers
 from trainway.targets.cluster.batch_system import BatchSystem, Request
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.shell import caches_in, exports

@@ -11,7 +11,7 @@ from trainway.core.progress import Progress
 from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import EnvironmentReport
-from trainway.runtime import causes
+from trainway.runtime.faults import causes
 from trainway.runtime.job import Job, Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.model import Compute

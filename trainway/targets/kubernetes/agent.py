@@ -18,9 +18,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainway.runtime import diagnosis, launchers, processes, rendezvous
+from trainway.runtime import processes
 from trainway.runtime.agents import AllLaunchers, agent_command
+from trainway.runtime.faults import diagnosis
 from trainway.runtime.job import CANCEL_FILE, SAVING_SECONDS, STOPPED, JobState, attempt_name
+from trainway.runtime.launch import launchers, rendezvous
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis, Outcome
 from trainway.runtime.runner import Runner

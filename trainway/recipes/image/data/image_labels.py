@@ -14,7 +14,7 @@ from trainway.data.formats.table import Row, key_of
 from trainway.data.formats.table_files import is_table
 from trainway.data.labels.label_cells import label_key
 from trainway.data.labels.labelled_tables import LabelledTable
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing, is_about_the_data, split_named_in
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
@@ -184,7 +184,7 @@ def _skip_unlisted(names: list[str], findings: Findings) -> None:
     Labelling part of a pool is usual, so they have no limit.
     """
     for name in names:
-        findings.skip(name, "no table gives it a label", Outcome.TO_PREDICT)
+        findings.skip(name, "no table gives it a label", SkipReason.TO_PREDICT)
     if names:
         findings.warnings.append(
             f"{len(names):,} images have no label in a table and are left out, such as {names[0]}."
@@ -278,7 +278,7 @@ def _from_folders(
     for name, split in unlabelled.items():
         reason = "not in a class folder" if split else "not in a train, val or test folder"
         is_meant = split == "test" or NOT_TO_BE_LABELLED.search(name)
-        findings.skip(name, reason, Outcome.TO_PREDICT if is_meant else Outcome.UNLABELLED)
+        findings.skip(name, reason, SkipReason.TO_PREDICT if is_meant else SkipReason.UNLABELLED)
     assert not isinstance(finder.among, Path)
     images = {sample.path: finder.among[sample.path] for sample in samples}
     return LabelledImages(samples, images, {sample.path for sample in listed}, by_folder=True)

@@ -13,7 +13,7 @@ from trainway.data.formats.table_files import is_secondary, is_table, read_table
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, unify_spellings
 from trainway.data.labels.labelled_tables import find_labelled_tables
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import (
     Listing,
     is_about_the_data,
@@ -178,10 +178,10 @@ def read(
         for row in table.rows(findings):
             cell, row_id = row.cells[file_columns[table.name]], f"{table.name}#{row.line}"
             if not cell.strip():
-                findings.skip_row(row_id, "it has no file", Outcome.UNREADABLE)
+                findings.skip_row(row_id, "it has no file", SkipReason.UNREADABLE)
             elif isinstance(found := finder.find(cell, table.name), str):
                 findings.skip_row(
-                    cell, f"line {row.line} of {table.name}: {found}", Outcome.UNREADABLE
+                    cell, f"line {row.line} of {table.name}: {found}", SkipReason.UNREADABLE
                 )
             elif (name := found[0]) not in samples:
                 samples[name] = Sample(name, None, row.label, row.split, "", row.group)
@@ -190,7 +190,7 @@ def read(
                 row.split,
                 label_key(row.label),
             ):
-                findings.skip_row(row_id, f"it lists {name} again", Outcome.REPEATED)
+                findings.skip_row(row_id, f"it lists {name} again", SkipReason.REPEATED)
             elif context.data.multi_label and samples[name].split == row.split:
                 raise BadInput(
                     f"{table.name}, line {row.line}, lists {name} again with other labels.",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from trainway.core.errors import BadInput
 from trainway.data.report import input_counts
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
 from trainway.data.store.context import IngestContext
@@ -44,16 +44,16 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     context.workers.close()  # which frees their memory, and their nodes
     for name, reason in unreadable.items():
         if name not in listing:
-            findings.skip_row(name, reason, Outcome.UNREADABLE)
+            findings.skip_row(name, reason, SkipReason.UNREADABLE)
             continue
         findings.skip(name, reason)
-        findings.rows_left_out[Outcome.IMAGE_UNREADABLE] += name in found.from_rows
+        findings.rows_left_out[SkipReason.IMAGE_UNREADABLE] += name in found.from_rows
     context.rows_used = len(found.from_rows - set(unreadable))
     samples = [sample for sample in samples if sample.path in files]
     input_counts.require_few_lost(findings, len(samples), "images")
     advice = class_folders.LAYOUT if found.by_folder else ""
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
-    _compare_images(samples, files, context)
+    _note_duplicates_and_sizes(samples, files, context)
     context.metadata = metadata.collect((cells.get(s.path, {}) for s in samples), data.group)
     columns = _levels_entry(files, context) | context.task_entry()
     return Manifest("images", files | others, samples, classes, columns)
@@ -84,20 +84,20 @@ def _companions(found: LabelledImages, listing: Listing, findings: Findings) -> 
     companions = {}
     for name in others:
         stem = image_files.without_suffix(name)
-        if posixpath.dirname(name) not in image_folders and not _is_in_lost_class(
+        if posixpath.dirname(name) not in image_folders and not _is_unsupported_picture(
             name, image_folders
         ):
             companions[name] = listing[name]
         elif name in findings.tables_read:
             continue
         elif stem in stems or stem in found.images or image_files.is_document(name):
-            findings.skip(name, "not an image", Outcome.NOT_DATA)
+            findings.skip(name, "not an image", SkipReason.NOT_DATA)
         else:
             findings.skip(name, "not an image in a known format")
     return companions
 
 
-def _is_in_lost_class(name: str, image_folders: set[str]) -> bool:
+def _is_unsupported_picture(name: str, image_folders: set[str]) -> bool:
     """Tell whether a file is a picture of an unsupported format, in a folder beside the class folders."""
     if not image_files.is_unsupported(name) or "/" not in name:
         return False
@@ -110,7 +110,10 @@ def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageS
 
 
 def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestColumns:
-    """Return the manifest's entry for the levels of deep images. The default rule adds nothing."""
+    """Return the manifest's entry for the values that are black and white in images of over 8 bits.
+
+    It is empty if the format's full range is used, which is the default.
+    """
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
     if chosen := levels.choose(ranges, context.findings):
         context.report["levels"] = chosen
@@ -118,7 +121,9 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestCol
     return {}
 
 
-def _compare_images(samples: list[Sample], files: dict[str, File], context: IngestContext) -> None:
+def _note_duplicates_and_sizes(
+    samples: list[Sample], files: dict[str, File], context: IngestContext
+) -> None:
     summaries = _summaries((files[sample.path] for sample in samples), context)
     sizes, thumbnails = near_duplicates.stack_summaries(summaries, len(samples))
     context.traits |= near_duplicates.as_traits(sizes, thumbnails)

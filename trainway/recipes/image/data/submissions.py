@@ -6,7 +6,7 @@ import posixpath
 import re
 
 from trainway.data.labels.label_cells import is_unlabelled, label_key
-from trainway.data.report.findings import Findings, Outcome
+from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import split_named_in
 from trainway.recipes.image.data.image_finder import Finder
 from trainway.recipes.image.data.image_lists import ImageList
@@ -23,7 +23,7 @@ def without_submissions(
         if (label := _placeholder_of(one, finder)) is None:
             kept.append(one)
             continue
-        findings.skip(one.table.name, "it is a sample submission", Outcome.NOT_DATA)
+        findings.skip(one.table.name, "it is a sample submission", SkipReason.NOT_DATA)
         findings.warnings.append(
             f"{one.table.name} gives every image the label {label}, so it is taken for a sample "
             "submission and left out. If these labels are true, name it after its split."

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from trainway.core.files import read_json
 from trainway.core.text import last_lines
-from trainway.runtime import causes, rank_files
+from trainway.runtime import rank_files
+from trainway.runtime.faults import causes
 from trainway.runtime.job import STOPPED
 from trainway.runtime.records import Diagnosis, RankHeartbeat, RankRecord
 

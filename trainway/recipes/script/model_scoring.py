@@ -45,7 +45,7 @@ def score(run: Run, held_out: HeldOut, report: Path) -> Scored:
         rows = [row | {"prediction": _number(row["prediction"])} for row in rows]
         figures.draw_predicted_against_true(rows, report / "predicted-against-true.png")
         return Scored(about | metrics.regression(rows) | {"per_sample": rows}, None, Regression())
-    rows = _in_the_datas_spelling(rows, classes)
+    rows = _match_to_classes(rows, classes)
     figures.draw_confusion_matrix(rows, classes, report / "confusion-matrix.png")
     scores = about | metrics.agreement(rows, classes) | {"per_sample": rows}
     return Scored(scores, None, MultiClass(classes))
@@ -63,7 +63,8 @@ def _number(prediction: str | float) -> float:
         ) from None
 
 
-def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
+def _match_to_classes(rows: list[Row], classes: list[str]) -> list[Row]:
+    """Spell each prediction like the data's class, and refuse a model that predicts none of them."""
     spelling = {label_key(name): name for name in classes}
     predicted = [str(row["prediction"]) for row in rows]
     if not any(label_key(name) in spelling for name in predicted):
@@ -79,6 +80,7 @@ def _in_the_datas_spelling(rows: list[Row], classes: list[str]) -> list[Row]:
 
 
 def _pack_samples(run: Run, held_out: HeldOut) -> Path:
+    """Pack the held-out samples. A table becomes JSON Lines with its cells as they were written."""
     dataset = held_out.dataset
     packed = data_access.pack_held_out(run, held_out, kind_named(dataset.kind))
     if dataset.kind != "table":

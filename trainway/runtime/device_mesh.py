@@ -1,4 +1,4 @@
-"""How each strategy arranges the ranks. The pipeline checks this before it queues a job."""
+"""The shape of the device mesh under each strategy. The pipeline checks it before it queues a job."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def mesh_shape(
 ) -> dict[str, int]:
     """Return the size of each dimension of the device mesh, outermost first.
 
-    Neighbouring ranks, which share a node, talk most.
+    The dimension with the most traffic is innermost, where the ranks are likeliest to share a node.
     """
     if strategy not in STRATEGIES:
         raise BadInput(

@@ -1,0 +1,1 @@
+"""Noticing, explaining and recovering from the faults of a job."""

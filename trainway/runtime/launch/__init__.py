@@ -1,0 +1,1 @@
+"""Starting ranks: the launchers' commands, and how the ranks find each other."""
