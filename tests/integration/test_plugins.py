@@ -267,7 +267,8 @@ def test_multi_label_texts(home, tmp_path, tiny_models):
         row["labels"]
         for row in predicted(home, "spec", [f"{text} 3" for text in texts], Path("out.parquet"))
     ] == [*texts.values()]
-    assert evaluated(home, "spec", tmp_path / "t.csv").metrics["samples"] == 80
+    scores = evaluated(home, "spec", tmp_path / "t.csv").metrics
+    assert (scores["samples"], scores["left_out"]) == (16, 64)  # It trained on those.
     assert Client(home.root).audit("spec").samples == 80
 
 

@@ -93,7 +93,7 @@ def test_keras_log_and_progress_bar(home, tmp_path):
     record, last = run.read(), float((run.folder / "train/work/val_accuracy").read_text())
     assert (steps(run, "val_loss"), steps(run, "shown")) == ([0, 1, 2, 3], [1, 2, 3, 4])
     assert record.metrics["val_accuracy"] == last == pytest.approx(record.metrics["shown"], 1e-3)
-    assert "Set gate.metric=val_accuracy" in record.warnings[0]
+    assert record.gate.metric == "val_accuracy"
 
 
 @pytest.mark.release

@@ -13,7 +13,7 @@ from trainway.production.servable import SOURCE_ROOT, Servable
 NEEDS = (
     *("cyclopts", "fastapi", "prometheus-client", "python-multipart", "rich", "uvicorn"),
     *("charset-normalizer", "filelock", "fsspec", "httpx", "numpy", "pathspec", "psutil"),
-    *("pillow", "pillow-heif", "pyarrow", "pydantic", "python-calamine", "pyyaml"),
+    *("pillow", "pillow-heif", "pyarrow", "pydantic", "python-calamine", "pyyaml", "tenacity"),
 )
 SOURCES = ("app/cli", "app/serve", "training", "trainway")
 DOCKERFILE = """\

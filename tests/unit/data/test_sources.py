@@ -25,7 +25,6 @@ from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data import shard_files, shard_packer, summaries
 from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.image.data.shards import Shards
-from trainway.recipes.image.data.summaries import summarise_image
 from trainway.spec.model import Data
 
 
@@ -278,6 +277,6 @@ def test_limits_refuse_before_any_work(home, colours, tmp_path, monkeypatch, dec
     assert not decodes
     Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")
     (reason,) = objects.inspect_samples(
-        [(str(tmp_path / "huge.png"), False)], None, summarise_image, False
+        [(str(tmp_path / "huge.png"), False)], None, f"{summaries.__name__}:summarise_image", False
     )
     assert "150,000,000 pixels" in reason

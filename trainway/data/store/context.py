@@ -143,12 +143,11 @@ class IngestContext(ExitStack):
         if not summarise:
             self._inspect(listing, new, files, unreadable, objects.inspect_files)
         else:
-            self._inspect(listing, new, files, unreadable, objects.inspect_samples, summarise, True)
+            function = f"{summarise.__module__}:{summarise.__name__}"
+            self._inspect(listing, new, files, unreadable, objects.inspect_samples, function, True)
             # The store may hold a file that no registration under this name has summarised.
             new = [name for name in new if name in files and not self.summary_of(files[name])]
-            self._inspect(
-                listing, new, files, unreadable, objects.inspect_samples, summarise, False
-            )
+            self._inspect(listing, new, files, unreadable, objects.inspect_samples, function, False)
         return files, unreadable
 
     def _known(self, listing: Listing, needs_summary: bool) -> Iterator[tuple[str, File]]:

@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 
 from trainway.core.errors import DamagedFile
 from trainway.core.files import file_digest, scratch_beside, write_atomically
@@ -58,15 +59,17 @@ def read_sample_file(path: str) -> bytes:
 
 
 def inspect_samples(
-    files: list[tuple[str, bool]], objects: str | None, summarise: Summarise, trusting: bool
+    files: list[tuple[str, bool]], objects: str | None, summariser: str, trusting: bool
 ) -> list[Inspected | str]:
     """Digest, summarise and store files of one sample each.
 
     For an unreadable one, return the reason.
 
     Each file comes with its entry's `is_managed`. If `trusting`, one that the store already
-    holds is not summarised again.
+    holds is not summarised again. `summariser` is a `module:function`, since Dask's scheduler may
+    lack Trainway, and so could not unpickle the function itself.
     """
+    summarise: Summarise = resolve_name(summariser)
     results: list[Inspected | str] = []
     for path, is_managed in files:
         try:
