@@ -125,7 +125,7 @@ def test_a_sweep_prunes_a_lightning_script(home):
     record = drive(open_run(home, spec, None, settings, flow="sweep"))
     last_weak = [trial for trial in record.trials if trial.score < 0.5][-1]
     assert last_weak.state == "pruned" and 0 < len(last_weak.curve) < 10
-    assert record.sweep.best.score > 0.9 and record.model.promoted
+    assert record.sweep.best.score > 0.9 and record.model.awaits_approval
 
 
 def on_slurm(tmp_path, settings):
