@@ -60,6 +60,8 @@ KEPT_OF_DATA = (
     "decimal",
     "dates",
     "encoding",
+    "missing",
+    "read_as",
     "multi_label",
     "prompt",
     "completion",

@@ -50,6 +50,8 @@ ADDED_IN: dict[int, Tree] = {
     },
     3: {
         "data.id": None,
+        "data.missing": None,
+        "data.read_as": {},
         "gate.require": {},
         "gate.slices": "auto",
         "gate.datasets": [],

@@ -135,6 +135,12 @@ class Data(Section):
     """How to read a date like 01/02/2024, for when a table's cells leave that open."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     """The encoding of tables and texts, like `cp1251`. Default: detected."""
+    missing: list[Text] | None = None
+    """The cells that mean no value, like `["", "?"]`. Default: the usual ones, where that is not ambiguous."""
+    read_as: dict[Annotated[str, Field(pattern=r"^[a-z_]{1,50}$")], Text] = Field(
+        default_factory=dict
+    )
+    """By topic, your answers to [the questions](data.md#questions) about a source that can be read in several ways."""
     multi_label: bool = False
     """Let an image or a text have any number of labels: a list in one column, or a column of 0 and 1 for each."""
     time: Text | None = None

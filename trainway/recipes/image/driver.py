@@ -49,6 +49,7 @@ class ImageDriver(LoopDriver):
 
     data_kind = KIND
     settings = (
+        *("data.missing", "data.read_as"),
         *("data.label", "data.val_fraction", "data.group", "data.encoding", "data.multi_label"),
         *(
             "data.shards",

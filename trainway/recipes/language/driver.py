@@ -53,6 +53,7 @@ class LanguageDriver(LoopDriver):
 
     data_kind = KIND
     settings = (
+        *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
         *("data.encoding", "data.multi_label", "model.name", "model.pretrained", "model.code"),
         *("model.args", "model.tokenizer", "model.score_initial", "model.lora"),

@@ -83,6 +83,7 @@ class TabularDriver(RecipeDriver):
 
     data_kind = KIND
     settings = (
+        *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
         *("data.task", "data.columns", "data.decimal", "data.dates", "data.encoding", "data.time"),
         *("model.name", "model.args", "model.code"),
