@@ -6,7 +6,6 @@ import pandas
 from training.tabular.rows import Rows
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
-from trainway.recipes.tabular import tables
 from trainway.spec.model import Data
 
 
@@ -29,4 +28,4 @@ def customers(count=300, seed=0, first=0):
 
 def packed(home, source, name="t", label="late", **settings):
     version = register(home, name, Data(source=str(source), label=label, **settings), "table")
-    return Rows(tables.pack(Store(home), version.digest, ["train", "val", "test"]))
+    return Rows(typed_rows.pack(Store(home), version.digest, ["train", "val", "test"]))

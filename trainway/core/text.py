@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+import codecs
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 
-# The statistics of a short file cannot tell one code page from another, and a dataset's digest
-# must not depend on a guess. So there is one legacy candidate, and `data.encoding` names any other.
-LEGACY_ENCODING = "cp1252"
-CANDIDATES = ["utf_8", "utf_16", LEGACY_ENCODING]
+SAMPLE_BYTES = 2**16
+
+
+def foreign_cells(raw: bytes) -> list[bytes]:
+    """List the different cells or lines that are not ASCII, which alone tell encodings apart."""
+    cells = dict.fromkeys(re.split(rb'[,;"\t\r\n]', raw))
+    return [cell for cell in cells if not cell.isascii()]
 
 
 def detect_encoding(raw: bytes) -> str:
-    """Detect whether bytes are UTF-8, or what Windows editors and PowerShell write instead."""
-    from charset_normalizer import from_bytes  # noqa: PLC0415 (the compute side lacks it)
+    """Detect the encoding of some text, and return the name of its codec."""
+    if raw.isascii() and b"\0" not in raw:
+        return "utf-8"
+    import chardet  # noqa: PLC0415 (the compute side lacks it)
 
-    # With no chunk to rate, valid UTF-8 is always taken for UTF-8, however odd its text looks.
-    matches = from_bytes(
-        raw, steps=1, chunk_size=0, cp_isolation=CANDIDATES, preemptive_behaviour=False
+    # Numbers and repeated labels would drown a table's few words. NUL is of UTF-16 or UTF-32.
+    sample = raw if b"\0" in raw else b" ".join([*foreign_cells(raw), b"text"])
+    found = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=SAMPLE_BYTES,
+        prefer_superset=True,
     )
-    return matches[0].encoding if matches else LEGACY_ENCODING
+    return codecs.lookup(found["encoding"] or "utf-8").name
 
 
 def decode_text(raw: bytes, encoding: str | None = None, *, name: str = "") -> str:
@@ -42,21 +53,13 @@ def decode_text(raw: bytes, encoding: str | None = None, *, name: str = "") -> s
         return raw.decode(encoding or detect_encoding(raw), errors).removeprefix("\ufeff")
 
 
-def decode_rows(raw: bytes) -> str:
-    """Decode whole lines of a table, where a spreadsheet's may have been appended to UTF-8."""
-    parts = raw.splitlines(keepends=True) if detect_encoding(raw) == LEGACY_ENCODING else [raw]
-    return "".join(
-        part.decode("ascii" if part.isascii() else detect_encoding(part)) for part in parts
-    )
-
-
 @contextmanager
 def explaining_decode_errors(name: str, encoding: str | None) -> Iterator[None]:
     """Turn a codec's error into one that names the file and the setting."""
     try:
         yield
     except UnicodeError as error:
-        expected = f"data.encoding={encoding}" if encoding else "UTF-8, UTF-16 or Windows-1252"
+        expected = encoding or "text"
         raise BadInput(
             f"{name} cannot be read as {expected}: {getattr(error, 'reason', error)}.",
             "Set data.encoding to its encoding, like cp1251 or shift_jis, or save it as UTF-8.",

@@ -12,7 +12,7 @@ from trainway.production.servable import SOURCE_ROOT, Servable
 # What the server itself imports, with the readers of uploaded files.
 NEEDS = (
     *("cyclopts", "fastapi", "prometheus-client", "python-multipart", "rich", "uvicorn"),
-    *("charset-normalizer", "filelock", "fsspec", "httpx", "numpy", "pathspec", "psutil"),
+    *("chardet", "filelock", "fsspec", "httpx", "numpy", "pathspec", "psutil"),
     *("pillow", "pillow-heif", "pyarrow", "pydantic", "python-calamine", "pyyaml", "tenacity"),
 )
 SOURCES = ("app/cli", "app/serve", "training", "trainway")

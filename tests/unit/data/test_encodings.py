@@ -14,7 +14,7 @@ from trainway.data.formats.table_files import read_table
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
-from trainway.recipes.tabular import tables
+from trainway.recipes.tabular import typed_rows
 from trainway.spec.model import Data
 
 
@@ -89,7 +89,7 @@ def test_files_keep_their_released_digests(home, name):
 
 def packed(home, version):
     if version.kind == "table":
-        folder = tables.pack(Store(home), version.digest, ["train", "val"])
+        folder = typed_rows.pack(Store(home), version.digest, ["train", "val"])
         return pd.read_parquet(folder / "rows.parquet").drop(columns="id").to_dict("records")
     folder = texts.pack(Store(home), version.digest, ["train", "val"])
     lines = (folder / "documents.jsonl").read_text().splitlines()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 
@@ -16,7 +16,8 @@ TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _SPACES = "'’ \u00a0\u202f"  # noqa: RUF001 (what thousands are set apart by, besides the other mark)
 _NUMBERS = {
     mark: re.compile(
-        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+"
+        rf"|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}})"
         rf"(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?",
         re.ASCII,
     )
@@ -25,7 +26,11 @@ _NUMBERS = {
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # from full-width forms
 _DECORATION = re.compile(r"\s*(?:[$€£¥₹%]|\b(?:USD|EUR|GBP|CHF)\b)\s*")
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:(?:T|,? +)(\d{1,2}:\d\d.*))?")
-_TIME = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? *([AP]M)? *(Z|UTC|[-+]\d\d:?\d\d)?", re.I)
+_TIME = re.compile(
+    r"(\d+):(\d\d)(?::(\d\d(?:[.,]\d+)?))? *([AP]M)? *"
+    r"(?:Z|(?:UTC|GMT)? *(?:([-+])(\d\d?)(?::?(\d\d)(?::?(\d\d))?)?)?(?: +UTC)?)",
+    re.I,
+)
 _WORDED = ("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
@@ -39,8 +44,11 @@ def tidy(cell: str) -> str:
     return cell if cell.isascii() else unicodedata.normalize("NFC", cell).translate(_NARROW)
 
 
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in MISSING
+def is_missing(cell: str, missing: Collection[str] | None = None) -> bool:
+    """Tell whether a tidied cell means no value. `missing` is `data.missing`, which overrules the usual words."""
+    if missing is None:
+        return cell.casefold() in MISSING
+    return not cell or cell.casefold() in map(str.casefold, missing)
 
 
 def is_total(row: dict[str, str]) -> bool:
@@ -119,10 +127,10 @@ def parse_days(cell: str, order: str) -> float | None:
     hours = int(clock[1])
     if clock[4]:
         hours = hours % 12 + (12 if clock[4].upper() == "PM" else 0)
-    seconds = hours * 3600 + int(clock[2]) * 60 + float(clock[3] or 0)
-    if (zone := clock[5] or "Z")[0] in "+-":
-        offset = int(zone[1:3]) * 3600 + int(zone[-2:]) * 60
-        seconds -= offset if zone[0] == "+" else -offset
+    seconds = hours * 3600 + int(clock[2]) * 60 + float((clock[3] or "0").replace(",", "."))
+    if clock[5]:
+        offset = int(clock[6]) * 3600 + int(clock[7] or 0) * 60 + int(clock[8] or 0)
+        seconds -= offset if clock[5] == "+" else -offset
     try:
         return (datetime(*date, tzinfo=timezone.utc).timestamp() + seconds) / 86400
     except ValueError:

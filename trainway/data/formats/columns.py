@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -67,9 +67,9 @@ class Tally:
         default_factory=dict
     )  # by kind, the first cell with two readings
 
-    def take(self, raw: str, count: int) -> None:
+    def take(self, raw: str, count: int, missing: Collection[str] | None = None) -> None:
         """Add `count` occurrences of a cell to the statistics."""
-        if cells.is_missing(cell := cells.tidy(raw)):
+        if cells.is_missing(cell := cells.tidy(raw), missing):
             self.missing += count
             return
         self.present += count
@@ -104,13 +104,15 @@ class Tally:
         return max(self.readable[style] for style in STYLES[kind]) / max(1, self.present)
 
 
-def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[str, Tally]:
+def tally_columns(
+    rows: Iterable[dict[str, str]], columns: list[str], missing: Collection[str] | None = None
+) -> dict[str, Tally]:
     """Gather the statistics of these columns in one pass over the rows."""
     tallies = {column: Tally() for column in columns}
     for chunk in chunks(rows, max(1, CELLS_AT_ONCE // max(1, len(columns)))):
         for column, tally in tallies.items():
             for cell, count in Counter(row[column] for row in chunk).items():
-                tally.take(cell, count)
+                tally.take(cell, count, missing)
     return tallies
 
 
@@ -136,7 +138,7 @@ def may_identify(column: str, tally: Tally) -> bool:
     if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
         return False
     has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
-    return has_one_length and not _is_quantity(words_of(column))
+    return has_one_length and not is_quantity(words_of(column))
 
 
 def words_of(column: str) -> str:
@@ -158,11 +160,11 @@ def is_named_as_identifier(column: str) -> bool:
     """Tell whether a column is called like `id`, `customerId`, `Order No` or `account`."""
     name = words_of(column)
     is_key = IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name)
-    is_numbered = NUMBERED_THING.search(name) and not _is_quantity(name)
+    is_numbered = NUMBERED_THING.search(name) and not is_quantity(name)
     return bool(is_row_number(column) or is_key or is_numbered)
 
 
-def _is_quantity(name: str) -> bool:
+def is_quantity(name: str) -> bool:
     return bool(QUANTITY.search(name) or MEASURE.search(name))
 
 
@@ -183,7 +185,7 @@ def _why_an_identifier(column: str, tally: Tally) -> str | None:
     if tally.is_nearly_unique and IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name):
         return "it identifies the rows"
     is_numbered = NUMBERED_THING.search(name) and tally.share("number") >= NEARLY_ALL
-    if tally.is_nearly_unique and is_numbered and tally.lowest >= 0 and not _is_quantity(name):
+    if tally.is_nearly_unique and is_numbered and tally.lowest >= 0 and not is_quantity(name):
         return "it identifies the rows"
     is_dense = tally.highest - tally.lowest < DENSE * tally.present
     is_counter = tally.present >= MANY_ROWS and tally.share("number") == 1 and is_dense
@@ -242,14 +244,16 @@ def locate_cell(table: Table, column: str, cell: str) -> str:
     return f"{table.name}, line {next(lines)}"
 
 
-def cell_parser(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
+def cell_parser(
+    column: str, kind: str, style: str | None, missing: Collection[str] | None = None
+) -> Callable[[str], Value]:
     """Build the parser of a column's cells, which raises ValueError for a cell of another kind."""
 
     @lru_cache(maxsize=4096)
     def read(raw: str) -> Value:
         if kind not in READERS:
-            return category(cells.tidy(raw)) or None
-        if cells.is_missing(cell := cells.tidy(raw)):
+            return category(cells.tidy(raw), missing) or None
+        if cells.is_missing(cell := cells.tidy(raw), missing):
             return None
         if (value := READERS[kind](cell, style or STYLES[kind][0])) is None:
             raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")

@@ -19,9 +19,10 @@ from trainway.data.formats.table import (
     names_column,
     width_as_header,
 )
-from trainway.data.formats.text_lines import MAX_LINE_CHARACTERS
+from trainway.data.formats.text_lines import MAX_LINE_BYTES
 
 SEPARATORS = ",;\t|"
+MAX_SEPARATORS = 1_000_000  # in one line
 ROWS_SAMPLED = 1000  # to learn what each column's cells look like
 MANY_LINES = 20  # for one cell, in a table whose other rows have one each
 QUOTED_WORDS = re.compile(r'"[^"]+"( "[^"]+")+')  # R's write.table separates by spaces by default.
@@ -34,7 +35,7 @@ Lines = Callable[[], Iterator[str]]
 
 def read_delimited(lines: Lines, name: str, known_column: str) -> Table:
     """Open a delimited file, detecting its separator, header and quoting."""
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
+    csv.field_size_limit(MAX_LINE_BYTES)
     top = [line[: 2**21] for line in islice(filter(str.strip, lines()), MAX_TITLE_ROWS)]
     separator, header = _header_in(top, known_column)
     parser = Parser(lines, name, separator, header)
@@ -127,7 +128,12 @@ class Parser:
         consumed: list[str] = []
 
         def remembering() -> Iterator[str]:
-            for line in self.lines():
+            for number, line in enumerate(self.lines(), 1):
+                if len(line) > MAX_SEPARATORS and line.count(self.separator) > MAX_SEPARATORS:
+                    raise BadInput(
+                        f"{self.name}, line {number}, is over the limit of {MAX_SEPARATORS:,} separators.",
+                        code="table.too_many_cells",
+                    )
                 consumed.append(line)
                 yield line
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
 from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
+
 from trainway.data.formats import cells
-from trainway.data.formats.table import Row, Table
+from trainway.data.formats.table import Row
+from trainway.data.formats.text_columns import TextColumns
+from trainway.data.questions import ask
+from trainway.spec.model import Data
 
 FOOT_ROWS = 20
 SHORT = 60  # characters, for a cell to be a number or a caption
@@ -21,14 +25,6 @@ ANY_WORD = re.compile(rf"\b(?:{_WORDS})\b")
 CAPTION = re.compile(rf"^({_WORDS})\b|\b({_WORDS})\W*$")
 PLAIN_CAPTION = re.compile(rf"((grand|overall) )?({_SUMS}|{_AVERAGES})\W*")
 NOTE = re.compile(r"(data )?(sources?|notes?|quelle|copyright) ?:|[*†©]+ ?\w", re.I)
-
-
-@dataclass
-class Footers:
-    """The rows of a table to leave out, each with its reason, and any warnings about them."""
-
-    reasons: dict[int, str] = field(default_factory=dict)  # by line
-    warnings: list[str] = field(default_factory=list)
 
 
 class ColumnStats(NamedTuple):
@@ -51,17 +47,24 @@ class ColumnStats(NamedTuple):
         return [mean] if re.fullmatch(_AVERAGES, word) else [self.total, mean, self.size]
 
 
-def find_footers(table: Table, label: str) -> Footers:
-    """Find a table's rows of totals and notes.
+def find_footers(table: TextColumns, name: str, label: str, data: Data) -> dict[int, str]:
+    """Find the rows that are no data, and return the reason for each by its line.
 
-    A row is left out if the rows above it bear that out, or if it stands apart at the end.
+    A row is left out if the rows above it bear that out, or if it is a note at the end.
+
+    Raises:
+        Question: If a last row is captioned like a summary, and the rows above do not bear that out.
     """
-    words: dict[int, str] = {}  # By line, this has the word that captions a row, if any does.
-    foot: deque[tuple[int, Row]] = deque(maxlen=FOOT_ROWS)
-    for line, row in table.rows:
-        foot.append((line, row))
-        if (word := _caption_word(row)) is not None:
-            words[line] = word
+    may_sum_up = table.matches(table.first, r"^\s*$")
+    for column in table.columns:
+        may_sum_up |= table.matches(column, _WORDS)
+    # By line, the word that captions a row.
+    words = {
+        line: word
+        for line, row in table.rows(np.flatnonzero(may_sum_up).tolist())
+        if (word := _caption_word(row)) is not None
+    }
+    foot = list(table.rows(range(max(0, len(table) - FOOT_ROWS), len(table))))
     adding_up = _find_summary_lines(table, words) if words else set()
     counts, borne_out = Counter(words.values()), Counter(words[line] for line in adding_up)
     # Among many rows of the category `Average`, one may be average by chance.
@@ -73,30 +76,28 @@ def find_footers(table: Table, label: str) -> Footers:
         return is_total or is_captioned or cells.is_total(row) or _is_note(row, label)
 
     last = dict(takewhile(lambda found: is_apart(*found), reversed(foot)))
-    found = Footers(dict.fromkeys(totals | (adding_up & set(last)), "it is a row of totals"))
-    doubtful = {
-        line: row
-        for line, row in last.items()
-        if line not in found.reasons and row[label].strip() and not cells.is_total(row)
-    }
-    usual: set[str] = set()
-    if doubtful:
-        above = (_first(row) for line, row in table.rows if line not in last)
-        usual = set(map(_first, doubtful.values())).intersection(above)
-    for line, row in doubtful.items():
-        if _first(row) not in usual:
-            found.reasons[line] = "it is a footer"
-            found.warnings.append(
-                f"{table.name}, line {line}, begins with {_first(row)[:SHORT]!r}, so it is taken "
-                "for a footer and left out. If it is data, move it up."
-            )
-    kept = (row for line, row in foot if line in words and line not in found.reasons)
-    found.warnings += [
-        f"The row {_first(row)!r} of {table.name} is taken as data, since it is not the sum of "
-        "the rows above it. If it is a total, remove it."
-        for row in kept
-        if re.search(r"\w (sub)?total\W*$", _first(row), re.I) and not cells.is_total(row)
-    ][:1]
+    found = dict.fromkeys(totals | (adding_up & set(last)), "it is a row of totals")
+    for line, row in foot:
+        start = _first(row)
+        is_total = re.search(r"\w (sub)?total\W*$", start, re.I) and line in words
+        if (
+            line in found
+            or cells.is_total(row)
+            or not (row[label].strip() and (line in last or is_total))
+        ):
+            continue
+        starts_alike = table.matches(
+            table.first, rf"^\s*\Q{start[:SHORT].replace(chr(92), '')}\E\s*$"
+        )
+        if starts_alike[: len(table) - len(last)].sum() > (line not in last):  # It is a category.
+            continue
+        cause = f"{name}, line {line}, begins with {start[:SHORT]!r}, but does not sum up the rows above it."
+        choices = {"footers": "such last rows are summaries", "data": "they are samples"}
+        if (
+            _is_note(row, label)
+            or ask(data, "last_rows", cause, choices, code="table.ambiguous_footer") == "footers"
+        ):
+            found[line] = "it is a footer"
     return found
 
 
@@ -126,13 +127,13 @@ def _caption_word(row: Row) -> str | None:
     return None
 
 
-def _find_summary_lines(table: Table, words: dict[int, str]) -> set[int]:
+def _find_summary_lines(table: TextColumns, words: dict[int, str]) -> set[int]:
     """Find the captioned lines that sum up the rows since the last such line, or all rows above."""
     found = set()
     block: dict[str, ColumnStats] = defaultdict(ColumnStats)
     whole: dict[str, ColumnStats] = defaultdict(ColumnStats)
     end = max(words)
-    for line, row in takewhile(lambda one: one[0] <= end, table.rows):
+    for line, row in takewhile(lambda one: one[0] <= end, table.rows()):
         values = {c: value for c, cell in row.items() if (value := _number(cell)) is not None}
         if line in words and any(_sums_up(values, rows, words[line]) for rows in (block, whole)):
             found.add(line)

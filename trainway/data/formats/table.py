@@ -6,10 +6,16 @@ import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
 
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
 MAX_TITLE_ROWS = 20
+MAX_COLUMNS = 50_000
 
 MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE = 1_000_000, 50
 
@@ -27,6 +33,9 @@ class Table:
     separator: str = ""  # none where numbers are not written as people like
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of columns that number them
     warnings: Callable[[], list[str]] = list  # finding them may take a pass over the file
+    # Its lines and Arrow columns, if Arrow can read it with no need for `records`.
+    read_regular: Callable[[], tuple[np.ndarray, list[pa.ChunkedArray]] | None] = lambda: None
+    encoding: str = ""  # if it is a file of text
     annotated: list[str] = field(default_factory=list)  # the columns that a labelling tool filled
 
     @property
@@ -105,6 +114,8 @@ def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
     for one in objects:
         header |= dict.fromkeys(one)
         rows, values = rows + 1, values + len(one)
+        if len(header) > MAX_COLUMNS:
+            break
     if rows * len(header) > max(MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE * values):
         raise BadInput(
             f"The {rows:,} objects of {name} have {len(header):,} different keys, so under one in "

@@ -7,21 +7,25 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import workbooks
 from trainway.data.formats.delimited import read_delimited
 from trainway.data.formats.json_tables import read_json_table
 from trainway.data.formats.parquet_tables import read_parquet
-from trainway.data.formats.table import Table
-from trainway.data.formats.text_lines import encoding_warnings, read_lines
+from trainway.data.formats.table import MAX_COLUMNS, Table
+from trainway.data.formats.text_lines import UNICODE_OR_WESTERN, file_encoding, read_lines
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
 
 DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz")
 SUFFIXES = (*DELIMITED, *JSON_LINES, ".parquet")
 # Beside other tables these are mostly a copy or a description of them.
 SECONDARY_SUFFIXES = (*workbooks.SUFFIXES, ".json")
-MAX_COLUMNS = 50_000
 
 
 def is_table(name: str) -> bool:
@@ -53,12 +57,14 @@ def read_table(path: Path, name: str, known_column: str, encoding: str | None = 
     elif workbooks.is_workbook(path):
         table = workbooks.read_workbook(path, name, known_column)
     else:
+        encoding = file_encoding(path, name, encoding)
         lines = partial(read_lines, path, name, encoding)
         if name.lower().endswith((*JSON_LINES, ".json")):
             table = read_json_table(lines, name)
         else:
             table = read_delimited(lines, name, known_column)
-        table = replace(table, warnings=partial(encoding_warnings, path, name, encoding))
+            table = replace(table, read_regular=partial(_read_regular, table, path, encoding))
+        table = replace(table, encoding=encoding)
     if len(table.header) > MAX_COLUMNS:
         raise BadInput(
             f"{name} is over the limit of {MAX_COLUMNS:,} columns.", code="table.too_many_columns"
@@ -71,3 +77,13 @@ def read_table(path: Path, name: str, known_column: str, encoding: str | None = 
                 code="table.duplicate_column",
             )
     return table
+
+
+def _read_regular(
+    table: Table, path: Path, encoding: str
+) -> tuple[np.ndarray, list[pa.ChunkedArray]] | None:
+    from trainway.data.formats.regular_csv import read_regular_csv  # noqa: PLC0415 (jobs may lack Arrow)
+
+    if table.name.lower().endswith(".gz"):
+        return None
+    return read_regular_csv(table, path, "utf-8" if encoding == UNICODE_OR_WESTERN else encoding)

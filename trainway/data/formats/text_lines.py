@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
-import json
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +12,23 @@ from pathlib import Path
 from typing import IO
 
 from trainway.core.errors import BadInput
-from trainway.core.text import (
-    LEGACY_ENCODING,
-    decode_rows,
-    detect_encoding,
-    explaining_decode_errors,
-)
+from trainway.core.text import detect_encoding, explaining_decode_errors, foreign_cells
 
-MAX_LINE_CHARACTERS = 2**27
+MAX_LINE_BYTES = 2**27
+MAX_EXPANSION, FREELY_UNPACKED = 200, 2**27  # Real tables unpack to 3 to 30 times their size.
+BLOCK, BLOCKS_SAMPLED = 2**20, 2
+
+# How a stored version that names no encoding is read: as Unicode, or else as Windows-1252.
+# Versions of releases up to 0.2 may have lines of both in one file.
+UNICODE_OR_WESTERN = "unicode-or-cp1252"
+
+
+def _as_western(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error(UNICODE_OR_WESTERN, _as_western)
 
 
 @contextmanager
@@ -34,57 +42,67 @@ def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
         ) from error
 
 
-def _wide_encoding(path: Path, name: str) -> str | None:
-    """Detect UTF-16 or UTF-32, whose files cannot be split into lines before they are decoded."""
+def _blocks(path: Path, name: str) -> Iterator[bytes]:
+    """Yield a file's bytes in blocks, and refuse it as soon as it is over a limit."""
+    most = max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size)
+    line_bytes = 0
     with _bytes(path, name) as file:
-        start = file.read(4)
-    encoding = json.detect_encoding(start)
-    return None if encoding.startswith("utf-8") else encoding
-
-
-def encoding_warnings(path: Path, name: str, encoding: str | None) -> list[str]:
-    """Return a warning if a file is read as Windows-1252 by guess.
-
-    Nothing in a file tells that encoding from its relatives, so the warning shows a word.
-    """
-    if encoding or _wide_encoding(path, name):
-        return []
-    with _bytes(path, name) as file:
-        while block := file.read(2**20) + file.readline(MAX_LINE_CHARACTERS):
-            if detect_encoding(block) != LEGACY_ENCODING:
-                continue
-            words = re.findall(rb'[^\s,;|"]{0,15}[\x80-\xff][^\s,;|"]*', block)
-            word = next(word for word in words if detect_encoding(word) == LEGACY_ENCODING)
-            shown = word[:30].decode(LEGACY_ENCODING, "replace")
-            return [
-                f"{name} is not UTF-8, so it is read as Windows-1252, as in {shown!r}. "
-                "If that is garbled, set data.encoding, or save it as UTF-8."
-            ]
-    return []
-
-
-def read_lines(path: Path, name: str, encoding: str | None) -> Iterator[str]:
-    """Yield a file's decoded lines.
-
-    Raises:
-        BadInput: If the file is damaged, cannot be decoded, or has a line over the limit.
-    """
-    wide = _wide_encoding(path, name)
-    known = encoding or wide
-    with (
-        explaining_decode_errors(name, encoding),
-        _bytes(path, name) as file,
-        io.TextIOWrapper(file, known or "latin-1") as text,  # Latin-1 leaves the bytes as they are.
-    ):
-        while block := text.read(2**16):
-            rest = text.readline(MAX_LINE_CHARACTERS)
-            if len(rest) == MAX_LINE_CHARACTERS:
+        while block := file.read(BLOCK) + file.readline(BLOCK):
+            last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            line_bytes = line_bytes + len(block) if last_break < 0 else len(block) - last_break - 1
+            if line_bytes > MAX_LINE_BYTES:
                 raise BadInput(
-                    f"{name} has a line of over {MAX_LINE_CHARACTERS:,} characters.",
+                    f"{name} has a line that is over the limit of {MAX_LINE_BYTES >> 20} MiB.",
                     code="table.line_too_long",
                 )
-            block += rest
-            if not known:
-                block = decode_rows(block.encode("latin-1"))
-            for line in io.StringIO(block):
-                yield line.lstrip("\ufeff").rstrip("\x1a")  # Joined files keep their marks.
+            if file.tell() > most:
+                raise BadInput(
+                    f"{name} unpacks to over {MAX_EXPANSION} times its size, which is the limit.",
+                    "If that is right, unpack it yourself.",
+                    code="table.unpacks_too_far",
+                )
+            yield block
+
+
+def file_encoding(path: Path, name: str, given: str | None) -> str:
+    """Check a file against the limits, and return the encoding that is `given`, or else detected.
+
+    Raises:
+        BadInput: If it is damaged or over a limit, or mixes two encodings.
+    """
+    sample: list[bytes] = []
+    for block in _blocks(path, name):
+        if len(sample) < BLOCKS_SAMPLED and (not block.isascii() or b"\0" in block):
+            sample.append(block)
+    if given and given != UNICODE_OR_WESTERN:
+        return given
+    found = detect_encoding(raw := b"".join(sample))
+    if found.startswith(("utf-16", "utf-32")):
+        return found
+    cells = foreign_cells(raw)
+    others = [cell for cell in cells if cell.decode(errors="ignore").encode() != cell]
+    if given:
+        return "cp1252" if len(others) > len(cells) / 2 else given
+    if 0 < len(others) <= len(cells) / 2 and not found.startswith("utf-8"):
+        raise BadInput(
+            f"{name} mixes UTF-8 with another encoding, as in {others[0][:40].decode(errors='replace')!r}.",
+            "Save all of it as UTF-8, or set data.encoding.",
+            code="file.wrong_encoding",
+        )
+    return found.removesuffix("-sig")
+
+
+def read_lines(path: Path, name: str, encoding: str) -> Iterator[str]:
+    """Yield a file's lines, in the encoding that `file_encoding` has returned.
+
+    Raises:
+        BadInput: If the file cannot be decoded.
+    """
+    codec, errors = ("utf-8", encoding) if encoding == UNICODE_OR_WESTERN else (encoding, "strict")
+    with (
+        explaining_decode_errors(name, codec),
+        _bytes(path, name) as file,
+        io.TextIOWrapper(file, codec, errors) as text,
+    ):
+        for line in text:
+            yield line.lstrip("\ufeff").rstrip("\x1a")  # Joined files keep their marks.

@@ -5,32 +5,36 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 
-from trainway.data.formats.cells import tidy
+from trainway.data.formats.cells import is_missing, tidy
 from trainway.data.labels.tags import NOTHING, is_bracketed, items_in, tags_of, to_label
+from trainway.data.questions import ask
 from trainway.data.store.manifest import Sample, once_for_each_tag
 from trainway.models.inference.categories import MISSING
+from trainway.spec.model import Data
 
 USUAL_COLUMNS = ("label", "labels", "class", "category", "target", "class name", "label name")
+SHORT_WORDS = {"no", "ok", "ja", "si", "up", "on"}
 UNLABELLED_WORDS = {"unlabeled", "unlabelled", "no_label", "no label"}
 # `none` and a dash are missing features, but may well be classes.
 NO_LABEL = (MISSING - {"none", "-", "--", "–", "—", "."}) | UNLABELLED_WORDS  # noqa: RUF001
 
 
-def is_unlabelled(cell: str) -> bool:
-    return tidy(cell).casefold() in NO_LABEL
+def is_unlabelled(cell: str, missing: Collection[str] | None = None) -> bool:
+    return tidy(cell).casefold() in NO_LABEL if missing is None else is_missing(tidy(cell), missing)
 
 
-def labels_in(cell: str) -> list[str]:
+def labels_in(cell: str, missing: Collection[str] | None = None) -> list[str]:
     """List a cell's labels. Tools that allow several write a list, even of one."""
     if cell.startswith(("[", '{"choices"')):
         for spelling in (cell, cell.replace("'", '"')):  # pandas writes lists as Python does
             with suppress(ValueError, RecursionError):
                 value = json.loads(spelling)
                 items = map(str, value["choices"] if isinstance(value, dict) else value)
-                return [item for item in items if not is_unlabelled(item)]
-    return [] if is_unlabelled(cell) else [cell]
+                return [item for item in items if not is_unlabelled(item, missing)]
+    return [] if is_unlabelled(cell, missing) else [cell]
 
 
 def tidy_label(cell: str) -> str:
@@ -71,11 +75,12 @@ def _is_json_list(cell: str) -> bool:
     return False
 
 
-def unify_spellings(samples: list[Sample], multi_label: bool = False) -> list[Sample]:
+def unify_spellings(samples: list[Sample], data: Data) -> list[Sample]:
     """Give all samples of a class the same spelling of its label.
 
     `Cat`, `cat ` and `cat.` are one class, under its most frequent spelling.
     """
+    multi_label = data.multi_label
     single = once_for_each_tag(samples) if multi_label else samples
     counts = Counter(sample.label for sample in single)
     chosen: dict[str, str] = {}
@@ -84,10 +89,38 @@ def unify_spellings(samples: list[Sample], multi_label: bool = False) -> list[Sa
     spelling = {label: _without_full_stop(label_key(label), chosen) for label in counts}
     # But a and A are two letters.
     spelling |= {label: tidy_label(label) for label in counts if len(tidy_label(label)) == 1}
+    if twins := _case_twins(counts):
+        cause = f"The labels {', '.join(twins[:6])} differ only in letter case."
+        choices = {"distinct": "they are different classes", "same": "they are spellings of one"}
+        if ask(data, "label_case", cause, choices, code="label.ambiguous_case") == "distinct":
+            spelling = {label: tidy_label(label) for label in counts}
     if multi_label:
         lists = {sample.label for sample in samples}
         spelling = {one: to_label(spelling[tag] for tag in tags_of(one)) for one in lists}
-    return [sample._replace(label=spelling[sample.label]) for sample in samples]
+    return [
+        s if spelling[s.label] == s.label else s._replace(label=spelling[s.label]) for s in samples
+    ]
+
+
+def _case_twins(counts: Counter[str]) -> list[str]:
+    """List the labels whose letter case may tell classes apart, unlike that of careless typing.
+
+    Such a spelling is frequent, and either a code like `Aa`, or has a twin where other classes have none.
+    """
+    by_key: dict[str, Counter[str]] = {}
+    for label, count in counts.items():
+        by_key.setdefault(label_key(label), Counter())[tidy_label(label)] += count
+    is_tidy_elsewhere = any(len(spellings) == 1 for spellings in by_key.values())
+    twins = []
+    for key, spellings in by_key.items():
+        total = spellings.total()
+        usual = {key, key.upper(), key.title(), key.capitalize()}
+        is_code = (len(key) == 2 and key not in SHORT_WORDS) or not set(spellings) <= usual
+        least = max(3, total / 20) if is_code else max(10, total / 4)
+        frequent = sorted(one for one, count in spellings.items() if count >= least)
+        if len(key) > 1 and len(frequent) > 1 and (is_code or is_tidy_elsewhere):
+            twins += frequent
+    return twins
 
 
 def _without_full_stop(key: str, spellings: dict[str, str]) -> str:

@@ -66,6 +66,11 @@ class Findings:
         if len(examples := self.examples.setdefault(outcome, [])) < EXAMPLES_KEPT:
             examples.append(f"{path} ({reason})")
 
+    def note_encoding(self, name: str, encoding: str) -> None:
+        """Record the encoding of a file, if it is one of text."""
+        if encoding:
+            self.report.setdefault("encodings", {})[name] = encoding
+
     def doubt(self, warning: str) -> None:
         """Add a warning that a model's score on this data may be too good."""
         self.warnings.append(warning)

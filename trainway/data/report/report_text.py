@@ -31,6 +31,7 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
         "Digest": version.digest,
         "Source": version.source,
         "Files": f"{version.files:,}, {size_text(version.bytes)}",
+        "Encoding": ", ".join(dict.fromkeys(report.get("encodings", {}).values())),
         "Samples": splits_of(version),
         "Task": report.get("task"),
         "Labels": (number := report.get("corrected_from")) and f"corrected from version {number}",

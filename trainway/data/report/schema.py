@@ -59,6 +59,7 @@ class DatasetReport(TypedDict, total=False):
     task: str
     id: str  # the column that identifies rows
     group: str  # what groups the samples
+    encodings: dict[str, str]  # by file
     inputs: dict[str, InputCounts]  # for `files`, and any `rows`
     duplicates: Pairs
     leaks: Pairs

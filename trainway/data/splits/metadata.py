@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
+import numpy as np
+import pyarrow as pa
+
 from trainway.data.formats import cells, columns
-from trainway.data.formats.table import Row, Table, key_of
+from trainway.data.formats.table import Table, key_of
+from trainway.data.formats.text_columns import distinct_values, read_text_columns, text_array
 from trainway.data.store.manifest import Manifest
 from trainway.models.inference.categories import category
 
@@ -53,26 +57,41 @@ def read_columns(
     open_table: Callable[[str], Table | None],
     roles: Iterable[str],
     keep: str | None = None,
+    whole: Collection[str] | None = (),
 ) -> Metadata:
     """Read the samples' rows, without the columns in `roles`, such as the label.
 
     `open_table` takes a file's name, and returns None for a file that has no columns.
     """
-    found, taken = collect(_rows_of_samples(manifest, open_table), keep), set(map(key_of, roles))
-    return {name: column for name, column in found.items() if key_of(name) not in taken}
-
-
-def _rows_of_samples(
-    manifest: Manifest, open_table: Callable[[str], Table | None]
-) -> Iterator[Row]:
-    spellings: dict[str, str] = {}
+    taken, spellings = set(map(key_of, roles)), dict[str, str]()
+    parts: dict[str, dict[int, pa.ChunkedArray]] = {}  # by column, and then by the file's number
+    sizes = []
     for name, samples in groupby(manifest.samples, lambda sample: sample.path):
+        lines = [sample.row for sample in samples]
+        sizes.append(len(lines))
         if (table := open_table(name)) is None:
-            yield from ({} for _ in samples)
             continue
-        # Each file may spell a column in its own way.
-        header = [spellings.setdefault(key_of(column), column) for column in table.header]
-        records = table.records()
-        for sample in samples:
-            values = next(values for line, values in records if line == sample.row)
-            yield dict(zip(header, values, strict=False))
+        text = read_text_columns(table, whole)
+        text = text.take(np.searchsorted(text.lines, np.array(lines)))
+        for column in (column for column in table.columns if key_of(column) not in taken):
+            # Each file may spell a column in its own way.
+            spelling = spellings.setdefault(key_of(column), column)
+            parts.setdefault(spelling, {})[len(sizes) - 1] = text.columns[column]
+    found: Metadata = {}
+    for column, by_file in sorted(parts.items()):
+        pieces = [text_array([""])]  # so that the empty cell has the code 0
+        for number, size in enumerate(sizes):
+            pieces += by_file[number].chunks if number in by_file else [text_array([""] * size)]
+        joined = pa.chunked_array(pieces)
+        is_kept = columns.is_named_as_identifier(column) or key_of(column) == key_of(keep or "")
+        if is_kept or not any(
+            _has_many_values(part) for part in (joined[: 4 * MAX_VALUES], joined)
+        ):
+            values, codes = distinct_values(joined)
+            numbers = {value: number for number, value in enumerate(values)}
+            found[column] = Column(numbers, array("i", codes[1:].astype(np.intc).tobytes()))
+    return found
+
+
+def _has_many_values(column: pa.ChunkedArray) -> bool:
+    return len(column.unique()) > MAX_VALUES

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from trainway.core.errors import BadInput
 from trainway.data.formats.cells import tidy
-from trainway.data.formats.table import Row, Table, key_of
+from trainway.data.formats.table import key_of
+from trainway.data.questions import ask
 from trainway.data.sources.listing import split_of_folder
+from trainway.spec.model import Data
+
+if TYPE_CHECKING:
+    from trainway.data.formats.text_columns import TextColumns
 
 USUAL_NAMES = re.compile(r"(data ?(set)? ?)?(split|set|subset|partition|usage)( name)?")
 FLAGS = {  # by column: the splits that true and false stand for
@@ -28,115 +35,125 @@ OTHER_SPLIT_NAMES = {"publictest": "val", "privatetest": "test", "holdout": "tes
 NUMBERED = {"0": "train", "1": "val", "2": "test"}  # as Ludwig and CelebA have them
 ROWS_TRIED = 20
 
-Rows = Callable[[], Iterator[tuple[int, Row]]]
+TOPIC = "split_column"  # of `data.read_as`
+FEATURE = {"feature": "that column does not give the splits"}
 
 
 @dataclass
 class SplitColumns:
-    """The columns that give a table's splits, each with the split that each of its values stands for."""
+    """The columns that give each row's split, with the split that each of their cells stands for."""
 
-    by_column: dict[str, dict[str, str]] = field(default_factory=dict)  # and then by cell
-    warnings: list[str] = field(default_factory=list)
+    by_column: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def of(self, row: Row) -> str | None:
-        """Return a row's split, or None if the table has no such column.
+    def of(self, table: TextColumns, usual: str) -> np.ndarray:
+        """Return each row's split, which is `usual` without such columns. A flag that holds out wins."""
+        splits = np.full(len(table), "train" if self.by_column else usual, object)
+        for column, by_cell in reversed(self.by_column.items()):
+            named = table.map(column, partial(_split_by, by_cell, usual))
+            splits = np.where(named == "train", splits, named)
+        return splits
 
-        Of several flags, one that holds out wins.
-        """
-        if not self.by_column:
-            return None
-        splits = [by_cell.get(_key(row[column])) for column, by_cell in self.by_column.items()]
-        return next((split for split in splits if split != "train"), "train")
+
+def _split_by(by_cell: dict[str, str], usual: str, cell: str) -> str:
+    return by_cell.get(_key(cell), usual)
 
 
 def find_split_columns(
-    table: Table, candidates: list[str], labelled_rows: Rows, features: Collection[str]
+    name: str, table: TextColumns, candidates: list[str], features: Collection[str], data: Data
 ) -> SplitColumns:
-    """Find the split columns among `candidates`, by their name or by holding only names of splits.
+    """Find the columns that give the splits, by their name or by holding nothing but splits' names.
 
-    A column like `train` is no flag if its key is among the `features`.
+    Args:
+        name: The table's.
+        table: Its rows that have a label.
+        candidates: The columns to look at.
+        features: The keys of the columns that are features, though called like `train`.
+        data: Has the user's answers.
 
     Raises:
-        BadInput: If a cell of such a column names no split.
+        BadInput: If a cell of such a column names no split, or it is open whether a column is one.
     """
-    first_rows = [row for _, row in islice(labelled_rows(), ROWS_TRIED)]
     found, flags = SplitColumns(), FLAGS
     if not any(key_of(column) in FLAGS for column in candidates):
         flags = TRAINING_FLAGS
     for column in candidates:
         is_named = bool(USUAL_NAMES.fullmatch(key_of(column)))
-        is_flag = key_of(column) in flags
-        naming = sum(bool(_split_in(_key(row[column]))) for row in first_rows)
-        if not (is_named or is_flag or naming >= len(first_rows) / 2):
-            continue
-        counts: Counter[str] = Counter()
-        lines: dict[str, int] = {}
-        for line, row in labelled_rows():
-            counts[cell := _key(row[column])] += 1
-            lines.setdefault(cell, line)
-        if is_flag:
+        first = table.columns[column][:ROWS_TRIED].to_pylist()
+        naming = sum(bool(_split_in(_key(cell))) for cell in first)
+        if key_of(column) in flags:
             if_true, if_false = flags[key_of(column)]
             by_cell = dict.fromkeys(YES, if_true) | dict.fromkeys(NO, if_false)
-            _require_known(table, column, lines, by_cell, "Write true or false.")
+            _require_known(
+                name, column, _first_lines(table, column), by_cell, "Write true or false."
+            )
             found.by_column[column] = by_cell
-            continue
-        by_cell = {cell: split for cell in lines if (split := _split_in(cell))}
-        trains = "train" in by_cell.values()
-        if is_named and trains:
-            _require_known(table, column, lines, by_cell, "Write train, val or test.")
-        if len(by_cell) == len(lines) and (is_named or (trains and len(set(by_cell.values())) > 1)):
+        elif (is_named or naming >= len(first) / 2) and (
+            by_cell := _read_split_names(name, table, column, is_named, data)
+        ):
             return SplitColumns({column: by_cell})
-        if key_of(column) in ("split", "partition"):
-            where = f"The column {column} of {table.name}"
-            if set(counts) <= set(NUMBERED) and counts["0"] > counts.total() / 2:
-                warning = f"{where} is read as 0 for train, 1 for val and 2 for test."
-                return SplitColumns({column: NUMBERED}, [warning])
-            found.warnings.append(
-                f"{where} holds {next(iter(lines))!r} and the like, so it does not give the splits. "
-                "If it should, write train, val or test there."
-            )
-        elif trains and len(set(by_cell.values())) > 1:
-            stray = next(cell for cell in lines if cell not in by_cell)
-            found.warnings.append(
-                f"The column {column} of {table.name} does not give the splits, since line "
-                f"{lines[stray]} has {stray!r}. If it should, write train, val or test there."
-            )
     if found.by_column:
         return found
-    others = [column for column in candidates if key_of(column) not in features]
-    bare = _bare_flags(table, others, labelled_rows)
-    return SplitColumns(bare.by_column, found.warnings + bare.warnings)
+    return _bare_flags(name, table, [c for c in candidates if key_of(c) not in features], data)
 
 
-def _bare_flags(table: Table, candidates: list[str], labelled_rows: Rows) -> SplitColumns:
-    """Find the columns of 0 and 1 that are called like a split.
+def _first_lines(table: TextColumns, column: str) -> dict[str, int]:
+    """Return the first line of each of a column's values."""
+    cells, codes = table.distinct(column)
+    lines = table.lines[np.unique(codes, return_index=True)[1]].tolist()
+    return dict(
+        reversed(dict(zip(map(_key, reversed(cells)), reversed(lines), strict=True)).items())
+    )
 
-    They count only if most rows then train.
-    """
+
+def _read_split_names(
+    name: str, table: TextColumns, column: str, is_named: bool, data: Data
+) -> dict[str, str]:
+    """Return the split that each of a column's cells stands for, or nothing if it is a feature."""
+    lines = _first_lines(table, column)
+    by_cell = {cell: split for cell in lines if (split := _split_in(cell))}
+    trains, has_several = "train" in by_cell.values(), len(set(by_cell.values())) > 1
+    if is_named and trains:
+        _require_known(name, column, lines, by_cell, "Write train, val or test.")
+    if len(by_cell) == len(lines) and (is_named or (trains and has_several)):
+        return by_cell
+    if key_of(column) in map(key_of, data.columns):
+        return {}
+    is_split = key_of(column) in ("split", "partition")
+    if is_split and set(lines) <= set(NUMBERED) and len(lines) > 1:
+        # Three parts, of which the first is the largest, are how CelebA and others publish theirs.
+        if len(lines) == 3 and (table.map(column, _key) == "0").mean() > 0.5:
+            return NUMBERED
+        cause = f"The column {column} of {name} holds {', '.join(sorted(lines))}."
+        choices = {"splits": "0 is train, 1 is val and 2 is test", **FEATURE}
+        if ask(data, TOPIC, cause, choices, code="split.ambiguous_column") == "splits":
+            return NUMBERED
+    elif (trains and has_several) or (is_split and by_cell):
+        stray = next(cell for cell in lines if cell not in by_cell)
+        cause = (
+            f"The column {column} of {name} names splits, but line {lines[stray]} has {stray!r}. "
+            "If that is a mistake, write train, val or test there."
+        )
+        ask(data, TOPIC, cause, FEATURE, code="split.ambiguous_column")
+    return {}
+
+
+def _bare_flags(name: str, table: TextColumns, candidates: list[str], data: Data) -> SplitColumns:
+    """Ask whether the columns of 0 and 1 that are called like a split give the splits."""
     flags = {}
-    for column in (c for name in BARE_FLAGS for c in candidates if key_of(c) == name):
-        cells = {_key(row[column]) for _, row in labelled_rows()}
+    for column in (c for flag in BARE_FLAGS for c in candidates if key_of(c) == flag):
+        cells = set(_first_lines(table, column))
         if cells <= {*YES, *NO} and cells & {*YES} and cells & {*NO}:
             flags[column] = BARE_FLAGS[key_of(column)]
     if not {"train", "test", "val"} & set(map(key_of, flags)):
         return SplitColumns()
-    found, untrained = SplitColumns(), "val" if "test" in flags.values() else "test"
-    for column, split in flags.items():
-        if_false = untrained if split == "train" else "train"
-        found.by_column[column] = dict.fromkeys(YES, split) | dict.fromkeys(NO, if_false)
-    counts = Counter(found.of(row) for _, row in labelled_rows())
     column = list(flags)[-1]
-    where = f"The column {column} of {table.name}"
-    if counts["train"] < counts.total() / 2:
-        warning = (
-            f"{where} does not give the splits, since most rows would be held out. "
-            f"If it should, call it is_{key_of(column)}."
-        )
-        return SplitColumns({}, [warning])
-    found.warnings.append(
-        f"{where} gives the splits, and holds out {counts.total() - counts['train']:,} rows. "
-        f"If it is a feature, set data.columns.{column} to category, or rename it."
-    )
+    cause = f"The column {column} of {name} is true for some rows, and false for the others."
+    choices = {"splits": f"it marks the rows of the split {flags[column]}", **FEATURE}
+    found, untrained = SplitColumns(), "val" if "test" in flags.values() else "test"
+    if ask(data, TOPIC, cause, choices, code="split.ambiguous_column") == "splits":
+        for column, split in flags.items():
+            if_false = untrained if split == "train" else "train"
+            found.by_column[column] = dict.fromkeys(YES, split) | dict.fromkeys(NO, if_false)
     return found
 
 
@@ -154,9 +171,9 @@ def _split_in(cell: str) -> str | None:
 
 
 def _require_known(
-    table: Table, column: str, lines: dict[str, int], by_cell: dict[str, str], advice: str
+    name: str, column: str, lines: dict[str, int], by_cell: dict[str, str], advice: str
 ) -> None:
     for cell, line in lines.items():
         if cell not in by_cell:
-            cause = f"{table.name}, line {line}: {column} is {cell!r}, which names no split."
+            cause = f"{name}, line {line}: {column} is {cell!r}, which names no split."
             raise BadInput(cause, advice, code="split.unknown_name")

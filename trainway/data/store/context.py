@@ -79,13 +79,15 @@ class IngestContext(ExitStack):
         )
 
     def encoding_entry(self) -> ManifestColumns:
-        """Return the manifest's entry for `data.encoding`.
+        """Return the manifest's entry for the encodings that the files were read in.
 
-        Unless that is set, the digest is without it.
+        For Unicode and Windows-1252 there is none, unless `data.encoding` is set.
         """
-        if not self.data.encoding:
-            return {}
-        return {"encoding": codecs.lookup(self.data.encoding).name}
+        if self.data.encoding:
+            return {"encoding": codecs.lookup(self.data.encoding).name}
+        found = sorted(self.findings.report.get("encodings", {}).items())
+        others = {name: one for name, one in found if not one.startswith(("utf", "cp1252"))}
+        return {"encodings": others} if others else {}
 
     def task_entry(self) -> ManifestColumns:
         """Return the manifest's entry for `data.multi_label`.

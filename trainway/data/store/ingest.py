@@ -10,7 +10,6 @@ from trainway.core.errors import BadInput
 from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
-from trainway.data.labels.labelled_tables import warn_of_minus_one
 from trainway.data.report import input_counts, summary
 from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Listing, strip_wrapper_folders
@@ -32,7 +31,6 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     input_counts.report_unused_files(listing, manifest, findings, chosen=bool(data.splits))
     rows_used = len(manifest.samples) if context.rows_used is None else context.rows_used
     inputs = input_counts.count_inputs(listing, unlisted, manifest, findings, rows_used)
-    warn_of_minus_one(manifest.classes, findings)
     if kind.allows_multi_label and not data.multi_label and tags.look_like_lists(manifest.classes):
         example = max(manifest.classes, key=len)
         findings.warnings.append(

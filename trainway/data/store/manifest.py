@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import check_format
+from trainway.data.formats.text_lines import UNICODE_OR_WESTERN
 from trainway.data.labels import tags
 
 FORMAT = 1
@@ -52,7 +53,9 @@ class ManifestColumns(TypedDict, total=False):
     """
 
     task: str
-    encoding: str
+    encoding: str  # `data.encoding`, if it is set
+    encodings: dict[str, str]  # by file, those detected that are not Unicode or Windows-1252
+    missing: list[str]  # `data.missing`, if it is set
     levels: list[float]  # the values that become black and white in deep images
     # The names of columns.
     label: str
@@ -118,6 +121,11 @@ class Manifest:
     @property
     def is_multi_label(self) -> bool:
         return self.columns.get("task") == tags.TASK
+
+    def encoding_of(self, name: str) -> str:
+        """Return the encoding in which one of its files was read."""
+        detected = self.columns.get("encodings", {})
+        return self.columns.get("encoding") or detected.get(name, UNICODE_OR_WESTERN)
 
     def by_label(self) -> list[Sample]:
         """List the samples, with a multi-label one once for each of its labels."""

@@ -5,6 +5,7 @@ Reading a dataset and predicting must agree on this, so the file is copied into 
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 MISSING = frozenset(
     {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "nan", "null", "none", "\\n"}
@@ -15,8 +16,9 @@ MISSING = frozenset(
 )
 
 
-def category(value: object) -> str:
+def category(value: object, missing: Collection[str] | None = None) -> str:
     """Return a category without its letter case and any trailing `.0`. A missing value is empty."""
     word = " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
-    is_missing = value is None or (word in MISSING and word != "none")
+    words = MISSING - {"none"} if missing is None else {"", *map(str.casefold, missing)}
+    is_missing = value is None or word in words
     return "" if is_missing else re.sub(r"^(-?\d+)\.0$", r"\1", word)

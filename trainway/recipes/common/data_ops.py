@@ -30,7 +30,7 @@ NEEDS: tuple[str, ...] = ("filelock", "httpx", "numpy", "pillow", "pydantic", "p
 NEEDS += (
     *DASK_NEEDS,
     "dask-jobqueue",
-    "charset-normalizer",
+    "chardet",
     "fsspec",
     "pillow-heif",
     "python-calamine",

@@ -59,7 +59,7 @@ class TextKind(DataKind):
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]
     ) -> Iterator[SamplePreview]:
         left = dict(samples)
-        for row, text in texts.documents(path, name, manifest.columns, _encoding(manifest)):
+        for row, text in texts.documents(path, name, manifest.columns, manifest.encoding_of(name)):
             if row in left and _holds_chats(manifest):
                 yield replace(left.pop(row), messages=json.loads(text)["messages"])
             elif row in left:
@@ -71,7 +71,9 @@ class TextKind(DataKind):
         def open_table(name: str) -> Table | None:
             if not texts.holds_rows(name, manifest.columns):
                 return None
-            return texts.open_table(path_of(name), name, manifest.columns, _encoding(manifest))
+            return texts.open_table(
+                path_of(name), name, manifest.columns, manifest.encoding_of(name)
+            )
 
         roles = [manifest.columns[role] for role in ROLES if role in manifest.columns]
         return read_columns(manifest, open_table, [*roles, "text"], keep)
@@ -86,7 +88,7 @@ class TextKind(DataKind):
             (name, row): len(text)
             for name in manifest.files
             for row, text in texts.documents(
-                path_of(name), name, manifest.columns, _encoding(manifest)
+                path_of(name), name, manifest.columns, manifest.encoding_of(name)
             )
         }
         in_order = [lengths[sample.path, sample.row or 0] for sample in manifest.samples]
@@ -111,10 +113,6 @@ class TextKind(DataKind):
 
 def _holds_chats(manifest: Manifest) -> bool:
     return manifest.columns.get("task") == chats.TASK
-
-
-def _encoding(manifest: Manifest) -> str | None:
-    return manifest.columns.get("encoding")
 
 
 KIND = TextKind()

@@ -12,11 +12,10 @@ from pathlib import Path
 from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
-from trainway.core.text import decode_text
 from trainway.data.formats import table_files
 from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
-from trainway.data.formats.text_lines import encoding_warnings
+from trainway.data.formats.text_lines import file_encoding, read_lines
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
@@ -55,7 +54,7 @@ def documents(
             "Split it into several.",
             code="text.file_too_large",
         )
-    text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes(), encoding, name=name))
+    text = "".join(read_lines(path, name, file_encoding(path, name, encoding)))
     if "\0" in text:
         raise BadInput(
             f"{name} holds NUL bytes, so it is not text.",
@@ -152,7 +151,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         raise BadInput("The source holds no text to train on.", code="text.no_training_text")
     classes = []
     if label:
-        samples = unify_spellings(samples, data.multi_label)
+        samples = unify_spellings(samples, data)
         classes = classes_of(samples, "", context.held_out, data.multi_label)
     return Manifest("text", files, samples, classes, columns | context.encoding_entry())
 
@@ -214,8 +213,8 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
     if data.group_rule not in (None, "file") and not context.held_out:
         advice = "For plain text, data.group can be `file`."
         raise BadInput(f"{name} has no column {data.group}.", advice, code="table.no_such_column")
-    context.findings.warnings += encoding_warnings(path, name, data.encoding)
-    for row, text in documents(path, name, {}, data.encoding):
+    context.findings.note_encoding(name, encoding := file_encoding(path, name, data.encoding))
+    for row, text in documents(path, name, {}, encoding):
         context.findings.rows_read += 1
         yield Sample(name, row, "", split, _content_of(text), name if data.group_rule else "")
 
@@ -226,7 +225,6 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
     if is_cached(folder):
         return folder
     manifest, paths = store.manifest(digest), store.paths(digest)
-    encoding = manifest.columns.get("encoding")
     wanted = {(s.path, s.row): s for s in manifest.select(splits, without)}
     with build_cached_folder(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
@@ -234,7 +232,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         for name in dict.fromkeys(path for path, _ in wanted):
             whole = holds_rows(name, manifest.columns)  # a row, unlike a paragraph, ends there
             for row, text in documents(
-                verify_object(paths(name)), name, manifest.columns, encoding
+                verify_object(paths(name)), name, manifest.columns, manifest.encoding_of(name)
             ):
                 if sample := wanted.get((name, row)):
                     about = {

@@ -22,7 +22,7 @@ from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest, Sample
 from trainway.data.store.versions import Store, Version
 from trainway.execution.workers import Plan
-from trainway.recipes.tabular import leaks, tables
+from trainway.recipes.tabular import leaks, tables, typed_rows
 from trainway.recipes.tabular.inference import NUMERIC
 from trainway.spec.model import Spec
 
@@ -45,7 +45,7 @@ class TableKind(DataKind):
     def pack(
         self, store: Store, request: Packing, progress: Progress = silent, plan: Plan | None = None
     ) -> Path:
-        return tables.pack(store, request.digest, request.splits, request.without)
+        return typed_rows.pack(store, request.digest, request.splits, request.without)
 
     def preview(
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]
@@ -59,7 +59,9 @@ class TableKind(DataKind):
 
     def read_metadata(self, manifest: Manifest, path_of: PathOf, keep: str | None) -> Metadata:
         label = manifest.columns["label"]
-        return read_columns(manifest, lambda n: _open(manifest, n, path_of(n)), [label], keep)
+        return read_columns(
+            manifest, lambda n: _open(manifest, n, path_of(n)), [label], keep, whole=None
+        )
 
     def complete_traits(
         self, traits: Traits, manifest: Manifest, metadata: Metadata, path_of: PathOf
@@ -67,7 +69,7 @@ class TableKind(DataKind):
         return traits.model_copy(update={"is_coarse": _is_coarse(manifest, metadata)})
 
     def hash_columns(self, manifest: Manifest, path_of: PathOf) -> Mapping[str, np.ndarray]:
-        return tables.read_digests(manifest, path_of)
+        return typed_rows.hash_columns(manifest, path_of)
 
     def doubts(self, store: Store, version: Version, spec: Spec) -> Iterator[str]:
         data, report = spec.data, version.report
@@ -91,16 +93,18 @@ class TableKind(DataKind):
     def read_numeric_features(
         self, manifest: Manifest, samples: list[Sample], path_of: PathOf
     ) -> Mapping[str, np.ndarray]:
-        return tables.read_numbers(manifest, samples, path_of)
+        return typed_rows.read_numbers(manifest, samples, path_of)
 
     def read_numeric_labels(
         self, manifest: Manifest, samples: list[Sample], path_of: PathOf
     ) -> np.ndarray | None:
-        return None if manifest.classes else tables.read_numeric_labels(manifest, samples, path_of)
+        if manifest.classes:
+            return None
+        return typed_rows.read(manifest, samples, path_of)["label"].to_numpy()
 
 
 def _open(manifest: Manifest, name: str, path: Path) -> Table:
-    return read_table(path, name, manifest.columns["label"], manifest.columns.get("encoding"))
+    return read_table(path, name, manifest.columns["label"], manifest.encoding_of(name))
 
 
 def _is_coarse(manifest: Manifest, metadata: Metadata) -> bool:

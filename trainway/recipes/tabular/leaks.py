@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from trainway.data.formats.columns import Value
 from trainway.data.formats.table import key_of
@@ -71,6 +72,24 @@ class LeakScreen:
         self._rows: dict[Value, list[tuple[list[Value], Value]]] = {}  # by class
         self._seen: Counter[Value] = Counter()
         self._random = random.Random(0)
+
+    def add_table(self, features: pa.Table, labels: np.ndarray) -> None:
+        """Offer a table's rows to the sample. Of each class, only as many are read as it has room for."""
+        order = np.random.default_rng(0).permutation(len(labels))
+        offered: Counter[Value] = Counter()
+        chosen = []
+        for number, key in zip(order.tolist(), labels[order].tolist(), strict=True):
+            key = None if self.is_regression else key
+            if offered[key] < self._room:
+                offered[key] += 1
+                chosen.append(number)
+        chosen.sort()
+        rows = zip(
+            *(column.to_pylist() for column in features.take(np.array(chosen, int)).columns),
+            strict=True,
+        )
+        for values, label in zip(rows, labels[chosen].tolist(), strict=True):
+            self.add(list(values), label)
 
     def add(self, values: list[Value], label: Value) -> None:
         """Offer a row to the sample.

@@ -11,7 +11,7 @@ def draft_for(found: FoundData) -> Draft | None:
     if not (sample := TableSample.read(found)):
         return None
     draft, label = Draft("tabular"), sample.label_choices[0]
-    task = task_for(Data(source="any"), sample.tallies[label])
+    task = task_for(Data(source="any"), label, sample.tallies[label])
     draft.inferred.append(
         f"{sample.table.name} is a table. Predicting {label} from the other columns is {task}."
     )

@@ -2,45 +2,42 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from functools import cache
+from itertools import repeat
 
-import numpy as np
+import pyarrow as pa
 
-from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
-from trainway.core.files import digest_of, write_json
 from trainway.data.formats import cells, columns, label_studio, periods, table_files
-from trainway.data.formats.columns import Tally, Value
-from trainway.data.formats.table import Row, Table, key_of
+from trainway.data.formats.columns import Tally
+from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import read_table
-from trainway.data.labels.label_cells import label_key, labels_in, unify_spellings
-from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
+from trainway.data.formats.text_columns import TextColumns, object_array, text_array
+from trainway.data.formats.typed_columns import digest_rows, tally_table
+from trainway.data.labels.label_cells import label_key, unify_spellings
+from trainway.data.labels.labelled_tables import LabelledTable, Selection, find_labelled_tables
+from trainway.data.questions import Question
 from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
-from trainway.data.splits.assignment import assign_files, draw
+from trainway.data.splits.assignment import assign_files
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
-from trainway.data.store.objects import verify_object
-from trainway.data.store.versions import Store
-from trainway.execution.workers import chunks
+from trainway.data.store.manifest import File, Manifest, ManifestColumns, Sample, classes_of
 from trainway.models.inference.categories import category
+from trainway.recipes.tabular import typed_rows
 from trainway.recipes.tabular.leaks import LeakScreen, unconfirmed_leaks, warning_of
 from trainway.spec.model import Data
 
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
 MAX_CLASSES = 1000
-ROWS_PER_GROUP = 16_384
+FEW_WORDS = 3
+CLASS_NAME = re.compile(r"(^| )(class|category|cluster|type|species|genre|id|idx|code)s?( |$)")
 EARLY_ROWS = "{:,} held-out rows are earlier than the last training row, by data.time."
-LABEL = ""  # its key among the features, none of which has that name
 
 
 def ingest(listing: Listing, context: IngestContext) -> Manifest:
@@ -67,13 +64,15 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     files = {table.name: files[table.name] for table in tables}
     schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
     screen = LeakScreen(schema["features"], schema["task"])
-    samples = list(_samples(tables, schema, screen, context))
+    if data.missing is not None:
+        schema["missing"] = data.missing
+    samples = _read_samples(tables, files, schema, screen, context)
     input_counts.require_few_lost(findings, len(samples), "rows")
     if data.time:
         _warn_of_early_held_out_rows(samples, context)
     classes = []
     if schema["task"] == "classification":
-        samples = unify_spellings(samples)
+        samples = unify_spellings(samples, data)
         classes = classes_of(samples, "", context.held_out)
     if len(classes) > MAX_CLASSES:
         raise BadInput(
@@ -96,10 +95,9 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
     tallies_by_table = []
     for table in tables:
         context.progress(f"Reading {table.name}", 0, None)
-        rows = (row.cells | {str(table.label_column): row.label} for row in table.rows())
-        tallies_by_table.append(columns.tally_columns(rows, table.table.columns))
+        tallies_by_table.append(tally_table(_labelled_cells(table, table.select()), data.missing))
     label = str(first.label_column)
-    task = task_for(data, tallies_by_table[0][label])
+    task = task_for(data, label, tallies_by_table[0][label])
     if not (data.group or data.time):
         _find_group(tables, task, context)
     features = _features(first, tallies_by_table[0], context)
@@ -133,14 +131,20 @@ def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) 
     if not names or len(first.table.columns) <= 2:  # The model needs some other column.
         return
     values: dict[str, list[str]] = {name: [] for name in names}
-    labels, splits = [], []
+    labels: list[str] = []
+    splits: list[str] = []
     for table in tables:
         spelling = {name: table.table.column(name, "") for name in names}
-        for row in table.rows():
-            labels.append(label_key(row.label) if task == "classification" else "")
-            splits.append(row.split)
-            for name, column in spelling.items():
-                values[name].append(category(cells.tidy(row.cells[column])))
+        chosen = table.select()
+        labels += (
+            map(cache(label_key), chosen.labels)
+            if task == "classification"
+            else [""] * len(chosen.labels)
+        )
+        splits += chosen.splits.tolist()
+        for name, column in spelling.items():
+            keys = table.cells.map(column, lambda cell: category(cells.tidy(cell), data.missing))
+            values[name] += keys[chosen.indices].tolist()
     if found := groups.find_in_columns(values, labels, splits):
         context.report["group"] = found.source
         for table in tables:
@@ -171,30 +175,6 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
     return {column: kind}
 
 
-def _time_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row], float]:
-    """Build a function from a row's line and cells to its time, which is 0 for a table that has none."""
-    if "time" not in schema:
-        return lambda line, row: 0.0
-    ((name, kind),) = schema["time"].items()
-    column = table.column(name, "")
-    read = columns.cell_parser(name, kind, schema["styles"][table.name].get(name))
-
-    def time_of(line: int, row: Row) -> float:
-        with suppress(ValueError):
-            cell = row[column]
-            time = periods.parse_period(cells.tidy(cell)) if kind == "period" else read(cell)
-            if isinstance(time, float):
-                return time
-        cause = f"{table.name}, line {line}: {name} is {row[column]!r}, which gives no time."
-        raise BadInput(
-            cause,
-            "Every row needs one for data.time. Correct it, or remove the row.",
-            code="table.invalid_time",
-        )
-
-    return time_of
-
-
 def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) -> None:
     """Warn of held-out rows that precede training rows. The source's splits stand all the same."""
     pairs = list(zip(samples, context.times, strict=True))
@@ -204,13 +184,51 @@ def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) 
         context.findings.doubt(EARLY_ROWS.format(early))
 
 
-def task_for(data: Data, label: Tally) -> str:
-    """Choose classification or regression, by `data.task` or else by the label's cells."""
+def task_for(data: Data, column: str, label: Tally) -> str:
+    """Choose classification or regression, by `data.task` or else by the label's cells.
+
+    Raises:
+        Question: If they are many whole numbers, which may number classes.
+    """
     if data.task != "auto":
         return data.task
-    few = len(label.distinct) <= min(MAX_NUMBERED_CLASSES, max(2, label.present // 2))
+    count = len(label.distinct)
+    few = count <= min(MAX_NUMBERED_CLASSES, max(2, label.present // 2))
     numeric = label.share("number") >= (columns.NEARLY_ALL if few else 0.5)
-    return "regression" if numeric and not (few and label.whole) else "classification"
+    if not numeric or (few and label.whole):
+        return "classification"
+    if label.whole and count <= MAX_CLASSES and label.present >= 2 * count:
+        name = columns.words_of(column)
+        counts_up = label.lowest in (0, 1) and label.highest - label.lowest + 1 == count
+        if CLASS_NAME.search(name) or (counts_up and not columns.is_quantity(name)):
+            raise Question(
+                f"{column} holds {count:,} different whole numbers, from {label.lowest:g} to {label.highest:g}.",
+                "data.task",
+                {"classification": "they number classes", "regression": "they are a quantity"},
+                code="label.ambiguous_task",
+            )
+    return "regression"
+
+
+def _ask_about_kind(column: str, kind: str, tally: Tally) -> None:
+    """Ask what a column holds, where its cells leave two readings open."""
+    setting = f"data.columns.{column}"
+    if kind == "number" and columns.may_identify(column, tally):
+        cause = f"The numbers in the column {column} are all different, and of one length."
+        choices = {"ignore": "they identify the rows", "number": "they are a quantity"}
+        raise Question(cause, setting, choices, code="table.ambiguous_identifier")
+    if kind == "category" and tally.share("number") >= 0.5:
+        words = [
+            one for one in tally.distinct if all(cells.parse_number(one, m) is None for m in ".,")
+        ]
+        # Among many words, or few numbers, the numbers are codes too.
+        if len(words) <= FEW_WORDS and len(tally.distinct) > MAX_NUMBERED_CLASSES:
+            cause = (
+                f"The column {column} has {tally.unreadable['.']!r} among its numbers. "
+                "If that means no value, list it in data.missing."
+            )
+            choices = {"category": "its cells are categories", "ignore": "it is not needed"}
+            raise Question(cause, setting, choices, code="table.ambiguous_kind")
 
 
 def _features(
@@ -243,16 +261,8 @@ def _features(
             context.findings.warnings.append(
                 f"The column {column} is left out, since {reason}. {advice}"
             )
-        if column not in given and kind == "category" and tally.share("number") >= 0.5:
-            context.findings.warnings.append(
-                f"The column {column} is taken as categories, since it holds {tally.unreadable['.']!r} "
-                "and the like among its numbers."
-            )
-        if column not in given and kind == "number" and columns.may_identify(column, tally):
-            context.findings.warnings.append(
-                f"The column {column} is a feature, though its numbers are all different and of one "
-                f"length. If it identifies the rows, set data.columns.{column}=ignore."
-            )
+        if column not in given and not context.held_out:
+            _ask_about_kind(column, kind, tally)
         if kind != "ignore":
             features[column] = kind
         distinct = min(len(tally.distinct), columns.MAX_DISTINCT)
@@ -262,7 +272,7 @@ def _features(
     if not features:
         # The columns also seem empty when the rows are lost for their labels.
         losses = Findings()
-        input_counts.require_few_lost(losses, sum(1 for _ in labelled.rows(losses)), "rows")
+        input_counts.require_few_lost(losses, len(labelled.select(losses).lines), "rows")
         raise BadInput(
             f"{table.name} has no column to predict {label} from.", code="table.no_features"
         )
@@ -270,148 +280,59 @@ def _features(
     return features
 
 
-def _row_reader(table: Table, schema: ManifestColumns) -> Callable[[int, Row, str], list[Value]]:
-    """Build a function from a row's line, cells and label to its features, and last its label as a value."""
-    styles, name = schema["styles"][table.name], schema["label"]
-    features = [
-        (table.column(feature, ""), columns.cell_parser(feature, kind, styles.get(feature)))
-        for feature, kind in schema["features"].items()
-    ]
-    kind = "number" if schema["task"] == "regression" else "category"
-    read_label = columns.cell_parser(name, kind, styles.get(name))
-
-    def values(line: int, row: Row, label: str) -> list[Value]:
-        try:
-            return [*(read(row[column]) for column, read in features), read_label(label)]
-        except ValueError as error:
-            advice = "Correct it, or say what the column holds with data.columns.NAME or data.task."
-            raise BadInput(
-                f"{table.name}, line {line}: {error}.", advice, code="table.invalid_cell"
-            ) from error
-
-    return values
-
-
-def _samples(
-    tables: list[LabelledTable], schema: ManifestColumns, screen: LeakScreen, context: IngestContext
-) -> Iterator[Sample]:
-    """Yield a sample for each labelled row, and show it to the leak screen.
-
-    A row is known by its features, so it stays in its split when it moves or is relabelled.
-    """
-    seen: Counter[str] = Counter()
-    is_regression = schema["task"] == "regression"
-    for table in tables:
-        values_of, time_of = _row_reader(table.table, schema), _time_reader(table.table, schema)
-        for row in table.rows(context.findings):
-            row_id = f"{table.name}#{row.line}"
-            if row.line % 4096 == 0:
-                context.progress(f"Checking {table.name}", row.line, None)
-            *features, target = values_of(row.line, row.cells, row.label)
-            if is_regression and target is None:
-                reason = f"its label, {row.label}, counts as a missing value"
-                context.findings.skip_row(row_id, reason, SkipReason.UNLABELLED)
-                continue
-            screen.add(features, target if is_regression else label_key(row.label))
-            digest = hashlib.sha256(repr(features).encode(errors="replace")).hexdigest()[:32]
-            seen[digest] += 1
-            content = digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
-            if content != digest:
-                context.near_duplicates[row_id] = digest
-            label = "" if is_regression else row.label
-            if "time" in schema:
-                context.times.append(time_of(row.line, row.cells))
-            yield Sample(table.name, row.line, label, row.split, content, row.group)
-    if len(seen) < seen.total() / 10:  # with so few combinations, equal rows are not copies
-        context.near_duplicates.clear()
-
-
-def read_digests(manifest: Manifest, path_of: Callable[[str], Path]) -> dict[str, np.ndarray]:
-    """Return a hash of each sample's value by feature, and under `LABEL` that of its label."""
-    names = [*map(key_of, manifest.columns["features"]), LABEL]
-    table = np.empty((len(manifest.samples), len(names)), np.int64)
-    for number, (sample, values, _) in enumerate(
-        _read_samples(manifest, manifest.samples, path_of)
-    ):
-        label = sample.label if manifest.classes else values[-1]
-        table[number] = [hash(repr(value)) for value in (*values[:-1], label)]
-    return dict(zip(names, table.T, strict=True))
-
-
-def read_numeric_labels(
-    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
-) -> np.ndarray:
-    """Read the labels of a regression table, which its manifest does not hold."""
-    return np.array([values[-1] for _, values, _ in _read_samples(manifest, samples, path_of)])
-
-
-def read_numbers(
-    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
-) -> dict[str, np.ndarray]:
-    """Read these samples' numeric features, by name and in their order. A missing one is NaN."""
-    rows = {one.id: values for one, values, _ in _read_samples(manifest, samples, path_of)}
-    return {
-        name: np.array([rows[one.id][place] for one in samples], float)
-        for place, (name, kind) in enumerate(manifest.columns["features"].items())
-        if kind == "number"
-    }
+def _labelled_cells(table: LabelledTable, chosen: Selection) -> TextColumns:
+    """Return the chosen rows, with their labels as read in place of the labels' cells."""
+    rows = table.cells.take(chosen.indices)
+    labels = pa.chunked_array([text_array(chosen.labels)])
+    return TextColumns(rows.lines, rows.columns | {str(table.label_column): labels})
 
 
 def _read_samples(
-    manifest: Manifest, samples: list[Sample], path_of: Callable[[str], Path]
-) -> Iterator[tuple[Sample, list[Value], float]]:
-    """Yield each sample with its features followed by its label, and its time."""
-    schema, wanted = manifest.columns, {(sample.path, sample.row): sample for sample in samples}
-    for name in dict.fromkeys(path for path, _ in wanted):
-        table = read_table(path_of(name), name, schema["label"], schema.get("encoding"))
-        values_of, label = _row_reader(table, schema), table.column(schema["label"], "")
-        time_of = _time_reader(table, schema)
-        for line, row in table.rows:
-            if one := wanted.get((name, line)):
-                values = values_of(line, row, one.label or labels_in(row[label])[0])
-                yield one, values, time_of(line, row)
+    tables: list[LabelledTable],
+    files: dict[str, File],
+    schema: ManifestColumns,
+    screen: LeakScreen,
+    context: IngestContext,
+) -> list[Sample]:
+    """Type the labelled rows, keep them as Parquet, show them to the leak screen, and list them.
 
-
-def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str] = ()) -> Path:
-    """Pack these splits' rows into one Parquet file, with features named by number.
-
-    Return its folder.
+    A row is known by its features, so it stays in its split when it moves or is relabelled.
     """
-    import pyarrow  # noqa: PLC0415 (start-up time)
-    import pyarrow.parquet  # noqa: PLC0415 (start-up time)
-
-    folder = store.home / "cache" / f"table-{digest_of([FORMAT, digest, splits, *without])[:32]}"
-    if is_cached(folder):
-        return folder
-    manifest, paths = store.manifest(digest), store.paths(digest)
-    schema = manifest.columns
-    number, text = pyarrow.float64(), pyarrow.string()
-    kinds = {"id": text, "split": text, "group": text, "draw": pyarrow.int64()}
-    kinds |= {"time": number} if "time" in schema else {}
-    kinds |= {"label": text if manifest.classes else number}
-    kinds |= {
-        str(n): number if kind in columns.READERS else text
-        for n, kind in enumerate(schema["features"].values())
-    }
-    samples = manifest.select(splits, without)
-    has_groups = any(sample.group for sample in samples)
-
-    def rows() -> Iterator[list[Any]]:
-        for one, values, time in _read_samples(
-            manifest, samples, lambda n: verify_object(paths(n))
-        ):
-            *features, target = values
-            group = one.group or (one.content if has_groups else "")
-            about = [one.id, one.split, group, draw(one.content)]
-            times = [time] if "time" in schema else []
-            yield [*about, *times, one.label if manifest.classes else target, *features]
-
-    with build_cached_folder(folder) as scratch:
-        about = {key: schema[key] for key in ("label", "task", "features")}
-        about["styles"] = next(iter(schema["styles"].values()))
-        write_json(scratch / "table.json", {"format": FORMAT, "classes": manifest.classes} | about)
-        layout = pyarrow.schema(list(kinds.items()))
-        with pyarrow.parquet.ParquetWriter(scratch / "rows.parquet", layout) as writer:
-            for chunk in chunks(rows(), ROWS_PER_GROUP):
-                writer.write_table(pyarrow.table(list(zip(*chunk, strict=True)), schema=layout))
-    return folder
+    samples: list[Sample] = []
+    seen: Counter[str] = Counter()
+    features = list(map(str, range(len(schema["features"]))))
+    for table in tables:
+        name = table.name
+        context.progress(f"Checking {name}", 0, None)
+        chosen = table.select(context.findings)
+        values = typed_rows.parse(table.table, _labelled_cells(table, chosen), schema)
+        if schema["task"] == "regression":
+            has_label = values["label"].is_valid().to_numpy()
+            for line, label in zip(
+                chosen.lines[~has_label], chosen.labels[~has_label], strict=True
+            ):
+                reason = f"its label, {label}, counts as a missing value"
+                context.findings.skip_row(f"{name}#{line}", reason, SkipReason.UNLABELLED)
+            values, chosen = (
+                values.filter(has_label),
+                Selection(*(part[has_label] for part in chosen)),
+            )
+            labels, targets = [""] * len(values), values["label"].to_numpy()
+        else:
+            labels = chosen.labels.tolist()
+            targets = object_array(map(cache(label_key), labels))
+        typed_rows.keep(context.store, name, files[name], schema, values)
+        screen.add_table(values.select(features), targets)
+        if "time" in schema:
+            context.times += values["time"].to_pylist()
+        lines = chosen.lines.tolist()
+        contents = digest_rows([values[column].combine_chunks() for column in features])
+        for number, digest in enumerate(contents):
+            seen[digest] = count = seen.get(digest, 0) + 1
+            if count > 1:
+                contents[number] = f"{digest}-{count}"
+                context.near_duplicates[f"{name}#{lines[number]}"] = digest
+        samples += map(Sample, repeat(name), lines, labels, chosen.splits, contents, chosen.groups)
+    if len(seen) < len(samples) / 10:  # with so few combinations, equal rows are not copies
+        context.near_duplicates.clear()
+    return samples

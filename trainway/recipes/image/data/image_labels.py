@@ -259,7 +259,7 @@ def _from_folders(
     findings.warnings += folders.warnings
     samples, unlabelled = folders.samples, dict(folders.unlabelled)
     if not folders.has_splits and not context.held_out:
-        samples = _with_listed_splits(samples, lists, finder, findings)
+        samples = _with_listed_splits(samples, lists, finder, context)
     classes = {label_key(sample.label): sample.label for sample in samples}
     filling = [one for one in lists if unlabelled and _labels_only(one, unlabelled, finder)]
     listed = image_lists.read(filling, finder, context)[0] if filling else []
@@ -291,13 +291,15 @@ def _labels_only(one: ImageList, images: dict[str, str], finder: Finder) -> bool
 
 
 def _with_listed_splits(
-    samples: list[Sample], lists: list[ImageList], finder: Finder, findings: Findings
+    samples: list[Sample], lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> list[Sample]:
     """Split samples by a table's split column, or by the name of a list such as `test.txt`."""
+    findings = context.findings
     splits: dict[str, str] = {}
     for one in lists:
-        table = LabelledTable(one.table, None, split_named_in(Path(one.table.name).name), None)
-        findings.warnings += table.split_columns.warnings
+        table = LabelledTable(
+            one.table, None, split_named_in(Path(one.table.name).name), None, context.data
+        )
         if table.split == "train" and not table.split_columns.by_column:
             continue
         for row in table.rows():

@@ -203,7 +203,7 @@ def read(
                     "An image has one of each. Remove a line, or give one table as the source.",
                     code="image.conflicting_rows",
                 )
-    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data.multi_label)
+    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data)
     if any(table.split_columns.by_column for table in tables):
         return listed, images
     if any(table.split != "train" for table in tables) and any(

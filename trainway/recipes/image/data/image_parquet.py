@@ -71,4 +71,4 @@ def read(files: Listing, context: IngestContext) -> tuple[list[Sample], Listing,
             images[name] = entry_for(str(file), is_managed=True)
             cells[name] = row.cells
             samples.append(Sample(name, None, row.label, row.split, digest, row.group))
-    return unify_spellings(samples, data.multi_label), images, cells
+    return unify_spellings(samples, data), images, cells

@@ -17,7 +17,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats.json_tables import parse_json
 from trainway.data.formats.table import Records, Table, table_of
 from trainway.data.formats.table_files import is_table
-from trainway.data.formats.text_lines import read_lines
+from trainway.data.formats.text_lines import file_encoding, read_lines
 from trainway.data.sources.listing import Listing, split_of_folder
 from trainway.recipes.image.data.image_files import has_image_suffix
 
@@ -38,7 +38,7 @@ def read_export(
     path, suffix = Path(listing[name].path), posixpath.splitext(name.lower())[1]
     if suffix not in (".xml", ".json", ".txt", ".csv", ".tsv"):
         return None
-    lines = partial(read_lines, path, name, encoding)
+    lines = partial(read_lines, path, name, file_encoding(path, name, encoding))
     start = "".join(line[:4096] for line in islice(filter(str.strip, lines()), START_LINES))
     if suffix == ".xml":
         return _cvat(path, name) if "<annotations>" in start else None
@@ -132,4 +132,5 @@ def _class_list_beside(name: str, listing: Listing, encoding: str | None) -> lis
     file = posixpath.join(posixpath.dirname(name), "synsets.txt")
     if file not in listing:
         return []
-    return [line.strip() for line in read_lines(Path(listing[file].path), file, encoding)]
+    path = Path(listing[file].path)
+    return [line.strip() for line in read_lines(path, file, file_encoding(path, file, encoding))]

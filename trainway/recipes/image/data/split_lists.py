@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainway.core.errors import BadInput
-from trainway.data.formats.text_lines import read_lines
+from trainway.data.formats.text_lines import file_encoding, read_lines
 from trainway.data.sources.listing import SPLIT_NAMES, Listing
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
@@ -75,7 +75,8 @@ def _entries(name: str, files: Listing, encoding: str | None) -> Iterator[tuple[
     """Yield each image's name in a list, with its split. Any other file yields nothing."""
 
     def lines(file: str) -> Iterator[str]:
-        stripped = map(str.strip, read_lines(Path(files[file].path), file, encoding))
+        path = Path(files[file].path)
+        stripped = map(str.strip, read_lines(path, file, file_encoding(path, file, encoding)))
         return (line for line in stripped if line and not line.startswith("#"))
 
     def by_number(file: str) -> dict[str, str]:
