@@ -55,15 +55,29 @@ def _rows_of(task: dict[str, Any], number: int, blanks: dict[str, Any]) -> Itera
         yield task["data"] | about | blanks | _choices_of(annotation)
 
 
-def _choices_of(annotation: dict[str, Any]) -> dict[str, Any]:
-    found = {}
+def _choices_of(annotation: dict[str, Any]) -> dict[str, list[str]]:
+    """Collect an annotation's labels by control. One with `perRegion` has a result for each region."""
+    found: dict[str, list[str]] = {}
     for result in annotation.get("result") or []:
         value = result.get("value") or {}
-        if "choices" in value:
-            found[result.get("from_name", "choice")] = value["choices"]
-        elif "taxonomy" in value:
-            found[result.get("from_name", "taxonomy")] = [path[-1] for path in value["taxonomy"]]
+        if "choices" in value or "taxonomy" in value:
+            name = result.get("from_name", "choice" if "choices" in value else "taxonomy")
+            found[name] = labels_of([*found.get(name, []), value])
     return found
+
+
+def labels_of(value: object) -> list[str]:
+    """List the different labels in a control's value, or in a list of its values for several regions.
+
+    A taxonomy's label is its whole path, since two branches may each have a leaf like `Other`.
+    """
+    if isinstance(value, list):
+        return list(dict.fromkeys(label for one in value for label in labels_of(one)))
+    if isinstance(value, dict) and ("choices" in value or "taxonomy" in value):
+        chosen = value.get("choices", value.get("taxonomy"))
+        paths = chosen if isinstance(chosen, list) else [chosen]
+        return [" > ".join(map(str, one)) if isinstance(one, list) else str(one) for one in paths]
+    return [str(value)]
 
 
 def path_in(address: str) -> str:
