@@ -196,8 +196,9 @@ def test_a_table_beside_class_folders_is_never_ignored(home, tmp_path):
 
     other = ["young"] * 6 + ["old"] * 6
     assert with_table("a", "label", LABELS.values()) == (["elm", "oak"], "")
-    classes, warning = with_table("b", "label", other)
-    assert (classes, "come from table.csv" in warning) == (["old", "young"], True)
+    with raises("image.table_or_folders", "data.label=label", "data.label=folder"):
+        with_table("b", "label", other)
+    assert with_table("b", "label", other, label="label") == (["old", "young"], "")
     assert with_table("c", "label", other, label="folder") == (["elm", "oak"], "")
     classes, warning = with_table("d", "age", other)
     assert (classes, "set data.label to one of: age" in warning) == (["elm", "oak"], True)

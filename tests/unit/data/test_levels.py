@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.support.data import deep_png
+from tests.support.errors import raises
 from tests.support.sources import add, write
 from trainway.data.store.versions import Store
 from trainway.recipes.image.data.shard_packer import pack
@@ -63,4 +64,6 @@ def test_a_dead_pixel_does_not_darken_the_rest_and_mixed_depths_are_named(home, 
     write(tmp_path / "set/dim/dead.png", deep_png(values))
     assert scans(home, tmp_path / "set", 0, 4095, "uint16").report["levels"] == [0, 4095]
     write(tmp_path / "set/dim/full.png", deep_png(RAMP * 65535))
-    assert "nearly black" in add(home, tmp_path / "set").warnings[0]
+    with raises("image.mixed_depths", "nearly black"):
+        add(home, tmp_path / "set")
+    assert add(home, tmp_path / "set", read_as={"levels": "shared"})

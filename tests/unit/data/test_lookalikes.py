@@ -89,14 +89,18 @@ def test_an_image_outside_the_split_folders_is_named(home, tmp_path):
     source = write_pictures(tmp_path / "s", paths)
     rows = [{"file": path, "label": CLASSES[n % 2]} for n, path in enumerate(paths)]
     write_table(source / "labels.csv", rows)
-    assert warns(add(home, source), "since extra/99.png is in no train")
+    with raises("split.image_outside", "extra/99.png"):
+        add(home, source)
+    samples = samples_of(home, add(home, source, read_as={"split_folders": "use"}))
+    assert sum(sample.split == "test" for sample in samples) == 8
 
 
 def test_a_list_without_a_header_is_not_ignored(home, tmp_path):
     labels = {f"batch{n // 10}/{n}.png": CLASSES[n % 2] for n in NUMBERS}
     source = write_pictures(tmp_path / "s", labels)
     write(source / "labels.txt", "\n".join(map(" ".join, labels.items())))
-    assert warns(add(home, source), "though labels.txt names the images too")
+    with raises("image.table_or_folders", "labels.txt"):
+        add(home, source)
     assert labels_of(home, add(home, source, label="label")) == labels
 
 
@@ -107,7 +111,8 @@ def test_folders_named_like_splits_are_refused_or_named(home, tmp_path):
 
     with raises("image.ambiguous_folders", "may be splits"):
         add(home, source("train_images", "public_test"))
-    assert warns(add(home, source("train", "new_photos")), "train is taken as a class")
+    with raises("image.doubtful_classes", "train"):
+        add(home, source("train", "new_photos"))
 
 
 def test_a_stray_cell_among_splits_is_named(home, tmp_path):

@@ -72,7 +72,10 @@ def test_official_splits_are_kept(home, tmp_path, save):
 def test_lists_that_contradict_each_other_are_named(home, tmp_path):
     food(source := write_pictures(tmp_path / "s", FILED))
     write(source / "meta/test2.txt", "cat/0")
-    assert warns(add(home, source), "put images/cat/0.png in different ones")
+    with raises("split.conflicting_lists", "images/cat/0.png"):
+        add(home, source)
+    own = add(home, source, read_as={"split_lists": "ignore"})
+    assert set(splits_of(home, own).values()) == {"train", "val"}
 
 
 @pytest.mark.parametrize("name", ["sample.csv", "answers.csv"])

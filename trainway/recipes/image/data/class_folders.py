@@ -9,8 +9,10 @@ from functools import cache
 
 from trainway.core.errors import BadInput
 from trainway.data.labels.label_cells import UNLABELLED_WORDS
+from trainway.data.questions import ask
 from trainway.data.sources.listing import SPLIT_NAMES, split_of_folder
 from trainway.data.store.manifest import Sample
+from trainway.spec.model import Data
 
 LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg. For labels in a table, set data.label."
 WRAPPERS = {"images", "image", "imgs", "img", "data", "files", "unknown"}  # of a split's images
@@ -27,7 +29,8 @@ class Folders:
     # By image, the split of those that are in no class folder. It is empty outside the splits.
     unlabelled: dict[str, str] = field(default_factory=dict)
     has_splits: bool = False
-    warnings: list[str] = field(default_factory=list)
+    doubt: str = ""  # why the top folders may be no classes
+    inner_labels: dict[str, str] = field(default_factory=dict)  # by image, if they may be these
 
 
 def read(images: Iterable[str], held_out: bool = False) -> Folders:
@@ -56,7 +59,10 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
             code="split.no_train_folder",
         )
     if not found.has_splits:
-        found.warnings = _check_for_unknown_splits(below)
+        found.doubt, is_nested = _check_for_unknown_splits(below)
+        if is_nested:
+            nested = ((name, parts) for name, parts in paths.items() if len(parts) > depth + 1)
+            found.inner_labels = {name: parts[depth + 1].strip() for name, parts in nested}
     wrapped = _wrapped_splits(below) if found.has_splits else set()
     for name, parts in paths.items():
         parts, split = parts[depth:], "train"
@@ -73,6 +79,25 @@ def read(images: Iterable[str], held_out: bool = False) -> Folders:
         )
     found.samples = _with_training_spelling(found.samples)
     return found
+
+
+def settle(found: Folders, data: Data) -> Folders:
+    """Take the classes from the folders that the user means, where that is in doubt.
+
+    Raises:
+        Question: If `data.read_as.class_folders` does not say.
+    """
+    if not found.doubt:
+        return found
+    choices = {"outer": "the top folders are the classes"}
+    if found.inner_labels:
+        choices["inner"] = "the folders in them are"
+    if ask(data, "class_folders", found.doubt, choices, code="image.doubtful_classes") == "outer":
+        return found
+    inner = found.inner_labels
+    samples = [one._replace(label=inner[one.path]) for one in found.samples if one.path in inner]
+    outside = {one.path: one.split for one in found.samples if one.path not in inner}
+    return Folders(samples, found.unlabelled | outside)
 
 
 def _are_splits(folders: list[tuple[str, ...]]) -> bool:
@@ -106,8 +131,8 @@ def _resembled_split(name: str) -> str | None:
     return SPLIT_NAMES.get(word) or ("test" if word == "holdout" else None)
 
 
-def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
-    """Refuse, or return warnings about, class folders that may be splits.
+def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> tuple[str, bool]:
+    """Refuse class folders that may be splits, or return any doubt and whether it is about their subfolders.
 
     Folders that all hold the same subfolders are more likely splits under unknown names.
     """
@@ -130,10 +155,9 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
     if len(shared) < 2:
         # A class may be called train, but then it is rarely one of so few.
         doubtful = list(resembling) if 1 < len(inner) <= len(set(SPLIT_NAMES.values())) else []
-        return [
-            f"The folder {name} is taken as a class, though it is named like a split. {advice}"
-            for name in doubtful
-        ]
+        if not doubtful:
+            return "", False
+        return f"The folder {doubtful[0]} may be a class, or a split. For splits: {advice}", False
     seen = f"{', '.join(sorted(inner)[:5])} each hold {', '.join(shared[:5])}"
     if any("train" in name.lower() for name in (*inner, *shared)):
         raise BadInput(
@@ -141,7 +165,7 @@ def _check_for_unknown_splits(folders: list[tuple[str, ...]]) -> list[str]:
             advice,
             code="image.ambiguous_folders",
         )
-    return [f"The outer folders are taken as the classes, though {seen}. {advice}"]
+    return f"It is not clear which folders are the classes: {seen}.", True
 
 
 def _depth_of_branching(folders: list[list[str]]) -> int:

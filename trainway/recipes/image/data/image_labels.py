@@ -14,18 +14,18 @@ from trainway.data.formats.table import Row, key_of
 from trainway.data.formats.table_files import is_table
 from trainway.data.labels.label_cells import label_key
 from trainway.data.labels.labelled_tables import LabelledTable
+from trainway.data.questions import Question
 from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing, is_about_the_data, split_named_in
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
-from trainway.recipes.image.data import class_folders, image_lists, split_lists
+from trainway.recipes.image.data import class_folders, image_lists, label_exports, split_lists
 from trainway.recipes.image.data.class_folders import Folders
 from trainway.recipes.image.data.image_finder import Finder
 from trainway.recipes.image.data.image_lists import ImageList
 from trainway.recipes.image.data.submissions import without_submissions
 
 BY_FOLDER = "folder"  # as `data.label`
-MOST = 0.9  # of the images, for a table to be about all of them
 NOT_TO_BE_LABELLED = re.compile(r"(^|/)[^/]*(test|pred|unlabell?ed|no_label|infer)[^/]*/", re.I)
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # as Hugging Face calls it
 SHARD = re.compile(r"(part|shard|batch|chunk|images?|imgs?|data)[ _-]?\d+", re.I)
@@ -200,9 +200,10 @@ def _cells_by_image(one: ImageList, finder: Finder) -> dict[str, dict[str, str]]
 def _tables_overrule_folders(
     lists: list[ImageList], folders: Folders, finder: Finder, findings: Findings
 ) -> bool:
-    """Tell whether the tables' labels overrule the folders, and warn if the two differ.
+    """Tell whether the tables' labels overrule the folders, as they do where those are no classes.
 
-    They do if they say that they are labels, cover most images, and differ from the folders.
+    Raises:
+        Question: If a table's labels differ from folders that may be classes.
     """
     labels = {sample.path: sample.label for sample in folders.samples}
     covered: set[str] = set()
@@ -222,12 +223,20 @@ def _tables_overrule_folders(
     table = (explicit or headed)[0].table.name
     # As when the table labels what is in `images`, and there are `masks` beside that.
     are_no_classes = {labels[name].casefold() for name in covered} <= class_folders.WRAPPERS
-    if explicit and (are_no_classes or are_shards or len(covered) >= MOST * len(labels)):
+    if explicit and (are_no_classes or are_shards):
         findings.warnings.append(
             f"The labels come from {table}, which differs from the folders. "
             f"To use the folders, set data.label={BY_FOLDER}."
         )
         return True
+    if explicit or headed[0].table.header == label_exports.COLUMNS:
+        choices = dict.fromkeys(pairs, f"the labels are in {table}")
+        raise Question(
+            f"{table} labels the images otherwise than their folders do.",
+            "data.label",
+            choices | {BY_FOLDER: "the folders are the classes"},
+            code="image.table_or_folders",
+        )
     findings.warnings.append(
         f"The labels come from the folders, though {table} names the images too. "
         f"To use it, set data.label to one of: {', '.join(list(pairs)[:30])}."
@@ -256,10 +265,10 @@ def _from_folders(
     Tables can still label the images that are in no class folder, and give the splits.
     """
     findings = context.findings
-    findings.warnings += folders.warnings
+    folders = class_folders.settle(folders, context.data)
     samples, unlabelled = folders.samples, dict(folders.unlabelled)
-    if not folders.has_splits and not context.held_out:
-        samples = _with_listed_splits(samples, lists, finder, findings)
+    if not (folders.has_splits or context.held_out or split_lists.are_ignored(context.data)):
+        samples = _with_listed_splits(samples, lists, finder, context)
     classes = {label_key(sample.label): sample.label for sample in samples}
     filling = [one for one in lists if unlabelled and _labels_only(one, unlabelled, finder)]
     listed = image_lists.read(filling, finder, context)[0] if filling else []
@@ -291,9 +300,10 @@ def _labels_only(one: ImageList, images: dict[str, str], finder: Finder) -> bool
 
 
 def _with_listed_splits(
-    samples: list[Sample], lists: list[ImageList], finder: Finder, findings: Findings
+    samples: list[Sample], lists: list[ImageList], finder: Finder, context: IngestContext
 ) -> list[Sample]:
     """Split samples by a table's split column, or by the name of a list such as `test.txt`."""
+    findings, unmatched = context.findings, []
     splits: dict[str, str] = {}
     for one in lists:
         table = LabelledTable(one.table, None, split_named_in(Path(one.table.name).name), None)
@@ -302,9 +312,16 @@ def _with_listed_splits(
             continue
         for row in table.rows():
             found = finder.find(row.cells[one.file_column], table.name)
-            if not isinstance(found, str) and row.split != "train":
+            if row.split == "train":
+                continue
+            if isinstance(found, str):
+                unmatched.append(f"Line {row.line} of {table.name} names no single image")
+            else:
                 splits[found[0]] = row.split
                 source = table.name
+    if unmatched and splits:
+        listed = {name for one in lists for name in _cells_by_image(one, finder)}
+        split_lists.confirm_unlisted(context.data, unmatched, {s.path for s in samples} - listed)
     held = sum(sample.path in splits for sample in samples)
     if held == len(samples):
         findings.warnings.append(

@@ -13,7 +13,8 @@ from trainway.data.formats.table_files import is_secondary, is_table, read_table
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, unify_spellings
 from trainway.data.labels.labelled_tables import find_labelled_tables
-from trainway.data.report.findings import Findings, SkipReason
+from trainway.data.questions import ask
+from trainway.data.report.findings import SkipReason
 from trainway.data.sources.listing import (
     Listing,
     is_about_the_data,
@@ -25,6 +26,7 @@ from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
 from trainway.recipes.image.data import label_exports
 from trainway.recipes.image.data.image_finder import Finder
+from trainway.spec.model import Data
 
 FILE_COLUMNS = ("file name", "filename", "file", "path", "image")  # to find a header by
 
@@ -210,7 +212,7 @@ def read(
         "train" in table.name.lower() for table in tables
     ):
         return listed, images
-    trained = _split_by_folders([one for one in listed if one.split == "train"], findings)
+    trained = _split_by_folders([one for one in listed if one.split == "train"], context.data)
     by_path = {one.path: one for one in trained}
     return [by_path.get(one.path, one) for one in listed], images
 
@@ -223,10 +225,13 @@ def _renamed(table: Table, column: str, name: str) -> Table:
     )
 
 
-def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]:
+def _split_by_folders(samples: list[Sample], data: Data) -> list[Sample]:
     """Split samples by their folders, if each is in a split's folder and some train.
 
     `~/dev` is no split.
+
+    Raises:
+        Question: If some are in the folders of splits, and others in none.
     """
     found = []
     for sample in samples:
@@ -239,8 +244,8 @@ def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]
     splits = {sample.split for sample in found}
     if {"train", ""} < splits:
         outside = next(sample.path for sample in found if not sample.split)
-        findings.warnings.append(
-            f"The folders do not give the splits, since {outside} is in no train, val or test "
-            "folder. If they should, move each image into one."
-        )
+        cause = f"Some images are in the folder of a split, but {outside} is in none."
+        choices = {"use": "such images are for training", "ignore": "the folders are no splits"}
+        if ask(data, "split_folders", cause, choices, code="split.image_outside") == "use":
+            return [sample._replace(split=sample.split or "train") for sample in found]
     return found if "train" in splits and "" not in splits else samples

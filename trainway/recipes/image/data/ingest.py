@@ -115,7 +115,7 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestCol
     It is empty if the format's full range is used, which is the default.
     """
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
-    if chosen := levels.choose(ranges, context.findings):
+    if chosen := levels.choose(ranges, context.data):
         context.report["levels"] = chosen
         return {"levels": chosen}
     return {}

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainway.data.report.findings import Findings
+from trainway.data.questions import ask
+from trainway.spec.model import Data
 
 OUTLIER_PERCENT = 0.1  # of an image's pixels at each end, such as a sensor's dead ones
 DARK = 1 / 16  # of white
@@ -33,8 +34,12 @@ def range_of(values: np.ndarray) -> ValueRange:
     return ValueRange(float(low), float(high), values.dtype.kind == "f")
 
 
-def choose(ranges: Sequence[ValueRange], findings: Findings) -> list[float] | None:
-    """Choose the dataset's levels, or None if the whole range of the images' type keeps their contrast."""
+def choose(ranges: Sequence[ValueRange], data: Data) -> list[float] | None:
+    """Choose the dataset's levels, or None if the whole range of the images' type keeps their contrast.
+
+    Raises:
+        Question: If many images would come out nearly black, as when their depths differ.
+    """
     if not ranges:
         return None
     low, high = min(one.low for one in ranges), max(one.high for one in ranges)
@@ -46,10 +51,12 @@ def choose(ranges: Sequence[ValueRange], findings: Findings) -> list[float] | No
     black, white = levels
     dark = sum(one.high - black < DARK * (white - black) for one in ranges)
     if dark > len(ranges) / 10:
-        findings.warnings.append(
+        cause = (
             f"{dark:,} of {len(ranges):,} images of more than 8 bits come out nearly black, since "
             f"others reach {high:g}. If their depths differ, convert them to one."
         )
+        choices = {"shared": "they really are that much darker"}
+        ask(data, "levels", cause, choices, code="image.mixed_depths")
     is_default = fills_range and limit in ((1, 255) if has_floats else (65535,))
     if limit == 255 and any(one.high <= 1 for one in ranges):
         is_default = False  # By itself, such an image would be taken to end at 1.

@@ -9,15 +9,19 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.data.formats.text_lines import read_lines
+from trainway.data.questions import Question, ask
 from trainway.data.sources.listing import SPLIT_NAMES, Listing
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Sample
 from trainway.recipes.image.data.image_files import without_suffix
 from trainway.recipes.image.data.image_finder import Finder
+from trainway.spec.model import Data
 
 # CUB numbers its images in the first file, and flags those for training in the second.
 NUMBERS, FLAGS = "images.txt", "train_test_split.txt"
 FLAGGED = {"1": "train", "0": "test"}
+TOPIC, SETTING = "split_lists", "data.read_as.split_lists"
+IGNORE = {"ignore": "Trainway is to make its own split"}
 LIST_NAME = re.compile(
     rf"(?:.*[ _.-])?({'|'.join(SPLIT_NAMES)})[ _-]?(?:list|images|files|ids|set|split)?[ _-]?\d*\.txt"
 )
@@ -26,31 +30,40 @@ LIST_NAME = re.compile(
 def apply_split_lists(
     samples: list[Sample], listing: Listing, images: Listing, context: IngestContext
 ) -> list[Sample]:
-    """Put samples in the splits that the source's lists give, unless the lists contradict each other."""
-    files, finder = _text_files(listing, images), Finder(images)
+    """Put samples in the splits that the source's lists give.
+
+    Raises:
+        Question: If the lists are damaged or contradict each other, so that held-out images might
+            be trained on.
+    """
+    data, files, finder = context.data, _text_files(listing, images), Finder(images)
+    if are_ignored(data):
+        return samples
     warnings, paths = context.findings.warnings, {sample.path for sample in samples}
     given: dict[str, tuple[str, str]] = {}  # by image, its split and the list that says so
+    unmatched = []
     for name in files:
         try:
-            entries = list(_entries(name, files, context.data.encoding))
+            entries = list(_entries(name, files, data.encoding))
         except BadInput as error:
-            warnings.append(f"No splits are taken from {name}. {error.cause}")
-            continue
+            cause = f"The splits in {name} cannot be read. {error.cause}"
+            raise Question(cause, SETTING, IGNORE, code="split.unreadable_list") from error
         found = [(path, split) for line, split in entries if (path := _image(line, name, finder))]
         if len(set(found)) < len(found) / 2:
             continue  # These are numbered labels, and only resemble numbered images.
-        if len(found) < len(entries):
-            warnings.append(
-                f"{len(entries) - len(found):,} of the {len(entries):,} lines of {name} name no "
-                "single image, so they give no split."
-            )
+        if lost := len(entries) - len(found):
+            text = f"{lost:,} of the {len(entries):,} lines of {name} name no single image"
+            warnings.append(f"{text}, so they give no split.")
+            if found and any(split != "train" for _, split in entries):
+                unmatched.append(text)
         for path, split in found:
             if path in paths and given.setdefault(path, (split, name))[0] != split:
-                warnings.append(
-                    f"The lists do not give the splits, since {given[path][1]} and {name} put "
-                    f"{path} in different ones. If they should, keep one list for each split."
+                cause = (
+                    f"{given[path][1]} and {name} put {path} in different splits. "
+                    "To use the lists, keep one for each split."
                 )
-                return samples
+                raise Question(cause, SETTING, IGNORE, code="split.conflicting_lists")
+    confirm_unlisted(data, unmatched, paths - set(given))
     held = {path: split for path, (split, _) in given.items() if split != "train"}
     if not held:
         return samples
@@ -62,6 +75,22 @@ def apply_split_lists(
     context.findings.tables_read |= {name for _, name in given.values()} - skipped
     warnings.append(f"{len(held):,} images are held out because lists such as {source} say so.")
     return [sample._replace(split=held.get(sample.path, "train")) for sample in samples]
+
+
+def are_ignored(data: Data) -> bool:
+    """Tell whether the user has said that a source's lists do not give its splits."""
+    return data.read_as.get(TOPIC, "").casefold() == "ignore"
+
+
+def confirm_unlisted(data: Data, unmatched: list[str], unlisted: set[str]) -> None:
+    """Ask before training on images in no list, since a misspelt held-out line may mean one of them.
+
+    Each of `unmatched` describes held-out lines that name no image.
+    """
+    if unmatched and unlisted:
+        cause = f"{unmatched[0]}, and no list has {min(unlisted)}."
+        choices = {"use": "the images in no list are for training"} | IGNORE
+        ask(data, TOPIC, cause, choices, code="split.unmatched_lines")
 
 
 def _text_files(listing: Listing, images: Listing) -> Listing:
