@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pandas
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -13,8 +14,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from tests.support.recipes import VARIANTS, write_spec
 from tests.support.runs import model_files, predicted, run_stages
 from tests.support.sources import write_table
-from training.language import chat
+from training.language import chat, prepare, scoring
 from training.language.task import next_token_batch, next_token_losses
+from trainway.models.predictions import PredictOptions
 from trainway.models.registry import Registry
 from trainway.recipes.language.inference import LanguageModel
 
@@ -51,6 +53,68 @@ def test_the_mask_is_each_answer_with_its_end_and_nothing_else(tokenizer, first)
 def test_an_answer_of_no_weight_is_masked(tokenizer):
     weighted = [one | {"weight": 0} if n == 2 else one for n, one in enumerate(MESSAGES)]
     assert chat.encode(tokenizer, weighted) == chat.encode(tokenizer, MESSAGES, 3)
+
+
+CALLING = TEMPLATE.replace(
+    "<end>",
+    "{% for call in m.tool_calls or [] %}{{ call.function.name }}"
+    "{{ call.function.arguments | tojson }}{% endfor %}<end>",
+)
+
+
+def learnt_text(tokenizer, *chat_parts, **options):
+    tokens, mask = chat.encode(tokenizer, *chat_parts, **options)
+    return tokenizer.decode([token for token, learnt in zip(tokens, mask, strict=True) if learnt])
+
+
+def test_a_tool_call_is_learnt_and_its_result_is_not(tokenizer):
+    turns = [chat.QUESTION, chat.CALL, {"role": "tool", "content": "1"}, chat.REPLY]
+    with pytest.raises(ValueError, match="leaves out tool calls"):
+        chat.encode(tokenizer, turns, learns_calls=True)
+    tokenizer.chat_template = CALLING
+    assert learnt_text(tokenizer, turns * 2, learns_calls=True) == "ask{}<end>Because<end>" * 2
+    assert learnt_text(tokenizer, turns) == "Because<end>"  # as in a version stored earlier
+
+
+def initial_model(folder, tiny_models, tokenizer, classes=(), task="chat"):
+    tokenizer.save_pretrained(folder / "tokenizer")
+    name, other = str(tiny_models / "llama"), str(folder / "tokenizer")
+    settings = {"name": name, "tokenizer": other, "pretrained": False}
+    prepare.write_initial_model(settings, list(classes), 8, 0, str(folder / "start"), task)
+    return LanguageModel(folder / "start")
+
+
+@pytest.mark.parametrize("ending", ["<end>", "END."])
+def test_generation_stops_at_the_end_of_the_turn(tmp_path, tiny_models, tokenizer, ending):
+    tokenizer.chat_template = TEMPLATE.replace("<end>", ending)
+    tokenizer.eos_token = "~"  # A base model's is not the template's.
+    assert learnt_text(tokenizer, [chat.QUESTION, chat.REPLY]) == f"Because{ending}"
+    model = initial_model(tmp_path, tiny_models, tokenizer)
+    script = iter(tokenizer(f"yes{ending}no")["input_ids"])
+
+    def follow_script(module, inputs, logits):
+        logits[:, -1, next(script)] = 1e9
+
+    model.network.get_output_embeddings().register_forward_hook(follow_script)
+    assert model.answers(["a"], 12) == [{"text": "yes"}]
+
+
+@pytest.mark.parametrize("classes, task", [("", None), ("ab", "multi-label")])
+def test_a_text_that_is_cut_is_marked(tmp_path, tiny_models, tokenizer, classes, task):
+    model, texts = (
+        initial_model(tmp_path, tiny_models, tokenizer, classes, task),
+        ["a", "a b " * 999],
+    )
+    answers = scoring.predict(
+        model, [{"text": text} for text in texts], PredictOptions(new_tokens=2)
+    )
+    assert [answer.get("truncated") for answer in answers] == [None, True]
+    assert list(model.predict(pandas.DataFrame({"text": texts}))["truncated"]) == [False, True]
+    if classes:
+        logits = model.network(**tokenizer(["a"], return_tensors="pt")).logits[0]
+        assert list(answers[0]["probabilities"].values()) == pytest.approx(
+            logits.sigmoid().tolist(), abs=1e-4
+        )
 
 
 def test_the_loss_is_transformers_own_on_the_answers(tokenizer, tiny_models):

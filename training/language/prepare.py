@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from training.language import chat, tokens
 from trainway.core.errors import BadInput
 from trainway.core.files import build_folder, read_json, write_json
 from trainway.evaluation.multi_label import multi_hot
-from trainway.models.config import ModelConfig
 from trainway.recipes.language import inference
+from trainway.recipes.language.chats import ChatConfig
 from trainway.runtime.replies import reply_to_call
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Model
@@ -32,6 +32,7 @@ def write_initial_model(
     seed: int,
     into: str,
     task: str | None = None,
+    about_chats: ChatConfig | None = None,
 ) -> None:
     """Write the initial weights as a packaged model, which evaluation can score as it is."""
     model = Model.model_validate(settings)
@@ -73,9 +74,10 @@ def write_initial_model(
     lacks_template = task == "chat" and not tokenizer.chat_template
     if lacks_template:
         tokenizer.chat_template = chat.PLAIN_TEMPLATE
+    ending = _stop_at_end_of_turn(network, tokenizer) if task == "chat" else {}
     network.save_pretrained(into)
     tokenizer.save_pretrained(into)
-    config: ModelConfig = {
+    config: ChatConfig = {
         "recipe": "language",
         "name": model.name,
         "classes": classes,
@@ -83,11 +85,26 @@ def write_initial_model(
     }
     if task:
         config |= {"task": task, "lacks_template": lacks_template}
+    config |= ending | (about_chats or {})
     describe_package(Path(into), inference, config, LIBRARIES)
     if model.lora:
         from training.language import lora  # noqa: PLC0415 (optional package)
 
         lora.add_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
+
+
+def _stop_at_end_of_turn(network: Any, tokenizer: Any) -> ChatConfig:
+    """Make generation stop where the chat template ends a turn, as a base model's does not.
+
+    End tokens go into the generation config. An end in plain text is returned, for `model.json`.
+    """
+    ends, generation = chat.end_tokens(tokenizer), network.generation_config
+    known = [*np.ravel(generation.eos_token_id).tolist(), *ends]
+    generation.eos_token_id = [one for one in dict.fromkeys(known) if one is not None] or None
+    with suppress(ValueError):  # Tokenizing will say what the template refuses.
+        if not ends and (closing := chat.closing_text(tokenizer).strip()):
+            return {"end_of_turn": closing}
+    return {}
 
 
 def _fetch(model: Model, classes: list[str]) -> tuple[Any, Any]:

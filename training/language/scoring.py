@@ -19,13 +19,20 @@ from trainway.core.files import read_json
 from trainway.evaluation.drift_reference import Observation
 from trainway.evaluation.rows import Row, Scores
 from trainway.models.predictions import Answer, Item, PredictOptions
-from trainway.recipes.language.inference import BATCH, LanguageModel, encode, padded
+from trainway.recipes.language.inference import (
+    BATCH,
+    LanguageModel,
+    chat_in,
+    encode,
+    marked,
+    padded,
+)
 
 if TYPE_CHECKING:
     from trainway.spec.model import Spec
 
 REFERENCE_SAMPLES = 500
-LISTED = '[{"content": '  # how the reader of inputs writes a list of messages
+LISTED = ('[{"content": ', '{"messages": [')  # how the reader of inputs writes messages
 
 
 def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
@@ -53,13 +60,18 @@ def explain(model: LanguageModel, data: Path) -> dict[str, Scores]:
 def predict(model: LanguageModel, items: list[Item], options: PredictOptions) -> list[Answer]:
     """Return each text's class, continuation or embedding."""
     texts = model_inputs(model, items)
-    if options.embeddings:
-        return [{"embedding": row} for row in _embeddings(model, texts)]
-    if not model.classes:
+    if not (options.embeddings or model.classes):
         return model.answers(texts, *filter(None, [options.new_tokens]))
-    batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
-    rows = (row for batch in batches for row in np.exp(model.log_probabilities(batch)))
-    return [decider_of(model).answer(row, options.probabilities) for row in rows]
+    answers: list[Answer]
+    if options.embeddings:
+        answers = [{"embedding": row} for row in _embeddings(model, texts)]
+    else:
+        batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
+        rows = (row for batch in batches for row in np.exp(model.log_probabilities(batch)))
+        answers = [decider_of(model).answer(row, options.probabilities) for row in rows]
+    if not (texts and hasattr(model, "are_truncated")):  # An earlier release packaged it.
+        return answers
+    return list(map(marked, answers, model.are_truncated(texts)))
 
 
 def model_inputs(model: LanguageModel, items: list[Item]) -> list[str]:
@@ -101,7 +113,9 @@ def observe(model: LanguageModel, items: list[Item]) -> Iterator[Observation]:
     """
     texts = model_inputs(model, items)
     if getattr(model, "is_chat", False):
-        texts = [_last_question(json.loads(t)) if t.startswith(LISTED) else t for t in texts]
+        texts = [
+            _last_question(chat_in(t)["messages"]) if t.startswith(LISTED) else t for t in texts
+        ]
     for start in range(0, len(texts), BATCH):
         batch = texts[start : start + BATCH]
         answers = model.answers(batch) if model.classes else [{}] * len(batch)

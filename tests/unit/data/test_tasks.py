@@ -287,10 +287,3 @@ def test_an_answer_of_no_weight_is_not_learnt():
     question, answer = messages(0)
     cell = json.dumps([question, answer | {"weight": 0}])
     assert chats.text_in({"m": cell}, {"messages": "m"}, "") == ""
-
-
-def test_context_that_the_model_would_not_see_draws_a_warning(home, tmp_path):
-    rows = [{"instruction": "Add one.", "input": n, "output": n + 1} for n in range(10)]
-    table = write_table(tmp_path / "a.jsonl", rows)
-    version = add(home, table, prompt="instruction", completion="output")
-    assert "The column input of a.jsonl is no part of the chats" in str(version.warnings)

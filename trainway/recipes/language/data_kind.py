@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import Final, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.progress import Progress, silent
@@ -74,6 +74,7 @@ class TextKind(DataKind):
             return texts.open_table(path_of(name), name, manifest.columns, _encoding(manifest))
 
         roles = [manifest.columns[role] for role in ROLES if role in manifest.columns]
+        roles += cast(chats.ChatColumns, manifest.columns).get("parts", {}).values()
         return read_columns(manifest, open_table, [*roles, "text"], keep)
 
     def complete_traits(

@@ -134,6 +134,10 @@ class LanguageDriver(LoopDriver):
         }
         if task := dataset.report.get("task"):
             model["task"] = task
+        if about := {
+            k: v for k, v in dataset.report.items() if k in ("chat_parts", "learns_calls")
+        }:
+            model["about_chats"] = about
         start = builtin.prepare_folder(
             run, "training.language.prepare", request | model, "Fetching the model", local
         )

@@ -10,6 +10,8 @@ import json
 import re
 import runpy
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +55,49 @@ def padded(rows: Sequence[Sequence[int]], filler: int) -> dict[str, torch.Tensor
     }
 
 
+def with_parsed_arguments(message: dict[str, Any]) -> dict[str, Any]:
+    """Parse the arguments of a message's tool calls, which OpenAI writes as JSON in a string."""
+    calls = []
+    for call in message.get("tool_calls") or []:
+        given = call["function"].get("arguments") or {}
+        arguments = json.loads(given) if isinstance(given, str) else given
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    if not calls:
+        return message
+    return message | {"content": message.get("content") or "", "tool_calls": calls}
+
+
+def render_chat(tokenizer: Any, messages: Sequence[Any], **options: Any) -> str:
+    """Write a chat with the tokenizer's template. Training goes through here too."""
+    try:
+        return tokenizer.apply_chat_template(messages, tokenize=False, **options)
+    except TypeError:  # A few templates, such as DeepSeek's, take a call's arguments as a string.
+        messages = deepcopy(messages)
+        for call in (call for message in messages for call in message.get("tool_calls") or []):
+            function = call["function"]
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+        return tokenizer.apply_chat_template(messages, tokenize=False, **options)
+
+
+def chat_in(prompt: str) -> dict[str, Any]:
+    """Parse a chat model's prompt into `messages` and any `tools`.
+
+    It is the user's message, a JSON list of messages, or a JSON object with those two keys.
+    """
+    if re.match(r'\s*\[\s*\{\s*"(role|content)"\s*:', prompt):
+        return {"messages": json.loads(prompt)}
+    if re.match(r'\s*\{\s*"(messages|tools)"\s*:\s*\[', prompt):
+        with suppress(ValueError):
+            if "messages" in (chat := json.loads(prompt)):
+                return chat
+    return {"messages": [{"role": "user", "content": prompt}]}
+
+
+def marked(answer: Answer, is_truncated: bool) -> Answer:
+    """Mark an answer for which the model saw only a part of the text."""
+    return {**answer, "truncated": True} if is_truncated else answer  # type: ignore[typeddict-unknown-key]
+
+
 class LanguageModel:
     """A packaged language model or text classifier, loaded for prediction."""
 
@@ -64,6 +109,10 @@ class LanguageModel:
         self.classes: list[str] = config["classes"]
         self.length: int = config["sequence_length"]
         self.is_chat = config.get("task") == "chat"
+        self.learns_calls: bool = config.get("learns_calls", False)
+        # Tokenizers differ in the spaces that they decode.
+        ending = "".join(config.get("end_of_turn", "").split())
+        self.end_of_turn = r"\s*".join(map(re.escape, ending))
         self.decider = runpy.run_path(str(Path(folder, "decisions.py")))["Decider"](config)
         self.device = device
         kind = network_class(bool(self.classes))
@@ -79,22 +128,27 @@ class LanguageModel:
             logits = self.network(**{k: v.to(self.device) for k, v in batch.items()}).logits
         return self.decider.log_probabilities(logits)
 
-    def _prompt_tokens(self, prompt: str) -> list[int]:
-        """Tokenize a prompt.
+    def are_truncated(self, texts: Sequence[str]) -> list[bool]:
+        """Tell for each text whether it is cut before it is classified or embedded."""
+        return [len(row) > self.length for row in encode(self.tokenizer, texts, self.length + 1)]
 
-        For a chat model, a prompt is the user's message, or a JSON list of messages.
-        """
+    def _prompt_tokens(self, prompt: str) -> list[int]:
         if not self.is_chat:
             return self.tokenizer(prompt, verbose=False)["input_ids"]
-        is_list = re.match(r'\s*\[\s*\{\s*"(role|content)"\s*:', prompt)
-        messages = json.loads(prompt) if is_list else [{"role": "user", "content": prompt}]
-        text = self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True
+        chat = chat_in(prompt)
+        messages = chat["messages"]
+        if self.learns_calls:
+            messages = list(map(with_parsed_arguments, messages))
+        text = render_chat(
+            self.tokenizer, messages, tools=chat.get("tools"), add_generation_prompt=True
         )
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
     def generate(self, prompt: str, new_tokens: int | None = None) -> str:
         """Generate a continuation or an answer greedily. A long prompt loses its beginning."""
+        return self._continue(prompt, new_tokens)["text"] or ""
+
+    def _continue(self, prompt: str, new_tokens: int | None) -> Answer:
         import torch  # noqa: PLC0415 (start-up time)
 
         room = getattr(self.network.config, "max_position_embeddings", None) or 2**31
@@ -102,28 +156,48 @@ class LanguageModel:
         new_tokens = min(new_tokens or usual, room - 1)
         tokens = self._prompt_tokens(prompt) or [self.tokenizer.pad_token_id]
         given = torch.tensor([tokens[new_tokens - room :]], device=self.device)
+
+        def has_ended(rows: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+            text = self.tokenizer.decode(rows[0, given.shape[1] :])
+            return torch.tensor([bool(re.search(self.end_of_turn, text))], device=rows.device)
+
         made = self.network.generate(
             given,
             attention_mask=torch.ones_like(given),
             max_new_tokens=new_tokens,
             do_sample=False,
             pad_token_id=self.tokenizer.pad_token_id,
-        )
-        return self.tokenizer.decode(made[0, given.shape[1] :], skip_special_tokens=True)
+            stopping_criteria=[has_ended] if self.end_of_turn else None,
+        )[0, given.shape[1] :].tolist()
+        if self.is_chat and made[-1] in np.ravel(self.network.generation_config.eos_token_id):
+            made.pop()
+        # Some templates write a tool call with special tokens.
+        text = self.tokenizer.decode(made, skip_special_tokens=not self.learns_calls)
+        if self.end_of_turn:
+            text = re.split(rf"\s*{self.end_of_turn}", text)[0]
+        return marked({"text": text}, given.shape[1] < len(tokens))
 
     def answers(self, texts: Sequence[str], new_tokens: int | None = None) -> list[Answer]:
         """Classify or continue each text."""
         if not self.classes:
-            return [{"text": self.generate(text, new_tokens)} for text in texts]
+            return [self._continue(text, new_tokens) for text in texts]
         batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
-        rows = (row for batch in batches for row in self.log_probabilities(batch))
-        return [self.decider.answer(np.exp(row)) for row in rows]
+        return [
+            marked(self.decider.answer(np.exp(row)), is_cut)
+            for batch in batches
+            for row, is_cut in zip(
+                self.log_probabilities(batch), self.are_truncated(batch), strict=True
+            )
+        ]
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
         """Predict for MLflow. The column `text` holds the prompts, or the texts to classify."""
         import pandas  # noqa: PLC0415 (start-up time)
 
-        return pandas.DataFrame(self.answers(list(frame["text"])))
+        answers = pandas.DataFrame(self.answers(list(frame["text"])))
+        if "truncated" in answers:
+            answers["truncated"] = answers["truncated"].notna()
+        return answers
 
 
 load = _load_pyfunc = LanguageModel

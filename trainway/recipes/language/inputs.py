@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.data.formats.delimited import SEPARATORS
 from trainway.data.formats.probe import is_text
-from trainway.data.formats.table import MAX_TITLE_ROWS, key_of
+from trainway.data.formats.table import MAX_TITLE_ROWS, Row, key_of, text_of
 from trainway.data.formats.table_files import is_table, read_table, without_secondary
 from trainway.data.sources.listing import Listing
 from trainway.data.store.manifest import ManifestColumns
@@ -86,7 +86,10 @@ class TextReader(InputReader):
         """Tell whether a list is the messages of one chat."""
         if self.config.get("task") != chats.TASK or not (value and isinstance(value, list)):
             return False
-        return all(isinstance(one, dict) and {"role", "content"} <= set(one) for one in value)
+        return all(
+            isinstance(one, dict) and "role" in one and {"content", "tool_calls"} & set(one)
+            for one in value
+        )
 
     def read_json(self, values: Sequence[Any]) -> Iterator[Item]:
         for number, value in enumerate(values, 1):
@@ -98,15 +101,17 @@ class TextReader(InputReader):
                 yield {"input": name, "error": str(error)}
 
     def _text_in(self, value: Any, name: str) -> str:
+        is_chat, row = self.config.get("task") == chats.TASK, {}
         if isinstance(value, dict):
+            row = {key_of(key): text_of(cell) for key, cell in value.items()}
             keys = (self.data.text, self.data.prompt, "text", "prompt", "messages")
-            value = next((value[key] for key in keys if key in value), self.only_value(value))
-        is_chat = self.config.get("task") == chats.TASK
+            others = (*chats.PROMPTS[1:], "conversations") if is_chat else ()
+            value = next((value[k] for k in (*keys, *others) if k in value), self.only_value(value))
         if is_chat and isinstance(value, list) and value:
-            return _prompt_messages(json.dumps(value), name)
+            return self._prompt(json.dumps(value), row, name, is_list=True)
         if not isinstance(value, str):
             raise BadInput('give a text, as {"text": "…"}', code="input.not_text")
-        return _prompt_messages(value, name) if is_chat and chats.MESSAGES.match(value) else value
+        return self._prompt(value, row, name) if is_chat else value
 
     def as_given(self, item: Item) -> dict[str, object]:
         is_chat = self.config.get("task") == chats.TASK
@@ -116,12 +121,49 @@ class TextReader(InputReader):
         """Yield each row's prompt; or its messages as JSON, without the answer that may end them."""
         named = self.data.prompt or self.data.text
         table = read_table(path, name, named or "prompt", self.data.encoding)
-        usual = (c for c in (named, "prompt", *chats.USUAL_COLUMNS, "text") if c and table.has(c))
+        first = (self._parts.get("prompt"), named)
+        usual = (
+            c
+            for c in (*first, "prompt", *chats.USUAL_COLUMNS, "text", *chats.PROMPTS)
+            if c and table.has(c)
+        )
         lone = table.columns[0] if len(table.columns) == 1 else named or "prompt"
         column = table.column(next(usual, lone), "data.prompt")
         for line, row in table.rows:
-            is_list = chats.MESSAGES.match(row[column])
-            yield _prompt_messages(row[column], f"{name}, line {line},") if is_list else row[column]
+            cells = {key_of(key): cell for key, cell in row.items()}
+            yield self._prompt(row[column], cells, f"{name}, line {line},")
+
+    @property
+    def _parts(self) -> dict[str, str]:
+        return cast(chats.ChatConfig, self.config).get("chat_parts", {})
+
+    def _prompt(self, cell: str, row: Row, where: str, is_list: bool = False) -> str:
+        """Build a chat model's prompt from a cell, and the columns that went into its training chats.
+
+        The keys of `row` are normalized with `key_of`.
+        """
+        columns = {use: key_of(name) for use, name in self._parts.items() if use in chats.PARTS}
+        cells = {use: row[key] for use, key in columns.items() if row.get(key, "").strip()}
+        is_list = is_list or bool(chats.MESSAGES.match(cell))
+        if not (is_list or cells):
+            return cell
+        given, rest = chats.turns_in(cells | {"messages" if is_list else "prompt": cell}, where)
+        messages = [*given, *rest]
+        if "learns_calls" in self.config:
+            messages = chats.with_calls(messages, where)
+        if messages and messages[-1]["role"] == "assistant":
+            messages.pop()
+        if not messages:
+            raise BadInput(
+                f"{where} has only an assistant's message, or none.",
+                "Add the user's.",
+                code="chat.no_prompt",
+            )
+        asked = [dict(sorted(message.items())) for message in messages]
+        tools = chats.tools_in(cells.get("tools", ""), where)
+        return json.dumps(
+            {"messages": asked, "tools": tools} if tools else asked, ensure_ascii=False
+        )
 
 
 def _has_header(start: str, names: set[str]) -> bool:
@@ -141,15 +183,3 @@ def _has_header(start: str, names: set[str]) -> bool:
             if f"{separator} " not in lines[number] or widths == {len(row)}:
                 return True
     return False
-
-
-def _prompt_messages(cell: str, where: str) -> str:
-    messages = chats.messages_in(cell, "", where)
-    asked = messages[:-1] if messages and messages[-1]["role"] == "assistant" else messages
-    if not asked:
-        raise BadInput(
-            f"{where} has only an assistant's message, or none.",
-            "Add the user's.",
-            code="chat.no_prompt",
-        )
-    return json.dumps(asked, ensure_ascii=False, sort_keys=True)

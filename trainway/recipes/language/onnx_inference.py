@@ -8,6 +8,7 @@ from __future__ import annotations
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +25,20 @@ class TextClassifier:
         self.classes, self.decider = self._session.config["classes"], self._session.decider
         self.preprocessing = self._session.config["preprocessing"]
         self.log_probabilities = self._session.log_probabilities
-        self.answers = self._session.answers
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_padding()
         self.tokenizer.enable_truncation(
             self.preprocessing["sequence_length"], direction=self.preprocessing["truncation_side"]
         )
+
+    def are_truncated(self, texts: Sequence[str]) -> list[bool]:
+        """Tell for each text whether it is cut before it is classified."""
+        return [bool(one.overflowing) for one in self.tokenizer.encode_batch(list(texts))]
+
+    def answers(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        """Classify each text, and mark those that were cut."""
+        pairs = zip(self._session.answers(texts), self.are_truncated(texts), strict=True)
+        return [answer | {"truncated": True} if is_cut else answer for answer, is_cut in pairs]
 
     def graph_inputs(self, batch: Sequence[str]) -> dict[str, np.ndarray]:
         """Tokenize and pad texts."""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import cast
 
 from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
@@ -94,11 +95,10 @@ def _text_column(table: Table, columns: ManifestColumns) -> str:
 def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row], str]:
     """Build a function from a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
-        keys = ("messages", "prompt", "completion")
-        chat_columns = {
-            key: table.column(str(name), "") for key, name in columns.items() if key in keys
-        }
-        return lambda line, row: chats.text_in(row, chat_columns, f"{table.name}, line {line},")
+        by_use, learns_calls = chats.columns_by_use(table, columns), "learns_calls" in columns
+        return lambda line, row: chats.text_in(
+            row, by_use, f"{table.name}, line {line},", learns_calls
+        )
     column, is_labelled = _text_column(table, columns), bool({"label", "task"} & set(columns))
 
     def text_in(line: int, row: Row) -> str:
@@ -131,8 +131,12 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     opened = [open_table(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
     label = data.label
     if opened and (chat_columns := chats.columns_in(opened[0], data)):
-        columns = chat_columns
-        context.findings.warnings += chats.unused_column_warnings(opened[0], columns)
+        columns = whole = chats.with_parts(opened, chat_columns, data)
+        report = cast(chats.ChatReport, context.report)
+        if "parts" in whole:
+            report["chat_parts"] = whole["parts"]
+        if "learns_calls" in whole:
+            report["learns_calls"] = True
         splits = {name: split for name, split in splits.items() if is_table[name]}
         files = {name: files[name] for name in splits}
     elif data.multi_label and not label:
