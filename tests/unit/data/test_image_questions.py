@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.errors import raises
-from tests.support.sources import add, samples_of, write, write_pictures
+from tests.support.sources import add, samples_of, write, write_pictures, write_table
 
 NUMBERS = range(20)
 
@@ -27,6 +27,31 @@ def result(**value):
 def test_a_leaf_keeps_its_parents(home, tmp_path):
     source = export(tmp_path / "s", lambda n: [result(taxonomy=[["AB"[n % 2], "Other"]])])
     assert add(home, source).classes == ["A > Other", "B > Other"]
+
+
+@pytest.mark.parametrize("name", ["export.json", "export.csv"])
+@pytest.mark.parametrize("kind", ["image", "text"])
+@pytest.mark.parametrize(
+    "cell, classes",
+    [
+        (lambda one: [{"taxonomy": [[one, "Other"]]}], ["A > Other", "B > Other"]),
+        (lambda one: [one, one], ["A", "B"]),  # of two regions
+    ],
+)
+def test_json_min_and_csv_give_the_same_classes(home, tmp_path, name, kind, cell, classes):
+    suffix = ".png" if kind == "image" else " is a number"
+    rows = [
+        {"id": n, "annotation_id": n, kind: f"{n}{suffix}", "topic": cell("AB"[n % 2])}
+        for n in NUMBERS
+    ]
+    if name.endswith(".json"):
+        source = write(tmp_path / "s" / name, json.dumps(rows))
+    else:
+        rows = [row | {"topic": json.dumps(row["topic"])} for row in rows]
+        source = write_table(tmp_path / "s" / name, rows)
+    if kind == "image":
+        source = write_pictures(source.parent, [row[kind] for row in rows])
+    assert add(home, source, label="topic").classes == classes
 
 
 def test_regions_label_the_whole_only_if_they_agree(home, tmp_path):
@@ -61,6 +86,14 @@ def test_a_misspelt_line_does_not_train_on_a_test_image(home, tmp_path, suffix):
     assert {one.path for one in samples if one.split == "test"} == set(paths[:4])
     write(source / "train.txt", "\n".join(paths[4:]).replace(".png", suffix))
     assert add(home, source)  # Now the line can mean no image that is here.
+
+
+def test_a_table_of_labels_that_cannot_be_read_is_a_question(home, tmp_path):
+    source = write_pictures(tmp_path / "s", [f"{'ab'[n % 2]}/{n}.png" for n in NUMBERS])
+    write(source / "labels.jsonl", '{"file": "a/0.png", "label"')
+    with raises("label.unreadable_table", "labels.jsonl"):
+        add(home, source)
+    assert add(home, source, read_as={"unreadable_tables": "ignore"}).classes == ["a", "b"]
 
 
 def test_a_list_of_splits_that_cannot_be_read_is_a_question(home, tmp_path):

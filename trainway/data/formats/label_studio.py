@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from trainway.data.formats.table import Table
+from trainway.data.formats.table import Records, Table, key_of
 
 BOOKKEEPING = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
@@ -17,8 +21,13 @@ def is_export(table: Table) -> bool:
 
 
 def flatten_tasks(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Flatten Label Studio's full JSON into the layout of JSON_MIN. Any other list comes back as it is."""
+    """Flatten Label Studio's full JSON into the layout of JSON_MIN, with plain lists of labels.
+
+    Any other list comes back as it is.
+    """
     if not _are_tasks(objects):
+        if all("id" in row and "annotation_id" in row for row in objects):
+            return [{key: plain_labels(value) for key, value in row.items()} for row in objects]
         return objects
     blanks = dict.fromkeys(annotated_columns(objects))
     return [row for number, task in enumerate(objects) for row in _rows_of(task, number, blanks)]
@@ -64,6 +73,37 @@ def _choices_of(annotation: dict[str, Any]) -> dict[str, list[str]]:
             name = result.get("from_name", "choice" if "choices" in value else "taxonomy")
             found[name] = labels_of([*found.get(name, []), value])
     return found
+
+
+def plain_labels(value: object) -> object:
+    """Rewrite a value of JSON_MIN or CSV that has a taxonomy, or choices of regions, as its labels."""
+    if not (isinstance(value, list) and value):
+        return value
+    are_labels = (
+        isinstance(one, str) or (isinstance(one, dict) and {"choices", "taxonomy"} & set(one))
+        for one in value
+    )
+    return labels_of(value) if all(are_labels) else value
+
+
+def with_plain_labels(table: Table, column: str | None = None) -> Table:
+    """Apply `plain_labels` to the cells of an export in CSV, or to those of one column."""
+    if not (is_export(table) and table.separator):
+        return table
+    is_wanted = [column is None or key_of(name) == key_of(column) for name in table.header]
+
+    def rewrite(cell: str) -> str:
+        with suppress(ValueError, RecursionError):
+            if cell.startswith("[") and (plain := plain_labels(value := json.loads(cell))) != value:
+                return json.dumps(plain)
+        return cell
+
+    def records() -> Records:
+        for line, cells in table.records():
+            wanted = zip(cells, chain(is_wanted, repeat(False)), strict=False)
+            yield line, [rewrite(cell) if is_label else cell for cell, is_label in wanted]
+
+    return replace(table, records=records)
 
 
 def labels_of(value: object) -> list[str]:

@@ -14,7 +14,7 @@ from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
 from trainway.core.text import decode_text
-from trainway.data.formats import table_files
+from trainway.data.formats import label_studio, table_files
 from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
 from trainway.data.formats.text_lines import encoding_warnings
@@ -83,7 +83,8 @@ def open_table(path: Path, name: str, columns: ManifestColumns, encoding: str | 
         columns.get("messages"),
     )
     known_column = next(filter(None, named), "text")
-    return table_files.read_table(path, name, known_column, encoding)
+    table = table_files.read_table(path, name, known_column, encoding)
+    return label_studio.with_plain_labels(table, columns["label"]) if "label" in columns else table
 
 
 def _text_column(table: Table, columns: ManifestColumns) -> str:

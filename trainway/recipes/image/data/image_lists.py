@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ from trainway.recipes.image.data.image_finder import Finder
 from trainway.spec.model import Data
 
 FILE_COLUMNS = ("file name", "filename", "file", "path", "image")  # to find a header by
+NAMED_AS_LABELS = re.compile(r"(label|class|annot|metadata|split|train|val|test)[^/]*$", re.I)
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,14 @@ def _open_tables(
             if export := label_exports.read_export(name, listing, data.encoding, data.multi_label):
                 yield export, not name.lower().endswith((".txt", ".csv", ".tsv"))
             elif is_table(name):
-                yield open_image_table(Path(entry.path), name, data.label, data.encoding), False
+                table = open_image_table(Path(entry.path), name, data.label, data.encoding)
+                yield label_studio.with_plain_labels(table), False
         except BadInput as error:
             if is_source or (data.label and is_table(name) and not is_secondary(name)):
                 raise
+            if is_table(name) and not is_secondary(name) and NAMED_AS_LABELS.search(name):
+                choices = {"ignore": "it gives neither labels nor splits"}
+                ask(data, "unreadable_tables", error.cause, choices, code="label.unreadable_table")
             # It may be anything, such as the settings of a camera.
             if not name.lower().endswith((".txt", ".json")) or _starts_as_list(Path(entry.path)):
                 context.findings.warnings.append(f"No labels are taken from {name}. {error.cause}")
