@@ -6,6 +6,7 @@ import pandas
 from training.tabular.rows import Rows
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
+from trainway.recipes.tabular import typed_rows
 from trainway.spec.model import Data
 
 
