@@ -35,7 +35,7 @@ def read_regular_csv(
             pyarrow.csv.ReadOptions(
                 skip_rows=first[0] - 1, column_names=names, block_size=2**24, encoding=encoding
             ),
-            pyarrow.csv.ParseOptions(table.separator, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=table.separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except (pa.ArrowInvalid, UnicodeError):
