@@ -13,6 +13,7 @@ from trainway.client.arguments import predict_request
 from trainway.client.progress_bars import Bar
 from trainway.core.errors import BadInput
 from trainway.models.predictions import PredictOptions
+from trainway.production.predict.outputs import require_few_failed, warnings_of
 
 PNG = "iVBORw0KGgo"  # how one begins in base 64
 MAX_SUSPECTS_SHOWN = 25
@@ -68,14 +69,19 @@ def predict(
         run, summary = prediction.run, prediction.summary
         if run and (detach or run.status != "succeeded"):
             return show_started(run, out, detach)
-        if summary and summary.unreadable:
-            out.news(
-                f"Warning: {summary.unreadable:,} of {summary.rows:,} inputs could not be read."
-            )
+        if summary:
+            for warning in warnings_of(summary):
+                out.news(f"Warning: {warning}")
         if out.as_json or not output:
             _show(prediction.rows(), out)
         elif summary:  # A run has logged that itself.
             out.line(f"Wrote {summary.rows:,} predictions to {summary.output}.")
+    try:
+        if summary := run.record.predictions if run else summary:
+            require_few_failed(summary)
+    except BadInput as error:  # Raised, it would follow the rows as a second value under --json.
+        out.news(f"Error: {error.cause}\n{error.advice}")
+        return error.exit_status
     return 0
 
 

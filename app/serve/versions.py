@@ -17,6 +17,7 @@ from trainway.core.parallel import usable_cores
 from trainway.models import served_versions
 from trainway.models.predictions import Item, PredictionRow, PredictOptions, row_for
 from trainway.production.predict.parts import blank_answer
+from trainway.production.predict.unknown import judge_inputs
 from trainway.production.servable import Servable
 from trainway.targets.local import this_machine
 from trainway.targets.topology import Node
@@ -85,10 +86,11 @@ class LoadedVersion:
         readable = [item for item in items if "error" not in item]
         answers = iter(await self.batcher.predict(readable, options))
         blank = blank_answer(self.servable.config, options)
-        return [
+        rows = [
             row_for(item, blank, {"error": item["error"]} if "error" in item else next(answers))
             for item in items
         ]
+        return list(map(judge_inputs(rows, self.servable.config), rows))
 
     async def close(self) -> None:
         self.batcher.close()

@@ -37,6 +37,8 @@ def score(model: ScriptModel, data: Path, rank: int, ranks: int) -> Iterator[Row
     for batch in islice(batches, rank, None, ranks):
         answers = _answers(model, batch, NEW_TOKENS)
         for sample, answer in zip(batch, answers, strict=True):
+            if "error" in answer:
+                raise BadInput(f"{sample['id']}: {answer['error']}.", code="predict.wrong_input")
             if "label" not in answer:
                 raise BadInput(
                     "This model gives no labels, so only script.evaluate can score it.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ class Rows:
         self.classes: list[str] = about["classes"]
         self.features: dict[str, str] = about["features"]
         self.styles: dict[str, str] = about["styles"]
+        self.missing: list[str] | None = about.get("missing")
         self.label: str = about["label"]
         self.file = pyarrow.parquet.ParquetFile(folder / "rows.parquet")
 
@@ -53,7 +55,7 @@ class Rows:
 
     def tidied(self, numbers: np.ndarray) -> pandas.DataFrame:
         """Read these rows in the form that the encoder takes."""
-        return tidy(self.frame(numbers), self.features, category)
+        return tidy(self.frame(numbers), self.features, partial(category, missing=self.missing))
 
 
 def results(

@@ -162,6 +162,8 @@ class Fitter:
         name, rows = self.spec.model.name, self.rows
         config: ModelConfig = {"recipe": "tabular", "name": name, "label": rows.label}
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
+        if rows.missing is not None:
+            config["missing"] = rows.missing
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
         config |= calibration | (
             {"metrics": self.spec.train.metrics} if self.custom_metrics else {}

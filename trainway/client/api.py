@@ -419,7 +419,8 @@ class Client:
 
         Returns:
             The columns `input`, and `label` and `probability`, `labels`, `text` or `embedding`.
-            An input that cannot be read has an `error` instead.
+            An input that cannot be read has an `error` instead, however many do. `unknown` lists a
+            row's columns whose category the model never saw, and `truncated` marks a text that was cut.
 
         Raises:
             BadInput: If the model is unknown, or no input can be read.

@@ -36,6 +36,8 @@ class ModelConfig(TypedDict, total=False):
     features: dict[str, str]  # each column's kind
     styles: dict[str, str]  # how each column's numbers or dates were written
     weights_sha256: str
+    missing: list[str]  # the cells that mean no value, if `data.missing` named them
+    open_columns: list[str]  # whose held-out categories were mostly unknown; a script's too
     # The recipe `script`.
     runtime: str  # `transformers`, `onnx` or `function`
     path: str  # of the model's files in the package
@@ -45,6 +47,9 @@ class ModelConfig(TypedDict, total=False):
     gives_logits: bool
     class_folders: list[str]
     normalize: dict[str, list[float]]
+    lacks_normalize: bool  # It is an ONNX model of images, and `script.normalize` was not set.
+    schema: dict[str, str]  # each column's type, in the order of the training table
+    categories: dict[str, list[str]]  # by column, as they were written there
 
 
 def read_config(package: Path) -> ModelConfig:

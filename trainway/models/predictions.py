@@ -38,6 +38,8 @@ class Answer(TypedDict, total=False):
     probabilities: dict[str, float] | None  # by class
     text: str | None
     embedding: list[float] | None
+    unknown: list[str] | None  # the columns whose category the model never saw
+    truncated: bool | None  # The model read only a part of the text.
     error: str
 
 

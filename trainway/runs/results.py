@@ -212,6 +212,8 @@ class Predictions(Result):
 
     rows: int
     unreadable: int = 0
+    unknown: int = 0  # rows that were answered despite a category that the model never saw
+    truncated: int = 0
     output: str | None = None
 
 

@@ -89,6 +89,12 @@ def _ask_for_files(label: str) -> list[File]:
 def _answer(row: PredictionRow) -> object:
     if row.get("error"):
         return markup.joined([markup.badge("unreadable", "red"), row["error"]], " ")
+    notes = [f"unknown {name}" for name in row.get("unknown") or ()]
+    if row.get("truncated"):
+        notes.append("truncated")
+    if notes:
+        plain = _answer(row | {"unknown": None, "truncated": None})
+        return markup.joined([*(markup.badge(note, "orange") for note in notes), plain], " ")
     answer = row["label"] if "label" in row else ", ".join(row.get("labels") or ()) or "no label"
     if "text" in row:
         return box("lines", row["text"])

@@ -9,7 +9,9 @@ import pandas
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.support.errors import raises
 from tests.support.sources import write
+from trainway.recipes.script.driver import DRIVER
 from trainway.recipes.script.flavours import _about_graph
 from trainway.recipes.script.inference import ScriptModel, WrongInput
 
@@ -52,6 +54,21 @@ def test_a_single_output(answer, classes, output, expected):
 def test_an_output_that_names_no_class_is_refused(answer, classes, output, words):
     with pytest.raises(WrongInput, match=words):
         answer(classes, output)
+
+
+@pytest.mark.parametrize("scores", [[-4.0, 2.0], [0.018, 0.8808]])
+def test_several_labels_get_a_sigmoid_each(answer, tmp_path, scores):
+    model = model_in(tmp_path, ["a", "b"], runtime="function", load="echo:load", task="multi-label")
+    probabilities = pytest.approx({"a": 0.018, "b": 0.8808}, abs=1e-4)
+    assert model.answers([scores]) == [{"labels": ["b"], "probabilities": probabilities}]
+
+
+def test_an_onnx_model_of_unknown_normalization_does_not_predict(tmp_path):
+    write(tmp_path / "data/model.json", json.dumps({"lacks_normalize": True}))
+    write(tmp_path / "data/inference.py", "")
+    write(tmp_path / "data/model/net.onnx", "")
+    with raises("script.unknown_normalization", "script.normalize"):
+        DRIVER.predictor_in(tmp_path)
 
 
 def graph_in(folder, operator):

@@ -90,6 +90,11 @@ def test_a_scripts_rows_are_batched_only_with_those_of_the_same_columns():
     assert [answer["label"] for answer in answers] == ["ab", "ba", "a"]
 
 
+def test_a_cell_with_two_readings_is_its_rows_error():
+    (item,) = read("table", b"Price;region;day\n1.234;a;", "")
+    assert "two ways. Write numbers" in item["error"]
+
+
 def test_a_workbook_is_known_by_its_content(tmp_path):
     write_workbook(
         tmp_path / "a.xlsx", {"one": [list(FEATURES), *(list(row.values()) for row in ROWS)]}
@@ -212,10 +217,9 @@ def test_refusals(kind, body, media, code, named):
     ("kind", "body", "cause"),
     [
         ("text", b"\xff\xd8\xff\xe0\0\x10JFIF", "neither text nor a table"),
-        ("table", b"Price;region;day\n1.234;a;", "two ways. Write numbers"),
         ("table", b"a,b\n1,2\n", "no column called Price"),
     ],
-    ids=range(3),
+    ids=range(2),
 )
 def test_a_file_that_its_reader_refuses(kind, body, cause):
     with pytest.raises(BadInput, match=cause):

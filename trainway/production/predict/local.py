@@ -16,7 +16,7 @@ from trainway.core.progress import Progress, silent
 from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess
 from trainway.production.model_runs import RegisteredVersion
-from trainway.production.predict import outputs, parts
+from trainway.production.predict import outputs, parts, unknown
 from trainway.production.predict.request import PredictRequest
 from trainway.runs.results import Predictions
 from trainway.targets.local import this_machine
@@ -73,6 +73,7 @@ def predict_locally(
             progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
 
         call_subprocess("training.programs.predict", request, "Predicting", counted, python, env)
+        unknown.settle_parts(results, config)
         rows = partial(parts.rows_in, results)
         yield rows, outputs.deliver(rows, count, output)
 

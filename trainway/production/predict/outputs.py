@@ -19,6 +19,7 @@ from trainway.runs.results import Predictions
 
 Rows = Callable[[], Iterator[PredictionRow]]
 ORDER = ("input", "id", "label", "probability", "labels", "probabilities", "text", "embedding")
+MAX_FAILED_SHARE = 0.1
 
 
 def require_writable(output: Path | None, inputs: list[Path]) -> None:
@@ -49,10 +50,12 @@ def require_writable(output: Path | None, inputs: list[Path]) -> None:
 def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
     """Check that each input has its row, write them, and sum them up."""
     examples: dict[str, object] = {"error": ""}  # a value of each column
-    count, unreadable, first = 0, 0, None
+    count, unreadable, unknown, truncated, first = 0, 0, 0, 0, None
     for count, row in enumerate(rows(), 1):  # noqa: B007 (it counts)
         examples |= {key: v for key, v in row.items() if v is not None or key not in examples}
         unreadable += "error" in row
+        unknown += bool(row.get("unknown")) and "error" not in row
+        truncated += bool(row.get("truncated"))
         first = first or row
     if count != expected or not first:
         raise TrainwayError(
@@ -73,7 +76,35 @@ def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
             scratch.replace(output)
         finally:
             scratch.unlink(missing_ok=True)
-    return Predictions(rows=count, unreadable=unreadable, output=str(output) if output else None)
+    return Predictions(
+        rows=count,
+        unreadable=unreadable,
+        unknown=unknown,
+        truncated=truncated,
+        output=str(output) if output else None,
+    )
+
+
+def warnings_of(summary: Predictions) -> Iterator[str]:
+    """Yield a sentence for each kind of input that was not answered as it stood."""
+    counts = {
+        "could not be read": summary.unreadable,
+        "have a category that the model never saw. The column `unknown` says where": summary.unknown,
+        "are longer than the model reads. The column `truncated` marks them": summary.truncated,
+    }
+    for what, count in counts.items():
+        if count:
+            yield f"{count:,} of {summary.rows:,} inputs {what}."
+
+
+def require_few_failed(summary: Predictions) -> None:
+    """Refuse, with a `BadInput`, a prediction in which over a tenth of the inputs have an `error`."""
+    if summary.unreadable > MAX_FAILED_SHARE * summary.rows:
+        raise BadInput(
+            f"{summary.unreadable:,} of {summary.rows:,} inputs failed, which is over a tenth.",
+            "The column `error` says why. The others have their predictions.",
+            code="predict.too_many_failed",
+        )
 
 
 def _parquet(rows: Rows, examples: dict[str, object], path: Path) -> None:

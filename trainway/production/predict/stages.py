@@ -9,7 +9,7 @@ from trainway.core.files import build_folder
 from trainway.models.config import read_config
 from trainway.models.predictions import PredictOptions
 from trainway.pipeline.stages import stage
-from trainway.production.predict import outputs, parts
+from trainway.production.predict import outputs, parts, unknown
 from trainway.recipes.common.job_settings import PredictionSettings
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.results import Compute, Predictions
@@ -69,10 +69,11 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
 
     submit_and_wait(run, job, show_progress)
     storage.fetch(f"{job.folder}/output", results_of(run))
+    unknown.settle_parts(results_of(run), config)
     written = outputs.deliver(
         partial(parts.rows_in, results_of(run)), count, Path(request["output"])
     )
-    if written.unreadable:
-        run.log.warning(f"{written.unreadable:,} of {count:,} inputs could not be read.")
+    for warning in outputs.warnings_of(written):
+        run.log.warning(warning)
     run.log.info(f"Wrote {count:,} predictions to {written.output}.")
     return written

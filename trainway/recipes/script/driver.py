@@ -49,7 +49,7 @@ class ScriptDriver(RecipeDriver):
     """The driver that runs a user's script, and collects its scores and its model."""
 
     data_kind = KIND
-    settings = ("script", "data.encoding")
+    settings = ("script", "data.encoding", "data.multi_label")
     settings_advice = "A script gets its settings through script.params."
     code_setting = "script.code"
     objective = ScriptObjective
@@ -189,6 +189,12 @@ class ScriptDriver(RecipeDriver):
 
     def predictor_in(self, mlflow_model: Path) -> Path:
         if predictor := flavours.predictor_in(mlflow_model):
+            if read_config(predictor).get("lacks_normalize"):
+                raise BadInput(
+                    "Nothing says how this ONNX model's images were normalized in training.",
+                    flavours.NORMALIZE_ADVICE,
+                    code="script.unknown_normalization",
+                )
             return predictor
         raise BadInput(
             "Only its own code knows how to run this script's model.",
@@ -211,8 +217,8 @@ class ScriptDriver(RecipeDriver):
         self, spec: Spec, home: Home, mlflow_model: Path, code_digest: str
     ) -> dict[str, Path]:
         assert spec.script
-        if not spec.script.evaluate and (predictor := flavours.predictor_in(mlflow_model)):
-            return {"model": predictor}
+        if not spec.script.evaluate and flavours.predictor_in(mlflow_model):
+            return {"model": self.predictor_in(mlflow_model)}
         if not (spec.script.evaluate and (home / "code" / code_digest).is_dir()):
             raise BadInput(
                 "This script's model is scored by its script.evaluate, in the home that trained it.",

@@ -18,17 +18,22 @@ from typing import TYPE_CHECKING
 
 import yaml
 
-from trainway.core.files import file_digest, read_json_or, write_json
-from trainway.data.sources.listing import split_of_folder
+from trainway.core.errors import BadInput
+from trainway.core.files import file_digest, read_json, read_json_or, write_json
+from trainway.data.formats.table_files import is_table, read_table, without_secondary
+from trainway.data.labels import tags
+from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
 from trainway.data.store.versions import Store
 from trainway.environments.imports import imported_packages
 from trainway.models import packages
 from trainway.models.config import ModelConfig
 from trainway.models.descriptions import Lineage
+from trainway.models.inference import categories
 from trainway.recipes.common import unneeded_modules
 from trainway.recipes.image import inference as image_inference
 from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.recipes.script import inference
+from trainway.recipes.script.schema import describe_tables
 from trainway.runs.run import Run
 from trainway.spec.model import Script
 
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     from mlflow.models import Model
 
 FORMAT = 1
+MAX_TABLES = 50  # of a dataset, whose columns are looked at
 # By the end of an architecture's name: its pipeline's task, and what Trainway can give that.
 TASKS = {
     "ForSequenceClassification": ("text-classification", "text"),
@@ -63,6 +69,10 @@ PACKAGES = {
 # ONNX's operators that change no value, and those that a linear layer ends with.
 RESHAPING = ("Identity", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Cast")
 LINEAR = ("Gemm", "MatMul", "Add", "Conv")
+NORMALIZE_ADVICE = (
+    "Train with script.normalize, which is {mean: [0], std: [1]} for pixels from 0 to 1, or with "
+    "script.load."
+)
 
 
 def predictor_in(mlflow_model: Path) -> Path | None:
@@ -90,7 +100,10 @@ def save_for_mlflow(run: Run, files: Path, into: Path, lineage: Lineage) -> None
     elif not is_mlflow:
         config = _add_transformers(run, into, described) or _add_onnx(run, into, described)
     if config:
-        _write_predictor(run, script, config, into)
+        config = _write_predictor(run, script, config, into)
+        # MLflow's own loader would feed the graph a DataFrame's columns in any order.
+        if config["runtime"] == "onnx" and "schema" in config:
+            _add_builtin_pyfunc(run, into, described, [*PACKAGES["onnx"], "numpy", "pandas"])
     described.save(str(into / "MLmodel"))
 
 
@@ -105,7 +118,8 @@ def _add_transformers(run: Run, into: Path, described: Model) -> ModelConfig | N
     if not folders:
         return None
     folder = min(folders, key=_final_first)
-    architecture = read_json_or(folder / "config.json", dict[str, list[str]]())["architectures"][0]
+    about = read_json(folder / "config.json")
+    architecture = about["architectures"][0]
     task, inputs = next(TASKS[end] for end in TASKS if architecture.endswith(end))
     parts = {name: kind for name, (file, kind) in COMPONENTS.items() if (folder / file).exists()}
     for name in parts:
@@ -131,12 +145,10 @@ def _add_transformers(run: Run, into: Path, described: Model) -> ModelConfig | N
     if not (parts and inputs):
         return None
     path = folder.relative_to(files.parent).as_posix()
-    return {
-        "runtime": "transformers",
-        "path": path,
-        "inputs": inputs,
-        "generates": task == "text-generation",
-    }
+    config: ModelConfig = {"runtime": "transformers", "path": path, "inputs": inputs}
+    if about.get("problem_type") == "multi_label_classification":
+        config["task"] = tags.TASK
+    return config | {"generates": task == "text-generation"}
 
 
 def _final_first(folder: Path) -> tuple[bool, int, int]:
@@ -168,7 +180,7 @@ def _add_onnx(run: Run, into: Path, described: Model) -> ModelConfig | None:
 
 
 def _about_graph(file: Path) -> ModelConfig:
-    """Find what an ONNX graph takes, and whether a single number from it is a logit or a probability."""
+    """Find what an ONNX graph takes, and whether it gives logits, or a sigmoid of several classes."""
     if not find_spec("onnx"):
         return {}
     import onnx
@@ -182,10 +194,14 @@ def _about_graph(file: Path) -> ModelConfig:
     makers = {name: node for node in graph.node for name in node.output}
     while (last := makers.pop(output, None)) and last.op_type in RESHAPING:
         output = last.input[0]
-    return {
+    config: ModelConfig = {
         "inputs": "images" if len(first.type.tensor_type.shape.dim) == 4 else "table",
         "gives_logits": bool(last and last.op_type in LINEAR),
     }
+    sizes = [size.dim_value for size in graph.output[0].type.tensor_type.shape.dim[1:]]
+    if last and last.op_type == "Sigmoid" and len(sizes) == 1 and sizes[0] > 1:
+        config["task"] = tags.TASK
+    return config
 
 
 def _add_function(run: Run, loader: str, into: Path, described: Model) -> ModelConfig:
@@ -196,16 +212,21 @@ def _add_function(run: Run, loader: str, into: Path, described: Model) -> ModelC
         )
         shutil.copyfile(file, copy)
     unneeded_modules.remove_unneeded_modules(run, files.parent / "code", files)
+    needs = [*imported_packages(files.parent / "code", run.home), "numpy", "pandas", "pillow"]
+    _add_builtin_pyfunc(run, into, described, needs)
+    entries = list(files.iterdir())
+    path = f"model/{entries[0].name}" if len(entries) == 1 else "model"
+    return {"runtime": "function", "path": path, "load": loader}
+
+
+def _add_builtin_pyfunc(run: Run, into: Path, described: Model, needs: Iterable[str]) -> None:
+    """Have MLflow's `load_model` predict through the package's own `inference.py`."""
     # Named by its digest, so that models of different releases load into one process.
     source = Path(inference.__file__)
     module = f"inference_{file_digest(source)[:12]}"
     (into / "code").mkdir()
     shutil.copyfile(source, into / "code" / f"{module}.py")
-    needs = [*imported_packages(files.parent / "code", run.home), "numpy", "pandas", "pillow"]
     _add_pyfunc(run, into, described, module, needs, data="data", code="code")
-    entries = list(files.iterdir())
-    path = f"model/{entries[0].name}" if len(entries) == 1 else "model"
-    return {"runtime": "function", "path": path, "load": loader}
 
 
 def _add_pyfunc(
@@ -229,7 +250,7 @@ def _versions(run: Run) -> dict[str, str]:
     return {name: version.partition("+")[0] for name, version in run.packages().items()}
 
 
-def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) -> None:
+def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) -> ModelConfig:
     dataset, folder = run.read().dataset, packages.package_in(into).parent
     names = list(Store(run.home).manifest(dataset.digest).files) if dataset else []
     images = [name for name in names if has_image_suffix(name)]
@@ -240,13 +261,38 @@ def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) 
     if script.normalize:
         config["normalize"] = script.normalize.model_dump()
     elif (config["runtime"], inputs) == ("onnx", "images"):
-        run.log.warning(
-            "`predict` will give the model whole images, resized, with values from 0 to 1. If the "
-            "script prepares them otherwise, set script.normalize or script.load."
+        config["lacks_normalize"] = True
+        run.log.warning(f"The model will not predict. {NORMALIZE_ADVICE}")
+    if run.spec.data and run.spec.data.multi_label:
+        config["task"] = tags.TASK
+    if inputs == "table":
+        config["open_columns"] = []
+        config |= _describe_dataset(run, names)
+        shutil.copyfile(categories.__file__, folder / "categories.py")
+        shutil.copyfile(
+            Path(__file__).with_name("table_inference.py"), folder / "table_inference.py"
         )
     write_json(folder / "model.json", config)
     shutil.copyfile(inference.__file__, folder / "inference.py")
     shutil.copyfile(image_inference.__file__, folder / "image_decoding.py")
+    return config
+
+
+def _describe_dataset(run: Run, names: list[str]) -> ModelConfig:
+    """Describe the tables among these files of the run's dataset, if they can be read here."""
+    dataset, store = run.read().dataset, Store(run.home)
+    tables = without_secondary(n for n in names if is_table(n) and not is_about_the_data(n))
+    if not (dataset and run.spec.data and tables and store.has_bytes_of(dataset.digest)):
+        return {}
+    path_of, encoding = store.paths(dataset.digest), run.spec.data.encoding
+    tables.sort(key=lambda name: split_named_in(name) != "train")
+    try:
+        return describe_tables(
+            read_table(path_of(n), n, "label", encoding) for n in tables[:MAX_TABLES]
+        )
+    except BadInput as error:  # The script may read what Trainway cannot.
+        run.log.warning(f"The model is stored without the names and types of its columns. {error}")
+        return {}
 
 
 def _class_folders(images: list[str]) -> list[str]:

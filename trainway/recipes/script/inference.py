@@ -11,8 +11,9 @@ import ast
 import importlib
 import json
 import os
+import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -46,11 +47,33 @@ class ScriptModel:
         kind: dict[str, Any] = {"transformers": _Transformers, "onnx": _Onnx, "function": _Function}
         self.network: Any = kind[self.config["runtime"]](self.folder, self.config, device)
         self.classes: list[str] = self.config["classes"] or self.network.classes
+        self.gives_logits = (
+            self.config.get("gives_logits") or self.config["runtime"] == "transformers"
+        )
+        self.schema: Any = None
+        if "open_columns" in self.config:
+            self.rules = runpy.run_path(str(self.folder / "categories.py"))
+            schema = runpy.run_path(str(self.folder / "table_inference.py"))["Schema"]
+            self.schema = schema(self.config, self.network.names, self.network.model, self.rules)
 
     def answers(self, batch: Any, new_tokens: int = NEW_TOKENS) -> list[Answer]:
-        """Predict on a batch: for each input a `label` with any `probability`, or a `text`."""
+        """Predict on a batch: for each input a `label` with any `probability`, `labels` or a `text`."""
         if self.config.get("generates"):
-            return [{"text": self.network.generate(text, new_tokens)} for text in batch]
+            return [self.network.generate(text, new_tokens) for text in batch]
+        if self.schema:
+            found: dict[int, Answer] = {}
+            for numbers, frame in self.schema.frames(batch, found):
+                for number, answer in zip(numbers, self._run(frame), strict=True):
+                    found[number] = answer | found.get(number, {})
+            return [found[number] for number in range(len(batch))]
+        answers = self._run(batch)
+        if (self.config["runtime"], self.inputs) == ("transformers", "text"):
+            for text, answer in zip(batch, answers, strict=True):
+                if self.network.is_too_long(text):
+                    answer["truncated"] = True
+        return answers
+
+    def _run(self, batch: Any) -> list[Answer]:
         outputs = self.network(batch)
         if hasattr(outputs, "detach"):
             outputs = (
@@ -66,14 +89,14 @@ class ScriptModel:
         if isinstance(output, dict):
             return cast("Answer", {key: _plain(value) for key, value in output.items()})
         values = np.asarray(output)
-        if values.size == 1:
+        if values.size == 1 and self.config.get("task") != "multi-label":
             return self._single(values.item())
         if values.ndim > 1:
             raise WrongInput(
                 f"The model gives an array of shape {values.shape} for one input, and not a label, "
                 "a number or a row of scores. Name a function in script.load that does."
             )
-        return self._classified(values.astype(float))
+        return self._classified(values.astype(float).reshape(-1), self.gives_logits)
 
     def _single(self, value: Any) -> Answer:
         """Turn a single output into an answer.
@@ -83,14 +106,14 @@ class ScriptModel:
         if not (self.classes and isinstance(value, (int, float))):
             return {"label": _label(value)}
         if isinstance(value, float) and len(self.classes) == 2:
-            if self.config.get("gives_logits") or self.config["runtime"] == "transformers":
-                value = (1 + np.tanh(value / 2)) / 2
+            if self.gives_logits:
+                value = _sigmoid(value)
             if not 0 <= value <= 1:
                 raise WrongInput(
                     f"The model gives {value:.4g}, which is not the probability of "
                     f"{self.classes[1]}. Have the function in script.load apply a sigmoid to a logit."
                 )
-            return self._classified(np.array([1 - value, value]))
+            return self._classified(np.array([1 - value, value]), False)
         if isinstance(value, float) and not value.is_integer():
             return {"label": value}
         if not 0 <= value < len(self.classes):
@@ -100,14 +123,22 @@ class ScriptModel:
             )
         return {"label": self.classes[int(value)]}
 
-    def _classified(self, scores: np.ndarray) -> Answer:
+    def _classified(self, scores: np.ndarray, are_logits: bool) -> Answer:
         if np.isnan(scores).any():
             raise WrongInput("The model's scores are NaN. Check the inputs for missing values.")
         folders = self.config["class_folders"]
         names = self.classes or (folders if len(folders) == len(scores) else range(len(scores)))
         if len(names) != len(scores):
             raise WrongInput(f"The model has {len(scores)} outputs, but {len(names)} class names.")
-        if scores.min() < 0 or abs(scores.sum() - 1) > 1e-3:  # logits
+        are_logits = are_logits or scores.min() < 0 or scores.max() > 1 + 1e-3
+        if self.config.get("task") == "multi-label":
+            probabilities = _sigmoid(scores) if are_logits else scores
+            named = dict(zip(map(str, names), probabilities.tolist(), strict=True))
+            return {
+                "labels": [name for name in named if named[name] >= 0.5],
+                "probabilities": named,
+            }
+        if are_logits or abs(scores.sum() - 1) > 1e-3:
             scores = np.exp(scores - scores.max())
         best = int(scores.argmax())
         return {"label": str(names[best]), "probability": float(scores[best] / scores.sum())}
@@ -124,14 +155,19 @@ class ScriptModel:
                     list(batch["text"]) if self.inputs == "text" else self._decoded(batch["image"])
                 )
             rows += self.answers(batch)
+        if self.schema:
+            rows = self.rules["settle_frame"](rows, self.config["open_columns"])
         return pandas.DataFrame(rows)
 
     def _decoded(self, files: Sequence[bytes | str]) -> list[Any]:
         import base64
-        import runpy
 
         decode = runpy.run_path(str(self.folder / "image_decoding.py"))["decode"]
         return [decode(base64.b64decode(f) if isinstance(f, str) else f) for f in files]
+
+
+def _sigmoid(logits: Any) -> Any:
+    return (1 + np.tanh(logits / 2)) / 2
 
 
 def _plain(value: Any) -> Any:
@@ -162,11 +198,24 @@ class _Function:
             if callable(loaded_model)
             else getattr(loaded_model, "predict", loaded_model)
         )
+        self.model = loaded_model
+        self.names: list[str] = list(getattr(loaded_model, "feature_names_in_", ()))
+        if width := not self.names and getattr(loaded_model, "n_features_in_", None):
+            self.names = _features(config.get("schema", ()), width, [])
         if not callable(self.function):
             raise WrongInput(f"{config['load']} must return a function that predicts on a batch.")
 
     def __call__(self, batch: Any) -> Any:
         return self.function(batch)
+
+
+def _features(columns: Iterable[str], width: object, otherwise: Any = None) -> Any:
+    """List a table's columns without its id and label, or return `otherwise` unless `width` are left."""
+    for others in (("id", "label"), ("id", "label", *LABEL_COLUMNS)):
+        kept = [name for name in columns if str(name).lower() not in others]
+        if len(kept) == width:
+            return kept
+    return kept if otherwise is None else otherwise
 
 
 class _Transformers:
@@ -195,6 +244,11 @@ class _Transformers:
         names = [name for _, name in sorted(self.model.config.id2label.items())]
         self.classes = [] if names[0] == "LABEL_0" else names
         self.room = getattr(self.model.config, "max_position_embeddings", None) or 2**31
+        self.length = min(self.room, getattr(self.prepare, "model_max_length", self.room))
+
+    def is_too_long(self, text: str) -> bool:
+        """Tell whether a classifier reads only the beginning of a text."""
+        return len(self.prepare(text, verbose=False)["input_ids"]) > self.length
 
     def __call__(self, batch: Any) -> Any:
         import torch
@@ -203,24 +257,24 @@ class _Transformers:
         if self.reads_text:
             if self.model.config.pad_token_id is None and len(batch) > 1:
                 return torch.cat([self([text]) for text in batch])
-            length = min(self.room, self.prepare.model_max_length)
-            options = {"padding": len(batch) > 1, "truncation": True, "max_length": length}
+            options = {"padding": len(batch) > 1, "truncation": True, "max_length": self.length}
         with torch.inference_mode():
             return self.model(
                 **self.prepare(batch, return_tensors="pt", **options).to(self.device)
             ).logits
 
-    def generate(self, prompt: str, new_tokens: int) -> str:
+    def generate(self, prompt: str, new_tokens: int) -> Answer:
         """Generate a continuation greedily. A long prompt loses its beginning."""
         import torch
 
         new_tokens = min(new_tokens, self.room - 1)
-        tokens = self.prepare(prompt, verbose=False)["input_ids"][new_tokens - self.room :]
-        given = torch.tensor([tokens], device=self.device)
+        tokens = self.prepare(prompt, verbose=False)["input_ids"]
+        given = torch.tensor([tokens[new_tokens - self.room :]], device=self.device)
         made = self.model.generate(
             given, attention_mask=torch.ones_like(given), max_new_tokens=new_tokens, do_sample=False
         )
-        return self.prepare.decode(made[0, given.shape[1] :], skip_special_tokens=True)
+        text = self.prepare.decode(made[0, given.shape[1] :], skip_special_tokens=True)
+        return {"text": text, "truncated": True} if len(tokens) > given.shape[1] else {"text": text}
 
 
 class _Onnx:
@@ -233,6 +287,9 @@ class _Onnx:
         self.config = config
         self.session = onnxruntime.InferenceSession(folder / config["path"])
         self.graph_inputs = self.session.get_inputs()
+        self.model, self.names = None, [one.name for one in self.graph_inputs]
+        if len(self.names) == 1 and self.names[0] not in config.get("schema", ()):
+            self.names = _features(config.get("schema", ()), self.graph_inputs[0].shape[-1], [])
         # Ultralytics writes its classes there, as Python spells a dictionary.
         names = ast.literal_eval(
             self.session.get_modelmeta().custom_metadata_map.get("names", "[]")
@@ -272,6 +329,8 @@ class _Onnx:
     def _pixels(self, images: Sequence[Any]) -> dict[str, np.ndarray]:
         from PIL import Image
 
+        if self.config.get("lacks_normalize"):
+            raise WrongInput("The model's normalization is unknown. Train with script.normalize.")
         _, *shape = self.graph_inputs[0].shape
         is_channels_last = shape[2] in (1, 3) and shape[0] not in (1, 3)  # as from Keras
         channels, height, width = (shape[2], *shape[:2]) if is_channels_last else shape
@@ -293,9 +352,7 @@ class _Onnx:
             chosen = {one.name: [one.name] for one in self.graph_inputs}
         else:
             width = self.graph_inputs[0].shape[-1]
-            columns = [name for name in frame.columns if str(name).lower() not in ("id", "label")]
-            if len(columns) != width:
-                columns = [name for name in columns if str(name).lower() not in LABEL_COLUMNS]
+            columns = _features(frame.columns, width)
             if len(self.graph_inputs) > 1 or (isinstance(width, int) and len(columns) != width):
                 wanted = ", ".join(f"{one.name} {one.shape}" for one in self.graph_inputs)
                 raise WrongInput(

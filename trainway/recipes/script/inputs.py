@@ -1,6 +1,6 @@
 """The inputs that a script's model predicts on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns
@@ -11,7 +11,8 @@ from trainway.models.predictions import Item
 from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.image.inputs import ImageReader
 from trainway.recipes.language.inputs import TextReader
-from trainway.recipes.tabular.inputs import RowReader, rows_or_errors
+from trainway.recipes.tabular.cell_readers import rows_or_errors
+from trainway.recipes.tabular.inputs import RowReader, read_items
 
 MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 
@@ -19,7 +20,7 @@ MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
 def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
     if embeddings:
         raise BadInput("A script's model has no embeddings.", code="model.no_embeddings")
-    return ["text"] if config.get("generates") else ["label", "probability"]
+    return ["text"] if config.get("generates") else InputReader.answer_columns(config, False)
 
 
 class ScriptImages(ImageReader):
@@ -37,8 +38,8 @@ class ScriptTexts(TextReader):
 class ScriptRows(RowReader):
     """The reader of rows for a script's model.
 
-    The script's own code prepares a table, so it gets every column but the label, as it is
-    written.
+    The script's own code prepares a table, so it gets every column but the label, with the
+    type that it had in training.
     """
 
     answer_columns = staticmethod(_answer_columns)
@@ -54,26 +55,28 @@ class ScriptRows(RowReader):
     def as_given(self, item: Item) -> dict[str, object]:
         return item["values"]
 
+    def alike(self, rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
+        """Read each row of a request alone if there is no schema, since its cells then give the types."""
+        return super().alike(rows) if "schema" in self.config else ([number] for number in rows)
+
     def read_rows(self, table: Table) -> Iterator[Item]:
-        label, name = self.known_column, table.name
-        kept = [column for column in table.columns if key_of(column) != key_of(label)]
-        whole_rows = (row for _, row in rows_or_errors(table) if not isinstance(row, str))
-        tallies = columns.tally_columns(whole_rows, kept)
-        kinds = {c: "number" for c in kept if tallies[c].share("number") >= MOSTLY}
-        styles = columns.infer_styles(table, tallies, kinds, self.settings_for(table))
-        readers = {c: columns.cell_parser(c, "number", styles.get(c)) for c in kinds}
+        kept = [column for column in table.columns if key_of(column) != key_of(self.known_column)]
+        parsers = self.cell_readers(table, dict.fromkeys(self._numeric(table, kept), "number"))
+        readers = {c: parsers.reader(c) if c in parsers.kinds else _text for c in kept}
         id_column = next((column for column in kept if key_of(column) == "id"), None)
-        for line, row in rows_or_errors(table):
-            item: Item = {"input": f"{name}#{line}"}
-            if isinstance(row, str):
-                yield item | {"error": row}
-                continue
-            if id_column:
-                item["id"] = cells.tidy(row[id_column])
-            try:
-                yield item | {"values": {c: readers.get(c, _text)(row[c]) for c in kept}}
-            except ValueError as error:
-                yield item | {"error": str(error)}
+        for item in read_items(table, readers, id_column):
+            if "values" in item:
+                item["values"] = dict(zip(kept, item["values"], strict=True))
+            yield item
+
+    def _numeric(self, table: Table, names: list[str]) -> list[str]:
+        """List the columns that held numbers in training, or without a schema those that do here."""
+        if "schema" in self.config:
+            types = {key_of(name): kind for name, kind in self.config["schema"].items()}
+            return [name for name in names if types.get(key_of(name)) in ("integer", "number")]
+        whole_rows = (row for _, row in rows_or_errors(table) if not isinstance(row, str))
+        tallies = columns.tally_columns(whole_rows, names)
+        return [name for name in names if tallies[name].share("number") >= MOSTLY]
 
 
 def _text(cell: str) -> str | None:

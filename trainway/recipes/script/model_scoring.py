@@ -15,6 +15,7 @@ from trainway.data.store.versions import Store
 from trainway.evaluation import metrics
 from trainway.evaluation.problems import MultiClass, Regression
 from trainway.evaluation.rows import Row
+from trainway.models.config import read_config
 from trainway.recipes.base import HeldOut, Scored
 from trainway.recipes.common import builtin, data_access
 from trainway.recipes.data_kinds import kind_named
@@ -87,13 +88,15 @@ def _pack_samples(run: Run, held_out: HeldOut) -> Path:
         return packed
     import pyarrow.parquet
 
-    folder = run.home / "cache" / f"table-{digest_of(['as written', packed.name])[:32]}"
+    config = read_config(run.home / run.read().inputs["model"])
+    key = digest_of(["as written", packed.name, config.get("schema"), config.get("styles")])
+    folder = run.home / "cache" / f"table-{key[:32]}"
     if is_cached(folder):
         return folder
     assert run.spec.data
     label = Store(run.home).manifest(dataset.digest).columns["label"]
     data = run.spec.data.model_copy(update={"label": label})
-    reader = ScriptRows(run.home, {}, data, Path(), run.folder, run.progress)
+    reader = ScriptRows(run.home, config, data, Path(), run.folder, run.progress)
     reader.require_here(dataset)
     table = packed / "rows.parquet"
     known = pyarrow.parquet.read_table(table, columns=["id", "label"]).to_pydict()

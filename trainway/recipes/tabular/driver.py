@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.extras import install_command
-from trainway.core.files import file_digest, read_json
+from trainway.core.files import file_digest, write_json
 from trainway.core.home import Home
 from trainway.data.store.versions import Version
 from trainway.evaluation import metrics
@@ -20,7 +20,7 @@ from trainway.evaluation.problems import Problem
 from trainway.evaluation.rows import Scores
 from trainway.execution.workers import DASK_NEEDS
 from trainway.models import packages
-from trainway.models.config import read_config
+from trainway.models.config import FILE, read_config
 from trainway.models.descriptions import Lineage
 from trainway.recipes.base import Champion, HeldOut, RecipeDriver, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
@@ -28,6 +28,7 @@ from trainway.recipes.common.objectives import Objective
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.tabular.data_kind import KIND
 from trainway.recipes.tabular.estimators import library_of
+from trainway.recipes.tabular.explanation import open_columns, unpack_explanation
 from trainway.recipes.tabular.inputs import RowReader
 from trainway.recipes.tabular.suggest import draft_for
 from trainway.runs.jobs import one_process_per_node
@@ -178,9 +179,7 @@ class TabularDriver(RecipeDriver):
         assert held_out
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scores, problem = supervised.evaluate(run, held_out, data, champion, report)
-        figures.draw_importance(
-            read_json(report / "explanation.json"), report / "feature-importance.png"
-        )
+        figures.draw_importance(unpack_explanation(report), report / "feature-importance.png")
         return Scored(
             scores["challenger"] | _read_fold_scores(run), scores.get("champion"), problem
         )
@@ -194,6 +193,8 @@ class TabularDriver(RecipeDriver):
     def export(self, run: Run, into: Path, lineage: Lineage) -> str:
         package = builtin.fetch_package(run, into)
         config = read_config(package)
+        config["open_columns"] = open_columns(run.folder / "report")
+        write_json(package / FILE, config)
         outputs = builtin.LABELS if config["classes"] else {"label": "double"}
         packages.save_for_mlflow(
             package, into, dict.fromkeys(config["features"], "any"), outputs, lineage

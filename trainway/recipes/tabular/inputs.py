@@ -1,6 +1,6 @@
 """The rows that a model of the recipe `tabular` predicts on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from trainway.models.config import ModelConfig
 from trainway.models.predictions import Item
 from trainway.recipes.common import uploads
 from trainway.recipes.common.inputs import REQUEST, InputReader
-from trainway.spec.model import Data
+from trainway.recipes.tabular.cell_readers import CellReaders, rows_or_errors
 
 
 class RowReader(InputReader):
@@ -87,76 +87,56 @@ class RowReader(InputReader):
                     n: row[n] for n in row if not needed or key_of(n) in ("id", *needed)
                 }
         items: dict[int, Item] = {number: {"error": error} for number, error in errors.items()}
-        for numbers in _alike(rows):
-            items.update(zip(numbers, self._read_objects([rows[n] for n in numbers]), strict=True))
+        for numbers in self.alike(rows):
+            table = table_of(REQUEST, [rows[number] for number in numbers])
+            items.update(zip(numbers, self.read_rows(table), strict=True))
         for number in range(len(values)):
             yield items[number] | {"input": f"{REQUEST}#{number + 1}"}
 
-    def _read_objects(self, rows: list[dict[str, object]]) -> list[Item]:
-        """Read rows together, or each alone if that fails, as with an ambiguous date."""
-        try:
-            return list(self.read_rows(table_of(REQUEST, rows)))
-        except BadInput as error:
-            if len(rows) > 1:
-                return [item for row in rows for item in self._read_objects([row])]
-            cause = error.cause.removeprefix(f"{REQUEST}, line 1: ")
-            return [{"error": f"{cause} {uploads.advice_for_a_caller(error)}".strip()}]
-
-    def settings_for(self, table: Table) -> Data:
-        """Return the `data` settings that apply to this table.
-
-        `data.decimal` is for written numbers. Those of JSON and Parquet always have a point.
-        """
-        return self.data if table.separator else self.data.model_copy(update={"decimal": "auto"})
+    def alike(self, rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
+        """Group the numbers of a request's rows that are read as one table: those with the same keys."""
+        groups: dict[object, list[int]] = {}
+        for number, row in rows.items():
+            groups.setdefault(frozenset(row), []).append(number)
+        return groups.values()
 
     def as_given(self, item: Item) -> dict[str, object]:
         return _row_of(self.config["features"], item["values"])
 
     def read_rows(self, table: Table) -> Iterator[Item]:
         """Yield each row's features as an item, or why they cannot be read."""
-        features, name = self.config["features"], table.name
+        features = self.config["features"]
         kinds = {table.column(feature, ""): kind for feature, kind in features.items()}
-        trained = {
-            table.column(c, ""): style
-            for c, style in self.config["styles"].items()
-            if c in features
-        }
-        whole_rows = (row for _, row in rows_or_errors(table) if not isinstance(row, str))
-        styles = columns.infer_styles(
-            table,
-            columns.tally_columns(whole_rows, list(kinds)),
-            kinds,
-            self.settings_for(table),
-            trained,
-        )
-        readers = {c: columns.cell_parser(c, kind, styles.get(c)) for c, kind in kinds.items()}
         id_column = columns.id_column(
             column for column in table.columns if column not in kinds or key_of(column) == "id"
         )
-        for line, row in rows_or_errors(table):
-            item: Item = {"input": f"{name}#{line}"}
-            if isinstance(row, str):
-                yield item | {"error": row}
-                continue
-            if id_column:
-                item["id"] = cells.tidy(row[id_column])
-            try:
-                yield item | {"values": [read(row[column]) for column, read in readers.items()]}
-            except ValueError as error:
-                yield item | {"error": str(error)}
+        parsers = self.cell_readers(table, kinds)
+        return read_items(table, {column: parsers.reader(column) for column in kinds}, id_column)
+
+    def cell_readers(self, table: Table, kinds: dict[str, str]) -> CellReaders:
+        """Build the parsers of these columns, which know how the training data was written."""
+        styles = {key_of(name): style for name, style in self.config.get("styles", {}).items()}
+        trained = {name: styles[key_of(name)] for name in kinds if key_of(name) in styles}
+        missing = self.config.get("missing") if self.data.missing is None else self.data.missing
+        return CellReaders(table, kinds, trained, self.data, missing)
 
 
-def _alike(rows: dict[int, dict[str, object]]) -> Iterable[list[int]]:
-    """Group the rows that have the same columns, with texts in the same numeric ones.
-
-    Otherwise one row's "1,5" would make thousands of another's 1.234.
-    """
-    numeric = {c for row in rows.values() for c in row if isinstance(row[c], int | float)}
-    groups: dict[object, list[int]] = {}
-    for number, row in rows.items():
-        written = frozenset(c for c in row if c in numeric and isinstance(row[c], str))
-        groups.setdefault((frozenset(row), written), []).append(number)
-    return groups.values()
+def read_items(
+    table: Table, readers: Mapping[str, Callable[[str], object]], id_column: str | None
+) -> Iterator[Item]:
+    """Yield each row as an item whose `values` list what `readers` make of their columns."""
+    for line, row in rows_or_errors(table):
+        item: Item = {"input": f"{table.name}#{line}"}
+        if isinstance(row, str):
+            yield item | {"error": row}
+            continue
+        if id_column:
+            item["id"] = cells.tidy(row[id_column])
+        try:
+            item["values"] = [read(row[column]) for column, read in readers.items()]
+        except ValueError as error:
+            item["error"] = str(error)
+        yield item
 
 
 def date_text(days: float) -> str:
@@ -170,15 +150,6 @@ def _row_of(kinds: dict[str, str], values: Iterable[Any]) -> dict[str, object]:
         name: date_text(value) if kind == "date" and value is not None else value
         for (name, kind), value in zip(kinds.items(), values, strict=True)
     }
-
-
-def rows_or_errors(table: Table) -> Iterator[tuple[int, dict[str, str] | str]]:
-    """Yield each row of a table by line, or why it does not fit the header."""
-    for line, record in table.records():
-        try:
-            yield line, table.row_of(line, record)
-        except BadInput:
-            yield line, f"it has {len(record)} cells, and the header {len(table.header)}"
 
 
 def _rounded(cell: Any) -> Any:
