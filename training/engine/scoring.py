@@ -52,6 +52,7 @@ class Scoring:
     Attributes:
         score: From packed data, a rank and the rank count to that rank's rows, each with its `id`.
         predict: From items and options to an answer, or an `error`, for each item in order.
+        predict_columns: As `predict`, from an Arrow table of features, if the reader `reads_columns`.
         explain: From packed data to what the report keeps as `explanation.json`.
         observe: From items to what drift compares of each.
         sampled_items: From packed data to at most so many of its samples as items.
@@ -65,6 +66,7 @@ class Scoring:
 
     score: Callable[[Model, Path, int, int], Iterable[Row]]
     predict: Callable[[Model, list[Item], PredictOptions], Iterable[Answer]]
+    predict_columns: Callable[[Model, Any, PredictOptions], Iterable[Answer]] | None = None
     explain: Callable[[Model, Path], object] | None = None
     observe: Callable[[Model, list[Item]], Iterable[Observation]] | None = None
     sampled_items: Callable[[Model, Path, int], Iterator[Item]] | None = None

@@ -44,17 +44,42 @@ def predict_part(part: str, into: str, model: tuple[str, str, int], options: Sto
 
     An item that has an `error` already, or gets one, keeps its place.
     """
-    items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
-    readable = [item for item in items if "error" not in item]
+    by_column = part.endswith(".arrow")
+    items, readable = _read_columns(part) if by_column else _read_lines(part)
     with _lock:
         scoring, loaded = _load_model(*model)
+        answer_all = scoring.predict_columns if by_column else scoring.predict
+        assert answer_all
         asked = PredictOptions.from_json(options)
-        predictions = iter(scoring.predict(loaded, readable, asked) if readable else [])
+        predictions = iter(answer_all(loaded, readable, asked) if len(readable) else [])
     lines = []
     for item in items:
         answer = Answer(error=item["error"]) if "error" in item else next(predictions)
         lines.append(json.dumps(row_for(item, options["blank"], answer)) + "\n")
-    write_atomically(Path(into, Path(part).name), "".join(lines))
+    write_atomically(_results_of(part, into), "".join(lines))
+
+
+def _results_of(part: str, into: str) -> Path:
+    return Path(into, Path(part).name).with_suffix(".jsonl")
+
+
+def _read_lines(part: str) -> tuple[list[Item], Any]:
+    """Read a part's items, and return them with those that have no error."""
+    items: list[Item] = [json.loads(line) for line in Path(part).read_bytes().splitlines()]
+    return items, [item for item in items if "error" not in item]
+
+
+def _read_columns(part: str) -> tuple[list[Item], Any]:
+    """Read a part's rows as items without values, with the features of those that have no error."""
+    import pyarrow.feather  # noqa: PLC0415 (only tables need it)
+
+    rows = pyarrow.feather.read_table(part)
+    items: list[Any] = [{"input": name} for name in rows["input"].to_pylist()]
+    for key in ("id", "error"):
+        for item, value in zip(items, rows[key].to_pylist(), strict=True):
+            if value is not None:
+                item[key] = value
+    return items, rows.filter(rows["error"].is_null()).drop_columns(["input", "id", "error"])
 
 
 def predict(
@@ -69,7 +94,7 @@ def predict(
     """Predict on the parts that have no results yet, in this process or on Dask's workers."""
     from training.programs.predict import predict_part as task  # noqa: PLC0415 (workers lack __main__)
 
-    left = [part for part in parts if not Path(into, Path(part).name).exists()]
+    left = [part for part in parts if not _results_of(part, into).exists()]
     with Workers(Plan(**plan), Path(into).parent) as workers:
         where = workers.plan.where
         worthwhile = len(left) >= MANY_PARTS and workers.count > 1 and find_spec("distributed")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas
+import pyarrow
 
 from training.classification.results import decider_of
 from training.engine.observations import observation, sample_numbers
@@ -74,6 +75,16 @@ def explain(model: Estimator, data: Path) -> Explanation:
 
 def predict(model: Estimator, items: list[Item], options: PredictOptions) -> list[Answer]:
     frame = pandas.DataFrame([item["values"] for item in items], columns=list(model.features))
+    return _answers(model, frame, options)
+
+
+def predict_columns(
+    model: Estimator, features: pyarrow.Table, options: PredictOptions
+) -> list[Answer]:
+    return _answers(model, features.rename_columns(list(model.features)).to_pandas(), options)
+
+
+def _answers(model: Estimator, frame: pandas.DataFrame, options: PredictOptions) -> list[Answer]:
     if hasattr(model, "answers"):
         return model.answers(frame, options.probabilities)
     # An earlier release's model has only this much.
@@ -111,6 +122,7 @@ def cross_validate(
 SCORING = Scoring(
     score=score,
     predict=predict,
+    predict_columns=predict_columns,
     observe=observe,
     sampled_items=sampled_items,
     reference_samples=REFERENCE_SAMPLES,

@@ -21,6 +21,7 @@ class Item(TypedDict, total=False):
     bytes: str  # in base 64
     text: str
     values: Any  # a row's cells: a list in the order of the features, or for a script by column
+    rows: Any  # in place of all else, an Arrow table with `input`, `id`, `error` and the features
     error: str
     is_too_large: bool  # The error is that it is over a server's limit.
     read: Callable[[], Any]  # decodes a packed sample; such an item never leaves its process

@@ -80,3 +80,27 @@ def test_other_rows_never_overrule_the_style_of_training(tmp_path, kind, style, 
     reader = RowReader(None, config, Data(source="."), None, None, None)
     first = next(reader.read_rows(read_table(file, "t.csv", "c")))
     assert (first.get("values", [None]), "error" in first) == ([expected], expected is None)
+
+
+def test_reading_by_column_gives_what_reading_by_row_does(tmp_path):
+    lines = [
+        "id,n,c,d",
+        "1,1.5,A,1970-01-02",
+        "2,-999,?,",
+        "3,$4,NA,7",
+        "4,x,b,y",
+        "5,1.234",
+        "6,1,2,3,4",
+    ]
+    (file := tmp_path / "t.csv").write_text("\n".join(lines))
+    features = {"n": "number", "c": "category", "d": "date"}
+    config = {"features": features, "styles": {}, "missing": ["?", "-999"]}
+    reader = RowReader(None, config, Data(source="."), None, None, None)
+    items = list(reader.read_file("t.csv", file))
+    values = [item["values"] for item in items if "error" not in item]
+    assert values == [[1.5, "a", 1], [None] * 3, [1.234, None, None]]
+    reader.by_column = True
+    (chunk,) = (item["rows"].to_pandas().astype(object) for item in reader.read_file("t.csv", file))
+    for item, row in zip(items, chunk.where(chunk.notna(), None).values.tolist(), strict=True):
+        assert row[:3] == [item.get(key) for key in ("input", "id", "error")]
+        assert "error" in item or row[3:] == item["values"]

@@ -57,6 +57,7 @@ def predict_locally(
         reader = parts.reader_for(config)(
             home, config, spec.data, starting_folder(), scratch, progress
         )
+        reader.by_column = reader.reads_columns
         count = parts.write(reader, inputs, scratch / "inputs")
         names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
         request = {

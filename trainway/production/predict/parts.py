@@ -1,4 +1,7 @@
-"""Inputs and results travel in numbered parts of JSON Lines, so nothing need fit in memory."""
+"""Inputs and results travel in numbered parts, so nothing need fit in memory.
+
+A part is JSON Lines, or an Arrow file for rows that were read by column.
+"""
 
 from __future__ import annotations
 
@@ -64,11 +67,34 @@ def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
     far, count = inputs.target and not inputs.target.is_this_machine, 0
     items = (item for one in given for item in items_of(inputs, one))
     folder.mkdir(parents=True, exist_ok=True)
+    if inputs.by_column:
+        return _write_columns(inputs, items, folder)
     for number, chunk in enumerate(chunks(items, inputs.items_per_part)):
         text = "".join(json.dumps(_portable(item) if far else item) + "\n" for item in chunk)
         require_room(folder, len(text), "A copy of the inputs")
         (folder / f"{number:08}.jsonl").write_text(text)
         inputs.progress("Reading the inputs", count := count + len(chunk), None)
+    return count
+
+
+def _write_columns(inputs: InputReader, items: Iterator[Item], folder: Path) -> int:
+    import pyarrow.feather  # noqa: PLC0415 (start-up time)
+
+    def gather() -> Iterator[pyarrow.Table]:
+        waiting, size = [], 0
+        for item in items:
+            waiting.append(item["rows"])
+            if (size := size + len(item["rows"])) >= inputs.items_per_part:
+                yield pyarrow.concat_tables(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield pyarrow.concat_tables(waiting)
+
+    count = 0
+    for number, rows in enumerate(gather()):
+        require_room(folder, rows.nbytes, "A copy of the inputs")
+        pyarrow.feather.write_feather(rows, folder / f"{number:08}.arrow", "uncompressed")
+        inputs.progress("Reading the inputs", count := count + len(rows), None)
     return count
 
 
@@ -95,4 +121,5 @@ def _portable(item: Item) -> Item:
 def rows_in(folder: Path) -> Iterator[PredictionRow]:
     """Yield the rows of a folder's parts, in order."""
     for part in sorted(folder.glob("[0-9]*.jsonl")):
-        yield from map(json.loads, part.read_bytes().splitlines())
+        # One call for the whole part takes half as long as one for each line.
+        yield from json.loads(b"[" + b",".join(part.read_bytes().splitlines()) + b"]")

@@ -53,6 +53,7 @@ class InputReader(ABC):
     takes_typed_text: ClassVar[bool] = False  # an input that names no file is itself an item
     takes_any_file: ClassVar[bool] = False  # so a request that looks like JSON may be a file
     reads_rows: ClassVar[bool] = False  # its items are small, and a file of them has a header
+    reads_columns: ClassVar[bool] = False  # it follows `by_column`
     sample_file: ClassVar[str] = "input.bin"  # for examples of requests
     form: ClassVar[Form] = "files"  # with which the web app tries a model
 
@@ -63,6 +64,7 @@ class InputReader(ABC):
     scratch: Path
     progress: Progress
     target: Target | None = None
+    by_column: bool = False  # Each item is many `rows`, which `Scoring.predict_columns` takes.
 
     @classmethod
     def answer_columns(cls, config: ModelConfig, embeddings: bool) -> list[str]:

@@ -43,6 +43,7 @@ class ScriptRows(RowReader):
     """
 
     answer_columns = staticmethod(_answer_columns)
+    reads_columns = False
 
     @classmethod
     def example(cls, config: ModelConfig, usual: dict[str, object]) -> None:

@@ -66,10 +66,14 @@ class CellReaders:
                 return readings[style]
             raise ValueError(f"{column} is {cell}, which can be read in two ways. {ADVICE[kind]}")
 
-        if kind != "number" or given == ",":
+        if not self.has_plain_numbers(column):
             return read
         is_plain, gaps = PLAIN.fullmatch, frozenset(missing or ())
         return lambda raw: float(raw) if is_plain(raw) and raw not in gaps else read(raw)
+
+    def has_plain_numbers(self, column: str) -> bool:
+        """Tell whether a column's cells that match `PLAIN` are the numbers that they seem."""
+        return self.kinds[column] == "number" and self._given("number") != ","
 
     def _given(self, kind: str) -> str:
         """Return the style that the settings give, if any. JSON's and Parquet's numbers have a point."""

@@ -25,7 +25,7 @@ class RowReader(InputReader):
     upload_label = "A table"
     items_per_part = items_per_batch = 10_000
     json_key = "row"
-    reads_rows = True
+    reads_rows = reads_columns = True
     sample_file, form = "rows.csv", "table"
 
     @classmethod
@@ -111,6 +111,10 @@ class RowReader(InputReader):
             column for column in table.columns if column not in kinds or key_of(column) == "id"
         )
         parsers = self.cell_readers(table, kinds)
+        if self.by_column:
+            from trainway.recipes.tabular.column_chunks import read_chunks  # noqa: PLC0415 (pyarrow is slow to import)
+
+            return ({"rows": rows} for rows in read_chunks(parsers, id_column, self.items_per_part))
         return read_items(table, {column: parsers.reader(column) for column in kinds}, id_column)
 
     def cell_readers(self, table: Table, kinds: dict[str, str]) -> CellReaders:
