@@ -220,6 +220,16 @@ def test_an_onnx_model_of_a_table_takes_its_features_in_order(home, tmp_path):
         predicted(home, "spec/1", ["wide.csv"])
 
 
+def test_mlflow_feeds_an_onnx_model_the_datasets_columns_by_name(home, tmp_path):
+    weights = [numpy_helper.from_array(np.float32([[1], [10]]), "w")]
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    spec = onnx_script(tmp_path / "code", nodes, ["batch", 2], 1, weights)
+    (tmp_path / "t.csv").write_text("id,a,b,label\n1,0.5,2,20.5\n")
+    run_stages(home, spec, [f"data.source={tmp_path / 't.csv'}"])
+    model = mlflow.pyfunc.load_model(str(Registry(home).download(Registry(home).find("spec/1"))))
+    assert list(model.predict(pandas.DataFrame({"b": [2], "a": [3]}))["label"]) == [23]
+
+
 LOADER = """
 import pathlib
 def load(path):

@@ -7,10 +7,12 @@ import sys
 
 import pandas
 import pytest
+import transformers
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.support.sources import write
 from training.script import scoring
@@ -92,3 +94,18 @@ def test_an_estimator_without_names_gets_the_training_order(load):
 def test_a_column_that_is_new_in_the_held_out_table_is_open():
     test = table_of("test.csv", [ROWS[0] | {"grade": "9"}])
     assert describe_tables([test, table_of("train.csv", ROWS)])["open_columns"] == ["grade"]
+
+
+@pytest.mark.parametrize("generates", [False, True])
+def test_a_text_that_a_hugging_face_model_cuts_is_marked(tmp_path, generates):
+    core = Tokenizer(models.WordLevel({"?": 0, "a": 1}, "?"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(tmp_path / "model")
+    kind = "GPT2LMHeadModel" if generates else "GPT2ForSequenceClassification"
+    sizes = transformers.GPT2Config(vocab_size=2, n_positions=8, n_embd=4, n_layer=1, n_head=1)
+    getattr(transformers, kind)(sizes).save_pretrained(tmp_path / "model")
+    config = {"runtime": "transformers", "inputs": "text", "path": "model", "generates": generates}
+    write(tmp_path / "model.json", json.dumps(config | {"classes": [], "class_folders": []}))
+    room = 6 if generates else 8
+    answers = ScriptModel(tmp_path).answers(["a " * room, "a " * (room + 1)], new_tokens=2)
+    assert [answer.get("truncated") for answer in answers] == [None, True]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.support.data import orders
 from tests.support.paths import ROOT
-from tests.support.processes import venv_beside
+from tests.support.processes import command, venv_beside
 from tests.support.runs import evaluated, predicted, run_stages
 from tests.support.specs import table_spec
 from tests.support.tables import packed
@@ -62,6 +62,19 @@ def test_any_estimator_learns_from_gaps_categories_and_texts(home, tmp_path, nam
 def test_a_wrong_estimator_is_refused(name, args, words):
     with pytest.raises(BadInput, match=words):
         estimators.try_out(name, args, True, None)
+
+
+def test_unknown_categories_fail_the_command_unless_the_held_out_data_had_them(home, capsys):
+    rows = pandas.DataFrame({"country": ["DE", "FR"] * 40, "late": ["yes", "no"] * 40})
+    rows = rows.assign(month=["jan"] * 30 + ["feb"] * 30 + ["mar"] * 20, x=np.arange(80) / 7)
+    rows.assign(split=["train"] * 60 + ["test"] * 20).to_csv("t.csv", index=False)
+    run_stages(home, table_spec("t.csv", "late", model={"name": "linear"}))
+    rows.tail(8).assign(country=["DE"] + ["France"] * 7).to_csv("new.csv", index=False)
+    capsys.readouterr()
+    first, *rest = command(capsys, "predict", "spec/1", "new.csv", "--output", "out.csv", status=2)
+    assert (first["label"], first["unknown"]) == ("yes", ["month"])
+    assert {row["error"].split()[0] for row in rest} == {"country"}
+    assert len(pandas.read_csv("out.csv")) == 8
 
 
 @pytest.mark.release

@@ -38,7 +38,8 @@ def read_chunks(parsers: CellReaders, id_column: str | None, size: int) -> Itera
             str(number): _parse(parsers, name, written[places[name]], errors)
             for number, name in enumerate(parsers.kinds)
         }
-        about = {"input": [f"{table.name}#{line}" for line in lines], "id": ids, "error": errors}
+        names: list[str | None] = [f"{table.name}#{line}" for line in lines]
+        about = {"input": names, "id": ids, "error": errors}
         yield pyarrow.table({key: _texts(values) for key, values in about.items()} | features)
 
 
