@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 from trainway.recipes.tabular.inference import Estimator, encode, predict_encoded
 
@@ -23,6 +24,12 @@ def permutation_importance(
     A wide table's columns are shuffled in groups. Those that move the predictions most are divided
     until single columns remain, and only these are returned.
     """
+    # Threads wait for each other at every tree, which on a busy machine takes twenty times as long.
+    with threadpool_limits(1):
+        return _measure(model, tidied, labels)
+
+
+def _measure(model: Estimator, tidied: pandas.DataFrame, labels: np.ndarray) -> dict[str, float]:
     encoded, owners = encode(model.encoder, tidied), _owners(model.encoder)
     random = np.random.default_rng(0)
     orders = np.concatenate([random.permutation(len(tidied)) for _ in range(SHUFFLES)])
