@@ -11,6 +11,7 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 
 SAMPLE_BYTES = 2**16
+LIKELY = 0.25  # chardet's confidence, which is low for words that are not prose
 
 
 def foreign_cells(raw: bytes) -> list[bytes]:
@@ -26,14 +27,18 @@ def detect_encoding(raw: bytes) -> str:
     import chardet  # noqa: PLC0415 (the compute side lacks it)
 
     # Numbers and repeated labels would drown a table's few words. NUL is of UTF-16 or UTF-32.
-    sample = raw if b"\0" in raw else b" ".join([*foreign_cells(raw), b"text"])
+    sample = raw if b"\0" in raw else b" ".join([*foreign_cells(raw), b""])
     found = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
         max_bytes=SAMPLE_BYTES,
         prefer_superset=True,
     )
-    return codecs.lookup(found["encoding"] or "utf-8").name
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name
+    # A few lone accents fit any code page, and most such files are Western.
+    has_no_evidence = found["confidence"] < LIKELY and not re.search(rb"[\x80-\xff]{2}", sample)
+    reads_alike = sample.decode(encoding, "replace") == sample.decode("cp1252", "replace")
+    return "cp1252" if has_no_evidence or reads_alike else encoding
 
 
 def decode_text(raw: bytes, encoding: str | None = None, *, name: str = "") -> str:

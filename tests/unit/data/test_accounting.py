@@ -43,7 +43,7 @@ def test_every_row_is_a_sample_or_is_listed(new_home, kind, suffix, missing, sev
     if kind == "images":
         write_pictures(folder, [row["image"] for row in rows])
     write_table(folder / f"rows{'.parquet' if kind == 'embedded' else suffix}", rows)
-    version = add(home, folder, label="label")
+    version = add(home, folder, label="label", missing=["N/A", "?", "unlabeled"])
     left_out = len(missing + several)
     assert version.kind == kind.replace("embedded", "images")
     assert counts(version, "rows") == (len(labels), 24, left_out)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF001 (the texts are Russian)
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,8 @@ from tests.support.errors import raises
 from trainway.core.home import Home
 from trainway.core.text import decode_text
 from trainway.data.formats.table_files import read_table
+from trainway.data.report.report_text import facts
+from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Store
 from trainway.recipes.data_kinds import register
 from trainway.recipes.language import texts
@@ -33,7 +36,6 @@ FILES = {
     "odd-utf-8.csv": table("€\u200b€€", "ÃÂ©¤\x1b").encode(),
     "one-accent.csv": (table("a", "b") + "café,a\n").encode("cp1252"),
     "euro.csv": table("5 €", "b").encode("cp1252"),
-    "appended.csv": table("café", "b").encode() + "x,café\n".encode("cp1252"),
     "old-mac.csv": table("café", "b").replace("\n", "\r").encode("cp1252"),
     "late-utf-8.csv": (LATE + "café,a\n").encode(),
     "late-cp1252.csv": (LATE + "café,a\n").encode("cp1252"),
@@ -52,7 +54,6 @@ RELEASED = {
     "odd-utf-8.csv": ["f68bdb5637c4", "b39b9e653835"],
     "one-accent.csv": ["76feac2d80e8", "57ec3b69bd6f"],
     "euro.csv": ["5ad77514f8d5", "07272a554955"],
-    "appended.csv": ["55e25a37af79", "b00d7bd8e008"],
     "old-mac.csv": ["0207bcaa40a7", "15d967cdb505"],
     "late-utf-8.csv": ["43f81604b30c"],
     "late-cp1252.csv": ["6544db9ff26a"],
@@ -107,17 +108,55 @@ def test_a_named_encoding_packs_like_its_utf8_twin(home, suffix, kind):
     assert alias.digest == named.digest
 
 
-def test_a_guess_is_a_warning_that_names_the_setting(home):
-    warning = add(home, "t.csv", RUSSIAN.encode("cp1251"), "table").warnings[0]
-    assert "as in 'Ìîñêâà'" in warning
-    assert "data.encoding" in warning
+EXPORTS = {
+    "cp1251": "город;класс\nМосква;да\nТверь;нет",
+    "cp932": "地域;結果\n東京;合格\n大阪;不合格",
+    "gb18030": "城市;等级\n北京;高\n上海;低",
+    "cp949": "도시;등급\n서울;높음\n부산;낮음",
+    "cp1253": "πόλη;κλάση\nΑθήνα;ναι\nΠάτρα;όχι",
+    "cp1250": "miasto;kolor\nŁódź;żółty\nKraków;różowy",
+    "cp1252": "Größe in µm;Preis\ngroß;5 €\nklein;£7",
+}
+
+
+@pytest.mark.parametrize("encoding", EXPORTS)
+def test_an_export_of_excel_reads_like_its_utf8_twin(home, encoding):
+    header, *rows = EXPORTS[encoding].splitlines()
+    text = "\r\n".join([f"x;{header}", *(f"{n},5;{rows[n % 2]}" for n in range(200))])
+    versions = []
+    for name in (encoding, "utf-8"):
+        (file := home.root.parent / "t.csv").write_bytes(text.encode(name))
+        data = Data(source=str(file), label=header.split(";")[1])
+        versions.append(register(home, name, data, "table"))
+    assert set(versions[0].classes) == {row.split(";")[1] for row in rows}
+    assert facts(versions[0])["Encoding"] == encoding
+    shutil.rmtree(home / "cache")
+    assert packed(home, versions[0]) == packed(home, versions[1])
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.txt"])
-@pytest.mark.parametrize("encoding", [None, "utf-8", "ascii"])
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_what_does_not_decode_names_the_file_and_the_setting(home, name, encoding):
     with raises("file.wrong_encoding", name, "data.encoding"):
         add(home, name, table("東京、", "b").encode("shift_jis"), "text", encoding=encoding)
+
+
+MIXED = table("café", "b").encode() + "x,café\n".encode("cp1252")
+
+
+def test_a_file_of_two_encodings_is_refused(home):
+    with raises("file.wrong_encoding", "t.csv", "data.encoding"):
+        add(home, "t.csv", MIXED, "table")
+
+
+@pytest.mark.parametrize(
+    ("content", "cities"),
+    [(MIXED, {"café", "b"}), (RUSSIAN.encode("cp1251"), {"Ìîñêâà", "Òâåðü"})],
+)
+def test_a_version_that_names_no_encoding_is_read_as_it_was_stored(tmp_path, content, cities):
+    (file := tmp_path / "t.csv").write_bytes(content)
+    rows = read_table(file, "t.csv", "city", Manifest("table", {}).encoding_of("t.csv")).rows
+    assert {row["city"] for _, row in rows} == cities
 
 
 def test_settings_survive_a_comment_in_a_foreign_code_page():
@@ -126,7 +165,7 @@ def test_settings_survive_a_comment_in_a_foreign_code_page():
 
 def test_a_table_streams(tmp_path: Path):
     (file := tmp_path / "t.csv").write_bytes(LATE[: 2**20].encode() + b"\x81")
-    rows = read_table(file, "t.csv", "city").rows
+    rows = read_table(file, "t.csv", "city", "utf-8").rows
     assert next(rows)[1]["city"] == "a"
     with raises("file.wrong_encoding"):
         list(rows)

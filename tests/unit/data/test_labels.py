@@ -60,13 +60,19 @@ def labelled_rows(draw):
     return [{"label": label, column: split} for label, split in fixed + drawn]
 
 
+ANSWERS = {
+    "missing": ["", "NA", "N/A", "n/a", "?", "null", "nan", "NaN"],
+    "read_as": {"split_column": "splits"},
+}
+
+
 @settings(max_examples=15)
 @given(labelled_rows())
 def test_the_same_cells_give_the_same_classes_and_splits(new_home, rows):
     home, found = new_home(), []
     for kind in KINDS:
         folder = source_of(kind, Path(tempfile.mkdtemp(dir=".")), {"rows": rows})
-        found.append(add(home, folder, kind, label="label").counts)
+        found.append(add(home, folder, kind, label="label", **ANSWERS).counts)
     assert found == [found[0]] * len(KINDS)
     assert {label.casefold() for label in found[0]} == {"cat", "1", "none"}
     assert all(splits["train"] >= 5 for splits in found[0].values())
@@ -107,9 +113,11 @@ def test_a_split_cell_that_is_mistyped_is_named(home, tmp_path, kind):
 
 def test_folds_are_not_taken_for_splits(home, tmp_path):
     rows = [{"x": n + 0.5, "split": n % 3, "label": n % 2} for n in range(30)]
-    version = add(home, write_table(tmp_path / "t.csv", rows), label="label")
+    source = write_table(tmp_path / "t.csv", rows)
+    with raises("split.ambiguous_column", "data.read_as.split_column"):
+        add(home, source, label="label")
+    version = add(home, source, label="label", read_as={"split_column": "feature"})
     assert list(version.splits) == ["train", "val"]
-    assert "so it does not give the splits" in version.warnings[0]
 
 
 def test_two_flags_give_three_splits(home, tmp_path):

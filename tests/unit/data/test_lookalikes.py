@@ -118,8 +118,8 @@ def test_folders_named_like_splits_are_refused_or_named(home, tmp_path):
 def test_a_stray_cell_among_splits_is_named(home, tmp_path):
     folds = ["train", "train", "test", ""]
     rows = [{"x": n / 3, "fold": folds[n % 4], "y": CLASSES[n // 10]} for n in NUMBERS]
-    version = add(home, write_table(tmp_path / "t.csv", rows), label="y")
-    assert warns(version, "does not give the splits, since line 5 has ''")
+    with raises("split.ambiguous_column", "line 5", "data.read_as.split_column"):
+        add(home, write_table(tmp_path / "t.csv", rows), label="y")
 
 
 def test_a_class_called_sum_is_data(home, tmp_path):

@@ -82,7 +82,7 @@ def test_a_class_missing_from_val_keeps_the_numbering(home, colours, tmp_path):
 @pytest.mark.parametrize(
     ("folders", "expected"),
     [
-        (["train", "car", "bus"], ["bus", "car", "train"]),
+        (["train", "car", "bus", "van"], ["bus", "car", "train", "van"]),
         (["train/a", "train/b"], ["a", "b"]),
         (["train/a", "train/b", "test"], ["a", "b"]),
         (["train/a", "train/b", "val/a", "extra/c"], ["a", "b"]),

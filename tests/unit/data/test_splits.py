@@ -27,11 +27,9 @@ def test_splits_keep_groups_whole_and_classes_trained_in_any_order(members, rand
     samples = [
         Sample(str(n), None, str(c), "train", "", f"g{g}") for n, (g, c) in enumerate(members)
     ]
-    new = [None] * len(samples)
-    assigned = assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)
+    manifest, new = Manifest("images", files, samples, ["0", "1", "2"]), [None] * len(samples)
+    assigned = assignment.assign(IMAGES, manifest, new, 0.3)
     assert len({(s.group, s.split) for s in assigned}) == len({s.group for s in samples})
     assert {s.label for s in assigned if s.split == "train"} == {s.label for s in samples}
     random.shuffle(samples)
-    assert set(assignment.assign(IMAGES, Manifest("images", files, samples), new, 0.3)) == set(
-        assigned
-    )
+    assert set(assignment.assign(IMAGES, manifest, new, 0.3)) == set(assigned)

@@ -24,7 +24,7 @@ def lines_of(home, version):
 @pytest.mark.parametrize(
     "footer",
     [
-        "Average,0.1,0.2",
+        "Average,6.5,68.25",
         "r1 Total,78,819",
         ",78,819",
         ",,819",
@@ -84,10 +84,11 @@ def test_numbers_of_things_identify_rows(home, tmp_path):
     names = ["acct", "phone", "Transaction", "account_balance", "sales_per_customer", "vorgang"]
     numbers = np.random.default_rng(0).integers(10**8, 10**9, size=(60, len(names)))
     rows = [dict(zip(names, row, strict=True)) | {"y": n % 2} for n, row in enumerate(numbers)]
-    version = add(home, write_table(tmp_path / "t.csv", rows), label="y")
+    with raises("table.ambiguous_identifier", "data.columns.vorgang=ignore"):
+        add(home, source := write_table(tmp_path / "t.csv", rows), label="y")
+    version = add(home, source, label="y", columns={"vorgang": "number"})
     ignored = {one["name"] for one in version.report["columns"] if one["kind"] == "ignore"}
     assert ignored == set(names[:3])
-    assert warns(version, "data.columns.vorgang=ignore")
     assert not warns(version, "account_balance")
 
 
@@ -97,8 +98,10 @@ def test_a_column_called_test_gives_the_splits_unless_it_is_a_feature(home, tmp_
         version = added(home, tmp_path, lines, **settings)
         return [sample.split for sample in samples_of(home, version)]
 
-    assert "test" not in splits(6, columns={"test": "category"}) + splits(16)
-    assert splits(6) == ["test"] * 6 + ["train"] * 14
+    assert "test" not in splits(6, columns={"test": "category"})
+    with raises("split.ambiguous_column", "data.read_as.split_column"):
+        splits(6)
+    assert splits(6, read_as={"split_column": "splits"}) == ["test"] * 6 + ["train"] * 14
 
 
 @pytest.mark.parametrize("separator", ",\t ")

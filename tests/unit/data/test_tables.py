@@ -1,7 +1,5 @@
 """How tables of features are read."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas
 import pytest
@@ -13,8 +11,6 @@ from tests.support.errors import raises
 from tests.support.tables import packed
 from trainway.data.formats import cells
 from trainway.data.formats.table_files import read_table
-from trainway.recipes.data_kinds import register
-from trainway.spec.model import Data
 
 
 def meaning(rows):
@@ -120,7 +116,7 @@ def test_what_spreadsheets_add_and_mix(home, tmp_path):
         '"Code\n(own)",y,when',
         *(f"{n % 3}{'.0' * (n % 2)},café{n % 2},0{n % 9 + 1}.03.24" for n in range(30)),
     ]
-    content = "\n".join(lines).encode() + "\nNone,café0,#WERT!\nTotal,31,\n".encode("cp1252")
+    content = "\n".join([*lines, "None,café0,#WERT!", "Total,31,"]).encode("cp1252")
     (tmp_path / "t.csv").write_bytes(content)
     rows = packed(home, tmp_path / "t.csv", label="y", columns={"code (own)": "category"})
     assert (rows.features, rows.classes) == (
@@ -128,19 +124,6 @@ def test_what_spreadsheets_add_and_mix(home, tmp_path):
         ["café0", "café1"],
     )
     assert (len(rows), set(rows.column("0"))) == (31, {"0", "1", "2", "none"})
-
-
-@pytest.mark.parametrize("kind", ["table", "text"])
-def test_an_encoding_that_is_guessed_is_shown(home, kind):
-    def guesses(encoding):
-        rows = "".join(f"{n % 3},{['Москва', 'Тверь'][n % 2]}\n" for n in range(30))
-        Path("t.csv").write_bytes(f"text,city\n{rows}".encode(encoding))
-        data = Data(source=str(Path("t.csv").absolute()), label="city")
-        return [text for text in register(home, "t", data, kind).warnings if "UTF-8" in text]
-
-    (warning,) = guesses("cp1251")
-    assert "as in 'Ìîñêâà'" in warning
-    assert guesses("utf-8") == guesses("utf-16") == []
 
 
 def test_rows_keep_their_side_and_splits_come_from_a_column_or_groups(home, tmp_path):

@@ -82,7 +82,8 @@ class LabelledTable:
         split: The split of the rows, unless a column gives it.
         group: The value of `data.group`, if that is a column.
         data: Has the user's answers to the questions about it.
-        features: The keys of the columns that are no flags of splits, though called like `train`.
+        features: The keys of the columns that are no flags of splits, though called like `train`;
+            or None if no column is a feature.
         separator: For multi-label data, the pattern between a cell's tags.
     """
 
@@ -93,7 +94,7 @@ class LabelledTable:
         split: str,
         group: str | None,
         data: Data,
-        features: Collection[str] = (),
+        features: Collection[str] | None = None,
         separator: str | None = None,
     ) -> None:
         self.data, self.features, self.separator = data, features, separator
@@ -305,7 +306,11 @@ def _are_labels(labels: np.ndarray) -> np.ndarray:
 
 
 def find_labelled_tables(
-    tables: list[Table], label: str | None, splits: Mapping[str, str], context: IngestContext
+    tables: list[Table],
+    label: str | None,
+    splits: Mapping[str, str],
+    context: IngestContext,
+    has_features: bool = False,
 ) -> list[LabelledTable]:
     """Wrap those of a source's tables that have labels, training first, and report the others.
 
@@ -320,7 +325,8 @@ def find_labelled_tables(
         tables[0].column(str(label), "data.label")
     # Where files give the splits, a column called `test` does not.
     is_split = any(splits[table.name] != "train" for table in named)
-    features = set(BARE_FLAGS if is_split else map(key_of, context.data.columns))
+    features = set(map(key_of, context.data.columns)) if has_features else None
+    features = set(BARE_FLAGS) if is_split else features
     separator = None
     if label and context.data.multi_label:
         by_table = ((table, table.column(label, "")) for table in named)

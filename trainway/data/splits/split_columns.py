@@ -59,7 +59,11 @@ def _split_by(by_cell: dict[str, str], usual: str, cell: str) -> str:
 
 
 def find_split_columns(
-    name: str, table: TextColumns, candidates: list[str], features: Collection[str], data: Data
+    name: str,
+    table: TextColumns,
+    candidates: list[str],
+    features: Collection[str] | None,
+    data: Data,
 ) -> SplitColumns:
     """Find the columns that give the splits, by their name or by holding nothing but splits' names.
 
@@ -67,7 +71,8 @@ def find_split_columns(
         name: The table's.
         table: Its rows that have a label.
         candidates: The columns to look at.
-        features: The keys of the columns that are features, though called like `train`.
+        features: The keys of the columns that are features, though called like `train`; or None if
+            the table only describes images or texts, so that no column is one.
         data: Has the user's answers.
 
     Raises:
@@ -93,7 +98,8 @@ def find_split_columns(
             return SplitColumns({column: by_cell})
     if found.by_column:
         return found
-    return _bare_flags(name, table, [c for c in candidates if key_of(c) not in features], data)
+    others = [column for column in candidates if key_of(column) not in (features or ())]
+    return _bare_flags(name, table, others, features is not None, data)
 
 
 def _first_lines(table: TextColumns, column: str) -> dict[str, int]:
@@ -137,8 +143,10 @@ def _read_split_names(
     return {}
 
 
-def _bare_flags(name: str, table: TextColumns, candidates: list[str], data: Data) -> SplitColumns:
-    """Ask whether the columns of 0 and 1 that are called like a split give the splits."""
+def _bare_flags(
+    name: str, table: TextColumns, candidates: list[str], may_be_features: bool, data: Data
+) -> SplitColumns:
+    """Read the columns of 0 and 1 that are called like a split, and ask if they may be features."""
     flags = {}
     for column in (c for flag in BARE_FLAGS for c in candidates if key_of(c) == flag):
         cells = set(_first_lines(table, column))
@@ -150,11 +158,15 @@ def _bare_flags(name: str, table: TextColumns, candidates: list[str], data: Data
     cause = f"The column {column} of {name} is true for some rows, and false for the others."
     choices = {"splits": f"it marks the rows of the split {flags[column]}", **FEATURE}
     found, untrained = SplitColumns(), "val" if "test" in flags.values() else "test"
-    if ask(data, TOPIC, cause, choices, code="split.ambiguous_column") == "splits":
-        for column, split in flags.items():
-            if_false = untrained if split == "train" else "train"
-            found.by_column[column] = dict.fromkeys(YES, split) | dict.fromkeys(NO, if_false)
-    return found
+    for column, split in flags.items():
+        if_false = untrained if split == "train" else "train"
+        found.by_column[column] = dict.fromkeys(YES, split) | dict.fromkeys(NO, if_false)
+    is_clear = not may_be_features and (found.of(table, "train") == "train").mean() >= 0.5
+    if (is_clear and TOPIC not in data.read_as) or ask(
+        data, TOPIC, cause, choices, code="split.ambiguous_column"
+    ) == "splits":
+        return found
+    return SplitColumns()
 
 
 def has_usual_name(column: str) -> bool:

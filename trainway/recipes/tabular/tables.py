@@ -60,7 +60,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             f"Set data.label to one of: {choices}.",
             code="label.no_label_column",
         )
-    tables = find_labelled_tables(opened, data.label, splits, context)
+    tables = find_labelled_tables(opened, data.label, splits, context, has_features=True)
     files = {table.name: files[table.name] for table in tables}
     schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
     screen = LeakScreen(schema["features"], schema["task"])
