@@ -11,7 +11,8 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 
 SAMPLE_BYTES = 2**16
-LIKELY = 0.25  # chardet's confidence, which is low for words that are not prose
+OTHER_LATIN = ("cp1250", "cp1254", "cp1257")
+LIKELY, LIKELY_LATIN = 0.25, 0.04  # chardet's confidence, which is low for words that are not prose
 
 
 def foreign_cells(raw: bytes) -> list[bytes]:
@@ -36,7 +37,9 @@ def detect_encoding(raw: bytes) -> str:
     )
     encoding = codecs.lookup(found["encoding"] or "utf-8").name
     # A few lone accents fit any code page, and most such files are Western.
-    has_no_evidence = found["confidence"] < LIKELY and not re.search(rb"[\x80-\xff]{2}", sample)
+    needed = LIKELY_LATIN if encoding in OTHER_LATIN else LIKELY
+    pairs = set(re.findall(rb"[\x80-\xff]{2}", sample))
+    has_no_evidence = found["confidence"] < needed and len(pairs) < 2 and "utf" not in encoding
     reads_alike = sample.decode(encoding, "replace") == sample.decode("cp1252", "replace")
     return "cp1252" if has_no_evidence or reads_alike else encoding
 

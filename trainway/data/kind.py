@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from trainway.data.splits.metadata import Metadata
     from trainway.data.splits.traits import Traits
     from trainway.data.store.context import IngestContext
-    from trainway.data.store.manifest import Manifest, Sample
+    from trainway.data.store.manifest import Manifest
+    from trainway.data.store.samples import Sample
     from trainway.data.store.versions import Store, Version
     from trainway.evaluation.rows import Row
     from trainway.execution.workers import Plan
@@ -157,7 +158,7 @@ class DataKind(ABC):
         return {}
 
     def read_numeric_labels(
-        self, manifest: Manifest, samples: list[Sample], path_of: PathOf
+        self, manifest: Manifest, samples: Sequence[Sample], path_of: PathOf
     ) -> np.ndarray | None:
         """Read these samples' labels if they are quantities, which a manifest does not hold."""
         return None

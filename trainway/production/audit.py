@@ -17,7 +17,8 @@ from trainway.core.progress import Progress, silent
 from trainway.core.tables import flat_cells, to_csv
 from trainway.data.labels.tags import tags_of
 from trainway.data.sources.download import hub_settings
-from trainway.data.store.manifest import SPLITS, Manifest, Sample
+from trainway.data.store.manifest import SPLITS, Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store, Version
 from trainway.environments import snapshots
 from trainway.evaluation.rows import Row

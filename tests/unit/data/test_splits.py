@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from trainway.data.splits import assignment
 from trainway.data.splits.identity import Samples, inherit_splits
 from trainway.data.splits.traits import Traits
-from trainway.data.store.manifest import File, Manifest, Sample
+from trainway.data.store.manifest import File, Manifest
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data_kind import KIND as IMAGES
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainway.core.errors import BadInput
-from trainway.data.formats.table import Table, records_of
+from trainway.data.formats.table import Batches, Table, records_of
 
 
 def read_parquet(path: Path, name: str, leave_out: str = "") -> Table:
@@ -23,7 +23,21 @@ def read_parquet(path: Path, name: str, leave_out: str = "") -> Table:
         header,
         lambda: records_of(enumerate(parquet_rows(path, name, header), 1), header),
         class_names=_class_names(schema.metadata or {}),
+        read_regular=lambda: _text_batches(path, name, header),
     )
+
+
+def _text_batches(path: Path, name: str, header: list[str]) -> Batches:
+    import numpy as np  # noqa: PLC0415 (start-up time)
+
+    from trainway.data.formats.text_columns import CELLS_AT_ONCE, text_of_column  # noqa: PLC0415
+
+    line = 1
+    for batch in _batches(path, name, header, max(1, CELLS_AT_ONCE // max(1, len(header)))):
+        yield (
+            np.arange(line, line := line + len(batch)),
+            [text_of_column(batch[one]) for one in header],
+        )
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
@@ -49,11 +63,15 @@ def open_parquet(path: Path, name: str) -> Any:
 def parquet_rows(
     path: Path, name: str, columns: list[str], batch: int = 4096
 ) -> Iterator[dict[str, Any]]:
+    for rows in _batches(path, name, columns, batch):
+        yield from rows.to_pylist()
+
+
+def _batches(path: Path, name: str, columns: list[str], size: int) -> Iterator[Any]:
     import pyarrow  # noqa: PLC0415 (start-up time)
 
     try:
-        for rows in open_parquet(path, name).iter_batches(batch, columns=columns):
-            yield from rows.to_pylist()
+        yield from open_parquet(path, name).iter_batches(size, columns=columns)
     except (pyarrow.ArrowException, OSError) as error:
         raise BadInput(
             f"{name} is not a whole Parquet file: {error}", code="table.damaged_file"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
@@ -21,6 +21,17 @@ MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE = 1_000_000, 50
 
 Row = dict[str, str]
 Records = Iterator[tuple[int, list[str]]]  # each with its line
+Batches = Iterator[
+    tuple["np.ndarray", list["pa.Array"]]
+]  # some rows' lines, and their cells by column
+
+
+class IrregularFile(Exception):
+    """Arrow cannot read a table exactly as its `records` do."""
+
+
+def _refuse() -> Batches:
+    raise IrregularFile
 
 
 @dataclass(frozen=True)
@@ -33,8 +44,8 @@ class Table:
     separator: str = ""  # none where numbers are not written as people like
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of columns that number them
     warnings: Callable[[], list[str]] = list  # finding them may take a pass over the file
-    # Its lines and Arrow columns, if Arrow can read it with no need for `records`.
-    read_regular: Callable[[], tuple[np.ndarray, list[pa.ChunkedArray]] | None] = lambda: None
+    # Yields what `records` does, but by column and fast; or raises `IrregularFile` at any point.
+    read_regular: Callable[[], Batches] = _refuse
     encoding: str = ""  # if it is a file of text
     annotated: list[str] = field(default_factory=list)  # the columns that a labelling tool filled
 
@@ -61,6 +72,10 @@ class Table:
                 code="table.too_many_cells",
             )
         return dict(zip(self.header, cells + [""] * (len(self.header) - len(cells)), strict=False))
+
+    def with_records(self, records: Callable[[], Records]) -> Table:
+        """Return the table with other cells."""
+        return replace(self, records=records, read_regular=_refuse)
 
     def has(self, wanted: str) -> bool:
         return key_of(wanted) in map(key_of, self.columns)

@@ -7,19 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import workbooks
 from trainway.data.formats.delimited import read_delimited
 from trainway.data.formats.json_tables import read_json_table
 from trainway.data.formats.parquet_tables import read_parquet
-from trainway.data.formats.table import MAX_COLUMNS, Table
+from trainway.data.formats.table import MAX_COLUMNS, Batches, Table
 from trainway.data.formats.text_lines import UNICODE_OR_WESTERN, file_encoding, read_lines
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pyarrow as pa
 
 DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz")
@@ -79,11 +74,7 @@ def read_table(path: Path, name: str, known_column: str, encoding: str | None = 
     return table
 
 
-def _read_regular(
-    table: Table, path: Path, encoding: str
-) -> tuple[np.ndarray, list[pa.ChunkedArray]] | None:
+def _read_regular(table: Table, path: Path, encoding: str) -> Batches:
     from trainway.data.formats.regular_csv import read_regular_csv  # noqa: PLC0415 (jobs may lack Arrow)
 
-    if table.name.lower().endswith(".gz"):
-        return None
     return read_regular_csv(table, path, "utf-8" if encoding == UNICODE_OR_WESTERN else encoding)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainway.data.formats.table import Row, Table
+from trainway.data.formats.spilled_columns import Batch, collect_columns
+from trainway.data.formats.table import IrregularFile, Row, Table, text_of
 from trainway.execution.workers import chunks
 
-CELLS_AT_ONCE = 500_000
+CELLS_AT_ONCE, CELLS_IN_A_PART = 500_000, 4_000_000  # in Python, and in Arrow
 SHORTENED = 200  # characters, which still show what a cell is
 
 
@@ -22,7 +25,8 @@ class TextColumns:
     """A table's cells by column. Rows go by their index, and `lines` has each one's line."""
 
     lines: np.ndarray
-    columns: dict[str, pa.ChunkedArray]
+    columns: Mapping[str, pa.ChunkedArray]
+    scratch: Path | None = None  # the folder for large ones
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -36,8 +40,30 @@ class TextColumns:
         """Return these rows, whose indices rise."""
         if len(indices) == len(self):
             return self
-        taken = {name: column.take(indices) for name, column in self.columns.items()}
-        return TextColumns(self.lines[indices], taken)
+
+        def batches() -> Iterator[Batch]:
+            for start, part in self.parts():
+                first, last = np.searchsorted(indices, [start, start + len(part)])
+                if last > first:
+                    yield [
+                        one.take(indices[first:last] - start).combine_chunks()
+                        for one in part.columns.values()
+                    ]
+
+        taken = collect_columns(list(self.columns), batches(), self.scratch)
+        return TextColumns(self.lines[indices], taken, self.scratch)
+
+    def parts(self) -> Iterator[tuple[int, TextColumns]]:
+        """Yield the rows in parts that take little memory, each with the index of its first."""
+        size = max(1, CELLS_IN_A_PART // max(1, len(self.columns)))
+        for start in range(0, len(self), size):
+            part = {name: column[start : start + size] for name, column in self.columns.items()}
+            yield start, TextColumns(self.lines[start : start + size], part)
+
+    def with_column(self, name: str, cells: Iterable[str]) -> TextColumns:
+        """Return the rows with other cells in one column."""
+        replaced = {name: pa.chunked_array([text_array(cells)])}
+        return TextColumns(self.lines, ChainMap(replaced, self.columns), self.scratch)  # type: ignore[arg-type]
 
     def rows(self, indices: Iterable[int] | None = None) -> Iterator[tuple[int, Row]]:
         """Yield these rows, or all, each with its line."""
@@ -84,22 +110,47 @@ def text_array(cells: Iterable[str | None]) -> pa.Array:
         return text_array(cell and cell.encode(errors="replace").decode() for cell in cells)
 
 
-def read_text_columns(table: Table, whole: Collection[str] | None = None) -> TextColumns:
+def text_of_column(values: pa.Array, missing: str = "") -> pa.Array:
+    """Write a typed column as `text_of` writes each value, and its nulls as `missing`."""
+    kind = values.type
+    if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()):
+        return values.cast(pa.large_string()).fill_null(missing)
+    if not pa.types.is_floating(kind):
+        return text_array([missing if one is None else text_of(one) for one in values.to_pylist()])
+    # Arrow writes the same shortest digits, but has its own rules for `.0` and for exponents.
+    values = values.cast(pa.float64())
+    written, sizes = values.cast(pa.large_string()), np.abs(values.to_numpy(zero_copy_only=False))
+    is_same = (sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes))
+    others = values.filter(~is_same).dictionary_encode()
+    texts = text_array(map(repr, others.dictionary.to_pylist())).take(others.indices)
+    return pc.replace_with_mask(written, ~is_same, texts).fill_null(missing)
+
+
+def read_text_columns(
+    table: Table, whole: Collection[str] | None = None, scratch: Path | None = None
+) -> TextColumns:
     """Read all of a table's rows. If only the `whole` columns matter, the others may be shortened.
 
     Raises:
         BadInput: With its line, if a row is malformed.
     """
-    if whole is None and (regular := table.read_regular()):
-        lines, arrays = regular
-        return TextColumns(lines, dict(zip(table.header, arrays, strict=True)))
-    names = list(dict.fromkeys(table.header))
-    numbers: list[int] = []
-    parts: dict[str, list[pa.Array]] = {name: [] for name in names}
-    for chunk in chunks(table.rows, max(1, min(4096, CELLS_AT_ONCE // max(1, len(names))))):
-        numbers += (line for line, _ in chunk)
-        for name in names:
-            end = None if whole is None or name in whole else SHORTENED
-            parts[name].append(text_array(row[name][:end] for _, row in chunk))
-    columns = {name: pa.chunked_array(parts[name], pa.large_string()) for name in names}
-    return TextColumns(np.array(numbers, np.int64), columns)
+    places = {name: place for place, name in enumerate(table.header)}
+    lines = [np.empty(0, np.int64)]
+
+    def by_arrow() -> Iterator[Batch]:
+        for numbers, arrays in table.read_regular():
+            lines.append(numbers)
+            yield [arrays[place] for place in places.values()]
+
+    def by_row() -> Iterator[Batch]:
+        del lines[1:]
+        ends = {name: None if whole is None or name in whole else SHORTENED for name in places}
+        for chunk in chunks(table.rows, max(1, min(4096, CELLS_AT_ONCE // max(1, len(places))))):
+            lines.append(np.array([line for line, _ in chunk]))
+            yield [text_array([row[name][:end] for _, row in chunk]) for name, end in ends.items()]
+
+    try:
+        columns = collect_columns(list(places), by_arrow() if whole is None else by_row(), scratch)
+    except IrregularFile:
+        columns = collect_columns(list(places), by_row(), scratch)
+    return TextColumns(np.concatenate(lines), columns, scratch)

@@ -42,7 +42,7 @@ def _bytes(path: Path, name: str) -> Iterator[IO[bytes]]:
         ) from error
 
 
-def _blocks(path: Path, name: str) -> Iterator[bytes]:
+def read_blocks(path: Path, name: str) -> Iterator[bytes]:
     """Yield a file's bytes in blocks, and refuse it as soon as it is over a limit."""
     most = max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size)
     line_bytes = 0
@@ -71,7 +71,7 @@ def file_encoding(path: Path, name: str, given: str | None) -> str:
         BadInput: If it is damaged or over a limit, or mixes two encodings.
     """
     sample: list[bytes] = []
-    for block in _blocks(path, name):
+    for block in read_blocks(path, name):
         if len(sample) < BLOCKS_SAMPLED and (not block.isascii() or b"\0" in block):
             sample.append(block)
     if given and given != UNICODE_OR_WESTERN:

@@ -21,11 +21,15 @@ from trainway.data.formats.columns import (
     Tally,
     cell_parser,
 )
-from trainway.data.formats.text_columns import TextColumns, distinct_values, text_array
+from trainway.data.formats.text_columns import (
+    TextColumns,
+    distinct_values,
+    text_array,
+    text_of_column,
+)
 
 WHOLE, PLAIN = r"^-?[0-9]{1,15}$", r"^-?[0-9]{1,15}(\.[0-9]{1,30})?$"
 GROUPED = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"  # which a decimal comma reads as thousands
-ROWS_HASHED_AT_ONCE = 65_536
 
 
 class CellError(ValueError):
@@ -46,7 +50,7 @@ def _matches(cells: pa.Array, pattern: str, missing: Collection[str] | None = No
 def tally_table(table: TextColumns, missing: Collection[str] | None = None) -> dict[str, Tally]:
     """Gather the statistics of each named column."""
     tallies = {name: Tally() for name in table.columns if name}
-    step = max(1, CELLS_AT_ONCE // max(1, len(tallies)))
+    step = CELLS_AT_ONCE // 4
     for name, tally in tallies.items():
         for start in range(0, len(table), step):
             counted = pc.value_counts(table.columns[name][start : start + step])
@@ -121,27 +125,19 @@ def parse_column(
     return pa.array(numbers, mask=np.isnan(numbers))
 
 
-def digest_rows(columns: Sequence[pa.Array]) -> list[str]:
+def digest_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     """Digest each row's values. Stored versions know a row by the SHA-256 of their Python `repr`."""
-    digests: list[str] = []
     comma, start, end, nothing = (
         pa.scalar(text, pa.large_string()) for text in (", ", "[", "]", "")
     )
-    for first in range(0, len(columns[0]), ROWS_HASHED_AT_ONCE):
-        parts = (_reprs(column[first : first + ROWS_HASHED_AT_ONCE]) for column in columns)
-        inner = pc.binary_join_element_wise(*parts, comma)
-        rows = pc.binary_join_element_wise(start, inner, end, nothing).cast(pa.large_binary())
-        digests += [hashlib.sha256(row).hexdigest()[:32] for row in rows.to_pylist()]
-    return digests
+    inner = pc.binary_join_element_wise(*map(_reprs, columns), comma)
+    rows = pc.binary_join_element_wise(start, inner, end, nothing).cast(pa.large_binary())
+    digests = b"".join([hashlib.sha256(row).digest() for row in rows.to_pylist()])
+    return np.frombuffer(digests.hex().encode(), "S64").astype("S32")
 
 
 def _reprs(column: pa.Array) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        return text_of_column(column, missing="None")
     distinct = column.dictionary_encode(null_encoding="encode")
-    values = distinct.dictionary
-    if not pa.types.is_floating(column.type):
-        return text_array(map(repr, values.to_pylist())).take(distinct.indices)
-    # Arrow writes the same shortest digits, but has its own rules for `.0` and for exponents.
-    written, sizes = values.cast(pa.large_string()), np.abs(values.to_numpy(zero_copy_only=False))
-    is_same = (sizes >= 1e-4) & (sizes < 1e9) & (sizes != np.floor(sizes))
-    others = text_array(map(repr, values.filter(~is_same).to_pylist()))
-    return pc.replace_with_mask(written, ~is_same, others).take(distinct.indices)
+    return text_array(map(repr, distinct.dictionary.to_pylist())).take(distinct.indices)

@@ -44,11 +44,11 @@ def apply_corrections(store: Store, name: str, new: Samples, findings: Findings)
     A sample to which the source has given another label since keeps that one.
     """
     manifest = new.manifest
-    if not manifest.classes:
+    if not (manifest.classes and (corrections := corrections_of(store, name))):
         return manifest
     samples, key = list(manifest.samples), cache(label_key)
     spellings = {key(name): name for name in manifest.classes}
-    for digests in corrections_of(store, name):
+    for digests in corrections:
         before, after = map(store.manifest, digests)
         pairs = recognise(load_samples(store, new.kind, before), new).likely
         by_path = {s.path: number for number, s in enumerate(before.samples) if s.row is None}

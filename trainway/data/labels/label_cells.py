@@ -11,7 +11,8 @@ from contextlib import suppress
 from trainway.data.formats.cells import is_missing, tidy
 from trainway.data.labels.tags import NOTHING, is_bracketed, items_in, tags_of, to_label
 from trainway.data.questions import ask
-from trainway.data.store.manifest import Sample, once_for_each_tag
+from trainway.data.store.manifest import once_for_each_tag
+from trainway.data.store.samples import Sample
 from trainway.models.inference.categories import MISSING
 from trainway.spec.model import Data
 
@@ -82,7 +83,21 @@ def unify_spellings(samples: list[Sample], data: Data) -> list[Sample]:
     """
     multi_label = data.multi_label
     single = once_for_each_tag(samples) if multi_label else samples
-    counts = Counter(sample.label for sample in single)
+    spelling = choose_spellings(Counter(sample.label for sample in single), data)
+    if multi_label:
+        lists = {sample.label for sample in samples}
+        spelling = {one: to_label(spelling[tag] for tag in tags_of(one)) for one in lists}
+    return [
+        s if spelling[s.label] == s.label else s._replace(label=spelling[s.label]) for s in samples
+    ]
+
+
+def choose_spellings(counts: Counter[str], data: Data) -> dict[str, str]:
+    """Return the class of each label that is written.
+
+    Raises:
+        Question: If letter case may tell classes apart.
+    """
     chosen: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         chosen.setdefault(label_key(label), tidy_label(label))
@@ -94,12 +109,7 @@ def unify_spellings(samples: list[Sample], data: Data) -> list[Sample]:
         choices = {"distinct": "they are different classes", "same": "they are spellings of one"}
         if ask(data, "label_case", cause, choices, code="label.ambiguous_case") == "distinct":
             spelling = {label: tidy_label(label) for label in counts}
-    if multi_label:
-        lists = {sample.label for sample in samples}
-        spelling = {one: to_label(spelling[tag] for tag in tags_of(one)) for one in lists}
-    return [
-        s if spelling[s.label] == s.label else s._replace(label=spelling[s.label]) for s in samples
-    ]
+    return spelling
 
 
 def _case_twins(counts: Counter[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from itertools import repeat
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,7 @@ class LabelledTable:
         features: The keys of the columns that are no flags of splits, though called like `train`;
             or None if no column is a feature.
         separator: For multi-label data, the pattern between a cell's tags.
+        scratch: The folder for the cells of a large table.
     """
 
     def __init__(
@@ -96,7 +98,9 @@ class LabelledTable:
         data: Data,
         features: Collection[str] | None = None,
         separator: str | None = None,
+        scratch: Path | None = None,
     ) -> None:
+        self.scratch = scratch
         self.data, self.features, self.separator = data, features, separator
         self.table, self.name, self.split = table, table.name, split
         self.label_column = table.column(label, "data.label") if label else None
@@ -109,7 +113,7 @@ class LabelledTable:
     def cells(self) -> TextColumns:
         """The cells of all rows. Without a label, long ones are shortened, since a corpus may be vast."""
         return read_text_columns(
-            self.table, None if self.label_column else [self.group_column or ""]
+            self.table, None if self.label_column else [self.group_column or ""], self.scratch
         )
 
     @cached_property
@@ -349,6 +353,7 @@ def find_labelled_tables(
             context.data,
             features,
             separator,
+            context.scratch,
         )
         if labelled.has_labels():
             found.append(labelled)

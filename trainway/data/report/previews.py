@@ -12,7 +12,8 @@ from trainway.core.home import Home
 from trainway.core.parallel import in_threads
 from trainway.data.kind import DataKind
 from trainway.data.labels.tags import tags_of
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
 from trainway.data.report.findings import Findings
 from trainway.data.report.schema import DatasetReport, PairsKey
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample, may_repeat
 
 MAX_LISTED = 200
 MAX_IMBALANCE = 10  # the largest class over the smallest, from which there is a warning
@@ -24,12 +27,13 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetR
     Each finding has a `count`, and `examples` that pair a sample with the one that it repeats.
     """
     found: dict[PairsKey, list[list[str]]] = {"duplicates": [], **{key: [] for key in WARNINGS}}
-    keys = [
-        near_duplicates.get(sample.id) or manifest.content_of(sample) for sample in manifest.samples
-    ]
+    table = manifest.table
+    may_be_twins = may_repeat(manifest.contents, set(near_duplicates.values()))
+    candidates = table[np.flatnonzero(may_be_twins | table.has_id_in(near_duplicates))]
+    keys = [near_duplicates.get(one.id) or manifest.content_of(one) for one in candidates]
     repeated = {key for key, count in Counter(keys).items() if count > 1}
     first: dict[str, Sample] = {}
-    twins = [pair for pair in zip(manifest.samples, keys, strict=True) if pair[1] in repeated]
+    twins = [pair for pair in zip(candidates, keys, strict=True) if pair[1] in repeated]
     for sample, key in sorted(twins, key=lambda pair: pair[0].split != "train"):
         if (twin := first.setdefault(key, sample)) is not sample:
             found["duplicates"].append(pair := [sample.id, twin.id])
@@ -37,13 +41,15 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetR
                 found["leaks"].append(pair)
             if twin.label != sample.label:
                 found["two_labels"].append(pair)
-    trained = {s.group: s for s in manifest.samples if s.group and s.split == "train"}
-    held = {s.group: s for s in manifest.samples if s.group in trained and s.split != "train"}
+    grouped = manifest.samples if any(table.groups.values) else []
+    trained = {s.group: s for s in grouped if s.group and s.split == "train"}
+    held = {s.group: s for s in grouped if s.group in trained and s.split != "train"}
     found["split_groups"] = [[sample.id, trained[group].id] for group, sample in held.items()]
     report: DatasetReport = {}
     for kind, pairs in found.items():
         report[kind] = {"count": len(pairs), "examples": pairs[:MAX_LISTED]}
-    if sizes := Counter(s.label for s in manifest.by_label() if s.split == "train" and s.label):
+    counts = manifest.counts.items()
+    if sizes := Counter({label: n for (label, split), n in counts if split == "train" and label}):
         largest, most = sizes.most_common()[0]
         smallest, least = sizes.most_common()[-1]
         ratio = round(most / least, 2)
@@ -55,8 +61,8 @@ def add_warnings(manifest: Manifest, findings: Findings) -> None:
     """Add the warnings about absent classes, leaks and imbalance to the findings."""
     report, warn = findings.report, findings.warnings.append
     present: dict[str, set[str]] = {}
-    for sample in manifest.by_label():
-        present.setdefault(sample.split, set()).add(sample.label)
+    for label, split in manifest.counts:
+        present.setdefault(split, set()).add(label)
     for split, labels in sorted(present.items()):
         if absent := [label for label in manifest.classes if label not in labels]:
             more = f" and {len(absent) - 20:,} more" if len(absent) > 20 else ""

@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats.table_files import is_secondary
 from trainway.data.kind import DataKind
 from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
 from trainway.data.splits.disjoint_set import DisjointSet
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import CHUNK, Coded, Sample, SampleTable, may_repeat
 
 if TYPE_CHECKING:
     from trainway.data.store.context import IngestContext
@@ -23,6 +26,15 @@ if TYPE_CHECKING:
 def draw(content: str) -> int:
     """Return a sample's fixed place in a random order."""
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:7], "big")
+
+
+def draw_each(contents: np.ndarray) -> np.ndarray:
+    """Return the `draw` of each of some contents, which are bytes."""
+    draws = np.empty(len(contents), np.int64)
+    for start in range(0, len(contents), CHUNK):
+        digests = [hashlib.sha256(one).digest() for one in contents[start : start + CHUNK].tolist()]
+        draws[start : start + CHUNK] = np.frombuffer(b"".join(digests), ">u8")[::4] >> 8
+    return draws
 
 
 def assign_files(
@@ -93,7 +105,7 @@ def assign(
     inherited: Sequence[str | None],
     fraction: float,
     near_duplicates: Mapping[str, str] | None = None,
-) -> list[Sample]:
+) -> SampleTable:
     """Put each sample in `train` or `val`.
 
     Samples keep their `inherited` splits, and new ones fill each class's quota in hash order.
@@ -102,17 +114,83 @@ def assign(
     splits, before it was known as one, is placed anew. `near_duplicates` maps a sample's id to the
     content that it must stay with.
     """
-    samples = manifest.samples
+    table, near_duplicates = manifest.table, near_duplicates or {}
     # Only classes are shared out evenly. Most combinations of tags are too rare for that.
-    if manifest.is_multi_label or not manifest.classes:
-        samples = [sample._replace(label="") for sample in samples]
+    is_stratified = manifest.classes and not manifest.is_multi_label
+    classes = table.labels.codes if is_stratified else np.zeros(len(table), np.uint8)
+    is_linked = ~table.groups.is_in([""]) | table.has_id_in(near_duplicates)
+    is_linked |= may_repeat(manifest.contents, set(near_duplicates.values()))
+    splits = Coded.of([split or "" for split in inherited])
+    is_held_out, is_free = splits.is_in(["val"]), splits.is_in([""]) & ~is_linked
+    linked = np.flatnonzero(is_linked)
+    units = _link(kind, manifest, table[linked], splits.take(linked), near_duplicates)
+    is_held_out[linked] = units.is_held_out
+    # A unit goes by its index in `order`: first those of linked samples, and then the single ones.
+    singles, members = np.flatnonzero(is_free), [linked[one] for one in units.free.values()]
+    draws = np.concatenate(
+        [
+            # No model has seen those that were not divided, so they come first.
+            np.array([(key in units.divided) << 56 | draw(key) for key in units.free], np.int64),
+            draw_each(manifest.contents)[singles],
+        ]
+    )
+    order = np.argsort(draws, kind="stable")
+    del draws
+
+    sizes = np.bincount(classes).tolist()
+    held = np.bincount(classes[is_held_out], minlength=len(sizes)).tolist()
+    pairs = list(zip(sizes, held, strict=True))
+    room = [min(max(1, round(size * fraction)), size - 1) - count for size, count in pairs]
+    spare = [size - 1 - count for size, count in pairs]  # each class keeps one for training
+    # Groups may all be larger than the quota. Then the first that can be spared goes.
+    for ignore_quota in (False, True):
+        for start in range(0, len(order), CHUNK):
+            if is_held_out.any() if ignore_quota else max(room) <= 0:
+                break
+            for unit in order[start : start + CHUNK].tolist():
+                if unit < len(members):
+                    numbers = members[unit]
+                    wanted = list(Counter(classes[numbers].tolist()).items())
+                    nearer = sum(abs(room[c] - n) - abs(room[c]) for c, n in wanted) < 0
+                else:
+                    numbers = singles[unit - len(members)]
+                    wanted, nearer = [(c := int(classes[numbers]), 1)], room[c] > 0
+                if (nearer or ignore_quota) and all(n <= spare[c] for c, n in wanted):
+                    is_held_out[numbers] = True
+                    for c, n in wanted:
+                        room[c], spare[c] = room[c] - n, spare[c] - n
+                    if ignore_quota:
+                        break
+    return table.holding_out(is_held_out)
+
+
+class Units(NamedTuple):
+    """The sets of samples that stay together.
+
+    Attributes:
+        is_held_out: For each sample, whether it or its unit already is.
+        free: By key, the samples of the units that have no split yet.
+        divided: The keys of those that were in both splits.
+    """
+
+    is_held_out: list[bool]
+    free: dict[str, list[int]]
+    divided: set[str]
+
+
+def _link(
+    kind: DataKind,
+    manifest: Manifest,
+    samples: list[Sample],
+    inherited: list[str],
+    near_duplicates: Mapping[str, str],
+) -> Units:
+    """Join the samples that share a group or a content."""
     contents = [manifest.content_of(sample) for sample in samples]
     if kind.samples_are_rows:  # Rows that are equal by chance would chain all groups into one.
         contents = [content + one.group for content, one in zip(contents, samples, strict=True)]
         alone = {sample.id for sample in samples if not sample.group}
-        near_duplicates = {
-            id: first for id, first in (near_duplicates or {}).items() if id in alone
-        }
+        near_duplicates = {id: first for id, first in near_duplicates.items() if id in alone}
     split_of: dict[str, str] = {}
     sets: DisjointSet[str] = DisjointSet()
     for sample, content, split in zip(samples, contents, inherited, strict=True):
@@ -120,7 +198,7 @@ def assign(
             split_of[content] = split
         if sample.group:
             sets.join(content, _key(sample.group))
-        if near_duplicates and sample.id in near_duplicates:
+        if sample.id in near_duplicates:
             sets.join(content, near_duplicates[sample.id])
     units: dict[str, list[int]] = {}
     for number, content in enumerate(contents):
@@ -138,43 +216,19 @@ def assign(
             for number in numbers:
                 split_of.pop(contents[number], None)
 
-    sizes = Counter(sample.label for sample in samples)
-    room = {label: min(max(1, round(n * fraction)), n - 1) for label, n in sizes.items()}
-    spare = {label: n - 1 for label, n in sizes.items()}  # each class keeps one for training
-
-    def hold_out(numbers: list[int]) -> None:
-        for number in numbers:
-            split_of[contents[number]] = "val"
-            room[samples[number].label] -= 1
-            spare[samples[number].label] -= 1
-
-    hold_out([n for n, content in enumerate(contents) if split_of.get(content) == "val"])
-    free = []
+    free = {}
     for key, numbers in units.items():
         known = {split_of.get(contents[number]) for number in numbers}
         if known == {None}:
-            free.append(key)
+            free[key] = numbers
         elif "train" not in known:
-            hold_out([n for n in numbers if contents[n] not in split_of])
-    free.sort(key=lambda key: (key in divided, draw(key)))  # No model has seen the first ones.
-    # Groups may all be larger than the quota. Then the first that can be spared goes.
-    for ignore_quota in (False, True):
-        for key in free:
-            if ignore_quota and spare != {label: n - 1 for label, n in sizes.items()}:
-                break
-            wanted = Counter(samples[n].label for n in units[key])
-            nearer = sum(abs(room[c] - n) - abs(room[c]) for c, n in wanted.items()) < 0
-            if (nearer or ignore_quota) and all(n <= spare[c] for c, n in wanted.items()):
-                hold_out(units[key])
-    return [
-        sample._replace(split=split_of.get(content, "train"))
-        for sample, content in zip(manifest.samples, contents, strict=True)
-    ]
+            split_of |= {contents[number]: "val" for number in numbers}
+    return Units([split_of.get(content) == "val" for content in contents], free, divided)
 
 
-def split_by_time(samples: list[Sample], times: list[float], fraction: float) -> list[Sample]:
+def split_by_time(samples: SampleTable, times: np.ndarray, fraction: float) -> SampleTable:
     """Hold out the latest samples. Those of one moment stay together."""
-    ordered = sorted(times)
+    ordered = np.sort(times)
     if ordered[0] == ordered[-1]:
         raise BadInput(
             "All rows have the same data.time, so none is later than the others.",
@@ -182,9 +236,8 @@ def split_by_time(samples: list[Sample], times: list[float], fraction: float) ->
         )
     first_held = ordered[-max(1, round(len(times) * fraction))]
     if first_held == ordered[0]:
-        first_held = next(time for time in ordered if time > first_held)
-    pairs = zip(samples, times, strict=True)
-    return [sample._replace(split="val" if at >= first_held else "train") for sample, at in pairs]
+        first_held = ordered[ordered > first_held][0]
+    return samples.holding_out(times >= first_held)
 
 
 def _key(group: str) -> str:

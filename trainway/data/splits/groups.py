@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainway.core.errors import BadInput
 from trainway.data.formats.columns import words_of
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 
 # Who or what gives many similar samples.
 ENTITY = (

@@ -163,6 +163,8 @@ def inherit_splits(new: Samples, earlier: Iterable[Samples]) -> list[str | None]
         if len(by_sample) == len(samples):
             break
     new.traits.contains = sorted(set(new.traits.contains))
+    if not (by_group or by_sample or by_place):
+        return [None] * len(samples)
     return [
         by_group.get(sample.group)
         or by_sample.get(number)

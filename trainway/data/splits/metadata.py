@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -12,8 +12,14 @@ import pyarrow as pa
 
 from trainway.data.formats import cells, columns
 from trainway.data.formats.table import Table, key_of
-from trainway.data.formats.text_columns import distinct_values, read_text_columns, text_array
+from trainway.data.formats.text_columns import (
+    TextColumns,
+    distinct_values,
+    read_text_columns,
+    text_array,
+)
 from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Coded
 from trainway.models.inference.categories import category
 
 MAX_VALUES = 5000  # A column with more is dropped while it is read, unless it may be an identifier.
@@ -26,10 +32,15 @@ class Column:
     values: dict[str, int] = field(default_factory=lambda: {"": 0})
     codes: array[int] = field(default_factory=lambda: array("i"))
 
+    def keyed(self) -> Coded:
+        """Return the values without their letter case, and "" for those that are missing."""
+        return Coded(list(self.values), np.asarray(self.codes)).map(
+            lambda cell: category(cells.tidy(cell))
+        )
+
     def keys(self) -> list[str]:
-        """Return each sample's value without its letter case, or "" where it is missing."""
-        keys = [category(cells.tidy(cell)) for cell in self.values]
-        return [keys[code] for code in self.codes]
+        """List each sample's value, as `keyed` has it."""
+        return self.keyed().take(slice(None))
 
 
 Metadata = dict[str, Column]
@@ -63,33 +74,42 @@ def read_columns(
 
     `open_table` takes a file's name, and returns None for a file that has no columns.
     """
-    taken, spellings = set(map(key_of, roles)), dict[str, str]()
-    parts: dict[str, dict[int, pa.ChunkedArray]] = {}  # by column, and then by the file's number
-    sizes = []
+    files = []
     for name, samples in groupby(manifest.samples, lambda sample: sample.path):
-        lines = [sample.row for sample in samples]
-        sizes.append(len(lines))
-        if (table := open_table(name)) is None:
-            continue
-        text = read_text_columns(table, whole)
-        text = text.take(np.searchsorted(text.lines, np.array(lines)))
-        for column in (column for column in table.columns if key_of(column) not in taken):
+        lines = np.array([sample.row for sample in samples])
+        text = read_text_columns(table, whole) if (table := open_table(name)) else None
+        files.append(
+            text.take(np.searchsorted(text.lines, lines)) if text else TextColumns(lines, {})
+        )
+    return gather_columns(files, roles, keep)
+
+
+def gather_columns(
+    files: Sequence[TextColumns], roles: Iterable[str], keep: str | None
+) -> Metadata:
+    """Join the columns of each file's samples, but for those in `roles`."""
+    taken, spellings = {"", *map(key_of, roles)}, dict[str, str]()
+    own_names: dict[str, dict[int, str]] = {}  # by column, and then by the file's number
+    for number, text in enumerate(files):
+        for column in (column for column in text.columns if key_of(column) not in taken):
             # Each file may spell a column in its own way.
-            spelling = spellings.setdefault(key_of(column), column)
-            parts.setdefault(spelling, {})[len(sizes) - 1] = text.columns[column]
+            own_names.setdefault(spellings.setdefault(key_of(column), column), {})[number] = column
     found: Metadata = {}
-    for column, by_file in sorted(parts.items()):
+    for column, by_file in sorted(own_names.items()):
         pieces = [text_array([""])]  # so that the empty cell has the code 0
-        for number, size in enumerate(sizes):
-            pieces += by_file[number].chunks if number in by_file else [text_array([""] * size)]
+        for number, text in enumerate(files):
+            pieces += (
+                text.columns[by_file[number]].chunks
+                if number in by_file
+                else [text_array([""] * len(text))]
+            )
         joined = pa.chunked_array(pieces)
         is_kept = columns.is_named_as_identifier(column) or key_of(column) == key_of(keep or "")
-        if is_kept or not any(
-            _has_many_values(part) for part in (joined[: 4 * MAX_VALUES], joined)
-        ):
+        if is_kept or not any(map(_has_many_values, (joined[: 4 * MAX_VALUES], joined))):
             values, codes = distinct_values(joined)
+            codes = codes[1:].astype(np.min_scalar_type(len(values)))
             numbers = {value: number for number, value in enumerate(values)}
-            found[column] = Column(numbers, array("i", codes[1:].astype(np.intc).tobytes()))
+            found[column] = Column(numbers, array(codes.dtype.char, codes.tobytes()))
     return found
 
 

@@ -5,10 +5,12 @@ Traits lie beside the manifest, outside its digest, so finding more of them make
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel
@@ -39,11 +41,16 @@ class Identifiers(BaseModel):
 
 
 class Slicing(BaseModel):
-    """The slices of one column. `codes` indexes `values` for each sample, or is -1."""
+    """The slices of one column."""
 
     values: list[str]
-    codes: list[int]
+    packed: str  # `codes` as a byte each, in base 64
     is_default: bool  # for `gate.slices: auto`
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each sample's index in `values`, or -1."""
+        return np.frombuffer(base64.b64decode(self.packed), np.int8)
 
 
 class Traits(BaseModel):
@@ -128,8 +135,9 @@ def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
     sizes = np.bincount(column.codes)
     if sizes[1:].max(initial=0) < MIN_SLICE and len(sizes) > MAX_SLICES:
         return None
-    keys = column.keys()
-    counts = Counter(keys)
+    keys = column.keyed()
+    sizes = np.bincount(keys.codes, minlength=len(keys.values))
+    counts = +Counter(dict(zip(keys.values, sizes.tolist(), strict=True)))
     kinds = {
         key_of(feature): kind for feature, kind in manifest.columns.get("features", {}).items()
     }
@@ -144,10 +152,12 @@ def _slicing(name: str, column: Column, manifest: Manifest) -> Slicing | None:
     spellings = {cells.tidy(cell).casefold(): cells.tidy(cell) for cell in reversed(column.values)}
     is_bookkeeping = has_usual_name(name) or (kind is None and may_name_groups(name))
     is_default = not (is_quantity or is_bookkeeping or kind == "date" or len(counts) < 2)
+    numbers = np.array([codes.get(key, -1) for key in keys.values], np.int8)
     return Slicing(
         values=[spellings.get(key, key) or MISSING for key in codes],
-        codes=[codes.get(key, -1) for key in keys],
-        is_default=is_default and (kind is not None or not _restates_label(keys, manifest)),
+        packed=base64.b64encode(numbers[keys.codes].tobytes()).decode(),
+        is_default=is_default
+        and (kind is not None or not _restates_label(column.keys(), manifest)),
     )
 
 

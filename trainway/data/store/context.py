@@ -13,6 +13,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trainway.core.databases import is_damaged
 from trainway.core.errors import BadInput
 from trainway.core.files import file_digest, require_room
@@ -69,9 +71,9 @@ class IngestContext(ExitStack):
         self.places: dict[str, Entry] = {}  # where the kept files came from
         # By id, a key that samples which belong together share.
         self.near_duplicates: dict[str, str] = {}
-        self.metadata: Metadata = {}  # unless the samples are rows, whose files have it
+        self.metadata: Metadata = {}  # Without it, the files of rows are read again for it.
         self.traits: dict[str, object] = {}  # fields of `Traits` that `ingest` has found
-        self.times: list[float] = []  # of the samples, with `data.time`
+        self.times = np.empty(0)  # of the samples, with `data.time`
         self.rows_used: int | None = None  # unless each sample is one
         self.report: DatasetReport = {}
         self.database = self.enter_context(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Final, TypedDict
 
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 
 KINDS: Final = ("added", "removed", "changed", "renamed", "relabelled", "moved")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from trainway.core.errors import BadInput
 from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
@@ -40,7 +42,7 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     if manifest.samples:
         samples = _describe_samples(manifest, context)
         manifest, traits = samples.manifest, samples.traits
-        if all(sample.split == "train" for sample in manifest.samples):
+        if manifest.table.splits.is_in(["train"]).all():
             manifest = _with_held_out_split(samples, name, context)
         manifest = apply_corrections(store, name, replace(samples, manifest=manifest), findings)
         task: DatasetReport = (
@@ -65,7 +67,7 @@ def _describe_samples(manifest: Manifest, context: IngestContext) -> Samples:
     """Find the samples' groups and traits."""
     path_of = cache(lambda name: context.path(name, manifest.files[name]))
     kind, metadata, id_column = context.kind, context.metadata, context.data.id
-    if kind.samples_are_rows:
+    if kind.samples_are_rows and not metadata:
         metadata = kind.read_metadata(manifest, path_of, id_column)
     if context.held_out and key_of(id_column or "") not in map(key_of, metadata):
         id_column = None  # The setting is the model's, whose training data had that column.
@@ -107,17 +109,18 @@ def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext)
 def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Manifest:
     manifest = new.manifest
     if context.held_out:
-        return replace(manifest, samples=[s._replace(split="test") for s in manifest.samples])
+        return replace(
+            manifest, samples=manifest.table.holding_out(np.ones(len(manifest.samples)), "test")
+        )
     earlier, fraction = context.store.has_ever_had(name), context.data.val_fraction
     if context.data.time:
-        samples = assignment.split_by_time(manifest.samples, context.times, fraction)
+        samples = assignment.split_by_time(manifest.table, context.times, fraction)
         return replace(manifest, samples=samples)
     inherited = inherit_splits(
         new, earlier_versions(context.store, new.kind, name, context.findings.warnings)
     )
     samples = assignment.assign(new.kind, manifest, inherited, fraction, context.near_duplicates)
-    has_groups = any(sample.group for sample in samples)
-    share = sum(sample.split == "val" for sample in samples) / len(samples)
+    has_groups, share = any(samples.groups.values), samples.splits.is_in(["val"]).mean()
     afresh = "Samples stay in their split from earlier versions: use a new name to split afresh."
     if share in (0, 1):
         unit = "different samples"

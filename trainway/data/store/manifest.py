@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
+
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import check_format
 from trainway.data.formats.text_lines import UNICODE_OR_WESTERN
 from trainway.data.labels import tags
+from trainway.data.store.samples import CHUNK, Sample, SampleTable
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
-CHUNK = 4096
 
 
 class File(NamedTuple):
@@ -25,25 +27,6 @@ class File(NamedTuple):
 
     sha256: str
     size: int
-
-
-class Sample(NamedTuple):
-    """One example: a file, or a row of one.
-
-    `label` is the sample's class, and is empty in data without classes. Any other target stays in
-    its file.
-    """
-
-    path: str
-    row: int | None  # for a file that holds many samples
-    label: str
-    split: str
-    content: str = ""  # a digest, for a row that keeps its identity when it moves
-    group: str = ""  # such as a patient, whose samples stay in one split
-
-    @property
-    def id(self) -> str:
-        return self.path if self.row is None else f"{self.path}#{self.row}"
 
 
 class ManifestColumns(TypedDict, total=False):
@@ -89,7 +72,7 @@ class Manifest:
 
     kind: str
     files: dict[str, File]
-    samples: list[Sample] = field(default_factory=list)
+    samples: Sequence[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     columns: ManifestColumns = field(default_factory=ManifestColumns)
 
@@ -113,6 +96,23 @@ class Manifest:
             yield ("," if start else "") + dump(_short(self.samples[start : start + CHUNK]))[1:-1]
         yield "]}"
 
+    @cached_property
+    def table(self) -> SampleTable:
+        """The samples by column."""
+        return SampleTable.of(self.samples)
+
+    @cached_property
+    def contents(self) -> np.ndarray:
+        """Each sample's `content_of`, as bytes."""
+        if (self.table.contents != b"").all():
+            return self.table.contents
+        return np.array([self.content_of(sample).encode() for sample in self.samples], bytes)
+
+    @cached_property
+    def counts(self) -> Counter[tuple[str, str]]:
+        """The number of samples by label and split. A multi-label one counts for each of its labels."""
+        return _count_labels(self.table, self.is_multi_label)
+
     @property
     def levels(self) -> list[float] | None:
         """The values that become black and white in its images of more than 8 bits."""
@@ -127,7 +127,7 @@ class Manifest:
         detected = self.columns.get("encodings", {})
         return self.columns.get("encoding") or detected.get(name, UNICODE_OR_WESTERN)
 
-    def by_label(self) -> list[Sample]:
+    def by_label(self) -> Sequence[Sample]:
         """List the samples, with a multi-label one once for each of its labels."""
         return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
 
@@ -159,7 +159,7 @@ class Manifest:
         return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))
 
 
-def _short(samples: list[Sample]) -> list[Any]:
+def _short(samples: Sequence[Sample]) -> list[Any]:
     """Drop the samples' last fields where those are empty, as they are stored."""
     shortened: list[Any] = []
     for sample in samples:
@@ -170,13 +170,21 @@ def _short(samples: list[Sample]) -> list[Any]:
     return shortened
 
 
-def once_for_each_tag(samples: list[Sample]) -> list[Sample]:
+def _count_labels(samples: Sequence[Sample], multi_label: bool) -> Counter[tuple[str, str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for (label, split), count in SampleTable.of(samples).count_labels().items():
+        for one in tags.tags_of(label) if multi_label else [label]:
+            counts[one, split] += count
+    return counts
+
+
+def once_for_each_tag(samples: Sequence[Sample]) -> list[Sample]:
     """Repeat each multi-label sample once for each of its tags."""
     return [sample._replace(label=tag) for sample in samples for tag in tags.tags_of(sample.label)]
 
 
 def classes_of(
-    samples: list[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
+    samples: Sequence[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
 ) -> list[str]:
     """List the classes in the order of their numbers.
 
@@ -185,10 +193,10 @@ def classes_of(
     Raises:
         BadInput: If training has fewer than two classes, or lacks one that is held out.
     """
-    samples = once_for_each_tag(samples) if multi_label else samples
-    if held_out and samples:
-        return sorted({sample.label for sample in samples})
-    present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
+    counts = _count_labels(samples, multi_label)
+    if held_out and counts:
+        return sorted({label for label, _ in counts})
+    present = {split: [label for label, one in counts if one == split] for split in SPLITS}
     numbered = all(label.isdecimal() for label in present["train"])
     classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
     if len(classes) < 2:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,6 +72,15 @@ def _read_version(path: Path) -> Version:
     except ValueError as error:
         advice = "Restore it; or delete it, and register its source again."
         raise DamagedFile(f"{path} is damaged.", advice, code="dataset.damaged_file") from error
+
+
+@lru_cache(
+    2
+)  # A run asks for its own and the champion's many times. The file is named by its content.
+def _parse_manifest(path: Path) -> Manifest:
+    manifest = Manifest.from_json(read_json(path))
+    vars(manifest)["digest"] = path.stem
+    return manifest
 
 
 def _is_untouched(copy: Path, file: File) -> bool:
@@ -209,22 +216,21 @@ class Store:
         """Tell whether a version's record, manifest and any files registered in place are intact."""
         try:
             is_stored = _read_version(self.path_of_version(version)).digest == version.digest
-            self._manifest_bytes(version.digest)
+            self._intact_manifest(version.digest)
             self.require_unchanged(version.digest)
         except (BadInput, FileNotFoundError):
             return False
         return is_stored
 
-    def _manifest_bytes(self, digest: str) -> bytes:
+    def _intact_manifest(self, digest: str) -> Path:
         path = self.root / "manifests" / f"{digest}.json"
-        content = path.read_bytes() if path.exists() else b""
-        if hashlib.sha256(content).hexdigest() != digest:
+        if not path.exists() or file_digest(path) != digest:
             if isinstance(stored_format := read_json_or(path, {"format": 0}).get("format"), int):
                 check_format({"format": stored_format}, MANIFEST_FORMAT, path)
             raise DamagedFile(
                 f"{path} is damaged or missing.", REGISTER_AGAIN, code="dataset.damaged_file"
             )
-        return content
+        return path
 
     def manifest(self, digest: str) -> Manifest:
         """Read the manifest with this digest.
@@ -232,7 +238,7 @@ class Store:
         Raises:
             DamagedFile: If it is damaged or missing.
         """
-        return Manifest.from_json(json.loads(self._manifest_bytes(digest)))
+        return _parse_manifest(self._intact_manifest(digest))
 
     def path_of_traits(self, digest: str) -> Path:
         return self.root / "traits" / f"{digest}.json"
@@ -339,9 +345,8 @@ class Store:
             if not has_counts:  # An earlier release registered it, and reported less.
                 write_atomically(self.path_of_version(known), known.model_dump_json(indent=1))
             return known
-        sizes = Counter(sample.split for sample in manifest.samples)
-        cells = Counter((sample.label, sample.split) for sample in manifest.by_label())
-        splits = {split: sizes[split] for split in SPLITS if sizes[split]}
+        sizes = {split: int(manifest.table.splits.is_in([split]).sum()) for split in SPLITS}
+        cells, splits = manifest.counts, {split: size for split, size in sizes.items() if size}
         version = Version(
             name=name,
             version=max((int(path.stem) for path in self._version_files_ever(name)), default=0) + 1,

@@ -81,5 +81,5 @@ def _lost_slices(gate: Gate, old: Samples, new: Samples) -> Iterator[str]:
 
 def _training_values(samples: Samples, column: str) -> Counter[str]:
     slicing = samples.traits.slicings[column]
-    coded = zip(samples.manifest.samples, slicing.codes, strict=True)
+    coded = zip(samples.manifest.samples, slicing.codes.tolist(), strict=True)
     return Counter(slicing.values[code] for s, code in coded if code >= 0 and s.split == "train")

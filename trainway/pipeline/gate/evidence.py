@@ -94,11 +94,17 @@ def slice_members(
         scored = manifest.select(held_out.splits, held_out.without)
         if (ids := samples.kind.sample_ids(manifest, rows, scored)) is None:
             return {}
-        places = {sample.id: number for number, sample in enumerate(manifest.samples)}
+        places = {
+            sample.id: number
+            for number, sample in enumerate(manifest.samples)
+            if sample.split in held_out.splits
+        }
+        numbers = np.array([places[id] for id in ids], int)
         for column, slicing in slicings_for(gate, samples).items():
-            for number, id in enumerate(ids):
-                if (code := slicing.codes[places[id]]) >= 0:
-                    members.setdefault((column, slicing.values[code]), []).append(number)
+            codes = slicing.codes[numbers]
+            for code in np.unique(codes[codes >= 0]):
+                found = members.setdefault((column, slicing.values[code]), [])
+                found += np.flatnonzero(codes == code).tolist()
     return {name: np.array(members[name]) for name in sorted(members)}
 
 

@@ -20,7 +20,7 @@ def relabelled_slice_doubts(gate: Gate, old: Samples, new: Samples, pairs: Pairs
     if not changed.any():
         return []
     for column, slicing in slicings.items():
-        codes = np.array(slicing.codes)[list(pairs)]
+        codes = slicing.codes[list(pairs)]
         for code, value in enumerate(slicing.values):
             within, elsewhere = changed[codes == code], changed[codes != code]
             if (

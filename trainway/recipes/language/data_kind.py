@@ -19,7 +19,8 @@ from trainway.data.sources.listing import Listing
 from trainway.data.splits.metadata import Metadata, read_columns
 from trainway.data.splits.traits import Traits
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store, Version
 from trainway.evaluation.rows import Row
 from trainway.execution.workers import Plan

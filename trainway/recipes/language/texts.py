@@ -26,8 +26,9 @@ from trainway.data.report.findings import SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
+from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, classes_of
 from trainway.data.store.objects import verify_object
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 from trainway.recipes.language import chats
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from trainway.data.sources.listing import Listing
 from trainway.data.splits.metadata import Metadata, read_columns
 from trainway.data.splits.traits import Traits
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store, Version
 from trainway.execution.workers import Plan
 from trainway.recipes.tabular import leaks, tables, typed_rows
@@ -96,7 +97,7 @@ class TableKind(DataKind):
         return typed_rows.read_numbers(manifest, samples, path_of)
 
     def read_numeric_labels(
-        self, manifest: Manifest, samples: list[Sample], path_of: PathOf
+        self, manifest: Manifest, samples: Sequence[Sample], path_of: PathOf
     ) -> np.ndarray | None:
         if manifest.classes:
             return None

@@ -18,6 +18,7 @@ import pyarrow as pa
 from trainway.data.formats.columns import Value
 from trainway.data.formats.table import key_of
 from trainway.data.report.schema import Leak
+from trainway.data.store.samples import Coded
 
 ROWS_SAMPLED, CELLS_SAMPLED = 2000, 400_000  # the rows are for each class
 MIN_ROWS = 30
@@ -76,16 +77,12 @@ class LeakScreen:
     def add_table(self, features: pa.Table, labels: np.ndarray) -> None:
         """Offer a table's rows to the sample. Of each class, only as many are read as it has room for."""
         order = np.random.default_rng(0).permutation(len(labels))
-        offered: Counter[Value] = Counter()
-        chosen = []
-        for number, key in zip(order.tolist(), labels[order].tolist(), strict=True):
-            key = None if self.is_regression else key
-            if offered[key] < self._room:
-                offered[key] += 1
-                chosen.append(number)
-        chosen.sort()
+        keys = np.zeros(len(order), int) if self.is_regression else Coded.of(labels[order]).codes
+        chosen = np.sort(
+            np.concatenate([order[keys == key][: self._room] for key in np.unique(keys)] or [order])
+        )
         rows = zip(
-            *(column.to_pylist() for column in features.take(np.array(chosen, int)).columns),
+            *(column.to_pylist() for column in features.take(chosen).columns),
             strict=True,
         )
         for values, label in zip(rows, labels[chosen].tolist(), strict=True):

@@ -5,32 +5,32 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cache
-from itertools import repeat
 
-import pyarrow as pa
+import numpy as np
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns, label_studio, periods, table_files
 from trainway.data.formats.columns import Tally
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import read_table
-from trainway.data.formats.text_columns import TextColumns, object_array, text_array
-from trainway.data.formats.typed_columns import digest_rows, tally_table
-from trainway.data.labels.label_cells import label_key, unify_spellings
-from trainway.data.labels.labelled_tables import LabelledTable, Selection, find_labelled_tables
+from trainway.data.formats.typed_columns import tally_table
+from trainway.data.labels.label_cells import choose_spellings, label_key
+from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
 from trainway.data.questions import Question
 from trainway.data.report import input_counts
-from trainway.data.report.findings import Findings, SkipReason
+from trainway.data.report.findings import Findings
 from trainway.data.report.schema import ColumnFacts
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import groups
 from trainway.data.splits.assignment import assign_files
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import File, Manifest, ManifestColumns, Sample, classes_of
+from trainway.data.store.manifest import Manifest, ManifestColumns, classes_of
+from trainway.data.store.samples import SampleTable
 from trainway.models.inference.categories import category
-from trainway.recipes.tabular import typed_rows
 from trainway.recipes.tabular.leaks import LeakScreen, unconfirmed_leaks, warning_of
+from trainway.recipes.tabular.row_samples import labelled_cells, read_samples
 from trainway.spec.model import Data
 
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
@@ -66,13 +66,17 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     screen = LeakScreen(schema["features"], schema["task"])
     if data.missing is not None:
         schema["missing"] = data.missing
-    samples = _read_samples(tables, files, schema, screen, context)
+    samples = read_samples(tables, files, schema, screen, context)
     input_counts.require_few_lost(findings, len(samples), "rows")
     if data.time:
         _warn_of_early_held_out_rows(samples, context)
     classes = []
     if schema["task"] == "classification":
-        samples = unify_spellings(samples, data)
+        sizes = np.bincount(samples.labels.codes).tolist()
+        spelling = choose_spellings(
+            Counter(dict(zip(samples.labels.values, sizes, strict=True))), data
+        )
+        samples = replace(samples, labels=samples.labels.map(spelling.__getitem__))
         classes = classes_of(samples, "", context.held_out)
     if len(classes) > MAX_CLASSES:
         raise BadInput(
@@ -95,7 +99,7 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
     tallies_by_table = []
     for table in tables:
         context.progress(f"Reading {table.name}", 0, None)
-        tallies_by_table.append(tally_table(_labelled_cells(table, table.select()), data.missing))
+        tallies_by_table.append(tally_table(labelled_cells(table, table.select()), data.missing))
     label = str(first.label_column)
     task = task_for(data, label, tallies_by_table[0][label])
     if not (data.group or data.time):
@@ -175,11 +179,11 @@ def _time_column(table: Table, tallies: dict[str, Tally], data: Data) -> dict[st
     return {column: kind}
 
 
-def _warn_of_early_held_out_rows(samples: list[Sample], context: IngestContext) -> None:
+def _warn_of_early_held_out_rows(samples: SampleTable, context: IngestContext) -> None:
     """Warn of held-out rows that precede training rows. The source's splits stand all the same."""
-    pairs = list(zip(samples, context.times, strict=True))
-    last = max((time for sample, time in pairs if sample.split == "train"), default=-math.inf)
-    if early := sum(sample.split != "train" and time < last for sample, time in pairs):
+    is_trained = samples.splits.is_in(["train"])
+    last = context.times[is_trained].max(initial=-math.inf)
+    if early := int((context.times[~is_trained] < last).sum()):
         context.report["early_rows"] = early
         context.findings.doubt(EARLY_ROWS.format(early))
 
@@ -278,61 +282,3 @@ def _features(
         )
     context.report["columns"] = described
     return features
-
-
-def _labelled_cells(table: LabelledTable, chosen: Selection) -> TextColumns:
-    """Return the chosen rows, with their labels as read in place of the labels' cells."""
-    rows = table.cells.take(chosen.indices)
-    labels = pa.chunked_array([text_array(chosen.labels)])
-    return TextColumns(rows.lines, rows.columns | {str(table.label_column): labels})
-
-
-def _read_samples(
-    tables: list[LabelledTable],
-    files: dict[str, File],
-    schema: ManifestColumns,
-    screen: LeakScreen,
-    context: IngestContext,
-) -> list[Sample]:
-    """Type the labelled rows, keep them as Parquet, show them to the leak screen, and list them.
-
-    A row is known by its features, so it stays in its split when it moves or is relabelled.
-    """
-    samples: list[Sample] = []
-    seen: Counter[str] = Counter()
-    features = list(map(str, range(len(schema["features"]))))
-    for table in tables:
-        name = table.name
-        context.progress(f"Checking {name}", 0, None)
-        chosen = table.select(context.findings)
-        values = typed_rows.parse(table.table, _labelled_cells(table, chosen), schema)
-        if schema["task"] == "regression":
-            has_label = values["label"].is_valid().to_numpy()
-            for line, label in zip(
-                chosen.lines[~has_label], chosen.labels[~has_label], strict=True
-            ):
-                reason = f"its label, {label}, counts as a missing value"
-                context.findings.skip_row(f"{name}#{line}", reason, SkipReason.UNLABELLED)
-            values, chosen = (
-                values.filter(has_label),
-                Selection(*(part[has_label] for part in chosen)),
-            )
-            labels, targets = [""] * len(values), values["label"].to_numpy()
-        else:
-            labels = chosen.labels.tolist()
-            targets = object_array(map(cache(label_key), labels))
-        typed_rows.keep(context.store, name, files[name], schema, values)
-        screen.add_table(values.select(features), targets)
-        if "time" in schema:
-            context.times += values["time"].to_pylist()
-        lines = chosen.lines.tolist()
-        contents = digest_rows([values[column].combine_chunks() for column in features])
-        for number, digest in enumerate(contents):
-            seen[digest] = count = seen.get(digest, 0) + 1
-            if count > 1:
-                contents[number] = f"{digest}-{count}"
-                context.near_duplicates[f"{name}#{lines[number]}"] = digest
-        samples += map(Sample, repeat(name), lines, labels, chosen.splits, contents, chosen.groups)
-    if len(seen) < len(samples) / 10:  # with so few combinations, equal rows are not copies
-        context.near_duplicates.clear()
-    return samples

@@ -6,15 +6,15 @@ The features are named by their number. Beside them are `line`, and any numeric 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from trainway.core.caches import build_cached_folder, is_cached
+from trainway.core.caches import build_cached_folder, discard, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
 from trainway.data.formats import cells, columns, periods
@@ -29,9 +29,10 @@ from trainway.data.formats.text_columns import (
 from trainway.data.formats.typed_columns import CellError, parse_column
 from trainway.data.kind import PathOf
 from trainway.data.labels.label_cells import labels_in
-from trainway.data.splits.assignment import draw
-from trainway.data.store.manifest import FORMAT, File, Manifest, ManifestColumns, Sample
+from trainway.data.splits.assignment import draw_each
+from trainway.data.store.manifest import FORMAT, File, Manifest, ManifestColumns
 from trainway.data.store.objects import verify_object
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 
 ROWS_PER_GROUP = 16_384
@@ -63,7 +64,7 @@ def parse(table: Table, rows: TextColumns, schema: ManifestColumns) -> pa.Table:
                 "Correct it, or say what the column holds with data.columns.NAME or data.task.",
                 code="table.invalid_cell",
             ) from error
-    if "time" in schema:
+    if schema.get("time"):
         typed["time"] = _parse_times(table, rows, schema)
     return pa.table(typed)
 
@@ -100,11 +101,23 @@ def _folder(
     return store.home / "cache" / f"table-typed-{key[:32]}"
 
 
-def keep(store: Store, name: str, file: File, schema: ManifestColumns, values: pa.Table) -> None:
-    """Cache one file's typed samples, so that packing need not parse them again."""
-    if not is_cached(folder := _folder(store, name, file, schema, values["line"].to_numpy())):
-        with build_cached_folder(folder) as scratch:
-            pyarrow.parquet.write_table(values, scratch / FILE, use_dictionary=False)
+def keep(
+    store: Store,
+    name: str,
+    file: File,
+    schema: ManifestColumns,
+    lines: np.ndarray,
+    parts: Iterable[pa.Table],
+) -> None:
+    """Cache the typed samples in these lines of a file, so that packing need not parse them again."""
+    discard(folder := _folder(store, name, file, schema, lines))
+    with build_cached_folder(folder) as scratch, ExitStack() as stack:
+        writer = None
+        for part in parts:
+            writer = writer or stack.enter_context(
+                pyarrow.parquet.ParquetWriter(scratch / FILE, part.schema)
+            )
+            writer.write_table(part)
 
 
 def _parse_again(manifest: Manifest, name: str, path: Path, lines: np.ndarray) -> pa.Table:
@@ -115,9 +128,7 @@ def _parse_again(manifest: Manifest, name: str, path: Path, lines: np.ndarray) -
     if schema["task"] == "regression":  # A cell may hold a list of one label.
         label = table.column(schema["label"], "")
         written = rows.map(label, lambda cell: labels_in(cell, schema.get("missing"))[0])
-        rows = TextColumns(
-            rows.lines, rows.columns | {label: pa.chunked_array([text_array(written)])}
-        )
+        rows = rows.with_column(label, written)
     return parse(table, rows, schema)
 
 
@@ -139,7 +150,7 @@ def read(
         else:
             values = _parse_again(manifest, name, path_of(name), lines)
             if store:
-                keep(store, name, manifest.files[name], manifest.columns, values)
+                keep(store, name, manifest.files[name], manifest.columns, lines, [values])
         parts.append(values.take(np.searchsorted(lines, wanted[places[-1]])))
     joined = pa.concat_tables(parts)
     return joined if len(parts) == 1 else joined.take(np.argsort(np.concatenate(places)))
@@ -187,7 +198,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         "id": text_array(one.id for one in samples),
         "split": text_array(one.split for one in samples),
         "group": text_array(one.group or (one.content if has_groups else "") for one in samples),
-        "draw": pa.array([draw(one.content) for one in samples], pa.int64()),
+        "draw": draw_each(np.array([one.content for one in samples], bytes)),
     }
     if "time" in schema:
         packed["time"] = values["time"]

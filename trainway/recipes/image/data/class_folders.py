@@ -11,7 +11,7 @@ from trainway.core.errors import BadInput
 from trainway.data.labels.label_cells import UNLABELLED_WORDS
 from trainway.data.questions import ask
 from trainway.data.sources.listing import SPLIT_NAMES, split_of_folder
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 from trainway.spec.model import Data
 
 LAYOUT = "Put each class in its own folder, as in cat/1.jpg or train/cat/1.jpg. For labels in a table, set data.label."

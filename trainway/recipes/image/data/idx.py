@@ -14,7 +14,7 @@ import numpy as np
 
 from trainway.core.errors import BadInput
 from trainway.data.sources.listing import split_named_in
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 
 IMAGES = re.compile(r"(.*)images[-.]idx3[-.]ubyte(\.gz)?", re.I)
 LABELS = re.compile(r"(.*)labels[-.]idx1[-.]ubyte(\.gz)?", re.I)

@@ -18,7 +18,7 @@ from trainway.data.questions import Question
 from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing, is_about_the_data, split_named_in
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import class_folders, image_lists, label_exports, split_lists
 from trainway.recipes.image.data.class_folders import Folders
 from trainway.recipes.image.data.image_finder import Finder

@@ -24,7 +24,7 @@ from trainway.data.sources.listing import (
 )
 from trainway.data.splits.split_columns import BARE_FLAGS, has_usual_name
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import label_exports
 from trainway.recipes.image.data.image_finder import Finder
 from trainway.spec.model import Data

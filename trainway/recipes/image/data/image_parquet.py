@@ -15,7 +15,7 @@ from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
 from trainway.data.labels.labelled_tables import find_labelled_tables
 from trainway.data.sources.listing import Listing, entry_for, split_named_in
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 
 
 def image_column(path: str, name: str) -> str | None:

@@ -11,7 +11,8 @@ from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import File, Manifest, ManifestColumns, Sample, classes_of
+from trainway.data.store.manifest import File, Manifest, ManifestColumns, classes_of
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import (
     class_folders,
     idx,

@@ -15,7 +15,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from trainway.core.parallel import in_threads
 from trainway.data.report.previews import SamplePreview
 from trainway.data.splits.assignment import draw
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.data.shards import Shards
 from trainway.recipes.image.inference import Levels, Unreadable, decode

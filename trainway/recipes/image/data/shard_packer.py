@@ -21,7 +21,8 @@ from trainway.core.parallel import in_threads
 from trainway.core.progress import Progress, silent
 from trainway.data.labels.tags import tags_of
 from trainway.data.splits.assignment import draw
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 from trainway.evaluation.multi_label import multi_hot
 from trainway.execution.workers import Plan, Workers, chunks

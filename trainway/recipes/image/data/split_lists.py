@@ -12,7 +12,7 @@ from trainway.data.formats.text_lines import file_encoding, read_lines
 from trainway.data.questions import Question, ask
 from trainway.data.sources.listing import SPLIT_NAMES, Listing
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data.image_files import without_suffix
 from trainway.recipes.image.data.image_finder import Finder
 from trainway.spec.model import Data
