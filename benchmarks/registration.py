@@ -18,20 +18,27 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 TRAINWAY = Path(sys.executable).with_name("trainway")
 
 
-def register(folder: Path, home: Path, label: str | None) -> dict[str, float]:
-    argv = [TRAINWAY, "data", "register", folder, "--name", "data", "--json"]
-    argv += ["--label", label] if label else []
+class Watched(NamedTuple):
+    seconds: float
+    megabytes: int
+    output: bytes
+
+
+def run_watched(argv: Sequence[object], env: Mapping[str, str]) -> Watched:
+    """Run a command, and measure its time and the peak memory of all its processes."""
     started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as out:
-        process = subprocess.Popen(argv, stdout=out, env=os.environ | {"TRAINWAY_HOME": str(home)})
+        process = subprocess.Popen(list(map(str, argv)), stdout=out, env=os.environ | dict(env))
         while True:
             try:
                 status = process.wait(0.25)
@@ -44,13 +51,19 @@ def register(folder: Path, home: Path, label: str | None) -> dict[str, float]:
         if status:
             sys.exit(status)
         out.seek(0)
-        samples = sum(json.load(out)["splits"].values())
-    rate = round(samples / seconds)
+        return Watched(seconds, peak // 10**6, out.read())
+
+
+def register(folder: Path, home: Path, label: str | None) -> dict[str, float]:
+    argv = [TRAINWAY, "data", "register", folder, "--name", "data", "--json"]
+    argv += ["--label", label] if label else []
+    seconds, megabytes, output = run_watched(argv, {"TRAINWAY_HOME": str(home)})
+    samples = sum(json.loads(output)["splits"].values())
     return {
         "samples": samples,
         "seconds": round(seconds, 2),
-        "per_second": rate,
-        "megabytes": peak // 10**6,
+        "per_second": round(samples / seconds),
+        "megabytes": megabytes,
     }
 
 

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import gpu, serving, start_up, training, web
+from benchmarks.speed import gpu, serving, start_up, tables, training, web
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
@@ -31,6 +31,9 @@ PARTS = {
     "commands": start_up.commands,
     "accuracy": training.time_to_accuracy,
     "leaderboard": training.leaderboard,
+    "table": tables.long_table,
+    "large-table": tables.very_long_table,
+    "wide-table": tables.wide_table,
     "serving": serving.speed,
     "soak": serving.soak,
     "pages": web.pages,

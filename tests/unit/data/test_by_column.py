@@ -67,7 +67,12 @@ def outcome(read):
 
 @settings(max_examples=300)
 @given(
-    st.lists(st.lists(st.sampled_from(WRITTEN), min_size=1, max_size=3).filter(lambda row: len(row) < 3 or "y" not in row), max_size=4),
+    st.lists(
+        st.lists(st.sampled_from(WRITTEN), min_size=1, max_size=3).filter(
+            lambda row: len(row) < 3 or "y" not in row
+        ),
+        max_size=4,
+    ),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from(["", "\ufeff", "A title\n\n"]),
     st.sampled_from(["t.csv", "t.csv.gz"]),

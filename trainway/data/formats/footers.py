@@ -57,7 +57,7 @@ def find_footers(table: TextColumns, name: str, label: str, data: Data) -> dict[
     """
     may_sum_up = table.matches(table.first, r"^\s*$")
     for column in table.columns:
-        may_sum_up |= table.matches(column, _WORDS)
+        may_sum_up |= table.has_word(column, _WORDS)
     # By line, the word that captions a row.
     words = {
         line: word

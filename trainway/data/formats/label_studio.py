@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit

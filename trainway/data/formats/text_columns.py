@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +19,10 @@ from trainway.data.formats.table import IrregularFile, Row, Table, text_of
 from trainway.execution.workers import chunks
 
 CELLS_AT_ONCE, CELLS_IN_A_PART = 500_000, 4_000_000  # in Python, and in Arrow
+MAX_THREADS = 4
 SHORTENED = 200  # characters, which still show what a cell is
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -89,11 +94,26 @@ class TextColumns:
         found = pc.match_substring_regex(self.columns[column], pattern, ignore_case=True)
         return found.to_numpy(zero_copy_only=False)
 
+    def has_word(self, column: str, words: str) -> np.ndarray:
+        """Do as `matches` for a pattern without anchors, but much faster where no cell has it."""
+        # A chunk's cells lie end to end in its last buffer.
+        buffers = (chunk.buffers()[2] for chunk in self.columns[column].chunks)
+        texts = (pa.scalar(one.to_pybytes(), pa.large_binary()) for one in buffers if one)
+        if any(pc.match_substring_regex(one, words, ignore_case=True).as_py() for one in texts):
+            return self.matches(column, words)
+        return np.zeros(len(self), bool)
+
 
 def distinct_values(cells: pa.Array | pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """Return the different values in their order, and each one's index among them."""
     values = pc.unique(cells)
     return values.to_pylist(), pc.index_in(cells, values).to_numpy(zero_copy_only=False)
+
+
+def map_columns(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    """Do as `map`, in a few threads, since Arrow's functions let other threads run."""
+    with ThreadPoolExecutor(min(MAX_THREADS, pa.cpu_count())) as pool:
+        return list(pool.map(function, *arguments))
 
 
 def object_array(values: Iterable[object]) -> np.ndarray:

@@ -24,6 +24,7 @@ from trainway.data.formats.columns import (
 from trainway.data.formats.text_columns import (
     TextColumns,
     distinct_values,
+    map_columns,
     text_array,
     text_of_column,
 )
@@ -49,19 +50,23 @@ def _matches(cells: pa.Array, pattern: str, missing: Collection[str] | None = No
 
 def tally_table(table: TextColumns, missing: Collection[str] | None = None) -> dict[str, Tally]:
     """Gather the statistics of each named column."""
-    tallies = {name: Tally() for name in table.columns if name}
-    step = CELLS_AT_ONCE // 4
-    for name, tally in tallies.items():
-        for start in range(0, len(table), step):
-            counted = pc.value_counts(table.columns[name][start : start + step])
-            cells, counts = counted.field("values"), counted.field("counts").to_numpy()
-            is_plain = _matches(cells, PLAIN, missing)
-            if is_plain.any():
-                _take_plain_numbers(tally, cells.filter(is_plain), counts[is_plain])
-            others = cells.filter(~is_plain).to_pylist(), counts[~is_plain].tolist()
-            for cell, count in zip(*others, strict=True):
-                tally.take(cell, count, missing)
-    return tallies
+    names = list(filter(None, table.columns))
+    tallies = map_columns(lambda name: _tally_column(table.columns[name], missing), names)
+    return dict(zip(names, tallies, strict=True))
+
+
+def _tally_column(column: pa.ChunkedArray, missing: Collection[str] | None) -> Tally:
+    tally = Tally()
+    for start in range(0, len(column), CELLS_AT_ONCE):
+        counted = pc.value_counts(column[start : start + CELLS_AT_ONCE])
+        cells, counts = counted.field("values"), counted.field("counts").to_numpy()
+        is_plain = _matches(cells, PLAIN, missing)
+        if is_plain.any():
+            _take_plain_numbers(tally, cells.filter(is_plain), counts[is_plain])
+        others = cells.filter(~is_plain).to_pylist(), counts[~is_plain].tolist()
+        for cell, count in zip(*others, strict=True):
+            tally.take(cell, count, missing)
+    return tally
 
 
 def _take_plain_numbers(tally: Tally, cells: pa.Array, counts: np.ndarray) -> None:
@@ -130,7 +135,7 @@ def digest_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     comma, start, end, nothing = (
         pa.scalar(text, pa.large_string()) for text in (", ", "[", "]", "")
     )
-    inner = pc.binary_join_element_wise(*map(_reprs, columns), comma)
+    inner = pc.binary_join_element_wise(*map_columns(_reprs, columns), comma)
     rows = pc.binary_join_element_wise(start, inner, end, nothing).cast(pa.large_binary())
     digests = b"".join([hashlib.sha256(row).digest() for row in rows.to_pylist()])
     return np.frombuffer(digests.hex().encode(), "S64").astype("S32")

@@ -47,7 +47,7 @@ class SplitColumns:
 
     def of(self, table: TextColumns, usual: str) -> np.ndarray:
         """Return each row's split, which is `usual` without such columns. A flag that holds out wins."""
-        splits = np.full(len(table), "train" if self.by_column else usual, object)
+        splits = np.array(["train" if self.by_column else usual], object).repeat(len(table))
         for column, by_cell in reversed(self.by_column.items()):
             named = table.map(column, partial(_split_by, by_cell, usual))
             splits = np.where(named == "train", splits, named)

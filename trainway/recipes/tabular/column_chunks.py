@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow
 import pyarrow.compute
 
 from trainway.data.formats import cells, columns
+from trainway.data.formats.table import IrregularFile, Table
 from trainway.execution.workers import chunks
 from trainway.recipes.tabular.cell_readers import PLAIN, CellReaders
 
@@ -18,21 +21,12 @@ def read_chunks(parsers: CellReaders, id_column: str | None, size: int) -> Itera
 
     The columns are `input`, `id`, `error`, and the features by number.
     """
-    table, width = parsers.table, len(parsers.table.header)
+    table = parsers.table
     places = {name: place for place, name in enumerate(table.header)}
-    for chunk in chunks(table.records(), size):
-        lines, records = map(list, zip(*chunk, strict=True))
-        errors: list[str | None] = [None] * len(records)
-        for row, record in enumerate(records):
-            if len(record) != width:
-                if any(cell.strip() for cell in record[width:]):
-                    errors[row] = f"it has {len(record)} cells, and the header {width}"
-                    record = []
-                records[row] = (record + [""] * width)[:width]
-        written = list(zip(*records, strict=True))
-        ids: list[str | None] = [None] * len(records)
+    for lines, written, errors in _written_chunks(table, size):
+        ids: list[str | None] = [None] * len(lines)
         if id_column:
-            given = zip(written[places[id_column]], errors, strict=True)
+            given = zip(written[places[id_column]].to_pylist(), errors, strict=True)
             ids = [None if error else cells.tidy(cell) for cell, error in given]
         features = {
             str(number): _parse(parsers, name, written[places[name]], errors)
@@ -41,6 +35,30 @@ def read_chunks(parsers: CellReaders, id_column: str | None, size: int) -> Itera
         names: list[str | None] = [f"{table.name}#{line}" for line in lines]
         about = {"input": names, "id": ids, "error": errors}
         yield pyarrow.table({key: _texts(values) for key, values in about.items()} | features)
+
+
+def _written_chunks(
+    table: Table, size: int
+) -> Iterator[tuple[list[int], list[pyarrow.Array], list[str | None]]]:
+    """Yield some rows' lines, their cells by column, and the errors of those with too many cells."""
+    done, width = 0, len(table.header)
+    with suppress(IrregularFile):
+        for numbers, arrays in table.read_regular():
+            for start in range(0, len(numbers), size):
+                lines = numbers[start : start + size].tolist()
+                yield lines, [one[start : start + size] for one in arrays], [None] * len(lines)
+            done += len(numbers)
+        return
+    for chunk in chunks(islice(table.records(), done, None), size):
+        lines, records = map(list, zip(*chunk, strict=True))
+        errors: list[str | None] = [None] * len(records)
+        for row, record in enumerate(records):
+            if len(record) != width:
+                if any(cell.strip() for cell in record[width:]):
+                    errors[row] = f"it has {len(record)} cells, and the header {width}"
+                    record = []
+                records[row] = (record + [""] * width)[:width]
+        yield lines, [_texts(column) for column in zip(*records, strict=True)], errors
 
 
 def _texts(values: Sequence[object]) -> pyarrow.Array:
@@ -52,13 +70,13 @@ def _texts(values: Sequence[object]) -> pyarrow.Array:
 
 
 def _parse(
-    parsers: CellReaders, name: str, written: Sequence[str], errors: list[str | None]
+    parsers: CellReaders, name: str, texts: pyarrow.Array, errors: list[str | None]
 ) -> pyarrow.Array:
     """Parse a column's cells, and give each row that has no error yet that of its cell.
 
     Arrow converts the plain numbers. Each other cell is parsed once, however often it occurs.
     """
-    texts, kind = _texts(written), parsers.kinds[name]
+    kind = parsers.kinds[name]
     is_plain = np.zeros(len(texts), bool)
     if parsers.has_plain_numbers(name):
         matches = pyarrow.compute.match_substring_regex(texts, f"^(?:{PLAIN.pattern})$")

@@ -23,6 +23,7 @@ from trainway.data.formats.table_files import read_table
 from trainway.data.formats.text_columns import (
     TextColumns,
     distinct_values,
+    map_columns,
     read_text_columns,
     text_array,
 )
@@ -45,18 +46,20 @@ def parse(table: Table, rows: TextColumns, schema: ManifestColumns) -> pa.Table:
     Raises:
         BadInput: With its line, if a cell is not of its column's kind.
     """
-    wanted = {str(number): pair for number, pair in enumerate(schema["features"].items())}
+    kinds = {schema["label"]: "number"} | schema["features"]
+    wanted = {str(number): name for number, name in enumerate(schema["features"])}
     if schema["task"] == "regression":
-        wanted["label"] = schema["label"], "number"
+        wanted["label"] = schema["label"]
     styles, typed = schema["styles"][table.name], {"line": pa.array(rows.lines)}
     spellings = {key_of(column): column for column in table.columns}
-    for key, (name, kind) in wanted.items():
+
+    def parse_one(name: str) -> pa.Array:
         column = (
             name if name in rows.columns else spellings.get(key_of(name)) or table.column(name, "")
         )
         try:
-            typed[key] = parse_column(
-                rows.columns[column], name, kind, styles.get(name), schema.get("missing")
+            return parse_column(
+                rows.columns[column], name, kinds[name], styles.get(name), schema.get("missing")
             )
         except CellError as error:
             raise BadInput(
@@ -64,6 +67,8 @@ def parse(table: Table, rows: TextColumns, schema: ManifestColumns) -> pa.Table:
                 "Correct it, or say what the column holds with data.columns.NAME or data.task.",
                 code="table.invalid_cell",
             ) from error
+
+    typed |= zip(wanted, map_columns(parse_one, wanted.values()), strict=True)
     if schema.get("time"):
         typed["time"] = _parse_times(table, rows, schema)
     return pa.table(typed)
@@ -143,7 +148,7 @@ def read(
         places.append(np.flatnonzero(names == name))
         lines = np.unique(wanted[places[-1]])
         if store:
-            lines = np.unique([one.row or 0 for one in manifest.samples if one.path == name])
+            lines = np.unique(manifest.table.rows[manifest.table.paths.is_in([name])])
             folder = _folder(store, name, manifest.files[name], manifest.columns, lines)
         if store and is_cached(folder):
             values = pyarrow.parquet.read_table(folder / FILE)
