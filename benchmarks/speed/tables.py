@@ -75,7 +75,7 @@ def very_long_table(bench: Bench) -> Iterator[Row]:
 def wide_table(bench: Bench) -> Iterator[Row]:
     spec = _make(bench, 1000, 5000)  # of which 200 rows are held out
     printed = run(BIN / "trainway", "train", spec, "--json", env=_fresh_home(bench))[1]
-    stages = {stage["name"]: stage["seconds"] for stage in json.loads(printed)["stages"]}
+    stages = {name: one["seconds"] for name, one in json.loads(printed)["stages"].items()}
     note = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in stages.items())
     yield Row(
         "Evaluate 200 rows of 5,000 columns, s", [stages["evaluation"]], [60], at_most=1, note=note
