@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from trainway.client.api import train as train
     from trainway.client.runs import RunHandle as RunHandle
     from trainway.core.errors import BadInput as BadInput
+    from trainway.core.errors import Question as Question
     from trainway.core.errors import RunCancelled as RunCancelled
     from trainway.core.errors import RunFailed as RunFailed
     from trainway.core.errors import TrainwayError as TrainwayError
@@ -49,7 +50,7 @@ _FOR_SCRIPTS = {
 _MODULES = _FOR_SCRIPTS | {
     "client.api": ["Client", "train", "predict"],
     "client.runs": ["RunHandle"],
-    "core.errors": ["TrainwayError", "BadInput", "RunFailed", "RunCancelled"],
+    "core.errors": ["TrainwayError", "BadInput", "Question", "RunFailed", "RunCancelled"],
     "spec.issues": ["InvalidSpec"],
 }
 # `import *` leaves the API out: a job's environment need not have its packages, and a script may

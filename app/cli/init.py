@@ -10,7 +10,9 @@ from rich.text import Text as Plain
 from app.cli.output import Output
 from app.cli.parameters import Out, Text, arg
 from trainway.client.api import Client
+from trainway.client.progress_bars import Bar
 from trainway.core.console import strip_control_codes
+from trainway.core.errors import Question
 
 TO_CHOOSE = {
     "label": "To predict another column, change data.label in the spec, or give `init` --label COLUMN.",
@@ -49,12 +51,26 @@ def init(
     out: Out,
     output: Annotated[Text, arg("The spec's file. Default: NAME.yaml, here.", "FILE")] = None,
     label: Annotated[Text, arg("For a table, the column to predict.", "COLUMN")] = None,
+    overrides: Annotated[
+        tuple[str, ...],
+        arg("Answer a question about the data; repeat it for more.", "KEY=VALUE", "--set"),
+    ] = (),
 ) -> None:
     client, answers = Client(), {"label": label} if label else {}
     if out.can_ask:
-        for guess in client.specs.suggest(source, answers).guesses:
+        for guess in client.specs.suggest(
+            source, answers, overrides=overrides, check=False
+        ).guesses:
             answers[guess.key] = _ask(guess.question, guess.choices, out)
-    written = client.init(source, output, answers)
+    while True:
+        try:
+            with Bar(out.err) as bar:
+                written = client.init(source, output, answers, overrides=overrides, progress=bar)
+            break
+        except Question as question:
+            if not out.can_ask:
+                raise
+            overrides = (*overrides, _answer(question, out))
     file = os.path.relpath(str(written.path))
 
     def show() -> None:
@@ -81,6 +97,15 @@ def _ask(question: str, choices: list[str], out: Output) -> str:
         show_choices=False,
         default=choices[0],
     )
+
+
+def _answer(question: Question, out: Output) -> str:
+    """Ask a question about the data, and return the override that answers it. There is no default."""
+    numbered = {str(number): line for number, line in enumerate(question.answers, 1)}
+    out.news(question.cause)
+    for number, line in numbered.items():
+        out.news(f"  {number}. If {question.answers[line]}: {line}")
+    return numbered[Prompt.ask("Which is it?", console=out.err, choices=list(numbered))]
 
 
 def examples(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -14,7 +14,7 @@ from streamlit.delta_generator import DeltaGenerator
 from app.web import address, markup
 from app.web.markup import text
 from trainway.client.api import Client
-from trainway.core.errors import TrainwayError
+from trainway.core.errors import Question, TrainwayError
 from trainway.core.formatting import size_text
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> Non
     """Draw a button that lists what would go, asks, deletes, and then leaves for `page`."""
 
     @st.dialog(f"Delete this {kind}?")
-    def ask() -> None:
+    def confirm() -> None:
         with show_errors():
             deletion = Client().delete(kind, name, dry_run=True)
             st.markdown(text(f"Deleting {deletion.subject} removes:"))
@@ -99,16 +99,41 @@ def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> Non
                 address.go(page)
 
     if st.button(label, key=f"delete {kind} {name}"):
-        ask()
+        confirm()
 
 
-def outcome_of(operation: Operation | None) -> Any:
-    """Return an operation's result once it has one. Until then, draw its progress or its error."""
+def ask(question: Question, key: str, action: str = "Answer") -> str | None:
+    """Draw a question about the data, and return the chosen override once it is submitted."""
+    with st.form(f"question {key} {question.setting}"):
+        st.warning(text(question.cause))
+        answer = st.radio(
+            "Which is it?",
+            list(question.answers),
+            index=None,
+            format_func=lambda line: text(f"If {question.answers[line]}: {line}"),
+        )
+        return answer if st.form_submit_button(action, type="primary") else None
+
+
+def outcome_of(
+    operation: Operation | None, on_answer: Callable[[str], object] | None = None
+) -> Any:
+    """Return an operation's result once it has one. Until then, draw its progress or its error.
+
+    With `on_answer`, a question is asked, and that is called with the chosen override.
+    """
     if operation is None:
         return None
     if operation.status != "running":
         with show_errors():
-            return operation.result()
+            try:
+                return operation.result()
+            except Question as question:
+                if not on_answer:
+                    raise
+                if answer := ask(question, operation.folder.name):
+                    on_answer(answer)
+                    st.rerun()
         return None
 
     @st.fragment(run_every=1)

@@ -194,6 +194,13 @@ def _register(client: Client) -> None:
         address.update(registering=name)
 
 
+def _answer(client: Client, arguments: dict[str, Any], answer: str) -> None:
+    """Register a source again, with the answer to the question that stopped it."""
+    overrides = [*arguments.get("overrides", []), answer]
+    client.operations.start("register", arguments["name"], **arguments | {"overrides": overrides})
+    address.update(registering=arguments["name"])
+
+
 def _show_registrations(client: Client) -> None:
     """Show the registrations that are going on or have just ended, and open the one that this view began."""
     begun_here = address.get("registering")
@@ -204,7 +211,9 @@ def _show_registrations(client: Client) -> None:
             continue
         if status != "succeeded":
             st.markdown(markup.text(f"Registering {name}, since {when(operation.started)}"))
-        if not (made := common.outcome_of(operation)):
+        if not (
+            made := common.outcome_of(operation, partial(_answer, client, operation.arguments))
+        ):
             continue
         reference = f"{name}:{made['version']}"
         if name == begun_here:

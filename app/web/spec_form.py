@@ -6,6 +6,7 @@ import streamlit as st
 
 from app.web import address, common, markup
 from trainway.client.api import Client
+from trainway.core.errors import Question
 
 WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
 
@@ -60,15 +61,25 @@ def _from_data(client: Client) -> str | None:
                 st.rerun()
             st.error("Name a folder or a file, or upload one.")
     source = address.get("data")
-    if not (found := common.outcome_of(client.operations.get("init", source))):
+    operation = client.operations.get("init", source)
+    if not (operation and (found := common.outcome_of(operation))):
         return None
-    st.info(markup.text(" ".join(found["inferred"])))
+    if not (question := Question.from_details(found.get("question") or {})):
+        st.info(markup.text(" ".join(found["inferred"])))
     for guess in found["guesses"]:
         guessed = guess["choices"][0]
         answer = st.selectbox(guess["question"], guess["choices"], help="The first is a guess.")
         if answer != guessed:
             client.operations.start("init", source, source=source, answers={guess["key"]: answer})
             st.rerun()
+    if question:
+        if override := common.ask(question, source):
+            overrides = [*operation.arguments.get("overrides", []), override]
+            client.operations.start(
+                "init", source, **operation.arguments | {"overrides": overrides}
+            )
+            st.rerun()
+        return None
     with st.expander("The suggested spec", expanded=True):
         markup.preformatted(found["text"])
         st.download_button("Download", found["text"], f"{found['name']}.yaml", on_click="ignore")

@@ -34,9 +34,16 @@ def test_perplexity_is_exact_and_the_model_generates(home, tiny_models, tmp_path
     model = f"model={{name: {tiny_models / 'gpt2'}, pretrained: false, score_initial: true}}"
     train = "train={epochs: 6, lr: 1e-2, sequence_length: 32, strategy: fsdp}"
     record = run_stages(
-        home, "wikitext", ["data.source=data", model, train, "compute.processes_per_node=2"]
+        home,
+        "wikitext",
+        [
+            "data.source=data",
+            "data.read_as.train_on=val",
+            model,
+            train,
+            "compute.processes_per_node=2",
+        ],
     ).read()
-    assert record.warnings[0] == "The source has no training split, so it is wiki.valid.raw."
     assert record.metrics["perplexity"] < 3 < 200 < record.metrics["initial_perplexity"]
 
     registry = Registry(home)

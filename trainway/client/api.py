@@ -144,6 +144,9 @@ class Client:
         source: PathLike = ".",
         output: PathLike | None = None,
         answers: Mapping[str, str] | None = None,
+        *,
+        overrides: Overrides | None = None,
+        progress: Progress = silent,
     ) -> Suggestion:
         """Look at data or a training script, and write a short spec that runs on this machine.
 
@@ -151,14 +154,19 @@ class Client:
             source: A folder or a file of images, a table, texts or chats; or a script.
             output: The spec's file. Default: one in the working folder, named after the source.
             answers: By a guess's `key`, what to take in its place, like `{"label": "price"}`.
+            overrides: Settings of `data`, such as the answer to a `Question`.
+            progress: Is called with a label, the work done and the total.
 
         Raises:
             BadInput: If the file exists, or the source holds none of those.
+            Question: If the data can be read in several ways. Nothing is written then.
         """
         from trainway.recipes.suggest import write
 
         file = Path(self.specs.from_file(output or "spec.yaml"))
-        suggestion = self.specs.suggest(source, answers, file.parent)
+        suggestion = self.specs.suggest(
+            source, answers, file.parent, overrides=overrides, progress=progress
+        )
         return write(suggestion, file if output else file.with_name(f"{suggestion.name}.yaml"))
 
     def train(

@@ -21,7 +21,7 @@ def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress)
             return version.model_dump(mode="json", include={"name", "version", "digest"})
         case "init":
             progress("Looking at the data", 0, None)
-            return client.specs.suggest(**arguments).to_dict()
+            return client.specs.suggest(**arguments, progress=progress).to_dict()
         case "export":
             export = client.export(**arguments, output=folder / "export", progress=progress)
             progress("Packing the files", 0, None)

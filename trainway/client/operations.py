@@ -18,7 +18,7 @@ from typing import Any, Literal, TypedDict
 
 from trainway.client.internal import internal
 from trainway.core.caches import discard
-from trainway.core.errors import BadInput, TrainwayError, suggest
+from trainway.core.errors import BadInput, Question, TrainwayError, suggest
 from trainway.core.files import digest_of, read_json, read_json_or, write_json
 from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress
@@ -95,6 +95,8 @@ class Operation:
             "advice": f"Try again, or see {self.folder / 'log'}.",
         }
         error = self._outcome.get("error", cut_off)
+        if question := Question.from_details(error):
+            raise question
         raise TrainwayError(error["cause"], error["advice"], code=error.get("code", ""))
 
     @property

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainway.client import drafts
-from trainway.client.arguments import PathLike
+from trainway.client.arguments import Overrides, PathLike, override_lines
 from trainway.client.internal import internal
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home, starting_folder
+from trainway.core.progress import Progress, silent
 from trainway.recipes.registry import recipe_named
 from trainway.runs.run_index import find_run
 from trainway.spec import load
@@ -39,6 +40,10 @@ class Specs:
         source: PathLike,
         answers: Mapping[str, str] | None = None,
         base: PathLike | None = None,
+        *,
+        overrides: Overrides | None = None,
+        check: bool = True,
+        progress: Progress = silent,
     ) -> Suggestion:
         """Suggest the spec that `Client.init` would write for a folder or a file.
 
@@ -48,11 +53,22 @@ class Specs:
             source: Images, a table, texts, chats, an archive of those, or a training script.
             answers: By a guess's `key`, what to take in its place, like `{"label": "price"}`.
             base: The folder that the spec's paths start from. Default: they are absolute.
+            overrides: Settings of `data`, such as the answer to a suggestion's `question`.
+            check: Whether to read all the data, as a run would, to find any `question`.
+            progress: Is called with a label, the work done and the total.
         """
         from trainway.recipes import suggest as suggestions
 
         folder = None if base is None else _absolute(base)
-        return suggestions.suggest(self._home, _absolute(source), answers or {}, folder)
+        return suggestions.suggest(
+            self._home,
+            _absolute(source),
+            answers or {},
+            folder,
+            override_lines(overrides),
+            progress,
+            check,
+        )
 
     def presets(self) -> list[str]:
         """List the names of the specs that ship with Trainway."""

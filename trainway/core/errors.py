@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class TrainwayError(Exception):
@@ -37,6 +39,37 @@ class BadInput(TrainwayError):
 
     exit_status = 2
     code = "bad_input"
+
+
+class Question(BadInput):
+    """A source can be read in several ways, and one setting says which is meant.
+
+    Attributes:
+        setting: Its dotted key, like `data.task`.
+        choices: What each of its values means, by that value as `--set` takes it.
+        answers: What each choice means, by its override `KEY=VALUE`.
+    """
+
+    code = "data.ambiguous"
+
+    def __init__(
+        self, cause: str, setting: str, choices: Mapping[str, str], code: str = ""
+    ) -> None:
+        self.setting, self.choices = setting, dict(choices)
+        self.answers = {f"{setting}={value}": meaning for value, meaning in choices.items()}
+        options = (f"--set {shlex.quote(line)} if {why}" for line, why in self.answers.items())
+        super().__init__(cause, f"Add {', or '.join(options)}.", code=code)
+        self.args = (cause, setting, choices)
+
+    def details(self) -> dict[str, object]:
+        return super().details() | {"setting": self.setting, "choices": self.choices}
+
+    @classmethod
+    def from_details(cls, details: Mapping[str, Any]) -> Question | None:
+        """Rebuild a question from an error's `details`, or return None if they are another error's."""
+        if "choices" not in details:
+            return None
+        return cls(details["cause"], details["setting"], details["choices"], details["code"])
 
 
 class DamagedFile(BadInput, ValueError):

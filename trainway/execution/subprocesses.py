@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainway.core.errors import BadInput, TrainwayError
+from trainway.core.errors import BadInput, Question, TrainwayError
 from trainway.core.files import read_json, write_json
 from trainway.core.network import NetworkError
 from trainway.core.progress import Progress, silent
@@ -92,5 +92,7 @@ def unwrap_reply(reply: Reply) -> Any:
     if "error" in reply:
         kind = NetworkError if reply.get("transient") else BadInput
         error = reply["error"]
+        if question := Question.from_details(error):
+            raise question
         raise kind(error["cause"], error["advice"], code=error.get("code", ""))
     return reply["value"]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import BadInput, Question
 from trainway.core.files import write_atomically
 from trainway.core.home import Home
-from trainway.core.progress import silent
+from trainway.core.progress import Progress, silent
 from trainway.data.formats import table_files
 from trainway.data.formats.probe import SourceProbe, is_text
 from trainway.data.report.findings import Findings
@@ -21,21 +21,32 @@ from trainway.data.sources.listing import Listing, is_about_the_data, split_of_f
 from trainway.data.store.register import detect_kind
 from trainway.recipes.common.suggestion import Draft, FoundData, Suggestion
 from trainway.recipes.common.table_sample import TO_CLASSIFY
-from trainway.recipes.data_kinds import all_kinds
+from trainway.recipes.data_kinds import all_kinds, register
 from trainway.recipes.registry import built_in_recipes
 from trainway.spec.fields import to_name
 from trainway.spec.issues import missing_path_problem
+from trainway.spec.load import data_settings
 from trainway.spec.model import Data, Spec
 from trainway.spec.schema import json_schema
 from trainway.targets.local import this_machine
 
+MAX_FILES_CHECKED, MAX_BYTES_CHECKED = 20_000, 256 * 2**20
 READS = "It reads images in a folder for each class, a table, texts, chats, or a training script."
 
 
-def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | None) -> Suggestion:
+def suggest(
+    home: Home,
+    source: Path,
+    answers: Mapping[str, str],
+    base: Path | None,
+    overrides: Sequence[str] = (),
+    progress: Progress = silent,
+    check: bool = True,
+) -> Suggestion:
     """Suggest a spec for a script or for data.
 
-    `answers` replace guesses. The spec's paths start from `base`, or are absolute without one.
+    `answers` replace guesses, and `overrides` are settings of `data`. The spec's paths start from
+    `base`, or are absolute without one. With `check`, the data is read in full to find any question.
 
     Raises:
         BadInput: If the source does not exist, or no recipe reads it.
@@ -43,9 +54,13 @@ def suggest(home: Home, source: Path, answers: Mapping[str, str], base: Path | N
     if problem := missing_path_problem(str(source)):
         raise BadInput(f"{source}: {problem}", code="source.not_found")
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
-    draft = next(filter(None, drafts), None) or _for_data(
-        home, _find_data_in(source), answers.get("label")
-    )
+    draft = next(filter(None, drafts), None)
+    found = source if draft else _find_data_in(source)
+    data = data_settings({"source": str(found), "label": answers.get("label")}, overrides)
+    if not draft:
+        draft = _for_data(home, found, data, progress if check else None)
+    elif "data.source" in draft.settings:  # Only a script knows its labels.
+        _set_answers(draft, data_settings({"source": str(found)}, overrides))
     named = draft.folder or source
     write_atomically(
         schema := home / "spec.schema.json", json.dumps(json_schema(Spec)), durable=False
@@ -58,7 +73,10 @@ def write(suggestion: Suggestion, file: Path) -> Suggestion:
 
     Raises:
         BadInput: If the file exists.
+        Question: If the suggestion has one.
     """
+    if suggestion.question and not file.exists():
+        raise suggestion.question
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as spec:
@@ -94,19 +112,57 @@ def _find_data_in(source: Path) -> Path:
     )
 
 
-def _for_data(home: Home, source: Path, label: str | None) -> Draft:
+def _for_data(home: Home, source: Path, data: Data, progress: Progress | None) -> Draft:
+    """Draft a spec for data. With `progress`, also read the data as its first run would."""
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="init-", dir=home / "scratch") as scratch:
         fetched = fetcher.fetch(str(source), home / "downloads", Findings(), silent)
         listing: Listing = fetched.list_unpacked(Path(scratch), Findings(), silent)
-        probe = SourceProbe(listing, Data(source=str(source), label=label))
-        kind = detect_kind(probe, list(all_kinds()))
+        draft = _draft_for(source, listing, data)
+        _set_answers(draft, data)
+        size = sum(entry.size for entry in listing.values())
+        if len(listing) > MAX_FILES_CHECKED or size > MAX_BYTES_CHECKED:
+            draft.inferred.append("The data is large, so the first run asks any question about it.")
+        elif progress and not draft.question:
+            _try_to_register(draft, Home.open(Path(scratch, "home")), progress)
+        return draft
+
+
+def _set_answers(draft: Draft, data: Data) -> None:
+    for name, value in data.model_dump(exclude_unset=True).items():
+        if f"data.{name}" not in draft.settings or name not in ("source", "label"):
+            draft.set(f"data.{name}", value, "Your answer to how the data is read.")
+
+
+def _try_to_register(draft: Draft, scratch: Home, progress: Progress) -> None:
+    """Register the draft's data in a home that is thrown away, and note what stops that."""
+    settings = {
+        key.removeprefix("data."): str(value) if isinstance(value, Path) else value
+        for key, (value, _) in draft.settings.items()
+        if key.startswith("data.")
+    }
+    kind = built_in_recipes()[draft.recipe].data_kind
+    try:
+        register(scratch, "data", Data.model_validate(settings), kind.name, progress)
+    except Question as question:
+        draft.question = question
+    except BadInput as error:
+        draft.inferred.append(f"As it is, the data will be refused: {error}")
+
+
+def _draft_for(source: Path, listing: Listing, data: Data) -> Draft:
+    try:
+        kind = detect_kind(SourceProbe(listing, data), list(all_kinds()))
         if kind.has_samples:
-            found = FoundData(source, listing, kind, label, this_machine("auto").device != "cpu")
+            found = FoundData(source, listing, kind, data, this_machine("auto").device != "cpu")
             for recipe in built_in_recipes().values():
                 if draft := recipe.suggest_for_data(found):
                     return draft
-    if label and any(map(is_text, listing)):
+    except Question as question:
+        # Any answer lets the draft go on to its guesses, which may make the question needless.
+        supposed = data_settings(data.model_dump(exclude_unset=True), list(question.answers)[:1])
+        return replace(_draft_for(source, listing, supposed), question=question)
+    if (label := data.label) and any(map(is_text, listing)):
         raise BadInput(
             f"{source} has no table with a column {label}.",
             TO_CLASSIFY,

@@ -16,6 +16,8 @@ from trainway.core.errors import BadInput, nearest, suggest
 from trainway.core.privacy import redact
 from trainway.spec.migrations import RENAMED
 
+MAX_UNKNOWN_KEYS = 100  # Finding what each was meant to be takes milliseconds.
+
 
 @dataclass(frozen=True)
 class ValidationIssue:
@@ -68,9 +70,20 @@ def explain(
     """Turn pydantic's errors into issues.
 
     `custom_keys` are those that the user has made up, and are suggested first.
+
+    Raises:
+        BadInput: If there are too many unknown keys to explain.
     """
-    issues = []
-    for item in error.errors(include_url=False):
+    issues, items = [], error.errors(include_url=False)
+    unknown = [item["loc"] for item in items if item["type"] == "extra_forbidden"]
+    if len(unknown) > MAX_UNKNOWN_KEYS:
+        raise BadInput(
+            f"There are {len(unknown):,} unknown keys, such as {'.'.join(map(str, unknown[0]))[:80]}, "
+            f"which is over the limit of {MAX_UNKNOWN_KEYS}.",
+            "Check that this is the right file.",
+            code="spec.too_many_unknown_keys",
+        )
+    for item in items:
         path = [str(part) for part in item["loc"] if not re.fullmatch(r"\[\w+\]", str(part))]
         value, message = item["input"], item["msg"]
         if item["type"] == "extra_forbidden":

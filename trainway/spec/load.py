@@ -55,6 +55,7 @@ PROFILE_KEYS = ("compute.target", "data.dask", "sweep.dask")
 SECTIONS = ("model", "train", "compute", "environment", "gate", "retrain", "env", "tags")
 OPEN_SECTIONS = ("env", "tags")  # their keys are the user's, and may hold dots
 TEXT_KEYS = ("script.params.", "env.", "tags.")  # where 1.10 is not 1.1
+COLUMNS = "data.columns."
 ALTERNATIVES = ("train.batch_size", "train.batch_size_per_process")
 
 Check = Callable[[Spec], Iterable[ValidationIssue]]
@@ -230,13 +231,21 @@ def _valid_part(tree: Tree) -> Spec:
                 holder.pop(str(key), None)
 
 
+def split_override(override: str) -> tuple[str, str]:
+    """Split `KEY=VALUE`. The name of a table's column may itself hold `=`."""
+    is_column = override.lstrip().startswith(COLUMNS)
+    key, _, value = override.rpartition("=") if is_column else override.partition("=")
+    return key.strip(), value
+
+
 def _override(tree: Tree, overrides: Sequence[str]) -> Iterator[ValidationIssue]:
-    keys = [override.partition("=")[0].strip() for override in overrides]
+    keys = [split_override(override)[0] for override in overrides]
     for key, override in zip(keys, overrides, strict=True):
-        if "=" not in override or not all(key.split(".")):
+        parts = _split(key) if key.startswith(COLUMNS) else key.split(".")
+        if "=" not in override or not all(parts):
             yield ValidationIssue("--set", override, "write it as KEY=VALUE, like train.epochs=3.")
             continue
-        value = yaml_text.parse_value(override.partition("=")[2])
+        value = yaml_text.parse_value(split_override(override)[1])
         if key in ALTERNATIVES and value is not None and isinstance(tree.get("train"), dict):
             for other in set(ALTERNATIVES) - set(keys):
                 tree["train"].pop(other.partition(".")[2], None)
@@ -304,7 +313,7 @@ def _split(key: str) -> list[str]:
             "script.params.",
             "script.metrics.",
             "train.metrics.",
-            "data.columns.",
+            COLUMNS,
             "sweep.space.",
             "gate.require.",
         )

@@ -13,6 +13,8 @@ from app.web import address, common, curves, markup
 from app.web.common import server, show_errors
 from app.web.markup import badge, box, muted, text
 from app.web.run import actions, evaluation, logs, trials
+from trainway.client.api import Client
+from trainway.core.errors import Question
 from trainway.core.formatting import duration, when
 from trainway.runs.result_tables import flow_run_page
 
@@ -129,8 +131,17 @@ def _stages(record: Record) -> None:
         st.progress(0.0, "Waiting for Prefect's worker" if record.queued else "Starting")
 
 
+def _question_of(record: Record) -> Question | None:
+    """Return the question that stopped a run, if the form could launch another like it."""
+    can_launch = record.flow in ("train", "sweep", "scale") and not record.parent
+    return Question.from_details(record.error.model_dump()) if record.error and can_launch else None
+
+
 def _outcome(record: Record) -> None:
-    if error := record.error:
+    if question := _question_of(record):
+        if answer := common.ask(question, record.run_id, "Launch again"):
+            common.launch(record.flow, Client().specs.from_run(record.run_id), [answer])
+    elif error := record.error:
         where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
         st.error(f"**{text(where + error.cause)}**  \n{text(error.advice)}")
         if error.log:

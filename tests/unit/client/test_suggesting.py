@@ -134,7 +134,8 @@ def test_every_example_is_described(home):
 def test_texts_in_class_folders_are_not_passed_over_in_silence(home, tmp_path):
     for name in ("ham/1.txt", "spam/1.txt"):
         write(tmp_path / "mails" / name, VERSE)
-    assert "not taken for classes" in Client().init("mails", "new/folder/mails.yaml").inferred[-1]
+    *_, folders, refusal = Client().init("mails", "new/folder/mails.yaml").inferred
+    assert "not taken for classes" in folders and "will be refused: No sample is left" in refusal
     with pytest.raises(BadInput, match=r"no table with a column folder.*To classify texts"):
         Client().init("mails", answers={"label": "folder"})
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import Question
 from trainway.data.formats import cells
 from trainway.data.formats.table import Table, key_of
 from trainway.execution.workers import chunks
@@ -42,7 +42,13 @@ QUANTITY = re.compile(
     r"amount|price|count|score|length|weight|height|rank|feature|signal)s?( |$)"
 )
 STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
-STYLE_SETTINGS = {"number": "decimal=point or comma", "date": "dates=day-first or month-first"}
+STYLE_SETTINGS = {
+    "number": (
+        "data.decimal",
+        {"point": "decimals follow a point", "comma": "they follow a comma"},
+    ),
+    "date": ("data.dates", {"day-first": "the day comes first", "month-first": "the month does"}),
+}
 READERS = {"number": cells.parse_number, "date": cells.parse_days}
 
 Value = float | str | None
@@ -205,7 +211,8 @@ def infer_styles(
 
     A column's own cells decide, or else the other columns', or else the `earlier` styles.
 
-    A cell that could still be read in two ways is refused.
+    Raises:
+        Question: If a cell could still be read in two ways.
     """
     styles: dict[str, str] = {}
     for kind, (usual, other) in STYLES.items():
@@ -226,10 +233,9 @@ def infer_styles(
             if kind == "number" and not table.separator and not sure.get(column):
                 style = usual
             if cell and not style and not pointed:
-                setting = STYLE_SETTINGS[kind]
-                raise BadInput(
+                raise Question(
                     f"{locate_cell(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
-                    f"Set data.{setting}.",
+                    *STYLE_SETTINGS[kind],
                     code="table.ambiguous_cell",
                 )
             if style:

@@ -103,7 +103,7 @@ def with_plain_labels(table: Table, column: str | None = None) -> Table:
             wanted = zip(cells, chain(is_wanted, repeat(False)), strict=False)
             yield line, [rewrite(cell) if is_label else cell for cell, is_label in wanted]
 
-    return replace(table, records=records)
+    return replace(table, records=records, read_regular=lambda: None)
 
 
 def labels_of(value: object) -> list[str]:

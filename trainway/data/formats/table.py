@@ -37,6 +37,7 @@ class Table:
     read_regular: Callable[[], tuple[np.ndarray, list[pa.ChunkedArray]] | None] = lambda: None
     encoding: str = ""  # if it is a file of text
     annotated: list[str] = field(default_factory=list)  # the columns that a labelling tool filled
+    has_unfilled_merges: bool = False  # cells that span rows, and are read only in the first
 
     @property
     def columns(self) -> list[str]:

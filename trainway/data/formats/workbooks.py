@@ -64,13 +64,14 @@ def read_workbook(path: Path, name: str, known_column: str) -> Table:
     warnings = others if sheets else []
     merges = next(merges for title, _, merges in visible if title == chosen)
     _fill_down(records, merges or [])
-    if merges is None and _spans_rows(path):
-        warnings.append(
-            f"{name} has merged cells, which in this format count only for their first row. "
-            "Save it as .xlsx."
-        )
     header = [" ".join(cell.split()) for cell in header]
-    return Table(name, header, records.__iter__, warnings=warnings.copy)
+    return Table(
+        name,
+        header,
+        records.__iter__,
+        warnings=warnings.copy,
+        has_unfilled_merges=merges is None and _spans_rows(path),
+    )
 
 
 def _fill_down(records: Sheet, merges: Merges) -> None:

@@ -340,6 +340,13 @@ def find_labelled_tables(
             if splits[table.name] != "test":
                 findings.warnings.append(f"{table.name} is left out: it has no column {label}.")
             continue
+        if table.has_unfilled_merges:
+            cause = (
+                f"{table.name} has merged cells, which in this format count only for their first "
+                "row. To have them count for all, save it as .xlsx."
+            )
+            choices = {"first_row": "the other rows are to have no value there"}
+            ask(context.data, "merged_cells", cause, choices, code="table.merged_cells")
         has_group = group is not None and any(other.has(group) for other in named)
         labelled = LabelledTable(
             table,
@@ -429,7 +436,8 @@ def _find_placeholders(tables: list[LabelledTable], context: IngestContext) -> N
                 "placeholder": "their real labels are hidden",
                 "label": "that is their label",
             }
-            if label in PLACEHOLDERS or (
+            is_usual = label in PLACEHOLDERS and "constant_split" not in context.data.read_as
+            if is_usual or (
                 count > 1
                 and ask(
                     context.data,

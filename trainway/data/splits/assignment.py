@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatch
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING
 from trainway.core.errors import BadInput, suggest
 from trainway.data.formats.table_files import is_secondary
 from trainway.data.kind import DataKind
+from trainway.data.questions import ask
 from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
 from trainway.data.splits.disjoint_set import DisjointSet
 from trainway.data.store.manifest import Manifest, Sample
+from trainway.spec.model import Data
 
 if TYPE_CHECKING:
     from trainway.data.store.context import IngestContext
@@ -33,6 +36,7 @@ def assign_files(
     Raises:
         BadInput: If a pattern matches nothing or overlaps another, or no file has one of
             `suffixes`.
+        Question: If the names leave open which files are for training.
     """
     names = list(names)
     found: dict[str, str] = {}
@@ -54,19 +58,48 @@ def assign_files(
             f"The source holds no file that ends in {', '.join(suffixes)}.",
             code="source.no_usable_files",
         )
-    held = [name for name, split in found.items() if split != "train"]
-    if held and len(held) < len(found) and not any("train" in name.lower() for name in found):
-        context.findings.warnings.append(
-            f"{held[0]} is held out because of its name. data.splits can say otherwise."
+    if "train" in found.values():
+        return _confirm_held_out(found, context)
+    return found if context.held_out else _choose_training_files(found, context.data)
+
+
+def _confirm_held_out(found: dict[str, str], context: IngestContext) -> dict[str, str]:
+    """Ask about a name like `blood_test_results.csv`, where no file is named for training."""
+    if any("train" in name.lower() for name in found):
+        return found
+    trained = {_other_words(name) for name, split in found.items() if split == "train"}
+    for name in (name for name, split in found.items() if split != "train"):
+        # As in test/a.txt and wiki.test.raw, or in iris_test.csv beside iris.csv.
+        is_clear = (
+            any(map(split_of_folder, re.split("[/.]", name))) or _other_words(name) in trained
         )
-    if "train" not in found.values() and not context.held_out:
-        stand_in = "val" if "val" in found.values() else "test"
-        moved = [name for name, split in found.items() if split == stand_in]
-        context.findings.warnings.append(
-            f"The source has no training split, so it is {', '.join(moved[:5])}."
-        )
-        found |= dict.fromkeys(moved, "train")
+        if is_clear and "file_names" not in context.data.read_as:
+            continue
+        cause = f"{name} is named like a {found[name]} file, but no file is named for training."
+        choices = {"splits": "such files are held out", "ignore": "their names mean no split"}
+        if ask(context.data, "file_names", cause, choices, code="split.ambiguous_name") == "ignore":
+            return dict.fromkeys(found, "train")
     return found
+
+
+def _other_words(name: str) -> tuple[str, ...]:
+    return tuple(word for word in re.findall("[a-z]+", name.lower()) if not split_of_folder(word))
+
+
+def _choose_training_files(found: dict[str, str], data: Data) -> dict[str, str]:
+    """Ask what to train on where all files are named as held out, unless there is only one."""
+    choices = {"all": "all files are to be split afresh"}
+    if {"val", "test"} <= set(found.values()):
+        choices = {
+            "val": "the val files are to be trained on, and the test files held out"
+        } | choices
+    cause = f"The source has no training file, but only {', '.join(list(found)[:5])}."
+    if (
+        len(found) > 1
+        and ask(data, "train_on", cause, choices, code="split.no_training_file") == "val"
+    ):
+        return {name: "train" if split == "val" else split for name, split in found.items()}
+    return dict.fromkeys(found, "train")
 
 
 def _by_name(names: list[str]) -> dict[str, str]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from trainway.core.errors import Question
 from trainway.data.kind import DataKind
 from trainway.data.sources.listing import SPEC_MARK, Listing
 from trainway.spec.fields import OFF, ON
+from trainway.spec.model import Data
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class SuggestionJson(TypedDict):
     text: str
     inferred: list[str]
     guesses: list[GuessJson]
+    question: dict[str, object] | None
     path: str | None
 
 
@@ -46,7 +49,8 @@ class SuggestionJson(TypedDict):
 class Suggestion:
     """A spec's `text`, what was `inferred` for it, and the `guesses` that a person should check.
 
-    `path` is the file that it was written to, if it was.
+    `path` is the file that it was written to, if it was. `question` is about data that can be read in
+    several ways, and must be answered before the spec can run.
     """
 
     name: str
@@ -55,20 +59,26 @@ class Suggestion:
     inferred: list[str]
     guesses: list[Guess]
     path: str | None = None
+    question: Question | None = None
 
     def to_dict(self) -> SuggestionJson:
-        return cast(SuggestionJson, asdict(self))
+        question = self.question.details() if self.question else None
+        return cast(SuggestionJson, asdict(replace(self, question=None)) | {"question": question})
 
 
 @dataclass(frozen=True)
 class FoundData:
-    """The data that `trainway init` was given. `label` is the user's answer for its column."""
+    """The data that `trainway init` was given. `data` has the user's answers."""
 
     source: Path
     listing: Listing
     kind: DataKind
-    label: str | None
+    data: Data
     has_gpu: bool
+
+    @property
+    def label(self) -> str | None:
+        return self.data.label
 
 
 @dataclass
@@ -80,6 +90,7 @@ class Draft:
     settings: dict[str, tuple[Any, str]] = field(default_factory=dict)  # with a comment, by key
     inferred: list[str] = field(default_factory=list)
     guesses: list[Guess] = field(default_factory=list)
+    question: Question | None = None
 
     def set(self, key: str, value: Any, comment: str = "") -> None:
         self.settings[key] = value, comment
@@ -97,7 +108,8 @@ class Draft:
                 if key.startswith(f"{section}."):
                     line = f"  {key.partition('.')[2]}: {_to_yaml(value, base)}"
                     lines.append(f"{line:30}  # {' '.join(comment.split())}" if comment else line)
-        return Suggestion(name, self.recipe, "\n".join(lines) + "\n", self.inferred, self.guesses)
+        text = "\n".join(lines) + "\n"
+        return Suggestion(name, self.recipe, text, self.inferred, self.guesses, None, self.question)
 
 
 def _to_yaml(value: Any, base: Path | None) -> str:

@@ -44,11 +44,15 @@ class TableSample:
         if not tables and not (found.label and len(names) == 1):
             return None
         name = min(tables or names, key=lambda name: (split_named_in(name) != "train", name))
-        table = table_files.read_table(Path(found.listing[name].path), name, found.label or "")
+        table = table_files.read_table(
+            Path(found.listing[name].path), name, found.label or "", found.data.encoding
+        )
         rows = [row for _, row in islice(table.rows, ROWS_READ)]
         if not rows:
             raise BadInput(f"{name} has no rows.", code="table.empty")
-        return cls(table, columns.tally_columns(rows, table.columns), found.label)
+        return cls(
+            table, columns.tally_columns(rows, table.columns, found.data.missing), found.label
+        )
 
     @cached_property
     def useful_columns(self) -> list[str]:

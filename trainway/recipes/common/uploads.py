@@ -19,12 +19,6 @@ MAX_ITEMS = {"rows": 10_000}
 MAX_OTHER_ITEMS = 1000
 MAX_UNPACKED_BYTES = 128 * 2**20
 CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19]")
-# By the setting that an error would have the user change.
-CALLERS_ADVICE = {
-    "dates": "Write dates in ISO form, as in 2024-01-31.",
-    "decimal": "Write numbers with a decimal point alone, in JSON or with commas between cells.",
-    "encoding": "Send it as UTF-8.",
-}
 
 Value = TypeVar("Value")
 
@@ -46,13 +40,6 @@ def require_few(values: Iterable[Value], noun: str) -> list[Value]:
 def decode_start(content: bytes) -> str:
     """Decode enough of a file to tell what kind it is."""
     return content[: 2**14].decode(json.detect_encoding(content), "replace")
-
-
-def advice_for_a_caller(error: BadInput) -> str:
-    """Reword an error's advice for whoever sent a request, and so cannot change the model's settings."""
-    if not (match := re.match(r"Set data\.(\w+)\.? ?", error.advice)):
-        return error.advice
-    return CALLERS_ADVICE.get(match[1], error.advice[match.end() :])
 
 
 @contextmanager
@@ -87,7 +74,10 @@ def save_upload(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[
         try:
             yield name, str(path)
         except BadInput as error:
-            raise type(error)(error.cause, advice_for_a_caller(error), code=error.code) from None
+            if error.code != "file.wrong_encoding":
+                raise
+            # Whoever sent the request cannot set data.encoding.
+            raise BadInput(error.cause, "Send it as UTF-8.", code=error.code) from None
 
 
 def _unpacked_size(path: Path, name: str, content: bytes) -> int:

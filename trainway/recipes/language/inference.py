@@ -95,7 +95,7 @@ def chat_in(prompt: str) -> dict[str, Any]:
 
 def marked(answer: Answer, is_truncated: bool) -> Answer:
     """Mark an answer for which the model saw only a part of the text."""
-    return {**answer, "truncated": True} if is_truncated else answer  # type: ignore[typeddict-unknown-key]
+    return {**answer, "truncated": True} if is_truncated else answer
 
 
 class LanguageModel:

@@ -12,7 +12,6 @@ from trainway.data.sources.listing import is_about_the_data, split_of_folder
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.common.table_sample import TO_CLASSIFY, TableSample, is_prose
 from trainway.recipes.language import chats
-from trainway.spec.model import Data
 
 PAIRS = [("question", "answer"), ("instruction", "output"), ("instruction", "response")]
 PAIRS += [("prompt", "response"), ("prompt", "answer"), ("input", "output")]
@@ -26,7 +25,7 @@ def draft_for(found: FoundData) -> Draft | None:
     source, has_gpu = found.source, found.has_gpu
     if not (sample := TableSample.read(found)):
         return _for_plain_text(found)
-    if not found.label and (chat := _chat(source, sample.table, sample.tallies, has_gpu)):
+    if not found.label and (chat := _chat(found, sample.table, sample.tallies)):
         return chat
     useful = sample.useful_columns
     if len(useful) == 1 and not found.label:
@@ -74,15 +73,15 @@ def _generator(source: Path, found: str, has_gpu: bool, column: str | None = Non
     return draft
 
 
-def _chat(source: Path, table: Table, tallies: dict[str, Tally], has_gpu: bool) -> Draft | None:
-    draft = Draft("language")
-    draft.set("data.source", source)
+def _chat(found: FoundData, table: Table, tallies: dict[str, Tally]) -> Draft | None:
+    draft, has_gpu = Draft("language"), found.has_gpu
+    draft.set("data.source", found.source)
     pairs = (
         [table.column(name, "") for name in pair] for pair in PAIRS if all(map(table.has, pair))
     )
     pair = next((one for one in pairs if is_prose(tallies[one[0]])), None)
-    if found := chats.columns_in(table, Data(source="any")):
-        where = " and ".join(str(name) for key, name in found.items() if key != "task")
+    if columns := chats.columns_in(table, found.data):
+        where = " and ".join(str(name) for key, name in columns.items() if key != "task")
     elif pair and not table.has("label"):
         where = " and ".join(pair)
         draft.set("data.prompt", pair[0])

@@ -49,7 +49,7 @@ class ScriptDriver(RecipeDriver):
     """The driver that runs a user's script, and collects its scores and its model."""
 
     data_kind = KIND
-    settings = ("script", "data.encoding", "data.multi_label")
+    settings = ("script", "data.encoding", "data.missing", "data.read_as", "data.multi_label")
     settings_advice = "A script gets its settings through script.params."
     code_setting = "script.code"
     objective = ScriptObjective

@@ -3,7 +3,6 @@
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.common.table_sample import TableSample
 from trainway.recipes.tabular.tables import task_for
-from trainway.spec.model import Data
 
 
 def draft_for(found: FoundData) -> Draft | None:
@@ -11,7 +10,7 @@ def draft_for(found: FoundData) -> Draft | None:
     if not (sample := TableSample.read(found)):
         return None
     draft, label = Draft("tabular"), sample.label_choices[0]
-    task = task_for(Data(source="any"), label, sample.tallies[label])
+    task = task_for(found.data, label, sample.tallies[label])
     draft.inferred.append(
         f"{sample.table.name} is a table. Predicting {label} from the other columns is {task}."
     )

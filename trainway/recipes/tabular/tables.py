@@ -60,6 +60,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
             f"Set data.label to one of: {choices}.",
             code="label.no_label_column",
         )
+    opened = [label_studio.with_plain_labels(table, data.label) for table in opened]
     tables = find_labelled_tables(opened, data.label, splits, context, has_features=True)
     files = {table.name: files[table.name] for table in tables}
     schema: ManifestColumns = _schema(tables, context) | context.encoding_entry()
@@ -200,7 +201,8 @@ def task_for(data: Data, column: str, label: Tally) -> str:
     if label.whole and count <= MAX_CLASSES and label.present >= 2 * count:
         name = columns.words_of(column)
         counts_up = label.lowest in (0, 1) and label.highest - label.lowest + 1 == count
-        if CLASS_NAME.search(name) or (counts_up and not columns.is_quantity(name)):
+        is_quantity = len(name) > 1 and columns.is_quantity(name)  # `y` may be either.
+        if CLASS_NAME.search(name) or (counts_up and not is_quantity):
             raise Question(
                 f"{column} holds {count:,} different whole numbers, from {label.lowest:g} to {label.highest:g}.",
                 "data.task",

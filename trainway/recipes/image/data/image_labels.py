@@ -156,10 +156,11 @@ def _with_metadata_as_labels(lists: list[ImageList], folders: Folders) -> list[I
         return [
             replace(one, is_explicit=one in metadata and bool(one.label_column)) for one in lists
         ]
-    raise BadInput(
+    raise Question(
         f"Folders like {folders.samples[0].label} are hardly classes, and it is not clear "
         f"which column of {metadata[0].table.name} labels the images.",
-        f"Set data.label to one of: {', '.join([*metadata[0].other_columns[:30], BY_FOLDER])}.",
+        "data.label",
+        _as_choices(metadata[0]) | {BY_FOLDER: "the folders are the classes"},
         code="label.ambiguous_column",
     )
 
@@ -168,14 +169,17 @@ def _with_labels(lists: list[ImageList]) -> list[ImageList]:
     found = [one for one in lists if one.is_explicit] or [one for one in lists if one.label_column]
     if not found:
         table = max(lists, key=lambda one: len(one.other_columns))
-        raise BadInput(
-            f"{table.table.name} names the images, but it is not clear which column labels them.",
-            f"Set data.label to one of: {', '.join(table.other_columns[:30])}."
-            if table.other_columns
-            else class_folders.LAYOUT,
-            code="label.ambiguous_column",
+        cause = (
+            f"{table.table.name} names the images, but it is not clear which column labels them."
         )
+        if table.other_columns:
+            raise Question(cause, "data.label", _as_choices(table), code="label.ambiguous_column")
+        raise BadInput(cause, class_folders.LAYOUT, code="label.ambiguous_column")
     return found
+
+
+def _as_choices(one: ImageList) -> dict[str, str]:
+    return dict.fromkeys(one.other_columns[:30], "that column has the labels")
 
 
 def _skip_unlisted(names: list[str], findings: Findings) -> None:
