@@ -57,7 +57,12 @@ def test_init_asks_in_a_terminal_and_its_spec_trains(home, tmp_path):
     data = load_spec("regions.yaml").data
     assert (data.missing, data.columns) == ([""], {SERIAL: "number"})
     assert (tmp_path / "regions.yaml").read_text().count("# Your answer") == 2
-    assert cli("train", "regions.yaml", home=home.root)["status"] == "succeeded"
+    run = cli("train", "regions.yaml", "--set", "gate.accept=[baseline]", home=home.root)
+    assert run["metrics"]["samples"] == 24
+    scored = cli(
+        "evaluate", "regions/1", "regions.csv", home=home.root
+    )  # The model keeps the answers.
+    assert "NA" in scored["metrics"]["per_class"]
 
 
 def test_without_a_terminal_each_command_names_the_setting(home, tmp_path):

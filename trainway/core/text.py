@@ -11,6 +11,7 @@ from trainway.core.errors import BadInput
 from trainway.core.privacy import redact
 
 SAMPLE_BYTES = 2**16
+FOREIGN_WORD = re.compile(rb"(?<![a-z\x80-\xff])[\x80-\xff]{2}")  # unlike the accents in créée
 LIKELY = 0.25  # chardet's confidence, which is low for words that are not prose
 
 
@@ -36,7 +37,7 @@ def detect_encoding(raw: bytes) -> str:
     )
     encoding = codecs.lookup(found["encoding"] or "utf-8").name
     # A few lone accents fit any code page, and most such files are Western.
-    has_no_evidence = found["confidence"] < LIKELY and not re.search(rb"[\x80-\xff]{2}", sample)
+    has_no_evidence = found["confidence"] < LIKELY and not FOREIGN_WORD.search(sample)
     reads_alike = sample.decode(encoding, "replace") == sample.decode("cp1252", "replace")
     return "cp1252" if has_no_evidence or reads_alike else encoding
 

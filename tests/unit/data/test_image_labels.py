@@ -213,7 +213,7 @@ def test_a_list_gives_class_folders_their_splits(home, tmp_path):
 def test_a_table_with_several_candidates_asks_which(home, tmp_path):
     rows = [{"file": name, "tree": LABELS[name], "site": name[-5]} for name in NAMES]
     write_table(write_pictures(tmp_path / "set", NAMES) / "survey.csv", rows)
-    with raises("label.ambiguous_column", "survey.csv", "tree, site"):
+    with raises("label.ambiguous_column", "survey.csv", "data.label=tree", "data.label=site"):
         add(home, tmp_path / "set")
 
 

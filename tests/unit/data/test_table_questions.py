@@ -53,8 +53,8 @@ def first_value(home, version):
     """The first row's value of the first feature, as training gets it."""
     store = Store(home)
     manifest = store.manifest(version.digest)
-    path = lambda name: store.path_of(manifest.files[name])
-    return typed_rows.read(manifest, manifest.samples[:1], path)["0"][0].as_py()
+    paths = {name: store.path_of(file) for name, file in manifest.files.items()}
+    return typed_rows.read(manifest, manifest.samples[:1], paths.get)["0"][0].as_py()
 
 
 # The files, the error's code, its setting, what to look at, and what that is after each answer.

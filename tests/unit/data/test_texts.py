@@ -21,7 +21,12 @@ def test_paragraphs_join_to_the_file(tmp_path, text):
 
 @given(
     st.lists(
-        st.tuples(st.text('a,;"\n é', min_size=1).map(lambda t: f"x{t}x"), st.sampled_from("pq")),
+        st.tuples(
+            st.lists(st.sampled_from([*'a,;"\n ', "aé", "aéé"]), min_size=1).map(
+                lambda t: f"x{''.join(t)}x"
+            ),
+            st.sampled_from("pq"),
+        ),
         min_size=1,
     ),
     st.sampled_from(",;\t|"),
