@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import zipfile
 from collections import Counter
 from datetime import datetime, timezone
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
+from tests.support.errors import raises
 from tests.support.sources import add, samples_of, write, write_table
 from trainway.client.api import Client
 from trainway.core.errors import Question
@@ -227,6 +229,30 @@ def test_a_placeholder_of_zero_can_be_called_a_label(home, tmp_path):
 def test_ordinary_tables_draw_no_question(home, tmp_path, name):
     getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv(tmp_path / "t.csv", index=False)
     assert add(home, tmp_path / "t.csv", label="target").splits["train"]
+
+
+def test_dates_written_as_numbers_draw_no_question(home, tmp_path):
+    days = [19580101 + 10000 * (n // 12) + 100 * (n % 12) for n in range(100)]
+    version = add(home, write_table(tmp_path / "t.csv", two_classes(100, date=days)), label="y")
+    assert kind(home, version) == "number"
+
+
+def test_merged_cells_that_cannot_be_filled_are_asked_about(home, tmp_path):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string"{more}><text:p>{text}</text:p></table:table-cell>'
+
+    merged = [cell("north", ' table:number-rows-spanned="2"'), "<table:covered-table-cell/>"]
+    grid = [cell("x") + cell("y") + cell("shop")]
+    grid += [cell(X[n]) + cell("uv"[n % 2]) + merged[n % 2] for n in range(40)]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in grid)
+    with zipfile.ZipFile(source := tmp_path / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Data">{body}</table:table>')
+    with raises("table.merged_cells", "data.read_as.merged_cells=first_row"):
+        add(home, source, label="y")
+    version = add(home, source, label="y", read_as={"merged_cells": "first_row"})
+    assert [one["missing"] for one in version.report["columns"]] == [20, 0]
 
 
 def test_a_taxonomy_labels_a_table_by_its_path(home, tmp_path):

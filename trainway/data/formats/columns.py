@@ -144,7 +144,8 @@ def may_identify(column: str, tally: Tally) -> bool:
     if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
         return False
     has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
-    return has_one_length and not is_quantity(words_of(column))
+    name = words_of(column)
+    return has_one_length and not (is_quantity(name) or {"date", "timestamp"} & set(name.split()))
 
 
 def words_of(column: str) -> str:
