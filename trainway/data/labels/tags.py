@@ -66,10 +66,19 @@ def look_like_lists(labels: Collection[str]) -> bool:
 
     The signs are classes that are made of other classes, or many combinations of few words.
     """
+    lists = _parts_of(labels).values()
+    has_few_words = len(set().union(*lists)) < len(labels) and len(set(map(len, lists))) > 1
+    return has_few_words or combined_class(labels) is not None
+
+
+def combined_class(labels: Collection[str]) -> str | None:
+    """Find a class whose name lists other classes, like `cat dog`."""
+    known = set(labels)
+    return next(
+        (one for one, parts in _parts_of(labels).items() if len(parts) > 1 and parts <= known), None
+    )
+
+
+def _parts_of(labels: Collection[str]) -> dict[str, set[str]]:
     separator = separator_of(labels)
-    lists = [set(map(str.strip, re.split(separator, label))) for label in labels]
-    combinations = [parts for parts in lists if len(parts) > 1]
-    if any(parts <= set(labels) for parts in combinations):
-        return True
-    words = set().union(*lists)
-    return len(words) < len(labels) and len({len(parts) for parts in lists}) > 1
+    return {label: set(map(str.strip, re.split(separator, label))) for label in labels}

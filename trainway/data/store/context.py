@@ -177,7 +177,7 @@ class IngestContext(ExitStack):
             [(listing[name].path, listing[name].is_managed) for name in chunk]
             for chunk in chunks(names, each)
         )
-        large = len(names) >= MANY_FILES or size >= MANY_BYTES
+        large = len(names) >= MANY_FILES or (size >= MANY_BYTES and len(names) > 1)
         done = 0
         inspected = self.workers.map(function, tasks, self.objects, *options, large=large)
         for chunk, results in zip(chunks(names, each), inspected, strict=True):

@@ -12,6 +12,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
+from trainway.data.questions import ask
 from trainway.data.report import input_counts, summary
 from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Listing, strip_wrapper_folders
@@ -33,11 +34,8 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     input_counts.report_unused_files(listing, manifest, findings, chosen=bool(data.splits))
     rows_used = len(manifest.samples) if context.rows_used is None else context.rows_used
     inputs = input_counts.count_inputs(listing, unlisted, manifest, findings, rows_used)
-    if kind.allows_multi_label and not data.multi_label and tags.look_like_lists(manifest.classes):
-        example = max(manifest.classes, key=len)
-        findings.warnings.append(
-            f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
-        )
+    if kind.allows_multi_label and not (data.multi_label or context.held_out):
+        _ask_about_lists(manifest.classes, context)
     traits = Traits()
     if manifest.samples:
         samples = _describe_samples(manifest, context)
@@ -61,6 +59,19 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
         store.write_places(manifest, context.places)
     origin = data.source if isinstance(data.source, str) else " ".join(data.source)
     return store.publish(name, manifest, origin, findings)
+
+
+def _ask_about_lists(classes: list[str], context: IngestContext) -> None:
+    """Ask whether a label that names other classes is a list. One that only resembles a list is a class."""
+    if label := tags.combined_class(classes):
+        cause = f"The label {label} names other classes. {tags.ADVICE}"
+        choices = {"classes": "each such label is a class of its own"}
+        ask(context.data, "label_lists", cause, choices, code="label.looks_like_list")
+    elif tags.look_like_lists(classes) and "label_lists" not in context.data.read_as:
+        example = max(classes, key=len)
+        context.findings.warnings.append(
+            f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
+        )
 
 
 def _describe_samples(manifest: Manifest, context: IngestContext) -> Samples:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns
 from trainway.data.formats.columns import Value
-from trainway.data.formats.table import Table
+from trainway.data.formats.table import IrregularFile, Table
 from trainway.models.inference.categories import category, is_missing
 from trainway.spec.model import Data
 
@@ -102,6 +103,12 @@ class CellReaders:
     def _has_commas(self) -> bool:
         header = self.table.header
         places = [n for n, name in enumerate(header) if self.kinds.get(name) == "number"]
+        with suppress(IrregularFile):  # A batch's cells lie end to end in its last buffer.
+            return any(
+                b"," in bytes(arrays[n].buffers()[2] or b"")
+                for _, arrays in self.table.read_regular()
+                for n in places
+            )
         return any(
             any("," in record[n] for n in places if n < len(record))
             for _, record in self.table.records()
