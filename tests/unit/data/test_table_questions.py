@@ -279,3 +279,13 @@ def test_a_date_may_have_any_offset_and_fraction(home, tmp_path, fraction, offse
     moment = datetime(2024, 3, 1, 9, tzinfo=timezone.utc).timestamp() + 0.5 * bool(fraction)
     assert kind(home, version) == "date"
     assert first_value(home, version) * 86400 == pytest.approx(moment - hours * 3600, abs=0.01)
+
+
+def test_a_label_that_names_other_classes_is_a_question(home, tmp_path):
+    rows = [{"text": f"words {n}", "label": ["cat", "dog", "cat dog"][n % 3]} for n in range(30)]
+    source = write_table(tmp_path / "t.csv", rows)
+    with raises("label.looks_like_list", "data.multi_label", "data.read_as.label_lists"):
+        add(home, source, "text", label="label")
+    assert add(home, source, "text", label="label", multi_label=True).classes == ["cat", "dog"]
+    version = add(home, source, "text", label="label", read_as={"label_lists": "classes"})
+    assert version.classes == ["cat", "cat dog", "dog"]
