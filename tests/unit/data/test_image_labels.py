@@ -196,8 +196,9 @@ def test_a_table_beside_class_folders_is_never_ignored(home, tmp_path):
 
     other = ["young"] * 6 + ["old"] * 6
     assert with_table("a", "label", LABELS.values()) == (["elm", "oak"], "")
-    classes, warning = with_table("b", "label", other)
-    assert (classes, "come from table.csv" in warning) == (["old", "young"], True)
+    with raises("image.table_or_folders", "data.label=label", "data.label=folder"):
+        with_table("b", "label", other)
+    assert with_table("b", "label", other, label="label") == (["old", "young"], "")
     assert with_table("c", "label", other, label="folder") == (["elm", "oak"], "")
     classes, warning = with_table("d", "age", other)
     assert (classes, "set data.label to one of: age" in warning) == (["elm", "oak"], True)
@@ -212,7 +213,7 @@ def test_a_list_gives_class_folders_their_splits(home, tmp_path):
 def test_a_table_with_several_candidates_asks_which(home, tmp_path):
     rows = [{"file": name, "tree": LABELS[name], "site": name[-5]} for name in NAMES]
     write_table(write_pictures(tmp_path / "set", NAMES) / "survey.csv", rows)
-    with raises("label.ambiguous_column", "survey.csv", "tree, site"):
+    with raises("label.ambiguous_column", "survey.csv", "data.label=tree", "data.label=site"):
         add(home, tmp_path / "set")
 
 

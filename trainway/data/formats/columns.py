@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import Question
 from trainway.data.formats import cells
 from trainway.data.formats.table import Table, key_of
 from trainway.execution.workers import chunks
@@ -42,7 +42,13 @@ QUANTITY = re.compile(
     r"amount|price|count|score|length|weight|height|rank|feature|signal)s?( |$)"
 )
 STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
-STYLE_SETTINGS = {"number": "decimal=point or comma", "date": "dates=day-first or month-first"}
+STYLE_SETTINGS = {
+    "number": (
+        "data.decimal",
+        {"point": "decimals follow a point", "comma": "they follow a comma"},
+    ),
+    "date": ("data.dates", {"day-first": "the day comes first", "month-first": "the month does"}),
+}
 READERS = {"number": cells.parse_number, "date": cells.parse_days}
 
 Value = float | str | None
@@ -67,9 +73,9 @@ class Tally:
         default_factory=dict
     )  # by kind, the first cell with two readings
 
-    def take(self, raw: str, count: int) -> None:
+    def take(self, raw: str, count: int, missing: Collection[str] | None = None) -> None:
         """Add `count` occurrences of a cell to the statistics."""
-        if cells.is_missing(cell := cells.tidy(raw)):
+        if cells.is_missing(cell := cells.tidy(raw), missing):
             self.missing += count
             return
         self.present += count
@@ -104,13 +110,15 @@ class Tally:
         return max(self.readable[style] for style in STYLES[kind]) / max(1, self.present)
 
 
-def tally_columns(rows: Iterable[dict[str, str]], columns: list[str]) -> dict[str, Tally]:
+def tally_columns(
+    rows: Iterable[dict[str, str]], columns: list[str], missing: Collection[str] | None = None
+) -> dict[str, Tally]:
     """Gather the statistics of these columns in one pass over the rows."""
     tallies = {column: Tally() for column in columns}
     for chunk in chunks(rows, max(1, CELLS_AT_ONCE // max(1, len(columns)))):
         for column, tally in tallies.items():
             for cell, count in Counter(row[column] for row in chunk).items():
-                tally.take(cell, count)
+                tally.take(cell, count, missing)
     return tallies
 
 
@@ -136,7 +144,8 @@ def may_identify(column: str, tally: Tally) -> bool:
     if not tally.whole or tally.repeats or tally.present < MANY_ROWS or tally.lowest < LONG_NUMBER:
         return False
     has_one_length = len(f"{tally.lowest:.0f}") == len(f"{tally.highest:.0f}")
-    return has_one_length and not _is_quantity(words_of(column))
+    name = words_of(column)
+    return has_one_length and not (is_quantity(name) or {"date", "timestamp"} & set(name.split()))
 
 
 def words_of(column: str) -> str:
@@ -158,11 +167,11 @@ def is_named_as_identifier(column: str) -> bool:
     """Tell whether a column is called like `id`, `customerId`, `Order No` or `account`."""
     name = words_of(column)
     is_key = IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name)
-    is_numbered = NUMBERED_THING.search(name) and not _is_quantity(name)
+    is_numbered = NUMBERED_THING.search(name) and not is_quantity(name)
     return bool(is_row_number(column) or is_key or is_numbered)
 
 
-def _is_quantity(name: str) -> bool:
+def is_quantity(name: str) -> bool:
     return bool(QUANTITY.search(name) or MEASURE.search(name))
 
 
@@ -183,7 +192,7 @@ def _why_an_identifier(column: str, tally: Tally) -> str | None:
     if tally.is_nearly_unique and IDENTIFIER.search(name) and not ENGLISH_IN_ID.search(name):
         return "it identifies the rows"
     is_numbered = NUMBERED_THING.search(name) and tally.share("number") >= NEARLY_ALL
-    if tally.is_nearly_unique and is_numbered and tally.lowest >= 0 and not _is_quantity(name):
+    if tally.is_nearly_unique and is_numbered and tally.lowest >= 0 and not is_quantity(name):
         return "it identifies the rows"
     is_dense = tally.highest - tally.lowest < DENSE * tally.present
     is_counter = tally.present >= MANY_ROWS and tally.share("number") == 1 and is_dense
@@ -203,7 +212,8 @@ def infer_styles(
 
     A column's own cells decide, or else the other columns', or else the `earlier` styles.
 
-    A cell that could still be read in two ways is refused.
+    Raises:
+        Question: If a cell could still be read in two ways.
     """
     styles: dict[str, str] = {}
     for kind, (usual, other) in STYLES.items():
@@ -224,10 +234,9 @@ def infer_styles(
             if kind == "number" and not table.separator and not sure.get(column):
                 style = usual
             if cell and not style and not pointed:
-                setting = STYLE_SETTINGS[kind]
-                raise BadInput(
+                raise Question(
                     f"{locate_cell(table, column, cell)}: {column} is {cell}, which can be read in two ways.",
-                    f"Set data.{setting}.",
+                    *STYLE_SETTINGS[kind],
                     code="table.ambiguous_cell",
                 )
             if style:
@@ -242,14 +251,16 @@ def locate_cell(table: Table, column: str, cell: str) -> str:
     return f"{table.name}, line {next(lines)}"
 
 
-def cell_parser(column: str, kind: str, style: str | None) -> Callable[[str], Value]:
+def cell_parser(
+    column: str, kind: str, style: str | None, missing: Collection[str] | None = None
+) -> Callable[[str], Value]:
     """Build the parser of a column's cells, which raises ValueError for a cell of another kind."""
 
     @lru_cache(maxsize=4096)
     def read(raw: str) -> Value:
         if kind not in READERS:
-            return category(cells.tidy(raw)) or None
-        if cells.is_missing(cell := cells.tidy(raw)):
+            return category(cells.tidy(raw), missing) or None
+        if cells.is_missing(cell := cells.tidy(raw), missing):
             return None
         if (value := READERS[kind](cell, style or STYLES[kind][0])) is None:
             raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")

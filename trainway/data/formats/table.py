@@ -5,16 +5,33 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
 
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
 MAX_TITLE_ROWS = 20
+MAX_COLUMNS = 50_000
 
 MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE = 1_000_000, 50
 
 Row = dict[str, str]
 Records = Iterator[tuple[int, list[str]]]  # each with its line
+Batches = Iterator[
+    tuple["np.ndarray", list["pa.Array"]]
+]  # some rows' lines, and their cells by column
+
+
+class IrregularFile(Exception):
+    """Arrow cannot read a table exactly as its `records` do."""
+
+
+def _refuse() -> Batches:
+    raise IrregularFile
 
 
 @dataclass(frozen=True)
@@ -27,7 +44,11 @@ class Table:
     separator: str = ""  # none where numbers are not written as people like
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of columns that number them
     warnings: Callable[[], list[str]] = list  # finding them may take a pass over the file
+    # Yields what `records` does, but by column and fast; or raises `IrregularFile` at any point.
+    read_regular: Callable[[], Batches] = _refuse
+    encoding: str = ""  # if it is a file of text
     annotated: list[str] = field(default_factory=list)  # the columns that a labelling tool filled
+    has_unfilled_merges: bool = False  # cells that span rows, and are read only in the first
 
     @property
     def columns(self) -> list[str]:
@@ -52,6 +73,10 @@ class Table:
                 code="table.too_many_cells",
             )
         return dict(zip(self.header, cells + [""] * (len(self.header) - len(cells)), strict=False))
+
+    def with_records(self, records: Callable[[], Records]) -> Table:
+        """Return the table with other cells."""
+        return replace(self, records=records, read_regular=_refuse)
 
     def has(self, wanted: str) -> bool:
         return key_of(wanted) in map(key_of, self.columns)
@@ -105,6 +130,8 @@ def header_of(name: str, objects: Iterable[Mapping[str, object]]) -> list[str]:
     for one in objects:
         header |= dict.fromkeys(one)
         rows, values = rows + 1, values + len(one)
+        if len(header) > MAX_COLUMNS:
+            break
     if rows * len(header) > max(MAX_SPARSE_CELLS, MAX_CELLS_PER_VALUE * values):
         raise BadInput(
             f"The {rows:,} objects of {name} have {len(header):,} different keys, so under one in "

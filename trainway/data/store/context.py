@@ -13,6 +13,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trainway.core.databases import is_damaged
 from trainway.core.errors import BadInput
 from trainway.core.files import file_digest, require_room
@@ -69,9 +71,9 @@ class IngestContext(ExitStack):
         self.places: dict[str, Entry] = {}  # where the kept files came from
         # By id, a key that samples which belong together share.
         self.near_duplicates: dict[str, str] = {}
-        self.metadata: Metadata = {}  # unless the samples are rows, whose files have it
+        self.metadata: Metadata = {}  # Without it, the files of rows are read again for it.
         self.traits: dict[str, object] = {}  # fields of `Traits` that `ingest` has found
-        self.times: list[float] = []  # of the samples, with `data.time`
+        self.times = np.empty(0)  # of the samples, with `data.time`
         self.rows_used: int | None = None  # unless each sample is one
         self.report: DatasetReport = {}
         self.database = self.enter_context(
@@ -79,13 +81,15 @@ class IngestContext(ExitStack):
         )
 
     def encoding_entry(self) -> ManifestColumns:
-        """Return the manifest's entry for `data.encoding`.
+        """Return the manifest's entry for the encodings that the files were read in.
 
-        Unless that is set, the digest is without it.
+        For Unicode and Windows-1252 there is none, unless `data.encoding` is set.
         """
-        if not self.data.encoding:
-            return {}
-        return {"encoding": codecs.lookup(self.data.encoding).name}
+        if self.data.encoding:
+            return {"encoding": codecs.lookup(self.data.encoding).name}
+        found = sorted(self.findings.report.get("encodings", {}).items())
+        others = {name: one for name, one in found if not one.startswith(("utf", "cp1252"))}
+        return {"encodings": others} if others else {}
 
     def task_entry(self) -> ManifestColumns:
         """Return the manifest's entry for `data.multi_label`.
@@ -173,7 +177,7 @@ class IngestContext(ExitStack):
             [(listing[name].path, listing[name].is_managed) for name in chunk]
             for chunk in chunks(names, each)
         )
-        large = len(names) >= MANY_FILES or size >= MANY_BYTES
+        large = len(names) >= MANY_FILES or (size >= MANY_BYTES and len(names) > 1)
         done = 0
         inspected = self.workers.map(function, tasks, self.objects, *options, large=large)
         for chunk, results in zip(chunks(names, each), inspected, strict=True):

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from trainway.core.errors import BadInput
 from trainway.data.formats.table import key_of
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import apply_corrections
-from trainway.data.labels.labelled_tables import warn_of_minus_one
+from trainway.data.questions import ask
 from trainway.data.report import input_counts, summary
 from trainway.data.report.schema import DatasetReport
 from trainway.data.sources.listing import Listing, strip_wrapper_folders
@@ -32,17 +34,13 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     input_counts.report_unused_files(listing, manifest, findings, chosen=bool(data.splits))
     rows_used = len(manifest.samples) if context.rows_used is None else context.rows_used
     inputs = input_counts.count_inputs(listing, unlisted, manifest, findings, rows_used)
-    warn_of_minus_one(manifest.classes, findings)
-    if kind.allows_multi_label and not data.multi_label and tags.look_like_lists(manifest.classes):
-        example = max(manifest.classes, key=len)
-        findings.warnings.append(
-            f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
-        )
+    if kind.allows_multi_label and not (data.multi_label or context.held_out):
+        _ask_about_lists(manifest.classes, context)
     traits = Traits()
     if manifest.samples:
         samples = _describe_samples(manifest, context)
         manifest, traits = samples.manifest, samples.traits
-        if all(sample.split == "train" for sample in manifest.samples):
+        if manifest.table.splits.is_in(["train"]).all():
             manifest = _with_held_out_split(samples, name, context)
         manifest = apply_corrections(store, name, replace(samples, manifest=manifest), findings)
         task: DatasetReport = (
@@ -63,11 +61,24 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
     return store.publish(name, manifest, origin, findings)
 
 
+def _ask_about_lists(classes: list[str], context: IngestContext) -> None:
+    """Ask whether a label that names other classes is a list. One that only resembles a list is a class."""
+    if label := tags.combined_class(classes):
+        cause = f"The label {label} names other classes. {tags.ADVICE}"
+        choices = {"classes": "each such label is a class of its own"}
+        ask(context.data, "label_lists", cause, choices, code="label.looks_like_list")
+    elif tags.look_like_lists(classes) and "label_lists" not in context.data.read_as:
+        example = max(classes, key=len)
+        context.findings.warnings.append(
+            f"The label {example} is one class, but looks like a list. {tags.ADVICE}"
+        )
+
+
 def _describe_samples(manifest: Manifest, context: IngestContext) -> Samples:
     """Find the samples' groups and traits."""
     path_of = cache(lambda name: context.path(name, manifest.files[name]))
     kind, metadata, id_column = context.kind, context.metadata, context.data.id
-    if kind.samples_are_rows:
+    if kind.samples_are_rows and not metadata:
         metadata = kind.read_metadata(manifest, path_of, id_column)
     if context.held_out and key_of(id_column or "") not in map(key_of, metadata):
         id_column = None  # The setting is the model's, whose training data had that column.
@@ -109,17 +120,18 @@ def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext)
 def _with_held_out_split(new: Samples, name: str, context: IngestContext) -> Manifest:
     manifest = new.manifest
     if context.held_out:
-        return replace(manifest, samples=[s._replace(split="test") for s in manifest.samples])
+        return replace(
+            manifest, samples=manifest.table.holding_out(np.ones(len(manifest.samples)), "test")
+        )
     earlier, fraction = context.store.has_ever_had(name), context.data.val_fraction
     if context.data.time:
-        samples = assignment.split_by_time(manifest.samples, context.times, fraction)
+        samples = assignment.split_by_time(manifest.table, context.times, fraction)
         return replace(manifest, samples=samples)
     inherited = inherit_splits(
         new, earlier_versions(context.store, new.kind, name, context.findings.warnings)
     )
     samples = assignment.assign(new.kind, manifest, inherited, fraction, context.near_duplicates)
-    has_groups = any(sample.group for sample in samples)
-    share = sum(sample.split == "val" for sample in samples) / len(samples)
+    has_groups, share = any(samples.groups.values), samples.splits.is_in(["val"]).mean()
     afresh = "Samples stay in their split from earlier versions: use a new name to split afresh."
     if share in (0, 1):
         unit = "different samples"

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypedDict
 
+import numpy as np
+
 from trainway.core.errors import BadInput, suggest
 from trainway.core.files import check_format
+from trainway.data.formats.text_lines import UNICODE_OR_WESTERN
 from trainway.data.labels import tags
+from trainway.data.store.samples import CHUNK, Sample, SampleTable
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
-CHUNK = 4096
 
 
 class File(NamedTuple):
@@ -26,25 +29,6 @@ class File(NamedTuple):
     size: int
 
 
-class Sample(NamedTuple):
-    """One example: a file, or a row of one.
-
-    `label` is the sample's class, and is empty in data without classes. Any other target stays in
-    its file.
-    """
-
-    path: str
-    row: int | None  # for a file that holds many samples
-    label: str
-    split: str
-    content: str = ""  # a digest, for a row that keeps its identity when it moves
-    group: str = ""  # such as a patient, whose samples stay in one split
-
-    @property
-    def id(self) -> str:
-        return self.path if self.row is None else f"{self.path}#{self.row}"
-
-
 class ManifestColumns(TypedDict, total=False):
     """How a version's tables, texts or deep images are read. It is part of the digest.
 
@@ -52,7 +36,9 @@ class ManifestColumns(TypedDict, total=False):
     """
 
     task: str
-    encoding: str
+    encoding: str  # `data.encoding`, if it is set
+    encodings: dict[str, str]  # by file, those detected that are not Unicode or Windows-1252
+    missing: list[str]  # `data.missing`, if it is set
     levels: list[float]  # the values that become black and white in deep images
     # The names of columns.
     label: str
@@ -86,7 +72,7 @@ class Manifest:
 
     kind: str
     files: dict[str, File]
-    samples: list[Sample] = field(default_factory=list)
+    samples: Sequence[Sample] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     columns: ManifestColumns = field(default_factory=ManifestColumns)
 
@@ -110,6 +96,23 @@ class Manifest:
             yield ("," if start else "") + dump(_short(self.samples[start : start + CHUNK]))[1:-1]
         yield "]}"
 
+    @cached_property
+    def table(self) -> SampleTable:
+        """The samples by column."""
+        return SampleTable.of(self.samples)
+
+    @cached_property
+    def contents(self) -> np.ndarray:
+        """Each sample's `content_of`, as bytes."""
+        if (self.table.contents != b"").all():
+            return self.table.contents
+        return np.array([self.content_of(sample).encode() for sample in self.samples], bytes)
+
+    @cached_property
+    def counts(self) -> Counter[tuple[str, str]]:
+        """The number of samples by label and split. A multi-label one counts for each of its labels."""
+        return _count_labels(self.table, self.is_multi_label)
+
     @property
     def levels(self) -> list[float] | None:
         """The values that become black and white in its images of more than 8 bits."""
@@ -119,7 +122,12 @@ class Manifest:
     def is_multi_label(self) -> bool:
         return self.columns.get("task") == tags.TASK
 
-    def by_label(self) -> list[Sample]:
+    def encoding_of(self, name: str) -> str:
+        """Return the encoding in which one of its files was read."""
+        detected = self.columns.get("encodings", {})
+        return self.columns.get("encoding") or detected.get(name, UNICODE_OR_WESTERN)
+
+    def by_label(self) -> Sequence[Sample]:
         """List the samples, with a multi-label one once for each of its labels."""
         return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
 
@@ -151,7 +159,7 @@ class Manifest:
         return cls(stored["kind"], files, samples, stored["classes"], stored.get("columns", {}))
 
 
-def _short(samples: list[Sample]) -> list[Any]:
+def _short(samples: Sequence[Sample]) -> list[Any]:
     """Drop the samples' last fields where those are empty, as they are stored."""
     shortened: list[Any] = []
     for sample in samples:
@@ -162,13 +170,21 @@ def _short(samples: list[Sample]) -> list[Any]:
     return shortened
 
 
-def once_for_each_tag(samples: list[Sample]) -> list[Sample]:
+def _count_labels(samples: Sequence[Sample], multi_label: bool) -> Counter[tuple[str, str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for (label, split), count in SampleTable.of(samples).count_labels().items():
+        for one in tags.tags_of(label) if multi_label else [label]:
+            counts[one, split] += count
+    return counts
+
+
+def once_for_each_tag(samples: Sequence[Sample]) -> list[Sample]:
     """Repeat each multi-label sample once for each of its tags."""
     return [sample._replace(label=tag) for sample in samples for tag in tags.tags_of(sample.label)]
 
 
 def classes_of(
-    samples: list[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
+    samples: Sequence[Sample], advice: str = "", held_out: bool = False, multi_label: bool = False
 ) -> list[str]:
     """List the classes in the order of their numbers.
 
@@ -177,10 +193,10 @@ def classes_of(
     Raises:
         BadInput: If training has fewer than two classes, or lacks one that is held out.
     """
-    samples = once_for_each_tag(samples) if multi_label else samples
-    if held_out and samples:
-        return sorted({sample.label for sample in samples})
-    present = {split: Counter(s.label for s in samples if s.split == split) for split in SPLITS}
+    counts = _count_labels(samples, multi_label)
+    if held_out and counts:
+        return sorted({label for label, _ in counts})
+    present = {split: [label for label, one in counts if one == split] for split in SPLITS}
     numbered = all(label.isdecimal() for label in present["train"])
     classes = sorted(present["train"], key=lambda label: (int(label) if numbered else 0, label))
     if len(classes) < 2:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import Final, cast
 
 from trainway.core.errors import BadInput
 from trainway.core.progress import Progress, silent
@@ -19,7 +19,8 @@ from trainway.data.sources.listing import Listing
 from trainway.data.splits.metadata import Metadata, read_columns
 from trainway.data.splits.traits import Traits
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Manifest, Sample
+from trainway.data.store.manifest import Manifest
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store, Version
 from trainway.evaluation.rows import Row
 from trainway.execution.workers import Plan
@@ -59,7 +60,7 @@ class TextKind(DataKind):
         self, manifest: Manifest, name: str, path: Path, samples: Mapping[int | None, SamplePreview]
     ) -> Iterator[SamplePreview]:
         left = dict(samples)
-        for row, text in texts.documents(path, name, manifest.columns, _encoding(manifest)):
+        for row, text in texts.documents(path, name, manifest.columns, manifest.encoding_of(name)):
             if row in left and _holds_chats(manifest):
                 yield replace(left.pop(row), messages=json.loads(text)["messages"])
             elif row in left:
@@ -71,9 +72,12 @@ class TextKind(DataKind):
         def open_table(name: str) -> Table | None:
             if not texts.holds_rows(name, manifest.columns):
                 return None
-            return texts.open_table(path_of(name), name, manifest.columns, _encoding(manifest))
+            return texts.open_table(
+                path_of(name), name, manifest.columns, manifest.encoding_of(name)
+            )
 
         roles = [manifest.columns[role] for role in ROLES if role in manifest.columns]
+        roles += cast(chats.ChatColumns, manifest.columns).get("parts", {}).values()
         return read_columns(manifest, open_table, [*roles, "text"], keep)
 
     def complete_traits(
@@ -86,7 +90,7 @@ class TextKind(DataKind):
             (name, row): len(text)
             for name in manifest.files
             for row, text in texts.documents(
-                path_of(name), name, manifest.columns, _encoding(manifest)
+                path_of(name), name, manifest.columns, manifest.encoding_of(name)
             )
         }
         in_order = [lengths[sample.path, sample.row or 0] for sample in manifest.samples]
@@ -111,10 +115,6 @@ class TextKind(DataKind):
 
 def _holds_chats(manifest: Manifest) -> bool:
     return manifest.columns.get("task") == chats.TASK
-
-
-def _encoding(manifest: Manifest) -> str | None:
-    return manifest.columns.get("encoding")
 
 
 KIND = TextKind()

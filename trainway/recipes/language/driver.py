@@ -53,6 +53,7 @@ class LanguageDriver(LoopDriver):
 
     data_kind = KIND
     settings = (
+        *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
         *("data.encoding", "data.multi_label", "model.name", "model.pretrained", "model.code"),
         *("model.args", "model.tokenizer", "model.score_initial", "model.lora"),
@@ -133,6 +134,10 @@ class LanguageDriver(LoopDriver):
         }
         if task := dataset.report.get("task"):
             model["task"] = task
+        if about := {
+            k: v for k, v in dataset.report.items() if k in ("chat_parts", "learns_calls")
+        }:
+            model["about_chats"] = about
         start = builtin.prepare_folder(
             run, "training.language.prepare", request | model, "Fetching the model", local
         )

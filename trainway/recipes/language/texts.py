@@ -8,15 +8,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import cast
 
 from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, write_json
-from trainway.core.text import decode_text
-from trainway.data.formats import table_files
+from trainway.data.formats import label_studio, table_files
 from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
-from trainway.data.formats.text_lines import encoding_warnings
+from trainway.data.formats.text_lines import file_encoding, read_lines
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
@@ -26,8 +26,9 @@ from trainway.data.report.findings import SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits.assignment import assign_files, draw
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, Sample, classes_of
+from trainway.data.store.manifest import FORMAT, Manifest, ManifestColumns, classes_of
 from trainway.data.store.objects import verify_object
+from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
 from trainway.recipes.language import chats
 
@@ -55,7 +56,7 @@ def documents(
             "Split it into several.",
             code="text.file_too_large",
         )
-    text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes(), encoding, name=name))
+    text = "".join(read_lines(path, name, file_encoding(path, name, encoding)))
     if "\0" in text:
         raise BadInput(
             f"{name} holds NUL bytes, so it is not text.",
@@ -82,7 +83,8 @@ def open_table(path: Path, name: str, columns: ManifestColumns, encoding: str | 
         columns.get("messages"),
     )
     known_column = next(filter(None, named), "text")
-    return table_files.read_table(path, name, known_column, encoding)
+    table = table_files.read_table(path, name, known_column, encoding)
+    return label_studio.with_plain_labels(table, columns["label"]) if "label" in columns else table
 
 
 def _text_column(table: Table, columns: ManifestColumns) -> str:
@@ -94,11 +96,10 @@ def _text_column(table: Table, columns: ManifestColumns) -> str:
 def _text_reader(table: Table, columns: ManifestColumns) -> Callable[[int, Row], str]:
     """Build a function from a row's line and cells to its text."""
     if columns.get("task") == chats.TASK:
-        keys = ("messages", "prompt", "completion")
-        chat_columns = {
-            key: table.column(str(name), "") for key, name in columns.items() if key in keys
-        }
-        return lambda line, row: chats.text_in(row, chat_columns, f"{table.name}, line {line},")
+        by_use, learns_calls = chats.columns_by_use(table, columns), "learns_calls" in columns
+        return lambda line, row: chats.text_in(
+            row, by_use, f"{table.name}, line {line},", learns_calls
+        )
     column, is_labelled = _text_column(table, columns), bool({"label", "task"} & set(columns))
 
     def text_in(line: int, row: Row) -> str:
@@ -131,8 +132,12 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     opened = [open_table(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
     label = data.label
     if opened and (chat_columns := chats.columns_in(opened[0], data)):
-        columns = chat_columns
-        context.findings.warnings += chats.unused_column_warnings(opened[0], columns)
+        columns = whole = chats.with_parts(opened, chat_columns, data)
+        report = cast(chats.ChatReport, context.report)
+        if "parts" in whole:
+            report["chat_parts"] = whole["parts"]
+        if "learns_calls" in whole:
+            report["learns_calls"] = True
         splits = {name: split for name, split in splits.items() if is_table[name]}
         files = {name: files[name] for name in splits}
     elif data.multi_label and not label:
@@ -152,7 +157,7 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         raise BadInput("The source holds no text to train on.", code="text.no_training_text")
     classes = []
     if label:
-        samples = unify_spellings(samples, data.multi_label)
+        samples = unify_spellings(samples, data)
         classes = classes_of(samples, "", context.held_out, data.multi_label)
     return Manifest("text", files, samples, classes, columns | context.encoding_entry())
 
@@ -214,8 +219,8 @@ def _paragraphs(path: Path, name: str, split: str, context: IngestContext) -> It
     if data.group_rule not in (None, "file") and not context.held_out:
         advice = "For plain text, data.group can be `file`."
         raise BadInput(f"{name} has no column {data.group}.", advice, code="table.no_such_column")
-    context.findings.warnings += encoding_warnings(path, name, data.encoding)
-    for row, text in documents(path, name, {}, data.encoding):
+    context.findings.note_encoding(name, encoding := file_encoding(path, name, data.encoding))
+    for row, text in documents(path, name, {}, encoding):
         context.findings.rows_read += 1
         yield Sample(name, row, "", split, _content_of(text), name if data.group_rule else "")
 
@@ -226,7 +231,6 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
     if is_cached(folder):
         return folder
     manifest, paths = store.manifest(digest), store.paths(digest)
-    encoding = manifest.columns.get("encoding")
     wanted = {(s.path, s.row): s for s in manifest.select(splits, without)}
     with build_cached_folder(folder) as scratch, (scratch / "documents.jsonl").open("w") as lines:
         task = {"task": manifest.columns["task"]} if "task" in manifest.columns else {}
@@ -234,7 +238,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         for name in dict.fromkeys(path for path, _ in wanted):
             whole = holds_rows(name, manifest.columns)  # a row, unlike a paragraph, ends there
             for row, text in documents(
-                verify_object(paths(name)), name, manifest.columns, encoding
+                verify_object(paths(name)), name, manifest.columns, manifest.encoding_of(name)
             ):
                 if sample := wanted.get((name, row)):
                     about = {

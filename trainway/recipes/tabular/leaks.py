@@ -13,10 +13,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from trainway.data.formats.columns import Value
 from trainway.data.formats.table import key_of
 from trainway.data.report.schema import Leak
+from trainway.data.store.samples import Coded
 
 ROWS_SAMPLED, CELLS_SAMPLED = 2000, 400_000  # the rows are for each class
 MIN_ROWS = 30
@@ -71,6 +73,20 @@ class LeakScreen:
         self._rows: dict[Value, list[tuple[list[Value], Value]]] = {}  # by class
         self._seen: Counter[Value] = Counter()
         self._random = random.Random(0)
+
+    def add_table(self, features: pa.Table, labels: np.ndarray) -> None:
+        """Offer a table's rows to the sample. Of each class, only as many are read as it has room for."""
+        order = np.random.default_rng(0).permutation(len(labels))
+        keys = np.zeros(len(order), int) if self.is_regression else Coded.of(labels[order]).codes
+        chosen = np.sort(
+            np.concatenate([order[keys == key][: self._room] for key in np.unique(keys)] or [order])
+        )
+        rows = zip(
+            *(column.to_pylist() for column in features.take(chosen).columns),
+            strict=True,
+        )
+        for values, label in zip(rows, labels[chosen].tolist(), strict=True):
+            self.add(list(values), label)
 
     def add(self, values: list[Value], label: Value) -> None:
         """Offer a row to the sample.

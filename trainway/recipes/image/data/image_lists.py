@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from trainway.data.formats.table_files import is_secondary, is_table, read_table
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, label_key, unify_spellings
 from trainway.data.labels.labelled_tables import find_labelled_tables
-from trainway.data.report.findings import Findings, SkipReason
+from trainway.data.questions import ask
+from trainway.data.report.findings import SkipReason
 from trainway.data.sources.listing import (
     Listing,
     is_about_the_data,
@@ -22,11 +24,13 @@ from trainway.data.sources.listing import (
 )
 from trainway.data.splits.split_columns import BARE_FLAGS, has_usual_name
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import Sample
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import label_exports
 from trainway.recipes.image.data.image_finder import Finder
+from trainway.spec.model import Data
 
 FILE_COLUMNS = ("file name", "filename", "file", "path", "image")  # to find a header by
+NAMED_AS_LABELS = re.compile(r"(label|class|annot|metadata|split|train|val|test)[^/]*$", re.I)
 
 
 @dataclass(frozen=True)
@@ -97,10 +101,14 @@ def _open_tables(
             if export := label_exports.read_export(name, listing, data.encoding, data.multi_label):
                 yield export, not name.lower().endswith((".txt", ".csv", ".tsv"))
             elif is_table(name):
-                yield open_image_table(Path(entry.path), name, data.label, data.encoding), False
+                table = open_image_table(Path(entry.path), name, data.label, data.encoding)
+                yield label_studio.with_plain_labels(table), False
         except BadInput as error:
             if is_source or (data.label and is_table(name) and not is_secondary(name)):
                 raise
+            if is_table(name) and not is_secondary(name) and NAMED_AS_LABELS.search(name):
+                choices = {"ignore": "it gives neither labels nor splits"}
+                ask(data, "unreadable_tables", error.cause, choices, code="label.unreadable_table")
             # It may be anything, such as the settings of a camera.
             if not name.lower().endswith((".txt", ".json")) or _starts_as_list(Path(entry.path)):
                 context.findings.warnings.append(f"No labels are taken from {name}. {error.cause}")
@@ -203,14 +211,14 @@ def read(
                     "An image has one of each. Remove a line, or give one table as the source.",
                     code="image.conflicting_rows",
                 )
-    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data.multi_label)
+    listed = unify_spellings([samples[name] for name in sorted(samples)], context.data)
     if any(table.split_columns.by_column for table in tables):
         return listed, images
     if any(table.split != "train" for table in tables) and any(
         "train" in table.name.lower() for table in tables
     ):
         return listed, images
-    trained = _split_by_folders([one for one in listed if one.split == "train"], findings)
+    trained = _split_by_folders([one for one in listed if one.split == "train"], context.data)
     by_path = {one.path: one for one in trained}
     return [by_path.get(one.path, one) for one in listed], images
 
@@ -223,10 +231,13 @@ def _renamed(table: Table, column: str, name: str) -> Table:
     )
 
 
-def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]:
+def _split_by_folders(samples: list[Sample], data: Data) -> list[Sample]:
     """Split samples by their folders, if each is in a split's folder and some train.
 
     `~/dev` is no split.
+
+    Raises:
+        Question: If some are in the folders of splits, and others in none.
     """
     found = []
     for sample in samples:
@@ -239,8 +250,8 @@ def _split_by_folders(samples: list[Sample], findings: Findings) -> list[Sample]
     splits = {sample.split for sample in found}
     if {"train", ""} < splits:
         outside = next(sample.path for sample in found if not sample.split)
-        findings.warnings.append(
-            f"The folders do not give the splits, since {outside} is in no train, val or test "
-            "folder. If they should, move each image into one."
-        )
+        cause = f"Some images are in the folder of a split, but {outside} is in none."
+        choices = {"use": "such images are for training", "ignore": "the folders are no splits"}
+        if ask(data, "split_folders", cause, choices, code="split.image_outside") == "use":
+            return [sample._replace(split=sample.split or "train") for sample in found]
     return found if "train" in splits and "" not in splits else samples

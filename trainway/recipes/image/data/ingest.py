@@ -11,7 +11,8 @@ from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import File, Manifest, ManifestColumns, Sample, classes_of
+from trainway.data.store.manifest import File, Manifest, ManifestColumns, classes_of
+from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import (
     class_folders,
     idx,
@@ -115,7 +116,7 @@ def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestCol
     It is empty if the format's full range is used, which is the default.
     """
     ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
-    if chosen := levels.choose(ranges, context.findings):
+    if chosen := levels.choose(ranges, context.data):
         context.report["levels"] = chosen
         return {"levels": chosen}
     return {}
