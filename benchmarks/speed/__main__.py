@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import gpu, serving, start_up, tables, training, web
+from benchmarks.speed import gpu, loading, serving, start_up, tables, training, web
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
@@ -21,6 +21,7 @@ SHARED = Path(__file__).parents[3] / "shared"
 BASELINE = Path(__file__).parents[1] / "baselines/imagenette_baseline.py"
 PARTS = {
     "augmentation": training.augmentation,
+    "loading": loading.workers,
     "throughput": training.throughput,
     "ranks": training.ranks,
     "layouts": training.layouts,

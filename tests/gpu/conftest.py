@@ -15,3 +15,14 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return request.param
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.cuda), "twin"])
+def accelerator(request):
+    """For tests below the pipeline, which every test run does on the stand-in device."""
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    yield request.param
+    torch.use_deterministic_algorithms(False)

@@ -124,7 +124,7 @@ def test_the_loss_is_transformers_own_on_the_answers(tokenizer, tiny_models):
     rows = [
         [token if learnt else ~token for token, learnt in zip(*one, strict=True)] for one in chats
     ]
-    losses, _ = next_token_losses(model, next_token_batch(rows), is_chat=True)
+    losses, _ = next_token_losses(model, next_token_batch(rows, is_chat=True))
     for own, (tokens, mask) in zip(losses, chats, strict=True):
         labels = torch.tensor([tokens]).where(torch.tensor([mask]), -100)
         expected = model(torch.tensor([tokens]), labels=labels).loss

@@ -1,6 +1,7 @@
 """The fast paths for GPUs, with their logic on a CPU. `tests/gpu` runs them on the real thing."""
 
-import random
+import gzip
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from tests.support import graph_stand_in
-from tests.support.ranks.resume_cases import endings
 from tests.support.ranks.train_cases import train_case
+from tests.support.runs import run_stages
 from tests.support.specs import BUSY, small
 from tests.support.training import ALONE, difference
-from training.engine import adaptive_settings, batches, graphs, hardware
+from training.engine import adaptive_settings, batches, hardware
 from training.engine.loop import Trainer
 from training.engine.report import Report
 from training.image import augment, sources, task
+from training.programs import probe
 from trainway.distributed.history.history import History
 from trainway.pipeline.validation import load_spec
 from trainway.spec.model import Augment
@@ -85,77 +87,6 @@ def test_images_that_do_not_fit_stay_on_the_host(shards, monkeypatch, capsys):
     assert "Warning: CUDA graphs are not used: the device is cpu." in out
 
 
-@pytest.mark.parametrize(
-    "more",
-    [
-        ["train.accumulation=2", "train.ema=0.9"],
-        ["train.optimizer=sgd", "train.precision=fp16"],
-        ["train.optimizer=muon", "train.class_weights={red: 3}"],
-    ],
-)
-def test_replayed_steps_give_the_weights_of_plain_ones(shards, more, monkeypatch):
-    graph_stand_in.install(monkeypatch)
-
-    def trained():
-        torch.manual_seed(0)
-        return train_case([*BUSY, *more], shards["both"], ALONE)
-
-    trainer, replayed = trained()
-    assert (len(trainer.graphs.graphs), trainer.graphs.replays) == (
-        4,
-        40 - 4 * graphs.WARM_UP_STEPS,
-    )
-    monkeypatch.setattr(graphs, "MAX_GRAPHS", 0)
-    assert difference(replayed, trained()[1]) == 0
-
-
-def test_a_rate_in_a_tensor_trains_like_a_number(shards, monkeypatch):
-    graph_stand_in.install(monkeypatch)
-    short = [
-        *BUSY,
-        "model.args={dropout: 0, width: 4}",
-        "train.max_steps=12",
-        "train.optimizer=muon",
-    ]
-    found = [
-        train_case([*short, f"train.cuda_graphs={on}"], shards["both"], ALONE)[1]
-        for on in (True, False)
-    ]
-    assert difference(*found) < 1e-3
-
-
-def test_a_graphed_run_resumes_to_the_same_weights(shards, monkeypatch):
-    graph_stand_in.install(monkeypatch)
-    saving = ["train.checkpoint_steps=5", "train.checkpoints_kept=99"]
-    whole, *resumed = endings([*BUSY, *saving], shards["both"], ALONE, [10, 25], "all")
-    assert resumed == [whole] * 2
-
-
-@pytest.mark.parametrize(
-    ("habit", "reason"),
-    [
-        (lambda x: x.sum().item(), "waits for the device"),
-        (lambda x: random.random(), "random numbers on the host"),
-    ],
-)
-def test_a_step_that_no_graph_could_repeat_goes_on_without(
-    shards, habit, reason, monkeypatch, capsys
-):
-    graph_stand_in.install(monkeypatch)
-    build = task.ImageTask.build_model
-
-    def with_the_habit(own):
-        model = build(own)
-        model.register_forward_pre_hook(lambda _, inputs: habit(inputs[0]) and None)
-        return model
-
-    monkeypatch.setattr(task.ImageTask, "build_model", with_the_habit)
-    trainer, _ = train_case([*BUSY, "train.cuda_graphs=auto"], shards["both"], ALONE)
-    (line,) = (line for line in capsys.readouterr().out.splitlines() if "CUDA graphs" in line)
-    assert (trainer.step, trainer.graphs.replays) == (40, 0)
-    assert line.startswith("CUDA graphs are not used") and reason in line
-
-
 @pytest.mark.parametrize(("gain", "dtype"), [(1.1, torch.float32), (2.0, torch.bfloat16)])
 def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
     shards, gain, dtype, monkeypatch
@@ -195,3 +126,32 @@ def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
 )
 def test_a_devices_peak_is_known_or_left_out(name, teraflops):
     assert hardware.peak_flops_of(name) == (teraflops and teraflops * 1e12)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.parametrize(("visible", "is_problem"), [(None, True), ("0", True), ("", False)])
+def test_a_card_that_torch_does_not_see_is_a_problem_unless_it_was_hidden(
+    visible, is_problem, monkeypatch
+):
+    Path("nvidia0").touch()
+    monkeypatch.setattr(probe, "NVIDIA_CARDS", "nvidia[0-9]*")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert ("CUDA" in probe.accelerator()["problem"]) == is_problem
+
+
+def test_the_report_has_a_profile_and_an_augmented_batch(home, colours):
+    run = run_stages(
+        home, "digits", small(colours, "train.profile=true", "train.augment={erase: 1}")
+    )
+    report = run.folder / "report"
+    events = json.loads(gzip.decompress((report / "profile-trace.json.gz").read_bytes()))[
+        "traceEvents"
+    ]
+    assert sum(event["name"].startswith("Optimizer.step") for event in events) == 3
+    assert "aten::convolution_backward" in (report / "profile.txt").read_text()
+    assert "The costliest operations of steps 6 to 8: " in run.log.path.read_text()
+    first = np.asarray(Image.open(report / "augmented-batch.png"))[:96, :96].reshape(-1, 3)
+    erased = np.round(np.array(task.IMAGENET["mean"]) * 255)
+    assert 0 < (first == erased).all(1).mean() < 0.5

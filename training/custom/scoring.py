@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import default_collate
 
 from training.custom.task import forward, held_out_split
+from training.engine.moving import copy_for_device, to_device
 from training.engine.observations import observation
 from training.engine.plugins import check_sample_losses
-from training.engine.prefetch import map_tensors
 from training.engine.scoring import Scoring
 from trainway.distributed.checkpoints.sampler import load_seeded
 from trainway.evaluation.drift_reference import Observation
@@ -28,12 +28,12 @@ def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row
 
     Each model reads the data with its own copy of the recipe.
     """
-    recipe = model.recipe
-    split, dataset = held_out_split(recipe, data)
+    split, dataset = held_out_split(model.recipe, data)
+    recipe = copy_for_device(model.recipe, model.device)
     for start in range(rank * BATCH, len(dataset), ranks * BATCH):
         numbers = range(start, min(start + BATCH, len(dataset)))
         batch = default_collate(load_seeded(dataset.__getitem__, numbers, 0, 0))
-        inputs, targets = map_tensors(lambda tensor: tensor.to(model.device), batch)
+        inputs, targets = to_device(batch, model.device)
         with torch.no_grad():
             outputs = forward(model.network, inputs)
             losses = check_sample_losses(recipe.loss(outputs, targets), len(numbers)).tolist()

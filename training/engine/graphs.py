@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine.prefetch import map_tensors
+from training.engine.moving import map_tensors
 from trainway.distributed.world import World
 from trainway.spec.model import Train
 
@@ -74,7 +74,7 @@ class Cuda:
 BACKENDS: dict[str, Callable[[torch.device], Any]] = {"cuda": Cuda}
 
 
-def why_no_graphs(train: Train, world: World, dtype: torch.dtype) -> str | None:
+def why_no_graphs(train: Train, world: World) -> str | None:
     """Return why this run cannot use CUDA graphs, or None if it can."""
     if world.device.type not in BACKENDS:
         return f"the device is {world.device.type}"
@@ -82,8 +82,6 @@ def why_no_graphs(train: Train, world: World, dtype: torch.dtype) -> str | None:
         return "several ranks exchange gradients in each step"
     if train.callbacks:
         return "a callback may change the model between steps"
-    if dtype == torch.float16 and train.optimizer == "muon":
-        return "in fp16, Muon waits for the loss scale"
     return None
 
 

@@ -22,6 +22,11 @@ PEAK_TERAFLOPS = {
 }
 
 
+def is_mps(device: torch.device | str) -> bool:
+    """Tell whether a device is a Mac's, which shares the host's memory and has no streams."""
+    return torch.device(device).type == "mps"
+
+
 def free_memory(device: torch.device) -> int:
     """Return a device's free bytes. One that shares the host's memory counts half of that."""
     if device.type in ("cuda", "xpu"):

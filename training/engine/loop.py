@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from training.engine import batches, graphs, hardware, prefetch
+from training.engine import batch_norm, batches, graphs, hardware, prefetch
 from training.engine.early_stopping import BestScore
 from training.engine.ema import WeightEMA
+from training.engine.loader_workers import Loader
+from training.engine.moving import to_device
 from training.engine.optimization import (
     build_optimizer,
     compute_dtype,
@@ -83,10 +85,26 @@ class Trainer:
         )
         self.module = unwrap(self.model)
         self.notes = list(filter(None, [task.move_to(world.device)]))  # yet to be logged
+        share = train.batch_size // (world.data_size * train.accumulation)
+        is_too_small = (
+            world.device.type != "cpu" and world.data_size > 1 and share < batch_norm.MIN_SAMPLES
+        )
+        if is_too_small and batch_norm.synchronise(self.module, world):
+            self.notes.append(
+                f"Batch norm takes its statistics from all ranks, as each has {share} samples."
+            )
         self.graphs: graphs.GraphedStep | None = None
-        no_graphs = graphs.why_no_graphs(train, world, self.dtype) if train.cuda_graphs else None
+        no_graphs = graphs.why_no_graphs(train, world) if train.cuda_graphs else None
         uses_graphs = bool(train.cuda_graphs and not no_graphs)
-        self.optimizer = build_optimizer(self.model, train, uses_graphs)
+        is_scaled_on_device = self.dtype == torch.float16 and world.device.type != "cpu"
+        self.optimizer = build_optimizer(self.model, train, uses_graphs or is_scaled_on_device)
+        self.loader = Loader(
+            train.loader_workers,
+            threads,
+            world.device.type == "cpu",
+            world.local_size,
+            self.notes.append,
+        )
         if uses_graphs:
             self.graphs = graphs.GraphedStep(
                 self._update, world.device, self.optimizer, self._note_no_graphs
@@ -249,8 +267,7 @@ class Trainer:
         """Move a batch to the device, and call the task's `loss_and_metrics` under autocast."""
         device = self.world.device
         with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-            moved = prefetch.map_tensors(lambda part: part.to(device, non_blocking=True), batch)
-            return self.task.loss_and_metrics(model, moved)
+            return self.task.loss_and_metrics(model, to_device(batch, device))
 
     @torch.no_grad()
     def validate(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
@@ -298,6 +315,8 @@ class Trainer:
     def _loaded(
         self, load: Callable[[MicroBatch], Batch], steps: Iterator[list[MicroBatch]]
     ) -> Iterator[Step]:
+        if load in self.task.loaders_of_user_code():
+            return prefetch.copy_steps(self.loader.load(load, steps), self.world.device)
         return prefetch.prefetch_steps(load, steps, self.world.device, self.threads)
 
     def _gather_weights(self) -> Weights:

@@ -46,7 +46,6 @@ class Muon(torch.optim.AdamW):
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float) -> None:
         super().__init__(groups, lr, (momentum, 0.99), fused=True)
-        self._step_supports_amp_scaling = False  # so the gradients come unscaled
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -68,11 +67,18 @@ class Muon(torch.optim.AdamW):
         if not (state := self.state[weight]):
             # AdamW's `load_state_dict` expects a step. `velocity` is the momentum buffer.
             state.update(step=torch.zeros(()), velocity=torch.zeros_like(weight))
-        nesterov = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, 1 - momentum), momentum)
+        share: Any = 1 - momentum
+        # In fp16, `GradScaler` sets these. A step that has overflowed must change nothing.
+        if (overflowed := getattr(self, "found_inf", None)) is not None:
+            if (scale := getattr(self, "grad_scale", None)) is not None:
+                weight.grad.div_(scale)
+            weight.grad.masked_fill_(overflowed > 0, 0)
+            share, lr = share * (overflowed == 0), lr * (overflowed == 0)
+        nesterov = weight.grad.lerp_(state["velocity"].lerp_(weight.grad, share), momentum)
         update = orthogonalize(_as_blocks(nesterov))
         scaled_lr = lr * UPDATE_RMS * max(update.shape[1:]) ** 0.5
         decayed = _as_blocks(weight).mul_(1 - lr * weight_decay)
-        if torch.is_tensor(scaled_lr):  # In a CUDA graph, `alpha` would wait for the device.
+        if torch.is_tensor(scaled_lr):  # As `alpha`, it would wait for the device.
             decayed.sub_(update.mul_(scaled_lr))
         else:
             decayed.sub_(update, alpha=scaled_lr)

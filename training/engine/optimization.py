@@ -16,9 +16,12 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 
 def build_optimizer(
-    model: torch.nn.Module, train: Train, for_graphs: bool = False
+    model: torch.nn.Module, train: Train, never_waits: bool = False
 ) -> torch.optim.Optimizer:
-    """Build the spec's optimizer. Biases and norms get no weight decay."""
+    """Build the spec's optimizer. Biases and norms get no weight decay.
+
+    With `never_waits`, it takes a rate or a loss scale that is in a tensor without reading it.
+    """
     # A fused step takes the tensors of one mesh, and `fsdp-tp` has two.
     members: dict[tuple[bool, bool, object], list[torch.nn.Parameter]] = {}
     hidden = _hidden_weights(model) if train.optimizer == "muon" else set()
@@ -38,20 +41,23 @@ def build_optimizer(
     if train.optimizer == "muon":
         return Muon(groups, train.lr, train.momentum)
     if train.optimizer == "sgd":
-        return _sgd(groups, train, for_graphs)
+        is_sharded = any(
+            mesh is not None for _, _, mesh in members
+        )  # which the fused step does not take
+        return _sgd(groups, train, never_waits and not is_sharded)
     return torch.optim.AdamW(groups, train.lr, (train.momentum, 0.999), fused=True)
 
 
-def _sgd(groups: list[dict[str, Any]], train: Train, for_graphs: bool) -> torch.optim.SGD:
+def _sgd(groups: list[dict[str, Any]], train: Train, never_waits: bool) -> torch.optim.SGD:
     """Build SGD, with Nesterov momentum if it has any.
 
     Only the fused step reads its rate from a tensor without waiting for the device.
     """
     nesterov = train.momentum > 0
     sgd = torch.optim.SGD(
-        groups, train.lr, train.momentum, nesterov=nesterov, fused=for_graphs or None
+        groups, train.lr, train.momentum, nesterov=nesterov, fused=never_waits or None
     )
-    if for_graphs and nesterov:
+    if never_waits and nesterov:
         # If fp16's loss scale skips the first step, it would leave these uninitialised.
         for weight in (weight for group in groups for weight in group["params"]):
             sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import os
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -79,6 +80,7 @@ def providers_of(modules: Collection[str]) -> set[str]:
 def load_package(folder: Path, device: str) -> Any:
     """Load a packaged model onto a device, through the package's own `inference.py`."""
     check_format(read_config(folder), FORMAT, "The model")
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # or Transformers downloads some, on a GPU
     spec = importlib.util.spec_from_file_location("inference", folder / "inference.py")
     assert spec is not None
     module = importlib.util.module_from_spec(spec)

@@ -75,10 +75,11 @@ class Callbacks:
 
     def __init__(self, paths: list[str], code: Path | None) -> None:
         self.members = [_load_callback(path, code) for path in paths]
+        self.watchers: list[Callback] = []  # Trainway's own, which have no state to save
 
     def call(self, hook: str, *arguments: Any) -> None:
         """Call a hook on each callback that has it."""
-        for member in self.members:
+        for member in (*self.members, *self.watchers):
             if method := getattr(member, hook, None):
                 method(*arguments)
 

@@ -2,69 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import torch
 
+from training.engine import hardware
+from training.engine.moving import map_tensors, to_device
 from training.engine.task import Batch, MicroBatch
 from trainway.core.parallel import in_threads
 
 Step = list[tuple[MicroBatch, Batch]]
+Load = Callable[[MicroBatch], Batch]
+Item = TypeVar("Item")
 MAX_THREADS = 8  # each keeps two steps' batches in the device's memory
 
 
-def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    """Apply `change` to each tensor in a nest of dictionaries and lists, and return the new nest."""
-    if isinstance(value, Mapping):
-        return {name: map_tensors(change, part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [map_tensors(change, part) for part in value]
-    return change(value) if torch.is_tensor(value) else value
+def load_step(load: Load, micro_batches: list[MicroBatch]) -> Step:
+    return [(micro_batch, load(micro_batch)) for micro_batch in micro_batches]
 
 
 def prefetch_steps(
-    load: Callable[[MicroBatch], Batch],
-    steps: Iterator[list[MicroBatch]],
-    device: torch.device,
-    threads: int,
+    load: Load, steps: Iterator[list[MicroBatch]], device: torch.device, threads: int
 ) -> Iterator[Step]:
     """Yield each step's micro-batches with their loaded tensors.
 
     Threads load ahead of an accelerator. On CPUs they would fight the step for cores.
     """
-
-    def load_step(micro_batches: list[MicroBatch]) -> Step:
-        return [(micro_batch, load(micro_batch)) for micro_batch in micro_batches]
-
     if device.type == "cpu":
-        return map(load_step, steps)
-    threads = min(threads, MAX_THREADS)
-    if device.type == "mps":  # which shares its memory, and has no streams
-        return in_threads(load_step, steps, threads, ahead=2)
-    return _copy_ahead(load_step, steps, device, threads)
+        return map(partial(load_step, load), steps)
+    return _ahead(partial(load_step, load), steps, device, min(threads, MAX_THREADS))
 
 
-def _copy_ahead(
-    load_step: Callable[[list[MicroBatch]], Step],
-    steps: Iterator[list[MicroBatch]],
-    device: torch.device,
-    threads: int,
+def copy_steps(loaded: Iterator[Step], device: torch.device) -> Iterator[Step]:
+    """Yield steps that are loaded elsewhere, copied to an accelerator ahead of their turn."""
+    return loaded if device.type == "cpu" else _ahead(lambda step: step, loaded, device, 1)
+
+
+@cache
+def _copy_stream(device: torch.device) -> Any:
+    """Make a device's one stream for copies. Each further one would cache memory of its own."""
+    return torch.get_device_module(device).Stream(device)
+
+
+def _ahead(
+    load: Callable[[Item], Step], items: Iterator[Item], device: torch.device, threads: int
 ) -> Iterator[Step]:
-    """Copy steps from pinned memory on a side stream, so that copying overlaps earlier steps."""
-    backend = getattr(torch, device.type)
-    copying, computing = backend.Stream(device), backend.current_stream(device)
+    """Load steps on threads, and copy them from pinned memory on a side stream, beside earlier steps."""
+    if hardware.is_mps(device):
+        yield from in_threads(load, items, threads, ahead=2)
+        return
+    backend = torch.get_device_module(device)
+    copying, computing = _copy_stream(device), backend.current_stream(device)
 
-    def load_and_copy(micro_batches: list[MicroBatch]) -> tuple[Step, Any]:
-        step = load_step(micro_batches)
+    def load_and_copy(item: Item) -> tuple[Step, Any]:
+        step = load(item)
         with backend.device(device), backend.stream(copying):  # a new thread begins on device 0
             for _, batch in step:
-                batch |= map_tensors(
-                    lambda one: one.pin_memory().to(device, non_blocking=True), batch
+                batch |= to_device(
+                    map_tensors(lambda one: one.pin_memory() if one.is_cpu else one, batch), device
                 )
             return step, copying.record_event()
 
-    for step, copied in in_threads(load_and_copy, steps, threads, ahead=2):
+    for step, copied in in_threads(load_and_copy, items, threads, ahead=2):
         computing.wait_event(copied)
         for _, batch in step:
             # Or a tensor's memory could be reused while it is read.

@@ -60,6 +60,13 @@ class TrainingTask(Recipe):
         """Prepare to make batches for the device that the model is on, and return any message to log."""
         return None
 
+    def loaders_of_user_code(self) -> list[Callable[[MicroBatch], Batch]]:
+        """List which of `training_batch` and `validation_batch` run a user's code.
+
+        Those are called in worker processes, and not on threads.
+        """
+        return []
+
     def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
         """Return an epoch's global batches, which hold every training sample once.
 
@@ -96,6 +103,9 @@ class TrainingTask(Recipe):
             `metrics` and `calibration` are given.
         """
         raise NotImplementedError
+
+    def show_batch(self, micro_batch: MicroBatch, device: torch.device, folder: Path) -> None:
+        """Write any picture of a training batch into `folder`, which becomes part of the run's report."""
 
     def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
         """Derive entries for `model.json`, such as thresholds, from the validation samples' `scores`."""

@@ -112,6 +112,10 @@ def tune_for_serving(model: Classifier) -> None:
         return
     import torch  # noqa: PLC0415 (an export needs no torch)
 
+    from training.engine import hardware  # noqa: PLC0415 (likewise)
+
+    if hardware.is_mps(model.device):
+        return
     blank = [model.prepare(Image.new("RGB", (8, 8)))] * 2
     try:
         model.network.to(memory_format=torch.channels_last)

@@ -9,10 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from training.classification.classifier import Classifier
+from training.engine import hardware
 from training.engine.hardware import free_memory
+from training.engine.moving import to_device
 from training.engine.packages import add_code, providers_of, write_package
+from training.engine.prefetch import Load
 from training.engine.report import fallback_message
 from training.engine.task import Batch, MicroBatch
 from training.image import augment, network, small_maps
@@ -27,6 +31,7 @@ from trainway.spec.model import Spec
 
 # Random crops show objects larger than whole images do, so scoring trims the border too.
 CENTRE_SHARE = 0.9
+IMAGES_SHOWN, MIN_SIDE_SHOWN = 32, 96
 LIBRARIES = ("torch", "torchvision", "timm", "safetensors", "numpy", "pillow")
 
 
@@ -48,6 +53,10 @@ class ImageTask(Classifier):
         self.scored_pixels: dict[bytes, np.ndarray] | None = None  # by samples, for later epochs
 
     def move_to(self, device: torch.device) -> str | None:
+        super().move_to(device)
+        if hardware.is_mps(device):  # In older torch, its batch norm is wrong for channels last.
+            self.layout = torch.contiguous_format
+            self.network.to(memory_format=self.layout)
         wanted, settings = self.train.data_on_device, self.train.augment
         if device.type != "cpu":
             self.source = ResizedOnDevice(self._images, settings)
@@ -73,7 +82,11 @@ class ImageTask(Classifier):
         network.pool_first(built)
         if not self.train.compile:
             small_maps.speed_up(built)
-        return built.to(memory_format=self.layout)
+        self.network = built.to(memory_format=self.layout)
+        return self.network
+
+    def loaders_of_user_code(self) -> list[Load]:
+        return [self.training_batch] if self.transform else []
 
     def training_batch(self, micro_batch: MicroBatch) -> Batch:
         # With mixup, each sample's partner is the one across the whole batch, on whichever rank.
@@ -148,6 +161,20 @@ class ImageTask(Classifier):
             images, partners = inputs.chunk(2)
             return torch.lerp(partners, images, batch["mix"])
         return inputs
+
+    def show_batch(self, micro_batch: MicroBatch, device: torch.device, folder: Path) -> None:
+        """Save a batch as the network gets it, but with the normalisation undone."""
+        inputs = self.network_inputs(to_device(self.training_batch(micro_batch), device))
+        images = inputs[:IMAGES_SHOWN].permute(0, 2, 3, 1).cpu().numpy()
+        pixels = (images * self.statistics["std"] + self.statistics["mean"]).clip(0, 1) * 255
+        side, gap = max(pixels.shape[1], MIN_SIDE_SHOWN), 4
+        columns, rows = min(len(pixels), 8), -(-len(pixels) // 8)
+        sheet = Image.new("RGB", (columns * (side + gap) - gap, rows * (side + gap) - gap), "white")
+        for number, one in enumerate(pixels.round().astype(np.uint8)):
+            tile = Image.fromarray(one).resize((side, side), Image.Resampling.NEAREST)
+            sheet.paste(tile, (number % 8 * (side + gap), number // 8 * (side + gap)))
+        folder.mkdir(parents=True, exist_ok=True)
+        sheet.save(folder / "augmented-batch.png", compress_level=1)
 
     def package(
         self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig

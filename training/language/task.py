@@ -14,6 +14,7 @@ from transformers import AutoConfig
 from training.classification.classifier import Classifier
 from training.engine.packages import add_code
 from training.engine.task import Batch, MicroBatch
+from training.language import attention
 from training.language.tokens import rows_of
 from trainway.core.files import write_json
 from trainway.distributed.strategies import unwrap
@@ -26,7 +27,7 @@ from trainway.spec.model import Spec
 IGNORED = -100
 
 
-def next_token_batch(rows: list[list[int]]) -> Batch:
+def next_token_batch(rows: list[list[int]], is_chat: bool = False) -> Batch:
     """Build the inputs and shifted targets of next-token prediction.
 
     Padding comes last, where a causal model cannot see it, so it needs no mask.
@@ -35,28 +36,30 @@ def next_token_batch(rows: list[list[int]]) -> Batch:
     """
     batch = padded(rows, -1)["input_ids"]
     tokens, targets = batch.where(batch >= 0, ~batch), batch.where(batch >= 0, IGNORED)
-    return {"input_ids": tokens[:, :-1], "targets": targets[:, 1:]}
+    inputs = {"input_ids": tokens[:, :-1], "targets": targets[:, 1:]}
+    if not is_chat:
+        return inputs
+    # A mask on the device would make the host wait for the number of these positions.
+    return inputs | {"answers": (inputs["targets"] != IGNORED).flatten().nonzero()[:, 0]}
 
 
-def next_token_losses(
-    network: Any, batch: Batch, is_chat: bool = False
-) -> tuple[torch.Tensor, torch.Tensor]:
+def next_token_losses(network: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     """Return each position's loss, and whether its most likely token is right."""
     targets = batch["targets"]
-    if not is_chat:
+    if (answers := batch.get("answers")) is None:
         logits = network(input_ids=batch["input_ids"], use_cache=False).logits
         losses = cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
         return losses.view_as(targets), logits.detach().max(-1).indices == targets
     # The head is a large part of a small model, so it gets only the positions of answers.
-    counted, head = targets != IGNORED, unwrap(network).get_output_embeddings()  # type: ignore[operator]
-    with head.register_forward_pre_hook(lambda _, inputs: inputs[0][counted][None]):
+    head, wanted = unwrap(network).get_output_embeddings(), targets.flatten()[answers]  # type: ignore[operator]
+    with head.register_forward_pre_hook(lambda _, inputs: inputs[0].flatten(0, 1)[answers][None]):
         logits = network(input_ids=batch["input_ids"], use_cache=False).logits[0].float()
-    losses = logits.new_zeros(targets.shape)
-    losses = losses.masked_scatter(
-        counted, cross_entropy(logits, targets[counted], reduction="none")
-    )
-    return losses, counted.masked_scatter(
-        counted, logits.detach().max(-1).indices == targets[counted]
+
+    def spread(values: torch.Tensor) -> torch.Tensor:
+        return values.new_zeros(targets.numel()).index_copy(0, answers, values).view_as(targets)
+
+    return spread(cross_entropy(logits, wanted, reduction="none")), spread(
+        logits.detach().max(-1).indices == wanted
     )
 
 
@@ -102,6 +105,13 @@ class LanguageTask(Classifier):
         self.flops_per_token, self.flops_per_pair = flops_of(network)
         return network
 
+    def move_to(self, device: torch.device) -> str | None:
+        if device.type != "cpu":
+            attention.skip_checks_that_wait()
+        if self.is_chat or self.classes:
+            attention.allow_any_width()
+        return super().move_to(device)
+
     def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
         batches = super().epoch_batches(batch_size, seed, epoch)
         if self.train.group_by_length and (self.is_chat or self.classes):  # Blocks are all alike.
@@ -123,7 +133,7 @@ class LanguageTask(Classifier):
         rows = rows_of(self.tokens, self.index[micro_batch.samples])
         counts = torch.from_numpy(micro_batch.counts)
         if not self.classes:
-            return next_token_batch(rows) | {"counts": counts}
+            return next_token_batch(rows, self.is_chat) | {"counts": counts}
         labels = torch.from_numpy(self.labels[micro_batch.samples])
         return padded(rows, self.pad_token) | {"labels": labels, "counts": counts}
 
@@ -146,7 +156,7 @@ class LanguageTask(Classifier):
             logits, labels = model(**inputs).logits.float(), batch["labels"]
             weighted = self.loss(logits, labels) * batch["weights"] if "weights" in batch else None
             return self.sums(logits, labels, counts, weighted)
-        losses, right = next_token_losses(model, batch, self.is_chat)
+        losses, right = next_token_losses(model, batch)
         counts = counts[:, None] * (batch["targets"] != IGNORED)
         return {
             "loss": (losses * counts).sum(),

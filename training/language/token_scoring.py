@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from training.engine.moving import to_device
 from training.language import chat, tokens
 from training.language.task import IGNORED, next_token_batch, next_token_losses
 from trainway.core.files import read_json
@@ -24,9 +25,9 @@ def score(model: LanguageModel, data: Path, rank: int, ranks: int) -> Iterator[R
     size = max(1, TOKENS_AT_ONCE // model.length)
     for start in range(rank * size, len(index), ranks * size):
         rows = tokens.rows_of(stream, index[start : start + size])
-        batch = {name: part.to(model.device) for name, part in next_token_batch(rows).items()}
+        batch = to_device(next_token_batch(rows, is_cut is not None), model.device)
         with torch.inference_mode():
-            losses, right = next_token_losses(model.network, batch, is_cut is not None)
+            losses, right = next_token_losses(model.network, batch)
         counts = (batch["targets"] != IGNORED).sum(1).tolist()
         summed = zip(
             counts, losses.cpu().double().sum(1).tolist(), right.sum(1).tolist(), strict=True

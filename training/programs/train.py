@@ -11,6 +11,7 @@ import torch
 from training.engine import adaptive_settings, hardware
 from training.engine.adaptive_settings import AdaptedSettings
 from training.engine.loop import Trainer
+from training.engine.profiling import Profiler
 from training.engine.report import Report
 from training.engine.task import load_task
 from training.programs.entry import run_as_rank
@@ -46,6 +47,10 @@ def main(job: Job) -> None:
         report.log(adaptive_settings.accumulation_warning(spec.train, train, world, trainer.module))
     if not checkpoint_files.step_reached(Path(job.folder)):
         adaptive_settings.try_bf16(trainer, adapted, report)
+    if world.is_main and not (shown := Path(job.folder, "output", "report")).exists():
+        task.show_batch(next(trainer.epoch_micro_batches(1))[0], world.device, shown)
+    if world.is_main and train.profile:
+        trainer.callbacks.watchers.append(Profiler(shown, world.device, report.log))
     try:
         weights = trainer.fit(report, Path(job.folder, checkpoint_files.FOLDER))
     except torch.OutOfMemoryError as error:

@@ -14,7 +14,12 @@ from trainway.runtime.placement import Placement
 NATIVE_BACKENDS = {"cuda": "nccl", "xpu": "xccl", "mps": "gloo", "cpu": "gloo"}
 BACKENDS = ("gloo", "mpi", "nccl", "xccl")
 # With one of these, a scheduler may show each rank only its own device.
-VISIBILITY = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+VISIBILITY = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+)
 
 
 def device_count(kind: str) -> int:

@@ -88,15 +88,9 @@ def _check_devices() -> Finding:
             "failed",
             "Unset it, or check the driver.",
         )
-    if (
-        node.device == "cpu"
-        and shutil.which("nvidia-smi")
-        and "GPU 0" in _run_command("nvidia-smi", "-L")[1]
-    ):
-        remedy = "Install a build of torch for this driver's CUDA, and check CUDA_VISIBLE_DEVICES."
-        return Finding(
-            f"{detail}; nvidia-smi lists a GPU that torch does not see", "failed", remedy
-        )
+    if node.problem:
+        remedy = "Install a build of torch that suits the card and its driver."
+        return Finding(f"{detail}; torch cannot use the GPU. {node.problem}", "failed", remedy)
     return Finding(
         f"{detail}, "
         + (f"{node.devices} {node.device} devices" if node.devices else "no accelerator")

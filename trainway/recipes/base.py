@@ -104,6 +104,7 @@ class RecipeDriver(ABC):
 
     # Whether it trains in `training/engine/loop.py`, and so has steps, batches and early stopping.
     has_training_loop = False
+    samples_per_device: int | None = None  # the least share of a batch for which `auto` takes a GPU
     # Whether its job is the user's own: it may log to MLflow itself, and need not report steps.
     runs_users_program = False
     needs_shared_storage = False

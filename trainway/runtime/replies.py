@@ -36,6 +36,7 @@ class AcceleratorReply(TypedDict):
 
     device: str
     count: int
+    problem: str  # why it cannot use the machine's NVIDIA card
 
 
 def reply_to_call(function: Callable[..., Any]) -> None:

@@ -52,6 +52,8 @@ ADDED_IN: dict[int, Tree] = {
         "data.id": None,
         "data.missing": None,
         "data.read_as": {},
+        "train.loader_workers": "auto",
+        "train.profile": False,
         "gate.require": {},
         "gate.slices": "auto",
         "gate.datasets": [],

@@ -360,6 +360,10 @@ class Train(Section):
     """Replay each step as one CUDA graph. Where that cannot be done, `auto` logs why, and `true` warns."""
     data_on_device: Switch = False
     """For `image`, keep the images in the GPU's memory if they fit, and cut each batch there."""
+    loader_workers: Literal["auto"] | Annotated[int, Field(ge=0, le=256)] = "auto"
+    """The processes of each rank that load samples through your own recipe or `train.transform`; 0 for none."""
+    profile: bool = False
+    """Trace a few steps with torch.profiler, and list the costliest operations."""
     deterministic: bool = False
     """Use only deterministic kernels, so that a resumed run on a GPU too ends on the same weights."""
     group_by_length: bool = False

@@ -73,6 +73,8 @@ def divide(spec: Spec, node: Node | None) -> Slots:
         settings["compute.threads"] = max(1, node.cores // (count * ranks))
     if not (on_devices and (name := DEVICE_VARIABLES.get(node.device))):
         return Slots(count, settings)
+    if node.device == "cuda" and "HIP_VISIBLE_DEVICES" in os.environ | spec.env:
+        name = "HIP_VISIBLE_DEVICES"  # On ROCm, it overrules CUDA's.
     visible = (spec.env.get(name) or os.environ.get(name) or "").split(",")
     ids = visible if visible[0] else [str(number) for number in range(node.devices)]
     shares = [{name: ",".join(ids[n * ranks : (n + 1) * ranks])} for n in range(count)]

@@ -79,7 +79,7 @@ def plan(
     """Build the job that runs a command on this machine or in the current allocation."""
     place = allocation()
     wanted = os.environ.get("TORCH_DEVICE", "auto").partition(":")[0]
-    topology = arrange(place, this_machine(wanted), processes, per_node)
+    topology = arrange(place, this_machine(wanted).require_usable(), processes, per_node)
     launcher = launcher or (
         "mpiexec"
         if os.environ.get("TORCH_BACKEND") == "mpi" and place.launcher == "torchrun"

@@ -72,7 +72,9 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
     found: AcceleratorReply = call_subprocess(
         "training.programs.probe", {}, "Finding devices", python=python, env=env
     )
-    return replace(node, device=found["device"], devices=found["count"])
+    return replace(
+        node, device=found["device"], devices=found["count"], problem=found.get("problem", "")
+    )
 
 
 class LocalScheduler(Scheduler):

@@ -24,6 +24,18 @@ class Node:
     memory: int
     device: str = "cpu"
     devices: int = 0
+    problem: str = ""  # why torch cannot use the node's NVIDIA card
+
+    def require_usable(self) -> Node:
+        """Return the node, or raise `BadInput` if it has a card that torch cannot use."""
+        if self.problem:
+            raise BadInput(
+                f"This machine has an NVIDIA GPU that torch cannot use. {self.problem}",
+                "Install a build of torch that suits the card and its driver, which `nvidia-smi` "
+                "shows. To do without the GPU, set compute.device=cpu, or for a script TORCH_DEVICE=cpu.",
+                code="target.unusable_gpu",
+            )
+        return self
 
 
 def choose(
@@ -33,6 +45,7 @@ def choose(
     several_cpu_ranks: bool = True,
     threads_per_rank: int = USUAL_THREADS_PER_RANK,
     earlier: Topology | None = None,
+    samples_per_device: int | None = None,
 ) -> tuple[Topology, list[str]]:
     """Choose a job's topology, and return it with any warnings.
 
@@ -43,7 +56,11 @@ def choose(
         several_cpu_ranks: Without it, `auto` is one process on CPUs.
         threads_per_rank: How many threads one rank of this model can keep busy.
         earlier: A resumed run's topology, which `auto` keeps while it fits.
+        samples_per_device: The least share of a batch for which `auto` takes an accelerator.
+            Without it, `auto` takes them all.
     """
+    if compute.device != "cpu":
+        node.require_usable()
     device = node.device if compute.device == "auto" else compute.device
     if device not in ("cpu", node.device):
         raise BadInput(
@@ -53,10 +70,17 @@ def choose(
         )
     if earlier and earlier.device == device == "cpu":
         compute = _with_layout_of(earlier, compute, train, node)
-    ranks = compute.processes_per_node
+    ranks, notes = compute.processes_per_node, []
     if ranks == "auto":
         on_cpu = _auto_cpu_ranks(compute, train, node, threads_per_rank) if several_cpu_ranks else 1
-        ranks = node.devices if device != "cpu" else on_cpu
+        ranks = on_cpu
+        if device != "cpu":
+            ranks = _auto_devices(compute, train, node, samples_per_device, earlier)
+            if ranks < node.devices:
+                notes.append(
+                    f"A batch of {train.batch_size} feeds only {ranks} of a node's {node.devices} "
+                    "devices. Raise train.batch_size, or set compute.processes_per_node."
+                )
     if device != "cpu" and ranks > node.devices:
         raise BadInput(
             f"compute.processes_per_node is {ranks}, "
@@ -72,7 +96,7 @@ def choose(
             f"compute.backend is {compute.backend}, which does not run on {device}.",
             code="distributed.backend_device_mismatch",
         )
-    return topology, _check_fit(topology, train, node)
+    return topology, notes + _check_fit(topology, train, node)
 
 
 def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Node) -> Compute:
@@ -86,6 +110,25 @@ def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Nod
     newly_sharded = train.strategy != "ddp" and earlier.ranks == 1
     keeps = is_open and fits and earlier.nodes == compute.nodes and not newly_sharded
     return compute.model_copy(update=layout) if keeps else compute
+
+
+def _auto_devices(
+    compute: Compute, train: Train, node: Node, samples: int | None, earlier: Topology | None
+) -> int:
+    """Choose as many of a node's accelerators as the batch can feed, or as a resumed run had."""
+    if samples is None or train.batch_size_per_process:
+        return node.devices
+    if train.strategy != "ddp":  # It is there for the devices' memory.
+        samples = 1
+
+    def is_fed(ranks: int) -> bool:
+        return train.batch_size >= samples * train.accumulation * _readers(
+            train, ranks * compute.nodes
+        )
+
+    fed = max(filter(is_fed, range(1, node.devices + 1)), default=1)
+    had = earlier.processes_per_node if earlier and earlier.device != "cpu" else 0
+    return max(fed, had if had <= node.devices else 0)
 
 
 def _auto_cpu_ranks(compute: Compute, train: Train, node: Node, threads_per_rank: int) -> int:

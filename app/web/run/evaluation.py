@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from trainway.evaluation.sample_results import SampleResults
     from trainway.runs.record import Record
 
+FIGURES = {
+    "feature-importance.png": "Feature importance",
+    "augmented-batch.png": "A training batch, after augmentation",
+}
 MAX_DOTS = 3000
 MAX_HISTOGRAMS = 4
 BOOKKEEPING = ("id", "of", "split")
@@ -48,8 +52,9 @@ def show(run: RunHandle, record: Record) -> None:
     if record.slices:
         st.subheader("By slice", anchor=False)
         markup.long_table(*slice_table(record.slices), "slices")
-    if (importance := run.folder / "report" / "feature-importance.png").exists():
-        st.image(str(importance), "Feature importance")
+    for name, caption in FIGURES.items():
+        if (figure := run.folder / "report" / name).exists():
+            st.image(str(figure), caption)
     if results:
         markup.download_rows(results.rows, "predictions")
 

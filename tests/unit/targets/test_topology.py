@@ -86,3 +86,33 @@ def test_a_resumed_run_keeps_its_layout_while_that_fits():
     assert layout(2, earlier=earlier) == layout(16, earlier=earlier) == (2, 1)
     assert layout(1, earlier=earlier) == (1, 1)
     assert layout(2, compute={"processes_per_node": 1}, earlier=earlier) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("compute", "train", "options", "ranks"),
+    [
+        ({}, {}, {}, 4),
+        ({"nodes": 2}, {}, {}, 2),
+        ({}, {"batch_size": 8}, {}, 1),
+        ({}, {"batch_size": 128}, {}, 8),
+        ({}, {"batch_size": 128, "accumulation": 2}, {}, 4),
+        ({}, {"batch_size": 4}, {"samples_per_device": 1}, 4),
+        ({}, {"strategy": "fsdp"}, {}, 8),
+        ({}, {"batch_size_per_process": 4}, {}, 8),
+        ({"processes_per_node": 8}, {}, {}, 8),
+        ({}, {}, {"earlier": Topology(1, 8, 8, "cuda")}, 8),
+    ],
+)
+def test_auto_takes_no_more_gpus_than_the_batch_feeds(compute, train, options, ranks):
+    node, options = Node(64, 512 * GIB, "cuda", 8), {"samples_per_device": 16} | options
+    chosen, warnings = choose(
+        Compute(**compute), Train(**{"batch_size": 64} | train), node, **options
+    )
+    assert (chosen.processes_per_node, len(warnings)) == (ranks, int(ranks < 8))
+
+
+def test_a_card_that_torch_cannot_use_is_an_error_unless_the_cpu_is_asked_for():
+    node = Node(8, 64 * GIB, problem="The driver is too old.")
+    with raises("target.unusable_gpu", "The driver is too old.", "compute.device=cpu"):
+        choose(Compute(), Train(), node)
+    assert choose(Compute(device="cpu"), Train(), node)[0].device == "cpu"

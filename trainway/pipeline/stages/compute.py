@@ -61,7 +61,9 @@ def resolve_topology(
     node, recipe = target.describe_node(spec.compute, python), recipe_of(spec)
     # Only the built-in loop is known to gain from several ranks on CPUs.
     several, threads = recipe.has_training_loop, recipe.threads_per_rank(spec)
-    return topology.choose(spec.compute, spec.train, node, several, threads, earlier)
+    return topology.choose(
+        spec.compute, spec.train, node, several, threads, earlier, recipe.samples_per_device
+    )
 
 
 def prepare_inputs(run: Run, dataset: Dataset | None) -> dict[str, str]:

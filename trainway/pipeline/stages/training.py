@@ -42,6 +42,11 @@ def train_model(run: Run, compute: Compute) -> Training:
         raise
     finally:
         mirror.close()
+    if recipe.has_training_loop:
+        storage, shown = run.target.storage, f"{job.folder}/output/report"
+        (run.folder / "report").mkdir(exist_ok=True)
+        for name in storage.sizes(shown):
+            storage.fetch(f"{shown}/{name}", run.folder / "report" / name)
     training = run.read().training
     tracking.metrics("system/total", _usage(run, training), training.step, time.time())
     steps = f" {counted(training.step, 'step')}" if training.step else ""

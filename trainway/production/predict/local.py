@@ -49,7 +49,7 @@ def predict_locally(
     package = registered.predictor_for(export)
     snapshot = str(snapshots.take_snapshot(home, snapshots.library_files()))
     python, env = registered.interpreter_for(export), {"PYTHONPATH": snapshot}
-    node = this_machine("cpu" if export else spec.compute.device, python, home)
+    node = this_machine("cpu" if export else spec.compute.device, python, home).require_usable()
     plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="predict-", dir=home / "scratch") as name:

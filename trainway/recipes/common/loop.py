@@ -22,6 +22,7 @@ from trainway.spec.load import get
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.base import Target
+from trainway.targets.topology import MIN_AUTO_SHARE
 
 USUAL_SCALING_STEPS = 200
 LOOP_SETTINGS = tuple(
@@ -31,7 +32,7 @@ LOOP_SETTINGS = tuple(
         *("optimizer", "lr", "lr_scaling", "momentum", "weight_decay", "clip_norm", "ema"),
         *("schedule", "warmup", "decay_epochs", "decay_factor"),
         *("strategy", "shard_size", "tensor_size", "reshard_after_forward"),
-        *("precision", "compile", "cuda_graphs", "deterministic"),
+        *("precision", "compile", "cuda_graphs", "deterministic", "loader_workers", "profile"),
         *("checkpoint_steps", "checkpoint_interval", "checkpoints_kept"),
         *("validate", "early_stopping", "callbacks"),
     )
@@ -97,6 +98,7 @@ class LoopDriver(RecipeDriver):
 
     problem: Problem = Problem()
     has_training_loop = True
+    samples_per_device = MIN_AUTO_SHARE
     objective = LoopObjective
     main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")
 

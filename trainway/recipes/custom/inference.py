@@ -34,22 +34,21 @@ class CustomModel:
     def answer(self, content: bytes) -> Answer:
         """Return the recipe's prediction for a file, in plain values."""
         import torch  # noqa: PLC0415 (start-up time)
+        from torch.utils._pytree import tree_map_only  # noqa: PLC0415 (start-up time)
 
         def forward(inputs: Any) -> Any:
             """Run the network on the recipe's inputs.
 
-            As in training, a dictionary of inputs is given as keywords.
+            As in training, a dictionary of inputs is given as keywords. The outputs come back to
+            the host, so that the rest of `predict` need not know the device.
             """
-            if isinstance(inputs, dict):
-                return self.network(**moved(inputs))
-            return self.network(moved(inputs))
+            inputs = tree_map_only(torch.Tensor, moved, inputs)
+            outputs = self.network(**inputs) if isinstance(inputs, dict) else self.network(inputs)
+            return tree_map_only(torch.Tensor, torch.Tensor.cpu, outputs)
 
-        def moved(inputs: Any) -> Any:
-            if isinstance(inputs, dict):
-                return {name: moved(value) for name, value in inputs.items()}
-            if isinstance(inputs, list | tuple):
-                return [moved(value) for value in inputs]
-            return inputs.to(self.device) if torch.is_tensor(inputs) else inputs
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            lacks_doubles = str(self.device).startswith("mps") and tensor.dtype == torch.float64
+            return (tensor.float() if lacks_doubles else tensor).to(self.device)
 
         with torch.inference_mode():
             answer = self.recipe.predict(forward, io.BytesIO(content))

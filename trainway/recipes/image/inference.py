@@ -14,7 +14,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -168,8 +168,9 @@ def normalise(pixels: torch.Tensor, mean: Sequence[float], std: Sequence[float])
     # By whole rows with the channels last. Broadcasting over three channels is several times slower.
     pixels = pixels.expand(-1, 3, -1, -1)
     count, _, height, width = pixels.shape
-    statistics = (torch.tensor([mean, std]) * 255).repeat(1, width)
-    shift, scale = statistics.to(pixels.device, non_blocking=True)
+    # Filled in on the device, since a CUDA graph would repeat a copy from memory that is gone.
+    numbers = [torch.full((), float(one), device=pixels.device) for one in (*mean, *std)]
+    shift, scale = (torch.stack(numbers).view(2, -1) * 255).repeat(1, width)
     rows = pixels.permute(0, 2, 3, 1).reshape(count, height, -1).to(torch.float32, copy=True)
     return rows.sub_(shift).div_(scale).view(count, height, width, 3).permute(0, 3, 1, 2)
 
@@ -178,6 +179,37 @@ def build_network(
     name: str, classes: int, args: dict[str, Any], code: Path | None = None
 ) -> torch.nn.Module:
     """Build the network with random weights."""
+    from torch import nn  # noqa: PLC0415 (start-up time)
+
+    network = _construct(name, classes, args, code)
+    for layer in network.modules():
+        if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
+            layer.forward = partial(adaptive_average, size=layer.output_size)  # type: ignore[method-assign]
+    return network
+
+
+def adaptive_average(maps: torch.Tensor, size: Any) -> torch.Tensor:
+    """Pool as `AdaptiveAvgPool2d` does, but on an accelerator by two matrix products.
+
+    torch's own kernel is not deterministic on CUDA, and MPS takes only sizes that divide.
+    """
+    import torch  # noqa: PLC0415 (start-up time)
+
+    if maps.is_cpu:
+        return torch.nn.functional.adaptive_avg_pool2d(maps, size)
+
+    def windows(side: int, count: int | None) -> torch.Tensor:
+        """Return a `count` x `side` matrix with a 1 where a window covers a position."""
+        count = count or side
+        places, numbers = (torch.arange(n, device=maps.device) for n in (side, count))
+        starts, ends = numbers[:, None] * side, (numbers[:, None] + 1) * side
+        return (((places + 1) * count > starts) & (places * count < ends)).to(maps.dtype)
+
+    down, across = map(windows, maps.shape[-2:], np.broadcast_to(size, 2).tolist())
+    return down @ maps @ across.T / (down.sum(1)[:, None] * across.sum(1))
+
+
+def _construct(name: str, classes: int, args: dict[str, Any], code: Path | None) -> torch.nn.Module:
     if name == "small-cnn":
         return small_cnn(classes, **args)
     if name.startswith("torchvision/"):

@@ -52,6 +52,7 @@ class LanguageDriver(LoopDriver):
     """The driver that trains and scores language models and text classifiers."""
 
     data_kind = KIND
+    samples_per_device = 1  # Transformers have no batch norm.
     settings = (
         *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),

@@ -7,6 +7,7 @@ This file is copied into each packaged model, beside `model.json` and the files 
 from __future__ import annotations
 
 import json
+import os
 import re
 import runpy
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from trainway.models.predictions import Answer
 
 BATCH = 16
+
+# On a GPU, Transformers would download kernels from the Hub, and run that code.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 NEW_TOKENS, ANSWER_TOKENS = 40, 256  # of a continuation, and at most of a chat model's answer
 
 
@@ -115,6 +119,8 @@ class LanguageModel:
         self.end_of_turn = r"\s*".join(map(re.escape, ending))
         self.decider = runpy.run_path(str(Path(folder, "decisions.py")))["Decider"](config)
         self.device = device
+        # H100 and later prefer cuDNN's attention, which plans anew for each width of batch.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         kind = network_class(bool(self.classes))
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         self.network = kind.from_pretrained(folder, dtype=torch.float32).to(device).eval()

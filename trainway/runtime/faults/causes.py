@@ -15,12 +15,42 @@ class Cause(NamedTuple):
     advice: str
 
 
+DISK_FULL = Cause(
+    "disk-full",
+    r"No space left on device|Disk quota exceeded|the disk is full",
+    "The disk is full",
+    "The last good checkpoint is kept. Make room, and resume the run.",
+)
 CAUSES = (
     Cause(
-        "disk-full",
-        r"No space left on device|Disk quota exceeded|the disk is full",
-        "The disk is full",
-        "The last good checkpoint is kept. Make room, and resume the run.",
+        "shared-memory",
+        r"(/dev/shm/|shared memory|</torch_\w+>).*No space left|insufficient shared memory"
+        r"|out of shared memory|creating shared memory segment",
+        "/dev/shm is full",
+        "Give the container more, as with Docker's --shm-size, or lower train.loader_workers. "
+        "For NCCL, env.NCCL_SHM_DISABLE=1 does without it, more slowly.",
+    ),
+    DISK_FULL,
+    Cause(
+        "gpu-fault",
+        r"uncorrectable (ECC|NVLink) error|GPU has fallen off the bus|GPU is lost|GPU requires reset"
+        r"|busy or unavailable|Invalid access of peer GPU memory over nvlink or a hardware error",
+        "A GPU is faulty, or held by another program",
+        "If it happens again, look at `nvidia-smi -q` and `dmesg` on that node, and tell its "
+        "administrator. Then resume the run.",
+    ),
+    Cause(
+        "missing-kernel",
+        r"no kernel image is available|HIP error: invalid device function|hipErrorNoBinaryForGpu",
+        "torch's build has no kernels for this GPU",
+        "Use a build that has. For a V100 or older, set `cuda: 12` in the profile, or pin torch in "
+        "the environment.",
+    ),
+    Cause(
+        "missing-compiler",
+        r"Failed to find C compiler|No working C\+\+ compiler|InvalidCxxCompiler|Python\.h: No such file",
+        "torch.compile needs a C compiler and Python's headers",
+        "Install them on the nodes or in the image, or turn train.compile off.",
     ),
     Cause(
         "device-memory",
@@ -39,7 +69,7 @@ CAUSES = (
     Cause(
         "host-memory",
         r"\bMemoryError|_ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory"
-        r"|std::bad_alloc|Cannot allocate memory|oom[-_]kill|insufficient shared memory",
+        r"|std::bad_alloc|Cannot allocate memory|oom[-_]kill",
         "The host is out of memory",
         "Resume with fewer ranks on each node or a higher train.accumulation, or ask for more memory.",
     ),

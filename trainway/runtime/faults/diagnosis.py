@@ -18,9 +18,17 @@ LOG_LINES = 25
 TAIL_BYTES = 32_000
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.M)
 # Another attempt may well go better after these kinds.
-TRANSIENT_KINDS = ("killed", "node-lost", "preempted", "hang", "rendezvous", "transport")
+TRANSIENT_KINDS = (
+    "killed",
+    "node-lost",
+    "gpu-fault",
+    "preempted",
+    "hang",
+    "rendezvous",
+    "transport",
+)
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-NEED_ANOTHER_ALLOCATION = ("wall-time", "node-lost")
+NEED_ANOTHER_ALLOCATION = ("wall-time", "node-lost", "gpu-fault")
 _NODE_TROUBLE = re.compile(
     r"srun: error: .*(Node failure|Task launch .*failed|Communication connection failure"
     r"|Application launch failed).*|.*DUE TO NODE FAILURE.*"
@@ -120,7 +128,10 @@ def _diagnose_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
         )
     if known := causes.recognise(log):
         cause, line = known
-        return _rank_diagnosis(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
+        found = _rank_diagnosis(attempt, ended, cause.kind, f"{cause.title}: {line}", cause.advice)
+        if cause.kind == "gpu-fault" and "node" in ended:
+            found["nodes"] = [ended["node"]]  # which an elastic job then leaves out
+        return found
     if code < 0:
         advice = "A native library has crashed. With env.PYTHONFAULTHANDLER=1, the log shows where."
         return _rank_diagnosis(
@@ -197,7 +208,7 @@ def preempted() -> Diagnosis:
 
 def disk_full(folder: Path) -> Diagnosis:
     return _diagnosis(
-        "disk-full", f"The disk that holds {folder} is full.", causes.CAUSES[0].advice
+        "disk-full", f"The disk that holds {folder} is full.", causes.DISK_FULL.advice
     )
 
 
