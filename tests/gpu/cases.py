@@ -154,8 +154,6 @@ def _prepare_texts(tiny_models, model, classes, task, more):
 
     start, texts, tokens = (Path(name).absolute() for name in ("start", "texts", "tokens"))
     settings = {"name": str(tiny_models / model), "pretrained": False}
-    if model == "gpt2":  # The CPU draws attention's dropout in another order.
-        settings["args"] = {"attn_pdrop": 0.0}
     write_initial_model(settings, classes, 48, 0, str(start), task)
     texts.mkdir(), tokens.mkdir()
     with (texts / "documents.jsonl").open("w") as file:

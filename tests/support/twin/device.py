@@ -163,6 +163,8 @@ def install():
     # A backend in Python has no pinned memory, streams or events.
     torch.Tensor.pin_memory, torch.Tensor.record_stream, torch.Event = _pin, lambda *_: None, Event
     torch.autograd.set_multithreading_enabled(False)  # Its thread would outlive the interpreter.
+    # Or `Module.to` would make new parameters, and untie those that are tied, unlike on CUDA.
+    torch.__future__.set_swap_module_params_on_conversion(True)
     engine_graphs.BACKENDS[NAME] = graphs.Backend
     hardware.is_mps = lambda device: torch.device(device).type == NAME and rules.state.is_mps
     return operations, others
