@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import gpu, serving, start_up, tables, training, web
+from benchmarks.speed import gpu, serving, sharding, start_up, tables, training, web
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
@@ -25,6 +25,7 @@ PARTS = {
     "ranks": training.ranks,
     "layouts": training.layouts,
     "memory": training.memory,
+    "sharding": sharding.rank_memory,
     "overhead": start_up.overhead,
     "first-release": start_up.against_the_first_release,
     "trials": start_up.trials,

@@ -3,15 +3,21 @@
 import copy
 import pickle
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 import trainway
-from tests.support.processes import cli
+from tests.support.processes import cli, start_cli
 from tests.support.ranks.train_cases import train_case
 from tests.support.training import ALONE, difference, train_on_ranks
+from training.engine.building import build_seeded
+from training.engine.task import load_task
+from trainway.distributed import placing
+from trainway.pipeline.validation import load_spec
 from training.language import prepare
 from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
@@ -100,6 +106,82 @@ def test_options_of_the_sharded_strategies(models):
     for case, weights in zip(cases, train_on_ranks(2, cases), strict=True):
         expected = train_case(case[0], inputs, ALONE, preset)[1]
         assert difference(weights, expected) < (5e-3 if "bf16" in case[0][-1] else 2e-4), case[0]
+
+
+def test_ranks_load_and_stage_only_their_part_and_stay_alike():
+    program = sys.executable, "-m", "tests.support.ranks.sharding_cases"
+    process = start_cli("launch", "-n", 4, "--", *program)
+    err = process.communicate(timeout=600)[1]
+    assert process.returncode == 0, err[-6000:]
+
+
+LORA = ["model.lora={r: 2, dropout: 0}", "train.precision=bf16"]
+
+
+@pytest.mark.release
+def test_adapters_on_a_sharded_base_match_one_process(models):
+    variants = {(): 5e-3, ("train.precision=fp32",): 1e-5}
+    cases = [
+        ([*COMMON, *LORA, "train.strategy=fsdp", *variant], *models[name][1:])
+        for name in ("gpt2", "llama")
+        for variant in variants
+    ]
+    limits = [*variants.values()] * 2
+    for case, weights, limit in zip(cases, train_on_ranks(2, cases), limits, strict=True):
+        expected = train_case(case[0], case[1], ALONE, case[2])[1]
+        assert weights.keys() == expected.keys()
+        assert difference(weights, expected) < limit, case[0]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_a_base_in_bf16_trains_and_is_packaged_as_one_in_fp32(models, name, monkeypatch, tmp_path):
+    def packaged(folder):
+        trainer, weights = train_case([*COMMON, *LORA], models[name][1], ALONE, "wikitext")
+        trainer.task.package(weights, folder, {})
+        kinds = {(p.dtype, p.requires_grad) for p in trainer.module.parameters()}
+        return kinds, load_file(folder / "model.safetensors")
+
+    kinds, weights = packaged(tmp_path / "bf16")
+    assert kinds == {(torch.bfloat16, False), (torch.float32, False), (torch.float32, True)}
+    monkeypatch.setattr(placing, "frozen_linear_layers", lambda model: set())
+    assert difference(weights, packaged(tmp_path / "fp32")[1]) == 0
+    assert difference(weights, load_file(f"{models[name][1]['start']}/model.safetensors")) > 0
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "vit"])
+def test_builtin_models_are_built_on_meta_with_the_same_layout(models, name):
+    overrides, inputs, preset = models[name]
+    trainer, _ = train_case([*overrides, "train.max_steps=1"], inputs, ALONE, preset)
+    hollow = build_seeded(trainer.task.build_model, 0, on_meta=True)
+    assert all(weight.is_meta for weight in hollow.parameters())
+    shapes = [{k: v.shape for k, v in m.named_parameters()} for m in (hollow, trainer.module)]
+    assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("habit", ["reads", "plain tensor", "second model"])
+def test_a_model_that_meta_would_break_is_built_whole(habit):
+    kept = {}
+
+    def build():
+        model = torch.nn.Linear(2, 2)
+        if habit == "reads":
+            model.largest = model.weight.max().item()
+        elif habit == "plain tensor":
+            model.noise = torch.rand(2)
+        else:
+            kept["teacher"] = torch.nn.Linear(2, 2)
+        return model
+
+    assert torch.equal(build_seeded(build, 3, on_meta=True).weight, build_seeded(build, 3).weight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_language_model_is_mapped_from_disk_and_not_copied(models):
+    start = Path(models["llama"][1]["start"])
+    network = load_task(load_spec("wikitext", []), {"start": start, "train": start}).build_model()
+    lines = [one for one in Path("/proc/self/maps").read_text().splitlines() if str(start) in one]
+    mapped = [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines]
+    assert all(any(p.data_ptr() in span for span in mapped) for p in network.parameters())
 
 
 WRONG_BATCHES = """

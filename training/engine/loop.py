@@ -14,8 +14,10 @@ import numpy as np
 import torch
 
 from training.engine import batches, graphs, hardware, prefetch
+from training.engine.building import build_seeded
 from training.engine.early_stopping import BestScore
 from training.engine.ema import WeightEMA
+from training.engine.loss_scale import LossScaler
 from training.engine.optimization import (
     build_optimizer,
     compute_dtype,
@@ -68,16 +70,16 @@ class Trainer:
         self.per_epoch = order.steps_per_epoch(len(task.train_samples), train.batch_size)
         self.total = min(train.epochs * self.per_epoch, train.max_steps or 2**62)
         self.dtype = compute_dtype(train.precision, world.device)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(train.seed)  # the same at any number of ranks
-            model = task.build_model()
+        # Sharding reads only rank 0's weights. A user's code may need them while it builds.
+        on_meta = train.strategy != "ddp" and not world.is_main and not code
         self.model = wrap(
-            model,
+            build_seeded(task.build_model, train.seed, on_meta),
             train.strategy,
             shard_size=train.shard_size,
             tensor_size=train.tensor_size,
             reshard_after_forward=train.reshard_after_forward,
             precision="bf16" if self.dtype == torch.bfloat16 else "fp32",
+            frozen_in_bf16=not task.saves_frozen_weights,
             compile=train.compile,
             world=world,
         )
@@ -93,7 +95,7 @@ class Trainer:
             )
         elif no_graphs:
             self._note_no_graphs(no_graphs)
-        self.scaler = torch.GradScaler(world.device.type, enabled=self.dtype == torch.float16)
+        self.scaler = LossScaler(world, enabled=self.dtype == torch.float16)
         self.timer = Timer(self.model, world)
         self.step = self.scored_step = 0
         self.best = BestScore()

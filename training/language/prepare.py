@@ -75,7 +75,8 @@ def write_initial_model(
     if lacks_template:
         tokenizer.chat_template = chat.PLAIN_TEMPLATE
     ending = _stop_at_end_of_turn(network, tokenizer) if task == "chat" else {}
-    network.save_pretrained(into)
+    # Linux refuses to map a file that is larger than the host's memory.
+    network.save_pretrained(into, max_shard_size="5GB")
     tokenizer.save_pretrained(into)
     config: ChatConfig = {
         "recipe": "language",

@@ -90,6 +90,7 @@ class LanguageTask(Classifier):
         self.saves_frozen_weights = not spec.model.lora
 
     def build_model(self) -> torch.nn.Module:
+        # In the dtype that they were saved in, the weights are mapped from disk and not copied.
         network = self.kind.from_pretrained(self.start, dtype=torch.float32)
         if self.spec.model.freeze_backbone:
             network.base_model.requires_grad_(False)
@@ -167,6 +168,8 @@ class LanguageTask(Classifier):
 
             network = lora.merge_adapters(network, weights)
         else:
+            for name, weight in network.named_parameters():
+                weight.data = weights[name]  # or the host would hold the model twice
             network.load_state_dict(weights)
         network.save_pretrained(folder)
         write_json(

@@ -6,6 +6,7 @@ at any number of ranks.
 
 from __future__ import annotations
 
+import gc
 import json
 import multiprocessing
 import sys
@@ -61,8 +62,8 @@ def main(job: Job) -> None:
             seen = observe.observe_held_out(scoring, model, data, rank, job.topology.ranks * forks)
             observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
 
-    for role, folder in settings["models"].items():
-        model = load_package(Path(folder), device)
+    def evaluate(role: str, folder: Path) -> None:
+        model = load_package(folder, device)
         work = partial(score, model, role)
         if forking:
             _run_in_forks(work, ranks)
@@ -71,6 +72,10 @@ def main(job: Job) -> None:
                 work(rank)
         if role == "challenger" and place.rank == 0 and scoring.explain:
             write_json(Path(job.folder, "output", "explanation.json"), scoring.explain(model, data))
+
+    for role, folder in settings["models"].items():
+        evaluate(role, Path(folder))
+        gc.collect()  # A model may refer to itself, and the device may have room for only one.
 
 
 def _run_in_forks(work: Callable[[int], None], ranks: range) -> None:

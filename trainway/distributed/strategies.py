@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
-from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 
 from trainway.core.errors import BadInput, suggest
+from trainway.distributed import placing
 from trainway.distributed import world as worlds
 from trainway.distributed.world import World
 from trainway.runtime.device_mesh import mesh_shape
@@ -49,15 +48,18 @@ def wrap(
     tensor_plan: Mapping[str, Any] | None = None,
     reshard_after_forward: bool = True,
     precision: str = "fp32",
+    frozen_in_bf16: bool = False,
     compile: bool = False,
     world: World | None = None,
 ) -> nn.Module:
     """Move a model to this rank's device, give it rank 0's weights, and parallelize it.
 
-    Every rank must call it. Make the optimizer afterwards.
+    Every rank must call it. Make the optimizer afterwards. The sharded strategies move one block at
+    a time, so the model need not fit the device.
 
     Args:
-        model: It is changed in place.
+        model: It is changed in place. Under a sharded strategy only rank 0's values are read, so
+            the other ranks may build it on the `meta` device.
         strategy: `ddp`, `fsdp`, `hsdp` or `fsdp-tp`.
         shard_size: For `hsdp`, the number of ranks that share one replica.
         tensor_size: For `fsdp-tp`, the number of ranks that split each layer. They must read the
@@ -66,6 +68,8 @@ def wrap(
             Default: chosen by the layers' usual names.
         reshard_after_forward: Whether FSDP frees the gathered weights after the forward pass.
         precision: `fp32`, or `bf16` for autocast with weights in fp32.
+        frozen_in_bf16: With `bf16`, whether frozen linear layers keep their weights in bf16. That
+            halves their memory and changes no output, but `full_state_dict` returns them rounded.
         compile: Whether the forward pass goes through `torch.compile`.
         world: Default: the one from `setup`.
 
@@ -83,18 +87,24 @@ def wrap(
             suggest(precision, PRECISIONS),
             code="distributed.unknown_precision",
         )
-    model = model.to(world.device)
+    rounds = frozen_in_bf16 and precision == "bf16"
+    in_bf16 = placing.frozen_linear_layers(model) if rounds else set()
     world.tensor_size = 1
     if precision == "bf16" or compile:
         model.forward = _Forward(model.forward, world.device.type, precision == "bf16", compile)
-    if world.size > 1 and strategy == "ddp":
+    if world.size > 1 and strategy != "ddp":
+        _shard(model, world, shape, tensor_plan, reshard_after_forward, precision, in_bf16)
+        return model
+    for layer in in_bf16:
+        rounded = layer.get_parameter("weight").to(world.device, torch.bfloat16)
+        layer.weight = nn.Parameter(rounded, requires_grad=False)
+    model = model.to(world.device)
+    if world.size > 1:
         # Without this flag DDP reorders its buckets after the first step, and with them the order
         # of summing. A resumed run would then round differently from an undisturbed one.
         model = nn.parallel.DistributedDataParallel(
             model, find_unused_parameters=True, gradient_as_bucket_view=True
         )
-    elif world.size > 1:
-        _shard(model, world, shape, tensor_plan, reshard_after_forward, precision)
     return model
 
 
@@ -105,6 +115,7 @@ def _shard(
     tensor_plan: Mapping[str, Any] | None,
     reshard: bool,
     precision: str,
+    in_bf16: Collection[nn.Module] = (),
 ) -> None:
     """Apply FSDP to the model in place, after tensor parallelism if the mesh has that dimension."""
     from torch.distributed.device_mesh import init_device_mesh  # noqa: PLC0415 (start-up time)
@@ -123,28 +134,34 @@ def _shard(
                 "Give it the shape (1,).",
                 code="distributed.scalar_parameter",
             )
-    for tensor in chain(model.parameters(), model.buffers()):
-        tensor.data = tensor.data.contiguous()
-        world.broadcast(tensor)  # each rank has its own seed, and so other first weights
     mesh = init_device_mesh(world.device.type, (*shape.values(),), mesh_dim_names=(*shape,))
-    if "tensor" in shape:
-        from trainway.distributed.tensor_parallel import parallelize  # noqa: PLC0415 (start-up time)
+    world.tensor_size, splitter = shape.get("tensor", 1), None
+    if world.tensor_size > 1:
+        from trainway.distributed.tensor_parallel import Splitter  # noqa: PLC0415 (start-up time)
 
-        world.tensor_size = shape["tensor"]
-        if world.tensor_size > 1:
-            parallelize(model, mesh["tensor"], tensor_plan, world)
+        splitter = Splitter(model, mesh["tensor"], tensor_plan, world)
+    if "tensor" in shape:
         mesh = mesh["shard"]
     # Gathering weights in bf16 halves the traffic, but batch norm needs its own in fp32.
     halved = precision == "bf16" and not any(hasattr(m, "running_mean") for m in model.modules())
     policy = (
         MixedPrecisionPolicy(torch.bfloat16, torch.float32) if halved else MixedPrecisionPolicy()
     )
-    uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
-    for block in _blocks(model):
-        # Tied weights stay with the root, which all their users lie under.
-        if (weights := list(block.parameters())) and all(uses[id(p)] == 1 for p in weights):
-            fully_shard(block, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
-    fully_shard(model, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
+    uses = placing.count_uses(model)
+    # Tied weights stay with the root, which all their users lie under.
+    blocks = [one for one in _blocks(model) if {uses[id(p)] for p in one.parameters()} == {1}]
+    placing.place_buffers(model, world)
+    done: set[nn.Module] = set()
+    for unit in (*blocks, model):
+        layers = [layer for layer in unit.modules() if layer not in done]
+        placing.place_parameters(layers, world, in_bf16)
+        if splitter:
+            splitter.split(layers)
+        fully_shard(unit, mesh=mesh, reshard_after_forward=reshard, mp_policy=policy)
+        done.update(layers)
+    model.to(world.device)  # for the modules that move further tensors of their own
+    if splitter:
+        splitter.keep_ranks_alike()
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import fnmatch
 import zlib
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
+from torch.distributed.tensor import _random as dtensor_random
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
     ParallelStyle,
@@ -20,6 +21,7 @@ from torch.distributed.tensor.parallel import (
 )
 
 from trainway.core.errors import BadInput, suggest
+from trainway.distributed.placing import count_uses
 from trainway.distributed.world import World
 
 # The layers of a feed-forward block by their usual names: those that widen, and the one that narrows.
@@ -61,16 +63,61 @@ class _Transposed(ParallelStyle):
         return distribute_module(module, mesh, split, enter, leave)
 
 
-def parallelize(
-    model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
-) -> None:
-    """Split the model's layers over the mesh in place, by `plan` or else by their usual names."""
-    parallelize_module(
-        model, mesh, _resolve_plan(plan, model) if plan else _automatic_plan(model, mesh.size())
-    )
-    # The ranks of a group all compute the unsplit layers, so they need the same dropout masks.
-    seeds = world.all_gather(int(torch.randint(2**62, ())))
-    torch.manual_seed(seeds[world.data_rank * world.tensor_size])
+class Splitter:
+    """Splits a model's layers over a mesh in place, by `plan` or else by their usual names."""
+
+    def __init__(
+        self, model: nn.Module, mesh: DeviceMesh, plan: Mapping[str, Any] | None, world: World
+    ) -> None:
+        self.model, self.mesh, self.world = model, mesh, world
+        styles = _resolve_plan(plan, model) if plan else _automatic_plan(model, mesh.size())
+        self.styles = [
+            (layer, style)
+            for pattern, style in styles.items()
+            for path, layer in model.named_modules(remove_duplicate=False)
+            # As in torch's own plans, a wildcard stands for one part of a path.
+            if path.count(".") == pattern.count(".") and fnmatch.fnmatch(path, pattern)
+        ]
+
+    def split(self, layers: Iterable[nn.Module]) -> None:
+        """Split those of the layers that the plan names. Their weights must be on the device."""
+        wanted = set(layers)
+        for layer, style in self.styles:
+            if layer in wanted:
+                parallelize_module(layer, self.mesh, style)
+
+    def keep_ranks_alike(self) -> None:
+        """Make a group's ranks agree on the unsplit layers, which each of them computes.
+
+        Call it once the whole model is split and sharded.
+        """
+        world, group = self.world, self.mesh.get_group()
+        first = world.data_rank * world.tensor_size
+        seed = world.all_gather(int(torch.randint(2**62, ())))[first]
+        torch.manual_seed(seed)  # for the same dropout masks
+        if world.device.type == "cuda":
+            # Or the first dropout on a split tensor would give every rank the generator of rank 0,
+            # whichever samples it has, and whatever a checkpoint has restored.
+            dtensor_random.manual_seed(seed, self.mesh)
+
+        def share_gradient(weight: Any) -> None:
+            if weight.grad is not None:
+                dist.broadcast(weight.grad.to_local(), first, group)
+
+        # A GPU's kernels may round differently on each rank, and the copies would drift apart.
+        for weight in self.model.parameters():
+            if weight.requires_grad and not _is_split(weight):
+                weight.register_post_accumulate_grad_hook(share_gradient)
+        _check_first_batch(self.model, world)
+
+
+def _is_split(weight: Any) -> bool:
+    """Tell whether the ranks of a group hold different slices of a sharded weight."""
+    return weight.device_mesh.ndim > 1 and not weight.placements[-1].is_replicate()
+
+
+def _check_first_batch(model: nn.Module, world: World) -> None:
+    """Refuse the model's first call if a group's ranks have different inputs."""
 
     def require_the_same_batch(module: nn.Module, args: Any, kwargs: Any) -> None:
         once.remove()
@@ -146,7 +193,7 @@ def _automatic_plan(model: nn.Module, ranks: int) -> Plan:
         if _is_plain_attention(module, layers, ranks):
             plan |= {prefix + name: ColwiseParallel() for name in ATTENTION[0]}
             plan[prefix + ATTENTION[1]] = RowwiseParallel()
-    uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
+    uses = count_uses(model)
     plan = plan or {
         path: ColwiseParallel(output_layouts=Replicate())
         for path, layer in model.named_modules()

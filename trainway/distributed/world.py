@@ -83,7 +83,8 @@ class World:
         if isinstance(value, torch.Tensor):
             staged = value.detach().contiguous()
             dist.broadcast(staged, source)
-            value.detach().copy_(staged)
+            if self.rank != source:
+                value.detach().copy_(staged)
             return value
         box = [value]
         dist.broadcast_object_list(box, source)

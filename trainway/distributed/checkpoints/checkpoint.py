@@ -19,7 +19,7 @@ import numpy as np
 from trainway.core.files import write_json
 from trainway.distributed import world as worlds
 from trainway.distributed.checkpoints.sampler import Sampler
-from trainway.distributed.checkpoints.state import Snapshot, State, random_state, set_random_state
+from trainway.distributed.checkpoints.state import Snapshot, State, StateDict, random_state, set_random_state
 from trainway.distributed.checkpoints.store import Store
 from trainway.distributed.world import World
 from trainway.runtime import checkpoint_files, events, heartbeat, rank_files
@@ -109,14 +109,23 @@ class Checkpoint:
         if newest := self.store.newest_intact(self._log):
             loaded, same_ranks = self.store.read(newest, self.state.tensors_to_load)
             self.state.restore(loaded)
-            set_random_state(loaded.own[RANDOM], self.world.device)
-            if not same_ranks:
-                worlds.seed_all(int(np.random.randint(2**31)) + self.world.rank)
+            self._restore_generators(loaded.own[RANDOM], same_ranks)
             self.steps = self._synced_step = newest.step
             self._log(f"Resuming from the checkpoint of step {self.steps}.")
         if self._events:
             self._events.write("start", step=self.steps)
         return self.steps
+
+    def _restore_generators(self, state: StateDict, same_ranks: bool) -> None:
+        world = self.world
+        set_random_state(state, world.device)
+        if not same_ranks:
+            worlds.seed_all(int(np.random.randint(2**31)) + world.rank)
+        if world.tensor_size > 1:
+            # Ranks that split a layer need the same dropout masks, whichever ranks saved the state.
+            own = random_state(world.device)
+            first = world.all_gather(own)[world.data_rank * world.tensor_size]
+            set_random_state(first | {key: own[key] for key in ("python", "numpy")}, world.device)
 
     def step(self) -> None:
         """Count an optimizer step, and save if it is time.
@@ -165,7 +174,7 @@ class Checkpoint:
         started = time.monotonic()
         self.world.barrier()  # a rank that never comes must show as a hang, and not as a long save
         self.wait()
-        snapshot = self.state.take()
+        snapshot = self.state.take(self.world)
         snapshot.own[RANDOM] = random_state(self.world.device)
         if self._events:
             self._events.write("saving", step=self.steps)

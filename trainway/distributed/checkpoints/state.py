@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 
 from trainway.core.errors import BadInput
 from trainway.distributed.strategies import unwrap
+from trainway.distributed.world import World
 
 StateDict = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
@@ -30,7 +31,7 @@ Shapes = Mapping[str, tuple[torch.Size, torch.dtype]]
 class Snapshot:
     """A copy of the training state on the CPU, which a thread can write while training goes on."""
 
-    shared: Tensors  # the same on every rank, or sharded among them
+    shared: Tensors  # this rank's part of what is the same on every rank, or sharded among them
     own: StateDict  # this rank's buffers, optimizer scalars, other objects and random state
 
 
@@ -53,6 +54,33 @@ def set_random_state(state: StateDict, device: torch.device) -> None:
 
 def _copy_to_cpu(value: Any) -> Any:
     return value.detach().to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
+
+
+def _shard_index(tensor: Any) -> tuple[int, ...]:
+    """Tell which part of a tensor this rank holds. Ranks that hold copies get the same answer."""
+    if not hasattr(tensor, "device_mesh"):
+        return ()
+    places = zip(tensor.device_mesh.get_coordinate(), tensor.placements, strict=True)
+    return tuple(index for index, placement in places if not placement.is_replicate())
+
+
+def _deal_out(tensors: Tensors, world: World) -> Tensors:
+    """Return the tensors that this rank is to write. Every rank must call it.
+
+    Of the ranks that hold the same tensor or shard, the one with the least to write gets it.
+    """
+    held = [(tensor.numel(), key, _shard_index(tensor)) for key, tensor in tensors.items()]
+    holders: dict[tuple[int, str, tuple[int, ...]], list[int]] = {}
+    for rank, parts in enumerate(world.all_gather(held)):
+        for part in parts:
+            holders.setdefault(part, []).append(rank)
+    loads, dealt = [0] * world.size, {}
+    for (size, key, _), ranks in sorted(holders.items(), reverse=True):
+        writer = min(ranks, key=loads.__getitem__)
+        loads[writer] += size
+        if writer == world.rank:
+            dealt[key] = tensors[key]
+    return dealt
 
 
 class State:
@@ -97,10 +125,13 @@ class State:
             )
         return [[names[id(parameter)] for parameter in group] for group in groups]
 
-    def take(self) -> Snapshot:
-        """Copy the current state."""
+    def take(self, world: World | None = None) -> Snapshot:
+        """Copy the current state.
+
+        With a world, every rank must call it, and only one copies what several hold.
+        """
         parameters = self._parameters()
-        shared = {f"weights|{name}": _copy_to_cpu(value) for name, value in parameters.items()}
+        shared: Tensors = {f"weights|{name}": value for name, value in parameters.items()}
         per_rank: StateDict = {}
         for owner, model in self.models.items():
             learned = dict(model.named_parameters(remove_duplicate=False))
@@ -116,7 +147,7 @@ class State:
                     small = {}
                     for key, value in optimizer.state.get(parameters[name], {}).items():
                         if torch.is_tensor(value) and value.ndim:
-                            shared[f"{owner}|{name}|{key}"] = _copy_to_cpu(value)
+                            shared[f"{owner}|{name}|{key}"] = value
                         else:
                             small[key] = _copy_to_cpu(value)
                     per_rank[owner][name] = {"settings": settings, "state": small}
@@ -124,7 +155,8 @@ class State:
             per_rank[owner] = copy.deepcopy(
                 other if isinstance(other, dict) else other.state_dict()
             )
-        return Snapshot(shared, per_rank)
+        dealt = _deal_out(shared, world) if world else shared
+        return Snapshot({key: _copy_to_cpu(value) for key, value in dealt.items()}, per_rank)
 
     def tensors_to_load(self, shapes: Shapes) -> Tensors:
         """Return the tensors to load a checkpoint into, laid out as this rank now holds the weights."""
