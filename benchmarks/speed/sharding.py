@@ -12,21 +12,21 @@ from benchmarks.speed.measuring import BIN, Bench, Row, run
 from trainway.core.home import Home
 
 MODEL, LENGTH = "openai-community/gpt2", 16
-LORA = ("train.strategy=fsdp", "model.lora=true", "train.precision=bf16")
+LORA = ("train.strategy=fsdp", "model.lora={r: 8}", "train.precision=bf16")
 CASES = {
     "fsdp": (("train.strategy=fsdp",), (1, 2, 4)),
-    "fsdp with LoRA in bf16": (LORA, (1, 2, 4)),
+    "fsdp with LoRA in bf16": (LORA, (2, 4)),
     "ddp": (("train.strategy=ddp",), (2,)),
 }
 
 
 def write_start(folder: Path) -> Path:
     """Write the model and a few tokenized lines into one folder, and return it."""
-    from training.language import prepare  # noqa: PLC0415 (optional package)
-    from trainway.data.store.versions import Store  # noqa: PLC0415 (start-up time)
-    from trainway.recipes.data_kinds import register  # noqa: PLC0415 (start-up time)
-    from trainway.recipes.language import texts  # noqa: PLC0415 (start-up time)
-    from trainway.spec.model import Data  # noqa: PLC0415 (start-up time)
+    from training.language import prepare
+    from trainway.data.store.versions import Store
+    from trainway.recipes.data_kinds import register
+    from trainway.recipes.language import texts
+    from trainway.spec.model import Data
 
     start, lines, home = folder / "start", folder / "lines.txt", Home.open(folder / "home")
     start.mkdir()
@@ -45,7 +45,9 @@ def rank_memory(bench: Bench) -> Iterator[Row]:
     for name, (overrides, counts) in CASES.items():
         for ranks in counts:
             with tempfile.TemporaryDirectory() as folder:
-                out = run(BIN / "trainway", "launch", "-n", ranks, "--", *program, folder, *overrides)[1]
+                out = run(
+                    BIN / "trainway", "launch", "-n", ranks, "--", *program, folder, *overrides
+                )[1]
             by_rank = json.loads(next(line for line in out.splitlines() if '"loading"' in line))
             for phase in ("loading", "training"):
                 peaks = [round(peak[phase]) for peak in by_rank]

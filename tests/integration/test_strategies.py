@@ -16,11 +16,11 @@ from tests.support.ranks.train_cases import train_case
 from tests.support.training import ALONE, difference, train_on_ranks
 from training.engine.building import build_seeded
 from training.engine.task import load_task
-from trainway.distributed import placing
-from trainway.pipeline.validation import load_spec
 from training.language import prepare
 from trainway.core.errors import BadInput
 from trainway.data.store.versions import Store
+from trainway.distributed import placing
+from trainway.pipeline.validation import load_spec
 from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.shard_packer import pack
 from trainway.recipes.language import texts
@@ -148,10 +148,10 @@ def test_a_base_in_bf16_trains_and_is_packaged_as_one_in_fp32(models, name, monk
     assert difference(weights, load_file(f"{models[name][1]['start']}/model.safetensors")) > 0
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama", "vit"])
-def test_builtin_models_are_built_on_meta_with_the_same_layout(models, name):
+@pytest.mark.parametrize(("name", "more"), [("gpt2", []), ("llama", LORA), ("vit", [])])
+def test_builtin_models_are_built_on_meta_with_the_same_layout(models, name, more):
     overrides, inputs, preset = models[name]
-    trainer, _ = train_case([*overrides, "train.max_steps=1"], inputs, ALONE, preset)
+    trainer, _ = train_case([*overrides, *more, "train.max_steps=1"], inputs, ALONE, preset)
     hollow = build_seeded(trainer.task.build_model, 0, on_meta=True)
     assert all(weight.is_meta for weight in hollow.parameters())
     shapes = [{k: v.shape for k, v in m.named_parameters()} for m in (hollow, trainer.module)]

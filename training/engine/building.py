@@ -47,7 +47,8 @@ def _build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
             made.append(weakref.ref(twins[weight]))
         return twins[weight]
 
-    with register_module_parameter_registration_hook(to_meta), warnings.catch_warnings():
+    hook = register_module_parameter_registration_hook(to_meta)  # type: ignore[arg-type]
+    with hook, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of loading into `meta`; rank 0 gives all others
         model = build()
     twins.clear()

@@ -91,7 +91,8 @@ class LanguageTask(Classifier):
 
     def build_model(self) -> torch.nn.Module:
         # In the dtype that they were saved in, the weights are mapped from disk and not copied.
-        network = self.kind.from_pretrained(self.start, dtype=torch.float32)
+        # The Hub's kernels would be chosen for the host, or refuse `meta`.
+        network = self.kind.from_pretrained(self.start, dtype=torch.float32, use_kernels=False)
         if self.spec.model.freeze_backbone:
             network.base_model.requires_grad_(False)
         if self.train.activation_checkpointing:

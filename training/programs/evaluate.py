@@ -12,6 +12,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ def main(job: Job) -> None:
             observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
 
     def evaluate(role: str, folder: Path) -> None:
-        model = load_package(folder, device)
+        model = _load_where_it_fits(folder, device)
         work = partial(score, model, role)
         if forking:
             _run_in_forks(work, ranks)
@@ -76,6 +77,20 @@ def main(job: Job) -> None:
     for role, folder in settings["models"].items():
         evaluate(role, Path(folder))
         gc.collect()  # A model may refer to itself, and the device may have room for only one.
+
+
+def _load_where_it_fits(folder: Path, device: str) -> Any:
+    """Load a model onto the device or, if it is too large for that, onto the host.
+
+    A model that was trained in shards may be.
+    """
+    if device != "cpu":
+        import torch  # noqa: PLC0415 (tables need no torch)
+
+        with suppress(torch.OutOfMemoryError):
+            return load_package(folder, device)
+        print(f"Warning: the model does not fit {device}, so it is scored on the CPU.", flush=True)
+    return load_package(folder, "cpu")
 
 
 def _run_in_forks(work: Callable[[int], None], ranks: range) -> None:

@@ -70,7 +70,9 @@ def each_value_is_staged_once(world, strategy):
         optimizer.step()
         return {"model": model, "optimizer": optimizer}
 
-    objects = trained(trainway.wrap(seeded(), strategy, shard_size=2 if strategy == "hsdp" else None))
+    objects = trained(
+        trainway.wrap(seeded(), strategy, shard_size=2 if strategy == "hsdp" else None)
+    )
     staged = State(objects).take(world).shared
     sizes = world.all_gather(sum(local(tensor).numel() for tensor in staged.values()))
     assert sum(sizes) == 3 * sum(weight.numel() for weight in seeded().parameters()), strategy
@@ -114,7 +116,9 @@ def an_overflow_on_one_rank_skips_the_step_on_all(world, strategy, optimizer_nam
         optimizer.zero_grad()
         assert world.all_gather(scaler.get_scale()) == [2**15] * 4, strategy
         now = full_state_dict(model)
-        assert not world.is_main or all(map(torch.equal, before.values(), now.values())) == overflows
+        assert (
+            not world.is_main or all(map(torch.equal, before.values(), now.values())) == overflows
+        )
 
 
 def unsplit_layers_get_one_gradient(world):

@@ -19,7 +19,13 @@ import numpy as np
 from trainway.core.files import write_json
 from trainway.distributed import world as worlds
 from trainway.distributed.checkpoints.sampler import Sampler
-from trainway.distributed.checkpoints.state import Snapshot, State, StateDict, random_state, set_random_state
+from trainway.distributed.checkpoints.state import (
+    Snapshot,
+    State,
+    StateDict,
+    random_state,
+    set_random_state,
+)
 from trainway.distributed.checkpoints.store import Store
 from trainway.distributed.world import World
 from trainway.runtime import checkpoint_files, events, heartbeat, rank_files

@@ -117,7 +117,9 @@ class LanguageModel:
         self.device = device
         kind = network_class(bool(self.classes))
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-        self.network = kind.from_pretrained(folder, dtype=torch.float32).to(device).eval()
+        # The Hub's kernels would be chosen for the host, before the model moves.
+        network = kind.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
+        self.network = network.to(device).eval()
 
     def log_probabilities(self, texts: Sequence[str]) -> Any:
         """Compute one row for each text, with a column for each class."""
