@@ -1,6 +1,6 @@
 """Fine-tunes a language model for two steps, and prints each rank's peak memory as JSON.
 
-    trainway launch -n RANKS -- python -m benchmarks.speed.rank_memory START CHECKPOINTS [OVERRIDE...]
+    trainway launch -n RANKS -- python -m benchmarks.speed.rank_memory START SCRATCH [OVERRIDE...]
 
 Memory is Linux's `RssAnon`, read every 5 ms: what is resident, without mapped files. What the
 process holds once its libraries are imported is taken off.
@@ -9,6 +9,7 @@ process holds once its libraries are imported is taken off.
 from __future__ import annotations
 
 import json
+import os
 import sys
 import threading
 import time
@@ -31,9 +32,10 @@ def megabytes() -> float:
     return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
 
 
-def main(start: str, checkpoints: str, *overrides: str) -> None:
+def main(start: str, scratch: str, *overrides: str) -> None:
     world, spec = trainway.setup(seed=0, device="cpu"), load_spec("wikitext", [*SHORT, *overrides])
     task = load_task(spec, {"start": Path(start), "train": Path(start)})
+    os.chdir(scratch)  # for the history and the checkpoint
     readings = [megabytes()]
 
     def watch() -> None:
@@ -44,7 +46,7 @@ def main(start: str, checkpoints: str, *overrides: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
     trainer = Trainer(task, spec.train, world, 1)
     peaks = {"loading": max(*readings, megabytes()) - readings[0]}
-    trainer.fit(Report(trainway.History(world=world, report=False)), Path(checkpoints))
+    trainer.fit(Report(trainway.History(world=world, report=False)), Path("checkpoints"))
     by_rank = world.all_gather(peaks | {"training": max(readings) - readings[0]})
     if world.is_main:
         print(json.dumps(by_rank), flush=True)
