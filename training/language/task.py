@@ -93,7 +93,9 @@ class LanguageTask(Classifier):
         self.saves_frozen_weights = not spec.model.lora
 
     def build_model(self) -> torch.nn.Module:
-        network = self.kind.from_pretrained(self.start, dtype=torch.float32)
+        # In the dtype that they were saved in, the weights are mapped from disk and not copied.
+        # The Hub's kernels would be chosen for the host, or refuse `meta`.
+        network = self.kind.from_pretrained(self.start, dtype=torch.float32, use_kernels=False)
         if self.spec.model.freeze_backbone:
             network.base_model.requires_grad_(False)
         if self.train.activation_checkpointing:
@@ -177,6 +179,8 @@ class LanguageTask(Classifier):
 
             network = lora.merge_adapters(network, weights)
         else:
+            for name, weight in network.named_parameters():
+                weight.data = weights[name]  # or the host would hold the model twice
             network.load_state_dict(weights)
         network.save_pretrained(folder)
         write_json(

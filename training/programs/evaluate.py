@@ -6,11 +6,13 @@ at any number of ranks.
 
 from __future__ import annotations
 
+import gc
 import json
 import multiprocessing
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,8 +63,8 @@ def main(job: Job) -> None:
             seen = observe.observe_held_out(scoring, model, data, rank, job.topology.ranks * forks)
             observe.write(seen, Path(job.folder, "output", f"observed-{rank}.jsonl"))
 
-    for role, folder in settings["models"].items():
-        model = load_package(Path(folder), device)
+    def evaluate(role: str, folder: Path) -> None:
+        model = _load_where_it_fits(folder, device)
         work = partial(score, model, role)
         if forking:
             _run_in_forks(work, ranks)
@@ -71,6 +73,24 @@ def main(job: Job) -> None:
                 work(rank)
         if role == "challenger" and place.rank == 0 and scoring.explain:
             write_json(Path(job.folder, "output", "explanation.json"), scoring.explain(model, data))
+
+    for role, folder in settings["models"].items():
+        evaluate(role, Path(folder))
+        gc.collect()  # A model may refer to itself, and the device may have room for only one.
+
+
+def _load_where_it_fits(folder: Path, device: str) -> Any:
+    """Load a model onto the device or, if it is too large for that, onto the host.
+
+    A model that was trained in shards may be.
+    """
+    if device != "cpu":
+        import torch  # noqa: PLC0415 (tables need no torch)
+
+        with suppress(torch.OutOfMemoryError):
+            return load_package(folder, device)
+        print(f"Warning: the model does not fit {device}, so it is scored on the CPU.", flush=True)
+    return load_package(folder, "cpu")
 
 
 def _run_in_forks(work: Callable[[int], None], ranks: range) -> None:
