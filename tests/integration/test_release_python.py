@@ -17,7 +17,8 @@ UNLISTED = re.compile(
     | Client\.(data|deployments|models|schedules|specs|targets)  # listed as client.data and so on
     | [Cc]lient\.operations(\.\w+)? | RunHandle\.log_reader
     | client\.data\.(contact_sheet|keep_upload|report|thumbnail)
-    | client\.deployments\.(launch|resume) | client\.runs\.(column|exists|new_id)
+    | client\.deployments\.(launch|resume) | client\.runs\.(columns?|exists|new_id)
+    | client\.models\.inputs
     | client\.specs\.(command|from_file|from_run|from_upload|main_settings|overrides|values)
     """,
     re.VERBOSE,
