@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.support.errors import raises
+from trainway.core.errors import Question
 from trainway.core.home import Home
 from trainway.core.text import decode_text
 from trainway.data.formats.table_files import read_table
@@ -169,3 +170,43 @@ def test_a_table_streams(tmp_path: Path):
     assert next(rows)[1]["city"] == "a"
     with raises("file.wrong_encoding"):
         list(rows)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "МОСКВА КАЗАНЬ ОДОБРЕНО ОТКАЗАНО"),
+        ("cp1251", "ДА НЕТ"),
+        ("koi8-r", "москва казань высокий низкий"),
+        ("cp932", "男 女"),
+        ("cp932", "都市 年齢 東京 髙松①"),
+        ("cp1252", "à ça"),
+        ("cp1252", "Forlì Cefalù sì"),
+    ],
+)
+def test_capitals_and_short_words_are_read_right(home, encoding, words):
+    version = add(home, "t.csv", table(*words.split()).encode(encoding), "table")
+    assert set(version.classes) == set(words.split())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("cp1251", "М Ж"), ("cp1251", "А Б В"), ("cp932", "ﾔﾏﾀﾞﾀﾛｳ ｽｽﾞｷ ﾌﾂｳ")]
+)
+def test_thin_evidence_is_a_question_that_shows_each_reading(home, encoding, words):
+    with pytest.raises(Question) as asked:
+        add(home, "t.csv", table(*words.split()).encode(encoding), "table")
+    assert asked.value.setting == "data.encoding"
+    assert words.split()[0] in asked.value.choices[encoding]
+
+
+def test_a_file_with_few_words_takes_the_encoding_of_the_others(home, tmp_path):
+    (folder := tmp_path / "s").mkdir()
+    (folder / "train.csv").write_bytes(table("М", "Ж").replace("w", "город ").encode("cp1251"))
+    (folder / "test.csv").write_bytes(table("М", "Ж").encode("cp1251"))
+    version = register(home, "t", Data(source=str(folder), label="city"), "table")
+    assert (set(version.report["encodings"].values()), version.classes) == ({"cp1251"}, ["Ж", "М"])
+
+
+def test_a_missing_column_names_the_encoding(home):
+    with raises("table.no_such_column", "read as cp1251"):
+        add(home, "t.csv", RUSSIAN.replace("city", "город").encode("cp1251"), "table")

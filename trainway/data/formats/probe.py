@@ -9,11 +9,13 @@ from pathlib import Path
 
 from trainway.data.formats import label_studio, table_files
 from trainway.data.formats.table import Row, Table, key_of
+from trainway.data.formats.text_lines import shared_encodings
 from trainway.data.sources.listing import Listing, is_about_the_data
 from trainway.data.splits.split_columns import has_usual_name
 from trainway.spec.model import Data
 
 PLAIN = (".txt", ".text", ".raw", ".tokens", ".md")
+TABLES_TRIED = 3
 ROWS_READ = 200
 
 
@@ -46,7 +48,15 @@ class SourceProbe:
         assert self.table_name
         data, path = self.data, Path(self.listing[self.table_name].path)
         known_column = data.label or data.text or "text"
-        return table_files.read_table(path, self.table_name, known_column, data.encoding)
+        return table_files.read_table(
+            path, self.table_name, known_column, self.encoding_of(self.table_name)
+        )
+
+    def encoding_of(self, name: str) -> str | None:
+        """Return the encoding to open one of its tables with, which the first others may settle."""
+        names = table_files.without_secondary(filter(table_files.is_table, self.text_files))
+        paths = {one: Path(self.listing[one].path) for one in (name, *names[:TABLES_TRIED])}
+        return shared_encodings(paths, self.data.encoding)[name]
 
     @cached_property
     def rows(self) -> list[Row]:

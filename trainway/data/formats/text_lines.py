@@ -6,13 +6,19 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from trainway.core.errors import BadInput
-from trainway.core.text import detect_encoding, explaining_decode_errors, foreign_cells
+from trainway.core.errors import BadInput, Question
+from trainway.core.text import (
+    OTHER_LATIN,
+    explaining_decode_errors,
+    foreign_cells,
+    possible_encodings,
+)
+from trainway.data.formats import workbooks
 
 MAX_LINE_BYTES = 2**27
 MAX_EXPANSION, FREELY_UNPACKED = 200, 2**27  # Real tables unpack to 3 to 30 times their size.
@@ -69,6 +75,7 @@ def file_encoding(path: Path, name: str, given: str | None) -> str:
 
     Raises:
         BadInput: If it is damaged or over a limit, or mixes two encodings.
+        Question: If it has too few words to tell.
     """
     sample: list[bytes] = []
     for block in read_blocks(path, name):
@@ -76,7 +83,7 @@ def file_encoding(path: Path, name: str, given: str | None) -> str:
             sample.append(block)
     if given and given != UNICODE_OR_WESTERN:
         return given
-    found = detect_encoding(raw := b"".join(sample))
+    found, *rivals = possible_encodings(raw := b"".join(sample))
     if found.startswith(("utf-16", "utf-32")):
         return found
     cells = foreign_cells(raw)
@@ -89,7 +96,38 @@ def file_encoding(path: Path, name: str, given: str | None) -> str:
             "Save all of it as UTF-8, or set data.encoding.",
             code="file.wrong_encoding",
         )
+    if rivals:
+        word = max(cells, key=len)[:40]
+        raise Question(
+            f"{name} is not UTF-8, and its words do not show which encoding it has.",
+            "data.encoding",
+            {one: f"it says {word.decode(one, 'ignore')!r}" for one in (found, *rivals)},
+            code="file.ambiguous_encoding",
+        )
     return found.removesuffix("-sig")
+
+
+def shared_encodings(paths: Mapping[str, Path], given: str | None) -> dict[str, str | None]:
+    """Return the encoding to open each of a source's files with, or None to detect it then.
+
+    A file with too few words to tell takes the code page that the others show.
+    """
+    encodings: dict[str, str | None] = dict.fromkeys(paths, given)
+    if given or len(paths) < 2:
+        return encodings
+    found: dict[str, str | None] = {}
+    for name, path in paths.items():
+        if not name.lower().endswith((".parquet", *workbooks.SUFFIXES)):
+            try:
+                found[name] = file_encoding(path, name, None)
+            except Question:
+                found[name] = None
+    shown = {one for one in found.values() if one and not one.startswith("utf")}
+    if len(pages := shown - {"cp1252"} or shown) == 1:
+        page = pages.pop()
+        unsure = (None, "cp1252") if page in OTHER_LATIN else (None,)
+        found |= {name: page for name, one in found.items() if one in unsure}
+    return encodings | found
 
 
 def read_lines(path: Path, name: str, encoding: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.data.formats import columns, table_files
 from trainway.data.formats.columns import Tally
-from trainway.data.formats.probe import text_candidates
+from trainway.data.formats.probe import SourceProbe, text_candidates
 from trainway.data.formats.table import Table, key_of
 from trainway.data.labels.label_cells import USUAL_COLUMNS
 from trainway.data.sources.listing import is_about_the_data, split_named_in
@@ -45,7 +45,10 @@ class TableSample:
             return None
         name = min(tables or names, key=lambda name: (split_named_in(name) != "train", name))
         table = table_files.read_table(
-            Path(found.listing[name].path), name, found.label or "", found.data.encoding
+            Path(found.listing[name].path),
+            name,
+            found.label or "",
+            SourceProbe(found.listing, found.data).encoding_of(name),
         )
         rows = [row for _, row in islice(table.rows, ROWS_READ)]
         if not rows:

@@ -74,7 +74,7 @@ def save_upload(name: str, content: bytes, usual_suffix: str) -> Iterator[tuple[
         try:
             yield name, str(path)
         except BadInput as error:
-            if error.code != "file.wrong_encoding":
+            if error.code not in ("file.wrong_encoding", "file.ambiguous_encoding"):
                 raise
             # Whoever sent the request cannot set data.encoding.
             raise BadInput(error.cause, "Send it as UTF-8.", code=error.code) from None

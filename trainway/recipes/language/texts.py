@@ -16,7 +16,7 @@ from trainway.core.files import digest_of, write_json
 from trainway.data.formats import label_studio, table_files
 from trainway.data.formats.probe import PLAIN, text_candidates
 from trainway.data.formats.table import Row, Table, key_of
-from trainway.data.formats.text_lines import file_encoding, read_lines
+from trainway.data.formats.text_lines import file_encoding, read_lines, shared_encodings
 from trainway.data.labels import one_hot
 from trainway.data.labels.label_cells import USUAL_COLUMNS, unify_spellings
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
@@ -129,7 +129,8 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     paths = {name: context.path(name, files[name]) for name in splits}
     is_table = {name: needs_tables or holds_rows(name, columns) for name in splits}
     known = columns | {"prompt": data.prompt} if data.prompt else columns
-    opened = [open_table(paths[n], n, known, data.encoding) for n in splits if is_table[n]]
+    encodings = shared_encodings({n: paths[n] for n in splits if is_table[n]}, data.encoding)
+    opened = [open_table(paths[n], n, known, encoding) for n, encoding in encodings.items()]
     label = data.label
     if opened and (chat_columns := chats.columns_in(opened[0], data)):
         columns = whole = chats.with_parts(opened, chat_columns, data)
