@@ -133,3 +133,21 @@ def test_a_version_stored_before_calls_were_learnt_is_read_as_it_was():
 def test_a_malformed_part_is_named(home, tmp_path, code, cells):
     with raises(code, "line 1,"):
         register(home, tmp_path, {"messages": ASKED + ANSWER} | cells)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "content"),
+    [
+        ("# hot or cold?", "0 hot or cold?\nhot"),
+        ("# The opposite of: hot", "0 The opposite of: hot"),
+    ],
+)
+def test_an_input_is_added_unless_a_template_put_it_in_the_prompt(home, tmp_path, prompt, content):
+    _, chat = register(home, tmp_path, {"prompt": prompt, "input": "hot", "completion": "a"})
+    assert chat["messages"][0]["content"] == content
+
+
+def test_geminis_system_instruction_is_the_system_message(home, tmp_path):
+    turns = [{"role": r, "parts": [{"text": t}]} for r, t in [("user", "q#"), ("model", "a")]]
+    row = {"systemInstruction": {"role": "user", "parts": [{"text": "s"}]}, "contents": turns}
+    assert register(home, tmp_path, row)[1]["messages"] == said("system", "s") + PAIR

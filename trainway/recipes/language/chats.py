@@ -10,6 +10,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
 from typing import Any, TypedDict, cast
@@ -36,7 +37,13 @@ ANY_ROLES = re.compile(_ROLE % "" + r"""(?=.*?["'](?:content|value)["']\s*:)""")
 USUAL_COLUMNS = ("messages", "conversations", "chosen")
 # By key in a manifest, the usual names of the columns that hold further parts of a chat.
 PARTS = {
-    "system": ("system", "system prompt", "system message"),
+    "system": (
+        "system",
+        "system prompt",
+        "system message",
+        "system instruction",
+        "systeminstruction",
+    ),
     "history": ("history",),
     "tools": ("tools", "functions"),
     "instruction": ("instruction",),
@@ -50,6 +57,8 @@ RESULT_ROLES = ("observation", "function", "function_response", "tool_response")
 MENTIONS_CALL = re.compile("|".join((*CALL_ROLES, *RESULT_ROLES)), re.I)
 MALFORMED = (ValueError, SyntaxError, TypeError, LookupError, AttributeError, RecursionError)
 ROWS_TRIED = 20
+LONG_TEXT = 30  # characters, which a prompt does not hold by chance
+GEMINI_PARTS = re.compile(r"""\s*\{[^{]*["']parts["']\s*:""")
 
 
 class ChatColumns(ManifestColumns, total=False):
@@ -169,7 +178,13 @@ def _adds(key: str, cell: str, chat: list[Message]) -> bool:
         return bool(chat) and _lacks_prompt(chat, messages_in(cell, "user", "A prompt"))
     if key == "tools":
         return "{" in cell
-    return not any(cell.strip() in message["content"] for message in chat)
+    holders = [message["content"] for message in chat if cell.strip() in message["content"]]
+    if key not in BESIDE_THE_PROMPT or len(cell.strip()) >= LONG_TEXT:
+        return not holders
+    # A template puts a text at a line's end or in quotation marks. Elsewhere it may be any word.
+    text = re.escape(cell.strip())
+    set_apart = rf"""(?m)(?<!\w){text}[^\w\n]*$|["'`]{text}["'`]"""
+    return not any(re.search(set_apart, content) for content in holders)
 
 
 def _lacks_prompt(chat: list[Message], prompt: list[Message]) -> bool:
@@ -239,7 +254,7 @@ def turns_in(cells: Mapping[str, str], where: str) -> tuple[list[Message], list[
         before, *after = (cells.get(key, "") for key in BESIDE_THE_PROMPT)
         asked[0]["content"] = "\n".join(filter(str.strip, [before, asked[0]["content"], *after]))
     earlier = _history_in(cells.get("history", ""), where)
-    system = cells.get("system", "")
+    system = _system_in(cells.get("system", ""))
     if not (earlier or system.strip()):
         return given, messages
     opening = given or messages
@@ -249,6 +264,14 @@ def turns_in(cells: Mapping[str, str], where: str) -> tuple[list[Message], list[
     if system.strip():
         earlier.insert(0, {"role": "system", "content": system})
     return [*earlier, *given], messages
+
+
+def _system_in(cell: str) -> str:
+    """Return the text of a system message, which Gemini wraps in `parts`."""
+    if GEMINI_PARTS.match(cell):
+        with suppress(*MALFORMED):
+            return _message(_parsed(cell) | {"role": "system"})["content"]
+    return cell
 
 
 def _history_in(cell: str, where: str) -> list[Message]:
