@@ -401,8 +401,9 @@ def _ask_about_missing_words(tables: list[LabelledTable], data: Data) -> None:
     classes = [cell for cell in +counts if not is_unlabelled(cell)]
     if all(cells.parse_number(cell, ".") is not None for cell in classes):
         return
+    codes_among_them = sum(1 < len(one) < 6 and one.isupper() for one in classes)
     for word in (cell for cell in +counts if cell.casefold() in DOUBTFUL_WORDS):
-        is_like_them = word.isalpha() and all(1 < len(one) < 5 and one.isupper() for one in classes)
+        is_like_them = word.isalpha() and codes_among_them > len(classes) / 2
         if counts[word] > max(1, counts.total() / 10) or (is_like_them and word.isupper()):
             others = sorted({"", *_missing_words_in(tables)} - {word})
             raise Question(

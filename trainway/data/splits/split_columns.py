@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trainway.data.formats.text_columns import TextColumns
 
 USUAL_NAMES = re.compile(r"(data ?(set)? ?)?(split|set|subset|partition|usage)( name)?")
+LIKE_A_SPLIT = re.compile(r"split|fold|partition|(\b|data|sub)set\b|phase|train.*(test|val)")
 FLAGS = {  # by column: the splits that true and false stand for
     "is valid": ("val", "train"),
     "is val": ("val", "train"),
@@ -33,7 +34,7 @@ BARE_FLAGS = {"test": "test", "val": "val", "valid": "val", "validation": "val",
 YES, NO = ("true", "1", "yes", "y", "wahr"), ("false", "0", "no", "n", "falsch", "")
 OTHER_SPLIT_NAMES = {"publictest": "val", "privatetest": "test", "holdout": "test"}
 NUMBERED = {"0": "train", "1": "val", "2": "test"}  # as Ludwig and CelebA have them
-ROWS_TRIED = 20
+ROWS_TRIED, MAX_SPLITS = 20, 4
 
 TOPIC = "split_column"  # of `data.read_as`
 FEATURE = {"feature": "that column does not give the splits"}
@@ -86,6 +87,8 @@ def find_split_columns(
         first = table.columns[column][:ROWS_TRIED].to_pylist()
         naming = sum(bool(_split_in(_key(cell))) for cell in first)
         if key_of(column) in flags:
+            if key_of(column) == "is valid" and _tells_validity(name, table, column, data):
+                continue
             if_true, if_false = flags[key_of(column)]
             by_cell = dict.fromkeys(YES, if_true) | dict.fromkeys(NO, if_false)
             _require_known(
@@ -93,13 +96,23 @@ def find_split_columns(
             )
             found.by_column[column] = by_cell
         elif (is_named or naming >= len(first) / 2) and (
-            by_cell := _read_split_names(name, table, column, is_named, data)
+            by_cell := _read_split_names(name, table, column, is_named, features is not None, data)
         ):
             return SplitColumns({column: by_cell})
     if found.by_column:
         return found
     others = [column for column in candidates if key_of(column) not in (features or ())]
     return _bare_flags(name, table, others, features is not None, data)
+
+
+def _tells_validity(name: str, table: TextColumns, column: str, data: Data) -> bool:
+    """Tell whether `is_valid` is a feature, and ask if it would hold out most rows."""
+    share = table.map(column, lambda cell: _key(cell) in YES).sum() / max(1, len(table))
+    if not (0.5 < share < 1 or TOPIC in data.read_as):
+        return False
+    cause = f"The column {column} of {name} is true for {share:.0%} of the rows."
+    choices = {"splits": "it marks the rows of the split val", **FEATURE}
+    return ask(data, TOPIC, cause, choices, code="split.ambiguous_column") == "feature"
 
 
 def _first_lines(table: TextColumns, column: str) -> dict[str, int]:
@@ -112,7 +125,7 @@ def _first_lines(table: TextColumns, column: str) -> dict[str, int]:
 
 
 def _read_split_names(
-    name: str, table: TextColumns, column: str, is_named: bool, data: Data
+    name: str, table: TextColumns, column: str, is_named: bool, may_be_feature: bool, data: Data
 ) -> dict[str, str]:
     """Return the split that each of a column's cells stands for, or nothing if it is a feature."""
     lines = _first_lines(table, column)
@@ -121,7 +134,16 @@ def _read_split_names(
     if is_named and trains:
         _require_known(name, column, lines, by_cell, "Write train, val or test.")
     if len(by_cell) == len(lines) and (is_named or (trains and has_several)):
-        return by_cell
+        if is_named or not may_be_feature or LIKE_A_SPLIT.search(key_of(column)):
+            return by_cell
+        if any(
+            key_of(one) == key_of(column) and kind != "ignore" for one, kind in data.columns.items()
+        ):
+            return {}
+        cause = f"The column {column} of {name} holds {', '.join(sorted(lines))}."
+        choices = {"splits": "they name the splits", **FEATURE}
+        answer = ask(data, TOPIC, cause, choices, code="split.ambiguous_column")
+        return by_cell if answer == "splits" else {}
     if key_of(column) in map(key_of, data.columns):
         return {}
     is_split = key_of(column) in ("split", "partition")
@@ -138,6 +160,14 @@ def _read_split_names(
         cause = (
             f"The column {column} of {name} names splits, but line {lines[stray]} has {stray!r}. "
             "If that is a mistake, write train, val or test there."
+        )
+        ask(data, TOPIC, cause, FEATURE, code="split.ambiguous_column")
+    elif (
+        is_named and 1 < len(lines) <= MAX_SPLITS and ("split" in key_of(column) or "trn" in lines)
+    ):
+        cause = (
+            f"The column {column} of {name} holds {', '.join(sorted(lines))}. "
+            "If those are splits, write train, val or test there."
         )
         ask(data, TOPIC, cause, FEATURE, code="split.ambiguous_column")
     return {}
