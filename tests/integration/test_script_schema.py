@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from tests.support.sources import write
 from training.script import scoring
 from trainway.data.formats.table import table_of
-from trainway.models.inference import categories
+from trainway.models.inference import categories, values
 from trainway.models.predictions import PredictOptions
 from trainway.recipes.script import table_inference
 from trainway.recipes.script.inference import ScriptModel
@@ -47,7 +47,7 @@ def load(tmp_path, monkeypatch):
         write(tmp_path / "model.json", json.dumps(config | describe_tables([table_of("t", rows)])))
         write(tmp_path / "code/loaders.py", LOADERS)
         (tmp_path / "model").write_bytes(pickle.dumps(estimator))
-        for module in (categories, table_inference):
+        for module in (categories, values, table_inference):
             shutil.copy(module.__file__, tmp_path)
         return ScriptModel(tmp_path)
 
@@ -109,3 +109,13 @@ def test_a_text_that_a_hugging_face_model_cuts_is_marked(tmp_path, generates):
     room = 6 if generates else 8
     answers = ScriptModel(tmp_path).answers(["a " * room, "a " * (room + 1)], new_tokens=2)
     assert [answer.get("truncated") for answer in answers] == [None, True]
+
+
+def test_dates_and_long_integers_arrive_in_the_form_of_training(load):
+    model = load([{"day": f"{day}/03/2024", "n": 2**53 + day, "x": 0.5} for day in (15, 16)])
+    row = {"day": "01/03/2024", "n": 2**53 + 1, "x": "50%"}
+    same, iso, other = ask(
+        model, *(row | {"day": d} for d in ("01/03/2024", "2024-03-01", "03/15/2024"))
+    )
+    assert same == iso == {"label": repr(row | {"x": 0.5})}
+    assert "like 31/01/2024" in other["error"]

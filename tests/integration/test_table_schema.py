@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas
@@ -9,7 +10,7 @@ import pytest
 
 from training.engine.packages import describe_package, load_package
 from training.tabular import estimators, importance, scoring
-from trainway.models.inference import categories
+from trainway.models.inference import categories, values
 from trainway.models.predictions import PredictOptions
 from trainway.recipes.tabular import inference
 
@@ -19,14 +20,17 @@ ROW = {"paid": "Yes", "zip": "01234", "day": "1970-01-11", "x": 0.5}
 
 def fit(folder, frame, features, labels, name="linear", **config):
     tidied = inference.tidy(
-        frame, features, lambda v: categories.category(v, config.get("missing"))
+        frame,
+        features,
+        partial(categories.category, missing=config.get("missing")),
+        config.get("cased", ()),
     )
     estimator = estimators.build(name, {}, False, 0, 1, None)
     encoder = estimators.encoder_for(estimator, features, tidied, 0, False)
     estimator.fit(encoder.transform(tidied), labels)
     (folder / "estimator.pickle").write_bytes(pickle.dumps((encoder, estimator)))
     config |= {"recipe": "tabular", "classes": [], "features": features}
-    describe_package(folder, inference, config, [], [categories])
+    describe_package(folder, inference, config, [], [categories, values])
     return load_package(folder, "cpu"), tidied
 
 
@@ -54,6 +58,7 @@ def ask(model, *changes):
         {"zip": 1234},
         {"zip": 1234.0},
         {"x": "0.5"},
+        {"x": "50%"},
         {"day": pandas.Timestamp("1970-01-11")},
     ],
 )
@@ -63,7 +68,16 @@ def test_another_spelling_means_the_same_value(model, change):
 
 
 @pytest.mark.parametrize(
-    "change", [{"day": 45301}, {"day": "2024"}, {"day": 1704844800000}, {"zip": 7}, {"x": "much"}]
+    "change",
+    [
+        {"day": 45301},
+        {"day": "2024"},
+        {"day": 1704844800000},
+        {"zip": 7},
+        {"x": "much"},
+        {"x": True},
+        {"x": "1e999"},
+    ],
 )
 def test_a_cell_without_one_reading_is_its_rows_error(model, change):
     good, bad = ask(model, {}, change)
@@ -115,3 +129,13 @@ def test_a_wide_tables_important_columns_score_as_if_each_was_shuffled(tmp_path,
     top = sorted(exact, key=exact.get)[-10:]
     assert (len(found), top[-1]) == (200, "7")
     assert [found[name] for name in top] == pytest.approx([exact[name] for name in top])
+
+
+def test_letter_case_and_decimal_commas_reach_mlflow_as_in_training(tmp_path):
+    frame = pandas.DataFrame({"gene": ["AA", "Aa", "aa"] * 99, "x": range(297)})
+    features, labels = {"gene": "category", "x": "number"}, 500 * (frame.gene == "aa") + frame.x
+    model, _ = fit(tmp_path, frame, features, labels, cased=["gene"], styles={"x": ","})
+    given = {"gene": ["AA", "aa", "AA", "aA"], "x": ["4.900", 0, 1.234, 0]}
+    found = model.predict(pandas.DataFrame(given))
+    assert list(found.label[:3]) == pytest.approx([4900, 500, 1], rel=0.02, abs=9)
+    assert "may be" in found.error[3]

@@ -29,6 +29,7 @@ class Rows:
         self.features: dict[str, str] = about["features"]
         self.styles: dict[str, str] = about["styles"]
         self.missing: list[str] | None = about.get("missing")
+        self.cased: list[str] = about.get("cased", [])
         self.label: str = about["label"]
         self.file = pyarrow.parquet.ParquetFile(folder / "rows.parquet")
 
@@ -55,7 +56,9 @@ class Rows:
 
     def tidied(self, numbers: np.ndarray) -> pandas.DataFrame:
         """Read these rows in the form that the encoder takes."""
-        return tidy(self.frame(numbers), self.features, partial(category, missing=self.missing))
+        return tidy(
+            self.frame(numbers), self.features, partial(category, missing=self.missing), self.cased
+        )
 
 
 def results(

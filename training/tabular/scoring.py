@@ -46,7 +46,7 @@ def _read_tidy(
         )
     if not hasattr(model, "respell"):  # An earlier release made it.
         return tidy(rows.frame(numbers), model.features, category), {}
-    tidied = tidy(rows.frame(numbers), model.features, model.category)
+    tidied = tidy(rows.frame(numbers), model.features, model.category, getattr(model, "cased", ()))
     return tidied, model.respell(tidied)
 
 

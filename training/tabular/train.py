@@ -29,7 +29,7 @@ from trainway.core.errors import BadInput
 from trainway.core.files import read_json_or, write_json
 from trainway.evaluation.problems import problem_of
 from trainway.models.config import ModelConfig
-from trainway.models.inference import categories
+from trainway.models.inference import categories, values
 from trainway.models.inference.decisions import Decider
 from trainway.recipes.common.job_settings import training_settings
 from trainway.recipes.tabular import inference
@@ -164,12 +164,18 @@ class Fitter:
         config |= {"classes": rows.classes, "features": rows.features, "styles": rows.styles}
         if rows.missing is not None:
             config["missing"] = rows.missing
+        if rows.cased:
+            config["cased"] = rows.cased
         config["weights_sha256"] = learned_digest([fitted, rows.classes, calibration])
         config |= calibration | (
             {"metrics": self.spec.train.metrics} if self.custom_metrics else {}
         )
         describe_package(
-            folder, inference, config, {*LIBRARIES, *providers_of([library_of(name)])}, [categories]
+            folder,
+            inference,
+            config,
+            {*LIBRARIES, *providers_of([library_of(name)])},
+            [categories, values],
         )
 
 

@@ -37,6 +37,7 @@ class ModelConfig(TypedDict, total=False):
     styles: dict[str, str]  # how each column's numbers or dates were written
     weights_sha256: str
     missing: list[str]  # the cells that mean no value, if `data.missing` named them
+    cased: list[str]  # the columns whose categories keep their letter case
     open_columns: list[str]  # whose held-out categories were mostly unknown; a script's too
     # The recipe `script`.
     runtime: str  # `transformers`, `onnx` or `function`
@@ -49,6 +50,8 @@ class ModelConfig(TypedDict, total=False):
     normalize: dict[str, list[float]]
     lacks_normalize: bool  # It is an ONNX model of images, and `script.normalize` was not set.
     schema: dict[str, str]  # each column's type, in the order of the training table
+    date_forms: dict[str, list[str]]  # by column, the formats that fit all of its days
+    timed: list[str]  # the columns of dates that had a time of day
     categories: dict[str, list[str]]  # by column, as they were written there
 
 

@@ -75,6 +75,59 @@ CASES = {
         classes,
         {"distinct": {"AA", "Aa", "aa", "other"}, "same": {"AA", "other"}},
     ),
+    "letter case in a feature": (
+        {"t.csv": two_classes(120, unit=["mW", "MW", "kW"] * 40)},
+        "table.ambiguous_case",
+        "data.read_as.feature_case",
+        first_value,
+        {"distinct": "mW", "same": "mw"},
+    ),
+    "a rare NA among codes": (
+        {"t.csv": table(["EMEA", "APAC", "LATAM"] * 37 + ["NA"] * 9)},
+        "label.ambiguous_missing",
+        "data.missing",
+        rows,
+        {'[""]': 120, '["", "NA"]': 111},
+    ),
+    "an activity": (
+        {"t.csv": two_classes(100, activity=["training"] * 70 + ["testing"] * 30)},
+        "split.ambiguous_column",
+        "data.read_as.split_column",
+        splits,
+        {"splits": {"train": 70, "test": 30}, "feature": {"train": 80, "val": 20}},
+    ),
+    "mostly valid": (
+        {"t.csv": two_classes(100, is_valid=["true"] * 76 + ["false"] * 24)},
+        "split.ambiguous_column",
+        "data.read_as.split_column",
+        splits,
+        {"splits": {"train": 24, "val": 76}, "feature": {"train": 80, "val": 20}},
+    ),
+    "unknown names of splits": (
+        {"t.csv": two_classes(100, split=["trn"] * 70 + ["tst"] * 30)},
+        "split.ambiguous_column",
+        "data.read_as.split_column",
+        kind,
+        {"feature": "category"},
+    ),
+    "serial numbers among dates": (
+        {
+            "t.csv": two_classes(
+                100, day=[f"2024-03-1{n % 9}" if n % 5 else 45000 + n for n in range(100)]
+            )
+        },
+        "table.ambiguous_kind",
+        "data.columns.day",
+        kind,
+        {"category": "category", "ignore": "ignore"},
+    ),
+    "an ambiguous time zone": (
+        {"t.csv": two_classes(100, day=[f"2024-03-01 09:00:{n % 60:02} IST" for n in range(100)])},
+        "table.ambiguous_kind",
+        "data.columns.day",
+        kind,
+        {"category": "category", "ignore": "ignore"},
+    ),
     "numbered classes": (
         {"t.csv": table(list(range(26)) * 20)},
         "label.ambiguous_task",
@@ -289,3 +342,34 @@ def test_a_label_that_names_other_classes_is_a_question(home, tmp_path):
     assert add(home, source, "text", label="label", multi_label=True).classes == ["cat", "dog"]
     version = add(home, source, "text", label="label", read_as={"label_lists": "classes"})
     assert version.classes == ["cat", "cat dog", "dog"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "01-JUL-24 09.00.00.000000 AM",
+        "01-JUL-24 02.30.00.000000 PM +05:30",
+        "01-JUL-24 11.00.00.000000 AM EUROPE/BERLIN",
+        "2024-07-01 11:00:00.000 Europe/Berlin",
+        "2024-07-01 10:00:00 CET",
+        "Jul 01 2024 09:00AM",
+        "Jul  1 2024  9:00:00:000AM",
+    ],
+)
+def test_a_databases_dates_are_dates_and_its_zero_dates_are_missing(home, tmp_path, cell):
+    days = [cell, "0000-00-00 00:00:00", "0000-00-00", cell] * 10
+    version = add(home, write_table(tmp_path / "t.csv", two_classes(40, day=days)), label="y")
+    moment = datetime(2024, 7, 1, 9, tzinfo=timezone.utc)
+    assert first_value(home, version) == moment.timestamp() / 86400
+    assert version.report["columns"][0]["missing"] == 20
+
+
+def test_codes_with_leading_zeros_are_classes(home, tmp_path):
+    codes = [f"{1001 + 37 * n:05}" for n in range(40)]
+    assert add(home, write_table(tmp_path / "t.csv", table(codes * 5)), label="y").classes == codes
+
+
+def test_careless_letter_case_in_a_feature_draws_no_question(home, tmp_path):
+    cities = ["Paris", "Rome"] * 48 + ["paris", "ROME"] * 2
+    version = add(home, write_table(tmp_path / "t.csv", two_classes(100, city=cities)), label="y")
+    assert first_value(home, version) == "paris"

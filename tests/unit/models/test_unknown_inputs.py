@@ -65,12 +65,13 @@ def test_over_a_tenth_of_the_inputs_may_not_fail():
     ("kind", "style", "cells", "expected"),
     [
         ("date", "month-first", ["01/02/1970"], 1),
-        ("date", "month-first", ["01/02/1970", "25/01/1970"], None),
-        ("date", "", ["01/02/1970", "25/01/1970"], 31),
+        ("date", "month-first", ["01/02/1970", "25/01/1970"], 1),
+        ("date", "month-first", ["25/01/1970"], None),
+        ("date", "", ["01/02/1970", "25/01/1970"], None),
         ("date", "", ["01/02/1970"], None),
         ("date", "", ["45301"], None),
         ("number", ".", ["1.234", "2.5"], 1.234),
-        ("number", ".", ["1.234", '"2,5"'], None),
+        ("number", ".", ["1.234", '"2,5"'], 1.234),
         ("number", ",", ["1.234"], 1234),
     ],
 )
@@ -104,3 +105,18 @@ def test_reading_by_column_gives_what_reading_by_row_does(tmp_path):
     for item, row in zip(items, chunk.where(chunk.notna(), None).values.tolist(), strict=True):
         assert row[:3] == [item.get(key) for key in ("input", "id", "error")]
         assert "error" in item or row[3:] == item["values"]
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize("decimal", ["auto", "comma"])
+def test_a_json_string_is_read_as_in_training_and_a_number_is_a_number(
+    tmp_path, by_column, decimal
+):
+    given = [{"c": cell} for cell in ("4.900", "4.900,00", 1.234, 4.9)]
+    (file := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, given)))
+    config = {"features": {"c": "number"}, "styles": {"c": ","}}
+    reader = RowReader(None, config, Data(source=".", decimal=decimal), None, None, None)
+    reader.by_column = by_column
+    items = list(reader.read_file("t.jsonl", file))
+    found = items[0]["rows"]["0"].to_pylist() if by_column else [i["values"][0] for i in items]
+    assert found == [4900, 4900, 1.234, 4.9]

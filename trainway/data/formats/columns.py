@@ -14,6 +14,9 @@ from trainway.data.formats import cells
 from trainway.data.formats.table import Table, key_of
 from trainway.execution.workers import chunks
 from trainway.models.inference.categories import category
+from trainway.models.inference.values import READERS as READERS
+from trainway.models.inference.values import STYLES as STYLES
+from trainway.models.inference.values import ZERO_DATE
 from trainway.spec.model import Data
 
 CELLS_AT_ONCE = 500_000
@@ -41,7 +44,6 @@ QUANTITY = re.compile(
     r"^[a-z]?$|(^| )(time|year|month|week|day|hour|minute|second|step|period|epoch|age|size|value|"
     r"amount|price|count|score|length|weight|height|rank|feature|signal)s?( |$)"
 )
-STYLES = {"number": (".", ","), "date": ("day-first", "month-first")}
 STYLE_SETTINGS = {
     "number": (
         "data.decimal",
@@ -49,7 +51,6 @@ STYLE_SETTINGS = {
     ),
     "date": ("data.dates", {"day-first": "the day comes first", "month-first": "the month does"}),
 }
-READERS = {"number": cells.parse_number, "date": cells.parse_days}
 
 Value = float | str | None
 
@@ -75,7 +76,7 @@ class Tally:
 
     def take(self, raw: str, count: int, missing: Collection[str] | None = None) -> None:
         """Add `count` occurrences of a cell to the statistics."""
-        if cells.is_missing(cell := cells.tidy(raw), missing):
+        if cells.is_missing(cell := cells.tidy(raw), missing) or ZERO_DATE.fullmatch(cell):
             self.missing += count
             return
         self.present += count
@@ -252,15 +253,21 @@ def locate_cell(table: Table, column: str, cell: str) -> str:
 
 
 def cell_parser(
-    column: str, kind: str, style: str | None, missing: Collection[str] | None = None
+    column: str,
+    kind: str,
+    style: str | None,
+    missing: Collection[str] | None = None,
+    keeps_case: bool = False,
 ) -> Callable[[str], Value]:
     """Build the parser of a column's cells, which raises ValueError for a cell of another kind."""
 
     @lru_cache(maxsize=4096)
     def read(raw: str) -> Value:
         if kind not in READERS:
-            return category(cells.tidy(raw), missing) or None
+            return category(cells.tidy(raw), missing, keeps_case) or None
         if cells.is_missing(cell := cells.tidy(raw), missing):
+            return None
+        if kind == "date" and ZERO_DATE.fullmatch(cell):
             return None
         if (value := READERS[kind](cell, style or STYLES[kind][0])) is None:
             raise ValueError(f"{column} is {cell[:80]!r}, which is not a {kind}")

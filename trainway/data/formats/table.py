@@ -6,6 +6,7 @@ import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, suggest
@@ -96,6 +97,10 @@ class Table:
             if matches:
                 cause = f"{self.name} has more than one column called {wanted}."
                 raise BadInput(cause, advice, code="table.duplicate_column")
+            if self.encoding and not self.encoding.startswith(("utf-8", "unicode")):
+                advice += (
+                    f" The file was read as {self.encoding}; if that is wrong, set data.encoding."
+                )
             raise BadInput(
                 f"{self.name} has no column called {wanted}.", advice, code="table.no_such_column"
             )
@@ -108,10 +113,18 @@ def key_of(name: str) -> str:
     return " ".join(spaced.casefold().split())
 
 
+class TypedNumber(str):
+    """The text of a cell that its file stores as a number, so that its point is a decimal point."""
+
+    __slots__ = ()
+
+
 def text_of(value: object) -> str:
     """Write a JSON or Parquet value as a cell's text."""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, default=str)
+    if isinstance(value, float | Decimal):
+        return TypedNumber(value)
     return "" if value is None else str(value)
 
 

@@ -104,6 +104,7 @@ def parse_column(
     kind: str,
     style: str | None,
     missing: Collection[str] | None = None,
+    keeps_case: bool = False,
 ) -> pa.Array:
     """Read a column as `cell_parser` reads each cell: as floats or as categories, with null if missing.
 
@@ -114,7 +115,7 @@ def parse_column(
     if kind == "number":
         is_plain = _matches(cells, WHOLE if style == "," else PLAIN, missing)
     others, codes = distinct_values(cells.filter(~is_plain))
-    read, values = cell_parser(name, kind, style, missing), []
+    read, values = cell_parser(name, kind, style, missing, keeps_case), []
     for code, cell in enumerate(others):
         try:
             values.append(read(cell))

@@ -15,6 +15,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats.table import (
     MAX_TITLE_ROWS,
     Table,
+    TypedNumber,
     names_column,
     text_of,
     width_as_header,
@@ -153,5 +154,5 @@ def _text(value: Any) -> str:
     A workbook holds every number as a float, of which 15 digits count.
     """
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else f"{value:.15g}"
+        return str(int(value)) if value.is_integer() else TypedNumber(f"{value:.15g}")
     return text_of(value)

@@ -17,7 +17,7 @@ from trainway.models.inference.categories import MISSING
 from trainway.spec.model import Data
 
 USUAL_COLUMNS = ("label", "labels", "class", "category", "target", "class name", "label name")
-SHORT_WORDS = {"no", "ok", "ja", "si", "up", "on"}
+SHORT_WORDS = {"no", "ok", "ja", "si", "up", "on", "y", "n", "t", "f"}
 UNLABELLED_WORDS = {"unlabeled", "unlabelled", "no_label", "no label"}
 # `none` and a dash are missing features, but may well be classes.
 NO_LABEL = (MISSING - {"none", "-", "--", "–", "—", "."}) | UNLABELLED_WORDS  # noqa: RUF001
@@ -104,7 +104,7 @@ def choose_spellings(counts: Counter[str], data: Data) -> dict[str, str]:
     spelling = {label: _without_full_stop(label_key(label), chosen) for label in counts}
     # But a and A are two letters.
     spelling |= {label: tidy_label(label) for label in counts if len(tidy_label(label)) == 1}
-    if twins := _case_twins(counts):
+    if twins := [one for one in case_twins(counts) if len(one) > 1]:
         cause = f"The labels {', '.join(twins[:6])} differ only in letter case."
         choices = {"distinct": "they are different classes", "same": "they are spellings of one"}
         if ask(data, "label_case", cause, choices, code="label.ambiguous_case") == "distinct":
@@ -112,7 +112,7 @@ def choose_spellings(counts: Counter[str], data: Data) -> dict[str, str]:
     return spelling
 
 
-def _case_twins(counts: Counter[str]) -> list[str]:
+def case_twins(counts: Counter[str]) -> list[str]:
     """List the labels whose letter case may tell classes apart, unlike that of careless typing.
 
     Such a spelling is frequent, and either a code like `Aa`, or has a twin where other classes have none.
@@ -125,10 +125,10 @@ def _case_twins(counts: Counter[str]) -> list[str]:
     for key, spellings in by_key.items():
         total = spellings.total()
         usual = {key, key.upper(), key.title(), key.capitalize()}
-        is_code = (len(key) == 2 and key not in SHORT_WORDS) or not set(spellings) <= usual
+        is_code = (len(key) <= 2 and key not in SHORT_WORDS) or not set(spellings) <= usual
         least = max(3, total / 20) if is_code else max(10, total / 4)
         frequent = sorted(one for one, count in spellings.items() if count >= least)
-        if len(key) > 1 and len(frequent) > 1 and (is_code or is_tidy_elsewhere):
+        if len(frequent) > 1 and (is_code or is_tidy_elsewhere):
             twins += frequent
     return twins
 

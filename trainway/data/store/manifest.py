@@ -49,6 +49,7 @@ class ManifestColumns(TypedDict, total=False):
     # Tables.
     features: dict[str, str]  # each column's kind
     styles: dict[str, dict[str, str]]  # by file and column, how numbers or dates are written
+    cased: list[str]  # the features whose categories keep their letter case
     time: dict[str, str]  # the column that orders the rows, with its kind
 
 

@@ -34,17 +34,19 @@ def is_missing(word: str, missing: Collection[str] | None = None) -> bool:
     return word in MISSING if missing is None else not word or word in map(str.casefold, missing)
 
 
-def category(value: object, missing: Collection[str] | None = None) -> str:
-    """Return a category without its letter case and any trailing `.0`. A missing value is empty.
+def category(
+    value: object, missing: Collection[str] | None = None, keeps_case: bool = False
+) -> str:
+    """Return a category without any trailing `.0`, in lower case unless it `keeps_case`.
 
-    `missing` lists the cells that mean no value, in place of the usual ones.
+    A missing value is empty. `missing` lists the cells that mean no value, in place of the usual ones.
     """
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    word = " ".join(unicodedata.normalize("NFC", str(value)).casefold().split())
-    if is_missing(word, missing) and (word != "none" or missing is not None):
+    word = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    if is_missing(word, missing) and (word.casefold() != "none" or missing is not None):
         return ""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", word)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", word if keeps_case else word.casefold())
 
 
 class Vocabulary:

@@ -28,7 +28,7 @@ from trainway.environments.imports import imported_packages
 from trainway.models import packages
 from trainway.models.config import ModelConfig
 from trainway.models.descriptions import Lineage
-from trainway.models.inference import categories
+from trainway.models.inference import categories, values
 from trainway.recipes.common import unneeded_modules
 from trainway.recipes.image import inference as image_inference
 from trainway.recipes.image.data.image_files import has_image_suffix
@@ -269,6 +269,7 @@ def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) 
         config["open_columns"] = []
         config |= _describe_dataset(run, names)
         shutil.copyfile(categories.__file__, folder / "categories.py")
+        shutil.copyfile(values.__file__, folder / "values.py")
         shutil.copyfile(
             Path(__file__).with_name("table_inference.py"), folder / "table_inference.py"
         )

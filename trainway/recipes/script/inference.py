@@ -53,6 +53,7 @@ class ScriptModel:
         self.schema: Any = None
         if "open_columns" in self.config:
             self.rules = runpy.run_path(str(self.folder / "categories.py"))
+            self.rules |= runpy.run_path(str(self.folder / "values.py"))
             schema = runpy.run_path(str(self.folder / "table_inference.py"))["Schema"]
             self.schema = schema(self.config, self.network.names, self.network.model, self.rules)
 

@@ -1,6 +1,7 @@
 """The inputs that a script's model predicts on."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns
@@ -15,6 +16,7 @@ from trainway.recipes.tabular.cell_readers import rows_or_errors
 from trainway.recipes.tabular.inputs import RowReader, read_items
 
 MOSTLY = 0.9  # of a column's cells are numbers, if it is given as numbers
+LONG_INTEGER = re.compile(r"[-+]?[1-9][0-9]{15,17}")
 
 
 def _answer_columns(config: ModelConfig, embeddings: bool) -> list[str]:
@@ -63,12 +65,18 @@ class ScriptRows(RowReader):
     def read_rows(self, table: Table) -> Iterator[Item]:
         kept = [column for column in table.columns if key_of(column) != key_of(self.known_column)]
         parsers = self.cell_readers(table, dict.fromkeys(self._numeric(table, kept), "number"))
-        readers = {c: parsers.reader(c) if c in parsers.kinds else _text for c in kept}
+        readers = {c: self._exact(parsers.reader(c)) if c in parsers.kinds else _text for c in kept}
         id_column = next((column for column in kept if key_of(column) == "id"), None)
-        for item in read_items(table, readers, id_column):
+        for item in read_items(parsers.table, readers, id_column):
             if "values" in item:
                 item["values"] = dict(zip(kept, item["values"], strict=True))
             yield item
+
+    def _exact(self, read: Callable[[str], object]) -> Callable[[str], object]:
+        """Leave an integer that no float can hold as text, which the model's schema converts."""
+        if "schema" not in self.config:
+            return read
+        return lambda cell: cell if LONG_INTEGER.fullmatch(cell) else read(cell)
 
     def _numeric(self, table: Table, names: list[str]) -> list[str]:
         """List the columns that held numbers in training, or without a schema those that do here."""

@@ -14,13 +14,14 @@ from trainway.data.sources.listing import split_named_in
 from trainway.execution.workers import chunks
 from trainway.models.config import ModelConfig
 from trainway.models.inference.categories import is_missing
+from trainway.models.inference.values import split_date
 
 MAX_CELLS = 5_000_000  # that are read, of all tables together
 MAX_CATEGORIES = 1000
 # A column has the first type that fits all of its cells. A leading zero makes a code, which is text.
 FORMS: dict[str, Callable[[str], object]] = {
     "boolean": re.compile(r"true|false", re.I).fullmatch,
-    "integer": re.compile(r"[-+]?(0|[1-9]\d{0,14})").fullmatch,
+    "integer": re.compile(r"[-+]?(0|[1-9]\d{0,17})").fullmatch,
     "number": re.compile(r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.I).fullmatch,
     "decimal comma": re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?").fullmatch,
     "date": lambda cell: any(cells.parse_days(cell, s) is not None for s in columns.STYLES["date"]),
@@ -33,6 +34,8 @@ class _Column:
 
     forms: list[str] = field(default_factory=lambda: list(FORMS))
     distinct: set[str] = field(default_factory=set)
+    date_forms: set[str] | None = None
+    has_times: bool = False
     count: int = 0
     has_gaps: bool = False
     held_out: int = 0
@@ -47,6 +50,12 @@ class _Column:
             if (form != "decimal comma" or separator not in ("", ","))
             and all(FORMS[form](cell.strip()) for cell in present)
         ]
+        if "date" in self.forms:
+            for forms, time in map(split_date, map(str.strip, present)):
+                self.date_forms = set(forms) & (
+                    set(forms) if self.date_forms is None else self.date_forms
+                )
+                self.has_times |= bool(time)
         if len(self.distinct) <= MAX_CATEGORIES:
             self.distinct |= present
         self.count += len(written)
@@ -79,6 +88,7 @@ def describe_tables(tables: Iterable[Table]) -> ModelConfig:
     if not found:
         return {}
     texts = {name: column for name, column in found.items() if column.type == "text"}
+    dates = {name: column for name, column in found.items() if column.type == "date"}
     return {
         "schema": {name: column.type for name, column in found.items()},
         "styles": {
@@ -86,6 +96,10 @@ def describe_tables(tables: Iterable[Table]) -> ModelConfig:
             for name, column in found.items()
             if column.type == "number" and column.forms[0] != "integer"
         },
+        "date_forms": {
+            name: sorted(one.date_forms) for name, one in dates.items() if one.date_forms
+        },
+        "timed": [name for name, column in dates.items() if column.has_times],
         "categories": {
             name: sorted(column.distinct)
             for name, column in texts.items()

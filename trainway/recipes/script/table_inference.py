@@ -1,12 +1,14 @@
 """Giving a script's model its rows with the names, order and types that they had in training.
 
-This file is copied into each such model, beside `categories.py`.
+This file is copied into each such model, beside `categories.py` and `values.py`.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import pandas
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from trainway.models.predictions import Answer
 
 Row = dict[str, object]
+ISO = "%Y-%m-%d"
 
 
 def _key(name: object) -> str:
@@ -44,11 +47,14 @@ class Schema:
     ) -> None:
         """Join the training table's columns with any `names` that the loaded `model` asks for.
 
-        `rules` has the contents of `categories.py`.
+        `rules` has the contents of `categories.py` and `values.py`.
         """
         types = {_key(name): kind for name, kind in config.get("schema", {}).items()}
         known: dict[str, Any] = {_key(n): one for n, one in config.get("categories", {}).items()}
         known |= {_key(name): values for name, values in fitted_categories(model)}
+        self.styles = {_key(name): style for name, style in config.get("styles", {}).items()}
+        self.date_forms = {_key(name): one for name, one in config.get("date_forms", {}).items()}
+        self.timed = set(map(_key, config.get("timed", ())))
         self.is_exact, self.rules = bool(names), rules
         names = names or [name for name in config.get("schema", ()) if _key(name) != "label"]
         self.types = {name: types.get(_key(name), "") for name in names}
@@ -137,9 +143,35 @@ class Schema:
         if kind == "boolean":
             return self.truths[name].find(text)
         if kind == "date":
-            return None if self.rules["NUMBER"].fullmatch(text) else text
+            return None if self.rules["NUMBER"].fullmatch(text) else self._as_trained(name, text)
+        if kind == "integer" and re.fullmatch("[-+]?[0-9]{1,18}", text):
+            return int(text)
+        if kind and isinstance(value, str | bool):
+            cell = self.rules["tidy"](text)
+            style = self.styles.get(_key(name)) or self.rules["usual_style"]("number", cell)
+            value = self.rules["read_value"](name, "number", cell, style)
         try:
             number = float(value)
         except (TypeError, ValueError):
             return None if kind else value
         return int(number) if kind == "integer" and number.is_integer() else number
+
+    def _as_trained(self, name: str, text: str) -> str:
+        """Write a date in the form that the script's code parses.
+
+        Raises:
+            ValueError: If it has another, unless it is a day in ISO form and the training form is sure.
+        """
+        trained, (forms, time) = self.date_forms.get(_key(name)), self.rules["split_date"](text)
+        if not trained or set(trained) & set(forms):
+            return text
+        is_day = time in ("", "00:00:00") and _key(name) not in self.timed
+        if forms == (ISO,) and is_day and len(trained) == 1:
+            day = datetime.strptime(re.split("[T, ]", text)[0], ISO)
+            written = day.strftime(trained[0])
+            if datetime.strptime(written, trained[0]) == day:  # Two digits may not hold its year.
+                return written
+        example = datetime(2024, 1, 1 if trained[1:] else 31).strftime(trained[0])
+        raise ValueError(
+            f"{name} is {text[:80]!r}, which is not a date as in training, like {example}"
+        )

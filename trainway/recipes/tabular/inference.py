@@ -1,17 +1,16 @@
 """An estimator for tables, with its treatment of missing values, categories and texts.
 
-This file is copied into each packaged model, beside `model.json`, `categories.py` and `estimator.pickle`.
+This file is copied into each packaged model, beside `model.json`, `estimator.pickle` and its helpers.
 """
 
 from __future__ import annotations
 
 import json
 import pickle
-import re
 import runpy
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,11 +26,14 @@ NUMERIC = ("number", "date")
 
 
 def tidy(
-    frame: pandas.DataFrame, features: dict[str, str], category: Callable[[object], str]
+    frame: pandas.DataFrame,
+    features: dict[str, str],
+    category: Callable[..., str],
+    cased: Collection[str] = (),
 ) -> pandas.DataFrame:
     """Convert parsed features to columns named by number: texts, or floats with NaN if missing.
 
-    Dates are days since 1970 already.
+    Dates are days since 1970 already. The `cased` columns keep their letter case.
     """
     import pandas  # noqa: PLC0415 (start-up time)
 
@@ -42,7 +44,8 @@ def tidy(
             columns[str(number)] = np.where(np.isinf(values), np.nan, values)
         else:
             codes, words = _distinct(frame[name])
-            texts = np.array([*map(category, words), ""], object)[codes]
+            spell = partial(category, keeps_case=True) if name in cased else category
+            texts = np.array([*map(spell, words), ""], object)[codes]
             columns[str(number)] = pandas.Series(texts, dtype=object)
     return pandas.DataFrame(columns)
 
@@ -55,14 +58,6 @@ def _distinct(column: pandas.Series) -> tuple[np.ndarray, list[str]]:
     return np.where(column.isna(), -1, codes), list(words)
 
 
-def _parse_days(word: str) -> float:
-    import pandas  # noqa: PLC0415 (start-up time)
-
-    if re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", word):  # It may count days, seconds or less.
-        raise ValueError(word)
-    return pandas.to_datetime(word, format="ISO8601", utc=True).timestamp() / 86_400
-
-
 class Estimator:
     """A packaged estimator with its encoder, loaded for prediction."""
 
@@ -72,9 +67,12 @@ class Estimator:
         self.classes: list[str] = config["classes"]
         self.features: dict[str, str] = config["features"]
         self.missing: list[str] | None = config.get("missing")
+        self.cased: list[str] = config.get("cased", [])
+        self.styles: dict[str, str] = config.get("styles", {})
         self.excused: list[str] = config.get("open_columns", [])
         self.decider = runpy.run_path(str(folder / "decisions.py"))["Decider"](config)
         self.rules = runpy.run_path(str(folder / "categories.py"))
+        self.values = runpy.run_path(str(folder / "values.py"))
         self.category = partial(self.rules["category"], missing=self.missing)
         if (folder / "code").is_dir():
             sys.path.append(str(folder / "code"))
@@ -122,7 +120,7 @@ class Estimator:
 
     def answers(self, frame: pandas.DataFrame, by_class: bool = False) -> list[Answer]:
         """Answer each row of parsed features. `by_class` adds each class's probability."""
-        tidied = tidy(frame, self.features, self.category)
+        tidied = tidy(frame, self.features, self.category, self.cased)
         notes, outputs = self.respell(tidied), self.outputs(tidied)
         answers: list[Answer]
         if self.classes:
@@ -142,8 +140,7 @@ class Estimator:
 
         errors: dict[int, str] = {}
         parsed = {
-            name: self._parse(frame[name], kind, errors) if kind in NUMERIC else frame[name].array
-            for name, kind in self.features.items()
+            name: self._parse(frame[name], kind, errors) for name, kind in self.features.items()
         }
         answers = self.answers(pandas.DataFrame(parsed))
         for row, error in errors.items():
@@ -151,26 +148,29 @@ class Estimator:
         return pandas.DataFrame(self.rules["settle_frame"](answers, self.excused))
 
     def _parse(self, column: pandas.Series, kind: str, errors: dict[int, str]) -> np.ndarray:
-        """Parse numbers, or dates as days since 1970, and add the rows that hold neither to `errors`."""
-        if kind == "number" and column.dtype.kind in "iufb" and self.missing is None:
+        """Parse a column as `trainway serve` does, and add the rows that it cannot read to `errors`."""
+        if kind not in NUMERIC:
+            codes, words = _distinct(column)
+            return np.array([*map(self.values["tidy"], words), None], object)[codes]
+        if kind == "number" and column.dtype.kind in "iuf" and self.missing is None:
             return column.to_numpy(float, na_value=np.nan)
-        codes, words = _distinct(column)
-        values, unreadable = np.full(len(words) + 1, np.nan), []
-        for code, word in enumerate(map(str.strip, words)):
+        name, settle = str(column.name), self.values["with_one_reading"]
+        written = column.astype(object).map(
+            lambda v: v if isinstance(v, str) else settle(str(v)), na_action="ignore"
+        )
+        codes, words = _distinct(written)
+        values, failures = np.full(len(words) + 1, np.nan), {}
+        for code, word in enumerate(map(self.values["tidy"], words)):
             if not any(
                 self.rules["is_missing"](w, self.missing) for w in (word, word.removesuffix(".0"))
             ):
+                style = self.styles.get(name) or self.values["usual_style"](kind, word)
                 try:
-                    values[code] = (
-                        _parse_days(word)
-                        if kind == "date"
-                        else float({"True": "1", "False": "0"}.get(word, word))
-                    )
-                except ValueError:
-                    unreadable.append(code)
-        wanted = "a date in ISO form" if kind == "date" else "a number"
-        for row in np.flatnonzero(np.isin(codes, unreadable)).tolist():
-            errors[row] = f"{column.name} is {words[codes[row]][:80]!r}, which is not {wanted}"
+                    values[code] = self.values["read_value"](name, kind, word, style)
+                except ValueError as error:
+                    failures[code] = str(error)
+        for row in np.flatnonzero(np.isin(codes, list(failures))).tolist():
+            errors.setdefault(row, failures[codes[row]])
         return values[codes]
 
 

@@ -115,14 +115,17 @@ class RowReader(InputReader):
             from trainway.recipes.tabular.column_chunks import read_chunks  # noqa: PLC0415 (pyarrow is slow to import)
 
             return ({"rows": rows} for rows in read_chunks(parsers, id_column, self.items_per_part))
-        return read_items(table, {column: parsers.reader(column) for column in kinds}, id_column)
+        return read_items(
+            parsers.table, {column: parsers.reader(column) for column in kinds}, id_column
+        )
 
     def cell_readers(self, table: Table, kinds: dict[str, str]) -> CellReaders:
         """Build the parsers of these columns, which know how the training data was written."""
         styles = {key_of(name): style for name, style in self.config.get("styles", {}).items()}
         trained = {name: styles[key_of(name)] for name in kinds if key_of(name) in styles}
         missing = self.config.get("missing") if self.data.missing is None else self.data.missing
-        return CellReaders(table, kinds, trained, self.data, missing)
+        cased = [table.column(name, "") for name in self.config.get("cased", ())]
+        return CellReaders(table, kinds, trained, self.data, missing, cased)
 
 
 def read_items(

@@ -65,7 +65,10 @@ def read_samples(
             screen.add_table(values.select(features), targets)
             if "time" in schema:
                 times.append(values["time"].to_numpy())
-            digests = digest_rows([values[column].combine_chunks() for column in features])
+            known_by = values
+            if "cased" in schema:  # A row is the same one under either answer about letter case.
+                known_by = typed_rows.parse(table.table, part, {**schema, "cased": []})
+            digests = digest_rows([known_by[column].combine_chunks() for column in features])
             contents[first + start :][: len(part)] = digests
             yield values
 

@@ -9,16 +9,18 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pyarrow.compute as pc
 
 from trainway.core.errors import BadInput
 from trainway.data.formats import cells, columns, label_studio, periods, table_files
 from trainway.data.formats.columns import Tally
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import read_table
+from trainway.data.formats.text_lines import shared_encodings
 from trainway.data.formats.typed_columns import tally_table
-from trainway.data.labels.label_cells import choose_spellings, label_key
+from trainway.data.labels.label_cells import case_twins, choose_spellings, label_key
 from trainway.data.labels.labelled_tables import LabelledTable, find_labelled_tables
-from trainway.data.questions import Question
+from trainway.data.questions import Question, ask
 from trainway.data.report import input_counts
 from trainway.data.report.findings import Findings
 from trainway.data.report.schema import ColumnFacts
@@ -36,6 +38,9 @@ from trainway.spec.model import Data
 MAX_NUMBERED_CLASSES = 20  # whole numbers with more values than this are a quantity
 MAX_CLASSES = 1000
 FEW_WORDS = 3
+MIN_TWINS = 0.02  # of a column's cells, from which their letter case is asked about
+PADDED = re.compile(r"0\d+")
+TIMESTAMP = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}[ t]+\d\d?[:.]\d\d[\d:., ]*(?:[ap]m )?\S*")
 CLASS_NAME = re.compile(r"(^| )(class|category|cluster|type|species|genre|id|idx|code)s?( |$)")
 EARLY_ROWS = "{:,} held-out rows are earlier than the last training row, by data.time."
 
@@ -49,10 +54,9 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
         suffixes = (*table_files.SUFFIXES, *table_files.SECONDARY_SUFFIXES)
         splits = assign_files(listing, suffixes, context)
     files = context.keep({name: listing[name] for name in splits})
-    opened = [
-        read_table(context.path(name, files[name]), name, data.label or "", data.encoding)
-        for name in splits
-    ]
+    paths = {name: context.path(name, files[name]) for name in splits}
+    encodings = shared_encodings(paths, data.encoding)
+    opened = [read_table(paths[name], name, data.label or "", encodings[name]) for name in splits]
     if not data.label:
         choices = ", ".join(opened[0].columns[:30])
         raise BadInput(
@@ -118,7 +122,45 @@ def _schema(tables: list[LabelledTable], context: IngestContext) -> ManifestColu
             name: found[spelling[name]] for name in wanted if spelling[name] in found
         }
     schema: ManifestColumns = {"label": label, "task": task, "features": features, "styles": styles}
+    if cased := _cased_features(tables, features, tallies_by_table[0], context):
+        schema["cased"] = cased
     return schema | {"time": time} if time else schema
+
+
+def _cased_features(
+    tables: list[LabelledTable],
+    features: dict[str, str],
+    tallies: dict[str, Tally],
+    context: IngestContext,
+) -> list[str]:
+    """List the features whose letter case tells their categories apart.
+
+    Raises:
+        Question: If it may.
+    """
+    data, names = context.data, [name for name, kind in features.items() if kind == "category"]
+    if context.held_out:  # The model knows which of them it keeps the case of.
+        return names if data.read_as.get("feature_case", "").casefold() == "distinct" else []
+    twins = {}
+    for name in (name for name in names if len(tallies[name].distinct) <= columns.MAX_DISTINCT):
+        counts: Counter[str] = Counter()
+        for table in tables:
+            for one in pc.value_counts(
+                table.cells.columns[table.table.column(name, "")]
+            ).to_pylist():
+                counts[category(cells.tidy(one["values"]), data.missing, True)] += one["counts"]
+        del counts[""]
+        found = case_twins(counts)
+        if found and sum(counts[one] for one in found) >= MIN_TWINS * counts.total():
+            twins[name] = f"{', '.join(found[:6])} in the column {name}"
+    cause = f"The values {' and '.join(list(twins.values())[:5])} differ only in letter case."
+    choices = {"distinct": "they are different categories", "same": "they are spellings of one"}
+    if (
+        twins
+        and ask(data, "feature_case", cause, choices, code="table.ambiguous_case") == "distinct"
+    ):
+        return list(twins)
+    return []
 
 
 def _find_group(tables: list[LabelledTable], task: str, context: IngestContext) -> None:
@@ -202,11 +244,15 @@ def task_for(data: Data, column: str, label: Tally) -> str:
     numeric = label.share("number") >= (columns.NEARLY_ALL if few else 0.5)
     if not numeric or (few and label.whole):
         return "classification"
-    if label.whole and count <= MAX_CLASSES and label.present >= 2 * count:
-        name = columns.words_of(column)
+    name = columns.words_of(column)
+    is_quantity = len(name) > 1 and columns.is_quantity(name)  # `y` may be either.
+    is_padded = any(map(PADDED.fullmatch, label.distinct))  # as codes are
+    repeats = label.present >= 2 * count
+    if label.whole and count <= MAX_CLASSES and (repeats or is_padded):
+        if is_padded and repeats and not is_quantity:
+            return "classification"
         counts_up = label.lowest in (0, 1) and label.highest - label.lowest + 1 == count
-        is_quantity = len(name) > 1 and columns.is_quantity(name)  # `y` may be either.
-        if CLASS_NAME.search(name) or (counts_up and not is_quantity):
+        if CLASS_NAME.search(name) or ((counts_up or is_padded) and not is_quantity):
             raise Question(
                 f"{column} holds {count:,} different whole numbers, from {label.lowest:g} to {label.highest:g}.",
                 "data.task",
@@ -223,6 +269,13 @@ def _ask_about_kind(column: str, kind: str, tally: Tally) -> None:
         cause = f"The numbers in the column {column} are all different, and of one length."
         choices = {"ignore": "they identify the rows", "number": "they are a quantity"}
         raise Question(cause, setting, choices, code="table.ambiguous_identifier")
+    if kind not in columns.READERS and (stray := _stray_among_dates(tally)):
+        cause = (
+            f"The column {column} seems to hold dates, but {stray!r} cannot be read as one. "
+            "To use them, write all like 2024-01-31 09:00+01, or list that cell in data.missing."
+        )
+        choices = {"category": "its cells are categories", "ignore": "it is not needed"}
+        raise Question(cause, setting, choices, code="table.ambiguous_kind")
     if kind == "category" and tally.share("number") >= 0.5:
         words = [
             one for one in tally.distinct if all(cells.parse_number(one, m) is None for m in ".,")
@@ -235,6 +288,16 @@ def _ask_about_kind(column: str, kind: str, tally: Tally) -> None:
             )
             choices = {"category": "its cells are categories", "ignore": "it is not needed"}
             raise Question(cause, setting, choices, code="table.ambiguous_kind")
+
+
+def _stray_among_dates(tally: Tally) -> str | None:
+    """Find a cell that keeps a column from being dates, such as Excel's serial number of a day."""
+    dates = tally.share("date")
+    is_mixed = dates >= 0.5 or (dates and dates + tally.share("number") >= columns.NEARLY_ALL)
+    stamps = sum(bool(TIMESTAMP.fullmatch(cell)) for cell in tally.distinct)
+    if not (is_mixed or stamps > len(tally.distinct) / 2):
+        return None
+    return tally.unreadable.get(max(columns.STYLES["date"], key=tally.readable.__getitem__))
 
 
 def _features(

@@ -59,7 +59,12 @@ def parse(table: Table, rows: TextColumns, schema: ManifestColumns) -> pa.Table:
         )
         try:
             return parse_column(
-                rows.columns[column], name, kinds[name], styles.get(name), schema.get("missing")
+                rows.columns[column],
+                name,
+                kinds[name],
+                styles.get(name),
+                schema.get("missing"),
+                name in schema.get("cased", ()),
             )
         except CellError as error:
             raise BadInput(
@@ -215,7 +220,7 @@ def pack(store: Store, digest: str, splits: Sequence[str], without: Sequence[str
         about = {
             key: value
             for key, value in schema.items()
-            if key in ("label", "task", "features", "missing")
+            if key in ("label", "task", "features", "missing", "cased")
         }
         about["styles"] = next(iter(schema["styles"].values()))
         write_json(scratch / "table.json", {"format": FORMAT, "classes": manifest.classes} | about)
