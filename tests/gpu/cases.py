@@ -14,11 +14,18 @@ from trainway.distributed.world import World
 from trainway.pipeline.validation import load_spec
 
 CODE = """
-import numpy, torch, trainway
+import torch, trainway
 from torch import nn
 from torchvision.transforms import v2
 
-weighted = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 3.0, 2.0]), reduction="none")
+BY_CLASS = torch.tensor([1.0, 0.5, 2.0])
+cross_entropy = nn.CrossEntropyLoss(weight=torch.tensor([1.0, 3.0, 2.0]), reduction="none")
+
+
+def weighted(outputs, targets):
+    return cross_entropy(outputs, targets) * BY_CLASS[targets]
+
+
 jitter = v2.Compose([v2.RandomRotation(20), v2.ColorJitter(0.3)])
 
 

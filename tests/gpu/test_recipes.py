@@ -12,6 +12,7 @@ from tests.support.training import difference
 from tests.support.twin import on_twin, rules
 from training.engine import graphs, hardware
 from training.engine.loop import Trainer
+from training.engine.moving import UserLossMode
 from training.engine.packages import load_package
 from training.engine.scoring import scoring_of
 from training.engine.task import load_task
@@ -97,6 +98,18 @@ def test_a_step_never_waits_for_the_device(name, more, accelerator, shards, tiny
     with backend.warming_up() as of_reading:
         assert totals["loss"].isfinite()
     assert (waits, len(of_reading)) == ([], 1), waits
+
+
+@on_twin
+def test_a_loss_sees_changes_to_its_tensors_and_loses_no_write(accelerator):
+    mode, weights, there = UserLossMode(), torch.ones(2), torch.ones(2, device=accelerator)
+    for change in (weights.fill_, weights.numpy().fill):
+        for value in (2, 3):
+            change(value)
+            with mode.on(accelerator):
+                assert (there * weights).tolist() == [value] * 2
+    with pytest.raises(RuntimeError), mode.on(accelerator):
+        weights += there
 
 
 @on_twin

@@ -1,8 +1,11 @@
 """A user's code loads in worker processes, which change no result."""
 
+import collections
 import os
+import resource
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,7 @@ from tests.support.errors import raises
 from tests.support.ranks.resume_cases import fingerprint, rewound
 from training.engine import batches, loader_workers
 from training.engine.loader_workers import Loader
+from training.engine.moving import to_device
 from trainway.core.errors import BadInput
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are for Linux")
@@ -26,9 +30,11 @@ def test_any_number_of_workers_gives_the_same_weights_also_after_a_resume(name, 
     )
 
     def ending(workers, folder):
-        return fingerprint(
-            *case.train("cpu", *saving, f"train.loader_workers={workers}", folder=folder)
+        trainer, weights = case.train(
+            "cpu", *saving, f"train.loader_workers={workers}", folder=folder
         )
+        assert trainer.loader.workers == workers
+        return fingerprint(trainer, weights)
 
     alone = ending(0, "alone")
     assert [ending(3, "three"), ending(1, rewound("three", 3, "cut"))] == [alone, alone]
@@ -88,3 +94,38 @@ def test_auto_starts_workers_for_slow_loading_that_fits_shared_memory(
     monkeypatch.setattr(loader_workers, "SLOW_ON_CPU", slow)
     monkeypatch.setattr(loader_workers, "STEPS_PER_WORKER", steps_held)
     assert len(set(loaded(lambda _: os.getpid(), "auto")[0])) == processes
+
+
+def test_a_dataset_with_a_generator_of_its_own_draws_as_without_workers():
+    def drawn(workers):
+        generator = torch.Generator().manual_seed(0)
+        values, said = loaded(lambda _: torch.rand(1, generator=generator), workers)
+        return torch.cat(values).tolist(), len(said)
+
+    assert drawn(2) == (drawn(0)[0], 1)
+
+
+def test_a_dataset_that_needs_threads_of_its_own_loads_here(monkeypatch):
+    monkeypatch.setattr(loader_workers, "PATIENCE", 0.2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        values, (said,) = loaded(lambda number: pool.submit(int, number).result())
+    assert values == list(range(8)) and "TimeoutError" in said
+
+
+def test_a_batch_that_finds_no_shared_memory_loads_here():
+    rank = os.getpid()
+
+    def large(number):
+        if os.getpid() != rank:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        return torch.full((9999,), number)
+
+    values, (said,) = loaded(large)
+    assert [int(one[0]) for one in values] == list(range(8)) and "one core" in said
+
+
+def test_a_batch_that_cannot_be_pickled_loads_here_and_keeps_its_type():
+    kind = collections.namedtuple("Unlisted", "number")
+    values, (said,) = loaded(lambda number: kind(torch.tensor(number)))
+    assert [one.number for one in to_device(values, "cpu")] == list(range(8)) and "one core" in said

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from training.classification.loss_weights import class_weights
 from training.classification.thresholds import choose_thresholds
 from training.engine import plugins
-from training.engine.moving import copy_for_device
+from training.engine.moving import UserLossMode
 from training.engine.task import MicroBatch, TrainingTask
 from training.engine.validation import choose_validation
 from trainway.data.labels import tags
@@ -52,13 +52,9 @@ class Classifier(TrainingTask):
             dict(zip(classes, sizes, strict=False)), self.is_multi_label, positive
         )
         self.custom_loss = plugins.load_loss(spec.train.loss, code)
+        self.user_loss_mode = UserLossMode()
         self.custom_metrics = plugins.load_metrics(spec.train.metrics, code)
         self.keeps_scores = bool(self.is_multi_label or self.custom_metrics or spec.train.threshold)
-
-    def move_to(self, device: torch.device) -> str | None:
-        if self.custom_loss:
-            self.custom_loss = copy_for_device(self.custom_loss, device)
-        return None
 
     def loss_normalizer(self, micro_batch: MicroBatch) -> float:
         """Return the summed class weights of the step's samples, on all ranks."""
@@ -67,7 +63,7 @@ class Classifier(TrainingTask):
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return each sample's training loss: `train.loss`, or else smoothed cross-entropy."""
         if self.custom_loss:
-            with torch.autocast(outputs.device.type, enabled=False):  # which forbids some losses
+            with self.user_loss_mode.on(outputs.device):
                 return plugins.check_sample_losses(self.custom_loss(outputs, targets), len(outputs))
         return self._cross_entropy(outputs, targets, self.train.label_smoothing)
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import default_collate
 
 from training.custom.task import forward, held_out_split
-from training.engine.moving import copy_for_device, to_device
+from training.engine.moving import UserLossMode, to_device
 from training.engine.observations import observation
 from training.engine.plugins import check_sample_losses
 from training.engine.scoring import Scoring
@@ -28,14 +28,15 @@ def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row
 
     Each model reads the data with its own copy of the recipe.
     """
-    split, dataset = held_out_split(model.recipe, data)
-    recipe = copy_for_device(model.recipe, model.device)
+    recipe, mode = model.recipe, UserLossMode()
+    split, dataset = held_out_split(recipe, data)
     for start in range(rank * BATCH, len(dataset), ranks * BATCH):
         numbers = range(start, min(start + BATCH, len(dataset)))
         batch = default_collate(load_seeded(dataset.__getitem__, numbers, 0, 0))
         inputs, targets = to_device(batch, model.device)
         with torch.no_grad():
             outputs = forward(model.network, inputs)
+        with torch.no_grad(), mode.on(model.device):
             losses = check_sample_losses(recipe.loss(outputs, targets), len(numbers)).tolist()
             scores = {name: one.tolist() for name, one in recipe.scores(outputs, targets).items()}
         for place, number in enumerate(numbers):

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from training.engine import batches, plugins
-from training.engine.moving import copy_for_device, in_full_precision
+from training.engine.moving import UserLossMode, in_full_precision
 from training.engine.packages import add_code, providers_of, write_package
 from training.engine.prefetch import Load
 from training.engine.task import Batch, MicroBatch, TrainingTask
@@ -59,7 +59,7 @@ class CustomTask(TrainingTask):
         self.imported = set(sys.modules) - before
         if not (isinstance(kind, type) and issubclass(kind, public.Recipe)):
             raise BadInput("It is not a subclass of trainway.Recipe.", code="plugin.not_a_recipe")
-        self.recipe = self.on_device = kind(**spec.model.args)
+        self.recipe, self.user_loss_mode = kind(**spec.model.args), UserLossMode()
         self.training = self.recipe.dataset(folder, "train")
         if self.training is None or len(self.training) < 2:
             raise BadInput(
@@ -81,9 +81,6 @@ class CustomTask(TrainingTask):
 
     def build_model(self) -> torch.nn.Module:
         return self.recipe.build_model()
-
-    def move_to(self, device: torch.device) -> None:
-        self.on_device = copy_for_device(self.recipe, device)
 
     def loaders_of_user_code(self) -> list[Load]:
         return [self.training_batch, self.validation_batch]
@@ -115,12 +112,12 @@ class CustomTask(TrainingTask):
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
         outputs, counts = forward(model, batch["inputs"]), batch["counts"]
         outputs, targets = in_full_precision(outputs), batch["targets"]
-        with torch.autocast(counts.device.type, enabled=False):  # which forbids some losses
-            losses = plugins.check_sample_losses(self.on_device.loss(outputs, targets), len(counts))
+        with self.user_loss_mode.on(counts.device):
+            losses = plugins.check_sample_losses(self.recipe.loss(outputs, targets), len(counts))
             summed = {"loss": (losses.float() * counts).sum(), "count": counts.sum()}
             if model.training:
                 return summed
-            return summed | {"scores": self.on_device.scores(outputs, targets)}
+            return summed | {"scores": self.recipe.scores(outputs, targets)}
 
     def package(
         self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig

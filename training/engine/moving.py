@@ -1,20 +1,24 @@
-"""Moving batches, and the tensors that a user's objects hold, to a device."""
+"""Moving batches, and the tensors that a user's loss needs, to a device."""
 
 from __future__ import annotations
 
 import copy
-import functools
-import inspect
-from collections.abc import Callable, Mapping
-from itertools import chain
-from typing import Any, TypeVar
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
 from training.engine import hardware
 
-Holder = TypeVar("Holder")
+IN_PLACE = re.compile(r".*[^_]_|__setitem__|__i(add|sub|mul|truediv|pow|and|or|xor)__")
+MAY_MIX = ("to", "type_as", "copy_", "view_as", "expand_as", "reshape_as")
+MAX_NUMBERS_COMPARED = 4096
 
 
 def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -22,7 +26,8 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: map_tensors(change, part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [map_tensors(change, part) for part in value]
+        parts = [map_tensors(change, part) for part in value]
+        return type(value)(*parts) if hasattr(value, "_fields") else parts
     return change(value) if torch.is_tensor(value) else value
 
 
@@ -30,60 +35,80 @@ def to_device(value: Any, device: torch.device | str) -> Any:
     """Move the tensors in a nest of dictionaries and lists, with no wait where that is safe."""
     if not hardware.is_mps(device):
         return map_tensors(lambda tensor: tensor.to(device, non_blocking=True), value)
-    # MPS has no doubles, which is what Python's floats are collated to. In older torch, its
-    # non-blocking copies read a tensor after it has been freed.
-    return map_tensors(
-        lambda one: (one.float() if one.dtype == torch.float64 else one).to(device), value
-    )
+    # In older torch, MPS's non-blocking copies read a tensor after it has been freed.
+    return map_tensors(lambda tensor: _copy_now(tensor, device), value)
+
+
+def _copy_now(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """Copy a tensor, and wait for that. MPS has no doubles, which Python's floats are collated to."""
+    lacks_type = tensor.dtype == torch.float64 and hardware.is_mps(device)
+    return (tensor.float() if lacks_type else tensor).to(device)
 
 
 def in_full_precision(outputs: Any) -> Any:
     """Cast a model's 16-bit outputs to fp32, and keep the types that hold them."""
-    halves = (torch.float16, torch.bfloat16)
-    return tree_map_only(
-        torch.Tensor, lambda one: one.float() if one.dtype in halves else one, outputs
-    )
+
+    def cast(value: Any) -> Any:
+        if torch.is_tensor(value):
+            return value.float() if value.dtype in (torch.float16, torch.bfloat16) else value
+        if (
+            dataclasses.is_dataclass(value)
+            and hasattr(value, "__dict__")
+            and not isinstance(value, type)
+        ):
+            value = copy.copy(value)
+            vars(value).update(in_full_precision(vars(value)))
+        return value
+
+    return tree_map(cast, outputs)
 
 
-def copy_for_device(holder: Holder, device: torch.device | str) -> Holder:
-    """Copy a user's loss or recipe, with the modules and tensors that it holds on a device.
+class UserLossMode(TorchFunctionMode):
+    """Runs a user's loss or scores as they ran in the trial on a CPU, wherever their inputs are.
 
-    The original stays on the host, where its dataset may need the same ones. If it holds nothing
-    that has to move, it is returned itself.
+    Autocast is off, since CUDA's forbids some losses. A tensor of the host's that meets one of the
+    device's, such as class weights, is replaced by a copy there, which is kept until it changes.
     """
 
-    def must_move(value: object) -> bool:
-        tensors = (
-            chain(value.parameters(), value.buffers())
-            if isinstance(value, torch.nn.Module)
-            else [value]
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies = WeakIdKeyDictionary()
+
+    @contextmanager
+    def on(self, device: torch.device | str) -> Iterator[None]:
+        """Apply the mode to a block whose inputs are on this device."""
+        self.device = torch.device(device)
+        with (
+            torch.autocast(self.device.type, enabled=False),
+            nullcontext() if self.device.type == "cpu" else self,
+        ):
+            yield
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        tensors = [one for one in tree_leaves((args, kwargs)) if torch.is_tensor(one)]
+        is_mixed = any(one.is_cpu and one.ndim for one in tensors) and not all(
+            one.is_cpu for one in tensors
         )
-        return any(torch.is_tensor(one) and one.is_cpu for one in tensors)
+        # What is written to a copy would be lost, so that stays torch's own error.
+        is_written = "out" in kwargs or (IN_PLACE.fullmatch(name) and tensors and tensors[0].is_cpu)
+        if is_mixed and not is_written and name not in MAY_MIX:
+            args, kwargs = tree_map_only(torch.Tensor, self._on_device, (args, kwargs))
+        return function(*args, **kwargs)
 
-    def moved(value: Any) -> Any:
-        if not must_move(value):
-            return value
-        if torch.is_tensor(value):
-            return to_device(value.detach(), device)
-        return copy.deepcopy(value)._apply(moved_data)
-
-    def moved_data(tensor: torch.Tensor) -> torch.Tensor:
-        return to_device(tensor, device)
-
-    if torch.device(device).type == "cpu" or inspect.isroutine(holder):
-        return holder
-    if isinstance(holder, functools.partial):
-        args, keywords = tree_map(moved, (holder.args, holder.keywords))
-        return functools.partial(holder.func, *args, **keywords)  # type: ignore[return-value]
-    found = (
-        (name, inspect.getattr_static(holder, name)) for name in dir(holder) if name[:2] != "__"
-    )
-    if isinstance(holder, torch.nn.Module):  # A plain attribute is no buffer, and `to` leaves it.
-        holder = copy.deepcopy(holder)._apply(moved_data)
-        found = ((name, value) for name, value in vars(holder).items() if name[0] != "_")
-    changed = {
-        name: tree_map(moved, one) for name, one in found if any(map(must_move, tree_leaves(one)))
-    }
-    if changed:
-        vars(holder := copy.copy(holder)).update(changed)
-    return holder
+    def _on_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not (tensor.is_cpu and tensor.ndim):
+            return tensor
+        if tensor.requires_grad or tensor.is_inference():
+            return _copy_now(tensor, self.device)
+        # A write through NumPy or `.data` leaves the version as it is.
+        content = tensor.tolist() if tensor.numel() <= MAX_NUMBERS_COMPARED else None
+        state, moved = self._copies.get(tensor, (None, None))
+        if state != (tensor._version, content):
+            self._copies[tensor] = (
+                (tensor._version, content),
+                (moved := _copy_now(tensor, self.device)),
+            )
+        return moved

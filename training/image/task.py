@@ -53,7 +53,6 @@ class ImageTask(Classifier):
         self.scored_pixels: dict[bytes, np.ndarray] | None = None  # by samples, for later epochs
 
     def move_to(self, device: torch.device) -> str | None:
-        super().move_to(device)
         if hardware.is_mps(device):  # In older torch, its batch norm is wrong for channels last.
             self.layout = torch.contiguous_format
             self.network.to(memory_format=self.layout)

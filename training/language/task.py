@@ -112,7 +112,7 @@ class LanguageTask(Classifier):
             attention.skip_checks_that_wait()
         if self.is_chat or self.classes:
             attention.allow_any_width()
-        return super().move_to(device)
+        return None
 
     def epoch_batches(self, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
         batches = super().epoch_batches(batch_size, seed, epoch)

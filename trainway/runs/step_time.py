@@ -7,8 +7,8 @@ from trainway.runtime.events import Event
 
 NOTABLE_SHARE = 1 / 3
 ADVICE = {
-    "data": "Loading data holds up training: raise compute.threads, set data.shards=decoded, or on a "
-    "cluster set local_disk in the profile.",
+    "data": "Loading data holds up training: raise compute.threads, or train.loader_workers for your "
+    "own code. For images, set data.shards=decoded. On a cluster, set local_disk in the profile.",
     "communication": "The ranks spend much of each step on each other: use fewer of them, or raise "
     "train.batch_size. `trainway scale` finds the best number.",
 }

@@ -122,11 +122,20 @@ def _auto_devices(
         samples = 1
 
     def is_fed(ranks: int) -> bool:
+        try:
+            mesh_shape(
+                train.strategy, ranks * compute.nodes, ranks, train.shard_size, train.tensor_size
+            )
+        except BadInput:
+            return False
         return train.batch_size >= samples * train.accumulation * _readers(
             train, ranks * compute.nodes
         )
 
-    fed = max(filter(is_fed, range(1, node.devices + 1)), default=1)
+    fed = max(
+        filter(is_fed, range(1, node.devices + 1)),
+        default=1 if train.strategy == "ddp" else node.devices,
+    )
     had = earlier.processes_per_node if earlier and earlier.device != "cpu" else 0
     return max(fed, had if had <= node.devices else 0)
 

@@ -98,6 +98,8 @@ def test_a_resumed_run_keeps_its_layout_while_that_fits():
         ({}, {"batch_size": 128, "accumulation": 2}, {}, 4),
         ({}, {"batch_size": 4}, {"samples_per_device": 1}, 4),
         ({}, {"strategy": "fsdp"}, {}, 8),
+        ({}, {"strategy": "hsdp", "shard_size": 4, "batch_size": 6}, {}, 4),
+        ({}, {"strategy": "fsdp-tp", "batch_size": 8, "accumulation": 4}, {}, 4),
         ({}, {"batch_size_per_process": 4}, {}, 8),
         ({"processes_per_node": 8}, {}, {}, 8),
         ({}, {}, {"earlier": Topology(1, 8, 8, "cuda")}, 8),

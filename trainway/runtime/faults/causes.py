@@ -34,7 +34,7 @@ CAUSES = (
     Cause(
         "gpu-fault",
         r"uncorrectable (ECC|NVLink) error|GPU has fallen off the bus|GPU is lost|GPU requires reset"
-        r"|busy or unavailable|Invalid access of peer GPU memory over nvlink or a hardware error",
+        r"|CUDA.*busy or unavailable|Invalid access of peer GPU memory over nvlink or a hardware error",
         "A GPU is faulty, or held by another program",
         "If it happens again, look at `nvidia-smi -q` and `dmesg` on that node, and tell its "
         "administrator. Then resume the run.",
@@ -55,6 +55,7 @@ CAUSES = (
     Cause(
         "device-memory",
         r"(CUDA|HIP|XPU|MPS backend)( error:)? out of memory|device is out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"
         r"|Cuda failure (2 )?'out of memory'",
         "The device is out of memory",
         "Resume with a higher train.accumulation, train.precision=bf16 or train.strategy=fsdp. "
@@ -76,6 +77,7 @@ CAUSES = (
     Cause(
         "driver",
         r"driver on your system is too old|CUDA driver version is insufficient|CUDA driver too old"
+        r"|Found no NVIDIA driver"
         r"|Driver/library version mismatch|forward compatibility was attempted"
         r"|unsupported display driver / cuda driver combination",
         "The NVIDIA driver does not fit torch's build",
