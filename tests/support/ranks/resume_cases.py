@@ -6,6 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import torch
+
 import trainway
 from tests.support.ranks.train_cases import train_case
 from trainway.distributed.checkpoints.state import State
@@ -28,7 +30,8 @@ def fingerprint(trainer, kept):
     for tensors in (kept, last.shared, last.own["model"]):
         for name, tensor in sorted(tensors.items()):
             local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-            digest.update(name.encode() + local.contiguous().numpy().tobytes())
+            as_bytes = local.contiguous().flatten().view(torch.uint8)  # NumPy has no bfloat16
+            digest.update(name.encode() + as_bytes.numpy().tobytes())
     return digest.hexdigest()
 
 
