@@ -13,6 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainway
+import threading
+from trainway.runtime.events import EventLog
+from trainway.runtime.job import ATTEMPT_VARIABLE, Job, Topology, attempt_name
 from tests.support.processes import start_cli
 from tests.support.ranks.resume_cases import endings, rewound
 from tests.support.ranks.train_cases import train_case
@@ -184,3 +187,48 @@ def test_an_epoch_that_was_broken_out_of_is_not_entered_again():
 def test_the_sampler_refuses_another_batch_size():
     with pytest.raises(BadInput, match="batch_size is 5, but was 4"):
         read(20, 5, 1, read(20, 4, 1, steps=1)[1])
+
+
+@pytest.fixture
+def in_attempt(tmp_path, monkeypatch):
+    """Makes this process a rank of a cluster's job, in the attempt with a given number."""
+    job = Job("run", "train", str(tmp_path), "", "", [], Topology(), scheduler="slurm")
+    (tmp_path / "job.json").write_text(job.to_json())
+
+    def enter(number):
+        (attempt := tmp_path / attempt_name(number)).mkdir(parents=True)
+        monkeypatch.setenv(ATTEMPT_VARIABLE, str(attempt))
+        EventLog.of_this_job.cache_clear()
+
+    yield enter
+    EventLog.of_this_job.cache_clear()
+
+
+def test_a_superseded_attempt_neither_saves_nor_prunes(in_attempt):
+    in_attempt(1)
+    stale, _, _ = small_checkpoint(keep=1)
+    stale.step()
+    stale.wait()
+    in_attempt(2)
+    kept = save_steps(3)
+    stale.step()
+    with pytest.raises(TrainwayError, match="A later attempt has taken the job over"):
+        stale.wait()
+    stale.store._prune()  # as if it had been held up just after its last check
+    assert sorted(Path("checkpoints").iterdir()) == sorted(kept) and len(kept) == 3
+    stale.wait = lambda: None
+    stale.finish()
+
+
+@pytest.mark.parametrize("file", ["__0_0.distcp", ".metadata", "rank-0.pt"])
+@pytest.mark.parametrize("harm", ["short", "absent"])
+def test_on_a_cluster_a_checkpoints_file_may_only_be_late(in_attempt, file, harm):
+    in_attempt(1)
+    content = (path := save_steps(2)[-1].absolute() / file).read_bytes()
+    path.write_bytes(content[:10])
+    if harm == "absent":
+        path.unlink()
+    threading.Timer(0.3, path.write_bytes, [content]).start()
+    checkpoint, model, _ = small_checkpoint()
+    assert (checkpoint.restore(), model.weight[0, 0].item()) == (2, 2)
+    checkpoint.finish()

@@ -119,6 +119,24 @@ def test_a_restarted_api_server_and_a_deleted_job_cost_nothing(home, k8s, slowed
 
 
 @release
+def test_a_frozen_leader_is_replaced(home, k8s, slowed, undisturbed):
+    site = clusters.profile(**k8s.profile(), heartbeat_timeout="15s")
+    run = open_run(home, "digits", site, slowed.overrides)
+    ending = driven_beside(run)
+    slowed.after_a_checkpoint(run, 1)
+    rank_0 = json.loads((slowed.folder(run) / "attempts/0001/rank-0.start.json").read_text())
+    agent = faults.agent_on(rank_0["host"], slowed.folder(run))
+    agent.suspend()
+    wait_for(lambda: "silent" in run.log.path.read_text())
+    agent.kill()  # as the kubelet does after the grace period
+    slowed.after_a_checkpoint(run, 2)
+    slowed.slow.unlink()
+    record = ending.result(600)
+    assert len({attempt.job_id for attempt in record.attempts}) == 2
+    assert record.model.weights_sha256 == undisturbed
+
+
+@release
 def test_cancelling_empties_the_namespace_and_the_run_resumes(home, k8s, slowed, undisturbed):
     run = open_run(home, "digits", slowed.site, slowed.overrides)
     ending = driven_beside(run)

@@ -79,3 +79,14 @@ def counts(run):
 def assert_one_of_each(run):
     assert counts(run) == (["FINISHED"], 1)
     assert processes_of(run.folder) == []
+
+
+def agent_on(host, job_folder):
+    """The first process of the pod with this host name that works on the job."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            words = " ".join(process.cmdline())
+            if "pod_main" in words and words.endswith("/".join(job_folder.parts[-2:])):
+                if Path(f"/proc/{process.pid}/root/etc/hostname").read_text().strip() == host:
+                    return process
+    raise LookupError(host)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 
 import trainway
 from trainway.core.files import write_json
+from trainway.runtime.launch.network import HOST_VARIABLE
 
 MEBIBYTES = 16
 REPEATS = 10
@@ -19,6 +21,12 @@ TRANSPORTS = {
     "xccl": "oneCCL's own choice of links",
     "mpi": "MPI",
 }
+
+
+def _describe_link() -> str:
+    """Name the interface and the address that this rank was given."""
+    interface = os.environ.get("GLOO_SOCKET_IFNAME", "the default interface")
+    return " ".join(filter(None, [interface, os.environ.get(HOST_VARIABLE)]))
 
 
 def main(result: Path) -> None:
@@ -30,13 +38,12 @@ def main(result: Path) -> None:
         torch.distributed.all_reduce(values)
     values[0].item()  # waits for the device
     speed = MEBIBYTES * 2**20 * REPEATS / (time.perf_counter() - started)
-    tcp = f"TCP on {os.environ.get('GLOO_SOCKET_IFNAME', 'the default interface')}"
+    links = dict(world.all_gather((socket.gethostname(), _describe_link())))
     if world.is_main:
         found = {"ranks": world.size, "device": world.device.type, "backend": world.backend}
-        transport = TRANSPORTS.get(world.backend, tcp)
-        write_json(
-            result, found | {"transport": transport, "bytes_per_second": speed, "correct": correct}
-        )
+        transport = TRANSPORTS.get(world.backend, "TCP")
+        found |= {"transport": transport, "links": links}
+        write_json(result, found | {"bytes_per_second": speed, "correct": correct})
     trainway.cleanup()
 
 

@@ -35,7 +35,7 @@ def write_atomically(
 
     With `durable` it also survives a power cut, at the price of a disk flush.
     """
-    chunks: Iterable[bytes | str] = [content] if isinstance(content, bytes | str) else content
+    chunks: Iterable[bytes | str] = [content] if isinstance(content, (bytes, str)) else content
     scratch = scratch_beside(path)
     try:
         with scratch.open("wb") as file:

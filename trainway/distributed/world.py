@@ -22,7 +22,7 @@ from trainway.distributed import devices
 from trainway.runtime import events, heartbeat, placement, rank_files
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import Job
-from trainway.runtime.launch import mpi, rendezvous
+from trainway.runtime.launch import mpi, network, rendezvous
 from trainway.runtime.placement import Placement
 
 Value = TypeVar("Value")
@@ -177,6 +177,8 @@ def _join(place: Placement, device: torch.device, backend: str, timeout: timedel
         loopback.VARIABLE in os.environ or "MASTER_ADDR" not in os.environ
     ):
         loopback.adapt(dist)
+    elif place.local_size < place.size:
+        os.environ.update(network.variables_for_node(os.environ))
     if backend == "mpi" and dist.is_mpi_available():
         dist.init_process_group("mpi", timeout=timeout)
     elif backend == "mpi":

@@ -26,7 +26,8 @@ from distributed import Client, LocalCluster, Security, Status
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime import fast_start, processes
 from trainway.runtime.faults.diagnosis import tail
-from trainway.runtime.launch.rendezvous import LOOPBACK
+from trainway.runtime.launch import network
+from trainway.runtime.launch.network import LOOPBACK
 
 if TYPE_CHECKING:
     from trainway.execution.workers import Plan
@@ -214,6 +215,17 @@ def _cluster_class(scheduler_kind: str) -> Any:
     return {"slurm": SLURMCluster, "pbs": PBSCluster}[scheduler_kind]
 
 
+def _place_for_scheduler(plan: Plan) -> dict[str, object]:
+    """Choose the address that leads to the cluster's nodes, unless the profile names an interface.
+
+    Dask would take the one that leads to the internet, or else this host's own name.
+    """
+    if plan.job["interface"]:
+        return {}
+    link = network.choose_link(network.cluster_nodes(plan.where), {})
+    return {"host": link.address} if link else {}
+
+
 @contextmanager
 def _start_in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
     kind = _cluster_class(plan.where)
@@ -228,7 +240,7 @@ def _start_in_batch_jobs(plan: Plan, folder: Path) -> Iterator[Cluster]:
         "interface": job["interface"],
         "security": create_security(folder),
         "shared_temp_directory": str(folder),
-        "scheduler_options": NO_PAGES,
+        "scheduler_options": NO_PAGES | _place_for_scheduler(plan),
         "worker_extra_args": [*WORKER_OPTIONS, "--memory-limit=0"],
     }
     with ExitStack() as stack:

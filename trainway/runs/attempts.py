@@ -71,6 +71,9 @@ class TrainingTally:
         if ended := files.exits.get(number):
             state = JobState(ended["state"])
             cause = JobFailed(ended["error"]).headline if ended["error"] else None
+            is_last = number == max(files.starts)
+            if is_last and (state, job_state) == (JobState.PREEMPTED, JobState.CANCELLED):
+                state, cause = JobState.CANCELLED, None  # To a job, scancel is just a signal.
         elif number == max(files.starts) and job_state is JobState.CANCELLED:
             state = JobState.CANCELLED
         elif number == max(files.starts) and job_state in (JobState.RUNNING, JobState.UNKNOWN):

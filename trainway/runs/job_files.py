@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import time
 from collections.abc import Iterator, Mapping
 from typing import TypeGuard, cast
 
 from trainway.runtime.events import Event
-from trainway.runtime.job import is_exit_record
+from trainway.runtime.job import ALIVE_FILE, is_exit_record
 from trainway.runtime.records import AttemptExit, AttemptStart
 from trainway.targets.base import Storage
 
 EVENT_FILES = ("events", "captured", "logged", "usage")
 KINDS = "|".join(("start", "exit", "warning", *EVENT_FILES))
-FOLLOWED = rf"/({KINDS})[^/]*$"
+FOLLOWED = rf"/({KINDS}|{ALIVE_FILE})[^/]*$"
 BYTES_PER_POLL = 2**20  # after which no further file of events is read
 EVENT_KEYS = {
     "metrics": ("time", "step", "values"),
@@ -42,8 +43,10 @@ class JobFiles:
         self.starts: dict[int, AttemptStart] = {}
         self.exits: dict[int, AttemptExit] = {}
         self.last_heard: dict[int, float] = {}
+        self.heartbeats: dict[int, int] = {}  # by attempt, a number that changes while it lives
         self.is_behind = False
         self._offsets: dict[str, int] = {}
+        self._read_up_to: dict[str, int] = {}  # with any half-written line
 
     def events(self) -> Iterator[Event]:
         """Yield all new events, without holding them all at once."""
@@ -58,32 +61,72 @@ class JobFiles:
         """
         events: list[Event] = []
         self.is_behind = False
-        for name, size in sorted(self.storage.sizes(self.folder, FOLLOWED).items()):
+        sizes = self.storage.sizes(self.folder, FOLLOWED)
+        for name in sorted(sizes, key=lambda name: (name.endswith(".jsonl"), name)):
+            if beat := re.fullmatch(rf"(\d+)/{ALIVE_FILE}", name):
+                self.heartbeats[int(beat[1])] = sizes[name]
             match = re.fullmatch(rf"(\d+)/({KINDS})(-\w+)?\.jsonl?", name)
-            offset = self._offsets.get(name, 0)
-            if not match or (name in self._offsets and size <= offset):
+            if not match or sizes[name] <= self._offsets.get(name, -1):
                 continue
-            if match[2] in ("warning", *EVENT_FILES) and budget <= 0:
+            attempt, kind = int(match[1]), match[2]
+            if kind in ("warning", *EVENT_FILES) and budget <= 0:
                 self.is_behind = True
-                continue
-            attempt, content = int(match[1]), self.storage.read(f"{self.folder}/{name}", offset)
-            if match[2] in EVENT_FILES:
-                content = content[: content.rfind(b"\n") + 1]  # a line may be half written
-                found = filter(_is_event, map(_parse_object, content.splitlines()))
-                events += [event | {"attempt": attempt} for event in found]
-                budget -= len(content)
-            elif match[2] == "warning" and "text" in (warning := _parse_object(content)):
-                events.append(cast(Event, warning | {"kind": "warning", "attempt": attempt}))
-            elif match[2] == "start":
-                self.starts[attempt] = _unknown_start() | cast(AttemptStart, _parse_object(content))
-            elif match[2] == "exit" and is_exit_record(ended := _parse_object(content)):
-                self.exits[attempt] = ended
-            self._offsets[name] = offset + len(content)
+            elif kind in EVENT_FILES:
+                lines = self._read_lines(name, attempt)
+                found = filter(_is_event, map(_parse_object, lines.splitlines()))
+                events += [e | {"attempt": attempt} for e in found if self._counts(e, attempt)]
+                budget -= len(lines)
+            elif "text" in (record := self._read_record(name, attempt, kind)) and kind == "warning":
+                events.append(cast(Event, record | {"kind": "warning", "attempt": attempt}))
         for event in events:
             self.last_heard[event["attempt"]] = max(
                 self.last_heard.get(event["attempt"], 0), event.get("time", 0)
             )
         return events
+
+    def _read_lines(self, name: str, attempt: int) -> bytes:
+        """Read the whole lines that a file of events has gained."""
+        offset = self._offsets.get(name, 0)
+        content = self.storage.read(f"{self.folder}/{name}", offset)
+        if attempt not in self.exits and attempt >= max(self.starts, default=0):
+            content = content.partition(b"\0")[0]  # NFS shows zeros where a write has not arrived
+        self._read_up_to[name] = offset + len(content)
+        content = content[: content.rfind(b"\n") + 1]
+        self._offsets[name] = offset + len(content)
+        return content
+
+    def _read_record(self, name: str, attempt: int, kind: str) -> dict[str, object]:
+        """Read a JSON file. One that does not parse may be incomplete, and is read again next time."""
+        content = self.storage.read(f"{self.folder}/{name}")
+        if record := _parse_object(content):
+            self._offsets[name] = len(content)
+        if kind == "start" and (record or attempt not in self.starts):
+            self.starts[attempt] = _unknown_start() | cast(AttemptStart, record)
+        elif kind == "exit" and is_exit_record(record):
+            self.exits[attempt] = record
+        return record
+
+    def _counts(self, event: Event, attempt: int) -> bool:
+        """Tell whether an event is not from an attempt that had been superseded when it wrote it.
+
+        Clocks differ, so the steps that its successor does not repeat always count.
+        """
+        successor = self.starts.get(attempt + 1)
+        if not successor or attempt in self.exits or not successor["nodes"]:
+            return True
+        is_repeated = event.get("step", math.inf) > successor["step"]
+        return not (is_repeated and event.get("time", 0) > successor["time"])
+
+    def has_all_events(self, first_attempt: int) -> bool:
+        """Tell whether the job has ended for good, and all that its last attempt wrote has been read."""
+        if not (ended := self.outcome(first_attempt)):
+            return False
+        attempt = max([first_attempt, *self.starts])
+        return all(
+            self._read_up_to.get(f"{attempt:04}/{name}", 0) >= size
+            for name, size in ended.get("sizes", {}).items()
+            if name.startswith(EVENT_FILES)
+        )
 
     def read_records(self) -> None:
         """Bring `starts` and `exits` up to date, and leave the events for later."""

@@ -14,6 +14,7 @@ from trainway.core.text import last_lines
 from trainway.runs import cost
 from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import JobFiles
+from trainway.runs.liveness import SilenceTimer, seconds_for_late_files
 from trainway.runs.record import JobEntry
 from trainway.runs.run import Run
 from trainway.runtime import checkpoint_files, references
@@ -119,7 +120,7 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
         files.read_records()
         progress = _progress(run, job, files)
         entry = _submit(run, job, files)
-        status = _follow(run, job.name, entry, files, on_poll)
+        status = _follow(run, job, entry, files, on_poll)
         run.target.scheduler.release(entry.folder, entry.id or "")
         outcome = files.outcome(entry.first_attempt)
         if outcome and outcome["state"] == JobState.SUCCEEDED:
@@ -166,27 +167,45 @@ def submit_early(run: Run, job: Job) -> Iterator[None]:
         raise
 
 
-def _follow(run: Run, name: str, entry: JobEntry, files: JobFiles, on_poll: OnPoll) -> JobStatus:
-    """Poll a job until it has ended, passing its events to `on_poll`, and return its last status."""
-    logged_reason = ""
+def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPoll) -> JobStatus:
+    """Poll a job until it has ended, passing its events to `on_poll`, and return its last status.
+
+    A job whose runner falls silent is ended, and counts as lost.
+    """
+    timeout = seconds_in(run.target.profile.heartbeat_timeout)
+    silence = SilenceTimer(timeout, entry.first_attempt, bool(job.options.get("min_nodes")))
+    logged_reason, is_abandoned = "", False
+    ended: tuple[JobStatus, float] | None = None
     while True:
         outcome = files.outcome(entry.first_attempt)
-        status = status_of(run, entry, ending=bool(outcome))
-        if status.state is JobState.UNKNOWN and outcome and outcome["state"] == JobState.SUCCEEDED:
+        status = ended[0] if ended else status_of(run, entry, ending=is_abandoned or bool(outcome))
+        has_succeeded = outcome and outcome["state"] == JobState.SUCCEEDED
+        if has_succeeded and (is_abandoned or status.state is JobState.UNKNOWN):
             status = JobStatus(JobState.SUCCEEDED)
+        elif is_abandoned and status.state.is_final:
+            status = JobStatus(JobState.LOST, f"it gave no sign of life for {timeout} seconds")
         on_poll(files, files.poll(), status)
         while files.is_behind:
             run.cancellation.check()
             on_poll(files, files.poll(), status)
         if run.target.profile.price:
             is_running = status.state is JobState.RUNNING
-            run.store.charge(*cost.spent(run.read(), name, files, is_running))
+            run.store.charge(*cost.spent(run.read(), job.name, files, is_running))
         if status.page and status.page != run.read().job_page:
             run.store.set_job_page(status.page)
             run.log.info(f"The job's page: {status.page}")
         if status.state.is_final:
-            return status
-        if waiting := waiting_for(status):
+            ended = ended or (status, time.monotonic())
+            late = seconds_for_late_files(files, entry.first_attempt, status.state)
+            if status.failure or (is_abandoned and not has_succeeded) or time.monotonic() >= ended[1] + late:
+                return status
+            run.progress("Waiting for the job's last files")
+        elif not is_abandoned and silence.has_run_out(files, status):
+            if not has_succeeded:
+                run.log.info(f"Job {entry.id} has been silent for {timeout} seconds. Ending it.")
+            run.target.scheduler.abandon(entry.folder, entry.id or "")
+            is_abandoned = True
+        elif waiting := waiting_for(status):
             run.progress(waiting)
             if logged_reason != (reason := waiting.partition(", estimated")[0]):
                 logged_reason = reason

@@ -5,6 +5,7 @@ The first agent is the job's runner.
 
 from __future__ import annotations
 
+import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from trainway.runtime.launch import launchers
 from trainway.runtime.placement import Placement
 
 FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
+KILLED = -int(signal.SIGKILL)  # stands for the status of a launcher whose agent has gone
 
 
 def agent_command(job: Job, attempt: int, agent: int, host: str, port: int) -> launchers.Command:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from trainway.core.files import check_format, digest_of
+from trainway.runtime.shared_files import is_listed, names_in
 
 FORMAT = 1
 FOLDER = "checkpoints"
@@ -47,7 +48,7 @@ def parse_names(names: Iterable[str]) -> list[CheckpointId]:
 
 def list_complete(folder: Path) -> list[CheckpointId]:
     """List the complete checkpoints in a folder, oldest first."""
-    return parse_names(marker.parent.name for marker in folder.glob(f"*/{MARKER}"))
+    return [one for one in parse_names(names_in(folder)) if is_listed(folder / one.name / MARKER)]
 
 
 def checksums_in(marker: bytes) -> dict[str, int] | None:

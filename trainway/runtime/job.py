@@ -4,6 +4,7 @@ job.json                          the Job
 runner.log                        output of the runner and the launcher
 attempts/0001/start.json          written when the attempt starts
 attempts/0001/exit.json           its Outcome
+attempts/0001/alive.txt           the runner's heartbeat
 attempts/0001/events-0001.jsonl   metrics and messages, from rank 0
 attempts/0001/captured-0001.jsonl the same, read from a script's own files and output
 attempts/0001/logged-0001.jsonl   the metrics that a script has sent to MLflow itself
@@ -25,6 +26,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from trainway.core.files import check_format, read_json, read_json_or
 from trainway.runtime.protocol import PROTOCOLS, VERSION, Protocol
+from trainway.runtime.shared_files import LATE_SECONDS, is_listed
 
 if TYPE_CHECKING:
     from typing import TypeGuard
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 JOB_FILE = "job.json"
 CANCEL_FILE = "cancel"
+ALIVE_FILE = "alive.txt"
 LOCK_FILE = "runner.lock"  # held for as long as a local job lives
 ATTEMPT_VARIABLE = "TRAINWAY_ATTEMPT_DIR"
 ELEMENT_VARIABLE = "TRAINWAY_JOB_ELEMENT"  # the job's id, where it is part of an array
@@ -187,6 +190,12 @@ class Job:
         is_shared = self.scheduler or self.options.get("shared_folder")
         return min(0.1 + self.topology.ranks / 50, 5) if is_shared else 0.05
 
+    @property
+    def late_seconds(self) -> float:
+        """How late a file may appear that another host has written in the job's folder."""
+        on_nodes = self.scheduler or self.has_agents or self.options.get("shared_folder")
+        return LATE_SECONDS if on_nodes else 0
+
     def all_files(self) -> dict[str, str]:
         """Return the text of each file that the job's folder needs, by name."""
         return {**self.files, JOB_FILE: self.to_json()}
@@ -222,6 +231,11 @@ def attempt_name(number: int) -> str:
 
 def attempts_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("attempts/[0-9]*"))
+
+
+def is_cancelled(folder: Path) -> bool:
+    """Tell whether the driver has asked the job in a folder to stop."""
+    return is_listed(folder / CANCEL_FILE)
 
 
 def is_exit_record(stored: Mapping[str, object]) -> TypeGuard[AttemptExit]:

@@ -32,7 +32,7 @@ from trainway.runtime import (
 from trainway.runtime.capture.recorder import Recorder
 from trainway.runtime.faults import node_checks
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
-from trainway.runtime.launch import rendezvous
+from trainway.runtime.launch import network, rendezvous
 from trainway.runtime.rank_files import signals_in
 from trainway.runtime.records import RankRecord
 
@@ -78,6 +78,8 @@ class Rank:
 
         This may wait for the rendezvous, and stage the data.
         """
+        if self.job.topology.nodes > 1:
+            os.environ.update(network.variables_for_node(os.environ | self.job.program_env))
         env = {**os.environ, **self.place.variables(), **self.job.program_env}
         env |= references.variables(self.job, env)
         env[rank_files.VARIABLE] = str(self.folder)

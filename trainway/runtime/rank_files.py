@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainway.core.files import read_json
+from trainway.runtime.shared_files import names_in
 
 VARIABLE = "TRAINWAY_RANK_DIR"
 OTHER_NODES = "ranks"
@@ -20,12 +21,6 @@ OTHER_NODES = "ranks"
 
 def _others(attempt: Path) -> Path:
     return attempt.parents[1] / OTHER_NODES / attempt.name
-
-
-def _names_in(folder: Path) -> list[str]:
-    with suppress(FileNotFoundError):
-        return os.listdir(folder)
-    return []
 
 
 def prepare(attempt: Path, nodes: int) -> None:
@@ -79,7 +74,7 @@ def exit_codes(attempt: Path) -> list[int]:
     While none has, this reads two folders at any size.
     """
     first = [read_json(path)["code"] for path in attempt.glob("rank-*.exit.json")]
-    return first + [int(name.partition("-")[2]) for name in _names_in(_others(attempt) / "ended")]
+    return first + [int(name.partition("-")[2]) for name in names_in(_others(attempt) / "ended")]
 
 
 def signal_ranks(attempt: Path, number: int) -> None:
@@ -90,4 +85,4 @@ def signal_ranks(attempt: Path, number: int) -> None:
 
 def signals_in(attempt: Path) -> list[int]:
     """List the signals that the ranks have been asked to send, oldest first."""
-    return [int(name.partition("-")[2]) for name in sorted(_names_in(attempt / "signals"))]
+    return [int(name.partition("-")[2]) for name in sorted(names_in(attempt / "signals"))]

@@ -39,11 +39,15 @@ class Outcome(_OutcomeKeys, total=False):
     error: Diagnosis | None
 
 
-class AttemptExit(Outcome):
-    """An attempt's `exit.json`."""
-
+class _ExitKeys(Outcome):
     format: int
     time: float
+
+
+class AttemptExit(_ExitKeys, total=False):
+    """An attempt's `exit.json`."""
+
+    sizes: dict[str, int]  # of its files of events, so that a reader knows when it has them all
 
 
 class AttemptStart(TypedDict, total=False):
@@ -55,6 +59,7 @@ class AttemptStart(TypedDict, total=False):
     step: int  # of the newest checkpoint that Trainway has saved
     time: float
     nodes: int
+    submitted: float  # the job's
     log_offset: int  # where this attempt's part of `runner.log` begins
     # The path, time and step of the newest checkpoint that a script has saved in its own format.
     checkpoint: str

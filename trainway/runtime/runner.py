@@ -26,14 +26,14 @@ from trainway.core.files import (
     write_json,
 )
 from trainway.runtime import checkpoint_files, placement, processes, rank_files, script_checkpoints
-from trainway.runtime.faults import diagnosis, node_checks
-from trainway.runtime.faults.requeue import requeue
+from trainway.runtime.faults import diagnosis, fencing, node_checks
+from trainway.runtime.faults.lease import Lease
+from trainway.runtime.faults.requeue import holds_allocation, requeue
 from trainway.runtime.faults.watchdog import Watchdog
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
     ALL_ENDED,
     ATTEMPT_VARIABLE,
-    CANCEL_FILE,
     DUMP_STACK,
     ELEMENT_VARIABLE,
     FORMAT,
@@ -42,12 +42,13 @@ from trainway.runtime.job import (
     JobOptions,
     JobState,
     attempt_name,
-    attempts_in,
+    is_cancelled,
     seconds_spent_since,
 )
-from trainway.runtime.launch import elastic, launchers, rendezvous
+from trainway.runtime.launch import elastic, launchers, network, rendezvous
 from trainway.runtime.rank_files import signal_ranks, signals_in
 from trainway.runtime.records import AttemptExit, AttemptStart, Diagnosis, Outcome
+from trainway.runtime.shared_files import is_listed, wait_until
 
 # How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
 # once one of them has failed.
@@ -77,6 +78,8 @@ class Runner:
         self.told_to_stop = False
         self.full_size = self.job.topology.nodes
         self.lost_nodes: set[str] = set()
+        self.lease = Lease(folder)
+        self.address = network.LOOPBACK  # at which the other nodes reach this one
 
     def run(self) -> Outcome:
         """Run attempts until one needs no restart here, and return the last one's outcome."""
@@ -84,25 +87,58 @@ class Runner:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda number, frame: self.signals.append(number))
         processes.adopt_orphans()
+        newest = fencing.newest_attempt(self.folder)
+        if newest and self.has_succeeded_in(self.folder / attempt_name(newest)):
+            return {"state": JobState.SUCCEEDED.value, "restarts": False}
+        if newest and not self.holds_allocation():
+            return {"state": JobState.PREEMPTED.value, "restarts": False}
         self.prepare_folders()
         self.fit_to_nodes()
-        while (outcome := self.attempt(len(attempts_in(self.folder)) + 1))["restarts"]:
-            error = outcome["error"]
-            assert error  # Only a failure leads to a restart.
-            print(f"{error['cause']} Starting the ranks again.", flush=True)
-            if not self.job.scheduler:  # locally, the time limit is each attempt's
-                self.began = time.monotonic()
-                self.began_with = self.progress()
-            elif self.needs_another_allocation(error):
-                if refusal := requeue(
-                    self.job.scheduler, self.job_id, self.folder, lambda: bool(self.signals)
-                ):
-                    self.warn(
-                        "successor",
-                        f"The job could not queue its successor: {refusal} {BY_THE_FLOW}",
-                    )
-                break
+        if self.job.topology.nodes > 1 and not self.job.has_agents:
+            self.address = network.head_address()
+        with self.lease.renewed():
+            outcome = self.attempt(newest + 1)
+            while outcome["restarts"] and self.prepare_restart(outcome):
+                outcome = self.attempt(self.lease.attempt + 1)
         return outcome
+
+    def has_succeeded_in(self, attempt: Path) -> bool:
+        """Tell whether this submission has succeeded already.
+
+        A scheduler starts a job again if it loses a node before it has heard of the end.
+        """
+        if not (self.job.submitted and is_listed(attempt / "exit.json")):
+            return False
+        start = read_json_or(attempt / "start.json", AttemptStart())
+        ended: dict[str, object] = read_json_or(attempt / "exit.json", {})
+        return (start.get("submitted"), ended.get("state")) == (self.job.submitted, "succeeded")
+
+    def should_stop(self) -> bool:
+        """Tell whether the scheduler or the driver has told the job to stop."""
+        return any(number in STOPPING for number in self.signals) or is_cancelled(self.folder)
+
+    def holds_allocation(self) -> bool:
+        scheduler = self.job.scheduler
+        return not scheduler or holds_allocation(scheduler, self.job_id, self.should_stop)
+
+    def prepare_restart(self, outcome: Outcome) -> bool:
+        """Arrange the attempt after a failed one, and return whether this runner is to run it."""
+        error = outcome["error"]
+        assert error  # Only a failure leads to a restart.
+        print(f"{error['cause']} Starting the ranks again.", flush=True)
+        if not self.job.scheduler:  # locally, the time limit is each attempt's
+            self.began = time.monotonic()
+            self.began_with = self.progress()
+            return True
+        if not self.holds_allocation():
+            return False
+        if not self.needs_another_allocation(error):
+            return True
+        self.lease.renew()
+        if refusal := requeue(self.job.scheduler, self.job_id, self.folder, self.should_stop):
+            text = f"The job could not queue its successor: {refusal} {BY_THE_FLOW}"
+            self.warn("successor", text)
+        return False
 
     def needs_another_allocation(self, error: Diagnosis) -> bool:
         """Tell whether the restart needs a new allocation from the scheduler.
@@ -122,7 +158,8 @@ class Runner:
             allocated = int(os.environ.get("SLURM_JOB_NUM_NODES", self.full_size))
             self.job = self.job.on_nodes(min(allocated, self.job.topology.nodes))
             return not self.lost_nodes
-        if len(names) < least:
+        # The first node holds the rendezvous, at this one's address.
+        if len(names) < least or names[0] != os.environ.get("SLURMD_NODENAME", names[0]):
             return False
         options = self.job.options | {"node_names": names}
         self.job = replace(self.job, options=options).on_nodes(len(names))
@@ -131,7 +168,7 @@ class Runner:
     def warn(self, name: str, text: str) -> None:
         """Print a warning, and store it with the newest attempt, where the driver finds it."""
         print(text, flush=True)
-        write_json(attempts_in(self.folder)[-1] / f"warning-{name}.json", {"text": text})
+        write_json(self.folder / attempt_name(self.lease.attempt) / f"warning-{name}.json", {"text": text})
 
     def progress(self) -> tuple[int, float]:
         """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""
@@ -149,6 +186,7 @@ class Runner:
     def attempt(self, number: int) -> Outcome:
         """Run the ranks once, and write the attempt's `start.json` and `exit.json`."""
         attempt, log = self.folder / attempt_name(number), self.folder / "runner.log"
+        self.lease.claim(number)
         start: AttemptStart = {
             "format": FORMAT,
             "job_id": self.job_id,
@@ -156,6 +194,7 @@ class Runner:
             "step": checkpoint_files.step_reached(self.folder),
             "time": time.time(),
             "nodes": self.job.topology.nodes,
+            "submitted": self.job.submitted,
             "log_offset": log.stat().st_size if log.exists() else 0,
         }
         if checkpoint := script_checkpoints.newest(self.job):
@@ -172,10 +211,7 @@ class Runner:
             size = f"{start['nodes']} of its {self.full_size} nodes"
             self.warn("nodes", f"The job trains on {size}, with the same global batch.")
         hold_reserve(self.folder)
-        place: JobOptions = {
-            "host": os.environ.get("TRAINWAY_FIRST_HOST", start["host"]),
-            "port": rendezvous.unused_port(),
-        }
+        place: JobOptions = {"host": self.address, "port": rendezvous.unused_port()}
         command = launchers.command_for(
             replace(self.job, attempt=number, options=self.job.options | place)
         )
@@ -184,19 +220,25 @@ class Runner:
             state, code, error = self.launch(command, attempt)
         except FileNotFoundError:
             state, code, error = JobState.FAILED, 127, diagnosis.no_launcher(command.argv[0])
-        if state is JobState.FAILED and is_disk_full(self.folder):
+        self.lease.renew()  # A superseded runner leaves here, and reports nothing.
+        if state is not JobState.SUCCEEDED and is_cancelled(self.folder):
+            state, error = JobState.CANCELLED, None  # The scheduler's signal may have come first.
+        elif state is JobState.FAILED and is_disk_full(self.folder):
             error = diagnosis.disk_full(self.folder)
         free_reserve(self.folder)
         restarts = error is not None and self.may_restart(error)
         if error and restarts and not self.restarts_in_place(error):
             state, restarts = JobState.PREEMPTED, False
+        elif error and self.told_to_stop and error["kind"] in diagnosis.TRANSIENT_KINDS:
+            state = JobState.PREEMPTED  # The scheduler has stopped the job for the same fault.
         outcome: Outcome = {
             "state": state.value,
             "code": code,
             "error": error,
             "restarts": restarts,
         }
-        record: AttemptExit = {"format": FORMAT, **outcome, "time": time.time()}
+        sizes = {file.name: file.stat().st_size for file in attempt.glob("*-*.jsonl")}
+        record: AttemptExit = {"format": FORMAT, **outcome, "time": time.time(), "sizes": sizes}
         write_json(attempt / "exit.json", record)
         return outcome
 
@@ -237,6 +279,8 @@ class Runner:
         inherited.pop(loopback.VARIABLE, None)
         if self.job.topology.nodes == 1:
             inherited[loopback.VARIABLE] = "1"
+        elif not self.job.has_agents:
+            inherited[network.HEAD_VARIABLE] = self.address
         return subprocess.Popen(
             command.argv,
             cwd=self.folder,
@@ -256,7 +300,11 @@ class Runner:
             code = launcher.poll() or 0
         finally:
             processes.kill_descendants()
-        has_succeeded = diagnosis.all_succeeded(attempt, self.job.topology.ranks)
+        ranks = self.job.topology.ranks
+        ended = ranks if launcher.returncode == 0 else len(rank_files.exit_codes(attempt))
+        late = self.job.late_seconds if self.job.topology.nodes > 1 else 0
+        wait_until(lambda: len(rank_files.by_rank(attempt, "exit.json")) >= ended, late)
+        has_succeeded = diagnosis.all_succeeded(attempt, ranks)
         if has_succeeded and state is not JobState.CANCELLED:
             # Its ranks may have reached their end just as the job was being stopped.
             ended_alone = state is JobState.FAILED and not error
@@ -271,6 +319,8 @@ class Runner:
             code = 0
         elif not code:
             code = -signal.SIGTERM
+        if error and self.job.scheduler:
+            error = diagnosis.blame_lost_node(attempt, error)
         return state, next((rank["code"] for rank in diagnosis.failures(attempt)), code), error
 
     def watch(self, launcher: Launcher, attempt: Path) -> tuple[JobState, Diagnosis | None]:
@@ -293,7 +343,7 @@ class Runner:
                 self.told_to_stop = True
                 self.stop(launcher, attempt, number, SAVING_SECONDS)
                 return JobState.PREEMPTED, None if job.attached else diagnosis.preempted()
-            if (self.folder / CANCEL_FILE).exists():
+            if is_cancelled(self.folder):
                 self.stop(launcher, attempt, signal.SIGTERM, CANCEL_SECONDS)
                 return JobState.CANCELLED, None
             left = deadline - time.monotonic()
@@ -339,7 +389,7 @@ class Runner:
                     with suppress(subprocess.TimeoutExpired):
                         launcher.wait(max(0, deadline - time.monotonic()))
                     break
-                if (self.folder / CANCEL_FILE).exists():
+                if is_cancelled(self.folder):
                     deadline = min(deadline, time.monotonic() + CANCEL_SECONDS)
                 time.sleep(min(self.job.poll_seconds, MAX_POLL_SECONDS))
             signal_ranks(attempt, signal.SIGKILL)

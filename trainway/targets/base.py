@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -47,6 +47,8 @@ class JobStatus:
     reason: str = ""  # in the scheduler's own words
     page: str | None = None  # the job's, on the web
     failure: Failure | None = None
+    # False for a running job whose processes may rest, as while it is suspended or cleaned up.
+    expects_heartbeat: bool = field(default=True, compare=False)
 
 
 class QueueFull(TransientError):
@@ -107,6 +109,10 @@ class Scheduler(ABC):
                     progress(f"Waiting for room in the queue: {full.cause}", 0, None)
                     time.sleep(self.poll_seconds)
 
+    def abandon(self, folder: str, job_id: str) -> None:
+        """End a job whose runner does not answer, so that its status becomes final."""
+        self.cancel(folder, job_id)
+
     def release(self, folder: str, job_id: str) -> None:
         """Remove what the scheduler keeps of a job whose status is final. Its files stay."""
         return None
@@ -138,6 +144,8 @@ class Scheduler(ABC):
 
 class Storage(ABC):
     """The files that jobs read and write."""
+
+    late_seconds: float = 0  # by which a job's file may appear here after the job has ended
 
     @abstractmethod
     def path(self, name: str) -> str:

@@ -23,6 +23,7 @@ class AllReduceResult(TypedDict):
     device: str
     backend: str
     transport: str
+    links: dict[str, str]  # each host's interface and address
     bytes_per_second: float
     correct: bool
 
@@ -46,6 +47,7 @@ def in_turn(*checks: Callable[[], Finding]) -> Checks:
 
 def all_reduce_finding(found: AllReduceResult, remedy: str) -> Finding:
     detail = "{ranks} ranks on {device}, {backend} over {transport}".format(**found)
+    detail += " (" + ", ".join(f"{host}: {link}" for host, link in found["links"].items()) + ")"
     detail += f", {found['bytes_per_second'] / 1e9:.2f} GB/s"
     return (
         Finding(detail, measured=found)

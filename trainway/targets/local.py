@@ -12,6 +12,7 @@ import glob
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +20,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_checksum, read_json_or, write_atomically
@@ -29,6 +32,7 @@ from trainway.environments import snapshots, venv
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import installed_packages
 from trainway.execution.subprocesses import call_subprocess
+from trainway.runtime import processes
 from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts_in, is_exit_record
 from trainway.runtime.replies import AcceleratorReply
 from trainway.spec.issues import ValidationIssue
@@ -132,6 +136,13 @@ class LocalScheduler(Scheduler):
     def cancel(self, folder: str, job_id: str | None) -> None:
         if _is_held(Path(folder, LOCK_FILE)):
             Path(folder, CANCEL_FILE).touch()
+
+    def abandon(self, folder: str, job_id: str) -> None:
+        with suppress(psutil.Error, OSError, ValueError):
+            runner = psutil.Process(int(Path(folder, LOCK_FILE).read_text()))
+            if Path(runner.cwd()) == Path(folder).resolve():  # and not another with that id
+                for process in (*runner.children(recursive=True), runner):
+                    processes.send(process.pid, signal.SIGKILL)
 
 
 class LocalStorage(Storage):

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from trainway.core.errors import BadInput
-from trainway.spec.fields import Count, Section, Text, Variables
+from trainway.spec.fields import Count, Duration, Section, Text, Variables
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
 from trainway.spec.model import Compute, Spec
@@ -32,6 +32,8 @@ class Profile(Section):
     """Environment variables for every job. The spec's win."""
     price: Annotated[float, Field(gt=0)] | None = None
     """The price of one node for an hour, in any currency. A run then shows its cost."""
+    heartbeat_timeout: Duration = "00:02:00"
+    """How long a running job may give no sign of life before it is ended and submitted again."""
 
     private_keys: ClassVar[tuple[str, ...]] = ("storage",)  # which say who or where the user is
 

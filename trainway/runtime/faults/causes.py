@@ -103,11 +103,25 @@ CAUSES = (
         "Lower the learning rate, or clip the gradient.",
     ),
     Cause(
+        "storage",
+        r"Stale file handle|Transport endpoint is not connected|Cannot send after transport endpoint"
+        r"|Cannot read the checkpoint",
+        "The shared storage has failed",
+        "Check that all nodes still reach it. Then resume the run.",
+    ),
+    Cause(
+        "transport",
+        r"srun: error: .*(Unable to contact slurm controller|Socket timed out|Zero Bytes"
+        r"|Unable to confirm allocation|already completing or completed|has expired)",
+        "Slurm could not start the ranks",
+        "Check that the nodes reach Slurm's controller. Then resume the run.",
+    ),
+    Cause(
         "rendezvous",
         r"Rendezvous\w*Error|rendezvous failed|DistStoreError|DistNetworkError|EADDRINUSE"
         r"|client socket has (timed out|failed)|connectFullMesh|process is utilizing it",
         "The rendezvous of the ranks failed",
-        "Check that the nodes reach each other by name, and any compute.rendezvous_endpoint. "
+        "Check that the nodes reach each other, and any compute.rendezvous_endpoint. "
         "GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME choose the network.",
     ),
     Cause(

@@ -26,12 +26,19 @@ TRANSIENT_KINDS = (
     "hang",
     "rendezvous",
     "transport",
+    "storage",
 )
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 NEED_ANOTHER_ALLOCATION = ("wall-time", "node-lost", "gpu-fault")
 _NODE_TROUBLE = re.compile(
     r"srun: error: .*(Node failure|Task launch .*failed|Communication connection failure"
     r"|Application launch failed).*|.*DUE TO NODE FAILURE.*"
+)
+_LOST_NODE = re.compile(r"Node failure on (\S+)|failed on node (\S+):")
+# How torchrun, srun, Open MPI and MPICH say that a process of theirs was killed.
+_TASK_KILLED = re.compile(
+    r"SignalException|failed \(exitcode: -\d+\)|srun: error: .*tasks? \S+: (Killed|Terminated)"
+    r"|exited on\s+signal (9|15)\b|EXIT STRING: (Killed|Terminated)|EXIT CODE: (9|15)\b"
 )
 CHECK_THE_NODE = (
     "If it happens again, check that machine and who else uses it. Then resume the run."
@@ -141,20 +148,35 @@ def _diagnose_rank(attempt: Path, ended: RankRecord) -> Diagnosis:
     return _rank_diagnosis(attempt, ended, "exception", text, FIX_THE_CODE)
 
 
-def _diagnose_launcher(attempt: Path, code: int) -> Diagnosis:
+def blame_lost_node(attempt: Path, error: Diagnosis) -> Diagnosis:
+    """Replace a vague diagnosis if Slurm has said that a node was lost, which explains it."""
+    log = _launcher_log(attempt)
+    is_vague = error["kind"] in (*TRANSIENT_KINDS, "launcher") and error["kind"] != "gpu-fault"
+    if not (is_vague and (trouble := _NODE_TROUBLE.search(log))):
+        return error
+    nodes = sorted({first or second for first, second in _LOST_NODE.findall(log)})
+    cause = f"The job has lost {', '.join(nodes) or 'a node'}: {trouble[0].strip('* ')}."
+    nodes = nodes or error.get("nodes", [])
+    return _diagnosis("node-lost", cause, CHECK_THE_NODE, log) | {"nodes": nodes}
+
+
+def _launcher_log(attempt: Path) -> str:
     start = read_json(attempt / "start.json").get("log_offset", 0)
-    log = tail(attempt.parents[1] / "runner.log", start=start)
+    return tail(attempt.parents[1] / "runner.log", start=start)
+
+
+def _diagnose_launcher(attempt: Path, code: int) -> Diagnosis:
+    log = _launcher_log(attempt)
     # torchrun's own last word is only that a child failed.
     output = re.split(r"(?m)^.*ChildFailedError", log)[0]
-    if lost := _NODE_TROUBLE.search(log):
-        return _diagnosis("node-lost", f"A node does not answer: {lost[0]}", CHECK_THE_NODE, log)
-    if code < 0 or "SignalException" in output or re.search(r"failed \(exitcode: -\d+\)", output):
-        what = (
-            f"The launcher {_describe_exit(code)}."
-            if code < 0
-            else "The ranks were killed at the start."
-        )
-        return _diagnosis("killed", what, CHECK_THE_NODE, log)
+    if code == STOPPED:  # an agent's, which was told to stop before its ranks had started
+        return preempted()
+    if code < 0:
+        return _diagnosis("killed", f"The launcher {_describe_exit(code)}.", CHECK_THE_NODE, log)
+    # srun ends the other tasks after one has failed, so only the first that it names counts.
+    until_failure = re.split(r"srun: error: .*Exited with exit code", output)[0]
+    if code - 128 == signal.SIGKILL or _TASK_KILLED.search(until_failure):
+        return _diagnosis("killed", "The ranks were killed at the start.", CHECK_THE_NODE, log)
     if known := causes.recognise(output):
         cause, line = known
         return _diagnosis(cause.kind, f"{cause.title}: {line}", cause.advice, log)

@@ -80,21 +80,33 @@ def _rendezvous_address(job: Job) -> tuple[str, str]:
     return job.options.get("host", "$TRAINWAY_FIRST_HOST"), str(port)
 
 
+def _for_each_node(job: Job, program: list[str]) -> tuple[list[str], str]:
+    """Return a launcher's command and its node's rank, which is filled in on the node if need be."""
+    if job.has_agents:
+        return program, str(job.options.get("node", 0))
+    return [job.python, "-m", job.programs.node_rank, *program], "{node}"
+
+
 def torchrun(job: Job) -> Command:
     backend = "etcd-v2" if job.options.get("rendezvous") == "etcd" else "c10d"
+    endpoint = job.options.get("rendezvous_endpoint")
+    program = job.programs.command(job.python, "torch.distributed.run")
+    place = "--local-addr=127.0.0.1"
+    if job.topology.nodes > 1:
+        program, node = _for_each_node(job, program)
+        if job.has_agents or not endpoint:
+            # c10d finds its host, and names rank 0's, by the nodes' own names, which may be wrong.
+            backend, place = "static", f"--node-rank={node}"
+        else:
+            place = "--local-addr={address}"
     options = [
         f"--nnodes={job.topology.nodes}",
         f"--nproc-per-node={job.topology.processes_per_node}",
         f"--rdzv-backend={backend}",
-        f"--rdzv-endpoint={job.options.get('rendezvous_endpoint') or ':'.join(_rendezvous_address(job))}",
+        f"--rdzv-endpoint={endpoint or ':'.join(_rendezvous_address(job))}",
         f"--rdzv-id={job.run_id}-{job.name}-{job.attempt}",
+        place,
     ]
-    if job.topology.nodes == 1:
-        options += ["--local-addr=127.0.0.1"]
-    elif job.has_agents:  # Rank 0 must be on the first node.
-        options[2] = "--rdzv-backend=static"
-        options += [f"--node-rank={job.options.get('node', 0)}"]
-    program = job.programs.command(job.python, "torch.distributed.run")
     return Command(
         _spread(job, [*program, *options, *job.launcher_args, "-m", job.programs.rank]),
         MPI_DEFAULTS,
@@ -111,10 +123,7 @@ def accelerate(job: Job) -> Command:
         f"--main_process_port={port}",
     ]
     if job.topology.nodes > 1:
-        node = str(job.options.get("node", 0))
-        if not job.has_agents:
-            program = [job.python, "-m", job.programs.node_rank, *program]
-            node = "{node}"
+        program, node = _for_each_node(job, program)
         # Under c10d another node could take the port, which the first one insists on finding free.
         options += [f"--main_process_ip={host}", f"--machine_rank={node}", "--same_network"]
         options += ["--rdzv_backend=static"]

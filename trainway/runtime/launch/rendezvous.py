@@ -12,10 +12,10 @@ from pathlib import Path
 
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json, write_json
+from trainway.runtime.launch.network import HOST_VARIABLE, LOOPBACK
 from trainway.runtime.placement import Placement
+from trainway.runtime.shared_files import is_listed, read_patiently, wait_until
 
-LOOPBACK = "127.0.0.1"
-HOST_VARIABLE = "TRAINWAY_OWN_HOST"  # where other nodes cannot look up this one's name
 WAIT_SECONDS = 600
 # What tells one launch from another: under Open MPI 5 and 4, PALS, and srun.
 LAUNCH_IDS = (
@@ -49,16 +49,13 @@ def exchange_address(file: Path, address: Address | None) -> Address:
     if address:
         write_json(file, address, durable=False)
         return address
-    deadline, pause = time.monotonic() + WAIT_SECONDS, 0.05
-    while file.name not in os.listdir(file.parent):  # NFS would remember that a name was absent
-        if time.monotonic() > deadline:
-            raise TrainwayError(
-                f"The rendezvous failed: rank 0 did not write {file} in {WAIT_SECONDS} s.",
-                "Check that it started, and that all nodes share this folder.",
-                code="distributed.rendezvous_timeout",
-            )
-        time.sleep(pause := min(1.2 * pause, 2))  # thousands of ranks may be waiting
-    host, port = read_json(file)
+    if not wait_until(lambda: is_listed(file), WAIT_SECONDS):
+        raise TrainwayError(
+            f"The rendezvous failed: rank 0 did not write {file} in {WAIT_SECONDS} s.",
+            "Check that it started, and that all nodes share this folder.",
+            code="distributed.rendezvous_timeout",
+        )
+    host, port = read_patiently(lambda: read_json(file))
     return host, port
 
 

@@ -25,11 +25,11 @@ from typing import Any, NamedTuple
 
 from trainway.core.files import digest_of
 from trainway.runtime import checkpoint_files, processes
-from trainway.runtime.agents import AllLaunchers, agent_command
+from trainway.runtime.agents import KILLED, AllLaunchers, agent_command
 from trainway.runtime.events import PUBLISH_VARIABLE
 from trainway.runtime.faults import diagnosis
 from trainway.runtime.job import Job, JobState, attempt_name
-from trainway.runtime.launch import launchers, rendezvous
+from trainway.runtime.launch import launchers, network, rendezvous
 from trainway.runtime.publisher import Publisher
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis
@@ -59,7 +59,7 @@ def find_position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
     """
     if nodes == 1 and "TF_CONFIG" not in env:
         number = int(env.get("OMPI_COMM_WORLD_RANK") or env.get("RANK") or 0)
-        address = None if number else (rendezvous.LOOPBACK, rendezvous.unused_port())
+        address = None if number else (network.LOOPBACK, rendezvous.unused_port())
         key = digest_of([env[JOB_VARIABLE], env.get("AZUREML_RUN_ID")])[:16]
         file = Path(tempfile.gettempdir(), f"trainway-leader-{key}.json")
         return Position(number, *rendezvous.exchange_address(file, address))
@@ -73,7 +73,7 @@ def find_position(nodes: int, env: Mapping[str, str] = os.environ) -> Position:
         return Position(config["task"]["index"], host, int(port) + 1000)
     return Position(
         int(env.get("RANK", 0)),
-        env.get("MASTER_ADDR", rendezvous.LOOPBACK),
+        env.get("MASTER_ADDR", network.LOOPBACK),
         int(env.get("MASTER_PORT", 0)),
     )
 
@@ -136,7 +136,7 @@ class Leader(Agent):
             copy = self.folder / earlier.relative_to(mount)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(earlier.read_bytes())
-        listening = rendezvous.LOOPBACK if self.job.topology.nodes == 1 else self.position.host
+        listening = network.LOOPBACK if self.job.topology.nodes == 1 else self.position.host
         self.hub = relay.Hub((listening, self.position.port), self.folder, self.key)
         self.mount, done = mount, threading.Event()
         os.environ[PUBLISH_VARIABLE] = str(mount)
@@ -168,7 +168,7 @@ class Leader(Agent):
         hub, others = self.hub, range(1, self.agents)
         if hub.lost:  # Azure ends a job that has lost a node, so this one saves what it can
             self.signals.append(signal.SIGTERM)
-        return [1 if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
+        return [KILLED if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
 
     def launch(
         self, command: launchers.Command, attempt: Path

@@ -142,4 +142,4 @@ def _status_of(job: Any) -> JobStatus:
         JobState.UNKNOWN,
     )
     reason = WAITING.get(job.status, str(job.status))
-    return JobStatus(state, reason, job.studio_url)
+    return JobStatus(state, reason, job.studio_url, expects_heartbeat=job.status == "Running")

@@ -12,10 +12,10 @@ from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import EnvironmentReport
 from trainway.runtime.faults import causes
-from trainway.runtime.job import Job, Topology
+from trainway.runtime.job import Job, JobState, Topology
 from trainway.spec.fields import seconds_in
 from trainway.spec.model import Compute
-from trainway.targets.base import EnvironmentBuilder
+from trainway.targets.base import EnvironmentBuilder, JobStatus
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.scheduler import ClusterScheduler, name_of
 
@@ -97,6 +97,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 job = replace(
                     job,
                     seconds=min(seconds, TRIAL_SECONDS),
+                    max_restarts=compute.max_restarts,
                     env=profile.env,
                     image=definition.image,
                 )
@@ -116,13 +117,13 @@ class ClusterEnvironments(EnvironmentBuilder):
         """Run the trial job, and raise `BadInput` unless the environment works on a compute node."""
         result, where = f"{job.folder}/found.json", job.image or job.python
         self.site.call("remove", result)
-        self.scheduler.wait(
-            job.folder,
-            self.scheduler.submit_when_there_is_room(job, progress),
-            "Trying the environment on a node",
-            progress,
-        )
-        if not self.site.call("exists", result):
+        for _ in range(1 + job.max_restarts):
+            job_id = self.scheduler.submit_when_there_is_room(job, progress)
+            label = "Trying the environment on a node"
+            ended = self.scheduler.wait(job.folder, job_id, label, progress)
+            if (has_result := self.storage.has_result(result, ended)) or not self._was_lost(job, ended):
+                break
+        if not has_result:
             raise BadInput(
                 f"The environment {where} does not run on a compute node:\n{self.site.last_lines(job.folder)}\n",
                 "Check the profile's modules, setup and python, and that the nodes share its storage.",
@@ -150,12 +151,20 @@ class ClusterEnvironments(EnvironmentBuilder):
             )
         self.site.write_texts(job.folder, {"passed": ""})
 
+    def _was_lost(self, job: Job, ended: JobStatus) -> bool:
+        """Tell whether a job has died as a whole, which says nothing about its environment."""
+        records = sorted(self.storage.sizes(f"{job.folder}/attempts", r"/(start|exit)\.json$"))
+        is_cut_short = bool(records) and records[-1].replace("start", "exit") not in records
+        return ended.state in (JobState.LOST, JobState.PREEMPTED) or (
+            ended.state is JobState.FAILED and is_cut_short
+        )
+
     def _install(
         self, definition: Definition, folder: str, seconds: int, progress: Progress
     ) -> None:
         site, profile, work = self.site, self.profile, f"{folder}.build"
         with self.storage.home.lock(f"environment-{definition.digest[:32]}"):
-            if site.call("exists", f"{folder}/{build_script.MARKER}"):
+            if site.call("exists", marker := f"{folder}/{build_script.MARKER}"):
                 return
             source = (
                 self.storage.put(snapshots.take_snapshot(self.storage.home, definition.files))
@@ -181,10 +190,12 @@ class ClusterEnvironments(EnvironmentBuilder):
             site.write_texts(work, {"job.sh": text, "runner.log": ""})
             if profile.build == "job":
                 job_id = self.scheduler.queue.submit(name_of(work), work, lambda: None)
-                self.scheduler.wait(work, job_id, build_script.LABEL, progress)
+                ended = self.scheduler.wait(work, job_id, build_script.LABEL, progress)
+                is_built = self.storage.has_result(marker, ended)
             else:
                 site.run_detached(work, lambda: progress(build_script.LABEL, 0, None))
-            if not site.call("exists", f"{folder}/{build_script.MARKER}"):
+                is_built = site.call("exists", marker)
+            if not is_built:
                 raise build_script.build_error(
                     definition, site.last_lines(work), f"{work}/runner.log"
                 )

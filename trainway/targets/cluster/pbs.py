@@ -55,7 +55,7 @@ def status_of(job: PbsJob) -> JobStatus:
                 comment = comment or "held"
             if start:
                 comment = f"{comment}, estimated start {start}".removeprefix(", ")
-        return JobStatus(UNFINISHED[letter], comment)
+        return JobStatus(UNFINISHED[letter], comment, expects_heartbeat=letter == "R")
     if code == PAST_WALLTIME:
         return JobStatus(JobState.TIMEOUT, comment)
     if code in NODE_TROUBLE:

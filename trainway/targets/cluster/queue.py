@@ -16,10 +16,10 @@ from tenacity import (
 )
 
 from trainway.core.errors import BadInput, TrainwayError
+from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
 from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
-from trainway.targets.cluster.slurm import UNREACHABLE
 from trainway.targets.polling import seconds_between_queries
 from trainway.targets.remote.connection import ConnectionLost
 from trainway.targets.remote.site import Site

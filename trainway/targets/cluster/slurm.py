@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trainway.core.errors import BadInput, suggest
+from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster.batch_system import (
@@ -46,12 +47,6 @@ VARIABLES = {
 VARIABLES |= {
     name: name.upper() for name in ("account", "partition", "qos", "constraint", "gres", "output")
 }
-# A controller that is down, is failing over, or has a full table of jobs.
-UNREACHABLE = re.compile(
-    r"Unable to contact|timed out|Connection refused|Zero Bytes|standby mode|connection failure"
-    r"|Unexpected message|temporarily unavailable",
-    re.I,
-)
 
 
 class NodeResources(NamedTuple):
@@ -75,7 +70,8 @@ def status_of(state: str, reason: str = "", start: str = "") -> JobStatus:
     )
     why = "" if reason in ("", "None") else reason
     if known is not JobState.PENDING:
-        return JobStatus(known, f"{state} ({why})" if why else state)
+        is_at_work = word == "RUNNING" and why != "Prolog"
+        return JobStatus(known, f"{state} ({why})" if why else state, expects_heartbeat=is_at_work)
     estimate = f"estimated start {start.replace('T', ' ')}" if start[:1].isdigit() else ""
     return JobStatus(known, ", ".join(filter(None, [why, estimate])))
 

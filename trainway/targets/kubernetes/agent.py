@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainway.runtime import processes
-from trainway.runtime.agents import AllLaunchers, agent_command
+from trainway.runtime.agents import KILLED, AllLaunchers, agent_command
 from trainway.runtime.faults import diagnosis
-from trainway.runtime.job import CANCEL_FILE, SAVING_SECONDS, STOPPED, JobState, attempt_name
-from trainway.runtime.launch import launchers, rendezvous
+from trainway.runtime.job import SAVING_SECONDS, STOPPED, JobState, attempt_name, is_cancelled
+from trainway.runtime.launch import launchers, network, rendezvous
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis, Outcome
 from trainway.runtime.runner import Runner
@@ -45,7 +45,7 @@ class Agent(Runner):
         self.rendezvous = Rendezvous(folder)
         self.job_id = self.rendezvous.job_id
         os.environ.update(self.job.env)
-        os.environ[rendezvous.HOST_VARIABLE] = self.rendezvous.host
+        os.environ[network.HOST_VARIABLE] = self.rendezvous.host
         for name, path in search_paths(self.job).items():
             os.environ[name] = os.pathsep.join(filter(None, [path, os.environ.get(name)]))
 
@@ -90,7 +90,7 @@ class Leader(Agent):
         call, deadline = uuid.uuid4().hex, time.monotonic() + self.job.options["start_seconds"]
         self.rendezvous.write(ORDER, call=call)
         while True:
-            if (self.folder / CANCEL_FILE).exists():
+            if is_cancelled(self.folder):
                 return {"state": JobState.CANCELLED.value, "restarts": False}
             if self.is_stopping:
                 return {"state": JobState.PREEMPTED.value, "restarts": False}
@@ -136,7 +136,7 @@ class Leader(Agent):
             processes.kill_descendants()
             os._exit(STOPPED)
         answers = zip(self.pods[1:], self._answers(), strict=True)
-        return [one.get("code") if one.get("pod", pod) == pod else 1 for pod, one in answers]
+        return [one.get("code") if one.get("pod", pod) == pod else KILLED for pod, one in answers]
 
 
 class Follower(Agent):
@@ -183,7 +183,7 @@ class Follower(Agent):
                 break
             self.pause()
         processes.kill_descendants()
-        self.answer(code=1 if code is None else code)
+        self.answer(code=KILLED if code is None else code)
 
 
 def main(job_folder: str) -> int:

@@ -13,7 +13,7 @@ from trainway.environments.definition import Definition, Environment, without_up
 from trainway.environments.installed import EnvironmentReport
 from trainway.runtime.job import Job, Topology
 from trainway.spec.model import Compute
-from trainway.targets.base import EnvironmentBuilder
+from trainway.targets.base import EnvironmentBuilder, JobStatus
 from trainway.targets.kubernetes.helper import Helper
 from trainway.targets.kubernetes.images import base_image, base_python, has_gpu_default
 from trainway.targets.kubernetes.scheduler import KubernetesScheduler
@@ -112,8 +112,9 @@ class KubernetesEnvironments(EnvironmentBuilder):
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
         program = [python, "-m", INSPECT, "found.json"]
         try:
-            output = self._run(folder, python, image, program, "Trying the image", progress)
-            if not self.site.call("exists", f"{folder}/found.json"):
+            status = self._run(folder, python, image, program, "Trying the image", progress)
+            if not self.storage.has_result(f"{folder}/found.json", status):
+                output = self.site.last_lines(folder) or status.reason
                 cause = f"The image {image} does not run Trainway's code:\n{output}\n"
                 raise BadInput(
                     cause,
@@ -136,10 +137,11 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 definition, source, folder, python, self.storage.path("cache/tools")
             )
             program = ["bash", "-ec", "\n".join(lines)]
-            output = self._run(
+            status = self._run(
                 work, python, base_image(self.profile), program, build_script.LABEL, progress
             )
-            if not self.site.call("exists", f"{folder}/{build_script.MARKER}"):
+            if not self.storage.has_result(f"{folder}/{build_script.MARKER}", status):
+                output = self.site.last_lines(work) or status.reason
                 raise build_script.build_error(definition, output, f"on the claim, in {work}")
 
     def _run(
@@ -150,11 +152,8 @@ class KubernetesEnvironments(EnvironmentBuilder):
         program: list[str],
         label: str,
         progress: Progress,
-    ) -> str:
-        """Run a program in one pod without GPUs.
-
-        Return the end of its output, or else Kubernetes' reason.
-        """
+    ) -> JobStatus:
+        """Run a program in one pod without GPUs, and return its last status."""
         job = Job(
             "environment", "build", folder, python, self.storage.library(), program, Topology()
         )
@@ -167,4 +166,4 @@ class KubernetesEnvironments(EnvironmentBuilder):
             raise BadInput(
                 status.failure.cause, status.failure.advice, code="kubernetes.pod_failed"
             )
-        return self.site.last_lines(folder) or status.reason
+        return status

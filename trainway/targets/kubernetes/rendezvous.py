@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import os
 import socket
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from trainway.core.files import read_json_or, write_json
+from trainway.core.files import read_json, write_json
+from trainway.runtime.shared_files import read_patiently
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -83,5 +85,6 @@ class Rendezvous:
         """
         present = set(os.listdir(self.folder))
         return [
-            read_json_or(self.folder / name, Message()) if name in present else {} for name in names
+            read_patiently(partial(read_json, self.folder / name)) if name in present else {}
+            for name in names
         ]

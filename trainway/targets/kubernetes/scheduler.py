@@ -69,18 +69,22 @@ class KubernetesScheduler(Scheduler):
         return self.cluster.with_retries(lambda: self._create(manifest))
 
     def _clear(self, name: str) -> None:
-        """Remove an earlier Job of that name. Its pods must have ended, since they may be saving."""
+        """Remove an earlier Job of that name, and give its pods time to end, since they may be saving.
+
+        A pod on a lost node never ends. The next attempt supersedes it.
+        """
         self._remove(name, None)
         deadline = time.monotonic() + manifests.GRACE_SECONDS + LATE_SECONDS
-        while (pods := self.cluster.pods_of(name)) or self.cluster.get(f"jobs/{name}"):
+        while self.cluster.pods_of(name) or self.cluster.get(f"jobs/{name}"):
             if time.monotonic() > deadline:
-                left = " ".join(pod["metadata"]["name"] for pod in pods)
-                raise BadInput(
-                    f"The earlier Job {name} does not end, perhaps because its node is lost.",
-                    f"If that node is off, run `kubectl delete pod --force {left}`, and resume the run.",
-                    code="kubernetes.earlier_job_stuck",
-                )
+                break
             time.sleep(self.poll_seconds)
+        if self.cluster.get(f"jobs/{name}"):
+            raise BadInput(
+                f"The earlier Job {name} cannot be deleted.",
+                f"`kubectl describe job {name}` may show a finalizer. Remove it, and resume the run.",
+                code="kubernetes.earlier_job_stuck",
+            )
 
     def _remove(self, name: str, uid: str | None) -> None:
         self.cluster.delete(f"jobs/{name}", uid)
@@ -139,11 +143,12 @@ class KubernetesScheduler(Scheduler):
             return self._of_missing_job(folder, job_id)
         job_id, name = _id_of(job), job["metadata"]["name"]
         if "deletionTimestamp" in job["metadata"]:
-            return JobStatus(JobState.RUNNING, "its pods are stopping")
+            return JobStatus(JobState.RUNNING, "its pods are stopping", expects_heartbeat=False)
         # Kubernetes takes seconds to see that the pods have ended.
         if ending and self._final_state(folder, job_id) is JobState.SUCCEEDED:
             return JobStatus(JobState.SUCCEEDED)
-        pods, condition = self.cluster.pods_of(name), _ending_of(job)
+        pods = [pod for pod in self.cluster.pods_of(name) if _belongs_to(pod, job)]
+        condition = _ending_of(job)
         if condition and condition["type"] == "Complete":
             return JobStatus(self._final_state(folder, job_id) or JobState.LOST)
         endings = pending_reasons.terminations(pods)
@@ -167,11 +172,11 @@ class KubernetesScheduler(Scheduler):
 
     def _final_state(self, folder: str, job_id: str) -> JobState | None:
         """Read the job's final state, if its leader has written one."""
+        ended = f"{folder}/{rendezvous.folder_name(job_id)}/{rendezvous.ENDED}"
+        if not self.storage.site.call("exists", ended):
+            return None
         try:
-            ended = self.storage.read(
-                f"{folder}/{rendezvous.folder_name(job_id)}/{rendezvous.ENDED}"
-            )
-            return JobState(json.loads(ended)["state"])
+            return JobState(json.loads(self.storage.read(ended))["state"])
         except (FileNotFoundError, ValueError):
             return None
 
@@ -210,6 +215,9 @@ class KubernetesScheduler(Scheduler):
             with suppress(TrainwayError, OSError):  # It only spares the ranks their saving.
                 self.storage.site.write_texts(folder, {CANCEL_FILE: ""})
 
+    def abandon(self, folder: str, job_id: str) -> None:
+        self.release(folder, job_id)  # A cancellation would wait for a pod that may never end.
+
     def release(self, folder: str, job_id: str) -> None:
         def remove() -> None:
             if job := self._job(folder, job_id):
@@ -220,6 +228,12 @@ class KubernetesScheduler(Scheduler):
 
 def _id_of(job: Tree) -> str:
     return rendezvous.job_id(job["metadata"]["name"], job["metadata"]["uid"])
+
+
+def _belongs_to(pod: Tree, job: Tree) -> bool:
+    """Tell a Job's own pod from one that an earlier Job of that name has left on a lost node."""
+    owners = pod["metadata"].get("ownerReferences", [])
+    return all(owner["uid"] == job["metadata"]["uid"] for owner in owners)
 
 
 def _ending_of(job: Tree) -> Tree | None:

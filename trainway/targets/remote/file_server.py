@@ -3,6 +3,7 @@
 So it uses only the standard library of Python 3.6, which is what some login nodes have.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -10,12 +11,14 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 GREETING = b"trainway is listening\n"
+LATE_SECONDS = 65  # as in `trainway.runtime.shared_files`, which says why
 # A job that is submitted from inside another must not inherit that one's settings.
 OF_ANOTHER_JOB = re.compile(
     r"SLURM_(?!CONF$|CONF_SERVER$|JWT$)|SLURMD_|SRUN_|PMIX?_|OMPI_COMM_|PBS_(JOB|NODE|ARRAY|TASK|O_)"
@@ -68,7 +71,29 @@ def run(
 
 
 def exists(path: str) -> bool:
-    return os.path.exists(path)
+    """Look for a name in its folder's listing. NFS would remember a name that it did not find."""
+    parent, name = os.path.split(os.path.abspath(path))
+    try:
+        is_listed = not name or name in _once_visible(os.listdir, parent)
+    except PermissionError:
+        return os.path.exists(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return is_listed and (not os.path.islink(path) or os.path.exists(path))
+
+
+def _once_visible(action: "Callable[[str], Any]", path: str) -> Any:
+    """Apply `action` to a path, and wait while this host still takes a listed name for absent."""
+    deadline, pause = time.monotonic() + LATE_SECONDS, 0.01
+    while True:
+        try:
+            return action(path)
+        except OSError as error:
+            may_be_late = error.errno in (errno.ENOENT, errno.ESTALE)
+            if not may_be_late or time.monotonic() > deadline or not exists(path):
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 1)
 
 
 def checksum(path: str) -> int:
@@ -84,17 +109,21 @@ def checksums(paths: "list[str]") -> "list[int]":
 
 
 def sizes(folder: str, pattern: str = "") -> "dict[str, int]":
-    found = {}
+    found: "dict[str, int]" = {}  # noqa: UP037
+    if not exists(folder):
+        return found
+    with suppress(FileNotFoundError):
+        _once_visible(os.stat, folder)
     for parent, _, names in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
             if re.search(pattern, path):
                 with suppress(FileNotFoundError):  # a running job renames files
-                    found[os.path.relpath(path, folder)] = os.stat(path).st_size
+                    found[os.path.relpath(path, folder)] = _once_visible(os.stat, path).st_size
     return found
 
 
 def read(path: str, offset: int = 0, length: int = -1) -> bytes:
-    with open(path, "rb") as file:
+    with _once_visible(lambda name: open(name, "rb"), path) as file:  # noqa: SIM115
         file.seek(offset)
         return file.read(length)
 

@@ -6,12 +6,16 @@ from trainway.core.errors import TrainwayError
 from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.environments import snapshots
-from trainway.targets.base import Storage
+from trainway.runtime.job import JobState
+from trainway.runtime.shared_files import LATE_SECONDS, wait_until
+from trainway.targets.base import JobStatus, Storage
 from trainway.targets.remote.site import Site
 
 
 class RemoteStorage(Storage):
     """A storage that mirrors the home: what lies at `cache/NAME` here is put at `ROOT/cache/NAME` there."""
+
+    late_seconds = LATE_SECONDS
 
     def __init__(self, site: Site, root: str, home: Home, offline: bool) -> None:
         self.site, self.root, self.home, self.offline = site, root, home, offline
@@ -34,6 +38,11 @@ class RemoteStorage(Storage):
 
     def read(self, path: str, offset: int = 0) -> bytes:
         return self.site.call("read", path, offset)
+
+    def has_result(self, path: str, ended: JobStatus) -> bool:
+        """Tell whether a job has left a file, and wait for that if the job has succeeded."""
+        patience = self.late_seconds if ended.state is JobState.SUCCEEDED else 0
+        return wait_until(lambda: self.site.call("exists", path), patience)
 
     def checksum(self, path: str) -> int:
         return self.site.call("checksum", path)

@@ -32,7 +32,7 @@ def run_all_reduce(jobs: Scheduler, files: RemoteStorage, job: Job, remedy: str)
             status.failure.cause, status.failure.advice, code="target.trial_job_failed"
         )
     record = f"{job.folder}/{attempt_name(1)}/exit.json"
-    outcome = json.loads(files.read(record)) if files.site.call("exists", record) else {}
+    outcome = json.loads(files.read(record)) if files.has_result(record, status) else {}
     if error := outcome.get("error"):
         who = "" if error.get("rank") is None else f"Rank {error['rank']} on {error['host']}: "
         raise TrainwayError(
