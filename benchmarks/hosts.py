@@ -1,7 +1,7 @@
 """What faults cost on a Slurm of separate hosts. It needs root, and what `tests/support/hosts.py` does.
 
-    python -m benchmarks.hosts useful [MINUTES]    the share of time spent usefully, at a fault a minute
-    python -m benchmarks.hosts notice JUNIT.xml    the time to notice a fault, in a campaign's report
+python -m benchmarks.hosts useful [MINUTES]    the share of time spent usefully, at a fault a minute
+python -m benchmarks.hosts notice JUNIT.xml    the time to notice a fault, in a campaign's report
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import threading
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +14,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainway
-import threading
-from trainway.runtime.events import EventLog
-from trainway.runtime.job import ATTEMPT_VARIABLE, Job, Topology, attempt_name
 from tests.support.processes import start_cli
 from tests.support.ranks.resume_cases import endings, rewound
 from tests.support.ranks.train_cases import train_case
@@ -24,6 +22,8 @@ from tests.support.training import ALONE, difference
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.distributed.world import World
 from trainway.runtime import checkpoint_files
+from trainway.runtime.events import EventLog
+from trainway.runtime.job import ATTEMPT_VARIABLE, Job, Topology, attempt_name
 
 EVERY_STEP = ["train.checkpoint_steps=1", "train.checkpoints_kept=99", "train.epochs=3"]
 

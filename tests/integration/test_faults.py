@@ -6,15 +6,12 @@ import subprocess
 
 import pytest
 
-from tests.support import clusters
-from tests.support.specs import project
-from tests.support.processes import processes_of, wait_for
-from tests.support.runs import driven_beside
-from tests.support import faults
+from tests.support import clusters, faults
 from tests.support.faults import after_a_new_checkpoint, curve, process_of, step_saved
 from tests.support.paths import ROOT
-from tests.support.processes import wait_for
+from tests.support.processes import processes_of, wait_for
 from tests.support.runs import drive, driven_beside, run_stages, submit_and_leave
+from tests.support.specs import project
 from tests.support.training import difference, last_state
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.models.packages import weights_sha256
@@ -180,7 +177,9 @@ def test_a_frozen_runner_is_ended_and_its_job_submitted_again(home, tmp_path):
     source = "import os, time\n"
     source += "if os.environ['TRAINWAY_ATTEMPT_DIR'].endswith('1'):\n    time.sleep(600)\n"
     site = clusters.profile(kind="local", heartbeat_timeout="5s")
-    run = open_run(home, str(project(tmp_path / "code", source)), site, ["compute.processes_per_node=1"])
+    run = open_run(
+        home, str(project(tmp_path / "code", source)), site, ["compute.processes_per_node=1"]
+    )
     ending = driven_beside(run)
     wait_for((run.folder / "train/attempts/0001/rank-0.log").exists)
     faults.process_of(run, "runner").suspend()

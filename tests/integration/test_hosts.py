@@ -58,7 +58,10 @@ def causes(record):
 def test_a_run_survives_wrong_names_a_cache_a_kill_and_a_pulled_cable(home, spec, calm):
     with separate_hosts(debian_names=True, cache=30) as hosts:
         trial = Trial(hosts, home, spec)
-        kill, cable = Fault("kill_rank", "node2", at_step(14)), Fault("unplug", "node1", at_step(30), 30)
+        kill, cable = (
+            Fault("kill_rank", "node2", at_step(14)),
+            Fault("unplug", "node1", at_step(30), 30),
+        )
         record = trial.carry_out(kill, cable)
         assert_undisturbed(trial, record, calm)
         assert len(record.attempts) >= 3 and len({one.job_id for one in record.attempts}) == 1
@@ -201,7 +204,9 @@ def random_fault(chance, stage):
     if stage == "steps":
         is_due = at_step(chance.randrange(1, 69))
     else:
-        is_due = into_stage(stage, chance.uniform(0, {"training": 8, "evaluation": 6}.get(stage, 0)))
+        is_due = into_stage(
+            stage, chance.uniform(0, {"training": 8, "evaluation": 6}.get(stage, 0))
+        )
     return Fault(verb, chance.choice(hosts), is_due, chance.choice([2, 8, 20, 35, 50]))
 
 

@@ -86,7 +86,10 @@ def agent_on(host, job_folder):
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             words = " ".join(process.cmdline())
-            if "pod_main" in words and words.endswith("/".join(job_folder.parts[-2:])):
-                if Path(f"/proc/{process.pid}/root/etc/hostname").read_text().strip() == host:
-                    return process
+            is_agent = "pod_main" in words and words.endswith("/".join(job_folder.parts[-2:]))
+            if (
+                is_agent
+                and Path(f"/proc/{process.pid}/root/etc/hostname").read_text().strip() == host
+            ):
+                return process
     raise LookupError(host)

@@ -111,7 +111,9 @@ class Hosts:
 def separate_hosts(debian_names=False, cache=0):
     """Yield a new cluster. `cache` is the seconds for which a host remembers that a file is absent."""
     path = f"{os.environ['PATH']}:/usr/sbin"
-    if os.geteuid() or not all(shutil.which(n, path=path) for n in ("slurmd", "bindfs", "iptables")):
+    if os.geteuid() or not all(
+        shutil.which(n, path=path) for n in ("slurmd", "bindfs", "iptables")
+    ):
         pytest.skip("needs Slurm's packages, bindfs, iptables and root")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # short, for sockets
         hosts = Hosts(Path(folder).resolve(), debian_names, cache)

@@ -197,7 +197,11 @@ def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPol
         if status.state.is_final:
             ended = ended or (status, time.monotonic())
             late = seconds_for_late_files(files, entry.first_attempt, status.state)
-            if status.failure or (is_abandoned and not has_succeeded) or time.monotonic() >= ended[1] + late:
+            if (
+                status.failure
+                or (is_abandoned and not has_succeeded)
+                or time.monotonic() >= ended[1] + late
+            ):
                 return status
             run.progress("Waiting for the job's last files")
         elif not is_abandoned and silence.has_run_out(files, status):

@@ -9,7 +9,6 @@ ranks/0001/ended/8-0               an empty file for each rank there that has en
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from trainway.core.files import read_json

@@ -168,7 +168,9 @@ class Runner:
     def warn(self, name: str, text: str) -> None:
         """Print a warning, and store it with the newest attempt, where the driver finds it."""
         print(text, flush=True)
-        write_json(self.folder / attempt_name(self.lease.attempt) / f"warning-{name}.json", {"text": text})
+        write_json(
+            self.folder / attempt_name(self.lease.attempt) / f"warning-{name}.json", {"text": text}
+        )
 
     def progress(self) -> tuple[int, float]:
         """Return the step of Trainway's newest checkpoint, and the time of the script's newest."""

@@ -27,12 +27,16 @@ class Watched:
         path.write_text(content if isinstance(content, str) else json.dumps(content))
 
     def start(self, attempt=1, heartbeat=True, **more):
-        self.write(f"{attempt:04}/start.json", {"job_id": "7", "step": 0, "time": 0, "nodes": 1} | more)
+        self.write(
+            f"{attempt:04}/start.json", {"job_id": "7", "step": 0, "time": 0, "nodes": 1} | more
+        )
         if heartbeat:
             self.write(f"{attempt:04}/alive.txt", ".")
 
     def end(self, state, **more):
-        self.write("0001/exit.json", {"state": state, "error": None, "restarts": False, "time": 1} | more)
+        self.write(
+            "0001/exit.json", {"state": state, "error": None, "restarts": False, "time": 1} | more
+        )
 
     def seconds_until_given_up(self, status=RUNNING, most=1000):
         self.files.poll()

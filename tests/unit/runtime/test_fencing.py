@@ -35,7 +35,11 @@ PENDING = 0, "PENDING  1\n", ""
         ("slurm", [DOWN, PENDING], "squeue squeue"),
         ("slurm", [(0, "RUNNING  1\n", "")], "squeue"),
         ("slurm", [(1, "", "Invalid job id specified")], "squeue"),
-        ("slurm", [RUNNING, (1, "", "Job is pending execution"), PENDING], "squeue scontrol squeue"),
+        (
+            "slurm",
+            [RUNNING, (1, "", "Job is pending execution"), PENDING],
+            "squeue scontrol squeue",
+        ),
         ("slurm", [RUNNING, DOWN, RUNNING, (0, "", "")], "squeue scontrol squeue scontrol"),
         ("slurm", [RUNNING, DISABLED, RUNNING, (0, "8", "")], "squeue scontrol squeue sbatch"),
         ("pbs", [(0, '{"job_state":"Q"}', "")], "qstat"),
@@ -61,13 +65,25 @@ def test_only_a_job_that_still_holds_its_allocation_asks_for_another(
 @pytest.mark.parametrize(
     ("log", "code", "kind"),
     [
-        ("srun: error: node2: task 1: Killed\nsrun: error: node1: task 0: Terminated", 143, "killed"),
+        (
+            "srun: error: node2: task 1: Killed\nsrun: error: node1: task 0: Terminated",
+            143,
+            "killed",
+        ),
         ("=   BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n=   EXIT CODE: 9", 9, "killed"),
-        ("prterun noticed that process rank 1 on node n2 exited on\nsignal 9 (Killed).", 137, "killed"),
+        (
+            "prterun noticed that process rank 1 on node n2 exited on\nsignal 9 (Killed).",
+            137,
+            "killed",
+        ),
         ("", -9, "killed"),
         ("", 75, "preempted"),
         ("srun: error: Unable to confirm allocation for job 7: Unable to contact", 1, "transport"),
-        ("srun: error: Node failure on node2\nsrun: error: node1: task 0: Killed", 137, "node-lost"),
+        (
+            "srun: error: Node failure on node2\nsrun: error: node1: task 0: Killed",
+            137,
+            "node-lost",
+        ),
         (
             "No module named torch\nsrun: error: node2: task 1: Exited with exit code 1\n"
             "srun: error: node1: task 0: Terminated",

@@ -35,7 +35,14 @@ warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or
 # Each attempt numbers its checkpoints in a range of its own, so that no two write one folder.
 SERIALS_PER_ATTEMPT = 1_000_000
 # What a file that is late or short makes its readers raise.
-READ_ERRORS = (OSError, EOFError, RuntimeError, DamagedFile, UnpicklingError, dcp.CheckpointException)
+READ_ERRORS = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    DamagedFile,
+    UnpicklingError,
+    dcp.CheckpointException,
+)
 
 
 class _NewFolder(dcp.filesystem.FileSystem):

@@ -7,7 +7,6 @@ import os
 import re
 import socket
 import tempfile
-import time
 from pathlib import Path
 
 from trainway.core.errors import TrainwayError

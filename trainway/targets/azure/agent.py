@@ -168,7 +168,9 @@ class Leader(Agent):
         hub, others = self.hub, range(1, self.agents)
         if hub.lost:  # Azure ends a job that has lost a node, so this one saves what it can
             self.signals.append(signal.SIGTERM)
-        return [KILLED if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others]
+        return [
+            KILLED if agent in hub.lost else hub.ended.get((attempt, agent)) for agent in others
+        ]
 
     def launch(
         self, command: launchers.Command, attempt: Path

@@ -121,7 +121,9 @@ class ClusterEnvironments(EnvironmentBuilder):
             job_id = self.scheduler.submit_when_there_is_room(job, progress)
             label = "Trying the environment on a node"
             ended = self.scheduler.wait(job.folder, job_id, label, progress)
-            if (has_result := self.storage.has_result(result, ended)) or not self._was_lost(job, ended):
+            if (has_result := self.storage.has_result(result, ended)) or not self._was_lost(
+                job, ended
+            ):
                 break
         if not has_result:
             raise BadInput(

@@ -123,7 +123,7 @@ def sizes(folder: str, pattern: str = "") -> "dict[str, int]":
 
 
 def read(path: str, offset: int = 0, length: int = -1) -> bytes:
-    with _once_visible(lambda name: open(name, "rb"), path) as file:  # noqa: SIM115
+    with _once_visible(lambda name: open(name, "rb"), path) as file:
         file.seek(offset)
         return file.read(length)
 
