@@ -120,15 +120,9 @@ def test_dask_prepares_data_and_trains_across_the_nodes(home, colours, tmp_path)
     (tmp_path / "table.yaml").write_text(json.dumps(table))
     with separate_hosts(debian_names=True) as hosts:
         site = clusters.profile(kind="slurm", storage=hosts.storage)
-        assert on_login(hosts, "data", "register", colours, "--dask", site)["samples"]
-        run = json.loads(
-            subprocess.run(
-                hosts.on_login(BIN / "trainway", "train", "table.yaml", "--target", site, "--json"),
-                env=hosts.env | {"PYTHONPATH": str(ROOT), "TRAINWAY_HOME": str(home.root)},
-                stdout=subprocess.PIPE,
-                timeout=400,
-            ).stdout
-        )
+        images = on_login(hosts, "data", "register", colours, "--name=colours", "--dask", site)
+        run = on_login(hosts, "train", "table.yaml", "--target", site)
+    assert sum(images["samples"].values()) == 57
     assert (run["metrics"]["accuracy"], len(run["attempts"])) == (1, 1)
 
 
