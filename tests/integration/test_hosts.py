@@ -221,6 +221,7 @@ def test_a_run_ends_as_an_undisturbed_one(home, spec, calm, record_property, see
         trial = Trial(hosts, home, spec, overrides)
         record = trial.carry_out(*faults)
         for fault in filter(lambda fault: fault.began, faults):
-            seconds = trial.seconds_to_notice(fault)
+            stops_ranks = fault.verb in ("unplug", "cut_power", "kill_rank")
+            seconds = trial.seconds_to_notice(fault) if stops_ranks else None
             record_property("fault", json.dumps([fault.verb, fault.host, fault.seconds, seconds]))
         assert_undisturbed(trial, record, calm)

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 from distributed import Client, LocalCluster, Security, Status
+from distributed.comm import get_address_host
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime import fast_start, processes
@@ -295,6 +296,7 @@ def _job_class(base: Any, lines: Sequence[str], folder: Path, submissions: Queue
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"security": None})
+            self._python = options["python"]
 
         async def start(self) -> None:
             try:
@@ -308,7 +310,11 @@ def _job_class(base: Any, lines: Sequence[str], folder: Path, submissions: Queue
         def job_script(self) -> str:
             header = [line for line in lines if line.startswith(("#!", "#SBATCH", "#PBS"))]
             log = f'exec >>{shlex.quote(str(folder))}/"worker-$$.log" 2>&1'
-            start = [f"cd {shlex.quote(str(folder))}", f"exec {self._command_template}\n"]
+            command = self._command_template
+            if "--interface" not in command:  # or it would listen at its node's own name
+                peer = shlex.quote(get_address_host(self.scheduler))
+                command += f' --host "$({self._python} -m {network.__name__} {peer})"'
+            start = [f"cd {shlex.quote(str(folder))}", f"exec {command}\n"]
             return "\n".join([*header, log, *lines[len(header) :], *exports, *start])
 
     return Job

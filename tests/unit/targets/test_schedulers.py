@@ -123,3 +123,18 @@ def test_one_question_serves_all_jobs_and_they_come_ever_more_rarely():
         states |= {queue.status(id, id).state for id in "abc"}
     assert states == {"running", "unknown"}
     assert sum(1000 <= at < 1960 for at in scheduler.asked) == 16
+
+
+def test_a_job_that_slurm_holds_after_a_failed_launch_has_ended_and_is_removed():
+    class Held:
+        def __init__(self):
+            self.cancelled = []
+
+        def run(self, *argv):
+            self.cancelled += argv[1:] if argv[0] == "scancel" else []
+            return CommandResult(0, "5|PENDING|N/A|launch failed requeued held|mine\n6|PENDING|N/A|JobHeldUser|other\n", "")
+
+    queue = Queue(slurm.Slurm(), site := Held())
+    assert queue.status("mine", "5").state.is_final and not queue.status("other", "6").state.is_final
+    queue.remove_held("mine", "5")
+    assert site.cancelled == ["5"]

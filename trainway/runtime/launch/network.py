@@ -160,3 +160,7 @@ def _is_set_in(setting: str, files: Iterable[Path]) -> bool:
             if re.search(rf"^\s*{setting}", file.read_text(errors="replace"), re.M):
                 return True
     return False
+
+
+if __name__ == "__main__":  # prints this node's address on the way to the given hosts
+    print(link.address if (link := choose_link(sys.argv[1:])) else socket.gethostname())

@@ -15,6 +15,10 @@ from trainway.targets.remote.site import Site
 TOO_MANY_JOBS = re.compile(
     r"MaxSubmitJob|Maximum number of jobs|would exceed \S.* per-(user|group|project) limit"
 )
+# Why they hold a job for good after a node has failed to start it.
+HELD_AFTER_FAILURE = re.compile(
+    r"launch.failed.requeued.held|JobHoldMaxRequeue|too many failed attempts to run"
+)
 
 
 @dataclass(frozen=True)

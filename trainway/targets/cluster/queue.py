@@ -19,7 +19,7 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
-from trainway.targets.cluster.batch_system import TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
+from trainway.targets.cluster.batch_system import HELD_AFTER_FAILURE, TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
 from trainway.targets.polling import seconds_between_queries
 from trainway.targets.remote.connection import ConnectionLost
 from trainway.targets.remote.site import Site
@@ -43,6 +43,14 @@ def _matching(jobs: list[ListedJob], name: str, job_id: str | None) -> list[List
     An array's element has the array's name, so it goes by its id.
     """
     return [job for job in jobs if name == job.name or job_id == job.id]
+
+
+def _judged(job: ListedJob) -> ListedJob:
+    """Count a job as ended if the scheduler holds it after a node's failure, since nobody releases it."""
+    if job.status.state is JobState.PENDING and HELD_AFTER_FAILURE.search(job.status.reason):
+        reason = job.status.reason.partition(", estimated")[0]
+        return job._replace(status=JobStatus(JobState.PREEMPTED, reason))
+    return job
 
 
 class Queue:
@@ -72,7 +80,7 @@ class Queue:
             if now - self.asked >= (MIN_SECONDS if soon and answers else pause):
                 before = self._states()
                 try:
-                    self.listing = self.scheduler.jobs(self.site, self.followed)
+                    self.listing = list(map(_judged, self.scheduler.jobs(self.site, self.followed)))
                 except NoAnswer as silence:
                     self.listing = silence
                 self.asked = self.clock()
@@ -175,6 +183,13 @@ class Queue:
 
     def _has_jobs(self) -> bool:
         return any(not job.status.state.is_final for job in self._jobs(True))
+
+    def remove_held(self, name: str, job_id: str) -> None:
+        """Cancel the jobs with this name or id that the last listing has shown as held for good."""
+        jobs = _matching(self.listing, name, job_id) if isinstance(self.listing, list) else []
+        if held := [job.id for job in jobs if HELD_AFTER_FAILURE.search(job.status.reason)]:
+            self.site.run(self.scheduler.cancel, *held)
+            self.forget()
 
     def cancel(self, name: str, job_id: str | None = None) -> None:
         """Cancel the unfinished jobs with this name or id."""

@@ -131,6 +131,9 @@ class ClusterScheduler(Scheduler):
         self.site.write_texts(folder, {CANCEL_FILE: ""})  # so that it queues no successor
         self.queue.cancel(name_of(folder), job_id)
 
+    def release(self, folder: str, job_id: str) -> None:
+        self.queue.remove_held(name_of(folder), job_id)
+
     def usage(self, job_id: str) -> dict[str, float]:
         try:
             return self.system.totals(self.site, job_id)
