@@ -115,7 +115,10 @@ def test_doctor_shows_each_nodes_link(home):
 def test_dask_prepares_data_and_trains_across_the_nodes(home, colours, tmp_path):
     rows = "".join(f"{n % 7},{n},{'ab'[n % 7 > 2]}\n" for n in range(300))
     (tmp_path / "table.csv").write_text("x,z,y\n" + rows)
-    table = {"recipe": "tabular", "data": {"source": "table.csv", "label": "y"}}
+    table = {
+        "recipe": "tabular",
+        "data": {"source": "table.csv", "label": "y", "columns": {"x": "number"}},
+    }
     table |= {"model": {"name": "xgboost"}, "compute": {"nodes": 2}}
     (tmp_path / "table.yaml").write_text(json.dumps(table))
     with separate_hosts(debian_names=True) as hosts:

@@ -132,9 +132,15 @@ def test_a_job_that_slurm_holds_after_a_failed_launch_has_ended_and_is_removed()
 
         def run(self, *argv):
             self.cancelled += argv[1:] if argv[0] == "scancel" else []
-            return CommandResult(0, "5|PENDING|N/A|launch failed requeued held|mine\n6|PENDING|N/A|JobHeldUser|other\n", "")
+            return CommandResult(
+                0,
+                "5|PENDING|N/A|launch failed requeued held|mine\n6|PENDING|N/A|JobHeldUser|other\n",
+                "",
+            )
 
     queue = Queue(slurm.Slurm(), site := Held())
-    assert queue.status("mine", "5").state.is_final and not queue.status("other", "6").state.is_final
+    assert (
+        queue.status("mine", "5").state.is_final and not queue.status("other", "6").state.is_final
+    )
     queue.remove_held("mine", "5")
     assert site.cancelled == ["5"]

@@ -19,7 +19,13 @@ from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
 from trainway.targets.base import JobStatus, QueueFull
-from trainway.targets.cluster.batch_system import HELD_AFTER_FAILURE, TOO_MANY_JOBS, BatchSystem, ListedJob, NoAnswer
+from trainway.targets.cluster.batch_system import (
+    HELD_AFTER_FAILURE,
+    TOO_MANY_JOBS,
+    BatchSystem,
+    ListedJob,
+    NoAnswer,
+)
 from trainway.targets.polling import seconds_between_queries
 from trainway.targets.remote.connection import ConnectionLost
 from trainway.targets.remote.site import Site
