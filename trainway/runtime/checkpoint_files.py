@@ -48,7 +48,7 @@ def parse_names(names: Iterable[str]) -> list[CheckpointId]:
 
 def list_complete(folder: Path) -> list[CheckpointId]:
     """List the complete checkpoints in a folder, oldest first."""
-    return [one for one in parse_names(names_in(folder)) if is_listed(folder / one.name / MARKER)]
+    return parse_names(name for name in names_in(folder) if is_listed(folder / name / MARKER))
 
 
 def checksums_in(marker: bytes) -> dict[str, int] | None:
