@@ -7,6 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.paths import SUPPORT
@@ -29,8 +30,11 @@ def power(verb, node):
 
 
 @contextmanager
-def sshd(folder, env):
-    """Yields the profile's `ssh`, and the daemon. Its login prints a banner."""
+def sshd(folder, env, settings=""):
+    """Yields the profile's `ssh`, and the daemon. Its login prints a banner.
+
+    `settings` are lines of sshd_config, and overrule the usual ones.
+    """
     if not (daemon := shutil.which("sshd", path="/usr/sbin:/usr/bin")) or os.geteuid():
         pytest.skip("needs sshd, and root")
     for key in ("host", "user"):
@@ -40,6 +44,7 @@ def sshd(folder, env):
     Path("/run/sshd").mkdir(exist_ok=True)
     port = free_port()
     (folder / "sshd_config").write_text(
+        f"{settings}\nLogLevel VERBOSE\n"
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile {folder}/pid\n"
         f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
         f"SetEnv {' '.join(f'{name}={value}' for name, value in env.items())}\n"
@@ -49,9 +54,21 @@ def sshd(folder, env):
         f"Host login\n HostName 127.0.0.1\n Port {port}\n IdentityFile {folder}/user\n BatchMode yes\n"
         f" UserKnownHostsFile {folder}/known\n StrictHostKeyChecking accept-new\n"
     )
-    with subprocess.Popen([daemon, "-D", "-f", folder / "sshd_config"]) as process:
+    argv = [daemon, "-D", "-f", folder / "sshd_config", "-E", folder / "sshd.log"]
+    with subprocess.Popen(argv) as process:
         try:
             wait_for((folder / "pid").exists, 30)
             yield ["-F", str(folder / "config"), "login"], process
         finally:
             process.terminate()
+
+
+def failed_logins(folder):
+    """How many connections to the sshd of this folder have not been accepted."""
+    log = (folder / "sshd.log").read_text()
+    return log.count("Connection from ") - log.count("Accepted publickey ")
+
+
+def drop_sessions(daemon):
+    for session in psutil.Process(daemon.pid).children():
+        session.kill()

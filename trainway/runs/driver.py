@@ -18,6 +18,7 @@ from trainway.runs.jobs import status_of, stop_jobs
 from trainway.runs.record import ACTIVE, DONE, Status
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
+from trainway.targets.base import LoginRefused
 
 
 def acquire_driver_lock(run: Run) -> AcquireReturnProxy:
@@ -107,11 +108,14 @@ def _end(run: Run, status: Status, error: TrainwayError | None = None) -> None:
 
 
 def _end_cancelled(run: Run) -> None:
-
     run.log.info("Cancelling.")
-    with run.target.in_use():
-        stop_with_trials(run)
-        catch_up(run)
+    try:
+        with run.target.in_use():
+            stop_with_trials(run)
+            catch_up(run)
+    except LoginRefused as refusal:  # `up` would pick an interrupted run up, and log in again.
+        _end(run, "failed", refusal)
+        raise
     _end(run, "cancelled")
 
 

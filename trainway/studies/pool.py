@@ -19,12 +19,14 @@ from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.studies import trial_runs
 from trainway.studies.slots import Slots
-from trainway.targets.base import Scheduler
+from trainway.targets.base import LoginRefused, Scheduler
+from trainway.targets.remote.connection import ConnectionLost
 from trainway.tracking.mlflow_store import MlflowDown
 from trainway.tracking.tag_names import TRIAL_TAG
 
 LOOK_SECONDS = 0.25
 LOOKING_SHARE = 0.05  # of a core, which reading the trials' curves may take
+OUTAGES = (MlflowDown, ConnectionLost, LoginRefused)  # no trial's fault
 
 
 class _TrialThread(threading.Thread):
@@ -175,7 +177,7 @@ class Pool:
         self.run.cancellation.check()
         record = child.read()
         unfinished = record.status == "failed" and any(not j.closed for j in record.jobs.values())
-        ours = not isinstance(error, TrainwayError) or isinstance(error, MlflowDown)
+        ours = not isinstance(error, TrainwayError) or isinstance(error, OUTAGES)
         if error and (unfinished or ours or record.status in ACTIVE):
             raise error  # no fault of the trial's, which `resume` takes up again
         self._follow(trial, child)
@@ -187,7 +189,7 @@ class Pool:
             trial.state = "succeeded"
             try:
                 trial.score = self.objective.final(child)
-            except MlflowDown:
+            except OUTAGES:
                 trial.state = "running"
                 raise
             except TrainwayError as unscored:

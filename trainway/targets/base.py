@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from trainway.core.errors import BadInput, RunCancelled, TransientError
+from trainway.core.errors import BadInput, RunCancelled, TrainwayError, TransientError
 from trainway.core.files import file_checksum, write_atomically
 from trainway.core.home import Home
 from trainway.core.progress import Progress
@@ -47,6 +47,12 @@ class JobStatus:
     reason: str = ""  # in the scheduler's own words
     page: str | None = None  # the job's, on the web
     failure: Failure | None = None
+
+
+class LoginRefused(TrainwayError):
+    """A site has refused the user's login, which must not be tried again. Any job there goes on."""
+
+    code = "ssh.login_refused"
 
 
 class QueueFull(TransientError):

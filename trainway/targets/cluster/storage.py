@@ -11,7 +11,7 @@ from trainway.core.progress import Progress
 from trainway.execution.subprocesses import unwrap_reply
 from trainway.targets.cluster import batch_script
 from trainway.targets.cluster.settings import ClusterProfile
-from trainway.targets.cluster.ssh import login_node
+from trainway.targets.cluster.ssh import SshConnection, login_node
 from trainway.targets.remote.storage import RemoteStorage
 
 
@@ -21,6 +21,8 @@ class ClusterStorage(RemoteStorage):
     def __init__(self, profile: ClusterProfile, home: Home, offline: bool) -> None:
         super().__init__(login_node(tuple(profile.ssh)), str(profile.storage), home, offline)
         self.profile = profile
+        if isinstance(self.site.connection, SshConnection):
+            self.site.connection.home = home
 
     def call(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
         """Send a request to a program on the login node, and return its reply."""
