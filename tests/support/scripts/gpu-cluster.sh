@@ -23,6 +23,16 @@ export MKL_NUM_THREADS=12
 export OPENBLAS_NUM_THREADS=12
 export TORCH_DEVICE=cuda
 export PYTHONUNBUFFERED=1
+export NCCL_SOCKET_IFNAME=ib0
+export GLOO_SOCKET_IFNAME=ib0
+export NCCL_IB_HCA=mlx5
+export NCCL_DEBUG=WARN
+export PYTHONPATH=/scratch/my-project/trainway/code/LIBRARY"${PYTHONPATH:+:$PYTHONPATH}"
+
+# Caches go to the storage, but your logins and earlier downloads are still found.
+token=${HF_TOKEN_PATH:-${HF_HOME:-${XDG_CACHE_HOME:-~/.cache}/huggingface}/token}
+set +x  # or a tracing shell would print the token
+[ ! -r "$token" ] || export HF_TOKEN="${HF_TOKEN:-$(<"$token")}"
 export XDG_CACHE_HOME=/scratch/my-project/trainway/cache/tools
 export MPLCONFIGDIR=/scratch/my-project/trainway/cache/tools/config
 export WANDB_CONFIG_DIR=/scratch/my-project/trainway/cache/tools/config
@@ -31,13 +41,8 @@ export KERAS_HOME=/scratch/my-project/trainway/cache/tools/config
 export TRITON_HOME=/scratch/my-project/trainway/cache/tools/triton
 export TRITON_CACHE_DIR=/scratch/my-project/trainway/cache/tools/triton
 export CUDA_CACHE_PATH=/scratch/my-project/trainway/cache/tools/cuda
-export ENROOT_CACHE_PATH=/scratch/my-project/trainway/cache/tools/containers
 export PYTHONDONTWRITEBYTECODE=1
-export NCCL_SOCKET_IFNAME=ib0
-export GLOO_SOCKET_IFNAME=ib0
-export NCCL_IB_HCA=mlx5
-export NCCL_DEBUG=WARN
-export PYTHONPATH=/scratch/my-project/trainway/code/LIBRARY"${PYTHONPATH:+:$PYTHONPATH}"
+export ENROOT_CACHE_PATH=/scratch/my-project/trainway/cache/tools/containers
 
 # The runner watches the ranks, restarts them, and has them save before the time limit.
 # It starts: srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=96 --kill-on-bad-exit=1 --export=ALL '--container-image=nvcr.io#nvidia/pytorch:26.10-py3' --container-mounts=/scratch/my-project/trainway:/scratch/my-project/trainway,/datasets:/datasets:ro,/tmp:/tmp --container-workdir=/scratch/my-project/trainway/runs/RUN/train --container-env=PYTHONPATH --no-container-remap-root --no-container-mount-home python3 -m trainway.runtime.fast_start torch.distributed.run --nnodes=2 --nproc-per-node=8 --rdzv-backend=c10d '--rdzv-endpoint=$TRAINWAY_FIRST_HOST:FREE_PORT' --rdzv-id=RUN-train-1 -m trainway.runtime.rank

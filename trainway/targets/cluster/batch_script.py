@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from trainway.runtime.job import ELEMENT_VARIABLE, Job, JobOptions, Topology
@@ -15,6 +15,27 @@ from trainway.targets.shell import caches_in, exports
 
 STARTED_FILE = "started"  # the ids of an array's elements that have
 CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHEDIR"}
+# Hugging Face keeps its token among its caches. A login alone moves no download into the home.
+KEEP_CACHES = (
+    'if [ -z "${XDG_CACHE_HOME:-}" ]; then',
+    "    if [ -d ~/.cache/huggingface/hub ] || [ -d ~/.cache/huggingface/datasets ]; then",
+    "        export HF_HOME=${HF_HOME:-~/.cache/huggingface}",
+    '    elif [ -z "${HF_HOME:-}" ] && [ -e ~/.cache/huggingface/token ]; then',
+    "        export HF_TOKEN_PATH=${HF_TOKEN_PATH:-~/.cache/huggingface/token}",
+    "    fi",
+    "    [ ! -d ~/.cache/torch/hub ] || export TORCH_HOME=${TORCH_HOME:-~/.cache/torch}",
+    "fi",
+)
+# W&B's settings name the server that the user has logged in to.
+KEEP_SETTINGS = (
+    "[ ! -e ~/.config/wandb/settings ] || export WANDB_CONFIG_DIR=${WANDB_CONFIG_DIR:-~/.config/wandb}",
+    "[ ! -d ~/.keras ] || export KERAS_HOME=${KERAS_HOME:-~/.keras}",
+)
+TOKEN_AS_VARIABLE = (
+    "token=${HF_TOKEN_PATH:-${HF_HOME:-${XDG_CACHE_HOME:-~/.cache}/huggingface}/token}",
+    "set +x  # or a tracing shell would print the token",
+    '[ ! -r "$token" ] || export HF_TOKEN="${HF_TOKEN:-$(<"$token")}"',
+)
 
 
 def request_for(profile: ClusterProfile, name: str | None = None, **size: int | None) -> Request:
@@ -80,21 +101,32 @@ def set_up(profile: ClusterProfile) -> list[str]:
     return lines
 
 
-def cache_variables(profile: ClusterProfile) -> dict[str, str]:
-    """Return the variables that put libraries' caches in the storage."""
+def cache_lines(
+    profile: ClusterProfile, chosen: Collection[str], in_container: bool = False
+) -> list[str]:
+    """Render the lines that put libraries' caches in the storage, and keep what the user has already.
+
+    They look at the node's variables and files, so they come after all other exports. `chosen` names
+    the variables that the spec or the profile sets, perhaps only where a rank starts.
+    """
     root = f"{profile.storage}/cache/tools"
-    caches = caches_in(root)
+    caches = caches_in(root) | {"PYTHONDONTWRITEBYTECODE": "1"}
     if profile.container:
         caches[CONTAINER_CACHES[profile.container]] = f"{root}/containers"
-    return caches | {"PYTHONDONTWRITEBYTECODE": "1"}
+    caches = {name: shlex.quote(value) for name, value in caches.items() if name not in chosen}
+    if in_container:  # It does not see the folders that the node's variables name.
+        return [*TOKEN_AS_VARIABLE, *(f"export {name}={value}" for name, value in caches.items())]
+    lines = list(KEEP_SETTINGS)
+    if "XDG_CACHE_HOME" not in chosen:
+        lines += KEEP_CACHES
+    return lines + [f"export {name}=${{{name}:-{value}}}" for name, value in caches.items()]
 
 
 def shell_lines(profile: ClusterProfile, **more: str) -> list[str]:
     """Render the lines that set a shell up as the profile says, and export its variables and `more`."""
-    variables = cache_variables(profile) | profile.env | more
-    return set_up(profile) + [
-        f"export {name}={shlex.quote(value)}" for name, value in variables.items()
-    ]
+    variables = profile.env | more
+    exported = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    return [*set_up(profile), *exported, *cache_lines(profile, variables)]
 
 
 def for_site(profile: ClusterProfile, job: Job) -> Job:
@@ -119,8 +151,7 @@ def for_site(profile: ClusterProfile, job: Job) -> Job:
             prefix.append("--nv")
         prefix += [f"--bind={','.join(mounts)}", f"--pwd={job.folder}", image]
     site: JobOptions = {"srun_args": srun, "task_prefix": prefix, "local_disk": profile.local_disk}
-    env = cache_variables(profile) | job.env
-    return replace(job, scheduler=profile.kind, env=env, options=job.options | site)
+    return replace(job, scheduler=profile.kind, options=job.options | site)
 
 
 def script(
@@ -150,6 +181,9 @@ def job_script(scheduler: BatchSystem, profile: ClusterProfile, job: Job, name: 
     python = (profile.python or "python3") if job.image else job.python
     body += [
         *exports(job),
+        "",
+        "# Caches go to the storage, but your logins and earlier downloads are still found.",
+        *cache_lines(profile, [*job.env, *job.options.get("later_env", {})], bool(job.image)),
         "",
         "# The runner watches the ranks, restarts them, and has them save before the time limit.",
         f"# It starts: {launcher}",
