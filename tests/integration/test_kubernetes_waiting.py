@@ -24,6 +24,7 @@ pytestmark = pytest.mark.release
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(pending_reasons, "BRIEFLY", 3)
+    monkeypatch.setattr(pending_reasons, "NODE_START", 6)
     monkeypatch.setattr(
         pending_reasons,
         "WAITING",

@@ -20,11 +20,14 @@ from trainway.targets.kubernetes import kubeconfig
 from trainway.targets.kubernetes.fragments import Tree
 from trainway.targets.kubernetes.manifests import JOB_LABEL
 
+KUEUE = ("apis/kueue.x-k8s.io/v1beta2", "apis/kueue.x-k8s.io/v1beta1")
+CORE = ("api/v1",)
+# By kind, the versions of its API to try in turn.
 GROUPS = {
-    "jobs": "apis/batch/v1",
-    "localqueues": "apis/kueue.x-k8s.io/v1beta1",
-    "workloads": "apis/kueue.x-k8s.io/v1beta1",
-    "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
+    "jobs": ("apis/batch/v1",),
+    "localqueues": KUEUE,
+    "workloads": KUEUE,
+    "selfsubjectaccessreviews": ("apis/authorization.k8s.io/v1",),
 }
 CLUSTER_WIDE = ("nodes", "selfsubjectaccessreviews")
 JOB_GOES_ON = " Any job goes on meanwhile, and `trainway resume` joins it."
@@ -88,13 +91,15 @@ class Cluster:
         settings.retries = False
         self._client, self._namespace = ApiClient(settings), self._namespace or default_namespace
 
-    def _build_request(self, method: str, path: str, query: list[Any], body: Any = None) -> Any:
+    def _build_request(
+        self, method: str, group: str, path: str, query: list[Any], body: Any = None
+    ) -> Any:
         """Build a request's method, URL, headers with a fresh token, and body."""
         if not self._client:
             self._sign_in()
         kind, headers = path.partition("/")[0], {"Content-Type": "application/json"}
         inside = "" if kind in CLUSTER_WIDE else f"namespaces/{self.namespace}/"
-        url = f"/{GROUPS.get(kind, 'api/v1')}/{inside}{path}"
+        url = f"/{group}/{inside}{path}"
         return self._client.param_serialize(
             method, url, None, query, headers, body, auth_settings=["BearerToken"]
         )[:4]
@@ -108,17 +113,22 @@ class Cluster:
             ApiDown: If the server does not answer.
             Refused: If it answers with an error.
         """
-        status, answer = self._send(method, path, body, query)
-        if status == 401:
-            self._sign_in()
-            status, answer = self._send(method, path, body, query)
+        for group in GROUPS.get(path.partition("/")[0], CORE):
+            status, answer = self._send(method, group, path, body, query)
+            if status == 401:
+                self._sign_in()
+                status, answer = self._send(method, group, path, body, query)
+            if status != 404:
+                break
         if status >= 400:
             raise self.error_for(status, answer.get("message", ""))
         self.has_answered = True
         return answer
 
-    def _send(self, method: str, path: str, body: Any, query: dict[str, str]) -> tuple[int, Tree]:
-        request = self._build_request(method, path, list(query.items()), body)
+    def _send(
+        self, method: str, group: str, path: str, body: Any, query: dict[str, str]
+    ) -> tuple[int, Tree]:
+        request = self._build_request(method, group, path, list(query.items()), body)
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
@@ -245,7 +255,7 @@ class Cluster:
         """Start a command in a pod, and return an open WebSocket to it."""
         query = [("container", container), *(("command", word) for word in command)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
-        _, url, headers, _ = self._build_request("GET", f"pods/{pod}/exec", query)
+        _, url, headers, _ = self._build_request("GET", CORE[0], f"pods/{pod}/exec", query)
         from kubernetes.stream import ws_client
         from websocket import WebSocketBadStatusException, WebSocketException
 

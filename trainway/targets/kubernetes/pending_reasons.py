@@ -15,8 +15,10 @@ from trainway.targets.kubernetes.manifests import QUEUE_LABEL
 
 # For what is unlikely to pass: time enough for a registry's hiccup, or for an autoscaler to speak up.
 BRIEFLY = 45.0
+# For a node to start and install its GPUs' driver. The Cluster Autoscaler allows as long.
+NODE_START = 900.0
 # The events of the Cluster Autoscaler and of Karpenter.
-AUTOSCALING = ("TriggeredScaleUp", "Nominated")
+AUTOSCALING, NOT_SCALING = ("TriggeredScaleUp", "Nominated"), "NotTriggerScaleUp"
 FIX_THE_IMAGE = "Check the image's name and tag. A private one needs imagePullSecrets in `pod`."
 FIX_THE_POD = "Check the profile's `secrets` and `pod`."
 FIX_THE_CLAIM = "`kubectl describe pvc` says more. Its storage class must offer ReadWriteMany."
@@ -103,9 +105,16 @@ def _in_queue(cluster: Cluster, job: Tree) -> PendingReason:
         for workload in cluster.items("workloads", labelSelector=selector):
             if refusal := _unmet(workload, "QuotaReserved"):
                 reason = f"Kueue: {refusal.get('message')}"
-    if "> maximum capacity" in reason:
+    if _fits_no_flavor(reason):
         return PendingReason(reason, "Ask for less, or use another queue.", BRIEFLY)
     return PendingReason(reason, patience=math.inf)
+
+
+def _fits_no_flavor(message: str) -> bool:
+    """Tell whether Kueue could never admit a Job. Its message joins the reasons of all flavors."""
+    busy = set(re.findall(r"insufficient unused quota for \S+ in flavor ([\w.-]+)", message))
+    too_small = set(re.findall(r"insufficient quota for \S+ in flavor ([\w.-]+)", message))
+    return "> maximum capacity" in message and busy <= too_small
 
 
 def _unmet(owner: Tree, kind: str) -> Tree | None:
@@ -174,9 +183,24 @@ def _unscheduled(cluster: Cluster, job: Tree, pod: Tree, refusal: Tree) -> Pendi
     fits_nowhere = all("Preemption is not helpful" in outcome for outcome in outcomes)
     if not (fits_nowhere or _has_too_few(cluster, job, message)):
         return PendingReason(reason, "It starts when other pods have made room.")
-    if any(event["reason"] in AUTOSCALING for event in cluster.events_of(pod)):
+    events = {event["reason"] for event in cluster.events_of(pod)}
+    if events.intersection(AUTOSCALING):
         return PendingReason(reason, "The autoscaler is adding nodes.")
+    if NOT_SCALING not in events and _node_may_be_starting(cluster, message):
+        return PendingReason(reason, f"A node may still be starting. {ASK_FOR_LESS}", NODE_START)
     return PendingReason(reason, ASK_FOR_LESS, BRIEFLY)
+
+
+def _node_may_be_starting(cluster: Cluster, message: str) -> bool:
+    """Tell whether a pod that the autoscaler is silent about may yet get a node.
+
+    Only the pod that has caused a scale-up gets the event, such as the helper's or another run's.
+    And a new node is ready minutes before a device plugin announces its GPUs.
+    """
+    lacks_devices = re.search(r"Insufficient [\w.-]+/", message)
+    return bool(lacks_devices) or any(
+        cluster.items("events", fieldSelector=f"reason={name}") for name in AUTOSCALING
+    )
 
 
 def _has_too_few(cluster: Cluster, job: Tree, message: str) -> bool:
