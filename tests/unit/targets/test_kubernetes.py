@@ -131,6 +131,16 @@ def test_the_default_image_suits_the_gpus(profile):
     assert [re.findall(r"cuda(\d+)", image) for image in images] == [[], ["12"], ["13"]]
 
 
+@pytest.mark.parametrize("cuda", [12, 13])
+def test_the_default_gpu_image_has_a_compiler_and_venv(profile, cuda):
+    """PyTorch's `runtime` images gained gcc in 2.10, when all of its images lost venv."""
+    site = profile(gpus_per_node=1, cuda=cuda)
+    minor, kind = re.search(r":2\.(\d+)\..*-(\w+)$", image := base_image(site)).groups()
+    assert int(minor) < 10 and kind == "devel"
+    pod = manifests.helper_job(site, "a", image, ["true"])["spec"]["template"]["spec"]
+    assert {"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"} in pod["containers"][0]["env"]
+
+
 def test_the_role_grants_what_is_checked_and_no_more():
     rules = [rule for rule in yaml.safe_load(ROLE.read_text())["rules"] if "kueue" not in str(rule)]
     granted = {

@@ -3,10 +3,11 @@
 from trainway.environments.resolver import PYTHON
 from trainway.targets.kubernetes.settings import KubernetesProfile
 
-# By the newest CUDA that the nodes' driver runs.
+# By the newest CUDA that the nodes' driver runs. torch.compile needs a C compiler, which the
+# `runtime` images have only from 2.10, and those have neither venv nor conda.
 GPU_IMAGES = {
-    12: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
-    13: "pytorch/pytorch:2.9.1-cuda13.0-cudnn9-runtime",
+    12: "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-devel",
+    13: "pytorch/pytorch:2.9.1-cuda13.0-cudnn9-devel",
 }
 CPU_IMAGE = f"python:{PYTHON}"  # this interpreter's, since a pickled model must load here again
 

@@ -11,6 +11,7 @@ from trainway.core.files import digest_of
 from trainway.runtime.job import SAVING_SECONDS, STOPPED, Job
 from trainway.targets.kubernetes import fragments, rendezvous
 from trainway.targets.kubernetes.fragments import CONTAINER, Tree
+from trainway.targets.kubernetes.images import GPU_IMAGES
 from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
 from trainway.targets.shell import job_variables
 
@@ -66,6 +67,9 @@ def _pod(profile: KubernetesProfile, image: str, command: Sequence[str], more: T
         security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
         # The image may not know this user, and torch asks for their name.
         variables = [{"name": "HOME", "value": "/tmp"}, {"name": "USER", "value": "trainway"}]
+    if image in GPU_IMAGES.values():
+        # Or their base, nvidia/cuda, would not start on many drivers that their torch runs on.
+        variables.append({"name": "NVIDIA_DISABLE_REQUIRE", "value": "true"})
     container = {
         "name": CONTAINER,
         "image": image,
