@@ -21,6 +21,8 @@ DOCKERFILE = """\
 #   docker build -t {tag} .
 #   docker run -p 8000:8000 -e TRAINWAY_TOKEN {tag}
 FROM python:{python}-slim
+# LightGBM's wheel needs the system's OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 WORKDIR /srv
 COPY requirements.txt .
 RUN pip install --no-cache-dir -r requirements.txt
