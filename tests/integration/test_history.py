@@ -9,6 +9,8 @@ import torch
 
 import trainway
 from tests.support.processes import start_cli, wait_for
+from tests.support.runs import run_stages
+from tests.support.specs import project
 from tests.support.team_server import TOKEN
 from tests.support.training import ALONE
 from trainway.core.errors import BadInput
@@ -142,3 +144,36 @@ def test_mistakes_are_named():
         trainway.History("wand", world=ALONE)
     with pytest.raises(BadInput, match="loss is not a single number"):
         trainway.History(world=ALONE, report=False).log({"loss": torch.ones(2)})
+
+
+RESTARTED = """
+import os, trainway
+for number in range(2):
+    history = trainway.History("wandb", "team/a:b" + "c" * 200, folder=f"{OUT}/{number}", report=False)
+    history.log({"loss": 1})
+    history.finish()
+if not os.path.exists(f"{OUT}/killed"):
+    open(f"{OUT}/killed", "w").close()
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.release
+def test_wandb_takes_any_project_and_a_restart_continues_its_run(home, tmp_path):
+    env = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    env |= {f"WANDB_{name}_DIR": str(tmp_path / "w") for name in ("CACHE", "CONFIG", "DATA")}
+    spec = project(tmp_path / "project", f"OUT = {str(tmp_path)!r}\n{RESTARTED}", env=env)
+    run_stages(home, spec, ["compute.processes_per_node=1", "compute.max_restarts=1"])
+    logs = [list(tmp_path.glob(f"{number}/wandb/offline-run-*/*.wandb")) for number in range(2)]
+    assert [len(paths) for paths in logs] == [2, 2]
+    runs = [
+        {
+            (r.run.project, r.run.run_id)
+            for path in paths
+            for r in wandb_records(path)
+            if r.run.run_id
+        }
+        for paths in logs
+    ]
+    (first,), (second,) = runs
+    assert first != second and first[0] == "team-a-b" + "c" * 120

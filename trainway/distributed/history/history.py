@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import json
 import math
 import os
@@ -17,14 +18,17 @@ from typing import Any
 
 from trainway.core.credentials import is_secret_name
 from trainway.core.errors import BadInput
+from trainway.core.files import digest_of
 from trainway.core.privacy import redact
 from trainway.distributed import world as worlds
 from trainway.distributed.history import trackers as tracking
 from trainway.distributed.history.trackers import Entry, Hyperparameters, RunInfo
 from trainway.distributed.world import World
 from trainway.runtime import events, heartbeat
+from trainway.runtime.job import Job
 
 FILE = "history.jsonl"
+_histories = itertools.count()  # of this process
 
 
 class History:
@@ -71,7 +75,7 @@ class History:
         self.events = events.EventLog.of_this_job()
         self.folder = Path(folder) if folder else _default_folder()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.about = RunInfo(project, _flatten(hyperparameters), self.folder.absolute())
+        self.about = RunInfo(project, _flatten(hyperparameters), self.folder.absolute(), _next_id())
         self._file = (self.folder / FILE).open("a", encoding="utf-8", buffering=1)
         if self.events:
             names = [name for name in names if name != "mlflow"]  # the pipeline mirrors the events
@@ -148,6 +152,15 @@ class History:
             page = write_report(self.about, self.about.folder / FILE)
         tracking.finish(self._senders)
         return page
+
+
+def _next_id() -> str | None:
+    """Identify a new history by its job and its place among the script's, as any attempt would."""
+    attempt = events.attempt_folder()
+    if not attempt:
+        return None
+    job = Job.read(attempt.parents[1])
+    return digest_of([job.run_id, job.folder, next(_histories)])[:16]
 
 
 def _default_folder() -> Path:

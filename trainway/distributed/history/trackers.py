@@ -47,11 +47,16 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class RunInfo:
-    """What a tracker needs to know of a history before its first entry."""
+    """What a tracker needs to know of a history before its first entry.
+
+    Attributes:
+        id: Stays the same when the history's job restarts. Outside a job there is none.
+    """
 
     project: str
     hyperparameters: Hyperparameters
     folder: Path
+    id: str | None = None
 
 
 class Tracker(Protocol):
@@ -136,12 +141,18 @@ class Wandb:
     def __init__(self, about: RunInfo) -> None:
         import wandb  # noqa: PLC0415 (optional package)
 
-        self.step = 0
         # Left to itself it takes over the script's output, and asks for a key on the terminal.
         settings = wandb.Settings(console="off", login_timeout=1, init_timeout=FINISH_SECONDS)
+        run_id = os.environ.get("WANDB_RUN_ID") or about.id
         self.run = wandb.init(
-            project=about.project, config=about.hyperparameters, dir=about.folder, settings=settings
+            project=re.sub(r"[/\\#?%:]", "-", about.project)[:128],  # It refuses any other name.
+            id=run_id,
+            resume="allow" if run_id and "WANDB_RESUME" not in os.environ else None,
+            config=about.hyperparameters,
+            dir=about.folder,
+            settings=settings,
         )
+        self.step = self.run.step
 
     def send(self, entries: list[Entry]) -> None:
         for entry in entries:
