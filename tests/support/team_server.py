@@ -2,10 +2,13 @@
 
 import http.client
 import http.server
+import math
 import ssl
 import sys
 import threading
+import time
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import trustme
 
@@ -16,9 +19,31 @@ from trainway.tracking.mlflow_store import home_store_uri
 TOKEN = "s3cr3t-t0ken"
 
 
+@dataclass
+class Transfers:
+    """What the gateway does to uploads and downloads, and how many it has seen."""
+
+    most_bytes: float = math.inf
+    lingers: bool = True  # whether it reads a body that is too large to its end
+    statuses: list[int] = field(default_factory=list)  # its next answers
+    seconds: float = 0
+    count: int = 0
+
+
 class Gateway(http.server.BaseHTTPRequestHandler):
     def forward(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        size, limits = int(self.headers.get("Content-Length", 0)), self.server.transfers
+        is_transfer = "/mlflow-artifacts/artifacts/" in self.path
+        limits.count += is_transfer
+        if size > limits.most_bytes:  # As nginx does, it answers at once, and then reads on.
+            self.send_error(413)
+            self.rfile.read(size if limits.lingers else 0)
+            return
+        body = self.rfile.read(size)
+        if is_transfer and limits.statuses:
+            self.send_error(limits.statuses.pop(0))
+            return
+        time.sleep(limits.seconds if is_transfer else 0)
         allowed = (
             f"Bearer {TOKEN}" == self.headers["Authorization"] or self.headers["X-API-Key"] == TOKEN
         )
@@ -47,9 +72,9 @@ class Gateway(http.server.BaseHTTPRequestHandler):
 
 
 @contextmanager
-def team_server(home):
+def team_server(home, *options):
     """Yields the gateway: `env` is what a client needs, and setting `down` starts an outage,
-    of everything or of the paths that hold that text."""
+    of everything or of the paths that hold that text. `options` are MLflow's, for its artifacts."""
     port, authority = free_port(), trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -58,8 +83,7 @@ def team_server(home):
     argv += [
         "--backend-store-uri",
         home_store_uri(home),
-        "--artifacts-destination",
-        str(home / "served"),
+        *(options or ["--artifacts-destination", str(home / "served")]),
     ]
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (
@@ -68,12 +92,14 @@ def team_server(home):
     ):
         mlflow.wait_for(f"http://127.0.0.1:{port}/health")
         gateway.socket = context.wrap_socket(gateway.socket, server_side=True)
-        gateway.upstream, gateway.down = port, False
+        gateway.upstream, gateway.down, gateway.transfers = port, False, Transfers()
         gateway.env = {
             "MLFLOW_TRACKING_URI": f"https://127.0.0.1:{gateway.server_port}",
             "MLFLOW_TRACKING_TOKEN": TOKEN,
             "MLFLOW_TRACKING_SERVER_CERT_PATH": str(home / "ca.pem"),
         }
         threading.Thread(target=gateway.serve_forever, args=[0.05]).start()
-        yield gateway
-        gateway.shutdown()
+        try:
+            yield gateway
+        finally:
+            gateway.shutdown()

@@ -179,19 +179,16 @@ class Registry:
 
     def _fetch(self, version: ModelVersion, source: str, digest: str | None, into: Path) -> None:
         from mlflow.artifacts import download_artifacts  # noqa: PLC0415 (start-up time)
-        from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
 
+        # Another tool's `runs:/` may name a logged model, which lies outside the run's artifacts.
+        ours = RUN_ID_TAG in version.tags and re.fullmatch(r"runs:/(\w+)/(.+)", source)
         with explain_errors(self.uri):
-            try:
-                made = download_artifacts(source, dst_path=str(into), tracking_uri=self.uri)
-            except MlflowException as error:  # it calls any failed transfer a missing path
-                ours = re.fullmatch(r"runs:/(\w+)/(.+)", source)
-                on_server = mlflow_store.is_server(self.uri)
-                if ours and on_server and self.client.list_artifacts(ours[1], ours[2]):
-                    raise MlflowException("The model's download broke off") from error
-                raise
-        if Path(made) != into:
-            for path in list(Path(made).iterdir()):
+            if ours:
+                made = mlflow_store.download_artifact(self.client, ours[1], ours[2], into)
+            else:
+                made = Path(download_artifacts(source, dst_path=str(into), tracking_uri=self.uri))
+        if made != into:
+            for path in list(made.iterdir()):
                 path.rename(into / path.name)
         if digest not in (None, files_digest(into)):
             raise DamagedFile(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import tempfile
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from trainway.core.errors import BadInput
@@ -22,7 +21,7 @@ from trainway.runs.record import Record
 from trainway.runs.result_tables import class_table, slice_table
 from trainway.runs.results import SliceScore, scored_on
 from trainway.runs.run import Run
-from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.mlflow_store import download_artifact, explain_errors
 from trainway.tracking.tag_names import (
     CODE_DIGEST_TAG,
     DATASET_DIGEST_TAG,
@@ -186,9 +185,7 @@ def _stored_facts(registry: Registry, version: ModelVersion) -> CardFacts:
     with explain_errors(registry.uri), tempfile.TemporaryDirectory() as scratch:
         if name not in (one.path for one in client.list_artifacts(version.run_id, "model-cards")):
             return {}
-        return read_json_or(
-            Path(client.download_artifacts(version.run_id, name, scratch)), CardFacts()
-        )
+        return read_json_or(download_artifact(client, version.run_id, name, scratch), CardFacts())
 
 
 def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelCard:

@@ -38,7 +38,7 @@ from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import Check, revise
 from trainway.spec.migrations import Tree, migrate_spec
 from trainway.spec.model import Spec
-from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.mlflow_store import download_artifact, explain_errors
 from trainway.tracking.tag_names import (
     CODE_DIGEST_TAG,
     DATASET_DIGEST_TAG,
@@ -142,7 +142,7 @@ class RegisteredVersion:
             if name not in (artifact.path for artifact in client.list_artifacts(run_id)):
                 return None
             try:
-                stored = read_json(Path(client.download_artifacts(run_id, name, scratch)))
+                stored = read_json(download_artifact(client, run_id, name, scratch))
             except DamagedFile:  # It can be made again from the dataset.
                 return None
         return cast(DriftReference, check_format(stored, drift_reference.FORMAT, name))
@@ -157,7 +157,7 @@ class RegisteredVersion:
             discard(kept)
             with explain_errors(self.registry.uri), build_cached_folder(kept) as scratch:
                 run_id = self.version.run_id or ""
-                self.registry.client.download_artifacts(run_id, "spec.yaml", str(scratch))
+                download_artifact(self.registry.client, run_id, "spec.yaml", scratch)
         with suppress(yaml.YAMLError):
             if isinstance(spec := yaml.safe_load((kept / "spec.yaml").read_bytes()), dict):
                 return migrate_spec(spec)

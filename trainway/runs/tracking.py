@@ -5,11 +5,13 @@
 from __future__ import annotations
 
 import getpass
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from trainway.core.errors import TrainwayError
 from trainway.core.home import running_servers
 from trainway.core.privacy import redact
 from trainway.runs.results import MlflowRun
@@ -30,6 +32,7 @@ STATUSES = {
     "cancelled": "KILLED",
 }
 PATIENCE_SECONDS = 1800
+UPLOAD_TRIES, UPLOAD_SECONDS = 3, 120  # both at least, while MLflow answers other requests
 
 Result = TypeVar("Result")
 
@@ -67,6 +70,9 @@ class Tracking:
                 tracking_uri=redact(self.uri), run_id=self.run_id, experiment_id=experiment, url=url
             )
         )
+        if is_new and is_server(self.uri):  # A store that refuses must not wait for the model.
+            with explain_errors(self.uri):
+                self.client.list_artifacts(self.run_id)
         if is_new and (run.folder / "data").is_dir():
             self.artifacts(run.folder / "data", "data")
         run.log.info(f"MLflow: {url}" + ("" if base else " (served by `trainway up`)"))
@@ -147,7 +153,30 @@ class Tracking:
         self.with_retries(lambda: self.client.log_batch(self.run_id, tags=tags, synchronous=True))
 
     def artifacts(self, folder: Path, under: str | None = None) -> None:
-        self.with_retries(lambda: self.client.log_artifacts(self.run_id, str(folder), under))
+        """Upload a folder. An outage is waited out, but not uploads that fail while MLflow answers.
+
+        That is how a proxy's limit on time or size looks, and a server that cannot reach its store.
+        """
+        failures: list[float] = []
+
+        def upload() -> None:
+            try:
+                with explain_errors(self.uri):
+                    self.client.log_artifacts(self.run_id, str(folder), under)
+            except MlflowDown as failure:
+                earlier, failures[:] = list(failures), []
+                self.client.get_run(self.run_id)  # An outage ends this try, and the count.
+                failures.extend([*earlier, time.monotonic()])
+                if len(failures) < UPLOAD_TRIES or failures[-1] - failures[0] < UPLOAD_SECONDS:
+                    raise
+                raise TrainwayError(
+                    f"MLflow answers, but {len(failures)} uploads in a row have failed. {failure.cause}",
+                    "Check its artifact store, and the limits on size and time of any proxy in "
+                    f"front of it. Then run `trainway resume {self.run.read().parent or self.run.id}`.",
+                    code="mlflow.upload_failed",
+                ) from None
+
+        self.with_retries(upload)
 
     def finish(self, status: str) -> None:
         """End the MLflow run with the run's status, and tag it with any cause of failure."""

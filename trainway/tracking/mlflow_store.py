@@ -10,9 +10,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from trainway.core.aws import limit_metadata_to_ec2
 from trainway.core.databases import is_damaged
 from trainway.core.errors import BadInput, DamagedFile, TrainwayError, TransientError
 from trainway.core.home import Home, is_own_server
@@ -29,10 +31,24 @@ CLIENT_SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# A server may copy a whole file from or to its object store before it answers.
+TRANSFER_SECONDS = 3600
+TRANSIENT_STATUSES = (408, 429)  # of those below 500
+BOTO = ("boto3", "botocore")
 MAX_VALUE = 6000
 RESTORE_DATABASE = (
     "Restore it from a backup. Or move it away to start an empty registry; the models' files stay in "
     "the folder `artifacts` beside it."
+)
+
+# MLflow wraps most errors of requests and of boto3, and keeps only their text.
+_CLIENT_ERROR = re.compile(r"\b(4\d\d) Client Error|with error code (4\d\d) != ")
+_S3_DOWN = re.compile(
+    r"endpoint URL|An error occurred \((5\d\d|InternalError|ServiceUnavailable|SlowDown|RequestTimeout)\)"
+)
+_S3_REFUSAL = re.compile(
+    r"An error occurred \(\w+\) when calling.*|Unable to locate credentials"
+    r'|Failed to list artifacts in s3://[^"]*'
 )
 
 Point = tuple[str, float, int, float]  # name, value, step, time
@@ -84,8 +100,25 @@ def import_mlflow() -> None:
     for name, value in CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
     send_api_key()
+    _allow_slow_transfers()
     for name in ("mlflow", "urllib3.connectionpool"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@cache
+def _allow_slow_transfers() -> None:
+    """Give uploads and downloads a long timeout. MLflow has only one setting for all requests."""
+    from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT  # noqa: PLC0415 (start-up time)
+    from mlflow.store.artifact import http_artifact_repo  # noqa: PLC0415 (start-up time)
+
+    send = http_artifact_repo.http_request
+
+    def send_patiently(*arguments: Any, **options: Any) -> Any:
+        if "data" in options or options.get("stream"):
+            options.setdefault("timeout", max(TRANSFER_SECONDS, MLFLOW_HTTP_REQUEST_TIMEOUT.get()))
+        return send(*arguments, **options)
+
+    http_artifact_repo.http_request = send_patiently
 
 
 @cache
@@ -99,6 +132,8 @@ def connect(home: Home, uri: str) -> MlflowClient:
         )
     if is_server(uri) and is_own_server(home, "mlflow", uri):
         os.environ.setdefault("MLFLOW_TRACKING_TOKEN", home.secret())
+    if uri != home_store_uri(home):  # whose artifacts may be in S3
+        limit_metadata_to_ec2()
     import_mlflow()
     from mlflow import MlflowClient  # noqa: PLC0415 (start-up time)
 
@@ -136,11 +171,18 @@ def explain_errors(uri: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise BadInput(
             f"MLflow needs {error.name} to reach {redact(uri)}.",
-            "Install it with pip.",
+            "Install Trainway's extra `s3`." if error.name in BOTO else "Install it with pip.",
             code="environment.missing_package",
         ) from None
-    except (MlflowException, requests.RequestException) as error:
-        text, where = redact(str(error)), f"MLflow at {redact(uri)}"
+    except Exception as error:
+        where = f"MLflow at {redact(uri)}"
+        if not (
+            _is_from_boto(error) or isinstance(error, MlflowException | requests.RequestException)
+        ):
+            raise
+        if s3_error := _explain_s3_error(error, where):
+            raise s3_error from None
+        text = redact(str(error))
         if "CERTIFICATE_VERIFY_FAILED" in text or "TLS CA certificate" in text:
             raise BadInput(
                 f"The certificate of {where} is not trusted.",
@@ -155,6 +197,14 @@ def explain_errors(uri: str) -> Iterator[None]:
             raise BadInput(
                 f"{where} does not answer to that name.", advice, code="mlflow.host_not_allowed"
             ) from None
+        status = int(found[1] or found[2]) if (found := _CLIENT_ERROR.search(text)) else 0
+        if status == 413:
+            raise BadInput(
+                f"{where} refused an upload as too large, with status 413.",
+                "Have the limit of the proxy in front of it raised, like nginx's "
+                "client_max_body_size. `trainway resume` then goes on without training again.",
+                code="mlflow.upload_too_large",
+            ) from None
         # A gateway's JSON has no code, and MLflow drops the status. It retries 5xx before that.
         body = getattr(error, "json", None)
         if body is not None and "error_code" not in body:
@@ -163,7 +213,8 @@ def explain_errors(uri: str) -> Iterator[None]:
                 "Set MLFLOW_TRACKING_TOKEN, or correct MLFLOW_TRACKING_URI.",
                 code="mlflow.request_refused",
             ) from None
-        if code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
+        denials = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")
+        if code in denials or status in (401, 403):
             raise BadInput(
                 f"{where} refused the request as not authorised.",
                 f"Set MLFLOW_TRACKING_TOKEN, {API_KEY}, or MLFLOW_TRACKING_USERNAME "
@@ -172,7 +223,7 @@ def explain_errors(uri: str) -> Iterator[None]:
                 code="mlflow.not_authorised",
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
-        if down and is_server(uri):
+        if down and is_server(uri) and status in (0, *TRANSIENT_STATUSES):
             reason = re.split(r"Caused by |>: |port=\d+\): ", text)[-1].strip("()'\"")[:200]
             advice = (
                 "Start it, correct MLFLOW_TRACKING_URI, or unset that to track on this machine."
@@ -181,6 +232,29 @@ def explain_errors(uri: str) -> Iterator[None]:
         raise TrainwayError(
             f"{where} reports: {text[:500]}", code="mlflow.request_failed"
         ) from None
+
+
+def _is_from_boto(error: BaseException | None) -> bool:
+    return type(error).__module__.startswith(BOTO)
+
+
+def _explain_s3_error(error: Exception, where: str) -> TrainwayError | None:
+    """Build the error for a failure of an artifact store in S3, or return None if it is another's."""
+    text = redact(str(error.__context__ if _is_from_boto(error.__context__) else error))
+    if _S3_DOWN.search(text):
+        return MlflowDown(
+            f"The S3 store of {where} does not answer: {text.splitlines()[-1][:300]}.",
+            "Check the network, and AWS_ENDPOINT_URL or MLFLOW_S3_ENDPOINT_URL.",
+        )
+    if (refusal := _S3_REFUSAL.search(text)) or _is_from_boto(error):
+        reason = (refusal[0] if refusal else text)[:300].rstrip(".")
+        return BadInput(
+            f"{where} keeps its artifacts in S3, which reports: {reason}.",
+            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, to an account that "
+            "can list, read and write the bucket. If MLflow serves the artifacts, set them there.",
+            code="mlflow.artifact_store_refused",
+        )
+    return None
 
 
 @contextmanager
@@ -250,6 +324,17 @@ def send_metrics(client: MlflowClient, run_id: str, points: Iterable[Point]) -> 
 
     metrics = [Metric(safe_name(n), value, int(at * 1000), step) for n, value, step, at in points]
     client.log_batch(run_id, metrics=metrics, synchronous=True)
+
+
+def download_artifact(client: MlflowClient, run_id: str, path: str, into: str | Path) -> Path:
+    """Download a file or a folder of a run's artifacts into a folder, and return the copy.
+
+    MLflow's own download from a run reports any failure, even an outage, as a wrong path.
+    """
+    from mlflow.artifacts import download_artifacts  # noqa: PLC0415 (start-up time)
+
+    source = posixpath.join(client.get_run(run_id).info.artifact_uri, path)
+    return Path(download_artifacts(source, dst_path=str(into), tracking_uri=client.tracking_uri))
 
 
 def delete_artifacts(home: Home, uri: str, run_id: str, paths: Iterable[str | None]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput, DamagedFile
@@ -17,7 +16,7 @@ from trainway.recipes.base import HeldOut
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
-from trainway.tracking.mlflow_store import explain_errors
+from trainway.tracking.mlflow_store import download_artifact, explain_errors
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG, STARTED_FROM_TAG
 
 if TYPE_CHECKING:
@@ -117,7 +116,7 @@ class UnseenSamples:
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if not run_id or name not in (one.path for one in client.list_artifacts(run_id)):
                 return None
-            return Path(client.download_artifacts(run_id, name, scratch)).read_bytes()
+            return download_artifact(client, run_id, name, scratch).read_bytes()
 
 
 def _without(held_out: HeldOut, ids: set[str]) -> HeldOut:

@@ -139,8 +139,9 @@ def collect_model(run: Run, tracking: Tracking) -> Path | None:
             from mlflow.artifacts import download_artifacts
 
             newest = max(logged, key=lambda model: model.creation_timestamp)
-            download_artifacts(
-                newest.artifact_location, dst_path=str(scratch), tracking_uri=tracking.uri
+            source, uri = newest.artifact_location, tracking.uri
+            tracking.with_retries(
+                lambda: download_artifacts(source, dst_path=str(scratch), tracking_uri=uri)
             )
         while len(entries := list(scratch.iterdir())) == 1 and entries[0].is_dir():
             wrapper = entries[0].rename(scratch / ".wrapper")
