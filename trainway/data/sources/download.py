@@ -24,6 +24,7 @@ import httpx
 from filelock import FileLock
 from fsspec.registry import known_implementations
 
+from trainway.core.aws import limit_metadata_to_ec2
 from trainway.core.caches import checksums_path, discard, is_cached, record_checksums
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.files import digest_of, file_digest, read_json_or, require_room, write_json
@@ -296,7 +297,7 @@ def _fetch_from_store(
     url: str, checksum: Checksum | None, folder: Path, is_unpacked: bool, progress: Progress
 ) -> Path:
     with _explain_errors(url):
-        store, root = fsspec.url_to_fs(url, use_listings_cache=False, skip_instance_cache=True)
+        store, root = _open_store(url)
         remote = _list_store(store, root.rstrip("/"))
     if checksum and "" not in remote:
         raise BadInput(
@@ -334,6 +335,19 @@ def _fetch_from_store(
     if not checksums_path(copy).exists():
         record_checksums(copy)
     return copy
+
+
+def _open_store(url: str) -> tuple[Any, str]:
+    """Return the file system of a URL, and the path in it. Without credentials, S3 is read anonymously."""
+    options = {"use_listings_cache": False, "skip_instance_cache": True}
+    if re.search(r"\bs3a?://", url, re.IGNORECASE):
+        import botocore.session  # noqa: PLC0415 (optional package)
+
+        limit_metadata_to_ec2()
+        configured = fsspec.config.conf.get("s3")
+        if not configured and not botocore.session.get_session().get_credentials():
+            options["anon"] = True
+    return fsspec.url_to_fs(url, **options)
 
 
 def _list_store(store: Any, root: str) -> dict[str, dict[str, Any]]:
@@ -388,7 +402,7 @@ def _append_from_store(
     with unfinished.open("ab") as file:
         while (start := file.tell()) < size:
             with _explain_errors(url):
-                block = store.cat_file(name, start, min(start + BLOCK_BYTES, size))
+                block = store.cat_file(name, start=start, end=min(start + BLOCK_BYTES, size))
             if not block or start + len(block) > size:
                 raise BadInput(
                     f"{name} changed while it was read.", "Try again.", code="download.file_changed"
