@@ -17,6 +17,7 @@ from trainway.pipeline.preview import preview
 from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
 from trainway.targets.kubernetes import pending_reasons
+from trainway.targets.kubernetes.cluster import Cluster
 
 pytestmark = pytest.mark.release
 
@@ -74,6 +75,43 @@ def wait_until_counted(k8s):
 def test_what_can_never_start_fails(home, k8s, script, settings, words):
     said = failure(home, k8s, script, **settings)
     assert all(word in said for word in words), said
+
+
+def test_a_queue_that_only_v1beta2_serves_is_found(k8s):
+    group, schema = "kueue.x-k8s.io", {"openAPIV3Schema": {"type": "object"}}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"localqueues.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"plural": "localqueues", "kind": "LocalQueue"},
+            "versions": [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    queue = {"apiVersion": f"{group}/v1beta2", "kind": "LocalQueue", "metadata": {"name": "team"}}
+    with k8s.applied(definition):
+        k8s.kubectl("wait", f"crd/localqueues.{group}", "--for=condition=Established")
+        with k8s.applied(queue):
+            assert Cluster(k8s.kubeconfig, None, None).get("localqueues/team")
+
+
+def test_another_pods_scale_up_is_waited_for(home, k8s, script):
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": "other"},
+        "involvedObject": {"kind": "Pod", "name": "other", "namespace": "default"},
+        "reason": "TriggeredScaleUp",
+    }
+    too_large = ["compute.processes_per_node=1", "compute.threads=500"]
+    with k8s.applied(event):
+        said = failure(home, k8s, script, *too_large, cpus_per_node=500)
+    assert "Insufficient cpu" in said and "may still be starting" in said, said
 
 
 def test_pods_that_can_never_all_start_fail_at_the_timeout(home, k8s, script):
