@@ -26,7 +26,7 @@ def test_a_teams_server_with_a_token_and_a_private_authority(home, team, colours
     assert record.mlflow.url.startswith(team.env["MLFLOW_TRACKING_URI"] + "/#/experiments/")
     assert record.mlflow.url in run.log.path.read_text()
     team.down = "weights.safetensors"
-    with pytest.raises(MlflowDown, match="broke off"):  # which a run waits out
+    with pytest.raises(MlflowDown, match="503"):  # which a run waits out
         Registry(home).download(Registry(home).find("team-colours@champion"))
     team.down = False
     (row,) = predicted(home, "team-colours@champion", [str(colours / "val/red/0.png")])

@@ -224,7 +224,9 @@ def explain_errors(uri: str) -> Iterator[None]:
             ) from None
         down = code in ("", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
         if down and is_server(uri) and status in (0, *TRANSIENT_STATUSES):
-            reason = re.split(r"Caused by |>: |port=\d+\): ", text)[-1].strip("()'\"")[:200]
+            reason = re.split(r"Caused by |ResponseError|>: |port=\d+\): ", text)[-1].strip(
+                "()'\""
+            )[:200]
             advice = (
                 "Start it, correct MLFLOW_TRACKING_URI, or unset that to track on this machine."
             )
