@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from trainway.core.errors import BadInput, RunCancelled, TransientError
+from trainway.core.errors import BadInput, RunCancelled, TrainwayError, TransientError
 from trainway.core.files import file_checksum, write_atomically
 from trainway.core.home import Home
 from trainway.core.progress import Progress
@@ -49,6 +49,12 @@ class JobStatus:
     failure: Failure | None = None
     # False for a running job whose processes may rest, as while it is suspended or cleaned up.
     expects_heartbeat: bool = field(default=True, compare=False)
+
+
+class LoginRefused(TrainwayError):
+    """A site has refused the user's login, which must not be tried again. Any job there goes on."""
+
+    code = "ssh.login_refused"
 
 
 class QueueFull(TransientError):
