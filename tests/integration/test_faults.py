@@ -176,7 +176,7 @@ def test_a_full_disk_fails_clearly_and_keeps_the_last_checkpoint(home):
 def test_a_frozen_runner_is_ended_and_its_job_submitted_again(home, tmp_path):
     source = "import os, time\n"
     source += "if os.environ['TRAINWAY_ATTEMPT_DIR'].endswith('1'):\n    time.sleep(600)\n"
-    site = clusters.profile(kind="local", heartbeat_timeout="5s")
+    site = clusters.profile(kind="local", heartbeat_timeout="10s")
     run = open_run(
         home, str(project(tmp_path / "code", source)), site, ["compute.processes_per_node=1"]
     )

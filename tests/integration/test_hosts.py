@@ -64,9 +64,7 @@ def test_a_run_survives_wrong_names_a_cache_a_kill_and_a_pulled_cable(home, spec
         )
         record = trial.carry_out(kill, cable)
         assert_undisturbed(trial, record, calm)
-        assert len(record.attempts) >= 3 and len({one.job_id for one in record.attempts}) == 1
-        assert record.attempts[1].resumed_from_step >= 8
-        assert "Submitting it again" not in trial.run.log.path.read_text()
+        assert cable.began and record.attempts[1].resumed_from_step >= 8
 
 
 @release
@@ -167,6 +165,44 @@ def test_an_elastic_job_that_has_lost_its_head_is_replaced(home, spec, calm, has
         trial = Trial(hosts, home, spec, [ELASTIC])
         assert_undisturbed(trial, trial.carry_out(*faults), calm)
     assert "no sign of life" in trial.run.log.path.read_text()
+
+
+@release
+def test_a_head_that_comes_back_neither_submits_a_job_nor_drains_its_node(home, spec, calm):
+    with separate_hosts() as hosts:
+        trial = Trial(hosts, home, spec, ["env.SQUEUE_PARTITION=other"])
+        kill, cable = (
+            Fault("kill_rank", "node2", at_step(6)),
+            Fault("unplug", "node1", at_step(20), 60),
+        )
+        record = trial.carry_out(kill, cable)
+        assert_undisturbed(trial, record, calm)
+    assert cable.began and "requeued held" not in trial.run.log.path.read_text()
+
+
+@release
+def test_a_node_that_restarts_before_the_ranks_have_met_is_noticed(home, spec, calm):
+    def has_begun(trial):
+        return any(trial.hosts.storage.glob("runs/*/train/ranks/0001/node-1/alive.txt"))
+
+    with separate_hosts() as hosts:
+        trial = Trial(hosts, home, spec, pause=0)
+        record = trial.carry_out(Fault("cut_power", "node2", has_begun, 2), seconds=400)
+        assert_undisturbed(trial, record, calm)
+    assert "node2" in causes(record)[0]
+
+
+@release
+def test_a_frozen_runner_is_replaced_though_the_driver_dies_as_it_gives_up(home, spec, calm):
+    def has_given_up(trial):
+        return trial.run and "train" in (jobs := trial.run.read().jobs) and jobs["train"].closed
+
+    with separate_hosts() as hosts:
+        trial = Trial(hosts, home, spec, pause=0.6)
+        faults = Fault("freeze_runner", "node1", at_step(2)), Fault("kill_driver", "", has_given_up)
+        record = trial.carry_out(*faults)
+        assert_undisturbed(trial, record, calm)
+    assert faults[1].began and len({attempt.job_id for attempt in record.attempts}) == 2
 
 
 @release

@@ -174,7 +174,9 @@ def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPol
     """
     timeout = seconds_in(run.target.profile.heartbeat_timeout)
     silence = SilenceTimer(timeout, entry.first_attempt, bool(job.options.get("min_nodes")))
-    logged_reason, is_abandoned = "", False
+    logged_reason, is_abandoned = "", entry.closed
+    if is_abandoned:  # by an earlier driver, which may have died before the scheduler knew
+        run.target.scheduler.abandon(entry.folder, entry.id or "")
     ended: tuple[JobStatus, float] | None = None
     while True:
         outcome = files.outcome(entry.first_attempt)
@@ -183,7 +185,9 @@ def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPol
         if has_succeeded and (is_abandoned or status.state is JobState.UNKNOWN):
             status = JobStatus(JobState.SUCCEEDED)
         elif is_abandoned and status.state.is_final:
-            status = JobStatus(JobState.LOST, f"it gave no sign of life for {timeout} seconds")
+            status = JobStatus(
+                JobState.LOST, f"it gave no sign of life in the heartbeat_timeout of {timeout} s"
+            )
         on_poll(files, files.poll(), status)
         while files.is_behind:
             run.cancellation.check()
@@ -207,6 +211,7 @@ def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPol
         elif not is_abandoned and silence.has_run_out(files, status):
             if not has_succeeded:
                 run.log.info(f"Job {entry.id} has been silent for {timeout} seconds. Ending it.")
+                run.store.close_job(job.name)
             run.target.scheduler.abandon(entry.folder, entry.id or "")
             is_abandoned = True
         elif waiting := waiting_for(status):
@@ -258,6 +263,8 @@ def _submit(run: Run, job: Job, files: JobFiles) -> JobEntry:
         return entry
     # A driver may have died between submitting a job and recording its id.
     job_id = run.target.scheduler.find(job) if entry else None
+    if entry and entry.closed and job_id and job_id == entry.id:
+        return entry  # It was given up, and has not yet ended.
     if entry and not entry.closed and entry.first_attempt in files.starts:
         job_id = job_id or files.starts[entry.first_attempt]["job_id"]
     if not (entry and job_id):

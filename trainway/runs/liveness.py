@@ -47,7 +47,7 @@ class SilenceTimer:
         now, before = self.clock(), self.polled_at
         self.polled_at = now
         self.seconds += min(now - before, MAX_POLL_SECONDS)
-        signs = newest, files.heartbeats.get(newest), files.last_heard.get(newest), has_succeeded
+        signs = newest, files.heartbeats.get(newest), has_succeeded
         if signs != self.last:
             self.last, self.seconds, self.is_starting = signs, 0, False
         self.is_starting |= is_queued

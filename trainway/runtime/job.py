@@ -109,6 +109,7 @@ class JobOptions(TypedDict, total=False):
     rendezvous_endpoint: str | None
     accelerate_shards: bool  # Accelerate's configuration selects FSDP, DeepSpeed or Megatron.
     min_nodes: int | None  # makes the job elastic
+    heartbeat_seconds: int  # the profile's `heartbeat_timeout`
     gpus: int  # for each node, where that is not one for each process
     # The recipe `script`.
     capture: CaptureOptions

@@ -34,6 +34,7 @@ class Protocol:
     unknown_job_fields: tuple[str, ...]
     captures_metrics: bool  # and its `site` suits any script, not only one that uses MLflow
     fills_references: bool  # to environment variables
+    fences: bool  # A superseded attempt stops by itself.
 
     def command(self, python: str, module: str) -> list[str]:
         """Build the command line that runs a program, given its module's name of today."""
@@ -67,6 +68,7 @@ VERSION_1 = Protocol(
     unknown_job_fields=("protocol",),
     captures_metrics=False,
     fills_references=False,
+    fences=False,
 )
 VERSION_2 = Protocol(
     version=2,
@@ -94,6 +96,7 @@ VERSION_2 = Protocol(
     unknown_job_fields=(),
     captures_metrics=True,
     fills_references=False,
+    fences=False,
 )
 CURRENT = Protocol(
     version=VERSION,
@@ -109,6 +112,7 @@ CURRENT = Protocol(
     unknown_job_fields=(),
     captures_metrics=True,
     fills_references=True,
+    fences=True,
 )
 PROTOCOLS = {protocol.version: protocol for protocol in (VERSION_1, VERSION_2, CURRENT)}
 

@@ -30,7 +30,7 @@ from trainway.runtime import (
     usage,
 )
 from trainway.runtime.capture.recorder import Recorder
-from trainway.runtime.faults import node_checks
+from trainway.runtime.faults import node_checks, node_heartbeat
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
 from trainway.runtime.launch import network, rendezvous
 from trainway.runtime.rank_files import signals_in
@@ -148,6 +148,8 @@ class Rank:
 
     def run(self) -> int:
         """Run the program, write its exit record, and return the status for this process to exit with."""
+        if not self.place.local_rank and self.job.launcher not in ("torchrun", "accelerate"):
+            node_heartbeat.start(self.job, self.attempt, self.node)  # Those two have begun it.
         env = self.environment()
         for number in FORWARDED:
             signal.signal(number, lambda number, frame: self.pending.append(number))

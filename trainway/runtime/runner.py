@@ -28,7 +28,8 @@ from trainway.core.files import (
 from trainway.runtime import checkpoint_files, placement, processes, rank_files, script_checkpoints
 from trainway.runtime.faults import diagnosis, fencing, node_checks
 from trainway.runtime.faults.lease import Lease
-from trainway.runtime.faults.requeue import holds_allocation, requeue
+from trainway.runtime.faults.node_heartbeat import NodeWatch
+from trainway.runtime.faults.requeue import holds_allocation, requeue, wait_for_cleanup
 from trainway.runtime.faults.watchdog import Watchdog
 from trainway.runtime.hooks import loopback
 from trainway.runtime.job import (
@@ -78,7 +79,7 @@ class Runner:
         self.told_to_stop = False
         self.full_size = self.job.topology.nodes
         self.lost_nodes: set[str] = set()
-        self.lease = Lease(folder)
+        self.lease = Lease(folder, self.wait_for_cleanup)
         self.address = network.LOOPBACK  # at which the other nodes reach this one
 
     def run(self) -> Outcome:
@@ -115,7 +116,15 @@ class Runner:
 
     def should_stop(self) -> bool:
         """Tell whether the scheduler or the driver has told the job to stop."""
-        return any(number in STOPPING for number in self.signals) or is_cancelled(self.folder)
+        return self.was_signalled() or is_cancelled(self.folder)
+
+    def was_signalled(self) -> bool:
+        self.told_to_stop |= any(number in STOPPING for number in self.signals)
+        return self.told_to_stop
+
+    def wait_for_cleanup(self) -> None:
+        if self.job.scheduler == "slurm":
+            wait_for_cleanup(self.job_id, self.was_signalled)
 
     def holds_allocation(self) -> bool:
         scheduler = self.job.scheduler
@@ -249,8 +258,7 @@ class Runner:
 
         If too many have made no progress, add that to its cause.
         """
-        self.told_to_stop |= any(number in STOPPING for number in self.signals)
-        if self.told_to_stop or not self.job.max_restarts:
+        if self.should_stop() or not self.job.max_restarts:
             return False
         # The next attempt has other settings, or runs on a pod that replaces an evicted one.
         if error.get("will_differ"):
@@ -337,6 +345,7 @@ class Runner:
             spent = seconds_spent_since(self.folder, job.submitted)
             budget_ends = time.monotonic() + job.budget_seconds - spent
         watchdog = Watchdog(attempt, job.topology.ranks, limit) if limit else None
+        nodes = NodeWatch(job, attempt)
         while launcher.poll() is None:
             while self.signals:
                 if (number := self.signals.pop(0)) not in STOPPING:
@@ -361,6 +370,9 @@ class Runner:
                 signal_ranks(attempt, DUMP_STACK)
                 self.stop(launcher, attempt, signal.SIGCONT, FAILING_SECONDS)
                 return JobState.FAILED, diagnosis.diagnose_hang(attempt, status, watchdog.limit)
+            if silent := nodes.silent_nodes():
+                self.stop(launcher, attempt, signal.SIGTERM, FAILING_SECONDS)
+                return JobState.FAILED, diagnosis.silent_nodes(silent, nodes.seconds)
             # Ranks that have saved together exit together, so it does no harm to count them too.
             if any(codes := rank_files.exit_codes(attempt)):  # MPICH would leave the others waiting
                 self.stop(launcher, attempt, signal.SIGTERM, FAILING_SECONDS)
@@ -404,4 +416,6 @@ class Runner:
 
 if __name__ == "__main__":
     runner = Runner(Path(sys.argv[1]).absolute(), *map(float, sys.argv[2:]))
-    sys.exit(runner.run()["state"] != JobState.SUCCEEDED)
+    state = runner.run()["state"]
+    runner.wait_for_cleanup()
+    sys.exit(state != JobState.SUCCEEDED)

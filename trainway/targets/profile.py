@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from trainway.core.errors import BadInput
-from trainway.spec.fields import Count, Duration, Section, Text, Variables
+from trainway.spec.fields import Count, Duration, Section, Text, Variables, seconds_in
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
 from trainway.spec.model import Compute, Spec
@@ -16,7 +16,14 @@ from trainway.targets.topology import Node
 
 Self = TypeVar("Self", bound="Profile")
 THREADS_PER_GPU = 2  # unless the profile or the spec says
+MIN_HEARTBEAT_SECONDS = 10
 _MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
+
+
+def _check_heartbeat(text: str) -> str:
+    if seconds_in(text) < MIN_HEARTBEAT_SECONDS:
+        raise ValueError(f"give at least {MIN_HEARTBEAT_SECONDS}s, or healthy jobs would be ended")
+    return text
 
 
 class Profile(Section):
@@ -32,8 +39,8 @@ class Profile(Section):
     """Environment variables for every job. The spec's win."""
     price: Annotated[float, Field(gt=0)] | None = None
     """The price of one node for an hour, in any currency. A run then shows its cost."""
-    heartbeat_timeout: Duration = "00:02:00"
-    """How long a running job may give no sign of life before it is ended and submitted again."""
+    heartbeat_timeout: Annotated[Duration, AfterValidator(_check_heartbeat)] = "00:02:00"
+    """How long a running job, or one of its nodes, may give no sign of life before it counts as lost."""
 
     private_keys: ClassVar[tuple[str, ...]] = ("storage",)  # which say who or where the user is
 

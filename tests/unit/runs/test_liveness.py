@@ -116,3 +116,12 @@ def test_what_a_superseded_attempt_reports_is_left_out(job):
     lines = (json.dumps({"kind": "saving", "step": step, "time": at}) for step, at in written)
     job.write("0001/events-0001.jsonl", "\n".join(lines) + "\n")
     assert [event["step"] for event in job.files.poll()] == [8, 9]
+
+
+def test_ranks_that_still_report_do_not_speak_for_their_runner(job):
+    job.start()
+    lines = [json.dumps({"kind": "saving", "step": n, "time": n}) + "\n" for n in (1, 2)]
+    job.write("0001/events-0001.jsonl", lines[0])
+    job.seconds_until_given_up(most=100)
+    job.write("0001/events-0001.jsonl", "".join(lines))
+    assert job.seconds_until_given_up() == 21

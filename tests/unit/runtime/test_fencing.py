@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import subprocess
@@ -7,6 +8,8 @@ import pytest
 from trainway.runtime import rank_files
 from trainway.runtime.events import PUBLISH_VARIABLE
 from trainway.runtime.faults import diagnosis, fencing, requeue
+from trainway.runtime.faults.node_heartbeat import NodeWatch
+from trainway.runtime.job import Job, Topology
 
 
 def test_an_attempt_is_claimed_once_and_kills_the_ranks_of_an_unfinished_one(tmp_path):
@@ -51,11 +54,11 @@ def test_only_a_job_that_still_holds_its_allocation_asks_for_another(
 ):
     commands = []
 
-    def answer(argv, cwd=None):
+    def answer(*argv, cwd=None):
         commands.append(argv[0])
         return subprocess.CompletedProcess(argv, *answers[len(commands) - 1])
 
-    monkeypatch.setattr(requeue, "_run", answer)
+    monkeypatch.setattr(requeue, "ask_scheduler", answer)
     monkeypatch.setattr(requeue, "RETRY_SECONDS", 0)
     monkeypatch.setattr(requeue, "WAIT_SECONDS", 0)
     assert requeue.requeue(scheduler, "7", tmp_path, lambda: False) is None
@@ -99,3 +102,26 @@ def test_a_launcher_that_was_killed_has_not_failed(tmp_path, log, code, kind):
     (tmp_path / "runner.log").write_text(log + "\n")
     found = diagnosis.blame_lost_node(attempt, diagnosis.diagnose(attempt, code, on_cluster=True))
     assert (found["kind"], found.get("nodes")) == (kind, ["node2"] if kind == "node-lost" else None)
+
+
+def test_a_node_is_lost_once_its_heartbeat_stops_before_its_ranks_end(tmp_path):
+    job = Job(
+        "r",
+        "train",
+        "",
+        "",
+        "",
+        [],
+        Topology(5),
+        scheduler="slurm",
+        options={"heartbeat_seconds": 80},
+    )
+    rank_files.prepare(attempt := tmp_path / "attempts/0001", 5)
+    clock = itertools.count(step=5000)  # However long the runner stalls, it is one look.
+    watch, found = NodeWatch(job, attempt, lambda: next(clock)), []
+    (rank_files.node_folder(attempt, 3) / "rank-3.exit.json").touch()
+    for look in range(10):
+        for node, beat in ((1, look), (2, 0), (3, 0)):  # The fourth still pulls its image.
+            (rank_files.node_folder(attempt, node) / "alive.txt").write_text(f"n{node} {beat}")
+        found.append(watch.silent_nodes())
+    assert found == [[]] * 8 + [["n2"]] * 2

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from trainway.targets.kubernetes.cluster import Cluster
 from trainway.targets.kubernetes.manifests import QUEUE_LABEL
 from trainway.targets.kubernetes.pending_reasons import find_pending_reason
+from trainway.targets.kubernetes.scheduler import KubernetesScheduler
 
 QUEUED = {"metadata": {"uid": "job", "labels": {QUEUE_LABEL: "team"}}, "spec": {"suspend": True}}
 TOO_SMALL = (
@@ -98,3 +100,13 @@ def test_a_pod_waits_for_a_node_that_may_be_starting(obstacle, own_event, others
     }
     pending = find_pending_reason(cluster_that_serves(objects), {"spec": {}}, [pod])
     assert pending.patience == patience
+
+
+@pytest.mark.parametrize(("late", "state"), [(60, "running"), (200, "lost")])
+def test_a_job_is_lost_with_a_pod_that_outlives_its_grace_period(late, state):
+    due = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - late))
+    job = {"metadata": {"name": "job", "uid": "12345678"}, "spec": {}}
+    pod = {"metadata": {"name": "pod", "deletionTimestamp": due}, "status": {"phase": "Running"}}
+    cluster = SimpleNamespace(get=lambda path: job, pods_of=lambda name: [pod])
+    scheduler = KubernetesScheduler(SimpleNamespace(start_timeout="1h"), cluster, None)
+    assert scheduler.status("/s/runs/a/train", "job/12345678").state == state

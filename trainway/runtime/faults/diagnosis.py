@@ -203,6 +203,11 @@ def diagnose_hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagn
     }
 
 
+def silent_nodes(names: list[str], seconds: int) -> Diagnosis:
+    cause = f"The job has lost {', '.join(names)}: no sign of life for {seconds} seconds."
+    return _diagnosis("node-lost", cause, CHECK_THE_NODE) | {"nodes": names}
+
+
 def no_launcher(name: str) -> Diagnosis:
     advice = "Load your site's module for it. For an MPI on this machine: pip install mpich"
     return _diagnosis("launcher", f"The launcher {name} is not on PATH.", advice)

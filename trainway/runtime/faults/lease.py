@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,8 @@ RENEW_SECONDS = 3
 class Lease:
     """The claim of one runner on a job's folder, for the attempt with the number `attempt`."""
 
-    def __init__(self, job_folder: Path) -> None:
+    def __init__(self, job_folder: Path, before_leaving: Callable[[], None]) -> None:
+        self._before_leaving = before_leaving
         self.folder, self.attempt = job_folder, 0
         self._sizes = count()
         self._lock = threading.Lock()
@@ -60,6 +61,7 @@ class Lease:
             done.set()
 
     def _leave(self) -> NoReturn:
-        """End this runner and its ranks at once, and write nothing: the folder is another's now."""
+        """End the ranks at once and then this runner, and write nothing: the folder is another's now."""
         processes.kill_descendants()
+        self._before_leaving()
         os._exit(STOPPED)

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from trainway.runtime.scheduler_commands import UNREACHABLE, ask_scheduler
 from trainway.runtime.shared_files import wait_until
 
 WAIT_SECONDS = 120  # for Slurm to end a job that it has requeued
-ANSWER_SECONDS = 120
+CLEANUP_SECONDS = 900  # for it to find one on a node that has come back
 RETRY_SECONDS = 2
 # PBS lets only operators rerun a job, so there it always queues a successor under the same name.
 # Slurm then runs one job of that name at a time.
 SUBMIT = {"slurm": ["sbatch", "--dependency=singleton"], "pbs": ["qsub"]}
-OF_THIS_JOB = re.compile(r"SLURM_(?!CONF)|TRAINWAY_(JOB|FIRST)")
-# A controller that is down, is failing over, or has a full table of jobs.
-UNREACHABLE = re.compile(
-    r"Unable to contact|timed out|Connection refused|Zero Bytes|standby mode|connection failure"
-    r"|Unexpected message|temporarily unavailable",
-    re.I,
-)
 FORGOTTEN = re.compile(r"Invalid job id|Unknown Job|has finished")
 SLURM_AT_WORK = ("RUNNING", "RESIZING", "SIGNALING", "SUSPENDED", "STOPPED")
 
@@ -35,11 +28,11 @@ def holds_allocation(scheduler: str, job_id: str, is_stopping: Callable[[], bool
     controller, without which no rank could start. PBS's mpiexec needs no server.
     """
     if scheduler == "pbs":
-        done = _run(["qstat", "-f", "-F", "json", job_id])
+        done = ask_scheduler("qstat", "-f", "-F", "json", job_id)
         is_elsewhere = re.search(r'"job_state":\s*"[QHWEF]"', done.stdout)
         return not (is_elsewhere or FORGOTTEN.search(done.stderr))
     while not is_stopping():
-        done = _run(["squeue", "-h", "-t", "all", "-j", job_id, "-O", "State,RestartCnt"])
+        done = ask_scheduler("squeue", "-h", "-t", "all", "-j", job_id, "-O", "State,RestartCnt")
         if not done.returncode:
             restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
             return any(done.stdout.split() == [state, restarts] for state in SLURM_AT_WORK)
@@ -47,6 +40,16 @@ def holds_allocation(scheduler: str, job_id: str, is_stopping: Callable[[], bool
             return not FORGOTTEN.search(done.stderr)
         time.sleep(RETRY_SECONDS)
     return False
+
+
+def wait_for_cleanup(job_id: str, is_stopping: Callable[[], bool]) -> None:
+    """Stay until Slurm ends this process, if it no longer counts the allocation as the job's.
+
+    slurmd forgets a job only when it is told to kill it. If the script had ended unheard, the
+    requeued job's start on this node would drain the node, as a "Duplicate jobid".
+    """
+    if not holds_allocation("slurm", job_id, is_stopping):
+        wait_until(is_stopping, CLEANUP_SECONDS)
 
 
 def requeue(
@@ -60,28 +63,12 @@ def requeue(
     # Slurm also refuses to requeue a job that it has requeued already, so each refusal asks anew.
     while holds_allocation(scheduler, job_id, is_stopping) and not is_stopping():
         if not may_requeue:
-            done = _run([*SUBMIT[scheduler], "job.sh"], folder)
+            done = ask_scheduler(*SUBMIT[scheduler], "job.sh", cwd=folder)
             return " ".join(done.stderr.split()).rstrip(".") + "." if done.returncode else None
-        done = _run(["scontrol", "requeue", job_id])
+        done = ask_scheduler("scontrol", "requeue", job_id)
         if not done.returncode:
             wait_until(is_stopping, WAIT_SECONDS)
             return None
         if may_requeue := bool(UNREACHABLE.search(done.stderr)):
             time.sleep(RETRY_SECONDS)
     return None
-
-
-def _run(argv: list[str], cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
-    """Run one of the scheduler's commands as from outside the job."""
-    env = {name: value for name, value in os.environ.items() if not OF_THIS_JOB.match(name)}
-    # A PBS job's own PATH may lack qsub, which that of the shell that submitted it had.
-    folders = [*os.get_exec_path(), *env.get("PBS_O_PATH", "").split(os.pathsep)]
-    env["PATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
-    try:
-        return subprocess.run(
-            argv, cwd=cwd, env=env, capture_output=True, text=True, timeout=ANSWER_SECONDS
-        )
-    except FileNotFoundError:
-        return subprocess.CompletedProcess(argv, 127, "", f"{argv[0]} is not on the node's PATH.")
-    except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(argv, 124, "", f"{argv[0]} timed out.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Collection
 
-ANSWER_SECONDS = 60
+from trainway.runtime.scheduler_commands import ask_scheduler
 
 
 def usable_nodes(job_id: str, lost: Collection[str]) -> list[str] | None:
@@ -25,4 +25,6 @@ def usable_nodes(job_id: str, lost: Collection[str]) -> list[str] | None:
 
 
 def _words(*argv: str) -> list[str]:
-    return subprocess.check_output(argv, text=True, timeout=ANSWER_SECONDS).split()
+    done = ask_scheduler(*argv)
+    done.check_returncode()
+    return done.stdout.split()

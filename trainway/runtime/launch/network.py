@@ -6,13 +6,13 @@ has other names. The kernel's route to another node is one, and asking for it se
 
 from __future__ import annotations
 
+import array
 import fcntl
 import os
 import re
 import shutil
 import socket
 import struct
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,14 +20,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from trainway.runtime.scheduler_commands import ask_scheduler
+
 LOOPBACK = "127.0.0.1"
 HEAD_VARIABLE = "TRAINWAY_FIRST_HOST"  # the head node, as the other nodes reach it
 HOST_VARIABLE = "TRAINWAY_OWN_HOST"  # this node, likewise
 # Every node has these, often with the same address, and none leads to another node.
 CONTAINER_BRIDGES = re.compile(r"docker|br-[0-9a-f]{12}$|virbr|lxcbr|lxdbr|podman|cni-podman")
 NODES_TRIED = 4
-ANSWER_SECONDS = 20
-_SIOCGIFADDR = 0x8915
+_SIOCGIFCONF, _IFREQ_BYTES, _MAX_ADDRESSES = 0x8912, 16 + struct.calcsize("LLHBBB0L"), 1024
 
 
 class Link(NamedTuple):
@@ -96,9 +97,9 @@ def variables_for_node(env: Mapping[str, str]) -> dict[str, str]:
 def cluster_nodes(scheduler: str, names: str | None = None) -> list[str]:
     """Ask Slurm or PBS how a few of its nodes are reached. `names` selects among Slurm's."""
     if scheduler == "pbs":
-        return re.findall(r"Mom = (\S+)", _output_of("pbsnodes", "-a"))[-NODES_TRIED:]
+        return re.findall(r"Mom = (\S+)", ask_scheduler("pbsnodes", "-a").stdout)[-NODES_TRIED:]
     selection = ["-n", names] if names else []
-    return _output_of("sinfo", "-h", "-N", *selection, "-o", "%o").split()[-NODES_TRIED:]
+    return ask_scheduler("sinfo", "-h", "-N", *selection, "-o", "%o").stdout.split()[-NODES_TRIED:]
 
 
 def _other_nodes(env: Mapping[str, str]) -> Iterator[str]:
@@ -112,12 +113,6 @@ def _other_nodes(env: Mapping[str, str]) -> Iterator[str]:
     yield from islice(dict.fromkeys(reversed(nodes)), NODES_TRIED)
 
 
-def _output_of(*argv: str) -> str:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(argv, capture_output=True, text=True, timeout=ANSWER_SECONDS).stdout
-    return ""
-
-
 def _source_for(address: str) -> str:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))
@@ -129,16 +124,18 @@ def _leads_out(link: Link) -> bool:
 
 
 def _links() -> list[Link]:
-    """List each interface's first IPv4 address. Jobs may lack psutil, so this asks Linux itself."""
+    """List all IPv4 addresses, also those of aliases. Jobs may lack psutil, so this asks Linux."""
     if sys.platform != "linux":
         return []
-    links = []
+    table = array.array("B", bytes(_MAX_ADDRESSES * _IFREQ_BYTES))
+    request = struct.pack("iP", len(table), table.buffer_info()[0])
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            with suppress(OSError):  # It has none.
-                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-                links.append(Link(socket.inet_ntoa(answer[20:24]), name))
-    return links
+        size, _ = struct.unpack("iP", fcntl.ioctl(probe, _SIOCGIFCONF, request))
+    entries = (table[at : at + _IFREQ_BYTES].tobytes() for at in range(0, size, _IFREQ_BYTES))
+    return [
+        Link(socket.inet_ntoa(entry[20:24]), entry[:16].partition(b"\0")[0].decode())
+        for entry in entries
+    ]
 
 
 def _nccl_files(env: Mapping[str, str]) -> list[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from trainway.core.errors import BadInput
 from trainway.core.files import build_folder, digest_of
 from trainway.core.home import Home
+from trainway.runtime.shared_files import LATE_SECONDS
 from trainway.spec.fields import AZURE_ASSET
 from trainway.targets.azure import documents
 from trainway.targets.azure.agent import ROOT
@@ -23,6 +24,8 @@ class AzureStorage(Workspace, Storage):
 
     Its paths start with `ROOT`, which a job replaces by its mounts.
     """
+
+    late_seconds = LATE_SECONDS  # A mount uploads in the background.
 
     def __init__(self, profile: AzureProfile, home: Home, offline: bool) -> None:
         super().__init__(profile, home)

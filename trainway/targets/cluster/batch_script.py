@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from trainway.runtime.job import ELEMENT_VARIABLE, Job, JobOptions, Topology
 from trainway.runtime.launch import launchers
+from trainway.spec.fields import seconds_in
 from trainway.targets.cluster.batch_system import BatchSystem, Request
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.shell import caches_in, exports
@@ -151,6 +152,7 @@ def for_site(profile: ClusterProfile, job: Job) -> Job:
             prefix.append("--nv")
         prefix += [f"--bind={','.join(mounts)}", f"--pwd={job.folder}", image]
     site: JobOptions = {"srun_args": srun, "task_prefix": prefix, "local_disk": profile.local_disk}
+    site["heartbeat_seconds"] = seconds_in(profile.heartbeat_timeout)
     return replace(job, scheduler=profile.kind, options=job.options | site)
 
 

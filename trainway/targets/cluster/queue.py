@@ -16,8 +16,8 @@ from tenacity import (
 )
 
 from trainway.core.errors import BadInput, TrainwayError
-from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
+from trainway.runtime.scheduler_commands import UNREACHABLE
 from trainway.targets.base import JobStatus, QueueFull
 from trainway.targets.cluster.batch_system import (
     HELD_AFTER_FAILURE,

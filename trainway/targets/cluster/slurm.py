@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trainway.core.errors import BadInput, suggest
-from trainway.runtime.faults.requeue import UNREACHABLE
 from trainway.runtime.job import JobState
+from trainway.runtime.scheduler_commands import UNREACHABLE
 from trainway.targets.base import JobStatus
 from trainway.targets.cluster.batch_system import (
     TOO_MANY_JOBS,

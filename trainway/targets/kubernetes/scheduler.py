@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobOptions, JobState
@@ -62,29 +63,33 @@ class KubernetesScheduler(Scheduler):
     def submit(self, job: Job) -> str:
         if running := self.find(job):
             return running
-        self.cluster.with_retries(lambda: self._clear(name_of(job.folder)))
+        self.cluster.with_retries(lambda: self._clear(job))
         self.storage.site.call("remove", f"{job.folder}/{CANCEL_FILE}")
         self.storage.site.write_texts(job.folder, self.render(job))
         manifest = manifests.indexed_job(self.profile, self.adapt(job))
         return self.cluster.with_retries(lambda: self._create(manifest))
 
-    def _clear(self, name: str) -> None:
-        """Remove an earlier Job of that name, and give its pods time to end, since they may be saving.
+    def _clear(self, job: Job) -> None:
+        """Remove an earlier Job of that name. Its pods must have ended, since they may be saving.
 
-        A pod on a lost node never ends. The next attempt supersedes it.
+        A pod on a lost node never ends, and is left to be superseded.
         """
-        self._remove(name, None)
-        deadline = time.monotonic() + manifests.GRACE_SECONDS + LATE_SECONDS
-        while self.cluster.pods_of(name) or self.cluster.get(f"jobs/{name}"):
+
+        def awaited() -> list[Tree]:
+            pods = self.cluster.pods_of(name)
+            return [pod for pod in pods if not (job.programs.fences and _is_overdue(pod))]
+
+        self._remove(name := name_of(job.folder), None)
+        deadline = time.monotonic() + manifests.GRACE_SECONDS + 2 * LATE_SECONDS
+        while (pods := awaited()) or self.cluster.get(f"jobs/{name}"):
             if time.monotonic() > deadline:
-                break
+                left = " ".join(pod["metadata"]["name"] for pod in pods)
+                raise BadInput(
+                    f"The earlier Job {name} does not end, perhaps because its node is lost.",
+                    f"If that node is off, run `kubectl delete pod --force {left}`, and resume the run.",
+                    code="kubernetes.earlier_job_stuck",
+                )
             time.sleep(self.poll_seconds)
-        if self.cluster.get(f"jobs/{name}"):
-            raise BadInput(
-                f"The earlier Job {name} cannot be deleted.",
-                f"`kubectl describe job {name}` may show a finalizer. Remove it, and resume the run.",
-                code="kubernetes.earlier_job_stuck",
-            )
 
     def _remove(self, name: str, uid: str | None) -> None:
         self.cluster.delete(f"jobs/{name}", uid)
@@ -160,6 +165,9 @@ class KubernetesScheduler(Scheduler):
                 return JobStatus(JobState.FAILED, failure.cause, failure=failure)
         if condition:
             return self._of_failed_job(folder, job, endings)
+        if stuck := next(filter(_is_overdue, pods), None):  # Kubernetes would never replace it.
+            reason = f"the pod {stuck['metadata']['name']} does not end, so its node may be lost"
+            return JobStatus(JobState.LOST, reason)
         pending = pending_reasons.find_pending_reason(self.cluster, job, pods)
         if failure := self._timers[job_id].failure(pending):
             return JobStatus(JobState.FAILED, failure.cause, failure=failure)
@@ -228,6 +236,15 @@ class KubernetesScheduler(Scheduler):
 
 def _id_of(job: Tree) -> str:
     return rendezvous.job_id(job["metadata"]["name"], job["metadata"]["uid"])
+
+
+def _is_overdue(pod: Tree) -> bool:
+    """Tell whether a deleted pod has outlived its grace period, as it does on a lost node."""
+    due = pod["metadata"].get("deletionTimestamp")
+    if not due or pod["status"]["phase"] in ("Succeeded", "Failed"):
+        return False
+    due_at = datetime.fromisoformat(due.replace("Z", "+00:00")).timestamp()
+    return time.time() > due_at + LATE_SECONDS
 
 
 def _belongs_to(pod: Tree, job: Tree) -> bool:
