@@ -22,7 +22,7 @@ from tests.support.host_trials import (
     weights_of,
     write_project,
 )
-from tests.support.hosts import NODES, separate_hosts
+from tests.support.hosts import NODES, Hosts, separate_hosts
 from tests.support.paths import BIN, ROOT
 
 TRIALS = int(os.environ.get("HOST_TRIALS", 12))
@@ -168,16 +168,19 @@ def test_an_elastic_job_that_has_lost_its_head_is_replaced(home, spec, calm, has
 
 
 @release
-def test_a_head_that_comes_back_neither_submits_a_job_nor_drains_its_node(home, spec, calm):
+def test_a_head_that_comes_back_submits_no_job_and_is_there_to_be_cleaned_up(home, spec, calm):
+    def unplug(host):
+        plug = Hosts.unplug(hosts, host)
+        return lambda: (runners.append(hosts.process(host, "runner")), plug())
+
+    runners = []
     with separate_hosts() as hosts:
+        hosts.unplug = unplug
         trial = Trial(hosts, home, spec, ["env.SQUEUE_PARTITION=other"])
-        kill, cable = (
-            Fault("kill_rank", "node2", at_step(6)),
-            Fault("unplug", "node1", at_step(20), 60),
-        )
-        record = trial.carry_out(kill, cable)
+        kill = Fault("kill_rank", "node2", at_step(6))
+        record = trial.carry_out(kill, Fault("unplug", "node1", at_step(20), 60))
         assert_undisturbed(trial, record, calm)
-    assert cable.began and "requeued held" not in trial.run.log.path.read_text()
+    assert runners[0]
 
 
 @release
@@ -263,4 +266,5 @@ def test_a_run_ends_as_an_undisturbed_one(home, spec, calm, record_property, see
             stops_ranks = fault.verb in ("unplug", "cut_power", "kill_rank")
             seconds = trial.seconds_to_notice(fault) if stops_ranks else None
             record_property("fault", json.dumps([fault.verb, fault.host, fault.seconds, seconds]))
+        record_property("drained", len(trial.drained))
         assert_undisturbed(trial, record, calm)

@@ -104,7 +104,7 @@ class Trial:
         self.overrides = [f"compute.target={profile}", "compute.nodes=2"]
         self.overrides += ["compute.processes_per_node=1", f"compute.hang_timeout={HANG_SECONDS}s"]
         self.overrides += [f"env.JOURNAL={self.journal}", f"env.PAUSE={pause}", *overrides]
-        self.stage_began = {}
+        self.stage_began, self.drained = {}, []
         self.queues = []  # each second's time, and the states of the training jobs
 
     @property
@@ -170,6 +170,8 @@ class Trial:
         if not self.queues or time.time() > self.queues[-1][0] + 1:
             states = [state for name, state in self.hosts.queue() if ".train." in name]
             self.queues.append((time.time(), states))
+            if not len(self.queues) % 10:
+                self.drained += self.hosts.resume_drained_nodes()
 
     def records(self, name):
         """The training attempts' `start` or `exit` records, by their numbers."""

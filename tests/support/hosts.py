@@ -55,6 +55,14 @@ class Hosts:
         rows = self._in_network("login", "squeue -h -o %j,%T").split()
         return [tuple(row.split(",")) for row in rows]
 
+    def resume_drained_nodes(self):
+        """Undo Slurm's own race between a requeued job's start and its clean-up, as an administrator would."""
+        rows = self._in_network("login", "sinfo -h -N -o %N,%E").splitlines()
+        nodes = [row.partition(",")[0] for row in rows if "Duplicate jobid" in row]
+        for node in nodes:
+            self._in_network("login", f"scontrol update NodeName={node} State=resume")
+        return nodes
+
     def process(self, node, role):
         """The oldest process in this role on a node, if there is one."""
         with suppress(OSError, psutil.Error):

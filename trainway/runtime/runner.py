@@ -57,6 +57,7 @@ CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 5, 30, 0.5
 ENDING_SECONDS = 60  # before a time limit, for ranks that have no checkpoint to save
 BY_THE_FLOW = "The run's flow submits it instead; without one, use `trainway resume`."
 MAX_POLL_SECONDS = 0.5
+FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 3, 30  # on a cluster, after attempts without progress
 STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Left over from the shell or an outer launcher, these would pass for this launcher's.
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
@@ -142,7 +143,11 @@ class Runner:
         if not self.holds_allocation():
             return False
         if not self.needs_another_allocation(error):
-            return True
+            if not (stalled := self.stalled_attempts()):
+                return True
+            # A node that has just come back may kill every new step for a while.
+            pause = min(FIRST_PAUSE_SECONDS * 3 ** (stalled - 1), MAX_PAUSE_SECONDS)
+            return not wait_until(self.should_stop, pause) and self.holds_allocation()
         self.lease.renew()
         if refusal := requeue(self.job.scheduler, self.job_id, self.folder, self.should_stop):
             text = f"The job could not queue its successor: {refusal} {BY_THE_FLOW}"
@@ -263,14 +268,7 @@ class Runner:
         # The next attempt has other settings, or runs on a pod that replaces an evicted one.
         if error.get("will_differ"):
             return True
-        progress = self.progress()
-        paths = self.folder.glob("attempts/*/start.json")
-        starts = [read_json_or(path, AttemptStart()) for path in paths]
-        stalled_attempts = sum(
-            (start.get("step", -1), start.get("saved_at", 0)) >= progress
-            for start in starts
-            if start.get("job_id") == self.job_id
-        )
+        progress, stalled_attempts = self.progress(), self.stalled_attempts()
         if error["kind"] == "wall-time":
             return progress > self.began_with
         if error["kind"] not in diagnosis.TRANSIENT_KINDS:
@@ -279,6 +277,16 @@ class Runner:
         if stalled_attempts > self.job.max_restarts:
             error["cause"] += f" {stalled_attempts} attempts in a row have made no progress."
         return stalled_attempts <= self.job.max_restarts
+
+    def stalled_attempts(self) -> int:
+        """Count this job's attempts that have begun at the newest checkpoint, and so got no further."""
+        progress, paths = self.progress(), self.folder.glob("attempts/*/start.json")
+        starts = [read_json_or(path, AttemptStart()) for path in paths]
+        return sum(
+            (start.get("step", -1), start.get("saved_at", 0)) >= progress
+            for start in starts
+            if start.get("job_id") == self.job_id
+        )
 
     def restarts_in_place(self, error: Diagnosis) -> bool:
         """Tell whether this runner can start the ranks again. If not, the flow submits another job."""

@@ -125,3 +125,16 @@ def test_a_node_is_lost_once_its_heartbeat_stops_before_its_ranks_end(tmp_path):
             (rank_files.node_folder(attempt, node) / "alive.txt").write_text(f"n{node} {beat}")
         found.append(watch.silent_nodes())
     assert found == [[]] * 8 + [["n2"]] * 2
+
+
+def test_a_runner_that_was_cut_off_puts_its_jobs_start_off_until_it_is_killed(monkeypatch):
+    commands = []
+
+    def answer(*argv):
+        commands.append(" ".join(argv))
+        return subprocess.CompletedProcess(argv, *PENDING)
+
+    monkeypatch.setattr(requeue, "ask_scheduler", answer)
+    monkeypatch.setattr(requeue, "POSTPONE_SECONDS", 0)
+    requeue.wait_for_cleanup("7", lambda: len(commands) > 2)
+    assert commands[1:] == ["scontrol update JobId=7 StartTime=now+0"] * 2

@@ -12,8 +12,9 @@ from trainway.runtime.scheduler_commands import UNREACHABLE, ask_scheduler
 from trainway.runtime.shared_files import wait_until
 
 WAIT_SECONDS = 120  # for Slurm to end a job that it has requeued
-CLEANUP_SECONDS = 900  # for it to find one on a node that has come back
-RETRY_SECONDS = 2
+CLEANUP_SECONDS = 300  # for it to find one on a node that has come back
+POSTPONE_SECONDS = 20
+RETRY_SECONDS = 1
 # PBS lets only operators rerun a job, so there it always queues a successor under the same name.
 # Slurm then runs one job of that name at a time.
 SUBMIT = {"slurm": ["sbatch", "--dependency=singleton"], "pbs": ["qsub"]}
@@ -45,11 +46,17 @@ def holds_allocation(scheduler: str, job_id: str, is_stopping: Callable[[], bool
 def wait_for_cleanup(job_id: str, is_stopping: Callable[[], bool]) -> None:
     """Stay until Slurm ends this process, if it no longer counts the allocation as the job's.
 
-    slurmd forgets a job only when it is told to kill it. If the script had ended unheard, the
-    requeued job's start on this node would drain the node, as a "Duplicate jobid".
+    Slurm drains a node as a "Duplicate jobid" if it starts a requeued job there before slurmd has
+    forgotten the last run. slurmd forgets it only when it has been told to kill it, and has done so.
+    So this process stays to be killed, and meanwhile keeps putting the job's next start off.
     """
-    if not holds_allocation("slurm", job_id, is_stopping):
-        wait_until(is_stopping, CLEANUP_SECONDS)
+    deadline = time.monotonic() + CLEANUP_SECONDS
+    if holds_allocation("slurm", job_id, is_stopping):
+        return
+    while not is_stopping() and time.monotonic() < deadline:
+        # Slurm refuses this for a job that is running elsewhere.
+        ask_scheduler("scontrol", "update", f"JobId={job_id}", f"StartTime=now+{POSTPONE_SECONDS}")
+        wait_until(is_stopping, POSTPONE_SECONDS / 2)
 
 
 def requeue(
