@@ -186,13 +186,27 @@ def test_a_head_that_comes_back_submits_no_job_and_is_there_to_be_cleaned_up(hom
 @release
 def test_a_node_that_restarts_before_the_ranks_have_met_is_noticed(home, spec, calm):
     def has_begun(trial):
-        return any(trial.hosts.storage.glob("runs/*/train/ranks/0001/node-1/alive.txt"))
+        return any(trial.hosts.storage.glob("runs/*/train/ranks/0001/node-1/node.txt"))
 
     with separate_hosts() as hosts:
         trial = Trial(hosts, home, spec, pause=0)
         record = trial.carry_out(Fault("cut_power", "node2", has_begun, 2), seconds=400)
         assert_undisturbed(trial, record, calm)
     assert "node2" in causes(record)[0]
+
+
+@release
+def test_a_node_whose_rank_never_starts_is_noticed(home, spec, calm, tmp_path):
+    (stall := tmp_path / "stall").write_text(
+        "#!/bin/sh\ncase $SLURMD_NODENAME$TRAINWAY_ATTEMPT_DIR in node2*train/attempts/0001) sleep 900;; esac\n"
+    )
+    stall.chmod(0o755)
+    with separate_hosts() as hosts:
+        slowed = ["compute.launcher=srun", f"compute.launcher_args=[--task-prolog={stall}]"]
+        trial = Trial(hosts, home, spec, slowed, pause=0, heartbeat=10)
+        record = trial.carry_out(seconds=300)
+        assert_undisturbed(trial, record, calm)
+    assert "node of rank 1" in causes(record)[0]
 
 
 @release

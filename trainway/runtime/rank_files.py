@@ -3,7 +3,7 @@
 attempts/0001/rank-0.log           the files of the first node's ranks
 attempts/0001/signals/             what every rank polls, which is usually empty
 ranks/0001/node-1/rank-8.log       those of each other node, which the driver never polls
-ranks/0001/node-1/alive.txt        that node's heartbeat
+ranks/0001/node-1/node.txt         that node's heartbeat
 ranks/0001/ended/8-0               an empty file for each rank there that has ended, with its status
 """
 

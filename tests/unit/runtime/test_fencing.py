@@ -120,11 +120,11 @@ def test_a_node_is_lost_once_its_heartbeat_stops_before_its_ranks_end(tmp_path):
     clock = itertools.count(step=5000)  # However long the runner stalls, it is one look.
     watch, found = NodeWatch(job, attempt, lambda: next(clock)), []
     (rank_files.node_folder(attempt, 3) / "rank-3.exit.json").touch()
-    for look in range(10):
-        for node, beat in ((1, look), (2, 0), (3, 0)):  # The fourth still pulls its image.
-            (rank_files.node_folder(attempt, node) / "alive.txt").write_text(f"n{node} {beat}")
+    for look in range(41):
+        for node, beat in ((0, look), (1, look), (2, 0), (3, 0)):  # The last never begins.
+            (rank_files.node_folder(attempt, node) / "node.txt").write_text(f"n{node} {beat}")
         found.append(watch.silent_nodes())
-    assert found == [[]] * 8 + [["n2"]] * 2
+    assert found == [[]] * 8 + [["n2"]] * 32 + [["its node of rank 4"]]
 
 
 def test_a_runner_that_was_cut_off_puts_its_jobs_start_off_until_it_is_killed(monkeypatch):

@@ -204,7 +204,7 @@ def diagnose_hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagn
 
 
 def silent_nodes(names: list[str], seconds: int) -> Diagnosis:
-    cause = f"The job has lost {', '.join(names)}: no sign of life for {seconds} seconds."
+    cause = f"The job has lost {', '.join(names)}: no sign of life for at least {seconds} seconds."
     return _diagnosis("node-lost", cause, CHECK_THE_NODE) | {"nodes": names}
 
 
