@@ -13,9 +13,10 @@ from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
 from trainway.spec.migrations import Tree, in_first_spelling
 
-# They say where the data comes from, or who is told, and the dataset's digest covers the rest.
+# They say where the data comes from, how a job waits, or who is told. The dataset has its own digest.
 WITHOUT_EFFECT: Tree = {
     "data": {"source", "dask", "workers", "copy"},
+    "compute": {"memory", "queue", "priority"},
     **dict.fromkeys(("retrain", "sweep", "scale", "webhook"), True),
 }
 COMPARED = ("data", "spec", "code", "environment")

@@ -23,6 +23,7 @@ ON, OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _UNITS = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.I)
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
 class Section(BaseModel):
@@ -75,6 +76,26 @@ def seconds_in(duration: str) -> int:
 def _to_clock(value: object) -> str:
     total = seconds_in(str(value).strip())
     return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}"
+
+
+def megabytes_in(size: str) -> int:
+    """Parse the likes of `64G` or `500MB` as mebibytes."""
+    match = _SIZE.fullmatch(size)
+    if not (match and (total := int(float(match[1]) * 1024 ** "MGT".index(match[2].upper())))):
+        raise ValueError("give a size with its unit, like 64G or 500M")
+    return total
+
+
+def _check_size(value: object) -> str:
+    megabytes_in(text := str(value).strip())
+    return text
+
+
+def check_word(text: str) -> str:
+    """Check that a name is safe in any scheduler's directive, and return it."""
+    if not re.fullmatch(r"[\w.,:@+=&|*\[\]()/-]+", text, re.ASCII) or text.startswith("-"):
+        raise ValueError("a scheduler's names have no spaces, quotes, line breaks, $, % or #")
+    return text
 
 
 def _check_variable(name: str) -> str:
@@ -150,5 +171,7 @@ Switch = Annotated[bool | Literal["auto"], PlainValidator(_switch, bool | Litera
 Name = Annotated[str, AfterValidator(check_name)]
 Text = Annotated[str, AfterValidator(check_storable)]
 Duration = Annotated[str, BeforeValidator(_to_clock)]
+Size = Annotated[str, BeforeValidator(_check_size)]
+Word = Annotated[str, AfterValidator(check_word)]
 Variables = dict[Annotated[str, AfterValidator(_check_variable)], Text]
 TagName = Annotated[str, AfterValidator(_check_label)]

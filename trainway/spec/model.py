@@ -29,10 +29,12 @@ from trainway.spec.fields import (
     Name,
     RecipeName,
     Section,
+    Size,
     Switch,
     TagName,
     Text,
     Variables,
+    Word,
 )
 from trainway.spec.fields import check_storable as _check_storable
 from trainway.spec.gate import Gate
@@ -453,6 +455,12 @@ class Compute(Section):
     """The ranks on each node. `auto` is one per GPU; on CPUs, as few as keep the cores busy."""
     threads: CountOrAuto = "auto"
     """Threads for each rank. `auto` shares out the usable cores."""
+    memory: Size | None = None
+    """The memory that the job needs on each node, like `64G`."""
+    queue: Word | None = None
+    """The partition or queue to wait in, in place of the profile's. A target without queues ignores it."""
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    """Among the runs that wait for one machine, or for hosts over SSH, a higher priority goes first."""
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
     """The kind of device to train on. `auto` takes an accelerator if there is one."""
     launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] = "torchrun"

@@ -1,6 +1,5 @@
 """Target profiles: what belongs to a site, and not to a run. Each target adds its own keys."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeVar
@@ -8,7 +7,16 @@ from typing import Annotated, ClassVar, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from trainway.core.errors import BadInput
-from trainway.spec.fields import Count, Duration, Section, Text, Variables, seconds_in
+from trainway.spec.fields import (
+    Count,
+    Duration,
+    Section,
+    Size,
+    Text,
+    Variables,
+    megabytes_in,
+    seconds_in,
+)
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
 from trainway.spec.model import Compute, Spec
@@ -17,7 +25,6 @@ from trainway.targets.topology import Node
 Self = TypeVar("Self", bound="Profile")
 THREADS_PER_GPU = 2  # unless the profile or the spec says
 MIN_HEARTBEAT_SECONDS = 10
-_MEMORY = re.compile(r"(\d+(?:\.\d+)?) *([MGT])i?B?", re.I)
 
 
 def _check_heartbeat(text: str) -> str:
@@ -90,22 +97,15 @@ class SiteProfile(Profile):
         return spec.model_copy(update={"compute": compute.model_copy(update=chosen)})
 
 
-def _check_memory(text: str) -> str:
-    if not _MEMORY.fullmatch(text):
-        raise ValueError("give a size with its unit, like 64G or 500M")
-    return text
-
-
 class SharedNodeProfile(SiteProfile):
     """The profile of a target whose jobs ask for a part of each node."""
 
-    memory: Annotated[str, AfterValidator(_check_memory)] | None = None
+    memory: Size | None = None
     """The memory that a job asks for on each node, like `64G`."""
 
     @property
     def megabytes(self) -> int | None:
-        size = _MEMORY.fullmatch(self.memory or "")
-        return int(float(size[1]) * 1024 ** "MGT".index(size[2].upper())) if size else None
+        return megabytes_in(self.memory) if self.memory else None
 
     def node_for(self, compute: Compute) -> Node:
         """Describe a node from the profile and the spec alone, so that a dry run shows what will be asked for."""

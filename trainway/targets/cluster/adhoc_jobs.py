@@ -15,10 +15,9 @@ from typing import Any, TypedDict
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.text import decode_text
-from trainway.spec.fields import check_name, seconds_in, to_name
+from trainway.spec.fields import check_name, check_word, seconds_in, to_name
 from trainway.targets.cluster.batch_system import Request
 from trainway.targets.cluster.scheduler import BATCH_SYSTEMS
-from trainway.targets.cluster.settings import check_word
 from trainway.targets.remote.site import Site
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own limit

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trainway.spec.fields import Text
+from trainway.spec.fields import Text, Word
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
 from trainway.targets.profile import SharedNodeProfile
@@ -18,16 +18,6 @@ from trainway.targets.profile import SharedNodeProfile
 _RESERVED_OPTIONS = re.compile(
     r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
 )
-
-
-def check_word(text: str) -> str:
-    """Check that a name is safe in any directive, and return it.
-
-    Each scheduler reads directives by its own rules.
-    """
-    if not re.fullmatch(r"[\w.,:@+=&|*\[\]()/-]+", text, re.ASCII) or text.startswith("-"):
-        raise ValueError("a scheduler's names have no spaces, quotes, line breaks, $, % or #")
-    return text
 
 
 def _check_directive(text: str) -> str:
@@ -51,9 +41,6 @@ def _as_list(value: object) -> object:
 
 def _lines(value: object) -> object:
     return "\n".join(map(str, value)) if isinstance(value, list) else value
-
-
-Word = Annotated[str, AfterValidator(check_word)]
 
 
 class ClusterProfile(SharedNodeProfile):
