@@ -24,7 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
-  # Optional: with these two, a job that waits in Kueue says why.
+  # Optional: with these two, a missing queue is refused, and a job that waits in Kueue says why.
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
     verbs: [get]

@@ -4,11 +4,12 @@
 kind: slurm
 ssh: login.cluster.example          # any name from ~/.ssh/config; leave it out on the login node
 storage: /scratch/my-project/trainway
-partition: gpu
+partition: gpu                      # unless a spec has compute.queue
 account: my-project
 gpus_per_node: 8                    # one rank for each
-cpus_per_node: 96
-exclusive: true
+cpus_per_node: 96                   # a job with one GPU asks for an eighth of these,
+memory: 960G                        # and of this; `sinfo -o '%c %m'` shows both
+# exclusive: true                   # where the site hands out only whole nodes
 container: pyxis                    # or apptainer
 mounts: [/datasets:/datasets:ro]
 local_disk: /tmp                    # the shards are read from here

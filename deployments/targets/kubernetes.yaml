@@ -5,7 +5,8 @@ context: my-cluster          # from `kubectl config get-contexts`; by default th
 namespace: ml
 claim: trainway              # a ReadWriteMany claim; see ../kubernetes/claim.yaml
 
-# The size of each pod. A spec's compute.nodes is the number of pods.
+# The size of the largest pod. One with fewer GPUs gets their share of the CPUs and memory.
+# A spec's compute.nodes is the number of pods.
 gpus_per_node: 4
 cpus_per_node: 32
 memory: 128G

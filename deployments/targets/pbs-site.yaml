@@ -4,7 +4,7 @@ storage: /eagle/my-project/trainway
 queue: prod
 small_queue: debug                  # for short checks, and jobs below prod's least size
 account: my-project
-cpus_per_node: 32
+cpus_per_node: 32                   # a job with one GPU asks for a quarter of these
 gpus_per_node: 4                    # asks for ngpus, which the site must have defined
 directives:
   - -l filesystems=home:eagle       # some sites refuse a job without it

@@ -10,6 +10,7 @@ import pytest
 from tests.support import clusters, faults
 from tests.support.azure_stand_in.service import WORKSPACE, Refusal
 from tests.support.data import write_images
+from tests.support.errors import raises
 from tests.support.processes import wait_for
 from tests.support.runs import driven_beside, model_files, predicted_on, run_stages
 from tests.support.specs import AWKWARD, project, small
@@ -188,6 +189,15 @@ def test_what_cannot_run_is_refused_and_nothing_is_changed(home, azure, colours,
     with pytest.raises(BadInput, match=words):
         open_run(home, "digits", None, small(colours, on(azure, **more)))
     assert azure.puts == []
+
+
+def test_memory_must_fit_the_size_and_a_queue_is_ignored(home, azure, colours):
+    def start(compute):
+        return open_run(home, "digits", None, small(colours, on(azure, compute)))
+
+    assert start("memory: 8G, queue: long").read().status == "pending"
+    with raises("target.too_little_memory", "9G", "Standard_D2s_v3 has 8G"):
+        start("memory: 9G")
 
 
 def test_a_cluster_with_every_setting_is_created_and_then_matches(home, azure):

@@ -147,9 +147,15 @@ def test_cancelling_empties_the_namespace_and_the_run_resumes(home, k8s, slowed,
     assert drive(Run(home, run.id)).model.weights_sha256 == undisturbed
 
 
+@pytest.fixture
+def queue(k8s):
+    with k8s.local_queue("team") as name:
+        yield name
+
+
 @release
 def test_a_job_in_a_queue_waits_for_admission_and_survives_preemption(
-    home, k8s, slowed, undisturbed
+    home, k8s, slowed, undisturbed, queue
 ):
     """The test does what Kueue's controller would: it lifts the suspension, and puts it back."""
 
@@ -158,8 +164,8 @@ def test_a_job_in_a_queue_waits_for_admission_and_survives_preemption(
         patch = json.dumps({"spec": {"suspend": value}})
         k8s.kubectl("patch", "job", job["metadata"]["name"], "-p", patch)
 
-    site = clusters.profile(**k8s.profile(), queue="team")
-    run = open_run(home, "digits", site, slowed.overrides)
+    site = clusters.profile(**k8s.profile(), queue="usual")
+    run = open_run(home, "digits", site, [*slowed.overrides, f"compute.queue={queue}"])
     ending = driven_beside(run)
     wait_for(lambda: "Kueue" in str(run.read().activity))
     assert not k8s.items("pods", "trainway/job=train")

@@ -8,14 +8,17 @@ import pytest
 import yaml
 
 from tests.support import clusters
+from tests.support.errors import raises
 from tests.support.paths import ROOT
 from tests.support.processes import cli, wait_for
 from tests.support.runs import drive, driven_beside, run_stages
 from tests.support.specs import project
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.pipeline.preview import preview
+from trainway.pipeline.resume import prepare_to_resume
 from trainway.pipeline.start import open_run
 from trainway.runs.run import Run
+from trainway.runs.run_index import all_runs
 from trainway.targets.kubernetes import pending_reasons
 from trainway.targets.kubernetes.cluster import Cluster
 
@@ -78,26 +81,23 @@ def test_what_can_never_start_fails(home, k8s, script, settings, words):
 
 
 def test_a_queue_that_only_v1beta2_serves_is_found(k8s):
-    group, schema = "kueue.x-k8s.io", {"openAPIV3Schema": {"type": "object"}}
-    definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {
-            "name": f"localqueues.{group}",
-            "annotations": {"api-approved.kubernetes.io": "unapproved"},
-        },
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"plural": "localqueues", "kind": "LocalQueue"},
-            "versions": [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-    queue = {"apiVersion": f"{group}/v1beta2", "kind": "LocalQueue", "metadata": {"name": "team"}}
-    with k8s.applied(definition):
-        k8s.kubectl("wait", f"crd/localqueues.{group}", "--for=condition=Established")
-        with k8s.applied(queue):
-            assert Cluster(k8s.kubeconfig, None, None).get("localqueues/team")
+    with k8s.local_queue("team"):
+        assert Cluster(k8s.kubeconfig, None, None).get("localqueues/team")
+
+
+def test_a_missing_queue_and_too_much_memory_are_refused_first(home, k8s, script, monkeypatch):
+    def start(setting):
+        return open_run(home, str(script), clusters.profile(**k8s.profile()), [setting])
+
+    with k8s.local_queue("team"):
+        assert start("compute.queue=team").exists()
+        with raises("kubernetes.no_such_queue", "taem"):
+            start("compute.queue=taem")
+    assert start("compute.memory=100T").exists()  # The Role does not show the nodes.
+    monkeypatch.setenv("KUBECONFIG", str(k8s.folder / "kubeconfig"))
+    assert start("compute.memory=1G").exists()
+    with raises("target.too_little_memory", "100T"):
+        start("compute.memory=100T")
 
 
 def test_another_pods_scale_up_is_waited_for(home, k8s, script):
@@ -163,12 +163,15 @@ def test_a_busy_gpu_is_waited_for(home, k8s, script):
     assert ending.result(200).status == "succeeded"
 
 
-def test_a_pod_that_is_out_of_memory(home, k8s, tmp_path):
-    spec = project(tmp_path / "project", "import time; held = b'x' * 2**30; time.sleep(30)")
+def test_a_pod_that_is_out_of_memory_is_resumed_with_more(home, k8s, tmp_path):
+    spec = project(tmp_path / "project", "import time; held = b'x' * 2**30; time.sleep(3)")
     said = failure(
         home, k8s, spec, "compute.launcher=none", "compute.processes_per_node=1", memory="500M"
     )
-    assert "OOMKilled" in said and "`memory`" in said, said
+    assert "OOMKilled" in said and "compute.memory" in said, said
+    (run,) = all_runs(home)
+    prepare_to_resume(run, ["compute.memory=2G"])
+    assert drive(run).status == "succeeded"
 
 
 def test_expired_credentials_leave_the_job_to_be_joined(home, k8s, tmp_path, monkeypatch):

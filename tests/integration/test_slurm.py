@@ -246,6 +246,9 @@ def test_a_pending_job_says_why_and_cancelling_empties_the_queue(home, storage, 
         ("", {"gpus_per_node": 4}, "4 GPUs a node, but batch has at most 2"),
         ("threads: 5", {}, "5 CPUs a node"),
         ("", {"memory": "1T"}, "MB of memory"),
+        ("memory: 9G", {"memory": "1G"}, "9216 MB of memory a node, but batch has at most 8192"),
+        ("queue: shrot", {"partition": "batch"}, "Did you mean short"),
+        ("queue: short", {"partition": "batch"}, "short allows 30:00"),
         ("", {"constraint": "absent"}, "Invalid feature"),
     ],
 )
@@ -285,7 +288,7 @@ def test_an_environment_is_built_in_a_job_and_tried_on_a_node(home, storage, tmp
     before = built.stat().st_mtime_ns, len(list(storage.glob("environments/*")))
     run_stages(home, "own.yaml", settings)
     assert (built.stat().st_mtime_ns, len(list(storage.glob("environments/*")))) == before
-    with pytest.raises(BadInput, match=r"asks for 2 GPUs a node, but torch on node. sees 0"):
+    with pytest.raises(BadInput, match=r"asks for 1 GPU a node, but torch on node. sees 0"):
         run_stages(home, "digits", [on(storage, gpus_per_node=2)])
     with pytest.raises(BadInput, match=r"module: command not found|are unknown"):
         run_stages(home, "digits", [on(storage, modules=["absent"])])

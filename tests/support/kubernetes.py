@@ -68,6 +68,32 @@ class Kubernetes:
         finally:
             self.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=text)
 
+    @contextmanager
+    def local_queue(self, name):
+        """Serve Kueue's LocalQueues, in its API v1beta2 alone, and have one. No controller runs."""
+        group, schema = "kueue.x-k8s.io", {"openAPIV3Schema": {"type": "object"}}
+        definition = {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {
+                "name": f"localqueues.{group}",
+                "annotations": {"api-approved.kubernetes.io": "unapproved"},
+            },
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"plural": "localqueues", "kind": "LocalQueue"},
+                "versions": [
+                    {"name": "v1beta2", "served": True, "storage": True, "schema": schema}
+                ],
+            },
+        }
+        queue = {"apiVersion": f"{group}/v1beta2", "kind": "LocalQueue", "metadata": {"name": name}}
+        with self.applied(definition):
+            self.kubectl("wait", f"crd/localqueues.{group}", "--for=condition=Established")
+            with self.applied(queue):
+                yield name
+
     def sign_in(self, account, file):
         """Write a kubeconfig for a new service account, which has no rights until it is given some."""
         self.kubectl("create", "serviceaccount", account)

@@ -22,7 +22,7 @@ ABOUT = {"timestamp": 1798167015, "pbs_version": "23.06.06", "pbs_server": "pbs1
 QUEUES = {
     "workq": {"resources_max": {"walltime": "24:00:00"}},
     "prod": {"resources_min": {"nodect": 2, "walltime": "00:15:00"}},
-    "debug": {"resources_max": {"nodect": 2, "walltime": "00:05:00"}},
+    "debug": {"resources_max": {"nodect": 2, "walltime": "00:05:00", "mem": "8gb"}},
 }
 
 
@@ -54,7 +54,11 @@ def qsub(root, script):
     size = {"nodect": int(re.match(r"\d+", options["-l select"])[0])}
     size["walltime"] = options.get("-l walltime", "01:00:00")
     least, most = queue.get("resources_min", {}), queue.get("resources_max", {})
-    if any(not least.get(key, own) <= own <= most.get(key, own) for key, own in size.items()):
+    megabytes = size["nodect"] * sum(map(int, re.findall(r":mem=(\d+)mb", options["-l select"])))
+    is_too_much = "mem" in most and megabytes > 1024 * int(most["mem"].removesuffix("gb"))
+    if is_too_much or any(
+        not least.get(key, own) <= own <= most.get(key, own) for key, own in size.items()
+    ):
         refuse("qsub: Job violates queue and/or server resource limits", 188)
     if (root / "one job").exists() and any(r["job_state"] != "F" for r in records(root).values()):
         refuse("qsub: would exceed queue generic's per-user limit", 38)
@@ -145,7 +149,9 @@ def qdel(root, *ids):
 
 
 def pbsnodes(root, *words):
-    nodes = {host: {"resources_available": {"host": host, "ncpus": 8}} for host in HOSTS}
+    nodes = {
+        host: {"resources_available": {"host": host, "ncpus": 8, "mem": "16gb"}} for host in HOSTS
+    }
     print(json.dumps(ABOUT | {"nodes": nodes}))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.environments import snapshots
+from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.validation import machine_issues
 from trainway.recipes.registry import recipe_of
 from trainway.recipes.settings import settings_in_use
@@ -19,7 +20,7 @@ from trainway.runs.run import Run
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import revise
-from trainway.spec.migrations import settings_unknown_to
+from trainway.spec.migrations import SCHEDULING, Tree, settings_unknown_to
 from trainway.spec.model import Spec
 
 # What cannot change, with the reason. A key also covers those below it.
@@ -49,7 +50,14 @@ FIXED = {
 FREE = ("data.dask", "data.workers")
 OF_SCRIPT_MODEL = ("evaluate", "model", "load", "inputs", "classes", "normalize")
 AFTER_TRAINING = ("webhook", "gate", *(f"script.{key}" for key in OF_SCRIPT_MODEL))
-OF_SWEEP = ("sweep.trials", "sweep.time_limit", "sweep.parallel", "sweep.prune", "compute.max_cost")
+SWEEP_BUDGETS = (
+    "sweep.trials",
+    "sweep.time_limit",
+    "sweep.parallel",
+    "sweep.prune",
+    "compute.max_cost",
+)
+OF_SWEEP = (*SWEEP_BUDGETS, *SCHEDULING)
 LENGTH = ("train.epochs", "train.max_steps")
 LONGER = (*LENGTH, "train.early_stopping", "script.params", "script.command")
 
@@ -115,8 +123,14 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
                 advice,
                 code="resume.stopped_early",
             )
-        retrain = not all(is_under(key, AFTER_TRAINING) for key in changed)
-        if retrain:
+        reschedules = any(key in SCHEDULING for key in changed)
+        if reschedules:
+            _check_request(run, after)
+        # A model that is trained already is only scored with the new memory or in the new queue.
+        is_trained = reschedules and record.stages["training"].state == "succeeded"
+        harmless = (*AFTER_TRAINING, *SCHEDULING) if is_trained else AFTER_TRAINING
+        retrain = not all(is_under(key, harmless) for key in changed)
+        if retrain or reschedules:
             stop_jobs(run)
         _reopen(run, before, after, "environment" if retrain else "evaluation")
     _warn_of_edited_code(run)
@@ -125,6 +139,14 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         run.log.info(
             f"The learning rate now follows the schedule of a run of the new length.{sizes}"
         )
+
+
+def _check_request(run: Run, spec: Spec) -> None:
+    """Refuse a memory or a queue that the target does not have, while the run's job still goes on."""
+    target = run.target
+    if not target.is_this_machine:
+        shape, _ = resolve_topology(spec, target, default_python(target), run.read().compute)
+        target.provision(spec.compute, shape, only_check=True)
 
 
 def _warn_of_edited_code(run: Run) -> None:
@@ -158,16 +180,36 @@ def _resume_sweep(run: Run, overrides: Sequence[str]) -> None:
             if key not in OF_SWEEP and not (unranked and key in ("sweep.metric", "sweep.better")):
                 problem = f"its trials would not compare. Only {', '.join(OF_SWEEP)} can change."
                 yield ValidationIssue(key, new.flat().get(key), problem)
+            elif new.sweep and key in new.sweep.space:
+                yield ValidationIssue(key, new.flat().get(key), "the sweep varies this.")
             elif key == "sweep.trials" and (new.flat()[key] or 0) < len(record.trials):
                 yield ValidationIssue(
                     key, new.flat()[key], f"the sweep has {len(record.trials)} already."
                 )
 
     after = revise(record.spec, overrides, run.id, issues)
-    if record.status == "succeeded" and not _changed_keys(before, after):
+    changed = _changed_keys(before, after)
+    scheduling = [key for key in changed if key in SCHEDULING]
+    if record.status == "succeeded" and changed == scheduling:
         advice = "To extend it, add --set sweep.trials=N, or raise sweep.time_limit."
         raise BadInput(f"The sweep {run.id} has finished.", advice, code="resume.run_finished")
+    if scheduling:
+        _check_request(run, after)
+        _reschedule_trials(
+            run, {key.removeprefix("compute."): after.flat()[key] for key in scheduling}
+        )
     _reopen(run, before, after, "trials")
+
+
+def _reschedule_trials(run: Run, settings: Tree) -> None:
+    """Stop a sweep's jobs, and give its trials these settings of `compute` for their next ones."""
+    stop_jobs(run)  # its arrays
+    for trial in run.trial_runs():
+        record = trial.read()
+        # Of those that have trained, only the best has a further job, which scores it.
+        if record.stages["training"].state != "succeeded" or len(record.jobs) > 1:
+            stop_jobs(trial)
+        trial.store.set_compute(settings)
 
 
 def _reopen(run: Run, before: Spec, after: Spec, first: str) -> None:

@@ -111,6 +111,8 @@ class JobOptions(TypedDict, total=False):
     min_nodes: int | None  # makes the job elastic
     heartbeat_seconds: int  # the profile's `heartbeat_timeout`
     gpus: int  # for each node, where that is not one for each process
+    megabytes: int  # of memory on each node, in place of the profile's
+    queue: str  # in place of the profile's
     # The recipe `script`.
     capture: CaptureOptions
     own_checkpoints: ScriptCheckpointOptions

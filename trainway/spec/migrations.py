@@ -65,8 +65,10 @@ ADDED_IN: dict[int, Tree] = {
     },
 }
 ADDED = {key: default for added in ADDED_IN.values() for key, default in added.items()}
-# No job reads these: the driver uses them to package a script's model.
-DRIVER_ONLY = ("script.load", "script.inputs", "script.classes", "script.normalize")
+# What a job asks its scheduler for, with no bearing on what it computes.
+SCHEDULING = ("compute.memory", "compute.queue", "compute.priority")
+# No job reads these: the driver uses them to submit it, or to package a script's model.
+DRIVER_ONLY = (*SCHEDULING, "script.load", "script.inputs", "script.classes", "script.normalize")
 
 
 def migrate_spec(stored: Tree) -> Tree:
@@ -101,7 +103,13 @@ def settings_unknown_to(protocol_version: int) -> list[str]:
 
 def spec_for_job(spec: Tree, protocol_version: int) -> Tree:
     """Spell a spec so that a job of this version of the protocol can read it."""
-    return spec if protocol_version >= max(ADDED_IN) else in_first_spelling(spec)
+    if protocol_version >= max(ADDED_IN):
+        return spec
+    spelled = in_first_spelling(spec)
+    for key in SCHEDULING:
+        section, name = key.split(".")
+        spelled.get(section, {}).pop(name, None)
+    return spelled
 
 
 def in_first_spelling(settings: Tree, section: str = "") -> Tree:

@@ -14,6 +14,7 @@ from trainway.runtime.launch.launchers import ACCELERATE_CONFIG
 from trainway.spec import yaml_text
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
+from trainway.targets.profile import requested_by
 
 SHARDING = ("FSDP", "DEEPSPEED", "MEGATRON_LM")
 # Always given, so that no file in the user's cache changes a run unseen.
@@ -34,6 +35,7 @@ def for_job(compute: Compute) -> LauncherFields:
     options: JobOptions = {
         "rendezvous": compute.rendezvous,
         "rendezvous_endpoint": compute.rendezvous_endpoint,
+        **requested_by(compute),
     }
     files = {}
     if compute.launcher == "accelerate":

@@ -1,12 +1,14 @@
 """Target profiles: what belongs to a site, and not to a run. Each target adds its own keys."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
 from trainway.core.errors import BadInput
+from trainway.runtime.job import JobOptions
 from trainway.spec.fields import (
     Count,
     Duration,
@@ -24,6 +26,7 @@ from trainway.targets.topology import Node
 
 Self = TypeVar("Self", bound="Profile")
 THREADS_PER_GPU = 2  # unless the profile or the spec says
+SHORT_JOB_MEGABYTES = 4096  # enough to install and import torch
 MIN_HEARTBEAT_SECONDS = 10
 
 
@@ -73,7 +76,8 @@ class SiteProfile(Profile):
     """The profile of a target whose nodes cannot be examined from here."""
 
     cpus_per_node: Count | None = None
-    """The CPUs that a node's ranks share. Default: the Azure size's; else one for each rank, or two for each GPU."""
+    """The CPUs that a node has. A job with some of its GPUs asks for their share.
+    Default: the Azure size's; else one for each rank, or two for each GPU."""
     gpus_per_node: Annotated[int, Field(ge=0)] = 0
     """The GPUs that a node has. A job asks for one for each rank."""
     cuda: Annotated[int, Field(ge=12)] = 12
@@ -101,14 +105,49 @@ class SharedNodeProfile(SiteProfile):
     """The profile of a target whose jobs ask for a part of each node."""
 
     memory: Size | None = None
-    """The memory that a job asks for on each node, like `64G`."""
+    """The memory that a job on a whole node asks for, like `480G`. One with some of its GPUs asks for their share."""
 
     @property
-    def megabytes(self) -> int | None:
-        return megabytes_in(self.memory) if self.memory else None
+    def takes_whole_nodes(self) -> bool:
+        """Whether a job has its nodes to itself, however little of them it uses."""
+        return False
+
+    def share_of_node(self, gpus: int, cpus: int) -> Fraction:
+        """Compute the part of a GPU node that falls to a job. Any other node counts as whole.
+
+        A job without GPUs goes by its CPUs, and gets at least the share of one GPU.
+        """
+        if self.takes_whole_nodes or not self.gpus_per_node:
+            return Fraction(1)
+        share = Fraction(max(gpus, 1), self.gpus_per_node)
+        if not gpus:
+            all_cpus = self.cpus_per_node or THREADS_PER_GPU * self.gpus_per_node
+            share = max(share, Fraction(cpus, all_cpus))
+        return min(share, Fraction(1))
+
+    def megabytes_for(self, gpus: int, cpus: int) -> int | None:
+        """Compute a job's share of the profile's memory, if that is set."""
+        if not self.memory:
+            return None
+        return max(1, int(megabytes_in(self.memory) * self.share_of_node(gpus, cpus)))
+
+    def short_job_options(self, compute: Compute, gpus: int = 0) -> JobOptions:
+        """Build the options of a job that builds or tries a run's environment.
+
+        It waits in the run's queue, but needs none of the memory that its training does.
+        `compute.memory` only lowers its request, since that queue's nodes may be smaller.
+        """
+        options = requested_by(compute)
+        asked, share = options.pop("megabytes", None), self.megabytes_for(gpus, cpus=1)
+        if asked and share:
+            options["megabytes"] = min(share, max(asked, SHORT_JOB_MEGABYTES))
+        return options
 
     def node_for(self, compute: Compute) -> Node:
-        """Describe a node from the profile and the spec alone, so that a dry run shows what will be asked for."""
+        """Describe a job's part of a node.
+
+        It follows from the profile and the spec alone, so that a dry run shows what will be asked for.
+        """
         ranks = compute.processes_per_node
         on_gpus = compute.device != "cpu" and (self.gpus_per_node or compute.device != "auto")
         if ranks == "auto":
@@ -127,11 +166,22 @@ class SharedNodeProfile(SiteProfile):
                 "Lower compute.processes_per_node or compute.threads.",
                 code="target.too_few_cores",
             )
-        device = "cuda" if compute.device == "auto" else compute.device
-        memory = (self.megabytes or 2**40) * 2**20
         cores = self.cpus_per_node or ranks * threads
-        return (
-            Node(cores, memory, device, self.gpus_per_node or ranks)
-            if on_gpus
-            else Node(cores, memory)
-        )
+        if on_gpus and self.cpus_per_node and compute.threads == "auto":
+            cores = max(1, int(cores * self.share_of_node(ranks, cores)))
+        asked = requested_by(compute).get("megabytes")
+        memory = (asked or self.megabytes_for(ranks if on_gpus else 0, cores) or 2**40) * 2**20
+        if not on_gpus:
+            return Node(cores, memory)
+        device = "cuda" if compute.device == "auto" else compute.device
+        return Node(cores, memory, device, self.gpus_per_node or ranks)
+
+
+def requested_by(compute: Compute) -> JobOptions:
+    """Return a spec's memory and queue as a job's options, for its scheduler to read."""
+    options: JobOptions = {}
+    if compute.memory:
+        options["megabytes"] = megabytes_in(compute.memory)
+    if compute.queue:
+        options["queue"] = compute.queue
+    return options

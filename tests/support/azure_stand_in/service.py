@@ -25,8 +25,20 @@ WORKSPACE = f"/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups
 
 
 SIZES = [
-    {"name": "Standard_D2s_v3", "family": "standardDSv3Family", "vCPUs": 2, "gpus": 0},
-    {"name": "Standard_NC4as_T4_v3", "family": "Standard NCASv3_T4 Family", "vCPUs": 4, "gpus": 1},
+    {
+        "name": "Standard_D2s_v3",
+        "family": "standardDSv3Family",
+        "vCPUs": 2,
+        "gpus": 0,
+        "memoryGB": 8.0,
+    },
+    {
+        "name": "Standard_NC4as_T4_v3",
+        "family": "Standard NCASv3_T4 Family",
+        "vCPUs": 4,
+        "gpus": 1,
+        "memoryGB": 28.0,
+    },
 ]
 
 

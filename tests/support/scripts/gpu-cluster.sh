@@ -6,9 +6,9 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=96
 #SBATCH --gres=gpu:8
+#SBATCH --mem=983040M
 #SBATCH --time=02:00:00
 #SBATCH --output=/scratch/my-project/trainway/runs/RUN/train/runner.log
-#SBATCH --exclusive
 #SBATCH --requeue
 #SBATCH --open-mode=append
 

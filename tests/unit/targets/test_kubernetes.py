@@ -41,7 +41,7 @@ def own(**fields):
 
 def test_a_pod_has_what_its_ranks_need(profile):
     job = replace(JOB, topology=Topology(2, 2, 3, "cuda"), env={"NOTE": "private"})
-    pod, container = pod_of(profile(memory="8G", gpus_per_node=8, secrets=["hub"]), job)
+    pod, container = pod_of(profile(memory="32G", gpus_per_node=8, secrets=["hub"]), job)
     amounts = {"cpu": "6", "memory": "8192Mi", "nvidia.com/gpu": "2"}
     assert container["resources"] == {"requests": amounts, "limits": amounts}
     assert {"name": "OMP_NUM_THREADS", "value": "3"} in container["env"]

@@ -1,6 +1,7 @@
 """Stage 3: the ranks and threads that fit, and the folders that they will read."""
 
 import sys
+from dataclasses import replace
 
 from trainway.core.caches import is_cached
 from trainway.core.errors import DamagedFile
@@ -61,9 +62,16 @@ def resolve_topology(
     node, recipe = target.describe_node(spec.compute, python), recipe_of(spec)
     # Only the built-in loop is known to gain from several ranks on CPUs.
     several, threads = recipe.has_training_loop, recipe.threads_per_rank(spec)
-    return topology.choose(
+    chosen, warnings = topology.choose(
         spec.compute, spec.train, node, several, threads, earlier, recipe.samples_per_device
     )
+    ranks, is_open = chosen.processes_per_node, spec.compute.processes_per_node == "auto"
+    if is_open and spec.compute.threads == "auto" and ranks < node.devices:
+        # With fewer of a node's GPUs, a job may also get fewer of its cores.
+        fewer = spec.compute.model_copy(update={"processes_per_node": ranks})
+        share = max(1, target.describe_node(fewer, python).cores // ranks)
+        chosen = replace(chosen, threads=min(chosen.threads, share))
+    return chosen, warnings
 
 
 def prepare_inputs(run: Run, dataset: Dataset | None) -> dict[str, str]:

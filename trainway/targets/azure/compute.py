@@ -6,6 +6,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput, suggest
 from trainway.runtime.job import Topology
+from trainway.spec.fields import megabytes_in
 from trainway.targets.azure import documents
 from trainway.targets.azure.settings import AzureProfile
 from trainway.targets.azure.workspace import (
@@ -21,8 +22,10 @@ UNCHECKED = (
 )
 
 
-def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
-    """Check the cluster, the size and the quota.
+def check(
+    profile: AzureProfile, topology: Topology, memory: str | None = None
+) -> tuple[bool, list[str]]:
+    """Check the cluster, the size and the quota. `memory` is what the job needs on each node.
 
     Return whether the cluster exists already, and any warnings.
     """
@@ -52,6 +55,12 @@ def check(profile: AzureProfile, topology: Topology) -> tuple[bool, list[str]]:
             cause,
             "Correct gpus_per_node in the profile, or choose another size.",
             code="target.too_few_devices",
+        )
+    if memory and size.memory_gb and megabytes_in(memory) > size.memory_gb * 1024:
+        raise BadInput(
+            f"compute.memory is {memory}, but {size.name} has {size.memory_gb:g}G.",
+            "Lower it, or choose a larger `size` and another `cluster` in the profile.",
+            code="target.too_little_memory",
         )
     _check_quota(profile, size, usages, max(topology.nodes, profile.min_nodes), location)
     return bool(cluster), []

@@ -65,7 +65,7 @@ class AzureTarget(Target):
     def provision(
         self, compute: Compute, topology: Topology, only_check: bool = False
     ) -> list[str]:
-        exists, warnings = clusters.check(self.profile, topology)
+        exists, warnings = clusters.check(self.profile, topology, compute.memory)
         if not exists and not only_check:
             clusters.create(self.profile)
         return warnings

@@ -37,35 +37,64 @@ TOKEN_AS_VARIABLE = (
     "set +x  # or a tracing shell would print the token",
     '[ ! -r "$token" ] || export HF_TOKEN="${HF_TOKEN:-$(<"$token")}"',
 )
+# By scheduler, the directives that would overrule a job's own options, or conflict with them.
+RIVAL_DIRECTIVES = {
+    "slurm": {
+        "queue": r"--partition[=\s]|-p",
+        "megabytes": r"--mem(-per-cpu|-per-gpu)?[=\s]",
+    },
+    "pbs": {"queue": r"-q"},
+}
 
 
-def request_for(profile: ClusterProfile, name: str | None = None, **size: int | None) -> Request:
-    """Build a request of this `size`, with the profile's queue, account and other options."""
-    return Request(
+def _directives_beside(profile: ClusterProfile, options: JobOptions) -> tuple[str, ...]:
+    """Return the profile's directives, without those that a job's options replace."""
+    lines = profile.directives
+    for key, flag in RIVAL_DIRECTIVES[profile.kind].items():
+        if key in options:
+            lines = [re.sub(rf"(^|\s)({flag})\s*\S+", "", line).strip() for line in lines]
+    return tuple(filter(None, lines))
+
+
+def request_for(
+    profile: ClusterProfile, options: JobOptions, name: str | None = None, **size: int | None
+) -> Request:
+    """Build a request of this `size`, with the profile's account and other options.
+
+    The queue and the memory are those of a job's `options`, or else the profile's.
+    """
+    request = Request(
         name,
         gpu_type=profile.gpu_type,
-        queue=profile.partition or profile.queue,
+        queue=options.get("queue") or profile.partition or profile.queue,
         account=profile.account,
         qos=profile.qos,
         constraint=profile.constraint,
         exclusive=profile.exclusive,
-        megabytes=profile.megabytes,
-        extra=tuple(profile.directives),
+        extra=_directives_beside(profile, options),
         **size,  # type: ignore[arg-type]
     )
+    share = profile.megabytes_for(request.gpus_per_node or 0, request.cpus_per_node)
+    return replace(request, megabytes=options.get("megabytes", share))
 
 
 def request_of(
-    profile: ClusterProfile, shape: Topology, launcher: str, seconds: int | None
+    profile: ClusterProfile,
+    shape: Topology,
+    launcher: str,
+    seconds: int | None,
+    options: JobOptions,
 ) -> Request:
     """Build the request for a topology under a launcher."""
     tasks = launchers.tasks_per_node(launcher, shape)
+    gpus = 0 if shape.device == "cpu" else shape.processes_per_node
     return request_for(
         profile,
+        options,
         nodes=shape.nodes,
         tasks_per_node=tasks,
         cpus_per_task=shape.processes_per_node * shape.threads // tasks,
-        gpus_per_node=0 if shape.device == "cpu" else shape.processes_per_node,
+        gpus_per_node=options.get("gpus", gpus),  # one process may count them all
         seconds=seconds,
     )
 
@@ -195,9 +224,8 @@ def job_script(scheduler: BatchSystem, profile: ClusterProfile, job: Job, name: 
 
 
 def _request_for_job(profile: ClusterProfile, job: Job, name: str) -> Request:
-    request = request_of(profile, job.topology, job.launcher, job.seconds)
-    gpus = job.options.get("gpus", request.gpus_per_node)  # one process may count them all
-    request = replace(request, name=name, requeue=True, gpus_per_node=gpus)
+    request = request_of(profile, job.topology, job.launcher, job.seconds, job.options)
+    request = replace(request, name=name, requeue=True)
     if fitted := job.options.get("fitted"):
         request = replace(request, **fitted)
     return replace(request, min_nodes=job.options.get("min_nodes"))

@@ -107,6 +107,9 @@ class BatchSystem(Protocol):
     def check(self, site: Site, request: Request) -> None:
         """Refuse a request that could never run."""
 
+    def takes_all_memory(self, site: Site, request: Request) -> bool:
+        """Tell whether the request names no memory, and would therefore reserve all of a node's."""
+
     def limits(self, site: Site, queue: str | None) -> Limits:
         """Look up the limits of a queue, or of the default one."""
 

@@ -40,7 +40,8 @@ def cluster_checks(check: Callable[[Request], None], environments: ClusterEnviro
     definition = define(model.Environment(), needs, files.home)
 
     def scheduler() -> Finding:
-        request = jobs.fitted(batch_script.request_of(profile, topology, launcher, SECONDS), True)
+        asked = batch_script.request_of(profile, topology, launcher, SECONDS, {})
+        request = jobs.fitted(asked, is_short=True)
         check(request)
         size = "two nodes" if request.nodes == 2 else f"{request.nodes} nodes, its queue's least"
         return Finding(f"{profile.kind} would take a job on {size}")

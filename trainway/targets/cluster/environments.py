@@ -64,7 +64,10 @@ class ClusterEnvironments(EnvironmentBuilder):
 
     def build(self, definition: Definition, compute: Compute, progress: Progress) -> Environment:
         devices, ranks = self.profile.node_for(compute).devices, compute.processes_per_node
-        gpus = devices if ranks == "auto" else min(devices, ranks)
+        # `auto` may come to one GPU, so the trial does not wait for a whole node to be free.
+        if ranks == "auto":
+            ranks = devices if self.profile.takes_whole_nodes else 1
+        gpus = min(devices, ranks)
         seconds = seconds_in(compute.time_limit)  # which the site is known to allow
         needs_torch = any(name.startswith("torch") for name in definition.needs)
         definition, python = self._resolve(definition)
@@ -74,7 +77,7 @@ class ClusterEnvironments(EnvironmentBuilder):
                 code="environment.unknown_imports",
             )
         if definition.is_built or definition.also:
-            self._install(definition, python.removesuffix("/bin/python"), seconds, progress)
+            self._install(definition, python.removesuffix("/bin/python"), compute, progress)
         library = self.storage.library()
         profile = self.profile
         lines = [
@@ -85,9 +88,10 @@ class ClusterEnvironments(EnvironmentBuilder):
         listed = (
             "" if definition.image else self.site.run("bash", "-c", "\n".join(lines), cwd="/").out
         )
-        key = digest_of(
-            [definition.image, python, listed.splitlines()[-1:], gpus, profile.model_dump()]
-        )
+        tried = [definition.image, python, listed.splitlines()[-1:], gpus, profile.model_dump()]
+        if compute.queue:  # whose nodes may have other GPUs or drivers
+            tried.append(compute.queue)
+        key = digest_of(tried)
         folder = self.storage.path(f"environments/trial-{key[:32]}")
         with self.storage.home.lock(f"trial-{key[:32]}"):
             if not self.site.call("exists", f"{folder}/passed"):
@@ -101,7 +105,8 @@ class ClusterEnvironments(EnvironmentBuilder):
                     env=profile.env,
                     image=definition.image,
                 )
-                job = replace(job, options={"gpus": gpus})
+                options = profile.short_job_options(compute, gpus)
+                job = replace(job, options=options | {"gpus": gpus})
                 self._try_out(job, gpus, needs_torch, progress)
         found: EnvironmentReport = json.loads(self.storage.read(f"{folder}/found.json"))
         digest = (
@@ -147,7 +152,7 @@ class ClusterEnvironments(EnvironmentBuilder):
             known = causes.recognise(seen)
             advice = "Check the driver, the modules and torch's build, or set compute.device=cpu."
             raise BadInput(
-                f"The job asks for {gpus} GPUs a node, but {seen}".strip(),
+                f"The job asks for {gpus} {'GPU' if gpus == 1 else 'GPUs'} a node, but {seen}".strip(),
                 known[0].advice if known else advice,
                 code="target.device_unavailable",
             )
@@ -162,7 +167,7 @@ class ClusterEnvironments(EnvironmentBuilder):
         )
 
     def _install(
-        self, definition: Definition, folder: str, seconds: int, progress: Progress
+        self, definition: Definition, folder: str, compute: Compute, progress: Progress
     ) -> None:
         site, profile, work = self.site, self.profile, f"{folder}.build"
         with self.storage.home.lock(f"environment-{definition.digest[:32]}"):
@@ -183,9 +188,10 @@ class ClusterEnvironments(EnvironmentBuilder):
             size = {
                 "nodes": 1,
                 "tasks_per_node": 1,
-                "seconds": max(min(seconds, BUILD_SECONDS), 60),
+                "seconds": max(min(seconds_in(compute.time_limit), BUILD_SECONDS), 60),
             }
-            request = batch_script.request_for(profile, name_of(work), **size)
+            options = profile.short_job_options(compute)
+            request = batch_script.request_for(profile, options, name_of(work), **size)
             if profile.build == "job":
                 request = self.scheduler.fitted(request, is_short=True)
             text = batch_script.script(self.scheduler.system, profile, request, work, body)

@@ -241,6 +241,10 @@ class Pbs:
         if (request.nodes or 1) > int(most.get("nodect", request.nodes or 1)):
             cause = f"The job asks for {request.nodes} nodes, but {name} allows {most['nodect']}."
             raise BadInput(cause, advice, code="cluster.over_limits")
+        megabytes = (request.megabytes or 0) * (request.nodes or 1)  # The limit is on the sum.
+        if "mem" in most and megabytes * 2**20 > bytes_in(str(most["mem"])):
+            cause = f"The job asks for {megabytes} MB of memory in all, but {name} allows {most['mem']}."
+            raise BadInput(cause, advice, code="cluster.over_limits")
         hosts = self._hosts(site)
         needs = {"ncpus": request.cpus_per_node, "ngpus": request.gpus_per_node or 0}
         needs["mem"] = (request.megabytes or 0) * 2**20
@@ -254,6 +258,9 @@ class Pbs:
                 advice,
                 code="cluster.over_limits",
             )
+
+    def takes_all_memory(self, site: Site, request: Request) -> bool:
+        return False  # PBS reserves none that is not asked for.
 
     def limits(self, site: Site, queue: str | None) -> Limits:
         """Look up a queue's limits.

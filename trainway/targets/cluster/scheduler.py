@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import PurePosixPath
 
+from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.runtime.job import CANCEL_FILE, Job, QueueFit
 from trainway.targets.base import JobStatus, Scheduler
@@ -93,8 +94,13 @@ class ClusterScheduler(Scheduler):
         seconds = request.seconds and max(request.seconds, limits.min_seconds)
         return replace(request, nodes=max(request.nodes or 1, limits.min_nodes), seconds=seconds)
 
+    def _request_of(self, job: Job) -> Request:
+        return batch_script.request_of(
+            self.profile, job.topology, job.launcher, job.seconds, job.options
+        )
+
     def _fitted_job(self, job: Job) -> Job:
-        asked = batch_script.request_of(self.profile, job.topology, job.launcher, job.seconds)
+        asked = self._request_of(job)
         given = self.fitted(asked, job.run_id in SHORT_JOB_RUN_IDS)
         if given == asked:
             return job
@@ -110,6 +116,12 @@ class ClusterScheduler(Scheduler):
             )
             return next(iter(ids), None)
 
+        if len(set(map(self._request_of, jobs))) > 1:
+            raise BadInput(
+                "An array's jobs all ask for the same, and these differ in their memory or queue.",
+                "Submit them one by one.",
+                code="cluster.mixed_array",
+            )
         name = name_of(folder)
         if not self.site.call("exists", f"{folder}/written"):  # or some may be running
             jobs = list(map(self._fitted_job, jobs))

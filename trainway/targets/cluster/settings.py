@@ -18,6 +18,7 @@ from trainway.targets.profile import SharedNodeProfile
 _RESERVED_OPTIONS = re.compile(
     r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
 )
+_EXCLUSIVE_OPTION = re.compile(r"(^|\s)(--exclusive(\s|$)|-l *place=\S*excl)")
 
 
 def _check_directive(text: str) -> str:
@@ -49,7 +50,7 @@ class ClusterProfile(SharedNodeProfile):
     )
     """The login node, as `ssh` takes it, after any options. Default: this machine is one."""
     partition: Word | None = None
-    """The partition in which jobs queue."""
+    """The partition in which jobs queue, unless a spec has `compute.queue`."""
     queue: Word | None = None
     """The queue for jobs: PBS's name for `partition`."""
     small_queue: Word | None = None
@@ -61,7 +62,7 @@ class ClusterProfile(SharedNodeProfile):
     constraint: Word | None = None
     """Slurm's node features; for PBS, further resources of each chunk, like `model=rome`."""
     exclusive: bool = False
-    """Share no node with other jobs."""
+    """Share no node with other jobs, and ask for all of its CPUs and memory."""
     gpu_type: Word | None = None
     """Slurm's name for the type of GPU, like `a100`."""
     mpi: Word | None = None
@@ -93,6 +94,10 @@ class ClusterProfile(SharedNodeProfile):
     """The network interface that Dask's workers use, like `ib0`. Default: the host's usual one."""
 
     private_keys = ("account", "ssh", "storage")
+
+    @property
+    def takes_whole_nodes(self) -> bool:
+        return self.exclusive or any(map(_EXCLUSIVE_OPTION.search, self.directives))
 
     def resolved(self, folder: Path) -> ClusterProfile:
         """Return the profile with absolute paths.

@@ -250,11 +250,28 @@ class Slurm:
                 code="cluster.job_refused",
             )
 
+    def takes_all_memory(self, site: Site, request: Request) -> bool:
+        if any(
+            re.search(r"(^|\s)--mem(-per-\w+)?[=\s]", line) for line in self.directives(request)
+        ):
+            return False
+        config = site.run("scontrol", "show", "config").out
+        if not re.search(r"^SelectTypeParameters\s*=.*_MEMORY", config, re.M):
+            return False  # Memory is not reserved at all.
+        names = request.queue.split(",") if request.queue else []
+        chosen = [
+            partition
+            for partition in _partitions(site)
+            if partition.get("PartitionName") in names
+            or (not names and partition.get("Default") == "YES")
+        ]
+        # DefMemPerGPU is listed within JobDefaults.
+        settings = [config, *(f"{key}={value}" for one in chosen for key, value in one.items())]
+        return not re.search(r"DefMemPer(CPU|GPU|Node)\s*=\s*[1-9]", "\n".join(settings))
+
     def limits(self, site: Site, queue: str | None) -> Limits:
-        shown = site.run("scontrol", "--all", "--oneliner", "show", "partition").out
-        partitions = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in shown.splitlines()]
         names = (queue or "").split(",")
-        chosen = [p for p in partitions if p.get("PartitionName") in names]
+        chosen = [p for p in _partitions(site) if p.get("PartitionName") in names]
         if not chosen:
             return Limits()
         times = [seconds_of(p["MaxTime"]) if p["MaxTime"][:1].isdigit() else None for p in chosen]
@@ -274,6 +291,12 @@ class Slurm:
             "used_cpu_seconds": sum(seconds_of(row[3] or "0") for row in whole),
             "peak_memory_megabytes": max(bytes_in(row[4].rstrip("?")) for row in rows) / 2**20,
         }
+
+
+def _partitions(site: Site) -> list[dict[str, str]]:
+    """List each partition's settings."""
+    shown = site.run("scontrol", "--all", "--oneliner", "show", "partition").out
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in shown.splitlines()]
 
 
 def _is_temporary(site: Site, partitions: list[str], refusal: str) -> bool:

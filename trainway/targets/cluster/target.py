@@ -20,9 +20,14 @@ from trainway.targets.cluster.environments import ClusterEnvironments
 from trainway.targets.cluster.scheduler import ClusterScheduler
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.cluster.storage import ClusterStorage
+from trainway.targets.profile import requested_by
 from trainway.targets.topology import Node
 
 DASK_JOBS, DASK_CORES, DASK_SECONDS = 2, 1, 3600  # unless the settings or the profile say
+ALL_MEMORY = (
+    "Here a job that names no memory gets all of a node's, so no other can use the remaining GPUs. "
+    "Set the profile's `memory` to a node's, or set compute.memory."
+)
 
 
 class ClusterTarget(Target):
@@ -55,9 +60,13 @@ class ClusterTarget(Target):
         if not (spec.environment.is_custom or profile.python or profile.ssh):
             yield from launcher_settings.missing_packages(spec.compute)
 
-    def provision(self, compute: Compute, topology: Topology, only_check: bool = False) -> None:
-        seconds = seconds_in(compute.time_limit)
-        request = batch_script.request_of(self.profile, topology, compute.launcher, seconds)
+    def provision(
+        self, compute: Compute, topology: Topology, only_check: bool = False
+    ) -> list[str]:
+        seconds, options = seconds_in(compute.time_limit), requested_by(compute)
+        request = batch_script.request_of(
+            self.profile, topology, compute.launcher, seconds, options
+        )
         request = replace(request, min_nodes=compute.min_nodes if compute.is_elastic else None)
         fitted, least = self.scheduler.fitted(request), request.min_nodes or topology.nodes
         if (needed := self.scheduler.fitted(replace(request, nodes=least)).nodes or 1) > least:
@@ -68,6 +77,10 @@ class ClusterTarget(Target):
                 code="cluster.below_queue_minimum",
             )
         self.check(fitted)
+        share = self.profile.share_of_node(fitted.gpus_per_node or 0, fitted.cpus_per_node)
+        if share < 1 and self.scheduler.system.takes_all_memory(self.storage.site, fitted):
+            return [ALL_MEMORY]
+        return []
 
     def check(self, request: Request) -> None:
         """Refuse a request that could never run, and a storage that takes no files."""
@@ -97,6 +110,7 @@ class ClusterTarget(Target):
         cores = profile.cpus_per_node or DASK_CORES
         request = batch_script.request_for(
             profile,
+            {},
             "trainway-dask",
             nodes=1,
             tasks_per_node=1,

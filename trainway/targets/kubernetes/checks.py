@@ -1,8 +1,9 @@
 """What a cluster must offer, checked before a run and by `trainway doctor`."""
 
 from trainway.core.errors import BadInput
-from trainway.targets.kubernetes import pending_reasons
-from trainway.targets.kubernetes.cluster import ROLE, Cluster
+from trainway.spec.fields import megabytes_in
+from trainway.targets.kubernetes import pending_reasons, quantities
+from trainway.targets.kubernetes.cluster import ROLE, Cluster, Refused
 
 # All that Trainway asks for, by API group and resource. The shipped Role grants just these.
 RIGHTS = {
@@ -35,6 +36,49 @@ def check_rights(cluster: Cluster) -> None:
             f"In the namespace {cluster.namespace}, this user is forbidden to {', '.join(denied)}.",
             f"Check the namespace, or have an administrator grant the Role in {ROLE}.",
             code="kubernetes.forbidden",
+        )
+
+
+def check_queue(cluster: Cluster, name: str | None) -> None:
+    """Raise `BadInput` if a LocalQueue is named that does not exist. It takes a right to see that."""
+    try:
+        is_missing = name and not cluster.get(f"localqueues/{name}")
+    except Refused as error:
+        if error.is_denied:
+            return
+        raise
+    if is_missing:
+        raise BadInput(
+            f"Kueue has no LocalQueue {name} in the namespace {cluster.namespace}.",
+            "`kubectl get localqueues` lists them. "
+            "Without Kueue, leave out compute.queue and the profile's `queue`.",
+            code="kubernetes.no_such_queue",
+        )
+
+
+def check_memory(cluster: Cluster, memory: str | None) -> None:
+    """Raise `BadInput` if no node could ever give a pod this memory.
+
+    That takes the right to list nodes. It is also unknown where they come from a provider, as in a
+    cloud, since an autoscaler may then add a larger one.
+    """
+    if not memory:
+        return
+    try:
+        nodes = cluster.items("nodes")
+    except Refused as error:
+        if error.is_denied:
+            return
+        raise
+    if any(node["spec"].get("providerID") for node in nodes):
+        return
+    sizes = (node["status"].get("allocatable", {}).get("memory") for node in nodes)
+    most = max(filter(None, map(quantities.parse, sizes)), default=None)
+    if most and megabytes_in(memory) * 2**20 > most:
+        raise BadInput(
+            f"compute.memory is {memory}, but no node has more than {most // 2**20}M for pods.",
+            "Lower it. It counts for each pod, so more compute.nodes may need less.",
+            code="target.too_little_memory",
         )
 
 

@@ -11,7 +11,7 @@ from trainway.core.progress import Progress
 from trainway.environments import build_script, cuda, snapshots
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import EnvironmentReport
-from trainway.runtime.job import Job, Topology
+from trainway.runtime.job import Job, JobOptions, Topology
 from trainway.spec.model import Compute
 from trainway.targets.base import EnvironmentBuilder, JobStatus
 from trainway.targets.kubernetes.helper import Helper
@@ -66,9 +66,10 @@ class KubernetesEnvironments(EnvironmentBuilder):
         self.helper.connect(progress)
         self.check_claim()
         python, image = self.locate(definition)
+        options = self.profile.short_job_options(compute)
         if wanted := self._to_build(definition):
-            self._install(wanted, python.removesuffix("/bin/python"), progress)
-        found = self._inspect(python, image, progress)
+            self._install(wanted, python.removesuffix("/bin/python"), options, progress)
+        found = self._inspect(python, image, options, progress)
         names = {pin.partition("==")[0] for pin in found["packages"]}
         needs = (re.split(r"[^\w-]", need)[0] for need in definition.needs)
         if "torch" in needs and "torch" not in names:
@@ -94,7 +95,9 @@ class KubernetesEnvironments(EnvironmentBuilder):
                 code="target.storage_not_writable",
             ) from error
 
-    def _inspect(self, python: str, image: str, progress: Progress) -> EnvironmentReport:
+    def _inspect(
+        self, python: str, image: str, options: JobOptions, progress: Progress
+    ) -> EnvironmentReport:
         """Find the version of Python and the packages.
 
         Nothing is cached, since an image's tag may have moved.
@@ -112,7 +115,9 @@ class KubernetesEnvironments(EnvironmentBuilder):
         folder = self.storage.path(f"environments/trial-{uuid.uuid4().hex[:12]}")
         program = [python, "-m", INSPECT, "found.json"]
         try:
-            status = self._run(folder, python, image, program, "Trying the image", progress)
+            status = self._run(
+                folder, python, image, program, options, "Trying the image", progress
+            )
             if not self.storage.has_result(f"{folder}/found.json", status):
                 output = self.site.last_lines(folder) or status.reason
                 cause = f"The image {image} does not run Trainway's code:\n{output}\n"
@@ -125,7 +130,9 @@ class KubernetesEnvironments(EnvironmentBuilder):
         finally:
             self.storage.remove(folder)
 
-    def _install(self, definition: Definition, folder: str, progress: Progress) -> None:
+    def _install(
+        self, definition: Definition, folder: str, options: JobOptions, progress: Progress
+    ) -> None:
         home, python, work = self.storage.home, base_python(self.profile), f"{folder}.build"
         with home.lock(f"environment-{definition.digest[:32]}"):
             if self.site.call("exists", f"{folder}/{build_script.MARKER}"):
@@ -138,7 +145,13 @@ class KubernetesEnvironments(EnvironmentBuilder):
             )
             program = ["bash", "-ec", "\n".join(lines)]
             status = self._run(
-                work, python, base_image(self.profile), program, build_script.LABEL, progress
+                work,
+                python,
+                base_image(self.profile),
+                program,
+                options,
+                build_script.LABEL,
+                progress,
             )
             if not self.storage.has_result(f"{folder}/{build_script.MARKER}", status):
                 output = self.site.last_lines(work) or status.reason
@@ -150,6 +163,7 @@ class KubernetesEnvironments(EnvironmentBuilder):
         python: str,
         image: str,
         program: list[str],
+        options: JobOptions,
         label: str,
         progress: Progress,
     ) -> JobStatus:
@@ -160,7 +174,8 @@ class KubernetesEnvironments(EnvironmentBuilder):
         job = replace(
             job, launcher="none", image=image, env=self.profile.env, seconds=BUILD_SECONDS
         )
-        job_id = self.scheduler.submit_when_there_is_room(replace(job, max_restarts=2), progress)
+        job = replace(job, max_restarts=2, options=options)
+        job_id = self.scheduler.submit_when_there_is_room(job, progress)
         status = self.scheduler.wait(folder, job_id, label, progress)
         if status.failure:
             raise BadInput(

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import PurePosixPath
 
 import yaml
 
 from trainway.core.files import digest_of
 from trainway.runtime.job import SAVING_SECONDS, STOPPED, Job
-from trainway.targets.kubernetes import fragments, rendezvous
+from trainway.targets.kubernetes import fragments, quantities, rendezvous
 from trainway.targets.kubernetes.fragments import CONTAINER, Tree
 from trainway.targets.kubernetes.images import GPU_IMAGES
 from trainway.targets.kubernetes.settings import MOUNT, KubernetesProfile
@@ -20,7 +21,7 @@ GRACE_SECONDS = SAVING_SECONDS + 30
 KEPT_SECONDS = 600  # a Job that has ended, if no driver removes it
 LIFE_SECONDS = 7 * 86400  # beyond its time limit, so that one which never starts expires too
 KILLED = 137
-MEGABYTES_PER_RANK = 1024  # requested, unless the profile has `memory`
+MEGABYTES_PER_RANK = 1024  # requested, unless the spec or the profile has `memory`
 HELPER_RESOURCES = {
     "requests": {"cpu": "0", "memory": "64Mi"},  # It must fit beside pods that take every CPU.
     "limits": {"cpu": "500m", "memory": "256Mi"},
@@ -110,20 +111,29 @@ def _job(
 def resources(profile: KubernetesProfile, job: Job) -> Tree:
     """Build each pod's requests and limits.
 
-    What the fragment says of a resource holds, except of the GPUs.
+    The fragment's are those of a pod with all the profile's GPUs, and a smaller job gets its share
+    of their CPUs and memory. A job's own memory and GPUs replace the fragment's.
     """
     shape = job.topology
-    limits = {"cpu": str(shape.processes_per_node * shape.threads)}
-    if profile.megabytes:
-        limits["memory"] = f"{profile.megabytes}Mi"
+    cpus = shape.processes_per_node * shape.threads
+    gpus = job.options.get("gpus", 0 if shape.device == "cpu" else shape.processes_per_node)
+    limits: Tree = {"cpu": str(cpus)}
+    if megabytes := profile.megabytes_for(gpus, cpus):
+        limits["memory"] = f"{megabytes}Mi"
     requests: Tree = {"memory": f"{MEGABYTES_PER_RANK * shape.processes_per_node}Mi"} | limits
+    shares = {"memory": profile.share_of_node(gpus, cpus)}
+    if shares["memory"] < 1 and profile.cpus_per_node:
+        shares["cpu"] = Fraction(cpus, profile.cpus_per_node)
     given = fragments.container_in(profile.pod).get("resources") or {}
     for name, most in fragments.resources_in(profile.pod).items():
-        requests[name] = (given.get("requests") or {}).get(name, most)
+        share = shares.get(name, Fraction(1))
+        least = (given.get("requests") or {}).get(name, most)
+        requests[name] = quantities.share_of(name, least, share)
         if name in limits or name in (given.get("limits") or {}):
-            limits[name] = most
-    gpus = job.options.get("gpus", 0 if shape.device == "cpu" else shape.processes_per_node)
+            limits[name] = quantities.share_of(name, most, share)
     for amounts in (requests, limits):
+        if asked := job.options.get("megabytes"):
+            amounts["memory"] = f"{asked}Mi"
         amounts.pop(profile.gpu_resource, None)
         if gpus:
             amounts[profile.gpu_resource] = str(gpus)
@@ -190,7 +200,8 @@ def indexed_job(profile: KubernetesProfile, job: Job) -> Tree:
         "ttlSecondsAfterFinished": KEPT_SECONDS,
     }
     labels = {"trainway/run": _word(job.run_id, 63), "trainway/job": _word(job.name, 63)}
-    return _job(profile, _metadata(profile, name, labels), profile.queue, spec, pod)
+    queue = job.options.get("queue", profile.queue)
+    return _job(profile, _metadata(profile, name, labels), queue, spec, pod)
 
 
 def service(job: Tree) -> Tree:

@@ -23,8 +23,8 @@ FIX_THE_IMAGE = "Check the image's name and tag. A private one needs imagePullSe
 FIX_THE_POD = "Check the profile's `secrets` and `pod`."
 FIX_THE_CLAIM = "`kubectl describe pvc` says more. Its storage class must offer ReadWriteMany."
 ASK_FOR_LESS = (
-    "Ask for less with compute.nodes, compute.processes_per_node and compute.threads, "
-    "or check the profile's gpus_per_node, memory, tolerations and selectors."
+    "Ask for less with compute.nodes, compute.processes_per_node, compute.threads and "
+    "compute.memory, or check the profile's gpus_per_node, memory, tolerations and selectors."
 )
 RAISE_THE_QUOTA = "Ask for less, or have the quota raised: `kubectl describe quota` shows it."
 # By a container's reason to wait: the advice, and the seconds to wait before giving up.
@@ -134,7 +134,9 @@ def _of_missing_pods(cluster: Cluster, job: Tree) -> PendingReason:
         return PendingReason(message, RAISE_THE_QUOTA, 0 if never else None)
     if "must specify" in message:
         return PendingReason(
-            message, "Set the profile's `memory`, or the `resources` in its `pod`.", 0
+            message,
+            "Set compute.memory, the profile's `memory`, or the `resources` in its `pod`.",
+            0,
         )
     return PendingReason(message, "Check the profile's `pod` and `helper_resources`.", BRIEFLY)
 
@@ -239,8 +241,8 @@ def failure_of(ended: Tree) -> Failure | None:
         return Failure(
             "host-memory",
             f"The pod {ended['pod']} is out of memory: OOMKilled.",
-            "Raise the profile's `memory`, or resume with fewer ranks in each pod or a higher "
-            "train.accumulation. /dev/shm counts as memory.",
+            "Resume with more compute.memory or a higher train.accumulation, or raise the profile's "
+            "`memory` for new runs. /dev/shm counts as memory.",
         )
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
         advice = "Check that the image has the profile's `python`."

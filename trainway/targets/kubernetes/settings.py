@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from trainway.spec import yaml_text
 from trainway.spec.fields import Duration, Text, check_storable
 from trainway.spec.issues import ValidationIssue
-from trainway.targets.kubernetes import fragments
+from trainway.targets.kubernetes import fragments, quantities
 from trainway.targets.profile import SharedNodeProfile
 
 MOUNT = "/mnt/trainway"  # where every pod has the claim
@@ -25,7 +24,8 @@ MISPLACED = {"gpus": "gpus_per_node", "cpus": "cpus_per_node", "pvc": "claim"} |
 }
 
 
-def _check_name(text: str) -> str:
+def check_object_name(text: str) -> str:
+    """Check that a text can name an object, and return it."""
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
         raise ValueError("Kubernetes' names are lower-case letters, digits, hyphens and dots")
     return text
@@ -47,7 +47,7 @@ def _with_modes(value: Any, key: str = "") -> Any:
     return int(str(value), 8) if is_octal else value
 
 
-ObjectName = Annotated[str, AfterValidator(_check_name)]
+ObjectName = Annotated[str, AfterValidator(check_object_name)]
 Fragment = Annotated[
     fragments.Tree, BeforeValidator(lambda tree: _with_modes(yaml_text.convert_scalars(tree or {})))
 ]
@@ -67,7 +67,7 @@ class KubernetesProfile(SharedNodeProfile):
     image: Annotated[str, AfterValidator(_check_image)] | None = None
     """The pods' image, and the base of any venv. Default: Python's, or with GPUs PyTorch's."""
     queue: ObjectName | None = None
-    """The LocalQueue through which Kueue admits jobs."""
+    """The LocalQueue through which Kueue admits jobs, unless a spec has `compute.queue`."""
     pod: Fragment = Field(default_factory=dict)
     """A fragment of a pod spec that is merged into each pod's. Its container is named `trainway`."""
     labels: dict[str, Text] = Field(default_factory=dict)
@@ -106,9 +106,9 @@ class KubernetesProfile(SharedNodeProfile):
         """
         resources = fragments.resources_in(self.pod)
         sizes: dict[str, int] = {}
-        if not self.cpus_per_node and (cores := _amount(resources.get("cpu"))):
+        if not self.cpus_per_node and (cores := quantities.parse(resources.get("cpu"))):
             sizes["cpus_per_node"] = max(1, int(cores))
-        if not self.gpus_per_node and (gpus := _amount(resources.get(self.gpu_resource))):
+        if not self.gpus_per_node and (gpus := quantities.parse(resources.get(self.gpu_resource))):
             sizes["gpus_per_node"] = int(gpus)
         return self.model_copy(update=sizes)
 
@@ -136,9 +136,3 @@ class KubernetesProfile(SharedNodeProfile):
             check_storable(str(self.pod))
         except ValueError as error:
             yield ValidationIssue("pod", None, f"{error}.")
-
-
-def _amount(quantity: object) -> Decimal | None:
-    """Parse a number of CPUs or GPUs, like 2 or 1500m."""
-    match = re.fullmatch(r"(\d+\.?\d*)(m?)", str(quantity))
-    return Decimal(match[1]) / (1000 if match[2] else 1) if match else None

@@ -8,7 +8,7 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.progress import silent
 from trainway.environments.definition import define
-from trainway.runtime.job import Job, Topology
+from trainway.runtime.job import Job, JobOptions, Topology
 from trainway.spec import model
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
@@ -19,7 +19,8 @@ from trainway.targets.kubernetes.cluster import Refused, cluster_for
 from trainway.targets.kubernetes.environments import KubernetesEnvironments
 from trainway.targets.kubernetes.helper import helper_for
 from trainway.targets.kubernetes.scheduler import KubernetesScheduler
-from trainway.targets.kubernetes.settings import KubernetesProfile
+from trainway.targets.kubernetes.settings import KubernetesProfile, check_object_name
+from trainway.targets.profile import requested_by
 from trainway.targets.remote import trial_job
 from trainway.targets.remote.site import Site
 from trainway.targets.remote.storage import RemoteStorage
@@ -61,6 +62,11 @@ class KubernetesTarget(Target):
     def validate(self, spec: Spec) -> Iterator[ValidationIssue]:
         compute = spec.compute
         yield from refuse_srun(spec)
+        if compute.queue:
+            try:
+                check_object_name(compute.queue)
+            except ValueError as error:
+                yield ValidationIssue("compute.queue", compute.queue, f"{error}.")
         if compute.launcher == "mpiexec" and compute.nodes > 1:
             problem = "mpiexec cannot reach other pods. Use torchrun, or one node."
             yield ValidationIssue("compute.launcher", "mpiexec", problem)
@@ -74,14 +80,17 @@ class KubernetesTarget(Target):
         def check() -> list[str]:
             if only_check:
                 checks.check_rights(self.cluster)
-                self._try_manifest(topology)
+                self._try_manifest(topology, requested_by(compute))
+                checks.check_queue(self.cluster, compute.queue or self.profile.queue)
+                checks.check_memory(self.cluster, compute.memory)
             return checks.check_claim(self.cluster, self.profile.claim)
 
         return self.cluster.with_retries(check)
 
-    def _try_manifest(self, topology: Topology) -> None:
+    def _try_manifest(self, topology: Topology, options: JobOptions) -> None:
         """Have the cluster check the profile's fragment and labels, and create nothing."""
         job = Job("check", "check", self.storage.path("check/check"), "python3", "/", [], topology)
+        job = replace(job, options=options)
         try:
             manifest = manifests.indexed_job(self.profile, self.scheduler.adapt(job))
             self.cluster.create(manifest, dryRun="All")
@@ -101,7 +110,8 @@ class KubernetesTarget(Target):
 
         def rights() -> Finding:
             checks.check_rights(cluster)
-            self._try_manifest(topology)
+            self._try_manifest(topology, {})
+            checks.check_queue(cluster, profile.queue)
             return Finding(f"enough in the namespace {cluster.namespace}")
 
         def claim() -> Finding:
