@@ -107,7 +107,8 @@ def test_a_site_whose_default_is_all_the_memory_draws_a_warning(home, gpu_node, 
 def test_a_running_job_moves_to_another_partition(home, gpu_node, held):
     spec, hold = held
     scontrol("create", "PartitionName=long", "Nodes=ALL")
-    run = open_run(home, spec, clusters.profile(**gpu_node, memory="2G", partition="batch"))
+    site = clusters.profile(**gpu_node, memory="4G", partition="batch")
+    run = open_run(home, spec, site, ["compute.processes_per_node=1"])
     submit_and_leave(run, "failed")
     assert wait_for(lambda: running("%P %m")) == [["batch", "2G"]]
     with raises("cluster.no_such_queue", "Did you mean long"):
@@ -140,6 +141,7 @@ def test_a_trained_run_is_only_scored_again_with_more_memory(home, on_pbs, tmp_p
     source = (
         "import json, os, sys\n"
         f"assert sys.argv[1] == 'train' or os.path.exists({str(tmp_path / 'enough')!r})\n"
+        "open(sys.argv[2] + '/model.pt', 'w').write('weights')\n"
         "json.dump({'accuracy': 0.5}, open(sys.argv[2] + '/metrics.json', 'w'))\n"
     )
     script = {

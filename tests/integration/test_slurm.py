@@ -243,7 +243,7 @@ def test_a_pending_job_says_why_and_cancelling_empties_the_queue(home, storage, 
     [
         ("", {"partition": "bacth"}, "Did you mean batch"),
         ("", {"partition": "short"}, "short allows 30:00"),
-        ("", {"gpus_per_node": 4}, "4 GPUs a node, but batch has at most 2"),
+        ("processes_per_node: 4", {"gpus_per_node": 4}, "4 GPUs a node, but batch has at most 2"),
         ("threads: 5", {}, "5 CPUs a node"),
         ("", {"memory": "1T"}, "MB of memory"),
         ("memory: 9G", {"memory": "1G"}, "9216 MB of memory a node, but batch has at most 8192"),
