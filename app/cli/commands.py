@@ -17,6 +17,11 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
     "Runs": [
         ("runs", "runs:runs", "List runs, newest first."),
         ("status", "runs:status", "Show a run."),
+        (
+            "queue",
+            "queue:queue",
+            "List who holds a machine's GPUs, cores and memory, and who waits.",
+        ),
         ("logs", "runs:logs", "Print a run's logs."),
         ("cancel", "runs:cancel", "Stop a run, as Ctrl-C does in the foreground."),
         ("annotate", "runs:annotate", "Give a run a name, tags or a note."),

@@ -37,7 +37,7 @@ EXAMPLES = {
     "python_api.ipynb": "A notebook that shows the Python API.",
     "resumable.py": "A script that resumes exactly from its checkpoints.",
     "segmentation": "A recipe of your own, for semantic segmentation.",
-    "targets": "Profiles for Slurm, PBS, Kubernetes and Azure ML.",
+    "targets": "Profiles for hosts over SSH, Slurm, PBS, Kubernetes and Azure ML.",
     "trainer_script": "A script with Hugging Face's Trainer, and its spec.",
 }
 

@@ -19,8 +19,8 @@ from trainway.models.predictions import Item, PredictionRow, PredictOptions, row
 from trainway.production.predict.parts import blank_answer
 from trainway.production.predict.unknown import judge_inputs
 from trainway.production.servable import Servable
+from trainway.targets.free_gpus import unreserved_devices
 from trainway.targets.local import this_machine
-from trainway.targets.topology import Node
 
 POLL_SECONDS, RETRY_SECONDS, SILENT_SECONDS = 1, 30, 10
 
@@ -32,7 +32,7 @@ class LoadedVersion:
         self,
         servable: Servable,
         home: Home,
-        node: Node,
+        devices: list[str],
         workers: int,
         timeout: int,
         metrics: Metrics,
@@ -44,7 +44,6 @@ class LoadedVersion:
             served_versions.mark_as_served(home, servable.name, servable.version)
         )
         threads = max(1, usable_cores() // workers)
-        devices = [f"{node.device}:{n}" for n in range(node.devices)] or [node.device]
         self._processes = [
             ModelProcess(servable, devices[n % len(devices)], threads, timeout)
             for n in range(workers)
@@ -162,8 +161,9 @@ class Versions:
     async def _load(self, servable: Servable) -> LoadedVersion:
         wanted = "cpu" if servable.export else "auto"
         node = await asyncio.to_thread(this_machine, wanted, servable.python, self._home)
+        devices = await asyncio.to_thread(unreserved_devices, node)
         version = LoadedVersion(
-            servable, self._home, node, self._workers, self._timeout, self._metrics
+            servable, self._home, devices, self._workers, self._timeout, self._metrics
         )
         try:
             await version.start()

@@ -16,7 +16,7 @@ from tests.support.specs import project
 from trainway.pipeline.start import open_run
 from trainway.runs.logs import Logs
 from trainway.runs.run_index import all_runs
-from trainway.targets.cluster.ssh import SshConnection
+from trainway.targets.remote.ssh import SshConnection
 
 pytestmark = pytest.mark.system
 REFUSED = "ssh.login_refused"

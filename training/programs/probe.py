@@ -1,10 +1,12 @@
-"""A subprocess call that reports which accelerator this environment's torch can use."""
+"""Reports which accelerator this environment's torch can use, to a subprocess call or in print."""
 
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
@@ -72,4 +74,7 @@ def has_kernels(capability: tuple[int, int], built_for: Sequence[str]) -> bool:
 
 
 if __name__ == "__main__":
-    reply_to_call(accelerator)
+    if sys.argv[1:]:
+        reply_to_call(accelerator)
+    else:
+        print(json.dumps(accelerator()))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from trainway.core.errors import BadInput
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home
 from trainway.core.privacy import redact
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 from trainway.runs.run_index import index_entries
+from trainway.runtime.reservations.survey import Survey
+from trainway.runtime.reservations.tickets import run_key
+from trainway.runtime.reservations.turns import size_of
 from trainway.spec.migrations import Tree
-from trainway.targets.kinds import load_profile, target_names
+from trainway.targets.kinds import load_profile, open_target, target_names
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,49 @@ class JobInfo:
     name: str
     id: str | None
     state: str
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    """A job that holds a part of a machine, or waits for one.
+
+    Attributes:
+        state: `running` or `waiting`.
+        gpus: How many it holds, or asks for.
+        gpu_ids: Those that it holds.
+        cores: Those that it reserves, which is 0 unless its spec gives a number. So too `megabytes`.
+        size: All of those, in words.
+        seconds: For how long it has been running, or waiting.
+        run_id: Given only for a run of this home.
+    """
+
+    user: str
+    name: str
+    state: str
+    gpus: int
+    gpu_ids: list[str]
+    cores: int
+    megabytes: int
+    size: str
+    seconds: int
+    run_id: str | None
+
+
+@dataclass(frozen=True)
+class HostQueue:
+    """A machine's size, and its jobs: those that run, and then those that wait, in their order.
+
+    `other_programs` says what uses each GPU that no job holds. A host that does not answer has only
+    its `error`.
+    """
+
+    host: str
+    gpus: int = 0
+    cores: int = 0
+    megabytes: int = 0
+    jobs: list[QueueEntry] = field(default_factory=list)
+    other_programs: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
 
 
 class Targets:
@@ -67,3 +113,39 @@ class Targets:
                 state = now if has_succeeded or number == len(record.jobs) else "ended"
                 found.append(JobInfo(record.run_id, job.partition("-")[0], entry.id, state))
         return found
+
+    def queue(self, name: str = "local") -> list[HostQueue]:
+        """List every account's jobs on this machine, or on each host of a target of kind `ssh`.
+
+        Raises:
+            BadInput: If the target has a scheduler, whose queue it is.
+        """
+        surveys = open_target(load_profile(name, self._home), self._home).survey_hosts()
+        run_ids = {run_key(run.name): run.name for run in (self._home / "runs").glob("*")}
+        return [
+            HostQueue(host, error=found.cause)
+            if isinstance(found, TrainwayError)
+            else _host_queue(host, found, run_ids)
+            for host, found in surveys.items()
+        ]
+
+
+def _host_queue(host: str, found: Survey, run_ids: dict[str, str]) -> HostQueue:
+    jobs = [
+        QueueEntry(
+            user=user,
+            name=ticket.name,
+            state="running" if ticket.holds else "waiting",
+            gpus=len(ticket.gpu_ids) if ticket.holds else ticket.gpus,
+            gpu_ids=ticket.gpu_ids if ticket.holds else [],
+            cores=ticket.cores,
+            megabytes=ticket.megabytes,
+            size=size_of(ticket),
+            seconds=max(0, int(found.time - ticket.since)),
+            run_id=run_ids.get(ticket.run),
+        )
+        for ticket, user in zip(found.tickets, found.users, strict=True)
+    ]
+    jobs.sort(key=lambda job: job.state != "running")
+    size = len(found.gpu_ids), found.cores, found.megabytes
+    return HostQueue(host, *size, jobs, found.other_programs)

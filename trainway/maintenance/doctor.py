@@ -180,7 +180,8 @@ def _check_mlflow(home: Home) -> Finding:
 
 
 def _check_all_reduce() -> Finding:
-    env = {} if this_machine("auto").devices > 1 else {"TORCH_DEVICE": "cpu"}
+    node = this_machine("auto")
+    env = {} if node.devices - node.busy_devices > 1 else {"TORCH_DEVICE": "cpu"}
     remedy = "Check TORCH_BACKEND, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and that a firewall lets local ports be."
     with tempfile.TemporaryDirectory() as folder:
         result, log = Path(folder, "result.json"), Path(folder, "log")

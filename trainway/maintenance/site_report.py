@@ -75,7 +75,8 @@ def redact_report(text: str, settings: Mapping[str, Any], private_keys: Iterable
     for key in private_keys:
         values = settings.get(key) or []
         for value in values if isinstance(values, list) else [values]:
-            private |= {part: f"<{key}>" for part in value.split("@") if not part.startswith("-")}
+            parts = [value] if value.startswith("/") else re.split(r"[@\s]", value)  # as ssh's are
+            private |= {part: f"<{key}>" for part in parts if not part.startswith("-")}
     variables = os.environ | settings.get("env", {})
     private |= {value: "***" for name, value in variables.items() if is_secret_name(name)}
     for value in sorted(private, key=len, reverse=True):

@@ -146,7 +146,9 @@ def target_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
         yield from target.validate(spec)
         yield from recipe_of(spec).validate_on(spec, target)
         # An environment that is not built yet cannot be asked about devices.
-        if not (spec.environment.is_custom and target.is_this_machine):
+        if target.knows_nodes_offline and not (
+            spec.environment.is_custom and target.is_this_machine
+        ):
             yield from _topology_issues(spec, target)
     yield from launcher_settings.issues(spec)
 

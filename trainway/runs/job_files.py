@@ -128,6 +128,11 @@ class JobFiles:
             if name.startswith(EVENT_FILES)
         )
 
+    @property
+    def reserved_gpus(self) -> int:
+        """The GPUs that the newest attempt has reserved on each node, which may be fewer than it asked for."""
+        return self.starts[max(self.starts)].get("reserved_gpus", 0) if self.starts else 0
+
     def read_records(self) -> None:
         """Bring `starts` and `exits` up to date, and leave the events for later."""
         self.poll(budget=0)

@@ -11,7 +11,7 @@ from typing import Any
 
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.text import last_lines
-from trainway.runs import cost
+from trainway.runs import cost, reservations
 from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import JobFiles
 from trainway.runs.liveness import SilenceTimer, seconds_for_late_files
@@ -79,11 +79,14 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
         job = replace(job, options=job.options | {"min_nodes": compute.min_nodes})
     elif compute.is_elastic:  # Any other job has a fixed size, and must not wait for more nodes.
         job = job.on_nodes(compute.min_nodes or 1)
-    # torchrun takes seconds to start, and has nothing to do for one rank on this machine.
+    if target.takes_turns:
+        asked = reservations.options_for(run, name)
+        job = replace(job, options=job.options | {"reservation": asked})
+    # torchrun takes seconds to start, and has nothing to do for one rank outside a scheduler.
     is_plain_torchrun = job.launcher == "torchrun" and not (
         compute.launcher_args or compute.rendezvous_endpoint
     )
-    if is_plain_torchrun and job.topology.ranks == 1 and target.is_this_machine:
+    if is_plain_torchrun and job.topology.ranks == 1 and target.takes_turns:
         job = replace(job, launcher="none")
     job = replace(job, **fields)
     return references.defer_references(job) if run.protocol.fills_references else job
@@ -106,8 +109,8 @@ def one_process_per_node(job: Job) -> Job:
 OnPoll = Callable[[JobFiles, list[Event], JobStatus], None]
 
 
-def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
-    """Submit the job, or join it if it was submitted before, and return once it has succeeded.
+def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> JobFiles:
+    """Submit the job, or join it if it was submitted before, and return its files once it has succeeded.
 
     A job restarts its own ranks. Only one that has died as a whole is submitted again.
 
@@ -124,7 +127,7 @@ def submit_and_wait(run: Run, job: Job, on_poll: OnPoll) -> None:
         run.target.scheduler.release(entry.folder, entry.id or "")
         outcome = files.outcome(entry.first_attempt)
         if outcome and outcome["state"] == JobState.SUCCEEDED:
-            return
+            return files
         if status.state is JobState.CANCELLED:
             run.cancellation.request()
             raise RunCancelled(f"The job {entry.id} was cancelled.")
@@ -203,6 +206,7 @@ def _follow(run: Run, job: Job, entry: JobEntry, files: JobFiles, on_poll: OnPol
             late = seconds_for_late_files(files, entry.first_attempt, status.state)
             if (
                 status.failure
+                or status.is_given_up
                 or (is_abandoned and not has_succeeded)
                 or time.monotonic() >= ended[1] + late
             ):

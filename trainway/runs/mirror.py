@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from trainway.core.caches import read_cached, write_cached
@@ -32,19 +32,22 @@ class Mirror:
         self._sent: Counter[str] = Counter(read_cached(self._cursor) or {})
         self._seen: Counter[str] = Counter()
         self._queue = Backlog(tracking.run.folder)
-        self._params: list[dict[str, float]] = []
+        self._params: list[Mapping[str, object]] = []
         self._newest: dict[str, tuple[int, int]] = {}  # attempt and step, by metric
         self._wake, self._closed = threading.Event(), False
         self._last_error: TrainwayError | None = None
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
+    def add_params(self, values: Mapping[str, object]) -> None:
+        self._params.append(values)
+
     def add(self, events: Iterable[Event]) -> None:
         """Queue the points and parameters of these events that MLflow does not have yet."""
         points: list[Point] = []
         for event in events:
             if event["kind"] == "params":
-                self._params.append(event["values"])
+                self.add_params(event["values"])
             if event["kind"] not in ("metrics", "usage"):
                 continue
             for name, value in event["values"].items():

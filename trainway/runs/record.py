@@ -81,7 +81,6 @@ class Trial(BaseModel):
     planned_steps: int | None = None
     seconds: float = 0
     cost: float = 0
-    slot: int | None = None  # its share of this machine
     cause: str | None = None
 
     @property
@@ -298,8 +297,6 @@ class Record(BaseModel):
     def summary(self) -> RunSummary:
         """Return the run as `--json` prints it."""
         shown = self.model_dump(mode="json", exclude=PRIVATE)
-        for trial in shown["trials"]:
-            del trial["slot"]
         environment = {"digest": self.environment.digest} if self.environment else None
         shown |= {"environment": environment, "tags": self.all_tags}
         return cast(RunSummary, {"run_id": self.run_id, "name": self.name, **shown})

@@ -255,8 +255,3 @@ class RecordStore:
         """Change settings of a trial's `compute`, as its sweep's have changed."""
         with self._editing() as record:
             record.spec["compute"] |= settings
-
-    def add_variables(self, variables: dict[str, str]) -> None:
-        """Give a trial's jobs the environment variables that select its devices."""
-        with self._editing() as record:
-            record.spec["env"] |= variables

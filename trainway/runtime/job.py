@@ -1,6 +1,7 @@
 """What a job is asked to do, and the files in which it reports.
 
 job.json                          the Job
+waiting.txt                       why it has not yet had its turn on the machine
 runner.log                        output of the runner and the launcher
 attempts/0001/start.json          written when the attempt starts
 attempts/0001/exit.json           its Outcome
@@ -101,6 +102,19 @@ class QueueFit(TypedDict):
     seconds: int | None
 
 
+class ReservationOptions(TypedDict):
+    """How a job takes its turn on a machine that has no scheduler. Its topology gives its size."""
+
+    name: str  # that other accounts see
+    priority: int
+    reserves_cores: bool
+    takes_fewer_gpus: bool  # if fewer are free than its topology has
+    takes_all_visible: bool  # Its spec names its GPUs.
+    shares_gpus: bool  # with other programs
+    callers: list[int]  # the processes that wait for it
+    hands_over: bool  # to the run's next job
+
+
 class JobOptions(TypedDict, total=False):
     """What a job's launcher, runner and rank wrappers read, grouped by who sets it."""
 
@@ -111,6 +125,7 @@ class JobOptions(TypedDict, total=False):
     min_nodes: int | None  # makes the job elastic
     heartbeat_seconds: int  # the profile's `heartbeat_timeout`
     gpus: int  # for each node, where that is not one for each process
+    reservation: ReservationOptions
     megabytes: int  # of memory on each node, in place of the profile's
     queue: str  # in place of the profile's
     # The recipe `script`.
@@ -123,7 +138,9 @@ class JobOptions(TypedDict, total=False):
     # The target's scheduler.
     agents: bool
     shared_folder: bool
-    start_seconds: int  # how long the leader waits for the other pods
+    start_seconds: int  # how long the leader waits for the other agents
+    job_id: str  # where the driver makes it up
+    hosts: list[str]  # as the profile names them, by node
     srun_args: list[str]
     task_prefix: list[str]  # the command that enters a container
     local_disk: str | None

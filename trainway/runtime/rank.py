@@ -148,8 +148,9 @@ class Rank:
 
     def run(self) -> int:
         """Run the program, write its exit record, and return the status for this process to exit with."""
-        if not self.place.local_rank and self.job.launcher not in ("torchrun", "accelerate"):
-            node_heartbeat.start(self.job, self.attempt, self.node)  # Those two have begun it.
+        has_begun = self.job.launcher in ("torchrun", "accelerate") and not self.job.has_agents
+        if not (self.place.local_rank or has_begun):
+            node_heartbeat.start(self.job, self.attempt, self.node)
         env = self.environment()
         for number in FORWARDED:
             signal.signal(number, lambda number, frame: self.pending.append(number))

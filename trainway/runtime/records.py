@@ -66,6 +66,7 @@ class AttemptStart(TypedDict, total=False):
     saved_at: float
     own_step: int
     gpus: str | None  # under PBS, the first node's CUDA_VISIBLE_DEVICES
+    reserved_gpus: int  # on each node, where the job has waited for its turn
 
 
 class _RankKeys(TypedDict):

@@ -23,6 +23,7 @@ from trainway.core.files import (
     hold_reserve,
     is_disk_full,
     read_json_or,
+    write_atomically,
     write_json,
 )
 from trainway.runtime import checkpoint_files, placement, processes, rank_files, script_checkpoints
@@ -38,6 +39,7 @@ from trainway.runtime.job import (
     DUMP_STACK,
     ELEMENT_VARIABLE,
     FORMAT,
+    JOB_FILE,
     SAVING_SECONDS,
     Job,
     JobOptions,
@@ -49,6 +51,8 @@ from trainway.runtime.job import (
 from trainway.runtime.launch import elastic, launchers, network, rendezvous
 from trainway.runtime.rank_files import signal_ranks, signals_in
 from trainway.runtime.records import AttemptExit, AttemptStart, Diagnosis, Outcome
+from trainway.runtime.reservations import jobs as reservations
+from trainway.runtime.reservations.reservation import Reservation
 from trainway.runtime.shared_files import is_listed, wait_until
 
 # How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
@@ -71,7 +75,7 @@ class Runner:
     def __init__(self, folder: Path, seconds_gone: float = 0) -> None:
         self.folder = folder
         self.job = Job.read(folder)
-        self.job_id = str(os.getpid())
+        self.job_id = self.job.options.get("job_id") or str(os.getpid())
         if self.job.scheduler:
             self.job_id = os.environ.get(ELEMENT_VARIABLE) or os.environ["TRAINWAY_JOB_ID"]
         self.began = time.monotonic() - seconds_gone
@@ -82,6 +86,8 @@ class Runner:
         self.lost_nodes: set[str] = set()
         self.lease = Lease(folder, self.wait_for_cleanup)
         self.address = network.LOOPBACK  # at which the other nodes reach this one
+        self.reservation: Reservation | None = None
+        self.waits_for = ""
 
     def run(self) -> Outcome:
         """Run attempts until one needs no restart here, and return the last one's outcome."""
@@ -94,12 +100,45 @@ class Runner:
             return {"state": JobState.SUCCEEDED.value, "restarts": False}
         if newest and not self.holds_allocation():
             return {"state": JobState.PREEMPTED.value, "restarts": False}
+        if "reservation" not in self.job.options:
+            return self.run_attempts(newest + 1)
+        self.reservation, hands_over = reservations.join_queue(self.job, self.folder), False
+        try:
+            if not self.wait_for_turn(self.reservation):
+                state = JobState.CANCELLED if is_cancelled(self.folder) else JobState.PREEMPTED
+                return {"state": state.value, "restarts": False, "code": 1, "error": None}
+            self.move_in(self.reservation.ticket.gpu_ids)
+            outcome = self.run_attempts(newest + 1)
+            hands_over = outcome["state"] == JobState.SUCCEEDED
+            return outcome
+        finally:
+            self.reservation.close(hands_over and self.job.options["reservation"]["hands_over"])
+
+    def wait_for_turn(self, reservation: Reservation) -> bool:
+        """Wait until the job has its part of the machine, and return False if it is stopped first."""
+        return reservation.wait(self.report_waiting, self.should_stop)
+
+    def report_waiting(self, reason: str) -> None:
+        if reason and reason != self.waits_for:
+            self.waits_for = reason
+            print(f"Queued: {reason}", file=sys.stderr, flush=True)
+            write_atomically(self.folder / reservations.WAITING_FILE, reason, durable=False)
+
+    def move_in(self, gpu_ids: list[str]) -> None:
+        """Fit the job to the GPUs that it has been given, and start its clock."""
+        if (fitted := reservations.move_in(self.job, gpu_ids)) != self.job:
+            self.job = fitted
+            write_atomically(self.folder / JOB_FILE, fitted.to_json())
+        (self.folder / reservations.WAITING_FILE).unlink(missing_ok=True)
+        self.began = time.monotonic()
+
+    def run_attempts(self, first: int) -> Outcome:
         self.prepare_folders()
         self.fit_to_nodes()
         if self.job.topology.nodes > 1 and not self.job.has_agents:
             self.address = network.head_address()
         with self.lease.renewed():
-            outcome = self.attempt(newest + 1)
+            outcome = self.attempt(first)
             while outcome["restarts"] and self.prepare_restart(outcome):
                 outcome = self.attempt(self.lease.attempt + 1)
         return outcome
@@ -221,7 +260,11 @@ class Runner:
             }
         if self.job.scheduler == "pbs":
             start["gpus"] = os.environ.get(node_checks.VISIBLE)
+        if self.reservation:
+            start["reserved_gpus"] = reservations.gpus_per_node(self.job)
         write_json(attempt / "start.json", start)
+        if self.reservation and self.reservation.problem:
+            self.warn("queue", self.reservation.problem)
         rank_files.prepare(attempt, 1 if self.job.is_on_own_disks else start["nodes"])
         if start["nodes"] < self.full_size:
             size = f"{start['nodes']} of its {self.full_size} nodes"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from trainway.execution.workers import Workers
 from trainway.pipeline.sweep_space import trial_count
 from trainway.recipes.common.data_access import dataset_of
 from trainway.recipes.registry import recipe_of
+from trainway.runs import reservations
 from trainway.runs.run import Run
 from trainway.runtime.job import CANCEL_FILE, JOB_FILE, Job, JobState
 from trainway.runtime.protocol import CURRENT
@@ -66,7 +67,7 @@ def _suits(run: Run) -> bool:
     if spec.sweep.dask != "auto":
         return spec.sweep.dask != "off"
     is_plain = not (spec.environment.is_custom or spec.env or profile.env or profile.python)
-    is_alone = spec.compute.processes_per_node in ("auto", 1)
+    is_alone = spec.compute.processes_per_node in ("auto", 1) and spec.compute.device == "cpu"
     return (
         run.target.is_this_machine
         and is_plain
@@ -91,7 +92,8 @@ def start_dask_if_suitable(run: Run, slots: Slots) -> Iterator[tuple[Scheduler |
     plan = plan_for(run.home, "local" if is_local else sweep.dask, slots.count)
     snapshot = str(run.library)
     plan = replace(plan, threads=slots.settings.get("compute.threads", 1), library=snapshot)
-    with Workers(plan, run.home / "scratch") as workers:
+    place = reservations.reserve_here(run, slots.count) if is_local else nullcontext()
+    with place, Workers(plan, run.home / "scratch") as workers:
         workers.require_alive()
         run.log.info("The trials run on Dask.")
         yield DaskScheduler(workers, module), slots

@@ -133,13 +133,8 @@ class Pool:
         if trial_runs.was_cancelled(trial, child):
             trial.state = "cancelled"
             return self._log_ending(trial)
-        taken = {self.trials[number - 1].slot for number in self._live}
-        if trial.state != "running" or trial.slot in taken or trial.slot is None:
-            trial.slot = min(set(range(self.slots.count)) - taken)
         trial.state = "running"
         self._store()
-        if self.slots.variables:
-            child.store.add_variables(self.slots.variables[trial.slot])
         child.cancellation.withdraw()
         if self.scheduler:
             child.target.scheduler = self.scheduler

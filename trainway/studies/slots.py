@@ -2,41 +2,38 @@
 
 from __future__ import annotations
 
-import os
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from trainway.pipeline.sweep_space import corners, trial_count
 from trainway.runs.run import Run
+from trainway.spec.fields import megabytes_in
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
 from trainway.targets.topology import BYTES_PER_RANK, Node
 
 REMOTE_AT_ONCE = 4
 TPE_SHARE = 3  # it can learn only from trials that have ended, so at most a third run at once
-DEVICE_VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 
 
 @dataclass(frozen=True)
 class Slots:
-    """How many trials run at once, and the settings and variables that give each its share."""
+    """How many trials run at once, and the settings that give each its share. Each reserves its own GPUs."""
 
     count: int = 1
     settings: Tree = field(default_factory=dict)  # in place of the spec's `auto`
-    variables: list[dict[str, str]] = field(default_factory=list)  # that give each its devices
 
 
 def for_sweep(run: Run, python: str) -> Slots:
     """Divide the run's target between its trials, and warn if fewer fit than `sweep.parallel`."""
     sweep = run.spec.sweep
     assert sweep
-    node = (
-        run.target.describe_node(run.spec.compute, python) if run.target.is_this_machine else None
-    )
+    node = run.target.describe_node(run.spec.compute, python) if run.target.takes_turns else None
     slots = divide(run.spec, node)
     if sweep.parallel != "auto" and slots.count < min(sweep.parallel, trial_count(sweep)):
         run.log.warning(
-            f"sweep.parallel is {sweep.parallel}, but this machine has room for {slots.count}."
+            f"sweep.parallel is {sweep.parallel}, but the target has room for {slots.count}."
         )
     return slots
 
@@ -65,17 +62,14 @@ def divide(spec: Spec, node: Node | None) -> Slots:
         return Slots()  # which takes the whole machine
     ranks = max(1 if size == "auto" else int(size) for size in sizes)
     threads = [1 if n == "auto" else int(n) for n in values_of("compute.threads", compute.threads)]
-    room = min(node.cores // (ranks * max(threads)), node.memory // (4 * BYTES_PER_RANK * ranks))
+    memory = megabytes_in(compute.memory) * 2**20 if compute.memory else 4 * BYTES_PER_RANK * ranks
+    room = min(node.cores // (ranks * max(threads)), node.memory // memory)
     on_devices = node.devices and set(values_of("compute.device", compute.device)) != {"cpu"}
-    count = max(1, min(wanted, room, node.devices // ranks if on_devices else room))
+    groups = max(1, node.copies // compute.nodes)  # of machines that each take whole trials
+    if on_devices:
+        room = min(room, node.devices // ranks)
+    count = min(wanted, groups * max(1, room))
     settings = {"compute.processes_per_node": 1} if sizes == ["auto"] else {}
     if compute.threads == "auto":
-        settings["compute.threads"] = max(1, node.cores // (count * ranks))
-    if not (on_devices and (name := DEVICE_VARIABLES.get(node.device))):
-        return Slots(count, settings)
-    if node.device == "cuda" and "HIP_VISIBLE_DEVICES" in os.environ | spec.env:
-        name = "HIP_VISIBLE_DEVICES"  # On ROCm, it overrules CUDA's.
-    visible = (spec.env.get(name) or os.environ.get(name) or "").split(",")
-    ids = visible if visible[0] else [str(number) for number in range(node.devices)]
-    shares = [{name: ",".join(ids[n * ranks : (n + 1) * ranks])} for n in range(count)]
-    return Slots(count, settings, shares)
+        settings["compute.threads"] = max(1, node.cores // (math.ceil(count / groups) * ranks))
+    return Slots(count, settings)

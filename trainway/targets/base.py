@@ -4,6 +4,7 @@ A `str` path is on the target, and a `Path` is on this machine. The abstract met
 a new target must write.
 """
 
+import socket
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -20,6 +21,7 @@ from trainway.core.progress import Progress
 from trainway.environments.definition import Definition, Environment
 from trainway.execution.workers import Plan
 from trainway.runtime.job import Job, JobState, Topology
+from trainway.runtime.reservations.survey import Survey, survey
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets.checks import Checks
@@ -49,6 +51,7 @@ class JobStatus:
     failure: Failure | None = None
     # False for a running job whose processes may rest, as while it is suspended or cleaned up.
     expects_heartbeat: bool = field(default=True, compare=False)
+    is_given_up: bool = False  # The scheduler has ended it, so no files of it are still to come.
 
 
 class LoginRefused(TrainwayError):
@@ -180,6 +183,13 @@ class Storage(ABC):
     def remove(self, folder: str) -> None:
         """Delete a folder."""
 
+    def read_if_present(self, path: str) -> bytes | None:
+        """Read a file, or return None if there is none."""
+        try:
+            return self.read(path)
+        except FileNotFoundError:
+            return None
+
     def checksum(self, path: str) -> int:
         """Compute a file's CRC-32. By default, the file is fetched for that."""
         with tempfile.TemporaryDirectory() as scratch:
@@ -250,11 +260,27 @@ class Target(ABC):
 
     is_this_machine = False  # jobs see this machine's files, devices and MLflow database
     has_shared_storage = True  # a job's nodes work in one folder
+    knows_nodes_offline = True  # or else a size is checked only once the site is asked
     is_elastic = False  # a job can run on fewer nodes than it asks for
     overrides_mlflow = False  # it points a job's MLflow calls at itself, with its own token
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
         self.profile, self.home, self.offline = profile, home, offline
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether jobs reserve their part of a machine themselves, since no scheduler does."""
+        return self.is_this_machine
+
+    def survey_hosts(self) -> dict[str, Survey | TrainwayError]:
+        """Describe each machine on which jobs take turns, with its queue, or say why it does not answer."""
+        if self.is_this_machine:
+            return {socket.gethostname(): survey()}
+        raise BadInput(
+            f"The queue of a {self.profile.kind} target is its scheduler's.",
+            "Ask that, or run `trainway runs` for your own runs.",
+            code="queue.has_scheduler",
+        )
 
     @abstractmethod
     def describe_node(self, compute: Compute, python: str) -> Node:

@@ -17,10 +17,11 @@ from trainway.runtime.launch import launchers
 from trainway.runtime.placement import expand_counts
 from trainway.runtime.protocol import CURRENT
 from trainway.runtime.records import Outcome
+from trainway.runtime.reservations.gpus import visibility_variable
 from trainway.runtime.runner import Runner
 from trainway.spec.model import Compute
 from trainway.targets import launcher_settings
-from trainway.targets.local import LOOPBACK_ONLY, this_machine
+from trainway.targets.local import LOOPBACK_ONLY, callers, this_machine
 from trainway.targets.shell import job_variables
 from trainway.targets.topology import Node
 
@@ -99,6 +100,18 @@ def plan(
         settings["files"][launchers.HOST_FILE] = "".join(lines)
     if launcher == "srun" and "SLURM_PTY_PORT" in os.environ:
         settings["launcher_args"].append("--overlap")
+    if place.launcher == "torchrun":  # No scheduler has given it anything.
+        settings["options"]["reservation"] = {
+            "name": "launch",
+            "priority": 0,
+            "reserves_cores": False,
+            "takes_fewer_gpus": not (processes or per_node),
+            "takes_all_visible": False,
+            # Whoever names GPUs for a command in the foreground has chosen them.
+            "shares_gpus": visibility_variable(topology.device) in os.environ,
+            "callers": callers(),
+            "hands_over": False,
+        }
     env = LOOPBACK_ONLY if topology.nodes == 1 else {}
     program = [sys.executable, *command] if command[0].endswith(".py") else list(command)
     return Job(

@@ -8,7 +8,6 @@ and no process id is ever trusted.
 from __future__ import annotations
 
 import fcntl
-import glob
 import json
 import os
 import shutil
@@ -24,28 +23,29 @@ from pathlib import Path
 import psutil
 
 from trainway.core.errors import BadInput
-from trainway.core.files import digest_of, file_checksum, read_json_or, write_atomically
+from trainway.core.files import digest_of, file_checksum, write_atomically
 from trainway.core.home import STORAGE_FOLDERS, Home
-from trainway.core.parallel import usable_cores, usable_memory
 from trainway.core.progress import Progress
 from trainway.environments import snapshots, venv
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import installed_packages
 from trainway.execution.subprocesses import call_subprocess
 from trainway.runtime import processes
-from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job, JobState, attempts_in, is_exit_record
+from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job
 from trainway.runtime.replies import AcceleratorReply
+from trainway.runtime.reservations.jobs import WAITING_FILE
+from trainway.runtime.reservations.survey import survey
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.model import Compute, Spec
 from trainway.targets import launcher_settings
 from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Storage, Target
+from trainway.targets.machine import MachineProfile, node_of, status_from_files
 from trainway.targets.profile import Profile
 from trainway.targets.remote import file_server
 from trainway.targets.shell import start_runner
 from trainway.targets.topology import Node
 from trainway.tracking.mlflow_store import CLIENT_SETTINGS
 
-GPU_DEVICE_FILES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri/render*", "/dev/dxg")
 # The flow's own Prefect run and server mean nothing to a job, which may outlive both.
 NOT_INHERITED = ("PREFECT__", "PREFECT_API_AUTH", "TRAINWAY_STARTING_FOLDER", "TRAINWAY_PASSWORD")
 LOOPBACK_ONLY = dict.fromkeys(
@@ -64,21 +64,19 @@ def this_machine(device: str, python: str = sys.executable, home: Home | None = 
 
     An interpreter that lacks Trainway gets a snapshot in `home`.
     """
-    node = Node(usable_cores(), usable_memory())
-    # Asking torch takes seconds, and on Linux an accelerator always has a device file.
-    if device == "cpu" or (sys.platform == "linux" and not any(map(glob.glob, GPU_DEVICE_FILES))):
-        return node
-    env = (
-        {"PYTHONPATH": str(snapshots.take_snapshot(home, snapshots.library_files()))}
-        if home
-        else {}
-    )
-    found: AcceleratorReply = call_subprocess(
-        "training.programs.probe", {}, "Finding devices", python=python, env=env
-    )
-    return replace(
-        node, device=found["device"], devices=found["count"], problem=found.get("problem", "")
-    )
+
+    def ask_torch() -> AcceleratorReply:
+        snapshot = home and snapshots.take_snapshot(home, snapshots.library_files())
+        env = {"PYTHONPATH": str(snapshot)} if snapshot else {}
+        program = "training.programs.probe"
+        return call_subprocess(program, {}, "Finding devices", python=python, env=env)
+
+    return node_of(survey(with_gpus=device != "cpu"), device, ask_torch)
+
+
+def callers() -> list[int]:
+    """List the processes that wait for this one, such as a notebook that has used a GPU itself."""
+    return [process.pid for process in (psutil.Process(), *psutil.Process().parents())]
 
 
 class LocalScheduler(Scheduler):
@@ -102,7 +100,8 @@ class LocalScheduler(Scheduler):
             return running
         with (folder / LOCK_FILE).open("w") as lock, (folder / "runner.log").open("ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            (folder / CANCEL_FILE).unlink(missing_ok=True)
+            for name in (CANCEL_FILE, WAITING_FILE):
+                (folder / name).unlink(missing_ok=True)
             for name, text in self.render(job).items():
                 write_atomically(folder / name, text)
             runner = subprocess.Popen(
@@ -120,21 +119,14 @@ class LocalScheduler(Scheduler):
 
     def find(self, job: Job) -> str | None:
         lock = Path(job.folder, LOCK_FILE)
-        return (lock.read_text() or "local") if _is_held(lock) else None
+        return (lock.read_text() or "local") if file_server.is_locked(str(lock)) else None
 
     def status(self, folder: str, job_id: str, ending: bool = False) -> JobStatus:
-        if _is_held(Path(folder, LOCK_FILE)):
-            return JobStatus(JobState.RUNNING)
-        attempts = attempts_in(Path(folder))
-        ended: dict[str, object] = read_json_or(attempts[-1] / "exit.json", {}) if attempts else {}
-        if is_exit_record(ended) and not ended["restarts"]:
-            start = read_json_or(attempts[-1] / "start.json", {"job_id": job_id})
-            if job_id in ("local", start.get("job_id")):
-                return JobStatus(JobState(ended["state"]))
-        return JobStatus(JobState.LOST, "its runner ended without leaving a record")
+        is_alive = file_server.is_locked(f"{folder}/{LOCK_FILE}")
+        return status_from_files(LocalStorage(Path(folder)), folder, job_id, is_alive)
 
     def cancel(self, folder: str, job_id: str | None) -> None:
-        if _is_held(Path(folder, LOCK_FILE)):
+        if file_server.is_locked(f"{folder}/{LOCK_FILE}"):
             Path(folder, CANCEL_FILE).touch()
 
     def abandon(self, folder: str, job_id: str) -> None:
@@ -218,6 +210,7 @@ class LocalEnvironments(EnvironmentBuilder):
 class LocalTarget(Target):
     """The machine that the driver runs on."""
 
+    settings = MachineProfile
     is_this_machine = True
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
@@ -236,7 +229,7 @@ class LocalTarget(Target):
                 "For several ranks here, set compute.processes_per_node.",
                 code="target.too_few_nodes",
             )
-        return this_machine(compute.device, python, self.home)
+        return self.profile.part_of(this_machine(compute.device, python, self.home), compute)
 
     def validate(self, spec: Spec) -> Iterator[ValidationIssue]:
         yield from super().validate(spec)
@@ -250,14 +243,3 @@ def _is_inherited(name: str, value: str) -> bool:
     A script's MLflow calls keep MLflow's default timeouts, and not the pipeline's short ones.
     """
     return not name.startswith(NOT_INHERITED) and CLIENT_SETTINGS.get(name) != value
-
-
-def _is_held(lock: Path) -> bool:
-    try:
-        with lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False

@@ -5,7 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainway.core.errors import BadInput
 from trainway.runtime.job import JobOptions
@@ -34,6 +34,18 @@ def _check_heartbeat(text: str) -> str:
     if seconds_in(text) < MIN_HEARTBEAT_SECONDS:
         raise ValueError(f"give at least {MIN_HEARTBEAT_SECONDS}s, or healthy jobs would be ended")
     return text
+
+
+def as_list(value: object) -> object:
+    """Take a single text for a list of one."""
+    return [value] if isinstance(value, str) else value or []
+
+
+def _join_lines(value: object) -> object:
+    return "\n".join(map(str, value)) if isinstance(value, list) else value
+
+
+Setup = Annotated[Text | None, BeforeValidator(_join_lines, str | list[str] | None)]
 
 
 class Profile(Section):
@@ -70,6 +82,15 @@ class Profile(Section):
     def applied_to(self, spec: Spec) -> Spec:
         """Return the spec, with this site's choices where it has made none."""
         return spec
+
+    def part_of(self, node: Node, compute: Compute) -> Node:
+        """Return the part of a machine that one run may take, or raise `BadInput` if it asks for more."""
+        return node
+
+    @property
+    def waits_for_other_programs(self) -> bool:
+        """Whether a GPU that a program outside Trainway is using counts as taken."""
+        return True
 
 
 class SiteProfile(Profile):

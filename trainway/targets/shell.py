@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from pathlib import PurePosixPath
 
@@ -20,6 +21,18 @@ CACHES = {
 def caches_in(root: str) -> dict[str, str]:
     """Return the variables that put libraries' caches below `root`."""
     return {name: f"{root}/{part}".rstrip("/") for part, names in CACHES.items() for name in names}
+
+
+def setup_lines(setup: str | None) -> list[str]:
+    """Render a profile's `setup`, which is lines of bash or the path of a file to source."""
+    setup = (setup or "").strip()
+    if not re.fullmatch(r"~?/\S+|/.*\.sh", setup):
+        return [setup] if setup else []
+    start = '"$HOME"' if setup.startswith("~") else ""
+    return [
+        "# shellcheck source=/dev/null",
+        f"source {start}{shlex.quote(setup.removeprefix('~'))}",
+    ]
 
 
 def job_variables(job: Job) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainway.core.errors import BadInput
 from trainway.runtime.device_mesh import mesh_shape
@@ -25,6 +25,9 @@ class Node:
     device: str = "cpu"
     devices: int = 0
     problem: str = ""  # why torch cannot use the node's NVIDIA card
+    is_shared: bool = False  # A job takes a part of it, and others the rest.
+    copies: int = 1  # how many such machines the target has, where it knows
+    busy_devices: int = 0  # how many of its devices other jobs and programs have now
 
     def require_usable(self) -> Node:
         """Return the node, or raise `BadInput` if it has a card that torch cannot use."""
@@ -75,8 +78,13 @@ def choose(
         on_cpu = _auto_cpu_ranks(compute, train, node, threads_per_rank) if several_cpu_ranks else 1
         ranks = on_cpu
         if device != "cpu":
-            ranks = _auto_devices(compute, train, node, samples_per_device, earlier)
-            if ranks < node.devices:
+            offered = node
+            if not can_take_fewer_gpus(compute, train):  # So it plans for those that are free.
+                offered = replace(node, devices=node.devices - node.busy_devices or node.devices)
+            ranks = _auto_devices(compute, train, offered, samples_per_device)
+            if earlier and earlier.device != "cpu" and earlier.processes_per_node <= node.devices:
+                ranks = max(ranks, earlier.processes_per_node)
+            if ranks < offered.devices:
                 notes.append(
                     f"A batch of {train.batch_size} feeds only {ranks} of a node's {node.devices} "
                     "devices. Raise train.batch_size, or set compute.processes_per_node."
@@ -88,7 +96,9 @@ def choose(
             "Lower it, or set compute.device=cpu.",
             code="target.too_few_devices",
         )
-    threads = max(1, node.cores // ranks) if compute.threads == "auto" else compute.threads
+    # On a machine that others use too, each device comes with its share of the cores.
+    shares = node.devices if node.is_shared and device != "cpu" else ranks
+    threads = max(1, node.cores // shares) if compute.threads == "auto" else compute.threads
     topology = Topology(compute.nodes, ranks, threads, device)
     native = {"nccl": "cuda", "xccl": "xpu"}.get(compute.backend, device)
     if native != device:
@@ -97,6 +107,15 @@ def choose(
             code="distributed.backend_device_mismatch",
         )
     return topology, notes + _check_fit(topology, train, node)
+
+
+def can_take_fewer_gpus(compute: Compute, train: Train) -> bool:
+    """Tell whether training may start on fewer GPUs than were chosen for it.
+
+    A sharded model needs their memory, and a batch for each process would change the global one.
+    """
+    is_open = compute.processes_per_node == "auto"
+    return is_open and train.strategy == "ddp" and not train.batch_size_per_process
 
 
 def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Node) -> Compute:
@@ -112,10 +131,8 @@ def _with_layout_of(earlier: Topology, compute: Compute, train: Train, node: Nod
     return compute.model_copy(update=layout) if keeps else compute
 
 
-def _auto_devices(
-    compute: Compute, train: Train, node: Node, samples: int | None, earlier: Topology | None
-) -> int:
-    """Choose as many of a node's accelerators as the batch can feed, or as a resumed run had."""
+def _auto_devices(compute: Compute, train: Train, node: Node, samples: int | None) -> int:
+    """Choose as many of a node's accelerators as the batch can feed."""
     if samples is None or train.batch_size_per_process:
         return node.devices
     if train.strategy != "ddp":  # It is there for the devices' memory.
@@ -132,12 +149,10 @@ def _auto_devices(
             train, ranks * compute.nodes
         )
 
-    fed = max(
+    return max(
         filter(is_fed, range(1, node.devices + 1)),
         default=1 if train.strategy == "ddp" else node.devices,
     )
-    had = earlier.processes_per_node if earlier and earlier.device != "cpu" else 0
-    return max(fed, had if had <= node.devices else 0)
 
 
 def _auto_cpu_ranks(compute: Compute, train: Train, node: Node, threads_per_rank: int) -> int:

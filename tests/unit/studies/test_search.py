@@ -169,12 +169,3 @@ def test_trials_share_neither_a_core_nor_a_gpu(cores, gpus, ranks, parallel):
     room = min(cores // each, gpus // each if gpus else cores)
     assert found.count == max(1, min(room, 20, 20 if parallel == "auto" else parallel))
     assert found.count * each * found.settings["compute.threads"] <= max(cores, each)
-    given = [id for one in found.variables for id in one["CUDA_VISIBLE_DEVICES"].split(",")]
-    assert len(given) == len(set(given)) == min(gpus, found.count * each)
-
-
-def test_gpus_are_dealt_from_those_that_the_user_has_made_visible(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    spec = load_spec("mnist", [LR])
-    dealt = slots.divide(spec, Node(8, 2**40, "cuda", 2)).variables
-    assert [one["CUDA_VISIBLE_DEVICES"] for one in dealt] == ["3", "5"]

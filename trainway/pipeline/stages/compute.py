@@ -66,7 +66,7 @@ def resolve_topology(
         spec.compute, spec.train, node, several, threads, earlier, recipe.samples_per_device
     )
     ranks, is_open = chosen.processes_per_node, spec.compute.processes_per_node == "auto"
-    if is_open and spec.compute.threads == "auto" and ranks < node.devices:
+    if is_open and spec.compute.threads == "auto" and ranks < node.devices and not node.is_shared:
         # With fewer of a node's GPUs, a job may also get fewer of its cores.
         fewer = spec.compute.model_copy(update={"processes_per_node": ranks})
         share = max(1, target.describe_node(fewer, python).cores // ranks)

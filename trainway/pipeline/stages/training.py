@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from trainway.core.formatting import counted
 from trainway.pipeline.lifecycle import begin_tracking
@@ -29,13 +29,10 @@ def train_model(run: Run, compute: Compute) -> Training:
     if not run.read().mlflow:
         with submit_early(run, job):
             begin_tracking(run)
-    tracking, used = Tracking(run), asdict(compute.topology)
-    if recipe.uses("train.batch_size"):
-        used |= compute.batch.model_dump()
-    tracking.params({f"used.{key}": value for key, value in used.items() if value})
+    tracking = Tracking(run)
     mirror = Mirror(tracking)
     try:
-        submit_and_wait(run, job, _Follower(run, mirror))
+        submit_and_wait(run, job, _Follower(run, compute, mirror))
         mirror.drain()
     except JobFailed as failure:
         run.log.info("\n".join([f"Training failed. {failure}", *failure.diagnosis["log"]]))
@@ -71,13 +68,17 @@ def _usage(run: Run, training: Training) -> dict[str, float]:
 class _Follower:
     """Passes what each poll of the job finds on to MLflow, the log and the record."""
 
-    def __init__(self, run: Run, mirror: Mirror) -> None:
+    def __init__(self, run: Run, compute: Compute, mirror: Mirror) -> None:
         self.run, self.mirror, self.tally = run, mirror, TrainingTally(run.read())
+        self.planned: Compute | None = compute  # until the job has begun
         self.saved_at: object = None
         # After a new driver has joined, the log has the earlier news already.
         self.logged = set(run.log.path.read_text("utf-8", "replace").splitlines())
 
     def __call__(self, files: JobFiles, events: list[Event], status: JobStatus) -> None:
+        if self.planned and self.run.read().jobs["train"].first_attempt in files.starts:
+            self._record_size(self.planned, files.reserved_gpus)
+            self.planned = None
         self.mirror.add(events)
         self.tally.add(events)
         self._log_news(files, events)
@@ -91,6 +92,20 @@ class _Follower:
             self.run.progress(
                 "Training" if is_training else "Starting ranks", self.tally.step, self.tally.total
             )
+
+    def _record_size(self, compute: Compute, gpus: int) -> None:
+        """Store the size that the job has got, which is below the planned one if fewer GPUs were free."""
+        run, shape = self.run, compute.topology
+        if 0 < gpus < shape.processes_per_node:
+            run.log.info(
+                f"The job has {counted(gpus, 'GPU')} on each node, since no more were free."
+            )
+            shape = replace(shape, processes_per_node=gpus)
+            run.store.save(Compute(topology=shape, batch=compute.batch, inputs=run.read().inputs))
+        used = asdict(shape)
+        if recipe_of(run.spec).uses("train.batch_size"):
+            used |= compute.batch.model_dump()
+        self.mirror.add_params({f"used.{key}": value for key, value in used.items() if value})
 
     def _log_news(self, files: JobFiles, events: list[Event]) -> None:
         news = [

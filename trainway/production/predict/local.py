@@ -19,6 +19,8 @@ from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import outputs, parts, unknown
 from trainway.production.predict.request import PredictRequest
 from trainway.runs.results import Predictions
+from trainway.targets.free_gpus import take_free_gpus
+from trainway.targets.kinds import load_profile
 from trainway.targets.local import this_machine
 from trainway.targets.worker_plans import plan_for
 
@@ -49,8 +51,7 @@ def predict_locally(
     package = registered.predictor_for(export)
     snapshot = str(snapshots.take_snapshot(home, snapshots.library_files()))
     python, env = registered.interpreter_for(export), {"PYTHONPATH": snapshot}
-    node = this_machine("cpu" if export else spec.compute.device, python, home).require_usable()
-    plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
+    machine = this_machine("cpu" if export else spec.compute.device, python, home).require_usable()
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="predict-", dir=home / "scratch") as name:
         scratch = Path(name)
@@ -60,20 +61,28 @@ def predict_locally(
         reader.by_column = reader.reads_columns
         count = parts.write(reader, inputs, scratch / "inputs")
         names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
-        request = {
-            "package": str(package),
-            "parts": names,
-            "into": str(results),
-            "options": parts.stored_options(config, asked.options),
-            "plan": asdict(replace(plan, library=snapshot)),
-            "device": node.device,
-            "devices": node.devices,
-        }
+        profile = load_profile("local", home)
+        with take_free_gpus(profile, machine, spec.name, python) as (node, seen):
+            plan = plan_for(home, spec.data.dask, spec.data.workers or node.devices or None)
+            request = {
+                "package": str(package),
+                "parts": names,
+                "into": str(results),
+                "options": parts.stored_options(config, asked.options),
+                "plan": asdict(replace(plan, library=snapshot)),
+                "device": node.device,
+                "devices": node.devices,
+            }
+            doing = "Predicting"
+            if node.device != machine.device:
+                doing += " on the CPU, since no GPU is free"
 
-        def counted(label: str, done: int, total: int | None) -> None:
-            progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
+            def counted(label: str, done: int, total: int | None) -> None:
+                progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
 
-        call_subprocess("training.programs.predict", request, "Predicting", counted, python, env)
+            call_subprocess(
+                "training.programs.predict", request, doing, counted, python, env | seen
+            )
         unknown.settle_parts(results, config)
         rows = partial(parts.rows_in, results)
         yield rows, outputs.deliver(rows, count, output)

@@ -212,7 +212,8 @@ def score(
         if not record.uses:
             packages.warm_up_mlflow()
 
-    submit_and_wait(run, job, meanwhile)
+    if gpus := submit_and_wait(run, job, meanwhile).reserved_gpus:
+        ranks = gpus * job.topology.nodes
     for name in storage.sizes(f"{job.folder}/output", r"explanation\.json$"):
         storage.fetch(f"{job.folder}/output/{name}", report / name)
     _keep_drift_reference(run, job)

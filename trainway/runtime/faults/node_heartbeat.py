@@ -1,4 +1,4 @@
-"""Each node's sign of life, by which a runner on Slurm or PBS notices that one has gone.
+"""Each node's sign of life, by which a runner notices that one has gone.
 
 A scheduler misses a node that restarts quickly, and ranks miss one that they have not yet met.
 """
@@ -25,7 +25,7 @@ STARTING_TIMEOUTS = 5  # by which a node may start later than the first, as when
 def start(job: Job, attempt: Path, node: int) -> None:
     """Fork a process that writes this node's heartbeat for as long as its parent lives."""
     timeout, parent = job.options.get("heartbeat_seconds"), os.getpid()
-    if not (timeout and job.scheduler and job.topology.nodes > 1) or os.fork():
+    if not (timeout and job.topology.nodes > 1) or os.fork():
         return
     try:
         os.closerange(0, 1024)  # A launcher waits for its pipes and sockets to close.
@@ -49,7 +49,7 @@ class NodeWatch:
         self, job: Job, attempt: Path, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.seconds = job.options.get("heartbeat_seconds", 0)
-        nodes = range(job.topology.nodes if self.seconds and job.scheduler else 0)
+        nodes = range(job.topology.nodes if self.seconds else 0)
         self.folders = [rank_files.node_folder(attempt, node) for node in nodes]
         self.clock, self.looked_at = clock, clock()
         self.beats: dict[Path, tuple[str, int]] = {}  # the last one, and the looks since

@@ -12,7 +12,7 @@ from trainway.runtime.launch import launchers
 from trainway.spec.fields import seconds_in
 from trainway.targets.cluster.batch_system import BatchSystem, Request
 from trainway.targets.cluster.settings import ClusterProfile
-from trainway.targets.shell import caches_in, exports
+from trainway.targets.shell import caches_in, exports, setup_lines
 
 STARTED_FILE = "started"  # the ids of an array's elements that have
 CONTAINER_CACHES = {"pyxis": "ENROOT_CACHE_PATH", "apptainer": "APPTAINER_CACHEDIR"}
@@ -121,14 +121,7 @@ def set_up(profile: ClusterProfile) -> list[str]:
     if profile.module_purge:
         lines.append("module purge")
     lines += [f"module load {shlex.join(name.split())}" for name in profile.modules]
-    if setup := (profile.setup or "").strip():
-        if re.fullmatch(r"~?/\S+|/.*\.sh", setup):
-            start = '"$HOME"' if setup.startswith("~") else ""
-            path = start + shlex.quote(setup.removeprefix("~"))
-            lines += ["# shellcheck source=/dev/null", f"source {path}"]
-        else:
-            lines += [setup]
-    return lines
+    return lines + setup_lines(profile.setup)
 
 
 def cache_lines(

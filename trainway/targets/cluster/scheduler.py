@@ -16,8 +16,8 @@ from trainway.targets.cluster.pbs import Pbs
 from trainway.targets.cluster.queue import Queue
 from trainway.targets.cluster.settings import ClusterProfile
 from trainway.targets.cluster.slurm import Slurm
-from trainway.targets.cluster.ssh import login_node
 from trainway.targets.cluster.storage import ClusterStorage
+from trainway.targets.remote.ssh import login_node
 
 BATCH_SYSTEMS: dict[str, BatchSystem] = {"slurm": Slurm(), "pbs": Pbs()}
 SHORT_JOB_RUN_IDS = ("environment", "doctor")  # what Trainway's short jobs have as their run's id

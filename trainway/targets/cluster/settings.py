@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from trainway.spec.fields import Text, Word
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import absolute
-from trainway.targets.profile import SharedNodeProfile
+from trainway.targets.profile import Setup, SharedNodeProfile, as_list
 
 _RESERVED_OPTIONS = re.compile(
     r"(^|\s)(--(job-name|output|nodes|ntasks|time|array|wait)(=|\s|$)|-[JNnot]|-l *(select|walltime)=)"
@@ -34,14 +34,6 @@ def _check_directive(text: str) -> str:
 
 def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value or []
-
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value or []
-
-
-def _lines(value: object) -> object:
-    return "\n".join(map(str, value)) if isinstance(value, list) else value
 
 
 class ClusterProfile(SharedNodeProfile):
@@ -69,22 +61,22 @@ class ClusterProfile(SharedNodeProfile):
     """srun's `--mpi` for the launchers srun and mpiexec: `pmix` for Open MPI, `pmi2` for MPICH."""
     directives: Annotated[
         list[Annotated[Text, AfterValidator(_check_directive)]],
-        BeforeValidator(_as_list, str | list[str]),
+        BeforeValidator(as_list, str | list[str]),
     ] = Field(default_factory=list)
     """Further `#SBATCH` or `#PBS` options, one for each line."""
     module_purge: bool = False
     """Run `module purge` first."""
-    modules: Annotated[list[Text], BeforeValidator(_as_list, str | list[str])] = Field(
+    modules: Annotated[list[Text], BeforeValidator(as_list, str | list[str])] = Field(
         default_factory=list
     )
     """The modules that each job loads with `module load`."""
-    setup: Annotated[Text | None, BeforeValidator(_lines, str | list[str] | None)] = None
+    setup: Setup = None
     """Lines of bash that run after the modules, or the path of a file to source."""
     build: Literal["login", "job"] = "login"
     """Where environments are built: on the login node, or in a job."""
     container: Literal["pyxis", "apptainer"] | None = None
     """The container runtime that runs a spec's `environment.image`."""
-    mounts: Annotated[list[Text], BeforeValidator(_as_list, str | list[str])] = Field(
+    mounts: Annotated[list[Text], BeforeValidator(as_list, str | list[str])] = Field(
         default_factory=list
     )
     """The folders that a container sees besides the storage, each as `OUTSIDE:INSIDE`."""

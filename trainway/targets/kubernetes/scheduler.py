@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from trainway.core.errors import BadInput, TrainwayError
+from trainway.runtime.agent_files import ENDED
 from trainway.runtime.job import CANCEL_FILE, STOPPED, Job, JobOptions, JobState
 from trainway.spec.fields import seconds_in
 from trainway.targets.base import Failure, JobStatus, QueueFull, Scheduler
@@ -180,7 +181,7 @@ class KubernetesScheduler(Scheduler):
 
     def _final_state(self, folder: str, job_id: str) -> JobState | None:
         """Read the job's final state, if its leader has written one."""
-        ended = f"{folder}/{rendezvous.folder_name(job_id)}/{rendezvous.ENDED}"
+        ended = f"{folder}/{rendezvous.folder_name(job_id)}/{ENDED}"
         if not self.storage.site.call("exists", ended):
             return None
         try:

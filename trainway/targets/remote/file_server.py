@@ -27,6 +27,13 @@ OF_ANOTHER_JOB = re.compile(
 )
 
 
+def _variables() -> "dict[str, str]":
+    env = {name: value for name, value in os.environ.items() if not OF_ANOTHER_JOB.match(name)}
+    if not env.get("MLFLOW_TRACKING_URI", "http").startswith("http"):
+        del env["MLFLOW_TRACKING_URI"]  # SQLite is not safe from another host
+    return env
+
+
 def run(
     argv: "list[str]",
     stdin: str = "",
@@ -40,9 +47,6 @@ def run(
 
     With a `lock`, it first waits for an earlier command whose caller may have died.
     """
-    env = {name: value for name, value in os.environ.items() if not OF_ANOTHER_JOB.match(name)}
-    if not env.get("MLFLOW_TRACKING_URI", "http").startswith("http"):
-        del env["MLFLOW_TRACKING_URI"]  # SQLite is not safe from another host
     with open(lock or os.devnull, "a") as held:
         with suppress(OSError):  # Lustre may be mounted without locks
             if lock:
@@ -54,7 +58,7 @@ def run(
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=cwd,
-                env=env,
+                env=_variables(),
                 timeout=seconds,
                 pass_fds=[held.fileno()] if lock else [],
                 start_new_session=True,
@@ -68,6 +72,42 @@ def run(
         done.stdout.decode(errors="replace"),
         done.stderr.decode(errors="replace"),
     )
+
+
+def start(folder: str, arguments: "list[str]", lock: str) -> None:
+    """Start the folder's `job.sh` so that it outlives this login, unless `lock` shows that it was.
+
+    The job holds that lock for as long as it lives, and the file has its process id.
+    """
+    _once_visible(os.stat, os.path.join(folder, "job.sh"))
+    make_folder(os.path.dirname(lock))
+    with open(lock, "a") as held, open(os.path.join(folder, "runner.log"), "ab") as log:
+        if held.tell():
+            return
+        fcntl.flock(held, fcntl.LOCK_EX)
+        job = subprocess.Popen(
+            ["bash", "job.sh", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=_variables(),
+            pass_fds=[held.fileno()],
+            start_new_session=True,
+        )
+        held.write(str(job.pid))
+
+
+def is_locked(path: str) -> bool:
+    """Tell whether a process holds this lock. Ask on its own host, since not every mount shares locks."""
+    try:
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def exists(path: str) -> bool:
@@ -133,14 +173,14 @@ def write(pieces: "list[tuple[str, int, int, int]]", content: bytes) -> None:
 
     Each piece is a path, an offset, a length and a mode. Writing it twice does no harm.
     """
-    start = 0
+    position = 0
     for path, offset, length, mode in pieces:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.seek(offset)
-            file.write(content[start : start + length])
+            file.write(content[position : position + length])
             file.truncate()
-        start += length
+        position += length
 
 
 def publish(scratch: str, folder: str) -> None:
@@ -172,6 +212,8 @@ VERBS = {
     verb.__name__: verb
     for verb in (
         run,
+        start,
+        is_locked,
         exists,
         checksum,
         checksums,

@@ -6,13 +6,12 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from trainway.core.errors import RunCancelled, TransientError
 from trainway.core.files import file_checksum
 from trainway.core.text import last_lines
 from trainway.targets.remote import file_server
-from trainway.targets.remote.connection import Connection
 
 BLOCK_BYTES = 8 * 2**20
 FILES_PER_BLOCK = 500
@@ -20,6 +19,17 @@ CHECKED_BYTES = 256 * 2**20  # by one request, unless a single file is larger
 UPLOAD_TRIES = 3
 
 FileBlock = tuple[str, int, int, int]
+
+
+class Channel(Protocol):
+    """A way to the file server on another machine, such as a `Connection`."""
+
+    name: str
+
+    def call(
+        self, verb: str, *arguments: Any, content: bytes = b"", repeatable: bool = True
+    ) -> Any:
+        """Call one of the file server's functions, and return its result."""
 
 
 class CommandResult(NamedTuple):
@@ -38,7 +48,7 @@ class CommandResult(NamedTuple):
 class Site:
     """The machine beside a target's storage. Without a connection, it is this machine."""
 
-    def __init__(self, connection: Connection | None = None) -> None:
+    def __init__(self, connection: Channel | None = None) -> None:
         self.connection = connection
 
     def call(self, verb: str, *arguments: Any) -> Any:

@@ -1,11 +1,18 @@
 """A target's storage, reached through the file server."""
 
+import json
+import shlex
+import uuid
+from abc import abstractmethod
 from pathlib import Path
+from typing import Any
 
 from trainway.core.errors import TrainwayError
 from trainway.core.files import digest_of
 from trainway.core.home import Home
+from trainway.core.progress import Progress
 from trainway.environments import snapshots
+from trainway.execution.subprocesses import unwrap_reply
 from trainway.runtime.job import JobState
 from trainway.runtime.shared_files import LATE_SECONDS, wait_until
 from trainway.targets.base import JobStatus, Storage
@@ -59,3 +66,30 @@ class RemoteStorage(Storage):
     def library(self) -> str:
         """Upload a snapshot of this release's code, and return its path there."""
         return self.put(snapshots.take_snapshot(self.home, snapshots.library_files()))
+
+
+class StorageWithShell(RemoteStorage):
+    """A storage beside which programs run outside any job, as on a login node."""
+
+    python: str | None  # the profile's
+
+    @abstractmethod
+    def shell_lines(self, **more: str) -> list[str]:
+        """Render the lines that set a shell up as the profile says, and export its variables and `more`."""
+
+    def call(self, module: str, request: Any, python: str, label: str, progress: Progress) -> Any:
+        """Send a request to a program on the login node, and return its reply."""
+        folder = self.path(f"scratch/call-{uuid.uuid4().hex}")
+        python = python if python.startswith("/") else self.python or python
+        lines = self.shell_lines(PYTHONPATH=self.library())
+        lines += [shlex.join([python, "-m", module, folder])]
+        files = {"request.json": json.dumps(request), "job.sh": "\n".join(lines)}
+        self.site.write_texts(folder, files)
+        self.site.run_detached(folder, lambda: progress(label, 0, None))
+        if not self.site.call("exists", f"{folder}/reply.json"):
+            raise TrainwayError(
+                f"{label} failed:\n{self.site.last_lines(folder)}", code="job.subprocess_failed"
+            )
+        reply = json.loads(self.read(f"{folder}/reply.json"))
+        self.site.run("rm", "-rf", "--", folder)
+        return unwrap_reply(reply)

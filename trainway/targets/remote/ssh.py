@@ -1,4 +1,4 @@
-"""Reaching a login node through the system's `ssh`.
+"""Reaching another machine through the system's `ssh`.
 
 The user's configuration, jump hosts, agent and shared connections apply, and a second factor is
 asked for once.
@@ -41,6 +41,12 @@ _PROMPT = re.compile(r"Next authentication method: (password|keyboard-interactiv
 _VERBOSE = ("debug", "OpenSSH_", "Authenticated ", "Transferred: ", "Bytes per second")
 
 
+class Unreachable(BadInput):
+    """A machine has never answered this process."""
+
+    code = "ssh.unreachable"
+
+
 class Refusal(TypedDict, total=False):
     """The note of a refused login."""
 
@@ -63,7 +69,19 @@ def login_node(destination: tuple[str, ...]) -> Site:
 
     Without a destination, this machine is the login node.
     """
-    return Site(SshConnection(destination) if destination else None)
+    return Site(_shared_connection(destination) if destination else None)
+
+
+def connection_to(destination: tuple[str, ...], home: Home) -> "SshConnection":
+    """Return this process's one connection to a destination, which notes refusals in `home`."""
+    connection = _shared_connection(destination)
+    connection.home = home
+    return connection
+
+
+@cache
+def _shared_connection(destination: tuple[str, ...]) -> "SshConnection":
+    return SshConnection(destination)
 
 
 class SshConnection(Connection):
@@ -142,9 +160,8 @@ class SshConnection(Connection):
         said = " ".join(line for line in self.log.splitlines() if not line.startswith(_VERBOSE))
         return " ".join(said.split())[-500:] or "it closed."
 
-    def unreachable(self, reason: str) -> BadInput:
-        return BadInput(
+    def unreachable(self, reason: str) -> Unreachable:
+        return Unreachable(
             f"Cannot reach {self.name} over SSH: {reason}",
             f"`ssh {' '.join(self.destination)} python3 -V` must work.",
-            code="ssh.unreachable",
         )
