@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import clusters, kubernetes, pbs_stand_in
+from tests.support import clusters, kubernetes, pbs_stand_in, ssh_hosts
 from tests.support.data import write_images, write_tiny_models
 from tests.support.paths import ROOT, SUPPORT
 from tests.support.team_server import team_server
@@ -26,6 +26,10 @@ turn_telemetry_off()
 for name in list(os.environ):
     if name.startswith(("PREFECT_API", "MLFLOW_TRACKING", "TRAINWAY_", "WANDB_")):
         del os.environ[name]
+
+# No test waits in the machine's real queue, or in that of another worker.
+_QUEUE = tempfile.TemporaryDirectory(prefix="queue-", ignore_cleanup_errors=True)
+os.environ["TRAINWAY_QUEUE_FOLDER"] = _QUEUE.name
 
 
 # Two workers and their ranks share the cores, and idle OpenMP threads spin.
@@ -87,9 +91,10 @@ def home(new_home, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
-    """No test works in the checkout, or in the real home."""
+    """No test works in the checkout, in the real home, or in another test's queue."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRAINWAY_HOME", str(tmp_path / "default home"))
+    monkeypatch.setenv("TRAINWAY_QUEUE_FOLDER", tempfile.mkdtemp(dir=_QUEUE.name))
 
 
 @pytest.fixture(scope="session")
@@ -151,6 +156,18 @@ def pbs(tmp_path, monkeypatch):
 def login(slurm, tmp_path_factory):
     with clusters.sshd(tmp_path_factory.mktemp("ssh"), slurm) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def booted_boxes():
+    with ssh_hosts.two_hosts() as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def boxes(booted_boxes):
+    yield booted_boxes
+    booted_boxes.restore()
 
 
 @pytest.fixture(scope="session")

@@ -48,6 +48,10 @@ def ssh(request, storage):
     return {"kind": "slurm", "storage": storage, "ssh": request.getfixturevalue("login")[0]}
 
 
+def hosts(request, storage):
+    return request.getfixturevalue("boxes").profile(storage)
+
+
 def azureml(request, storage):
     return request.getfixturevalue("azure").profile
 
@@ -63,6 +67,7 @@ TARGETS = {
     "slurm": TargetCase(slurm, system=True, job_id=r"\d+"),
     # Its jobs are Slurm's, so one recipe's kill is enough.
     "ssh": TargetCase(ssh, system=True, job_id=r"\d+", not_killed=("image", "language", "tabular")),
+    "hosts": TargetCase(hosts, system=True, job_id=r"box\d\+box\d/\w{8}"),
     "azureml": TargetCase(azureml, system=True, runs_in_image=True, not_killed=("tabular",)),
     "kubernetes": TargetCase(kubernetes, system=True, job_id=r"tw-[\w-]+/\w{8}"),
 }

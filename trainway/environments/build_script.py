@@ -16,11 +16,17 @@ LABEL = "Building the environment"
 
 
 def commands(
-    definition: Definition, source: str, folder: str, python: str, caches: str
+    definition: Definition,
+    source: str,
+    folder: str,
+    python: str,
+    caches: str,
+    uv: str | None = None,
 ) -> list[str]:
     """Return the shell lines that build a venv or a conda environment in `folder`.
 
     `source` holds the definition's files. Neither kind can be moved, so it is built in place.
+    With the path of a `uv`, the machine needs neither pip nor venv, nor a recent `python`.
     """
     here, marker = shlex.quote(folder), shlex.quote(f"{folder}/{MARKER}")
     pip = f"{here}/bin/python -I -m pip install --no-input --disable-pip-version-check"
@@ -46,15 +52,34 @@ def commands(
             lines += [f"{pip} {shlex.join(definition.also)}"]
     else:
         file = ["-r", f"./{definition.requirements.name}"] if definition.requirements else []
-        lines += [f"{shlex.quote(python)} -m venv {here}"]
+        if not uv:
+            lines += [f"{shlex.quote(python)} -m venv {here}"]
+        elif definition.inherit:  # uv would install again what is inherited.
+            lines += _make_venv_with_uv(uv, ["--seed", "--python", python], folder, caches)
+        else:
+            lines += _make_venv_with_uv(uv, ["--python", python], folder, caches)
+            pip = f"{shlex.quote(uv)} pip install --compile-bytecode --python {here}/bin/python"
         if definition.inherit:
             listing = shlex.quote("import site; print(*site.getsitepackages(), sep=chr(10))")
             lines += [
                 f"own=$({here}/bin/python -c {listing} | sed -n 1p)",
                 f'{shlex.quote(python)} -c {listing} >"$own/{INHERITED}"',
             ]
-        lines += [f"{pip} {shlex.join([*file, *definition.also])}"]
+        if wanted := [*file, *definition.also]:
+            lines += [f"{pip} {shlex.join(wanted)}"]
     return [*lines, f"touch {marker}"]
+
+
+def _make_venv_with_uv(uv: str, options: list[str], folder: str, caches: str) -> list[str]:
+    """Return the lines that make a venv, with uv's own files in the storage and with pip's mirror."""
+    interpreters = f"{folder.rpartition('/')[0]}/python"
+    return [
+        f"export UV_CACHE_DIR=${{UV_CACHE_DIR:-{shlex.quote(f'{caches}/uv')}}}",
+        f"export UV_PYTHON_INSTALL_DIR={shlex.quote(interpreters)}",
+        "mirror=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null)} || true",
+        '[ -z "$mirror" ] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$mirror}',
+        shlex.join([uv, "venv", "--no-project", *options, folder]),
+    ]
 
 
 def build_error(definition: Definition, last_lines: str, log: object) -> BadInput:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput
-from trainway.core.extras import require
 from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.core.privacy import redact
@@ -45,7 +44,6 @@ def resolve(wanted: list[str], home: Home) -> list[str]:
     )
     if pins := read_cached(cache):
         return pins
-    require("uv", "azure", "Resolving an environment")
     with tempfile.TemporaryDirectory() as scratch:
         # uv keeps the versions in an existing output file, if it can.
         (output := Path(scratch, "pins.txt")).write_text("\n".join(_installed_pins().values()))

@@ -23,9 +23,11 @@ from trainway.targets.cluster.target import ClusterTarget
 from trainway.targets.kubernetes.target import KubernetesTarget
 from trainway.targets.local import LocalTarget
 from trainway.targets.profile import Profile
+from trainway.targets.ssh.target import SshTarget
 
 TARGETS: dict[str, type[Target]] = {
     "local": LocalTarget,
+    "ssh": SshTarget,
     "slurm": ClusterTarget,
     "pbs": ClusterTarget,
     "azureml": AzureTarget,
@@ -79,7 +81,7 @@ def load_profile(target: str, home: Home) -> Profile:
     named = _named_profiles(home)
     if not is_profile_file(target) and target not in named:
         if target == "local":
-            return Profile(kind="local")
+            return LocalTarget.settings(kind="local")
         advice = (
             f"{suggest(target, target_names(home))} Profiles lie in {home / 'targets'}, "
             f"and examples in {EXAMPLES}."

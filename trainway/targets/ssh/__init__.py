@@ -1,0 +1,1 @@
+"""Any machines that one can log in to, as a target. They need only sshd and Python."""
