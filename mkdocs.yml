@@ -46,6 +46,7 @@ nav:
       - serving.md
       - privacy.md
   - Clusters and the cloud:
+      - ssh.md
       - clusters.md
       - kubernetes.md
       - azure.md
