@@ -18,6 +18,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
         ("runs", "runs:runs", "List runs, newest first."),
         ("status", "runs:status", "Show a run."),
         ("logs", "runs:logs", "Print a run's logs."),
+        ("spec", "runs:spec", "Print a spec for another run like this one."),
         ("cancel", "runs:cancel", "Stop a run, as Ctrl-C does in the foreground."),
         ("annotate", "runs:annotate", "Give a run a name, tags or a note."),
         ("reproduce", "train:reproduce", "Repeat a run, and compare the weights."),

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from rich.prompt import Confirm
 
 from app.cli.clients import client_with_home_prefect
-from app.cli.parameters import Out, arg
+from app.cli.parameters import Out, Owner, arg
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.formatting import size_text
 
@@ -19,9 +19,10 @@ def delete(
     yes: Annotated[bool, arg("Do not ask first.", None, "-y", "--yes")] = False,
     dry_run: Annotated[bool, arg("Only list what would go.")] = False,
     leave_target: Annotated[bool, arg("Do not ask the target, as when that has gone.")] = False,
+    owner: Owner = (),
 ) -> None:
     deletion = client_with_home_prefect().delete(
-        kind, name, dry_run=True, leave_target=leave_target
+        kind, name, dry_run=True, leave_target=leave_target, owner=owner
     )
     out.news(f"Deleting {deletion.subject} removes:")
     for item in deletion.items:

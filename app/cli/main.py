@@ -15,6 +15,7 @@ from cyclopts import CycloptsError
 
 from app.cli.commands import build_app
 from app.cli.output import Output
+from trainway.core.console import strip_control_codes
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.runtime import fast_start
 
@@ -87,9 +88,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         error = TrainwayError(f"{type(fault).__name__}: {fault}", code="cli.internal_error")
     finally:
         sys.stdout = stdout
-    print(
-        "\n".join(filter(None, [f"Error: {error.cause}".rstrip(), error.advice])), file=sys.stderr
-    )
+    message = "\n".join(filter(None, [f"Error: {error.cause}".rstrip(), error.advice]))
+    print(strip_control_codes(message), file=sys.stderr)
     if output.as_json:
         print(json.dumps({"error": error.details()}, indent=1))
     return error.exit_status

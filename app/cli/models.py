@@ -4,8 +4,9 @@ from typing import Annotated
 
 from app.cli.clients import client_with_home_prefect
 from app.cli.output import Output
-from app.cli.parameters import Model, Out, arg
+from app.cli.parameters import Model, Out, Owner, arg
 from trainway.client.api import Client
+from trainway.tracking.users import current_user
 
 Name = Annotated[str, arg("A model.")]
 Number = Annotated[int, arg("A version's number.")]
@@ -13,10 +14,13 @@ Number = Annotated[int, arg("A version's number.")]
 
 def list_all(*, out: Out) -> None:
     models = Client().models.list()
+    users = {v["user"] for model in models for v in model["versions"]}
+    is_team = bool(users - {None, current_user()})
     rows = (
         (
             f"{model['name']}/{v['version']}",
             "champion" if v["champion"] else "",
+            *([v["user"]] if is_team else []),
             v["dataset"],
             v["run_id"],
             v["verdict"],
@@ -24,7 +28,7 @@ def list_all(*, out: Out) -> None:
         for model in models
         for v in model["versions"]
     )
-    columns = "Model", "Alias", "Dataset", "Run", "Verdict"
+    columns = "Model", "Alias", *(["User"] if is_team else []), "Dataset", "Run", "Verdict"
     out.result(models, lambda: out.table(columns, rows, "No models yet.", ends_in_sentences=True))
 
 
@@ -33,8 +37,8 @@ def card(model: Model, /, *, out: Out) -> None:
     out.result(found.to_dict(), lambda: out.line(found.markdown().rstrip()))
 
 
-def retire(name: Name, /, *, out: Out) -> None:
-    version = Client().models.retire(name)
+def retire(name: Name, /, *, out: Out, owner: Owner = ()) -> None:
+    version = Client().models.retire(name, owner=owner)
     value = {"name": name, "version": version, "champion": None}
     out.result(value, lambda: out.line(f"{name}/{version} is retired, and {name} has no champion."))
 
@@ -49,8 +53,8 @@ def approve(name: Name, version: Number, /, *, out: Out) -> None:
     _show_champion(name, version, out)
 
 
-def rollback(name: Name, /, *, out: Out) -> None:
-    _show_champion(name, client_with_home_prefect().models.rollback(name), out)
+def rollback(name: Name, /, *, out: Out, owner: Owner = ()) -> None:
+    _show_champion(name, client_with_home_prefect().models.rollback(name, owner=owner), out)
 
 
 def _show_champion(name: str, version: int, out: Output) -> None:

@@ -33,6 +33,7 @@ Target = Annotated[str | None, arg("Where to run.", "NAME|FILE")]
 Detach = Annotated[bool, arg("Print the run's id and return at once.")]
 Model = Annotated[str, arg("NAME@champion or NAME/3.")]
 Format = Annotated[str | None, arg("Use that stored export, such as onnx-int8.", "FORMAT")]
+Owner = Annotated[tuple[str, ...], arg("If the model is a colleague's, their name.", "USER")]
 Text = str | None
 Title = Annotated[str | None, arg("What the run is called in lists.", "NAME", "--name")]
 Tags = Annotated[tuple[str, ...], arg("Tag the run; repeat it for more.", "KEY=VALUE", "--tag")]

@@ -1,5 +1,6 @@
-"""The commands `runs`, `annotate`, `status`, `logs` and `cancel`."""
+"""The commands `runs`, `annotate`, `status`, `spec`, `logs` and `cancel`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +10,13 @@ from trainway.client.api import Client
 from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput
 from trainway.core.formatting import duration, settings_text, tags_text
-from trainway.runs.record import UNFINISHED, Record
+from trainway.runs.record import OTHER_TOOL, UNFINISHED, Record
 from trainway.runs.result_tables import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.results import Scaling, StepTime, headline, scored_on
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 SECONDS_WORTH_ADVICE = 60
+EVERYONES_SHOWN = 100
 # How the lines of a run's log begin whose news `show_run` has too.
 IN_THE_SUMMARY = ("MLflow: ", "A step took ", "Scores", "Baseline: ", "Registered ", "The weights ")
 
@@ -40,35 +42,57 @@ def runs(
             allow_leading_hyphen=True,
         ),
     ] = "-started",
-    limit: Annotated[int | None, count("Only the first few.")] = None,
+    limit: Annotated[int | None, count("Only the first few. With --everyone, 100.")] = None,
+    everyone: Annotated[
+        bool, arg("Also those that MLflow has of colleagues and other tools.")
+    ] = False,
 ) -> None:
     client = Client()
     tests = [*where, *(f"tags.{tag}" for tag in tags if "=" in tag)]
-    found = client.runs.search(" ".join(text or ()), status=status, where=tests, sort=sort)
-    found = [row for row in found if all("=" in tag or tag in row["tags"] for tag in tags)][:limit]
-    by_id = {record.run_id: record for record in client.runs.records(out.news)}
+    most, present = (
+        limit or (EVERYONES_SHOWN if everyone else None),
+        {tag for tag in tags if "=" not in tag},
+    )
+    found = client.runs.search(
+        " ".join(text or ()),
+        status=status,
+        where=tests,
+        sort=sort,
+        everyone=everyone,
+        limit=most + 1 if most and not present else None,
+    )
+    found = [row for row in found if present <= set(row["tags"])]
+    if most and len(found) > most and not limit:
+        out.news(f"These are the first {most} runs. --limit shows more.")
+    found = found[:most]
+    by_id = {
+        **client.runs.shared_records(),
+        **{one.run_id: one for one in client.runs.records(out.news)},
+    }
     records = [by_id[row.id] for row in found if row.id in by_id]
     empty = "No run matches." if by_id else "No runs yet. Try `trainway train digits`."
     column = client.runs.column(sort.removeprefix("-")) if records else "started"
     extra = {column: {row.id: row[column] for row in found}} if "." in column else {}
     out.result(
-        [one.summary() for one in records], lambda: out.table(*_run_table(records, extra), empty)
+        [one.summary() for one in records],
+        lambda: out.table(*_run_table(records, extra, everyone), empty),
     )
 
 
 def _run_table(
-    records: list[Record], extra: dict[str, dict[str, object]]
+    records: list[Record], extra: dict[str, dict[str, object]], with_users: bool
 ) -> tuple[list[str], list[list[object]]]:
     """Tabulate runs, leaving out the columns in which none has a value."""
     columns: dict[str, list[object]] = {
         "Run": [one.run_id for one in records],
-        "Flow": [one.flow for one in records],
-        "Name": [one.title or one.name for one in records],
+        "User": [one.user if with_users else "" for one in records],
+        "Flow": [_short(one.flow) for one in records],
+        "Name": [_short(one.title or one.name, 250) for one in records],
         "Status": [one.status for one in records],
-        "Score": [_score(one) for one in records],
-        "Model": [one.model_reference or "" for one in records],
+        "Score": [_short(_score(one), 250) for one in records],
+        "Model": [_short(one.model_reference, 250) for one in records],
         **{name: [_short(by_id[one.run_id]) for one in records] for name, by_id in extra.items()},
-        "Tags": [tags_text(one.all_tags) for one in records],
+        "Tags": [_short(tags_text(one.all_tags), 250) for one in records],
         "Note": [_short(one.note) for one in records],
         "Cause": [_short(one.error and one.error.cause, 160) for one in records],
     }
@@ -107,9 +131,18 @@ def status(run: RunName, /, *, out: Out) -> None:
     show_run(Client().runs.get(run), out)
 
 
+def spec(run: RunName, /, *, out: Out) -> None:
+    found = Client().specs.from_run(run)
+    if found.withheld:
+        out.news(
+            f"Not taken over: {', '.join(found.withheld)}. The spec's comments have their values."
+        )
+    out.result(asdict(found), lambda: out.line(found.text.rstrip()))
+
+
 def cancel(run: RunName, /, *, out: Out) -> None:
     found = Client().runs.get(run)
-    if found.status not in UNFINISHED:
+    if found.status not in UNFINISHED and not found.is_read_only:
         out.news(f"The run had already ended as {found.status}.")
     show_run(found.cancel(), out)
 
@@ -141,10 +174,22 @@ def show_run(run: RunHandle, out: Output) -> Record:
             out.table(*trial_table(record))
         if record.trials:
             out.line("")
-        out.fields(_progress(record) | _results(record, run.run.folder) | _problems(record))
+        folder = None if run.is_read_only else run.folder
+        fields = _progress(record) | _results(record, folder) | _problems(record)
+        out.fields(fields | (_of_read_only(record) if run.is_read_only else {}))
 
     out.result(record.summary(), show)
     return record
+
+
+def _of_read_only(record: Record) -> dict[str, object]:
+    fields: dict[str, object] = {"User": f"{record.user}; read-only in this home"}
+    fields["Parameters"] = (
+        settings_text(record.spec.get("params", {})) if record.flow == OTHER_TOOL else None
+    )
+    if record.status == "interrupted":
+        fields["Advice"] = f"It has stopped reporting, and only {record.user} can take it up."
+    return fields
 
 
 def show_study(report: Scaling, out: Output) -> None:
@@ -169,6 +214,7 @@ def _progress(record: Record) -> dict[str, object]:
     return {
         "Run": record.run_id,
         "Name": record.title or record.name,
+        "User": record.user,
         "Tags": tags_text(record.all_tags),
         "Note": record.note,
         "Status": record.status,
@@ -190,7 +236,7 @@ def _step_time(record: Record) -> StepTime | None:
     return record.step_time
 
 
-def _results(record: Record, folder: Path) -> dict[str, object]:
+def _results(record: Record, folder: Path | None) -> dict[str, object]:
     fields: dict[str, object] = {}
     if record.sweep and (best := record.sweep.best):
         fields = {
@@ -213,7 +259,7 @@ def _results(record: Record, folder: Path) -> dict[str, object]:
         "Skipped": record.skipped,
         "With": record.uses.model if record.uses else None,
         "Output": record.predictions.output if record.predictions else None,
-        "Report": folder / "report" if record.metrics else None,
+        "Report": folder / "report" if folder and record.metrics else None,
         "MLflow": record.mlflow.url if record.mlflow else None,
         "Time": duration(record.seconds["total"]) if record.seconds["total"] else None,
         "Cost": _cost(record),

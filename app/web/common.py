@@ -78,13 +78,33 @@ def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
             markup.preformatted("\n".join(rest))
 
 
-def delete_button(kind: str, name: str, page: str, label: str = "Delete") -> None:
-    """Draw a button that lists what would go, asks, deletes, and then leaves for `page`."""
+def ask_for_owner(owner: str | None, key: str) -> list[str] | None:
+    """Have the visitor type the name of a colleague who owns a model.
+
+    Returns:
+        The owners that are named, which are none for one's own model; or None until it is typed.
+    """
+    if not owner:
+        return []
+    st.warning(text(f"This version belongs to {owner}. Their run will show what you did."))
+    typed = st.text_input("To go on, type their name", key=f"owner to {key}")
+    return [owner] if typed.strip() == owner else None
+
+
+def delete_button(
+    kind: str, name: str, page: str, label: str = "Delete", owner: str | None = None
+) -> None:
+    """Draw a button that lists what would go, asks, deletes, and then leaves for `page`.
+
+    A colleague who is the `owner` must be named first.
+    """
 
     @st.dialog(f"Delete this {kind}?")
     def confirm() -> None:
+        if (named := ask_for_owner(owner, f"delete {name}")) is None:
+            return
         with show_errors():
-            deletion = Client().delete(kind, name, dry_run=True)
+            deletion = Client().delete(kind, name, dry_run=True, owner=named)
             st.markdown(text(f"Deleting {deletion.subject} removes:"))
             rows = (
                 (one.where, one.what, size_text(one.bytes) if one.bytes else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,9 @@ from app.web import address, curves, markup, samples
 from app.web.markup import text
 from app.web.run.classes import label_of, prediction_of
 from trainway.client.api import Client
+from trainway.core.errors import BadInput
 from trainway.core.formatting import value_text
+from trainway.runs.record import OTHER_TOOL
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -30,11 +33,16 @@ def show() -> None:
     client = Client()
     st.header("Compare", anchor=False)
     rows = client.runs.search(trials=True)
-    if len(rows) < 2:
+    names = {row.id: f"{row['name']} {row.id}" for row in rows}
+    others = _runs_of_other_homes(client, [id for id in address.get_all("run") if id not in names])
+    names |= {
+        id: f"{run.record.user}: {run.record.title or run.record.name} {id}"
+        for id, run in others.items()
+    }
+    if len(names) < 2:
         st.caption("Once there are two runs, this page shows how they differ.")
         markup.show(markup.link("Launch a run", address.of("launch")))
         return
-    names = {row.id: f"{row['name']} {row.id}" for row in rows}
     if len(set(address.get_all("run"))) > MAX_COMPARED:
         st.warning(
             f"At most {MAX_COMPARED} runs are compared at once, so these are the first of them."
@@ -50,11 +58,20 @@ def show() -> None:
     if len(ids) < 2:
         st.caption("Choose at least two runs. Typing in the box searches all of them.")
         return
-    runs, comparison = [client.runs.get(id) for id in ids], client.runs.compare(ids)
+    runs = [others.get(id) or client.runs.get(id) for id in ids]
+    comparison = client.runs.compare(runs)
     short = _short_names(ids, [names[id].rpartition(" ")[0] for id in ids])
     parts = {"Settings and scores": _overview, "Curves": _curves, "Code and environment": _code}
     parts["Samples"] = _samples
     address.tabs({name: partial(part, comparison, runs, short) for name, part in parts.items()})
+
+
+def _runs_of_other_homes(client: Client, ids: list[str]) -> dict[str, RunHandle]:
+    found = {}
+    for id in ids[:MAX_COMPARED]:
+        with suppress(BadInput):  # It has been deleted since the link was made.
+            found[id] = client.runs.get(id)
+    return found
 
 
 def _usual_pair(rows: Sequence[RunRow]) -> list[str]:
@@ -93,16 +110,20 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
             key: ["" if v is None else f"{v:.4f}" for v in row] for key, row in scores.items()
         }
         _side_by_side("Metric", written, runs, names)
-        scored = [
-            run.record
-            for n, run in enumerate(runs)
+        scored_on = {
+            dataset
+            for n, dataset in enumerate(comparison.datasets())
             if any(row[n] is not None for row in scores.values())
-        ]
-        if "dataset" in differing and len({str(one.dataset) for one in scored}) > 1:
+        }
+        if len(scored_on) > 1:
             st.warning("These runs were scored on different versions of the data.")
     for run, name in zip(runs, names, strict=True):
         record = run.record
-        if record.model and (record.gate is None or record.gate.score is None):
+        if (
+            record.flow != OTHER_TOOL
+            and record.model
+            and (record.gate is None or record.gate.score is None)
+        ):
             st.error(text(f"The model of {name} was never scored."), icon="⚠️")
         for doubt in record.all_doubts:
             st.error(text(f"The scores of {name} may be too good. {doubt}"), icon="⚠️")
@@ -138,6 +159,9 @@ def _code(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]
         st.caption("These runs have the same packages, ranks and release of Trainway.")
     st.subheader("Your code", anchor=False)
     first, second = _pair(names)
+    if runs[first].is_read_only or runs[second].is_read_only:
+        st.caption("Code stays in the home that ran it, so it cannot be compared with this run's.")
+        return
     if not (diffs := comparison.code(first, second)):
         st.caption("These runs have the same code of your own, or none.")
         return
@@ -155,7 +179,9 @@ def _code(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]
 def _samples(comparison: RunComparison, runs: Sequence[RunHandle], names: list[str]) -> None:
     first, second = _pair(names)
     if not (found := comparison.disagreements(first, second)):
-        st.caption("This needs two classifiers that each have a result for every held-out sample.")
+        st.caption(
+            "This needs two classifiers that each have a result for every held-out sample, in this home."
+        )
         return
     st.caption(f"Both were scored on {found.shared:,} of the same samples.")
 

@@ -12,7 +12,7 @@ from app.web import address, markup
 from app.web.common import forget_run_ids, launch, show_errors
 from app.web.run import page as run_page
 from trainway.client.api import Client
-from trainway.core.formatting import duration, tags_text, when
+from trainway.core.formatting import counted, duration, tags_text, when
 
 if TYPE_CHECKING:
     from trainway.runs.search import RunRow
@@ -22,6 +22,7 @@ STATUSES = ("pending", "running", "succeeded", "failed", "cancelled", "interrupt
 TITLES = {"seconds": "Time"}
 # Between refreshes. While nothing is active, it only looks out for runs that others start.
 ACTIVE_SECONDS, IDLE_SECONDS = 3, 15
+EVERYONES_SHOWN, MOST_SHOWN = 100, 10**6
 
 
 def show() -> None:
@@ -33,7 +34,16 @@ def show() -> None:
             return
         markup.show(markup.link("All runs", address.of("runs")))
         return
-    st.header("Runs", anchor=False)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.header("Runs", anchor=False)
+        everyone = address.toggle(
+            "Everyone's",
+            "everyone",
+            help="Also the runs that MLflow has of colleagues and other tools.",
+        )
+    if everyone:
+        _everyones(client)
+        return
     everything = client.runs.search()
     state = _state_of(everything)
     if everything:
@@ -54,7 +64,38 @@ def show() -> None:
                 found = everything
                 if text or statuses or sort != "-started":
                     found = client.runs.search(text, status=statuses, sort=sort)
-                _table(found, len(everything), columns, sort)
+                _table(found, f"{len(found):,} of {len(everything):,} runs", columns, sort)
+
+    live()
+
+
+def _everyones(client: Client) -> None:
+    """List the runs of all homes and tools. Only the plain list refreshes, as a search may read all."""
+    above, text, sort = st.container(), address.get("search"), address.get("sort", "-started")
+    statuses = [one for one in address.get_all("status") if one in STATUSES]
+    limit = int(address.number("limit", EVERYONES_SHOWN, 1, MOST_SHOWN))
+
+    def search() -> Sequence[RunRow] | None:
+        with show_errors():
+            return client.runs.search(
+                text, status=statuses, sort=sort, everyone=True, limit=limit + 1
+            )
+        return None
+
+    just_read = [search()]  # The filters offer the columns of these runs.
+    with above:
+        columns = _filters(client, ("user", *USUAL_COLUMNS))[2]
+    is_plain = not (text or statuses or sort != "-started" or limit > EVERYONES_SHOWN)
+
+    @st.fragment(run_every=IDLE_SECONDS if is_plain else None)
+    def live() -> None:
+        if (found := just_read.pop() if just_read else search()) is None:
+            return
+        count: object = counted(len(found), "run")
+        if len(found) > limit:
+            more = markup.link("Show more", address.here(limit=limit * 5))
+            count = markup.joined([f"The first {limit:,} runs.", more], " ")
+        _table(found[:limit], count, columns, sort)
 
     live()
 
@@ -64,7 +105,9 @@ def _state_of(runs: Sequence[RunRow]) -> str:
     return "active" if is_active else "idle" if runs else "empty"
 
 
-def _filters(client: Client) -> tuple[str, list[str], list[str]]:
+def _filters(
+    client: Client, usual: Sequence[str] = USUAL_COLUMNS
+) -> tuple[str, list[str], list[str]]:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         text = address.text_input(
             "Search",
@@ -77,11 +120,11 @@ def _filters(client: Client) -> tuple[str, list[str], list[str]]:
         with st.popover("Columns"):
             offered = [name for name in client.runs.columns() if name != "run"]
             label = "Facts, metrics, tags and settings"
-            columns = address.multiselect(label, "column", offered, USUAL_COLUMNS, width=420)
+            columns = address.multiselect(label, "column", offered, usual, width=420)
     return text, statuses, columns
 
 
-def _table(found: Sequence[RunRow], total: int, columns: list[str], sort: str) -> None:
+def _table(found: Sequence[RunRow], count: object, columns: list[str], sort: str) -> None:
     ticked = address.get_all("tick")
     compare = markup.muted("Tick two or more to compare them. Click a heading to sort.")
     if len(ticked) > 1:
@@ -89,7 +132,7 @@ def _table(found: Sequence[RunRow], total: int, columns: list[str], sort: str) -
             f"Compare the {len(ticked)} ticked runs", address.of("compare", run=ticked)
         )
     untick = ticked and markup.link("Untick all", address.here(tick=None))
-    markup.show(markup.row(f"{len(found):,} of {total:,} runs", compare, untick))
+    markup.show(markup.row(count, compare, untick))
     if not found:
         st.caption("No run matches.")
         return
@@ -133,7 +176,7 @@ def _cell(run: RunRow, name: str) -> object:
             return _score(run)
         case "model" if value:
             return markup.model_link(value)
-        case "dataset" if value:
+        case "dataset" if value and not run.is_read_only:  # Each home has its own datasets.
             return markup.dataset_link(value)
         case "tags":
             return tags_text(value)

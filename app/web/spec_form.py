@@ -32,15 +32,26 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
         row for row in client.runs.search() if row["flow"] in ("train", "retrain", "sweep", "scale")
     )
     names = {row.id: f"{row['name']} · {row.id}" for row in rows}
+    if (asked := address.get("run")) and not client.runs.exists(asked):
+        with common.show_errors():
+            record = (found := client.runs.get(asked)).record
+            names = {asked: f"{record.title or record.name} · {found.id} · {record.user}"} | names
     if not names:
         st.caption("Nothing has run here yet.")
         return None
     # The first stays the default while this page is open, though a newer run may appear.
     usual = st.session_state.setdefault("earlier run", next(iter(names)))
     usual = usual if usual in names else next(iter(names))
-    return client.specs.from_run(
+    spec = client.specs.from_run(
         address.choice("Run", "run", list(names), usual, format_func=names.get)
     )
+    if spec.withheld:
+        st.warning(
+            "This run comes from another home, so these settings are not taken over. Give your "
+            "own in the fields, or under **More settings**."
+        )
+        markup.long_table(["Setting", "Its value there"], list(spec.withheld.items()), "withheld")
+    return spec.path
 
 
 def _from_data(client: Client) -> str | None:

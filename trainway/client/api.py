@@ -305,11 +305,17 @@ class Client:
         """
         from trainway.pipeline.reproduce import open_reproduction
 
-        original = run if isinstance(run, str) else run.id
+        original = self.runs.get(run if isinstance(run, str) else run.id).run.id
         return self._start(open_reproduction(self.home, original, None, current_packages), wait)
 
     def delete(
-        self, kind: str, name: str, *, dry_run: bool = False, leave_target: bool = False
+        self,
+        kind: str,
+        name: str,
+        *,
+        dry_run: bool = False,
+        leave_target: bool = False,
+        owner: str | Sequence[str] = (),
     ) -> Deletion:
         """Remove something from the home, MLflow, Prefect and its target, and return what went.
 
@@ -318,13 +324,17 @@ class Client:
             name: A run's id; `NAME/3` or `NAME:3` for a version; or `NAME` for all versions.
             dry_run: Only list what would go. The result's `carry_out()` then deletes it.
             leave_target: Do not ask the target, as when that no longer exists.
+            owner: To delete a colleague's model, their name.
 
         Raises:
-            BadInput: For a live run, a champion, and whatever a kept model was made from.
+            BadInput: For a live run, a champion, whatever a kept model was made from, a run of
+                another home, and a colleague's model without their name.
         """
         from trainway.maintenance.delete.kinds import plan_deletion
 
-        deletion = plan_deletion(self.home, kind, name, leave_target)
+        if kind == "run":
+            name = self.runs.get(name).run.id  # which refuses a read-only one
+        deletion = plan_deletion(self.home, kind, name, leave_target, owner)
         if not dry_run:
             deletion.carry_out()
         return deletion

@@ -11,7 +11,7 @@ import httpx
 
 from trainway.client.arguments import Overrides, PathLike, optional_path, override_lines
 from trainway.client.internal import internal
-from trainway.client.runs import RunHandle
+from trainway.client.runs import RunHandle, Runs
 from trainway.core.errors import BadInput, RunFailed, TrainwayError
 from trainway.core.home import Home, running_servers
 from trainway.core.privacy import redact
@@ -20,7 +20,6 @@ from trainway.pipeline.start import draft, open_run
 from trainway.runs import driver
 from trainway.runs.record import RunSummary, Status
 from trainway.runs.run import Run, new_run_id
-from trainway.runs.run_index import find_run
 from trainway.servers import deployments
 from trainway.servers.deployments import RunParameters
 
@@ -137,7 +136,7 @@ class Deployments:
     @internal
     def resume(self, run_id: str, overrides: Overrides | None = None) -> RunHandle:
         """Resume a run as `Client.resume` does, but have Prefect's worker drive it."""
-        run = find_run(self._home, run_id)
+        run = Runs(self._home, self._quiet).get(run_id).run
         with deployments.open_client(self._home) as client, self._home.lock("launching"):
             record = run.read()
             refuse_trial(run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import yaml
@@ -13,10 +14,12 @@ from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
 from trainway.core.home import Home, starting_folder
 from trainway.core.text import decode_text
+from trainway.data.store.versions import Store
 from trainway.recipes.registry import recipe_defaults
-from trainway.runs.run import Run
+from trainway.runs.record import OTHER_TOOL, Record
 from trainway.spec import yaml_text
-from trainway.spec.fields import to_name
+from trainway.spec.borrowed import BorrowedSpec, borrow
+from trainway.spec.fields import FILL_IN, to_name
 from trainway.spec.load import convert_sweep_values, resolve_paths, unchecked_spec
 from trainway.spec.migrations import Tree
 
@@ -65,11 +68,49 @@ def store_uploaded_spec(home: Home, name: str, content: bytes) -> str:
     return _keep_spec(home, PurePosixPath(name).stem, anchored)
 
 
-def store_run_spec(run: Run) -> str:
-    """Store a run's spec as a file for another run like it, and return its path."""
-    record = run.read()
-    model = {"model": record.own_model} if record.own_model else {}
-    return _keep_spec(run.home, run.spec.name, record.spec | model)
+@dataclass(frozen=True)
+class RunSpec:
+    """A spec for another run like an earlier one.
+
+    Attributes:
+        path: Its file in the home, which `train` takes.
+        text: Its YAML.
+        withheld: By key, the values of a read-only run that are left out, or replaced by `FILL_IN`.
+    """
+
+    path: str
+    text: str
+    withheld: Tree
+
+
+def store_run_spec(home: Home, record: Record, is_read_only: bool) -> RunSpec:
+    """Store a run's spec as a file for another run like it.
+
+    Raises:
+        BadInput: If Trainway did not make the run.
+    """
+    if record.flow == OTHER_TOOL:
+        raise BadInput(
+            f"The run {record.run_id} was not made by Trainway, so it has no spec.",
+            "`trainway init` writes one for its script.",
+            code="run.not_from_trainway",
+        )
+    tree = record.spec | ({"model": record.own_model} if record.own_model else {})
+    spec = _with_own_copy(home, record, borrow(tree)) if is_read_only else BorrowedSpec(tree, {})
+    path = keep_upload(home, f"{to_name(record.name)}.yaml", spec.text().encode())
+    return RunSpec(str(path), spec.text(), spec.withheld)
+
+
+def _with_own_copy(home: Home, record: Record, spec: BorrowedSpec) -> BorrowedSpec:
+    """Point a borrowed spec at this home's version of the very same data, if it has one."""
+    store, data = Store(home), spec.tree.get("data")
+    if record.dataset and isinstance(data, dict) and data.get("source") == FILL_IN:
+        for version in (one for name in store.names() for one in store.versions(name)):
+            if version.digest == record.dataset.digest:
+                data["source"] = f"{version.name}:{version.version}"
+                del spec.withheld["data.source"]
+                break
+    return spec
 
 
 def values_of(spec: str) -> dict[str, str]:

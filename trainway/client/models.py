@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,18 +79,29 @@ class Models:
         self._registry.approve(name, version)
         self._announce(name, version)
 
-    def rollback(self, name: str, champion: int | None = None) -> int:
+    def rollback(
+        self, name: str, champion: int | None = None, *, owner: str | Sequence[str] = ()
+    ) -> int:
         """Restore the champion before this one, and return its version.
 
-        Given the `champion` that the caller has seen, it refuses if that has changed.
+        Given the `champion` that the caller has seen, it refuses if that has changed. For a
+        colleague's champion, give their name as `owner`.
         """
-        version = self._registry.rollback(name, champion)
+        version = self._registry.rollback(name, champion, owner)
         self._announce(name, version)
         return version
 
-    def retire(self, name: str) -> int:
-        """Leave the model without a champion, so that it can be deleted. Return the former one."""
-        return self._registry.retire(name)
+    def retire(self, name: str, *, owner: str | Sequence[str] = ()) -> int:
+        """Leave the model without a champion, so that it can be deleted. Return the former one.
+
+        For a colleague's champion, give their name as `owner`.
+        """
+        return self._registry.retire(name, owner)
+
+    @internal
+    def colleague_of(self, model: str) -> str | None:
+        """Name the owner of `NAME/3`, or return None if that is this person or nobody."""
+        return self._registry.owners.colleague_of(self._registry.find(model))
 
     def card(self, model: RegisteredModel | str) -> ModelCard:
         """Return the model card of `NAME@champion` or `NAME/3`."""

@@ -5,7 +5,9 @@
 from __future__ import annotations
 
 import html
+import math
 import os
+import re
 import subprocess
 import sys
 import time
@@ -18,7 +20,7 @@ from typing import TYPE_CHECKING
 from trainway.client.internal import internal
 from trainway.client.progress_bars import show_progress
 from trainway.core.console import console_for
-from trainway.core.errors import RunCancelled, RunFailed
+from trainway.core.errors import BadInput, RunCancelled, RunFailed
 from trainway.core.formatting import duration
 from trainway.core.home import Home
 from trainway.runs import run_index
@@ -26,6 +28,7 @@ from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, Status
 from trainway.runs.results import RegisteredModel, headline
 from trainway.runs.run import Run, new_run_id
+from trainway.tracking.mlflow_store import is_shared, tracking_uri
 
 if TYPE_CHECKING:
     from trainway.data.report.previews import SamplePreview
@@ -34,19 +37,35 @@ if TYPE_CHECKING:
     from trainway.pipeline.compare_runs import RunComparison
     from trainway.runs.curves import Curve
     from trainway.runs.record import RunSummary
+    from trainway.runs.run_index import IndexEntry
     from trainway.runs.search import RunRow
     from trainway.spec.migrations import Tree
 
 POLL_SECONDS = 0.2
+NOTICE_SECONDS = 10  # between a handle's looks at what colleagues have done to its model
 
 
 class RunHandle:
-    """A run, which may still be going on. Its attributes are read from its record on each use."""
+    """A run, which may still be going on. Its attributes are read from its record on each use.
+
+    Attributes:
+        is_read_only: Whether it is in MLflow only, since another home or another tool made it. Then
+            whatever would change it or needs its folder raises `BadInput`, and `results()` is None.
+    """
+
+    is_read_only = False
 
     def __init__(
         self, run: Run, quiet: bool = False, driver: subprocess.Popen[bytes] | None = None
     ) -> None:
-        self.run, self._quiet, self._driver = run, quiet, driver
+        self._run, self._quiet, self._driver = run, quiet, driver
+        self._noticed_at = -math.inf
+
+    @internal  # type: ignore[prop-decorator]
+    @property
+    def run(self) -> Run:
+        """The run's folder, with the parts that work on it."""
+        return self._run
 
     @property
     def id(self) -> str:
@@ -57,6 +76,15 @@ class RunHandle:
     def record(self) -> Record:
         """The run's typed record. If nothing drives the run, its job's progress is filled in."""
         record = self.run.current()
+        if (
+            record.model
+            and _shares_a_store(self.run.home)
+            and time.monotonic() - self._noticed_at > NOTICE_SECONDS
+        ):
+            from trainway.runs.shared.notices import collect_notices
+
+            collect_notices(self.run)
+            record, self._noticed_at = self.run.current(), time.monotonic()
         if record.status != "interrupted":
             return record
         from trainway.runs import attempts
@@ -115,6 +143,10 @@ class RunHandle:
 
         return curves_of(self.run)
 
+    def packages(self) -> dict[str, str]:
+        """Return the version of each package of the run's environment, where that is known."""
+        return self.run.packages()
+
     def results(self) -> SampleResults | None:
         """Return the run's result for each held-out sample, or None if it has none."""
         from trainway.pipeline import run_results
@@ -155,7 +187,9 @@ class RunHandle:
         return not is_driven and self.status not in ACTIVE
 
     def _raise_unless_done(self) -> None:
-        record = self.run.current()
+        self._raise_for(self.run.current())
+
+    def _raise_for(self, record: Record) -> None:
         if record.status == "cancelled":
             raise RunCancelled(f"The run {self.id} was cancelled.")
         if record.status == "interrupted":
@@ -206,6 +240,7 @@ class RunHandle:
         facts: dict[str, object] = {
             "Run": self.id,
             "Name": record.name,
+            "User": record.user,
             "Status": record.status,
             "Dataset": record.dataset,
         }
@@ -222,18 +257,42 @@ class RunHandle:
 
 
 class Runs:
-    """`client.runs`: the home's runs."""
+    """`client.runs`: the home's runs, and those that MLflow has of other homes and tools."""
 
     def __init__(self, home: Home, quiet: bool) -> None:
         self._home, self._quiet = home, quiet
+        self._shared: Mapping[str, Record] = {}
 
     def get(self, run: str) -> RunHandle:
         """Find a run by its id, by a part of that which no other has, or as `latest`.
 
+        One that is not in this home is looked for in MLflow, also by MLflow's id, and is read-only.
+
         Raises:
             BadInput: If no run matches, or several do.
         """
-        return RunHandle(run_index.find_run(self._home, run), self._quiet)
+        try:
+            return RunHandle(run_index.find_run(self._home, run), self._quiet)
+        except BadInput as error:
+            if error.code == "run.not_found" and (found := self._find_in_mlflow(run)):
+                return found
+            raise
+
+    def _find_in_mlflow(self, text: str) -> RunHandle | None:
+        # The home's own store can have other tools' runs only, which go by MLflow's ids.
+        may_be_there = _shares_a_store(self._home) or re.fullmatch(r"[0-9a-f]{8,32}", text)
+        is_ours = any(text in run.id for run in run_index.all_runs(self._home))  # several, then
+        if text == "latest" or is_ours or not may_be_there:
+            return None
+        from trainway.client.shared_runs import SharedRunHandle
+        from trainway.runs.shared.store import SharedRuns
+
+        store = SharedRuns(self._home)
+        if not (logged := store.find(text)):
+            return None
+        if own := store.own_run(logged):
+            return RunHandle(own, self._quiet)
+        return SharedRunHandle(store, logged.info.run_id)
 
     def records(self, warn: Callable[[str], object] = lambda _: None) -> list[Record]:
         """List the records of all runs but trials, newest first. `warn` is called for each damaged one."""
@@ -247,6 +306,8 @@ class Runs:
         where: Iterable[str] = (),
         sort: str = "-started",
         trials: bool = False,
+        everyone: bool = False,
+        limit: int | None = None,
     ) -> Sequence[RunRow]:
         """Find runs. This is quick for thousands, since it reads an index.
 
@@ -257,23 +318,46 @@ class Runs:
             where: Conditions on `columns()`, like `accuracy>0.9`, `train.lr=0.01` or `team!=vision`.
             sort: A column; with `-` before it, the largest first. Runs without a value come last.
             trials: Whether the trials of sweeps count too.
+            everyone: Also search the runs that MLflow has of other homes and tools. With a `limit`
+                and the newest first, only as many are fetched as that takes; otherwise all are.
+            limit: Return only the first few.
 
         Raises:
             BadInput: If a column or a status is unknown.
         """
         from trainway.runs import search
 
-        statuses, conditions = ([one] if isinstance(one, str) else one for one in (status, where))
-        return search.search(
-            run_index.index_entries(self._home, trials), _applies, text, statuses, conditions, sort
+        statuses, conditions = (
+            [one] if isinstance(one, str) else [*one] for one in (status, where)
         )
+        own = run_index.index_entries(self._home, trials)
+
+        def select(entries: Sequence[IndexEntry]) -> Sequence[RunRow]:
+            return search.search(entries, _applies, text, statuses, conditions, sort)
+
+        if not everyone:
+            return select(own)[:limit]
+        from trainway.runs.shared.search import search_everyone
+
+        enough = limit if sort == "-started" else None
+        rows, self._shared = search_everyone(self._home, own, select, trials, enough)
+        return rows[:limit]
+
+    @internal
+    def shared_records(self) -> Mapping[str, Record]:
+        """Return, by id, the records that the last search of everyone's runs has fetched."""
+        return self._shared
 
     @internal
     def columns(self) -> Sequence[str]:
-        """List what runs can be shown, filtered and sorted by: facts, metrics, tags and settings."""
+        """List what runs can be shown, filtered and sorted by: facts, metrics, tags and settings.
+
+        That includes those of the `shared_records`.
+        """
         from trainway.runs import search
 
-        return search.columns_of(run_index.index_entries(self._home))
+        shared = map(run_index.shared_entry, self._shared.values())
+        return search.columns_of([*run_index.index_entries(self._home), *shared])
 
     @internal
     def column(self, name: str) -> str:
@@ -283,11 +367,20 @@ class Runs:
         return search.column_called(name, self.columns())
 
     def compare(self, runs: Iterable[RunHandle | str]) -> RunComparison:
-        """Compare runs by their settings, code, packages and mistakes."""
-        from trainway.pipeline.compare_runs import RunComparison
+        """Compare runs by their settings, code, packages and mistakes.
 
+        Of a read-only run, the code and each sample's result are not known.
+        """
+        from trainway.pipeline.compare_runs import ComparedRun, RunComparison
+
+        handles = (self.get(run) if isinstance(run, str) else run for run in runs)
         return RunComparison(
-            [self.get(run if isinstance(run, str) else run.id).run for run in runs]
+            [
+                ComparedRun(one.record, one.spec, one.packages, None)
+                if one.is_read_only
+                else ComparedRun.of(one.run)
+                for one in handles
+            ]
         )
 
     @internal
@@ -304,6 +397,10 @@ class Runs:
     def list(self) -> list[RunHandle]:
         """List all runs but trials, newest first."""
         return [RunHandle(Run(self._home, record.run_id), self._quiet) for record in self.records()]
+
+
+def _shares_a_store(home: Home) -> bool:
+    return is_shared(home, tracking_uri(home))
 
 
 def _applies(recipe: str, key: str) -> bool:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from trainway.client import drafts
 from trainway.client.arguments import Overrides, PathLike, override_lines
+from trainway.client.drafts import RunSpec
 from trainway.client.internal import internal
+from trainway.client.runs import Runs
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress, silent
 from trainway.recipes.registry import recipe_named
-from trainway.runs.run_index import find_run
 from trainway.spec import load
 
 if TYPE_CHECKING:
@@ -70,6 +71,18 @@ class Specs:
             check,
         )
 
+    def from_run(self, run: str) -> RunSpec:
+        """Return a spec for another run like this one, with its `path`, `text` and what is `withheld`.
+
+        From a read-only run it takes over no `env`, `webhook` or target. Paths, commands and code
+        become `FILL_IN`, which `train` refuses until its `overrides` give them.
+
+        Raises:
+            BadInput: If there is no such run, or Trainway did not make it.
+        """
+        found = Runs(self._home, quiet=True).get(run)
+        return drafts.store_run_spec(self._home, found.record, found.is_read_only)
+
     def presets(self) -> list[str]:
         """List the names of the specs that ship with Trainway."""
         return load.presets()
@@ -105,11 +118,6 @@ class Specs:
     def from_upload(self, name: str, content: bytes) -> str:
         """Keep an uploaded spec in the home. Its relative paths start from the working folder."""
         return drafts.store_uploaded_spec(self._home, name, content)
-
-    @internal
-    def from_run(self, run: str) -> str:
-        """Store a run's spec for another run like it, and return its path."""
-        return drafts.store_run_spec(find_run(self._home, run))
 
     @internal
     def from_file(self, path: PathLike) -> str:

@@ -32,6 +32,11 @@ def value_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def one_line(text: str) -> str:
+    """Reduce someone else's text to one line of printable characters."""
+    return "".join(filter(str.isprintable, " ".join(text.split())))
+
+
 def counted(count: int, noun: str) -> str:
     """Format a count with its noun, like `1 step` or `1,200 steps`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -83,6 +83,7 @@ class VersionInfo(TypedDict):
     champion: bool
     created: float
     run_id: str | None
+    user: str | None  # None for one of a release up to 0.2, or of another tool
     dataset: str | None
     verdict: str | None
     metrics: dict[str, float]

@@ -17,10 +17,11 @@ from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.models.claims import Claim
 from trainway.models.descriptions import Evidence, ModelInfo, VersionInfo
+from trainway.models.owners import Named, Owners
 from trainway.models.packages import files_digest
 from trainway.spec.fields import NAME
-from trainway.tracking import mlflow_store
-from trainway.tracking.mlflow_store import MlflowDown, explain_errors
+from trainway.tracking import mlflow_store, permissions
+from trainway.tracking.mlflow_store import MlflowDown, all_pages, explain_errors
 from trainway.tracking.tag_names import (
     CODE_DIGEST_TAG,
     DATASET_DIGEST_TAG,
@@ -37,8 +38,10 @@ from trainway.tracking.tag_names import (
     RECIPE_TAG,
     RUN_ID_TAG,
     STARTED_FROM_TAG,
+    USER_TAG,
     WEIGHTS_SHA256_TAG,
 )
+from trainway.tracking.users import user_name
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -69,11 +72,12 @@ class Registry:
     def __init__(self, home: Home, uri: str | None = None) -> None:
         self.home, self.uri = home, uri or mlflow_store.tracking_uri(home)
         self.client = mlflow_store.connect(home, self.uri)
+        self.owners = Owners(home, self.client, self.uri)
         self._claims: dict[str, Claim] = {}  # that it holds, by model
 
     def names(self) -> list[str]:
         with explain_errors(self.uri):
-            return sorted(model.name for model in _all(self.client.search_registered_models))
+            return sorted(model.name for model in all_pages(self.client.search_registered_models))
 
     def model(self, name: str) -> RegisteredModel | None:
         """Return the registered model of this name, or None."""
@@ -92,7 +96,7 @@ class Registry:
         if not re.fullmatch(NAME, name):  # another tool's, which could not be quoted in a filter
             return []
         with explain_errors(self.uri):
-            found = _all(self.client.search_model_versions, filter_string=f"name = '{name}'")
+            found = all_pages(self.client.search_model_versions, filter_string=f"name = '{name}'")
             return sorted(found, key=lambda version: int(version.version))
 
     def champion(self, name: str) -> int | None:
@@ -246,7 +250,7 @@ class Registry:
         Raises:
             BadInput: If it is not waiting, or the champion has changed since it was judged.
         """
-        self.require_intact(self.find(f"{name}/{version}"))
+        self._require_promotable(name, version)
         with self.locked(name):
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
             by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
@@ -261,6 +265,16 @@ class Registry:
                 raise BadInput(cause, by_hand, code="registry.champion_changed")
             reason = _evidence(found)["reason"].partition(": ")[2].partition(" To approve it")[0]
             self.set_champion(name, version, f"Approved: {reason}")
+            self._notify_replaced(name, champion, version)
+
+    def _require_promotable(self, name: str, version: int) -> None:
+        found = self.find(f"{name}/{version}")
+        permissions.require_change(self.client, name)
+        self.require_intact(found)
+
+    def _notify_replaced(self, name: str, champion: int | None, successor: int) -> None:
+        if champion and self.owners.colleague_of(former := self.find(f"{name}/{champion}")):
+            self.owners.notify(former, "replaced", f"Version {successor} was promoted by hand.")
 
     def set_champion(self, name: str, version: int, reason: str) -> None:
         """Move the champion's alias to a version. Call this within `locked`."""
@@ -271,17 +285,20 @@ class Registry:
 
     def promote(self, name: str, version: int) -> None:
         """Make a version the champion by hand, whatever the gate said."""
-        self.require_intact(self.find(f"{name}/{version}"))
+        self._require_promotable(name, version)
         with self.locked(name):
-            if self.champion(name) != version:
+            if (champion := self.champion(name)) != version:
                 self.set_champion(name, version, "Promoted by hand.")
+                self._notify_replaced(name, champion, version)
 
-    def rollback(self, name: str, champion: int | None = None) -> int:
+    def rollback(self, name: str, champion: int | None = None, owner: Named = ()) -> int:
         """Give the alias back to the version that last held it. Each call goes further back.
 
-        Given the `champion` that the caller has seen, it refuses if that has changed.
+        Given the `champion` that the caller has seen, it refuses if that has changed. A colleague's
+        champion needs them named as its `owner`.
         """
         self._existing(name)
+        permissions.require_change(self.client, name)
         for earlier in self._history(name)[-2:-1]:  # Under the lock, a download could outlast it.
             self.require_intact(self.find(f"{name}/{earlier}"))
         with self.locked(name):
@@ -297,17 +314,27 @@ class Registry:
                     f"Choose one with `trainway models promote {name} VERSION`.",
                     code="registry.no_earlier_champion",
                 )
+            former = self.find(f"{name}/{history[-1]}")
+            self.owners.require_named([former], owner, "roll it back")
             self._move(name, history[:-1], f"Restored by rolling back from version {history[-1]}.")
+            self.owners.notify(former, "rolled back", f"Version {history[-2]} was restored.")
             return history[-2]
 
-    def retire(self, name: str) -> int:
-        """Take the alias away, so that the model has no champion. Return the version that had it."""
+    def retire(self, name: str, owner: Named = ()) -> int:
+        """Take the alias away, so that the model has no champion. Return the version that had it.
+
+        A colleague's champion needs them named as its `owner`.
+        """
         self._existing(name)
+        permissions.require_removal(self.client, name)
         with self.locked(name):
             if not (champion := self.champion(name)):
                 raise BadInput(f"{name} has no champion.", code="registry.no_champion")
-            self.client.set_model_version_tag(name, str(champion), REASON_TAG, "Retired by hand.")
+            former = self.find(f"{name}/{champion}")
+            self.owners.require_named([former], owner, "retire it")
             self.client.delete_registered_model_alias(name, CHAMPION)
+            self.client.set_model_version_tag(name, str(champion), REASON_TAG, "Retired by hand.")
+            self.owners.notify(former, "retired")
             return champion
 
     def _history(self, name: str) -> list[int]:
@@ -360,6 +387,7 @@ def _describe_version(version: ModelVersion, champion: int | None) -> VersionInf
         "champion": int(version.version) == champion,
         "created": version.creation_timestamp / 1000,
         "run_id": tags.get(RUN_ID_TAG),
+        "user": user_name(tags[USER_TAG]) if USER_TAG in tags else None,
         "dataset": tags.get(DATASET_TAG),
         "verdict": tags.get(REASON_TAG),
         "metrics": json.loads(tags.get(METRICS_TAG, "{}")),
@@ -382,11 +410,3 @@ def _evidence(version: ModelVersion) -> Evidence:
 
 def _awaits_approval(version: ModelVersion) -> bool:
     return bool(_evidence(version).get("awaits_approval")) and PROMOTIONS_TAG not in version.tags
-
-
-def _all(search: Any, **query: Any) -> Iterator[Any]:
-    page = search(**query)
-    yield from page
-    while page.token:
-        page = search(**query, page_token=page.token)
-        yield from page

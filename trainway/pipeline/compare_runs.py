@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ from typing import Any
 from trainway.evaluation.rows import Row
 from trainway.pipeline import run_results
 from trainway.recipes.settings import settings_in_use
+from trainway.runs.record import Record
 from trainway.runs.results import headline
 from trainway.runs.run import Run
+from trainway.spec.migrations import Tree
 from trainway.spec.model import flatten
 
 MAX_DIFFED_BYTES = 2**20
@@ -32,26 +34,50 @@ class Disagreements:
     only_second: list[tuple[Row, Row]]
 
 
+@dataclass(frozen=True)
+class ComparedRun:
+    """What is known of a run in a comparison. Only one of this home has a `folder`."""
+
+    record: Record
+    spec: Tree
+    packages: Callable[[], dict[str, str]]
+    folder: Run | None
+
+    @classmethod
+    def of(cls, run: Run) -> ComparedRun:
+        """Describe a run of this home."""
+        record = run.read()
+        return cls(record, settings_in_use(run.spec, not record.uses), run.packages, run)
+
+
 class RunComparison:
     """Several runs side by side. Values are listed in the order of the runs."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[ComparedRun]) -> None:
         self._runs = list(runs)
 
     def settings(self) -> Differing:
         """Return the dataset, and each setting in which the runs differ."""
-        datasets = (run.read().dataset for run in self._runs)
         return _differing(
             [
-                {"dataset": str(data) if data else None}
-                | flatten(settings_in_use(run.spec, not run.read().uses))
-                for run, data in zip(self._runs, datasets, strict=True)
+                {"dataset": data} | flatten(run.spec)
+                for run, data in zip(self._runs, self.datasets(), strict=True)
             ]
         )
 
+    def datasets(self) -> list[str | None]:
+        """Name each run's dataset, so that two names are equal only for the same data.
+
+        Homes number their versions apart, so with a run of another home, the digest is the name.
+        """
+        datasets = [run.record.dataset for run in self._runs]
+        if all(run.folder for run in self._runs):
+            return [str(data) if data else None for data in datasets]
+        return [data.digest[:12] if data else None for data in datasets]
+
     def scores(self) -> Differing:
         """Return every metric that any run has, with each run's value."""
-        scores = [headline(run.read().metrics or {}) for run in self._runs]
+        scores = [headline(run.record.metrics or {}) for run in self._runs]
         return {name: [of_run.get(name) for of_run in scores] for one in scores for name in one}
 
     def environment(self) -> Differing:
@@ -59,8 +85,14 @@ class RunComparison:
         return _differing([_environment_of(run) for run in self._runs])
 
     def code(self, first: int = 0, second: int = 1) -> dict[str, str]:
-        """Return a unified diff of each file of the user's code that differs between two of the runs."""
-        old, new = (_code_of(self._runs[number]) for number in (first, second))
+        """Return a unified diff of each file of the user's code that differs between two of the runs.
+
+        It is empty unless both are in this home.
+        """
+        one, other = self._runs[first].folder, self._runs[second].folder
+        if not (one and other):
+            return {}
+        old, new = _code_of(one), _code_of(other)
         diffs = {name: _diff(old.get(name), new.get(name)) for name in sorted(old | new)}
         return {name: text for name, text in diffs.items() if text}
 
@@ -70,9 +102,9 @@ class RunComparison:
         It is None unless both are classifiers with a result for each sample.
         """
         sides = []
-        for run in (self._runs[first], self._runs[second]):
-            results = run_results.results_of(run)
-            if not results or results.is_right(results.rows[0]) is None:
+        for run in (self._runs[first].folder, self._runs[second].folder):
+            results = run_results.results_of(run) if run else None
+            if not (run and results) or results.is_right(results.rows[0]) is None:
                 return None
             identities = run_results.identities(run, results.rows)
             sides.append(
@@ -94,8 +126,8 @@ def _differing(flats: Sequence[Mapping[str, Any]]) -> Differing:
     return {key: row for key, row in values.items() if any(value != row[0] for value in row)}
 
 
-def _environment_of(run: Run) -> dict[str, str | None]:
-    record = run.read()
+def _environment_of(run: ComparedRun) -> dict[str, str | None]:
+    record = run.record
     shape, environment = record.compute, record.environment
     return {
         "Trainway's code": record.library[:12],

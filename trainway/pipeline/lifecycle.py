@@ -11,6 +11,7 @@ from trainway.recipes.settings import settings_in_use
 from trainway.runs import driver
 from trainway.runs.record import DONE
 from trainway.runs.run import Run
+from trainway.runs.shared.heartbeat import send_heartbeats
 from trainway.runs.tracking import Tracking
 from trainway.spec.model import flatten
 from trainway.spec.secrets import for_sharing
@@ -30,9 +31,10 @@ def drive_with_tracking(run: Run) -> Iterator[None]:
         if not _can_track_late(run):
             begin_tracking(run)
         try:
-            if run.read().inputs:
-                restore_inputs(run)
-            yield
+            with send_heartbeats(run):
+                if run.read().inputs:
+                    restore_inputs(run)
+                yield
         finally:
             if not run.read().mlflow:
                 with suppress(TrainwayError):  # the block's own error matters more

@@ -34,6 +34,7 @@ from trainway.tracking.tag_names import (
     RECIPE_TAG,
     RUN_ID_TAG,
     STARTED_FROM_TAG,
+    USER_TAG,
     WEIGHTS_SHA256_TAG,
 )
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 NEVER_SCORED = "This model was never scored."
 LINEAGE = {
     RUN_ID_TAG: "Run",
+    USER_TAG: "User",
     RECIPE_TAG: "Recipe",
     STARTED_FROM_TAG: "Started from",
     DATASET_DIGEST_TAG: "Data",
@@ -153,7 +155,7 @@ def card_of(registry: Registry, reference: str) -> ModelCard:
     record = run.read() if run.exists() else None
     if record and record.model and str(record.model) == f"{version.name}/{version.version}":
         return _card(registry, version, _facts_of(registry, record))
-    return _card(registry, version, _stored_facts(registry, version))
+    return _card(registry, version, stored_facts(registry, version))
 
 
 def _facts_of(registry: Registry, record: Record) -> CardFacts:
@@ -178,7 +180,8 @@ def _facts_of(registry: Registry, record: Record) -> CardFacts:
     }
 
 
-def _stored_facts(registry: Registry, version: ModelVersion) -> CardFacts:
+def stored_facts(registry: Registry, version: ModelVersion) -> CardFacts:
+    """Download the facts that a version's run has stored for its card, if there are any."""
     client, name = registry.client, f"{artifact_stem(version)}.json"
     if not (version.run_id and RUN_ID_TAG in version.tags):
         return {}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput
 from trainway.environments import snapshots
+from trainway.pipeline.permissions import require_permissions
 from trainway.pipeline.validation import machine_issues
 from trainway.recipes.registry import recipe_of
 from trainway.recipes.settings import settings_in_use
@@ -16,6 +17,7 @@ from trainway.runs import driver
 from trainway.runs.control import is_alive
 from trainway.runs.jobs import stop_jobs
 from trainway.runs.run import Run
+from trainway.runs.tracking import Tracking
 from trainway.spec.fields import is_under
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import revise
@@ -89,6 +91,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
                 "Start a new run.",
                 code="resume.run_cleaned",
             )
+        require_permissions(run.home, record, Tracking(run).uri)
         if record.flow == "sweep":
             return _resume_sweep(run, overrides)
         if "registration" not in record.stages and (overrides or record.status == "succeeded"):

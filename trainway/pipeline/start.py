@@ -12,6 +12,7 @@ from trainway.core.home import Home
 from trainway.data.sources.download import require_available
 from trainway.environments import snapshots
 from trainway.pipeline import scale_sizes
+from trainway.pipeline.permissions import require_permissions
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.validation import flow_issues, load_spec, sources_of
 from trainway.recipes.settings import settings_in_use
@@ -112,6 +113,7 @@ def create(run: Run, record: Record) -> None:
             require_available(source, run.home / "downloads")
     if "registration" in record.stages:
         mlflow_store.require_aliases(mlflow_store.tracking_uri(run.home))
+    require_permissions(run.home, record, mlflow_store.tracking_uri(run.home))
     # A request that could never run is refused before any data is read or any environment built.
     if not target.is_this_machine:
         if record.flow == "scale":

@@ -26,6 +26,7 @@ from trainway.production.model_runs import RegisteredVersion
 from trainway.production.servable import Servable
 from trainway.recipes.common.replies import ExportReply
 from trainway.runs.results import headline
+from trainway.tracking import permissions
 
 TOLERANCE = 0.01
 REPORT = "export.json"
@@ -99,6 +100,8 @@ def export(
         )
     exporter = None if format == exporters.DOCKER else exporters.exporter_named(format)
     registered = RegisteredVersion.find(home, model)
+    if exporter:  # whose result is stored with the version
+        permissions.require_change(registered.registry.client, registered.version.name)
     name = f"{registered.version.name}-{registered.version.version}-{format}"
     output = (starting_folder() / Path(output or name).expanduser()).resolve()
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):

@@ -11,6 +11,7 @@ from trainway.runs.record import UNFINISHED
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
 from trainway.runs.run_index import index_entries
+from trainway.runs.shared.notices import collect_notices
 from trainway.runs.tracking import Tracking
 from trainway.tracking.tag_names import NETWORK_TAG, RECIPE_TAG
 
@@ -53,20 +54,7 @@ def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> 
     is_decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
     if record.skipped or is_decided:
         return not record.skipped
-    of_model = (
-        entry
-        for entry in index_entries(run.home)
-        if entry["model_name"] == run.spec.registered_name
-    )
-    last = next(
-        (
-            entry["run_id"]
-            for entry in of_model
-            if entry["status"] == "succeeded" and entry["fingerprint"]
-        ),
-        None,
-    )
-    if last:
+    if last := _last_successful(run):
         changed = changes_since(Run(run.home, last).read(), run, dataset, environment)
         same = f"data, spec, code and environment are those of the run {last}"
         if changed:
@@ -78,6 +66,17 @@ def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> 
     if run.spec.retrain.from_champion:
         _start_from_champion(run)
     return True
+
+
+def _last_successful(run: Run) -> str | None:
+    """Return the id of the newest run of the same model that has succeeded, and still has its model."""
+    for entry in index_entries(run.home):
+        is_alike = entry["model_name"] == run.spec.registered_name
+        if is_alike and entry["status"] == "succeeded" and entry["fingerprint"]:
+            collect_notices(earlier := Run(run.home, entry["run_id"]))
+            if earlier.read().fingerprint:
+                return earlier.id
+    return None
 
 
 def _has_drifted(run: Run, inputs: str) -> bool:

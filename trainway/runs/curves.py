@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from trainway.core.home import Home
+from trainway.runs.record import Record
 from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.tracking.metric_history import histories
@@ -67,15 +69,18 @@ class Curve:
 
 
 def curves_of(run: Run) -> dict[str, Curve]:
-    """Read a run's curves from MLflow, by metric.
+    """Read the curves of one of this home's runs from MLflow, by metric."""
+    return read_curves(run.home, Tracking(run).uri, run.read())
+
+
+def read_curves(home: Home, uri: str, record: Record) -> dict[str, Curve]:
+    """Read any run's curves from the store at `uri`, by metric.
 
     A metric's `/min` and `/max` over the ranks are left out.
     """
-    record = run.read()
     if not record.mlflow:
         return {}
-    tracking = Tracking(run)
-    found = histories(run.home, tracking.uri, tracking.run_id, record.status, NOT_CURVES)
+    found = histories(home, uri, record.mlflow.run_id, record.status, NOT_CURVES)
     began = min((points[:, 2].min() for points in found.values()), default=0)
     per_epoch = record.step_time.steps_per_epoch if record.step_time else None
     if EPOCH in found and not per_epoch:

@@ -11,6 +11,7 @@ from trainway.evaluation.rows import Scores
 from trainway.runs import results
 from trainway.runtime.job import Topology
 from trainway.spec.migrations import Tree, migrate_keys, migrate_spec
+from trainway.tracking.users import current_user
 
 FORMAT = 1
 STAGES = ("dataset", "environment", "compute", "training", "evaluation", "registration")
@@ -22,6 +23,7 @@ STAGES_OF = {
     "predict": ("inputs", "environment", "compute", "prediction"),
 }
 GATE_MISSED = 3
+OTHER_TOOL = "mlflow"  # the flow of a run in MLflow that Trainway did not make
 
 Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped"]
 ACTIVE = ("pending", "running")
@@ -97,6 +99,7 @@ class RunSummary(TypedDict, total=False):
 
     run_id: str
     name: str
+    user: str
     created: float
     flow: str
     parent: str | None
@@ -146,6 +149,8 @@ class Record(BaseModel):
     # What was asked for.
     format: int = FORMAT
     run_id: str
+    # Who started it. Up to release 0.2 that was not stored, and was whoever has the home.
+    user: str = Field(default_factory=current_user)
     created: float
     flow: str = "train"
     request: dict[str, Any] = {}  # the flow's parameters, where a spec does not say it all

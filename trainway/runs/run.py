@@ -26,6 +26,11 @@ def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
+def parse_pins(text: str) -> dict[str, str]:
+    """Parse a run's `packages.txt` into each package's version."""
+    return {pin.partition("==")[0]: pin.partition("==")[2] for pin in text.split()}
+
+
 class Run:
     """A run's folder, with its record, lock, log and target.
 
@@ -94,8 +99,7 @@ class Run:
     def packages(self) -> dict[str, str]:
         """Return the version of each package of the run's environment, once that is built."""
         file = self.folder / "packages.txt"
-        pins = file.read_text(errors="replace").split() if file.exists() else []
-        return {pin.partition("==")[0]: pin.partition("==")[2] for pin in pins}
+        return parse_pins(file.read_text(errors="replace") if file.exists() else "")
 
     def job_folder(self, name: str) -> str:
         """Return where one of the run's jobs works, in the target's storage."""

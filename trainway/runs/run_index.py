@@ -18,13 +18,15 @@ from trainway.runs.results import headline
 from trainway.runs.run import Run
 from trainway.spec.migrations import Tree
 
-INDEX = "cache/runs-4.json"
+INDEX = "cache/runs-5.json"
 
 
 class IndexEntry(TypedDict):
     """One run's line in the index, with all that lists and searches show."""
 
     run_id: str
+    user: str
+    is_read_only: bool  # It is in MLflow, and not in this home.
     created: float
     flow: str
     title: str | None
@@ -44,7 +46,7 @@ class IndexEntry(TypedDict):
     is_doubted: bool
     tags: dict[str, str]
     metrics: dict[str, float]
-    settings: Tree  # by dotted key, those that differ from their defaults
+    settings: Tree  # by dotted key, those that differ from their defaults; or all, if read-only
     written: int  # the time of the record's file, in nanoseconds
 
 
@@ -128,9 +130,28 @@ def _read_index(path: Path, written: int) -> dict[str, IndexEntry]:
     return read_cached(path) or {}
 
 
+def shared_entry(record: Record) -> IndexEntry:
+    """Build the entry of a run that is not in this home, whose spec may have any shape."""
+    from trainway.spec.model import flatten  # noqa: PLC0415 (`status` starts faster)
+
+    settings = flatten(
+        {key: part for key, part in record.spec.items() if key not in ("name", "tags")}
+    )
+    return _entry(record, settings, str(settings.get("compute.target", ""))) | {
+        "is_read_only": True
+    }
+
+
 def _index_entry(record: Record, written: int) -> IndexEntry:
+    entry = _entry(record, _changed_settings(record), record.spec["compute"]["target"])
+    return entry | {"written": written}
+
+
+def _entry(record: Record, settings: Tree, profile: str) -> IndexEntry:
     return {
         "run_id": record.run_id,
+        "user": record.user,
+        "is_read_only": False,
         "created": record.created,
         "flow": record.flow,
         "title": record.title,
@@ -138,10 +159,10 @@ def _index_entry(record: Record, written: int) -> IndexEntry:
         "status": record.status,
         "fingerprint": record.fingerprint,
         "name": record.name,
-        "model_name": record.spec["model_name"] or record.name,
+        "model_name": record.spec.get("model_name") or record.name,
         "dataset": str(record.dataset) if record.dataset else None,
         "target": record.profile["kind"],
-        "profile": record.spec["compute"]["target"],
+        "profile": profile,
         "metric": record.gate.metric if record.gate else None,
         "score": record.gate.score if record.gate else None,
         "model": record.model_reference,
@@ -150,8 +171,8 @@ def _index_entry(record: Record, written: int) -> IndexEntry:
         "is_doubted": bool(record.all_doubts),
         "tags": record.all_tags,
         "metrics": headline(record.metrics or {}),
-        "settings": _changed_settings(record),
-        "written": written,
+        "settings": settings,
+        "written": 0,
     }
 
 

@@ -21,7 +21,7 @@ from trainway.spec.model import Data, Spec
 # Each fact's key in a brief.
 FACTS = {"run": "run_id", "name": "name", "status": "status", "score": "score", "model": "model"}
 FACTS |= {"dataset": "dataset", "flow": "flow", "target": "target", "started": "created"}
-FACTS |= {"seconds": "seconds", "tags": "tags", "note": "note", "cause": "cause"}
+FACTS |= {"seconds": "seconds", "tags": "tags", "note": "note", "cause": "cause", "user": "user"}
 SEARCHED = ("run_id", "name", "title", "flow", "dataset", "model", "target", "note", "cause")
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
@@ -33,7 +33,7 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
 }
 CONDITION = re.compile(rf"\s*([^<>=!]+?)\s*({'|'.join(OPERATORS)})\s*(.*?)\s*", re.S)
-PREFIXES = ("", "metrics.", "tags.")
+PREFIXES = ("", "metrics.", "tags.", "params.")
 
 
 Applies = Callable[[str, str], bool]  # whether a recipe uses a setting
@@ -49,8 +49,9 @@ def _defaults() -> Tree:
 class RunRow:
     """A run in a list. `row[column]` is its value in a column, or None.
 
-    The columns are `run`, `name`, `status`, `score`, `model`, `dataset`, `flow`, `target`,
+    The columns are `run`, `name`, `user`, `status`, `score`, `model`, `dataset`, `flow`, `target`,
     `started`, `seconds`, `tags`, `note` and `cause`; and `tags.KEY`, `metrics.NAME` and any setting.
+    A run that Trainway did not make has `params.NAME` in place of settings.
     """
 
     _entry: IndexEntry
@@ -76,6 +77,11 @@ class RunRow:
         """Whether a warning, such as of a leak, says that its score may be too good."""
         return self._entry["is_doubted"]
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is in MLflow only, since another home or another tool made it."""
+        return self._entry["is_read_only"]
+
     def __getitem__(self, column: str) -> Any:
         entry, (section, _, key) = self._entry, column.partition(".")
         if column == "name":
@@ -85,8 +91,8 @@ class RunRow:
         if section in ("tags", "metrics"):
             return entry["tags" if section == "tags" else "metrics"].get(key)
         settings = entry["settings"]
-        if column in settings:
-            return settings[column]
+        if column in settings or self.is_read_only:
+            return settings.get(column)
         applies = self._applies(str(settings.get("recipe", _defaults()["recipe"])), column)
         return _defaults().get(column) if applies else None
 
@@ -97,6 +103,7 @@ class RunRow:
     def mentions(self, word: str) -> bool:
         """Tell whether a word, in folded case, occurs in the run's searched facts or its tags."""
         texts = [str(self._fact(key) or "") for key in SEARCHED]
+        texts += [self._entry["user"]] if self.is_read_only else []
         texts += [f"{key} {value}" for key, value in self._entry["tags"].items()]
         return any(word in text.casefold() for text in texts)
 
@@ -122,7 +129,7 @@ def column_called(name: str, columns: Sequence[str]) -> str:
             return found
     if name.startswith(PREFIXES[1:]):  # No run has it yet.
         return name
-    short = [re.sub(r"^(metrics|tags)\.", "", column) for column in columns]
+    short = [re.sub(r"^(metrics|tags|params)\.", "", column) for column in columns]
     raise BadInput(
         f"No run has a column called {name}.", suggest(name, short), code="search.unknown_column"
     )

@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import getpass
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -14,17 +13,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from trainway.core.errors import TrainwayError
 from trainway.core.home import running_servers
 from trainway.core.privacy import redact
+from trainway.runs.record import Record
 from trainway.runs.results import MlflowRun
 from trainway.runs.run import Run
+from trainway.runs.shared import published
 from trainway.tracking import mlflow_store
 from trainway.tracking.mlflow_store import MlflowDown, Point, explain_errors, is_server
-from trainway.tracking.tag_names import ERROR_TAG, FLOW_TAG, RUN_ID_TAG
+from trainway.tracking.tag_names import (
+    ERROR_TAG,
+    FLOW_TAG,
+    MLFLOW_NOTE_TAG,
+    MLFLOW_PARENT_TAG,
+    MLFLOW_USER_TAG,
+    RUN_ID_TAG,
+    STATE_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as MlflowRunEntity
 
-NOTE_TAG = "mlflow.note.content"
 STATUSES = {
     "succeeded": "FINISHED",
     "skipped": "FINISHED",
@@ -52,6 +60,10 @@ class Tracking:
     @property
     def client(self) -> MlflowClient:
         return mlflow_store.connect(self.run.home, self.uri)
+
+    @property
+    def is_shared(self) -> bool:
+        return mlflow_store.is_shared(self.run.home, self.uri)
 
     def begin(self, params: Mapping[str, Any]) -> None:
         """Create the MLflow run, or take up the one that an earlier driver created."""
@@ -89,11 +101,12 @@ class Tracking:
             return earlier[0].info.run_id
         tags = record.all_tags | {RUN_ID_TAG: run.id, FLOW_TAG: record.flow}
         if record.note:
-            tags[NOTE_TAG] = record.note
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            tags["mlflow.user"] = getpass.getuser()
+            tags[MLFLOW_NOTE_TAG] = record.note
+        tags[MLFLOW_USER_TAG] = record.user
+        if self.is_shared:
+            tags[STATE_TAG] = published.state_of(record)
         if record.parent:
-            tags["mlflow.parentRunId"] = Tracking(Run(run.home, record.parent)).run_id
+            tags[MLFLOW_PARENT_TAG] = Tracking(Run(run.home, record.parent)).run_id
         return self.client.create_run(experiment, None, tags, record.title or run.id).info.run_id
 
     def send_annotations(self) -> None:
@@ -102,11 +115,22 @@ class Tracking:
         with explain_errors(self.uri):
             present = self.client.get_run(self.run_id).data.tags
             self.client.update_run(self.run_id, name=record.title or self.run.id)
-            for name, value in (record.tags | {NOTE_TAG: record.note or None}).items():
+            for name, value in (record.tags | {MLFLOW_NOTE_TAG: record.note or None}).items():
                 if value is not None:
                     self.client.set_tag(self.run_id, name, value)
                 elif name in present:
                     self.client.delete_tag(self.run_id, name)
+
+    def publish_state(self, record: Record) -> None:
+        """Tell other homes where the run stands now. This tries once."""
+        with explain_errors(self.uri):
+            self.client.set_tag(self.run_id, STATE_TAG, published.state_of(record))
+
+    def publish_record(self, record: Record) -> None:
+        """Upload what other homes may see of the record. This tries once."""
+        with explain_errors(self.uri):
+            shared = published.shared_part(record)
+            self.client.log_dict(self.run_id, shared, published.RECORD_ARTIFACT)
 
     def reopen(self) -> None:
         self.client.update_run(self.run_id, "RUNNING")
@@ -180,10 +204,14 @@ class Tracking:
 
     def finish(self, status: str) -> None:
         """End the MLflow run with the run's status, and tag it with any cause of failure."""
-        error = self.run.read().error
+        record = self.run.read()
         with explain_errors(self.uri):
-            if error:
+            if error := record.error:
                 self.client.set_tag(self.run_id, ERROR_TAG, error.cause[:5000])
             elif ERROR_TAG in self.client.get_run(self.run_id).data.tags:
                 self.client.delete_tag(self.run_id, ERROR_TAG)
             self.client.set_terminated(self.run_id, STATUSES[status])
+        if self.is_shared:
+            with suppress(TrainwayError):  # A refused upload may be why the run has failed.
+                self.publish_record(record)
+            self.publish_state(record)

@@ -19,6 +19,7 @@ URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 ON_TARGET = "target://"
 AZURE_ASSET = re.compile(r"azureml:([A-Za-z0-9][\w.-]*)(?::([\w.-]+)|@latest)")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+FILL_IN = "FILL_IN"  # in a spec that Trainway writes, a value that only the user can give
 ON, OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")

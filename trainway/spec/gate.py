@@ -18,6 +18,7 @@ DoubtName = Literal[
     "few_samples",
     "non_finite_loss",
     "self_reported_score",
+    "shared_model",
     "threshold",
     "time_order",
     "unscored",

@@ -18,6 +18,7 @@ from trainway.spec import yaml_text
 from trainway.spec.fields import (
     AZURE_ASSET,
     DATASET_VERSION,
+    FILL_IN,
     IMPORT_PATH,
     OFF,
     URL,
@@ -26,7 +27,7 @@ from trainway.spec.fields import (
 )
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.migrations import Tree
-from trainway.spec.model import Data, Spec
+from trainway.spec.model import Data, Spec, flatten
 from trainway.spec.secrets import MASK, secret_issues
 
 PRESETS = Path(__file__).parents[2] / "deployments"
@@ -181,6 +182,7 @@ def data_settings(given: Tree, overrides: Sequence[str] = ()) -> Data:
 
 def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Check | None) -> Spec:
     tree = {key: value for key, value in tree.items() if value is not None or key not in SECTIONS}
+    _refuse_placeholders(tree, origin, issues)
     if get(tree, "model.args") is not None:
         put(tree, "model.args", yaml_text.convert_scalars(get(tree, "model.args")))
     convert_sweep_values(tree)
@@ -204,6 +206,20 @@ def _validate(tree: Tree, origin: str, issues: list[ValidationIssue], check: Che
         masked = {issue.key for issue in issues if issue.value == MASK}
         raise InvalidSpec(origin, [i for i in issues if i.value == MASK or i.key not in masked])
     return spec
+
+
+def _refuse_placeholders(tree: Tree, origin: str, issues: list[ValidationIssue]) -> None:
+    """Refuse a spec that still has values to fill in, before any check acts on the others.
+
+    A script's recipe tells of its own parameters.
+    """
+    unfilled = [
+        ValidationIssue(key, value, "replace this placeholder with a value of your own.")
+        for key, value in flatten(tree).items()
+        if value == FILL_IN and not key.startswith(TEXT_KEYS)
+    ]
+    if unfilled:
+        raise InvalidSpec(origin, [*issues, *unfilled])
 
 
 def convert_sweep_values(tree: Tree) -> None:
@@ -273,7 +289,7 @@ def resolve_paths(key: str, value: Any, base: Path) -> Any:
         return [resolve_paths(key.removeprefix("sweep.space."), item, base) for item in value]
     if isinstance(value, list) and key == "gate.datasets":
         return [resolve_paths(key, item, base) for item in value]
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str) or not value.strip() or value == FILL_IN:
         return value
     if key == "gate.datasets":  # A name that is no file is a registered dataset's.
         path = absolute(value, base)

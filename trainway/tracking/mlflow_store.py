@@ -23,6 +23,7 @@ from trainway.tracking.api_key import API_KEY, send_api_key
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRunEntity
 
 # By default, a call to a server that is down blocks for four minutes. Callers do the waiting.
 CLIENT_SETTINGS = {
@@ -73,6 +74,11 @@ def tracking_uri(home: Home) -> str:
 
 def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://"))
+
+
+def is_shared(home: Home, uri: str) -> bool:
+    """Tell whether other homes may use the store at `uri`, which is any but the home's own."""
+    return uri != home_store_uri(home)
 
 
 def require_aliases(uri: str) -> None:
@@ -272,6 +278,30 @@ def unless_it_exists() -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
+
+
+def all_pages(search: Any, **query: Any) -> Iterator[Any]:
+    """Yield every result of one of the client's `search_` methods."""
+    page = search(**query)
+    yield from page
+    while page.token:
+        page = search(**query, page_token=page.token)
+        yield from page
+
+
+def find_mlflow_run(client: MlflowClient, run_id: str) -> MlflowRunEntity | None:
+    """Fetch a run by MLflow's id, or return None if there is none."""
+    from mlflow.exceptions import MlflowException  # noqa: PLC0415 (start-up time)
+
+    if not re.fullmatch(r"[0-9a-f]{32}", run_id):
+        return None
+    with explain_errors(client.tracking_uri):
+        try:
+            return client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+    return None
 
 
 def safe_name(name: str) -> str:

@@ -11,10 +11,13 @@ DATASET_TAG = "trainway.dataset"  # as NAME:VERSION
 DATASET_DIGEST_TAG = "trainway.dataset_digest"
 CODE_DIGEST_TAG = "trainway.code_digest"
 ENVIRONMENT_DIGEST_TAG = "trainway.environment_digest"
+LIBRARY_DIGEST_TAG = "trainway.library_digest"
 NETWORK_TAG = "trainway.network"
 STARTED_FROM_TAG = "trainway.started_from"
 
 # A version.
+USER_TAG = "trainway.user"
+NOTICE_TAG = "trainway.notice."  # and then a time; what a colleague did to it. Also on its run.
 WEIGHTS_SHA256_TAG = "trainway.weights_sha256"
 FILES_TAG = "trainway.files_sha256"
 METRICS_TAG = "trainway.metrics"  # as JSON
@@ -32,6 +35,12 @@ FLOW_TAG = "trainway.flow"
 ERROR_TAG = "trainway.error"
 TRIAL_TAG = "trainway.trial"  # the trial's state
 BEST_TRIAL_TAG = "trainway.best_trial"
+STATE_TAG = "trainway.state"  # as JSON, for other homes
+
+# MLflow's own, on a run.
+MLFLOW_USER_TAG = "mlflow.user"
+MLFLOW_NOTE_TAG = "mlflow.note.content"
+MLFLOW_PARENT_TAG = "mlflow.parentRunId"
 
 
 def as_tags(values: Mapping[str, object]) -> dict[str, str]:

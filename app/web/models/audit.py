@@ -94,7 +94,7 @@ def _summary(
         )
         if st.button(markup.text(f"Retrain on {made['name']}"), type="primary"):
             common.launch(
-                "train", client.specs.from_run(version.run_id), [f"data.source={made['name']}"]
+                "train", client.specs.from_run(version.run_id).path, [f"data.source={made['name']}"]
             )
 
 

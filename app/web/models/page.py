@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -83,18 +84,25 @@ def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
                 name, number
             )
             st.rerun()
-    if st.button("Roll back", key=f"back from {name}/{champion}", disabled=not model["previous"]):
-        with show_errors():
-            address.update(model=name, version=client.models.rollback(name, champion))
-            st.rerun()
+    owner = client.models.colleague_of(f"{name}/{champion}") if champion else None
+    with st.popover("Roll back") if owner and model["previous"] else nullcontext():
+        key = f"back from {name}/{champion}"
+        named = common.ask_for_owner(owner, key) if model["previous"] else None
+        if st.button("Roll back", key=key, disabled=named is None):
+            with show_errors():
+                restored = client.models.rollback(name, champion, owner=named or ())
+                address.update(model=name, version=restored)
+                st.rerun()
     if version["champion"]:
         with st.popover("Retire"):
             st.caption("The model then has no champion, and this version can be deleted.")
-            if st.button("Retire the champion", key=f"retire {name}/{number}"):
+            named = common.ask_for_owner(owner, key := f"retire {name}/{number}")
+            if st.button("Retire the champion", key=key, disabled=named is None):
                 with show_errors():
-                    client.models.retire(name)
+                    client.models.retire(name, owner=named or ())
                     st.rerun()
-    common.delete_button("model", f"{name}/{number}", "models")
+    reference = f"{name}/{number}"
+    common.delete_button("model", reference, "models", owner=client.models.colleague_of(reference))
 
 
 def _card(card: ModelCard, version: VersionInfo) -> None:
@@ -119,7 +127,7 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
             if key in card.lineage
         }
         if dataset := version["dataset"]:
-            facts["Dataset"] = markup.dataset_link(dataset)
+            facts["Dataset"] = _dataset_of(version, dataset)
         if run := version["run_id"]:
             facts["Run"] = markup.run_link(run)
         judged = (version["evidence"] or {}).get("reason")
@@ -136,6 +144,12 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
         st.download_button("Download the card", card.markdown(), "model-card.md", on_click="ignore")
 
 
+def _dataset_of(version: VersionInfo, dataset: str) -> object:
+    """Link to a version's dataset, unless that is another home's, whose names mean nothing here."""
+    is_here = Client().runs.exists(version["run_id"] or "none")
+    return markup.dataset_link(dataset) if is_here else dataset
+
+
 def _state(version: VersionInfo) -> object:
     if version["champion"]:
         return markup.badge("champion")
@@ -148,13 +162,16 @@ def _versions(client: Client, model: ModelInfo) -> None:
         (
             markup.model_link(f"{name}/{number}"),
             _state(one),
+            one["user"],
             when(one["created"]),
-            one["dataset"] and markup.dataset_link(one["dataset"]),
+            one["dataset"] and _dataset_of(one, one["dataset"]),
             one["verdict"],
         )
         for number, one in versions.items()
     ]
-    markup.long_table(["Version", "State", "Registered", "Dataset", "Verdict"], rows, "versions")
+    markup.long_table(
+        ["Version", "State", "User", "Registered", "Dataset", "Verdict"], rows, "versions"
+    )
     st.subheader("Side by side", anchor=False)
     usual = list(dict.fromkeys(filter(None, [str(model["champion"] or ""), *versions])))[
         :SIDE_BY_SIDE
@@ -168,9 +185,7 @@ def _versions(client: Client, model: ModelInfo) -> None:
     if cards:
         rows_beside = [[key, *(column.get(key) for column in columns)] for key in keys]
         markup.long_table(["Figure", *(card.model for card in cards)], rows_beside, "beside")
-    runs = [
-        run for number in chosen if client.runs.exists(run := versions[number]["run_id"] or "none")
-    ]
+    runs = [run for number in chosen if (run := versions[number]["run_id"])]
     if len(runs) > 1:
         markup.show(markup.link("Compare their runs", address.of("compare", run=runs)))
 

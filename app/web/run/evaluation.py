@@ -42,7 +42,7 @@ def show(run: RunHandle, record: Record) -> None:
     st.caption(markup.text(about))
     if results := run.results():
         VIEWS[results.kind](run, results)
-    else:
+    elif not run.is_read_only:
         st.info(
             "For a confusion matrix and each sample's result, give the spec a `script.evaluate`."
         )
@@ -53,7 +53,7 @@ def show(run: RunHandle, record: Record) -> None:
         st.subheader("By slice", anchor=False)
         markup.long_table(*slice_table(record.slices), "slices")
     for name, caption in FIGURES.items():
-        if (figure := run.folder / "report" / name).exists():
+        if not run.is_read_only and (figure := run.folder / "report" / name).exists():
             st.image(str(figure), caption)
     if results:
         markup.download_rows(results.rows, "predictions")

@@ -16,7 +16,9 @@ from app.web.run import actions, evaluation, logs, trials
 from trainway.client.api import Client
 from trainway.core.errors import Question
 from trainway.core.formatting import duration, when
+from trainway.runs.record import OTHER_TOOL
 from trainway.runs.result_tables import flow_run_page
+from trainway.spec.fields import to_name
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -31,27 +33,31 @@ TABS = {
     "scale": ("Scaling", "Trials", "Logs", "Spec"),
     "evaluate": ("Evaluation", "Logs", "Spec"),
     "predict": ("Logs", "Spec"),
+    OTHER_TOOL: ("Curves", "Evaluation", "Spec"),
 }
+READ_ONLY_SECONDS = 15  # which is how often its driver reports
 
 
 def show(run: RunHandle) -> None:
     first = run.record
     with st.container(horizontal=True, vertical_alignment="center"):
         st.header(text(first.title or first.name), anchor=False)
-        actions.show(run, first)
+        if not run.is_read_only:
+            actions.show(run, first)
 
     interval = _refresh_seconds(first)
+    every = READ_ONLY_SECONDS if interval and run.is_read_only else interval
 
-    @st.fragment(run_every=interval)
+    @st.fragment(run_every=every)
     def live() -> None:
         with show_errors():
             record = run.record
             if _refresh_seconds(record) != interval:
                 st.rerun()
-            _heading(record)
+            _heading(run, record)
             with st.container():  # so that the tabs keep their place, whatever comes and goes here
                 _stages(record)
-                _outcome(record)
+                _outcome(run, record)
             parts = {"Curves": _curves, "Evaluation": evaluation.show, "Attempts": _attempts}
             parts |= {
                 "Logs": logs.show,
@@ -61,6 +67,7 @@ def show(run: RunHandle) -> None:
             }
             if not record.is_refused:
                 names = TABS.get(record.flow, USUAL_TABS)
+                names = tuple(name for name in names if not (run.is_read_only and name == "Logs"))
                 address.tabs({name: partial(parts[name], run, record) for name in names})
 
     live()
@@ -74,8 +81,9 @@ def _refresh_seconds(record: Record) -> int | None:
     return REFRESH_SECONDS[max(least for least in REFRESH_SECONDS if least <= age)]
 
 
-def _heading(record: Record) -> None:
-    about = [record.run_id, f"{record.flow} on {record.profile['kind']}", when(record.created)]
+def _heading(run: RunHandle, record: Record) -> None:
+    flow = " on ".join(filter(None, [record.flow, record.profile["kind"]]))
+    about = [record.run_id, f"by {record.user}", flow, when(record.created)]
     about.append(duration(record.seconds["total"]))
     tags = (
         badge(f"{key}={value}" if value else key, "gray") for key, value in record.all_tags.items()
@@ -83,26 +91,32 @@ def _heading(record: Record) -> None:
     markup.show(
         markup.joined(
             [
-                markup.row(badge(record.status), muted(" · ".join(about)), *tags),
-                markup.row(*_links(record)),
+                markup.row(
+                    badge(record.status),
+                    run.is_read_only and badge("read-only", "gray"),
+                    muted(" · ".join(about)),
+                    *tags,
+                ),
+                markup.row(*_links(run, record)),
                 record.note and box("lines", record.note),
             ]
         )
     )
 
 
-def _links(record: Record) -> list[object]:
+def _links(run: RunHandle, record: Record) -> list[object]:
     links: list[object] = []
     if model := record.model_reference:
         links.append(markup.model_link(model, f"Model {model}"))
     if data := record.dataset:
-        links.append(markup.dataset_link(str(data), f"Dataset {data}"))
+        label = f"Dataset {data}"  # Each home has its own datasets.
+        links.append(muted(label) if run.is_read_only else markup.dataset_link(str(data), label))
     if record.reproduction:
         pair = [record.reproduction.of, record.run_id]
         links.append(markup.link("Compare with the original", address.of("compare", run=pair)))
     elif record.parent:
         links.append(markup.run_link(record.parent, "All trials"))
-    elif not (record.uses or record.is_refused):
+    elif not (record.uses or record.is_refused or record.flow == OTHER_TOOL):
         page = {"sweep": "sweeps", "scale": "scaling"}.get(record.flow, "launch")
         links.append(markup.link("Launch another like it", address.of(page, run=record.run_id)))
     if record.prefect and (prefect := server("prefect")):
@@ -117,7 +131,7 @@ def _links(record: Record) -> list[object]:
 
 
 def _stages(record: Record) -> None:
-    if record.is_refused:
+    if record.is_refused or not record.stages:
         return
     cards = []
     for name, stage in record.stages.items():
@@ -137,16 +151,18 @@ def _question_of(record: Record) -> Question | None:
     return Question.from_details(record.error.model_dump()) if record.error and can_launch else None
 
 
-def _outcome(record: Record) -> None:
-    if question := _question_of(record):
+def _outcome(run: RunHandle, record: Record) -> None:
+    if not run.is_read_only and (question := _question_of(record)):
         if answer := common.ask(question, record.run_id, "Launch again"):
-            common.launch(record.flow, Client().specs.from_run(record.run_id), [answer])
+            common.launch(record.flow, Client().specs.from_run(record.run_id).path, [answer])
     elif error := record.error:
         where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
         st.error(f"**{text(where + error.cause)}**  \n{text(error.advice)}")
         if error.log:
             markup.preformatted("\n".join(error.log))
-    if record.status == "interrupted":
+    if record.status == "interrupted" and run.is_read_only:
+        st.warning(text(f"This run has stopped reporting, and only {record.user} can take it up."))
+    elif record.status == "interrupted":
         st.warning("Nothing is driving this run. Its job may be going on, and Resume takes it up.")
     if record.skipped:
         st.info(text(f"Skipped: {record.skipped}"))
@@ -154,7 +170,7 @@ def _outcome(record: Record) -> None:
         lines = "".join(f"\n- {text(one)}" for one in again.differences)
         (st.success if again.same_weights else st.warning)(f"**{text(again)}**{lines}")
     is_scored = record.gate is not None and record.gate.score is not None
-    if record.model and not is_scored:
+    if record.model and not is_scored and record.flow != OTHER_TOOL:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
     common.warnings(
         [one for one in record.warnings if "never scored" not in one], record.all_doubts
@@ -184,5 +200,10 @@ def _attempts(run: RunHandle, record: Record) -> None:
 
 def _spec(run: RunHandle, record: Record) -> None:
     spec = yaml.safe_dump(run.spec, sort_keys=False, allow_unicode=True)
-    st.download_button("Download", spec, f"{record.name}.yaml", on_click="ignore")
+    if not run.is_read_only:
+        st.download_button("Download", spec, f"{record.name}.yaml", on_click="ignore")
+    elif record.flow != OTHER_TOOL:
+        borrowed = Client().specs.from_run(run.id).text
+        label = "Download, without its paths and commands"
+        st.download_button(label, borrowed, f"{to_name(record.name)}.yaml", on_click="ignore")
     markup.preformatted(spec)

@@ -25,7 +25,7 @@ def show(run: RunHandle, record: Record) -> None:
         return
     runs, (columns, rows) = Client().runs, trial_table(record)
     for trial, row in zip(record.trials, rows, strict=True):
-        if runs.exists(trial.run_id):
+        if (run.is_read_only and trial.state != "waiting") or runs.exists(trial.run_id):
             row[0] = markup.run_link(trial.run_id, f"Trial {trial.number}")
         row[1] = markup.badge(str(row[1]))
     markup.long_table(columns, rows, "trials")
@@ -45,7 +45,7 @@ def show(run: RunHandle, record: Record) -> None:
         st.caption(
             f"The lines are the best {MAX_LINES} of {len(scored):,} trials. The table has all."
         )
-    if sweep.best:
+    if sweep.best and not run.is_read_only:
         with st.expander("The best trial's spec"):
             markup.preformatted(spec := (run.folder / "sweep" / "best.yaml").read_text("utf-8"))
             st.download_button("Download", spec, "best.yaml", on_click="ignore")

@@ -56,12 +56,22 @@ def digest_training_samples(trained: Samples) -> bytes:
 
 def find_seen_by_digests(digests: bytes, scored: Samples, splits: Collection[str]) -> set[str]:
     """Find the leaked samples of a model of which only `digest_training_samples` is known."""
-    known = {digests[n : n + DIGEST_BYTES] for n in range(0, len(digests), DIGEST_BYTES)}
+    known = _split_digests(digests)
     samples = scored.manifest.samples
     pairs = enumerate(zip(scored.features, scored.places, strict=True))
     seen = {number for number, keys in pairs if known.intersection(map(_digest, keys))}
     wanted = [number for number, sample in enumerate(samples) if sample.split in splits]
     return _with_their_groups(seen, set(), scored, wanted)
+
+
+def common_share(one: bytes, other: bytes) -> float:
+    """Return the share of the smaller of two results of `digest_training_samples` that both have."""
+    first, second = _split_digests(one), _split_digests(other)
+    return len(first & second) / max(1, min(len(first), len(second)))
+
+
+def _split_digests(digests: bytes) -> set[bytes]:
+    return {digests[n : n + DIGEST_BYTES] for n in range(0, len(digests), DIGEST_BYTES)}
 
 
 def _digest(key: str) -> bytes:

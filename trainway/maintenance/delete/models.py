@@ -13,21 +13,25 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.evaluation import drift_reference
 from trainway.maintenance.delete.plan import Deletion, Item, kept_models, reference_of, size_of
+from trainway.models.owners import Named
 from trainway.models.registry import REFERENCE, Registry
 from trainway.models.served_versions import is_served
 from trainway.pipeline.model_card import artifact_stem
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 from trainway.runs.run_index import all_records
-from trainway.tracking import mlflow_store
+from trainway.tracking import mlflow_store, permissions
 from trainway.tracking.tag_names import EXPORT_TAG, RUN_ID_TAG, STARTED_FROM_TAG, WEIGHTS_SHA256_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 
-def plan(home: Home, reference: str) -> Deletion:
-    """List what deleting `NAME/3`, or all of `NAME`, would remove. Refuse a version that is in use."""
+def plan(home: Home, reference: str, owner: Named = ()) -> Deletion:
+    """List what deleting `NAME/3`, or all of `NAME`, would remove.
+
+    It refuses a version that is in use, and a colleague's unless they are named as its `owner`.
+    """
     registry, match = Registry(home), REFERENCE.fullmatch(reference)
     is_whole = bool(match and not (match[2] or match[3]))
     if match and is_whole:
@@ -36,6 +40,8 @@ def plan(home: Home, reference: str) -> Deletion:
     else:
         versions = [registry.find(reference)]
         name = versions[0].name
+    permissions.require_removal(registry.client, name)
+    registry.owners.require_named(versions, owner, "delete it")
     _refuse_if_needed(registry, name, versions)
     items = [item for version in versions for item in _items_of(registry, version)]
 
@@ -112,6 +118,7 @@ def _delete_version(registry: Registry, version: ModelVersion) -> None:
             if str(one.read().model) == reference_of(version):  # An extended run has a later one.
                 one.store.add_warnings(f"Its model, {reference_of(version)}, has been deleted.")
     registry.client.delete_model_version(version.name, str(version.version))
+    registry.owners.notify(version, "deleted")
 
 
 def _notes(home: Home, versions: list[ModelVersion]) -> Iterator[str]:

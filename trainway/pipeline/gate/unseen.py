@@ -102,7 +102,7 @@ class UnseenSamples:
         try:
             trained = self.samples(digest)
         except DamagedFile:  # It was registered in another home, or has been deleted.
-            if (digests := self._stored_digests(version, digest)) is None:
+            if (digests := self.stored_digests(version, digest)) is None:
                 return held_out, False
             found = leakage.find_seen_by_digests(digests, scored, held_out.splits)
             return _without(held_out, found), True
@@ -111,7 +111,8 @@ class UnseenSamples:
         is_known = not leakage.shares_unsplit_files(trained, scored.manifest)
         return _without(held_out, leakage.find_seen(trained, scored, held_out.splits)), is_known
 
-    def _stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:
+    def stored_digests(self, version: ModelVersion, dataset_digest: str) -> bytes | None:
+        """Download the digests of a version's training samples, if it has any."""
         client, name, run_id = self.registry.client, artifact_name(dataset_digest), version.run_id
         with explain_errors(self.registry.uri), tempfile.TemporaryDirectory() as scratch:
             if not run_id or name not in (one.path for one in client.list_artifacts(run_id)):

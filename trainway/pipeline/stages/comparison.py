@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trainway.core.errors import TrainwayError
-from trainway.pipeline.compare_runs import RunComparison
+from trainway.pipeline.compare_runs import ComparedRun, RunComparison
 from trainway.pipeline.stages import stage
 from trainway.recipes.registry import recipe_of
 from trainway.runs.results import Evaluation, Reproduction
@@ -52,7 +52,7 @@ def _weights_of(run: Run) -> str | None:
 
 
 def _differences(original: Run, run: Run) -> Iterator[str]:
-    comparison = RunComparison([original, run])
+    comparison = RunComparison([ComparedRun.of(original), ComparedRun.of(run)])
     for name, (before, after) in comparison.scores().items():
         is_a_duration = "runtime" in name or "second" in name
         if before != after and None not in (before, after) and not is_a_duration:

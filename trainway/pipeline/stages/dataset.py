@@ -7,6 +7,7 @@ from trainway.data.report import report_text
 from trainway.data.store.versions import Store, Version
 from trainway.pipeline.gate.checks import check_data
 from trainway.pipeline.gate.doubts import data_doubts
+from trainway.pipeline.gate.projects import require_own_project
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.environment import provide_environment
 from trainway.recipes.common.data_access import register_for
@@ -24,6 +25,7 @@ def register_dataset(run: Run) -> Dataset | None:
     """Register the spec's source, unless its content is a version already. A script may have none."""
     data = run.spec.data
     if data is None:
+        require_own_project(run)
         return None
     if str(data.source).startswith(ON_TARGET):  # it is read there, which takes an environment
         run.store.save(provide_environment(run))
@@ -41,6 +43,7 @@ def register_dataset(run: Run) -> Dataset | None:
         if warning not in version.report.get("doubts", []):
             run.log.warning(warning)
     if not run.read().uses:
+        require_own_project(run)
         check_data(run, version)
         for doubt in data_doubts(run, version):
             run.log.doubt(doubt)

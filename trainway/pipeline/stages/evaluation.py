@@ -12,7 +12,7 @@ from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
 from trainway.evaluation.rows import Scores
 from trainway.models.registry import Registry
-from trainway.pipeline.gate import doubts
+from trainway.pipeline.gate import doubts, projects
 from trainway.pipeline.gate.challenger import ChallengerEvaluation
 from trainway.pipeline.gate.evidence import score_in
 from trainway.pipeline.gate.unseen import UnseenSamples
@@ -74,6 +74,7 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
     baseline = doubts.compare_with_baseline(
         gate, scored.problem, scores, rows, groups_in(run, held_out)
     )
+    clash = projects.find_clash(run)  # The name may have been taken since the run began.
     missed = list(_missed_bounds(run, gate, scores))
     result = GateResult(
         metric=gate.metric,
@@ -84,6 +85,7 @@ def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Eval
         baseline=baseline,
         missed=missed,
         doubts=[
+            *([" ".join(clash)] if clash else []),
             *scored.doubts,
             *doubts.score_doubts(run, scores, baseline, held_out),
             *champion_doubts,

@@ -30,6 +30,7 @@ from trainway.tracking.tag_names import (
     METRICS_TAG,
     MLFLOW_VERSION_TAG,
     REASON_TAG,
+    USER_TAG,
     WEIGHTS_SHA256_TAG,
     as_tags,
 )
@@ -48,6 +49,7 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
         return None
     tags = record.all_tags | as_tags(lineage)
     tags |= {WEIGHTS_SHA256_TAG: weights, METRICS_TAG: json.dumps(headline(evaluation.metrics))}
+    tags[USER_TAG] = record.user
     if files:
         tags[FILES_TAG] = files
 

@@ -14,12 +14,12 @@ from trainway.core.errors import suggest
 from trainway.core.text import decode_text
 from trainway.recipes.script import command, spawned_ranks
 from trainway.recipes.script.launcher_commands import PROCESSES, Unwrapped, spec_text, unwrap
+from trainway.spec.fields import FILL_IN
 from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import get
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Script, Spec
 
-FILL_IN = "FILL_IN"  # what `trainway init` writes for a required flag
 RESERVED = ("data", "output", "model")
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.recipes.common.suggestion import Draft, Guess
-from trainway.recipes.script.settings import FILL_IN
+from trainway.spec.fields import FILL_IN
 
 TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(|Trainer\(|apply_gradients\(")
 OUTPUT_FLAG = re.compile(r"out(put)?([-_]?(dir|folder))?|(save|model|result|results)[-_]?dir")
