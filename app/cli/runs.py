@@ -10,7 +10,7 @@ from trainway.client.api import Client
 from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput
 from trainway.core.formatting import duration, settings_text, tags_text
-from trainway.runs.record import OTHER_TOOL, UNFINISHED, Record
+from trainway.runs.record import UNFINISHED, Record
 from trainway.runs.result_tables import conclusions, size_table, steps_saved, trial_table
 from trainway.runs.results import Scaling, StepTime, headline, scored_on
 
@@ -70,7 +70,7 @@ def runs(
         **{one.run_id: one for one in client.runs.records(out.news)},
     }
     records = [by_id[row.id] for row in found if row.id in by_id]
-    empty = "No run matches." if by_id else "No runs yet. Try `trainway train digits`."
+    empty = "No run matches." if by_id or everyone else "No runs yet. Try `trainway train digits`."
     column = client.runs.column(sort.removeprefix("-")) if records else "started"
     extra = {column: {row.id: row[column] for row in found}} if "." in column else {}
     out.result(
@@ -185,7 +185,7 @@ def show_run(run: RunHandle, out: Output) -> Record:
 def _of_read_only(record: Record) -> dict[str, object]:
     fields: dict[str, object] = {"User": f"{record.user}; read-only in this home"}
     fields["Parameters"] = (
-        settings_text(record.spec.get("params", {})) if record.flow == OTHER_TOOL else None
+        settings_text(record.spec.get("params", {})) if not record.is_from_trainway else None
     )
     if record.status == "interrupted":
         fields["Advice"] = f"It has stopped reporting, and only {record.user} can take it up."

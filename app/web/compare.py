@@ -16,7 +16,6 @@ from app.web.run.classes import label_of, prediction_of
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
 from trainway.core.formatting import value_text
-from trainway.runs.record import OTHER_TOOL
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -120,7 +119,7 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
     for run, name in zip(runs, names, strict=True):
         record = run.record
         if (
-            record.flow != OTHER_TOOL
+            record.is_from_trainway
             and record.model
             and (record.gate is None or record.gate.score is None)
         ):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import streamlit as st
 from markupsafe import Markup
@@ -23,6 +24,16 @@ TITLES = {"seconds": "Time"}
 # Between refreshes. While nothing is active, it only looks out for runs that others start.
 ACTIVE_SECONDS, IDLE_SECONDS = 3, 15
 EVERYONES_SHOWN, MOST_SHOWN = 100, 10**6
+SEARCH_SECONDS = 60  # for which a search of everyone's runs is not repeated
+
+
+class _Found(NamedTuple):
+    """The result of a visitor's last search of everyone's runs."""
+
+    asked: object
+    at: float
+    rows: Sequence[RunRow]
+    columns: Sequence[str]
 
 
 def show() -> None:
@@ -47,7 +58,7 @@ def show() -> None:
     everything = client.runs.search()
     state = _state_of(everything)
     if everything:
-        text, statuses, columns = _filters(client)
+        text, statuses, columns = _filters(client.runs.columns(), USUAL_COLUMNS)
     else:
         _welcome()
 
@@ -75,17 +86,27 @@ def _everyones(client: Client) -> None:
     statuses = [one for one in address.get_all("status") if one in STATUSES]
     limit = int(address.number("limit", EVERYONES_SHOWN, 1, MOST_SHOWN))
 
+    is_plain = not (text or statuses or sort != "-started" or limit > EVERYONES_SHOWN)
+
     def search() -> Sequence[RunRow] | None:
-        with show_errors():
-            return client.runs.search(
+        """Search, unless that was just done: each tick and each turn of a page comes here."""
+        asked, last = (text, statuses, sort, limit), st.session_state.get("everyone's runs")
+        lifetime = ACTIVE_SECONDS if is_plain else SEARCH_SECONDS
+        if last and last.asked == asked and time.monotonic() - last.at < lifetime:
+            return last.rows
+        with show_errors(), st.spinner("Reading MLflow"):
+            rows = client.runs.search(
                 text, status=statuses, sort=sort, everyone=True, limit=limit + 1
             )
+            found = _Found(asked, time.monotonic(), rows, client.runs.columns())
+            st.session_state["everyone's runs"] = found
+            return rows
         return None
 
-    just_read = [search()]  # The filters offer the columns of these runs.
+    just_read, last = [search()], st.session_state.get("everyone's runs")
     with above:
-        columns = _filters(client, ("user", *USUAL_COLUMNS))[2]
-    is_plain = not (text or statuses or sort != "-started" or limit > EVERYONES_SHOWN)
+        offered = last.columns if last else client.runs.columns()
+        columns = _filters(offered, ("user", *USUAL_COLUMNS))[2]
 
     @st.fragment(run_every=IDLE_SECONDS if is_plain else None)
     def live() -> None:
@@ -105,9 +126,7 @@ def _state_of(runs: Sequence[RunRow]) -> str:
     return "active" if is_active else "idle" if runs else "empty"
 
 
-def _filters(
-    client: Client, usual: Sequence[str] = USUAL_COLUMNS
-) -> tuple[str, list[str], list[str]]:
+def _filters(known: Sequence[str], usual: Sequence[str]) -> tuple[str, list[str], list[str]]:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         text = address.text_input(
             "Search",
@@ -118,7 +137,7 @@ def _filters(
         )
         statuses = address.multiselect("Status", "status", STATUSES, placeholder="Any", width=240)
         with st.popover("Columns"):
-            offered = [name for name in client.runs.columns() if name != "run"]
+            offered = [name for name in known if name != "run"]
             label = "Facts, metrics, tags and settings"
             columns = address.multiselect(label, "column", offered, usual, width=420)
     return text, statuses, columns

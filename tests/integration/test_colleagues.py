@@ -18,7 +18,6 @@ from tests.support.runs import drive, edit_record, run_stages, run_up_to
 from tests.support.specs import project, small
 from trainway.models.registry import Registry
 from trainway.pipeline import lifecycle
-from trainway.pipeline.gate import projects
 from trainway.pipeline.stages.dataset import register_dataset
 from trainway.pipeline.start import open_run
 from trainway.runs.run_index import all_runs
@@ -132,6 +131,7 @@ def test_every_change_to_a_colleagues_run_is_refused(lab, trained, capsys):
         assert all_runs(client.home) == []
 
 
+@pytest.mark.release
 def test_a_run_like_a_colleagues_takes_no_paths_and_compares_with_it(lab, trained, colours, capsys):
     with lab.signed_in("colleague") as client:
         Path("like.yaml").write_text(command(capsys, "spec", trained.run_id, as_json=False))
@@ -167,6 +167,7 @@ def test_the_pages_show_a_colleagues_run_without_its_buttons(lab, trained):
                 [],
                 [],
             )
+        assert "LD_LIBRARY_PATH" in html_of(shown)
         form = page("launch", run=trained.run_id)
         assert "LD_LIBRARY_PATH" in html_of(form)
         assert [one.disabled for one in form.button if one.label == "Launch"] == [True]
@@ -221,18 +222,27 @@ def test_a_run_whose_driver_has_died_stops_looking_alive(lab, colours, monkeypat
             client.runs.get(run.id).wait()
 
 
+@pytest.mark.release
 def test_the_list_reads_no_further_than_it_must(lab, monkeypatch):
     monkeypatch.setattr(store, "FIRST_PAGE", 3)
     with lab.signed_in("author") as client:
         mlflow, later = lab.mlflow(), int(time.time() * 1000) + 10**6
         experiment = mlflow.create_experiment("many")
-        for number in range(6):
-            mlflow.create_run(experiment, later + number, {"number": str(number)})
+        for number in range(8):
+            tags = {"number": str(number), "mlflow.user": "first" if number == 0 else "other"}
+            run_id = mlflow.create_run(experiment, later + number, tags).info.run_id
+            mlflow.log_metric(run_id, "gain", abs(number - 3.2))
         newest = client.runs.search(everyone=True, limit=2)
-        assert [row["tags.number"] for row in newest] == ["5", "4"]
+        assert [row["tags.number"] for row in newest] == ["7", "6"]
         assert len(client.runs.shared_records()) == 3
         (oldest,) = client.runs.search(everyone=True, sort="number", limit=1)
         assert oldest["tags.number"] == "0"
+        for sort, expected in (("gain", ["3", "4"]), ("-gain", ["7", "0"])):
+            best = client.runs.search(everyone=True, sort=sort, limit=2)
+            assert [row["tags.number"] for row in best] == expected
+            assert len(client.runs.shared_records()) < 8
+        (only,) = client.runs.search("user=First", everyone=True)
+        assert [*client.runs.shared_records()] == [only.id] == [oldest.id]
         mlflow.delete_experiment(experiment)
 
 
@@ -240,7 +250,7 @@ def test_what_the_server_would_refuse_is_refused_before_the_queue(lab, trained, 
     with lab.signed_in("reader") as client:
         with raises("mlflow.permission_denied", "reader add runs to the experiment colours"):
             open_run(client.home, "digits", None, small(colours))
-        with raises("mlflow.permission_denied", "add versions to the model colours.*model_name"):
+        with raises("mlflow.permission_denied", "add versions to the model colours", "model_name"):
             open_run(client.home, "digits", None, small(colours, "experiment=mine"))
         for change in (
             lambda: client.models.promote("colours", 1),
@@ -302,6 +312,7 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
         assert client.models.retire("owned") == 1  # One person's other home needs no name.
 
 
+@pytest.mark.release
 def test_what_a_released_version_left_has_its_owner_and_its_spec(lab):
     with lab.signed_in("author") as client:
         mlflow, registry = lab.mlflow(), Registry(client.home)
@@ -338,7 +349,7 @@ def test_only_a_run_of_the_same_project_may_take_a_models_name(lab, trained, col
     write_images(grown / "train", 12)
     write_images(grown / "train", 5, seed=9, prefix="new")
     with raises(
-        "gate.model_of_another_project", r"belongs to author.*model_name.*\[shared_model\]"
+        "gate.model_of_another_project", "belongs to author", "model_name", "[shared_model]"
     ):
         start("colleague", others, home="unrelated")
     with raises("gate.model_of_another_project", "another home"):
@@ -360,7 +371,7 @@ print("val_accuracy: {score}")
 @pytest.mark.release
 def test_a_name_that_is_taken_during_training_holds_the_version(lab, tmp_path):
     def spec(folder, score):
-        script = {"command": "python train.py {output}"}
+        script = {"command": "python train.py {output}", "metrics": {"accuracy": "accuracy: (.+)"}}
         gate = {"confidence": None, "accept": ["self_reported_score"]}
         settings = {"script": script, "gate": gate, "compute": {"processes_per_node": 1}}
         return str(
@@ -378,7 +389,9 @@ def test_a_name_that_is_taken_during_training_holds_the_version(lab, tmp_path):
         assert "model_name" in record.model.reason
         assert client.models.get("raced")["champion"] == 1
         same_code = open_run(client.home, spec("early", 0.5))
-        assert projects.find_clash(same_code) is None
+        assert register_dataset(same_code) is None
+        with raises("gate.model_of_another_project"):
+            register_dataset(open_run(client.home, spec("third", 0.7)))
 
 
 @pytest.mark.release

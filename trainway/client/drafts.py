@@ -16,7 +16,7 @@ from trainway.core.home import Home, starting_folder
 from trainway.core.text import decode_text
 from trainway.data.store.versions import Store
 from trainway.recipes.registry import recipe_defaults
-from trainway.runs.record import OTHER_TOOL, Record
+from trainway.runs.record import Record
 from trainway.spec import yaml_text
 from trainway.spec.borrowed import BorrowedSpec, borrow
 from trainway.spec.fields import FILL_IN, to_name
@@ -89,7 +89,7 @@ def store_run_spec(home: Home, record: Record, is_read_only: bool) -> RunSpec:
     Raises:
         BadInput: If Trainway did not make the run.
     """
-    if record.flow == OTHER_TOOL:
+    if not record.is_from_trainway:
         raise BadInput(
             f"The run {record.run_id} was not made by Trainway, so it has no spec.",
             "`trainway init` writes one for its script.",

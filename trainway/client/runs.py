@@ -318,8 +318,8 @@ class Runs:
             where: Conditions on `columns()`, like `accuracy>0.9`, `train.lr=0.01` or `team!=vision`.
             sort: A column; with `-` before it, the largest first. Runs without a value come last.
             trials: Whether the trials of sweeps count too.
-            everyone: Also search the runs that MLflow has of other homes and tools. With a `limit`
-                and the newest first, only as many are fetched as that takes; otherwise all are.
+            everyone: Also search the runs that MLflow has of other homes and tools. With a `limit`,
+                and the newest first or a metric to sort by, only as many are fetched as that takes.
             limit: Return only the first few.
 
         Raises:
@@ -337,11 +337,11 @@ class Runs:
 
         if not everyone:
             return select(own)[:limit]
-        from trainway.runs.shared.search import search_everyone
+        from trainway.runs.shared.search import SharedSearch
 
-        enough = limit if sort == "-started" else None
-        rows, self._shared = search_everyone(self._home, own, select, trials, enough)
-        return rows[:limit]
+        shared = SharedSearch(self._home, own, select, trials)
+        self._shared = shared.records
+        return shared.rows(text, conditions, sort, limit)
 
     @internal
     def shared_records(self) -> Mapping[str, Record]:

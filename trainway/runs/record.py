@@ -219,6 +219,11 @@ class Record(BaseModel):
         return self.spec["name"]
 
     @property
+    def is_from_trainway(self) -> bool:
+        """False for a run that another tool has logged to MLflow, which has `params` for a spec."""
+        return self.flow != OTHER_TOOL
+
+    @property
     def all_tags(self) -> dict[str, str]:
         """The spec's tags, with those that were set or removed since."""
         merged = self.spec["tags"] | self.tags

@@ -158,10 +158,8 @@ def search(
         wanted.add(status.lower())
     if not rows:
         return []
-    words = re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
-    tests = [_parse_condition(condition, columns) for condition in where]
-    tests += [_parse_condition(word, columns) for word in words if CONDITION.fullmatch(word)]
-    plain = [word.casefold() for word in words if not CONDITION.fullmatch(word)]
+    tests = [_parse_condition(condition, columns) for condition in [*where, *conditions_in(text)]]
+    plain = [word.casefold() for word in _words_in(text) if not CONDITION.fullmatch(word)]
     rows = [
         row
         for row in rows
@@ -173,6 +171,15 @@ def search(
     having = [row for row in rows if not _is_empty(row[column])]
     having.sort(key=lambda row: _sort_key(row[column]), reverse=sort.startswith("-"))
     return having + [row for row in rows if _is_empty(row[column])]
+
+
+def conditions_in(text: str) -> list[str]:
+    """List the conditions that stand among a search's words."""
+    return [word for word in _words_in(text) if CONDITION.fullmatch(word)]
+
+
+def _words_in(text: str) -> list[str]:
+    return re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
 
 
 def _is_empty(value: object) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from trainway.spec.fields import DATASET_VERSION, FILL_IN, IMPORT_PATH, is_under
+from trainway.spec.fields import DATASET_VERSION, FILL_IN, IMPORT_PATH, is_under, overlap
 from trainway.spec.load import IMPORT_KEYS, PATH_KEYS, PROFILE_KEYS, TEXT_KEYS
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Spec
@@ -29,7 +29,7 @@ TO_FILL_IN = (
     *("script.command", "script.evaluate", "script.resume", "script.load"),
 )
 PUBLIC_SOURCE = re.compile(r"(https?|builtin)://(?!.*\$\{)\S+")
-PATH_OR_VARIABLE = re.compile(r"^[/~]|(^|/)\.\.(/|$)|\$\{|^[A-Za-z][\w+.-]+://")
+PATH_OR_VARIABLE = re.compile(r"^[/~]|(^|/)\.\.(/|$)|\$\{|:/")
 SWEPT = "sweep.space."
 
 
@@ -59,7 +59,7 @@ class BorrowedSpec:
 def borrow(spec: Tree) -> BorrowedSpec:
     """Take over those settings of someone else's spec that mean the same here, and run nothing."""
     withheld: Tree = {}
-    defaults = Spec(name="any").flat() | {"data.dask": "auto", "sweep.dask": None}
+    defaults = Spec(name="any").flat() | {"data.dask": "auto", "sweep.dask": "auto"}
 
     def kept(settings: Tree, section: str) -> Iterator[tuple[str, object]]:
         for name, value in settings.items():
@@ -96,8 +96,10 @@ def _texts_in(value: object) -> Iterator[str]:
 def _is_unsafe(key: str, text: str) -> bool:
     if key == "data.source":
         return not PUBLIC_SOURCE.fullmatch(text)
-    if is_under(key, TO_FILL_IN) or any(is_under(one, [key]) for one in TO_FILL_IN):
+    # A sweep may vary a whole section, which then holds the setting.
+    if any(overlap(key, one) for one in TO_FILL_IN):
         return True
-    may_be_code = is_under(key, (*IMPORT_KEYS, "model.args")) and IMPORT_PATH.search(text)
+    names_code = any(overlap(key, one) for one in (*IMPORT_KEYS, "model.args"))
+    may_be_code = names_code and IMPORT_PATH.search(text)
     may_be_data = key.startswith(TEXT_KEYS) and DATASET_VERSION.fullmatch(text)
     return bool(may_be_code or may_be_data or PATH_OR_VARIABLE.search(text))

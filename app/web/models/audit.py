@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from app.web import common, markup, samples
+from app.web import address, common, markup, samples
 from app.web.common import show_errors
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
@@ -93,9 +93,10 @@ def _summary(
             markup.dataset_link(made["name"], f"Dataset {made['name']} has the corrections")
         )
         if st.button(markup.text(f"Retrain on {made['name']}"), type="primary"):
-            common.launch(
-                "train", client.specs.from_run(version.run_id).path, [f"data.source={made['name']}"]
-            )
+            spec = client.specs.from_run(version.run_id)
+            if set(spec.withheld) - {"data.source"}:  # The form shows what is not taken over.
+                address.go("launch", run=version.run_id)
+            common.launch("train", spec.path, [f"data.source={made['name']}"])
 
 
 def _is_kept(client: Client, made: dict[str, Any]) -> bool:

@@ -16,9 +16,7 @@ from app.web.run import actions, evaluation, logs, trials
 from trainway.client.api import Client
 from trainway.core.errors import Question
 from trainway.core.formatting import duration, when
-from trainway.runs.record import OTHER_TOOL
 from trainway.runs.result_tables import flow_run_page
-from trainway.spec.fields import to_name
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -33,7 +31,7 @@ TABS = {
     "scale": ("Scaling", "Trials", "Logs", "Spec"),
     "evaluate": ("Evaluation", "Logs", "Spec"),
     "predict": ("Logs", "Spec"),
-    OTHER_TOOL: ("Curves", "Evaluation", "Spec"),
+    "mlflow": ("Curves", "Evaluation", "Spec"),
 }
 READ_ONLY_SECONDS = 15  # which is how often its driver reports
 
@@ -116,7 +114,7 @@ def _links(run: RunHandle, record: Record) -> list[object]:
         links.append(markup.link("Compare with the original", address.of("compare", run=pair)))
     elif record.parent:
         links.append(markup.run_link(record.parent, "All trials"))
-    elif not (record.uses or record.is_refused or record.flow == OTHER_TOOL):
+    elif not (record.uses or record.is_refused or not record.is_from_trainway):
         page = {"sweep": "sweeps", "scale": "scaling"}.get(record.flow, "launch")
         links.append(markup.link("Launch another like it", address.of(page, run=record.run_id)))
     if record.prefect and (prefect := server("prefect")):
@@ -170,7 +168,7 @@ def _outcome(run: RunHandle, record: Record) -> None:
         lines = "".join(f"\n- {text(one)}" for one in again.differences)
         (st.success if again.same_weights else st.warning)(f"**{text(again)}**{lines}")
     is_scored = record.gate is not None and record.gate.score is not None
-    if record.model and not is_scored and record.flow != OTHER_TOOL:
+    if record.model and not is_scored and record.is_from_trainway:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
     common.warnings(
         [one for one in record.warnings if "never scored" not in one], record.all_doubts
@@ -202,8 +200,8 @@ def _spec(run: RunHandle, record: Record) -> None:
     spec = yaml.safe_dump(run.spec, sort_keys=False, allow_unicode=True)
     if not run.is_read_only:
         st.download_button("Download", spec, f"{record.name}.yaml", on_click="ignore")
-    elif record.flow != OTHER_TOOL:
+    elif record.is_from_trainway:
         borrowed = Client().specs.from_run(run.id).text
         label = "Download, without its paths and commands"
-        st.download_button(label, borrowed, f"{to_name(record.name)}.yaml", on_click="ignore")
+        st.download_button(label, borrowed, f"{run.id}.yaml", on_click="ignore")
     markup.preformatted(spec)

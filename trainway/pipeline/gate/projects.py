@@ -7,6 +7,7 @@ well choose the same one for models that have nothing to do with each other.
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 SHARED_MODEL = "shared_model"
 MIN_COMMON_SAMPLES = 0.1  # of the smaller training set; fewer may be the same by chance
-# What one person's runs of one project have in common, by the last part of each value.
+# What one person's runs of one project have in common.
 MARKS = ("data.source", "data.label", "script.command")
 
 
@@ -81,8 +82,10 @@ def _has_same_origin(run: Run, registry: Registry, version: ModelVersion) -> boo
     unseen = UnseenSamples(run, registry)
     if any(one.digest == digest for one in unseen.store.versions_ever(dataset.name)):
         return True
-    if not unseen.knows_samples:
-        return _has_same_code(run, version)
+    if not unseen.knows_samples:  # One script may well serve several projects.
+        return _has_same_code(run, version) and _shares_a_setting(
+            run, registry, version, ["data.source"]
+        )
     with suppress(BadInput):  # Its artifacts may be closed to this person.
         if theirs := unseen.stored_digests(version, digest):
             ours = leakage.digest_training_samples(unseen.samples(dataset.digest))
@@ -106,9 +109,19 @@ def _resembles(run: Run, registry: Registry, version: ModelVersion) -> bool:
         classes = UnseenSamples(run, registry).store.find(str(dataset)).classes
         if classes and (known := stored_facts(registry, version).get("per_class")):
             return not set(known).isdisjoint(classes)
-    logged = find_mlflow_run(registry.client, version.run_id or "")
+    return _shares_a_setting(run, registry, version, MARKS)
+
+
+def _shares_a_setting(
+    run: Run, registry: Registry, version: ModelVersion, keys: Sequence[str]
+) -> bool:
+    """Tell whether the version's run had the same value in any of these settings, but for its folder."""
+    try:
+        logged = find_mlflow_run(registry.client, version.run_id or "")
+    except BadInput:  # This person may not read it.
+        return False
     params, settings = logged.data.params if logged else {}, run.spec.flat()
-    for key in MARKS:
+    for key in keys:
         theirs, ours = params.get(f"spec.{key}", params.get(key)), settings.get(key)
         if ours and theirs:
             text = ours if isinstance(ours, str) else json.dumps(ours)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 MAX_NOTICES, MAX_NOTICE = 20, 500
-PATIENCE_SECONDS = 5
+PATIENCE_SECONDS = 10
 
 
 def notices_in(tags: Mapping[str, str]) -> list[str]:
@@ -35,6 +35,8 @@ def tags_of_version(client: MlflowClient, record: Record) -> dict[str, str] | No
     assert record.model
     with mlflow_store.explain_errors(client.tracking_uri):
         try:
+            # MLflow's sign-in answers 403 for a version of a model that has been deleted.
+            client.get_registered_model(record.model.name)
             tags = client.get_model_version(record.model.name, str(record.model.version)).tags
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":

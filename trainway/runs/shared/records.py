@@ -40,6 +40,7 @@ STATUSES: dict[str, Status] = {
     "FAILED": "failed",
     "KILLED": "cancelled",
 }
+SCORE_PREFIX = "evaluation/"  # among the metrics of a run of Trainway
 LAST_TIME = 32e9  # in the year 2984; a later one could not be formatted
 NOT_METRICS = {"samples": int, "tokens": int, "left_out": int, "split": str, "positive": str}
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -59,7 +60,9 @@ def record_of(logged: MlflowRunEntity, uri: str, experiment: str) -> Record:
     is_ours = run_id != info.run_id and flow != OTHER_TOOL
     created = min(max((info.start_time or 0) / 1000, 0), LAST_TIME)
     own_tags = {
-        key: text for key, text in tags.items() if not key.startswith(("mlflow.", names.PREFIX))
+        key: text
+        for key, text in tags.items()
+        if not key.startswith(("mlflow.", "changed.", names.PREFIX))
     }
     spec = _spec_in(logged.data.params, tags) if is_ours else {"params": logged.data.params}
     page = f"/#/experiments/{quote(info.experiment_id)}/runs/{quote(info.run_id)}"
@@ -76,7 +79,7 @@ def record_of(logged: MlflowRunEntity, uri: str, experiment: str) -> Record:
         status=STATUSES.get(info.status, "interrupted"),
         stages={},
         warnings=notices_in(tags),
-        metrics=_scores_in(logged.data.metrics, "evaluation/" if is_ours else "") or None,
+        metrics=_scores_in(logged.data.metrics, SCORE_PREFIX if is_ours else "") or None,
         mlflow=results.MlflowRun(
             tracking_uri=redact(uri),
             run_id=info.run_id,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,20 +41,20 @@ class SharedRuns:
             found = all_pages(self.client.search_experiments)
             self._experiments = {one.experiment_id: one.name for one in found}
 
-    def pages(self, trials: bool) -> Iterator[tuple[list[Record], float]]:
-        """Yield the records of other homes' and tools' runs, newest first, a page at a time.
-
-        With each page comes the start of its oldest run, before which all later ones have started.
-        """
+    def pages(self, query: str, order: str | None = None) -> Iterator[Sequence[MlflowRunEntity]]:
+        """Yield the runs that pass an MLflow filter, in ever larger pages, by default newest first."""
         size, token = FIRST_PAGE, None
         while self._experiments:
             with explain_errors(self.uri):
                 page = self.client.search_runs(
-                    list(self._experiments), max_results=size, page_token=token
+                    list(self._experiments),
+                    query,
+                    max_results=size,
+                    order_by=[order] if order else None,
+                    page_token=token,
                 )
-            wanted = (one for one in page if trials or one.data.tags.get(names.FLOW_TAG) != "trial")
-            found = [self._record_of(one) for one in wanted if not self.own_run(one)]
-            yield found, (page[-1].info.start_time or 0) / 1000 if page else 0
+            if page:
+                yield page
             if not (token := page.token):
                 return
             size = min(4 * size, LARGEST_PAGE)
@@ -108,7 +108,7 @@ class SharedRuns:
         logged = mlflow_store.find_mlflow_run(self.client, mlflow_run_id)
         if not logged or logged.info.lifecycle_stage != "active":
             raise BadInput(f"MLflow no longer has the run {mlflow_run_id}.", code="run.not_found")
-        record = self._record_of(logged)
+        record = self.record_of(logged)
         if names.STATE_TAG in logged.data.tags:
             with suppress(*records.MALFORMED):
                 published = json.loads(
@@ -141,7 +141,8 @@ class SharedRuns:
                 return file.read_text("utf-8", "replace")
         return ""
 
-    def _record_of(self, logged: MlflowRunEntity) -> Record:
+    def record_of(self, logged: MlflowRunEntity) -> Record:
+        """Build a run's record as far as a list needs it, without any further request."""
         experiment = self._experiments.get(logged.info.experiment_id, "")
         return records.record_of(logged, self.uri, experiment)
 
