@@ -13,7 +13,7 @@ def test_uploads_and_earlier_runs_give_the_same_spec(home, colours, monkeypatch)
         str(colours),
         {"width": 8},
     )
-    assert load_spec(drafts.store_run_spec(run)) == run.spec
+    assert load_spec(drafts.store_run_spec(run.home, run.read(), False).path) == run.spec
 
 
 def test_the_form_shows_a_sweeps_own_settings():
