@@ -95,7 +95,9 @@ def define(environment: settings.Environment, needs: Sequence[str], home: Home) 
         return Definition(
             digest_of([interpreter, without_upgrades(installed_packages())]), needs=ranged
         )
-    file = Path(given)
+    from trainway.environments.projects import as_requirements  # noqa: PLC0415 (jobs lack uv)
+
+    file = as_requirements(Path(given), home)
     read: set[Path] = set()
     also = () if environment.inherit else ranged
     base = [sys.prefix, without_upgrades(installed_packages())] if environment.inherit else None

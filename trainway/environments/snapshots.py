@@ -9,6 +9,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from pathspec import GitIgnoreSpec
 
@@ -28,17 +29,33 @@ IGNORED_FILES = [".git", "__pycache__/", "*.pyc", ".DS_Store", ".ipynb_checkpoin
 NEVER = GitIgnoreSpec.from_lines([*IGNORED_FILES, EXPORT_LIST])
 
 Files = dict[str, Path]
-Rules = list[tuple[Path, GitIgnoreSpec]]
+Rules = list[tuple[Path, GitIgnoreSpec]]  # by the file that holds them
 
 
 class UserFiles(Files):
-    """A folder's files by name. `secrets` names those that were left out for holding one."""
+    """A folder's files by name.
+
+    Attributes:
+        secrets: Those that were left out for holding one.
+        ignored: The files and folders that only git's rules leave out.
+        too_large: Those among them that a script's copy lacks, though they may be inputs.
+        left_out: Each ignored file that a script's copy lacks.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.secrets: list[str] = []
+        self.ignored: list[Path] = []
+        self.too_large: list[str] = []
+        self.left_out: list[str] = []
 
     def warnings(self) -> Iterator[str]:
+        if self.too_large:
+            more = f" and {len(self.too_large) - 20} more" if len(self.too_large) > 20 else ""
+            yield (
+                f"The copy of the code leaves out ignored data and weights: {', '.join(self.too_large[:20])}"
+                f"{more}. The run fails if it opens one. List them in .trainwayignore to silence this."
+            )
         if self.secrets:
             more = f" and {len(self.secrets) - 20} more" if len(self.secrets) > 20 else ""
             yield (
@@ -64,9 +81,12 @@ def user_files(
     sizes: dict[str, int] = {}
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
     walked = _walk(folder, _rules_above(folder), skipped | {folder.resolve()}, suffix)
-    for path, is_secret in walked:
+    for path, verdict in walked:
         name = path.relative_to(folder).as_posix()
-        if is_secret:
+        if verdict == "ignored":
+            files.ignored.append(path)
+            continue
+        if verdict == "secret":
             files.secrets.append(name)
             continue
         files[name] = path
@@ -87,7 +107,10 @@ def user_files(
 def _rules_in(folder: Path) -> Rules:
     paths = [folder / name for name in IGNORE_FILES if (folder / name).is_file()]
     texts = [path.read_text("utf-8-sig", errors="replace") for path in paths]
-    return [(folder, GitIgnoreSpec.from_lines(text.splitlines())) for text in texts]
+    return [
+        (path, GitIgnoreSpec.from_lines(text.splitlines()))
+        for path, text in zip(paths, texts, strict=True)
+    ]
 
 
 def _rules_above(folder: Path) -> Rules:
@@ -102,7 +125,9 @@ def _rules_above(folder: Path) -> Rules:
 
 def _is_ignored(path: Path, rules: Rules) -> bool:
     slash = "/" if path.is_dir() else ""
-    verdicts = [spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in rules]
+    verdicts = [
+        spec.check_file(f"{path.relative_to(file.parent)}{slash}").include for file, spec in rules
+    ]
     deepest = next((verdict for verdict in reversed(verdicts) if verdict is not None), False)
     return deepest or NEVER.match_file(path.name + slash)
 
@@ -117,11 +142,15 @@ def _is_explicitly_kept(path: Path, rules: Rules) -> bool:
 
 def _walk(
     folder: Path, rules: Rules, skipped: set[Path], suffix: str
-) -> Iterator[tuple[Path, bool]]:
-    """Yield each file with that suffix, and whether it holds a secret. Such a folder is not entered."""
+) -> Iterator[tuple[Path, Literal["kept", "secret", "ignored"]]]:
+    """Yield each file with that suffix, and what becomes of it. A folder that is not kept is not entered."""
     rules = rules + _rules_in(folder)
     for path in sorted(folder.iterdir()):
-        if _is_ignored(path, rules) or (real := Path(os.path.realpath(path))) in skipped:
+        if (real := Path(os.path.realpath(path))) in skipped:
+            continue
+        if _is_ignored(path, rules):
+            if not _is_ignored(path, [rule for rule in rules if rule[0].name != ".gitignore"]):
+                yield path, "ignored"
             continue
         is_wanted = path.name.endswith(suffix)
         if (
@@ -130,15 +159,15 @@ def _walk(
             and not _is_explicitly_kept(path, rules)
         ):
             if is_wanted:
-                yield path, True
+                yield path, "secret"
         elif path.is_file():
             if is_wanted:
-                yield path, False
-        elif path.is_dir() and not _is_generated(path):
+                yield path, "kept"
+        elif path.is_dir() and not is_generated(path):
             yield from _walk(path, rules, skipped | {real}, suffix)
 
 
-def _is_generated(folder: Path) -> bool:
+def is_generated(folder: Path) -> bool:
     """Tell whether a folder is a virtual environment or a checkpoint.
 
     A new run would resume from a checkpoint that came with its code.

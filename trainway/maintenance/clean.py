@@ -31,7 +31,7 @@ from trainway.targets.base import Storage
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
-CACHES = ("inputs", "prepared", "left")  # besides those of each kind of data
+CACHES = ("inputs", "prepared", "left", "uv")  # besides those of each kind of data
 
 
 class Freed(TypedDict):

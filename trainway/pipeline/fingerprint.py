@@ -16,6 +16,7 @@ from trainway.spec.migrations import Tree, in_first_spelling
 # They say where the data comes from, how a job waits, or who is told. The dataset has its own digest.
 WITHOUT_EFFECT: Tree = {
     "data": {"source", "dask", "workers", "copy"},
+    "script": {"rank_variables"},
     "compute": {"memory", "queue", "priority"},
     **dict.fromkeys(("retrain", "sweep", "scale", "webhook"), True),
 }

@@ -56,6 +56,12 @@ def suggest(
     drafts = (recipe.suggest_for_code(source, answers) for recipe in built_in_recipes().values())
     draft = next(filter(None, drafts), None)
     found = source if draft else _find_data_in(source)
+    if not draft and found == source and _is_python_project(source):
+        raise BadInput(
+            f"{source} is a Python project, and none of its scripts seems to train.",
+            "Give `init` the script itself, or the folder with the data.",
+            code="init.no_training_script",
+        )
     data = data_settings({"source": str(found), "label": answers.get("label")}, overrides)
     if not draft:
         draft = _for_data(home, found, data, progress if check else None)
@@ -85,6 +91,12 @@ def write(suggestion: Suggestion, file: Path) -> Suggestion:
         advice = "It is left as it is. Choose another file with --output."
         raise BadInput(f"{file} exists already.", advice, code="init.file_exists") from None
     return replace(suggestion, path=str(file))
+
+
+def _is_python_project(folder: Path) -> bool:
+    is_packaged = any((folder / name).exists() for name in ("pyproject.toml", "setup.py"))
+    has_requirements = (folder / "requirements.txt").exists()
+    return is_packaged or (has_requirements and any([*folder.glob("*.py"), *folder.glob("src/*")]))
 
 
 def _find_data_in(source: Path) -> Path:

@@ -133,6 +133,8 @@ class JobOptions(TypedDict, total=False):
     own_checkpoints: ScriptCheckpointOptions
     starts_ranks: int  # how many the script itself starts on each node
     tf_config: bool
+    rank_variables: bool  # If False, a lone process gets none of torchrun's.
+    left_out: list[str]  # the ignored files that its copy of the code lacks
     references: list[str]  # the variables whose `${NAME}` is expanded in the program's arguments
     later_env: dict[str, str]  # the variables whose values are expanded where a rank starts
     # The target's scheduler.

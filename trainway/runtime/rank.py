@@ -31,6 +31,7 @@ from trainway.runtime import (
 )
 from trainway.runtime.capture.recorder import Recorder
 from trainway.runtime.faults import node_checks, node_heartbeat
+from trainway.runtime.faults.activity import ActivityWatch
 from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, STOPPING_SIGNALS, Job
 from trainway.runtime.launch import network, rendezvous
 from trainway.runtime.rank_files import signals_in
@@ -101,6 +102,13 @@ class Rank:
             env["TF_CONFIG"] = rendezvous.tf_config(self.attempt, self.place)
         if self.job.data and (disk := self.job.options.get("local_disk")):
             env[staging.VARIABLE] = staging.stage_data(self.job.data, disk)
+        options = self.job.options
+        if self.place.size == 1 and not (
+            options.get("rank_variables", True) or "starts_ranks" in options
+        ):
+            # Many scripts take any of these to mean that they are one of several.
+            for name in {*placement.OF_TORCHRUN} - {*self.job.env, *options.get("later_env", ())}:
+                env.pop(name, None)
         return env
 
     def _prepare_for_nested_ranks(self, env: dict[str, str]) -> None:
@@ -230,7 +238,9 @@ class Rank:
         launcher = os.getppid()
         delivered = 0
         deadline = float("inf")
+        activity = ActivityWatch(self.job, self.folder, self.place.rank)
         while True:
+            activity.report()
             try:
                 program.wait(timeout=max(0.1, self.job.poll_seconds))
                 return

@@ -76,6 +76,8 @@ def migrate_spec(stored: Tree) -> Tree:
     spec = dict(stored)
     if train := spec.get("train"):
         spec["train"] = migrate_keys(train, "train.")
+    if script := spec.get("script"):
+        spec["script"] = {"rank_variables": True} | script  # as every script had them up to 0.2
     if sweep := spec.get("sweep"):
         spec["sweep"] = sweep | {"space": migrate_keys(sweep["space"])}
     return spec

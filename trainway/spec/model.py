@@ -235,10 +235,11 @@ class Script(Section):
     """The folder that is copied, and that the command runs in. Default: beside the spec."""
     command: Command
     """What each rank runs, as a line or a list. `{data}`, `{output}` and `{PARAM}` are filled in."""
-    params: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][\w.-]*$")], Text] = Field(
+    params: dict[Annotated[str, Field(pattern=r"^\+{0,2}[A-Za-z_][\w./@-]*$")], Text] = Field(
         default_factory=dict
     )
-    """Values for the placeholders in the commands."""
+    """Values for the placeholders in the commands. Any other is added to `command`, as
+    `--KEY=VALUE` or Hydra's `KEY=VALUE`."""
     evaluate: Command | None = None
     """A command that scores `{model}`, and writes its results into `{output}`."""
     tf_config: bool = False
@@ -256,6 +257,9 @@ class Script(Section):
     """Arguments that the command gets when the script has left a checkpoint, like `--resume {checkpoint}`."""
     starts_ranks: bool | None = None
     """Whether the script starts each node's ranks itself, as with `mp.spawn`. Default: by its source."""
+    rank_variables: bool = False
+    """Give even a lone process `RANK` and torchrun's other variables. Default: if the spec names a
+    launcher, or the script's source needs one."""
     load: Annotated[Text, Field(pattern=r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$")] | None = None
     """The model's loader as `module:function`, which takes the model's path and returns a function
     that predicts on a batch."""
@@ -493,7 +497,7 @@ class Environment(Section):
     """The Python environment that jobs run in."""
 
     requirements: Text | None = None
-    """A pip requirements file to build a venv from. Default: this interpreter."""
+    """A pip requirements file, a `pyproject.toml` or a `uv.lock` to build a venv from. Default: this interpreter."""
     inherit: bool = False
     """Let the venv of `requirements` also see this interpreter's packages, so that it need not install torch."""
     conda: Text | None = None

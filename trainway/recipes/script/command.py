@@ -20,8 +20,11 @@ def words_of(command: Command) -> list[str]:
     return shlex.split(command.replace("\\\n", " ")) if isinstance(command, str) else command
 
 
-def problems(command: Command, known: Collection[str]) -> Iterator[str]:
-    """Yield what is wrong with a command, whose placeholders may be those in `known`."""
+def problems(command: Command, known: Collection[str], is_whole: bool = True) -> Iterator[str]:
+    """Yield what is wrong with a command, whose placeholders may be those in `known`.
+
+    One that is not `is_whole` is only further arguments.
+    """
     try:
         words = words_of(command)
     except ValueError as error:
@@ -30,7 +33,7 @@ def problems(command: Command, known: Collection[str]) -> Iterator[str]:
     if not words:
         yield "there is no command."
         return
-    if re.match(r"[A-Za-z_]\w*=", words[0]):
+    if is_whole and re.match(r"[A-Za-z_]\w*=", words[0]):
         yield "no shell reads this command. Put variables under `env`."
     if isinstance(command, str) and (
         shell := [w for w in command.split() if w in words and SHELL_WORDS.fullmatch(w)]

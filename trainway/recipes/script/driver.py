@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainway.core.errors import BadInput
+from trainway.core.files import write_json
 from trainway.core.home import Home
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
-from trainway.environments import snapshots
+from trainway.environments import ignored_files, snapshots
 from trainway.environments.imports import imported_packages, unknown_imports
 from trainway.evaluation.rows import Scores
 from trainway.evaluation.sample_results import SampleResults
@@ -22,12 +23,13 @@ from trainway.recipes.common.inputs import InputReader
 from trainway.recipes.common.suggestion import Draft
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.script import (
-    command,
+    arguments,
     flavours,
     jobs,
     model_files,
     model_scoring,
     reported_scores,
+    repository,
     results,
     suggest,
 )
@@ -94,6 +96,7 @@ class ScriptDriver(RecipeDriver):
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         files = self.code_files(run.spec, run.home)
         inputs = {"code": self.copy_code(run, files)}
+        write_json(run.folder / jobs.LEFT_OUT_FILE, files.left_out)
         if not jobs.reaches(run.target, tracking_uri(run.home)) and any(
             re.search(rb"(import|from) mlflow", path.read_bytes())
             for name, path in files.items()
@@ -157,25 +160,23 @@ class ScriptDriver(RecipeDriver):
         return model_files.digest_model(run, model)
 
     def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
-        scripts = suggest.candidates(path)
-        return suggest.draft_for(scripts, answers.get("script")) if scripts else None
+        scripts = repository.candidates(path)
+        return suggest.draft_for(path, scripts, answers.get("script")) if scripts else None
 
     def read_results(self, run: Run) -> SampleResults | None:
         return results.read_sample_results(run)
 
     def warnings(self, spec: Spec) -> Iterator[str]:
         assert spec.script
-        script = spec.script
-        for name in command.unused_params(
-            script.params, script.command, script.evaluate, script.resume
-        ):
-            yield f"script.params.{name} has no effect: script.command has no {{{name}}}."
+        for name in spec.script.params:
+            if problem := self.sweep_problem(spec, f"script.params.{name}"):
+                yield f"script.params.{name} has no effect: {problem}"
 
     def code_files(self, spec: Spec, home: Home) -> snapshots.UserFiles:
         assert spec.script
         source = spec.data.source if spec.data else None
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
-        return snapshots.user_files(Path(spec.script.code), home, data)
+        return ignored_files.with_ignored(Path(spec.script.code), home, data)
 
     def data_kind_for(self, run: Run) -> DataKind:
         """Return the kind `files`, or the kind that a registered model reads.
@@ -235,11 +236,14 @@ class ScriptDriver(RecipeDriver):
         return bool(spec.script and trial.script and spec.script.code == trial.script.code)
 
     def sweep_problem(self, spec: Spec, key: str) -> str | None:
-        if not (spec.script and spec.sweep and key.startswith("script.params.")):
+        if not ((script := spec.script) and key.startswith("script.params.")):
             return None
         placeholder = f"{{{key.removeprefix('script.params.')}}}"
-        commands = str([spec.script.command, spec.sweep.space.get("script.command")])
-        return None if placeholder in commands else f"script.command has no {placeholder}."
+        swept = spec.sweep and spec.sweep.space.get("script.command")
+        commands = str([script.command, script.evaluate, script.resume, swept])
+        if placeholder in commands or arguments.may_read_options(script):
+            return None
+        return f"script.command has no {placeholder}."
 
 
 def _evaluate_by_command(

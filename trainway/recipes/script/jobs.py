@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from trainway.core.files import digest_of
+from trainway.core.files import digest_of, read_json_or
 from trainway.core.privacy import redact
 from trainway.evaluation.rows import Scores
 from trainway.recipes.script import command, flavours, results, settings
+from trainway.recipes.script.arguments import further_arguments
 from trainway.recipes.script.launcher_commands import unwrap
+from trainway.recipes.script.spawned_ranks import detect_spawned_ranks
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.run import Run
 from trainway.runtime import script_checkpoints
@@ -15,6 +17,8 @@ from trainway.runtime.job import Job, JobOptions
 from trainway.targets.base import Target
 from trainway.targets.shell import THREAD_VARIABLES
 from trainway.tracking.mlflow_store import is_server, tracking_uri
+
+LEFT_OUT_FILE = "left-out.json"  # in the run's folder
 
 
 def training_job(run: Run) -> Job:
@@ -36,6 +40,8 @@ def training_job(run: Run) -> Job:
     data = record.inputs.get("data")
     variables = _mlflow_variables(run)
     has_hooks = variables or run.protocol.captures_metrics
+    if job.options["left_out"]:
+        variables |= {"TRAINWAY_GUARDS_FILES": "1"}
     if not script.evaluate:
         variables |= {"TRAINWAY_ORDERS_SAVES": "1"}
     return replace(
@@ -80,6 +86,9 @@ def evaluate(
     values = {"model": path} | ({"data": run.target.storage.put(run.home / data)} if data else {})
     name = f"evaluate-{digest_of([values, run.spec.script.evaluate])[:8]}"
     job = _job(run, name, run.spec.script.evaluate, values)
+    needs = detect_spawned_ranks(job.program, Path(run.spec.script.code)).needs_variables
+    has_variables = needs or run.spec.script.rank_variables
+    job = replace(job, options=job.options | {"rank_variables": has_variables})
     threads = job.topology.threads * job.topology.processes_per_node
     alone = replace(job.topology, nodes=1, processes_per_node=1, threads=threads)
     submit_and_wait(
@@ -114,15 +123,25 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
     script, target, code = run.spec.script, run.target, run.read().inputs.get("code")
     assert script
     words = unwrap(command.words_of(line), script.params, script.code).program
+    program = command.fill_command(words, _values(run, name) | values, run.python)
+    if name == "train":
+        # The run's copy of the script counts, since the original may have changed.
+        copy = script.model_copy(update={"code": str(run.home / code)}) if code else script
+        program += further_arguments(copy, words)
     job = new_job(
         run,
         name,
-        command.fill_command(words, _values(run, name) | values, run.python),
+        program,
         code=target.storage.put(run.home / code) if code else None,
         cwd=f"{run.job_folder(name)}/work",
     )
     if names := command.references_in(words, script.params.values()):
         job = replace(job, options=job.options | {"references": names})
+    # A trial has its sweep's copy of the code.
+    lists = (run.home / "runs" / one / LEFT_OUT_FILE for one in (run.read().parent, run.id) if one)
+    options: JobOptions = {"left_out": [name for file in lists for name in read_json_or(file, [])]}
+    options["rank_variables"] = script.rank_variables
+    job = replace(job, options=job.options | options)
     may_lack_torch = (
         run.spec.environment.is_custom or target.profile.python or not target.is_this_machine
     )

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from trainway.core.errors import suggest
 from trainway.core.text import decode_text
 from trainway.recipes.script import command, spawned_ranks
+from trainway.recipes.script.arguments import fixed_switch
 from trainway.recipes.script.launcher_commands import PROCESSES, Unwrapped, spec_text, unwrap
 from trainway.spec.fields import FILL_IN
 from trainway.spec.issues import ValidationIssue, missing_path_problem
@@ -46,6 +47,10 @@ def defaults(tree: Tree, folder: Path) -> Tree:
             found["script.starts_ranks"] = True
         if ranks.count and not (ranks.starts_them and script.starts_ranks is False):
             found[PROCESSES] = ranks.count
+        has_launcher = launch.program != command.words_of(script.command)
+        found["script.rank_variables"] = bool(
+            has_launcher or get(tree, "compute.launcher") or ranks.needs_variables
+        )
         found |= launch.settings
     return found
 
@@ -66,7 +71,7 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
         ("evaluate", script.evaluate, [*known, "model"]),
         ("resume", script.resume, [*known, "checkpoint"]),
     ):
-        found = list(command.problems(line, names)) if line is not None else []
+        found = list(command.problems(line, names, key != "resume")) if line is not None else []
         if line and not found and key != "resume":
             found = list(
                 _program_problems(
@@ -75,6 +80,9 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
             )
         yield from (ValidationIssue(f"script.{key}", line, problem) for problem in found)
         if key == "command" and not found:
+            if name := fixed_switch(script, unwrap_command(script).program):
+                problem = "script.command turns this switch on. Take it out there."
+                yield ValidationIssue(f"script.params.{name}", script.params[name], problem)
             yield from _rank_issues(spec, script)
     yield from _checkpoint_issues(script)
     needs = "this needs script.evaluate"
@@ -137,7 +145,7 @@ def _checkpoint_issues(script: Script) -> Iterator[ValidationIssue]:
             problem = "script.resume needs this, like '{output}/checkpoints'."
             yield ValidationIssue("script.checkpoints", None, problem)
         return
-    problems = list(command.problems([place], ["output", *script.params]))
+    problems = list(command.problems([place], ["output", *script.params], is_whole=False))
     parts = PurePosixPath(place).parts
     if place.startswith(("/", "~")) or ".." in parts or "{output}" in place[1:]:
         problems.append(

@@ -8,7 +8,8 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainway.core.text import decode_text
@@ -16,6 +17,11 @@ from trainway.core.text import decode_text
 MAX_SOURCE_BYTES = 2**20
 SPAWN_CALL = re.compile(r"(.*\b(mp|multiprocessing)\.)?(spawn|start_processes)|.*notebook_launcher")
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID")
+_VARIABLE = r"""["'](?:LOCAL_)?(?:RANK|WORLD_SIZE)["']"""
+NEEDS_LAUNCHER = re.compile(rf"environ\[{_VARIABLE}\](?! *=[^=])|init_process_group\(")
+LOOKS_FOR_LAUNCHER = re.compile(
+    rf"(?:\.get|getenv)\(\s*{_VARIABLE}|{_VARIABLE} (?:not )?in |KeyError"
+)
 LAUNCHER_LINE = re.compile(
     r"^(?:exec |\w+=\S* )*(?:torchrun|accelerate launch|deepspeed|python3? -m torch\.distributed\.)",
     re.M,
@@ -28,31 +34,42 @@ class SpawnedRanks:
 
     starts_them: bool = False
     count: int | None = None  # on each node, where the source spells it out
+    needs_variables: bool = False  # It would fail without a launcher's.
 
 
-def detect_spawned_ranks(words: list[str], code: Path) -> SpawnedRanks:
-    """Tell from the source of the file that a command runs whether it starts ranks, and how many."""
+def entry_source(words: list[str], code: Path) -> tuple[str, str]:
+    """Return the name and the text of the file that a command runs, or two empty texts."""
     names = [word for word in words[:3] if word.endswith((".py", ".sh"))]
     # After the script's name, `-m` is the script's own option.
     if "-m" in words[:-1][:3] and not (names and words.index(names[0]) < words.index("-m")):
         stem = words[words.index("-m") + 1].replace(".", "/")
         names = [f"{stem}/__main__.py" if (code / stem).is_dir() else f"{stem}.py"]
-    try:
-        if not names or (code / names[0]).stat().st_size > MAX_SOURCE_BYTES:
-            return SpawnedRanks()
-        source = decode_text((code / names[0]).read_bytes())
-        if names[0].endswith(".sh"):
-            return SpawnedRanks(bool(LAUNCHER_LINE.search(source)))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about the script's own style
-            module = ast.parse(source)
-    except (OSError, SyntaxError, ValueError, RecursionError):  # Running it will say what is wrong.
-        return SpawnedRanks()
+    with suppress(OSError, ValueError):
+        if names and (code / names[0]).stat().st_size <= MAX_SOURCE_BYTES:
+            return names[0], decode_text((code / names[0]).read_bytes())
+    return "", ""
+
+
+def parse_quietly(source: str) -> ast.Module:
+    """Parse a script. One that is not valid counts as empty, since running it will say what is wrong."""
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")  # about the script's own style
+        return ast.parse(source)
+    return ast.Module([], [])
+
+
+def detect_spawned_ranks(words: list[str], code: Path) -> SpawnedRanks:
+    """Tell from the source of the file that a command runs whether it starts ranks, and how many."""
+    name, source = entry_source(words, code)
+    if name.endswith(".sh"):
+        return SpawnedRanks(bool(LAUNCHER_LINE.search(source)))
+    module = parse_quietly(source)
     calls = [node for node in ast.walk(module) if isinstance(node, ast.Call)]
     trainers = [call for call in calls if _name(call).endswith(("Trainer", "Fabric"))]
     if trainers and re.search(r"^\s*(import|from) (pytorch_)?lightning", source, re.M):
         return _of_lightning(trainers)
-    return _of_spawning(module, calls)
+    needs_variables = bool(NEEDS_LAUNCHER.search(source) and not LOOKS_FOR_LAUNCHER.search(source))
+    return replace(_of_spawning(module, calls), needs_variables=needs_variables)
 
 
 def _name(call: ast.Call) -> str:

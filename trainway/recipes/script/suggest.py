@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.recipes.common.suggestion import Draft, Guess
+from trainway.recipes.script import repository
+from trainway.recipes.script.arguments import Flag
+from trainway.recipes.script.frameworks import Habits, habits_of
 from trainway.spec.fields import FILL_IN
+from trainway.targets.local import this_machine
 
-TRAINS = re.compile(r"\.backward\(|\.fit\(|\.train\(|Trainer\(|apply_gradients\(")
 OUTPUT_FLAG = re.compile(r"out(put)?([-_]?(dir|folder))?|(save|model|result|results)[-_]?dir")
 DATA_FLAG = re.compile(r"data(set)?([-_]?(dir|root|path|folder))?")
 DISTRIBUTES = re.compile(r"init_process_group|Accelerator\(|trainway\.setup")
@@ -22,45 +23,44 @@ PRINTED_METRIC = re.compile(r"\b((?:val|valid|test)[ _])?(accuracy|acc|loss)\s*[
 NUMBER = r"([-+0-9.e]+)"
 
 
-class Flag(NamedTuple):
-    """An argument that a script declares with argparse."""
-
-    name: str  # with its dashes, unless it is positional
-    is_required: bool
-    default: object
-
-
-def candidates(source: Path) -> list[Path]:
-    """List the scripts at a path that seem to train, the likeliest first."""
-    if source.is_file():
-        return [source] if source.suffix == ".py" else []
-    found = [
-        file
-        for file in sorted(source.glob("*.py"))
-        if file.stem.startswith("train") or TRAINS.search(decode_text(file.read_bytes()))
-    ]
-    return sorted(
-        found, key=lambda file: (file.stem != "train", not file.stem.startswith(("train", "main")))
-    )
-
-
-def draft_for(scripts: list[Path], chosen: str | None) -> Draft:
-    """Draft a spec for the `chosen` script, or else the likeliest."""
-    script = scripts[0].with_name(chosen) if chosen else scripts[0]
-    draft, source = Draft("script", scripts[0].parent), decode_text(script.read_bytes())
-    draft.inferred.append(f"{script.name} is a training script, which runs unchanged.")
+def draft_for(given: Path, scripts: list[Path], chosen: str | None) -> Draft:
+    """Draft a spec for the `chosen` one of the scripts at a path, or else the likeliest."""
+    folder = given if given.is_dir() else given.parent
+    script = (folder / chosen if chosen else scripts[0]).absolute()
+    root, source = repository.root_of(script, given.absolute()), decode_text(script.read_bytes())
+    name, module = script.relative_to(root).as_posix(), _parse(script, source)
+    draft, habits = Draft("script", root), habits_of(script, source, module)
+    draft.inferred.append(f"{name} is a training script, which runs unchanged.")
     if len(scripts) > 1 and not chosen:
-        draft.guesses.append(Guess("script", "Which script trains?", [one.name for one in scripts]))
-    words = ["python", shlex.quote(script.name)]
+        choices = [one.relative_to(folder).as_posix() for one in scripts]
+        draft.guesses.append(Guess("script", "Which script trains?", choices))
+    words = ["python", shlex.quote(name), *habits.arguments]
     params: dict[str, str] = {}
-    for flag in _flags_in(script, source):
-        if placeholder := _placeholder_for(flag, script.parent, draft, params):
+    for flag in habits.flags:
+        if (
+            flag.name == "--device"
+            and flag.default == "cuda"
+            and this_machine("auto").device != "cuda"
+        ):
+            draft.inferred.append("It asks for CUDA by default, which this machine lacks.")
+            params["device"] = "cpu"
+        elif (
+            habits.joins_values
+        ):  # Any other value would overrule the file of settings that it is given.
+            if OUTPUT_FLAG.fullmatch(flag.name[2:]):
+                words.append(f"{flag.name}={{output}}")
+        elif placeholder := _placeholder_for(flag, root, draft, params):
             words += [flag.name, placeholder] if flag.name.startswith("-") else [placeholder]
-    draft.set("script.code", script.parent, "This folder is copied with each run.")
+    has_output = any("{output}" in word for word in words)
+    draft.set("script.code", root, "This folder is copied with each run.")
     draft.set("script.command", " ".join(words), "{output} is the folder for its model and logs.")
     if params:
         draft.set("script.params", params, "Change one with --set script.params.NAME=VALUE.")
-    _add_printed_metrics(draft, source)
+    draft.inferred += habits.notes
+    _add_checkpoints(draft, habits, "{output}/" if has_output else "")
+    _add_metric(draft, habits, source)
+    repository.add_requirements(draft, root)
+    repository.add_search_path(draft, root, script, module)
     draft.inferred.append(
         "Unless it saves an ONNX, MLflow or Hugging Face model, `trainway predict` also needs script.load."
     )
@@ -70,21 +70,42 @@ def draft_for(scripts: list[Path], chosen: str | None) -> Draft:
     return draft
 
 
-def _flags_in(script: Path, source: str) -> Iterator[Flag]:
+def _parse(script: Path, source: str) -> ast.Module:
     try:
-        tree = ast.parse(source)
+        return ast.parse(source)
     except (SyntaxError, ValueError) as error:
         raise BadInput(
             f"{script.name} is not valid Python: {error}.", code="script.syntax_error"
         ) from None
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    for call in sorted(calls, key=lambda call: call.lineno):
-        names = [one.value for one in call.args if isinstance(one, ast.Constant)]
-        if getattr(call.func, "attr", None) == "add_argument" and names:
-            given = {one.arg: getattr(one.value, "value", None) for one in call.keywords}
-            name = max(map(str, names), key=len)
-            is_optional = name.startswith("-") or given.get("nargs") in ("?", "*")
-            yield Flag(name, given.get("required") is True or not is_optional, given.get("default"))
+
+
+def _add_checkpoints(draft: Draft, habits: Habits, folder: str) -> None:
+    if habits.model:
+        draft.set("script.model", folder + habits.model, "What is registered.")
+    if habits.checkpoints and habits.resume:
+        draft.inferred.append("It can resume from its own checkpoints.")
+        draft.set("script.checkpoints", folder + habits.checkpoints, "Where it saves.")
+        draft.set("script.resume", habits.resume, "This is added when it has saved before.")
+    else:
+        draft.inferred.append(
+            "Could not tell how it resumes, so after a fault it starts afresh. If it can, set "
+            "script.checkpoints and script.resume."
+        )
+
+
+def _add_metric(draft: Draft, habits: Habits, source: str) -> None:
+    if not habits.metric:
+        _add_printed_metrics(draft, source)
+    else:
+        draft.inferred.append(f"It is judged by {habits.metric}.")
+        draft.set("gate.metric", habits.metric, "What decides which version is the champion.")
+        if habits.better:
+            draft.set("gate.better", habits.better)
+    if "gate.metric" not in draft.settings:
+        draft.inferred.append(
+            "Could not tell its metric. A held-out accuracy or loss that it logs will count; for "
+            "another, set gate.metric."
+        )
 
 
 def _placeholder_for(flag: Flag, folder: Path, draft: Draft, params: dict[str, str]) -> str | None:
@@ -97,10 +118,17 @@ def _placeholder_for(flag: Flag, folder: Path, draft: Draft, params: dict[str, s
         return "{output}"
     places = (folder / name for name in (flag.default, "data", "dataset") if isinstance(name, str))
     data = next((place for place in places if place.exists() and place != folder), None)
+    if "data.source" in draft.settings and not flag.is_required and DATA_FLAG.fullmatch(plain):
+        return None
     if DATA_FLAG.fullmatch(plain) and data and data.is_dir():
         draft.inferred.append(f"It reads the folder {data.name}, which {flag.name} names.")
         draft.set("data.source", data, "Each run registers a version of this, as {data}.")
         return "{data}"
+    is_open = flag.name.startswith("-") and flag.default is None and not flag.is_required
+    if is_open and DATA_FLAG.fullmatch(plain):
+        draft.inferred.append(
+            f"Could not tell its data. Set data.source, and add {flag.name} {{data}} to script.command."
+        )
     if flag.is_required:
         key = f"{key}_value" if key in ("data", "output", "model") else key
         draft.inferred.append(f"It needs {flag.name}: give script.params.{key} a value first.")

@@ -68,6 +68,19 @@ CAUSES = (
         "Replace that layer, or turn train.deterministic off.",
     ),
     Cause(
+        "exception",
+        r"KeyError: '((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))'|environment variable \w+ expected",
+        "The script needs a launcher's variables, which a lone process does not get",
+        "Resume with --set script.rank_variables=true, and put that in the spec.",
+    ),
+    Cause(
+        "exception",
+        r"^LeftOutFileError: ",
+        "The script needs a file that its copy lacks",
+        "Start a new run. Make data a data.source. To copy the file, add the line !PATH to "
+        ".trainwayignore; to run without it, add PATH.",
+    ),
+    Cause(
         "host-memory",
         r"\bMemoryError|_ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory"
         r"|std::bad_alloc|Cannot allocate memory|oom[-_]kill",

@@ -186,6 +186,13 @@ def _diagnose_launcher(attempt: Path, code: int) -> Diagnosis:
 
 def diagnose_hang(attempt: Path, status: RankHeartbeat, seconds: float) -> Diagnosis:
     """Diagnose a hung rank, with its stack as the log."""
+    if not status["stack"]:  # The heartbeat is its wrapper's, and its stack is in its log.
+        cause = (
+            f"The script hangs: for {seconds:g} seconds it has printed nothing, written no file "
+            "and left the processor idle."
+        )
+        advice = "If it waits that long on purpose, raise compute.hang_timeout, or set it to null."
+        return _rank_diagnosis(attempt, status, "hang", cause, advice)
     file = _file(attempt, status, "stack.txt")
     if not tail(file):  # it did not answer the signal, so its last heartbeat must do
         lines = (

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from trainway.runtime import placement
+from trainway.runtime import placement, rank_files
 from trainway.runtime.hooks.warning import warn
 
 ANY_DEVICES = ("auto", "-1", -1, None)
@@ -24,7 +24,7 @@ def _ranks_of_the_job() -> int:
     """Return the job's number of ranks, or 0 where the script has been left to start them."""
     if placement.STARTS_RANKS_VARIABLE in os.environ:
         return 0
-    return int(os.environ.get("WORLD_SIZE", 0))
+    return int(os.environ.get("WORLD_SIZE", 1 if rank_files.VARIABLE in os.environ else 0))
 
 
 def _refuse(ranks: int, *_: Any, **__: Any) -> NoReturn:

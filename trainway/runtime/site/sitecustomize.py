@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import faulthandler
 import importlib.machinery
 import importlib.util
 import os
+import signal
 import sys
 import time
 from typing import Any
@@ -86,6 +89,11 @@ def _pause_before_saving(event: str, arguments: tuple[Any, ...]) -> None:
 if "TRAINWAY_ORDERS_SAVES" in os.environ and os.environ.get("RANK", "0") == "0":
     HOOKS["torch.serialization"] = "trainway.runtime.hooks.torch_save", "adapt_torch"
     sys.addaudithook(_pause_before_saving)
+if "TRAINWAY_GUARDS_FILES" in os.environ and importlib.util.find_spec("trainway"):
+    importlib.import_module("trainway.runtime.hooks.left_out").guard_files()
+if "TRAINWAY_RANK_DIR" in os.environ:  # The runner sends this signal to a script that hangs.
+    with contextlib.suppress(RuntimeError, OSError, ValueError):  # It has no standard error.
+        faulthandler.register(signal.SIGURG, all_threads=False)
 if "TRAINWAY_ONE_NODE" in os.environ:
     HOOKS["torch.distributed"] = "trainway.runtime.hooks.loopback", "adapt"
 if "TRAINWAY_JOINS_MLFLOW" in os.environ:
