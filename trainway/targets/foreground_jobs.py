@@ -108,7 +108,7 @@ def plan(
             "takes_fewer_gpus": not (processes or per_node),
             "takes_all_visible": False,
             # Whoever names GPUs for a command in the foreground has chosen them.
-            "shares_gpus": visibility_variable(topology.device) in os.environ,
+            "shares_gpus": (visibility_variable(topology.device) or "") in os.environ,
             "callers": callers(),
             "hands_over": False,
         }

@@ -10,6 +10,7 @@ from trainway.runtime.reservations.survey import Survey
 from trainway.runtime.reservations.tickets import Ticket, run_key
 from trainway.spec.issues import InvalidSpec
 from trainway.spec.model import Compute, Train
+from trainway.targets import foreground_jobs
 from trainway.targets.kinds import load_profile
 from trainway.targets.machine import MachineProfile
 from trainway.targets.ssh.placement import choose_hosts
@@ -110,3 +111,8 @@ def test_a_job_goes_to_the_hosts_on_which_it_starts_soonest():
     assert chosen(3, 2) == ["half", "full"]
     hosts["kept"] = host(4, "0", "1", "2", "3", state="kept", run="run")
     assert chosen(1, 1) == ["kept"]
+
+
+def test_a_command_on_the_cpu_can_be_launched(monkeypatch):
+    monkeypatch.setenv("TORCH_DEVICE", "cpu")
+    assert not foreground_jobs.plan(["true"], 2, None, None).options["reservation"]["shares_gpus"]
