@@ -15,8 +15,10 @@ from tests.support.processes import command, wait_for
 from tests.support.runs import drive, driven_beside, predicted_on, run_stages, submit_and_leave
 from tests.support.specs import SLOWED, project, small
 from tests.support.ssh_hosts import BOXES
+from trainway.pipeline.resume import prepare_to_resume
 from trainway.pipeline.start import open_run
 from trainway.runtime import checkpoint_files
+from trainway.targets.kinds import load_profile
 from trainway.targets.remote.ssh import connection_to
 from trainway.targets.ssh.settings import destination_of
 
@@ -120,6 +122,18 @@ def test_a_job_moves_to_another_host_when_its_own_is_lost(home, boxes):
     holder.began(hosts=2)
     assert [one.job_id.partition("/")[0] for one in holder.end().attempts] == ["box1", "box2"]
     assert "it has lost box1" in holder.run.log.path.read_text()
+
+
+def test_a_run_follows_a_rented_machine_to_its_new_address(home, boxes, tmp_path):
+    source = "import socket, time\nif socket.gethostname() == 'box1': time.sleep(600)"
+    profile = site(boxes, ["box1"])
+    run = open_run(home, str(project(tmp_path / "code", source)), profile, [])
+    submit_and_leave(run, "running")
+    Path(profile).write_text(Path(site(boxes, ["box2"])).read_text())
+    assert not run.target.moved_to(load_profile(profile, home))
+    boxes.cut_power("box1")
+    prepare_to_resume(run, [])
+    assert drive(run).attempts[-1].job_id.startswith("box2/")
 
 
 def slowed_run(home, colours, profile):

@@ -24,6 +24,7 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import revise
 from trainway.spec.migrations import SCHEDULING, Tree, settings_unknown_to
 from trainway.spec.model import Spec
+from trainway.targets.kinds import load_profile, open_target
 
 # What cannot change, with the reason. A key also covers those below it.
 FIXED = {
@@ -100,6 +101,7 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
                 code="resume.run_cleaned",
             )
         require_permissions(run.home, record, Tracking(run).uri)
+        _follow_moved_hosts(run)
         if record.flow == "sweep":
             return _resume_sweep(run, overrides)
         if "registration" not in record.stages and (overrides or record.status == "succeeded"):
@@ -142,6 +144,27 @@ def prepare_to_resume(run: Run, overrides: Sequence[str]) -> None:
         run.log.info(
             f"The learning rate now follows the schedule of a run of the new length.{sizes}"
         )
+
+
+def _follow_moved_hosts(run: Run) -> None:
+    """Take new addresses from the profile's file, as a rented machine has after a restart.
+
+    A machine without the run's files is another one.
+    """
+    try:
+        moved = run.target.moved_to(load_profile(run.spec.compute.target, run.home))
+    except BadInput:  # The run does not need that file.
+        return
+    if not moved:
+        return
+    storage, runs = open_target(moved, run.home).storage, [run, *run.trial_runs()]
+    folders = [one.job_folder(name) for one in runs for name in one.read().jobs]
+    if folders and not any(storage.sizes(folder, r"/job\.json$") for folder in folders):
+        return
+    for one in runs:
+        one.store.set_profile(moved.model_dump(mode="json"))
+    del run.target
+    run.log.info("The run's hosts do not answer, so it takes those that its profile names now.")
 
 
 def _check_request(run: Run, spec: Spec) -> None:

@@ -251,6 +251,10 @@ class RecordStore:
                 for trial in record.trials:
                     trial.state, trial.cause = "stopped", None
 
+    def set_profile(self, profile: Tree) -> None:
+        with self._editing() as record:
+            record.profile = profile
+
     def set_compute(self, settings: Tree) -> None:
         """Change settings of a trial's `compute`, as its sweep's have changed."""
         with self._editing() as record:

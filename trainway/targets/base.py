@@ -282,6 +282,10 @@ class Target(ABC):
             code="queue.has_scheduler",
         )
 
+    def moved_to(self, edited: Profile) -> Profile | None:
+        """Return this profile with the addresses that its file has now, if the old ones are dead."""
+        return None
+
     @abstractmethod
     def describe_node(self, compute: Compute, python: str) -> Node:
         """Return the cores, memory and devices that a job would get on a node.

@@ -125,9 +125,14 @@ class SshScheduler(Scheduler):
             job_id not in self._hosts_of
             and (stored := self._stored(folder)).get("job_id") == job_id
         ):
-            by_entry = {host.entry: host for host in self.storage.hosts}
-            self._hosts_of[job_id] = [by_entry[entry] for entry in stored["hosts"]]
+            self._hosts_of[job_id] = list(map(self._host, stored["hosts"]))
         return self._hosts_of.get(job_id, [])
+
+    def _host(self, entry: str) -> Host:
+        """Find a job's host, though the profile may name others now. A lone one has only moved."""
+        hosts = self.storage.hosts
+        named = [host for host in hosts if host.entry == entry or len(hosts) == 1]
+        return named[0] if named else Host(entry, self.storage.home)
 
     def find(self, job: Job) -> str | None:
         job_id = self._stored(job.folder).get("job_id")

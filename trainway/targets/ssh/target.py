@@ -15,9 +15,10 @@ from trainway.spec.model import Compute, Spec
 from trainway.targets.base import Target, refuse_srun
 from trainway.targets.checks import Checks
 from trainway.targets.machine import node_of
+from trainway.targets.profile import Profile
 from trainway.targets.ssh.doctor import host_checks
 from trainway.targets.ssh.environments import SshEnvironments
-from trainway.targets.ssh.hosts import Host
+from trainway.targets.ssh.hosts import Host, HostDown, ask_each
 from trainway.targets.ssh.scheduler import SshScheduler
 from trainway.targets.ssh.settings import SshProfile
 from trainway.targets.ssh.storage import SshStorage
@@ -50,6 +51,15 @@ class SshTarget(Target):
             host.name if names.count(host.name) == 1 else host.entry: found
             for host, found in self.storage.survey_hosts().items()
         }
+
+    def moved_to(self, edited: Profile) -> Profile | None:
+        if not isinstance(edited, SshProfile) or edited.storage != self.profile.storage:
+            return None
+        dropped = [host for host in self.storage.hosts if host.entry not in edited.hosts]
+        answers = ask_each(dropped, lambda host: host.call("exists", "/"))
+        if dropped and all(isinstance(answer, HostDown) for answer in answers.values()):
+            return self.profile.model_copy(update={"hosts": edited.hosts})
+        return None
 
     def describe_node(self, compute: Compute, python: str) -> Node:
         """Describe what each of the `compute.nodes` largest hosts has. A dry run takes the spec's word."""
