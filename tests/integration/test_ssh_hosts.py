@@ -61,6 +61,19 @@ def test_hosts_reserve_together_or_not_at_all(home, boxes, tmp_path, capsys):
     assert jobs_on(capsys, both) == {"box1": [], "box2": []}
 
 
+def test_a_job_that_is_blocked_on_one_host_keeps_no_other_idle(home, boxes, tmp_path):
+    PretendGpus(tmp_path / "box1", 1)
+    (second := PretendGpus(tmp_path / "box2", 1)).use({0: (7, 9000)})
+    both = site(boxes, setup=f"export PATH={tmp_path}/$(hostname):$PATH")
+    wide = Holder(home, "wide", CUDA, "compute.nodes=2", target=both)
+    wide.queued("On box2", "process 7")
+    later = Holder(home, "later", CUDA, target=both)
+    later.began()
+    assert (later.hosts, later.end().status) == (["box1"], "succeeded")
+    second.use()
+    assert wide.began(hosts=2) and wide.end().status == "succeeded"
+
+
 def test_a_job_outlives_its_driver_and_its_connection(home, boxes, tmp_path):
     source = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.05)\nprint('done')"
     spec = project(tmp_path / "code", source, script={"command": f"python train.py {tmp_path}/end"})

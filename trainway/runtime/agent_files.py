@@ -40,6 +40,7 @@ class Message(TypedDict, total=False):
     claim: str  # identifies an order to reserve, and each answer to it
     gpus: int | None  # to reserve, or that a host could or did; None if it cannot
     reason: str  # for which it cannot
+    blocked: bool  # by other programs: on this host in an answer, and on any in an order
     # The job's end.
     state: str
 

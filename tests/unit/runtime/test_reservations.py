@@ -154,6 +154,15 @@ def test_a_job_that_other_programs_block_lets_later_ones_pass_after_a_while(monk
         assert not large.claim() and small.claim()
 
 
+def test_later_jobs_pass_one_that_is_blocked_on_another_of_its_hosts():
+    with (
+        closing(Reservation(asking("wide", 4), True)) as wide,
+        closing(Reservation(asking("b", 1), True)) as small,
+    ):
+        assert wide.offer() and not small.claim()
+        assert wide.offer(is_blocked_elsewhere=True) and small.claim() and not wide.is_blocked
+
+
 def test_without_a_folder_for_tickets_a_job_runs_and_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv(tickets.FOLDER_VARIABLE, str(tmp_path / "absent"))
     with closing(Reservation(asking("a", 1), True)) as alone:

@@ -41,6 +41,7 @@ class Reservation:
 
     Attributes:
         reason: Why the last `offer` gave nothing.
+        is_blocked: Whether other programs have been in its way for long, at the last `offer`.
         problem: Why other jobs cannot see this one, if they cannot.
     """
 
@@ -62,6 +63,7 @@ class Reservation:
         self._callers, self._unblocked_at = callers, time.monotonic()
         self._asked: tuple[object, dict[str, str]] = None, {}
         self.reason = self.problem = ""
+        self.is_blocked = False
         self._file: TicketFile | None = None
         try:
             self._file = TicketFile()
@@ -89,8 +91,11 @@ class Reservation:
             self._asked = moment, gpus.gpus_in_use(self._callers)
         return self._asked[1]
 
-    def offer(self) -> list[str] | None:
-        """Return the GPUs with which the job could start now, or None if it must wait."""
+    def offer(self, is_blocked_elsewhere: bool = False) -> list[str] | None:
+        """Return the GPUs with which the job could start now, or None if it must wait.
+
+        Later jobs pass one that is blocked, here or on another of its hosts.
+        """
         (others, kept), mine = self._read_others(), self.wanted
         for one in kept:
             heir = replace(mine, gpu_ids=one.gpu_ids[: mine.gpus])
@@ -99,10 +104,11 @@ class Reservation:
                 return heir.gpu_ids
         in_use = self._gpus_in_use(others)
         foreign = turns.used_by_other_programs(mine, others, in_use)
-        if len(mine.gpu_ids) - len(foreign) >= mine.min_gpus:
+        if not (is_short := len(mine.gpu_ids) - len(foreign) < mine.min_gpus):
             self._unblocked_at = time.monotonic()
-        is_blocked = time.monotonic() - self._unblocked_at > BLOCKED_SECONDS
-        self._write(replace(mine, state=BLOCKED if is_blocked else WAITING))
+        self.is_blocked = is_short and time.monotonic() - self._unblocked_at > BLOCKED_SECONDS
+        state = BLOCKED if self.is_blocked or is_blocked_elsewhere else WAITING
+        self._write(replace(mine, state=state))
         if (offered := turns.offer(mine, others, self.capacity, in_use)) is None:
             self.reason = turns.reason_to_wait(mine, others, in_use)
         return offered

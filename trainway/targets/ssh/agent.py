@@ -38,8 +38,11 @@ class FirstHost(Leader):
     def wait_for_turn(self, reservation: Reservation) -> bool:
         names, arrived = self.job_id.rpartition("/")[0].split("+"), reservation.wanted.arrived
         self.files.write(ORDER, arrived=arrived)
+        was_blocked = False
         while not self.should_stop():
-            offers = [_offer_of(reservation), *self.answers()]
+            offers = [_offer_of(reservation, was_blocked), *self.answers()]
+            if (blocked := any(offer.get("blocked") for offer in offers)) != was_blocked:
+                self.files.write(ORDER, arrived=arrived, blocked=(was_blocked := blocked))
             counts = [gpus for offer in offers if (gpus := offer.get("gpus")) is not None]
             if len(counts) == len(offers):
                 if self._claim_all(reservation, min(counts)):
@@ -102,7 +105,7 @@ class OtherHost(Follower):
                     self.job, self.folder, order["arrived"]
                 )
                 self.reservation.withdraw()
-                answer = _offer_of(self.reservation)
+                answer = _offer_of(self.reservation, order.get("blocked", False))
             elif self.reservation and "claim" in order and order["claim"] != answered.get("claim"):
                 has_claimed = self.reservation.claim(order["gpus"])
                 answer = {"claim": order["claim"], "gpus": order["gpus"] if has_claimed else None}
@@ -113,11 +116,10 @@ class OtherHost(Follower):
             time.sleep(POLL_SECONDS if answer.get("reason") else 0.05)
 
 
-def _offer_of(reservation: Reservation) -> Message:
-    offered = reservation.offer()
-    return (
-        {"gpus": None, "reason": reservation.reason} if offered is None else {"gpus": len(offered)}
-    )
+def _offer_of(reservation: Reservation, is_any_blocked: bool) -> Message:
+    if (offered := reservation.offer(is_any_blocked)) is None:
+        return {"gpus": None, "reason": reservation.reason, "blocked": reservation.is_blocked}
+    return {"gpus": len(offered)}
 
 
 def _read_beat(files: AgentFiles, node: int) -> str:
