@@ -1,10 +1,14 @@
 """Sizes and profiles of the targets without a scheduler."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support import clusters
 from tests.support.errors import raises
 from trainway.maintenance.site_report import redact_report
+from trainway.runtime.agent_files import AgentFiles
 from trainway.runtime.job import Job, Topology
 from trainway.runtime.reservations.survey import Survey
 from trainway.runtime.reservations.tickets import Ticket, run_key
@@ -13,6 +17,7 @@ from trainway.spec.model import Compute, Train
 from trainway.targets import foreground_jobs
 from trainway.targets.kinds import load_profile
 from trainway.targets.machine import MachineProfile
+from trainway.targets.ssh import agent
 from trainway.targets.ssh.placement import choose_hosts
 from trainway.targets.ssh.settings import SshProfile, destination_of
 from trainway.targets.topology import Node, choose
@@ -116,3 +121,13 @@ def test_a_job_goes_to_the_hosts_on_which_it_starts_soonest():
 def test_a_command_on_the_cpu_can_be_launched(monkeypatch):
     monkeypatch.setenv("TORCH_DEVICE", "cpu")
     assert not foreground_jobs.plan(["true"], 2, None, None).options["reservation"]["shares_gpus"]
+
+
+def test_a_heartbeat_always_shows_its_hosts_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSH_CONNECTION", "10.0.0.1 5000 10.0.0.2 22")
+    files = AgentFiles(tmp_path, 1, "1")
+    agent._write_beat(files, -1)
+    with ThreadPoolExecutor() as pool:
+        beating = pool.submit(lambda: [agent._write_beat(files, beat) for beat in range(300)])
+        while not beating.done():
+            assert agent._read_beat(files, 1).split()[1:] == ["10.0.0.2", socket.gethostname()]

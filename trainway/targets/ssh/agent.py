@@ -137,10 +137,12 @@ def _write_beat(files: AgentFiles, beat: int) -> None:
         for one in os.environ.get("SSH_CONNECTION", "").split()[2:3]
         if not one.startswith("127.")
     ]
+    text = " ".join([f"{beat:012}", *reached_at, socket.gethostname()])
+    # It is overwritten in place: emptied first, it would now and then show the leader no address.
     with suppress(OSError):
-        (files.folder / f"beat-{files.node}.txt").write_text(
-            " ".join([str(beat), *reached_at, socket.gethostname()])
-        )
+        (path := files.folder / f"beat-{files.node}.txt").touch()
+        with path.open("r+") as file:
+            file.write(text)
 
 
 def _keep_watch(job: Job, files: AgentFiles) -> NoReturn:
