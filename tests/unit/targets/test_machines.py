@@ -2,20 +2,22 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from tests.support import clusters
 from tests.support.errors import raises
+from trainway.environments.definition import define
 from trainway.maintenance.site_report import redact_report
 from trainway.runtime.agent_files import AgentFiles
 from trainway.runtime.job import Job, Topology
-from trainway.runtime.reservations.survey import Survey
+from trainway.runtime.reservations.survey import Survey, survey
 from trainway.runtime.reservations.tickets import Ticket, run_key
 from trainway.spec.issues import InvalidSpec
-from trainway.spec.model import Compute, Train
+from trainway.spec.model import Compute, Environment, Train
 from trainway.targets import foreground_jobs
-from trainway.targets.kinds import load_profile
+from trainway.targets.kinds import load_profile, open_target
 from trainway.targets.machine import MachineProfile
 from trainway.targets.ssh import agent
 from trainway.targets.ssh.placement import choose_hosts
@@ -131,3 +133,14 @@ def test_a_heartbeat_always_shows_its_hosts_address(tmp_path, monkeypatch):
         beating = pool.submit(lambda: [agent._write_beat(files, beat) for beat in range(300)])
         while not beating.done():
             assert agent._read_beat(files, 1).split()[1:] == ["10.0.0.2", socket.gethostname()]
+
+
+def test_an_environment_is_built_again_for_a_host_with_another_python(home):
+    profile = SshProfile(kind="ssh", hosts=["box"], storage="/workspace")
+    environments = open_target(profile, home, offline=True).environments
+    definition, before = define(Environment(), ["numpy"], home), survey(with_gpus=False)
+    after = replace(before, python="/opt/conda/bin/python3.12 3.12")
+    built = [
+        environments._resolve(definition, hosts)[1] for hosts in ([before], [before] * 2, [after])
+    ]
+    assert built[0] == built[1] != built[2]

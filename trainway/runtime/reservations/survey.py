@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import json
+import os
 import platform
 import sys
 import time
@@ -30,6 +31,7 @@ class Survey:
     other_programs: dict[str, str]  # what uses each GPU that no ticket holds
     tickets: list[Ticket]
     users: list[str]  # of each ticket
+    python: str = ""  # the real path and the version of the interpreter that has looked
     time: float = field(default_factory=time.time)  # by the machine's clock
 
     @property
@@ -66,6 +68,7 @@ def survey(with_gpus: bool = True) -> Survey:
         other_programs={gpu: in_use[gpu] for gpu in foreign},
         tickets=tickets,
         users=[ticket.user for ticket in tickets],
+        python=f"{os.path.realpath(sys.executable)} {'.'.join(platform.python_version_tuple()[:2])}",
     )
 
 

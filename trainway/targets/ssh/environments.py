@@ -67,7 +67,11 @@ class SshEnvironments(EnvironmentBuilder):
         is_old = any(driver < FIRST_DRIVER_FOR_CUDA_13 for driver in drivers)
         if limit := cuda.limit_on_torch(definition, 12 if is_old else 13):
             definition = replace(definition, also=(*definition.also, limit))
-        digest = digest_of([definition.digest, profile.python, profile.setup, profile.env, limit])
+        # A venv links to its host's Python, which a rented machine may lack after a restart.
+        pythons = sorted({one.python for one in surveys})
+        digest = digest_of(
+            [definition.digest, profile.python, profile.setup, profile.env, limit, pythons]
+        )
         python = self.storage.path(f"environments/{digest[:32]}/bin/python")
         return replace(definition, digest=digest), python
 
@@ -134,6 +138,8 @@ class SshEnvironments(EnvironmentBuilder):
                 uv = uv or f"{storage.put(_uv_for(found, storage.home, progress))}/uv"
             base = self.profile.python or ("python3" if definition.inherit else ANY_PYTHON)
             lines = self.profile.shell_lines()
+            if base == ANY_PYTHON and len({one.python for one in hosts.values()}) > 1:
+                lines.append("export UV_MANAGED_PYTHON=1")  # one in the storage, which all have
             lines += build_script.commands(
                 definition, source, folder, base, storage.path("cache/tools"), uv
             )
