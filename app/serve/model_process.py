@@ -16,6 +16,7 @@ from trainway.production.predict.parts import stored_options
 from trainway.production.servable import Servable
 from trainway.runtime import processes
 from trainway.runtime.protocol import CURRENT
+from trainway.runtime.reservations.gpus import NVML_ORDER
 
 MAX_LOADING_SECONDS = 600
 
@@ -67,7 +68,7 @@ class ModelProcess:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             cwd="/",
-            env=usual | os.environ | {"PYTHONPATH": str(servable.library)},
+            env=usual | os.environ | NVML_ORDER | {"PYTHONPATH": str(servable.library)},
             start_new_session=True,  # Ctrl-C reaches only the server, which drains first.
             preexec_fn=processes.dies_with_parent(),
         )

@@ -17,6 +17,8 @@ from typing import NamedTuple
 from trainway.runtime.reservations.tickets import is_word
 
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
+# By default, CUDA numbers unequal GPUs otherwise than NVML does.
+NVML_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 # What a desktop, or processes that a container hides, must hold before a GPU counts as in use.
 BUSY_MEGABYTES = 1024
 MODEL_SERVER = b"training.programs.serve"
@@ -82,8 +84,7 @@ def visible_ids(device: str, python: str | None = sys.executable) -> list[str]:
 def variables_for(device: str, ids: list[str]) -> dict[str, str]:
     """Return the variables that show a job these devices alone."""
     variable = visibility_variable(device)
-    # By default, CUDA numbers unequal GPUs otherwise than NVML does.
-    return {variable: ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if variable else {}
+    return {variable: ",".join(ids), **NVML_ORDER} if variable else {}
 
 
 def gpus_in_use(callers: Collection[int] = ()) -> dict[str, str]:
