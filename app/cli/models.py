@@ -43,8 +43,8 @@ def retire(name: Name, /, *, out: Out, owner: Owner = ()) -> None:
     out.result(value, lambda: out.line(f"{name}/{version} is retired, and {name} has no champion."))
 
 
-def promote(name: Name, version: Number, /, *, out: Out) -> None:
-    client_with_home_prefect().models.promote(name, version)
+def promote(name: Name, version: Number, /, *, out: Out, owner: Owner = ()) -> None:
+    client_with_home_prefect().models.promote(name, version, owner=owner)
     _show_champion(name, version, out)
 
 

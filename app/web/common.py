@@ -78,7 +78,7 @@ def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
             markup.preformatted("\n".join(rest))
 
 
-def ask_for_owner(owner: str | None, key: str) -> list[str] | None:
+def ask_for_owner(owner: str | None, key: str, subject: str = "This version") -> list[str] | None:
     """Have the visitor type the name of a colleague who owns a model.
 
     Returns:
@@ -86,7 +86,7 @@ def ask_for_owner(owner: str | None, key: str) -> list[str] | None:
     """
     if not owner:
         return []
-    st.warning(text(f"This version belongs to {owner}. Their run will show what you did."))
+    st.warning(text(f"{subject} belongs to {owner}. Their run will show what you did."))
     typed = st.text_input("To go on, type their name", key=f"owner to {key}")
     return [owner] if typed.strip() == owner else None
 

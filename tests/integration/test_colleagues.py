@@ -293,7 +293,7 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
         shown.text_input(key="owner to retire owned/2").input("author").run()
         shown.button(key="retire owned/2").click().run()
         assert client.models.get("owned")["champion"] is None
-        client.models.promote("owned", 2)
+        client.models.promote("owned", 2)  # which displaces nobody
         assert command(capsys, "models", "rollback", "owned", "--owner", "author")["champion"] == 1
     assert sorted(warnings()) == [
         "colleague retired its model, owned/2",
@@ -310,6 +310,30 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
     assert run.read().fingerprint == {}
     with lab.signed_in("author", "second") as client:
         assert client.models.retire("owned") == 1  # One person's other home needs no name.
+
+
+def test_promoting_over_a_colleagues_champion_needs_their_name(lab, colours, capsys):
+    run = with_versions(lab, colours, "displaced")
+    lab.grant("colleague", "EDIT", "displaced", ["registered_model"])
+    with lab.signed_in("colleague") as client:
+        error = command(capsys, "models", "promote", "displaced", "1", status=2)["error"]
+        assert (error["code"], "--owner author" in error["advice"]) == (
+            "registry.owner_not_named",
+            True,
+        )
+        client.models.promote("displaced", 2)  # which changes nothing
+        command(capsys, "models", "promote", "displaced", "1", "--owner", "author")
+        for key, champion in (("Promote displaced/2", 2), ("back from displaced/2", 1)):
+            shown = page("models", model="displaced", version="2")
+            shown.text_input(key=f"owner to {key}").input("colleague").run()
+            assert shown.button(key=key).disabled
+            shown.text_input(key=f"owner to {key}").input("author").run()
+            shown.button(key=key).click().run()
+            assert client.models.get("displaced")["champion"] == champion
+    with lab.signed_in("author") as client:
+        assert "colleague replaced its model, displaced/2" in " ".join(
+            client.runs.get(run.id).record.warnings
+        )
 
 
 @pytest.mark.release

@@ -67,10 +67,13 @@ class Models:
         """Describe every registered model, as `get` does."""
         return [self.get(name) for name in self.names()]
 
-    def promote(self, name: str, version: int) -> None:
-        """Make a version the champion, whatever its verdict was."""
+    def promote(self, name: str, version: int, *, owner: str | Sequence[str] = ()) -> None:
+        """Make a version the champion, whatever its verdict was.
+
+        To replace a colleague's champion, give their name as `owner`.
+        """
         is_news = self._registry.champion(name) != version
-        self._registry.promote(name, version)
+        self._registry.promote(name, version, owner)
         if is_news:
             self._announce(name, version)
 

@@ -283,11 +283,17 @@ class Registry:
             history.append(version)
         self._move(name, history, reason)
 
-    def promote(self, name: str, version: int) -> None:
-        """Make a version the champion by hand, whatever the gate said."""
+    def promote(self, name: str, version: int, owner: Named = ()) -> None:
+        """Make a version the champion by hand, whatever the gate said.
+
+        To replace a colleague's champion, they must be named as its `owner`.
+        """
         self._require_promotable(name, version)
         with self.locked(name):
             if (champion := self.champion(name)) != version:
+                if champion:
+                    former = self.find(f"{name}/{champion}")
+                    self.owners.require_named([former], owner, "replace it")
                 self.set_champion(name, version, "Promoted by hand.")
                 self._notify_replaced(name, champion, version)
 

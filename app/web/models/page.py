@@ -75,19 +75,22 @@ def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
     Each key holds what was shown, so that a click on a stale page does nothing else.
     """
     name, number, champion = model["name"], version["version"], model["champion"]
-    action = "Approve" if version["awaits_approval"] else "Promote"
-    if not version["champion"] and st.button(
-        action, type="primary", key=f"{action} {name}/{number}"
-    ):
-        with show_errors():
-            (client.models.approve if version["awaits_approval"] else client.models.promote)(
-                name, number
-            )
-            st.rerun()
     owner = client.models.colleague_of(f"{name}/{champion}") if champion else None
+    if version["awaits_approval"] and not version["champion"]:
+        if st.button("Approve", type="primary", key=f"Approve {name}/{number}"):
+            with show_errors():
+                client.models.approve(name, number)
+                st.rerun()
+    elif not version["champion"]:
+        with st.popover("Promote", type="primary") if owner else nullcontext():
+            named = common.ask_for_owner(owner, key := f"Promote {name}/{number}", "The champion")
+            if st.button("Promote", type="primary", key=key, disabled=named is None):
+                with show_errors():
+                    client.models.promote(name, number, owner=named or ())
+                    st.rerun()
     with st.popover("Roll back") if owner and model["previous"] else nullcontext():
         key = f"back from {name}/{champion}"
-        named = common.ask_for_owner(owner, key) if model["previous"] else None
+        named = common.ask_for_owner(owner, key, "The champion") if model["previous"] else None
         if st.button("Roll back", key=key, disabled=named is None):
             with show_errors():
                 restored = client.models.rollback(name, champion, owner=named or ())
