@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/python -m tests.import_contracts
 
 # No process and no torch. It has an interpreter of its own, in which importing torch fails.
 test-unit: install
