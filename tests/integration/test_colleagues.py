@@ -12,7 +12,7 @@ from streamlit.testing.v1 import AppTest
 
 from tests.support.data import write_images
 from tests.support.errors import raises
-from tests.support.lab_server import lab_server
+from tests.support.lab_server import PASSWORD, lab_server
 from tests.support.processes import command, wait_for
 from tests.support.runs import drive, edit_record, run_stages, run_up_to
 from tests.support.specs import project, small
@@ -273,6 +273,51 @@ def test_what_the_server_would_refuse_is_refused_before_the_queue(lab, trained, 
         assert {"", "unheard-of"}.isdisjoint(client.models.names())
 
 
+def test_resuming_and_exporting_ask_the_server_first(lab, trained, colours):
+    with lab.signed_in("author") as client:
+        Registry(client.home).client.create_registered_model("closed")
+    with lab.signed_in("admin", "handed over") as client:
+        run = open_run(client.home, "digits", None, small(colours, "name=closed"))
+        edit_record(run, status="failed")
+    before = run.read()
+    with lab.signed_in("reader", "handed over") as client:
+        with raises("mlflow.permission_denied", "add versions to the model closed"):
+            client.resume(run.id)
+        assert run.read() == before
+        with raises("mlflow.permission_denied", "change the model colours"):
+            client.export("colours/1")
+    with lab.administering() as users:
+        users.create_user("exporter", PASSWORD)
+    lab.grant("exporter", "EDIT", "colours", ["registered_model"])
+    with (
+        lab.signed_in("exporter") as client,
+        raises("mlflow.permission_denied", "EDIT on the experiment colours"),
+    ):
+        client.export("colours/1")
+
+
+def test_a_deletion_that_the_server_would_stop_does_not_begin(lab, colours):
+    with_versions(lab, colours, "kept")
+    lab.grant("colleague", "EDIT", "kept", ["experiment"])
+    lab.grant("colleague", "MANAGE", "kept", ["registered_model"])
+    with lab.signed_in("colleague") as client:
+        run = open_run(client.home, "digits", None, small(colours, "name=kept"))
+        lifecycle.begin_tracking(run)
+        edit_record(run, status="failed")
+        before = run.read()
+        for kind, name in (("run", run.id), ("model", "kept/1")):
+            with raises("mlflow.permission_denied", "MANAGE on the experiment kept"):
+                client.delete(kind, name, owner="author")
+        assert run.read() == before
+    with lab.signed_in("admin", "colleague") as client:
+        for stage in ("active", "deleted"):  # Asking leaves either as it is.
+            client.delete("run", run.id, dry_run=True)
+            assert lab.mlflow().get_run(before.mlflow.run_id).info.lifecycle_stage == stage
+            lab.mlflow().delete_run(before.mlflow.run_id)
+        client.delete("run", run.id)
+    assert not run.exists()
+
+
 def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours, capsys):
     run = with_versions(lab, colours, "owned")
     lab.grant("colleague", "MANAGE", "owned", ["registered_model"])  # but cannot tag the run
@@ -288,6 +333,8 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
                 error = command(capsys, *words, *wrong, status=2)["error"]
                 assert error["code"] == "registry.owner_not_named"
                 assert "--owner author" in error["advice"]
+        with raises("registry.owner_not_named", "--owner author"):
+            client.models.promote("owned", 1)
         shown = page("models", model="owned")
         assert shown.button(key="retire owned/2").disabled
         shown.text_input(key="owner to retire owned/2").input("author").run()
@@ -312,6 +359,7 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
         assert client.models.retire("owned") == 1  # One person's other home needs no name.
 
 
+@pytest.mark.release
 def test_promoting_over_a_colleagues_champion_needs_their_name(lab, colours, capsys):
     run = with_versions(lab, colours, "displaced")
     lab.grant("colleague", "EDIT", "displaced", ["registered_model"])

@@ -101,7 +101,9 @@ def export(
     exporter = None if format == exporters.DOCKER else exporters.exporter_named(format)
     registered = RegisteredVersion.find(home, model)
     if exporter:  # whose result is stored with the version
-        permissions.require_change(registered.registry.client, registered.version.name)
+        client, version = registered.registry.client, registered.version
+        permissions.require_change(client, version.name)
+        permissions.require_upload(client, version.run_id or "", registered.reference)
     name = f"{registered.version.name}-{registered.version.version}-{format}"
     output = (starting_folder() / Path(output or name).expanduser()).resolve()
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from trainway.core.errors import BadInput
+from trainway.core.formatting import one_line
 from trainway.core.privacy import redact
-from trainway.tracking.mlflow_store import explain_errors, is_server
+from trainway.tracking.mlflow_store import explain_errors, find_mlflow_run, is_server
 from trainway.tracking.users import current_user
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 ALLOWED = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "BAD_REQUEST")
 
@@ -70,6 +72,39 @@ def require_removal(client: MlflowClient, name: str) -> None:
         f"retire or delete versions of the model {name}",
         "Ask for the permission MANAGE on it.",
     )
+
+
+def require_upload(client: MlflowClient, run_id: str, subject: str) -> None:
+    """Raise `BadInput` unless this person may add files to the MLflow run that holds `subject`."""
+    if run := _run_on_server(client, run_id):
+        _require(
+            client,
+            lambda: client.set_tag(run_id, "", ""),
+            f"add files to {subject}",
+            f"Ask for the permission EDIT on {_experiment_of(client, run)}, which holds them.",
+        )
+
+
+def require_run_removal(client: MlflowClient, run_id: str, subject: str) -> None:
+    """Raise `BadInput` unless this person may delete the MLflow run that holds `subject`, or its files."""
+    if run := _run_on_server(client, run_id):
+        # Neither takes an argument to get wrong, so it asks for the state that the run is in.
+        keep = client.restore_run if run.info.lifecycle_stage == "active" else client.delete_run
+        _require(
+            client,
+            lambda: keep(run_id),
+            f"delete the files of {subject}",
+            f"Ask for the permission MANAGE on {_experiment_of(client, run)}, which holds them.",
+        )
+
+
+def _run_on_server(client: MlflowClient, run_id: str) -> Run | None:
+    return find_mlflow_run(client, run_id) if is_server(client.tracking_uri) else None
+
+
+def _experiment_of(client: MlflowClient, run: Run) -> str:
+    with explain_errors(client.tracking_uri):
+        return f"the experiment {one_line(client.get_experiment(run.info.experiment_id).name)}"
 
 
 def _require(client: MlflowClient, attempt: Callable[[], object], action: str, advice: str) -> None:

@@ -41,6 +41,10 @@ def plan(home: Home, reference: str, owner: Named = ()) -> Deletion:
         versions = [registry.find(reference)]
         name = versions[0].name
     permissions.require_removal(registry.client, name)
+    for version in (one for one in versions if RUN_ID_TAG in one.tags):
+        permissions.require_run_removal(
+            registry.client, version.run_id or "", reference_of(version)
+        )
     registry.owners.require_named(versions, owner, "delete it")
     _refuse_if_needed(registry, name, versions)
     items = [item for version in versions for item in _items_of(registry, version)]

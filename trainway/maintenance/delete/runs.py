@@ -31,7 +31,7 @@ from trainway.runs.run import Run
 from trainway.runs.run_index import find_run
 from trainway.runs.tracking import Tracking
 from trainway.servers import deployments, prefect_api
-from trainway.tracking import mlflow_store
+from trainway.tracking import mlflow_store, permissions
 from trainway.tracking.tag_names import RUN_ID_TAG
 
 UNREACHABLE = "If that target is gone for good, add --leave-target."
@@ -49,6 +49,9 @@ def plan(home: Home, name: str, leave_target: bool = False) -> Deletion:
     family = [*run.trial_runs(), run]
     _refuse_if_needed(family, leave_target)
     tracked, flows = [one for one in family if one.read().mlflow], _flow_run_names(family)
+    if tracked:  # Trials share their sweep's experiment.
+        tracking = Tracking(tracked[-1])
+        permissions.require_run_removal(tracking.client, tracking.run_id, f"the run {run.id}")
     items = [] if leave_target else list(_on_target(family))
     if flows:
         what = counted(len(flows), "flow run") + ", with tasks, logs and artifacts"
