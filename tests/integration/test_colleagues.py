@@ -433,6 +433,21 @@ def test_only_a_run_of_the_same_project_may_take_a_models_name(lab, trained, col
     assert start("author", animals)  # In one home, the gate's own doubts look after that.
 
 
+def test_retraining_goes_on_after_a_colleague_has_taken_the_lead(lab, colours, tmp_path):
+    with_versions(lab, colours, "joint", count=1)
+    write_images(fresh := tmp_path / "fresh", 6, seed=11)
+    with lab.signed_in("admin") as client:
+        registry = Registry(client.home)
+        tags = {"trainway.run_id": "theirs", "trainway.user": "admin"}
+        version = registry.add("joint", registry.find("joint/1").run_id, "better", tags)
+        registry.promote("joint", version, "author")
+    settings = small(fresh, "name=joint", "data.name=fresh")
+    with lab.signed_in("author") as client:
+        assert register_dataset(open_run(client.home, "digits", None, settings))
+    with lab.signed_in("author", "third") as client, raises("gate.model_of_another_project"):
+        register_dataset(open_run(client.home, "digits", None, settings))
+
+
 REPORTS = """
 import os, pathlib, sys
 pathlib.Path(sys.argv[1], "weights.bin").write_text(__file__ + "{score}")

@@ -23,7 +23,13 @@ from trainway.runs.run import Run
 from trainway.runs.tracking import Tracking
 from trainway.spec.gate import as_list
 from trainway.tracking.mlflow_store import find_mlflow_run
-from trainway.tracking.tag_names import CODE_DIGEST_TAG, DATASET_DIGEST_TAG, RECIPE_TAG
+from trainway.tracking.tag_names import (
+    CODE_DIGEST_TAG,
+    DATASET_DIGEST_TAG,
+    PROMOTIONS_TAG,
+    RECIPE_TAG,
+    USER_TAG,
+)
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -56,7 +62,9 @@ def find_clash(run: Run) -> tuple[str, str] | None:
             return None
         champion = registry.champion(name)
         version = next((one for one in versions if int(one.version) == champion), versions[0])
-        if registry.owners.is_from_this_home(version):
+        # Releases that name no user also checked no link, so their promotions show none.
+        former = [one for one in versions if {PROMOTIONS_TAG, USER_TAG} <= one.tags.keys()]
+        if any(map(registry.owners.is_from_this_home, [version, *former])):
             return None
         colleague = registry.owners.colleague_of(version)
         if _has_same_origin(run, registry, version):
