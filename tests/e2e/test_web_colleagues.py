@@ -59,5 +59,12 @@ def test_a_colleague_browses_compares_and_retires(new_home, colours, tmp_path):
             fill(page, "To go on, type their name", "author")
             button(page, "Retire the champion").click()
             shows("There is no champion.", "retired")
+            button(page, "Delete").click()
+            shows("belongs to author", "delete")
+            expect(button(page, "Delete for good")).to_have_count(0)
+            fill(page, "To go on, type their name", "author")
+            button(page, "Delete for good").click()
+            shows("It has no versions.", "deleted")
         with lab.signed_in("author") as client:
-            assert "colleague retired its model" in client.runs.get(run.id).record.warnings[-1]
+            told = " ".join(client.runs.get(run.id).record.warnings)
+            assert "colleague retired its model" in told and "colleague deleted its model" in told
