@@ -12,7 +12,7 @@ from streamlit.testing.v1 import AppTest
 
 from tests.support.data import write_images
 from tests.support.errors import raises
-from tests.support.lab_server import lab_server
+from tests.support.lab_server import PASSWORD, lab_server
 from tests.support.processes import command, wait_for
 from tests.support.runs import drive, edit_record, run_stages, run_up_to
 from tests.support.specs import project, small
@@ -273,6 +273,51 @@ def test_what_the_server_would_refuse_is_refused_before_the_queue(lab, trained, 
         assert {"", "unheard-of"}.isdisjoint(client.models.names())
 
 
+def test_resuming_and_exporting_ask_the_server_first(lab, trained, colours):
+    with lab.signed_in("author") as client:
+        Registry(client.home).client.create_registered_model("closed")
+    with lab.signed_in("admin", "handed over") as client:
+        run = open_run(client.home, "digits", None, small(colours, "name=closed"))
+        edit_record(run, status="failed")
+    before = run.read()
+    with lab.signed_in("reader", "handed over") as client:
+        with raises("mlflow.permission_denied", "add versions to the model closed"):
+            client.resume(run.id)
+        assert run.read() == before
+        with raises("mlflow.permission_denied", "change the model colours"):
+            client.export("colours/1")
+    with lab.administering() as users:
+        users.create_user("exporter", PASSWORD)
+    lab.grant("exporter", "EDIT", "colours", ["registered_model"])
+    with (
+        lab.signed_in("exporter") as client,
+        raises("mlflow.permission_denied", "EDIT on the experiment colours"),
+    ):
+        client.export("colours/1")
+
+
+def test_a_deletion_that_the_server_would_stop_does_not_begin(lab, colours):
+    with_versions(lab, colours, "kept")
+    lab.grant("colleague", "EDIT", "kept", ["experiment"])
+    lab.grant("colleague", "MANAGE", "kept", ["registered_model"])
+    with lab.signed_in("colleague") as client:
+        run = open_run(client.home, "digits", None, small(colours, "name=kept"))
+        lifecycle.begin_tracking(run)
+        edit_record(run, status="failed")
+        before = run.read()
+        for kind, name in (("run", run.id), ("model", "kept/1")):
+            with raises("mlflow.permission_denied", "MANAGE on the experiment kept"):
+                client.delete(kind, name, owner="author")
+        assert run.read() == before
+    with lab.signed_in("admin", "colleague") as client:
+        for stage in ("active", "deleted"):  # Asking leaves either as it is.
+            client.delete("run", run.id, dry_run=True)
+            assert lab.mlflow().get_run(before.mlflow.run_id).info.lifecycle_stage == stage
+            lab.mlflow().delete_run(before.mlflow.run_id)
+        client.delete("run", run.id)
+    assert not run.exists()
+
+
 def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours, capsys):
     run = with_versions(lab, colours, "owned")
     lab.grant("colleague", "MANAGE", "owned", ["registered_model"])  # but cannot tag the run
@@ -288,12 +333,14 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
                 error = command(capsys, *words, *wrong, status=2)["error"]
                 assert error["code"] == "registry.owner_not_named"
                 assert "--owner author" in error["advice"]
+        with raises("registry.owner_not_named", "--owner author"):
+            client.models.promote("owned", 1)
         shown = page("models", model="owned")
         assert shown.button(key="retire owned/2").disabled
         shown.text_input(key="owner to retire owned/2").input("author").run()
         shown.button(key="retire owned/2").click().run()
         assert client.models.get("owned")["champion"] is None
-        client.models.promote("owned", 2)
+        client.models.promote("owned", 2)  # which displaces nobody
         assert command(capsys, "models", "rollback", "owned", "--owner", "author")["champion"] == 1
     assert sorted(warnings()) == [
         "colleague retired its model, owned/2",
@@ -310,6 +357,31 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
     assert run.read().fingerprint == {}
     with lab.signed_in("author", "second") as client:
         assert client.models.retire("owned") == 1  # One person's other home needs no name.
+
+
+@pytest.mark.release
+def test_promoting_over_a_colleagues_champion_needs_their_name(lab, colours, capsys):
+    run = with_versions(lab, colours, "displaced")
+    lab.grant("colleague", "EDIT", "displaced", ["registered_model"])
+    with lab.signed_in("colleague") as client:
+        error = command(capsys, "models", "promote", "displaced", "1", status=2)["error"]
+        assert (error["code"], "--owner author" in error["advice"]) == (
+            "registry.owner_not_named",
+            True,
+        )
+        client.models.promote("displaced", 2)  # which changes nothing
+        command(capsys, "models", "promote", "displaced", "1", "--owner", "author")
+        for key, champion in (("Promote displaced/2", 2), ("back from displaced/2", 1)):
+            shown = page("models", model="displaced", version="2")
+            shown.text_input(key=f"owner to {key}").input("colleague").run()
+            assert shown.button(key=key).disabled
+            shown.text_input(key=f"owner to {key}").input("author").run()
+            shown.button(key=key).click().run()
+            assert client.models.get("displaced")["champion"] == champion
+    with lab.signed_in("author") as client:
+        assert "colleague replaced its model, displaced/2" in " ".join(
+            client.runs.get(run.id).record.warnings
+        )
 
 
 @pytest.mark.release
@@ -359,6 +431,21 @@ def test_only_a_run_of_the_same_project_may_take_a_models_name(lab, trained, col
     assert start("colleague", grown, home="related")
     assert start("author", others, home="second")
     assert start("author", animals)  # In one home, the gate's own doubts look after that.
+
+
+def test_retraining_goes_on_after_a_colleague_has_taken_the_lead(lab, colours, tmp_path):
+    with_versions(lab, colours, "joint", count=1)
+    write_images(fresh := tmp_path / "fresh", 6, seed=11)
+    with lab.signed_in("admin") as client:
+        registry = Registry(client.home)
+        tags = {"trainway.run_id": "theirs", "trainway.user": "admin"}
+        version = registry.add("joint", registry.find("joint/1").run_id, "better", tags)
+        registry.promote("joint", version, "author")
+    settings = small(fresh, "name=joint", "data.name=fresh")
+    with lab.signed_in("author") as client:
+        assert register_dataset(open_run(client.home, "digits", None, settings))
+    with lab.signed_in("author", "third") as client, raises("gate.model_of_another_project"):
+        register_dataset(open_run(client.home, "digits", None, settings))
 
 
 REPORTS = """
