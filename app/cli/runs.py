@@ -260,6 +260,7 @@ def _results(record: Record, folder: Path | None) -> dict[str, object]:
         "With": record.uses.model if record.uses else None,
         "Output": record.predictions.output if record.predictions else None,
         "Report": folder / "report" if folder and record.metrics else None,
+        "Git": record.git,
         "MLflow": record.mlflow.url if record.mlflow else None,
         "Time": duration(record.seconds["total"]) if record.seconds["total"] else None,
         "Cost": _cost(record),

@@ -14,6 +14,7 @@ from trainway.recipes.settings import settings_in_use
 from trainway.runs.record import Record
 from trainway.runs.results import headline
 from trainway.runs.run import Run
+from trainway.runs.run_index import recorded_settings
 from trainway.spec.migrations import Tree
 from trainway.spec.model import flatten
 
@@ -57,10 +58,10 @@ class RunComparison:
         self._runs = list(runs)
 
     def settings(self) -> Differing:
-        """Return the dataset, and each setting in which the runs differ."""
+        """Return the dataset, and each setting in which the runs differ, with `git.KEY` and a script's `params.NAME`."""
         return _differing(
             [
-                {"dataset": data} | flatten(run.spec)
+                {"dataset": data} | flatten(run.spec) | recorded_settings(run.record)
                 for run, data in zip(self._runs, self.datasets(), strict=True)
             ]
         )

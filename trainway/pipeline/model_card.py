@@ -17,6 +17,7 @@ from trainway.data.store.versions import Store
 from trainway.models.registry import Registry
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
+from trainway.runs.git import state as git_state
 from trainway.runs.record import Record
 from trainway.runs.result_tables import class_table, slice_table
 from trainway.runs.results import SliceScore, scored_on
@@ -198,6 +199,7 @@ def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelC
     lineage = {title: tags.get(tag, "") for tag, title in LINEAGE.items()}
     if (recipe := _recipe_of(version)) and recipe.uses("model.name"):
         lineage["Architecture"] = facts.get("architecture") or ""
+    lineage |= git_state.describe_for_card(tags)
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
     lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)

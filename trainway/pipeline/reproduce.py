@@ -18,6 +18,7 @@ from trainway.environments.installed import installed_packages
 from trainway.pipeline import start as starting
 from trainway.recipes.registry import recipe_of
 from trainway.runs.control import identity_of
+from trainway.runs.git import state as git_state
 from trainway.runs.record import STAGES_OF, Record, Stage
 from trainway.runs.results import Reproduction
 from trainway.runs.run import Run
@@ -56,6 +57,7 @@ def open_reproduction(
         reproduction=Reproduction(of=original.id),
         profile=earlier.profile,
         library=earlier.library,
+        git=earlier.git,
         compute=earlier.compute,
         batch=earlier.batch,
         dataset=earlier.dataset,
@@ -66,6 +68,7 @@ def open_reproduction(
     record.warnings = list(earlier.doubts)
     run.folder.mkdir(parents=True, exist_ok=True)
     _choose_environment(original, run, record, current_packages)
+    git_state.copy_patch(original.folder, run.folder)
     run.store.create(record)
     return run
 

@@ -12,6 +12,7 @@ from trainway.core.home import Home
 from trainway.data.sources.download import require_available
 from trainway.environments import snapshots
 from trainway.pipeline import scale_sizes
+from trainway.pipeline.git_origin import record_git
 from trainway.pipeline.permissions import require_permissions
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.validation import flow_issues, load_spec, sources_of
@@ -46,6 +47,7 @@ def open_run(
         run.store.path.unlink()
     if not run.exists():
         create(run, draft(home, spec, target, overrides, run.id, flow))
+        record_git(run, spec)
     return run
 
 

@@ -26,6 +26,7 @@ EVENT_KEYS = {
     "warning": ("text",),
     "usage": ("time", "step", "values"),
     "params": ("values",),
+    "script_settings": ("time", "origin", "values"),
     "message": ("time", "text"),
     "start": ("step",),
     "saving": ("step",),

@@ -114,6 +114,8 @@ class RunSummary(TypedDict, total=False):
     planned_steps: int | None
     metrics: Scores | None
     job_page: str | None
+    git: dict[str, object] | None
+    script_settings: dict[str, object]
     seconds: dict[str, float]
     stages: dict[str, dict[str, object]]
     environment: dict[str, str] | None  # only its `digest`
@@ -158,6 +160,7 @@ class Record(BaseModel):
     spec: Annotated[Tree, AfterValidator(migrate_spec)]  # the settings that apply
     profile: Tree
     library: str  # the digest of the snapshot of Trainway that its jobs run
+    git: results.GitState | None = None
 
     # What people have written on it.
     title: str | None = None  # shown in place of the spec's name
@@ -192,6 +195,7 @@ class Record(BaseModel):
     step: int = 0
     planned_steps: int | None = None
     step_time: results.StepTime | None = None
+    script_settings: dict[str, Any] = {}  # what a script has really run with, by dotted key
     trials: list[Trial] = []
     sweep: results.Sweep | None = None
     scale: results.Scaling | None = None
@@ -293,6 +297,8 @@ class Record(BaseModel):
                 self.sweep = result
             case results.Scaling():
                 self.scale = result
+            case results.GitState():
+                self.git = result
             case results.MlflowRun():
                 self.mlflow = result
             case results.PrefectRun():

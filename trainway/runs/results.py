@@ -44,6 +44,20 @@ class Environment(Result):
     image: str | None = None
 
 
+class GitState(Result):
+    """The repository that a run's code or spec was in when the run was started."""
+
+    commit: str | None  # None before the first
+    branch: str | None  # None for a detached head
+    remote: str | None
+    dirty: bool
+
+    def __str__(self) -> str:
+        branch = f" on {self.branch}" if self.branch else ""
+        changes = ", with uncommitted changes" if self.dirty else ""
+        return f"{(self.commit or 'No commit')[:12]}{branch}{changes}"
+
+
 class Batch(Result):
     """The batch size and the peak learning rate of all ranks together."""
 

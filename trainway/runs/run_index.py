@@ -171,8 +171,16 @@ def _entry(record: Record, settings: Tree, profile: str) -> IndexEntry:
         "is_doubted": bool(record.all_doubts),
         "tags": record.all_tags,
         "metrics": headline(record.metrics or {}),
-        "settings": settings,
+        "settings": settings | recorded_settings(record),
         "written": 0,
+    }
+
+
+def recorded_settings(record: Record) -> Tree:
+    """Return what a run has recorded beside its spec, by the columns `git.KEY` and `params.NAME`."""
+    git = record.git.model_dump() if record.git else {}
+    return {f"git.{key}": value for key, value in git.items()} | {
+        f"params.{key}": value for key, value in record.script_settings.items()
     }
 
 

@@ -51,7 +51,8 @@ class RunRow:
 
     The columns are `run`, `name`, `user`, `status`, `score`, `model`, `dataset`, `flow`, `target`,
     `started`, `seconds`, `tags`, `note` and `cause`; and `tags.KEY`, `metrics.NAME` and any setting.
-    A run that Trainway did not make has `params.NAME` in place of settings.
+    A script's own settings are `params.NAME`, as are the parameters of a run that Trainway did not make.
+    `git.commit`, `git.branch`, `git.remote` and `git.dirty` describe its repository.
     """
 
     _entry: IndexEntry
@@ -91,10 +92,12 @@ class RunRow:
         if section in ("tags", "metrics"):
             return entry["tags" if section == "tags" else "metrics"].get(key)
         settings = entry["settings"]
-        if column in settings or self.is_read_only:
-            return settings.get(column)
-        applies = self._applies(str(settings.get("recipe", _defaults()["recipe"])), column)
-        return _defaults().get(column) if applies else None
+        if column in settings:
+            return settings[column]
+        recipe = str(settings.get("recipe", _defaults()["recipe"]))
+        if not self.is_read_only and column in _defaults() and self._applies(recipe, column):
+            return _defaults()[column]
+        return settings.get(f"params.{column}")  # A script may have a `train.lr` of its own.
 
     def _fact(self, key: str) -> object:
         facts: Mapping[str, object] = self._entry

@@ -173,6 +173,10 @@ class RecordStore:
             record.started_from, record.own_model = reference, dict(record.spec["model"])
             record.spec["model"] |= model_settings
 
+    def set_script_settings(self, settings: Tree) -> None:
+        with self._editing() as record:
+            record.script_settings = settings
+
     def set_activity(self, activity: Activity) -> None:
         with self._editing() as record:
             record.activity = activity

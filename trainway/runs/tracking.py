@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from trainway.core.errors import TrainwayError
 from trainway.core.home import running_servers
 from trainway.core.privacy import redact
+from trainway.runs.git import state as git_state
 from trainway.runs.record import Record
 from trainway.runs.results import MlflowRun
 from trainway.runs.run import Run
@@ -87,6 +88,8 @@ class Tracking:
                 self.client.list_artifacts(self.run_id)
         if is_new and (run.folder / "data").is_dir():
             self.artifacts(run.folder / "data", "data")
+        if is_new and (patch := run.folder / git_state.PATCH_FILE).exists():
+            self.with_retries(lambda: self.client.log_artifact(self.run_id, str(patch)))
         run.log.info(f"MLflow: {url}" + ("" if base else " (served by `trainway up`)"))
         if self.uri.startswith(("postgresql", "mysql", "mssql")):
             run.log.warning(
@@ -103,6 +106,7 @@ class Tracking:
         if record.note:
             tags[MLFLOW_NOTE_TAG] = record.note
         tags[MLFLOW_USER_TAG] = record.user
+        tags |= git_state.to_tags(record.git)
         if self.is_shared:
             tags[STATE_TAG] = published.state_of(record)
         if record.parent:

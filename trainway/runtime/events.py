@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from typing import Unpack
 
 SEGMENT_BYTES = 2**20
+# Where a script's settings come from. An earlier one overrules a later one.
+SETTING_ORIGINS = ("hydra", "trainer", "wandb", "lightning", "argparse")
+MAX_SETTINGS = 1000
 PUBLISH_VARIABLE = "TRAINWAY_PUBLISH_TO"  # the lasting folder, where the job's own is a node's
 
 
@@ -31,6 +34,7 @@ class EventFields(TypedDict, total=False):
     total: int  # the number of steps
     values: dict[str, float]  # by metric; in `params`, any JSON scalar by hyperparameter
     source: str  # the reader that captured the values, one of `capture.points.SOURCES`
+    origin: str  # of a script's settings, one of `SETTING_ORIGINS`
     text: str
     metric: str
     blocked: float  # the seconds spent on checkpoints
@@ -52,6 +56,7 @@ class Event(EventFields):
     metrics_file  values         the content of a script's `metrics.json`
     usage         step, values   a node's use of CPUs, memory and GPUs
     params        values         hyperparameters
+    script_settings  origin, values   what a script runs with, as JSON by dotted key
     message       text
     warning       text
     unclear       text, metric   why the gate cannot trust that metric

@@ -8,7 +8,8 @@ attempts/0001/exit.json           its Outcome
 attempts/0001/alive.txt           the runner's heartbeat
 attempts/0001/events-0001.jsonl   metrics and messages, from rank 0
 attempts/0001/captured-0001.jsonl the same, read from a script's own files and output
-attempts/0001/logged-0001.jsonl   the metrics that a script has sent to MLflow itself
+attempts/0001/logged-0001.jsonl   a script's settings, and the metrics that it has sent to MLflow itself
+attempts/0001/images/             the images that it has logged or saved
 attempts/0001/rank-0.log          a rank's output, beside its rank-0.exit.json
 ranks/0001/node-1/rank-8.log      the same on another node; see rank_files.py
 checkpoints/                      shared by all attempts

@@ -15,6 +15,7 @@ from trainway.pipeline.stages.training import train_model
 from trainway.recipes.registry import recipe_of
 from trainway.recipes.settings import settings_in_use
 from trainway.runs.control import identity_of
+from trainway.runs.git import state as git_state
 from trainway.runs.record import STAGES, Record, Stage, Trial
 from trainway.runs.results import Compute, Dataset
 from trainway.runs.run import Run
@@ -59,10 +60,12 @@ def open_child(run: Run, trial: Trial, spec: Spec) -> Run:
         spec=settings_in_use(spec),
         profile=parent.profile,
         library=parent.library,
+        git=parent.git,
         owner=identity_of(),
         stages=stages,
         **inherited,
     )
+    git_state.copy_patch(run.folder, child.folder)
     child.store.create(record)
     return child
 

@@ -41,6 +41,11 @@ STATE_TAG = "trainway.state"  # as JSON, for other homes
 MLFLOW_USER_TAG = "mlflow.user"
 MLFLOW_NOTE_TAG = "mlflow.note.content"
 MLFLOW_PARENT_TAG = "mlflow.parentRunId"
+# These are on its version too.
+GIT_COMMIT_TAG = "mlflow.source.git.commit"
+GIT_BRANCH_TAG = "mlflow.source.git.branch"
+GIT_REMOTE_TAG = "mlflow.source.git.repoURL"
+GIT_DIRTY_TAG = "mlflow.source.git.dirty"
 
 
 def as_tags(values: Mapping[str, object]) -> dict[str, str]:

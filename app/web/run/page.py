@@ -15,7 +15,7 @@ from app.web.markup import badge, box, muted, text
 from app.web.run import actions, evaluation, logs, trials
 from trainway.client.api import Client
 from trainway.core.errors import Question
-from trainway.core.formatting import duration, when
+from trainway.core.formatting import duration, value_text, when
 from trainway.runs.result_tables import flow_run_page
 
 if TYPE_CHECKING:
@@ -205,3 +205,10 @@ def _spec(run: RunHandle, record: Record) -> None:
         label = "Download, without its paths and commands"
         st.download_button(label, borrowed, f"{run.id}.yaml", on_click="ignore")
     markup.preformatted(spec)
+    if record.git:
+        remote = f", from {record.git.remote}" if record.git.remote else ""
+        st.caption(text(f"Git: {record.git}{remote}."))
+    if record.script_settings:
+        st.subheader("The script's settings", anchor=False)
+        rows = [(key, value_text(value)) for key, value in sorted(record.script_settings.items())]
+        markup.long_table(["Setting", "Value"], rows, "settings")

@@ -20,6 +20,7 @@ from trainway.pipeline.model_card import store_card
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.evaluation import score_against_champion
 from trainway.recipes.registry import recipe_of
+from trainway.runs.git import state as git_state
 from trainway.runs.record import Record
 from trainway.runs.results import Evaluation, RegisteredModel, headline
 from trainway.runs.run import Run
@@ -50,6 +51,7 @@ def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     tags = record.all_tags | as_tags(lineage)
     tags |= {WEIGHTS_SHA256_TAG: weights, METRICS_TAG: json.dumps(headline(evaluation.metrics))}
     tags[USER_TAG] = record.user
+    tags |= git_state.to_tags(record.git)
     if files:
         tags[FILES_TAG] = files
 

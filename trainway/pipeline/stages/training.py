@@ -14,6 +14,8 @@ from trainway.runs.jobs import JobFailed, submit_and_wait, submit_early
 from trainway.runs.mirror import Mirror
 from trainway.runs.results import Compute, Training
 from trainway.runs.run import Run
+from trainway.runs.script_images import publish_images, try_publishing_images
+from trainway.runs.script_settings import ScriptSettings
 from trainway.runs.tracking import Tracking
 from trainway.runtime.events import Event
 from trainway.runtime.job import JobState
@@ -36,9 +38,11 @@ def train_model(run: Run, compute: Compute) -> Training:
         mirror.drain()
     except JobFailed as failure:
         run.log.info("\n".join([f"Training failed. {failure}", *failure.diagnosis["log"]]))
+        try_publishing_images(tracking, job)
         raise
     finally:
         mirror.close()
+    publish_images(tracking, job)
     if recipe.has_training_loop:
         storage, shown = run.target.storage, f"{job.folder}/output/report"
         (run.folder / "report").mkdir(exist_ok=True)
@@ -72,6 +76,7 @@ class _Follower:
         self.run, self.mirror, self.tally = run, mirror, TrainingTally(run.read())
         self.planned: Compute | None = compute  # until the job has begun
         self.saved_at: object = None
+        self.settings = ScriptSettings(run)
         # After a new driver has joined, the log has the earlier news already.
         self.logged = set(run.log.path.read_text("utf-8", "replace").splitlines())
 
@@ -80,6 +85,8 @@ class _Follower:
             self._record_size(self.planned, files.reserved_gpus)
             self.planned = None
         self.mirror.add(events)
+        if params := self.settings.add(events):
+            self.mirror.add_params(params)
         self.tally.add(events)
         self._log_news(files, events)
         state = len(files.starts), len(files.exits), status.state

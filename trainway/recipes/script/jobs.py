@@ -40,6 +40,7 @@ def training_job(run: Run) -> Job:
     data = record.inputs.get("data")
     variables = _mlflow_variables(run)
     has_hooks = variables or run.protocol.captures_metrics
+    variables |= {"TRAINWAY_RECORDS_SCRIPT": "1"}
     if job.options["left_out"]:
         variables |= {"TRAINWAY_GUARDS_FILES": "1"}
     if not script.evaluate:

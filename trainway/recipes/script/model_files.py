@@ -21,6 +21,7 @@ from trainway.recipes.script.file_times import file_times, without_superseded
 from trainway.recipes.script.results import METRICS, MODEL_FILES, TORCH_FILES, list_written_files
 from trainway.recipes.script.settings import checkpoint_pattern
 from trainway.runs.run import Run
+from trainway.runs.script_images import files_with_images
 from trainway.runs.tracking import Tracking
 from trainway.spec.model import Script
 
@@ -31,6 +32,7 @@ NOT_A_MODEL = re.compile(
     r"\.(log|txt|csv|jsonl|png|html|md|ya?ml|toml)$|tfevents|(metrics|args|config|params|results)\.json$",
     re.I,
 )
+OF_WANDB = re.compile(r"(^|/)wandb/((offline-)?run-\d{8}_\d{6}-|latest-run|debug[\w.-]*\.log$)")
 WHERE_MODELS_GO = "Have the script save it in {output}, or name it as script.model."
 
 
@@ -89,6 +91,7 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
             f"The script left no {pattern}, which script.model names. It left {left}.",
             code="script.no_model",
         )
+    outputs, others = _without_reports(run, {output: outputs, work: others})
     outputs, others = _without_checkpoints(run.spec.script, outputs, others)
     weights = [name for name in others if name.lower().endswith(MODEL_FILES)]
     certain = any(name.lower().endswith(MODEL_FILES) for name in outputs)
@@ -96,6 +99,21 @@ def _candidates(run: Run, has_logged: bool) -> tuple[str, list[str]]:
         return output, [name for name in outputs if name != METRICS]
     folders = tuple(name.rpartition("/")[0] + "/" for name in weights if "/" in name)
     return work, [name for name in others if name in weights or name.startswith(folders)]
+
+
+def _without_reports(run: Run, places: dict[str, list[str]]) -> list[list[str]]:
+    """List each folder's files, without the run's images and W&B's own files."""
+    images = files_with_images(run, run.job_folder("train"))
+
+    def is_report(place: str, name: str) -> bool:
+        if not OF_WANDB.search(name):
+            return f"{place}/{name}" in images
+        # A script may save its weights in `wandb.run.dir`. `wandb.save` only links them there.
+        is_linked = any(other.endswith(f"/{name.rpartition('/')[2]}") for other in elsewhere)
+        return is_linked or "latest-run" in name or not name.lower().endswith(MODEL_FILES)
+
+    elsewhere = [f"/{n}" for names in places.values() for n in names if not OF_WANDB.search(n)]
+    return [[n for n in names if not is_report(place, n)] for place, names in places.items()]
 
 
 def _without_checkpoints(script: Script, outputs: list[str], others: list[str]) -> list[list[str]]:

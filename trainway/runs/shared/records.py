@@ -15,7 +15,8 @@ from pydantic import TypeAdapter
 
 from trainway.core.privacy import redact
 from trainway.evaluation.rows import Scores
-from trainway.runs import results
+from trainway.runs import results, script_settings
+from trainway.runs.git import state as git_state
 from trainway.runs.record import ACTIVE, FORMAT, OTHER_TOOL, Record, Status
 from trainway.runs.result_tables import class_table, conclusions, size_table, trial_table
 from trainway.runs.shared.notices import notices_in
@@ -74,6 +75,8 @@ def record_of(logged: MlflowRunEntity, uri: str, experiment: str) -> Record:
         spec={"name": experiment} | spec | {"tags": own_tags},
         profile={"kind": ""},
         library=tags.get(names.LIBRARY_DIGEST_TAG, ""),
+        git=git_state.from_tags(tags),
+        script_settings=script_settings.from_params(logged.data.params, tags) if is_ours else {},
         title=None if info.run_name == run_id else info.run_name or None,
         note=tags.get(names.MLFLOW_NOTE_TAG, ""),
         status=STATUSES.get(info.status, "interrupted"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 # A later source overrules an earlier one. The last is `History`, and the script's MLflow calls.
-SOURCES = ("trainer_state", "csv", "tensorboard", "printed", "script")
+SOURCES = ("wandb", "trainer_state", "csv", "tensorboard", "printed", "script")
 SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test")
 
 

@@ -16,12 +16,15 @@ from trainway.core.files import write_json
 from trainway.runtime import checkpoint_files, processes
 from trainway.runtime.capture import csv_logs, metrics_file, tensorboard, trainer_state
 from trainway.runtime.capture.csv_logs import CsvLog
+from trainway.runtime.capture.figures import find_figures
 from trainway.runtime.capture.folders import WRITTEN, FolderWatcher, modification_times
+from trainway.runtime.capture.images import Images
 from trainway.runtime.capture.metrics_file import MetricsFile
 from trainway.runtime.capture.points import SOURCES, Curves, Point, UnreadableLog
 from trainway.runtime.capture.printed import PrintedMetrics
 from trainway.runtime.capture.tensorboard import EventFile
 from trainway.runtime.capture.trainer_state import TrainerState
+from trainway.runtime.capture.wandb_log import WandbLog
 from trainway.runtime.events import EventLog
 from trainway.runtime.job import Job
 
@@ -63,6 +66,8 @@ class Recorder:
         self._rank_0_pids: set[int] = set()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._images = Images(self._warn)
+        self._wandb = WandbLog(attempt, resumes, self._images)
         self._printed = None
         if patterns := job.options["capture"]["patterns"]:
             state = Path(job.folder, checkpoint_files.FOLDER, "printed.json")
@@ -92,6 +97,15 @@ class Recorder:
             part = "earlier" if times[path] == self._times_at_start.get(path) else "finished"
             noted[part][os.path.relpath(path, self.job.folder)] = times[path]
         write_json(self.attempt / WRITTEN, noted, durable=False)
+        self._keep_images(noted["finished"])
+
+    def _keep_images(self, written: Iterable[str]) -> None:
+        """Add the script's figures to the images that it has logged, and leave all for the driver."""
+        for name in find_figures(self.attempt, written):
+            self._images.sources.add(str(path := Path(self.job.folder, name)))
+            with suppress(OSError):
+                self._images.add_file(name.partition("/")[2], path)
+        self._images.write(self.attempt)
 
     def _glance_for(self, seconds: float, interval: float) -> bool:
         """Glance at the logs for so long, and return whether the script has ended."""
@@ -137,7 +151,8 @@ class Recorder:
     def poll(self, is_last: bool = False) -> None:
         """Write an event for each point that is new."""
         self._find_files(everywhere=is_last)
-        if self._readers or self._printed:
+        from_wandb = list(self._wandb.read())
+        if self._readers or self._printed or from_wandb:
             self._reserve_logged_metrics()
         if self._printed:
             printed = chain(self._glanced.pop("", ()), self._printed.read(is_last))
@@ -162,6 +177,7 @@ class Recorder:
                 self._ignore(path)
             if isinstance(reader, CsvLog) and not reader.is_log:
                 self._ignore(path)
+        self._record(self._wandb.source, from_wandb)
 
     def _display_path(self, path: str) -> str:
         return os.path.relpath(path, self.job.folder).partition("/")[2]
@@ -189,7 +205,7 @@ class Recorder:
             name = os.path.basename(path)
             with suppress(OSError):
                 if tensorboard.is_event_file(name):
-                    self._readers[path] = EventFile(path, is_old)
+                    self._readers[path] = EventFile(path, is_old, self._images)
                     new_event_files.append(path)
                 elif name == trainer_state.NAME:
                     self._readers[path] = TrainerState(path, is_old, self._histories)

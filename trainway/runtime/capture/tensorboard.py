@@ -1,4 +1,4 @@
-"""Scalars in TensorBoard's event files, from torch, tensorboardX, Keras and what builds on them."""
+"""Scalars and images in TensorBoard's event files, from torch, tensorboardX, Keras and what builds on them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from trainway.runtime.capture.images import MAX_IMAGE_BYTES, Images
 from trainway.runtime.capture.points import SPLITS, Point, UnreadableLog
 
 # A record is its length and a checksum, an `Event`, and another checksum. TensorBoard's own reader
 # checksums every image in pure Python, so records are framed here, and its classes decode them.
 HEADER, CHECKSUM_BYTES = struct.Struct("<QI"), 4
-MAX_RECORD_BYTES = 2**16  # A larger one is an image or a graph, and is not read.
+MAX_RECORD_BYTES = 2 * MAX_IMAGE_BYTES  # A larger one is not read.
+SUFFIXES = {b"\x89PN": ".png", b"\xff\xd8\xff": ".jpg", b"GIF": ".gif"}  # by an image's first bytes
 FLOAT, DOUBLE = 1, 2  # TensorFlow's numbers for these types
 KERAS_PREFIXES = {"train": "", "validation": "val_"}
 
@@ -39,8 +41,8 @@ class EventFile:
 
     source = "tensorboard"
 
-    def __init__(self, path: str, is_old: bool) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str, is_old: bool, images: Images | None = None) -> None:
+        self.path, self.images = Path(path), images
         self._offset = os.path.getsize(path) if is_old else 0
         self._names: dict[str, str] = {}
 
@@ -70,6 +72,7 @@ class EventFile:
             raise UnreadableLog("one of its records is damaged") from None
         values = {}
         for value in event.summary.value:
+            self._keep_images(value, event.step)
             number = _scalar(value)
             # Lightning writes this placeholder for TensorBoard's page of hyperparameters.
             if number is not None and (value.tag, number) != ("hp_metric", -1):
@@ -77,6 +80,20 @@ class EventFile:
                     self._names[value.tag] = _metric_name(value.tag, self.path.parent)
                 values[self._names[value.tag]] = number
         return Point(event.step, values, event.wall_time) if values else None
+
+    def _keep_images(self, value: Any, step: int) -> None:
+        if value.HasField("image"):
+            encoded = [value.image.encoded_image_string]
+        elif value.metadata.plugin_data.plugin_name == "images":  # TensorFlow's, after their size
+            encoded = value.tensor.string_val[2:]
+        else:
+            return
+        for index, content in enumerate(encoded):
+            if self.images and (suffix := SUFFIXES.get(content[:3])):
+                tag = _metric_name(value.tag, self.path.parent)
+                tag += f"/{index}" if len(encoded) > 1 else ""
+                self.images.add_logged(tag, step, content, suffix)
+                self.images.sources.add(str(self.path))
 
 
 def _scalar(value: Any) -> float | None:

@@ -22,9 +22,27 @@ HOOKS = {
     "lightning.fabric.fabric": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
     "lightning_fabric.fabric": ("trainway.runtime.hooks.script_ranks", "adapt_lightning"),
 }
+# The same, for the hooks that record a script's settings, metrics and images.
+RECORDING_HOOKS = {
+    "argparse": ("trainway.runtime.hooks.settings", "adapt_argparse"),
+    "hydra.core.utils": ("trainway.runtime.hooks.settings", "adapt_hydra"),
+    "hydra.compose": ("trainway.runtime.hooks.settings", "adapt_hydra_compose"),
+    "lightning.pytorch.core.saving": ("trainway.runtime.hooks.settings", "adapt_lightning"),
+    "pytorch_lightning.core.saving": ("trainway.runtime.hooks.settings", "adapt_lightning"),
+    "transformers.trainer": ("trainway.runtime.hooks.settings", "adapt_trainer"),
+    "wandb": ("trainway.runtime.hooks.wandb_calls", "adapt"),
+    "matplotlib.figure": ("trainway.runtime.hooks.figures", "adapt"),
+}
 WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib", ".npz", ".onnx", ".keras")
 PAUSE_SECONDS = 0.03  # a few of the recorder's glances
 _pauses_left = 100
+
+
+def _adapt(name: str, module: Any) -> None:
+    hooks, function = HOOKS[name]
+    # A script's own module may hide one of Python's that a hook needs. It then only goes unrecorded.
+    with contextlib.suppress(*([Exception] if name in RECORDING_HOOKS else [])):
+        getattr(importlib.import_module(hooks), function)(module)
 
 
 class _AdaptingFinder:
@@ -47,9 +65,7 @@ class _AdaptingFinder:
 
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
-                hooks, function = HOOKS[name]
-                adapt = getattr(importlib.import_module(hooks), function)
-                adapt(module)
+                _adapt(name, module)
 
             spec.loader.exec_module = execute_and_adapt
         return spec
@@ -99,5 +115,9 @@ if "TRAINWAY_ONE_NODE" in os.environ:
 if "TRAINWAY_JOINS_MLFLOW" in os.environ:
     HOOKS["mlflow"] = "trainway.runtime.hooks.mlflow_calls", "adapt"
     atexit.register(_let_gloo_settle)
+if "TRAINWAY_RECORDS_SCRIPT" in os.environ:
+    HOOKS.update(RECORDING_HOOKS)
+    for _name in RECORDING_HOOKS.keys() & sys.modules.keys():  # A `.pth` file has imported it.
+        _adapt(_name, sys.modules[_name])
 sys.meta_path.insert(0, _AdaptingFinder())
 _run_shadowed_sitecustomize()

@@ -1,0 +1,1 @@
+"""The state of the git repository that a run was started from."""
