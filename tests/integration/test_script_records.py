@@ -6,14 +6,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.runs import model_files, run_stages
+from tests.support.runs import drive, model_files, run_stages
 from tests.support.specs import project
 from trainway.client.api import Client
 from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runs.shared.records import record_of
 from trainway.runs.tracking import Tracking
-from tests.support.runs import drive
 
 
 def printed(run):
@@ -159,7 +158,10 @@ def server():
 def no_account(tmp_path, server):
     """Variables for a W&B without a login."""
     folders = {f"WANDB_{name}_DIR": str(tmp_path / "w") for name in ("CACHE", "CONFIG", "DATA")}
-    places = {"NETRC": str(tmp_path / "netrc"), "WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}"}
+    places = {
+        "NETRC": str(tmp_path / "netrc"),
+        "WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}",
+    }
     return folders | places | {"WANDB_ERROR_REPORTING": "false"}
 
 
@@ -181,7 +183,9 @@ open(sys.argv[1] + "/model.pkl", "w").write("weights")
 @pytest.mark.parametrize("mode", [None, "disabled"])
 def test_wandb_needs_no_account_and_keeps_a_users_mode(home, tmp_path, no_account, server, mode):
     env = no_account | ({"WANDB_MODE": mode} if mode else {})
-    spec = project(tmp_path / "code", WANDB, env=env, script={"command": "python train.py {output}"})
+    spec = project(
+        tmp_path / "code", WANDB, env=env, script={"command": "python train.py {output}"}
+    )
     run = run_stages(home, spec)
     record = run.read()
     assert f"mode {mode or 'offline'}" in printed(run) and "Trainway" not in printed(run)

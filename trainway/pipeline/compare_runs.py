@@ -58,7 +58,7 @@ class RunComparison:
         self._runs = list(runs)
 
     def settings(self) -> Differing:
-        """Return the dataset, and each setting in which the runs differ, with `git.KEY` and a script's `params.NAME`."""
+        """Return the dataset, and each setting in which the runs differ, including `git.KEY` and `params.NAME`."""
         return _differing(
             [
                 {"dataset": data} | flatten(run.spec) | recorded_settings(run.record)

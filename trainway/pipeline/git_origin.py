@@ -37,7 +37,7 @@ def record_git(run: Run, spec_name: str) -> None:
             if repository := Repository.around(folder):
                 _record(run, repository, code if folder == code else None, spec_file)
                 return
-    except (GitError, OSError) as error:
+    except (GitError, OSError, ValueError) as error:
         run.log.info(f"The run has no record of its git repository: {error}.")
 
 
@@ -46,7 +46,9 @@ def _record(run: Run, repository: Repository, code: Path | None, spec_file: Path
     base = commit or repository.empty_tree()
     bases: dict[str, str | None] = dict.fromkeys(repository.changed_files(base), base)
     for name in repository.untracked_files(code) if code else []:
-        is_stored = root / name == spec_file or (root / name).is_relative_to(run.home.root.resolve())
+        is_stored = root / name == spec_file or (root / name).is_relative_to(
+            run.home.root.resolve()
+        )
         if name.endswith(SOURCE) and not (is_stored or difference.is_in_trainwayignore(root, name)):
             bases[name] = None
     if bases:

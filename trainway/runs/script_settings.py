@@ -35,7 +35,9 @@ class ScriptSettings:
         if len(merged) > MAX_SETTINGS:
             self.run.log.warning(f"Only the script's first {MAX_SETTINGS:,} settings are recorded.")
             merged = dict(list(merged.items())[:MAX_SETTINGS])
-        changed = {key: value for key, value in merged.items() if self._merged.get(key, ...) != value}
+        changed = {
+            key: value for key, value in merged.items() if self._merged.get(key, ...) != value
+        }
         self._merged = merged
         self.run.store.set_script_settings(merged)
         return {PARAM_PREFIX + key: value for key, value in changed.items()}

@@ -31,7 +31,9 @@ class Repository:
     @classmethod
     def around(cls, folder: Path) -> Repository | None:
         """Find the repository that holds a folder, unless it ignores that folder."""
-        root = next((one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None)
+        root = next(
+            (one for one in (folder, *folder.parents) if os.path.exists(one / ".git")), None
+        )
         if root is None:
             return None
         found = cls(root)

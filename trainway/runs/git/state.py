@@ -33,7 +33,6 @@ def to_tags(git: GitState | None) -> dict[str, str]:
 def from_tags(tags: Mapping[str, str]) -> GitState | None:
     """Read the state from the tags of a run or a version, which anyone may have written."""
 
-
     commit, branch, remote = (
         one_line(tags.get(name, ""))[:MAX_TEXT] or None
         for name in (names.GIT_COMMIT_TAG, names.GIT_BRANCH_TAG, names.GIT_REMOTE_TAG)

@@ -12,7 +12,8 @@ from pathlib import Path
 NAME = "figures"  # of the files in an attempt's folder, in which `hooks/figures.py` notes them
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 FIGURE_FOLDER = re.compile(
-    r"(^|[-_])(fig(ure)?s?|plots?|charts?|samples|vis|viz|visuali[sz]ations?|results|reports?)$", re.I
+    r"(^|[-_])(fig(ure)?s?|plots?|charts?|samples|vis|viz|visuali[sz]ations?|results|reports?)$",
+    re.I,
 )
 
 

@@ -74,7 +74,8 @@ def _to_json(value: Any, depth: int) -> Any:
 def _resolve(config: Any) -> Any:
     """Resolve a copy of an OmegaConf config. A value that cannot be resolved stays as it is written."""
     omegaconf = sys.modules["omegaconf"].OmegaConf
-    root, path = config, []
+    root = config
+    path: list[str | int] = []
     while (parent := root._get_parent()) is not None:  # Interpolations start from the root.
         path.insert(0, root._key())
         root = parent

@@ -64,7 +64,9 @@ class _Masker:
         self.variables = secret_variables(os.environ, referenced)
 
     def note_secret(self, key: str, value: Any) -> None:
-        is_long = isinstance(value, str) and len(value) >= MIN_WITHIN and value not in self.variables
+        is_long = (
+            isinstance(value, str) and len(value) >= MIN_WITHIN and value not in self.variables
+        )
         if is_long and is_secret(key.rpartition(".")[2], value):
             _secrets.add(value)
 
@@ -105,7 +107,11 @@ def adapt_argparse(argparse: Any) -> None:
         while frame.f_globals.get("__name__", "").startswith(("argparse", __package__)):
             frame = frame.f_back
         module = getattr(frame.f_globals.get("__spec__"), "name", "")
-        if module.partition(".")[0] not in TOOLS:
+        # A loader's worker that is spawned imports the script again, in each epoch.
+        is_worker = (
+            frame.f_globals.get("__name__") == "__mp_main__" and frame.f_code.co_name == "<module>"
+        )
+        if module.partition(".")[0] not in TOOLS and not is_worker:
             report_settings("argparse", vars(parsed[0]))
 
     report_after(argparse.ArgumentParser, "parse_known_args", report_parsed)
