@@ -98,3 +98,16 @@ def test_the_chosen_earlier_run_stays_when_another_appears(home, colours):
     (open_run(home, "digits", None, small(colours)).folder.with_name("torn")).mkdir()
     (home / "runs/torn/run.json").touch()
     assert shown.run().text[0].value.endswith("run0.yaml")
+
+
+def test_a_runs_spec_comes_with_its_commit_and_its_scripts_settings(home, colours):
+    run = open_run(home, "digits", None, small(colours))
+    git = {"commit": "a" * 40, "branch": "work", "remote": None, "dirty": True}
+    edit_record(run, git=git, script_settings={"data.batch_size": 128})
+    script = (
+        "import trainway\nfrom app.web.run.page import _spec\n"
+        f"run = trainway.Client().runs.get({run.id!r})\n_spec(run, run.record)"
+    )
+    shown = AppTest.from_string(script, default_timeout=120).run()
+    assert not shown.exception and "on work" in shown.caption[0].value
+    assert "data.batch_size" in "".join(one.proto.body for one in shown.get("html"))
