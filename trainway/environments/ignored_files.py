@@ -78,7 +78,7 @@ def with_ignored(folder: Path, home: Home, leave_out: tuple[Path, ...]) -> snaps
         groups[path if path.is_dir() else path.parent, kind] += islice(
             _files_in(path, skipped), MAX_LISTED
         )
-    of_earlier_runs = []
+    of_earlier_runs: list[str] = []
     for (place, kind), paths in sorted(groups.items(), key=lambda group: _size_of(group[1])):
         named = {path.relative_to(folder).as_posix(): path for path in paths}
         of_earlier_runs += filter(OF_EARLIER_RUNS.match_file, named)
@@ -95,7 +95,7 @@ def with_ignored(folder: Path, home: Home, leave_out: tuple[Path, ...]) -> snaps
             wanted, size = {}, 0
         room -= size
         for name, path in wanted.items():
-            if any(secret_in(folder / part) for part in (name, *Path(name).parents[:-1])):
+            if any(secret_in(folder / part) for part in (Path(name), *Path(name).parents[:-1])):
                 files.secrets.append(name)
             else:
                 files[name] = path

@@ -57,6 +57,7 @@ ADDED_IN: dict[int, Tree] = {
         "compute.memory": None,
         "compute.queue": None,
         "compute.priority": 0,
+        "script.rank_variables": False,
         "gate.require": {},
         "gate.slices": "auto",
         "gate.datasets": [],
@@ -68,7 +69,14 @@ ADDED = {key: default for added in ADDED_IN.values() for key, default in added.i
 # What a job asks its scheduler for, with no bearing on what it computes.
 SCHEDULING = ("compute.memory", "compute.queue", "compute.priority")
 # No job reads these: the driver uses them to submit it, or to package a script's model.
-DRIVER_ONLY = (*SCHEDULING, "script.load", "script.inputs", "script.classes", "script.normalize")
+DRIVER_ONLY = (
+    *SCHEDULING,
+    "script.rank_variables",
+    "script.load",
+    "script.inputs",
+    "script.classes",
+    "script.normalize",
+)
 
 
 def migrate_spec(stored: Tree) -> Tree:
@@ -76,7 +84,7 @@ def migrate_spec(stored: Tree) -> Tree:
     spec = dict(stored)
     if train := spec.get("train"):
         spec["train"] = migrate_keys(train, "train.")
-    if script := spec.get("script"):
+    if "command" in (script := spec.get("script") or {}):
         spec["script"] = {"rank_variables": True} | script  # as every script had them up to 0.2
     if sweep := spec.get("sweep"):
         spec["sweep"] = sweep | {"space": migrate_keys(sweep["space"])}

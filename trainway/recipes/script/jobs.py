@@ -140,7 +140,9 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
         job = replace(job, options=job.options | {"references": names})
     # A trial has its sweep's copy of the code.
     lists = (run.home / "runs" / one / LEFT_OUT_FILE for one in (run.read().parent, run.id) if one)
-    options: JobOptions = {"left_out": [name for file in lists for name in read_json_or(file, [])]}
+    options: JobOptions = {
+        "left_out": [name for file in lists for name in read_json_or(file, list[str]())]
+    }
     options["rank_variables"] = script.rank_variables
     job = replace(job, options=job.options | options)
     may_lack_torch = (

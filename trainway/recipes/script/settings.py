@@ -80,9 +80,9 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
             )
         yield from (ValidationIssue(f"script.{key}", line, problem) for problem in found)
         if key == "command" and not found:
-            if name := fixed_switch(script, unwrap_command(script).program):
-                problem = "script.command turns this switch on. Take it out there."
-                yield ValidationIssue(f"script.params.{name}", script.params[name], problem)
+            if switch := fixed_switch(script, unwrap_command(script).program):
+                advice = "script.command turns this switch on. Take it out there."
+                yield ValidationIssue(f"script.params.{switch}", script.params[switch], advice)
             yield from _rank_issues(spec, script)
     yield from _checkpoint_issues(script)
     needs = "this needs script.evaluate"
