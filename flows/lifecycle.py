@@ -181,6 +181,8 @@ def summary(record: Record) -> str:
     rows: dict[str, object] = {
         "Status": record.status,
         "Dataset": record.dataset,
+        "Parents": ", ".join(record.parents) or None,
+        "Output": record.output_dataset,
         "Skipped": record.skipped,
         "Steps": record.step,
     }

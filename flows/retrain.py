@@ -11,8 +11,10 @@ from tasks.stages import (
     provision_compute,
     register_dataset,
     register_model,
+    register_output,
     train_model,
 )
+from trainway.pipeline.stages.output import makes_dataset
 
 
 @flow
@@ -38,6 +40,9 @@ def retrain(
             if has_changed(run, dataset, environment):
                 compute = provision_compute(run, dataset, environment)
                 training = train_model(run, compute)
-                evaluation = evaluate_model(run, dataset, training)
-                register_model(run, evaluation)
+                if makes_dataset(run):
+                    register_output(run, training)
+                else:
+                    evaluation = evaluate_model(run, dataset, training)
+                    register_model(run, evaluation)
     return result_of(run)

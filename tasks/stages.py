@@ -7,7 +7,7 @@ from prefect import task
 from prefect.artifacts import create_markdown_artifact
 
 from tasks.base import STAGE, log_to_prefect, publish_table, show_progress
-from trainway.pipeline.stages import comparison, registration
+from trainway.pipeline.stages import comparison, output, registration
 from trainway.pipeline.stages import compute as compute_stage
 from trainway.pipeline.stages import dataset as dataset_stage
 from trainway.pipeline.stages import environment as environment_stage
@@ -18,6 +18,7 @@ from trainway.runs.results import (
     Dataset,
     Environment,
     Evaluation,
+    OutputDataset,
     RegisteredModel,
     Reproduction,
     Training,
@@ -68,6 +69,12 @@ def evaluate_model(run: Run, dataset: Dataset | None, model: Training | Compute)
 def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     with log_to_prefect(run):
         return registration.register_model(run, evaluation)
+
+
+@task(name="register-output", **STAGE)
+def register_output(run: Run, training: Training) -> OutputDataset:
+    with log_to_prefect(run):
+        return output.register_output(run, training)
 
 
 @task(name="compare-with-original", **STAGE)

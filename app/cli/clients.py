@@ -8,6 +8,7 @@ from flows.drive import drive
 from trainway.client.api import Client
 from trainway.client.progress_bars import show_progress
 from trainway.client.runs import RunHandle
+from trainway.runs.record import GATE_MISSED
 from trainway.runs.run import Run
 from trainway.servers import prefect_api
 
@@ -37,3 +38,19 @@ def show_started(run: RunHandle, out: Output, detach: bool) -> int:
         return 0
     exit_status = show_run(run, out).exit_status
     return 1 if exit_status is None else exit_status
+
+
+def show_all_started(runs: list[RunHandle], out: Output, detach: bool) -> int:
+    """Print several such runs, and return the exit status of a failed one, or else the highest."""
+
+    def show() -> None:
+        for run in runs:
+            show_started(run, out, detach)
+            if not (detach or run is runs[-1]):
+                out.line("")
+
+    out.result([run.to_dict() for run in runs], show)
+    if detach:
+        return 0
+    statuses = [1 if (status := run.record.exit_status) is None else status for run in runs]
+    return next((status for status in statuses if status not in (0, GATE_MISSED)), max(statuses))

@@ -48,6 +48,7 @@ COMMANDS: dict[str, list[tuple[str, str | None, str]]] = {
             "models:rollback",
             "Restore the champion before this one; repeat it to go further back.",
         ),
+        ("models attach", "models:attach", "Attach a loading function to a script's model."),
         ("models retire", "models:retire", "Leave a model without a champion."),
         ("predict", "predict:predict", "Predict with a registered model."),
         ("evaluate", "predict:evaluate", "Score a registered model on other data."),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from app.cli.clients import client_with_home_prefect
 from app.cli.output import Output
-from app.cli.parameters import Model, Out, Owner, arg
+from app.cli.parameters import Model, Out, Owner, Set, arg
 from trainway.client.api import Client
 from trainway.tracking.users import current_user
 
@@ -16,25 +16,43 @@ def list_all(*, out: Out) -> None:
     models = Client().models.list()
     users = {v["user"] for model in models for v in model["versions"]}
     is_team = bool(users - {None, current_user()})
+    has_parents = any(v["parents"] for model in models for v in model["versions"])
     rows = (
         (
             f"{model['name']}/{v['version']}",
             "champion" if v["champion"] else "",
             *([v["user"]] if is_team else []),
             v["dataset"],
+            *([", ".join(v["parents"])] if has_parents else []),
             v["run_id"],
             v["verdict"],
         )
         for model in models
         for v in model["versions"]
     )
-    columns = "Model", "Alias", *(["User"] if is_team else []), "Dataset", "Run", "Verdict"
+    columns = ["Model", "Alias", *(["User"] if is_team else []), "Dataset"]
+    columns += [*(["Parents"] if has_parents else []), "Run", "Verdict"]
     out.result(models, lambda: out.table(columns, rows, "No models yet.", ends_in_sentences=True))
 
 
 def card(model: Model, /, *, out: Out) -> None:
     found = Client().models.card(model)
     out.result(found.to_dict(), lambda: out.line(found.markdown().rstrip()))
+
+
+def attach(
+    model: Model,
+    function: Annotated[str, arg("As for script.load, like predict:load.")],
+    /,
+    *,
+    out: Out,
+    code: Annotated[str, arg("The folder that holds its module.", "FOLDER")] = ".",
+    overrides: Set = (),
+    owner: Owner = (),
+) -> None:
+    version = Client().models.attach(model, function, code, overrides, owner=owner)
+    value = {"model": version, "function": function}
+    out.result(value, lambda: out.line(f"{version} now predicts through {function}."))
 
 
 def retire(name: Name, /, *, out: Out, owner: Owner = ()) -> None:

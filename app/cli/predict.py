@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from app.cli.clients import client_for_runs, show_started
+from app.cli.clients import client_for_runs, show_all_started, show_started
 from app.cli.output import Output
 from app.cli.parameters import Detach, Format, Model, Out, Set, Target, Text, arg, count
 from trainway.client.arguments import predict_request
@@ -21,7 +21,7 @@ MAX_SUSPECTS_SHOWN = 25
 
 def evaluate(
     model: Model,
-    source: Annotated[str, arg("Labelled data, as a spec's data.source.")],
+    sources: Annotated[list[str], arg("Labelled data, as a spec's data.source. Each gets a run.")],
     /,
     *,
     out: Out,
@@ -31,8 +31,14 @@ def evaluate(
     detach: Detach = False,
 ) -> int:
     settings = [f"data.label={label}", *overrides] if label else overrides
-    run = client_for_runs(out, detach).evaluate(model, source, settings, target, wait=False)
-    return show_started(run, out, detach)
+    client = client_for_runs(out, detach)
+    if len(sources) == 1:
+        return show_started(
+            client.evaluate(model, sources[0], settings, target, False), out, detach
+        )
+    return show_all_started(
+        client.evaluate_each(model, sources, settings, target, False), out, detach
+    )
 
 
 def predict(

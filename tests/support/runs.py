@@ -13,6 +13,7 @@ from trainway.pipeline.stages import (
     dataset,
     environment,
     evaluation,
+    output,
     registration,
     training,
 )
@@ -38,6 +39,10 @@ def stages_of_train(run):
     ranks = compute.provision_compute(run, data, built)
     yield "training"
     trained = training.train_model(run, ranks)
+    if output.makes_dataset(run):
+        yield "output"
+        output.register_output(run, trained)
+        return
     yield "evaluation"
     scores = evaluation.evaluate_model(run, data, trained)
     yield "registration"

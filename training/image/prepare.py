@@ -31,8 +31,13 @@ def prepare(
     code: str | None,
     into: str,
     progressive_sizes: Sequence[int] = (),
+    new_head: bool = False,
+    parent_statistics: dict[str, list[float]] | None = None,
 ) -> None:
-    """Write the initial weights and the normalisation statistics, and run the model at each size."""
+    """Write the initial weights and the normalisation statistics, and run the model at each size.
+
+    With `new_head`, the weights lose their classifier, even if it has as many classes.
+    """
     model = Model.model_validate(settings)
     file = Path(into, "weights.safetensors")
     statistics = IMAGENET
@@ -67,13 +72,21 @@ def prepare(
     if model.weights and (published := getattr(built, "pretrained_cfg", None)):
         # These are what timm trains this model on.
         statistics = {key: list(published[key]) for key in IMAGENET}
-    write_json(Path(into, "statistics.json"), statistics)
+    write_json(Path(into, "statistics.json"), parent_statistics or statistics)
+    if new_head and model.weights:
+        save_weights(_without_head(built, _read_weights(Path(model.weights))), file)
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
         raise BadInput(
             f"For 2 images and {classes} classes, {model.name} returns {found}.",
             code="model.wrong_output_shape",
         )
+
+
+def _without_head(built: torch.nn.Module, weights: Weights) -> Weights:
+    heads = {id(one) for layer in network.classifier_of(built) for one in layer.parameters()}
+    names = {name for name, one in built.state_dict(keep_vars=True).items() if id(one) in heads}
+    return {name: tensor for name, tensor in weights.items() if name not in names}
 
 
 def _read_weights(path: Path) -> Weights:

@@ -33,8 +33,14 @@ def write_initial_model(
     into: str,
     task: str | None = None,
     about_chats: ChatConfig | None = None,
+    new_head: bool = False,
+    architecture: str | None = None,
 ) -> None:
-    """Write the initial weights as a packaged model, which evaluation can score as it is."""
+    """Write the initial weights as a packaged model, which evaluation can score as it is.
+
+    For a registered parent, `model.name` is its folder, and `architecture` the name that it had.
+    With `new_head`, its classifier starts afresh, even if it has as many classes.
+    """
     model = Model.model_validate(settings)
     torch.manual_seed(seed)
     try:
@@ -69,6 +75,10 @@ def write_initial_model(
             "Choose one such as GPT-2, or set data.label to classify texts.",
             code="model.not_causal",
         )
+    if new_head and classes:
+        _reset_head(network)
+    if architecture:
+        network.config.problem_type = None  # the parent's
     if task == "multi-label":
         network.config.problem_type = "multi_label_classification"
     lacks_template = task == "chat" and not tokenizer.chat_template
@@ -80,7 +90,7 @@ def write_initial_model(
     tokenizer.save_pretrained(into)
     config: ChatConfig = {
         "recipe": "language",
-        "name": model.name,
+        "name": architecture or model.name,
         "classes": classes,
         "sequence_length": length,
     }
@@ -92,6 +102,17 @@ def write_initial_model(
         from training.language import lora  # noqa: PLC0415 (optional package)
 
         lora.add_adapters(network, model.lora, bool(classes))  # which refuses what does not fit
+
+
+def _reset_head(network: Any) -> None:
+    backbone = set(network.base_model.modules())
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Linear) and layer not in backbone:
+            torch.nn.init.normal_(
+                layer.weight, std=getattr(network.config, "initializer_range", 0.02)
+            )
+            if layer.bias is not None:
+                torch.nn.init.zeros_(layer.bias)
 
 
 def _stop_at_end_of_turn(network: Any, tokenizer: Any) -> ChatConfig:

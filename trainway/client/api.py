@@ -408,6 +408,28 @@ class Client:
         )
         return self._start(run, wait)
 
+    def evaluate_each(
+        self,
+        model: RegisteredModel | str,
+        sources: Sequence[PathLike],
+        overrides: Overrides | None = None,
+        target: PathLike | None = None,
+        wait: bool = True,
+    ) -> list[RunHandle]:
+        """Score one version on several datasets, and return a run for each, in order.
+
+        All are checked before the first starts. The arguments and errors are those of `evaluate`.
+        """
+        from trainway.production.model_runs import draft_evaluation
+
+        if isinstance(sources, str | os.PathLike):
+            sources = [sources]
+        pinned, where, lines = str(model), optional_path(target), override_lines(overrides)
+        for source in sources:
+            draft = draft_evaluation(self.home, pinned, os.fspath(source), where, lines, "RUN")
+            pinned = draft.request["model"]
+        return [self.evaluate(pinned, source, overrides, target, wait) for source in sources]
+
     def predict(
         self,
         model: RegisteredModel | str,

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from trainway.client.arguments import Overrides, PathLike, override_lines
 from trainway.client.internal import internal
 from trainway.core.errors import TrainwayError
-from trainway.core.home import Home
+from trainway.core.home import Home, starting_folder
 from trainway.models.descriptions import ModelInfo
 from trainway.models.registry import Registry
 from trainway.pipeline.model_card import ModelCard, card_of
+from trainway.production.attach_loader import attach_loader
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict.parts import has_probabilities, reader_for
 from trainway.production.servable import Servable
 from trainway.runs.results import RegisteredModel
 from trainway.servers import events
+from trainway.spec.load import absolute
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,30 @@ class Models:
         For a colleague's champion, give their name as `owner`.
         """
         return self._registry.retire(name, owner)
+
+    def attach(
+        self,
+        model: RegisteredModel | str,
+        function: str,
+        code: PathLike = ".",
+        overrides: Overrides | None = None,
+        *,
+        owner: str | Sequence[str] = (),
+    ) -> str:
+        """Attach a loading function to a script's model, and return the version as `NAME/3`.
+
+        Args:
+            model: `NAME@champion`, `NAME/3`, or a run's `model`.
+            function: As for `script.load`, like `predict:load`. It replaces any earlier one.
+            code: The folder that holds its module.
+            overrides: Settings by dotted key, such as `script.inputs` and `script.classes`.
+            owner: For a colleague's model, their name.
+
+        Raises:
+            BadInput: If no script made the model, or the folder lacks the function.
+        """
+        folder, lines = absolute(os.fspath(code), starting_folder()), override_lines(overrides)
+        return attach_loader(self._home, str(model), function, folder, lines, owner)
 
     @internal
     def colleague_of(self, model: str) -> str | None:

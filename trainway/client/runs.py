@@ -107,6 +107,11 @@ class RunHandle:
         return self.run.read().model
 
     @property
+    def parents(self) -> list[str]:
+        """The registered models that the run started from or used, like `["pets/3"]`."""
+        return self.run.read().parents
+
+    @property
     def spec(self) -> Tree:
         """Every setting that the run has used."""
         from trainway.recipes.settings import settings_in_use

@@ -16,6 +16,7 @@ from trainway.core.errors import BadInput, DamagedFile, TrainwayError
 from trainway.core.home import Home
 from trainway.core.locks import is_held
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
+from trainway.models.lineage import used_datasets_of
 from trainway.models.registry import Registry
 from trainway.pipeline.validation import sources_of
 from trainway.recipes.data_kinds import all_kinds
@@ -27,11 +28,12 @@ from trainway.runtime import checkpoint_files
 from trainway.servers.schedule_copies import kept_parameters
 from trainway.spec.fields import seconds_in
 from trainway.spec.load import unchecked_spec
+from trainway.spec.references import all_references_in
 from trainway.targets.base import Storage
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG
 
 LEFT_SECONDS = 86400  # after which no process still uses a scratch folder or a model's copy
-CACHES = ("inputs", "prepared", "left", "uv")  # besides those of each kind of data
+CACHES = ("inputs", "prepared", "left", "used", "uv")  # besides those of each kind of data
 
 
 class Freed(TypedDict):
@@ -120,8 +122,9 @@ class Cleaner:
 
     def _digests_of_models(self) -> set[str]:
         registry = Registry(self.home)
-        versions = (version for name in registry.names() for version in registry.versions(name))
-        return {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
+        versions = [version for name in registry.names() for version in registry.versions(name)]
+        used = {digest for version in versions for digest in used_datasets_of(version).values()}
+        return used | {version.tags.get(DATASET_DIGEST_TAG, "") for version in versions}
 
     def _checkpoints(self, run: Run) -> None:
         """Free a run's old checkpoints, under its lock so that it cannot be resumed meanwhile."""
@@ -169,6 +172,7 @@ class Cleaner:
         }
         named |= {one for record in needy for one in record.request.get("inputs", [])}
         named |= {one for record in needy for one in record.spec["gate"].get("datasets", [])}
+        named |= {one for record in needy for one in all_references_in(record.spec)}
         named |= set(self._scheduled_datasets())
         kept: list[Version] = []
         unused: list[Version] = []
@@ -212,6 +216,7 @@ class Cleaner:
             except BadInput as error:
                 raise DamagedFile(f"A schedule's spec cannot be read. {error.cause}") from error
             yield from (*sources_of(spec), *spec.gate.datasets)
+            yield from all_references_in(spec.model_dump(mode="json"))
 
     def _free_caches(self, needy: list[Record]) -> None:
         """Free the packed data that none of the `needy` runs reads, and old scratch files."""

@@ -15,8 +15,11 @@ class Lineage(TypedDict, total=False):
     library_digest: str
     network: str  # the fingerprint of its architecture
     started_from: str  # the version that gave it its first weights
+    parents: str  # that one and the versions that it used, with spaces between them
     dataset: str
     dataset_digest: str
+    used_datasets: str  # those of `script.uses`, likewise
+    used_dataset_digests: str
     spec: Tree
 
 
@@ -88,6 +91,8 @@ class VersionInfo(TypedDict):
     verdict: str | None
     metrics: dict[str, float]
     lineage: dict[str, str | None]
+    parents: list[str]  # the versions that it started from or used
+    children: list[str]  # those that started from it or used it
     evidence: Evidence | None
     exports: dict[str, StoredExport]  # by format
     promotions: list[tuple[float, str]]  # when and why; each pair is a list, as in JSON

@@ -103,3 +103,8 @@ def save_for_mlflow(
 def package_in(mlflow_model: Path) -> Path:
     """Return the folder of the package within an MLflow model."""
     return mlflow_model / "data" / "model"
+
+
+def model_files_in(mlflow_model: Path) -> Path:
+    """Return the folder of a model's own files. An MLflow model that a script has left is not wrapped."""
+    return package_in(mlflow_model) if package_in(mlflow_model).is_dir() else mlflow_model

@@ -17,6 +17,7 @@ from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.models.claims import Claim
 from trainway.models.descriptions import Evidence, ModelInfo, VersionInfo
+from trainway.models.lineage import find_children, parents_of
 from trainway.models.owners import Named, Owners
 from trainway.models.packages import files_digest
 from trainway.spec.fields import NAME
@@ -380,13 +381,19 @@ class Registry:
         """Describe a model as `--json` prints it."""
         self._existing(name)
         champion = self.champion(name)
-        versions = [_describe_version(version, champion) for version in self.versions(name)]
+        children = find_children(self.client, self.uri, name)
+        versions = [
+            _describe_version(version, champion, children[f"{name}/{version.version}"])
+            for version in self.versions(name)
+        ]
         history = self._history(name)
         previous = history[-2] if len(history) > 1 else None
         return {"name": name, "champion": champion, "previous": previous, "versions": versions}
 
 
-def _describe_version(version: ModelVersion, champion: int | None) -> VersionInfo:
+def _describe_version(
+    version: ModelVersion, champion: int | None, children: list[str]
+) -> VersionInfo:
     tags = version.tags
     return {
         "version": int(version.version),
@@ -398,6 +405,8 @@ def _describe_version(version: ModelVersion, champion: int | None) -> VersionInf
         "verdict": tags.get(REASON_TAG),
         "metrics": json.loads(tags.get(METRICS_TAG, "{}")),
         "lineage": {tag.removeprefix(PREFIX): tags.get(tag) for tag in LINEAGE},
+        "parents": parents_of(version),
+        "children": children,
         "evidence": _evidence(version) or None,
         "exports": {
             key.removeprefix(EXPORT_TAG): json.loads(value)

@@ -7,11 +7,14 @@ from trainway.core.files import digest_of, file_digest
 from trainway.data.report.findings import Findings
 from trainway.data.sources.listing import fingerprint, list_files
 from trainway.environments import snapshots
+from trainway.pipeline.references import digest_references
 from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
 from trainway.runs.results import Dataset, Environment
 from trainway.runs.run import Run
+from trainway.spec.load import put
 from trainway.spec.migrations import Tree, in_first_spelling
+from trainway.spec.references import references_in
 
 # They say where the data comes from, how a job waits, or who is told. The dataset has its own digest.
 WITHOUT_EFFECT: Tree = {
@@ -21,6 +24,7 @@ WITHOUT_EFFECT: Tree = {
     **dict.fromkeys(("retrain", "sweep", "scale", "webhook"), True),
 }
 COMPARED = ("data", "spec", "code", "environment")
+PARENTS = "parents"  # the models, datasets and files that it builds on, for a run that has any
 
 
 def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) -> dict[str, str]:
@@ -32,7 +36,11 @@ def fingerprint_of(run: Run, dataset: Dataset | None, environment: Environment) 
     if os.path.isabs(model.name) and os.path.isdir(model.name):
         first_weights.append(fingerprint(list_files(Path(model.name), Findings())))
     settings = in_first_spelling(run.spec.model_dump(mode="json", exclude=WITHOUT_EFFECT))
+    for key in references_in(record.spec):  # Their content counts, under whatever name.
+        put(settings, key, "")
+    parents = digest_references(run.home, record.spec)
     return {
+        **({PARENTS: parents} if parents else {}),
         "data": dataset.digest if dataset else "",
         "spec": digest_of([settings, first_weights]),
         "code": _code_digest(run, record.library),
@@ -48,7 +56,8 @@ def changes_since(
     current = fingerprint_of(run, dataset, environment) | {
         "code": _code_digest(run, earlier.library)
     }
-    changed = [part for part in COMPARED if current[part] != earlier.fingerprint.get(part)]
+    parts = (*COMPARED, PARENTS)
+    changed = [part for part in parts if current.get(part) != earlier.fingerprint.get(part)]
     if "environment" in changed and _has_only_upgraded_trainway(run, earlier):
         changed.remove("environment")
     if "spec" in changed and _has_only_a_new_default(run, earlier):

@@ -14,6 +14,8 @@ from trainway.core.privacy import redact
 from trainway.core.tables import markdown_text, to_markdown
 from trainway.data.report import report_text
 from trainway.data.store.versions import Store
+from trainway.models.evaluations import COLUMNS, StoredEvaluation, evaluation_rows, evaluations_of
+from trainway.models.lineage import find_children, parents_of
 from trainway.models.registry import Registry
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
@@ -28,12 +30,14 @@ from trainway.tracking.tag_names import (
     DATASET_TAG,
     ENVIRONMENT_DIGEST_TAG,
     EVIDENCE_TAG,
+    LOADER_TAG,
     METRICS_TAG,
     PROMOTIONS_TAG,
     REASON_TAG,
     RECIPE_TAG,
     RUN_ID_TAG,
     STARTED_FROM_TAG,
+    USED_DATASETS_TAG,
     USER_TAG,
     WEIGHTS_SHA256_TAG,
 )
@@ -47,6 +51,7 @@ LINEAGE = {
     USER_TAG: "User",
     RECIPE_TAG: "Recipe",
     STARTED_FROM_TAG: "Started from",
+    USED_DATASETS_TAG: "Further datasets",
     DATASET_DIGEST_TAG: "Data",
     CODE_DIGEST_TAG: "Code",
     ENVIRONMENT_DIGEST_TAG: "Environment",
@@ -84,6 +89,9 @@ class ModelCardJson(TypedDict):
     slices: list[dict[str, object]]
     lineage: dict[str, str]
     loading: str
+    parents: list[str]
+    children: list[str]
+    evaluations: list[StoredEvaluation]
 
 
 @dataclass(frozen=True)
@@ -104,12 +112,19 @@ class ModelCard:
     slices: list[SliceScore]
     lineage: dict[str, str]
     loading: str  # Python
+    parents: list[str]
+    children: list[str]
+    evaluations: list[StoredEvaluation]  # by `trainway evaluate`
 
     def to_dict(self) -> ModelCardJson:
         """Return the card as `--json` prints it."""
         return cast(
             ModelCardJson, asdict(self) | {"slices": [one.model_dump() for one in self.slices]}
         )
+
+    def evaluation_table(self) -> tuple[list[str], list[list[str]]]:
+        """Return the columns and rows of its scores on other data."""
+        return COLUMNS, evaluation_rows(self.evaluations)
 
     def markdown(self) -> str:
         """Render the card as a Markdown page."""
@@ -127,6 +142,8 @@ class ModelCard:
             parts += ["## Scores by class", to_markdown(*class_table(self.per_class))]
         if self.slices:
             parts += ["## Scores by slice", to_markdown(*slice_table(self.slices))]
+        if self.evaluations:
+            parts += ["## Scores on other data", to_markdown(*self.evaluation_table())]
         parts += ["## Lineage", to_markdown(["Part", "Name or digest"], self.lineage.items())]
         return "\n\n".join([*parts, "## Loading it", f"```python\n{self.loading}\n```"]) + "\n"
 
@@ -139,6 +156,13 @@ def store_card(registry: Registry, run: Run, reference: str) -> None:
     with explain_errors(registry.uri):
         registry.client.log_dict(run_id, dict(facts), f"{artifact_stem(version)}.json")
         registry.client.log_text(run_id, page, f"{artifact_stem(version)}.md")
+
+
+def refresh_card(registry: Registry, reference: str) -> None:
+    """Upload a version's page again, after something has been added to the version."""
+    version, page = registry.find(reference), card_of(registry, reference).markdown()
+    with explain_errors(registry.uri):
+        registry.client.log_text(version.run_id or "", page, f"{artifact_stem(version)}.md")
 
 
 def artifact_stem(version: ModelVersion) -> str:
@@ -198,6 +222,8 @@ def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelC
     lineage = {title: tags.get(tag, "") for tag, title in LINEAGE.items()}
     if (recipe := _recipe_of(version)) and recipe.uses("model.name"):
         lineage["Architecture"] = facts.get("architecture") or ""
+    children = find_children(registry.client, registry.uri, version.name)[reference]
+    lineage |= {"Parents": ", ".join(parents_of(version)), "Children": ", ".join(children)}
     lineage["Registered"] = when(version.creation_timestamp / 1000)
     promotions = json.loads(tags.get(PROMOTIONS_TAG, "[]"))
     lineage["Promotions"] = "\n".join(f"{when(at)}: {reason}" for at, reason in promotions)
@@ -218,6 +244,9 @@ def _card(registry: Registry, version: ModelVersion, facts: CardFacts) -> ModelC
         slices=[SliceScore.model_validate(one) for one in facts.get("slices", [])],
         lineage={title: value for title, value in lineage.items() if value},
         loading=_loading_code(registry, version),
+        parents=parents_of(version),
+        children=children,
+        evaluations=evaluations_of(version),
     )
 
 
@@ -230,7 +259,7 @@ def _loading_code(registry: Registry, version: ModelVersion) -> str:
     """Write the Python that loads a version, with Trainway and without it."""
     reference = f"{version.name}/{version.version}"
     is_script = bool((recipe := _recipe_of(version)) and recipe.runs_users_program)
-    if is_script and not _has_predictor(registry, version):
+    if is_script and not (LOADER_TAG in version.tags or _has_predictor(registry, version)):
         lines = ["# Only the script's own code can run this model. This fetches its files."]
     else:
         lines = ["import trainway", f'frame = trainway.predict("{reference}", inputs)']

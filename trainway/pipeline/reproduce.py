@@ -16,6 +16,8 @@ from trainway.data.store.versions import Store
 from trainway.environments.imports import imported_packages
 from trainway.environments.installed import installed_packages
 from trainway.pipeline import start as starting
+from trainway.pipeline.fingerprint import PARENTS
+from trainway.pipeline.references import digest_references, reference_issues
 from trainway.recipes.registry import recipe_of
 from trainway.runs.control import identity_of
 from trainway.runs.record import STAGES_OF, Record, Stage
@@ -24,6 +26,7 @@ from trainway.runs.run import Run
 from trainway.runs.run_index import find_run
 from trainway.spec.load import put
 from trainway.spec.migrations import Tree
+from trainway.spec.references import is_model
 
 FLOW = "reproduce"
 ADAPTED = "adapted.json"  # as `training/engine/adaptive_settings.py` writes it
@@ -44,6 +47,8 @@ def open_reproduction(
         return run
     original = _trained_run(find_run(home, original_id))
     earlier = original.read()
+    if not _has_inputs(original):
+        _require_references(original)
     record = Record(
         run_id=run.id,
         created=time.time(),
@@ -60,6 +65,7 @@ def open_reproduction(
         batch=earlier.batch,
         dataset=earlier.dataset,
         doubts=earlier.doubts,
+        started_from=earlier.started_from,
         inputs=earlier.inputs if _has_inputs(original) else {},  # or else they are made again
     )
     record.stages["dataset"] = Stage(state="succeeded")
@@ -75,7 +81,7 @@ def _trained_run(run: Run) -> Run:
     record = run.read()
     if record.sweep and record.sweep.best:
         return Run(run.home, record.sweep.best.run_id)
-    if "training" not in record.stages:
+    if "training" not in record.stages or "output" in record.stages:
         raise BadInput(
             f"The run {run.id} of the flow {record.flow} has trained no model.",
             code="reproduce.no_training",
@@ -100,6 +106,16 @@ def _has_inputs(original: Run) -> bool:
     """
     paths = (original.home / name for name in original.read().inputs.values())
     return not original.target.is_this_machine or all(map(is_cached, paths))
+
+
+def _require_references(original: Run) -> None:
+    """Refuse a run if a model, dataset or file that it built on has gone or changed."""
+    record, advice = original.read(), "The home's copy has been cleaned away. Train a new run."
+    problem = next(map(str, reference_issues(original.home, original.spec)), None)
+    digest = None if record.own_model else record.fingerprint.get(PARENTS)
+    if problem or digest not in (None, digest_references(original.home, record.spec)):
+        cause = f"What the run built on is no longer as it was. {problem or ''}".strip()
+        raise BadInput(cause, advice, code="reproduce.changed_parent")
 
 
 def _stored_spec(original: Run) -> Tree:
@@ -140,7 +156,7 @@ def _first_weights(original: Run) -> Tree:
     """Return the settings for the home's copy of the initial weights, if their source has gone."""
     model, start = original.spec.model, original.read().inputs.get("start")
     given = model.weights or (model.name if os.path.isabs(model.name) else None)
-    if not given or os.path.exists(given):
+    if not given or is_model(given) or os.path.exists(given):
         return {}
     if not (start and is_cached(original.home / start)):
         cause = f"The run's first weights, {given}, have gone, and so has the home's copy."

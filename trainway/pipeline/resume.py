@@ -28,9 +28,9 @@ from trainway.targets.kinds import load_profile, open_target
 
 # What cannot change, with the reason. A key also covers those below it.
 FIXED = {
-    "the run is filed under it": ("name", "experiment", "model_name", "tags"),
+    "the run is filed under it": ("name", "experiment", "model_name", "tags", "script.dataset"),
     "the checkpoint lies on the first one": ("compute.target",),
-    "the checkpoint holds another model": ("recipe", "model", "script.code"),
+    "the checkpoint holds another model": ("recipe", "model", "script.code", "script.uses"),
     "the checkpoint holds the state of other plugins": ("train.callbacks", "train.ema"),
     "the checkpoint holds another optimizer's state": ("train.optimizer",),
     "the checkpoint's position is in other samples or batches": (
@@ -278,5 +278,5 @@ def _issues(run: Run, before: Spec, after: Spec) -> Iterator[ValidationIssue]:
             )
     # The run has its own copies of its data and code, whose sources may have gone since.
     for issue in machine_issues(run.home, after):
-        if not is_under(issue.key, ("data", "model", "script.code")):
+        if not is_under(issue.key, ("data", "model", "script.code", "script.uses")):
             yield issue

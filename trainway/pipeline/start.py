@@ -13,11 +13,13 @@ from trainway.data.sources.download import require_available
 from trainway.environments import snapshots
 from trainway.pipeline import scale_sizes
 from trainway.pipeline.permissions import require_permissions
+from trainway.pipeline.references import pinning_overrides
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.validation import flow_issues, load_spec, sources_of
+from trainway.recipes.registry import recipe_of
 from trainway.recipes.settings import settings_in_use
 from trainway.runs.control import identity_of
-from trainway.runs.record import STAGES, STAGES_OF, Record, Stage
+from trainway.runs.record import DATASET_STAGES, STAGES, STAGES_OF, Record, Stage
 from trainway.runs.run import Run, new_run_id
 from trainway.spec.fields import check_name, to_name
 from trainway.spec.load import unchecked_spec
@@ -84,18 +86,21 @@ def draft(
     """Check a spec, and build its run's record without storing it."""
     # A sweep and a scaling study each read only their own section.
     unread = {"sweep": ["scale=null"], "scale": ["sweep=null"]}.get(flow, [])
-    checked = load_spec(spec, [*overrides, *unread], target, partial(flow_issues, flow, home))
+    lines = [*overrides, *unread]
+    lines += pinning_overrides(home, spec, lines)
+    checked = load_spec(spec, lines, target, partial(flow_issues, flow, home))
     return build_record(home, checked, run_id, flow)
 
 
 def build_record(home: Home, spec: Spec, run_id: str, flow: str, **fields: Any) -> Record:
     """Build a new run's record, and take the snapshot of Trainway that its jobs will run."""
     profile = load_profile(spec.compute.target, home)
+    stages = DATASET_STAGES if recipe_of(spec).output_dataset(spec) else STAGES
     return Record(
         run_id=run_id,
         created=time.time(),
         flow=flow,
-        stages={name: Stage() for name in STAGES_OF.get(flow, STAGES)},
+        stages={name: Stage() for name in STAGES_OF.get(flow, stages)},
         spec=settings_in_use(profile.applied_to(spec), trains="uses" not in fields),
         profile=profile.model_dump(mode="json"),
         library=snapshots.take_snapshot(home, snapshots.library_files()).name,

@@ -15,6 +15,7 @@ from trainway.environments.secret_files import secret_in
 from trainway.models.published_code import needed_files
 from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.gate.checks import gate_issues
+from trainway.pipeline.references import reference_issues
 from trainway.pipeline.stages.compute import default_python, resolve_topology
 from trainway.pipeline.stages.environment import definition_for
 from trainway.recipes.registry import built_in_recipes, recipe_defaults, recipe_of
@@ -23,6 +24,7 @@ from trainway.spec.fields import AZURE_ASSET, DATASET_VERSION, ON_TARGET
 from trainway.spec.issues import ValidationIssue, missing_path_problem
 from trainway.spec.load import PATH_KEYS, Check, read_spec
 from trainway.spec.model import Spec
+from trainway.spec.references import is_model
 from trainway.targets import launcher_settings
 from trainway.targets.base import Target
 from trainway.targets.kinds import load_profile, open_target
@@ -38,6 +40,12 @@ def load_spec(
 
 def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     """Yield all that keeps this flow from running the spec."""
+    if flow in ("sweep", "scale") and (name := recipe_of(spec).output_dataset(spec)):
+        problem = (
+            f"`trainway {flow}` compares models, and this run makes none. Use `trainway train`."
+        )
+        yield ValidationIssue("script.dataset", name, problem)
+        return
     if flow == "scale":
         yield from scale_sizes.issues(spec, partial(machine_issues, home))
         return
@@ -46,7 +54,11 @@ def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     if flow == "sweep":
 
         def of_trial(trial: Spec) -> list[ValidationIssue]:
-            return [*path_issues(trial), *recipe_issues(trial, home)]
+            return [
+                *path_issues(trial),
+                *reference_issues(home, trial),
+                *recipe_issues(trial, home),
+            ]
 
         yield from sweep_space.issues(spec, home, None if found else of_trial)
 
@@ -54,6 +66,7 @@ def flow_issues(flow: str, home: Home, spec: Spec) -> Iterator[ValidationIssue]:
 def machine_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
     """Yield the spec's mistakes that show only beside this home, its files and the target."""
     yield from path_issues(spec)
+    yield from reference_issues(home, spec)
     yield from source_issues(home, spec)
     yield from target_issues(home, spec)
     yield from _needed_secret_issues(home, spec)
@@ -92,6 +105,7 @@ def path_issues(spec: Spec, under: str = "") -> Iterator[ValidationIssue]:
             key not in ("data.source", "retrain.on_drift")
             and key.startswith(under)
             and (path := settings.get(key))
+            and not is_model(path)
         ):
             if problem := missing_path_problem(path):
                 yield ValidationIssue(key, path, problem)

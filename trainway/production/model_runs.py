@@ -23,7 +23,8 @@ from trainway.evaluation import drift_reference
 from trainway.evaluation.drift_reference import DriftReference
 from trainway.models import exporters
 from trainway.models.config import ModelConfig, read_config
-from trainway.models.packages import package_in
+from trainway.models.loaders import download_with_loader
+from trainway.models.packages import model_files_in
 from trainway.models.registry import Registry
 from trainway.pipeline import start, validation
 from trainway.pipeline.gate.checks import gate_issues
@@ -31,6 +32,7 @@ from trainway.production.predict import outputs, parts
 from trainway.production.predict.request import PredictRequest
 from trainway.recipes.base import RecipeDriver
 from trainway.recipes.registry import recipe_named
+from trainway.runs.record import Record
 from trainway.runs.results import UsedModel
 from trainway.runs.run import Run
 from trainway.spec.fields import DATASET_VERSION, URL, to_name
@@ -87,7 +89,7 @@ class RegisteredVersion:
                 "Load it with MLflow itself.",
                 code="model.not_from_trainway",
             )
-        return cls(registry, version, registry.download(version))
+        return cls(registry, version, download_with_loader(registry, version))
 
     @property
     def reference(self) -> str:
@@ -95,11 +97,8 @@ class RegisteredVersion:
 
     @property
     def package(self) -> Path:
-        """The folder of the packaged model.
-
-        A script may have left an MLflow model of its own, which is then not wrapped.
-        """
-        return package_in(self.folder) if package_in(self.folder).is_dir() else self.folder
+        """The folder of the packaged model."""
+        return model_files_in(self.folder)
 
     @property
     def recipe(self) -> RecipeDriver:
@@ -201,8 +200,15 @@ def open_evaluation(
 ) -> Run:
     """Store a new run that scores a model on `source`, or return the run `run_id` if it exists."""
     run = start.run_called(home, run_id)
-    if run.exists():
-        return run
+    if not run.exists():
+        start.create(run, draft_evaluation(home, model, source, target, overrides, run.id))
+    return run
+
+
+def draft_evaluation(
+    home: Home, model: str, source: str, target: str | None, overrides: Sequence[str], run_id: str
+) -> Record:
+    """Check a request to score a model, and build its run's record without storing it."""
     registered = RegisteredVersion.find(home, model)
     name = to_name(f"{registered.version.name[:80]}-evaluation")
     settings = [f"data.source={source}", f"data.name={name}", *overrides]
@@ -210,10 +216,10 @@ def open_evaluation(
     inputs = {"model": registered.package} | registered.recipe.inputs_to_reuse(
         spec, home, registered.folder, registered.tag(CODE_DIGEST_TAG)
     )
-    record = start.build_record(
+    return start.build_record(
         home,
         spec,
-        run.id,
+        run_id,
         "evaluate",
         request={"model": registered.reference, "source": source},
         inputs={name: str(path.relative_to(home.root)) for name, path in inputs.items()},
@@ -221,8 +227,6 @@ def open_evaluation(
             model=registered.reference, dataset_digest=registered.tag(DATASET_DIGEST_TAG)
         ),
     )
-    start.create(run, record)
-    return run
 
 
 def open_prediction(

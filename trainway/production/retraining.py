@@ -5,6 +5,7 @@ import os
 from trainway.models.packages import package_in
 from trainway.models.registry import Registry
 from trainway.pipeline.fingerprint import changes_since
+from trainway.pipeline.stages.output import is_output_outdated
 from trainway.recipes.registry import recipe_of
 from trainway.runs.attempts import is_going_on
 from trainway.runs.record import UNFINISHED
@@ -51,11 +52,14 @@ def has_changed(run: Run, dataset: Dataset | None, environment: Environment) -> 
     weights.
     """
     record = run.read()
-    is_decided = record.jobs or record.started_from or record.stages["compute"].state != "pending"
+    is_decided = record.jobs or record.own_model or record.stages["compute"].state != "pending"
     if record.skipped or is_decided:
         return not record.skipped
     if last := _last_successful(run):
-        changed = changes_since(Run(run.home, last).read(), run, dataset, environment)
+        earlier = Run(run.home, last).read()
+        changed = changes_since(earlier, run, dataset, environment)
+        if is_output_outdated(run, earlier):
+            changed.append("its dataset's newest version")
         same = f"data, spec, code and environment are those of the run {last}"
         if changed:
             run.log.info(f"Changed since the run {last}: {', '.join(changed)}.")

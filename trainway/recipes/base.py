@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.tables import from_csv
 from trainway.data.kind import DataKind
@@ -229,6 +230,40 @@ class RecipeDriver(ABC):
     def warm_start(self, package: Path) -> Tree | None:
         """Return the `model` settings that start from a packaged model's weights, if the recipe can."""
         return None
+
+    def defaults_from_parent(self, parent: ModelConfig) -> Tree:
+        """Return, by dotted key, the defaults for starting from the model with this `model.json`."""
+        return {"model.name": parent["name"]}
+
+    def fits_parent(self, spec: Spec, parent: ModelConfig) -> bool:
+        """Tell whether the spec's architecture may be that of the model with this `model.json`."""
+        return spec.model.name == parent["name"]
+
+    def output_dataset(self, spec: Spec) -> str | None:
+        """Name the dataset that a run of this spec makes in place of a model, if it makes one."""
+        return None
+
+    def fetch_output(self, run: Run, into: Path) -> None:
+        """Copy the files of the run's `output_dataset` from the target into a new folder."""
+        raise NotImplementedError
+
+    def loader_settings(self, function: str, code: Path) -> Tree:
+        """Return, by dotted key, the settings that name a user's function for loading the model.
+
+        Raises:
+            BadInput: If the recipe's models take none.
+        """
+        raise BadInput(
+            "This model predicts as it is, so it takes no loading function.",
+            "Only a script's model does.",
+            code="model.takes_no_loader",
+        )
+
+    def write_loader(
+        self, spec: Spec, home: Home, dataset_digest: str, model: Path, into: Path
+    ) -> None:
+        """Write what predicts with a model's files through the function in the `loader_settings`."""
+        raise NotImplementedError
 
     def settings_to_reuse(self, package: Path, kept: Tree) -> Tree:
         """Return the spec for scoring or predicting with a packaged model, from what every recipe keeps."""

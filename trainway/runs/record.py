@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from typing import Annotated, Any, Literal, TypedDict, cast
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from trainway.evaluation.rows import Scores
 from trainway.runs import results
 from trainway.runtime.job import Topology
 from trainway.spec.migrations import Tree, migrate_keys, migrate_spec
+from trainway.spec.references import WEIGHTS, parents_in, references_in
 from trainway.tracking.users import current_user
 
 FORMAT = 1
@@ -22,6 +23,7 @@ STAGES_OF = {
     "evaluate": ("dataset", "environment", "compute", "evaluation"),
     "predict": ("inputs", "environment", "compute", "prediction"),
 }
+DATASET_STAGES = (*STAGES[:4], "output")  # of a run that makes a dataset, and no model
 GATE_MISSED = 3
 OTHER_TOOL = "mlflow"  # the flow of a run in MLflow that Trainway did not make
 
@@ -109,6 +111,8 @@ class RunSummary(TypedDict, total=False):
     exit_status: int | None
     skipped: str | None
     started_from: str | None
+    parents: list[str]
+    output_dataset: dict[str, object] | None
     warnings: list[str]
     step: int
     planned_steps: int | None
@@ -201,6 +205,7 @@ class Record(BaseModel):
     slices: list[results.SliceScore] = []
     model: results.RegisteredModel | None = None
     earlier_models: list[results.RegisteredModel] = []  # registered before the run was extended
+    output_dataset: results.OutputDataset | None = None
     predictions: results.Predictions | None = None
     reproduction: results.Reproduction | None = None
 
@@ -237,6 +242,16 @@ class Record(BaseModel):
     def has_missed_gate(self) -> bool:
         """Whether the run has missed a bound, or its model is held for a doubt."""
         return bool((self.gate and not self.gate.passed) or (self.model and self.model.doubts))
+
+    @model_validator(mode="after")
+    def _take_parent_from_spec(self) -> Record:
+        self.started_from = self.started_from or references_in(self.spec).get(WEIGHTS)
+        return self
+
+    @property
+    def parents(self) -> list[str]:
+        """The registered models that it started from or used, as `NAME/VERSION`."""
+        return parents_in(self.spec, self.started_from, self.uses.model if self.uses else None)
 
     @property
     def training(self) -> results.Training:
@@ -279,6 +294,8 @@ class Record(BaseModel):
                     "training": result.seconds,
                     "checkpoints": result.checkpoint_seconds,
                 }
+            case results.OutputDataset():
+                self.output_dataset = result
             case results.Dataset():
                 self.dataset = result
             case results.Environment():
@@ -309,4 +326,5 @@ class Record(BaseModel):
         shown = self.model_dump(mode="json", exclude=PRIVATE)
         environment = {"digest": self.environment.digest} if self.environment else None
         shown |= {"environment": environment, "tags": self.all_tags}
+        shown["parents"] = self.parents
         return cast(RunSummary, {"run_id": self.run_id, "name": self.name, **shown})

@@ -36,6 +36,10 @@ class Dataset(Result):
         return f"{self.name}:{self.version}"
 
 
+class OutputDataset(Dataset):
+    """The dataset version that a run has made."""
+
+
 class Environment(Result):
     """Where a run's jobs find Python and their packages."""
 

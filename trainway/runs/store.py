@@ -171,6 +171,8 @@ class RecordStore:
         """Point the spec's `model` at a registered model's weights."""
         with self._editing() as record:
             record.started_from, record.own_model = reference, dict(record.spec["model"])
+            if record.spec["model"].get("weights"):
+                record.spec["model"]["weights"] = None
             record.spec["model"] |= model_settings
 
     def set_activity(self, activity: Activity) -> None:

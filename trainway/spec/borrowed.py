@@ -27,6 +27,7 @@ TO_FILL_IN = (
     *PATH_KEYS,
     *("gate.datasets", "environment.image"),
     *("script.command", "script.evaluate", "script.resume", "script.load"),
+    *("script.uses", "script.dataset"),
 )
 PUBLIC_SOURCE = re.compile(r"(https?|builtin)://(?!.*\$\{)\S+")
 PATH_OR_VARIABLE = re.compile(r"^[/~]|(^|/)\.\.(/|$)|\$\{|:/")

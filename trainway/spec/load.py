@@ -28,6 +28,7 @@ from trainway.spec.fields import (
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec, flatten
+from trainway.spec.references import USES, WEIGHTS, is_model
 from trainway.spec.secrets import MASK, secret_issues
 
 PRESETS = Path(__file__).parents[2] / "deployments"
@@ -124,7 +125,14 @@ def _tree_of(
 ) -> tuple[Tree, list[ValidationIssue]]:
     path = find_spec(name)
     tree = {"name": to_name(path.stem)} | yaml_text.read_file(path)
-    for key in (*PATH_KEYS, *FOLDER_OR_NAME_KEYS, *PROFILE_KEYS, "sweep.space", "gate.datasets"):
+    for key in (
+        *PATH_KEYS,
+        *FOLDER_OR_NAME_KEYS,
+        *PROFILE_KEYS,
+        "sweep.space",
+        "gate.datasets",
+        USES,
+    ):
         if (value := get(tree, key)) is not None:
             put(tree, key, resolve_paths(key, value, path.parent))
     chosen = [f"compute.target={target}"] if target else []
@@ -275,7 +283,7 @@ def anchor_overrides(overrides: Sequence[str]) -> list[str]:
         key, _, text = override.partition("=")
         value = yaml_text.parse_value(text)
         moved = resolve_paths(key.strip(), value, starting_folder())
-        if moved != value and isinstance(moved, str | list):
+        if moved != value and (isinstance(moved, str | list) or key.strip() == USES):
             override = f"{key}={moved if isinstance(moved, str) else json.dumps(moved)}"
         anchored.append(override)
     return anchored
@@ -298,6 +306,11 @@ def resolve_paths(key: str, value: Any, base: Path) -> Any:
         URL.match(value) or DATASET_VERSION.fullmatch(value) or AZURE_ASSET.fullmatch(value)
     ):
         return value
+    if key == WEIGHTS and is_model(value) and not os.path.isfile(base / value):
+        return value
+    if key.startswith(f"{USES}."):
+        is_registered = is_model(value) or DATASET_VERSION.fullmatch(value)
+        return value if is_registered else str(absolute(value, base))
     if key in FOLDER_OR_NAME_KEYS:
         folder = absolute(value, base)
         marks = ("config.json", "tokenizer_config.json", "tokenizer.json")

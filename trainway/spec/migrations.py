@@ -62,6 +62,8 @@ ADDED_IN: dict[int, Tree] = {
         "gate.datasets": [],
         "gate.dropped_classes": [],
         "gate.accept": [],
+        "script.uses": {},
+        "script.dataset": None,
     },
 }
 ADDED = {key: default for added in ADDED_IN.values() for key, default in added.items()}

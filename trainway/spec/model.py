@@ -193,7 +193,8 @@ class Model(Section):
     pretrained: bool = False
     """Start from the model's published weights."""
     weights: Text | None = None
-    """Start from this safetensors or PyTorch state-dict file."""
+    """Start from a registered model, as `NAME@champion` or `NAME/3`; or for `image`, from a
+    safetensors or PyTorch state-dict file."""
     freeze_backbone: bool = False
     """Train only the classifier."""
     code: Text | None = None
@@ -240,6 +241,13 @@ class Script(Section):
     )
     """Values for the placeholders in the commands. Any other is added to `command`, as
     `--KEY=VALUE` or Hydra's `KEY=VALUE`."""
+    uses: dict[
+        Annotated[str, Field(pattern=r"^[A-Za-z_][\w-]*$")], Annotated[Text, Field(min_length=1)]
+    ] = Field(default_factory=dict, max_length=20)
+    """By placeholder, further inputs: a model as `NAME@champion` or `NAME/3`, a dataset as
+    `NAME:VERSION`, or a file or folder."""
+    dataset: Name | None = None
+    """Register `{output}` as a version of this dataset. The run then makes no model."""
     evaluate: Command | None = None
     """A command that scores `{model}`, and writes its results into `{output}`."""
     tf_config: bool = False

@@ -14,6 +14,10 @@ ENVIRONMENT_DIGEST_TAG = "trainway.environment_digest"
 LIBRARY_DIGEST_TAG = "trainway.library_digest"
 NETWORK_TAG = "trainway.network"
 STARTED_FROM_TAG = "trainway.started_from"
+# These three are lists, with spaces between the items.
+PARENTS_TAG = "trainway.parents"
+USED_DATASETS_TAG = "trainway.used_datasets"
+USED_DIGESTS_TAG = "trainway.used_dataset_digests"
 
 # A version.
 USER_TAG = "trainway.user"
@@ -25,6 +29,8 @@ REASON_TAG = "trainway.verdict"
 EVIDENCE_TAG = "trainway.evidence"  # the run's verdict as JSON, which nothing overwrites
 PROMOTIONS_TAG = "trainway.promotions"  # when and why a version became the champion
 EXPORT_TAG = "trainway.export."  # and then a format
+EVALUATION_TAG = "trainway.evaluation."  # and then the start of a dataset's digest
+LOADER_TAG = "trainway.loader"  # as JSON, one that was attached later
 MLFLOW_VERSION_TAG = "trainway.mlflow_version"  # on its copy in a target's own registry
 
 # A registered model.
@@ -35,6 +41,7 @@ FLOW_TAG = "trainway.flow"
 ERROR_TAG = "trainway.error"
 TRIAL_TAG = "trainway.trial"  # the trial's state
 BEST_TRIAL_TAG = "trainway.best_trial"
+OUTPUT_DATASET_TAG = "trainway.output_dataset"
 STATE_TAG = "trainway.state"  # as JSON, for other homes
 
 # MLflow's own, on a run.

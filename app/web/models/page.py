@@ -133,6 +133,9 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
             facts["Dataset"] = _dataset_of(version, dataset)
         if run := version["run_id"]:
             facts["Run"] = markup.run_link(run)
+        for title, related in (("Parents", card.parents), ("Children", card.children)):
+            if related:
+                facts[title] = markup.joined(map(markup.model_link, related), ", ")
         judged = (version["evidence"] or {}).get("reason")
         markup.facts(facts | {"Its run's verdict": judged if judged != card.verdict else None})
     with right:
@@ -142,6 +145,9 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
         if card.slices:
             st.subheader("Scores by slice", anchor=False)
             markup.long_table(*slice_table(card.slices), "slices")
+        if card.evaluations:
+            st.subheader("Scores on other data", anchor=False)
+            markup.long_table(*card.evaluation_table(), "evaluations")
         st.subheader("Loading it", anchor=False)
         markup.preformatted(card.loading)
         st.download_button("Download the card", card.markdown(), "model-card.md", on_click="ignore")

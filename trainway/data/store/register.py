@@ -35,24 +35,33 @@ def register_source(
     progress: Progress = silent,
     plan: Plan | None = None,
     held_out: bool = False,
+    folder: Path | None = None,
 ) -> Version:
     """Return the version that holds this source's content, which is new only if the content is.
 
     Of several `kinds`, it is the first that detects the source. With `held_out` it is for scoring only, so it needs no
-    training split, and none is made. Dask workers in batch jobs need a `plan`.
+    training split, and none is made. Dask workers in batch jobs need a `plan`. Given a `folder`, that is read,
+    and `data.source` only says where it came from.
     """
     store = Store(home)
     if isinstance(data.source, str) and DATASET_VERSION.fullmatch(data.source):
         version = store.find(data.source)
         # A kind without samples reads any version as plain files.
-        if all(kind.has_samples and kind.name != version.kind for kind in kinds):
+        if any(not kind.has_samples or kind.name == version.kind for kind in kinds):
+            store.require_unchanged(version.digest)
+            return version
+        if version.splits or not store.has_bytes_of(version.digest):
             cause = f"{data.source} holds {version.kind}, and this recipe needs {kinds[0].name}."
             raise BadInput(cause, code="dataset.wrong_kind")
-        store.require_unchanged(version.digest)
-        return version
+        # Plain files are read like a folder. The result must not become their own next version.
+        folder = store.lay_out_files(version.digest)
+        data = data.model_copy(update={"source": f"{version.name}:{version.version}", "copy": True})
+        name = f"{name[:80]}-{kinds[0].name}" if name == version.name else name
     findings = Findings()
     plan = plan or Plan(data.dask, data.workers)
-    source = fetcher.fetch(data.source, home / "downloads", findings, progress)
+    source = fetcher.fetch(
+        str(folder) if folder else data.source, home / "downloads", findings, progress
+    )
     if source.archive and not data.copy:
         cause = "data.copy=false needs files that can be read where they are, and not an archive."
         raise BadInput(cause, "Unpack it, and give the folder.", code="source.needs_copy")

@@ -366,6 +366,21 @@ class Store:
         write_atomically(self.path_of_version(version), version.model_dump_json(indent=1))
         return version
 
+    def make_newest(self, version: Version, source: str) -> Version:
+        """Return the dataset's newest version, after giving this content a new number if that has other.
+
+        Hold the dataset's lock.
+        """
+        if (newest := self.find(version.name)).digest == version.digest:
+            self.path_of_version(newest).touch()
+            return newest
+        number = int(self._version_files_ever(version.name)[-1].stem) + 1
+        again = version.model_copy(
+            update={"version": number, "source": source, "created": datetime.now(timezone.utc)}
+        )
+        write_atomically(self.path_of_version(again), again.model_dump_json(indent=1))
+        return again
+
     def lay_out_files(self, digest: str) -> Path:
         """Lay out a version's files under their original names, and return the folder.
 

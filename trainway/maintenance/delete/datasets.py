@@ -22,11 +22,13 @@ from trainway.maintenance.delete.plan import (
     remove_from_target,
     size_of,
 )
+from trainway.models.lineage import used_datasets_of
 from trainway.models.registry import Registry
 from trainway.recipes.data_kinds import kind_named
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 from trainway.runs.run_index import all_records
+from trainway.spec.references import all_references_in
 from trainway.tracking.tag_names import DATASET_DIGEST_TAG, DATASET_TAG
 
 RUNS_NAMED = 5
@@ -99,8 +101,9 @@ def _others(store: Store, versions: list[Version]) -> list[Version]:
 def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
     doomed = {f"{one.name}:{one.version}": one.digest for one in versions}
     for model in kept_models(Registry(home)):
-        dataset = model.tags.get(DATASET_TAG, "")
-        if dataset in doomed and doomed[dataset] == model.tags.get(DATASET_DIGEST_TAG):
+        own = {model.tags.get(DATASET_TAG, ""): model.tags.get(DATASET_DIGEST_TAG, "")}
+        needed = own | used_datasets_of(model)
+        if dataset := next((name for name in needed if doomed.get(name) == needed[name]), None):
             raise BadInput(
                 f"The model {reference_of(model)} was trained on {dataset}.",
                 f"Delete that first, with `trainway delete model {reference_of(model)}`.",
@@ -108,7 +111,8 @@ def _refuse_if_needed(home: Home, versions: list[Version]) -> None:
             )
     for record in (one for one in all_records(home) if one.status in UNFINISHED):
         source = str((record.spec["data"] or {}).get("source"))
-        if used := {str(record.dataset), source, *record.request.get("inputs", [])} & set(doomed):
+        named = {*record.request.get("inputs", []), *all_references_in(record.spec)}
+        if used := {str(record.dataset), source, *named} & set(doomed):
             raise BadInput(
                 f"The run {record.run_id} is using {used.pop()}.",
                 "Wait, or cancel it.",

@@ -13,6 +13,8 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.evaluation import drift_reference
 from trainway.maintenance.delete.plan import Deletion, Item, kept_models, reference_of, size_of
+from trainway.models import loaders
+from trainway.models.lineage import parents_of
 from trainway.models.owners import Named
 from trainway.models.registry import REFERENCE, Registry
 from trainway.models.served_versions import is_served
@@ -20,6 +22,7 @@ from trainway.pipeline.model_card import artifact_stem
 from trainway.runs.record import UNFINISHED
 from trainway.runs.run import Run
 from trainway.runs.run_index import all_records
+from trainway.spec.references import all_references_in
 from trainway.tracking import mlflow_store, permissions
 from trainway.tracking.tag_names import EXPORT_TAG, RUN_ID_TAG, STARTED_FROM_TAG, WEIGHTS_SHA256_TAG
 
@@ -75,12 +78,13 @@ def _refuse_if_needed(registry: Registry, name: str, versions: list[ModelVersion
                 code="delete.model_being_served",
             )
     for other in kept_models(registry):
-        base = other.tags.get(STARTED_FROM_TAG)
-        if base in doomed and reference_of(other) not in doomed:
-            cause = f"{reference_of(other)} was trained from the weights of {base}."
+        base = next((parent for parent in parents_of(other) if parent in doomed), None)
+        if base and reference_of(other) not in doomed:
+            how = "from the weights of" if base == other.tags.get(STARTED_FROM_TAG) else "with"
+            cause = f"{reference_of(other)} was trained {how} {base}."
             raise BadInput(cause, "Delete that one first.", code="delete.model_has_descendant")
     for record in all_records(registry.home):
-        used = {record.started_from, record.uses.model if record.uses else None} & doomed
+        used = {*record.parents, *all_references_in(record.spec)} & doomed
         if used and record.status in UNFINISHED:
             raise BadInput(
                 f"The run {record.run_id} is using {used.pop()}.",
@@ -98,7 +102,8 @@ def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
     copies = [
         registry.cache_for(version, f"runs:/{run_id}/{path}") for path in (model_path, *exports)
     ]
-    copies += [copies[0].with_name(f"{copies[0].name}-spec")]
+    copies += loaders.cached_copies(registry, version)
+    copies += [copy.with_name(f"{copy.name}-spec") for copy in copies]
     copies += (home / "audits").glob(f"{version.name}-{version.version}-*")
     if copies := [path for path in copies if path.exists()]:
         what = f"copies and audits of {reference}"
@@ -110,6 +115,8 @@ def _items_of(registry: Registry, version: ModelVersion) -> Iterator[Item]:
             *(f"{artifact_stem(version)}.{end}" for end in ("json", "md")),
         ]
         paths.append(drift_reference.artifact_name(version.tags[WEIGHTS_SHA256_TAG]))
+        if loaders.loader_of(version):
+            paths.append(loaders.artifact_folder(version))
         remove = partial(mlflow_store.delete_artifacts, home, registry.uri, run_id, paths)
         yield Item("MLflow", f"the files, exports and card of {reference}", remove)
     yield Item("MLflow", f"the version {reference}", partial(_delete_version, registry, version))

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from trainway.core.errors import BadInput, DamagedFile
+from trainway.core.errors import DamagedFile
 from trainway.data.splits import leakage
 from trainway.data.splits.identity import Samples, load_samples
 from trainway.data.store.versions import Store
+from trainway.models.lineage import parents_of, walk_ancestors
 from trainway.models.registry import Registry
 from trainway.recipes.base import HeldOut
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.registry import recipe_of
 from trainway.runs.run import Run
 from trainway.tracking.mlflow_store import download_artifact, explain_errors
-from trainway.tracking.tag_names import DATASET_DIGEST_TAG, STARTED_FROM_TAG
+from trainway.tracking.tag_names import DATASET_DIGEST_TAG
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -67,32 +67,20 @@ class UnseenSamples:
         if self.knows_samples and record.dataset:
             trained, scored = map(self.samples, (record.dataset.digest, held_out.dataset.digest))
             held_out = _without(held_out, leakage.find_seen(trained, scored, held_out.splits))
-        for version in self._lineage(record.started_from):
+        for version in walk_ancestors(self.registry.find, record.parents):
             held_out = self._by_one_version(held_out, version)[0]
         return held_out, True
 
     def by_version(self, held_out: HeldOut, version: ModelVersion) -> tuple[HeldOut, bool]:
-        """Leave out what a model, or any that it started from, has trained on.
+        """Leave out what a model, or any that it builds on, has trained on.
 
         Returns:
             The remaining samples, and whether it is known what the model trained on.
         """
         held_out, is_known = self._by_one_version(held_out, version)
-        for earlier in self._lineage(version.tags.get(STARTED_FROM_TAG)):
+        for earlier in walk_ancestors(self.registry.find, parents_of(version)):
             held_out = self._by_one_version(held_out, earlier)[0]
         return held_out, is_known
-
-    def _lineage(self, reference: str | None) -> Iterator[ModelVersion]:
-        """Yield a model version, and then each that it was warm-started from."""
-        visited = set()
-        while reference and reference not in visited:
-            visited.add(reference)
-            try:
-                version = self.registry.find(reference)
-            except BadInput:  # It has been deleted.
-                return
-            yield version
-            reference = version.tags.get(STARTED_FROM_TAG)
 
     def _by_one_version(self, held_out: HeldOut, version: ModelVersion) -> tuple[HeldOut, bool]:
         digest = version.tags.get(DATASET_DIGEST_TAG)
@@ -108,6 +96,8 @@ class UnseenSamples:
             return _without(held_out, found), True
         if digest != held_out.dataset.digest and len(self._loaded) > 3:
             del self._loaded[digest]  # A lineage may be long.
+        if trained.kind.has_samples and trained.kind is not scored.kind:
+            return held_out, True  # A script in between has used a model of other data.
         is_known = not leakage.shares_unsplit_files(trained, scored.manifest)
         return _without(held_out, leakage.find_seen(trained, scored, held_out.splits)), is_known
 

@@ -25,6 +25,7 @@ TITLES = {
     "evaluation": "Evaluating",
     "prediction": "Predicting",
     "registration": "Registering the model",
+    "output": "Registering the output",
     "comparison": "Comparing with the original",
 }
 

@@ -7,6 +7,7 @@ from trainway.data.report import report_text
 from trainway.data.store.versions import Store, Version
 from trainway.pipeline.gate.checks import check_data
 from trainway.pipeline.gate.doubts import data_doubts
+from trainway.pipeline.gate.inherited import inherited_doubts
 from trainway.pipeline.gate.projects import require_own_project
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.environment import provide_environment
@@ -42,10 +43,10 @@ def register_dataset(run: Run) -> Dataset | None:
     for warning in version.warnings:
         if warning not in version.report.get("doubts", []):
             run.log.warning(warning)
-    if not run.read().uses:
+    if not (run.read().uses or recipe_of(run.spec).output_dataset(run.spec)):
         require_own_project(run)
         check_data(run, version)
-        for doubt in data_doubts(run, version):
+        for doubt in (*data_doubts(run, version), *inherited_doubts(run, version)):
             run.log.doubt(doubt)
     for skipped in version.skipped[:SKIPPED_SHOWN]:
         run.log.warning(f"Skipped {skipped['path']}: {skipped['reason']}.")

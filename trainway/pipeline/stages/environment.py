@@ -22,7 +22,7 @@ def build_environment(run: Run) -> Environment:
     count = len((run.folder / "packages.txt").read_text().splitlines())
     run.log.info(f"Environment {environment.digest[:12]} has {count} packages.")
     record = run.read()
-    if "training" in record.stages and not (record.started_from or record.reproduction):
+    if "training" in record.stages and not (record.own_model or record.reproduction):
         run.store.set_fingerprint(fingerprint_of(run, record.dataset, environment))
     return environment
 

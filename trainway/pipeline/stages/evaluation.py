@@ -12,6 +12,7 @@ from trainway.evaluation.metric_names import lower_is_better
 from trainway.evaluation.metrics import lead
 from trainway.evaluation.rows import Scores
 from trainway.models.registry import Registry
+from trainway.pipeline.card_evaluations import add_to_card
 from trainway.pipeline.gate import doubts, projects
 from trainway.pipeline.gate.challenger import ChallengerEvaluation
 from trainway.pipeline.gate.evidence import score_in
@@ -46,7 +47,11 @@ def stored_evaluation(record: Record) -> Evaluation:
 @stage("evaluation", stored_evaluation)
 def evaluate_model(run: Run, dataset: Dataset | None, model: Training | Compute) -> Evaluation:
     """Score the `model` that training has left, or the registered one among the compute's inputs."""
-    return score_against_champion(run, dataset, model.step if isinstance(model, Training) else 0)
+    if isinstance(model, Training):
+        return score_against_champion(run, dataset, model.step)
+    evaluation = score_against_champion(run, dataset, 0)
+    add_to_card(run)
+    return evaluation
 
 
 def score_against_champion(run: Run, dataset: Dataset | None, step: int) -> Evaluation:

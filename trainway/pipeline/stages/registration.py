@@ -17,6 +17,7 @@ from trainway.models.registry import Registry
 from trainway.pipeline.gate import unseen
 from trainway.pipeline.gate.verdict import Verdict, judge
 from trainway.pipeline.model_card import store_card
+from trainway.pipeline.references import lineage_of_references
 from trainway.pipeline.stages import stage
 from trainway.pipeline.stages.evaluation import score_against_champion
 from trainway.recipes.registry import recipe_of
@@ -40,7 +41,8 @@ from trainway.tracking.tag_names import (
 def register_model(run: Run, evaluation: Evaluation) -> RegisteredModel | None:
     """Register the model, and promote it if the evaluation says so. A script may have left none."""
     tracking, name, record = Tracking(run), run.spec.registered_name, run.read()
-    registry, lineage = Registry(run.home, tracking.uri), _lineage(record)
+    registry = Registry(run.home, tracking.uri)
+    lineage = _lineage(record) | lineage_of_references(run.home, record)
     run.progress("Registering")
     tracking.tags(as_tags(lineage))
     weights, files, path = _upload(run, tracking, lineage)

@@ -21,6 +21,7 @@ from trainway.models.config import ModelConfig
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver
+from trainway.recipes.common.references import download_parent
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image import suggest as suggestions
 from trainway.recipes.image.data.label_exports import may_hold_labels
@@ -106,9 +107,7 @@ class ImageDriver(LoopDriver):
         supervised.prepare(run, dataset, inputs.get("code"))
         _warn_of_few_photographs(run, dataset)
         if spec.model != Model(name="small-cnn", code=spec.model.code):  # It needs no trial.
-            inputs["start"] = _prepare_initial_weights(
-                run, len(dataset.classes), inputs.get("code")
-            )
+            inputs["start"] = _prepare_initial_weights(run, dataset.classes, inputs.get("code"))
         splits = builtin.training_splits(spec, dataset)
         side = math.ceil(spec.train.image_size * SHARD_SCALE)
         form = spec.data.shards if spec.data else "auto"
@@ -149,6 +148,17 @@ class ImageDriver(LoopDriver):
 
     def warm_start(self, package: Path) -> Tree:
         return {"weights": str(package / "weights.safetensors"), "pretrained": False}
+
+    def defaults_from_parent(self, parent: ModelConfig) -> Tree:
+        args = {f"model.args.{name}": value for name, value in parent["args"].items()}
+        size = {"train.image_size": parent["preprocessing"]["size"]}
+        return super().defaults_from_parent(parent) | args | size
+
+    def fits_parent(self, spec: Spec, parent: ModelConfig) -> bool:
+        """Compare the names without timm's tags. A user's own network shows it only once it is built."""
+        names = spec.model.name, parent["name"]
+        is_custom = any(map(IMPORT_PATH.fullmatch, names))
+        return is_custom or len({name.partition(".")[0] for name in names}) == 1
 
 
 def _warn_of_few_photographs(run: Run, dataset: Version) -> None:
@@ -200,15 +210,21 @@ def _list_model_names(home: Home) -> list[str]:
     return names
 
 
-def _prepare_initial_weights(run: Run, classes: int, code: Path | None) -> Path:
+def _prepare_initial_weights(run: Run, classes: list[str], code: Path | None) -> Path:
     """Fetch any initial weights now, because compute nodes are often offline.
 
     The model is tried out on the way, once for each combination of settings.
     """
-    model = run.spec.model
+    model, inherited = run.spec.model, {}
+    parent, needs_new_head = download_parent(run, classes)
+    if parent:
+        model = model.model_copy(update=DRIVER.warm_start(parent.package))
+        statistics = {key: parent.config["preprocessing"][key] for key in ("mean", "std")}
+        inherited = {"new_head": needs_new_head, "parent_statistics": statistics}
     request = {
+        **inherited,
         "settings": in_first_spelling(model.model_dump(mode="json"), "model."),
-        "classes": classes,
+        "classes": len(classes),
         "size": run.spec.train.image_size,
         "code": code and str(code),
         "progressive_sizes": run.spec.train.progressive_sizes,

@@ -21,6 +21,7 @@ from trainway.models.config import ModelConfig, read_config
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins, supervised
 from trainway.recipes.common.loop import LOOP_SETTINGS, LoopDriver, LoopObjective
+from trainway.recipes.common.references import download_parent
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.language import chats
 from trainway.recipes.language.data_kind import KIND
@@ -34,6 +35,7 @@ from trainway.spec.issues import ValidationIssue
 from trainway.spec.load import get
 from trainway.spec.migrations import Tree, in_first_spelling
 from trainway.spec.model import Spec
+from trainway.spec.references import is_model
 from trainway.targets.base import Target
 
 CHAT_SETTINGS = ("data.prompt", "data.completion")
@@ -57,7 +59,7 @@ class LanguageDriver(LoopDriver):
         *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),
         *("data.encoding", "data.multi_label", "model.name", "model.pretrained", "model.code"),
-        *("model.args", "model.tokenizer", "model.score_initial", "model.lora"),
+        *("model.weights", "model.args", "model.tokenizer", "model.score_initial", "model.lora"),
         *("train.sequence_length", "train.activation_checkpointing", "train.group_by_length"),
         *CHAT_SETTINGS,
         *supervised.CLASSIFIER_SETTINGS,
@@ -93,6 +95,9 @@ class LanguageDriver(LoopDriver):
             yield ValidationIssue(
                 "recipe", "language", f"this needs transformers. {install_command('language')}"
             )
+        if spec.model.weights and not is_model(spec.model.weights):
+            problem = "give NAME@champion or NAME/3. A Hugging Face folder goes in model.name."
+            yield ValidationIssue("model.weights", spec.model.weights, problem)
         if spec.model.lora:
             yield from _lora_issues(spec)
         if _classifies(spec):
@@ -122,15 +127,21 @@ class LanguageDriver(LoopDriver):
             "classes": dataset.classes,
             "length": spec.train.sequence_length,
         }
+        settings, inherited = spec.model, {}
+        parent, needs_new_head = download_parent(run, dataset.classes)
+        if parent:
+            settings = settings.model_copy(update=self.warm_start(parent.package))
+            inherited = {"new_head": needs_new_head, "architecture": spec.model.name}
         folders = [
             Path(name)
-            for name in (spec.model.name, spec.model.tokenizer)
+            for name in (settings.name, settings.tokenizer)
             if name and os.path.isabs(name)
         ]
         local = [fingerprint(list_files(folder, Findings())) for folder in folders]
         model = {
+            **inherited,
             "step": "start",
-            "settings": in_first_spelling(spec.model.model_dump(mode="json"), "model."),
+            "settings": in_first_spelling(settings.model_dump(mode="json"), "model."),
             "seed": spec.train.seed,
         }
         if task := dataset.report.get("task"):

@@ -24,14 +24,17 @@ from trainway.recipes.common.suggestion import Draft
 from trainway.recipes.data_kinds import kind_named
 from trainway.recipes.script import (
     arguments,
+    attached_loader,
     flavours,
     jobs,
     model_files,
     model_scoring,
+    output_dataset,
     reported_scores,
     repository,
     results,
     suggest,
+    uses,
 )
 from trainway.recipes.script import settings as script_settings
 from trainway.recipes.script.data_kind import KIND
@@ -86,6 +89,8 @@ class ScriptDriver(RecipeDriver):
             )
             return
         yield from script_settings.issues(spec, script)
+        yield from uses.issues(script)
+        yield from output_dataset.issues(spec, script)
 
     def validate_on(self, spec: Spec, target: Target) -> Iterator[ValidationIssue]:
         place = spec.script.checkpoints if spec.script else None
@@ -109,7 +114,8 @@ class ScriptDriver(RecipeDriver):
         if dataset:
             run.progress("Laying out the data")
             inputs["data"] = data_access.pack(run, KIND)
-        return inputs
+        assert run.spec.script
+        return inputs | uses.prepare_folders(run.home, run.spec.script, run.spec.script.uses)
 
     def training_job(self, run: Run) -> Job:
         return jobs.training_job(run)
@@ -159,6 +165,20 @@ class ScriptDriver(RecipeDriver):
         flavours.save_for_mlflow(run, model, into, lineage)
         return model_files.digest_model(run, model)
 
+    def output_dataset(self, spec: Spec) -> str | None:
+        return spec.script.dataset if spec.script else None
+
+    def fetch_output(self, run: Run, into: Path) -> None:
+        output_dataset.fetch_output(run, into)
+
+    def loader_settings(self, function: str, code: Path) -> Tree:
+        return {"script.load": function, "script.code": str(code)}
+
+    def write_loader(
+        self, spec: Spec, home: Home, dataset_digest: str, model: Path, into: Path
+    ) -> None:
+        attached_loader.write_loader(spec, home, dataset_digest, model, into)
+
     def suggest_for_code(self, path: Path, answers: Mapping[str, str]) -> Draft | None:
         scripts = repository.candidates(path)
         return suggest.draft_for(path, scripts, answers.get("script")) if scripts else None
@@ -176,7 +196,8 @@ class ScriptDriver(RecipeDriver):
         assert spec.script
         source = spec.data.source if spec.data else None
         data = (Path(source),) if isinstance(source, str) else ()  # it may lie among the code
-        return ignored_files.with_ignored(Path(spec.script.code), home, data)
+        apart = (*data, *uses.paths_in(spec.script))
+        return ignored_files.with_ignored(Path(spec.script.code), home, apart)
 
     def data_kind_for(self, run: Run) -> DataKind:
         """Return the kind `files`, or the kind that a registered model reads.
@@ -199,7 +220,8 @@ class ScriptDriver(RecipeDriver):
             return predictor
         raise BadInput(
             "Only its own code knows how to run this script's model.",
-            "Train with script.load, which names a function that loads it. Or get its files with "
+            "Name a function that loads it, with `trainway models attach` or, before training, as "
+            "script.load. Or get its files with "
             "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
             code="script.no_loader",
         )
@@ -223,17 +245,21 @@ class ScriptDriver(RecipeDriver):
         if not (spec.script.evaluate and (home / "code" / code_digest).is_dir()):
             raise BadInput(
                 "This script's model is scored by its script.evaluate, in the home that trained it.",
-                "Give the command with --set script.evaluate=…, or train with script.load.",
+                "Give the command with --set script.evaluate=…; or name a function that loads it, "
+                "with `trainway models attach` or script.load.",
                 code="script.no_evaluate_command",
             )
-        return {"code": home / "code" / code_digest}
+        return {"code": home / "code" / code_digest} | uses.prepare_for_evaluation(
+            home, spec.script
+        )
 
     def shares_inputs(self, spec: Spec, trial: Spec) -> bool:
-        """Tell whether a trial has its parent's folder of code.
+        """Tell whether a trial has its parent's folder of code, and uses the same.
 
         The code is copied once, so that editing it does not change later trials.
         """
-        return bool(spec.script and trial.script and spec.script.code == trial.script.code)
+        ours, its = spec.script, trial.script
+        return bool(ours and its and (ours.code, ours.uses) == (its.code, its.uses))
 
     def sweep_problem(self, spec: Spec, key: str) -> str | None:
         if not ((script := spec.script) and key.startswith("script.params.")):

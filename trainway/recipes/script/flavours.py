@@ -11,7 +11,8 @@ from __future__ import annotations
 import platform
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ import yaml
 
 from trainway.core.errors import BadInput
 from trainway.core.files import file_digest, read_json, read_json_or, write_json
+from trainway.core.home import Home
 from trainway.data.formats.table_files import is_table, read_table, without_secondary
 from trainway.data.labels import tags
 from trainway.data.sources.listing import is_about_the_data, split_named_in, split_of_folder
@@ -35,7 +37,7 @@ from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.recipes.script import inference
 from trainway.recipes.script.schema import describe_tables
 from trainway.runs.run import Run
-from trainway.spec.model import Script
+from trainway.spec.model import Data, Script
 
 if TYPE_CHECKING:
     from mlflow.models import Model
@@ -75,6 +77,16 @@ NORMALIZE_ADVICE = (
 )
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    """The data that a model was trained on, which shows its inputs, classes and columns."""
+
+    home: Home
+    digest: str  # empty if it had none, or this home lacks it
+    settings: Data | None
+    warn: Callable[[str], object]
+
+
 def predictor_in(mlflow_model: Path) -> Path | None:
     """Return the package that `predict` runs, if the model has one."""
     folder = packages.package_in(mlflow_model).parent
@@ -100,7 +112,9 @@ def save_for_mlflow(run: Run, files: Path, into: Path, lineage: Lineage) -> None
     elif not is_mlflow:
         config = _add_transformers(run, into, described) or _add_onnx(run, into, described)
     if config:
-        config = _write_predictor(run, script, config, into)
+        digest = dataset.digest if (dataset := run.read().dataset) else ""
+        trained = TrainingData(run.home, digest, run.spec.data, run.log.warning)
+        config = write_predictor(trained, script, config, packages.package_in(into).parent)
         # MLflow's own loader would feed the graph a DataFrame's columns in any order.
         if config["runtime"] == "onnx" and "schema" in config:
             _add_builtin_pyfunc(run, into, described, [*PACKAGES["onnx"], "numpy", "pandas"])
@@ -214,6 +228,11 @@ def _add_function(run: Run, loader: str, into: Path, described: Model) -> ModelC
     unneeded_modules.remove_unneeded_modules(run, files.parent / "code", files)
     needs = [*imported_packages(files.parent / "code", run.home), "numpy", "pandas", "pillow"]
     _add_builtin_pyfunc(run, into, described, needs)
+    return function_config(loader, files)
+
+
+def function_config(loader: str, files: Path) -> ModelConfig:
+    """Return the keys of `model.json` that have a user's function load these files."""
     entries = list(files.iterdir())
     path = f"model/{entries[0].name}" if len(entries) == 1 else "model"
     return {"runtime": "function", "path": path, "load": loader}
@@ -250,9 +269,11 @@ def _versions(run: Run) -> dict[str, str]:
     return {name: version.partition("+")[0] for name, version in run.packages().items()}
 
 
-def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) -> ModelConfig:
-    dataset, folder = run.read().dataset, packages.package_in(into).parent
-    names = list(Store(run.home).manifest(dataset.digest).files) if dataset else []
+def write_predictor(
+    trained: TrainingData, script: Script, config: ModelConfig, folder: Path
+) -> ModelConfig:
+    """Write `model.json` and the modules that predict into the folder above the model's files."""
+    names = list(Store(trained.home).manifest(trained.digest).files) if trained.digest else []
     images = [name for name in names if has_image_suffix(name)]
     by_data = "images" if len(images) > len(names) / 2 else "table"
     inputs = config.get("inputs", by_data) if script.inputs == "auto" else script.inputs
@@ -262,12 +283,12 @@ def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) 
         config["normalize"] = script.normalize.model_dump()
     elif (config["runtime"], inputs) == ("onnx", "images"):
         config["lacks_normalize"] = True
-        run.log.warning(f"The model will not predict. {NORMALIZE_ADVICE}")
-    if run.spec.data and run.spec.data.multi_label:
+        trained.warn(f"The model will not predict. {NORMALIZE_ADVICE}")
+    if trained.settings and trained.settings.multi_label:
         config["task"] = tags.TASK
     if inputs == "table":
         config["open_columns"] = []
-        config |= _describe_dataset(run, names)
+        config |= _describe_dataset(trained, names)
         shutil.copyfile(categories.__file__, folder / "categories.py")
         shutil.copyfile(values.__file__, folder / "values.py")
         shutil.copyfile(
@@ -279,20 +300,20 @@ def _write_predictor(run: Run, script: Script, config: ModelConfig, into: Path) 
     return config
 
 
-def _describe_dataset(run: Run, names: list[str]) -> ModelConfig:
-    """Describe the tables among these files of the run's dataset, if they can be read here."""
-    dataset, store = run.read().dataset, Store(run.home)
+def _describe_dataset(trained: TrainingData, names: list[str]) -> ModelConfig:
+    """Describe the tables among these files of the dataset, if they can be read here."""
+    digest, store = trained.digest, Store(trained.home)
     tables = without_secondary(n for n in names if is_table(n) and not is_about_the_data(n))
-    if not (dataset and run.spec.data and tables and store.has_bytes_of(dataset.digest)):
+    if not (digest and trained.settings and tables and store.has_bytes_of(digest)):
         return {}
-    path_of, encoding = store.paths(dataset.digest), run.spec.data.encoding
+    path_of, encoding = store.paths(digest), trained.settings.encoding
     tables.sort(key=lambda name: split_named_in(name) != "train")
     try:
         return describe_tables(
             read_table(path_of(n), n, "label", encoding) for n in tables[:MAX_TABLES]
         )
     except BadInput as error:  # The script may read what Trainway cannot.
-        run.log.warning(f"The model is stored without the names and types of its columns. {error}")
+        trained.warn(f"The model is stored without the names and types of its columns. {error}")
         return {}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from trainway.core.files import digest_of, read_json_or
 from trainway.core.privacy import redact
 from trainway.evaluation.rows import Scores
-from trainway.recipes.script import command, flavours, results, settings
+from trainway.recipes.script import command, flavours, results, settings, uses
 from trainway.recipes.script.arguments import further_arguments
 from trainway.recipes.script.launcher_commands import unwrap
 from trainway.recipes.script.spawned_ranks import detect_spawned_ranks
@@ -114,6 +114,7 @@ def _values(run: Run, name: str) -> dict[str, str]:
     assert run.spec.script
     data = run.read().inputs.get("data")
     return run.spec.script.params | {
+        **uses.placeholder_values(run),
         "output": f"{run.job_folder(name)}/output",
         "data": run.target.storage.put(run.home / data) if data else "{data}",
     }

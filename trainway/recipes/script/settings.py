@@ -63,7 +63,7 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
     for name in (name for name, value in script.params.items() if value == FILL_IN):
         advice = "replace this placeholder with the value that the script needs."
         yield ValidationIssue(f"script.params.{name}", FILL_IN, advice)
-    known = ["output", *script.params]
+    known = ["output", *script.params, *script.uses]
     if spec.data:
         known.append("data")
     for key, line, names in (
@@ -93,7 +93,7 @@ def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
     if spec.gate.slices not in ("auto", []) and not script.evaluate:
         lacking = f"{needs}, whose predictions have these columns."
         yield ValidationIssue("gate.slices", spec.gate.slices, lacking)
-    if script.load and (problem := _loader_problem(script.load, Path(script.code))):
+    if script.load and (problem := loader_problem(script.load, Path(script.code))):
         yield ValidationIssue("script.load", script.load, problem)
 
 
@@ -156,7 +156,7 @@ def _checkpoint_issues(script: Script) -> Iterator[ValidationIssue]:
     yield from (ValidationIssue("script.checkpoints", place, problem) for problem in problems)
 
 
-def _loader_problem(loader: str, code: Path) -> str | None:
+def loader_problem(loader: str, code: Path) -> str | None:
     """Return what is wrong with `script.load`, or None.
 
     It is not imported, since its packages may be only in the job's environment.

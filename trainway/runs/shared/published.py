@@ -19,6 +19,7 @@ SHARED_FIELDS = {
     *("format", "spec", "own_model", "started_from", "stages", "warnings", "doubts", "error"),
     *("compute", "batch", "attempts", "step_time", "trials", "sweep", "scale", "metrics"),
     *("champion", "gate", "slices", "model", "earlier_models", "reproduction", "cost", "library"),
+    "output_dataset",
 }
 
 
