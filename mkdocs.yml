@@ -24,6 +24,7 @@ nav:
       - tutorials/script.md
       - tutorials/chat.md
       - tutorials/own-code.md
+      - tutorials/pipeline.md
   - Training:
       - first-spec.md
       - data.md
@@ -38,6 +39,7 @@ nav:
       - gpu.md
   - Runs and models:
       - runs.md
+      - lineage.md
       - web.md
       - python.md
       - faults.md

@@ -84,6 +84,18 @@ def test_own_code(home, photos):
     assert [line.split()[-1] for line in predicted.splitlines()[-2:]] == ["0", "90"]
 
 
+def test_pipeline(home, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    _, first, second, card = follow("pipeline", home)
+    assert first.splitlines() == [
+        "prepare.yaml succeeded pictures:1",
+        "pretrain.yaml succeeded pretrain/1",
+        "finetune.yaml succeeded finetune/1 pretrain/1",
+    ]
+    assert [line.split()[1] for line in second.splitlines()] == ["skipped", "skipped", "succeeded"]
+    assert "finetune/1, finetune/2" in card
+
+
 def test_the_notebook(home):
     import nbclient
     import nbformat

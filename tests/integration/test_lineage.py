@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+from streamlit.testing.v1 import AppTest
 
 from tests.support.data import write_images
 from tests.support.errors import raises
+from tests.support.paths import BIN
 from tests.support.runs import drive, evaluated, model_files, predicted, run_stages
 from tests.support.specs import project
 from tests.support.targets import profile_for
@@ -284,8 +287,29 @@ def test_scores_on_each_dataset_reach_the_card(home):
     assert len(list((home / "runs").iterdir())) == 1
     runs = client.evaluate_each("teacher@champion", ["north", "south"])
     assert [run.parents for run in runs] == [["teacher/1"]] * 2
-    evaluated(home, "teacher/1", "south")
+    command = [BIN / "trainway", "evaluate", "teacher/1", "north", "south", "--json"]
+    done = subprocess.run([*command, "--set", "gate.min=0.3"], capture_output=True, text=True)
+    assert done.returncode == 3, done.stderr
+    assert [one["gate"]["passed"] for one in json.loads(done.stdout)] == [False, True]
     card = client.models.card("teacher/1")
     scores = [(one["source"], round(one["metrics"]["accuracy"], 2)) for one in card.evaluations]
     assert scores == [("north", 0.21), ("south", 0.31)]
     assert "accuracy 0.3100" in next((home / "mlflow").glob("**/model-cards/1.md")).read_text()
+    Path("words.txt").unlink()
+    with raises("script.missing_input", "words.txt"):
+        evaluated(home, "teacher/1", "south")
+
+
+def test_a_shared_server_and_the_models_page_show_parents_and_children(home, team):
+    Path("words.txt").write_text("one")
+    run_stages(home, joining("mother", {"words": "../words.txt"}))
+    run_stages(home, joining("daughter", {"mother": "mother@champion"}))
+    script = "from app.web import main\nmain.models.show()"
+    for name, title, other in (
+        ("mother", "Children", "daughter/1"),
+        ("daughter", "Parents", "mother/1"),
+    ):
+        page = AppTest.from_string(script, default_timeout=120)
+        page.query_params["model"] = name
+        shown = " ".join(str(one.proto) for one in page.run().get("html"))
+        assert (len(page.exception), title in shown, f"{other}</a>" in shown) == (0, True, True)

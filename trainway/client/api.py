@@ -418,7 +418,8 @@ class Client:
     ) -> list[RunHandle]:
         """Score one version on several datasets, and return a run for each, in order.
 
-        All are checked before the first starts. The arguments and errors are those of `evaluate`.
+        All are checked before the first starts, and none starts after one has been cancelled.
+        The arguments and errors are those of `evaluate`.
         """
         from trainway.production.model_runs import draft_evaluation
 
@@ -428,7 +429,12 @@ class Client:
         for source in sources:
             draft = draft_evaluation(self.home, pinned, os.fspath(source), where, lines, "RUN")
             pinned = draft.request["model"]
-        return [self.evaluate(pinned, source, overrides, target, wait) for source in sources]
+        runs: list[RunHandle] = []
+        for source in sources:
+            runs.append(self.evaluate(pinned, source, overrides, target, wait))
+            if runs[-1].status == "cancelled":
+                break
+        return runs
 
     def predict(
         self,

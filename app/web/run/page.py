@@ -109,6 +109,11 @@ def _links(run: RunHandle, record: Record) -> list[object]:
     if data := record.dataset:
         label = f"Dataset {data}"  # Each home has its own datasets.
         links.append(muted(label) if run.is_read_only else markup.dataset_link(str(data), label))
+    if made := record.output_dataset:
+        label = f"Output {made}"
+        links.append(muted(label) if run.is_read_only else markup.dataset_link(str(made), label))
+    if not record.uses:
+        links += [markup.model_link(parent, f"Parent {parent}") for parent in record.parents]
     if record.reproduction:
         pair = [record.reproduction.of, record.run_id]
         links.append(markup.link("Compare with the original", address.of("compare", run=pair)))

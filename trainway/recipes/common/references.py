@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainway.core.caches import read_cached, write_cached
+from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_digest
 from trainway.core.home import Home
 from trainway.data.report.findings import Findings
@@ -49,13 +50,22 @@ def download_parent(run: Run, classes: list[str]) -> tuple[Parent | None, bool]:
 
 
 def list_files_of(home: Home, value: str) -> dict[str, Path]:
-    """List by name the files of a registered model or a folder, or one file."""
+    """List by name the files of a registered model or a folder, or one file.
+
+    Raises:
+        BadInput: If it is not there.
+    """
     if is_model(value):
         folder = download_model(home, value)
         paths = (path for path in sorted(folder.rglob("*")) if "__pycache__" not in path.parts)
         return {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
     if os.path.isdir(value):
         return {name: Path(one.path) for name, one in list_files(Path(value), Findings()).items()}
+    if not os.path.isfile(value):
+        advice = "Put it back, or name another with --set script.uses.NAME=PATH."
+        raise BadInput(
+            f"{value}, which the spec uses, is not there.", advice, code="script.missing_input"
+        )
     return {Path(value).name: Path(value)}
 
 
