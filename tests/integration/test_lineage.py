@@ -264,12 +264,12 @@ def test_a_language_model_is_fine_tuned_as_a_classifier_twice(home, tiny_models)
         data = {"source": f"{name}.csv", "label": "label"}
         return spec_file(name=name, recipe="language", data=data, model=model, train={"epochs": 1})
 
-    run_stages(home, spec("base", "ab", {"name": str(tiny_models["gpt2"]), "pretrained": False}))
+    run_stages(home, spec("base", "ab", {"name": str(tiny_models / "gpt2"), "pretrained": False}))
     record = run_stages(home, spec("tuned", "cd", {"weights": "base/1"})).read()
     parent = load_file(model_files(home, "base/1")["model.safetensors"])
     start = load_file(home / record.inputs["start"] / "model.safetensors")
     assert [name for name in start if (start[name] != parent[name]).any()] == ["score.weight"]
-    assert (record.parents, record.spec["model"]["name"]) == (["base/1"], str(tiny_models["gpt2"]))
+    assert (record.parents, record.spec["model"]["name"]) == (["base/1"], str(tiny_models / "gpt2"))
 
 
 def test_scores_on_each_dataset_reach_the_card(home):
