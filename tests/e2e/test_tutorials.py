@@ -86,7 +86,7 @@ def test_own_code(home, photos):
 
 def test_pipeline(home, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-    _, first, second, card = follow("pipeline", home)
+    first, second, card = follow("pipeline", home)
     assert first.splitlines() == [
         "prepare.yaml succeeded pictures:1",
         "pretrain.yaml succeeded pretrain/1",
