@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from tests.support.data import write_images
+from tests.support.data import orders, write_images
 from tests.support.errors import raises
 from tests.support.paths import BIN
-from tests.support.runs import drive, evaluated, model_files, predicted, run_stages
-from tests.support.specs import project
+from tests.support.runs import drive, evaluated, model_files, predicted, run_stages, run_up_to
+from tests.support.specs import project, table_spec
 from tests.support.targets import profile_for
 from trainway.client.api import Client
 from trainway.data.store.versions import Store
@@ -174,6 +174,21 @@ def test_a_scripts_output_is_a_new_version_only_if_it_differs(home):
         prepare("a", "gate.min=0.9")
     with raises("spec.invalid", "script.dataset"):
         open_run(home, str(spec), flow="sweep")
+
+
+def test_an_output_is_read_as_a_table_without_becoming_its_own_next_version(home):
+    Path("raw").mkdir()
+    orders().to_csv("raw/orders.csv", index=False)
+    run_stages(home, preprocessing())
+    run = open_run(home, table_spec("cleaned:latest", "late", name="cleaned"))
+    run_up_to(run, "environment")
+    read = Store(home).find(str(run.read().dataset))
+    assert (read.name, read.source, set(read.splits)) == (
+        "cleaned-table",
+        "cleaned:1",
+        {"train", "val"},
+    )
+    assert Store(home).find("cleaned:latest").version == 1
 
 
 def test_a_loader_is_attached_to_a_version_that_exists(home):
