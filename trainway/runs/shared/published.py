@@ -20,6 +20,7 @@ SHARED_FIELDS = {
     *("compute", "batch", "attempts", "step_time", "trials", "sweep", "scale", "metrics"),
     *("champion", "gate", "slices", "model", "earlier_models", "reproduction", "cost", "library"),
     "script_settings",
+    "output_dataset",
 }
 
 
