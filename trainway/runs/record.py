@@ -85,6 +85,7 @@ class Trial(BaseModel):
     planned_steps: int | None = None
     seconds: float = 0
     cost: float = 0
+    slot: int | None = None  # only in records up to 0.2, whose sweeps dealt out the GPUs
     cause: str | None = None
 
     @property
@@ -330,6 +331,8 @@ class Record(BaseModel):
     def summary(self) -> RunSummary:
         """Return the run as `--json` prints it."""
         shown = self.model_dump(mode="json", exclude=PRIVATE)
+        for trial in shown["trials"]:
+            del trial["slot"]
         environment = {"digest": self.environment.digest} if self.environment else None
         shown |= {"environment": environment, "tags": self.all_tags}
         shown["parents"] = self.parents
