@@ -103,6 +103,15 @@ def test_a_sweep_varies_a_key_of_hydra_with_the_ignored_local_settings(home, tmp
     assert sorted(trial.score for trial in record.trials) == pytest.approx([0.4, 0.8])
 
 
+def test_an_inherited_package_finds_its_libraries_and_a_parameter_its_folder(home, tmp_path):
+    source = "import sys; from mpi4py import MPI; print(sys.argv[1:])"
+    environment = {"requirements": "r.txt", "inherit": True}
+    spec = project(tmp_path / "code", source, environment=environment)
+    (tmp_path / "code/r.txt").write_text("--no-index\nmpi4py\n")
+    run = run_stages(home, spec, ["script.params.to=in {output} {other}", "script.params.model=a"])
+    assert printed(run) == f"{[f'--to=in {run.folder}/train/output {{other}}', '--model=a']}\n"
+
+
 def test_an_environment_is_built_from_uv_lock(home, tmp_path):
     code = tmp_path / "code"
     spec = project(

@@ -64,6 +64,11 @@ def commands(
             lines += [
                 f"own=$({here}/bin/python -c {listing} | sed -n 1p)",
                 f'{shlex.quote(python)} -c {listing} >"$own/{INHERITED}"',
+                # Packages like mpi4py look for their native libraries in the venv that they run in.
+                f"base=$({shlex.quote(python)} -c 'import sys; print(sys.prefix)')",
+                '[ ! -e "$base/pyvenv.cfg" ] || for one in "$base"/lib/*; do',
+                f'    [ -e {here}/lib/"${{one##*/}}" ] || ln -s "$one" {here}/lib/',
+                "done",
             ]
         if wanted := [*file, *definition.also]:
             lines += [f"{pip} {shlex.join(wanted)}"]

@@ -71,7 +71,8 @@ parser.add_argument("--ema", action=argparse.BooleanOptionalAction)
             {"model.lr": "1", "+a": "b c", "db/engine": "x"},
             ["model.lr=1", "+a=b c", "db/engine=x"],
         ),
-        ("from app import main", "seed=1", {"lr": "1"}, ["lr=1"]),
+        ("import hydra", "dir={data}", {"data": "a", "model": "b"}, ["data=a", "model=b"]),
+        ("from app import parse", "seed=1", {"lr": "1"}, ["lr=1"]),
         (
             ARGPARSE,
             "--n {n}",

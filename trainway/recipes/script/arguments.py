@@ -53,13 +53,10 @@ def further_arguments(script: Script, words: list[str]) -> list[str]:
 
     That is `KEY=VALUE` for Hydra, and otherwise `--KEY=VALUE`. `words` are the command's.
     """
-    lines = (
-        script.command,
-        script.evaluate,
-        script.resume,
-        [script.checkpoints or "", script.model or ""],
-    )
-    names = command.unused_params(script.params, *lines)
+    scoring = [word.replace("{model}", "") for word in command.words_of(script.evaluate or [])]
+    lines = script.command, scoring, script.resume, [script.checkpoints or "", script.model or ""]
+    unused = command.unused_params(script.params, *lines)
+    names = [name for name in script.params if name in unused or name == "data"]
     if not (names and may_read_options(script)):
         return []
     _, source = entry_source(words, Path(script.code))

@@ -66,6 +66,11 @@ def fill_words(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
     ]
 
 
+def fill_known(word: str, values: Mapping[str, str]) -> str:
+    """Fill those of a word's placeholders that have a value, and leave any other braces as they are."""
+    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), word)
+
+
 def references_in(words: Iterable[str], params: Iterable[str]) -> list[str]:
     """List the environment variables that a command or its parameters refer to, as `${NAME}`."""
     placeholders = (match[0] for word in words for match in PLACEHOLDER.finditer(word))

@@ -129,7 +129,12 @@ def _job(run: Run, name: str, line: command.Command, values: dict[str, str]) -> 
     if name == "train":
         # The run's copy of the script counts, since the original may have changed.
         copy = script.model_copy(update={"code": str(run.home / code)}) if code else script
-        program += further_arguments(copy, words)
+        places = {
+            key: text
+            for key, text in _values(run, name).items()
+            if key not in script.params or key == "data"
+        }
+        program += [command.fill_known(word, places) for word in further_arguments(copy, words)]
     job = new_job(
         run,
         name,

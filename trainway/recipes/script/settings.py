@@ -21,8 +21,6 @@ from trainway.spec.load import get
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Script, Spec
 
-RESERVED = ("data", "output", "model")
-
 
 def unwrap_command(script: Script) -> Unwrapped:
     """Return the command without its launcher.
@@ -57,7 +55,9 @@ def defaults(tree: Tree, folder: Path) -> Tree:
 
 def issues(spec: Spec, script: Script) -> Iterator[ValidationIssue]:
     """Find the mistakes in a spec's `script` section."""
-    for name in sorted(set(script.params) & set(RESERVED)):
+    # A script's own `data` or `model` is passed on like any parameter without a placeholder.
+    filled = {"output", *(["data"] if not spec.data and "{data}" in str(script.command) else [])}
+    for name in sorted(set(script.params) & filled):
         value = script.params[name]
         yield ValidationIssue(f"script.params.{name}", value, "Trainway fills this name.")
     for name in (name for name, value in script.params.items() if value == FILL_IN):
