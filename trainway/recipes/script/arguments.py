@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainway.recipes.script import command
+from trainway.recipes.script.launcher_commands import unwrap
 from trainway.recipes.script.spawned_ranks import entry_source, parse_quietly
 from trainway.spec.fields import OFF, ON
 from trainway.spec.model import Script
@@ -95,7 +96,8 @@ def fixed_switch(script: Script, words: list[str]) -> str | None:
 
 def may_read_options(script: Script) -> bool:
     """Tell whether a script may take arguments that its command does not give it."""
-    name, source = entry_source(command.words_of(script.command), Path(script.code))
+    words = unwrap(command.words_of(script.command), script.params, script.code).program
+    name, source = entry_source(words, Path(script.code))
     if not name.endswith(".py") or READS_OPTIONS.search(source):
         return True
     others = (file for pattern in ("*.py", "*/*.py") for file in Path(script.code).glob(pattern))

@@ -81,6 +81,12 @@ CAUSES = (
         ".trainwayignore; to run without it, add PATH.",
     ),
     Cause(
+        "exception",
+        r"Weights only load failed",
+        "Since 2.6, torch does not load a checkpoint that holds other objects than weights",
+        "If the script loads only its own, resume with --set env.TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1.",
+    ),
+    Cause(
         "host-memory",
         r"\bMemoryError|_ArrayMemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory"
         r"|std::bad_alloc|Cannot allocate memory|oom[-_]kill",
