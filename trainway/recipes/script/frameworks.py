@@ -28,6 +28,7 @@ class Habits:
     flags: list[Flag] = field(default_factory=list)
     joins_values: bool = False  # It reads `--key=value` alone.
     arguments: list[str] = field(default_factory=list)  # that it needs to train and to log
+    configuration: Path | None = None  # the folder that it reads its settings from
     checkpoints: str | None = None
     resume: str | None = None
     model: str | None = None
@@ -88,7 +89,7 @@ def _read_hydra(found: Habits, script: Path, module: ast.Module) -> None:
             "Could not find its configuration, so add any overrides to script.command."
         )
         return
-    settings = decode_text(primary.read_bytes())
+    found.configuration, settings = folder, decode_text(primary.read_bytes())
     if key := next(filter(RESUME_KEY.fullmatch, re.findall(r"^(\w+):", settings, re.M)), None):
         is_switch = re.search(rf"^{key}: *([Tt]rue|[Ff]alse)", settings, re.M)
         found.resume = f"{key}=true" if is_switch else f"{key}={{checkpoint}}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -67,6 +68,24 @@ def root_of(script: Path, given: Path) -> Path:
     return next(filter(is_project, inside), script.parent)
 
 
+def root_with(configuration: Path | None, root: Path) -> Path:
+    """Return the root, or the folder above it that also holds the script's configuration."""
+    if not (configuration and ".." in configuration.parts):
+        return root
+    return Path(os.path.commonpath([root, os.path.normpath(configuration)]))
+
+
+def module_name(root: Path, script: Path, module: ast.Module) -> str | None:
+    """Return the name for `python -m`, if a script's relative imports fail when it is run as a file."""
+    if not any(isinstance(node, ast.ImportFrom) and node.level for node in module.body):
+        return None
+    base = root / "src"
+    is_layout = script.parent != base and script.is_relative_to(base)
+    if not is_layout or (base / "__init__.py").exists():
+        base = root
+    return ".".join(script.relative_to(base).with_suffix("").parts)
+
+
 def add_search_path(draft: Draft, root: Path, script: Path, module: ast.Module) -> None:
     """Let a script import its project's packages, which by hand are found by being installed."""
     imports = (node for node in ast.walk(module) if isinstance(node, (ast.Import, ast.ImportFrom)))
@@ -77,6 +96,9 @@ def add_search_path(draft: Draft, root: Path, script: Path, module: ast.Module) 
             [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
         )
     }
+
+    if name := module_name(root, script, module):
+        tops.add(name.partition(".")[0])
 
     def provides(folder: Path, top: str) -> bool:
         return (folder / f"{top}.py").exists() or any((folder / top).glob("*.py"))

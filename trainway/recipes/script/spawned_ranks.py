@@ -6,6 +6,7 @@ Only plain cases are decided here. `trainway.runtime.hooks.script_ranks` meets t
 from __future__ import annotations
 
 import ast
+import os
 import re
 import warnings
 from contextlib import suppress
@@ -43,6 +44,8 @@ def entry_source(words: list[str], code: Path) -> tuple[str, str]:
     # After the script's name, `-m` is the script's own option.
     if "-m" in words[:-1][:3] and not (names and words.index(names[0]) < words.index("-m")):
         stem = words[words.index("-m") + 1].replace(".", "/")
+        if not (os.path.isdir(code / stem) or os.path.isfile(code / f"{stem}.py")):
+            stem = f"src/{stem}"
         names = [f"{stem}/__main__.py" if (code / stem).is_dir() else f"{stem}.py"]
     with suppress(OSError, ValueError):
         if names and (code / names[0]).stat().st_size <= MAX_SOURCE_BYTES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import shlex
 from pathlib import Path
@@ -26,15 +27,24 @@ NUMBER = r"([-+0-9.e]+)"
 def draft_for(given: Path, scripts: list[Path], chosen: str | None) -> Draft:
     """Draft a spec for the `chosen` one of the scripts at a path, or else the likeliest."""
     folder = given if given.is_dir() else given.parent
-    script = (folder / chosen if chosen else scripts[0]).absolute()
-    root, source = repository.root_of(script, given.absolute()), decode_text(script.read_bytes())
-    name, module = script.relative_to(root).as_posix(), _parse(script, source)
-    draft, habits = Draft("script", root), habits_of(script, source, module)
+    script = Path(os.path.abspath(folder / chosen if chosen else scripts[0]))
+    module = _parse(script, source := decode_text(script.read_bytes()))
+    habits = habits_of(script, source, module)
+    root = repository.root_with(
+        habits.configuration, repository.root_of(script, Path(os.path.abspath(given)))
+    )
+    draft, name = Draft("script", root), script.relative_to(root).as_posix()
     draft.inferred.append(f"{name} is a training script, which runs unchanged.")
+    if script.parent != root:
+        draft.inferred.append(
+            f"It runs in a copy of {root}. If you run it from another folder, change script.code "
+            "and the path in script.command."
+        )
     if len(scripts) > 1 and not chosen:
         choices = [one.relative_to(folder).as_posix() for one in scripts]
         draft.guesses.append(Guess("script", "Which script trains?", choices))
-    words = ["python", shlex.quote(name), *habits.arguments]
+    as_module = repository.module_name(root, script, module)
+    words = ["python", shlex.join(["-m", as_module] if as_module else [name]), *habits.arguments]
     params: dict[str, str] = {}
     for flag in habits.flags:
         if (
