@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -73,14 +74,18 @@ def with_ignored(folder: Path, home: Home, leave_out: tuple[Path, ...]) -> snaps
     files, room = snapshots.user_files(folder, home, leave_out), MAX_BYTES
     skipped = {path.resolve() for path in (home.root, *leave_out)} - {folder.resolve()}
     groups: dict[tuple[Path, str], list[Path]] = defaultdict(list)
-    for path in files.ignored:
-        kind = "/" if path.is_dir() else path.suffix
-        groups[path if path.is_dir() else path.parent, kind] += islice(
-            _files_in(path, skipped), MAX_LISTED
-        )
+    rules_in = cache(partial(snapshots.own_rules, folder))
+    for top in files.ignored:
+        group = groups[(top, "/") if top.is_dir() else (top.parent, top.suffix)]
+        group += islice(_files_in(top, skipped, rules_in), MAX_LISTED)
     of_earlier_runs: list[str] = []
     for (place, kind), paths in sorted(groups.items(), key=lambda group: _size_of(group[1])):
         named = {path.relative_to(folder).as_posix(): path for path in paths}
+        kept = {
+            name: named.pop(name)
+            for name, path in list(named.items())
+            if snapshots.verdict_on(path, rules_in(path.parent)) is False
+        }
         of_earlier_runs += filter(OF_EARLIER_RUNS.match_file, named)
         inputs = {
             name: path for name, path in named.items() if not OF_EARLIER_RUNS.match_file(name)
@@ -94,21 +99,30 @@ def with_ignored(folder: Path, home: Home, leave_out: tuple[Path, ...]) -> snaps
         ):
             wanted, size = {}, 0
         room -= size
-        for name, path in wanted.items():
-            if any(secret_in(folder / part) for part in (Path(name), *Path(name).parents[:-1])):
+        for name, path in (wanted | kept).items():
+            parts = (folder / part for part in (Path(name), *Path(name).parents[:-1]))
+            rules = rules_in(path.parent)
+            if any(
+                secret_in(one) and not snapshots.is_explicitly_kept(one, rules) for one in parts
+            ):
                 files.secrets.append(name)
+                files.left_out.append(name)
             else:
                 files[name] = path
         if lacking := [name for name in inputs if name not in wanted]:
             files.left_out += lacking
-            is_whole = kind == "/" and not wanted
+            is_whole = kind == "/" and not (wanted or kept)
             files.too_large += [f"{place.relative_to(folder).as_posix()}/"] if is_whole else lacking
     files.left_out = [*files.left_out, *of_earlier_runs][:MAX_LISTED]
     return files
 
 
-def _files_in(path: Path, skipped: set[Path]) -> Iterator[Path]:
-    """Yield a file, or those below a folder, but none of tools, environments and `skipped`."""
+def _files_in(
+    path: Path, skipped: set[Path], rules_in: Callable[[Path], snapshots.Rules]
+) -> Iterator[Path]:
+    """Yield a file or a folder's files, but none of tools, environments, `skipped` and `.trainwayignore`."""
+    if snapshots.verdict_on(path, rules_in(path.parent)):
+        return
     real = Path(os.path.realpath(path))
     if real in skipped or OF_TOOLS.match_file(path.name + ("/" if path.is_dir() else "")):
         return
@@ -116,7 +130,7 @@ def _files_in(path: Path, skipped: set[Path]) -> Iterator[Path]:
         yield path
     elif path.is_dir() and os.access(path, os.R_OK | os.X_OK) and not snapshots.is_generated(path):
         for inside in sorted(path.iterdir()):
-            yield from _files_in(inside, skipped | {real})
+            yield from _files_in(inside, skipped | {real}, rules_in)
 
 
 def _size_of(paths: list[Path]) -> int:

@@ -123,16 +123,27 @@ def _rules_above(folder: Path) -> Rules:
     return []
 
 
-def _is_ignored(path: Path, rules: Rules) -> bool:
+def own_rules(root: Path, folder: Path) -> Rules:
+    """Collect the rules for a folder in `root`, or for `root` itself, without git's."""
+    between = [one for one in (*reversed(folder.parents), folder) if one.is_relative_to(root)]
+    rules = _rules_above(root) + [rule for one in between for rule in _rules_in(one)]
+    return [rule for rule in rules if rule[0].name != ".gitignore"]
+
+
+def verdict_on(path: Path, rules: Rules) -> bool | None:
+    """Return True if the rules ignore a path, False if a line `!PATH` keeps it, and otherwise None."""
     slash = "/" if path.is_dir() else ""
     verdicts = [
         spec.check_file(f"{path.relative_to(file.parent)}{slash}").include for file, spec in rules
     ]
-    deepest = next((verdict for verdict in reversed(verdicts) if verdict is not None), False)
-    return deepest or NEVER.match_file(path.name + slash)
+    return next((verdict for verdict in reversed(verdicts) if verdict is not None), None)
 
 
-def _is_explicitly_kept(path: Path, rules: Rules) -> bool:
+def _is_ignored(path: Path, rules: Rules) -> bool:
+    return verdict_on(path, rules) or NEVER.match_file(path.name + ("/" if path.is_dir() else ""))
+
+
+def is_explicitly_kept(path: Path, rules: Rules) -> bool:
     """Tell whether a line `!NAME` names the very file. A pattern like `!*.json` does not."""
     lines = (str(pattern.pattern) for _, spec in rules for pattern in spec.patterns)
     return any(
@@ -153,11 +164,7 @@ def _walk(
                 yield path, "ignored"
             continue
         is_wanted = path.name.endswith(suffix)
-        if (
-            (is_wanted or path.is_dir())
-            and secret_in(path)
-            and not _is_explicitly_kept(path, rules)
-        ):
+        if (is_wanted or path.is_dir()) and secret_in(path) and not is_explicitly_kept(path, rules):
             if is_wanted:
                 yield path, "secret"
         elif path.is_file():

@@ -13,6 +13,7 @@ IMPORTS_BY_NAME = re.compile(
     r"import_module|__import__|pkgutil|__all__|spec_from_file|runpy|locate\("
 )
 LAUNCHING = (".sh", ".bash", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin", "Makefile")
+OPTIONAL_DEFAULT = re.compile(r"""^ *- +optional +/?([\w/-]+)(?:@\S*)?: *["']?([\w.-]+)""", re.M)
 MAX_READ = 2**20  # bytes of each file
 
 
@@ -37,6 +38,17 @@ def needed_files(files: Mapping[str, Path], named_in: str) -> set[str]:
             waiting += filter(files.__contains__, (f"{folder}/__init__.py" for folder in folders))
             waiting += _imported_by(name, _text_of(files[name]), files, modules)
     return needed
+
+
+def optional_configs(files: Mapping[str, Path]) -> set[str]:
+    """Return the files that Hydra's `optional` defaults name. Hydra goes on without a missing one."""
+    configs = [name for name in files if name.endswith((".yaml", ".yml"))]
+    endings = tuple(
+        f"/{group}/{option.removesuffix('.yaml')}.yaml"
+        for name in configs
+        for group, option in OPTIONAL_DEFAULT.findall(_text_of(files[name]))
+    )
+    return {name for name in configs if f"/{name}".endswith(endings)}
 
 
 def keep_needed(copy: Path, code: Path, named_in: str, model: Iterable[Path] = ()) -> list[str]:

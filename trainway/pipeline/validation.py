@@ -12,7 +12,7 @@ from trainway.core.home import Home
 from trainway.data.sources.fetcher import problem_with
 from trainway.data.store.versions import Store
 from trainway.environments.secret_files import secret_in
-from trainway.models.published_code import needed_files
+from trainway.models.published_code import needed_files, optional_configs
 from trainway.pipeline import scale_sizes, sweep_space
 from trainway.pipeline.gate.checks import gate_issues
 from trainway.pipeline.references import reference_issues
@@ -88,7 +88,8 @@ def _needed_secret_issues(home: Home, spec: Spec) -> Iterator[ValidationIssue]:
         files = recipe_of(spec).code_files(spec, home) if folder else None
         if folder and files is not None and files.secrets:
             everything = files | {name: Path(folder, name) for name in files.secrets}
-            for name in needed_files(everything, spec.code_references) & set(files.secrets):
+            needed = needed_files(everything, spec.code_references) | optional_configs(everything)
+            for name in needed & set(files.secrets):
                 problem = (
                     f"{name} is needed, but may hold a secret, by {secret_in(everything[name])}. Read "
                     f"that from an environment variable. If it is none, add !{name} to .trainwayignore."

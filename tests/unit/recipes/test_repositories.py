@@ -51,8 +51,25 @@ def test_small_ignored_inputs_are_copied_and_nothing_else(home, monkeypatch):
     ]
     assert sorted(files.secrets) == [".env", "private/db.yaml"]
     assert sorted(files.too_large) == ["a.jpg", "b.jpg", "data/", "last.pt"]
-    assert {"data/small.txt", "logs/a/config.yaml", "last.pt"} < set(files.left_out)
+    assert {"data/small.txt", "logs/a/config.yaml", "last.pt", ".env"} < set(files.left_out)
     assert "mine.txt" not in files.left_out
+
+
+def test_trainwayignore_counts_inside_a_folder_that_git_ignores(home):
+    repo = write(
+        {
+            ".gitignore": "data/",
+            ".trainwayignore": "data/patients.csv\n!data/start.pt\n!data/db.yaml",
+            "data/more/.trainwayignore": "b.txt",
+            "data/db.yaml": "password: hunter2hunter2",
+            **dict.fromkeys(["data/patients.csv", "data/start.pt", "data/other.pt"], "x"),
+            **dict.fromkeys(["data/more/a.txt", "data/more/b.txt"], "x"),
+        }
+    )
+    files = ignored_files.with_ignored(repo, home, ())
+    copied = [name for name in sorted(files) if not name.endswith("ignore")]
+    assert copied == ["data/db.yaml", "data/more/a.txt", "data/start.pt"]
+    assert files.left_out == ["data/other.pt"]
 
 
 ARGPARSE = """
@@ -100,6 +117,20 @@ def stored(home, source, *overrides, **script):
 def test_a_switch_that_the_command_turns_on_cannot_be_turned_off(home):
     with pytest.raises(InvalidSpec, match=r"script\.params\.amp.*turns this switch on"):
         stored(home, ARGPARSE, "script.params.amp=false", command="python train.py --amp")
+
+
+def test_hydra_does_not_go_on_without_local_settings_that_hold_a_secret(home):
+    write(
+        {
+            ".gitignore": "conf/local/",
+            "conf/main.yaml": "defaults:\n  - optional local: default\n",
+            "conf/local/default.yaml": "lr: 7\npassword: hunter2hunter2\n",
+        }
+    )
+    with pytest.raises(InvalidSpec, match=r"conf/local/default\.yaml is needed"):
+        stored(home, "import hydra")
+    write({".trainwayignore": "conf/local/default.yaml"})
+    assert stored(home, "import hydra")
 
 
 def test_hydra_is_told_its_checkpoint_and_any_key(home):
@@ -161,6 +192,24 @@ def test_init_understands_a_repository_with_hydra(home, source):
     }
     environment = Environment(**draft(home, "spec.yaml", None, [], "RUN").spec["environment"])
     assert define(environment, [], home).requirements.read_text() == "hydra-core>=1.3\n"
+
+
+def test_init_keeps_hydras_configuration_without_a_mark_of_the_root(home):
+    write({name: text for name, text in HYDRA.items() if name != "pyproject.toml"})
+    spec, said = suggested(home, "repo/src/train.py")
+    assert spec["script"]["code"] == "repo" and "It runs in a copy of" in said
+
+
+def test_init_runs_a_script_with_relative_imports_as_a_module(home):
+    source = "from .nets import net\n" + ARGPARSE
+    write({"setup.py": "", "src/app/__init__.py": "", "src/app/train.py": source})
+    spec, _ = suggested(home, "repo")
+    assert (spec["script"]["command"], spec["env"]) == (
+        "python -m app.train",
+        {"PYTHONPATH": "src"},
+    )
+    script = Script(code="repo", command="python -m app.train", params={"amp": "true"})
+    assert further_arguments(script, script.command.split()) == ["--amp"]
 
 
 def test_init_understands_the_trainers_arguments(home):
