@@ -244,6 +244,13 @@ def test_images_are_the_runs_artifacts_and_not_its_models(home, tmp_path):
     assert images(failing) == images(run)
 
 
+def test_the_images_of_a_dataset_that_a_script_makes_stay_out_of_mlflow(home, tmp_path):
+    source = "import sys\nfor folder, name in ((sys.argv[1], 'scan'), ('.', 'plot')): open(f'{folder}/{name}.png', 'w').write('x')"
+    script = {"command": "python train.py {output}", "dataset": "scans"}
+    run = run_stages(home, project(tmp_path / "code", source, script=script))
+    assert images(run) == ["plot.png"]
+
+
 def test_a_script_goes_on_when_its_settings_cannot_be_read(home, tmp_path):
     source = """
 import argparse

@@ -134,6 +134,7 @@ class JobOptions(TypedDict, total=False):
     own_checkpoints: ScriptCheckpointOptions
     starts_ranks: int  # how many the script itself starts on each node
     tf_config: bool
+    makes_dataset: bool  # Its output is data, in which no image is a figure.
     rank_variables: bool  # If False, a lone process gets none of torchrun's.
     left_out: list[str]  # the ignored files that its copy of the code lacks
     references: list[str]  # the variables whose `${NAME}` is expanded in the program's arguments

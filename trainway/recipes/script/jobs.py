@@ -27,6 +27,8 @@ def training_job(run: Run) -> Job:
     assert script
     job = _job(run, "train", script.command, {})
     options: JobOptions = {"tf_config": script.tf_config, "capture": {"patterns": script.metrics}}
+    if script.dataset:
+        options["makes_dataset"] = True
     if script.checkpoints:
         values = _values(run, "train") | {"checkpoint": script_checkpoints.PLACEHOLDER}
         options["own_checkpoints"] = {

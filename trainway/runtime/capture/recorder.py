@@ -101,6 +101,8 @@ class Recorder:
 
     def _keep_images(self, written: Iterable[str]) -> None:
         """Add the script's figures to the images that it has logged, and leave all for the driver."""
+        if self.job.options.get("makes_dataset"):
+            written = (name for name in written if not name.startswith("output/"))
         for name in find_figures(self.attempt, written):
             self._images.sources.add(str(path := Path(self.job.folder, name)))
             with suppress(OSError):
