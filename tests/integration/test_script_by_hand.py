@@ -55,6 +55,16 @@ def test_an_ignored_file_is_there_or_stops_the_run(home, tmp_path):
     assert "defaults" in printed(run_stages(home, spec, ["script.params.file=start.pt"]))
 
 
+def test_an_ignored_file_also_stops_the_evaluation_command(home, tmp_path):
+    script = {"command": "python save.py {output}", "evaluate": "python train.py start.pt {model}"}
+    spec = project(tmp_path / "code", READS_IGNORED, script=script)
+    saves = "import sys; open(sys.argv[1] + '/model.pkl', 'w').write('x')"
+    for name, text in {".gitignore": "*.pt", "start.pt": "x", "save.py": saves}.items():
+        (tmp_path / "code" / name).write_text(text)
+    with pytest.raises(JobFailed, match=r"it opens start\.pt"):
+        run_stages(home, spec)
+
+
 QUIET = """
 import pathlib, threading, time
 def for_a_while(work):

@@ -92,6 +92,9 @@ def evaluate(
     needs = detect_spawned_ranks(job.program, Path(run.spec.script.code)).needs_variables
     has_variables = needs or run.spec.script.rank_variables
     job = replace(job, options=job.options | {"rank_variables": has_variables})
+    if job.options["left_out"] and run.protocol.captures_metrics:
+        site = f"{job.library}/{run.protocol.site}"
+        job = replace(job, program_env={"TRAINWAY_GUARDS_FILES": "1"}, python_path=[site])
     threads = job.topology.threads * job.topology.processes_per_node
     alone = replace(job.topology, nodes=1, processes_per_node=1, threads=threads)
     submit_and_wait(
