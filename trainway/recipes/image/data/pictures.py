@@ -64,7 +64,8 @@ def draw_thumbnails(packed: Path, ids: Sequence[str]) -> list[str]:
     return encoded
 
 
-def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+@cache
+def load_font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
     """Load Matplotlib's font without importing that package, since Pillow's has no accents."""
     if (package := find_spec("matplotlib")) and package.origin:
         file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
@@ -88,7 +89,7 @@ def draw_contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> by
         return image.resize((CELL - 4, CELL - 4), Image.Resampling.NEAREST)
 
     sheet = Image.new("RGB", (SHEET_COLUMNS * CELL + 4, len(by_class) * (CELL + CAPTION)), "white")
-    pen, font = ImageDraw.Draw(sheet), _font(14)
+    pen, font = ImageDraw.Draw(sheet), load_font(14)
     for row, (label, samples) in enumerate(by_class.items()):
         top = row * (CELL + CAPTION)
         pen.text((4, top + 3), f"{' '.join(label.split())[:80]}  ({len(samples):,})", "black", font)
