@@ -23,6 +23,8 @@ def predict(
     new_tokens: int | None = None,
     run_id: str | None = None,
     probabilities: bool = False,
+    threshold: float | None = None,
+    output_format: str | None = None,
 ) -> Any:
     """Write a row for each input, in order, and return the run as `--json` prints it.
 
@@ -36,11 +38,13 @@ def predict(
         new_tokens: How many a language model generates.
         run_id: The run to take up again, or the id for a new one.
         probabilities: Add each class's probability.
+        threshold: The least score of a detector's boxes. Default: the model's own.
+        output_format: For detectors and segmenters, coco, masks or overlays.
     """
     options = PredictOptions(
-        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
     )
-    request = PredictRequest(model, inputs, options, output, overrides)
+    request = PredictRequest(model, inputs, options, output, overrides, output_format)
     run = open_prediction(Home.open(), request, target, run_id or this_run_id())
     with drive_in_this_flow(run):
         gathered = gather_inputs(run)

@@ -1,5 +1,6 @@
 """The commands `predict`, `evaluate` and `audit`."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Annotated
@@ -48,6 +49,12 @@ def predict(
     *,
     out: Out,
     output: Annotated[Text, arg("Write a .parquet, .csv, .json or .jsonl file.", "FILE")] = None,
+    output_format: Annotated[
+        Text, arg("Write the output as coco results, or as a folder of masks or overlays.", "FORM")
+    ] = None,
+    threshold: Annotated[
+        float | None, arg("The least score of a detector's boxes. Default: the model's.", "SCORE")
+    ] = None,
     probabilities: Annotated[bool, arg("Add each class's probability.")] = False,
     embeddings: Annotated[bool, arg("The model's features, not its answers.")] = False,
     new_tokens: Annotated[
@@ -66,9 +73,9 @@ def predict(
         )
     client = client_for_runs(out, detach)
     options = PredictOptions(
-        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
     )
-    request = predict_request(model, inputs, options, output, overrides)
+    request = predict_request(model, inputs, options, output, overrides, output_format)
     with client.prediction(
         request, target=target, as_run=detach, wait=False, format=format, display=Bar(out.err)
     ) as prediction:
@@ -122,6 +129,9 @@ def _cell(value: object) -> object:
         return ", ".join(f"{name} {_cell(part)}" for name, part in value.items())
     if isinstance(value, list) and all(isinstance(part, str) for part in value):
         return ", ".join(value)
+    if isinstance(value, list) and isinstance(value[0], dict):
+        names = Counter(part.get("label", "item") for part in value)
+        return ", ".join(f"{count} {name}" for name, count in names.most_common())
     if isinstance(value, list):
         first = np.ravel(value)[:4]
         return f"{', '.join(f'{number:.3f}' for number in first)}, … ({np.size(value)} numbers)"

@@ -35,6 +35,7 @@ STATUSES = (
 )
 PARAMETERS = [
     {"name": "probabilities", "in": "query", "schema": {"type": "boolean"}},
+    {"name": "threshold", "in": "query", "schema": {"type": "number", "minimum": 0, "maximum": 1}},
     {"name": "new_tokens", "in": "query", "schema": {"type": "integer", "maximum": MAX_NEW_TOKENS}},
 ]
 
@@ -170,10 +171,10 @@ async def _unless_abandoned(request: Request, work: Any) -> Any:
 
 def _options_in(request: Request) -> PredictOptions:
     query = request.query_params
-    if unknown := set(query) - {"probabilities", "new_tokens"}:
+    if unknown := set(query) - {"probabilities", "new_tokens", "threshold"}:
         raise BadInput(
             f"{min(unknown)[:100]} is no parameter.",
-            "Use probabilities or new_tokens.",
+            "Use probabilities, new_tokens or threshold.",
             code="serve.unknown_parameter",
         )
     probabilities, tokens = query.get("probabilities", "false").lower(), query.get("new_tokens")
@@ -186,8 +187,12 @@ def _options_in(request: Request) -> PredictOptions:
             f"new_tokens is not a whole number from 1 to {MAX_NEW_TOKENS:,}.",
             code="serve.bad_parameter",
         )
+    try:
+        threshold = float(query["threshold"]) if "threshold" in query else None
+    except ValueError:
+        raise BadInput("threshold is no number.", code="serve.bad_parameter") from None
     return PredictOptions(
-        probabilities=probabilities in ("true", "1"), new_tokens=int(tokens) if tokens else None
+        probabilities=probabilities in ("true", "1"), new_tokens=int(tokens) if tokens else None, threshold=threshold
     )
 
 

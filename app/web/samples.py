@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Facts = Mapping[str, object]
-PER_PAGE = 24
+PER_PAGE, SCENES_PER_PAGE = 24, 12
 MAX_CHARACTERS = 4000
 
 
@@ -25,12 +25,17 @@ def gallery(
     name: str,
     previews_of: Callable[[Sequence[Item]], Sequence[SamplePreview]],
     facts_of: Callable[[Item], Facts],
+    are_scenes: bool = False,
 ) -> None:
-    """Draw a page of samples as cards. Rows of a table, and samples with nothing to show, are a table."""
-    page = markup.paged(items, name, PER_PAGE)
+    """Draw a page of samples as cards. Rows of a table, and samples with nothing to show, are a table.
+
+    Scenes, with boxes or masks drawn on them, get large cards.
+    """
+    page = markup.paged(items, name, SCENES_PER_PAGE if are_scenes else PER_PAGE)
     pairs = [(one, facts_of(item)) for one, item in zip(previews_of(page), page, strict=True)]
     if any(one.image or one.text or one.messages for one, _ in pairs):
         kind = "cards" if any(one.image for one, _ in pairs) else "cards wide"
+        kind = "cards scenes" if are_scenes else kind
         markup.show(box(kind, *(box("card", sample(one, facts)) for one, facts in pairs)))
     elif pairs:
         fact_names = list({key: None for _, facts in pairs for key in facts})

@@ -157,7 +157,9 @@ class Trainer:
             report.flush()
             report.step_times(self.timer.so_far(), self.per_epoch)
             with self._use_ema_weights():
-                scores, sample_scores = self.validate()
+                # For thresholds alone, only the last weights need their scores.
+                is_needed = rule or self.train.validate or self.step == self.total
+                scores, sample_scores = self.validate() if is_needed else ({}, {})
                 if not rule or self.best.update(rule, scores[rule.metric], epoch):
                     self.best_weights = self._gather_weights() if rule else {}
                     self.best_scores = sample_scores if self.train.threshold else {}
@@ -292,7 +294,7 @@ class Trainer:
         reduced = self.world.all_reduce(torch.stack([*totals.values()])).tolist()
         summed = dict(zip(totals, reduced, strict=True))
         count = summed.pop("count")
-        if not math.isfinite(summed["loss"]):
+        if not math.isfinite(summed.get("loss", 0)):
             raise divergence_error(f"The {self.task.validation_split} loss", self.step)
         means, scores = (
             {name: value / count for name, value in summed.items()},

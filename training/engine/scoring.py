@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from trainway.models.config import read_config
 from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.spec.recipes import package_of
 
 if TYPE_CHECKING:
-    import numpy as np
     import torch
 
     from trainway.evaluation.drift_reference import Observation
@@ -29,12 +30,15 @@ class OnnxSource:
     """A network as the ONNX exporter traces it.
 
     Attributes:
-        network: It returns logits.
+        network: It returns logits, or a tensor for each of `output_names`.
         inputs: A batch of two samples, by argument.
         dynamic_axes: The names of the inputs' axes whose size may vary.
         preprocessing: Its entry in the export's `model.json`.
         inference: The module that is copied into the export, to predict with it.
         libraries: What that module needs besides NumPy and ONNX Runtime.
+        output_names: Those of the graph's outputs.
+        config: Further entries of the export's `model.json`.
+        needs_torchscript: Whether its shapes follow its data, which only the older exporter traces.
     """
 
     network: torch.nn.Module
@@ -43,6 +47,13 @@ class OnnxSource:
     preprocessing: dict[str, object]
     inference: ModuleType
     libraries: list[str]
+    output_names: tuple[str, ...] = ("logits",)
+    config: dict[str, object] = field(default_factory=dict)
+    needs_torchscript: bool = False
+
+
+def _probabilities(model: Model, inputs: Sequence[Any]) -> np.ndarray:
+    return np.exp(model.log_probabilities(inputs))
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,10 @@ class Scoring:
         tune_for_serving: Prepares a model for many small batches.
         cross_validate: For `audit`: from the spec, the model's package and packed data to the
             samples' ids, their out-of-fold probabilities and a sentence on the method.
-        model_inputs: For `export`: from items to what the model's `log_probabilities` takes.
+        model_inputs: For `export`: from items to what the next two take.
+        raw_outputs: For `export`: from those to numbers in which an export should match the model.
+        graph_inputs: For `export`: from those to the arrays that an export's graph takes, by name.
+        quantized_operators: For `export`: the ONNX operators that may have 8 bits. Default: all.
         onnx_source: For `export`: writes any further files into a folder, and gives the network.
     """
 
@@ -76,6 +90,11 @@ class Scoring:
         Callable[[Model, Spec, Path, Path], tuple[list[str], np.ndarray, str]] | None
     ) = None
     model_inputs: Callable[[Model, list[Item]], list[Any]] | None = None
+    raw_outputs: Callable[[Model, Sequence[Any]], np.ndarray] = _probabilities
+    graph_inputs: Callable[[Model, Sequence[Any]], dict[str, np.ndarray]] = (
+        lambda model, inputs: model.graph_inputs(inputs)
+    )
+    quantized_operators: tuple[str, ...] | None = None
     onnx_source: Callable[[Model, Path], OnnxSource] | None = None
 
 

@@ -100,7 +100,7 @@ class TrainingTask(Recipe):
         Returns:
             `loss`, `count` and any other metrics, each summed over the batch without its padding.
             For a validation batch, `scores` may hold tensors with a row for each sample, which
-            `metrics` and `calibration` are given.
+            `metrics` and `calibration` are given, and `loss` may be left out.
         """
         raise NotImplementedError
 

@@ -34,7 +34,7 @@ def export(exporter: str, package: str, into: str, train: str, held_out: str) ->
     exported = load_package(Path(into), "cpu")
 
     def score(model: Model) -> TimedRows:
-        model.log_probabilities(inputs[:WARM_UP_SAMPLES])
+        scoring.raw_outputs(model, inputs[:WARM_UP_SAMPLES])
         started = time.perf_counter()
         rows = list(scoring.score(model, Path(held_out), 0, 1))
         return {"rows": rows, "seconds": time.perf_counter() - started}

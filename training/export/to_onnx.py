@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+import onnx
 import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
@@ -34,26 +37,24 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
         BadInput: With the operation that cannot be exported.
     """
     config = read_config(package)
-    onnx_source = scoring_for(config["recipe"]).onnx_source
-    assert onnx_source
-    source = onnx_source(model, into)
+    scoring = scoring_for(config["recipe"])
+    assert scoring.onnx_source
+    source = scoring.onnx_source(model, into)
     stored: Mapping[str, object] = config
-    config = cast(ModelConfig, {key: stored[key] for key in KEPT if key in stored})
+    config = cast(ModelConfig, {key: stored[key] for key in KEPT if key in stored} | source.config)
     config["preprocessing"] = source.preprocessing
     libraries = ["numpy", "onnxruntime", *source.libraries]
     describe_package(into, source.inference, config, libraries, [onnx_session])
     requirements = read_config(into)["requirements"]
     (into / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
-    program = _trace(source, package / "code")
-    program.model.metadata_props.update(
-        {key: json.dumps(config[key]) for key in ("classes", "preprocessing")}
+    traced = _trace_script(source) if source.needs_torchscript else _trace(source, package / "code")
+    onnx.helper.set_model_props(
+        traced, {key: json.dumps(config[key]) for key in ("classes", "preprocessing")}
     )
-    for node in program.model.graph.all_nodes():  # These name this machine's source files.
-        node.metadata_props.clear()
-    program.save(into / "model.onnx", external_data=False)
+    onnx.save(traced, into / "model.onnx")
     try:
         for count in (1, 3):
-            load_package(into, "cpu").log_probabilities(samples[:count])
+            scoring.raw_outputs(load_package(into, "cpu"), samples[:count])
     except REFUSALS as error:
         raise BadInput(
             f"ONNX Runtime cannot run the exported model: {error}",
@@ -63,14 +64,14 @@ def export(model: Any, package: Path, into: Path, samples: Sequence[Any]) -> str
 
 
 def _trace(source: OnnxSource, code: Path) -> Any:
-    """Trace the network into an ONNX program, and refuse one whose batch size is fixed."""
+    """Trace the network into an ONNX model, and refuse one whose batch size is fixed."""
     network, inputs, axes = source.network, source.inputs, source.dynamic_axes
     try:
         program = torch.onnx.export(
             network,
             tuple(inputs.values()),
             input_names=list(inputs),
-            output_names=["logits"],
+            output_names=list(source.output_names),
             dynamic_shapes=tuple(axes for _ in inputs),
             dynamo=True,
             verbose=False,
@@ -88,7 +89,25 @@ def _trace(source: OnnxSource, code: Path) -> Any:
             "The model cannot be exported: its code fixes the size of the batch.",
             code="export.fixed_batch_size",
         )
-    return program
+    for node in program.model.graph.all_nodes():  # These name this machine's source files.
+        node.metadata_props.clear()
+    return program.model_proto
+
+
+def _trace_script(source: OnnxSource) -> Any:
+    """Trace a network with TorchScript, for inputs of just the given shapes."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about each shape that is read
+        torch.onnx.export(
+            source.network,
+            tuple(source.inputs.values()),
+            file,
+            input_names=list(source.inputs),
+            output_names=list(source.output_names),
+            dynamo=False,
+        )
+    return onnx.load_from_string(file.getvalue())
 
 
 def _describe_fault(error: BaseException, code: Path) -> str:

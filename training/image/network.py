@@ -40,7 +40,10 @@ def pool_first(network: nn.Module) -> None:
     They commute, and ReLU then has a quarter of the work.
     """
     names = {"timm.models.resnet": "act1", "torchvision.models.resnet": "relu"}
-    if name := names.get(type(network).__module__):
+    name = names.get(type(network).__module__)
+    if isinstance(network, nn.ModuleDict) and list(network)[2:4] == ["act1", "maxpool"]:
+        name = "act1"  # timm's, cut down to its feature maps
+    if name:
         relu, pool = getattr(network, name), network.maxpool
         if (type(relu), type(pool)) == (nn.ReLU, nn.MaxPool2d):
             setattr(network, name, pool)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def prepare(
     file = Path(into, "weights.safetensors")
     statistics = IMAGENET
     if model.weights:
-        save_weights(_read_weights(Path(model.weights)), file)
+        save_weights(read_weights(Path(model.weights)), file)
     elif model.pretrained:
         weights, statistics = download_pretrained(model)
         save_weights(weights, file)
@@ -74,7 +75,7 @@ def prepare(
         statistics = {key: list(published[key]) for key in IMAGENET}
     write_json(Path(into, "statistics.json"), parent_statistics or statistics)
     if new_head and model.weights:
-        save_weights(_without_head(built, _read_weights(Path(model.weights))), file)
+        save_weights(_without_head(built, read_weights(Path(model.weights))), file)
     if getattr(output, "shape", None) != (2, classes):
         found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
         raise BadInput(
@@ -89,7 +90,7 @@ def _without_head(built: torch.nn.Module, weights: Weights) -> Weights:
     return {name: tensor for name, tensor in weights.items() if name not in names}
 
 
-def _read_weights(path: Path) -> Weights:
+def read_weights(path: Path) -> Weights:
     """Read a state dict from a safetensors or torch file, without the prefixes of DDP and compile."""
     try:
         with path.open("rb") as file:
@@ -121,7 +122,7 @@ def _read_weights(path: Path) -> Weights:
 
 def download_pretrained(model: Model) -> tuple[Weights, dict[str, list[float]]]:
     """Download a timm or torchvision model's pretrained weights, with its inputs' mean and std."""
-    try:
+    with explain_download(model.name):
         if model.name.startswith("torchvision/"):
             from torchvision.models import get_model, get_model_weights  # noqa: PLC0415 (start-up time)
 
@@ -137,13 +138,20 @@ def download_pretrained(model: Model) -> tuple[Weights, dict[str, list[float]]]:
             args: dict[str, Any] = model.args
             published = timm.create_model(model.name, pretrained=True, **args)
             config = published.pretrained_cfg
+    return published.state_dict(), {key: list(config[key]) for key in ("mean", "std")}
+
+
+@contextmanager
+def explain_download(name: str) -> Iterator[None]:
+    """Turn any failure to get a model's published weights into an error with advice."""
+    try:
+        yield
     except Exception as error:  # each hub client and HTTP library has its own
         raise BadInput(
-            f"Cannot get the pretrained weights of {model.name}: {str(error).splitlines()[0]}",
+            f"Cannot get the pretrained weights of {name}: {str(error).splitlines()[0]}",
             "Without a network, copy the weights file here and give it as model.weights.",
             code="model.download_failed",
         ) from error
-    return published.state_dict(), {key: list(config[key]) for key in ("mean", "std")}
 
 
 if __name__ == "__main__":

@@ -138,6 +138,8 @@ def onnx_source(model: Any, into: Path) -> OnnxSource:
 
 
 SCORING = Scoring(
+    # A transformer's residual stream has outliers that 8 bits cannot hold.
+    quantized_operators=("MatMul", "Gemm"),
     score=score,
     predict=predict,
     observe=observe,

@@ -445,6 +445,8 @@ class Client:
         probabilities: bool = False,
         embeddings: bool = False,
         new_tokens: int | None = None,
+        threshold: float | None = None,
+        output_format: str | None = None,
         overrides: Overrides | None = None,
         target: PathLike | None = None,
         format: str | None = None,
@@ -459,12 +461,15 @@ class Client:
             probabilities: Add a column with each class's probability, by name.
             embeddings: Give the model's features, and not its answers.
             new_tokens: How many a language model generates.
+            threshold: The least score of a detector's boxes. Default: the model's own.
+            output_format: Write `output` as a detector's `coco` results, or as a folder of a
+                segmenter's `masks`, or of either's `overlays`.
             overrides: Settings by dotted key.
             target: Predict there, in a run of its own. Default: on this machine, without a run.
             format: Use the stored export of that format, such as `onnx-int8`.
 
         Returns:
-            The columns `input`, and `label` and `probability`, `labels`, `text` or `embedding`.
+            The columns `input`, and `label` and `probability`, `labels`, `boxes`, `mask`, `text` or `embedding`.
             An input that cannot be read has an `error` instead, however many do. `unknown` lists a
             row's columns whose category the model never saw, and `truncated` marks a text that was cut.
 
@@ -480,10 +485,10 @@ class Client:
                 code="predict.export_on_target",
             )
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
         )
         with name_inputs(self.home, str(model), inputs) as names:
-            request = predict_request(model, names, options, output, overrides)
+            request = predict_request(model, names, options, output, overrides, output_format)
             with self.prediction(request, target=target, format=format) as prediction:
                 return to_frame(prediction.rows, inputs)
 
@@ -515,6 +520,8 @@ class Client:
         probabilities: bool = False,
         embeddings: bool = False,
         new_tokens: int | None = None,
+        threshold: float | None = None,
+        output_format: str | None = None,
         overrides: Overrides | None = None,
         progress: Progress = silent,
         format: str | None = None,
@@ -526,9 +533,9 @@ class Client:
         from trainway.production.predict.local import predict_locally
 
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
         )
-        request = predict_request(model, inputs, options, output, overrides)
+        request = predict_request(model, inputs, options, output, overrides, output_format)
         return predict_locally(self.home, request, format, progress)
 
     def predict_on_target(
@@ -540,6 +547,8 @@ class Client:
         probabilities: bool = False,
         embeddings: bool = False,
         new_tokens: int | None = None,
+        threshold: float | None = None,
+        output_format: str | None = None,
         overrides: Overrides | None = None,
         target: PathLike | None = None,
         wait: bool = True,
@@ -550,9 +559,9 @@ class Client:
             The run, whose `record.predictions` says where the rows went.
         """
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities
+            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
         )
-        request = predict_request(model, inputs, options, output, overrides)
+        request = predict_request(model, inputs, options, output, overrides, output_format)
         return self._start_prediction(request, target, wait)
 
     def audit(
@@ -878,6 +887,8 @@ def predict(
     probabilities: bool = False,
     embeddings: bool = False,
     new_tokens: int | None = None,
+    threshold: float | None = None,
+    output_format: str | None = None,
     overrides: Overrides | None = None,
     target: PathLike | None = None,
     format: str | None = None,
@@ -890,6 +901,8 @@ def predict(
         probabilities=probabilities,
         embeddings=embeddings,
         new_tokens=new_tokens,
+        threshold=threshold,
+        output_format=output_format,
         overrides=overrides,
         target=target,
         format=format,

@@ -98,8 +98,9 @@ def predict_request(
     options: PredictOptions,
     output: PathLike | None,
     overrides: Overrides | None,
+    output_format: str | None = None,
 ) -> PredictRequest:
     """Turn the arguments of a prediction into its request."""
     return PredictRequest(
-        str(model), input_names(inputs), options, optional_path(output), override_lines(overrides)
+        str(model), input_names(inputs), options, optional_path(output), override_lines(overrides), output_format
     )

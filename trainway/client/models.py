@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 from trainway.client.arguments import Overrides, PathLike, override_lines
@@ -17,7 +19,8 @@ from trainway.models.registry import Registry
 from trainway.pipeline.model_card import ModelCard, card_of
 from trainway.production.attach_loader import attach_loader
 from trainway.production.model_runs import RegisteredVersion
-from trainway.production.predict.parts import has_probabilities, reader_for
+from trainway.models.predictions import Answer
+from trainway.production.predict.parts import reader_for
 from trainway.production.servable import Servable
 from trainway.runs.results import RegisteredModel
 from trainway.servers import events
@@ -37,6 +40,7 @@ class ModelInputs:
         sample_file: A name for a file that it reads, like `cat.jpg`.
         is_exportable: Whether it can be written as ONNX.
         has_probabilities: Whether `predict` can give each class's.
+        draw_answer: From an image file and its row to a JPEG of that answer, for boxes and masks.
     """
 
     kind: str
@@ -47,6 +51,7 @@ class ModelInputs:
     sample_file: str
     is_exportable: bool
     has_probabilities: bool
+    draw_answer: Callable[[bytes, Answer], bytes | None] = field(repr=False, compare=False)
 
 
 class Models:
@@ -157,7 +162,8 @@ class Models:
             example=servable.example,
             sample_file=reader.sample_file,
             is_exportable=registered.recipe.is_exportable(config),
-            has_probabilities=has_probabilities(config),
+            has_probabilities=reader.has_probabilities(config),
+            draw_answer=partial(reader.draw_answer, config),
         )
 
     def _announce(self, name: str, version: int) -> None:

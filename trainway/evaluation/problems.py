@@ -22,7 +22,7 @@ from trainway.evaluation.rows import Row, Scores
 MISSED_THRESHOLD = "no threshold reaches train.threshold"  # begins the job's warning
 
 
-View = Literal["classes", "labels", "numbers", "tokens", "other"]
+View = Literal["classes", "labels", "numbers", "tokens", "images", "other"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Problem:
     name: ClassVar[str] = "a problem with only a loss"
     metrics: ClassVar[tuple[str, ...]] = ("loss",)  # The first is the usual one.
     directions: ClassVar[Mapping[str, str]] = {}  # `higher` or `lower`, where a name leaves it open
+    shares: ClassVar[tuple[str, ...]] = ()  # the metrics that run from 0 to 1
     view: ClassVar[View] = "other"  # how the web app shows the rows
 
     classes: Sequence[str] = ()
@@ -83,6 +84,10 @@ class Problem:
         """Tell whether the rows may beat the baseline by chance alone."""
         return False
 
+    def agreement(self, before: Sequence[Row], after: Sequence[Row]) -> float:
+        """Return the share of a model's predictions that its export repeats."""
+        raise NotImplementedError
+
     def restore(self, row: Row) -> Row:
         """Give a row that was read back from `predictions.csv` its types and its `loss` again."""
         return row
@@ -94,7 +99,11 @@ class Problem:
 class Supervised(Problem):
     """A problem with a label for each sample, on which users' metrics and thresholds work."""
 
-    prediction_key: ClassVar[str] = "prediction"
+    prediction_key: ClassVar[Literal["prediction", "predicted"]] = "prediction"
+
+    def agreement(self, before: Sequence[Row], after: Sequence[Row]) -> float:
+        key = self.prediction_key
+        return float(np.mean([old[key] == new[key] for old, new in zip(before, after, strict=True)]))
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         """Return the labels and the probabilities that a user's metric is given."""

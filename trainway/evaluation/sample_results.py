@@ -51,7 +51,8 @@ class SampleResults:
     Attributes:
         kind: `classes` has rows with `label` and `prediction`, and `numbers` the same for
             regression. `labels` is multi-label, with `labels`, `predicted` and `probabilities`.
-            `tokens` has `tokens` and their mean `loss`. `other` is a user's own recipe or script.
+            `tokens` has `tokens` and their mean `loss`. `images` has numbers for each image, whose
+            picture shows truth and prediction. `other` is a user's own recipe or script.
         rows: Each has the sample's `id`.
         classes: Their names, for the first two kinds.
         positive: Of two classes, the one that precision and recall are about.

@@ -57,6 +57,7 @@ class StoredOptions(TypedDict, total=False):
     embeddings: bool
     new_tokens: int | None
     probabilities: bool
+    threshold: float | None
     blank: Answer  # a row's answer before the model has given one
 
 
@@ -68,11 +69,13 @@ class PredictOptions:
         embeddings: Whether to give its features instead of its answers.
         new_tokens: How many tokens a language model generates. None is the model's default.
         probabilities: Whether to give each class's probability too.
+        threshold: The least score of a detector's boxes. None is the model's own.
     """
 
     embeddings: bool = False
     new_tokens: int | None = None
     probabilities: bool = False
+    threshold: float | None = None
 
     def to_json(self) -> StoredOptions:
         """Return the keys that a run's `request` and a job's `options` hold."""
@@ -80,15 +83,16 @@ class PredictOptions:
             "embeddings": self.embeddings,
             "new_tokens": self.new_tokens,
             "probabilities": self.probabilities,
+            "threshold": self.threshold,
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> PredictOptions:
         """Read the options from a run's `request` or a job's `options`.
 
-        Old ones lack `probabilities`.
+        Old ones lack the last two.
         """
-        return cls(stored["embeddings"], stored["new_tokens"], stored.get("probabilities", False))
+        return cls(stored["embeddings"], stored["new_tokens"], stored.get("probabilities", False), stored.get("threshold"))
 
 
 def row_for(item: Item, blank: Answer, answer: Answer) -> PredictionRow:

@@ -54,9 +54,14 @@ def samples_of(run: Run, rows: Sequence[Row]) -> list[SamplePreview]:
         return [SamplePreview(id) for id in ids]
     kind, split = kind_named(index.manifest.kind), (record.metrics or {}).get("split")
     scored = [sample for sample in index.manifest.samples if sample.split == split]
-    if recipe_of(run.spec).data_kind_for(run).has_samples:
+    if (recipe := recipe_of(run.spec)).data_kind_for(run).has_samples:
         ids = kind.sample_ids(index.manifest, rows, scored) or ids
-    return preview_samples(run.home, kind, record.dataset.digest, ids)
+    previews = preview_samples(run.home, kind, record.dataset.digest, ids)
+    # A sample with an image has its file here.
+    return [
+        replace(one, image=recipe.draw_result(row, index) or one.image) if one.image else one
+        for one, row in zip(previews, rows, strict=True)
+    ]
 
 
 def identities(run: Run, rows: Sequence[Row]) -> list[str]:

@@ -142,7 +142,7 @@ def _export_and_score(
     home, config = registered.registry.home, registered.config()
     if not registered.recipe.is_exportable(config):
         raise BadInput(
-            f"{registered.reference} is not a classifier of a recipe that has an ONNX form, "
+            f"{registered.reference} is no model of images or text classifier of a built-in recipe, "
             f"so it cannot be exported as {format}.",
             "`trainway serve` and `--format docker` run it as it is.",
             code="export.unsupported_model",
@@ -162,9 +162,7 @@ def _export_and_score(
     reply: ExportReply = call_subprocess(
         "training.export.main", request, "Exporting and scoring", progress, python, env
     )
-    sizes = {name: by.get("train", 0) for name, by in dataset.counts.items()}
-    positive = next(iter(config.get("thresholds") or ()), None)
-    problem = problem_of(sizes, config.get("task") == tags.TASK, positive)
+    problem = registered.recipe.problem_of_export(config, dataset)
     before, after = reply["original"], reply["export"]
     old, new = (headline(problem.scores(timed["rows"])) for timed in (before, after))
     samples, metric = len(after["rows"]), problem.metrics[0]
@@ -174,7 +172,7 @@ def _export_and_score(
         path=reply["file"],
         bytes=(into / reply["file"]).stat().st_size,
         metrics=new,
-        agreement=_agreement(before["rows"], after["rows"], problem.prediction_key),
+        agreement=problem.agreement(before["rows"], after["rows"]),
         samples=samples,
         samples_per_second=samples / after["seconds"],
         original={
@@ -197,12 +195,6 @@ def _interpreter_with_onnx(python: str) -> str:
         return python
     probe = subprocess.run([python, "-c", f"import {', '.join(NEEDS)}"], capture_output=True)
     return sys.executable if probe.returncode else python
-
-
-def _agreement(
-    before: Sequence[Mapping[str, object]], after: Sequence[Mapping[str, object]], key: str
-) -> float:
-    return sum(old[key] == new[key] for old, new in zip(before, after, strict=True)) / len(before)
 
 
 def _size(folder: Path) -> int:

@@ -238,10 +238,9 @@ def open_prediction(
         return run
     inputs, output = asked.inputs, asked.output
     file = base / Path(output).expanduser() if output else run.folder / "predictions.parquet"
-    outputs.require_writable(file, [base / one for one in inputs])
     registered = RegisteredVersion.find(home, asked.model)
     config = registered.config()
-    parts.require_supported(config, asked.options)
+    asked = outputs.settle_request(asked, config)
     if not inputs:
         raise BadInput(
             "There is nothing to predict on.", "Give at least one input.", code="predict.no_inputs"
@@ -261,7 +260,7 @@ def open_prediction(
         spec,
         run.id,
         "predict",
-        request={**request, **asked.options.to_json()},
+        request={**request, **asked.options.to_json(), "output_format": asked.output_format},
         inputs={"model": str(registered.predictor.relative_to(home.root))},
         uses=UsedModel(
             model=registered.reference,

@@ -11,8 +11,10 @@ from trainway.core.tables import from_csv
 from trainway.data.kind import DataKind
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
-from trainway.evaluation.problems import Problem
-from trainway.evaluation.rows import Scores
+from trainway.evaluation.problems import Problem, problem_of
+from trainway.data.labels import tags
+from trainway.data.report.previews import Index
+from trainway.evaluation.rows import Row, Scores
 from trainway.evaluation.sample_results import SampleResults
 from trainway.models.config import ModelConfig, read_config
 from trainway.models.descriptions import Lineage
@@ -175,6 +177,10 @@ class RecipeDriver(ABC):
             SampleResults.of_table(from_csv(file), self.problem_of(run)) if file.exists() else None
         )
 
+    def draw_result(self, row: Row, index: Index) -> bytes | None:
+        """Draw a JPEG of one sample's truth and prediction, if its preview cannot show those."""
+        return None
+
     def validate_on(self, spec: Spec, target: Target) -> Iterable[ValidationIssue]:
         """Find the settings that the recipe cannot carry out on this target."""
         return ()
@@ -210,6 +216,12 @@ class RecipeDriver(ABC):
     def is_exportable(self, config: ModelConfig) -> bool:
         """Tell whether exporters take the packaged model with this `model.json`."""
         return False
+
+    def problem_of_export(self, config: ModelConfig, dataset: Version) -> Problem:
+        """Return the problem on which an export is held against its model. By default, classification."""
+        sizes = {name: by.get("train", 0) for name, by in dataset.counts.items()}
+        positive = next(iter(config.get("thresholds") or ()), None)
+        return problem_of(sizes, config.get("task") == tags.TASK, positive)
 
     def warnings(self, spec: Spec) -> Iterable[str]:
         """List the warnings about a valid spec."""

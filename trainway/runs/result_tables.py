@@ -11,6 +11,7 @@ from trainway.runs.results import Scaling, SliceScore
 
 Table = tuple[list[str], list[list[object]]]
 
+SPELLINGS = {"ap": "AP", "ap_50": "AP 50", "iou": "IoU"}
 SIZE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "samples_per_second": ("Samples/s", "{:,.0f}".format),
     "efficiency": ("Efficiency", "{:.0%}".format),
@@ -33,10 +34,10 @@ def flow_run_page(api: str, flow_run_id: object) -> str:
 def class_table(per_class: dict[str, dict[str, float]]) -> Table:
     keys = list(next(iter(per_class.values())))
     rows: list[list[object]] = [
-        [name, *(f"{row[key]:,}" if key == "samples" else f"{row[key]:.4f}" for key in keys)]
+        [name, *(f"{row[key]:,}" if key in ("samples", "objects") else f"{row[key]:.4f}" for key in keys)]
         for name, row in per_class.items()
     ]
-    return ["Class", *(key.replace("_", " ").capitalize() for key in keys)], rows
+    return ["Class", *(SPELLINGS.get(key) or key.replace("_", " ").capitalize() for key in keys)], rows
 
 
 def slice_table(slices: Sequence[SliceScore]) -> Table:

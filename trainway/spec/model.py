@@ -188,15 +188,16 @@ class Model(Section):
     """The model's architecture and its initial weights."""
 
     name: Text = "resnet18"
-    """The model: a timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for
+    """The model: a timm model, `torchvision/NAME`, `small-cnn` or `module:factory`; for `detection` and
+    `segmentation`, a timm backbone or `torchvision/NAME`; for
     `language`, a Hugging Face model's name or folder; for `tabular`, an estimator."""
     pretrained: bool = False
     """Start from the model's published weights."""
     weights: Text | None = None
-    """Start from a registered model, as `NAME@champion` or `NAME/3`; or for `image`, from a
+    """Start from a registered model, as `NAME@champion` or `NAME/3`; or for a model of images, from a
     safetensors or PyTorch state-dict file."""
     freeze_backbone: bool = False
-    """Train only the classifier."""
+    """Train only the classifier, or all that follows a detector's or a segmenter's backbone."""
     code: Text | None = None
     """The folder that holds the modules that the spec names. Default: beside the spec."""
     args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -351,7 +352,7 @@ class Train(Section):
     lr_scaling: Share = 1.0
     """With `batch_size_per_process`, `lr` is multiplied by the rank count to this power."""
     image_size: Annotated[int, Field(ge=4, le=4096)] = 224
-    """The side of the square that the model sees."""
+    """The side of the square that the model sees; for `detection` and `segmentation`, an image's longer side."""
     progressive_sizes: list[Annotated[int, Field(ge=4, le=4096)]] = Field(
         default_factory=list, max_length=100
     )
@@ -433,7 +434,7 @@ class Train(Section):
     threshold: Annotated[
         Threshold | None, BeforeValidator(_threshold, Threshold | Literal["f1"] | bool | None)
     ] = None
-    """For two classes or several labels, choose decision thresholds on validation data. `f1` takes the best F1."""
+    """For two classes, several labels or `detection`, choose decision thresholds on validation data. `f1` takes the best F1."""
     loss: ImportPath | None = None
     """A custom loss as `module:function`, from logits and labels to one loss for each sample."""
     transform: ImportPath | None = None
@@ -538,7 +539,7 @@ class Spec(Section):
     name: Name
     """The name of the experiment, the dataset and the model. Default: the file's name."""
     recipe: RecipeName = "image"
-    """The kind of task: `image`, `language`, `tabular` or `script`; or your own, as `module:Class`
+    """The kind of task: `image`, `detection`, `segmentation`, `language`, `tabular` or `script`; or your own, as `module:Class`
     or by a plugin's name."""
     data: Data | None = None
     model: Model = Model()

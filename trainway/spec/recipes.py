@@ -2,7 +2,7 @@
 
 from trainway.core.errors import BadInput, suggest
 
-BUILT_IN_RECIPES = ("image", "language", "tabular", "script")
+BUILT_IN_RECIPES = ("image", "detection", "segmentation", "language", "tabular", "script")
 CUSTOM = "custom"  # the packages that run a user's own `module:Class`
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -37,7 +38,7 @@ def show(client: Client, version: ChosenVersion) -> None:
         )
 
     if inputs.kind == "images":
-        _images(client, predict)
+        _images(client, inputs, predict)
         return
     typed = {"text": ("Type a text", _text), "chat": ("Chat", _chat), "table": ("One row", _row)}
     label, form = typed.get(inputs.kind, ("", None))
@@ -106,27 +107,36 @@ def _answer(row: PredictionRow) -> object:
     )
 
 
-def _images(client: Client, predict: Predict) -> None:
+def _boxes(row: Mapping[str, Any]) -> object:
+    """Count a detector's boxes by class. A mask's picture names its classes itself."""
+    if "boxes" not in row:
+        return None
+    counts = Counter(one["label"] for one in row["boxes"]).most_common()
+    return box("score", ", ".join(f"{count} {name}" for name, count in counts) or "Nothing found")
+
+
+def _images(client: Client, inputs: ModelInputs, predict: Predict) -> None:
     if not (files := _ask_for_files("Images")):
         return
     rows = predict(files)
     if len(rows) != len(files):  # as from an archive of images
         _table(rows)
         return
-    cards = []
+    cards, are_scenes = [], False
     for (name, content), row in markup.paged(
         list(zip(files, rows, strict=True)), "images", samples.PER_PAGE
     ):
-        picture = client.data.thumbnail(content)
+        drawn = None if row.get("error") else inputs.draw_answer(content, row)
+        picture, are_scenes = drawn or client.data.thumbnail(content), are_scenes or bool(drawn)
         cards.append(
             box(
                 "card sample",
                 picture and samples.image(picture, name),
                 muted(name),
-                box("", _answer(row)),
+                _boxes(row) if drawn else box("", _answer(row)),
             )
         )
-    markup.show(box("cards roomy", *cards))
+    markup.show(box("cards scenes" if are_scenes else "cards roomy", *cards))
     markup.download_rows(rows, "predictions")
 
 

@@ -23,6 +23,7 @@ FIGURES = {
 }
 MAX_DOTS = 3000
 MAX_HISTOGRAMS = 4
+IMAGE_FACTS = {"found": "Found", "missed": "Missed", "false_alarms": "False alarms", "iou": "IoU"}
 BOOKKEEPING = ("id", "of", "split")
 
 
@@ -94,6 +95,15 @@ def _tokens(run: RunHandle, results: SampleResults) -> None:
     samples.gallery(results.rows, "samples", run.samples, facts)
 
 
+def _images(run: RunHandle, results: SampleResults) -> None:
+    def facts(row: Row) -> samples.Facts:
+        cells: Mapping[str, object] = row
+        return {title: cells.get(key) for key, title in IMAGE_FACTS.items()}
+
+    st.subheader("Worst images first", anchor=False)
+    samples.gallery(results.rows, "samples", run.samples, facts, are_scenes=True)
+
+
 def _other(run: RunHandle, results: SampleResults) -> None:
     """Draw whatever a custom recipe or a script has scored."""
     rows: Sequence[Mapping[str, Any]] = results.rows  # whose keys are the user's
@@ -123,5 +133,6 @@ VIEWS: dict[str, Callable[[RunHandle, SampleResults], None]] = {
     "labels": classes.multi_label,
     "numbers": _numbers,
     "tokens": _tokens,
+    "images": _images,
     "other": _other,
 }

@@ -78,7 +78,7 @@ def compare_with_baseline(
         return None
     shared = headline(trivial).keys() & headline(scores).keys()
     ranking = "roc_auc" if gate.metric == "average_precision" else gate.metric
-    choices = (ranking, "accuracy", "r2", "mean_average_precision")
+    choices = (ranking, "accuracy", "r2", "mean_average_precision", problem.metrics[0])
     if not (metric := next((name for name in choices if name in shared), None)):
         return None
     model_score, baseline_score = scores[metric], trivial[metric]

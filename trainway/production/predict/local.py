@@ -18,6 +18,7 @@ from trainway.execution.subprocesses import call_subprocess
 from trainway.production.model_runs import RegisteredVersion
 from trainway.production.predict import outputs, parts, unknown
 from trainway.production.predict.request import PredictRequest
+from trainway.recipes.common.output_formats import Predicted
 from trainway.runs.results import Predictions
 from trainway.targets.free_gpus import take_free_gpus
 from trainway.targets.kinds import load_profile
@@ -37,11 +38,10 @@ def predict_locally(
     The rows last until the block ends.
     """
     inputs, output = asked.inputs, Path(asked.output) if asked.output else None
-    outputs.require_writable(output, [starting_folder() / one for one in inputs])
     registered = RegisteredVersion.find(home, asked.model)
     config, spec = registered.config(), registered.spec_for(None, asked.overrides)
     assert spec.data
-    parts.require_supported(config, asked.options)
+    asked = outputs.settle_request(asked, config)
     if export and asked.options.embeddings:
         raise BadInput(
             "An export gives no embeddings.",
@@ -85,7 +85,8 @@ def predict_locally(
             )
         unknown.settle_parts(results, config)
         rows = partial(parts.rows_in, results)
-        yield rows, outputs.deliver(rows, count, output)
+        predicted = Predicted(config, inputs, partial(parts.items_in, scratch / "inputs"), rows)
+        yield rows, outputs.deliver(predicted, count, output, asked.output_format)
 
 
 def save_frame(home: Home, model: str, frame: pandas.DataFrame, folder: Path) -> str:

@@ -8,10 +8,16 @@ import csv
 import json
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from trainway.core.errors import BadInput, TrainwayError
-from trainway.core.files import scratch_beside
+from trainway.core.errors import BadInput, TrainwayError, suggest
+from trainway.core.files import build_folder, scratch_beside
+from trainway.core.home import starting_folder
+from trainway.models.config import ModelConfig
+from trainway.production.predict import parts
+from trainway.production.predict.request import PredictRequest
+from trainway.recipes.common.output_formats import OutputFormat, Predicted
 from trainway.core.tables import escape_formula, flat_cells
 from trainway.execution.workers import chunks
 from trainway.models.predictions import PredictionRow
@@ -22,14 +28,51 @@ ORDER = ("input", "id", "label", "probability", "labels", "probabilities", "text
 MAX_FAILED_SHARE = 0.1
 
 
-def require_writable(output: Path | None, inputs: list[Path]) -> None:
+def settle_request(asked: PredictRequest, config: ModelConfig) -> PredictRequest:
+    """Check a request against its model, and return it with any threshold that its output implies.
+
+    Raises:
+        BadInput: If the model cannot follow an option, or the output cannot be written.
+    """
+    parts.require_supported(config, asked.options)
+    form = format_named(asked.output_format, config)
+    if form and (asked.options.embeddings or not asked.output):
+        raise BadInput(
+            f"--output-format {asked.output_format} needs --output, and no --embeddings.",
+            code="predict.unsupported_option",
+        )
+    if asked.output:
+        base = starting_folder()
+        inputs = [base / one for one in asked.inputs]
+        require_writable(base / Path(asked.output).expanduser(), inputs, form)
+    if form and asked.options.threshold is None:
+        return replace(asked, options=replace(asked.options, threshold=form.threshold))
+    return asked
+
+
+def format_named(name: str | None, config: ModelConfig) -> OutputFormat | None:
+    """Find one of the model's own output formats. Without a name, the output is a table."""
+    known = parts.reader_for(config).output_formats()
+    if name and name not in known:
+        raise BadInput(
+            f"This model has no output format {name}.",
+            suggest(name, known) or "Leave it out, and name a file such as rows.csv.",
+            code="predict.unknown_output_format",
+        )
+    return known[name] if name else None
+
+
+def require_writable(output: Path, inputs: list[Path], form: OutputFormat | None = None) -> None:
     """Refuse an output of an unknown format, in a folder that cannot be written, or that is an input."""
-    if not output:
-        return
-    if output.suffix.lower() not in FORMATS or output.is_dir():
+    suffixes = [form.suffix] if form and form.suffix else FORMATS
+    if form and not form.suffix:
+        if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+            cause = f"{output} exists, and is not an empty folder."
+            raise BadInput(cause, "Name another output.", code="predict.output_exists")
+    elif output.suffix.lower() not in suffixes or output.is_dir():
         raise BadInput(
             f"Cannot write {output}.",
-            f"Name a file that ends in {', '.join(FORMATS)}.",
+            f"Name a file that ends in {', '.join(suffixes)}.",
             code="predict.unknown_output_format",
         )
     folder = next(parent for parent in output.absolute().parents if parent.exists())
@@ -47,12 +90,15 @@ def require_writable(output: Path | None, inputs: list[Path]) -> None:
         )
 
 
-def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
+def deliver(
+    predicted: Predicted, expected: int, output: Path | None, output_format: str | None = None
+) -> Predictions:
     """Check that each input has its row, write them, and sum them up."""
+    rows, form = predicted.rows, format_named(output_format, predicted.config)
     examples: dict[str, object] = {"error": ""}  # a value of each column
     count, unreadable, unknown, truncated, first = 0, 0, 0, 0, None
     for count, row in enumerate(rows(), 1):  # noqa: B007 (it counts)
-        examples |= {key: v for key, v in row.items() if v is not None or key not in examples}
+        examples |= {key: v for key, v in row.items() if _tells_more(v, examples.get(key))}
         unreadable += "error" in row
         unknown += bool(row.get("unknown")) and "error" not in row
         truncated += bool(row.get("truncated"))
@@ -66,13 +112,16 @@ def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
         raise BadInput(
             f"Cannot read {first['input']}: {first['error']}.", code="predict.unreadable_input"
         )
-    if output:
+    if output and form and not form.suffix:
+        with build_folder(output) as scratch:
+            form.write(predicted, scratch)
+    elif output:
         scratch = scratch_beside(output)
         try:
-            # A user's own function may add columns.
-            columns = [key for key in dict.fromkeys([*ORDER, *examples]) if key in examples]
-            columns.sort(key=lambda key: key == "error")
-            FORMATS[output.suffix.lower()](rows, {key: examples[key] for key in columns}, scratch)
+            if form:
+                form.write(predicted, scratch)
+            else:
+                FORMATS[output.suffix.lower()](rows, _in_column_order(examples), scratch)
             scratch.replace(output)
         finally:
             scratch.unlink(missing_ok=True)
@@ -83,6 +132,17 @@ def deliver(rows: Rows, expected: int, output: Path | None) -> Predictions:
         truncated=truncated,
         output=str(output) if output else None,
     )
+
+
+def _tells_more(value: object, example: object) -> bool:
+    """Tell whether a value shows its column's type at least as well as the example so far."""
+    return example is None or value not in (None, [])
+
+
+def _in_column_order(examples: dict[str, object]) -> dict[str, object]:
+    # A user's own function may add columns.
+    columns = [key for key in dict.fromkeys([*ORDER, *examples]) if key in examples]
+    return {key: examples[key] for key in sorted(columns, key=lambda key: key == "error")}
 
 
 def warnings_of(summary: Predictions) -> Iterator[str]:

@@ -28,13 +28,19 @@ def reader_for(config: ModelConfig) -> type[InputReader]:
 
 def require_supported(config: ModelConfig, options: PredictOptions) -> None:
     """Refuse, with a `BadInput`, the options that this model cannot follow."""
-    columns = reader_for(config).answer_columns(config, options.embeddings)
+    reader = reader_for(config)
+    if options.threshold is not None and not reader.has_threshold:
+        raise BadInput("--threshold is for a detector.", code="predict.unsupported_option")
+    if not 0 <= (options.threshold or 0) <= 1:
+        cause = f"The threshold is {options.threshold}."
+        raise BadInput(cause, "Give a score from 0 to 1.", code="predict.bad_threshold")
+    columns = reader.answer_columns(config, options.embeddings)
     if options.new_tokens and "text" not in columns:
         raise BadInput(
             "--new-tokens is for a language model that continues texts.",
             code="predict.unsupported_option",
         )
-    if options.probabilities and (options.embeddings or not has_probabilities(config)):
+    if options.probabilities and (options.embeddings or not reader.has_probabilities(config)):
         raise BadInput(
             "--probabilities is for a built-in recipe's classifier, without --embeddings.",
             code="predict.unsupported_option",
@@ -52,11 +58,6 @@ def blank_answer(config: ModelConfig, options: PredictOptions) -> Answer:
 def stored_options(config: ModelConfig, options: PredictOptions) -> StoredOptions:
     """Put the options into the form that a job or a model's process is sent."""
     return options.to_json() | {"blank": blank_answer(config, options)}
-
-
-def has_probabilities(config: ModelConfig) -> bool:
-    """Tell whether the model can give each class's probability."""
-    return bool(config.get("classes")) and "runtime" not in config
 
 
 def write(inputs: InputReader, given: Sequence[str], folder: Path) -> int:
@@ -115,7 +116,14 @@ def _portable(item: Item) -> Item:
         content = read_sample_file(item["path"])
     except OSError as error:
         return {"input": item["input"], "error": error.strerror or str(error)}
-    return {"input": item["input"], "bytes": base64.b64encode(content).decode()}
+    portable = item | {"bytes": base64.b64encode(content).decode()}
+    del portable["path"]
+    return portable
+
+
+def items_in(folder: Path) -> Iterator[Item]:
+    """Yield the items of a folder's parts, in order."""
+    return cast("Iterator[Item]", rows_in(folder))
 
 
 def rows_in(folder: Path) -> Iterator[PredictionRow]:

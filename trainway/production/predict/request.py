@@ -14,8 +14,9 @@ class PredictRequest:
         model: `NAME@champion` or `NAME/3`.
         inputs: Files, folders, tables, URLs, dataset versions or texts.
         options: What the model gives for each input.
-        output: The file to write.
+        output: The file or folder to write.
         overrides: Settings as `KEY=VALUE`.
+        output_format: A form of the recipe's own, in place of a table.
     """
 
     model: str
@@ -23,3 +24,4 @@ class PredictRequest:
     options: PredictOptions = field(default_factory=PredictOptions)
     output: str | None = None
     overrides: Sequence[str] = ()
+    output_format: str | None = None

@@ -11,6 +11,7 @@ from trainway.models.predictions import PredictOptions
 from trainway.pipeline.stages import stage
 from trainway.production.predict import outputs, parts, unknown
 from trainway.recipes.common.job_settings import PredictionSettings
+from trainway.recipes.common.output_formats import Predicted
 from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
 from trainway.runs.results import Compute, Predictions
 from trainway.runs.run import Run
@@ -70,9 +71,10 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
     submit_and_wait(run, job, show_progress)
     storage.fetch(f"{job.folder}/output", results_of(run))
     unknown.settle_parts(results_of(run), config)
-    written = outputs.deliver(
-        partial(parts.rows_in, results_of(run)), count, Path(request["output"])
-    )
+    items = partial(parts.items_in, run.home / compute.inputs["parts"])
+    rows = partial(parts.rows_in, results_of(run))
+    predicted = Predicted(config, request["inputs"], items, rows, run.target)
+    written = outputs.deliver(predicted, count, Path(request["output"]), request.get("output_format"))
     for warning in outputs.warnings_of(written):
         run.log.warning(warning)
     run.log.info(f"Wrote {count:,} predictions to {written.output}.")

@@ -78,17 +78,18 @@ def draw_mask(image: Image.Image, mask: Image.Image, classes: Sequence[str]) -> 
     return drawn
 
 
-def side_by_side(panels: Iterable[tuple[str, Image.Image]]) -> Image.Image:
-    """Put images in a row, each under its title."""
-    listed, gap, caption = list(panels), 4, 18
-    width = sum(image.width + gap for _, image in listed) - gap
-    height = max(image.height for _, image in listed) + caption
-    joined, left = Image.new("RGB", (width, height), "white"), 0
-    for title, image in listed:
-        ImageDraw.Draw(joined).text((left + 2, 1), title, "black", load_font(12))
-        joined.paste(image, (left, caption))
-        left += image.width + gap
-    return joined
+def in_grid(panels: Sequence[tuple[str, Image.Image]], columns: int) -> Image.Image:
+    """Lay images out in rows of so many, each under its title."""
+    gap, caption = 6, 18
+    width = max(image.width for _, image in panels) + gap
+    height = max(image.height for _, image in panels) + caption + gap
+    size = min(columns, len(panels)) * width - gap, -(-len(panels) // columns) * height - gap
+    grid = Image.new("RGB", size, "white")
+    for number, (title, image) in enumerate(panels):
+        left, top = number % columns * width, number // columns * height
+        ImageDraw.Draw(grid).text((left + 2, top + 1), " ".join(title.split()), "black", load_font(13))
+        grid.paste(image, (left, top + caption))
+    return grid
 
 
 def to_jpeg(image: Image.Image) -> bytes:

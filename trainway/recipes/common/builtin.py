@@ -39,10 +39,11 @@ SHARES = ("r2", "mean_average_precision", "micro_f1", *metrics.BINARY, *metrics.
 STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
 
 
-def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[ValidationIssue]:
+def issues(spec: Spec, known_metrics: Sequence[str] | None, shares: Sequence[str] = SHARES) -> Iterator[ValidationIssue]:
     """Find the mistakes in the settings that all built-in recipes share.
 
     `known_metrics` are those that the gate can read, or None if only the user's code knows.
+    `shares` are those that run from 0 to 1.
     """
     if spec.data is None:
         yield ValidationIssue("data.source", None, f"the {spec.recipe} recipe needs data.")
@@ -50,16 +51,16 @@ def issues(spec: Spec, known_metrics: Sequence[str] | None) -> Iterator[Validati
     if known_metrics and gate.metric not in known_metrics:
         advice = suggest(gate.metric, known_metrics)
         yield ValidationIssue("gate.metric", gate.metric, f"not a metric of this recipe. {advice}")
-    elif gate.metric in SHARES and (gate.min or 0) > 1:
+    elif gate.metric in shares and (gate.min or 0) > 1:
         yield ValidationIssue("gate.min", gate.min, f"this metric {scale}")
     for metric, bound in gate.require.items():
         if known_metrics and metric not in set(known_metrics) - {"auto"}:
             problem = f"not a metric of this recipe. {suggest(metric, known_metrics)}"
             yield ValidationIssue(f"gate.require.{metric}", bound, problem)
-        elif metric in SHARES and isinstance(bound, float) and bound > 1:
+        elif metric in shares and isinstance(bound, float) and bound > 1:
             yield ValidationIssue(f"gate.require.{metric}", bound, f"this metric {scale}")
-    if stopping and stopping.metric == "accuracy" and (stopping.target or 0) > 1:
-        yield ValidationIssue("train.early_stopping.target", stopping.target, f"accuracy {scale}")
+    if stopping and stopping.metric in shares and (stopping.target or 0) > 1:
+        yield ValidationIssue("train.early_stopping.target", stopping.target, f"{stopping.metric} {scale}")
     for key, strategy in STRATEGY_SETTINGS.items():
         if (value := spec.flat()[key]) and spec.train.strategy != strategy:
             yield ValidationIssue(key, value, f"this needs train.strategy={strategy}.")

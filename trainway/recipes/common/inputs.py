@@ -8,7 +8,7 @@ import base64
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -23,7 +23,8 @@ from trainway.data.sources.listing import Listing
 from trainway.data.store.objects import verify_object
 from trainway.data.store.versions import Store, Version
 from trainway.models.config import ModelConfig
-from trainway.models.predictions import Item
+from trainway.models.predictions import Answer, Item
+from trainway.recipes.common.output_formats import OutputFormat
 from trainway.spec.fields import DATASET_VERSION, ON_TARGET, URL
 from trainway.spec.model import Data
 from trainway.targets.base import Target
@@ -54,6 +55,7 @@ class InputReader(ABC):
     takes_any_file: ClassVar[bool] = False  # so a request that looks like JSON may be a file
     reads_rows: ClassVar[bool] = False  # its items are small, and a file of them has a header
     reads_columns: ClassVar[bool] = False  # it follows `by_column`
+    has_threshold: ClassVar[bool] = False  # its model follows `PredictOptions.threshold`
     sample_file: ClassVar[str] = "input.bin"  # for examples of requests
     form: ClassVar[Form] = "files"  # with which the web app tries a model
 
@@ -80,6 +82,22 @@ class InputReader(ABC):
             if config.get("task") == tags.TASK
             else ["label", "probability"]
         )
+
+    @classmethod
+    def has_probabilities(cls, config: ModelConfig) -> bool:
+        """Tell whether the model can give each class's probability."""
+        is_classifier = bool({"label", "labels"} & {*cls.answer_columns(config, False)})
+        return is_classifier and bool(config.get("classes")) and "runtime" not in config
+
+    @classmethod
+    def output_formats(cls) -> Mapping[str, OutputFormat]:
+        """Return, by name, the forms in which its answers can be written besides tables."""
+        return {}
+
+    @classmethod
+    def draw_answer(cls, config: ModelConfig, content: bytes, answer: Answer) -> bytes | None:
+        """Draw an answer over the file that it is for, as a JPEG, if it is one to look at."""
+        return None
 
     @classmethod
     def form_for(cls, config: ModelConfig) -> Form:

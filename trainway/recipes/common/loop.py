@@ -115,7 +115,7 @@ class LoopDriver(RecipeDriver):
         return {"gate.metric": metric, "gate.better": self.problem.directions.get(metric, "auto")}
 
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
-        yield from builtin.issues(spec, self.problem.metrics)
+        yield from builtin.issues(spec, self.problem.metrics, self.problem.shares)
         yield from plugins.issues(spec)
         yield from self.stopping_issues(spec)
 

@@ -195,14 +195,15 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
     if (
         not is_outside_catalog
         and not spec.environment.is_custom
-        and model.name not in (names := _list_model_names(home))
+        and model.name not in (names := list_model_names(home))
     ):
         advice = suggest(model.name, [*names, "small-cnn"])
         problem = f"not a timm model, torchvision/NAME or module:factory. {advice}"
         yield ValidationIssue("model.name", model.name, problem.strip())
 
 
-def _list_model_names(home: Home) -> list[str]:
+def list_model_names(home: Home) -> list[str]:
+    """List the classifiers of this interpreter's timm and torchvision."""
     versions = "-".join(importlib.metadata.version(name) for name in ("timm", "torchvision"))
     path = home / "cache" / f"model-names-{versions}.json"
     if not (names := read_cached(path)):

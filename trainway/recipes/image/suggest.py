@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from trainway.core.errors import BadInput
@@ -66,7 +67,7 @@ def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
     if not names:
         draft.inferred.append("A table holds or names the images. They are read by the first run.")
         return 1000, PHOTOGRAPH_SIDE
-    side = _usual_side(listing, names)
+    side = usual_side(listing, names, min)
     folders = {name.split("/")[-2] for name in names if "/" in name}
     classes = sorted(folder for folder in folders if not split_of_folder(folder))
     tables = [name for name in listing if is_table(name)]
@@ -86,11 +87,12 @@ def _describe(draft: Draft, listing: Listing) -> tuple[int, int]:
     return len(names), side
 
 
-def _usual_side(listing: Listing, names: list[str]) -> int:
+def usual_side(listing: Listing, names: list[str], which: Callable[[Iterable[int]], int]) -> int:
+    """Measure some of these images, and return the median of their `min` or `max` side."""
     sides = []
     for name in names[:: max(1, len(names) // IMAGES_MEASURED)]:
         try:
-            sides.append(min(decode(Path(listing[name].path).read_bytes()).size))
+            sides.append(which(decode(Path(listing[name].path).read_bytes()).size))
         except Unreadable:  # Registration lists each of those.
             continue
     if not sides:
