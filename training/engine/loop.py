@@ -292,7 +292,7 @@ class Trainer:
         reduced = self.world.all_reduce(torch.stack([*totals.values()])).tolist()
         summed = dict(zip(totals, reduced, strict=True))
         count = summed.pop("count")
-        if not math.isfinite(summed["loss"]):
+        if not math.isfinite(summed.get("loss", 0)):
             raise divergence_error(f"The {self.task.validation_split} loss", self.step)
         means, scores = (
             {name: value / count for name, value in summed.items()},

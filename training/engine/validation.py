@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from training.engine.task import MicroBatch
 from trainway.core.errors import BadInput
 from trainway.distributed.world import World
 from trainway.spec.model import EarlyStopping, Train
+
+BatchScores = torch.Tensor | np.ndarray | list[Any]  # with a row or an item for each sample
 
 
 def choose_validation(
@@ -44,7 +50,7 @@ class SampleScores:
     def __init__(self) -> None:
         self._parts: list[dict[str, np.ndarray]] = []
 
-    def add(self, micro_batch: MicroBatch, scores: dict[str, torch.Tensor]) -> None:
+    def add(self, micro_batch: MicroBatch, scores: Mapping[str, BatchScores]) -> None:
         """Keep a micro-batch's scores, without those of its padding."""
         if scores:
             is_real = micro_batch.counts > 0
@@ -61,5 +67,15 @@ class SampleScores:
         return {name: values[order] for name, values in joined.items()}
 
 
-def as_array(values: torch.Tensor) -> np.ndarray:
+def as_array(values: BatchScores) -> np.ndarray:
+    """Convert a batch's scores to an array on the host.
+
+    A list becomes a one-dimensional array of objects, whatever the shapes of its items, which may
+    be anything that can be pickled. Tensors within them become arrays.
+    """
+    if isinstance(values, list):
+        items = (tree_map_only(torch.Tensor, as_array, item) for item in values)
+        return np.fromiter(items, object, len(values))
+    if isinstance(values, np.ndarray):
+        return values
     return (values.float() if values.dtype == torch.bfloat16 else values).cpu().numpy()
