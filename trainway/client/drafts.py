@@ -19,7 +19,7 @@ from trainway.recipes.registry import recipe_defaults
 from trainway.runs.record import Record
 from trainway.spec import yaml_text
 from trainway.spec.borrowed import BorrowedSpec, borrow
-from trainway.spec.fields import FILL_IN, to_name
+from trainway.spec.fields import FILL_IN, recipe_to_write, to_name
 from trainway.spec.load import convert_sweep_values, resolve_paths, unchecked_spec
 from trainway.spec.migrations import Tree
 
@@ -97,6 +97,8 @@ def store_run_spec(home: Home, record: Record, is_read_only: bool) -> RunSpec:
         )
     tree = record.spec | ({"model": record.own_model} if record.own_model else {})
     spec = _with_own_copy(home, record, borrow(tree)) if is_read_only else BorrowedSpec(tree, {})
+    if "recipe" in spec.tree:
+        spec.tree["recipe"] = recipe_to_write(spec.tree["recipe"])
     path = keep_upload(home, f"{to_name(record.name)}.yaml", spec.text().encode())
     return RunSpec(str(path), spec.text(), spec.withheld)
 

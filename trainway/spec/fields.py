@@ -20,6 +20,9 @@ ON_TARGET = "target://"
 AZURE_ASSET = re.compile(r"azureml:([A-Za-z0-9][\w.-]*)(?::([\w.-]+)|@latest)")
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 FILL_IN = "FILL_IN"  # in a spec that Trainway writes, a value that only the user can give
+BUILT_IN = "builtin://"  # before a recipe's name, it passes over any plugin of that name
+# No plugin could ever have these names. Each later recipe's may have been taken before it came.
+RESERVED_RECIPES = ("image", "language", "tabular", "script")
 ON, OFF = ("true", "on", "yes"), ("false", "off", "no")
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
@@ -148,18 +151,45 @@ def _check_import_path(text: str) -> str:
     return text
 
 
+def _recipe_plugins() -> dict[str, str]:
+    return {plugin.name: plugin.value for plugin in entry_points(group="trainway.recipes")}
+
+
+def resolve_recipe(written: object) -> object:
+    """Turn the `recipe` that a user wrote into a `Spec`'s, where a built-in name is never a plugin's.
+
+    A plugin wins over a built-in recipe of its name, unless that is written as `builtin://NAME`.
+    Any other value is left for validation.
+    """
+    name = str(written).removeprefix(BUILT_IN)
+    if name not in BUILT_IN_RECIPES:
+        return written
+    if name != written or name in RESERVED_RECIPES:
+        return name
+    return _recipe_plugins().get(name, name)
+
+
+def recipe_to_write(recipe: str) -> str:
+    """Spell a `Spec`'s recipe for a spec file, so that no installed plugin takes its place."""
+    return recipe if resolve_recipe(recipe) == recipe else f"{BUILT_IN}{recipe}"
+
+
 def _recipe(value: object) -> str:
     """Validate a recipe's name.
 
     A plugin's gives way to its class, so that a job needs only the module.
     """
-    if value in BUILT_IN_RECIPES or IMPORT_PATH.fullmatch(str(value)):
-        return str(value)
-    plugins = {plugin.name: plugin.value for plugin in entry_points(group="trainway.recipes")}
-    if str(value) not in plugins:
-        advice = suggest(str(value), [*BUILT_IN_RECIPES, *plugins])
+    name = str(value).removeprefix(BUILT_IN)
+    if name in BUILT_IN_RECIPES:
+        return name
+    if name != value and isinstance(value, str):
+        raise ValueError(f"no such recipe is built in. {suggest(name, BUILT_IN_RECIPES)}")
+    if IMPORT_PATH.fullmatch(name):
+        return name
+    if name not in (plugins := _recipe_plugins()):
+        advice = suggest(name, [*BUILT_IN_RECIPES, *plugins])
         raise ValueError(f"not a valid choice. {advice} Name your own as module:Class")
-    return plugins[str(value)]
+    return plugins[name]
 
 
 ImportPath = Annotated[str, AfterValidator(_check_import_path)]

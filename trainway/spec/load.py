@@ -17,17 +17,21 @@ from trainway.core.home import starting_folder
 from trainway.spec import yaml_text
 from trainway.spec.fields import (
     AZURE_ASSET,
+    BUILT_IN,
     DATASET_VERSION,
     FILL_IN,
     IMPORT_PATH,
     OFF,
     URL,
     overlap,
+    recipe_to_write,
+    resolve_recipe,
     to_name,
 )
 from trainway.spec.issues import InvalidSpec, ValidationIssue, explain
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec, flatten
+from trainway.spec.recipes import BUILT_IN_RECIPES
 from trainway.spec.references import USES, WEIGHTS, is_model
 from trainway.spec.secrets import MASK, secret_issues
 
@@ -135,17 +139,21 @@ def _tree_of(
     ):
         if (value := get(tree, key)) is not None:
             put(tree, key, resolve_paths(key, value, path.parent))
+    if path.parent == PRESETS and tree.get("recipe") in BUILT_IN_RECIPES:
+        tree["recipe"] = f"{BUILT_IN}{tree['recipe']}"
     chosen = [f"compute.target={target}"] if target else []
     issues = list(_override(tree, [*overrides, *chosen]))
     folder = starting_folder() if path.parent == PRESETS else path.parent
-    for key, value in defaults(tree, folder).items():
+    recipe = {"recipe": resolve_recipe(tree["recipe"])} if "recipe" in tree else {}
+    for key, value in defaults(tree | recipe, folder).items():
         if get(tree, key) is None and isinstance(tree.get(key.partition(".")[0]) or {}, dict):
             put(tree, key, value)
     named = [get(tree, key) for key in IMPORT_KEYS] + [get(tree, "sweep.space")]
     paths = IMPORT_PATH.findall(str(named))
     if not get(tree, "model.code") and any(holds_module(folder, path) for path in paths):
         put(tree, "model.code", str(folder))
-    return tree, issues
+    # Only now, since a plugin's module belongs to its package even if it lies beside the spec.
+    return tree | recipe, issues
 
 
 def revise(stored: Tree, overrides: Sequence[str], origin: str, check: Check | None = None) -> Spec:
@@ -162,6 +170,8 @@ def shortest_tree(spec: Spec, defaults: Defaults) -> Tree:
     for key in (*defaults(tree, starting_folder()), "compute.launcher"):  # a profile may have one
         if get(whole, key) is not None:
             put(tree, key, get(whole, key))
+    if "recipe" in tree:
+        tree["recipe"] = recipe_to_write(spec.recipe)
     return tree
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypedDict, cast
 from trainway.core.errors import Question
 from trainway.data.kind import DataKind
 from trainway.data.sources.listing import SPEC_MARK, Listing
-from trainway.spec.fields import OFF, ON
+from trainway.spec.fields import OFF, ON, recipe_to_write
 from trainway.spec.model import Data
 
 
@@ -101,7 +101,7 @@ class Draft:
         Paths start from the folder `base`. Without one they stay absolute.
         """
         lines = [f"# yaml-language-server: $schema={schema.as_uri()}", SPEC_MARK]
-        lines += [f"name: {_to_yaml(name, base)}", f"recipe: {self.recipe}"]
+        lines += [f"name: {_to_yaml(name, base)}", f"recipe: {recipe_to_write(self.recipe)}"]
         for section in dict.fromkeys(key.partition(".")[0] for key in self.settings):
             lines.append(f"{section}:")
             for key, (value, comment) in self.settings.items():
