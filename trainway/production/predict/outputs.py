@@ -115,6 +115,20 @@ def _parquet(rows: Rows, examples: dict[str, object], path: Path) -> None:
         "probability": pyarrow.float64(),
         "embedding": pyarrow.list_(pyarrow.float32()),
     }
+    # One example does not show a list's type, since it may be empty.
+    nested = [key for key, value in examples.items() if isinstance(value, list | dict)]
+    if nested := [key for key in nested if key not in ("embedding", "probabilities")]:
+        schemas = [
+            pyarrow.schema(
+                (key, pyarrow.infer_type([row.get(key) for row in chunk])) for key in nested
+            )
+            for chunk in chunks(rows(), 2048)
+        ]
+        found, empty = (
+            pyarrow.unify_schemas(schemas, promote_options="permissive"),
+            pyarrow.list_(pyarrow.null()),
+        )
+        kinds |= {field.name: field.type for field in found if field.type != empty}
     schema = pyarrow.schema(
         (key, kinds.get(key) or pyarrow.infer_type(["" if value is None else value]))
         for key, value in examples.items()
