@@ -6,48 +6,42 @@ import base64
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-from torch.utils.data import default_collate
-
-from training.custom.task import forward, held_out_split
-from training.engine.moving import UserLossMode, to_device
+from training.custom import recipe_calls
+from training.custom.task import held_out_split, score_batch
+from training.engine.moving import UserLossMode
 from training.engine.observations import observation
-from training.engine.plugins import check_sample_losses
 from training.engine.scoring import Scoring
-from trainway.distributed.checkpoints.sampler import load_seeded
+from training.engine.validation import as_array
 from trainway.evaluation.drift_reference import Observation
-from trainway.evaluation.rows import Row
+from trainway.evaluation.listed_scores import ScoresRow, layout_of, to_json
 from trainway.models.predictions import Answer, Item, PredictOptions
 from trainway.recipes.custom.inference import CustomModel
 
 BATCH = 8
 
 
-def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[Row]:
-    """Yield the loss and scores of this rank's held-out samples.
+def score(model: CustomModel, data: Path, rank: int, ranks: int) -> Iterator[ScoresRow]:
+    """Yield the scores and any loss of this rank's held-out samples.
 
     Each model reads the data with its own copy of the recipe.
     """
     recipe, mode = model.recipe, UserLossMode()
     split, dataset = held_out_split(recipe, data)
-    for start in range(rank * BATCH, len(dataset), ranks * BATCH):
-        numbers = range(start, min(start + BATCH, len(dataset)))
-        batch = default_collate(load_seeded(dataset.__getitem__, numbers, 0, 0))
-        inputs, targets = to_device(batch, model.device)
-        with torch.no_grad():
-            outputs = forward(model.network, inputs)
-        with torch.no_grad(), mode.on(model.device):
-            losses = check_sample_losses(recipe.loss(outputs, targets), len(numbers)).tolist()
-            scores = {name: one.tolist() for name, one in recipe.scores(outputs, targets).items()}
+    # A model's own loss is a mean over the batch, and the paired test needs each sample's.
+    size = BATCH if recipe_calls.overrides(recipe, "loss") else 1
+    for start in range(rank * size, len(dataset), ranks * size):
+        numbers = range(start, min(start + size, len(dataset)))
+        losses, scores = score_batch(recipe, model.network, dataset, numbers, model.device, mode)
+        arrays = {name: as_array(values) for name, values in scores.items()}
+        listed = [name for name, values in scores.items() if isinstance(values, list)]
         for place, number in enumerate(numbers):
-            sample_scores = {name: values[place] for name, values in scores.items()}
-            yield {
-                "id": number,
-                "of": len(dataset),
-                "split": split,
-                "loss": losses[place],
-                "scores": sample_scores,
-            }
+            row: ScoresRow = {"id": number, "of": len(dataset), "split": split}
+            if losses:
+                row["loss"] = losses[place]
+            row["scores"] = {name: to_json(values[place]) for name, values in arrays.items()}
+            if listed:
+                row["layouts"] = {name: layout_of(arrays[name][place]) for name in listed}
+            yield row
 
 
 def predict(model: CustomModel, items: list[Item], options: PredictOptions) -> Iterator[Answer]:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
 
+from training.custom import recipe_calls
 from training.engine import batches, plugins
-from training.engine.moving import UserLossMode, in_full_precision
+from training.engine.moving import UserLossMode, in_full_precision, to_device
 from training.engine.packages import add_code, providers_of, write_package
 from training.engine.prefetch import Load
 from training.engine.task import Batch, MicroBatch, TrainingTask
-from training.engine.validation import as_array, choose_validation
+from training.engine.validation import BatchScores, as_array, choose_validation
 from trainway.core.errors import BadInput
 from trainway.distributed import recipe as public
 from trainway.distributed.checkpoints.sampler import load_seeded
@@ -28,6 +29,7 @@ from trainway.spec.model import Spec
 
 INDEX = np.dtype([("split", "S5"), ("draw", "<i8")])
 SAMPLES_TRIED = 3
+SHAPES_COMPARED = 32  # samples of each split
 
 
 def held_out_split(recipe: public.Recipe, folder: Path) -> tuple[str, Any]:
@@ -41,9 +43,29 @@ def held_out_split(recipe: public.Recipe, folder: Path) -> tuple[str, Any]:
     )
 
 
-def forward(model: torch.nn.Module, inputs: Any) -> Any:
-    """Call the model, passing a dictionary of inputs as keyword arguments."""
-    return model(**inputs) if isinstance(inputs, dict) else model(inputs)
+@torch.no_grad()
+def score_batch(
+    recipe: public.Recipe,
+    network: torch.nn.Module,
+    dataset: Any,
+    numbers: Sequence[int],
+    device: str,
+    mode: UserLossMode,
+) -> tuple[list[float], dict[str, BatchScores]]:
+    """Score these held-out samples as one batch, and return their losses and scores.
+
+    A model that computes its own loss gives one for the whole batch, or none.
+    """
+    samples = load_seeded(dataset.__getitem__, numbers, 0, 0)
+    inputs, targets = to_device(recipe_calls.collate(recipe, samples, numbers[0], 0, 0), device)
+    outputs = recipe.call_model(network, inputs, targets)
+    with mode.on(device):
+        if recipe_calls.overrides(recipe, "loss"):
+            losses = recipe_calls.sample_losses(recipe, outputs, targets, len(numbers)).tolist()
+        else:
+            mean = recipe_calls.model_loss(outputs, is_required=False)
+            losses = [] if mean is None else [mean.item()]
+        return losses, recipe_calls.scores(recipe, outputs, targets, len(numbers))
 
 
 class CustomTask(TrainingTask):
@@ -60,6 +82,7 @@ class CustomTask(TrainingTask):
         if not (isinstance(kind, type) and issubclass(kind, public.Recipe)):
             raise BadInput("It is not a subclass of trainway.Recipe.", code="plugin.not_a_recipe")
         self.recipe, self.user_loss_mode = kind(**spec.model.args), UserLossMode()
+        self.has_loss_method = recipe_calls.overrides(self.recipe, "loss")
         self.training = self.recipe.dataset(folder, "train")
         if self.training is None or len(self.training) < 2:
             raise BadInput(
@@ -94,13 +117,13 @@ class CustomTask(TrainingTask):
 
     def training_batch(self, micro_batch: MicroBatch) -> Batch:
         seed, epoch = self.spec.train.seed, micro_batch.epoch
-        samples = load_seeded(self._sample, micro_batch.samples, seed, epoch)
-        if not (isinstance(samples[0], tuple | list) and len(samples[0]) == 2):
-            raise BadInput(
-                "Each item of its dataset must be a pair of inputs and targets.",
-                code="plugin.bad_sample",
-            )
-        inputs, targets = default_collate(samples)
+        numbers, is_real = micro_batch.samples, micro_batch.counts > 0
+        if not self.has_loss_method and is_real.any():
+            # A model's own mean cannot leave padding out. Only a lone sample is padded, so copies
+            # of it give the same mean.
+            numbers = np.where(is_real, numbers, numbers[0])
+        samples = load_seeded(self._sample, numbers, seed, epoch)
+        inputs, targets = recipe_calls.collate(self.recipe, samples, numbers[0], seed, epoch)
         return {
             "inputs": inputs,
             "targets": targets,
@@ -110,14 +133,19 @@ class CustomTask(TrainingTask):
     validation_batch = training_batch
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
-        outputs, counts = forward(model, batch["inputs"]), batch["counts"]
-        outputs, targets = in_full_precision(outputs), batch["targets"]
+        targets, counts = batch["targets"], batch["counts"]
+        outputs = in_full_precision(self.recipe.call_model(model, batch["inputs"], targets))
         with self.user_loss_mode.on(counts.device):
-            losses = plugins.check_sample_losses(self.recipe.loss(outputs, targets), len(counts))
-            summed = {"loss": (losses.float() * counts).sum(), "count": counts.sum()}
-            if model.training:
-                return summed
-            return summed | {"scores": self.recipe.scores(outputs, targets)}
+            if self.has_loss_method:
+                losses = recipe_calls.sample_losses(self.recipe, outputs, targets, len(counts))
+                summed: dict[str, Any] = {"loss": (losses.float() * counts).sum()}
+            else:  # With only padding this is 0, and its backward pass still reaches the other ranks.
+                mean = recipe_calls.model_loss(outputs, is_required=model.training)
+                summed = {} if mean is None else {"loss": mean * counts.sum()}
+            summed["count"] = counts.sum()
+            if not model.training:
+                summed["scores"] = recipe_calls.scores(self.recipe, outputs, targets, len(counts))
+            return summed
 
     def package(
         self, weights: dict[str, torch.Tensor], folder: Path, calibration: ModelConfig
@@ -139,20 +167,55 @@ def try_out(settings: Tree, data: str, code: str | None) -> dict[str, list[str]]
     plugins.load_plugin("recipe", spec.recipe, folder)
     with blaming("recipe", spec.recipe, folder):
         task = CustomTask(spec, inputs)
+        held_out = held_out_split(task.recipe, Path(data))[1]
+        if not recipe_calls.overrides(task.recipe, "collate"):
+            for dataset in (task.training, task.validation, held_out):
+                _require_equal_shapes(task.recipe, dataset)
         model = task.build_model()
         (first,) = batches.micro_batches(task.train_samples[:SAMPLES_TRIED], 1, 0, 0, 1, 1)
-        batch = task.training_batch(first)
+        batch = to_device(task.training_batch(first), "cpu")  # which gives it the loop's types
         task.loss_and_metrics(model.train(), batch)["loss"].backward()
         with torch.no_grad():
-            scores = task.loss_and_metrics(model.eval(), batch)["scores"]
-        for name, values in scores.items():
-            if not torch.is_tensor(values) or values.shape[:1] != first.samples.shape:
+            results = task.loss_and_metrics(
+                model.eval(), to_device(task.validation_batch(first), "cpu")
+            )
+        if recipe_calls.overrides(task.recipe, "collate") or not task.has_loss_method:
+            _require_joinable_scores(task, model, held_out, results["scores"])
+        arrays = {name: as_array(values) for name, values in results["scores"].items()}
+        names = list(task.metrics(arrays)) if arrays else []
+        return {"metrics": ["loss", *names] if "loss" in results else names}
+
+
+def _spread_over(dataset: Any, count: int) -> list[int]:
+    """Choose up to `count` sample numbers at even distances, from the first to the last."""
+    return np.linspace(0, len(dataset) - 1, min(count, len(dataset))).round().astype(int).tolist()
+
+
+def _require_equal_shapes(recipe: public.Recipe, dataset: Any) -> None:
+    """Stack samples from all over a split with its first, which fails if their shapes differ."""
+    if dataset is None or not len(dataset):
+        return
+    first = load_seeded(dataset.__getitem__, [0], 0, 0)
+    for number in _spread_over(dataset, SHAPES_COMPARED)[1:]:
+        pair = first + load_seeded(dataset.__getitem__, [number], 0, 0)
+        recipe_calls.collate(recipe, pair, 0, 0, 0)
+
+
+def _require_joinable_scores(
+    task: CustomTask, model: torch.nn.Module, held_out: Any, scores: dict[str, BatchScores]
+) -> None:
+    """Score some held-out samples, and refuse a tensor whose rows differ in shape from `scores`."""
+    for number in _spread_over(held_out, SAMPLES_TRIED):
+        numbers = [number] * (2 if task.has_loss_method else 1)
+        _, others = score_batch(task.recipe, model, held_out, numbers, "cpu", task.user_loss_mode)
+        for name in scores.keys() & others.keys():
+            one, other = (as_array(found[name]).shape[1:] for found in (scores, others))
+            if one != other:
                 raise BadInput(
-                    f"Its score {name} must be a tensor with a row for each sample.",
+                    f"Its score {name} has rows of shape {one} in one batch, and {other} in another.",
+                    "Return a list with an item for each sample, since those may differ in shape.",
                     code="plugin.bad_score",
                 )
-        arrays = {name: as_array(values) for name, values in scores.items()}
-        return {"metrics": ["loss", *(task.metrics(arrays) if arrays else ())]}
 
 
 TASK = CustomTask

@@ -33,17 +33,17 @@ def load_loss(path: str | None, code: Path | None) -> Any:
         return loss() if isinstance(loss, type) else loss
 
 
-def check_sample_losses(losses: Any, count: int) -> Any:
+def check_sample_losses(losses: Any, count: int, advice: str = "") -> Any:
     """Check that a custom loss has a row for each of `count` samples, and return each row's mean.
 
-    A sample may have several losses, as for its labels or pixels.
+    A sample may have several losses, as for its labels or pixels. `advice` is added to the error's.
     """
     shape = tuple(getattr(losses, "shape", ()))
     if shape[:1] != (count,):
         found = f"a tensor of shape {shape}" if hasattr(losses, "shape") else type(losses).__name__
         raise BadInput(
             f"A loss is one number for each sample, and for {count} samples this gives {found}.",
-            'Use reduction="none", and take no mean over the batch.',
+            f'Use reduction="none", and take no mean over the batch. {advice}'.strip(),
             code="plugin.bad_loss_shape",
         )
     return losses.flatten(1).mean(1) if len(shape) > 1 else losses

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from training.engine import plugins
 from trainway.core.errors import BadInput
 from trainway.distributed.user_code import blaming
 from trainway.evaluation import paired
+from trainway.evaluation.listed_scores import ScoresRow, arrays_of
 from trainway.evaluation.metrics import Scorer
 from trainway.evaluation.problems import Problem, problem_of
 from trainway.evaluation.rows import Row
@@ -74,9 +76,7 @@ def _of_recipe(source: MetricsSource, code: Path | None) -> Measure:
 
     def measure(rows: Sequence[Row], only: str | None) -> Callable[[np.ndarray], dict[str, float]]:
         with blaming("recipe", source["recipe"], code):
-            arrays = {
-                name: np.array([row["scores"][name] for row in rows]) for name in rows[0]["scores"]
-            }
+            arrays = arrays_of(cast("Sequence[ScoresRow]", rows))
 
         def score(some: np.ndarray) -> dict[str, float]:
             with blaming("recipe", source["recipe"], code):

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
+from trainway.core.tables import flat_cells, to_csv
 from trainway.data.store.versions import Version
 from trainway.evaluation.problems import Problem
+from trainway.evaluation.rows import Row
 from trainway.models import packages
 from trainway.recipes.base import Champion, HeldOut, Scored
 from trainway.recipes.common import builtin, data_access, plugins
@@ -54,6 +56,8 @@ class CustomDriver(LoopDriver):
         data = data_access.pack_held_out(run, held_out, self.data_kind)
         scored = builtin.score(run, held_out, data, None, others, report)
         rows, trouble = scored["challenger"], None
+        if "layouts" in rows[0]:
+            _write_without_layouts(rows, report / "predictions.csv")
         if len({(results[0]["split"], results[0]["of"]) for results in scored.values()}) > 1:
             trouble = "Its copy of the recipe reads other held-out samples."
             del scored["champion"]
@@ -65,7 +69,7 @@ class CustomDriver(LoopDriver):
         scores = {
             role: about
             | results[role]
-            | Problem().scores(scored[role])
+            | (Problem().scores(scored[role]) if _has_loss(scored[role]) else {})
             | {"per_sample": scored[role]}
             for role in results
         }
@@ -73,6 +77,16 @@ class CustomDriver(LoopDriver):
 
     def signature(self, run: Run) -> tuple[packages.Columns, packages.Columns]:
         return {"file": "binary"}, {}
+
+
+def _has_loss(rows: list[Row]) -> bool:
+    return all("loss" in row for row in rows)
+
+
+def _write_without_layouts(rows: list[Row], file: Path) -> None:
+    """Write the rows as a table, without the types and shapes that only `metrics` needs."""
+    shown = ({key: value for key, value in row.items() if key != "layouts"} for row in rows)
+    file.write_text(to_csv(list(map(flat_cells, shown))), "utf-8", newline="")
 
 
 def _try_out(run: Run, data: Path, code: Path | None) -> None:
@@ -85,6 +99,14 @@ def _try_out(run: Run, data: Path, code: Path | None) -> None:
     if spec.train.early_stopping:
         asked["train.early_stopping.metric"] = spec.train.early_stopping.metric
     for key, metric in asked.items():
+        if metric == "loss" and metric not in known:
+            raise BadInput(
+                f"{key} is loss, but the model of {spec.recipe} gives no loss in eval mode.",
+                f"Set {key} to one of the recipe's metrics: {', '.join(known)}."
+                if known
+                else f"Add the methods scores and metrics, and set {key} to one of those metrics.",
+                code="evaluation.unknown_metric",
+            )
         if metric not in known:
             raise BadInput(
                 f"{key} is {metric}, which {spec.recipe} does not give.",

@@ -6,6 +6,7 @@ import base64
 import importlib
 import io
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -42,6 +43,8 @@ class CustomModel:
             As in training, a dictionary of inputs is given as keywords. The outputs come back to
             the host, so that the rest of `predict` need not know the device.
             """
+            if isinstance(inputs, Mapping):  # such as a tokenizer's
+                inputs = dict(inputs)
             inputs = tree_map_only(torch.Tensor, moved, inputs)
             outputs = self.network(**inputs) if isinstance(inputs, dict) else self.network(inputs)
             return tree_map_only(torch.Tensor, torch.Tensor.cpu, outputs)
@@ -52,7 +55,8 @@ class CustomModel:
 
         with torch.inference_mode():
             answer = self.recipe.predict(forward, io.BytesIO(content))
-        return cast("Answer", {name: _plain(value) for name, value in answer.items()})
+        columns = {"predictions": answer} if isinstance(answer, list | tuple) else answer
+        return cast("Answer", {name: _plain(value) for name, value in columns.items()})
 
     def predict(self, frame: pandas.DataFrame, params: Any = None) -> pandas.DataFrame:
         """Predict for MLflow. The column `file` holds the bytes of files."""
@@ -62,6 +66,10 @@ class CustomModel:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
     if hasattr(value, "getpixel"):  # an image from Pillow
         value.save(file := io.BytesIO(), "png")
         return base64.b64encode(file.getvalue()).decode()
