@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import gpu, loading, serving, sharding, start_up, tables, training, web
+from benchmarks.speed import annotated, gpu, loading, serving, sharding, start_up, tables, training, web
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
@@ -33,6 +33,7 @@ PARTS = {
     "commands": start_up.commands,
     "accuracy": training.time_to_accuracy,
     "leaderboard": training.leaderboard,
+    "annotated": annotated.against_a_plain_script,
     "table": tables.long_table,
     "large-table": tables.very_long_table,
     "wide-table": tables.wide_table,

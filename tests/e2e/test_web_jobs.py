@@ -261,6 +261,18 @@ def test_a_whole_table_and_one_row_are_predicted(site, tmp_path):
     assert (len(rows), rows[-1]["id"], "probabilities.yes" in rows[0]) == (3000, "'=2999", True)
 
 
+@pytest.mark.parametrize(("name", "fact"), [("boxes", "False alarms"), ("masks", "IoU")])
+def test_boxes_and_masks_are_drawn_for_the_worst_images_and_for_a_tried_one(site, name, fact):
+    page = site.visit(f"?run={site.run(name)}&tab=Evaluation")
+    expect(page.locator(".scenes .sample", has_text=fact)).to_have_count(11)
+    assert page.locator(".scenes img").first.evaluate("one => one.naturalWidth") > 700
+    page = site.model(name, "Try+it")
+    page.locator("input[type=file]").set_input_files(next((site.folder / name).rglob("*tr0000.png")))
+    expect(page.locator(".scenes img")).to_have_js_property("naturalWidth", 800)
+    if name == "boxes":
+        expect(page.locator(".sample .score")).to_contain_text("1 red")
+
+
 def test_several_images_and_a_chat_are_tried(site):
     page = site.model("colours", "Try+it")
     images = site.folder / "colours/colours"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 
+from tests.support.annotated_cases import annotated_case
 from tests.support.ranks.train_cases import train_case
 from tests.support.specs import small
 from trainway.distributed.world import World
@@ -114,7 +115,8 @@ TEXT_CASES = {  # the model, its classes and task, and more settings
     "text classifier": ("llama", ["a", "b"], None, []),
     "chat with LoRA": ("llama", [], "chat", [LORA]),
 }
-NAMES = [*IMAGE_CASES, "own recipe", *TEXT_CASES]
+ANNOTATED = ["detection", "segmentation"]
+NAMES = [*IMAGE_CASES, *ANNOTATED, "own recipe", *TEXT_CASES]
 
 
 class Case(NamedTuple):
@@ -147,6 +149,9 @@ def prepare(name, shards, tiny_models):
     Image.linear_gradient("L").resize((9, 9)).save(content := io.BytesIO(), "png")
     Path("a.png").write_bytes(content.getvalue())
     inputs, items = {"train": shards["both"], "code": code}, [{"path": "a.png"}] * 2
+    if name in ANNOTATED:
+        spec, inputs = annotated_case(name, Path.cwd())
+        return Case(spec, TEXTS, inputs, inputs["train"], items)
     if name in IMAGE_CASES:
         return Case("digits", IMAGE_CASES[name], inputs, shards["both"], items)
     train = {"epochs": 2, "batch_size": 6, "optimizer": "sgd", "lr": 0.01}

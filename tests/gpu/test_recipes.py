@@ -79,7 +79,8 @@ def test_a_run_in_16_bits_resumes_to_the_same_weights(name, accelerator, shards,
 @pytest.mark.parametrize(
     ("name", "more"),
     [
-        *((name, ["train.precision=bf16"]) for name in cases.NAMES),
+        # torchvision's detection losses count their matches on the host.
+        *((name, ["train.precision=bf16"]) for name in cases.NAMES if name != "detection"),
         ("small-cnn", ["train.precision=fp16", "train.clip_norm=1", "train.data_on_device=true"]),
         ("small-cnn", ["train.precision=fp16", "train.optimizer=adamw", "train.mixup=0.2"]),
         ("small-cnn", ["train.precision=fp16", "train.optimizer=muon"]),

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 import torch
 
+from tests.support import predictions
 from tests.support.errors import raises
 from tests.support.own_losses import SEQUENCES, write_detector
 from tests.support.ranks.train_cases import train_case
@@ -169,7 +170,7 @@ class Texts(trainway.Recipe):
 def test_parquet_takes_a_lists_type_from_all_rows(tmp_path):
     found = [{"boxes": [[0.5, 1.0]], "labels": [2]}, {"boxes": [], "labels": []}]
     rows = [{"input": "a", **one, "predictions": [one]} for one in found]
-    deliver(lambda: iter(rows), 2, tmp_path / "out.parquet")
+    deliver(predictions.predicted(lambda: iter(rows)), 2, tmp_path / "out.parquet")
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").drop("error").to_pylist() == rows
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from tests.support.annotated import write_coco, write_masks
 from tests.support.data import OTHER_VERSE, VERSE, orders, write_images
 from tests.support.paths import ROOT
 from tests.support.plugins import write_plugins
@@ -55,6 +56,35 @@ def long_image(folder, request):
         "model": {"name": "small-cnn", "args": {"dropout": 0.3}},
         "train": {"epochs": 20, "image_size": 8, "checkpoint_steps": 40},
     }
+
+
+def _annotated(source, epochs):
+    """From random weights, which need no download."""
+    return {
+        "data": {"source": source},
+        "model": {"name": "test_resnet", "pretrained": False, "args": {"width": 32}},
+        "train": {"epochs": epochs, "image_size": 64, "lr": 5e-3, "batch_size": 8},
+    }
+
+
+def detection(folder, request):
+    spec = _annotated(write_coco(folder / "coco", {"train": 48, "val": 8, "test": 11}), 12)
+    spec["gate"] = {"metric": "map_50", "min": 0.7}
+    return Example(spec, {"samples": 11}, sorted((folder / "coco").glob("test*/*.png"))[:2])
+
+
+def segmentation(folder, request):
+    spec = _annotated(write_masks(folder / "masks", {"train": 24, "val": 11}), 12)
+    spec["gate"] = {"min": 0.8}
+    return Example(spec, {"samples": 11}, sorted((folder / "masks/images/val").iterdir())[:2])
+
+
+def _for_longer(example):
+    def long_spec(folder, request):
+        spec = example(folder, request).spec
+        return spec | {"train": spec["train"] | {"epochs": 40, "checkpoint_steps": 20}}
+
+    return long_spec
 
 
 def long_language(folder, request):
@@ -176,6 +206,8 @@ def chat(folder, request):
 
 RECIPES = {
     "image": RecipeCase(image, long_image),
+    "detection": RecipeCase(detection, _for_longer(detection)),
+    "segmentation": RecipeCase(segmentation, _for_longer(segmentation)),
     "language": RecipeCase(language, long_language),
     "tabular": RecipeCase(tabular),
     "script": RecipeCase(script, long_script),

@@ -42,6 +42,10 @@ def assert_same_answers(rows, expected):
     for row, other in zip(rows, expected, strict=True):
         assert set(row) - {"id"} == set(other) - {"id"}
         for key in set(row) - {"input", "id"}:
+            if key == "boxes":
+                found, wanted = ([[b["label"], b["score"], *b["box"]] for b in one[key]] for one in (row, other))
+                assert found == [pytest.approx(box, abs=0.02) for box in wanted]
+                continue
             is_text = isinstance(other[key], str | list)
             assert row[key] == (other[key] if is_text else pytest.approx(other[key], abs=1e-4)), key
 

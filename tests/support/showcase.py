@@ -52,6 +52,8 @@ def fill(home, folder, names=None):
         "tagged": lambda own: recipes.multi_label(own, request).spec,
         "chat": lambda own: recipes.chat(own, request).spec,
         "sums": lambda own: recipes.own(own, request).spec,
+        "boxes": lambda own: recipes.detection(own, request).spec | {"recipe": "detection"},
+        "masks": lambda own: recipes.segmentation(own, request).spec | {"recipe": "segmentation"},
         "unscored": _unscored,
     }
     runs = {}

@@ -53,6 +53,7 @@ class AnnotatedTask(TrainingTask):
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.train, self.inputs = spec, spec.train, inputs
+        self.code = inputs.get("code")
         self.packed = packed = PackedImages(inputs["train"])
         self.train_samples, self.validation_split, self.validation_samples = choose_validation(
             packed.index, spec.train, np.zeros(len(packed), int)
@@ -156,4 +157,4 @@ class AnnotatedTask(TrainingTask):
         described = cast(ModelConfig, config) | calibration
         describe_package(folder, self.inference, described, libraries, helpers)
         shutil.copyfile(images.__file__, folder / "images.py")
-        add_code(folder, self.inputs.get("code"))
+        add_code(folder, self.code)

@@ -540,7 +540,7 @@ class Spec(Section):
     """The name of the experiment, the dataset and the model. Default: the file's name."""
     recipe: RecipeName = "image"
     """The kind of task: `image`, `detection`, `segmentation`, `language`, `tabular` or `script`; or your own, as `module:Class`
-    or by a plugin's name."""
+    or by a plugin's name. `builtin://NAME` passes over a plugin of that name."""
     data: Data | None = None
     model: Model = Model()
     script: Script | None = None

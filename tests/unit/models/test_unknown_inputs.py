@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.errors import raises
+from tests.support.predictions import predicted
 from trainway.data.formats.table_files import read_table
 from trainway.models.inference.categories import Vocabulary
 from trainway.production.predict import outputs, parts, unknown
@@ -41,13 +42,13 @@ def test_each_file_is_judged_whole_however_it_was_divided(tmp_path, excused, fai
     unknown.settle_parts(tmp_path, {"open_columns": excused})
     refused = [row for row in parts.rows_in(tmp_path) if "error" in row]
     assert [(row["input"][:4], row["label"]) for row in refused] == [("most", None)] * failed
-    summary = outputs.deliver(lambda: parts.rows_in(tmp_path), 25, tmp_path / "out.parquet")
+    summary = outputs.deliver(predicted(lambda: parts.rows_in(tmp_path)), 25, tmp_path / "out.parquet")
     assert (summary.unreadable, summary.unknown) == (failed, 15 - failed)
 
 
 def test_truncated_texts_are_counted_and_marked(tmp_path):
     given = [{"input": "a", "label": "x"}, {"input": "b", "label": "x", "truncated": True}]
-    assert outputs.deliver(lambda: iter(given), 2, tmp_path / "out.csv").truncated == 1
+    assert outputs.deliver(predicted(lambda: iter(given)), 2, tmp_path / "out.csv").truncated == 1
     assert (tmp_path / "out.csv").read_text().split() == [
         "input,label,truncated,error",
         "a,x,,",

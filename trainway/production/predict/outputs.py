@@ -98,7 +98,7 @@ def deliver(
     examples: dict[str, object] = {"error": ""}  # a value of each column
     count, unreadable, unknown, truncated, first = 0, 0, 0, 0, None
     for count, row in enumerate(rows(), 1):  # noqa: B007 (it counts)
-        examples |= {key: v for key, v in row.items() if _tells_more(v, examples.get(key))}
+        examples |= {key: v for key, v in row.items() if v is not None or key not in examples}
         unreadable += "error" in row
         unknown += bool(row.get("unknown")) and "error" not in row
         truncated += bool(row.get("truncated"))
@@ -132,11 +132,6 @@ def deliver(
         truncated=truncated,
         output=str(output) if output else None,
     )
-
-
-def _tells_more(value: object, example: object) -> bool:
-    """Tell whether a value shows its column's type at least as well as the example so far."""
-    return example is None or value not in (None, [])
 
 
 def _in_column_order(examples: dict[str, object]) -> dict[str, object]:

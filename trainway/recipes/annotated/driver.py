@@ -82,7 +82,7 @@ class AnnotatedDriver(LoopDriver):
             "train.schedule": "cosine",
         }
         if not get(tree, "train.batch_size_per_process"):
-            defaults["train.batch_size"] = 8
+            defaults["train.batch_size"] = 4
         if str(get(tree, "train.augment")).lower() not in OFF:
             defaults |= {"train.augment.crop_min_scale": 0.6, "train.augment.color": 0.2}
         if str(get(tree, "train.early_stopping")).lower() not in ("none", *OFF):

@@ -10,9 +10,9 @@ from trainway.recipes.annotated.data import layout
 from trainway.recipes.common.suggestion import Draft, FoundData
 from trainway.recipes.image.suggest import usual_side
 
-BACKBONE = "resnet18.a1_in1k"
+BACKBONE = "mobilenetv3_large_100.ra_in1k"
 CPU_SIDE, GPU_SIDE, MIN_SIDE = 320, 640, 64
-CPU_IMAGES_SEEN, GPU_IMAGES_SEEN = 5000, 50_000
+CPU_IMAGES_SEEN, GPU_IMAGES_SEEN = 8000, 50_000
 MIN_EPOCHS, MAX_EPOCHS = 5, 100
 
 
