@@ -44,7 +44,7 @@ class Datasets:
         """Make a version of a folder, an archive, a table or a URL, unless its content is one.
 
         Args:
-            kind: `images`, `text`, `table` or `files`. By default, its files decide.
+            kind: `images`, `boxes`, `masks`, `text`, `table` or `files`. By default, its files decide.
             overrides: Further settings, which may leave out `data.`.
             progress: Is called with a label, the work done and the total.
             settings: Keys of a spec's `data`, such as `label="churn"`.
@@ -72,7 +72,7 @@ class Datasets:
 
     def diff(self, name: str, first: int | str, second: int | str) -> Difference:
         """List the samples and classes that changed between two versions."""
-        return difference.compare_versions(self._store, name, str(first), str(second))
+        return difference.compare_versions(self._store, name, str(first), str(second), kind_named)
 
     @internal
     def contact_sheet(self, version: Version) -> Path | None:

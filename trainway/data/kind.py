@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from trainway.core.files import digest_of
 from trainway.core.progress import Progress, silent
@@ -48,6 +48,20 @@ class Packing:
     splits: Sequence[str] = ()
     without: Sequence[str] = ()
     options: Mapping[str, int | str | None] = field(default_factory=dict)
+
+
+class Target(NamedTuple):
+    """What a model is to answer for a sample, where that is more than a class.
+
+    Attributes:
+        text: It in a few words, like `2 cat, 1 dog`.
+        digest: Differs for two targets of the same `text` that are not the same.
+        files: The manifest's files that hold it. A change in them is then not listed by itself.
+    """
+
+    text: str
+    digest: str = ""
+    files: tuple[str, ...] = ()
 
 
 class DataKind(ABC):
@@ -98,6 +112,20 @@ class DataKind(ABC):
     ) -> Iterable[SamplePreview]:
         """Add their content to one file's `samples`, which are given by row."""
         return ()
+
+    def preview_with_targets(
+        self,
+        manifest: Manifest,
+        name: str,
+        path_of: PathOf,
+        samples: Mapping[int | None, SamplePreview],
+    ) -> Iterable[SamplePreview]:
+        """Do as `preview` does. Override this one instead if the samples' targets are in other files."""
+        return self.preview(manifest, name, path_of(name), samples)
+
+    def describe_targets(self, manifest: Manifest, path_of: PathOf) -> Mapping[str, Target]:
+        """Describe each sample's target by its id, so that `data diff` sees more than its label."""
+        return {}
 
     def contact_sheet(self, manifest: Manifest, path_of: PathOf) -> bytes:
         """Draw a JPEG with some samples of each class, if the kind `has_pictures`."""

@@ -44,7 +44,9 @@ def apply_corrections(store: Store, name: str, new: Samples, findings: Findings)
     A sample to which the source has given another label since keeps that one.
     """
     manifest = new.manifest
-    if not (manifest.classes and (corrections := corrections_of(store, name))):
+    if manifest.has_targets or not (
+        manifest.classes and (corrections := corrections_of(store, name))
+    ):
         return manifest
     samples, key = list(manifest.samples), cache(label_key)
     spellings = {key(name): name for name in manifest.classes}

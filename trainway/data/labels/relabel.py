@@ -39,6 +39,12 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
 
 
 def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
+    if manifest.has_targets:
+        raise BadInput(
+            f"{name} holds {manifest.kind}, which a label cannot correct.",
+            "Correct them in your labelling tool, and register its export again.",
+            code="label.has_targets",
+        )
     if not manifest.classes:
         raise BadInput(
             f"{name} has no classes, and so no labels to correct.", code="label.no_classes"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Mapping
 
 from trainway.core.errors import BadInput, TrainwayError
 from trainway.data.labels import tags
@@ -24,10 +24,13 @@ WARNING_SHARE = 0.05
 UNUSED_BYTES_SHARE = 0.1  # from which there is a warning
 
 
-def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
+def require_few_lost(
+    findings: Findings, samples: int, noun: str, own_advice: Mapping[SkipReason, str] | None = None
+) -> None:
     """Refuse a source that loses more than its limit, and warn of a smaller loss.
 
-    A single lost input is always allowed, however small the source.
+    A single lost input is always allowed, however small the source. `own_advice` replaces that of
+    `LIMITS`.
     """
     left_out = findings.files_left_out + findings.rows_left_out
     total = samples + sum(left_out[outcome] for outcome in LIMITS)
@@ -38,7 +41,7 @@ def require_few_lost(findings: Findings, samples: int, noun: str) -> None:
             listed = ", ".join(examples)
             raise BadInput(
                 f"{loss}, which is over the limit of {limit:.0%}: {listed}.",
-                advice,
+                (own_advice or {}).get(outcome, advice),
                 code="data.too_many_left_out",
             )
         if count > WARNING_SHARE * total:
@@ -85,22 +88,23 @@ def count_inputs(
         rows_used: How many rows became a sample, or gave one its label.
     """
     used = sum(name in manifest.files or name in findings.tables_read for name in listing)
-    inputs = {
-        "files": _balance_counts("files", len(listing) + unlisted, used, findings.files_left_out)
-    }
+    files, rows = (
+        {outcome.value: left_out[outcome] for outcome in SkipReason}
+        for left_out in (findings.files_left_out, findings.rows_left_out)
+    )
+    inputs = {"files": balance_counts("files", len(listing) + unlisted, used, files)}
     if findings.rows_read:
-        inputs["rows"] = _balance_counts(
-            "rows", findings.rows_read, rows_used, findings.rows_left_out
-        )
+        inputs["rows"] = balance_counts("rows", findings.rows_read, rows_used, rows)
     return inputs
 
 
-def _balance_counts(unit: str, total: int, used: int, left_out: Counter[SkipReason]) -> InputCounts:
-    if total != used + left_out.total():
+def balance_counts(unit: str, total: int, used: int, left_out: Mapping[str, int]) -> InputCounts:
+    """Check that a source's inputs of one unit are all used or `left_out`, which goes by reason."""
+    if total != used + (lost := sum(left_out.values())):
         raise TrainwayError(
-            f"The source has {total:,} {unit}, but {used:,} were used and {left_out.total():,} left out.",
+            f"The source has {total:,} {unit}, but {used:,} were used and {lost:,} left out.",
             "This is a fault of Trainway's. Please report it, with the source's layout.",
             code="data.counts_disagree",
         )
-    reasons = {outcome.value: left_out[outcome] for outcome in SkipReason if left_out[outcome]}
+    reasons = {reason: count for reason, count in left_out.items() if count}
     return {"total": total, "used": used, "left_out": reasons}

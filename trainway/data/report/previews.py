@@ -66,7 +66,7 @@ def preview_samples(
             return []
         by_row = {sample.row: _bare(index.manifest, sample) for sample in by_file[name]}
         try:
-            return list(kind.preview(index.manifest, name, index.path_of(name), by_row))
+            return list(kind.preview_with_targets(index.manifest, name, index.path_of, by_row))
         except (FileNotFoundError, BadInput):  # It is on a cluster, or has changed.
             return []
 
@@ -75,7 +75,7 @@ def preview_samples(
 
 
 def label_text(manifest: Manifest, label: str) -> str:
-    return ", ".join(tags_of(label)) if label and manifest.is_multi_label else label
+    return ", ".join(tags_of(label)) if label and manifest.has_tags else label
 
 
 def _bare(manifest: Manifest, sample: Sample) -> SamplePreview:

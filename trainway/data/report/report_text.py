@@ -43,6 +43,10 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
         parts = [f"{count:,} {reason}" for reason, count in counts["left_out"].items()]
         sum_text = " + ".join([f"{counts['used']:,} used", *parts])
         found[f"Source's {unit}"] = f"{counts['total']:,} = {sum_text}"
+    for name, fact in report.get("facts", {}).items():
+        if isinstance(fact, dict):
+            fact = "\n".join(f"{count:,} {what}" for what, count in fact.items())
+        found[_title_of(name)] = f"{fact:,}" if isinstance(fact, int) else fact
     if "levels" in report:
         found["Levels"] = "{:g} is black and {:g} is white in deep images".format(*report["levels"])
     for side, sizes in report.get("sizes", {}).items():
@@ -61,13 +65,22 @@ def facts(version: Version, examples: int = 3) -> dict[str, object]:
 
 def grids(version: Version) -> list[Grid]:
     """Tabulate a version's classes and columns, each as a header and rows."""
-    counts: list[Sequence[object]] = [(c, *n.values()) for c, n in version.counts.items()]
+    figures = version.report.get("by_class", {})
+    counts: list[Sequence[object]] = [
+        (label, *by_split.values(), *figures.get(label, {}).values())
+        for label, by_split in version.counts.items()
+    ]
+    titles = map(_title_of, next(iter(figures.values()), {}))
     columns: list[Sequence[object]] = [list(c.values()) for c in version.report.get("columns", [])]
     both = [
-        (["Class", *version.splits], counts),
+        (["Class", *version.splits, *titles], counts),
         (["Column", "Kind", "Missing", "Values"], columns),
     ]
     return [grid for grid in both if grid[1]]
+
+
+def _title_of(key: str) -> str:
+    return key.replace("_", " ").capitalize()
 
 
 def markdown(version: Version) -> str:

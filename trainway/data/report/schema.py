@@ -60,7 +60,7 @@ class DatasetReport(TypedDict, total=False):
     id: str  # the column that identifies rows
     group: str  # what groups the samples
     encodings: dict[str, str]  # by file
-    inputs: dict[str, InputCounts]  # for `files`, and any `rows`
+    inputs: dict[str, InputCounts]  # for `files`, any `rows`, and any unit of the kind's own
     duplicates: Pairs
     leaks: Pairs
     two_labels: Pairs
@@ -69,6 +69,9 @@ class DatasetReport(TypedDict, total=False):
     doubts: list[str]
     corrections: str
     corrected_from: int
+    # Whatever else a kind wants shown. A key is its title, with underscores for spaces.
+    facts: dict[str, str | int | dict[str, int]]
+    by_class: dict[str, dict[str, float]]  # by class, and then by key
     # Images.
     levels: list[float]
     sizes: dict[str, dict[str, int]]  # the `min`, `median` and `max` of each side

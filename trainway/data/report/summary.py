@@ -39,7 +39,9 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetR
             found["duplicates"].append(pair := [sample.id, twin.id])
             if twin.split == "train" and sample.split != "train":
                 found["leaks"].append(pair)
-            if twin.label != sample.label:
+            # Nearly equal frames of a video may well show different objects.
+            is_same = manifest.content_of(twin) == manifest.content_of(sample)
+            if twin.label != sample.label and (is_same or not manifest.has_targets):
                 found["two_labels"].append(pair)
     grouped = manifest.samples if any(table.groups.values) else []
     trained = {s.group: s for s in grouped if s.group and s.split == "train"}
@@ -79,4 +81,5 @@ def add_warnings(manifest: Manifest, findings: Findings) -> None:
         imbalance = "{largest} has {ratio:.0f} times the training samples of {smallest}."
         advice = "Consider train.class_weights=balanced, and gate.metric=macro_f1."
         advice = "Consider train.threshold=f1." if manifest.is_multi_label else advice
-        warn(f"{imbalance.format(**report['imbalance'])} {advice}")
+        text = imbalance.format(**report["imbalance"])
+        warn(text if manifest.has_targets else f"{text} {advice}")

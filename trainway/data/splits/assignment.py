@@ -149,7 +149,7 @@ def assign(
     """
     table, near_duplicates = manifest.table, near_duplicates or {}
     # Only classes are shared out evenly. Most combinations of tags are too rare for that.
-    is_stratified = manifest.classes and not manifest.is_multi_label
+    is_stratified = manifest.classes and not manifest.has_tags
     classes = table.labels.codes if is_stratified else np.zeros(len(table), np.uint8)
     is_linked = ~table.groups.is_in([""]) | table.has_id_in(near_duplicates)
     is_linked |= may_repeat(manifest.contents, set(near_duplicates.values()))

@@ -104,22 +104,32 @@ class IngestContext(ExitStack):
         Raises:
             BadInput: If one cannot be read.
         """
-        files, unreadable = self._take(listing, None)
+        files, unreadable = self._take(listing, None, "")
         for name, reason in unreadable.items():
             raise BadInput(f"Cannot read {name}: {reason}.", code="source.unreadable_file")
         return files
 
+    def keep_derived(self, chunks: Iterable[str]) -> File:
+        """Store a text that the kind has derived from the source, even without `data.copy`.
+
+        In the manifest, give it a name that starts with a dot, which no file of a source has.
+        """
+        return File(*objects.store_text(chunks, self.store.objects))
+
     def keep_samples(
-        self, listing: Listing, summarise: Summarise
+        self, listing: Listing, summarise: Summarise, role: str = ""
     ) -> tuple[dict[str, File], dict[str, str]]:
         """Store and summarise files of one sample each.
 
-        Return the stored files, and by name why each other one cannot be read.
+        Return the stored files, and by name why each other one cannot be read. A kind that summarises
+        files in several ways gives each further way a `role`.
         """
-        return self._take(listing, summarise)
+        return self._take(listing, summarise, role)
 
     def path(self, name: str, file: File) -> Path:
         """Return where to read a stored file. A damaged copy is replaced first."""
+        if name not in self.places:  # It is derived, and has just been written.
+            return self.store.path_of(file)
         if not self.objects:
             return Path(self.places[name].path)
         if file_digest(copy := self.store.path_of(file)) != file.sha256:
@@ -127,16 +137,16 @@ class IngestContext(ExitStack):
             objects.inspect_files([(self.places[name].path, False)], self.objects)
         return copy
 
-    def summary_of(self, file: File) -> bytes | None:
+    def summary_of(self, file: File, role: str = "") -> bytes | None:
         """Return what `keep_samples` has remembered of a file."""
         query = "select summary from sample_summaries where sha256 = ? and kind = ?"
-        row = self.database.execute(query, [file.sha256, self.kind.name]).fetchone()
+        row = self.database.execute(query, [file.sha256, self.kind.name + role]).fetchone()
         return row[0] if row else None
 
     def _take(
-        self, listing: Listing, summarise: Summarise | None
+        self, listing: Listing, summarise: Summarise | None, role: str
     ) -> tuple[dict[str, File], dict[str, str]]:
-        files = dict(self._known(listing, summarise is not None))
+        files = dict(self._known(listing, summarise is not None, role))
         new = [name for name in listing if name not in files]
         unreadable: dict[str, str] = {}
         if self.objects:
@@ -145,21 +155,24 @@ class IngestContext(ExitStack):
             require_room(self.store.root, needed, "A copy of the data", advice)
         self.places |= listing
         if not summarise:
-            self._inspect(listing, new, files, unreadable, objects.inspect_files)
+            self._inspect(listing, new, files, unreadable, role, objects.inspect_files)
         else:
             function = f"{summarise.__module__}:{summarise.__name__}"
-            self._inspect(listing, new, files, unreadable, objects.inspect_samples, function, True)
+            inspect = objects.inspect_samples
+            self._inspect(listing, new, files, unreadable, role, inspect, function, True)
             # The store may hold a file that no registration under this name has summarised.
-            new = [name for name in new if name in files and not self.summary_of(files[name])]
-            self._inspect(listing, new, files, unreadable, objects.inspect_samples, function, False)
+            new = [name for name in new if name in files and not self.summary_of(files[name], role)]
+            self._inspect(listing, new, files, unreadable, role, inspect, function, False)
         return files, unreadable
 
-    def _known(self, listing: Listing, needs_summary: bool) -> Iterator[tuple[str, File]]:
+    def _known(
+        self, listing: Listing, needs_summary: bool, role: str
+    ) -> Iterator[tuple[str, File]]:
         query = "select sha256, size from files where stamp = ?"
         for name, entry in listing.items():
             row = self.database.execute(query, [entry.stamp]).fetchone()
             is_held = row and (not self.objects or objects.holds(self.objects, *row))
-            if is_held and (not needs_summary or self.summary_of(File(*row))):
+            if is_held and (not needs_summary or self.summary_of(File(*row), role)):
                 yield name, File(*row)
 
     def _inspect(
@@ -168,6 +181,7 @@ class IngestContext(ExitStack):
         names: list[str],
         files: dict[str, File],
         unreadable: dict[str, str],
+        role: str,
         function: Callable[..., list[Any]],
         *options: Any,
     ) -> None:
@@ -188,17 +202,17 @@ class IngestContext(ExitStack):
                         files.pop(name, None)
                     else:
                         files[name] = File(*result[:2])
-                        self._remember(listing[name], files[name], result[2])
+                        self._remember(listing[name], files[name], result[2], role)
             done += len(chunk)
             self.progress(
                 f"Checking {self.kind.name}" if options else "Reading files", done, len(names)
             )
 
-    def _remember(self, entry: Entry, file: File, summary: bytes | None) -> None:
+    def _remember(self, entry: Entry, file: File, summary: bytes | None, role: str) -> None:
         if not entry.path.startswith(f"{self.scratch}/embedded/"):
             self.database.execute("replace into files values (?, ?, ?)", [entry.stamp, *file])
         if summary:
-            values = [file.sha256, self.kind.name, summary]
+            values = [file.sha256, self.kind.name + role, summary]
             self.database.execute("replace into sample_summaries values (?, ?, ?)", values)
 
 

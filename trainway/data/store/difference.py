@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any, Final, TypedDict
 
+from trainway.data.kind import DataKind, Target
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.samples import Sample
 from trainway.data.store.versions import Store
@@ -32,14 +34,20 @@ Difference = TypedDict(
 )
 
 
-def compare_versions(store: Store, name: str, first: str, second: str) -> Difference:
+def compare_versions(
+    store: Store, name: str, first: str, second: str, kind_named: Callable[[str], DataKind]
+) -> Difference:
     """List what changed between two versions of a dataset.
 
-    Samples are matched by id and content, then by content, then by id.
+    Samples are matched by id and content, then by content, then by id. One whose target has changed
+    is `changed`, and also `relabelled` if the words for that target have.
     """
     versions = [store.find(f"{name}:{number}") for number in (first, second)]
     manifests = [store.manifest(version.digest) for version in versions]
-    old, new = map(_entries, manifests)
+    targets = [_targets_of(store, kind_named(one.kind), one) for one in manifests]
+    if not all(targets):
+        targets = [{}, {}]
+    old, new = map(_entries, manifests, targets)
     found: dict[str, list[Any]] = {kind: [] for kind in KINDS}
     pairs = [(id, id) for id in old if id in new and old[id][0] == new[id][0]]
     unchanged = {id for id, _ in pairs}
@@ -58,7 +66,10 @@ def compare_versions(store: Store, name: str, first: str, second: str) -> Differ
     found["changed"] = [id for id in fresh if id in gone]
     found["added"] = [id for id in fresh if id not in gone]
     found["removed"] = sorted(gone - set(fresh))
-    for before, after in [*pairs, *((id, id) for id in found["changed"])]:
+    replaced = [(id, id) for id in found["changed"]]
+    if all(targets):
+        found["changed"] += [b for a, b in pairs if _differ(targets[0].get(a), targets[1].get(b))]
+    for before, after in [*pairs, *replaced]:
         one, other = old[before][1], new[after][1]
         if one.label != other.label:
             found["relabelled"].append({"id": after, "from": one.label, "to": other.label})
@@ -86,13 +97,28 @@ def compare_versions(store: Store, name: str, first: str, second: str) -> Differ
     }
 
 
-def _entries(manifest: Manifest) -> dict[str, tuple[str, Sample]]:
+def _targets_of(store: Store, kind: DataKind, manifest: Manifest) -> Mapping[str, Target]:
+    try:
+        return kind.describe_targets(manifest, store.paths(manifest.digest))
+    except FileNotFoundError:  # It was registered on a cluster.
+        return {}
+
+
+def _differ(one: Target | None, other: Target | None) -> bool:
+    return (one and one.digest) != (other and other.digest)
+
+
+def _entries(manifest: Manifest, targets: Mapping[str, Target]) -> dict[str, tuple[str, Sample]]:
     """Index a version's samples, and any files that are not samples, by id with their content.
 
-    A table with samples is left out, since its digest changes with each of its rows.
+    A table with samples is left out, since its digest changes with each of its rows. So are the
+    files of `targets`, whose words take the place of the labels.
     """
     entries = {sample.id: (manifest.content_of(sample), sample) for sample in manifest.samples}
+    for id, target in targets.items():
+        entries[id] = entries[id][0], entries[id][1]._replace(label=target.text)
     used = {sample.path for sample in manifest.samples}
+    used.update(name for target in targets.values() for name in target.files)
     return entries | {
         name: (file.sha256, Sample(name, None, "", ""))
         for name, file in manifest.files.items()

@@ -50,7 +50,7 @@ def ingest(name: str, listing: Listing, context: IngestContext) -> Version:
             task | context.report | summary.describe(manifest, context.near_duplicates)
         )
         summary.add_warnings(manifest, findings)
-    findings.report["inputs"] = inputs
+    findings.report["inputs"] = inputs | context.report.get("inputs", {})
     if kind.has_pictures:
         sheet = kind.contact_sheet(manifest, lambda n: context.path(n, manifest.files[n]))
         store.write_contact_sheet(manifest.digest, sheet)
@@ -107,6 +107,8 @@ def _find_groups(manifest: Manifest, metadata: Metadata, context: IngestContext)
                 raise
     if data.group:
         return []
+    if manifest.has_targets:  # Nearly every list of classes is rare, so none would hold two groups.
+        samples = [sample._replace(label="") for sample in samples]
     named = {name: one.keys() for name, one in metadata.items() if groups.may_name_groups(name)}
     found = groups.find_in_columns(named, [s.label for s in samples], [s.split for s in samples])
     if has_paths:

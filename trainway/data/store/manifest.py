@@ -36,6 +36,7 @@ class ManifestColumns(TypedDict, total=False):
     """
 
     task: str
+    has_targets: bool  # Each label only lists the classes that occur in the sample's real target.
     encoding: str  # `data.encoding`, if it is set
     encodings: dict[str, str]  # by file, those detected that are not Unicode or Windows-1252
     missing: list[str]  # `data.missing`, if it is set
@@ -112,7 +113,7 @@ class Manifest:
     @cached_property
     def counts(self) -> Counter[tuple[str, str]]:
         """The number of samples by label and split. A multi-label one counts for each of its labels."""
-        return _count_labels(self.table, self.is_multi_label)
+        return _count_labels(self.table, self.has_tags)
 
     @property
     def levels(self) -> list[float] | None:
@@ -123,6 +124,16 @@ class Manifest:
     def is_multi_label(self) -> bool:
         return self.columns.get("task") == tags.TASK
 
+    @property
+    def has_targets(self) -> bool:
+        """Whether its labels only sum up targets that its kind of data stores."""
+        return self.columns.get("has_targets", False)
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether each label is a list of classes."""
+        return self.is_multi_label or self.has_targets
+
     def encoding_of(self, name: str) -> str:
         """Return the encoding in which one of its files was read."""
         detected = self.columns.get("encodings", {})
@@ -130,7 +141,7 @@ class Manifest:
 
     def by_label(self) -> Sequence[Sample]:
         """List the samples, with a multi-label one once for each of its labels."""
-        return once_for_each_tag(self.samples) if self.is_multi_label else self.samples
+        return once_for_each_tag(self.samples) if self.has_tags else self.samples
 
     def select(self, splits: Collection[str], without: Collection[str] = ()) -> list[Sample]:
         """Return the samples of these splits, but for those whose ids are in `without`."""

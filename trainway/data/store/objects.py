@@ -6,7 +6,8 @@ import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -108,6 +109,16 @@ def inspect_files(files: list[tuple[str, bool]], objects: str | None) -> list[In
     return results
 
 
+def store_text(chunks: Iterable[str], objects: str) -> tuple[str, int]:
+    """Write a text into the store, and return its digest and size."""
+
+    def write(scratch: Path) -> None:
+        with scratch.open("wb") as file:
+            file.writelines(map(str.encode, chunks))
+
+    return _write_into_store(write, objects)
+
+
 def _try_link(path: str, objects: str, sha256: str) -> bool:
     """Hard-link a file into the store, and tell whether that worked.
 
@@ -123,9 +134,13 @@ def _try_link(path: str, objects: str, sha256: str) -> bool:
 
 def _copy_into_store(path: str, objects: str) -> tuple[str, int]:
     """Copy a file into the store, and return the copy's digest and size, since the original may change."""
+    return _write_into_store(partial(shutil.copyfile, path), objects)
+
+
+def _write_into_store(write: Callable[[Path], object], objects: str) -> tuple[str, int]:
     scratch = scratch_beside(Path(objects, "incoming"))
     try:
-        shutil.copyfile(path, scratch)
+        write(scratch)
         sha256, size = file_digest(scratch), scratch.stat().st_size
         os.makedirs(f"{objects}/{sha256[:2]}", exist_ok=True)
         scratch.replace(object_path(objects, sha256))

@@ -23,7 +23,7 @@ from trainway.spec.fields import DATASET_VERSION
 from trainway.spec.migrations import in_first_spelling
 from trainway.spec.model import Data
 
-READERS = 5  # Raise it when the same source would be read otherwise, so that it is read again.
+READERS = 6  # Raise it when the same source would be read otherwise, so that it is read again.
 WITHOUT_EFFECT_ON_CONTENT = {"dask", "workers", "shards"}
 
 

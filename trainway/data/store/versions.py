@@ -274,7 +274,8 @@ class Store:
 
     def write_places(self, manifest: Manifest, places: Listing) -> None:
         """Record the paths of the files of a version that is registered in place."""
-        found = {name: [places[name].path, places[name].stamp.hex()] for name in manifest.files}
+        names = (name for name in manifest.files if name in places)  # The store has derived files.
+        found = {name: [places[name].path, places[name].stamp.hex()] for name in names}
         write_json(self._places(manifest.digest), found)
 
     def copy_places(self, digest: str, to: str) -> None:

@@ -33,6 +33,7 @@ NEEDS += (
     "chardet",
     "fsspec",
     "pillow-heif",
+    "pycocotools",
     "python-calamine",
 )
 

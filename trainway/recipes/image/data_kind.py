@@ -16,6 +16,7 @@ from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Store
 from trainway.execution.workers import Plan
+from trainway.recipes.annotated.data import layout
 from trainway.recipes.image.data import (
     idx,
     image_files,
@@ -61,6 +62,7 @@ class ImageKind(DataKind):
         )
 
     def ingest(self, listing: Listing, context: IngestContext) -> Manifest:
+        layout.refuse_as_classes(listing, context.data)
         return ingest(listing, context)
 
     def pack(

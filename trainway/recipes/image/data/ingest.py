@@ -11,16 +11,14 @@ from trainway.data.report.findings import Findings, SkipReason
 from trainway.data.sources.listing import Listing
 from trainway.data.splits import metadata
 from trainway.data.store.context import IngestContext
-from trainway.data.store.manifest import File, Manifest, ManifestColumns, classes_of
-from trainway.data.store.samples import Sample
+from trainway.data.store.manifest import File, Manifest, classes_of
 from trainway.recipes.image.data import (
     class_folders,
     idx,
     image_files,
     image_labels,
     image_parquet,
-    levels,
-    near_duplicates,
+    survey,
 )
 from trainway.recipes.image.data.image_labels import LabelledImages
 from trainway.recipes.image.data.summaries import ImageSummary, summarise_image
@@ -54,9 +52,12 @@ def ingest(listing: Listing, context: IngestContext) -> Manifest:
     input_counts.require_few_lost(findings, len(samples), "images")
     advice = class_folders.LAYOUT if found.by_folder else ""
     classes = classes_of(samples, advice, context.held_out, data.multi_label)
-    _note_duplicates_and_sizes(samples, files, context)
+    summaries = _summaries((files[sample.path] for sample in samples), context)
+    survey.note_duplicates_and_sizes(samples, files, summaries, context)
     context.metadata = metadata.collect((cells.get(s.path, {}) for s in samples), data.group)
-    columns = _levels_entry(files, context) | context.task_entry()
+    columns = (
+        survey.levels_entry(_summaries(files.values(), context), context) | context.task_entry()
+    )
     return Manifest("images", files | others, samples, classes, columns)
 
 
@@ -108,29 +109,3 @@ def _is_unsupported_picture(name: str, image_folders: set[str]) -> bool:
 
 def _summaries(files: Iterable[File], context: IngestContext) -> Iterator[ImageSummary]:
     return map(ImageSummary.from_bytes, filter(None, map(context.summary_of, files)))
-
-
-def _levels_entry(files: dict[str, File], context: IngestContext) -> ManifestColumns:
-    """Return the manifest's entry for the values that are black and white in images of over 8 bits.
-
-    It is empty if the format's full range is used, which is the default.
-    """
-    ranges = [one.value_range for one in _summaries(files.values(), context) if one.value_range]
-    if chosen := levels.choose(ranges, context.data):
-        context.report["levels"] = chosen
-        return {"levels": chosen}
-    return {}
-
-
-def _note_duplicates_and_sizes(
-    samples: list[Sample], files: dict[str, File], context: IngestContext
-) -> None:
-    summaries = _summaries((files[sample.path] for sample in samples), context)
-    sizes, thumbnails = near_duplicates.stack_summaries(summaries, len(samples))
-    context.traits |= near_duplicates.as_traits(sizes, thumbnails)
-    for number, first in near_duplicates.find_copies(sizes, thumbnails).items():
-        context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
-    context.report["sizes"] = {
-        "width": near_duplicates.spread(sizes[:, 0]),
-        "height": near_duplicates.spread(sizes[:, 1]),
-    }

@@ -36,6 +36,12 @@ def _rows(path: str, changed: int) -> np.ndarray:
     return idx.read(verify_object(Path(path)), path, 3)
 
 
+def packed_size(size: tuple[int, int], side: int | None) -> tuple[int, int]:
+    """Return the width and height that an image has in shards whose shorter side is at most `side`."""
+    scale = min(1, side / min(size)) if side else 1
+    return round(size[0] * scale), round(size[1] * scale)
+
+
 def content_of(member: Member, side: int | None, form: str, levels: Levels | None) -> np.ndarray:
     """Return an image as a shard holds it: its pixels, or a file's bytes."""
     _, path, row = member
@@ -46,13 +52,13 @@ def content_of(member: Member, side: int | None, form: str, levels: Levels | Non
     if not side:
         return np.frombuffer(original, np.uint8)
     image = decode(original, levels)
-    if (scale := side / min(image.size)) < 1:
-        size = round(image.width * scale), round(image.height * scale)
+    size = packed_size(image.size, side)
+    if is_shrunk := size != image.size:
         image = image.resize(size, Image.Resampling.BICUBIC)
     if form == "decoded":
         return np.asarray(image)
     image.save(file := io.BytesIO(), "jpeg", quality=QUALITY)
-    smaller = original if scale >= 1 and len(original) < file.tell() else file.getvalue()
+    smaller = original if not is_shrunk and len(original) < file.tell() else file.getvalue()
     return np.frombuffer(smaller, np.uint8)
 
 

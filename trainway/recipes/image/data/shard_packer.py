@@ -150,7 +150,7 @@ def _link(
     index["shard"] = np.repeat(range(len(names)), list(map(len, listings)))[order]
     for field in ("offset", "length", "shape"):
         index[field] = listed[field][order]
-    if manifest.is_multi_label:
+    if manifest.has_tags:
         np.save(
             folder / "labels.npy", multi_hot([tags_of(s.label) for s in samples], manifest.classes)
         )

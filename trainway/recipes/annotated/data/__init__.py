@@ -1,0 +1,1 @@
+"""Reading images with boxes or masks, in the formats that labelling tools export."""
