@@ -42,7 +42,10 @@ def predict(
         output_format: For detectors and segmenters, coco, masks or overlays.
     """
     options = PredictOptions(
-        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
+        embeddings=embeddings,
+        new_tokens=new_tokens,
+        probabilities=probabilities,
+        threshold=threshold,
     )
     request = PredictRequest(model, inputs, options, output, overrides, output_format)
     run = open_prediction(Home.open(), request, target, run_id or this_run_id())

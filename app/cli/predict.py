@@ -73,7 +73,10 @@ def predict(
         )
     client = client_for_runs(out, detach)
     options = PredictOptions(
-        embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
+        embeddings=embeddings,
+        new_tokens=new_tokens,
+        probabilities=probabilities,
+        threshold=threshold,
     )
     request = predict_request(model, inputs, options, output, overrides, output_format)
     with client.prediction(

@@ -192,7 +192,9 @@ def _options_in(request: Request) -> PredictOptions:
     except ValueError:
         raise BadInput("threshold is no number.", code="serve.bad_parameter") from None
     return PredictOptions(
-        probabilities=probabilities in ("true", "1"), new_tokens=int(tokens) if tokens else None, threshold=threshold
+        probabilities=probabilities in ("true", "1"),
+        new_tokens=int(tokens) if tokens else None,
+        threshold=threshold,
     )
 
 

@@ -12,7 +12,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 from app.cli.output import Output
-from benchmarks.speed import annotated, gpu, loading, serving, sharding, start_up, tables, training, web
+from benchmarks.speed import (
+    annotated,
+    gpu,
+    loading,
+    serving,
+    sharding,
+    start_up,
+    tables,
+    training,
+    web,
+)
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off

@@ -24,7 +24,9 @@ def against_a_plain_script(bench: Bench) -> Iterator[Row]:
             trainway=partial(_trainway, *given, metric, scores["trainway"]),
             script=partial(_script, *given, scores["script"]),
         )
-        yield Row(f"Training images/s of {preset}", *found.values(), at_least=1.2, note="a plain script")
+        yield Row(
+            f"Training images/s of {preset}", *found.values(), at_least=1.2, note="a plain script"
+        )
         yield Row(f"Its validation {metric}", *scores.values(), note=f"after {EPOCHS} epochs")
 
 

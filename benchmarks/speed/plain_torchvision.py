@@ -45,7 +45,10 @@ class Backbone(nn.Module):
     def __init__(self, levels: int) -> None:
         super().__init__()
         self.body = timm.create_model(
-            "mobilenetv3_large_100.ra_in1k", True, features_only=True, out_indices=tuple(range(-levels, 0))
+            "mobilenetv3_large_100.ra_in1k",
+            True,
+            features_only=True,
+            out_indices=tuple(range(-levels, 0)),
         )
         self.fpn = FeaturePyramidNetwork(self.body.feature_info.channels(), WIDTH)
         self.out_channels = WIDTH
@@ -128,7 +131,10 @@ class Streets(Dataset):
     build_model = Segmenter
 
     def __init__(self, root: Path, split: str) -> None:
-        self.images, self.masks = sorted((root / "images" / split).iterdir()), root / "masks" / split
+        self.images, self.masks = (
+            sorted((root / "images" / split).iterdir()),
+            root / "masks" / split,
+        )
         normalize = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
         steps = [v2.Pad((0, 0, 16, 12), FILL), *(AUGMENT if split == "train" else [])]
         self.transform = v2.Compose([*steps, TO_FLOAT, normalize])
@@ -163,7 +169,9 @@ class Streets(Dataset):
 def main(preset: str, root: Path, epochs: int, seed: int, workers: int) -> None:
     torch.manual_seed(seed)
     kind = {"bccd": Cells, "camvid": Streets}[preset]
-    loader = DataLoader(kind(root, "train"), BATCH, True, num_workers=workers, collate_fn=kind.collate)
+    loader = DataLoader(
+        kind(root, "train"), BATCH, True, num_workers=workers, collate_fn=kind.collate
+    )
     model, steps, seconds = kind.build_model(), epochs * len(loader), []
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     schedule = get_cosine_schedule_with_warmup(optimizer, steps // 10, steps)

@@ -267,7 +267,9 @@ def test_boxes_and_masks_are_drawn_for_the_worst_images_and_for_a_tried_one(site
     expect(page.locator(".scenes .sample", has_text=fact)).to_have_count(11)
     assert page.locator(".scenes img").first.evaluate("one => one.naturalWidth") > 700
     page = site.model(name, "Try+it")
-    page.locator("input[type=file]").set_input_files(next((site.folder / name).rglob("*tr0000.png")))
+    page.locator("input[type=file]").set_input_files(
+        next((site.folder / name).rglob("*tr0000.png"))
+    )
     expect(page.locator(".scenes img")).to_have_js_property("naturalWidth", 800)
     if name == "boxes":
         expect(page.locator(".sample .score")).to_contain_text("1 red")

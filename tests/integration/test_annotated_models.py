@@ -70,9 +70,13 @@ def test_its_coco_results_have_the_reported_map_by_pycocotools(detector, tmp_pat
     assert [metrics["map"], metrics["map_50"]] == pytest.approx(evaluation.stats[:2], abs=1e-6)
 
 
-def test_boxes_are_in_the_upright_original_and_above_the_threshold_from_validation(detector, tmp_path):
+def test_boxes_are_in_the_upright_original_and_above_the_threshold_from_validation(
+    detector, tmp_path
+):
     run, client, source, image = detector
-    (blank := tmp_path / "blank.png").write_bytes(sorted(source.glob("test*/*.png"))[1].read_bytes())
+    (blank := tmp_path / "blank.png").write_bytes(
+        sorted(source.glob("test*/*.png"))[1].read_bytes()
+    )
     inputs = [image, large_and_turned(image, tmp_path / "large.jpg"), blank]
     client.predict("spec", inputs, output=tmp_path / "boxes.parquet")
     small, large, none = pandas.read_parquet(tmp_path / "boxes.parquet")["boxes"]
@@ -80,21 +84,29 @@ def test_boxes_are_in_the_upright_original_and_above_the_threshold_from_validati
     assert set(small) == set(large) == {"blue", "red"} and not len(none)
     for label, box in small.items():
         assert large[label]["box"] == pytest.approx(5 * box["box"], abs=12)
-    assert "which was chosen on val." in "".join(path.read_text() for path in run.folder.glob("*.log"))
+    assert "which was chosen on val." in "".join(
+        path.read_text() for path in run.folder.glob("*.log")
+    )
     (every,) = client.predict("spec", image, threshold=0)["boxes"]
     assert min(box["score"] for box in every) < min(box["score"] for box in small.values())
 
 
-def test_masks_are_written_at_the_upright_originals_size_under_their_inputs_names(segmenter, tmp_path):
+def test_masks_are_written_at_the_upright_originals_size_under_their_inputs_names(
+    segmenter, tmp_path
+):
     _, client, source, image = segmenter
     (new := tmp_path / "new/day 1").mkdir(parents=True)
     shutil.copy(image, new / "a.png"), large_and_turned(image, new / "a.jpg")
     (new / "broken.png").write_text("no image")
     rows = client.predict("spec", new.parent, output=tmp_path / "out", output_format="masks")
-    names = sorted(str(one.relative_to(tmp_path / "out")) for one in (tmp_path / "out").rglob("*.*"))
+    names = sorted(
+        str(one.relative_to(tmp_path / "out")) for one in (tmp_path / "out").rglob("*.*")
+    )
     assert names == ["classes.txt", "day 1/a-2.png", "day 1/a.png"]
     truth = Image.open(source / "masks/val" / image.name)
-    for name, text, size in zip(["a.png", "a-2.png"], rows["mask"], [(320, 240), (64, 48)], strict=False):
+    for name, text, size in zip(
+        ["a.png", "a-2.png"], rows["mask"], [(320, 240), (64, 48)], strict=False
+    ):
         mask = np.asarray(Image.open(tmp_path / "out/day 1" / name))
         assert (mask == np.asarray(decode_mask(text))).all()
         assert (mask == np.asarray(truth.resize(size, Image.Resampling.NEAREST))).mean() > 0.93
@@ -109,16 +121,22 @@ def test_masks_are_written_at_the_upright_originals_size_under_their_inputs_name
 @pytest.mark.release
 def test_a_run_of_predict_draws_overlays(either, tmp_path):
     run, _, _, image = either
-    request = PredictRequest("spec", [str(image)], PredictOptions(), str(tmp_path / "out"), (), "overlays")
+    request = PredictRequest(
+        "spec", [str(image)], PredictOptions(), str(tmp_path / "out"), (), "overlays"
+    )
     assert drive(model_runs.open_prediction(run.home, request)).status == "succeeded"
-    drawn, plain = (np.asarray(Image.open(one), float) for one in (tmp_path / f"out/{image.stem}.jpg", image))
+    drawn, plain = (
+        np.asarray(Image.open(one), float) for one in (tmp_path / f"out/{image.stem}.jpg", image)
+    )
     assert drawn.shape == plain.shape and np.abs(drawn - plain).max() > 80
 
 
 def test_the_report_and_the_samples_show_truth_beside_prediction(either):
     run, client, _, _ = either
     handle = client.runs.get(run.id)
-    assert {"worst-images.png", "augmented-batch.png"} <= {one.name for one in (run.folder / "report").iterdir()}
+    assert {"worst-images.png", "augmented-batch.png"} <= {
+        one.name for one in (run.folder / "report").iterdir()
+    }
     (worst,) = handle.samples(handle.results().rows[:1])
     width, height = Image.open(io.BytesIO(worst.image)).size
     assert width > 2 * height and set(run.read().metrics["per_class"]) >= {"blue", "red"}
@@ -130,7 +148,9 @@ def test_an_export_is_scored_like_its_model_and_needs_no_torch(either, tmp_path)
     assert export.passed and export.agreement > 0.99
     assert export.metrics[export.metric] == pytest.approx(metrics[export.metric], abs=2e-3)
     code = "import sys, runpy; sys.modules['torch'] = sys.modules['trainway'] = None; sys.path[0] = '.'; runpy.run_path('example.py')"
-    printed = subprocess.check_output([sys.executable, "-c", code, image], cwd=tmp_path / "onnx", text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, image], cwd=tmp_path / "onnx", text=True
+    )
     assert "'red'" in printed or "'mask'" in printed
 
 
@@ -140,7 +160,9 @@ def test_it_is_quantized_and_loads_in_mlflow_and_sees_drift(either, tmp_path):
 
     run, client, source, image = either
     assert client.export("spec", "onnx-int8", tmp_path / "int8", tolerance=0.1).passed
-    model = mlflow.pyfunc.load_model(str(model_runs.RegisteredVersion.find(run.home, "spec").folder))
+    model = mlflow.pyfunc.load_model(
+        str(model_runs.RegisteredVersion.find(run.home, "spec").folder)
+    )
     ((column, (found,)),) = model.predict(pandas.DataFrame({"image": [image.read_bytes()]})).items()
     assert found == client.predict("spec", image)[column][0]
     (dark := tmp_path / "dark").mkdir()
@@ -157,7 +179,11 @@ def test_it_is_scored_on_other_data_and_a_child_starts_from_it(either, tmp_path)
     write = write_voc if run.spec.recipe == "detection" else write_voc_masks
     other = write(tmp_path / "other", {"train": 12, "val": 12}, seed=5)
     assert evaluated(run.home, "spec", other).gate.score > 0.6
-    tree = {"recipe": run.spec.recipe, "data": {"source": str(other)}, "model": {"weights": "spec/1"}}
+    tree = {
+        "recipe": run.spec.recipe,
+        "data": {"source": str(other)},
+        "model": {"weights": "spec/1"},
+    }
     tree |= {"train": {"epochs": 1, "lr": 1e-4}, "gate": {"metric": run.spec.gate.metric}}
     (spec := tmp_path / "child.yaml").write_text(json.dumps(tree))
     child = run_stages(run.home, spec).read()

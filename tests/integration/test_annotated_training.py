@@ -40,13 +40,17 @@ def test_a_box_and_a_mask_stay_on_their_object(seed):
     box, mask = [left, top, left + 60, top + 40], np.zeros(original[::-1], np.uint8)
     mask[box[1] : box[3], box[0] : box[2]] = 1
     image = Image.fromarray(mask[:, :, None] * np.array(COLOURS["red"], np.uint8)).resize((150, 90))
-    placement = Placement.at_random(canvas, (96, 58), Augment(crop_min_scale=0.2), random.random(13))
+    placement = Placement.at_random(
+        canvas, (96, 58), Augment(crop_min_scale=0.2), random.random(13)
+    )
     is_red = placement.move_image(image, Image.Resampling.BILINEAR, (0, 0, 0))[:, :, 0] > 110
     is_inside = placement.move_image(Image.fromarray(mask), Image.Resampling.NEAREST, 255) == 1
     (corners,), (shows,) = placement.move_boxes(np.array([box], float), original)
     for covered in (is_red, is_inside) if shows else ():
         rows, columns = np.nonzero(covered)
-        assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(corners, abs=1.2)
+        assert [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == pytest.approx(
+            corners, abs=1.2
+        )
     assert shows or is_inside.sum() < 0.3 * 60 * 40 * np.prod(placement.size) / np.prod(original)
 
 
@@ -69,7 +73,11 @@ def every_model():
     yield "detection", ["model.args.head=faster-rcnn"], 64
     for recipe in RECIPES:
         for name in recipe_named(recipe).torchvision_models:
-            yield recipe, [f"model.name=torchvision/{name}", "model.args={}"], 300 if "ssd300" in name else 64
+            yield (
+                recipe,
+                [f"model.name=torchvision/{name}", "model.args={}"],
+                300 if "ssd300" in name else 64,
+            )
 
 
 @pytest.mark.release
@@ -82,7 +90,9 @@ def test_each_model_trains_and_its_export_gives_its_outputs(recipe, model, size)
     inputs = scoring.model_inputs(original, list(scoring.sampled_items(original, data, 3)))
     (into := Path("export")).mkdir()
     to_onnx.export(original, package, into, inputs)
-    expected, found = (scoring.raw_outputs(one, inputs) for one in (original, load_package(into, "cpu")))
+    expected, found = (
+        scoring.raw_outputs(one, inputs) for one in (original, load_package(into, "cpu"))
+    )
     if recipe == "detection":  # Of untrained candidates, all but ties, the last ones may differ.
         expected, found = expected[:, :3], found[:, :3]
     assert found == pytest.approx(expected, abs=2e-3, rel=1e-2)
@@ -105,7 +115,9 @@ def test_each_image_is_scored_once_and_alike_at_any_rank_count(recipe):
     scoring, model = scoring_of(package), load_package(package, "cpu")
     alone = list(scoring.score(model, data, 0, 1))
     shared = [row for rank in range(3) for row in scoring.score(model, data, rank, 3)]
-    assert len(alone) == 24 and sorted(shared, key=lambda row: row["id"]) == sorted(alone, key=lambda row: row["id"])
+    assert len(alone) == 24 and sorted(shared, key=lambda row: row["id"]) == sorted(
+        alone, key=lambda row: row["id"]
+    )
 
 
 def prepared(recipe, classes=2, new_head=False, **model):
@@ -117,7 +129,9 @@ def prepared(recipe, classes=2, new_head=False, **model):
 def test_a_file_of_a_backbones_weights_is_loaded_and_another_models_is_refused():
     torch.save(weights := timm.create_model("test_resnet").state_dict(), "backbone.pt")
     found = prepared("detection", name="test_resnet", weights="backbone.pt")
-    assert torch.equal(found["model.backbone.body.layer4.0.conv1.weight"], weights["layer4.0.conv1.weight"])
+    assert torch.equal(
+        found["model.backbone.body.layer4.0.conv1.weight"], weights["layer4.0.conv1.weight"]
+    )
     assert not any("head" in name for name in found)
     with raises("model.mismatched_weights"):
         prepared("detection", name="test_convnext", weights="backbone.pt")
@@ -138,9 +152,13 @@ def test_torchvisions_published_weights_are_loaded_but_for_the_classes(tmp_path,
     assert {key.split(".")[1] for key in absent} == {"low_classifier", "high_classifier"}
 
 
-@pytest.mark.parametrize(("classes", "new_head", "keeps"), [(2, False, True), (2, True, False), (5, False, False)])
+@pytest.mark.parametrize(
+    ("classes", "new_head", "keeps"), [(2, False, True), (2, True, False), (5, False, False)]
+)
 def test_a_parents_head_is_kept_only_for_its_own_classes(classes, new_head, keeps):
     weights = str(train_and_package("detection")[0] / "weights.safetensors")
-    found = prepared("detection", classes, new_head, name="test_resnet", args={"width": 32}, weights=weights)
+    found = prepared(
+        "detection", classes, new_head, name="test_resnet", args={"width": 32}, weights=weights
+    )
     assert "model.head.regression_head.bbox_reg.weight" in found
     assert ("model.head.classification_head.cls_logits.weight" in found) == keeps

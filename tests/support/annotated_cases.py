@@ -14,7 +14,10 @@ from trainway.spec.model import Data
 def annotated_case(recipe, folder, pretrained=False):
     """Return a spec's file and the job's inputs. Pretrained weights are random, but freeze batch norm."""
     write = write_coco if recipe == "detection" else write_masks
-    source, home = write(folder / "scenes", {"train": 16, "val": 8}), Home.open(folder / "scenes-home")
+    source, home = (
+        write(folder / "scenes", {"train": 16, "val": 8}),
+        Home.open(folder / "scenes-home"),
+    )
     kind = recipe_named(recipe).data_kind
     digest = register(home, "scenes", Data(source=str(source)), kind.name).digest
     inputs = {"train": kind.pack(Store(home), Packing(digest, ["train", "val"]))}
@@ -25,9 +28,17 @@ def annotated_case(recipe, folder, pretrained=False):
 
         from training.annotated.prepare import prepare
 
-        torch.save(timm.create_model("test_resnet", zero_init_last=False).state_dict(), folder / "backbone.pt")
+        torch.save(
+            timm.create_model("test_resnet", zero_init_last=False).state_dict(),
+            folder / "backbone.pt",
+        )
         model["weights"], inputs["start"] = str(folder / "backbone.pt"), folder
         prepare(recipe, model, 2, 64, False, str(folder))
-    tree = {"recipe": recipe, "data": {"source": str(source)}, "model": model, "train": {"image_size": 64}}
+    tree = {
+        "recipe": recipe,
+        "data": {"source": str(source)},
+        "model": model,
+        "train": {"image_size": 64},
+    }
     (spec := folder / "scenes.yaml").write_text(json.dumps(tree))
     return str(spec), inputs

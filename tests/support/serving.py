@@ -43,7 +43,9 @@ def assert_same_answers(rows, expected):
         assert set(row) - {"id"} == set(other) - {"id"}
         for key in set(row) - {"input", "id"}:
             if key == "boxes":
-                found, wanted = ([[b["label"], b["score"], *b["box"]] for b in one[key]] for one in (row, other))
+                found, wanted = (
+                    [[b["label"], b["score"], *b["box"]] for b in one[key]] for one in (row, other)
+                )
                 assert found == [pytest.approx(box, abs=0.02) for box in wanted]
                 continue
             is_text = isinstance(other[key], str | list)

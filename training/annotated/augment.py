@@ -33,7 +33,9 @@ class Placement:
     is_mirrored: bool = False
 
     @classmethod
-    def at_random(cls, canvas: Size, fitted: Size, settings: Augment, draws: np.ndarray) -> Placement:
+    def at_random(
+        cls, canvas: Size, fitted: Size, settings: Augment, draws: np.ndarray
+    ) -> Placement:
         """Draw a placement. A crop zooms in as far as `crop_min_scale` allows, and out as far."""
         is_mirrored = bool(settings.flip and draws[FLIP] < 0.5)
         if not settings.crop:

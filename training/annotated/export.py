@@ -24,7 +24,9 @@ def onnx_source(model: Any, into: Path, output_names: tuple[str, ...]) -> OnnxSo
     shape = (1 if has_two_stages else 2, *model.network.canvas[::-1], 3)
     return OnnxSource(
         network=network,
-        inputs={"pixels": torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))},
+        inputs={
+            "pixels": torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+        },
         dynamic_axes={} if has_two_stages else {0: "batch"},
         preprocessing=model.network.preprocessing,
         inference=import_module(f"trainway.recipes.{config['recipe']}.inference"),

@@ -17,10 +17,13 @@ from trainway.runtime.replies import reply_to_call
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Model
 
+MAX_CONVERTED_SHARE = 0.05  # of a backbone's weights, which timm may resize as it loads them
 FAULTS = (AttributeError, TypeError, ValueError, RuntimeError, AssertionError, LookupError)
 
 
-def prepare(recipe: str, settings: Tree, classes: int, side: int, new_head: bool, into: str) -> None:
+def prepare(
+    recipe: str, settings: Tree, classes: int, side: int, new_head: bool, into: str
+) -> None:
     """Run the network on a square canvas, and write those of its initial weights that are not random.
 
     With `new_head`, the layers that give the classes stay random even if their shapes fit.
@@ -42,7 +45,7 @@ def prepare(recipe: str, settings: Tree, classes: int, side: int, new_head: bool
         return
     given = read_weights(Path(model.weights)) if model.weights else {}
     if "normalize.mean" not in given and not model.name.startswith("torchvision/"):
-        weights = _timm_backbone(recipe, model, classes)
+        weights = _timm_backbone(recipe, model, classes, given)
     else:
         weights = given if "normalize.mean" in given else _torchvision_weights(model, given)
         wider = network.build(recipe, model.name, classes + 1, model.args).state_dict()
@@ -50,17 +53,20 @@ def prepare(recipe: str, settings: Tree, classes: int, side: int, new_head: bool
     save_weights(weights, Path(into, "weights.safetensors"))
 
 
-def _timm_backbone(recipe: str, model: Model, classes: int) -> Weights:
-    """Have timm load its published weights, or a file of them, with the statistics of their inputs."""
+def _timm_backbone(recipe: str, model: Model, classes: int, given: Weights) -> Weights:
+    """Have timm load the given weights, or else its published ones, with their inputs' statistics."""
     args: dict[str, Any] = {**model.args, "pretrained": True}
-    if model.weights:
-        args["pretrained_cfg_overlay"] = {"state_dict": read_weights(Path(model.weights))}
-        args["pretrained_strict"] = False  # The features lack the classifier.
-    with explain_download(model.name):
-        built = network.build(recipe, model.name, classes, args)
+    if model.weights:  # They may lack the classifier, so they are checked here instead.
+        args |= {"pretrained_cfg_overlay": {"state_dict": given}, "pretrained_strict": False}
+        try:
+            built = network.build(recipe, model.name, classes, args)
+        except FAULTS as error:
+            raise _mismatch(f"timm says {' '.join(str(error).split())[:200]}") from error
+        _require_loaded(network.backbone_of(built).state_dict(), given)
+    else:
+        with explain_download(model.name):
+            built = network.build(recipe, model.name, classes, args)
     body = network.backbone_of(built)
-    if model.weights:
-        _require_loaded(body.state_dict(), args["pretrained_cfg_overlay"]["state_dict"])
     config = built.model.backbone.body.pretrained_cfg
     weights = {f"model.backbone.body.{name}": one for name, one in body.state_dict().items()}
     return weights | {f"normalize.{key}": torch.tensor(config[key]) for key in ("mean", "std")}
@@ -69,9 +75,10 @@ def _timm_backbone(recipe: str, model: Model, classes: int) -> Weights:
 def _require_loaded(loaded: Weights, given: Weights) -> None:
     """Refuse a file that timm has passed over. It renames tensors, so they are known by their sums."""
     sums = {float(one.double().sum()) for one in given.values()}
-    random = [n for n, one in loaded.items() if one.ndim > 1 and float(one.double().sum()) not in sums]
-    if 2 * len(random) > sum(one.ndim > 1 for one in loaded.values()):
-        raise _mismatch(random, len(loaded))
+    weights = {name: one for name, one in loaded.items() if one.ndim > 1}
+    absent = [name for name, one in weights.items() if float(one.double().sum()) not in sums]
+    if len(absent) > MAX_CONVERTED_SHARE * len(weights):
+        raise _mismatch(f"they lack {', '.join(absent[:3])}")
 
 
 def _torchvision_weights(model: Model, given: Weights) -> Weights:
@@ -89,18 +96,19 @@ def _fitting(given: Weights, expected: Weights, wider: Weights, new_head: bool) 
     fitting = {
         name: one
         for name, one in given.items()
-        if name in expected and one.shape == expected[name].shape and not (new_head and name in head)
+        if name in expected
+        and one.shape == expected[name].shape
+        and not (new_head and name in head)
     }
     optional = ("num_batches_tracked", "normalize.mean", "normalize.std")
     if absent := [n for n in expected if n not in {*fitting, *head} and not n.endswith(optional)]:
-        raise _mismatch(absent, len(expected))
+        raise _mismatch(f"they lack {', '.join(absent[:3])}, or have another shape there")
     return fitting
 
 
-def _mismatch(absent: list[str], count: int) -> BadInput:
+def _mismatch(reason: str) -> BadInput:
     return BadInput(
-        f"The weights do not fit the model: {len(absent)} of its {count} tensors are missing or of "
-        f"another shape, such as {', '.join(absent[:3])}.",
+        f"The weights do not fit the model: {reason.rstrip('.')}.",
         "Check model.name and model.args against the model that the weights come from.",
         code="model.mismatched_weights",
     )

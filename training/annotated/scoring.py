@@ -138,7 +138,9 @@ def _run(model: Model, items: list[Item], with_embeddings: bool) -> Iterator[_Se
             outputs = zip(*(model.network.run(canvases) if canvases else ()), strict=True)
         embeddings = iter(vectors)
         for one in prepared:
-            yield one if isinstance(one, str) else _Seen(*one, next(outputs), next(embeddings, None))
+            yield (
+                one if isinstance(one, str) else _Seen(*one, next(outputs), next(embeddings, None))
+            )
 
 
 def _embed(vectors: list[np.ndarray], backbone: Any, inputs: Any, maps: dict[str, Any]) -> None:

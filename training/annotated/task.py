@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ def choose_canvas(sizes: np.ndarray, longer_side: int) -> Size:
 class AnnotatedTask(TrainingTask):
     """Trains on packed images that have boxes or masks. A subclass adds the targets and the loss."""
 
-    inference: ClassVar[ModuleType]
+    inference: ModuleType  # which is copied into the package
 
     def __init__(self, spec: Spec, inputs: dict[str, Path]) -> None:
         self.spec, self.train, self.inputs = spec, spec.train, inputs

@@ -99,11 +99,17 @@ class DetectionTask(AnnotatedTask):
     def calibration(self, scores: dict[str, np.ndarray], log: Callable[[str], None]) -> ModelConfig:
         threshold, goal = USUAL_THRESHOLD, self.train.threshold
         if goal and scores:
-            threshold, is_reached = choose_threshold(self._results(scores), goal.precision, goal.recall)
-            log(f"Boxes need a score of {threshold:.3f}, which was chosen on {self.validation_split}.")
+            threshold, is_reached = choose_threshold(
+                self._results(scores), goal.precision, goal.recall
+            )
+            log(
+                f"Boxes need a score of {threshold:.3f}, which was chosen on {self.validation_split}."
+            )
             if not is_reached:
                 log(f"Warning: {MISSED_THRESHOLD}. The one with the best F1 is taken.")
-        return cast(ModelConfig, {"score_threshold": threshold, "category_ids": self.packed.category_ids})
+        return cast(
+            ModelConfig, {"score_threshold": threshold, "category_ids": self.packed.category_ids}
+        )
 
 
 def _mean_by_image(
@@ -114,11 +120,10 @@ def _mean_by_image(
     matches: list[torch.Tensor],
 ) -> dict[str, torch.Tensor]:
     """Normalise FCOS's losses within each image, so that they do not depend on a rank's others."""
-    singles = (dict(zip(outputs, one, strict=True)) for one in zip(*(o.split(1) for o in outputs.values()), strict=True))
-    losses = [
-        compute_loss([target], output, [own_anchors], [match])
-        for target, output, own_anchors, match in zip(targets, singles, anchors, matches, strict=True)
-    ]
+    losses = []
+    for n, (target, own_anchors, match) in enumerate(zip(targets, anchors, matches, strict=True)):
+        own_outputs = {name: output[n : n + 1] for name, output in outputs.items()}
+        losses.append(compute_loss([target], own_outputs, [own_anchors], [match]))
     return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]}
 
 

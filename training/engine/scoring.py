@@ -91,8 +91,8 @@ class Scoring:
     ) = None
     model_inputs: Callable[[Model, list[Item]], list[Any]] | None = None
     raw_outputs: Callable[[Model, Sequence[Any]], np.ndarray] = _probabilities
-    graph_inputs: Callable[[Model, Sequence[Any]], dict[str, np.ndarray]] = (
-        lambda model, inputs: model.graph_inputs(inputs)
+    graph_inputs: Callable[[Model, Sequence[Any]], dict[str, np.ndarray]] = lambda model, inputs: (
+        model.graph_inputs(inputs)
     )
     quantized_operators: tuple[str, ...] | None = None
     onnx_source: Callable[[Model, Path], OnnxSource] | None = None

@@ -27,7 +27,9 @@ def _answer(model: Segmenter, outputs: Outputs, size: Size, options: PredictOpti
     return cast(Answer, model.answer(outputs, size))
 
 
-def _summarise(model: Segmenter, outputs: Outputs, size: Size) -> tuple[list[str], dict[str, float]]:
+def _summarise(
+    model: Segmenter, outputs: Outputs, size: Size
+) -> tuple[list[str], dict[str, float]]:
     shares = np.bincount(model.mask(outputs, size).ravel()) / np.prod(size)
     present = np.flatnonzero(shares >= MIN_SHARE_PRESENT)
     return [model.classes[number] for number in present], {}

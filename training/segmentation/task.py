@@ -31,7 +31,9 @@ class SegmentationTask(AnnotatedTask):
         return {"masks": torch.from_numpy(np.stack(masks))}
 
     def draw_targets(self, image: Image.Image, batch: Batch, number: int) -> Image.Image:
-        return draw_mask(image, Image.fromarray(batch["masks"][number].numpy()), self.packed.classes)
+        return draw_mask(
+            image, Image.fromarray(batch["masks"][number].numpy()), self.packed.classes
+        )
 
     def loss_and_metrics(self, model: torch.nn.Module, batch: Batch) -> dict[str, Any]:
         (logits,) = model(self.network_inputs(batch))

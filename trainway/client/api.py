@@ -485,7 +485,10 @@ class Client:
                 code="predict.export_on_target",
             )
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
+            embeddings=embeddings,
+            new_tokens=new_tokens,
+            probabilities=probabilities,
+            threshold=threshold,
         )
         with name_inputs(self.home, str(model), inputs) as names:
             request = predict_request(model, names, options, output, overrides, output_format)
@@ -533,7 +536,10 @@ class Client:
         from trainway.production.predict.local import predict_locally
 
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
+            embeddings=embeddings,
+            new_tokens=new_tokens,
+            probabilities=probabilities,
+            threshold=threshold,
         )
         request = predict_request(model, inputs, options, output, overrides, output_format)
         return predict_locally(self.home, request, format, progress)
@@ -559,7 +565,10 @@ class Client:
             The run, whose `record.predictions` says where the rows went.
         """
         options = PredictOptions(
-            embeddings=embeddings, new_tokens=new_tokens, probabilities=probabilities, threshold=threshold
+            embeddings=embeddings,
+            new_tokens=new_tokens,
+            probabilities=probabilities,
+            threshold=threshold,
         )
         request = predict_request(model, inputs, options, output, overrides, output_format)
         return self._start_prediction(request, target, wait)

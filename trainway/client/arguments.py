@@ -102,5 +102,10 @@ def predict_request(
 ) -> PredictRequest:
     """Turn the arguments of a prediction into its request."""
     return PredictRequest(
-        str(model), input_names(inputs), options, optional_path(output), override_lines(overrides), output_format
+        str(model),
+        input_names(inputs),
+        options,
+        optional_path(output),
+        override_lines(overrides),
+        output_format,
     )

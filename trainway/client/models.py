@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from trainway.client.arguments import Overrides, PathLike, override_lines
@@ -15,11 +14,11 @@ from trainway.client.internal import internal
 from trainway.core.errors import TrainwayError
 from trainway.core.home import Home, starting_folder
 from trainway.models.descriptions import ModelInfo
+from trainway.models.predictions import Answer
 from trainway.models.registry import Registry
 from trainway.pipeline.model_card import ModelCard, card_of
 from trainway.production.attach_loader import attach_loader
 from trainway.production.model_runs import RegisteredVersion
-from trainway.models.predictions import Answer
 from trainway.production.predict.parts import reader_for
 from trainway.production.servable import Servable
 from trainway.runs.results import RegisteredModel

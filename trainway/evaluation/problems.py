@@ -103,7 +103,9 @@ class Supervised(Problem):
 
     def agreement(self, before: Sequence[Row], after: Sequence[Row]) -> float:
         key = self.prediction_key
-        return float(np.mean([old[key] == new[key] for old, new in zip(before, after, strict=True)]))
+        return float(
+            np.mean([old[key] == new[key] for old, new in zip(before, after, strict=True)])
+        )
 
     def arrays(self, rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
         """Return the labels and the probabilities that a user's metric is given."""

@@ -92,7 +92,12 @@ class PredictOptions:
 
         Old ones lack the last two.
         """
-        return cls(stored["embeddings"], stored["new_tokens"], stored.get("probabilities", False), stored.get("threshold"))
+        return cls(
+            stored["embeddings"],
+            stored["new_tokens"],
+            stored.get("probabilities", False),
+            stored.get("threshold"),
+        )
 
 
 def row_for(item: Item, blank: Answer, answer: Answer) -> PredictionRow:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict, cast
@@ -15,9 +14,7 @@ from trainway.core.extras import require
 from trainway.core.files import build_folder, write_json
 from trainway.core.home import Home, starting_folder
 from trainway.core.progress import Progress, silent
-from trainway.data.labels import tags
 from trainway.environments import snapshots
-from trainway.evaluation.problems import problem_of
 from trainway.execution.subprocesses import call_subprocess
 from trainway.models import exporters
 from trainway.models.descriptions import ExportFacts

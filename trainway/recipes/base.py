@@ -9,11 +9,11 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.core.tables import from_csv
 from trainway.data.kind import DataKind
+from trainway.data.labels import tags
+from trainway.data.report.previews import Index
 from trainway.data.store.versions import Version
 from trainway.environments import snapshots
 from trainway.evaluation.problems import Problem, problem_of
-from trainway.data.labels import tags
-from trainway.data.report.previews import Index
 from trainway.evaluation.rows import Row, Scores
 from trainway.evaluation.sample_results import SampleResults
 from trainway.models.config import ModelConfig, read_config

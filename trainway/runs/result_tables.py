@@ -34,10 +34,19 @@ def flow_run_page(api: str, flow_run_id: object) -> str:
 def class_table(per_class: dict[str, dict[str, float]]) -> Table:
     keys = list(next(iter(per_class.values())))
     rows: list[list[object]] = [
-        [name, *(f"{row[key]:,}" if key in ("samples", "objects") else f"{row[key]:.4f}" for key in keys)]
+        [
+            name,
+            *(
+                f"{row[key]:,}" if key in ("samples", "objects") else f"{row[key]:.4f}"
+                for key in keys
+            ),
+        ]
         for name, row in per_class.items()
     ]
-    return ["Class", *(SPELLINGS.get(key) or key.replace("_", " ").capitalize() for key in keys)], rows
+    return [
+        "Class",
+        *(SPELLINGS.get(key) or key.replace("_", " ").capitalize() for key in keys),
+    ], rows
 
 
 def slice_table(slices: Sequence[SliceScore]) -> Table:

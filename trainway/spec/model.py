@@ -434,7 +434,8 @@ class Train(Section):
     threshold: Annotated[
         Threshold | None, BeforeValidator(_threshold, Threshold | Literal["f1"] | bool | None)
     ] = None
-    """For two classes, several labels or `detection`, choose decision thresholds on validation data. `f1` takes the best F1."""
+    """For two classes, several labels or `detection`, choose decision thresholds on validation data.
+    `f1` takes the best F1."""
     loss: ImportPath | None = None
     """A custom loss as `module:function`, from logits and labels to one loss for each sample."""
     transform: ImportPath | None = None
@@ -539,8 +540,8 @@ class Spec(Section):
     name: Name
     """The name of the experiment, the dataset and the model. Default: the file's name."""
     recipe: RecipeName = "image"
-    """The kind of task: `image`, `detection`, `segmentation`, `language`, `tabular` or `script`; or your own, as `module:Class`
-    or by a plugin's name. `builtin://NAME` passes over a plugin of that name."""
+    """The kind of task: `image`, `detection`, `segmentation`, `language`, `tabular` or `script`; or your
+    own, as `module:Class` or by a plugin's name. `builtin://NAME` passes over a plugin of that name."""
     data: Data | None = None
     model: Model = Model()
     script: Script | None = None

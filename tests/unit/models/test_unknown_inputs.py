@@ -42,7 +42,9 @@ def test_each_file_is_judged_whole_however_it_was_divided(tmp_path, excused, fai
     unknown.settle_parts(tmp_path, {"open_columns": excused})
     refused = [row for row in parts.rows_in(tmp_path) if "error" in row]
     assert [(row["input"][:4], row["label"]) for row in refused] == [("most", None)] * failed
-    summary = outputs.deliver(predicted(lambda: parts.rows_in(tmp_path)), 25, tmp_path / "out.parquet")
+    summary = outputs.deliver(
+        predicted(lambda: parts.rows_in(tmp_path)), 25, tmp_path / "out.parquet"
+    )
     assert (summary.unreadable, summary.unknown) == (failed, 15 - failed)
 
 

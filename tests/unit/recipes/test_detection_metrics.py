@@ -36,11 +36,16 @@ def random_rows(seed, images=12, jitter=3, extra=4):
             about = {"area": float(area), "is_crowd": bool(scenes.random() < 0.15)}
             truth.append({"label": LABELS[scenes.integers(3)], "box": box} | about)
         boxes = [
-            {"label": one["label"], "box": (one["box"] + random.integers(-jitter, jitter + 1, 4)).tolist()}
+            {
+                "label": one["label"],
+                "box": (one["box"] + random.integers(-jitter, jitter + 1, 4)).tolist(),
+            }
             for one in truth
             for _ in range(random.integers(0, 3))
         ]
-        boxes += [{"label": LABELS[random.integers(4)], "box": random_box(random)} for _ in range(extra)]
+        boxes += [
+            {"label": LABELS[random.integers(4)], "box": random_box(random)} for _ in range(extra)
+        ]
         boxes = [box | {"score": int(random.integers(1, 20)) / 20} for box in boxes]
         rows.append(detection_row(str(number), truth, boxes, 0.5))
     return rows
@@ -51,7 +56,11 @@ def by_pycocotools(rows):
         return [
             {"image_id": number, "category_id": LABELS.index(one["label"])}
             | {"bbox": [*one["box"][:2], *np.subtract(one["box"][2:], one["box"][:2]).tolist()]}
-            | ({"area": one["area"], "iscrowd": int(one["is_crowd"])} if key == "truth" else {"score": one["score"]})
+            | (
+                {"area": one["area"], "iscrowd": int(one["is_crowd"])}
+                if key == "truth"
+                else {"score": one["score"]}
+            )
             for number, row in enumerate(rows)
             for one in row[key]
         ]
@@ -67,7 +76,9 @@ def by_pycocotools(rows):
         coco.createIndex()
         evaluation = COCOeval(coco, coco.loadRes(listed("boxes")), "bbox")
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
-    return {name: one for name, one in zip(MEAN_PRECISIONS, evaluation.stats, strict=False) if one >= 0}
+    return {
+        name: one for name, one in zip(MEAN_PRECISIONS, evaluation.stats, strict=False) if one >= 0
+    }
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -95,8 +106,10 @@ def test_the_paired_test_shows_a_better_detector_and_not_an_equal_one():
 
 def test_boxes_that_ignore_the_image_are_no_better_than_luck():
     rows = random_rows(2, 20, jitter=1, extra=0)
-    blind = [detection_row(row["id"], row["truth"], rows[3]["boxes"], 0.5) for row in rows]
-    assert not PROBLEM.may_be_luck(rows, "map", 0.95, {}) and PROBLEM.may_be_luck(blind, "map", 0.95, {})
+    blind = [detection_row(row["id"], row["truth"], max((one["boxes"] for one in rows), key=len), 0.5) for row in rows]
+    assert not PROBLEM.may_be_luck(rows, "map", 0.95, {}) and PROBLEM.may_be_luck(
+        blind, "map", 0.95, {}
+    )
     assert PROBLEM.baseline(blind)["map"] == PROBLEM.scores(blind)["map"] > 0
 
 
@@ -104,12 +117,19 @@ def one_image(*found):
     """Four objects in a row, and a box with each score on the object of that number, or on none."""
     places = [[20 * n, 0, 20 * n + 10, 10] for n in range(9)]
     truth = [{"label": "a", "box": box} for box in places[:4]]
-    return [{"truth": truth, "boxes": [{"label": "a", "box": places[n], "score": s} for n, s in found]}]
+    return [
+        {"truth": truth, "boxes": [{"label": "a", "box": places[n], "score": s} for n, s in found]}
+    ]
 
 
 @pytest.mark.parametrize(
     ("goal", "expected"),
-    [({}, (0.5, True)), ({"precision": 1}, (0.85, True)), ({"recall": 0.5}, (0.85, True)), ({"recall": 1}, (0.5, False))],
+    [
+        ({}, (0.5, True)),
+        ({"precision": 1}, (0.85, True)),
+        ({"recall": 0.5}, (0.85, True)),
+        ({"recall": 1}, (0.5, False)),
+    ],
 )
 def test_the_threshold_meets_its_goal_or_says_that_none_does(goal, expected):
     results = one_image((0, 0.95), (1, 0.9), (7, 0.8), (2, 0.6), (8, 0.4), (0, 0.3))
@@ -126,7 +146,9 @@ def test_rows_come_back_from_the_report_with_the_worst_first(tmp_path):
 
 
 def test_a_box_gives_way_only_to_a_better_one_of_its_class_and_ends_inside_the_original():
-    corners = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [0, 0, 10, 10], [15, 5, 40, 40], [25, 0, 30, 9]])
+    corners = np.array(
+        [[0, 0, 10, 10], [0, 0, 10, 11], [0, 0, 10, 10], [15, 5, 40, 40], [25, 0, 30, 9]]
+    )
     candidates = corners, np.array([0.8, 0.9, 0.7, 0.6, 0.99]), np.array([0, 0, 1, 0, 0])
     assert suppress(candidates, (20, 20), (200, 100)).tolist() == [
         [0, 0, 100, 55, 0.9, 0],

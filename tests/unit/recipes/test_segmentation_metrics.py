@@ -47,7 +47,9 @@ def test_a_class_counts_at_the_size_that_it_has_in_each_image():
 
 def test_a_model_that_numbers_its_classes_otherwise_is_matched_by_name():
     truth = np.array([[0, 1, 2, 2]], np.uint8)
-    row = segmentation_row("x", truth, CLASSES, np.array([[2, 1, 0, 3]], np.uint8), ["Sky", "car", "road", "cow"])
+    row = segmentation_row(
+        "x", truth, CLASSES, np.array([[2, 1, 0, 3]], np.uint8), ["Sky", "car", "road", "cow"]
+    )
     assert PROBLEM.scores([row])["pixel_accuracy"] == 0.75
     assert PROBLEM.scores([row])["mean_iou"] == (1 + 1 + 0.5 + 0) / 4
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 import yaml
@@ -34,14 +35,18 @@ def test_defaults_then_file_then_overrides():
         spec.train.lr = 1
 
 
-@pytest.mark.parametrize("name", presets())
-def test_each_preset_loads_and_its_downloads_have_checksums(name):
+def test_the_preset_without_a_download_asks_for_its_data():
+    with pytest.raises(InvalidSpec, match=r"data\.source"):
+        load_spec("camvid")
+    assert load_spec("camvid", ["data.source=camvid:1"]).recipe == "segmentation"
+
+
+@pytest.mark.parametrize("name", sorted(set(presets()) - {"camvid"}))
+def test_each_preset_loads_and_its_downloads_have_checksums_or_name_a_commit(name):
     spec = load_spec(name)
     sources = spec.data.source if isinstance(spec.data.source, list) else [spec.data.source]
     assert spec.name == name.removesuffix("-sweep")
-    assert all(
-        "#md5=" in url or "#sha256=" in url or url.startswith("builtin://") for url in sources
-    )
+    assert all(re.search(r"#md5=|#sha256=|^builtin://|/[0-9a-f]{40}\.", url) for url in sources)
 
 
 def test_unquoted_values_mean_what_was_written():

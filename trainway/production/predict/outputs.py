@@ -14,13 +14,13 @@ from pathlib import Path
 from trainway.core.errors import BadInput, TrainwayError, suggest
 from trainway.core.files import build_folder, scratch_beside
 from trainway.core.home import starting_folder
+from trainway.core.tables import escape_formula, flat_cells
+from trainway.execution.workers import chunks
 from trainway.models.config import ModelConfig
+from trainway.models.predictions import PredictionRow
 from trainway.production.predict import parts
 from trainway.production.predict.request import PredictRequest
 from trainway.recipes.common.output_formats import OutputFormat, Predicted
-from trainway.core.tables import escape_formula, flat_cells
-from trainway.execution.workers import chunks
-from trainway.models.predictions import PredictionRow
 from trainway.runs.results import Predictions
 
 Rows = Callable[[], Iterator[PredictionRow]]

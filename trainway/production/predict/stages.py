@@ -74,7 +74,9 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
     items = partial(parts.items_in, run.home / compute.inputs["parts"])
     rows = partial(parts.rows_in, results_of(run))
     predicted = Predicted(config, request["inputs"], items, rows, run.target)
-    written = outputs.deliver(predicted, count, Path(request["output"]), request.get("output_format"))
+    written = outputs.deliver(
+        predicted, count, Path(request["output"]), request.get("output_format")
+    )
     for warning in outputs.warnings_of(written):
         run.log.warning(warning)
     run.log.info(f"Wrote {count:,} predictions to {written.output}.")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import colorsys
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trainway.recipes.image.data.pictures import load_font
+from trainway.recipes.image.fonts import load_font
 
 Colour = tuple[int, int, int]
 BACKGROUND = "background"  # the class that is left as it is
@@ -63,7 +63,9 @@ def draw_mask(image: Image.Image, mask: Image.Image, classes: Sequence[str]) -> 
     """
     indices = np.asarray(mask.resize(image.size, Image.Resampling.NEAREST))
     pixels = np.array(image.convert("RGB"))
-    shown = [n for n in np.unique(indices).tolist() if n < len(classes) and classes[n] != BACKGROUND]
+    shown = [
+        n for n in np.unique(indices).tolist() if n < len(classes) and classes[n] != BACKGROUND
+    ]
     for number in shown:
         inside = indices == number
         tint = MASK_OPACITY * np.array(colour_of(number))
@@ -87,7 +89,9 @@ def in_grid(panels: Sequence[tuple[str, Image.Image]], columns: int) -> Image.Im
     grid = Image.new("RGB", size, "white")
     for number, (title, image) in enumerate(panels):
         left, top = number % columns * width, number // columns * height
-        ImageDraw.Draw(grid).text((left + 2, top + 1), " ".join(title.split()), "black", load_font(13))
+        ImageDraw.Draw(grid).text(
+            (left + 2, top + 1), " ".join(title.split()), "black", load_font(13)
+        )
         grid.paste(image, (left, top + caption))
     return grid
 

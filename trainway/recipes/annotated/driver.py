@@ -172,7 +172,9 @@ class AnnotatedDriver(LoopDriver):
 
     def _draw_pair(self, image: Image.Image, row: Row, classes: Sequence[str]) -> Image.Image:
         scale = PANEL_SIDE / max(image.size)
-        panel = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        panel = image.resize(
+            (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        )
         truth, prediction = self.draw_truth_and_prediction(panel, row, classes)
         return drawing.in_grid([("Truth", truth), ("Prediction", prediction)], 2)
 

@@ -31,7 +31,9 @@ class AnnotatedReader(ImageReader):
 
     @classmethod
     @abstractmethod
-    def draw_over(cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float) -> Image.Image:
+    def draw_over(
+        cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float
+    ) -> Image.Image:
         """Draw an answer over its image, which has been resized by `scale`."""
 
     @classmethod
@@ -42,7 +44,9 @@ class AnnotatedReader(ImageReader):
     def draw_answer(cls, config: ModelConfig, content: bytes, answer: Answer) -> bytes | None:
         image = decode(content, config["preprocessing"].get("levels"))
         scale = SHOWN_SIDE / max(image.size)
-        shown = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        shown = image.resize(
+            (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        )
         return drawing.to_jpeg(cls.draw_over(shown, answer, config["classes"], scale))
 
     def readable(self, listing: Listing) -> list[str]:
@@ -52,7 +56,9 @@ class AnnotatedReader(ImageReader):
     def write_overlays(cls, predicted: Predicted, folder: Path) -> None:
         """Write each image at its own size, with its answer drawn over it."""
         config = predicted.config
-        for (item, row), file in zip(predicted.answered(), files_for(predicted, folder, ".jpg"), strict=True):
+        for (item, row), file in zip(
+            predicted.answered(), files_for(predicted, folder, ".jpg"), strict=True
+        ):
             image = decode(predicted.content_of(item), config["preprocessing"].get("levels"))
             file.write_bytes(drawing.to_jpeg(cls.draw_over(image, row, config["classes"], 1)))
 

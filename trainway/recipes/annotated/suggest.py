@@ -20,6 +20,7 @@ def draft_for(recipe: str, found: FoundData) -> Draft:
     """Draft a spec that suits the images' size and number."""
     draft, listing = Draft(recipe), strip_wrapper_folders(found.listing)
     about = layout.describe(listing, found.data)
+    assert about  # The kind has detected it.
     side = usual_side(listing, layout.input_images(listing), max)
     draft.inferred.append(
         f"There are {counted(about.images, 'image')} of about {side:,} pixels, as {about.format}."

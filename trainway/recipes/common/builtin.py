@@ -39,7 +39,9 @@ SHARES = ("r2", "mean_average_precision", "micro_f1", *metrics.BINARY, *metrics.
 STRATEGY_SETTINGS = {"train.shard_size": "hsdp", "train.tensor_size": "fsdp-tp"}
 
 
-def issues(spec: Spec, known_metrics: Sequence[str] | None, shares: Sequence[str] = SHARES) -> Iterator[ValidationIssue]:
+def issues(
+    spec: Spec, known_metrics: Sequence[str] | None, shares: Sequence[str] = SHARES
+) -> Iterator[ValidationIssue]:
     """Find the mistakes in the settings that all built-in recipes share.
 
     `known_metrics` are those that the gate can read, or None if only the user's code knows.
@@ -60,7 +62,9 @@ def issues(spec: Spec, known_metrics: Sequence[str] | None, shares: Sequence[str
         elif metric in shares and isinstance(bound, float) and bound > 1:
             yield ValidationIssue(f"gate.require.{metric}", bound, f"this metric {scale}")
     if stopping and stopping.metric in shares and (stopping.target or 0) > 1:
-        yield ValidationIssue("train.early_stopping.target", stopping.target, f"{stopping.metric} {scale}")
+        yield ValidationIssue(
+            "train.early_stopping.target", stopping.target, f"{stopping.metric} {scale}"
+        )
     for key, strategy in STRATEGY_SETTINGS.items():
         if (value := spec.flat()[key]) and spec.train.strategy != strategy:
             yield ValidationIssue(key, value, f"this needs train.strategy={strategy}.")

@@ -32,7 +32,9 @@ class Predicted:
 
     def answered(self) -> Iterator[tuple[Item, PredictionRow]]:
         """Yield each item that could be read, with its row."""
-        return (pair for pair in zip(self.items(), self.rows(), strict=True) if "error" not in pair[1])
+        return (
+            pair for pair in zip(self.items(), self.rows(), strict=True) if "error" not in pair[1]
+        )
 
     def content_of(self, item: Item) -> bytes:
         """Read the file of an item."""

@@ -94,7 +94,9 @@ def _match(
     """Give each box, in order, the free object that it overlaps most, or else an ignored one."""
     corners, objects = _corners(boxes), _corners(truth)
     is_crowd = np.array([one.get("is_crowd", False) for one in truth], bool)
-    sizes = np.array([one.get("area", own) for one, own in zip(truth, areas_of(objects), strict=True)])
+    sizes = np.array(
+        [one.get("area", own) for one, own in zip(truth, areas_of(objects), strict=True)]
+    )
     is_wanted = ~is_crowd & (sizes >= areas[0]) & (sizes <= areas[1])
     hits = np.zeros((len(ious), len(boxes)), bool)
     # A box that finds nothing counts only if it is itself of the size in question.

@@ -43,7 +43,9 @@ class DetectionDriver(AnnotatedDriver):
     def validate(self, spec: Spec, home: Home) -> Iterator[ValidationIssue]:
         yield from super().validate(spec, home)
         if (head := spec.model.args.get("head", HEADS[0])) not in HEADS:
-            yield ValidationIssue("model.args.head", head, f"no such head. {suggest(str(head), HEADS)}")
+            yield ValidationIssue(
+                "model.args.head", head, f"no such head. {suggest(str(head), HEADS)}"
+            )
         if (goal := spec.train.threshold) and goal.positive:
             problem = "a detector has one threshold for all classes."
             yield ValidationIssue("train.threshold.positive", goal.positive, problem)
@@ -53,7 +55,9 @@ class DetectionDriver(AnnotatedDriver):
     ) -> tuple[Image.Image, Image.Image]:
         result = cast(DetectionRow, row)
         truth, scale = cast(list[Box], result["truth"]), max(image.size) / result["longer_side"]
-        return draw_boxes(image, truth, classes, scale), draw_boxes(image, given_boxes(row), classes, scale)
+        return draw_boxes(image, truth, classes, scale), draw_boxes(
+            image, given_boxes(row), classes, scale
+        )
 
 
 DRIVER = DetectionDriver()

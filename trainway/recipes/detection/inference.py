@@ -46,7 +46,8 @@ def suppress(candidates: Sequence[np.ndarray], fitted: Size, original: Size) -> 
     corners = (corners * scale).clip(0, np.tile(original, 2)).round(2)
     rows = np.column_stack([corners, scores.astype(float).round(5), labels])
     rows = rows[areas_of(corners) > 0]
-    rows, kept = rows[np.argsort(-rows[:, 4], kind="stable")], []
+    rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+    kept: list[np.ndarray] = []
     while len(rows) and len(kept) < MAX_BOXES:
         best, rest = rows[0], rows[1:]
         kept.append(best)

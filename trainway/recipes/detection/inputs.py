@@ -53,7 +53,9 @@ class DetectionReader(AnnotatedReader):
     _coco_ids: Mapping[str, CocoIds] = {}  # by path, of the folder that is being read
 
     @classmethod
-    def draw_over(cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float) -> Image.Image:
+    def draw_over(
+        cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float
+    ) -> Image.Image:
         return draw_boxes(image, cast(DetectionAnswer, answer)["boxes"], classes, scale)
 
     @classmethod
@@ -115,7 +117,12 @@ def write_coco_results(predicted: Predicted, file: Path) -> None:
                 number = numbers.get(box["label"], numbers.get(box["label"].casefold()))
                 if number is not None:  # COCO's scores leave out a class that the file lacks.
                     sides = [left, top, round(right - left, 2), round(bottom - top, 2)]
-                    result = {"image_id": image, "category_id": number, "bbox": sides, "score": box["score"]}
+                    result = {
+                        "image_id": image,
+                        "category_id": number,
+                        "bbox": sides,
+                        "score": box["score"],
+                    }
                     results.write(f"{separator}\n{json.dumps(result)}")
                     separator = ","
         results.write("[]\n" if separator == "[" else "\n]\n")

@@ -46,7 +46,9 @@ class Network(nn.Module):
             self.normalize.mean.copy_(torch.tensor(self.model.transform.image_mean))
             self.normalize.std.copy_(torch.tensor(self.model.transform.image_std))
         else:
-            self.model = _on_timm_backbone(partial(pyramid, name, len(STRIDES)), classes + 1, **args)
+            self.model = _on_timm_backbone(
+                partial(pyramid, name, len(STRIDES)), classes + 1, **args
+            )
         self.model.transform = _AsTheyAre()
         self.has_two_stages = isinstance(self.model, detection.FasterRCNN)
         if self.has_two_stages:
@@ -64,7 +66,8 @@ class Network(nn.Module):
             return self._best_anchors(inputs)
         found = self.model(inputs)
         corners, scores, labels = (
-            torch.stack([_padded(one[key]) for one in found]) for key in ("boxes", "scores", "labels")
+            torch.stack([_padded(one[key]) for one in found])
+            for key in ("boxes", "scores", "labels")
         )
         return corners, scores, labels - 1
 

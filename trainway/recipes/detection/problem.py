@@ -45,11 +45,17 @@ class DetectionRow(Row, total=False):
     boxes: list[Box]
 
 
-def detection_row(id: str, truth: list[TrueBox], boxes: list[Box], threshold: float) -> DetectionRow:
+def detection_row(
+    id: str, truth: list[TrueBox], boxes: list[Box], threshold: float
+) -> DetectionRow:
     """Build an image's row, and count its hits and mistakes at the threshold and an IoU of 0.5."""
     given = [box for box in boxes if box["score"] >= threshold]
     found, tried, objects = _count([{"truth": truth, "boxes": given}])
-    counts: DetectionRow = {"found": found, "missed": objects - found, "false_alarms": tried - found}
+    counts: DetectionRow = {
+        "found": found,
+        "missed": objects - found,
+        "false_alarms": tried - found,
+    }
     return {"id": id, **counts, "threshold": threshold, "truth": truth, "boxes": boxes}
 
 

@@ -27,7 +27,9 @@ class SegmentationReader(AnnotatedReader):
     data_kind, answer_column = "masks", "mask"
 
     @classmethod
-    def draw_over(cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float) -> Image.Image:
+    def draw_over(
+        cls, image: Image.Image, answer: Answer, classes: Sequence[str], scale: float
+    ) -> Image.Image:
         return draw_mask(image, decode_mask(cast(SegmentationAnswer, answer)["mask"]), classes)
 
     @classmethod
@@ -40,7 +42,9 @@ def write_masks(predicted: Predicted, folder: Path) -> None:
     classes = predicted.config["classes"]
     colours = ((0, 0, 0) if name == BACKGROUND else colour_of(n) for n, name in enumerate(classes))
     palette = [part for colour in colours for part in colour]
-    for (_, row), file in zip(predicted.answered(), files_for(predicted, folder, ".png"), strict=True):
+    for (_, row), file in zip(
+        predicted.answered(), files_for(predicted, folder, ".png"), strict=True
+    ):
         mask = decode_mask(cast(SegmentationAnswer, row)["mask"])
         mask.putpalette(palette)
         mask.save(file, bits=8)

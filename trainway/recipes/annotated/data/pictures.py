@@ -10,7 +10,8 @@ from trainway.data.splits.assignment import draw
 from trainway.data.store.manifest import Manifest
 from trainway.recipes.annotated import drawing
 from trainway.recipes.annotated.data.stored import load_targets
-from trainway.recipes.image.data.pictures import CAPTION, SHEET_CLASSES, load_font
+from trainway.recipes.image.data.pictures import CAPTION, SHEET_CLASSES
+from trainway.recipes.image.fonts import load_font
 from trainway.recipes.image.inference import decode
 
 PREVIEW_SIZE = (384, 384)

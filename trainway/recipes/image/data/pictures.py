@@ -7,10 +7,9 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from trainway.core.parallel import in_threads
 from trainway.data.report.previews import SamplePreview
@@ -19,6 +18,7 @@ from trainway.data.store.manifest import Manifest
 from trainway.data.store.samples import Sample
 from trainway.recipes.image.data import idx
 from trainway.recipes.image.data.shards import Shards
+from trainway.recipes.image.fonts import load_font
 from trainway.recipes.image.inference import Levels, Unreadable, decode
 
 PREVIEW_SIZE, THUMBNAIL_SIZE = (192, 192), (256, 256)
@@ -62,16 +62,6 @@ def draw_thumbnails(packed: Path, ids: Sequence[str]) -> list[str]:
         image.save(file := io.BytesIO(), "png", compress_level=1)
         encoded.append(base64.b64encode(file.getvalue()).decode())
     return encoded
-
-
-@cache
-def load_font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
-    """Load Matplotlib's font without importing that package, since Pillow's has no accents."""
-    if (package := find_spec("matplotlib")) and package.origin:
-        file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-        if file.exists():
-            return ImageFont.truetype(file, size)
-    return ImageFont.load_default(size)
 
 
 def draw_contact_sheet(manifest: Manifest, path_of: Callable[[str], Path]) -> bytes:
