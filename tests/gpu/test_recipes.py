@@ -43,7 +43,7 @@ def assert_like_the_cpu(case, device):
     if device != "cuda":  # whose dropout draws other numbers
         assert difference(weights, expected) < 1e-4, difference(weights, expected)
     (package := Path("package")).mkdir()
-    trainer.task.package(weights, package, {})
+    trainer.task.package(weights, package, trainer.task.calibration(trainer.best_scores, print))
     found, expected = (results(case, package, one) for one in (f"{device}:0", "cpu"))
     close = [
         pytest.approx(one, rel=1e-2, abs=1e-3) if isinstance(one, float) else one

@@ -84,6 +84,7 @@ class AnnotatedTask(TrainingTask):
     def move_to(self, device: torch.device) -> str | None:
         if hardware.is_mps(device):  # In older torch, its batch norm is wrong for channels last.
             self.network.to(memory_format=torch.contiguous_format)
+            self.network.normalize.channels_last = False
         return None
 
     def original_size(self, sample: int) -> Size:

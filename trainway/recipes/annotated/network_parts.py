@@ -18,6 +18,7 @@ class Normalize(nn.Module):
 
     mean: torch.Tensor
     std: torch.Tensor
+    channels_last = True  # That is faster, but in older torch MPS's batch norm is wrong for it.
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,8 +27,7 @@ class Normalize(nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         inputs = ((pixels.float() / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
-        # Channels last is faster, but in older torch MPS's batch norm is wrong for it.
-        return inputs.contiguous() if inputs.is_mps else inputs
+        return inputs if self.channels_last else inputs.contiguous()
 
 
 class Pyramid(nn.Module):

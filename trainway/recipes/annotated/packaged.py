@@ -54,6 +54,7 @@ class PackagedNetwork:
             self._session = _open_session(folder / "model.onnx")
         else:
             self.module = _load_module(folder, self.config).to(device).eval()
+            self.module.normalize.channels_last = not str(device).startswith("mps")
 
     def decode(self, content: bytes) -> Image.Image:
         """Decode an image file as training did."""
