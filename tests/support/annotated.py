@@ -5,7 +5,9 @@ Every writer draws the scenes of `make_scenes(counts, seed)`, and returns its fo
 """
 
 import json
+from contextlib import contextmanager
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,14 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from tests.support.sources import write
+from trainway.data.kind import Packing
+from trainway.data.store.register import register_source
+from trainway.data.store.versions import Store
+from trainway.recipes.annotated.packed import PackedImages
+from trainway.recipes.data_kinds import all_kinds
+from trainway.recipes.detection.data_kind import KIND as BOXES
+from trainway.recipes.segmentation.data_kind import KIND as MASKS
+from trainway.spec.model import Data
 
 WIDTH, HEIGHT = 64, 48
 COLOURS = {"blue": (30, 40, 220), "red": (220, 40, 30)}
@@ -305,3 +315,54 @@ def _brush(inside):
         bits += f"111{len(list(run)) - 1:016b}{value:08b}"
     bits += "0" * (-len(bits) % 8)
     return [int(bits[start : start + 8], 2) for start in range(0, len(bits), 8)]
+
+
+def add_annotated(home, source, kind=None, name="set", held_out=False, **settings):
+    """Register a source as the named kind, or as the one that is detected among all."""
+    kinds = {one.name: one for one in (BOXES, MASKS, *all_kinds())}
+    chosen = [kinds[kind]] if kind else list(kinds.values())
+    return register_source(
+        home, name, Data(source=str(source), **settings), chosen, held_out=held_out
+    )
+
+
+def pack(home, version, **options):
+    kind = BOXES if version.kind == "boxes" else MASKS
+    request = Packing(version.digest, list(version.splits), options=options)
+    return PackedImages(kind.pack(Store(home), request))
+
+
+def targets_of(home, version):
+    """By each image's stem, its boxes as sorted pairs of a label and corners, or its mask as lists."""
+    packed, found = pack(home, version), {}
+    for number, id in enumerate(packed.ids()):
+        if version.kind == "masks":
+            found[Path(id).stem] = np.asarray(packed.mask(number)).tolist()
+            continue
+        boxes = packed.boxes(number)
+        labels = (packed.classes[label] for label in boxes.labels)
+        found[Path(id).stem] = sorted(zip(labels, map(tuple, boxes.corners.tolist()), strict=True))
+    return found
+
+
+def boxes_in(scenes):
+    return {scene.stem: sorted(thing[:2] for thing in scene.things) for scene in scenes}
+
+
+def masks_in(scenes):
+    return {scene.stem: scene.mask.tolist() for scene in scenes}
+
+
+@contextmanager
+def editing(path):
+    """Yield a JSON file's content, and write it back."""
+    yield (document := json.loads(path.read_text()))
+    path.write_text(json.dumps(document))
+
+
+def left_out(version):
+    return version.report["inputs"]["annotations"]["left_out"]
+
+
+def remarks(version):
+    return version.report["facts"]["among_those_used"]

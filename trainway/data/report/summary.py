@@ -39,9 +39,7 @@ def describe(manifest: Manifest, near_duplicates: Mapping[str, str]) -> DatasetR
             found["duplicates"].append(pair := [sample.id, twin.id])
             if twin.split == "train" and sample.split != "train":
                 found["leaks"].append(pair)
-            # Nearly equal frames of a video may well show different objects.
-            is_same = manifest.content_of(twin) == manifest.content_of(sample)
-            if twin.label != sample.label and (is_same or not manifest.has_targets):
+            if twin.label != sample.label:
                 found["two_labels"].append(pair)
     grouped = manifest.samples if any(table.groups.values) else []
     trained = {s.group: s for s in grouped if s.group and s.split == "train"}

@@ -67,6 +67,7 @@ class Traits(BaseModel):
     lengths: list[int] = []  # of the passages of running text
     image_sizes: str = ""  # these two as base 64, by which copies of an image are recognised
     thumbnails: str = ""
+    sketches: str = ""  # of their targets, if they have any beyond a label
 
 
 def find_traits(

@@ -45,19 +45,18 @@ def are_tagged(export: Export) -> bool:
     return 2 * export.tagged > len(export.images)
 
 
-def has_label_table(source: Source, export: Export, any_column: bool) -> bool:
-    """Tell whether a table or a list gives the images labels.
+def has_label_table(source: Source, any_column: bool, read: Collection[str] = ()) -> bool:
+    """Tell whether a table or a list gives the images labels, other than the files that were `read`.
 
     Without `any_column`, only a column with a name like `label` counts.
     """
-    read = export.files | {one.file for one in export.images}
     names = (
         name
         for name in source.listing
         if (is_table(name) or name.lower().endswith(".txt"))
         and not (name in read or is_about_the_data(name) or source.partners.find(name))
     )
-    for name in islice(names, TABLES_TRIED):
+    for name in sorted(names, key=lambda name: not is_table(name))[:TABLES_TRIED]:
         with suppress(BadInput):
             table = label_exports.read_export(name, source.listing, source.encoding)
             if table is None and is_table(name):
@@ -78,4 +77,5 @@ def _labels_images(table: Table, source: Source, any_column: bool) -> bool:
         c for c in table.columns if c != files and (any_column or key_of(c) in USUAL_COLUMNS)
     ]
     cells = (row[column] for _, row in islice(table.rows, ROWS_TRIED) for column in columns)
-    return any(labels_in(cell) and not has_image_suffix(cell) for cell in cells)
+    # A cell with braces holds regions.
+    return any(labels_in(cell) and not ("{" in cell or has_image_suffix(cell)) for cell in cells)

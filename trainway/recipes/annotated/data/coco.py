@@ -46,14 +46,22 @@ def read(source: Source) -> Export | None:
     """Read a source's COCO files that have objects, if it has any.
 
     Raises:
-        BadInput: If one is damaged.
+        BadInput: If one is damaged, or all are panoptic.
     """
-    export = Export("coco", "COCO")
+    export, panoptic = Export("coco", "COCO"), None
     for name, document in _documents(source):
         listed = document["annotations"]
         if any("bbox" in one or "segmentation" in one for one in listed):
             export.files.add(name)
             _add(export, name, document, source)
+        elif any("segments_info" in one for one in listed):
+            panoptic = name
+    if panoptic and not export.files:
+        raise BadInput(
+            f"{panoptic} has COCO's panoptic format, which Trainway does not read.",
+            "Export instances, or a mask of classes for each image.",
+            code="annotation.panoptic",
+        )
     return export if export.files else None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from trainway.core.errors import BadInput
 from trainway.data.labels import tags
@@ -13,7 +14,15 @@ from trainway.data.sources.listing import Listing
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import File, Manifest
 from trainway.data.store.samples import Sample
-from trainway.recipes.annotated.data import class_tables, figures, layout, splits, stored, targets
+from trainway.recipes.annotated.data import (
+    class_tables,
+    copies,
+    figures,
+    layout,
+    splits,
+    stored,
+    targets,
+)
 from trainway.recipes.annotated.data.account import Account, Remark
 from trainway.recipes.annotated.data.canvases import Placed, find_canvases
 from trainway.recipes.annotated.data.exports import AnnotatedImage, Export
@@ -71,7 +80,10 @@ def ingest(listing: Listing, context: IngestContext, task: str, for_masks: bool)
 
     files = {sample.path: image_files[sample.path] for sample in samples}
     seen = [summaries[sample.path].image for sample in samples]
-    survey.note_duplicates_and_sizes(samples, files, seen, context)
+    sketches = copies.sketch_targets(found.samples)
+    context.traits |= copies.as_trait(sketches)
+    confirm = partial(copies.confirm_copies, sketches=sketches)
+    survey.note_duplicates_and_sizes(samples, files, seen, context, confirm)
     files |= {one.file: mask_files[one.file] for one, _ in placed if one.is_mask}
     files[stored.NAME] = context.keep_derived(stored.to_lines(found.header, found.samples))
     columns: AnnotatedColumns = {"task": task, "has_targets": True}

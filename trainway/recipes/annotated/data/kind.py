@@ -17,10 +17,9 @@ from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import Manifest
 from trainway.data.store.versions import Store
 from trainway.execution.workers import Plan
-from trainway.recipes.annotated.data import figures, layout, packer, pictures, stored
+from trainway.recipes.annotated.data import copies, figures, layout, packer, pictures, stored
 from trainway.recipes.annotated.data.ingest import ingest
 from trainway.recipes.annotated.drawing import to_jpeg
-from trainway.recipes.image.data import near_duplicates
 from trainway.recipes.image.data.pictures import draw_thumbnails, small_jpeg
 
 
@@ -72,4 +71,4 @@ class AnnotatedKind(DataKind):
         return draw_thumbnails(packed, ids)
 
     def find_lookalikes(self, trained: Traits, train: set[int], scored: Traits) -> list[int]:
-        return near_duplicates.find_lookalikes(trained, train, scored)
+        return copies.find_lookalikes(trained, train, scored)

@@ -149,7 +149,9 @@ def _has_true_outlines(export: Export) -> bool:
 
 
 def _has_image_labels(source: Source, export: Export) -> bool:
-    if classification.are_tagged(export) or classification.has_label_table(source, export, False):
+    if classification.are_tagged(export) or classification.has_label_table(
+        source, False, export.files
+    ):
         return True
     if export.has_masks or not (folders := classification.folder_classes(_images_of(export))):
         return False
@@ -167,8 +169,9 @@ def detect_kind(listing: Listing, data: Data) -> Literal["boxes", "masks"] | Non
     try:
         found = describe(listing, data)
     except BadInput:  # Reading it as boxes names the damage.
-        images = Source(strip_wrapper_folders(listing)).images
-        return None if classification.folder_classes(images) else "boxes"
+        source = Source(strip_wrapper_folders(listing), data.encoding)
+        has_classes = classification.folder_classes(source.images)
+        return None if has_classes or classification.has_label_table(source, False) else "boxes"
     if not found or found.has_image_labels:
         return None
     return "masks" if found.has_outlines else "boxes"
@@ -178,18 +181,21 @@ def refuse_as_classes(listing: Listing, data: Data) -> None:
     """Refuse to classify images that have only boxes or masks, whose folders would pass for classes.
 
     Raises:
-        BadInput: If the source is such.
+        BadInput: If the source is such, or has only annotations that are damaged.
     """
     source = Source(listing, data.encoding)
     if data.has_labels or not source.images or classification.folder_classes(source.images):
         return
     try:
         exports = read_exports(source, data)
-    except BadInput:  # The reader of labels reports a damaged file, if that matters to it.
-        return
+    except BadInput:
+        if classification.has_label_table(source, any_column=True):
+            return
+        raise
     if not exports or any(map(classification.are_tagged, exports)):
         return
-    if classification.has_label_table(source, exports[0], any_column=True):
+    read = {name for export in exports for name in export.files}
+    if classification.has_label_table(source, any_column=True, read=read):
         return
     is_outlined = any(export.has_masks or _has_true_outlines(export) for export in exports)
     what, recipe = ("masks or outlines", "segmentation") if is_outlined else ("boxes", "detection")

@@ -174,7 +174,7 @@ def _with_unknown(names: Names, counts: Counter[int], why: str, data: Data) -> N
         return names
     share = sum(counts[value] for value in unknown) / counts.total()
     cause = (
-        f"{100 * share:.2g}% of the masks' pixels have values that {why}, such as "
+        f"{max(share, 0.0001):.2%} of the masks' pixels have values that {why}, such as "
         f"{', '.join(map(value_text, unknown[:5]))}."
     )
     choices = {"unlabelled": "they are to be ignored", "classes": "each is a class of its own"}
@@ -197,7 +197,7 @@ def _by_values(
     if values == [0, 1, WHITE] and not any({1, WHITE} <= mask.counts.keys() for mask in masks):
         cause = "Some masks have the value 1 and others 255, and none has both."
         choices = {"foreground": "both mark the same class", "unlabelled": "255 is to be ignored"}
-        if ask(data, "value_255", cause, choices, code="mask.unclear_255") == "foreground":
+        if ask(data, "white_pixels", cause, choices, code="mask.unclear_255") == "foreground":
             return {0: BACKGROUND, 1: FOREGROUND, WHITE: FOREGROUND}
     is_colour = values[-1] >= COLOUR
     void = VOC_BORDER if is_colour else UNLABELLED

@@ -13,11 +13,12 @@ from trainway.data.sources.listing import SPLIT_NAMES, Listing
 from trainway.recipes.annotated.data.mask_values import looks_like_mask
 from trainway.recipes.annotated.data.names import IMAGE_WORD, MASK_WORD, folder_of, stem_of
 from trainway.recipes.annotated.data.partners import Partners
+from trainway.recipes.image.data.image_files import IMAGE_SUFFIX
 
 WORDS = "masks?|labels?|gt|seg|segmentation|annotation"
 AFFIX = re.compile(rf"[ _.-]({WORDS})$|^({WORDS})[ _.-]")
 # In a folder of masks, less is enough. CamVid has `_L`, and fastai's copy of it `_P`.
-WEAK_AFFIX = re.compile(r"[ _.-]([a-z]+)$|^([a-z]+)[ _.-]?(?=\d)")
+WEAK_AFFIXES = re.compile(r"[ _.-]([a-z]+)$"), re.compile(r"^([a-z]+)[ _.-]?(?=\d)")
 IMAGE_AFFIX = re.compile(r"[ _.-](?:image|img|rgb|sat)$|^(?:image|img|rgb)[ _.-]?")
 OF_INSTANCES = re.compile(r"segmentationobject|panoptic_(?:train|val)")
 MASKS_TRIED = 5
@@ -90,9 +91,9 @@ def _partners_of(name: str, in_mask_folder: bool, *indexes: Partners) -> tuple[l
     """Find a mask's images, and the affix by which its name differs from theirs."""
     stem = stem_of(name)
     stems = [(stem, "")] if in_mask_folder else []
-    for pattern in (AFFIX, WEAK_AFFIX) if in_mask_folder else (AFFIX,):
+    for pattern in (AFFIX, *WEAK_AFFIXES) if in_mask_folder else (AFFIX,):
         if match := pattern.search(stem):
-            stems.append((stem_of(pattern.sub("", stem, 1) + ".png"), match[1] or match[2]))
+            stems.append((IMAGE_SUFFIX.sub("", pattern.sub("", stem, 1)), match[0].strip(" _.-")))
     for index in indexes:
         for shorter, affix in stems:
             if found := index.find(name, shorter):

@@ -7,7 +7,7 @@ candidates side by side, so the time grows only a little faster than their numbe
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -20,6 +20,8 @@ MAX_DIFFERENCE, MAX_MEAN_DIFFERENCE = 8, 1.5  # of a cell, in levels of 255
 MIN_CONTRAST = 16  # pages of text, or noise, all look alike from afar
 MIN_SIDE = 32  # and so do different glyphs and icons
 ORDERS, BITS, NEIGHBOURS, BLOCK = 4, 24, 3, 8192
+
+Confirm = Callable[[dict[int, int]], dict[int, int]]  # narrows down what `find_copies` returns
 
 
 def stack_summaries(seen: Iterable[ImageSummary], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -79,13 +81,15 @@ def _from_traits(traits: Traits) -> tuple[np.ndarray, np.ndarray]:
     return sizes, pixels.reshape(-1, CELLS + 3)
 
 
-def find_lookalikes(trained: Traits, train: set[int], scored: Traits) -> list[int]:
+def find_lookalikes(
+    trained: Traits, train: set[int], scored: Traits, confirm: Confirm = dict
+) -> list[int]:
     """Find the scored images that are training images saved again, converted or resized."""
     if not (trained.thumbnails and scored.thumbnails):
         return []
     order = sorted(train)
     parts = zip(_from_traits(trained), _from_traits(scored), strict=True)
-    firsts = find_copies(*(np.concatenate([old[order], new]) for old, new in parts))
+    firsts = confirm(find_copies(*(np.concatenate([old[order], new]) for old, new in parts)))
     trained_on = {first for number, first in firsts.items() if number < len(order)}
     return [
         number - len(order)

@@ -28,11 +28,12 @@ def note_duplicates_and_sizes(
     files: Mapping[str, File],
     summaries: Iterable[ImageSummary],
     context: IngestContext,
+    confirm: near_duplicates.Confirm = dict,
 ) -> None:
     """Give the context the samples' near-duplicates, traits and sizes, from a summary of each."""
     sizes, thumbnails = near_duplicates.stack_summaries(summaries, len(samples))
     context.traits |= near_duplicates.as_traits(sizes, thumbnails)
-    for number, first in near_duplicates.find_copies(sizes, thumbnails).items():
+    for number, first in confirm(near_duplicates.find_copies(sizes, thumbnails)).items():
         context.near_duplicates[samples[number].id] = files[samples[first].path].sha256
     context.report["sizes"] = {
         "width": near_duplicates.spread(sizes[:, 0]),
