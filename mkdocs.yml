@@ -21,6 +21,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/photographs.md
+      - tutorials/detector.md
       - tutorials/script.md
       - tutorials/chat.md
       - tutorials/own-code.md
@@ -29,6 +30,7 @@ nav:
       - first-spec.md
       - data.md
       - training.md
+      - detection.md
       - tabular.md
       - language.md
       - labels.md

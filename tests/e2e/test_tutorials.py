@@ -59,6 +59,18 @@ def test_photographs(home, photos):
     assert "Not promoted" in listed
 
 
+def test_detector(home, shared_data):
+    subprocess.run(["tar", "xf", shared_data / "bccd.tgz"], check=True)
+    cells = Path("BCCD").rename("cells")
+    *kept, new = (listed := cells / "ImageSets/Main/test.txt").read_text().split()
+    listed.write_text("\n".join(kept))
+    (cells / f"Annotations/{new}.xml").unlink()
+    (cells / f"JPEGImages/{new}.jpg").rename("new-smear.jpg")
+    _, trained, predicted, served = follow("detector", home)
+    assert score_in(trained, "map_50") > 0.7 and "Promoted" in trained
+    assert "RBC" in predicted and '"box":[' in served and Path("drawn/new-smear.jpg").exists()
+
+
 def test_script(home, on_slurm, login, tmp_path):
     storage, ssh = tmp_path / "storage", login[0]
     profile = json.dumps({"kind": "slurm", "storage": str(storage), "ssh": ssh})
