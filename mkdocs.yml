@@ -28,6 +28,7 @@ nav:
   - Training:
       - first-spec.md
       - data.md
+      - annotations.md
       - training.md
       - tabular.md
       - language.md

@@ -160,6 +160,12 @@ def test_a_file_that_is_cut_short_is_refused(home, tmp_path, writer, file, code)
         add_annotated(home, tmp_path / "s")
 
 
+def test_an_empty_file_does_not_quietly_lose_its_split(home, tmp_path):
+    write(a.write_coco(tmp_path / "s", COUNTS) / "annotations/instances_val2017.json", "")
+    with raises("annotation.invalid_json", "instances_val2017.json"):
+        add_annotated(home, tmp_path / "s")
+
+
 def test_an_id_of_two_images_is_refused(home, tmp_path):
     with editing(a.write_coco(tmp_path / "s", COUNTS) / TRAIN) as coco:
         coco["images"][1]["id"] = 100

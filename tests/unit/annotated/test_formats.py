@@ -21,7 +21,7 @@ from tests.support.annotated import (
 )
 from tests.support.errors import raises
 from tests.support.sources import samples_of, write
-from trainway.recipes.annotated.data import run_lengths
+from trainway.recipes.annotated.data import rle, run_lengths
 
 COUNTS = {"train": 6, "val": 3, "test": 2}
 OF_BOXES = [
@@ -212,10 +212,8 @@ def test_a_brush_may_list_its_values_one_by_one():
 @pytest.mark.parametrize("seed", range(5))
 def test_cocos_counts_are_read_as_pycocotools_reads_them(seed):
     inside = np.random.default_rng(seed).random((40, 3)).repeat(30, 1) < 0.2 * seed
-    rle = run_lengths.encode(inside)
-    assert (
-        run_lengths.decode_coco(rle | {"counts": rle["counts"].decode()}, (90, 40)) == inside
-    ).all()
+    written = {"size": [40, 90], "counts": rle.encode(inside)["counts"].decode()}
+    assert (run_lengths.decode_coco(written, (90, 40)) == inside).all()
 
 
 @pytest.mark.parametrize("form", ["cvat", "coco", "label studio", "yolo"])

@@ -12,7 +12,7 @@ from trainway.core.errors import BadInput
 from trainway.data.formats.table import key_of
 from trainway.data.formats.table_files import read_table
 from trainway.data.labels.label_cells import tidy_label
-from trainway.recipes.annotated.data.exports import MALFORMED, to_number
+from trainway.recipes.annotated.data.exports import MALFORMED, to_name, to_number
 from trainway.recipes.annotated.data.mask_values import colour_value
 from trainway.recipes.annotated.data.source import Source
 from trainway.recipes.annotated.drawing import BACKGROUND
@@ -23,7 +23,7 @@ FILE = re.compile(
     r"|label[ _-]?(map|colou?rs|names)|id2label|dataset_meta)\.(txt|csv|tsv|json)$",
     re.I,
 )
-MAX_BYTES = 2**20
+MAX_BYTES, MAX_LINE = 2**20, 500
 RGB = r"(?P<r>\d+)[\s,]+(?P<g>\d+)[\s,]+(?P<b>\d+)"
 LINES = [
     re.compile(pattern)
@@ -121,7 +121,7 @@ def _to_table(rows: Iterable[Row]) -> ClassTable | None:
     for row in rows:
         if any(has_image_suffix(word) for word in re.split(r"[\s,;]", str(row["name"]))):
             return None
-        name = tidy_label(str(row["name"]))
+        name = tidy_label(to_name(row["name"]))
         if name == "__ignore__":  # LabelMe's, whose number is -1
             continue
         name = BACKGROUND if name.strip("_").casefold() == BACKGROUND else name
@@ -145,6 +145,8 @@ def _colour_in(row: Row) -> int | None:
 
 
 def _text_rows(lines: list[str]) -> list[Row]:
+    if max(map(len, lines), default=0) > MAX_LINE:
+        raise ValueError(f"it has a line of over {MAX_LINE} characters")
     for pattern in (*LINES, NUMBER_AND_NAME):
         matches = [match for line in lines if (match := pattern.fullmatch(line))]
         if 2 * len(matches) <= len(lines):

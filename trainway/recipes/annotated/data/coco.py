@@ -22,6 +22,7 @@ from trainway.recipes.annotated.data.exports import (
     Export,
     Fault,
     Size,
+    to_name,
     to_number,
     to_size,
 )
@@ -31,6 +32,7 @@ from trainway.recipes.annotated.data.source import Source
 Document = dict[str, Any]
 START = re.compile(r"""["'](images|annotations|categories)["']\s*:\s*\[""")
 OWN_KEYS = re.compile(r"""["'](file_name|category_id|supercategory)["']""")
+OWN_NAME = re.compile(r"(^|/)instances_[^/]*$|\.coco\.json$", re.I)
 BESIDE_INSTANCES = ("person_keypoints", "stuff", "panoptic", "captions", "labels")
 
 
@@ -83,7 +85,11 @@ def read_ids(listing: Listing, encoding: str | None = None) -> CocoIds | None:
 
 
 def _documents(source: Source) -> Iterator[tuple[str, Document]]:
-    heads = {n: head for n, head in source.documents() if head[:1] == "{" and START.search(head)}
+    heads = {
+        name: head
+        for name, head in source.documents()
+        if OWN_NAME.search(name) or (head[:1] != "[" and START.search(head))
+    }
     bases = {name: name.rpartition("/")[2].lower() for name in heads}
     has_instances = any(base.startswith("instances") for base in bases.values())
     for name, head in heads.items():
@@ -93,7 +99,8 @@ def _documents(source: Source) -> Iterator[tuple[str, Document]]:
             document = source.json(name)
         except BadInput:
             is_by_lines = re.match(r"\{[^\n]*\}\s*\n\{", head)
-            if is_by_lines or not OWN_KEYS.search(head):
+            is_named = OWN_NAME.search(name) and source.images
+            if is_by_lines or not (is_named or OWN_KEYS.search(head)):
                 continue
             raise
         if (images := _objects(document, "images")) and any(map(_file_name, images)):
@@ -101,8 +108,8 @@ def _documents(source: Source) -> Iterator[tuple[str, Document]]:
             yield name, document | listed | {"images": images}
 
 
-def _objects(document: Document, key: str) -> list[dict[str, Any]]:
-    listed = document.get(key)
+def _objects(document: Any, key: str) -> list[dict[str, Any]]:
+    listed = document.get(key) if isinstance(document, dict) else None
     return (
         [one if isinstance(one, dict) else {} for one in listed] if isinstance(listed, list) else []
     )
@@ -123,7 +130,7 @@ def _add_category_ids(ids: dict[str, int], document: Document) -> None:
     categories = document["categories"][::-1]
     for one in sorted(categories, key=lambda one: _key(one.get("id")) not in used):
         with suppress(*MALFORMED):
-            ids.setdefault(tidy_label(str(one["name"])), int(one["id"]))
+            ids.setdefault(tidy_label(to_name(one["name"])), int(one["id"]))
 
 
 def _add(export: Export, name: str, document: Document, source: Source) -> None:
@@ -143,7 +150,7 @@ def _add(export: Export, name: str, document: Document, source: Source) -> None:
                 "Give each image an id of its own.",
                 code="annotation.repeated_id",
             )
-    labels = {_key(one.get("id")): str(one.get("name", "")) for one in document["categories"]}
+    labels = {_key(one.get("id")): to_name(one.get("name")) for one in document["categories"]}
     for number, listed in enumerate(document["annotations"], 1):
         category = _key(listed.get("category_id", ""))
         annotation = Annotation(

@@ -33,7 +33,7 @@ def read(source: Source) -> Export | None:
     """
     export = Export("cvat", "CVAT")
     for name in source.named(".xml"):
-        if source.partners.find(name) or not ROOT.search(source.head(name)):
+        if not ROOT.search(source.head(name)):
             continue
         if not SHAPES.search(source.text(name)):  # Its tags label whole images.
             continue

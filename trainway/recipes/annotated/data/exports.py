@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal
@@ -128,10 +129,16 @@ class Export:
 
 def to_number(value: Any) -> float:
     """Read a coordinate, which may be text with a decimal comma. Raise one of `MALFORMED` if it is none."""
-    number = float(value.replace(",", ".") if isinstance(value, str) else value)
-    if not math.isfinite(number):
-        raise ValueError(value)
-    return number
+    with suppress(ValueError):
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+        if math.isfinite(number):
+            return number
+    raise ValueError(f"{value!r} is no number")
+
+
+def to_name(value: object) -> str:
+    """Read a class's name, which may be a number, or null for none."""
+    return "" if value is None else str(value)
 
 
 def to_size(width: Any, height: Any) -> Size | None:

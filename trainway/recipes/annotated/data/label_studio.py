@@ -40,7 +40,7 @@ def read(source: Source) -> Export | None:
     """
     export = Export("label_studio", "Label Studio")
     for name, head in source.documents():
-        if head[:1] != "[" or not START.search(head):
+        if head[:1] == "{" or not START.search(head):
             continue
         try:
             tasks = list(_tasks_in(_objects(source.json(name))))

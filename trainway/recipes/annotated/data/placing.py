@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
-from trainway.recipes.annotated.data import run_lengths, shapes
+from trainway.recipes.annotated.data import rle, shapes
 from trainway.recipes.annotated.data.canvases import DECIMALS, Canvas
 from trainway.recipes.annotated.data.exports import MALFORMED, Annotation, Corners, Fault, Size
-from trainway.recipes.annotated.data.run_lengths import Rle
+from trainway.recipes.annotated.data.rle import Rle
 
 
 class PlacedBox(NamedTuple):
@@ -40,8 +39,7 @@ def place_box(annotation: Annotation, canvas: Canvas) -> PlacedBox | Fault:
     elif isinstance(outline := place_outline(annotation, canvas), Fault):
         return outline
     else:
-        x, y, width, height = coco_mask.toBbox(outline.rle)
-        points, area = np.array([(x, y), (x + width, y + height)]), outline.area
+        points, area = np.reshape(rle.bounds(outline.rle), (2, 2)), outline.area
     if isinstance(clipped := _clip(points, canvas.upright), Fault):
         return clipped
     (x1, y1, x2, y2), kept = clipped
@@ -74,7 +72,7 @@ def place_outline(annotation: Annotation, canvas: Canvas) -> PlacedOutline | Fau
     is_clipped = False
     if annotation.pixels:
         try:
-            rle = run_lengths.encode(canvas.place_pixels(annotation.pixels(canvas.drawn)))
+            outline = rle.encode(canvas.place_pixels(annotation.pixels(canvas.drawn)))
         except MALFORMED:
             return Fault.MALFORMED
     else:
@@ -84,15 +82,12 @@ def place_outline(annotation: Annotation, canvas: Canvas) -> PlacedOutline | Fau
         ]
         if not parts:
             return Fault.NO_AREA
-        points, (width, height) = np.concatenate(parts), canvas.upright
+        points = np.concatenate(parts)
         if isinstance(clipped := _clip(points, canvas.upright), Fault):
             return clipped
         # pycocotools takes memory for each step along an edge, also outside the image.
         if (abs(points / canvas.upright - 0.5) > 2).any():
             return Fault.OUTSIDE
-        rle = coco_mask.merge(
-            coco_mask.frPyObjects([p.ravel().tolist() for p in parts], height, width)
-        )
-        is_clipped = clipped[1] < 1
-    area = int(coco_mask.area(rle))
-    return PlacedOutline(rle, area, is_clipped) if area else Fault.NO_AREA
+        outline, is_clipped = rle.from_polygons(parts, canvas.upright), clipped[1] < 1
+    area = rle.area(outline)
+    return PlacedOutline(outline, area, is_clipped) if area else Fault.NO_AREA

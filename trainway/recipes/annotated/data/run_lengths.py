@@ -6,33 +6,14 @@ runs that do not fit it. So no stated size decides how much memory is taken.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from trainway.recipes.annotated.data.exports import Size
 
 MAX_BRUSH_SCALE = 16  # the pixels of a brush's canvas over those of its image
-
-
-class Rle(TypedDict):
-    """An outline as pycocotools has it."""
-
-    size: list[int]  # height and width
-    counts: bytes
-
-
-def encode(inside: np.ndarray) -> Rle:
-    return coco_mask.encode(np.asfortranarray(inside, np.uint8))
-
-
-def decode(rle: Rle) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools 2.0.11 with NumPy 2
-        return coco_mask.decode(rle).view(bool)
 
 
 def decode_coco(segmentation: dict[str, Any], size: Size) -> np.ndarray:

@@ -20,7 +20,7 @@ from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.recipes.image.data.image_finder import Finder
 
 HEAD_BYTES = 2**16  # in which a file shows what it is
-FILES_TRIED = 20  # of a source without images, which can only be a mistake
+FILES_TRIED = 20  # of those that hardly hold annotations, as in a source without images
 DECLARED_ENCODING = re.compile(r"""<\?xml[^>]*encoding=["']((?!utf)[\w-]+)""", re.I)
 
 
@@ -60,9 +60,10 @@ class Source:
         return names if self.images else names[:FILES_TRIED]
 
     def documents(self) -> Iterator[tuple[str, str]]:
-        """Yield the name and the `head` of each JSON file that is not named after an image."""
-        for name in self.named(".json"):
-            if not self.partners.find(name):
+        """Yield the name and the `head` of each JSON file, unless it is one of many named after images."""
+        names = self.named(".json")
+        for name in names:
+            if len(names) <= FILES_TRIED or not self.partners.find(name):
                 yield name, self.head(name)
 
     def head(self, name: str) -> str:

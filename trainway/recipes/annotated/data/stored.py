@@ -19,7 +19,7 @@ from trainway.core.files import check_format
 from trainway.data.kind import PathOf
 from trainway.data.store.manifest import ManifestColumns
 from trainway.data.store.objects import verify_object
-from trainway.recipes.annotated.data import mask_values, run_lengths
+from trainway.recipes.annotated.data import mask_values, rle
 from trainway.recipes.annotated.data.canvases import Canvas
 
 FORMAT = 1
@@ -96,7 +96,7 @@ class StoredTargets:
             return Canvas(size, targets["orientation"], size).place_pixels(pixels)
         pixels = np.zeros((height, width), np.uint8, "F")
         for name, counts in targets["outlines"]:
-            inside = run_lengths.decode({"size": [height, width], "counts": counts.encode()})
+            inside = rle.decode(rle.from_counts(counts, size))
             np.copyto(pixels, np.uint8(numbers[name]), where=inside)
         return pixels
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pycocotools import mask as coco_mask
-
 from trainway.data.labels.label_cells import choose_spellings, tidy_label
 from trainway.data.questions import ask
+from trainway.recipes.annotated.data import rle
 from trainway.recipes.annotated.data.account import LIMIT, Account, Remark
 from trainway.recipes.annotated.data.canvases import Canvas, Placed
 from trainway.recipes.annotated.data.class_tables import ClassTable
@@ -18,7 +17,6 @@ from trainway.recipes.annotated.data.exports import AnnotatedImage, Annotation, 
 from trainway.recipes.annotated.data.mask_classes import choose_classes, require_few_classes
 from trainway.recipes.annotated.data.mask_values import MaskSummary
 from trainway.recipes.annotated.data.placing import PlacedOutline, place_box, place_outline
-from trainway.recipes.annotated.data.run_lengths import Rle
 from trainway.recipes.annotated.data.stored import Header, StoredBox, Targets
 from trainway.recipes.annotated.drawing import BACKGROUND
 from trainway.spec.model import Data
@@ -200,10 +198,10 @@ def _fills_boxes(images: Sequence[Placed], data: Data) -> bool:
 def _count_visible(outlines: Sequence[tuple[str, str]], canvas: Canvas) -> dict[str, int]:
     """Count the pixels that each class has once the outlines are stacked, without drawing them."""
     (width, height), pixels = canvas.upright, Counter[str]()
-    above, covered = list[Rle](), 0
+    above, covered = list[rle.Rle](), 0
     for name, counts in reversed(outlines):
-        above = [coco_mask.merge([*above, {"size": [height, width], "counts": counts.encode()}])]
-        area = int(coco_mask.area(above[0]))
+        above = [rle.union([*above, rle.from_counts(counts, canvas.upright)])]
+        area = rle.area(above[0])
         pixels[name], covered = pixels[name] + area - covered, area
     pixels[BACKGROUND] += width * height - covered
     return dict(+pixels)

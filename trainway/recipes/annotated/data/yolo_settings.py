@@ -9,7 +9,7 @@ from typing import Any
 
 from trainway.core.errors import BadInput
 from trainway.data.sources.listing import split_of_folder
-from trainway.recipes.annotated.data.exports import MALFORMED
+from trainway.recipes.annotated.data.exports import MALFORMED, to_name
 from trainway.recipes.annotated.data.names import folder_of, split_of_path
 from trainway.recipes.annotated.data.source import Source
 from trainway.spec import yaml_text
@@ -72,7 +72,7 @@ def _read(source: Source, name: str) -> Settings:
         points, dimensions = map(int, tree.get("kpt_shape") or (0, 0))
         return Settings(
             name,
-            {int(number): str(label) for number, label in pairs},
+            {int(number): to_name(label) for number, label in pairs},
             {
                 split: _paths(value)
                 for key, value in tree.items()
