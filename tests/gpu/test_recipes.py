@@ -43,7 +43,7 @@ def assert_like_the_cpu(case, device):
     if device != "cuda":  # whose dropout draws other numbers
         assert difference(weights, expected) < 1e-4, difference(weights, expected)
     (package := Path("package")).mkdir()
-    trainer.task.package(weights, package, {})
+    trainer.task.package(weights, package, trainer.task.calibration(trainer.best_scores, print))
     found, expected = (results(case, package, one) for one in (f"{device}:0", "cpu"))
     close = [
         pytest.approx(one, rel=1e-2, abs=1e-3) if isinstance(one, float) else one
@@ -79,7 +79,8 @@ def test_a_run_in_16_bits_resumes_to_the_same_weights(name, accelerator, shards,
 @pytest.mark.parametrize(
     ("name", "more"),
     [
-        *((name, ["train.precision=bf16"]) for name in cases.NAMES),
+        # torchvision's detection losses count their matches on the host.
+        *((name, ["train.precision=bf16"]) for name in cases.NAMES if name != "detection"),
         ("small-cnn", ["train.precision=fp16", "train.clip_norm=1", "train.data_on_device=true"]),
         ("small-cnn", ["train.precision=fp16", "train.optimizer=adamw", "train.mixup=0.2"]),
         ("small-cnn", ["train.precision=fp16", "train.optimizer=muon"]),

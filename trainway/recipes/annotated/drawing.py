@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import colorsys
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trainway.recipes.image.data.pictures import load_font
+from trainway.recipes.image.fonts import load_font
 
 Colour = tuple[int, int, int]
 BACKGROUND = "background"  # the class that is left as it is
@@ -63,7 +63,9 @@ def draw_mask(image: Image.Image, mask: Image.Image, classes: Sequence[str]) -> 
     """
     indices = np.asarray(mask.resize(image.size, Image.Resampling.NEAREST))
     pixels = np.array(image.convert("RGB"))
-    shown = [n for n in np.unique(indices).tolist() if n < len(classes) and classes[n] != BACKGROUND]
+    shown = [
+        n for n in np.unique(indices).tolist() if n < len(classes) and classes[n] != BACKGROUND
+    ]
     for number in shown:
         inside = indices == number
         tint = MASK_OPACITY * np.array(colour_of(number))
@@ -78,17 +80,20 @@ def draw_mask(image: Image.Image, mask: Image.Image, classes: Sequence[str]) -> 
     return drawn
 
 
-def side_by_side(panels: Iterable[tuple[str, Image.Image]]) -> Image.Image:
-    """Put images in a row, each under its title."""
-    listed, gap, caption = list(panels), 4, 18
-    width = sum(image.width + gap for _, image in listed) - gap
-    height = max(image.height for _, image in listed) + caption
-    joined, left = Image.new("RGB", (width, height), "white"), 0
-    for title, image in listed:
-        ImageDraw.Draw(joined).text((left + 2, 1), title, "black", load_font(12))
-        joined.paste(image, (left, caption))
-        left += image.width + gap
-    return joined
+def in_grid(panels: Sequence[tuple[str, Image.Image]], columns: int) -> Image.Image:
+    """Lay images out in rows of so many, each under its title."""
+    gap, caption = 6, 18
+    width = max(image.width for _, image in panels) + gap
+    height = max(image.height for _, image in panels) + caption + gap
+    size = min(columns, len(panels)) * width - gap, -(-len(panels) // columns) * height - gap
+    grid = Image.new("RGB", size, "white")
+    for number, (title, image) in enumerate(panels):
+        left, top = number % columns * width, number // columns * height
+        ImageDraw.Draw(grid).text(
+            (left + 2, top + 1), " ".join(title.split()), "black", load_font(13)
+        )
+        grid.paste(image, (left, top + caption))
+    return grid
 
 
 def to_jpeg(image: Image.Image) -> bytes:
