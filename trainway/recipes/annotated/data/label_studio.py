@@ -76,9 +76,9 @@ def _tasks_in(rows: list[Object]) -> Iterator[Object]:
 def _add(export: Export, name: str, task: Object, source: Source) -> bool:
     """Add a task's image, and tell whether it has one that somebody has annotated."""
     cells = [cell for cell in task["data"].values() if isinstance(cell, str)]
-    written = next(filter(names_an_image, cells), None)
+    written = next(filter(names_an_image, cells), None) or task["data"].get("image")
     submitted = [one for one in _objects(task.get("annotations")) if not one.get("was_cancelled")]
-    if not (written and submitted):
+    if not (isinstance(written, str) and submitted):
         return False
     submitted.sort(key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at"))))
     image, problem = source.find_image(written, name)
