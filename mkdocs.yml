@@ -29,6 +29,7 @@ nav:
   - Training:
       - first-spec.md
       - data.md
+      - annotations.md
       - training.md
       - detection.md
       - tabular.md
