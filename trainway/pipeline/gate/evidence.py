@@ -205,9 +205,10 @@ def changed_data_doubts(
 
 def have_images_changed(old: Samples, new: Samples) -> bool:
     """Tell whether most of a dataset's images are now other files under the same names."""
-    before, after = old.manifest.files, new.manifest.files
-    changed = sum(name in after and after[name] != file for name, file in before.items())
-    return old.kind.has_pictures and changed > len(before) / 2
+    if not old.kind.has_pictures:
+        return False
+    before, after, names = old.manifest.files, new.manifest.files, old.manifest.table.paths.values
+    return sum(name in after and after[name] != before[name] for name in names) > len(names) / 2
 
 
 def edited_image_doubts(
