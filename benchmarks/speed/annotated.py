@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.speed.measuring import Bench, Row, history_of, run
 from trainway import Client
 
-EPOCHS = 3  # The first warms up, and Trainway's last includes validation, so the second is timed.
+EPOCHS = 3  # The first warms up, and the second is timed, without validation.
 PRESETS = {"bccd": ("BCCD", "map_50"), "camvid": ("camvid", "mean_iou")}
 
 
@@ -35,12 +35,14 @@ def _trainway(bench: Bench, preset: str, data: Path, metric: str, scores: list[f
     home = bench.scratch / "annotated"
     settings = [f"data.source={data}", f"train.epochs={EPOCHS}", f"train.seed={len(scores)}"]
     settings += ["train.precision=fp32", "train.checkpoint_steps=1000000"]  # as in the script
-    # So only the last epoch is validated, and there is no champion to score.
-    settings += ["train.validate=false", f"model_name={preset}-{len(scores)}"]
-    found = bench.train(home, preset, *settings)[1]
-    first, second, *_, last = (row for row in history_of(home, found) if "epoch" in row)
+    # With a name of its own, there is no champion to score.
+    settings += ["train.validate=true", f"model_name={preset}-{len(scores)}"]
+    history = history_of(home, bench.train(home, preset, *settings)[1])
+    first, second, *_, last = (row for row in history if "epoch" in row)
     scores.append(last[f"val/{metric}"])
-    return Client(home).data.get(preset).splits["train"] / (second["time"] - first["time"])
+    # A step's row is written before its epoch is validated.
+    ended = next(row["time"] for row in history if row["step"] == second["step"])
+    return Client(home).data.get(preset).splits["train"] / (ended - first["time"])
 
 
 def _script(bench: Bench, preset: str, data: Path, scores: list[float]) -> float:

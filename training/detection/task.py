@@ -33,6 +33,7 @@ from trainway.spec.model import Spec
 
 # The layers whose outputs become anchors or coordinates, which 16 bits would round by pixels.
 EXACT_LAYERS = ("backbone", "head", "rpn.head", "roi_heads.box_predictor")
+POINTS_PER_BOX = 9  # that FCOS learns a box from, at most: the 3 x 3 around its centre
 
 
 class DetectionTask(AnnotatedTask):
@@ -51,7 +52,9 @@ class DetectionTask(AnnotatedTask):
             if name in EXACT_LAYERS:
                 layer.register_forward_hook(lambda _, __, outputs: in_full_precision(outputs))
         if isinstance(built.model, FCOS):
-            built.model.head.compute_loss = partial(_mean_by_image, built.model.head.compute_loss)
+            boxes = np.mean([len(self.packed.boxes(n).labels) for n in self.train_samples])
+            head, points = built.model.head, max(1, POINTS_PER_BOX * float(boxes))
+            head.compute_loss = partial(_normalize_by_usual_points, head.compute_loss, points)
         return built
 
     def targets(self, samples: np.ndarray, placements: Sequence[Placement]) -> Batch:
@@ -112,19 +115,23 @@ class DetectionTask(AnnotatedTask):
         )
 
 
-def _mean_by_image(
+def _normalize_by_usual_points(
     compute_loss: Callable[..., dict[str, torch.Tensor]],
+    points_per_image: float,
     targets: list[Any],
     outputs: dict[str, torch.Tensor],
     anchors: list[torch.Tensor],
     matches: list[torch.Tensor],
 ) -> dict[str, torch.Tensor]:
-    """Normalise FCOS's losses within each image, so that they do not depend on a rank's others."""
-    losses = []
-    for n, (target, own_anchors, match) in enumerate(zip(targets, anchors, matches, strict=True)):
-        own_outputs = {name: output[n : n + 1] for name, output in outputs.items()}
-        losses.append(compute_loss([target], own_outputs, [own_anchors], [match]))
-    return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]}
+    """Divide FCOS's losses by the number of foreground points that such a batch has on average.
+
+    torchvision divides by the number that it has. That depends on how a step is shared among ranks,
+    and gives a share with few objects, or none, many times the weight of the others.
+    """
+    points = (torch.stack(matches) >= 0).sum().clamp(min=1)
+    scale = points / (points_per_image * len(targets))
+    losses = compute_loss(targets, outputs, anchors, matches)
+    return {name: loss * scale for name, loss in losses.items()}
 
 
 TASK = DetectionTask
