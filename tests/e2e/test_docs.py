@@ -21,7 +21,8 @@ COMMANDS = commands_in(PAGES)
 
 # These want a site, a model or a download that another test has, and are only parsed here.
 ELSEWHERE = re.compile(
-    r"trainway (doctor --target|up\b|serve |run |predict (NAME|churn|mnist)|scale .*--target|data register imagenette"
+    r"trainway (doctor --target|up\b|serve |run |predict (NAME|churn|mnist|cells|streets)|scale .*--target"
+    r"|data register (imagenette|export.zip)|data show cells"
     r"|train .*(data.source=|--output (job|review))|resume RUN\s+(#|--set compute))"
 )
 

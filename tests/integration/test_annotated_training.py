@@ -20,7 +20,9 @@ from training.annotated.augment import Placement
 from training.annotated.task import choose_canvas
 from training.engine.packages import load_package
 from training.engine.scoring import scoring_of
+from training.engine.task import MicroBatch, load_task
 from training.export import to_onnx
+from trainway.pipeline.validation import load_spec
 from trainway.recipes.registry import recipe_named
 from trainway.spec.model import Augment
 
@@ -58,6 +60,25 @@ def test_the_canvas_fits_most_images_and_not_one_odd_shape():
     wide, tall = [[640, 480]], [[480, 640]]
     assert choose_canvas(np.array(wide * 30 + tall), 320) == (320, 256)
     assert choose_canvas(np.array(wide * 5 + tall * 5), 320) == (320, 320)
+
+
+def test_an_image_without_objects_does_not_outweigh_the_others():
+    """A false alarm costs the same in it as in an image with objects."""
+    spec, inputs = annotated_case("detection", Path.cwd())
+    task = load_task(load_spec(spec, []), inputs)
+    model, samples = task.build_model().train(), task.train_samples
+    fullest = np.argmax(
+        [len(task.packed.boxes(sample).labels) for sample in samples], keepdims=True
+    )
+    batch = task.validation_batch(MicroBatch(1, 0, samples, fullest, np.ones(1)))
+    nothing = [{key: values[:0] for key, values in batch["targets"][0].items()}]
+    with torch.no_grad():
+        model.model.head.classification_head.cls_logits.bias.zero_()  # Every point is a false alarm.
+        full, empty = (
+            model(batch["pixels"], targets)["classification"]
+            for targets in (batch["targets"], nothing)
+        )
+    assert empty == pytest.approx(full, rel=0.2)
 
 
 def train_and_package(recipe, *overrides):

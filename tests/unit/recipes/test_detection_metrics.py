@@ -106,7 +106,10 @@ def test_the_paired_test_shows_a_better_detector_and_not_an_equal_one():
 
 def test_boxes_that_ignore_the_image_are_no_better_than_luck():
     rows = random_rows(2, 20, jitter=1, extra=0)
-    blind = [detection_row(row["id"], row["truth"], max((one["boxes"] for one in rows), key=len), 0.5) for row in rows]
+    blind = [
+        detection_row(row["id"], row["truth"], max((one["boxes"] for one in rows), key=len), 0.5)
+        for row in rows
+    ]
     assert not PROBLEM.may_be_luck(rows, "map", 0.95, {}) and PROBLEM.may_be_luck(
         blind, "map", 0.95, {}
     )
