@@ -31,7 +31,10 @@ from trainway.spec.schema import json_schema
 from trainway.targets.local import this_machine
 
 MAX_FILES_CHECKED, MAX_BYTES_CHECKED = 20_000, 256 * 2**20
-READS = "It reads images in a folder for each class or with boxes or masks, a table, texts, chats, or a training script."
+READS = (
+    "It reads images in a folder for each class or with boxes or masks, a table, texts, chats, "
+    "or a training script."
+)
 
 
 def suggest(
