@@ -75,7 +75,7 @@ def test_an_image_without_objects_does_not_outweigh_the_others():
     with torch.no_grad():
         model.model.head.classification_head.cls_logits.bias.zero_()  # Every point is a false alarm.
         full, empty = (
-            model(batch["pixels"], targets)["classification"]
+            model(batch["pixels"], targets)["classification"].item()
             for targets in (batch["targets"], nothing)
         )
     assert empty == pytest.approx(full, rel=0.2)

@@ -56,7 +56,7 @@ def test_a_jobs_options_are_those_that_older_snapshots_read():
     options = PredictOptions(probabilities=True)
     stored = parts.stored_options({"recipe": "tabular", "classes": ["a", "b"]}, options)
     assert json.dumps(stored) == (
-        '{"embeddings": false, "new_tokens": null, "probabilities": true, '
+        '{"embeddings": false, "new_tokens": null, "probabilities": true, "threshold": null, '
         '"blank": {"label": null, "probability": null, "probabilities": null}}'
     )
     assert PredictOptions.from_json(stored) == options
