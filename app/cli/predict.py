@@ -13,6 +13,7 @@ from app.cli.parameters import Detach, Format, Model, Out, Set, Target, Text, ar
 from trainway.client.arguments import predict_request
 from trainway.client.progress_bars import Bar
 from trainway.core.errors import BadInput
+from trainway.core.formatting import counted
 from trainway.models.predictions import PredictOptions
 from trainway.production.predict.outputs import require_few_failed, warnings_of
 
@@ -91,7 +92,7 @@ def predict(
         if out.as_json or not output:
             _show(prediction.rows(), out)
         elif summary:  # A run has logged that itself.
-            out.line(f"Wrote {summary.rows:,} predictions to {summary.output}.")
+            out.line(f"Wrote {counted(summary.rows, 'prediction')} to {summary.output}.")
     try:
         if summary := run.record.predictions if run else summary:
             require_few_failed(summary)

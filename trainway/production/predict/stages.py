@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from trainway.core.files import build_folder
+from trainway.core.formatting import counted
 from trainway.models.config import read_config
 from trainway.models.predictions import PredictOptions
 from trainway.pipeline.stages import stage
@@ -79,5 +80,5 @@ def predict(run: Run, gathered: Predictions, compute: Compute) -> Predictions:
     )
     for warning in outputs.warnings_of(written):
         run.log.warning(warning)
-    run.log.info(f"Wrote {count:,} predictions to {written.output}.")
+    run.log.info(f"Wrote {counted(count, 'prediction')} to {written.output}.")
     return written
