@@ -54,7 +54,9 @@ def _show_export(result: "Export", out: Output) -> None:
             ),
         ]
         out.table(["", result.model, result.format], rows)
-        out.line(f"They agree on {result.agreement:.2%} of {result.samples:,} held-out samples.")
+        out.line(
+            f"On {result.samples:,} held-out samples, {result.agreement:.2%} of their predictions agree."
+        )
     out.line(f"Wrote {result.path}.")
     if original and result.passed:
         out.line(f"`trainway serve {result.model} --format {result.format}` serves it.")

@@ -68,6 +68,9 @@ def test_its_coco_results_have_the_reported_map_by_pycocotools(detector, tmp_pat
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     metrics = run.read().metrics
     assert [metrics["map"], metrics["map_50"]] == pytest.approx(evaluation.stats[:2], abs=1e-6)
+    twins = [shutil.copy(detector[3], tmp_path / name) for name in ("a.png", "a.PNG")]
+    with raises("predict.repeated_image_id"):
+        client.predict("spec", twins, output=tmp_path / "twins.json", output_format="coco")
 
 
 def test_boxes_are_in_the_upright_original_and_above_the_threshold_from_validation(

@@ -301,6 +301,11 @@ def test_what_is_not_read_is_refused_by_name(home, tmp_path):
     a.save(source / "images/a.png", make_scenes()[0].pixels)
     with raises("annotation.none_found"):
         add_annotated(home, source, "boxes")
+    write(
+        source / "panoptic.json", '{"images": [{"id": 1, "file_name": "a.png"}], "annotations": []}'
+    )
+    with raises("annotation.no_objects"):
+        add_annotated(home, source, "boxes")
     panoptic = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [{"segments_info": []}]}
     file = write(source / "panoptic.json", json.dumps(panoptic))
     with raises("annotation.panoptic"):

@@ -151,11 +151,11 @@ def test_cocos_ids_are_read_also_without_annotations(tmp_path):
     with editing(source / "annotations/instances_val2017.json") as document:
         del document["annotations"]
         document["images"][0]["id"] = "first"
-    ids = coco.read_ids(listing_of(source), None)
-    assert ids.categories == {"blue": 3, "red": 7}
-    assert (ids.images["train2017/s0tr0001.png"], ids.images["val2017/s0va0000.png"]) == (
+    listed = coco.list_images(listing_of(source), None)
+    assert listed["val2017/s0va0000.png"].categories == {"blue": 3, "red": 7}
+    assert [listed[name].id for name in ("train2017/s0tr0001.png", "val2017/s0va0000.png")] == [
         101,
         "first",
-    )
+    ]
     shutil.rmtree(source / "annotations")
-    assert coco.read_ids(listing_of(source), None) is None
+    assert not coco.list_images(listing_of(source), None)

@@ -142,9 +142,11 @@ def test_palettes_in_different_orders_are_read_as_colours(home, tmp_path):
         ((0, 1, 2), ("classes.txt", "a\nb\n"), "unclear_numbers", {"class_numbers": "from_zero"}, ["a", "b"], (0, 1, 255)),
         ((0, 1, 9), ("classes.txt", "a\nb\n"), "unknown_values", {"unknown_values": "classes"}, ["a", "b", "9"], (0, 1, 2)),
         (COLOURS, ("labelmap.txt", "a:0,0,0::\nb:0,0,128::\n"), "unknown_values", {"unknown_values": "unlabelled"}, ["a", "b"], (0, 1, 255)),
+        ((0, 1, 2), ("classes.txt", "Void\na\nb\n"), "unclear_void", {"void_class": "unlabelled"}, ["a", "b"], (255, 0, 1)),
+        ((0, 1, 2), ("classes.txt", "a\nb\nvoid\n"), "unclear_void", {"void_class": "class"}, ["a", "b", "void"], (0, 1, 2)),
     ],
 )  # fmt: skip
-def test_values_that_a_table_lacks_are_asked_about(
+def test_values_that_a_table_leaves_unclear_are_asked_about(
     home, tmp_path, values, table, code, answer, classes, indices
 ):
     source = lay_out(tmp_path / "s", values, table=table)

@@ -60,6 +60,7 @@ def predict_locally(
         )
         reader.by_column = reader.reads_columns
         count = parts.write(reader, inputs, scratch / "inputs")
+        outputs.require_suitable_inputs(scratch / "inputs", asked.output_format, config)
         names, results = sorted(map(str, (scratch / "inputs").iterdir())), scratch / "results"
         profile = load_profile("local", home)
         with take_free_gpus(profile, machine, spec.name, python) as (node, seen):

@@ -62,6 +62,12 @@ def format_named(name: str | None, config: ModelConfig) -> OutputFormat | None:
     return known[name] if name else None
 
 
+def require_suitable_inputs(folder: Path, output_format: str | None, config: ModelConfig) -> None:
+    """Refuse, with a `BadInput`, the parts in a folder if the output's format cannot hold their answers."""
+    if (form := format_named(output_format, config)) and form.check:
+        form.check(parts.items_in(folder))
+
+
 def require_writable(output: Path, inputs: list[Path], form: OutputFormat | None = None) -> None:
     """Refuse an output of an unknown format, in a folder that cannot be written, or that is an input."""
     suffixes = [form.suffix] if form and form.suffix else FORMATS

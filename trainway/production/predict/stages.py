@@ -43,6 +43,7 @@ def gather_inputs(run: Run) -> Predictions:
             run.home, config, run.spec.data, base, unpacked, run.progress, run.target
         )
         count = parts.write(reader, record.request["inputs"], made)
+        outputs.require_suitable_inputs(made, record.request.get("output_format"), config)
     run.store.add_inputs({"parts": str(folder.relative_to(run.home.root))})
     run.log.info(f"There are {count:,} inputs.")
     return Predictions(rows=count)

@@ -98,7 +98,11 @@ class AnnotatedDriver(LoopDriver):
         if erase := spec.train.augment.erase:
             yield ValidationIssue("train.augment.erase", erase, "it would hide what is annotated.")
         if model.pretrained and model.weights:
-            yield ValidationIssue("model.pretrained", True, "model.weights is set too.")
+            yield ValidationIssue(
+                "model.pretrained",
+                True,
+                "model.weights is set too. To start from those, set this to false.",
+            )
         if model.freeze_backbone and not (model.pretrained or model.weights):
             problem = "a frozen backbone needs model.pretrained or model.weights."
             yield ValidationIssue("model.freeze_backbone", True, problem)

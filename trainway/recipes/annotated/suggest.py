@@ -28,8 +28,11 @@ def draft_for(recipe: str, found: FoundData) -> Draft:
     if recipe == "segmentation" and about.has_boxes:
         draft.inferred.append("Their objects have outlines. For boxes, set recipe: detection.")
     draft.set("data.source", found.source)
-    draft.set("model.name", BACKBONE, "Or any timm backbone, or torchvision/NAME.")
-    draft.set("model.pretrained", True, "The weights are downloaded once.")
+    draft.set(
+        "model.name",
+        BACKBONE,
+        "Or any timm backbone, or torchvision/NAME. Its weights are downloaded once.",
+    )
     epochs = (GPU_IMAGES_SEEN if found.has_gpu else CPU_IMAGES_SEEN) / max(1, 0.8 * about.images)
     draft.set("train.epochs", min(MAX_EPOCHS, max(MIN_EPOCHS, math.ceil(epochs))))
     size = max(MIN_SIDE, min(side, GPU_SIDE if found.has_gpu else CPU_SIDE))

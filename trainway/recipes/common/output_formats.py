@@ -53,8 +53,10 @@ class OutputFormat:
         write: Fills a new file, or an empty folder.
         suffix: The file's, or None for a folder.
         threshold: The least score of a box, unless the user gives one. None is the model's own.
+        check: Refuses, before any is predicted on, the items whose answers it could not write.
     """
 
     write: Callable[[Predicted, Path], None]
     suffix: str | None = None
     threshold: float | None = None
+    check: Callable[[Iterator[Item]], None] | None = None

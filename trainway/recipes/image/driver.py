@@ -176,7 +176,7 @@ def _model_issues(spec: Spec, home: Home) -> Iterator[ValidationIssue]:
     is_outside_catalog = model.name == "small-cnn" or IMPORT_PATH.fullmatch(model.name)
     if model.pretrained and (is_outside_catalog or model.weights):
         problem = (
-            "model.weights is set too."
+            "model.weights is set too. To start from those, set this to false."
             if model.weights
             else f"{model.name} has no published weights."
         )

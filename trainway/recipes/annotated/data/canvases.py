@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from trainway.data.questions import ask
+from trainway.data.questions import Question, ask
 from trainway.data.report.findings import SkipReason
 from trainway.data.report.input_counts import LIMITS
 from trainway.recipes.annotated.data.account import Account, Remark
 from trainway.recipes.annotated.data.exports import AnnotatedImage, Size
 from trainway.recipes.annotated.data.orientation import (
+    INVERSES,
     UPRIGHT,
+    Header,
     OrientedSummary,
     swaps_sides,
     turn_pixels,
@@ -55,6 +57,11 @@ class Canvas(NamedTuple):
         # Far beyond any image, and yet nothing overflows.
         return (shares.clip(-1e6, 1e6) * self.upright).round(DECIMALS) + 0.0
 
+    def restore_points(self, points: np.ndarray) -> np.ndarray:
+        """Take N x 2 points from the pixels of the upright image back to those of the picture."""
+        inverse = INVERSES.get(self.orientation, self.orientation)
+        return (turn_points(points / self.upright, inverse) * self.drawn).round(DECIMALS)
+
     def place_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """Take a mask of bytes or booleans to the upright image."""
         pixels = turn_pixels(pixels, self.orientation)
@@ -77,18 +84,15 @@ def find_canvases(
     Raises:
         Question: If nothing shows which way up images were annotated, or many sizes disagree.
     """
-    told = [_is_upright_by_size(one, summaries[str(one.image)]) for one in images]
-    shown, placed, disagreeing = set(told) - {None}, [], []
-    for one, is_upright in zip(images, told, strict=True):
-        summary = summaries[str(one.image)]
-        size = summary.image.width, summary.image.height
-        if summary.orientation == UPRIGHT or not one.count:
-            is_upright = True
-        elif is_upright is None:
-            is_upright = _is_upright_by_tool(one, shown, data)
-        orientation = UPRIGHT if is_upright else summary.orientation
-        canvas = Canvas(size[::-1] if swaps_sides(orientation) else size, orientation, size)
-        if _size_agrees(one, canvas.drawn, swaps_sides(summary.orientation)):
+    headers = [summaries[str(one.image)].header for one in images]
+    placed, disagreeing = [], []
+    for one, header, shown in zip(images, headers, as_shown(images, headers, data), strict=True):
+        canvas = shown if one.count else Canvas(header.size, UPRIGHT, header.size)
+        if canvas is None:
+            raise unclear_orientation(
+                str(one.image), "The contact sheet will show if the answer is right."
+            )
+        if _size_agrees(one, canvas.drawn, swaps_sides(header.orientation)):
             placed.append((one, canvas))
         else:
             disagreeing.append((one, canvas))
@@ -96,30 +100,50 @@ def find_canvases(
     return sorted(placed, key=lambda pair: str(pair[0].image))
 
 
-def _is_upright_by_size(one: AnnotatedImage, summary: OrientedSummary) -> bool | None:
+def as_shown(
+    images: Sequence[AnnotatedImage], headers: Sequence[Header], data: Data
+) -> Iterator[Canvas | None]:
+    """Yield each image's canvas at its true size, or None if nothing shows which way up it was."""
+    told = list(map(_is_upright_by_size, images, headers))
+    shown = set(told) - {None}
+    for one, (size, orientation), by_size in zip(images, headers, told, strict=True):
+        is_upright = _is_upright_by_tool(one, shown, data) if by_size is None else by_size
+        if is_upright or orientation == UPRIGHT:
+            yield Canvas(size, UPRIGHT, size)
+        elif is_upright is None:
+            yield None
+        else:
+            yield Canvas(size[::-1] if swaps_sides(orientation) else size, orientation, size)
+
+
+def unclear_orientation(image: str, advice: str = "") -> Question:
+    """Build the question of which way up an image like this one was annotated."""
+    cause = (
+        f"Images such as {image} are rotated or mirrored by their EXIF data, and nothing shows "
+        f"whether the labelling tool applied that. {advice}"
+    )
+    return Question(
+        cause.strip(), "data.read_as.exif", EXIF_CHOICES, code="annotation.unclear_orientation"
+    )
+
+
+def _is_upright_by_size(one: AnnotatedImage, header: Header) -> bool | None:
     """Tell by its stated size whether an image was annotated upright, if that shows."""
-    width, height = summary.image.width, summary.image.height
-    if one.size_ignores_exif or not (one.size and swaps_sides(summary.orientation)):
+    width, height = header.size
+    if one.size_ignores_exif or not (one.size and swaps_sides(header.orientation)):
         return None
     if width == height or one.size[0] == one.size[1]:
         return None
     return (one.size[0] > one.size[1]) == (width > height)
 
 
-def _is_upright_by_tool(one: AnnotatedImage, shown: set[bool | None], data: Data) -> bool:
+def _is_upright_by_tool(one: AnnotatedImage, shown: set[bool | None], data: Data) -> bool | None:
     """Tell whether an image was annotated upright. `shown` is what the sizes of the others say."""
-    if data.read_as.get("exif", "").casefold() not in EXIF_CHOICES:
-        if len(shown) == 1:
-            return True in shown
-        if one.shows_upright:
-            return True
-    cause = (
-        f"Images such as {one.image} are rotated or mirrored by their EXIF data, and nothing shows "
-        "whether the labelling tool applied that. The contact sheet will show if the answer is right."
-    )
-    return (
-        ask(data, "exif", cause, EXIF_CHOICES, code="annotation.unclear_orientation") == "upright"
-    )
+    if (answer := data.read_as.get("exif", "").casefold()) in EXIF_CHOICES:
+        return answer == "upright"
+    if len(shown) == 1:
+        return True in shown
+    return one.shows_upright or None
 
 
 def _size_agrees(one: AnnotatedImage, size: Size, is_turned: bool) -> bool:

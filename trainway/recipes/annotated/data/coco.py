@@ -37,10 +37,11 @@ BESIDE_INSTANCES = ("person_keypoints", "stuff", "panoptic", "captions", "labels
 
 
 @dataclass(frozen=True)
-class CocoIds:
-    """The ids that a source's COCO files give its images, by their names in it, and its classes."""
+class ListedImage:
+    """An image's entry in a COCO file, with its id there and the ids of that file's classes."""
 
-    images: dict[str, int | str]
+    entry: AnnotatedImage
+    id: int | str
     categories: dict[str, int]
 
 
@@ -58,30 +59,32 @@ def read(source: Source) -> Export | None:
             _add(export, name, document, source)
         elif any("segments_info" in one for one in listed):
             panoptic = name
-    if panoptic and not export.files:
+        elif not listed:
+            export.files.add(name)
+    if panoptic and not export.images:
         raise BadInput(
             f"{panoptic} has COCO's panoptic format, which Trainway does not read.",
             "Export instances, or a mask of classes for each image.",
             code="annotation.panoptic",
         )
-    return export if export.files else None
+    return export if export.images else None
 
 
-def read_ids(listing: Listing, encoding: str | None = None) -> CocoIds | None:
-    """Read the ids in a listing's COCO files, also in those without annotations. None if it has none.
+def list_images(listing: Listing, encoding: str | None = None) -> dict[str, ListedImage]:
+    """List, by their names, the images in a listing's COCO files, also in those without annotations.
 
     Raises:
         BadInput: If one is damaged.
     """
-    source, ids = Source(listing, encoding), None
+    source, images = Source(listing, encoding), dict[str, ListedImage]()
     for name, document in _documents(source):
-        ids = ids or CocoIds({}, {})
-        for image in document["images"]:
-            found, _ = source.find_image(_file_name(image), name)
-            if found and isinstance(image.get("id"), int | str):
-                ids.images.setdefault(found, image["id"])
-        _add_category_ids(ids.categories, document)
-    return ids
+        categories: dict[str, int] = {}
+        _add_category_ids(categories, document)
+        for listed in document["images"]:
+            entry = _entry_for(listed, name, document, source)
+            if entry.image and isinstance(listed.get("id"), int | str):
+                images.setdefault(entry.image, ListedImage(entry, listed["id"], categories))
+    return images
 
 
 def _documents(source: Source) -> Iterator[tuple[str, Document]]:
@@ -133,17 +136,25 @@ def _add_category_ids(ids: dict[str, int], document: Document) -> None:
             ids.setdefault(tidy_label(to_name(one["name"])), int(one["id"]))
 
 
-def _add(export: Export, name: str, document: Document, source: Source) -> None:
+def _entry_for(
+    listed: dict[str, Any], name: str, document: Document, source: Source
+) -> AnnotatedImage:
+    """Read one of a file's `images`, as yet without its annotations."""
     info = document.get("info")
     is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     is_cvat = document.get("licenses") == [{"name": "", "id": 0, "url": ""}]
+    found, problem = source.find_image(_file_name(listed), name)
+    size = to_size(listed.get("width"), listed.get("height"))
+    image = AnnotatedImage(name, found, [], problem, size, split_of_file(name))
+    image.shows_upright, image.size_ignores_exif = is_cvat or is_label_studio, is_label_studio
+    return image
+
+
+def _add(export: Export, name: str, document: Document, source: Source) -> None:
     by_id: dict[str, AnnotatedImage] = {}
     for listed in document["images"]:
-        found, problem = source.find_image(_file_name(listed), name)
-        size = to_size(listed.get("width"), listed.get("height"))
-        image = AnnotatedImage(name, found, [], problem, size, split_of_file(name))
-        image.shows_upright, image.size_ignores_exif = is_cvat or is_label_studio, is_label_studio
-        if (first := by_id.setdefault(_key(listed.get("id")), image)).image != found:
+        image = _entry_for(listed, name, document, source)
+        if (first := by_id.setdefault(_key(listed.get("id")), image)).image != image.image:
             raise BadInput(
                 f"{name} gives the id {listed.get('id')} to {first.image or 'a missing image'} and to "
                 f"{_file_name(listed)}, so it is not clear whose its annotations are.",
@@ -160,7 +171,7 @@ def _add(export: Export, name: str, document: Document, source: Source) -> None:
             export.strays.append((name, annotation))
             continue
         try:
-            _read_shape(annotation, listed, owner.size if is_label_studio else None)
+            _read_shape(annotation, listed, owner.size if owner.size_ignores_exif else None)
         except MALFORMED:
             annotation.fault = Fault.MALFORMED
         owner.annotations.append(annotation)

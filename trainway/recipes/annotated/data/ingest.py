@@ -16,6 +16,7 @@ from trainway.data.store.manifest import File, Manifest
 from trainway.data.store.samples import Sample
 from trainway.recipes.annotated.data import (
     class_tables,
+    coco,
     copies,
     figures,
     layout,
@@ -101,6 +102,12 @@ def _choose_export(source: Source, for_masks: bool, context: IngestContext) -> E
             "The source holds no images.",
             "Give the folder or the archive that holds both the images and their annotations.",
             code="annotation.no_images",
+        )
+    if not exports and coco.list_images(source.listing, source.encoding):
+        raise BadInput(
+            "The source's COCO files list images, but no objects.",
+            "A model is trained and scored only where there are some. Add images that have objects.",
+            code="annotation.no_objects",
         )
     if not exports:
         raise BadInput(

@@ -63,7 +63,9 @@ def choose_classes(
     if any(mask.is_lossy for mask in masks) or _is_blurred(counts, solid):
         names = _threshold(counts, table, data)
     elif table and (named := _by_table(counts.keys(), table, data, warnings)):
-        names = _with_unknown(named, counts, "the table of classes lacks", data)
+        names = _with_unknown(
+            _without_void(named, counts, data), counts, "the table of classes lacks", data
+        )
     else:
         names = _by_values(masks, counts, solid, data, warnings)
     classes = list(dict.fromkeys(name for name in names.values() if name))
@@ -166,6 +168,18 @@ def _with_one_more_value(listed: list[str], has_zero: bool, data: Data) -> Names
     if ask(data, "class_numbers", cause, choices, code="mask.unclear_numbers") == "from_one":
         return dict(enumerate([BACKGROUND, *listed]))
     return dict(enumerate([*listed, None]))
+
+
+def _without_void(names: Names, counts: Counter[int], data: Data) -> Names:
+    """Ask about a class with a name like `void`, which may also be a background, or a flaw to find."""
+    voids = [value for value, name in names.items() if str(name).casefold() in VOID_NAMES]
+    if not any(counts[value] for value in voids):
+        return names
+    cause = f"The table of classes has {names[voids[0]]}, which often marks pixels without a label."
+    choices = {"unlabelled": "they are to be ignored", "class": "they are to be learned and scored"}
+    if ask(data, "void_class", cause, choices, code="mask.unclear_void") == "class":
+        return names
+    return names | dict.fromkeys(voids)
 
 
 def _with_unknown(names: Names, counts: Counter[int], why: str, data: Data) -> Names:

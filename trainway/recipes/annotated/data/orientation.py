@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
 from trainway.recipes.image.data.summaries import ImageSummary, summarise_image
 from trainway.recipes.image.inference import open_image
@@ -25,7 +26,15 @@ STEPS = {
     7: (True, True, True),
     8: (True, False, True),
 }
+INVERSES = {6: 8, 8: 6}  # Each of the others undoes itself.
 IN_A_PNG = re.compile(rb"eXIf|Raw profile type|Orientation")
+
+
+class Header(NamedTuple):
+    """An image's upright size, and the orientation that makes it so."""
+
+    size: tuple[int, int]
+    orientation: int
 
 
 class OrientedSummary(NamedTuple):
@@ -33,6 +42,10 @@ class OrientedSummary(NamedTuple):
 
     image: ImageSummary
     orientation: int
+
+    @property
+    def header(self) -> Header:
+        return Header((self.image.width, self.image.height), self.orientation)
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> OrientedSummary:
@@ -43,13 +56,21 @@ def summarise_oriented(content: bytes) -> bytes | str:
     """Decode an image file, and return its `OrientedSummary` as bytes, or why it cannot be read."""
     if isinstance(summary := summarise_image(content), str):
         return summary
-    orientation = UPRIGHT
+    return bytes([read_header(content).orientation]) + summary
+
+
+def read_header(content: bytes) -> Header:
+    """Read an image file's upright size and its orientation, as a rule without decoding it."""
+    stated = UPRIGHT
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about damaged metadata
         image = open_image(io.BytesIO(content))
         if image.format != "PNG" or IN_A_PNG.search(content):  # Pillow decodes a PNG to look.
-            orientation = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
-    return bytes([int(orientation) if orientation in STEPS else UPRIGHT]) + summary
+            stated = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
+    orientation, (width, height) = int(stated) if stated in STEPS else UPRIGHT, image.size
+    if isinstance(image, TiffImageFile):  # Newer Pillows state its size upright already.
+        width, height = image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]
+    return Header((height, width) if swaps_sides(orientation) else (width, height), orientation)
 
 
 def swaps_sides(orientation: int) -> bool:
