@@ -1,5 +1,6 @@
 """The fast paths for GPUs, with their logic on a CPU. `tests/gpu` runs them on the real thing."""
 
+import copy
 import gzip
 import json
 from pathlib import Path
@@ -21,6 +22,7 @@ from training.engine.report import Report
 from training.image import augment, sources, task
 from training.programs import probe
 from trainway.distributed.history.history import History
+from trainway.distributed.strategies import wrap
 from trainway.pipeline.validation import load_spec
 from trainway.spec.model import Augment
 
@@ -111,6 +113,31 @@ def test_bf16_is_tried_on_a_cpu_that_has_it_and_the_choice_is_kept(
     )
     later = adaptive_settings.AdaptedSettings(Path()).applied_to(spec.train)
     assert (trainer.dtype, later.precision) == (dtype, "bf16" if gain > 1.2 else "fp32")
+
+
+@pytest.mark.parametrize(
+    ("side", "kernel", "stride", "dilation", "is_small"),
+    [
+        (1, 3, 2, 1, True),
+        (1, 7, 2, 1, True),
+        (2, 7, 1, 1, True),
+        (10, 3, 1, 12, True),
+        (2, 3, 1, 1, False),
+    ],
+)
+def test_bf16_on_a_cpu_gives_right_gradients_over_small_maps(
+    side, kernel, stride, dilation, is_small
+):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(256, 512, kernel, stride, dilation * (kernel // 2), dilation)
+    layer.to(memory_format=torch.channels_last)
+    inputs = torch.randn(16, 256, side, side).contiguous(memory_format=torch.channels_last)
+    (expected,) = torch.autograd.grad(layer(inputs).sum(), layer.weight)
+    wrapped = copy.deepcopy(wrap(layer, precision="bf16", world=ALONE))
+    (found,) = torch.autograd.grad((outputs := wrapped(inputs)).sum(), wrapped.weight)
+    error = float((found - expected).norm() / expected.norm())
+    assert outputs.dtype == torch.bfloat16 and error < 0.01
+    assert (error < 1e-5) == is_small  # Only those pay for fp32.
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from training.engine.optimization import PRECISIONS
 from training.engine.report import Report
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json_or, write_json
+from trainway.distributed.cpu_convolutions import keep_small_maps_in_fp32
 from trainway.distributed.world import World
 from trainway.spec.model import Train
 
@@ -96,6 +97,7 @@ def try_bf16(trainer: Trainer, adapted: AdaptedSettings, report: Report) -> None
     world, model = trainer.world, trainer.module
     if not may_gain_from_bf16(trainer.train, world, model, trainer.total):
         return
+    keep_small_maps_in_fp32(model)
     batch = trainer.task.training_batch(next(trainer.epoch_micro_batches(1))[0])
 
     def loss_in(dtype: torch.dtype) -> torch.Tensor:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 
 from trainway.core.errors import BadInput, suggest
-from trainway.distributed import placing
+from trainway.distributed import cpu_convolutions, placing
 from trainway.distributed import world as worlds
 from trainway.distributed.world import World
 from trainway.runtime.device_mesh import mesh_shape
@@ -90,6 +90,8 @@ def wrap(
     rounds = frozen_in_bf16 and precision == "bf16"
     in_bf16 = placing.frozen_linear_layers(model) if rounds else set()
     world.tensor_size = 1
+    if precision == "bf16" and world.device.type == "cpu":
+        cpu_convolutions.keep_small_maps_in_fp32(model)
     if precision == "bf16" or compile:
         model.forward = _Forward(model.forward, world.device.type, precision == "bf16", compile)
     if world.size > 1 and strategy != "ddp":

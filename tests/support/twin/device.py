@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import cache, partial
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from tests.support.twin import NAME, autocast, graphs, rules
@@ -52,6 +52,12 @@ def _alias(host, tensor=None):
 
 
 def _compute(operation, args, kwargs):
+    if operation is aten.convolution_backward.default and args[0].dtype == torch.bfloat16:
+        # The CPU's bf16 kernel is wrong for small maps, and an accelerator's is not.
+        gradients = _compute(
+            operation, tree_map_only(torch.Tensor, torch.Tensor.float, args), kwargs
+        )
+        return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, gradients)
     is_random = torch.Tag.nondeterministic_seeded in operation.tags
     with torch.no_grad(), torch.random.fork_rng([], enabled=is_random, device_type="cpu"):
         if is_random:
