@@ -21,7 +21,8 @@ from tests.support.annotated import (
 )
 from tests.support.errors import raises
 from tests.support.sources import samples_of, write
-from trainway.recipes.annotated.data import rle, run_lengths
+from trainway.recipes.annotated.data import rle
+from trainway.recipes.annotated.data.formats import run_lengths
 
 COUNTS = {"train": 6, "val": 3, "test": 2}
 OF_BOXES = [

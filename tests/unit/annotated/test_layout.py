@@ -10,7 +10,8 @@ from tests.support.errors import raises
 from tests.support.sources import add, write, write_table
 from trainway.data.report.findings import Findings
 from trainway.data.sources.listing import list_files
-from trainway.recipes.annotated.data import coco, layout
+from trainway.recipes.annotated.data import layout
+from trainway.recipes.annotated.data.formats import coco
 from trainway.recipes.annotated.data.layout import Description
 from trainway.spec.model import Data
 

@@ -14,8 +14,8 @@ from trainway.core.errors import BadInput
 from trainway.data.sources.listing import Listing
 from trainway.models.config import ModelConfig
 from trainway.models.predictions import Answer, Item
-from trainway.recipes.annotated.data import coco
 from trainway.recipes.annotated.data.canvases import Canvas, as_shown, unclear_orientation
+from trainway.recipes.annotated.data.formats import coco
 from trainway.recipes.annotated.data.orientation import UPRIGHT, Header, read_header
 from trainway.recipes.annotated.drawing import Box
 from trainway.recipes.common.output_formats import Predicted

@@ -1,1 +1,1 @@
-"""Reading images with boxes or masks, in the formats that labelling tools export."""
+"""Registering images with boxes or masks: checking, storing and packing what `formats` reads."""

@@ -14,19 +14,11 @@ from trainway.data.sources.listing import Listing
 from trainway.data.store.context import IngestContext
 from trainway.data.store.manifest import File, Manifest
 from trainway.data.store.samples import Sample
-from trainway.recipes.annotated.data import (
-    class_tables,
-    coco,
-    copies,
-    figures,
-    layout,
-    splits,
-    stored,
-    targets,
-)
+from trainway.recipes.annotated.data import copies, figures, layout, splits, stored, targets
 from trainway.recipes.annotated.data.account import Account, Remark
 from trainway.recipes.annotated.data.canvases import Placed, find_canvases
 from trainway.recipes.annotated.data.exports import AnnotatedImage, Export
+from trainway.recipes.annotated.data.formats import class_tables, coco
 from trainway.recipes.annotated.data.mask_values import MaskSummary, summarise_mask
 from trainway.recipes.annotated.data.orientation import OrientedSummary, summarise_oriented
 from trainway.recipes.annotated.data.selection import select_images

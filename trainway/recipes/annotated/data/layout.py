@@ -9,20 +9,13 @@ from typing import Literal
 from trainway.core.errors import BadInput
 from trainway.data.questions import ask
 from trainway.data.sources.listing import Listing, fingerprint, strip_wrapper_folders
-from trainway.recipes.annotated.data import (
-    classification,
-    coco,
-    cvat,
-    label_studio,
-    mask_files,
-    voc,
-    yolo,
-)
+from trainway.recipes.annotated.data import classification
 from trainway.recipes.annotated.data.exports import Export
-from trainway.recipes.annotated.data.mask_pairs import pair_masks
+from trainway.recipes.annotated.data.formats import coco, cvat, label_studio, mask_files, voc, yolo
+from trainway.recipes.annotated.data.formats.mask_pairs import pair_masks
+from trainway.recipes.annotated.data.formats.yolo_settings import find_settings
 from trainway.recipes.annotated.data.shapes import is_rectangle
 from trainway.recipes.annotated.data.source import Source
-from trainway.recipes.annotated.data.yolo_settings import find_settings
 from trainway.recipes.image.data.image_files import images_in
 from trainway.spec.model import Data
 

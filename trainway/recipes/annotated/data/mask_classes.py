@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from trainway.core.errors import BadInput
 from trainway.data.questions import ask
-from trainway.recipes.annotated.data.class_tables import ClassTable
+from trainway.recipes.annotated.data.formats.class_tables import ClassTable
 from trainway.recipes.annotated.data.mask_values import (
     COLOUR,
     MaskSummary,

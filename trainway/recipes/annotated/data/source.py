@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from trainway.core.errors import BadInput
 from trainway.core.text import decode_text
 from trainway.data.sources.listing import Listing
-from trainway.recipes.annotated.data.mask_pairs import MaskPairs, pair_masks
+from trainway.recipes.annotated.data.formats.mask_pairs import MaskPairs, pair_masks
 from trainway.recipes.annotated.data.partners import Partners
 from trainway.recipes.image.data.image_files import has_image_suffix
 from trainway.recipes.image.data.image_finder import Finder

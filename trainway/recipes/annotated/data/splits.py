@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from trainway.data.questions import ask
 from trainway.data.store.context import IngestContext
-from trainway.recipes.annotated.data import split_lists
 from trainway.recipes.annotated.data.exports import Export
+from trainway.recipes.annotated.data.formats import split_lists
+from trainway.recipes.annotated.data.formats.split_lists import BOTH, Listed
 from trainway.recipes.annotated.data.names import folder_of, split_of_path
 from trainway.recipes.annotated.data.source import Source
-from trainway.recipes.annotated.data.split_lists import BOTH, Listed
 from trainway.recipes.image.data.split_lists import TOPIC, are_ignored, confirm_unlisted
 from trainway.spec.model import Data
 

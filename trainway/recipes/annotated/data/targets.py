@@ -12,8 +12,8 @@ from trainway.data.questions import ask
 from trainway.recipes.annotated.data import rle
 from trainway.recipes.annotated.data.account import LIMIT, Account, Remark
 from trainway.recipes.annotated.data.canvases import Canvas, Placed
-from trainway.recipes.annotated.data.class_tables import ClassTable
 from trainway.recipes.annotated.data.exports import AnnotatedImage, Annotation, Fault
+from trainway.recipes.annotated.data.formats.class_tables import ClassTable
 from trainway.recipes.annotated.data.mask_classes import choose_classes, require_few_classes
 from trainway.recipes.annotated.data.mask_values import MaskSummary
 from trainway.recipes.annotated.data.placing import PlacedOutline, place_box, place_outline

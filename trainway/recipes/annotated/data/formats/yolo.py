@@ -7,7 +7,7 @@ import re
 from functools import cache
 
 from trainway.core.errors import BadInput
-from trainway.recipes.annotated.data import class_tables, shapes
+from trainway.recipes.annotated.data import shapes
 from trainway.recipes.annotated.data.exports import (
     MALFORMED,
     AnnotatedImage,
@@ -16,10 +16,11 @@ from trainway.recipes.annotated.data.exports import (
     Fault,
     to_number,
 )
+from trainway.recipes.annotated.data.formats import class_tables
+from trainway.recipes.annotated.data.formats.yolo_settings import Settings, find_settings
 from trainway.recipes.annotated.data.names import folder_of
 from trainway.recipes.annotated.data.partners import only_one
 from trainway.recipes.annotated.data.source import Source
-from trainway.recipes.annotated.data.yolo_settings import Settings, find_settings
 
 LINE = re.compile(r"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.eE+-]*){4}", re.M)
 CLASS_LIST = re.compile(

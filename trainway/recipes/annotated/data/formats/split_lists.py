@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from trainway.data.sources.listing import SPLIT_NAMES
+from trainway.recipes.annotated.data.formats.yolo_settings import find_settings, locate
 from trainway.recipes.annotated.data.names import folder_of
 from trainway.recipes.annotated.data.source import Source
-from trainway.recipes.annotated.data.yolo_settings import find_settings, locate
 
 BOTH = "trainval"
 LIST_NAME = re.compile(

@@ -14,7 +14,7 @@ import numpy as np
 from trainway.core.errors import BadInput
 from trainway.data.labels.label_cells import tidy_label
 from trainway.data.sources.listing import Listing
-from trainway.recipes.annotated.data import run_lengths, shapes
+from trainway.recipes.annotated.data import shapes
 from trainway.recipes.annotated.data.exports import (
     MALFORMED,
     AnnotatedImage,
@@ -26,6 +26,7 @@ from trainway.recipes.annotated.data.exports import (
     to_number,
     to_size,
 )
+from trainway.recipes.annotated.data.formats import run_lengths
 from trainway.recipes.annotated.data.names import split_of_file
 from trainway.recipes.annotated.data.source import Source
 

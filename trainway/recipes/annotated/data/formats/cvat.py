@@ -8,7 +8,7 @@ from functools import partial
 from xml.etree.ElementTree import Element
 
 from trainway.core.errors import BadInput
-from trainway.recipes.annotated.data import run_lengths, shapes
+from trainway.recipes.annotated.data import shapes
 from trainway.recipes.annotated.data.exports import (
     MALFORMED,
     AnnotatedImage,
@@ -18,6 +18,7 @@ from trainway.recipes.annotated.data.exports import (
     to_number,
     to_size,
 )
+from trainway.recipes.annotated.data.formats import run_lengths
 from trainway.recipes.annotated.data.names import split_of_file, split_of_path
 from trainway.recipes.annotated.data.source import Source
 

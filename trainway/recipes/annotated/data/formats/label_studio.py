@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainway.core.errors import BadInput
-from trainway.recipes.annotated.data import run_lengths, shapes
+from trainway.recipes.annotated.data import shapes
 from trainway.recipes.annotated.data.exports import (
     MALFORMED,
     AnnotatedImage,
@@ -21,6 +21,7 @@ from trainway.recipes.annotated.data.exports import (
     to_number,
     to_size,
 )
+from trainway.recipes.annotated.data.formats import run_lengths
 from trainway.recipes.annotated.data.names import split_of_file
 from trainway.recipes.annotated.data.source import Source
 from trainway.recipes.image.data.image_finder import names_an_image
