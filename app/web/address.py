@@ -114,6 +114,19 @@ def choice(
     return (widget or st.selectbox)(label, choices, **bound, **options)
 
 
+def existing(
+    label: str, name: str, choices: Sequence[str], default: str | None = None, **options: Any
+) -> str | None:
+    """Draw a select box of things that can be deleted, such as runs.
+
+    If the address names one that is not there, none is chosen, so that no other passes for it.
+    """
+    if get(name) in ("", *choices):
+        return choice(label, name, choices, default, **options)
+    bound = _bind_widget(name, None, None, dict.fromkeys(options.pop("resets", ())))
+    return st.selectbox(label, choices, **bound, **options)
+
+
 def buttons(label: str, name: str, choices: Sequence[str], **options: Any) -> str:
     return choice(label, name, choices, widget=st.segmented_control, required=True, **options)
 

@@ -72,4 +72,15 @@ def bars(title: str, shares: Mapping[str, float]) -> None:
     names = sorted(shares, key=shares.__getitem__)
     series = {"type": "bar", "data": [round(shares[name], 4) for name in names]}
     options = {"xAxis": {"type": "value"}, "yAxis": {"type": "category", "data": names}}
-    draw(title, options | {"series": [series], "tooltip": {}})
+    draw(title, options | {"series": [series], "tooltip": {}}, max(290, 100 + 20 * len(names)))
+
+
+def paired_bars(title: str, names: Sequence[str], shares: Mapping[str, Sequence[float]]) -> None:
+    """Draw each category's shares side by side, with a series for each of `names`."""
+    series = [
+        {"type": "bar", "name": name, "data": [round(one[number], 4) for one in shares.values()]}
+        for number, name in enumerate(names)
+    ]
+    across = axis(kind="category", data=list(shares))
+    parts = {"legend": legend(names), "tooltip": {"trigger": "axis"}, "series": series}
+    draw(title, {"xAxis": across, "yAxis": axis(scale=False)} | parts)

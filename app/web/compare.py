@@ -38,6 +38,8 @@ def show() -> None:
         id: f"{run.record.user}: {run.record.title or run.record.name} {id}"
         for id, run in others.items()
     }
+    for missing in (id for id in address.get_all("run")[:MAX_COMPARED] if id not in names):
+        markup.warn_of_missing(f"run {missing}")
     if len(names) < 2:
         st.caption("Once there are two runs, this page shows how they differ.")
         markup.show(markup.link("Launch a run", address.of("launch")))
@@ -69,7 +71,7 @@ def _runs_of_other_homes(client: Client, ids: list[str]) -> dict[str, RunHandle]
     found = {}
     for id in ids[:MAX_COMPARED]:
         with suppress(BadInput):  # It has been deleted since the link was made.
-            found[id] = client.runs.get(id)
+            found[id] = client.runs.linked(id)
     return found
 
 
@@ -109,6 +111,8 @@ def _overview(comparison: RunComparison, runs: Sequence[RunHandle], names: list[
             key: ["" if v is None else f"{v:.4f}" for v in row] for key, row in scores.items()
         }
         _side_by_side("Metric", written, runs, names)
+        if any(run.record.parent for run in runs):
+            st.caption("A sweep ranks its trials by one score, and evaluates only the best.")
         scored_on = {
             dataset
             for n, dataset in enumerate(comparison.datasets())

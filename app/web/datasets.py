@@ -1,16 +1,14 @@
-"""Dataset versions: their reports, what changed between them, and registering more."""
+"""Dataset versions: their reports, and what changed between them."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
 import streamlit as st
 
-from app.web import address, common, markup, samples
-from app.web.common import show_errors
+from app.web import address, common, dialogs, markup, registering, samples
 from trainway.client.api import Client
 from trainway.core.formatting import when
 
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
 
 CHANGES: Final = ("added", "removed", "changed", "relabelled", "renamed", "moved")
 LINES_OF_A_FACT = 4
-RECENT_SECONDS = 3600  # for which the outcome of a registration is shown to every visitor
 
 
 def show() -> None:
@@ -30,13 +27,15 @@ def show() -> None:
     by_name: dict[str, list[Version]] = {}
     for one in client.data.list(lambda damage: st.warning(markup.text(damage))):
         by_name.setdefault(one.name, []).insert(0, one)
-    with st.expander("Register a dataset", expanded=not by_name):
-        _register(client)
-    with st.container():
-        _show_registrations(client)
-    if not by_name:
+    registering.show(client, is_first=not by_name)
+    if not (by_name and (version := _choose(by_name))):
         return
-    version = _choose(by_name)
+    if address.get("unchanged") == f"{version.name}:{version.version}":
+        st.info(
+            markup.text(
+                f"This is the same data as {address.get('unchanged')}, so no version was made."
+            )
+        )
     earlier = [one for one in by_name[version.name] if one.version < version.version]
     common.warnings(version.warnings, version.report.get("doubts", []))
     parts = {"Report": partial(_report, client, version)}
@@ -51,14 +50,11 @@ def show() -> None:
     address.tabs(parts)
 
 
-def _choose(by_name: dict[str, list[Version]]) -> Version:
-    given, _, number = address.get("dataset").partition(":")
-    if given and not any(number in ("", str(one.version)) for one in by_name.get(given, [])):
-        st.warning(
-            markup.text(f"There is no dataset {address.get('dataset')}. It may have been deleted.")
-        )
-    name = given if given in by_name else next(iter(by_name))
-    versions = {f"{name}:{one.version}": one for one in by_name[name]}
+def _choose(by_name: dict[str, list[Version]]) -> Version | None:
+    asked = address.get("dataset")
+    name, _, number = (asked or next(iter(by_name))).partition(":")
+    versions = {f"{name}:{one.version}": one for one in by_name.get(name, [])}
+    usual = next(iter(versions), None)
 
     def described(reference: str) -> str:
         one = versions[reference]
@@ -66,18 +62,21 @@ def _choose(by_name: dict[str, list[Version]]) -> Version:
         return f"{one.version} · {size} · {when(one.created.timestamp())}"
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.session_state["dataset"] = name
+        st.session_state["dataset"] = name if versions else None
         st.selectbox(
             "Dataset",
             list(by_name),
             key="dataset",
             on_change=lambda: address.update(dataset=st.session_state["dataset"], since=None),
         )
-        chosen = address.choice(
-            "Version", "dataset", list(versions), next(iter(versions)), format_func=described
-        )
-        common.delete_button("dataset", chosen, "datasets")
-    return versions[chosen]
+        choose = address.existing if number not in ("", "latest") else address.choice
+        if versions and (
+            chosen := choose("Version", "dataset", list(versions), usual, format_func=described)
+        ):
+            dialogs.delete_button("dataset", chosen, "datasets")
+            return versions[chosen]
+    markup.warn_of_missing(f"dataset {asked}")
+    return None
 
 
 def _report(client: Client, version: Version) -> None:
@@ -135,7 +134,10 @@ def _changes(client: Client, earlier: list[Version], version: Version) -> None:
     if everything:
         markup.download_rows(everything, "changes")
     else:
-        st.caption("No sample differs. The versions differ only in how their files are read.")
+        st.caption(
+            "No sample differs. The versions differ only in their files' names, order or unused "
+            "columns, or in how those are read."
+        )
 
 
 @st.cache_resource(max_entries=4, show_spinner="Comparing the versions")
@@ -167,58 +169,3 @@ def _previews(
         if kind != "relabelled" and one.label:
             change["Label"] = one.label
     return previews
-
-
-def _register(client: Client) -> None:
-    with st.form("register", border=False):
-        source = st.text_input("Folder, file or URL", help="As the server reaches it").strip()
-        file = st.file_uploader("Or upload an archive or a table", key=common.upload_key("dataset"))
-        columns = st.columns(3)
-        name = (
-            columns[0]
-            .text_input("Name", help="With the name of a dataset, this is its next version.")
-            .strip()
-        )
-        label = columns[1].text_input("Label column", placeholder="For a table").strip()
-        group = columns[2].text_input("Group key", placeholder="Such as a patient's id").strip()
-        if not st.form_submit_button("Register", type="primary"):
-            return
-    if not name or not (file or source):
-        st.error("Give a name, and a source or an upload.")
-        return
-    with show_errors():
-        where = str(client.data.keep_upload(file.name, file.getvalue())) if file else source
-        settings = {"label": label or None, "group": group or None}
-        client.operations.start("register", name, source=where, name=name, **settings)
-        common.forget_uploads()
-        address.update(registering=name)
-
-
-def _answer(client: Client, arguments: dict[str, Any], answer: str) -> None:
-    """Register a source again, with the answer to the question that stopped it."""
-    overrides = [*arguments.get("overrides", []), answer]
-    client.operations.start("register", arguments["name"], **arguments | {"overrides": overrides})
-    address.update(registering=arguments["name"])
-
-
-def _show_registrations(client: Client) -> None:
-    """Show the registrations that are going on or have just ended, and open the one that this view began."""
-    begun_here = address.get("registering")
-    for operation in client.operations.list("register"):
-        name, status = operation.arguments["name"], operation.status
-        is_recent = time.time() - operation.started < RECENT_SECONDS
-        if not (name == begun_here or status == "running" or is_recent):
-            continue
-        if status != "succeeded":
-            st.markdown(markup.text(f"Registering {name}, since {when(operation.started)}"))
-        if not (
-            made := common.outcome_of(operation, partial(_answer, client, operation.arguments))
-        ):
-            continue
-        reference = f"{name}:{made['version']}"
-        if name == begun_here:
-            address.go(
-                "datasets", dataset=reference, **({"tab": "Changes"} if made["version"] > 1 else {})
-            )
-        if not address.get("dataset"):
-            markup.show(markup.dataset_link(reference, f"{reference} has been registered."))

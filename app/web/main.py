@@ -11,8 +11,8 @@ from pathlib import Path
 import streamlit as st
 from streamlit.web.bootstrap import load_config_options
 
-from app.web import compare, datasets, launch, runs, schedules, studies, targets
-from app.web.common import show_errors
+from app.web import compare, datasets, dialogs, launch, runs, schedules, studies, targets
+from app.web.errors import show_errors
 from app.web.models import page as models
 from trainway.core.home import Home
 from trainway.runtime import fast_start
@@ -64,7 +64,7 @@ def show() -> None:
     page = st.navigation(list(pages.values()), position="top")
     st.html(STATIC / "app.css")
     st.html(f"<script>{(STATIC / 'links.js').read_text()}</script>", unsafe_allow_javascript=True)
-    with show_errors():
+    with dialogs.closing_orphans(), show_errors():
         page.run()
 
 

@@ -7,6 +7,7 @@ sorts only the rows that it was given.
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -73,8 +74,21 @@ def folded(summary: str, content: object) -> Markup:
 
 def link(label: object, to: str) -> Markup:
     """Build a link to a view of the app, from `address.here` or `address.of`."""
-    view = "same" if to.startswith("?") else "other"
-    return Markup('<a href="{}" data-view="{}">{}</a>').format(to, view, label)
+    return Markup("<a {}>{}</a>").format(leading_to(to), label)
+
+
+def leading_to(to: str) -> Markup:
+    """Build a link's attributes.
+
+    One within the view has the query that it was built from, so that `links.js` applies only its own changes.
+    """
+    base = address.here() if to.startswith("?") else ""
+    return Markup('href="{}" data-view="{}"').format(to, base)
+
+
+def warn_of_missing(what: str) -> None:
+    """Say that something which the address names does not exist."""
+    st.warning(text(f"There is no {what}. It may have been deleted."))
 
 
 def outside_link(label: str, url: str) -> Markup | None:
@@ -141,8 +155,8 @@ def scores(values: Mapping[str, object]) -> None:
     show(box("cards", *cards))
 
 
-def preformatted(content: object) -> None:
-    show(Markup("<pre>{}</pre>").format(content))
+def preformatted(content: object, wraps: bool = True) -> None:
+    show(Markup('<pre class="{}">{}</pre>').format("" if wraps else "wide", content))
 
 
 def paged(items: Sequence[Item], name: str, size: int = ROWS_PER_PAGE) -> Sequence[Item]:
@@ -163,9 +177,11 @@ def paged(items: Sequence[Item], name: str, size: int = ROWS_PER_PAGE) -> Sequen
     return items[first : first + size]
 
 
-def long_table(columns: Sequence[str], rows: Sequence[Sequence[object]], name: str) -> None:
+def long_table(
+    columns: Sequence[str], rows: Sequence[Sequence[object]], name: str, size: int = ROWS_PER_PAGE
+) -> None:
     """Draw a table a page at a time, with a download of all rows if it has several pages."""
-    page = paged(rows, name)
+    page = paged(rows, name, size)
     table(columns, page)
     if len(page) < len(rows):
         download(columns, rows, name)
@@ -189,3 +205,10 @@ def download_rows(rows: Sequence[Mapping[str, Any]], name: str) -> None:
     st.download_button(
         label, content, f"{name}.csv", "text/csv", f"download {name}", on_click="ignore"
     )
+
+
+def scroll_to(container_key: str, occasion: str) -> None:
+    """Bring the container with this key into view, once for each `occasion`."""
+    find = f"document.querySelector('.st-key-{container_key}')"
+    script = f"{find}?.scrollIntoView({{block: 'start'}}) // {zlib.crc32(occasion.encode())}"
+    st.html(f"<script>{script}\n</script>", unsafe_allow_javascript=True)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import streamlit as st
 from markupsafe import Markup
 
-from app.web import address, markup
-from app.web.common import forget_run_ids, launch, show_errors
+from app.web import address, attention, markup
+from app.web.common import forget_run_ids, launch
+from app.web.errors import show_errors
 from app.web.run import page as run_page
 from trainway.client.api import Client
 from trainway.core.formatting import counted, duration, tags_text, when
@@ -41,7 +42,7 @@ def show() -> None:
     if run_id := address.get("run"):
         forget_run_ids()
         with show_errors():
-            run_page.show(client.runs.get(run_id))
+            run_page.show(client.runs.linked(run_id))
             return
         markup.show(markup.link("All runs", address.of("runs")))
         return
@@ -52,6 +53,7 @@ def show() -> None:
             "everyone",
             help="Also the runs that MLflow has of colleagues and other tools.",
         )
+    attention.show(client, everyone)
     if everyone:
         _everyones(client)
         return
@@ -132,8 +134,8 @@ def _filters(known: Sequence[str], usual: Sequence[str]) -> tuple[str, list[str]
             "Search",
             "search",
             placeholder="Words, or conditions like accuracy>0.9",
-            help="Words are looked for in the id, name, tags, note, dataset and model. "
-            "A condition takes any column, like train.lr=0.01 or team!=vision.",
+            help="Words are looked for in the id, name, status, date, tags, note, dataset and model. "
+            "A condition takes any column, like dataset=digits, train.lr=0.01 or started>2026-03-01.",
         )
         statuses = address.multiselect("Status", "status", STATUSES, placeholder="Any", width=240)
         with st.popover("Columns"):
@@ -180,8 +182,8 @@ def _tick(run: RunRow, ticked: list[str]) -> Markup:
     others = [one for one in ticked if one != run.id]
     to = address.here(tick=others if run.id in ticked else [*others, run.id])
     return Markup(
-        '<a class="tick" role="checkbox" aria-checked="{}" aria-label="Tick {}" href="{}" data-view="same"></a>'
-    ).format(str(run.id in ticked).lower(), run.id, to)
+        '<a class="tick" role="checkbox" aria-checked="{}" aria-label="Tick {}" href="{}" data-tick="{}"></a>'
+    ).format(str(run.id in ticked).lower(), run.id, to, run.id)
 
 
 def _cell(run: RunRow, name: str) -> object:

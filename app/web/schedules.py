@@ -8,8 +8,9 @@ from zoneinfo import available_timezones
 
 import streamlit as st
 
-from app.web import markup
-from app.web.common import forget_run_ids, show_errors
+from app.web import dialogs, markup
+from app.web.common import forget_run_ids
+from app.web.errors import MORE, show_errors
 from app.web.markup import text
 from app.web.spec_form import choose_spec
 from trainway.client.api import Client
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from trainway.client.schedules import ScheduleInfo
 
 REFRESH_SECONDS = 5
+FIELDS = {"compute.target": "Target"}
 
 
 def show() -> None:
@@ -27,7 +29,7 @@ def show() -> None:
     st.caption(
         "A scheduled run registers its data again, and trains only if something has changed."
     )
-    with st.expander("Create a schedule"), show_errors():
+    with st.expander("Create a schedule"), show_errors(FIELDS):
         _create(client)
 
     @st.fragment(run_every=REFRESH_SECONDS)
@@ -43,14 +45,16 @@ def show() -> None:
 def _one(client: Client, schedule: ScheduleInfo) -> None:
     schedules = client.schedules
     name, active, last = schedule["name"], schedule["active"], schedule["last"]
+
+    def remove(_: object) -> None:
+        schedules.remove(name)
+        forget_run_ids()
+
     about, coming, earlier, actions = st.columns([4, 2, 3, 5], vertical_alignment="center")
-    spec = (schedule["spec"] or "").rpartition("/")[2]
-    timing = f"{spec} · {schedule['when']} · {schedule['timezone']}"
+    timing = f"{schedule['when']} · {schedule['timezone']}"
     badge = ":green-badge[active]" if active else ":gray-badge[paused]"
     about.markdown(f"**{text(name)}** {badge}  \n:gray[{text(timing)}]")
-    next_one = "Being planned" if active else "None"
-    if schedule["next"]:
-        next_one = when(schedule["next"], schedule["timezone"])
+    next_one = when(schedule["next"], schedule["timezone"]) if schedule["next"] else "None"
     coming.markdown(f":gray[Next run]  \n{next_one}")
     words = f"{last['state']}, {when(last['started'], schedule['timezone'])}" if last else "None"
     with earlier.container(gap=None):
@@ -59,20 +63,30 @@ def _one(client: Client, schedule: ScheduleInfo) -> None:
             markup.show(markup.run_link(last["run_id"], words))
         else:
             st.markdown(f":gray[Last run]  \n{text(words)}")
-    with actions.container(horizontal=True, horizontal_alignment="right"):
+    with actions.container(
+        horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+    ):
         if st.button("Run now", key=f"run {name}"):
             ids = st.session_state.setdefault("run ids", {})  # so that a double click starts one
             schedules.run(
                 name, ids.setdefault(f"{name} at {time.time() // 10}", client.runs.new_id())
             )
             st.toast("The run is starting.")
-        if st.button("Pause" if active else "Turn on", key=f"{name} is {active}"):
+        if st.toggle("On", active, key=f"{name} is {active}") != active:
             (schedules.pause if active else schedules.resume)(name)
             st.rerun()
-        if st.popover("Remove").button("Remove for good", key=f"remove {name}"):
-            schedules.remove(name)
-            forget_run_ids()
-            st.rerun()
+        dialogs.confirm(
+            "Remove",
+            f"Remove the schedule {name}?",
+            "Its runs and models are kept.",
+            "Remove for good",
+            remove,
+            key=f"remove {name}",
+        )
+    asked = {"spec": schedule["spec"], "target": schedule["target"] or "the spec's"}
+    facts = (markup.joined([markup.muted(key), value], " ") for key, value in asked.items())
+    settings = (markup.box("lines", line) for line in schedule["overrides"])
+    markup.show(markup.box("lines", markup.row(*facts, *settings)))
     if last and last["cause"]:
         st.error(text(last["cause"]))
 
@@ -90,10 +104,12 @@ def _create(client: Client) -> None:
         zones = sorted({"UTC", *available_timezones()})
         visitors_zone = st.context.timezone if st.context.timezone in zones else "UTC"
         zone = second[2].selectbox("Time zone", zones, zones.index(visitors_zone))
-        more = st.text_area(
-            "More settings", placeholder="Like retrain.from_champion=true", height=80
-        )
-        if st.form_submit_button("Create", type="primary", disabled=not spec) and spec:
+        more = st.text_area(MORE, placeholder="Like retrain.from_champion=true", height=80)
+        if not st.form_submit_button("Create", type="primary"):
+            return
+        if not (spec and name):
+            st.error("Choose a spec, and give the schedule a name.")
+        else:
             client.schedules.add(
                 name, spec, cron, every, zone, target, client.specs.overrides({}, {}, more)
             )

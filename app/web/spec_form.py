@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+from pathlib import Path
+
 import streamlit as st
 
-from app.web import address, common, markup
+from app.web import address, background, common, markup
+from app.web.errors import show_errors
 from trainway.client.api import Client
 from trainway.core.errors import Question
 
 WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
+UPLOADED = "uploaded spec"
 
 
 def choose_spec(client: Client, flow: str = "train") -> str | None:
@@ -19,12 +24,11 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
     )
     if way == "Preset":
         presets = sorted(client.specs.presets(), key=lambda name: not name.endswith(f"-{flow}"))
-        return address.choice("Preset", "preset", presets)
+        return address.existing("Preset", "preset", presets)
     if way == "My data":
         return _from_data(client)
     if way == "Upload a spec":
-        file = st.file_uploader("Spec", ["yaml", "yml", "json"], max_upload_size=1)
-        return client.specs.from_upload(file.name, file.getvalue()) if file else None
+        return _from_upload(client)
     if way == "File on the server":
         path = address.text_input("Spec file", "file", placeholder="pets.yaml").strip()
         return client.specs.from_file(path) if path else None
@@ -32,9 +36,10 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
         row for row in client.runs.search() if row["flow"] in ("train", "retrain", "sweep", "scale")
     )
     names = {row.id: f"{row['name']} · {row.id}" for row in rows}
-    if (asked := address.get("run")) and not client.runs.exists(asked):
-        with common.show_errors():
-            record = (found := client.runs.get(asked)).record
+    asked = address.get("run")
+    if asked and not client.runs.exists(asked):
+        with show_errors():
+            record = (found := client.runs.linked(asked)).record
             names = {asked: f"{record.title or record.name} · {found.id} · {record.user}"} | names
     if not names:
         st.caption("Nothing has run here yet.")
@@ -42,9 +47,11 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
     # The first stays the default while this page is open, though a newer run may appear.
     usual = st.session_state.setdefault("earlier run", next(iter(names)))
     usual = usual if usual in names else next(iter(names))
-    spec = client.specs.from_run(
-        address.choice("Run", "run", list(names), usual, format_func=names.get)
-    )
+    if not (run_id := address.existing("Run", "run", list(names), usual, format_func=names.get)):
+        if client.runs.exists(asked):
+            st.warning(markup.text(f"The run {asked} has no spec of its own to start from."))
+        return None
+    spec = client.specs.from_run(run_id)
     if spec.withheld:
         st.warning(
             "This run comes from another home, so these settings are not taken over. Give your "
@@ -52,6 +59,18 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
         )
         markup.long_table(["Setting", "Its value there"], list(spec.withheld.items()), "withheld")
     return spec.path
+
+
+def _from_upload(client: Client) -> str | None:
+    """Ask for a spec's file. An uploader forgets it when the page is left, so the session keeps it."""
+    forget = partial(st.session_state.pop, UPLOADED, None)
+    if file := st.file_uploader(
+        "Spec", ["yaml", "yml", "json"], on_change=forget, max_upload_size=1
+    ):
+        st.session_state[UPLOADED] = client.specs.from_upload(file.name, file.getvalue())
+    elif UPLOADED in st.session_state:
+        st.caption(markup.text(f"This uses your upload {Path(st.session_state[UPLOADED]).name}."))
+    return st.session_state.get(UPLOADED)
 
 
 def _from_data(client: Client) -> str | None:
@@ -73,7 +92,8 @@ def _from_data(client: Client) -> str | None:
             st.error("Name a folder or a file, or upload one.")
     source = address.get("data")
     operation = client.operations.get("init", source)
-    if not (operation and (found := common.outcome_of(operation))):
+    start = partial(client.operations.start, "init", source)
+    if not (operation and (found := background.outcome_of(operation, start))):
         return None
     if not (question := Question.from_details(found.get("question") or {})):
         st.info(markup.text(" ".join(found["inferred"])))
@@ -81,14 +101,13 @@ def _from_data(client: Client) -> str | None:
         guessed = guess["choices"][0]
         answer = st.selectbox(guess["question"], guess["choices"], help="The first is a guess.")
         if answer != guessed:
-            client.operations.start("init", source, source=source, answers={guess["key"]: answer})
+            answers = operation.arguments["answers"] | {guess["key"]: answer}
+            start(**operation.arguments | {"answers": answers})
             st.rerun()
     if question:
-        if override := common.ask(question, source):
+        if override := background.ask(question, source):
             overrides = [*operation.arguments.get("overrides", []), override]
-            client.operations.start(
-                "init", source, **operation.arguments | {"overrides": overrides}
-            )
+            start(**operation.arguments | {"overrides": overrides})
             st.rerun()
         return None
     with st.expander("The suggested spec", expanded=True):

@@ -1,16 +1,22 @@
-"""The places where runs can go: each one's profile, its `doctor` result and its jobs."""
+"""The places where runs can go: each one's profile, its `doctor` result, its queue and its jobs."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import streamlit as st
 
-from app.web import common, markup
-from app.web.common import show_errors
+from app.web import address, background, markup
+from app.web.errors import show_errors
 from app.web.markup import text
 from trainway.client.api import Client
-from trainway.core.formatting import value_text, when
+from trainway.core.formatting import counted, duration, value_text, when
+
+if TYPE_CHECKING:
+    from trainway.client.targets import HostQueue
 
 ENDED_RUNS = 3
+REFRESH_SECONDS = 10
 
 
 def show() -> None:
@@ -26,7 +32,8 @@ def show() -> None:
 
 
 def _one(client: Client, name: str) -> None:
-    target, operation = client.targets.get(name), client.operations.get("doctor", name)
+    target = client.targets.get(name)
+    operation = client.operations.get("doctor", subject := f"{name} {target.digest}")
     with st.container(horizontal=True, vertical_alignment="center"):
         st.subheader(text(name), anchor=False)
         help = "It runs `trainway doctor`, which on a cluster submits a small job."
@@ -34,9 +41,9 @@ def _one(client: Client, name: str) -> None:
             "Check",
             key=f"check {name}",
             help=help,
-            disabled=bool(target.error) or common.is_running(operation),
+            disabled=bool(target.error) or background.is_running(operation),
         ):
-            client.operations.start("doctor", name, target=name)
+            client.operations.start("doctor", subject, target=name)
             st.rerun()
     if target.error:
         st.error("  \n".join(map(text, target.error.splitlines())))
@@ -48,8 +55,8 @@ def _one(client: Client, name: str) -> None:
         )
     )
     if operation is None:
-        st.caption("It has not been checked yet.")
-    elif report := common.outcome_of(operation):
+        st.caption("The profile has not been checked as it is now.")
+    elif report := background.outcome_of(operation):
         verdict = "All checks passed" if report["ok"] else "A check failed"
         (st.success if report["ok"] else st.error)(f"{verdict} on {when(operation.started)}.")
         rows = (
@@ -57,8 +64,51 @@ def _one(client: Client, name: str) -> None:
             for one in report["checks"]
         )
         markup.table(["Check", "Result", "Detail", "Remedy"], rows)
+    # Another host is asked only on request, since that takes a login.
+    shows_queue = target.kind == "local" or (
+        target.kind == "ssh" and address.toggle("Show the hosts' queues", f"queue of {name}")
+    )
+
+    @st.fragment(run_every=REFRESH_SECONDS)
+    def live() -> None:
+        with show_errors():
+            for host in client.targets.queue(name) if shows_queue else []:
+                _queue(host)
+        _jobs(client, name)
+
+    live()
+
+
+def _queue(host: HostQueue) -> None:
+    st.markdown(f"**The queue of {text(host.host)}**")
+    if host.error:
+        st.error(text(host.error))
+        return
+    size = [
+        counted(host.gpus, "GPU"),
+        counted(host.cores, "core"),
+        f"{host.megabytes / 1024:.0f} GiB",
+    ]
+    busy = (f"GPU {gpu} is used by {what}." for gpu, what in host.other_programs.items())
+    idle = [] if host.jobs else ["No job is running or waiting."]
+    st.caption(text(" ".join([f"{', '.join(size)}.", *busy, *idle])))
+    rows = [
+        (
+            markup.badge(job.state),
+            job.user,
+            markup.run_link(job.run_id, job.name) if job.run_id else job.name,
+            job.size,
+            duration(job.seconds),
+        )
+        for job in host.jobs
+    ]
+    if rows:
+        markup.table(["State", "User", "Job", "Size", "For"], rows)
+
+
+def _jobs(client: Client, name: str) -> None:
     if not (jobs := client.targets.jobs(name, ENDED_RUNS)):
-        st.caption("It has had no jobs.")
+        st.caption("No run of this home has had a job on it.")
         return
     listed = [
         (markup.run_link(job.run_id), job.name, job.id, markup.badge(job.state)) for job in jobs

@@ -13,6 +13,7 @@ from tests.support import browsers
 from tests.support.browsers import button, fill, open_page, settle
 from tests.support.data import write_images
 from tests.support.processes import cli, servers_up, wait_for
+from tests.support.site import confirm
 from tests.support.specs import SLOWED
 from tests.support.sweeps import toy
 from trainway.models.registry import Registry
@@ -92,7 +93,7 @@ def test_every_server_wants_the_password(site):
 def test_an_empty_home_offers_the_demo_which_starts_once_and_can_be_cancelled(site, visit):
     page = visit()
     button(page, "Run the demo").dblclick()
-    button(page, "Cancel").click()
+    confirm(page, "Cancel", "Cancel the run")
     expect(button(page, "Resume")).to_be_visible()
     (run,) = index_entries(site[0])
     assert (run["name"], run["status"], page.url.endswith(f"?run={run['run_id']}")) == (
@@ -113,7 +114,6 @@ def test_from_the_form_to_a_prediction(site, visit):
     fill(page, "Epochs", "many")
     beside = page.get_by_test_id("stColumn").filter(has=page.get_by_label("Epochs")).last
     expect(beside).to_contain_text("valid integer")
-    expect(button(page, "Launch")).to_be_disabled()
     fill(page, "Epochs", 200)
     expect(page.get_by_text("--set train.epochs=200")).to_be_visible()
     expect(page.get_by_text("trainway.runtime.runner")).to_be_visible()
@@ -167,7 +167,7 @@ def test_a_schedule_skips_and_then_retrains(site, visit):
     write_images(folder / "images", 3, 5, ["blue"], "new")
     card = page.locator(".st-key-schedule-often")
     wait_for(lambda: any(run["dataset"] == "colours:2" for run in index_entries(home)), 400)
-    button(card, "Pause").click()
+    card.get_by_text("On", exact=True).click()
     expect(card).to_contain_text("paused")
     (run,) = wait_for(lambda: retrained("succeeded"), 400)
     assert run["model"] == "colours/2"
@@ -177,10 +177,10 @@ def test_a_schedule_skips_and_then_retrains(site, visit):
 def test_promote_roll_back_compare_and_datasets(site, visit):
     home = site[0]
     page = visit("models?model=colours&version=2")
-    button(page, "Promote").click()
+    confirm(page, "Promote", "Make it the champion")
     expect(page.get_by_text("The champion is version 2")).to_be_visible()
     settle(page)
-    button(page, "Roll back").click()
+    confirm(page, "Roll back", "Restore version 1")
     expect(page.get_by_text("The champion is version 1")).to_be_visible()
     assert Registry(home).champion("colours") == 1
     ids = [run["run_id"] for run in index_entries(home) if run["model"]]
@@ -216,7 +216,7 @@ def test_a_scaling_study_from_the_form_to_its_curves(site, visit):
     page = visit("scaling")
     page.get_by_text("File on the server").click()
     fill(page, "Spec file", "toy.yaml")
-    expect(page.get_by_text("give two sizes or more")).to_be_visible()
+    expect(page.get_by_text("Give two sizes or more")).to_be_visible()
     fill(page, "Ranks, like 1,2,4", "1,2")
     button(page, "Launch").click()
     expect(page.get_by_text("Cheapest")).to_be_visible(timeout=300_000)

@@ -1,79 +1,23 @@
 """The web app's everyday jobs in Chromium, on a home with a run of each kind of problem."""
 
-import csv
 import io
 import re
 import shutil
 import zipfile
-from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import browsers, showcase
-from tests.support.browsers import button, fill, open_page, settle
+from tests.support import showcase
+from tests.support.browsers import button, fill, settle
 from tests.support.data import orders, write_images
-from tests.support.processes import servers_up, wait_for
+from tests.support.processes import wait_for
 from tests.support.runs import edit_record
 from tests.support.showcase import AWKWARD
-from trainway.client.api import Client
+from tests.support.site import downloaded, link, open_expander, query, rows_in
 from trainway.runs.run import Run
 
 pytestmark = pytest.mark.release
-
-
-class Site:
-    def __init__(self, browser, home, folder, url):
-        self.browser, self.home, self.folder, self.url = browser, home, folder, url
-        self.client, self.runs, self.pages = Client(home.root, quiet=True), {}, []
-
-    def run(self, name):
-        """The id of that run of the showcase, which is trained when a test first needs it."""
-        if name not in self.runs:
-            self.runs |= showcase.fill(self.home, self.folder, [name])
-        return self.runs[name].id
-
-    def visit(self, path=""):
-        self.pages.append(open_page(self.browser, f"{self.url}/{path}"))
-        return self.pages[-1]
-
-    def model(self, name, tab):
-        self.run(name)
-        return self.visit(f"models?model={name}&version=1&tab={tab}")
-
-
-@pytest.fixture(scope="module")
-def served(new_home, tmp_path_factory):
-    home, folder = new_home(), tmp_path_factory.mktemp("showcase")
-    with browsers.chromium() as browser, servers_up(home.root, cwd=folder) as urls:
-        yield Site(browser, home, folder, urls["web"])
-
-
-@pytest.fixture
-def site(served):
-    yield served
-    while served.pages:
-        served.pages.pop().close()
-    assert "Traceback" not in (served.home / "logs/web.log").read_text()
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name, exact=True)
-
-
-def downloaded(page, name):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=name).click()
-    return Path(download.value.path()).read_bytes()
-
-
-def rows_in(content):
-    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
-
-
-def query(page):
-    return parse_qs(urlsplit(page.url).query)
 
 
 @pytest.mark.system
@@ -115,6 +59,7 @@ def test_a_cell_of_the_confusion_matrix_shows_its_samples(site):
     page = site.visit(f"?run={site.run('colours')}&tab=Evaluation")
     page.get_by_title(f"{AWKWARD} predicted as {AWKWARD}").click()
     expect(page.locator(".sample img")).to_have_count(6)
+    expect(page.locator(".sample img").first).to_be_in_viewport()
     expect(page.locator(".sample").first).to_contain_text(f"True {AWKWARD}")
     rows = rows_in(downloaded(page, "Download all 18 rows"))
     assert sum(row["label"] == f"'{AWKWARD}" for row in rows) == 6
@@ -228,9 +173,7 @@ def test_a_second_upload_lists_its_changes(site, tmp_path):
     images = write_images(tmp_path / "uploaded", 5)
     for version in (1, 2):
         page = site.visit("datasets")
-        page.locator("details", has_text="Register a dataset").evaluate(
-            "details => details.open || details.querySelector('summary').click()"
-        )
+        open_expander(page, "Register a dataset")
         page.locator("input[type=file]").set_input_files(shutil.make_archive("up", "zip", images))
         expect(page.get_by_text("up.zip")).to_be_visible()
         fill(page, "Name", "uploaded")
@@ -248,6 +191,9 @@ def test_a_second_upload_lists_its_changes(site, tmp_path):
 
 def test_a_whole_table_and_one_row_are_predicted(site, tmp_path):
     page = site.model("late", "Try+it")
+    page.get_by_role("combobox", name=re.compile("region")).click()
+    expect(page.get_by_role("option")).to_have_text(["nörth", "south"], ignore_case=True)
+    page.get_by_role("option").first.click()
     button(page, "Predict").click()
     expect(page.locator(".bar")).to_have_count(2)
     page.get_by_text("Upload a file").click()
@@ -305,6 +251,7 @@ def test_export_drift_and_the_lines_that_serve(site, tmp_path):
     button(page, "Check for drift").click()
     expect(page.get_by_text("The inputs have drifted")).to_be_visible()
     expect(page.get_by_text("The largest shifts")).to_be_visible()
+    expect(page.get_by_test_id("stEChartsChart").first).to_be_visible()  # which follows the theme
     page.get_by_role("tab", name="Serve").click()
     expect(page.get_by_text("trainway serve cost/1")).to_be_visible()
     expect(page.get_by_text(re.compile("curl .*price"))).to_be_visible()

@@ -18,7 +18,7 @@ from trainway.servers.addresses import free_port
 
 
 def page(name):
-    script = f"from app.web import main, common\nwith common.show_errors():\n    main.{name}.show()"
+    script = f"from app.web import main, errors\nwith errors.show_errors():\n    main.{name}.show()"
     return AppTest.from_string(script, default_timeout=120).run()
 
 
@@ -84,7 +84,8 @@ def test_choices_hold_and_a_stale_approval_promotes_nothing(home):
     registry.promote("m", 1)
     shown = page("models")
     assert [shown.selectbox[1].select(n).run().selectbox[1].value for n in "2123"] == [*"2123"]
-    (approve,) = (button for button in shown.button if button.label == "Approve")
+    next(button for button in shown.button if button.label == "Approve").click().run()
+    (approve,) = (button for button in shown.button if button.label == "Make it the champion")
     registry.approve("m", 2)
     assert (len(approve.click().run().exception), registry.champion("m")) == (0, 2)
 
@@ -93,7 +94,7 @@ def test_the_chosen_earlier_run_stays_when_another_appears(home, colours):
     ids = [open_run(home, "digits", None, small(colours, f"name=run{n}")).id for n in range(2)]
     script = "from app.web.spec_form import *\nst.text(choose_spec(Client()))"
     shown = AppTest.from_string(script, default_timeout=120)
-    shown.query_params["run"] = "any"
+    shown.query_params["start"] = "Earlier run"
     shown.run().selectbox[0].select(ids[0]).run()
     (open_run(home, "digits", None, small(colours)).folder.with_name("torn")).mkdir()
     (home / "runs/torn/run.json").touch()

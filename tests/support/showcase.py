@@ -1,6 +1,7 @@
 """A home with a run of each kind of problem, for the web app to show."""
 
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +19,7 @@ def _images(folder):
     (images / "red").rename(images / AWKWARD)
     for number in range(MISLABELLED):
         shutil.move(images / f"blue/{number}.png", images / f"green/blue-{number}.png")
-    train = {"epochs": 8, "batch_size": 12, "image_size": 8, "lr": 1e-2}
+    train = {"epochs": 8, "batch_size": 12, "image_size": 8, "lr": 1e-2, "profile": True}
     return {
         "recipe": "image",
         "data": {"source": images},
@@ -40,6 +41,25 @@ def _unscored(folder):
     return {"recipe": "script", "script": {"command": "python train.py {output}"}}
 
 
+DRAWS = """
+import argparse, matplotlib.pyplot as plt
+parser = argparse.ArgumentParser()
+parser.add_argument("--width", type=int, default=384)
+parser.parse_args()
+plt.plot([1, 3, 2])
+plt.savefig("fit.png")
+"""
+
+
+def _drawn(folder):
+    """A script in a repository, with settings and a figure, which leaves no model."""
+    (folder / "train.py").write_text(DRAWS)
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in (["init", "-qb", "work"], ["add", "."], ["commit", "-qm", "Draw"]):
+        subprocess.run([*git, *words], check=True)
+    return {"recipe": "script", "script": {"command": "python train.py"}}
+
+
 def fill(home, folder, names=None):
     """Train each in a folder of its own, and return the runs by their models' names."""
     request = SimpleNamespace(
@@ -55,6 +75,7 @@ def fill(home, folder, names=None):
         "boxes": lambda own: recipes.detection(own, request).spec | {"recipe": "detection"},
         "masks": lambda own: recipes.segmentation(own, request).spec | {"recipe": "segmentation"},
         "unscored": _unscored,
+        "drawn": _drawn,
     }
     runs = {}
     for name in names or specs:

@@ -38,6 +38,7 @@ from trainway.runs.run import Run
 if TYPE_CHECKING:
     import pandas
 
+    from trainway.client.attention import Attention
     from trainway.client.commands import LaunchResult, ServerInfo
     from trainway.client.datasets import Datasets
     from trainway.client.deployments import Deployments
@@ -134,6 +135,13 @@ class Client:
         from trainway.client.operations import Operations
 
         return Operations(self.home)
+
+    @cached_property
+    def attention(self) -> Attention:
+        """What needs a person, for the web app."""
+        from trainway.client.attention import Attention
+
+        return Attention(self.home)
 
     def servers(self) -> dict[str, str]:
         """Return the addresses of `web`, `prefect` and `mlflow`, while `trainway up` serves this home."""

@@ -88,7 +88,8 @@ class Datasets:
         """Make the next version of a dataset, with corrected labels. Its source is not changed.
 
         Args:
-            version: `NAME:VERSION`.
+            version: `NAME:VERSION`, in which the samples have these ids. If there is a newer one,
+                they are found in that, and the new version is made from it.
             labels: By a sample's id, its class; or for multi-label data, a list of them.
 
         Raises:

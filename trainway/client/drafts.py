@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import shlex
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -20,14 +22,23 @@ from trainway.runs.record import Record
 from trainway.spec import yaml_text
 from trainway.spec.borrowed import BorrowedSpec, borrow
 from trainway.spec.fields import FILL_IN, recipe_to_write, to_name
-from trainway.spec.load import convert_sweep_values, resolve_paths, unchecked_spec
+from trainway.spec.load import convert_sweep_values, resolve_paths, unchecked_spec, written_values
 from trainway.spec.migrations import Tree
+from trainway.spec.model import flatten
+
+MAX_NAME = 60  # characters, of up to four bytes each
 
 
 def keep_upload(home: Home, name: str, content: bytes) -> Path:
-    """Store uploaded bytes in the home under their digest, and return the file's path."""
-    plain = to_name(PurePosixPath(name.replace("\\", "/")).name[-100:])
-    path = home / "uploads" / hashlib.sha256(content).hexdigest()[:12] / plain
+    """Store uploaded bytes in the home under their digest, and return the file's path.
+
+    The folder is called after the file, since a script's spec takes its folder's name.
+    """
+    given = PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/")).name
+    stem, dot, suffixes = re.sub(r"[^\w.-]+", "-", given[-MAX_NAME:]).partition(".")
+    stem = stem.strip("-") or "upload"
+    folder = home / "uploads" / hashlib.sha256(content).hexdigest()[:12] / stem
+    path = folder / f"{stem}{dot}{suffixes}"
     if not path.exists():
         write_atomically(path, content)
     return path
@@ -116,9 +127,11 @@ def _with_own_copy(home: Home, record: Record, spec: BorrowedSpec) -> BorrowedSp
 
 
 def values_of(spec: str) -> dict[str, str]:
-    """Return each setting as a form shows it. One that is wrong shows its default."""
-    values = {}
-    for key, value in unchecked_spec(spec, defaults=recipe_defaults).flat().items():
+    """Return each setting as a form shows it. One that is wrong shows as it is written."""
+    values, valid = {}, unchecked_spec(spec, defaults=recipe_defaults)
+    accepted = flatten(valid.model_dump(exclude_unset=True))
+    wrong = {key: value for key, value in written_values(spec).items() if key not in accepted}
+    for key, value in (valid.flat() | wrong).items():
         if isinstance(value, list) and key.startswith("scale."):
             value = ",".join(map(str, value))
         values[key] = "" if value is None else str(value)

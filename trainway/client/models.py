@@ -6,14 +6,16 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from trainway.client.arguments import Overrides, PathLike, override_lines
 from trainway.client.internal import internal
-from trainway.core.errors import TrainwayError
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.home import Home, starting_folder
+from trainway.evaluation import drift_reference
 from trainway.models.descriptions import ModelInfo
+from trainway.models.lineage import Edge, find_children, trace_lineage
 from trainway.models.predictions import Answer
 from trainway.models.registry import Registry
 from trainway.pipeline.model_card import ModelCard, card_of
@@ -24,6 +26,9 @@ from trainway.production.servable import Servable
 from trainway.runs.results import RegisteredModel
 from trainway.servers import events
 from trainway.spec.load import absolute
+from trainway.tracking.tag_names import RUN_ID_TAG
+
+MAX_RELATIVES = 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class ModelInputs:
         kind: `images`, `text`, `chat`, `table`, or `files` for any other input.
         classes: A classifier's.
         features: For a table, each column's kind.
+        categories: For a table, the usual values of each column of categories.
         text_column: For texts and chats, the column of a table that it reads.
         example: One input as `trainway serve` takes it in JSON, if one can be made up.
         sample_file: A name for a file that it reads, like `cat.jpg`.
@@ -45,6 +51,7 @@ class ModelInputs:
     kind: str
     classes: list[str]
     features: dict[str, str]
+    categories: dict[str, list[str]]
     text_column: str
     example: Any
     sample_file: str
@@ -138,6 +145,31 @@ class Models:
         """Name the owner of `NAME/3`, or return None if that is this person or nobody."""
         return self._registry.owners.colleague_of(self._registry.find(model))
 
+    @internal
+    def verdict_for(self, model: RegisteredModel, run_id: str) -> str | None:
+        """Say where a run's version stands now, or return None if it has been deleted.
+
+        Another may have taken its name and number since. A sweep's is its trial's.
+        """
+        try:
+            version = self._registry.find(str(model))
+        except BadInput:
+            return None
+        is_same = version.tags.get(RUN_ID_TAG, run_id).startswith(run_id)
+        return self._registry.verdict_on(version) or model.reason if is_same else None
+
+    @internal
+    def lineage(self, model: str) -> tuple[Sequence[Edge], bool]:
+        """List the edges to `NAME/3` from all that it builds on, and to all that builds on it.
+
+        It also tells whether none were left out, as they are of a large graph.
+        """
+        registry = self._registry
+        children = cache(partial(find_children, registry.client, registry.uri))
+        return trace_lineage(
+            registry.find, lambda one: children(one.partition("/")[0])[one], model, MAX_RELATIVES
+        )
+
     def card(self, model: RegisteredModel | str) -> ModelCard:
         """Return the model card of `NAME@champion` or `NAME/3`."""
         return card_of(self._registry, str(model))
@@ -152,11 +184,13 @@ class Models:
         registered = RegisteredVersion.find(self._home, str(model))
         config, servable = registered.config(), Servable.of(registered)
         reader = reader_for(config)
+        stored = registered.stored_drift_reference() if reader.reads_rows else None
         is_chat = reader.form_for(config) == "chat"
         return ModelInputs(
             kind=reader.form_for(config),
             classes=config.get("classes") or config.get("class_folders") or [],
             features=config.get("features", {}),
+            categories=drift_reference.categories_in(stored) | config.get("categories", {}),
             text_column=(is_chat and servable.data.prompt) or servable.data.text or "text",
             example=servable.example,
             sample_file=reader.sample_file,

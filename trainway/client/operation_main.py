@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,18 @@ from trainway.client.operations import Operation
 from trainway.core.progress import Progress
 from trainway.runtime import fast_start
 
+SHIFTS_DRAWN = 8
+
 
 def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress) -> Any:
     """Call the client's method for one kind of operation, and return its result as JSON values."""
     client = Client(quiet=True)
     match kind:
         case "register":
+            began = time.time()
             version = client.data.register(**arguments, progress=progress)
-            return version.model_dump(mode="json", include={"name", "version", "digest"})
+            made = version.model_dump(mode="json", include={"name", "version", "digest"})
+            return made | {"is_new": version.created.timestamp() >= began}
         case "init":
             progress("Looking at the data", 0, None)
             return client.specs.suggest(**arguments, progress=progress).to_dict()
@@ -30,8 +35,9 @@ def work(kind: str, arguments: dict[str, Any], folder: Path, progress: Progress)
         case "audit":
             return client.audit(**arguments, progress=progress).to_dict()
         case "drift":
-            figure = folder / "drift.png"
-            return client.drift(**arguments, figure=figure, progress=progress).to_dict()
+            drift = client.drift(**arguments, figure=folder / "drift.png", progress=progress)
+            shares = {one.name: one.shares() for one in drift.details[:SHIFTS_DRAWN]}
+            return {**drift.to_dict(), "shares": shares}
         case "doctor":
             checks = []
             for name, finding in client.doctor(**arguments):

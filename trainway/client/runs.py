@@ -21,6 +21,7 @@ from trainway.client.internal import internal
 from trainway.client.progress_bars import show_progress
 from trainway.core.console import console_for
 from trainway.core.errors import BadInput, RunCancelled, RunFailed
+from trainway.core.files import read_json_or
 from trainway.core.formatting import duration
 from trainway.core.home import Home
 from trainway.runs import run_index
@@ -164,6 +165,11 @@ class RunHandle:
 
         return run_results.samples_of(self.run, rows)
 
+    @internal
+    def feature_importance(self) -> dict[str, float]:
+        """Return the permutation importance of each column of a table, if it was measured."""
+        return read_json_or(self.folder / "report" / "explanation.json", {})
+
     def to_dict(self) -> RunSummary:
         """Return the run as `--json` prints it."""
         return self.record.summary()
@@ -283,6 +289,16 @@ class Runs:
                 return found
             raise
 
+    @internal
+    def linked(self, run_id: str) -> RunHandle:
+        """Find the run that a link names. Unlike `get`, it takes no run whose id merely holds that one."""
+        found = self.get(run_id)
+        record = found.record
+        if run_id not in (found.id, "latest", record.mlflow and record.mlflow.run_id):
+            cause = f"No run is called {run_id}."
+            raise BadInput(cause, f"Did you mean {found.id}?", code="run.not_found")
+        return found
+
     def _find_in_mlflow(self, text: str) -> RunHandle | None:
         # The home's own store can have other tools' runs only, which go by MLflow's ids.
         may_be_there = _shares_a_store(self._home) or re.fullmatch(r"[0-9a-f]{8,32}", text)
@@ -317,8 +333,9 @@ class Runs:
         """Find runs. This is quick for thousands, since it reads an index.
 
         Args:
-            text: Words that each occur in the run's id, name, tags, note, dataset, model, flow,
-                target or cause of failure. Conditions may stand among them.
+            text: Words that each occur in the run's id, name, status, tags, note, dataset, model,
+                flow, target or cause of failure, or are the day on which it started. Conditions may
+                stand among them.
             status: Any of these.
             where: Conditions on `columns()`, like `accuracy>0.9`, `train.lr=0.01` or `team!=vision`.
             sort: A column; with `-` before it, the largest first. Runs without a value come last.

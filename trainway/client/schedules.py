@@ -243,9 +243,6 @@ def _first_flow_run(
 def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentResponse) -> ScheduleInfo:
     timing: Any = deployment.schedules[0].schedule
     active = not deployment.paused and any(schedule.active for schedule in deployment.schedules)
-    coming = _first_flow_run(
-        client, deployment, {"state": {"type": {"any_": ["SCHEDULED"]}}}, "EXPECTED_START_TIME_ASC"
-    )
     # One that was dropped as an overlap never got as far as taking a run's id for its name.
     named = {"start_time": {"is_null_": False}, "name": {"like_": "20______-"}}
     last = _first_flow_run(client, deployment, named, "START_TIME_DESC")
@@ -257,7 +254,7 @@ def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentRespon
         "spec": deployment.parameters.get("spec"),
         "target": deployment.parameters.get("target"),
         "overrides": migrate_overrides(deployment.parameters.get("overrides") or ()),
-        "next": coming.expected_start_time.timestamp() if coming else None,
+        "next": _next_time(timing) if active else None,
         "last": None
         if last is None
         else {
@@ -267,6 +264,16 @@ def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentRespon
             "cause": _cause_of(last.state),
         },
     }
+
+
+def _next_time(timing: Any) -> float | None:
+    """Compute when a schedule is next due, as Prefect's scheduler does. That plans only 100 days ahead."""
+    from prefect.server.schemas import schedules
+    from prefect.utilities.asyncutils import run_coro_as_sync
+
+    served = getattr(schedules, type(timing).__name__).model_validate(timing.model_dump())
+    dates: Any = run_coro_as_sync(served.get_dates(n=1))
+    return dates[0].timestamp() if dates else None
 
 
 def _cause_of(state: Any) -> str | None:

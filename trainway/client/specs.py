@@ -126,7 +126,7 @@ class Specs:
 
     @internal
     def values(self, spec: str) -> dict[str, str]:
-        """Return each setting as text, by its dotted key. One that is wrong has its default."""
+        """Return each setting as text, by its dotted key, also one that is wrong."""
         return drafts.values_of(spec)
 
     @internal

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from trainway.core.errors import BadInput, TrainwayError
+from trainway.core.files import digest_of
 from trainway.core.home import Home
 from trainway.core.privacy import redact
 from trainway.runs.record import UNFINISHED
@@ -19,12 +20,16 @@ from trainway.targets.kinds import load_profile, open_target, target_names
 
 @dataclass(frozen=True)
 class TargetInfo:
-    """A profile's `settings` that are not defaults, without its variables; or else its `error`."""
+    """A profile's `settings` that are not defaults, without its variables; or else its `error`.
+
+    Its `digest` changes with any setting.
+    """
 
     name: str
     kind: str | None
     settings: Tree
     error: str | None = None
+    digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -98,14 +103,17 @@ class Targets:
             return TargetInfo(name, None, {}, str(error))
         settings = profile.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "env"})
         shown = {k: redact(v) if isinstance(v, str) else v for k, v in settings.items()}
-        return TargetInfo(name, profile.kind, shown)
+        return TargetInfo(
+            name, profile.kind, shown, digest=digest_of(profile.model_dump(mode="json"))
+        )
 
     def jobs(self, name: str, ended: int = 5) -> list[JobInfo]:
-        """List the jobs of a target's unfinished runs, and then those of its last `ended` runs."""
+        """List the jobs of a target's unfinished runs, and of the last `ended` runs that had any."""
         runs = [one for one in index_entries(self._home, trials=True) if one["profile"] == name]
         going = [one for one in runs if one["status"] in UNFINISHED]
+        over = [one for one in runs if one["status"] not in UNFINISHED and one["has_jobs"]]
         found = []
-        for indexed in [*going, *[one for one in runs if one["status"] not in UNFINISHED][:ended]]:
+        for indexed in [*going, *over[:ended]]:
             record = Run(self._home, indexed["run_id"]).current()
             now = record.activity.label if record.activity else record.status
             for number, (job, entry) in enumerate(record.jobs.items(), 1):

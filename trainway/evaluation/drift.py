@@ -27,6 +27,7 @@ FALSE_ALARMS = 0.03  # at most, over all that one comparison tests
 MIN_SHIFT = 0.1
 MAX_TESTED_CATEGORIES, PERMUTATIONS = 20, 999
 OTHER = "(other)"
+CATEGORIES_DRAWN, BINS_DRAWN = 10, 24
 PREDICTIONS = {
     "categories": "predicted class",
     "labels": "predicted labels",
@@ -68,6 +69,28 @@ class Shift:
     before: Any = field(default=None, repr=False)
     after: Any = field(default=None, repr=False)
     written: Callable[[float], str] | None = field(default=None, repr=False)
+
+    def shares(self) -> dict[str, tuple[float, float]]:
+        """Return the reference's share and the new inputs', by category or by a bin's middle.
+
+        The categories are those that have changed most. The outer bins hold the outliers too.
+        """
+        before, after = self.before, self.after
+        if isinstance(before, dict):
+            names = sorted(before, key=lambda name: -abs(after[name] - before[name]))
+            return {name: (before[name], after[name]) for name in names[:CATEGORIES_DRAWN]}
+        ends = np.quantile(before, [0.01, 0.99]), np.quantile(after, [0.01, 0.99])
+        edges = np.histogram_bin_edges(np.concatenate(ends), BINS_DRAWN)
+        old, new = (
+            (np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / len(values)).tolist()
+            for values in (before, after)
+        )
+        write = self.written or "{:.4g}".format
+        found: dict[str, tuple[float, float]] = {}
+        for middle, one, other in zip((edges[1:] + edges[:-1]) / 2, old, new, strict=True):
+            so_far = found.get(name := write(middle), (0, 0))  # Two bins may be written alike.
+            found[name] = so_far[0] + one, so_far[1] + other
+        return found
 
     def to_dict(self) -> ShiftJson:
         return {

@@ -137,3 +137,15 @@ def typical(summary: Summary) -> Any:
     if summary["usual"] is not None or not summary["quantiles"]:
         return summary["usual"]
     return summary["quantiles"][len(summary["quantiles"]) // 2]
+
+
+def categories_in(reference: DriftReference | None) -> dict[str, list[str]]:
+    """List the categories that a reference has kept whole, by measure."""
+    measures = reference["measures"] if reference else {}
+    return {
+        name: sorted(
+            one for one in summary["counts"] if one != MISSING and len(one) < MAX_CATEGORY_LENGTH
+        )
+        for name, summary in measures.items()
+        if summary["kind"] == "categories"
+    }

@@ -171,41 +171,23 @@ def draw_drift(shifts: Sequence[Shift], path: Path) -> None:
     figure = Figure((4.2 * columns, 3.2 * lines + 0.4), layout="constrained")
     for number, shift in enumerate(shown, 1):
         axes = figure.add_subplot(lines, columns, number)
-        draw = _draw_shares if isinstance(shift.before, dict) else _draw_histograms
-        draw(axes, shift.before, shift.after)
+        _draw_shares(axes, shift)
         title = f"{_short(shift.name, 28)}: {shift.shift:.2f}" + (
             ", drifted" if shift.drifted else ""
         )
         axes.set_title(title, color="firebrick" if shift.drifted else "black", parse_math=False)
-        if shift.written:
-            _write_ticks(axes, shift.written)
         if shift.distance == "energy":
             axes.set_xlabel("Distance to the nearest in the reference")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     _save(figure, path)
 
 
-def _write_ticks(axes: Any, written: Callable[[float], str]) -> None:
-    """Label the x axis at a slant, so that dates and large numbers do not overlap."""
-    low, high = axes.dataLim.intervalx
-    ticks = [tick for tick in axes.get_xticks() if low <= tick <= high]
-    axes.set_xticks(ticks, map(written, ticks), rotation=30, ha="right", rotation_mode="anchor")
-
-
-def _draw_shares(axes: Any, before: dict[str, float], after: dict[str, float]) -> None:
-    names = sorted(before, key=lambda name: -abs(after[name] - before[name]))[:MAX_CURVES]
-    places = np.arange(len(names))
-    axes.barh(places - 0.2, [before[name] for name in names], 0.4, label="Reference")
-    axes.barh(places + 0.2, [after[name] for name in names], 0.4, label="New inputs")
-    axes.set_yticks(places, map(_short, names), parse_math=False)
-    axes.invert_yaxis()
-    axes.set_xlabel("Share")
-
-
-def _draw_histograms(axes: Any, before: np.ndarray, after: np.ndarray) -> None:
-    ends = np.quantile(before, [0.01, 0.99]), np.quantile(after, [0.01, 0.99])
-    edges = np.histogram_bin_edges(np.concatenate(ends), 24)
-    for label, values in (("Reference", before), ("New inputs", after)):
-        shares = np.full(len(values), 1 / len(values))
-        axes.hist(values.clip(edges[0], edges[-1]), edges, weights=shares, alpha=0.6, label=label)
+def _draw_shares(axes: Any, shift: Shift) -> None:
+    shares = shift.shares()
+    places, (before, after) = np.arange(len(shares)), zip(*shares.values(), strict=True)
+    axes.bar(places - 0.2, before, 0.4, label="Reference")
+    axes.bar(places + 0.2, after, 0.4, label="New inputs")
+    step = math.ceil(len(shares) / MAX_CURVES)
+    slanted = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}  # or dates would overlap
+    axes.set_xticks(places[::step], map(_short, list(shares)[::step]), parse_math=False, **slanted)
     axes.set_ylabel("Share")

@@ -8,15 +8,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from trainway.core.errors import TrainwayError
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.extras import install_command
 from trainway.core.files import read_json
 from trainway.core.home import Home, is_on_network
 from trainway.core.privacy import redact
+from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess, last_lines, run_logged
 from trainway.runtime import fast_start, own_packages
 from trainway.servers import prefect_api
@@ -28,21 +29,33 @@ from trainway.tracking import mlflow_store
 MIN_FREE_BYTES = 2**30
 SECONDS = 120
 REINSTALL = "Run `make install` in Trainway's folder, or reinstall torch and torchvision together."
+MEND_PYTHON = "Set the profile's `python` to an interpreter that has torch, or leave it out."
+FREE_THE_HOME = "Free some space, or set TRAINWAY_HOME to another folder."
+MEND_STORAGE = "Create the folder or free some space in it, or correct the profile's `storage`."
+OF_COLLECTIVES = ("TORCH_", "GLOO_", "NCCL_", "CUDA_")
 
 
 def checks_for(home: Home, target: str | None) -> Checks:
-    """Return a target's own checks if it has any, and otherwise this machine's."""
-    of_target = open_target(load_profile(target, home), home).doctor_checks() if target else None
-    return of_target or {
-        "torch": _check_torch,
-        "devices": _check_devices,
+    """Return a target's own checks if it has any, and otherwise this machine's, as its profile sets it up."""
+    profile = load_profile(target or "local", home)
+    # Opening a local target would create its storage.
+    is_local = open_target(profile, home, offline=True).is_this_machine
+    if not is_local and (of_target := open_target(profile, home).doctor_checks()):
+        return of_target
+    python = (is_local and profile.python) or sys.executable
+    checks: Checks = {
+        "torch": partial(_check_torch, home, python),
+        "devices": partial(_check_devices, home, python),
         "mpi": _check_mpi,
         "scheduler": _check_scheduler,
-        "storage": partial(_check_storage, home.root),
+        "storage": partial(_check_storage, home.root, FREE_THE_HOME),
         "prefect": partial(_check_prefect, home),
         "mlflow": partial(_check_mlflow, home),
-        "all-reduce": _check_all_reduce,
+        "all-reduce": partial(_check_all_reduce, home, python, profile.env if is_local else {}),
     }
+    if is_local and profile.storage:
+        checks["profile-storage"] = partial(_check_storage, Path(profile.storage), MEND_STORAGE)
+    return checks
 
 
 def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
@@ -72,14 +85,33 @@ def _run_command(*argv: str) -> tuple[bool, str]:
     return done.returncode == 0, " ".join(lines) or done.stdout.strip()
 
 
-def _check_torch() -> Finding:
+def _env_for(home: Home, python: str) -> dict[str, str]:
+    """Return the variables that let a profile's interpreter import Trainway.
+
+    Raises:
+        BadInput: If that interpreter does not exist.
+    """
+    if python == sys.executable:
+        return {}
+    if not shutil.which(python):
+        cause = f"The profile's python, {python}, does not exist or cannot be run."
+        raise BadInput(cause, MEND_PYTHON, code="environment.unusable_python")
+    return {"PYTHONPATH": str(snapshots.take_snapshot(home, snapshots.library_files()))}
+
+
+def _check_torch(home: Home, python: str) -> Finding:
+    if _env_for(home, python):  # A script may need no more than torch.
+        worked, text = _run_command(python, "-c", "import torch; print(torch.__version__)")
+        if worked:
+            return Finding(f"torch {text} in {python}")
+        return Finding(f"{python} cannot import torch: {text}", "failed", MEND_PYTHON)
     call_subprocess("training.image.catalog", {}, "Importing torch, torchvision and timm")
     names = ("torch", "torchvision", "timm")
     return Finding(", ".join(f"{name} {importlib.metadata.version(name)}" for name in names))
 
 
-def _check_devices() -> Finding:
-    node = this_machine("auto")
+def _check_devices(home: Home, python: str) -> Finding:
+    node = this_machine("auto", python, home if _env_for(home, python) else None)
     detail = f"{node.cores} usable cores, {node.memory / 2**30:.0f} GiB"
     wanted = os.environ.get("TORCH_DEVICE") or "auto"
     if wanted.partition(":")[0].lower() not in ("auto", "cpu", node.device):
@@ -151,8 +183,9 @@ def _slurm_is_configured() -> bool:
     )
 
 
-def _check_storage(root: Path) -> Finding:
-    remedy = "Free some space, or set TRAINWAY_HOME to another folder."
+def _check_storage(root: Path, remedy: str) -> Finding:
+    if not root.is_dir():  # A run would create it, also in place of a disk that is not mounted.
+        return Finding(f"{root} does not exist", "failed", remedy)
     try:
         with tempfile.TemporaryFile(dir=root) as file:
             file.write(b"0" * 4096)
@@ -179,13 +212,16 @@ def _check_mlflow(home: Home) -> Finding:
     return Finding(f"MLflow {importlib.metadata.version('mlflow')} answers at {redact(uri)}")
 
 
-def _check_all_reduce() -> Finding:
-    node = this_machine("auto")
-    env = {} if node.devices - node.busy_devices > 1 else {"TORCH_DEVICE": "cpu"}
+def _check_all_reduce(home: Home, python: str, of_profile: Mapping[str, str]) -> Finding:
+    env = _env_for(home, python)
+    node = this_machine("auto", python, home if env else None)
+    env |= {name: value for name, value in of_profile.items() if name.startswith(OF_COLLECTIVES)}
+    if node.devices - node.busy_devices < 2:
+        env["TORCH_DEVICE"] = "cpu"
     remedy = "Check TORCH_BACKEND, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME, and that a firewall lets local ports be."
     with tempfile.TemporaryDirectory() as folder:
         result, log = Path(folder, "result.json"), Path(folder, "log")
-        program = [*fast_start.command(sys.executable, "training.programs.all_reduce"), str(result)]
+        program = [*fast_start.command(python, "training.programs.all_reduce"), str(result)]
         if run_logged(_launch_command("--", *program), log, "All-reduce", env=env):
             return Finding(f"two ranks failed: {last_lines(log, 1)}", "failed", remedy)
         return all_reduce_finding(read_json(result), remedy)

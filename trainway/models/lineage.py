@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from trainway.core.errors import BadInput
 from trainway.spec.fields import check_name
 from trainway.tracking.mlflow_store import all_pages, explain_errors
 from trainway.tracking.tag_names import (
+    DATASET_TAG,
     PARENTS_TAG,
+    RUN_ID_TAG,
     STARTED_FROM_TAG,
     USED_DATASETS_TAG,
     USED_DIGESTS_TAG,
@@ -65,3 +68,40 @@ def walk_ancestors(
             continue
         yield version
         queue.extend(one for one in parents_of(version) if one not in queue)
+
+
+class Edge(NamedTuple):
+    """A dataset version or a model version, and the model version that was made from it."""
+
+    source: str
+    made: str
+    is_dataset: bool
+    run_id: str | None  # which made it
+
+
+def trace_lineage(
+    find: Callable[[str], ModelVersion],
+    children_of: Callable[[str], list[str]],
+    reference: str,
+    most: int,
+) -> tuple[list[Edge], bool]:
+    """List the edges that lead to a version and away from it, and tell whether that is all of them.
+
+    Each direction stops after `most` versions.
+    """
+    above = list(islice(walk_ancestors(find, [reference]), most + 1))
+    edges = []
+    for version in above[:most]:
+        made, run_id = f"{version.name}/{version.version}", version.tags.get(RUN_ID_TAG)
+        datasets = filter(None, [version.tags.get(DATASET_TAG), *used_datasets_of(version)])
+        edges += [Edge(name, made, True, run_id) for name in dict.fromkeys(datasets)]
+        edges += [Edge(parent, made, False, run_id) for parent in parents_of(version)]
+    below = [reference]
+    for parent in below:
+        for child in children_of(parent):
+            if child not in below:
+                if len(below) > most:
+                    return edges, False
+                below.append(child)
+            edges.append(Edge(parent, child, False, None))
+    return edges, len(above) <= most

@@ -15,8 +15,9 @@ from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput, DamagedFile, suggest
 from trainway.core.files import digest_of
 from trainway.core.home import Home
+from trainway.models import standing
 from trainway.models.claims import Claim
-from trainway.models.descriptions import Evidence, ModelInfo, VersionInfo
+from trainway.models.descriptions import ModelInfo, VersionInfo
 from trainway.models.lineage import find_children, parents_of
 from trainway.models.owners import Named, Owners
 from trainway.models.packages import files_digest
@@ -255,16 +256,16 @@ class Registry:
         with self.locked(name):
             found, champion = self.find(f"{name}/{version}"), self.champion(name)
             by_hand = f"`trainway models promote {name} {version}` promotes it in any case."
-            if not _awaits_approval(found):
+            if not standing.is_undecided(found):
                 raise BadInput(
                     f"{name}/{version} is not waiting for approval.",
                     by_hand,
                     code="registry.not_awaiting_approval",
                 )
-            if (_evidence(found)["champion"] or {}).get("version") != champion:
+            if not standing.awaits_approval(found, champion):
                 cause = f"The champion has changed since {name}/{version} was judged."
                 raise BadInput(cause, by_hand, code="registry.champion_changed")
-            reason = _evidence(found)["reason"].partition(": ")[2].partition(" To approve it")[0]
+            reason = standing.grounds_of(standing.evidence_of(found))
             self.set_champion(name, version, f"Approved: {reason}")
             self._notify_replaced(name, champion, version)
 
@@ -377,22 +378,38 @@ class Registry:
                 f"Someone else has begun to change {name}.", "Try again.", code="registry.lock_lost"
             )
 
+    def held_versions(self) -> Iterator[tuple[str, VersionInfo]]:
+        """Yield each version that waits for approval, of any model, with that model's name."""
+        held = f"""tags.`{EVIDENCE_TAG}` LIKE '%"awaits_approval": true%'"""
+        with explain_errors(self.uri):
+            found = all_pages(self.client.search_model_versions, filter_string=held)
+            undecided = list(filter(standing.is_undecided, found))
+        champions = {name: self.champion(name) for name in {one.name for one in undecided}}
+        for one in undecided:
+            if standing.awaits_approval(one, champion := champions[one.name]):
+                yield one.name, _describe_version(one, champion, [], [])
+
+    def verdict_on(self, version: ModelVersion) -> str | None:
+        """Say where a version stands now, and why."""
+        name = version.name
+        return standing.present_verdict(version, self.champion(name), self._history(name))
+
     def describe(self, name: str) -> ModelInfo:
         """Describe a model as `--json` prints it."""
         self._existing(name)
         champion = self.champion(name)
         children = find_children(self.client, self.uri, name)
+        history = self._history(name)
         versions = [
-            _describe_version(version, champion, children[f"{name}/{version.version}"])
+            _describe_version(version, champion, history, children[f"{name}/{version.version}"])
             for version in self.versions(name)
         ]
-        history = self._history(name)
         previous = history[-2] if len(history) > 1 else None
         return {"name": name, "champion": champion, "previous": previous, "versions": versions}
 
 
 def _describe_version(
-    version: ModelVersion, champion: int | None, children: list[str]
+    version: ModelVersion, champion: int | None, history: list[int], children: list[str]
 ) -> VersionInfo:
     tags = version.tags
     return {
@@ -402,26 +419,17 @@ def _describe_version(
         "run_id": tags.get(RUN_ID_TAG),
         "user": user_name(tags[USER_TAG]) if USER_TAG in tags else None,
         "dataset": tags.get(DATASET_TAG),
-        "verdict": tags.get(REASON_TAG),
+        "verdict": standing.present_verdict(version, champion, history),
         "metrics": json.loads(tags.get(METRICS_TAG, "{}")),
         "lineage": {tag.removeprefix(PREFIX): tags.get(tag) for tag in LINEAGE},
         "parents": parents_of(version),
         "children": children,
-        "evidence": _evidence(version) or None,
+        "evidence": standing.evidence_of(version) or None,
         "exports": {
             key.removeprefix(EXPORT_TAG): json.loads(value)
             for key, value in tags.items()
             if key.startswith(EXPORT_TAG)
         },
         "promotions": json.loads(tags.get(PROMOTIONS_TAG, "[]")),
-        "awaits_approval": _awaits_approval(version)
-        and (_evidence(version)["champion"] or {}).get("version") == champion,
+        "awaits_approval": standing.awaits_approval(version, champion),
     }
-
-
-def _evidence(version: ModelVersion) -> Evidence:
-    return json.loads(version.tags.get(EVIDENCE_TAG, "{}"))
-
-
-def _awaits_approval(version: ModelVersion) -> bool:
-    return bool(_evidence(version).get("awaits_approval")) and PROMOTIONS_TAG not in version.tags

@@ -67,18 +67,25 @@ class RunComparison:
         )
 
     def datasets(self) -> list[str | None]:
-        """Name each run's dataset, so that two names are equal only for the same data.
+        """Name each run's dataset, so that two names are equal exactly if the data is.
 
         Homes number their versions apart, so with a run of another home, the digest is the name.
         """
-        datasets = [run.record.dataset for run in self._runs]
-        if all(run.folder for run in self._runs):
-            return [str(data) if data else None for data in datasets]
-        return [data.digest[:12] if data else None for data in datasets]
+        is_one_home = all(run.folder for run in self._runs)
+        names: dict[str, str] = {}
+        return [
+            names.setdefault(data.digest, str(data) if is_one_home else data.digest[:12])
+            if data
+            else None
+            for data in (run.record.dataset for run in self._runs)
+        ]
 
     def scores(self) -> Differing:
-        """Return every metric that any run has, with each run's value."""
-        scores = [headline(run.record.metrics or {}) for run in self._runs]
+        """Return every metric that any run has, with each run's value.
+
+        A sweep evaluates only its best trial. The score that ranked each is `METRIC in the sweep`.
+        """
+        scores = [_score_in_sweep(run) | headline(run.record.metrics or {}) for run in self._runs]
         return {name: [of_run.get(name) for of_run in scores] for one in scores for name in one}
 
     def environment(self) -> Differing:
@@ -120,6 +127,17 @@ class RunComparison:
             [(one, other) for (one, right), (other, too) in pairs if right and not too],
             [(one, other) for (one, right), (other, too) in pairs if too and not right],
         )
+
+
+def _score_in_sweep(run: ComparedRun) -> dict[str, float]:
+    if not (run.folder and run.record.parent):
+        return {}
+    parent = Run(run.folder.home, run.record.parent).read()
+    return {
+        f"{parent.sweep.metric} in the sweep": trial.score
+        for trial in parent.trials
+        if parent.sweep and trial.run_id == run.record.run_id and trial.score is not None
+    }
 
 
 def _differing(flats: Sequence[Mapping[str, Any]]) -> Differing:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import tempfile
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trainway.core.errors import BadInput, Question
-from trainway.core.files import write_atomically
+from trainway.core.files import digest_of, write_atomically
 from trainway.core.home import Home
 from trainway.core.progress import Progress, silent
 from trainway.data.formats import table_files
@@ -74,7 +75,18 @@ def suggest(
     write_atomically(
         schema := home / "spec.schema.json", json.dumps(json_schema(Spec)), durable=False
     )
-    return draft.finished(to_name(named.name.partition(".")[0]), schema, base)
+    return draft.finished(_name_for(named.name.partition(".")[0]), schema, base)
+
+
+def _name_for(stem: str) -> str:
+    """Name a spec after a file. A digest stands for the letters that a name cannot have.
+
+    Without it, all files with Chinese names, say, would be versions of one dataset and one model.
+    """
+    plain = "".join(c for c in unicodedata.normalize("NFKD", stem) if not unicodedata.combining(c))
+    if not any(c.isalnum() and not c.isascii() for c in plain):
+        return to_name(plain)
+    return f"{to_name(plain)[:90]}-{digest_of(plain)[:6]}"
 
 
 def write(suggestion: Suggestion, file: Path) -> Suggestion:

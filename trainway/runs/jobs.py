@@ -15,7 +15,7 @@ from trainway.runs import cost, reservations
 from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import JobFiles
 from trainway.runs.liveness import SilenceTimer, seconds_for_late_files
-from trainway.runs.record import JobEntry
+from trainway.runs.record import NO_ANSWER, QUEUED, JobEntry
 from trainway.runs.run import Run
 from trainway.runtime import checkpoint_files, references
 from trainway.runtime.events import Event
@@ -237,9 +237,9 @@ def status_of(run: Run, entry: JobEntry, ending: bool = False) -> JobStatus:
 def waiting_for(status: JobStatus) -> str | None:
     """Say why a job is not running yet, or return None if it is not waiting."""
     if status.state is JobState.UNKNOWN:
-        return f"The scheduler does not answer: {status.reason}"
+        return f"{NO_ANSWER}{status.reason}"
     if status.state is JobState.PENDING:
-        return f"Queued: {status.reason or 'not yet scheduled'}"
+        return f"{QUEUED}{status.reason or 'not yet scheduled'}"
     return None
 
 

@@ -25,6 +25,7 @@ STAGES_OF = {
 }
 DATASET_STAGES = (*STAGES[:4], "output")  # of a run that makes a dataset, and no model
 GATE_MISSED = 3
+QUEUED, NO_ANSWER = "Queued: ", "The scheduler does not answer: "  # as an activity begins
 OTHER_TOOL = "mlflow"  # the flow of a run in MLflow that Trainway did not make
 
 Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "interrupted", "skipped"]
@@ -38,16 +39,16 @@ PRIVATE |= {"doubts", "is_refused"}
 
 
 class Stage(BaseModel):
-    """The state and the time of one stage of a run."""
+    """The state of one stage of a run, and its time over all its starts."""
 
     state: Status = "pending"
     started: float | None = None
-    seconds: float | None = None
+    seconds: float | None = None  # While it runs, those before `started`.
 
     @property
     def elapsed(self) -> float | None:
         if self.state == "running" and self.started:
-            return time.time() - self.started
+            return (self.seconds or 0) + time.time() - self.started
         return self.seconds
 
 
@@ -57,6 +58,11 @@ class Activity(BaseModel):
     label: str
     done: int
     total: int | None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether its job is in a queue, or its scheduler is silent."""
+        return self.label.startswith((QUEUED, NO_ANSWER))
 
 
 class JobEntry(BaseModel):
@@ -283,6 +289,11 @@ class Record(BaseModel):
         if not (is_training and self.planned_steps and self.step):
             return None
         return self.seconds["training"] / self.step * (self.planned_steps - self.step)
+
+    def seconds_of(self, stage: str) -> float | None:
+        """Return a stage's time, which for training includes what its job did without a driver."""
+        elapsed = self.stages[stage].elapsed
+        return None if elapsed is None else max(elapsed, self.seconds.get(stage, 0))
 
     def take(self, result: results.Result) -> None:
         """Put a result into its fields."""

@@ -18,7 +18,7 @@ from trainway.runs.results import headline
 from trainway.runs.run import Run
 from trainway.spec.migrations import Tree
 
-INDEX = "cache/runs-5.json"
+INDEX = "cache/runs-6.json"
 
 
 class IndexEntry(TypedDict):
@@ -44,6 +44,8 @@ class IndexEntry(TypedDict):
     seconds: float
     cause: str | None
     is_doubted: bool
+    was_held: bool  # One of its models waited for approval when it was registered.
+    has_jobs: bool
     tags: dict[str, str]
     metrics: dict[str, float]
     settings: Tree  # by dotted key, those that differ from their defaults; or all, if read-only
@@ -169,6 +171,10 @@ def _entry(record: Record, settings: Tree, profile: str) -> IndexEntry:
         "seconds": record.seconds["total"],
         "cause": record.error.cause if record.error else None,
         "is_doubted": bool(record.all_doubts),
+        "was_held": any(
+            one and one.awaits_approval for one in (record.model, *record.earlier_models)
+        ),
+        "has_jobs": bool(record.jobs),
         "tags": record.all_tags,
         "metrics": headline(record.metrics or {}),
         "settings": settings | recorded_settings(record),

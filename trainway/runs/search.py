@@ -12,9 +12,10 @@ from functools import cache
 from typing import Any, Literal, get_args
 
 from trainway.core.errors import BadInput, suggest
-from trainway.core.formatting import value_text
+from trainway.core.formatting import value_text, when
 from trainway.runs.record import Status
 from trainway.runs.run_index import IndexEntry
+from trainway.runs.search_terms import CONDITION, day_in, is_condition, terms_in, unquoted
 from trainway.spec.migrations import Tree
 from trainway.spec.model import Data, Spec
 
@@ -22,7 +23,8 @@ from trainway.spec.model import Data, Spec
 FACTS = {"run": "run_id", "name": "name", "status": "status", "score": "score", "model": "model"}
 FACTS |= {"dataset": "dataset", "flow": "flow", "target": "target", "started": "created"}
 FACTS |= {"seconds": "seconds", "tags": "tags", "note": "note", "cause": "cause", "user": "user"}
-SEARCHED = ("run_id", "name", "title", "flow", "dataset", "model", "target", "note", "cause")
+SEARCHED = ["run_id", "name", "title", "status", "flow", "dataset", "model", "target", "profile"]
+SEARCHED += ["note", "cause"]
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -32,7 +34,6 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
-CONDITION = re.compile(rf"\s*([^<>=!]+?)\s*({'|'.join(OPERATORS)})\s*(.*?)\s*", re.S)
 PREFIXES = ("", "metrics.", "tags.", "params.")
 
 
@@ -108,7 +109,22 @@ class RunRow:
         texts = [str(self._fact(key) or "") for key in SEARCHED]
         texts += [self._entry["user"]] if self.is_read_only else []
         texts += [f"{key} {value}" for key, value in self._entry["tags"].items()]
-        return any(word in text.casefold() for text in texts)
+        if any(word in text.casefold() for text in texts):
+            return True
+        day = day_in(word)
+        return day is not None and when(self["started"]).startswith(day)
+
+    def _names_in(self, column: str) -> list[object]:
+        """List what equals its value in a column, such as `digits` for the dataset `digits:3`."""
+        entry, value = self._entry, self[column]
+        others: Mapping[str, list[object]] = {
+            "dataset": [str(value).rpartition(":")[0]],
+            "model": [str(value).rpartition("/")[0]],
+            "name": [entry["name"]],
+            "target": [entry["profile"]],
+            "tags": [*entry["tags"], *entry["tags"].values()],
+        }
+        return [value, *others.get(column, ())]
 
 
 def columns_of(entries: Sequence[IndexEntry]) -> list[str]:
@@ -161,8 +177,9 @@ def search(
         wanted.add(status.lower())
     if not rows:
         return []
-    tests = [_parse_condition(condition, columns) for condition in [*where, *conditions_in(text)]]
-    plain = [word.casefold() for word in _words_in(text) if not CONDITION.fullmatch(word)]
+    terms = _join_values(terms_in(text), rows, columns)
+    tests = [_parse_condition(one, columns) for one in [*where, *filter(is_condition, terms)]]
+    plain = [unquoted(term).casefold() for term in terms if not is_condition(term)]
     rows = [
         row
         for row in rows
@@ -176,13 +193,26 @@ def search(
     return having + [row for row in rows if _is_empty(row[column])]
 
 
-def conditions_in(text: str) -> list[str]:
-    """List the conditions that stand among a search's words."""
-    return [word for word in _words_in(text) if CONDITION.fullmatch(word)]
+def _join_values(terms: list[str], rows: Sequence[RunRow], columns: Sequence[str]) -> list[str]:
+    """Join a condition with the words after it, where some run has them all as its value.
 
-
-def _words_in(text: str) -> list[str]:
-    return re.sub(r"\s*([<>=]=?|!=)\s*", r"\1", text).split()
+    So `team=computer vision` needs no quotation marks.
+    """
+    joined = []
+    while terms:
+        count = 1
+        if len(terms) > 1 and is_condition(terms[0]) and (match := CONDITION.fullmatch(terms[0])):
+            column = column_called(unquoted(match[1]), columns)
+            values = {value_text(row[column]).casefold() for row in rows}
+            longer = (
+                n
+                for n in range(len(terms), 1, -1)
+                if " ".join([match[3], *terms[1:n]]).casefold() in values
+            )
+            count = next(longer, 1)
+        joined.append(" ".join(terms[:count]))
+        terms = terms[count:]
+    return joined
 
 
 def _is_empty(value: object) -> bool:
@@ -197,14 +227,18 @@ def _parse_condition(condition: str, columns: Sequence[str]) -> Callable[[RunRow
             "Write it like 'accuracy>0.9'.",
             code="search.bad_condition",
         )
-    column, compare = column_called(match[1], columns), OPERATORS[match[2]]
-    bound = _sort_key(match[3].strip("'\""))
+    column, compare = column_called(unquoted(match[1]), columns), OPERATORS[match[2]]
+    bound = _sort_key(unquoted(match[3]))
+    if column == "started" and (day := day_in(unquoted(match[3]))):
+        return lambda row: compare(when(row[column])[: len(day)], day)
 
     def test(row: RunRow) -> bool:
         if row[column] is None:
             return compare is operator.ne
+        if compare in (operator.eq, operator.ne):
+            return compare(bound in map(_sort_key, row._names_in(column)), True)
         value = _sort_key(row[column])
-        if value[0] != bound[0] and compare not in (operator.eq, operator.ne):
+        if value[0] != bound[0]:
             if isinstance(row[column], float):
                 raise BadInput(
                     f"{match[3]!r} is not a number, which {match[1]} is.",

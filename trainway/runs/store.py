@@ -114,7 +114,8 @@ class RecordStore:
                 return
             names = list(record.stages)
             repeated = names[names.index(repeat_from) :]
-            record.stages |= {name: Stage() for name in repeated}
+            record.stages |= {name: Stage() for name in repeated[1:]}
+            record.stages[repeat_from].state = "pending"  # Its time goes on adding up.
             if record.model:
                 record.earlier_models.append(record.model)
             outdated = record.gate.doubts if record.gate else []
@@ -140,14 +141,15 @@ class RecordStore:
 
     def begin_stage(self, name: str) -> None:
         with self._editing() as record:
-            record.stages[name] = Stage(state="running", started=time.time())
+            seconds = record.stages[name].seconds
+            record.stages[name] = Stage(state="running", started=time.time(), seconds=seconds)
 
     def finish_stage(self, name: str, result: Result | None) -> None:
         with self._editing() as record:
             if result:
                 record.take(result)
             stage = record.stages[name]
-            stage.seconds, stage.state = round(stage.elapsed or 0, 2), "succeeded"
+            stage.seconds, stage.state = round(record.seconds_of(name) or 0, 2), "succeeded"
             record.activity = None
             if record.sweep:  # an extended sweep's best trial may be one that it has registered
                 record.earlier_models = [

@@ -76,6 +76,12 @@ def _pool(home: Home, client: SyncPrefectClient) -> tuple[str, str]:
     return f"{server} {name}", str(client.read_work_pool(name).id)
 
 
+def has_copies(home: Home, api: str) -> bool:
+    """Tell whether the home has served this pool before, so that its copies say which schedules exist."""
+    with deployments.open_client(home, api) as client:
+        return _pool(home, client)[0] in _read(home)["pools"]
+
+
 def keep(home: Home, client: SyncPrefectClient) -> None:
     """Copy the schedules, as Prefect has them now, into the home."""
     with home.lock("schedules"):

@@ -70,7 +70,8 @@ def serve(
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
-        worker.apply_deployments(home, client, scheduled)
+        is_first_time = not schedule_copies.has_copies(home, urls["prefect"])
+        worker.apply_deployments(home, client, scheduled, with_examples=is_first_time)
         schedule_copies.restore(home, urls["prefect"])
         services.append(stack.enter_context(worker.start_worker(home, client)))
         for service, url in health.items():

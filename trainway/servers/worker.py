@@ -54,8 +54,11 @@ def claim_pool(home: Home, api: str, is_shared: bool) -> set[str]:
         return {short for short, one in deployments.pool_deployments(client) if one.schedules}
 
 
-def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
-    """Apply the deployments of `prefect.yaml` to the home's pool, except those named in `but`."""
+def apply_deployments(home: Home, env: dict[str, str], but: set[str], with_examples: bool) -> None:
+    """Apply the deployments of `prefect.yaml` to the home's pool, except those named in `but`.
+
+    Those with a schedule are examples, which a user may remove for good.
+    """
     # In a wheel the file lies among the presets, and in a checkout at the top.
     files = (folder / "prefect.yaml" for folder in (PRESETS, PRESETS.parent))
     project = yaml.safe_load(next(file for file in files if file.exists()).read_text())
@@ -63,7 +66,7 @@ def apply_deployments(home: Home, env: dict[str, str], but: set[str]) -> None:
     project["deployments"] = [
         one | {"name": deployments.prefix() + one["name"], "work_pool": pool}
         for one in project["deployments"]
-        if one["name"] not in but
+        if one["name"] not in but and (with_examples or "schedules" not in one)
     ]
     write_atomically(file := home / "prefect" / "prefect.yaml", yaml.safe_dump(project))
     write_atomically(log := home / "logs" / "deployments.log", "")

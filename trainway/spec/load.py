@@ -124,6 +124,11 @@ def unchecked_spec(
     return _valid_part(tree)
 
 
+def written_values(name: str) -> Tree:
+    """Read the settings that a spec's file holds, by dotted key, whether they are right or not."""
+    return flatten(_tree_of(name, (), None, lambda *_: {})[0])
+
+
 def _tree_of(
     name: str, overrides: Sequence[str], target: str | None, defaults: Defaults
 ) -> tuple[Tree, list[ValidationIssue]]:

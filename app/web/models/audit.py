@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from app.web import address, common, markup, samples
-from app.web.common import show_errors
+from app.web import address, background, common, markup, samples
+from app.web.errors import show_errors
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import counted
@@ -29,15 +29,16 @@ def show(client: Client, version: ChosenVersion) -> None:
     label = "Audit again" if operation else "Audit the labels"
     if st.button(
         label,
-        disabled=common.is_running(operation),
+        disabled=background.is_running(operation),
         type="secondary" if operation else "primary",
     ):
         decisions = operation.notes if operation else {}
         again = client.operations.start("audit", version.subject, model=version.reference)
         for key, decision in decisions.items():
-            again.note(key, decision)
+            if key != background.DISMISSED:
+                again.note(key, decision)
         st.rerun()
-    if not (operation and (audit := common.outcome_of(operation))):
+    if not (operation and (audit := background.outcome_of(operation))):
         return
     suspects = audit["suspects"]
     found = (
@@ -71,32 +72,39 @@ def _summary(
         if notes.get(_key(one)) == ACCEPT
     }
     rejected = sum(notes.get(_key(one)) == REJECT for one in audit["suspects"])
-    made = notes.get(CORRECTED) or {"labels": None}
-    with st.container(horizontal=True, vertical_alignment="center", border=True):
-        st.markdown(f"**{len(accepted):,}** accepted and **{rejected:,}** rejected")
-        if made["labels"] != accepted or not _is_kept(client, made):
+    made = notes.get(CORRECTED)
+    made = made if made and _is_kept(client, made) else {"labels": {}}
+    # A correction that has been saved, and is no longer accepted, is taken back.
+    taken_back = {
+        one["input"]: one["label"] for one in audit["suspects"] if one["input"] in made["labels"]
+    }
+    is_saved = made["labels"] == accepted
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.markdown(f"**{len(accepted):,}** accepted and **{rejected:,}** rejected")
             label = f"Make a version with {counted(len(accepted), 'correction')}"
-            if st.button(label, type="primary", disabled=not accepted):
-                with show_errors():
-                    new = client.data.relabel(audit["dataset"], accepted)
-                    operation.note(
-                        CORRECTED,
-                        {
-                            "name": f"{new.name}:{new.version}",
-                            "digest": new.digest,
-                            "labels": accepted,
-                        },
-                    )
-                    st.rerun()
-            return
-        markup.show(
-            markup.dataset_link(made["name"], f"Dataset {made['name']} has the corrections")
-        )
-        if st.button(markup.text(f"Retrain on {made['name']}"), type="primary"):
-            spec = client.specs.from_run(version.run_id)
-            if set(spec.withheld) - {"data.source"}:  # The form shows what is not taken over.
-                address.go("launch", run=version.run_id)
-            common.launch("train", spec.path, [f"data.source={made['name']}"])
+            is_asked = st.button(label, "save corrections", type="primary", disabled=is_saved)
+        if is_asked:
+            with show_errors():
+                new = client.data.relabel(audit["dataset"], taken_back | accepted)
+                name = f"{new.name}:{new.version}"
+                operation.note(CORRECTED, {"name": name, "digest": new.digest, "labels": accepted})
+                st.rerun()
+        if is_saved and accepted:
+            _offer_retraining(client, version, made["name"])
+        else:
+            st.caption("The corrections are applied to the dataset's newest version.")
+
+
+def _offer_retraining(client: Client, version: ChosenVersion, dataset: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        markup.show(markup.dataset_link(dataset, f"Dataset {dataset} has the corrections"))
+        is_asked = st.button(markup.text(f"Retrain on {dataset}"), type="primary")
+    if is_asked:
+        spec = client.specs.from_run(version.run_id)
+        if set(spec.withheld) - {"data.source"}:  # The form shows what is not taken over.
+            address.go("launch", run=version.run_id)
+        common.launch("train", spec.path, [f"data.source={dataset}"])
 
 
 def _is_kept(client: Client, made: dict[str, Any]) -> bool:

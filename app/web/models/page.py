@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from app.web import address, common, markup
-from app.web.common import show_errors
+from app.web import address, common, dialogs, markup
 from app.web.markup import text
-from app.web.models import audit, production, try_model
+from app.web.models import audit, decisions, lineage, production, try_model
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
 from trainway.core.formatting import when
@@ -41,6 +39,7 @@ def show() -> None:
         st.error("**This model was never scored**, so nothing shows that it works.", icon="⚠️")
     common.warnings([], card.doubts)
     parts = {"Card": partial(_card, card, version), "Versions": partial(_versions, client, model)}
+    parts["Lineage"] = partial(lineage.show, client, card.model)
     if version["lineage"]["recipe"]:  # Otherwise another tool has registered it.
         tools = {"Try it": try_model.show, "Label audit": audit.show, "Drift": production.drift}
         tools |= {"Export": production.export, "Serve": production.serve}
@@ -54,58 +53,23 @@ def show() -> None:
 
 def _choose(client: Client, names: list[str]) -> tuple[ModelInfo, VersionInfo] | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        name = address.choice("Model", "model", names, names[0], resets=["version", "beside"])
-        model = client.models.get(name)
-        versions = {str(one["version"]): one for one in model["versions"][::-1]}
-        if not versions:
-            common.delete_button("model", name, "models")
-            st.caption("It has no versions.")
-            return None
-        usual = str(model["champion"] or next(iter(versions)))
-        version = versions[address.choice("Version", "version", list(versions), usual, width=140)]
-        _actions(client, model, version)
-    if address.get("model", name) != name or address.get("version", usual) not in versions:
-        st.warning("The model or version in the address is not there. It may have been deleted.")
-    return model, version
-
-
-def _actions(client: Client, model: ModelInfo, version: VersionInfo) -> None:
-    """Draw the buttons that promote, roll back, retire and delete.
-
-    Each key holds what was shown, so that a click on a stale page does nothing else.
-    """
-    name, number, champion = model["name"], version["version"], model["champion"]
-    owner = client.models.colleague_of(f"{name}/{champion}") if champion else None
-    if version["awaits_approval"] and not version["champion"]:
-        if st.button("Approve", type="primary", key=f"Approve {name}/{number}"):
-            with show_errors():
-                client.models.approve(name, number)
-                st.rerun()
-    elif not version["champion"]:
-        with st.popover("Promote", type="primary") if owner else nullcontext():
-            named = common.ask_for_owner(owner, key := f"Promote {name}/{number}", "The champion")
-            if st.button("Promote", type="primary", key=key, disabled=named is None):
-                with show_errors():
-                    client.models.promote(name, number, owner=named or ())
-                    st.rerun()
-    with st.popover("Roll back") if owner and model["previous"] else nullcontext():
-        key = f"back from {name}/{champion}"
-        named = common.ask_for_owner(owner, key, "The champion") if model["previous"] else None
-        if st.button("Roll back", key=key, disabled=named is None):
-            with show_errors():
-                restored = client.models.rollback(name, champion, owner=named or ())
-                address.update(model=name, version=restored)
-                st.rerun()
-    if version["champion"]:
-        with st.popover("Retire"):
-            st.caption("The model then has no champion, and this version can be deleted.")
-            named = common.ask_for_owner(owner, key := f"retire {name}/{number}")
-            if st.button("Retire the champion", key=key, disabled=named is None):
-                with show_errors():
-                    client.models.retire(name, owner=named or ())
-                    st.rerun()
-    reference = f"{name}/{number}"
-    common.delete_button("model", reference, "models", owner=client.models.colleague_of(reference))
+        name = address.existing("Model", "model", names, names[0], resets=["version", "beside"])
+        if name:
+            model = client.models.get(name)
+            versions = {str(one["version"]): one for one in model["versions"][::-1]}
+            if not versions:
+                dialogs.delete_button("model", name, "models")
+                st.caption("It has no versions.")
+                return None
+            usual = str(model["champion"] or next(iter(versions)))
+            if number := address.existing("Version", "version", list(versions), usual, width=140):
+                decisions.show(client, model, versions[number])
+                owner = client.models.colleague_of(f"{name}/{number}")
+                dialogs.delete_button("model", f"{name}/{number}", "models", owner)
+                return model, versions[number]
+    asked = f"{name}/{address.get('version')}" if name else address.get("model")
+    markup.warn_of_missing(f"model {asked}")
+    return None
 
 
 def _card(card: ModelCard, version: VersionInfo) -> None:
@@ -136,15 +100,18 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
         for title, related in (("Parents", card.parents), ("Children", card.children)):
             if related:
                 facts[title] = markup.joined(map(markup.model_link, related), ", ")
-        judged = (version["evidence"] or {}).get("reason")
-        markup.facts(facts | {"Its run's verdict": judged if judged != card.verdict else None})
+        evidence = version["evidence"] or {}
+        # The present verdict on a version that was held has its grounds.
+        if not evidence.get("awaits_approval") and evidence.get("reason") != card.verdict:
+            facts["When registered"] = evidence.get("reason")
+        markup.facts(facts)
     with right:
-        if card.per_class:
-            st.subheader("Scores by class", anchor=False)
-            markup.long_table(*class_table(card.per_class), "classes")
         if card.slices:
             st.subheader("Scores by slice", anchor=False)
             markup.long_table(*slice_table(card.slices), "slices")
+        if card.per_class:
+            st.subheader("Scores by class", anchor=False)
+            markup.long_table(*class_table(card.per_class), "classes")
         if card.evaluations:
             st.subheader("Scores on other data", anchor=False)
             markup.long_table(*card.evaluation_table(), "evaluations")

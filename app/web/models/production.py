@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import shlex
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
 
-from app.web import address, common, markup
+from app.web import address, background, charts, common, markup
+from app.web.errors import MORE
 from app.web.markup import text
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
@@ -19,6 +21,7 @@ FORMATS = {
     "onnx-int8": "ONNX with 8-bit weights, which is smaller and faster on CPUs. It is scored again too.",
     "docker": "A folder with a Dockerfile that serves the model as it is.",
 }
+DRIFT_FIELDS = {"--reference": "Compare with"}
 
 
 def export(client: Client, version: ChosenVersion) -> None:
@@ -28,10 +31,10 @@ def export(client: Client, version: ChosenVersion) -> None:
         FORMATS[format] + ("" if is_exportable else " This kind of model has no ONNX export.")
     )
     operation = client.operations.get("export", subject := f"{version.subject} as {format}")
-    if st.button("Export", type="primary", disabled=common.is_running(operation)):
+    if st.button("Export", type="primary", disabled=background.is_running(operation)):
         client.operations.start("export", subject, model=version.reference, format=format)
         st.rerun()
-    if not (done := common.outcome_of(operation)):
+    if not (done := background.outcome_of(operation)):
         return
     if not done["passed"]:
         st.error(
@@ -69,25 +72,36 @@ def drift(client: Client, version: ChosenVersion) -> None:
     st.caption(
         "This compares recent inputs with those that the model was scored on. Give 100 or more."
     )
+    start = partial(client.operations.start, "drift", version.subject)
+    earlier = operation.arguments["inputs"] if operation and operation.status == "failed" else []
     with st.form("drift", border=False):
         files = st.file_uploader(
             "Inputs, or an archive of them",
             accept_multiple_files=True,
             key=common.upload_key("drift"),
         )
-        path = st.text_input("Or a folder or file on the server").strip()
+        left, right = st.columns(2)
+        kept = f"As before: {Path(earlier[0]).name}" if earlier else None
+        path = left.text_input("Or a folder or file on the server", placeholder=kept).strip()
+        usual = right.text_input(
+            DRIFT_FIELDS["--reference"], placeholder="The held-out samples, or a path"
+        ).strip()
+        more = st.text_input(MORE, placeholder="Like data.encoding=cp1250")
         if st.form_submit_button(
-            "Check for drift", type="primary", disabled=common.is_running(operation)
+            "Check for drift", type="primary", disabled=background.is_running(operation)
         ):
             inputs = [str(client.data.keep_upload(one.name, one.getvalue())) for one in files]
-            if inputs := inputs or ([client.specs.from_file(path)] if path else []):
-                client.operations.start(
-                    "drift", version.subject, model=version.reference, inputs=inputs
+            if inputs := inputs or ([client.specs.from_file(path)] if path else earlier):
+                start(
+                    model=version.reference,
+                    inputs=inputs,
+                    reference=client.specs.from_file(usual) if usual else None,
+                    overrides=client.specs.overrides({}, {}, more),
                 )
                 common.forget_uploads()
                 st.rerun()
             st.error("Upload some inputs, or name a folder.")
-    if not (operation and (found := common.outcome_of(operation))):
+    if not (operation and (found := background.outcome_of(operation, start, DRIFT_FIELDS))):
         return
     about = f"{found['inputs']:,} inputs were compared with {found['reference']:,}, on {when(operation.started)}."
     (st.error if found["drifted"] else st.success)(
@@ -109,7 +123,11 @@ def drift(client: Client, version: ChosenVersion) -> None:
         for one in found["details"]
     ]
     markup.long_table(["What", "Verdict", "Shift, from 0 to 1", "Largest change"], rows, "drift")
-    st.image(found["figure"], "The largest shifts")
+    if shares := found.get("shares"):  # A result of release 0.2 has none.
+        st.subheader("The largest shifts", anchor=False)
+        with st.grid(2, min_column_width=330):
+            for name, pairs in shares.items():
+                charts.paired_bars(name, ("Reference", "New inputs"), pairs)
 
 
 def serve(client: Client, version: ChosenVersion) -> None:

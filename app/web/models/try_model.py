@@ -203,12 +203,27 @@ def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
                     cells[name] = st.number_input(
                         label, value=value, format="%g", placeholder="Missing"
                     )
+                elif kind == "category":
+                    known = inputs.categories.get(name, [])
+                    cells[name] = _category(label, known, None if usual is None else str(usual))
                 else:
                     hint = "Like 2024-01-31" if kind == "date" else "Missing"
                     cells[name] = st.text_input(
                         label, "" if usual is None else str(usual), placeholder=hint
                     )
-        st.caption("The form starts with typical values. An empty field is a missing value.")
+        st.caption(
+            "The form starts with typical values. An empty field is a missing value, and a category "
+            "that is not offered can be typed."
+        )
         is_sent = st.form_submit_button("Predict", type="primary")
     if is_sent:
         markup.show(box("card", _answer(_predict_one(predict, cells))))
+
+
+def _category(label: str, known: list[str], usual: str | None) -> str | None:
+    # Only a select box that starts empty can be emptied, so the usual value comes through its key.
+    st.session_state.setdefault(key := f"category {label} {known} {usual}", usual)
+    choices = list(dict.fromkeys(filter(None, [*known, usual])))
+    return st.selectbox(
+        label, choices, None, key=key, placeholder="Missing", accept_new_options=True
+    )

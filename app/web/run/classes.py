@@ -32,18 +32,16 @@ def single_label(run: RunHandle, results: SampleResults) -> None:
         if results.has_probabilities:
             _threshold(results)
     true, predicted = address.get("true"), address.get("predicted")
-    if true and predicted:
-        rows = [
-            row for row in results.rows if (row["label"], row["prediction"]) == (true, predicted)
-        ]
-        st.subheader(
-            text(f"{counted(len(rows), 'sample')} of {true}, predicted as {predicted}"),
-            anchor=False,
-        )
+    if not (true and predicted):
+        samples.gallery(_mistakes(results), "samples", run.samples, facts_of)
+        return
+    rows = [row for row in results.rows if (row["label"], row["prediction"]) == (true, predicted)]
+    with st.container(key="cell"):
+        title = f"{counted(len(rows), 'sample')} of {true}, predicted as {predicted}"
+        st.subheader(text(title), anchor=False)
         markup.show(markup.link("Show all mistakes", _cell_address(None, None)))
-    else:
-        rows = _mistakes(results)
-    samples.gallery(rows, "samples", run.samples, facts_of)
+        samples.gallery(rows, "samples", run.samples, facts_of)
+    markup.scroll_to("cell", title)
 
 
 def multi_label(run: RunHandle, results: SampleResults) -> None:
@@ -107,11 +105,11 @@ def _matrix(results: SampleResults) -> None:
         pair, share = (names[true], names[predicted]), 12 + 60 * shares[true, predicted]
         return Markup(
             '<td style="background: color-mix(in srgb, {} {:.0f}%, transparent)">'
-            '<a href="{}" data-view="same" title="{}" {}>{:,}</a></td>'
+            '<a {} title="{}" {}>{:,}</a></td>'
         ).format(
             "#0d9488" if true == predicted else "#ef4444",
             share,
-            _cell_address(*pair),
+            markup.leading_to(_cell_address(*pair)),
             "{} predicted as {}".format(*pair),
             Markup('aria-current="true"') if pair == chosen else "",
             count,

@@ -17,10 +17,8 @@ if TYPE_CHECKING:
     from trainway.evaluation.sample_results import SampleResults
     from trainway.runs.record import Record
 
-FIGURES = {
-    "feature-importance.png": "Feature importance",
-    "augmented-batch.png": "A training batch, after augmentation",
-}
+BATCH = "report/augmented-batch.png"
+MAX_COLUMNS, SLICES_PER_PAGE = 30, 10
 MAX_DOTS = 3000
 MAX_HISTOGRAMS = 4
 IMAGE_FACTS = {"found": "Found", "missed": "Missed", "false_alarms": "False alarms", "iou": "IoU"}
@@ -41,23 +39,39 @@ def show(run: RunHandle, record: Record) -> None:
     if record.gate and record.gate.baseline:
         about += f" Baseline: {record.gate.baseline}."
     st.caption(markup.text(about))
+    # Beside the champion's, they may be the reason for the verdict.
+    if has_champion := any(one.champion is not None for one in record.slices):
+        _slices(record)
     if results := run.results():
         VIEWS[results.kind](run, results)
-    elif not run.is_read_only:
+    elif record.spec.get("script") and not run.is_read_only:
         st.info(
             "For a confusion matrix and each sample's result, give the spec a `script.evaluate`."
         )
     if isinstance(by_class := record.metrics.get("per_class"), dict) and by_class:
         st.subheader("By class", anchor=False)
         markup.long_table(*class_table(by_class), "classes")
-    if record.slices:
-        st.subheader("By slice", anchor=False)
-        markup.long_table(*slice_table(record.slices), "slices")
-    for name, caption in FIGURES.items():
-        if not run.is_read_only and (figure := run.folder / "report" / name).exists():
-            st.image(str(figure), caption)
+    if not has_champion:
+        _slices(record)
+    if not run.is_read_only:
+        _figures(run)
     if results:
         markup.download_rows(results.rows, "predictions")
+
+
+def _slices(record: Record) -> None:
+    if record.slices:
+        st.subheader("By slice", anchor=False)
+        markup.long_table(*slice_table(record.slices), "slices", SLICES_PER_PAGE)
+
+
+def _figures(run: RunHandle) -> None:
+    if growth := run.feature_importance():
+        most = sorted(growth, key=growth.__getitem__)[-MAX_COLUMNS:]
+        charts.bars("Feature importance", {name: growth[name] for name in most})
+        st.caption("Each bar is the growth of the loss when that column is shuffled.")
+    if (run.folder / BATCH).exists():
+        st.image(str(run.folder / BATCH), "A training batch, after augmentation")
 
 
 def _numbers(run: RunHandle, results: SampleResults) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -9,12 +10,13 @@ from urllib.parse import urlsplit
 import streamlit as st
 import yaml
 
-from app.web import address, common, curves, markup
-from app.web.common import server, show_errors
+from app.web import address, background, common, curves, markup
+from app.web.common import server
+from app.web.errors import show_errors
 from app.web.markup import badge, box, muted, text
-from app.web.run import actions, evaluation, logs, trials
+from app.web.run import actions, evaluation, files, logs, trials
 from trainway.client.api import Client
-from trainway.core.errors import Question
+from trainway.core.errors import Question, TrainwayError
 from trainway.core.formatting import duration, value_text, when
 from trainway.runs.result_tables import flow_run_page
 
@@ -52,10 +54,11 @@ def show(run: RunHandle) -> None:
             record = run.record
             if _refresh_seconds(record) != interval:
                 st.rerun()
-            _heading(run, record)
+            verdict = _verdict_on(record)
+            _heading(run, record, has_model=bool(verdict))
             with st.container():  # so that the tabs keep their place, whatever comes and goes here
                 _stages(record)
-                _outcome(run, record)
+                _outcome(run, record, verdict)
             parts = {"Curves": _curves, "Evaluation": evaluation.show, "Attempts": _attempts}
             parts |= {
                 "Logs": logs.show,
@@ -66,7 +69,8 @@ def show(run: RunHandle) -> None:
             if not record.is_refused:
                 names = TABS.get(record.flow, USUAL_TABS)
                 names = tuple(name for name in names if not (run.is_read_only and name == "Logs"))
-                address.tabs({name: partial(parts[name], run, record) for name in names})
+                shown = {name: parts[name] for name in names} | files.tabs_of(run)
+                address.tabs({name: partial(part, run, record) for name, part in shown.items()})
 
     live()
 
@@ -75,14 +79,18 @@ def _refresh_seconds(record: Record) -> int | None:
     if record.status not in ACTIVE:
         return None
     long_stage = record.stages.get("training") or record.stages.get("trials")
-    age = (long_stage.elapsed or 0) if long_stage and long_stage.state == "running" else 0
+    started = long_stage.started if long_stage and long_stage.state == "running" else None
+    age = max(0, time.time() - started) if started else 0
     return REFRESH_SECONDS[max(least for least in REFRESH_SECONDS if least <= age)]
 
 
-def _heading(run: RunHandle, record: Record) -> None:
+def _heading(run: RunHandle, record: Record, has_model: bool) -> None:
     flow = " on ".join(filter(None, [record.flow, record.profile["kind"]]))
     about = [record.run_id, f"by {record.user}", flow, when(record.created)]
-    about.append(duration(record.seconds["total"]))
+    if record.status != "interrupted":  # It has no end.
+        about.append(duration(record.seconds["total"]))
+    if record.git:
+        about.append(f"commit {record.git}" if record.git.commit else str(record.git))
     tags = (
         badge(f"{key}={value}" if value else key, "gray") for key, value in record.all_tags.items()
     )
@@ -95,16 +103,18 @@ def _heading(run: RunHandle, record: Record) -> None:
                     muted(" · ".join(about)),
                     *tags,
                 ),
-                markup.row(*_links(run, record)),
+                markup.row(*_links(run, record, has_model)),
                 record.note and box("lines", record.note),
             ]
         )
     )
 
 
-def _links(run: RunHandle, record: Record) -> list[object]:
+def _links(run: RunHandle, record: Record, has_model: bool) -> list[object]:
     links: list[object] = []
-    if model := record.model_reference:
+    if record.model and not has_model:  # Another may have its name and number by now.
+        links.append(muted(f"Model {record.model}, deleted"))
+    elif model := record.model_reference:
         links.append(markup.model_link(model, f"Model {model}"))
     if data := record.dataset:
         label = f"Dataset {data}"  # Each home has its own datasets.
@@ -137,9 +147,10 @@ def _stages(record: Record) -> None:
     if record.is_refused or not record.stages:
         return
     cards = []
-    for name, stage in record.stages.items():
-        took = None if stage.elapsed is None else box("", muted(duration(stage.elapsed)))
-        cards.append(box("card", box("", name.title()), badge(stage.state), took))
+    for name in record.stages:
+        state, seconds = _state_of(record, name), record.seconds_of(name)
+        took = None if seconds is None or state == "interrupted" else muted(duration(seconds))
+        cards.append(box("card", box("", name.title()), badge(state), box("", took)))
     markup.show(box("cards even", *cards))
     if now := record.activity:
         left = f", about {duration(record.seconds_left)} left" if record.seconds_left else ""
@@ -148,15 +159,30 @@ def _stages(record: Record) -> None:
         st.progress(0.0, "Waiting for Prefect's worker" if record.queued else "Starting")
 
 
+def _state_of(record: Record, stage: str) -> str:
+    """Say how a stage stands. One that has ended well may still have had nothing to do."""
+    state = record.stages[stage].state
+    if state == "running" and record.status == "interrupted":
+        return "interrupted"
+    if state == "pending" and record.status not in (*ACTIVE, "interrupted"):
+        return "not reached"
+    if state == "succeeded" and stage == "registration" and not record.model:
+        return "no model"
+    has_scores = any(isinstance(value, float) for value in (record.metrics or {}).values())
+    if state == "succeeded" and stage == "evaluation" and not has_scores:
+        return "no scores"
+    return state
+
+
 def _question_of(record: Record) -> Question | None:
     """Return the question that stopped a run, if the form could launch another like it."""
     can_launch = record.flow in ("train", "sweep", "scale") and not record.parent
     return Question.from_details(record.error.model_dump()) if record.error and can_launch else None
 
 
-def _outcome(run: RunHandle, record: Record) -> None:
+def _outcome(run: RunHandle, record: Record, verdict: str | None) -> None:
     if not run.is_read_only and (question := _question_of(record)):
-        if answer := common.ask(question, record.run_id, "Launch again"):
+        if answer := background.ask(question, record.run_id, "Launch again"):
             common.launch(record.flow, Client().specs.from_run(record.run_id).path, [answer])
     elif error := record.error:
         where = "" if error.rank is None else f"Rank {error.rank} on {error.host}: "
@@ -178,9 +204,22 @@ def _outcome(run: RunHandle, record: Record) -> None:
     common.warnings(
         [one for one in record.warnings if "never scored" not in one], record.all_doubts
     )
-    if model := record.model:
-        is_good = model.promoted and is_scored and not (record.all_doubts or record.warnings)
-        (st.success if is_good else st.info)(text(model.reason))
+    if record.model and verdict:
+        is_champion = record.model.promoted and verdict == record.model.reason
+        is_good = is_champion and is_scored and not (record.all_doubts or record.warnings)
+        (st.success if is_good else st.info)(text(verdict))
+    elif "registration" in record.stages and _state_of(record, "registration") == "no model":
+        st.info("The run left no model to register.")
+
+
+def _verdict_on(record: Record) -> str | None:
+    """Say where the run's version stands now, or return None if it has none, or no longer."""
+    if not record.model:
+        return None
+    try:
+        return Client().models.verdict_for(record.model, record.run_id)
+    except TrainwayError as error:
+        return f"When it was registered: {record.model.reason} {error.cause}"
 
 
 def _curves(run: RunHandle, record: Record) -> None:
@@ -209,7 +248,6 @@ def _spec(run: RunHandle, record: Record) -> None:
         borrowed = Client().specs.from_run(run.id).text
         label = "Download, without its paths and commands"
         st.download_button(label, borrowed, f"{run.id}.yaml", on_click="ignore")
-    markup.preformatted(spec)
     if record.git:
         remote = f", from {record.git.remote}" if record.git.remote else ""
         st.caption(text(f"Git: {record.git}{remote}."))
@@ -217,3 +255,5 @@ def _spec(run: RunHandle, record: Record) -> None:
         st.subheader("The script's settings", anchor=False)
         rows = [(key, value_text(value)) for key, value in sorted(record.script_settings.items())]
         markup.long_table(["Setting", "Value"], rows, "settings")
+        st.subheader("The spec", anchor=False)
+    markup.preformatted(spec)

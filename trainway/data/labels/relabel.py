@@ -1,6 +1,6 @@
 """A new version of a dataset with corrected labels. Its files stay as they are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from trainway.core.errors import BadInput, suggest
@@ -10,7 +10,7 @@ from trainway.data.labels import tags
 from trainway.data.labels.corrections import record_correction
 from trainway.data.report import summary
 from trainway.data.report.findings import Findings
-from trainway.data.splits.identity import load_samples, write_traits
+from trainway.data.splits.identity import load_samples, recognise, write_traits
 from trainway.data.store.manifest import Manifest, classes_of
 from trainway.data.store.versions import CLEANING_LOCK, Store, Version
 
@@ -18,14 +18,33 @@ Label = str | Sequence[str]
 
 
 def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str, Label]) -> Version:
-    """Publish a new version in which the samples with these ids have these labels.
+    """Publish a new version in which the samples that `version` has under these ids have these labels.
+
+    It is made from the dataset's newest version, so that nothing which was added since is lost.
 
     Raises:
         BadInput: If a sample or a class is unknown, or no label would change.
     """
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
-        before = store.manifest(version.digest)
-        after = _correct_labels(before, labels, f"{version.name}:{version.version}")
+        newest, given = store.find(version.name), store.manifest(version.digest)
+        before, gone = store.manifest(newest.digest), 0
+        after = _correct_labels(given, labels, f"{version.name}:{version.version}")
+        if newest.digest != version.digest:
+            ids = _ids_in_newest(store, kind, given, before, labels)
+            if not ids:
+                raise BadInput(
+                    f"{newest.name}:{newest.version}, the newest version, has none of these samples.",
+                    "Audit a model of that version.",
+                    code="dataset.no_such_sample",
+                )
+            gone = len(labels) - len(set(ids.values()))
+            moved = {id: labels[earlier] for id, earlier in ids.items()}
+            after = _correct_labels(before, moved, f"{newest.name}:{newest.version}")
+            if after.digest == newest.digest:
+                return newest
+        elif after.digest == newest.digest:
+            cause = f"These labels are those that {version.name}:{version.version} has already."
+            raise BadInput(cause, code="label.unchanged")
         if kind.has_pictures and store.has_bytes_of(before.digest):
             store.write_contact_sheet(
                 after.digest, kind.contact_sheet(after, store.paths(before.digest))
@@ -33,9 +52,24 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
         store.copy_places(before.digest, after.digest)
         write_traits(store, after.digest, load_samples(store, kind, before).traits)
         record_correction(store, version.name, (before.digest, after.digest))
-        return store.publish(
-            version.name, after, version.source, _update_findings(version, before, after)
-        )
+        findings = _update_findings(newest, before, after)
+        if gone:
+            findings.warnings.append(
+                f"Left out {counted(gone, 'correction')} of samples that are no longer in the data."
+            )
+        made = store.publish(version.name, after, newest.source, findings)
+        return store.make_newest(made, newest.source)
+
+
+def _ids_in_newest(
+    store: Store, kind: DataKind, given: Manifest, newest: Manifest, wanted: Collection[str]
+) -> dict[str, str]:
+    """Find some samples of an earlier version in the newest, and return their old ids by their new."""
+    if newest.kind != given.kind:
+        return {}
+    pairs = recognise(load_samples(store, kind, given), load_samples(store, kind, newest)).likely
+    ids = {newest.samples[new].id: given.samples[old].id for new, old in pairs.items()}
+    return {id: earlier for id, earlier in ids.items() if earlier in wanted}
 
 
 def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
@@ -55,8 +89,6 @@ def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) 
         )
     stored = {id: _as_stored(manifest, label) for id, label in labels.items()}
     samples = [one._replace(label=stored.get(one.id, one.label)) for one in manifest.samples]
-    if samples == manifest.samples:
-        raise BadInput(f"These labels are those that {name} has already.", code="label.unchanged")
     is_held_out = all(sample.split != "train" for sample in samples)
     classes = classes_of(samples, "", is_held_out, manifest.is_multi_label)
     return replace(manifest, samples=samples, classes=classes)

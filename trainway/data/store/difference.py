@@ -75,11 +75,10 @@ def compare_versions(
             found["relabelled"].append({"id": after, "from": one.label, "to": other.label})
         if one.split != other.split:
             found["moved"].append({"id": after, "from": one.split, "to": other.split})
-    if not manifests[1].classes and manifests[1].columns.get(
-        "label"
-    ):  # Only the file holds its labels.
-        files = manifests[0].files
-        found["changed"] += [n for n, f in manifests[1].files.items() if files.get(n, f) != f]
+    if not all(targets) and not manifests[1].classes and manifests[1].columns.get("label"):
+        # Its labels are only in files that are not here.
+        known = set(manifests[0].files.values())
+        found["changed"] += [name for name, file in manifests[1].files.items() if file not in known]
     classes = [set(version.classes) for version in versions]
     return {
         "name": name,

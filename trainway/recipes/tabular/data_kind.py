@@ -13,7 +13,7 @@ from trainway.core.progress import Progress, silent
 from trainway.data.formats.probe import SourceProbe
 from trainway.data.formats.table import Table, key_of
 from trainway.data.formats.table_files import read_table
-from trainway.data.kind import DataKind, Packing, PathOf
+from trainway.data.kind import DataKind, Packing, PathOf, Target
 from trainway.data.report.previews import SamplePreview
 from trainway.data.sources.listing import Listing
 from trainway.data.splits.metadata import Metadata, read_columns
@@ -57,6 +57,12 @@ class TableKind(DataKind):
                 yield replace(left.pop(row), cells=cells)
             if not left:
                 return
+
+    def describe_targets(self, manifest: Manifest, path_of: PathOf) -> Mapping[str, Target]:
+        if (labels := self.read_numeric_labels(manifest, manifest.samples, path_of)) is None:
+            return {}
+        pairs = zip(manifest.samples, labels.tolist(), strict=True)
+        return {sample.id: Target(f"{label:.15g}") for sample, label in pairs}
 
     def read_metadata(self, manifest: Manifest, path_of: PathOf, keep: str | None) -> Metadata:
         label = manifest.columns["label"]

@@ -16,7 +16,8 @@ from trainway.core.errors import BadInput
 from trainway.core.home import Home
 from trainway.runs.record import Record
 from trainway.runs.run_index import IndexEntry, shared_entry
-from trainway.runs.search import CONDITION, RunRow, column_called, columns_of, conditions_in
+from trainway.runs.search import RunRow, column_called, columns_of
+from trainway.runs.search_terms import CONDITION, conditions_in
 from trainway.runs.shared.records import SCORE_PREFIX
 from trainway.runs.shared.store import SharedRuns
 from trainway.tracking.tag_names import FLOW_TAG, MLFLOW_USER_TAG
@@ -115,4 +116,4 @@ def _filters_for(conditions: Iterable[str]) -> Iterator[str]:
         tag = MLFLOW_USER_TAG if column == "user" else column.removeprefix("tags.")
         is_plain = PLAIN_NAME.fullmatch(tag) and PLAIN_VALUE.fullmatch(value)
         if tag != column and operator in ("=", "==") and is_plain and value != "unknown":
-            yield f"tags.`{tag}` ILIKE '{value}'"
+            yield f"tags.`{tag}` ILIKE '{value}%'"  # Further words may belong to the value.
