@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import streamlit as st
 from markupsafe import Markup
 
-from app.web import address, markup
+from app.web import address, dialogs, markup
 from app.web.errors import show_errors
 from app.web.markup import badge, box, muted
 from app.web.models import decisions
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from trainway.models.descriptions import Evidence
 
 REFRESH_SECONDS = 10
-VERSIONS_PER_PAGE, RUNS_PER_PAGE = 2, 5
+VERSIONS_PER_PAGE, RUNS_PER_PAGE = 3, 5
 MAX_CAUSE = 300  # characters; the run's page has the rest
 
 
@@ -52,8 +52,12 @@ def _held(client: Client, version: HeldVersion) -> None:
     with st.container(
         border=True, horizontal=True, wrap=False, key=f"held-{version.model}-{info['version']}"
     ):
-        scores = run_id and markup.link(
-            "Its samples and slices", address.of("runs", run=run_id, tab="Evaluation")
+        scores = (
+            info["metrics"]
+            and run_id
+            and markup.link(
+                "Its samples and slices", address.of("runs", run=run_id, tab="Evaluation")
+            )
         )
         about = muted(" · ".join(filter(None, [info["user"], when(info["created"])])))
         heading = markup.row(markup.model_link(version.reference), about, scores)
@@ -62,6 +66,8 @@ def _held(client: Client, version: HeldVersion) -> None:
             markup.joined([heading, _figures(info["evidence"] or {}), box("lines", grounds)])
         )
         decisions.approve_button(client, version.model, info)
+        owner = client.models.colleague_of(version.reference)
+        dialogs.delete_button("model", version.reference, "runs", owner)
 
 
 def _figures(evidence: Evidence) -> Markup:

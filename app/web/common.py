@@ -56,6 +56,11 @@ def warnings(texts: Sequence[str], doubts: Sequence[str] = ()) -> None:
             markup.preformatted("\n".join(rest))
 
 
+def without_command(verdict: str) -> str:
+    """Leave the command out of a held version's verdict, since the app has a button for it."""
+    return verdict.partition(" To approve it, run")[0]
+
+
 def progress_bar(label: str, done: int, total: int | None, more: str = "") -> None:
     words = f"{label}: {done:,} of {total:,}{more}" if total else label
     st.progress(min(1.0, done / total) if total else 0.0, text(words))

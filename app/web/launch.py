@@ -50,11 +50,19 @@ EXAMPLES = {
 }
 
 
+def _label_for(key: str) -> str:
+    return key.rpartition(".")[2].replace("_", " ").capitalize()
+
+
 def _rows(main_settings: Sequence[str], flow: str) -> list[dict[str, str]]:
     """List the form's fields, row by row, as labels by key."""
 
     def of_recipe(section: str) -> dict[str, str]:
-        return {key: LABELS.get(key, key) for key in main_settings if key.startswith(section)}
+        return {
+            key: LABELS.get(key) or _label_for(key)
+            for key in main_settings
+            if key.startswith(section)
+        }
 
     data = {"data.source": "Dataset"} | of_recipe("data.")
     if flow in OF_FLOW:

@@ -72,7 +72,7 @@ def _one(client: Client, schedule: ScheduleInfo) -> None:
                 name, ids.setdefault(f"{name} at {time.time() // 10}", client.runs.new_id())
             )
             st.toast("The run is starting.")
-        if st.toggle("On", active, key=f"{name} is {active}") != active:
+        if st.toggle("Active", active, key=f"{name} is {active}") != active:
             (schedules.pause if active else schedules.resume)(name)
             st.rerun()
         dialogs.confirm(
@@ -83,12 +83,20 @@ def _one(client: Client, schedule: ScheduleInfo) -> None:
             remove,
             key=f"remove {name}",
         )
-    asked = {"spec": schedule["spec"], "target": schedule["target"] or "the spec's"}
+    asked = {"spec": schedule["spec"], "target": _target_of(client, schedule)}
     facts = (markup.joined([markup.muted(key), value], " ") for key, value in asked.items())
     settings = (markup.box("lines", line) for line in schedule["overrides"])
     markup.show(markup.box("lines", markup.row(*facts, *settings)))
     if last and last["cause"]:
         st.error(text(last["cause"]))
+
+
+def _target_of(client: Client, schedule: ScheduleInfo) -> str:
+    if schedule["target"]:
+        return schedule["target"]
+    with show_errors():  # Its spec may have been moved since.
+        return client.specs.values(schedule["spec"] or "", schedule["overrides"])["compute.target"]
+    return "unknown"
 
 
 def _create(client: Client) -> None:

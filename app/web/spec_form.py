@@ -23,7 +23,10 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
         "Start from", "start", WAYS, usual, st.segmented_control, required=True, wrap=True
     )
     if way == "Preset":
-        presets = sorted(client.specs.presets(), key=lambda name: not name.endswith(f"-{flow}"))
+        presets = sorted(
+            client.specs.presets(),
+            key=lambda name: (not name.endswith(f"-{flow}"), name != "digits"),
+        )
         return address.existing("Preset", "preset", presets)
     if way == "My data":
         return _from_data(client)

@@ -110,6 +110,7 @@ def _jobs(client: Client, name: str) -> None:
     if not (jobs := client.targets.jobs(name, ENDED_RUNS)):
         st.caption("No run of this home has had a job on it.")
         return
+    st.markdown("**This home's jobs**")
     listed = [
         (markup.run_link(job.run_id), job.name, job.id, markup.badge(job.state)) for job in jobs
     ]

@@ -167,7 +167,7 @@ def test_a_schedule_skips_and_then_retrains(site, visit):
     write_images(folder / "images", 3, 5, ["blue"], "new")
     card = page.locator(".st-key-schedule-often")
     wait_for(lambda: any(run["dataset"] == "colours:2" for run in index_entries(home)), 400)
-    card.get_by_text("On", exact=True).click()
+    card.get_by_text("Active", exact=True).click()
     expect(card).to_contain_text("paused")
     (run,) = wait_for(lambda: retrained("succeeded"), 400)
     assert run["model"] == "colours/2"

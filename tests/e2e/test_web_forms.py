@@ -107,6 +107,8 @@ def test_a_failed_registration_keeps_its_upload_asks_its_question_and_can_be_dis
     button(page, "Answer").click()
     page.wait_for_url(re.compile("dataset=customers%3A1"))
 
+    page.reload()
+    expect(page.get_by_role("tab", name="Report")).to_be_visible()
     open_expander(page, "Register a dataset")
     fill(page, "Folder, file or URL", "nowhere")
     fill(page, "Name", "lost")

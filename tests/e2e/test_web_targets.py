@@ -17,7 +17,7 @@ SPEC = """
 name: colours
 data: {source: %s}
 model: {name: "slowed:Net"}
-train: {epochs: 100, batch_size: 12, image_size: 8, lr: 1e-2, checkpoint_every: 5}
+train: {epochs: 100, batch_size: 12, image_size: 8, lr: 1e-2, checkpoint_steps: 5}
 compute: {processes_per_node: 1}
 env: {SLOW_WHILE: %s}
 """

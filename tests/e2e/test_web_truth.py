@@ -41,7 +41,7 @@ def test_a_version_is_approved_from_the_first_page_and_every_page_follows(site):
     button(page, "Make it the champion").dblclick()
     expect(page.get_by_text("Needs your attention")).to_have_count(0)
     assert site.client.models.get("held")["champion"] == 1
-    expect(site.visit(f"?run={first.id}").get_by_role("alert").last).to_contain_text("Approved")
+    expect(site.visit(f"?run={first.id}").get_by_text("Approved: its accuracy")).to_be_visible()
     for page in (site.visit(f"?run={second.id}"), site.visit("models?model=held&version=2")):
         expect(
             page.get_by_text("Cannot be approved, since the champion has changed")

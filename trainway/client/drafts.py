@@ -126,9 +126,9 @@ def _with_own_copy(home: Home, record: Record, spec: BorrowedSpec) -> BorrowedSp
     return spec
 
 
-def values_of(spec: str) -> dict[str, str]:
+def values_of(spec: str, overrides: Sequence[str] = ()) -> dict[str, str]:
     """Return each setting as a form shows it. One that is wrong shows as it is written."""
-    values, valid = {}, unchecked_spec(spec, defaults=recipe_defaults)
+    values, valid = {}, unchecked_spec(spec, overrides, recipe_defaults)
     accepted = flatten(valid.model_dump(exclude_unset=True))
     wrong = {key: value for key, value in written_values(spec).items() if key not in accepted}
     for key, value in (valid.flat() | wrong).items():

@@ -125,9 +125,9 @@ class Specs:
         return str(_absolute(path))
 
     @internal
-    def values(self, spec: str) -> dict[str, str]:
+    def values(self, spec: str, overrides: Sequence[str] = ()) -> dict[str, str]:
         """Return each setting as text, by its dotted key, also one that is wrong."""
-        return drafts.values_of(spec)
+        return drafts.values_of(spec, overrides)
 
     @internal
     def main_settings(self, recipe: str) -> Sequence[str]:

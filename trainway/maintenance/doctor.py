@@ -38,10 +38,10 @@ OF_COLLECTIVES = ("TORCH_", "GLOO_", "NCCL_", "CUDA_")
 def checks_for(home: Home, target: str | None) -> Checks:
     """Return a target's own checks if it has any, and otherwise this machine's, as its profile sets it up."""
     profile = load_profile(target or "local", home)
-    # Opening a local target would create its storage.
-    is_local = open_target(profile, home, offline=True).is_this_machine
-    if not is_local and (of_target := open_target(profile, home).doctor_checks()):
+    opened = open_target(profile, home)
+    if of_target := opened.doctor_checks():
         return of_target
+    is_local = opened.is_this_machine  # A plugin's target may have no checks of its own.
     python = (is_local and profile.python) or sys.executable
     checks: Checks = {
         "torch": partial(_check_torch, home, python),

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -217,10 +217,13 @@ class LocalTarget(Target):
         super().__init__(profile, home, offline)
         self.scheduler = LocalScheduler()
         self.storage = LocalStorage(Path(profile.storage or home.root))
-        if profile.storage and not (offline or profile.share_storage):
-            with suppress(OSError):  # A job will say what is wrong with it.
-                file_server.make_private(profile.storage, STORAGE_FOLDERS)
         self.environments = LocalEnvironments(self.storage, profile.python)
+
+    def in_use(self) -> AbstractContextManager[object]:
+        if self.profile.storage and not self.profile.share_storage:
+            with suppress(OSError):  # A job will say what is wrong with it.
+                file_server.make_private(self.profile.storage, STORAGE_FOLDERS)
+        return super().in_use()
 
     def describe_node(self, compute: Compute, python: str) -> Node:
         if compute.nodes > 1:

@@ -77,7 +77,7 @@ def _card(card: ModelCard, version: VersionInfo) -> None:
     warnings = card.warnings if card.is_scored else card.warnings[1:]
     common.warnings([one for one in warnings if one not in card.doubts])
     is_good = card.is_champion and card.is_scored and not (card.doubts or card.warnings)
-    (st.success if is_good else st.info)(text(card.verdict))
+    (st.success if is_good else st.info)(text(common.without_command(card.verdict)))
     if card.scores:
         markup.scores(
             {name.replace("_", " "): f"{value:.4f}" for name, value in card.scores.items()}
@@ -141,7 +141,7 @@ def _versions(client: Client, model: ModelInfo) -> None:
             one["user"],
             when(one["created"]),
             one["dataset"] and _dataset_of(one, one["dataset"]),
-            one["verdict"],
+            common.without_command(one["verdict"] or ""),
         )
         for number, one in versions.items()
     ]

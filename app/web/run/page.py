@@ -207,7 +207,9 @@ def _outcome(run: RunHandle, record: Record, verdict: str | None) -> None:
     if record.model and verdict:
         is_champion = record.model.promoted and verdict == record.model.reason
         is_good = is_champion and is_scored and not (record.all_doubts or record.warnings)
-        (st.success if is_good else st.info)(text(verdict))
+        (st.success if is_good else st.info)(text(plain := common.without_command(verdict)))
+        if plain != verdict:
+            markup.show(markup.model_link(str(record.model), "Decide on it, on the model's page"))
     elif "registration" in record.stages and _state_of(record, "registration") == "no model":
         st.info("The run left no model to register.")
 

@@ -10,6 +10,7 @@ from trainway.spec.gate import Gate
 
 MAX_LISTED = 30  # names of metrics
 MAX_DOUBT = 700  # characters, since a tag's length is limited
+ASKED_FOR = "It is held since gate.approval is set."
 
 
 class Verdict(NamedTuple):
@@ -57,7 +58,7 @@ def judge(
     if not (doubts or gate.approval):
         first = "" if champion else " as the first champion"
         return Verdict(True, f"Promoted{first}: {outcome.text}")
-    reason = _join_sentences(f"Waiting for approval: {outcome.text}", doubts)
+    reason = _join_sentences(f"Waiting for approval: {outcome.text}", doubts or [ASKED_FOR])
     reason += f" To approve it, run `trainway models approve {name} {version}`."
     asks_for_a_score = gate.has_bounds or gate.datasets or gate.metric != "auto"
     if result.score is None and result.passed and not asks_for_a_score:
