@@ -1,8 +1,12 @@
 """When a schedule fires."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 
-from trainway.client.schedules import _cause_of, _parse_timing
+from tests.support.processes import cli, servers_up
+from trainway.client.schedules import _cause_of, _next_time, _parse_timing
 from trainway.core.errors import BadInput
 
 
@@ -37,3 +41,16 @@ def test_a_refused_run_has_its_cause():
         "a.yaml has 1 mistake",
         None,
     ]
+
+
+def test_a_run_that_is_years_away_has_its_time():
+    due = _next_time(_parse_timing("0 3 29 2 *", None, "Asia/Tokyo"))
+    assert f"{datetime.fromtimestamp(due, ZoneInfo('Asia/Tokyo')):%m-%d %H}" == "02-29 03"
+
+
+@pytest.mark.release
+def test_the_example_stays_removed(home):
+    with servers_up(home.root):
+        cli("schedule", "remove", "retrain-nightly", home=home.root)
+    with servers_up(home.root):
+        assert cli("schedule", "list", home=home.root) == []

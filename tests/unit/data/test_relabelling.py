@@ -59,7 +59,42 @@ def test_a_changed_held_out_label_draws_a_warning_and_mistakes_are_refused(home)
     for labels, code, words in (
         ({row.id: "yse"}, "label.no_such_class", "Did you mean yes"),
         ({"x": "no"}, "dataset.no_such_sample", "called x"),
-        ({row.id: "no"}, "label.unchanged", "orders:1"),
+        ({row.id: "yes"}, "label.unchanged", "orders:2"),
     ):
         with raises(code, words):
-            data.relabel("orders:1", labels)
+            data.relabel("orders:2", labels)
+
+
+def test_corrections_of_an_earlier_version_are_applied_to_the_newest(home, tmp_path):
+    data, images = Client().data, write_images(tmp_path / "images", 6)
+    data.register(images, "pets")
+    write_images(images, 2, seed=1, prefix="new")
+    (images / "red/0.png").rename(images / "red/renamed.png")
+    (images / "red/1.png").unlink()
+    data.register(images, "pets")
+    labels = {"red/0.png": "blue", "red/1.png": "blue"}
+    made = data.relabel("pets:1", labels)
+    changes = data.diff("pets", 2, made.version)
+    assert changes["relabelled"] == [{"id": "red/renamed.png", "from": "red", "to": "blue"}]
+    assert (made.version, changes["added"], changes["removed"]) == (3, [], [])
+    assert "Left out 1 correction" in made.warnings[-1]
+    assert data.relabel("pets:1", labels).version == 3
+    assert data.relabel("pets:1", {"red/0.png": "red"}).digest == data.get("pets").digest
+    with raises("dataset.no_such_sample", "none of these samples"):
+        data.relabel("pets:1", {"red/1.png": "blue"})
+
+
+@pytest.mark.parametrize("name", ["first.csv", "second.csv"])
+def test_a_changed_quantity_is_a_changed_label_under_any_file_name(home, name):
+    table, data = orders().assign(cost=lambda own: own.id * 1.5), Client().data
+    table.to_csv("first.csv", index=False)
+    data.register("first.csv", "costs", label="cost")
+    table.loc[[3, 7], "cost"] = 0.125
+    table.to_csv(name, index=False)
+    data.register(name, "costs", label="cost")
+    changes = data.diff("costs", 1, 2)
+    assert changes["relabelled"] == [
+        {"id": f"{name}#5", "from": "4.5", "to": "0.125"},
+        {"id": f"{name}#9", "from": "10.5", "to": "0.125"},
+    ]
+    assert not (changes["added"] or changes["removed"] or changes["changed"])

@@ -1,4 +1,7 @@
+from datetime import datetime
+
 import pytest
+from hypothesis import given, strategies
 
 from tests.support.errors import raises
 from tests.support.runs import edit_record
@@ -6,6 +9,7 @@ from tests.support.specs import small
 from trainway.client.api import Client
 from trainway.core.errors import BadInput
 from trainway.pipeline.start import open_run, record_refusal
+from trainway.runs.search_terms import terms_in
 
 
 @pytest.fixture
@@ -48,6 +52,7 @@ def test_runs_are_filtered_and_sorted_by_numbers_as_numbers(runs, asked, found):
         ({"sort": "acuracy"}, "search.unknown_column", "Did you mean accuracy"),
         ({"where": "accuracy>high"}, "search.not_a_number", "high"),
         ({"where": "accuracy"}, "search.bad_condition", "accuracy"),
+        ({"text": "01/02/2026"}, "search.ambiguous_date", "2026-02-01 or 2026-01-02"),
         ({"status": "done"}, "search.unknown_status", "done"),
     ],
 )
@@ -81,3 +86,37 @@ def test_a_refused_scheduled_run_is_listed_with_its_cause_until_it_is_retried(ho
     with raises("resume.spec_refused", "nightly"):
         Client().resume("nightly")
     assert open_run(home, "digits", None, small(colours), "nightly", "retrain").spec.data
+
+
+@pytest.mark.parametrize(
+    ("text", "is_found"),
+    [
+        *((text, True) for text in ("failed", "dataset=pets", "dataset=pets:3", "target=local")),
+        *((text, True) for text in ("2026-03-04", "2026/3/4", "4.3.2026", "2026-03", "tags=team")),
+        *(
+            (text, True)
+            for text in ("started=2026-03-04", "started<=2026-03-04 started>2026-03-03")
+        ),
+        *((f"team={value}", True) for value in ("computer vision", '"Computer Vision"')),
+        *((text, True) for text in ("team = “computer vision” failed", "team=computer vision b")),
+        *(
+            (text, False)
+            for text in ("dataset=pet", "dataset=pets:2", "team=computer", "25/3/2026")
+        ),
+        *(
+            (text, False)
+            for text in ("started>2026-03-04", "team!=computer vision", "dataset!=pets")
+        ),
+        ("today", False),
+    ],
+)
+def test_a_search_is_read_as_people_type_it(runs, text, is_found):
+    run = runs.get(runs.search(where="name=b")[0].id).annotate(tags={"team": "computer vision"})
+    dataset = {"name": "pets", "version": 3, "digest": "d"}
+    edit_record(run.run, created=datetime(2026, 3, 4, 15).timestamp(), dataset=dataset)
+    assert ("b" in names(runs.search(text))) == is_found
+
+
+@given(strategies.text("ab <>=!'\"“”-", max_size=30))
+def test_splitting_a_search_loses_only_spaces(text):
+    assert "".join(terms_in(text)).replace(" ", "") == text.replace(" ", "")

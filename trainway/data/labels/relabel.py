@@ -1,6 +1,6 @@
 """A new version of a dataset with corrected labels. Its files stay as they are."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trainway.core.errors import BadInput, suggest
@@ -8,6 +8,7 @@ from trainway.core.formatting import counted
 from trainway.data.kind import DataKind
 from trainway.data.labels import tags
 from trainway.data.labels.corrections import record_correction
+from trainway.data.labels.label_cells import label_key
 from trainway.data.report import summary
 from trainway.data.report.findings import Findings
 from trainway.data.splits.identity import load_samples, recognise, write_traits
@@ -27,18 +28,10 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
     """
     with store.home.lock(f"dataset-{version.name}"), store.home.lock(CLEANING_LOCK):
         newest, given = store.find(version.name), store.manifest(version.digest)
-        before, gone = store.manifest(newest.digest), 0
+        before, notes = store.manifest(newest.digest), list[str]()
         after = _correct_labels(given, labels, f"{version.name}:{version.version}")
         if newest.digest != version.digest:
-            ids = _ids_in_newest(store, kind, given, before, labels)
-            if not ids:
-                raise BadInput(
-                    f"{newest.name}:{newest.version}, the newest version, has none of these samples.",
-                    "Audit a model of that version.",
-                    code="dataset.no_such_sample",
-                )
-            gone = len(labels) - len(set(ids.values()))
-            moved = {id: labels[earlier] for id, earlier in ids.items()}
+            moved, notes = _carry_over(store, kind, given, newest, labels)
             after = _correct_labels(before, moved, f"{newest.name}:{newest.version}")
             if after.digest == newest.digest:
                 return newest
@@ -53,23 +46,42 @@ def relabel(store: Store, kind: DataKind, version: Version, labels: Mapping[str,
         write_traits(store, after.digest, load_samples(store, kind, before).traits)
         record_correction(store, version.name, (before.digest, after.digest))
         findings = _update_findings(newest, before, after)
-        if gone:
-            findings.warnings.append(
-                f"Left out {counted(gone, 'correction')} of samples that are no longer in the data."
-            )
+        findings.warnings += notes
         made = store.publish(version.name, after, newest.source, findings)
         return store.make_newest(made, newest.source)
 
 
-def _ids_in_newest(
-    store: Store, kind: DataKind, given: Manifest, newest: Manifest, wanted: Collection[str]
-) -> dict[str, str]:
-    """Find some samples of an earlier version in the newest, and return their old ids by their new."""
-    if newest.kind != given.kind:
-        return {}
-    pairs = recognise(load_samples(store, kind, given), load_samples(store, kind, newest)).likely
-    ids = {newest.samples[new].id: given.samples[old].id for new, old in pairs.items()}
-    return {id: earlier for id, earlier in ids.items() if earlier in wanted}
+def _carry_over(
+    store: Store, kind: DataKind, given: Manifest, newest: Version, labels: Mapping[str, Label]
+) -> tuple[dict[str, Label], list[str]]:
+    """Return an earlier version's corrections by the newest one's ids, and a warning of any that it lacks."""
+    manifest, pairs = store.manifest(newest.digest), {}
+    if manifest.kind == given.kind:
+        pairs = recognise(*(load_samples(store, kind, one) for one in (given, manifest))).likely
+    earlier_ids = {manifest.samples[new].id: given.samples[old].id for new, old in pairs.items()}
+    moved: dict[str, Label] = {
+        id: _respell(labels[earlier], manifest)
+        for id, earlier in earlier_ids.items()
+        if earlier in labels
+    }
+    if not moved:
+        raise BadInput(
+            f"{newest.name}:{newest.version}, the newest version, has none of these samples.",
+            "Audit a model of that version.",
+            code="dataset.no_such_sample",
+        )
+    gone = len(set(labels) - set(earlier_ids.values()))
+    note = f"Left out {counted(gone, 'correction')} of samples that are no longer in the data."
+    return moved, [note] if gone else []
+
+
+def _respell(label: Label, manifest: Manifest) -> list[str]:
+    """Spell a label's classes as another version does, such as `NO` for `no`."""
+    spellings = {label_key(name): name for name in manifest.classes}
+    names = [label] if isinstance(label, str) else label
+    return [
+        name if name in manifest.classes else spellings.get(label_key(name), name) for name in names
+    ]
 
 
 def _correct_labels(manifest: Manifest, labels: Mapping[str, Label], name: str) -> Manifest:
