@@ -66,7 +66,8 @@ def _load_seconds(browser: Any, url: str, mark: str) -> float:
     """In a new tab with an empty cache, until `mark` is drawn."""
     started = time.perf_counter()
     page = browsers.open_page(browser, url)
-    page.locator(mark).first.wait_for()
+    # This looks on every frame. A locator looks twice a second, once it has waited a little.
+    page.wait_for_function("mark => document.querySelector(mark)?.checkVisibility()", arg=mark)
     seconds = time.perf_counter() - started
     page.close()
     return seconds

@@ -48,7 +48,7 @@ def test_a_runs_page_refreshes_less_often_only_once_it_has_trained_for_a_while(h
     record.status, record.created = "running", long_ago
     assert _refresh_seconds(record) == 2
     record.stages["training"] = Stage(state="running", started=long_ago)
-    assert _refresh_seconds(record) == 15
+    assert _refresh_seconds(record) == 30
     record.stages["training"] = Stage(state="succeeded", started=long_ago, seconds=3600)
     assert _refresh_seconds(record) == 2
     record.status = "succeeded"

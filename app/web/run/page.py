@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 ACTIVE = ("pending", "running")
 # Watching takes processor time from a run on this machine, so an older one is refreshed less often.
-REFRESH_SECONDS = {0: 2, 30: 15}  # by how long it has been training
+REFRESH_SECONDS = {0: 2, 30: 15, 120: 30}  # by how long it has been training
 USUAL_TABS = ("Curves", "Evaluation", "Attempts", "Logs", "Spec")
 TABS = {
     "sweep": ("Trials", "Evaluation", "Logs", "Spec"),
