@@ -10,5 +10,5 @@ train:
   lr: 1e-2
   image_size: 8
   augment: false
-compute: {processes_per_node: 2, device: cpu}
+compute: {device: cpu}
 gate: {metric: accuracy, min: 0.97}

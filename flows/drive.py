@@ -13,6 +13,7 @@ from uuid import UUID
 
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.home import Home
+from trainway.pipeline.lifecycle import preload
 from trainway.runs import driver
 from trainway.runs.record import ACTIVE
 from trainway.runs.run import Run
@@ -44,6 +45,8 @@ def drive(run: Run, parent: UUID | None = None) -> None:
         run.cancellation.check()
 
     _cancel_on_ctrl_c(run)
+    with suppress(TrainwayError):  # The flow meets it again, and records it.
+        preload(run)
     prefect_api.use_home_settings(run.home)
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # the record is shown instead
     try:

@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -15,6 +16,7 @@ from tests.support.team_server import team_server
 from trainway.core.home import Home
 from trainway.core.privacy import turn_telemetry_off
 from trainway.data.store.versions import Store
+from trainway.execution import preloading
 from trainway.recipes.data_kinds import register
 from trainway.recipes.image.data.shard_packer import pack
 from trainway.runtime import fast_start
@@ -26,6 +28,10 @@ turn_telemetry_off()
 for name in list(os.environ):
     if name.startswith(("PREFECT_API", "MLFLOW_TRACKING", "TRAINWAY_", "WANDB_")):
         del os.environ[name]
+
+# No server outlives its test, and one preloader serves many.
+os.environ["TRAINWAY_PREFECT_IDLE_SECONDS"] = "0"
+preloading.READ_AFTER_IMPORT = re.compile(f"{preloading.READ_AFTER_IMPORT.pattern}|PYTEST_.*|PWD")
 
 # No test waits in the machine's real queue, or in that of another worker.
 _QUEUE = tempfile.TemporaryDirectory(prefix="queue-", ignore_cleanup_errors=True)

@@ -38,7 +38,7 @@ PARTS = {
     "memory": training.memory,
     "sharding": sharding.rank_memory,
     "overhead": start_up.overhead,
-    "first-release": start_up.against_the_first_release,
+    "prediction": start_up.one_prediction,
     "trials": start_up.trials,
     "commands": start_up.commands,
     "accuracy": training.time_to_accuracy,

@@ -20,7 +20,7 @@ from trainway.targets.local import this_machine
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 BATCH = 64
-FIRST_RELEASE = "60658ce"
+RELEASES = {"0.1.0": "60658ce", "0.2.0": "8370dd2"}
 
 
 @dataclass
@@ -146,24 +146,22 @@ class Bench:
         run(BIN / "trainway", "train", "digits", "--set=model.name=resnet18", "--dry-run", env=env)
         return home
 
-    @cached_property
-    def first_release(self) -> Path:
-        run("git", "clone", "--quiet", "--no-checkout", ROOT, old := self.scratch / "first-release")
-        run("git", "-C", old, "checkout", "--quiet", FIRST_RELEASE)
+    def code_of(self, release: str) -> Path:
+        if not (old := self.scratch / f"release-{release}").exists():
+            run("git", "clone", "--quiet", "--no-checkout", ROOT, old)
+            run("git", "-C", old, "checkout", "--quiet", RELEASES[release])
         return old
 
-    def train_with_first_release(
-        self, home: Path, spec: str, **env: str
-    ) -> tuple[float, dict[str, Any]]:
+    def train_with(self, release: str, home: Path, spec: str) -> tuple[float, dict[str, Any]]:
         start = "import sys; sys.path[0] = sys.argv.pop(1); from app.cli.main import main; main()"
-        env |= {"PYTHONPATH": str(self.first_release), "TRAINWAY_HOME": str(home)}
-        words = self.first_release, "train", spec, "--json"
-        seconds, out = run(sys.executable, "-c", start, *words, env=env)
+        env = {"PYTHONPATH": str(code := self.code_of(release)), "TRAINWAY_HOME": str(home)}
+        seconds, out = run(sys.executable, "-c", start, code, "train", spec, "--json", env=env)
         return seconds, json.loads(out)
 
     def new_home(self) -> Path:
         shutil.rmtree(home := self.scratch / "home", ignore_errors=True)
-        return shutil.copytree(self.warm_home, home, ignore=shutil.ignore_patterns("runs"))
+        left_out = shutil.ignore_patterns("runs", "private.json")
+        return shutil.copytree(self.warm_home, home, ignore=left_out)
 
     def train(
         self, home: Path, spec: str, *overrides: str, **env: str

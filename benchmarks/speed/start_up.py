@@ -3,59 +3,72 @@
 from __future__ import annotations
 
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
-from benchmarks.speed.measuring import BIN, Bench, Row, run
+from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, run
 from trainway.core.home import Home
-from trainway.servers import prefect_api
+from trainway.servers import private_prefect
 
 
 def overhead(bench: Bench) -> Iterator[Row]:
-    def outside_the_loop(env: dict[str, str]) -> float:
-        seconds, found = bench.train(bench.warm_home, "digits", **env)
+    """`digits` on two ranks, as release 0.2.0 has it, in homes that have run it before."""
+    now, then = bench.scratch / "home-now", bench.scratch / "home-then"
+    totals: dict[str, list[float]] = defaultdict(list)
+
+    def outside_the_loop(side: str) -> float:
+        if side == "then":
+            seconds, found = bench.train_with("0.2.0", then, "digits")
+        else:
+            if side == "first":
+                _end_private_server(now)
+            seconds, found = bench.train(now, "digits", "compute.processes_per_node=2")
+        totals[side].append(seconds)
         return seconds - found["seconds"]["training"]
 
-    def empty_flow(env: dict[str, str]) -> float:
-        own = {"PREFECT_HOME": str(bench.scratch / "prefect")}
-        own["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"
-        flow = run(sys.executable, "-m", "benchmarks.speed.empty_flow", env=env | own)[0]
-        return flow + run(sys.executable, "-c", "import torch, timm, mlflow")[0]
-
-    def compared(env: dict[str, str], mode: str) -> Row:
-        found = bench.in_turns(
-            trainway=partial(outside_the_loop, env), flow=partial(empty_flow, env)
-        )
-        return Row(
-            f"Seconds outside the loop, {mode}",
-            *found.values(),
-            at_most=1.5,
-            note="an empty flow, and imports",
-        )
-
-    empty_flow({})  # which creates its database
-    yield compared({}, "temporary server")
-    with prefect_api.find_or_start_server(Home.open(bench.warm_home)) as (url, _):
-        yield compared({"PREFECT_API_URL": url}, "running server")
+    sides = {side: partial(outside_the_loop, side) for side in ("then", "first", "second")}
+    for side in sides.values():  # which warms their homes
+        side()
+    totals.clear()
+    found = bench.in_turns(**sides)
+    _end_private_server(now)
+    for side, aim in (("first", 0.6), ("second", 0.4)):
+        measure = f"Seconds outside the loop, {side} run"
+        yield Row(measure, found[side], found["then"], at_most=aim, note="release 0.2.0")
+        yield Row(f"Seconds in all, {side} run", totals[side], totals["then"], note="release 0.2.0")
 
 
-def against_the_first_release(bench: Bench) -> Iterator[Row]:
-    sides = {"now": bench.train, "then": bench.train_with_first_release}
+def _end_private_server(root: Path) -> None:
+    """End the home's Prefect server, and forget what its commands have needed."""
+    private_prefect.dismiss(Home.open(root))
+    (root / "cache/preloaded.json").unlink(missing_ok=True)
+    time.sleep(private_prefect.SETTLE_SECONDS + 2 * private_prefect.POLL_SECONDS)
 
-    def outside_the_loop(side: str, env: dict[str, str]) -> float:
-        seconds, found = sides[side](bench.scratch / f"home-{side}", "digits", **env)
-        return seconds - found["seconds"]["training"]
 
-    def compared(env: dict[str, str], mode: str) -> Row:
-        found = bench.in_turns(**{side: partial(outside_the_loop, side, env) for side in sides})
-        measure = f"Seconds outside the loop, {mode}"
-        return Row(measure, *found.values(), at_most=0.5, note="release 0.1.0")
-
-    for side in sides:  # which warms their homes
-        outside_the_loop(side, {})
-    yield compared({}, "temporary server")
-    with prefect_api.find_or_start_server(Home.open(bench.scratch / "home-now")) as (url, _):
-        yield compared({"PREFECT_API_URL": url}, "running server")
+def one_prediction(bench: Bench) -> Iterator[Row]:
+    """One image through a ResNet-18, beside a script that loads its weights with timm."""
+    home, images = bench.new_home(), bench.some(BATCH)
+    own = f"data.source={images}", "model.name=resnet18", "train.max_steps=1", "gate.min=null"
+    bench.train(home, "imagenette-cpu", *own, "name=timed")
+    image, (weights,) = (
+        next(images.glob("val/*/*")),
+        home.glob("runs/*/train/output/model/*.safetensors"),
+    )
+    predict = BIN / "trainway", "predict", "timed/1", image
+    sides = {
+        "trainway": lambda: run(*predict, env={"TRAINWAY_HOME": str(home)})[0],
+        "script": lambda: run(
+            sys.executable, "-m", "benchmarks.speed.bare_predict", weights, image
+        )[0],
+    }
+    first = sides["trainway"]()
+    note = f"a bare script; the first took {first:.1f} s"
+    yield Row(
+        "Seconds to predict on one image", *bench.in_turns(**sides).values(), at_most=1.5, note=note
+    )
 
 
 def trials(bench: Bench) -> Iterator[Row]:

@@ -16,8 +16,8 @@ from typing import Any
 import psutil
 
 from benchmarks.speed.measuring import BATCH, BIN, Bench, Row, history_of, program, run
-from trainway.client.api import Client
 from trainway.core.parallel import usable_cores
+from trainway.pipeline.cpu_layout import MIN_STEPS
 
 # The baseline's job: its model, batch, precision, optimizer, loss and range of crops.
 SAME_JOB = (
@@ -145,6 +145,7 @@ def _peak_megabytes(bench: Bench, data: Path) -> float:
                     one.memory_info()
                     for one in family
                     if "training.programs.train" in one.cmdline()
+                    or one.name().startswith("trainway-rank")
                 )
                 peak = max(peak, sum(size.rss - size.shared for size in sizes))
 
@@ -193,20 +194,25 @@ def layouts(bench: Bench) -> Iterator[Row]:
     images, cores = bench.some(bench.epoch), usable_cores()
     sources = {"mnist": bench.data.with_name("mnist")}
     sources |= {"imagenette-cpu": images, "imagenette-finetune": images}
-    brief = "train.epochs=5", "train.max_steps=100", "train.validate=false", "gate.min=null"
+    brief = "train.epochs=5", "train.validate=false", "gate.min=null"
+    chosen = {}
 
     def speed(preset: str, count: object) -> float:
         own = f"data.source={sources[preset]}", f"compute.processes_per_node={count}"
-        found = bench.train(bench.warm_home, preset, *brief, *own, "compute.device=cpu")[1]
+        steps = f"train.max_steps={MIN_STEPS if preset == 'mnist' else 100}"  # which is timed first
+        found = bench.train(bench.warm_home, preset, *brief, steps, *own, "compute.device=cpu")[1]
+        chosen[count] = found["compute"]["processes_per_node"]
         return 1 / found["step_time"]["seconds"]
 
     for preset in sources:
-        plan = Client(bench.warm_home).preview(preset, {"data.source": str(sources[preset])})
-        chosen = plan.compute.processes_per_node
-        others = [n for n in (1, 2, 4, 8) if cores % n == 0 and n != chosen]
+        speed(preset, "auto")
+        others = [n for n in (1, 2, 4, 8) if cores % n == 0 and n != chosen["auto"]]
         found = bench.in_turns(**{str(n): partial(speed, preset, n) for n in ("auto", *others)})
         for count in others:
-            own, note = (found["auto"], found[str(count)]), f"{count} ranks, and not {chosen}"
+            own, note = (
+                (found["auto"], found[str(count)]),
+                f"{count} ranks, and not {chosen['auto']}",
+            )
             yield Row(f"Steps/s of {preset}", *own, at_least=0.9, note=note)
 
 

@@ -51,7 +51,7 @@ def _log_points(run: Run, steps: range) -> None:
 def _filled(bench: Bench, runs: int) -> Run:
     """A home with a run of the first release, which both apps can read, and copies of its record."""
     home = bench.scratch / f"web-{runs}"
-    bench.train_with_first_release(home, "digits")
+    bench.train_with("0.1.0", home, "digits")
     (folder,) = (home / "runs").iterdir()
     record = json.loads((folder / "run.json").read_text())
     for name in (f"copy-{number}" for number in range(1, runs)):
@@ -113,7 +113,7 @@ def _pages_of(bench: Bench, browser: Any, stack: ExitStack, count: int) -> Itera
         stack.enter_context(server)[0]
         for server in (
             serve(),
-            serve(code=bench.first_release),
+            serve(code=bench.code_of("0.1.0")),
             serve("-m", "benchmarks.speed.empty_page"),
         )
     )

@@ -13,6 +13,9 @@ from trainway.runtime import checkpoint_files
 
 
 def role_of(process):
+    if fork := re.fullmatch(r"trainway-([a-z]+)(\d*)", process.name()):
+        role = {"launch": "launcher", "wrap": "wrapper"}.get(fork[1], fork[1])
+        return f"{role} {fork[2]}".strip()
     words = " ".join(process.cmdline())
     roles = {"trainway.runtime.runner": "runner", "torch.distributed.run": "launcher"}
     if found := next((role for mark, role in roles.items() if mark in words), None):

@@ -53,6 +53,8 @@ def processes_of(home):
         with suppress(psutil.Error):
             values = process.environ()
             own = values.get("TRAINWAY_HOME", "") + values.get("TRAINWAY_ATTEMPT_DIR", "")
+            # A fork shows its preloader's variables.
+            own += process.cwd() if process.name().startswith("trainway-") else ""
             if str(home) in own:
                 found.append(process)
     return found

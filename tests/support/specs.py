@@ -5,9 +5,9 @@ from pathlib import Path
 
 
 def small(source, *more):
-    """Overrides that turn the preset `digits` into a run of a second on `source`."""
+    """Overrides that turn the preset `digits` into a run of a second, with two ranks, on `source`."""
     settings = ["name=colours", "train.epochs=6", "train.batch_size=12", "gate.min=null"]
-    return [f"data.source={source}", *settings, *more]
+    return [f"data.source={source}", "compute.processes_per_node=2", *settings, *more]
 
 
 AWKWARD = 'it\'s $(touch x) {output} "q" %s\nline'

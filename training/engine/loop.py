@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -179,6 +180,16 @@ class Trainer:
         report.end(self.step, checkpoint.blocked_seconds)
         checkpoint.finish()
         return weights
+
+    def repeat_first_epoch(self) -> Iterator[float]:
+        """Take the first epoch's steps again and again, and yield each one's seconds with its loading."""
+        self.model.train()
+        while True:
+            began = time.perf_counter()
+            for step in self._loaded(self.task.training_batch, self.epoch_micro_batches(1)):
+                self._step(step, learning_rate(self.train, 0, self.total, self.per_epoch))
+                yield time.perf_counter() - began
+                began = time.perf_counter()
 
     def _use_ema_weights(self) -> AbstractContextManager[None]:
         return self.average.applied() if self.average else nullcontext()

@@ -57,8 +57,7 @@ class Home:
 
         It is created on first use, and made private.
         """
-        root = root or Path(os.environ.get("TRAINWAY_HOME") or "~/.trainway")
-        home = cls(root.expanduser().absolute())
+        home = cls(root.expanduser().absolute() if root else usual_root())
         marker = home / "home.json"
         try:
             stored: dict[str, object] = read_json_or(marker, {})
@@ -101,6 +100,11 @@ class Home:
                     file.truncate(0)
                     file.write(secret := secrets.token_hex(MIN_SECRET))
             return secret
+
+
+def usual_root() -> Path:
+    """Return the folder that `TRAINWAY_HOME` names, or else the default one. It need not exist."""
+    return Path(os.environ.get("TRAINWAY_HOME") or "~/.trainway").expanduser().absolute()
 
 
 def _open_privately(path: str, flags: int) -> int:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from trainway.core.errors import TrainwayError
+from trainway.execution import preloading
 from trainway.pipeline.stages.compute import restore_inputs
+from trainway.recipes.common.builtin import libraries_to_preload
 from trainway.recipes.registry import recipe_of
 from trainway.recipes.settings import settings_in_use
 from trainway.runs import driver
@@ -28,6 +30,7 @@ def drive_with_tracking(run: Run) -> Iterator[None]:
         if run.read().status in DONE:
             yield
             return
+        preload(run)
         if not _can_track_late(run):
             begin_tracking(run)
         try:
@@ -39,6 +42,12 @@ def drive_with_tracking(run: Run) -> Iterator[None]:
             if not run.read().mlflow:
                 with suppress(TrainwayError):  # the block's own error matters more
                     begin_tracking(run)
+
+
+def preload(run: Run) -> None:
+    """Begin to import the libraries of the run's jobs, while its first stages go on."""
+    if libraries := libraries_to_preload(run):
+        preloading.start(libraries, run.target.profile.env | run.spec.env)
 
 
 def _can_track_late(run: Run) -> bool:

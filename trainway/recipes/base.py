@@ -114,6 +114,8 @@ class RecipeDriver(ABC):
     needs_every_checkpoint = False  # or else only the newest, to resume
     keeps_drift_reference = False  # which its scoring module observes on the held-out split
     is_auditable = False  # its scoring module can cross-validate a classifier
+    # Others' modules that its jobs import. On this machine's CPUs that is done once, before they start.
+    libraries: tuple[str, ...] = ()
     min_batch_per_rank = 2
     dask_trial_module: str | None = None  # whose `run` carries out a trial as a task of Dask
 
@@ -188,6 +190,10 @@ class RecipeDriver(ABC):
     def unknown_imports(self, spec: Spec, home: Home, target: Target) -> Sequence[str]:
         """List the modules that the user's code needs, and whose packages `requirements` cannot name."""
         return ()
+
+    def has_small_steps(self, spec: Spec) -> bool:
+        """Tell whether a step is so little work that the processor decides between ranks and threads."""
+        return False
 
     def threads_per_rank(self, spec: Spec) -> int:
         """Return how many CPU threads one rank can keep busy.

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from trainway.core.errors import RunCancelled, TrainwayError
 from trainway.core.text import last_lines
+from trainway.execution import preloading
 from trainway.runs import cost, reservations
 from trainway.runs.control import CANCEL_SECONDS
 from trainway.runs.job_files import JobFiles
 from trainway.runs.liveness import SilenceTimer, seconds_for_late_files
 from trainway.runs.record import NO_ANSWER, QUEUED, JobEntry
 from trainway.runs.run import Run
-from trainway.runtime import checkpoint_files, references
+from trainway.runtime import checkpoint_files, forks, references
 from trainway.runtime.events import Event
 from trainway.runtime.job import Job, JobState
 from trainway.runtime.records import Diagnosis
 from trainway.spec.fields import seconds_in
+from trainway.spec.model import Compute
 from trainway.targets import launcher_settings
 from trainway.targets.base import Failure, JobStatus
 
@@ -83,13 +86,35 @@ def new_job(run: Run, name: str, program: list[str], **fields: Any) -> Job:
         asked = reservations.options_for(run, name)
         job = replace(job, options=job.options | {"reservation": asked})
     # torchrun takes seconds to start, and has nothing to do for one rank outside a scheduler.
-    is_plain_torchrun = job.launcher == "torchrun" and not (
-        compute.launcher_args or compute.rendezvous_endpoint
-    )
-    if is_plain_torchrun and job.topology.ranks == 1 and target.takes_turns:
+    if _is_plain_torchrun(compute) and job.topology.ranks == 1 and target.takes_turns:
         job = replace(job, launcher="none")
     job = replace(job, **fields)
     return references.defer_references(job) if run.protocol.fills_references else job
+
+
+def _is_plain_torchrun(compute: Compute) -> bool:
+    return compute.launcher == "torchrun" and not (
+        compute.launcher_args or compute.rendezvous_endpoint
+    )
+
+
+def can_fork(run: Run) -> bool:
+    """Tell whether a built-in recipe's jobs on CPUs may be forks of a process with its libraries.
+
+    They must run here, in this interpreter, and ask nothing of their launcher.
+    """
+    spec, target = run.spec, run.target
+    is_here = target.is_this_machine and not (target.profile.python or spec.environment.is_custom)
+    is_plain = _is_plain_torchrun(spec.compute) and spec.compute.backend != "mpi"
+    return is_here and is_plain and run.protocol.forks and preloading.is_available()
+
+
+def with_forks(run: Run, job: Job, libraries: Sequence[str]) -> Job:
+    """Have a job's processes forked from one that has imported the `libraries`, where that is safe."""
+    has_late_variables = "later_env" in job.options  # which a library may read as it is imported
+    if has_late_variables or not (libraries and job.topology.device == "cpu" and can_fork(run)):
+        return job
+    return replace(job, launcher=forks.LAUNCHER, options=job.options | {"preload": [*libraries]})
 
 
 def one_process_per_node(job: Job) -> Job:
@@ -98,7 +123,7 @@ def one_process_per_node(job: Job) -> Job:
     count = shape.processes_per_node
     return replace(
         job,
-        launcher="none",
+        launcher=job.launcher if job.launcher == forks.LAUNCHER else "none",
         launcher_args=[],
         topology=replace(shape, processes_per_node=1, threads=shape.threads * count),
         options=job.options | {"gpus": 0 if shape.device == "cpu" else count},
@@ -160,11 +185,13 @@ def _with_failure(of_ranks: Diagnosis | None, failure: Failure) -> Diagnosis:
 
 @contextmanager
 def submit_early(run: Run, job: Job) -> Iterator[None]:
-    """Submit the job ahead of `submit_and_wait`, and stop it if the block is refused."""
+    """Submit the job during the block, ahead of `submit_and_wait`, and stop it if the block is refused."""
     (files := JobFiles(run.target.storage, job.folder)).read_records()
-    _submit(run, job, files)
     try:
-        yield
+        with ThreadPoolExecutor(1) as thread:  # It may have to wait for its preloader.
+            submitted = thread.submit(_submit, run, job, files)
+            yield
+        submitted.result()
     except TrainwayError:
         stop_jobs(run)
         raise

@@ -6,7 +6,6 @@ The first agent is the job's runner.
 from __future__ import annotations
 
 import signal
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +13,7 @@ from dataclasses import replace
 from trainway.runtime.job import Job, JobOptions
 from trainway.runtime.launch import launchers
 from trainway.runtime.placement import Placement
+from trainway.runtime.runner import Launcher
 
 FAILING_SECONDS = 5  # that the other launchers get to end, once one has failed
 KILLED = -int(signal.SIGKILL)  # stands for the status of a launcher whose agent has gone
@@ -39,9 +39,7 @@ class AllLaunchers:
     `others` gives the exit statuses of those on other nodes.
     """
 
-    def __init__(
-        self, local: subprocess.Popen[bytes], others: Callable[[], list[int | None]]
-    ) -> None:
+    def __init__(self, local: Launcher, others: Callable[[], list[int | None]]) -> None:
         self.local, self.others = local, others
         self.returncode: int | None = None
         self.failing_since: float | None = None

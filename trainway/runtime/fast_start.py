@@ -12,6 +12,7 @@ import os
 import runpy
 import sys
 import traceback
+from typing import NoReturn
 
 from trainway.runtime.hooks import loopback
 from trainway.runtime.own_packages import prefer_own_packages
@@ -30,10 +31,10 @@ def collect_rarely() -> None:
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
 
 
-def main() -> None:
+def run_and_exit() -> NoReturn:
+    """Run the module that `sys.argv` begins with, and end the process with its status."""
     collect_rarely()
     prefer_own_packages()  # a user's `training.py` may be on the path
-    del sys.argv[0]
     status = 0
     try:
         if loopback.VARIABLE in os.environ and sys.argv[0] in LAUNCHERS:
@@ -52,4 +53,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    del sys.argv[0]
+    run_and_exit()

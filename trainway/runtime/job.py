@@ -129,6 +129,8 @@ class JobOptions(TypedDict, total=False):
     reservation: ReservationOptions
     megabytes: int  # of memory on each node, in place of the profile's
     queue: str  # in place of the profile's
+    # A built-in recipe.
+    preload: list[str]  # the libraries that are imported before a job of the launcher `fork` starts
     # The recipe `script`.
     capture: CaptureOptions
     own_checkpoints: ScriptCheckpointOptions

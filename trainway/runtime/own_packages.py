@@ -30,6 +30,7 @@ def run_command_line() -> int:
     """Run the `trainway` command, which a user's `app.py` on the path must not take over."""
     prefer_own_packages()
     limit_thread_pools()
+    importlib.import_module("trainway.execution.preloading").start_as_before(sys.argv[1:])
     return importlib.import_module("app.cli.main").main()
 
 

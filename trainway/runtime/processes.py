@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -29,6 +30,12 @@ def dies_with_parent(number: int = signal.SIGKILL) -> Callable[[], object] | Non
         return None
     prctl = ctypes.CDLL(None).prctl
     return lambda: prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def rename(name: str) -> None:
+    """On Linux, give this process the name that `top` shows, which is cut to 15 characters."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def send(pid: int, number: int) -> None:

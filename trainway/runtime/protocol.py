@@ -35,6 +35,7 @@ class Protocol:
     captures_metrics: bool  # and its `site` suits any script, not only one that uses MLflow
     fills_references: bool  # to environment variables
     fences: bool  # A superseded attempt stops by itself.
+    forks: bool  # Its programs can start as forks of a preloader.
 
     def command(self, python: str, module: str) -> list[str]:
         """Build the command line that runs a program, given its module's name of today."""
@@ -69,6 +70,7 @@ VERSION_1 = Protocol(
     captures_metrics=False,
     fills_references=False,
     fences=False,
+    forks=False,
 )
 VERSION_2 = Protocol(
     version=2,
@@ -97,6 +99,7 @@ VERSION_2 = Protocol(
     captures_metrics=True,
     fills_references=False,
     fences=False,
+    forks=False,
 )
 CURRENT = Protocol(
     version=VERSION,
@@ -113,6 +116,7 @@ CURRENT = Protocol(
     captures_metrics=True,
     fills_references=True,
     fences=True,
+    forks=True,
 )
 PROTOCOLS = {protocol.version: protocol for protocol in (VERSION_1, VERSION_2, CURRENT)}
 

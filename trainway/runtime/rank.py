@@ -15,12 +15,13 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from trainway.core.errors import TrainwayError
 from trainway.core.files import read_json, write_json
 from trainway.runtime import (
     checkpoint_files,
+    forks,
     placement,
     processes,
     rank_files,
@@ -36,6 +37,9 @@ from trainway.runtime.job import ALL_ENDED, ATTEMPT_VARIABLE, SAVING_SECONDS, ST
 from trainway.runtime.launch import network, rendezvous
 from trainway.runtime.rank_files import signals_in
 from trainway.runtime.records import RankRecord
+
+if TYPE_CHECKING:
+    Program = subprocess.Popen[bytes] | forks.Fork
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 STOPPING = (*FORWARDED[:3], signal.SIGKILL)
@@ -200,20 +204,26 @@ class Rank:
                 return
             time.sleep(self.job.poll_seconds)
 
+    def _start(self, env: dict[str, str], log: IO[bytes], checkpoint: str | None) -> Program:
+        argv = [*self._argv(env), *script_checkpoints.resume_arguments(self.job, checkpoint)]
+        if self.job.launcher == forks.LAUNCHER:
+            return forks.start(argv, env, self.job.cwd, log.fileno())
+        return subprocess.Popen(
+            argv,
+            stdout=None if self.job.attached else log,
+            stderr=subprocess.PIPE if self.job.attached else log,
+            cwd=self.job.cwd,
+            env=env,
+            close_fds=False,  # MPICH reaches its launcher through an inherited one
+            start_new_session=True,  # so that a signal to our group arrives once, through us
+            preexec_fn=processes.dies_with_parent(),
+        )
+
     def _run_program(self, env: dict[str, str], log: IO[bytes]) -> int:
-        attached, checkpoint = self.job.attached, self._script_checkpoint()
+        checkpoint = self._script_checkpoint()
         recorder = self._create_recorder(checkpoint)
         try:
-            program = subprocess.Popen(
-                [*self._argv(env), *script_checkpoints.resume_arguments(self.job, checkpoint)],
-                stdout=None if attached else log,
-                stderr=subprocess.PIPE if attached else log,
-                cwd=self.job.cwd,
-                env=env,
-                close_fds=False,  # MPICH reaches its launcher through an inherited one
-                start_new_session=True,  # so that a signal to our group arrives once, through us
-                preexec_fn=processes.dies_with_parent(),
-            )
+            program = self._start(env, log, checkpoint)
         except OSError as error:
             message = f"Cannot run {self.job.program[0]}: {error.strerror}"
             log.write(message.encode())
@@ -224,17 +234,17 @@ class Rank:
         copier.start()
         if recorder:
             recorder.start(program.pid)
-        self._wait(program)
+        code = self._wait(program)
         self.report["time"] = time.time()
         processes.send(-program.pid, signal.SIGKILL)
         processes.kill_descendants()
         copier.join(5)
         if recorder:
-            recorder.stop(program.returncode == 0 and not self.report.get("told_to_stop"))
-        return program.returncode
+            recorder.stop(code == 0 and not self.report.get("told_to_stop"))
+        return code
 
-    def _wait(self, program: subprocess.Popen[bytes]) -> None:
-        """Wait for the program to end, and pass on the signals that the runner or the launcher sends."""
+    def _wait(self, program: Program) -> int:
+        """Wait for the program's exit status, and pass on the signals that the runner or the launcher sends."""
         launcher = os.getppid()
         delivered = 0
         deadline = float("inf")
@@ -242,8 +252,7 @@ class Rank:
         while True:
             activity.report()
             try:
-                program.wait(timeout=max(0.1, self.job.poll_seconds))
-                return
+                return program.wait(timeout=max(0.1, self.job.poll_seconds))
             except subprocess.TimeoutExpired:
                 asked = signals_in(self.attempt)[delivered:]
                 delivered += len(asked)
@@ -261,7 +270,7 @@ class Rank:
                 if number in STOPPING:
                     self.report["told_to_stop"] = True
 
-    def _signal_target(self, program: subprocess.Popen[bytes], number: int) -> int:
+    def _signal_target(self, program: Program, number: int) -> int:
         """Choose whom to signal: the program's whole group, or only a process that saves on this signal.
 
         That one needs its workers until it has saved.

@@ -39,6 +39,13 @@ class AcceleratorReply(TypedDict):
     problem: str  # why it cannot use the machine's NVIDIA card
 
 
+class LayoutTime(TypedDict):
+    """A training step's seconds, and the share of its time that a rank spent `waiting` for a core."""
+
+    seconds: float
+    waiting: float
+
+
 def reply_to_call(function: Callable[..., Any]) -> None:
     """Call `function` with the request in the folder on the command line, and write the reply there."""
     folder = Path(sys.argv[1])

@@ -16,6 +16,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainway.core.files import (
     build_folder,
@@ -26,7 +27,14 @@ from trainway.core.files import (
     write_atomically,
     write_json,
 )
-from trainway.runtime import checkpoint_files, placement, processes, rank_files, script_checkpoints
+from trainway.runtime import (
+    checkpoint_files,
+    forks,
+    placement,
+    processes,
+    rank_files,
+    script_checkpoints,
+)
 from trainway.runtime.faults import diagnosis, fencing, node_checks
 from trainway.runtime.faults.lease import Lease
 from trainway.runtime.faults.node_heartbeat import NodeWatch
@@ -55,6 +63,9 @@ from trainway.runtime.reservations import jobs as reservations
 from trainway.runtime.reservations.reservation import Reservation
 from trainway.runtime.shared_files import is_listed, wait_until
 
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
 # How long ranks get to end by themselves: after a cancellation, under `trainway launch`, and
 # once one of them has failed.
 CANCEL_SECONDS, ATTACHED_SECONDS, FAILING_SECONDS = 5, 30, 0.5
@@ -66,7 +77,7 @@ STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Left over from the shell or an outer launcher, these would pass for this launcher's.
 STALE = (*placement.LAUNCHERS[0][1:], "MASTER_ADDR", "MASTER_PORT")
 
-Launcher = subprocess.Popen[bytes]
+Launcher: TypeAlias = "subprocess.Popen[bytes] | forks.Fork"
 
 
 class Runner:
@@ -342,10 +353,13 @@ class Runner:
             inherited[loopback.VARIABLE] = "1"
         elif not self.job.has_agents:
             inherited[network.HEAD_VARIABLE] = self.address
+        env = {**command.env, **inherited, ATTEMPT_VARIABLE: str(attempt)}
+        if self.job.launcher == forks.LAUNCHER:
+            return forks.start(command.argv, env, self.folder, orphaned=signal.SIGTERM)
         return subprocess.Popen(
             command.argv,
             cwd=self.folder,
-            env={**command.env, **inherited, ATTEMPT_VARIABLE: str(attempt)},
+            env=env,
             start_new_session=True,
             close_fds=False,  # a local job's lock stays held until the ranks have gone too
             preexec_fn=processes.dies_with_parent(signal.SIGTERM),

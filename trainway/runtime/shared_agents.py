@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import subprocess
 import time
 import uuid
 from contextlib import suppress
@@ -24,7 +23,7 @@ from trainway.runtime.job import SAVING_SECONDS, STOPPED, JobState, attempt_name
 from trainway.runtime.launch import launchers, network, rendezvous
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Outcome
-from trainway.runtime.runner import Runner
+from trainway.runtime.runner import Launcher, Runner
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -45,7 +44,7 @@ class Agent(Runner):
     def is_stopping(self) -> bool:
         return self.told_to_stop or signal.SIGTERM in self.signals
 
-    def start_node_ranks(self, order: Message) -> subprocess.Popen[bytes]:
+    def start_node_ranks(self, order: Message) -> Launcher:
         number = order["attempt"]
         command = agent_command(self.job, number, self.files.node, order["host"], order["port"])
         return super().start_launcher(command, self.folder / attempt_name(number))

@@ -1,4 +1,4 @@
-"""Finding a Prefect server, or starting one for as long as it is needed."""
+"""Finding a Prefect server, or starting the home's own."""
 
 # ruff: noqa: PLC0415 (Prefect is slow to import, and reads its settings when it is)
 
@@ -6,7 +6,9 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
@@ -19,13 +21,16 @@ from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.home import Home, is_own_server, running_servers
 from trainway.core.privacy import redact, turn_telemetry_off
+from trainway.servers import private_prefect
 from trainway.servers.addresses import HOST, USER, address_of, free_port
-from trainway.servers.service import Service
+from trainway.servers.service import Service, answers
 
 SMALL_BYTES = 32 * 2**20  # A database of this size is checked whole in a moment.
 LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
 
-_started: dict[str, Home] = {}  # by the address of their API, the servers that this process runs
+START_LOCK = "prefect-start"  # One process at a time may migrate the database.
+
+_started: list[tuple[str, Home]] = []  # the address and the home of each private server in use
 
 
 def prepare_environment() -> None:
@@ -58,7 +63,7 @@ def auth_string(home: Home) -> str:
 
 def is_home_server(url: str, home: Home) -> bool:
     """Tell whether the server at `url` was started for this home."""
-    return url in _started or is_own_server(home, "prefect", url)
+    return url in dict(_started) or is_own_server(home, "prefect", url)
 
 
 def point_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
@@ -66,7 +71,7 @@ def point_at(url: str, home: Home | None = None) -> AbstractContextManager[objec
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     settings: dict[Any, str] = {PREFECT_API_URL: url}
-    home = _started.get(url) or home or Home.open()
+    home = dict(_started).get(url) or home or Home.open()
     if is_home_server(url, home):
         settings[PREFECT_API_AUTH_STRING] = auth_string(home)
     return temporary_settings(settings)
@@ -100,9 +105,22 @@ def run_server(
     home: Home, port: int, full: bool, meanwhile: Callable[[], object], host: str = HOST
 ) -> Iterator[Service]:
     """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
+    with ExitStack() as stack:
+        with home.lock(START_LOCK):
+            if full:
+                private_prefect.dismiss(home)
+            service = stack.enter_context(
+                _start(home, host, port, "full" if full else "api", meanwhile)
+            )
+        stack.enter_context(_trusting(home, f"{address_of(host, port)}/api"))
+        yield service
+
+
+def _start(home: Home, host: str, port: int, mode: str, meanwhile: Callable[[], object]) -> Service:
+    """Start the server in one of `prefect_main`'s modes, and wait until it answers. Hold `START_LOCK`."""
     settings = {
         "PREFECT_HOME": str(home / "prefect"),
-        "PREFECT_SERVER_UI_ENABLED": str(full),
+        "PREFECT_SERVER_UI_ENABLED": str(mode == "full"),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "prefect" / "ui"),  # not site-packages
         # By default any web page may call the API, and the API runs code.
@@ -111,27 +129,31 @@ def run_server(
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": LEASES_ON_DISK,
     }
     (home / "prefect").mkdir(exist_ok=True)
-    argv = [
-        sys.executable,
-        "-m",
-        "trainway.servers.prefect_main",
-        host,
-        str(port),
-        "full" if full else "api",
-    ]
-    with ExitStack() as stack:
-        with home.lock("prefect-start"):  # one at a time may migrate the database
-            _set_aside_if_damaged(database := home / "prefect" / "prefect.db")
-            migrated = database.with_name("migrated.json")
-            if schema_revision(database) and read_cached(migrated) == _migration_of(database):
-                settings["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"  # half a second
-            service = stack.enter_context(Service(home, "prefect", argv, settings))
-            meanwhile()
-            service.wait_for(f"{address_of(host, port)}/api/health")
-            write_cached(migrated, _migration_of(database))
-        _started[url := f"{address_of(host, port)}/api"] = home
-        stack.callback(_started.pop, url)
-        yield service
+    argv = [sys.executable, "-m", "trainway.servers.prefect_main", host, str(port), mode]
+    _set_aside_if_damaged(database := home / "prefect" / "prefect.db")
+    migrated = database.with_name("migrated.json")
+    if schema_revision(database) and read_cached(migrated) == _migration_of(database):
+        settings["PREFECT_API_DATABASE_MIGRATE_ON_START"] = "false"  # half a second
+    with ExitStack() as unless_it_answers:
+        service = Service(
+            home, "prefect", argv, settings, None if mode == "private" else signal.SIGTERM
+        )
+        unless_it_answers.push(service)
+        meanwhile()
+        service.wait_for(f"{address_of(host, port)}/api/health")
+        write_cached(migrated, _migration_of(database))
+        unless_it_answers.pop_all()
+    return service
+
+
+@contextmanager
+def _trusting(home: Home, url: str) -> Iterator[None]:
+    """Send the home's secret to this server during the block. Several threads may do so at once."""
+    _started.append((url, home))
+    try:
+        yield
+    finally:
+        _started.remove((url, home))
 
 
 def _migration_of(database: Path) -> list[str | None]:
@@ -166,7 +188,25 @@ def find_or_start_server(
     if url := known_url(home):
         yield url, False
         return
-    port = free_port()
-    assert port
-    with run_server(home, port, False, meanwhile):
-        yield f"http://{HOST}:{port}/api", True
+    ends_with_block = not private_prefect.idle_seconds()
+    with ExitStack() as stack:
+        if ends_with_block:
+            stack.enter_context(run_server(home, port := free_port() or 0, False, meanwhile))
+        else:
+            port = _join_private_server(home, stack, meanwhile)
+        stack.enter_context(_trusting(home, url := f"http://{HOST}:{port}/api"))
+        yield url, ends_with_block
+
+
+def _join_private_server(home: Home, stack: ExitStack, meanwhile: Callable[[], object]) -> int:
+    """Find or start the server that stays, keep it until the stack is closed, and return its port."""
+    with home.lock(START_LOCK):
+        _set_aside_if_damaged(home / "prefect" / "prefect.db")
+        port = stack.enter_context(private_prefect.find(home))
+        if port and answers(f"http://{HOST}:{port}/api/health"):
+            return port
+        stack.enter_context(private_prefect.using(home, port := free_port() or 0))
+        service = _start(home, HOST, port, "private", meanwhile)
+        threading.Thread(target=service.process.wait, daemon=True).start()  # reaps it
+        private_prefect.announce(home, port)
+        return port

@@ -36,6 +36,7 @@ class Service:
     It has a session of its own, so Ctrl-C reaches its parent first, which still needs it.
 
     On Linux it gets the signal `orphaned`, perhaps several times, if its parent is killed.
+    With None, it outlives its parent.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Service:
         name: str,
         argv: Sequence[str],
         env: Mapping[str, str],
-        orphaned: int = signal.SIGTERM,
+        orphaned: int | None = signal.SIGTERM,
     ) -> None:
         self.name, self.log = name, home / "logs" / f"{name}.log"
         self.log.parent.mkdir(exist_ok=True)
@@ -66,7 +67,7 @@ class Service:
                 cwd=self.log.parent,  # holds nothing that could be imported
                 env=self.env,
                 start_new_session=True,
-                preexec_fn=processes.dies_with_parent(self.orphaned),
+                preexec_fn=processes.dies_with_parent(self.orphaned) if self.orphaned else None,
             )
 
     def __enter__(self) -> Service:
@@ -108,4 +109,4 @@ class Service:
                     f"See {self.log}.",
                     code="server.start_timeout",
                 )
-            time.sleep(0.1)
+            time.sleep(0.05)

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -29,8 +30,9 @@ from trainway.core.progress import Progress
 from trainway.environments import snapshots, venv
 from trainway.environments.definition import Definition, Environment, without_upgrades
 from trainway.environments.installed import installed_packages
+from trainway.execution import preloading
 from trainway.execution.subprocesses import call_subprocess
-from trainway.runtime import processes
+from trainway.runtime import forks, processes
 from trainway.runtime.job import CANCEL_FILE, LOCK_FILE, Job
 from trainway.runtime.replies import AcceleratorReply
 from trainway.runtime.reservations.jobs import WAITING_FILE
@@ -42,7 +44,7 @@ from trainway.targets.base import EnvironmentBuilder, JobStatus, Scheduler, Stor
 from trainway.targets.machine import MachineProfile, node_of, status_from_files
 from trainway.targets.profile import Profile
 from trainway.targets.remote import file_server
-from trainway.targets.shell import start_runner
+from trainway.targets.shell import job_variables, search_paths, start_runner
 from trainway.targets.topology import Node
 from trainway.tracking.mlflow_store import CLIENT_SETTINGS
 
@@ -55,8 +57,7 @@ LOOPBACK_ONLY = dict.fromkeys(
 
 def _inherited(job: Job) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if _is_inherited(name, value)}
-    # On cores that other programs use too, OpenMP's long spinning starves the thread it waits for.
-    return env if "OMP_WAIT_POLICY" in env | job.env else {"GOMP_SPINCOUNT": "10000"} | env
+    return env if "OMP_WAIT_POLICY" in job.env else preloading.with_short_spinning(env)
 
 
 def this_machine(device: str, python: str = sys.executable, home: Home | None = None) -> Node:
@@ -79,10 +80,25 @@ def callers() -> list[int]:
     return [process.pid for process in (psutil.Process(), *psutil.Process().parents())]
 
 
+def _start_script(job: Job, log: IO[bytes], lock: IO[str]) -> int:
+    runner = subprocess.Popen(
+        ["/bin/sh", f"{job.folder}/job.sh"],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        env=_inherited(job),
+        pass_fds=[lock.fileno()],
+        start_new_session=True,
+    )
+    threading.Thread(target=runner.wait, daemon=True).start()  # reaps it
+    return runner.pid
+
+
 class LocalScheduler(Scheduler):
     """Runs each job as a detached process of this machine."""
 
-    poll_seconds = 0.1
+    poll_seconds = 0.05
+    preloads = False  # A subclass may render another `job.sh`, which a preloader would pass by.
 
     def render(self, job: Job) -> dict[str, str]:
         lines = [
@@ -104,18 +120,26 @@ class LocalScheduler(Scheduler):
                 (folder / name).unlink(missing_ok=True)
             for name, text in self.render(job).items():
                 write_atomically(folder / name, text)
-            runner = subprocess.Popen(
-                ["/bin/sh", str(folder / "job.sh")],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=_inherited(job),
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-            lock.write(str(runner.pid))
-        threading.Thread(target=runner.wait, daemon=True).start()  # reaps it
-        return str(runner.pid)
+            pid = self._fork_runner(job, log, lock) or _start_script(job, log, lock)
+            lock.write(str(pid))
+        return str(pid)
+
+    def _fork_runner(self, job: Job, log: IO[bytes], lock: IO[str]) -> int | None:
+        """Start the runner from a preloader, as `job.sh` would start it, if the job allows that."""
+        if not (self.preloads and job.launcher == forks.LAUNCHER):
+            return None
+        env = _inherited(job) | job_variables(replace(job, env=LOOPBACK_ONLY | job.env))
+        for name, path in search_paths(job).items():
+            env[name] = os.pathsep.join(filter(None, [path, env.get(name)]))
+        return preloading.fork(
+            job.options["preload"],
+            job.env,
+            (log.fileno(), lock.fileno()),
+            argv=[job.python, "-m", job.programs.runner, "."],
+            env=env,
+            library=job.library,
+            cwd=job.folder,
+        )
 
     def find(self, job: Job) -> str | None:
         lock = Path(job.folder, LOCK_FILE)
@@ -215,7 +239,8 @@ class LocalTarget(Target):
 
     def __init__(self, profile: Profile, home: Home, offline: bool = False) -> None:
         super().__init__(profile, home, offline)
-        self.scheduler = LocalScheduler()
+        self.scheduler = scheduler = LocalScheduler()
+        scheduler.preloads = True
         self.storage = LocalStorage(Path(profile.storage or home.root))
         self.environments = LocalEnvironments(self.storage, profile.python)
 

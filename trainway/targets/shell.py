@@ -6,9 +6,9 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
+from trainway.core.parallel import THREAD_VARIABLES
 from trainway.runtime.job import Job
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Where libraries would otherwise write under the home directory, by their folder in storage.
 CACHES = {
     "": ("XDG_CACHE_HOME",),  # pip, torch, Hugging Face, matplotlib and W&B follow it

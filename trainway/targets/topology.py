@@ -109,6 +109,13 @@ def choose(
     return topology, notes + _check_fit(topology, train, node)
 
 
+def cpu_layouts(compute: Compute, train: Train, node: Node) -> list[Topology]:
+    """List the ways to divide a node's cores that `auto` may choose from, with the fewest ranks first."""
+    most = _auto_cpu_ranks(compute, train, node, threads_per_rank=1)
+    counts = (ranks for ranks in range(1, most + 1) if node.cores % ranks == 0)
+    return [Topology(1, ranks, node.cores // ranks) for ranks in counts]
+
+
 def can_take_fewer_gpus(compute: Compute, train: Train) -> bool:
     """Tell whether training may start on fewer GPUs than were chosen for it.
 

@@ -7,6 +7,7 @@ from trainway.core.caches import is_cached
 from trainway.core.errors import DamagedFile
 from trainway.data.store.versions import Store
 from trainway.environments import snapshots
+from trainway.pipeline.cpu_layout import time_layouts
 from trainway.pipeline.stages import stage
 from trainway.recipes.registry import recipe_of
 from trainway.runs.record import Record
@@ -26,17 +27,18 @@ def _stored(record: Record) -> Compute:
 @stage("compute", _stored)
 def provision_compute(run: Run, dataset: Dataset | None, environment: Environment) -> Compute:
     """Choose the topology, make sure that the target can provide it, and pack the data for it."""
-    compute = plan_compute(run, environment.python)
-    shape = compute.topology
-    for warning in run.target.provision(run.spec.compute, shape) or ():
+    is_new, compute = not run.read().compute, plan_compute(run, environment.python)
+    for warning in run.target.provision(run.spec.compute, compute.topology) or ():
         run.log.warning(warning)
+    run.store.save(compute)  # which keeps the batch, should packing be interrupted
+    # A resumed run reads what it began with.
+    compute = compute.model_copy(update={"inputs": compute.inputs or prepare_inputs(run, dataset)})
+    shape = time_layouts(run, compute) if is_new else compute.topology
     run.log.info(
         f"Compute: device {shape.device}, nodes {shape.nodes}, "
         f"ranks per node {shape.processes_per_node}, threads {shape.threads}."
     )
-    run.store.save(compute)  # which keeps the batch, should packing be interrupted
-    # A resumed run reads what it began with.
-    return compute.model_copy(update={"inputs": compute.inputs or prepare_inputs(run, dataset)})
+    return compute.model_copy(update={"topology": shape})
 
 
 def plan_compute(run: Run, python: str) -> Compute:

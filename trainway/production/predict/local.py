@@ -52,6 +52,7 @@ def predict_locally(
     snapshot = str(snapshots.take_snapshot(home, snapshots.library_files()))
     python, env = registered.interpreter_for(export), {"PYTHONPATH": snapshot}
     machine = this_machine("cpu" if export else spec.compute.device, python, home).require_usable()
+    libraries = registered.recipe.libraries if machine.device == "cpu" and not export else ()
     (home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="predict-", dir=home / "scratch") as name:
         scratch = Path(name)
@@ -81,8 +82,9 @@ def predict_locally(
             def counted(label: str, done: int, total: int | None) -> None:
                 progress(label, len(list(results.glob("[0-9]*"))) * count // len(names), count)
 
+            program = "training.programs.predict"
             call_subprocess(
-                "training.programs.predict", request, doing, counted, python, env | seen
+                program, request, doing, counted, python, env | seen, libraries=libraries
             )
         unknown.settle_parts(results, config)
         rows = partial(parts.rows_in, results)

@@ -57,6 +57,7 @@ class AnnotatedDriver(LoopDriver):
         answer_column: The MLflow model's output, with its type.
     """
 
+    libraries = (*LoopDriver.libraries, "timm")
     validated: ClassVar[tuple[str, ...]]
     torchvision_models: ClassVar[tuple[str, ...]]
     answer_column: ClassVar[packages.Columns]

@@ -25,9 +25,11 @@ from trainway.recipes.base import Champion, HeldOut
 from trainway.recipes.common import data_access
 from trainway.recipes.common.job_settings import EvaluationSettings, TrainingSettings
 from trainway.recipes.common.unneeded_modules import remove_unneeded_modules
-from trainway.runs.jobs import new_job, one_process_per_node, submit_and_wait
+from trainway.recipes.registry import recipe_of
+from trainway.runs.jobs import can_fork, new_job, one_process_per_node, submit_and_wait, with_forks
 from trainway.runs.run import Run
 from trainway.runtime.job import Job
+from trainway.runtime.reservations.survey import survey
 from trainway.spec.issues import ValidationIssue
 from trainway.spec.migrations import spec_for_job
 from trainway.spec.model import Spec
@@ -93,6 +95,14 @@ def training_splits(spec: Spec, dataset: Version) -> list[str]:
     return ["train"] if hidden or unused else ["train", "val"]
 
 
+def libraries_to_preload(run: Run) -> Sequence[str]:
+    """List the libraries that the run's jobs will be forked with, which is none unless they run on CPUs."""
+    if not can_fork(run):
+        return ()
+    on_cpus = run.spec.compute.device == "cpu" or not survey().may_have_devices
+    return recipe_of(run.spec).libraries if on_cpus else ()
+
+
 def call_in_environment(run: Run, module: str, request: Mapping[str, object], label: str) -> Any:
     """Send a request to a program of the run's snapshot, on this machine, and return its reply."""
     env = run.spec.env | {"PYTHONPATH": str(run.library)}
@@ -100,7 +110,12 @@ def call_in_environment(run: Run, module: str, request: Mapping[str, object], la
         env |= hub_settings()
     # A cluster's interpreter may need its modules, or not be on this machine at all.
     python = run.python if run.target.is_this_machine else sys.executable
-    return call_subprocess(module, request, label, run.progress, python, env, run.protocol)
+    # With other variables than the run's jobs have, it would take their preloader's place.
+    is_alike = not (run.target.profile.env or run.spec.model.pretrained)
+    libraries = libraries_to_preload(run) if is_alike else ()
+    return call_subprocess(
+        module, request, label, run.progress, python, env, run.protocol, libraries
+    )
 
 
 def _cache_name(run: Run, *key: object) -> str:
@@ -153,7 +168,8 @@ def training_job(run: Run, module: str) -> Job:
         "spec": spec_for_job(for_sharing(spec), run.protocol.version),
         "inputs": inputs,
     }
-    return new_job(run, "train", program, settings=settings, data=inputs.get("train"))
+    job = new_job(run, "train", program, settings=settings, data=inputs.get("train"))
+    return with_forks(run, job, recipe_of(run.spec).libraries)
 
 
 def trained_package(run: Run) -> str:
@@ -206,7 +222,7 @@ def score(
         run.protocol.command(run.python, "training.programs.evaluate"),
         settings=settings | ({"probabilities": True} if probabilities else {}),
     )
-    ranks = job.topology.ranks
+    job, ranks = with_forks(run, job, recipe_of(run.spec).libraries), job.topology.ranks
     if job.topology.device == "cpu":
         job = one_process_per_node(job)
 

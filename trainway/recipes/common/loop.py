@@ -98,6 +98,8 @@ class LoopDriver(RecipeDriver):
 
     problem: Problem = Problem()
     has_training_loop = True
+    # An optimizer imports `torch._dynamo`.
+    libraries: tuple[str, ...] = ("torch._dynamo", "torch.distributed.checkpoint", "pydantic.main")
     samples_per_device = MIN_AUTO_SHARE
     objective = LoopObjective
     main_settings: tuple[str, ...] = ("model.name", "train.epochs", "train.batch_size", "train.lr")

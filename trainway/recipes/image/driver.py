@@ -49,6 +49,7 @@ class ImageDriver(LoopDriver):
     """The driver that trains and scores image classifiers."""
 
     data_kind = KIND
+    libraries = (*LoopDriver.libraries, "timm")
     settings = (
         *("data.missing", "data.read_as"),
         *("data.label", "data.val_fraction", "data.group", "data.encoding", "data.multi_label"),
@@ -95,10 +96,16 @@ class ImageDriver(LoopDriver):
             yield ValidationIssue("train.progressive_sizes", sizes, problem)
         yield from _model_issues(spec, home)
 
-    def threads_per_rank(self, spec: Spec) -> int:
+    def has_small_steps(self, spec: Spec) -> bool:
         pixels = spec.train.batch_size * spec.train.image_size**2
-        is_small = spec.model.name == "small-cnn" or pixels < SMALL_BATCH_PIXELS
-        return THREADS_FOR_SMALL_STEPS if is_small else super().threads_per_rank(spec)
+        return spec.model.name == "small-cnn" or pixels < SMALL_BATCH_PIXELS
+
+    def threads_per_rank(self, spec: Spec) -> int:
+        return (
+            THREADS_FOR_SMALL_STEPS
+            if self.has_small_steps(spec)
+            else super().threads_per_rank(spec)
+        )
 
     def prepare(self, run: Run, dataset: Version | None) -> dict[str, Path]:
         assert dataset

@@ -54,6 +54,11 @@ class LanguageDriver(LoopDriver):
     """The driver that trains and scores language models and text classifiers."""
 
     data_kind = KIND
+    libraries = (
+        *LoopDriver.libraries,
+        "transformers.modeling_utils",
+        "transformers.models.auto.tokenization_auto",
+    )
     samples_per_device = 1  # Transformers have no batch norm.
     settings = (
         *("data.missing", "data.read_as"),

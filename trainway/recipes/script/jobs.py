@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trainway.core.files import digest_of, read_json_or
+from trainway.core.parallel import THREAD_VARIABLES
 from trainway.core.privacy import redact
 from trainway.evaluation.rows import Scores
 from trainway.recipes.script import command, flavours, results, settings, uses
@@ -15,7 +16,6 @@ from trainway.runs.run import Run
 from trainway.runtime import script_checkpoints
 from trainway.runtime.job import Job, JobOptions
 from trainway.targets.base import Target
-from trainway.targets.shell import THREAD_VARIABLES
 from trainway.tracking.mlflow_store import is_server, tracking_uri
 
 LEFT_OUT_FILE = "left-out.json"  # in the run's folder

@@ -83,6 +83,13 @@ class TabularDriver(RecipeDriver):
     """The driver that fits and scores estimators on tables."""
 
     data_kind = KIND
+    libraries = (
+        "sklearn.ensemble",
+        "sklearn.compose",
+        "pandas",
+        "pyarrow.parquet",
+        "pydantic.main",
+    )
     settings = (
         *("data.missing", "data.read_as"),
         *("data.label", "data.text", "data.splits", "data.val_fraction", "data.group", "data.id"),

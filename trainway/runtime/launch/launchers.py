@@ -144,12 +144,19 @@ def one_for_each_rank(job: Job) -> Command:
     return Command(_spread(job, [job.python, "-m", job.programs.rank]), MPI_DEFAULTS)
 
 
+def fork(job: Job) -> Command:
+    """Build the command that the runner forks, on this machine, in place of torchrun."""
+    module = job.programs.rank if job.topology.ranks == 1 else "trainway.runtime.launch.fork_ranks"
+    return Command([job.python, "-m", module])
+
+
 LAUNCHERS: dict[str, Callable[[Job], Command]] = {
     "torchrun": torchrun,
     "accelerate": accelerate,
     "mpiexec": one_for_each_rank,
     "srun": one_for_each_rank,
     "none": one_for_each_rank,
+    "fork": fork,
 }
 
 

@@ -12,7 +12,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -33,7 +32,7 @@ from trainway.runtime.launch import launchers, network, rendezvous
 from trainway.runtime.publisher import Publisher
 from trainway.runtime.rank_files import signal_ranks
 from trainway.runtime.records import Diagnosis
-from trainway.runtime.runner import Runner
+from trainway.runtime.runner import Launcher, Runner
 from trainway.targets.azure import relay
 from trainway.targets.azure.studio import Studio
 
@@ -118,7 +117,7 @@ class Agent(Runner):
             with suppress(OSError), file.open("rb") as start:  # blobs keep no permissions
                 file.chmod(0o755 if start.read(2) == b"#!" else 0o644)
 
-    def start_node_ranks(self, number: int, port: int) -> subprocess.Popen[bytes]:
+    def start_node_ranks(self, number: int, port: int) -> Launcher:
         command = agent_command(self.job, number, self.position.number, self.position.host, port)
         return super().start_launcher(command, self.folder / attempt_name(number))
 
