@@ -24,7 +24,7 @@ demo: .venv/installed-for-demo
 
 # The manual, in site/. A broken link fails the build.
 docs: install
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 lint: install
 	$(BIN)/ruff check .

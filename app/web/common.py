@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import streamlit as st
@@ -14,6 +16,7 @@ from app.web.markup import text
 from trainway.client.api import Client
 
 LOOPBACK = "127.0.0.1"
+UPLOADS, USED = "uploads", "uploads used"
 WARNINGS_SHOWN = 3
 LEAST_COLUMN_PIXELS = 440
 
@@ -72,11 +75,35 @@ def two_columns() -> tuple[DeltaGenerator, DeltaGenerator]:
     return grid.container(), grid.container()
 
 
-def upload_key(name: str) -> str:
-    """Return the key for a form's uploader, which `forget_uploads` empties."""
-    return f"{name} {st.session_state.get('uploads used', 0)}"
+def kept(*name: object) -> dict[str, Any]:
+    """Return the options with which a field keeps what is typed while the visitor is on other pages.
+
+    Its `name` should hold its first value, so that a change of that shows.
+    """
+    return {"key": f"kept {name}", "persist_state": "session"}
 
 
-def forget_uploads() -> None:
-    """Empty the uploaders. An upload that stayed in its form would win over a path that is typed later."""
-    st.session_state["uploads used"] = st.session_state.get("uploads used", 0) + 1
+def uploads(label: str, name: str, **options: Any) -> list[Path]:
+    """Draw an uploader, and return where the home keeps its files.
+
+    An uploader forgets them when its page is left, so the session remembers them until `forget_uploads`.
+    """
+    paths, key = st.session_state.setdefault(UPLOADS, {}), f"{name} {st.session_state.get(USED, 0)}"
+
+    def keep() -> None:
+        given = st.session_state[key] or []
+        files = given if isinstance(given, list) else [given]
+        with show_errors():
+            paths[name] = [Client().data.keep_upload(one.name, one.getvalue()) for one in files]
+
+    if not st.file_uploader(label, key=key, on_change=keep, **options) and paths.get(name):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.caption(text(f"This uses your upload {', '.join(one.name for one in paths[name])}."))
+            st.button("Leave it out", f"leave out {name}", on_click=paths.pop, args=(name, None))
+    return paths.get(name, [])
+
+
+def forget_uploads(name: str) -> None:
+    """Empty an uploader. An upload that stayed in its form would win over a path that is typed later."""
+    st.session_state[USED] = st.session_state.get(USED, 0) + 1
+    st.session_state[UPLOADS].pop(name, None)

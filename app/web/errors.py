@@ -33,8 +33,8 @@ def show(error: TrainwayError, fields: Fields | None = None) -> None:
     """Show an error. Given a form's `fields`, it names those in place of settings and flags."""
     lines, advice = error.cause.splitlines(), error.advice
     if fields is not None:
-        if isinstance(error, trainway.InvalidSpec):
-            lines = list(map(str, error.issues))
+        if error.code == trainway.InvalidSpec.code:  # Its first line names a file or a command.
+            lines = lines[1:] or lines
         lines, advice = [reword(line, fields) for line in lines], reword(advice, fields)
     st.error("  \n".join([*map(text, lines), _with_commands(advice)]))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import streamlit as st
 import yaml
@@ -136,7 +136,7 @@ def _draw_fields(
     for row in rows:
         for column, (key, label) in zip(st.columns(len(row)), row.items(), strict=True):
             value = usual.get(key, "")
-            kept: dict[str, Any] = {"key": f"{form_key} {key}={value}", "persist_state": "session"}
+            kept = common.kept(form_key, key, value)
             if key in choices:
                 options = list(dict.fromkeys([value, *choices[key]]))
                 chosen[key] = (
@@ -181,4 +181,5 @@ def _show_issue(issue: ValidationIssue, place: DeltaGenerator | None, labels: Fi
         problem = errors.reword(issue.problem, labels)
         place.error(text(problem[:1].upper() + problem[1:]))
     else:
-        (place or st).error(text(errors.reword(str(issue), labels)))
+        # Under More settings, what is to be typed is a setting's key.
+        (place or st).error(text(issue if place else errors.reword(str(issue), labels)))

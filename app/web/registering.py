@@ -24,6 +24,12 @@ FIELDS = {
     "data.name": "Name",
     "data.label": "Label column",
     "data.group": "Group key",
+    "name": "Name",
+}
+HINTS = {
+    "name": "An existing one gets its next version",
+    "label": "For a table",
+    "group": "Such as a patient's id",
 }
 
 
@@ -34,48 +40,46 @@ def show(client: Client, is_first: bool) -> None:
         begun_here and begun_here.status == "failed" and not background.is_dismissed(begun_here)
     )
     with st.expander("Register a dataset", expanded=is_first or has_failed):
-        _form(client, begun_here.arguments if begun_here and has_failed else {})
+        _form(client, begun_here if has_failed else None)
     with st.container():
         for operation in client.operations.list("register"):
             _follow(client, operation)
 
 
-def _form(client: Client, earlier: dict[str, Any]) -> None:
+def _form(client: Client, failed: Operation | None) -> None:
+    earlier = failed.arguments if failed else {}
     was = earlier.get("source", "")
     is_upload = Path(was).is_relative_to(client.home / "uploads")
-    with st.form("register", border=False):
-        source = st.text_input(
-            FIELDS["data.source"], "" if is_upload else was, help="As the server reaches it"
-        ).strip()
-        file = st.file_uploader("Or upload an archive or a table", key=common.upload_key("dataset"))
-        if is_upload:
-            st.caption(text(f"Unless you give another, this uses your upload {Path(was).name}."))
-        hints = {
-            "name": "An existing one gets its next version",
-            "label": "For a table",
-            "group": "Such as a patient's id",
-        }
+
+    def field(key: str, value: str | None, **options: Any) -> str:
+        kept = common.kept("register", key, value)
+        return st.text_input(FIELDS[f"data.{key}"], value or "", **kept, **options).strip()
+
+    source = field("source", None if is_upload else was or None, help="As the server reaches it")
+    files = common.uploads("Or upload an archive or a table", "dataset")
+    if is_upload:
+        st.caption(text(f"Unless you give another, this uses your upload {Path(was).name}."))
+    with st.container(horizontal=True):
         given = {
-            key: column.text_input(
-                FIELDS[f"data.{key}"], earlier.get(key) or "", placeholder=hint
-            ).strip()
-            for column, (key, hint) in zip(st.columns(len(hints)), hints.items(), strict=True)
+            key: field(key, earlier.get(key), placeholder=hint) or None
+            for key, hint in HINTS.items()
         }
-        lines = "\n".join(earlier.get("overrides", []))
-        example = "One KEY=VALUE on each line, like data.encoding=cp1250"
-        more = st.text_area(MORE, lines, placeholder=example, height=68)
-        if not st.form_submit_button("Register", type="primary"):
-            return
-    source = source or (was if is_upload else "")
-    if not given["name"] or not (file or source):
+    lines = "\n".join(earlier.get("overrides", []))
+    example = "One KEY=VALUE on each line, like data.encoding=cp1250"
+    more = st.text_area(
+        MORE, lines, placeholder=example, height=68, **common.kept("register", lines)
+    )
+    if not st.button("Register", type="primary"):
+        return
+    source = str(files[0]) if files else source or (was if is_upload else "")
+    if not (given["name"] and source):
         st.error("Give a name, and a source or an upload.")
         return
     with show_errors(FIELDS):
-        if file:
-            source = str(client.data.keep_upload(file.name, file.getvalue()))
-        settings = {key: value or None for key, value in given.items()}
-        _start(client, source=source, overrides=client.specs.overrides({}, {}, more), **settings)
-        common.forget_uploads()
+        if failed:  # It may have had another name.
+            failed.note(background.DISMISSED, True)
+        _start(client, source=source, overrides=client.specs.overrides({}, {}, more), **given)
+        common.forget_uploads("dataset")
         st.rerun()
 
 

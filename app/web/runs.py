@@ -192,7 +192,7 @@ def _cell(run: RunRow, name: str) -> object:
         case "run":
             return markup.run_link(value)
         case "status":
-            return markup.badge(value)
+            return markup.badge("waiting" if run.is_waiting else value)
         case "score":
             return _score(run)
         case "model" if value:

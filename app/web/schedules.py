@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
 
 import streamlit as st
 
-from app.web import dialogs, markup
+from app.web import common, dialogs, markup
 from app.web.common import forget_run_ids
 from app.web.errors import MORE, show_errors
 from app.web.markup import text
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from trainway.client.schedules import ScheduleInfo
 
 REFRESH_SECONDS = 5
+CREATED = "schedule created"
 FIELDS = {"compute.target": "Target"}
 
 
@@ -101,24 +103,39 @@ def _target_of(client: Client, schedule: ScheduleInfo) -> str:
 
 def _create(client: Client) -> None:
     spec = choose_spec(client)
-    with st.form("schedule", border=False):
-        first, second = st.columns(2), st.columns(3)
-        name = first[0].text_input("Name").strip()
-        target = first[1].selectbox(
-            "Target", client.targets.names(), None, placeholder="The spec's"
-        )
-        cron = second[0].text_input("Cron line", placeholder="0 3 * * * is daily at 03:00").strip()
-        every = second[1].text_input("Or an interval", placeholder="Like 6h").strip()
-        zones = sorted({"UTC", *available_timezones()})
-        visitors_zone = st.context.timezone if st.context.timezone in zones else "UTC"
-        zone = second[2].selectbox("Time zone", zones, zones.index(visitors_zone))
-        more = st.text_area(MORE, placeholder="Like retrain.from_champion=true", height=80)
-        if not st.form_submit_button("Create", type="primary"):
-            return
-        if not (spec and name):
-            st.error("Choose a spec, and give the schedule a name.")
-        else:
-            client.schedules.add(
-                name, spec, cron, every, zone, target, client.specs.overrides({}, {}, more)
-            )
-            st.success(text(f"The schedule {name} is active."))
+    kept = partial(common.kept, "schedule")
+    first, second = st.columns(2), st.columns(3)
+    name = first[0].text_input("Name", **kept("name")).strip()
+    targets = client.targets.names()
+    target = first[1].selectbox("Target", targets, None, placeholder="The spec's", **kept("target"))
+    cron = second[0].text_input(
+        "Cron line", placeholder="0 3 * * * is daily at 03:00", **kept("cron")
+    )
+    every = second[1].text_input("Or an interval", placeholder="Like 6h", **kept("every"))
+    zones = sorted({"UTC", *available_timezones()})
+    visitors_zone = st.context.timezone if st.context.timezone in zones else "UTC"
+    zone = second[2].selectbox("Time zone", zones, zones.index(visitors_zone), **kept("zone"))
+    more = st.text_area(
+        MORE, placeholder="Like retrain.from_champion=true", height=80, **kept("more")
+    )
+    if not st.button("Create", type="primary"):
+        return
+    if not (spec and name):
+        st.error("Choose a spec, and give the schedule a name.")
+        return
+    asked = (
+        name,
+        spec,
+        cron.strip(),
+        every.strip(),
+        zone,
+        target,
+        client.specs.overrides({}, {}, more),
+    )
+    is_second_click = st.session_state.get(CREATED) == asked and any(
+        one["name"] == name and one["active"] for one in client.schedules.list()
+    )
+    if not is_second_click:
+        client.schedules.add(*asked)
+        st.session_state[CREATED] = asked
+    st.success(text(f"The schedule {name} is active."))

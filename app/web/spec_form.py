@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from pathlib import Path
 
 import streamlit as st
 
@@ -13,7 +12,6 @@ from trainway.client.api import Client
 from trainway.core.errors import Question
 
 WAYS = "Preset", "My data", "Upload a spec", "Earlier run", "File on the server"
-UPLOADED = "uploaded spec"
 
 
 def choose_spec(client: Client, flow: str = "train") -> str | None:
@@ -31,7 +29,8 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
     if way == "My data":
         return _from_data(client)
     if way == "Upload a spec":
-        return _from_upload(client)
+        files = common.uploads("Spec", "spec", type=["yaml", "yml", "json"], max_upload_size=1)
+        return client.specs.from_upload(files[0].name, files[0].read_bytes()) if files else None
     if way == "File on the server":
         path = address.text_input("Spec file", "file", placeholder="pets.yaml").strip()
         return client.specs.from_file(path) if path else None
@@ -64,35 +63,19 @@ def choose_spec(client: Client, flow: str = "train") -> str | None:
     return spec.path
 
 
-def _from_upload(client: Client) -> str | None:
-    """Ask for a spec's file. An uploader forgets it when the page is left, so the session keeps it."""
-    forget = partial(st.session_state.pop, UPLOADED, None)
-    if file := st.file_uploader(
-        "Spec", ["yaml", "yml", "json"], on_change=forget, max_upload_size=1
-    ):
-        st.session_state[UPLOADED] = client.specs.from_upload(file.name, file.getvalue())
-    elif UPLOADED in st.session_state:
-        st.caption(markup.text(f"This uses your upload {Path(st.session_state[UPLOADED]).name}."))
-    return st.session_state.get(UPLOADED)
-
-
 def _from_data(client: Client) -> str | None:
     """Ask for data, and return the file of the spec that `trainway init` would write for it."""
-    with st.form("data", border=False):
-        named = st.text_input("Folder or file on the server", address.get("data")).strip()
-        file = st.file_uploader(
-            "Or upload an archive of images, a table, texts or a script",
-            key=common.upload_key("data"),
-        )
-        if st.form_submit_button("Look at the data"):
-            if file or named:
-                kept = client.data.keep_upload(file.name, file.getvalue()) if file else named
-                source = client.specs.from_file(kept)
-                client.operations.start("init", source, source=source, answers={})
-                common.forget_uploads()
-                address.update(data=source)
-                st.rerun()
-            st.error("Name a folder or a file, or upload one.")
+    was = address.get("data")
+    named = st.text_input("Folder or file on the server", was, **common.kept("data", was)).strip()
+    files = common.uploads("Or upload an archive of images, a table, texts or a script", "data")
+    if st.button("Look at the data"):
+        if files or named:
+            source = client.specs.from_file(files[0] if files else named)
+            client.operations.start("init", source, source=source, answers={})
+            common.forget_uploads("data")
+            address.update(data=source)
+            st.rerun()
+        st.error("Name a folder or a file, or upload one.")
     source = address.get("data")
     operation = client.operations.get("init", source)
     start = partial(client.operations.start, "init", source)

@@ -120,6 +120,34 @@ def test_a_failed_registration_keeps_its_upload_asks_its_question_and_can_be_dis
     expect(page.get_by_text("was not registered")).to_have_count(0)
 
 
+@pytest.mark.parametrize(
+    ("path", "opener", "label"),
+    [
+        ("schedules", "Create a schedule", "Cron line"),
+        ("datasets", "Register a dataset", "Label column"),
+        ("launch?start=My+data", None, "Folder or file on the server"),
+        ("models?model=cost&tab=Try+it", None, "price"),
+        ("models?model=cost&tab=Drift", None, "Compare with"),
+    ],
+)
+def test_a_form_has_its_values_and_its_upload_after_a_look_at_another_page(
+    site, path, opener, label
+):
+    site.run("cost")
+    page = site.visit(path)
+    if opener:
+        open_expander(page, opener)
+    fill(page, label, "7")
+    settle(page)
+    if has_uploader := page.locator("input[type=file]").count():
+        upload(page, "kept.csv", "a,b")
+    page.get_by_test_id("stTopNavLink").filter(has_text="Targets", visible=True).first.click()
+    expect(button(page, "Check")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label(label, exact=True)).to_have_value("7")
+    expect(page.get_by_text("This uses your upload kept.csv")).to_have_count(has_uploader)
+
+
 def test_each_version_of_an_uploaded_script_has_its_name(site):
     for version in (1, 2):
         page = site.visit("launch?start=My+data")

@@ -6,6 +6,7 @@ import sys
 
 import jsonschema
 import pytest
+import tomllib
 
 from app.cli.main import parse
 from app.cli.output import Output
@@ -100,3 +101,9 @@ def test_every_public_name_of_the_api_is_explained():
     entries = re.split(r"^###+ ", (reference.DOCS / "api.md").read_text(), flags=re.M)[1:]
     texts = [re.sub(r"```.*?```|^## [^\n]*", "", one, flags=re.S | re.M) for one in entries]
     assert [text.strip() for text in texts if "\n" not in text.strip()] == []
+
+
+def test_every_page_is_in_the_manuals_navigation():
+    nav = str(tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"])
+    pages = {page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")}
+    assert set(re.findall(r"'([^']+\.md)'", nav)) == pages

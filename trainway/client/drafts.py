@@ -14,6 +14,7 @@ import yaml
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_atomically
+from trainway.core.formatting import value_text
 from trainway.core.home import Home, starting_folder
 from trainway.core.text import decode_text
 from trainway.data.store.versions import Store
@@ -134,6 +135,8 @@ def values_of(spec: str, overrides: Sequence[str] = ()) -> dict[str, str]:
     for key, value in (valid.flat() | wrong).items():
         if isinstance(value, list) and key.startswith("scale."):
             value = ",".join(map(str, value))
+        elif isinstance(value, list):
+            value = value_text(value)
         values[key] = "" if value is None else str(value)
     return values
 

@@ -75,7 +75,10 @@ def suggest(
     write_atomically(
         schema := home / "spec.schema.json", json.dumps(json_schema(Spec)), durable=False
     )
-    return draft.finished(_name_for(named.name.partition(".")[0]), schema, base)
+    name = _name_for(stem := named.name.partition(".")[0])
+    if not stem.isascii():
+        draft.inferred.append(f"A name has only Latin letters, so {stem} is called {name}.")
+    return draft.finished(name, schema, base)
 
 
 def _name_for(stem: str) -> str:

@@ -18,7 +18,7 @@ from trainway.runs.results import headline
 from trainway.runs.run import Run
 from trainway.spec.migrations import Tree
 
-INDEX = "cache/runs-6.json"
+INDEX = "cache/runs-7.json"
 
 
 class IndexEntry(TypedDict):
@@ -46,6 +46,7 @@ class IndexEntry(TypedDict):
     is_doubted: bool
     was_held: bool  # One of its models waited for approval when it was registered.
     has_jobs: bool
+    is_waiting: bool
     tags: dict[str, str]
     metrics: dict[str, float]
     settings: Tree  # by dotted key, those that differ from their defaults; or all, if read-only
@@ -174,6 +175,7 @@ def _entry(record: Record, settings: Tree, profile: str) -> IndexEntry:
         "was_held": any(
             one and one.awaits_approval for one in (record.model, *record.earlier_models)
         ),
+        "is_waiting": bool(record.activity and record.activity.is_waiting),
         "has_jobs": bool(record.jobs),
         "tags": record.all_tags,
         "metrics": headline(record.metrics or {}),

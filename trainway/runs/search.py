@@ -80,6 +80,11 @@ class RunRow:
         return self._entry["is_doubted"]
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether its job is in a queue, though its status is `running`."""
+        return self._entry["is_waiting"]
+
+    @property
     def is_read_only(self) -> bool:
         """Whether it is in MLflow only, since another home or another tool made it."""
         return self._entry["is_read_only"]
@@ -227,6 +232,9 @@ def _parse_condition(condition: str, columns: Sequence[str]) -> Callable[[RunRow
             "Write it like 'accuracy>0.9'.",
             code="search.bad_condition",
         )
+    if not match[3] and match[2] not in ("=", "==", "!="):
+        cause = f"{condition.strip()} lacks a value."
+        raise BadInput(cause, "Write it like 'accuracy>0.9'.", code="search.bad_condition")
     column, compare = column_called(unquoted(match[1]), columns), OPERATORS[match[2]]
     bound = _sort_key(unquoted(match[3]))
     if column == "started" and (day := day_in(unquoted(match[3]))):

@@ -55,8 +55,9 @@ def overlap(key: str, other: str) -> bool:
 def check_name(text: str) -> str:
     if not re.fullmatch(NAME, text):
         raise ValueError(
-            "a name is up to 100 letters, digits, dots, hyphens and underscores, and starts with "
-            "a letter or digit." + (f" Did you mean {to_name(text)}?" if text.strip() else "")
+            "a name is up to 100 Latin letters, digits, dots, hyphens and underscores, and starts with "
+            "a letter or digit."
+            + (f" Did you mean {to_name(text)}?" if re.search("[A-Za-z0-9]", text) else "")
         )
     return text
 

@@ -478,7 +478,8 @@ class Compute(Section):
     device: Literal["auto", "cpu", "cuda", "xpu", "mps"] = "auto"
     """The kind of device to train on. `auto` takes an accelerator if there is one."""
     launcher: Literal["torchrun", "accelerate", "mpiexec", "srun", "none"] = "torchrun"
-    """What starts the ranks. With `none`, Azure ML does, or each pod has one, or there is only one."""
+    """What starts the ranks. With `none`, Azure ML does, or each pod has one, or there is only one.
+    On this machine's CPUs, a built-in recipe forks its ranks in place of a plain torchrun."""
     launcher_args: list[Text] = Field(default_factory=list)
     """Further arguments for the launcher."""
     backend: Literal["auto", "gloo", "nccl", "xccl", "mpi"] = "auto"

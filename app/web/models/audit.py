@@ -133,6 +133,7 @@ def _gallery(client: Client, operation: Operation, audit: AuditJson) -> None:
                     markup.text(f"Decision on {suspect['input']}"),
                     [ACCEPT, REJECT],
                     key=key,
+                    required=True,  # or a double click would take the decision back
                     on_change=store,
                     args=(key,),
                     label_visibility="collapsed",

@@ -74,33 +74,27 @@ def drift(client: Client, version: ChosenVersion) -> None:
     )
     start = partial(client.operations.start, "drift", version.subject)
     earlier = operation.arguments["inputs"] if operation and operation.status == "failed" else []
-    with st.form("drift", border=False):
-        files = st.file_uploader(
-            "Inputs, or an archive of them",
-            accept_multiple_files=True,
-            key=common.upload_key("drift"),
-        )
-        left, right = st.columns(2)
-        kept = f"As before: {Path(earlier[0]).name}" if earlier else None
-        path = left.text_input("Or a folder or file on the server", placeholder=kept).strip()
-        usual = right.text_input(
-            DRIFT_FIELDS["--reference"], placeholder="The held-out samples, or a path"
-        ).strip()
-        more = st.text_input(MORE, placeholder="Like data.encoding=cp1250")
-        if st.form_submit_button(
-            "Check for drift", type="primary", disabled=background.is_running(operation)
-        ):
-            inputs = [str(client.data.keep_upload(one.name, one.getvalue())) for one in files]
-            if inputs := inputs or ([client.specs.from_file(path)] if path else earlier):
-                start(
-                    model=version.reference,
-                    inputs=inputs,
-                    reference=client.specs.from_file(usual) if usual else None,
-                    overrides=client.specs.overrides({}, {}, more),
-                )
-                common.forget_uploads()
-                st.rerun()
-            st.error("Upload some inputs, or name a folder.")
+    files = common.uploads("Inputs, or an archive of them", "drift", accept_multiple_files=True)
+    kept, (left, right) = partial(common.kept, "drift", version.subject), st.columns(2)
+    hint = f"As before: {Path(earlier[0]).name}" if earlier else None
+    path = left.text_input(
+        "Or a folder or file on the server", placeholder=hint, **kept("path")
+    ).strip()
+    usual = right.text_input(
+        DRIFT_FIELDS["--reference"], placeholder="The held-out samples, or a path", **kept("usual")
+    ).strip()
+    more = st.text_input(MORE, placeholder="Like data.encoding=cp1250", **kept("more"))
+    if st.button("Check for drift", type="primary", disabled=background.is_running(operation)):
+        if inputs := [*map(str, files)] or ([client.specs.from_file(path)] if path else earlier):
+            start(
+                model=version.reference,
+                inputs=inputs,
+                reference=client.specs.from_file(usual) if usual else None,
+                overrides=client.specs.overrides({}, {}, more),
+            )
+            common.forget_uploads("drift")
+            st.rerun()
+        st.error("Upload some inputs, or name a folder.")
     if not (operation and (found := background.outcome_of(operation, start, DRIFT_FIELDS))):
         return
     about = f"{found['inputs']:,} inputs were compared with {found['reference']:,}, on {when(operation.started)}."

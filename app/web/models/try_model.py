@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from app.web import address, markup, samples
+from app.web import address, common, markup, samples
 from app.web.markup import box, muted
 from app.web.models.chosen import ChosenVersion
 from trainway.client.api import Client
@@ -170,9 +170,8 @@ def _predict_one(predict: Predict, cells: Mapping[str, object]) -> PredictionRow
 
 
 def _text(inputs: ModelInputs, predict: Predict, subject: str) -> None:
-    with st.form("text", border=False):
-        typed = st.text_area("Text")
-        st.form_submit_button("Predict", type="primary")
+    typed = st.text_area("Text", **common.kept(subject))
+    st.button("Predict", type="primary")  # Leaving the field is what sends it.
     if typed.strip():
         markup.show(box("card", _answer(_predict_one(predict, {inputs.text_column: typed}))))
 
@@ -194,36 +193,28 @@ def _chat(inputs: ModelInputs, predict: Predict, subject: str) -> None:
 
 def _row(inputs: ModelInputs, predict: Predict, subject: str) -> None:
     cells: dict[str, object] = {}
-    with st.form(f"row for {subject}", border=False):
-        with st.grid(min_column_width=190):
-            for name, kind in inputs.features.items():
-                label, usual = markup.text(name), (inputs.example or {}).get(name)
-                if kind == "number":
-                    value = None if usual is None else float(usual)
-                    cells[name] = st.number_input(
-                        label, value=value, format="%g", placeholder="Missing"
-                    )
-                elif kind == "category":
-                    known = inputs.categories.get(name, [])
-                    cells[name] = _category(label, known, None if usual is None else str(usual))
-                else:
-                    hint = "Like 2024-01-31" if kind == "date" else "Missing"
-                    cells[name] = st.text_input(
-                        label, "" if usual is None else str(usual), placeholder=hint
-                    )
-        st.caption(
-            "The form starts with typical values. An empty field is a missing value, and a category "
-            "that is not offered can be typed."
-        )
-        is_sent = st.form_submit_button("Predict", type="primary")
-    if is_sent:
-        markup.show(box("card", _answer(_predict_one(predict, cells))))
-
-
-def _category(label: str, known: list[str], usual: str | None) -> str | None:
-    # Only a select box that starts empty can be emptied, so the usual value comes through its key.
-    st.session_state.setdefault(key := f"category {label} {known} {usual}", usual)
-    choices = list(dict.fromkeys(filter(None, [*known, usual])))
-    return st.selectbox(
-        label, choices, None, key=key, placeholder="Missing", accept_new_options=True
+    with st.grid(min_column_width=190):
+        for name, kind in inputs.features.items():
+            label, usual = markup.text(name), (inputs.example or {}).get(name)
+            kept = common.kept(subject, name)
+            # Only a field that starts empty can be emptied, so the usual value comes through its key.
+            first = usual if usual is None else float(usual) if kind == "number" else str(usual)
+            st.session_state.setdefault(kept["key"], first)
+            if kind == "number":
+                cells[name] = st.number_input(
+                    label, value=None, format="%g", placeholder="Missing", **kept
+                )
+            elif kind == "category":
+                known = list(dict.fromkeys(filter(None, [*inputs.categories.get(name, []), first])))
+                cells[name] = st.selectbox(
+                    label, known, None, placeholder="Missing", accept_new_options=True, **kept
+                )
+            else:
+                hint = "Like 2024-01-31" if kind == "date" else "Missing"
+                cells[name] = st.text_input(label, None, placeholder=hint, **kept)
+    st.caption(
+        "The form starts with typical values. An empty field is a missing value, and a category "
+        "that is not offered can be typed."
     )
+    if st.button("Predict", type="primary"):
+        markup.show(box("card", _answer(_predict_one(predict, cells))))

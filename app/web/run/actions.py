@@ -24,7 +24,7 @@ def show(run: RunHandle, record: Record) -> None:
         dialogs.confirm(
             "Cancel",
             "Cancel this run?",
-            "Its job is stopped. Resuming goes on from its last checkpoint.",
+            "Its job is stopped. Resuming goes on from its last checkpoint, if it has one.",
             "Cancel the run",
             lambda _: run.cancel(),
             key=f"cancel {run.id}",

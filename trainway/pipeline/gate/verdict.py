@@ -10,7 +10,7 @@ from trainway.spec.gate import Gate
 
 MAX_LISTED = 30  # names of metrics
 MAX_DOUBT = 700  # characters, since a tag's length is limited
-ASKED_FOR = "It is held since gate.approval is set."
+ASKED_FOR = "The spec sets gate.approval."
 
 
 class Verdict(NamedTuple):
