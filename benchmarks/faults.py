@@ -35,6 +35,7 @@ SETTINGS = (
     "train.augment={color: 0.2}",
     "train.early_stopping.patience=99",
     "train.epochs=5",
+    "compute.processes_per_node=2",
     "train.checkpoint_steps=15",
     "gate.min=null",
 )

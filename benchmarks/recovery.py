@@ -27,7 +27,7 @@ def bare_start() -> float:
 
 def recovery(home: Home) -> float:
     """From the kill of a rank to the end of the next attempt's first step."""
-    run = open_run(home, "digits", None, ["train.epochs=1000"])
+    run = open_run(home, "digits", None, ["train.epochs=1000", "compute.processes_per_node=2"])
     ending = driven_beside(run)
     faults.after_a_new_checkpoint(run, 1)
     victim = faults.process_of(run, "rank 1")
@@ -51,6 +51,6 @@ def measure(home: Home, repeats: int, mnist: str | None) -> dict[str, Any]:
         "bare_start_seconds": sorted(round(seconds, 2) for seconds in bare),
         "recovery_seconds": sorted(round(seconds, 2) for seconds in recovered),
         "recovery_ratio": round(median(recovered) / median(bare), 2),
-        "digits": blocked(home, "digits", "train.epochs=100"),
+        "digits": blocked(home, "digits", "train.epochs=100", "compute.processes_per_node=2"),
         "mnist": mnist and blocked(home, "mnist", f"data.source={mnist}"),
     }

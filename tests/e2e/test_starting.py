@@ -25,7 +25,7 @@ TASKS = [
 ]
 
 
-ENDLESS = ["--set", "train.epochs=100000"]
+ENDLESS = ["--set", "train.epochs=100000", "--set", "compute.processes_per_node=2"]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,6 @@ def test_two_runs_at_once_both_succeed(two_at_once):
     runs = two_at_once[1]
     assert [run["status"] for run in runs] == ["succeeded"] * 2
     assert all(run["metrics"]["accuracy"] >= 0.97 for run in runs)
-    assert all(run["compute"]["processes_per_node"] == 2 for run in runs)
     models = sorted((run["model"]["version"], run["model"]["promoted"]) for run in runs)
     assert models == [(1, True), (2, False)]
     assert runs[0]["model"]["weights_sha256"] == runs[1]["model"]["weights_sha256"]

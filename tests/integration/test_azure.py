@@ -99,7 +99,7 @@ def test_a_preempted_job_and_a_killed_rank_end_on_the_undisturbed_weights(home, 
         "train.checkpoint_steps=40",
         "gate.min=null",
     ]
-    calm = run_stages(home, "digits", [*noisy, "compute.threads=1"])
+    calm = run_stages(home, "digits", [*noisy, "compute={processes_per_node: 2, threads: 1}"])
     run = open_run(home, "digits", None, [*noisy, on(azure, "launcher: none")])
     ending, folder = driven_beside(run), run.target.storage.path(f"runs/{run.id}/train")
     wait_for(lambda: ending.done() or run.target.storage.sizes(folder, "complete.json"))

@@ -170,7 +170,8 @@ def test_the_pages_show_a_colleagues_run_without_its_buttons(lab, trained):
         assert "LD_LIBRARY_PATH" in html_of(shown)
         form = page("launch", run=trained.run_id)
         assert "LD_LIBRARY_PATH" in html_of(form)
-        assert [one.disabled for one in form.button if one.label == "Launch"] == [True]
+        next(one for one in form.button if one.label == "Launch").click().run()
+        assert "Nothing was launched" in form.toast[0].value
 
 
 def test_runs_of_other_tools_show_and_their_text_stays_text(lab, capsys):
@@ -336,9 +337,11 @@ def test_a_colleagues_model_needs_their_name_and_their_run_shows_it(lab, colours
         with raises("registry.owner_not_named", "--owner author"):
             client.models.promote("owned", 1)
         shown = page("models", model="owned")
-        assert shown.button(key="retire owned/2").disabled
-        shown.text_input(key="owner to retire owned/2").input("author").run()
-        shown.button(key="retire owned/2").click().run()
+        key = "retire owned/2 under 2"
+        shown.button(key=f"open {key}").click().run().button(key=f"confirm {key}").click().run()
+        assert client.models.get("owned")["champion"] == 2
+        shown.text_input(key=f"owner to {key}").input("author").run()
+        shown.button(key=f"confirm {key}").click().run()
         assert client.models.get("owned")["champion"] is None
         client.models.promote("owned", 2)  # which displaces nobody
         assert command(capsys, "models", "rollback", "owned", "--owner", "author")["champion"] == 1

@@ -22,6 +22,7 @@ from trainway.runs import driver
 from trainway.runs.run import Run
 
 NOISY = [
+    "compute.processes_per_node=2",
     "model.args={dropout: 0.3, width: 8}",
     "train.augment={color: 0.2}",
     "train.early_stopping.patience=99",

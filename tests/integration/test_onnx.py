@@ -162,9 +162,9 @@ def test_an_export_that_loses_too_much_fails_and_is_not_stored(home, tmp_path, c
     assert not Path("out/docker").exists()
 
 
-@pytest.mark.release
+@pytest.mark.system
 def test_the_dockerfiles_steps_serve_in_an_environment_of_their_own(home, tmp_path, request):
-    """There is no Docker here, so its steps are followed with a new venv."""
+    """Its steps are followed with a new venv, so that the server has only what it lists."""
     _, inputs = trained(home, tmp_path, RECIPES["image"], request)
     folder = Path(Client().export("spec", "onnx").path).with_name("docker")
     uv, python = Path(sys.executable).with_name("uv"), tmp_path / "venv/bin/python"

@@ -264,7 +264,7 @@ def test_a_dry_run_shows_the_job_and_stores_nothing(story, command):
     plan = command("train", "mnist", "--dry-run", *settings)
     exports = plan["files"]["job.sh"].partition("\ncd ")[0]
     assert subprocess.check_output(["sh", "-c", exports + 'printf %s "$NOTE"'], text=True) == text
-    assert "torch.distributed.run" in plan["launcher"]
+    assert {"torch.distributed.run", "trainway.runtime.launch.fork_ranks"} & {*plan["launcher"]}
     assert len(all_runs(story[0])) == 3
     assert not Path("x").exists()
 

@@ -88,7 +88,7 @@ def test_a_run_outlives_its_time_limit_and_a_power_cut(home, storage, tmp_path):
         "train.checkpoint_steps=10",
         "gate.min=null",
     ]
-    calm = run_stages(home, "digits", [*model, "compute.threads=1"])
+    calm = run_stages(home, "digits", [*model, "compute={processes_per_node: 2, threads: 1}"])
     # An attempt that gets no further fails the run, so each has the time of a whole calm run,
     # within the three quarters of the limit that it may use. The pauses outlast the limit.
     minutes = math.ceil(calm.read().seconds["total"] / 45)
@@ -127,7 +127,7 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_later_grows_again(home, 
     (slow := tmp_path / "slow").touch()
     model = ["model.name=slowed:Net", "train.checkpoint_steps=5", "train.epochs=8", "gate.min=null"]
     model += ["train.optimizer=sgd", "train.lr=0.01", "train.batch_size=64"]
-    calm = run_stages(home, "digits", [*model, "compute.threads=1"])
+    calm = run_stages(home, "digits", [*model, "compute={processes_per_node: 2, threads: 1}"])
     elastic = [on(storage, "min_nodes: 1"), f"env.SLOW_WHILE={slow}", "env.PAUSE=0.5"]
     run = open_run(home, "digits", None, [*model, *elastic])
     ending = driven_beside(run)
@@ -202,7 +202,7 @@ def test_a_job_in_apptainer_with_a_module_outlives_its_time_limit(home, storage,
     )
     (slow := tmp_path / "slow").touch()
     model = ["model.name=slowed:Net", "train.checkpoint_steps=10", "gate.min=null"]
-    calm = run_stages(home, "digits", [*model, "compute.threads=1"])
+    calm = run_stages(home, "digits", [*model, "compute={processes_per_node: 2, threads: 1}"])
     minutes = math.ceil(calm.read().seconds["total"] / 30)
     # The image is nearly empty, and borrows this machine's Python.
     mounts = [

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import tomllib
-from uv import find_uv_bin
 
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, file_digest, write_atomically
@@ -52,6 +51,8 @@ def _declared(file: Path, project: dict[str, Any]) -> list[str]:
 
 
 def _locked(file: Path) -> list[str]:
+    from uv import find_uv_bin  # noqa: PLC0415 (an exported server has no uv)
+
     argv = [find_uv_bin(), "export", "--frozen", "--offline", "--quiet", "--color", "never"]
     argv += ["--no-dev", "--no-hashes", "--no-header", "--no-annotate", "--no-emit-workspace"]
     done = subprocess.run(argv, cwd=file.parent, capture_output=True, text=True)

@@ -11,8 +11,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from trainway.core.caches import build_cached_folder, is_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
@@ -162,6 +160,8 @@ def _uv_for(host: Survey, home: Home, progress: Progress) -> Path:
     if is_cached(folder):
         return folder
     with build_cached_folder(folder) as made, tempfile.TemporaryDirectory() as scratch:
+        from uv import find_uv_bin  # noqa: PLC0415 (an exported server has no uv)
+
         binary = Path(find_uv_bin())
         if (host.system, host.processor) != (platform.system(), platform.machine()):
             system = "apple-darwin" if host.system == "Darwin" else "unknown-linux-gnu"
