@@ -7,9 +7,15 @@ from tests.support.site import Site
 
 
 @pytest.fixture(scope="module")
-def served(new_home, tmp_path_factory):
+def browser():
+    with browsers.chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def served(browser, new_home, tmp_path_factory):
     home, folder = new_home(), tmp_path_factory.mktemp("showcase")
-    with browsers.chromium() as browser, servers_up(home.root, cwd=folder) as urls:
+    with servers_up(home.root, cwd=folder) as urls:
         yield Site(browser, home, folder, urls["web"])
 
 

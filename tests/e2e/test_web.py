@@ -9,7 +9,6 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import browsers
 from tests.support.browsers import button, fill, open_page, settle
 from tests.support.data import write_images
 from tests.support.processes import cli, servers_up, wait_for
@@ -34,12 +33,6 @@ train: {epochs: 40, batch_size: 12, image_size: 8, lr: 1e-2}
 compute: {processes_per_node: 1}
 env: {SLOW_WHILE: %s}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with browsers.chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

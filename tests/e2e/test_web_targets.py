@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import browsers, clusters
+from tests.support import clusters
 from tests.support.browsers import button, fill, open_page, settle
 from tests.support.processes import servers_up, wait_for
 from tests.support.site import confirm, link, open_expander, query
@@ -21,12 +21,6 @@ train: {epochs: 100, batch_size: 12, image_size: 8, lr: 1e-2, checkpoint_steps: 
 compute: {processes_per_node: 1}
 env: {SLOW_WHILE: %s}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with browsers.chromium() as started:
-        yield started
 
 
 @pytest.fixture

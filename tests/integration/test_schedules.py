@@ -1,12 +1,13 @@
 """When a schedule fires."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from tests.support.processes import cli, servers_up
-from trainway.client.schedules import _cause_of, _next_time, _parse_timing
+from trainway.client.schedules import _cause_of, _is_alive, _next_time, _parse_timing
 from trainway.core.errors import BadInput
 
 
@@ -54,3 +55,11 @@ def test_the_example_stays_removed(home):
         cli("schedule", "remove", "retrain-nightly", home=home.root)
     with servers_up(home.root):
         assert cli("schedule", "list", home=home.root) == []
+
+
+def test_a_flow_run_that_never_began_does_not_hold_its_schedule_for_ever(home):
+    def pending_for(seconds):
+        state = SimpleNamespace(timestamp=datetime.now(UTC) - timedelta(seconds=seconds))
+        return SimpleNamespace(name="calm-otter", state=state)
+
+    assert [_is_alive(home, pending_for(seconds)) for seconds in (5, 3600)] == [True, False]

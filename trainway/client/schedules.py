@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -17,7 +18,8 @@ from trainway.client.arguments import Overrides, PathLike, override_lines
 from trainway.core.errors import BadInput, suggest
 from trainway.core.home import Home
 from trainway.pipeline.start import draft
-from trainway.runs.run import new_run_id
+from trainway.runs.record import ACTIVE
+from trainway.runs.run import Run, new_run_id
 from trainway.servers import deployments, schedule_copies
 from trainway.spec.fields import check_name, seconds_in
 from trainway.spec.migrations import migrate_overrides
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
 
 MIN_SECONDS = 10
+STARTING_SECONDS = 120  # within which a flow run has stored its run
 CRON_ADVICE = "Give minute, hour, day, month and weekday: 0 3 * * * is daily at 03:00."
 
 
@@ -137,9 +140,8 @@ class Schedules:
         with deployments.open_client(self._home) as client:
             deployment = _find_schedule(client, name)
             going = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
-            if (
-                other := _first_flow_run(client, deployment, going, "START_TIME_DESC")
-            ) and other.name != run_id:
+            other = _first_flow_run(client, deployment, going, "EXPECTED_START_TIME_DESC")
+            if other and other.name != run_id and _is_alive(self._home, other):
                 raise BadInput(
                     f"A run of {name} is still going.",
                     "A schedule's runs never overlap.",
@@ -238,6 +240,13 @@ def _first_flow_run(
         limit=1,
     )
     return found[0] if found else None
+
+
+def _is_alive(home: Home, flow_run: Any) -> bool:
+    """Tell whether a flow run is starting or has a driver. One whose worker was killed never ends in Prefect."""
+    if (run := Run(home, flow_run.name)).exists():
+        return run.current().status in ACTIVE
+    return time.time() - flow_run.state.timestamp.timestamp() < STARTING_SECONDS
 
 
 def _describe(client: SyncPrefectClient, name: str, deployment: DeploymentResponse) -> ScheduleInfo:

@@ -221,8 +221,7 @@ class ScriptDriver(RecipeDriver):
         raise BadInput(
             "Only its own code knows how to run this script's model.",
             "Name a function that loads it, with `trainway models attach` or, before training, as "
-            "script.load. Or get its files with "
-            "mlflow.artifacts.download_artifacts('models:/NAME/VERSION').",
+            "script.load. Its model card says how to get its files.",
             code="script.no_loader",
         )
 
