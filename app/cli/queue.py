@@ -13,7 +13,7 @@ from trainway.core.formatting import counted, duration
 def queue(
     *,
     out: Out,
-    target: Annotated[str, arg("A profile of kind ssh. Default: this machine.")] = "local",
+    target: Annotated[str, arg("A profile of kind ssh. Default: this machine.", "NAME")] = "local",
 ) -> None:
     hosts = Client().targets.queue(target)
     out.result([asdict(host) for host in hosts], lambda: _show_all(out, hosts))

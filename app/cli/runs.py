@@ -128,7 +128,7 @@ def annotate(
 
 
 def status(run: RunName, /, *, out: Out) -> None:
-    show_run(Client().runs.get(run), out)
+    show_run(Client().runs.get(run), out, is_later=True)
 
 
 def spec(run: RunName, /, *, out: Out) -> None:
@@ -163,8 +163,11 @@ def logs(
         out.line(str(line))
 
 
-def show_run(run: RunHandle, out: Output) -> Record:
-    """Print a run's status, results and errors, and return its record."""
+def show_run(run: RunHandle, out: Output, is_later: bool = False) -> Record:
+    """Print a run's status, results and errors, and return its record.
+
+    If it `is_later` than the run's end, the verdict on its model may no longer hold.
+    """
     record = run.record
 
     def show() -> None:
@@ -176,6 +179,8 @@ def show_run(run: RunHandle, out: Output) -> Record:
             out.line("")
         folder = None if run.is_read_only else run.folder
         fields = _progress(record) | _results(record, folder) | _problems(record)
+        if is_later and record.model:
+            fields["Model"] = f"{record.model}. When it was registered: {record.model.reason}"
         out.fields(fields | (_of_read_only(record) if run.is_read_only else {}))
 
     out.result(record.summary(), show)

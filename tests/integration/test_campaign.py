@@ -25,9 +25,11 @@ from trainway.pipeline.start import open_run
 from trainway.runs.record import STAGES
 
 pytestmark = pytest.mark.release
-TRIALS = int(os.environ.get("CAMPAIGN_TRIALS", 48))
+TRIALS = int(os.environ.get("CAMPAIGN_TRIALS", 12 * len(RECIPES)))
 SHORTER = {
     "image": ["train.epochs=4", "train.checkpoint_steps=15", "compute.processes_per_node=2"],
+    "detection": ["train.epochs=4", "train.checkpoint_steps=5", "gate.min=null"],
+    "segmentation": ["train.epochs=4", "train.checkpoint_steps=5", "gate.min=null"],
     "language": ["train.epochs=4", "train.checkpoint_steps=15"],
     "tabular": ["train.folds=3"],
     "script": ["script.command=python resumable.py --out {output}", "data.source=builtin://digits"],

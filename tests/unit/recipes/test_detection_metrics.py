@@ -12,6 +12,8 @@ from pycocotools.cocoeval import COCOeval
 from trainway.core.tables import flat_cells, from_csv, to_csv
 from trainway.evaluation import paired
 from trainway.evaluation.sample_results import SampleResults
+from trainway.pipeline.validation import load_spec
+from trainway.recipes.common.loop import LoopObjective
 from trainway.recipes.detection.inference import suppress
 from trainway.recipes.detection.problem import MEAN_PRECISIONS, Detection, detection_row
 from trainway.recipes.detection.threshold import choose_threshold
@@ -157,4 +159,11 @@ def test_a_box_gives_way_only_to_a_better_one_of_its_class_and_ends_inside_the_o
         [0, 0, 100, 55, 0.9, 0],
         [0, 0, 100, 50, 0.7, 1],
         [150, 25, 200, 100, 0.6, 0],
+    ]
+
+
+def test_a_sweep_ranks_by_a_metric_that_training_scores(tmp_path):
+    settings = f"data.source={tmp_path}", "gate={metric: map_75, min: null}"
+    assert LoopObjective.trial_overrides(load_spec("bccd", settings)) == [
+        "train.early_stopping={metric: map, patience: null}"
     ]

@@ -87,6 +87,8 @@ def _stopping_metric(spec: Spec) -> str:
     gated, known = spec.gate.metric, _validated_metrics(spec)
     has_accuracy = not known or "accuracy" in known
     usual = "accuracy" if has_accuracy and not lower_is_better(gated) else "loss"
+    if known and usual not in known:  # A detector has no loss on held-out images.
+        usual = known[0]
     return metric_asked_for(spec) or (gated if not known or gated in known else usual)
 
 
