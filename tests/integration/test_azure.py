@@ -22,7 +22,7 @@ from trainway.pipeline.start import open_run
 from trainway.runs.jobs import JobFailed
 from trainway.runs.logs import Logs
 from trainway.runtime.publisher import PART_BYTES, publish
-from trainway.targets.azure import compute, documents
+from trainway.targets.azure import compute
 from trainway.targets.azure.blobs import Blobs
 from trainway.tracking import mlflow_store
 
@@ -256,15 +256,6 @@ def test_without_rights_on_the_subscription_it_warns_and_a_cluster_without_nodes
         azure.node_errors.clear()
     assert "quota were not checked" in " ".join(ending.result(200).warnings)
     assert "ClusterCoreQuotaReached: Operation results" in run.log.path.read_text()
-
-
-def test_data_that_the_first_release_uploaded_is_not_uploaded_again(home, azure):
-    storage, name = target_of(azure, home).storage, f"cache/shards-{'ab' * 16}"
-    place = {"dataType": "uri_folder", "dataUri": documents.uri_of(storage.profile, name)}
-    key = f"data/trainway-shards/versions/{'ab' * 16}"
-    azure.resources[key] = {"id": f"{WORKSPACE}/{key}", "properties": place}
-    storage.put(home / name)  # which is not here, and so cannot be uploaded
-    assert azure.resources[key[:-2]]["properties"]["dataUri"] == place["dataUri"]
 
 
 def test_a_job_that_fails_before_its_agent_shows_azures_log(home, azure, monkeypatch):

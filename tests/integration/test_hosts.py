@@ -123,7 +123,7 @@ def test_dask_prepares_data_and_trains_across_the_nodes(home, colours, tmp_path)
         site = clusters.profile(kind="slurm", storage=hosts.storage)
         images = on_login(hosts, "data", "register", colours, "--name=colours", "--dask", site)
         run = on_login(hosts, "train", "table.yaml", "--target", site)
-    assert sum(images["samples"].values()) == 57
+    assert sum(images["splits"].values()) == 57
     assert (run["metrics"]["accuracy"], len(run["attempts"])) == (1, 1)
 
 

@@ -42,11 +42,11 @@ def kill_in(run, pid):
 
     def matches(process):
         with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
-            if run.id in process.cwd():
+            if run.id in process.cwd() and re.fullmatch(r"rank \d+", role_of(process)):
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 return re.search(rf"^NSpid:.*\t{pid}$", status, re.MULTILINE)
 
-    # The two nodes may give out the same id, and then either's process will do.
+    # The two nodes may give out the same id, and then either's rank will do.
     next(filter(matches, psutil.process_iter())).kill()
 
 
