@@ -66,7 +66,9 @@ def _bind_widget(
 ) -> dict[str, Any]:
     """Return the `key` and `on_change` that tie a widget to a name in the query."""
     key = f"address: {name}"
-    st.session_state[key] = value
+    # Setting it when it is right already would overwrite a change that is on its way from the browser.
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
 
     def write() -> None:
         new = st.session_state[key]

@@ -182,6 +182,7 @@ def long_chat(folder, request):
         "name": request.getfixturevalue("tiny_models") / "llama",
         "pretrained": False,
         "lora": {"r": 4},
+        "gate": {"accept": ["baseline"]},  # Adapters cannot teach random weights much.
     }
     return {
         "recipe": "language",
@@ -200,8 +201,8 @@ def long_chat(folder, request):
 def chat(folder, request):
     spec = long_chat(folder, request)
     spec["train"]["epochs"] = 8
-    gate = {"min": 200, "accept": ["baseline"]}  # Adapters cannot teach random weights much.
-    return Example(spec | {"gate": gate}, {"samples": 8}, ["say 1", "say 2"])
+    spec["gate"]["min"] = 200
+    return Example(spec, {"samples": 8}, ["say 1", "say 2"])
 
 
 RECIPES = {
