@@ -374,12 +374,16 @@ def test_promoting_over_a_colleagues_champion_needs_their_name(lab, colours, cap
         )
         client.models.promote("displaced", 2)  # which changes nothing
         command(capsys, "models", "promote", "displaced", "1", "--owner", "author")
-        for key, champion in (("Promote displaced/2", 2), ("back from displaced/2", 1)):
-            shown = page("models", model="displaced", version="2")
-            shown.text_input(key=f"owner to {key}").input("colleague").run()
-            assert shown.button(key=key).disabled
-            shown.text_input(key=f"owner to {key}").input("author").run()
-            shown.button(key=key).click().run()
+        for action, former, champion in (("promote", 1, 2), ("roll back", 2, 1)):
+            shown, key = (
+                page("models", model="displaced", version="2"),
+                f"{action} displaced/2 under {former}",
+            )
+            shown.button(key=f"open {key}").click().run()
+            for name in ("colleague", "author"):
+                assert client.models.get("displaced")["champion"] == former
+                shown.text_input(key=f"owner to {key}").input(name).run()
+                shown.button(key=f"confirm {key}").click().run()
             assert client.models.get("displaced")["champion"] == champion
     with lab.signed_in("author") as client:
         assert "colleague replaced its model, displaced/2" in " ".join(

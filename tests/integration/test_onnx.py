@@ -118,7 +118,8 @@ def test_a_text_classifier_is_exported_for_any_length(home, tmp_path, tiny_model
     assert Client().export("spec", "onnx", "out").agreement == 1
     texts = ["awful, 3", "good " * 50, "a"]
     for some in (texts, texts[2:]):
-        exported = Client().predict("spec", some, format="onnx").to_dict("records")
+        frame = Client().predict("spec", some, format="onnx")
+        exported = [row.dropna().to_dict() for _, row in frame.iterrows()]  # Only one is truncated.
         assert_same_answers(exported, predicted(home, "spec", some))
     assert "'label': '-'" in example_output(tmp_path / "out", texts[:1])
     assert Client().export("spec", "onnx-int8").passed

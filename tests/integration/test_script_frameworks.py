@@ -100,7 +100,7 @@ def test_keras_log_and_progress_bar(home, tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        ["script.command=train.py --epochs 2 --devices 2 --out {output}"],
+        ["script.command=train.py --devices 2 --out {output}", "script.params.epochs=2"],
         ["script.params.epochs=2", "compute.processes_per_node=2"],
         ["script.params.epochs=2", "compute.processes_per_node=2", "compute.launcher=mpiexec"],
     ],

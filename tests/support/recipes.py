@@ -182,7 +182,6 @@ def long_chat(folder, request):
         "name": request.getfixturevalue("tiny_models") / "llama",
         "pretrained": False,
         "lora": {"r": 4},
-        "gate": {"accept": ["baseline"]},  # Adapters cannot teach random weights much.
     }
     return {
         "recipe": "language",
@@ -195,6 +194,7 @@ def long_chat(folder, request):
             "activation_checkpointing": True,
             "group_by_length": True,
         },
+        "gate": {"accept": ["baseline"]},  # Adapters cannot teach random weights much.
     }
 
 
