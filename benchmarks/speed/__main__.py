@@ -10,50 +10,41 @@ import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+from pkgutil import resolve_name
 
 from app.cli.output import Output
-from benchmarks.speed import (
-    annotated,
-    gpu,
-    loading,
-    serving,
-    sharding,
-    start_up,
-    tables,
-    training,
-    web,
-)
 from benchmarks.speed.measuring import Bench, Row, run
 from trainway.core.parallel import usable_cores
 from trainway.core.privacy import turn_telemetry_off
 
 SHARED = Path(__file__).parents[3] / "shared"
 BASELINE = Path(__file__).parents[1] / "baselines/imagenette_baseline.py"
+# Imported when they are run, so that a GPU's need no browser.
 PARTS = {
-    "augmentation": training.augmentation,
-    "loading": loading.workers,
-    "throughput": training.throughput,
-    "ranks": training.ranks,
-    "layouts": training.layouts,
-    "memory": training.memory,
-    "sharding": sharding.rank_memory,
-    "overhead": start_up.overhead,
-    "prediction": start_up.one_prediction,
-    "trials": start_up.trials,
-    "commands": start_up.commands,
-    "accuracy": training.time_to_accuracy,
-    "leaderboard": training.leaderboard,
-    "annotated": annotated.against_a_plain_script,
-    "table": tables.long_table,
-    "large-table": tables.very_long_table,
-    "wide-table": tables.wide_table,
-    "serving": serving.speed,
-    "soak": serving.soak,
-    "pages": web.pages,
-    "watching": web.watching,
-    "web-memory": web.memory,
+    "augmentation": "training:augmentation",
+    "loading": "loading:workers",
+    "throughput": "training:throughput",
+    "ranks": "training:ranks",
+    "layouts": "training:layouts",
+    "memory": "training:memory",
+    "sharding": "sharding:rank_memory",
+    "overhead": "start_up:overhead",
+    "prediction": "start_up:one_prediction",
+    "trials": "start_up:trials",
+    "commands": "start_up:commands",
+    "accuracy": "training:time_to_accuracy",
+    "leaderboard": "training:leaderboard",
+    "annotated": "annotated:against_a_plain_script",
+    "table": "tables:long_table",
+    "large-table": "tables:very_long_table",
+    "wide-table": "tables:wide_table",
+    "serving": "serving:speed",
+    "soak": "serving:soak",
+    "pages": "web:pages",
+    "watching": "web:watching",
+    "web-memory": "web:memory",
 }
-ON_A_GPU = {"gpu": gpu.speed, "gpu-accuracy": gpu.time_to_accuracy}
+ON_A_GPU = {"gpu": "gpu:speed", "gpu-accuracy": "gpu:time_to_accuracy"}
 
 
 def main() -> int:
@@ -85,7 +76,7 @@ def main() -> int:
             arguments.serving_home,
         )
         for name in arguments.only:
-            for row in (PARTS | ON_A_GPU)[name](bench):
+            for row in resolve_name(f"benchmarks.speed.{(PARTS | ON_A_GPU)[name]}")(bench):
                 print(json.dumps(row.summary()), file=sys.stderr, flush=True)
                 rows.append(row)
         machine = {"cores": usable_cores(), "device": bench.device, "system": platform.platform()}
