@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from trainway.runtime.heartbeat import busy as busy
     from trainway.spec.issues import InvalidSpec as InvalidSpec
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _FOR_SCRIPTS = {
     "distributed.checkpoints.checkpoint": ["Checkpoint"],

@@ -101,8 +101,8 @@ VERSION_2 = Protocol(
     fences=False,
     forks=False,
 )
-CURRENT = Protocol(
-    version=VERSION,
+VERSION_3 = Protocol(
+    version=3,
     fast_start="trainway.runtime.fast_start",
     runner="trainway.runtime.runner",
     rank="trainway.runtime.rank",
@@ -110,7 +110,21 @@ CURRENT = Protocol(
     azure_agent="trainway.targets.azure.agent",
     kubernetes_agent="trainway.targets.kubernetes.pod_main",
     site="trainway/runtime/site",
-    modules={},
+    modules={
+        "training.programs.train": "training.programs.train",
+        "training.programs.evaluate": "training.programs.evaluate",
+        "training.programs.predict": "training.programs.predict",
+        "training.programs.tensors": "training.programs.tensors",
+        "training.programs.try_plugins": "training.programs.try_plugins",
+        "training.programs.custom_metrics": "training.programs.custom_metrics",
+        "training.programs.time_layouts": "training.programs.time_layouts",
+        "training.custom.task": "training.custom.task",
+        "training.annotated.prepare": "training.annotated.prepare",
+        "training.image.prepare": "training.image.prepare",
+        "training.language.prepare": "training.language.prepare",
+        "training.tabular.train": "training.tabular.train",
+        "training.tabular.estimators": "training.tabular.estimators",
+    },
     arguments={},
     unknown_job_fields=(),
     captures_metrics=True,
@@ -118,7 +132,8 @@ CURRENT = Protocol(
     fences=True,
     forks=True,
 )
-PROTOCOLS = {protocol.version: protocol for protocol in (VERSION_1, VERSION_2, CURRENT)}
+PROTOCOLS = {protocol.version: protocol for protocol in (VERSION_1, VERSION_2, VERSION_3)}
+CURRENT = PROTOCOLS[VERSION]
 
 
 def protocol_of(snapshot: Path) -> Protocol:
