@@ -11,8 +11,14 @@ from trainway.client.runs import RunHandle
 from trainway.core.errors import BadInput
 from trainway.core.formatting import duration, settings_text, tags_text
 from trainway.runs.record import UNFINISHED, Record
-from trainway.runs.result_tables import conclusions, size_table, steps_saved, trial_table
-from trainway.runs.results import Scaling, StepTime, headline, scored_on
+from trainway.runs.result_tables import (
+    conclusions,
+    size_table,
+    steps_saved,
+    trial_table,
+    worth_showing,
+)
+from trainway.runs.results import Scaling, StepTime, scored_on
 
 ATTEMPTS_SHOWN = LOG_LINES_SHOWN = 10
 SECONDS_WORTH_ADVICE = 60
@@ -251,10 +257,8 @@ def _results(record: Record, folder: Path | None) -> dict[str, object]:
         }
     if score := _score(record):
         fields["Score"] = score + scored_on(record.metrics or {})
-    others = headline(record.metrics or {})
+    others = worth_showing(record.metrics or {})
     others.pop(record.gate.metric if score and record.gate else "", None)
-    if len((record.metrics or {}).get("per_class") or ()) in range(1, 6):
-        others.pop("top5_accuracy", None)  # which is 1 with so few classes
     fields["Also"] = ", ".join(f"{name} {value:.4f}" for name, value in others.items())
     if again := record.reproduction:
         fields["Verdict"] = "\n".join([str(again), *again.differences])

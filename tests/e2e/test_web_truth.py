@@ -1,12 +1,17 @@
 """In Chromium: what the pages say stays true when things change behind them."""
 
+import io
 import re
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.support.browsers import button, fill, settle
 from tests.support.data import orders
+from tests.support.processes import wait_for
+from tests.support.recipes import write_spec
 from tests.support.runs import drive, edit_record, run_stages
 from tests.support.site import confirm, downloaded, link, open_expander, upload
 from tests.support.specs import project
@@ -117,6 +122,29 @@ def test_a_profile_and_a_lineage_are_shown(site):
     graph.locator("text", has_text="child/1").click()
     expect(page.get_by_role("combobox", name=re.compile("Model"))).to_have_value("child")
     expect(graph.locator(".edge title")).to_have_count(3)
+
+
+def test_an_evaluation_has_its_slices_and_a_chart_that_is_legible_in_the_dark(site):
+    (folder := site.folder / "sliced").mkdir()
+    orders(600).drop(columns="id").to_csv(folder / "orders.csv", index=False)
+    data = {"source": "orders.csv", "label": "late"}
+    tree = {"name": "sliced", "data": data, "model": {"name": "linear"}}
+    run = run_stages(site.home, write_spec(folder, "tabular", tree, ranks=1))
+    page = site.visit(f"?run={run.id}&tab=Evaluation", color_scheme="dark")
+    slices = run.read().slices
+    assert slices
+    for one in slices[:3]:
+        row = page.get_by_role("row").filter(has_text=one.column).filter(has_text=one.value)
+        expect(row.first).to_contain_text(f"{one.score:.4f}")
+    assert "top5_accuracy" in run.read().metrics
+    expect(page.get_by_text("top5 accuracy")).to_have_count(0)  # of two classes
+
+    def title():
+        picture = Image.open(io.BytesIO(page.locator("canvas").last.screenshot()))
+        return np.asarray(picture.convert("L"))[:24, :150]
+
+    wait_for(lambda: title().max() > 160)
+    assert np.median(title()) < 60
 
 
 def test_a_check_follows_the_profile_and_ends_with_it(site):

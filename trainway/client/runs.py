@@ -27,7 +27,8 @@ from trainway.core.home import Home
 from trainway.runs import run_index
 from trainway.runs.logs import Line, Logs
 from trainway.runs.record import ACTIVE, Record, Status
-from trainway.runs.results import RegisteredModel, headline
+from trainway.runs.result_tables import worth_showing
+from trainway.runs.results import RegisteredModel
 from trainway.runs.run import Run, new_run_id
 from trainway.tracking.mlflow_store import is_shared, tracking_uri
 
@@ -255,7 +256,9 @@ class RunHandle:
             "Status": record.status,
             "Dataset": record.dataset,
         }
-        facts |= {name: f"{value:.4f}" for name, value in headline(record.metrics or {}).items()}
+        facts |= {
+            name: f"{value:.4f}" for name, value in worth_showing(record.metrics or {}).items()
+        }
         facts["Model"] = f"{record.model}. {record.model.reason}" if record.model else None
         facts["Cause"] = record.error.cause if record.error else record.skipped
         facts["Time"] = duration(record.seconds["total"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainway.core.formatting import duration, value_text
 from trainway.runs.record import Record
-from trainway.runs.results import Scaling, SliceScore
+from trainway.runs.results import Scaling, Scores, SliceScore, headline
 
 Table = tuple[list[str], list[list[object]]]
 
@@ -47,6 +47,16 @@ def class_table(per_class: dict[str, dict[str, float]]) -> Table:
         "Class",
         *(SPELLINGS.get(key) or key.replace("_", " ").capitalize() for key in keys),
     ], rows
+
+
+def worth_showing(scores: Scores) -> dict[str, float]:
+    """Return the headline scores, without top-5 accuracy if so few classes make it 1."""
+    has_few_classes = len(scores.get("per_class") or ()) in range(1, 6)
+    return {
+        name: value
+        for name, value in headline(scores).items()
+        if not (has_few_classes and name == "top5_accuracy")
+    }
 
 
 def slice_table(slices: Sequence[SliceScore]) -> Table:

@@ -9,7 +9,7 @@ import streamlit as st
 
 from app.web import charts, markup, samples
 from app.web.run import classes
-from trainway.runs.result_tables import class_table, slice_table
+from trainway.runs.result_tables import class_table, slice_table, worth_showing
 
 if TYPE_CHECKING:
     from trainway.client.runs import RunHandle
@@ -26,7 +26,7 @@ BOOKKEEPING = ("id", "of", "split")
 
 
 def show(run: RunHandle, record: Record) -> None:
-    scores = {name: v for name, v in (record.metrics or {}).items() if isinstance(v, float)}
+    scores = worth_showing(record.metrics or {})
     if not (record.metrics and scores):
         is_coming = record.status in ("pending", "running")
         st.caption("The model has not been scored" + (" yet." if is_coming else "."))
