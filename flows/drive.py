@@ -65,6 +65,12 @@ def drive(run: Run, parent: UUID | None = None) -> None:
         if run.read().status not in ACTIVE:
             raise
         driver.abandon(run, error)
+    except Exception as error:
+        import httpx
+
+        if not isinstance(error, httpx.TransportError) or run.read().status in ACTIVE:
+            raise
+        run.log.info(f"Prefect did not answer, so it does not know how the run has ended: {error}")
 
 
 def _cancel_on_ctrl_c(run: Run) -> None:

@@ -9,9 +9,11 @@ import psutil
 import pytest
 
 from tests.support.errors import raises
-from tests.support.processes import cli, processes_of, wait_for
+from tests.support.processes import cli, finish, processes_of, start_cli, wait_for
 from tests.support.specs import project
+from trainway.runs.run_index import all_runs
 from trainway.servers import prefect_api, private_prefect
+from trainway.servers.addresses import free_port
 
 
 def servers_of(home):
@@ -22,6 +24,11 @@ def url_of(home):
     with prefect_api.find_or_start_server(home) as (url, ends_with_block):
         assert not ends_with_block
         return url
+
+
+def waiting_for(file):
+    script = f"import os, time\nwhile not os.path.exists({str(file)!r}): time.sleep(0.1)"
+    return project(file.parent / "code", script)
 
 
 @pytest.fixture
@@ -77,6 +84,54 @@ def test_it_outlives_neither_an_upgrade_nor_its_database(lasting, tmp_path, monk
         file.unlink()
     assert url_of(lasting) != before
     wait_for(lambda: len(servers_of(lasting)) == 1, 60)
+
+
+@pytest.mark.parametrize("idle_seconds", ["600", "0"])
+def test_a_server_that_dies_under_its_commands_is_started_again(
+    lasting, idle_seconds, tmp_path, monkeypatch
+):
+    monkeypatch.setenv(private_prefect.IDLE_VARIABLE, idle_seconds)
+    spec = waiting_for(go := tmp_path / "go")
+    commands = [start_cli("train", spec, "--json") for _ in range(2 if int(idle_seconds) else 1)]
+    wait_for(lambda: sum(bool(run.read().prefect) for run in all_runs(lasting)) == len(commands))
+    (killed,) = servers_of(lasting)
+    killed.kill()
+    go.touch()
+    runs = [finish(command) for command in commands]
+    assert [run["status"] for run in runs] == ["succeeded"] * len(commands)
+    auth = "trainway", lasting.secret()
+    assert len(servers_of(lasting)) == len(commands) - 1
+    with prefect_api.find_or_start_server(lasting) as (url, _):
+        known = httpx.post(f"{url}/flow_runs/filter", auth=auth).json()
+    assert [one["state_type"] for one in known] == ["COMPLETED"] * len(commands)
+
+
+@pytest.mark.release
+def test_a_run_succeeds_although_a_teams_server_never_comes_back(home, new_home, tmp_path):
+    with prefect_api.run_server(theirs := new_home(), port := free_port(), False, lambda: None):
+        env = {
+            "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+            "PREFECT_API_AUTH_STRING": prefect_api.auth_string(theirs),
+            "PREFECT_CLIENT_MAX_RETRIES": "0",
+        }
+        command = start_cli("train", waiting_for(go := tmp_path / "go"), "--json", env=env)
+        wait_for(lambda: any(run.read().jobs for run in all_runs(home)))
+    go.touch()
+    assert finish(command)["status"] == "succeeded"
+    assert "Prefect did not answer" in all_runs(home)[0].log.path.read_text()
+
+
+def test_it_ends_when_it_is_turned_off_and_writes_nothing_into_a_vanishing_home(
+    lasting, monkeypatch
+):
+    url_of(lasting)
+    (lasting / "secret").unlink()
+    wait_for(lambda: not servers_of(lasting), 60)
+    assert not (lasting / "secret").exists()
+    url_of(lasting)
+    monkeypatch.setenv(private_prefect.IDLE_VARIABLE, "0")
+    with prefect_api.find_or_start_server(lasting):
+        wait_for(lambda: len(servers_of(lasting)) == 1, 60)
 
 
 @pytest.mark.parametrize("given", ["-1", "nan", "soon"])

@@ -20,7 +20,7 @@ from trainway.core.privacy import redact
 from trainway.environments import snapshots
 from trainway.execution.subprocesses import call_subprocess, last_lines, run_logged
 from trainway.runtime import fast_start, own_packages
-from trainway.servers import prefect_api
+from trainway.servers import prefect_api, private_prefect
 from trainway.targets.checks import Checks, Finding, all_reduce_finding
 from trainway.targets.kinds import load_profile, open_target
 from trainway.targets.local import this_machine
@@ -28,7 +28,7 @@ from trainway.tracking import mlflow_store
 
 MIN_FREE_BYTES = 2**30
 SECONDS = 120
-REINSTALL = "Run `make install` in Trainway's folder, or reinstall torch and torchvision together."
+REINSTALL = "Reinstall torch and torchvision together, from the same index."
 MEND_PYTHON = "Set the profile's `python` to an interpreter that has torch, or leave it out."
 FREE_THE_HOME = "Free some space, or set TRAINWAY_HOME to another folder."
 MEND_STORAGE = "Create the folder or free some space in it, or correct the profile's `storage`."
@@ -203,7 +203,12 @@ def _check_prefect(home: Home) -> Finding:
     known = prefect_api.known_url(home)
     with prefect_api.find_or_start_server(home) as (url, _):
         prefect_api.require_answer(url, home)
-    where = f"answers at {redact(url)}" if known else "starts a server of its own for each run"
+    if known:
+        where = f"answers at {redact(url)}"
+    elif seconds := private_prefect.idle_seconds():
+        where = f"answers on the home's private server, which ends after {seconds:g} idle seconds"
+    else:
+        where = "starts a server for each command"
     return Finding(f"Prefect {importlib.metadata.version('prefect')} {where}")
 
 

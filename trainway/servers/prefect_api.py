@@ -11,13 +11,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.databases import is_damaged, schema_revision
-from trainway.core.errors import BadInput
+from trainway.core.errors import BadInput, TrainwayError
 from trainway.core.files import digest_of
 from trainway.core.home import Home, is_own_server, running_servers
 from trainway.core.privacy import redact, turn_telemetry_off
@@ -26,6 +27,7 @@ from trainway.servers.addresses import HOST, USER, address_of, free_port
 from trainway.servers.service import Service, answers
 
 SMALL_BYTES = 32 * 2**20  # A database of this size is checked whole in a moment.
+REVIVE_SECONDS = 0.5
 LEASES_ON_DISK = "prefect.server.concurrency.lease_storage.filesystem"
 
 START_LOCK = "prefect-start"  # One process at a time may migrate the database.
@@ -107,8 +109,7 @@ def run_server(
     """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
     with ExitStack() as stack:
         with home.lock(START_LOCK):
-            if full:
-                private_prefect.dismiss(home)
+            private_prefect.dismiss(home)
             service = stack.enter_context(
                 _start(home, host, port, "full" if full else "api", meanwhile)
             )
@@ -191,9 +192,12 @@ def find_or_start_server(
     ends_with_block = not private_prefect.idle_seconds()
     with ExitStack() as stack:
         if ends_with_block:
-            stack.enter_context(run_server(home, port := free_port() or 0, False, meanwhile))
+            own = stack.enter_context(run_server(home, port := free_port() or 0, False, meanwhile))
+            stack.enter_context(_keeping_alive(own.keep_alive))
         else:
             port = _join_private_server(home, stack, meanwhile)
+            is_alive = stack.enter_context(private_prefect.watching(home, port))
+            stack.enter_context(_keeping_alive(partial(_revive, home, port, is_alive)))
         stack.enter_context(_trusting(home, url := f"http://{HOST}:{port}/api"))
         yield url, ends_with_block
 
@@ -206,7 +210,39 @@ def _join_private_server(home: Home, stack: ExitStack, meanwhile: Callable[[], o
         if port and answers(f"http://{HOST}:{port}/api/health"):
             return port
         stack.enter_context(private_prefect.using(home, port := free_port() or 0))
-        service = _start(home, HOST, port, "private", meanwhile)
-        threading.Thread(target=service.process.wait, daemon=True).start()  # reaps it
+        _start_private_server(home, port, meanwhile)
         private_prefect.announce(home, port)
         return port
+
+
+def _start_private_server(home: Home, port: int, meanwhile: Callable[[], object]) -> None:
+    service = _start(home, HOST, port, "private", meanwhile)
+    threading.Thread(target=service.process.wait, daemon=True).start()  # reaps it
+
+
+def _revive(home: Home, port: int, is_alive: Callable[[], bool]) -> None:
+    """Start the private server again at its port if it has died, unless another command does."""
+    if not is_alive():
+        with home.lock(START_LOCK):
+            if not is_alive():
+                _start_private_server(home, port, lambda: None)
+
+
+@contextmanager
+def _keeping_alive(revive: Callable[[], None]) -> Iterator[None]:
+    """Call `revive` regularly during the block, in which Prefect's clients retry a dead server."""
+    done = threading.Event()
+
+    def keep() -> None:
+        try:
+            while not done.wait(REVIVE_SECONDS):
+                revive()
+        except (TrainwayError, OSError) as error:
+            print(f"Warning: Prefect's server cannot be restarted. {error}", file=sys.stderr)
+
+    (thread := threading.Thread(target=keep, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

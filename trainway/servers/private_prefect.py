@@ -13,7 +13,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import IO
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
-from trainway.core.home import Home
+from trainway.core.home import SECRET_FILE, Home
 
 IDLE_VARIABLE, IDLE_SECONDS = "TRAINWAY_PREFECT_IDLE_SECONDS", 300
 FILE = "prefect/private.json"
@@ -53,8 +53,9 @@ def _installation(home: Home) -> str:
     code = [
         (str(file), file.stat().st_mtime_ns) for file in sorted(Path(__file__).parent.glob("*.py"))
     ]
-    database = home / "prefect" / "prefect.db"
-    state = home.secret(), database.exists() and database.stat().st_ino
+    # It only reads, since the home may be in the middle of its removal.
+    secret, database = home / SECRET_FILE, home / "prefect" / "prefect.db"
+    state = secret.exists() and secret.read_text(), database.exists() and database.stat().st_ino
     return digest_of([sys.executable, version("prefect"), code, state])
 
 
@@ -102,18 +103,29 @@ def using(home: Home, port: int) -> Iterator[None]:
 
 
 @contextmanager
+def watching(home: Home, port: int) -> Iterator[Callable[[], bool]]:
+    """Yield a function that tells whether the home's server at this port is alive."""
+    with _open_lock(home, str(port)) as its_lock:
+
+        def is_alive() -> bool:
+            is_free = _try_to_lock(its_lock, fcntl.LOCK_SH)
+            fcntl.flock(its_lock, fcntl.LOCK_UN)
+            return not is_free
+
+        yield is_alive
+
+
+@contextmanager
 def find(home: Home) -> Iterator[int | None]:
     """Yield the port of a server that suits this process, and keep that for the block; or yield None."""
     known = read_cached(home / FILE)
     if not known:
         yield None
         return
-    with using(home, known["port"]):
-        # Anyone may have taken the port of one that was killed, and must not get the secret.
-        with _open_lock(home, str(known["port"])) as its_lock:
-            is_alive = not _try_to_lock(its_lock, fcntl.LOCK_SH)
+    with using(home, known["port"]), watching(home, known["port"]) as is_alive:
         suits = (known["installation"], known["settings"]) == (_installation(home), _settings())
-        if is_alive and suits:
+        # Anyone may have taken the port of one that was killed, and must not get the secret.
+        if is_alive() and suits:
             yield known["port"]
             return
     yield None
