@@ -71,6 +71,9 @@ def test_one_preloader_serves_a_run_and_its_loss_costs_only_time(home, colours, 
     assert preloading._current == [preloader]
     monkeypatch.setattr("trainway.recipes.image.driver.ImageDriver.libraries", ("no_such_library",))
     assert run_stages(home, "digits", small(colours)).read().status == "succeeded"
+    (failed,) = preloading._current
+    preloading.start(failed.modules, {})
+    assert preloading._current == [failed]
 
 
 def test_a_spec_that_asks_something_of_torchrun_gets_it(home, colours):

@@ -65,7 +65,9 @@ class _Preloader:
             )
 
     def suits(self, modules: Sequence[str], env: Mapping[str, str]) -> bool:
-        return (self.modules, self.env) == (list(modules), env) and self.process.poll() is None
+        """Tell whether another would do no better. One whose imports have failed is not tried again."""
+        is_killed = (self.process.poll() or 0) < 0
+        return (self.modules, self.env) == (list(modules), env) and not is_killed
 
     def close(self) -> None:
         self.connection.close()
