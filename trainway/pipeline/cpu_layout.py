@@ -89,7 +89,10 @@ def _probe(run: Run, compute: Compute, pairs: list[list[int]]) -> list[float] | 
     except TrainwayError:  # The job meets it again, and has a diagnosis for it.
         return None
     if any(one["waiting"] > MAX_WAITING for one in times):
-        run.log.info("This machine is too busy to time ranks and threads.")
+        run.log.info(
+            "This machine is too busy to time ranks and threads, so this run takes the usual "
+            "layout. The next one tries again."
+        )
         return None
     return [one["seconds"] for one in times]
 

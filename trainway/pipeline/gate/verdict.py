@@ -113,7 +113,10 @@ def _judge_against_champion(
     is_better = lead(metric, score, champion.score, result.better) > 0
     doubts = list(champion.doubts)
     if test := champion.test:
-        text += f" The gain is {test.gain:+.4f} ({test.low:+.4f} to {test.high:+.4f}; {test.test}, p = {test.p:.3f})"
+        p = "p < 0.001" if test.p < 0.001 else f"p = {test.p:.3f}"
+        text += (
+            f" The gain is {test.gain:+.4f} ({test.low:+.4f} to {test.high:+.4f}; {test.test}, {p})"
+        )
         text += f", which shows {'an' if test.shown else 'no'} improvement at {100 * test.confidence:g}% confidence."
         errors = round((1 - champion.score) * test.samples)
         if is_better and test.test == "McNemar" and 0.5**errors > 1 - test.confidence:

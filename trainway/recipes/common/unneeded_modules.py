@@ -13,4 +13,6 @@ def remove_unneeded_modules(run: Run, copy: Path, model: Path) -> None:
     files = (file for file in model.rglob("*") if copy not in file.parents)
     if removed := keep_needed(copy, run.home / code, run.spec.code_references, files):
         more = f" and {len(removed) - 20} more" if len(removed) > 20 else ""
-        run.log.info(f"Nothing imports {', '.join(removed[:20])}{more}, so the model lacks that.")
+        run.log.info(
+            f"Left out of the model, since nothing imports it: {', '.join(removed[:20])}{more}."
+        )
