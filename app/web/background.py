@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
-from app.web import common, errors
+from app.web import common, dialogs, errors
 from app.web.markup import text
 from trainway.core.errors import Question, TrainwayError
 
@@ -71,7 +71,7 @@ def _follow(operation: Operation) -> None:
     @st.fragment(run_every=1)
     def progress() -> None:
         if operation.status != "running":
-            st.rerun()
+            dialogs.redraw_unless_open()
         now = operation.progress
         common.progress_bar(now.label, now.done, now.total)
         st.caption("This goes on if you close the tab. Come back to this page for the result.")

@@ -39,6 +39,15 @@ def close() -> None:
     st.rerun()
 
 
+def redraw_unless_open() -> None:
+    """Draw the whole page again, unless a dialog is open, whose field could lose the focus.
+
+    Closing a dialog draws the page anyway.
+    """
+    if OPEN not in st.session_state:
+        st.rerun()
+
+
 def _forget() -> None:
     st.session_state.pop(OPEN, None)
 

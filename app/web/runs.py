@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import streamlit as st
 from markupsafe import Markup
 
-from app.web import address, attention, markup
+from app.web import address, attention, dialogs, markup
 from app.web.common import forget_run_ids, launch
 from app.web.errors import show_errors
 from app.web.run import page as run_page
@@ -70,7 +70,7 @@ def show() -> None:
     def live() -> None:
         everything = just_read.pop() if just_read else client.runs.search()
         if _state_of(everything) != state:
-            st.rerun()
+            dialogs.redraw_unless_open()
         if everything:
             with show_errors():
                 sort = address.get("sort", "-started")

@@ -34,6 +34,7 @@ def test_a_dialog_and_its_note_outlast_the_run_behind_it(site):
     button(page, "Save").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert run.read().note == "half a thought"
+    expect(button(page, "Resume")).to_be_visible()
     page.get_by_test_id("stTopNavLink").filter(has_text="Runs", visible=True).first.click()
     expect(page.get_by_role("heading", name="Runs")).to_be_visible()
 

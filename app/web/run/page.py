@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import streamlit as st
 import yaml
 
-from app.web import address, background, common, curves, markup
+from app.web import address, background, common, curves, dialogs, markup
 from app.web.common import server
 from app.web.errors import show_errors
 from app.web.markup import badge, box, muted, text
@@ -53,7 +53,7 @@ def show(run: RunHandle) -> None:
         with show_errors():
             record = run.record
             if _refresh_seconds(record) != interval:
-                st.rerun()
+                dialogs.redraw_unless_open()
             verdict = _verdict_on(record)
             _heading(run, record, has_model=bool(verdict))
             with st.container():  # so that the tabs keep their place, whatever comes and goes here
