@@ -19,10 +19,11 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 COMMANDS = commands_in(PAGES)
 
 
-# These want a site, a model or a download that another test has, and are only parsed here.
+# These want a site, a script, a model or a download that another test has, and are only parsed here.
 ELSEWHERE = re.compile(
     r"trainway (doctor --target|up\b|serve |run |predict (NAME|churn|mnist|cells|streets)|scale .*--target"
-    r"|data register (imagenette|export.zip)|data show cells"
+    r"|data register (imagenette|export.zip)|data show cells|.*--target box|models attach"
+    r"|runs --where (git|data)\."
     r"|train .*(data.source=|--output (job|review))|resume RUN\s+(#|--set compute))"
 )
 
