@@ -44,7 +44,9 @@ def assert_like_the_cpu(case, device):
         assert difference(weights, expected) < 1e-4, difference(weights, expected)
     (package := Path("package")).mkdir()
     trainer.task.package(weights, package, trainer.task.calibration(trainer.best_scores, print))
-    found, expected = (results(case, package, one) for one in (f"{device}:0", "cpu"))
+    # TF32's rounding would reorder boxes whose scores are close.
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        found, expected = (results(case, package, one) for one in (f"{device}:0", "cpu"))
     close = [
         pytest.approx(one, rel=1e-2, abs=1e-3) if isinstance(one, float) else one
         for one in expected

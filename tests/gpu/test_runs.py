@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.support import faults
 from tests.support.processes import cli, wait_for
@@ -16,6 +17,14 @@ from trainway.runs.jobs import JobFailed
 from trainway.runtime import usage
 
 FAST = ["train.cuda_graphs=auto", "train.data_on_device=true", "train.augment=true"]
+
+
+@pytest.fixture
+def home(home):
+    """Its jobs do not wait for pytest's other workers, which hold memory on the GPU."""
+    (home / "targets").mkdir()
+    (home / "targets/local.yaml").write_text("{kind: local, share_gpus: true}")
+    return home
 
 
 def on(device):
@@ -131,7 +140,9 @@ def test_a_compiled_model_learns(home, device, colours):
 
 def test_doctor(home, device):
     found = json.dumps(cli("doctor", home=home.root, env={"TORCH_DEVICE": device}))
-    assert f"on {device}, {'nccl' if device == 'cuda' else 'gloo'}" in found
+    gpus = torch.cuda.device_count() if device == "cuda" else 0
+    assert not gpus or f"{gpus} cuda devices" in found
+    assert ("on cuda, nccl" if gpus > 1 else "on cpu, gloo") in found
 
 
 def test_the_use_of_a_node_becomes_curves(device, tmp_path):
