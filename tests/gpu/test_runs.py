@@ -111,6 +111,7 @@ class Net(nn.Sequential):
             total = torch.cuda.get_device_properties(x.device).total_memory
             torch.cuda.set_per_process_memory_fraction(2**31 / total)
             torch.empty(int(2**61 / room), dtype=torch.uint8, device=x.device)
+            torch.cuda.empty_cache()  # or the next small tensor would split that block
         elif self.training and room < 2**30:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         return super().forward(x)

@@ -67,7 +67,7 @@ def examine(checks: Checks) -> Iterator[tuple[str, Finding]]:
             yield name, Finding(error.cause, "failed", error.advice or REINSTALL)
 
 
-def _run_command(*argv: str) -> tuple[bool, str]:
+def _run_command(*argv: str, **env: str) -> tuple[bool, str]:
     """Run a command, and return whether it succeeded and what it printed."""
     with tempfile.TemporaryDirectory() as empty:
         try:
@@ -77,6 +77,7 @@ def _run_command(*argv: str) -> tuple[bool, str]:
                 text=True,
                 timeout=SECONDS,
                 cwd=empty,
+                env=os.environ | env,
                 stdin=subprocess.DEVNULL,
             )
         except subprocess.TimeoutExpired:
@@ -141,7 +142,8 @@ def _check_mpi() -> Finding:
         )
     program = "from mpi4py import MPI; print('size', MPI.COMM_WORLD.size, *MPI.get_vendor()[:1])"
     worked, text = _run_command(
-        *_launch_command("--launcher", "mpiexec", "--", sys.executable, "-c", program)
+        *_launch_command("--launcher", "mpiexec", "--", sys.executable, "-c", program),
+        TORCH_DEVICE="cpu",  # There may be only one GPU.
     )
     if "No module named 'mpi4py'" in text:
         return Finding(
