@@ -21,6 +21,7 @@ from trainway import Client
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of, read_json
 from trainway.data.store.versions import Store
+from trainway.environments import snapshots
 from trainway.environments.installed import installed_packages
 from trainway.models.packages import weights_sha256
 from trainway.pipeline.start import open_run
@@ -61,9 +62,16 @@ def test_its_home_opens(old, release, capsys):
     assert [r for r in statuses if r not in command(capsys, "status", r, as_json=False)] == []
     assert "[train rank 0] step 1/" in command(capsys, "logs", "image", as_json=False)
     store = Store(old)
-    assert [store.is_whole(store.find(name)) for name in store.names()] == [True] * (
-        4 + (release != FIRST)
-    )
+    count = {FIRST: 4, LATER[0]: 5}.get(release, 7)
+    assert [store.is_whole(store.find(name)) for name in store.names()] == [True] * count
+
+
+@pytest.mark.parametrize("release", LATER[1:])
+def test_its_boxes_and_its_corrections_outlast_another_registration(old):
+    data = Client(old.root, quiet=True).data
+    for source, name, number in (("coco", "boxes", 1), ("images", "corrected", 2)):
+        stored, again = data.get(name), data.register(source, name=name)
+        assert (again.version, again.digest) == (number, stored.digest)
 
 
 @pytest.mark.parametrize("release", LATER)
@@ -204,7 +212,10 @@ def as_if_trained_here(run, **versions):
     )
 
 
-def test_an_upgrade_of_trainway_alone_retrains_nothing(old):
+def test_an_upgrade_of_trainway_alone_retrains_nothing(old, monkeypatch):
+    files = snapshots.library_files()  # which may still be the newest release's
+    upgraded = files | {"trainway/added.py": files["trainway/__init__.py"]}
+    monkeypatch.setattr(snapshots, "library_files", lambda: upgraded)
     as_if_trained_here(Run(old, "image"), trainway="0.0.1", cyclopts=None)  # a new dependency
     record = drive(open_run(old, "colours.yaml", flow="retrain"))
     assert (record.status, record.jobs) == ("skipped", {})

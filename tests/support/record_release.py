@@ -22,6 +22,7 @@ import httpx
 import psutil
 
 from tests.support import interface, old_homes, recipes
+from tests.support.annotated import write_coco
 from tests.support.data import VERSE, orders, write_images, write_tiny_models
 from tests.support.processes import cli, processes_of, servers_up, start_cli, wait_for
 from tests.support.sweeps import toy
@@ -73,6 +74,13 @@ for run_id, (name, parameters) in json.loads(sys.argv[1]).items():
     state = flow(**parameters, run_id=run_id, return_state=True)
     assert state.is_completed() != (run_id == "failed"), (run_id, state)
 """
+# The first two releases had neither boxes nor a log of corrections.
+LATER_DATASETS = """
+import trainway
+data = trainway.Client(quiet=True).data
+data.register("coco", name="boxes")
+data.relabel(data.register("images", name="corrected"), {"red/0.png": "blue"})
+"""
 STORED_FIELDS = (
     "name entrypoint parameters parameter_openapi_schema enforce_parameter_schema pull_steps path "
     "job_variables work_pool_name concurrency_options tags paused"
@@ -98,6 +106,7 @@ PREDICTED = [
 
 def write_project():
     write_images(Path("images"), 10)
+    write_coco(Path("coco").absolute(), {"train": 6, "val": 3})
     orders(60).to_csv("orders.csv", index=False)
     Path("lines.txt").write_text("".join(f"{n}: {VERSE}\n" for n in range(20)))
     write_tiny_models(Path("models"), ["gpt2"], width=8)
@@ -159,11 +168,14 @@ def record(checkout, scratch):
     write_project()
     with servers_up(home, program=trainway) as urls:
         subprocess.run([python, "-c", CALL_FLOWS, json.dumps(CALLS | LATER_CALLS)], check=True)
+        subprocess.run([python, "-c", LATER_DATASETS], check=True)
+        cli("models", "approve", "lines", "1", program=trainway)  # which has hardly learned
         cli("annotate", "image", *ANNOTATIONS, program=trainway)
         interrupt(home, python)
         schedules = store_schedule(urls["prefect"], trainway)
     for unwanted in ("prefect", "logs"):  # megabytes of Prefect's pages, and the servers' logs
         shutil.rmtree(home / unwanted)
+    (home / "secret").unlink()
     old_homes.pack(folder, old_homes.FOLDER / f"{name}.tar.xz", old_homes.places(folder, *own))
 
     copy = scratch / "copy"

@@ -83,7 +83,9 @@ def test_stored_settings_get_todays_keys():
     assert migrations.migrate_overrides(lines) == ["train.validate=false", *lines[1:]]
 
 
-@pytest.mark.parametrize(("release", "version"), [("release-0.1.0", 1), ("release-0.2.0", 2)])
+@pytest.mark.parametrize(
+    ("release", "version"), [("release-0.1.0", 1), ("release-0.2.0", 2), ("release-0.3.0", 3)]
+)
 def test_an_old_job_is_given_only_settings_that_it_knows(release, version):
     def section_known(key):
         return any(f"{one}.".startswith(f"{key}.") for one in known)

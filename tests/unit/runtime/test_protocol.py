@@ -36,7 +36,9 @@ def test_every_program_of_the_present_version_exists():
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
-@pytest.mark.parametrize(("release", "number"), [("release-0.1.0", 1), ("release-0.2.0", 2)])
+@pytest.mark.parametrize(
+    ("release", "number"), [("release-0.1.0", 1), ("release-0.2.0", 2), ("release-0.3.0", 3)]
+)
 def test_a_released_version_names_the_programs_of_its_own_snapshot(release, number):
     with tarfile.open(old_homes.FOLDER / f"{release}.tar.xz") as archive:
         names = [name for name in archive.getnames() if name.startswith("home/code/")]
