@@ -48,6 +48,7 @@ def test_the_address_holds_the_list_which_sorts_over_all_runs(site):
     link(page, "many-2").click()
     page.get_by_role("tab", name="Logs").click()
     page.wait_for_url(re.compile("tab=Logs"))
+    settle(page)
     page.go_back()
     expect(page.get_by_role("tab", name="Curves")).to_have_attribute("aria-selected", "true")
     for number in range(1, 61):
