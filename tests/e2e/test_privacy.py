@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.support import browsers
-from tests.support.accounts import listening, status_for_stranger
+from tests.support.accounts import listening, status_for_stranger, stranger_can_listen
 from tests.support.paths import BIN
 from tests.support.processes import cli, finish, processes_of, servers_up, start_cli, wait_for
 from tests.support.specs import project
@@ -115,3 +115,19 @@ def _events_open(api, password):
             return json.loads(events.recv())["type"] == "auth_success"
         except ConnectionClosed:
             return False
+
+
+def test_a_run_keeps_the_ports_of_a_stopped_up_for_the_next_one(home, tmp_path):
+    spec = project(tmp_path / "code", JOINS, compute={"processes_per_node": 2})
+    with servers_up(home.root) as urls:
+        env = {"FLAGS": str(tmp_path), "MLFLOW_TRACKING_URI": urls["mlflow"]}
+        run = start_cli("train", spec, "--json", home=home.root, env=env)
+        wait_for(lambda: list(tmp_path.glob("joined-*")) or run.poll() is not None)
+    try:
+        prefect, mlflow, web = (httpx.URL(urls[one]).port for one in ("prefect", "mlflow", "web"))
+        assert list(map(stranger_can_listen, (prefect, mlflow, web))) == [False, False, True]
+        with servers_up(home.root, "--prefect-port", prefect, "--mlflow-port", mlflow):
+            (tmp_path / "go").touch()
+            assert finish(run)["status"] == "succeeded"
+    finally:
+        (tmp_path / "go").touch()

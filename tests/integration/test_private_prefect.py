@@ -8,12 +8,14 @@ import httpx
 import psutil
 import pytest
 
+from tests.support.accounts import stranger_can_listen
 from tests.support.errors import raises
 from tests.support.processes import cli, finish, processes_of, start_cli, wait_for
 from tests.support.specs import project
 from trainway.runs.run_index import all_runs
 from trainway.servers import prefect_api, private_prefect
 from trainway.servers.addresses import free_port
+from trainway.servers.service import answers
 
 
 def servers_of(home):
@@ -104,6 +106,30 @@ def test_a_server_that_dies_under_its_commands_is_started_again(
     with prefect_api.find_or_start_server(lasting) as (url, _):
         known = httpx.post(f"{url}/flow_runs/filter", auth=auth).json()
     assert [one["state_type"] for one in known] == ["COMPLETED"] * len(commands)
+
+
+@pytest.mark.parametrize("case", ["its own", "started to stay", "joined"])
+def test_no_other_account_gets_the_port_while_the_server_starts_or_is_dead(
+    lasting, case, monkeypatch
+):
+    if case == "joined":
+        url_of(lasting)
+    if case == "its own":
+        monkeypatch.setenv(private_prefect.IDLE_VARIABLE, "0")
+    monkeypatch.setattr(prefect_api, "REVIVE_SECONDS", 600)
+    starting = []
+
+    def meanwhile():
+        (server,) = servers_of(lasting)
+        starting.append(stranger_can_listen(server.cmdline()[-2]))
+
+    with prefect_api.find_or_start_server(lasting, meanwhile) as (url, _):
+        assert starting == [False] * (case != "joined")
+        (server,) = servers_of(lasting)
+        server.kill()
+        wait_for(lambda: not answers(f"{url}/health"))
+        assert not stranger_can_listen(httpx.URL(url).port)
+    assert stranger_can_listen(httpx.URL(url).port)
 
 
 @pytest.mark.release

@@ -17,6 +17,17 @@ except urllib.error.HTTPError as error:
     print(error.code)
 """
 
+LISTEN = """
+import contextlib, itertools, socket, sys
+for address, port in itertools.product([0, 1], [0, 1]):
+    with socket.socket() as one, contextlib.suppress(OSError):
+        one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, address)
+        one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, port)
+        one.bind(("127.0.0.1", int(sys.argv[1])))
+        one.listen()
+        print(address, port)
+"""
+
 
 def as_stranger(*argv):
     if os.getuid() or not os.path.exists("/usr/bin/python3"):
@@ -30,6 +41,12 @@ def status_for_stranger(url, *headers):
     done = as_stranger("/usr/bin/python3", "-c", ASK, url, *headers)
     assert done.returncode == 0, done.stderr
     return int(done.stdout)
+
+
+def stranger_can_listen(port):
+    done = as_stranger("/usr/bin/python3", "-c", LISTEN, str(port))
+    assert done.returncode == 0, done.stderr
+    return bool(done.stdout)
 
 
 def listening(processes):

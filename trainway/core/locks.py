@@ -1,5 +1,8 @@
-"""Asking whether a lock file is held, without waiting for it."""
+"""Lock files as signs of life, which are read without waiting."""
 
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,3 +15,17 @@ def is_held(path: Path) -> bool:
     except Timeout:
         return True
     return False
+
+
+@contextmanager
+def mark(folder: Path, name: str) -> Iterator[None]:
+    """Mark `name` as in use for the length of the block. Any number of processes may do so at once."""
+    with FileLock(file := folder / f"{name}-{uuid.uuid4().hex[:8]}"):
+        try:
+            yield
+        finally:
+            file.unlink(missing_ok=True)
+
+
+def is_marked(folder: Path, name: str) -> bool:
+    return any(map(is_held, folder.glob(f"{name}-*")))

@@ -16,6 +16,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Message, Scope
 
+from trainway.core import ports
 from trainway.core.home import Home
 from trainway.servers.addresses import HOST, PASSWORD_VARIABLE, USER
 from trainway.servers.connections import IS_OWNERS, Server
@@ -140,4 +141,4 @@ def serve(
     password = os.environ.get(PASSWORD_VARIABLE)
     secrets = [Home.open().secret(), *filter(None, [password])]
     guarded = guard(app, secrets, admits_owner and not password)
-    Server(guarded, host=host, port=int(port), timeout_graceful_shutdown=2).run()
+    Server(guarded, timeout_graceful_shutdown=2).run([ports.bind(host, int(port))])

@@ -10,12 +10,13 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from trainway.core import ports
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.databases import is_damaged, schema_revision
 from trainway.core.errors import BadInput, TrainwayError
@@ -68,15 +69,19 @@ def is_home_server(url: str, home: Home) -> bool:
     return url in dict(_started) or is_own_server(home, "prefect", url)
 
 
-def point_at(url: str, home: Home | None = None) -> AbstractContextManager[object]:
+@contextmanager
+def point_at(url: str, home: Home | None = None) -> Iterator[None]:
     """Point Prefect's clients at a server. The home's own, and no other, is sent its secret."""
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
     settings: dict[Any, str] = {PREFECT_API_URL: url}
     home = dict(_started).get(url) or home or Home.open()
-    if is_home_server(url, home):
-        settings[PREFECT_API_AUTH_STRING] = auth_string(home)
-    return temporary_settings(settings)
+    with ExitStack() as stack:
+        if is_home_server(url, home):
+            stack.enter_context(ports.hold(home, url))
+            settings[PREFECT_API_AUTH_STRING] = auth_string(home)
+        stack.enter_context(temporary_settings(settings))
+        yield
 
 
 def require_answer(url: str, home: Home | None = None) -> None:
@@ -108,6 +113,7 @@ def run_server(
 ) -> Iterator[Service]:
     """Run the home's Prefect server for the block. Only a `full` one has pages, and runs schedules."""
     with ExitStack() as stack:
+        stack.enter_context(ports.claim(host, port))
         with home.lock(START_LOCK):
             private_prefect.dismiss(home)
             service = stack.enter_context(
@@ -209,7 +215,8 @@ def _join_private_server(home: Home, stack: ExitStack, meanwhile: Callable[[], o
         port = stack.enter_context(private_prefect.find(home))
         if port and answers(f"http://{HOST}:{port}/api/health"):
             return port
-        stack.enter_context(private_prefect.using(home, port := free_port() or 0))
+        stack.enter_context(ports.claim(HOST, port := free_port() or 0))
+        stack.enter_context(private_prefect.using(home, port))
         _start_private_server(home, port, meanwhile)
         private_prefect.announce(home, port)
         return port

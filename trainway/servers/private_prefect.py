@@ -19,10 +19,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import IO
 
+from trainway.core import ports
 from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.home import SECRET_FILE, Home
+from trainway.servers.addresses import HOST, address_of
 
 IDLE_VARIABLE, IDLE_SECONDS = "TRAINWAY_PREFECT_IDLE_SECONDS", 300
 FILE = "prefect/private.json"
@@ -122,11 +124,13 @@ def find(home: Home) -> Iterator[int | None]:
     if not known:
         yield None
         return
-    with using(home, known["port"]), watching(home, known["port"]) as is_alive:
+    port = known["port"]
+    held = ports.hold(home, address_of(HOST, port))
+    with held, using(home, port), watching(home, port) as is_alive:
         suits = (known["installation"], known["settings"]) == (_installation(home), _settings())
         # Anyone may have taken the port of one that was killed, and must not get the secret.
         if is_alive() and suits:
-            yield known["port"]
+            yield port
             return
     yield None
 

@@ -15,6 +15,7 @@ from filelock import Timeout
 from trainway.core.errors import BadInput
 from trainway.core.files import write_json
 from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, Home, running_servers
+from trainway.core.ports import awaits_server, claim, unavailable
 from trainway.core.privacy import redact
 from trainway.runtime import own_packages
 from trainway.servers import prefect_api, schedule_copies, worker
@@ -49,7 +50,8 @@ def serve(
         (home / SERVERS_FILE).unlink(missing_ok=True)
         stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
         services, urls, health = [], {}, {}
-        if port := _choose_port("MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+        if port := _choose_port(home, "MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
+            stack.enter_context(claim(host, port))
             services.append(stack.enter_context(_start_mlflow(home, host, port)))
             health[services[-1]] = f"{address_of(host, port)}/health"
         urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
@@ -57,7 +59,7 @@ def serve(
         if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
             # Unlike its server, the store needs no password.
             client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(home)
-        if port := _choose_port("PREFECT_API_URL", host, ports["prefect"], 4200):
+        if port := _choose_port(home, "PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
                 stack.enter_context(prefect_api.run_server(home, port, True, lambda: None, host))
             )
@@ -65,7 +67,8 @@ def serve(
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
-        port = _choose_port("", host, ports["web"], 8501) or 0
+        port = _choose_port(home, "", host, ports["web"], 8501) or 0
+        stack.enter_context(claim(host, port))
         web = [*own_packages.command(web_module), host, str(port)]
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
@@ -87,23 +90,25 @@ def serve(
             attend(urls["prefect"])
 
 
-def _choose_port(variable: str, host: str, chosen: int | None, usual: int) -> int | None:
+def _choose_port(
+    home: Home, variable: str, host: str, chosen: int | None, usual: int
+) -> int | None:
     """Choose the port to start a server on, or return None if `variable` names someone else's server.
 
     It may also be left over from an earlier `up`, and then nothing listens at its address.
     """
+
+    def available(port: int) -> int | None:
+        return port if awaits_server(home, host, port) else free_port(port, host)
+
     named = urlsplit(os.environ.get(variable, ""))
     if named.scheme.startswith("http") and chosen is None:
         local = named.scheme == "http" and named.hostname in (HOST, "localhost") and named.port
-        return free_port(named.port or 0, host) if local else None
+        return available(named.port or 0) if local else None
     if chosen is None:
-        return free_port(usual, host) or free_port(0, host)
-    if not 0 <= chosen < 2**16 or not (port := free_port(chosen, host)):
-        raise BadInput(
-            f"Port {chosen} is in use, or not allowed.",
-            "Choose another.",
-            code="server.port_unavailable",
-        )
+        return available(usual) or free_port(0, host)
+    if not 0 <= chosen < 2**16 or not (port := available(chosen)):
+        raise unavailable(chosen)
     return port
 
 
