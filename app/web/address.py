@@ -62,10 +62,10 @@ def update(**changes: Any) -> None:
 
 
 def _bind_widget(
-    name: str, value: Value, default: Value, also: Mapping[str, Any]
+    name: str, value: Value, default: Value, also: Mapping[str, Any], key: str = ""
 ) -> dict[str, Any]:
     """Return the `key` and `on_change` that tie a widget to a name in the query."""
-    key = f"address: {name}"
+    key = key or f"address: {name}"
     # Setting it when it is right already would overwrite a change that is on its way from the browser.
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
@@ -146,7 +146,13 @@ def multiselect(
 def tabs(parts: Mapping[str, Callable[[], object]]) -> None:
     """Draw the tabs, and the part of the one that is open."""
     first = next(iter(parts))
-    bound = _bind_widget("tab", get("tab") if get("tab") in parts else first, first, {})
+    wanted = get("tab") if get("tab") in parts else first
+    # The browser ignores being sent the same tab twice, as when Back interrupts the drawing of
+    # another. So the tabs become a new widget whenever the address overrules a click.
+    count = st.session_state.setdefault("tab widgets", 0)
+    if st.session_state.get(f"tabs {count}", wanted) != wanted:
+        count = st.session_state["tab widgets"] = count + 1
+    bound = _bind_widget("tab", wanted, first, {}, f"tabs {count}")
     for tab, part in zip(st.tabs(list(parts), **bound), parts.values(), strict=True):
         if tab.open:
             with tab:

@@ -48,11 +48,34 @@ def test_the_address_holds_the_list_which_sorts_over_all_runs(site):
     link(page, "many-2").click()
     page.get_by_role("tab", name="Logs").click()
     page.wait_for_url(re.compile("tab=Logs"))
-    settle(page)
     page.go_back()
     expect(page.get_by_role("tab", name="Curves")).to_have_attribute("aria-selected", "true")
     for number in range(1, 61):
         shutil.rmtree(Run(site.home, f"many-{number}").folder)
+
+
+def test_back_leaves_a_tab_that_has_not_been_drawn_yet(site):
+    page, is_interrupted = site.visit(f"?run={site.run('colours')}"), False
+
+    def relay(browser):
+        def forward(message):
+            if not is_interrupted or b"tab=Logs" in message:  # the new address, and no more
+                browser.send(message)
+
+        browser.connect_to_server().on_message(forward)
+
+    page.route_web_socket(re.compile("_stcore/stream"), relay)
+    page.reload()
+    curves = page.get_by_role("tab", name="Curves")
+    expect(curves).to_have_attribute("aria-selected", "true")
+    settle(page)
+    is_interrupted = True
+    page.get_by_role("tab", name="Logs").click()
+    page.wait_for_url(re.compile("tab=Logs"))
+    page.wait_for_timeout(2000)  # for the rest of that drawing to be lost
+    is_interrupted = False
+    page.go_back()
+    expect(curves).to_have_attribute("aria-selected", "true")
 
 
 @pytest.mark.system
