@@ -1,5 +1,6 @@
 """Two ranks with plain torch, up to the end of their first step. It prints that time."""
 
+import os
 import time
 
 import torch
@@ -13,5 +14,6 @@ optimizer = torch.optim.AdamW(model.parameters())
 model(torch.randn(32, 3, 8, 8)).sum().backward()
 optimizer.step()
 if dist.get_rank() == 0:
-    print(time.time())
-dist.destroy_process_group()
+    print(time.time(), flush=True)
+dist.barrier()
+os._exit(0)  # Gloo's threads sometimes abort an interpreter that is shutting down.
