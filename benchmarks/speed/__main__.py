@@ -1,4 +1,4 @@
-"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about four hours."""
+"""Measures Trainway beside its baselines, in turns and on the same cores. It takes about three hours."""
 
 from __future__ import annotations
 
