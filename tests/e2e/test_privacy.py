@@ -36,9 +36,8 @@ def watched_run(new_home, tmp_path_factory):
     process = start_cli("train", spec, "--json", home=home.root, env={"FLAGS": str(folder)})
     try:
         wait_for(lambda: len(list(folder.glob("joined-*"))) == 2 or process.poll() is not None)
-        own = processes_of(home.root)
-        ports = listening(own)
-        (api,) = listening(one for one in own if "prefect_main" in " ".join(one.cmdline()))
+        ports = listening(processes_of(home.root))
+        (api,) = listening(processes_of(home.root, "prefect_main"))
         url = f"http://127.0.0.1:{api.port}/api/hello"
         statuses = status_for_stranger(url), httpx.get(url).status_code
     finally:
@@ -62,7 +61,7 @@ def test_up_admits_its_owner_and_the_holder_of_its_link_and_no_one_else(watched_
         assert {f"http://{one.ip}:{one.port}" for one in listening(own)} == {
             url.removesuffix("/api/hello") for url in pages
         }
-        assert not [one for one in own if home.secret() in " ".join(one.cmdline())]
+        assert not processes_of(home.root, home.secret())
         # Through a proxy, as on a system that cannot tell accounts, the link sets a cookie.
         signed_in = httpx.get(urls["sign_in"], headers={"X-Forwarded-For": "127.0.0.1"})
         cookie = "Cookie: " + signed_in.headers["set-cookie"].partition(";")[0]

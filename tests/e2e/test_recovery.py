@@ -52,10 +52,6 @@ def ends_well(run):
     faults.assert_one_of_each(run)
 
 
-def with_words(home, words):
-    return [p for p in processes_of(home.root) if words in " ".join(p.cmdline())]
-
-
 def state_of(urls, flow_run_id):
     return httpx.get(f"{urls['prefect']}/flow_runs/{flow_run_id}").json()["state_type"]
 
@@ -92,9 +88,9 @@ def test_up_survives_its_worker_and_its_server_and_obeys_cancellations(home, spe
             wait_for(lambda run=cancelled: run.read().status == "cancelled")
             assert processes_of(cancelled.folder) == []
         for words in ("prefect_main", "worker start"):
-            (victim,) = with_words(home, words)
+            (victim,) = processes_of(home.root, words)
             victim.kill()
-            wait_for(lambda w=words, v=victim: set(with_words(home, w)) - {v})
+            wait_for(lambda w=words, v=victim: set(processes_of(home.root, w)) - {v})
         ends_well(run)
         wait_for(lambda: state_of(urls, run.read().prefect.flow_run_id) == "COMPLETED")
 
@@ -103,7 +99,7 @@ def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spe
     up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0)
     wait_for(lambda: (home / "servers.json").exists())
     run = training(home, cli("run", "train", "--spec", spec, "--detach")["run_id"])
-    (worker,) = with_words(home, "worker start")
+    (worker,) = processes_of(home.root, "worker start")
     up.kill()
     up.communicate()
     with suppress(psutil.NoSuchProcess):
@@ -115,11 +111,12 @@ def test_a_restarted_up_picks_up_its_runs_and_prefects_retry_joins_too(home, spe
     flow_run_id = run.read().prefect.flow_run_id
     with servers_up(home.root) as urls:
         wait_for(lambda: run.current().status == "running" and run.lock.is_held())
-        (worker,) = with_words(home, "worker start")
+        (worker,) = processes_of(home.root, "worker start")
         (supervisor := worker.parent()).suspend()  # or on a slow machine it would retry first
         try:
             for flow in worker.children():
-                flow.kill()
+                with suppress(psutil.NoSuchProcess):
+                    flow.kill()
             wait_for(lambda: state_of(urls, flow_run_id) == "CRASHED")
             env = {"PREFECT_API_URL": urls["prefect"], "PREFECT_HOME": str(home / "prefect")}
             retry = start_cli("flow-run", "retry", flow_run_id, program=BIN / "prefect", env=env)

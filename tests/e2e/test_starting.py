@@ -9,6 +9,7 @@ import sys
 import httpx
 import pytest
 
+from tests.support.accounts import listening
 from tests.support.paths import BIN
 from tests.support.processes import cli, finish, processes_of, servers_up, start_cli, wait_for
 from trainway.core.home import Home
@@ -126,10 +127,7 @@ def test_earlier_runs_appear_in_both_servers(up, two_at_once):
 
 def test_servers_are_private_and_start_once(up):
     home, urls = up
-    sockets = [
-        c for p in processes_of(home.root) for c in p.net_connections() if c.status == "LISTEN"
-    ]
-    assert {c.laddr.ip for c in sockets} == {"127.0.0.1"}
+    assert {one.ip for one in listening(processes_of(home.root))} == {"127.0.0.1"}
     answer = httpx.get(f"{urls['prefect']}/health", headers={"Origin": "http://page.test"})
     assert "access-control-allow-origin" not in answer.headers
     assert "already serving" in cli("up", home=home.root, status=2)["error"]["cause"]

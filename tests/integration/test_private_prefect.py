@@ -19,7 +19,7 @@ from trainway.servers.service import answers
 
 
 def servers_of(home):
-    return [one for one in processes_of(home.root) if "prefect_main" in " ".join(one.cmdline())]
+    return processes_of(home.root, "prefect_main")
 
 
 def url_of(home):

@@ -7,7 +7,6 @@ import subprocess
 from itertools import groupby
 from pathlib import Path
 
-import psutil
 import pytest
 from safetensors.torch import load_file
 
@@ -61,8 +60,7 @@ def test_mnist_reaches_the_registry(
     ending = driven_beside(run)
     if way == "ssh":
         wait_for(lambda: ending.done() or run.read().attempts)
-        for session in psutil.Process(daemon.pid).children():
-            session.kill()
+        clusters.drop_sessions(daemon)
     record = ending.result(600)
     assert (record.model.promoted, record.metrics["samples"], len(record.attempts)) == (
         True,

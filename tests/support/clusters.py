@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -71,4 +71,5 @@ def failed_logins(folder):
 
 def drop_sessions(daemon):
     for session in psutil.Process(daemon.pid).children():
-        session.kill()
+        with suppress(psutil.NoSuchProcess):
+            session.kill()

@@ -46,8 +46,11 @@ def wait_for(condition, seconds=240):
     return value
 
 
-def processes_of(home):
-    """Live processes that were started for this home, or for one of its jobs."""
+def processes_of(home, words=""):
+    """Live processes that were started for this home or one of its jobs, with these words in their command.
+
+    Any of them may end at once, so asking one for more can raise `psutil.Error`.
+    """
     found = []
     for process in _started_by_tests(home):
         with suppress(psutil.Error):
@@ -55,7 +58,7 @@ def processes_of(home):
             own = values.get("TRAINWAY_HOME", "") + values.get("TRAINWAY_ATTEMPT_DIR", "")
             # A fork shows its preloader's variables.
             own += process.cwd() if process.name().startswith("trainway-") else ""
-            if str(home) in own:
+            if str(home) in own and words in " ".join(process.cmdline()):
                 found.append(process)
     return found
 
