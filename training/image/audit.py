@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from training.classification import cross_validation
-from training.image import network, prepare, scoring
+from training.image import embeddings, network, prepare
 from trainway.recipes.image.data.shards import Shards
 from trainway.recipes.image.inference import BATCH
 from trainway.spec.model import Spec
@@ -62,7 +62,7 @@ def _embed_with_pretrained(spec: Spec, model: Any, shards: Shards) -> np.ndarray
         range(start, min(start + BATCH, len(shards))) for start in range(0, len(shards), BATCH)
     )
     prepared = ([model.prepare(shards.image(number)) for number in batch] for batch in batches)
-    return np.concatenate([scoring.embeddings(model, batch) for batch in prepared])
+    return np.concatenate([embeddings.embed(model, batch) for batch in prepared])
 
 
 def _fit_linear_probe(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,8 @@ from PIL import Image
 from training.classification.results import classification_row, decider_of
 from training.engine.observations import observation, sample_numbers
 from training.engine.scoring import OnnxSource, Scoring
+from training.image.embeddings import require_embeddings, run_with_embeddings
 from training.image.image_items import decode_item, image_measures
-from trainway.core.errors import BadInput
 from trainway.core.parallel import usable_cores
 from trainway.evaluation.drift_reference import Observation
 from trainway.evaluation.rows import Row
@@ -75,7 +74,7 @@ def predict(model: Classifier, items: list[Item], options: PredictOptions) -> It
     """Yield a prediction for each item, in order, or the `error` of one that cannot be read."""
     for _, answer, embedding in _results(model, items, options):
         if options.embeddings and "error" not in answer:
-            answer = {"embedding": _required(embedding).tolist()}
+            answer = {"embedding": require_embeddings(embedding).tolist()}
         yield answer
 
 
@@ -95,7 +94,7 @@ def _results(
         prepared = [one for one in inputs if not isinstance(one, str)]
         table, vectors = np.empty(0), None
         if prepared and options.embeddings:
-            table, vectors = _with_embeddings(model, prepared)
+            table, vectors = run_with_embeddings(model, prepared)
         elif prepared:
             table = model.log_probabilities(prepared)
         rows, embedded = iter(np.exp(table)), iter(() if vectors is None else vectors)
@@ -122,42 +121,6 @@ def tune_for_serving(model: Classifier) -> None:
         model.log_probabilities(blank)
     except RuntimeError:  # as from `view`
         model.network.to(memory_format=torch.contiguous_format)
-
-
-def embeddings(model: Classifier, prepared: list[Any]) -> np.ndarray:
-    """Return the inputs of the network's last linear layer or convolution, averaged over any positions."""
-    return _required(_with_embeddings(model, prepared)[1])
-
-
-def _required(embedded: np.ndarray | None) -> np.ndarray:
-    if embedded is None:
-        raise BadInput(
-            "This network has no linear layer or convolution to take embeddings from.",
-            code="predict.no_embedding_layer",
-        )
-    return embedded
-
-
-def _with_embeddings(
-    model: Classifier, prepared: list[Any]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Run the model, and return its log-probabilities and any embeddings."""
-    from torch import nn  # noqa: PLC0415 (an export needs no torch)
-
-    given: list[Any] = []
-
-    def keep(module: nn.Module, inputs: tuple[Any, ...]) -> None:
-        given[:] = [inputs[0].movedim(1, -1) if isinstance(module, nn.Conv2d) else inputs[0]]
-
-    with ExitStack() as stack:
-        for layer in model.network.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                stack.enter_context(layer.register_forward_pre_hook(keep))
-        table = model.log_probabilities(prepared)
-    if not given:
-        return table, None
-    positions = given[0].reshape(len(prepared), -1, given[0].shape[-1])
-    return table, positions.float().mean(1).cpu().numpy()
 
 
 def cross_validate(
