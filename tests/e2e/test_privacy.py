@@ -2,8 +2,10 @@
 
 import json
 import os
+from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
@@ -14,6 +16,8 @@ from tests.support.accounts import listening, status_for_stranger, stranger_can_
 from tests.support.paths import BIN
 from tests.support.processes import cli, finish, processes_of, servers_up, start_cli, wait_for
 from tests.support.specs import project
+from trainway.core.home import running_servers
+from trainway.servers.service import answers
 
 pytestmark = pytest.mark.system
 
@@ -130,3 +134,33 @@ def test_a_run_keeps_the_ports_of_a_stopped_up_for_the_next_one(home, tmp_path):
             assert finish(run)["status"] == "succeeded"
     finally:
         (tmp_path / "go").touch()
+
+
+@pytest.mark.parametrize("survivor", ["worker", pytest.param("flow", marks=pytest.mark.release)])
+def test_whoever_outlives_a_killed_up_with_its_secret_keeps_prefects_port(home, survivor, tmp_path):
+    spec = project(tmp_path / "code", JOINS, compute={"processes_per_node": 2})
+    ports = "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0
+    up = start_cli("up", *ports, env={"FLAGS": str(tmp_path), "TRAINWAY_PASSWORD": "x" * 12})
+    try:
+        wait_for(lambda: running_servers(home))
+        api = running_servers(home)["prefect"]
+        (worker,) = processes_of(home.root, "worker start")
+        (web,) = processes_of(home.root, "app.web")
+        assert home.secret() not in str(web.environ())
+        if survivor == "flow":
+            cli("run", "train", "--spec", spec, "--detach")
+            wait_for(lambda: list(tmp_path.glob("joined-*")))
+            psutil.Process(up.pid).suspend()  # or it would end the flow with its worker
+            worker.kill()
+        else:
+            wait_for(lambda: "started" in (home / "logs/worker.log").read_text())
+            worker.suspend()  # It would be gone in a second or two.
+        up.kill()
+        wait_for(lambda: not answers(f"{api}/health"))
+        assert not stranger_can_listen(httpx.URL(api).port)
+    finally:
+        up.kill()
+        up.communicate()
+        for process in processes_of(home.root):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()

@@ -7,10 +7,12 @@ sockets of the same account join it, with `SO_REUSEPORT`. On other systems no po
 
 from __future__ import annotations
 
+import atexit
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from urllib.parse import urlsplit
 
 from trainway.core.errors import BadInput
@@ -69,6 +71,14 @@ def hold(home: Home, url: str) -> Iterator[None]:
                 stack.enter_context(_holder(address.hostname, address.port))
                 stack.enter_context(mark(home / "locks", f"port-{address.port}"))
         yield
+
+
+@cache
+def hold_until_exit(home: Home, url: str) -> None:
+    """Hold a server's port for as long as this process lives."""
+    held = ExitStack()
+    held.enter_context(hold(home, url))
+    atexit.register(held.close)
 
 
 def awaits_server(home: Home, host: str, port: int) -> bool:

@@ -37,7 +37,7 @@ _started: list[tuple[str, Home]] = []  # the address and the home of each privat
 
 
 def prepare_environment() -> None:
-    """Turn telemetry off, and exempt loopback from any proxy.
+    """Turn telemetry off, exempt loopback from any proxy, and guard an inherited secret.
 
     Call before importing Prefect, which reads its settings once.
     """
@@ -46,6 +46,10 @@ def prepare_environment() -> None:
         hosts = os.environ.get(name) or os.environ.get(name.swapcase(), "")
         if HOST not in hosts and hosts != "*":
             os.environ[name] = f"{hosts},{HOST}".lstrip(",")
+    # The worker and its flows get the secret in this variable, and may outlive the server.
+    given = os.environ.get("PREFECT_API_AUTH_STRING", "")
+    if given.startswith(f"{USER}:") and given == auth_string(home := Home.open()):
+        ports.hold_until_exit(home, os.environ.get("PREFECT_API_URL", ""))
 
 
 def use_home_settings(home: Home) -> None:

@@ -59,11 +59,12 @@ def serve(
         if port and mlflow_store.is_server(mlflow_store.tracking_uri(home)):
             # Unlike its server, the store needs no password.
             client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(home)
+        secret = {}  # for Prefect's own commands. The web app finds it, while this process lives.
         if port := _choose_port(home, "PREFECT_API_URL", host, ports["prefect"], 4200):
             services.append(
                 stack.enter_context(prefect_api.run_server(home, port, True, lambda: None, host))
             )
-            client["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
+            secret["PREFECT_API_AUTH_STRING"] = prefect_api.auth_string(home)
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
@@ -74,9 +75,9 @@ def serve(
         urls["web"] = address_of(host, port)
         health[services[-1]] = f"{urls['web']}/_stcore/health"
         is_first_time = not schedule_copies.has_copies(home, urls["prefect"])
-        worker.apply_deployments(home, client, scheduled, with_examples=is_first_time)
+        worker.apply_deployments(home, client | secret, scheduled, with_examples=is_first_time)
         schedule_copies.restore(home, urls["prefect"])
-        services.append(stack.enter_context(worker.start_worker(home, client)))
+        services.append(stack.enter_context(worker.start_worker(home, client | secret)))
         for service, url in health.items():
             service.wait_for(url)
         shown = {name: redact(url) for name, url in urls.items()}

@@ -10,6 +10,8 @@ import itertools
 import runpy
 import signal
 
+from trainway.servers import prefect_api
+
 ORPHANED = signal.SIGUSR1
 
 
@@ -26,4 +28,5 @@ def terminate_once_if_orphaned() -> None:
 
 if __name__ == "__main__":
     terminate_once_if_orphaned()
+    prefect_api.prepare_environment()
     runpy.run_module("prefect", run_name="__main__")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import logging
 import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,9 +138,7 @@ def connect(home: Home, uri: str) -> MlflowClient:
             code="mlflow.bad_uri",
         )
     if is_server(uri) and is_own_server(home, "mlflow", uri):
-        held = ExitStack()  # for as long as the client is cached
-        held.enter_context(ports.hold(home, uri))
-        atexit.register(held.close)
+        ports.hold_until_exit(home, uri)  # since the client is cached
         os.environ.setdefault("MLFLOW_TRACKING_TOKEN", home.secret())
     if uri != home_store_uri(home):  # whose artifacts may be in S3
         limit_metadata_to_ec2()
