@@ -24,6 +24,7 @@ PARTS = {
     "augmentation": "training:augmentation",
     "loading": "loading:workers",
     "throughput": "training:throughput",
+    "precision": "training:precision",
     "ranks": "training:ranks",
     "layouts": "training:layouts",
     "memory": "training:memory",

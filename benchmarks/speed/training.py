@@ -28,11 +28,11 @@ LEADERBOARD = 0.8743
 
 
 def _baseline(
-    bench: Bench, data: Path, epochs: int, processes: int, workers: int, seed: int = 0
+    bench: Bench, data: Path, epochs: int, processes: int, workers: int, seed: int = 0, **env: str
 ) -> tuple[float, list[dict[str, Any]]]:
     """The whole command's seconds, and what it prints after each epoch."""
     start: list[object] = [sys.executable]
-    env = {"ACCELERATE_USE_CPU": "1"} if bench.device == "cpu" else {}
+    env |= {"ACCELERATE_USE_CPU": "1"} if bench.device == "cpu" else {}
     if processes > 1:
         start = [
             BIN / "torchrun",
@@ -49,8 +49,8 @@ def _baseline(
     return seconds, [json.loads(line) for line in out.splitlines() if line.startswith('{"epoch"')]
 
 
-def _baseline_speed(bench: Bench, processes: int, workers: int) -> float:
-    first, second = _baseline(bench, bench.some(bench.epoch), 2, processes, workers)[1]
+def _baseline_speed(bench: Bench, processes: int, workers: int, **env: str) -> float:
+    first, second = _baseline(bench, bench.some(bench.epoch), 2, processes, workers, 0, **env)[1]
     return bench.epoch / (second["seconds"] - first["seconds"])
 
 
@@ -79,7 +79,7 @@ def images_per_second(bench: Bench, *overrides: str) -> float:
     own = ["train.epochs=2", "train.checkpoint_steps=1000000"]  # no baseline saves either
     own += ["compute.processes_per_node=1"] * (bench.device != "cpu")  # or takes a second GPU
     found = bench.train(home, "imagenette-cpu", *SAME_JOB, source, *own, *overrides)[1]
-    first, second = (row["time"] for row in history_of(home, found) if "epoch" in row)
+    first, second, *_ = (row["time"] for row in history_of(home, found) if "epoch" in row)
     print(json.dumps(found["step_time"]), file=sys.stderr)
     return bench.epoch / (second - first)
 
@@ -118,6 +118,25 @@ def throughput(bench: Bench) -> Iterator[Row]:
         targets = {best: 1.4, "a bare loop": 0.95, "a bare loop with Trainway's layers": 0.9}
         target = targets.get(name)
         yield Row("Training images/s", found["trainway"], found[name], at_least=target, note=name)
+
+
+def precision(bench: Bench) -> Iterator[Row]:
+    """The default precision, in a run that is long enough for Trainway to try bf16."""
+    chosen = set()
+
+    def own_speed() -> float:
+        speed = images_per_second(bench, "train.precision=auto", "train.epochs=5")
+        adapted = next(bench.scratch.glob("home/runs/*/train/output/adapted.json"), None)
+        chosen.add(json.loads(adapted.read_text())["precision"] if adapted else "fp32")
+        return speed
+
+    script = partial(_baseline_speed, bench, 1, _best_workers(bench))
+    found = bench.in_turns(
+        trainway=own_speed, fp32=script, bf16=partial(script, ACCELERATE_MIXED_PRECISION="bf16")
+    )
+    measure = f"Training images/s in {' or '.join(sorted(chosen))}"
+    for name in ("fp32", "bf16"):
+        yield Row(measure, found["trainway"], found[name], note=f"the script in {name}")
 
 
 def ranks(bench: Bench) -> Iterator[Row]:
