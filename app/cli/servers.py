@@ -10,7 +10,6 @@ from app.cli.clients import client_with_home_prefect, show_started
 from app.cli.parameters import Detach, Out, Set, Target, Text, arg
 from trainway.core.errors import RunCancelled, RunFailed, TrainwayError
 from trainway.core.home import SECRET_FILE, is_own_server
-from trainway.runs.record import UNFINISHED
 from trainway.runs.result_tables import flow_run_page
 from trainway.servers.accounts import can_tell_accounts
 from trainway.servers.addresses import PASSWORD_VARIABLE, USER, require_protection
@@ -66,7 +65,7 @@ def up(
         serve(home, host, ports, "app.web.main", ready, attend)
     out.news("Stopped.")
     for left in client.runs.records():
-        if left.status in UNFINISHED:
+        if left.status == "interrupted":  # Any other has a driver of its own.
             ways = f"`trainway resume {left.run_id}` finishes it, and `trainway cancel {left.run_id}` stops it"
             out.news(f"A run is unfinished, and its job goes on: {ways}.")
 

@@ -129,7 +129,12 @@ def test_a_run_keeps_the_ports_of_a_stopped_up_for_the_next_one(home, tmp_path):
     try:
         prefect, mlflow, web = (httpx.URL(urls[one]).port for one in ("prefect", "mlflow", "web"))
         assert list(map(stranger_can_listen, (prefect, mlflow, web))) == [False, False, True]
+        wait_for(lambda: answers(f"{urls['prefect']}/health"))
+        (in_its_place,) = processes_of(home.root, "prefect_main")
+        assert status_for_stranger(f"{urls['prefect']}/hello") == 401
         with servers_up(home.root, "--prefect-port", prefect, "--mlflow-port", mlflow):
+            (server,) = processes_of(home.root, "prefect_main")
+            assert server != in_its_place
             (tmp_path / "go").touch()
             assert finish(run)["status"] == "succeeded"
     finally:

@@ -7,6 +7,7 @@ import pytest
 from tests.support.accounts import stranger_can_listen
 from tests.support.errors import raises
 from trainway.core import ports
+from trainway.servers import up_ports
 from trainway.servers.addresses import HOST, address_of, free_port
 
 pytestmark = pytest.mark.skipif(not ports.CAN_HOLD, reason="Only Linux holds ports.")
@@ -52,3 +53,14 @@ def test_a_client_holds_the_port_for_its_own_homes_next_server(home, new_home):
             assert not ports.awaits_server(new_home(), HOST, port)
     assert stranger_can_listen(port) and not ports.awaits_server(home, HOST, port)
     assert not list((home / "locks").glob("port-*"))
+
+
+def test_up_holds_all_its_ports_at_once_and_gives_none_to_two_servers(home):
+    with up_ports.take(home, HOST, dict.fromkeys(up_ports.SERVERS, 0)) as taken:
+        assert len(set(taken.values())) == 3 and not any(map(stranger_can_listen, taken.values()))
+    twice = taken | {"web": (port := taken["prefect"])}
+    with ports.hold(home, address_of(HOST, port)):
+        with raises("server.port_unavailable", str(port)), up_ports.take(home, HOST, twice):
+            pass
+        with up_ports.take(home, HOST, taken) as again:
+            assert again == taken

@@ -3,6 +3,7 @@
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import psutil
@@ -12,9 +13,11 @@ from tests.support.accounts import stranger_can_listen
 from tests.support.errors import raises
 from tests.support.processes import cli, finish, processes_of, start_cli, wait_for
 from tests.support.specs import project
+from trainway.core.files import write_json
+from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, running_servers
 from trainway.runs.run_index import all_runs
-from trainway.servers import prefect_api, private_prefect
-from trainway.servers.addresses import free_port
+from trainway.servers import prefect_api, private_prefect, up_ports
+from trainway.servers.addresses import HOST, free_port
 from trainway.servers.service import answers
 
 
@@ -130,6 +133,47 @@ def test_no_other_account_gets_the_port_while_the_server_starts_or_is_dead(
         wait_for(lambda: not answers(f"{url}/health"))
         assert not stranger_can_listen(httpx.URL(url).port)
     assert stranger_can_listen(httpx.URL(url).port)
+
+
+@pytest.mark.release
+def test_runs_end_well_and_prefect_knows_although_up_stops_for_good(lasting, tmp_path):
+    spec = waiting_for(go := tmp_path / "go")
+    up = start_cli("up", "--prefect-port", 0, "--mlflow-port", 0, "--web-port", 0)
+    try:
+        wait_for(lambda: running_servers(lasting))
+        commands = [start_cli("train", spec, "--json") for _ in range(2)]
+        wait_for(lambda: sum(bool(run.read().prefect) for run in all_runs(lasting)) == 2)
+    finally:
+        up.terminate()
+        said = up.communicate(timeout=90)[1]
+        go.touch()
+    assert "Stopped." in said and "trainway resume" not in said
+    assert [finish(command)["status"] for command in commands] == ["succeeded"] * 2
+    wait_for(lambda: not servers_of(lasting), 60)
+    auth = "trainway", lasting.secret()
+    known = httpx.post(f"{url_of(lasting)}/flow_runs/filter", auth=auth).json()
+    assert [one["state_type"] for one in known] == ["COMPLETED"] * 2
+
+
+def test_a_command_serves_in_the_place_of_up_until_that_is_back(lasting, capfd):
+    def taking(port):
+        return up_ports.take(lasting, HOST, {"mlflow": 0, "prefect": port, "web": 0})
+
+    with ExitStack() as command:
+        with taking(port := free_port()), lasting.lock(SERVERS_LOCK):
+            write_json(lasting / SERVERS_FILE, {"prefect": (url := f"http://{HOST}:{port}/api")})
+            write_json(lasting / STARTED_FILE, ["prefect"])
+            assert command.enter_context(prefect_api.find_or_start_server(lasting)) == (url, False)
+        wait_for(lambda: servers_of(lasting))
+        with taking(port):  # while it is starting
+            wait_for(lambda: not servers_of(lasting), 60)
+        wait_for(lambda: answers(f"{url}/health"))
+        with taking(port):
+            assert not answers(f"{url}/health")
+        wait_for(lambda: answers(f"{url}/health"))
+        assert prefect_api.is_home_server(url, lasting)
+    wait_for(lambda: not servers_of(lasting), 60)
+    assert "Warning" not in capfd.readouterr().err
 
 
 @pytest.mark.release

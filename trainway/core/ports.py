@@ -83,7 +83,10 @@ def hold_until_exit(home: Home, url: str) -> None:
 
 def awaits_server(home: Home, host: str, port: int) -> bool:
     """Tell whether commands of the home hold a port whose server has gone, so a new one may have it."""
-    if not is_marked(home / "locks", f"port-{port}"):
-        return False
+    return is_marked(home / "locks", f"port-{port}") and not is_listening(host, port)
+
+
+def is_listening(host: str, port: int) -> bool:
+    """Tell whether a server accepts connections at a port."""
     with socket.socket() as probe:
-        return bool(probe.connect_ex((host, port)))
+        return not probe.connect_ex((host, port))

@@ -15,6 +15,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from trainway.core import ports
 from trainway.core.caches import read_cached, write_cached
@@ -194,21 +195,28 @@ def find_or_start_server(
     """Find or start a Prefect server, and yield its API's URL and whether it ends with the block.
 
     Prefect's own temporary server would die of the same Ctrl-C that it must record, and outlive
-    a SIGTERM. `meanwhile` runs while a new server starts.
+    a SIGTERM. `meanwhile` runs while a new server starts. If `trainway up` stops during the block,
+    a private server takes the place of its own.
     """
-    if url := known_url(home):
+    url = known_url(home)
+    if url and not is_own_server(home, "prefect", url):
         yield url, False
         return
-    ends_with_block = not private_prefect.idle_seconds()
+    ends_with_block = not url and not private_prefect.idle_seconds()
     with ExitStack() as stack:
         if ends_with_block:
             own = stack.enter_context(run_server(home, port := free_port() or 0, False, meanwhile))
             stack.enter_context(_keeping_alive(own.keep_alive))
         else:
-            port = _join_private_server(home, stack, meanwhile)
+            if url:
+                stack.enter_context(ports.hold(home, url))
+                stack.enter_context(private_prefect.using(home, port := urlsplit(url).port or 0))
+            else:
+                port = _join_private_server(home, stack, meanwhile)
+            host = urlsplit(url or "").hostname or HOST
             is_alive = stack.enter_context(private_prefect.watching(home, port))
-            stack.enter_context(_keeping_alive(partial(_revive, home, port, is_alive)))
-        stack.enter_context(_trusting(home, url := f"http://{HOST}:{port}/api"))
+            stack.enter_context(_keeping_alive(partial(_revive, home, host, port, is_alive)))
+        stack.enter_context(_trusting(home, url := url or f"http://{HOST}:{port}/api"))
         yield url, ends_with_block
 
 
@@ -221,22 +229,33 @@ def _join_private_server(home: Home, stack: ExitStack, meanwhile: Callable[[], o
             return port
         stack.enter_context(ports.claim(HOST, port := free_port() or 0))
         stack.enter_context(private_prefect.using(home, port))
-        _start_private_server(home, port, meanwhile)
+        _start_private_server(home, HOST, port, meanwhile)
         private_prefect.announce(home, port)
         return port
 
 
-def _start_private_server(home: Home, port: int, meanwhile: Callable[[], object]) -> None:
-    service = _start(home, HOST, port, "private", meanwhile)
+def _start_private_server(
+    home: Home, host: str, port: int, meanwhile: Callable[[], object]
+) -> None:
+    service = _start(home, host, port, "private", meanwhile)
     threading.Thread(target=service.process.wait, daemon=True).start()  # reaps it
 
 
-def _revive(home: Home, port: int, is_alive: Callable[[], bool]) -> None:
-    """Start the private server again at its port if it has died, unless another command does."""
-    if not is_alive():
-        with home.lock(START_LOCK):
-            if not is_alive():
-                _start_private_server(home, port, lambda: None)
+def _revive(home: Home, host: str, port: int, is_alive: Callable[[], bool]) -> None:
+    """Start a private server at a port whose server has gone, unless `up` or another command does."""
+
+    def is_served() -> bool:
+        return is_alive() or private_prefect.is_displaced(home, port)
+
+    if is_served() or ports.is_listening(host, port):  # One may still be stopping.
+        return
+    with home.lock(START_LOCK):
+        try:
+            if not is_served():
+                _start_private_server(home, host, port, lambda: None)
+        except TrainwayError:
+            if not private_prefect.is_displaced(home, port):  # which ends one that is starting
+                raise
 
 
 @contextmanager

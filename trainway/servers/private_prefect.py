@@ -3,6 +3,7 @@
 prefect/private.json      the port of the one that commands should use, and what it runs
 locks/prefect-PORT        held by the server
 locks/prefect-PORT-users  held in shared mode by each command that uses it
+locks/up-PORT-*           held by `trainway up`, to which a private server yields that port
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO
@@ -24,6 +25,7 @@ from trainway.core.caches import read_cached, write_cached
 from trainway.core.errors import BadInput
 from trainway.core.files import digest_of
 from trainway.core.home import SECRET_FILE, Home
+from trainway.core.locks import is_marked, mark
 from trainway.servers.addresses import HOST, address_of
 
 IDLE_VARIABLE, IDLE_SECONDS = "TRAINWAY_PREFECT_IDLE_SECONDS", 300
@@ -82,6 +84,24 @@ def dismiss(home: Home) -> None:
     (home / FILE).unlink(missing_ok=True)
 
 
+def is_at(home: Home, port: int) -> bool:
+    """Tell whether a private server of the home is running at this port."""
+    if not (home / "locks" / f"prefect-{port}").exists():
+        return False
+    with watching(home, port) as is_alive:
+        return is_alive()
+
+
+def displace(home: Home, port: int) -> AbstractContextManager[None]:
+    """Have any private server at this port end, and none start there during the block."""
+    return mark(home / "locks", f"up-{port}")
+
+
+def is_displaced(home: Home, port: int) -> bool:
+    """Tell whether `trainway up` has this port, or is taking it."""
+    return is_marked(home / "locks", f"up-{port}")
+
+
 def _open_lock(home: Home, name: str) -> IO[str]:
     return (home / "locks" / f"prefect-{name}").open("a")
 
@@ -136,22 +156,22 @@ def find(home: Home) -> Iterator[int | None]:
 
 
 def end_when_idle(home: Home, port: int, seconds: float) -> None:
-    """End this process, the server, once nobody uses it and it has been idle for long or is outdated."""
+    """End this process, the server, once it is displaced, or unused and either long idle or outdated."""
     names = str(port), f"{port}-users"
     with _open_lock(home, names[0]) as own, _open_lock(home, names[1]) as users:
         fcntl.flock(own, fcntl.LOCK_EX)
-        while True:
+        while not is_displaced(home, port):
             time.sleep(POLL_SECONDS)
             if not _try_to_lock(users, fcntl.LOCK_EX):
                 os.utime(users.fileno())  # A user that is killed leaves no time.
                 continue
             idle = abs(time.time() - os.fstat(users.fileno()).st_mtime)
             if idle > (seconds if _is_wanted(home, port) else SETTLE_SECONDS):
+                fcntl.flock(own, fcntl.LOCK_UN)
+                for name in names:
+                    (home / "locks" / f"prefect-{name}").unlink(missing_ok=True)
                 break
             fcntl.flock(users, fcntl.LOCK_UN)
-        fcntl.flock(own, fcntl.LOCK_UN)
-        for name in names:
-            (home / "locks" / f"prefect-{name}").unlink(missing_ok=True)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

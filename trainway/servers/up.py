@@ -8,18 +8,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from filelock import Timeout
 
 from trainway.core.errors import BadInput
 from trainway.core.files import write_json
 from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, Home, running_servers
-from trainway.core.ports import awaits_server, claim, unavailable
 from trainway.core.privacy import redact
 from trainway.runtime import own_packages
-from trainway.servers import prefect_api, schedule_copies, worker
-from trainway.servers.addresses import HOST, address_of, free_port
+from trainway.servers import prefect_api, schedule_copies, up_ports, worker
+from trainway.servers.addresses import address_of
 from trainway.servers.service import Service
 from trainway.tracking import mlflow_store
 
@@ -49,9 +47,9 @@ def serve(
             ) from None
         (home / SERVERS_FILE).unlink(missing_ok=True)
         stack.callback((home / SERVERS_FILE).unlink, missing_ok=True)
+        taken = stack.enter_context(up_ports.take(home, host, ports))
         services, urls, health = [], {}, {}
-        if port := _choose_port(home, "MLFLOW_TRACKING_URI", host, ports["mlflow"], 5000):
-            stack.enter_context(claim(host, port))
+        if port := taken.get("mlflow"):
             services.append(stack.enter_context(_start_mlflow(home, host, port)))
             health[services[-1]] = f"{address_of(host, port)}/health"
         urls["mlflow"] = address_of(host, port) if port else mlflow_store.tracking_uri(home)
@@ -60,7 +58,7 @@ def serve(
             # Unlike its server, the store needs no password.
             client["MLFLOW_TRACKING_URI"] = mlflow_store.home_store_uri(home)
         secret = {}  # for Prefect's own commands. The web app finds it, while this process lives.
-        if port := _choose_port(home, "PREFECT_API_URL", host, ports["prefect"], 4200):
+        if port := taken.get("prefect"):
             services.append(
                 stack.enter_context(prefect_api.run_server(home, port, True, lambda: None, host))
             )
@@ -68,8 +66,7 @@ def serve(
         urls["prefect"] = f"{address_of(host, port)}/api" if port else os.environ["PREFECT_API_URL"]
         client["PREFECT_API_URL"] = urls["prefect"]
         scheduled = worker.claim_pool(home, urls["prefect"], is_shared=not port)
-        port = _choose_port(home, "", host, ports["web"], 8501) or 0
-        stack.enter_context(claim(host, port))
+        port = taken["web"]
         web = [*own_packages.command(web_module), host, str(port)]
         services.append(stack.enter_context(Service(home, "web", web, client)))
         urls["web"] = address_of(host, port)
@@ -89,28 +86,6 @@ def serve(
             for service in services:
                 service.keep_alive()
             attend(urls["prefect"])
-
-
-def _choose_port(
-    home: Home, variable: str, host: str, chosen: int | None, usual: int
-) -> int | None:
-    """Choose the port to start a server on, or return None if `variable` names someone else's server.
-
-    It may also be left over from an earlier `up`, and then nothing listens at its address.
-    """
-
-    def available(port: int) -> int | None:
-        return port if awaits_server(home, host, port) else free_port(port, host)
-
-    named = urlsplit(os.environ.get(variable, ""))
-    if named.scheme.startswith("http") and chosen is None:
-        local = named.scheme == "http" and named.hostname in (HOST, "localhost") and named.port
-        return available(named.port or 0) if local else None
-    if chosen is None:
-        return available(usual) or free_port(0, host)
-    if not 0 <= chosen < 2**16 or not (port := available(chosen)):
-        raise unavailable(chosen)
-    return port
 
 
 def _start_mlflow(home: Home, host: str, port: int) -> Service:
