@@ -13,6 +13,7 @@ from tests.support.accounts import stranger_can_listen
 from tests.support.errors import raises
 from tests.support.processes import cli, finish, processes_of, start_cli, wait_for
 from tests.support.specs import project
+from trainway import Client
 from trainway.core.files import write_json
 from trainway.core.home import SERVERS_FILE, SERVERS_LOCK, STARTED_FILE, running_servers
 from trainway.runs.run_index import all_runs
@@ -155,7 +156,7 @@ def test_runs_end_well_and_prefect_knows_although_up_stops_for_good(lasting, tmp
     assert [one["state_type"] for one in known] == ["COMPLETED"] * 2
 
 
-def test_a_command_serves_in_the_place_of_up_until_that_is_back(lasting, capfd):
+def test_a_command_serves_in_the_place_of_up_until_that_is_back(lasting, capfd, monkeypatch):
     def taking(port):
         return up_ports.take(lasting, HOST, {"mlflow": 0, "prefect": port, "web": 0})
 
@@ -172,6 +173,16 @@ def test_a_command_serves_in_the_place_of_up_until_that_is_back(lasting, capfd):
             assert not answers(f"{url}/health")
         wait_for(lambda: answers(f"{url}/health"))
         assert prefect_api.is_home_server(url, lasting)
+        assert not prefect_api.is_private_server(f"http://team.test:{port}/api", lasting)
+
+        monkeypatch.setenv("PREFECT_API_URL", url)  # as `up` has advised
+        with raises("server.prefect_not_running", "trainway up"):
+            Client(lasting.root).deployments.run("train-digits")
+        with prefect_api.find_or_start_server(lasting):
+            command.close()
+            seconds = private_prefect.SETTLE_SECONDS + 3 * private_prefect.POLL_SECONDS
+            gone, alive = psutil.wait_procs(servers_of(lasting), seconds)
+            assert alive and not gone
     wait_for(lambda: not servers_of(lasting), 60)
     assert "Warning" not in capfd.readouterr().err
 

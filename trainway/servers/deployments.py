@@ -43,7 +43,8 @@ def prefix() -> str:
 
 def api_of(home: Home) -> str:
     """Return the URL of Prefect's API, or raise `BadInput` if no server is known."""
-    if not (url := prefect_api.known_url(home)):
+    url = prefect_api.known_url(home)
+    if not url or prefect_api.is_private_server(url, home):  # which has no worker or schedules
         raise BadInput(
             "No Prefect server is running.",
             "Start `trainway up`, or set PREFECT_API_URL.",

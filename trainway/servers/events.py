@@ -33,8 +33,8 @@ def emit_failure(name: str, payload: Mapping[str, object]) -> None:
 
 def emit_promotion(home: Home, name: str, version: int) -> None:
     """Outside a flow, tell the home's Prefect server, if it has one, of a new champion."""
-    if prefect_api.known_url(home):
-        with deployments.open_client(home):
+    if url := prefect_api.known_url(home):
+        with deployments.open_client(home, url):
             from prefect.events.worker import EventsWorker
 
             payload = {

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -72,6 +72,15 @@ def auth_string(home: Home) -> str:
 def is_home_server(url: str, home: Home) -> bool:
     """Tell whether the server at `url` was started for this home."""
     return url in dict(_started) or is_own_server(home, "prefect", url)
+
+
+def is_private_server(url: str, home: Home) -> bool:
+    """Tell whether a private server of the home is at `url`, as one is in the place of a stopped `up`."""
+    with suppress(ValueError):  # The port is no number.
+        address = urlsplit(url)
+        if address.hostname in (HOST, "localhost") and address.port:
+            return private_prefect.is_at(home, address.port)
+    return False
 
 
 @contextmanager
@@ -199,7 +208,7 @@ def find_or_start_server(
     a private server takes the place of its own.
     """
     url = known_url(home)
-    if url and not is_own_server(home, "prefect", url):
+    if url and not (is_own_server(home, "prefect", url) or is_private_server(url, home)):
         yield url, False
         return
     ends_with_block = not url and not private_prefect.idle_seconds()
